@@ -1,0 +1,1 @@
+"""Native code for CPUs: one TIR module for the whole program."""

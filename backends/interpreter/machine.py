@@ -1,0 +1,150 @@
+"""Runs a graph's blocks, one operation after another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.backends.interpreter.elementwise import elementwise_function
+from tensorscript.backends.interpreter.primitives import PRIMITIVES
+from tensorscript.ir import ops
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at, source_place
+from tensorscript.ir.types import TensorType, dtype_of
+
+Values = dict[SSAValue, Any]
+# Called with each tensor, number or list that an operation or a block argument defines.
+Observer = Callable[[SSAValue, Any], None]
+
+
+@dataclass(frozen=True)
+class _Step:
+    op: Operation
+    operands: tuple[SSAValue, ...]
+    # From the operands' values to the result. None for an operation that the machine runs.
+    function: Callable[..., Any] | None
+    # The tensors whose last use this is.
+    dying: tuple[SSAValue, ...]
+
+
+class Interpreter:
+    """A `Runner` for one graph, which must not change while the interpreter is in use."""
+
+    def __init__(self, graph: Graph, observer: Observer | None = None) -> None:
+        self._graph = graph
+        self._observer = observer
+        self._random = np.random.default_rng()
+        self._plans: dict[Block, list[_Step]] = {}
+
+    def __call__(self, leaves: list[Any]) -> Sequence[Any]:
+        with np.errstate(all="ignore"):
+            results = self._run(self._graph.block, leaves, {})
+        given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        _released(leaves, given)
+        return [_released(result, given) for result in results]
+
+    def _run(self, block: Block, arguments: Sequence[Any], values: Values) -> list[Any]:
+        self._define(block.args, arguments, values)
+        if block not in self._plans:
+            self._plans[block] = self._plan(block)
+        for step in self._plans[block]:
+            operands = [values[operand] for operand in step.operands]
+            if step.function is None:
+                self._define(step.op.results, self._control(step.op, operands, values), values)
+            else:
+                try:
+                    result = step.function(*operands)
+                except Exception as error:
+                    _note_place(error, step.op)
+                    raise
+                if step.op.results:
+                    self._define(step.op.results, [result], values)
+            for value in step.dying:
+                del values[value]
+        assert block.last_op is not None
+        return [values[value] for value in block.last_op.operands]
+
+    def _define(self, names: Sequence[SSAValue], results: Sequence[Any], values: Values) -> None:
+        for name, result in zip(names, results, strict=True):
+            values[name] = result
+            if self._observer is not None:
+                self._observer(name, result)
+
+    def _control(self, op: Operation, operands: list[Any], values: Values) -> Sequence[Any]:
+        if isinstance(op, ops.IfOp):
+            return self._run((op.then if operands[0] else op.otherwise).block, (), values)
+        if isinstance(op, ops.LoopOp):
+            trips, go, *carried = operands
+            for trip in range(trips):
+                if not go:
+                    break
+                go, *carried = self._run(op.body.block, [trip, *carried], values)
+            return carried
+        if isinstance(op, ops.CallOp):
+            return self._run(self._graph.functions[op.callee.data].body.block, operands, {})
+        if isinstance(op, ops.PythonCallOp):
+            return self._graph.callbacks[op.callee.data](operands)
+        if isinstance(op, ops.RegionOp):
+            return self._run(op.regions[0].block, (), values)
+        raise error_at(op, f"the interpreter cannot run {op.name}")
+
+    def _plan(self, block: Block) -> list[_Step]:
+        steps: list[_Step] = []
+        seen: set[SSAValue] = set()
+        for op in reversed(block.ops):
+            used = {operand for inner in op.walk() for operand in inner.operands} - seen
+            seen |= used
+            dying = [v for v in used if isinstance(v.type, TensorType) and _home(v) is block]
+            steps.append(_Step(op, tuple(op.operands), self._function(op), tuple(dying)))
+        return steps[:0:-1]
+
+    def _function(self, op: Operation) -> Callable[..., Any] | None:
+        if isinstance(op, ops.ElementwiseOp):
+            return elementwise_function(op)
+        if isinstance(op, ops.ConstantOp):
+            constant = PRIMITIVES[ops.ConstantOp](op)
+            return lambda: constant
+        if isinstance(op, ops.WeightOp):
+            return partial(self._weight, op)
+        if isinstance(op, ops.RandomOp):
+            return partial(self._draw, op)
+        if isinstance(op, ops.SeedOp):
+            return self._seed
+        primitive = PRIMITIVES.get(type(op)) if isinstance(op, ops.Op) else None
+        return primitive and partial(primitive, op)
+
+    def _weight(self, op: ops.WeightOp) -> Any:
+        if op.key.data not in self._graph.weights:
+            raise error_at(op, f"the graph has no weight {op.key.data!r}", "Pass it in weights=.")
+        weight = self._graph.weights[op.key.data].view()
+        weight.flags.writeable = False
+        return weight
+
+    def _draw(self, op: ops.RandomOp, *sizes: int) -> Any:
+        uniform = op.distribution.data == "uniform"
+        draw: Any = self._random.random if uniform else self._random.standard_normal
+        return np.asarray(draw(sizes, dtype_of(op.result)))
+
+    def _seed(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed % 2**64)
+
+
+def _home(value: SSAValue) -> Block | None:
+    return value.owner if isinstance(value.owner, Block) else value.owner.parent
+
+
+def _released(value: Any, given: Sequence[Any]) -> Any:
+    """The value as the caller may keep it: constant memory is copied."""
+    if isinstance(value, list):
+        value[:] = [_released(item, given) for item in value]
+    elif isinstance(value, np.ndarray) and not value.flags.writeable:
+        return value if any(np.may_share_memory(value, other) for other in given) else value.copy()
+    return value
+
+
+def _note_place(error: Exception, op: Operation) -> None:
+    if (place := source_place(op)) is not None:
+        error.add_note(str(place))

@@ -1,0 +1,1 @@
+"""The partial evaluator that turns Python source into a graph."""

@@ -1,0 +1,1 @@
+"""The `ts` dialect, graphs and signatures. Import the submodules, which load lazily."""

@@ -1,0 +1,66 @@
+"""The errors that tensorscript raises itself. A program's own exceptions keep their types."""
+
+import linecache
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SourcePlace:
+    """A position in the user's source. The line counts from 1 and the column from 0."""
+
+    file: str
+    line: int
+    column: int = 0
+    function: str = ""
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).rstrip()
+
+    def __str__(self) -> str:
+        inside = f", in {self.function}" if self.function else ""
+        heading = f'  File "{self.file}", line {self.line}{inside}'
+        shown = self.text.lstrip()
+        if not shown:
+            return heading
+        # Python's columns count UTF-8 bytes.
+        before = self.text.encode()[: self.column].decode(errors="ignore").lstrip()
+        return f"{heading}\n    {shown}\n    {' ' * len(before)}^"
+
+
+class Error(Exception):
+    """The base of every error of ours."""
+
+
+class CompileError(Error):
+    """A program that cannot be compiled. `chain` lists the calls, outermost first."""
+
+    def __init__(self, reason: str, hint: str = "", chain: Sequence[SourcePlace] = ()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.hint = hint
+        self.chain = tuple(chain)
+
+    @property
+    def file(self) -> str | None:
+        return self.chain[-1].file if self.chain else None
+
+    @property
+    def line(self) -> int | None:
+        return self.chain[-1].line if self.chain else None
+
+    @property
+    def source(self) -> str | None:
+        return self.chain[-1].text if self.chain else None
+
+    def __str__(self) -> str:
+        return "\n".join([self.reason, *map(str, self.chain), *filter(None, [self.hint])])
+
+
+class ArgumentError(Error, TypeError):
+    """An argument that does not fit what was compiled."""
+
+
+class ArchiveError(Error):
+    """A file that is not an archive that this version can load."""

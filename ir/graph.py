@@ -1,0 +1,121 @@
+"""A compiled program: its module of functions, its Python signature and its weights."""
+
+import io
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from tensorscript.ir import specs, types
+from tensorscript.ir.dialect import make_context
+from tensorscript.ir.names import ClassRef
+from tensorscript.ir.schema import Parameter, Signature
+
+ENTRY = "main"
+_SIGNATURE = "ts.signature"
+_NUMBERS: dict[specs.Spec, Attribute] = {
+    specs.BOOL: types.BOOL,
+    specs.INT: types.INT,
+    specs.FLOAT: types.FLOAT,
+}
+
+
+def leaf_type(leaf: specs.Spec) -> Attribute:
+    if isinstance(leaf, specs.Tensor):
+        return types.tensor_type(leaf.kind, leaf.dtype, leaf.dims)
+    if isinstance(leaf, specs.List):
+        return types.ListType(leaf_type(leaf.item))
+    return _NUMBERS.get(leaf, types.OPAQUE)
+
+
+def leaf_spec(found: Attribute) -> specs.Spec:
+    if isinstance(found, types.TensorType):
+        dims = tuple(dim if isinstance(dim, int) else None for dim in found.dims)
+        return specs.Tensor(found.kind, found.dtype, dims)
+    if isinstance(found, types.ListType):
+        return specs.List(leaf_spec(found.item))
+    numbers = (spec for spec, number in _NUMBERS.items() if number == found)
+    return next(numbers, specs.Opaque(ClassRef.of(object)))
+
+
+def plain_signature(function: FuncOp) -> Signature:
+    """The signature of a function that takes and returns its flat values as they are."""
+    arguments = enumerate(function.body.block.args)
+    parameters = tuple(Parameter(f"input{i}", leaf_spec(value.type)) for i, value in arguments)
+    results = tuple(leaf_spec(result) for result in function.function_type.outputs)
+    return Signature(ENTRY, parameters, results[0] if len(results) == 1 else specs.Tuple(results))
+
+
+@dataclass(eq=False)
+class Graph:
+    """The entry function is `@main`. Any others are there because they recurse."""
+
+    module: ModuleOp
+    schema: Signature
+    # What `ts.weight` names. The arrays may be the program's own memory: never write them.
+    weights: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # What `ts.python_call` names: functions from flat values to flat values.
+    callbacks: dict[str, Callable[[list[Any]], Sequence[Any]]] = field(default_factory=dict)
+    # The value of each entry of `schema.state` when the graph was made.
+    state: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def functions(self) -> dict[str, FuncOp]:
+        return {op.sym_name.data: op for op in self.module.ops if isinstance(op, FuncOp)}
+
+    @property
+    def entry(self) -> FuncOp:
+        return self.functions[ENTRY]
+
+    @property
+    def block(self) -> Block:
+        return self.entry.body.block
+
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        return tuple(self.block.args)
+
+    @property
+    def outputs(self) -> tuple[SSAValue, ...]:
+        assert self.block.last_op is not None
+        return tuple(self.block.last_op.operands)
+
+    def find_all(self, kind: str) -> list[Operation]:
+        """The operations of this name, such as "ts.matmul", in order and through regions."""
+        return [op for op in self.module.walk() if op.name == kind]
+
+    def copy(self) -> Self:
+        """A graph that can be changed on its own. The weights' memory is shared."""
+        held = dict(self.weights), dict(self.callbacks), dict(self.state)
+        return type(self)(self.module.clone(), self.schema, *held)
+
+    def text(self, *, locations: bool = False) -> str:
+        """The IR, which `parse` reads back."""
+        stream = io.StringIO()
+        self.module.attributes[_SIGNATURE] = StringAttr(json.dumps(self.schema.to_json()))
+        try:
+            Printer(stream, print_debuginfo=locations).print_op(self.module)
+        finally:
+            del self.module.attributes[_SIGNATURE]
+        return stream.getvalue() + "\n"
+
+    def __str__(self) -> str:
+        return self.text()
+
+    @classmethod
+    def parse(cls, text: str, weights: Mapping[str, NDArray[Any]] | None = None) -> Self:
+        module = Parser(make_context(), text).parse_module()
+        module.verify()
+        written = module.attributes.pop(_SIGNATURE, None)
+        if isinstance(written, StringAttr):
+            schema = Signature.from_json(json.loads(written.data))
+        else:
+            schema = plain_signature(next(op for op in module.ops if isinstance(op, FuncOp)))
+        return cls(module, schema, dict(weights or {}))

@@ -1,0 +1,94 @@
+"""Finds the spec of a Python value."""
+
+import collections
+import enum
+import types
+from typing import Any
+
+import numpy as np
+
+from tensorscript.ir import specs
+from tensorscript.ir.dtypes import DTYPES
+from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
+from tensorscript.ir.names import ClassRef
+from tensorscript.ir.specs import Spec
+
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which classes written in C have
+_STATIC = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.ModuleType,
+    np.dtype,
+    np.ufunc,
+)
+_STATIC_TORCH_CLASSES = ("dtype", "device", "layout", "memory_format")
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether all of an instance's state is in its attributes."""
+    return cls is types.SimpleNamespace or all(
+        base is object
+        or base.__module__ == "typing"
+        or base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        for base in cls.__mro__
+    )
+
+
+def is_module(value: object) -> bool:
+    return any(ClassRef.of(c).path == "torch.nn.modules.module:Module" for c in type(value).__mro__)
+
+
+def tuple_fields(cls: type) -> tuple[str, ...]:
+    """The field names of a named tuple, or of a result such as `torch.max`'s."""
+    return tuple(getattr(cls, "_fields", None) or getattr(cls, "__match_args__", ()))
+
+
+def tensor_spec(value: Any) -> specs.Tensor | None:
+    """The spec of a dense CPU tensor, array or NumPy scalar with a dtype that graphs have."""
+    if is_torch_tensor(value):
+        dense = value.device.type == "cpu" and str(value.layout) == "torch.strided"
+        dtype = str(value.dtype).removeprefix("torch.")
+        found = specs.Tensor("torch", dtype, tuple(value.shape)) if dense else None
+    elif type(value) in (np.ndarray, np.memmap) and value.dtype.isnative:
+        found = specs.Tensor("array", value.dtype.name, value.shape)
+    elif isinstance(value, np.generic):
+        found = specs.Tensor("scalar", value.dtype.name, ())
+    else:
+        return None
+    return found if found and found.dtype in DTYPES else None
+
+
+def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
+    """The spec of an argument. Its numbers, strings and list lengths are dynamic."""
+    cls = type(value)
+    if (simple := specs.SCALARS.get(cls) or tensor_spec(value)) is not None:
+        return simple
+    if isinstance(value, enum.Enum):
+        members = dict.fromkeys([*type(value), value])
+        return specs.join_all(map(specs.Constant, members))
+    is_torch_setting = cls.__module__ == "torch" and cls.__name__ in _STATIC_TORCH_CLASSES
+    if cls in specs.LITERALS or isinstance(value, _STATIC) or is_torch_setting or is_module(value):
+        return specs.Constant(value)
+    ref = ClassRef.of(cls)
+    if id(value) in parents:
+        return specs.Opaque(ref)
+
+    def each(items: Any) -> tuple[Spec, ...]:
+        return tuple(spec_of(item, (*parents, id(value))) for item in items)
+
+    if isinstance(value, tuple | slice | range):
+        return specs.Tuple(each(tuple_items(value)), ref, tuple_fields(cls))
+    if cls is list or (cls is collections.deque and value.maxlen is None):
+        return specs.List(specs.join_all(each(value)), ref)
+    if cls in (set, frozenset):
+        return specs.Dict(specs.join_all(each(value)), specs.NONE, ref)
+    if cls in (dict, collections.OrderedDict, collections.Counter):
+        if value and all(type(key) is str for key in value):
+            return specs.Record(ref, "dict", tuple(value), each(value.values()))
+        return specs.Dict(specs.join_all(each(value)), specs.join_all(each(value.values())), ref)
+    if is_plain_class(cls) and cls is not object:
+        fields = object_fields(value)
+        return specs.Record(ref, "object", tuple(fields), each(fields.values()))
+    return specs.Opaque(ref)

@@ -1,0 +1,347 @@
+"""Moves Python values across a graph's boundary, as the flat values that back ends take.
+
+A flat value is a bool, int or float, a NumPy array (of rank 0 for a NumPy scalar), a
+Python list of flat values, an opaque object, or None where a union's option is absent.
+"""
+
+import collections
+import importlib
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.ir import specs
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.specs import Spec
+
+_ABSENT_NUMBERS: dict[Spec, Any] = {specs.BOOL: False, specs.INT: 0, specs.FLOAT: 0.0}
+_MISSING = object()
+
+
+class Mismatch(Exception):
+    """A value that does not fit its spec. `path` leads to it from the argument."""
+
+    def __init__(self, expected: object, value: Any, path: str = "") -> None:
+        self.expected, self.value, self.path = expected, value, path
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+@cache
+def _installed_torch() -> ModuleType | None:
+    try:
+        return importlib.import_module("torch")
+    except ImportError:
+        return None
+
+
+def encode_text(text: str) -> NDArray[np.int32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
+
+
+def decode_text(codes: NDArray[Any]) -> str:
+    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def tuple_items(value: Any) -> tuple[Any, ...]:
+    is_span = isinstance(value, slice | range)
+    return (value.start, value.stop, value.step) if is_span else tuple(value)
+
+
+def object_fields(value: Any) -> dict[str, Any]:
+    """An object's own attributes, from its `__dict__` and its slots."""
+    fields = dict(getattr(value, "__dict__", ()))
+    for cls in type(value).__mro__:
+        slots = vars(cls).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            if not name.startswith("__") and hasattr(value, name):
+                fields[name] = getattr(value, name)
+    return fields
+
+
+def _fields_of(spec: specs.Record, value: Any) -> dict[Any, Any]:
+    if spec.container == "object":
+        return object_fields(value)
+    return dict(enumerate(value) if spec.container == "list" else value.items())
+
+
+def _assign(spec: specs.Record, target: Any, key: Any, value: Any) -> None:
+    if spec.container != "object":
+        target[key] = value
+    elif isinstance(target, SimpleNamespace):
+        setattr(target, key, value)
+    else:
+        object.__setattr__(target, key, value)
+
+
+def _snapshot(leaves: Sequence[Any]) -> list[list[Any]]:
+    return [list(column) for column in leaves]
+
+
+def _unchanged(before: list[list[Any]], leaves: Sequence[Any]) -> bool:
+    return all(
+        len(old) == len(new) and all(map(operator.is_, old, new))
+        for old, new in zip(before, leaves, strict=True)
+    )
+
+
+class Marshal:
+    """The crossings of one call. It remembers identities, so what is shared stays shared."""
+
+    def __init__(self, *, arrays_for_tensors: bool = False) -> None:
+        self._arrays_for_tensors = arrays_for_tensors
+        self._named_sizes: dict[str, int] = {}
+        self._flattened: dict[tuple[int, Spec], list[Any]] = {}
+        # By the id of a leaf, which the entry keeps alive.
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        self._containers: list[tuple[Spec, Any, list[Any], list[list[Any]]]] = []
+        self._cells: list[tuple[specs.Record, Any, Any, Spec, list[Any], list[list[Any]]]] = []
+
+    def flatten(self, spec: Spec, value: Any) -> list[Any]:
+        """The leaves of `value`. Raises `Mismatch` if it does not fit."""
+        match spec:
+            case specs.Tensor():
+                return [self._array(spec, value)]
+            case specs.Number() | specs.Complex() | specs.Text():
+                return self._scalar(spec, value)
+            case specs.Constant() if specs.same_constant(spec.value, value):
+                return []
+            case specs.Opaque():
+                return [value]
+            case specs.Union():
+                return self._tagged(spec, value)
+            case specs.Tuple() if spec.cls.matches(value):
+                items = tuple_items(value)
+                if len(items) == len(spec.items):
+                    pairs = enumerate(zip(spec.items, items, strict=True))
+                    return [leaf for i, (s, v) in pairs for leaf in self._at(s, v, f"[{i}]")]
+            case specs.Record() | specs.List() | specs.Dict() if spec.cls.matches(value):
+                if (id(value), spec) not in self._flattened:
+                    self._flattened[id(value), spec] = self._mutable(spec, value)
+                return self._flattened[id(value), spec]
+        raise Mismatch(spec, value)
+
+    def _at(self, spec: Spec, value: Any, step: str) -> list[Any]:
+        try:
+            return self.flatten(spec, value)
+        except Mismatch as mismatch:
+            mismatch.path = step + mismatch.path
+            raise
+
+    def _scalar(self, spec: Spec, value: Any) -> list[Any]:
+        if specs.SCALARS.get(type(value)) != spec:
+            raise Mismatch(spec, value)
+        if isinstance(value, int) and not INT_MIN <= value <= INT_MAX:
+            raise Mismatch("an int that fits in 64 bits", value)
+        if isinstance(value, complex):
+            return [value.real, value.imag]
+        return [encode_text(value) if isinstance(value, str) else value]
+
+    def _array(self, spec: specs.Tensor, value: Any) -> NDArray[Any]:
+        array: NDArray[Any]
+        if spec.kind == "torch" and is_torch_tensor(value):
+            try:
+                array = (value.detach() if value.requires_grad else value).numpy()
+            except (TypeError, RuntimeError):
+                raise Mismatch(f"{spec}, dense and on the CPU", value) from None
+        elif spec.kind == "scalar" and isinstance(value, np.generic):
+            array = np.asarray(value)
+        elif type(value) in (np.ndarray, np.memmap) and (
+            spec.kind == "array" or (spec.kind == "torch" and self._arrays_for_tensors)
+        ):
+            array = value
+        else:
+            raise Mismatch(spec, value)
+        if array.dtype != spec.dtype or array.ndim != len(spec.dims):
+            raise Mismatch(spec, value)
+        for dim, size in zip(spec.dims, array.shape, strict=True):
+            if isinstance(dim, str) and self._named_sizes.setdefault(dim, size) != size:
+                raise Mismatch(f"{spec} with {dim} = {self._named_sizes[dim]}", value)
+            if isinstance(dim, int) and dim != size:
+                raise Mismatch(spec, value)
+        if spec.kind == "torch" and is_torch_tensor(value):
+            self._originals[id(array)] = array, value
+        return array
+
+    def _tagged(self, spec: specs.Union, value: Any) -> list[Any]:
+        for tag, option in enumerate(spec.options):
+            marks = len(self._containers), len(self._cells), dict(self._named_sizes)
+            try:
+                found = self.flatten(option, value)
+            except Mismatch:
+                del self._containers[marks[0] :], self._cells[marks[1] :]
+                self._named_sizes = marks[2]
+                continue
+            leaves: list[Any] = [tag]
+            for other in spec.options:
+                leaves += found if other is option else map(_ABSENT_NUMBERS.get, other.leaves)
+            return leaves
+        raise Mismatch(spec, value)
+
+    def _columns(self, item: Spec, values: Any) -> list[Any]:
+        rows = [self._at(item, value, f"[{i}]") or [False] for i, value in enumerate(values)]
+        return [[row[i] for row in rows] for i in range(len(specs.columns(item)))]
+
+    def _mutable(self, spec: specs.Record | specs.List | specs.Dict, value: Any) -> list[Any]:
+        if isinstance(spec, specs.Record):
+            return self._record(spec, value)
+        if isinstance(spec, specs.List):
+            leaves = self._columns(spec.item, value)
+        else:
+            values = value.values() if isinstance(value, dict) else [None] * len(value)
+            leaves = [*self._columns(spec.key, value), *self._columns(spec.value, values), []]
+        self._originals[id(leaves[0])] = leaves[0], value
+        self._containers.append((spec, value, leaves, _snapshot(leaves)))
+        return leaves
+
+    def _record(self, spec: specs.Record, value: Any) -> list[Any]:
+        fields = _fields_of(spec, value)
+        # The order of a dict's keys shows in a loop over it.
+        keys = tuple(fields) if spec.container != "object" else spec.keys
+        if keys != spec.keys or fields.keys() != set(spec.keys):
+            named = f"{spec} with the attributes {', '.join(map(str, spec.keys))}"
+            raise Mismatch(named if spec.container == "object" else spec, value)
+        leaves: list[Any] = []
+        for key, field in zip(spec.keys, spec.fields, strict=True):
+            step = f".{key}" if spec.container == "object" else f"[{key!r}]"
+            found = self._at(specs.content_of(field), fields[key], step)
+            if isinstance(field, specs.Cell):
+                found = [[leaf] for leaf in found or [False]]
+                self._originals[id(found[0])] = found[0], value
+                self._cells.append((spec, value, key, field.item, found, _snapshot(found)))
+            leaves += found
+        return leaves
+
+    def write_back(self) -> None:
+        """Show the caller's containers and objects what the call did to their leaves."""
+        for record, target, key, item, leaves, before in self._cells:
+            if not _unchanged(before, leaves):
+                _assign(record, target, key, self._items(item, leaves)[0])
+        for spec, target, leaves, before in self._containers:
+            # A dict's last leaf is its index, which a look-up may fill.
+            count = len(leaves) - isinstance(spec, specs.Dict)
+            if not _unchanged(before[:count], leaves[:count]):
+                contents = self._contents(spec, leaves)
+                target.clear()
+                _fill(target, contents)
+
+    def rebuild(self, spec: Spec, leaves: Iterator[Any]) -> Any:
+        """Take the leaves of one value from the iterator, and make the value."""
+        match spec:
+            case specs.Tensor():
+                return self._tensor(spec, next(leaves))
+            case specs.Number() | specs.Opaque():
+                return next(leaves)
+            case specs.Complex():
+                return complex(next(leaves), next(leaves))
+            case specs.Text():
+                return decode_text(next(leaves))
+            case specs.Constant():
+                return spec.value
+            case specs.Tuple():
+                return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
+        mine = [next(leaves) for _ in spec.leaves]
+        match spec:
+            case specs.Union():
+                start = 1 + len(specs.leaves_of(spec.options[: mine[0]]))
+                return self.rebuild(spec.options[mine[0]], iter(mine[start:]))
+            case specs.Cell():
+                return self._items(spec.item, mine)[0]
+            case specs.Record():
+                return self._rebuild_record(spec, mine)
+            case specs.List() | specs.Dict():
+                if id(mine[0]) not in self._originals:
+                    made = _make_container(spec, self._contents(spec, mine))
+                    self._originals[id(mine[0])] = mine[0], made
+                return self._originals[id(mine[0])][1]
+        raise AssertionError(f"no value has the type {spec}")
+
+    def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:
+        if spec.kind != "torch":
+            return array[()] if spec.kind == "scalar" else array
+        if id(array) in self._originals:
+            return self._originals[id(array)][1]
+        torch = _installed_torch()
+        if torch is None:
+            return array
+        shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+        tensor = torch.from_numpy(array if shareable else array.copy())
+        self._originals[id(array)] = array, tensor
+        return tensor
+
+    def _items(self, item: Spec, leaves: Sequence[Any]) -> list[Any]:
+        if isinstance(item, specs.Number):
+            return list(leaves[0])
+        return [self.rebuild(item, iter(row)) for row in zip(*leaves, strict=True)]
+
+    def _contents(self, spec: Spec, leaves: Sequence[Any]) -> Any:
+        if isinstance(spec, specs.List):
+            return self._items(spec.item, leaves)
+        assert isinstance(spec, specs.Dict)
+        split = len(specs.columns(spec.key))
+        keys = self._items(spec.key, leaves[:split])
+        return dict(zip(keys, self._items(spec.value, leaves[split:-1]), strict=True))
+
+    def _rebuild_record(self, spec: specs.Record, leaves: list[Any]) -> Any:
+        cells = [i for i, field in enumerate(spec.fields) if isinstance(field, specs.Cell)]
+        # A record that is held by reference is known by its first cell.
+        identity = leaves[len(specs.leaves_of(spec.fields[: cells[0]]))] if cells else _MISSING
+        if id(identity) in self._originals:
+            return self._originals[id(identity)][1]
+        remaining = iter(leaves)
+        values = [self.rebuild(field, remaining) for field in spec.fields]
+        fields = dict(zip(spec.keys, values, strict=True))
+        if spec.container == "object":
+            made = _make_object(spec, fields)
+        else:
+            made = _make_container(spec, values if spec.container == "list" else fields)
+        if cells:
+            self._originals[id(identity)] = identity, made
+        return made
+
+
+def _fill(target: Any, contents: Any) -> None:
+    if isinstance(contents, list):
+        target.extend(contents)
+    else:
+        target.update(contents)
+
+
+def _make_container(spec: specs.Record | specs.List | specs.Dict, contents: Any) -> Any:
+    cls: Any = spec.cls.resolve() or type(contents)
+    if issubclass(cls, tuple | frozenset):
+        return cls(contents)
+    made = cls.__new__(cls)
+    _fill(made, contents)
+    return made
+
+
+def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
+    cls: Any = spec.cls.resolve()
+    if cls is None:
+        cls = _plain_named_tuple(spec.cls.name, spec.names) if spec.names else tuple
+    if cls in (slice, range):
+        return cls(*items)
+    return cls._make(items) if hasattr(cls, "_make") else cls(items)
+
+
+@cache
+def _plain_named_tuple(name: str, fields: tuple[str, ...]) -> type:
+    return collections.namedtuple(name, fields, rename=True)
+
+
+def _make_object(spec: specs.Record, fields: dict[str, Any]) -> Any:
+    cls: Any = spec.cls.resolve() or SimpleNamespace
+    made = cls.__new__(cls)
+    for key, value in fields.items():
+        _assign(spec, made, key, value)
+    return made

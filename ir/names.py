@@ -1,0 +1,40 @@
+"""References to the user's classes that survive in a file without importing anything."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def find_imported(path: str) -> Any:
+    """The object at "module:qualified.name" if its module is already imported, or None."""
+    module, _, qualified = path.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualified.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+@dataclass(frozen=True)
+class ClassRef:
+    """A class by name. `live` is the class itself, in the process that compiled."""
+
+    path: str
+    live: type | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, live: type) -> "ClassRef":
+        return cls(f"{live.__module__}:{live.__qualname__}", live)
+
+    @property
+    def name(self) -> str:
+        return self.path.replace(":", ".").rpartition(".")[2]
+
+    def resolve(self) -> type | None:
+        found = self.live or find_imported(self.path)
+        return found if isinstance(found, type) else None
+
+    def matches(self, value: object) -> bool:
+        return type(value) is self.live if self.live else ClassRef.of(type(value)) == self
+
+
+TUPLE, LIST, DICT, SET = map(ClassRef.of, (tuple, list, dict, set))

@@ -1,0 +1,286 @@
+"""Arithmetic, comparisons and conversions, on tensors element by element or on numbers.
+
+The operands are all tensors or all numbers, and of one dtype. Integers wrap, and floats
+follow IEEE 754. On numbers the result is the exact double that Python computes.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+
+from tensorscript.ir.dtypes import BITS, DTYPES, FLOATS, INTEGERS, NUMERIC, Kind
+from tensorscript.ir.ops.base import (
+    FixedTypeOp,
+    Size,
+    Sizes,
+    ValueOp,
+    broadcast_shape,
+    require,
+    require_same_dtype,
+    require_stretches,
+)
+from tensorscript.ir.types import (
+    BOOL,
+    NUMBER_TYPES,
+    IntType,
+    NumberType,
+    TensorType,
+    dims_of,
+    dtype_of,
+)
+
+
+class ElementwiseOp(ValueOp):
+    ACCEPTS: ClassVar[frozenset[str]] = NUMERIC
+    COMMUTATIVE: ClassVar[bool] = False
+
+    def shape(self, sizes: Sizes) -> Sequence[Size]:
+        return broadcast_shape(sizes, self.operands)
+
+    def infer_type(self, dtype: str | None, kind: Kind | None) -> Attribute:
+        if isinstance(self.operands[0].type, NumberType):
+            return NUMBER_TYPES[self.result_dtype() or dtype or ""]
+        return super().infer_type(dtype, kind)
+
+    def verify_dtypes(self) -> None:
+        require_same_dtype(self.operands)
+        dtype = dtype_of(self.operands[0])
+        require(dtype in self.ACCEPTS, f"{self.name} does not take {dtype}")
+
+    def verify_operands(self) -> None:
+        family = NumberType if isinstance(self.result.type, NumberType) else TensorType
+        uniform = all(isinstance(v.type, family) for v in (*self.operands, self.result))
+        require(uniform, "the operands and the result must be all tensors or all numbers")
+        self.verify_dtypes()
+        dtype = dtype_of(self.result)
+        require(self.result_dtype() in (None, dtype), f"the result cannot be {dtype}")
+        for operand in self.operands:
+            require_stretches(dims_of(operand), dims_of(self.result))
+
+
+class UnaryOp(ElementwiseOp):
+    source = operand_def()
+
+
+class FloatUnaryOp(UnaryOp):
+    ACCEPTS: ClassVar[frozenset[str]] = FLOATS
+
+
+class BinaryOp(ElementwiseOp):
+    lhs = operand_def()
+    rhs = operand_def()
+
+
+class BitwiseOp(BinaryOp):
+    ACCEPTS: ClassVar[frozenset[str]] = BITS
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+class CompareOp(BinaryOp):
+    """With a NaN operand, only `ts.ne` is true."""
+
+    ACCEPTS: ClassVar[frozenset[str]] = DTYPES
+
+    def result_dtype(self) -> str:
+        return "bool"
+
+
+@irdl_op_definition
+class NegOp(UnaryOp):
+    name = "ts.neg"
+
+
+@irdl_op_definition
+class AbsOp(UnaryOp):
+    name = "ts.abs"
+
+
+@irdl_op_definition
+class NotOp(UnaryOp):
+    """Logical on bool, and bitwise on integers."""
+
+    name = "ts.not"
+    ACCEPTS: ClassVar[frozenset[str]] = BITS
+
+
+@irdl_op_definition
+class AddOp(BinaryOp):
+    name = "ts.add"
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class SubOp(BinaryOp):
+    name = "ts.sub"
+
+
+@irdl_op_definition
+class MulOp(BinaryOp):
+    name = "ts.mul"
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class DivOp(BinaryOp):
+    name = "ts.div"
+    ACCEPTS: ClassVar[frozenset[str]] = FLOATS
+
+
+@irdl_op_definition
+class FloorDivOp(BinaryOp):
+    """NumPy's `floor_divide`. An integer over 0 gives 0, and the least over -1 wraps."""
+
+    name = "ts.floor_div"
+
+
+@irdl_op_definition
+class ModOp(BinaryOp):
+    """NumPy's `remainder`, with the sign of `rhs`. An integer modulo 0 gives 0."""
+
+    name = "ts.mod"
+
+
+@irdl_op_definition
+class RemOp(BinaryOp):
+    """NumPy's `fmod`, with the sign of `lhs`. An integer modulo 0 gives 0."""
+
+    name = "ts.rem"
+
+
+@irdl_op_definition
+class PowOp(BinaryOp):
+    """C's `pow` on floats. On integers it wraps, and a negative exponent counts as 0."""
+
+    name = "ts.pow"
+
+
+@irdl_op_definition
+class Atan2Op(BinaryOp):
+    name = "ts.atan2"
+    ACCEPTS: ClassVar[frozenset[str]] = FLOATS
+
+
+@irdl_op_definition
+class CopysignOp(BinaryOp):
+    name = "ts.copysign"
+    ACCEPTS: ClassVar[frozenset[str]] = FLOATS
+
+
+@irdl_op_definition
+class MaxOp(BinaryOp):
+    """NaN if either operand is. Between 0.0 and -0.0 it may give either."""
+
+    name = "ts.max"
+    ACCEPTS: ClassVar[frozenset[str]] = DTYPES
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class MinOp(BinaryOp):
+    """NaN if either operand is. Between 0.0 and -0.0 it may give either."""
+
+    name = "ts.min"
+    ACCEPTS: ClassVar[frozenset[str]] = DTYPES
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class AndOp(BitwiseOp):
+    name = "ts.and"
+
+
+@irdl_op_definition
+class OrOp(BitwiseOp):
+    name = "ts.or"
+
+
+@irdl_op_definition
+class XorOp(BitwiseOp):
+    name = "ts.xor"
+
+
+@irdl_op_definition
+class ShiftLeftOp(BinaryOp):
+    """A count that is negative, or the width or more, gives 0."""
+
+    name = "ts.shift_left"
+    ACCEPTS: ClassVar[frozenset[str]] = INTEGERS
+
+
+@irdl_op_definition
+class ShiftRightOp(BinaryOp):
+    """A count that is negative, or the width or more, leaves only the sign."""
+
+    name = "ts.shift_right"
+    ACCEPTS: ClassVar[frozenset[str]] = INTEGERS
+
+
+@irdl_op_definition
+class EqOp(CompareOp):
+    name = "ts.eq"
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class NeOp(CompareOp):
+    name = "ts.ne"
+    COMMUTATIVE: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class LtOp(CompareOp):
+    name = "ts.lt"
+
+
+@irdl_op_definition
+class LeOp(CompareOp):
+    name = "ts.le"
+
+
+@irdl_op_definition
+class WhereOp(ElementwiseOp):
+    name = "ts.where"
+    condition = operand_def()
+    chosen = operand_def()
+    otherwise = operand_def()
+
+    def result_dtype(self) -> str:
+        return dtype_of(self.chosen)
+
+    def verify_dtypes(self) -> None:
+        require(dtype_of(self.condition) == "bool", "the condition must be bool")
+        require_same_dtype([self.chosen, self.otherwise])
+
+
+@irdl_op_definition
+class CastOp(UnaryOp):
+    """Convert as C does. A float goes to an integer through int64, and truncates.
+
+    NaN and floats outside int64 give an unspecified integer. A cast to the same dtype is a
+    copy that, in Python, would keep the order of its operand's strides, as `clone` does.
+    """
+
+    name = "ts.cast"
+    ACCEPTS: ClassVar[frozenset[str]] = DTYPES
+
+    def result_dtype(self) -> None:
+        return None
+
+
+@irdl_op_definition
+class OverflowsOp(FixedTypeOp):
+    """Whether "add", "sub" or "mul" of two Python ints leaves 64 bits."""
+
+    name = "ts.overflows"
+    lhs = operand_def(IntType)
+    rhs = operand_def(IntType)
+    operation = prop_def(StringAttr)
+
+    def result_type(self) -> Attribute:
+        return BOOL
+
+    def verify_operands(self) -> None:
+        require(self.operation.data in ("add", "sub", "mul"), "unknown operation")

@@ -1,0 +1,142 @@
+"""A graph's Python signature, and the one calling convention that all back ends share."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensorscript.ir import specs
+from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.inference import spec_of
+from tensorscript.ir.marshal import Marshal, Mismatch
+from tensorscript.ir.names import DICT
+from tensorscript.ir.spec_json import from_json, to_json
+from tensorscript.ir.specs import Spec
+
+# Runs a graph on flat values (see `marshal`). It writes to arrays and lists in place, even
+# when it then raises, and a list that it was given comes back as that same object.
+Runner = Callable[[list[Any]], Sequence[Any]]
+
+NO_DEFAULT = inspect.Parameter.empty
+NO_STATE = specs.Record(DICT, "dict", (), ())
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`kind` names an `inspect.Parameter` kind. `*args` is a tuple, and `**kwargs` a dict."""
+
+    name: str
+    spec: Spec
+    kind: str = "POSITIONAL_OR_KEYWORD"
+    default: Any = NO_DEFAULT
+
+    def __str__(self) -> str:
+        stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(self.kind, "")
+        default = "" if self.default is NO_DEFAULT else f" = {self.default!r}"
+        return f"{stars}{self.name}: {self.spec}{default}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The entry function takes the parameters' leaves and then the state's.
+
+    State is what a program keeps between calls, as a dict by attribute path. An entry that
+    the program assigns is a `Cell`; the others it only changes in place.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Spec
+    state: specs.Record = NO_STATE
+
+    @cached_property
+    def input_leaves(self) -> list[Spec]:
+        return specs.leaves_of([*(parameter.spec for parameter in self.parameters), self.state])
+
+    @cached_property
+    def python(self) -> inspect.Signature:
+        return inspect.Signature(
+            [
+                inspect.Parameter(p.name, getattr(inspect.Parameter, p.kind), default=p.default)
+                for p in self.parameters
+            ]
+        )
+
+    @cached_property
+    def _all_positional(self) -> bool:
+        return all(parameter.kind.startswith("POSITIONAL") for parameter in self.parameters)
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """One value for each parameter."""
+        if not kwargs and len(args) == len(self.parameters) and self._all_positional:
+            return args
+        return bind_arguments(self.name, self.python, args, kwargs)
+
+    def flatten(self, marshal: Marshal, values: Sequence[Any], state: dict[str, Any]) -> list[Any]:
+        leaves: list[Any] = []
+        for parameter, value in zip(self.parameters, values, strict=True):
+            leaves += self._checked(marshal, f"argument '{parameter.name}", parameter.spec, value)
+        if self.state.keys:
+            leaves += self._checked(marshal, "'state", self.state, state)
+        return leaves
+
+    def _checked(self, marshal: Marshal, what: str, spec: Spec, value: Any) -> list[Any]:
+        try:
+            return marshal.flatten(spec, value)
+        except Mismatch as mismatch:
+            raise ArgumentError(
+                f"{self.name}() {what}{mismatch.path}': expected {mismatch.expected}, but got "
+                f"{_describe(mismatch.value)}. To accept it, compile with an example like it."
+            ) from None
+
+    def call(
+        self,
+        run: Runner,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        state: dict[str, Any],
+        *,
+        arrays_for_tensors: bool = False,
+    ) -> Any:
+        """Call `run` as Python would call the program. `state` has this signature's keys."""
+        marshal = Marshal(arrays_for_tensors=arrays_for_tensors)
+        leaves = self.flatten(marshal, self.bind(args, kwargs), state)
+        try:
+            results = run(leaves)
+        finally:
+            marshal.write_back()
+        return marshal.rebuild(self.result, iter(results))
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))}) -> {self.result}"
+
+    def to_json(self) -> Any:
+        parameters = tuple((p.name, p.spec, p.kind, p.default) for p in self.parameters)
+        return to_json((self.name, parameters, self.result, self.state))
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Signature":
+        """Malformed data raises ValueError or TypeError."""
+        name, parameters, result, state = from_json(data)
+        return cls(name, tuple(Parameter(*fields) for fields in parameters), result, state)
+
+
+def bind_arguments(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentError(f"{name}{signature}: {error}") from None
+    bound.apply_defaults()
+    return list(bound.arguments.values())
+
+
+def _describe(value: Any) -> str:
+    if value is None or type(value) in specs.SCALARS:
+        return f"{type(value).__name__} {value!r:.40}"
+    spec = spec_of(value)
+    if isinstance(spec, specs.Opaque) and hasattr(value, "dtype"):
+        return f"{spec} of dtype {value.dtype}"
+    return str(spec)

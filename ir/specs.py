@@ -1,0 +1,313 @@
+"""The types of Python values, and how each lies in a graph's flat values, its *leaves*.
+
+A graph knows only numbers, tensors, lists and opaque objects. A spec says how a tuple, a
+string, a dict or an object of the user's is spread over them.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, Literal
+
+from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.names import DICT, LIST, TUPLE, ClassRef
+
+LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
+
+
+@dataclass(frozen=True)
+class Spec:
+    @cached_property
+    def leaves(self) -> tuple["Spec", ...]:
+        """One `Number`, `Tensor`, `Opaque` or `List` of such for each flat value."""
+        return tuple(self._leaves())
+
+    def _leaves(self) -> Iterable["Spec"]:
+        return (self,)
+
+    def is_subtype_of(self, other: "Spec") -> bool:
+        return join(other, self) == other
+
+
+def leaves_of(specs: Iterable[Spec]) -> list[Spec]:
+    return [leaf for spec in specs for leaf in spec.leaves]
+
+
+@dataclass(frozen=True)
+class Never(Spec):
+    """No value: the items of an empty list, or the result of a call that always raises."""
+
+    def _leaves(self) -> Iterable[Spec]:
+        return ()
+
+    def __str__(self) -> str:
+        return "Never"
+
+
+@dataclass(frozen=True)
+class Number(Spec):
+    name: Literal["bool", "int", "float"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Complex(Spec):
+    def _leaves(self) -> Iterable[Spec]:
+        return FLOAT, FLOAT
+
+    def __str__(self) -> str:
+        return "complex"
+
+
+@dataclass(frozen=True)
+class Tensor(Spec):
+    """A dimension is a constant, a name that stands for one size throughout a call, or None."""
+
+    kind: Kind
+    dtype: str
+    dims: tuple[int | str | None, ...]
+
+    def __str__(self) -> str:
+        if self.kind == "scalar":
+            return f"np.{self.dtype}"
+        dims = ", ".join("?" if dim is None else str(dim) for dim in self.dims)
+        return f"{'Tensor' if self.kind == 'torch' else 'ndarray'}[{self.dtype}, ({dims})]"
+
+
+@dataclass(frozen=True)
+class Text(Spec):
+    def _leaves(self) -> Iterable[Spec]:
+        return (Tensor("array", "int32", (None,)),)
+
+    def __str__(self) -> str:
+        return "str"
+
+
+@dataclass(frozen=True)
+class Opaque(Spec):
+    cls: ClassRef
+
+    def __str__(self) -> str:
+        return self.cls.name
+
+
+def same_constant(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    # The repr tells 0.0 from -0.0. Devices and dtypes are values, though not literals.
+    by_value = type(first) in LITERALS or type(first).__name__.endswith(("device", "DType"))
+    return by_value and repr(first) == repr(second)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Spec):
+    """One value, known when compiling: None, an enum member, a dtype, a function."""
+
+    value: Any
+
+    def _leaves(self) -> Iterable[Spec]:
+        return ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and same_constant(self.value, other.value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __str__(self) -> str:
+        return "None" if self.value is None else f"Literal[{self.value!r:.60}]"
+
+
+@dataclass(frozen=True)
+class Tuple(Spec):
+    """A tuple, named tuple, slice or range. `names` are a named tuple's fields."""
+
+    items: tuple[Spec, ...]
+    cls: ClassRef = TUPLE
+    names: tuple[str, ...] = ()
+
+    def _leaves(self) -> Iterable[Spec]:
+        return leaves_of(self.items)
+
+    def __str__(self) -> str:
+        return self.cls.name if self.names else _subscripted(self.cls.name, self.items)
+
+
+@dataclass(frozen=True)
+class Record(Spec):
+    """A mutable value of fixed structure: an object, or a list or dict with known keys."""
+
+    cls: ClassRef
+    container: Literal["object", "list", "dict"]
+    keys: tuple[Any, ...]
+    fields: tuple[Spec, ...]
+
+    def _leaves(self) -> Iterable[Spec]:
+        return leaves_of(self.fields)
+
+    def __str__(self) -> str:
+        if self.container == "object":
+            return self.cls.name
+        if self.container == "list":
+            return f"[{', '.join(map(str, self.fields))}]"
+        pairs = zip(self.keys, self.fields, strict=True)
+        return "{" + ", ".join(f"{key!r}: {field}" for key, field in pairs) + "}"
+
+
+@dataclass(frozen=True)
+class Cell(Spec):
+    """A record's field that is assigned by reference: its columns hold one item."""
+
+    item: Spec
+
+    def _leaves(self) -> Iterable[Spec]:
+        return columns(self.item)
+
+    def __str__(self) -> str:
+        return str(self.item)
+
+
+@dataclass(frozen=True)
+class List(Spec):
+    """A list, deque or tuple whose length is known only at run time."""
+
+    item: Spec
+    cls: ClassRef = LIST
+
+    def _leaves(self) -> Iterable[Spec]:
+        return columns(self.item)
+
+    def __str__(self) -> str:
+        return f"{self.cls.name}[{self.item}{', ...' if self.cls == TUPLE else ''}]"
+
+
+@dataclass(frozen=True)
+class Dict(Spec):
+    """A dict or set: the columns of its keys and of its values, in order, and a hash index.
+
+    The index is a list of ints that compiled code builds when it finds it empty. A set's
+    values are None.
+    """
+
+    key: Spec
+    value: Spec
+    cls: ClassRef = DICT
+
+    def _leaves(self) -> Iterable[Spec]:
+        return *columns(self.key), *columns(self.value), List(INT)
+
+    def __str__(self) -> str:
+        is_set = self.cls.name in ("set", "frozenset")
+        return _subscripted(self.cls.name, [self.key] if is_set else [self.key, self.value])
+
+
+@dataclass(frozen=True)
+class Union(Spec):
+    """An int that picks an option, then every option's leaves. The others are undefined."""
+
+    options: tuple[Spec, ...]
+
+    def _leaves(self) -> Iterable[Spec]:
+        return INT, *leaves_of(self.options)
+
+    def __str__(self) -> str:
+        return " | ".join(map(str, self.options))
+
+
+NEVER, NONE, TEXT, COMPLEX = Never(), Constant(None), Text(), Complex()
+BOOL, INT, FLOAT = Number("bool"), Number("int"), Number("float")
+SCALARS: dict[type, Spec] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX, str: TEXT}
+
+
+def _subscripted(name: str, items: Iterable[Spec]) -> str:
+    return f"{name}[{', '.join(map(str, items)) or '()'}]"
+
+
+def columns(item: Spec) -> list[Spec]:
+    """One list for each of an item's leaves. With none, a list of bools keeps the length."""
+    return [List(leaf) for leaf in item.leaves or (BOOL,)]
+
+
+def options_of(spec: Spec) -> tuple[Spec, ...]:
+    return spec.options if isinstance(spec, Union) else () if spec == NEVER else (spec,)
+
+
+def widened(spec: Spec) -> Spec:
+    """The type of a constant number or string. Any other spec stays as it is."""
+    return SCALARS.get(type(spec.value), spec) if isinstance(spec, Constant) else spec
+
+
+def join_all(specs: Iterable[Spec]) -> Spec:
+    return reduce(join, [NEVER, *specs])
+
+
+def join(first: Spec, second: Spec) -> Spec:
+    """The narrowest spec that holds both. The options of `first` keep their positions."""
+    if first is second or first == second:
+        return first
+    options = list(options_of(first))
+    for new in options_of(second):
+        for position, old in enumerate(options):
+            if (merged := _merge(old, new)) is not None:
+                options[position] = merged
+                break
+        else:
+            options.append(new)
+    return options[0] if len(options) == 1 else Union(tuple(options))
+
+
+def _join_pairs(first: Iterable[Spec], second: Iterable[Spec]) -> tuple[Spec, ...]:
+    return tuple(join(a, b) for a, b in zip(first, second, strict=True))
+
+
+def content_of(field: Spec) -> Spec:
+    return field.item if isinstance(field, Cell) else field
+
+
+def as_growable(spec: Spec) -> Spec:
+    """The `List` or `Dict` that holds a container of fixed structure, where there is one."""
+    if isinstance(spec, Tuple) and spec.cls == TUPLE:
+        return List(join_all(map(widened, spec.items)), TUPLE)
+    if not isinstance(spec, Record) or spec.container == "object":
+        return spec
+    values = join_all(widened(content_of(field)) for field in spec.fields)
+    if spec.container == "list":
+        return List(values, spec.cls)
+    return Dict(join_all(map(_key_spec, spec.keys)), values, spec.cls)
+
+
+def _key_spec(key: Any) -> Spec:
+    return Tuple(tuple(map(_key_spec, key))) if type(key) is tuple else widened(Constant(key))
+
+
+def _merge(a: Spec, b: Spec) -> Spec | None:
+    """One spec, not a union, that holds both, if there is one."""
+    if a == b:
+        return a
+    if isinstance(a, Constant) or isinstance(b, Constant):
+        return widened(a) if widened(a) == widened(b) else None
+    if isinstance(a, Cell) or isinstance(b, Cell):
+        return Cell(join(content_of(a), content_of(b)))
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        if (a.kind, a.dtype, len(a.dims)) != (b.kind, b.dtype, len(b.dims)):
+            return None
+        dims = tuple(x if x == y else None for x, y in zip(a.dims, b.dims, strict=True))
+        return replace(a, dims=dims)
+    if getattr(a, "cls", a) != getattr(b, "cls", b):
+        return None
+    if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
+        return replace(a, items=_join_pairs(a.items, b.items))
+    if isinstance(a, Record) and isinstance(b, Record) and a.keys == b.keys:
+        return replace(a, fields=_join_pairs(a.fields, b.fields))
+    both_fixed = isinstance(a, Tuple) and isinstance(b, Tuple)
+    a, b = as_growable(a), as_growable(b)
+    if isinstance(a, List) and isinstance(b, List):
+        item = join(a.item, b.item)
+        return None if both_fixed and isinstance(item, Union) else replace(a, item=item)
+    if isinstance(a, Dict) and isinstance(b, Dict):
+        return replace(a, key=join(a.key, b.key), value=join(a.value, b.value))
+    return None

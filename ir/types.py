@@ -1,0 +1,173 @@
+"""The types of the dialect: three kinds of number, tensors, lists and opaque objects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar, cast
+
+from xdsl.ir import Attribute, Data, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from tensorscript.ir.dtypes import DTYPES, KINDS, Kind
+
+# A constant is a promise that code may rely on. A string is a symbolic expression: on an
+# entry function's arguments equal names promise equal sizes, and elsewhere it only informs.
+Dim = int | str | None
+
+
+class NumberType(ParametrizedAttribute, TypeAttribute):
+    """A Python number, which computes as a scalar of `DTYPE`."""
+
+    DTYPE: ClassVar[str]
+
+
+@irdl_attr_definition
+class IntType(NumberType):
+    name = "ts.int"
+    DTYPE: ClassVar[str] = "int64"
+
+
+@irdl_attr_definition
+class FloatType(NumberType):
+    name = "ts.float"
+    DTYPE: ClassVar[str] = "float64"
+
+
+@irdl_attr_definition
+class BoolType(NumberType):
+    name = "ts.bool"
+    DTYPE: ClassVar[str] = "bool"
+
+
+@irdl_attr_definition
+class OpaqueType(ParametrizedAttribute, TypeAttribute):
+    """A Python object that only the interpreter can carry."""
+
+    name = "ts.opaque"
+
+
+@irdl_attr_definition
+class ListType(ParametrizedAttribute, TypeAttribute):
+    """A reference to a mutable list. It holds tensors and lists by reference too."""
+
+    name = "ts.list"
+    item: Attribute
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    kind: Kind
+    dtype: str
+    dims: tuple[Dim, ...]
+
+
+@irdl_attr_definition
+class TensorType(Data[TensorInfo], TypeAttribute):
+    """A view of a storage. The kind tells readers the library; operations ignore it."""
+
+    name = "ts.tensor"
+
+    @property
+    def kind(self) -> Kind:
+        return self.data.kind
+
+    @property
+    def dtype(self) -> str:
+        return self.data.dtype
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.data.dims
+
+    @property
+    def rank(self) -> int:
+        return len(self.data.dims)
+
+    def with_dims(self, dims: Sequence[Dim]) -> "TensorType":
+        return tensor_type(self.kind, self.dtype, tuple(dims))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> TensorInfo:
+        def word(choices: Sequence[str]) -> str:
+            start = parser.pos
+            found = parser.parse_identifier()
+            if found not in choices:
+                parser.raise_error(f"expected one of {', '.join(choices)}", start)
+            parser.parse_punctuation(",")
+            return found
+
+        def dim() -> Dim:
+            if parser.parse_optional_punctuation("?"):
+                return None
+            symbol = parser.parse_optional_str_literal()
+            return symbol or parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+        with parser.in_angle_brackets():
+            kind, dtype = word(KINDS), word(sorted(DTYPES))
+            dims = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, dim)
+        return TensorInfo(cast(Kind, kind), dtype, tuple(dims))
+
+    def print_parameter(self, printer: Printer) -> None:
+        def dim(size: Dim) -> None:
+            if isinstance(size, str):
+                printer.print_string_literal(size)
+            else:
+                printer.print_string("?" if size is None else str(size))
+
+        printer.print_string(f"<{self.kind}, {self.dtype}, [")
+        printer.print_list(self.dims, dim)
+        printer.print_string("]>")
+
+
+INT, FLOAT, BOOL, OPAQUE = IntType(), FloatType(), BoolType(), OpaqueType()
+NUMBER_TYPES: dict[str, NumberType] = {t.DTYPE: t for t in (INT, FLOAT, BOOL)}
+
+
+@cache
+def tensor_type(kind: Kind, dtype: str, dims: tuple[Dim, ...]) -> TensorType:
+    return TensorType(TensorInfo(kind, dtype, dims))
+
+
+# A string is an array of code points.
+TEXT = tensor_type("array", "int32", (None,))
+
+
+def type_of_tensor(value: SSAValue) -> TensorType:
+    found = value.type
+    assert isinstance(found, TensorType), f"expected a tensor, found {found}"
+    return found
+
+
+def dtype_of(value: SSAValue) -> str:
+    """The dtype of a tensor or a number."""
+    found = value.type
+    return found.DTYPE if isinstance(found, NumberType) else type_of_tensor(value).dtype
+
+
+def dims_of(value: SSAValue) -> tuple[Dim, ...]:
+    """The dimensions of a tensor. Anything else has none."""
+    found = value.type
+    return found.dims if isinstance(found, TensorType) else ()
+
+
+def number_type_for(dtype: str) -> NumberType:
+    """The Python number that holds an element of this dtype."""
+    return BOOL if dtype == "bool" else FLOAT if dtype.startswith("float") else INT
+
+
+def dims_agree(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
+    return len(first) == len(second) and all(
+        a == b or not isinstance(a, int) or not isinstance(b, int)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def compatible(first: Attribute, second: Attribute) -> bool:
+    """Whether one value can have both types, which may know different dimensions."""
+    if isinstance(first, TensorType) and isinstance(second, TensorType):
+        return first.dtype == second.dtype and dims_agree(first.dims, second.dims)
+    if isinstance(first, ListType) and isinstance(second, ListType):
+        return compatible(first.item, second.item)
+    return first == second

@@ -1,0 +1,1 @@
+"""A compiler for tensor programs written in ordinary Python."""

@@ -10,7 +10,9 @@ import numpy as np
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.specs import Spec
 
-_SPEC_CLASSES = {cls.__name__: cls for cls in Spec.__subclasses__()}
+_SPEC_CLASSES = {
+    cls.__name__: cls for cls in (*Spec.__subclasses__(), *specs.Mutable.__subclasses__())
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,7 @@ def to_json(value: Any) -> Any:
         items = [to_json(item) for item in value]
         return items if type(value) is tuple else {"list": items}
     if isinstance(value, Spec):
-        fields = [to_json(getattr(value, field.name)) for field in dataclasses.fields(value)]
+        fields = [to_json(getattr(value, f.name)) for f in dataclasses.fields(value) if f.compare]
         return {type(value).__name__: fields}
     if isinstance(value, ClassRef):
         return {"class": value.path}

@@ -4,8 +4,8 @@ A graph knows only numbers, tensors, lists and opaque objects. A spec says how a
 string, a dict or an object of the user's is spread over them.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
@@ -108,6 +108,8 @@ class Constant(Spec):
     """One value, known when compiling: None, an enum member, a dtype, a function."""
 
     value: Any
+    # What it joins as, when it meets another value. The front end sets it for staged values.
+    wider: Spec | None = field(default=None, compare=False)
 
     def _leaves(self) -> Iterable[Spec]:
         return ()
@@ -138,7 +140,14 @@ class Tuple(Spec):
 
 
 @dataclass(frozen=True)
-class Record(Spec):
+class Mutable(Spec):
+    """`origin` is the front end's note of where such a value is made. It is not in the type."""
+
+    origin: Hashable = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Record(Mutable):
     """A mutable value of fixed structure: an object, or a list or dict with known keys."""
 
     cls: ClassRef
@@ -155,11 +164,11 @@ class Record(Spec):
         if self.container == "list":
             return f"[{', '.join(map(str, self.fields))}]"
         pairs = zip(self.keys, self.fields, strict=True)
-        return "{" + ", ".join(f"{key!r}: {field}" for key, field in pairs) + "}"
+        return "{" + ", ".join(f"{key!r}: {item}" for key, item in pairs) + "}"
 
 
 @dataclass(frozen=True)
-class Cell(Spec):
+class Cell(Mutable):
     """A record's field that is assigned by reference: its columns hold one item."""
 
     item: Spec
@@ -172,7 +181,7 @@ class Cell(Spec):
 
 
 @dataclass(frozen=True)
-class List(Spec):
+class List(Mutable):
     """A list, deque or tuple whose length is known only at run time."""
 
     item: Spec
@@ -186,7 +195,7 @@ class List(Spec):
 
 
 @dataclass(frozen=True)
-class Dict(Spec):
+class Dict(Mutable):
     """A dict or set: the columns of its keys and of its values, in order, and a hash index.
 
     The index is a list of ints that compiled code builds when it finds it empty. A set's
@@ -238,7 +247,9 @@ def options_of(spec: Spec) -> tuple[Spec, ...]:
 
 def widened(spec: Spec) -> Spec:
     """The type of a constant number or string. Any other spec stays as it is."""
-    return SCALARS.get(type(spec.value), spec) if isinstance(spec, Constant) else spec
+    if not isinstance(spec, Constant):
+        return spec
+    return spec.wider or SCALARS.get(type(spec.value), spec)
 
 
 def join_all(specs: Iterable[Spec]) -> Spec:
@@ -264,8 +275,8 @@ def _join_pairs(first: Iterable[Spec], second: Iterable[Spec]) -> tuple[Spec, ..
     return tuple(join(a, b) for a, b in zip(first, second, strict=True))
 
 
-def content_of(field: Spec) -> Spec:
-    return field.item if isinstance(field, Cell) else field
+def content_of(spec: Spec) -> Spec:
+    return spec.item if isinstance(spec, Cell) else spec
 
 
 def as_growable(spec: Spec) -> Spec:
@@ -274,10 +285,10 @@ def as_growable(spec: Spec) -> Spec:
         return List(join_all(map(widened, spec.items)), TUPLE)
     if not isinstance(spec, Record) or spec.container == "object":
         return spec
-    values = join_all(widened(content_of(field)) for field in spec.fields)
+    values = join_all(widened(content_of(item)) for item in spec.fields)
     if spec.container == "list":
-        return List(values, spec.cls)
-    return Dict(join_all(map(_key_spec, spec.keys)), values, spec.cls)
+        return List(values, spec.cls, origin=spec.origin)
+    return Dict(join_all(map(_key_spec, spec.keys)), values, spec.cls, origin=spec.origin)
 
 
 def _key_spec(key: Any) -> Spec:
@@ -288,10 +299,13 @@ def _merge(a: Spec, b: Spec) -> Spec | None:
     """One spec, not a union, that holds both, if there is one."""
     if a == b:
         return a
-    if isinstance(a, Constant) or isinstance(b, Constant):
-        return widened(a) if widened(a) == widened(b) else None
     if isinstance(a, Cell) or isinstance(b, Cell):
-        return Cell(join(content_of(a), content_of(b)))
+        cell = a if isinstance(a, Cell) else b
+        assert isinstance(cell, Cell)
+        return replace(cell, item=join(content_of(a), content_of(b)))
+    a, b = widened(a), widened(b)
+    if a == b:
+        return a
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         if (a.kind, a.dtype, len(a.dims)) != (b.kind, b.dtype, len(b.dims)):
             return None

@@ -62,7 +62,7 @@ def _undefined(op: ops.UndefinedOp) -> Any:
 
 
 def _full(op: ops.FullOp, value: Any, *sizes: int) -> Array:
-    return np.full(sizes, convert(value, dtype_of(op.result)), dtype_of(op.result))
+    return _fresh(np.full(sizes, convert(value, dtype_of(op.result))), op)
 
 
 def _item(op: ops.ItemOp, x: Array) -> Any:

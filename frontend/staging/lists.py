@@ -1,0 +1,30 @@
+"""Lists whose length comes at run time."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from tensorscript.frontend.staging.numbers import Staged, size_of
+from tensorscript.frontend.staging.stage import stage, tick
+from tensorscript.ir import ops, specs
+
+
+@dataclass(frozen=True, eq=False)
+class RunTimeList(Staged):
+    """One `!ts.list` for each leaf of the item. Library code gets such a list in this form.
+
+    For anything beyond its length and the functions in `prims`, pass it to a `@compiled`
+    function, where it is an ordinary list.
+    """
+
+    spec: specs.List
+    columns: tuple[SSAValue, ...]
+    born: int = field(default_factory=tick)
+
+    @property
+    def item(self) -> specs.Spec:
+        return self.spec.item
+
+    def length(self) -> Any:
+        return size_of(stage().builder.value(ops.LengthOp, self.columns[0]))

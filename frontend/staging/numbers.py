@@ -1,0 +1,413 @@
+"""Python numbers whose values come at run time.
+
+An `Int` is a linear sum of SSA values with bounds, and is emitted only where it is used. So
+size arithmetic cancels, and most overflow and range checks are never made.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from xdsl.ir import SSAValue
+
+from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.staging.stage import MISSING, check, stage, tick
+from tensorscript.ir import ops
+from tensorscript.ir.builder import Operand
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX
+from tensorscript.ir.types import BOOL, INT
+
+_MOST_TERMS = 4
+TOO_BIG = "the integer does not fit in 64 bits"
+
+
+class Staged:
+    """A value that comes at run time. `born` is when its last ingredient was made."""
+
+    born: int
+
+    def __bool__(self) -> bool:
+        raise NeedsStatic
+
+    def __index__(self) -> int:
+        raise NeedsStatic
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, int | float | Number):
+            return NotImplemented
+        function = ARITHMETIC[name]
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+# Filled by `arithmetic`, which builds on this module and which the package imports.
+ARITHMETIC: dict[str, Callable[..., Any]] = {}
+
+
+class Number(Staged):
+    """Operators follow Python's rules, with its exceptions."""
+
+    @property
+    def value(self) -> SSAValue:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __lshift__, __rlshift__ = _operator("lshift"), _operator("lshift", reflected=True)
+    __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", reflected=True)
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __hash__ = Staged.__hash__
+
+    def __neg__(self) -> Any:
+        return ARITHMETIC["neg"](self)
+
+    def __abs__(self) -> Any:
+        return ARITHMETIC["abs"](self)
+
+
+class _Single(Number):
+    def __init__(self, value: SSAValue) -> None:
+        self._value = value
+        self.born = tick()
+
+    @property
+    def value(self) -> SSAValue:
+        return self._value
+
+
+class Float(_Single):
+    pass
+
+
+class Bool(_Single):
+    """`narrows` gives, for each outcome, the heap writes that record what it tells of unions."""
+
+    def __init__(self, value: SSAValue) -> None:
+        super().__init__(value)
+        self.narrows: dict[bool, dict[Any, Any]] = {True: {}, False: {}}
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    value: SSAValue
+    low: int
+    high: int
+    born: int = field(default_factory=tick)
+
+
+Terms: TypeAlias = tuple[tuple[Atom, int], ...]
+
+
+class Int(Number):
+    def __init__(self, terms: Terms, offset: int, low: int = INT_MIN, high: int = INT_MAX) -> None:
+        self.terms, self.offset = terms, offset
+        least, most = _sum_bounds(terms, offset)
+        self.low, self.high = max(low, least), min(high, most)
+        self.born = terms[-1][0].born
+
+    @property
+    def value(self) -> SSAValue:
+        here = stage()
+        total: Operand | None = None
+        for atom, factor in sorted(self.terms, key=lambda term: term[1] < 0):
+            subtract = total is not None and factor == -1
+            plain = subtract or factor == 1
+            term = atom.value if plain else here.pure(ops.MulOp, atom.value, _wrapped(factor))
+            combine = ops.SubOp if subtract else ops.AddOp
+            total = term if total is None else here.pure(combine, total, term)
+        assert isinstance(total, SSAValue)
+        return here.pure(ops.AddOp, total, _wrapped(self.offset)) if self.offset else total
+
+
+IntLike: TypeAlias = int | Int
+FloatLike: TypeAlias = float | Float
+BoolLike: TypeAlias = bool | Bool
+NumberLike: TypeAlias = bool | int | float | Number
+
+
+def _wrapped(number: int) -> int:
+    """A sum that fits in 64 bits is right even if its parts wrap."""
+    return (number - INT_MIN) % 2**64 + INT_MIN
+
+
+def _sum_bounds(terms: Terms, offset: int) -> tuple[int, int]:
+    ends = [sorted((atom.low * factor, atom.high * factor)) for atom, factor in terms]
+    return offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
+
+
+def number_of(value: SSAValue, low: int = INT_MIN, high: int = INT_MAX) -> Any:
+    """The staged number for an SSA value. The caller vouches for an int's bounds."""
+    if (known := ops.constant_number(value)) is not None:
+        return known
+    if value.type == BOOL:
+        decided = stage().recall(("holds", value))
+        return stage().once(value, lambda: Bool(value)) if decided is MISSING else decided
+    if value.type != INT:
+        return stage().once(value, lambda: Float(value))
+    low, high = max(low, INT_MIN), min(high, INT_MAX)
+    if low == high:
+        return low
+    atom = stage().once(value, lambda: Atom(value, low, high))
+    return assume(Int(((atom, 1),), 0), low, high)
+
+
+def size_of(value: SSAValue) -> IntLike:
+    found: IntLike = number_of(value, 0, SIZE_MAX)
+    return found
+
+
+def operand(number: NumberLike) -> SSAValue:
+    if isinstance(number, Number):
+        return number.value
+    if isinstance(number, int) and not INT_MIN <= number <= INT_MAX:
+        raise Raises(OverflowError, TOO_BIG)
+    return stage().operand(number)
+
+
+def apply(
+    cls: type[ops.ValueOp], *numbers: NumberLike, low: int = INT_MIN, high: int = INT_MAX
+) -> Any:
+    """An elementwise operation, with no checks, on numbers of one type."""
+    return number_of(stage().pure(cls, *map(operand, numbers)), low, high)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float | Number)
+
+
+def is_bool(value: object) -> bool:
+    return isinstance(value, bool | Bool)
+
+
+def is_int(value: object) -> bool:
+    """An int that is not a bool."""
+    return isinstance(value, int | Int) and not isinstance(value, bool)
+
+
+def is_float(value: object) -> bool:
+    return isinstance(value, float | Float)
+
+
+def bounds(number: IntLike) -> tuple[int, int]:
+    return (number.low, number.high) if isinstance(number, Int) else (number, number)
+
+
+def assume(number: IntLike, low: int = INT_MIN, high: int = INT_MAX) -> IntLike:
+    """The number with bounds that a check has established."""
+    if not isinstance(number, Int):
+        return number
+    found = Int(number.terms, number.offset, max(low, number.low), min(high, number.high))
+    if (found.low, found.high) != (number.low, number.high):
+        # The bounds hold only from here on.
+        found.born = tick()
+    return found.low if found.low == found.high else found
+
+
+def same_int(first: IntLike, second: IntLike) -> bool:
+    """Whether two ints are certainly equal."""
+    return difference_bounds(first, second) == (0, 0)
+
+
+def _parts(number: IntLike) -> tuple[Terms, int]:
+    return (number.terms, number.offset) if isinstance(number, Int) else ((), number)
+
+
+def _linear(first: IntLike, scale: int, second: IntLike, other: int) -> tuple[Terms, int, int, int]:
+    """The terms, offset and bounds of `first * scale + second * other`."""
+    factors: dict[Atom, int] = {}
+    offset = low = high = 0
+    for number, multiple in (first, scale), (second, other):
+        terms, constant = _parts(number)
+        offset += constant * multiple
+        least, most = sorted(end * multiple for end in bounds(number))
+        low, high = low + least, high + most
+        for atom, factor in terms:
+            factors[atom] = factors.get(atom, 0) + factor * multiple
+    terms = tuple(sorted(((a, f) for a, f in factors.items() if f), key=lambda t: t[0].born))
+    least, most = _sum_bounds(terms, offset)
+    return terms, offset, max(low, least), min(high, most)
+
+
+def difference_bounds(first: IntLike, second: IntLike) -> tuple[int, int]:
+    return _linear(first, 1, second, -1)[2:]
+
+
+def _check_fits(operation: str, first: IntLike, second: IntLike, low: int, high: int) -> None:
+    if low < INT_MIN or high > INT_MAX:
+        overflows = stage().pure(
+            ops.OverflowsOp, operand(first), operand(second), operation=operation
+        )
+        check(logical_not(number_of(overflows)), OverflowError, TOO_BIG)
+
+
+def _combined(operation: str, first: IntLike, second: IntLike, *form: Any) -> IntLike:
+    terms, offset, low, high = _linear(*form)
+    if low == high:
+        return low
+    _check_fits(operation, first, second, low, high)
+    if not terms:
+        return offset
+    total = Int(terms, offset, max(low, INT_MIN), min(high, INT_MAX))
+    total.born = max(number.born for number in (first, second) if isinstance(number, Int))
+    found: IntLike = total if len(terms) <= _MOST_TERMS else number_of(total.value, low, high)
+    return found
+
+
+def add_ints(first: IntLike, second: IntLike) -> IntLike:
+    return _combined("add", first, second, first, 1, second, 1)
+
+
+def subtract_ints(first: IntLike, second: IntLike) -> IntLike:
+    return _combined("sub", first, second, first, 1, second, -1)
+
+
+def multiply_ints(first: IntLike, second: IntLike) -> IntLike:
+    if isinstance(first, int):
+        first, second = second, first
+    if isinstance(second, int):
+        return _combined("mul", first, second, first, second, 0, 0)
+    assert isinstance(first, Int)
+    corners = [a * b for a in bounds(first) for b in bounds(second)]
+    _check_fits("mul", first, second, min(corners), max(corners))
+    return _product(first, second, min(corners), max(corners))
+
+
+def _product(first: Int, second: Int, low: int, high: int) -> IntLike:
+    """Constant factors move out and the order is fixed, so that equal products are one."""
+    scale, factors = 1, []
+    for number in first, second:
+        if len(number.terms) == 1 and not number.offset:
+            ((atom, factor),) = number.terms
+            scale, number = scale * factor, Int(((atom, 1),), 0)
+        factors.append(number)
+    left, right = sorted(factors, key=lambda number: number.terms[-1][0].born)
+    corners = [a * b for a in bounds(left) for b in bounds(right)]
+    terms, offset, _, _ = _linear(
+        apply(ops.MulOp, left, right, low=min(corners), high=max(corners)), scale, 0, 0
+    )
+    return assume(Int(terms, offset), low, high) if terms else offset
+
+
+def size_product(sizes: Any) -> IntLike:
+    """The number of elements of an existing tensor with these sizes. It cannot overflow."""
+    total: IntLike = 1
+    for size in sizes:
+        if isinstance(total, Int) and isinstance(size, Int):
+            total = _product(total, size, 0, SIZE_MAX)
+        else:
+            dynamic, fixed = (size, total) if isinstance(size, Int) else (total, size)
+            assert isinstance(fixed, int)
+            terms, offset, _, _ = _linear(dynamic, fixed, 0, 0)
+            total = assume(Int(terms, offset), 0, SIZE_MAX) if terms else offset
+    return total
+
+
+def exact_quotient(number: IntLike, divisor: IntLike) -> IntLike | None:
+    """`number / divisor` where the form of the sum shows that it is whole."""
+    terms, offset = _parts(number)
+    if isinstance(divisor, Int):
+        scale = terms[0][1] // divisor.terms[0][1] if terms else 0
+        return scale if _linear(number, 1, divisor, -scale)[2:] == (0, 0) else None
+    if not terms or divisor <= 0 or any(part % divisor for part in (offset, *dict(terms).values())):
+        return None
+    low, high = bounds(number)
+    quotient = Int(tuple((a, f // divisor) for a, f in terms), offset // divisor)
+    return assume(quotient, low // divisor, high // divisor)
+
+
+def logical_not(condition: BoolLike) -> BoolLike:
+    if isinstance(condition, bool):
+        return not condition
+    owner = condition.value.owner
+    opposite: BoolLike = (
+        number_of(owner.source) if isinstance(owner, ops.NotOp) else apply(ops.NotOp, condition)
+    )
+    if isinstance(opposite, Bool) and any(condition.narrows.values()):
+        opposite = Bool(opposite.value)
+        opposite.narrows = {True: condition.narrows[False], False: condition.narrows[True]}
+    return opposite
+
+
+def _cast(number: Number, dtype: str, low: int = INT_MIN, high: int = INT_MAX) -> Any:
+    return number_of(stage().pure(ops.CastOp, number.value, dtype=dtype), low, high)
+
+
+def to_bool(number: NumberLike) -> BoolLike:
+    if isinstance(number, Bool):
+        found: BoolLike = number_of(number.value)
+        return number if isinstance(found, Bool) else found
+    nonzero: BoolLike = number != 0
+    return nonzero
+
+
+def to_float(number: NumberLike) -> FloatLike:
+    if isinstance(number, Int | Bool):
+        found: FloatLike = _cast(number, "float64")
+        return found
+    return number if isinstance(number, Float) else float(number)
+
+
+def to_int(number: NumberLike) -> IntLike:
+    """Python's `int()`."""
+    found: IntLike
+    if isinstance(number, Int):
+        found = number
+    elif isinstance(number, Bool):
+        found = _cast(number, "int64", 0, 1)
+    elif isinstance(number, Float):
+        check(number == number, ValueError, "cannot convert float NaN to integer")
+        fits = (number >= -(2.0**63)) & (number < 2.0**63)
+        check(fits, OverflowError, "cannot convert float {} to a 64-bit integer", number)
+        found = _cast(number, "int64")
+    else:
+        assert isinstance(number, int | float)
+        check(number == number, ValueError, "cannot convert float NaN to integer")
+        check(abs(number) != math.inf, OverflowError, "cannot convert float infinity to integer")
+        found = int(number)
+    return found
+
+
+def select(condition: BoolLike, chosen: Any, otherwise: Any) -> Any:
+    """`chosen if condition else otherwise`, for two numbers of one type."""
+    if isinstance(condition, bool):
+        return chosen if condition else otherwise
+    if not is_int(chosen):
+        return apply(ops.WhereOp, condition, chosen, otherwise)
+    if same_int(chosen, otherwise):
+        return chosen
+    ends = *bounds(chosen), *bounds(otherwise)
+    return apply(ops.WhereOp, condition, chosen, otherwise, low=min(ends), high=max(ends))
+
+
+def _extreme(pick: Any, cls: type[ops.ValueOp], first: IntLike, second: IntLike) -> IntLike:
+    low, high = difference_bounds(first, second)
+    if low >= 0 or high <= 0:
+        return first if (low >= 0) == (pick is max) else second
+    (a, b), (c, d) = bounds(first), bounds(second)
+    found: IntLike = apply(cls, first, second, low=pick(a, c), high=pick(b, d))
+    return found
+
+
+def max_int(first: IntLike, second: IntLike) -> IntLike:
+    return _extreme(max, ops.MaxOp, first, second)
+
+
+def min_int(first: IntLike, second: IntLike) -> IntLike:
+    return _extreme(min, ops.MinOp, first, second)

@@ -1,0 +1,114 @@
+"""Where operations go: a tree of blocks that grows as evaluation forks."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from xdsl.ir import Block, SSAValue
+
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.ir import ops
+from tensorscript.ir.attributes import Plain
+from tensorscript.ir.builder import Builder, Operand
+
+# Stamps values, objects and forks, so that a join can tell what was there before its fork.
+tick = itertools.count(1).__next__
+
+MISSING: Any = object()
+
+
+@dataclass(eq=False)
+class Node:
+    """One straight stretch of a path, with what it wrote and what it has computed."""
+
+    parent: "Node | None"
+    block: Block = field(default_factory=Block)
+    # Heap locations, each a pair of an owner and a key.
+    writes: dict[Any, Any] = field(default_factory=dict)
+    # Pure operations that are already emitted, and conditions known to hold.
+    known: dict[Hashable, Any] = field(default_factory=dict)
+    # An inner node has a condition and two children. A leaf is current, parked or dead.
+    condition: SSAValue | None = None
+    children: tuple["Node", ...] = ()
+    forked_at: int = 0
+    label: Any = None
+    payload: Any = None
+    dead: bool = False
+
+    def chain(self) -> Iterator["Node"]:
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent
+
+
+class Host(Protocol):
+    """What the evaluator does for library code."""
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Evaluate a call, with arguments and a result as library code sees them."""
+
+    def check(self, condition: Any, failure: Raises) -> None:
+        """Go on only where a staged condition holds."""
+
+
+class Stage:
+    def __init__(self, root: Block, host: Host) -> None:
+        self.host = host
+        self.builder = Builder(root)
+        self._node = Node(None, root)
+
+    @property
+    def node(self) -> Node:
+        return self._node
+
+    @node.setter
+    def node(self, node: Node) -> None:
+        self._node = node
+        self.builder.block = node.block
+
+    def recall(self, key: Hashable) -> Any:
+        node: Node | None = self._node
+        while node is not None:
+            if key in node.known:
+                return node.known[key]
+            node = node.parent
+        return MISSING
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """`make()`, unless a block that dominates this one has made it under the same key."""
+        found = self.recall(key)
+        if found is MISSING:
+            found = self._node.known[key] = make()
+        return found
+
+    def operand(self, value: Operand) -> SSAValue:
+        if isinstance(value, SSAValue):
+            return value
+        made: SSAValue = self.once((type(value), repr(value)), lambda: self.builder.operand(value))
+        return made
+
+    def pure(self, cls: type[ops.ValueOp], *operands: Operand, **properties: Plain) -> SSAValue:
+        """An operation on numbers or sizes, which is emitted only once."""
+        values = tuple(map(self.operand, operands))
+        settings: dict[str, Any] = properties
+        key = cls, values, *properties.values()
+        made: SSAValue = self.once(key, lambda: self.builder.value(cls, *values, **settings))
+        return made
+
+
+CURRENT: ContextVar[Stage] = ContextVar("stage")
+
+
+def stage() -> Stage:
+    return CURRENT.get()
+
+
+def check(condition: Any, error: type[BaseException], template: str, *details: Any) -> None:
+    """Raise `error` at run time unless the condition holds. Details are numbers or strings."""
+    if condition is False:
+        raise Raises(error, template, *details)
+    if condition is not True:
+        stage().host.check(condition, Raises(error, template, *details))

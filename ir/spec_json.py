@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.names import ClassRef, find_imported
-from tensorscript.ir.specs import Spec
+from tensorscript.ir.specs import Mutable, Spec
 
 _SPEC_CLASSES = {
-    cls.__name__: cls for cls in (*Spec.__subclasses__(), *specs.Mutable.__subclasses__())
+    cls.__name__: cls for cls in (*Spec.__subclasses__(), *Mutable.__subclasses__())
 }
 
 

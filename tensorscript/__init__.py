@@ -1,1 +1,52 @@
-"""A compiler for tensor programs written in ordinary Python."""
+"""A compiler for tensor programs written in ordinary Python.
+
+Each name is imported on first use, so that loading an archive needs no compiler.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorscript.archive.loading import load as load
+    from tensorscript.compiled import Compiled as Compiled
+    from tensorscript.compiling import compile as compile
+    from tensorscript.exporting import export_onnx as export_onnx
+    from tensorscript.graph import Graph as Graph
+    from tensorscript.ir.errors import ArchiveError as ArchiveError
+    from tensorscript.ir.errors import ArgumentError as ArgumentError
+    from tensorscript.ir.errors import CompileError as CompileError
+    from tensorscript.ir.errors import Error as Error
+    from tensorscript.scripting import define as define
+    from tensorscript.scripting import script as script
+    from tensorscript.typing_api import infer_type as infer_type
+    from tensorscript.verification import verify as verify
+
+__version__ = "0.1.0"
+
+# No module of this package may share a public name: importing it would hide that name.
+_NAMES_BY_MODULE = {
+    "archive.loading": ("load",),
+    "compiled": ("Compiled",),
+    "compiling": ("compile",),
+    "exporting": ("export_onnx",),
+    "graph": ("Graph",),
+    "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),
+    "scripting": ("define", "script"),
+    "typing_api": ("infer_type",),
+    "verification": ("verify",),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:
+    # Hidden from type checkers, so that they still report a misspelt name.
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

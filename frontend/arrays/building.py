@@ -1,0 +1,247 @@
+"""Tensors from nested Python data, and from lists of tensors."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.arrays.basics import known_as
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number
+from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.ir import specs
+from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.errors import CompileError
+
+Parts = Sequence[Tensor] | RunTimeList
+SEQUENCES = (list, tuple, range, RunTimeList)
+
+
+def _not_numbers(found: object) -> CompileError:
+    return CompileError(
+        f"a tensor cannot be made from {found}",
+        "Use bools, ints, floats, tensors, or lists and tuples of them.",
+    )
+
+
+def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
+    """The items of a tuple or list of fixed length."""
+    if isinstance(spec, specs.Record) and spec.container == "list":
+        return spec.fields
+    return spec.items if isinstance(spec, specs.Tuple) else None
+
+
+def _spec_types(spec: specs.Spec) -> Iterator[str]:
+    if isinstance(spec, specs.Number):
+        yield spec.name
+    elif isinstance(spec, specs.Tensor):
+        yield spec.dtype
+    elif isinstance(spec, specs.Constant):
+        yield from element_types(spec.value)
+    elif isinstance(spec, specs.List | specs.Cell):
+        yield from _spec_types(spec.item)
+    elif not isinstance(spec, specs.Never):
+        inner = spec.options if isinstance(spec, specs.Union) else _fields(spec)
+        if inner is None:
+            raise _not_numbers(spec)
+        for part in inner:
+            yield from _spec_types(part)
+
+
+def element_types(data: Any) -> set[str]:
+    """What nested data holds: dtypes, and "bool", "int" or "float" for Python's numbers."""
+    if isinstance(data, Tensor):
+        return {data.dtype}
+    if is_number(data):
+        return {"bool" if is_bool(data) else "float" if is_float(data) else "int"}
+    if isinstance(data, RunTimeList):
+        return set(_spec_types(data.item))
+    if isinstance(data, SEQUENCES):
+        return set().union(*map(element_types, data))
+    raise _not_numbers(f"a value of type {type(data).__name__}")
+
+
+def static_value(data: Any) -> Any:
+    """Nested data as plain Python, or None if any of it comes at run time."""
+    if isinstance(data, Tensor):
+        return data.known
+    if isinstance(data, list | tuple):
+        items = [static_value(item) for item in data]
+        return None if any(item is None for item in items) else items
+    return data if isinstance(data, int | float | range) else None
+
+
+def _constant(values: Any, dtype: str, kind: Kind) -> Tensor:
+    try:
+        with np.errstate(all="ignore"):
+            table = np.array(values, dtype)
+    except (OverflowError, ValueError) as error:
+        raise Raises(type(error), "{}", str(error)) from None
+    return prims.constant(table, kind)
+
+
+def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
+    """A new tensor from a number, a tensor, or nested sequences of them.
+
+    An empty run-time list keeps the rank that its items would give. See `from_data_or_empty`.
+    """
+    if is_number(data):
+        return scalar(data, dtype, kind)
+    if isinstance(data, Tensor):
+        converted = prims.cast(data, dtype)
+        return (prims.copy(data) if converted is data else converted).as_kind(kind)
+    if isinstance(data, RunTimeList):
+        return _from_run_time_list(data, dtype, kind)
+    element_types(data)
+    if (values := static_value(data)) is not None:
+        return _constant(values, dtype, kind)
+    if all(map(is_number, data)):
+        return prims.concat([prims.full([1], number, dtype, kind) for number in data], 0)
+    return _stack([_as_tensor(item, dtype, kind) for item in data], 0, ValueError)
+
+
+def from_data_or_empty(data: Any, dtype: str, kind: Kind, empty_dtype: str) -> Any:
+    """As `from_data`, but an empty run-time list gives a vector of `empty_dtype`, as in Python.
+
+    The result may be a union, so return it as it is.
+    """
+    if not isinstance(data, RunTimeList) or (dtype == empty_dtype and _holds_numbers(data.item)):
+        return from_data(data, dtype, kind)
+    return either(
+        data.length() > 0,
+        lambda: from_data(data, dtype, kind),
+        lambda: prims.full([0], 0, empty_dtype, kind),
+    )
+
+
+def _holds_numbers(item: specs.Spec) -> bool:
+    if isinstance(item, specs.Union):
+        return all(map(_holds_numbers, item.options))
+    if isinstance(item, specs.Tensor):
+        return not item.dims
+    return isinstance(item, specs.Number | specs.Never | specs.Constant)
+
+
+def _as_tensor(data: Any, dtype: str, kind: Kind) -> Tensor:
+    if isinstance(data, Tensor):
+        return prims.cast(data, dtype).as_kind(kind)
+    return from_data(data, dtype, kind)
+
+
+@compiled
+def _each_as_tensor(items: Any, dtype: str, kind: Kind) -> Any:
+    return [_as_tensor(item, dtype, kind) for item in items]
+
+
+def _from_run_time_list(items: RunTimeList, dtype: str, kind: Kind) -> Tensor:
+    item = items.item
+    if isinstance(item, specs.Never):
+        return prims.full([0], 0, dtype, kind)
+    if isinstance(item, specs.Number):
+        return prims.from_list(items, dtype, kind)
+    fields = _fields(item)
+    if fields and all(isinstance(field, specs.Number) for field in fields):
+        pairs = zip(fields, items.columns, strict=False)
+        vectors = [prims.from_list(RunTimeList(specs.List(f), (c,)), dtype, kind) for f, c in pairs]
+        return stack([known_as(vector, vectors[0].shape) for vector in vectors], 1)
+    parts = tensor_list(items, dtype, kind)
+    assert isinstance(parts, RunTimeList) and isinstance(parts.item, specs.Tensor)
+    nothing = [0, *(dim if isinstance(dim, int) else 0 for dim in parts.item.dims)]
+    stacked: Tensor = either(
+        parts.length() > 0,
+        lambda: prims.cast(_joined_list(parts, 0, ValueError, stack=True), dtype).as_kind(kind),
+        lambda: prims.full(nothing, 0, dtype, kind),
+    )
+    return stacked
+
+
+def tensor_list(parts: Any, dtype: str, kind: Kind) -> Parts:
+    """The items of a sequence as tensors of one dtype, which may be the items themselves."""
+    if not isinstance(parts, RunTimeList):
+        return [_as_tensor(part, dtype, kind) for part in parts]
+    if isinstance(parts.item, specs.Never):
+        return []
+    if not (isinstance(parts.item, specs.Tensor) and parts.item.dtype == dtype):
+        parts = _each_as_tensor(parts, dtype, kind)
+    if not isinstance(parts.item, specs.Tensor):
+        raise CompileError(
+            f"the items of this list have different numbers of dimensions: {parts.item}",
+            "Give them one number of dimensions before they go in the list.",
+        )
+    found: RunTimeList = parts
+    return found
+
+
+def _require_same_sizes(a: Tensor, b: Tensor, skipped: int | None, error: type[Exception]) -> None:
+    if a.ndim != b.ndim:
+        raise Raises(error, "the tensors have different numbers of dimensions")
+    for axis, (first, second) in enumerate(zip(a.shape, b.shape, strict=True)):
+        if axis != skipped:
+            check(first == second, error, "cannot join the sizes {} and {}", first, second)
+
+
+@compiled
+def _require_one_shape(parts: Any, skipped: int | None, error: type[Exception]) -> None:
+    first = parts[0]
+    for part in parts:
+        _require_same_sizes(first, part, skipped, error)
+
+
+def _joined_list(
+    parts: RunTimeList, axis: int, error: type[Exception] | None, *, stack: bool
+) -> Tensor:
+    item = parts.item
+    if isinstance(item, specs.Never):
+        raise Raises(error or ValueError, "need at least one tensor to join")
+    assert isinstance(item, specs.Tensor)
+    error = error or (RuntimeError if item.kind == "torch" else ValueError)
+    check(parts.length() > 0, error, "need at least one tensor to join")
+    if not (stack or item.dims):
+        raise Raises(error, "zero-dimensional tensors cannot be concatenated")
+    skipped = None if stack else prims.axis_in(axis, len(item.dims))
+    if any(not isinstance(dim, int) for at, dim in enumerate(item.dims) if at != skipped):
+        _require_one_shape(parts, skipped, error)
+    return prims.concat_list(parts, axis, stack=stack)
+
+
+def _stack(parts: Sequence[Tensor], axis: int, error: type[Exception]) -> Tensor:
+    for part in parts[1:]:
+        _require_same_sizes(parts[0], part, None, error)
+    return prims.concat([prims.unsqueeze(part, axis) for part in parts], axis)
+
+
+def stack(parts: Parts, axis: int, error: type[Exception] | None = None) -> Tensor:
+    """Join tensors of one dtype along a new axis. `error` is raised for an empty list."""
+    if isinstance(parts, RunTimeList):
+        return _joined_list(parts, axis, error, stack=True)
+    if not parts:
+        raise Raises(error or ValueError, "need at least one tensor to join")
+    return _stack(parts, axis, parts[0].shape_error)
+
+
+def concatenate(parts: Parts, axis: int, error: type[Exception] | None = None) -> Tensor:
+    """Join tensors of one dtype along an axis. `error` is raised for an empty list."""
+    if isinstance(parts, RunTimeList):
+        return _joined_list(parts, axis, error, stack=False)
+    if not parts:
+        raise Raises(error or ValueError, "need at least one tensor to join")
+    if not parts[0].ndim:
+        raise Raises(parts[0].shape_error, "zero-dimensional tensors cannot be concatenated")
+    return prims.concat(parts, axis)
+
+
+@compiled
+def _rows_as_lists(x: Tensor) -> Any:
+    return [to_lists(row) for row in x]
+
+
+def to_lists(x: Tensor) -> Any:
+    """`x.tolist()`."""
+    if x.ndim <= 1:
+        return prims.to_list(x) if x.ndim else prims.item(x)
+    return _rows_as_lists(x)

@@ -1,0 +1,226 @@
+"""Direct factorisations of float matrices, and what is solved with them. Leading axes are a batch.
+
+`error` is what the library raises for a matrix that has no such factorisation.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.frontend.arrays.arranging import diagonal, eye, triangle
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    at,
+    full_like,
+    known_as,
+    library_of,
+    positions,
+    spread,
+    sqrt,
+    tail,
+)
+from tensorscript.frontend.arrays.control import either, for_range, repeat_while
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import min_int
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, elementwise, scalar
+from tensorscript.ir import ops
+
+Error = type[Exception]
+
+
+def require_matrix(a: Tensor, error: Error) -> None:
+    if a.ndim < 2:
+        raise Raises(error, "{}-dimensional array given; it needs at least two dimensions", a.ndim)
+
+
+def square(a: Tensor, error: Error) -> Tensor:
+    """`a`, once it is checked to be square, with one size for both of its last axes."""
+    require_matrix(a, error)
+    rows, columns = a.shape[-2:]
+    check(rows == columns, error, "Last 2 dimensions of the array must be square")
+    size = columns if isinstance(columns, int) else rows
+    return known_as(a, [*a.shape[:-2], size, size])
+
+
+def identity(like: Tensor, rows: Any, columns: Any) -> Tensor:
+    """A new identity matrix for each matrix of `like`."""
+    one = eye(rows, columns, 0, like.dtype, library_of(like))
+    return prims.copy(prims.expand(one, [*like.shape[:-2], rows, columns]))
+
+
+def _outer(column: Tensor, row: Tensor) -> Tensor:
+    return prims.unsqueeze(column, -1) * prims.unsqueeze(row, -2)
+
+
+def _subtract(target: Tensor, amount: Tensor) -> None:
+    prims.write(target, target - amount)
+
+
+@dataclass(frozen=True, eq=False)
+class _Elimination:
+    # The upper triangle, followed by the right-hand sides. What is below the diagonal is stale.
+    rows: Tensor
+    # 1 or -1, by the number of row swaps.
+    parity: Tensor
+
+    def pivots(self) -> Tensor:
+        return diagonal(self.rows)
+
+
+def _eliminate(rows: Tensor) -> _Elimination:
+    """Gaussian elimination with partial pivoting, in place."""
+    batch = rows.shape[:-2]
+    parity = full_like(rows, 1, batch)
+    batch_positions = [positions(batch, axis) for axis in range(len(batch))]
+
+    def clear_column(k: Any) -> None:
+        offset = prims.arg_reduce(abs(tail(at(rows, -1, k), -1, k)), "max", -1)
+        chosen = [*batch_positions, offset + k]
+        pivot_row = prims.gather(rows, chosen, checked=False)
+        prims.scatter(rows, chosen, at(rows, -2, k), checked=False)
+        prims.write(at(rows, -2, k), pivot_row)
+        prims.write(parity, prims.where(offset == 0, parity, -parity))
+        pivot, below = spread(at(pivot_row, -1, k), after=1), tail(rows, -2, k + 1)
+        factors = at(below, -1, k) / prims.where(pivot == 0, 1, pivot)
+        _subtract(tail(below, -1, k + 1), _outer(factors, tail(pivot_row, -1, k + 1)))
+
+    for_range(rows.shape[-2] - 1, clear_column)
+    return _Elimination(rows, parity)
+
+
+def _substitute(a: Tensor, x: Tensor, *, upper: bool, unit: bool = False) -> None:
+    """Overwrite the right-hand sides `x` with the solution of a triangular system."""
+    size = a.shape[-2]
+
+    def solve_row(step: Any) -> None:
+        k = size - 1 - step if upper else step
+        row, column = at(x, -2, k), at(a, -1, k)
+        if not unit:
+            prims.write(row, row / spread(at(column, -1, k), after=1))
+        rest = (0, k) if upper else (k + 1, size - 1 - k)
+        _subtract(prims.narrow(x, -2, *rest), _outer(prims.narrow(column, -1, *rest), row))
+
+    for_range(size, solve_row)
+
+
+def _as_system(a: Tensor, b: Tensor, error: Error) -> tuple[Tensor, Tensor]:
+    """A square matrix and right-hand sides, with one batch shape."""
+    a = square(a, error)
+    size, found = a.shape[-1], b.shape[-2]
+    check(size == found, a.shape_error, "a system of {} equations has {} values", size, found)
+    b = known_as(b, [*b.shape[:-2], size, b.shape[-1]])
+    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]], a.shape_error)
+    return prims.expand(a, [*batch, size, size]), prims.expand(b, [*batch, *b.shape[-2:]])
+
+
+def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: bool) -> Tensor:
+    """`b` is a matrix. With `unit`, the diagonal is taken to be ones."""
+    a, b = _as_system(a, b, error)
+    x = prims.copy(b)
+    _substitute(a, x, upper=upper, unit=unit)
+    return x
+
+
+def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
+    """`b` is a matrix."""
+    a, b = _as_system(a, b, error)
+    size = a.shape[-1]
+    reduced = _eliminate(prims.concat([a, b], -1))
+    check(all_true(reduced.pivots() != 0), error, "Singular matrix")
+    x = prims.copy(prims.narrow(reduced.rows, -1, size, b.shape[-1]))
+    _substitute(reduced.rows, x, upper=True)
+    return x
+
+
+def inverse(a: Tensor, error: Error) -> Tensor:
+    a = square(a, error)
+    return solve(a, identity(a, *a.shape[-2:]), error)
+
+
+def determinant(a: Tensor, error: Error) -> Tensor:
+    reduced = _eliminate(prims.copy(square(a, error)))
+    return prims.reduce(reduced.pivots(), "mul", [-1]) * reduced.parity + 0.0
+
+
+def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
+    """The sign, and the logarithm of the magnitude."""
+    reduced = _eliminate(prims.copy(square(a, error)))
+    pivots = reduced.pivots()
+    signs = prims.cast(pivots > 0, a.dtype) - prims.cast(pivots < 0, a.dtype)
+    logarithm = prims.reduce(elementwise(ops.LogOp, abs(pivots)), "add", [-1])
+    return prims.reduce(signs, "mul", [-1]) * reduced.parity + 0.0, logarithm
+
+
+def cholesky(a: Tensor, error: Error) -> Tensor:
+    """The lower factor. Only the lower triangle is read."""
+    lower = triangle(square(a, error), upper=False)
+
+    def finish_column(k: Any) -> None:
+        below = tail(lower, -2, k)
+        done, column = prims.narrow(below, -1, 0, k), at(below, -1, k)
+        remainder = column - prims.reduce(done * prims.narrow(done, -2, 0, 1), "add", [-1])
+        pivot = prims.narrow(remainder, -1, 0, 1)
+        check(all_true(~(pivot <= 0)), error, "Matrix is not positive definite")
+        prims.write(column, remainder / sqrt(pivot))
+
+    for_range(lower.shape[-1], finish_column)
+    return lower
+
+
+def _reflect(target: Tensor, direction: Tensor, weight: Tensor) -> None:
+    """Multiply from the left by `I - weight * direction * direction.T`, in place."""
+    projected = prims.reduce(prims.unsqueeze(direction, -1) * target, "add", [-2])
+    _subtract(target, _outer(direction * weight, projected))
+
+
+def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tensor]:
+    """Householder's factorisation, with LAPACK's signs."""
+    require_matrix(a, error)
+    *batch, rows, columns = a.shape
+    steps, r = min_int(rows, columns), prims.copy(a)
+    directions, weights = full_like(a, 0, [*batch, steps, rows]), full_like(a, 0, [*batch, steps])
+
+    def reflection(k: Any) -> tuple[Tensor, Tensor]:
+        return tail(at(directions, -2, k), -1, k), prims.narrow(weights, -1, k, 1)
+
+    def clear_column(k: Any) -> None:
+        column = tail(at(r, -1, k), -1, k)
+        head, rest = prims.narrow(column, -1, 0, 1), tail(column, -1, 1)
+        below = prims.reduce(rest * rest, "add", [-1], keep=True)
+        peak = -elementwise(ops.CopysignOp, sqrt(head * head + below), head)
+        direction, weight = reflection(k)
+        prims.write(direction, prims.where(below == 0, 0, column / (head - peak)))
+        prims.write(prims.narrow(direction, -1, 0, 1), 1)
+        prims.write(weight, prims.where(below == 0, 0, (peak - head) / peak))
+        _reflect(tail(tail(r, -2, k), -1, k), direction, weight)
+
+    for_range(steps, clear_column)
+    kept = rows if complete else steps
+    q = identity(a, rows, kept)
+
+    def accumulate(step: Any) -> None:
+        k = steps - 1 - step
+        _reflect(tail(q, -2, k), *reflection(k))
+
+    for_range(steps, accumulate)
+    return q, triangle(prims.narrow(r, -2, 0, kept), upper=True)
+
+
+def matrix_power(a: Tensor, exponent: Any, error: Error) -> Tensor:
+    """By repeated squaring. `a` may hold integers, and the exponent is not negative."""
+    base = prims.copy(square(a, error))
+    result, left = identity(base, *base.shape[-2:]), scalar(exponent, "int64")
+
+    def multiply(target: Tensor) -> None:
+        prims.write(target, prims.matmul(target, base))
+
+    def use_lowest_bit() -> Any:
+        either(prims.item(left % 2 == 1), lambda: multiply(result), lambda: None)
+        prims.write(left, left // 2)
+        going = prims.item(left) > 0
+        either(going, lambda: multiply(base), lambda: None)
+        return going
+
+    repeat_while(use_lowest_bit)
+    return result

@@ -1,0 +1,173 @@
+"""Eigenvalues of symmetric matrices and singular values, by Jacobi's rotations.
+
+The sign of each vector is arbitrary, and need not be LAPACK's. Leading axes are a batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.arrays.arranging import diagonal, take_along_axis, triangle
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    at,
+    known_as,
+    over_all,
+    spread,
+    sqrt,
+    swap_axes,
+)
+from tensorscript.frontend.arrays.control import either, for_range, repeat_while
+from tensorscript.frontend.arrays.linalg import Error, identity, qr, require_matrix, square
+from tensorscript.frontend.arrays.sorting import sort
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import min_int
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
+from tensorscript.ir import ops
+
+# Convergence is quadratic, so about ten sweeps are usual.
+_MOST_SWEEPS = 60
+
+
+def _sweep(size: Any, rotate: Callable[[Any, Any], Tensor]) -> None:
+    """Rotate every pair of positions, until `rotate` says of none that it was needed."""
+    sweeps, moved = scalar(0, "int64"), scalar(False, "bool")
+
+    def rotate_pair(p: Any, q: Any) -> None:
+        prims.write(moved, moved | over_all(rotate(p, q), "max"))
+
+    def sweep_once() -> Any:
+        prims.write(moved, False)
+        for_range(size - 1, lambda q: for_range(q + 1, lambda p: rotate_pair(p, q + 1)))
+        prims.write(sweeps, sweeps + 1)
+        return prims.item(moved & (sweeps < _MOST_SWEEPS))
+
+    repeat_while(sweep_once)
+
+
+class _Rotation:
+    """The rotation that makes the symmetric matrix [[first, mixed], [mixed, second]] diagonal."""
+
+    def __init__(self, first: Tensor, mixed: Tensor, second: Tensor) -> None:
+        tolerance = float(np.finfo(mixed.dtype).eps)
+        self.is_needed = abs(mixed) > sqrt(abs(first * second)) * tolerance
+        ratio = (second - first) / (mixed * 2)
+        tangent = 1 / (ratio + elementwise(ops.CopysignOp, sqrt(ratio * ratio + 1), ratio))
+        tangent = spread(prims.where(self.is_needed, tangent, 0), after=1)
+        self.cosine = 1 / sqrt(tangent * tangent + 1)
+        self.sine = tangent * self.cosine
+
+    def apply(self, a: Tensor, axis: int, p: Any, q: Any) -> None:
+        x, y = at(a, axis, p), at(a, axis, q)
+        new_x, new_y = self.cosine * x - self.sine * y, self.sine * x + self.cosine * y
+        prims.write(x, new_x)
+        prims.write(y, new_y)
+
+
+def _scale_of(a: Tensor) -> Tensor:
+    """The largest magnitude in each matrix, to divide by so that squares stay in range."""
+    largest = prims.reduce(abs(a), "max", [-2, -1], keep=True)
+    return prims.where(largest > 0, largest, 1)
+
+
+def _rows_in(order: Tensor, a: Tensor) -> Tensor:
+    return take_along_axis(a, prims.unsqueeze(order, -1), -2, checked=False)
+
+
+def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
+    """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
+    a = square(swap_axes(square(a, error)) if upper else a, error)
+    work = triangle(a, upper=False) + swap_axes(triangle(a, -1, upper=False))
+    scale = _scale_of(work)
+    work, vectors = work / scale, identity(a, *a.shape[-2:])
+
+    def entry(row: Any, column: Any) -> Tensor:
+        return at(at(work, -2, row), -1, column)
+
+    def rotate(p: Any, q: Any) -> Tensor:
+        rotation = _Rotation(entry(p, p), entry(p, q), entry(q, q))
+        for matrix, axis in (work, -2), (work, -1), (vectors, -2):
+            rotation.apply(matrix, axis, p, q)
+        prims.write(entry(p, q), 0)
+        prims.write(entry(q, p), 0)
+        return rotation.is_needed
+
+    _sweep(a.shape[-1], rotate)
+    values, order = sort(diagonal(work) * at(scale, -1, 0), -1)
+    return values, prims.copy(swap_axes(_rows_in(order, vectors)))
+
+
+def _orthogonal_rows(a: Tensor, error: Error) -> tuple[Tensor, Tensor, Tensor]:
+    """Rotate the rows until they are orthogonal: their lengths, falling, them and the rotation."""
+    check(all_true(a == a), error, "SVD did not converge")
+    scale = _scale_of(a)
+    rows, rotations = prims.copy(a / scale), identity(a, a.shape[-2], a.shape[-2])
+    # A row that is only rounding error never becomes orthogonal to the others.
+    negligible = float(np.finfo(a.dtype).eps) ** 4
+
+    def dot(p: Any, q: Any) -> Tensor:
+        return prims.reduce(at(rows, -2, p) * at(rows, -2, q), "add", [-1])
+
+    def rotate(p: Any, q: Any) -> Tensor:
+        mixed = dot(p, q)
+        rotation = _Rotation(dot(p, p), prims.where(abs(mixed) > negligible, mixed, 0), dot(q, q))
+        rotation.apply(rows, -2, p, q)
+        rotation.apply(rotations, -2, p, q)
+        return rotation.is_needed
+
+    _sweep(a.shape[-2], rotate)
+    lengths = sqrt(prims.reduce(rows * rows, "add", [-1])) * at(scale, -1, 0)
+    lengths, order = sort(lengths, -1, descending=True)
+    return lengths, _rows_in(order, rows), _rows_in(order, rotations)
+
+
+def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, Tensor]:
+    values, columns, vh = _orthogonal_rows(swap_axes(a), error)
+    # The columns are orthogonal already. This normalises them, and fills in for those that are 0.
+    u, r = qr(swap_axes(columns), error, complete=full)
+    signs = known_as(diagonal(r), values.shape)
+    return u, values, prims.where(prims.unsqueeze(signs, -1) < 0, -vh, vh)
+
+
+def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """U, the falling singular values, and V transposed."""
+    require_matrix(a, error)
+    *batch, rows, columns = a.shape
+
+    def of_wide() -> tuple[Tensor, Tensor, Tensor]:
+        v, values, uh = _svd_of_tall(swap_axes(a), error, full)
+        return prims.copy(swap_axes(uh)), values, prims.copy(swap_axes(v))
+
+    u, values, vh = either(rows >= columns, lambda: _svd_of_tall(a, error, full), of_wide)
+    least = min_int(rows, columns)
+    return (
+        known_as(u, [*batch, rows, rows if full else least]),
+        known_as(values, [*batch, least]),
+        known_as(vh, [*batch, columns if full else least, columns]),
+    )
+
+
+def singular_values(a: Tensor, error: Error) -> Tensor:
+    require_matrix(a, error)
+    *batch, rows, columns = a.shape
+    wide = either(rows >= columns, lambda: prims.copy(swap_axes(a)), lambda: prims.copy(a))
+    wide = known_as(wide, [*batch, min_int(rows, columns), None])
+    return _orthogonal_rows(wide, error)[0]
+
+
+def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
+    """Which singular values exceed both a share of the largest and an absolute bound."""
+    largest = prims.reduce(values, "max", [-1], keep=True)
+    above: Tensor = (values > largest * relative) & (values > absolute)
+    return above
+
+
+def pseudo_inverse(
+    a: Tensor, error: Error, relative: Any, absolute: Any = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The pseudo-inverse, which leaves out what is not `significant`, and the singular values."""
+    u, values, vh = svd(a, error)
+    inverted = prims.where(significant(values, relative, absolute), 1 / values, 0)
+    return prims.matmul(swap_axes(vh) * prims.unsqueeze(inverted, -2), swap_axes(u)), values

@@ -1,0 +1,26 @@
+"""Whether this machine can run a piece of object code, found without the compiler."""
+
+import importlib
+import sys
+from collections.abc import Iterable
+
+# From LLVM's name of a feature to NumPy's, where that is not just its capitals.
+_NUMPY_NAMES = {
+    "fma": "FMA3",
+    "neon": "ASIMD",
+    "sahf": "LAHF",
+    "sse4.1": "SSE41",
+    "sse4.2": "SSE42",
+    "xsave": "AVX",  # NumPy reports AVX only after it has used XSAVE to ask the system
+}
+
+
+def missing_features(features: Iterable[str]) -> list[str]:
+    """Those that the processor or the system lacks. An unknown feature counts as missing."""
+    # NumPy asks the processor itself. /proc/cpuinfo describes the host of an emulator.
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return [name for name in features if not present.get(_NUMPY_NAMES.get(name, name.upper()))]
+
+
+def has_system_format(object_code: bytes) -> bool:
+    return object_code.startswith(b"\x7fELF") == (sys.platform == "linux")

@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorscript.archive.loading import load as load
     from tensorscript.compiled import Compiled as Compiled
     from tensorscript.compiling import compile as compile
     from tensorscript.exporting import export_onnx as export_onnx
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from tensorscript.ir.errors import ArgumentError as ArgumentError
     from tensorscript.ir.errors import CompileError as CompileError
     from tensorscript.ir.errors import Error as Error
+    from tensorscript.loading import load as load
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
     from tensorscript.typing_api import infer_type as infer_type
@@ -25,12 +25,12 @@ __version__ = "0.1.0"
 
 # No module of this package may share a public name: importing it would hide that name.
 _NAMES_BY_MODULE = {
-    "archive.loading": ("load",),
     "compiled": ("Compiled",),
     "compiling": ("compile",),
     "exporting": ("export_onnx",),
     "graph": ("Graph",),
     "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),
+    "loading": ("load",),
     "scripting": ("define", "script"),
     "typing_api": ("infer_type",),
     "verification": ("verify",),

@@ -15,11 +15,17 @@ _NUMPY_NAMES = {
 }
 
 
-def missing_features(features: Iterable[str]) -> list[str]:
-    """Those that the processor or the system lacks. An unknown feature counts as missing."""
+def present_features() -> list[str]:
+    """What the processor has and the system supports, by NumPy's names."""
     # NumPy asks the processor itself. /proc/cpuinfo describes the host of an emulator.
-    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return [name for name in features if not present.get(_NUMPY_NAMES.get(name, name.upper()))]
+    reported = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return [name for name, present in reported.items() if present]
+
+
+def missing_features(features: Iterable[str]) -> list[str]:
+    """Of features under LLVM's names, those not present. An unknown one counts as missing."""
+    present = present_features()
+    return [name for name in features if _NUMPY_NAMES.get(name, name.upper()) not in present]
 
 
 def has_system_format(object_code: bytes) -> bool:

@@ -1,0 +1,131 @@
+"""A zip file whose entries are uncompressed and aligned, so that they are used in place."""
+
+import io
+import mmap
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+import numpy as np
+
+from tensorscript.backends.runtime.memory import aligned_copy
+from tensorscript.ir.errors import ArchiveError, ArgumentError
+
+ALIGNMENT = 64
+MANIFEST = "manifest.json"
+
+# An entry's bytes, in pieces, so that weights are written without being joined.
+Pieces = Sequence[bytes | memoryview]
+Source = str | os.PathLike[str] | IO[bytes]
+
+_MAGIC = b"PK\x03\x04"
+# The magic, the fields that the central directory repeats, and two lengths.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_EXTRA_HEADER = struct.Struct("<HH")
+_PADDING_FIELD = 0xD935
+_ZIP64_FIELD_BYTES = 20
+_UNIX = 3
+
+
+def require_file(source: object, action: str) -> None:
+    """`action` is "read" or "write"."""
+    is_binary_file = hasattr(source, action) and not isinstance(source, io.TextIOBase)
+    if not (is_binary_file or isinstance(source, str | os.PathLike)):
+        raise ArgumentError(
+            f"expected a path or a binary file object, but got {type(source).__name__}"
+        )
+
+
+def checksum(pieces: Pieces) -> int:
+    total = 0
+    for piece in pieces:
+        total = zlib.crc32(piece, total)
+    return total
+
+
+def write_entries(file: IO[bytes], entries: Mapping[str, Pieces]) -> None:
+    """`file` is empty and seekable. Nothing of the time or the system is written."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, pieces in entries.items():
+            info = zipfile.ZipInfo(name)
+            info.create_system, info.external_attr = _UNIX, 0o644 << 16
+            header = _LOCAL_HEADER.size + len(name) + _EXTRA_HEADER.size + _ZIP64_FIELD_BYTES
+            padding = -(file.tell() + header) % ALIGNMENT
+            info.extra = _EXTRA_HEADER.pack(_PADDING_FIELD, padding) + bytes(padding)
+            with archive.open(info, "w", force_zip64=True) as entry:
+                for piece in pieces:
+                    entry.write(piece)
+
+
+class Container:
+    """An archive's entries. A path is mapped into memory, and a file object is read."""
+
+    def __init__(self, source: Source) -> None:
+        if isinstance(source, str | os.PathLike):
+            with open(source, "rb") as file:
+                self._open(file, _mapped(file))
+        else:
+            self._open(source, None)
+
+    def _open(self, file: IO[bytes], mapped: memoryview | None) -> None:
+        if mapped is None:
+            data = file.read()
+            file, mapped = io.BytesIO(data), aligned_copy(np.frombuffer(data, np.uint8)).data
+        self._bytes = mapped.toreadonly()
+        try:
+            with zipfile.ZipFile(file) as archive:
+                self._entries = {info.filename: info for info in archive.infolist()}
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, OverflowError):
+            raise ArchiveError(self._why_unreadable()) from None
+        if MANIFEST not in self._entries:
+            raise ArchiveError(self._why_no_manifest())
+
+    def _starts_with_manifest(self) -> bool:
+        name = self._bytes[_LOCAL_HEADER.size :][: len(MANIFEST)]
+        return self._bytes[: len(_MAGIC)] == _MAGIC and name == MANIFEST.encode()
+
+    def _why_unreadable(self) -> str:
+        if not self._bytes:
+            return "the file is empty"
+        if self._starts_with_manifest():
+            return "the archive is truncated, or its directory is damaged"
+        return "not a tensorscript archive: it is not a zip file"
+
+    def _why_no_manifest(self) -> str:
+        if self._starts_with_manifest():
+            return "the archive's directory is damaged"
+        names = {name.rpartition("/")[2] for name in self._entries}
+        if "constants.pkl" in names:
+            return (
+                "not a tensorscript archive: it is a TorchScript file. "
+                "Compile the module's source with ts.compile, and save that."
+            )
+        if "data.pkl" in names:
+            return "not a tensorscript archive: it is a file from torch.save"
+        return f"not a tensorscript archive: it is a zip file with no {MANIFEST}"
+
+    def read(self, name: str, expected_checksum: int | None = None) -> memoryview:
+        """An entry's bytes, not copied, once they match the zip's checksum and the given one."""
+        info = self._entries.get(name)
+        if info is None:
+            raise ArchiveError(f"the archive is damaged: {name} is missing")
+        if info.compress_type != zipfile.ZIP_STORED:
+            raise ArchiveError(f"the archive was altered: {name} is compressed")
+        header = self._bytes[max(info.header_offset, 0) :][: _LOCAL_HEADER.size]
+        if len(header) < _LOCAL_HEADER.size or header[: len(_MAGIC)] != _MAGIC:
+            raise ArchiveError(f"the archive is damaged: {name} is not where it should be")
+        start = info.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header)[1:])
+        data = self._bytes[start : start + info.file_size]
+        if checksum([data]) != info.CRC or expected_checksum not in (None, info.CRC):
+            raise ArchiveError(f"the archive is damaged or altered: {name} fails its checksum")
+        return data
+
+
+def _mapped(file: IO[bytes]) -> memoryview | None:
+    try:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except (ValueError, OSError):  # an empty file, or a pipe
+        return None

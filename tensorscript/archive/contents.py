@@ -1,0 +1,61 @@
+"""What an archive holds, and what a compiled program is made from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime.memory import aligned_copy
+from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.backends.runtime.unpacking import Steps, unpacked
+from tensorscript.ir.schema import Signature
+
+FORMAT, VERSION = "tensorscript", 1
+TENSORS = "weights.safetensors"
+# The method that calling the program runs.
+CALL = "forward"
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A graph's weight, as a rearrangement of an array in C order that kernels may read too."""
+
+    source: NDArray[Any]
+    steps: Steps = ()
+
+    @classmethod
+    def copy_of(cls, values: NDArray[Any]) -> "Weight":
+        """The order of the strides is kept, since a program can see it."""
+        if values.flags.c_contiguous:
+            return cls(aligned_copy(values))
+        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        return cls(aligned_copy(values.transpose(axes)), [["transpose", np.argsort(axes).tolist()]])
+
+    def values(self) -> NDArray[Any]:
+        return unpacked(self.source, self.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """One method's code for one target. `runtime` identifies the loader that it expects."""
+
+    backend: str
+    code: NativeCode
+    runtime: str
+
+
+@dataclass(frozen=True, eq=False)
+class MethodContents:
+    signature: Signature
+    ir: str
+    weights: dict[str, Weight]
+    builds: tuple[Build, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    methods: dict[str, MethodContents]
+    # The flat values of the state that all the methods share.
+    state: list[Any]
+    extra_files: dict[str, bytes] = field(default_factory=dict)

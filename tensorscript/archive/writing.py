@@ -1,0 +1,89 @@
+"""Writes an archive. The same contents always give the same bytes."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from typing import Any
+
+from tensorscript import __version__
+from tensorscript.archive import flat_values
+from tensorscript.archive.container import (
+    MANIFEST,
+    Pieces,
+    Source,
+    checksum,
+    require_file,
+    write_entries,
+)
+from tensorscript.archive.contents import FORMAT, TENSORS, VERSION, Build, Contents, MethodContents
+from tensorscript.archive.tensor_file import TensorWriter
+from tensorscript.files import replacing
+
+_IN_MEMORY_BYTES = 64 << 20
+
+
+def write_archive(contents: Contents, destination: Source) -> None:
+    require_file(destination, "write")
+    entries = _Writer().entries_of(contents)
+    if isinstance(destination, str | os.PathLike):
+        with replacing(destination) as file:
+            write_entries(file, entries)
+        return
+    # A zip's bytes depend on where its file starts, and on whether that can seek.
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
+        write_entries(spool, entries)
+        spool.seek(0)
+        shutil.copyfileobj(spool, destination)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._entries: dict[str, Pieces] = {}
+        self._tensors = TensorWriter()
+
+    def entries_of(self, contents: Contents) -> dict[str, Pieces]:
+        state, storages = flat_values.encode(contents.state)
+        extra_files = sorted(contents.extra_files.items())
+        manifest = {
+            "format": FORMAT,
+            "version": VERSION,
+            "producer": __version__,
+            "methods": {name: self._method(name, it) for name, it in contents.methods.items()},
+            "state": {**state, "storages": [self._tensors.add(it) for it in storages]},
+            "extra_files": {name: self._add("extra", name, data) for name, data in extra_files},
+        }
+        self._entries[TENSORS] = self._tensors.pieces()
+        manifest["checksums"] = {name: checksum(pieces) for name, pieces in self._entries.items()}
+        return {MANIFEST: [json.dumps(manifest).encode()], **self._entries}
+
+    def _add(self, folder: str, label: str, data: bytes) -> str:
+        """The entry's name is unique, and harmless to a tool that unpacks the archive."""
+        plain = re.sub(r"[^A-Za-z0-9._-]", "_", label)[-100:]
+        name = f"{folder}/{len(self._entries)}-{plain}"
+        self._entries[name] = [data]
+        return name
+
+    def _method(self, name: str, method: MethodContents) -> dict[str, Any]:
+        return {
+            "signature": method.signature.to_json(),
+            "ir": self._add("ir", f"{name}.mlir", method.ir.encode()),
+            "builds": [self._build(name, build) for build in method.builds],
+            "weights": {
+                key: {**self._tensors.add(weight.source), "steps": weight.steps}
+                for key, weight in method.weights.items()
+            },
+        }
+
+    def _build(self, name: str, build: Build) -> dict[str, Any]:
+        code = build.code
+        return {
+            "backend": build.backend,
+            "runtime": build.runtime,
+            "target": code.target,
+            "features": sorted(code.features),
+            "code": self._add("code", f"{name}.{code.target}.o", code.object_code),
+            "constants": {key: self._tensors.add(it) for key, it in code.constants.items()},
+            "metadata": code.metadata,
+        }

@@ -1,0 +1,117 @@
+"""Turns an optimised graph into a method's contents: its IR, its weights and its code."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript import cache
+from tensorscript.archive.contents import Build, MethodContents, Weight
+from tensorscript.archive.tensor_file import bytes_of
+from tensorscript.backends.runtime.memory import address_of
+from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.fingerprints import runtime_fingerprint
+from tensorscript.ir import ops
+from tensorscript.ir.errors import ArchiveError
+from tensorscript.ir.graph import Graph, leaf_spec
+from tensorscript.ir.inference import tensor_spec
+from tensorscript.ir.lint import lint
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.specs import Tensor
+from tensorscript.targets import BACKENDS
+
+# A target, and the name of the back end that builds for it.
+Choice = tuple[str, str]
+
+
+class WeightCopier:
+    """Copies weights out of the program's memory, once for all the methods that share them."""
+
+    def __init__(self) -> None:
+        # Each original is kept, so that no other array takes its address.
+        self._copies: dict[tuple[Any, ...], tuple[NDArray[Any], Weight]] = {}
+
+    def weights_of(self, graph: Graph) -> dict[str, Weight]:
+        return {key: self._copy(values) for key, values in used_weights(graph).items()}
+
+    def _copy(self, values: NDArray[Any]) -> Weight:
+        place = address_of(values), values.dtype, values.shape, values.strides
+        if place not in self._copies:
+            self._copies[place] = values, Weight.copy_of(values)
+        return self._copies[place][1]
+
+
+def used_weights(graph: Graph) -> dict[str, NDArray[Any]]:
+    """The weights that the graph names. Native code trusts their types, so they are checked."""
+    used = {}
+    for op in graph.module.walk():
+        if not isinstance(op, ops.WeightOp):
+            continue
+        key, declared = op.key.data, leaf_spec(op.result.type)
+        if key not in graph.weights:
+            raise error_at(op, f"the graph has no weight {key!r}", "Pass it in weights=.")
+        found = tensor_spec(graph.weights[key])
+        assert isinstance(declared, Tensor)
+        if found is None or (found.dtype, found.dims) != (declared.dtype, declared.dims):
+            raise error_at(op, f"the weight {key!r} should be {declared}, but is {found}")
+        used[key] = graph.weights[key]
+    return used
+
+
+def build_method(
+    graph: Graph, weights: dict[str, Weight], choices: Sequence[Choice]
+) -> MethodContents:
+    """`weights` take the place of the graph's own. The graph is not changed."""
+    text = graph.text(locations=True)
+    values = {key: weight.values() for key, weight in weights.items()}
+    builds: dict[tuple[str, str], Build] = {}
+    for target, backend in choices:
+        build = _build(replace(graph, weights=values), text, target, backend)
+        builds.setdefault((build.code.target, backend), build)
+        weights = {**weights, **_weights_within(build.code, values)}
+    return MethodContents(graph.schema, text, weights, tuple(builds.values()))
+
+
+def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
+    def generate() -> Build:
+        code = BACKENDS[backend].compiler().compile_graph(graph.copy(), target)
+        return Build(backend, code, runtime_fingerprint())
+
+    return cache.cached([backend, target, text], graph.weights, generate)
+
+
+def _weights_within(code: NativeCode, values: dict[str, NDArray[Any]]) -> dict[str, Weight]:
+    """The weights that can be had again from the code's constants, and need no other copy."""
+    found = {}
+    for name, origin in code.metadata.get("unpack", {}).items():
+        weight, key = Weight(code.constants[name], origin["steps"]), origin["weight"]
+        if key in values and _same_bits(weight.values(), values[key]):
+            found[key] = weight
+    return found
+
+
+def _same_bits(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    return np.array_equal(bytes_of(first), bytes_of(second))
+
+
+def parse_method(method: MethodContents) -> Graph:
+    """The graph of a method from an archive, which may have been altered."""
+    try:
+        weights = {key: weight.values() for key, weight in method.weights.items()}
+        graph = Graph.parse(method.ir, weights)
+        graph.schema = method.signature
+        lint(graph.module)
+        used_weights(graph)
+    except Exception as error:  # xDSL's parser has no one class of error
+        raise ArchiveError(f"the archive's IR is malformed: {error}") from error
+    return graph
+
+
+def rebuild(method: MethodContents, target: str, backend: str) -> MethodContents:
+    """The method, with code for one more target."""
+    built = build_method(parse_method(method), method.weights, [(target, backend)])
+    return replace(method, builds=(*method.builds, *built.builds))

@@ -1,0 +1,182 @@
+"""A compiled program: what `compile` and `load` return."""
+
+import functools
+import importlib
+import inspect
+import io
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import tensorscript
+from tensorscript.archive.container import Source
+from tensorscript.archive.contents import CALL, Contents, MethodContents
+from tensorscript.archive.writing import write_archive
+from tensorscript.ir.errors import ArgumentError, Error
+from tensorscript.ir.schema import Runner, Signature
+from tensorscript.state import State, rebuilt
+from tensorscript.targets import BACKENDS, best_build
+
+if TYPE_CHECKING:
+    from tensorscript.graph import Graph
+
+_FROZEN = (
+    "a compiled program's weights, mode and settings are frozen. "
+    "Change the original program, and compile it again."
+)
+_MODULE_CHANGERS = frozenset(
+    {"train", "eval", "load_state_dict", "to", "cpu", "cuda", "half", "float", "double"}
+)
+
+
+class Method:
+    """One entry point of a compiled program."""
+
+    def __init__(self, contents: MethodContents, state: State, device: str | None) -> None:
+        self._contents = contents
+        self._state = state
+        self._build = best_build(contents.builds, device)
+
+    @property
+    def schema(self) -> Signature:
+        return self._contents.signature
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.schema.python
+
+    @property
+    def target(self) -> str | None:
+        """The target whose code runs on this machine, if any does."""
+        return self._build.code.target if self._build else None
+
+    @property
+    def graph(self) -> "Graph":
+        """The optimised graph, with a copy of the current state. Changing it changes no code."""
+        graph = importlib.import_module("tensorscript.building").parse_method(self._contents)
+        graph.state = rebuilt(self.schema.state, self._state.snapshot())
+        return tensorscript.Graph.of(graph)
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        # Linking waits for the first call: the linker imports PyTorch where that is installed.
+        if self._build is None:
+            targets = ", ".join(build.code.target for build in self._contents.builds)
+            raise Error(
+                f"{self.schema.name}() was compiled for {targets}, which this machine cannot run. "
+                'Save it for a machine that can, or add "cpu" to the targets.'
+            )
+        return BACKENDS[self._build.backend].runner(self._build.code)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        state, signature = self._state, self._contents.signature
+        arrays = state.arrays_for_tensors
+        if not signature.state.keys:
+            return signature.call(self._runner, args, kwargs, {}, arrays_for_tensors=arrays)
+        with state.lock:
+            return signature.call(self._runner, args, kwargs, state.live, arrays_for_tensors=arrays)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.schema}>"
+
+
+class Compiled:
+    """Call it as the program is called. Its methods and its state are also attributes."""
+
+    methods: Mapping[str, Method]
+    state: State
+    extra_files: dict[str, bytes]
+    _contents: dict[str, MethodContents]
+    _device: str | None
+
+    def __init__(
+        self, contents: Contents, *, device: str | None = None, arrays_for_tensors: bool = False
+    ) -> None:
+        spec = next(iter(contents.methods.values())).signature.state
+        state = State(spec, contents.state, arrays_for_tensors=arrays_for_tensors)
+        methods = {name: Method(it, state, device) for name, it in contents.methods.items()}
+        vars(self).update(
+            methods=MappingProxyType(methods),
+            state=state,
+            extra_files=dict(contents.extra_files),
+            _contents=contents.methods,
+            _device=device,
+        )
+
+    @property
+    def _main(self) -> Method:
+        try:
+            return self.methods[CALL]
+        except KeyError:
+            names = ", ".join(self.methods)
+            raise ArgumentError(f"only these methods were compiled: {names}") from None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._main(*args, **kwargs)
+
+    @property
+    def schema(self) -> Signature:
+        return self._main.schema
+
+    @property
+    def graph(self) -> "Graph":
+        return self._main.graph
+
+    @property
+    def target(self) -> str | None:
+        """The target whose code runs on this machine, if any does."""
+        return next(iter(self.methods.values())).target
+
+    def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
+        """Write the code, the weights and the current state to a path or a binary file object.
+
+        `extra_files` are added to those that the program already carries. Text is kept as UTF-8.
+        """
+        write_archive(self._snapshot(extra_files or {}), path)
+
+    def _snapshot(self, more_files: Mapping[str, bytes | str]) -> Contents:
+        files = {**self.extra_files, **more_files}
+        encoded = {name: _file_bytes(name, data) for name, data in files.items()}
+        return Contents(self._contents, self.state.snapshot(), encoded)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.methods:
+            return self.methods[name]
+        if name in self.state:
+            return self.state[name]
+        if name in _MODULE_CHANGERS:
+            raise AttributeError(f"cannot call {name}(): {_FROZEN}")
+        raise AttributeError(
+            f"{name!r} is not among the compiled methods {list(self.methods)} "
+            f"or the state {list(self.state)}"
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.state:
+            raise AttributeError(f"cannot set {name!r}: {_FROZEN}")
+        self.state[name] = value
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.methods, *filter(str.isidentifier, self.state)]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Compiled":
+        """The copy has a state of its own, and shares the code and weights, which never change."""
+        arrays = self.state.arrays_for_tensors
+        return Compiled(self._snapshot({}), device=self._device, arrays_for_tensors=arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        self.save(file)
+        file.seek(0)
+        return tensorscript.load, (file, self._device)
+
+    def __repr__(self) -> str:
+        return f"<compiled {'; '.join(str(method.schema) for method in self.methods.values())}>"
+
+
+def _file_bytes(name: object, data: object) -> bytes:
+    if not isinstance(name, str) or not isinstance(data, str | bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"extra_files maps names to bytes or text, but got {name!r:.60}: {type(data).__name__}"
+        )
+    return data.encode() if isinstance(data, str) else bytes(data)

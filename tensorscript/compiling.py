@@ -1,0 +1,85 @@
+"""`ts.compile`: from a program to native code."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorscript.archive.contents import CALL, Contents
+from tensorscript.building import WeightCopier, build_method
+from tensorscript.compiled import Compiled
+from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.inference import is_module
+from tensorscript.passes.pipeline import Pipeline, optimize
+from tensorscript.programs import graph_of, graphs_of
+from tensorscript.state import flat_copy
+from tensorscript.target_names import target_names
+from tensorscript.targets import backend_for
+
+Examples = Sequence[tuple[Any, ...]]
+Dynamic = Mapping[str, Mapping[int, str]]
+Methods = Mapping[str, Examples] | Sequence[str]
+
+
+def compile(
+    program: Any,
+    examples: Examples = (),
+    dynamic: Dynamic | None = None,
+    target: Any = "cpu",
+    backend: str | None = None,
+    methods: Methods | None = None,
+    passes: Pipeline | None = None,
+) -> Compiled:
+    """Compile a snapshot of a program, script, graph or compiled program to native code.
+
+    Args:
+        examples: argument tuples. A dimension that differs between them is dynamic.
+        dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
+        target: "cpu", "cuda", an instruction set, a TVM target, or a list of them.
+        backend: "tir" or "relax". By default, the target decides.
+        methods: each method's examples, by name. In a plain list of names, `forward` takes
+            `examples` and the others take no arguments.
+        passes: a pipeline to run in place of the default one.
+    """
+    choices = [(name, backend_for(name, backend)) for name in target_names(target)]
+    graphs = _graphs_of(program, examples, dynamic, methods)
+    first = next(iter(graphs.values()))
+    state = flat_copy(first.schema.state, first.state, arrays=isinstance(program, Compiled))
+    copier, built = WeightCopier(), {}
+    for name, graph in graphs.items():
+        optimize(graph, passes)
+        built[name] = build_method(graph, copier.weights_of(graph), choices)
+    if not isinstance(program, Compiled):
+        return Compiled(Contents(built, state))
+    arrays = program.state.arrays_for_tensors
+    return Compiled(Contents(built, state, program.extra_files), arrays_for_tensors=arrays)
+
+
+def _graphs_of(
+    program: Any, examples: Examples, dynamic: Dynamic | None, methods: Methods | None
+) -> Mapping[str, Graph]:
+    if isinstance(program, Compiled):
+        if examples or dynamic or methods:
+            raise ArgumentError(
+                "a compiled program keeps its signatures: give no examples, dynamic or methods"
+            )
+        return {name: method.graph for name, method in program.methods.items()}
+    if not methods:
+        return {CALL: graph_of(program, examples, dynamic)}
+    wanted = _examples_by_method(examples, methods)
+    if examples and CALL not in wanted:
+        wanted = {CALL: examples, **wanted}
+    # A module's `forward` is reached through its call, so that its hooks run.
+    through_call = is_module(program) or not hasattr(program, CALL)
+    names = {name: "__call__" if name == CALL and through_call else name for name in wanted}
+    graphs = graphs_of(program, {names[name]: it for name, it in wanted.items()}, dynamic)
+    return {name: graphs[names[name]] for name in wanted}
+
+
+def _examples_by_method(examples: Examples, methods: Methods) -> dict[str, Examples]:
+    if isinstance(methods, str) or not all(isinstance(name, str) for name in methods):
+        raise ArgumentError(
+            f"methods must be a list of names, or map names to examples, but got {methods!r:.60}"
+        )
+    if isinstance(methods, Mapping):
+        return dict(methods)
+    return {name: examples if name == CALL else [()] for name in methods}

@@ -1,0 +1,39 @@
+"""Identifies the installed code, so that nothing made by other code is taken for its own."""
+
+import functools
+import hashlib
+import importlib
+import time
+from pathlib import Path
+
+_COMPILER_PACKAGES = ("ir", "frontend", "passes", "backends")
+_IMPORTED_AT = time.time()
+
+
+def _source_files(package: str) -> list[Path]:
+    (folder,) = importlib.import_module(f"tensorscript.{package}").__path__
+    return sorted(Path(folder).rglob("*.py"))
+
+
+def _digest_of(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(file.read_text(encoding="utf-8").encode() + b"\0")
+    return digest.hexdigest()[:32]
+
+
+@functools.cache
+def runtime_fingerprint() -> str:
+    """Native code and its loader share a memory layout, so each suits only the other."""
+    return _digest_of(_source_files("backends.runtime"))
+
+
+def compiler_fingerprint() -> str | None:
+    """None once the sources change under a running process, which then runs a mix of both."""
+    files = [file for package in _COMPILER_PACKAGES for file in _source_files(package)]
+    try:
+        if any(file.stat().st_mtime > _IMPORTED_AT for file in files):
+            return None
+        return _digest_of(files)
+    except OSError:
+        return None

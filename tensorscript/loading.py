@@ -1,0 +1,50 @@
+"""Loads an archive. The compiler is imported only if the archive has no code to use."""
+
+import importlib
+import warnings
+from dataclasses import replace
+
+from tensorscript.archive.container import Source, require_file
+from tensorscript.archive.contents import MethodContents
+from tensorscript.archive.reading import name_of, read_archive
+from tensorscript.compiled import Compiled
+from tensorscript.ir.errors import ArchiveError, ArgumentError
+from tensorscript.targets import backend_for, best_build, is_current
+
+
+def load(path: Source, device: str | None = None, native: bool = True) -> Compiled:
+    """Open an archive, from a path or a binary file object.
+
+    `device` is "cpu" or "cuda"; by default, the best code that this machine runs is used.
+    With `native=False`, the archive's code is ignored, and its IR is compiled anew.
+    """
+    require_file(path, "read")
+    if device not in (None, "cpu", "cuda"):
+        raise ArgumentError(f'device must be None, "cpu" or "cuda", but got {device!r}')
+    contents = read_archive(path)
+    methods = dict(contents.methods)
+    for name, method in contents.methods.items():
+        if native and best_build(method.builds, device) is not None:
+            continue
+        if native and method.builds:
+            reason = _why_rebuilt(method, device)
+            warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=2)
+        kept = tuple(filter(is_current, method.builds)) if native else ()
+        try:
+            methods[name] = _rebuilt(replace(method, builds=kept), device or "cpu")
+        except ArchiveError as error:
+            raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
+    return Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
+
+
+def _why_rebuilt(method: MethodContents, device: str | None) -> str:
+    if not any(map(is_current, method.builds)):
+        return "its code is from another version of tensorscript"
+    targets = ", ".join(build.code.target for build in method.builds)
+    return f"its code is for {targets}, which this machine's {device or 'processor'} cannot run"
+
+
+def _rebuilt(method: MethodContents, target: str) -> MethodContents:
+    building = importlib.import_module("tensorscript.building")
+    built: MethodContents = building.rebuild(method, target, backend_for(target))
+    return built

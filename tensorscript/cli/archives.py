@@ -1,0 +1,24 @@
+"""Opens an archive for the commands that read it but do not run it."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from tensorscript.archive.contents import CALL
+from tensorscript.archive.reading import read_archive
+from tensorscript.cli.failures import InputError
+from tensorscript.compiled import Compiled
+
+_Method = TypeVar("_Method")
+
+
+def inspected(path: str) -> Compiled:
+    """Unlike `ts.load`, this compiles nothing when the archive's code is for another machine."""
+    return Compiled(read_archive(path), arrays_for_tensors=True)
+
+
+def method_named(methods: Mapping[str, _Method], name: str | None) -> _Method:
+    """With no name: the only method, or else the call."""
+    chosen = name or (next(iter(methods)) if len(methods) == 1 else CALL)
+    if chosen not in methods:
+        raise InputError(f"there is no method {chosen!r}: give --method {' or '.join(methods)}")
+    return methods[chosen]

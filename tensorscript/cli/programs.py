@@ -1,0 +1,165 @@
+"""Finds the program that a command names, and its examples."""
+
+import argparse
+import importlib
+import importlib.util
+import inspect
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tensorscript.cli.failures import InputError, UsageError, users_code
+from tensorscript.cli.values import ArrayType, Input, as_tensor
+from tensorscript.ir.inference import is_module
+
+HELP = """\
+PROGRAM is file.py:name or package.module:name. A class is called with no arguments, and so is
+a name that ends in (). A module made that way is put in evaluation mode.
+
+An --input is a type, a .npy file or a Python literal. In float32[n,4], n is dynamic, and one
+size wherever it is written; ? is dynamic and independent; n=500 also sets the size of the sample.
+The prefix torch: or numpy: chooses between a tensor and an array.
+"""
+
+
+@dataclass(frozen=True)
+class Subject:
+    program: Any
+    examples: list[tuple[Any, ...]]
+    module: ModuleType
+    dynamic: dict[str, dict[int, str]] | None = None
+
+
+def configure(parser: argparse.ArgumentParser, *, archives: bool) -> None:
+    alternative = ", or an archive" if archives else ""
+    parser.add_argument("program", metavar="PROGRAM", help=f"file.py:name{alternative}")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--examples",
+        metavar="NAME",
+        help="a list of argument tuples in the same file, or a function that returns one",
+    )
+    source.add_argument(
+        "--input", action="append", default=[], help="one for each argument, in order"
+    )
+
+
+def names_archive(options: argparse.Namespace) -> bool:
+    text = options.program
+    is_archive = text.endswith(".tsa") or (Path(text).is_file() and not text.endswith(".py"))
+    if is_archive and (options.examples or options.input):
+        raise UsageError("an archive has its own signatures: give no --examples or --input")
+    return bool(is_archive)
+
+
+def subject_of(options: argparse.Namespace, *, needs_examples: bool = True) -> Subject:
+    place, _, name = options.program.rpartition(":")
+    if not place or not name:
+        raise UsageError(f"{options.program!r} is not file.py:name or package.module:name")
+    inputs = [Input.parse(text) for text in options.input]
+    module = _imported(place)
+    program = _program_in(module, name)
+    if options.examples:
+        return Subject(program, examples_in(module, options.examples), module)
+    if not inputs and not needs_examples:
+        return Subject(program, [], module)
+    if not callable(program):
+        raise InputError(f"{options.program} is a {type(program).__name__}, which is not callable")
+    return _from_inputs(program, inputs, module)
+
+
+def _imported(place: str) -> ModuleType:
+    if not place.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        with users_code(f"importing {place}"):
+            return importlib.import_module(place)
+    path = Path(place).resolve(strict=True)
+    sys.path.insert(0, str(path.parent))
+    # The file's own name lets a loaded archive find its classes, unless that name is taken.
+    name = path.stem if path.stem not in sys.modules else f"_program_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    with users_code(f"importing {place}", str(path)):
+        spec.loader.exec_module(module)
+    return module
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    found = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise InputError(f"{module.__file__ or module.__name__} defines no {name!r}")
+        found = getattr(found, part)
+    return found
+
+
+def _program_in(module: ModuleType, name: str) -> Any:
+    found = _attribute(module, name.removesuffix("()"))
+    if not (name.endswith("()") or isinstance(found, type)):
+        return found
+    with users_code(f"{name.removesuffix('()')}()", module.__file__):
+        made = found()
+    return made.eval() if is_module(made) else made
+
+
+def examples_in(module: ModuleType, name: str) -> list[tuple[Any, ...]]:
+    found = _attribute(module, name)
+    if callable(found):
+        with users_code(f"{name}()", module.__file__):
+            found = found()
+    if not (isinstance(found, list | tuple) and found and all(type(e) is tuple for e in found)):
+        raise InputError(f"{name} must give a list of argument tuples, such as [(x, 0.5)]")
+    return list(found)
+
+
+def _from_inputs(program: Any, inputs: list[Input], module: ModuleType) -> Subject:
+    """Two examples, whose dynamic dimensions differ."""
+    parameters = _parameters_for(program, len(inputs))
+    sizes = {name: size for given in inputs for name, size in given.given_sizes.items()}
+    columns, dynamic = [], {}
+    for position, (parameter, given) in enumerate(zip(parameters, inputs, strict=True)):
+        column = [given.value, given.value]
+        if isinstance(given.value, ArrayType):
+            column = [given.value.sample(sizes, growth, position) for growth in (0, 1)]
+            if given.value.names and parameter.kind != parameter.VAR_POSITIONAL:
+                dynamic[parameter.name] = given.value.names
+        if isinstance(column[0], np.ndarray):
+            library = given.library or _library_of(parameter, program, module)
+            column = [as_tensor(v.copy()) if library == "torch" else v.copy() for v in column]
+        columns.append(column)
+    return Subject(program, list(zip(*columns, strict=True)) or [()], module, dynamic or None)
+
+
+def _parameters_for(program: Any, count: int) -> list[inspect.Parameter]:
+    """The parameter that takes each of `count` positional arguments."""
+    try:
+        signature = inspect.signature(program.forward if is_module(program) else program)
+    except ValueError:
+        raise InputError(f"{program!r} has no signature: give --examples") from None
+    try:
+        signature.bind(*range(count))
+    except TypeError as error:
+        raise UsageError(
+            f"the program takes {signature}, but with {count} --input: {error}. "
+            "Give --examples, or one --input for each argument."
+        ) from None
+    kinds = inspect.Parameter
+    positional = [p for p in signature.parameters.values() if p.kind <= kinds.VAR_POSITIONAL]
+    return [positional[min(position, len(positional) - 1)] for position in range(count)]
+
+
+def _library_of(parameter: inspect.Parameter, program: Any, module: ModuleType) -> str:
+    """By the annotation, or else by whether the program's file uses PyTorch."""
+    annotation = str(parameter.annotation).lower()
+    if "ndarray" in annotation:
+        return "numpy"
+    if "tensor" in annotation or is_module(program):
+        return "torch"
+    homes = (inspect.getmodule(value) for value in list(vars(module).values()))
+    uses_torch = any(home and home.__name__.partition(".")[0] == "torch" for home in homes)
+    return "torch" if uses_torch else "numpy"

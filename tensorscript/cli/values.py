@@ -1,0 +1,113 @@
+"""Values written on the command line: literals, `.npy` files, and types such as float32[n,4]."""
+
+import ast
+import importlib
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.cli.failures import InputError, UsageError
+from tensorscript.ir.dtypes import DTYPES, FLOATS
+
+_ARRAY_TYPE = re.compile(r"(\w+)\[(.*)\]")
+_DIMENSION = re.compile(r"(?P<fixed>\d+)|(?P<name>[A-Za-z_]\w*|\?)(?:=(?P<size>\d+))?")
+_LIBRARY = re.compile(r"(?:(torch|numpy):)?(.*)", re.DOTALL)
+_DYNAMIC_SIZE = 8
+
+
+def read_array(path: str) -> NDArray[Any]:
+    try:
+        with open(path, "rb") as file:
+            values = np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(f"{path} is not a .npy file of numbers: {error}") from None
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def literal(text: str) -> Any:
+    """Raises ValueError for text that is neither a Python literal, `inf` nor `nan`."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return float(text)
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    size: int
+    name: str | None = None  # "?" is dynamic, and tied to no other
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    dtype: str
+    dimensions: tuple[_Dimension, ...]
+
+    @property
+    def names(self) -> dict[int, str]:
+        named = enumerate(dimension.name for dimension in self.dimensions)
+        return {axis: name for axis, name in named if name is not None and name != "?"}
+
+    def sample(self, sizes: dict[str, int], growth: int, seed: int) -> NDArray[Any]:
+        """Random values. Integers are 0 or 1, so that they can serve as indices."""
+        shape = [
+            d.size if d.name is None else sizes.get(d.name, d.size) + growth
+            for d in self.dimensions
+        ]
+        random = np.random.default_rng([seed, growth])
+        is_float = self.dtype in FLOATS
+        drawn = random.standard_normal(shape) if is_float else random.integers(0, 2, shape)
+        return np.asarray(drawn, self.dtype)
+
+
+@dataclass(frozen=True)
+class Input:
+    """One `--input`. `library` is set where the text chooses between PyTorch and NumPy."""
+
+    value: Any
+    library: str | None
+    given_sizes: dict[str, int]
+
+    @classmethod
+    def parse(cls, text: str) -> "Input":
+        found = _LIBRARY.fullmatch(text)
+        assert found is not None
+        library, rest = found.groups()
+        if rest.endswith(".npy"):
+            return cls(read_array(rest), library, {})
+        if array_type := _ARRAY_TYPE.fullmatch(rest):
+            sizes: dict[str, int] = {}
+            return cls(_array_type(text, array_type[1], array_type[2], sizes), library, sizes)
+        try:
+            return cls(literal(text), None, {})
+        except ValueError:
+            raise UsageError(
+                f"--input {text!r} is not a type such as float32[n,4], a .npy file or a Python "
+                "literal. A string needs its own quotes."
+            ) from None
+
+
+def _array_type(text: str, dtype: str, inside: str, sizes: dict[str, int]) -> ArrayType:
+    if dtype not in DTYPES:
+        raise UsageError(f"--input {text!r}: the dtype is not one of {', '.join(sorted(DTYPES))}")
+    dimensions = []
+    for part in inside.replace(" ", "").split(",") if inside.strip() else ():
+        found = _DIMENSION.fullmatch(part)
+        if found is None:
+            raise UsageError(f"--input {text!r}: {part!r} is not a size, a name, name=size or ?")
+        size = int(found["fixed"] or found["size"] or _DYNAMIC_SIZE)
+        dimensions.append(_Dimension(size, found["name"]))
+        if found["size"] and found["name"] != "?":
+            sizes[found["name"]] = size
+    return ArrayType(dtype, tuple(dimensions))
+
+
+def as_tensor(values: NDArray[Any]) -> Any:
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError:
+        raise InputError("a PyTorch input needs PyTorch, which is not installed") from None
+    return torch.from_numpy(values)

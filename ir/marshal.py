@@ -327,7 +327,8 @@ def _make_container(spec: specs.Record | specs.List | specs.Dict, contents: Any)
 
 def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
     cls: Any = spec.cls.resolve()
-    if cls is None:
+    # The name may come from a file, and must not make us call just any class.
+    if cls is None or not issubclass(cls, tuple | slice | range):
         cls = _plain_named_tuple(spec.cls.name, spec.names) if spec.names else tuple
     if cls in (slice, range):
         return cls(*items)

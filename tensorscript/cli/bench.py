@@ -44,11 +44,13 @@ def execute(options: argparse.Namespace) -> int:
     compile_seconds = time.perf_counter() - start
     torch = sys.modules.get("torch")
     without_gradients = torch.no_grad() if torch else contextlib.nullcontext()
-    # What the program prints would be mixed with the report.
-    with contextlib.redirect_stdout(sys.stderr), without_gradients:
-        with users_code("the program", subject.module.__file__):
-            native = _median_seconds(compiled, subject.examples[0], options.seconds)
-            python = _median_seconds(subject.program, subject.examples[0], options.seconds)
+    with (
+        contextlib.redirect_stdout(sys.stderr),  # keeps what the program prints out of the report
+        without_gradients,
+        users_code("the program", subject.module.__file__),
+    ):
+        native = _median_seconds(compiled, subject.examples[0], options.seconds)
+        python = _median_seconds(subject.program, subject.examples[0], options.seconds)
     figures = {
         "compile_seconds": compile_seconds,
         "python_ms": python * 1e3,

@@ -131,6 +131,10 @@ class Flow:
             elif isinstance(op, ops.ListOp):
                 for item in op.items:
                     self._store(result, item)
+            elif isinstance(op, ops.ChangedListOp):
+                # Linking the lists themselves is cautious, and gives the new one the old items.
+                self._link(self.nodes[op.source], result)
+                self._store(result, op.operands[-1])
 
     def _add_regions(self, op: Operation) -> None:
         for region in op.regions:

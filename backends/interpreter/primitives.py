@@ -101,7 +101,9 @@ def _gather(op: ops.GatherOp, x: Array, *indices: Array) -> Array:
     return np.array(x[_at(op.axis.data, *indices)], order="C")
 
 
-def _scatter(op: ops.ScatterOp, target: Array, values: Array, *indices: Array) -> None:
+def _scatter(
+    op: ops.ScatterOp | ops.ScatteredOp, target: Array, values: Array, *indices: Array
+) -> None:
     where = _at(op.axis.data, *(index.copy() for index in indices))
     if op.combine.data == "set":
         target[where] = values.copy()
@@ -109,6 +111,12 @@ def _scatter(op: ops.ScatterOp, target: Array, values: Array, *indices: Array) -
         _COMBINE[op.combine.data].at(
             target, where, np.broadcast_to(values.copy(), target[where].shape)
         )
+
+
+def _scattered(op: ops.ScatteredOp, source: Array, values: Array, *indices: Array) -> Array:
+    result = source.copy()
+    _scatter(op, result, values, *indices)
+    return result
 
 
 def _reduce(op: ops.ReduceOp, x: Array) -> Array:
@@ -200,6 +208,7 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.WriteOp: _write,
     ops.GatherOp: _gather,
     ops.ScatterOp: _scatter,
+    ops.ScatteredOp: _scattered,
     ops.InRangeOp: lambda op, x, low, high: bool(((low <= x) & (x < high)).all()),
     ops.NonzeroOp: lambda op, mask: _fresh(np.flatnonzero(mask), op),
     ops.ReduceOp: _reduce,
@@ -216,6 +225,9 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.SetOp: lambda op, items, index, item: items.__setitem__(index, item),
     ops.AppendOp: lambda op, items, item: items.append(item),
     ops.TruncateOp: _truncate,
+    ops.ReplacedOp: lambda op, items, index, item: [*items[:index], item, *items[index + 1 :]],
+    ops.AppendedOp: lambda op, items, item: [*items, item],
+    ops.TruncatedOp: lambda op, items, length: items[:length],
     ops.FromListOp: lambda op, items: convert(items, dtype_of(op.result)),
     ops.ToListOp: lambda op, x: (x.astype("int64") if x.dtype == "uint64" else x).tolist(),
     ops.ConcatListOp: _concat_list,

@@ -33,6 +33,14 @@ def _verify_indices(source: SSAValue, indices: Sequence[SSAValue], axis: int) ->
     require(all(dtype_of(index) == "int64" for index in indices), "indices must be int64")
 
 
+def verify_scatter(
+    target: SSAValue, values: SSAValue, indices: Sequence[SSAValue], axis: int, combine: str
+) -> None:
+    _verify_indices(target, indices, axis)
+    require_same_dtype([target, values])
+    require(combine in ("set", "add", "mul", "max", "min"), "unknown combine")
+
+
 @irdl_op_definition
 class GatherOp(TensorOp):
     """NumPy's `source[:, ..., i, j]`, with `axis` colons. An index is from -size to size - 1."""
@@ -66,9 +74,7 @@ class ScatterOp(EffectOp):
     combine = prop_def(StringAttr)
 
     def verify_(self) -> None:
-        _verify_indices(self.target, self.indices, self.axis.data)
-        require_same_dtype([self.target, self.values])
-        require(self.combine.data in ("set", "add", "mul", "max", "min"), "unknown combine")
+        verify_scatter(self.target, self.values, self.indices, self.axis.data, self.combine.data)
 
 
 @irdl_op_definition

@@ -29,27 +29,27 @@ class AliasDb:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._functions = graph.functions
-        self._flow = Flow(self._functions)
+        self.flow = Flow(self._functions)
         self._storages: dict[Node, Storages] = {}
         self._written_by: dict[Operation, Storages] = {}
         self._writes: list[Operation] = []
         self._details: list[SSAValue] = []
         # Operations are numbered in order of appearance; one with regions spans its contents.
-        self._spans: dict[Operation, tuple[int, int]] = {}
+        self.spans: dict[Operation, tuple[int, int]] = {}
         self._number(self._functions.values(), 0)
-        self._written = self._flow.storages_of(n for op in self._writes for n in self._targets(op))
-        self._written_nodes = self._flow.pointing_into(self._written)
-        handed = map(self._flow.nodes.get, [*graph.outputs, *self._details])
-        seen = [*filter(None, handed), *self._flow.held, *self._outside_origins()]
-        escaped = self._flow.storages_of(self._flow.with_contents(seen))
-        self._escaped_nodes = self._flow.pointing_into(escaped)
+        self._written = self.flow.storages_of(n for op in self._writes for n in self._targets(op))
+        self._written_nodes = self.flow.pointing_into(self._written)
+        handed = map(self.flow.nodes.get, [*graph.outputs, *self._details])
+        seen = [*filter(None, handed), *self.flow.held, *self._outside_origins()]
+        escaped = self.flow.storages_of(self.flow.with_contents(seen))
+        self._escaped_nodes = self.flow.pointing_into(escaped)
 
     def _number(self, operations: Iterable[Operation], position: int) -> int:
         for op in operations:
             start = position = position + 1
             for region in op.regions:
                 position = self._number(region.block.ops, position)
-            self._spans[op] = start, position
+            self.spans[op] = start, position
             if isinstance(op, ops.EffectOp):
                 if op.WRITES or isinstance(op, ops.CallOp | ops.PythonCallOp):
                     self._writes.append(op)
@@ -58,21 +58,21 @@ class AliasDb:
         return position
 
     def _outside_origins(self) -> list[Node]:
-        flow = self._flow
+        flow = self.flow
         return [node for node, storage in flow.origins.items() if storage in flow.outside]
 
     def _targets(self, op: Operation) -> list[Node]:
         """What the operation itself writes, apart from its regions and callees."""
         if isinstance(op, ops.PythonCallOp):
-            return [*self._flow.held, *self._outside_origins()]
+            return [*self.flow.held, *self._outside_origins()]
         writes = isinstance(op, ops.Op) and op.WRITES
         return [self._known_node(op.operands[0])] if writes else []
 
     def _node(self, value: SSAValue) -> SSAValue | None:
         """None for a number, and for a value that is newer than this snapshot."""
-        while value not in self._flow.nodes and isinstance(value.owner, ops.ViewOp):
+        while value not in self.flow.nodes and isinstance(value.owner, ops.ViewOp):
             value = value.owner.operands[0]
-        return self._flow.nodes.get(value)
+        return self.flow.nodes.get(value)
 
     def _known_node(self, value: SSAValue) -> SSAValue:
         node = self._node(value)
@@ -90,14 +90,14 @@ class AliasDb:
             return _NOTHING
         node = self._known_node(value)
         if node not in self._storages:
-            self._storages[node] = self._flow.storages_of([node])
+            self._storages[node] = self.flow.storages_of([node])
         return self._storages[node]
 
     def contained_storages(self, value: SSAValue) -> Storages:
         """The value's storages and, for a list, those of its items at any depth."""
-        if self._node(value) not in self._flow.lists:
+        if self._node(value) not in self.flow.lists:
             return self.storages(value)
-        return self._flow.storages_of(self._flow.with_contents([self._known_node(value)]))
+        return self.flow.storages_of(self.flow.with_contents([self._known_node(value)]))
 
     def roots(self, value: SSAValue) -> frozenset[SSAValue]:
         """The allocating results, arguments, weights and constants that it may point into.
@@ -106,8 +106,8 @@ class AliasDb:
         """
         if not references([value]):
             return frozenset()
-        behind = reachable([self._known_node(value)], self._flow.sources)
-        origins = (node for node in behind if node in self._flow.origins)
+        behind = reachable([self._known_node(value)], self.flow.sources)
+        origins = (node for node in behind if node in self.flow.origins)
         found = (node.value if isinstance(node, Given) else node for node in origins)
         return frozenset(node for node in found if isinstance(node, SSAValue))
 
@@ -136,18 +136,18 @@ class AliasDb:
 
     def is_from_outside(self, value: SSAValue) -> bool:
         """Whether it may point into memory that the caller or a Python callback gave."""
-        return not self._flow.outside.isdisjoint(self.storages(value))
+        return not self.flow.outside.isdisjoint(self.storages(value))
 
     def written_by(self, op: Operation) -> Storages:
         """What the operation may write, with its regions and the functions that it calls."""
         if op not in self._written_by:
             if op.regions or isinstance(op, ops.CallOp):
                 targets = [node for inner in self._run_by(op) for node in self._targets(inner)]
-                self._written_by[op] = self._flow.storages_of(targets)
+                self._written_by[op] = self.flow.storages_of(targets)
             elif isinstance(op, ops.Op) and op.WRITES:
                 return self.storages(op.operands[0])
             else:
-                return self._flow.storages_of(self._targets(op))
+                return self.flow.storages_of(self._targets(op))
         return self._written_by[op]
 
     def read_by(self, op: Operation) -> Storages:
@@ -160,8 +160,8 @@ class AliasDb:
             if isinstance(inner, ops.PythonCallOp):
                 read += self._targets(inner)
             shallow = isinstance(inner, ops.GetOp | ops.LengthOp)
-            nodes.update(read if shallow else self._flow.with_contents(read))
-        return self._flow.storages_of(nodes)
+            nodes.update(read if shallow else self.flow.with_contents(read))
+        return self.flow.storages_of(nodes)
 
     def _run_by(self, op: Operation) -> list[Operation]:
         found, called = list(op.walk()), set()
@@ -183,11 +183,11 @@ class AliasDb:
     def writers(self, value: SSAValue) -> list[Operation]:
         """The writes, scatters, list changes and calls that may change it, in order."""
         found = {op for storage in self.storages(value) for op in self._writers.get(storage, ())}
-        return sorted(found, key=self._spans.__getitem__)
+        return sorted(found, key=self.spans.__getitem__)
 
     def is_written_inside(self, value: SSAValue, op: Operation) -> bool:
         """Whether the operation or anything in its regions may write the value's memory."""
-        start, end = self._spans[op]
+        start, end = self.spans[op]
         return self._is_written_in(value, start - 1, end)
 
     def is_written_between(self, value: SSAValue, first: Operation, last: Operation) -> bool:
@@ -198,24 +198,24 @@ class AliasDb:
         """
         if not self.has_writers(value):
             return False
-        if first not in self._spans or last not in self._spans:
+        if first not in self.spans or last not in self.spans:
             return True
-        after, through = self._spans[first][1], self._spans[last][0] - 1
+        after, through = self.spans[first][1], self.spans[last][0] - 1
         if loop := self._outermost_loop(first, without=last):
-            after = self._spans[loop][0]
+            after = self.spans[loop][0]
         if loop := self._outermost_loop(last, without=first):
-            through = self._spans[loop][1]
+            through = self.spans[loop][1]
         return self._is_written_in(value, after, through)
 
     def is_written_after(self, value: SSAValue, op: Operation) -> bool:
         """Whether it may be written at any time after the operation has run."""
         if not self.has_writers(value):
             return False
-        if op not in self._spans or not self.graph.entry.is_ancestor(op) or self._is_reentrant:
+        if op not in self.spans or not self.graph.entry.is_ancestor(op) or self._is_reentrant:
             return True
         loop = self._outermost_loop(op, without=None)
-        after = self._spans[loop][0] if loop else self._spans[op][1]
-        return self._is_written_in(value, after, self._spans[self.graph.entry][1])
+        after = self.spans[loop][0] if loop else self.spans[op][1]
+        return self._is_written_in(value, after, self.spans[self.graph.entry][1])
 
     @cached_property
     def _is_reentrant(self) -> bool:
@@ -224,10 +224,10 @@ class AliasDb:
 
     def _outermost_loop(self, op: Operation, without: Operation | None) -> Operation | None:
         found, parent = None, op.parent_op()
-        position = self._spans[without][0] if without else -1
-        while parent in self._spans:
+        position = self.spans[without][0] if without else -1
+        while parent in self.spans:
             assert parent is not None
-            start, end = self._spans[parent]
+            start, end = self.spans[parent]
             if start <= position <= end:
                 break
             found = parent if isinstance(parent, ops.LoopOp) else found
@@ -241,7 +241,7 @@ class AliasDb:
             return False
         for storage in self.storages(value):
             writers = self._writers.get(storage, [])
-            index = bisect_right(writers, after, key=lambda op: self._spans[op][0])
-            if index < len(writers) and self._spans[writers[index]][0] <= through:
+            index = bisect_right(writers, after, key=lambda op: self.spans[op][0])
+            if index < len(writers) and self.spans[writers[index]][0] <= through:
                 return True
         return False

@@ -6,7 +6,7 @@ are solved ahead, since they add edges. Tensors are looked up on demand.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -59,12 +59,12 @@ def outside_pool(found: Attribute) -> str:
     return OUTSIDE_TENSORS if isinstance(found, TensorType) else f"the caller's {_outline(found)}"
 
 
-def reachable(start: Iterable[Node], edges: Edges) -> set[Node]:
+def reachable(start: Iterable[Node], edges: Edges, avoiding: Container[Node] = ()) -> set[Node]:
     found = set(start)
     pending = list(found)
     while pending:
         for neighbour in edges.get(pending.pop(), ()):
-            if neighbour not in found:
+            if neighbour not in found and neighbour not in avoiding:
                 found.add(neighbour)
                 pending.append(neighbour)
     return found

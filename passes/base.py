@@ -1,0 +1,25 @@
+"""What a pass is."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.schema import Signature
+from tensorscript.ir.specs import NEVER
+
+
+@dataclass(frozen=True)
+class GraphPass(ModulePass):
+    """An xDSL pass that also sees the weights and the signature. Its fields are its options."""
+
+    @abstractmethod
+    def run(self, graph: Graph) -> None:
+        """Change the graph in place."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # xDSL's own tools have only the module, so nothing that needs a weight is folded.
+        self.run(Graph(op, Signature("main", (), NEVER)))

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir import specs
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.names import stand_in
 from tensorscript.ir.specs import Spec
 
 _ABSENT_NUMBERS: dict[Spec, Any] = {specs.BOOL: False, specs.INT: 0, specs.FLOAT: 0.0}
@@ -329,7 +330,8 @@ def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
     cls: Any = spec.cls.resolve()
     # The name may come from a file, and must not make us call just any class.
     if cls is None or not issubclass(cls, tuple | slice | range):
-        cls = _plain_named_tuple(spec.cls.name, spec.names) if spec.names else tuple
+        plain = _plain_named_tuple(spec.cls.name, spec.names) if spec.names else tuple
+        cls = stand_in(spec.cls.path, plain)
     if cls in (slice, range):
         return cls(*items)
     return cls._make(items) if hasattr(cls, "_make") else cls(items)
@@ -341,7 +343,7 @@ def _plain_named_tuple(name: str, fields: tuple[str, ...]) -> type:
 
 
 def _make_object(spec: specs.Record, fields: dict[str, Any]) -> Any:
-    cls: Any = spec.cls.resolve() or SimpleNamespace
+    cls: Any = spec.cls.resolve() or stand_in(spec.cls.path, SimpleNamespace)
     made = cls.__new__(cls)
     for key, value in fields.items():
         _assign(spec, made, key, value)

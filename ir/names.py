@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 
@@ -12,6 +13,13 @@ def find_imported(path: str) -> Any:
     for part in qualified.split("."):
         found = getattr(found, part, None)
     return found
+
+
+@cache
+def stand_in(path: str, base: type) -> type:
+    """A plain class in place of one that is not imported. It has that name, so it matches."""
+    module, _, qualified = path.partition(":")
+    return type(ClassRef(path).name, (base,), {"__module__": module, "__qualname__": qualified})
 
 
 @dataclass(frozen=True)

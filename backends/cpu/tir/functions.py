@@ -55,6 +55,10 @@ def _unwrap(argument: Argument, kind: str | None = None) -> Node:
     return broadcast(argument, lanes, dtype).node
 
 
+def _listed(start: int, stop: int) -> str:
+    return ", ".join(f"${number}" for number in range(start, stop))
+
+
 def _uses_status(results: Sequence[str]) -> bool:
     """TVM lets a function return only 0 or -1. Any other result goes through memory."""
     return tuple(results) == ("bool",)
@@ -104,7 +108,7 @@ class Function:
     def _status(self, nodes: Sequence[Node]) -> Value:
         if self.inline:
             return Value(emit("call", "int32", 1, nodes, self.symbol, Effect.WRITES))
-        listed = ", ".join(f"${number}" for number in range(len(nodes)))
+        listed = _listed(0, len(nodes))
         text = f"%r = call i32 {declare(self.symbol)}({listed}) noinline nounwind"
         return Value(snippet(text, "int32", 1, nodes, Effect.WRITES))
 
@@ -231,18 +235,30 @@ def export_c(symbol: str, params: Sequence[str], body: Body, results: Sequence[s
     current_module().definitions.append(definition)
 
 
+def on_unload(finish: Function) -> None:
+    """Have the loader call a function, the module's only one, before it unmaps the code."""
+    module, entry = current_module(), "{i32, ptr, ptr}"
+    line = f"[1 x {entry}] [{entry} {{i32 65535, ptr {declare(finish.symbol)}, ptr null}}]"
+    module.llvm_lines.append(f"@llvm.global_dtors = appending global {line}")
+
+
 def extern(name: str, result: str, *arguments: Argument, pure: bool = False) -> Any:
     """Call a C function that is not variadic. `result` is a type, or "void"."""
     nodes = [_unwrap(argument) for argument in arguments]
-    effect = Effect.PURE if pure else Effect.WRITES
-    node = emit("extern", *_layout(result), nodes, name, effect)
+    if pure:
+        # `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
+        promises = "nobuiltin nounwind willreturn memory(none)"
+        text = f"%r = call $r {declare(name)}({_listed(0, len(nodes))}) {promises}"
+        node = snippet(text, *_layout(result), nodes)
+    else:
+        node = emit("extern", *_layout(result), nodes, name, Effect.WRITES)
     return None if result == VOID else _wrap(node, result)
 
 
 def call_address(address: Value, result: str, *arguments: Argument) -> Any:
     """Call the C function at an address. One of ours gives "int32": 0, or -1 for false."""
     nodes = [pointer_at(address, "uint8").node, *map(_unwrap, arguments)]
-    listed = ", ".join(f"${number}" for number in range(1, len(nodes)))
+    listed = _listed(1, len(nodes))
     text = f"{'' if result == VOID else '%r = '}call $r %a0({listed}) nounwind"
     node = snippet(text, *_layout(result), nodes, Effect.WRITES)
     return None if result == VOID else _wrap(node, result)

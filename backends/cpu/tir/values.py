@@ -4,6 +4,7 @@ Operands have one dtype. A Python number takes that of the other operand, and a 
 broadcast to a vector. Integer constants fold; floats never do.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -151,6 +152,12 @@ def known(operand: Operand) -> int | None:
     return node.detail if node.op == "constant" and node.dtype not in FLOATS else None
 
 
+def literal(value: Value) -> Number | None:
+    """The number in every lane of a constant, which may be a float."""
+    number: Number = value.node.detail
+    return number if value.node.op == "constant" else None
+
+
 def as_value(operand: Operand, dtype: str | None = None) -> Value:
     """Without a dtype, a Python number becomes a bool, an int64 or a float64."""
     if isinstance(operand, Value):
@@ -197,11 +204,11 @@ def select(condition: Value | bool, chosen: Operand, otherwise: Operand) -> Valu
 
 def _extreme(lhs: Operand, rhs: Operand, beats: Callable[[Value, Value], Value]) -> Value:
     first, second = unify(lhs, rhs)
-    if first.node.op == "constant":
+    if literal(first) is not None:
         first, second = second, first
     best = select(beats(second, first), second, first)  # a NaN in `first` stays
-    may_be_nan = second.node.op != "constant" or second.node.detail != second.node.detail
-    if first.dtype in FLOATS and may_be_nan:
+    bound = literal(second)
+    if first.dtype in FLOATS and (bound is None or math.isnan(bound)):
         return select(second != second, second, best)
     return best
 

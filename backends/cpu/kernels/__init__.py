@@ -1,0 +1,1 @@
+"""Schedules: functions that emit the code of one kind of computation through `tir`."""

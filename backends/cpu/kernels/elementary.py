@@ -1,0 +1,233 @@
+"""Elementary functions of float32 and float64 vectors, within 4 ulp.
+
+Each reduces its argument to a small interval, where a polynomial takes over. Coefficients
+come from Taylor series or from interpolation at Chebyshev points, so none is written out.
+NaN, infinities, signed zeros and subnormal numbers come out as they do in C.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.kernels import libm
+from tensorscript.backends.cpu.tir import Value
+
+_LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
+_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")
+_BITS = {"float32": "int32", "float64": "int64"}
+_MAX_ANGLE = 1e5  # past it, our pieces of pi are too few
+_ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
+
+
+def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
+    """Floats that add up to a number. All but the last are short, so products are exact."""
+    pieces = []
+    for _ in range(count - 1):
+        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+        piece = round(number / unit) * unit
+        pieces.append(float(piece))
+        number -= piece
+    return [*pieces, float(number)]
+
+
+@functools.cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(c) for c in series.convert(kind=Polynomial).coef]
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The lowest power comes first."""
+    total = tir.constant(coefficients[-1], x.dtype, x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def copysign(size: tir.Operand, sign: Value) -> Value:
+    return tir.intrinsic("llvm.copysign", sign.type, *tir.unify(size, sign))
+
+
+def nearest(x: Value) -> Value:
+    return tir.intrinsic("llvm.roundeven", x.type, x)
+
+
+def sqrt(x: Value) -> Value:
+    return tir.intrinsic("llvm.sqrt", x.type, x)
+
+
+def _power_of_two(exponent: Value, dtype: str) -> Value:
+    info = np.finfo(dtype)
+    return (exponent.cast(_BITS[dtype]) + (info.maxexp - 1) << info.nmant).bitcast(dtype)
+
+
+def _scaled(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, rounded once. The exponent is a whole float."""
+    if "avx512f" in tir.current_target().features and x.lanes * tir.item_size(x.dtype) == 64:
+        name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == 'float32' else 'pd'}.512"
+        every_lane, usual_rounding = tir.constant(-1, f"int{x.lanes}"), tir.constant(4, "int32")
+        return tir.intrinsic(name, x.type, x, exponent, x, every_lane, usual_rounding)
+    whole = exponent.cast("int32")
+    half = whole >> 1
+    return x * _power_of_two(half, x.dtype) * _power_of_two(whole - half, x.dtype)
+
+
+def _exp_tail(r: float) -> float:
+    return sum(r**k / math.factorial(k + 2) for k in range(16))
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """`n` and `p` for which `exp(x)` is `2**n * (1 + p)`."""
+    is_single = x.dtype == "float32"
+    n = nearest(x * float(1 / _LN2))
+    high, low = _pieces(_LN2, 15 if is_single else 40, 2)
+    r = x - n * high - n * low
+    taylor = [1 / math.factorial(k + 2) for k in range(12)]
+    return n, r * r * _polynomial(r, _fit(_exp_tail, -0.35, 0.35, 4) if is_single else taylor) + r
+
+
+def _exp_limit(dtype: str) -> float:
+    """A size past which `exp` is 0 or infinite."""
+    return 1.0 - math.log(np.finfo(dtype).smallest_subnormal)
+
+
+def _exp_below_limit(x: Value) -> Value:
+    n, p = _exp_parts(tir.maximum(x, -_exp_limit(x.dtype)))
+    return _scaled(p + 1, n)
+
+
+def exp(x: Value) -> Value:
+    return _exp_below_limit(tir.minimum(x, _exp_limit(x.dtype)))
+
+
+def _bounded_expm1(x: Value) -> Value:
+    n, p = _exp_parts(x)
+    return _scaled(p + (1 - _scaled(tir.constant(1, x.dtype, x.lanes), -n)), n)
+
+
+def expm1(x: Value) -> Value:
+    return copysign(_bounded_expm1(tir.maximum(tir.minimum(x, _exp_limit(x.dtype)), -40)), x)
+
+
+def tanh(x: Value) -> Value:
+    n, p = _exp_parts(tir.minimum(abs(x), 20) * 2)
+    scale = _power_of_two(n.cast("int32"), x.dtype)
+    grown = p * scale + (scale - 1)
+    return copysign(grown / (grown + 2), x)
+
+
+def sigmoid(x: Value) -> Value:
+    small = _exp_below_limit(-abs(x))
+    return tir.select(x < 0, small, 1) / (small + 1)
+
+
+def log(x: Value) -> Value:
+    info, bits = np.finfo(x.dtype), _BITS[x.dtype]
+    is_subnormal = x < float(info.smallest_normal)
+    normal = tir.select(is_subnormal, x * 2.0**info.nmant, x)
+    # Split into 2**e * m, with m between the square roots of 1/2 and 2.
+    least = int(np.array(math.sqrt(0.5), x.dtype).view(bits))
+    above = tir.wrapping("sub", normal.bitcast(bits), least)
+    e = (above >> info.nmant).cast("int32").cast(x.dtype)
+    e = tir.select(is_subnormal, e - info.nmant, e)
+    f = ((above & (1 << info.nmant) - 1) + least).bitcast(x.dtype) - 1
+    # log(1 + f) is 2 atanh(s), and 2s is f - fs.
+    s = f / (f + 2)
+    terms = 4 if x.dtype == "float32" else 10
+    rest = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
+    high, low = _pieces(_LN2, 15, 2)
+    result = e * high + (f - (s * (f - rest) - e * low))
+    unusual = tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
+    return tir.select((x > 0) & (x < math.inf), result, unusual)
+
+
+def log1p(x: Value) -> Value:
+    whole = x + 1
+    lost = (x - (whole - 1)) / whole
+    result = log(whole) + tir.select((whole > 0) & (whole < math.inf), lost, 0)
+    return tir.select(x == 0, x, result)
+
+
+def _erf_over_x(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _erfc_root(from_end: float) -> float:
+    return math.sqrt(math.sqrt(math.erfc(_ERF_END + from_end)))
+
+
+def erf(x: Value) -> Value:
+    if x.dtype == "float64":
+        return libm.call("erf", x)
+    near_zero = x * _polynomial(x * x, _fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
+    # The fourth root of erfc is much nearer to a polynomial than erfc is.
+    from_end = tir.minimum(abs(x), _ERF_END) - _ERF_END
+    root = _polynomial(from_end, _fit(_erfc_root, _ERF_SPLIT - _ERF_END, 0, 10))
+    square = root * root
+    return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
+
+
+def _sine(x: Value, quarters: int, name: str) -> Value:
+    """The sine of `x` plus some quarter turns."""
+    is_single, rest = x.dtype == "float32", x.cast("float64")
+    turns = nearest(rest * float(2 / _PI))
+    for piece in _pieces(_PI / 2, 33, 2 if is_single else 4):
+        rest = rest - turns * piece
+    r, quadrant = rest.cast(x.dtype), turns.cast("int32") + quarters
+    square, terms = r * r, range(1, 6 if is_single else 9)
+    odd = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    even = _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    size = tir.select(quadrant & 1 == 0, r * square * odd + r, square * even + 1)
+    result = tir.Variable(tir.select(quadrant & 2 == 0, size, -size))
+    is_large = abs(x) > _MAX_ANGLE
+    with tir.if_(tir.any_lane(is_large), likely=False):
+        result.set(tir.select(is_large, libm.call(name, x), result.get()))
+    return result.get()
+
+
+def sin(x: Value) -> Value:
+    return tir.select(x == 0, x, _sine(x, 0, "sin"))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 1, "cos")
+
+
+def _in_double(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
+    """A formula that loses a few bits serves for float32. float64 is left to the C library."""
+
+    def function(*operands: Value) -> Value:
+        if operands[0].dtype == "float64":
+            return libm.call(name, *operands)
+        return formula(*(operand.cast("float64") for operand in operands)).cast("float32")
+
+    return function
+
+
+def _sinh(x: Value) -> Value:
+    return (expm1(x) - expm1(-x)) * 0.5
+
+
+def _cosh(x: Value) -> Value:
+    grown = exp(abs(x))
+    return (grown + 1 / grown) * 0.5
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    size = tir.select((abs(base) == 1) | (exponent == 0), 1, exp(exponent * log(abs(base))))
+    is_whole = nearest(exponent) == exponent
+    is_odd = is_whole & (nearest(exponent * 0.5) * 2 != exponent)
+    has_no_root = (base < 0) & ~is_whole & ((base > -math.inf) | (exponent != exponent))
+    return tir.select(has_no_root, math.nan, tir.select(is_odd, copysign(size, base), size))
+
+
+log2 = _in_double("log2", lambda x: log(x) * float(1 / _LN2))
+log10 = _in_double("log10", lambda x: log(x) * math.log10(math.e))
+sinh = _in_double("sinh", _sinh)
+cosh = _in_double("cosh", _cosh)
+power = _in_double("pow", _power)

@@ -1,0 +1,229 @@
+"""`parallel_for`, and the pool of threads behind it.
+
+Each loaded module has a pool, which starts with its first parallel loop and stops when the
+module is unloaded. A thread first does its own share of a loop, the same one each time so
+that its data stays in its cache, and then takes pieces of the others' shares. The caller
+never waits for a thread that has not begun. So a busy machine, a failure to start threads
+and a fork only make the loop serial, as does a second loop while one is running.
+"""
+
+from collections.abc import Callable
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
+
+THREADS_VARIABLE = "TENSORSCRIPT_NUM_THREADS"
+
+_MIN_SHARE = 4000  # cycles of work that repay one more thread
+_MIN_PIECE = 20_000  # cycles of work that repay dividing a share
+_MAX_PIECES = 16
+_MAX_THREADS = 256
+_SPINS = 1 << 15  # about a millisecond, after which a worker sleeps
+_SPINS_PER_YIELD = 1 << 9
+
+# The pool is a header and a slot for each thread, all of int64 words. The caller has slot 0.
+_BUSY, _LIMIT, _STARTED, _PROCESS = range(4)
+_TASK, _CAPTURES, _COUNT, _THREADS, _PIECES = range(8, 13)
+_STATE, _ASLEEP, _HANDLE, _NEXT_PIECE, _SEMAPHORE = 0, 1, 2, 8, 16
+_SLOT_WORDS = 32
+_IDLE, _POSTED, _RUNNING, _STOP = range(4)
+
+
+def parallel_for(count: Index, body: Callable[[Value, Value], None], cycles: Index) -> None:
+    """Emit `body(start, stop)` for ranges that cover `range(count)`, in any order.
+
+    `cycles` estimates the whole loop's time on one core; small work stays on this thread.
+    The body may use the values around it, but not their `Variable`s.
+    """
+    fixed_count, fixed_cycles = tir.known(count), tir.known(cycles)
+    if fixed_count in (0, 1) or (fixed_cycles is not None and fixed_cycles < 2 * _MIN_SHARE):
+        body(tir.as_value(0), tir.as_value(count))
+        return
+    part, captured = tir.closure("part", ["int64", "int64"], [], body)
+    is_worthwhile = (tir.as_value(cycles) >= 2 * _MIN_SHARE) & (tir.as_value(count) > 1)
+    with tir.if_(is_worthwhile):
+        places = _capture_offsets(part)
+        captures = tir.stack("uint8", places[-1])
+        for value, offset in zip(captured, places, strict=False):
+            tir.put(captures + offset, value, value.type)
+        _launch(_task(part).address, captures, count, cycles)
+    with tir.else_():
+        part(0, count, *captured)
+
+
+def _capture_offsets(part: tir.Function) -> list[int]:
+    offsets = [0]
+    for kind in part.params[2:]:
+        offsets.append(offsets[-1] + 8 * tir.split_type(kind)[1])
+    return offsets
+
+
+def _task(part: tir.Function) -> tir.Function:
+    def unpack(captures: Pointer, start: Value, stop: Value) -> None:
+        places = zip(_capture_offsets(part), part.params[2:], strict=False)
+        part(start, stop, *(tir.take(captures + offset, kind) for offset, kind in places))
+
+    return tir.function(("task", part.symbol), ["uint8*", "int64", "int64"], [], unpack)
+
+
+def _pool() -> Pointer:
+    return tir.global_data("pool", "int64", (_MAX_THREADS + 1) * _SLOT_WORDS)
+
+
+def _slot(thread: Index) -> Pointer:
+    return _pool() + (thread + 1) * _SLOT_WORDS
+
+
+def _set(place: Pointer, value: Index) -> None:
+    tir.atomic_update("xchg", place, value)
+
+
+def _process() -> Value:
+    process: Value = tir.extern("getpid", "int32")
+    return process.cast("int64")
+
+
+@tir.routine(["int64", "uint8*", "int64", "int64"])
+def _launch(task: Value, captures: Pointer, count: Value, cycles: Value) -> None:
+    tir.on_unload(tir.function("stop_pool", [], [], _stop_workers))
+    pool = _pool()
+    with tir.if_(~tir.compare_and_swap(pool + _BUSY, 0, 1), likely=False):
+        tir.call_address(task, "int32", captures, 0, count)
+        tir.return_()
+    threads = _start_workers(tir.minimum(count, cycles // _MIN_SHARE))
+    pieces = tir.minimum(tir.minimum(cycles // _MIN_PIECE, count) // threads, _MAX_PIECES)
+    pool[_TASK], pool[_CAPTURES], pool[_COUNT] = task, captures.address, count
+    pool[_THREADS], pool[_PIECES] = threads, tir.maximum(pieces, 1)
+    with tir.loop(0, threads) as thread:
+        _slot(thread)[_NEXT_PIECE] = 0
+    with tir.loop(1, threads) as thread:
+        _post(_slot(thread), _POSTED)
+    _work(0)
+    _await_workers(threads)
+    _set(pool + _BUSY, 0)
+
+
+def _post(slot: Pointer, state: int) -> None:
+    _set(slot + _STATE, state)
+    with tir.if_(tir.atomic_load(slot + _ASLEEP) != 0, likely=False):
+        _wake(slot)
+
+
+def _wake(slot: Pointer) -> None:
+    with tir.if_(tir.compare_and_swap(slot + _ASLEEP, 1, 0)):
+        tir.extern("sem_post", "int32", slot + _SEMAPHORE)
+
+
+def _await_workers(threads: Value) -> None:
+    absent = tir.Variable(False)
+    with tir.loop(1, threads) as thread:
+        state = _slot(thread) + _STATE
+        with tir.if_(tir.compare_and_swap(state, _POSTED, _IDLE), likely=False):
+            absent.set(True)
+        spins = tir.Variable(0)
+        with tir.forever():
+            tir.break_if(tir.atomic_load(state) == _IDLE)
+            _pause(spins)
+    with tir.if_(absent.get(), likely=False):
+        _notice_fork()
+
+
+def _notice_fork() -> None:
+    """In a forked child, forget the workers that stayed in the parent."""
+    with tir.if_(_pool()[_PROCESS] != _process()):
+        _pool()[_LIMIT], _pool()[_STARTED] = 0, 0
+
+
+def _pause(spins: tir.Variable) -> None:
+    tir.spin_hint()
+    spins.set(spins.get() + 1)
+    with tir.if_(spins.get() % _SPINS_PER_YIELD == 0, likely=False):
+        tir.extern("sched_yield", "int32")
+
+
+@tir.routine(["int64"])
+def _work(own: Value) -> None:
+    pool = _pool()
+    threads, pieces = pool[_THREADS], pool[_PIECES]
+    size, extra = tir.split_index(pool[_COUNT], threads * pieces)
+    with tir.loop(own, own + threads) as turn:
+        share = tir.select(turn < threads, turn, turn - threads)
+        cursor = _slot(share) + _NEXT_PIECE
+        with tir.forever():
+            tir.break_if(tir.atomic_load(cursor) >= pieces)
+            piece = tir.atomic_update("add", cursor, 1)
+            tir.break_if(piece >= pieces)
+            number = share * pieces + piece
+            start, stop = (n * size + tir.minimum(n, extra) for n in (number, number + 1))
+            captures = tir.pointer_at(pool[_CAPTURES], "uint8")
+            tir.call_address(pool[_TASK], "int32", captures, start, stop)
+
+
+def _serve(thread: Value) -> None:
+    slot, spins = _slot(thread), tir.Variable(0)
+    with tir.forever():
+        state = tir.atomic_load(slot + _STATE)
+        tir.break_if(state == _STOP)
+        with tir.if_(state == _POSTED):
+            with tir.if_(tir.compare_and_swap(slot + _STATE, _POSTED, _RUNNING)):
+                _work(thread)
+                _set(slot + _STATE, _IDLE)
+            spins.set(0)
+        _pause(spins)
+        with tir.if_(spins.get() >= _SPINS, likely=False):
+            _sleep(slot)
+            spins.set(0)
+
+
+def _sleep(slot: Pointer) -> None:
+    _set(slot + _ASLEEP, 1)
+    with tir.if_(tir.atomic_load(slot + _STATE) != _IDLE):
+        _wake(slot)  # work came just before the flag was set
+    with tir.forever():
+        tir.break_if(tir.extern("sem_wait", "int32", slot + _SEMAPHORE) == 0)
+
+
+def _start_workers(wanted: Value) -> Value:
+    """How many threads there are for this loop, the caller included."""
+    pool = _pool()
+    with tir.if_(pool[_STARTED] + 1 < tir.minimum(wanted, pool[_LIMIT]), likely=False):
+        _notice_fork()
+    with tir.if_(pool[_LIMIT] == 0, likely=False):
+        pool[_LIMIT], pool[_PROCESS] = _thread_limit(), _process()
+    with tir.forever():
+        thread = pool[_STARTED] + 1
+        threads = tir.minimum(wanted, pool[_LIMIT])
+        tir.break_if(thread >= threads)
+        slot, serve = _slot(thread), tir.function("serve", ["int64"], [], _serve)
+        slot[_STATE], slot[_ASLEEP] = _IDLE, 0
+        zero = tir.constant(0, "int32")
+        tir.extern("sem_init", "int32", slot + _SEMAPHORE, zero, zero)
+        failure = tir.extern("pthread_create", "int32", slot + _HANDLE, 0, serve.address, thread)
+        pool[tir.select(failure == 0, _STARTED, _LIMIT)] = thread
+    return tir.minimum(wanted, pool[_LIMIT])
+
+
+def _thread_limit() -> Value:
+    """The setting, or else the number of cores that this thread may run on."""
+    limit = tir.Variable(0)
+    setting = tir.extern("getenv", "uint8*", tir.constant_data(f"{THREADS_VARIABLE}\0".encode()))
+    with tir.if_(setting.address != 0):
+        limit.set(tir.extern("atoll", "int64", setting))
+    with tir.if_(limit.get() <= 0):
+        words = 64
+        cores = tir.stack("int64", words)
+        tir.zero_bytes(cores, 8 * words)
+        tir.extern("sched_getaffinity", "int32", tir.constant(0, "int32"), 8 * words, cores)
+        limit.set(0)
+        with tir.loop(0, words) as word:
+            limit.set(limit.get() + tir.intrinsic("llvm.ctpop", "int64", cores[word]))
+    return tir.minimum(tir.maximum(limit.get(), 1), _MAX_THREADS)
+
+
+def _stop_workers() -> None:
+    pool = _pool()
+    # A daemon thread may still be in a loop when the process exits.
+    is_ours = (pool[_PROCESS] == _process()) & tir.compare_and_swap(pool + _BUSY, 0, 1)
+    with tir.if_(is_ours), tir.loop(1, pool[_STARTED] + 1) as thread:
+        _post(_slot(thread), _STOP)
+        tir.extern("pthread_join", "int32", _slot(thread)[_HANDLE], 0)

@@ -1,0 +1,1 @@
+"""What is decided about a graph before any code is written."""

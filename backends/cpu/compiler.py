@@ -1,0 +1,95 @@
+"""Compiles a graph to one module of object code."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.ir import Attribute, Operation
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.host.control import native_function
+from tensorscript.backends.cpu.host.program import Program, layout_of
+from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
+from tensorscript.backends.runtime import abi
+from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.ir import ops
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import ListType, OpaqueType
+from tensorscript.passes.inline import inline_composites
+
+
+def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
+    """`target` is "cpu" for this machine, or an instruction set. The graph is changed."""
+    program, module = _lower(graph, target)
+    features = tuple(sorted(module.target.features))
+    code = tir.object_code(module)
+    return NativeCode(module.target.name, features, code, program.constants, _metadata(program))
+
+
+def kernel_text(graph: Graph, target: str = "cpu") -> str:
+    """The TIR that the graph compiles to."""
+    return tir.listing(_lower(graph.copy(), target)[1], "tir")
+
+
+def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
+    module = tir.Module(tir.target_named(target))
+    _refuse_python(graph)
+    inline_composites(graph)
+    rename_whole_writes(graph)
+    program = Program(graph)
+
+    def run(context: tir.Pointer) -> None:
+        limits.start_call(context)
+        native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
+
+    with module:
+        _export(abi.RUN, run)
+        _export(abi.FINISH, blocks.finish)
+        _export(abi.TRIM, blocks.trim)
+    return program, module
+
+
+def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
+    def body(address: tir.Value) -> tir.Value:
+        context = blocks.words_at(address)
+        action(context)
+        return context[abi.Context.STATUS]
+
+    tir.export(name, 1, body)
+
+
+def _holds_object(found: Attribute) -> bool:
+    return (
+        _holds_object(found.item) if isinstance(found, ListType) else isinstance(found, OpaqueType)
+    )
+
+
+def _refuse_python(graph: Graph) -> None:
+    hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
+    operations: list[Operation] = list(graph.module.walk())
+    for op in operations:
+        if isinstance(op, ops.PythonCallOp):
+            raise error_at(op, f"native code cannot call Python ({op.name} {op.callee.data})", hint)
+    for op in [*operations, graph.entry]:
+        types = (
+            graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)
+        )
+        if any(map(_holds_object, types)):
+            raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)
+
+
+def _metadata(program: Program) -> dict[str, Any]:
+    graph = program.graph
+    inputs = [layout_of(value.type) for value in graph.inputs]
+    outputs = [layout_of(value.type) for value in graph.outputs]
+    rows: list[Sequence[abi.Layout]] = [inputs, outputs, *(c["details"] for c in program.checks)]
+    storages = frozenset().union(*map(program.aliases.contained_storages, graph.inputs))
+    return {
+        "inputs": inputs,
+        "outputs": outputs,
+        "value_words": max(sum(map(abi.word_count, row)) for row in rows),
+        "writes_arguments": not storages.isdisjoint(program.aliases.written_by(graph.entry)),
+        "constants": list(program.constants),
+        "checks": program.checks,
+    }

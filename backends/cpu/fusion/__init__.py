@@ -1,0 +1,1 @@
+"""Index expressions, and the vectorised loop nests that compute them."""

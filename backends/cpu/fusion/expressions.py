@@ -1,0 +1,267 @@
+"""Pure expressions over loop axes. A kernel's body is one graph of them.
+
+A node knows the axes that it depends on, so it is computed in the outermost loop that can.
+Nodes are equal only if they are one object, except that an `Index` compares by its terms.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tensorscript.ir import ops
+
+_serials = itertools.count()
+_NO_AXES: frozenset["Axis"] = frozenset()
+
+
+class Expr:
+    def __init__(self, dtype: str, children: Sequence["Expr"] = ()) -> None:
+        self.dtype = dtype
+        self.children = tuple(children)
+        self.serial = next(_serials)  # an order that does not depend on addresses
+        self.axes: frozenset[Axis] = _NO_AXES.union(*[child.axes for child in children])
+        self.is_fixed: bool = all(child.is_fixed for child in children)
+        self.has_loops: bool = any(child.has_loops for child in children)
+
+    def rebuilt(self, children: Sequence["Expr"]) -> "Expr":
+        raise NotImplementedError
+
+
+class Const(Expr):
+    def __init__(self, value: bool | int | float, dtype: str) -> None:
+        super().__init__(dtype)
+        self.value = value
+
+
+class Known(Expr):
+    """A number or a pointer that the host function has in a register.
+
+    `is_usually_one` marks a factor of a stride that repays a version of the loop for 1.
+    """
+
+    def __init__(self, value: Any, *, is_usually_one: bool = False) -> None:
+        super().__init__(value.dtype)
+        self.value, self.is_usually_one = value, is_usually_one
+        self.is_fixed = False
+
+
+class Weight(Expr):
+    """A pointer to a constant. Only those that some code reads are kept."""
+
+    def __init__(self, name: str, array: np.ndarray[Any, Any]) -> None:
+        super().__init__(array.dtype.name)
+        self.name, self.array = name, array
+        self.is_fixed = False
+
+
+class Axis(Expr):
+    """A loop variable, which runs from 0 up to its extent."""
+
+    def __init__(self, extent: "Index") -> None:
+        super().__init__("int64", [extent])
+        self.extent = extent
+        self.axes = frozenset([self])
+        self.is_fixed = False
+
+
+Monomial = tuple[Expr, ...]
+
+
+class Index(Expr):
+    """A size, stride or position: a polynomial whose variables are int64 expressions."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        super().__init__("int64", list(dict.fromkeys(itertools.chain(*self.terms))))
+        self._hash = hash(frozenset(self.terms.items()))
+
+    @staticmethod
+    def of(value: "Expr | int") -> "Index":
+        if isinstance(value, Index):
+            return value
+        if isinstance(value, Const):
+            return Index({(): int(value.value)})
+        return Index({(): value} if isinstance(value, int) else {(value,): 1})
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.children else self.terms.get((), 0)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int):
+            return self.constant == other
+        return isinstance(other, Index) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __add__(self, other: "Expr | int") -> "Index":
+        terms = dict(self.terms)
+        for monomial, factor in Index.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return Index(terms)
+
+    def __mul__(self, other: "Expr | int") -> "Index":
+        terms: dict[Monomial, int] = {}
+        for theirs, their_factor in Index.of(other).terms.items():
+            for ours, our_factor in self.terms.items():
+                monomial = tuple(sorted(ours + theirs, key=lambda atom: atom.serial))
+                terms[monomial] = terms.get(monomial, 0) + our_factor * their_factor
+        return Index(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: "Expr | int") -> "Index":
+        return self + Index.of(other) * -1
+
+    def __floordiv__(self, other: "Expr | int") -> "Index":
+        divisor = Index.of(other).constant
+        # Floor division carries over the terms that it divides exactly.
+        if divisor and all(f % divisor == 0 for m, f in self.terms.items() if m):
+            return Index({monomial: f // divisor for monomial, f in self.terms.items()})
+        return Index.of(Apply(ops.FloorDivOp, [self, Index.of(other)]))
+
+    def without(self, axes: frozenset[Axis]) -> "Index":
+        """The terms that depend on none of these axes."""
+        kept = self.terms.items()
+        return Index({m: f for m, f in kept if all(axes.isdisjoint(atom.axes) for atom in m)})
+
+    def step(self, axis: Axis) -> "Index | None":
+        """How much it grows with each step of the axis, or None if it is not linear in it."""
+        terms: dict[Monomial, int] = {}
+        for monomial, factor in self.terms.items():
+            moving = [atom for atom in monomial if axis in atom.axes]
+            if moving == [axis]:
+                terms[tuple(atom for atom in monomial if atom is not axis)] = factor
+            elif moving:
+                return None
+        return Index(terms)
+
+    def rebuilt(self, children: Sequence[Expr]) -> "Index":
+        new = dict(zip(self.children, children, strict=True))
+        terms = (product(new[atom] for atom in m) * factor for m, factor in self.terms.items())
+        return sum(terms, ZERO)
+
+
+ZERO, ONE = Index.of(0), Index.of(1)
+
+
+def product(factors: Iterable[Expr | int]) -> Index:
+    result = ONE
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+class Apply(Expr):
+    """An elementwise operation of the dialect."""
+
+    def __init__(
+        self, function: type[ops.ElementwiseOp], operands: Sequence[Expr], dtype: str | None = None
+    ) -> None:
+        is_comparison = issubclass(function, ops.CompareOp)
+        super().__init__(dtype or ("bool" if is_comparison else operands[-1].dtype), operands)
+        self.function = function
+
+    def rebuilt(self, children: Sequence[Expr]) -> Expr:
+        return Apply(self.function, children, self.dtype)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, Const) and dtype.startswith("float"):
+        with np.errstate(over="ignore"):
+            return Const(np.array(value.value, value.dtype).astype(dtype).item(), dtype)
+    return Apply(ops.CastOp, [value], dtype)
+
+
+class Address(Expr):
+    """A pointer `offset` elements after another. A pointer has its elements' dtype."""
+
+    def __init__(self, base: Expr, offset: Index) -> None:
+        super().__init__(base.dtype, [base, offset])
+        self.base, self.offset = base, offset
+
+    def rebuilt(self, children: Sequence[Expr]) -> Expr:
+        return Address(children[0], Index.of(children[1]))
+
+
+class Load(Expr):
+    """The element `offset` after `pointer`. `origin` is the graph's name for its storage."""
+
+    def __init__(self, pointer: Expr, offset: Index, origin: SSAValue | None = None) -> None:
+        super().__init__(pointer.dtype, [pointer, offset])
+        self.pointer, self.offset, self.origin = pointer, offset, origin
+
+    def rebuilt(self, children: Sequence[Expr]) -> "Load":
+        return Load(children[0], Index.of(children[1]), self.origin)
+
+
+class Loop(Expr):
+    """A node that runs its body over axes of its own."""
+
+    def __init__(self, dtype: str, bound: Sequence[Axis], body: Expr) -> None:
+        super().__init__(dtype, [*bound, body])
+        self.bound, self.body = tuple(bound), body
+        self.axes = body.axes.difference(bound)
+        self.has_loops = True
+
+
+class Reduce(Loop):
+    """The combination of the body's values, in any order."""
+
+    def __init__(self, combine: str, bound: Sequence[Axis], body: Expr) -> None:
+        super().__init__(body.dtype, bound, body)
+        self.combine = combine
+
+    def rebuilt(self, children: Sequence[Expr]) -> Expr:
+        return Reduce(self.combine, self.bound, children[-1])
+
+
+class ArgReduce(Loop):
+    """The first position of the body's "max" or "min"."""
+
+    def __init__(self, combine: str, axis: Axis, body: Expr) -> None:
+        super().__init__("int64", [axis], body)
+        self.combine = combine
+
+    def rebuilt(self, children: Sequence[Expr]) -> Expr:
+        return ArgReduce(self.combine, self.bound[0], children[-1])
+
+
+class Row(Loop):
+    """A pointer to the body's values along an axis of fixed extent, kept on the stack."""
+
+    def __init__(self, axis: Axis, body: Expr) -> None:
+        super().__init__(body.dtype, [axis], body)
+
+    def rebuilt(self, children: Sequence[Expr]) -> Expr:
+        return Row(self.bound[0], children[-1])
+
+
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = bool) -> Iterator[Expr]:
+    """Each node once, children first. Only the children of nodes that pass `enter` count."""
+    seen: set[Expr] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, is_expanded = pending.pop()
+        if is_expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if enter(node):
+                pending += [(child, False) for child in reversed(node.children)]
+
+
+def replace(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    """The roots with some nodes replaced. What does not change stays shared."""
+    done = dict(replacements)
+    for node in walk(roots, lambda node: node not in replacements):
+        if node not in done and any(child in done for child in node.children):
+            done[node] = node.rebuilt([done.get(child, child) for child in node.children])
+    return [done.get(root, root) for root in roots]

@@ -1,0 +1,178 @@
+"""Emits the nodes that have loops of their own.
+
+Inside a vector loop, each lane accumulates its own result. Otherwise the node's own axis
+runs in vectors, and the lanes are combined at the end.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion import schedule
+from tensorscript.backends.cpu.fusion.expressions import (
+    Apply,
+    ArgReduce,
+    Axis,
+    Expr,
+    Index,
+    Known,
+    Load,
+    Loop,
+    Reduce,
+    Row,
+    cast,
+    product,
+)
+from tensorscript.backends.cpu.fusion.scope import Scope
+from tensorscript.backends.cpu.kernels import elementwise
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS
+
+COMBINING: dict[str, type[ops.ElementwiseOp]] = {
+    "add": ops.AddOp,
+    "mul": ops.MulOp,
+    "max": ops.MaxOp,
+    "min": ops.MinOp,
+}
+_LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
+
+
+def identity(combine: str, dtype: str) -> bool | int | float:
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype == "bool":
+        return combine == "min"
+    if dtype in FLOATS:
+        return -math.inf if combine == "max" else math.inf
+    return int(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max)
+
+
+def accumulated(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
+
+
+def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = False) -> Expr:
+    """A `Reduce` that keeps its accuracy however long it is. A dot product is left as it is."""
+    if not axes:
+        return body
+    dtype, count = accumulated(body.dtype), product(axis.extent for axis in axes).constant
+    is_long = count is None or count > _LONGEST_SINGLE_SUM
+    if dtype == "float32" and combine == "add" and is_long and not is_dot:
+        dtype = "float64"
+    merged, (term,) = schedule.merge_axes(axes, [cast(body, dtype)])
+    return cast(Reduce(combine, merged, term), body.dtype)
+
+
+def emit_loop(scope: Scope, node: Loop) -> Any:
+    if isinstance(node, Row):
+        return _row(scope, node)
+    outer = scope.lanes_of(node)
+    vector = None if outer else schedule.own_vector_axis(node)
+    plan = schedule.plan_vectors(vector, [node.body], accumulates=True) if vector else None
+    widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
+    assert isinstance(node, Reduce | ArgReduce)
+    kind = _Total if isinstance(node, Reduce) else _Best
+    parts = [kind(node, lanes) for lanes in widths or [1]]
+
+    def add(inner: Scope, piece: int) -> None:
+        lanes = inner.lanes_of(vector) if vector else None
+        parts[piece].add(inner, lanes.mask if lanes else None)
+
+    scope.run(schedule.innermost(node.bound, vector), [node.body], plan, add)
+    return kind.finish(parts, across_lanes=outer is None)  # type: ignore[arg-type]
+
+
+def _row(scope: Scope, node: Row) -> tir.Pointer:
+    (axis,) = node.bound
+    row = tir.stack(node.dtype, axis.extent.constant or 0)
+    place = Load(Known(row), Index.of(axis))
+    vector = schedule.own_vector_axis(node)
+    plan = schedule.plan_vectors(axis, [place, node.body], accumulates=False) if vector else None
+    scope.run(
+        [axis], [node.body], plan, lambda inner, _: inner.store(place, inner.value(node.body))
+    )
+    return row
+
+
+def combiner(combine: str) -> Callable[[tir.Value, tir.Value], tir.Value]:
+    return lambda a, b: elementwise.apply(COMBINING[combine], [a, b])
+
+
+class _Total:
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        self.node, self.combine = node, combiner(node.combine)
+        self.total = tir.Variable(
+            tir.constant(identity(node.combine, node.dtype), node.dtype, lanes)
+        )
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        body, old = self.node.body, self.total.get()
+        is_product = isinstance(body, Apply) and body.function is ops.MulOp
+        if is_product and self.node.combine == "add" and body.dtype in FLOATS:
+            new = old + operator.mul(*map(scope.value, body.children))  # a fused multiply-add
+        else:
+            new = self.combine(old, tir.broadcast(scope.value(body), old.lanes))
+        self.total.set(new if mask is None else tir.select(mask, new, old))
+
+    @staticmethod
+    def finish(parts: Sequence["_Total"], *, across_lanes: bool) -> tir.Value:
+        total, combine = parts[0].total.get(), parts[0].combine
+        if not across_lanes:
+            return total
+        for part in parts[1:]:
+            rest = part.total.get()
+            while total.lanes > rest.lanes and total.lanes % 2 == 0:
+                half = total.lanes // 2
+                total = combine(*(tir.shuffle(total, range(n, n + half)) for n in (0, half)))
+            if total.lanes != rest.lanes:
+                total, rest = tir.reduce_lanes(total, combine), tir.reduce_lanes(rest, combine)
+            total = combine(total, rest)
+        return tir.reduce_lanes(total, combine)
+
+
+class _Best:
+    """The best value so far in each lane, and where it was first seen."""
+
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        self.node, dtype = node, node.body.dtype
+        extent = node.bound[0].extent.constant
+        position_type = "int32" if extent is not None and extent < 2**31 else "int64"
+        self.value = tir.Variable(tir.constant(identity(node.combine, dtype), dtype, lanes))
+        self.position = tir.Variable(tir.constant(0, position_type, lanes))
+
+    def beats(self, new: tir.Value, old: tir.Value) -> tir.Value:
+        if new.dtype == "bool":
+            new, old = new.cast("uint8"), old.cast("uint8")
+        is_no_better = new <= old if self.node.combine == "max" else new >= old
+        return ~is_no_better & (old == old) if new.dtype in FLOATS else ~is_no_better
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        (axis,) = self.node.bound
+        old, new = self.value.get(), scope.value(self.node.body)
+        wins = self.beats(new, old) if mask is None else self.beats(new, old) & mask
+        start, lanes = scope.positions[axis].cast(self.position.dtype), scope.lanes_of(axis)
+        here = tir.ramp(start, 1, lanes.count if lanes else 1, start.dtype)
+        self.value.set(tir.select(wins, new, old))
+        self.position.set(tir.select(wins, here, self.position.get()))
+
+    def across_lanes(self) -> tuple[tir.Value, tir.Value]:
+        values, positions = self.value.get(), self.position.get()
+        best = tir.reduce_lanes(values, combiner(self.node.combine))
+        last = int(np.iinfo(positions.dtype).max)
+        tied = tir.select(self.beats(best, values), last, positions)
+        return best, tir.reduce_lanes(tied, tir.minimum)
+
+    @staticmethod
+    def finish(parts: Sequence["_Best"], *, across_lanes: bool) -> tir.Value:
+        if not across_lanes:
+            return parts[0].position.get().cast("int64")
+        best, position = parts[0].across_lanes()
+        for later in parts[1:]:
+            value, where = later.across_lanes()
+            wins = later.beats(value, best)
+            best, position = tir.select(wins, value, best), tir.select(wins, where, position)
+        return position.cast("int64")

@@ -1,0 +1,1 @@
+"""Lowers the functions of a graph: their control flow, lists and kernel calls."""

@@ -1,0 +1,108 @@
+"""The operations that build their result piece by piece: joins, scans and compaction."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion import schedule
+from tensorscript.backends.cpu.fusion.expressions import ONE, ZERO, Apply, Axis, Index, Known, cast
+from tensorscript.backends.cpu.fusion.reductions import COMBINING, accumulated
+from tensorscript.backends.cpu.fusion.scope import Scope
+from tensorscript.backends.cpu.fusion.tensors import Stored, converted, new_axes, sliced
+from tensorscript.backends.cpu.host import lists, words
+from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
+from tensorscript.backends.cpu.host.nests import Nest, fill, launch, run_nest
+from tensorscript.backends.runtime.abi import Block
+from tensorscript.ir import ops
+from tensorscript.ir.types import dtype_of
+
+
+def _concat(frame: Frame, op: ops.ConcatOp) -> None:
+    result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
+    axis, start = op.axis.data, ZERO
+    for part in map(frame.tensor, op.parts):
+        fill(frame, sliced(result, axis, start, part.sizes[axis]), part)
+        start += part.sizes[axis]
+    frame.values[op.result] = result
+
+
+def _concat_list(frame: Frame, op: ops.ConcatListOp) -> None:
+    axis, count = op.axis.data, lists.header(frame, op.source)[Block.LENGTH]
+
+    def part_at(position: tir.Index) -> Stored:
+        part = words.tensor_from(lists.item_words(frame, op.source, position), op.part_type())
+        if not op.stack.data:
+            return part
+        sizes = (*part.sizes[:axis], ONE, *part.sizes[axis:])
+        return part.viewed(sizes, lambda index: (*index[:axis], *index[axis + 1 :]))
+
+    sizes = list(part_at(0).sizes)
+    if sizes[axis].constant is not None:
+        sizes[axis] *= Known(count)
+    else:
+        total = tir.Variable(0)
+        with tir.loop(0, count) as position:
+            total.set(total.get() + frame.evaluate(part_at(position).sizes[axis]))
+        sizes[axis] = Index.of(Known(total.get()))
+    result = frame.allocate(dtype_of(op.result), typed_sizes(op.result, sizes), op.result)
+    done = tir.Variable(0)
+    with frame.repeating(), tir.loop(0, count) as position:
+        part, start = part_at(position), done.get()
+        fill(frame, sliced(result, axis, Index.of(Known(start)), part.sizes[axis]), part)
+        done.set(start + frame.evaluate(part.sizes[axis]))
+    frame.values[op.result] = result
+
+
+def _scan(frame: Frame, op: ops.ScanOp) -> None:
+    source, axis, sizes = frame.tensor(op.source), op.axis.data, frame.sizes_of(op)
+    result = frame.values[op.result] = frame.allocate(source.dtype, sizes, op.result)
+    dtype = accumulated(source.dtype)
+    totals = result if dtype == source.dtype else frame.allocate(dtype, sizes)
+    with tir.if_(frame.evaluate(sizes[axis]) > 0):
+        fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
+        axes, before = new_axes((*sizes[:axis], sizes[axis] - 1, *sizes[axis + 1 :]))
+        here = (*before[:axis], before[axis] + 1, *before[axis + 1 :])
+        total = Apply(COMBINING[op.combine.data], [totals.at(before), cast(source.at(here), dtype)])
+        run_nest(frame, Nest(axes, totals.at(here), total, before[axis].axes))
+    if totals is not result:
+        fill(frame, result, converted(totals, source.dtype))
+
+
+def _nonzero(frame: Frame, op: ops.NonzeroOp) -> None:
+    mask = frame.tensor(op.mask)
+    room = frame.allocate("int64", mask.sizes, op.result)
+    axis, found = Axis(mask.sizes[0]), tir.stack("int64", 1)
+    is_chosen = mask.at((Index.of(axis),))
+    can_compress = "avx512f" in tir.current_target().features
+    plan = schedule.plan_vectors(axis, [is_chosen], accumulates=False) if can_compress else None
+
+    def emit(scope: Scope) -> None:
+        count, positions = tir.Variable(0), scope.value(room.pointer)
+
+        def keep(inner: Scope, piece: int) -> None:
+            here = inner.value(axis)
+            chosen = tir.broadcast(inner.value(is_chosen), here.lanes)
+            if inner.lanes and inner.lanes.mask is not None:
+                chosen &= inner.lanes.mask
+            if here.lanes == 1:
+                positions[count.get()] = here  # overwritten unless it counts, so with no branch
+            else:
+                positions.compress_store(count.get(), here, chosen)
+            count.set(count.get() + tir.count_lanes(chosen))
+
+        scope.run([axis], [is_chosen], plan, keep)
+        found[0] = count.get()
+
+    launch(frame, [axis, is_chosen, room.pointer], emit)
+    frame.values[op.result] = replace(
+        room, sizes=typed_sizes(op.result, [Index.of(Known(found[0]))])
+    )
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {
+    ops.ConcatOp: _concat,
+    ops.ConcatListOp: _concat_list,
+    ops.ScanOp: _scan,
+    ops.NonzeroOp: _nonzero,
+}

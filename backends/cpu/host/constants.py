@@ -1,0 +1,70 @@
+"""Constants, weights, undefined values, and the small questions about numbers and sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.analysis.placement import Placement
+from tensorscript.backends.cpu.fusion.expressions import Const, Expr, Index, Known, Weight
+from tensorscript.backends.cpu.fusion.tensors import Stored, dense_strides
+from tensorscript.backends.cpu.host import words
+from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.runtime import abi
+from tensorscript.ir import ops
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import dtype_of
+
+
+def _define_array(
+    frame: Frame, op: ops.ValueOp, array: NDArray[Any], pointer: Callable[[], Expr]
+) -> None:
+    dtype, sizes = dtype_of(op.result), tuple(map(Index.of, array.shape))
+    if frame.program.placements[op.result] is Placement.REGISTER:
+        frame.values[op.result] = element(Const(array.item(), dtype))
+    else:
+        frame.values[op.result] = Stored(
+            dtype, sizes, dense_strides(sizes), pointer(), abi.CONSTANT_OWNER, origin=op.result
+        )
+
+
+def _constant(frame: Frame, op: ops.ConstantOp) -> None:
+    dtype = dtype_of(op.result)
+    if (number := op.known_number()) is not None:
+        frame.values[op.result] = tir.constant(number, dtype)
+    else:
+        array = op.array()
+        _define_array(frame, op, array, lambda: Known(tir.constant_data(array.tobytes(), dtype)))
+
+
+def _weight(frame: Frame, op: ops.WeightOp) -> None:
+    name = op.key.data
+    if (array := frame.program.graph.weights.get(name)) is None:
+        raise error_at(op, f"the graph has no weight {name!r}", "Pass it in weights=.")
+    _define_array(frame, op, array, lambda: Weight(name, array))
+
+
+def _undefined(frame: Frame, op: ops.UndefinedOp) -> None:
+    if frame.program.placements[op.result] is Placement.REGISTER:
+        frame.values[op.result] = element(Const(0, dtype_of(op.result)))
+    else:
+        zeros = [tir.as_value(0)] * words.word_count(op.result.type)
+        words.receive(frame, op.result, zeros, owning=False)
+
+
+def _size(frame: Frame, op: ops.SizeOp) -> None:
+    frame.values[op.result] = frame.evaluate(frame.dims(op.source)[op.axis.data])
+
+
+def _overflows(frame: Frame, op: ops.OverflowsOp) -> None:
+    frame.values[op.result] = tir.overflows(op.operation.data, *map(frame.register, op.operands))
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {
+    ops.ConstantOp: _constant,
+    ops.WeightOp: _weight,
+    ops.UndefinedOp: _undefined,
+    ops.SizeOp: _size,
+    ops.OverflowsOp: _overflows,
+}

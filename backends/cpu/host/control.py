@@ -1,0 +1,188 @@
+"""Functions, blocks, branches and loops."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion.expressions import Known
+from tensorscript.backends.cpu.host import (
+    assembling,
+    constants,
+    effects,
+    formulas,
+    linear,
+    lists,
+    reshapes,
+    views,
+    words,
+    writes,
+)
+from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.nests import compute_scalar
+from tensorscript.backends.cpu.host.program import Program
+from tensorscript.backends.cpu.library import limits
+from tensorscript.backends.cpu.library.blocks import WORDS
+from tensorscript.ir import ops
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import NumberType, TensorType, dims_of, dtype_of
+
+# How often a loop looks for an interrupt: one of scalars by its count, and others by fuel.
+_SCALAR_TRIPS = 1 << 18
+_FUEL_FOR_KERNELS = 64
+
+
+def native_function(program: Program, function: FuncOp) -> tir.Function:
+    """It borrows its arguments from a row of words, and leaves its results in their place."""
+
+    def body(context: tir.Pointer, depth: tir.Value, row: tir.Pointer) -> bool:
+        frame, block = Frame(program, function, context, depth), function.body.block
+        for argument, given in zip(block.args, words.load_words(row, block.arg_types), strict=True):
+            _receive_argument(frame, argument, given)
+        end = _lower_block(frame, block)
+        words.store_words(row, [words.owning_words(frame, value, end) for value in end.operands])
+        frame.release_dying(end)
+        return True
+
+    return tir.function((function.sym_name.data,), [WORDS, "int64", WORDS], ["bool"], body)
+
+
+def _receive_argument(frame: Frame, argument: SSAValue, given: list[tir.Value]) -> None:
+    found = argument.type
+    if isinstance(found, TensorType) and frame.program.boundaries.dense_axes(argument):
+        # Kernels are built for dense operands, so the rare strided one is copied.
+        tensor = words.tensor_from(given, found, origin=argument)
+        is_read = any(not isinstance(use.operation, ops.SizeOp) for use in argument.uses)
+        frame.values[argument] = reshapes.contiguous(frame, tensor, argument) if is_read else tensor
+    else:
+        words.receive(frame, argument, given, owning=False)
+
+
+def _lower_block(frame: Frame, block: Block) -> Operation:
+    """All but the last operation, which this returns."""
+    frame.release_dying(block)
+    *body, end = block.ops
+    for op in body:
+        rule = _rule_for(type(op))
+        if rule is None:
+            raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
+        with frame.temporaries():
+            rule(frame, op)
+        frame.release_dying(op)
+    return end
+
+
+class _Join:
+    """The variables that pass one value into a loop or out of a branch."""
+
+    def __init__(self, frame: Frame, name: SSAValue) -> None:
+        self._frame = frame
+        self._is_number = isinstance(name.type, NumberType)
+        self._is_element = frame.program.boundaries.is_element(name)
+        is_scalar = self._is_number or self._is_element
+        dtypes = [dtype_of(name)] if is_scalar else ["int64"] * words.word_count(name.type)
+        self._variables = [tir.Variable(0, dtype) for dtype in dtypes]
+
+    def send(self, value: SSAValue, op: Operation) -> None:
+        frame = self._frame
+        if self._is_number:
+            parts = [frame.register(value)]
+        elif self._is_element:
+            parts = [compute_scalar(frame, frame.tensor(value).at(()))]
+        else:
+            parts = words.owning_words(frame, value, op)
+        for variable, part in zip(self._variables, parts, strict=True):
+            variable.set(part)
+
+    def receive(self, name: SSAValue) -> None:
+        parts = [variable.get() for variable in self._variables]
+        if self._is_number:
+            self._frame.values[name] = parts[0]
+        elif self._is_element:
+            formulas.define(self._frame, name, element(Known(parts[0])))
+        else:
+            words.receive(self._frame, name, parts, owning=True)
+
+
+def _send(joins: Sequence[_Join], values: Sequence[SSAValue], op: Operation) -> None:
+    for join, value in zip(joins, values, strict=True):
+        join.send(value, op)
+
+
+def _receive(joins: Sequence[_Join], names: Sequence[SSAValue]) -> None:
+    for join, name in zip(joins, names, strict=True):
+        join.receive(name)
+
+
+def _if(frame: Frame, op: ops.IfOp) -> None:
+    joins = [_Join(frame, result) for result in op.results]
+    for region in op.regions:
+        with tir.if_(frame.register(op.condition)) if region is op.then else tir.else_():
+            end = _lower_block(frame, region.block)
+            _send(joins, end.operands, end)
+            frame.release_dying(end)
+    _receive(joins, op.results)
+
+
+def _loop(frame: Frame, op: ops.LoopOp) -> None:
+    trip, *carried = op.body.block.args
+    joins, go = [_Join(frame, name) for name in carried], tir.Variable(frame.register(op.go))
+    _send(joins, op.initial, op)
+    with frame.repeating(), tir.loop(0, frame.register(op.trips)) as position:
+        tir.break_if(~go.get())
+        _allow_interrupt(frame, op, position)
+        frame.values[trip] = position
+        _receive(joins, carried)
+        end = _lower_block(frame, op.body.block)
+        go.set(frame.register(end.operands[0]))
+        _send(joins, end.operands[1:], end)
+        frame.release_dying(end)
+    _receive(joins, op.results)
+
+
+def _allow_interrupt(frame: Frame, op: ops.LoopOp, trip: tir.Value) -> None:
+    inside = list(op.body.walk())
+    makers = (inner for inner in inside if not isinstance(inner, ops.ViewOp | ops.SizeOp))
+    if any(dims_of(operand) for maker in makers for operand in maker.operands):
+        limits.burn_fuel(frame.context, _FUEL_FOR_KERNELS)
+    elif any(isinstance(inner, ops.LoopOp) for inner in inside):
+        limits.burn_fuel(frame.context, 1)
+    elif (ops.constant_number(op.trips) or _SCALAR_TRIPS) >= _SCALAR_TRIPS:
+        with tir.if_((trip + 1) % _SCALAR_TRIPS == 0, likely=False):
+            limits.poll(frame.context)
+
+
+def _call(frame: Frame, op: ops.CallOp) -> None:
+    counts = [sum(map(words.word_count, types)) for types in (op.operand_types, op.result_types)]
+    row = tir.stack("int64", max(counts))
+    words.store_words(row, [words.words_of(frame, argument) for argument in op.arguments])
+    limits.check_depth(frame.context, frame.depth, row)
+    limits.burn_fuel(frame.context, 1)
+    callee = native_function(frame.program, frame.program.functions[op.callee.data])
+    limits.fail_unless(callee(frame.context, frame.depth + 1, row))
+    for result, given in zip(op.results, words.load_words(row, op.result_types), strict=True):
+        words.receive(frame, result, given, owning=True)
+
+
+_RULES: dict[type, Callable[[Frame, Any], None]] = {
+    ops.IfOp: _if,
+    ops.LoopOp: _loop,
+    ops.CallOp: _call,
+    **assembling.RULES,
+    **constants.RULES,
+    **effects.RULES,
+    **formulas.RULES,
+    **linear.RULES,
+    **lists.RULES,
+    **reshapes.RULES,
+    **views.RULES,
+    **writes.RULES,
+}
+
+
+@cache
+def _rule_for(cls: type) -> Callable[[Frame, Any], None] | None:
+    return next((_RULES[base] for base in cls.__mro__ if base in _RULES), None)

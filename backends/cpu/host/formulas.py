@@ -1,0 +1,177 @@
+"""The operations that may fuse into their users: elementwise ones, gathers and reductions."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from tensorscript.backends.cpu.analysis.placement import Placement
+from tensorscript.backends.cpu.fusion.expressions import (
+    ZERO,
+    Apply,
+    ArgReduce,
+    Axis,
+    Const,
+    Expr,
+    Index,
+    Known,
+    Load,
+    Row,
+    cast,
+)
+from tensorscript.backends.cpu.fusion.reductions import accumulated, reduction
+from tensorscript.backends.cpu.fusion.tensors import (
+    Formula,
+    Indices,
+    Tensor,
+    broadcast_at,
+    new_axes,
+)
+from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.nests import compute_scalar, fill
+from tensorscript.backends.cpu.kernels import elementwise
+from tensorscript.ir import ops
+from tensorscript.ir.types import NumberType, dtype_of, number_type_for
+
+Elements = Callable[[Indices], Expr]
+
+
+def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
+    """Give a value this formula, in the way that its placement says."""
+    placement = frame.program.placements[name]
+    if placement is Placement.MEMORY:
+        target = frame.allocate(formula.dtype, formula.sizes, name)
+        fill(frame, target, formula)
+        frame.values[name] = target
+    elif placement is Placement.REGISTER:
+        value = formula.at(())
+        is_ready = value.is_fixed and not value.has_loops
+        frame.values[name] = element(value if is_ready else Known(compute_scalar(frame, value)))
+    else:
+        frame.values[name] = _by_row(formula) if placement is Placement.ROW else formula
+
+
+def _by_row(formula: Formula) -> Formula:
+    @cache
+    def row(leading: Indices) -> Row:
+        axis = Axis(formula.sizes[-1])
+        return Row(axis, formula.at((*leading, Index.of(axis))))
+
+    return Formula(formula.dtype, formula.sizes, lambda index: Load(row(index[:-1]), index[-1]))
+
+
+def _rule(elements: Callable[[Frame, Any], Elements]) -> Callable[[Frame, Any], None]:
+    def lower(frame: Frame, op: ops.ValueOp) -> None:
+        formula = Formula(dtype_of(op.result), frame.sizes_of(op), elements(frame, op))
+        define(frame, op.result, formula)
+
+    return lower
+
+
+def _elementwise(frame: Frame, op: ops.ElementwiseOp) -> Elements:
+    operands, dtype = [frame.tensor(operand) for operand in op.operands], dtype_of(op.result)
+    if isinstance(op, ops.CastOp):
+        return lambda index: cast(operands[0].at(index), dtype)
+    return lambda index: Apply(type(op), [broadcast_at(x, index) for x in operands], dtype)
+
+
+def _lower_elementwise(frame: Frame, op: ops.ElementwiseOp) -> None:
+    if not isinstance(op.result.type, NumberType):
+        _rule(_elementwise)(frame, op)
+        return
+    operands = [frame.register(operand) for operand in op.operands]
+    if isinstance(op, ops.CastOp):
+        frame.values[op.result] = elementwise.convert(operands[0], dtype_of(op.result))
+    else:
+        frame.values[op.result] = elementwise.apply(type(op), operands, exact=True)
+
+
+def _full(frame: Frame, op: ops.FullOp) -> Elements:
+    value = cast(frame.expr(op.value), dtype_of(op.result))
+    return lambda index: value
+
+
+def indexed(source: Tensor, indices: Sequence[Tensor], axis: int, index: Indices) -> Expr:
+    """The element of `source` that a gather gives at this position."""
+    end = len(index) - (len(source.sizes) - axis - len(indices))
+    chosen = []
+    for size, positions in zip(source.sizes[axis:], indices, strict=False):
+        position = broadcast_at(positions, index[axis:end])
+        chosen.append(ZERO if size == 1 else _from_start(position, size))
+    return source.at((*index[:axis], *chosen, *index[end:]))
+
+
+def _from_start(position: Expr, size: Index) -> Index:
+    """A negative position counts from the end."""
+    if isinstance(position, Const):
+        return Index.of(position) + (size if position.value < 0 else 0)
+    if isinstance(position, Index) and all(
+        factor > 0 and all(isinstance(atom, Axis) for atom in monomial)
+        for monomial, factor in position.terms.items()
+    ):
+        return position
+    sign = Apply(ops.ShiftRightOp, [position, Const(63, "int64")])
+    return Index.of(position) + Apply(ops.AndOp, [sign, size])
+
+
+def _gather(frame: Frame, op: ops.GatherOp) -> Elements:
+    source, indices = frame.tensor(op.source), [frame.tensor(index) for index in op.indices]
+    return lambda index: indexed(source, indices, op.axis.data, index)
+
+
+def _with_inner(outer: Indices, axes: Sequence[int], inner: Indices) -> Indices:
+    """A whole position, from that along the reduced axes and that along the others."""
+    position = list(outer)
+    for axis, at in zip(axes, inner, strict=True):
+        position.insert(axis, at)
+    return tuple(position)
+
+
+def _reduce(frame: Frame, op: ops.ReduceOp) -> Elements:
+    source, reduced = frame.tensor(op.source), op.axes.data
+
+    def at(index: Indices) -> Expr:
+        axes, inner = new_axes([source.sizes[axis] for axis in reduced])
+        return reduction(op.combine.data, axes, source.at(_with_inner(index, reduced, inner)))
+
+    return at
+
+
+def _arg_reduce(frame: Frame, op: ops.ArgReduceOp) -> Elements:
+    source = frame.tensor(op.source)
+
+    def at(index: Indices) -> Expr:
+        axis = Axis(source.sizes[op.axis.data])
+        body = source.at(_with_inner(index, [op.axis.data], (Index.of(axis),)))
+        return ArgReduce(op.combine.data, axis, cast(body, accumulated(body.dtype)))
+
+    return at
+
+
+def _item(frame: Frame, op: ops.ItemOp) -> None:
+    source = frame.tensor(op.source)
+    value = cast(source.at(()), number_type_for(source.dtype).DTYPE)
+    frame.values[op.result] = compute_scalar(frame, value)
+
+
+def _in_range(frame: Frame, op: ops.InRangeOp) -> None:
+    indices = frame.tensor(op.indices)
+    axes, index = new_axes(indices.sizes)
+    position = indices.at(index)
+    is_low = Apply(ops.LtOp, [position, frame.expr(op.low)])
+    is_outside = Apply(ops.OrOp, [is_low, Apply(ops.LeOp, [frame.expr(op.high), position])])
+    frame.values[op.result] = ~compute_scalar(frame, reduction("max", axes, is_outside))
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {
+    ops.ElementwiseOp: _lower_elementwise,
+    ops.FullOp: _rule(_full),
+    ops.IotaOp: _rule(lambda frame, op: lambda index: index[0]),
+    ops.CopyOp: _rule(lambda frame, op: frame.tensor(op.source).at),
+    ops.GatherOp: _rule(_gather),
+    ops.ReduceOp: _rule(_reduce),
+    ops.ArgReduceOp: _rule(_arg_reduce),
+    ops.ItemOp: _item,
+    ops.InRangeOp: _in_range,
+}

@@ -1,0 +1,167 @@
+"""Computes a formula into memory: inline if it is tiny, and otherwise as a shared kernel."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion import schedule
+from tensorscript.backends.cpu.fusion.costs import usual_size
+from tensorscript.backends.cpu.fusion.expressions import (
+    Axis,
+    Expr,
+    Index,
+    Load,
+    Loop,
+    replace,
+    walk,
+)
+from tensorscript.backends.cpu.fusion.reductions import combiner
+from tensorscript.backends.cpu.fusion.scope import Scope, Span
+from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor, broadcast_at, new_axes
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.kernels.threads import parallel_for
+
+# In cycles. A call costs more where it is repeated, and LLVM's time grows with what is inline.
+_INLINE_IN_LOOP = 400
+_INLINE_ELSEWHERE = 8
+_LEAST_SHARED = 8000
+_MOST_CYCLES = 10**15
+_ELEMENTS_PER_PIECE = 64  # so that threads share no vector and no cache line
+
+
+@dataclass(frozen=True)
+class Nest:
+    """For each position of the axes, store the value in the place or combine it with it."""
+
+    axes: Sequence[Axis]
+    place: Load
+    value: Expr
+    # The axes along which one trip may touch another's place, so that the order matters.
+    sequential: frozenset[Axis] = field(default_factory=frozenset)
+    combine: str | None = None
+
+
+def nest_for(target: Stored, source: Tensor) -> Nest:
+    axes, index = new_axes(target.sizes)
+    return Nest(axes, target.at(index), broadcast_at(source, index))
+
+
+def fill(frame: Frame, target: Stored, source: Tensor) -> None:
+    """The source is broadcast. It reads none of the target's memory."""
+    run_nest(frame, nest_for(target, source))
+
+
+def copy_of(frame: Frame, source: Tensor, order: Sequence[int] | None = None) -> Stored:
+    """In a temporary."""
+    copy = frame.allocate(source.dtype, source.sizes, order=order)
+    fill(frame, copy, source)
+    return copy
+
+
+def compute_scalar(frame: Frame, node: Expr) -> tir.Value:
+    """The value of an expression that has no axes, though it may have loops."""
+    if node.has_loops:
+        slot = frame.allocate(node.dtype, ()).at(())
+        run_nest(frame, Nest((), slot, node))
+        node = slot
+    value: tir.Value = frame.evaluate(node)
+    return value
+
+
+def run_nest(frame: Frame, nest: Nest) -> None:
+    if not (nest.axes or nest.value.has_loops or nest.place.has_loops):
+        _store(frame.scope(), nest)
+        return
+    if any(axis.extent == 0 for axis in nest.axes):
+        return
+    nest = _with_merged_axes(nest)
+    free = [axis for axis in nest.axes if axis not in nest.sequential]
+    vector, cost = schedule.choose_vector_axis(free, [nest.place, nest.value])
+    axes = schedule.innermost(nest.axes, vector)
+    with frame.temporaries():
+        value = save_repeated(frame, axes, vector, nest.value)
+        nest = Nest(axes, nest.place, value, nest.sequential, nest.combine)
+        roots = [*axes, *nest.place.children, value]
+        launch(frame, roots, lambda scope: _emit(scope, nest, vector, cost), cost)
+
+
+def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int) -> None:
+    """The first axis is shared among threads, if the sizes turn out large enough."""
+    axes, roots = nest.axes, [*nest.place.children, nest.value]
+    plan = vector and schedule.plan_vectors(vector, [nest.place, nest.value], accumulates=False)
+
+    def part(span: Span | None) -> None:
+        scope.inside({}).run(axes, roots, plan, lambda inner, _: _store(inner, nest), span)
+
+    cycles = estimate_cycles(scope, [*axes, *roots], cost)
+    if (
+        not axes
+        or axes[0] in nest.sequential
+        or (tir.known(cycles) or _LEAST_SHARED) < _LEAST_SHARED
+    ):
+        part(None)
+        return
+    scope.hoist(roots)
+    extent, unit = scope.value(axes[0].extent), _ELEMENTS_PER_PIECE if axes[0] is vector else 1
+    parallel_for(
+        (extent + unit - 1) // unit,
+        lambda start, stop: part((start * unit, tir.minimum(stop * unit, extent))),
+        cycles,
+    )
+
+
+def estimate_cycles(scope: Scope, roots: Sequence[Expr], cost: int) -> tir.Index:
+    """Scale a cost from the usual sizes to those of this run."""
+    extents = (node.extent for node in walk(roots) if isinstance(node, Axis))
+    varying = dict.fromkeys(extent for extent in extents if extent.constant is None)
+    if not varying:
+        return min(max(cost, 1), _MOST_CYCLES)
+    estimate = tir.as_value(cost / math.prod(map(usual_size, varying)))
+    for extent in varying:
+        estimate *= scope.value(extent).cast("float64")
+    return tir.minimum(estimate, float(_MOST_CYCLES)).cast("int64")
+
+
+def _store(scope: Scope, nest: Nest) -> None:
+    value = scope.value(nest.value)
+    if nest.combine:
+        value = combiner(nest.combine)(*tir.unify(scope.load(nest.place), value))
+    scope.store(nest.place, value)
+
+
+def _with_merged_axes(nest: Nest) -> Nest:
+    """Also in the order of the target's memory, where any order will do."""
+    axes, offset = list(nest.axes), nest.place.offset
+    sequential = nest.sequential.union(axis for axis in axes if axis not in offset.axes)
+    if not sequential:
+        axes.sort(key=lambda axis: -usual_size(offset.step(axis) or Index.of(0)))
+    axes, (place, value) = schedule.merge_axes(axes, [nest.place, nest.value], sequential)
+    assert isinstance(place, Load)
+    return Nest(axes, place, value, sequential, nest.combine)
+
+
+def save_repeated(frame: Frame, axes: Sequence[Axis], vector: Axis | None, value: Expr) -> Expr:
+    """Compute into temporaries the parts that these loops would compute many times."""
+    saved: dict[Expr, Expr] = {}
+    for node, own_axes in schedule.repeated_nodes(axes, vector, value).items():
+        temporary = frame.allocate(node.dtype, tuple(axis.extent for axis in own_axes))
+        place = saved[node] = temporary.at(tuple(map(Index.of, own_axes)))
+        run_nest(frame, Nest(own_axes, place, node))
+    return replace([value], saved)[0] if saved else value
+
+
+def launch(
+    frame: Frame, roots: Sequence[Expr], emit: Callable[[Scope], None], cost: int | None = None
+) -> None:
+    """Emit a kernel over these expressions. What needs no loop is computed first, outside it."""
+    scope = frame.scope()
+    scope.hoist(roots, loops=False)
+    nodes = list(walk(roots))
+    is_fixed = all(node.extent.constant is not None for node in nodes if isinstance(node, Axis))
+    limit = _INLINE_IN_LOOP if frame.loop_depth else _INLINE_ELSEWHERE
+    if is_fixed and cost is not None and cost <= limit:
+        emit(scope)
+    else:
+        name = "reduce" if any(isinstance(node, Loop) for node in nodes) else "kernel"
+        tir.outline(name, lambda: emit(scope))

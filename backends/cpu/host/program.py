@@ -1,0 +1,58 @@
+"""What the functions of one module share: the analyses, the constants and the checks."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tensorscript.backends.cpu.analysis.boundaries import Boundaries
+from tensorscript.backends.cpu.analysis.placement import Placements
+from tensorscript.backends.runtime.abi import Layout, Status
+from tensorscript.ir import ops
+from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import source_place
+from tensorscript.ir.types import ListType, TensorType
+
+
+def layout_of(found: Attribute) -> Layout:
+    if isinstance(found, TensorType):
+        return ["tensor", found.dtype, found.rank]
+    if isinstance(found, ListType):
+        return ["list", layout_of(found.item)]
+    return [found.name.removeprefix("ts.")]
+
+
+class Program:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.functions = graph.functions
+        self.aliases = AliasDb(graph)
+        self.boundaries = Boundaries(graph, self.aliases)
+        self.placements = Placements(graph, self.aliases, self.boundaries)
+        self.called = {op.callee.data for op in graph.module.walk() if isinstance(op, ops.CallOp)}
+        self.constants: dict[str, NDArray[Any]] = {}
+        self.checks: list[dict[str, Any]] = []
+        self._constant_numbers: dict[str, int] = {}
+
+    def constant_number(self, name: str, array: NDArray[Any]) -> int:
+        """Its place in the table of constants, to which this adds it."""
+        if name not in self.constants:
+            self._constant_numbers[name] = len(self.constants)
+            self.constants[name] = np.require(array, requirements="C")
+        return self._constant_numbers[name]
+
+    def add_check(self, op: Operation, error: str, message: str, details: list[SSAValue]) -> int:
+        """The status that stands for this exception."""
+        place = source_place(op)
+        self.checks.append(
+            {
+                "error": error,
+                "message": message,
+                "details": [layout_of(detail.type) for detail in details],
+                "place": place and list(astuple(place)),
+            }
+        )
+        return Status.FIRST_CHECK + len(self.checks) - 1

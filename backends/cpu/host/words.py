@@ -1,0 +1,96 @@
+"""Values as the words of `abi`: how they go into lists, calls and results, and across joins."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion.expressions import Index, Known
+from tensorscript.backends.cpu.fusion.tensors import Stored, dense_strides
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import fill
+from tensorscript.backends.cpu.host.program import layout_of
+from tensorscript.backends.runtime import abi
+from tensorscript.ir.types import BOOL, FLOAT, ListType, NumberType, TensorType
+
+
+def word_count(found: Attribute) -> int:
+    return abi.word_count(layout_of(found))
+
+
+def is_counted(found: Attribute) -> bool:
+    """Whether its first word is an owner."""
+    return not isinstance(found, NumberType)
+
+
+def _tensor_words(frame: Frame, tensor: Stored) -> list[tir.Value]:
+    scope = frame.scope()
+    shape = [scope.value(number) for number in (*tensor.sizes, *tensor.strides)]
+    return [tir.as_value(tensor.owner), scope.value(tensor.pointer).address, *shape]
+
+
+def words_of(frame: Frame, value: SSAValue) -> list[tir.Value]:
+    """They are good only while the value lives."""
+    if isinstance(value.type, TensorType):
+        return _tensor_words(frame, frame.stored(value))
+    number = frame.register(value)
+    return [number.bitcast("int64") if value.type == FLOAT else number.cast("int64")]
+
+
+def owning_words(frame: Frame, value: SSAValue, op: Operation) -> list[tir.Value]:
+    """The words of an operand, with a reference for `op` to keep."""
+    if isinstance(value.type, TensorType):
+        tensor = frame.stored(value)
+        if tensor.is_relaid:
+            copy = frame.allocate_counted(tensor.dtype, tensor.sizes)
+            fill(frame, copy, tensor)
+            return _tensor_words(frame, copy)
+        frame.hand_over(tensor.origin, tensor.owner, op)
+    elif isinstance(value.type, ListType):
+        frame.hand_over(value, frame.register(value), op)
+    return words_of(frame, value)
+
+
+def tensor_from(
+    words: Sequence[tir.Value], found: TensorType, dense: int = 0, origin: SSAValue | None = None
+) -> Stored:
+    """`dense` says how many of the last axes are known to have the strides of C order."""
+    owner, address, *shape = words
+    pairs = zip(found.dims, shape, strict=False)
+    sizes = tuple(Index.of(dim if isinstance(dim, int) else Known(size)) for dim, size in pairs)
+    strides = list(dense_strides(sizes))
+    moving = [axis for axis, size in enumerate(sizes) if size != 1]
+    for axis in moving:
+        if axis < found.rank - dense:
+            stride = Known(shape[found.rank + axis], is_usually_one=axis == moving[-1])
+            strides[axis] = Index.of(stride)
+    base = Known(tir.pointer_at(address, found.dtype))
+    return Stored(found.dtype, sizes, tuple(strides), base, owner, origin=origin)
+
+
+def receive(frame: Frame, name: SSAValue, words: Sequence[tir.Value], *, owning: bool) -> None:
+    """Define a value by its words. With `owning`, it takes over their reference."""
+    found = name.type
+    if isinstance(found, TensorType):
+        dense = frame.program.boundaries.dense_axes(name)
+        frame.values[name] = tensor_from(words, found, dense, name)
+    elif found == FLOAT:
+        frame.values[name] = words[0].bitcast("float64")
+    else:
+        frame.values[name] = words[0].cast("bool") if found == BOOL else words[0]
+    if owning and is_counted(found):
+        frame.own(name, words[0])
+
+
+def load_words(place: tir.Pointer, types: Sequence[Attribute]) -> list[list[tir.Value]]:
+    """Those of values that lie one after another."""
+    values, start = [], 0
+    for count in map(word_count, types):
+        values.append([place[start + number] for number in range(count)])
+        start += count
+    return values
+
+
+def store_words(place: tir.Pointer, values: Sequence[Sequence[tir.Value]]) -> None:
+    for number, word in enumerate(word for words in values for word in words):
+        place[number] = word

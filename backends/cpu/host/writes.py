@@ -1,0 +1,83 @@
+"""Writes and scatters. Each computes its source in place, unless that would read its own stores."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion.expressions import Address, Axis, Expr, Index, Load, walk
+from tensorscript.backends.cpu.fusion.tensors import Tensor, broadcast_at, new_axes
+from tensorscript.backends.cpu.host.formulas import indexed
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import Nest, copy_of, fill, nest_for, run_nest
+from tensorscript.backends.cpu.library import limits
+from tensorscript.ir import ops
+from tensorscript.ir.ops.indexing import indexed_shape
+
+
+def _require_writable(frame: Frame, op: ops.WriteOp | ops.ScatterOp) -> None:
+    storages = frame.program.aliases.storages(op.target)
+    if any(isinstance(s, str) or isinstance(s.owner, ops.ConstantOp) for s in storages):
+        status = frame.program.add_check(
+            op, "ValueError", "assignment destination is read-only", []
+        )
+        with tir.if_(tir.as_value(frame.stored(op.target).owner) & 1 != 0, likely=False):
+            limits.fail(frame.context, status)
+
+
+def _reads_of(frame: Frame, target: SSAValue, roots: Iterable[Expr]) -> list[Load]:
+    """The loads that may be of the target's storage."""
+    loads = (node for node in walk(roots) if isinstance(node, Load))
+    may_alias = frame.program.aliases.may_alias
+    return [load for load in loads if load.origin is not None and may_alias(load.origin, target)]
+
+
+def _is_same_element(first: Load, second: Load) -> bool:
+    ours, theirs = first.pointer, second.pointer
+    assert isinstance(ours, Address) and isinstance(theirs, Address)
+    return ours.base is theirs.base and ours.offset + first.offset == theirs.offset + second.offset
+
+
+def _repeats_elements(tensor: SSAValue) -> bool:
+    op = tensor.owner
+    while isinstance(op, ops.ViewOp) and not isinstance(op, ops.WindowOp | ops.ExpandOp):
+        op = op.source.owner
+    return isinstance(op, ops.ViewOp)
+
+
+def _write(frame: Frame, op: ops.WriteOp) -> None:
+    _require_writable(frame, op)
+    target, source = frame.stored(op.target), frame.tensor(op.source)
+    nest = nest_for(target, source)
+    reads = _reads_of(frame, op.target, [nest.value]) if nest.axes else []
+    if not _repeats_elements(op.target):
+        reads = [load for load in reads if not _is_same_element(load, nest.place)]
+    if reads:
+        fill(frame, target, copy_of(frame, source))
+    else:
+        run_nest(frame, nest)
+
+
+def _apart_from(frame: Frame, target: SSAValue, operand: SSAValue) -> Tensor:
+    tensor = frame.tensor(operand)
+    is_overlapping = _reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
+    return copy_of(frame, tensor) if is_overlapping else tensor
+
+
+def _scatter(frame: Frame, op: ops.ScatterOp) -> None:
+    _require_writable(frame, op)
+    target, first = frame.stored(op.target), op.axis.data
+    values, *indices = (_apart_from(frame, op.target, operand) for operand in op.operands[1:])
+    axes, index = new_axes(
+        [Index.of(n) for n in indexed_shape(frame, op.target, op.indices, first)]
+    )
+    place = indexed(target, indices, first, index)
+    assert isinstance(place, Load)
+    chosen = index[first : len(index) - (len(target.sizes) - first - len(indices))]
+    sequential = frozenset[Axis]().union(*(position.axes for position in chosen))
+    combine = None if op.combine.data == "set" else op.combine.data
+    run_nest(frame, Nest(axes, place, broadcast_at(values, index), sequential, combine))
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {ops.WriteOp: _write, ops.ScatterOp: _scatter}

@@ -1,0 +1,1 @@
+"""The run-time library, which is built into each module."""

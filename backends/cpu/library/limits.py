@@ -1,0 +1,60 @@
+"""Stops a call that recurses too deeply, or that its caller interrupts."""
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.library.blocks import WORDS
+from tensorscript.backends.runtime.abi import Context, Status
+
+_STACK_BYTES = 2 << 20  # what recursion may use; a thread usually has 8 MB
+_FULL_TANK = 4096
+_ASKING_MILLISECONDS = 100
+_CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
+
+
+def start_call(context: tir.Pointer) -> None:
+    context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
+    context[Context.FUEL] = _FULL_TANK
+    context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - _STACK_BYTES
+
+
+def fail(context: tir.Pointer, status: int) -> None:
+    """Leave the function that is being built, which gives a bool."""
+    context[Context.STATUS] = status
+    tir.return_(False)
+
+
+def fail_unless(succeeded: tir.Value) -> None:
+    """Pass on a failure whose status is set."""
+    with tir.if_(~succeeded, likely=False):
+        tir.return_(False)
+
+
+def check_depth(context: tir.Pointer, depth: tir.Value, on_stack: tir.Pointer) -> None:
+    is_too_deep = depth > context[Context.DEPTH_LIMIT]
+    with tir.if_(is_too_deep | (on_stack.address < context[Context.STACK_FLOOR]), likely=False):
+        fail(context, Status.TOO_DEEP)
+
+
+def burn_fuel(context: tir.Pointer, amount: int) -> None:
+    fuel = context[Context.FUEL] = context[Context.FUEL] - amount
+    with tir.if_(fuel <= 0, likely=False):
+        poll(context)
+
+
+def poll(context: tir.Pointer) -> None:
+    fail_unless(_may_go_on(context))
+
+
+@tir.routine([WORDS], ["bool"])
+def _may_go_on(context: tir.Pointer) -> bool:
+    context[Context.FUEL] = _FULL_TANK
+    time = tir.stack("int64", 2)
+    tir.extern("clock_gettime", "int32", tir.constant(_CLOCK_REALTIME, "int32"), time)
+    now, last = time[0] * 1000 + time[1] // 1_000_000, context[Context.LAST_ASKED]
+    with tir.if_(abs(now - last) >= _ASKING_MILLISECONDS):
+        context[Context.LAST_ASKED] = now
+        with (
+            tir.if_(last != 0),
+            tir.if_(tir.call_address(context[Context.INTERRUPT], "int32") != 0),
+        ):
+            fail(context, Status.STOPPED)
+    return True

@@ -1,0 +1,1 @@
+"""Changes to a graph that only the CPU back end wants."""

@@ -1,0 +1,83 @@
+"""The memory that native code and its caller share. Every field is one 64-bit word.
+
+A number is one word. A list is the address of its block, or 0 if it is undefined. A tensor
+is its owner, the address of its first element, its sizes, and its strides in elements.
+"""
+
+import enum
+from typing import Any
+
+WORD = 8
+# A value's type as JSON data: ["bool"], ["int"], ["float"], ["list", item] or
+# ["tensor", dtype, rank].
+Layout = list[Any]
+
+# An owner above 0 is the address of a counted block. An odd one may not be written.
+UNDEFINED_OWNER = 0
+CONSTANT_OWNER = -1
+STACK_OWNER = -2
+FIRST_FOREIGN_OWNER = -4  # the caller's arrays count down from here, two owners for each
+
+RUN, FINISH, TRIM = "run", "finish", "trim"  # the exported functions; each takes a context
+SIZE_CLASSES = 200
+
+
+class Block(enum.IntEnum):
+    """The header before each allocation. The fields from `LENGTH` on are a list's."""
+
+    COUNT = 0
+    CLASS = 1
+    PREVIOUS = 2
+    NEXT = 3
+    BYTES = 4
+    ITEM_WORDS = 5  # 0 for a tensor's storage, and -1 for a list of numbers
+    FILLED = 6  # how far a tensor that can grow in place has grown, or -1
+    ROOM = 7  # how far it can
+    LENGTH = 8
+    ITEMS = 9
+    CAPACITY = 10
+    STORE = 11  # the block that holds the items, or 0 while they follow this field
+
+
+HEADER_BYTES = Block.LENGTH * WORD
+LIST_WORDS = Block.STORE + 1
+ADOPTED = -1  # a count that tells `finish` to leave the block to the caller, who frees it
+IMMORTAL = 1 << 62  # the count of a list that lies in the caller's memory
+
+
+class Context(enum.IntEnum):
+    """All that one call uses. It starts as a block header, which anchors the live blocks."""
+
+    CONSTANTS = 4  # the address of a table with each constant's address
+    RANDOM = 5  # the address of the random generator's state
+    STATUS = 6
+    # C functions of the caller's. A result other than 0 ends the call.
+    PRINT = 7  # int (const int32_t *code_points, int64_t count)
+    INTERRUPT = 8  # int (void), asked about ten times a second
+    DEPTH_LIMIT = 9
+    STACK_FLOOR = 10
+    FUEL = 11  # runs down with the work done; at 0, the clock is read
+    LAST_ASKED = 12
+    CACHED_BYTES = 13
+    FREE_LISTS = 14
+    # The arguments on entry. On exit, the results or the details of the failed check.
+    VALUES = FREE_LISTS + SIZE_CLASSES
+
+
+class Status(enum.IntEnum):
+    """How a call ended. From `FIRST_CHECK` on, it counts through the table of checks."""
+
+    DONE = 0
+    OUT_OF_MEMORY = 1
+    TOO_DEEP = 2
+    STOPPED = 3  # by one of the caller's functions
+    FIRST_CHECK = 4
+
+
+def word_count(layout: Layout) -> int:
+    return 2 + 2 * int(layout[2]) if layout[0] == "tensor" else 1
+
+
+def item_words(item: Layout) -> int:
+    """A list's `Block.ITEM_WORDS`."""
+    return word_count(item) if item[0] in ("tensor", "list") else -1

@@ -1,0 +1,50 @@
+"""The two services that native code gets from a Python caller: `sys.stdout`, and Ctrl-C."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+
+from tensorscript.backends.runtime.memory import BYTES
+
+_Print = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)
+_Interrupt = ctypes.CFUNCTYPE(ctypes.c_int32)
+
+
+class Hooks:
+    """C functions for one context. What they raise is kept in `errors`, and ends the call."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+        watcher = _watch_signals(self.errors)
+        next(watcher)
+        self._functions = (
+            _Print(functools.partial(_print, self.errors)),
+            _Interrupt(watcher.__next__),
+        )
+        self.print_address, self.interrupt_address = (
+            ctypes.cast(function, ctypes.c_void_p).value or 0 for function in self._functions
+        )
+
+
+def _print(errors: list[BaseException], address: int, count: int) -> int:
+    try:
+        sys.stdout.write(str(BYTES[address : address + 4 * count], "utf-32-le", "surrogatepass"))
+    except BaseException as error:
+        errors.append(error)
+        return 1
+    return 0
+
+
+def _watch_signals(errors: list[BaseException]) -> Iterator[int]:
+    """Python runs signal handlers as soon as any of its code starts, even before a `try`.
+
+    A generator starts again where it stopped, which is inside one.
+    """
+    while True:
+        try:
+            yield len(errors)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            errors.append(error)

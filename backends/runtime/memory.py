@@ -1,0 +1,76 @@
+"""Python's window on the memory of native code."""
+
+import ctypes
+from array import array
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime.abi import WORD
+
+_ALIGNMENT = 64
+# Indexed by address. It is many times faster than a ctypes object for each look.
+BYTES = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
+WORDS = BYTES.cast("q")
+# NumPy's C interface fixes where an array keeps its data pointer: just after the object header.
+_DATA_FIELD = object.__basicsize__ // WORD
+
+_free = ctypes.CDLL(None).free
+_free.argtypes, _free.restype = [ctypes.c_void_p], None
+
+
+def address_of(values: NDArray[Any]) -> int:
+    return WORDS[id(values) // WORD + _DATA_FIELD]
+
+
+def new_words(count: int) -> tuple["array[int]", int]:
+    """Zeroed words, and their address."""
+    words = array("q", bytes(count * WORD))
+    return words, words.buffer_info()[0]
+
+
+def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy in C order that starts on a cache line."""
+    room = np.empty(values.nbytes + _ALIGNMENT, np.uint8)
+    start = -address_of(room) % _ALIGNMENT
+    copy = room[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+class AdoptedBlock:
+    """Frees a block of native code's when the last array that shows it has gone."""
+
+    def __init__(self, address: int) -> None:
+        self._address = address
+        self._free = _free
+
+    def __del__(self) -> None:
+        self._free(self._address)
+
+
+class _Description:
+    def __init__(self, interface: dict[str, Any], keeper: object) -> None:
+        self.__array_interface__ = interface
+        self.keeper = keeper
+
+
+def array_at(
+    address: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    *,
+    keeper: object,
+    read_only: bool,
+) -> NDArray[Any]:
+    """A view of memory that lasts as long as `keeper` does. The strides are in bytes."""
+    interface = {
+        "version": 3,
+        "data": (address, read_only),
+        "typestr": dtype.str,
+        "shape": shape,
+        "strides": strides,
+    }
+    return np.asarray(_Description(interface, keeper))

@@ -1,0 +1,123 @@
+"""Loads the CPU back end's object code, and calls it on flat values."""
+
+import functools
+import os
+import sys
+import weakref
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime import abi, memory
+from tensorscript.backends.runtime.abi import WORD, Context, Status
+from tensorscript.backends.runtime.crossing import Crossing
+from tensorscript.backends.runtime.hooks import Hooks
+from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.failures import build_exception
+
+
+@dataclass(frozen=True, eq=False)
+class NativeCode:
+    """One graph, compiled for one instruction set."""
+
+    target: str
+    features: tuple[str, ...]  # what the processor must have, by LLVM's names
+    object_code: bytes
+    constants: dict[str, NDArray[Any]]  # in C order, and in the form that the kernels read
+    metadata: dict[str, Any]  # JSON data
+
+
+@functools.cache
+def _session() -> Any:
+    # Importing tvm_ffi imports PyTorch where that is installed, so it waits for the first load.
+    import tvm_ffi_orcjit
+
+    return tvm_ffi_orcjit.default_session()
+
+
+class _Frame:
+    """The context of one call at a time. It keeps freed blocks for the next call."""
+
+    def __init__(self, value_words: int, trim: Callable[[int], Any]) -> None:
+        self.words, self.address = memory.new_words(Context.VALUES + value_words)
+        self.values = self.address + Context.VALUES * WORD
+        self.words[abi.Block.PREVIOUS] = self.words[abi.Block.NEXT] = self.address
+        self.hooks = Hooks()
+        self.words[Context.PRINT] = self.hooks.print_address
+        self.words[Context.INTERRUPT] = self.hooks.interrupt_address
+        weakref.finalize(self, _trim, trim, self.words).atexit = False
+
+
+def _trim(trim: Callable[[int], Any], words: "array[int]") -> None:
+    trim(words.buffer_info()[0])
+
+
+class NativeRunner:
+    """A `Runner` for native code. Several threads may call it at once."""
+
+    def __init__(self, code: NativeCode) -> None:
+        self.code = code
+        self._module = _session().load_module(bytes(code.object_code))
+        self._run, self._finish, self._trim = map(
+            self._module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
+        )
+        self._inputs: list[abi.Layout] = code.metadata["inputs"]
+        self._outputs: list[abi.Layout] = code.metadata["outputs"]
+        self._writes_arguments: bool = code.metadata["writes_arguments"]
+        self._constants = [
+            np.require(code.constants[name], requirements="C")
+            for name in code.metadata["constants"]
+        ]
+        self._table = array("q", [*map(memory.address_of, self._constants), 0])
+        self._random = array("q", os.urandom(WORD) + bytes(WORD))
+        self._idle: list[_Frame] = []
+
+    def __call__(self, leaves: list[Any]) -> Sequence[Any]:
+        crossing = Crossing()
+        words = array("q")
+        for layout, leaf in zip(self._inputs, leaves, strict=True):
+            words.extend(crossing.encode(layout, leaf))
+        if self._writes_arguments:
+            crossing.require_apart()
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
+        frame.words[Context.VALUES : Context.VALUES + len(words)] = words
+        frame.words[Context.DEPTH_LIMIT] = sys.getrecursionlimit()
+        try:
+            try:
+                status = self._run(frame.address)
+            finally:
+                if self._writes_arguments:
+                    crossing.write_back()
+            if status != Status.DONE:
+                raise self._failure(status, frame, crossing)
+            return crossing.decode_all(self._outputs, frame.values)
+        finally:
+            self._finish(frame.address)
+            self._idle.append(frame)
+
+    def _new_frame(self) -> _Frame:
+        frame = _Frame(self.code.metadata["value_words"], self._trim)
+        frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
+        frame.words[Context.RANDOM] = self._random.buffer_info()[0]
+        return frame
+
+    def _failure(self, status: int, frame: _Frame, crossing: Crossing) -> BaseException:
+        if status == Status.OUT_OF_MEMORY:
+            return MemoryError("the program asked for more memory than there is")
+        if status == Status.TOO_DEEP:
+            return RecursionError("maximum recursion depth exceeded")
+        if status == Status.STOPPED:
+            return frame.hooks.errors.pop()
+        check = self.code.metadata["checks"][status - Status.FIRST_CHECK]
+        details = crossing.decode_all(check["details"], frame.values)
+        error = build_exception(check["error"], check["message"], details)
+        if check["place"]:
+            error.add_note(str(SourcePlace(*check["place"])))
+        return error

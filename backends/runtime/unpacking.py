@@ -17,7 +17,7 @@ def unpacked(values: NDArray[Any], steps: Steps) -> NDArray[Any]:
         elif action == "reshape":
             values = values.reshape(numbers)
         elif action == "crop" and len(numbers) == values.ndim:
-            values = values[(*map(slice, numbers), ...)]
+            values = values[tuple(slice(size) for size in numbers)]
         else:
             raise ValueError(f"cannot {action} an array of shape {values.shape} by {numbers}")
     return values

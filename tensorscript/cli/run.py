@@ -135,6 +135,6 @@ def _save(arrays: dict[str, NDArray[Any]], path: str) -> None:
         raise InputError(f"the result has {len(arrays)} parts, so it needs a .npz file")
     with replacing(path) as file:
         if path.endswith(".npy"):
-            np.save(file, *arrays.values(), allow_pickle=False)
+            np.save(file, next(iter(arrays.values())), allow_pickle=False)
         else:
             np.savez(file, allow_pickle=False, **arrays)

@@ -1,0 +1,185 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from api_programs import halve_until
+from numpy.testing import assert_equal
+
+import tensorscript as ts
+from tensorscript.cli import main
+
+HALVING = ["api_programs:halve_until", "--input", "float64[n]", "--input", "0.5"]
+MODEL = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.drop = torch.nn.Dropout()
+        self.calls = 0
+
+    def forward(self, x, y):
+        self.calls += 1
+        return {"sum": self.drop(x) + y, "calls": self.calls}
+
+    def scaled(self, factor):
+        return self.calls + factor
+
+def factors():
+    return [(2,)]
+
+def opens(x):
+    return open("file").read()
+
+not_examples = [1, 2]
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, checks its exit status, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("cli_model.py").write_text(MODEL)
+
+    def run(*arguments, status=0):
+        try:
+            found = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            found = stop.code
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_the_module_runs_as_a_command():
+    printed = subprocess.check_output([sys.executable, "-m", "tensorscript", "--version"])
+    assert printed.decode().split() == ["tensorscript", ts.__version__]
+
+
+@pytest.mark.parametrize("command", ["compile", "run", "show", "export", "verify", "opt", "bench"])
+def test_each_commands_help_has_examples(cli, command):
+    assert f"examples:\n  tensorscript {command} " in cli(command, "--help")
+
+
+def test_compile_then_run(cli):
+    cli("compile", *HALVING, "-o", "a.tsa")
+    x = np.arange(20.0)
+    np.save("x.npy", x.astype(x.dtype.newbyteorder()))
+    cli("run", "a.tsa", "x.npy", "limit=2", "-o", "out.npz")
+    with np.load("out.npz") as results:
+        assert_equal((results["result.0"], results["result.1"]), halve_until(x, 2.0))
+    assert cli("run", "a.tsa", "[4, 8]", "2.5", "--no-native") == "(array([1., 2.]), 2)\n"
+
+
+def test_a_module_class_with_methods_and_extra_files(cli):
+    Path("vocab.txt").write_text("words")
+    inputs = ["--input", "float32[n,2]", "--input", "float32[n,2]"]
+    extras = ["--method", "scaled=factors", "--extra-file", "vocab.txt"]
+    cli("compile", "cli_model.py:Net", *inputs, *extras, "-o", "a.tsa")
+    cli("run", "a.tsa", "[[1, 2]]", "[[3, 4]]", "-o", "out.npz")
+    assert_equal(dict(np.load("out.npz")), {"result.sum": [[4, 6]], "result.calls": 1})
+    assert cli("run", "a.tsa", "7", "--method", "scaled") == "7\n"
+    listing = json.loads(cli("show", "a.tsa", "--json"))
+    assert "x: Tensor[float32, (n, 2)]" in listing["methods"]["forward"]["signature"]
+    assert (listing["state"], listing["extra_files"]) == ({"calls": "int"}, {"vocab.txt": 5})
+
+
+def test_an_archive_is_compiled_for_another_target_without_its_source(cli, halving_archive):
+    cli("compile", halving_archive, "--target", "aarch64", "--target", "x86-64-v2", "-o", "a.tsa")
+    listing = cli("show", "a.tsa")
+    for line in ("method forward: halve_until(", "target aarch64: ", "file notes.txt: 6 bytes"):
+        assert line in listing
+    assert listing.count("chosen on this machine") == 1
+
+
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [
+        ("--graph", "ts.loop"),
+        ("--code", "def halve_until("),
+        ("--schema", "limit: float"),
+        ("--kernels", "prim_func"),
+        ("--dot", "digraph"),
+    ],
+)
+def test_show_views_programs_and_archives(cli, halving_archive, view, expected):
+    assert expected in cli("show", *HALVING, view)
+    assert expected in cli("show", halving_archive, view)
+
+
+def test_opt_runs_passes_on_what_show_prints(cli):
+    Path("in.mlir").write_text(cli("show", *HALVING, "-p", ""))
+    cli("opt", "in.mlir", "-p", "ts-canonicalize", "-o", "out.mlir")
+    graph = ts.Graph.parse(Path("out.mlir").read_text())
+    assert_equal(graph(np.arange(3.0), 0.5), halve_until(np.arange(3.0), 0.5))
+    assert "no pass 'ts-nothing'" in cli("opt", "in.mlir", "-p", "ts-nothing", status=1)
+
+
+def test_export_takes_programs_and_archives(cli, halving_archive):
+    for source in (HALVING, [halving_archive]):
+        cli("export", *source, "-o", "a.onnx")
+        assert [value.name for value in onnx.load("a.onnx").graph.input] == ["x", "limit"]
+
+
+def test_verify_reports_each_back_end(cli):
+    assert "native" in cli("verify", "api_programs:halve_until", "--examples", "halving_examples")
+
+
+def test_bench_gives_both_times(cli):
+    figures = json.loads(cli("bench", *HALVING, "--seconds", "0", "--json"))
+    assert figures["speedup"] == pytest.approx(figures["python_ms"] / figures["native_ms"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "required: COMMAND"),
+        (["show", "cli_model.py"], 2, "is not file.py:name"),
+        (["show", "cli_model.py:Net"], 2, "one --input for each argument"),
+        (["show", "cli_model.py:opens", "--input", "float33[2]"], 2, "the dtype is not one of"),
+        (["show", "cli_model.py:opens", "--input", "float32[-2]"], 2, "'-2' is not a size"),
+        (["show", "cli_model.py:opens", "--input", "word"], 2, "needs its own quotes"),
+        (["run", "a.tsa", "-o", "out.txt"], 2, "a .npz or .npy file"),
+        (["show", "missing.py:f"], 1, "No such file"),
+        (["show", "missing.module:f"], 1, "No module named 'missing'"),
+        (["show", "cli_model.py:absent"], 1, "defines no 'absent'"),
+        (["show", "cli_model.py:Net", "--examples", "not_examples"], 1, "argument tuples"),
+        (["show", "cli_model.py:opens", "--input", "1"], 1, 'return open("file").read()'),
+        (["run", "missing.tsa"], 1, "missing.tsa: No such file"),
+        (["run", "cli_model.py"], 1, "not a tensorscript archive"),
+        (["opt", "cli_model.py"], 1, "not valid IR"),
+    ],
+)
+def test_a_mistake_gets_a_message(cli, arguments, status, message):
+    assert message in cli(*arguments, status=status)
+
+
+def test_an_error_while_importing_shows_its_line(cli):
+    Path("broken.py").write_text("x = 1\ny = x / 0\n")
+    printed = cli("show", "broken.py:y", status=1)
+    assert "raised ZeroDivisionError" in printed
+    assert "line 2" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["[1]", "-1"], "the program raised ValueError: the limit must be positive"),
+        (["[1]"], "missing a required argument: 'limit'"),
+        (["[1]", "fast"], "argument 'limit': expected float, but got str"),
+        (["[[1], []]", "1"], "not an array of float64"),
+        (["text.npy", "1"], "text.npy is not a .npy file"),
+        (["[1]", "1", "--method", "other"], "no method 'other'"),
+        (["[1]", "1", "-o", "out.npy"], "needs a .npz file"),
+    ],
+)
+def test_a_fault_in_a_run_gets_a_message(cli, halving_archive, arguments, message):
+    Path("text.npy").write_text("1 2 3")
+    assert message in cli("run", halving_archive, *arguments, status=1)

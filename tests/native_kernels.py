@@ -4,6 +4,7 @@ import numpy as np
 from tvm_ffi_orcjit import default_session
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.runtime.threads import stop_threads_with
 
 HOST = tir.host_target()
 RUNNABLE = [target for target in tir.TARGETS.values() if target.features <= HOST.features]
@@ -29,6 +30,7 @@ def build(body, *examples, target=HOST):
         return main(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments))
 
     call.module, call.loaded = module, loaded
+    stop_threads_with(call, loaded)
     return call
 
 

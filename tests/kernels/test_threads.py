@@ -7,7 +7,8 @@ import pytest
 from native_kernels import build
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.kernels.threads import THREADS_VARIABLE, parallel_for
+from tensorscript.backends.cpu.kernels.threads import parallel_for
+from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
 
 def count_visits(visits, count, cycles):

@@ -11,12 +11,11 @@ from collections.abc import Callable
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.tir import Index, Pointer, Value
-
-THREADS_VARIABLE = "TENSORSCRIPT_NUM_THREADS"
+from tensorscript.backends.runtime.threads import STOP_THREADS, THREADS_VARIABLE
 
 _MIN_SHARE = 4000  # cycles of work that repay one more thread
 _MIN_PIECE = 20_000  # cycles of work that repay dividing a share
-_MAX_PIECES = 16
+_MAX_PIECES = 8
 _MAX_THREADS = 256
 _SPINS = 1 << 15  # about a millisecond, after which a worker sleeps
 _SPINS_PER_YIELD = 1 << 9
@@ -85,7 +84,9 @@ def _process() -> Value:
 
 @tir.routine(["int64", "uint8*", "int64", "int64"])
 def _launch(task: Value, captures: Pointer, count: Value, cycles: Value) -> None:
-    tir.on_unload(tir.function("stop_pool", [], [], _stop_workers))
+    stop = tir.function("stop_pool", [], [], _stop_workers)
+    tir.on_unload(stop)
+    tir.export(STOP_THREADS, 0, lambda: stop() or 0)
     pool = _pool()
     with tir.if_(~tir.compare_and_swap(pool + _BUSY, 0, 1), likely=False):
         tir.call_address(task, "int32", captures, 0, count)

@@ -1,15 +1,17 @@
 """Tensors from nested Python data, and from lists of tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.arrays.basics import known_as
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.values import Range
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number
+from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -19,7 +21,7 @@ from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 
 Parts = Sequence[Tensor] | RunTimeList
-SEQUENCES = (list, tuple, range, RunTimeList)
+SEQUENCES = (list, tuple, range, Range, RunTimeList)
 
 
 def _not_numbers(found: object) -> CompileError:
@@ -61,7 +63,9 @@ def element_types(data: Any) -> set[str]:
         return {"bool" if is_bool(data) else "float" if is_float(data) else "int"}
     if isinstance(data, RunTimeList):
         return set(_spec_types(data.item))
-    if isinstance(data, SEQUENCES):
+    if isinstance(data, range | Range):
+        return {"int"}
+    if isinstance(data, list | tuple):
         return set().union(*map(element_types, data))
     raise _not_numbers(f"a value of type {type(data).__name__}")
 
@@ -73,7 +77,7 @@ def static_value(data: Any) -> Any:
     if isinstance(data, list | tuple):
         items = [static_value(item) for item in data]
         return None if any(item is None for item in items) else items
-    return data if isinstance(data, int | float | range) else None
+    return data if isinstance(data, int | float) else None
 
 
 def _constant(values: Any, dtype: str, kind: Kind) -> Tensor:
@@ -83,6 +87,13 @@ def _constant(values: Any, dtype: str, kind: Kind) -> Tensor:
     except (OverflowError, ValueError) as error:
         raise Raises(type(error), "{}", str(error)) from None
     return prims.constant(table, kind)
+
+
+def counted(start: Any, stop: Any, step: Any, kind: Kind) -> Tensor:
+    """The items of a `range`, as int64."""
+    items = prims.iota(range_length(start, stop, step), kind)
+    items = items if same_int(step, 1) else items * step
+    return items if same_int(start, 0) else items + start
 
 
 def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
@@ -97,6 +108,8 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
         return (prims.copy(data) if converted is data else converted).as_kind(kind)
     if isinstance(data, RunTimeList):
         return _from_run_time_list(data, dtype, kind)
+    if isinstance(data, range | Range):
+        return prims.cast(counted(data.start, data.stop, data.step, kind), dtype)
     element_types(data)
     if (values := static_value(data)) is not None:
         return _constant(values, dtype, kind)
@@ -105,17 +118,19 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
     return _stack([_as_tensor(item, dtype, kind) for item in data], 0, ValueError)
 
 
-def from_data_or_empty(data: Any, dtype: str, kind: Kind, empty_dtype: str) -> Any:
-    """As `from_data`, but an empty run-time list gives a vector of `empty_dtype`, as in Python.
+def from_data_or_empty(
+    data: Any, dtype: str, kind: Kind, empty_dtype: str, then: Callable[[Tensor], Any] = lambda x: x
+) -> Any:
+    """`then(from_data(...))`, where an empty run-time list is a vector of `empty_dtype`.
 
     The result may be a union, so return it as it is.
     """
     if not isinstance(data, RunTimeList) or (dtype == empty_dtype and _holds_numbers(data.item)):
-        return from_data(data, dtype, kind)
+        return then(from_data(data, dtype, kind))
     return either(
         data.length() > 0,
-        lambda: from_data(data, dtype, kind),
-        lambda: prims.full([0], 0, empty_dtype, kind),
+        lambda: then(from_data(data, dtype, kind)),
+        lambda: then(prims.full([0], 0, empty_dtype, kind)),
     )
 
 

@@ -1,0 +1,172 @@
+"""Reads arguments as NumPy does: arrays, dtypes, shapes, axes and named options."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.arrays import building
+from tensorscript.frontend.arrays.basics import as_index, at
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import Staged, is_float, is_int, to_int
+from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.ir.dtypes import DTYPES, FLOATS, INTEGERS
+from tensorscript.ir.errors import CompileError
+
+
+def complex_refusal() -> CompileError:
+    return CompileError(
+        "arrays of complex numbers are not supported",
+        "Keep the real and the imaginary parts in two float arrays.",
+    )
+
+
+def dtype_name(dtype: Any, default: str = "float64") -> str:
+    """The name of whatever `np.dtype` takes."""
+    if dtype is None:
+        return default
+    if isinstance(dtype, Staged):
+        raise NeedsStatic("the dtype")
+    try:
+        found = np.dtype(dtype)
+    except TypeError as error:
+        raise Raises(TypeError, "{}", str(error)) from None
+    if found.kind == "c":
+        raise complex_refusal()
+    if found.name not in DTYPES or not found.isnative:
+        raise CompileError(
+            f"arrays of dtype {found} are not supported",
+            "Use bool, an integer dtype, float16, float32 or float64.",
+        )
+    return str(found.name)
+
+
+def data_dtype(data: Any) -> str:
+    """The dtype of `np.array(data)`."""
+    if isinstance(data, complex):
+        raise complex_refusal()
+    types = building.element_types(data)
+    return str(np.result_type(*types).name) if types else "float64"
+
+
+def as_array(value: Any, dtype: str | None = None) -> Tensor:
+    """`np.asarray`, except that a NumPy scalar stays one."""
+    if isinstance(value, Tensor):
+        return prims.cast(
+            value.as_kind("array") if value.kind == "torch" else value, dtype or value.dtype
+        )
+    return building.from_data(value, dtype or data_dtype(value), "array")
+
+
+def float_dtype(dtype: str) -> str:
+    """The dtype of a mean."""
+    return dtype if dtype in FLOATS else "float64"
+
+
+def as_floats(x: Tensor) -> Tensor:
+    return prims.cast(x, float_dtype(x.dtype))
+
+
+def common_dtype(*values: Any) -> str:
+    """`np.result_type` of arrays, nested data and Python's numbers, which are weak."""
+    kinds = [0 if is_int(v) else 0.0 if is_float(v) else np.dtype(data_dtype(v)) for v in values]
+    return str(np.result_type(*kinds).name)
+
+
+def as_element(value: Any, dtype: str) -> Tensor:
+    """Convert as an assignment does: a Python number must fit an integer dtype."""
+    if not (is_int(value) or is_float(value)):
+        return as_array(value, dtype)
+    if dtype in INTEGERS:
+        value, limits = to_int(value), np.iinfo(dtype)
+        top = int(limits.max) if isinstance(value, int) else min(int(limits.max), 2**63 - 1)
+        fits = (value >= int(limits.min)) & (value <= top)
+        shown = str(value) if isinstance(value, int) else value
+        check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", shown)
+    return scalar(value, dtype)
+
+
+def promoted(*values: Any) -> list[Tensor]:
+    dtype = common_dtype(*values)
+    return [as_element(value, dtype) for value in values]
+
+
+def as_number(value: Any) -> Any:
+    """A Python number, from one or from an array of rank 0."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.ndim:
+        raise Raises(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+    return prims.item(value)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, building.SEQUENCES) or (isinstance(value, Tensor) and value.ndim > 0)
+
+
+def items_of(value: Any) -> list[Any]:
+    """The items of a sequence or an array, whose number must be static."""
+    if isinstance(value, RunTimeList):
+        raise NeedsStatic("the length of this list")
+    if not isinstance(value, Tensor):
+        return list(value)
+    if not isinstance(value.shape[0], int):
+        raise NeedsStatic("the length of this array")
+    return [at(value, 0, position) for position in range(value.shape[0])]
+
+
+def ints_of(value: Any) -> list[Any]:
+    """A shape, or any other argument that is one int or several."""
+    return [as_index(item) for item in (items_of(value) if is_sequence(value) else [value])]
+
+
+def static_int(value: Any, what: str) -> int:
+    found = as_index(value)
+    if not isinstance(found, int):
+        raise NeedsStatic(what)
+    return found
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    position = static_int(axis, "the axis")
+    if not -rank <= position < rank:
+        template = "axis {} is out of bounds for array of dimension {}"
+        raise Raises(np.exceptions.AxisError, template, position, rank)
+    return position % rank
+
+
+def axes_of(axis: Any, rank: int) -> list[int]:
+    """One axis, several, or None for all."""
+    if axis is None:
+        return list(range(rank))
+    axes = [axis_of(item, rank) for item in ints_of(axis)]
+    if len(set(axes)) < len(axes):
+        raise Raises(ValueError, "an axis is repeated")
+    return axes
+
+
+def along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """The array and the axis to work along, where None means the flattened array."""
+    if axis is None:
+        return prims.flatten(x), 0
+    x = x if x.ndim else prims.flatten(x)
+    return x, axis_of(axis, x.ndim)
+
+
+def require_rank(x: Tensor, ranks: Sequence[int], what: str = "the array") -> None:
+    if x.ndim not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise Raises(ValueError, f"{what} must have {wanted} dimensions, not {x.ndim}")
+
+
+def option(value: Any, name: str, supported: Collection[Any]) -> Any:
+    """A static setting, which must be one of those that are implemented."""
+    if isinstance(value, Staged):
+        raise NeedsStatic(f"`{name}`")
+    if value not in supported:
+        choices = ", ".join(map(repr, supported))
+        raise CompileError(f"{name}={value!r} is not supported", f"Use one of {choices}.")
+    return value

@@ -1,0 +1,218 @@
+"""Draws from NumPy's distributions.
+
+Each function takes a source, a shape, and float64 parameters that broadcast to the shape. Its
+parameters have NumPy's names and defaults, and their annotations say what NumPy requires.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from tensorscript.frontend.arrays.basics import all_true, any_true, maximum, sqrt
+from tensorscript.frontend.arrays.control import repeat_while
+from tensorscript.frontend.numpy_ops import streams
+from tensorscript.frontend.numpy_ops.formulas import exp, floor, log, log1p, power
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor
+
+Shape = Sequence[Any]
+Real = Annotated[Any, "any number", None]
+NotNegative = Annotated[Any, "at least 0", lambda x: x < 0]
+Positive = Annotated[Any, "above 0", lambda x: x <= 0]
+Probability = Annotated[Any, "from 0 to 1", lambda x: ~((x >= 0) & (x <= 1))]
+
+DISTRIBUTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def _distribution(draw: Callable[..., Any]) -> Callable[..., Any]:
+    DISTRIBUTIONS[draw.__name__.lstrip("_")] = draw
+    return draw
+
+
+def _state(x: Tensor, shape: Shape) -> Tensor:
+    return prims.copy(prims.expand(x, shape))
+
+
+def _update(where: Tensor, target: Tensor, value: Any) -> None:
+    prims.write(target, prims.where(where, value, target))
+
+
+@_distribution
+def uniform(source: Any, sizes: Shape, low: Real = 0.0, high: Real = 1.0) -> Any:
+    return low + (high - low) * streams.uniform(source, sizes)
+
+
+@_distribution
+def normal(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
+    return loc + scale * streams.normal(source, sizes)
+
+
+@_distribution
+def lognormal(source: Any, sizes: Shape, mean: Real = 0.0, sigma: NotNegative = 1.0) -> Any:
+    return exp(normal(source, sizes, mean, sigma))
+
+
+@_distribution
+def exponential(source: Any, sizes: Shape, scale: NotNegative = 1.0) -> Any:
+    return scale * streams.exponential(source, sizes)
+
+
+@_distribution
+def laplace(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
+    return loc + scale * (streams.exponential(source, sizes) - streams.exponential(source, sizes))
+
+
+@_distribution
+def logistic(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
+    share = streams.uniform(source, sizes)
+    return loc + scale * log(share / (1 - share))
+
+
+@_distribution
+def gumbel(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
+    return loc - scale * log(streams.exponential(source, sizes))
+
+
+@_distribution
+def rayleigh(source: Any, sizes: Shape, scale: NotNegative = 1.0) -> Any:
+    return scale * sqrt(streams.exponential(source, sizes) * 2)
+
+
+@_distribution
+def weibull(source: Any, sizes: Shape, a: NotNegative) -> Any:
+    return prims.where(a == 0, 0, power(streams.exponential(source, sizes), 1 / a))
+
+
+@_distribution
+def pareto(source: Any, sizes: Shape, a: Positive) -> Any:
+    return exp(streams.exponential(source, sizes) / a) - 1
+
+
+@_distribution
+def triangular(source: Any, sizes: Shape, left: Real, mode: Real, right: Real) -> Any:
+    ordered = (left <= mode) & (mode <= right) & (left < right)
+    check(all_true(ordered), ValueError, "the mode must lie between left and right")
+    share, width = streams.uniform(source, sizes), right - left
+    rising = left + sqrt(share * width * (mode - left))
+    falling = right - sqrt((1 - share) * width * (right - mode))
+    return prims.where(share * width <= mode - left, rising, falling)
+
+
+@_distribution
+def standard_cauchy(source: Any, sizes: Shape) -> Any:
+    return streams.normal(source, sizes) / streams.normal(source, sizes)
+
+
+@_distribution
+def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
+    """Marsaglia and Tsang's rejection method. A shape below 1 is raised by 1, then made up for."""
+    base = prims.where(shape < 1, shape + 1, shape) - 1 / 3
+    result = prims.full(sizes, 0, "float64", "array")
+    pending = prims.full(sizes, True, "bool", "array")
+
+    def propose() -> Any:
+        x = streams.normal(source, sizes)
+        root = x / sqrt(base * 9) + 1
+        cube = root * root * root
+        bound = x * x * 0.5 + base * (1 - cube + log(cube))
+        rejected = (cube <= 0) | (-streams.exponential(source, sizes) >= bound)
+        _update(pending, result, base * cube)
+        prims.write(pending, pending & rejected)
+        return any_true(pending)
+
+    repeat_while(propose)
+    return prims.where(shape < 1, result * power(streams.uniform(source, sizes), 1 / shape), result)
+
+
+@_distribution
+def gamma(source: Any, sizes: Shape, shape: NotNegative, scale: NotNegative = 1.0) -> Any:
+    return standard_gamma(source, sizes, shape) * scale
+
+
+@_distribution
+def beta(source: Any, sizes: Shape, a: Positive, b: Positive) -> Any:
+    first = standard_gamma(source, sizes, a)
+    return first / (first + standard_gamma(source, sizes, b))
+
+
+@_distribution
+def chisquare(source: Any, sizes: Shape, df: Positive) -> Any:
+    return standard_gamma(source, sizes, df / 2) * 2
+
+
+@_distribution
+def f(source: Any, sizes: Shape, dfnum: Positive, dfden: Positive) -> Any:
+    return chisquare(source, sizes, dfnum) * dfden / (chisquare(source, sizes, dfden) * dfnum)
+
+
+@_distribution
+def standard_t(source: Any, sizes: Shape, df: Positive) -> Any:
+    return streams.normal(source, sizes) / sqrt(chisquare(source, sizes, df) / df)
+
+
+@_distribution
+def wald(source: Any, sizes: Shape, mean: Positive, scale: Positive) -> Any:
+    x = streams.normal(source, sizes)
+    y = mean * x * x
+    root = mean + mean / (scale * 2) * (y - sqrt(scale * y * 4 + y * y))
+    return prims.where(
+        streams.uniform(source, sizes) * (mean + root) <= mean, root, mean * mean / root
+    )
+
+
+@_distribution
+def geometric(source: Any, sizes: Shape, p: Probability) -> Any:
+    check(all_true(p > 0), ValueError, "p must be above 0")
+    return prims.cast(floor(streams.exponential(source, sizes) / -log1p(-p)) + 1, "int64")
+
+
+@_distribution
+def binomial(source: Any, sizes: Shape, n: NotNegative, p: Probability) -> Any:
+    """Draws the median of the `n` uniform numbers, which settles half of them, and repeats."""
+    left, chance = _state(floor(n), sizes), _state(p, sizes)
+    count = prims.full(sizes, 0, "float64", "array")
+
+    def halve() -> Any:
+        rank = maximum(floor((left + 1) / 2), 1)
+        median = beta(source, sizes, rank, maximum(left + 1 - rank, 1))
+        is_below = median < chance
+        _update(is_below & (left > 0), count, count + rank)
+        prims.write(
+            chance, prims.where(is_below, (chance - median) / (1 - median), chance / median)
+        )
+        prims.write(left, maximum(prims.where(is_below, left - rank, rank - 1), 0))
+        return any_true(left > 0)
+
+    repeat_while(halve)
+    return prims.cast(count, "int64")
+
+
+@_distribution
+def poisson(source: Any, sizes: Shape, lam: NotNegative = 1.0) -> Any:
+    """Jumps over many arrivals at once. Those of the jump that passes the end are binomial."""
+    check(all_true(lam < 2.0**63), ValueError, "lam value too large")
+    left = _state(lam, sizes)
+    count, unsettled, chance = (prims.full(sizes, 0, "float64", "array") for _ in range(3))
+
+    def jump() -> Any:
+        arrivals = maximum(floor(left * 0.875), 1)
+        duration = standard_gamma(source, sizes, arrivals)
+        passes_end = (duration >= left) & (left > 0)
+        _update(passes_end, unsettled, arrivals - 1)
+        _update(passes_end, chance, left / duration)
+        _update(duration < left, count, count + arrivals)
+        prims.write(left, maximum(left - duration, 0))
+        return any_true(left > 0)
+
+    repeat_while(jump)
+    return prims.cast(count, "int64") + binomial(source, sizes, unsettled, chance)
+
+
+@_distribution
+def negative_binomial(source: Any, sizes: Shape, n: Positive, p: Probability) -> Any:
+    return poisson(source, sizes, gamma(source, sizes, n, (1 - p) / p))
+
+
+@_distribution
+def _power(source: Any, sizes: Shape, a: Positive) -> Any:
+    return power(streams.uniform(source, sizes), 1 / a)

@@ -1,0 +1,150 @@
+"""Grids of coordinates, the objects that build arrays by indexing, and iteration over elements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensorscript.frontend.arrays import building, indexing
+from tensorscript.frontend.arrays.basics import spread
+from tensorscript.frontend.core.values import Bundle
+from tensorscript.frontend.numpy_ops.arguments import (
+    as_element,
+    common_dtype,
+    dtype_name,
+    ints_of,
+    option,
+    require_rank,
+)
+from tensorscript.frontend.numpy_ops.creation import arange, linspace
+from tensorscript.frontend.numpy_ops.joining import concatenate
+from tensorscript.frontend.numpy_ops.registration import arranges
+from tensorscript.frontend.numpy_ops.selection import put
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError
+
+
+def _open_grid(vectors: Sequence[Tensor]) -> list[Tensor]:
+    """Each vector along an axis of its own."""
+    return [spread(x, axis, len(vectors) - 1 - axis) for axis, x in enumerate(vectors)]
+
+
+def _dense_grid(vectors: Sequence[Tensor]) -> list[Tensor]:
+    return [prims.expand(x, [each.shape[0] for each in vectors]) for x in _open_grid(vectors)]
+
+
+@arranges(np.meshgrid)
+def _meshgrid(*xi: Tensor, sparse: Any = False, indexing: Any = "xy") -> tuple[Tensor, ...]:
+    def in_order(items: list[Tensor]) -> list[Tensor]:
+        is_swapped = option(indexing, "indexing", ("xy", "ij")) == "xy"
+        return [*items[:2][::-1], *items[2:]] if is_swapped else items
+
+    vectors = in_order([prims.flatten(x) for x in xi])
+    return tuple(map(prims.copy, in_order((_open_grid if sparse else _dense_grid)(vectors))))
+
+
+@arranges(np.ix_)
+def _ix(*args: Tensor) -> tuple[Tensor, ...]:
+    for x in args:
+        require_rank(x, (1,), "a cross index")
+    return tuple(_open_grid([prims.nonzero(x) if x.dtype == "bool" else x for x in args]))
+
+
+@arranges(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    vectors = [prims.cast(prims.iota(size), dtype_name(dtype)) for size in ints_of(dimensions)]
+    return tuple(_open_grid(vectors)) if sparse else building.stack(_dense_grid(vectors), 0)
+
+
+def _spanned(span: slice) -> Any:
+    """An imaginary step is the number of points."""
+    if isinstance(span.step, complex):
+        return linspace(0 if span.start is None else span.start, span.stop, int(abs(span.step)))
+    return arange(0 if span.start is None else span.start, span.stop, span.step)
+
+
+@method((type(np.mgrid), type(np.ogrid)), "__getitem__")
+def _grid(grid: Any, key: Any) -> Any:
+    if isinstance(key, slice):
+        return _spanned(key)
+    vectors = [_spanned(span) for span in key]
+    vectors = [prims.cast(x, common_dtype(*vectors)) for x in vectors]
+    return tuple(_open_grid(vectors)) if grid.sparse else building.stack(_dense_grid(vectors), 0)
+
+
+@method((type(np.r_), type(np.c_)), "__getitem__")
+def _joined(joiner: Any, key: Any) -> Tensor:
+    given = key if isinstance(key, tuple) else (key,)
+    if isinstance(given[0], str):
+        raise CompileError("a directive string is not supported here", "Use `np.concatenate`.")
+    items = [_spanned(item) if isinstance(item, slice) else item for item in given]
+    parts = [as_element(item, common_dtype(*items)) for item in items]
+    return concatenate([spread(x, after=max(joiner.ndmin - x.ndim, 0)) for x in parts], joiner.axis)
+
+
+@method(type(np.s_), "__getitem__")
+def _index_expression(maker: Any, key: Any) -> Any:
+    return (key,) if maker.maketuple and not isinstance(key, tuple) else key
+
+
+def _coordinates(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
+    """The position with this number in C order."""
+    found = []
+    for size in shape[:0:-1]:
+        found.append(number % size)
+        number = number // size
+    return (number, *reversed(found)) if shape else ()
+
+
+@compiled
+def _each_position(shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    for number in range(math.prod(shape)):
+        yield _coordinates(number, shape)
+
+
+@implements(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    return _each_position(
+        tuple(prims.checked_sizes(ints_of(shape[0] if len(shape) == 1 else shape), ValueError))
+    )
+
+
+@implements(np.ndenumerate)
+@compiled
+def _ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
+    array = np.asarray(arr)
+    for position in _each_position(array.shape):
+        yield position, array[position]
+
+
+@dataclass(frozen=True, eq=False)
+class _Flat(Bundle):
+    STANDS_FOR: ClassVar[type] = np.flatiter
+    base: Tensor
+
+
+attribute(np.ndarray, "flat")(_Flat)
+attribute(np.flatiter, "base")(lambda flat: flat.base)
+method(np.flatiter, "__len__")(lambda flat: flat.base.numel())
+
+
+@method(np.flatiter, "__getitem__")
+def _flat_item(flat: _Flat, index: Any) -> Tensor:
+    found = indexing.get(prims.flatten(flat.base), index)
+    return prims.copy(found) if found.ndim else found
+
+
+@method(np.flatiter, "__setitem__")
+def _set_flat_item(flat: _Flat, index: Any, value: Any) -> None:
+    put(flat.base, indexing.get(prims.iota(flat.base.numel()), index), value)
+
+
+@method(np.flatiter, "__iter__")
+@compiled
+def _each_element(flat: Any) -> Iterator[Any]:
+    for _, element in np.ndenumerate(flat.base):
+        yield element

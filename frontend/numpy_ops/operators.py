@@ -1,0 +1,174 @@
+"""Python's operators and conversions on arrays and NumPy scalars."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.arrays import building, indexing
+from tensorscript.frontend.arrays.basics import any_true, as_index
+from tensorscript.frontend.numpy_ops.arguments import as_element, as_number, complex_refusal
+from tensorscript.frontend.numpy_ops.formulas import rint, truth
+from tensorscript.frontend.numpy_ops.products import matmul
+from tensorscript.frontend.numpy_ops.registration import ARRAYS, as_result, writable
+from tensorscript.frontend.numpy_ops.rounding import rounded
+from tensorscript.frontend.numpy_ops.ufuncs import apply, apply_into, loop_dtypes
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import is_number, to_float, to_int
+from tensorscript.frontend.staging.registry import method
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.dtypes import FLOATS, INTEGERS
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "divmod": np.divmod,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_COMPARISONS: dict[str, np.ufunc] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY: dict[str, np.ufunc] = {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+
+
+def _is_operand(other: Any) -> bool:
+    if isinstance(other, complex):
+        raise complex_refusal()
+    if isinstance(other, Tensor):
+        return other.kind != "torch"
+    return is_number(other) or isinstance(other, building.SEQUENCES)
+
+
+def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def operate(x: Tensor, other: Any) -> Any:
+        is_list = isinstance(other, building.SEQUENCES)
+        if ufunc is np.multiply and x.kind == "scalar" and is_list:
+            return NotImplemented  # The scalar repeats the list.
+        if ufunc in (np.equal, np.not_equal) and (other is None or isinstance(other, str)):
+            return as_result(prims.full(x.shape, ufunc is np.not_equal, "bool", "array"))
+        if not _is_operand(other):
+            return NotImplemented
+        return apply(ufunc, other, x) if reflected else apply(ufunc, x, other)
+
+    return operate
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
+    def operate(x: Tensor, other: Any) -> Any:
+        if not _is_operand(other):
+            return NotImplemented
+        apply_into(ufunc, [x, other], [x])
+        return x
+
+    return operate
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
+    return lambda x: apply(ufunc, x)
+
+
+for _name, _ufunc in _ARITHMETIC.items():
+    method(ARRAYS, f"__{_name}__")(_binary(_ufunc))
+    method(ARRAYS, f"__r{_name}__")(_binary(_ufunc, reflected=True))
+    if _ufunc.nout == 1:
+        method(np.ndarray, f"__i{_name}__")(_in_place(_ufunc))
+for _name, _ufunc in _COMPARISONS.items():
+    method(ARRAYS, f"__{_name}__")(_binary(_ufunc))
+for _name, _ufunc in _UNARY.items():
+    method(ARRAYS, f"__{_name}__")(_unary(_ufunc))
+
+
+@method(np.ndarray, "__matmul__")
+def _matmul(x: Tensor, other: Any) -> Any:
+    return as_result(matmul(x, writable(other))) if _is_operand(other) else NotImplemented
+
+
+@method(np.ndarray, "__rmatmul__")
+def _reflected_matmul(x: Tensor, other: Any) -> Any:
+    return as_result(matmul(writable(other), x)) if _is_operand(other) else NotImplemented
+
+
+@method(np.ndarray, "__imatmul__")
+def _matmul_in_place(x: Tensor, other: Any) -> Tensor:
+    loop_dtypes(np.matmul, [x, other], [x])
+    product = matmul(x, writable(other))
+    fits = product.ndim == x.ndim and product.shape[-1] == x.shape[-1]
+    check(fits, ValueError, "an in-place matrix product must keep the shape")
+    prims.write(x, product)
+    return x
+
+
+@method(ARRAYS, "__getitem__")
+def _get_item(x: Tensor, index: Any) -> Tensor:
+    return indexing.get(writable(x), index)
+
+
+@method(np.ndarray, "__setitem__")
+def _set_item(x: Tensor, index: Any, value: Any) -> None:
+    if isinstance(value, Tensor) and value.kind == "scalar" and value.dtype in FLOATS:
+        # Unlike an array, a scalar that is NaN or too large does not go into integers.
+        value = prims.item(value) if x.dtype in INTEGERS else value
+    indexing.put(x, index, as_element(value, x.dtype))
+
+
+@method(np.ndarray, "__len__")
+def _length(x: Tensor) -> Any:
+    if not x.ndim:
+        raise Raises(TypeError, "len() of unsized object")
+    return x.shape[0]
+
+
+@method(np.ndarray, "__contains__")
+def _contains(x: Tensor, value: Any) -> Any:
+    return _is_operand(value) and any_true(apply(np.equal, x, value))
+
+
+@method(ARRAYS, "__bool__")
+def _truth(x: Tensor) -> Any:
+    ambiguous = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
+    check(x.numel() == 1, ValueError, ambiguous, x.numel())
+    return bool(x.known) if x.known is not None else prims.item(truth(x))
+
+
+@method(ARRAYS, "__int__")
+def _to_int(x: Tensor) -> Any:
+    return to_int(as_number(x))
+
+
+@method(ARRAYS, "__float__")
+def _to_float(x: Tensor) -> Any:
+    return to_float(as_number(prims.cast(x, "float64") if x.dtype == "uint64" else x))
+
+
+method(ARRAYS, "__index__")(as_index)
+
+
+@method(np.generic, "__round__")
+def _round(x: Tensor, ndigits: Any = None) -> Any:
+    return to_int(prims.item(rint(x))) if ndigits is None else as_result(rounded(x, ndigits))
+
+
+@method(np.generic, "is_integer")
+def _is_integer(x: Tensor) -> Any:
+    return x.dtype not in FLOATS or prims.item(x - rint(x) == 0)

@@ -1,0 +1,136 @@
+"""Registers NumPy's functions, and does for all of them what is the same in each.
+
+An argument whose parameter is annotated `Tensor` is converted as by `np.asarray`. A parameter
+that an implementation leaves out is one that is not supported, so a call with it is refused.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorscript.frontend.arrays import building
+from tensorscript.frontend.numpy_ops.arguments import as_array, data_dtype
+from tensorscript.frontend.staging import prims, registry
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, emit
+from tensorscript.ir import ops
+from tensorscript.ir.errors import CompileError
+
+F = TypeVar("F", bound=Callable[..., Any])
+ARRAYS = (np.ndarray, np.generic)
+
+
+def rebuilt(like: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
+    """A tuple or named tuple of the same class."""
+    return getattr(like, "_make", tuple)(items)
+
+
+def as_result(value: Any) -> Any:
+    """Arrays of rank 0 become NumPy scalars."""
+    if isinstance(value, tuple):
+        return rebuilt(value, map(as_result, value))
+    if isinstance(value, Tensor) and not value.ndim and value.kind != "scalar":
+        return emit(ops.CopyOp, value, kind="scalar")
+    return value
+
+
+def writable(value: Any) -> Tensor:
+    """`np.asarray`. A scalar is copied, since a view of it could be written."""
+    x = as_array(value)
+    return prims.copy(x) if x.kind == "scalar" else x
+
+
+def require_array(target: Any) -> Tensor:
+    if not isinstance(target, Tensor) or target.kind != "array":
+        raise Raises(TypeError, "the target must be a NumPy array")
+    return target
+
+
+def _delivered(result: Tensor, out: Any) -> Tensor:
+    target = require_array(out)
+    if target.ndim != result.ndim:
+        raise Raises(ValueError, "the output array has the wrong number of dimensions")
+    for size, wanted in zip(target.shape, result.shape, strict=True):
+        check(size == wanted, ValueError, "the output has a size of {}, not {}", size, wanted)
+    prims.write(target, result)
+    return target
+
+
+def _refuse_torch(value: Any, name: str) -> None:
+    if isinstance(value, Tensor) and value.kind == "torch":
+        raise CompileError(
+            f"NumPy's `{name}` hands a PyTorch tensor back to PyTorch, with NumPy's arguments",
+            "Convert the tensor with `.numpy()` first, or use PyTorch's function.",
+        )
+
+
+def _adapted(
+    function: Callable[..., Any],
+    convert: Callable[[Any], Tensor],
+    finish: Callable[[Any], Any],
+    method: str,
+) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+    arrays = [p for p in signature.parameters.values() if p.annotation in (Tensor, Tensor | None)]
+
+    def run(arguments: dict[str, Any]) -> Any:
+        for parameter in arrays:
+            value = arguments.get(parameter.name)
+            if isinstance(value, RunTimeList):
+                return run_on_list(arguments, parameter.name)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                arguments[parameter.name] = tuple(map(convert, value or ()))
+            elif value is not None or parameter.default is not None:
+                arguments[parameter.name] = convert(value)
+        bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+        result, out = function(*bound.args, **bound.kwargs), arguments.get("out")
+        return finish(result) if out is None else _delivered(result, out)
+
+    def run_on_list(arguments: dict[str, Any], name: str) -> Any:
+        items = arguments[name]
+        return building.from_data_or_empty(
+            items, data_dtype(items), "array", "float64", lambda x: run({**arguments, name: x})
+        )
+
+    @functools.wraps(function)
+    def implementation(*args: Any, **kwargs: Any) -> Any:
+        if method and args:
+            _refuse_torch(args[0], method)
+        return run(dict(signature.bind(*args, **kwargs).arguments))
+
+    return implementation
+
+
+def _registering(
+    targets: tuple[Any, ...],
+    method: str,
+    convert: Callable[[Any], Tensor],
+    finish: Callable[[Any], Any],
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        implementation = _adapted(function, convert, finish, method)
+        registry.implements(*targets)(implementation)
+        if method:
+            registry.method(ARRAYS, method)(implementation)
+        return function
+
+    return register
+
+
+def computes(*targets: Any, method: str = "") -> Callable[[F], F]:
+    """For a function of values. A result of rank 0 is a scalar, and `out` receives the result.
+
+    When every argument is static, NumPy's own function runs while compiling.
+    """
+    registry.pure(*targets)
+    return _registering(targets, method, as_array, as_result)
+
+
+def arranges(*targets: Any, method: str = "") -> Callable[[F], F]:
+    """For a function that makes, views or writes arrays. Its result is left as it is."""
+    return _registering(targets, method, writable, lambda result: result)

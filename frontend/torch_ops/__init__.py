@@ -1,0 +1,56 @@
+"""PyTorch's functions, methods and attributes, as compositions of the dialect's operations.
+
+Importing this package registers them all. `definitions` says how one is written.
+"""
+
+from tensorscript.frontend.torch_ops import (
+    activations,
+    arranging,
+    attention,
+    binary,
+    conversion,
+    convolution,
+    creation,
+    environment,
+    indexing,
+    joining,
+    linalg,
+    losses,
+    normalization,
+    operators,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resampling,
+    sampling,
+    sorting,
+    unary,
+    views,
+)
+
+__all__ = [
+    "activations",
+    "arranging",
+    "attention",
+    "binary",
+    "conversion",
+    "convolution",
+    "creation",
+    "environment",
+    "indexing",
+    "joining",
+    "linalg",
+    "losses",
+    "normalization",
+    "operators",
+    "pooling",
+    "products",
+    "recurrent",
+    "reductions",
+    "resampling",
+    "sampling",
+    "sorting",
+    "unary",
+    "views",
+]

@@ -1,0 +1,65 @@
+"""Scaled dot-product attention. The layers around it compile from their own source."""
+
+import math
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import swap_axes
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int, to_float
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import activations, products, reductions
+from tensorscript.frontend.torch_ops.axes import at_least_vector, require
+from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, fitted
+from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.parameters import DType, Real
+
+
+def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
+    heads, groups = query.shape[-3], x.shape[-3]
+    require(heads % groups == 0, "the key and value heads must divide the query heads")
+    return x if (heads == groups) is True else arranging.repeat(x, heads // groups, -3)
+
+
+def _masked(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores, and which queries may attend to anything at all."""
+    mask = fitted(at_least_vector(mask), scores.shape)
+    if mask.dtype == "bool":
+        return prims.where(mask, scores, -math.inf), prims.reduce(mask, "max", [-1], keep=True)
+    mask = prims.cast(require_float(mask), scores.dtype)
+    return scores + mask, prims.reduce(mask, "max", [-1], keep=True) != -math.inf
+
+
+@define("scaled_dot_product_attention")
+@in_float32
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: Real = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Real | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    require_same_dtype(require_float(query), key, value)
+    require(min(query.ndim, key.ndim, value.ndim) >= 2, "attention needs at least 2 dimensions")
+    if enable_gqa:
+        key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    scale = to_float(max_int(query.shape[-1], 1)) ** -0.5 if scale is None else scale
+    scores, alive = products.matmul(query, swap_axes(key)) * scale, None
+    if is_causal:
+        earlier = arranging.diagonal_offsets(*scores.shape[-2:], "torch") <= 0
+        scores = prims.where(earlier, scores, -math.inf)
+    if attn_mask is not None:
+        scores, alive = _masked(scores, attn_mask)
+    weights = OPERATORS["dropout"](activations.softmax(scores, -1), dropout_p, True)
+    result = products.matmul(weights, value)
+    return result if alive is None else prims.where(alive, result, 0)
+
+
+@define("_safe_softmax")
+def safe_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """A row that is all minus infinity gives zeros."""
+    alive = reductions.reduce(input != -math.inf, "max", [dim], True)
+    return prims.where(alive, activations.softmax(input, dim, dtype), 0)

@@ -1,0 +1,313 @@
+"""`torch.linalg`, and its older spellings."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorscript.frontend.arrays import arranging, linalg, spectral
+from tensorscript.frontend.arrays.basics import at, spread, swap_axes
+from tensorscript.frontend.arrays.control import either, for_range
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import binary, reductions, unary, views
+from tensorscript.frontend.torch_ops.axes import axes_of, choice, full, require, sizes_equal
+from tensorscript.frontend.torch_ops.definitions import define, stands_for
+from tensorscript.frontend.torch_ops.dtypes import require_dtype, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.parameters import Dims, DType, Integer, Order, Real
+
+# A subclass of RuntimeError.
+_FAILURE: type[Exception] = torch.linalg.LinAlgError
+_TAYLOR_TERMS = 14
+
+
+def _matrix(a: Tensor) -> Tensor:
+    linalg.require_matrix(a, RuntimeError)
+    return require_dtype(a, ("float32", "float64"))
+
+
+def _square(a: Tensor) -> Tensor:
+    return linalg.square(_matrix(a), RuntimeError)
+
+
+@define("linalg_inv", "inverse")
+def inverse(A: Tensor) -> Tensor:
+    return linalg.inverse(_square(A), _FAILURE)
+
+
+def _solving(a: Tensor, b: Tensor, left: bool, solve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    require_same_dtype(a, _matrix(b))
+    return solve(a, b) if left else swap_axes(solve(swap_axes(a), swap_axes(b)))
+
+
+def _holds_vectors(a: Tensor, b: Tensor) -> Any:
+    """Whether right-hand sides are a batch of vectors, by NumPy's old rule."""
+    if b.ndim == 1 or b.ndim != a.ndim - 1:
+        return b.ndim == 1
+    return sizes_equal(a.shape[:-1], b.shape)
+
+
+def _for_either_shape(a: Tensor, b: Tensor, solve: Callable[[Tensor], Tensor]) -> Any:
+    return either(
+        _holds_vectors(a, b), lambda: at(solve(spread(b, after=1)), -1, 0), lambda: solve(b)
+    )
+
+
+@define("linalg_solve")
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
+    def general(a: Tensor, b: Tensor) -> Tensor:
+        return linalg.solve(a, b, _FAILURE)
+
+    return _for_either_shape(_square(A), B, lambda b: _solving(A, b, left, general))
+
+
+@define("linalg_solve_triangular")
+def solve_triangular(
+    input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    def substitute(a: Tensor, b: Tensor) -> Tensor:
+        return linalg.solve_triangular(a, b, RuntimeError, upper=upper == left, unit=unitriangular)
+
+    return _solving(_square(input), B, left, substitute)
+
+
+@define("triangular_solve")
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> tuple[Tensor, Tensor]:
+    a = swap_axes(_square(A)) if transpose else A
+    x = solve_triangular(a, input, upper=upper != transpose, unitriangular=unitriangular)
+    return x, prims.copy(prims.expand(A, [*x.shape[:-2], *A.shape[-2:]]))
+
+
+@define("linalg_cholesky", "cholesky")
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    if upper:
+        return swap_axes(cholesky(swap_axes(_square(input))))
+    return linalg.cholesky(_square(input), _FAILURE)
+
+
+@define("cholesky_solve")
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    lower = swap_axes(_square(input2)) if upper else input2
+    halfway = solve_triangular(lower, input, upper=False)
+    return solve_triangular(swap_axes(lower), halfway, upper=True)
+
+
+@define("cholesky_inverse")
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    return cholesky_solve(linalg.identity(_square(input), *input.shape[-2:]), input, upper)
+
+
+@define("linalg_det", "det")
+def det(A: Tensor) -> Tensor:
+    return linalg.determinant(_square(A), RuntimeError)
+
+
+@define("linalg_slogdet", "slogdet")
+def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
+    return linalg.log_determinant(_square(A), RuntimeError)
+
+
+@define("logdet")
+def logdet(input: Tensor) -> Tensor:
+    sign, logarithm = slogdet(input)
+    return prims.where(sign < 0, math.nan, logarithm)
+
+
+@define("linalg_qr")
+def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    complete = choice("mode", mode, {"reduced": False, "r": False, "complete": True})
+    q, r = linalg.qr(_matrix(A), _FAILURE, complete=complete)
+    return full([0], 0, A.dtype) if mode == "r" else q, r
+
+
+@define("qr")
+def _old_qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
+    return qr(input, "reduced" if some else "complete")
+
+
+@define("linalg_eigh")
+def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
+    upper = choice("UPLO", UPLO.upper(), {"L": False, "U": True})
+    return spectral.eigh(_square(input), _FAILURE, upper=upper)
+
+
+@define("linalg_eigvalsh")
+def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    return eigh(input, UPLO)[0]
+
+
+@define("linalg_svd")
+def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    return spectral.svd(_matrix(A), _FAILURE, full=full_matrices)
+
+
+@define("svd")
+def _old_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    u, values, vh = svd(input, not (some and compute_uv))
+    if not compute_uv:
+        u, vh = full(u.shape, 0, u.dtype), full(vh.shape, 0, u.dtype)
+    return u, values, swap_axes(vh)
+
+
+@define("linalg_svdvals")
+def svdvals(A: Tensor) -> Tensor:
+    return spectral.singular_values(_matrix(A), _FAILURE)
+
+
+def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
+    """The relative and absolute bounds below which a singular value counts as zero."""
+    if rtol is None:
+        rtol = max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+        rtol = rtol if atol is None else rtol * (atol <= 0)
+    return rtol, 0.0 if atol is None else atol
+
+
+def _from_lower_triangle(a: Tensor) -> Tensor:
+    below = arranging.triangle(_square(a), -1, upper=False)
+    return arranging.triangle(a, upper=False) + swap_axes(below)
+
+
+@define("linalg_pinv", "pinverse")
+def pinv(
+    input: Tensor,
+    rcond: Real | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Real | None = None,
+    rtol: Real | None = None,
+) -> Tensor:
+    a = _from_lower_triangle(input) if hermitian else _matrix(input)
+    tolerances = _tolerances(a, atol, rtol if rcond is None else rcond)
+    return spectral.pseudo_inverse(a, _FAILURE, *tolerances)[0]
+
+
+@define("linalg_matrix_rank")
+def matrix_rank(
+    input: Tensor,
+    tol: Real | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Real | None = None,
+    rtol: Real | None = None,
+) -> Tensor:
+    a = _from_lower_triangle(input) if hermitian else _matrix(input)
+    tolerances = _tolerances(a, atol, rtol) if tol is None else (0.0, tol)
+    return reductions.total(spectral.significant(svdvals(a), *tolerances), [-1])
+
+
+@define("linalg_lstsq")
+def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None) -> Any:
+    """PyTorch's default driver on a CPU gives no residuals and no singular values."""
+    require_same_dtype(input, b)
+    solution = _for_either_shape(input, b, lambda rhs: prims.matmul(pinv(input, rcond), rhs))
+    rank = matrix_rank(input, rtol=rcond)
+    return solution, full([0], 0, input.dtype), rank, full([0], 0, input.dtype)
+
+
+@define("linalg_matrix_power", "matrix_power")
+def matrix_power(input: Tensor, n: Integer) -> Any:
+    a = linalg.square(input, RuntimeError)
+    base = either(n < 0, lambda: inverse(a), lambda: a)
+    return linalg.matrix_power(base, abs(n), RuntimeError)
+
+
+@define("linalg_matrix_exp", "matrix_exp")
+def matrix_exp(input: Tensor) -> Tensor:
+    """A Taylor series of the matrix halved until it is small, squared as often."""
+    a = prims.cast(_square(input), "float64")
+    largest = prims.reduce(prims.reduce(abs(a), "add", [-1]), "max", range(a.ndim - 1))
+    halvings = unary.nan_to_num(unary.ceil(unary.log2(largest + 0.5)) + 1, 0.0, 0.0, 0.0)
+    small, one = a / unary.exp2(halvings), linalg.identity(a, *a.shape[-2:])
+    result = prims.copy(one)
+
+    def add_term(done: Any) -> None:
+        prims.write(result, one + prims.matmul(small, result) / (_TAYLOR_TERMS - done))
+
+    for_range(_TAYLOR_TERMS, add_term)
+    count = prims.item(prims.cast(halvings, "int64"))
+    for_range(count, lambda _: prims.write(result, prims.matmul(result, result)))
+    return prims.cast(result, input.dtype)
+
+
+def _norm_of_last_two(a: Tensor, order: Any) -> Tensor:
+    if order == "fro":
+        return reductions.vector_norm(a, 2, [-2, -1])
+    if order == "nuc":
+        return reductions.total(svdvals(a), [-1])
+    require(not isinstance(order, str) and abs(order) in (1, 2, math.inf), "unknown order of norm")
+    if abs(order) == 2:
+        sizes = svdvals(a)
+    else:
+        sizes = reductions.total(abs(a), [-2 if abs(order) == 1 else -1])
+    return reductions.extreme(sizes, "max" if order > 0 else "min", [-1])
+
+
+@define("linalg_matrix_norm")
+def matrix_norm(
+    input: Tensor,
+    ord: Order = "fro",
+    dim: Dims = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    require(len(dim) == 2 and input.ndim >= 2, "a matrix norm needs two dims")
+    a = views.movedim(prims.cast(require_float(input), dtype or input.dtype), dim, [-2, -1])
+    result = _norm_of_last_two(a, ord)
+    for axis in sorted(axes_of(input, dim)) if keepdim else ():
+        result = prims.unsqueeze(result, axis)
+    return result
+
+
+@define("linalg_norm")
+def norm(
+    input: Tensor,
+    ord: Order | None = None,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    count = input.ndim if dim is None else len(dim)
+    require(count in (1, 2) or (ord is None and dim is None), "norm needs one or two dims")
+    if ord is not None and (count == 2 or isinstance(ord, str)):
+        return matrix_norm(input, ord, dim or (0, 1), keepdim, dtype=dtype)
+    return reductions.vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+
+
+@define("norm")
+@stands_for(torch.norm)
+def _old_norm(
+    input: Tensor,
+    p: Order | None = "fro",
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    if p == "nuc":
+        return norm(input, p, dim, keepdim, dtype=dtype)
+    require(p == "fro" or not isinstance(p, str), "unknown order of norm")
+    return reductions.vector_norm(input, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
+
+
+@define("dist")
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return reductions.vector_norm(binary.sub(input, other), p)
+
+
+@define("linalg_cond")
+def cond(input: Tensor, p: Order | None = None) -> Tensor:
+    if p not in (None, 2, -2):
+        return matrix_norm(input, p) * matrix_norm(inverse(input), p)
+    values = svdvals(input)
+    ends = prims.select(values, -1, 0), prims.select(values, -1, -1)
+    return ends[1] / ends[0] if p == -2 else ends[0] / ends[1]

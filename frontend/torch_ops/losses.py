@@ -1,0 +1,163 @@
+"""The losses that programs use as scores. The rest come through ATen's decompositions."""
+
+from typing import Any
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import all_true, at, maximum, spread
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import activations, binary, reductions, unary
+from tensorscript.frontend.torch_ops.axes import full, replaced, require, with_sizes
+from tensorscript.frontend.torch_ops.definitions import define
+from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.parameters import Integer, Real
+from tensorscript.ir.dtypes import FLOATS
+
+_NONE, _MEAN, _SUM = range(3)
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    if reduction == _NONE:
+        return losses
+    return reductions.mean(losses) if reduction == _MEAN else reductions.total(losses)
+
+
+def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+    return losses if weight is None else binary.mul(losses, weight)
+
+
+@define("mse_loss")
+@in_float32
+def mse_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    return _reduced(unary.square(require_float(binary.sub(input, target))), reduction)
+
+
+@define("l1_loss")
+def l1_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    return _reduced(abs(binary.sub(input, target)), reduction)
+
+
+@define("smooth_l1_loss")
+@in_float32
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, reduction: int = _MEAN, beta: Real = 1.0
+) -> Tensor:
+    require(beta >= 0, "smooth_l1_loss does not support negative values for beta.")
+    gap = abs(require_float(binary.sub(input, target)))
+    return _reduced(prims.where(gap < beta, gap * gap * 0.5 / beta, gap - 0.5 * beta), reduction)
+
+
+@define("huber_loss")
+@in_float32
+def huber_loss(input: Tensor, target: Tensor, reduction: int = _MEAN, delta: Real = 1.0) -> Tensor:
+    require(delta > 0, "huber_loss does not support non-positive values for delta.")
+    return smooth_l1_loss(input, target, reduction, delta) * delta
+
+
+@define("kl_div")
+@in_float32
+def kl_div(
+    input: Tensor, target: Tensor, reduction: int = _MEAN, log_target: bool = False
+) -> Tensor:
+    if log_target:
+        return _reduced(binary.mul(unary.exp(target), binary.sub(target, input)), reduction)
+    return _reduced(binary.sub(binary.xlogy(target, target), binary.mul(target, input)), reduction)
+
+
+@define("binary_cross_entropy")
+@in_float32
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    require_same_dtype(require_float(input), target)
+    for shares in input, target:
+        require(all_true((shares >= 0) & (shares <= 1)), "all elements should be between 0 and 1")
+    yes, no = maximum(unary.log(input), -100), maximum(unary.log1p(-input), -100)
+    return _reduced(_weighted((target - 1) * no - target * yes, weight), reduction)
+
+
+@define("binary_cross_entropy_with_logits")
+@in_float32
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    target, log_chance = prims.cast(target, input.dtype), activations.log_sigmoid(input)
+    if pos_weight is not None:
+        log_chance = log_chance * ((prims.cast(pos_weight, input.dtype) - 1) * target + 1)
+    return _reduced(_weighted((1 - target) * input - log_chance, weight), reduction)
+
+
+def _class_weights(scores: Tensor, weight: Tensor | None) -> tuple[Tensor, int]:
+    """The weights, laid out along the axis of the classes, and that axis."""
+    check(scores.ndim > 0, ValueError, "Expected 1 or more dimensions")
+    axis = min(scores.ndim - 1, 1)
+    classes = [scores.shape[axis]]
+    require_same_dtype(require_float(scores), weight)
+    weights = full(classes, 1, scores.dtype) if weight is None else with_sizes(weight, classes)
+    return spread(weights, after=scores.ndim - axis - 1), axis
+
+
+def _labelled_loss(
+    log_chances: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: Any,
+    smoothing: Any = 0,
+) -> Tensor:
+    weights, axis = _class_weights(log_chances, weight)
+    require(target.dtype in ("int64", "uint8"), "the target must be of dtype int64")
+    if target.ndim == log_chances.ndim == 1:
+        target = prims.reshape(target, [])
+    target = with_sizes(prims.cast(target, "int64"), replaced(log_chances.shape, axis))
+    counted = target != ignore_index
+    labels, classes = prims.where(counted, target, 0), log_chances.shape[axis]
+    prims.require_in_range(labels, 0, classes, IndexError)
+    costs = -log_chances * weights
+    picked = arranging.take_along_axis(costs, prims.unsqueeze(labels, axis), axis, checked=False)
+    losses = at(picked, axis, 0)
+    if not binary.is_exactly(smoothing, 0):
+        losses = losses * (1 - smoothing) + reductions.mean(costs, [axis]) * smoothing
+    losses = prims.where(counted, losses, 0)
+    if reduction != _MEAN:
+        return _reduced(losses, reduction)
+    shares = prims.gather(prims.flatten(weights), [labels], checked=False)
+    return reductions.total(losses) / reductions.total(prims.where(counted, shares, 0))
+
+
+@define("nll_loss_nd", "nll_loss", "nll_loss2d")
+@in_float32
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+    ignore_index: Integer = -100,
+) -> Tensor:
+    return _labelled_loss(input, target, weight, reduction, ignore_index)
+
+
+@define("cross_entropy_loss")
+@in_float32
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+    ignore_index: Integer = -100,
+    label_smoothing: Real = 0.0,
+) -> Tensor:
+    require(label_smoothing <= 1, "label_smoothing must be between 0.0 and 1.0")
+    weights, axis = _class_weights(input, weight)
+    log_chances = activations.log_softmax(input, axis)
+    if target.dtype not in FLOATS:
+        return _labelled_loss(log_chances, target, weight, reduction, ignore_index, label_smoothing)
+    shares = prims.cast(with_sizes(target, input.shape), input.dtype)
+    shares = shares * (1 - label_smoothing) + label_smoothing / max_int(input.shape[axis], 1)
+    return _reduced(-reductions.total(log_chances * shares * weights, [axis]), reduction)

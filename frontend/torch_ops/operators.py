@@ -1,0 +1,83 @@
+"""Python's operators on tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorscript.frontend.staging.numbers import is_number
+from tensorscript.frontend.staging.registry import call, method
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import binary, products, unary
+from tensorscript.frontend.torch_ops.definitions import OPERATORS
+from tensorscript.frontend.torch_ops.parameters import is_tensor
+
+# Each special method's ATen operator, and the NumPy function that takes over beside an array.
+_ARITHMETIC = {
+    "add": ("add", np.add),
+    "sub": ("sub", np.subtract),
+    "mul": ("mul", np.multiply),
+    "truediv": ("div", np.true_divide),
+    "floordiv": ("floor_divide", np.floor_divide),
+    "mod": ("remainder", np.remainder),
+    "pow": ("pow", np.power),
+    "and": ("bitwise_and", np.bitwise_and),
+    "or": ("bitwise_or", np.bitwise_or),
+    "xor": ("bitwise_xor", np.bitwise_xor),
+    "lshift": ("bitwise_left_shift", np.left_shift),
+    "rshift": ("bitwise_right_shift", np.right_shift),
+}
+
+
+def _is_operand(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.kind != "array"
+    return is_number(value) or isinstance(value, complex | np.generic)
+
+
+def _through_numpy(function: Any, x: Tensor, other: Any) -> Any:
+    """PyTorch declines an array. NumPy then computes, and wraps the result as a tensor."""
+    if not isinstance(other, Tensor) or other.kind != "array":
+        return NotImplemented
+    return call(function, x.as_kind("array"), other).as_kind("torch")
+
+
+def _or_not_implemented(function: Callable[..., Any]) -> Callable[[Tensor, Any], Any]:
+    return lambda x, other: function(x, other) if _is_operand(other) else NotImplemented
+
+
+def _define_arithmetic(special: str, name: str, numpy_function: Any) -> None:
+    operator = OPERATORS[name]
+
+    def forward(x: Tensor, other: Any) -> Any:
+        if _is_operand(other):
+            return operator(x, other)
+        return _through_numpy(numpy_function, x, other)
+
+    def reflected(x: Tensor, other: Any) -> Any:
+        if special != "truediv":
+            return operator(other, x)
+        inverse = unary.reciprocal(x)
+        return inverse if binary.is_exactly(other, 1) else OPERATORS["mul"](inverse, other)
+
+    method(torch.Tensor, f"__{special}__")(forward)
+    method(torch.Tensor, f"__r{special}__")(_or_not_implemented(reflected))
+    method(torch.Tensor, f"__i{special}__")(_or_not_implemented(OPERATORS[f"{name}_"]))
+
+
+for _special, _targets in _ARITHMETIC.items():
+    _define_arithmetic(_special, *_targets)
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    method(torch.Tensor, f"__{_name}__")(_or_not_implemented(OPERATORS[_name]))
+
+method(torch.Tensor, "__neg__")(unary.neg)
+method(torch.Tensor, "__pos__")(unary.positive)
+method(torch.Tensor, "__abs__")(unary.absolute)
+method(torch.Tensor, "__invert__")(unary.bitwise_not)
+
+
+@method(torch.Tensor, "__matmul__")
+def _matrix_product(x: Tensor, other: Any) -> Any:
+    return products.matmul(x, other) if is_tensor(other) else _through_numpy(np.matmul, x, other)

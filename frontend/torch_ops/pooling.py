@@ -1,0 +1,230 @@
+"""Max and average pooling, with fixed and adaptive windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import at, maximum, minimum, spread
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import reductions
+from tensorscript.frontend.torch_ops.axes import (
+    batched,
+    full,
+    iota,
+    per_axis,
+    require,
+    require_rank,
+    with_sizes,
+)
+from tensorscript.frontend.torch_ops.convolution import window_settings
+from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, stands_for
+from tensorscript.frontend.torch_ops.dtypes import in_float32, require_dtype, require_float
+from tensorscript.frontend.torch_ops.parameters import Dims, Integer, Integers, read_integer
+from tensorscript.ir.dtypes import NUMERIC
+
+
+@dataclass(frozen=True)
+class _Window:
+    """How a window slides along one axis."""
+
+    width: int
+    step: int
+    margin: int
+    gap: int
+    ceil_mode: bool
+
+    @property
+    def reach(self) -> int:
+        return (self.width - 1) * self.gap + 1
+
+    @property
+    def after(self) -> int:
+        """Rounding up is more padding, but no window may start in the padding."""
+        extra = min(self.step - 1, self.reach - self.margin - 1) if self.ceil_mode else 0
+        return self.margin + extra
+
+    def starts(self, size: Any) -> Tensor:
+        count = (size + self.margin + self.after - self.reach) // self.step + 1
+        require(count > 0, "a window of {} does not fit in a size of {}", self.reach, size)
+        return iota(count) * self.step - self.margin
+
+    def places(self, size: Any) -> Tensor:
+        """[windows, width]. A place in the padding becomes the window's first real one."""
+        places = spread(self.starts(size), after=1) + iota(self.width) * self.gap
+        inside = (places >= 0) & (places < size)
+        first = prims.reduce(prims.where(inside, places, size - 1), "min", [1], keep=True)
+        return prims.where(inside, places, first)
+
+    def counts(self, size: Any, with_padding: bool) -> Tensor:
+        starts = self.starts(size)
+        if with_padding:
+            return minimum(size + self.margin - starts, self.width)
+        return minimum(starts + self.width, size) - maximum(starts, 0)
+
+
+def _windows(
+    count: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims, ceil_mode: bool
+) -> list[_Window]:
+    settings = (
+        window_settings(count, 1, kernel),
+        window_settings(count, 1, stride or kernel),
+        window_settings(count, 0, padding),
+        window_settings(count, 1, dilation),
+    )
+    windows = [_Window(a, b, c, d, ceil_mode) for a, b, c, d in zip(*settings, strict=True)]
+    require(all(w.margin <= w.width // 2 for w in windows), "pad should be at most half the kernel")
+    return windows
+
+
+def _pool(x: Tensor, combine: str, windows: Sequence[_Window]) -> Tensor:
+    return prims.pool(
+        require_dtype(x, NUMERIC),
+        combine,
+        window=[w.width for w in windows],
+        strides=[w.step for w in windows],
+        dilations=[w.gap for w in windows],
+        before=[w.margin for w in windows],
+        after=[w.after for w in windows],
+    )
+
+
+def _max_at(x: Tensor, places: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The largest value of each window, and its flat place. `places` are [windows, width]."""
+    count, flat = len(places), full((), 0, "int64")
+    for axis, (along, size) in enumerate(zip(places, x.shape[2:], strict=True)):
+        for _ in range(count - 1):
+            along = prims.unsqueeze(along, 1)
+        flat = flat * size + spread(along, after=count - axis - 1)
+    flat = prims.flatten(flat, count)
+    values = prims.gather(prims.flatten(x, 2), [flat], 2, checked=False)
+    best = spread(prims.arg_reduce(values, "max", -1), after=1)
+    chosen = arranging.take_along_axis(prims.expand(flat, values.shape), best, -1, checked=False)
+    return prims.reduce(values, "max", [-1]), at(chosen, -1, 0)
+
+
+def _adaptive_places(size: Any, count: Any) -> tuple[Tensor, Tensor]:
+    """[windows, widest] places, and [windows, 1] ends. Places from the end on are spare."""
+    require(size > 0, "adaptive pooling needs sizes above 0")
+    steps, divisor = spread(iota(count), after=1), max_int(count, 1)
+    widest = size // divisor + (0 if same_int(size % divisor, 0) else 2)
+    return steps * size // divisor + iota(widest), ((steps + 1) * size + divisor - 1) // divisor
+
+
+@in_float32
+def _adaptive_average(x: Tensor, sizes: Sequence[Any]) -> Tensor:
+    require_float(x)
+    if all(same_int(size, 1) for size in sizes):
+        return reductions.mean(x, range(2, x.ndim), True)
+    pairs = list(zip(x.shape[2:], sizes, strict=True))
+    if all(isinstance(a, int) and isinstance(b, int) and a and b and a % b == 0 for a, b in pairs):
+        widths = [a // b for a, b in pairs]
+        windows = _windows(len(sizes), widths, None, [0], [1], False)
+        return _pool(x, "add", windows) / math.prod(widths)
+    for axis, (size, count) in enumerate(pairs, 2):
+        places, ends = _adaptive_places(size, count)
+        values = prims.gather(x, [minimum(places, size - 1)], axis, checked=False)
+        inside = spread(places < ends, after=x.ndim - axis - 1)
+        counts = prims.reduce(prims.cast(inside, x.dtype), "add", [1])
+        x = prims.reduce(prims.where(inside, values, 0), "add", [axis + 1]) / counts
+    return x
+
+
+def _adaptive_max(x: Tensor, sizes: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    windows = [_adaptive_places(*pair) for pair in zip(x.shape[2:], sizes, strict=True)]
+    return _max_at(require_float(x), [minimum(places, ends - 1) for places, ends in windows])
+
+
+def _output_sizes(x: Tensor, count: int, output_size: Any) -> list[Any]:
+    require_rank(x, count + 1, count + 2)
+    given = per_axis(output_size if isinstance(output_size, list | tuple) else [output_size], count)
+    pairs = zip(given, x.shape[-count:], strict=True)
+    sizes = [size if wanted is None else read_integer(wanted) for wanted, size in pairs]
+    return prims.checked_sizes(sizes, RuntimeError)
+
+
+def _define_max_pooling(count: int) -> None:
+    wrapper = getattr(torch.nn.functional, f"max_pool{count}d")
+
+    @stands_for(wrapper)
+    @define(f"max_pool{count}d")
+    def largest(
+        input: Tensor,
+        kernel_size: Dims,
+        stride: Dims | None = None,
+        padding: Dims = (0,),
+        dilation: Dims = (1,),
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        windows = _windows(count, kernel_size, stride, padding, dilation, ceil_mode)
+
+        def pool(x: Tensor) -> Any:
+            if not return_indices:
+                return _pool(x, "max", windows)
+            return _max_at(x, [w.places(n) for w, n in zip(windows, x.shape[2:], strict=True)])
+
+        return batched(input, count + 2, pool)
+
+    @define(f"max_pool{count}d_with_indices")
+    def with_indices(*args: Any, **kwargs: Any) -> Any:
+        return OPERATORS[f"max_pool{count}d"](*args, **kwargs, return_indices=True)
+
+    @define(f"adaptive_max_pool{count}d")
+    def adaptive(input: Tensor, output_size: Any) -> Any:
+        sizes = _output_sizes(input, count, output_size)
+        return batched(input, count + 2, lambda x: _adaptive_max(x, sizes))
+
+
+def _define_average_pooling(count: int) -> None:
+    @define(f"avg_pool{count}d")
+    @in_float32
+    def average(
+        input: Tensor,
+        kernel_size: Dims,
+        stride: Dims | None = None,
+        padding: Dims = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Integer | None = None,
+    ) -> Any:
+        windows = _windows(count, kernel_size, stride, padding, [1], ceil_mode)
+        sums = batched(require_float(input), count + 2, lambda x: _pool(x, "add", windows))
+        if divisor_override is not None:
+            require(divisor_override != 0, "divisor must be not zero")
+            return sums / divisor_override
+        if all(w.after == (w.margin if count_include_pad else 0) for w in windows):
+            return sums / math.prod(w.width for w in windows)
+        divisor = full((), 1, "int64")
+        for window, size in zip(windows, input.shape[-count:], strict=True):
+            divisor = spread(divisor, after=1) * window.counts(size, count_include_pad)
+        return sums / with_sizes(prims.cast(divisor, sums.dtype), sums.shape[-count:])
+
+    @stands_for(getattr(torch.nn.functional, f"adaptive_avg_pool{count}d"))
+    @define(f"adaptive_avg_pool{count}d", f"_adaptive_avg_pool{count}d")
+    def adaptive(input: Tensor, output_size: Any) -> Any:
+        sizes = _output_sizes(input, count, output_size)
+        return batched(input, count + 2, lambda x: _adaptive_average(x, sizes))
+
+
+for _count in (1, 2, 3):
+    _define_max_pooling(_count)
+    _define_average_pooling(_count)
+
+
+@define("max_unpool2d", "max_unpool3d")
+def max_unpool(
+    input: Tensor, indices: Tensor, output_size: Integers, stride: Dims = (), padding: Dims = ()
+) -> Tensor:
+    """The stride and the padding have already gone into the output size."""
+    sizes = prims.checked_sizes(output_size, RuntimeError)
+    lead = input.ndim - len(sizes)
+    result = full([*input.shape[:lead], size_product(sizes)], 0, input.dtype)
+    places = prims.flatten(with_sizes(indices, input.shape), lead)
+    arranging.put_along_axis(result, places, prims.flatten(input, lead), -1, wrap=False)
+    return prims.regroup(result, [*input.shape[:lead], *sizes])

@@ -1,0 +1,253 @@
+"""Interpolation to another size, and sampling at a grid of points.
+
+Positions are computed in the precision and the order that PyTorch uses, since a rounding there
+moves a sample by a whole pixel.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int, select, to_int
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import creation, joining, unary
+from tensorscript.frontend.torch_ops.axes import (
+    clip,
+    full,
+    iota,
+    per_axis,
+    require,
+    require_rank,
+    with_sizes,
+)
+from tensorscript.frontend.torch_ops.definitions import define
+from tensorscript.frontend.torch_ops.dtypes import (
+    convert,
+    in_float32,
+    require_float,
+    require_same_dtype,
+)
+from tensorscript.frontend.torch_ops.parameters import Integers, Reals, unsupported
+
+# Each place that is read, with its weight.
+Taps = list[tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class _Resize:
+    """One axis of an interpolation."""
+
+    axis: int
+    size: Any
+    count: Any
+    factor: Any
+    align_corners: bool
+
+    def scale(self, dtype: str) -> Tensor:
+        """The distance in the input between two outputs."""
+        if self.align_corners:
+            span = select(self.count > 1, self.size - 1, 0)
+            return convert(span, dtype) / max_int(self.count - 1, 1)
+        if self.factor is not None:
+            return convert(1.0 / self.factor, dtype)
+        return convert(self.size, dtype) / self.count
+
+    def sources(self, dtype: str) -> Tensor:
+        steps, scale = iota(self.count, dtype), self.scale(dtype)
+        return steps * scale if self.align_corners else (steps + 0.5) * scale - 0.5
+
+    def read(self, x: Tensor, places: Tensor) -> Tensor:
+        return prims.gather(x, [clip(places, 0, self.size - 1)], self.axis, checked=False)
+
+    def blend(self, x: Tensor, taps: Taps) -> Tensor:
+        terms = [self.read(x, p) * spread(w, after=x.ndim - self.axis - 1) for p, w in taps]
+        return functools.reduce(operator.add, terms)
+
+
+def _nearest(x: Tensor, resize: _Resize, offset: float = 0.0) -> Tensor:
+    if isinstance(resize.factor, float) and resize.factor in (1, 2, 4, 8, 16, 32):
+        return arranging.repeat(x, int(resize.factor), resize.axis)
+    steps = iota(resize.count, "float32")
+    places = prims.cast((steps + offset if offset else steps) * resize.scale("float32"), "int64")
+    return resize.read(x, places)
+
+
+def _split(sources: Tensor) -> tuple[Tensor, Tensor]:
+    """The pixel before each position, and how far past it the position is."""
+    before = unary.floor(sources)
+    return prims.cast(before, "int64"), sources - before
+
+
+def _linear_taps(sources: Tensor) -> Taps:
+    before, past = _split(sources)
+    return [(before, 1 - past), (before + 1, past)]
+
+
+def _cubic_kernel(distance: Tensor, a: float) -> Tensor:
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+    return prims.where(distance < 1, near, prims.where(distance < 2, far, 0))
+
+
+def _cubic_taps(sources: Tensor) -> Taps:
+    before, past = _split(sources)
+    return [(before + step, _cubic_kernel(abs(past - step), -0.75)) for step in (-1, 0, 1, 2)]
+
+
+def _linear(x: Tensor, resize: _Resize) -> Tensor:
+    sources = maximum(resize.sources(x.dtype), 0)
+    if resize.factor is not None:
+        # PyTorch copies an axis that keeps its size, whatever the factor.
+        keeps_size = full((), resize.count == resize.size, "bool")
+        sources = prims.where(keeps_size, iota(resize.count, x.dtype), sources)
+    return resize.blend(x, _linear_taps(sources))
+
+
+def _cubic(x: Tensor, resize: _Resize) -> Tensor:
+    return resize.blend(x, _cubic_taps(resize.sources(x.dtype)))
+
+
+def _filtered(x: Tensor, resize: _Resize, radius: int, kernel: unary.Unary) -> Tensor:
+    """With antialiasing, the kernel widens by as much as the axis shrinks."""
+    scale = resize.scale(x.dtype)
+    stretch = maximum(scale, 1)
+    centres = spread((iota(resize.count, x.dtype) + 0.5) * scale, after=1)
+    width = 2 * to_int(prims.item(unary.ceil(stretch * radius))) + 1
+    places = prims.cast(maximum(centres - stretch * radius + 0.5, 0), "int64") + iota(width)
+    weights = kernel(abs((prims.cast(places, x.dtype) - centres + 0.5) / stretch))
+    weights = prims.where(places < resize.size, weights, 0)
+    sums = prims.reduce(weights, "add", [1], keep=True)
+    weights = spread(weights / prims.where(sums == 0, 1, sums), after=x.ndim - resize.axis - 1)
+    return prims.reduce(resize.read(x, places) * weights, "add", [resize.axis + 1])
+
+
+def _resized(
+    x: Tensor,
+    count: int,
+    sizes: Sequence[Any] | None,
+    factors: Sequence[Any] | None,
+    align_corners: bool,
+    along: Callable[[Tensor, _Resize], Tensor],
+) -> Tensor:
+    require_rank(x, count + 2)
+    require((sizes is None) != (factors is None), "give either an output size or scale factors")
+    for axis in reversed(range(count)):
+        size = x.shape[axis + 2]
+        factor = None if factors is None else per_axis(factors, count)[axis]
+        wanted = to_int(size * factor) if sizes is None else per_axis(sizes, count)[axis]
+        require((size > 0) & (wanted > 0), "Input and output sizes should be greater than 0")
+        (wanted,) = prims.checked_sizes([wanted], RuntimeError)
+        x = along(x, _Resize(axis + 2, size, wanted, factor, align_corners))
+    return x
+
+
+def _define_nearest(name: str, count: int, offset: float) -> None:
+    @define(name)
+    def apply(
+        input: Tensor, output_size: Integers | None, scale_factors: Reals | None = None
+    ) -> Tensor:
+        along = functools.partial(_nearest, offset=offset)
+        return _resized(input, count, output_size, scale_factors, False, along)
+
+
+def _define_smooth(name: str, count: int, along: Callable[[Tensor, _Resize], Tensor]) -> None:
+    @define(name)
+    @in_float32
+    def apply(
+        input: Tensor,
+        output_size: Integers | None,
+        align_corners: bool,
+        scale_factors: Reals | None = None,
+    ) -> Tensor:
+        if input.dtype == "uint8":
+            raise unsupported("interpolating a uint8 tensor", "Call .float() on it first.")
+        x = require_float(input)
+        return _resized(x, count, output_size, scale_factors, align_corners, along)
+
+
+for _count, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
+    _define_nearest(f"upsample_nearest{_count}d", _count, 0.0)
+    _define_nearest(f"_upsample_nearest_exact{_count}d", _count, 0.5)
+    _define_smooth(f"upsample_{_name}{_count}d", _count, _linear)
+
+_define_smooth("upsample_bicubic2d", 2, _cubic)
+_define_smooth(
+    "_upsample_bilinear2d_aa", 2, lambda x, how: _filtered(x, how, 1, lambda d: maximum(1 - d, 0))
+)
+_define_smooth(
+    "_upsample_bicubic2d_aa",
+    2,
+    lambda x, how: _filtered(x, how, 2, lambda d: _cubic_kernel(d, -0.5)),
+)
+
+_LINEAR, _NEAREST, _CUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool) -> Tensor:
+    if padding == _REFLECTION:
+        low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+        phase = abs(place - low) % (2 * max_int(span, 1))
+        place = minimum(phase, 2 * span - phase) + low
+    return place if padding == _ZEROS else clip(place, 0, size - 1)
+
+
+def _grid_taps(grid: Tensor, size: Any, mode: int, padding: int, align_corners: bool) -> Taps:
+    place = (grid + 1) / 2 * (size - 1) if align_corners else ((grid + 1) * size - 1) / 2
+
+    def padded(position: Tensor) -> Tensor:
+        return _padded_position(position, size, padding, align_corners)
+
+    if mode == _CUBIC:
+        taps = _cubic_taps(place)
+        return [(prims.cast(padded(prims.cast(p, grid.dtype)), "int64"), w) for p, w in taps]
+    if mode == _NEAREST:
+        return [(prims.cast(unary.nearest(padded(place)), "int64"), full((), 1, grid.dtype))]
+    return _linear_taps(padded(place))
+
+
+@define("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+@in_float32
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    require_rank(require_float(input), 4, 5)
+    require_same_dtype(input, grid)
+    require(interpolation_mode != _CUBIC or input.ndim == 4, "bicubic only supports 4D input")
+    batch, _, *space = input.shape
+    require_rank(grid, input.ndim)
+    grid = with_sizes(grid, [batch, *grid.shape[1:-1], len(space)])
+    along_axes = []
+    for axis, size in enumerate(space):
+        require(size > 0, "grid_sample needs sizes above 0")
+        coordinate = at(grid, -1, len(space) - 1 - axis)
+        taps = _grid_taps(coordinate, size, interpolation_mode, padding_mode, align_corners)
+        along_axes.append([(clip(p, 0, size - 1), w, (p >= 0) & (p < size)) for p, w in taps])
+    images, terms = prims.move_axis(input, 1, -1), []
+    for corner in itertools.product(*along_axes):
+        places, weights, masks = zip(*corner, strict=True)
+        values = prims.gather(images, [positions(grid.shape[:-1], 0), *places], checked=False)
+        inside = spread(functools.reduce(operator.and_, masks), after=1)
+        weight = spread(functools.reduce(operator.mul, weights), after=1)
+        terms.append(prims.where(inside, values, 0) * weight)
+    return prims.copy(prims.move_axis(functools.reduce(operator.add, terms), -1, 1))
+
+
+@define("affine_grid_generator")
+def affine_grid(theta: Tensor, size: Integers, align_corners: bool) -> Tensor:
+    batch, _, *space = size
+    theta = with_sizes(require_float(theta), [batch, len(space), len(space) + 1])
+    coordinates = [full(space, 1, theta.dtype)]
+    for axis, count in enumerate(space):
+        end = (count - 1) / max_int(count - 1 if align_corners else count, 1)
+        steps = creation.linspace(-end, end, count, dtype=theta.dtype)
+        coordinates.insert(0, prims.expand(spread(steps, after=len(space) - axis - 1), space))
+    points = prims.flatten(joining.stack(coordinates, -1), 0, -2)
+    moved = prims.matmul(points, prims.permute(theta, [0, 2, 1]))
+    return prims.regroup(moved, [batch, *space, len(space)])

@@ -1,5 +1,8 @@
 """Builds a Python function of pointers and integers to native code, for kernel tests."""
 
+import ctypes
+import mmap
+
 import numpy as np
 from tvm_ffi_orcjit import default_session
 
@@ -36,3 +39,24 @@ def build(body, *examples, target=HOST):
 
 def run(body, *arguments, target=HOST):
     return build(body, *arguments, target=target)(*arguments)
+
+
+def item_strides(array):
+    return [stride // array.itemsize for stride in array.strides]
+
+
+def guarded(array):
+    """A copy that ends where an unreadable page begins, so that reading past it crashes."""
+    pages = array.nbytes // mmap.PAGESIZE + 1
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE), "uint8")
+    end = pages * mmap.PAGESIZE
+    guard = ctypes.c_void_p(memory.ctypes.data + end)
+    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def sample(shape, dtype="float32", seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    return guarded(np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype))

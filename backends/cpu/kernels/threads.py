@@ -7,6 +7,7 @@ never waits for a thread that has not begun. So a busy machine, a failure to sta
 and a fork only make the loop serial, as does a second loop while one is running.
 """
 
+import functools
 from collections.abc import Callable
 
 from tensorscript.backends.cpu import tir
@@ -28,15 +29,22 @@ _SLOT_WORDS = 32
 _IDLE, _POSTED, _RUNNING, _STOP = range(4)
 
 
-def parallel_for(count: Index, body: Callable[[Value, Value], None], cycles: Index) -> None:
+def parallel_for(
+    count: Index, body: Callable[[Value, Value], None], cycles: Index, outlined: bool = False
+) -> None:
     """Emit `body(start, stop)` for ranges that cover `range(count)`, in any order.
 
     `cycles` estimates the whole loop's time on one core; small work stays on this thread.
-    The body may use the values around it, but not their `Variable`s.
+    The body may use the values around it, but not their `Variable`s. With `outlined`, even
+    small work gets a function, and so a stack frame, of its own.
     """
     fixed_count, fixed_cycles = tir.known(count), tir.known(cycles)
     if fixed_count in (0, 1) or (fixed_cycles is not None and fixed_cycles < 2 * _MIN_SHARE):
-        body(tir.as_value(0), tir.as_value(count))
+        whole = functools.partial(body, tir.as_value(0), tir.as_value(count))
+        if outlined:
+            tir.outline("serial", whole)
+        else:
+            whole()
         return
     part, captured = tir.closure("part", ["int64", "int64"], [], body)
     is_worthwhile = (tir.as_value(cycles) >= 2 * _MIN_SHARE) & (tir.as_value(count) > 1)

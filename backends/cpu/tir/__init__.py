@@ -11,6 +11,7 @@ from tensorscript.backends.cpu.tir.build import listing, object_code, to_tir
 from tensorscript.backends.cpu.tir.control import break_, break_if, else_, forever, if_, loop
 from tensorscript.backends.cpu.tir.functions import (
     Argument,
+    Body,
     Function,
     call_address,
     closure,
@@ -82,6 +83,7 @@ __all__ = [
     "CACHE_LINE",
     "TARGETS",
     "Argument",
+    "Body",
     "Function",
     "Index",
     "Module",

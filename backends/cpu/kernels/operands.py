@@ -1,0 +1,34 @@
+"""How tensors reach a schedule, and how its results leave. Strides count items."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
+
+
+@dataclass(frozen=True)
+class Strided:
+    data: Pointer
+    sizes: Sequence[Index]
+    strides: Sequence[Index]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    data: Pointer
+    row_stride: Index
+    column_stride: Index
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A constant in the layout that its schedule chose at compile time."""
+
+    data: Pointer
+
+
+# An epilogue takes a vector of results, and a mask of the lanes that count unless all do.
+# For a matrix: (row, first column, vector, mask).
+MatrixStore = Callable[[Value, Value, Value, Value | None], None]
+# For a sliding window: (batch, positions, first channel, vector, mask).
+WindowStore = Callable[[Value, Sequence[Value], Value, Value, Value | None], None]

@@ -128,7 +128,7 @@ def pad_constant(x: Tensor, axis: int, before: Any, after: Any, fills: Sequence[
     return prims.concat([*border(before, fills[0]), middle, *border(after, fills[1])], axis)
 
 
-def _pad_sources(offsets: Tensor, size: Any, mode: str) -> Tensor:
+def _pad_sources(offsets: Tensor, size: Any, mode: str) -> Any:
     if mode == "edge":
         return minimum(maximum(offsets, 0), size - 1)
     if mode == "wrap":

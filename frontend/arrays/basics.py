@@ -35,7 +35,7 @@ def known_as(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """`x` with sizes that the caller knows it to have, so that they are not checked again."""
     for axis, size in enumerate(shape):
         # A constant size must be in the type too, since a 1 broadcasts only from there.
-        if isinstance(size, int) and not isinstance(x.sizes[axis], int):
+        if isinstance(size, int) and not isinstance(x.shape[axis], int):
             x = emit(ops.SliceOp, x, 0, size, 1, axis=axis)
     return Tensor(x.value, shape, x.kind)
 

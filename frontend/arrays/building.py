@@ -7,13 +7,13 @@ import numpy as np
 
 from tensorscript.frontend.arrays.basics import known_as
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.core.values import Range
+from tensorscript.frontend.core.values import Complex, Range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int
 from tensorscript.frontend.staging.registry import compiled
-from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.signals import NoOverload, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir import specs
@@ -29,6 +29,10 @@ def _not_numbers(found: object) -> CompileError:
         f"a tensor cannot be made from {found}",
         "Use bools, ints, floats, tensors, or lists and tuples of them.",
     )
+
+
+def complex_refusal() -> NoOverload:
+    return NoOverload("it takes no complex numbers: keep the real and imaginary parts apart")
 
 
 def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
@@ -65,6 +69,8 @@ def element_types(data: Any) -> set[str]:
         return set(_spec_types(data.item))
     if isinstance(data, range | Range):
         return {"int"}
+    if isinstance(data, complex | Complex):
+        raise complex_refusal()
     if isinstance(data, list | tuple):
         return set().union(*map(element_types, data))
     raise _not_numbers(f"a value of type {type(data).__name__}")
@@ -251,7 +257,7 @@ def concatenate(parts: Parts, axis: int, error: type[Exception] | None = None) -
 
 
 @compiled
-def _rows_as_lists(x: Tensor) -> Any:
+def _rows_as_lists(x: Any) -> Any:
     return [to_lists(row) for row in x]
 
 

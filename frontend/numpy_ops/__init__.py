@@ -2,6 +2,7 @@
 
 from tensorscript.frontend.numpy_ops import (
     callbacks,
+    fourier,
     grids,
     numerical,
     operators,
@@ -10,4 +11,13 @@ from tensorscript.frontend.numpy_ops import (
     ufunc_methods,
 )
 
-__all__ = ["callbacks", "grids", "numerical", "operators", "ordering", "sampling", "ufunc_methods"]
+__all__ = [
+    "callbacks",
+    "fourier",
+    "grids",
+    "numerical",
+    "operators",
+    "ordering",
+    "sampling",
+    "ufunc_methods",
+]

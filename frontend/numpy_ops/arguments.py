@@ -17,13 +17,6 @@ from tensorscript.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from tensorscript.ir.errors import CompileError
 
 
-def complex_refusal() -> CompileError:
-    return CompileError(
-        "arrays of complex numbers are not supported",
-        "Keep the real and the imaginary parts in two float arrays.",
-    )
-
-
 def dtype_name(dtype: Any, default: str = "float64") -> str:
     """The name of whatever `np.dtype` takes."""
     if dtype is None:
@@ -35,7 +28,7 @@ def dtype_name(dtype: Any, default: str = "float64") -> str:
     except TypeError as error:
         raise Raises(TypeError, "{}", str(error)) from None
     if found.kind == "c":
-        raise complex_refusal()
+        raise building.complex_refusal()
     if found.name not in DTYPES or not found.isnative:
         raise CompileError(
             f"arrays of dtype {found} are not supported",
@@ -46,8 +39,6 @@ def dtype_name(dtype: Any, default: str = "float64") -> str:
 
 def data_dtype(data: Any) -> str:
     """The dtype of `np.array(data)`."""
-    if isinstance(data, complex):
-        raise complex_refusal()
     types = building.element_types(data)
     return str(np.result_type(*types).name) if types else "float64"
 

@@ -118,7 +118,7 @@ def _copy_method(x: Tensor, order: Any = "C") -> Tensor:
 @method(ARRAYS, "astype")
 def _astype(
     x: Tensor, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
-) -> Tensor:
+) -> Any:
     wanted = dtype_name(dtype)
     if not np.can_cast(x.dtype, wanted, option(casting, "casting", CASTINGS)):
         raise Raises(TypeError, f"Cannot cast array data from {x.dtype} to {wanted}")
@@ -138,7 +138,7 @@ def _to_scalar(value: Any, dtype: str) -> Any:
     return x.as_kind("scalar") if is_number(value) else emit(ops.CopyOp, x, kind="scalar")
 
 
-def _constructor(dtype: str) -> Callable[[Any], Any]:
+def _constructor(dtype: str) -> Callable[..., Any]:
     return lambda value=0, /: _to_scalar(value, dtype)
 
 
@@ -242,8 +242,8 @@ def _geomspace(
     first, last = scalar(as_number(start), "float64"), scalar(as_number(stop), "float64")
     check(prims.item(first * last != 0), ValueError, "Geometric sequence cannot include zero")
     sign = apply(np.sign, first)
-    ends = [apply(np.log10, end * sign) for end in (first, last)]
-    points = _logspace(*ends, num, endpoint) * sign
+    low, high = (apply(np.log10, end * sign) for end in (first, last))
+    points = _logspace(low, high, num, endpoint) * sign
     places = prims.iota(points.shape[0])
     if endpoint:
         points = prims.where(places == points.shape[0] - 1, last, points)

@@ -103,7 +103,7 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
     return prims.where(is_inf(a) | is_inf(b), math.inf, sqrt(large * large + small * small) / scale)
 
 
-def _log_add_exp(a: Tensor, b: Tensor, unit: float = 1.0) -> Tensor:
+def _log_add_exp(a: Tensor, b: Tensor, unit: float = 1.0) -> Any:
     # Equal infinities have no difference.
     gap = prims.where(a == b, 0, abs(a - b))
     return maximum(a, b) + log1p(exp(gap * -unit)) / unit

@@ -137,7 +137,7 @@ def _section(x: Tensor, axis: int, count: Any, number: Any) -> Tensor:
 
 
 @compiled
-def _sections(x: Tensor, axis: int, count: int) -> Any:
+def _sections(x: Tensor, axis: int, count: Any) -> Any:
     return [_section(x, axis, count, number) for number in range(count)]
 
 

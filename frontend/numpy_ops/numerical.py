@@ -48,7 +48,7 @@ from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.errors import CompileError
 
 # Tables that depend only on constants.
-pure(np.kaiser, np.i0, np.fft.fftfreq, np.fft.rfftfreq)
+pure(np.kaiser, np.i0)
 
 
 def _neighbours(x: Tensor, axis: int, count: int = 2) -> list[Tensor]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import any_true, as_index
-from tensorscript.frontend.numpy_ops.arguments import as_element, as_number, complex_refusal
+from tensorscript.frontend.core.values import Complex
+from tensorscript.frontend.numpy_ops.arguments import as_element, as_number
 from tensorscript.frontend.numpy_ops.formulas import rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
 from tensorscript.frontend.numpy_ops.registration import ARRAYS, as_result, writable
@@ -21,7 +22,7 @@ from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.dtypes import FLOATS, INTEGERS
 
-_ARITHMETIC: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -36,7 +37,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-_COMPARISONS: dict[str, np.ufunc] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -44,7 +45,7 @@ _COMPARISONS: dict[str, np.ufunc] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNARY: dict[str, np.ufunc] = {
+UNARY: dict[str, np.ufunc] = {
     "neg": np.negative,
     "pos": np.positive,
     "abs": np.absolute,
@@ -53,8 +54,8 @@ _UNARY: dict[str, np.ufunc] = {
 
 
 def _is_operand(other: Any) -> bool:
-    if isinstance(other, complex):
-        raise complex_refusal()
+    if isinstance(other, complex | Complex):
+        raise building.complex_refusal()
     if isinstance(other, Tensor):
         return other.kind != "torch"
     return is_number(other) or isinstance(other, building.SEQUENCES)
@@ -88,14 +89,14 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
     return lambda x: apply(ufunc, x)
 
 
-for _name, _ufunc in _ARITHMETIC.items():
+for _name, _ufunc in ARITHMETIC.items():
     method(ARRAYS, f"__{_name}__")(_binary(_ufunc))
     method(ARRAYS, f"__r{_name}__")(_binary(_ufunc, reflected=True))
     if _ufunc.nout == 1:
         method(np.ndarray, f"__i{_name}__")(_in_place(_ufunc))
-for _name, _ufunc in _COMPARISONS.items():
+for _name, _ufunc in COMPARISONS.items():
     method(ARRAYS, f"__{_name}__")(_binary(_ufunc))
-for _name, _ufunc in _UNARY.items():
+for _name, _ufunc in UNARY.items():
     method(ARRAYS, f"__{_name}__")(_unary(_ufunc))
 
 
@@ -148,7 +149,7 @@ def _contains(x: Tensor, value: Any) -> Any:
 def _truth(x: Tensor) -> Any:
     ambiguous = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
     check(x.numel() == 1, ValueError, ambiguous, x.numel())
-    return bool(x.known) if x.known is not None else prims.item(truth(x))
+    return prims.item(truth(x))
 
 
 @method(ARRAYS, "__int__")

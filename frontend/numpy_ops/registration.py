@@ -87,7 +87,7 @@ def _adapted(
                 arguments[parameter.name] = tuple(map(convert, value or ()))
             elif value is not None or parameter.default is not None:
                 arguments[parameter.name] = convert(value)
-        bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(signature, arguments)
         result, out = function(*bound.args, **bound.kwargs), arguments.get("out")
         return finish(result) if out is None else _delivered(result, out)
 

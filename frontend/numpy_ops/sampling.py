@@ -183,7 +183,8 @@ def _permutation(source: Any, x: Any, axis: Any = 0) -> Tensor:
 
 @compiled
 def _shuffle_list(source: Any, items: Any) -> None:
-    items[:] = [items[place] for place in _random_order(source, len(items))]
+    order: Any = _random_order(source, len(items))
+    items[:] = [items[place] for place in order]
 
 
 @_draws("shuffle")

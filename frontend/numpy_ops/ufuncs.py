@@ -79,23 +79,12 @@ def _computed(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[str]) -
     ):
         return _compare_integers(ufunc, *operands)
     first = as_element(operands[0], dtypes[0])
-    exponent = static_value(operands[1]) if ufunc is np.power else None
-    short = constant_power(first, float(exponent)) if np.isscalar(exponent) else None
+    exponent: Any = static_value(operands[1]) if ufunc is np.power else None
+    is_number = isinstance(exponent, int | float | np.number)
+    short = constant_power(first, exponent) if is_number else None
     if short is not None:
         return short
     return FORMULAS[ufunc](first, *map(as_element, operands[1:], dtypes[1:]))
-
-
-def _folded(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | None:
-    values = [static_value(x) for x in operands]
-    if ufunc.nout > 1 or not all(isinstance(x, int | float | np.generic) for x in values):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            found = ufunc(*values)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return prims.constant(found, "scalar") if isinstance(found, np.generic) else None
 
 
 def _as_value(fresh: Tensor) -> Tensor:
@@ -104,8 +93,6 @@ def _as_value(fresh: Tensor) -> Tensor:
 
 def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     """`ufunc(*operands)`, as a new array or scalar, or a tuple of them."""
-    if dtype is None and (folded := _folded(ufunc, operands)) is not None:
-        return folded
     result = _computed(ufunc, operands, loop_dtypes(ufunc, operands, (), dtype, casting))
     return tuple(map(_as_value, result)) if ufunc.nout > 1 else _as_value(result)
 

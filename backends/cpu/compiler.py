@@ -9,13 +9,15 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import ListType, OpaqueType
+from tensorscript.ir.ops.base import references
+from tensorscript.ir.types import ListType, OpaqueType, dims_of
 from tensorscript.passes.inline import inline_composites
 
 
@@ -37,24 +39,26 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     _refuse_python(graph)
     inline_composites(graph)
     rename_whole_writes(graph)
+    batch_products(graph)
     program = Program(graph)
 
-    def run(context: tir.Pointer) -> None:
-        limits.start_call(context)
+    def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
+        context = blocks.words_at(address)
+        limits.start_call(context, depth_limit)
         native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
+        return context[abi.Context.STATUS]
 
     with module:
-        _export(abi.RUN, run)
+        tir.export(abi.RUN, 2, run)
         _export(abi.FINISH, blocks.finish)
         _export(abi.TRIM, blocks.trim)
     return program, module
 
 
 def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
-    def body(address: tir.Value) -> tir.Value:
-        context = blocks.words_at(address)
-        action(context)
-        return context[abi.Context.STATUS]
+    def body(address: tir.Value) -> int:
+        action(blocks.words_at(address))
+        return 0
 
     tir.export(name, 1, body)
 
@@ -79,6 +83,17 @@ def _refuse_python(graph: Graph) -> None:
             raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)
 
 
+def _has_own_results(program: Program) -> bool:
+    """Whether each result is dense, and shares no memory with an argument or another result."""
+    outputs = references(program.graph.outputs)
+    storages = [storage for value in outputs for storage in program.aliases.storages(value)]
+    return len(set(storages)) == len(storages) and all(
+        program.boundaries.dense_axes(value) == len(dims_of(value))
+        and not program.aliases.is_from_outside(value)
+        for value in outputs
+    )
+
+
 def _metadata(program: Program) -> dict[str, Any]:
     graph = program.graph
     inputs = [layout_of(value.type) for value in graph.inputs]
@@ -90,6 +105,8 @@ def _metadata(program: Program) -> dict[str, Any]:
         "outputs": outputs,
         "value_words": max(sum(map(abi.word_count, row)) for row in rows),
         "writes_arguments": not storages.isdisjoint(program.aliases.written_by(graph.entry)),
+        "has_own_results": _has_own_results(program),
         "constants": list(program.constants),
+        "unpack": program.unpacking,
         "checks": program.checks,
     }

@@ -13,12 +13,13 @@ WORD = 8
 Layout = list[Any]
 
 # An owner above 0 is the address of a counted block. An odd one may not be written.
-UNDEFINED_OWNER = 0
+UNDEFINED_OWNER = 0  # its address is still readable, so that a join may load one element
 CONSTANT_OWNER = -1
-STACK_OWNER = -2
+UNCOUNTED_OWNER = -2  # the stack, or memory that is never handed back
 FIRST_FOREIGN_OWNER = -4  # the caller's arrays count down from here, two owners for each
 
-RUN, FINISH, TRIM = "run", "finish", "trim"  # the exported functions; each takes a context
+# The exported functions. Each takes a context, and the first a limit on recursion too.
+RUN, FINISH, TRIM = "run", "finish", "trim"
 SIZE_CLASSES = 200
 
 
@@ -31,8 +32,7 @@ class Block(enum.IntEnum):
     NEXT = 3
     BYTES = 4
     ITEM_WORDS = 5  # 0 for a tensor's storage, and -1 for a list of numbers
-    FILLED = 6  # how far a tensor that can grow in place has grown, or -1
-    ROOM = 7  # how far it can
+    ROOM = 6  # the size up to which a tensor can grow in place along one axis, or 0
     LENGTH = 8
     ITEMS = 9
     CAPACITY = 10
@@ -49,17 +49,16 @@ class Context(enum.IntEnum):
     """All that one call uses. It starts as a block header, which anchors the live blocks."""
 
     CONSTANTS = 4  # the address of a table with each constant's address
-    RANDOM = 5  # the address of the random generator's state
-    STATUS = 6
+    STATUS = 5
     # C functions of the caller's. A result other than 0 ends the call.
-    PRINT = 7  # int (const int32_t *code_points, int64_t count)
-    INTERRUPT = 8  # int (void), asked about ten times a second
-    DEPTH_LIMIT = 9
-    STACK_FLOOR = 10
-    FUEL = 11  # runs down with the work done; at 0, the clock is read
-    LAST_ASKED = 12
-    CACHED_BYTES = 13
-    FREE_LISTS = 14
+    PRINT = 6  # int (const int32_t *code_points, int64_t count)
+    INTERRUPT = 7  # int (void), asked about ten times a second
+    DEPTH_LIMIT = 8
+    STACK_FLOOR = 9
+    FUEL = 10  # runs down with the work done; at 0, the clock is read
+    LAST_ASKED = 11
+    CACHED_BYTES = 12
+    FREE_LISTS = 13
     # The arguments on entry. On exit, the results or the details of the failed check.
     VALUES = FREE_LISTS + SIZE_CLASSES
 

@@ -14,7 +14,8 @@ from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.errors import ArgumentError
 
 # A result up to this size is copied, which is quicker than taking over its block.
-_COPIED_BYTES = 16384
+COPIED_BYTES = 16384
+_SPARE = np.zeros(1)
 _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
 
@@ -36,7 +37,7 @@ class Crossing:
         kind = layout[0]
         if kind == "tensor":
             if value is None:
-                return [0] * abi.word_count(layout)
+                return [abi.UNDEFINED_OWNER, memory.address_of(_SPARE), *[0] * (2 * layout[2])]
             return self._tensor_words.get(id(value)) or self._encode_tensor(value)
         if kind == "list":
             return [0 if value is None else self._encode_list(layout[1], value)]
@@ -109,7 +110,7 @@ class Crossing:
             if words[0] == abi.UNDEFINED_OWNER:
                 return None
             if words not in self._tensors:
-                self._tensors[words] = self._decode_tensor(np.dtype(layout[1]), words)
+                self._tensors[words] = self.decode_tensor(np.dtype(layout[1]), words)
             return self._tensors[words]
         if kind == "float":
             return _DOUBLE.unpack_from(BYTES, address)[0]
@@ -131,7 +132,7 @@ class Crossing:
         numbers = contents.cast("q").tolist()
         return list(map(bool, numbers)) if item[0] == "bool" else numbers
 
-    def _decode_tensor(self, dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
+    def decode_tensor(self, dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
         owner, address, rank = words[0], words[1], len(words) // 2 - 1
         shape = words[2 : 2 + rank]
         if 0 in shape:
@@ -153,7 +154,7 @@ class Crossing:
     def _storage(self, block: int) -> bytearray | memory.AdoptedBlock:
         if block not in self._storages:
             start, size = block + abi.HEADER_BYTES, WORDS[block // WORD + Block.BYTES]
-            if size <= _COPIED_BYTES:
+            if size <= COPIED_BYTES:
                 self._storages[block] = bytearray(BYTES[start : start + size])
             else:
                 WORDS[block // WORD + Block.COUNT] = abi.ADOPTED

@@ -1,13 +1,12 @@
 """Loads the CPU back end's object code, and calls it on flat values."""
 
-import functools
-import os
 import sys
 import weakref
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,12 @@ from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Context, Status
 from tensorscript.backends.runtime.crossing import Crossing
 from tensorscript.backends.runtime.hooks import Hooks
+from tensorscript.backends.runtime.memory import BYTES
+from tensorscript.backends.runtime.threads import stop_threads_with
 from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.failures import build_exception
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class NativeCode:
     metadata: dict[str, Any]  # JSON data
 
 
-@functools.cache
+@cache
 def _session() -> Any:
     # Importing tvm_ffi imports PyTorch where that is installed, so it waits for the first load.
     import tvm_ffi_orcjit
@@ -62,6 +65,7 @@ class NativeRunner:
     def __init__(self, code: NativeCode) -> None:
         self.code = code
         self._module = _session().load_module(bytes(code.object_code))
+        stop_threads_with(self, self._module)
         self._run, self._finish, self._trim = map(
             self._module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
         )
@@ -73,7 +77,6 @@ class NativeRunner:
             for name in code.metadata["constants"]
         ]
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
-        self._random = array("q", os.urandom(WORD) + bytes(WORD))
         self._idle: list[_Frame] = []
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
@@ -83,32 +86,39 @@ class NativeRunner:
             words.extend(crossing.encode(layout, leaf))
         if self._writes_arguments:
             crossing.require_apart()
+
+        def read_results(address: int) -> list[Any]:
+            if self._writes_arguments:
+                crossing.write_back()
+            return crossing.decode_all(self._outputs, address)
+
+        return self.run(words.tobytes(), read_results, crossing)
+
+    def run(
+        self, arguments: bytes, read_results: Callable[[int], T], crossing: Crossing | None = None
+    ) -> T:
+        """Call the code on these words. The results' words last only while they are read."""
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = self._new_frame()
-        frame.words[Context.VALUES : Context.VALUES + len(words)] = words
-        frame.words[Context.DEPTH_LIMIT] = sys.getrecursionlimit()
+        address, values = frame.address, frame.values
+        BYTES[values : values + len(arguments)] = arguments
         try:
-            try:
-                status = self._run(frame.address)
-            finally:
-                if self._writes_arguments:
-                    crossing.write_back()
-            if status != Status.DONE:
-                raise self._failure(status, frame, crossing)
-            return crossing.decode_all(self._outputs, frame.values)
+            if status := self._run(address, sys.getrecursionlimit()):
+                raise self._failure(status, frame, crossing or Crossing())
+            return read_results(values)
         finally:
-            self._finish(frame.address)
+            self._finish(address)
             self._idle.append(frame)
 
     def _new_frame(self) -> _Frame:
         frame = _Frame(self.code.metadata["value_words"], self._trim)
         frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
-        frame.words[Context.RANDOM] = self._random.buffer_info()[0]
         return frame
 
     def _failure(self, status: int, frame: _Frame, crossing: Crossing) -> BaseException:
+        crossing.write_back()
         if status == Status.OUT_OF_MEMORY:
             return MemoryError("the program asked for more memory than there is")
         if status == Status.TOO_DEEP:

@@ -6,7 +6,7 @@ crosses as a descriptor, which leaves out the strides that are known to be dense
 
 from collections.abc import Iterator
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.aliases import AliasDb
@@ -67,6 +67,15 @@ class Boundaries:
         roots = self._aliases.roots(value)
         return all(isinstance(root.owner, Operation) and not dims_of(root) for root in roots)
 
+    def grows(self, op: Operation) -> bool:
+        """Whether it adds to a carried tensor, and may leave room to do so again in place."""
+        if not (isinstance(op, ops.ConcatOp) and isinstance(block := op.parts[0].owner, Block)):
+            return False
+        *outer, size = dims_of(op.result)[: op.axis.data + 1]
+        if not isinstance(block.parent_op(), ops.LoopOp) or isinstance(size, int):
+            return False
+        return all(dim == 1 for dim in outer) or self.is_value(op.result)
+
     def dense_axes(self, value: SSAValue) -> int:
         """How many of the last axes have the strides of C order, by the dialect's rules."""
         return self._dense.get(value, len(dims_of(value)))
@@ -88,6 +97,9 @@ class Boundaries:
         result = op.results[0]
         if isinstance(op, ops.GetOp | ops.CallOp):
             return 0
+        if isinstance(op, ops.ConcatOp) and self.grows(op):
+            outer = dims_of(result)[: op.axis.data]
+            return len(dims_of(result)) - len(outer) * any(dim != 1 for dim in outer)
         if not isinstance(op, ops.ViewOp | ops.ReshapeOp):
             return len(dims_of(result))
         dense, rank = self.dense_axes(op.source), len(dims_of(op.source))

@@ -21,7 +21,7 @@ from tensorscript.ir.types import TensorType, dims_of, dtype_of
 
 POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp)
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
-WITH_EPILOGUE = (ops.MatmulOp, ops.ConvOp)
+WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp)
 # The other operations that take formulas as operands.
 _READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp)
 

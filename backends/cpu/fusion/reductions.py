@@ -99,7 +99,7 @@ def _row(scope: Scope, node: Row) -> tir.Pointer:
 
 
 def combiner(combine: str) -> Callable[[tir.Value, tir.Value], tir.Value]:
-    return lambda a, b: elementwise.apply(COMBINING[combine], [a, b])
+    return lambda a, b: elementwise.apply(COMBINING[combine], [a, b], a.dtype)
 
 
 class _Total:

@@ -44,13 +44,6 @@ class Services:
     loop: Callable[["Scope", Loop], Any]
 
 
-def _apply(node: Apply, operands: list[tir.Value]) -> tir.Value:
-    if node.function is ops.CastOp:
-        return elementwise.convert(operands[0], node.dtype)
-    # A product is rounded, or `y - y.max()` would miss 0 where `y` is computed twice.
-    return elementwise.apply(node.function, operands, exact=node.function is ops.MulOp)
-
-
 class Scope:
     """The inside of some loops. It emits each node once, and deeper scopes share the result."""
 
@@ -110,7 +103,10 @@ class Scope:
                 lanes = self.lanes_of(node)
                 return tir.ramp(self.positions[node], 1, lanes.count if lanes else 1)
             case Apply():
-                return _apply(node, [self.value(child) for child in node.children])
+                operands = [self.value(child) for child in node.children]
+                # A product is rounded, or `y - y.max()` would miss 0 where `y` is computed twice.
+                is_exact = node.function is ops.MulOp
+                return elementwise.apply(node.function, operands, node.dtype, exact=is_exact)
             case Address():
                 return self.value(node.base) + self.value(node.offset)
             case Load():

@@ -6,25 +6,88 @@ from typing import Any
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import schedule
-from tensorscript.backends.cpu.fusion.expressions import ONE, ZERO, Apply, Axis, Index, Known, cast
+from tensorscript.backends.cpu.fusion.expressions import (
+    ONE,
+    ZERO,
+    Apply,
+    Axis,
+    Index,
+    Known,
+    cast,
+    product,
+)
 from tensorscript.backends.cpu.fusion.reductions import COMBINING, accumulated
 from tensorscript.backends.cpu.fusion.scope import Scope
-from tensorscript.backends.cpu.fusion.tensors import Stored, converted, new_axes, sliced
+from tensorscript.backends.cpu.fusion.tensors import (
+    Indices,
+    Stored,
+    converted,
+    dense_strides,
+    new_axes,
+    sliced,
+)
 from tensorscript.backends.cpu.host import lists, words
 from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
 from tensorscript.backends.cpu.host.nests import Nest, fill, launch, run_nest
-from tensorscript.backends.runtime.abi import Block
+from tensorscript.backends.cpu.library import blocks
+from tensorscript.backends.runtime.abi import HEADER_BYTES, Block
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
+_LEAST_SPARE = 2
+
 
 def _concat(frame: Frame, op: ops.ConcatOp) -> None:
-    result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
-    axis, start = op.axis.data, ZERO
-    for part in map(frame.tensor, op.parts):
+    parts, axis, start = [frame.tensor(part) for part in op.parts], op.axis.data, ZERO
+    if frame.program.boundaries.grows(op) and frame.holds_last_reference(op.parts[0], op):
+        result, start = _grown(frame, op), parts.pop(0).sizes[axis]
+    else:
+        result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
+    for part in parts:
         fill(frame, sliced(result, axis, start, part.sizes[axis]), part)
         start += part.sizes[axis]
     frame.values[op.result] = result
+
+
+def _grown(frame: Frame, op: ops.ConcatOp) -> Stored:
+    """Memory for the result that already holds the first part: that part's own, if it can."""
+    first, sizes, axis = frame.stored(op.parts[0]), frame.sizes_of(op), op.axis.data
+
+    def with_room(room: tir.Value) -> Indices:
+        return (*sizes[:axis], Index.of(Known(room)), *sizes[axis + 1 :])
+
+    owner, room, needed = tir.Variable(0), tir.Variable(0), frame.evaluate(sizes[axis])
+    with tir.if_(first.owner > 0):
+        block = blocks.words_at(first.owner)
+        room.set(block[Block.ROOM])
+        with tir.if_((needed <= room.get()) & _is_whole_block(frame, first, with_room(room.get()))):
+            blocks.retain(first.owner)
+            owner.set(first.owner)
+    with tir.if_(owner.get() == 0, likely=False):
+        room.set(needed + (needed >> 1) + _LEAST_SPARE)
+        larger = frame.allocate_counted(first.dtype, with_room(room.get()))
+        blocks.words_at(larger.owner)[Block.ROOM] = room.get()
+        fill(frame, sliced(larger, axis, ZERO, first.sizes[axis]), first)
+        owner.set(larger.owner)
+    held = owner.get()
+    frame.own(op.result, held)
+    base = Known(tir.pointer_at(held + HEADER_BYTES, first.dtype))
+    strides = dense_strides(with_room(room.get()))
+    return Stored(first.dtype, sizes, strides, base, held, origin=op.result)
+
+
+def _is_whole_block(frame: Frame, tensor: Stored, sizes: Indices) -> tir.Value:
+    """Whether nothing else holds its block, and it is the first corner of a tensor that fills it."""
+    block = blocks.words_at(tensor.owner)
+    found: tir.Value = block[Block.COUNT] == 1
+    found &= frame.evaluate(tensor.pointer).address == tensor.owner + HEADER_BYTES
+    found &= frame.evaluate(product(sizes) * tir.item_size(tensor.dtype)) == block[Block.BYTES]
+    for size, stride, wanted in zip(
+        tensor.sizes, tensor.strides, dense_strides(sizes), strict=True
+    ):
+        if size != 1:
+            found &= frame.evaluate(stride - wanted) == 0
+    return found
 
 
 def _concat_list(frame: Frame, op: ops.ConcatListOp) -> None:

@@ -14,7 +14,7 @@ from tensorscript.backends.cpu.host.frame import Frame, element
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import dtype_of
+from tensorscript.ir.types import TensorType, dtype_of
 
 
 def _define_array(
@@ -50,6 +50,8 @@ def _undefined(frame: Frame, op: ops.UndefinedOp) -> None:
         frame.values[op.result] = element(Const(0, dtype_of(op.result)))
     else:
         zeros = [tir.as_value(0)] * words.word_count(op.result.type)
+        if isinstance(op.result.type, TensorType):
+            zeros[1] = frame.context.address
         words.receive(frame, op.result, zeros, owning=False)
 
 

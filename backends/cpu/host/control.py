@@ -14,10 +14,11 @@ from tensorscript.backends.cpu.host import (
     constants,
     effects,
     formulas,
-    linear,
     lists,
     reshapes,
+    sorting,
     views,
+    windows,
     words,
     writes,
 )
@@ -55,8 +56,9 @@ def _receive_argument(frame: Frame, argument: SSAValue, given: list[tir.Value]) 
     if isinstance(found, TensorType) and frame.program.boundaries.dense_axes(argument):
         # Kernels are built for dense operands, so the rare strided one is copied.
         tensor = words.tensor_from(given, found, origin=argument)
-        is_read = any(not isinstance(use.operation, ops.SizeOp) for use in argument.uses)
-        frame.values[argument] = reshapes.contiguous(frame, tensor, argument) if is_read else tensor
+        if any(not isinstance(use.operation, ops.SizeOp) for use in argument.uses):
+            tensor = reshapes.contiguous(frame, tensor, argument, may_be_undefined=True)
+        frame.values[argument] = tensor
     else:
         words.receive(frame, argument, given, owning=False)
 
@@ -175,7 +177,8 @@ _RULES: dict[type, Callable[[Frame, Any], None]] = {
     **constants.RULES,
     **effects.RULES,
     **formulas.RULES,
-    **linear.RULES,
+    **sorting.RULES,
+    **windows.RULES,
     **lists.RULES,
     **reshapes.RULES,
     **views.RULES,

@@ -1,15 +1,19 @@
 """Checks, printing, random numbers and the text of floats."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion.expressions import Index, Known, product
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.reshapes import contiguous
+from tensorscript.backends.cpu.kernels import random, text
 from tensorscript.backends.cpu.library import limits
 from tensorscript.backends.runtime.abi import Context, Status
 from tensorscript.ir import ops
+from tensorscript.ir.types import dtype_of
 
 
 def _check(frame: Frame, op: ops.CheckOp) -> None:
@@ -21,8 +25,8 @@ def _check(frame: Frame, op: ops.CheckOp) -> None:
 
 
 def _text(frame: Frame, op: ops.PrintOp | ops.ParseFloatOp) -> tuple[tir.Pointer, tir.Value]:
-    text = contiguous(frame, frame.stored(op.text))
-    return frame.evaluate(text.pointer), frame.evaluate(text.sizes[0])
+    points = contiguous(frame, frame.stored(op.text))
+    return frame.evaluate(points.pointer), frame.evaluate(points.sizes[0])
 
 
 def _print(frame: Frame, op: ops.PrintOp) -> None:
@@ -31,7 +35,34 @@ def _print(frame: Frame, op: ops.PrintOp) -> None:
         limits.fail(frame.context, Status.STOPPED)
 
 
+def _random(frame: Frame, op: ops.RandomOp) -> None:
+    result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
+    out, count = frame.evaluate(result.pointer), frame.evaluate(product(result.sizes))
+    tir.outline("random", lambda: random.fill(out, count, op.distribution.data))
+    frame.values[op.result] = result
+
+
+def _format_float(frame: Frame, op: ops.FormatFloatOp) -> None:
+    precision = frame.register(op.precision)
+    room = tir.as_value(text.format_bytes(precision)) // 4 + 1
+    result = frame.allocate("int32", (Index.of(Known(room)),), op.result)
+    out = frame.evaluate(result.pointer)
+    length = text.format_float(
+        frame.register(op.value), precision, op.style.data, out.cast("uint8")
+    )
+    frame.values[op.result] = replace(result, sizes=(Index.of(Known(length)),))
+
+
+def _parse_float(frame: Frame, op: ops.ParseFloatOp) -> None:
+    points, length = _text(frame, op)
+    frame.values[op.result] = text.parse_float(points, length, frame.scratch(length + 1))
+
+
 RULES: dict[type, Callable[[Frame, Any], None]] = {
     ops.CheckOp: _check,
     ops.PrintOp: _print,
+    ops.RandomOp: _random,
+    ops.SeedOp: lambda frame, op: random.seed(frame.register(op.seed)),
+    ops.FormatFloatOp: _format_float,
+    ops.ParseFloatOp: _parse_float,
 }

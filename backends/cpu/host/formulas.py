@@ -1,4 +1,4 @@
-"""The operations that may fuse into their users: elementwise ones, gathers and reductions."""
+"""The operations that may fuse into their users: elementwise ones, gathers and sums."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -29,7 +29,8 @@ from tensorscript.backends.cpu.fusion.tensors import (
     new_axes,
 )
 from tensorscript.backends.cpu.host.frame import Frame, element
-from tensorscript.backends.cpu.host.nests import compute_scalar, fill
+from tensorscript.backends.cpu.host.matmuls import run_as_matmul
+from tensorscript.backends.cpu.host.nests import compute_scalar, nest_for, run_nest
 from tensorscript.backends.cpu.kernels import elementwise
 from tensorscript.ir import ops
 from tensorscript.ir.types import NumberType, dtype_of, number_type_for
@@ -41,9 +42,10 @@ def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
     """Give a value this formula, in the way that its placement says."""
     placement = frame.program.placements[name]
     if placement is Placement.MEMORY:
-        target = frame.allocate(formula.dtype, formula.sizes, name)
-        fill(frame, target, formula)
-        frame.values[name] = target
+        target = frame.values[name] = frame.allocate(formula.dtype, formula.sizes, name)
+        nest = nest_for(target, formula)
+        if not run_as_matmul(frame, nest):
+            run_nest(frame, nest)
     elif placement is Placement.REGISTER:
         value = formula.at(())
         is_ready = value.is_fixed and not value.has_loops
@@ -81,10 +83,7 @@ def _lower_elementwise(frame: Frame, op: ops.ElementwiseOp) -> None:
         _rule(_elementwise)(frame, op)
         return
     operands = [frame.register(operand) for operand in op.operands]
-    if isinstance(op, ops.CastOp):
-        frame.values[op.result] = elementwise.convert(operands[0], dtype_of(op.result))
-    else:
-        frame.values[op.result] = elementwise.apply(type(op), operands, exact=True)
+    frame.values[op.result] = elementwise.apply(type(op), operands, dtype_of(op.result), exact=True)
 
 
 def _full(frame: Frame, op: ops.FullOp) -> Elements:
@@ -149,6 +148,26 @@ def _arg_reduce(frame: Frame, op: ops.ArgReduceOp) -> Elements:
     return at
 
 
+def _matmul(frame: Frame, op: ops.MatmulOp) -> Elements:
+    lhs, rhs = frame.stored(op.lhs), frame.stored(op.rhs)
+    dtype, depth = (
+        accumulated(lhs.dtype),
+        min(lhs.sizes[-1], rhs.sizes[-2], key=lambda n: len(n.children)),
+    )
+
+    def at(index: Indices) -> Expr:
+        *batch, row, column = index
+        axes, (inner,) = new_axes([depth])
+        factors = (
+            broadcast_at(lhs, (*batch, row, inner)),
+            broadcast_at(rhs, (*batch, inner, column)),
+        )
+        term = Apply(ops.MulOp, [cast(factor, dtype) for factor in factors])
+        return cast(reduction("add", axes, term, is_dot=True), lhs.dtype)
+
+    return at
+
+
 def _item(frame: Frame, op: ops.ItemOp) -> None:
     source = frame.tensor(op.source)
     value = cast(source.at(()), number_type_for(source.dtype).DTYPE)
@@ -172,6 +191,7 @@ RULES: dict[type, Callable[[Frame, Any], None]] = {
     ops.GatherOp: _rule(_gather),
     ops.ReduceOp: _rule(_reduce),
     ops.ArgReduceOp: _rule(_arg_reduce),
+    ops.MatmulOp: _rule(_matmul),
     ops.ItemOp: _item,
     ops.InRangeOp: _in_range,
 }

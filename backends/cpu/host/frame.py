@@ -113,7 +113,6 @@ class Frame:
         dtype: str,
         sizes: Indices,
         name: SSAValue | None = None,
-        order: Sequence[int] | None = None,
     ) -> Stored:
         """Memory for the value `name`, or else a temporary that lasts while its scope does."""
         count = product(sizes).constant
@@ -122,13 +121,20 @@ class Frame:
         if fits and name not in self.lifetimes.kept:
             self._stack_left -= size or 0
             base = Known(tir.stack(dtype, count or 0))
-            tensor = Stored(dtype, sizes, dense_strides(sizes), base, abi.STACK_OWNER)
+            tensor = Stored(dtype, sizes, dense_strides(sizes), base, abi.UNCOUNTED_OWNER)
         else:
             tensor = self.allocate_counted(dtype, sizes)
             self.own(name, tensor.owner)
-        strides = dense_strides(sizes, order)
+        strides = dense_strides(sizes, self.program.layouts.get(name) if name else None)
         is_relaid = not tensor.has_strides(strides)
         return replace(tensor, strides=strides, origin=name, is_relaid=is_relaid)
+
+    def scratch(self, size: tir.Index) -> tir.Pointer:
+        """So many bytes, for a kernel to use as it likes."""
+        known = tir.known(size)
+        count = Index.of(Known(size) if known is None else known)
+        pointer: tir.Pointer = self.evaluate(self.allocate("uint8", (count,)).pointer)
+        return pointer
 
     def allocate_counted(self, dtype: str, sizes: Indices) -> Stored:
         """On the heap, with one reference that the caller must pass on."""
@@ -174,9 +180,13 @@ class Frame:
         else:
             self._references[name] = owner
 
+    def holds_last_reference(self, holder: SSAValue, op: Operation) -> bool:
+        """Whether the value has a reference, which it needs only until `op` takes its operands."""
+        return holder in self._references and self.lifetimes.is_last_operand_use(holder, op)
+
     def hand_over(self, holder: SSAValue | None, owner: tir.Index, op: Operation) -> None:
         """Make a reference for `op` to keep. It takes the holder's, if that is about to die."""
-        if holder in self._references and self.lifetimes.is_last_operand_use(holder, op):
+        if holder is not None and self.holds_last_reference(holder, op):
             del self._references[holder]
         else:
             blocks.retain(owner)

@@ -52,9 +52,10 @@ def _length(frame: Frame, op: ops.LengthOp) -> None:
 
 def _get(frame: Frame, op: ops.GetOp) -> None:
     item = item_words(frame, op.source, frame.register(op.index))
-    if words.is_counted(op.result.type):
+    is_owned = words.is_counted(op.result.type) and op.result not in frame.lifetimes.borrowed
+    if is_owned:
         blocks.retain(item[0])
-    words.receive(frame, op.result, item, owning=True)
+    words.receive(frame, op.result, item, owning=is_owned)
 
 
 def _same_list(frame: Frame, op: ops.SameListOp) -> None:
@@ -90,7 +91,7 @@ def _as_vector(frame: Frame, numbers: SSAValue, length: Index) -> Stored:
     """The words of a list of numbers."""
     dtype = "float64" if item_type(numbers) == FLOAT else "int64"
     base = Known(_slot(frame, numbers, 0).cast(dtype))
-    return Stored(dtype, (length,), (ONE,), base, abi.STACK_OWNER)
+    return Stored(dtype, (length,), (ONE,), base, abi.UNCOUNTED_OWNER)
 
 
 def _from_list(frame: Frame, op: ops.FromListOp) -> None:

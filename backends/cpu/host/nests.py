@@ -12,12 +12,11 @@ from tensorscript.backends.cpu.fusion.expressions import (
     Expr,
     Index,
     Load,
-    Loop,
     replace,
     walk,
 )
 from tensorscript.backends.cpu.fusion.reductions import combiner
-from tensorscript.backends.cpu.fusion.scope import Scope, Span
+from tensorscript.backends.cpu.fusion.scope import Lanes, Scope, Span
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor, broadcast_at, new_axes
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.kernels.threads import parallel_for
@@ -42,6 +41,51 @@ class Nest:
     combine: str | None = None
 
 
+class Produced(Expr):
+    """An element that a kernel with loops of its own computes. `run` emits a nest around it."""
+
+    def __init__(
+        self, dtype: str, index: Sequence[Index], run: Callable[["Produced", Nest], None]
+    ) -> None:
+        super().__init__(dtype, index)
+        self.run, self.is_fixed, self.has_loops = run, False, True
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The rest of a nest, for a kernel that computes one of its nodes in vectors."""
+
+    place: Load
+    value: Expr
+    given: Expr
+
+    @classmethod
+    def of(cls, frame: Frame, nest: Nest, node: Expr, axes: Sequence[Axis]) -> "Epilogue":
+        """`axes` are in the kernel's order, with that of its vectors last."""
+        given = Expr(node.dtype, axes)
+        given.is_fixed, given.has_loops = False, True
+        (value,) = replace([nest.value], {node: given})
+        return cls(nest.place, save_repeated(frame, axes, axes[-1] if axes else None, value), given)
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [*self.place.children, self.value]
+
+    def store(
+        self,
+        scope: Scope,
+        positions: dict[Axis, tir.Index],
+        along: Axis | None,
+        vector: tir.Value,
+        mask: tir.Value | None,
+    ) -> None:
+        """With no axis to lie along, the vector has one element."""
+        lanes = along and Lanes(along, vector.lanes, mask)
+        given = {self.given: vector if along else tir.extract(vector, 0)}
+        inner = scope.inside(positions, lanes, given)
+        inner.store(self.place, inner.value(self.value))
+
+
 def nest_for(target: Stored, source: Tensor) -> Nest:
     axes, index = new_axes(target.sizes)
     return Nest(axes, target.at(index), broadcast_at(source, index))
@@ -52,9 +96,9 @@ def fill(frame: Frame, target: Stored, source: Tensor) -> None:
     run_nest(frame, nest_for(target, source))
 
 
-def copy_of(frame: Frame, source: Tensor, order: Sequence[int] | None = None) -> Stored:
+def copy_of(frame: Frame, source: Tensor) -> Stored:
     """In a temporary."""
-    copy = frame.allocate(source.dtype, source.sizes, order=order)
+    copy = frame.allocate(source.dtype, source.sizes)
     fill(frame, copy, source)
     return copy
 
@@ -75,7 +119,11 @@ def run_nest(frame: Frame, nest: Nest) -> None:
         return
     if any(axis.extent == 0 for axis in nest.axes):
         return
-    nest = _with_merged_axes(nest)
+    for node in walk([nest.value], lambda node: node.has_loops):
+        if isinstance(node, Produced):
+            node.run(node, nest)
+            return
+    nest = with_merged_axes(nest)
     free = [axis for axis in nest.axes if axis not in nest.sequential]
     vector, cost = schedule.choose_vector_axis(free, [nest.place, nest.value])
     axes = schedule.innermost(nest.axes, vector)
@@ -130,7 +178,7 @@ def _store(scope: Scope, nest: Nest) -> None:
     scope.store(nest.place, value)
 
 
-def _with_merged_axes(nest: Nest) -> Nest:
+def with_merged_axes(nest: Nest) -> Nest:
     """Also in the order of the target's memory, where any order will do."""
     axes, offset = list(nest.axes), nest.place.offset
     sequential = nest.sequential.union(axis for axis in axes if axis not in offset.axes)
@@ -152,16 +200,18 @@ def save_repeated(frame: Frame, axes: Sequence[Axis], vector: Axis | None, value
 
 
 def launch(
-    frame: Frame, roots: Sequence[Expr], emit: Callable[[Scope], None], cost: int | None = None
+    frame: Frame,
+    roots: Sequence[Expr],
+    emit: Callable[[Scope], None],
+    cost: int | None = None,
+    name: str = "loops",
 ) -> None:
     """Emit a kernel over these expressions. What needs no loop is computed first, outside it."""
     scope = frame.scope()
     scope.hoist(roots, loops=False)
-    nodes = list(walk(roots))
-    is_fixed = all(node.extent.constant is not None for node in nodes if isinstance(node, Axis))
+    is_fixed = all(n.extent.constant is not None for n in walk(roots) if isinstance(n, Axis))
     limit = _INLINE_IN_LOOP if frame.loop_depth else _INLINE_ELSEWHERE
     if is_fixed and cost is not None and cost <= limit:
         emit(scope)
     else:
-        name = "reduce" if any(isinstance(node, Loop) for node in nodes) else "kernel"
         tir.outline(name, lambda: emit(scope))

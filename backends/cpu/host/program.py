@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries
+from tensorscript.backends.cpu.analysis.layouts import choose_layouts
 from tensorscript.backends.cpu.analysis.placement import Placements
 from tensorscript.backends.runtime.abi import Layout, Status
 from tensorscript.ir import ops
@@ -32,8 +33,11 @@ class Program:
         self.aliases = AliasDb(graph)
         self.boundaries = Boundaries(graph, self.aliases)
         self.placements = Placements(graph, self.aliases, self.boundaries)
+        self.layouts = choose_layouts(graph, self.boundaries)
         self.called = {op.callee.data for op in graph.module.walk() if isinstance(op, ops.CallOp)}
         self.constants: dict[str, NDArray[Any]] = {}
+        # For a packed constant, the weight that it holds and the steps that give that back.
+        self.unpacking: dict[str, dict[str, Any]] = {}
         self.checks: list[dict[str, Any]] = []
         self._constant_numbers: dict[str, int] = {}
 

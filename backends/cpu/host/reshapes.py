@@ -12,10 +12,13 @@ from tensorscript.backends.cpu.fusion.tensors import Indices, Stored, dense_stri
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.library import blocks
+from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 
 
-def contiguous(frame: Frame, source: Stored, name: SSAValue | None = None) -> Stored:
+def contiguous(
+    frame: Frame, source: Stored, name: SSAValue | None = None, *, may_be_undefined: bool = False
+) -> Stored:
     """The tensor in C order, for the value `name` or else as a temporary."""
     strides = dense_strides(source.sizes)
     if source.is_contiguous:
@@ -24,6 +27,8 @@ def contiguous(frame: Frame, source: Stored, name: SSAValue | None = None) -> St
     for size, stride, wanted in zip(source.sizes, source.strides, strides, strict=True):
         if stride != wanted:
             is_dense &= (frame.evaluate(size) == 1) | (frame.evaluate(stride - wanted) == 0)
+    if may_be_undefined:
+        is_dense |= source.owner == abi.UNDEFINED_OWNER
     return _view_or_copy(frame, source, is_dense, name)
 
 

@@ -46,7 +46,7 @@ def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
             tir.return_(0)
     block, first = words_at(address.get()), context[Block.NEXT]
     block[Block.COUNT], block[Block.CLASS], block[Block.BYTES] = 1, size_class, size
-    block[Block.ITEM_WORDS], block[Block.FILLED] = 0, -1
+    block[Block.ITEM_WORDS] = block[Block.ROOM] = 0
     block[Block.PREVIOUS], block[Block.NEXT] = context.address, first
     words_at(first)[Block.PREVIOUS] = context[Block.NEXT] = block.address
     return block.address

@@ -10,9 +10,9 @@ _ASKING_MILLISECONDS = 100
 _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
 
 
-def start_call(context: tir.Pointer) -> None:
+def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
     context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
-    context[Context.FUEL] = _FULL_TANK
+    context[Context.FUEL], context[Context.DEPTH_LIMIT] = _FULL_TANK, depth_limit
     context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - _STACK_BYTES
 
 

@@ -1,0 +1,159 @@
+"""Hands a nest that is built around a matrix product to the register-tiled kernel.
+
+The rest of the nest becomes the kernel's epilogue, and a constant operand is packed. The
+rule sees only sums of products of loads, so views and merged axes need no cases of their own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion.expressions import (
+    ZERO,
+    Address,
+    Apply,
+    Axis,
+    Expr,
+    Index,
+    Load,
+    Loop,
+    Reduce,
+    Weight,
+    product,
+    walk,
+)
+from tensorscript.backends.cpu.fusion.scope import Scope
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
+from tensorscript.backends.cpu.kernels import packing
+from tensorscript.backends.cpu.kernels.matmul import matmul
+from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
+from tensorscript.ir import ops
+
+_MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
+
+
+@dataclass(frozen=True)
+class _Product:
+    node: Reduce
+    lhs: Load
+    rhs: Load
+    batch: list[Axis]
+    row: Axis | None
+    column: Axis
+
+    @property
+    def inner(self) -> Axis:
+        return self.node.bound[0]
+
+    @property
+    def tiled(self) -> frozenset[Axis]:
+        return frozenset(filter(None, (self.row, self.column, self.inner)))
+
+
+def _sum_of_products(nest: Nest) -> tuple[Reduce, Load, Load] | None:
+    loops = [node for node in walk([nest.value], lambda n: n.has_loops) if isinstance(node, Loop)]
+    if len(loops) != 1 or not isinstance(node := loops[0], Reduce):
+        return None
+    if node.combine != "add" or len(node.bound) != 1 or node.axes != set(nest.axes):
+        return None
+    if not isinstance(node.body, Apply) or node.body.function is not ops.MulOp:
+        return None
+    first, second = node.body.children
+    if not (isinstance(first, Load) and isinstance(second, Load)):
+        return None
+    return (node, first, second) if node.dtype in ("float32", "float64") else None
+
+
+def _match(nest: Nest) -> _Product | None:
+    if (found := _sum_of_products(nest)) is None:
+        return None
+    node, lhs, rhs = found
+    work = product(axis.extent for axis in (*nest.axes, *node.bound)).constant
+    unshared = [axis for axis in nest.axes if axis not in lhs.axes & rhs.axes]
+    if not unshared or (work is not None and work <= _MOST_UNROLLED):
+        return None
+    column = unshared[-1]
+    if column in lhs.axes:
+        lhs, rhs = rhs, lhs
+    row = next((axis for axis in reversed(unshared) if axis in lhs.axes), None)
+    batch = [axis for axis in nest.axes if axis not in (row, column)]
+    matched = _Product(node, lhs, rhs, batch, row, column)
+    steps = [load.offset.step(axis) for load in (lhs, rhs) for axis in matched.tiled]
+    return matched if all(step is not None and not step.axes for step in steps) else None
+
+
+def _step(load: Load, axis: Axis | None) -> Index:
+    return (axis and load.offset.step(axis)) or ZERO
+
+
+def _packed(frame: Frame, found: _Product) -> Weight | None:
+    """The right operand, if it is one fixed view of a weight."""
+    pointer, axes = found.rhs.pointer, (found.inner, found.column)
+    if not (isinstance(pointer, Address) and isinstance(weight := pointer.base, Weight)):
+        return None
+    start = pointer.offset + found.rhs.offset.without(found.tiled)
+    numbers = [start, *(axis.extent for axis in axes), *(_step(found.rhs, axis) for axis in axes)]
+    known = [number.constant for number in numbers if number.constant is not None]
+    if len(known) < len(numbers) or 0 in known[1:]:
+        return None
+    name = f"{weight.name}.packed.{'.'.join(map(str, known))}"
+    if name in frame.program.constants:
+        return Weight(name, frame.program.constants[name])
+    array, size = np.ascontiguousarray(weight.array), weight.array.itemsize
+    strides = [step * size for step in known[3:]]
+    matrix: NDArray[Any] = np.ndarray(known[1:3], array.dtype, array, known[0] * size, strides)
+    if matrix.size == array.size and matrix.flags.forc:
+        turn = [] if matrix.flags.c_contiguous else [["transpose", [1, 0]]]
+        steps = [*packing.unpacking_steps(*matrix.shape), *turn, ["reshape", list(array.shape)]]
+        frame.program.unpacking[name] = {"weight": weight.name, "steps": steps}
+    return Weight(name, packing.pack_matrix(matrix))
+
+
+def run_as_matmul(frame: Frame, nest: Nest) -> bool:
+    """False if the nest is not one for this rule."""
+    if not (nest.value.has_loops and nest.axes):
+        return False
+    nest = with_merged_axes(nest)
+    if (found := _match(nest)) is None:
+        return False
+    packed = _packed(frame, found)
+    axes = [*found.batch, *filter(None, [found.row]), found.column]
+    epilogue = Epilogue.of(frame, nest, found.node, axes)
+    rhs: Expr = packed or found.rhs
+    roots = [*axes, found.inner, found.lhs, rhs, *epilogue.roots]
+    launch(frame, roots, lambda scope: _emit(scope, found, packed, epilogue), name="matmul")
+    return True
+
+
+def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilogue) -> None:
+    def size(number: Index) -> tir.Index:
+        return outer.value(number) if number.constant is None else number.constant
+
+    def operands(batch: tir.Value) -> tuple[Matrix, Any, Any]:
+        positions: dict[Axis, tir.Index] = {}
+        for axis in found.batch[:0:-1]:
+            batch, positions[axis] = tir.split_index(batch, size(axis.extent))
+        positions.update((axis, batch) for axis in found.batch[:1])
+        scope = outer.inside(positions)
+
+        def matrix(load: Load, down: Axis | None, across: Axis) -> Matrix:
+            start = scope.value(load.pointer) + scope.value(load.offset.without(found.tiled))
+            return Matrix(start, size(_step(load, down)), size(_step(load, across)))
+
+        def store(row: tir.Index, column: tir.Index, vector: tir.Value, mask: Any) -> None:
+            place = {found.column: column} | ({found.row: row} if found.row else {})
+            epilogue.store(scope, place, found.column, vector, mask)
+
+        lhs = matrix(found.lhs, found.row, found.inner)
+        if packed is not None:
+            return lhs, Packed(outer.value(packed)), store
+        return lhs, matrix(found.rhs, found.inner, found.column), store
+
+    batches = size(product(axis.extent for axis in found.batch))
+    rows = size(found.row.extent) if found.row else 1
+    columns, inner = size(found.column.extent), size(found.inner.extent)
+    matmul(batches, rows, columns, inner, found.node.dtype, operands)

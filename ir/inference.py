@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import sys
 import types
 from typing import Any
 
@@ -37,7 +38,8 @@ def is_plain_class(cls: type) -> bool:
 
 
 def is_module(value: object) -> bool:
-    return any(ClassRef.of(c).path == "torch.nn.modules.module:Module" for c in type(value).__mro__)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def tuple_fields(cls: type) -> tuple[str, ...]:

@@ -49,6 +49,8 @@ class Signature:
     parameters: tuple[Parameter, ...]
     result: Spec
     state: specs.Record = NO_STATE
+    # The input leaves whose strides would decide, in Python, what a write reaches.
+    contiguous: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -79,7 +81,22 @@ class Signature:
             leaves += self._checked(marshal, f"argument '{parameter.name}", parameter.spec, value)
         if self.state.keys:
             leaves += self._checked(marshal, "'state", self.state, state)
+        for position in self.contiguous:
+            self._require_contiguous(position, leaves[position])
         return leaves
+
+    def _require_contiguous(self, position: int, leaf: Any) -> None:
+        if isinstance(leaf, list):
+            for item in leaf:
+                self._require_contiguous(position, item)
+        elif hasattr(leaf, "flags") and not leaf.flags.c_contiguous:
+            names = [p.name for p in self.parameters for _ in p.spec.leaves]
+            name = names[position] if position < len(names) else "state"
+            raise ArgumentError(
+                f"{self.name}() argument '{name}': expected a contiguous tensor, but got one with "
+                "other strides. The program writes through a reshaped copy of it, so its layout "
+                "matters. Pass `x.contiguous()` or `np.ascontiguousarray(x)`."
+            )
 
     def _checked(self, marshal: Marshal, what: str, spec: Spec, value: Any) -> list[Any]:
         try:
@@ -113,13 +130,13 @@ class Signature:
 
     def to_json(self) -> Any:
         parameters = tuple((p.name, p.spec, p.kind, p.default) for p in self.parameters)
-        return to_json((self.name, parameters, self.result, self.state))
+        return to_json((self.name, parameters, self.result, self.state, self.contiguous))
 
     @classmethod
     def from_json(cls, data: Any) -> "Signature":
         """Malformed data raises ValueError or TypeError."""
-        name, parameters, result, state = from_json(data)
-        return cls(name, tuple(Parameter(*fields) for fields in parameters), result, state)
+        name, parameters, *rest = from_json(data)
+        return cls(name, tuple(Parameter(*fields) for fields in parameters), *rest)
 
 
 def bind_arguments(

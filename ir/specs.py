@@ -4,7 +4,7 @@ A graph knows only numbers, tensors, lists and opaque objects. A spec says how a
 string, a dict or an object of the user's is spread over them.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
@@ -99,7 +99,9 @@ def same_constant(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     # The repr tells 0.0 from -0.0. Devices and dtypes are values, though not literals.
-    by_value = type(first) in LITERALS or type(first).__name__.endswith(("device", "DType"))
+    by_value = type(first) in LITERALS or type(first).__name__.endswith(
+        ("device", "DType", "Unresolved")
+    )
     return by_value and repr(first) == repr(second)
 
 
@@ -239,6 +241,15 @@ def _subscripted(name: str, items: Iterable[Spec]) -> str:
 def columns(item: Spec) -> list[Spec]:
     """One list for each of an item's leaves. With none, a list of bools keeps the length."""
     return [List(leaf) for leaf in item.leaves or (BOOL,)]
+
+
+def walk(spec: Spec) -> Iterator[Spec]:
+    """The spec and all its parts."""
+    yield spec
+    for name in ("items", "fields", "options", "item", "key", "value"):
+        held = () if isinstance(spec, Constant) else getattr(spec, name, ())
+        for part in held if isinstance(held, tuple) else (held,):
+            yield from walk(part)
 
 
 def options_of(spec: Spec) -> tuple[Spec, ...]:

@@ -411,3 +411,14 @@ def max_int(first: IntLike, second: IntLike) -> IntLike:
 
 def min_int(first: IntLike, second: IntLike) -> IntLike:
     return _extreme(min, ops.MinOp, first, second)
+
+
+def wrapping_sum(start: IntLike, count: IntLike, step: IntLike, low: int, high: int) -> IntLike:
+    """`start + count * step`, which the caller knows to lie within the bounds."""
+    if isinstance(step, int):
+        terms, offset, _, _ = _linear(start, 1, count, step)
+    elif isinstance(count, int):
+        terms, offset, _, _ = _linear(start, 1, step, count)
+    else:
+        terms, offset, _, _ = _linear(start, 1, apply(ops.MulOp, count, step), 1)
+    return assume(Int(terms, offset), low, high) if terms else offset

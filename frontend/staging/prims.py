@@ -311,7 +311,7 @@ def concat_list(parts: RunTimeList, axis: int, *, stack: bool) -> Tensor:
     axis = axis_in(axis, len(part.dims) + stack)
     joined = emit(ops.ConcatListOp, parts.columns[0], kind=kind, axis=axis, stack=stack)
     if stack:
-        joined.sizes = (*joined.sizes[:axis], parts.length(), *joined.sizes[axis + 1 :])
+        joined.shape = (*joined.shape[:axis], parts.length(), *joined.shape[axis + 1 :])
     return joined
 
 
@@ -412,5 +412,5 @@ def composite(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) 
     (value,) = here.builder.add(
         ops.CompositeOp, *values, types=[result.value.type], blocks=[inner.block], function=function
     )
-    visible = [size if getattr(size, "born", 0) < started else None for size in result.sizes]
+    visible = [size if getattr(size, "born", 0) < started else None for size in result.shape]
     return Tensor(value, visible, result.kind)

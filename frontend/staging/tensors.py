@@ -47,25 +47,21 @@ class Tensor(Staged):
         self.born = tick()
         # A NumPy scalar cannot change, so its value may be known when compiling.
         self.known: np.generic | None = None
-        # None stands for a size that has to be asked at run time.
-        self.sizes = tuple(
-            dim if isinstance(dim, int) else size
-            for dim, size in zip(found.dims, sizes or [None] * found.rank, strict=True)
+        given = sizes or [None] * found.rank
+        self.shape: tuple[Any, ...] = tuple(
+            dim if isinstance(dim, int) else self._asked(axis) if size is None else size
+            for axis, (dim, size) in enumerate(zip(found.dims, given, strict=True))
         )
 
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return tuple(
-            size_of(stage().pure(ops.SizeOp, self.value, axis=axis)) if size is None else size
-            for axis, size in enumerate(self.sizes)
-        )
+    def _asked(self, axis: int) -> IntLike:
+        return size_of(stage().pure(ops.SizeOp, self.value, axis=axis))
 
     def numel(self) -> Any:
         return size_product(self.shape)
 
     def as_kind(self, kind: Kind) -> "Tensor":
         """The same memory, as another library's value. Only a fresh result may become a scalar."""
-        return self if kind == self.kind else Tensor(self.value, self.sizes, kind)
+        return self if kind == self.kind else Tensor(self.value, self.shape, kind)
 
     @property
     def shape_error(self) -> type[Exception]:

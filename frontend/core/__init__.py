@@ -1,0 +1,1 @@
+"""The evaluator's machinery: its heap, its paths and their joins, and Python's object model."""

@@ -1,0 +1,256 @@
+"""Python's rules for getting and setting attributes."""
+
+import dataclasses
+import enum
+import functools
+import types
+from typing import Any
+
+from tensorscript.frontend.core import containers, heap, library, paths, unions
+from tensorscript.frontend.core.places import Place
+from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.values import (
+    UNBOUND,
+    BoundMethod,
+    BuiltinMethod,
+    Bundle,
+    Closure,
+    Instance,
+    Super,
+    Union,
+    is_static,
+    python_type,
+    type_name,
+)
+from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import is_module, is_plain_class, tuple_fields
+
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+
+
+def unwrap_script(value: Any) -> Any:
+    """The program behind a script, which a caller compiles as a part of itself."""
+    is_script = hasattr(type(value), "__tensorscript_program__")
+    return value.__tensorscript_program__ if is_script else value
+
+
+def class_member(cls: type, name: str, after: type | None = None) -> Any:
+    """What the class or a base defines under the name, or MISSING. A stand-in comes first."""
+    order = cls.__mro__
+    for base in order[order.index(after) + 1 if after else 0 :]:
+        if (base, name) in registry.METHODS:
+            return BuiltinMethod(base, name, tuple(registry.METHODS[base, name]))
+        if (base, name) in registry.ATTRIBUTES:
+            return property(registry.ATTRIBUTES[base, name])
+        if name in vars(base):
+            member = unwrap_script(vars(base)[name])
+            return BuiltinMethod(base, name, ()) if isinstance(member, _C_METHODS) else member
+    return MISSING
+
+
+def special_method(value: Any, name: str) -> Any:
+    """The bound method that an operator uses, or None."""
+    member = class_member(python_type(value), name)
+    return None if member is MISSING or member is None else _bind(member, value, name)
+
+
+def _bind(member: Any, receiver: Any, name: str, owner: type | None = None) -> Any:
+    """A class's member as seen from an instance, or from the class itself if `owner` is given."""
+    cls = owner or python_type(receiver)
+    if isinstance(member, staticmethod):
+        return member.__func__
+    if isinstance(member, classmethod):
+        return BoundMethod(member.__func__, cls)
+    if isinstance(member, types.FunctionType | BuiltinMethod | functools._lru_cache_wrapper):
+        return member if owner else BoundMethod(member, receiver)
+    if owner is None and isinstance(member, property):
+        return invoke(member.fget, receiver)
+    if owner is None and isinstance(member, functools.cached_property):
+        value = invoke(member.func, receiver)
+        if isinstance(receiver, Instance):
+            containers.set_field(receiver, name, value)
+        return value
+    getter = getattr(type(member), "__get__", None)
+    if isinstance(getter, types.FunctionType) and not isinstance(member, enum.property):
+        return invoke(getter, member, None if owner else receiver, cls)
+    if getter is None:
+        return session().outside.read(Place(_definer(cls, name), name))
+    return _native_attribute(owner or receiver, name)
+
+
+def _definer(cls: type, name: str) -> type:
+    return next(base for base in cls.__mro__ if name in vars(base))
+
+
+def _native_attribute(value: Any, name: str) -> Any:
+    found = library.concrete_arguments([value], {})
+    if found is None:
+        raise CompileError(
+            f"the attribute {name!r} of {type_name(value)} is not supported",
+            "Compute it from other attributes, or outside the compiled function.",
+        )
+    return session().outside.lift(library.run_now(getattr, [*found[0], name], {}), name)
+
+
+def _own_attribute(value: Any, name: str) -> Any:
+    """What the object itself holds under the name, or UNBOUND, or a union of the two."""
+    if isinstance(value, Instance):
+        return containers.get_field(value, name)
+    if isinstance(value, tuple):
+        names = tuple_fields(type(value))
+        return value[names.index(name)] if name in names else UNBOUND
+    if isinstance(value, Bundle) and value.STANDS_FOR in (range, complex):
+        return vars(value).get(name, UNBOUND)
+    if isinstance(value, slice):
+        return getattr(value, name) if name in ("start", "stop", "step") else UNBOUND
+    if is_static(value) and (hasattr(value, "__dict__") or hasattr(type(value), "__slots__")):
+        return session().outside.read(Place(value, name))
+    return UNBOUND
+
+
+def find_attribute(value: Any, name: str) -> Any:
+    """`getattr(value, name)`, with UNBOUND in the place of an AttributeError."""
+    value = library.usable(value)
+    if isinstance(value, Union):
+        return unions.split(value, lambda option: find_attribute(option, name))
+    if isinstance(value, Super):
+        return _inherited(value, name)
+    if name == "__class__":
+        return python_type(value)
+    if isinstance(value, type):
+        return _class_attribute(value, name)
+    if isinstance(value, Closure) and name in ("__name__", "__qualname__"):
+        return value.definition.name
+    member = class_member(python_type(value), name)
+    if isinstance(member, property) or _overrides_instances(member):
+        return _bind(member, value, name)
+
+    def fall_back() -> Any:
+        return _beyond_the_instance(value, name, member)
+
+    own = _own_attribute(value, name)
+    if (
+        member is MISSING
+        and not hasattr(python_type(value), "__getattr__")
+        and isinstance(own, Union)
+    ):
+        return own
+    missing = unions.ask(own, lambda option: option is UNBOUND)
+    return paths.branch(missing, fall_back, lambda: heap.resolve(own))
+
+
+def _overrides_instances(member: Any) -> bool:
+    return isinstance(getattr(type(member), "__set__", None), types.FunctionType)
+
+
+def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
+    if (
+        isinstance(value, Tensor)
+        and name in ("kind", "as_kind")
+        and session().frames[-1].definition.is_ours
+    ):
+        return value.kind if name == "kind" else BoundMethod(_as_kind, value)
+    if isinstance(member, types.MemberDescriptorType) and is_plain_class(python_type(value)):
+        return UNBOUND
+    if member is not MISSING:
+        return _bind(member, value, name)
+    if isinstance(value, types.ModuleType):
+        return session().outside.lift(getattr(value, name, UNBOUND), name)
+    hook = class_member(python_type(value), "__getattr__")
+    if hook is MISSING or (is_module(value) and hook.__module__.startswith("torch.")):
+        return UNBOUND
+    return invoke(hook, value, name)
+
+
+def _as_kind(tensor: Tensor, kind: Any) -> Tensor:
+    return tensor.as_kind(kind)
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    member = class_member(cls, name)
+    if member is MISSING or issubclass(cls, enum.Enum):
+        return session().outside.lift(getattr(cls, name, UNBOUND), name)
+    if isinstance(member, BuiltinMethod) and not isinstance(
+        getattr(cls, name, None), (*_C_METHODS, types.FunctionType)
+    ):
+        # A stand-in for a class method, such as `dict.fromkeys`.
+        return BoundMethod(member, cls)
+    return _bind(member, None, name, cls)
+
+
+def _inherited(found: Super, name: str) -> Any:
+    receiver = found.receiver
+    owner = receiver if isinstance(receiver, type) else None
+    member = class_member(owner or python_type(receiver), name, found.after)
+    return UNBOUND if member is MISSING else _bind(member, receiver, name, owner)
+
+
+def bound(value: Any, failure: Raises) -> Any:
+    """The value, which raises where it is UNBOUND."""
+
+    def missing() -> Any:
+        raise failure
+
+    if value is UNBOUND:
+        raise failure
+    if isinstance(value, Union):
+        paths.leave_if(unions.ask(value, lambda option: option is UNBOUND), missing)
+    return library.usable(value)
+
+
+def get_attribute(value: Any, name: str) -> Any:
+    value = library.usable(value)
+    if isinstance(value, Union):
+        return unions.split(value, lambda option: get_attribute(option, name))
+    owner = getattr(value, "__name__", "") if isinstance(value, type | types.ModuleType) else ""
+    failure = Raises(AttributeError, "'{}' has no attribute '{}'", owner or type_name(value), name)
+    return bound(find_attribute(value, name), failure)
+
+
+def set_attribute(target: Any, name: str, value: Any) -> None:
+    """`setattr(target, name, value)`. UNBOUND deletes the attribute."""
+    target = library.usable(target)
+    if isinstance(target, Union):
+        unions.split(target, lambda option: set_attribute(option, name, value))
+        return
+    cls = python_type(target)
+    parameters = getattr(cls, "__dataclass_params__", None)
+    if parameters is not None and parameters.frozen:
+        raise Raises(dataclasses.FrozenInstanceError, "cannot assign to field '{}'", name)
+    hook = class_member(cls, "__setattr__")
+    if isinstance(hook, types.FunctionType) and not hook.__module__.startswith("torch."):
+        invoke(hook, target, name, value)
+    else:
+        store_attribute(target, name, value)
+
+
+def store_attribute(target: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    cls = python_type(target)
+    member = class_member(cls, name)
+    if isinstance(member, property) and member.fset is not None:
+        invoke(member.fset, target, value)
+    elif _overrides_instances(member):
+        invoke(type(member).__set__, member, target, value)
+    elif isinstance(member, property) and not isinstance(target, Tensor):
+        raise Raises(AttributeError, "the property '{}' of '{}' has no setter", name, cls.__name__)
+    elif isinstance(target, Instance):
+        containers.set_field(target, name, value)
+    elif is_static(target) and (is_plain_class(cls) or isinstance(target, type | types.ModuleType)):
+        session().outside.assign(Place(target, name), value)
+    else:
+        raise CompileError(
+            f"the attribute {name!r} of {type_name(target)} cannot be assigned",
+            "Keep the value in a variable, or in an object of your own class.",
+        )
+
+
+def has_setter(target: Any, name: str) -> bool:
+    """Whether assigning the attribute may do more than store a reference."""
+    if isinstance(target, Union | Instance):
+        return True
+    return class_member(python_type(target), name) is not MISSING

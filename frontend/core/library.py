@@ -1,0 +1,191 @@
+"""Calls to registered implementations, and to pure functions that simply run."""
+
+import collections.abc
+import inspect
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.core import containers, heap, paths, unions
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import (
+    Complex,
+    DictObject,
+    ListObject,
+    Unusable,
+    is_static,
+    map_tuple,
+    python_type,
+    type_name,
+)
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import Bool
+from tensorscript.frontend.staging.registry import Compiled
+from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raises
+from tensorscript.frontend.staging.sizes import Size
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import tensor_spec
+from tensorscript.ir.marshal import is_torch_tensor
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+
+def usable(value: Any) -> Any:
+    if isinstance(value, Unusable):
+        raise CompileError(value.reason, value.hint)
+    return heap.resolve(value)
+
+
+def to_library(value: Any) -> Any:
+    """The value as a registered implementation sees it."""
+    value = usable(value)
+    if isinstance(value, tuple):
+        return map_tuple(to_library, value)
+    if isinstance(value, slice):
+        return slice(*map(to_library, (value.start, value.stop, value.step)))
+    if not isinstance(value, ListObject | DictObject):
+        return value
+    items = containers.content(value)
+    if isinstance(items, tuple):
+        return (tuple if value.cls is tuple else list)(map(to_library, items))
+    if isinstance(items, dict):
+        is_set = issubclass(value.cls, set | frozenset)
+        return value.cls(items) if is_set else {k: to_library(v) for k, v in items.items()}
+    return items if isinstance(items, RunTimeList) else value
+
+
+def from_library(value: Any, origin: Hashable = None) -> Any:
+    """The evaluator's value for what library code has made."""
+    cls = type(value)
+    if isinstance(value, tuple):
+        return map_tuple(lambda item: from_library(item, origin), value)
+    if cls in (list, dict, set, frozenset):
+        origin = origin or session().site()
+        inner = origin, "item"
+        if cls is list:
+            return containers.new_list([from_library(item, inner) for item in value], list, origin)
+        entries = value if cls is dict else dict.fromkeys(value)
+        return containers.new_dict(
+            {k: from_library(v, inner) for k, v in entries.items()}, cls, origin
+        )
+    if isinstance(value, RunTimeList):
+        return containers.list_of(value)
+    if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
+        spec = tensor_spec(value)
+        if spec is None:
+            raise CompileError(f"values of dtype {value.dtype} are not supported")
+        return prims.constant(value.numpy() if spec.kind == "torch" else value, spec.kind)
+    return value
+
+
+class _NotStatic(Exception):
+    pass
+
+
+def _concrete(value: Any) -> Any:
+    value = heap.resolve(value)
+    if isinstance(value, Tensor) and value.known is not None:
+        return value.known
+    if isinstance(value, Complex):
+        value = complex(*_concrete((value.real, value.imag)))
+    if isinstance(value, tuple):
+        items = map_tuple(_concrete, value)
+        return python_type(items)(items) if isinstance(items, Size) else items
+    if isinstance(value, ListObject | DictObject):
+        items = containers.content(value)
+        if isinstance(items, tuple):
+            return value.cls(map(_concrete, items))
+        if isinstance(items, dict) and value.cls in (dict, set, frozenset):
+            return value.cls({key: _concrete(item) for key, item in items.items()})
+    if not is_static(value) or isinstance(value, Unusable):
+        raise _NotStatic
+    return value
+
+
+def concrete_arguments(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords] | None:
+    """The Python objects that the arguments are, if they are all known."""
+    try:
+        return [_concrete(arg) for arg in args], {k: _concrete(v) for k, v in kwargs.items()}
+    except _NotStatic:
+        return None
+
+
+def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    """Run a pure function when compiling. What it raises is raised at run time."""
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = function(*args, **kwargs)
+            return tuple(result) if isinstance(result, collections.abc.Iterator) else result
+    except Exception as error:
+        raise Raises(type(error), "{}", error.args[0] if error.args else "") from None
+
+
+@cache
+def _signature(implementation: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(implementation)
+
+
+def call_implementations(
+    name: str, implementations: Sequence[Callable[..., Any]], args: Arguments, kwargs: Keywords
+) -> Any:
+    """Call the first implementation that takes the arguments."""
+    reasons = []
+    for implementation in implementations:
+        try:
+            _signature(implementation).bind(*args, **kwargs)
+        except TypeError as error:
+            reasons.append((implementation, str(error)))
+            continue
+        try:
+            if isinstance(implementation, Compiled):
+                return session().invoke(implementation, *args, **kwargs)
+            return call_directly(implementation, args, kwargs)
+        except NoOverload as error:
+            if error.chain:
+                raise
+            reasons.append((implementation, error.reason))
+    given = [*map(_shown, args), *(f"{key}={_shown(value)}" for key, value in kwargs.items())]
+    candidates = "\n".join(f"  {name}{_plain_signature(f)}: {why}" for f, why in reasons)
+    raise CompileError(
+        f"cannot compile {name}({', '.join(given)})", f"Its forms are:\n{candidates}"
+    )
+
+
+def _shown(value: Any) -> str:
+    value = heap.resolve(value)
+    return "a union" if unions.first_union(value) is value else type_name(value)
+
+
+def _plain_signature(implementation: Callable[..., Any]) -> inspect.Signature:
+    found = _signature(implementation)
+    parameters = [p.replace(annotation=p.empty) for p in found.parameters.values()]
+    return found.replace(parameters=parameters, return_annotation=found.empty)
+
+
+def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    """Run library code now, on staged values."""
+    if getattr(function, "takes_raw_values", False):
+        return function(*map(usable, args), **{key: usable(v) for key, v in kwargs.items()})
+    if (union := unions.first_union((*args, *kwargs.values()))) is not None:
+        return unions.split(union, lambda _: call_directly(function, args, kwargs))
+    plain = [_settled_flag(to_library(arg)) for arg in args]
+    named = {key: _settled_flag(to_library(value)) for key, value in kwargs.items()}
+    flag = next((value for value in (*plain, *named.values()) if isinstance(value, Bool)), None)
+    if flag is None:
+        return from_library(function(*plain, **named))
+    try:
+        return paths.tentatively(lambda: from_library(function(*plain, **named)))
+    except NeedsStatic:
+        # The function needs to know a staged flag, so it gets each value of it in a branch.
+        again = partial(call_directly, function, args, kwargs)
+        return paths.branch(flag, again, again)
+
+
+def _settled_flag(value: Any) -> Any:
+    return paths.decided(value) if isinstance(value, Bool) else value

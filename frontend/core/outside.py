@@ -1,0 +1,198 @@
+"""The Python objects that exist before the call: modules, weights, globals and configuration.
+
+They are constants, and each read leaves a guard. What the program turns out to assign or
+change becomes state instead: evaluation starts again, with it as a hidden argument.
+"""
+
+import collections
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Block, SSAValue
+
+from tensorscript.frontend.core import containers
+from tensorscript.frontend.core.places import Guard, Place, StateEntry, fingerprint
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import (
+    CONTENT,
+    Boxed,
+    DictObject,
+    HeapObject,
+    ListObject,
+    Unusable,
+    map_tuple,
+)
+from tensorscript.frontend.staging.signals import Relearn
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import is_module, tensor_spec
+from tensorscript.ir.marshal import is_torch_tensor
+from tensorscript.ir.specs import LITERALS
+from tensorscript.ir.types import tensor_type
+
+_DICTS = (dict, collections.OrderedDict, collections.Counter, collections.defaultdict)
+
+
+def as_array(tensor: Any) -> NDArray[Any]:
+    array: NDArray[Any] = tensor.detach().numpy() if is_torch_tensor(tensor) else tensor
+    return array
+
+
+class Outside:
+    def __init__(self) -> None:
+        self.guards: dict[Hashable, Guard] = {}
+        self.weights: dict[str, NDArray[Any]] = {}
+        # Each `ts.weight`, with the tensor that it stands for.
+        self.weight_values: dict[SSAValue, Any] = {}
+        # The evaluator's value for each key of `Lessons.state`.
+        self.state: dict[Hashable, Any] = {}
+        self.in_entry_function = True
+        self._names: dict[int, tuple[Any, str]] = {}
+        self._weight_keys: dict[int, str] = {}
+        self._lifted: dict[int, tuple[Any, Any]] = {}
+        self._containers: dict[Hashable, Any] = {}
+        self._root = Block()
+
+    def enter_function(self, root: Block, *, is_entry: bool) -> Callable[[], None]:
+        """Lift values into this function from now on. The result goes back to the one before."""
+        saved = self._root, self._lifted, self.in_entry_function
+        self._root, self._lifted, self.in_entry_function = root, {}, is_entry
+
+        def leave() -> None:
+            self._root, self._lifted, self.in_entry_function = saved
+
+        return leave
+
+    def name(self, value: Any, name: str) -> str:
+        """Give an object its dotted path, unless it has one. A module names all that it holds."""
+        if id(value) not in self._names:
+            self._names[id(value)] = value, name
+            if is_module(value):
+                for table in ("_modules", "_parameters", "_buffers"):
+                    for key, member in vars(value)[table].items():
+                        if member is not None:
+                            self.name(member, f"{name}.{key}".lstrip("."))
+        return self._names[id(value)][1]
+
+    def _path(self, place: Place) -> str:
+        return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
+
+    def guard(self, key: Hashable, read: Callable[[], list[Any]]) -> None:
+        if key not in self.guards:
+            self.guards[key] = Guard(read, read())
+
+    def read(self, place: Place) -> Any:
+        if place.key in self.state:
+            return containers.load(self._state_value(place.key).box, 0)
+        self.guard(place.key, lambda: [place.get()])
+        return self.lift(place.get(), self._path(place))
+
+    def assign(self, place: Place, value: Any) -> None:
+        if place.key not in self.state:
+            session().lessons.state.pop(id(place.get()), None)
+            self._make_state(place.key, StateEntry(self._path(place), place))
+        cell: Boxed = self._state_value(place.key)
+        containers.store(cell.box, 0, value)
+
+    def _state_value(self, key: Hashable) -> Any:
+        if not self.in_entry_function:
+            raise CompileError(
+                f"a recursive function cannot use {session().lessons.state[key].name}, "
+                "which the program changes",
+                "Pass the value as an argument, and return the new one.",
+            )
+        return self.state[key]
+
+    def _make_state(self, key: Hashable, entry: StateEntry) -> NoReturn:
+        session().lessons.state[key] = entry
+        raise Relearn(None)
+
+    def make_state(self, value: Any) -> None:
+        """The program changes this tensor or container in place."""
+        name = self.name(value, "state")
+        session().lessons.state[id(value)] = StateEntry(name, fixed=value)
+
+    def owns(self, container: HeapObject) -> bool:
+        return container.origin in self._containers
+
+    def note_change(self, origin: Hashable) -> None:
+        if origin in self._containers:
+            self.make_state(self._containers[origin])
+            raise Relearn(None)
+
+    def lift(self, value: Any, name: str = "") -> Any:
+        """The evaluator's value for a Python object."""
+        if type(value) in LITERALS:
+            return value
+        if id(value) in self.state:
+            return self._state_value(id(value))
+        if id(value) in self._lifted:
+            return self._lifted[id(value)][1]
+        name = self.name(value, name)
+        if isinstance(value, tuple):
+            numbered = iter(range(len(value)))
+            return map_tuple(lambda item: self.lift(item, f"{name}.{next(numbered)}"), value)
+        if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
+            return self._tensor(value, name)
+        if type(value) in (list, set, frozenset, collections.deque, *_DICTS):
+            return self._container(value, name)
+        return value
+
+    def _tensor(self, value: Any, name: str) -> Any:
+        spec = tensor_spec(value)
+        if spec is None:
+            return Unusable(
+                f"{name or 'this value'} is not a dense CPU tensor of a supported dtype "
+                f"(it has {value.dtype})",
+                "Convert it to a bool, integer, float16, float32 or float64 tensor on the CPU.",
+            )
+        if spec.kind == "scalar":
+            tensor = self._at_root(ops.ConstantOp.of_array(np.asarray(value), "scalar"))
+            tensor.known = value
+        else:
+            found = tensor_type(spec.kind, spec.dtype, spec.dims)
+            tensor = self._at_root(ops.WeightOp.of([], [found], key=self._weight_key(value, name)))
+            self.weight_values[tensor.value] = value
+        self._lifted[id(value)] = value, tensor
+        return tensor
+
+    def _weight_key(self, value: Any, name: str) -> str:
+        if id(value) not in self._weight_keys:
+            key = name or "weight"
+            key += f"#{len(self.weights)}" if key in self.weights else ""
+            self._weight_keys[id(value)], self.weights[key] = key, as_array(value)
+            self.guard(id(value), lambda: fingerprint(value))
+        return self._weight_keys[id(value)]
+
+    def _at_root(self, op: ops.ValueOp) -> Tensor:
+        """Every path may read the same object, so its tensor comes first in the function."""
+        op.location = stage().builder.location
+        if self._root.first_op is None:
+            self._root.add_op(op)
+        else:
+            self._root.insert_op_before(op, self._root.first_op)
+        tensor = Tensor(op.result)
+        tensor.born = 0
+        return tensor
+
+    def _container(self, value: Any, name: str) -> HeapObject:
+        origin = "outside", id(value)
+        self._containers[origin] = value
+        self.guard(id(value), lambda: fingerprint(value))
+        is_list = isinstance(value, list | collections.deque)
+        made = (ListObject if is_list else DictObject)(type(value), origin, born=0)
+        self._lifted[id(value)] = value, made
+        if is_list:
+            made.initial[CONTENT] = self.lift(tuple(value), name)
+        else:
+            entries = value if isinstance(value, dict) else dict.fromkeys(value)
+            made.initial[CONTENT] = {k: self.lift(v, f"{name}.{k}") for k, v in entries.items()}
+        return made
+
+    def source_of(self, container: HeapObject) -> Any:
+        """The Python container that this one was lifted from, or None."""
+        return self._containers.get(container.origin)

@@ -1,0 +1,147 @@
+"""The state of one evaluation, and the lessons that outlast it."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, cast
+
+from tensorscript.frontend.core.values import Variables
+from tensorscript.frontend.staging.signals import Raises, Relearn
+from tensorscript.frontend.staging.stage import Node, stage, tick
+from tensorscript.ir import specs
+from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.locations import make_location
+
+
+@dataclass
+class Lessons:
+    """What earlier tries found out. The evaluator starts with the narrowest guess about each
+    thing, and starts again when the program proves one wrong."""
+
+    # What the run-time lists of each origin must be able to hold.
+    items: dict[Hashable, specs.Spec] = field(default_factory=dict)
+    # Containers, by origin, and fields, by origin and name, that must be shared at run time.
+    by_reference: dict[Hashable, None] = field(default_factory=dict)
+    # The outside places and objects that the program changes.
+    state: dict[Hashable, Any] = field(default_factory=dict)
+    # For each call site that starts a recursion: the specs of its arguments and its result.
+    recursions: dict[Hashable, tuple[specs.Spec, specs.Spec]] = field(default_factory=dict)
+    unroll_everything: bool = False
+
+    def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
+        self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
+        raise Relearn(origin)
+
+
+class Label:
+    """A point that paths jump to. They are all below `node`."""
+
+    def __init__(self) -> None:
+        self.node = stage().node
+        self.born = tick()
+
+
+@dataclass(frozen=True)
+class Handler:
+    label: Label
+    catches: tuple[type, ...]
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a function that is being compiled."""
+
+    definition: Any
+    variables: Variables
+    cells: dict[str, Any]
+    arguments: tuple[Any, ...]
+    entered: Node
+    site: Hashable
+    module_path: str
+    # The innermost position in the user's own code, which operations take as their location.
+    user_place: SourcePlace | None
+    node: Any
+    labels: dict[str, Label] = field(default_factory=dict)
+    on_yield: Callable[[Any], None] | None = None
+    # The loops that it is in, each with what is live between trips, and the exceptions being handled.
+    loops: list[tuple[Any, frozenset[str]]] = field(default_factory=list)
+    handling: list[Any] = field(default_factory=list)
+
+    @property
+    def place(self) -> SourcePlace:
+        name = self.definition.name
+        return SourcePlace(self.definition.file, self.node.lineno, self.node.col_offset, name)
+
+
+class Session:
+    """What the machinery shares. `Evaluator` adds the methods that need all of the language."""
+
+    def __init__(self, lessons: Lessons) -> None:
+        self.lessons = lessons
+        self.frames: list[Frame] = []
+        self.handlers: list[Handler] = []
+        # The sizes that the dimension names in specs stand for.
+        self.sizes: dict[str, Any] = {}
+        self.families: dict[Hashable, Any] = {}
+        # The loops being staged that could be unrolled, and the run-time lists that changed length.
+        self.unrollable: list[Any] = []
+        self.resized: list[Any] = []
+        self.staged_a_static_loop = False
+        self.first_certain_failure: tuple[str, list[SourcePlace]] | None = None
+        self.outside: Any = None
+        # The functions that recursion has needed, by call site, and those being built now.
+        self.functions: dict[Hashable, Any] = {}
+        self.recursing: list[tuple[Any, Hashable]] = []
+        self.inlined_recursions = 0
+        self.callbacks: dict[str, Callable[[list[Any]], Sequence[Any]]] = {}
+
+    def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Evaluate a call on the evaluator's own values."""
+        raise NotImplementedError
+
+    def fail(self, failure: Raises) -> NoReturn:
+        """End the current path with an exception."""
+        raise NotImplementedError
+
+    def run_generator(self, closure: Any, arguments: Any, on_yield: Callable[[Any], None]) -> None:
+        """Evaluate a generator's whole body, with a value for each parameter."""
+        raise NotImplementedError
+
+    def site(self) -> Hashable:
+        """Names the expression being evaluated, with the calls that led to it."""
+        return (self.frames[-1].site, id(self.frames[-1].node)) if self.frames else ()
+
+    def chain(self) -> list[SourcePlace]:
+        own = [frame.place for frame in self.frames if not frame.definition.is_library]
+        return own or [f.place for f in self.frames if not f.definition.is_ours]
+
+    def locate(self, node: Any = None) -> None:
+        """Move the current frame to a node of its source. What is emitted next comes from there."""
+        if not self.frames:
+            return
+        frame = self.frames[-1]
+        frame.node = node or frame.node
+        if frame.definition.is_library:
+            place = frame.user_place or frame.place
+            file, line, column = place.file, place.line, place.column
+        else:
+            file, line, column = frame.definition.file, frame.node.lineno, frame.node.col_offset
+        stage().builder.location = make_location(file, line, column, frame.module_path)
+
+    @contextmanager
+    def switched(self, frames: Sequence[Frame], handlers: Sequence[Handler]) -> Iterator[None]:
+        saved = self.frames, self.handlers
+        self.frames, self.handlers = list(frames), list(handlers)
+        try:
+            yield
+        finally:
+            self.frames, self.handlers = saved
+            self.locate()
+
+
+def session() -> Session:
+    return cast(Session, stage().host)
+
+
+def invoke(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return session().invoke(callee, *args, **kwargs)

@@ -1,0 +1,300 @@
+"""Turns a program and the types of its arguments into a graph."""
+
+import importlib
+import sys
+import threading
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region, SSAValue
+
+from tensorscript.frontend import signatures
+from tensorscript.frontend.core import containers, paths, tree
+from tensorscript.frontend.core.describing import settled, with_origins
+from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
+from tensorscript.frontend.core.outside import as_array
+from tensorscript.frontend.core.places import Guard, StateEntry
+from tensorscript.frontend.core.session import Label, Lessons
+from tensorscript.frontend.core.values import Bundle
+from tensorscript.frontend.evaluator import Evaluator
+from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
+from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops, specs
+from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.errors import ArgumentError, CompileError, SourcePlace
+from tensorscript.ir.graph import ENTRY, Graph, leaf_type
+from tensorscript.ir.inference import spec_of
+from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.names import DICT
+from tensorscript.ir.schema import Parameter, Signature
+from tensorscript.ir.specs import Spec
+
+_MOST_RESTARTS = 300
+# The evaluator nests a few dozen Python frames for each call and branch of the program.
+_RECURSION_LIMIT = 100_000
+_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A graph, with what ties it to the live program."""
+
+    graph: Graph
+    guards: tuple[Guard, ...]
+    state: dict[str, StateEntry]
+    # Set if every path raises, and the first does so without a `raise` statement.
+    certain_failure: tuple[str, list[SourcePlace]] | None
+
+    def is_current(self) -> bool:
+        return all(guard.holds() for guard in self.guards)
+
+
+def build_graph(
+    program: Any, examples: Sequence[Any], dynamic: signatures.Dynamic | None = None
+) -> Graph:
+    return build_graphs([(program, examples)], dynamic)[0]
+
+
+def build_graphs(
+    entries: Sequence[tuple[Any, Sequence[Any]]],
+    dynamic: signatures.Dynamic | None = None,
+    owner: Any = None,
+) -> list[Graph]:
+    """One graph for each callable and its examples. They all have the same state."""
+    typed = [(program, _parameters(program, examples)) for program, examples in entries]
+    known = {parameter.name for _, parameters in typed for parameter in parameters}
+    for name in (dynamic or {}).keys() - known:
+        raise ArgumentError(
+            f"dynamic= names '{name}', but the parameters are {', '.join(sorted(known))}"
+        )
+    lessons, found = Lessons(), []
+    while not found or any(t.graph.schema.state != found[-1].graph.schema.state for t in found):
+        found = [
+            translate(program, signatures.with_dynamic(parameters, dynamic or {}), lessons, owner)
+            for program, parameters in typed
+        ]
+    for translation in found:
+        if translation.certain_failure is not None:
+            reason, chain = translation.certain_failure
+            raise CompileError(
+                f"the program raises for all arguments like the examples: {reason}", "", chain
+            )
+    return [translation.graph for translation in found]
+
+
+def _parameters(program: Any, examples: Sequence[Any]) -> list[Parameter]:
+    is_list = isinstance(examples, list | tuple) and len(examples) > 0
+    if not is_list or not all(isinstance(example, tuple) for example in examples):
+        raise ArgumentError(
+            "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
+        )
+    parameters = signatures.parameters_for(program, [(example, {}) for example in examples])
+    return signatures.with_annotations(program, parameters)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with _LOCK:
+        for package in (
+            "python_ops",
+            "numpy_ops",
+            *(("torch_ops", "torch_objects") * ("torch" in sys.modules)),
+        ):
+            importlib.import_module(f"tensorscript.frontend.{package}")
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def translate(
+    program: Any, parameters: Sequence[Parameter], lessons: Lessons | None = None, owner: Any = None
+) -> Translation:
+    """Evaluate the program, starting again each time that it teaches a lesson."""
+    lessons = lessons or Lessons()
+    refusal: NeedsStatic | None = None
+    with _compiling():
+        for _ in range(_MOST_RESTARTS):
+            attempt = _Attempt(program, parameters, lessons, owner)
+            token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
+            try:
+                return attempt.run()
+            except Relearn:
+                continue
+            except NeedsStatic as error:
+                # The value may come from an earlier loop that would be static if unrolled.
+                if lessons.unroll_everything or not attempt.evaluator.staged_a_static_loop:
+                    raise refusal or error from None
+                lessons.unroll_everything, refusal = True, error
+            finally:
+                CURRENT.reset(token)
+    raise CompileError(
+        "the types of the program's lists and objects do not settle",
+        "Avoid structures that nest ever deeper, such as a list that holds itself.",
+    )
+
+
+def _state_spec(entries: dict[Any, StateEntry]) -> specs.Record:
+    fields = []
+    for key, entry in entries.items():
+        found = spec_of(entry.get())
+        fields.append(
+            settled(with_origins(found if entry.place is None else specs.Cell(found), key))
+        )
+        if isinstance(found, specs.Opaque) and entry.place is None:
+            raise CompileError(
+                f"the program changes {entry.name}, a {found}, which cannot be state"
+            )
+    return specs.Record(DICT, "dict", tuple(_state_names(entries)), tuple(fields))
+
+
+def _state_names(entries: dict[Any, StateEntry]) -> dict[str, StateEntry]:
+    named: dict[str, StateEntry] = {}
+    for entry in entries.values():
+        named[f"{entry.name}#{len(named)}" if entry.name in named else entry.name] = entry
+    return named
+
+
+class _Attempt:
+    def __init__(
+        self, program: Any, parameters: Sequence[Parameter], lessons: Lessons, owner: Any
+    ) -> None:
+        self.program, self.parameters, self.lessons = program, parameters, lessons
+        self.evaluator, self.block = Evaluator(lessons), Block()
+        self.evaluator.outside.enter_function(self.block, is_entry=True)
+        self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
+
+    def run(self) -> Translation:
+        name = signatures.program_name(self.program)
+        parameters = [
+            replace(p, spec=settled(with_origins(p.spec, (name, p.name)))) for p in self.parameters
+        ]
+        values = [self._argument(parameter.spec, parameter.name) for parameter in parameters]
+        state = _state_spec(self.lessons.state)
+        for key, label, field in zip(self.lessons.state, state.keys, state.fields, strict=True):
+            self.evaluator.outside.state[key] = self._argument(field, label)
+
+        root, returned = stage().node, Label()
+        paths.arrive(returned, lambda: self._call(parameters, values))
+        returns = paths.has_arrivals(returned)
+        if returns:
+            result, leaves = self._result(paths.resume(returned))
+        else:
+            tree.close(root, {}, [])
+            result, leaves = specs.NEVER, []
+        stage().builder.insert(ReturnOp(*leaves))
+
+        graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
+        self._find_written_weights(graph)
+        failure = None if returns else self.evaluator.first_certain_failure
+        guards = tuple(self.evaluator.outside.guards.values())
+        return Translation(graph, guards, _state_names(self.lessons.state), failure)
+
+    def _argument(self, spec: Spec, name: str) -> Any:
+        leaves = [
+            self.block.insert_arg(leaf_type(leaf), len(self.block.args)) for leaf in spec.leaves
+        ]
+        for leaf in leaves:
+            leaf.name_hint = (
+                name.replace(".", "_")
+                if name.isascii() and name[:1].isalpha() and name.replace(".", "_").isidentifier()
+                else None
+            )
+        for plain, leaf in zip(spec.leaves if not _has_union(spec) else (), leaves, strict=False):
+            for label, size in (
+                zip(plain.dims, Tensor(leaf).shape, strict=True)
+                if isinstance(plain, specs.Tensor)
+                else ()
+            ):
+                if isinstance(label, str):
+                    self.evaluator.sizes.setdefault(label, size)
+        return rebuild(spec, iter(leaves), shared=True)
+
+    def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for parameter, value in zip(parameters, values, strict=True):
+            if parameter.kind.startswith("POSITIONAL"):
+                args.append(value)
+            elif parameter.kind == "KEYWORD_ONLY":
+                kwargs[parameter.name] = value
+            elif isinstance(value, tuple):
+                args += value
+            elif parameter.kind == "VAR_KEYWORD" and isinstance(
+                named := containers.content(value), dict
+            ):
+                kwargs.update(named)
+            else:
+                raise CompileError(f"the examples must all pass the same arguments in {parameter}")
+        return self.evaluator.invoke(self.program, *args, **kwargs)
+
+    def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
+        flattener = Flattener()
+        spec = settled(flattener.describe(value), stored=True)
+        _require_returnable(spec, self.program)
+        return spec, defined(flattener.flatten(value, spec), leaf_types(spec))
+
+    def _graph(self, schema: Signature, leaves: Sequence[SSAValue]) -> Graph:
+        signature = self.block.arg_types, [leaf.type for leaf in leaves]
+        module = ModuleOp(
+            [FuncOp(ENTRY, signature, Region(self.block)), *self.evaluator.functions.values()]
+        )
+        state = {name: entry.get() for name, entry in _state_names(self.lessons.state).items()}
+        used = {op.key.data for op in module.walk() if isinstance(op, ops.WeightOp)}
+        weights = {
+            key: array for key, array in self.evaluator.outside.weights.items() if key in used
+        }
+        return Graph(module, schema, weights, self.evaluator.callbacks, state)
+
+    def _find_written_weights(self, graph: Graph) -> None:
+        """A tensor that the program writes is state, and so is any that shares memory with state."""
+        outside = self.evaluator.outside
+        if not outside.weight_values:
+            return
+        aliases = AliasDb(graph)
+        held = list(_arrays_in(Marshal().flatten(graph.schema.state, graph.state)))
+        written = [
+            tensor
+            for value, tensor in outside.weight_values.items()
+            if aliases.has_writers(value)
+            or any(np.may_share_memory(as_array(tensor), array) for array in held)
+        ]
+        for tensor in written:
+            outside.make_state(tensor)
+        if written:
+            raise Relearn(None)
+
+
+def _arrays_in(leaves: list[Any]) -> Iterator[Any]:
+    for leaf in leaves:
+        if isinstance(leaf, list):
+            yield from _arrays_in(leaf)
+        elif isinstance(leaf, np.ndarray):
+            yield leaf
+
+
+def _has_union(spec: Spec) -> bool:
+    return any(isinstance(part, specs.Union) for part in specs.walk(spec))
+
+
+def _require_returnable(spec: Spec, program: Any) -> None:
+    for part in specs.walk(spec):
+        cls = part.cls.resolve() if isinstance(part, specs.Tuple | specs.Record) else None
+        is_ours = cls is not None and cls.__module__.startswith("tensorscript.frontend")
+        if is_ours or cls is types.GeneratorType:
+            assert cls is not None
+            kind = cls.STANDS_FOR if issubclass(cls, Bundle) else cls
+            raise CompileError(
+                f"{signatures.program_name(program)} returns a {kind.__name__}, which cannot leave compiled code",
+                "Return tensors, numbers, strings, containers or objects of your own classes.",
+                signatures.definition_place(program),
+            )

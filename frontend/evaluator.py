@@ -1,0 +1,178 @@
+"""The partial evaluator's centre: what a call does, for each kind of callee."""
+
+import dataclasses
+import functools
+import importlib
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorscript.frontend import callbacks, classes, markers
+from tensorscript.frontend.core import attributes, exceptions, library, operators, unions
+from tensorscript.frontend.core.outside import Outside
+from tensorscript.frontend.core.session import Lessons, Session
+from tensorscript.frontend.core.values import (
+    BoundMethod,
+    BuiltinMethod,
+    Closure,
+    Instance,
+    Union,
+    is_static,
+    python_type,
+    type_name,
+)
+from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.registry import Compiled
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.syntax import functions, recursion
+from tensorscript.ir.errors import CompileError
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+# Their methods are pure, so they run when compiling if the arguments are known.
+_IMMUTABLE = (str, bytes, int, float, complex, tuple, range, slice, np.dtype, np.generic)
+_ELSEWHERE = (
+    "Write it with supported functions, compute it outside the compiled function, or mark a "
+    "function around it with `ts.ignore` to have the interpreter call Python."
+)
+
+
+class Evaluator(Session):
+    def __init__(self, lessons: Lessons) -> None:
+        super().__init__(lessons)
+        self.outside = Outside()
+
+    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        named = {name: library.from_library(value) for name, value in kwargs.items()}
+        return library.to_library(self.invoke(function, *map(library.from_library, args), **named))
+
+    def check(self, condition: Any, failure: Raises) -> None:
+        exceptions.check(condition, failure)
+
+    def fail(self, failure: Raises) -> NoReturn:
+        exceptions.fail(failure)
+
+    def run_generator(self, closure: Any, arguments: Any, on_yield: Callable[[Any], None]) -> None:
+        functions.run_function(closure, arguments, on_yield)
+
+    def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        callee = attributes.unwrap_script(library.usable(callee))
+        if isinstance(callee, Union):
+            return unions.split(callee, lambda option: self.invoke(option, *args, **kwargs))
+        if isinstance(callee, BoundMethod):
+            return self.invoke(callee.function, callee.receiver, *args, **kwargs)
+        if isinstance(callee, Closure):
+            return self._call_closure(callee, args, kwargs)
+        if isinstance(callee, BuiltinMethod):
+            return self._call_builtin_method(callee, args, kwargs)
+        if isinstance(callee, Compiled):
+            return self._call_closure(
+                functions.closure_of(typing.cast(Any, callee.function)), args, kwargs
+            )
+        if id(callee) in registry.PURE and (known := library.concrete_arguments(args, kwargs)):
+            return library.from_library(library.run_now(callee, *known))
+        if id(callee) in registry.FUNCTIONS:
+            implementations = registry.FUNCTIONS[id(callee)][1]
+            return library.call_implementations(_name(callee), implementations, args, kwargs)
+        return self._call_object(callee, args, kwargs)
+
+    def _call_object(self, callee: Any, args: Arguments, kwargs: Keywords) -> Any:
+        lift = self.outside.lift
+        if isinstance(callee, types.FunctionType):
+            return self._call_function(callee, args, kwargs)
+        if isinstance(callee, types.MethodType):
+            return self.invoke(callee.__func__, lift(callee.__self__), *args, **kwargs)
+        if isinstance(callee, functools.partial):
+            named = {name: lift(value, name) for name, value in callee.keywords.items()}
+            return self.invoke(callee.func, *lift(callee.args), *args, **{**named, **kwargs})
+        if isinstance(callee, functools._lru_cache_wrapper):
+            return self.invoke(callee.__wrapped__, *args, **kwargs)
+        if isinstance(origin := typing.get_origin(callee) if is_static(callee) else None, type):
+            return self.invoke(origin, *args, **kwargs)
+        if isinstance(callee, type):
+            return classes.instantiate(callee, args, kwargs)
+        if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
+            return self.invoke(
+                attributes.class_member(callee.__objclass__, callee.__name__), *args, **kwargs
+            )
+        receiver = getattr(callee, "__self__", None) if is_static(callee) else None
+        if receiver is not None and not isinstance(receiver, types.ModuleType | type):
+            return self.invoke(
+                attributes.get_attribute(lift(receiver), callee.__name__), *args, **kwargs
+            )
+        method = attributes.special_method(callee, "__call__")
+        if method is None:
+            raise Raises(TypeError, "'{}' object is not callable", type_name(callee))
+        if operators.is_unmodelled(method):
+            return self._call_unregistered(callee, args, kwargs)
+        return self.invoke(method, *args, **kwargs)
+
+    def _call_function(
+        self, function: types.FunctionType, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        marker = markers.marker_of(function)
+        if marker == "unused":
+            raise Raises(
+                RuntimeError, "{} is marked as unused, but it was called", function.__name__
+            )
+        if marker == "ignore" and not function.__module__.startswith("torch."):
+            return callbacks.call_python(function, args, kwargs)
+        if _is_library_code(function):
+            return library.call_directly(function, args, kwargs)
+        if (
+            classes.is_generated(function)
+            and args
+            and dataclasses.is_dataclass(python_type(args[0]))
+        ):
+            return classes.call_generated(function, args, kwargs)
+        return self._call_closure(functions.closure_of(function), args, kwargs)
+
+    def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Any:
+        arguments = functions.bind_parameters(closure, args, kwargs)
+        if closure.definition.scope.is_generator:
+            return Instance(types.GeneratorType, self.site(), {"call": (closure, arguments)})
+        return recursion.call_function(closure, arguments)
+
+    def _call_builtin_method(self, method: BuiltinMethod, args: Arguments, kwargs: Keywords) -> Any:
+        real, receiver = getattr(method.owner, method.name, None), args[0] if args else None
+        is_value = isinstance(receiver, _IMMUTABLE) or type(receiver).__module__ == "torch"
+        if is_value and real is not None and (known := library.concrete_arguments(args, kwargs)):
+            return library.from_library(library.run_now(real, *known))
+        name = f"{method.owner.__name__}.{method.name}"
+        if method.implementations:
+            return library.call_implementations(name, method.implementations, args, kwargs)
+        if isinstance(receiver, Tensor) and receiver.kind == "torch":
+            return self._call_unregistered(real, args, kwargs, from_torch=True)
+        raise CompileError(f"the method {name} is not supported", _ELSEWHERE)
+
+    def _call_unregistered(
+        self, callee: Any, args: Arguments, kwargs: Keywords, *, from_torch: bool = False
+    ) -> Any:
+        if from_torch or str(getattr(callee, "__module__", "")).startswith("torch"):
+            fallback = importlib.import_module("tensorscript.frontend.torch_ops.fallback")
+            return library.call_directly(
+                fallback.call_unregistered, (callee, tuple(args), library.from_library(kwargs)), {}
+            )
+        raise CompileError(f"{_name(callee)} is not supported in compiled code", _ELSEWHERE)
+
+
+def _name(callee: Any) -> str:
+    module = getattr(callee, "__module__", None) or "builtins"
+    name = getattr(callee, "__name__", None) or repr(callee)
+    public = ".".join(part for part in module.split(".") if not part.startswith("_"))
+    return name if module == "builtins" or not public else f"{public}.{name}"
+
+
+def _is_library_code(function: types.FunctionType) -> bool:
+    """Whether it is ours and runs on staged values. The methods of our classes are compiled."""
+    owner = function.__qualname__.rpartition(".")[0]
+    is_method = bool(owner) and not owner.endswith("<locals>")
+    return (
+        str(function.__globals__.get("__name__")).startswith("tensorscript.frontend.")
+        and not is_method
+    )

@@ -1,0 +1,159 @@
+"""Ranges and iterators. What can be counted through stays a sequence, so its loop is counted."""
+
+import operator
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from tensorscript.frontend.core import (
+    attributes,
+    heap,
+    iteration,
+    operators,
+    paths,
+    sequences,
+    unions,
+)
+from tensorscript.frontend.core.sequences import Enumerated, Reversed, SequenceIterator, Zipped
+from tensorscript.frontend.core.session import Label, invoke
+from tensorscript.frontend.core.values import UNBOUND, Range, Union, is_static
+from tensorscript.frontend.staging.numbers import Float
+from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import check
+
+_END = object()
+
+
+@implements(range)
+@raw
+def make_range(first: Any, stop: Any = UNBOUND, step: Any = 1, /) -> Any:
+    ends = (0, first) if stop is UNBOUND else (first, stop)
+    numbers: tuple[Any, ...] = tuple(map(operators.as_index, (*ends, step)))
+    check(numbers[2] != 0, ValueError, "range() arg 3 must not be zero")
+    return range(*numbers) if is_static(numbers) else Range(*numbers)
+
+
+method(range, "__len__")(raw(lambda numbers: sequences.length(numbers)))
+implements(iter)(raw(lambda value: iteration.iterator_of(value)))
+method((SequenceIterator, types.GeneratorType), "__iter__")(raw(lambda iterator: iterator))
+
+
+@implements(next)
+@method((SequenceIterator, types.GeneratorType), "__next__")
+@raw
+def next_item(iterator: Any, default: Any = UNBOUND, /) -> Any:
+    def at_the_end(exhausted: Label) -> Any:
+        paths.resume(exhausted)
+        if default is UNBOUND:
+            raise Raises(StopIteration, "")
+        return default
+
+    def step(found: Label) -> Any:
+        exhausted = Label()
+        paths.arrive(
+            found, lambda: unions.split(iterator, lambda it: iteration.advance(it, exhausted))
+        )
+        return at_the_end(exhausted)
+
+    return paths.joined(step)
+
+
+def _source(iterable: Any) -> tuple[Any, Any]:
+    """The sequence that the iterable runs through, or None, and an iterator for that case."""
+    if isinstance(iterable, Union):
+        return None, iterable
+    iterator = iteration.iterator_of(iterable)
+    return iteration.take_sequence(iterator), iterator
+
+
+@compiled
+def _counting(iterable: Any, count: Any) -> Iterator[Any]:
+    for item in iterable:
+        yield count, item
+        count += 1
+
+
+@implements(enumerate)
+@raw
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    sequence, iterator = _source(iterable)
+    if sequence is None:
+        return invoke(_counting, iterator, operators.as_index(start))
+    return sequences.new_iterator(Enumerated(sequence, operators.as_index(start)))
+
+
+@compiled
+def _zip_around(before: Any, driver: Any, after: Any, strict: Any) -> Iterator[Any]:
+    """One iterator drives the loop, since a generator cannot be stepped from outside."""
+    for item in driver:
+        row: Any = ()
+        for other in (*before, *after):
+            found = next(other, _END)
+            if found is _END:
+                if strict:
+                    raise ValueError("zip() arguments have different lengths")
+                return
+            row += (found,)
+        yield (*row[: len(before)], item, *row[len(before) :])
+    for other in (*before, *after):
+        if strict and next(other, _END) is not _END:
+            raise ValueError("zip() arguments have different lengths")
+
+
+@implements(zip)
+@raw
+def zipped(*iterables: Any, strict: Any = False) -> Any:
+    for iterable in iterables:
+        if isinstance(found := heap.resolve(iterable), Union):
+            return unions.split(
+                found, lambda _: zipped(*map(heap.resolve, iterables), strict=strict)
+            )
+    sources = [_source(iterable) for iterable in iterables]
+    parts = tuple(sequence for sequence, _ in sources)
+    if all(part is not None for part in parts):
+        sizes = [sequences.length(part) for part in parts]
+        if strict is False or all((size == sizes[0]) is True for size in sizes):
+            return sequences.new_iterator(Zipped(parts))
+    iterators = tuple(
+        found if part is None else sequences.new_iterator(part) for part, found in sources
+    )
+    at = next((i for i, found in enumerate(iterators) if iteration.is_generator(found)), 0)
+    return invoke(_zip_around, iterators[:at], iterators[at], iterators[at + 1 :], strict)
+
+
+@implements(reversed)
+@raw
+def reversed_items(value: Any) -> Any:
+    def reverse(option: Any) -> Any:
+        if sequences.is_sequence(option):
+            return sequences.new_iterator(Reversed(option, sequences.length(option)))
+        if attributes.special_method(option, "__reversed__") is not None:
+            return operators.call_special(option, "reversed")
+        return invoke(_backwards, option, operators.call_special(option, "len"))
+
+    return unions.split(value, reverse)
+
+
+@compiled
+def _backwards(sequence: Any, count: int) -> Iterator[Any]:
+    for position in range(count - 1, -1, -1):
+        yield sequence[position]
+
+
+@implements(operator.contains)
+@compiled
+def contains(container: Any, wanted: Any) -> bool:
+    for item in container:  # noqa: SIM110 - `any` is built on such loops
+        if same_or_equal(item, wanted):
+            return True
+    return False
+
+
+@raw
+def same_or_equal(first: Any, second: Any) -> Any:
+    """How containers compare their items."""
+    is_float = isinstance(first, Float | Union)
+    if first is second and not is_float:
+        return True
+    return operators.truth(operators.binary("eq", first, second))

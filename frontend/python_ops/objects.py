@@ -1,0 +1,196 @@
+"""The built-in functions that look at objects and classes."""
+
+import builtins
+import functools
+import types
+import typing
+from typing import Any
+
+from tensorscript.frontend import classes, markers
+from tensorscript.frontend.core import (
+    attributes,
+    containers,
+    heap,
+    library,
+    operators,
+    paths,
+    unions,
+)
+from tensorscript.frontend.core.values import (
+    UNBOUND,
+    BoundMethod,
+    Closure,
+    Instance,
+    Super,
+    is_static,
+    python_type,
+)
+from tensorscript.frontend.staging.registry import compiled, implements, method, pure, raw
+from tensorscript.frontend.staging.signals import NeedsStatic
+
+pure(issubclass, callable, typing.get_origin, typing.get_args)
+
+_EXCEPTIONS = tuple(
+    found
+    for found in vars(builtins).values()
+    if isinstance(found, type) and issubclass(found, BaseException)
+)
+
+
+def with_static_name(name: Any, use: Any) -> Any:
+    def checked(option: Any) -> Any:
+        if not isinstance(option, str):
+            raise NeedsStatic("the attribute's name")
+        return use(option)
+
+    return unions.split(name, checked)
+
+
+@implements(isinstance)
+@raw
+def is_instance(value: Any, kinds: Any) -> Any:
+    if not is_static(kinds):
+        raise NeedsStatic("the class")
+
+    def test(option: Any) -> bool:
+        if is_static(option) and python_type(option) is type(option):
+            return bool(library.run_now(isinstance, [option, kinds], {}))
+        return bool(library.run_now(issubclass, [python_type(option), kinds], {}))
+
+    return unions.ask(value, test)
+
+
+@implements(type)
+@raw
+def type_of(value: Any) -> Any:
+    return unions.split(value, python_type)
+
+
+@implements(callable)
+@raw
+def is_callable(value: Any) -> Any:
+    def test(option: Any) -> bool:
+        return isinstance(option, Closure | BoundMethod) or "__call__" in dir(python_type(option))
+
+    return unions.ask(value, test)
+
+
+@implements(getattr)
+@raw
+def get_attribute(value: Any, name: Any, default: Any = UNBOUND, /) -> Any:
+    def get(known: str) -> Any:
+        if default is UNBOUND:
+            return attributes.get_attribute(value, known)
+        found = attributes.find_attribute(value, known)
+        missing = unions.ask(found, lambda option: option is UNBOUND)
+        return paths.branch(missing, lambda: default, lambda: heap.resolve(found))
+
+    return with_static_name(name, get)
+
+
+@implements(hasattr)
+@raw
+def has_attribute(value: Any, name: Any, /) -> Any:
+    def has(known: str) -> Any:
+        return unions.ask(
+            attributes.find_attribute(value, known), lambda option: option is not UNBOUND
+        )
+
+    return with_static_name(name, has)
+
+
+@implements(setattr)
+@raw
+def set_attribute(target: Any, name: Any, value: Any, /) -> None:
+    with_static_name(name, lambda known: attributes.set_attribute(target, known, value))
+
+
+@implements(delattr)
+@raw
+def delete_attribute(target: Any, name: Any, /) -> None:
+    get_attribute(target, name)
+    set_attribute(target, name, UNBOUND)
+
+
+@method(object, "__setattr__")
+@raw
+def store_attribute(target: Any, name: Any, value: Any, /) -> None:
+    with_static_name(name, lambda known: attributes.store_attribute(target, known, value))
+
+
+@implements(super)
+@raw
+def explicit_super(after: type, receiver: Any) -> Super:
+    return Super(after, receiver)
+
+
+@implements(object.__new__)
+@raw
+def new_object(cls: type) -> Instance:
+    return classes.new_instance(cls)
+
+
+@method(object, "__init__")
+@raw
+def initialise_object(target: Any) -> None:
+    pass
+
+
+@method(types.SimpleNamespace, "__init__")
+@raw
+def initialise_namespace(target: Instance, /, **fields: Any) -> None:
+    for name, value in fields.items():
+        containers.set_field(target, name, value)
+
+
+@method(_EXCEPTIONS, "__init__")
+@raw
+def initialise_exception(target: Instance, *args: Any) -> None:
+    containers.set_field(target, "args", args)
+
+
+@implements(len)
+@raw
+def length(value: Any) -> Any:
+    return len(value) if isinstance(value, tuple) else operators.call_special(value, "len")
+
+
+@implements(bool)
+@raw
+def to_bool(value: Any = False) -> Any:
+    return operators.truth(value)
+
+
+@implements(slice)
+@raw
+def make_slice(*bounds: Any) -> slice:
+    found: slice = library.run_now(slice, bounds, {})
+    return found
+
+
+@implements(functools.partial)
+@compiled
+def bind_partially(function: Any, /, *bound: Any, **bound_names: Any) -> Any:
+    return lambda *args, **kwargs: function(*bound, *args, **{**bound_names, **kwargs})
+
+
+@raw
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+@implements(functools.wraps)
+@raw
+def wraps(wrapped: Any) -> Any:
+    return _unchanged
+
+
+@implements(typing.cast, markers.annotate)
+@raw
+def annotated(annotation: Any, value: Any) -> Any:
+    return value
+
+
+@implements(markers.is_scripting)
+def is_scripting() -> bool:
+    return True

@@ -1,0 +1,172 @@
+"""The parameters of a program, typed by examples, annotations and `dynamic=`."""
+
+import enum
+import inspect
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorscript.ir import specs
+from tensorscript.ir.errors import ArgumentError, SourcePlace
+from tensorscript.ir.inference import is_module, spec_of
+from tensorscript.ir.names import DICT, SET, TUPLE, find_imported
+from tensorscript.ir.schema import Parameter, bind_arguments
+from tensorscript.ir.specs import Spec
+
+Call = tuple[Sequence[Any], dict[str, Any]]
+Dynamic = Mapping[str, Mapping[int, str] | Sequence[int]]
+
+
+def entry_function(program: Any) -> Any:
+    """The function whose parameters a call of the program fills."""
+    if not callable(program):
+        raise ArgumentError(
+            f"the program must be a function or a module, not {type(program).__name__}"
+        )
+    return program.forward if is_module(program) else program
+
+
+def program_name(program: Any) -> str:
+    return getattr(program, "__name__", type(program).__name__)
+
+
+def definition_place(program: Any) -> list[SourcePlace]:
+    function = entry_function(program)
+    code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
+    return [SourcePlace(code.co_filename, code.co_firstlineno, 0, code.co_name)] if code else []
+
+
+def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
+    """That of the function under any decorators, unless they change the arguments."""
+    function = entry_function(program)
+    try:
+        found = inspect.signature(function)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+    try:
+        for args, kwargs in calls:
+            found.bind(*args, **kwargs)
+    except TypeError:
+        return inspect.signature(function, follow_wrapped=False)
+    return found
+
+
+def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
+    """Each parameter with the narrowest spec that holds its value in every call."""
+    signature, name = python_signature(program, calls), program_name(program)
+    rows = [bind_arguments(name, signature, *call) for call in calls]
+    parameters = []
+    for parameter, values in zip(
+        signature.parameters.values(), zip(*rows, strict=True), strict=True
+    ):
+        spec = specs.join_all(map(spec_of, values))
+        if parameter.kind is parameter.VAR_KEYWORD and not any(values):
+            spec = specs.Record(DICT, "dict", (), ())
+        parameters.append(Parameter(parameter.name, spec, parameter.kind.name, parameter.default))
+    return parameters
+
+
+def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
+    """What an annotation admits, where it says enough. `tensor` stands for any tensor."""
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is None or annotation is types.NoneType:
+        return specs.NONE
+    if (
+        annotation is np.ndarray
+        or origin is np.ndarray
+        or annotation is find_imported("torch:Tensor")
+    ):
+        return tensor
+    if isinstance(annotation, enum.EnumType):
+        return specs.join_all(map(specs.Constant, annotation))
+    if origin is None:
+        return specs.SCALARS.get(annotation) if isinstance(annotation, type) else None
+    parts = [annotation_spec(member, tensor) for member in members if member is not ...]
+    known = [part for part in parts if part is not None]
+    if origin in (typing.Union, types.UnionType):
+        return specs.join_all(known) if known else None
+    if not parts or len(known) < len(parts):
+        return None
+    if origin is tuple:
+        return specs.List(known[0], TUPLE) if ... in members else specs.Tuple(tuple(known))
+    if origin is list:
+        return specs.List(known[0])
+    if origin is set:
+        return specs.Dict(known[0], specs.NONE, SET)
+    return specs.Dict(*known[:2]) if origin is dict and len(known) == 2 else None
+
+
+def _widen(spec: Spec, annotation: Any) -> Spec:
+    admitted = annotation_spec(annotation)
+    if admitted is None:
+        return spec
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        # An optional list takes the item type of its examples, where it has any.
+        extra = [
+            o for o in specs.options_of(admitted) if not isinstance(o, specs.Mutable | specs.Tuple)
+        ]
+        spec = specs.join_all([spec, *extra])
+    elif admitted == specs.FLOAT and spec == specs.INT:
+        return specs.join(spec, admitted)
+    empty = [
+        o
+        for o in specs.options_of(spec)
+        if specs.NEVER in (getattr(o, "item", 0), getattr(o, "key", 0))
+    ]
+    return specs.join(spec, admitted) if empty or spec == specs.NONE else spec
+
+
+def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
+    function = entry_function(program)
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    try:
+        hints = typing.get_type_hints(function)
+    except (NameError, TypeError, AttributeError, SyntaxError):
+        hints = getattr(function, "__annotations__", {})
+    return [
+        replace(p, spec=_widen(p.spec, hints[p.name]))
+        if p.name in hints and not p.kind.startswith("VAR")
+        else p
+        for p in parameters
+    ]
+
+
+def with_dynamic(parameters: Sequence[Parameter], dynamic: Dynamic) -> list[Parameter]:
+    return [
+        replace(p, spec=_named(p.name, p.spec, dynamic[p.name])) if p.name in dynamic else p
+        for p in parameters
+    ]
+
+
+def _named(parameter: str, spec: Spec, axes: Mapping[int, str] | Sequence[int]) -> Spec:
+    if not any(isinstance(part, specs.Tensor) for part in specs.walk(spec)):
+        raise ArgumentError(f"dynamic= names '{parameter}', which is {spec} and not a tensor")
+    labels = dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(axes)
+
+    def visit(found: Spec) -> Spec:
+        match found:
+            case specs.Tensor():
+                dims = list(found.dims)
+                for axis, label in labels.items():
+                    if not isinstance(axis, int) or not -len(dims) <= axis < len(dims):
+                        raise ArgumentError(
+                            f"dynamic= names axis {axis} of '{parameter}', which is {found}"
+                        )
+                    dims[axis] = None if label is None else str(label).lstrip("%")
+                return replace(found, dims=tuple(dims))
+            case specs.Union():
+                return specs.Union(tuple(map(visit, found.options)))
+            case specs.Tuple():
+                return replace(found, items=tuple(map(visit, found.items)))
+            case specs.Record():
+                return replace(found, fields=tuple(map(visit, found.fields)))
+            case specs.List():
+                return replace(found, item=visit(found.item))
+        return found
+
+    return visit(spec)

@@ -1,0 +1,1 @@
+"""Finds a function's source, and evaluates its statements and expressions."""

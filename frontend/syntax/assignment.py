@@ -1,0 +1,85 @@
+"""Assignment, augmented assignment and deletion."""
+
+import ast
+from typing import Any
+
+from tensorscript.frontend.core import attributes, iteration, operators, sequences
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import UNBOUND
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax.expressions import OPERATORS, evaluate
+from tensorscript.frontend.syntax.variables import frame
+
+
+def assign(target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Name):
+        variables.bind(target.id, value)
+    elif isinstance(target, ast.Attribute):
+        owner = evaluate(target.value)
+        session().locate(target)
+        attributes.set_attribute(owner, frame().definition.mangled(target.attr), value)
+    elif isinstance(target, ast.Subscript):
+        owner, key = evaluate(target.value), evaluate(target.slice)
+        session().locate(target)
+        operators.call_special(owner, "setitem", key, value)
+    else:
+        assert isinstance(target, ast.Tuple | ast.List)
+        session().locate(target)
+        starred = [i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+        count = len(target.elts)
+        items = (
+            unpack_around(value, starred[0], count) if starred else iteration.unpack(value, count)
+        )
+        for part, item in zip(target.elts, items, strict=True):
+            assign(part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def unpack_around(value: Any, star: int, count: int) -> list[Any]:
+    """The values of `count` targets, of which the one at `star` takes a list of the rest."""
+    items = iteration.collect(value)
+    size, after = sequences.length(items), count - star - 1
+    message = "not enough values to unpack (expected at least {}, got {})"
+    check(size >= count - 1, ValueError, message, count - 1, size)
+    rest = operators.get_item(items, slice(star, size - after))
+    last = [operators.get_item(items, position) for position in range(-after, 0)]
+    return [*(operators.get_item(items, position) for position in range(star)), rest, *last]
+
+
+def augment(node: ast.AugAssign) -> None:
+    def updated(current: Any) -> Any:
+        value = evaluate(node.value)
+        session().locate(node)
+        return operators.binary(OPERATORS[type(node.op)], current, value, in_place=True)
+
+    target = node.target
+    if isinstance(target, ast.Name):
+        variables.bind(target.id, updated(variables.load(target.id)))
+        return
+    owner = evaluate(target.value)
+    if isinstance(target, ast.Attribute):
+        name = frame().definition.mangled(target.attr)
+        current = attributes.get_attribute(owner, name)
+        result = updated(current)
+        # An attribute that was changed in place stays a constant reference.
+        if result is not current or attributes.has_setter(owner, name):
+            attributes.set_attribute(owner, name, result)
+    else:
+        key = evaluate(target.slice)
+        operators.call_special(owner, "setitem", key, updated(operators.get_item(owner, key)))
+
+
+def delete(target: ast.expr) -> None:
+    if isinstance(target, ast.Tuple | ast.List):
+        for part in target.elts:
+            delete(part)
+    elif isinstance(target, ast.Subscript):
+        operators.call_special(evaluate(target.value), "delitem", evaluate(target.slice))
+    elif isinstance(target, ast.Name):
+        variables.load(target.id)
+        variables.bind(target.id, UNBOUND)
+    else:
+        assert isinstance(target, ast.Attribute)
+        owner, name = evaluate(target.value), frame().definition.mangled(target.attr)
+        attributes.get_attribute(owner, name)
+        attributes.set_attribute(owner, name, UNBOUND)

@@ -1,0 +1,298 @@
+"""Evaluates expressions. `_RULES` has one function for each kind of node."""
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tensorscript.frontend.core import attributes, containers, heap, iteration, operators, paths
+from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.values import Closure, DictObject, Super, is_static
+from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
+from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
+from tensorscript.frontend.syntax.variables import frame
+from tensorscript.ir.errors import CompileError
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def evaluate(node: ast.expr) -> Any:
+    rule = _RULES.get(type(node))
+    session().locate(node)
+    if rule is None:
+        raise CompileError(f"`{type(node).__name__.lower()}` is not supported here")
+    return rule(node)
+
+
+def _at(node: ast.expr, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Do a node's own work, now that its operands have been evaluated."""
+    session().locate(node)
+    return function(*args, **kwargs)
+
+
+def test(node: ast.expr) -> BoolLike:
+    """The truth of an expression, with what each outcome tells of unions."""
+    if isinstance(node, ast.BoolOp):
+        return _all_or_any(isinstance(node.op, ast.And), [partial(test, v) for v in node.values])
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return logical_not(test(node.operand))
+    found: BoolLike = _at(node, operators.truth, evaluate(node))
+    return found
+
+
+def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLike:
+    first = tests[0]()
+    if len(tests) == 1:
+        return first
+    seen = [first]
+
+    def rest() -> BoolLike:
+        seen.append(_all_or_any(is_and, tests[1:]))
+        return seen[-1]
+
+    arms = (rest, lambda: False) if is_and else (lambda: True, rest)
+    found: BoolLike = paths.branch(first, *arms)
+    if isinstance(found, Bool) and isinstance(first, Bool):
+        # Only the outcome that needs every test says something about them all.
+        found = Bool(found.value)
+        for part in seen:
+            found.narrows[is_and].update(part.narrows[is_and] if isinstance(part, Bool) else {})
+    return found
+
+
+def _short_circuit(is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
+    def keep() -> Any:
+        return paths.decided(first) if isinstance(first, Bool) else heap.resolve(first)
+
+    return paths.branch(operators.truth(first), *((rest, keep) if is_and else (keep, rest)))
+
+
+def _boolean(node: ast.BoolOp, start: int = 0) -> Any:
+    first = evaluate(node.values[start])
+    if start == len(node.values) - 1:
+        return first
+    return _short_circuit(isinstance(node.op, ast.And), first, lambda: _boolean(node, start + 1))
+
+
+def _compare_pair(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        same = operators.is_same(left, right)
+        return same if isinstance(op, ast.Is) else logical_not(same)
+    if isinstance(op, ast.In | ast.NotIn):
+        inside = operators.contains(right, left)
+        return inside if isinstance(op, ast.In) else logical_not(inside)
+    return operators.binary(OPERATORS[type(op)], left, right)
+
+
+def _compare(node: ast.Compare) -> Any:
+    def from_position(left: Any, position: int) -> Any:
+        right = evaluate(node.comparators[position])
+        result = _at(node, _compare_pair, node.ops[position], left, right)
+        if position == len(node.ops) - 1:
+            return result
+        return _short_circuit(True, result, lambda: from_position(right, position + 1))
+
+    return from_position(evaluate(node.left), 0)
+
+
+def _unary(node: ast.UnaryOp) -> Any:
+    if isinstance(node.op, ast.Not):
+        return test(node)
+    return _at(node, operators.unary, OPERATORS[type(node.op)], evaluate(node.operand))
+
+
+def _binary(node: ast.BinOp) -> Any:
+    left, right = evaluate(node.left), evaluate(node.right)
+    return _at(node, operators.binary, OPERATORS[type(node.op)], left, right)
+
+
+def _items(nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    found: list[Any] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            found += _at(node, iteration.static_items, evaluate(node.value))
+        else:
+            found.append(evaluate(node))
+    return tuple(found)
+
+
+def _list(node: ast.List | ast.Tuple | ast.Set) -> Any:
+    if not any(isinstance(item, ast.Starred) for item in node.elts):
+        return _at(node, containers.new_list, _items(node.elts))
+    made = containers.new_list()
+    for item in node.elts:
+        if isinstance(item, ast.Starred):
+            _at(item, iteration.iterate, evaluate(item.value), partial(containers.append, made))
+        else:
+            containers.append(made, evaluate(item))
+    return made
+
+
+def _tuple(node: ast.Tuple) -> Any:
+    if any(isinstance(item, ast.Starred) for item in node.elts):
+        return _at(node, invoke, tuple, _list(node))
+    return _items(node.elts)
+
+
+def _dict(node: ast.Dict) -> Any:
+    made = containers.new_dict({})
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            _at(node, invoke, attributes.get_attribute(made, "update"), evaluate(value))
+        else:
+            _at(node, operators.call_special, made, "setitem", evaluate(key), evaluate(value))
+    return made
+
+
+def _keywords(node: ast.Call) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for keyword in node.keywords:
+        value = evaluate(keyword.value)
+        if keyword.arg is None:
+            table = value if isinstance(value, DictObject) else invoke(dict, value)
+            entries = containers.content(table)
+            if not isinstance(entries, dict):
+                raise NeedsStatic("the names in `**`")
+        else:
+            entries = {keyword.arg: value}
+        for name in entries.keys() & found.keys():
+            raise Raises(TypeError, "got multiple values for the keyword argument '{}'", name)
+        found.update(entries)
+    return found
+
+
+def _call(node: ast.Call) -> Any:
+    callee = evaluate(node.func)
+    if callee is super and not node.args:
+        return _implicit_super()
+    args, kwargs = _items(node.args), _keywords(node)
+    result = _at(node, invoke, callee, *args, **kwargs)
+    session().locate(node)
+    return result
+
+
+def _implicit_super() -> Super:
+    definition = frame().definition
+    if "__class__" not in definition.free or not definition.parameters:
+        raise Raises(RuntimeError, "super(): no arguments")
+    return Super(variables.load("__class__"), variables.load(definition.parameters[0]))
+
+
+def make_function(node: Function) -> Closure:
+    defaults = [evaluate(default) for default in node.args.defaults]
+    pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+    keywords = [(name.arg, evaluate(default)) for name, default in pairs if default is not None]
+    return variables.make_closure(node, defaults, keywords)
+
+
+def _comprehension(node: Comprehension) -> Any:
+    source = evaluate(node.generators[0].iter)
+    generator = _at(node, invoke, variables.make_closure(as_generator(node)), source)
+    if isinstance(node, ast.GeneratorExp):
+        return generator
+    kind = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}[type(node)]
+    return invoke(kind, generator)
+
+
+def _formatted(node: ast.FormattedValue) -> Any:
+    value = evaluate(node.value)
+    if node.conversion in _CONVERSIONS:
+        value = _at(node, invoke, _CONVERSIONS[node.conversion], value)
+    return invoke(format, value, evaluate(node.format_spec) if node.format_spec else "")
+
+
+def _joined_string(node: ast.JoinedStr) -> Any:
+    parts = _items(node.values)
+    if is_static(parts):
+        return "".join(parts)
+    return _at(node, invoke, attributes.get_attribute("", "join"), parts)
+
+
+def _named(node: ast.NamedExpr) -> Any:
+    value = evaluate(node.value)
+    variables.bind(node.target.id, value)
+    return value
+
+
+def _yield(node: ast.Yield | ast.YieldFrom) -> None:
+    on_yield = frame().on_yield
+    assert on_yield is not None
+    if "cleanup" in frame().labels:
+        raise CompileError(
+            "a generator cannot yield inside `with` or `try ... finally`",
+            "Move the `with` or `try` statement around the loop that uses the generator.",
+        )
+    value = evaluate(node.value) if node.value else None
+    if isinstance(node, ast.Yield):
+        on_yield(value)
+    else:
+        _at(node, iteration.iterate, value, on_yield)
+
+
+def _attribute(node: ast.Attribute) -> Any:
+    name = frame().definition.mangled(node.attr)
+    return _at(node, attributes.get_attribute, evaluate(node.value), name)
+
+
+def _slice(node: ast.Slice) -> slice:
+    return slice(
+        *(evaluate(part) if part else None for part in (node.lower, node.upper, node.step))
+    )
+
+
+_RULES: dict[type, Callable[[Any], Any]] = {
+    ast.Constant: operator.attrgetter("value"),
+    ast.Name: lambda node: variables.load(node.id),
+    ast.Attribute: _attribute,
+    ast.Subscript: lambda n: _at(n, operators.get_item, evaluate(n.value), evaluate(n.slice)),
+    ast.Slice: _slice,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: lambda n: paths.branch(
+        test(n.test), lambda: evaluate(n.body), lambda: evaluate(n.orelse)
+    ),
+    ast.Call: _call,
+    ast.Lambda: make_function,
+    ast.NamedExpr: _named,
+    ast.Tuple: _tuple,
+    ast.List: _list,
+    ast.Set: lambda node: _at(node, invoke, set, _list(node)),
+    ast.Dict: _dict,
+    ast.ListComp: _comprehension,
+    ast.SetComp: _comprehension,
+    ast.DictComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.JoinedStr: _joined_string,
+    ast.FormattedValue: _formatted,
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
+}

@@ -1,0 +1,96 @@
+"""Calls a function by evaluating its body in a new frame."""
+
+import ast
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorscript.frontend.core import containers, paths
+from tensorscript.frontend.core.session import Frame, Label, session
+from tensorscript.frontend.core.values import Closure, Variables
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import MISSING, stage
+from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax.source import definition_of
+from tensorscript.frontend.syntax.statements import run_block
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import is_module
+
+
+def closure_of(function: types.FunctionType) -> Closure:
+    lift, name = session().outside.lift, function.__name__
+    keywords = tuple((function.__kwdefaults__ or {}).items())
+    defaults = lift(function.__defaults__ or (), name), lift(keywords, name)
+    return Closure(definition_of(function), function.__closure__ or (), *defaults)
+
+
+def bind_parameters(
+    closure: Closure, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """One value for each of `definition.parameters`, or Python's TypeError."""
+    spec: ast.arguments = closure.definition.node.args
+
+    def wrong(problem: str, detail: Any) -> Raises:
+        return Raises(TypeError, "{}() " + problem, closure.definition.name, detail)
+
+    positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+    if len(args) > len(positional) and spec.vararg is None:
+        raise wrong("takes at most {} positional arguments", len(positional))
+    found, extra = dict(zip(positional, args, strict=False)), {}
+    by_name = {parameter.arg for parameter in (*spec.args, *spec.kwonlyargs)}
+    for name, value in kwargs.items():
+        if name in by_name and name in found:
+            raise wrong("got multiple values for the argument '{}'", name)
+        if name not in by_name and spec.kwarg is None:
+            raise wrong("got an unexpected keyword argument '{}'", name)
+        (found if name in by_name else extra)[name] = value
+    defaults = dict(zip(reversed(positional), reversed(closure.defaults), strict=False))
+    found = {**defaults, **dict(closure.keyword_defaults), **found}
+    if spec.vararg is not None:
+        found[spec.vararg.arg] = tuple(args[len(positional) :])
+    if spec.kwarg is not None:
+        found[spec.kwarg.arg] = containers.new_dict(extra)
+    for name in closure.definition.parameters:
+        if found.get(name, MISSING) is MISSING:
+            raise wrong("is missing the argument '{}'", name)
+    return tuple(found[name] for name in closure.definition.parameters)
+
+
+def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> Frame:
+    here, definition = session(), closure.definition
+    caller = here.frames[-1] if here.frames else None
+    cells = dict(zip(definition.free, closure.cells, strict=True))
+    site = hash(here.site())
+    cells |= {name: variables.new_cell((site, name)) for name in sorted(definition.scope.captured)}
+    path = caller.module_path if caller else ""
+    if arguments and is_module(arguments[0]):
+        path = here.outside.name(arguments[0], path)
+    place = caller and (caller.user_place if caller.definition.is_library else caller.place)
+    storage = Variables(dict, None)
+    return Frame(
+        definition, storage, cells, arguments, stage().node, site, path, place, definition.node
+    )
+
+
+def run_function(
+    closure: Closure, arguments: tuple[Any, ...], on_yield: Callable[[Any], None] | None = None
+) -> Any:
+    returned = Label()
+    frame = _new_frame(closure, arguments)
+    frame.labels, frame.on_yield = {"on_return": returned}, on_yield
+
+    def run() -> None:
+        for name, value in zip(closure.definition.parameters, arguments, strict=True):
+            variables.bind(name, value)
+        run_block(closure.definition.body)
+
+    session().frames.append(frame)
+    try:
+        paths.arrive(returned, run)
+        return paths.resume(returned)
+    except CompileError as error:
+        error.chain = error.chain or tuple(session().chain())
+        raise
+    finally:
+        session().frames.pop()
+        session().locate()

@@ -1,0 +1,173 @@
+"""Recursion. It is inlined while it is static, and becomes a `ts.call` when data decides it."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region
+
+from tensorscript.frontend.core import heap, identity, paths, tree
+from tensorscript.frontend.core.describing import Describer, settled
+from tensorscript.frontend.core.leaves import Flattener, defined, holds, leaf_types, rebuild
+from tensorscript.frontend.core.session import Frame, Label, session
+from tensorscript.frontend.core.values import Closure, Instance, is_static
+from tensorscript.frontend.staging.signals import PathEnded, Relearn
+from tensorscript.frontend.staging.stage import Node, stage
+from tensorscript.frontend.syntax.functions import run_function
+from tensorscript.frontend.syntax.variables import CELL, new_cell
+from tensorscript.ir import ops, specs
+from tensorscript.ir.errors import CompileError
+
+# How deep a recursion is inlined: with a branch on data in it, and with none.
+_DEPTH_UNDER_DATA, _STATIC_DEPTH = 4, 64
+_MOST_INLINED_CALLS = 2000
+_ITSELF = ...
+
+
+def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
+    here, site = session(), hash(session().site())
+    active = [
+        frame
+        for frame in here.frames
+        if frame.definition is closure.definition and _same_objects(frame.arguments, arguments)
+    ]
+    for definition, started in reversed(here.recursing):
+        if definition is closure.definition and any(frame.site == started for frame in active):
+            return _staged_call(started, closure, arguments)
+    if (site, closure.definition) in here.lessons.recursions:
+        return _staged_call(site, closure, arguments)
+    if active and _must_be_staged(active, arguments):
+        here.lessons.recursions[active[0].site, closure.definition] = specs.NEVER, specs.NEVER
+        raise Relearn(None)
+    return run_function(closure, arguments)
+
+
+def _same_objects(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """A method that reaches itself on another module is walking a tree, which ends."""
+
+    def is_object(value: Any) -> bool:
+        return is_static(value) and not isinstance(value, (tuple, *specs.LITERALS))
+
+    return all(a is b for a, b in zip(first, second, strict=True) if is_object(a) and is_object(b))
+
+
+def _must_be_staged(active: list[Frame], arguments: tuple[Any, ...]) -> bool:
+    if len(active) >= _STATIC_DEPTH:
+        return True
+    if active[-1].definition.is_ours:
+        return False
+    session().inlined_recursions += 1
+    if session().inlined_recursions > _MOST_INLINED_CALLS:
+        return True
+    if not _has_forked_since(active[-1].entered):
+        return False
+    before, now = (_stored_spec(values) for values in (active[-1].arguments, arguments))
+    return len(active) >= _DEPTH_UNDER_DATA or len(specs.join(before, now).leaves) == len(
+        now.leaves
+    )
+
+
+def _has_forked_since(entered: Node) -> bool:
+    for node in stage().node.chain():
+        if node is entered:
+            break
+        if node.block.args or (node.parent is not None and node in node.parent.children):
+            return True
+    return False
+
+
+def _stored_spec(value: Any) -> specs.Spec:
+    return settled(Describer().describe(value), stored=True)
+
+
+def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that the function needs from its caller. Its own name it can make itself."""
+
+    def names_itself(cell: Any) -> bool:
+        held = heap.read(cell, CELL) if isinstance(cell, Instance) else None
+        return isinstance(held, Closure) and held.definition is closure.definition
+
+    cells = tuple(_ITSELF if names_itself(cell) else cell for cell in closure.cells)
+    return replace(closure, cells=cells), arguments
+
+
+def _learn(key: Hashable, taken: specs.Spec, given: specs.Spec) -> NoReturn:
+    before = session().lessons.recursions[key]
+    session().lessons.recursions[key] = specs.join(before[0], taken), specs.join(before[1], given)
+    raise Relearn(None)
+
+
+def _layouts(key: Hashable) -> list[specs.Spec]:
+    return [settled(spec, stored=True) for spec in session().lessons.recursions[key]]
+
+
+def _shared_leaves(value: Any, spec: specs.Spec) -> list[Any]:
+    flattener = Flattener()
+    leaves = defined(flattener.flatten(value, spec), leaf_types(spec))
+    for target in flattener.moved:
+        target.was_moved = True
+        identity.mark_shared(target.origin)
+    return leaves
+
+
+def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -> Any:
+    here, key = session(), (site, closure.definition)
+    if here.handlers:
+        raise CompileError(
+            "a function that recurses on run-time values cannot be called inside `try` or `with`",
+            "Return a status from it, or rewrite the recursion as a loop.",
+        )
+    passed = _passed(closure, arguments)
+    taken, given = _layouts(key)
+    if not holds(taken, own := _stored_spec(passed)):
+        _learn(key, own, specs.NEVER)
+    if key not in here.functions:
+        _build(key, site, closure)
+    leaves = _shared_leaves(passed, taken)
+    name = here.functions[key].sym_name.data
+    results = stage().builder.add(ops.CallOp, *leaves, types=leaf_types(given), callee=name)
+    if given == specs.NEVER:
+        stage().node.dead = True
+        raise PathEnded
+    return rebuild(given, iter(results), shared=True)
+
+
+def _build(key: Hashable, site: Hashable, closure: Closure) -> None:
+    here, caller = session(), stage().node
+    taken, given = _layouts(key)
+    block = Block(arg_types=leaf_types(taken))
+    name = f"{closure.definition.name.strip('<>').encode('ascii', 'replace').decode()}.{len(here.functions)}"
+    here.functions[key] = FuncOp(
+        name, (leaf_types(taken), leaf_types(given)), Region(block), "private"
+    )
+    root = stage().node = Node(None, block)
+    leave_function = here.outside.enter_function(block, is_entry=False)
+    here.recursing.append((closure.definition, site))
+    try:
+        returned = Label()
+        paths.arrive(returned, lambda: _run_body(rebuild(taken, iter(block.args), shared=True)))
+        if paths.has_arrivals(returned):
+            result = paths.resume(returned)
+            if not holds(given, own := _stored_spec(result)):
+                _learn(key, specs.NEVER, own)
+            leaves = _shared_leaves(result, given)
+        else:
+            tree.close(root, {}, [])
+            leaves = defined([None] * len(given.leaves), leaf_types(given))
+        stage().builder.insert(ReturnOp(*leaves))
+    except BaseException:
+        del here.functions[key]
+        raise
+    finally:
+        here.recursing.pop()
+        leave_function()
+        stage().node = caller
+
+
+def _run_body(passed: tuple[Any, ...]) -> Any:
+    closure, arguments = passed
+    own = new_cell(None)
+    closure = replace(closure, cells=tuple(own if c is _ITSELF else c for c in closure.cells))
+    own.initial[CELL] = closure
+    return run_function(closure, arguments)

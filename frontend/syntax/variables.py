@@ -1,0 +1,88 @@
+"""Reading and binding the names of the function that is being compiled."""
+
+import ast
+import builtins
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from tensorscript.frontend.core import attributes, containers, heap
+from tensorscript.frontend.core.iteration import is_iterator
+from tensorscript.frontend.core.places import Place
+from tensorscript.frontend.core.session import Frame, session
+from tensorscript.frontend.core.slots import Slot
+from tensorscript.frontend.core.values import DEAD, UNBOUND, Closure, Instance
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.syntax.scopes import Function
+
+CELL = "contents"
+
+
+def frame() -> Frame:
+    return session().frames[-1]
+
+
+def new_cell(origin: Any, value: Any = UNBOUND) -> Instance:
+    return Instance(types.CellType, origin, {CELL: value})
+
+
+def _stored(name: str) -> Any:
+    here = frame()
+    if name in here.cells:
+        cell = here.cells[name]
+        if isinstance(cell, Instance):
+            return containers.get_field(cell, CELL)
+        return session().outside.read(Place(cell, name))
+    if name in here.definition.scope.local:
+        return heap.read(here.variables, name)
+    value = session().outside.read(Place(here.definition.globals, name))
+    return vars(builtins).get(name, UNBOUND) if value is UNBOUND else value
+
+
+def load(name: str) -> Any:
+    value = _stored(name)
+    assert value is not DEAD, f"{name} was thought to be dead"
+    if name in frame().definition.scope.local:
+        return attributes.bound(value, Raises(UnboundLocalError, "'{}' has no value yet", name))
+    return attributes.bound(value, Raises(NameError, "name '{}' is not defined", name))
+
+
+def bind(name: str, value: Any) -> None:
+    here = frame()
+    if is_iterator(value) and not here.definition.is_ours:
+        value.initial["named"] = True
+    if name in here.cells:
+        cell = here.cells[name]
+        if isinstance(cell, Instance):
+            containers.set_field(cell, CELL, value)
+        else:
+            session().outside.assign(Place(cell, name), value)
+    elif name in here.definition.scope.local:
+        heap.write(here.variables, name, value)
+    else:
+        session().outside.assign(Place(here.definition.globals, name), value)
+
+
+def _plain_locals(statement: ast.stmt) -> Iterable[str]:
+    definition = frame().definition
+    plain = definition.scope.local - definition.scope.captured
+    return (name for name in definition.liveness.assigned(statement) if name in plain)
+
+
+def forget_dead(statement: ast.stmt, live: frozenset[str]) -> None:
+    """Before a join, drop what the statement assigns and nothing reads afterwards."""
+    for name in _plain_locals(statement):
+        if name not in live:
+            heap.write(frame().variables, name, DEAD)
+
+
+def loop_seeds(loop: ast.stmt, live: frozenset[str]) -> list[Slot]:
+    return [(frame().variables, name) for name in _plain_locals(loop) if name in live]
+
+
+def make_closure(
+    node: Function, defaults: Iterable[Any] = (), keywords: Iterable[Any] = ()
+) -> Closure:
+    definition = frame().definition.inner(node)
+    cells = tuple(frame().cells[name] for name in definition.free)
+    return Closure(definition, cells, tuple(defaults), tuple(keywords))

@@ -1,0 +1,5 @@
+"""What PyTorch has beside its operators: modules, gradient modes and `torch.jit`'s special forms."""
+
+from tensorscript.frontend.torch_objects import jit, modules
+
+__all__ = ["jit", "modules"]

@@ -1,0 +1,49 @@
+"""The graph of whatever the API takes as a program: Python code, a script or a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tensorscript.frontend.core.attributes import unwrap_script
+from tensorscript.frontend.entry import build_graphs
+from tensorscript.frontend.signatures import Dynamic
+from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.inference import is_module
+from tensorscript.passes.layouts import check_layouts
+
+Examples = Sequence[tuple[Any, ...]]
+
+
+def with_layouts_checked(graph: Graph) -> Graph:
+    graph.schema = replace(graph.schema, contiguous=tuple(sorted(check_layouts(graph))))
+    return graph
+
+
+def graph_of(program: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:
+    """An unoptimised graph that the caller may change."""
+    if isinstance(program, Graph):
+        return program.copy()
+    (graph,) = build_graphs([(unwrap_script(program), examples or ())], dynamic)
+    return with_layouts_checked(graph)
+
+
+def graphs_of(
+    program: Any, methods: Mapping[str, Examples], dynamic: Dynamic | None = None
+) -> dict[str, Graph]:
+    """A graph for each method. They all have the same state."""
+    program = unwrap_script(program)
+    entries = [(_method(program, name), examples) for name, examples in methods.items()]
+    graphs = build_graphs(entries, dynamic, program)
+    return {name: with_layouts_checked(graph) for name, graph in zip(methods, graphs, strict=True)}
+
+
+def _method(program: Any, name: str) -> Any:
+    if name == "__call__" or (
+        name == "forward" and (is_module(program) or not hasattr(program, name))
+    ):
+        return program
+    found = getattr(program, name, None)
+    if not callable(found):
+        raise ArgumentError(f"{type(program).__name__} has no method '{name}'")
+    return found

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.flow import Flow, Given, Node, Storage, reachable
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.labels import quoted, value_names
 from tensorscript.ir.ops.base import references
 
 __all__ = ["AliasDb", "Storage"]
@@ -41,8 +42,8 @@ class AliasDb:
         self._written_nodes = self.flow.pointing_into(self._written)
         handed = map(self.flow.nodes.get, [*graph.outputs, *self._details])
         seen = [*filter(None, handed), *self.flow.held, *self._outside_origins()]
-        escaped = self.flow.storages_of(self.flow.with_contents(seen))
-        self._escaped_nodes = self.flow.pointing_into(escaped)
+        self.escaped = self.flow.storages_of(self.flow.with_contents(seen))
+        self._escaped_nodes = self.flow.pointing_into(self.escaped)
 
     def _number(self, operations: Iterable[Operation], position: int) -> int:
         for op in operations:
@@ -245,3 +246,34 @@ class AliasDb:
             if index < len(writers) and self.spans[writers[index]][0] <= through:
                 return True
         return False
+
+    def _findings(self) -> list[tuple[str, list[str], list[str]]]:
+        """For each tensor and list: its name, its storages' names, and what happens to them."""
+        names = value_names(self.graph.module)
+        return [
+            (
+                names[value],
+                sorted(s if isinstance(s, str) else names[s] for s in self.storages(value)),
+                ["written"] * self.has_writers(value) + ["escapes"] * self.escapes(value),
+            )
+            for value in names
+            if value in self.flow.nodes
+        ]
+
+    def __str__(self) -> str:
+        """One line for each tensor and list."""
+        return "\n".join(
+            "; ".join([f"{name} -> {', '.join(storages) or 'nothing'}", *notes])
+            for name, storages, notes in self._findings()
+        )
+
+    def to_dot(self) -> str:
+        """Values point at their storages. Those that may be written are red."""
+        lines = ["digraph {", "  rankdir=LR;"]
+        for name, storages, notes in self._findings():
+            colour = "red" if "written" in notes else "black"
+            lines.append(f"  {quoted(name)} [label={quoted(name, *notes)}, color={colour}];")
+            for storage in storages:
+                memory = quoted(f"memory: {storage}")
+                lines.append(f"  {memory} [shape=box]; {quoted(name)} -> {memory};")
+        return "\n".join([*lines, "}\n"])

@@ -132,6 +132,9 @@ class Flow:
                 for item in op.items:
                     self._store(result, item)
             elif isinstance(op, ops.ChangedListOp):
+                self._loads[self.nodes[op.source]].append(Contents(result))
+                self._store(result, op.operands[-1])
+            elif isinstance(op, ops.ChangedListOp):
                 # Linking the lists themselves is cautious, and gives the new one the old items.
                 self._link(self.nodes[op.source], result)
                 self._store(result, op.operands[-1])

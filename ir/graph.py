@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from tensorscript.ir import specs, types
-from tensorscript.ir.dialect import make_context
 from tensorscript.ir.names import ClassRef
+from tensorscript.ir.parsing import TextError, parse_module
 from tensorscript.ir.schema import Parameter, Signature
 
 ENTRY = "main"
@@ -111,11 +110,20 @@ class Graph:
 
     @classmethod
     def parse(cls, text: str, weights: Mapping[str, NDArray[Any]] | None = None) -> Self:
-        module = Parser(make_context(), text).parse_module()
-        module.verify()
+        """Text that does not parse or verify raises `TextError`, with the line and column."""
+        module = parse_module(text)
+        graph = cls(module, Signature(ENTRY, (), specs.NEVER), dict(weights or {}))
         written = module.attributes.pop(_SIGNATURE, None)
-        if isinstance(written, StringAttr):
-            schema = Signature.from_json(json.loads(written.data))
-        else:
-            schema = plain_signature(next(op for op in module.ops if isinstance(op, FuncOp)))
-        return cls(module, schema, dict(weights or {}))
+        if written is None:
+            graph.schema = plain_signature(graph.entry)
+            return graph
+        try:
+            graph.schema = Signature.from_json(json.loads(getattr(written, "data", "")))
+            counts = len(graph.schema.input_leaves), len(graph.schema.result.leaves)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise TextError(
+                f"the signature is malformed: {error}", text, text.find(_SIGNATURE)
+            ) from None
+        if counts != (len(graph.inputs), len(graph.outputs)):
+            raise TextError("the signature does not fit @main", text, text.find(_SIGNATURE))
+        return graph

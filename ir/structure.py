@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
 
 from tensorscript.ir import ops
 from tensorscript.ir.types import BOOL
@@ -13,6 +13,11 @@ from tensorscript.ir.types import BOOL
 def terminator(block: Block) -> Operation:
     assert block.last_op is not None
     return block.last_op
+
+
+def first_op(block: Block) -> Operation:
+    assert block.first_op is not None
+    return block.first_op
 
 
 def body_of(block: Block) -> list[Operation]:
@@ -71,6 +76,13 @@ def set_results(op: Operation, results: Sequence[OpResult]) -> None:
     op.results = SSAValues(results)
     for index, result in enumerate(op.results):
         result.index = index
+
+
+def set_arguments(block: Block, arguments: Sequence[BlockArgument]) -> None:
+    """Drop or reorder a block's arguments in place."""
+    block._args = tuple(arguments)
+    for index, argument in enumerate(block.args):
+        argument.index = index
 
 
 def add_result(op: Operation, found: Attribute) -> OpResult:

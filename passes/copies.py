@@ -5,7 +5,7 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import TensorType, dtype_of
+from tensorscript.ir.types import ListType, TensorType, dtype_of
 from tensorscript.passes.rewriting import Rewriter, knows_as_much
 
 
@@ -52,7 +52,7 @@ def _is_unnoticed(op: Operation, aliases: AliasDb) -> bool:
     return all(
         isinstance(user := use.operation, ops.ValueOp)
         and user.ALIASING is ops.Aliasing.FRESH
-        and not isinstance(user, ops.ListOp)
+        and not isinstance(user.result.type, ListType)
         and not aliases.is_written_between(source, op, user)
         for use in result.uses
     )

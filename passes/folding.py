@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
-from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN, Kind
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import NumberType, dims_of, dtype_of, tensor_type, type_of_tensor
 from tensorscript.passes.rewriting import Rewriter
@@ -141,15 +141,17 @@ class _Known:
     from_weight: bool = False
 
 
-def add_weight(build: Builder, graph: Graph, array: Array, like: SSAValue) -> SSAValue:
-    """Keep a new tensor with the graph's weights."""
+def add_constant(build: Builder, graph: Graph, array: Array, kind: Kind) -> SSAValue:
+    """A copy of the array: in the text if it is tiny, and otherwise with the weights."""
     array = np.array(array, order="C")
+    if array.size <= _TINY:
+        return build.array(array, kind)
     # Named by its contents, since the graphs of one module's methods pool their weights.
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     digest.update(array.data)
     key = f"folded.{digest.hexdigest()[:16]}"
     graph.weights[key] = array
-    found = tensor_type(type_of_tensor(like).kind, array.dtype.name, array.shape)
+    found = tensor_type(kind, array.dtype.name, array.shape)
     return build.add(ops.WeightOp, types=[found], key=key)[0]
 
 
@@ -199,10 +201,8 @@ class Folder:
 
     def fold(self, op: ops.ValueOp) -> SSAValue | None:
         """A constant, made before the operation, that can take the place of its result."""
-        kind, is_number = type(op), isinstance(op.result.type, NumberType)
-        foldable = (
-            kind in _UFUNCS or kind in _COMPUTED or (kind in _TENSOR_UFUNCS and not is_number)
-        )
+        cls, is_number = type(op), isinstance(op.result.type, NumberType)
+        foldable = cls in _UFUNCS or cls in _COMPUTED or (cls in _TENSOR_UFUNCS and not is_number)
         if not (foldable and self._has_constant_operands(op)):
             return None
         if not (is_number or self._is_worth_keeping(op)):
@@ -212,9 +212,11 @@ class Folder:
         build = Builder.before(op)
         if is_number:
             return build.operand(result.item())
-        if result.size > _TINY and self._uses_weight(op):
-            return add_weight(build, self._rewriter.graph, result, op.result)
-        return build.array(result, type_of_tensor(op.result).kind)
+        kind = type_of_tensor(op.result).kind
+        if self._uses_weight(op):
+            return add_constant(build, self._rewriter.graph, result, kind)
+        # It stays in the text, which may be all that is kept of a graph without weights.
+        return build.array(result, kind)
 
     def _has_constant_operands(self, op: ops.ValueOp) -> bool:
         return all(v in self._known or ops.constant_number(v) is not None for v in op.operands)

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tensorscript.ir import ops, structure
+from tensorscript.ir.boundary import may_be_absent
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, TensorType, dims_of
 from tensorscript.passes.base import GraphPass
-from tensorscript.passes.sizes.analysis import SizeAnalysis, may_be_absent
+from tensorscript.passes.sizes.analysis import SizeAnalysis
 from tensorscript.passes.sizes.polynomials import poly
 from tensorscript.passes.sizes.requirements import equal_sizes, other_conditions
 

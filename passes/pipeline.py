@@ -26,12 +26,16 @@ Pipeline = str | Sequence[str | Pass]
 DEFAULT_PIPELINE = "ts-canonicalize,ts-shapes{symbols=false},ts-licm,ts-canonicalize"
 
 _OURS = {
+    "ts-alias": "alias_report:AliasReport",
     "ts-canonicalize": "canonicalize:Canonicalize",
     "ts-constants": "canonicalize:PropagateConstants",
     "ts-cse": "common_subexpressions:CommonSubexpressions",
     "ts-dce": "dead_code:DeadCode",
+    "ts-freeze": "freeze:Freeze",
     "ts-functionalize": "functionalize:Functionalize",
+    "ts-fuse": "fusion:Fuse",
     "ts-inline": "inline:Inline",
+    "ts-tail-calls": "tail_calls:TailCalls",
     "ts-licm": "loop_invariants:LoopInvariants",
     "ts-shapes": "shapes:Shapes",
 }

@@ -12,7 +12,7 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.failures import is_raise_statement
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.structure import terminator
+from tensorscript.ir.structure import first_op, terminator
 from tensorscript.ir.types import INT, Dim, TensorType, compatible, dims_of
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.dead_code import remove_dead_code
@@ -81,7 +81,7 @@ class _Refiner:
             if isinstance(block.parent_op(), ops.LoopOp):
                 self._retype(argument)
             if argument.type == INT:
-                self._reuse_int(argument, Builder.before(_first(block)))
+                self._reuse_int(argument, Builder.before(first_op(block)))
         for op in block.ops:
             self._operation(op)
             if op.parent is not None and always_fails(op):
@@ -144,14 +144,9 @@ class _Refiner:
         return str(size) if self._symbols else None
 
 
-def _first(block: Block) -> Operation:
-    assert block.first_op is not None
-    return block.first_op
-
-
 def _ask_for_sizes(block: Block) -> None:
     """Sizes that are asked of the arguments come first, so that the others become those."""
-    build = Builder.before(_first(block))
+    build = Builder.before(first_op(block))
     for argument in block.args:
         for axis, dim in enumerate(dims_of(argument)):
             if not isinstance(dim, int):

@@ -4,11 +4,16 @@
 arguments (`@name` first, if it is not the entry), and `return` needs no types.
 """
 
+import copy
 import re
 from types import SimpleNamespace
 
-from tensorscript.graph import Graph
+import numpy as np
 
+from tensorscript.graph import Graph
+from tensorscript.passes.pipeline import run_passes
+
+FLOATS = np.array([1.5, -2.0, 0.25, 3.0], "float32")
 _DTYPES = {"f32": "float32", "f64": "float64", "i64": "int64", "i32": "int32", "b8": "bool"}
 _CONSTANT = r"#(True|False|-?[\d.]+)"
 
@@ -59,3 +64,21 @@ def named(graph):
     values = [result for op in graph.module.walk() for result in op.results]
     values += [argument for block in graph.module.walk_blocks() for argument in block.args]
     return SimpleNamespace(**{value.name_hint: value for value in values if value.name_hint})
+
+
+def _seen(graph, call):
+    arguments = copy.deepcopy(call)
+    try:
+        return graph(*arguments), arguments
+    except (ValueError, IndexError) as error:
+        return repr(error), arguments
+
+
+def transformed(text, passes, *calls, weights=None):
+    """The graph after the passes, which must have kept what each of the calls does."""
+    original = parse(text, weights)
+    graph = original.copy()
+    run_passes(graph, passes)
+    for call in calls:
+        np.testing.assert_equal(_seen(graph, call), _seen(original, call))
+    return graph

@@ -1,12 +1,13 @@
 """One walk in program order that gives each int and size a symbolic value."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
+from tensorscript.ir.boundary import may_be_absent
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.types import BOOL, INT, TensorType, dims_of, dtype_of
 from tensorscript.passes.rewriting import ends_in_failure, is_undefined
@@ -22,23 +23,6 @@ def analyze_sizes(graph: Graph) -> "SizeAnalysis":
     analysis = SizeAnalysis(graph)
     analysis.run()
     return analysis
-
-
-def may_be_absent(graph: Graph) -> set[SSAValue]:
-    """The entry's arguments that belong to an option of a union, so may be undefined."""
-
-    def flags(spec: specs.Spec) -> Iterator[bool]:
-        if isinstance(spec, specs.Tuple | specs.Record):
-            for part in spec.items if isinstance(spec, specs.Tuple) else spec.fields:
-                yield from flags(part)
-        else:
-            yield from [isinstance(spec, specs.Union)] * len(spec.leaves)
-
-    given = [*(parameter.spec for parameter in graph.schema.parameters), graph.schema.state]
-    found = [flag for spec in given for flag in flags(spec)]
-    if len(found) != len(graph.inputs):
-        return set(graph.inputs)
-    return {value for value, flag in zip(graph.inputs, found, strict=True) if flag}
 
 
 class SizeAnalysis:

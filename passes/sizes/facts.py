@@ -205,7 +205,7 @@ class Facts:
         if low >= 0 or high < 0 or self._steps <= 0:
             return low >= 0
         lead = goal.atoms[-1]
-        if (parts := goal.split(lead)) is None:
+        if self._is_settled_by_interval(goal) or (parts := goal.split(lead)) is None:
             return False
         slope, rest = parts
         least, most = self.interval(slope)
@@ -216,6 +216,13 @@ class Facts:
         return isinstance(lead, Ramp) and all(
             self._prove_if(case, slope * value + rest)
             for case, value in ((lead.parts[0], lead.parts[0]), (-lead.parts[0] - 1, poly(0)))
+        )
+
+    def _is_settled_by_interval(self, goal: Poly) -> bool:
+        """Whether it is a sum of symbols that no fact relates to any other."""
+        return all(len(monomial) < 2 for monomial in goal.terms) and not any(
+            isinstance(atom, Compound) or any(atom in scope._bounds for scope in self._scopes)
+            for atom in goal.atoms
         )
 
     def _prove_by_bounds(self, goal: Poly, lead: Atom, weight: Poly, sign: int) -> bool:

@@ -1,0 +1,51 @@
+"""Reads IR text, and reports what is wrong with it by line and column."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
+
+from tensorscript.ir.dialect import make_context
+from tensorscript.ir.lint import GraphError, lint
+
+
+class TextError(GraphError):
+    """IR text that does not parse or verify. The line and the column count from 1."""
+
+    def __init__(self, reason: str, text: str, offset: int) -> None:
+        start = text.rfind("\n", 0, offset) + 1
+        self.line, self.column = text.count("\n", 0, offset) + 1, offset - start + 1
+        # A line that holds a constant or a signature can be very long.
+        start = max(start, offset - 100)
+        shown = text[start : offset + 100].partition("\n")[0]
+        caret = " " * (offset - start) + "^"
+        super().__init__(f"line {self.line}, column {self.column}: {reason}\n{shown}\n{caret}")
+
+
+class _Parser(Parser):
+    def __init__(self, text: str) -> None:
+        super().__init__(make_context(), text)
+        self.starts: dict[Operation | None, int] = {}
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        self.starts[op] = start
+        return op
+
+
+def parse_module(text: str) -> ModuleOp:
+    parser = None
+    try:
+        parser = _Parser(text)
+        module = parser.parse_module()
+    except (ParseError, MultipleSpansParseError) as error:
+        raise TextError(error.msg, text, error.span.start) from None
+    except (DiagnosticException, ValueError, RecursionError) as error:
+        reason = "the regions nest too deeply" if isinstance(error, RecursionError) else str(error)
+        raise TextError(reason, text, parser.pos if parser else 0) from None
+    try:
+        lint(module)
+    except GraphError as error:
+        raise TextError(error.reason, text, parser.starts.get(error.op, 0)) from None
+    return module

@@ -10,12 +10,18 @@ if TYPE_CHECKING:
     from tensorscript.compiled import Compiled as Compiled
     from tensorscript.compiling import compile as compile
     from tensorscript.exporting import export_onnx as export_onnx
+    from tensorscript.file_check import FileCheck as FileCheck
     from tensorscript.graph import Graph as Graph
     from tensorscript.ir.errors import ArchiveError as ArchiveError
     from tensorscript.ir.errors import ArgumentError as ArgumentError
     from tensorscript.ir.errors import CompileError as CompileError
     from tensorscript.ir.errors import Error as Error
+    from tensorscript.ir.lint import GraphError as GraphError
+    from tensorscript.just_in_time import jit as jit
     from tensorscript.loading import load as load
+    from tensorscript.passes.base import GraphPass as GraphPass
+    from tensorscript.passes.pipeline import run_passes as run_passes
+    from tensorscript.patterns import replace_pattern as replace_pattern
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
     from tensorscript.typing_api import infer_type as infer_type
@@ -28,9 +34,15 @@ _NAMES_BY_MODULE = {
     "compiled": ("Compiled",),
     "compiling": ("compile",),
     "exporting": ("export_onnx",),
+    "file_check": ("FileCheck",),
     "graph": ("Graph",),
     "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),
+    "ir.lint": ("GraphError",),
+    "just_in_time": ("jit",),
     "loading": ("load",),
+    "passes.base": ("GraphPass",),
+    "passes.pipeline": ("run_passes",),
+    "patterns": ("replace_pattern",),
     "scripting": ("define", "script"),
     "typing_api": ("infer_type",),
     "verification": ("verify",),

@@ -18,11 +18,11 @@ _MIN_SHARE = 4000  # cycles of work that repay one more thread
 _MIN_PIECE = 20_000  # cycles of work that repay dividing a share
 _MAX_PIECES = 8
 _MAX_THREADS = 256
-_SPINS = 1 << 15  # about a millisecond, after which a worker sleeps
-_SPINS_PER_YIELD = 1 << 9
+_SPINS = 1 << 15  # about a millisecond, after which a waiting thread gives up its core
+_CORE_WORDS = 64  # in a set of cores
 
 # The pool is a header and a slot for each thread, all of int64 words. The caller has slot 0.
-_BUSY, _LIMIT, _STARTED, _PROCESS = range(4)
+_BUSY, _LIMIT, _STARTED, _PROCESS, _CALLERS_CORE = range(5)
 _TASK, _CAPTURES, _COUNT, _THREADS, _PIECES = range(8, 13)
 _STATE, _ASLEEP, _HANDLE, _NEXT_PIECE, _SEMAPHORE = 0, 1, 2, 8, 16
 _SLOT_WORDS = 32
@@ -100,6 +100,7 @@ def _launch(task: Value, captures: Pointer, count: Value, cycles: Value) -> None
         tir.call_address(task, "int32", captures, 0, count)
         tir.return_()
     threads = _start_workers(tir.minimum(count, cycles // _MIN_SHARE))
+    _keep_workers_off_this_core()
     pieces = tir.minimum(tir.minimum(cycles // _MIN_PIECE, count) // threads, _MAX_PIECES)
     pool[_TASK], pool[_CAPTURES], pool[_COUNT] = task, captures.address, count
     pool[_THREADS], pool[_PIECES] = threads, tir.maximum(pieces, 1)
@@ -132,7 +133,8 @@ def _await_workers(threads: Value) -> None:
         spins = tir.Variable(0)
         with tir.forever():
             tir.break_if(tir.atomic_load(state) == _IDLE)
-            _pause(spins)
+            with tir.if_(_spun_out(spins), likely=False):
+                tir.extern("sched_yield", "int32")
     with tir.if_(absent.get(), likely=False):
         _notice_fork()
 
@@ -143,11 +145,10 @@ def _notice_fork() -> None:
         _pool()[_LIMIT], _pool()[_STARTED] = 0, 0
 
 
-def _pause(spins: tir.Variable) -> None:
+def _spun_out(spins: tir.Variable) -> Value:
     tir.spin_hint()
     spins.set(spins.get() + 1)
-    with tir.if_(spins.get() % _SPINS_PER_YIELD == 0, likely=False):
-        tir.extern("sched_yield", "int32")
+    return spins.get() >= _SPINS
 
 
 @tir.routine(["int64"])
@@ -178,8 +179,7 @@ def _serve(thread: Value) -> None:
                 _work(thread)
                 _set(slot + _STATE, _IDLE)
             spins.set(0)
-        _pause(spins)
-        with tir.if_(spins.get() >= _SPINS, likely=False):
+        with tir.if_(_spun_out(spins), likely=False):
             _sleep(slot)
             spins.set(0)
 
@@ -209,6 +209,7 @@ def _start_workers(wanted: Value) -> Value:
         tir.extern("sem_init", "int32", slot + _SEMAPHORE, zero, zero)
         failure = tir.extern("pthread_create", "int32", slot + _HANDLE, 0, serve.address, thread)
         pool[tir.select(failure == 0, _STARTED, _LIMIT)] = thread
+        pool[_CALLERS_CORE] = -1
     return tir.minimum(wanted, pool[_LIMIT])
 
 
@@ -219,14 +220,36 @@ def _thread_limit() -> Value:
     with tir.if_(setting.address != 0):
         limit.set(tir.extern("atoll", "int64", setting))
     with tir.if_(limit.get() <= 0):
-        words = 64
-        cores = tir.stack("int64", words)
-        tir.zero_bytes(cores, 8 * words)
-        tir.extern("sched_getaffinity", "int32", tir.constant(0, "int32"), 8 * words, cores)
-        limit.set(0)
-        with tir.loop(0, words) as word:
-            limit.set(limit.get() + tir.intrinsic("llvm.ctpop", "int64", cores[word]))
+        limit.set(_count_cores(_allowed_cores()))
     return tir.minimum(tir.maximum(limit.get(), 1), _MAX_THREADS)
+
+
+def _allowed_cores() -> Pointer:
+    cores = tir.stack("int64", _CORE_WORDS)
+    tir.zero_bytes(cores, 8 * _CORE_WORDS)
+    tir.extern("sched_getaffinity", "int32", tir.constant(0, "int32"), 8 * _CORE_WORDS, cores)
+    return cores
+
+
+def _count_cores(cores: Pointer) -> Value:
+    count = tir.Variable(0)
+    with tir.loop(0, _CORE_WORDS) as word:
+        count.set(count.get() + tir.intrinsic("llvm.ctpop", "int64", cores[word]))
+    return count.get()
+
+
+def _keep_workers_off_this_core() -> None:
+    """Linux often wakes a thread on its waker's core, where it would only wait its turn."""
+    pool = _pool()
+    core = tir.extern("sched_getcpu", "int32").cast("int64") & 64 * _CORE_WORDS - 1
+    with tir.if_(core != pool[_CALLERS_CORE], likely=False):
+        _notice_fork()
+        pool[_CALLERS_CORE], cores = core, _allowed_cores()
+        with tir.if_(_count_cores(cores) > pool[_STARTED]):
+            cores[core >> 6] = cores[core >> 6] & ~(1 << (core & 63))
+        with tir.loop(1, pool[_STARTED] + 1) as thread:
+            handle = _slot(thread)[_HANDLE]
+            tir.extern("pthread_setaffinity_np", "int32", handle, 8 * _CORE_WORDS, cores)
 
 
 def _stop_workers() -> None:

@@ -1,0 +1,17 @@
+"""Every program in tests/programs gives Python's results, on the interpreter and as native code."""
+
+import pytest
+from conformance import cases_reaching, check
+
+import tensorscript as ts
+
+
+@pytest.mark.parametrize("case", cases_reaching("interpreter"), ids=lambda case: case.name)
+def test_on_the_interpreter(case):
+    check(case, lambda program, examples: ts.script(program))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
+def test_as_native_code(case):
+    check(case, ts.compile)

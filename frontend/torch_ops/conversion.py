@@ -31,11 +31,12 @@ from tensorscript.frontend.torch_ops.parameters import (
     Integer,
     IntegerList,
     Operand,
+    Shaped,
     is_tensor,
     read_dtype,
-    read_operand,
     unsupported,
 )
+from tensorscript.frontend.torch_ops.variants import Variant
 from tensorscript.ir.dtypes import FLOATS, SIGNED
 
 # The method that converts to each dtype. With a capital, it names the legacy constructor too.
@@ -77,7 +78,7 @@ attribute(torch.Tensor, "itemsize")(lambda x: torch_dtype(x.dtype).itemsize)
 attribute(torch.Tensor, "nbytes")(lambda x: torch_dtype(x.dtype).itemsize * x.numel())
 attribute(torch.Tensor, "data", "real")(lambda x: x)
 method((Size, torch.Size), "numel")(lambda sizes: size_product(sizes))
-implements(torch.is_tensor)(lambda obj: is_tensor(obj))
+implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Variant))
 pure(torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)
 pure(torch.get_default_dtype, torch.get_default_device, torch.cuda.is_available)
 
@@ -88,10 +89,20 @@ def _size_object(sizes: IntegerList = ()) -> Size:
 
 
 @define_only("size", "sym_size")
-def size(input: Tensor, dim: Integer | None = None) -> Any:
+def size(input: Shaped, dim: Integer | None = None) -> Any:
     if dim is None:
         return Size(input.shape)
     return input.shape[prims.axis_in(dim, input.ndim)]
+
+
+@define_only("dim", "ndimension")
+def rank(input: Shaped) -> Any:
+    return input.ndim
+
+
+@define_only("numel", "nelement", "sym_numel")
+def numel(input: Shaped) -> Any:
+    return size_product(input.shape)
 
 
 def _fact(compute: Callable[[Tensor], Any], *names: str) -> None:
@@ -100,8 +111,6 @@ def _fact(compute: Callable[[Tensor], Any], *names: str) -> None:
         return compute(input)
 
 
-_fact(lambda x: x.ndim, "dim", "ndimension")
-_fact(Tensor.numel, "numel", "nelement", "sym_numel")
 _fact(lambda x: torch_dtype(x.dtype).itemsize, "element_size")
 _fact(lambda x: x.dtype in FLOATS, "is_floating_point")
 _fact(lambda x: x.dtype in FLOATS | SIGNED, "is_signed")
@@ -155,8 +164,7 @@ def _length(x: Tensor) -> Any:
     return x.shape[0]
 
 
-@define_only("is_nonzero")
-@method(torch.Tensor, "__bool__")
+@define_only("is_nonzero", "__bool__")
 def is_nonzero(input: Tensor) -> Any:
     require(
         input.numel() == 1, "Boolean value of Tensor with {} values is ambiguous", input.numel()
@@ -169,19 +177,19 @@ def _only_element(x: Tensor, error: type[Exception]) -> Any:
     return prims.item(x)
 
 
-method(torch.Tensor, "__int__")(lambda x: to_int(_only_element(x, ValueError)))
-method(torch.Tensor, "__float__")(lambda x: to_float(_only_element(x, ValueError)))
+_fact(lambda x: to_int(_only_element(x, ValueError)), "__int__")
+_fact(lambda x: to_float(_only_element(x, ValueError)), "__float__")
 
 
-@method(torch.Tensor, "__index__")
+@define_only("__index__")
 def _as_index(x: Tensor) -> Any:
     check(x.dtype not in FLOATS, TypeError, "only integer tensors can be converted to an index")
     return to_int(_only_element(x, TypeError))
 
 
-@method(torch.Tensor, "__contains__")
-def _contains(x: Tensor, element: Any) -> Any:
-    return any_true(binary.eq(x, read_operand(element)))
+@define_only("__contains__")
+def _contains(x: Tensor, element: Operand) -> Any:
+    return any_true(binary.eq(x, element))
 
 
 def in_format(x: Tensor, memory_format: Any, arrange: Callable[[Tensor], Tensor]) -> Tensor:

@@ -9,7 +9,6 @@ from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import maximum, over_all, positions, spread
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import assume, is_number, select
-from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, joining, unary, views
@@ -49,7 +48,10 @@ from tensorscript.ir.dtypes import FLOATS
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "mean": "add", "amax": "max", "amin": "min"}
 
-method(torch.Tensor, "__getitem__")(lambda x, index: indexing.get(x, index))
+
+@define_only("__getitem__")
+def _get_item(x: Tensor, index: Any) -> Tensor:
+    return indexing.get(x, index)
 
 
 def _has_index_tensors(index: Any) -> bool:
@@ -57,7 +59,7 @@ def _has_index_tensors(index: Any) -> bool:
     return any(isinstance(e, list) or (isinstance(e, Tensor) and e.ndim) for e in entries)
 
 
-@method(torch.Tensor, "__setitem__")
+@define_only("__setitem__")
 def _set_item(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.kind == "scalar":
         value = prims.item(value)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from tensorscript.frontend.core.values import Complex
 from tensorscript.frontend.staging.numbers import is_number
 from tensorscript.frontend.staging.registry import call, method
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import binary, products, unary
+from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
 from tensorscript.frontend.torch_ops.parameters import is_tensor
+from tensorscript.frontend.torch_ops.variants import Variant
 
 # Each special method's ATen operator, and the NumPy function that takes over beside an array.
 _ARITHMETIC = {
@@ -33,7 +35,7 @@ _ARITHMETIC = {
 def _is_operand(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.kind != "array"
-    return is_number(value) or isinstance(value, complex | np.generic)
+    return is_number(value) or isinstance(value, complex | Complex | np.generic | Variant)
 
 
 def _through_numpy(function: Any, x: Tensor, other: Any) -> Any:
@@ -58,7 +60,7 @@ def _define_arithmetic(special: str, name: str, numpy_function: Any) -> None:
     def reflected(x: Tensor, other: Any) -> Any:
         if special != "truediv":
             return operator(other, x)
-        inverse = unary.reciprocal(x)
+        inverse = OPERATORS["reciprocal"](x)
         return inverse if binary.is_exactly(other, 1) else OPERATORS["mul"](inverse, other)
 
     method(torch.Tensor, f"__{special}__")(forward)
@@ -72,12 +74,22 @@ for _special, _targets in _ARITHMETIC.items():
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     method(torch.Tensor, f"__{_name}__")(_or_not_implemented(OPERATORS[_name]))
 
-method(torch.Tensor, "__neg__")(unary.neg)
-method(torch.Tensor, "__pos__")(unary.positive)
-method(torch.Tensor, "__abs__")(unary.absolute)
-method(torch.Tensor, "__invert__")(unary.bitwise_not)
+for _special, _name in {
+    "neg": "neg",
+    "pos": "positive",
+    "abs": "abs",
+    "invert": "bitwise_not",
+}.items():
+    method(torch.Tensor, f"__{_special}__")(OPERATORS[_name])
 
 
 @method(torch.Tensor, "__matmul__")
 def _matrix_product(x: Tensor, other: Any) -> Any:
-    return products.matmul(x, other) if is_tensor(other) else _through_numpy(np.matmul, x, other)
+    if is_tensor(other) or isinstance(other, Variant):
+        return OPERATORS["matmul"](x, other)
+    return _through_numpy(np.matmul, x, other)
+
+
+@method(torch.Tensor, "__rmatmul__")
+def _reflected_matrix_product(x: Tensor, other: Any) -> Any:
+    return OPERATORS["matmul"](other, x) if is_tensor(other) else NotImplemented

@@ -21,6 +21,7 @@ from tensorscript.frontend.staging.numbers import Staged, is_bool, is_int, is_nu
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import dtype_name
+from tensorscript.frontend.torch_ops.variants import Parts, Sparse, Variant
 from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.errors import CompileError
 
@@ -50,6 +51,8 @@ def is_tensor(value: object) -> bool:
 def _describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return {"torch": "a tensor", "array": "a NumPy array", "scalar": "a number"}[value.kind]
+    if isinstance(value, Variant):
+        return "a sparse tensor" if isinstance(value, Sparse) else "a complex tensor"
     if isinstance(value, RunTimeList):
         return "a list"
     return type(value).__name__.lower() if is_number(value) else type(value).__name__
@@ -69,8 +72,6 @@ def read_scalar(value: Any) -> Any:
     if isinstance(value, Tensor) and value.kind != "array" and not value.ndim:
         return prims.item(value)
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, complex):
-        dtype_name(torch.complex64)
     return _expect(is_number(value), "a number", value)
 
 
@@ -153,11 +154,15 @@ Tensors: TypeAlias = Annotated[Sequence[Tensor], _sequence(read_tensor)]
 TensorList: TypeAlias = Annotated[Any, _read_tensors]
 # A static number, or a name such as "fro".
 Order: TypeAlias = Annotated[Any, _static(lambda v: v if isinstance(v, str) else read_scalar(v))]
+# A tensor of any layout or dtype, of which only the shape is read.
+Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Variant) else read_tensor(v)]
 DType: TypeAlias = Annotated[str, read_dtype]
 
 _READERS: dict[Any, Reader] = {
     Any: lambda value: value,
     Tensor: read_tensor,
+    Sparse: lambda value: _expect(isinstance(value, Sparse), "a sparse tensor", value),
+    Parts: lambda value: _expect(isinstance(value, Parts), "a complex tensor", value),
     int: _static(read_integer),
     float: _static(_read_real),
     bool: _static(_read_bool),

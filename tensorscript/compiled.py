@@ -12,6 +12,8 @@ import tensorscript
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
 from tensorscript.archive.writing import write_archive
+from tensorscript.backends.runtime.direct import DirectCall, direct_call
+from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.schema import Runner, Signature
 from tensorscript.state import State, rebuilt
@@ -68,7 +70,20 @@ class Method:
             )
         return BACKENDS[self._build.backend].runner(self._build.code)
 
+    @functools.cached_property
+    def _direct(self) -> DirectCall | None:
+        """The short way in, which checks types and sizes but not layouts."""
+        if not isinstance(self._runner, NativeRunner) or self.schema.contiguous:
+            return None
+        return direct_call(self._runner, self.schema)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        direct = self._direct
+        if direct is not None and not kwargs and (result := direct(args)) is not NotImplemented:
+            return result
         state, signature = self._state, self._contents.signature
         arrays = state.arrays_for_tensors
         if not signature.state.keys:
@@ -103,7 +118,7 @@ class Compiled:
             _device=device,
         )
 
-    @property
+    @functools.cached_property
     def _main(self) -> Method:
         try:
             return self.methods[CALL]
@@ -112,7 +127,7 @@ class Compiled:
             raise ArgumentError(f"only these methods were compiled: {names}") from None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._main(*args, **kwargs)
+        return self._main.call(args, kwargs)
 
     @property
     def schema(self) -> Signature:

@@ -6,17 +6,15 @@ from typing import Any
 from tensorscript.archive.contents import CALL, Contents
 from tensorscript.building import WeightCopier, build_method
 from tensorscript.compiled import Compiled
+from tensorscript.frontend.signatures import Dynamic
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.inference import is_module
 from tensorscript.passes.pipeline import Pipeline, optimize
-from tensorscript.programs import graph_of, graphs_of
+from tensorscript.programs import Examples, graph_of, graphs_of
 from tensorscript.state import flat_copy
 from tensorscript.target_names import target_names
 from tensorscript.targets import backend_for
 
-Examples = Sequence[tuple[Any, ...]]
-Dynamic = Mapping[str, Mapping[int, str]]
 Methods = Mapping[str, Examples] | Sequence[str]
 
 
@@ -68,11 +66,7 @@ def _graphs_of(
     wanted = _examples_by_method(examples, methods)
     if examples and CALL not in wanted:
         wanted = {CALL: examples, **wanted}
-    # A module's `forward` is reached through its call, so that its hooks run.
-    through_call = is_module(program) or not hasattr(program, CALL)
-    names = {name: "__call__" if name == CALL and through_call else name for name in wanted}
-    graphs = graphs_of(program, {names[name]: it for name, it in wanted.items()}, dynamic)
-    return {name: graphs[names[name]] for name in wanted}
+    return graphs_of(program, wanted, dynamic)
 
 
 def _examples_by_method(examples: Examples, methods: Methods) -> dict[str, Examples]:

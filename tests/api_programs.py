@@ -83,11 +83,11 @@ class Watcher:
         return self.last
 
 
-def run_python(source, folder, without=(), **environment):
+def run_python(source, folder, without=(), launcher=(), **environment):
     """What `source` prints in a new process, in which the packages `without` cannot be imported."""
     blocked = "".join(f"sys.modules[{name!r}] = None\n" for name in without)
     done = subprocess.run(
-        [sys.executable, "-c", f"import sys\n{blocked}{source}"],
+        [*launcher, sys.executable, "-c", f"import sys\n{blocked}{source}"],
         cwd=folder,
         env={**os.environ, **environment},
         capture_output=True,

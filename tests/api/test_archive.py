@@ -3,6 +3,7 @@ import io
 import mmap
 import os
 import platform
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -291,3 +292,20 @@ def test_a_wrong_destination_is_explained(halving, tmp_path):
         halving.save(tmp_path)
     with pytest.raises(ts.ArgumentError, match="a path or a binary file object"):
         halving.save(io.StringIO())
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+@pytest.mark.parametrize(("model", "target"), [("Nehalem", "x86-64-v2"), ("Haswell", "x86-64-v3")])
+def test_an_older_processor_gets_code_that_it_can_run(projection_archive, tmp_path, model, target):
+    targets = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+    ts.compile(ts.load(projection_archive), target=targets).save(tmp_path / "a.tsa")
+    source = (
+        "import numpy as np, tensorscript as ts\n"
+        "loaded = ts.load('a.tsa')\n"
+        "print(loaded.target, loaded(np.ones((5, 64), np.float32)).sum())"
+    )
+    emulator = ["qemu-x86_64", "-cpu", model]
+    chosen, total = run_python(source, tmp_path, ["torch"], emulator).split()
+    assert (chosen, float(total)) == (target, pytest.approx(5 * WEIGHT.sum()))

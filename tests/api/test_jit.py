@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from api_programs import Tally, halve_until
+from numpy.testing import assert_equal
+
+import tensorscript as ts
+from tensorscript import just_in_time
+
+
+@ts.jit
+def total(parts, scale=1):
+    """The scaled sum."""
+    return (parts[0].sum() + parts[1].sum()) * scale
+
+
+def twice_total(x):
+    return 2 * total((x, x))
+
+
+class Account:
+    def __init__(self):
+        self.balance = 0.0
+
+    @ts.jit
+    def add(self, amounts):
+        self.balance += float(amounts.sum())
+
+
+def test_it_compiles_once_for_each_signature_whatever_the_sizes(monkeypatch):
+    graphs = []
+    monkeypatch.setattr(just_in_time, "compile", lambda it: graphs.append(it) or ts.compile(it))
+    fast = ts.jit(halve_until)
+    for x in (np.ones(1), np.arange(7.0), np.ones((1, 2)), np.ones((3, 1)), np.ones(2)):
+        assert_equal(fast(x, 0.5), halve_until(x, 0.5))
+    assert len(graphs) == 2
+
+
+def test_it_takes_containers_keywords_and_tensors():
+    assert total((np.ones(2), np.ones(3))) == 5
+    assert total((np.ones(1), np.ones(6))) == 7
+    assert total(scale=0.5, parts=(torch.ones(2), torch.ones(1))).item() == 1.5
+    assert (total.__name__, total.__doc__) == ("total", "The scaled sum.")
+
+
+def test_another_program_compiles_it_as_a_part_of_itself():
+    assert ts.script(twice_total)(np.ones(3)) == 12
+
+
+def test_a_method_writes_to_its_object():
+    account = Account()
+    account.add(np.ones(3))
+    account.add(np.ones(4))
+    assert account.balance == 7
+
+
+def test_state_is_refused():
+    with pytest.raises(ts.CompileError, match=r"cannot keep state.*calls"):
+        ts.jit(Tally())(np.ones(4))
+
+
+def test_what_cannot_be_called_is_refused_at_once():
+    with pytest.raises(ts.ArgumentError, match="must be a function"):
+        ts.jit(3)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorscript.frontend.arrays.basics import known_as
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.core.values import Complex, Range
+from tensorscript.frontend.core.values import Range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.lists import RunTimeList
@@ -29,6 +29,11 @@ def _not_numbers(found: object) -> CompileError:
         f"a tensor cannot be made from {found}",
         "Use bools, ints, floats, tensors, or lists and tuples of them.",
     )
+
+
+def is_complex(value: Any) -> bool:
+    """Whether it is a complex number or array, static or staged."""
+    return hasattr(value, "imag") and not is_number(value)
 
 
 def complex_refusal() -> NoOverload:
@@ -69,7 +74,7 @@ def element_types(data: Any) -> set[str]:
         return set(_spec_types(data.item))
     if isinstance(data, range | Range):
         return {"int"}
-    if isinstance(data, complex | Complex):
+    if is_complex(data):
         raise complex_refusal()
     if isinstance(data, list | tuple):
         return set().union(*map(element_types, data))

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import full_like, maximum
-from tensorscript.frontend.arrays.building import complex_refusal
-from tensorscript.frontend.core.values import Complex
+from tensorscript.frontend.core.values import Bundle
 from tensorscript.frontend.numpy_ops import operators
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_floats, promoted
 from tensorscript.frontend.numpy_ops.registration import ARRAYS, as_result
@@ -31,6 +31,7 @@ from tensorscript.frontend.staging.registry import (
     method,
 )
 from tensorscript.frontend.staging.signals import NoOverload
+from tensorscript.frontend.staging.tensors import Tensor
 
 
 class complex_ndarray(np.ndarray[Any, Any]):
@@ -38,21 +39,23 @@ class complex_ndarray(np.ndarray[Any, Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class ComplexArray(Complex):
+class ComplexArray(Bundle):
     """Both parts have one shape and one dtype."""
 
     STANDS_FOR: ClassVar[type] = complex_ndarray
+    real: Tensor
+    imag: Tensor
 
 
 def is_complex(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_complex, value))
-    return isinstance(value, complex | Complex)
+    return building.is_complex(value)
 
 
 def parts(value: Any) -> tuple[Any, Any]:
     """The real and imaginary parts of a number, an array, or a list of them."""
-    if isinstance(value, complex | Complex):
+    if building.is_complex(value):
         return value.real, value.imag
     if isinstance(value, list | tuple):
         pairs = [parts(item) for item in value]
@@ -186,7 +189,7 @@ def _in_place(formula: Callable[..., Any]) -> Callable[[ComplexArray, Any], Any]
 
 
 def _refuse(z: ComplexArray, *others: Any) -> None:
-    raise complex_refusal()
+    raise building.complex_refusal()
 
 
 def _register_operators() -> None:
@@ -209,7 +212,7 @@ def linear(function: Any) -> Callable[..., ComplexArray]:
     def on_each_part(z: Any, /, *args: Any, **kwargs: Any) -> ComplexArray:
         _require_complex(z)
         if kwargs.keys() & {"out", "dtype", "initial", "constant_values"}:
-            raise complex_refusal()
+            raise building.complex_refusal()
         return ComplexArray(*(call(function, part, *args, **kwargs) for part in parts(z)))
 
     return on_each_part

@@ -7,7 +7,6 @@ import numpy as np
 
 from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import any_true, as_index
-from tensorscript.frontend.core.values import Complex
 from tensorscript.frontend.numpy_ops.arguments import as_element, as_number
 from tensorscript.frontend.numpy_ops.formulas import rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
@@ -54,7 +53,7 @@ UNARY: dict[str, np.ufunc] = {
 
 
 def _is_operand(other: Any) -> bool:
-    if isinstance(other, complex | Complex):
+    if building.is_complex(other):
         raise building.complex_refusal()
     if isinstance(other, Tensor):
         return other.kind != "torch"

@@ -1,0 +1,33 @@
+"""What is not supported is refused when compiling, at its line."""
+
+import pytest
+from numpy_tables import define, interpreted
+
+from tensorscript.ir.errors import CompileError
+
+
+@pytest.mark.parametrize(
+    ("snippet", "words"),
+    [
+        ("x.astype(object)", "dtype object"),
+        ("np.array(['one'])", "cannot be made from"),
+        ("m.sum(axis=n)", "the axis must be known"),
+        ("np.pad(x, 1, 'linear_ramp')", "mode='linear_ramp'"),
+        ("np.pad(x, 1, 'reflect', reflect_type='odd')", "reflect_type"),
+        ("np.quantile(x, 0.5, method='hazen')", "method='hazen'"),
+        ("np.sqrt(x, where=mask)", "`where` without `out`"),
+        ("np.linalg.eig(a)", "eigh"),
+        ("x.view('int64')", "astype"),
+        ("np.errstate(all='raise')", "all='raise'"),
+        ("np.histogram(x, 'auto')", "bins='auto'"),
+        ("np.sort(x * 1j)", "complex"),
+        ("(x * 1j).max()", "complex"),
+        ("x * 1j", "complex"),
+    ],
+)
+def test_refusal(snippet, words):
+    program, calls = define(snippet)
+    with pytest.raises(CompileError) as raised:
+        interpreted(program, calls[:2])
+    assert words in str(raised.value)
+    assert raised.value.line is not None

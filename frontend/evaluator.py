@@ -101,7 +101,12 @@ class Evaluator(Session):
                 attributes.class_member(callee.__objclass__, callee.__name__), *args, **kwargs
             )
         receiver = getattr(callee, "__self__", None) if is_static(callee) else None
-        if receiver is not None and not isinstance(receiver, types.ModuleType | type):
+        is_method = (
+            hasattr(type(receiver), getattr(callee, "__name__", ""))
+            if receiver is not None
+            else False
+        )
+        if is_method and not isinstance(receiver, types.ModuleType | type):
             return self.invoke(
                 attributes.get_attribute(lift(receiver), callee.__name__), *args, **kwargs
             )

@@ -42,7 +42,10 @@ def assert_same(got, want):
         got, want = np.asarray(got), np.asarray(want)
         rtol, atol = (1e-4, 1e-5) if want.dtype.kind in "fc" else (0, 0)
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (got, want)
-        assert np.allclose(got, want, rtol, atol, True) if rtol else (got == want).all(), (got, want)
+        assert np.allclose(got, want, rtol, atol, True) if rtol else (got == want).all(), (
+            got,
+            want,
+        )
     elif isinstance(want, dict):
         assert_same(list(got.items()), list(want.items()))
     elif isinstance(want, tuple | list):
@@ -62,7 +65,9 @@ def assert_same(got, want):
 def _is_the_programs_own(error: Exception) -> bool:
     """A library's messages may be worded differently, but a `raise` keeps its own."""
     last = traceback.extract_tb(error.__traceback__)[-1]
-    return Path(__file__).parent in Path(last.filename).parents and last.line.startswith(("raise ", "assert "))
+    return Path(__file__).parent in Path(last.filename).parents and last.line.startswith(
+        ("raise ", "assert ")
+    )
 
 
 def assert_same_call(reference, compiled, plain_args, args):
@@ -76,7 +81,9 @@ def assert_same_call(reference, compiled, plain_args, args):
             if _is_the_programs_own(expected):
                 assert_same(error.args, expected.args)
         else:
-            raise AssertionError(f"Python raises {expected!r}, but compiled code returned") from None
+            raise AssertionError(
+                f"Python raises {expected!r}, but compiled code returned"
+            ) from None
     else:
         assert_same(compiled(*args), want)
     assert_same(args, plain_args)

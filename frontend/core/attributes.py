@@ -39,17 +39,27 @@ def unwrap_script(value: Any) -> Any:
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Any:
-    """What the class or a base defines under the name, or MISSING. A stand-in comes first."""
-    order = cls.__mro__
+    """What the class or a base defines under the name, or MISSING.
+
+    A stand-in comes first, and also serves the subclasses that define the member again in C.
+    """
+    order, in_c = cls.__mro__, MISSING
     for base in order[order.index(after) + 1 if after else 0 :]:
+        if base is object and in_c is not MISSING:
+            break
         if (base, name) in registry.METHODS:
             return BuiltinMethod(base, name, tuple(registry.METHODS[base, name]))
         if (base, name) in registry.ATTRIBUTES:
             return property(registry.ATTRIBUTES[base, name])
-        if name in vars(base):
+        if name in vars(base) and in_c is MISSING:
             member = unwrap_script(vars(base)[name])
-            return BuiltinMethod(base, name, ()) if isinstance(member, _C_METHODS) else member
-    return MISSING
+            if isinstance(member, _C_METHODS):
+                in_c = BuiltinMethod(base, name, ())
+            elif isinstance(member, types.GetSetDescriptorType):
+                in_c = member
+            else:
+                return member
+    return in_c
 
 
 def special_method(value: Any, name: str) -> Any:

@@ -61,7 +61,7 @@ def _is_value(value: Any) -> bool:
         )
     if isinstance(value, Tensor):
         return value.known is not None
-    if isinstance(value, type | enum.Enum):
+    if isinstance(value, type | enum.Enum) or type(value).__module__ == "typing":
         return True
     return is_static(value) and not is_plain_class(type(value))
 

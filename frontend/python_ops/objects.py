@@ -1,6 +1,5 @@
 """The built-in functions that look at objects and classes."""
 
-import builtins
 import functools
 import types
 import typing
@@ -29,12 +28,6 @@ from tensorscript.frontend.staging.registry import compiled, implements, method,
 from tensorscript.frontend.staging.signals import NeedsStatic
 
 pure(issubclass, callable, typing.get_origin, typing.get_args)
-
-_EXCEPTIONS = tuple(
-    found
-    for found in vars(builtins).values()
-    if isinstance(found, type) and issubclass(found, BaseException)
-)
 
 
 def with_static_name(name: Any, use: Any) -> Any:
@@ -143,7 +136,7 @@ def initialise_namespace(target: Instance, /, **fields: Any) -> None:
         containers.set_field(target, name, value)
 
 
-@method(_EXCEPTIONS, "__init__")
+@method(BaseException, "__init__")
 @raw
 def initialise_exception(target: Instance, *args: Any) -> None:
     containers.set_field(target, "args", args)

@@ -12,7 +12,6 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.locations import error_at
 from tensorscript.ir.structure import home, terminator
 from tensorscript.ir.types import ListType, NumberType
 from tensorscript.passes.functionalize.families import (
@@ -78,7 +77,7 @@ class Sharing:
         self._share_by_rule(graph)
         in_calls = self._written_in_calls(graph)
         self.shared |= in_calls
-        at_end = _Facts()
+        at_end = self._at_end = _Facts()
         for function in graph.functions.values() if families.written else ():
             block = function.body.block
             self._block(block, at_end if block is graph.block else _Facts())
@@ -92,7 +91,6 @@ class Sharing:
         )
         for position in self.written_inputs:
             self._read(self._layers(graph.inputs[position]), at_end)
-        self._refuse_shared_state(graph, at_end)
 
     def _share_by_rule(self, graph: Graph) -> None:
         """Lists that are compared by identity, and those that would nest too deeply."""
@@ -108,20 +106,11 @@ class Sharing:
         crossing = [value for op in calls for value in (*op.operands, *op.results)]
         return {self._families.of(layer) for value in crossing for layer in self._layers(value)}
 
-    def _refuse_shared_state(self, graph: Graph, at_end: _Facts) -> None:
-        """State goes from call to call as separate values, so it cannot share written memory."""
-        state = graph.inputs[len(graph.inputs) - len(graph.schema.state.leaves) :]
-        layers = {layer for value in state for layer in self._layers(value)}
-        sharing = {
-            self._families.of(one) for one in layers if at_end.aliases_of(one) & layers - {one}
-        }
-        for op in graph.module.walk() if sharing else ():
-            if is_write(op) and self._families.of(top(op.operands[0])) in sharing:
-                raise error_at(
-                    op,
-                    "this writes memory that two attributes may share from one call to the next",
-                    "Give each attribute a copy of its own.",
-                )
+    def shared_at_end(self, values: Sequence[SSAValue]) -> set[Layer]:
+        """The families whose memory two of these inputs may share when the entry returns."""
+        layers = {layer for value in values for layer in self._layers(value)}
+        shared = (one for one in layers if self._at_end.aliases_of(one) & layers - {one})
+        return set(map(self._families.of, shared))
 
     def _layers(self, value: SSAValue) -> list[Layer]:
         """The layers of the value's owner that anything writes."""

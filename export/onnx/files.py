@@ -1,0 +1,40 @@
+"""Writes a model, with its weights inside it or in a file beside it."""
+
+from typing import IO
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, numpy_helper
+
+from tensorscript.export.onnx.model import Model
+from tensorscript.export.onnx.nodes import element_type
+
+# Protocol Buffers stop at 2 GiB.
+MOST_BYTES = 2**31 - 1
+# Room for a tensor's name and shape.
+_BYTES_PER_ENTRY = 1024
+# Runtimes can map a tensor that starts on a page. The smallest are not worth a look-up.
+_PAGE, _LEAST_EXTERNAL = 4096, 1024
+
+
+def fits_in_one_file(model: Model) -> bool:
+    weights = sum(weight.nbytes + _BYTES_PER_ENTRY for weight in model.initializers.values())
+    return model.proto.ByteSize() + weights <= MOST_BYTES
+
+
+def serialized(model: Model, data_file: IO[bytes] | None = None, location: str = "") -> bytes:
+    """With a `data_file`, the weights are written there, and the model calls it `location`."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    for name, weight in model.initializers.items():
+        if data_file is None or weight.nbytes < _LEAST_EXTERNAL:
+            proto.graph.initializer.append(numpy_helper.from_array(weight, name))
+            continue
+        tensor = proto.graph.initializer.add(
+            name=name, dims=weight.shape, data_type=element_type(weight.dtype.name), raw_data=b""
+        )
+        data_file.write(bytes(-data_file.tell() % _PAGE))
+        external_data_helper.set_external_data(tensor, location, data_file.tell(), weight.nbytes)
+        tensor.ClearField("raw_data")
+        data_file.write(np.ascontiguousarray(weight).data)
+    return proto.SerializeToString(deterministic=True)

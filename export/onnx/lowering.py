@@ -1,0 +1,98 @@
+"""The walk over a graph in functional form, and what each rule can ask of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from tensorscript.export.onnx.nodes import Nodes, Type, Value
+from tensorscript.export.onnx.options import Options
+from tensorscript.export.onnx.repeated import RepeatedChecks
+from tensorscript.ir import ops
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.structure import body_of, terminator
+from tensorscript.ir.types import INT, NumberType, TensorType
+from tensorscript.passes.sizes import analyze_sizes
+
+# Given the lowering, the operation and its operands' values. It gives the results' values.
+Rule = Callable[..., Value | Sequence[Value]]
+RuleT = TypeVar("RuleT", bound=Rule)
+
+
+class Rules(dict[type[Operation], Rule]):
+    def of(self, *classes: type[Operation]) -> Callable[[RuleT], RuleT]:
+        def register(rule: RuleT) -> RuleT:
+            self.update(dict.fromkeys(classes, rule))
+            return rule
+
+        return register
+
+
+class Inexpressible(Exception):
+    """A reason and a hint, to which the walk adds the source line."""
+
+
+def tensor_type_for(found: Attribute) -> Type:
+    """A number is a tensor of rank 0."""
+    if isinstance(found, NumberType):
+        return Type(found.DTYPE, ())
+    if not isinstance(found, TensorType):
+        raise Inexpressible("ONNX cannot hold this Python object, or lists nested so deeply")
+    return Type(found.dtype, tuple(dim if isinstance(dim, int) else None for dim in found.dims))
+
+
+class Lowering:
+    def __init__(self, graph: Graph, options: Options, rules: Mapping[Any, Rule]) -> None:
+        self.options = options
+        self.build = Nodes(options.opset)
+        self.sizes = analyze_sizes(graph)
+        self.repeated = RepeatedChecks(graph, self.sizes)
+        self.values: dict[SSAValue, Value] = {}
+        self.weights: dict[str, Value] = {}
+        # An int64 zero that exists only if every check so far has passed.
+        self.passed: Value | None = None
+        self._rules = rules
+
+    def block(self, block: Block) -> list[Value]:
+        """Lower the operations, and give the values that the block hands on."""
+        for op in body_of(block):
+            self.build.origin = op
+            try:
+                results = self._operation(op)
+            except Inexpressible as refusal:
+                raise error_at(op, *refusal.args) from None
+            self.values.update(zip(op.results, results, strict=True))
+        return [self.values[value] for value in terminator(block).operands]
+
+    def _operation(self, op: Operation) -> Sequence[Value]:
+        rule = next(filter(None, map(self._rules.get, type(op).__mro__)), None)
+        if rule is None:
+            raise Inexpressible(f"ONNX has nothing for {op.name}")
+        operands = self.repeated.unexpanded.get(op, op.operands)
+        results = rule(self, op, *(self.values[operand] for operand in operands))
+        return [results] if isinstance(results, Value) else results
+
+    def require(self, condition: Value, label: str) -> None:
+        """Make the run fail unless a bool scalar is true: a lookup goes out of bounds."""
+        zero = self.passed or self.build.constant(0, "int64")
+        if negated := condition.made_by("Not"):
+            position = negated[0].where(1, zero)
+        else:
+            position = condition.where(zero, 1)
+        lookup = self.build.node("Gather", [[0], position], [zero.type])
+        lookup.label = label
+        self.passed = lookup.outputs[0]
+
+    def need_opset(self, least: int, what: str) -> None:
+        if self.options.opset < least:
+            raise Inexpressible(f"{what} needs opset {least}", f"Export with opset={least}.")
+
+    def at_least(self, number: SSAValue, least: int) -> bool:
+        """Whether it is a Python int that is certainly no smaller."""
+        return number.type == INT and self.sizes.interval(number)[0] >= least
+
+    def index(self, op: ops.SelectOp | ops.GetOp) -> Value:
+        """The index, which may count from the end."""
+        found = self.repeated.index_of(op)
+        return self.build.constant(found, "int64") if isinstance(found, int) else self.values[found]

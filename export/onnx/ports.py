@@ -1,0 +1,133 @@
+"""How arguments and state appear among a model's inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from tensorscript.export.onnx.nodes import Type
+from tensorscript.export.onnx.rules.lists import type_for
+from tensorscript.ir import specs
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.types import ListType, NumberType
+
+STATE = "state"
+
+
+@dataclass(frozen=True)
+class Presence:
+    """The leaf that tags an optional, and its two values."""
+
+    position: int
+    present: int
+    absent: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input, which is the leaf at `position`."""
+
+    name: str
+    position: int
+    presence: Presence | None = None
+
+
+def outer_type(found: Attribute) -> Type:
+    """The type that callers see, in which a list of anything but numbers is a sequence."""
+    if isinstance(found, ListType) and not isinstance(found.item, NumberType):
+        type_for(found)
+        return replace(type_for(found.item), sequence=True)
+    return type_for(found)
+
+
+def parts_of(spec: specs.Spec) -> list[tuple[Any, specs.Spec]]:
+    """The parts over which a spec's leaves are spread, in order, each with its name."""
+    match spec:
+        case specs.Tuple():
+            return list(zip(spec.names or range(len(spec.items)), spec.items, strict=True))
+        case specs.Record():
+            return list(zip(spec.keys, spec.fields, strict=True))
+        case specs.Union():
+            return [("tag", specs.INT), *enumerate(spec.options)]
+        case specs.Complex():
+            return [("real", specs.FLOAT), ("imag", specs.FLOAT)]
+        case specs.Dict():
+            return [("keys", specs.List(spec.key)), ("values", specs.List(spec.value))]
+    return [] if spec.leaves == (spec,) or len(spec.leaves) == 1 else list(enumerate(spec.leaves))
+
+
+def placed(spec: specs.Spec, start: int) -> Iterator[tuple[Any, specs.Spec, int]]:
+    """Each part, with the position of its first leaf."""
+    for key, part in parts_of(spec):
+        yield key, part, start
+        start += len(part.leaves)
+
+
+@dataclass
+class Ports:
+    """Leaves that are not in `inputs` or a tag of one hold nothing that a caller knows."""
+
+    inputs: list[Port] = field(default_factory=list)
+    # The leaves that are lists of one item, since the program assigns to them.
+    cells: list[int] = field(default_factory=list)
+    # The lists that were empty in every example, so that their items have no type.
+    empty: list[Port] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Ports":
+        ports, start = cls(), 0
+        named = [(parameter.name, parameter.spec) for parameter in graph.schema.parameters]
+        for name, spec in [*named, (STATE, graph.schema.state)]:
+            ports._add(spec, name, start)
+            start += len(spec.leaves)
+        return ports
+
+    def _add(self, spec: specs.Spec, name: str, start: int) -> None:
+        if isinstance(spec, specs.Cell):
+            self.cells += range(start, start + len(spec.leaves))
+            self._add(spec.item, name, start)
+        elif isinstance(spec, specs.Union) and (presence := _presence(spec, start)):
+            self.inputs.append(Port(name, start + 1, presence))
+        elif parts_of(spec):
+            for key, part, position in placed(spec, start):
+                self._add(part, f"{name}.{key}", position)
+        elif spec.leaves:
+            self.inputs.append(Port(name, start))
+            if isinstance(spec, specs.List) and spec.item == specs.NEVER:
+                self.empty.append(self.inputs[-1])
+
+    def initial_state(self, graph: Graph, types: Sequence[Type]) -> dict[int, Any]:
+        """What to feed each input of the state on the first call, by its place in `inputs`."""
+        leaves = Marshal(arrays_for_tensors=True).flatten(graph.schema.state, graph.state)
+        by_position = dict(enumerate(leaves, len(graph.inputs) - len(leaves)))
+        for position in by_position.keys() & self.cells:
+            by_position[position] = (by_position[position] or [None])[0]
+        return {
+            place: _feed(port, found, by_position)
+            for place, (port, found) in enumerate(zip(self.inputs, types, strict=True))
+            if port.position in by_position
+        }
+
+
+def _presence(spec: specs.Union, start: int) -> Presence | None:
+    if len(spec.options) != 2 or len(spec.leaves) != 2 or specs.NONE not in spec.options:
+        return None
+    absent = spec.options.index(specs.NONE)
+    inner = spec.options[1 - absent]
+    return None if parts_of(inner) else Presence(start, 1 - absent, absent)
+
+
+def _feed(port: Port, found: Type, leaves: dict[int, Any]) -> Any:
+    value = leaves[port.position]
+    if port.presence and leaves[port.presence.position] == port.presence.absent:
+        return None
+    if found.sequence:
+        return [np.array(item, found.dtype) for item in value or ()]
+    if value is None:
+        return np.zeros(
+            [dim if isinstance(dim, int) else 0 for dim in found.dims or ()], found.dtype
+        )
+    return np.array(value, found.dtype, order="C")

@@ -1,0 +1,192 @@
+"""Functions of floats that ONNX lacks, or that ONNX Runtime has only in single precision."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorscript.export.onnx.lowering import Lowering, Rules
+from tensorscript.export.onnx.nodes import Value
+from tensorscript.export.onnx.rules.arithmetic import copysign, plain, sign_bit
+from tensorscript.ir import ops
+
+RULES = Rules()
+Function = Callable[[Value], Value]
+
+
+def _exp(x: Value) -> Value:
+    return x.apply("Exp")
+
+
+def _log(x: Value) -> Value:
+    return x.apply("Log")
+
+
+def _sqrt(x: Value) -> Value:
+    return x.apply("Sqrt")
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term is first."""
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _log1p(x: Value) -> Value:
+    """The rounding of 1 + x cancels in the ratio."""
+    rounded = 1 + x
+    is_exact = rounded.equals(1) | rounded.equals(math.inf)
+    return x * is_exact.where(1, _log(rounded) / (rounded - 1))
+
+
+def _expm1(x: Value) -> Value:
+    rounded = _exp(x)
+    near_zero = x * rounded.equals(1).where(1, (rounded - 1) / _log(rounded))
+    return (abs(x) > 1).where(rounded - 1, near_zero)
+
+
+def _logarithm(base: float) -> Function:
+    """It is exact on whole powers of the base."""
+
+    def compute(x: Value) -> Value:
+        nearly = _log(x) / math.log(base)
+        whole = nearly.apply("Round")
+        return x.like(base).apply("Pow", whole).equals(x).where(whole, nearly)
+
+    return compute
+
+
+def _atan(x: Value) -> Value:
+    if x.dtype != "float64":
+        return x.apply("Atan")
+    # The tangent of the single-precision answer's error, which is so small that it is the error.
+    slope = abs(x).minimum(1e30)
+    guess = slope.cast("float32").apply("Atan").cast("float64")
+    sine, cosine = guess.apply("Sin"), guess.apply("Cos")
+    return copysign(guess + (slope * cosine - sine) / (cosine + slope * sine), x)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    # 0 / 0 and inf / inf have limits of their own.
+    slope = abs(y).equals(abs(x)).where((abs(y) > 0).cast(y.dtype), abs(y / x))
+    angle = _atan(slope)
+    return copysign(sign_bit(x).where(math.pi - angle, angle), y)
+
+
+def _cosine_of_arc(x: Value) -> Value:
+    return _sqrt((1 - x) * (1 + x))
+
+
+def _half_exp(x: Value) -> Value:
+    """exp(|x|) / 2, also where only the half is finite."""
+    root = _exp(abs(x) / 2)
+    return root / 2 * root
+
+
+def _sinh(x: Value) -> Value:
+    return (abs(x) > 40).where(copysign(_half_exp(x), x), (_expm1(x) - _expm1(-x)) / 2)
+
+
+def _asinh(x: Value) -> Value:
+    size = abs(x)
+    moderate = _log1p(size + size * size / (1 + _sqrt(1 + size * size)))
+    return copysign((size > 1e8).where(_log(size) + math.log(2), moderate), x)
+
+
+def _acosh(x: Value) -> Value:
+    moderate = _log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1))
+    return (x > 1e8).where(_log(x) + math.log(2), moderate)
+
+
+def _erf_near_zero(x: Value) -> Value:
+    """The Taylor series, for sizes below a half."""
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
+    return x * _polynomial(x * x, terms) * (2 / math.sqrt(math.pi))
+
+
+def _erfc_of_size(x: Value) -> Value:
+    """The trapezoid rule on its integral over exp(-t*t) / (t*t + x*x), with that pole's term."""
+    step, size = 0.5, abs(x).minimum(30)
+    points = (np.arange(14) * step) ** 2
+    weights = np.exp(-points) * np.where(points == 0, 1, 2)
+    square = size * size
+    total = (1 / (square.unsqueeze(-1) + x.build.constant(points))).apply(
+        "MatMul", x.build.constant(weights)
+    )
+    pole = (size < math.pi / step).where(2 / (_exp(size * (2 * math.pi / step)) - 1), 0)
+    return total * size * _exp(-square) * (step / math.pi) - pole
+
+
+def _erf(x: Value) -> Value:
+    return (abs(x) >= 0.5).where(copysign(1 - _erfc_of_size(x), x), _erf_near_zero(x))
+
+
+def _erfc(x: Value) -> Value:
+    tail = _erfc_of_size(x)
+    return (abs(x) >= 0.5).where((x < 0).where(2 - tail, tail), 1 - _erf_near_zero(x))
+
+
+def _lgamma_of_positive(x: Value) -> Value:
+    """Stirling's series, ten further on."""
+    small = x.minimum(10)
+    skipped = small
+    for step in range(1, 10):
+        skipped = skipped * (small + step)
+    far = (x < 10).where(x + 10, x)
+    terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
+    series = _polynomial(1 / (far * far), terms) / far
+    stirling = (far - 0.5) * (_log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    return (x.equals(1) | x.equals(2)).where(0, stirling - (x < 10).where(_log(skipped), 0))
+
+
+def _lgamma(x: Value) -> Value:
+    of_size = _lgamma_of_positive(abs(x))
+    sine = abs(((x - x.apply("Round")) * math.pi).apply("Sin"))
+    reflected = math.log(math.pi) - _log(sine) - _log(abs(x)) - of_size
+    return abs(x).equals(math.inf).where(math.inf, (x < 0).where(reflected, of_size))
+
+
+def _in_double(function: Function) -> Function:
+    return lambda x: function(x.cast("float64")).cast(x.dtype)
+
+
+def _trunc(x: Value) -> Value:
+    return (x > 0).where(x.apply("Floor"), x.apply("Ceil"))
+
+
+_NOT_IN_ONNX: dict[type[ops.Op], Function] = {
+    ops.Expm1Op: _in_double(_expm1),
+    ops.Log1pOp: _log1p,
+    ops.Log2Op: _logarithm(2),
+    ops.Log10Op: _logarithm(10),
+    ops.ErfcOp: _in_double(_erfc),
+    ops.LgammaOp: _in_double(_lgamma),
+    ops.TruncOp: _trunc,
+}
+_FOR_DOUBLES: dict[type[ops.Op], Function] = {
+    ops.TanOp: lambda x: x.apply("Sin") / x.apply("Cos"),
+    ops.AsinOp: lambda x: _atan2(x, _cosine_of_arc(x)),
+    ops.AcosOp: lambda x: _atan2(_cosine_of_arc(x), x),
+    ops.AtanOp: _atan,
+    ops.SinhOp: _sinh,
+    ops.CoshOp: lambda x: _half_exp(x) + _exp(-abs(x)) / 2,
+    ops.AsinhOp: _asinh,
+    ops.AcoshOp: _acosh,
+    ops.AtanhOp: lambda x: (_log1p(x) - _log1p(-x)) / 2,
+    ops.ErfOp: _erf,
+    ops.SigmoidOp: lambda x: _exp(x.minimum(0)) / (1 + _exp(-abs(x))),
+}
+
+
+@RULES.of(ops.FloatUnaryOp)
+def _function(low: Lowering, op: ops.FloatUnaryOp, x: Value) -> Value:
+    if type(op) in _NOT_IN_ONNX:
+        return _NOT_IN_ONNX[type(op)](x)
+    if x.dtype == "float64" and type(op) in _FOR_DOUBLES:
+        return _FOR_DOUBLES[type(op)](x)
+    return x.apply(op.name.removeprefix("ts.").title())
+
+
+RULES[ops.Atan2Op] = plain(_atan2)

@@ -1,0 +1,215 @@
+"""What networks are made of, as the operators that runtimes and readers know."""
+
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tensorscript.export.onnx.lowering import Lowering, Rules
+from tensorscript.export.onnx.nodes import Value
+from tensorscript.export.onnx.rules.control import custom_node
+from tensorscript.export.onnx.rules.reductions import along, reduced
+from tensorscript.export.onnx.rules.views import windows
+from tensorscript.ir import ops
+from tensorscript.ir.types import dims_of, dtype_of
+
+RULES = Rules()
+# The only dtypes for which ONNX Runtime has most of these operators.
+_SINGLE = ("float32", "float16")
+
+
+def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
+    """It reads a transposed matrix in place, as a linear layer's weight is."""
+    if len(dims_of(op.result)) != 2 or not dtype_of(op.result).startswith("float"):
+        return None
+    factors, flags = [], {}
+    for operand, flag in zip(op.operands, ("transA", "transB"), strict=True):
+        if isinstance(swap := operand.owner, ops.TransposeOp) and swap.order.data == (1, 0):
+            operand, flags[flag] = swap.source, 1
+        factors.append(low.values[operand])
+    settings: dict[str, Any] = flags
+    return low.build.op("Gemm", *factors, *bias, **settings) if flags or bias else None
+
+
+@RULES.of(ops.MatmulOp)
+def _matmul(low: Lowering, op: ops.MatmulOp, a: Value, b: Value) -> Value:
+    if not a.is_float:
+        return a.cast("int64").apply("MatMul", b.cast("int64")).cast(a.dtype)
+    return _gemm(low, op) or a.apply("MatMul", b)
+
+
+def _vector_behind(value: SSAValue) -> SSAValue:
+    while len(dims_of(value)) != 1 and isinstance(value.owner, ops.UnsqueezeOp | ops.ReshapeOp):
+        value = value.owner.source
+    return value
+
+
+def _with_bias(low: Lowering, product: SSAValue, bias: SSAValue) -> Value | None:
+    op, vector, dims = product.owner, _vector_behind(bias), dims_of(product)
+    if not isinstance(op, ops.MatmulOp | ops.ConvOp) or not product.has_one_use():
+        return None
+    per_channel = (1, dims[1], *[1] * (len(dims) - 2))
+    if dims[1] is None or dims_of(vector) != (dims[1],):
+        return None
+    if dims_of(bias) not in (per_channel, per_channel[1:]) or product in low.repeated.enforcers:
+        return None
+    if isinstance(op, ops.MatmulOp):
+        return _gemm(low, op, low.values[vector])
+    operands = [low.values[operand] for operand in (*op.operands, vector)]
+    return _conv(low, op, *operands) if dtype_of(product) in _SINGLE else None
+
+
+@RULES.of(ops.AddOp)
+def _add(low: Lowering, op: ops.AddOp, a: Value, b: Value) -> Value:
+    return _with_bias(low, op.lhs, op.rhs) or _with_bias(low, op.rhs, op.lhs) or a + b
+
+
+def _mean(low: Lowering, total: SSAValue, count: float) -> Value | None:
+    kept = []
+    while isinstance(total.owner, ops.UnsqueezeOp):
+        kept.append(total.owner.axis.data)
+        total = total.owner.source
+    op = total.owner
+    if not isinstance(op, ops.ReduceOp | ops.PoolOp) or op.combine.data != "add":
+        return None
+    x = low.values[op.source]
+    if isinstance(op, ops.PoolOp):
+        is_mean = not kept and math.prod(op.window.data) == count and _has_operator(low, op)
+        return _average_pool(op, x) if is_mean else None
+    axes = op.axes.data
+    sizes = math.prod(low.sizes.dims(op.source)[axis] for axis in axes)
+    if not axes or not count or sizes != count or tuple(kept[::-1]) not in ((), axes):
+        return None
+    return along("ReduceMean", x, axes, keep=bool(kept))
+
+
+@RULES.of(ops.DivOp)
+def _divide(low: Lowering, op: ops.DivOp, a: Value, b: Value) -> Value:
+    mean = _mean(low, op.lhs, b.number) if b.array is not None and not b.array.ndim else None
+    return mean or a / b
+
+
+def _settings(op: ops.SlidingOp) -> dict[str, Any]:
+    settings = {"strides": op.strides.data, "pads": op.before.data + op.after.data}
+    return settings | ({"dilations": op.dilations.data} if max(op.dilations.data) > 1 else {})
+
+
+def _all_windows(op: ops.SlidingOp, x: Value, widths: Sequence[Value], padding: Value) -> Value:
+    """[batch, channels, positions, width, positions, width, ...]."""
+    pads = [0, 0, *op.before.data, 0, 0, *op.after.data]
+    x = x.apply("Pad", pads, padding) if any(pads) else x
+    for at, width in enumerate(widths):
+        x = windows(x, 2 + 2 * at, width, op.strides.data[at], op.dilations.data[at])
+    return x
+
+
+@RULES.of(ops.ConvOp)
+def _conv(low: Lowering, op: ops.ConvOp, x: Value, weight: Value, *bias: Value) -> Value:
+    groups, window = op.groups.data, dims_of(op.weight)[2:]
+    if x.dtype in _SINGLE:
+        shape = {"kernel_shape": window} if all(isinstance(dim, int) for dim in window) else {}
+        return x.apply("Conv", weight, *bias, group=groups, **shape, **_settings(op))
+    build, count, dtype = low.build, len(window), x.dtype
+    if not x.is_float:
+        x, weight = x.cast("int64"), weight.cast("int64")
+
+    def grouped(tensor: Value, axis: int) -> Value:
+        split = build.vector(groups, tensor.size(axis) / groups)
+        parts = [tensor.shape(end=axis), split, tensor.shape(start=axis + 1)]
+        return tensor.reshape(build.concat(parts, 0))
+
+    patches = _all_windows(op, x, [weight.size(2 + at) for at in range(count)], x.like(0))
+    places, offsets = string.ascii_uppercase[:count], string.ascii_lowercase[-count:]
+    interleaved = "".join(map(str.__add__, places, offsets))
+    equation = f"bgc{interleaved},gfc{offsets}->bgf{places}"
+    sums = grouped(patches, 1).apply("Einsum", grouped(weight, 0), equation=equation)
+    merged = build.concat([x.shape(end=1), weight.shape(end=1), sums.shape(start=3)], 0)
+    return sums.reshape(merged).cast(dtype)
+
+
+def _has_operator(low: Lowering, op: ops.PoolOp) -> bool:
+    """`AveragePool` has dilations from opset 19, and no window may lie in the padding alone."""
+    window = op.window.data
+    pads = zip(op.before.data + op.after.data, window * 2, strict=True)
+    return (
+        dtype_of(op.source) in _SINGLE
+        and len(window) <= 3
+        and all(pad < width for pad, width in pads)
+        and (max(op.dilations.data) == 1 or low.options.opset >= 19)
+    )
+
+
+def _average_pool(op: ops.PoolOp, x: Value) -> Value:
+    return x.apply("AveragePool", kernel_shape=op.window.data, count_include_pad=1, **_settings(op))
+
+
+def _max_pool(op: ops.PoolOp, x: Value) -> Value:
+    """`MaxPool` may skip a NaN, and may give the least finite float in place of -inf."""
+
+    def pooled(values: Value) -> Value:
+        return values.apply("MaxPool", kernel_shape=op.window.data, **_settings(op))
+
+    peaks, maker = pooled(x), op.source.owner
+    if not isinstance(maker, ops.CompositeOp) or maker.function.data != "relu":
+        peaks = (pooled((x > -math.inf).cast(x.dtype)) < 1).where(-math.inf, peaks)
+    # This average is NaN where a window has one, and otherwise -inf.
+    return peaks.maximum(_average_pool(op, x.minimum(-math.inf)))
+
+
+@RULES.of(ops.PoolOp)
+def _pool(low: Lowering, op: ops.PoolOp, x: Value) -> Value:
+    window, combine = op.window.data, op.combine.data
+    if _has_operator(low, op):
+        return _average_pool(op, x) * math.prod(window) if combine == "add" else _max_pool(op, x)
+    wide = x if x.is_float else x.cast("int64")
+    lowest = -math.inf if x.is_float else 0 if x.dtype == "bool" else int(np.iinfo(x.dtype).min)
+    widths = [low.build.constant(width, "int64") for width in window]
+    patches = _all_windows(op, wide, widths, wide.like(lowest if combine == "max" else 0))
+    return reduced(patches, range(3, 2 + 2 * len(window), 2), combine).cast(x.dtype)
+
+
+def _gelu(approximation: str) -> Callable[..., Value | None]:
+    def build(x: Value) -> Value | None:
+        available = x.build.opset >= 20 and x.dtype in _SINGLE
+        return x.apply("Gelu", approximate=approximation) if available else None
+
+    return build
+
+
+def _layer_norm(x: Value, weight: Value, bias: Value, axis: Value, epsilon: Value) -> Value | None:
+    if x.dtype not in _SINGLE or epsilon.number is None or {weight.dtype, bias.dtype} != {x.dtype}:
+        return None
+    return x.apply(
+        "LayerNormalization", weight, bias, axis=axis.number, epsilon=float(epsilon.number)
+    )
+
+
+def _batch_norm(x: Value, *operands: Value) -> Value | None:
+    *vectors, epsilon = operands
+    if x.dtype not in _SINGLE or epsilon.number is None or {v.dtype for v in vectors} != {x.dtype}:
+        return None
+    return x.apply("BatchNormalization", *vectors, epsilon=float(epsilon.number))
+
+
+# Each gives None where the operator would not do, and the decomposition is then used.
+_COMPOSITES: dict[str, Callable[..., Value | None]] = {
+    "relu": lambda x: x.apply("Relu") if x.is_float else None,
+    "gelu": _gelu("none"),
+    "gelu_tanh": _gelu("tanh"),
+    "softmax": lambda x, axis: x.apply("Softmax", axis=axis.number),
+    "log_softmax": lambda x, axis: x.apply("LogSoftmax", axis=axis.number),
+    "layer_norm": _layer_norm,
+    "batch_norm": _batch_norm,
+}
+
+
+@RULES.of(ops.CompositeOp)
+def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[Value]:
+    name = op.function.data
+    if name in low.options.operators:
+        return custom_node(low, op, name, inputs)
+    found = _COMPOSITES[name](*inputs) if name in _COMPOSITES else None
+    return [found] if found else low.block(op.body.block)

@@ -1,99 +1,89 @@
-"""The discrete Fourier transform, as matrix products on the real and imaginary parts.
-
-A length that factors is split by Cooley and Tukey's rule until each factor is a small matrix. A
-large prime, or a length that comes at run time, becomes a convolution by Bluestein's rule.
-"""
+"""The discrete Fourier transform of the last axis, on real and imaginary parts in float64."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorscript.frontend.arrays.arranging import pad
-from tensorscript.frontend.arrays.basics import known_as, minimum, spread, swap_axes
+from tensorscript.frontend.arrays.basics import at, known_as, minimum
+from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import apply, assume, to_float, to_int
-from tensorscript.frontend.staging.tensors import Tensor, elementwise
+from tensorscript.frontend.staging.numbers import assume
+from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
 from tensorscript.ir import ops
 
-# Up to this length, one product with the whole matrix is as quick as splitting it.
-_LONGEST_DIRECT = 64
-_LONGEST_DIRECT_PRIME = 512
+Pair = tuple[Tensor, Tensor]
 
 
-class Pair(NamedTuple):
-    real: Tensor
-    imag: Tensor
-
-    def each(self, function: Callable[[Tensor], Tensor]) -> "Pair":
-        return Pair(function(self.real), function(self.imag))
-
-    def conjugate(self) -> "Pair":
-        return Pair(self.real, -self.imag)
-
-    def times(self, other: "Pair", multiply: Callable[..., Tensor] = Tensor.__mul__) -> "Pair":
-        (a, b), (c, d) = self, other
-        return Pair(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
+def _turn(half_turns: Tensor, divisor: Any) -> Pair:
+    """`exp(-pi * i * half_turns / divisor)`."""
+    angle = prims.cast(half_turns, "float64") / divisor * -math.pi
+    return elementwise(ops.CosOp, angle), elementwise(ops.SinOp, angle)
 
 
-def _roots(powers: Tensor, order: Any, dtype: str) -> Pair:
-    """exp(-2 pi i powers / order). Reducing the integers first keeps the angles exact."""
-    angles = prims.cast(powers % order, "float64") * (-math.tau / order)
-    return Pair(*(prims.cast(elementwise(op, angles), dtype) for op in (ops.CosOp, ops.SinOp)))
+def _times(x: Pair, y: Pair) -> Pair:
+    return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
 
 
-def _table(rows: Any, columns: Any, order: Any, dtype: str) -> Pair:
-    return _roots(spread(prims.iota(rows), after=1) * prims.iota(columns), order, dtype)
+def _doublings(size: Any) -> Any:
+    """The least k for which 2 ** k is at least `size`."""
+    if isinstance(size, int):
+        return (size - 1).bit_length()
+    exponent = elementwise(ops.CeilOp, elementwise(ops.Log2Op, scalar(size, "float64") - 0.25))
+    return assume(prims.item(prims.cast(exponent, "int64")), 0, 47)
 
 
-def _direct(z: Pair) -> Pair:
-    length = z.real.shape[-1]
-    return z.times(_table(length, length, length, z.real.dtype), prims.matmul)
+def _of_power_of_two(signal: Pair, stages: Any) -> Pair:
+    """Each stage merges pairs of transforms into ones of twice the length."""
+    work = prims.copy(signal[0]), prims.copy(signal[1])
+    *batch, size = work[0].shape
+    turns = _turn(prims.iota(size // 2) * 2, size)
+
+    def merge(stage: Any) -> None:
+        length, count = 1 << stage, size >> (stage + 1)
+        real, imag = (prims.regroup(part, [*batch, length, 2, count]) for part in work)
+        cosine, sine = (prims.unsqueeze(prims.narrow(t, 0, 0, length, count), 1) for t in turns)
+        odd = _times((at(real, -2, 1), at(imag, -2, 1)), (cosine, sine))
+        merged = [
+            prims.concat([at(part, -2, 0) + turned, at(part, -2, 0) - turned], -2)
+            for part, turned in zip((real, imag), odd, strict=True)
+        ]
+        for part, new in zip(work, merged, strict=True):
+            prims.write(part, prims.regroup(new, part.shape))
+
+    for_range(stages, merge)
+    return work
 
 
-def _split(z: Pair, rows: Any, columns: Any, inner: Callable[[Pair], Pair]) -> Pair:
-    *batch, length = z.real.shape
-    z = inner(z.each(lambda x: swap_axes(prims.regroup(x, [*batch, rows, columns]))))
-    z = z.times(_table(columns, rows, length, z.real.dtype))
-    z = inner(z.each(swap_axes))
-    return z.each(lambda x: prims.regroup(swap_axes(x), [*batch, length]))
+def _of_any_size(signal: Pair) -> Pair:
+    """Bluestein's method: a convolution with a chirp, at a length that is a power of two."""
+    size = signal[0].shape[-1]
+    stages = _doublings(2 * size)
+    length = 1 << stages
+
+    def chirp(places: Tensor) -> Pair:
+        return _turn(places * places % (2 * size), size)
+
+    def padded(part: Tensor) -> Tensor:
+        return known_as(pad(part, [(0, assume(length - size, 0))]), [*part.shape[:-1], length])
+
+    outer, places = chirp(prims.iota(size)), prims.iota(length)
+    real, imag = _times(signal, outer)
+    cosine, sine = chirp(minimum(places, length - places))
+    spectra = [_of_power_of_two(x, stages) for x in ((padded(real), padded(imag)), (cosine, -sine))]
+    # Swapping the parts before and after a transform gives the inverse one.
+    imag, real = _of_power_of_two(_times(*spectra)[::-1], stages)
+    real, imag = (prims.narrow(part, -1, 0, size) / length for part in (real, imag))
+    return _times((real, imag), outer)
 
 
-def _by_convolution(z: Pair) -> Pair:
-    length, dtype = z.real.shape[-1], z.real.dtype
-    if isinstance(length, int):
-        side: Any = 2 ** math.ceil(math.log2(2 * length) / 2)
-    else:
-        side = assume(to_int(apply(ops.SqrtOp, to_float(2 * length))) + 1, 1, 2**23)
-    padded = side * side
-
-    def square(w: Pair) -> Pair:
-        return _split(w, side, side, _forward if isinstance(side, int) else _direct)
-
-    steps, places = prims.iota(length), prims.iota(padded)
-    chirp = _roots(steps * steps, 2 * length, dtype)
-    distances = minimum(places, padded - places)
-    kernel = _roots(distances * distances, 2 * length, dtype).conjugate()
-    signal = z.times(chirp).each(
-        lambda x: known_as(pad(x, [(0, padded - length)]), [*x.shape[:-1], padded])
+def transform(signal: Pair, *, inverse: bool = False) -> Pair:
+    """The transform, not scaled, of an axis that is not empty."""
+    if inverse:
+        return transform(signal[::-1])[::-1]
+    shape = signal[0].shape
+    real, imag = either(
+        (shape[-1] & (shape[-1] - 1)) == 0,
+        lambda: _of_power_of_two(signal, _doublings(shape[-1])),
+        lambda: _of_any_size(signal),
     )
-    product = square(square(signal).times(square(kernel)).conjugate()).conjugate()
-    return product.each(lambda x: prims.narrow(x, -1, 0, length) / padded).times(chirp)
-
-
-def _forward(z: Pair) -> Pair:
-    length = z.real.shape[-1]
-    if not isinstance(length, int):
-        return _by_convolution(z)
-    if length <= _LONGEST_DIRECT:
-        return _direct(z)
-    rows = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
-    if rows > 1:
-        return _split(z, rows, length // rows, _forward)
-    return _direct(z) if length <= _LONGEST_DIRECT_PRIME else _by_convolution(z)
-
-
-def transform(z: Pair, axis: int, *, inverse: bool = False) -> Pair:
-    """The unscaled transform along an axis that is not empty."""
-    z = z.each(lambda x: prims.move_axis(x, axis, -1))
-    z = _forward(z.conjugate()).conjugate() if inverse else _forward(z)
-    return z.each(lambda x: prims.move_axis(x, -1, axis))
+    return known_as(real, shape), known_as(imag, shape)

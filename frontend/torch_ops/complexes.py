@@ -5,7 +5,6 @@ from typing import Annotated, Any, TypeAlias
 
 from tensorscript.frontend.arrays import indexing
 from tensorscript.frontend.arrays.basics import at, known_as, same_shape
-from tensorscript.frontend.arrays.fourier import Pair
 from tensorscript.frontend.core.values import Complex
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import attribute
@@ -55,12 +54,12 @@ def joined(real: Tensor, imag: Tensor) -> Parts:
     )
 
 
-def _promoted(*operands: tuple[Any, Any]) -> list[Pair]:
+def _promoted(*operands: tuple[Any, Any]) -> list[Parts]:
     dtype = result_type(*(real for real, _ in operands))
     dtype = dtype if dtype in FLOATS else default_float()
     if dtype not in _PRECISIONS:
         raise unsupported("a complex tensor of float16", "Use float32.")
-    return [Pair(convert(a, dtype), convert(0 if b is None else b, dtype)) for a, b in operands]
+    return [Parts(convert(a, dtype), convert(0 if b is None else b, dtype)) for a, b in operands]
 
 
 @define_only("complex")
@@ -96,8 +95,8 @@ def _power(z: Parts, exponent: Any) -> Parts:
     return polar(binary.power(magnitude(z), exponent), _angle(z) * exponent)
 
 
-def _quotient(a: Pair, b: Pair) -> Pair:
-    size = binary.hypot(*b)
+def _quotient(a: Parts, b: Parts) -> Parts:
+    size = binary.hypot(b.real, b.imag)
     return a.times(b.conjugate().each(lambda x: x / size)).each(lambda x: x / size)
 
 
@@ -110,18 +109,18 @@ _UNARY: dict[str, Callable[[Parts], Any]] = {
     "is_complex": lambda z: True,
     "is_floating_point": lambda z: False,
     "view_as_real": lambda z: joining.stack([z.real, z.imag], -1),
-    "conj": lambda z: Parts(z.real, -z.imag),
+    "conj": Parts.conjugate,
     "conj_physical": lambda z: Parts(prims.clone(z.real), -z.imag),
     "exp": lambda z: polar(unary.exp(z.real), z.imag),
     "log": lambda z: Parts(unary.log(magnitude(z)), _angle(z)),
     "sqrt": lambda z: _power(z, 0.5),
-    "square": lambda z: Parts(*Pair(z.real, z.imag).times(Pair(z.real, z.imag))),
-    "reciprocal": lambda z: joined(*_quotient(*_promoted((1, None), (z.real, z.imag)))),
+    "square": lambda z: z.times(z),
+    "reciprocal": lambda z: _quotient(*_promoted((1, None), (z.real, z.imag))),
 }
-_BINARY: dict[str, Callable[[Pair, Pair], Pair]] = {
-    "add": lambda a, b: Pair(a.real + b.real, a.imag + b.imag),
-    "sub": lambda a, b: Pair(a.real - b.real, a.imag - b.imag),
-    "mul": Pair.times,
+_BINARY: dict[str, Callable[[Parts, Parts], Parts]] = {
+    "add": lambda a, b: Parts(a.real + b.real, a.imag + b.imag),
+    "sub": lambda a, b: Parts(a.real - b.real, a.imag - b.imag),
+    "mul": Parts.times,
     "div": _quotient,
 }
 # These do the same to each part.
@@ -149,7 +148,7 @@ def _define_unary(name: str) -> None:
 def _define_binary(name: str) -> None:
     @define_only(name)
     def apply(input: AnyOperand, other: AnyOperand) -> Parts:
-        return joined(*_BINARY[name](*_promoted(input, other)))
+        return joined(*_BINARY[name](*_promoted(input, other)).parts())
 
     @define_only(f"{name}_")
     def in_place(input: Parts, other: AnyOperand) -> Parts:
@@ -172,7 +171,7 @@ def _define_join(name: str) -> None:
     def apply(tensors: AnyTensors, dim: int = 0) -> Any:
         if all(imag is None for _, imag in tensors):
             raise unsupported(f"{name} of these values")
-        parts = [joined(*pair) for pair in _promoted(*tensors)]
+        parts = [joined(*z.parts()) for z in _promoted(*tensors)]
         reals, imags = [z.real for z in parts], [z.imag for z in parts]
         return _paired(OPERATORS[name](reals, dim), OPERATORS[name](imags, dim))
 
@@ -194,7 +193,7 @@ def power(input: Parts, exponent: Real) -> Any:
 
 @define_only("matmul", "mm")
 def matmul(input: Parts, other: Parts) -> Parts:
-    return Parts(*Pair(input.real, input.imag).times(Pair(other.real, other.imag), products.matmul))
+    return input.times(other, products.matmul)
 
 
 @define_only("__getitem__")
@@ -211,5 +210,5 @@ def _set_item(z: Parts, index: Any, value: AnyOperand) -> None:
 
 attribute(ComplexTensor, "real")(lambda z: z.real)
 attribute(ComplexTensor, "imag")(lambda z: z.imag)
-attribute(ComplexTensor, "T")(lambda z: Parts(*map(views.reversed_axes, z.parts())))
-attribute(ComplexTensor, "mT")(lambda z: Parts(*map(views.adjoint, z.parts())))
+attribute(ComplexTensor, "T")(lambda z: z.each(views.reversed_axes))
+attribute(ComplexTensor, "mT")(lambda z: z.each(views.adjoint))

@@ -1,17 +1,17 @@
 """`torch.fft`, and the short-time transform."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 import torch
 
 from tensorscript.frontend.arrays import arranging, fourier
 from tensorscript.frontend.arrays.basics import known_as, spread, swap_axes
-from tensorscript.frontend.arrays.fourier import Pair
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import select, to_float
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import joining
+from tensorscript.frontend.torch_ops import joining, unary
 from tensorscript.frontend.torch_ops.arranging import pad
 from tensorscript.frontend.torch_ops.axes import (
     axes_of,
@@ -40,6 +40,9 @@ from tensorscript.frontend.torch_ops.parameters import (
 )
 from tensorscript.frontend.torch_ops.variants import Parts
 
+# Up to this length, one matrix product is quicker than the fast transform.
+_LONGEST_PRODUCT = 512
+
 
 def _read_signal(value: Any) -> Any:
     if isinstance(value, Parts):
@@ -51,8 +54,35 @@ def _read_signal(value: Any) -> Any:
 Signal: TypeAlias = Annotated[Any, _read_signal]
 
 
-def _as_pair(x: Any) -> Pair:
-    return Pair(x.real, x.imag) if isinstance(x, Parts) else Pair(x, full(x.shape, 0, x.dtype))
+def _each(x: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    return x.each(function) if isinstance(x, Parts) else function(x)
+
+
+def _as_complex(x: Any) -> Parts:
+    return x if isinstance(x, Parts) else Parts(x, full(x.shape, 0, x.dtype))
+
+
+def _by_product(x: Any, length: int, count: int, inverse: bool) -> Parts:
+    dtype = x.real.dtype if isinstance(x, Parts) else x.dtype
+    turns = prims.cast(spread(iota(length), after=1) * iota(count) % length, "float64")
+    angles = turns * ((math.tau if inverse else -math.tau) / length)
+    table = Parts(prims.cast(unary.cos(angles), dtype), prims.cast(unary.sin(angles), dtype))
+    if isinstance(x, Parts):
+        return x.times(table, prims.matmul)
+    return table.each(lambda part: prims.matmul(x, part))
+
+
+def _spectrum(x: Any, axis: int, length: Any, count: Any, inverse: bool) -> Parts:
+    """The first `count` terms of the unscaled transform of `length` points."""
+    x = _each(x, lambda part: prims.move_axis(_resized(part, axis, length), axis, -1))
+    if isinstance(length, int) and length <= _LONGEST_PRODUCT:
+        z = _by_product(x, length, count, inverse)
+    else:
+        narrow = _as_complex(x)
+        wide = narrow.each(lambda part: prims.cast(part, "float64"))
+        z = Parts(*fourier.transform((wide.real, wide.imag), inverse=inverse))
+        z = z.each(lambda part: prims.cast(prims.narrow(part, -1, 0, count), narrow.real.dtype))
+    return z.each(lambda part: prims.move_axis(part, -1, axis))
 
 
 def _resized(x: Tensor, axis: int, length: Any) -> Tensor:
@@ -62,13 +92,13 @@ def _resized(x: Tensor, axis: int, length: Any) -> Tensor:
     return known_as(padded, replaced(x.shape, axis, length))
 
 
-def _mirrored(z: Pair, axis: int, length: Any) -> Pair:
+def _mirrored(z: Parts, axis: int, length: Any) -> Parts:
     """The whole spectrum of a real signal, from its first half."""
     half, steps = z.each(lambda x: _resized(x, axis, length // 2 + 1)), iota(length)
     is_mirrored = steps > length // 2
     places = prims.where(is_mirrored, length - steps, steps)
-    real, imag = half.each(lambda x: prims.gather(x, [places], axis, checked=False))
-    return Pair(real, prims.where(spread(is_mirrored, after=imag.ndim - axis - 1), -imag, imag))
+    real, imag = half.each(lambda x: prims.gather(x, [places], axis, checked=False)).parts()
+    return Parts(real, prims.where(spread(is_mirrored, after=imag.ndim - axis - 1), -imag, imag))
 
 
 def _transformed(
@@ -81,12 +111,11 @@ def _transformed(
 ) -> Any:
     """`half` says which side, if any, has only half of the last axis: "in" or "out"."""
     require(half != "out" or isinstance(x, Tensor), "the input must be a real tensor")
-    z = _as_pair(x)
-    axes = axes_of(z.real, range(-len(sizes), 0) if sizes and dims is None else dims)
+    axes = axes_of(x, range(-len(sizes), 0) if sizes and dims is None else dims)
     require(
         len(axes) == len(sizes or axes) > 0, "dim and shape must be equally long, and not empty"
     )
-    lengths = [z.real.shape[axis] for axis in axes]
+    lengths = [x.shape[axis] for axis in axes]
     lengths[-1] = 2 * lengths[-1] - 2 if half == "in" else lengths[-1]
     lengths = [select(n == -1, old, n) for n, old in zip(sizes or lengths, lengths, strict=True)]
     steps, count = list(zip(axes, lengths, strict=True)), 1
@@ -94,15 +123,14 @@ def _transformed(
         require(length > 0, "Invalid number of data points ({}) specified", length)
         (length,) = prims.checked_sizes([length], RuntimeError)
         if half == "in" and axis == axes[-1]:
-            z = _mirrored(z, axis, length)
-        z = fourier.transform(Pair(*(_resized(p, axis, length) for p in z)), axis, inverse=inverse)
-        if half == "out" and axis == axes[-1]:
-            z = Pair(*(prims.narrow(part, axis, 0, length // 2 + 1) for part in z))
+            x = _mirrored(_as_complex(x), axis, length)
+        kept = length // 2 + 1 if half == "out" and axis == axes[-1] else length
+        x = _spectrum(x, axis, length, kept, inverse)
         count *= length
     powers = {None: inverse, "backward": inverse, "forward": not inverse, "ortho": 0.5}
     if power := choice("norm", norm, powers):
-        z = z.each(lambda part: part / to_float(count) ** float(power))
-    return prims.contiguous(z.real) if half == "in" else Parts(*z.each(prims.contiguous))
+        x = x.each(lambda part: part / to_float(count) ** float(power))
+    return prims.contiguous(x.real) if half == "in" else x.each(prims.contiguous)
 
 
 def _define_transforms(name: str, inverse: bool, half: str | None) -> None:
@@ -220,7 +248,7 @@ def istft(
     hop, bins = n_fft // 4 if hop_length is None else hop_length, input.shape[-2]
     require((hop > 0) & (hop <= n_fft) & (input.shape[-1] > 0), "expected 0 < hop_length <= n_fft")
     require((bins == n_fft // 2 + 1) | (bins == n_fft), "the number of frequencies does not fit")
-    spectrum = Parts(*map(swap_axes, input.parts()))
+    spectrum = input.each(swap_axes)
     frames = _transformed(spectrum, [n_fft], [-1], "ortho" if normalized else None, True, "in")
     weights = _frame_window(window, win_length, n_fft, frames.dtype)
     signal = _overlap_added(frames * weights, hop)

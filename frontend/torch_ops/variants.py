@@ -3,6 +3,8 @@
 Such a tensor takes part in an operator through an overload whose parameter names its class.
 """
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -58,6 +60,16 @@ class Parts(Bundle):
     @property
     def dtype(self) -> str:
         return "complex128" if self.real.dtype == "float64" else "complex64"
+
+    def each(self, function: Callable[[Tensor], Tensor]) -> "Parts":
+        return Parts(function(self.real), function(self.imag))
+
+    def conjugate(self) -> "Parts":
+        return Parts(self.real, -self.imag)
+
+    def times(self, other: "Parts", multiply: Callable[..., Tensor] = operator.mul) -> "Parts":
+        a, b, c, d = self.real, self.imag, other.real, other.imag
+        return Parts(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
 
 
 Variant = Sparse | Parts

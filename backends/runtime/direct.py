@@ -17,6 +17,7 @@ from tensorscript.backends.runtime.crossing import COPIED_BYTES, Crossing
 from tensorscript.backends.runtime.memory import BYTES, address_of
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir import specs
+from tensorscript.ir.names import TUPLE
 from tensorscript.ir.schema import Signature
 
 # From the arguments to the result, or to NotImplemented if it does not take them.
@@ -28,7 +29,7 @@ _CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.ite
 def _is_plain(spec: specs.Spec) -> bool:
     if not isinstance(spec, specs.Tensor):
         return spec in _CODES
-    return spec.kind != "torch" or "torch" in sys.modules
+    return spec.kind != "torch" or sys.modules.get("torch") is not None
 
 
 def _row(leaves: Sequence[specs.Spec]) -> struct.Struct:
@@ -45,12 +46,12 @@ def _encoder(spec: specs.Spec, is_written: bool) -> Callable[[Any], Sequence[Any
         cls = _CLASSES[spec]
         return lambda value: (value,) if type(value) is cls else None
     dtype, rank, is_torch = np.dtype(spec.dtype), len(spec.dims), spec.kind == "torch"
-    cls = sys.modules["torch"].Tensor if is_torch else np.ndarray
+    wanted: type = sys.modules["torch"].Tensor if is_torch else np.ndarray
     fixed = [(axis, dim) for axis, dim in enumerate(spec.dims) if isinstance(dim, int)]
     in_elements = dtype.itemsize.__rfloordiv__
 
     def encode(value: Any) -> Sequence[int] | None:
-        if type(value) is not cls:
+        if type(value) is not wanted:
             return None
         array = value.numpy() if is_torch else value
         shape, flags = array.shape, array.flags
@@ -99,7 +100,7 @@ def _equal_sizes(parameters: Sequence[specs.Spec]) -> list[tuple[int, int]]:
 def direct_call(runner: NativeRunner, signature: Signature) -> DirectCall | None:
     """None if the program has state, or takes or gives anything else than plain values."""
     parameters, result = [parameter.spec for parameter in signature.parameters], signature.result
-    is_tuple = isinstance(result, specs.Tuple) and result.cls == specs.TUPLE
+    is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
     results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
     is_positional = all(p.kind.startswith("POSITIONAL") for p in signature.parameters)
     metadata = runner.code.metadata

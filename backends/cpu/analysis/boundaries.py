@@ -109,7 +109,7 @@ class Boundaries:
             return dense + (dense >= rank - op.axis.data)
         if isinstance(op, ops.SelectOp | ops.SliceOp):
             keeps_axis = isinstance(op, ops.SliceOp) and ops.constant_number(op.step) == 1
-            return min(dense, rank - 1 - op.axis.data + keeps_axis)
+            return min(dense, rank - 1 - int(op.axis.data) + keeps_axis)
         if isinstance(op, ops.TransposeOp):
             moved = [axis for axis, source in enumerate(op.order.data) if axis != source]
             return min(dense, rank - 1 - max(moved, default=-1))

@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries, joins
 from tensorscript.backends.cpu.fusion.costs import function_cost
-from tensorscript.ir import ops
+from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import TensorType, dims_of, dtype_of
@@ -106,7 +106,7 @@ class Placements:
         elements = set(filter(self._boundaries.is_element, carried))
         for value, name in joins(op):
             if name in elements:
-                self._read(value, _Read(op, (name,)))
+                self._read(value, _Read(structure.terminator(op.regions[0].block), (name,)))
             elif value not in elements:
                 self._addressed.add(value)
         for region in op.regions:
@@ -235,7 +235,7 @@ def _rows_kept(op: ops.ViewOp) -> int:
     """How many leading axes a view leaves as they are."""
     source, result = dims_of(op.source), dims_of(op.result)
     if isinstance(op, ops.AxisViewOp | ops.UnsqueezeOp):
-        return op.axis.data
+        return int(op.axis.data)
     if isinstance(op, ops.TransposeOp):
         changed = [axis for axis, moved in enumerate(op.order.data) if axis != moved]
     elif isinstance(op, ops.ExpandOp):

@@ -12,6 +12,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS
 
 _serials = itertools.count()
 _NO_AXES: frozenset["Axis"] = frozenset()
@@ -173,7 +174,7 @@ class Apply(Expr):
 def cast(value: Expr, dtype: str) -> Expr:
     if value.dtype == dtype:
         return value
-    if isinstance(value, Const) and dtype.startswith("float"):
+    if isinstance(value, Const) and (dtype in FLOATS or value.dtype not in FLOATS):
         with np.errstate(over="ignore"):
             return Const(np.array(value.value, value.dtype).astype(dtype).item(), dtype)
     return Apply(ops.CastOp, [value], dtype)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion import schedule
+from tensorscript.backends.cpu.fusion import schedule, sharing
+from tensorscript.backends.cpu.fusion.costs import total_cost
 from tensorscript.backends.cpu.fusion.expressions import (
     Apply,
     ArgReduce,
@@ -27,8 +28,9 @@ from tensorscript.backends.cpu.fusion.expressions import (
     cast,
     product,
 )
-from tensorscript.backends.cpu.fusion.scope import Scope
+from tensorscript.backends.cpu.fusion.scope import Scope, Span
 from tensorscript.backends.cpu.kernels import elementwise
+from tensorscript.backends.cpu.kernels.threads import parallel_for
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 
@@ -38,6 +40,7 @@ COMBINING: dict[str, type[ops.ElementwiseOp]] = {
     "max": ops.MaxOp,
     "min": ops.MinOp,
 }
+_PARTS = 32
 _LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
 
 
@@ -70,20 +73,51 @@ def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = 
 def emit_loop(scope: Scope, node: Loop) -> Any:
     if isinstance(node, Row):
         return _row(scope, node)
+    assert isinstance(node, Reduce | ArgReduce)
+    vector = None if scope.lanes_of(node) else schedule.own_vector_axis(node)
+    if isinstance(node, Reduce) and not scope.positions:
+        cost = total_cost([node], [vector] if vector else [], schedule.lanes_for([node]))
+        if (cycles := sharing.estimate_cycles(scope, [node], cost)) is not None:
+            return _in_parts(scope, node, vector, cycles)
+    return _accumulate(scope, node, vector)
+
+
+def _accumulate(
+    scope: Scope, node: Reduce | ArgReduce, vector: Axis | None, span: Span | None = None
+) -> tir.Value:
     outer = scope.lanes_of(node)
-    vector = None if outer else schedule.own_vector_axis(node)
     plan = schedule.plan_vectors(vector, [node.body], accumulates=True) if vector else None
     widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
-    assert isinstance(node, Reduce | ArgReduce)
     kind = _Total if isinstance(node, Reduce) else _Best
-    parts = [kind(node, lanes) for lanes in widths or [1]]
+    parts: list[Any] = [kind(node, lanes) for lanes in widths or [1]]
 
     def add(inner: Scope, piece: int) -> None:
         lanes = inner.lanes_of(vector) if vector else None
         parts[piece].add(inner, lanes.mask if lanes else None)
 
-    scope.run(schedule.innermost(node.bound, vector), [node.body], plan, add)
-    return kind.finish(parts, across_lanes=outer is None)  # type: ignore[arg-type]
+    scope.run(schedule.innermost(node.bound, vector), [node.body], plan, add, span)
+    return kind.finish(parts, across_lanes=outer is None)
+
+
+def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index) -> tir.Value:
+    """For threads. The parts depend only on the sizes, so the result does too."""
+    first = schedule.innermost(node.bound, vector)[0]
+    scope.hoist([node.body])
+    extent, unit = scope.value(first.extent), sharing.VECTOR_UNIT if first is vector else 1
+    count = tir.select(tir.as_value(cycles) >= sharing.LEAST_CYCLES, _PARTS, 1)
+    length = (tir.select(count == 1, extent, extent // _PARTS) // unit + 1) * unit
+    totals = tir.stack(node.dtype, _PARTS)
+
+    def add_parts(start: tir.Value, stop: tir.Value) -> None:
+        with tir.loop(start, stop) as part:
+            begin, end = (tir.minimum(n * length, extent) for n in (part, part + 1))
+            totals[part] = _accumulate(scope.inside({}), node, vector, (begin, end))
+
+    parallel_for(count, add_parts, cycles)
+    total = tir.Variable(totals[0])
+    with tir.loop(1, count) as part:
+        total.set(combiner(node.combine)(total.get(), totals[part]))
+    return total.get()
 
 
 def _row(scope: Scope, node: Row) -> tir.Pointer:

@@ -77,16 +77,16 @@ def _grown(frame: Frame, op: ops.ConcatOp) -> Stored:
 
 
 def _is_whole_block(frame: Frame, tensor: Stored, sizes: Indices) -> tir.Value:
-    """Whether nothing else holds its block, and it is the first corner of a tensor that fills it."""
+    """Whether it alone holds its block, which it would fill if it had these sizes."""
     block = blocks.words_at(tensor.owner)
     found: tir.Value = block[Block.COUNT] == 1
-    found &= frame.evaluate(tensor.pointer).address == tensor.owner + HEADER_BYTES
-    found &= frame.evaluate(product(sizes) * tir.item_size(tensor.dtype)) == block[Block.BYTES]
+    found &= tir.as_value(frame.evaluate(tensor.pointer).address) == tensor.owner + HEADER_BYTES
+    found &= block[Block.BYTES] == frame.evaluate(product(sizes) * tir.item_size(tensor.dtype))
     for size, stride, wanted in zip(
         tensor.sizes, tensor.strides, dense_strides(sizes), strict=True
     ):
         if size != 1:
-            found &= frame.evaluate(stride - wanted) == 0
+            found &= tir.as_value(frame.evaluate(stride - wanted)) == 0
     return found
 
 

@@ -48,7 +48,7 @@ def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
             run_nest(frame, nest)
     elif placement is Placement.REGISTER:
         value = formula.at(())
-        is_ready = value.is_fixed and not value.has_loops
+        is_ready = isinstance(value, Const)
         frame.values[name] = element(value if is_ready else Known(compute_scalar(frame, value)))
     else:
         frame.values[name] = _by_row(formula) if placement is Placement.ROW else formula

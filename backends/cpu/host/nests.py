@@ -1,11 +1,10 @@
 """Computes a formula into memory: inline if it is tiny, and otherwise as a shared kernel."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion import schedule
+from tensorscript.backends.cpu.fusion import schedule, sharing
 from tensorscript.backends.cpu.fusion.costs import usual_size
 from tensorscript.backends.cpu.fusion.expressions import (
     Axis,
@@ -19,14 +18,10 @@ from tensorscript.backends.cpu.fusion.reductions import combiner
 from tensorscript.backends.cpu.fusion.scope import Lanes, Scope, Span
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor, broadcast_at, new_axes
 from tensorscript.backends.cpu.host.frame import Frame
-from tensorscript.backends.cpu.kernels.threads import parallel_for
 
 # In cycles. A call costs more where it is repeated, and LLVM's time grows with what is inline.
 _INLINE_IN_LOOP = 400
 _INLINE_ELSEWHERE = 8
-_LEAST_SHARED = 8000
-_MOST_CYCLES = 10**15
-_ELEMENTS_PER_PIECE = 64  # so that threads share no vector and no cache line
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class Epilogue:
         mask: tir.Value | None,
     ) -> None:
         """With no axis to lie along, the vector has one element."""
-        lanes = along and Lanes(along, vector.lanes, mask)
+        lanes = Lanes(along, vector.lanes, mask) if along else None
         given = {self.given: vector if along else tir.extract(vector, 0)}
         inner = scope.inside(positions, lanes, given)
         inner.store(self.place, inner.value(self.value))
@@ -137,38 +132,21 @@ def run_nest(frame: Frame, nest: Nest) -> None:
 def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int) -> None:
     """The first axis is shared among threads, if the sizes turn out large enough."""
     axes, roots = nest.axes, [*nest.place.children, nest.value]
-    plan = vector and schedule.plan_vectors(vector, [nest.place, nest.value], accumulates=False)
+    plan = None
+    if vector:
+        plan = schedule.plan_vectors(vector, [nest.place, nest.value], accumulates=False)
 
     def part(span: Span | None) -> None:
         scope.inside({}).run(axes, roots, plan, lambda inner, _: _store(inner, nest), span)
 
-    cycles = estimate_cycles(scope, [*axes, *roots], cost)
-    if (
-        not axes
-        or axes[0] in nest.sequential
-        or (tir.known(cycles) or _LEAST_SHARED) < _LEAST_SHARED
-    ):
+    can_share = axes and axes[0] not in nest.sequential
+    cycles = sharing.estimate_cycles(scope, [*axes, *roots], cost) if can_share else None
+    if cycles is None:
         part(None)
-        return
-    scope.hoist(roots)
-    extent, unit = scope.value(axes[0].extent), _ELEMENTS_PER_PIECE if axes[0] is vector else 1
-    parallel_for(
-        (extent + unit - 1) // unit,
-        lambda start, stop: part((start * unit, tir.minimum(stop * unit, extent))),
-        cycles,
-    )
-
-
-def estimate_cycles(scope: Scope, roots: Sequence[Expr], cost: int) -> tir.Index:
-    """Scale a cost from the usual sizes to those of this run."""
-    extents = (node.extent for node in walk(roots) if isinstance(node, Axis))
-    varying = dict.fromkeys(extent for extent in extents if extent.constant is None)
-    if not varying:
-        return min(max(cost, 1), _MOST_CYCLES)
-    estimate = tir.as_value(cost / math.prod(map(usual_size, varying)))
-    for extent in varying:
-        estimate *= scope.value(extent).cast("float64")
-    return tir.minimum(estimate, float(_MOST_CYCLES)).cast("int64")
+    else:
+        scope.hoist(roots)
+        unit = sharing.VECTOR_UNIT if axes[0] is vector else 1
+        sharing.share_out(scope.value(axes[0].extent), unit, cycles, part)
 
 
 def _store(scope: Scope, nest: Nest) -> None:

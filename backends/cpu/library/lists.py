@@ -15,7 +15,9 @@ from tensorscript.backends.runtime.abi import HEADER_BYTES, LIST_WORDS, WORD, Bl
 def new_list(context: tir.Pointer, item_words: tir.Value, length: tir.Value) -> tir.Value:
     """A list whose items the caller must fill in, or 0 if there is no memory."""
     capacity = tir.minimum(tir.maximum(length, 4), LARGEST_BYTES)
-    address = allocate(context, (LIST_WORDS + capacity * abs(item_words)) * WORD - HEADER_BYTES)
+    address: tir.Value = allocate(
+        context, (LIST_WORDS + capacity * abs(item_words)) * WORD - HEADER_BYTES
+    )
     with tir.if_(address != 0, likely=True):
         block = words_at(address)
         block[Block.ITEM_WORDS], block[Block.STORE] = item_words, 0

@@ -15,6 +15,7 @@ import pytest
 
 from tensorscript.frontend.entry import build_graph
 from tensorscript.graph import Graph
+from tensorscript.ir.errors import CompileError
 
 _random = np.random.default_rng(0)
 _LENGTHS = (4, 7, 1, 0, 20)
@@ -121,8 +122,15 @@ def assert_same(found, wanted):
 
 def agree(snippet, build=interpreted):
     program, calls = define(snippet)
-    compiled = build(program, copy.deepcopy(calls[:2]))
     outcomes = [_outcome(program, arguments) for arguments in calls]
+    if snippet.endswith("# cannot run"):
+        # An exception that no argument avoids is reported when compiling.
+        error = outcomes[0][0]
+        name = "TypeError" if isinstance(error, TypeError) else type(error).__name__
+        with pytest.raises(CompileError, match=name):
+            build(program, calls[:2])
+        return
+    compiled = build(program, copy.deepcopy(calls[:2]))
     if not snippet.endswith("# raises"):
         assert any(not isinstance(result, Exception) for result, _ in outcomes), outcomes[0][0]
     for arguments, wanted in zip(calls, outcomes, strict=True):

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.arrays.basics import known_as
+from tensorscript.frontend.arrays.basics import known_as, over_all
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core.values import Range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int
+from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int, to_int
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NoOverload, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir import specs
-from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.dtypes import INT_MAX, INTEGERS, Kind
 from tensorscript.ir.errors import CompileError
 
 Parts = Sequence[Tensor] | RunTimeList
@@ -100,6 +100,30 @@ def _constant(values: Any, dtype: str, kind: Kind) -> Tensor:
     return prims.constant(table, kind)
 
 
+def _storable(number: Any, dtype: str, kind: Kind) -> Any:
+    """NumPy refuses a Python number that an integer dtype cannot hold."""
+    if kind == "torch" or dtype not in INTEGERS:
+        return number
+    whole, limits = to_int(number), np.iinfo(dtype)
+    if isinstance(whole, int):
+        fits, shown = limits.min <= whole <= limits.max, str(whole)
+        check(fits, OverflowError, f"Python integer {shown} out of bounds for {dtype}")
+    else:
+        fits = (whole >= limits.min) & (whole <= min(limits.max, INT_MAX))
+        check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", whole)
+    return whole
+
+
+def _from_numbers(numbers: RunTimeList, dtype: str, kind: Kind) -> Tensor:
+    if kind == "torch" or dtype not in INTEGERS or (numbers.item, dtype) == (specs.INT, "int64"):
+        return prims.from_list(numbers, dtype, kind)
+    wide = prims.from_list(numbers, "float64" if numbers.item == specs.FLOAT else "int64", kind)
+    is_empty = scalar(wide.shape[0] == 0, "bool")
+    for extreme in "min", "max":
+        _storable(prims.item(prims.where(is_empty, 0, over_all(wide, extreme))), dtype, kind)
+    return prims.cast(wide, dtype)
+
+
 def counted(start: Any, stop: Any, step: Any, kind: Kind) -> Tensor:
     """The items of a `range`, as int64."""
     items = prims.iota(range_length(start, stop, step), kind)
@@ -113,7 +137,7 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
     An empty run-time list keeps the rank that its items would give. See `from_data_or_empty`.
     """
     if is_number(data):
-        return scalar(data, dtype, kind)
+        return scalar(_storable(data, dtype, kind), dtype, kind)
     if isinstance(data, Tensor):
         converted = prims.cast(data, dtype)
         return (prims.copy(data) if converted is data else converted).as_kind(kind)
@@ -125,7 +149,8 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
     if (values := static_value(data)) is not None:
         return _constant(values, dtype, kind)
     if all(map(is_number, data)):
-        return prims.concat([prims.full([1], number, dtype, kind) for number in data], 0)
+        numbers = [_storable(number, dtype, kind) for number in data]
+        return prims.concat([prims.full([1], number, dtype, kind) for number in numbers], 0)
     return _stack([_as_tensor(item, dtype, kind) for item in data], 0, ValueError)
 
 
@@ -169,11 +194,11 @@ def _from_run_time_list(items: RunTimeList, dtype: str, kind: Kind) -> Tensor:
     if isinstance(item, specs.Never):
         return prims.full([0], 0, dtype, kind)
     if isinstance(item, specs.Number):
-        return prims.from_list(items, dtype, kind)
+        return _from_numbers(items, dtype, kind)
     fields = _fields(item)
     if fields and all(isinstance(field, specs.Number) for field in fields):
         pairs = zip(fields, items.columns, strict=False)
-        vectors = [prims.from_list(RunTimeList(specs.List(f), (c,)), dtype, kind) for f, c in pairs]
+        vectors = [_from_numbers(RunTimeList(specs.List(f), (c,)), dtype, kind) for f, c in pairs]
         return stack([known_as(vector, vectors[0].shape) for vector in vectors], 1)
     parts = tensor_list(items, dtype, kind)
     assert isinstance(parts, RunTimeList) and isinstance(parts.item, specs.Tensor)

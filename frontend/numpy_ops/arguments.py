@@ -9,11 +9,10 @@ from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import as_index, at
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Staged, is_float, is_int, to_int
+from tensorscript.frontend.staging.numbers import Staged, is_float, is_int
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
-from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import DTYPES, FLOATS, INTEGERS
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.dtypes import DTYPES, FLOATS
 from tensorscript.ir.errors import CompileError
 
 
@@ -44,7 +43,7 @@ def data_dtype(data: Any) -> str:
 
 
 def as_array(value: Any, dtype: str | None = None) -> Tensor:
-    """`np.asarray`, except that a NumPy scalar stays one."""
+    """`np.asarray`, except that a NumPy scalar stays one. A Python number must fit the dtype."""
     if isinstance(value, Tensor):
         return prims.cast(
             value.as_kind("array") if value.kind == "torch" else value, dtype or value.dtype
@@ -67,22 +66,9 @@ def common_dtype(*values: Any) -> str:
     return str(np.result_type(*kinds).name)
 
 
-def as_element(value: Any, dtype: str) -> Tensor:
-    """Convert as an assignment does: a Python number must fit an integer dtype."""
-    if not (is_int(value) or is_float(value)):
-        return as_array(value, dtype)
-    if dtype in INTEGERS:
-        value, limits = to_int(value), np.iinfo(dtype)
-        top = int(limits.max) if isinstance(value, int) else min(int(limits.max), 2**63 - 1)
-        fits = (value >= int(limits.min)) & (value <= top)
-        shown = str(value) if isinstance(value, int) else value
-        check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", shown)
-    return scalar(value, dtype)
-
-
 def promoted(*values: Any) -> list[Tensor]:
     dtype = common_dtype(*values)
-    return [as_element(value, dtype) for value in values]
+    return [as_array(value, dtype) for value in values]
 
 
 def as_number(value: Any) -> Any:

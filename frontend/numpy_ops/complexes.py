@@ -4,7 +4,6 @@ Each implementation here is a second one: the first, for real arrays, has declin
 """
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -247,7 +246,7 @@ def _set_item(z: ComplexArray, index: Any, value: Any) -> None:
     # Writing the real part must not change what the imaginary part is read from.
     new = paired(*parts(value))
     for target, part in zip(z.parts(), new.parts(), strict=True):
-        call(operator.setitem, target, index, part)
+        call(np.ndarray.__setitem__, target, index, part)
 
 
 @method(complex_ndarray, "__iter__")

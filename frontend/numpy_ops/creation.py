@@ -10,7 +10,6 @@ from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, spread
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
-    as_element,
     as_floats,
     as_number,
     axis_of,
@@ -23,7 +22,13 @@ from tensorscript.frontend.numpy_ops.arguments import (
     static_int,
 )
 from tensorscript.frontend.numpy_ops.formulas import floor
-from tensorscript.frontend.numpy_ops.registration import ARRAYS, arranges, computes, writable
+from tensorscript.frontend.numpy_ops.registration import (
+    ARRAYS,
+    SCALARS,
+    arranges,
+    computes,
+    writable,
+)
 from tensorscript.frontend.numpy_ops.ufuncs import CASTINGS, apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, select, to_int
@@ -32,7 +37,7 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit, scalar
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import DTYPES, INTEGERS
+from tensorscript.ir.dtypes import INTEGERS
 
 # Functions of dtypes and constants, which need no implementation.
 pure(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)
@@ -74,7 +79,7 @@ def array(
         x = writable(object)
         return finish(_copied(x, wanted, order) if copy else prims.cast(x, wanted))
     if is_number(object):
-        return finish(as_element(object, wanted))
+        return finish(as_array(object, wanted))
     return building.from_data_or_empty(object, wanted, "array", dtype_name(dtype), finish)
 
 
@@ -132,7 +137,7 @@ def _to_scalar(value: Any, dtype: str) -> Any:
         return (
             value if value.dtype == dtype else emit(ops.CastOp, value, dtype=dtype, kind="scalar")
         )
-    x = as_element(value, dtype)
+    x = as_array(value, dtype)
     if x.ndim:
         return x
     return x.as_kind("scalar") if is_number(value) else emit(ops.CopyOp, x, kind="scalar")
@@ -142,7 +147,7 @@ def _constructor(dtype: str) -> Callable[..., Any]:
     return lambda value=0, /: _to_scalar(value, dtype)
 
 
-for _type in {found for found in np.sctypeDict.values() if np.dtype(found).name in DTYPES}:
+for _type in SCALARS:
     implements(_type)(_constructor(np.dtype(_type).name))
     pure(_type)
 
@@ -156,7 +161,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> T
     ):
         filled = prims.full(sizes, fill_value, wanted, "array")
     else:
-        filled = prims.copy(prims.expand(as_element(fill_value, wanted), sizes))
+        filled = prims.copy(prims.expand(as_array(fill_value, wanted), sizes))
     return filled if order in ("C", "K") else _ordered(filled, order)
 
 

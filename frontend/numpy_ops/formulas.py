@@ -9,6 +9,7 @@ import numpy as np
 from tensorscript.frontend.arrays.basics import (
     all_true,
     any_true,
+    full_like,
     is_nan,
     maximum,
     minimum,
@@ -166,6 +167,11 @@ def _next_after(x: Tensor, toward: Tensor) -> Tensor:
     return prims.where(is_nan(toward) | (x == toward), toward, moved)
 
 
+def _signed_spacing(x: Tensor) -> Tensor:
+    """NumPy measures away from 0, but upwards in float16."""
+    return _next_after(x, full_like(x, math.inf)) - x if x.dtype == "float16" else _spacing(x)
+
+
 def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
     whole = elementwise(ops.TruncOp, x)
     return copysign(prims.where(is_inf(x), 0, x - whole), x), whole
@@ -269,7 +275,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.lcm: lambda a, b: abs(a) // _gcd(a, b) * abs(b),
     np.ldexp: _ldexp,
     np.frexp: _frexp,
-    np.spacing: _spacing,
+    np.spacing: _signed_spacing,
     np.nextafter: _next_after,
     np.bitwise_count: _bit_count,
 }

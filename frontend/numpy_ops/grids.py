@@ -11,7 +11,7 @@ from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import spread
 from tensorscript.frontend.core.values import Bundle
 from tensorscript.frontend.numpy_ops.arguments import (
-    as_element,
+    as_array,
     common_dtype,
     dtype_name,
     ints_of,
@@ -82,7 +82,7 @@ def _joined(joiner: Any, key: Any) -> Tensor:
     if isinstance(given[0], str):
         raise CompileError("a directive string is not supported here", "Use `np.concatenate`.")
     items = [_spanned(item) if isinstance(item, slice) else item for item in given]
-    parts = [as_element(item, common_dtype(*items)) for item in items]
+    parts = [as_array(item, common_dtype(*items)) for item in items]
     return concatenate([spread(x, after=max(joiner.ndmin - x.ndim, 0)) for x in parts], joiner.axis)
 
 
@@ -127,7 +127,7 @@ class _Flat(Bundle):
     base: Tensor
 
 
-attribute(np.ndarray, "flat")(_Flat)
+attribute(np.ndarray, "flat")(lambda x: _Flat(x))
 attribute(np.flatiter, "base")(lambda flat: flat.base)
 method(np.flatiter, "__len__")(lambda flat: flat.base.numel())
 

@@ -13,7 +13,6 @@ from tensorscript.frontend.numpy_ops import reductions, statistics
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
-    as_element,
     axis_of,
     data_dtype,
     dtype_name,
@@ -250,7 +249,7 @@ def _delete(arr: Tensor, obj: Any, axis: Any = None) -> Tensor:
 @arranges(np.insert)
 def _insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Tensor:
     x, position = along(arr, axis)
-    size, added = x.shape[position], as_element(values, x.dtype)
+    size, added = x.shape[position], as_array(values, x.dtype)
     places = indexing.get(prims.iota(size), obj) if isinstance(obj, slice) else as_array(obj)
     places = prims.nonzero(places) if places.dtype == "bool" else prims.cast(places, "int64")
     prims.require_in_range(places, -size, size + 1, IndexError)

@@ -7,10 +7,10 @@ import numpy as np
 
 from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import any_true, as_index
-from tensorscript.frontend.numpy_ops.arguments import as_element, as_number
+from tensorscript.frontend.numpy_ops.arguments import as_array, as_number
 from tensorscript.frontend.numpy_ops.formulas import rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
-from tensorscript.frontend.numpy_ops.registration import ARRAYS, as_result, writable
+from tensorscript.frontend.numpy_ops.registration import ARRAYS, SCALARS, as_result, writable
 from tensorscript.frontend.numpy_ops.rounding import rounded
 from tensorscript.frontend.numpy_ops.ufuncs import apply, apply_into, loop_dtypes
 from tensorscript.frontend.staging import prims
@@ -129,7 +129,7 @@ def _set_item(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.kind == "scalar" and value.dtype in FLOATS:
         # Unlike an array, a scalar that is NaN or too large does not go into integers.
         value = prims.item(value) if x.dtype in INTEGERS else value
-    indexing.put(x, index, as_element(value, x.dtype))
+    indexing.put(x, index, as_array(value, x.dtype))
 
 
 @method(np.ndarray, "__len__")
@@ -164,11 +164,11 @@ def _to_float(x: Tensor) -> Any:
 method(ARRAYS, "__index__")(as_index)
 
 
-@method(np.generic, "__round__")
+@method(SCALARS, "__round__")
 def _round(x: Tensor, ndigits: Any = None) -> Any:
     return to_int(prims.item(rint(x))) if ndigits is None else as_result(rounded(x, ndigits))
 
 
-@method(np.generic, "is_integer")
+@method(SCALARS, "is_integer")
 def _is_integer(x: Tensor) -> Any:
     return x.dtype not in FLOATS or prims.item(x - rint(x) == 0)

@@ -11,7 +11,6 @@ from tensorscript.frontend.arrays.basics import all_true, is_nan, maximum, sqrt
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
-    as_element,
     as_number,
     axes_of,
     dtype_name,
@@ -68,7 +67,7 @@ def reduce(
 ) -> Tensor:
     """`ufunc.reduce` in the dtype of `x`, for the ufuncs in `COMBINES`."""
     axes = reduced_axes(x, axis)
-    start = None if initial is None else as_element(initial, x.dtype)
+    start = None if initial is None else as_array(initial, x.dtype)
     if ufunc.identity is None and start is None:
         missing = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         check(where is True and count_of(x, axes) > 0, ValueError, missing)

@@ -15,7 +15,6 @@ from tensorscript.frontend.arrays.building import stack
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
-    as_element,
     as_number,
     common_dtype,
     data_dtype,
@@ -61,7 +60,9 @@ def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return nonzero(as_array(condition))
     dtype = common_dtype(x, y)
-    return prims.where(truth(as_array(condition)), as_array(x, dtype), as_array(y, dtype))
+    # Here a Python int that does not fit the dtype wraps.
+    choices = (scalar(v, dtype) if is_number(v) else as_array(v, dtype) for v in (x, y))
+    return prims.where(truth(as_array(condition)), *choices)
 
 
 @arranges(np.select)
@@ -137,7 +138,7 @@ def _extract(condition: Tensor, arr: Tensor) -> Tensor:
 def _cycled(values: Any, places: Tensor, dtype: str) -> Tensor:
     """The values at these places, if they are repeated without end."""
     if is_number(values):
-        return as_element(values, dtype)
+        return as_array(values, dtype)
     source = prims.flatten(as_array(values, dtype))
     return prims.gather(source, [places % max_int(source.shape[0], 1)])
 
@@ -159,7 +160,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:
         put(target, indices, values)
         return
-    stored, position = as_element(values, target.dtype), along(target, axis)[1]
+    stored, position = as_array(values, target.dtype), along(target, axis)[1]
     arranging.put_along_axis(target, _as_positions(indices), stored, position)
 
 
@@ -189,13 +190,13 @@ def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) 
     found = common_dtype(target, src) if is_number(src) else data_dtype(src)
     if not np.can_cast(found, target.dtype, option(casting, "casting", CASTINGS)):
         raise Raises(TypeError, f"Cannot cast array data from {found} to {target.dtype}")
-    values = as_element(src, target.dtype)
+    values = as_array(src, target.dtype)
     prims.write(target, values if where is True else prims.where(as_array(where), values, target))
 
 
 @method(np.ndarray, "fill")
 def _fill(x: Tensor, value: Any) -> None:
-    prims.write(x, as_element(as_number(value), x.dtype))
+    prims.write(x, as_array(as_number(value), x.dtype))
 
 
 @implements(np.fill_diagonal)

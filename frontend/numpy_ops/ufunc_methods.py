@@ -8,7 +8,7 @@ from tensorscript.frontend.arrays import indexing
 from tensorscript.frontend.arrays.basics import at, full_like, spread, with_size
 from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.numpy_ops import reductions
-from tensorscript.frontend.numpy_ops.arguments import as_array, as_element, axis_of, dtype_name
+from tensorscript.frontend.numpy_ops.arguments import as_array, axis_of, dtype_name
 from tensorscript.frontend.numpy_ops.formulas import FORMULAS
 from tensorscript.frontend.numpy_ops.reductions import COMBINES, combine_for
 from tensorscript.frontend.numpy_ops.registration import as_result, require_array
@@ -140,7 +140,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     dtype = loop_dtypes(ufunc, [target, *operands])[0]
     is_exact = dtype == target.dtype or target.dtype.startswith("float")
     if is_exact and (ufunc in COMBINES or ufunc is np.subtract):
-        values = as_element(b, target.dtype)
+        values = as_array(b, target.dtype)
         ufunc, values = (np.add, -values) if ufunc is np.subtract else (ufunc, values)
         indexing.put(target, indices, values, combine_for(ufunc, target.dtype))
         return

@@ -8,7 +8,6 @@ import numpy as np
 from tensorscript.frontend.arrays.building import static_value
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
-    as_element,
     data_dtype,
     dtype_name,
     option,
@@ -63,7 +62,7 @@ def _compare_integers(ufunc: np.ufunc, first: Any, second: Any) -> Tensor:
     """Compare exactly, where neither operand's dtype holds the other's values."""
     formula = FORMULAS[ufunc]
     if any(isinstance(x, int) and not -(2**63) <= x < 2**63 for x in (first, second)):
-        wide: Tensor = formula(as_element(first, "float64"), as_element(second, "float64"))
+        wide: Tensor = formula(as_array(first, "float64"), as_array(second, "float64"))
         return wide
     a, b = as_array(first), as_array(second)
     signed: Tensor = formula(prims.cast(a, "int64"), prims.cast(b, "int64"))
@@ -78,13 +77,13 @@ def _computed(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[str]) -
         dtypes[0] != dtypes[1] or any(map(_may_overflow, operands, dtypes))
     ):
         return _compare_integers(ufunc, *operands)
-    first = as_element(operands[0], dtypes[0])
+    first = as_array(operands[0], dtypes[0])
     exponent: Any = static_value(operands[1]) if ufunc is np.power else None
     is_number = isinstance(exponent, int | float | np.number)
     short = constant_power(first, exponent) if is_number else None
     if short is not None:
         return short
-    return FORMULAS[ufunc](first, *map(as_element, operands[1:], dtypes[1:]))
+    return FORMULAS[ufunc](first, *map(as_array, operands[1:], dtypes[1:]))
 
 
 def _as_value(fresh: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from numpy_tables import agree, table
     np.array(range(n)), np.array(range(3)), np.array(x, ndmin=2), np.copy(m.T), np.array(m.shape)
     np.array([x, z])  # raises
     np.array([1, k], dtype=np.uint8)
+    np.array([e * k for e in ints], dtype=np.int8), np.array(reals, int)
     np.ascontiguousarray(m.T), np.asfortranarray(m), np.fromiter((e * 2 for e in ints), int)
     np.sum(ints), np.mean(reals), np.cumsum(ints), np.sqrt(ints), np.prod(m.shape)
 """)
@@ -29,7 +30,7 @@ def test_from_data(snippet):
     np.arange(n), np.arange(k, 5), np.arange(5, k, -2), np.arange(r), np.arange(0, 1, 0.1)
     np.arange(1, 9, k), np.arange(-1, n, r), np.arange(n, dtype="float32"), np.arange(j[0])
     np.linspace(0, r, n), np.linspace(1, 2, n, endpoint=False), np.linspace(v, 1, 4, axis=1)
-    np.linspace(0, 9, n, dtype=int), np.linspace(0, 1, n, retstep=True)
+    np.linspace(0, 9, n, dtype=int), np.linspace(0, 1, n + 2, retstep=True)
     np.linspace(single[0], 1, 3)
     np.logspace(0, r, n), np.geomspace(1, 100, n), np.geomspace(-1, -8, 4)
     np.eye(n), np.eye(n, 3, k, int), np.identity(2), np.tri(n, 3, 1), np.triu(m, k), np.tril(t)

@@ -18,10 +18,10 @@ from numpy_tables import agree, table
     x[mask], m[mask], m[m > 0], m[mask, 1], t[:, mask], t[0, :, v > 0]
     t[:, m > 0], t[t[..., 0] > 0], m[np.ix_(mask, v > 0)]
     a[[True, False, True]], x[flag], m[:, True], x[0][s > 0]
-    z[mask]  # raises
-    x[0, 0]  # raises
-    x[r]  # raises
-    x[x]  # raises
+    v[z > 0]
+    x[0, 0]  # cannot run
+    x[r]  # cannot run
+    x[x]  # cannot run
     a[j, z.astype(int) * 0]
 """)
 def test_reading(snippet):
@@ -57,8 +57,9 @@ def test_writing(snippet):
     np.asarray(x)[:] = 1; np.array(y)[:] = 2; m.astype(float, copy=False)[:] = 3; x
     b = np.asarray(s); b[...] = 4; c = np.atleast_1d(s); c[0] = 1; s, b, c
     np.flip(m)[0] = 1; np.swapaxes(t, 0, 2)[0] = 2; np.split(a, 3)[1][:] = 0; m
-    np.einsum("ii->i", sq)[:] = 1; np.roll(x, 0)[:] = 0; np.pad(x, 0)[:] = 0; np.tile(x, 1)[:] = 0; x
-    a.T.flat[::4] = r; a.flat[1] += 1; a.flat[2], a.flat[:3], sum(e for e in m.flat)
+    np.einsum("ii->i", sq)[:] = 1; sq
+    np.roll(x, 0)[:] = 0; np.pad(x, 0)[:] = 0; np.tile(x, 1)[:] = 0; x
+    a.T.flat[::4] = r; a.flat[1] += 1; a.flat[2], a.flat[:3], list(m.flat)
 """)
 def test_views_and_copies(snippet):
     agree(snippet)
@@ -75,7 +76,7 @@ def test_views_and_copies(snippet):
     np.choose(j, [x, y, 7]), np.compress(mask, m, 0), np.extract(m > 0, m)
     np.put(a, j, [1, 2]); np.putmask(m, m > 0, v); np.place(x, mask, [1, 2]); a
     np.copyto(x, y, where=mask); m.fill(r); np.fill_diagonal(sq, 0); np.fill_diagonal(wide, z); x
-    np.copyto(i, x); i  # raises
+    np.copyto(i, x); i  # cannot run
     np.unravel_index(j, (2, 2)), np.unravel_index(a.argmax(), a.shape)
     np.ravel_multi_index((j, grid[:, 0]), (n, 2))
     np.triu_indices(n, k), np.tril_indices(n, m=3), np.diag_indices(n), np.triu_indices_from(m, 1)

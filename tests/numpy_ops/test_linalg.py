@@ -7,7 +7,7 @@ from numpy_tables import agree, table
     x @ y, m @ v, x @ m, t @ a, m.T @ m
     grid @ v, i @ j, mask @ mask, (m > 0) @ (a > 0), m @ [1, 2, 3]
     x @ z  # raises
-    x @ s  # raises
+    x @ s  # cannot run
     np.dot(x, y), m.dot(a), np.dot(r, x), np.dot(a, t.mT)
     np.vdot(m, m), np.inner(m, a), np.outer(x, j)
     np.vecdot(m, v), np.matvec(t, v), np.vecmat(x, t), np.linalg.multi_dot([x, m, a, v])
@@ -19,7 +19,7 @@ from numpy_tables import agree, table
     np.einsum("ij,ij->i", m, m), np.einsum("i,j", x, v)
     np.einsum("bij,jk,bik->bi", t, a, t), np.einsum("...j,j->...", t, v), np.einsum("ijk->ki", t)
     np.einsum("bij,bkj->bik", t, t), np.einsum("i,i", x, z[:1]), np.einsum("bii->b", batch)
-    np.einsum("ij,j", m)  # raises
+    np.einsum("ij,j", m)  # cannot run
 """)
 def test_products(snippet):
     agree(snippet)

@@ -7,7 +7,7 @@ from numpy_tables import agree, table
     t.sum(), t.sum((0, 2), keepdims=True), small.sum(), byte.prod(), mask.sum(), i.sum(dtype="int8")
     x.sum(where=mask), np.sum(m, 0, initial=r), s.sum()
     np.sum(r), half.sum(), m.sum(-1, keepdims=flag)
-    m.sum(2)  # raises
+    m.sum(2)  # cannot run
     m.max(), m.min(0), np.max(m, axis=1, keepdims=True), np.ptp(small), special.max(), mask.max()
     x.max(initial=0), np.min(x, where=mask, initial=9), m.max(1)
     m.argmax(), m.argmin(0), np.argmax(t, 1, keepdims=True), special.argmin(), mask.argmax()
@@ -27,7 +27,7 @@ def test_reductions(snippet):
 
 
 @table("""
-    np.median(x), np.median(t, (0, 2)), np.median(i)
+    np.median(x), np.median(batch[:, :1], (0, 1)), np.median(i)
     np.median(gaps, 0, keepdims=True), np.median(single)
     np.nanmedian(gaps, 1), np.nanmedian(gaps)
     np.percentile(x, 30), np.percentile(m, [25, 75], axis=0)
@@ -52,7 +52,7 @@ def test_statistics(snippet):
 @table("""
     np.sort(m, 0), np.sort(special), np.argsort(i, kind="stable"), np.sort(m, None), m.argsort()
     m.sort(); x.sort(); m
-    np.partition(x, n)[n], np.sort(np.argpartition(x, -1)[-1:])
+    np.partition(z, n)[n], np.sort(np.argpartition(z, -1)[-1:])
     np.lexsort((x, j)), np.lexsort(grid.T)
     np.searchsorted(np.sort(x), z), np.searchsorted(np.sort(j), n, "right")
     np.searchsorted([0, 1], m)

@@ -13,11 +13,11 @@ from tensorscript.frontend.numpy_ops.formulas import FORMULAS
     single + i, single * 2.0, single * s, single * r, single + small, half + 1, half * single
     small * small, small + byte, byte - 1, byte / 2, i // 2, i % -3, i / k, i * 0.5, huge + i
     byte + k
-    byte + 256  # raises
+    byte + 256  # cannot run
     byte < k, small == 1000, k > byte, huge > i, i <= huge, huge < k, i < 2**70
     mask + mask, mask * mask, mask + 1, mask * r, ~mask, mask & flag, mask ^ True, mask / 2
-    mask - mask  # raises
-    x & 1  # raises
+    mask - mask  # cannot run
+    x & 1  # cannot run
     np.sqrt(small), np.sqrt(i), np.exp(mask), np.sqrt(n), np.floor(i), np.abs(k), np.add(n, r)
     s + 1, 2 * s, s // 2, -s, abs(s), s > r, np.float32(2) * s, np.float32(r) * 2.5, np.int8(n) + 1
     x + [1.0], [2] * i, x == None, v - (1, 2, 3), s + np.array(r)
@@ -34,8 +34,8 @@ def test_promotion(snippet):
 @table("""
     x += y; x *= 2; x -= i; single /= s; i //= 2; i <<= 1; mask |= x > 0; m += v; x **= 2; x
     x += z; x
-    i += r; i  # raises
-    i /= 2; i  # raises
+    i += r; i  # cannot run
+    i /= 2; i  # cannot run
     b = s; b += 1; b, s
     m @= a; m
     np.add(x, 1, out=y) is y, np.sqrt(abs(x), x), np.multiply(v, 2, out=m)
@@ -86,7 +86,7 @@ def test_other_elementwise_functions(snippet):
     np.uint8(k)
     (x * 50).astype(np.int8), i.astype("uint8"), x.astype(bool)
     s.astype("float32"), i.astype(x.dtype)
-    x.astype(int, casting="safe")  # raises
+    x.astype(int, casting="safe")  # cannot run
     x.dtype == np.float64, np.finfo(single.dtype).eps, np.iinfo(byte.dtype).max, x.dtype.type(n)
     np.result_type(single, r) == "float32", np.issubdtype(i.dtype, np.integer), np.isscalar(s)
     isinstance(s, float), isinstance(x, np.ndarray), isinstance(i[0], np.integer), [0] * j[0]

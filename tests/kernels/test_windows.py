@@ -72,6 +72,8 @@ CONVOLUTIONS = {
         (70, 1, 3, 3),
         {"groups": 70, "stride": 2, "before": 2, "after": 4},
     ),
+    "large_squares": ((2, 32, 18, 23), (80, 32, 3, 3), {"before": 1, "after": 1}),
+    "small_squares": ((1, 48, 9, 9), (32, 48, 3, 3), {}),
     "single": ((1, 1, 9, 40), (1, 1, 3, 3), {}),
     "empty": ((0, 2, 5), (3, 2, 2), {"before": 1}),
 }
@@ -88,6 +90,19 @@ def test_convolution(name, variant):
     target = RUNNABLE[-1] if variant == "channels_first" else HOST
     found = convolve(op, image, weight, not is_variable, is_variable, target)
     np.testing.assert_allclose(found, PRIMITIVES[ops.ConvOp](op, x, weight), atol=2e-3)
+
+
+@pytest.mark.parametrize("spoilt", [None, "image", "weight"])
+def test_winograd_keeps_accuracy_and_does_not_spread_infinities(spoilt):
+    rng = np.random.default_rng(0)
+    x, weight = rng.standard_normal((1, 64, 16, 16), "f"), rng.standard_normal((32, 64, 3, 3), "f")
+    weight /= 24  # so that the results are about 1
+    if spoilt:
+        (x if spoilt == "image" else weight)[0, 3, 2, 1] = np.inf
+    op = sliding(ops.ConvOp, [x, weight], groups=1)
+    assert Convolution(op).pack(weight)[0].size == 5 * weight.size
+    expected = PRIMITIVES[ops.ConvOp](op, x, weight)
+    np.testing.assert_allclose(convolve(op, x, weight), expected, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["grouped", "depthwise"])

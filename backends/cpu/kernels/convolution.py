@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.cpu.kernels.conv_depthwise import Depthwise
 from tensorscript.backends.cpu.kernels.conv_direct import Direct
+from tensorscript.backends.cpu.kernels.conv_winograd import Winograd
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
 from tensorscript.backends.cpu.kernels.packing import Steps
 from tensorscript.backends.cpu.tir import Index, Pointer
@@ -26,7 +27,7 @@ class Schedule(Protocol):
     ) -> None: ...
 
 
-_SCHEDULES: list[type[Schedule]] = [Depthwise, Direct]
+_SCHEDULES: list[type[Schedule]] = [Depthwise, Winograd, Direct]
 
 
 class Convolution:

@@ -7,13 +7,12 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.export.onnx.nodes import Nodes, Type, Value
 from tensorscript.export.onnx.options import Options
-from tensorscript.export.onnx.repeated import RepeatedChecks
+from tensorscript.export.onnx.repeated import LocalSizes, RepeatedChecks
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.structure import body_of, terminator
 from tensorscript.ir.types import INT, NumberType, TensorType
-from tensorscript.passes.sizes import analyze_sizes
 
 # Given the lowering, the operation and its operands' values. It gives the results' values.
 Rule = Callable[..., Value | Sequence[Value]]
@@ -46,7 +45,7 @@ class Lowering:
     def __init__(self, graph: Graph, options: Options, rules: Mapping[Any, Rule]) -> None:
         self.options = options
         self.build = Nodes(options.opset)
-        self.sizes = analyze_sizes(graph)
+        self.sizes = LocalSizes(graph)
         self.repeated = RepeatedChecks(graph, self.sizes)
         self.values: dict[SSAValue, Value] = {}
         self.weights: dict[str, Value] = {}

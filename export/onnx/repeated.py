@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.failures import is_raise_statement
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import INT, TensorType
+from tensorscript.ir.types import INT, NumberType, TensorType
 from tensorscript.passes.sizes import Poly, SizeAnalysis
 from tensorscript.passes.sizes.polynomials import poly
 
@@ -40,8 +40,43 @@ def _before_unsqueezing(value: SSAValue) -> SSAValue:
     return value
 
 
+def _inputs_behind(value: SSAValue, depth: int = 6) -> Iterator[SSAValue]:
+    """The value, and the sizes and tensors that conditions and broadcasts make it from."""
+    yield value
+    op = value.owner
+    on_numbers = isinstance(op, ops.ElementwiseOp) and isinstance(value.type, NumberType)
+    if depth and isinstance(op, ops.ValueOp) and (on_numbers or isinstance(op, ops.ExpandOp)):
+        for operand in op.operands:
+            yield from _inputs_behind(operand, depth - 1)
+
+
+class LocalSizes(SizeAnalysis):
+    """Also keeps sizes as a check or a broadcast sees them, after the equalities found so far."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._local: dict[tuple[Operation, SSAValue], tuple[Poly, ...]] = {}
+        self.run()
+
+    def visit(self, op: Operation) -> None:
+        entries, resolve = self.state.entries, self.state.facts.resolve
+        if isinstance(op, ops.CheckOp) or _broadcasts(op):
+            for value in {found for operand in op.operands for found in _inputs_behind(operand)}:
+                self._local[op, value] = tuple(map(resolve, entries.get(value, ())))
+        super().visit(op)
+
+    def at(self, op: Operation, value: SSAValue) -> tuple[Poly, ...]:
+        """A tensor's sizes, or an int alone."""
+        return self._local.get((op, value)) or self.state.entries[value]
+
+
+def _broadcasts(op: Operation) -> bool:
+    can = isinstance(op, ops.BinaryOp | ops.WhereOp | ops.MatmulOp)
+    return can and isinstance(op.results[0].type, TensorType)
+
+
 class RepeatedChecks:
-    def __init__(self, graph: Graph, sizes: SizeAnalysis) -> None:
+    def __init__(self, graph: Graph, sizes: LocalSizes) -> None:
         self._sizes = sizes
         # The operands of each operation that can broadcast them itself.
         self.unexpanded: dict[Operation, list[SSAValue]] = {}
@@ -63,7 +98,8 @@ class RepeatedChecks:
                 terms = _terms(op.condition, ops.AndOp)
                 self.remaining[op] = [t for t in terms if not self._drops(op, t, enforced, later)]
             else:
-                self._note_broadcast(op)
+                if _broadcasts(op):
+                    self._note_broadcast(op)
                 enforced.update(dict.fromkeys(self._demands(op), op))
 
     def _drops(
@@ -73,7 +109,7 @@ class RepeatedChecks:
         enforced: dict[Demand, Operation],
         later: set[SSAValue],
     ) -> bool:
-        enforcer = enforced.get(self._meaning(term))
+        enforcer = enforced.get(self._meaning(check, term))
         if enforcer is None or is_raise_statement(check.error.data):
             return False
         operands = self.unexpanded.get(enforcer, enforcer.operands)
@@ -82,7 +118,7 @@ class RepeatedChecks:
         self.enforcers.update(enforcer.results)
         return True
 
-    def _meaning(self, term: SSAValue) -> Demand:
+    def _meaning(self, check: ops.CheckOp, term: SSAValue) -> Demand:
         op, number = term.owner, self._sizes.number
         if isinstance(op, ops.InRangeOp):
             return "indices", op.indices, number(op.low), number(op.high)
@@ -92,9 +128,9 @@ class RepeatedChecks:
         tests = [test for test in options if isinstance(test, ops.EqOp) and test.lhs.type == INT]
         if len(tests) < len(options):
             return ()
-        pairs = {frozenset([number(test.lhs), number(test.rhs)]) for test in tests}
-        if len(pairs) == 1:
-            return "equal", *pairs
+        if len(tests) == 1:
+            return "equal", frozenset(map(number, tests[0].operands))
+        pairs = {frozenset(self._sizes.at(check, v)[0] for v in test.operands) for test in tests}
         sizes = frozenset().union(*pairs) - {_ONE}
         stretches = {frozenset([size, _ONE]) for size in sizes if size.constant is None}
         return ("broadcast", sizes) if pairs == {sizes, *stretches} else ()
@@ -144,28 +180,24 @@ class RepeatedChecks:
     def _columns(self, op: Operation, tensors: Sequence[SSAValue]) -> list[list[Poly]]:
         """For each axis that broadcasts, from the last, the sizes that meet there."""
         skipped = 2 * isinstance(op, ops.MatmulOp)
-        shapes = [self._sizes.dims(tensor)[::-1][skipped:] for tensor in tensors]
+        shapes = [self._sizes.at(op, tensor)[::-1][skipped:] for tensor in tensors]
         rank = max(map(len, shapes))
         return [[shape[axis] for shape in shapes if axis < len(shape)] for axis in range(rank)]
 
     def _note_broadcast(self, op: Operation) -> None:
-        if not isinstance(op, ops.BinaryOp | ops.WhereOp | ops.MatmulOp):
-            return
-        if not isinstance(op.result.type, TensorType):
-            return
         sources = list(map(_before_expanding, op.operands))
         columns = [[]] * 2 * isinstance(op, ops.MatmulOp) + self._columns(op, sources)
         for operand in op.operands:
             if isinstance(expand := operand.owner, ops.ExpandOp):
-                old = self._sizes.dims(expand.source)[::-1]
+                old = self._sizes.at(op, expand.source)[::-1]
                 for size, before, column in zip(expand.sizes[::-1], old, columns, strict=False):
-                    if not self._is_common_size(size, [before, *column]):
+                    if not self._is_common_size(op, size, [before, *column]):
                         return
         self.unexpanded[op] = sources
 
-    def _is_common_size(self, size: SSAValue, given: Sequence[Poly]) -> bool:
+    def _is_common_size(self, op: Operation, size: SSAValue, given: Sequence[Poly]) -> bool:
         """Whether it is one of the sizes, or `b if a == 1 else a` of two that are."""
-        if self._sizes.number(size) in given:
+        if self._sizes.at(op, size)[0] in given:
             return True
         choice = size.owner
         if not isinstance(choice, ops.WhereOp) or not isinstance(
@@ -175,7 +207,7 @@ class RepeatedChecks:
         return (
             test.lhs is choice.otherwise
             and ops.constant_number(test.rhs) == 1
-            and all(self._is_common_size(option, given) for option in choice.operands[1:])
+            and all(self._is_common_size(op, option, given) for option in choice.operands[1:])
         )
 
 

@@ -1,5 +1,6 @@
 """Random graphs of views, writes, lists, branches and loops, against the interpreter."""
 
+import numpy as np
 import pytest
 import random_graphs
 import random_writes
@@ -18,4 +19,4 @@ def test_shared_memory(seed):
 @pytest.mark.parametrize("seed", seeds(25, 200))
 def test_shapes_and_dtypes(seed):
     graph, arguments = random_graphs.random_graph(seed)
-    check_graph(graph, list(arguments))
+    check_graph(graph, [v.copy() if isinstance(v, np.ndarray) else v for v in arguments])

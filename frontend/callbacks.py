@@ -11,6 +11,7 @@ from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
 from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import ops, specs
 from tensorscript.ir.errors import CompileError, Error
 from tensorscript.ir.inference import spec_of
@@ -72,11 +73,7 @@ def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
 def _result_spec(function: Any, taken: specs.Spec) -> specs.Spec:
     like = next((leaf for leaf in taken.leaves if isinstance(leaf, specs.Tensor)), None)
     tensor = like and specs.Tensor(like.kind, like.dtype, (None,) * len(like.dims))
-    try:
-        annotation = typing.get_type_hints(function).get("return", typing.Any)
-    except (NameError, TypeError):
-        annotation = typing.Any
-    found = annotation_spec(annotation, tensor)
+    found = annotation_spec(type_hints(function).get("return", typing.Any), tensor)
     if found is None:
         # TorchScript takes an unannotated result to be a tensor, or None if nothing is returned.
         found = specs.join(tensor or specs.NEVER, specs.NONE)

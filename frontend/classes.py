@@ -21,9 +21,8 @@ from tensorscript.ir.names import find_imported
 
 def is_generated(function: Any) -> bool:
     """Whether `dataclass` or `namedtuple` wrote the function, so that it has no source."""
-    return inspect.unwrap(function).__code__.co_filename == "<string>" and (
-        function.__name__.startswith("__") or function.__name__ == "<lambda>"
-    )
+    name: str = function.__name__
+    return name.startswith("__") and inspect.unwrap(function).__code__.co_filename == "<string>"
 
 
 def new_instance(cls: type) -> Instance:

@@ -74,7 +74,8 @@ def build_graphs(
         raise ArgumentError(
             f"dynamic= names '{name}', but the parameters are {', '.join(sorted(known))}"
         )
-    lessons, found = Lessons(), []
+    lessons = Lessons()
+    found: list[Translation] = []
     while not found or any(t.graph.schema.state != found[-1].graph.schema.state for t in found):
         found = [
             translate(program, signatures.with_dynamic(parameters, dynamic or {}), lessons, owner)
@@ -256,7 +257,7 @@ class _Attempt:
         return Graph(module, schema, weights, self.evaluator.callbacks, state)
 
     def _find_written_weights(self, graph: Graph) -> None:
-        """A tensor that the program writes is state, and so is any that shares memory with state."""
+        """A tensor that the program writes is state, as is any that shares memory with state."""
         outside = self.evaluator.outside
         if not outside.weight_values:
             return
@@ -294,7 +295,8 @@ def _require_returnable(spec: Spec, program: Any) -> None:
             assert cls is not None
             kind = cls.STANDS_FOR if issubclass(cls, Bundle) else cls
             raise CompileError(
-                f"{signatures.program_name(program)} returns a {kind.__name__}, which cannot leave compiled code",
+                f"{signatures.program_name(program)} returns a {kind.__name__}, "
+                "which cannot leave compiled code",
                 "Return tensors, numbers, strings, containers or objects of your own classes.",
                 signatures.definition_place(program),
             )

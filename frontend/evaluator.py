@@ -23,12 +23,14 @@ from tensorscript.frontend.core.values import (
     is_static,
     python_type,
     type_name,
+    unwrap_script,
 )
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.registry import Compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax import functions, recursion
+from tensorscript.frontend.type_comments import commented_types
 from tensorscript.ir.errors import CompileError
 
 Arguments = Sequence[Any]
@@ -61,7 +63,7 @@ class Evaluator(Session):
         functions.run_function(closure, arguments, on_yield)
 
     def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        callee = attributes.unwrap_script(library.usable(callee))
+        callee = unwrap_script(library.usable(callee))
         if isinstance(callee, Union):
             return unions.split(callee, lambda option: self.invoke(option, *args, **kwargs))
         if isinstance(callee, BoundMethod):
@@ -135,7 +137,10 @@ class Evaluator(Session):
             and dataclasses.is_dataclass(python_type(args[0]))
         ):
             return classes.call_generated(function, args, kwargs)
-        return self._call_closure(functions.closure_of(function), args, kwargs)
+        closure = functions.closure_of(function)
+        if not closure.definition.is_library:
+            commented_types(closure.definition)
+        return self._call_closure(closure, args, kwargs)
 
     def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Any:
         arguments = functions.bind_parameters(closure, args, kwargs)

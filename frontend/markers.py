@@ -1,48 +1,42 @@
-"""The decorators that tell the compiler how to treat a function: ours, and TorchScript's."""
+"""The twins of `torch.jit`'s markers and special forms. Each also works in plain Python."""
 
-from collections.abc import Callable
+import types
+import typing
 from typing import Any, Literal, TypeVar
 
+from tensorscript.frontend.futures import Future
+
 F = TypeVar("F")
-Marker = Literal["ignore", "unused", "export"]
+Marker = Literal["ignore", "unused"]
 
 _OURS = "__tensorscript_marker__"
+# TorchScript describes each marker in a sentence that starts with its name.
+_MARKERS: dict[str, Marker] = {"ignore": "ignore", "unused": "unused", "drop": "unused"}
 
 
 def marker_of(function: Any) -> Marker | None:
-    # TorchScript describes each marker in a sentence that starts with its name.
     found = getattr(function, _OURS, None) or getattr(function, "_torchscript_modifier", "")
-    word = str(found).strip("_").partition(" ")[0]
-    markers: dict[str, Marker] = {
-        "ignore": "ignore",
-        "unused": "unused",
-        "drop": "unused",
-        "export": "export",
-    }
-    return markers.get(word)
+    return _MARKERS.get(str(found).strip("_").partition(" ")[0])
 
 
-def _marking(marker: Marker) -> Callable[[F], F]:
-    def mark(function: F) -> F:
-        setattr(function.fget if isinstance(function, property) else function, _OURS, marker)
-        return function
-
-    return mark
+def _marked(function: F, marker: Marker) -> F:
+    setattr(function.fget if isinstance(function, property) else function, _OURS, marker)
+    return function
 
 
 def ignore(function: F) -> F:
     """Leave the function to Python. Only the interpreter can then run its callers."""
-    return _marking("ignore")(function)
+    return _marked(function, "ignore")
 
 
 def unused(function: F) -> F:
     """Do not compile the function. A call to it raises, if it is reached."""
-    return _marking("unused")(function)
+    return _marked(function, "unused")
 
 
-def export(function: F) -> F:
-    """Offer this method on a scripted module, beside `forward`."""
-    return _marking("export")(function)
+def interface(cls: F) -> F:
+    """The class. Calls are compiled for the actual object, so an interface only documents."""
+    return cls
 
 
 def is_scripting() -> bool:
@@ -53,3 +47,31 @@ def is_scripting() -> bool:
 def annotate(annotation: Any, value: F) -> F:
     """The value. Types are inferred, so the annotation only documents it."""
     return value
+
+
+def has_type(value: Any, annotation: Any) -> Any:
+    """`isinstance` for annotations such as `list[int]`, which looks at the items too."""
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, tuple):
+        return any(has_type(value, member) for member in annotation)
+    if origin is None:
+        return isinstance(value, annotation)
+    if origin is typing.Union or origin is types.UnionType:
+        return has_type(value, members)
+    if not isinstance(value, origin):
+        return False
+    if origin is tuple and members[-1] is not ...:
+        pairs = zip(value, members, strict=False)
+        return len(value) == len(members) and all(has_type(v, m) for v, m in pairs)
+    if origin is dict:
+        return all(has_type(k, members[0]) and has_type(v, members[1]) for k, v in value.items())
+    return all(has_type(item, members[0]) for item in value)
+
+
+def fork(function: Any, /, *args: Any, **kwargs: Any) -> Future:
+    """Start a call, whose result `wait` gives."""
+    return Future(function(*args, **kwargs))
+
+
+def wait(future: Any) -> Any:
+    return future.wait()

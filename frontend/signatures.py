@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, SourcePlace
 from tensorscript.ir.inference import is_module, spec_of
@@ -21,12 +22,16 @@ Call = tuple[Sequence[Any], dict[str, Any]]
 Dynamic = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 
-def entry_function(program: Any) -> Any:
-    """The function whose parameters a call of the program fills."""
+def require_program(program: Any) -> None:
     if not callable(program):
         raise ArgumentError(
             f"the program must be a function or a module, not {type(program).__name__}"
         )
+
+
+def entry_function(program: Any) -> Any:
+    """The function whose parameters a call of the program fills."""
+    require_program(program)
     return program.forward if is_module(program) else program
 
 
@@ -97,7 +102,7 @@ def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
         return specs.List(known[0])
     if origin is set:
         return specs.Dict(known[0], specs.NONE, SET)
-    return specs.Dict(*known[:2]) if origin is dict and len(known) == 2 else None
+    return specs.Dict(known[0], known[1]) if origin is dict and len(known) == 2 else None
 
 
 def _widen(spec: Spec, annotation: Any) -> Spec:
@@ -120,14 +125,28 @@ def _widen(spec: Spec, annotation: Any) -> Spec:
     return specs.join(spec, admitted) if empty or spec == specs.NONE else spec
 
 
-def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
+def _hints(program: Any) -> dict[str, Any]:
     function = entry_function(program)
-    if not inspect.isroutine(function):
-        function = type(function).__call__
-    try:
-        hints = typing.get_type_hints(function)
-    except (NameError, TypeError, AttributeError, SyntaxError):
-        hints = getattr(function, "__annotations__", {})
+    return type_hints(function if inspect.isroutine(function) else type(function).__call__)
+
+
+def from_annotations(program: Any) -> list[Parameter] | None:
+    """The parameters, if annotations and defaults give each a full type. A tensor's do not."""
+    hints, parameters = _hints(program), []
+    for name, parameter in python_signature(program, []).parameters.items():
+        members = typing.get_args(hints.get(name))
+        is_whole = name in hints and all(m is ... or annotation_spec(m) for m in members)
+        spec = annotation_spec(hints[name]) if is_whole else None
+        if name not in hints and parameter.default is not parameter.empty:
+            spec = spec_of(parameter.default)
+        if spec is None or parameter.kind.name.startswith("VAR"):
+            return None
+        parameters.append(Parameter(name, spec, parameter.kind.name, parameter.default))
+    return parameters
+
+
+def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
+    hints = _hints(program)
     return [
         replace(p, spec=_widen(p.spec, hints[p.name]))
         if p.name in hints and not p.kind.startswith("VAR")

@@ -24,7 +24,16 @@ if TYPE_CHECKING:
     from tensorscript.patterns import replace_pattern as replace_pattern
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
+    from tensorscript.twins import annotate as annotate
+    from tensorscript.twins import fork as fork
+    from tensorscript.twins import ignore as ignore
+    from tensorscript.twins import interface as interface
+    from tensorscript.twins import is_scripting as is_scripting
+    from tensorscript.twins import isinstance as isinstance
+    from tensorscript.twins import unused as unused
+    from tensorscript.twins import wait as wait
     from tensorscript.typing_api import infer_type as infer_type
+    from tensorscript.typing_api import tensors_in as tensors_in
     from tensorscript.verification import verify as verify
 
 __version__ = "0.1.0"
@@ -44,16 +53,29 @@ _NAMES_BY_MODULE = {
     "passes.pipeline": ("run_passes",),
     "patterns": ("replace_pattern",),
     "scripting": ("define", "script"),
-    "typing_api": ("infer_type",),
+    "twins": (
+        "annotate",
+        "fork",
+        "ignore",
+        "interface",
+        "is_scripting",
+        "isinstance",
+        "unused",
+        "wait",
+    ),
+    "typing_api": ("infer_type", "tensors_in"),
     "verification": ("verify",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if not TYPE_CHECKING:
     # Hidden from type checkers, so that they still report a misspelt name.
-    __all__ = sorted(_MODULE_OF)
+    # `isinstance` is left out, so that `import *` does not hide the built-in.
+    __all__ = sorted(_MODULE_OF.keys() - {"isinstance"})
 
     def __getattr__(name: str) -> Any:
+        if name == "export":
+            return importlib.import_module(f"{__name__}.export")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
@@ -61,4 +83,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*_MODULE_OF, "export", "__version__"]

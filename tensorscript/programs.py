@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensorscript.frontend.core.attributes import unwrap_script
+from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import build_graphs
 from tensorscript.frontend.signatures import Dynamic
 from tensorscript.ir.errors import ArgumentError
@@ -15,7 +15,8 @@ from tensorscript.passes.layouts import check_layouts
 Examples = Sequence[tuple[Any, ...]]
 
 
-def with_layouts_checked(graph: Graph) -> Graph:
+def finished(graph: Graph) -> Graph:
+    """A graph from the front end, with the demands that it makes of its arguments' strides."""
     graph.schema = replace(graph.schema, contiguous=tuple(sorted(check_layouts(graph))))
     return graph
 
@@ -25,7 +26,7 @@ def graph_of(program: Any, examples: Examples | None, dynamic: Dynamic | None = 
     if isinstance(program, Graph):
         return program.copy()
     (graph,) = build_graphs([(unwrap_script(program), examples or ())], dynamic)
-    return with_layouts_checked(graph)
+    return finished(graph)
 
 
 def graphs_of(
@@ -35,7 +36,7 @@ def graphs_of(
     program = unwrap_script(program)
     entries = [(_method(program, name), examples) for name, examples in methods.items()]
     graphs = build_graphs(entries, dynamic, program)
-    return {name: with_layouts_checked(graph) for name, graph in zip(methods, graphs, strict=True)}
+    return {name: finished(graph) for name, graph in zip(methods, graphs, strict=True)}
 
 
 def _method(program: Any, name: str) -> Any:

@@ -1,105 +1,182 @@
 """`ts.script`: a program that is compiled for each signature, and runs on the interpreter."""
 
-import contextlib
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Mapping
 from typing import Any
 
-from tensorscript.backends.interpreter import Interpreter
-from tensorscript.frontend import signatures
-from tensorscript.frontend.entry import Translation, translate
+from tensorscript.archive.container import Source
+from tensorscript.defining import define_functions
+from tensorscript.frontend import markers, signatures
+from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.graph import Graph
-from tensorscript.ir import specs
-from tensorscript.ir.errors import ArgumentError, CompileError
-from tensorscript.ir.marshal import Marshal
-from tensorscript.ir.schema import Parameter, Signature
-from tensorscript.programs import with_layouts_checked
+from tensorscript.ir.errors import Error
+from tensorscript.ir.inference import is_module, is_plain_class
+from tensorscript.ir.names import find_imported
+from tensorscript.ir.schema import Signature
+from tensorscript.specialisations import Specialisation, Specialisations
 
 
-@dataclass(frozen=True)
-class _Specialisation:
-    parameters: Sequence[Parameter]
-    translation: Translation
-    interpreter: Interpreter
+class Scripted:
+    """What every script has. It holds the live program, and shares that program's state."""
+
+    __slots__ = ()
+    __tensorscript_program__: Any = None
+    _specialisations: Specialisations
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        found = self._specialisations.find(args, kwargs)
+        if not found.translation.state:
+            return found.call(args, kwargs)
+        with self._specialisations.lock:
+            return found.call(args, kwargs)
+
+    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
+        """A copy of the graph that a call with these arguments runs."""
+        return _graph_of(self._specialisations.find(args, kwargs))
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """A copy of each graph that has been compiled, with the latest last."""
+        return [_graph_of(found) for found in self._specialisations.kept]
+
+    @property
+    def graph(self) -> Graph:
+        return _graph_of(self._latest())
 
     @property
     def schema(self) -> Signature:
-        return self.translation.graph.schema
+        return self._latest().schema
 
-    def state(self) -> dict[str, Any]:
-        return {name: entry.get() for name, entry in self.translation.state.items()}
+    @property
+    def code(self) -> str:
+        return self.graph.code
 
-    def takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        try:
-            self.schema.flatten(Marshal(), self.schema.bind(args, kwargs), self.state())
-        except ArgumentError:
-            return False
-        return True
+    def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
+        """Write the latest graph as an archive."""
+        self.graph.save(path, extra_files)
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        state = self.state()
-        try:
-            return self.schema.call(self.interpreter, args, kwargs, state)
-        finally:
-            for name, entry in self.translation.state.items():
-                if entry.place is not None and state[name] is not entry.get():
-                    entry.place.set(state[name])
-
-
-class Script:
-    def __init__(self, program: Any) -> None:
-        self.__tensorscript_program__ = program
-        self._specialisations: list[_Specialisation] = []
-        self._lock = threading.RLock()
-
-    __tensorscript_program__: Any = None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._specialise(args, kwargs).call(args, kwargs)
-
-    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
-        return Graph.of(self._specialise(args, kwargs).translation.graph)
-
-    def _specialise(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Specialisation:
-        with self._lock:
-            kept = [found for found in self._specialisations if found.translation.is_current()]
-            found = next((s for s in reversed(kept) if s.takes(args, kwargs)), None)
-            found = found or self._translate(args, kwargs, kept)
-            self._specialisations = [*(s for s in kept if s is not found), found]
-            return found
-
-    def _translate(
-        self, args: Sequence[Any], kwargs: dict[str, Any], earlier: Sequence[_Specialisation]
-    ) -> _Specialisation:
+    def _latest(self) -> Specialisation:
         program = self.__tensorscript_program__
+        if not self._specialisations.kept:
+            parameters = signatures.from_annotations(program)
+            if parameters is None:
+                raise Error(
+                    f"{signatures.program_name(program)} has no graph yet, since that depends on "
+                    "the types of its arguments. Call it first, or use graph_for(*arguments)."
+                )
+            self._specialisations.add(parameters)
+        return self._specialisations.kept[-1]
 
-        def build(parameters: Sequence[Parameter]) -> _Specialisation:
-            translation = translate(program, parameters)
-            return _Specialisation(
-                parameters, translation, Interpreter(with_layouts_checked(translation.graph))
+    def __copy__(self) -> Any:
+        return script(copy.copy(self.__tensorscript_program__))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return script(copy.deepcopy(self.__tensorscript_program__, memo))
+
+
+def _graph_of(found: Specialisation) -> Graph:
+    graph = Graph.of(found.translation.graph).copy()
+    graph.state = found.state()
+    return graph
+
+
+class ScriptFunction(Scripted):
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__tensorscript_program__ = function
+        self._specialisations = Specialisations(function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        path = f"{getattr(self, '__module__', '')}:{getattr(self, '__qualname__', '')}"
+        is_decorator = find_imported(path) is self
+        return (
+            path.partition(":")[2] if is_decorator else (script, (self.__tensorscript_program__,))
+        )
+
+    def __repr__(self) -> str:
+        return f"<script of {signatures.program_name(self.__tensorscript_program__)}>"
+
+
+class ScriptObject(Scripted):
+    """A scripted module or object. It is an instance of the program's class, with the same
+    attributes, in which each method that the user wrote is a script."""
+
+    __slots__ = ()
+    _methods: dict[str, ScriptFunction]
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if not isinstance(found, types.MethodType) or not _is_compiled_method(self, name, found):
+            return found
+        known = self._methods.get(name)
+        if known is None or known.__tensorscript_program__.__func__ is not found.__func__:
+            known = self._methods[name] = ScriptFunction(
+                getattr(self.__tensorscript_program__, name)
             )
+        return known
 
-        exact = signatures.parameters_for(program, [(args, kwargs)])
-        # A size that has changed once is likely to change again, so it becomes dynamic.
-        for other in reversed(earlier):
-            if (general := _with_dynamic_sizes(exact, other.parameters)) is not None:
-                with contextlib.suppress(CompileError):
-                    return build(general)
-                break
-        return build(exact)
+    def define(self, source: str) -> None:
+        """Add each function in the text as a method. It sees the caller's names."""
+        program = self.__tensorscript_program__
+        for name, function in define_functions(source, inspect.currentframe()).items():
+            vars(program)[name] = types.MethodType(function, program)
 
+    def method_names(self) -> list[str]:
+        """The methods that are scripts."""
+        program = self.__tensorscript_program__
+        names = (
+            name for name in dir(program) if callable(inspect.getattr_static(program, name, None))
+        )
+        return [name for name in names if isinstance(getattr(self, name), ScriptFunction)]
 
-def _with_dynamic_sizes(
-    new: Sequence[Parameter], old: Sequence[Parameter]
-) -> list[Parameter] | None:
-    """The parameters that take both, if they differ only in sizes."""
-    if len(new) != len(old):
-        return None
-    joined = [replace(a, spec=specs.join(a.spec, b.spec)) for a, b in zip(new, old, strict=True)]
-    same = all(len(a.spec.leaves) == len(b.spec.leaves) for a, b in zip(joined, new, strict=True))
-    return joined if same else None
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return script, (self.__tensorscript_program__,)
 
 
-def script(program: Any) -> Script:
-    return Script(program)
+def _is_compiled_method(owner: ScriptObject, name: str, method: types.MethodType) -> bool:
+    if name.startswith("__") or isinstance(method.__self__, type) or hasattr(ScriptObject, name):
+        return False
+    if not isinstance(method.__func__, types.FunctionType) or markers.marker_of(method) == "ignore":
+        return False
+    if name == "forward" or not is_module(owner):
+        return True
+    is_torchs = str(method.__module__).startswith("torch.")
+    return not is_torchs and not hasattr(find_imported("torch.nn:Module"), name)
+
+
+@functools.cache
+def _scripted_class(cls: type) -> type:
+    slots = ("__tensorscript_program__", "_specialisations", "_methods")
+    return type(cls)(
+        cls.__name__, (ScriptObject, cls), {"__slots__": slots, "__module__": __name__}
+    )
+
+
+def script(program: Any) -> Any:
+    """A script of a function, a module or an object. A class is compiled where it is used."""
+    if isinstance(program, Scripted | type):
+        return program
+    has_attributes = hasattr(program, "__dict__") and is_plain_class(type(program))
+    if inspect.isroutine(program) or not has_attributes:
+        signatures.require_program(program)
+        return ScriptFunction(program)
+    made: Any = object.__new__(_scripted_class(type(program)))
+    object.__setattr__(made, "__dict__", vars(program))
+    object.__setattr__(made, "__tensorscript_program__", program)
+    object.__setattr__(made, "_specialisations", Specialisations(program))
+    object.__setattr__(made, "_methods", {})
+    return made
+
+
+def define(source: str) -> types.SimpleNamespace:
+    """A script of each function in the text, which sees the caller's names."""
+    functions = define_functions(source, inspect.currentframe())
+    return types.SimpleNamespace(
+        **{name: script(unwrap_script(f)) for name, f in functions.items()}
+    )

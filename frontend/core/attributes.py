@@ -21,6 +21,7 @@ from tensorscript.frontend.core.values import (
     is_static,
     python_type,
     type_name,
+    unwrap_script,
 )
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.signals import Raises
@@ -30,12 +31,6 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, is_plain_class, tuple_fields
 
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-
-
-def unwrap_script(value: Any) -> Any:
-    """The program behind a script, which a caller compiles as a part of itself."""
-    is_script = hasattr(type(value), "__tensorscript_program__")
-    return value.__tensorscript_program__ if is_script else value
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Any:

@@ -3,7 +3,6 @@
 The loop's body is a callback. A generator is run with that callback at each of its yields.
 """
 
-import collections.abc
 import contextlib
 import enum
 import types
@@ -71,7 +70,7 @@ def iterator_of(value: Any) -> Any:
     if sequences.is_sequence(value):
         sequences.length(value)
         return sequences.new_iterator(value)
-    if isinstance(value, enum.EnumType | bytes | collections.abc.MappingView):
+    if isinstance(value, enum.EnumType | bytes):
         return sequences.new_iterator(session().outside.lift(tuple(value)))
     if (method := special_method(value, "__iter__")) is not None:
         found = invoke(method)
@@ -157,7 +156,7 @@ def _run_generator(generator: Instance, visit: Visit) -> None:
         with session().switched(frames, handlers):
             paths.joined(visit_item)
 
-    unions.split(call, lambda found: session().run_generator(*found, on_yield))
+    unions.split(call, lambda found: session().run_generator(found[0], found[1], on_yield))
 
 
 def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:

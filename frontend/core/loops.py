@@ -207,7 +207,7 @@ class StagedLoop:
         exits: list[_Exit],
         types: list[Attribute],
     ) -> list[Attribute]:
-        """Yield from every path. Gives the types that follow the slots: a status, and the exits'."""
+        """Yield from every path, and give the types of the status and the exits' own slots."""
         own_types = [leaf_types(slots.layout_spec(planned.own)) for planned in exits]
         extra = [INT, *chain(*own_types)]
         arguments = iter(head.block.args[1:])

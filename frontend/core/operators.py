@@ -132,7 +132,8 @@ def _without_methods(name: str, left: Any, right: Any) -> Any:
         and (left_type is right_type or name not in ("eq", "ne"))
     ):
         raise CompileError(
-            f"the operator {name!r} is not supported between {type_name(left)} and {type_name(right)}",
+            f"the operator {name!r} is not supported between {type_name(left)} "
+            f"and {type_name(right)}",
             "Write it out with a loop, or on the parts of the values.",
         )
     if name in ("eq", "ne"):
@@ -232,28 +233,23 @@ def contains(container: Any, item: Any) -> BoolLike:
     return truth(invoke(method, item))
 
 
-def is_same(left: Any, right: Any) -> BoolLike:
+def is_same(left: Any, right: Any) -> Any:
     """`left is right`."""
     left, right = library.usable(left), library.usable(right)
-    found: BoolLike
     if left is right:
         return True
     if isinstance(right, Union):
         left, right = right, left
     if isinstance(left, Union):
-        is_singleton = is_static(right) and not is_number(right)
-        if is_singleton:
-            found = unions.ask(left, lambda option: option is right)
-        else:
-            found = unions.split(left, lambda option: is_same(option, right))
-        return found
+        if is_static(right) and not is_number(right):
+            return unions.ask(left, lambda option: option is right)
+        return unions.split(left, lambda option: is_same(option, right))
     if python_type(left) is not python_type(right):
         return False
     if isinstance(left, HeapObject) and isinstance(right, HeapObject):
         return _same_object(left, right)
     if isinstance(left, Bool) or isinstance(right, Bool):
-        found = left == right
-        return found
+        return left == right
     if isinstance(left, Tensor) and (left.dtype, left.ndim) != (right.dtype, right.ndim):
         return False
     if isinstance(left, Staged | ListObject | Opaque) or isinstance(right, Staged):

@@ -23,6 +23,7 @@ from tensorscript.frontend.core.values import (
     ListObject,
     Unusable,
     map_tuple,
+    unwrap_script,
 )
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.stage import stage
@@ -128,6 +129,7 @@ class Outside:
         """The evaluator's value for a Python object."""
         if type(value) in LITERALS:
             return value
+        value = unwrap_script(value)
         if id(value) in self.state:
             return self._state_value(id(value))
         if id(value) in self._lifted:

@@ -56,8 +56,8 @@ def new_iterator(sequence: Any) -> Instance:
 
 
 def is_sequence(value: Any) -> bool:
-    plain = tuple | str | range | Text | Range | Tensor | ListObject
-    return isinstance(value, plain | Zipped | Enumerated | Reversed)
+    plain = tuple, str, range, Text, Range, Tensor, ListObject
+    return isinstance(value, (*plain, Zipped, Enumerated, Reversed))
 
 
 def length(sequence: Any) -> Any:

@@ -63,7 +63,7 @@ class Frame:
     node: Any
     labels: dict[str, Label] = field(default_factory=dict)
     on_yield: Callable[[Any], None] | None = None
-    # The loops that it is in, each with what is live between trips, and the exceptions being handled.
+    # The loops that it is in, each with the names that are live between trips.
     loops: list[tuple[Any, frozenset[str]]] = field(default_factory=list)
     handling: list[Any] = field(default_factory=list)
 

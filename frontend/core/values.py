@@ -89,7 +89,7 @@ class Range(Bundle):
 
 @dataclass(frozen=True, eq=False)
 class Closure(Bundle):
-    """A function. `cells` has one cell, ours or Python's, for each of the definition's free names."""
+    """A function. `cells` has a cell, ours or Python's, for each free name of the definition."""
 
     STANDS_FOR: ClassVar[type] = types.FunctionType
     definition: Any
@@ -195,6 +195,12 @@ def python_type(value: Any) -> type:
 
 def type_name(value: Any) -> str:
     return python_type(value).__name__
+
+
+def unwrap_script(value: Any) -> Any:
+    """The program behind a script, which a caller compiles as a part of itself."""
+    is_script = hasattr(type(value), "__tensorscript_program__")
+    return value.__tensorscript_program__ if is_script else value
 
 
 def is_static(value: Any) -> bool:

@@ -53,7 +53,7 @@ def constant(array: NDArray[Any] | np.generic, kind: Kind = "array") -> Tensor:
     inline = Tensor(stage().builder.array(np.asarray(array), kind))
     if kind != "scalar":
         return copy(inline)
-    inline.known = np.asarray(array)[()]
+    inline.known = np.asarray(array).flat[0]
     return inline
 
 

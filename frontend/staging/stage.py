@@ -87,7 +87,7 @@ class Stage:
     def operand(self, value: Operand) -> SSAValue:
         if isinstance(value, SSAValue):
             return value
-        made: SSAValue = self.once((type(value), repr(value)), lambda: self.builder.operand(value))
+        made: SSAValue = self.once(("constant", repr(value)), lambda: self.builder.operand(value))
         return made
 
     def pure(self, cls: type[ops.ValueOp], *operands: Operand, **properties: Plain) -> SSAValue:

@@ -36,7 +36,8 @@ def bind_parameters(
     positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
     if len(args) > len(positional) and spec.vararg is None:
         raise wrong("takes at most {} positional arguments", len(positional))
-    found, extra = dict(zip(positional, args, strict=False)), {}
+    found = dict(zip(positional, args, strict=False))
+    extra: dict[str, Any] = {}
     by_name = {parameter.arg for parameter in (*spec.args, *spec.kwonlyargs)}
     for name, value in kwargs.items():
         if name in by_name and name in found:
@@ -65,7 +66,9 @@ def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> Frame:
     path = caller.module_path if caller else ""
     if arguments and is_module(arguments[0]):
         path = here.outside.name(arguments[0], path)
-    place = caller and (caller.user_place if caller.definition.is_library else caller.place)
+    place = None
+    if caller is not None:
+        place = caller.user_place if caller.definition.is_library else caller.place
     storage = Variables(dict, None)
     return Frame(
         definition, storage, cells, arguments, stage().node, site, path, place, definition.node

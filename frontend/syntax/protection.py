@@ -147,7 +147,8 @@ def _with_cleanup(
             paths.arrive(completed, body)
     finally:
         here.labels = outer
-    for way_out in (after_success, after_error, *(partial(leave_through, name) for name in outer)):
+    jumps: list[Action] = [partial(leave_through, name) for name in outer]
+    for way_out in [after_success, after_error, *jumps]:
         paths.arrive(done, way_out)
     paths.resume(done)
 

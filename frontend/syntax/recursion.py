@@ -137,7 +137,7 @@ def _build(key: Hashable, site: Hashable, closure: Closure) -> None:
     here, caller = session(), stage().node
     taken, given = _layouts(key)
     block = Block(arg_types=leaf_types(taken))
-    name = f"{closure.definition.name.strip('<>').encode('ascii', 'replace').decode()}.{len(here.functions)}"
+    name = f"{closure.definition.name.strip('<>')}.{len(here.functions)}"
     here.functions[key] = FuncOp(
         name, (leaf_types(taken), leaf_types(given)), Region(block), "private"
     )

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 import linecache
 import types
 from dataclasses import dataclass, field
@@ -79,7 +80,12 @@ class Definition:
 @lru_cache(maxsize=64)
 def _functions_by_line(source: str) -> dict[int, list[Function]]:
     found: dict[int, list[Function]] = {}
-    for node in ast.walk(ast.parse(source)):
+    try:
+        tree = ast.parse(source, type_comments=True)
+    except SyntaxError:
+        # A `# type:` comment in an odd place is no error to Python.
+        tree = ast.parse(source)
+    for node in ast.walk(tree):
         if isinstance(node, Function):
             first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
             found.setdefault(first, []).append(node)
@@ -106,7 +112,7 @@ def _made_from(code: types.CodeType, node: Function) -> bool:
 
 def _class_name(code: types.CodeType) -> str:
     path = code.co_qualname.split(".")
-    classes = [a for a, b in zip(path, path[1:], strict=False) if "<locals>" not in (a, b)]
+    classes = [a for a, b in itertools.pairwise(path) if "<locals>" not in (a, b)]
     return classes[-1] if classes else ""
 
 

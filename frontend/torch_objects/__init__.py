@@ -1,4 +1,4 @@
-"""What PyTorch has beside its operators: modules, gradient modes and `torch.jit`'s special forms."""
+"""PyTorch beside its operators: modules, gradient modes and `torch.jit`'s special forms."""
 
 from tensorscript.frontend.torch_objects import jit, modules
 

@@ -1,6 +1,6 @@
 """Calling an `nn.Module`, with its hooks, and looking into its containers."""
 
-from collections.abc import Callable, MappingView
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from typing import Any
 
 import torch
@@ -60,7 +60,9 @@ def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwar
         _require_no_assigned_tensors(module)
         outside.guard((id(module), "tensors"), lambda: [*module.parameters(), *module.buffers()])
     found = library.run_now(function, [module, *known[0]], known[1])
-    return outside.lift(tuple(found) if isinstance(found, MappingView) else found)
+    return outside.lift(
+        tuple(found) if isinstance(found, KeysView | ValuesView | ItemsView) else found
+    )
 
 
 def _require_no_assigned_tensors(module: nn.Module) -> None:

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from tensorscript import cache
 from tensorscript.archive.contents import Build, MethodContents, Weight
+from tensorscript.archive.reading import MALFORMED
 from tensorscript.archive.tensor_file import bytes_of
 from tensorscript.backends.runtime.memory import address_of
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir import ops
-from tensorscript.ir.errors import ArchiveError
+from tensorscript.ir.errors import ArchiveError, Error
 from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.inference import tensor_spec
-from tensorscript.ir.lint import lint
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.specs import Tensor
 from tensorscript.targets import BACKENDS
@@ -103,11 +103,11 @@ def parse_method(method: MethodContents) -> Graph:
     try:
         weights = {key: weight.values() for key, weight in method.weights.items()}
         graph = Graph.parse(method.ir, weights)
-        graph.schema = method.signature
-        lint(graph.module)
         used_weights(graph)
-    except Exception as error:  # xDSL's parser has no one class of error
+    except (Error, *MALFORMED) as error:
         raise ArchiveError(f"the archive's IR is malformed: {error}") from error
+    # Unlike the one in the text, this signature may know the user's classes.
+    graph.schema = method.signature
     return graph
 
 

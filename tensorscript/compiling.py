@@ -41,7 +41,7 @@ def compile(
     choices = [(name, backend_for(name, backend)) for name in target_names(target)]
     graphs = _graphs_of(program, examples, dynamic, methods)
     first = next(iter(graphs.values()))
-    state = flat_copy(first.schema.state, first.state, arrays=isinstance(program, Compiled))
+    state = flat_copy(first.schema.state, first.state)
     copier, built = WeightCopier(), {}
     for name, graph in graphs.items():
         optimize(graph, passes)

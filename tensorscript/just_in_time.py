@@ -19,7 +19,7 @@ from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import is_torch_tensor
-from tensorscript.programs import with_layouts_checked
+from tensorscript.programs import finished
 
 
 class Jitted:
@@ -48,7 +48,7 @@ class Jitted:
         program = self.__tensorscript_program__
         exact = signatures.parameters_for(program, [(args, kwargs)])
         parameters = [dataclasses.replace(p, spec=_of_any_size(p.spec)) for p in exact]
-        graph = with_layouts_checked(translate(program, parameters).graph)
+        graph = finished(translate(program, parameters).graph)
         if graph.schema.state.keys:
             raise CompileError(
                 f"ts.jit cannot keep state, and the program writes {', '.join(graph.state)}",
@@ -86,5 +86,5 @@ def jit(program: Callable[..., Any]) -> Jitted:
     Every dimension is dynamic. Globals and weights are frozen when a signature is compiled.
     """
     program = unwrap_script(program)
-    signatures.entry_function(program)  # refuses what cannot be called
+    signatures.require_program(program)
     return Jitted(program)

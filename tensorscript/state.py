@@ -11,9 +11,12 @@ from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
 
 
-def flat_copy(spec: specs.Record, values: dict[str, Any], *, arrays: bool = False) -> list[Any]:
-    """A copy of the state's flat values. `arrays` allows arrays in place of tensors."""
-    return flat_values.copied(Marshal(arrays_for_tensors=arrays).flatten(spec, values))
+def flat_copy(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
+    """A copy of the state's flat values."""
+    try:
+        return flat_values.copied(Marshal(arrays_for_tensors=True).flatten(spec, values))
+    except Mismatch as mismatch:
+        raise _misfit("", mismatch) from None
 
 
 def rebuilt(spec: specs.Record, leaves: list[Any]) -> dict[str, Any]:
@@ -45,10 +48,7 @@ class State(Mapping[str, Any]):
         with self.lock:
             if self._live is None:
                 return flat_values.copied(self._first_leaves)
-            try:
-                return flat_copy(self.spec, self._live, arrays=self.arrays_for_tensors)
-            except Mismatch as mismatch:
-                raise _misfit("", mismatch) from None
+            return flat_copy(self.spec, self._live)
 
     def __getitem__(self, key: str) -> Any:
         with self.lock:

@@ -30,10 +30,11 @@ def _name_of(target: Any) -> str:
 
 def _instruction_set_within(target: Any) -> str:
     """The best of our instruction sets that the processor of an LLVM target runs."""
-    if not {"mtriple", "mcpu", "mattr"} & set(target.attrs):
-        return "cpu"
     codegen = importlib.import_module("tvm.target.codegen")
-    triple = str(target.attrs.get("mtriple", codegen.llvm_get_system_triple()))
+    system = str(codegen.llvm_get_system_triple())
+    triple = str(target.attrs.get("mtriple", system))
+    if triple == system and not {"mcpu", "mattr"} & set(target.attrs):
+        return "cpu"
     features = set(map(str, codegen.llvm_get_cpu_features(target)))
     known = importlib.import_module("tensorscript.backends.cpu.tir.target").TARGETS
     for name, ours in known.items():

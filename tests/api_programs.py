@@ -13,6 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 WEIGHT = np.arange(4096, dtype=np.float32).reshape(64, 64) / 4096
+_BLOCKER = """
+import sys
+class Blocker:
+    def find_spec(self, name, path, target=None):
+        if name in {!r}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Blocker())
+"""
 
 
 def halve_until(x, limit):
@@ -85,9 +93,8 @@ class Watcher:
 
 def run_python(source, folder, without=(), launcher=(), **environment):
     """What `source` prints in a new process, in which the packages `without` cannot be imported."""
-    blocked = "".join(f"sys.modules[{name!r}] = None\n" for name in without)
     done = subprocess.run(
-        [*launcher, sys.executable, "-c", f"import sys\n{blocked}{source}"],
+        [*launcher, sys.executable, "-c", _BLOCKER.format(tuple(without)) + source],
         cwd=folder,
         env={**os.environ, **environment},
         capture_output=True,

@@ -31,8 +31,7 @@ def execute(options: argparse.Namespace) -> int:
     data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
     try:
         graph = ts.Graph.parse(data.decode())
-        graph.lint()
-    except Exception as error:  # xDSL's parser has no one class of error
+    except (ts.Error, UnicodeDecodeError) as error:
         raise InputError(f"{options.file} is not valid IR: {error}") from error
     ts.run_passes(
         graph,

@@ -23,7 +23,7 @@ examples:
   tensorscript show model.tsa --json
   tensorscript show model.tsa --kernels
   tensorscript show solver.py:solve --input 'float64[n,n]' --input 1e-6
-  tensorscript show model.py:net --examples calls --dot | dot -Tsvg > net.svg
+  tensorscript show model.py:net --examples calls --svg > net.svg
 
 {programs.HELP}"""
 
@@ -33,6 +33,7 @@ _VIEWS = {
     "schema": "the typed signature",
     "kernels": "the TIR that the graph compiles to",
     "dot": "a drawing of the graph, for Graphviz",
+    "svg": "a drawing of the graph, as SVG",
     "json": "the listing of an archive, as JSON",
 }
 
@@ -77,8 +78,8 @@ def _view_of(graph: "Graph", view: str) -> str:
         return str(BACKENDS[backend_for("cpu")].compiler().kernel_text(graph))
     if view == "code":
         return graph.code.rstrip()
-    if view == "dot":
-        return graph.to_dot().rstrip()
+    if view in ("dot", "svg"):
+        return (graph.to_dot() if view == "dot" else graph.to_svg()).rstrip()
     return str(graph.schema if view == "schema" else graph).rstrip()
 
 

@@ -35,12 +35,12 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 class Tied(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed = torch.nn.Embedding(1000, 128)
+        self.twin = torch.nn.Linear(128, 1000)
         self.head = torch.nn.Linear(128, 1000, bias=False)
-        self.head.weight = self.embed.weight
+        self.head.weight = self.twin.weight
 
-    def forward(self, ids):
-        return self.head(self.embed(ids))
+    def forward(self, x):
+        return self.head(x) * self.twin(x.relu())
 
     def score(self, hidden):
         return self.head(hidden)
@@ -122,14 +122,14 @@ def test_a_copy_of_flat_values_shares_what_they_shared():
 
 @torch.no_grad()
 def test_a_weight_is_stored_once(tmp_path):
-    module, ids, hidden = Tied(), torch.tensor([3, 999, 0, 7]), torch.randn(5, 128)
-    fast = ts.compile(module, [(ids,)], methods={"score": [(hidden,)]})
+    module, x, hidden = Tied(), torch.randn(4, 128), torch.randn(5, 128)
+    fast = ts.compile(module, [(x,)], methods={"score": [(hidden,)]}, target=["cpu", "aarch64"])
     fast.save(tmp_path / "a.tsa")
     with zipfile.ZipFile(tmp_path / "a.tsa") as archive:
         assert archive.getinfo("weights.safetensors").file_size < 1.2 * module.head.weight.nbytes
     loaded = ts.load(tmp_path / "a.tsa")
     for run in (loaded, loaded.graph):
-        torch.testing.assert_close(run(ids), module(ids), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(run(x), module(x), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(loaded.score(hidden.numpy()), fast.score(hidden))
 
 
@@ -297,7 +297,9 @@ def test_a_wrong_destination_is_explained(halving, tmp_path):
 @on_x86
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
-@pytest.mark.parametrize(("model", "target"), [("Nehalem", "x86-64-v2"), ("Haswell", "x86-64-v3")])
+@pytest.mark.parametrize(
+    ("model", "target"), [("SandyBridge", "x86-64-v2"), ("Haswell", "x86-64-v3")]
+)
 def test_an_older_processor_gets_code_that_it_can_run(projection_archive, tmp_path, model, target):
     targets = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
     ts.compile(ts.load(projection_archive), target=targets).save(tmp_path / "a.tsa")

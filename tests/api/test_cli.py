@@ -107,6 +107,7 @@ def test_an_archive_is_compiled_for_another_target_without_its_source(cli, halvi
         ("--schema", "limit: float"),
         ("--kernels", "prim_func"),
         ("--dot", "digraph"),
+        ("--svg", "<svg"),
     ],
 )
 def test_show_views_programs_and_archives(cli, halving_archive, view, expected):

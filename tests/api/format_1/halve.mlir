@@ -1,0 +1,28 @@
+builtin.module attributes {ts.signature = "[\22halve\22, [[\22x\22, {\22Tensor\22: [\22array\22, \22float64\22, [null]]}, \22POSITIONAL_OR_KEYWORD\22, {\22object\22: \22inspect:_empty\22}], [\22limit\22, {\22Number\22: [\22float\22]}, \22POSITIONAL_OR_KEYWORD\22, {\22object\22: \22inspect:_empty\22}]], {\22Tuple\22: [[{\22Tensor\22: [\22array\22, \22float64\22, [null]]}, {\22Number\22: [\22int\22]}], {\22class\22: \22builtins:tuple\22}, []]}, {\22Record\22: [{\22class\22: \22builtins:dict\22}, \22dict\22, [], []]}, []]"} {
+  func.func @main(%x: !ts.tensor<array, float64, [?]> loc(unknown), %limit: !ts.float loc(unknown)) -> (!ts.tensor<array, float64, [?]>, !ts.int) {
+    %0 = ts.size(%x) {axis = 0} : !ts.int loc(unknown)
+    %1 = ts.abs(%x) : !ts.tensor<array, float64, [?]> loc("mixer.py":26:10)
+    %2 = ts.constant() {value = "0"} : !ts.int loc("mixer.py":26:10)
+    %3 = ts.lt(%2, %0) : !ts.bool loc("mixer.py":26:10)
+    ts.check(%3) {error = "ValueError", message = "zero-size array to reduction operation maximum which has no identity"} loc("mixer.py":26:10)
+    %4 = ts.reduce(%1) {axes = [0], combine = "max"} : !ts.tensor<array, float64, []> loc("mixer.py":26:10)
+    %5 = ts.full(%limit) : !ts.tensor<array, float64, []> loc("mixer.py":26:10)
+    %6 = ts.lt(%5, %4) : !ts.tensor<array, bool, []> loc("mixer.py":26:10)
+    %7 = ts.item(%6) : !ts.bool loc("mixer.py":26:10)
+    %8 = ts.constant() {value = "9223372036854775807"} : !ts.int loc("mixer.py":26:4)
+    %9 = ts.constant() {value = "2"} : !ts.int loc("mixer.py":27:12)
+    %10 = ts.full(%9) : !ts.tensor<array, float64, []> loc("mixer.py":27:12)
+    %11 = ts.constant() {value = "1"} : !ts.int loc("mixer.py":28:8)
+    %12, %13 = ts.loop(%8, %7, %2, %x) : !ts.int, !ts.tensor<array, float64, [?]> do {
+    ^bb0(%14: !ts.int loc(unknown), %15: !ts.int loc(unknown), %16: !ts.tensor<array, float64, [?]> loc(unknown)):
+      %17 = ts.div(%16, %10) : !ts.tensor<array, float64, [?]> loc("mixer.py":27:12)
+      %18 = ts.abs(%17) : !ts.tensor<array, float64, [?]> loc("mixer.py":26:10)
+      %19 = ts.reduce(%18) {axes = [0], combine = "max"} : !ts.tensor<array, float64, []> loc("mixer.py":26:10)
+      %20 = ts.lt(%5, %19) : !ts.tensor<array, bool, []> loc("mixer.py":26:10)
+      %21 = ts.item(%20) : !ts.bool loc("mixer.py":26:10)
+      %22 = ts.add(%14, %11) : !ts.int loc("mixer.py":26:4)
+      ts.yield(%21, %22, %17) loc("mixer.py":26:4)
+    } loc("mixer.py":26:4)
+    func.return %13, %12 : !ts.tensor<array, float64, [?]>, !ts.int loc("mixer.py":29:14)
+  } loc(unknown)
+} loc(unknown)

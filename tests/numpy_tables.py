@@ -89,7 +89,7 @@ def interpreted(program, examples):
     return Graph.of(graph)
 
 
-def _outcome(function, arguments):
+def outcome(function, arguments):
     arguments = copy.deepcopy(arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -105,7 +105,9 @@ def assert_same(found, wanted):
         assert isinstance(found, builtin), f"{found!r} is not {wanted!r}"
         return
     assert type(found) is type(wanted), f"{found!r} is not {wanted!r}"
-    if isinstance(wanted, tuple | list):
+    if isinstance(wanted, dict):
+        assert_same(list(found.items()), list(wanted.items()))
+    elif isinstance(wanted, tuple | list):
         assert len(found) == len(wanted)
         for pair in zip(found, wanted, strict=True):
             assert_same(*pair)
@@ -122,7 +124,7 @@ def assert_same(found, wanted):
 
 def agree(snippet, build=interpreted):
     program, calls = define(snippet)
-    outcomes = [_outcome(program, arguments) for arguments in calls]
+    outcomes = [outcome(program, arguments) for arguments in calls]
     if snippet.endswith("# cannot run"):
         # An exception that no argument avoids is reported when compiling.
         error = outcomes[0][0]
@@ -134,7 +136,7 @@ def agree(snippet, build=interpreted):
     if not snippet.endswith("# raises"):
         assert any(not isinstance(result, Exception) for result, _ in outcomes), outcomes[0][0]
     for arguments, wanted in zip(calls, outcomes, strict=True):
-        assert_same(_outcome(compiled, arguments), wanted)
+        assert_same(outcome(compiled, arguments), wanted)
 
 
 def table(text):

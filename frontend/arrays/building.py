@@ -47,7 +47,7 @@ def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
     return spec.items if isinstance(spec, specs.Tuple) else None
 
 
-def _spec_types(spec: specs.Spec) -> Iterator[str]:
+def spec_types(spec: specs.Spec) -> Iterator[str]:
     if isinstance(spec, specs.Number):
         yield spec.name
     elif isinstance(spec, specs.Tensor):
@@ -55,13 +55,13 @@ def _spec_types(spec: specs.Spec) -> Iterator[str]:
     elif isinstance(spec, specs.Constant):
         yield from element_types(spec.value)
     elif isinstance(spec, specs.List | specs.Cell):
-        yield from _spec_types(spec.item)
+        yield from spec_types(spec.item)
     elif not isinstance(spec, specs.Never):
         inner = spec.options if isinstance(spec, specs.Union) else _fields(spec)
         if inner is None:
             raise _not_numbers(spec)
         for part in inner:
-            yield from _spec_types(part)
+            yield from spec_types(part)
 
 
 def element_types(data: Any) -> set[str]:
@@ -71,7 +71,7 @@ def element_types(data: Any) -> set[str]:
     if is_number(data):
         return {"bool" if is_bool(data) else "float" if is_float(data) else "int"}
     if isinstance(data, RunTimeList):
-        return set(_spec_types(data.item))
+        return set(spec_types(data.item))
     if isinstance(data, range | Range):
         return {"int"}
     if is_complex(data):
@@ -161,10 +161,13 @@ def from_data_or_empty(
 
     The result may be a union, so return it as it is.
     """
-    if not isinstance(data, RunTimeList) or (dtype == empty_dtype and _holds_numbers(data.item)):
-        return then(from_data(data, dtype, kind))
+    length: Any = 1
+    if isinstance(data, range | Range):
+        length = range_length(data.start, data.stop, data.step)
+    elif isinstance(data, RunTimeList) and not (dtype == empty_dtype and _holds_numbers(data.item)):
+        length = data.length()
     return either(
-        data.length() > 0,
+        length > 0,
         lambda: then(from_data(data, dtype, kind)),
         lambda: then(prims.full([0], 0, empty_dtype, kind)),
     )

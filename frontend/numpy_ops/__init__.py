@@ -1,23 +1,27 @@
 """NumPy's functions, methods and operators. Importing the package registers them all."""
 
 from tensorscript.frontend.numpy_ops import (
+    bits,
     callbacks,
     fourier,
     grids,
     numerical,
     operators,
     ordering,
+    polynomials,
     sampling,
     ufunc_methods,
 )
 
 __all__ = [
+    "bits",
     "callbacks",
     "fourier",
     "grids",
     "numerical",
     "operators",
     "ordering",
+    "polynomials",
     "sampling",
     "ufunc_methods",
 ]

@@ -1,19 +1,22 @@
 """Reads arguments as NumPy does: arrays, dtypes, shapes, axes and named options."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import as_index, at
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Staged, is_float, is_int
+from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.dtypes import DTYPES, FLOATS
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.specs import options_of
 
 
 def dtype_name(dtype: Any, default: str = "float64") -> str:
@@ -49,6 +52,37 @@ def as_array(value: Any, dtype: str | None = None) -> Tensor:
             value.as_kind("array") if value.kind == "torch" else value, dtype or value.dtype
         )
     return building.from_data(value, dtype or data_dtype(value), "array")
+
+
+def _fits(item: Any, dtype: str) -> bool:
+    return bool(np.can_cast(data_dtype(item), dtype))
+
+
+@compiled
+def _all_fit(items: Any, dtype: str) -> bool:
+    fits = True
+    for item in items:
+        fits &= _fits(item, dtype)
+    return fits
+
+
+def with_array(data: Any, then: Callable[[Tensor], Any]) -> Any:
+    """`then(np.array(data))`. What a list holds at run time may decide the dtype and the rank."""
+    widest = data_dtype(data)
+    narrower = []
+    if isinstance(data, RunTimeList):
+        found = {np.result_type(*building.spec_types(o), bool) for o in options_of(data.item)}
+        narrower = [dtype.name for dtype in sorted(found) if dtype != widest]
+
+    def first_fitting(dtypes: list[str]) -> Any:
+        def use() -> Any:
+            return building.from_data_or_empty(data, dtypes[0], "array", "float64", then)
+
+        if len(dtypes) == 1:
+            return use()
+        return either(_all_fit(data, dtypes[0]), use, lambda: first_fitting(dtypes[1:]))
+
+    return first_fitting([*narrower, widest])
 
 
 def float_dtype(dtype: str) -> str:

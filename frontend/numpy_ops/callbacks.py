@@ -62,6 +62,22 @@ def _call_existing(vectorized: np.vectorize, *args: Any) -> Any:
     return _call_vectorized(vectorized.pyfunc, (vectorized.otypes or [None])[0], args)
 
 
+@implements(np.piecewise)
+@compiled
+def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    values = np.asarray(x)
+    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(conditions, axis=0))
+    result = np.zeros_like(values)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        if not callable(piece):
+            result[condition] = piece
+        elif np.any(condition):
+            result[condition] = piece(values[condition])
+    return result
+
+
 @implements(np.errstate)
 def _error_state(**settings: Any) -> Any:
     """Compiled code never warns, so the settings that only choose that change nothing."""

@@ -20,6 +20,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     promoted,
     require_rank,
     static_int,
+    with_array,
 )
 from tensorscript.frontend.numpy_ops.formulas import floor
 from tensorscript.frontend.numpy_ops.registration import (
@@ -80,7 +81,9 @@ def array(
         return finish(_copied(x, wanted, order) if copy else prims.cast(x, wanted))
     if is_number(object):
         return finish(as_array(object, wanted))
-    return building.from_data_or_empty(object, wanted, "array", dtype_name(dtype), finish)
+    if dtype is None:
+        return with_array(object, finish)
+    return building.from_data_or_empty(object, wanted, "array", wanted, finish)
 
 
 @implements(np.asarray, np.asanyarray)

@@ -4,16 +4,18 @@ Each function takes a source, a shape, and float64 parameters that broadcast to 
 parameters have NumPy's names and defaults, and their annotations say what NumPy requires.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from tensorscript.frontend.arrays.basics import all_true, any_true, maximum, sqrt
 from tensorscript.frontend.arrays.control import repeat_while
 from tensorscript.frontend.numpy_ops import streams
-from tensorscript.frontend.numpy_ops.formulas import exp, floor, log, log1p, power
+from tensorscript.frontend.numpy_ops.formulas import copysign, exp, floor, log, log1p, power
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
+from tensorscript.ir import ops
 
 Shape = Sequence[Any]
 Real = Annotated[Any, "any number", None]
@@ -35,6 +37,21 @@ def _state(x: Tensor, shape: Shape) -> Tensor:
 
 def _update(where: Tensor, target: Tensor, value: Any) -> None:
     prims.write(target, prims.where(where, value, target))
+
+
+def _first_accepted(sizes: Shape, propose: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+    """Rejection sampling. `propose` gives candidates, and which of them are rejected."""
+    result = prims.full(sizes, 0, "float64", "array")
+    pending = prims.full(sizes, True, "bool", "array")
+
+    def try_once() -> Any:
+        candidates, rejected = propose()
+        _update(pending, result, candidates)
+        prims.write(pending, pending & rejected)
+        return any_true(pending)
+
+    repeat_while(try_once)
+    return result
 
 
 @_distribution
@@ -107,20 +124,15 @@ def standard_cauchy(source: Any, sizes: Shape) -> Any:
 def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
     """Marsaglia and Tsang's rejection method. A shape below 1 is raised by 1, then made up for."""
     base = prims.where(shape < 1, shape + 1, shape) - 1 / 3
-    result = prims.full(sizes, 0, "float64", "array")
-    pending = prims.full(sizes, True, "bool", "array")
 
-    def propose() -> Any:
+    def propose() -> tuple[Tensor, Tensor]:
         x = streams.normal(source, sizes)
         root = x / sqrt(base * 9) + 1
         cube = root * root * root
         bound = x * x * 0.5 + base * (1 - cube + log(cube))
-        rejected = (cube <= 0) | (-streams.exponential(source, sizes) >= bound)
-        _update(pending, result, base * cube)
-        prims.write(pending, pending & rejected)
-        return any_true(pending)
+        return base * cube, (cube <= 0) | (-streams.exponential(source, sizes) >= bound)
 
-    repeat_while(propose)
+    result = _first_accepted(sizes, propose)
     return prims.where(shape < 1, result * power(streams.uniform(source, sizes), 1 / shape), result)
 
 
@@ -216,3 +228,74 @@ def negative_binomial(source: Any, sizes: Shape, n: Positive, p: Probability) ->
 @_distribution
 def _power(source: Any, sizes: Shape, a: Positive) -> Any:
     return power(streams.uniform(source, sizes), 1 / a)
+
+
+@_distribution
+def noncentral_chisquare(source: Any, sizes: Shape, df: Positive, nonc: NotNegative) -> Any:
+    return chisquare(
+        source, sizes, df + prims.cast(poisson(source, sizes, nonc / 2), "float64") * 2
+    )
+
+
+@_distribution
+def noncentral_f(
+    source: Any, sizes: Shape, dfnum: Positive, dfden: Positive, nonc: NotNegative
+) -> Any:
+    above = noncentral_chisquare(source, sizes, dfnum, nonc) * dfden
+    return above / (chisquare(source, sizes, dfden) * dfnum)
+
+
+@_distribution
+def logseries(source: Any, sizes: Shape, p: Probability) -> Any:
+    check(all_true(p < 1), ValueError, "p must be below 1")
+    return geometric(source, sizes, power(1 - p, streams.uniform(source, sizes)))
+
+
+@_distribution
+def zipf(source: Any, sizes: Shape, a: Real) -> Any:
+    """Devroye's rejection method."""
+    check(all_true(a > 1), ValueError, "a must be above 1")
+    top = power(2, a - 1)
+
+    def propose() -> tuple[Tensor, Tensor]:
+        x = floor(exp(streams.exponential(source, sizes) / (a - 1)))
+        ratio = power(1 / x + 1, a - 1)
+        rejected = streams.uniform(source, sizes) * x * (ratio - 1) / (top - 1) > ratio / top
+        return x, rejected | (x >= 2.0**63)
+
+    return prims.cast(_first_accepted(sizes, propose), "int64")
+
+
+@_distribution
+def vonmises(source: Any, sizes: Shape, mu: Real, kappa: NotNegative) -> Any:
+    """Best and Fisher's rejection method."""
+    kappa = maximum(kappa, 1e-100)
+    centre = (sqrt(kappa * kappa * 4 + 1) + 1) / (kappa * 2)
+
+    def propose() -> tuple[Tensor, Tensor]:
+        z = elementwise(ops.CosOp, streams.uniform(source, sizes) * math.pi)
+        cosine = (centre * z + 1) / (centre + z)
+        gap = kappa * (centre - cosine)
+        return cosine, log(gap / streams.uniform(source, sizes)) + 1 < gap
+
+    angle = elementwise(ops.AcosOp, _first_accepted(sizes, propose))
+    turned = mu + copysign(angle, streams.uniform(source, sizes) - 0.5)
+    return (turned + math.pi) % (2 * math.pi) - math.pi
+
+
+@_distribution
+def hypergeometric(
+    source: Any, sizes: Shape, ngood: NotNegative, nbad: NotNegative, nsample: NotNegative
+) -> Any:
+    """Draws from the urn one by one."""
+    check(all_true(nsample <= ngood + nbad), ValueError, "ngood + nbad < nsample")
+    count, drawn = prims.full(sizes, 0, "float64", "array"), scalar(0, "float64")
+
+    def draw_one() -> Any:
+        is_good = streams.uniform(source, sizes) * (ngood + nbad - drawn) < ngood - count
+        _update(is_good & (drawn < nsample), count, count + 1)
+        prims.write(drawn, drawn + 1)
+        return any_true(drawn < nsample)
+
+    repeat_while(draw_one)
+    return prims.cast(count, "int64")

@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, convolution, windows and polynomials."""
+"""Differences, integrals, interpolation, convolution and windows."""
 
 import math
 from collections.abc import Callable
@@ -10,16 +10,13 @@ from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import (
     as_index,
     at,
-    full_like,
     is_nan,
     known_as,
     maximum,
     minimum,
     spread,
-    sqrt,
     with_size,
 )
-from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -31,9 +28,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     require_rank,
     static_int,
 )
-from tensorscript.frontend.numpy_ops.creation import vander
 from tensorscript.frontend.numpy_ops.joining import concatenate
-from tensorscript.frontend.numpy_ops.linalg import least_squares
 from tensorscript.frontend.numpy_ops.products import dot_last
 from tensorscript.frontend.numpy_ops.reductions import total
 from tensorscript.frontend.numpy_ops.registration import computes
@@ -169,7 +164,7 @@ def _slid(a: Tensor, v: Tensor, mode: Any, *, reverse: bool) -> Tensor:
 
 
 @computes(np.convolve)
-def _convolve(a: Tensor, v: Tensor, mode: Any = "full") -> Tensor:
+def convolve(a: Tensor, v: Tensor, mode: Any = "full") -> Tensor:
     return _slid(a, v, mode, reverse=True)
 
 
@@ -208,37 +203,3 @@ _register_window(np.hanning, lambda x: _wave(x) * 0.5 + 0.5)
 _register_window(np.hamming, lambda x: _wave(x) * 0.46 + 0.54)
 _register_window(np.blackman, lambda x: _wave(x) * 0.5 + 0.42 + _wave(x, 2) * 0.08)
 _register_window(np.bartlett, lambda x: 1 - abs(x))
-
-
-@computes(np.polyval)
-def _polyval(p: Tensor, x: Tensor) -> Tensor:
-    coefficients, x = promoted(p, x)
-    require_rank(p, (1,), "the coefficients")
-    value = full_like(x, 0)
-    for_range(p.shape[0], lambda k: prims.write(value, value * x + at(coefficients, 0, k)))
-    return value
-
-
-@computes(np.polyder)
-def _polyder(p: Tensor, m: Any = 1) -> Tensor:
-    require_rank(p, (1,), "the coefficients")
-    for _ in range(static_int(m, "the order of a derivative")):
-        kept = _neighbours(p, 0)[0]
-        p = apply(np.multiply, kept, kept.shape[0] - prims.iota(kept.shape[0]))
-    return p
-
-
-@computes(np.polyfit)
-def _polyfit(x: Tensor, y: Tensor, deg: Any, *, w: Tensor | None = None) -> Tensor:
-    count = as_index(deg) + 1
-    check(count > 0, ValueError, "expected deg >= 0")
-    check(x.numel() > 0, TypeError, "expected non-empty vector for x")
-    check(x.shape[0] == y.shape[0], TypeError, "expected x and y to have same length")
-    powers, values = vander(as_floats(x), count), as_floats(y)
-    if w is not None:
-        powers = apply(np.multiply, powers, spread(w, after=1))
-        values = apply(np.multiply, values, spread(w, after=y.ndim - 1))
-    scale = sqrt(total(powers * powers, 0))
-    cutoff = x.shape[0] * float(np.finfo(as_floats(x).dtype).eps)
-    fitted = least_squares(powers / scale, values, cutoff)[0]
-    return prims.cast(fitted, "float64") / spread(prims.cast(scale, "float64"), after=y.ndim - 1)

@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorscript.frontend.arrays import building
-from tensorscript.frontend.numpy_ops.arguments import as_array, data_dtype
+from tensorscript.frontend.numpy_ops.arguments import as_array, with_array
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.signals import Raises
@@ -95,10 +94,7 @@ def _adapted(
         return finish(result) if out is None else _delivered(result, out)
 
     def run_on_list(arguments: dict[str, Any], name: str) -> Any:
-        items = arguments[name]
-        return building.from_data_or_empty(
-            items, data_dtype(items), "array", "float64", lambda x: run({**arguments, name: x})
-        )
+        return with_array(arguments[name], lambda x: run({**arguments, name: x}))
 
     @functools.wraps(function)
     def implementation(*args: Any, **kwargs: Any) -> Any:

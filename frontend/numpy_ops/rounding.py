@@ -20,6 +20,7 @@ from tensorscript.frontend.numpy_ops.registration import arranges, as_result, co
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir.dtypes import FLOATS, INTEGERS
 
@@ -135,3 +136,17 @@ def _array_equal(a1: Tensor, a2: Tensor, equal_nan: Any = False) -> Any:
 def _sinc(x: Tensor) -> Tensor:
     angle = as_floats(x) * math.pi
     return prims.where(angle == 0, 1, apply(np.sin, angle) / angle)
+
+
+@computes(np.array_equiv)
+def _array_equivalent(a1: Tensor, a2: Tensor) -> Any:
+    fits: Any = True
+    for first, second in zip(a1.shape[::-1], a2.shape[::-1], strict=False):
+        fits = fits & ((first == second) | (first == 1) | (second == 1))
+    return either(fits, lambda: all_true(apply(np.equal, a1, a2)), lambda: False)
+
+
+@arranges(np.asarray_chkfinite)
+def _as_finite_array(a: Tensor) -> Tensor:
+    check(all_true(is_finite(a)), ValueError, "array must not contain infs or NaNs")
+    return a

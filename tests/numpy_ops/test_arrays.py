@@ -92,6 +92,7 @@ def test_joining(snippet):
 
 @table("""
     np.apply_along_axis(lambda row: row.sum() * r, 1, m), np.apply_along_axis(np.sort, 0, wide)
+    np.piecewise(x, [x < 0, x > 1], [lambda p: p * r, 1, np.sqrt])
     np.vectorize(lambda p, q: p if p > q else q * 2)(x, r)
 """)
 def test_callbacks(snippet):

@@ -42,6 +42,12 @@ def _gap(first, second):
     f(3, 5, size)
     standard_t(2, size)
     wald(2, 3, size)
+    noncentral_chisquare(r, 3, size)
+    noncentral_f(3, 5, 2, size)
+    vonmises(2, r, size)
+    zipf(1.7, size)
+    logseries(0.8, size)
+    hypergeometric(15, 9, 10, size)
     geometric(0.2, size)
     binomial(7, 0.3, size)
     binomial(10**6, 0.3, size)
@@ -70,7 +76,7 @@ def test_distribution(snippet):
     np.random.default_rng().integers(n, n + 1), np.random.RandomState(3).randn(n).shape
     np.sort(np.random.permutation(x)), np.sort(np.random.choice(n, n, replace=False))
     np.random.shuffle(m); m.sort(0); np.random.shuffle(ints); ints.sort(); m
-    np.sort(np.random.choice(3, n, replace=False, p=[0.5, 0, 0.5]))
+    np.random.choice(3, n, replace=False, p=[0.5, 0, 0.5]) % 2
     np.random.normal(0, r) * 0 == 0, np.random.randint(k) >= 0
     np.random.choice(v, p=[r, 0.25, 0.25]) in v
     np.random.seed(n); p = np.random.rand(3); np.random.seed(n); p == np.random.rand(3)

@@ -27,7 +27,7 @@ def test_reductions(snippet):
 
 
 @table("""
-    np.median(x), np.median(batch[:, :1], (0, 1)), np.median(i)
+    np.median(x), np.median(wide[None], (0, 2)), np.median(i)
     np.median(gaps, 0, keepdims=True), np.median(single)
     np.nanmedian(gaps, 1), np.nanmedian(gaps)
     np.percentile(x, 30), np.percentile(m, [25, 75], axis=0)
@@ -42,7 +42,7 @@ def test_reductions(snippet):
     np.histogram(single, 3, density=True), np.histogram2d(x, y, (2, 3))
     np.histogram_bin_edges(x, 3)
     np.histogram(special)
-    np.bincount(j), np.bincount(j, x, n), np.bincount(byte)
+    np.bincount(j), np.bincount(j, x, n) * 1.0, np.bincount(byte)
     np.bincount(i)
 """)
 def test_statistics(snippet):
@@ -78,6 +78,7 @@ def test_sorting(snippet):
     [np.convolve(x, z, mode) for mode in ("full", "same", "valid")], np.convolve(i, [1, 2])
     [np.correlate(x, z, mode) for mode in ("full", "same", "valid")], np.correlate(x, v, "same")
     np.unwrap(x * 5), np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n)
+    np.polyadd(x, z), np.polysub(i, [1, 2]), np.polymul(j, z), np.polyint(i)
     np.polyval(x, z), np.polyval([1, 2], r), np.polyder(x)
     np.polyfit(x, y, 2), np.polyfit(x, m, 1, w=y)
 """)

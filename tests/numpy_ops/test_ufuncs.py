@@ -69,6 +69,8 @@ def test_methods(snippet):
     np.isclose(special, other), np.isclose(x, x + 1e-9)
     np.isclose(special, special, equal_nan=True)
     np.allclose(x, y, atol=r), np.isclose(i, 1), np.isposinf(special), np.isneginf(special)
+    np.packbits(mask), np.packbits(grid, 0, "little"), np.unpackbits(byte, count=k)
+    np.array_equiv(x, z), np.array_equiv(m * 0, v * 0), np.asarray_chkfinite(1 / i)
     np.array_equal(x, z), np.array_equal(i, i * 1.0), np.array_equal(x, m)
     np.sinc(x), np.fix(x * 3)
 """)

@@ -1,0 +1,100 @@
+"""Polynomials, as vectors of coefficients with the highest power first."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import (
+    as_index,
+    at,
+    full_like,
+    known_as,
+    over_all,
+    spread,
+    sqrt,
+)
+from tensorscript.frontend.arrays.control import for_range
+from tensorscript.frontend.numpy_ops.arguments import (
+    as_floats,
+    promoted,
+    require_rank,
+    static_int,
+)
+from tensorscript.frontend.numpy_ops.creation import vander
+from tensorscript.frontend.numpy_ops.linalg import least_squares
+from tensorscript.frontend.numpy_ops.numerical import convolve
+from tensorscript.frontend.numpy_ops.reductions import total
+from tensorscript.frontend.numpy_ops.registration import computes
+from tensorscript.frontend.numpy_ops.ufuncs import apply
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import assume, max_int, min_int
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor
+
+
+@computes(np.polyval)
+def _polyval(p: Tensor, x: Tensor) -> Tensor:
+    coefficients, x = promoted(p, x)
+    require_rank(p, (1,), "the coefficients")
+    value = full_like(x, 0)
+    for_range(p.shape[0], lambda k: prims.write(value, value * x + at(coefficients, 0, k)))
+    return value
+
+
+@computes(np.polyder)
+def _polyder(p: Tensor, m: Any = 1) -> Tensor:
+    require_rank(p, (1,), "the coefficients")
+    for _ in range(static_int(m, "the order of a derivative")):
+        kept = prims.slice_axis(p, 0, slice(None, -1))
+        p = apply(np.multiply, kept, kept.shape[0] - prims.iota(kept.shape[0]))
+    return p
+
+
+@computes(np.polyfit)
+def _polyfit(x: Tensor, y: Tensor, deg: Any, *, w: Tensor | None = None) -> Tensor:
+    count = as_index(deg) + 1
+    check(count > 0, ValueError, "expected deg >= 0")
+    check(x.numel() > 0, TypeError, "expected non-empty vector for x")
+    check(x.shape[0] == y.shape[0], TypeError, "expected x and y to have same length")
+    powers, values = vander(as_floats(x), count), as_floats(y)
+    if w is not None:
+        powers = apply(np.multiply, powers, spread(w, after=1))
+        values = apply(np.multiply, values, spread(w, after=y.ndim - 1))
+    scale = sqrt(total(powers * powers, 0))
+    cutoff = x.shape[0] * float(np.finfo(as_floats(x).dtype).eps)
+    fitted = least_squares(powers / scale, values, cutoff)[0]
+    return prims.cast(fitted, "float64") / spread(prims.cast(scale, "float64"), after=y.ndim - 1)
+
+
+@computes(np.polyint)
+def _polyint(p: Tensor) -> Tensor:
+    require_rank(p, (1,), "the coefficients")
+    raised = apply(np.divide, p, p.shape[0] - prims.iota(p.shape[0]))
+    return arranging.pad(raised, [(0, 1)])
+
+
+def _register_sum(target: Any, ufunc: np.ufunc) -> None:
+    @computes(target)
+    def combine(a1: Tensor, a2: Tensor) -> Any:
+        both = [prims.flatten(x) for x in (a1, a2)]
+        size = max_int(*(x.shape[0] for x in both))
+        padded = [arranging.pad(x, [(assume(size - x.shape[0], 0), 0)]) for x in both]
+        return apply(ufunc, *(known_as(x, [size]) for x in padded))
+
+
+_register_sum(np.polyadd, np.add)
+_register_sum(np.polysub, np.subtract)
+
+
+def _without_leading_zeros(p: Tensor) -> Tensor:
+    p = prims.flatten(p)
+    p = arranging.pad(p, [(0, 1 - min_int(p.shape[0], 1))])
+    last = p.shape[0] - 1
+    first = over_all(prims.where(p != 0, prims.iota(p.shape[0]), last), "min")
+    return prims.slice_axis(p, 0, slice(prims.item(first), None))
+
+
+@computes(np.polymul)
+def _polymul(a1: Tensor, a2: Tensor) -> Tensor:
+    return convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import threading
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tensorscript.archive.contents import CALL
 from tensorscript.compiled import Method
 from tensorscript.compiling import compile
 from tensorscript.frontend import signatures
-from tensorscript.frontend.core.attributes import unwrap_script
+from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import translate
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
@@ -29,7 +29,7 @@ class Jitted:
     def __init__(self, program: Callable[..., Any]) -> None:
         functools.update_wrapper(self, program, updated=())
         self.__tensorscript_program__ = program
-        self._versions: dict[Hashable, Method] = {}
+        self._versions: dict[tuple[object, ...], Method] = {}
         self._lock = threading.Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -58,7 +58,7 @@ class Jitted:
         return compile(graph).methods[CALL]
 
 
-def _type_key(value: Any) -> Hashable:
+def _type_key(value: Any) -> object:
     """Equal for the arguments that one version takes. The usual kinds need no spec."""
     cls = type(value)
     if cls in specs.SCALARS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from tensorscript.ir import ops, specs, structure
 from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
@@ -36,12 +36,21 @@ def flat_parameters(graph: Graph) -> list[Parameter]:
     return found
 
 
+def set_inputs(graph: Graph, inputs: Sequence[BlockArgument]) -> None:
+    """Drop or reorder the entry's arguments. The parameters are the caller's to change."""
+    contiguous = [graph.inputs[position] for position in graph.schema.contiguous]
+    structure.set_arguments(graph.block, inputs)
+    positions = tuple(value.index for value in inputs if value in contiguous)
+    graph.schema = replace(graph.schema, contiguous=positions)
+
+
 def add_input(graph: Graph, name: str, found: Attribute) -> SSAValue:
     _require_no_calls(graph)
     parameters = flat_parameters(graph)
     if not name.isidentifier() or name in (parameter.name for parameter in parameters):
         raise GraphError(f"an input cannot be named {name!r}")
-    value = graph.block.insert_arg(found, len(parameters))
+    value, inputs = graph.block.insert_arg(found, len(graph.inputs)), graph.block.args[:-1]
+    set_inputs(graph, [*inputs[: len(parameters)], value, *inputs[len(parameters) :]])
     value.name_hint = identifier(name)
     added = Parameter(name, _spec_of_input(found))
     graph.schema = replace(graph.schema, parameters=(*parameters, added))
@@ -57,7 +66,7 @@ def select_inputs(graph: Graph, order: Sequence[int]) -> None:
     for position in set(range(len(parameters))) - set(order):
         if inputs[position].uses:
             raise GraphError(f"the input {parameters[position].name} is still used")
-    structure.set_arguments(graph.block, [*(inputs[i] for i in order), *inputs[len(parameters) :]])
+    set_inputs(graph, [*(inputs[i] for i in order), *inputs[len(parameters) :]])
     graph.schema = replace(graph.schema, parameters=tuple(parameters[i] for i in order))
     structure.update_function_type(graph.entry)
 

@@ -8,7 +8,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.ops import constant_number, yielded
 from tensorscript.ir.structure import body_of, home, move_before, terminator
-from tensorscript.ir.types import NumberType
+from tensorscript.ir.types import NumberType, TensorType
 from tensorscript.passes.rewriting import (
     Rewriter,
     can_stand_for,
@@ -145,6 +145,34 @@ def _forward_branch_results(op: ops.IfOp, rewriter: Rewriter) -> None:
             _from_outside(value, op) for value in (first, second)
         ):
             rewriter.forward(result, build.value(ops.WhereOp, op.condition, first, second), build)
+        elif _is_plain_choice(result, (first, second), op, rewriter):
+            rewriter.forward(
+                result, _choose_scalar(op.condition, first, second, build, rewriter), build
+            )
+
+
+def _is_plain_choice(
+    result: SSAValue, sides: Sequence[SSAValue], op: ops.IfOp, rewriter: Rewriter
+) -> bool:
+    """Whether it picks one of two earlier tensors of rank 0, for which a copy does as well."""
+    if not isinstance(result.type, TensorType) or result.type.rank:
+        return False
+    for side in sides:
+        may_be_undefined = not isinstance(side.owner, ops.ValueOp) or isinstance(
+            side.owner, ops.GetOp
+        )
+        if may_be_undefined or op.is_ancestor(side.owner):
+            return False
+    return not (rewriter.aliases.has_writers(result) or rewriter.aliases.escapes(result))
+
+
+def _choose_scalar(
+    condition: SSAValue, first: SSAValue, second: SSAValue, build: Builder, rewriter: Rewriter
+) -> SSAValue:
+    test = condition.owner
+    if isinstance(test, ops.ItemOp) and not rewriter.aliases.has_writers(test.source):
+        return build.value(ops.WhereOp, test.source, first, second)
+    return build.value(ops.WhereOp, build.value(ops.FullOp, condition, dtype="bool"), first, second)
 
 
 def _to_where(op: ops.IfOp, rewriter: Rewriter) -> bool:
@@ -175,6 +203,7 @@ def skip_empty_loop(op: ops.LoopOp, rewriter: Rewriter) -> bool:
 def simplify_loop(op: ops.LoopOp, rewriter: Rewriter) -> bool:
     """For a loop whose body has been simplified."""
     _forward_carried(op, rewriter)
+    _forget_last_values(op, rewriter)
     go = yielded(op.body)[0]
     stops = constant_number(go) is False or ends_in_failure(op.body.block)
     if not (stops or constant_number(op.trips) == 1):
@@ -194,6 +223,24 @@ def simplify_loop(op: ops.LoopOp, rewriter: Rewriter) -> bool:
     move_before(body_of(op.body.block), terminator(once))
     rewriter.replace(op, build.add(ops.IfOp, entered, types=op.result_types, blocks=[once, never]))
     return True
+
+
+def _forget_last_values(op: ops.LoopOp, rewriter: Rewriter) -> None:
+    """Where nothing uses a result, what is carried matters only if the loop goes on."""
+    end = terminator(op.body.block)
+    while_going = dict(implied(end.operands[0], True))
+    for slot, (result, value) in enumerate(zip(op.results, end.operands[1:], strict=True), 1):
+        choice = value.owner
+        if result.uses or not isinstance(choice, ops.IfOp | ops.WhereOp):
+            continue
+        if (truth := while_going.get(choice.condition)) is None:
+            continue
+        if isinstance(choice, ops.WhereOp):
+            side = choice.chosen if truth else choice.otherwise
+        else:
+            side = yielded(choice.regions[not truth])[choice.results.index(value)]
+        if not choice.is_ancestor(side.owner):
+            rewriter.set_operand(end, slot, side)
 
 
 def _forward_carried(op: ops.LoopOp, rewriter: Rewriter) -> None:

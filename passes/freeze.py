@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from tensorscript.ir import ops, structure
+from tensorscript.ir import boundary, ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import ENTRY, Graph
@@ -57,7 +57,7 @@ def _freeze_state(graph: Graph) -> None:
             continue
         for value in mine:
             rewriter.forward(value, _constant(build, graph, held[value], value.type), build)
-        structure.set_arguments(graph.block, [a for a in graph.block.args if a not in mine])
+        boundary.set_inputs(graph, [a for a in graph.block.args if a not in mine])
     keys, fields = tuple(key for key, _ in kept), tuple(field for _, field in kept)
     graph.schema = replace(graph.schema, state=replace(state, keys=keys, fields=fields))
     graph.state = {key: graph.state[key] for key in keys}

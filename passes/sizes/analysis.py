@@ -13,6 +13,7 @@ from tensorscript.ir.types import BOOL, INT, TensorType, dims_of, dtype_of
 from tensorscript.passes.rewriting import ends_in_failure, is_undefined
 from tensorscript.passes.sizes import conditions, elements, integers
 from tensorscript.passes.sizes.facts import Facts, Interval
+from tensorscript.passes.sizes.lists import ListItems
 from tensorscript.passes.sizes.loops import Guesses, LoopSolver
 from tensorscript.passes.sizes.polynomials import Poly, poly
 from tensorscript.passes.sizes.requirements import equal_sizes
@@ -39,6 +40,7 @@ class SizeAnalysis:
         self.is_identity: dict[Operation, bool] = {}
         # For an operation whose operands certainly do not fit, two sizes that ought to be equal.
         self.conflicts: dict[Operation, tuple[Poly, Poly]] = {}
+        self._lists = ListItems(self.state)
         self._intervals: dict[SSAValue, Interval] = {}
         self._guesses: dict[ops.LoopOp, Guesses] = defaultdict(Guesses)
 
@@ -77,7 +79,9 @@ class SizeAnalysis:
 
     def visit(self, op: Operation) -> None:
         state = self.state
-        if isinstance(op, ops.ValueOp):
+        if isinstance(op, ops.ListOp | ops.SetOp | ops.AppendOp):
+            self._lists.note(op)
+        elif isinstance(op, ops.ValueOp):
             self._visit_value(op)
         elif isinstance(op, ops.CheckOp):
             self.outcomes[op] = conditions.decide(op.condition, state)
@@ -112,8 +116,8 @@ class SizeAnalysis:
 
     def _visit_tensor(self, op: ops.ValueOp) -> None:
         state = self.state
-        if isinstance(op, ops.GetOp):
-            state.entries[op.result] = state.unknown(op.result)
+        if isinstance(op, ops.GetOp | ops.ConcatListOp):
+            self._visit_items(op)
             return
         self._assume_fitting(op)
         shape = op.shape(state)
@@ -124,6 +128,13 @@ class SizeAnalysis:
             state.facts.assume(state.dims(op.mask)[0] - state.dims(op.result)[0])
         if dtype_of(op.result) == "int64":
             state.bound_elements(op.result, elements.element_bounds(op, state))
+
+    def _visit_items(self, op: ops.GetOp | ops.ConcatListOp) -> None:
+        shape = self._lists.dims(op)
+        if shape and isinstance(op, ops.ConcatListOp):
+            shape[op.axis.data : op.axis.data + (not op.stack.data)] = [None]
+        self._define(op.result, shape or [None] * len(dims_of(op.result)))
+        self.state.bound_elements(op.result, self._lists.bounds(op))
 
     def _gives_operand(self, op: ops.ValueOp, shape: Sequence[Poly]) -> bool:
         state, before = self.state, self.state.dims(op.operands[0])

@@ -11,7 +11,7 @@ from tensorscript.ir.types import INT
 from tensorscript.passes.branches import implied
 from tensorscript.passes.sizes import broadcasts
 from tensorscript.passes.sizes.polynomials import Poly
-from tensorscript.passes.sizes.state import State
+from tensorscript.passes.sizes.state import State, is_manageable
 
 # How many operations behind a bool are looked at.
 _REACH = 32
@@ -114,9 +114,9 @@ def assume(value: SSAValue, truth: bool, state: State, reach: int = _REACH) -> N
     elif isinstance(op, ops.InRangeOp) and truth:
         low, high = state.number(op.low), state.number(op.high) - 1
         if known := state.elements(op.indices):
-            low = known[0] if facts.proves(known[0] - low) else low
-            high = known[1] if facts.proves(high - known[1]) else high
-        state.bound_elements(op.indices, (low, high))
+            low, high = facts.maximum(low, known[0]), facts.minimum(high, known[1])
+        if is_manageable(low) and is_manageable(high):
+            state.bound_elements(op.indices, (low, high))
     facts.note(value, truth)
 
 

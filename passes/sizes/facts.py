@@ -14,6 +14,7 @@ from tensorscript.passes.sizes.polynomials import (
     Compound,
     Poly,
     PolyLike,
+    Polyline,
     Quotient,
     Ramp,
     Symbol,
@@ -204,6 +205,8 @@ class Facts:
         self._steps -= 1
         if low >= 0 or high < 0 or self._steps <= 0:
             return low >= 0
+        if (line := Polyline.of(goal)) and line.least(*self.interval(line.x)) >= 0:
+            return True
         lead = goal.atoms[-1]
         if self._is_settled_by_interval(goal) or (parts := goal.split(lead)) is None:
             return False

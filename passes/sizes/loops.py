@@ -171,8 +171,9 @@ class LoopSolver:
             if found is None or position in widened:
                 widened[position] = None
             else:
-                ends = [*map(facts.interval, (*believed, *found))]
-                widened[position] = poly(min(e[0] for e in ends)), poly(max(e[1] for e in ends))
+                low = min(facts.interval(bounds[0])[0] for bounds in (believed, found))
+                high = max(facts.interval(bounds[1])[1] for bounds in (believed, found))
+                widened[position] = poly(low), poly(high)
         return settled
 
     def _carry_over(self, tests: list[Poly], following: dict[Slot, Poly]) -> Iterator[Poly]:

@@ -238,7 +238,7 @@ def ramp(value: Poly) -> Poly:
     """
     if value.constant is not None:
         return poly(max(value.constant, 0))
-    if (line := _Line.of(value)) is not None:
+    if (line := Polyline.of(value)) is not None:
         return line.ramp()
     # max(x, 0) = x + max(-x, 0), so the sign can be fixed.
     if _leading_factor(value) < 0:
@@ -250,14 +250,14 @@ def _leading_factor(value: Poly) -> int:
     return value.terms[max(value.terms, key=lambda m: [atom.order for atom in reversed(m)])]
 
 
-class _Line:
+class Polyline:
     """offset + slope * x + the sum of bend * max(x - k, 0) over the `bends`."""
 
     def __init__(self, x: Poly, offset: int, slope: int, bends: dict[int, int]) -> None:
         self.x, self.offset, self.slope, self.bends = x, offset, slope, bends
 
     @classmethod
-    def of(cls, value: Poly) -> "_Line | None":
+    def of(cls, value: Poly) -> "Polyline | None":
         bends, variables, linear = {}, set(), {}
         for monomial, factor in value.terms.items():
             if len(monomial) == 1 and isinstance(monomial[0], Ramp):
@@ -276,6 +276,10 @@ class _Line:
     def at(self, x: int) -> int:
         bent = sum(bend * max(x - k, 0) for k, bend in self.bends.items())
         return self.offset + self.slope * x + bent
+
+    def least(self, low: int, high: int) -> int:
+        """Its minimum for x in this interval."""
+        return min(map(self.at, [low, high, *(k for k in self.bends if low < k < high)]))
 
     def ramp(self) -> Poly:
         points = set(self.bends)

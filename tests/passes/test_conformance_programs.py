@@ -1,0 +1,47 @@
+"""The text, the printed code and each pass keep what every conformance program does."""
+
+import pytest
+from conformance import cases_reaching, check
+
+import tensorscript as ts
+from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
+from tensorscript.programs import graph_of
+
+CASES = pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
+# Functionalizing changes the signature, so it has tests of its own.
+ALONE = [*sorted(OUR_PASSES.keys() - {"ts-functionalize"}), "canonicalize", "cse", "dce"]
+
+
+def after(passes):
+    def build(program, examples):
+        graph = ts.Graph.of(graph_of(program, examples))
+        ts.run_passes(graph, passes)
+        return graph
+
+    return build
+
+
+@CASES
+def test_the_default_pipeline(case):
+    check(case, after(DEFAULT_PIPELINE))
+
+
+@pytest.mark.slow
+@CASES
+@pytest.mark.parametrize("name", ALONE)
+def test_each_pass_alone(case, name):
+    check(case, after(name))
+
+
+@pytest.mark.slow
+@CASES
+def test_the_text_round_trip(case):
+    def build(program, examples):
+        graph = graph_of(program, examples)
+        text = graph.text(locations=True)
+        parsed = ts.Graph.parse(text, graph.weights)
+        assert parsed.text(locations=True) == text
+        parsed.state = graph.state
+        return parsed
+
+    check(case, build)

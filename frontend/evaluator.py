@@ -29,7 +29,7 @@ from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.registry import Compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.syntax import functions, recursion
+from tensorscript.frontend.syntax import functions, recursion, stepping
 from tensorscript.frontend.type_comments import commented_types
 from tensorscript.ir.errors import CompileError
 
@@ -144,9 +144,13 @@ class Evaluator(Session):
 
     def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Any:
         arguments = functions.bind_parameters(closure, args, kwargs)
-        if closure.definition.scope.is_generator:
-            return Instance(types.GeneratorType, self.site(), {"call": (closure, arguments)})
-        return recursion.call_function(closure, arguments)
+        if not closure.definition.scope.is_generator:
+            return recursion.call_function(closure, arguments)
+        site = self.site()
+        if site not in self.lessons.stepped:
+            return Instance(types.GeneratorType, site, {"call": (closure, arguments)})
+        stepping.require_no_cleanup(closure.definition)
+        return Instance(types.GeneratorType, site, {"step": stepping.stepper(closure, arguments)})
 
     def _call_builtin_method(self, method: BuiltinMethod, args: Arguments, kwargs: Keywords) -> Any:
         real, receiver = getattr(method.owner, method.name, None), args[0] if args else None

@@ -7,7 +7,7 @@ import contextlib
 import enum
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tensorscript.frontend.core import (
     containers,
@@ -42,10 +42,20 @@ Visit = Callable[[Any], Any]
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
-_USED_UP = Unusable(
-    "this generator or iterator has been used before, and cannot be resumed",
-    "Put its items in a list first, or consume it in a single `for` loop.",
-)
+
+
+class Yielded(NamedTuple):
+    """What one step of a generator gives, unless the generator has ended."""
+
+    item: Any
+
+
+def _used_up(iterator: Instance) -> Unusable:
+    return Unusable(
+        "this iterator has been used before, and cannot be resumed",
+        "Put its items in a list first, or consume it in a single `for` loop.",
+        iterator.origin,
+    )
 
 
 class _Resized(Exception):
@@ -54,6 +64,11 @@ class _Resized(Exception):
 
 def is_generator(value: Any) -> bool:
     return isinstance(value, Instance) and value.cls is types.GeneratorType
+
+
+def _runs_whole(value: Any) -> bool:
+    """A generator is inlined around its one consumer, and is a state machine otherwise."""
+    return is_generator(value) and "call" in value.initial
 
 
 def is_iterator(value: Any) -> bool:
@@ -87,14 +102,14 @@ def take_sequence(value: Any) -> Any:
     """The sequence that the value runs through, if nothing else can see how far it has got."""
     if sequences.is_sequence(value):
         return value
-    if not is_iterator(value) or value.is_copy or heap.read(value, "named") is True:
+    if not is_iterator(value) or value.is_copy or value.origin in session().lessons.stepped:
         return None
-    if (heap.read(value, "position") == 0) is not True:
+    if (library.usable(heap.read(value, "position")) == 0) is not True:
         return None
     sequence = heap.resolve(heap.read(value, "sequence"))
     if isinstance(sequence, Union):
         return None
-    heap.write(value, "position", _USED_UP)
+    heap.write(value, "position", _used_up(value))
     return sequence
 
 
@@ -107,7 +122,7 @@ def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
         unions.split(source, lambda option: iterate(option, visit, seeds))
     elif (sequence := take_sequence(source)) is not None:
         _count_through(sequence, visit, seeds)
-    elif is_generator(source):
+    elif _runs_whole(source):
         _run_generator(source, visit)
     else:
         done = Label()
@@ -119,13 +134,18 @@ def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
 
 def advance(iterator: Any, exhausted: Label) -> Any:
     """The next item. The path on which there is none parks at the label."""
-    if is_generator(iterator):
+    if _runs_whole(iterator):
 
         def first(found: Label) -> NoReturn:
             _run_generator(iterator, lambda item: paths.park(found, item))
             paths.park(exhausted)
 
         return paths.joined(first)
+    if is_generator(iterator):
+        step = invoke(containers.get_field(iterator, "step"), None, None)
+        ended = unions.ask(step, lambda option: not isinstance(option, Yielded))
+        paths.leave_if(ended, lambda: paths.park(exhausted))
+        return unions.split(step, lambda found: found.item)
     if is_iterator(iterator):
         sequence = containers.get_field(iterator, "sequence")
         position = library.usable(containers.get_field(iterator, "position"))
@@ -146,7 +166,7 @@ def advance(iterator: Any, exhausted: Label) -> Any:
 
 def _run_generator(generator: Instance, visit: Visit) -> None:
     call = library.usable(containers.get_field(generator, "call"))
-    heap.write(generator, "call", _USED_UP)
+    heap.write(generator, "call", _used_up(generator))
     frames, handlers = list(session().frames), list(session().handlers)
 
     def on_yield(item: Any) -> None:

@@ -25,7 +25,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.registry import Compiled
-from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raises
+from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raises, Relearn
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
@@ -38,6 +38,10 @@ Keywords = dict[str, Any]
 
 def usable(value: Any) -> Any:
     if isinstance(value, Unusable):
+        stepped = session().lessons.stepped
+        if value.iterator_origin is not None and value.iterator_origin not in stepped:
+            stepped.add(value.iterator_origin)
+            raise Relearn(None)
         raise CompileError(value.reason, value.hint)
     return heap.resolve(value)
 

@@ -26,6 +26,8 @@ class Lessons:
     state: dict[Hashable, Any] = field(default_factory=dict)
     # For each call site that starts a recursion: the specs of its arguments and its result.
     recursions: dict[Hashable, tuple[specs.Spec, specs.Spec]] = field(default_factory=dict)
+    # The origins of iterators and generators that are used more than once.
+    stepped: set[Hashable] = field(default_factory=set)
     unroll_everything: bool = False
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:

@@ -36,6 +36,8 @@ class Unusable:
 
     reason: str
     hint: str = ""
+    # Set for an iterator that was consumed as a whole. Those of this origin must be stepped.
+    iterator_origin: Hashable = None
 
 
 class Text(Staged):

@@ -1,5 +1,6 @@
 """Ranges and iterators. What can be counted through stays a sequence, so its loop is counted."""
 
+import contextlib
 import operator
 import types
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import Any
 
 from tensorscript.frontend.core import (
     attributes,
+    containers,
     heap,
     iteration,
     operators,
@@ -15,12 +17,13 @@ from tensorscript.frontend.core import (
     unions,
 )
 from tensorscript.frontend.core.sequences import Enumerated, Reversed, SequenceIterator, Zipped
-from tensorscript.frontend.core.session import Label, invoke
+from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import UNBOUND, Range, Union, is_static
 from tensorscript.frontend.staging.numbers import Float
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
-from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.syntax import stepping
 
 _END = object()
 
@@ -59,6 +62,48 @@ def next_item(iterator: Any, default: Any = UNBOUND, /) -> Any:
     return paths.joined(step)
 
 
+@method(types.GeneratorType, "send")
+@raw
+def send(generator: Any, value: Any) -> Any:
+    if "step" not in generator.initial:
+        session().lessons.stepped.add(generator.origin)
+        raise Relearn(None)
+    return invoke(_send, containers.get_field(generator, "step"), value)
+
+
+@compiled
+def _send(step: Any, value: Any) -> Any:
+    found = step(value, None)
+    if not isinstance(found, iteration.Yielded):
+        raise StopIteration
+    return found.item
+
+
+class GeneratorContext:
+    """What `contextlib.contextmanager` makes of a generator."""
+
+    def __init__(self, step: Any) -> None:
+        self._step = step
+
+    def __enter__(self) -> Any:
+        found = self._step(None, None)
+        if not isinstance(found, iteration.Yielded):
+            raise RuntimeError("generator didn't yield")
+        return found.item
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> Any:
+        if isinstance(self._step(None, error), iteration.Yielded):
+            raise RuntimeError("generator didn't stop")
+        return error is not None
+
+
+@implements(contextlib._GeneratorContextManager)
+@raw
+def generator_context(function: Any, args: Any, kwargs: Any) -> Any:
+    generator = invoke(function, *args, **containers.content(kwargs))
+    return invoke(GeneratorContext, stepping.stepper(*containers.get_field(generator, "call")))
+
+
 def _source(iterable: Any) -> tuple[Any, Any]:
     """The sequence that the iterable runs through, or None, and an iterator for that case."""
     if isinstance(iterable, Union):
@@ -84,19 +129,18 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
 
 
 @compiled
-def _zip_around(before: Any, driver: Any, after: Any, strict: Any) -> Iterator[Any]:
-    """One iterator drives the loop, since a generator cannot be stepped from outside."""
-    for item in driver:
-        row: Any = ()
-        for other in (*before, *after):
+def _zip_iterators(first: Any, others: Any, strict: Any) -> Iterator[Any]:
+    for item in first:
+        row: Any = (item,)
+        for other in others:
             found = next(other, _END)
             if found is _END:
                 if strict:
                     raise ValueError("zip() arguments have different lengths")
                 return
             row += (found,)
-        yield (*row[: len(before)], item, *row[len(before) :])
-    for other in (*before, *after):
+        yield row
+    for other in others:
         if strict and next(other, _END) is not _END:
             raise ValueError("zip() arguments have different lengths")
 
@@ -118,8 +162,7 @@ def zipped(*iterables: Any, strict: Any = False) -> Any:
     iterators = tuple(
         found if part is None else sequences.new_iterator(part) for part, found in sources
     )
-    at = next((i for i, found in enumerate(iterators) if iteration.is_generator(found)), 0)
-    return invoke(_zip_around, iterators[:at], iterators[at], iterators[at + 1 :], strict)
+    return invoke(_zip_iterators, iterators[0], iterators[1:], strict)
 
 
 @implements(reversed)

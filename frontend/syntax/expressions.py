@@ -40,6 +40,10 @@ OPERATORS: dict[type, str] = {
     ast.UAdd: "pos",
     ast.Invert: "invert",
 }
+CLEANUP_REFUSAL = (
+    "a generator cannot yield inside `with` or `try ... finally`",
+    "Move the `with` or `try` statement around the loop that uses the generator.",
+)
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -245,10 +249,7 @@ def _yield(node: ast.Yield | ast.YieldFrom) -> None:
     on_yield = frame().on_yield
     assert on_yield is not None
     if "cleanup" in frame().labels:
-        raise CompileError(
-            "a generator cannot yield inside `with` or `try ... finally`",
-            "Move the `with` or `try` statement around the loop that uses the generator.",
-        )
+        raise CompileError(*CLEANUP_REFUSAL)
     value = evaluate(node.value) if node.value else None
     if isinstance(node, ast.Yield):
         on_yield(value)

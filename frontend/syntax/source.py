@@ -1,10 +1,12 @@
 """Finds the syntax tree of a Python function."""
 
 import ast
+import importlib.machinery
 import inspect
 import itertools
 import linecache
 import types
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -110,6 +112,33 @@ def _made_from(code: types.CodeType, node: Function) -> bool:
     return all(start <= (line, column or 0) <= end for line, column in places)
 
 
+def _fingerprint(code: types.CodeType) -> tuple[Any, ...]:
+    constants = [c for c in code.co_consts if not isinstance(c, types.CodeType | frozenset)]
+    return code.co_firstlineno, code.co_name, code.co_code, code.co_names, repr(constants)
+
+
+@lru_cache(maxsize=64)
+def _fingerprints(source: str) -> set[tuple[Any, ...]]:
+    with warnings.catch_warnings(action="ignore"):
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        pending, found = [compile(source, "<source>", "exec", flags, dont_inherit=True)], set()
+    while pending:
+        code = pending.pop()
+        found.add(_fingerprint(code))
+        pending += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    return found
+
+
+def _compiles_to(source: str, code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether the file still gives this code. Only what Python's own loader read can be
+    compared: notebooks and test runners compile their source in other ways."""
+    is_plain = type(namespace.get("__loader__")) is importlib.machinery.SourceFileLoader
+    is_library = str(namespace.get("__name__")).partition(".")[0] in (*_LIBRARIES, "tensorscript")
+    if not is_plain or is_library or code.co_filename != namespace.get("__file__"):
+        return True
+    return _fingerprint(code) in _fingerprints(source)
+
+
 def _class_name(code: types.CodeType) -> str:
     path = code.co_qualname.split(".")
     classes = [a for a, b in itertools.pairwise(path) if "<locals>" not in (a, b)]
@@ -148,7 +177,7 @@ def _find_node(function: types.FunctionType) -> Function:
     except SyntaxError:
         candidates = []
     matches = [node for node in candidates if _made_from(code, node)]
-    if not matches:
+    if not matches or not _compiles_to(source, code, function.__globals__):
         raise CompileError(
             f"the source of {name} in {code.co_filename} has changed since it was imported",
             "Import it again, or restart Python.",

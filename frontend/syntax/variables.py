@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorscript.frontend.core import attributes, containers, heap
-from tensorscript.frontend.core.iteration import is_iterator
 from tensorscript.frontend.core.places import Place
 from tensorscript.frontend.core.session import Frame, session
 from tensorscript.frontend.core.slots import Slot
@@ -49,8 +48,6 @@ def load(name: str) -> Any:
 
 def bind(name: str, value: Any) -> None:
     here = frame()
-    if is_iterator(value) and not here.definition.is_ours:
-        value.initial["named"] = True
     if name in here.cells:
         cell = here.cells[name]
         if isinstance(cell, Instance):

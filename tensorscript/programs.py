@@ -6,8 +6,9 @@ from typing import Any
 
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import build_graphs
-from tensorscript.frontend.signatures import Dynamic
-from tensorscript.ir.errors import ArgumentError
+from tensorscript.frontend.signatures import Dynamic, definition_place
+from tensorscript.ir import specs
+from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.inference import is_module
 from tensorscript.passes.layouts import check_layouts
@@ -21,12 +22,27 @@ def finished(graph: Graph) -> Graph:
     return graph
 
 
+def _without_python(graph: Graph, program: Any) -> Graph:
+    schema = graph.schema
+    named = [(f"the argument '{p.name}'", p.spec) for p in schema.parameters]
+    for name, spec in [*named, *zip(schema.state.keys, schema.state.fields, strict=True)]:
+        for part in specs.walk(spec):
+            if isinstance(part, specs.Opaque):
+                raise CompileError(
+                    f"{name} holds a {part}, which only the interpreter can carry",
+                    "Pass tensors, numbers, strings, containers or objects of plain classes, "
+                    "or run the program with ts.script.",
+                    definition_place(unwrap_script(program)),
+                )
+    return graph
+
+
 def graph_of(program: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:
     """An unoptimised graph that the caller may change."""
     if isinstance(program, Graph):
         return program.copy()
     (graph,) = build_graphs([(unwrap_script(program), examples or ())], dynamic)
-    return finished(graph)
+    return _without_python(finished(graph), program)
 
 
 def graphs_of(
@@ -36,7 +52,10 @@ def graphs_of(
     program = unwrap_script(program)
     entries = [(_method(program, name), examples) for name, examples in methods.items()]
     graphs = build_graphs(entries, dynamic, program)
-    return {name: finished(graph) for name, graph in zip(methods, graphs, strict=True)}
+    return {
+        name: _without_python(finished(graph), program)
+        for name, graph in zip(methods, graphs, strict=True)
+    }
 
 
 def _method(program: Any, name: str) -> Any:

@@ -160,7 +160,7 @@ def _scripted_class(cls: type) -> type:
 
 def script(program: Any) -> Any:
     """A script of a function, a module or an object. A class is compiled where it is used."""
-    if isinstance(program, Scripted | type):
+    if isinstance(program, Scripted | Graph | type):
         return program
     has_attributes = hasattr(program, "__dict__") and is_plain_class(type(program))
     if inspect.isroutine(program) or not has_attributes:

@@ -155,7 +155,12 @@ def definition_of(function: types.FunctionType) -> Definition:
     code = function.__code__
     slot = _definition(code, code.co_filename, id(function.__globals__))
     if not slot:
-        node = _find_node(function)
+        try:
+            node = _find_node(function)
+        except CompileError:
+            # The module may have been imported again since its lines were cached.
+            linecache.checkcache(code.co_filename)
+            node = _find_node(function)
         found = code.co_filename, function.__globals__, code.co_freevars, _class_name(code)
         slot.append(Definition(node, *found))
     return slot[0]

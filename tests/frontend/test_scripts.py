@@ -144,7 +144,7 @@ def test_an_opaque_value_passes_through_the_interpreter_only():
 
     lock = threading.Lock()
     assert ts.script(forward)(lock, 1) == ([lock, lock], 2)
-    with pytest.raises(ts.CompileError, match="handle|lock"):
+    with pytest.raises(ts.CompileError, match="'handle' holds a lock"):
         ts.compile(forward, [(lock, 1)])
 
 

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.archive.container import Source
 from tensorscript.backends.interpreter import Interpreter
+from tensorscript.export.python import python_source
 from tensorscript.ir import boundary, drawing, ops, structure
 from tensorscript.ir import graph as ir
 from tensorscript.ir.aliases import AliasDb
@@ -77,6 +78,11 @@ class Graph(EditableGraph):
 
     def alias_db(self) -> AliasDb:
         return AliasDb(self)
+
+    @property
+    def code(self) -> str:
+        """Python source, with its imports, that `ts.define` compiles to the same results."""
+        return python_source(self)
 
     def to_dot(self) -> str:
         return drawing.to_dot(self)

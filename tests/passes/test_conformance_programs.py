@@ -45,3 +45,13 @@ def test_the_text_round_trip(case):
         return parsed
 
     check(case, build)
+
+
+@pytest.mark.parametrize("passes", ["", pytest.param(DEFAULT_PIPELINE, marks=pytest.mark.slow)])
+@CASES
+def test_the_printed_code(case, passes):
+    def build(program, examples):
+        graph = after(passes)(program, examples)
+        return getattr(ts.define(graph.code), graph.schema.name)
+
+    check(case, build)

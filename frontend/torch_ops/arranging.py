@@ -9,7 +9,7 @@ from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import spread, swap_axes
 from tensorscript.frontend.arrays.indexing import true_positions
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.numbers import max_int, size_product
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, joining, reductions, views
@@ -116,6 +116,8 @@ def pad(
     if mode != "constant":
         require(value is None or value == 0, f'Padding mode "{mode}" takes no value')
         require_rank(input, len(widths) + 1, len(widths) + 2)
+    if mode in ("reflect", "replicate"):
+        require(size_product(input.shape[-len(widths) - 1 :]) > 0, "only the batch may be empty")
     for size, pair in zip(input.shape[input.ndim - len(widths) :], widths, strict=True):
         if mode in ("reflect", "circular"):
             widest = size - 1 if mode == "reflect" else size

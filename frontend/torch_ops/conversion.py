@@ -28,7 +28,6 @@ from tensorscript.frontend.torch_ops.definitions import (
 from tensorscript.frontend.torch_ops.dtypes import dtype_name, result_type, torch_dtype
 from tensorscript.frontend.torch_ops.parameters import (
     DType,
-    Integer,
     IntegerList,
     Operand,
     Shaped,
@@ -89,7 +88,7 @@ def _size_object(sizes: IntegerList = ()) -> Size:
 
 
 @define_only("size", "sym_size")
-def size(input: Shaped, dim: Integer | None = None) -> Any:
+def size(input: Shaped, dim: int | None = None) -> Any:
     if dim is None:
         return Size(input.shape)
     return input.shape[prims.axis_in(dim, input.ndim)]
@@ -241,8 +240,15 @@ def to_dtype(
 
 
 @define_only("to", "type_as")
-def to_like(input: Tensor, other: Tensor, non_blocking: bool = False, copy: bool = False) -> Tensor:
-    return converted(input, other.dtype, copy)
+def to_like(
+    input: Tensor,
+    other: Tensor,
+    non_blocking: bool = False,
+    copy: bool = False,
+    *,
+    memory_format: Any = None,
+) -> Tensor:
+    return converted(input, other.dtype, copy, memory_format)
 
 
 @define_only("to")

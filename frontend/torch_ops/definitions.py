@@ -10,14 +10,23 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims, registry
-from tensorscript.frontend.staging.signals import NoOverload
+from tensorscript.frontend.staging.numbers import Staged
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, stretch
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable
-from tensorscript.frontend.torch_ops.parameters import Parameters, Unfit, is_tensor, unsupported
+from tensorscript.frontend.torch_ops.parameters import (
+    OpenDimension,
+    Parameters,
+    Unfit,
+    is_tensor,
+    unsupported,
+)
+from tensorscript.ir.errors import CompileError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Invoke = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
@@ -54,13 +63,32 @@ class Operator:
             try:
                 bound = overload.parameters.bind(args, given)
                 overload.parameters.read(bound)
+                result = overload.invoke(overload.function, bound.args, bound.kwargs)
             except Unfit as error:
                 reasons.append(f"  {self.__name__}{overload.parameters}: {error}")
                 continue
-            result = overload.invoke(overload.function, bound.args, bound.kwargs)
+            except OpenDimension as open_dimension:
+                return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
             return self._named(result if out is None else _stored_in(out, result))
         heading = f"no supported form of {self.__name__} takes these arguments"
-        raise NoOverload("\n".join([heading, *reasons]))
+        raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
+
+    def _for_each_dimension(self, found: OpenDimension, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A `dim` that comes at run time has few valid values, so each gets a branch."""
+        rank = max((x.ndim for x in tree_leaves(args) if isinstance(x, Tensor)), default=0)
+
+        def from_candidate(candidate: int) -> Any:
+            check(candidate <= rank, IndexError, "the dimension {} is out of range", found.value)
+            fixed = tree_map_only(
+                Staged, lambda v: candidate if v is found.value else v, (args, kwargs)
+            )
+            return either(
+                found.value == candidate,
+                lambda: self(*fixed[0], **fixed[1]),
+                lambda: from_candidate(candidate + 1),
+            )
+
+        return from_candidate(-rank - 1)
 
     def _named(self, result: Any) -> Any:
         fields = getattr(torch.return_types, self.__name__, None)

@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
-from tensorscript.frontend.staging.registry import call, method
+from tensorscript.frontend.staging.registry import call, implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
@@ -66,6 +66,15 @@ def call_unregistered(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         raise NeedsStatic(f"for {name}, each size and count")
     replay = importlib.import_module("tensorscript.frontend.torch_ops.replay")
     return replay.Replay(found, name)(entry_of)
+
+
+def _define_traced(function: Any) -> None:
+    implements(function)(lambda *args, **kwargs: call_unregistered(function, args, kwargs))
+
+
+# Their Python source is beyond the evaluator, but what they compute is plain.
+for _name in torch.masked._ops.__all__:
+    _define_traced(getattr(torch.masked, _name))
 
 
 @method((OpOverload, OpOverloadPacket), "__call__")

@@ -20,7 +20,6 @@ from tensorscript.frontend.torch_ops.axes import (
     iota,
     replaced,
     require,
-    require_rank,
     with_rank_of,
     with_sizes,
 )
@@ -42,7 +41,6 @@ from tensorscript.frontend.torch_ops.parameters import (
     Operand,
     Scalar,
     is_tensor,
-    unsupported,
 )
 from tensorscript.ir.dtypes import FLOATS
 
@@ -271,7 +269,12 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return indexing.get(x, mask)
 
 
-@define_update("masked_scatter")
+@define_only("masked_scatter")
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    return masked_scatter_(prims.copy(views.broadcast_tensors([input, mask])[0]), mask, source)
+
+
+@define_only("masked_scatter_")
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_same_dtype(input, source)
     x = at_least_vector(input)
@@ -290,6 +293,12 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if input.ndim > 1:
         return joining.stack(places, 1)
     return prims.narrow(prims.unsqueeze(places[0], 1), 1, 0, input.ndim)
+
+
+@define("nonzero_static")
+def nonzero_static(input: Tensor, *, size: Integer, fill_value: Integer = -1) -> Tensor:
+    found = nonzero(input)
+    return arranging.pad_constant(found, 0, 0, size - found.shape[0], (fill_value, fill_value))
 
 
 @define("where")
@@ -312,35 +321,6 @@ def one_hot(input: Tensor, num_classes: Integer = -1) -> Tensor:
         num_classes = select(num_classes == -1, largest + 1, num_classes)
     classes = checked_index(input, num_classes, RuntimeError)
     return prims.cast(spread(classes, after=1) == iota(num_classes), "int64")
-
-
-@define("embedding")
-def embedding(
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: Integer = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    require_rank(weight, 2)
-    return prims.gather(
-        weight, [checked_index(indices, weight.shape[0], IndexError)], checked=False
-    )
-
-
-@stands_for(torch.nn.functional.embedding)
-def _embedding_function(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: Integer | None = None,
-    max_norm: Scalar | None = None,
-    norm_type: Scalar = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    if max_norm is not None:
-        raise unsupported("an embedding with max_norm", "Normalise the weight beforehand.")
-    return embedding(weight, input)
 
 
 def _define_view_scatter(name: str, view: Callable[..., Tensor]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils.rnn import PackedSequence
 
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import compiled, implements
@@ -16,6 +17,15 @@ from tensorscript.frontend.torch_ops import products, views
 def _update_flat_weights(module: nn.RNNBase) -> None:
     """It only refreshes a cache of the parameters, so once is enough."""
     module._update_flat_weights()
+
+
+@implements(PackedSequence)
+def _packed_sequence(
+    data: Tensor, batch_sizes: Tensor, sorted_indices: Any = None, unsorted_indices: Any = None
+) -> Any:
+    if sorted_indices is not None and unsorted_indices is None:
+        unsorted_indices = prims.arg_sort(sorted_indices, 0)
+    return tuple.__new__(PackedSequence, (data, batch_sizes, sorted_indices, unsorted_indices))
 
 
 @implements(vars(F)["_in_projection_packed"])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tensorscript.frontend.arrays import arranging, linalg, spectral
-from tensorscript.frontend.arrays.basics import at, spread, swap_axes
+from tensorscript.frontend.arrays.basics import at, maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
@@ -16,30 +16,43 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, reductions, unary, views
 from tensorscript.frontend.torch_ops.axes import axes_of, choice, full, require, sizes_equal
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
-from tensorscript.frontend.torch_ops.dtypes import require_dtype, require_float, require_same_dtype
-from tensorscript.frontend.torch_ops.parameters import Dims, DType, Integer, Order, Real
+from tensorscript.frontend.torch_ops.dtypes import (
+    convert,
+    require_dtype,
+    require_float,
+    require_same_dtype,
+)
+from tensorscript.frontend.torch_ops.parameters import (
+    Dims,
+    DType,
+    Integer,
+    Operand,
+    Order,
+    Real,
+    unsupported,
+)
 
 # A subclass of RuntimeError.
-_FAILURE: type[Exception] = torch.linalg.LinAlgError
+FAILURE: type[Exception] = torch.linalg.LinAlgError
 _TAYLOR_TERMS = 14
 
 
-def _matrix(a: Tensor) -> Tensor:
+def matrix(a: Tensor) -> Tensor:
     linalg.require_matrix(a, RuntimeError)
     return require_dtype(a, ("float32", "float64"))
 
 
-def _square(a: Tensor) -> Tensor:
-    return linalg.square(_matrix(a), RuntimeError)
+def square(a: Tensor) -> Tensor:
+    return linalg.square(matrix(a), RuntimeError)
 
 
 @define("linalg_inv", "inverse")
 def inverse(A: Tensor) -> Tensor:
-    return linalg.inverse(_square(A), _FAILURE)
+    return linalg.inverse(square(A), FAILURE)
 
 
 def _solving(a: Tensor, b: Tensor, left: bool, solve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    require_same_dtype(a, _matrix(b))
+    require_same_dtype(a, matrix(b))
     return solve(a, b) if left else swap_axes(solve(swap_axes(a), swap_axes(b)))
 
 
@@ -50,7 +63,7 @@ def _holds_vectors(a: Tensor, b: Tensor) -> Any:
     return sizes_equal(a.shape[:-1], b.shape)
 
 
-def _for_either_shape(a: Tensor, b: Tensor, solve: Callable[[Tensor], Tensor]) -> Any:
+def for_either_shape(a: Tensor, b: Tensor, solve: Callable[[Tensor], Tensor]) -> Any:
     return either(
         _holds_vectors(a, b), lambda: at(solve(spread(b, after=1)), -1, 0), lambda: solve(b)
     )
@@ -59,9 +72,9 @@ def _for_either_shape(a: Tensor, b: Tensor, solve: Callable[[Tensor], Tensor]) -
 @define("linalg_solve")
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
     def general(a: Tensor, b: Tensor) -> Tensor:
-        return linalg.solve(a, b, _FAILURE)
+        return linalg.solve(a, b, FAILURE)
 
-    return _for_either_shape(_square(A), B, lambda b: _solving(A, b, left, general))
+    return for_either_shape(square(A), B, lambda b: _solving(A, b, left, general))
 
 
 @define("linalg_solve_triangular")
@@ -71,7 +84,7 @@ def solve_triangular(
     def substitute(a: Tensor, b: Tensor) -> Tensor:
         return linalg.solve_triangular(a, b, RuntimeError, upper=upper == left, unit=unitriangular)
 
-    return _solving(_square(input), B, left, substitute)
+    return _solving(square(input), B, left, substitute)
 
 
 @define("triangular_solve")
@@ -82,7 +95,7 @@ def triangular_solve(
     transpose: bool = False,
     unitriangular: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    a = swap_axes(_square(A)) if transpose else A
+    a = swap_axes(square(A)) if transpose else A
     x = solve_triangular(a, input, upper=upper != transpose, unitriangular=unitriangular)
     return x, prims.copy(prims.expand(A, [*x.shape[:-2], *A.shape[-2:]]))
 
@@ -90,30 +103,30 @@ def triangular_solve(
 @define("linalg_cholesky", "cholesky")
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     if upper:
-        return swap_axes(cholesky(swap_axes(_square(input))))
-    return linalg.cholesky(_square(input), _FAILURE)
+        return swap_axes(cholesky(swap_axes(square(input))))
+    return linalg.cholesky(square(input), FAILURE)
 
 
 @define("cholesky_solve")
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    lower = swap_axes(_square(input2)) if upper else input2
+    lower = swap_axes(square(input2)) if upper else input2
     halfway = solve_triangular(lower, input, upper=False)
     return solve_triangular(swap_axes(lower), halfway, upper=True)
 
 
 @define("cholesky_inverse")
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
-    return cholesky_solve(linalg.identity(_square(input), *input.shape[-2:]), input, upper)
+    return cholesky_solve(linalg.identity(square(input), *input.shape[-2:]), input, upper)
 
 
 @define("linalg_det", "det")
 def det(A: Tensor) -> Tensor:
-    return linalg.determinant(_square(A), RuntimeError)
+    return linalg.determinant(square(A), RuntimeError)
 
 
 @define("linalg_slogdet", "slogdet")
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
-    return linalg.log_determinant(_square(A), RuntimeError)
+    return linalg.log_determinant(square(A), RuntimeError)
 
 
 @define("logdet")
@@ -125,7 +138,7 @@ def logdet(input: Tensor) -> Tensor:
 @define("linalg_qr")
 def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     complete = choice("mode", mode, {"reduced": False, "r": False, "complete": True})
-    q, r = linalg.qr(_matrix(A), _FAILURE, complete=complete)
+    q, r = linalg.qr(matrix(A), FAILURE, complete=complete)
     return full([0], 0, A.dtype) if mode == "r" else q, r
 
 
@@ -137,7 +150,7 @@ def _old_qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
 @define("linalg_eigh")
 def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     upper = choice("UPLO", UPLO.upper(), {"L": False, "U": True})
-    return spectral.eigh(_square(input), _FAILURE, upper=upper)
+    return spectral.eigh(square(input), FAILURE, upper=upper)
 
 
 @define("linalg_eigvalsh")
@@ -147,7 +160,7 @@ def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
 
 @define("linalg_svd")
 def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-    return spectral.svd(_matrix(A), _FAILURE, full=full_matrices)
+    return spectral.svd(matrix(A), FAILURE, full=full_matrices)
 
 
 @define("svd")
@@ -160,55 +173,58 @@ def _old_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
 
 @define("linalg_svdvals")
 def svdvals(A: Tensor) -> Tensor:
-    return spectral.singular_values(_matrix(A), _FAILURE)
+    return spectral.singular_values(matrix(A), FAILURE)
 
 
 def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
     """The relative and absolute bounds below which a singular value counts as zero."""
+    absolute = convert(0.0 if atol is None else atol, a.dtype)
     if rtol is None:
-        rtol = max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
-        rtol = rtol if atol is None else rtol * (atol <= 0)
-    return rtol, 0.0 if atol is None else atol
+        usual = max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+        rtol = prims.where(absolute > 0, 0, convert(usual, a.dtype))
+    return spread(convert(rtol, a.dtype), after=1), spread(absolute, after=1)
 
 
 def _from_lower_triangle(a: Tensor) -> Tensor:
-    below = arranging.triangle(_square(a), -1, upper=False)
+    below = arranging.triangle(square(a), -1, upper=False)
     return arranging.triangle(a, upper=False) + swap_axes(below)
 
 
 @define("linalg_pinv", "pinverse")
 def pinv(
     input: Tensor,
-    rcond: Real | None = None,
+    rcond: Operand | None = None,
     hermitian: bool = False,
     *,
-    atol: Real | None = None,
-    rtol: Real | None = None,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
 ) -> Tensor:
-    a = _from_lower_triangle(input) if hermitian else _matrix(input)
+    a = _from_lower_triangle(input) if hermitian else matrix(input)
     tolerances = _tolerances(a, atol, rtol if rcond is None else rcond)
-    return spectral.pseudo_inverse(a, _FAILURE, *tolerances)[0]
+    return spectral.pseudo_inverse(a, FAILURE, *tolerances)[0]
 
 
 @define("linalg_matrix_rank")
 def matrix_rank(
     input: Tensor,
-    tol: Real | None = None,
+    tol: Operand | None = None,
     hermitian: bool = False,
     *,
-    atol: Real | None = None,
-    rtol: Real | None = None,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
 ) -> Tensor:
-    a = _from_lower_triangle(input) if hermitian else _matrix(input)
-    tolerances = _tolerances(a, atol, rtol) if tol is None else (0.0, tol)
+    a = _from_lower_triangle(input) if hermitian else matrix(input)
+    tolerances = _tolerances(a, atol, rtol) if tol is None else _tolerances(a, tol, 0.0)
     return reductions.total(spectral.significant(svdvals(a), *tolerances), [-1])
 
 
 @define("linalg_lstsq")
-def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None) -> Any:
+def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | None = None) -> Any:
     """PyTorch's default driver on a CPU gives no residuals and no singular values."""
+    if driver not in (None, "gelsy"):
+        raise unsupported(f"the driver {driver!r} of lstsq", "Leave the driver out.")
     require_same_dtype(input, b)
-    solution = _for_either_shape(input, b, lambda rhs: prims.matmul(pinv(input, rcond), rhs))
+    solution = for_either_shape(input, b, lambda rhs: prims.matmul(pinv(input, rcond), rhs))
     rank = matrix_rank(input, rtol=rcond)
     return solution, full([0], 0, input.dtype), rank, full([0], 0, input.dtype)
 
@@ -223,7 +239,7 @@ def matrix_power(input: Tensor, n: Integer) -> Any:
 @define("linalg_matrix_exp", "matrix_exp")
 def matrix_exp(input: Tensor) -> Tensor:
     """A Taylor series of the matrix halved until it is small, squared as often."""
-    a = prims.cast(_square(input), "float64")
+    a = prims.cast(square(input), "float64")
     largest = prims.reduce(prims.reduce(abs(a), "add", [-1]), "max", range(a.ndim - 1))
     halvings = unary.nan_to_num(unary.ceil(unary.log2(largest + 0.5)) + 1, 0.0, 0.0, 0.0)
     small, one = a / unary.exp2(halvings), linalg.identity(a, *a.shape[-2:])
@@ -248,7 +264,9 @@ def _norm_of_last_two(a: Tensor, order: Any) -> Tensor:
         sizes = svdvals(a)
     else:
         sizes = reductions.total(abs(a), [-2 if abs(order) == 1 else -1])
-    return reductions.extreme(sizes, "max" if order > 0 else "min", [-1])
+    if order > 0:
+        return maximum(prims.reduce(sizes, "max", [-1]), 0)
+    return reductions.extreme(sizes, "min", [-1])
 
 
 @define("linalg_matrix_norm")

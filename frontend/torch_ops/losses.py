@@ -1,17 +1,28 @@
 """The losses that programs use as scores. The rest come through ATen's decompositions."""
 
+import math
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import all_true, at, maximum, spread
+from tensorscript.frontend.arrays.basics import all_true, at, maximum, over_all, spread
+from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import activations, binary, reductions, unary
-from tensorscript.frontend.torch_ops.axes import full, replaced, require, with_sizes
+from tensorscript.frontend.torch_ops.axes import (
+    at_least_vector,
+    full,
+    iota,
+    replaced,
+    require,
+    with_sizes,
+)
+from tensorscript.frontend.torch_ops.creation import as_tensor
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.indexing import masked_scatter_
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
 from tensorscript.ir.dtypes import FLOATS
 
@@ -91,6 +102,77 @@ def binary_cross_entropy_with_logits(
     if pos_weight is not None:
         log_chance = log_chance * ((prims.cast(pos_weight, input.dtype) - 1) * target + 1)
     return _reduced(_weighted((1 - target) * input - log_chance, weight), reduction)
+
+
+@define("multilabel_margin_loss")
+def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    x = at_least_vector(require_float(input))
+    labels, classes = with_sizes(at_least_vector(target), x.shape), x.shape[-1]
+    prims.require_in_range(labels, -1, classes, RuntimeError)
+    is_listed = prims.scan(labels >= 0, "min", -1)
+    matches = (spread(labels, after=1) == iota(classes)) & spread(is_listed, after=1)
+    is_other = ~prims.reduce(matches, "max", [-2], keep=True)
+    scores = arranging.take_along_axis(x, labels, -1, checked=False)
+    margins = maximum(1 - spread(scores, after=1) + prims.unsqueeze(x, -2), 0)
+    counted = prims.where(spread(is_listed, after=1) & is_other, margins, 0)
+    return _reduced(reductions.total(counted, [-2, -1]) / classes, reduction)
+
+
+def _padded_labels(targets: Tensor, lengths: Tensor) -> Tensor:
+    """[batch, longest], from that or from the labels of all sequences in one vector."""
+    if targets.ndim == 2:
+        return targets
+    present = iota(prims.item(maximum(over_all(lengths, "max"), 0))) < spread(lengths, after=1)
+    return masked_scatter_(full(present.shape, 0, targets.dtype), present, targets)
+
+
+def _shifted(x: Tensor, count: int, fill: Any) -> Tensor:
+    return with_sizes(
+        prims.narrow(arranging.pad(x, [(count, 0)], fill=fill), 1, 0, x.shape[1]), x.shape
+    )
+
+
+@define("ctc_loss")
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: Integer = 0,
+    reduction: int = _MEAN,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The forward algorithm, over the labels with a blank before, between and after them."""
+    chances = log_probs if log_probs.ndim == 3 else prims.unsqueeze(log_probs, 1)
+    frames, lengths = (
+        with_sizes(prims.flatten(as_tensor(given, "int64")), [chances.shape[1]])
+        for given in (input_lengths, target_lengths)
+    )
+    labels = _padded_labels(targets, lengths)
+    prims.require_in_range(frames, 0, chances.shape[0] + 1, RuntimeError)
+    prims.require_in_range(lengths, 0, labels.shape[1] + 1, RuntimeError)
+    states = full([chances.shape[1], 2 * labels.shape[1] + 1], blank, "int64")
+    prims.write(prims.narrow(states, 1, 1, labels.shape[1], 2), labels)
+    places, ends = iota(states.shape[1]), spread(lengths, after=1) * 2
+    states = prims.where(places < ends, states, blank)
+    may_skip = states != _shifted(states, 2, blank)
+    paths = prims.where(places == 0, full(states.shape, 0, chances.dtype), -math.inf)
+
+    def advance(time: Any) -> None:
+        skipping = prims.where(may_skip, _shifted(paths, 2, -math.inf), -math.inf)
+        arriving = binary.logaddexp(
+            binary.logaddexp(paths, _shifted(paths, 1, -math.inf)), skipping
+        )
+        emitted = arranging.take_along_axis(at(chances, 0, time), states, 1, wrap=False)
+        prims.write(paths, prims.where(spread(frames, after=1) > time, arriving + emitted, paths))
+
+    for_range(chances.shape[0], advance)
+    finished = prims.where((places == ends) | (places == ends - 1), paths, -math.inf)
+    losses = -reductions.logsumexp(finished, [1])
+    losses = prims.where(losses == math.inf, 0, losses) if zero_infinity else losses
+    if reduction == _MEAN:
+        losses = binary.true_divide(losses, maximum(lengths, 1))
+    return _reduced(losses if log_probs.ndim == 3 else at(losses, 0, 0), reduction)
 
 
 def _class_weights(scores: Tensor, weight: Tensor | None) -> tuple[Tensor, int]:

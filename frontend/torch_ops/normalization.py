@@ -100,6 +100,22 @@ def group_norm(
     return _per_channel(prims.regroup(result, input.shape), weight, bias)
 
 
+@define("native_group_norm")
+def native_group_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    N: Integer,
+    C: Integer,
+    HxW: Integer,
+    group: Integer,
+    eps: Real,
+) -> tuple[Tensor, Tensor, Tensor]:
+    groups = prims.flatten(views.unflatten(input, 1, [group, -1]), 2)
+    scale = unary.rsqrt(reductions.variance(groups, [2], 0, False) + eps)
+    return group_norm(input, group, weight, bias, eps), reductions.mean(groups, [2]), scale
+
+
 def _with_statistics(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: Any
 ) -> Tensor:

@@ -9,11 +9,13 @@ import torch
 from tensorscript.frontend.core.values import Complex
 from tensorscript.frontend.staging.numbers import is_number
 from tensorscript.frontend.staging.registry import call, method
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
 from tensorscript.frontend.torch_ops.parameters import is_tensor
 from tensorscript.frontend.torch_ops.variants import Variant
+from tensorscript.ir.dtypes import BITS
 
 # Each special method's ATen operator, and the NumPy function that takes over beside an array.
 _ARITHMETIC = {
@@ -78,9 +80,14 @@ for _special, _name in {
     "neg": "neg",
     "pos": "positive",
     "abs": "abs",
-    "invert": "bitwise_not",
 }.items():
     method(torch.Tensor, f"__{_special}__")(OPERATORS[_name])
+
+
+@method(torch.Tensor, "__invert__")
+def _invert(x: Tensor) -> Any:
+    check(x.dtype in BITS, TypeError, "~ is only implemented on integer and bool tensors")
+    return OPERATORS["bitwise_not"](x)
 
 
 @method(torch.Tensor, "__matmul__")

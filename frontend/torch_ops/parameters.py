@@ -17,7 +17,7 @@ import torch
 
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Staged, is_bool, is_int, is_number, to_float
+from tensorscript.frontend.staging.numbers import Int, Staged, is_bool, is_int, is_number, to_float
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import dtype_name
@@ -27,6 +27,7 @@ from tensorscript.ir.errors import CompileError
 
 Reader = Callable[[Any], Any]
 
+_MOST_AXES = 64
 _PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 # NumPy's spellings, which PyTorch's parser accepts, and ATen's name for the first operand.
 _SYNONYMS = {
@@ -42,6 +43,13 @@ _SYNONYMS = {
 
 class Unfit(Exception):
     """An argument that a parameter does not take."""
+
+
+class OpenDimension(Exception):
+    """A `dim` argument that only the running program knows."""
+
+    def __init__(self, value: Int) -> None:
+        self.value = value
 
 
 def is_tensor(value: object) -> bool:
@@ -197,7 +205,7 @@ class Parameters:
     def _packed(self, args: Sequence[Any]) -> Sequence[Any]:
         """`x.view(2, 3)` is `x.view((2, 3))`, where the list is all that may be passed."""
         known = self._signature.parameters.values()
-        positional = [p for p in known if p.kind is not p.KEYWORD_ONLY and p.kind != p.VAR_KEYWORD]
+        positional = [p for p in known if p.kind is p.POSITIONAL_OR_KEYWORD]
         last = len(positional) - 1
         lone = last == 0 or (last == 1 and positional[0].name == "input")
         if lone and len(args) > last + 1 and positional[last].annotation in (Integers, Dims):
@@ -226,6 +234,9 @@ class Parameters:
             except Unfit as error:
                 raise Unfit(f"argument '{name}' {error}") from None
             except NeedsStatic:
+                # A narrow range suggests a loop's counter, which unrolling makes static.
+                if "dim" in name and isinstance(value, Int) and value.high - value.low > _MOST_AXES:
+                    raise OpenDimension(value) from None
                 what = "the length of " if isinstance(value, RunTimeList) else ""
                 raise NeedsStatic(f"{what}the argument '{name}'") from None
 

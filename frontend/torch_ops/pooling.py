@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import at, maximum, minimum, spread
+from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
@@ -95,14 +95,17 @@ def _pool(x: Tensor, combine: str, windows: Sequence[_Window]) -> Tensor:
 
 
 def _max_at(x: Tensor, places: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The largest value of each window, and its flat place. `places` are [windows, width]."""
+    """The largest value of each window, and its flat place. `places` are [..., windows, width]."""
     count, flat = len(places), full((), 0, "int64")
     for axis, (along, size) in enumerate(zip(places, x.shape[2:], strict=True)):
         for _ in range(count - 1):
-            along = prims.unsqueeze(along, 1)
+            along = prims.unsqueeze(along, -2)
+        for _ in range(axis):
+            along = prims.unsqueeze(along, -count - 2)
         flat = flat * size + spread(along, after=count - axis - 1)
-    flat = prims.flatten(flat, count)
-    values = prims.gather(prims.flatten(x, 2), [flat], 2, checked=False)
+    flat = prims.flatten(flat, -count)
+    planes = [spread(positions(x.shape[:2], axis), after=count + 1) for axis in (0, 1)]
+    values = prims.gather(prims.flatten(x, 2), [*planes, flat], checked=False)
     best = spread(prims.arg_reduce(values, "max", -1), after=1)
     chosen = arranging.take_along_axis(prims.expand(flat, values.shape), best, -1, checked=False)
     return prims.reduce(values, "max", [-1]), at(chosen, -1, 0)
@@ -180,6 +183,11 @@ def _define_max_pooling(count: int) -> None:
         sizes = _output_sizes(input, count, output_size)
         return batched(input, count + 2, lambda x: _adaptive_max(x, sizes))
 
+    @stands_for(getattr(torch.nn.functional, f"adaptive_max_pool{count}d"))
+    def maybe_with_indices(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        found = adaptive(input, output_size)
+        return found if return_indices else found[0]
+
 
 def _define_average_pooling(count: int) -> None:
     @define(f"avg_pool{count}d")
@@ -215,6 +223,27 @@ def _define_average_pooling(count: int) -> None:
 for _count in (1, 2, 3):
     _define_max_pooling(_count)
     _define_average_pooling(_count)
+
+
+def _fractional_places(size: Any, width: int, count: Any, shifts: Tensor) -> Tensor:
+    """[batch, channels, windows, width], from a random shift for each plane."""
+    require(count + width - 1 <= size, "the pool is too large for the size {}", size)
+    step = full((), size - width, shifts.dtype) / max_int(count - 1, 1)
+    shifts, windows = spread(shifts, after=1), iota(count, shifts.dtype)
+    starts = prims.cast((windows + shifts) * step, "int64") - prims.cast(shifts * step, "int64")
+    return spread(prims.where(windows < count - 1, starts, size - width), after=1) + iota(width)
+
+
+@define("fractional_max_pool2d", "fractional_max_pool3d")
+def fractional_max_pool(
+    input: Tensor, kernel_size: Dims, output_size: Integers, random_samples: Tensor
+) -> Any:
+    count = int(random_samples.shape[-1])
+    # PyTorch takes the shifts of a picture across first, but those of a volume in order.
+    shifts = [at(random_samples, -1, axis) for axis in ((1, 0) if count == 2 else range(count))]
+    settings = input.shape[-count:], per_axis(kernel_size, count), per_axis(output_size, count)
+    places = [_fractional_places(*found) for found in zip(*settings, shifts, strict=True)]
+    return batched(require_float(input), count + 2, lambda x: _max_at(x, places))
 
 
 @define("max_unpool2d", "max_unpool3d")

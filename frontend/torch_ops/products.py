@@ -10,9 +10,9 @@ from tensorscript.frontend.arrays.basics import maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, reductions
-from tensorscript.frontend.torch_ops.axes import require, require_rank, with_sizes
+from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, fitted, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
     promote_to_float,
@@ -134,7 +134,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 def inner(input: Tensor, other: Tensor) -> Tensor:
     if not (input.ndim and other.ndim):
         return binary.mul(input, other)
-    return tensordot(input, other, [-1], [-1])
+    require_same_dtype(input, other)
+    return einsum.tensordot(input, other, [-1], [-1])
 
 
 @define("linalg_vecdot")
@@ -154,6 +155,12 @@ def multi_dot(tensors: Tensors) -> Tensor:
 @define("tensordot")
 def tensordot(input: Tensor, other: Tensor, dims_self: Dims, dims_other: Dims) -> Tensor:
     require_same_dtype(input, other)
+    # A summed size of 1 broadcasts.
+    for first, second in zip(dims_self, dims_other, strict=False):
+        a, b = prims.axis_in(first, input.ndim), prims.axis_in(second, other.ndim)
+        (size,) = broadcast_shapes([[input.shape[a]], [other.shape[b]]], RuntimeError)
+        input = prims.expand(input, replaced(input.shape, a, size))
+        other = prims.expand(other, replaced(other.shape, b, size))
     return einsum.tensordot(input, other, dims_self, dims_other)
 
 

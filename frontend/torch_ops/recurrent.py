@@ -83,7 +83,10 @@ def _run(
         return tuple(prims.where(going, a, b) for a, b in zip(new, old, strict=True))
 
     outputs, last = _scan(step, length, state)
-    stacked = known_as(prims.concat_list(outputs, 0, stack=True), [length, *state[0].shape])
+    # Every step gives the state's shape, so a list of them needs no checks.
+    is_fixed = isinstance(outputs, list)
+    stacked = joining.stack(outputs) if is_fixed else prims.concat_list(outputs, 0, stack=True)
+    stacked = known_as(stacked, [length, *state[0].shape])
     last = tuple(known_as(part, first.shape) for part, first in zip(last, state, strict=True))
     return arranging.flip(stacked, [0]) if backwards else stacked, last
 

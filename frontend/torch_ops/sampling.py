@@ -10,6 +10,7 @@ from tensorscript.frontend.arrays.basics import all_true, at, minimum
 from tensorscript.frontend.arrays.control import repeat_while
 from tensorscript.frontend.arrays.sorting import search_sorted
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, unary
 from tensorscript.frontend.torch_ops.axes import full, require, require_rank
@@ -36,7 +37,7 @@ _LARGEST_HALF_BELOW_ONE = 1 - 2**-11
 
 
 def _draw(shape: Sequence[Any], distribution: str, dtype: str) -> Tensor:
-    require(dtype in FLOATS, f"{distribution} numbers are not implemented for {dtype}")
+    check(dtype in FLOATS, NotImplementedError, f"{distribution} numbers cannot be {dtype}")
     if dtype != "float16":
         return prims.random(shape, distribution, dtype, "torch")
     wide = prims.random(shape, distribution, "float32", "torch")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays import arranging, sorting
-from tensorscript.frontend.arrays.basics import all_true, at, maximum, minimum, positions, spread
+from tensorscript.frontend.arrays.basics import all_true, at, maximum, positions, spread
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.stage import check
@@ -16,7 +16,6 @@ from tensorscript.frontend.torch_ops.axes import (
     at_least_vector,
     axis_of,
     choice,
-    full,
     require,
     require_rank,
     with_rank_of,
@@ -29,8 +28,8 @@ from tensorscript.frontend.torch_ops.dtypes import (
     require_dtype,
     require_float,
 )
-from tensorscript.frontend.torch_ops.parameters import Integer, Operand, Real
-from tensorscript.ir.dtypes import FLOATS, INTEGERS
+from tensorscript.frontend.torch_ops.parameters import Integer, Operand
+from tensorscript.ir.dtypes import INTEGERS
 
 Pair = tuple[Tensor, Tensor]
 
@@ -254,21 +253,3 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Integer = 
         require_rank(weights, 1)
         weights = weights if weights.dtype == "float32" else prims.cast(weights, "float64")
     return sorting.bincount(input, weights, minlength)
-
-
-@define("histc")
-def histc(input: Tensor, bins: Integer = 100, min: Real = 0.0, max: Real = 0.0) -> Tensor:
-    x = prims.flatten(require_dtype(input, FLOATS))
-    require(bins > 0, "bins must be > 0")
-    from_data = full((), (min == max) & (x.shape[0] > 0), "bool")
-    low = prims.where(from_data, prims.reduce(x, "min", [0]), min)
-    high = prims.where(from_data, prims.reduce(x, "max", [0]), max)
-    margin = prims.cast(low == high, x.dtype)
-    low, high = low - margin, high + margin
-    require(prims.item(unary.isfinite(high - low) & (low < high)), "the range is not finite")
-    inside = (x >= low) & (x <= high)
-    places = prims.cast(prims.where(inside, (x - low) * bins / (high - low), 0), "int64")
-    counts = full([bins], 0, "int64")
-    ones = prims.cast(inside, "int64")
-    prims.scatter(counts, [minimum(places, bins - 1)], ones, 0, "add", checked=False)
-    return prims.cast(counts, x.dtype)

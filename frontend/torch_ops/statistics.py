@@ -1,0 +1,140 @@
+"""Covariances and histograms."""
+
+from typing import Any
+
+from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays.basics import all_true, at, maximum, minimum, spread, swap_axes
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.arrays.sorting import search_sorted
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.signals import NeedsStatic
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import creation, reductions, unary, views
+from tensorscript.frontend.torch_ops.arranging import diff
+from tensorscript.frontend.torch_ops.axes import (
+    at_least_vector,
+    clip,
+    full,
+    require,
+    require_rank,
+    with_sizes,
+)
+from tensorscript.frontend.torch_ops.definitions import define
+from tensorscript.frontend.torch_ops.dtypes import floating, require_float
+from tensorscript.frontend.torch_ops.parameters import Integer, Real, Reals, read_integer
+
+
+def _covariances(x: Tensor, correction: Any, counts: Tensor | None, trust: Tensor | None) -> Tensor:
+    require_rank(x, 0, 1, 2)
+    x = floating(views.at_least(x, 2))
+    counts, trust = (
+        full(x.shape[1:], 1, x.dtype)
+        if w is None
+        else prims.cast(with_sizes(at_least_vector(w), x.shape[1:]), x.dtype)
+        for w in (counts, trust)
+    )
+    require(all_true((counts >= 0) & (trust >= 0)), "cov(): weights cannot be negative")
+    weights = counts * trust
+    total = reductions.total(weights)
+    centred = x - reductions.total(x * weights, [1], True) / total
+    lost = prims.where(total == 0, 1, reductions.total(weights * trust) / total) * correction
+    return prims.matmul(centred, swap_axes(centred * weights)) / maximum(total - lost, 0)
+
+
+@define("cov")
+def cov(
+    input: Tensor,
+    *,
+    correction: Integer = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Any:
+    return _without_lone_axes(_covariances(input, correction, fweights, aweights))
+
+
+def _without_lone_axes(square: Tensor) -> Any:
+    return either(square.shape[0] == 1, lambda: prims.regroup(square, []), lambda: square)
+
+
+@define("corrcoef")
+def corrcoef(input: Tensor) -> Any:
+    covariances = _covariances(input, 1, None, None)
+    deviations = unary.sqrt(arranging.diagonal(covariances))
+    return _without_lone_axes(clip(covariances / spread(deviations, after=1) / deviations, -1, 1))
+
+
+def _value_range(x: Tensor, low: Any, high: Any, from_data: Any) -> tuple[Tensor, Tensor]:
+    """The ends of a vector's histogram, which are never equal."""
+    measured = full((), from_data & (x.shape[0] > 0), "bool")
+    first = prims.where(measured, prims.reduce(x, "min", [0]), low)
+    last = prims.where(measured, prims.reduce(x, "max", [0]), high)
+    require(prims.item(unary.isfinite(last - first) & (first <= last)), "the range is not finite")
+    return first, last
+
+
+def _edges(x: Tensor, bins: Any, ends: Any) -> Tensor:
+    if isinstance(bins, Tensor):
+        return bins
+    low, high = _value_range(x, *(ends or (0.0, 1.0)), ends is None)
+    margin, count = prims.cast(low == high, x.dtype) * 0.5, read_integer(bins)
+    require(count > 0, "bins must be > 0")
+    low, high = prims.item(low - margin), prims.item(high + margin)
+    return creation.linspace(low, high, count + 1, dtype=x.dtype)
+
+
+@define("histogramdd")
+def histogramdd(
+    input: Tensor,
+    bins: Any,
+    range: Reals | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    require(require_float(input).ndim >= 2, "histogramdd needs at least 2 dimensions")
+    columns = views.unbind(prims.flatten(input, 0, -2), 1)
+    if not isinstance(columns, tuple):
+        raise NeedsStatic("the number of coordinates")
+    each = bins if isinstance(bins, list | tuple) else [bins] * len(columns)
+    require(len(each) == len(columns), "histogramdd needs bins for each coordinate")
+    weights = full(columns[0].shape, 1, input.dtype) if weight is None else prims.flatten(weight)
+    edges, places, volumes = [], [], full((), 1, input.dtype)
+    for axis, x in enumerate(columns):
+        found = _edges(x, each[axis], range and range[2 * axis : 2 * axis + 2])
+        last = found.shape[0] - 1
+        require(last > 0, "a histogram needs at least one bin")
+        places.append(clip(search_sorted(found, x, right=True) - 1, 0, last - 1))
+        weights = prims.where((x >= at(found, 0, 0)) & (x <= at(found, 0, last)), weights, 0)
+        volumes = spread(volumes, after=1) * diff(found)
+        edges.append(found)
+    counts = full(volumes.shape, 0, input.dtype)
+    prims.scatter(counts, places, weights, 0, "add", checked=False)
+    return counts / reductions.total(counts) / volumes if density else counts, tuple(edges)
+
+
+@define("histogram")
+def histogram(
+    input: Tensor,
+    bins: Any = 100,
+    *,
+    range: Reals | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    counts, (edges,) = histogramdd(
+        spread(prims.flatten(input), after=1), [bins], range, weight, density
+    )
+    return counts, edges
+
+
+@define("histc")
+def histc(input: Tensor, bins: Integer = 100, min: Real = 0.0, max: Real = 0.0) -> Tensor:
+    x = prims.flatten(require_float(input))
+    require(bins > 0, "bins must be > 0")
+    low, high = _value_range(x, min, max, min == max)
+    margin = prims.cast(low == high, x.dtype)
+    low, high = low - margin, high + margin
+    inside = (x >= low) & (x <= high)
+    places = prims.cast(prims.where(inside, (x - low) * bins / (high - low), 0), "int64")
+    counts, ones = full([bins], 0, "int64"), prims.cast(inside, "int64")
+    prims.scatter(counts, [minimum(places, bins - 1)], ones, 0, "add", checked=False)
+    return prims.cast(counts, x.dtype)

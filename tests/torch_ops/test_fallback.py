@@ -1,0 +1,57 @@
+import pytest
+import torch
+from torch_tables import agree, interpreted, table
+
+import tensorscript as ts
+
+
+@table("""
+    torch.ops.aten.add(x, y, alpha=n), torch.ops.aten.sum.dim_IntList(m, [1], True), torch.ops.aten.relu_(y)
+    torch.ops.aten.silu_backward(x, y), torch.ops.aten.slice.Tensor(m, 1, 0, 2)
+    torch.special.entr(x.abs()), torch.special.ndtr(x), x.mvlgamma(1).exp().clamp(max=9)
+    torch.trapezoid(m, dim=1), torch.renorm(m, 2, 1, 1.0)
+    F.soft_margin_loss(x, y), F.margin_ranking_loss(x, y, x.sign(), reduction="none")
+    torch.narrow_copy(m, 1, 1, 2), torch.vander(v, 3)
+""")
+def test_operator_without_an_entry(snippet):
+    agree(snippet)
+
+
+@torch.library.custom_op("tensorscript_tests::shifted", mutates_args=())
+def shifted(x: torch.Tensor, by: float) -> torch.Tensor:
+    return x + by if by > 0 else x - 1
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        ctx.save_for_backward(x)
+        ctx.scale = scale
+        return (x * ctx.scale).round()
+
+
+def test_user_operators_compile_through_their_python():
+    agree("torch.ops.tensorscript_tests.shifted(x, r), Rounded.apply(x, n)", Rounded=Rounded)
+
+
+@pytest.mark.parametrize(
+    ("snippet", "reason"),
+    [
+        ("torch.linalg.eig(a)[0].real", "linalg_eig"),
+        ("x.to(torch.bfloat16)", "bfloat16"),
+        ("torch.zeros(2, dtype=torch.cfloat).real + x", "complex64"),
+        ("torch.fft.fft(x).sort()", "complex"),
+        ("m.to_sparse().exp()", "sparse"),
+        ("x.to('cuda')", "device"),
+        ("x.unsqueeze_(0)", "in place"),
+        ("x.stride()", "strides"),
+        ("x.sum(dim=0, fast=True)", "fast"),
+        ("torch.add(v, 1, out=torch.empty(0))", "resizing"),
+        ("x.view(ints)", "length"),
+        ("F.max_pool2d(image, n)", "kernel_size"),
+    ],
+)
+def test_refusal_names_the_cause_and_the_line(snippet, reason):
+    with pytest.raises(ts.CompileError, match=reason) as caught:
+        interpreted(snippet)
+    assert snippet in caught.value.chain[0].text

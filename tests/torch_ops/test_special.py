@@ -1,0 +1,50 @@
+import pytest
+import torch
+from torch_tables import agree, interpreted, table
+
+POINTS = torch.cat([torch.linspace(-40.3, 40, 97), torch.logspace(-8, 3, 30), torch.tensor([0.0])])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "erfcx",
+        "digamma",
+        "i0",
+        "i0e",
+        "i1",
+        "i1e",
+        "bessel_j0",
+        "bessel_j1",
+        "bessel_y0",
+        "bessel_y1",
+        "modified_bessel_k0",
+        "modified_bessel_k1",
+        "scaled_modified_bessel_k0",
+        "spherical_bessel_j0",
+        "airy_ai",
+        "erfinv",
+        "ndtri",
+        "log_ndtr",
+    ],
+)
+def test_accuracy_over_a_wide_range(name):
+    points = POINTS.double()
+    points = points / 40 if name in ("erfinv", "ndtri") else points
+    found = interpreted(f"torch.special.{name}(points)", points=points)()
+    wanted = getattr(torch.special, name)(points)
+    # PyTorch's own Bessel functions are good to about seven digits.
+    torch.testing.assert_close(found, wanted, rtol=1e-6, atol=1e-6, equal_nan=True)
+
+
+@table("""
+    torch.erfinv(special), torch.digamma(special), x.polygamma(2), torch.special.zeta(x + 2, y)
+    torch.igamma(x.abs() * 9, y * 9), torch.igammac(special, other), torch.kaiser_window(n)
+    torch.special.legendre_polynomial_p(x, i), torch.special.chebyshev_polynomial_u(x, n)
+    special.frexp(), (torch.nextafter(x, y) - x) * 1e7, torch.nextafter(special, other) == special
+    m.T.cov(), a.cov(correction=0, aweights=v.abs()), a.corrcoef(), x.histogram(3, range=(-1.0, 1.0))
+    torch.linalg.lu(m), torch.linalg.lu_factor(a), torch.linalg.cholesky_ex(a @ a.T - r * torch.eye(3)).info
+    F.ctc_loss(t.transpose(0, 1).log_softmax(2), torch.tensor([[1, 1], [2, 3]]), [t.size(1)] * 2, [2, 1], zero_infinity=True)
+""")
+def test_result(snippet):
+    agree(snippet)

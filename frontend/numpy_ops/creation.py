@@ -117,7 +117,12 @@ def _copy(a: Any, order: Any = "K") -> Any:
     return array(a, order=order)
 
 
-@method(ARRAYS, "copy", "__copy__")
+@method(ARRAYS, "__copy__", "__deepcopy__")
+def _copy_for_module(x: Tensor, memo: Any = None) -> Tensor:
+    return _copy_method(x, "K")
+
+
+@method(ARRAYS, "copy")
 def _copy_method(x: Tensor, order: Any = "C") -> Tensor:
     return x if x.kind == "scalar" else _copied(x, x.dtype, order)
 

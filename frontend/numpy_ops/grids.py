@@ -24,6 +24,7 @@ from tensorscript.frontend.numpy_ops.registration import arranges
 from tensorscript.frontend.numpy_ops.selection import put
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
 
@@ -119,6 +120,21 @@ def _ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
     array = np.asarray(arr)
     for position in _each_position(array.shape):
         yield position, array[position]
+
+
+@implements(np.nditer)
+def _nditer(op: Any, *, order: Any = "K") -> Any:
+    x = as_array(op)
+    if x.ndim > 1:
+        option(order, "order", ("C",))  # The default follows the strides.
+    check(x.numel() > 0, ValueError, "Iteration of zero-sized operands is not enabled")
+    return _each_cell(x)
+
+
+@compiled
+def _each_cell(x: Any) -> Iterator[Any]:
+    for position in _each_position(x.shape):
+        yield x[(*position, ...)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,9 +84,9 @@ def _ediff1d(ary: Tensor, to_end: Tensor | None = None, to_begin: Tensor | None 
     return concatenate([part for part in parts if part is not None], None, dtype=ary.dtype)
 
 
-def _slope(f: Tensor, axis: int, spacing: Tensor) -> Tensor:
+def _slope(f: Tensor, axis: int, spacing: Tensor, edge_order: int) -> Tensor:
     size = f.shape[axis]
-    check(size >= 2, ValueError, "a numerical gradient needs at least 2 elements")
+    check(size > edge_order, ValueError, "the array is too small for a numerical gradient")
     if spacing.ndim:
         check(spacing.shape[0] == size, ValueError, "distances must match the length of the axis")
         steps = spread(_difference(known_as(spacing, [size]), 0), after=f.ndim - 1 - axis)
@@ -98,18 +98,25 @@ def _slope(f: Tensor, axis: int, spacing: Tensor) -> Tensor:
         earlier, _, later = _neighbours(f, axis, 3)
         inner = (later - earlier) / (spacing * 2)
     first, last = (prims.narrow(slopes, axis, start, 1) for start in (0, size - 2))
+    if edge_order == 2:
+        # A parabola's slope is linear, and a chord has the slope of its middle.
+        first = first * 2 - prims.narrow(inner, axis, 0, 1)
+        last = last * 2 - prims.narrow(inner, axis, size - 3, 1)
     return known_as(prims.concat([first, inner, last], axis), f.shape)
 
 
 @computes(np.gradient)
-def _gradient(f: Tensor, *varargs: Tensor, axis: Any = None) -> Any:
+def _gradient(f: Tensor, *varargs: Tensor, axis: Any = None, edge_order: Any = 1) -> Any:
+    option(edge_order, "edge_order", (1, 2))
     x, axes = as_floats(f), axes_of(axis, f.ndim)
     spacings = [as_array(each, x.dtype) for each in varargs or [1.0]]
     if len(spacings) == 1 and not spacings[0].ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise Raises(TypeError, "invalid number of arguments")
-    slopes = tuple(_slope(x, *pair) for pair in zip(axes, spacings, strict=True))
+    slopes = tuple(
+        _slope(x, axis, step, edge_order) for axis, step in zip(axes, spacings, strict=True)
+    )
     return slopes[0] if len(slopes) == 1 else slopes
 
 
@@ -125,13 +132,17 @@ def _trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1
 
 
 @computes(np.interp)
-def _interp(x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None) -> Tensor:
+def _interp(
+    x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
+) -> Tensor:
     for points in xp, fp:
         require_rank(points, (1,), "the sample points")
     x, xp, fp = (prims.cast(each, "float64") for each in (x, xp, fp))
     size = xp.shape[0]
     check(size > 0, ValueError, "array of sample points is empty")
     check(size == fp.shape[0], ValueError, "fp and xp are not of the same length.")
+    if period is not None:
+        return _periodic_interp(x, xp, known_as(fp, [size]), abs(as_number(period)))
     after = sorting.search_sorted(xp, x, right=True)
     ends = maximum(after - 1, 0), minimum(after, size - 1)
     (x0, x1), (y0, y1) = ([prims.gather(v, [end], checked=False) for end in ends] for v in (xp, fp))
@@ -141,6 +152,15 @@ def _interp(x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = No
     if right is not None:
         line = prims.where(x > at(xp, 0, size - 1), as_array(right, "float64"), line)
     return prims.where(is_nan(x) & (size > 1), x, line)
+
+
+def _periodic_interp(x: Tensor, xp: Tensor, fp: Tensor, period: Any) -> Tensor:
+    check(period != 0, ValueError, "period must be a non-zero value")
+    points, order = sorting.sort(xp % period, 0)
+    values = prims.gather(fp, [order], checked=False)
+    points, values = (arranging.pad(each, [(1, 1)], "wrap") for each in (points, values))
+    turns = (prims.iota(points.shape[0]) - 1) // xp.shape[0]
+    return _interp(x % period, points + prims.cast(turns, "float64") * period, values)
 
 
 def _slid(a: Tensor, v: Tensor, mode: Any, *, reverse: bool) -> Tensor:

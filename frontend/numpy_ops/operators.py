@@ -60,6 +60,11 @@ def _is_operand(other: Any) -> bool:
     return is_number(other) or isinstance(other, building.SEQUENCES)
 
 
+def _is_two(exponent: Any) -> bool:
+    """NumPy squares an array for this exponent, which for bools gives another dtype."""
+    return type(exponent) is int and exponent == 2
+
+
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def operate(x: Tensor, other: Any) -> Any:
         is_list = isinstance(other, building.SEQUENCES)
@@ -69,6 +74,8 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, An
             return as_result(prims.full(x.shape, ufunc is np.not_equal, "bool", "array"))
         if not _is_operand(other):
             return NotImplemented
+        if ufunc is np.power and not reflected and x.kind == "array" and _is_two(other):
+            return apply(np.square, x)
         return apply(ufunc, other, x) if reflected else apply(ufunc, x, other)
 
     return operate

@@ -1,9 +1,10 @@
 """Attributes of arrays, and views of them in other shapes."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, at, full_like, spread, swap_axes
@@ -18,9 +19,15 @@ from tensorscript.frontend.numpy_ops.arguments import (
     static_int,
 )
 from tensorscript.frontend.numpy_ops.creation import reversed_axes
-from tensorscript.frontend.numpy_ops.registration import ARRAYS, arranges, as_result, writable
+from tensorscript.frontend.numpy_ops.registration import (
+    ARRAYS,
+    arranges,
+    as_result,
+    computes,
+    writable,
+)
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import is_number
+from tensorscript.frontend.staging.numbers import is_number, max_int, select
 from tensorscript.frontend.staging.registry import attribute, implements, method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -74,6 +81,16 @@ def _imag(val: Tensor) -> Any:
     return as_result(full_like(val, 0))
 
 
+@computes(np.isreal)
+def _are_real(x: Tensor) -> Tensor:
+    return prims.full(x.shape, True, "bool", "array")
+
+
+@computes(np.iscomplex)
+def _are_complex(x: Tensor) -> Any:
+    return ~_are_real(x)
+
+
 @arranges(np.iscomplexobj)
 def _is_complex(x: Tensor) -> bool:
     return False
@@ -103,6 +120,15 @@ def _item(x: Tensor, *position: Any) -> Any:
     return prims.item(x)
 
 
+@implements(as_strided)
+@attribute(np.ndarray, "strides")
+def _refuse_strides(*args: Any, **kwargs: Any) -> None:
+    raise CompileError(
+        "strides cannot be read or set in compiled code",
+        "Use `np.lib.stride_tricks.sliding_window_view` and slice it, or `np.broadcast_to`.",
+    )
+
+
 @method(np.ndarray, "view")
 def _view(x: Tensor, dtype: Any = None) -> Tensor:
     if dtype_name(dtype, x.dtype) != x.dtype:
@@ -112,9 +138,21 @@ def _view(x: Tensor, dtype: Any = None) -> Tensor:
     return x
 
 
+def _with_free_size(sizes: list[Any], count: Any) -> list[Any]:
+    """A negative size stands for the rest. Beside a constant one, no other may be negative."""
+    if any((size < 0) is True for size in sizes):
+        return [-1 if (size < 0) is True else size for size in sizes]
+    free = sum(size < 0 for size in sizes)
+    if (free == 0) is True:
+        return sizes
+    known = math.prod(select(size < 0, 1, size) for size in sizes)
+    check((free == 0) | ((free == 1) & (known != 0)), ValueError, "cannot infer the unknown size")
+    return [select(size < 0, count // max_int(known, 1), size) for size in sizes]
+
+
 @arranges(np.reshape)
 def _reshape(a: Tensor, /, shape: Any, order: Any = "C") -> Tensor:
-    sizes = ints_of(shape)
+    sizes = _with_free_size(ints_of(shape), a.numel())
     if option(order, "order", ("C", "F")) == "F":
         return reversed_axes(prims.reshape(reversed_axes(a), sizes[::-1]))
     return prims.reshape(a, sizes)

@@ -13,6 +13,7 @@ from tensorscript.frontend.arrays.basics import (
     at,
     full_like,
     is_nan,
+    known_as,
     maximum,
     minimum,
     over_all,
@@ -178,10 +179,26 @@ def _variables(m: Tensor, y: Tensor | None, rowvar: Any) -> Tensor:
     return prims.concat(rows, 0) if len(rows) > 1 else rows[0]
 
 
-def _covariance(variables: Tensor, ddof: Any) -> Tensor:
-    centred = variables - reductions.mean(variables, 1, keepdims=True)
-    freedom = maximum(scalar(variables.shape[1] - ddof, "float64"), 0)
-    return prims.matmul(centred, swap_axes(centred)) * (1 / freedom)
+def _covariance(
+    variables: Tensor, ddof: Any, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    weights, importance = (_sample_weights(variables, given) for given in (fweights, aweights))
+    weights = weights * importance
+    amount = over_all(weights, "add")
+    centred = variables - reductions.total(variables * weights, 1, keepdims=True) / amount
+    lost = over_all(weights * importance, "add") / amount * ddof
+    return prims.matmul(centred, swap_axes(centred * weights)) * (1 / maximum(amount - lost, 0))
+
+
+def _sample_weights(variables: Tensor, given: Tensor | None) -> Tensor:
+    count = variables.shape[1]
+    if given is None:
+        return full_like(variables, 1, [count])
+    fits = given.ndim == 1 and given.shape[0] == count
+    check(fits, RuntimeError, "incompatible numbers of samples and weights")
+    weights = known_as(prims.cast(given, "float64"), [count])
+    check(all_true(~(weights < 0)), ValueError, "weights cannot be negative")
+    return weights
 
 
 def _of_one_or_many(matrix: Tensor, finish: Callable[[Tensor], Any]) -> Any:
@@ -191,10 +208,18 @@ def _of_one_or_many(matrix: Tensor, finish: Callable[[Tensor], Any]) -> Any:
 
 @arranges(np.cov)
 def _cov(
-    m: Tensor, y: Tensor | None = None, rowvar: Any = True, bias: Any = False, ddof: Any = None
+    m: Tensor,
+    y: Tensor | None = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
 ) -> Any:
     lost = (0 if bias else 1) if ddof is None else as_index(ddof)
-    return _of_one_or_many(_covariance(_variables(m, y, rowvar), lost), prims.copy)
+    return _of_one_or_many(
+        _covariance(_variables(m, y, rowvar), lost, fweights, aweights), prims.copy
+    )
 
 
 @computes(np.corrcoef)

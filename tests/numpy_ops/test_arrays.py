@@ -49,6 +49,7 @@ def test_filled_and_ranges(snippet):
     m.reshape(-1), m.reshape(3, -1), np.reshape(m, (3, len(m)), order="F")
     m.ravel("F"), s.reshape(1)
     m.reshape(n, -1)
+    x.reshape(k), m.reshape(n, k)
     t.transpose(2, 0, 1), t.transpose(), np.transpose(t, (1, 0, 2)), np.moveaxis(t, (0, 1), (2, 0))
     np.rollaxis(t, 2), np.expand_dims(m, (0, -1)), m[None].squeeze(0), m.squeeze(), x.real, x.imag
     m.squeeze(0)

@@ -81,6 +81,7 @@ def test_views_and_copies(snippet):
     np.ravel_multi_index((j, grid[:, 0]), (n, 2))
     np.triu_indices(n, k), np.tril_indices(n, m=3), np.diag_indices(n), np.triu_indices_from(m, 1)
     [m[place] for place in np.ndindex(m.shape)], [(p, e) for p, e in np.ndenumerate(grid)]
+    list(np.nditer(x)), list(np.nditer(m.T, order="C"))
     m[np.s_[1:, n:]], np.r_[x, 0, 1:n], np.c_[x, m], np.r_[single, 1.5]
 """)
 def test_functions(snippet):

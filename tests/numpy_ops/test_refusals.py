@@ -17,6 +17,7 @@ from tensorscript.ir.errors import CompileError
         ("np.quantile(x, 0.5, method='hazen')", "method='hazen'"),
         ("np.sqrt(x, where=mask)", "`where` without `out`"),
         ("np.linalg.eig(a)", "eigh"),
+        ("x.strides", "sliding_window_view"),
         ("x.view('int64')", "astype"),
         ("np.errstate(all='raise')", "all='raise'"),
         ("np.histogram(x, 'auto')", "bins='auto'"),

@@ -37,6 +37,7 @@ def test_reductions(snippet):
     np.nanpercentile(gaps, 40, axis=1), np.percentile(gaps, 40, axis=0)
     np.average(x), np.average(m, 0, abs(x)), np.average(i, weights=j, returned=True)
     np.cov(m, rowvar=False), np.cov(x, y), np.cov(x), np.cov(wide, bias=True), np.cov(m.T, ddof=0)
+    np.cov(m.T, aweights=abs(x)), np.cov(x, y, fweights=j + 1, ddof=0)
     np.corrcoef(x, y), np.corrcoef(wide)
     np.histogram(x), np.histogram(i, n + 1, (-5, 5)), np.histogram(x, [-1, 0, 2], weights=y)
     np.histogram(single, 3, density=True), np.histogram2d(x, y, (2, 3))
@@ -72,6 +73,8 @@ def test_sorting(snippet):
 @table("""
     np.diff(x), np.diff(m, 2, 0), np.diff(mask), np.diff(i, prepend=0, append=[1]), np.ediff1d(i, 7)
     np.gradient(x), np.gradient(m, 0.5), np.gradient(i, np.cumsum(abs(x))), np.gradient(t, axis=1)
+    np.gradient(x, edge_order=2), np.gradient(m, np.cumsum(abs(x)), axis=0, edge_order=2)
+    np.interp(z * 9, x, y, period=r)
     np.trapezoid(x), np.trapezoid(m, x, axis=0), np.trapezoid(i, dx=r)
     np.interp(z, np.sort(x), y), np.interp(r, [0, 1, 2], v, -1, 9)
     np.interp(special, [0, 1], [2, 3])

@@ -25,6 +25,7 @@ from tensorscript.frontend.numpy_ops.formulas import FORMULAS
     m[:, :1] * x, divmod(i, 4), divmod(r, s), +x, 1 << j, i >> 1
     x**2, x**3, abs(x) ** 0.5, x**-1, i**2, i**3, 2**j, 2.0**i, single**r, x**0, i**0.5, s**2
     i**k
+    mask**2, mask**3, np.isreal(x), np.iscomplex(s)
     np.add(i, 1, dtype=float), np.multiply(x, y, dtype="float32"), np.less(n, k)
 """)
 def test_promotion(snippet):

@@ -1,56 +1,159 @@
-"""The built-in functions on numbers."""
+"""The built-in functions on numbers, and the methods of `int` and `float`."""
 
-import math
 from typing import Any
 
-from tensorscript.frontend.core import operators, unions
-from tensorscript.frontend.staging import numbers
-from tensorscript.frontend.staging.registry import compiled, implements, pure, raw
-
-pure(int, float, abs, round, divmod, pow, min, max, str, repr, format)
-pure(*(function for function in vars(math).values() if callable(function)))
+from tensorscript.frontend.core import attributes, operators
+from tensorscript.frontend.core.values import type_name
+from tensorscript.frontend.python_ops import reals
+from tensorscript.frontend.python_ops.primitives import definite, folding
+from tensorscript.frontend.staging.numbers import (
+    apply,
+    assume,
+    is_float,
+    is_number,
+    select,
+    to_float,
+    to_int,
+)
+from tensorscript.frontend.staging.registry import attribute, compiled, implements, method, raw
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.ir import ops
 
 
 @implements(int)
-@raw
-def to_int(value: Any) -> Any:
-    def convert(option: Any) -> Any:
-        return (
-            numbers.to_int(option)
-            if numbers.is_number(option)
-            else operators.call_special(option, "int")
-        )
-
-    return unions.split(value, convert)
+@folding(int)
+@definite
+def make_int(value: Any = 0, /, base: Any = None) -> Any:
+    if base is not None:
+        raise Raises(TypeError, "int() can't convert non-string with explicit base")
+    if is_number(value):
+        return to_int(value)
+    for name in ("int", "index"):
+        if attributes.special_method(value, f"__{name}__") is not None:
+            return operators.call_special(value, name)
+    raise Raises(TypeError, "int() takes a string or a real number, not '{}'", type_name(value))
 
 
 @implements(float)
+@folding(float)
+@definite
+def make_float(value: Any = 0.0, /) -> Any:
+    return reals.real(value)
+
+
+@implements(abs)
 @raw
-def to_float(value: Any) -> Any:
-    def convert(option: Any) -> Any:
-        return (
-            numbers.to_float(option)
-            if numbers.is_number(option)
-            else operators.call_special(option, "float")
-        )
-
-    return unions.split(value, convert)
+def absolute(value: Any, /) -> Any:
+    return operators.unary("abs", value)
 
 
-implements(abs)(raw(lambda value: operators.unary("abs", value)))
+@implements(round)
+@folding(round)
+@definite
+def rounded(number: Any, ndigits: Any = None) -> Any:
+    if not is_number(number):
+        return operators.call_special(number, "round", *([] if ndigits is None else [ndigits]))
+    if ndigits is None:
+        return to_int(apply(ops.RoundOp, number) if is_float(number) else number)
+    digits = operators.as_index(ndigits)
+    if is_float(number):
+        return reals.round_to_digits(number, digits)
+    if (digits >= 0) is True:
+        return to_int(number)
+    unit = 10 ** assume(select(digits < 0, -digits, 0), 0)
+    quotient, rest = number // unit, number % unit
+    return (quotient + (2 * rest + quotient % 2 > unit)) * unit
 
 
-@implements(min)
+@implements(divmod)
+@folding(divmod)
+@definite
+def quotient_and_remainder(a: Any, b: Any, /) -> Any:
+    return (a // b, a % b) if is_number(a) and is_number(b) else operators.binary("divmod", a, b)
+
+
+@implements(pow)
+@folding(pow)
 @compiled
-def least(best: Any, second: Any, *others: Any) -> Any:
-    for other in (second, *others):
-        best = other if other < best else best
-    return best
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if not (isinstance(base, int) and isinstance(exp, int) and isinstance(mod, int)):
+        raise TypeError("pow() 3rd argument not allowed unless all arguments are integers")
+    if mod == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
+    modulus = abs(mod)
+    factor = _inverse(base % modulus, modulus) if exp < 0 else base % modulus
+    result, remaining = 1, abs(exp)
+    while remaining:
+        if remaining & 1:
+            result = _modular_product(result, factor, modulus)
+        factor = _modular_product(factor, factor, modulus)
+        remaining >>= 1
+    return result % mod
 
 
-@implements(max)
 @compiled
-def greatest(best: Any, second: Any, *others: Any) -> Any:
-    for other in (second, *others):
-        best = other if other > best else best
-    return best
+def _modular_product(a: int, b: int, modulus: int) -> int:
+    if modulus <= 2**31:
+        return a * b % modulus
+    # The product may not fit, so it is built up by doubling.
+    total = 0
+    while b:
+        if b & 1:
+            total = (total - modulus + a) % modulus
+        a, b = (a - modulus + a) % modulus, b >> 1
+    return total
+
+
+@compiled
+def _inverse(value: int, modulus: int) -> int:
+    a, b, x, y = value, modulus, 1, 0
+    while b:
+        a, b, x, y = b, a % b, y, x - a // b * y
+    if a != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    return x % modulus
+
+
+@method((int, float), "conjugate")
+@attribute((int, float), "real")
+@attribute(int, "numerator")
+def itself(number: Any) -> Any:
+    return number if is_float(number) else to_int(number)
+
+
+attribute(int, "imag")(lambda number: 0)
+attribute(float, "imag")(lambda number: 0.0)
+attribute(int, "denominator")(lambda number: 1)
+method((int, float), "__int__", "__trunc__")(to_int)
+method((int, float), "__float__")(to_float)
+method(int, "__index__")(to_int)
+method(float, "is_integer")(lambda number: number % 1.0 == 0.0)
+
+
+@method(int, "bit_length")
+@compiled
+def bit_length(number: int) -> int:
+    rest, count = abs(number), 0
+    while rest:
+        rest, count = rest >> 1, count + 1
+    return count
+
+
+@method(int, "bit_count")
+@compiled
+def bit_count(number: int) -> int:
+    rest, count = abs(number), 0
+    while rest:
+        rest, count = rest & (rest - 1), count + 1
+    return count
+
+
+@method((int, float), "as_integer_ratio")
+@compiled
+def as_integer_ratio(number: float) -> tuple[int, int]:
+    denominator = 1
+    while number != int(number):
+        number, denominator = number * 2, denominator * 2
+    return int(number), denominator

@@ -1,0 +1,115 @@
+"""The built-in functions that run through an iterable."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from tensorscript.frontend.core import operators
+from tensorscript.frontend.core.session import invoke
+from tensorscript.frontend.python_ops.primitives import choose, folding, run_on_constants
+from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
+from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.stage import MISSING
+
+ABSENT = object()
+
+
+@raw
+def _beats(new: Any, best: Any, greatest: bool) -> Any:
+    return operators.truth(operators.binary("gt" if greatest else "lt", new, best))
+
+
+@raw
+def _better(new: Any, best: Any, greatest: bool) -> Any:
+    if is_int(new) and is_int(best):
+        return max_int(best, new) if greatest else min_int(best, new)
+    return choose(_beats(new, best, greatest), new, best)
+
+
+@compiled
+def _extreme(candidates: Any, key: Any, default: Any, greatest: bool) -> Any:
+    best: Any = None
+    for item in candidates:
+        if key is None:
+            best = (item if best is None else _better(item, best[0], greatest),)
+        else:
+            rank = key(item)
+            if best is None or _beats(rank, best[1], greatest):
+                best = item, rank
+    if best is not None:
+        return best[0]
+    if default is ABSENT:
+        raise ValueError(("max" if greatest else "min") + "() arg is an empty sequence")
+    return default
+
+
+def _register_extreme(original: Any) -> None:
+    @implements(original)
+    @raw
+    def extreme(first: Any, /, *others: Any, key: Any = None, default: Any = ABSENT) -> Any:
+        candidates = (first, *others) if others else first
+        if key is None and default is ABSENT:
+            if (known := run_on_constants(original, [candidates], {})) is not MISSING:
+                return known
+            if others:
+                return functools.reduce(
+                    lambda best, new: _better(new, best, original is max), candidates
+                )
+        return invoke(_extreme, candidates, key, default, original is max)
+
+
+_register_extreme(min)
+_register_extreme(max)
+
+
+@implements(sum)
+@folding(sum)
+@compiled
+def total(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, str):
+        raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
+    for item in iterable:
+        start = start + item
+    return start
+
+
+@implements(any)
+@folding(any)
+@compiled
+def any_true(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110 - this is `any`
+        if item:
+            return True
+    return False
+
+
+@implements(all)
+@folding(all)
+@compiled
+def all_true(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110 - this is `all`
+        if not item:
+            return False
+    return True
+
+
+@implements(map)
+@compiled
+def mapped(function: Any, first: Any, /, *others: Any) -> Iterator[Any]:
+    return (function(*row) for row in zip(first, *others, strict=False))
+
+
+@implements(filter)
+@compiled
+def filtered(function: Any, iterable: Any, /) -> Iterator[Any]:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+@implements(functools.reduce)
+@compiled
+def reduced(function: Any, iterable: Any, initial: Any = ABSENT, /) -> Any:
+    for item in iterable:
+        initial = item if initial is ABSENT else function(initial, item)
+    if initial is ABSENT:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return initial

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from tensorscript.ir.lint import GraphError as GraphError
     from tensorscript.just_in_time import jit as jit
     from tensorscript.loading import load as load
+    from tensorscript.observing import Counters as Counters
+    from tensorscript.observing import bump as bump
+    from tensorscript.observing import on_compile as on_compile
+    from tensorscript.observing import set_logger as set_logger
+    from tensorscript.observing import time_point as time_point
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
     from tensorscript.patterns import replace_pattern as replace_pattern
@@ -49,6 +54,7 @@ _NAMES_BY_MODULE = {
     "ir.lint": ("GraphError",),
     "just_in_time": ("jit",),
     "loading": ("load",),
+    "observing": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
     "passes.base": ("GraphPass",),
     "passes.pipeline": ("run_passes",),
     "patterns": ("replace_pattern",),

@@ -83,7 +83,7 @@ def _types_of(values: Sequence[SSAValue]) -> Types:
 
 def _example(found: Attribute, unknown_size: int) -> Any:
     if not isinstance(found, TensorType):
-        return {INT: 1, FLOAT: 1.0, BOOL: True}[found]
+        return True if found == BOOL else 1 if found == INT else 1.0
     array = np.zeros([d if isinstance(d, int) else unknown_size for d in found.dims], found.dtype)
     if found.kind == "torch":
         return importlib.import_module("torch").from_numpy(array)
@@ -152,14 +152,14 @@ class _Finder:
         return probes
 
     def matches(self, subject: Side) -> Iterator[tuple[Match, ir.Graph]]:
-        """In the order of the graph. No operation is in two of them."""
+        """In the order of the graph. None ends inside another."""
         probes, taken = self._probes(subject.graph), set[Operation]()
         for op in subject.graph.module.walk():
             if len(op.results) != 1 or isinstance(op.parent_op(), ops.CompositeOp):
                 continue
             for found, original in self._matches_at(op.results[0], subject, probes):
                 if found.operations and taken.isdisjoint(found.operations):
-                    taken.update(found.operations)
+                    taken.add(op)
                     yield found, original
                     break
 

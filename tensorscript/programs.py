@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tensorscript import graph_calls  # noqa: F401  (it registers itself with the front end)
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import build_graphs
 from tensorscript.frontend.signatures import Dynamic, definition_place
@@ -11,6 +12,7 @@ from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.inference import is_module
+from tensorscript.observing import announce
 from tensorscript.passes.layouts import check_layouts
 
 Examples = Sequence[tuple[Any, ...]]
@@ -19,6 +21,7 @@ Examples = Sequence[tuple[Any, ...]]
 def finished(graph: Graph) -> Graph:
     """A graph from the front end, with the demands that it makes of its arguments' strides."""
     graph.schema = replace(graph.schema, contiguous=tuple(sorted(check_layouts(graph))))
+    announce(graph)
     return graph
 
 

@@ -87,17 +87,17 @@ class _Module:
     def _constants(self) -> Iterator[str]:
         made: dict[tuple[Any, ...], Expression] = {}
         for op in self._graph.module.walk():
-            if isinstance(op, ops.WeightOp | ops.ConstantOp) and isinstance(
-                op.result.type, TensorType
-            ):
-                key = op.name, op.result.type, *op.properties.values()
-                if key not in made:
-                    is_weight = isinstance(op, ops.WeightOp)
-                    label = op.key.data if isinstance(op, ops.WeightOp) else "constant"
-                    made[key] = Expression(name := self._names.new(label))
-                    array = self._graph.weights.get(label) if is_weight else op.array()
-                    yield f"{name} = {self._constant(name, array)}"
-                self._printer.known[op.result] = made[key]
+            if isinstance(op, ops.WeightOp):
+                label, array = op.key.data, self._graph.weights.get(op.key.data)
+            elif isinstance(op, ops.ConstantOp) and isinstance(op.result.type, TensorType):
+                label, array = "constant", op.array()
+            else:
+                continue
+            key = op.name, op.result.type, *op.properties.values()
+            if key not in made:
+                made[key] = Expression(name := self._names.new(label))
+                yield f"{name} = {self._constant(name, array)}"
+            self._printer.known[op.result] = made[key]
 
     def _constant(self, name: str, array: NDArray[Any] | None) -> str:
         if array is not None and 0 < array.size <= _MOST_PRINTED_ELEMENTS:

@@ -5,7 +5,7 @@ import json
 import keyword
 from collections.abc import Iterable, Sequence
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.export.python.expressions import (
     Expression,
@@ -25,7 +25,7 @@ from tensorscript.passes.sizes import SizeAnalysis
 
 _LONGEST_INLINED = 44
 _RESERVED = {*keyword.kwlist, *vars(builtins), "np", "torch", "prim"}
-_UNDEFINED_NUMBERS = {BOOL: False, INT: 0, FLOAT: 0.0}
+_UNDEFINED_NUMBERS: dict[Attribute, float] = {BOOL: False, INT: 0, FLOAT: 0.0}
 
 
 class Names:

@@ -45,7 +45,7 @@ class SizeAnalysis:
         self._guesses: dict[ops.LoopOp, Guesses] = defaultdict(Guesses)
 
     def dims(self, tensor: SSAValue) -> tuple[Poly, ...]:
-        return self.state.entries[tensor]
+        return self.state.entries.get(tensor, ())
 
     def number(self, value: SSAValue) -> Poly:
         return self.state.entries[value][0]

@@ -6,6 +6,7 @@ only to keep some bounds. The guesses that survive a whole pass are true by indu
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from xdsl.ir import Block, SSAValue
 
@@ -20,6 +21,7 @@ from tensorscript.passes.sizes.state import Bounds, State
 # A carried value's position, and which of its entries.
 Slot = tuple[int, int]
 _PROPOSING_PASSES = 6
+_MOST_INVOLVED = 4
 
 
 @dataclass
@@ -148,7 +150,10 @@ class LoopSolver:
         if settled and guesses.passes <= _PROPOSING_PASSES:
             new = [f for f in self._carry_over(tests, following) if f not in guesses.while_going]
             guesses.while_going.update(dict.fromkeys(new))
-            settled = not new
+            if new:
+                # With more to go on, a bound that has failed may hold.
+                guesses.rejected.clear()
+                return False
         return settled and not failed
 
     def _confirm_steps(self, following: dict[Slot, Poly]) -> bool:
@@ -182,11 +187,12 @@ class LoopSolver:
         for test in tests:
             if test.rank == trip.order[0]:
                 yield test.substitute({trip: trip.poly - 1})
-            for slot in self._loose_slots():
-                for sign in 1, -1:
-                    rest = test - following[slot] * sign
-                    if rest.rank < trip.order[0] <= test.rank:
-                        yield rest + self._symbol(slot).poly * sign
+            involved = [s for s in self._loose_slots() if following[s].symbols & test.symbols]
+            signed = [(slot, sign) for slot in involved[:_MOST_INVOLVED] for sign in (1, -1)]
+            for chosen in [*combinations(signed, 1), *combinations(signed, 2)]:
+                rest = test - sum(following[slot] * sign for slot, sign in chosen)
+                if rest.rank < trip.order[0] <= test.rank:
+                    yield rest + sum(self._symbol(slot).poly * sign for slot, sign in chosen)
 
     def _leave(self, bounds: list[Poly]) -> None:
         state, op = self._state, self._op

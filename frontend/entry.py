@@ -28,7 +28,7 @@ from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops, specs
 from tensorscript.ir.aliases import AliasDb
-from tensorscript.ir.errors import ArgumentError, CompileError, SourcePlace
+from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal
@@ -136,11 +136,26 @@ def translate(
                 if lessons.unroll_everything or not attempt.evaluator.staged_a_static_loop:
                     raise refusal or error from None
                 lessons.unroll_everything, refusal = True, error
+            except Error:
+                raise
+            except Exception as error:
+                raise _unexpected(error, program) from error
             finally:
                 CURRENT.reset(token)
     raise CompileError(
         "the types of the program's lists and objects do not settle",
         "Avoid structures that nest ever deeper, such as a list that holds itself.",
+    )
+
+
+def _unexpected(error: Exception, program: Any) -> CompileError:
+    """A failure in the compiler must not pass for an exception of the program."""
+    chain = vars(error).get("chain") or signatures.definition_place(program)
+    return CompileError(
+        f"this cannot be compiled ({type(error).__name__}: {error})",
+        "Check the arguments. If plain Python runs the line, this is a fault in tensorscript: "
+        "please report it, and write the line in another way for now.",
+        chain,
     )
 
 

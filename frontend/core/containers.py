@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from tensorscript.frontend.core import heap, identity
+from tensorscript.frontend.core import constant_tables, heap, identity
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
 from tensorscript.frontend.core.session import session
@@ -177,6 +177,8 @@ def pick(values: Sequence[Any], position: IntLike) -> Any:
     if isinstance(position, int):
         return values[position]
     _prefer_unrolling(values, position)
+    if constant_tables.is_table(values):
+        return constant_tables.read(values, position)
     describer = Describer()
     spec = settled(specs.join_all(map(describer.describe, values)))
     if isinstance(spec, specs.Union) and len(spec.options) == len(values):

@@ -26,6 +26,7 @@ from tensorscript.frontend.core.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.slots import Slot
 from tensorscript.frontend.core.values import (
     CONTENT,
+    HeapObject,
     Instance,
     ListObject,
     Union,
@@ -211,13 +212,14 @@ def _unroll(sequence: Any, visit: Visit) -> None:
             paths.leave_if(logical_not(more), lambda: paths.park(done))
             visit(sequences.item_at(sequence, position))
             position += 1
+            paths.keep_shallow(done.node)
 
     paths.joined(each)
 
 
-def _may_be_one(first: ListObject, second: ListObject) -> bool:
-    if first is second:
-        return True
+def _may_be_one(first: HeapObject, second: HeapObject) -> bool:
+    if first is second or type(first) is not type(second):
+        return first is second
     contents = [heap.read(target, CONTENT) for target in (first, second)]
     specs = [getattr(found, "item", None) for found in contents]
     younger = max(first, second, key=lambda target: target.born)
@@ -227,7 +229,7 @@ def _may_be_one(first: ListObject, second: ListObject) -> bool:
 def _stage_counted(
     sequence: Any, count: IntLike, visit: Visit, seeds: Sequence[Slot], counters: list[Any]
 ) -> None:
-    lists = [part for part in sequences.parts(sequence) if isinstance(part, ListObject)]
+    lists = [part for part in sequences.parts(sequence) if isinstance(part, HeapObject)]
     before, is_static = len(session().resized), isinstance(count, int)
 
     def body(trip: IntLike) -> bool:

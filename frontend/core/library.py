@@ -14,6 +14,7 @@ from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     Complex,
     DictObject,
+    Instance,
     ListObject,
     Unusable,
     is_static,
@@ -53,6 +54,8 @@ def to_library(value: Any) -> Any:
         return map_tuple(to_library, value)
     if isinstance(value, slice):
         return slice(*map(to_library, (value.start, value.stop, value.step)))
+    if isinstance(value, Instance) and value.cls is collections.deque:
+        value = session().invoke(list, value)
     if not isinstance(value, ListObject | DictObject):
         return value
     items = containers.content(value)

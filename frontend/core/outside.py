@@ -20,6 +20,7 @@ from tensorscript.frontend.core.values import (
     Boxed,
     DictObject,
     HeapObject,
+    Instance,
     ListObject,
     Unusable,
     map_tuple,
@@ -28,7 +29,7 @@ from tensorscript.frontend.core.values import (
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import ops
+from tensorscript.ir import ops, wrapped
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
@@ -186,14 +187,20 @@ class Outside:
         self._containers[origin] = value
         self.guard(id(value), lambda: fingerprint(value))
         is_list = isinstance(value, list | collections.deque)
-        made = (ListObject if is_list else DictObject)(type(value), origin, born=0)
-        self._lifted[id(value)] = value, made
+        is_wrapped = isinstance(value, wrapped.CLASSES)
+        cls = (list if is_list else dict) if is_wrapped else type(value)
+        made = (ListObject if is_list else DictObject)(cls, origin, born=0)
+        whole: HeapObject = made
+        if is_wrapped:
+            fields = wrapped.fields_of(value)
+            whole = Instance(type(value), origin, {**fields, next(iter(fields)): made}, born=0)
+        self._lifted[id(value)] = value, whole
         if is_list:
             made.initial[CONTENT] = self.lift(tuple(value), name)
         else:
             entries = value if isinstance(value, dict) else dict.fromkeys(value)
             made.initial[CONTENT] = {k: self.lift(v, f"{name}.{k}") for k, v in entries.items()}
-        return made
+        return whole
 
     def source_of(self, container: HeapObject) -> Any:
         """The Python container that this one was lifted from, or None."""

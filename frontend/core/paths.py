@@ -6,7 +6,7 @@ Paths to other labels that lie in between pass through that join behind a tag.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NoReturn
 
 from xdsl.ir import SSAValue
@@ -22,6 +22,7 @@ from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.ir import ops
 from tensorscript.ir.types import INT
 
+_MOST_NESTED_EXITS = 12
 Thunk = Callable[[], Any]
 
 
@@ -68,6 +69,19 @@ def joined(evaluate: Callable[[Label], Any]) -> Any:
     label = Label()
     arrive(label, lambda: evaluate(label))
     return resume(label)
+
+
+def keep_shallow(start: Node) -> None:
+    """Join what has parked below `start` since a sequence of steps began there, if it is much.
+
+    Each early exit nests the rest of the sequence one level deeper, and deep regions
+    overflow the stack of whatever walks them.
+    """
+    if start not in islice(stage().node.chain(), _MOST_NESTED_EXITS):
+        going_on = stage().node.label = Label()
+        going_on.node = start
+        _merge(start)
+        resume(going_on)
 
 
 def tentatively(evaluate: Thunk) -> Any:

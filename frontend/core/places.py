@@ -1,6 +1,7 @@
 """Places in the Python process that a program reads or assigns, and whether they have changed."""
 
 import types
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,7 @@ def fingerprint(value: Any) -> Any:
         return [value, value.data_ptr(), value.dtype, *value.shape, *value.stride()]
     if isinstance(value, dict):
         return [*value, *value.values()]
-    return list(value) if isinstance(value, list | set | tuple) else [value]
+    return list(value) if isinstance(value, list | set | tuple | deque) else [value]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 from tensorscript.frontend.core import containers, heap
 from tensorscript.frontend.core.leaves import codes_of
 from tensorscript.frontend.core.session import session
-from tensorscript.frontend.core.values import CONTENT, Bundle, Instance, ListObject, Range, Text
+from tensorscript.frontend.core.values import (
+    CONTENT,
+    Bundle,
+    HeapObject,
+    Instance,
+    ListObject,
+    Range,
+    Text,
+)
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.numbers import (
@@ -45,6 +53,20 @@ class Reversed(Bundle):
     count: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Counted(Bundle):
+    """The items of a container that is no list. `length` raises once its size has changed."""
+
+    def container(self) -> HeapObject:
+        raise NotImplementedError
+
+    def length(self) -> Any:
+        raise NotImplementedError
+
+    def item_at(self, position: IntLike) -> Any:
+        raise NotImplementedError
+
+
 class SequenceIterator(collections.abc.Iterator[Any]):
     """The class of an `Instance` with a `sequence` and a `position` in it."""
 
@@ -57,7 +79,7 @@ def new_iterator(sequence: Any) -> Instance:
 
 def is_sequence(value: Any) -> bool:
     plain = tuple, str, range, Text, Range, Tensor, ListObject
-    return isinstance(value, (*plain, Zipped, Enumerated, Reversed))
+    return isinstance(value, (*plain, Zipped, Enumerated, Reversed, Counted))
 
 
 def length(sequence: Any) -> Any:
@@ -78,6 +100,8 @@ def length(sequence: Any) -> Any:
             return length(sequence.sequence)
         case Reversed():
             return sequence.count
+        case Counted():
+            return sequence.length()
     return len(sequence)
 
 
@@ -101,12 +125,14 @@ def item_at(sequence: Any, position: IntLike) -> Any:
             return sequence.start + position, item_at(sequence.sequence, position)
         case Reversed():
             return item_at(sequence.sequence, _from_the_end(sequence, position))
+        case Counted():
+            return sequence.item_at(position)
     return containers.pick(sequence, position)
 
 
 def _from_the_end(sequence: Reversed, position: Any) -> Any:
     index = assume(sequence.count - 1 - position, 0)
-    if isinstance(sequence.sequence, ListObject):
+    if isinstance(sequence.sequence, ListObject | Counted):
         check(index < length(sequence.sequence), RuntimeError, "the list shrank while reversed")
     return index
 
@@ -122,6 +148,8 @@ def _range_item(numbers: Any, position: Any) -> Any:
 
 def parts(sequence: Any) -> list[Any]:
     """The plain sequences that this one runs through."""
+    if isinstance(sequence, Counted):
+        return [sequence.container()]
     if isinstance(sequence, Zipped):
         return [part for member in sequence.sequences for part in parts(member)]
     return parts(sequence.sequence) if isinstance(sequence, Enumerated | Reversed) else [sequence]
@@ -131,7 +159,9 @@ def wants_unrolling(sequence: Any) -> bool:
     """Whether some part is a container whose items are known one by one."""
 
     def is_static_container(part: Any) -> bool:
-        items = heap.read(part, CONTENT) if isinstance(part, ListObject) else part
+        items = heap.read(part, CONTENT) if isinstance(part, HeapObject) else part
+        if isinstance(items, dict):
+            items = (*items, *items.values())
         if not isinstance(items, tuple | str):
             return False
         is_table = isinstance(items, str) or all(is_number(i) for i in items)

@@ -225,6 +225,7 @@ ARITHMETIC.update(
 
 def wrap_index(index: Any, length: Any, template: str, *details: Any) -> Any:
     """Python's index into `length` items as a position, or IndexError."""
+    check((length > 0) is not False, IndexError, template, *details)
     check((index >= -length) & (index < length), IndexError, template, *details)
     if (index >= 0) is True:
         return assume(index, 0, bounds(length)[1] - 1)

@@ -8,12 +8,11 @@ from typing import Any
 from tensorscript.frontend.core import containers, paths
 from tensorscript.frontend.core.session import Frame, Label, session
 from tensorscript.frontend.core.values import Closure, Variables
-from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.signals import PathEnded, Raises
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.syntax import variables
 from tensorscript.frontend.syntax.source import definition_of
 from tensorscript.frontend.syntax.statements import run_block
-from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module
 
 
@@ -91,8 +90,10 @@ def run_function(
     try:
         paths.arrive(returned, run)
         return paths.resume(returned)
-    except CompileError as error:
-        error.chain = error.chain or tuple(session().chain())
+    except PathEnded:
+        raise
+    except Exception as error:
+        vars(error)["chain"] = vars(error).get("chain") or tuple(session().chain())
         raise
     finally:
         session().frames.pop()

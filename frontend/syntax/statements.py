@@ -10,6 +10,7 @@ from typing import Any
 from tensorscript.frontend.core import attributes, iteration, library, paths
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
+from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.syntax import assignment, patterns, protection, variables
 from tensorscript.frontend.syntax.expressions import evaluate, make_function, test
 from tensorscript.frontend.syntax.variables import frame
@@ -22,7 +23,9 @@ _HINTS: dict[type, str] = {
 
 
 def run_block(statements: Sequence[ast.stmt]) -> None:
+    start = stage().node
     for statement in statements:
+        paths.keep_shallow(start)
         session().locate(statement)
         rule = _RULES.get(type(statement))
         if rule is None:
@@ -42,7 +45,19 @@ def _arm(statement: ast.stmt, block: Sequence[ast.stmt]) -> None:
 
 
 def _if(node: ast.If) -> None:
-    paths.branch(test(node.test), partial(_arm, node, node.body), partial(_arm, node, node.orelse))
+    def run(done: Label) -> None:
+        def leave(block: Sequence[ast.stmt]) -> None:
+            _arm(node, block)
+            paths.park(done)
+
+        rest: Sequence[ast.stmt] = [node]
+        while len(rest) == 1 and isinstance(clause := rest[0], ast.If):
+            paths.keep_shallow(done.node)
+            paths.leave_if(test(clause.test), partial(leave, clause.body))
+            rest = clause.orelse
+        _arm(node, rest)
+
+    paths.joined(run)
 
 
 @contextmanager
@@ -132,6 +147,7 @@ def _match(node: ast.Match) -> None:
 
     def run(done: Label) -> None:
         for case in node.cases:
+            paths.keep_shallow(done.node)
             failed = Label()
             paths.arrive(done, partial(run_case, case, failed))
             paths.resume(failed)

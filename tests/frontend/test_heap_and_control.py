@@ -453,3 +453,13 @@ def test_on_the_interpreter(case):
 @pytest.mark.parametrize("case", PROGRAMS, ids=lambda case: case.name)
 def test_as_native_code(case):
     check(case, ts.compile)
+
+
+@pytest.mark.parametrize(
+    "clause", ["elif n == {0}:\n        r = {0} * {0}", "if n == {0}:\n        return {0} * {0}"]
+)
+def test_a_long_chain_of_branches_stays_shallow(clause):
+    clauses = "".join(f"    {clause.format(i)}\n" for i in range(1, 500))
+    unit = ts.define(f"def f(n):\n    r = -1\n    if n == 0:\n        r = 0\n{clauses}    return r")
+    assert [unit.f(n) for n in (0, 1, 77, 499, 500)] == [0, 1, 5929, 249001, -1]
+    assert ts.Graph.parse(str(unit.f.graph))(400) == 160000

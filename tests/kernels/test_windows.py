@@ -4,6 +4,7 @@ from native_kernels import HOST, RUNNABLE, build, guarded, item_strides, run, sa
 from xdsl.ir import Block
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.kernels import lines
 from tensorscript.backends.cpu.kernels.convolution import Convolution
 from tensorscript.backends.cpu.kernels.indices import offset_of
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
@@ -132,3 +133,45 @@ def test_pooling(shape, dtype, layout, settings, combine):
     result = channels_last(np.zeros(op.result.type.dims, dtype))
     run(lambda source, out: pool(op, strided(source, x, 0), storing(out, result)), x, result)
     np.testing.assert_array_equal(result, PRIMITIVES[ops.PoolOp](op, x))
+
+
+def along_lines(op, arrays, target):
+    result = guarded(np.zeros(op.result.type.dims, arrays[0].dtype))
+
+    def body(out, scratch, zero, only_size, source, *weight):
+        image = strided(source, arrays[0], zero)
+        if weight:
+            schedule = lines.for_convolution(op, image, strided(*weight, arrays[1], 0))
+        else:
+            schedule = lines.for_pool(op, image)
+        with tir.if_(only_size != 0):
+            tir.return_(schedule.scratch_bytes())
+        schedule.emit(scratch, storing(out, result))
+
+    native = build(body, result, np.zeros(1, "uint8"), 0, 0, *arrays, target=target)
+    native(result, guarded(np.full(native(0, 0, 0, 1, *arrays), 255, "uint8")), 0, 0, *arrays)
+    return result
+
+
+@pytest.mark.parametrize("name", ["dilated", "volume", "grouped", "depthwise", "single"])
+@pytest.mark.parametrize(
+    ("layout", "dtype", "target"),
+    [(guarded, "float32", HOST), (channels_last, "float16", RUNNABLE[-1])],
+)
+def test_convolution_along_lines(name, layout, dtype, target):
+    source, filters, settings = CONVOLUTIONS[name]
+    arrays = [layout(sample(source, dtype)), sample(filters, dtype, seed=1)]
+    op = sliding(ops.ConvOp, arrays, **{"groups": 1, **settings})
+    np.testing.assert_array_equal(
+        along_lines(op, arrays, target), PRIMITIVES[ops.ConvOp](op, *arrays)
+    )
+
+
+@pytest.mark.parametrize("combine", ["max", "add"])
+@pytest.mark.parametrize(
+    ("dtype", "stride"), [("float32", 1), ("float64", 2), ("int8", 3), ("float32", 5)]
+)
+def test_pooling_along_lines(dtype, stride, combine):
+    x = sample((2, 3, 7, 150), dtype)
+    op = sliding(ops.PoolOp, [x], stride, before=1, after=2, window=[3, 3], combine=combine)
+    np.testing.assert_array_equal(along_lines(op, [x], HOST), PRIMITIVES[ops.PoolOp](op, x))

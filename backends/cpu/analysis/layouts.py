@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries
+from tensorscript.backends.cpu.kernels import lines
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import dims_of
@@ -15,7 +16,8 @@ def choose_layouts(graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple
     orders: dict[SSAValue, tuple[int, ...]] = {}
     for op in graph.module.walk():
         if isinstance(op, ops.SlidingOp):
-            orders[op.result] = (0, *range(2, len(dims_of(op.result))), 1)
+            if not lines.fits(op, op.source in orders):
+                orders[op.result] = (0, *range(2, len(dims_of(op.result))), 1)
         elif isinstance(op, _KEEPING_LAYOUT):
             for operand in op.operands:
                 if operand in orders and len(orders[operand]) == len(dims_of(op.result)):

@@ -31,6 +31,7 @@ from tensorscript.backends.cpu.fusion.tensors import (
 from tensorscript.backends.cpu.host.frame import Frame, element
 from tensorscript.backends.cpu.host.matmuls import run_as_matmul
 from tensorscript.backends.cpu.host.nests import compute_scalar, nest_for, run_nest
+from tensorscript.backends.cpu.host.packed import table_of
 from tensorscript.backends.cpu.kernels import elementwise
 from tensorscript.ir import ops
 from tensorscript.ir.types import NumberType, dtype_of, number_type_for
@@ -115,7 +116,7 @@ def _from_start(position: Expr, size: Index) -> Index:
 
 
 def _gather(frame: Frame, op: ops.GatherOp) -> Elements:
-    source, indices = frame.tensor(op.source), [frame.tensor(index) for index in op.indices]
+    source, indices = table_of(frame, op), [frame.tensor(index) for index in op.indices]
     return lambda index: indexed(source, indices, op.axis.data, index)
 
 

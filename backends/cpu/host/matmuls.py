@@ -7,9 +7,6 @@ rule sees only sums of products of loads, so views and merged axes need no cases
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion.expressions import (
     ZERO,
@@ -28,7 +25,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
 from tensorscript.backends.cpu.fusion.scope import Scope
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
-from tensorscript.backends.cpu.kernels import packing
+from tensorscript.backends.cpu.host.packed import packed_view
 from tensorscript.backends.cpu.kernels.matmul import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
 from tensorscript.ir import ops
@@ -100,17 +97,7 @@ def _packed(frame: Frame, found: _Product) -> Weight | None:
     known = [number.constant for number in numbers if number.constant is not None]
     if len(known) < len(numbers) or 0 in known[1:]:
         return None
-    name = f"{weight.name}.packed.{'.'.join(map(str, known))}"
-    if name in frame.program.constants:
-        return Weight(name, frame.program.constants[name])
-    array, size = np.ascontiguousarray(weight.array), weight.array.itemsize
-    strides = [step * size for step in known[3:]]
-    matrix: NDArray[Any] = np.ndarray(known[1:3], array.dtype, array, known[0] * size, strides)
-    if matrix.size == array.size and matrix.flags.forc:
-        turn = [] if matrix.flags.c_contiguous else [["transpose", [1, 0]]]
-        steps = [*packing.unpacking_steps(*matrix.shape), *turn, ["reshape", list(array.shape)]]
-        frame.program.unpacking[name] = {"weight": weight.name, "steps": steps}
-    return Weight(name, packing.pack_matrix(matrix))
+    return packed_view(frame, weight, *known)
 
 
 def run_as_matmul(frame: Frame, nest: Nest) -> bool:

@@ -8,7 +8,11 @@ from tensorscript.backends.cpu.fusion.expressions import product
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.reshapes import contiguous
 from tensorscript.backends.cpu.kernels import sorting
+from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cpu.kernels.threads import parallel_for
 from tensorscript.ir import ops
+
+_SHARES = 16  # of the rows, for threads to take; each has its own scratch memory
 
 
 def _arg_sort(frame: Frame, op: ops.ArgSortOp) -> None:
@@ -24,14 +28,17 @@ def _arg_sort(frame: Frame, op: ops.ArgSortOp) -> None:
             result.pointer,
         ),
     )
-    scratch = frame.scratch(sorting.scratch_bytes(length))
+    each = ceil_div(sorting.scratch_bytes(length), tir.CACHE_LINE) * tir.CACHE_LINE
+    shares = tir.minimum(rows, _SHARES)
+    scratch = frame.scratch(shares * each)
 
-    def sort_rows() -> None:
-        with tir.loop(0, rows) as row:
-            out = positions + row * count
-            sorting.arg_sort(values + row * length, length, count, op.descending.data, out, scratch)
+    def sort_shares(start: tir.Value, stop: tir.Value) -> None:
+        with tir.loop(start * rows // shares, stop * rows // shares) as row:
+            items, out = values + row * length, positions + row * count
+            sorting.arg_sort(items, length, count, op.descending.data, out, scratch + start * each)
 
-    tir.outline("arg_sort", sort_rows)
+    cycles = rows * sorting.cycles(length, count)
+    tir.outline("arg_sort", lambda: parallel_for(shares, sort_shares, cycles))
 
 
 RULES: dict[type, Callable[[Frame, Any], None]] = {ops.ArgSortOp: _arg_sort}

@@ -1,4 +1,4 @@
-"""Convolution and pooling. Their kernels give vectors of channels to an epilogue."""
+"""Convolution and pooling. Their kernels give vectors of results to an epilogue."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from tensorscript.backends.cpu.fusion.tensors import Formula, Indices, Stored
 from tensorscript.backends.cpu.host.formulas import define
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
-from tensorscript.backends.cpu.kernels import pooling
+from tensorscript.backends.cpu.kernels import lines, pooling
 from tensorscript.backends.cpu.kernels.convolution import Convolution
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
 from tensorscript.ir import ops
@@ -31,17 +31,20 @@ def _strided(scope: Scope, tensor: Stored) -> Strided:
     return Strided(scope.value(tensor.pointer), numbers(tensor.sizes), numbers(tensor.strides))
 
 
-def _define(frame: Frame, op: ops.SlidingOp, prepare: Preparation) -> None:
+def _define(
+    frame: Frame, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
+) -> None:
     def run(node: Produced, nest: Nest) -> None:
         batch, channel, *space = (next(iter(position.axes), None) for position in node.children)
-        axes = [axis for axis in (batch, *space, channel) if axis]
+        order = (batch, channel, *space) if along_lines else (batch, *space, channel)
+        axes = [axis for axis in order if axis]
         epilogue, (roots, kernel) = Epilogue.of(frame, nest, node, axes), prepare()
 
         def emit(scope: Scope) -> None:
             def store(n: Any, at: Sequence[Any], first: Any, vector: tir.Value, mask: Any) -> None:
                 pairs = zip((batch, channel, *space), (n, first, *at), strict=True)
                 positions: dict[Axis, tir.Index] = {axis: where for axis, where in pairs if axis}
-                epilogue.store(scope, positions, channel, vector, mask)
+                epilogue.store(scope, positions, order[-1], vector, mask)
 
             kernel(scope, store)
 
@@ -49,6 +52,28 @@ def _define(frame: Frame, op: ops.SlidingOp, prepare: Preparation) -> None:
 
     dtype, sizes = frame.stored(op.source).dtype, frame.sizes_of(op)
     define(frame, op.result, Formula(dtype, sizes, lambda index: Produced(dtype, index, run)))
+
+
+def _run_along_lines(frame: Frame, op: ops.SlidingOp) -> bool:
+    """False if the operation is not one for this schedule."""
+    operands = [frame.stored(operand) for operand in op.operands]
+    if not lines.fits(op, has_channels_last=operands[0].strides[1] == 1):
+        return False
+
+    def schedule(scope: Scope) -> lines.Lines:
+        source, *weights = (_strided(scope, operand) for operand in operands)
+        if isinstance(op, ops.PoolOp):
+            return lines.for_pool(op, source)
+        assert isinstance(op, ops.ConvOp)
+        return lines.for_convolution(op, source, *weights)
+
+    def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
+        scratch = frame.scratch(schedule(frame.scope()).scratch_bytes())
+        roots = [part for operand in operands for part in _parts(operand)]
+        return roots, lambda scope, store: schedule(scope).emit(scratch, store)
+
+    _define(frame, op, prepare, along_lines=True)
+    return True
 
 
 def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> Weight | None:
@@ -63,6 +88,8 @@ def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> W
 
 
 def _conv(frame: Frame, op: ops.ConvOp) -> None:
+    if _run_along_lines(frame, op):
+        return
     source, weight, convolution = frame.stored(op.source), frame.stored(op.weight), Convolution(op)
     packed = _packed_filters(frame, op, convolution)
 
@@ -82,6 +109,8 @@ def _conv(frame: Frame, op: ops.ConvOp) -> None:
 
 
 def _pool(frame: Frame, op: ops.PoolOp) -> None:
+    if _run_along_lines(frame, op):
+        return
     source = frame.stored(op.source)
 
     def kernel(scope: Scope, store: Store) -> None:

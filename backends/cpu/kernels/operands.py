@@ -30,5 +30,6 @@ class Packed:
 # An epilogue takes a vector of results, and a mask of the lanes that count unless all do.
 # For a matrix: (row, first column, vector, mask).
 MatrixStore = Callable[[Value, Value, Value, Value | None], None]
-# For a sliding window: (batch, positions, first channel, vector, mask).
+# For a sliding window: (batch, positions, channel, vector, mask). The vector lies across the
+# channels, or in the `lines` schedule along the last axis of space.
 WindowStore = Callable[[Value, Sequence[Value], Value, Value, Value | None], None]

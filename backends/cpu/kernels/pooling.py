@@ -1,6 +1,7 @@
 """Pooling, with vectors across the channels."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,17 +11,22 @@ from tensorscript.backends.cpu.kernels.windows import axes_of, reduce_windows
 from tensorscript.backends.cpu.tir import Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
+from tensorscript.ir.types import dtype_of
 
 
-def pool(op: ops.PoolOp, source: Strided, store: WindowStore) -> None:
-    dtype, is_sum = source.data.dtype, op.combine.data == "add"
+def reduction_of(op: ops.PoolOp) -> tuple[float, Callable[..., Value]]:
+    """The identity, and the step from a total and more items to the next total."""
+    dtype = dtype_of(op.source)
+    is_sum = op.combine.data == "add" and dtype != "bool"
     start: float = 0
     if not is_sum and dtype != "bool":
         start = -math.inf if dtype in FLOATS else int(np.iinfo(dtype).min)
 
     def combine(total: Value, items: Value, *where: object) -> Value:
-        return elementwise.apply(
-            ops.AddOp if is_sum and dtype != "bool" else ops.MaxOp, [total, items]
-        )
+        return elementwise.apply(ops.AddOp if is_sum else ops.MaxOp, [total, items])
 
-    reduce_windows(source, axes_of(op, source, op.window.data), start, combine, store)
+    return start, combine
+
+
+def pool(op: ops.PoolOp, source: Strided, store: WindowStore) -> None:
+    reduce_windows(source, axes_of(op, source, op.window.data), *reduction_of(op), store)

@@ -20,6 +20,10 @@ def scratch_bytes(length: Index) -> Index:
     return 32 * length
 
 
+def cycles(length: Index, count: Index) -> Index:
+    return length // 4 + 32 * count
+
+
 def arg_sort(
     row: Pointer, length: Index, count: Index, descending: bool, out: Pointer, scratch: Pointer
 ) -> None:

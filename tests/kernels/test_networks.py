@@ -1,0 +1,64 @@
+"""The schedules as the compiler chooses them, on whole programs."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tensorscript as ts
+from tensorscript.backends.cpu.compiler import compile_graph
+
+
+def assert_agrees(program, examples):
+    fast = ts.compile(program, examples)
+    with torch.no_grad():
+        for arguments in examples:
+            torch.testing.assert_close(fast(*arguments), program(*arguments), atol=1e-4, rtol=1e-4)
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(4100, 64)
+
+    def forward(self, tokens):
+        return F.linear(self.words(tokens).tanh(), self.words.weight)
+
+
+def test_a_tied_embedding_is_kept_once():
+    model, examples = Tied(), [(torch.tensor([0, 17, 4099]),), (torch.tensor([31]),)]
+    assert_agrees(model, examples)
+    constants = compile_graph(ts.script(model).graph_for(*examples[0]).copy()).constants
+    assert sum(array.nbytes for array in constants.values()) < 1.1 * model.words.weight.nbytes
+
+
+@pytest.mark.parametrize(
+    "sizes", [[(1, 24, 37)], [(2, 24, 37), (1, 12, 8)]], ids=["fixed", "dynamic"]
+)
+def test_layers_that_want_different_layouts(sizes):
+    model = nn.Sequential(
+        nn.Conv2d(3, 3, 3, padding=1, groups=3),
+        nn.MaxPool2d(3, 1, 1),
+        nn.Conv2d(3, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(32, 32, 3, padding=1),
+        nn.AvgPool2d(2),
+        nn.Conv2d(32, 32, 3, padding=1, groups=32),
+        nn.ConvTranspose2d(32, 16, 4, 2, 1),
+        nn.Conv2d(16, 2, 3),
+        nn.Sigmoid(),
+    )
+    assert_agrees(model, [(torch.randn(batch, 3, *space),) for batch, *space in sizes])
+
+
+def sort_rows(x):
+    return np.argsort(x, kind="stable")
+
+
+def test_threads_sort_rows_apart():
+    rng = np.random.default_rng(0)
+    examples = [(rng.integers(0, 99, shape),) for shape in [(203, 300), (3, 50), (0, 4)]]
+    fast = ts.compile(sort_rows, examples)
+    for (x,) in examples:
+        np.testing.assert_array_equal(fast(x), sort_rows(x))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tensorscript.compiled import Compiled as Compiled
     from tensorscript.compiling import compile as compile
+    from tensorscript.export.onnx.options import OnnxOperator as OnnxOperator
     from tensorscript.exporting import export_onnx as export_onnx
     from tensorscript.file_check import FileCheck as FileCheck
     from tensorscript.graph import Graph as Graph
@@ -47,6 +48,7 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "compiled": ("Compiled",),
     "compiling": ("compile",),
+    "export.onnx.options": ("OnnxOperator",),
     "exporting": ("export_onnx",),
     "file_check": ("FileCheck",),
     "graph": ("Graph",),

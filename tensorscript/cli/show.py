@@ -22,6 +22,7 @@ EPILOG = f"""\
 examples:
   tensorscript show model.tsa --json
   tensorscript show model.tsa --kernels
+  tensorscript show model.onnx
   tensorscript show solver.py:solve --input 'float64[n,n]' --input 1e-6
   tensorscript show model.py:net --examples calls --svg > net.svg
 
@@ -50,7 +51,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if not programs.names_archive(options):
+    if options.program.endswith(".onnx"):
+        print(_model_text(options))
+    elif not programs.names_archive(options):
         if options.view == "json" or options.method:
             raise UsageError("--json and --method are for archives")
         print(_view_of(_program_graph(options), options.view or "graph"))
@@ -63,6 +66,13 @@ def execute(options: argparse.Namespace) -> int:
         method = method_named(inspected(options.program).methods, options.method)
         print(method.schema if options.view == "schema" else _view_of(method.graph, options.view))
     return 0
+
+
+def _model_text(options: argparse.Namespace) -> str:
+    if options.view or options.method or options.passes or options.examples or options.input:
+        raise UsageError("an ONNX model is shown with no options")
+    printing = importlib.import_module("tensorscript.export.onnx.printing")
+    return str(printing.model_text(options.program))
 
 
 def _program_graph(options: argparse.Namespace) -> "Graph":

@@ -17,7 +17,7 @@ examples:
 def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=False)
     parser.add_argument(
-        "--backend", action="append", help="check only this back end; may be repeated"
+        "--backend", action="append", help="interpreter, native, relax or onnx; may be repeated"
     )
 
 

@@ -129,6 +129,15 @@ def test_export_takes_programs_and_archives(cli, halving_archive):
         assert [value.name for value in onnx.load("a.onnx").graph.input] == ["x", "limit"]
 
 
+def test_export_passes_on_its_options_and_show_prints_the_model(cli):
+    names = ["--input-name", "signal", "--output-name", "halved"]
+    cli("export", *HALVING, *names, "--no-node-names", "-o", "a.onnx")
+    graph = onnx.load("a.onnx").graph
+    assert (graph.input[0].name, graph.output[0].name) == ("signal", "halved")
+    assert not any(node.name for node in graph.node)
+    assert "Loop" in cli("show", "a.onnx")
+
+
 def test_verify_reports_each_back_end(cli):
     assert "native" in cli("verify", "api_programs:halve_until", "--examples", "halving_examples")
 

@@ -7,11 +7,14 @@ from tensorscript.frontend.arrays.arranging import pad
 from tensorscript.frontend.arrays.basics import at, known_as, minimum
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import assume
+from tensorscript.frontend.staging.numbers import assume, max_int
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
 from tensorscript.ir import ops
+from tensorscript.ir.dtypes import SIZE_MAX
 
 Pair = tuple[Tensor, Tensor]
+# Beyond this odd factor, three transforms of a power of two cost less than a matrix product.
+_LARGEST_MATRIX = 400
 
 
 def _turn(half_turns: Tensor, divisor: Any) -> Pair:
@@ -32,14 +35,15 @@ def _doublings(size: Any) -> Any:
     return assume(prims.item(prims.cast(exponent, "int64")), 0, 47)
 
 
-def _of_power_of_two(signal: Pair, stages: Any) -> Pair:
-    """Each stage merges pairs of transforms into ones of twice the length."""
+def _merged(signal: Pair, stages: Any) -> Pair:
+    """Each stage merges pairs of interleaved transforms into ones of twice the length."""
     work = prims.copy(signal[0]), prims.copy(signal[1])
     *batch, size = work[0].shape
     turns = _turn(prims.iota(size // 2) * 2, size)
 
     def merge(stage: Any) -> None:
-        length, count = 1 << stage, size >> (stage + 1)
+        count = 1 << (stages - 1 - stage)
+        length = size // (2 * count)
         real, imag = (prims.regroup(part, [*batch, length, 2, count]) for part in work)
         cosine, sine = (prims.unsqueeze(prims.narrow(t, 0, 0, length, count), 1) for t in turns)
         odd = _times((at(real, -2, 1), at(imag, -2, 1)), (cosine, sine))
@@ -52,6 +56,25 @@ def _of_power_of_two(signal: Pair, stages: Any) -> Pair:
 
     for_range(stages, merge)
     return work
+
+
+def _of_small_odd_factor(signal: Pair, odd: Any) -> Pair:
+    """Transforms of the odd factor's length, as matrix products, which are then merged."""
+    *batch, size = signal[0].shape
+    count = size // odd
+
+    def by_matrix() -> Pair:
+        places = prims.iota(odd)
+        entries = prims.unsqueeze(places, 1) * places % odd
+        cosine, sine = (prims.gather(t, [entries], checked=False) for t in _turn(places * 2, odd))
+        real, imag = (prims.regroup(part, [*batch, odd, count]) for part in signal)
+        return (
+            prims.flatten(prims.matmul(cosine, real) - prims.matmul(sine, imag), -2),
+            prims.flatten(prims.matmul(cosine, imag) + prims.matmul(sine, real), -2),
+        )
+
+    real, imag = (known_as(x, [*batch, size]) for x in either(odd > 1, by_matrix, lambda: signal))
+    return _merged((real, imag), _doublings(count))
 
 
 def _of_any_size(signal: Pair) -> Pair:
@@ -69,9 +92,9 @@ def _of_any_size(signal: Pair) -> Pair:
     outer, places = chirp(prims.iota(size)), prims.iota(length)
     real, imag = _times(signal, outer)
     cosine, sine = chirp(minimum(places, length - places))
-    spectra = [_of_power_of_two(x, stages) for x in ((padded(real), padded(imag)), (cosine, -sine))]
+    spectra = [_merged(x, stages) for x in ((padded(real), padded(imag)), (cosine, -sine))]
     # Swapping the parts before and after a transform gives the inverse one.
-    imag, real = _of_power_of_two(_times(*spectra)[::-1], stages)
+    imag, real = _merged(_times(*spectra)[::-1], stages)
     real, imag = (prims.narrow(part, -1, 0, size) / length for part in (real, imag))
     return _times((real, imag), outer)
 
@@ -81,9 +104,10 @@ def transform(signal: Pair, *, inverse: bool = False) -> Pair:
     if inverse:
         return transform(signal[::-1])[::-1]
     shape = signal[0].shape
+    odd = assume(shape[-1] // max_int(shape[-1] & -shape[-1], 1), 1, SIZE_MAX)
     real, imag = either(
-        (shape[-1] & (shape[-1] - 1)) == 0,
-        lambda: _of_power_of_two(signal, _doublings(shape[-1])),
+        odd <= _LARGEST_MATRIX,
+        lambda: _of_small_odd_factor(signal, odd),
         lambda: _of_any_size(signal),
     )
     return known_as(real, shape), known_as(imag, shape)

@@ -51,7 +51,7 @@ class _Rotation:
     """The rotation that makes the symmetric matrix [[first, mixed], [mixed, second]] diagonal."""
 
     def __init__(self, first: Tensor, mixed: Tensor, second: Tensor) -> None:
-        tolerance = float(np.finfo(mixed.dtype).eps)
+        tolerance = 2 * float(np.finfo(mixed.dtype).eps)
         self.is_needed = abs(mixed) > sqrt(abs(first * second)) * tolerance
         ratio = (second - first) / (mixed * 2)
         tangent = 1 / (ratio + elementwise(ops.CopysignOp, sqrt(ratio * ratio + 1), ratio))
@@ -59,8 +59,8 @@ class _Rotation:
         self.cosine = 1 / sqrt(tangent * tangent + 1)
         self.sine = tangent * self.cosine
 
-    def apply(self, a: Tensor, axis: int, p: Any, q: Any) -> None:
-        x, y = at(a, axis, p), at(a, axis, q)
+    def apply(self, a: Tensor, p: Any, q: Any) -> None:
+        x, y = at(a, -2, p), at(a, -2, q)
         new_x, new_y = self.cosine * x - self.sine * y, self.sine * x + self.cosine * y
         prims.write(x, new_x)
         prims.write(y, new_y)
@@ -76,32 +76,8 @@ def _rows_in(order: Tensor, a: Tensor) -> Tensor:
     return take_along_axis(a, prims.unsqueeze(order, -1), -2, checked=False)
 
 
-def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
-    """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
-    a = square(swap_axes(square(a, error)) if upper else a, error)
-    work = triangle(a, upper=False) + swap_axes(triangle(a, -1, upper=False))
-    scale = _scale_of(work)
-    work, vectors = work / scale, identity(a, *a.shape[-2:])
-
-    def entry(row: Any, column: Any) -> Tensor:
-        return at(at(work, -2, row), -1, column)
-
-    def rotate(p: Any, q: Any) -> Tensor:
-        rotation = _Rotation(entry(p, p), entry(p, q), entry(q, q))
-        for matrix, axis in (work, -2), (work, -1), (vectors, -2):
-            rotation.apply(matrix, axis, p, q)
-        prims.write(entry(p, q), 0)
-        prims.write(entry(q, p), 0)
-        return rotation.is_needed
-
-    _sweep(a.shape[-1], rotate)
-    values, order = sort(diagonal(work) * at(scale, -1, 0), -1)
-    return values, prims.copy(swap_axes(_rows_in(order, vectors)))
-
-
-def _orthogonal_rows(a: Tensor, error: Error) -> tuple[Tensor, Tensor, Tensor]:
+def _orthogonal_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Rotate the rows until they are orthogonal: their lengths, falling, them and the rotation."""
-    check(all_true(a == a), error, "SVD did not converge")
     scale = _scale_of(a)
     rows, rotations = prims.copy(a / scale), identity(a, a.shape[-2], a.shape[-2])
     # A row that is only rounding error never becomes orthogonal to the others.
@@ -113,8 +89,8 @@ def _orthogonal_rows(a: Tensor, error: Error) -> tuple[Tensor, Tensor, Tensor]:
     def rotate(p: Any, q: Any) -> Tensor:
         mixed = dot(p, q)
         rotation = _Rotation(dot(p, p), prims.where(abs(mixed) > negligible, mixed, 0), dot(q, q))
-        rotation.apply(rows, -2, p, q)
-        rotation.apply(rotations, -2, p, q)
+        rotation.apply(rows, p, q)
+        rotation.apply(rotations, p, q)
         return rotation.is_needed
 
     _sweep(a.shape[-2], rotate)
@@ -123,8 +99,25 @@ def _orthogonal_rows(a: Tensor, error: Error) -> tuple[Tensor, Tensor, Tensor]:
     return lengths, _rows_in(order, rows), _rows_in(order, rotations)
 
 
+def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
+    """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
+    a = square(swap_axes(square(a, error)) if upper else a, error)
+    whole = triangle(a, upper=False) + swap_axes(triangle(a, -1, upper=False))
+    scaled = whole / _scale_of(whole)
+    # With no negative eigenvalue left, the singular vectors are the eigenvectors.
+    shift = sqrt(prims.reduce(scaled * scaled, "add", [-2, -1], keep=True))
+    vectors = _orthogonal_rows(scaled + identity(a, *a.shape[-2:]) * shift)[2]
+    values, order = sort(prims.reduce(prims.matmul(vectors, whole) * vectors, "add", [-1]), -1)
+    return values, prims.copy(swap_axes(_rows_in(order, vectors)))
+
+
+def _require_numbers(a: Tensor, error: Error) -> None:
+    require_matrix(a, error)
+    check(all_true(a == a), error, "SVD did not converge")
+
+
 def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, Tensor]:
-    values, columns, vh = _orthogonal_rows(swap_axes(a), error)
+    values, columns, vh = _orthogonal_rows(swap_axes(a))
     # The columns are orthogonal already. This normalises them, and fills in for those that are 0.
     u, r = qr(swap_axes(columns), error, complete=full)
     signs = known_as(diagonal(r), values.shape)
@@ -133,7 +126,7 @@ def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, T
 
 def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """U, the falling singular values, and V transposed."""
-    require_matrix(a, error)
+    _require_numbers(a, error)
     *batch, rows, columns = a.shape
 
     def of_wide() -> tuple[Tensor, Tensor, Tensor]:
@@ -150,11 +143,11 @@ def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor,
 
 
 def singular_values(a: Tensor, error: Error) -> Tensor:
-    require_matrix(a, error)
+    _require_numbers(a, error)
     *batch, rows, columns = a.shape
     wide = either(rows >= columns, lambda: prims.copy(swap_axes(a)), lambda: prims.copy(a))
     wide = known_as(wide, [*batch, min_int(rows, columns), None])
-    return _orthogonal_rows(wide, error)[0]
+    return _orthogonal_rows(wide)[0]
 
 
 def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:

@@ -108,7 +108,7 @@ def _divide(x: Any, y: Any) -> ComplexArray:
     return _divide(multiply(x, ComplexArray(real, -imag)), (real * real + imag * imag) * scale)
 
 
-def _power(z: Any, exponent: Any) -> ComplexArray:
+def _power(z: Any, exponent: Any) -> Any:
     if isinstance(exponent, int) and 1 < exponent <= 8:
         return functools.reduce(multiply, [z] * exponent)
     if is_complex(exponent):

@@ -55,7 +55,7 @@ class _Signal:
 def _points(n: Any, default: Any) -> Any:
     size = default if n is None else as_index(n)
     check(size >= 1, ValueError, "Invalid number of FFT data points ({}) specified.", size)
-    return assume(*prims.checked_sizes([size], ValueError), 1)
+    return assume(prims.checked_sizes([size], ValueError)[0], 1)
 
 
 def _transform(*, inverse: bool = False, half: bool = False) -> Callable[..., ComplexArray]:
@@ -115,7 +115,7 @@ _register_many((np.fft.irfft2, np.fft.irfftn), _irfft, _ifft)
 
 
 @computes(np.fft.fftfreq)
-def _frequencies(n: Any, d: Any = 1.0) -> Tensor:
+def _frequencies(n: Any, d: Any = 1.0) -> Any:
     size = as_index(n)
     places = prims.iota(size)
     signed = prims.where(places * 2 < size, places, places - size)
@@ -123,7 +123,7 @@ def _frequencies(n: Any, d: Any = 1.0) -> Tensor:
 
 
 @computes(np.fft.rfftfreq)
-def _real_frequencies(n: Any, d: Any = 1.0) -> Tensor:
+def _real_frequencies(n: Any, d: Any = 1.0) -> Any:
     size = as_index(n)
     return prims.cast(prims.iota(size // 2 + 1), "float64") * _frequency_step(size, d)
 

@@ -23,8 +23,10 @@ from tensorscript.ir.errors import CompileError
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Each scalar class defines its own operators, so each needs its own stand-ins.
-SCALARS = tuple(dict.fromkeys(t for t in np.sctypeDict.values() if np.dtype(t).name in DTYPES))
-ARRAYS = (np.ndarray, *SCALARS)
+SCALARS: tuple[type, ...] = tuple(
+    dict.fromkeys(t for t in np.sctypeDict.values() if np.dtype(t).name in DTYPES)
+)
+ARRAYS: tuple[type, ...] = (np.ndarray, *SCALARS)
 
 
 def rebuilt(like: tuple[Any, ...], items: Any) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import (
     all_true,
+    any_true,
     as_index,
     at,
     full_like,
@@ -198,6 +199,7 @@ def _sample_weights(variables: Tensor, given: Tensor | None) -> Tensor:
     check(fits, RuntimeError, "incompatible numbers of samples and weights")
     weights = known_as(prims.cast(given, "float64"), [count])
     check(all_true(~(weights < 0)), ValueError, "weights cannot be negative")
+    check(any_true(weights != 0), ZeroDivisionError, "Weights sum to zero, can't be normalized")
     return weights
 
 

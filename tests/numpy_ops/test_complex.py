@@ -17,6 +17,7 @@ def test_arithmetic(snippet):
 
 @table("""
     c = np.fft.fft(x); c.real, c.imag
+    c = np.fft.fft(z, 400 + n); c.real, c.imag
     c = np.fft.rfft(m, 8, axis=0, norm="ortho"); c.real, c.imag, np.fft.irfft(c, axis=0)
     np.fft.irfft(np.fft.rfft(single) * 1j, n), np.fft.ifft(v + 1j, norm="forward").imag
     c = np.fft.fftshift(np.fft.fft2(wide)); abs(c), np.fft.ifft2(c).real

@@ -145,7 +145,8 @@ class Placements:
             return
         rows, share = _rows_kept(op), _share_kept(op)
         for read in self._reads.pop(op.result, {}).values():
-            self._read(op.source, read.through(op, rows, share))
+            is_whole = read.is_whole and _keeps_rows_whole(op)
+            self._read(op.source, replace(read.through(op, rows, share), is_whole=is_whole))
 
     def _place(self, op: ops.ValueOp) -> None:
         reads = list(self._reads.pop(op.result, {}).values())
@@ -243,6 +244,14 @@ def _rows_kept(op: ops.ViewOp) -> int:
     else:
         changed = [len(source) - 2]
     return min(changed, default=len(source))
+
+
+def _keeps_rows_whole(op: ops.ViewOp) -> bool:
+    """Whether a view shows each element once, and leaves the last axis last."""
+    if isinstance(op, ops.TransposeOp):
+        return op.order.data[-1:] == (len(op.order.data) - 1,)
+    is_squeeze = isinstance(op, ops.SelectOp) and dims_of(op.source)[op.axis.data] == 1
+    return is_squeeze or isinstance(op, ops.UnsqueezeOp)
 
 
 def _share_kept(op: ops.ViewOp) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation
 
+from tensorscript.backends.cpu.fusion import strided
 from tensorscript.backends.cpu.fusion.expressions import (
     Apply,
     Axis,
@@ -24,10 +25,15 @@ _DIVIDING = (ops.DivOp, ops.SqrtOp, ops.GatherOp)
 _ELEMENTARY = (ops.FloatUnaryOp, ops.PowOp, ops.Atan2Op, ops.FloorDivOp, ops.ModOp, ops.RemOp)
 
 
+def is_elementary(function: type[Operation]) -> bool:
+    """Whether it takes more than one instruction of any processor's."""
+    return issubclass(function, _ELEMENTARY) and not issubclass(function, _ROUNDING + _DIVIDING)
+
+
 def function_cost(function: type[Operation]) -> int:
     if issubclass(function, _DIVIDING):
         return 4
-    return 12 if issubclass(function, _ELEMENTARY) and not issubclass(function, _ROUNDING) else 1
+    return 12 if is_elementary(function) else 1
 
 
 def usual_extent(axis: Axis) -> int:
@@ -54,8 +60,11 @@ def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
         return function_cost(node.function)
     if not isinstance(node, Load):
         return 0
-    if vector is None or is_usually_one(node.offset.step(vector)):
+    step = node.offset.step(vector) if vector else None
+    if vector is None or is_usually_one(step):
         return 1
+    if step is not None and strided.is_short(step.constant):
+        return 1 + usual_size(step)
     return min(lanes, usual_extent(vector)) + 2
 
 

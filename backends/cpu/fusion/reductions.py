@@ -4,6 +4,8 @@ Inside a vector loop, each lane accumulates its own result. Otherwise the node's
 runs in vectors, and the lanes are combined at the end.
 """
 
+import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -27,6 +29,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
     Row,
     cast,
     product,
+    replace,
 )
 from tensorscript.backends.cpu.fusion.scope import Scope, Span
 from tensorscript.backends.cpu.kernels import elementwise
@@ -41,6 +44,7 @@ COMBINING: dict[str, type[ops.ElementwiseOp]] = {
     "min": ops.MinOp,
 }
 _PARTS = 32
+_MOST_UNROLLED = 4
 _LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
 
 
@@ -66,8 +70,16 @@ def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = 
     is_long = count is None or count > _LONGEST_SINGLE_SUM
     if dtype == "float32" and combine == "add" and is_long and not is_dot:
         dtype = "float64"
+    if count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops):
+        return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
     merged, (term,) = schedule.merge_axes(axes, [cast(body, dtype)])
     return cast(Reduce(combine, merged, term), body.dtype)
+
+
+def _unrolled(combine: str, axes: Sequence[Axis], body: Expr) -> Expr:
+    places = itertools.product(*(range(axis.extent.constant or 0) for axis in axes))
+    terms = (replace([body], dict(zip(axes, map(Index.of, at), strict=True)))[0] for at in places)
+    return functools.reduce(lambda total, term: Apply(COMBINING[combine], [total, term]), terms)
 
 
 def emit_loop(scope: Scope, node: Loop) -> Any:

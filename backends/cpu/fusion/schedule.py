@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion import strided
 from tensorscript.backends.cpu.fusion.costs import (
     is_usually_one,
     node_cost,
@@ -28,6 +29,7 @@ from tensorscript.ir.dtypes import FLOATS
 _LIGHT_BODY = 12  # cycles; a heavier body is not worth a second copy, or wider vectors
 _MOST_LANES = 64
 _REPEATS_WORTH_SAVING = 4
+_WORK_WORTH_SAVING = 4
 
 
 def _inside(roots: Sequence[Expr], axes: Collection[Axis]) -> list[Expr]:
@@ -120,7 +122,7 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
                 node_cost(n, along if along in n.axes else None, lanes)
                 for n in _inside([node], loops[-1:])
             )
-            if work > _REPEATS_WORTH_SAVING or isinstance(node, Loop):
+            if work >= _WORK_WORTH_SAVING or isinstance(node, Loop):
                 found[node] = [axis for axis in loops if axis in node.axes]
                 continue
         if isinstance(node, Loop):
@@ -164,10 +166,11 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
         pieces = [Piece(count) for count in (main, extent % max(main, 1)) if count]
     else:
         has_narrow = any(tir.item_size(load.dtype) < 4 for load in loads)
+        has_shuffles = any(step and step != 1 and strided.is_short(step.constant) for step in steps)
         has_cheap_masks = "avx512bw" in target.features
         if not (has_cheap_masks or (target.has_masks and not has_narrow)):
             pieces = [Piece(lanes), Piece(1)]
-        elif has_cheap_masks and not is_light:
+        elif has_cheap_masks and not is_light and not has_shuffles:
             pieces = [Piece(lanes, is_masked=True)]
         else:
             pieces = [Piece(wide if accumulates else lanes), Piece(lanes, is_masked=True)]

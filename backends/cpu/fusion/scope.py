@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.fusion import strided
 from tensorscript.backends.cpu.fusion.expressions import (
+    ONE,
     Address,
     Apply,
     Axis,
@@ -125,39 +127,46 @@ class Scope:
             terms.append(term)
         return sum(sorted(terms, key=lambda term: term.lanes), tir.constant(0, "int64"))
 
-    def _locate(self, place: Load) -> tuple[tir.Pointer, tir.Value | None]:
-        """Where the lanes start, and their offsets from there unless they are consecutive."""
+    def _locate(self, place: Load) -> tuple[tir.Pointer, Index | tir.Value]:
+        """Where the lanes start, and the step between them or else each one's offset."""
         pointer, lanes = self.value(place.pointer), self.lanes_of(place)
         if lanes is None:
-            return pointer + self.value(place.offset), None
+            return pointer + self.value(place.offset), ONE
         rest, step = place.offset.without(lanes.axis.axes), place.offset.step(lanes.axis)
         pointer += self.value(rest)
         if step is None:
             return pointer, self.value(place.offset - rest)
-        if step == 1 or step in lanes.unit_steps:
-            return pointer + self.positions[lanes.axis], None
-        stride = self.value(step)
-        return pointer + self.positions[lanes.axis] * stride, tir.ramp(0, stride, lanes.count)
+        step = ONE if step in lanes.unit_steps else step
+        pointer += self.positions[lanes.axis] * self.value(step)
+        return pointer, step if lanes.count > 1 else ONE
+
+    def _offsets(self, step: Index | tir.Value, count: int) -> tir.Value:
+        return tir.ramp(0, self.value(step), count) if isinstance(step, Index) else step
 
     def load(self, node: Load) -> tir.Value:
         """Read it now, whatever was read before."""
-        pointer, offsets = self._locate(node)
-        lanes = self.lanes_of(node)
-        if lanes is None:
-            return pointer.load()
-        if offsets is None:
-            return pointer.load(0, lanes.count, lanes.mask)
-        return pointer.gather(offsets, lanes.mask)
+        (pointer, step), lanes = self._locate(node), self.lanes_of(node)
+        count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
+        known = step.constant if isinstance(step, Index) else None
+        if known == 1:
+            return pointer.load(0, count, mask)
+        if known and mask is None and strided.is_short(known):
+            return strided.load_spaced(pointer, known, count)
+        return pointer.gather(self._offsets(step, count), mask)
 
     def store(self, place: Load, value: tir.Value) -> None:
-        pointer, offsets = self._locate(place)
-        lanes = self.lanes_of(place)
-        if lanes is None:
-            pointer.store(0, value)
-        elif offsets is None:
-            pointer.store(0, tir.broadcast(value, lanes.count), lanes.mask)
+        (pointer, step), lanes = self._locate(place), self.lanes_of(place)
+        count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
+        known, value = (
+            step.constant if isinstance(step, Index) else None,
+            tir.broadcast(value, count),
+        )
+        if known == 1:
+            pointer.store(0, value, mask)
+        elif known and mask is None and strided.can_store_spaced(known, place.dtype):
+            strided.store_spaced(pointer, known, value)
         else:
-            pointer.scatter(offsets, value, lanes.mask)
+            pointer.scatter(self._offsets(step, count), value, mask)
 
     def run(
         self,

@@ -77,10 +77,11 @@ class Stored:
 
     def at(self, index: Indices) -> Load:
         if index not in self._loads:
-            offset = sum((i * stride for i, stride in zip(index, self.strides, strict=True)), ZERO)
+            steps = (i * stride for i, stride in zip(index, self.strides, strict=True))
+            offset = sum(steps, self.offset)
             # What no loop moves goes in the pointer, so that more kernels are equal.
             fixed = offset.without(offset.axes)
-            pointer = self.pointer if fixed == 0 else Address(self.base, self.offset + fixed)
+            pointer = self.pointer if fixed == self.offset else Address(self.base, fixed)
             self._loads[index] = Load(pointer, offset - fixed, self.origin)
         return self._loads[index]
 
@@ -89,7 +90,7 @@ class Stored:
         positions = source_index(tuple(map(Index.of, axes)))
         offset = sum((p * s for p, s in zip(positions, self.strides, strict=True)), self.offset)
         strides = tuple(offset.step(axis) or ZERO for axis in axes)
-        return replace(self, sizes=sizes, strides=strides, offset=offset.without(offset.axes))
+        return replace(self, sizes=sizes, strides=strides, offset=offset.without(frozenset(axes)))
 
     def has_strides(self, strides: Indices) -> bool:
         """Whether it is known to. The stride of an axis of size 1 means nothing."""

@@ -1,6 +1,7 @@
 """Functions, blocks, branches and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from tensorscript.backends.cpu.host import (
     formulas,
     lists,
     reshapes,
+    scalar_loops,
     sorting,
     views,
     windows,
@@ -23,7 +25,7 @@ from tensorscript.backends.cpu.host import (
     writes,
 )
 from tensorscript.backends.cpu.host.frame import Frame, element
-from tensorscript.backends.cpu.host.nests import compute_scalar
+from tensorscript.backends.cpu.host.nests import compute_scalar, run_inline, run_nest
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.library import limits
 from tensorscript.backends.cpu.library.blocks import WORDS
@@ -130,12 +132,21 @@ def _if(frame: Frame, op: ops.IfOp) -> None:
 
 
 def _loop(frame: Frame, op: ops.LoopOp) -> None:
+    if (vectorised := scalar_loops.as_nest(frame, op)) is None:
+        _loop_as_written(frame, op)
+        return
+    fits, nest = vectorised
+    with tir.if_(fits):
+        (run_inline if frame.loop_depth else run_nest)(frame, nest)
+    with tir.else_():
+        _loop_as_written(frame, op)
+
+
+def _loop_as_written(frame: Frame, op: ops.LoopOp) -> None:
     trip, *carried = op.body.block.args
     joins, go = [_Join(frame, name) for name in carried], tir.Variable(frame.register(op.go))
     _send(joins, op.initial, op)
-    with frame.repeating(), tir.loop(0, frame.register(op.trips)) as position:
-        tir.break_if(~go.get())
-        _allow_interrupt(frame, op, position)
+    with frame.repeating(), _trips(frame, op, go) as position:
         frame.values[trip] = position
         _receive(joins, carried)
         end = _lower_block(frame, op.body.block)
@@ -145,16 +156,38 @@ def _loop(frame: Frame, op: ops.LoopOp) -> None:
     _receive(joins, op.results)
 
 
-def _allow_interrupt(frame: Frame, op: ops.LoopOp, trip: tir.Value) -> None:
+@contextmanager
+def _trips(frame: Frame, op: ops.LoopOp, go: tir.Variable) -> Iterator[tir.Value]:
+    """The loop itself, which now and then looks for an interrupt."""
+    trips, fuel = frame.register(op.trips), _fuel_for_trip(op)
+    if fuel or 0 <= (tir.known(trips) or -1) <= _SCALAR_TRIPS:
+        with tir.loop(0, trips) as trip:
+            tir.break_if(~go.get())
+            if fuel:
+                limits.burn_fuel(frame.context, fuel)
+            yield trip
+        return
+    # It looks between runs of trips: a call in the loop would keep LLVM from improving it.
+    done = tir.Variable(0)
+    with tir.forever():
+        start = done.get()
+        stop = start + tir.minimum(trips - start, _SCALAR_TRIPS)
+        with tir.loop(start, stop) as trip:
+            tir.break_if(~go.get())
+            yield trip
+        with tir.if_(~go.get() | (stop >= trips), likely=True):
+            tir.break_()
+        done.set(stop)
+        limits.poll(frame.context)
+
+
+def _fuel_for_trip(op: ops.LoopOp) -> int:
+    """0 for an innermost loop of scalars."""
     inside = list(op.body.walk())
     makers = (inner for inner in inside if not isinstance(inner, ops.ViewOp | ops.SizeOp))
     if any(dims_of(operand) for maker in makers for operand in maker.operands):
-        limits.burn_fuel(frame.context, _FUEL_FOR_KERNELS)
-    elif any(isinstance(inner, ops.LoopOp) for inner in inside):
-        limits.burn_fuel(frame.context, 1)
-    elif (ops.constant_number(op.trips) or _SCALAR_TRIPS) >= _SCALAR_TRIPS:
-        with tir.if_((trip + 1) % _SCALAR_TRIPS == 0, likely=False):
-            limits.poll(frame.context)
+        return _FUEL_FOR_KERNELS
+    return int(any(isinstance(inner, ops.LoopOp) for inner in inside))
 
 
 def _call(frame: Frame, op: ops.CallOp) -> None:

@@ -28,7 +28,7 @@ from tensorscript.ir.types import dims_of, dtype_of
 _LARGEST_ON_STACK = 16 << 10
 _STACK_BYTES = 128 << 10
 _RECURSIVE_STACK_BYTES = 512
-_ARITHMETIC: dict[type, Callable[[Index, Index], Index]] = {
+INDEX_ARITHMETIC: dict[type, Callable[[Index, Index], Index]] = {
     ops.AddOp: operator.add,
     ops.SubOp: operator.sub,
     ops.MulOp: operator.mul,
@@ -76,8 +76,8 @@ class Frame:
             op, found = number.owner, None
             if isinstance(op, ops.SizeOp):
                 found = self.tensor(op.source).sizes[op.axis.data]
-            elif depth and isinstance(op, Operation) and type(op) in _ARITHMETIC:
-                found = _ARITHMETIC[type(op)](*(self.index(v, depth - 1) for v in op.operands))
+            elif depth and isinstance(op, Operation) and type(op) in INDEX_ARITHMETIC:
+                found = INDEX_ARITHMETIC[type(op)](*(self.index(v, depth - 1) for v in op.operands))
                 found = found if sum(map(len, found.terms)) <= _MOST_TERMS else None
             self._indices[number] = found or Index.of(self.expr(number))
         return self._indices[number]

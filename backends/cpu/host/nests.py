@@ -129,7 +129,13 @@ def run_nest(frame: Frame, nest: Nest) -> None:
         launch(frame, roots, lambda scope: _emit(scope, nest, vector, cost), cost)
 
 
-def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int) -> None:
+def run_inline(frame: Frame, nest: Nest) -> None:
+    """For one short axis in a hot loop, where a call and the choice of threads would show."""
+    vector, _ = schedule.choose_vector_axis(nest.axes, [nest.place, nest.value])
+    _emit(frame.scope(), nest, vector, None)
+
+
+def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int | None) -> None:
     """The first axis is shared among threads, if the sizes turn out large enough."""
     axes, roots = nest.axes, [*nest.place.children, nest.value]
     plan = None
@@ -140,7 +146,7 @@ def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int) -> None:
         scope.inside({}).run(axes, roots, plan, lambda inner, _: _store(inner, nest), span)
 
     can_share = axes and axes[0] not in nest.sequential
-    cycles = sharing.estimate_cycles(scope, [*axes, *roots], cost) if can_share else None
+    cycles = sharing.estimate_cycles(scope, [*axes, *roots], cost) if can_share and cost else None
     if cycles is None:
         part(None)
     else:

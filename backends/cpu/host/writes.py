@@ -1,21 +1,19 @@
 """Writes and scatters. Each computes its source in place, unless that would read its own stores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion.expressions import (
-    Address,
     Axis,
-    Expr,
     Index,
     Load,
     product,
-    walk,
 )
 from tensorscript.backends.cpu.fusion.tensors import Tensor, broadcast_at, new_axes
+from tensorscript.backends.cpu.host import overlaps
 from tensorscript.backends.cpu.host.formulas import indexed
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.nests import Nest, copy_of, fill, nest_for, run_nest
@@ -36,19 +34,6 @@ def _require_writable(frame: Frame, op: ops.WriteOp | ops.ScatterOp) -> None:
             limits.fail(frame.context, status)
 
 
-def _reads_of(frame: Frame, target: SSAValue, roots: Iterable[Expr]) -> list[Load]:
-    """The loads that may be of the target's storage."""
-    loads = (node for node in walk(roots) if isinstance(node, Load))
-    may_alias = frame.program.aliases.may_alias
-    return [load for load in loads if load.origin is not None and may_alias(load.origin, target)]
-
-
-def _is_same_element(first: Load, second: Load) -> bool:
-    ours, theirs = first.pointer, second.pointer
-    assert isinstance(ours, Address) and isinstance(theirs, Address)
-    return ours.base is theirs.base and ours.offset + first.offset == theirs.offset + second.offset
-
-
 def _repeats_elements(tensor: SSAValue) -> bool:
     op = tensor.owner
     while isinstance(op, ops.ViewOp) and not isinstance(op, ops.WindowOp | ops.ExpandOp):
@@ -56,44 +41,20 @@ def _repeats_elements(tensor: SSAValue) -> bool:
     return isinstance(op, ops.ViewOp)
 
 
-def _address_range(frame: Frame, load: Load) -> tuple[tir.Value, tir.Value] | None:
-    """The first byte that a load may touch and the one after the last, if it moves evenly."""
-    axes = [node for node in walk([load.offset]) if isinstance(node, Axis)]
-    steps = [load.offset.step(axis) for axis in axes]
-    if load.has_loops or any(step is None or step.axes for step in steps):
-        return None
-    start, size = frame.evaluate(load.pointer).address, tir.item_size(load.dtype)
-    low, high = start, start + size
-    for axis, step in zip(axes, steps, strict=True):
-        reach = frame.evaluate((axis.extent - 1) * (step or 0) * size)
-        low, high = low + tir.minimum(reach, 0), high + tir.maximum(reach, 0)
-    return low, high
-
-
-def _are_apart(frame: Frame, place: Load, reads: list[Load]) -> tir.Value:
-    """Whether, in this run, the reads all lie outside the bytes that are written."""
-    written, found = _address_range(frame, place), tir.as_value(True)
-    for read in (_address_range(frame, load) for load in reads):
-        if written is None or read is None:
-            return tir.as_value(False)
-        found &= (read[1] <= written[0]) | (written[1] <= read[0])
-    return found
-
-
 def _write(frame: Frame, op: ops.WriteOp) -> None:
     _require_writable(frame, op)
     target, source = frame.stored(op.target), frame.tensor(op.source)
     nest = nest_for(target, source)
     # A load that no loop moves is done before them all.
-    reads = [load for load in _reads_of(frame, op.target, [nest.value]) if load.axes]
+    reads = [load for load in overlaps.reads_of(frame, op.target, [nest.value]) if load.axes]
     if not _repeats_elements(op.target):
-        reads = [load for load in reads if not _is_same_element(load, nest.place)]
+        reads = [load for load in reads if not overlaps.is_same_element(load, nest.place)]
     if not (reads and nest.axes):
         run_nest(frame, nest)
         return
     count = product(source.sizes).constant
     is_small = count is not None and count <= _ALWAYS_COPIED
-    are_apart = tir.as_value(False) if is_small else _are_apart(frame, nest.place, reads)
+    are_apart = tir.as_value(False) if is_small else overlaps.are_apart(frame, nest.place, reads)
     if tir.known(are_apart) is not False:
         with tir.if_(are_apart):
             run_nest(frame, nest)
@@ -103,7 +64,7 @@ def _write(frame: Frame, op: ops.WriteOp) -> None:
 
 def _apart_from(frame: Frame, target: SSAValue, operand: SSAValue) -> Tensor:
     tensor = frame.tensor(operand)
-    is_overlapping = _reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
+    is_overlapping = overlaps.reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
     return copy_of(frame, tensor) if is_overlapping else tensor
 
 

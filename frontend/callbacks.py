@@ -4,9 +4,9 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.frontend.core import identity, unions
-from tensorscript.frontend.core.describing import Describer, settled, with_origins
-from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
+from tensorscript.frontend.core import unions
+from tensorscript.frontend.core.describing import settled, with_origins
+from tensorscript.frontend.core.leaves import leaf_types, rebuild, stored_leaves
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
@@ -28,11 +28,7 @@ def call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
             "Catch the exception inside that function.",
         )
     passed = tuple(args), DictObject(dict, None, {CONTENT: kwargs})
-    flattener = Flattener()
-    taken = settled(Describer().describe(passed))
-    leaves = defined(flattener.flatten(passed, taken), leaf_types(taken))
-    for target in flattener.moved:
-        identity.mark_shared(target.origin)
+    taken, leaves = stored_leaves(passed)
     given = _result_spec(function, taken)
 
     def callback(values: list[Any]) -> Sequence[Any]:

@@ -17,7 +17,7 @@ from xdsl.ir import Block, Region, SSAValue
 from tensorscript.frontend import signatures
 from tensorscript.frontend.core import containers, paths, tree
 from tensorscript.frontend.core.describing import settled, with_origins
-from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
+from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.outside import as_array
 from tensorscript.frontend.core.places import Guard, StateEntry
 from tensorscript.frontend.core.session import Label, Lessons
@@ -31,6 +31,7 @@ from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.inference import spec_of
+from tensorscript.ir.locations import make_location
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.names import DICT
 from tensorscript.ir.schema import Parameter, Signature
@@ -207,6 +208,8 @@ class _Attempt:
         else:
             tree.close(root, {}, [])
             result, leaves = specs.NEVER, []
+        for place in signatures.definition_place(self.program):
+            stage().builder.location = make_location(place.file, place.line, place.column)
         stage().builder.insert(ReturnOp(*leaves))
 
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
@@ -254,10 +257,9 @@ class _Attempt:
         return self.evaluator.invoke(self.program, *args, **kwargs)
 
     def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
-        flattener = Flattener()
-        spec = settled(flattener.describe(value), stored=True)
+        spec, leaves = stored_leaves(value)
         _require_returnable(spec, self.program)
-        return spec, defined(flattener.flatten(value, spec), leaf_types(spec))
+        return spec, leaves
 
     def _graph(self, schema: Signature, leaves: Sequence[SSAValue]) -> Graph:
         signature = self.block.arg_types, [leaf.type for leaf in leaves]

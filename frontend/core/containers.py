@@ -185,9 +185,9 @@ def pick(values: Sequence[Any], position: IntLike) -> Any:
         return Union(position, tuple(values))
     flattener, types = Flattener(), leaf_types(spec)
     rows = [defined(flattener.flatten(value, spec), types) for value in values]
-    for target in flattener.moved:
-        target.was_moved = True
-        identity.mark_shared(target.origin)
+    if flattener.converted:
+        return pick(values, position)
+    flattener.share_moved()
     columns = zip(zip(*rows, strict=True), types, strict=True)
     return rebuild(spec, (_pick_leaf(*column, position) for column in columns), shared=True)
 

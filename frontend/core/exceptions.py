@@ -3,8 +3,8 @@
 from typing import Any, NoReturn
 
 from tensorscript.frontend.core import heap, paths, tree
-from tensorscript.frontend.core.describing import instance_fields, settled
-from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types
+from tensorscript.frontend.core.describing import Describer, instance_fields, settled
+from tensorscript.frontend.core.leaves import stored_leaves
 from tensorscript.frontend.core.session import Handler, session
 from tensorscript.frontend.core.values import CONTENT, DictObject, Instance, python_type
 from tensorscript.frontend.staging.numbers import Bool, Number, logical_not, operand
@@ -91,9 +91,9 @@ def _raise_to_caller(exception: Instance) -> NoReturn:
     attributes = instance_fields(exception)
     del attributes["args"]
     contents = heap.read(exception, "args"), DictObject(dict, None, {CONTENT: attributes})
-    flattener = Flattener()
-    spec = settled(flattener.describe(contents))
-    leaves = defined(flattener.flatten(contents, spec), leaf_types(spec))
+    # Static arguments stay constants, so that a plain message costs nothing at run time.
+    plain = settled(Describer().describe(contents))
+    spec, leaves = stored_leaves(contents) if plain.leaves else (plain, [])
     error, message = describe_raise(exception.cls, spec)
     stage().builder.add(ops.CheckOp, operand(False), *leaves, error=error, message=message)
     _end_path()

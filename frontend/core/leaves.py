@@ -1,6 +1,7 @@
 """Takes values apart into SSA values by a spec, and builds them again."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, cast
 
 from xdsl.ir import Attribute, Block, SSAValue
@@ -84,17 +85,27 @@ def choose(
 
 
 class Flattener(Describer):
-    """`moved` lists the objects that it took apart. `converted` tells whether it changed any
-    on the heap to their run-time form, after which they need describing again."""
+    """`moved` lists the objects that it took apart.
+
+    `converted` lists the heap locations that it changed to their run-time form. A spec from
+    before that may be out of date, and then so are the leaves: describe and flatten again.
+    """
 
     def __init__(self, since: int = 0) -> None:
         super().__init__(since)
         self.moved: list[HeapObject] = []
-        self.converted = False
+        self.converted: list[heap.Location] = []
+
+    def share_moved(self) -> None:
+        """The leaves go where the objects may be rebuilt any number of times."""
+        for target in self.moved:
+            target.was_moved = True
+            identity.mark_shared(target.origin)
 
     def flatten(self, value: Any, spec: Spec) -> Leaves:
         value = heap.resolve(value)
-        if value is DEAD or isinstance(spec, specs.Constant | specs.Never):
+        is_outdated = isinstance(value, Boxed) and not isinstance(spec, specs.Cell)
+        if value is DEAD or is_outdated or isinstance(spec, specs.Constant | specs.Never):
             return [None] * len(spec.leaves)
         if isinstance(spec, specs.Union) and not isinstance(value, Union):
             return self._tagged(value, spec)
@@ -125,8 +136,8 @@ class Flattener(Describer):
         fitting = (tag for tag, option in enumerate(spec.options) if holds(option, own))
         tag = spec.options.index(own) if own in spec.options else next(fitting, None)
         if tag is None:
-            # An object that an earlier join holds in a wider form than its description.
-            tag = next(t for t, o in enumerate(spec.options) if holds(o, specs.widened(own)))
+            assert self.converted, f"{spec} does not hold {own}"
+            return [None] * len(spec.leaves)
         leaves: Leaves = [operand(tag)]
         for position, option in enumerate(spec.options):
             leaves += self.flatten(value if position == tag else DEAD, option)
@@ -167,6 +178,8 @@ class Flattener(Describer):
             self.moved.append(target)
         if not isinstance(target, Instance):
             content = heap.read(target, CONTENT)
+            if isinstance(content, RunTimeList | RunTimeDict):
+                return [None] * len(spec.leaves)
             return self._each(
                 content.values() if isinstance(content, dict) else content, spec.fields
             )
@@ -181,7 +194,7 @@ class Flattener(Describer):
     def _convert(self, target: HeapObject, key: Any, value: Any) -> Any:
         identity.note_use(target)
         heap.write(target, key, value)
-        self.converted = True
+        self.converted.append((target, key))
         return value
 
     def _filled(self, spec: specs.List, values: Sequence[Any]) -> RunTimeList:
@@ -196,16 +209,13 @@ class Flattener(Describer):
 
     def row(self, items: RunTimeList, value: Any) -> list[SSAValue]:
         """What each column of the list stores for the value."""
-        inner = Flattener()
-        own = settled(inner.describe(value), stored=True)
+        _, leaves = stored_leaves(value, partial(self._item_spec, items), self.converted)
+        return leaves or [operand(False)]
+
+    def _item_spec(self, items: RunTimeList, own: Spec) -> Spec:
         if not holds(items.item, own):
             session().lessons.widen(items.spec.origin, specs.join(items.item, own))
-        leaves = defined(inner.flatten(value, items.item), leaf_types(items.item))
-        self.converted |= inner.converted
-        for target in inner.moved:
-            target.was_moved = True
-            identity.mark_shared(target.origin)
-        return leaves or [operand(False)]
+        return items.item
 
     def _matching(self, items: RunTimeList, item: Spec, origin: Hashable) -> RunTimeList:
         """A list that exists cannot change its layout, so it has to be made with this one."""
@@ -238,6 +248,26 @@ class Flattener(Describer):
         table = RunTimeDict(spec, *(self._filled(part, values) for part, values in lists))
         self._convert(target, CONTENT, table)
         return table
+
+
+def stored_leaves(
+    value: Any,
+    layout: Callable[[Spec], Spec] = lambda own: own,
+    converted: list[heap.Location] | None = None,
+) -> tuple[Spec, list[SSAValue]]:
+    """The spec and leaves of a value that goes into a list, to a callee or to the caller.
+
+    `layout` chooses the spec from the value's own. Conversions are added to `converted`.
+    """
+    while True:
+        flattener = Flattener()
+        spec = layout(settled(flattener.describe(value), stored=True))
+        leaves = flattener.flatten(value, spec)
+        if not flattener.converted:
+            flattener.share_moved()
+            return spec, defined(leaves, leaf_types(spec))
+        if converted is not None:
+            converted += flattener.converted
 
 
 def _dict_lists(spec: specs.Dict) -> list[specs.List]:

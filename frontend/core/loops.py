@@ -121,10 +121,8 @@ class StagedLoop:
 
     def _attempt(self, trips: IntLike, go: BoolLike, *, give_up: bool) -> None:
         entry, location = stage().node, stage().builder.location
-        flattener = Flattener(self._since)
         types = leaf_types(slots.layout_spec(self._layout))
-        initial = list(chain(*slots.flatten_slots(self._layout, flattener).values()))
-        slots.commit_moves(flattener)
+        initial = list(chain(*self._flatten(self._layout, once=True).values()))
 
         head = stage().node = Node(entry, loop_body(types))
         try:
@@ -197,7 +195,11 @@ class StagedLoop:
             spec = slots.join_slot(slot, found, self._since)
             if slot not in self._layout or not holds(self._layout[slot], spec):
                 planned.own[slot] = spec
-        return planned
+        flattener = Flattener(self._since)
+        for path in found:
+            stage().node = path
+            slots.flatten_slots(planned.own, flattener)
+        return self._plan_exit(entry, label, found) if flattener.converted else planned
 
     def _close_body(
         self,
@@ -223,7 +225,7 @@ class StagedLoop:
             for path in planned.paths:
                 stage().node = path
                 shared = {s: t for s, t in self._layout.items() if self._shares(s, planned)}
-                leaves = self._flatten({**shared, **planned.own}, is_last=True)
+                leaves = self._flatten({**shared, **planned.own}, once=True)
                 row = [operand(False)]
                 row += chain(*(leaves[s] if s in shared else unchanged[s] for s in self._layout))
                 row += [operand(number + 1), *[None] * sum(map(len, own_types[:number]))]
@@ -244,21 +246,27 @@ class StagedLoop:
         spec = slots.join_slot(slot, [stage().node], self._since)
         return spec != specs.NEVER and holds(self._layout[slot], spec)
 
-    def _flatten(self, layout: Layout, *, is_last: bool = False) -> dict[Slot, Leaves]:
+    def _flatten(self, layout: Layout, *, once: bool = False) -> dict[Slot, Leaves]:
+        """The leaves on the current path, which runs only `once` if it enters or leaves."""
         flattener = Flattener(self._since)
-        before = set(stage().node.writes)
         leaves = slots.flatten_slots(layout, flattener)
-        # An older container that has just become a run-time one must do so before the loop.
-        late = [s for s in stage().node.writes if s not in before and s[0].born < self._since]
-        if any(slot not in layout for slot in late):
-            for slot in late:
-                self._layout[slot] = slots.join_slot(slot, [stage().node], self._since)
-            raise _Again
+        if flattener.converted:
+            self._carry_conversions(flattener.converted)
+            return self._flatten(layout, once=once)
         slots.commit_moves(flattener)
         for target in flattener.moved:
-            if target.born < self._since and not is_last:
+            if target.born < self._since and not once:
                 identity.mark_shared(target.origin)
         return leaves
+
+    def _carry_conversions(self, converted: Sequence[Slot]) -> None:
+        """What has just taken its run-time form must have that form on every trip."""
+        path, grown = stage().node, dict(self._layout)
+        for slot in [*self._layout, *(slot for slot in converted if slot[0].born < self._since)]:
+            grown[slot] = slots.join_slot(slot, [path], self._since, grown.get(slot, specs.NEVER))
+        if grown != self._layout:
+            self._layout = grown
+            raise _Again
 
     def _leave(self, results: Sequence[SSAValue], exits: list[_Exit], *, ends: bool) -> None:
         status, *leaves = results

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, Region, SSAValue
 
-from tensorscript.frontend.core import heap, identity, paths, tree
+from tensorscript.frontend.core import heap, paths, tree
 from tensorscript.frontend.core.describing import Describer, settled
-from tensorscript.frontend.core.leaves import Flattener, defined, holds, leaf_types, rebuild
+from tensorscript.frontend.core.leaves import defined, holds, leaf_types, rebuild, stored_leaves
 from tensorscript.frontend.core.session import Frame, Label, session
 from tensorscript.frontend.core.values import Closure, Instance, is_static
 from tensorscript.frontend.staging.signals import PathEnded, Relearn
@@ -92,23 +92,22 @@ def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return replace(closure, cells=cells), arguments
 
 
-def _learn(key: Hashable, taken: specs.Spec, given: specs.Spec) -> NoReturn:
-    before = session().lessons.recursions[key]
-    session().lessons.recursions[key] = specs.join(before[0], taken), specs.join(before[1], given)
-    raise Relearn(None)
-
-
 def _layouts(key: Hashable) -> list[specs.Spec]:
     return [settled(spec, stored=True) for spec in session().lessons.recursions[key]]
 
 
-def _shared_leaves(value: Any, spec: specs.Spec) -> list[Any]:
-    flattener = Flattener()
-    leaves = defined(flattener.flatten(value, spec), leaf_types(spec))
-    for target in flattener.moved:
-        target.was_moved = True
-        identity.mark_shared(target.origin)
-    return leaves
+def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
+    """The leaves of the arguments (side 0) or the result (side 1), whose spec may have to grow."""
+
+    def layout(own: specs.Spec) -> specs.Spec:
+        both = _layouts(key)
+        if not holds(both[side], own):
+            both[side] = specs.join(both[side], own)
+            session().lessons.recursions[key] = both[0], both[1]
+            raise Relearn(None)
+        return both[side]
+
+    return stored_leaves(value, layout)[1]
 
 
 def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -> Any:
@@ -118,13 +117,10 @@ def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -
             "a function that recurses on run-time values cannot be called inside `try` or `with`",
             "Return a status from it, or rewrite the recursion as a loop.",
         )
-    passed = _passed(closure, arguments)
-    taken, given = _layouts(key)
-    if not holds(taken, own := _stored_spec(passed)):
-        _learn(key, own, specs.NEVER)
+    leaves = _crossing(key, 0, _passed(closure, arguments))
     if key not in here.functions:
         _build(key, site, closure)
-    leaves = _shared_leaves(passed, taken)
+    _, given = _layouts(key)
     name = here.functions[key].sym_name.data
     results = stage().builder.add(ops.CallOp, *leaves, types=leaf_types(given), callee=name)
     if given == specs.NEVER:
@@ -148,10 +144,7 @@ def _build(key: Hashable, site: Hashable, closure: Closure) -> None:
         returned = Label()
         paths.arrive(returned, lambda: _run_body(rebuild(taken, iter(block.args), shared=True)))
         if paths.has_arrivals(returned):
-            result = paths.resume(returned)
-            if not holds(given, own := _stored_spec(result)):
-                _learn(key, specs.NEVER, own)
-            leaves = _shared_leaves(result, given)
+            leaves = _crossing(key, 1, paths.resume(returned))
         else:
             tree.close(root, {}, [])
             leaves = defined([None] * len(given.leaves), leaf_types(given))

@@ -89,7 +89,8 @@ EXPRESSIONS = {
             "({matrix} - {matrix})", "({matrix}[:, :1] * {vector}).clip(-9, 9)",
         ],
         "counts": [
-            "({counts} * {counts})", "({counts} + {int})", "({counts} // 3)", "({counts} ^ {counts})",
+            "({counts} * {counts})", "({counts} + {int})", "({counts} // 3)",
+            "({counts} ^ {counts})",
             "({counts} % 7 - ({vector} > 0) * 1)",
         ],
     },
@@ -103,8 +104,10 @@ STATEMENTS = {
     ],
     "tensors": [
         "{VECTOR} = {vector}", "{MATRIX} = {matrix}", "{COUNTS} = {counts}", "v0, v1 = v1, v0",
-        "{VECTOR} += copy({vector})", "{VECTOR}[{int}] = {int}", "{MATRIX}[{int}] = copy({vector})",
-        "{MATRIX}[:, 1] -= {int}", "{VECTOR}[1:] = copy({vector}[:-1])", "{VECTORS}.append({vector})",
+        "{VECTOR} += copy({vector})", "{VECTOR}[{int}] = {int}",
+        "{MATRIX}[{int}] = copy({vector})",
+        "{MATRIX}[:, 1] -= {int}", "{VECTOR}[1:] = copy({vector}[:-1])",
+        "{VECTORS}.append({vector})",
         "{MATRIX}[{int}:] *= -1", "v0[v0 > {int}] = 0", "{COUNTS}[{int}] += {int}",
     ],
 }  # fmt: skip

@@ -1,0 +1,34 @@
+"""Operators that stay as single calls, because an exported model has a node for each."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tensorscript.frontend import markers
+
+_NAMES: ContextVar[frozenset[str]] = ContextVar("opaque", default=frozenset())
+
+
+@contextmanager
+def opaque_operators(names: Iterable[str]) -> Iterator[None]:
+    token = _NAMES.set(frozenset(names))
+    try:
+        yield
+    finally:
+        _NAMES.reset(token)
+
+
+def opaque_if_asked(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """What to compile for an operator: its kernel, or a call of it that stays in Python."""
+    if name not in _NAMES.get():
+        return kernel
+
+    @functools.wraps(kernel)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return kernel(*args, **kwargs)
+
+    stand_in.__qualname__ = name
+    marked: Callable[..., Any] = markers.ignore(stand_in)
+    return marked

@@ -117,6 +117,8 @@ class Value:
             return self
         lanes, rest = divmod(self.lanes * item_size(self.dtype), item_size(dtype))
         assert not rest and "bool" not in (dtype, self.dtype), f"{self.type} is not {dtype}"
+        if known(self) == 0:
+            return constant(0, dtype, lanes)  # TVM takes a cast of 0 for a null pointer
         return Value(emit("bitcast", dtype, lanes, [self.node]))
 
 
@@ -138,9 +140,10 @@ def constant(number: Number, dtype: str, lanes: int = 1) -> Value:
         with np.errstate(over="ignore"):
             number = float(np.dtype(dtype).type(number))
     else:
+        assert not isinstance(number, float), f"{number!r} is not {dtype}"
         bits = 8 * item_size(dtype)
         least = -(1 << bits - 1) if dtype in SIGNED else 0
-        number = (operator.index(number) - least) % (1 << bits) + least
+        number = (int(number) - least) % (1 << bits) + least
     return Value(Node("constant", dtype, lanes, detail=number))
 
 

@@ -1,6 +1,7 @@
 """`ts.export_onnx`."""
 
 import copy
+import io
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from tensorscript.export.onnx.files import fits_in_one_file, serialized
 from tensorscript.export.onnx.model import Model, build_model
 from tensorscript.export.onnx.options import DEFAULT_OPSET, OnnxOperator, Options
 from tensorscript.files import replacing
+from tensorscript.frontend.opaque import opaque_operators
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Marshal
@@ -56,7 +58,8 @@ def export_onnx(
         The values for the inputs that are not arguments: the state before the first call,
         and any weights.
     """
-    if not isinstance(path, str | os.PathLike) and not hasattr(path, "write"):
+    is_file = hasattr(path, "write") and not isinstance(path, io.TextIOBase)
+    if not is_file and not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path or a binary file object, but got {path!r:.60}")
     options = Options(
         DEFAULT_OPSET if opset is None else opset,
@@ -67,8 +70,10 @@ def export_onnx(
         node_names,
         source_lines,
     )
-    model = model_of(graph_of(program, examples, dynamic), examples, options)
-    _write(model, path, external_data)
+    with opaque_operators(options.operators):
+        graph = graph_of(program, examples, dynamic)
+    model = model_of(graph, examples, options)
+    write_model(model, path, external_data)
     return model.extra_inputs
 
 
@@ -88,7 +93,7 @@ def _result_leaves(graph: Graph, examples: Examples) -> list[Sequence[Any]]:
     return found
 
 
-def _write(model: Model, path: Destination, external_data: bool | None) -> None:
+def write_model(model: Model, path: Destination, external_data: bool | None = None) -> None:
     fits = fits_in_one_file(model)
     if external_data is False and not fits:
         raise ArgumentError("a model past 2 GB needs external data: leave out external_data=False")

@@ -19,7 +19,7 @@ _PAGE, _LEAST_EXTERNAL = 4096, 1024
 
 def fits_in_one_file(model: Model) -> bool:
     weights = sum(weight.nbytes + _BYTES_PER_ENTRY for weight in model.initializers.values())
-    return model.proto.ByteSize() + weights <= MOST_BYTES
+    return int(model.proto.ByteSize()) + weights <= MOST_BYTES
 
 
 def serialized(model: Model, data_file: IO[bytes] | None = None, location: str = "") -> bytes:
@@ -37,4 +37,4 @@ def serialized(model: Model, data_file: IO[bytes] | None = None, location: str =
         external_data_helper.set_external_data(tensor, location, data_file.tell(), weight.nbytes)
         tensor.ClearField("raw_data")
         data_file.write(np.ascontiguousarray(weight).data)
-    return proto.SerializeToString(deterministic=True)
+    return bytes(proto.SerializeToString(deterministic=True))

@@ -1,6 +1,6 @@
 """Puts a whole model together: its inputs, its nodes and its outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,11 +17,14 @@ from tensorscript.export.onnx.preparation import prepare
 from tensorscript.export.onnx.protobuf import Names, Writer, needed_values
 from tensorscript.export.onnx.results import Output, Results, Samples, leaf_output, made_optional
 from tensorscript.export.onnx.rules import RULES
+from tensorscript.export.onnx.rules.control import operator_name
 from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import list_of, type_for
+from tensorscript.ir import ops
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import ListType, TensorType, dims_of
 from tensorscript.passes.sizes import Poly
@@ -35,36 +38,53 @@ class Model:
     initializers: dict[str, NDArray[Any]]
     # What to feed the inputs that are not arguments: state on the first call, and weights.
     extra_inputs: dict[str, Any]
-    # The leaf that each input is, and the input whose last value each extra output is.
-    ports: Sequence[Port]
+    ports: Ports
+    # The first outputs are these. Each of the others is the last value of an updated input.
+    results: Sequence[Output]
     updated: Sequence[Port]
 
 
 def build_model(graph: Graph, options: Options, samples: Samples = list) -> Model:
     """This takes the graph for its own, and changes it."""
+    _require_used(graph, options.operators)
     ports, result = Ports.of(graph), graph.schema.result
     last_values = prepare(graph, ports.cells)
     low, end = Lowering(graph, options, RULES), terminator(graph.block)
+    last = dict(enumerate(graph.inputs))
+    last |= {position: graph.outputs[at] for position, at in last_values.items()}
     updated = [port for port in ports.inputs if port.position in last_values]
     try:
-        inputs = _bind_inputs(low, graph, ports)
+        _declare_inputs(low, graph, ports)
         low.block(graph.block)
         low.build.origin = end
-        outputs = Results(low, graph.outputs, samples).outputs(result)
-        last = {position: graph.outputs[at] for position, at in last_values.items()}
-        outputs += [_last_value(low, port, inputs[port].name, last) for port in updated]
+        results = Results(low, graph.outputs, samples).outputs(result)
+        outputs = results + [_last_value(low, port, ports, last) for port in updated]
         if not outputs:
             raise Inexpressible("a model needs an output, but this returns and changes nothing")
     except Inexpressible as refusal:
         raise error_at(end, *refusal.args) from None
-    outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, inputs))
+    outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, ports.declared))
     proto, weights = _assemble(low, graph, outputs)
-    state = ports.initial_state(graph, [inputs[port].type for port in ports.inputs])
-    extra = {inputs[ports.inputs[place]].name: value for place, value in state.items()}
+    extra = _initial_state(graph, ports)
     if options.weights_as_inputs:
-        return Model(proto, {}, extra | weights, ports.inputs, updated)
-    del proto.graph.input[len(inputs) :]
-    return Model(proto, weights, extra, ports.inputs, updated)
+        return Model(proto, {}, extra | weights, ports, results, updated)
+    del proto.graph.input[len(ports.inputs) :]
+    return Model(proto, weights, extra, ports, results, updated)
+
+
+def _require_used(graph: Graph, operators: Collection[str]) -> None:
+    named = (op for op in graph.module.walk() if isinstance(op, ops.PythonCallOp | ops.CompositeOp))
+    if unused := sorted(set(operators) - set(map(operator_name, named))):
+        raise ArgumentError(
+            f"the program never calls {unused[0]} as an operator. "
+            "Name a `torch.library` operator, or a function that is marked with `ts.ignore`."
+        )
+
+
+def _initial_state(graph: Graph, ports: Ports) -> dict[str, Any]:
+    leaves = Marshal(arrays_for_tensors=True).flatten(graph.schema.state, graph.state)
+    feeds = ports.feeds(leaves, len(graph.inputs) - len(leaves))
+    return {ports.declared[port].name: value for port, value in feeds.items()}
 
 
 def _names(
@@ -91,8 +111,8 @@ def _input_type(argument: SSAValue, name: str, port: Port, dimensions: Names) ->
     return replace(found, dims=tuple(dims))
 
 
-def _bind_inputs(low: Lowering, graph: Graph, ports: Ports) -> dict[Port, Value]:
-    build, options, inputs = low.build, low.options, {}
+def _declare_inputs(low: Lowering, graph: Graph, ports: Ports) -> None:
+    build, options, inputs = low.build, low.options, ports.declared
     usual = [port.name for port in ports.inputs]
     names = _names(options.input_names, usual, options.output_names, "input")
     dimensions = Names(dim for v in graph.inputs for dim in dims_of(v) if isinstance(dim, str))
@@ -111,7 +131,6 @@ def _bind_inputs(low: Lowering, graph: Graph, ports: Ports) -> dict[Port, Value]
         if argument not in low.values:
             form, is_list = type_for(argument.type), isinstance(argument.type, ListType)
             low.values[argument] = list_of(build, [], form) if is_list else zeros(build, form)
-    return inputs
 
 
 def _element_or_zeros(optional: Value, is_present: Value, found: Type) -> Value:
@@ -123,13 +142,13 @@ def _element_or_zeros(optional: Value, is_present: Value, found: Type) -> Value:
     return build.branch(is_present, *sides, types=[found])[0]
 
 
-def _last_value(low: Lowering, port: Port, name: str, last: dict[int, SSAValue]) -> Output:
-    output = leaf_output(low, f"new_{name}", last[port.position])
-    if port.presence is None:
+def _last_value(low: Lowering, port: Port, ports: Ports, last: dict[int, SSAValue]) -> Output:
+    name = f"new_{ports.declared[port].name}"
+    output = leaf_output(low, name, last[port.position], port.position)
+    if (presence := port.presence) is None:
         return output
-    position = port.presence.position
-    tag = low.values[last.get(position) or low.sizes.state.graph.inputs[position]]
-    return made_optional(output, tag.equals(port.presence.present))
+    tag = leaf_output(low, name, last[presence.position], presence.position)
+    return made_optional(output, tag, presence.present)
 
 
 def _with_dimension_names(

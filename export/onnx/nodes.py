@@ -89,7 +89,7 @@ class Value:
                 return self.build.constant(self.array.astype(dtype))
         return self.build.op("Cast", self, dtype=dtype, to=element_type(dtype))
 
-    def shape(self, **span: int) -> "Value":
+    def shape(self, **span: Any) -> "Value":
         return self.build.op("Shape", self, dtype="int64", **span)
 
     def size(self, axis: int) -> "Value":

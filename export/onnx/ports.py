@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute
 
-from tensorscript.export.onnx.nodes import Type
+from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.rules.lists import type_for
 from tensorscript.ir import specs
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.types import ListType, NumberType
 
 STATE = "state"
@@ -75,6 +74,8 @@ class Ports:
     cells: list[int] = field(default_factory=list)
     # The lists that were empty in every example, so that their items have no type.
     empty: list[Port] = field(default_factory=list)
+    # The model's own input for each port, once it has one.
+    declared: dict[Port, Value] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph) -> "Ports":
@@ -99,17 +100,13 @@ class Ports:
             if isinstance(spec, specs.List) and spec.item == specs.NEVER:
                 self.empty.append(self.inputs[-1])
 
-    def initial_state(self, graph: Graph, types: Sequence[Type]) -> dict[int, Any]:
-        """What to feed each input of the state on the first call, by its place in `inputs`."""
-        leaves = Marshal(arrays_for_tensors=True).flatten(graph.schema.state, graph.state)
-        by_position = dict(enumerate(leaves, len(graph.inputs) - len(leaves)))
+    def feeds(self, leaves: Sequence[Any], start: int = 0) -> dict[Port, Any]:
+        """What a runtime takes for the inputs whose leaves these are, from position `start`."""
+        by_position = dict(enumerate(leaves, start))
         for position in by_position.keys() & self.cells:
             by_position[position] = (by_position[position] or [None])[0]
-        return {
-            place: _feed(port, found, by_position)
-            for place, (port, found) in enumerate(zip(self.inputs, types, strict=True))
-            if port.position in by_position
-        }
+        given = (port for port in self.inputs if port.position in by_position)
+        return {port: _feed(port, self.declared[port].type, by_position) for port in given}
 
 
 def _presence(spec: specs.Union, start: int) -> Presence | None:
@@ -120,14 +117,18 @@ def _presence(spec: specs.Union, start: int) -> Presence | None:
     return None if parts_of(inner) else Presence(start, 1 - absent, absent)
 
 
-def _feed(port: Port, found: Type, leaves: dict[int, Any]) -> Any:
-    value = leaves[port.position]
-    if port.presence and leaves[port.presence.position] == port.presence.absent:
+def as_fed(leaf: Any, found: Type) -> Any:
+    """A copy of a leaf, as a runtime takes and gives it. None is a leaf that is undefined."""
+    if leaf is None and found.optional:
         return None
     if found.sequence:
-        return [np.array(item, found.dtype) for item in value or ()]
-    if value is None:
-        return np.zeros(
-            [dim if isinstance(dim, int) else 0 for dim in found.dims or ()], found.dtype
-        )
-    return np.array(value, found.dtype, order="C")
+        return [np.array(item, found.dtype) for item in leaf or ()]
+    if leaf is None:
+        sizes = [dim if isinstance(dim, int) else 0 for dim in found.dims or ()]
+        return np.zeros(sizes, found.dtype)
+    return np.array(leaf, object if found.dtype == "str" else found.dtype, order="C")
+
+
+def _feed(port: Port, found: Type, leaves: dict[int, Any]) -> Any:
+    is_absent = port.presence and leaves[port.presence.position] == port.presence.absent
+    return None if is_absent else as_fed(leaves[port.position], found)

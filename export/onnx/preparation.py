@@ -10,10 +10,11 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.ops.lists import item_type
-from tensorscript.passes.functionalize import functionalize, refuse_shared_state
+from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.inline import inline_calls
 from tensorscript.passes.layouts import check_layouts
 from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.rewriting import always_fails
 from tensorscript.passes.tail_calls import loop_tail_calls
 
 
@@ -42,7 +43,7 @@ def prepare(graph: Graph, cells: Sequence[int]) -> dict[int, int]:
     optimize(graph)
     has_writes = any(isinstance(op, ops.Op) and op.WRITES for op in graph.module.walk())
     count = len(graph.outputs)
-    written = {position: at for at, position in enumerate(functionalize(graph), count)}
+    written = {position: at for at, position in enumerate(remove_writes(graph), count)}
     if has_writes:
         optimize(graph)
     graph.weights |= weights
@@ -52,11 +53,26 @@ def prepare(graph: Graph, cells: Sequence[int]) -> dict[int, int]:
 def _drop_text(graph: Graph) -> None:
     """A model cannot print, and its errors have no room for values."""
     for op in list(graph.module.walk()):
+        if op.parent is None:
+            continue
         if isinstance(op, ops.CheckOp):
             op.operands = [op.condition]
+            if always_fails(op) and op.parent is not graph.block:
+                _keep_only(op)
         elif isinstance(op, ops.PrintOp):
             warn_at(op, "an ONNX model cannot print, so this line is left out")
             structure.erase(op)
+
+
+def _keep_only(failure: ops.CheckOp) -> None:
+    """What else its block does, such as making the message, cannot show."""
+    block, build = failure.parent, Builder.before(failure)
+    assert block is not None
+    others = [op for op in structure.body_of(block) if op is not failure]
+    failure.operands = [build.operand(False)]
+    structure.terminator(block).operands = [*map(build.undefined, structure.expected_types(block))]
+    for op in others:
+        structure.erase(op)
 
 
 def _open_cells(graph: Graph, cells: Sequence[int]) -> dict[int, int]:

@@ -186,7 +186,9 @@ class RepeatedChecks:
 
     def _note_broadcast(self, op: Operation) -> None:
         sources = list(map(_before_expanding, op.operands))
-        columns = [[]] * 2 * isinstance(op, ops.MatmulOp) + self._columns(op, sources)
+        columns = self._columns(op, sources)
+        if isinstance(op, ops.MatmulOp):
+            columns = [[], [], *columns]
         for operand in op.operands:
             if isinstance(expand := operand.owner, ops.ExpandOp):
                 old = self._sizes.at(op, expand.source)[::-1]

@@ -1,7 +1,9 @@
 """How a program's result appears among a model's outputs."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -13,6 +15,7 @@ from tensorscript.export.onnx.preparation import warn_at
 from tensorscript.export.onnx.rules.indexing import all_in_range
 from tensorscript.export.onnx.rules.lists import as_sequence, item_of, length_of, list_of
 from tensorscript.ir import specs
+from tensorscript.ir.marshal import decode_text
 from tensorscript.ir.names import TUPLE
 from tensorscript.ir.types import ListType, NumberType
 
@@ -26,6 +29,8 @@ class Output:
     name: str
     value: Value
     type: Type
+    # Finds what it should hold among the leaves that Python's result has.
+    expected: Callable[[Sequence[Any]], Any]
     is_number: bool = False
 
 
@@ -41,18 +46,23 @@ class _Place:
     in_list: bool = False
 
 
-def leaf_output(low: Lowering, name: str, leaf: SSAValue, cells: int = 0) -> Output:
+def leaf_output(low: Lowering, name: str, leaf: SSAValue, position: int, cells: int = 0) -> Output:
     value, found = low.values[leaf], leaf.type
     for _ in range(cells):
         assert isinstance(found, ListType)
         value, found = item_of(value, low.build.constant(0, "int64")), found.item
     outer = outer_type(found)
     value = as_sequence(value) if outer.sequence else value
-    return Output(name, value, outer, isinstance(found, NumberType))
+    expected = partial(reduce, operator.getitem, [position, *[0] * cells])
+    return Output(name, value, outer, expected, isinstance(found, NumberType))
 
 
-def made_optional(output: Output, is_present: Value) -> Output:
-    build, found = is_present.build, replace(output.type, optional=True)
+def made_optional(output: Output, tag: Output, option: int) -> Output:
+    """The output where the tag picks this option, and nothing elsewhere."""
+    build, found = tag.value.build, replace(output.type, optional=True)
+
+    def expected(leaves: Sequence[Any]) -> Any:
+        return output.expected(leaves) if tag.expected(leaves) == option else None
 
     def present() -> list[Value]:
         return build.node("Optional", [output.value], [found]).outputs
@@ -60,7 +70,8 @@ def made_optional(output: Output, is_present: Value) -> Output:
     def absent() -> list[Value]:
         return build.node("Optional", [], [found], type=output.type.proto()).outputs
 
-    return Output(output.name, build.branch(is_present, present, absent, types=[found])[0], found)
+    (value,) = build.branch(tag.value.equals(option), present, absent, types=[found])
+    return Output(output.name, value, found, expected)
 
 
 class Results:
@@ -73,7 +84,8 @@ class Results:
         return list(self._outputs(spec, _Place(RESULT, 0)))
 
     def _leaf(self, place: _Place) -> Output:
-        return leaf_output(self._low, place.name, self._leaves[place.position], place.cells)
+        leaf = self._leaves[place.position]
+        return leaf_output(self._low, place.name, leaf, place.position, place.cells)
 
     def _outputs(self, spec: specs.Spec, place: _Place) -> Iterator[Output]:
         match spec:
@@ -85,7 +97,9 @@ class Results:
                 return
             case specs.Constant(value=bool() | int() | float() | str()) if not place.in_list:
                 constant = self._low.build.constant(spec.value)
-                yield Output(place.name, constant, constant.type, is_number=True)
+                yield Output(place.name, constant, constant.type, lambda _: constant.array, True)
+            case specs.Text() if (codes := self._leaf(place).value.array) is not None:
+                yield from self._outputs(specs.Constant(decode_text(codes)), place)
             case specs.Cell() if not place.in_list:
                 yield from self._outputs(spec.item, replace(place, cells=place.cells + 1))
             case specs.Union():
@@ -125,7 +139,8 @@ class Results:
             )
         ((dtype, are_numbers),) = kinds
         found = Type(dtype, (len(items),)) if are_numbers else Type(dtype, sequence=True)
-        yield Output(place.name, list_of(build, [item.value for item in items], found), found)
+        value = list_of(build, [item.value for item in items], found)
+        yield Output(place.name, value, found, lambda leaves: [i.expected(leaves) for i in items])
 
     def _seen(self, place: _Place) -> list[Any]:
         """The leaf at this place, in the examples that have one."""
@@ -155,10 +170,7 @@ class Results:
             return
         (length,), (column,) = lengths, columns
         self._expect(length_of(column.value).equals(length), place, f"a tuple of {length}")
-        item = Type(column.type.dtype, column.type.dims if column.type.sequence else ())
-        for index in range(length):
-            value = item_of(column.value, self._low.build.constant(index, "int64"))
-            yield Output(f"{column.name}.{index}", value, item)
+        yield from (_item_output(column, index) for index in range(length))
 
     def _choose(self, spec: specs.Union, candidates: Sequence[int], place: _Place) -> int:
         """The one option that the examples give, or else the last tensor, or the last of all."""
@@ -198,7 +210,15 @@ class Results:
         elif any(output.type.optional for output in outputs):
             raise Inexpressible(f"ONNX has no optionals inside optionals, as in {spec}")
         else:
-            yield from (made_optional(output, tag.equals(chosen)) for output in outputs)
+            yield from (made_optional(output, self._leaf(place), chosen) for output in outputs)
+
+
+def _item_output(column: Output, index: int) -> Output:
+    found = Type(column.type.dtype, column.type.dims if column.type.sequence else ())
+    value = item_of(column.value, column.value.build.constant(index, "int64"))
+    return Output(
+        f"{column.name}.{index}", value, found, lambda leaves: column.expected(leaves)[index]
+    )
 
 
 def _flattened(values: Sequence[Any]) -> Iterator[Any]:

@@ -12,11 +12,12 @@ from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
 from tensorscript.ir.locations import error_at
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.functionalize.addresses import move_to_heaps
-from tensorscript.passes.functionalize.families import Families, is_write, top
+from tensorscript.passes.functionalize.families import Families
 from tensorscript.passes.functionalize.sharing import Sharing
+from tensorscript.passes.functionalize.state import refuse_shared_state
 from tensorscript.passes.functionalize.values import replace_writes
 
-__all__ = ["Functionalize", "functionalize", "refuse_shared_state"]
+__all__ = ["Functionalize", "functionalize", "refuse_shared_state", "remove_writes"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
     to be contiguous and apart, and a Python call to write nothing and to return new memory.
     """
     refuse_shared_state(graph)
+    return remove_writes(graph)
+
+
+def remove_writes(graph: Graph) -> tuple[int, ...]:
+    """`functionalize`, for a caller that has refused shared state and then changed the inputs."""
     families = Families(graph)
     sharing = Sharing(graph, families)
     written = sharing.written_inputs
@@ -46,22 +52,6 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
         extra = (leaf_spec(graph.inputs[position].type) for position in written)
         graph.schema = replace(graph.schema, result=specs.Tuple((graph.schema.result, *extra)))
     return written
-
-
-def refuse_shared_state(graph: Graph) -> None:
-    """State goes from call to call as separate values, so it cannot share written memory."""
-    state = graph.inputs[len(graph.inputs) - len(graph.schema.state.leaves) :]
-    if len(state) < 2:
-        return
-    families = Families(graph)
-    shared = Sharing(graph, families).shared_at_end(state)
-    for op in filter(is_write, graph.module.walk()):
-        if families.of(top(op.operands[0])) in shared:
-            raise error_at(
-                op,
-                "this writes memory that two attributes may share from one call to the next",
-                "Give each attribute a copy of its own.",
-            )
 
 
 def _refuse_calls_of_entry(graph: Graph) -> None:

@@ -24,9 +24,9 @@ def move_to_heaps(graph: Graph, families: Families, shared: Collection[Layer]) -
         item = form_of(value, found.item) if isinstance(found, ListType) else None
         return Form(found, families.of((value, level_of(found))) in shared, item)
 
-    values = [result for op in graph.module.walk() for result in op.results]
+    values: list[SSAValue] = [result for op in graph.module.walk() for result in op.results]
     values += [argument for block in graph.module.walk_blocks() for argument in block.args]
-    forms: dict[SSAValue, Form] = {value: form_of(value, value.type) for value in values}
+    forms = {value: form_of(value, value.type) for value in values}
     heaps = {}
     for name, function in graph.functions.items():
         heaps[name] = Heaps(function.body.block, is_entry=name == ENTRY)

@@ -81,14 +81,15 @@ class Sharing:
         for function in graph.functions.values() if families.written else ():
             block = function.body.block
             self._block(block, at_end if block is graph.block else _Facts())
-        self.written_inputs = tuple(
-            position
-            for position, value in enumerate(graph.inputs)
-            if any(
-                layer in self._targets or layer in at_end.stale or families.of(layer) in in_calls
-                for layer in self._layers(value)
-            )
-        )
+        # The layers of the inputs whose own memory may be written.
+        self.changed = {
+            layer
+            for value in graph.inputs
+            for layer in self._layers(value)
+            if layer in self._targets or layer in at_end.stale or families.of(layer) in in_calls
+        }
+        changed = {value for value, _ in self.changed}
+        self.written_inputs = tuple(at for at, v in enumerate(graph.inputs) if v in changed)
         for position in self.written_inputs:
             self._read(self._layers(graph.inputs[position]), at_end)
 

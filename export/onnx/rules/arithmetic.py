@@ -213,6 +213,6 @@ def _overflows(low: Lowering, op: ops.OverflowsOp, a: Value, b: Value) -> Value:
         exact = a.cast("float64") * b.cast("float64")
         return abs(exact - (a * b).cast("float64")) > 2.0**62
     if b.number is not None:
-        added = b.number if operation == "add" else -b.number
+        added: int = b.number if operation == "add" else -b.number
         return a > INT_MAX - added if added >= 0 else a < INT_MIN - added
     return (a + b < a if operation == "add" else a - b > a) ^ (b < 0)

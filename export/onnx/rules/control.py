@@ -89,6 +89,11 @@ def _check(low: Lowering, op: ops.CheckOp, *operands: Value) -> list[Value]:
     return []
 
 
+def operator_name(op: ops.PythonCallOp | ops.CompositeOp) -> str:
+    """The name by which the user can give it a node. Calls of one function are numbered."""
+    return op.function.data if isinstance(op, ops.CompositeOp) else op.callee.data.partition("#")[0]
+
+
 def custom_node(low: Lowering, op: Operation, name: str, inputs: Sequence[Value]) -> list[Value]:
     chosen = low.options.operators[name]
     node = low.build.node(chosen.op_type, inputs, list(map(type_for, op.result_types)))
@@ -98,7 +103,7 @@ def custom_node(low: Lowering, op: Operation, name: str, inputs: Sequence[Value]
 
 @RULES.of(ops.PythonCallOp)
 def _python_call(low: Lowering, op: ops.PythonCallOp, *inputs: Value) -> list[Value]:
-    name = op.callee.data
+    name = operator_name(op)
     if name not in low.options.operators:
         raise Inexpressible(
             f"{name} runs in Python, which an ONNX model cannot call",

@@ -83,6 +83,9 @@ def _mean(low: Lowering, total: SSAValue, count: float) -> Value | None:
     sizes = math.prod(low.sizes.dims(op.source)[axis] for axis in axes)
     if not axes or not count or sizes != count or tuple(kept[::-1]) not in ((), axes):
         return None
+    if isinstance(square := op.source.owner, ops.MulOp) and square.lhs is square.rhs:
+        # In this spelling, runtimes recognise a root-mean-square norm.
+        x = low.values[square.lhs].apply("Pow", x.like(2))
     return along("ReduceMean", x, axes, keep=bool(kept))
 
 

@@ -1,0 +1,151 @@
+"""`ts.verify`: runs the examples in Python and on each back end, and compares."""
+
+import copy
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tensorscript.frontend.core.values import unwrap_script
+from tensorscript.ir import ops
+from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.marshal import Mismatch
+from tensorscript.programs import graph_of
+from tensorscript.verification.differences import Difference
+from tensorscript.verification.probing import first_line_unlike_interpreter
+from tensorscript.verification.report import Report, Row
+from tensorscript.verification.runners import RUNNERS, Arguments, Runner, with_own_state
+from tensorscript.verification.tracing import first_line_unlike_python
+
+_USUAL = ("interpreter", "native", "onnx")
+
+
+def verify(
+    program: Any,
+    examples: Sequence[Arguments],
+    backends: Sequence[str] | None = None,
+    *,
+    tolerance: float = 1e-4,
+) -> Report:
+    """Compare the back ends with Python, or for a graph with the interpreter.
+
+    The examples run in order on copies of the program, so state passes from one to the next.
+
+    Args:
+        backends: any of "interpreter", "native", "relax" and "onnx". By default, all but Relax.
+        tolerance: a float may be off by this times one plus its size.
+    """
+    names = _USUAL if backends is None else [backends] if isinstance(backends, str) else backends
+    if not names or not set(names) <= RUNNERS.keys():
+        raise ArgumentError(f"backends must be among {', '.join(RUNNERS)}, not {backends!r}")
+    if not examples or not all(isinstance(example, tuple) for example in examples):
+        raise ArgumentError("examples must be a list of one or more argument tuples")
+    graph = with_own_state(graph_of(program, examples))
+    is_random = bool(graph.find_all(ops.RandomOp.name))
+    trial = _Trial(program, graph, examples, math.inf if is_random else tolerance)
+    rows = []
+    for name in names:
+        if backends is None and name == "onnx" and not importlib.util.find_spec("onnxruntime"):
+            rows.append(Row(name, None, "skipped", reason="ONNX Runtime is not installed"))
+        else:
+            rows += trial.rows(name)
+    note = "The program draws random numbers, so only types and shapes are compared."
+    return Report(rows, note if is_random else "")
+
+
+@dataclass(frozen=True)
+class _Call:
+    """What the reference did with one example."""
+
+    result: Any
+    arguments: Arguments
+    error: Exception | None = None
+
+
+def _without_gradients() -> AbstractContextManager[Any]:
+    torch = sys.modules.get("torch")
+    return nullcontext() if torch is None else torch.no_grad()
+
+
+def _reference_call(reference: Callable[..., Any], example: Arguments) -> _Call:
+    arguments = copy.deepcopy(example)
+    try:
+        with _without_gradients():
+            result = reference(*arguments)
+    except Exception as error:
+        return _Call(None, arguments, error)
+    # Later calls may write what this one returned.
+    return _Call(*copy.deepcopy((result, arguments)))
+
+
+class _Trial:
+    def __init__(
+        self, program: Any, graph: Graph, examples: Sequence[Arguments], tolerance: float
+    ) -> None:
+        self._program, self._graph = unwrap_script(program), graph
+        self._examples, self._tolerance = examples, tolerance
+        self._calls = list(map(partial(_reference_call, self._reference()), examples))
+
+    def _reference(self) -> Any:
+        is_graph = isinstance(self._program, Graph)
+        return with_own_state(self._graph) if is_graph else copy.deepcopy(self._program)
+
+    def rows(self, backend: str) -> list[Row]:
+        try:
+            runner = RUNNERS[backend](self._graph, self._examples)
+        except Error as refusal:
+            return [Row(backend, None, "refused", reason=str(refusal))]
+        rows = list(self._compared(backend, runner))
+        first = next((index for index, row in enumerate(rows) if row.status != "ok"), None)
+        if first is not None:
+            rows[first] = replace(rows[first], place=self._first_line(backend, first))
+        return rows
+
+    def _compared(self, backend: str, runner: Runner) -> Iterator[Row]:
+        for index, (example, call) in enumerate(zip(self._examples, self._calls, strict=True)):
+            found = Difference(self._tolerance)
+            found.problem = _compare(runner, copy.deepcopy(example), call, found)
+            status: Any = "MISMATCH" if found.problem else "ok"
+            yield Row(backend, index, status, found.absolute, found.relative, found.problem)
+
+    def _first_line(self, backend: str, index: int) -> SourcePlace | None:
+        calls, tolerance = self._examples[: index + 1], self._tolerance
+        interpreted = self._compared("interpreter", RUNNERS["interpreter"](self._graph, calls))
+        if list(interpreted)[index].status == "ok":
+            # The search runs the back end again, and that may be what fails.
+            with suppress(Exception):
+                return first_line_unlike_interpreter(
+                    self._graph, calls, RUNNERS[backend], tolerance
+                )
+            return None
+        graph, reference = with_own_state(self._graph), self._reference()
+        for example in calls[:-1]:
+            _reference_call(graph, example)
+            _reference_call(reference, example)
+        run_python = partial(_reference_call, reference, calls[-1])
+        return first_line_unlike_python(graph, copy.deepcopy(calls[-1]), run_python, tolerance)
+
+
+def _compare(runner: Runner, arguments: Arguments, call: _Call, found: Difference) -> str:
+    """Adds the errors to `found`, and gives the first problem."""
+    try:
+        got = runner.call(arguments)
+    except Exception as error:
+        if call.error is None:
+            return f"it raises {error!r}, but Python does not"
+        is_alike = isinstance(error, type(call.error)) or not runner.keeps_exceptions
+        return "" if is_alike else f"it raises {error!r}, but Python raises {call.error!r}"
+    if call.error is not None:
+        return f"it returns, but Python raises {call.error!r}"
+    try:
+        wanted = runner.expected(call.result, call.arguments)
+    except Mismatch as mismatch:
+        return f"the result{mismatch.path} is {mismatch.expected}, not {mismatch.value!r:.60}"
+    for name, value in wanted.items():
+        found.add(got[name], value, name)
+    return found.problem

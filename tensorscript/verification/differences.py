@@ -1,0 +1,92 @@
+"""How far one value is from another."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.ir.inference import is_plain_class
+from tensorscript.ir.marshal import is_torch_tensor, object_fields
+
+# Half precision keeps only about three digits.
+_SLACK_FOR_HALF = 100
+
+
+def as_array(value: Any) -> NDArray[Any] | None:
+    """A number's or a tensor's elements."""
+    if is_torch_tensor(value):
+        try:
+            return np.asarray(value.detach().resolve_conj().numpy())
+        except (TypeError, RuntimeError):
+            return None
+    is_numeric = isinstance(value, np.ndarray | np.generic | bool | int | float | complex)
+    return np.asarray(value) if is_numeric and not isinstance(value, enum.Enum) else None
+
+
+def _described(array: NDArray[Any]) -> str:
+    return f"{array.dtype}{list(array.shape)}"
+
+
+@dataclass
+class Difference:
+    """The largest errors so far, and the first that is too large."""
+
+    tolerance: float
+    absolute: float = 0.0
+    relative: float = 0.0
+    problem: str = ""
+
+    def add(self, got: Any, wanted: Any, path: str) -> "Difference":
+        arrays = as_array(got), as_array(wanted)
+        if arrays[0] is not None and arrays[1] is not None:
+            self._add_arrays(arrays[0], arrays[1], path)
+        elif type(got) is not type(wanted):
+            self._note(f"{path} is {type(got).__name__}, not {type(wanted).__name__}")
+        elif isinstance(wanted, Mapping):
+            if list(got) != list(wanted):
+                self._note(f"{path} has the keys {list(got)!r:.60}, not {list(wanted)!r:.60}")
+            for key in filter(got.__contains__, wanted):
+                self.add(got[key], wanted[key], f"{path}[{key!r}]")
+        elif isinstance(wanted, tuple | list):
+            if len(got) != len(wanted):
+                self._note(f"{path} has {len(got)} items, not {len(wanted)}")
+            for index, (one, other) in enumerate(zip(got, wanted, strict=False)):
+                self.add(one, other, f"{path}[{index}]")
+        elif got is not wanted:
+            self._add_objects(got, wanted, path)
+        return self
+
+    def _add_objects(self, got: Any, wanted: Any, path: str) -> None:
+        if is_plain_class(type(wanted)) and not isinstance(wanted, enum.Enum):
+            fields = object_fields(got)
+            for name, value in object_fields(wanted).items():
+                self.add(fields.get(name), value, f"{path}.{name}")
+        elif got != wanted:
+            self._note(f"{path} is {got!r:.60}, not {wanted!r:.60}")
+
+    def _add_arrays(self, got: NDArray[Any], wanted: NDArray[Any], path: str) -> None:
+        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            self._note(f"{path} is {_described(got)}, not {_described(wanted)}")
+            return
+        differs = np.asarray((got != wanted) & ((got == got) | (wanted == wanted)))
+        if not differs.any():
+            return
+        first, second = (array[differs].astype(complex) for array in (got, wanted))
+        with np.errstate(all="ignore"):
+            errors = np.nan_to_num(abs(first - second), nan=np.inf, posinf=np.inf)
+            sizes = np.nan_to_num(abs(second), posinf=0)
+            self.absolute = max(self.absolute, float(errors.max()))
+            self.relative = max(self.relative, float(np.fmax(errors / sizes, 0).max()))
+        tolerance = self.tolerance * (_SLACK_FOR_HALF if got.dtype == "float16" else 1)
+        is_exact = got.dtype.kind not in "fc" and tolerance < np.inf
+        too_far = np.flatnonzero((errors > tolerance * (1 + sizes)) | is_exact)
+        if too_far.size:
+            index = tuple(np.argwhere(differs)[too_far[0]].tolist())
+            place = f"{path}{list(index)}" if index else path
+            self._note(f"{place} is {got[index]}, not {wanted[index]}")
+
+    def _note(self, problem: str) -> None:
+        self.problem = self.problem or problem

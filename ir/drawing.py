@@ -168,7 +168,9 @@ def _arrow(source: _Box, target: _Box, position: int) -> str:
     bend = min((v - y) / 2, 40)
     curve = f"M{x:.0f},{y:.0f} C{x:.0f},{y + bend:.0f} {u:.0f},{v - bend:.0f} {u:.0f},{v:.0f}"
     colour = "#bbb" if source.colour == _NUMBER else "#47a"
-    return f'<path d="{curve}" fill="none" stroke="{colour}" marker-end="url(#head)"/>'
+    # A long one passes behind other boxes, which it should not seem to join.
+    faint = ' stroke-dasharray="3" opacity="0.4"' if v - y > 4 * _ROW_GAP else ""
+    return f'<path d="{curve}" fill="none" stroke="{colour}"{faint} marker-end="url(#head)"/>'
 
 
 def to_svg(graph: Graph) -> str:

@@ -78,7 +78,7 @@ class _Refiner:
     def block(self, block: Block) -> None:
         outer_count = len(self._holders)
         for argument in block.args:
-            if isinstance(block.parent_op(), ops.LoopOp):
+            if self._symbols or isinstance(block.parent_op(), ops.LoopOp):
                 self._retype(argument)
             if argument.type == INT:
                 self._reuse_int(argument, Builder.before(first_op(block)))

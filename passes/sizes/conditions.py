@@ -92,11 +92,17 @@ def _decide_logical(op: ops.AndOp | ops.OrOp, state: State, reach: int) -> bool 
 def _decide_comparison(op: ops.CompareOp, state: State) -> bool | None:
     facts, slack = state.facts, _slack(op, state)
     if not op.COMMUTATIVE:
-        return True if facts.proves(slack) else False if facts.proves(-slack - 1) else None
+        found = True if facts.proves(slack) else False if facts.proves(-slack - 1) else None
+        if found is None:
+            state.unproved[slack] = None
+        return found
     if facts.proves_equal(slack, 0):
         return isinstance(op, ops.EqOp)
     differ = facts.recall(("nonzero", slack)) or facts.proves(slack - 1) or facts.proves(-slack - 1)
-    return isinstance(op, ops.NeOp) if differ else None
+    if differ:
+        return isinstance(op, ops.NeOp)
+    state.unproved.update(dict.fromkeys([slack, -slack]))
+    return None
 
 
 def assume(value: SSAValue, truth: bool, state: State, reach: int = _REACH) -> None:

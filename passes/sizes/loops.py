@@ -22,6 +22,7 @@ from tensorscript.passes.sizes.state import Bounds, State
 Slot = tuple[int, int]
 _PROPOSING_PASSES = 6
 _MOST_INVOLVED = 4
+_MOST_ASKED = 256
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Guesses:
     rejected: set[Hashable] = field(default_factory=set)
     # What the loop's condition says, in terms of the next trip's values.
     while_going: dict[Poly, None] = field(default_factory=dict)
+    # What comparisons in the body ask of the carried values, such as that two sizes are equal.
+    asked: dict[Poly, None] = field(default_factory=dict)
     # For index tensors that have left their first bounds.
     elements: dict[int, Bounds | None] = field(default_factory=dict)
     passes: int = 0
@@ -57,9 +60,10 @@ class LoopSolver:
         return [poly(dim) if isinstance(dim, int) else value for dim, value in pairs]
 
     def solve(self, visit: Callable[[Block], None]) -> None:
-        settled = False
+        settled, unproved = False, self._state.unproved
         while not settled:
             self._guesses.passes += 1
+            self._state.unproved = {}
             bounds = self._holding_at_first(dict(self._bounds()), self._outer)
             with self._state.within(self._outer.child()) as entered:
                 conditions.assume(self._op.go, True, self._state)
@@ -68,6 +72,8 @@ class LoopSolver:
                 self._enter([*bounds.values(), *going.values()])
                 visit(self._op.body.block)
                 settled = ends_in_failure(self._op.body.block) or self._confirm(bounds, going)
+        unproved.update(self._state.unproved)
+        self._state.unproved = unproved
         self._leave(list(bounds.values()))
 
     def _step(self, slot: Slot) -> int | None:
@@ -86,6 +92,7 @@ class LoopSolver:
         )
 
     def _bounds(self) -> Iterator[tuple[Hashable, Poly]]:
+        yield from ((("asked", fact), fact) for fact in self._guesses.asked)
         for slot in self._loose_slots():
             now, first = self._symbol(slot).poly, self._first[slot]
             proposed = (
@@ -123,8 +130,7 @@ class LoopSolver:
             state.entries[argument] = tuple(self._current((position, e)) for e in entries)
             state.bound_elements(argument, self._elements(position))
             state.assume_valid(argument)
-        for fact in facts:
-            state.facts.assume(fact)
+        _assume_all(facts, state.facts)
 
     def _confirm(self, bounds: dict[Hashable, Poly], going: dict[Hashable, Poly]) -> bool:
         """Whether every guess holds for the next trip too. Those that do not are weakened."""
@@ -150,7 +156,9 @@ class LoopSolver:
         if settled and guesses.passes <= _PROPOSING_PASSES:
             new = [f for f in self._carry_over(tests, following) if f not in guesses.while_going]
             guesses.while_going.update(dict.fromkeys(new))
-            if new:
+            asked = self._newly_asked()
+            guesses.asked.update(dict.fromkeys(asked))
+            if new or asked:
                 # With more to go on, a bound that has failed may hold.
                 guesses.rejected.clear()
                 return False
@@ -180,6 +188,17 @@ class LoopSolver:
                 high = max(facts.interval(bounds[1])[1] for bounds in (believed, found))
                 widened[position] = poly(low), poly(high)
         return settled
+
+    def _newly_asked(self) -> list[Poly]:
+        """Those that are about the carried values alone, and that hold on the first trip."""
+        carried, known = set(map(self._symbol, self._loose_slots())), self._guesses.asked
+        proposed: dict[Hashable, Poly] = {}
+        for fact in self._state.unproved:
+            inner = {s for s in fact.symbols if s.order[0] > self._trip.order[0]}
+            if inner and inner <= carried and fact not in known:
+                proposed["asked", fact] = fact
+        holding = self._holding_at_first(proposed, self._outer)
+        return list(holding.values())[: _MOST_ASKED - len(known)]
 
     def _carry_over(self, tests: list[Poly], following: dict[Slot, Poly]) -> Iterator[Poly]:
         """Restate the condition at the end of a trip as one at the start of the next."""
@@ -211,8 +230,16 @@ class LoopSolver:
             state.entries[result] = tuple(found)
             state.bound_elements(result, self._elements(position))
             state.assume_valid(result)
-        for fact in bounds:
-            self._outer.assume(fact.substitute(values))
+        _assume_all([fact.substitute(values) for fact in bounds], self._outer)
+
+
+def _assume_all(believed: list[Poly], facts: Facts) -> None:
+    present = set(believed)
+    for fact in believed:
+        if -fact in present:
+            facts.assume_equal(fact, 0)
+        else:
+            facts.assume(fact)
 
 
 def _within(inner: Bounds | None, outer: Bounds | None, facts: Facts) -> bool:

@@ -28,6 +28,8 @@ class State:
         self.facts = Facts()
         # An int has one entry, and a tensor has one for each axis.
         self.entries: dict[SSAValue, tuple[Poly, ...]] = {}
+        # What comparisons have asked, and could not be shown not to be negative.
+        self.unproved: dict[Poly, None] = {}
         self.ranks: dict[SSAValue, int] = {}
         # For an operation with regions, the rank of the first value inside.
         self.starts: dict[Operation, int] = {}

@@ -72,8 +72,18 @@ def follows_pointers(x):
     return sum(x[p][0] for p in pointers if len(p))
 
 
+def keeps_a_cache(x):
+    cache, fresh = x[:0], x
+    for _ in range(len(x)):
+        cache = np.concatenate([cache, fresh])
+        fresh = (cache * x).sum(keepdims=True)
+        x = np.concatenate([x, fresh])
+    return x
+
+
 @pytest.mark.parametrize(
-    "program", [neighbours, counts_up, bisects, smooths, follows_order, follows_pointers]
+    "program",
+    [keeps_a_cache, neighbours, counts_up, bisects, smooths, follows_order, follows_pointers],
 )
 def test_loops_keep_no_checks(program):
     graph = optimised(program, (np.linspace(0, 1, 7),), (np.ones(3),))

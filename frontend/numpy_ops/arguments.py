@@ -8,11 +8,13 @@ import numpy as np
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import as_index, at
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core import tree
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Staged, is_float, is_int
+from tensorscript.frontend.staging.numbers import Int, Staged, is_float, is_int
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.dtypes import DTYPES, FLOATS
 from tensorscript.ir.errors import CompileError
@@ -141,12 +143,41 @@ def static_int(value: Any, what: str) -> int:
     return found
 
 
+class _RunTimeAxis(NeedsStatic):
+    def __init__(self, axis: Int, rank: int) -> None:
+        super().__init__("the axis")
+        self.axis, self.rank = axis, rank
+
+
+def _require_axis(axis: Any, rank: int) -> None:
+    template = "axis {} is out of bounds for array of dimension {}"
+    check((axis >= -rank) & (axis < rank), np.exceptions.AxisError, template, axis, rank)
+
+
 def axis_of(axis: Any, rank: int) -> int:
-    position = static_int(axis, "the axis")
-    if not -rank <= position < rank:
-        template = "axis {} is out of bounds for array of dimension {}"
-        raise Raises(np.exceptions.AxisError, template, position, rank)
+    position = as_index(axis)
+    if not isinstance(position, int):
+        raise _RunTimeAxis(position, rank)
+    _require_axis(position, rank)
     return position % rank
+
+
+def for_each_axis(axis: Int, use: Callable[[Any], Any]) -> Any:
+    """`use(axis)`, in one branch for each value that it allows. A first try shows which."""
+    try:
+        with tree.trial():
+            return use(axis)
+    except _RunTimeAxis as needed:
+        if needed.axis is not axis:
+            raise
+        rank = needed.rank
+    _require_axis(axis, rank)
+
+    def starting_at(first: int) -> Any:
+        is_this = first == rank - 1 or axis % rank == first
+        return either(is_this, lambda: use(first), lambda: starting_at(first + 1))
+
+    return starting_at(0)
 
 
 def axes_of(axis: Any, rank: int) -> list[int]:

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorscript.frontend.numpy_ops.arguments import as_array, with_array
+from tensorscript.frontend.numpy_ops.arguments import as_array, for_each_axis, with_array
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit
@@ -102,7 +103,10 @@ def _adapted(
     def implementation(*args: Any, **kwargs: Any) -> Any:
         if method and args:
             _refuse_torch(args[0], method)
-        return run(dict(signature.bind(*args, **kwargs).arguments))
+        arguments = signature.bind(*args, **kwargs).arguments
+        if isinstance(arguments.get("axis"), Int):
+            return for_each_axis(arguments["axis"], lambda axis: run({**arguments, "axis": axis}))
+        return run(dict(arguments))
 
     return implementation
 

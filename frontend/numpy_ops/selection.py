@@ -214,7 +214,8 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 @computes(np.unravel_index)
 def _unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
     sizes = ints_of(shape)
-    return tuple(indexing.unravel(_in_range(indices, math.prod(sizes), "raise", ValueError), sizes))
+    places = _in_range(indices, math.prod(sizes), "raise", ValueError)
+    return tuple(indexing.unravel(prims.copy(places), sizes))
 
 
 @computes(np.ravel_multi_index)

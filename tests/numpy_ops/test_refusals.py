@@ -11,7 +11,7 @@ from tensorscript.ir.errors import CompileError
     [
         ("x.astype(object)", "dtype object"),
         ("np.array(['one'])", "cannot be made from"),
-        ("m.sum(axis=n)", "the axis must be known"),
+        ("t.sum(axis=(0, n))", "the axis must be known"),
         ("np.pad(x, 1, 'linear_ramp')", "mode='linear_ramp'"),
         ("np.pad(x, 1, 'reflect', reflect_type='odd')", "reflect_type"),
         ("np.quantile(x, 0.5, method='hazen')", "method='hazen'"),

@@ -7,6 +7,7 @@ from numpy_tables import agree, table
     t.sum(), t.sum((0, 2), keepdims=True), small.sum(), byte.prod(), mask.sum(), i.sum(dtype="int8")
     x.sum(where=mask), np.sum(m, 0, initial=r), s.sum()
     np.sum(r), half.sum(), m.sum(-1, keepdims=flag)
+    t.sum(axis=k), t.argmax(k), np.sort(t, k), np.stack([m, m], k), np.expand_dims(m, k)
     m.sum(2)  # cannot run
     m.max(), m.min(0), np.max(m, axis=1, keepdims=True), np.ptp(small), special.max(), mask.max()
     x.max(initial=0), np.min(x, where=mask, initial=9), m.max(1)

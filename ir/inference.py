@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.ir import specs
+from tensorscript.ir import specs, wrapped
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef
+from tensorscript.ir.sparse import SPARSE, is_sparse
 from tensorscript.ir.specs import Spec
 
 _HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
@@ -80,9 +81,11 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     def each(items: Any) -> tuple[Spec, ...]:
         return tuple(spec_of(item, (*parents, id(value))) for item in items)
 
+    if is_sparse(value):
+        return specs.Tuple(each(tuple_items(value)), SPARSE)
     if isinstance(value, tuple | slice | range):
         return specs.Tuple(each(tuple_items(value)), ref, tuple_fields(cls))
-    if cls is list or (cls is collections.deque and value.maxlen is None):
+    if cls is list:
         return specs.List(specs.join_all(each(value)), ref)
     if cls in (set, frozenset):
         return specs.Dict(specs.join_all(each(value)), specs.NONE, ref)
@@ -90,7 +93,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         if value and all(type(key) is str for key in value):
             return specs.Record(ref, "dict", tuple(value), each(value.values()))
         return specs.Dict(specs.join_all(each(value)), specs.join_all(each(value.values())), ref)
-    if is_plain_class(cls) and cls is not object:
-        fields = object_fields(value)
+    if cls in wrapped.CLASSES or (is_plain_class(cls) and cls is not object):
+        fields = wrapped.fields_of(value) if cls in wrapped.CLASSES else object_fields(value)
         return specs.Record(ref, "object", tuple(fields), each(fields.values()))
     return specs.Opaque(ref)

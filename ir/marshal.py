@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.ir import specs
+from tensorscript.ir import specs, wrapped
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.names import stand_in
+from tensorscript.ir.sparse import SPARSE, is_sparse, make_sparse, sparse_parts
 from tensorscript.ir.specs import Spec
 
 _ABSENT_NUMBERS: dict[Spec, Any] = {specs.BOOL: False, specs.INT: 0, specs.FLOAT: 0.0}
@@ -54,6 +55,8 @@ def decode_text(codes: NDArray[Any]) -> str:
 
 
 def tuple_items(value: Any) -> tuple[Any, ...]:
+    if is_sparse(value):
+        return sparse_parts(value)
     is_span = isinstance(value, slice | range)
     return (value.start, value.stop, value.step) if is_span else tuple(value)
 
@@ -106,6 +109,8 @@ class Marshal:
         self._originals: dict[int, tuple[Any, Any]] = {}
         self._containers: list[tuple[Spec, Any, list[Any], list[list[Any]]]] = []
         self._cells: list[tuple[specs.Record, Any, Any, Spec, list[Any], list[list[Any]]]] = []
+        # Each container of `wrapped`, with the object that stands for it during the call.
+        self._wrapped: list[tuple[Any, SimpleNamespace]] = []
 
     def flatten(self, spec: Spec, value: Any) -> list[Any]:
         """The leaves of `value`. Raises `Mismatch` if it does not fit."""
@@ -120,7 +125,9 @@ class Marshal:
                 return [value]
             case specs.Union():
                 return self._tagged(spec, value)
-            case specs.Tuple() if spec.cls.matches(value):
+            case specs.Tuple() if (
+                is_sparse(value) if spec.cls == SPARSE else spec.cls.matches(value)
+            ):
                 items = tuple_items(value)
                 if len(items) == len(spec.items):
                     pairs = enumerate(zip(spec.items, items, strict=True))
@@ -205,7 +212,11 @@ class Marshal:
         return leaves
 
     def _record(self, spec: specs.Record, value: Any) -> list[Any]:
-        fields = _fields_of(spec, value)
+        holder = value
+        if type(value) in wrapped.CLASSES:
+            holder = SimpleNamespace(**wrapped.fields_of(value))
+            self._wrapped.append((value, holder))
+        fields = _fields_of(spec, holder)
         # The order of a dict's keys shows in a loop over it.
         keys = tuple(fields) if spec.container != "object" else spec.keys
         if keys != spec.keys or fields.keys() != set(spec.keys):
@@ -218,7 +229,7 @@ class Marshal:
             if isinstance(field, specs.Cell):
                 found = [[leaf] for leaf in found or [False]]
                 self._originals[id(found[0])] = found[0], value
-                self._cells.append((spec, value, key, field.item, found, _snapshot(found)))
+                self._cells.append((spec, holder, key, field.item, found, _snapshot(found)))
             leaves += found
         return leaves
 
@@ -234,6 +245,8 @@ class Marshal:
                 contents = self._contents(spec, leaves)
                 target.clear()
                 _fill(target, contents)
+        for target, holder in self._wrapped:
+            wrapped.refill(target, vars(holder))
 
     def rebuild(self, spec: Spec, leaves: Iterator[Any]) -> Any:
         """Take the leaves of one value from the iterator, and make the value."""
@@ -301,7 +314,10 @@ class Marshal:
         remaining = iter(leaves)
         values = [self.rebuild(field, remaining) for field in spec.fields]
         fields = dict(zip(spec.keys, values, strict=True))
-        if spec.container == "object":
+        if spec.cls.resolve() in wrapped.CLASSES:
+            given = (c for c, h in self._wrapped if any(values[0] is f for f in vars(h).values()))
+            made = next(given, wrapped.make(fields))
+        elif spec.container == "object":
             made = _make_object(spec, fields)
         else:
             made = _make_container(spec, values if spec.container == "list" else fields)
@@ -327,6 +343,8 @@ def _make_container(spec: specs.Record | specs.List | specs.Dict, contents: Any)
 
 
 def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
+    if spec.cls == SPARSE:
+        return make_sparse(*items)
     cls: Any = spec.cls.resolve()
     # The name may come from a file, and must not make us call just any class.
     if cls is None or not issubclass(cls, tuple | slice | range):

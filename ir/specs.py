@@ -184,7 +184,7 @@ class Cell(Mutable):
 
 @dataclass(frozen=True)
 class List(Mutable):
-    """A list, deque or tuple whose length is known only at run time."""
+    """A list or tuple whose length is known only at run time."""
 
     item: Spec
     cls: ClassRef = LIST

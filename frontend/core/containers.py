@@ -74,8 +74,6 @@ def run_time_items(target: ListObject, *coming: Any) -> RunTimeList:
     found = content(target)
     if isinstance(found, RunTimeList):
         return found
-    if target.is_copy or target.was_moved:
-        identity.note_write(target, CONTENT, by_value=True)
     item = specs.join_all(map(Describer().describe, (*found, *coming)))
     spec = settled(specs.List(item, ClassRef.of(target.cls), origin=target.origin))
     assert isinstance(spec, specs.List)
@@ -87,8 +85,6 @@ def run_time_table(target: DictObject, *coming: tuple[Any, Any]) -> RunTimeDict:
     found = content(target)
     if isinstance(found, RunTimeDict):
         return found
-    if target.is_copy or target.was_moved:
-        identity.note_write(target, CONTENT, by_value=True)
     pairs, describe = [*found.items(), *coming], Describer().describe
     key, value = (specs.join_all(describe(pair[side]) for pair in pairs) for side in (0, 1))
     spec = settled(specs.Dict(key, value, ClassRef.of(target.cls), origin=target.origin))

@@ -6,7 +6,7 @@ The loop's body is a callback. A generator is run with that callback at each of 
 import contextlib
 import enum
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from tensorscript.frontend.core import (
@@ -34,9 +34,9 @@ from tensorscript.frontend.core.values import (
     type_name,
 )
 from tensorscript.frontend.staging.numbers import BoolLike, Int, IntLike, bounds, logical_not
+from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check, stage
-from tensorscript.ir.errors import CompileError
 
 Visit = Callable[[Any], Any]
 
@@ -92,11 +92,20 @@ def iterator_of(value: Any) -> Any:
         found = invoke(method)
         return iterator_of(found) if sequences.is_sequence(found) else found
     if special_method(value, "__getitem__") is not None:
-        raise CompileError(
-            f"a loop over {type_name(value)} needs its class to have `__iter__`",
-            "Add that method, or loop over `range(len(...))`.",
-        )
+        return invoke(_until_index_error, value)
     raise Raises(TypeError, "'{}' object is not iterable", type_name(value))
+
+
+@compiled
+def _until_index_error(container: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = container[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
 
 
 def take_sequence(value: Any) -> Any:

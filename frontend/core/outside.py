@@ -17,6 +17,7 @@ from tensorscript.frontend.core.places import Guard, Place, StateEntry, fingerpr
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     CONTENT,
+    CROSSING_BUNDLES,
     Boxed,
     DictObject,
     HeapObject,
@@ -33,6 +34,7 @@ from tensorscript.ir import ops, wrapped
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
+from tensorscript.ir.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.specs import LITERALS
 from tensorscript.ir.types import tensor_type
 
@@ -139,6 +141,8 @@ class Outside:
         if isinstance(value, tuple):
             numbered = iter(range(len(value)))
             return map_tuple(lambda item: self.lift(item, f"{name}.{next(numbered)}"), value)
+        if is_sparse(value):
+            return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
         if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
             return self._tensor(value, name)
         if type(value) in (list, set, frozenset, collections.deque, *_DICTS):

@@ -3,6 +3,7 @@
 from tensorscript.frontend.python_ops import (
     aggregates,
     comparisons,
+    deques,
     dicts,
     iterators,
     lists,
@@ -10,12 +11,15 @@ from tensorscript.frontend.python_ops import (
     numbers,
     objects,
     ranges,
+    sets,
     sorting,
+    views,
 )
 
 __all__ = [
     "aggregates",
     "comparisons",
+    "deques",
     "dicts",
     "iterators",
     "lists",
@@ -23,5 +27,7 @@ __all__ = [
     "numbers",
     "objects",
     "ranges",
+    "sets",
     "sorting",
+    "views",
 ]

@@ -1,41 +1,254 @@
-"""Dicts with static keys."""
+"""Dicts, and the subclasses that `collections` has. `Counter` is compiled from its own source."""
 
+import collections
+from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
-from tensorscript.frontend.core import containers
-from tensorscript.frontend.core.values import DictObject, is_static
-from tensorscript.frontend.staging.registry import method, raw
-from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.core import attributes, containers
+from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.values import Instance, python_type
+from tensorscript.frontend.python_ops import tables
+from tensorscript.frontend.python_ops.aggregates import ABSENT
+from tensorscript.frontend.python_ops.iterators import same_or_equal
+from tensorscript.frontend.python_ops.tables import add_entry, find, key_at, value_at
+from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.ir import wrapped
 
 
-def _entries(table: DictObject, key: Any = None) -> dict[Any, Any]:
-    found = containers.content(table)
-    if not isinstance(found, dict) or not is_static(key):
-        raise NeedsStatic("the key")
-    return found
+def _register_class(cls: type) -> None:
+    @implements(cls)
+    @raw
+    def make(*args: Any, **entries: Any) -> Any:
+        made = tables.empty(cls)
+        invoke(attributes.get_attribute(made, "__init__"), *args, **entries)
+        return made
+
+
+for _cls in (dict, OrderedDict, Counter):
+    _register_class(_cls)
+
+
+@implements(defaultdict)
+@raw
+def make_defaultdict(factory: Any = None, /, *args: Any, **entries: Any) -> Instance:
+    fields = {wrapped.ENTRIES: invoke(dict, *args, **entries), "default_factory": factory}
+    return Instance(defaultdict, (session().site(), defaultdict), fields)
+
+
+@raw
+def _empty_like(table: Any) -> Any:
+    if python_type(table) is defaultdict:
+        return make_defaultdict(containers.get_field(table, "default_factory"))
+    return tables.empty(python_type(table))
+
+
+method(dict, "__len__")(tables.size)
+method(dict, "clear")(tables.clear)
+method(dict, "__contains__")(raw(lambda table, key, /: find(table, key) >= 0))
+method(dict, "copy")(raw(lambda table: tables.copy_into(_empty_like(table), table)))
+
+
+@compiled
+def position_of(table: Any, key: Any) -> Any:
+    """As `find`, but with a KeyError."""
+    position = find(table, key)
+    if not position >= 0:
+        raise KeyError(key)
+    return position
 
 
 @method(dict, "__getitem__")
 @raw
-def get_item(table: DictObject, key: Any) -> Any:
-    if key not in _entries(table, key):
-        raise Raises(KeyError, "{}", key)
-    return _entries(table)[key]
+def get_item(table: Any, key: Any, /) -> Any:
+    if attributes.class_member(python_type(table), "__missing__") is MISSING:
+        return value_at(table, invoke(position_of, table, key))
+    return invoke(_get_or_make, table, key)
+
+
+@compiled
+def _get_or_make(table: Any, key: Any) -> Any:
+    position = find(table, key)
+    return value_at(table, position) if position >= 0 else table.__missing__(key)
+
+
+@method(defaultdict, "__missing__")
+@compiled
+def make_default(table: Any, key: Any, /) -> Any:
+    if table.default_factory is None:
+        raise KeyError(key)
+    value = table.default_factory()
+    if table.default_factory in (int, float, list, set, dict):
+        add_entry(table, key, value)
+    else:
+        # The factory may have changed the table.
+        table[key] = value
+    return value
+
+
+@method(dict, "get")
+@compiled
+def get(table: Any, key: Any, default: Any = None, /) -> Any:
+    position = find(table, key)
+    return value_at(table, position) if position >= 0 else default
 
 
 @method(dict, "__setitem__")
+@compiled
+def set_item(table: Any, key: Any, value: Any, /) -> None:
+    position = find(table, key)
+    if position >= 0:
+        tables.put_value(table, position, value)
+    else:
+        add_entry(table, key, value)
+
+
+@method(dict, "setdefault")
+@compiled
+def set_default(table: Any, key: Any, default: Any = None, /) -> Any:
+    position = find(table, key)
+    if position >= 0:
+        return value_at(table, position)
+    add_entry(table, key, default)
+    return default
+
+
+@method(dict, "__delitem__")
+@compiled
+def delete_item(table: Any, key: Any, /) -> None:
+    tables.remove_entry(table, position_of(table, key))
+
+
+@method(dict, "pop")
+@compiled
+def pop(table: Any, key: Any, default: Any = ABSENT, /) -> Any:
+    position = find(table, key)
+    if not position >= 0:
+        if default is ABSENT:
+            raise KeyError(key)
+        return default
+    value = value_at(table, position)
+    tables.remove_entry(table, position)
+    return value
+
+
+@method(dict, "popitem")
+@compiled
+def pop_last(table: Any) -> tuple[Any, Any]:
+    if not table:
+        raise KeyError("popitem(): dictionary is empty")
+    last = len(table) - 1
+    pair = key_at(table, last), value_at(table, last)
+    tables.remove_last(table)
+    return pair
+
+
+@method(OrderedDict, "popitem")
+@compiled
+def pop_end(table: Any, last: bool = True) -> Any:
+    if last or not table:
+        return pop_last(table)
+    pair = key_at(table, 0), value_at(table, 0)
+    tables.remove_entry(table, 0)
+    return pair
+
+
+@method(OrderedDict, "move_to_end")
+@compiled
+def move_to_end(table: Any, key: Any, last: bool = True) -> None:
+    position = position_of(table, key)
+    pair = key_at(table, position), value_at(table, position)
+    tables.remove_entry(table, position)
+    others = [] if last else list(table.items())
+    if not last:
+        table.clear()
+    add_entry(table, *pair)
+    for other, value in others:
+        add_entry(table, other, value)
+
+
+@method(dict, "update", "__init__")
+@compiled
+def update(table: Any, other: Any = (), /, **named: Any) -> None:
+    if isinstance(other, dict) and _is_certainly_empty(table):
+        tables.copy_into(table, other)
+    elif isinstance(other, dict):
+        for key, value in other.items():
+            table[key] = value
+    elif hasattr(other, "keys"):
+        for key in other.keys():  # noqa: SIM118 - Python calls this method
+            table[key] = other[key]
+    else:
+        for key, value in other:
+            table[key] = value
+    for name, value in named.items():
+        table[name] = value
+
+
 @raw
-def set_item(table: DictObject, key: Any, value: Any) -> None:
-    containers.set_content(table, {**_entries(table, key), key: value})
+def _is_certainly_empty(table: Any) -> bool:
+    return (tables.size(table) == 0) is True
 
 
-@method(dict, "update")
-@raw
-def update(table: DictObject, other: DictObject) -> None:
-    containers.set_content(table, {**_entries(table), **_entries(other)})
+@method((dict, OrderedDict), "fromkeys")
+@compiled
+def from_keys(cls: Any, keys: Any, value: Any = None, /) -> Any:
+    table = cls()
+    for key in keys:
+        table[key] = value
+    return table
 
 
-method(dict, "__len__")(raw(lambda table: len(_entries(table))))
-method(dict, "__iter__", "keys")(raw(lambda table: tuple(_entries(table))))
-method(dict, "values")(raw(lambda table: tuple(_entries(table).values())))
-method(dict, "items")(raw(lambda table: tuple(_entries(table).items())))
+@method(dict, "__ior__")
+@compiled
+def merge_in_place(table: Any, other: Any) -> Any:
+    table.update(other)
+    return table
+
+
+@method(dict, "__or__")
+@compiled
+def merged(table: Any, other: Any) -> Any:
+    if not isinstance(other, dict):
+        return NotImplemented
+    result = dict(table) if isinstance(table, Counter) else table.copy()
+    result.update(other)
+    return result
+
+
+@method((OrderedDict, defaultdict), "__ror__")
+@compiled
+def merged_into(table: Any, other: Any) -> Any:
+    if not isinstance(other, dict):
+        return NotImplemented
+    result = _empty_like(table)
+    result.update(other)
+    result.update(table)
+    return result
+
+
+@method(dict, "__eq__")
+@compiled
+def equal(table: Any, other: Any) -> Any:
+    if not isinstance(other, dict):
+        return NotImplemented
+    if len(table) != len(other):
+        return False
+    if isinstance(table, OrderedDict) and isinstance(other, OrderedDict):
+        return list(table.items()) == list(other.items())
+    for key, value in table.items():
+        position = find(other, key)
+        if position < 0 or not same_or_equal(value, value_at(other, position)):
+            return False
+    return True
+
+
+@implements(vars(collections)["_count_elements"])
+@compiled
+def count_elements(counts: Any, iterable: Any) -> None:
+    for item in iterable:
+        position = find(counts, item)
+        if position >= 0:
+            tables.put_value(counts, position, value_at(counts, position) + 1)
+        else:
+            add_entry(counts, item, 1)

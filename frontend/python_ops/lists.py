@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorscript.frontend.core import containers, iteration, library, operators, sequences, unions
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import ListObject, is_static, python_type, tuple_like
@@ -246,10 +248,15 @@ def concatenate(first: Any, second: Any) -> Any:
     return _like(first, joined)
 
 
+def is_count(value: Any) -> bool:
+    """Whether a sequence times the value is a repetition. An array has a product of its own."""
+    return hasattr(python_type(value), "__index__") and python_type(value) is not np.ndarray
+
+
 @method(SEQUENCES, "__mul__", "__rmul__")
 @raw
 def repeat(items: Any, times: Any) -> Any:
-    if not hasattr(python_type(times), "__index__"):
+    if not is_count(times):
         return NotImplemented
     count, known = operators.as_index(times), fixed_items(items)
     if isinstance(count, int) and known is not None and len(known) * count <= _MOST_REPEATED:

@@ -100,7 +100,7 @@ def test_extremes_of_numbers_do_not_branch():
     lambda xs: max(enumerate(xs), key=lambda pair: pair[1]),
     lambda xs: max((x, -i) for i, x in enumerate(xs)),
     lambda xs: (sum(xs), sum(xs, 0.5), sum(x * x for x in xs), math.prod(xs)),
-    lambda xs: sum([[x] for x in xs], []),
+    lambda xs: sum([[x] for x in xs], []),  # noqa: RUF017
     lambda xs: (any(xs), all(xs), any(x > 2 for x in xs), all(x > -5 for x in xs)),
     lambda xs: (list(map(abs, xs)), list(map(lambda a, b: a - b, xs, xs[1:]))),
     lambda xs: (list(filter(None, xs)), list(filter(lambda x: x < 2, xs))),

@@ -1,0 +1,1 @@
+"""Strings: their methods, and turning values into text and back."""

@@ -1,0 +1,104 @@
+"""The views of a dict, and loops over dicts and sets."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tensorscript.frontend.core import sequences
+from tensorscript.frontend.core.sequences import Counted, Reversed
+from tensorscript.frontend.core.values import Bundle, HeapObject, python_type
+from tensorscript.frontend.python_ops import tables
+from tensorscript.frontend.python_ops.iterators import same_or_equal
+from tensorscript.frontend.staging.registry import compiled, method, raw
+from tensorscript.frontend.staging.stage import check
+
+KEYS, VALUES, ITEMS = type({}.keys()), type({}.values()), type({}.items())
+VIEWS = KEYS, VALUES, ITEMS
+
+
+@dataclass(frozen=True, eq=False)
+class Keys(Bundle):
+    STANDS_FOR: ClassVar[type] = KEYS
+    table: Any
+
+    def item_at(self, position: Any) -> Any:
+        return tables.key_at(self.table, position)
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Keys):
+    STANDS_FOR: ClassVar[type] = VALUES
+
+    def item_at(self, position: Any) -> Any:
+        return tables.value_at(self.table, position)
+
+
+@dataclass(frozen=True, eq=False)
+class Items(Keys):
+    STANDS_FOR: ClassVar[type] = ITEMS
+
+    def item_at(self, position: Any) -> Any:
+        return tables.key_at(self.table, position), tables.value_at(self.table, position)
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(Counted):
+    """A view as a loop sees it. `size` is the table's when the loop began."""
+
+    view: Keys
+    size: Any
+
+    def container(self) -> HeapObject:
+        return tables.table_of(self.view.table)
+
+    def length(self) -> Any:
+        kind = "dictionary" if issubclass(python_type(self.view.table), dict) else "Set"
+        unchanged = tables.size(self.view.table) == self.size
+        check(unchanged, RuntimeError, f"{kind} changed size during iteration")
+        return self.size
+
+    def item_at(self, position: Any) -> Any:
+        return self.view.item_at(position)
+
+
+method(dict, "keys")(raw(lambda table: Keys(table)))
+method(dict, "values")(raw(lambda table: Values(table)))
+method(dict, "items")(raw(lambda table: Items(table)))
+method(VIEWS, "__len__")(raw(lambda view: tables.size(view.table)))
+
+
+def _entries(source: Any) -> Entries:
+    view = source if isinstance(source, Keys) else Keys(source)
+    return Entries(view, tables.size(view.table))
+
+
+@method((dict, set, frozenset, *VIEWS), "__iter__")
+@raw
+def forwards(source: Any) -> Any:
+    return sequences.new_iterator(_entries(source))
+
+
+@method((dict, *VIEWS), "__reversed__")
+@raw
+def backwards(source: Any) -> Any:
+    entries = _entries(source)
+    return sequences.new_iterator(Reversed(entries, entries.size))
+
+
+@method(KEYS, "__contains__")
+@raw
+def has_key(view: Keys, key: Any) -> Any:
+    return tables.find(view.table, key) >= 0
+
+
+@raw
+def _viewed(view: Keys) -> Any:
+    return view.table
+
+
+@method(ITEMS, "__contains__")
+@compiled
+def has_item(view: Any, pair: Any) -> Any:
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        return False
+    position = tables.find(_viewed(view), pair[0])
+    return position >= 0 and same_or_equal(tables.value_at(_viewed(view), position), pair[1])

@@ -21,7 +21,6 @@ from tensorscript.backends.cpu.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS
 
 TILE_ROWS = 6
-_FETCHED = 2  # cache lines that one step may prefetch
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def constant_panels(block: Block, packed: Pointer, depth: Index) -> Panels:
     """
     strip = packed + block.first_column * depth
     tiles = ceil_div(block.grid.rows, TILE_ROWS)
-    step = tir.minimum(ceil_div(STRIP_PANELS * tir.CACHE_LINE, tiles), _FETCHED * tir.CACHE_LINE)
+    step = tir.minimum(ceil_div(STRIP_PANELS * tir.CACHE_LINE, tiles), tir.CACHE_LINE)
     done = tir.split_index(block.first_row, TILE_ROWS)[0] * step * depth
     ahead = (strip + block.width * depth).address + done
     return Panels(strip, depth * panel_width(packed.dtype), ahead, step)
@@ -186,8 +185,7 @@ class _Tile:
             lefts = [start + (rows.offset + run * rows.run_stride) for start in starts]
             rights = [column + run * rows.depth * width for column in columns]
             with tir.loop(0, rows.depth) as k:
-                for line in range(_FETCHED):
-                    tir.pointer_at(ahead.get(), "uint8").prefetch(line * tir.CACHE_LINE, level=2)
+                tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
                 ahead.set(ahead.get() + ahead_step)
                 vectors = [right.load(k * width, self.lanes) for right in rights]
                 add_outer_product(self.sums, [left + k * rows.step for left in lefts], vectors)

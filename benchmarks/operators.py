@@ -181,7 +181,8 @@ def measure(group: Callable[..., Any], options: argparse.Namespace) -> Counter[s
             verdict, why = max(outcomes, key=lambda outcome: VERDICTS.index(outcome[0]))
             count[verdict] += 1
             if verdict != "right":
-                print(f"{verdict} {title}: {' '.join(why.split())[:200]}", flush=True)
+                reason = " ".join(why.partition("  File ")[0].split())
+                print(f"{verdict} {title}: {reason:.200}", flush=True)
     return count
 
 

@@ -7,6 +7,7 @@ import torch
 
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import spread, swap_axes
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import true_positions
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, size_product
@@ -34,6 +35,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     Integer,
     IntegerList,
     Integers,
+    PerAxis,
     Scalar,
     read_integer,
 )
@@ -46,7 +48,7 @@ def flip(input: Tensor, dims: Dims) -> Tensor:
     return prims.clone(arranging.flip(input, axes_of(input, dims) if dims else []))
 
 
-@define("flipud")
+@define("flipud", "__reversed__")
 def flipud(input: Tensor) -> Tensor:
     require(input.ndim >= 1, "Input must be >= 1-d.")
     return flip(input, [0])
@@ -59,11 +61,11 @@ def fliplr(input: Tensor) -> Tensor:
 
 
 @define("rot90")
-def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
+def rot90(input: Tensor, k: Integer = 1, dims: Dims = (0, 1)) -> Any:
     require(len(dims) == 2 and input.ndim >= 2, "rot90 needs two dims")
     first, second = axes_of(input, dims)
-    turned = flip(input, [[], [second], [first, second], [first]][k % 4])
-    return swap_axes(turned, first, second) if k % 2 else turned
+    x = either(k % 4 < 2, lambda: prims.clone(input), lambda: flip(input, [first, second]))
+    return either(k % 2 == 0, lambda: x, lambda: swap_axes(flip(x, [second]), first, second))
 
 
 @define("roll")
@@ -216,7 +218,7 @@ def _shuffled(x: Tensor, split: Sequence[Any], order: Sequence[int], merged: lis
 
 
 @define("pixel_shuffle")
-def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+def pixel_shuffle(input: Tensor, upscale_factor: Integer) -> Tensor:
     require(upscale_factor > 0, "the factor must be positive")
     (channels, height, width), factor = spread(input, 3).shape[-3:], upscale_factor
     split = [channels // factor**2, factor, factor, height, width]
@@ -224,7 +226,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 @define("pixel_unshuffle")
-def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+def pixel_unshuffle(input: Tensor, downscale_factor: Integer) -> Tensor:
     require(downscale_factor > 0, "the factor must be positive")
     (channels, height, width), factor = spread(input, 3).shape[-3:], downscale_factor
     split = [channels, height // factor, factor, width // factor, factor]
@@ -253,7 +255,9 @@ def _patches(sizes: Sequence[Any], *settings: Sequence[Any]) -> list[Tensor]:
 
 
 @define("im2col")
-def im2col(input: Tensor, kernel_size: Dims, dilation: Dims, padding: Dims, stride: Dims) -> Any:
+def im2col(
+    input: Tensor, kernel_size: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis
+) -> Any:
     def apply(x: Tensor) -> Tensor:
         x = arranging.pad(x, [(width, width) for width in per_axis(padding, 2)])
         places = _patches(x.shape[2:], kernel_size, dilation, stride)
@@ -265,11 +269,11 @@ def im2col(input: Tensor, kernel_size: Dims, dilation: Dims, padding: Dims, stri
 @define("col2im")
 def col2im(
     input: Tensor,
-    output_size: Integers,
-    kernel_size: Dims,
-    dilation: Dims,
-    padding: Dims,
-    stride: Dims,
+    output_size: PerAxis,
+    kernel_size: PerAxis,
+    dilation: PerAxis,
+    padding: PerAxis,
+    stride: PerAxis,
 ) -> Any:
     def apply(x: Tensor) -> Tensor:
         margins = per_axis(padding, 2)

@@ -1,10 +1,14 @@
 """What every family needs for axes, sizes and small tensors."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.frontend.arrays.basics import at, known_as, maximum, minimum, same_shape
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import min_int
+from tensorscript.frontend.staging.registry import call
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -69,8 +73,12 @@ def with_sizes(x: Tensor, sizes: Sequence[Any]) -> Tensor:
     return x if same_shape(x.shape, sizes) else known_as(x, sizes)
 
 
-def per_axis(setting: Sequence[Any], count: int) -> list[Any]:
+def per_axis(setting: Any, count: int) -> list[Any]:
     """One int stands for the same on every axis."""
+    if isinstance(setting, RunTimeList):
+        length = setting.length()
+        require((length == 1) | (length == count), f"expected 1 or {count} values")
+        return [call(operator.getitem, setting, min_int(axis, length - 1)) for axis in range(count)]
     require(len(setting) in (1, count), f"expected 1 or {count} values, but got {len(setting)}")
     return list(setting) * (count // len(setting))
 

@@ -10,7 +10,7 @@ from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
-from tensorscript.frontend.staging.registry import attribute, implements, method, pure
+from tensorscript.frontend.staging.registry import attribute, call, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
@@ -189,6 +189,13 @@ def _as_index(x: Tensor) -> Any:
 @define_only("__contains__")
 def _contains(x: Tensor, element: Operand) -> Any:
     return any_true(binary.eq(x, element))
+
+
+@define_only("__format__")
+def _format(x: Tensor, format_spec: Any) -> Any:
+    if x.ndim:
+        raise unsupported("formatting a tensor that is not 0-d", "Format its .tolist() instead.")
+    return call(format, prims.item(x), format_spec)
 
 
 def in_format(x: Tensor, memory_format: Any, arrange: Callable[[Tensor], Tensor]) -> Tensor:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import spread
+from tensorscript.frontend.arrays.basics import spread, swap_axes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.axes import (
     batched,
@@ -15,18 +16,15 @@ from tensorscript.frontend.torch_ops.axes import (
     replaced,
     require,
     require_rank,
+    sizes_equal,
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import require_dtype, require_same_dtype
-from tensorscript.frontend.torch_ops.parameters import Dims
+from tensorscript.frontend.torch_ops.parameters import Integer, PerAxis
+from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
+from tensorscript.frontend.torch_ops.views import unflatten
 from tensorscript.ir.dtypes import NUMERIC
-
-
-def window_settings(count: int, least: int, setting: Sequence[int]) -> list[int]:
-    values = per_axis(setting, count)
-    require(min(values) >= least, f"the window's settings must be at least {least}")
-    return values
 
 
 def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
@@ -35,7 +33,37 @@ def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
     return result + spread(with_sizes(bias, [result.shape[1]]), after=result.ndim - 2)
 
 
-def _dilated(weight: Tensor, axis: int, gap: int) -> Tensor:
+def _by_product(windows: Tensor, weight: Tensor, groups: Any) -> Tensor:
+    count, (batch, channels, *rest) = weight.ndim - 2, windows.shape
+    require(channels == weight.shape[1] * groups, "the weight does not take {} channels", channels)
+    filters = prims.flatten(unflatten(weight, 0, [groups, -1]), 2)
+    ordered = prims.permute(windows, [0, 1, *range(2 + count, windows.ndim), *range(2, 2 + count)])
+    patches = prims.regroup(ordered, [batch, *filters.shape[::2], size_product(rest[:count])])
+    return prims.regroup(prims.matmul(filters, patches), [batch, weight.shape[0], *rest[:count]])
+
+
+def _correlated(
+    x: Tensor,
+    weight: Tensor,
+    groups: Any,
+    strides: Sequence[Any],
+    dilations: Sequence[Any],
+    margins: Sequence[tuple[Any, Any]],
+) -> Tensor:
+    before, after = zip(*margins, strict=True)
+    if not are_static(before, after, strides, dilations, [groups]) or min(*before, *after) < 0:
+        x, before, after = arranging.pad(x, margins), (0,) * len(margins), (0,) * len(margins)
+    if not are_static(strides, dilations, [groups]):
+        return _by_product(windows_of(x, weight.shape[2:], strides, dilations), weight, groups)
+    return prims.conv(
+        x, weight, groups, strides=strides, dilations=dilations, before=before, after=after
+    )
+
+
+def _dilated(weight: Tensor, axis: int, gap: Any) -> Tensor:
+    """With `gap - 1` zeros between neighbours."""
+    if same_int(gap, 1):
+        return weight
     width = weight.shape[axis]
     spaced = prims.full(
         replaced(weight.shape, axis, (width - 1) * gap + 1), 0, weight.dtype, "torch"
@@ -68,34 +96,35 @@ def _interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
     return prims.regroup(prims.permute(parts, [0, 1, *order]), [batch, filters, *sizes])
 
 
-def _transposed(
-    x: Tensor,
-    weight: Tensor,
-    groups: int,
-    strides: list[int],
-    margins: list[int],
-    extras: list[int],
-    dilations: list[int],
+def _by_phases(
+    x: Tensor, weight: Tensor, groups: int, strides: list[int], ends: list[tuple[int, int]]
 ) -> Tensor:
     """One plain convolution for each phase of the stride, so that no zeros are multiplied."""
-    require(weight.shape[0] % groups == 0, "the channels must be divisible by the groups")
-    for axis, (extra, step, gap) in enumerate(zip(extras, strides, dilations, strict=True), 2):
-        require(extra < max(step, gap), "output padding must be smaller than stride or dilation")
-        weight = weight if gap == 1 else _dilated(weight, axis, gap)
-    filters = _phase_filters(weight, groups, strides)
-    before = [taps - 1 for taps in filters.shape[2:]]
-    tails = [w - 1 - m + e for w, m, e in zip(weight.shape[2:], margins, extras, strict=True)]
-    after = [max(tail // step, 0) for tail, step in zip(tails, strides, strict=True)]
-    ones = [1] * len(strides)
-    phases = prims.conv(
-        x, filters, groups, strides=ones, dilations=ones, before=before, after=after
-    )
-    result = _interleaved(phases, strides)
-    for axis, (step, margin, tail) in enumerate(zip(strides, margins, tails, strict=True), 2):
-        length = (x.shape[axis] - 1) * step + tail + 1 - margin
+    filters, ones = _phase_filters(weight, groups, strides), [1] * len(strides)
+    tails = [width - 1 - cut for width, (_, cut) in zip(weight.shape[2:], ends, strict=True)]
+    settings = zip(filters.shape[2:], tails, strides, strict=True)
+    margins = [(taps - 1, max(tail // step, 0)) for taps, tail, step in settings]
+    result = _interleaved(_correlated(x, filters, groups, ones, ones, margins), strides)
+    for axis, (step, (start, _), tail) in enumerate(zip(strides, ends, tails, strict=True), 2):
+        length = (x.shape[axis] - 1) * step + tail + 1 - start
         require(length > 0, "the output size {} is too small", length)
-        result = prims.narrow(result, axis, margin, length)
+        result = prims.narrow(result, axis, start, length)
     return prims.contiguous(result)
+
+
+def _transposed(
+    x: Tensor, weight: Tensor, groups: Any, strides: list[Any], ends: list[tuple[Any, Any]]
+) -> Tensor:
+    """`ends` says how much is cut from each end of each axis."""
+    require(weight.shape[0] % groups == 0, "the channels must be divisible by the groups")
+    if are_static(weight.shape, [groups], strides, *ends):
+        return _by_phases(x, weight, groups, strides, ends)
+    for axis, step in enumerate(strides, 2):
+        x = _dilated(x, axis, step)
+    swapped = swap_axes(unflatten(weight, 0, [groups, -1]), 1, 2)
+    filters = arranging.flip(prims.flatten(swapped, 0, 1), range(2, weight.ndim))
+    margins = [(w - 1 - a, w - 1 - b) for w, (a, b) in zip(weight.shape[2:], ends, strict=True)]
+    return _correlated(x, filters, groups, [1] * len(ends), [1] * len(ends), margins)
 
 
 @define("convolution")
@@ -103,33 +132,29 @@ def convolution(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Dims,
-    padding: Dims,
-    dilation: Dims,
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
     transposed: bool,
-    output_padding: Dims,
-    groups: int,
+    output_padding: PerAxis,
+    groups: Integer,
 ) -> Tensor:
     require_rank(input, weight.ndim)
-    require(weight.ndim > 2 and groups > 0, "the weight needs 3 dimensions, and groups at least 1")
+    require(weight.ndim > 2, "the weight needs at least 3 dimensions")
+    (groups,) = window_settings(1, 1, [groups])
     require_same_dtype(require_dtype(input, NUMERIC), weight, bias)
     count = weight.ndim - 2
     strides, dilations = window_settings(count, 1, stride), window_settings(count, 1, dilation)
     margins = window_settings(count, 0, padding)
-    if transposed:
-        extras = window_settings(count, 0, output_padding)
-        result = _transposed(input, weight, groups, strides, margins, extras, dilations)
-    else:
-        result = prims.conv(
-            input,
-            weight,
-            groups,
-            strides=strides,
-            dilations=dilations,
-            before=margins,
-            after=margins,
-        )
-    return _with_bias(result, bias)
+    if not transposed:
+        both = [(margin, margin) for margin in margins]
+        return _with_bias(_correlated(input, weight, groups, strides, dilations, both), bias)
+    extras = window_settings(count, 0, output_padding)
+    for axis, (extra, step, gap) in enumerate(zip(extras, strides, dilations, strict=True), 2):
+        require(extra < max_int(step, gap), "output padding must be below the stride or dilation")
+        weight = _dilated(weight, axis, gap)
+    ends = [(margin, margin - extra) for margin, extra in zip(margins, extras, strict=True)]
+    return _with_bias(_transposed(input, weight, groups, strides, ends), bias)
 
 
 def _define_convolutions(count: int) -> None:
@@ -138,10 +163,10 @@ def _define_convolutions(count: int) -> None:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Dims = (1,),
-        padding: Dims = (0,),
-        dilation: Dims = (1,),
-        groups: int = 1,
+        stride: PerAxis = (1,),
+        padding: PerAxis = (0,),
+        dilation: PerAxis = (1,),
+        groups: Integer = 1,
     ) -> Any:
         settings = stride, padding, dilation, False, (0,), groups
         return batched(input, count + 2, lambda x: convolution(x, weight, bias, *settings))
@@ -151,19 +176,19 @@ def _define_convolutions(count: int) -> None:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Dims = (1,),
+        stride: PerAxis = (1,),
         padding: str = "valid",
-        dilation: Dims = (1,),
-        groups: int = 1,
+        dilation: PerAxis = (1,),
+        groups: Integer = 1,
     ) -> Any:
         margins = [0] * count
         if choice("padding", padding, {"valid": False, "same": True}):
-            require(set(stride) == {1}, "padding='same' is not supported for strided convolutions")
+            require(sizes_equal(per_axis(stride, count), [1] * count), "'same' needs a stride of 1")
             require_rank(weight, count + 2)
             gaps = per_axis(dilation, count)
-            totals = [(int(w) - 1) * gap for w, gap in zip(weight.shape[2:], gaps, strict=True)]
+            totals = [(w - 1) * gap for w, gap in zip(weight.shape[2:], gaps, strict=True)]
             margins = [total // 2 for total in totals]
-            if any(total % 2 for total in totals):
+            if not all(same_int(total % 2, 0) for total in totals):
                 input = arranging.pad(input, [(0, total % 2) for total in totals])
         return padded(input, weight, bias, stride, margins, dilation, groups)
 
@@ -172,11 +197,11 @@ def _define_convolutions(count: int) -> None:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Dims = (1,),
-        padding: Dims = (0,),
-        output_padding: Dims = (0,),
-        groups: int = 1,
-        dilation: Dims = (1,),
+        stride: PerAxis = (1,),
+        padding: PerAxis = (0,),
+        output_padding: PerAxis = (0,),
+        groups: Integer = 1,
+        dilation: PerAxis = (1,),
     ) -> Any:
         settings = stride, padding, dilation, True, output_padding, groups
         return batched(input, count + 2, lambda x: convolution(x, weight, bias, *settings))

@@ -57,6 +57,8 @@ class Operator:
         self.overloads: list[_Overload] = []
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if kwargs.pop("generator", None) is not None:
+            raise unsupported("a generator of your own", "Seed with torch.manual_seed instead.")
         reasons = []
         for overload in self.overloads:
             given = without_placement(kwargs) if overload.placed else kwargs

@@ -35,7 +35,7 @@ def look_up(
     weight: Tensor,
     padding_idx: Integer | None = None,
     max_norm: Scalar | None = None,
-    norm_type: float = 2.0,
+    norm_type: Scalar = 2.0,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
@@ -54,7 +54,7 @@ def embedding_bag(
     weight: Tensor,
     offsets: Tensor | None = None,
     max_norm: Scalar | None = None,
-    norm_type: float = 2,
+    norm_type: Scalar = 2,
     scale_grad_by_freq: bool = False,
     mode: str = "mean",
     sparse: bool = False,

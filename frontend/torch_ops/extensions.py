@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch._library.custom_ops import CustomOpDef
 
+from tensorscript.frontend.opaque import opaque_if_asked
 from tensorscript.frontend.staging.registry import call, compiled, implements, method
 from tensorscript.frontend.torch_ops.parameters import unsupported
 
@@ -16,7 +17,7 @@ def _call_custom_operator(operator: CustomOpDef, /, *args: Any, **kwargs: Any) -
             f"the operator {operator._qualname}, which has several kernels,",
             "Call the Python function of its CPU kernel instead.",
         )
-    return call(operator._init_fn, *args, **kwargs)
+    return call(opaque_if_asked(operator._qualname, operator._init_fn), *args, **kwargs)
 
 
 class _Context:

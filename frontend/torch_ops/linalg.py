@@ -314,11 +314,13 @@ def _old_norm(
     if p == "nuc":
         return norm(input, p, dim, keepdim, dtype=dtype)
     require(p == "fro" or not isinstance(p, str), "unknown order of norm")
-    return reductions.vector_norm(input, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
+    return reductions.vector_norm(
+        input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype
+    )
 
 
 @define("dist")
-def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+def dist(input: Tensor, other: Tensor, p: Real = 2) -> Tensor:
     return reductions.vector_norm(binary.sub(input, other), p)
 
 

@@ -143,6 +143,7 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     """The forward algorithm, over the labels with a blank before, between and after them."""
+    require(log_probs.numel() > 0, "log_probs tensor must not be empty")
     chances = log_probs if log_probs.ndim == 3 else prims.unsqueeze(log_probs, 1)
     frames, lengths = (
         with_sizes(prims.flatten(as_tensor(given, "int64")), [chances.shape[1]])

@@ -1,6 +1,6 @@
 """Layer, batch, group and RMS normalisation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from tensorscript.frontend.torch_ops.axes import full, require, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
 from tensorscript.frontend.torch_ops.parameters import Integer, Integers, Real
+
+
+def _named(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) -> Tensor:
+    """A composite's settings are constants, so an epsilon that is not one leaves it unnamed."""
+    return prims.composite(function, inputs, body) if isinstance(inputs[-1], float) else body()
 
 
 def _standardised(x: Tensor, axes: Sequence[int], eps: Any) -> Tensor:
@@ -46,7 +51,7 @@ def layer_norm(
 ) -> Tensor:
     x, axis = _with_last_sizes(input, normalized_shape)
     scale, shift = _parameter(weight, x.shape[axis:], 1, x), _parameter(bias, x.shape[axis:], 0, x)
-    return prims.composite(
+    return _named(
         "layer_norm",
         [x, scale, shift, axis, eps],
         lambda: _standardised(x, range(axis, x.ndim), eps) * scale + shift,
@@ -128,7 +133,7 @@ def _with_statistics(
         factor = scale * unary.rsqrt(variance + eps)
         return _per_channel(x, factor, shift - mean * factor)
 
-    return prims.composite("batch_norm", [x, scale, shift, mean, variance, eps], body)
+    return _named("batch_norm", [x, scale, shift, mean, variance, eps], body)
 
 
 def _track(running: Tensor | None, batch: Tensor, momentum: Any) -> None:

@@ -1,6 +1,6 @@
 """Reads arguments as PyTorch's parser does, from the annotations of an implementation.
 
-`Tensor` takes a PyTorch tensor. `int`, `float`, `bool` and `str` take static values. The
+`Tensor` takes a PyTorch tensor. `int`, `bool` and `str` take static values. The
 aliases below take staged ones too. A NumPy scalar or a 0-d tensor may stand for a number.
 """
 
@@ -126,6 +126,10 @@ def _read_tensors(value: Any) -> Any:
     return value if isinstance(value, RunTimeList) else _sequence(read_tensor)(value)
 
 
+def _read_per_axis(value: Any) -> Any:
+    return value if isinstance(value, RunTimeList) else _one_or_several(read_integer)(value)
+
+
 def read_dtype(value: Any) -> str:
     found = _PYTHON_DTYPES.get(value, value) if isinstance(value, type) else value
     return dtype_name(_expect(isinstance(found, torch.dtype), "a dtype", found))
@@ -156,12 +160,14 @@ Reals: TypeAlias = Annotated[Sequence[Any], _one_or_several(_read_real)]
 Integers: TypeAlias = Annotated[Sequence[Any], _one_or_several(read_integer)]
 # Unlike `Integers`, it does not take a lone int.
 IntegerList: TypeAlias = Annotated[Sequence[Any], _sequence(read_integer)]
+# A setting for each axis of a picture, to be read with `per_axis`. It may be a `RunTimeList`.
+PerAxis: TypeAlias = Annotated[Any, _read_per_axis]
 Dims: TypeAlias = Annotated[Sequence[int], _one_or_several(_static(read_integer))]
 Tensors: TypeAlias = Annotated[Sequence[Tensor], _sequence(read_tensor)]
 # `Tensors`, or a `RunTimeList` of them.
 TensorList: TypeAlias = Annotated[Any, _read_tensors]
-# A static number, or a name such as "fro".
-Order: TypeAlias = Annotated[Any, _static(lambda v: v if isinstance(v, str) else read_scalar(v))]
+# A number, or a name such as "fro".
+Order: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
 # A tensor of any layout or dtype, of which only the shape is read.
 Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Variant) else read_tensor(v)]
 DType: TypeAlias = Annotated[str, read_dtype]
@@ -172,7 +178,6 @@ _READERS: dict[Any, Reader] = {
     Sparse: lambda value: _expect(isinstance(value, Sparse), "a sparse tensor", value),
     Parts: lambda value: _expect(isinstance(value, Parts), "a complex tensor", value),
     int: _static(read_integer),
-    float: _static(_read_real),
     bool: _static(_read_bool),
     str: _read_text,
 }

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import max_int, min_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import reductions
 from tensorscript.frontend.torch_ops.axes import (
@@ -22,31 +24,31 @@ from tensorscript.frontend.torch_ops.axes import (
     require_rank,
     with_sizes,
 )
-from tensorscript.frontend.torch_ops.convolution import window_settings
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_dtype, require_float
-from tensorscript.frontend.torch_ops.parameters import Dims, Integer, Integers, read_integer
-from tensorscript.ir.dtypes import NUMERIC
+from tensorscript.frontend.torch_ops.parameters import Integer, Integers, PerAxis, read_integer
+from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
+from tensorscript.ir.dtypes import FLOATS, NUMERIC
 
 
 @dataclass(frozen=True)
 class _Window:
     """How a window slides along one axis."""
 
-    width: int
-    step: int
-    margin: int
-    gap: int
+    width: Any
+    step: Any
+    margin: Any
+    gap: Any
     ceil_mode: bool
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> Any:
         return (self.width - 1) * self.gap + 1
 
     @property
-    def after(self) -> int:
+    def after(self) -> Any:
         """Rounding up is more padding, but no window may start in the padding."""
-        extra = min(self.step - 1, self.reach - self.margin - 1) if self.ceil_mode else 0
+        extra = min_int(self.step - 1, self.reach - self.margin - 1) if self.ceil_mode else 0
         return self.margin + extra
 
     def starts(self, size: Any) -> Tensor:
@@ -69,29 +71,41 @@ class _Window:
 
 
 def _windows(
-    count: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims, ceil_mode: bool
+    count: int,
+    kernel: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
 ) -> list[_Window]:
     settings = (
         window_settings(count, 1, kernel),
-        window_settings(count, 1, stride or kernel),
+        window_settings(count, 1, kernel if stride is None or stride == [] else stride),
         window_settings(count, 0, padding),
         window_settings(count, 1, dilation),
     )
     windows = [_Window(a, b, c, d, ceil_mode) for a, b, c, d in zip(*settings, strict=True)]
-    require(all(w.margin <= w.width // 2 for w in windows), "pad should be at most half the kernel")
+    for window in windows:
+        require(window.margin <= window.width // 2, "pad should be at most half the kernel")
     return windows
 
 
 def _pool(x: Tensor, combine: str, windows: Sequence[_Window]) -> Tensor:
-    return prims.pool(
-        require_dtype(x, NUMERIC),
-        combine,
-        window=[w.width for w in windows],
-        strides=[w.step for w in windows],
-        dilations=[w.gap for w in windows],
-        before=[w.margin for w in windows],
-        after=[w.after for w in windows],
-    )
+    require_dtype(x, NUMERIC)
+    settings = {
+        "window": [w.width for w in windows],
+        "strides": [w.step for w in windows],
+        "dilations": [w.gap for w in windows],
+        "before": [w.margin for w in windows],
+        "after": [w.after for w in windows],
+    }
+    if are_static(*settings.values()):
+        return prims.pool(x, combine, **settings)
+    least = -math.inf if x.dtype in FLOATS else int(np.iinfo(x.dtype).min)
+    margins = [(w.margin, w.after) for w in windows]
+    padded = arranging.pad(x, margins, fill=least if combine == "max" else 0)
+    views = windows_of(padded, settings["window"], settings["strides"], settings["dilations"])
+    return prims.reduce(views, combine, range(-len(windows), 0))
 
 
 def _max_at(x: Tensor, places: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -145,7 +159,8 @@ def _adaptive_max(x: Tensor, sizes: Sequence[Any]) -> tuple[Tensor, Tensor]:
 
 def _output_sizes(x: Tensor, count: int, output_size: Any) -> list[Any]:
     require_rank(x, count + 1, count + 2)
-    given = per_axis(output_size if isinstance(output_size, list | tuple) else [output_size], count)
+    is_list = isinstance(output_size, list | tuple | RunTimeList)
+    given = per_axis(output_size if is_list else [output_size], count)
     pairs = zip(given, x.shape[-count:], strict=True)
     sizes = [size if wanted is None else read_integer(wanted) for wanted, size in pairs]
     return prims.checked_sizes(sizes, RuntimeError)
@@ -158,10 +173,10 @@ def _define_max_pooling(count: int) -> None:
     @define(f"max_pool{count}d")
     def largest(
         input: Tensor,
-        kernel_size: Dims,
-        stride: Dims | None = None,
-        padding: Dims = (0,),
-        dilation: Dims = (1,),
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = (0,),
+        dilation: PerAxis = (1,),
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
@@ -194,9 +209,9 @@ def _define_average_pooling(count: int) -> None:
     @in_float32
     def average(
         input: Tensor,
-        kernel_size: Dims,
-        stride: Dims | None = None,
-        padding: Dims = (0,),
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = (0,),
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: Integer | None = None,
@@ -206,7 +221,7 @@ def _define_average_pooling(count: int) -> None:
         if divisor_override is not None:
             require(divisor_override != 0, "divisor must be not zero")
             return sums / divisor_override
-        if all(w.after == (w.margin if count_include_pad else 0) for w in windows):
+        if all(same_int(w.after, w.margin if count_include_pad else 0) for w in windows):
             return sums / math.prod(w.width for w in windows)
         divisor = full((), 1, "int64")
         for window, size in zip(windows, input.shape[-count:], strict=True):
@@ -225,7 +240,7 @@ for _count in (1, 2, 3):
     _define_average_pooling(_count)
 
 
-def _fractional_places(size: Any, width: int, count: Any, shifts: Tensor) -> Tensor:
+def _fractional_places(size: Any, width: Any, count: Any, shifts: Tensor) -> Tensor:
     """[batch, channels, windows, width], from a random shift for each plane."""
     require(count + width - 1 <= size, "the pool is too large for the size {}", size)
     step = full((), size - width, shifts.dtype) / max_int(count - 1, 1)
@@ -236,7 +251,7 @@ def _fractional_places(size: Any, width: int, count: Any, shifts: Tensor) -> Ten
 
 @define("fractional_max_pool2d", "fractional_max_pool3d")
 def fractional_max_pool(
-    input: Tensor, kernel_size: Dims, output_size: Integers, random_samples: Tensor
+    input: Tensor, kernel_size: PerAxis, output_size: Integers, random_samples: Tensor
 ) -> Any:
     count = int(random_samples.shape[-1])
     # PyTorch takes the shifts of a picture across first, but those of a volume in order.
@@ -248,7 +263,11 @@ def fractional_max_pool(
 
 @define("max_unpool2d", "max_unpool3d")
 def max_unpool(
-    input: Tensor, indices: Tensor, output_size: Integers, stride: Dims = (), padding: Dims = ()
+    input: Tensor,
+    indices: Tensor,
+    output_size: Integers,
+    stride: PerAxis = (),
+    padding: PerAxis = (),
 ) -> Tensor:
     """The stride and the padding have already gone into the output size."""
     sizes = prims.checked_sizes(output_size, RuntimeError)

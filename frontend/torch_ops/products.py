@@ -212,7 +212,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 @define("pairwise_distance")
 def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2, eps: Real = 1e-6, keepdim: bool = False
+    x1: Tensor, x2: Tensor, p: Real = 2, eps: Real = 1e-6, keepdim: bool = False
 ) -> Tensor:
     return reductions.vector_norm(binary.add(binary.sub(x1, x2), eps), p, [-1], keepdim)
 
@@ -225,9 +225,9 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: Real = 1e-8) ->
 
 
 @stands_for(torch.cdist)
-def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str = "") -> Tensor:
+def cdist(x1: Tensor, x2: Tensor, p: Real = 2, compute_mode: str = "") -> Tensor:
     """Always from the differences, which is the more exact of PyTorch's two ways."""
-    require(x1.ndim >= 2 and x2.ndim >= 2 and p >= 0, "cdist takes matrices, and p >= 0")
+    require((min(x1.ndim, x2.ndim) >= 2) & (p >= 0), "cdist takes matrices, and p >= 0")
     require_same_dtype(require_float(x1), x2)
     x2 = with_sizes(x2, [*x2.shape[:-1], x1.shape[-1]])
     gaps = prims.unsqueeze(x1, -2) - prims.unsqueeze(x2, -3)
@@ -235,7 +235,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str = "") -> Tenso
 
 
 @define("pdist")
-def pdist(input: Tensor, p: float = 2) -> Tensor:
+def pdist(input: Tensor, p: Real = 2) -> Tensor:
     require_rank(input, 2)
     count = input.shape[0]
     return get(cdist(input, input, p), diagonal_offsets(count, count, "torch") > 0)

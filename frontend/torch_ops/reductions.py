@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.arrays.basics import at, positions, spread
-from tensorscript.frontend.arrays.control import for_range
+from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import max_int, select, size_product, to_float
+from tensorscript.frontend.staging.numbers import (
+    logical_not,
+    max_int,
+    select,
+    size_product,
+    to_float,
+)
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, unary
@@ -20,7 +27,7 @@ from tensorscript.frontend.torch_ops.axes import (
 )
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import combining, floating, in_float32, require_float
-from tensorscript.frontend.torch_ops.parameters import Dims, DType, Scalar
+from tensorscript.frontend.torch_ops.parameters import Dims, DType, Real, Scalar
 from tensorscript.ir.dtypes import FLOATS
 
 
@@ -227,7 +234,7 @@ _define_spread("std_mean", unary.sqrt, with_mean=True)
 @in_float32
 def vector_norm(
     input: Tensor,
-    ord: float = 2,
+    ord: Real = 2,
     dim: Dims | None = None,
     keepdim: bool = False,
     *,
@@ -235,13 +242,23 @@ def vector_norm(
 ) -> Tensor:
     require(input.dtype in FLOATS, f"a norm needs a floating point tensor, not {input.dtype}")
     x = prims.cast(input, dtype or input.dtype)
-    if ord < 0 or ord == math.inf:
-        require(count_of(x, dim) > 0, f"an empty tensor has no norm of order {ord}")
-    if abs(ord) == math.inf:
-        return reduce(abs(x), "max" if ord > 0 else "min", dim, keepdim)
-    if ord == 0:
-        return total(x != 0, dim, keepdim, dtype=x.dtype)
-    if ord == 1:
-        return reduce(abs(x), "add", dim, keepdim)
-    powers = x * x if ord == 2 else binary.power(abs(x), ord)
-    return binary.power(reduce(powers, "add", dim, keepdim), 1 / ord)
+    needs_elements = (ord < 0) | (ord == math.inf)
+    require(
+        logical_not(needs_elements) | (count_of(x, dim) > 0), "an empty tensor has no such norm"
+    )
+
+    def of_powers() -> Tensor:
+        if binary.is_exactly(ord, 1):
+            return reduce(abs(x), "add", dim, keepdim)
+        powers = x * x if binary.is_exactly(ord, 2) else binary.power(abs(x), ord)
+        return binary.power(reduce(powers, "add", dim, keepdim), 1 / ord)
+
+    def finite() -> Any:
+        return either(ord == 0, lambda: total(x != 0, dim, keepdim, dtype=x.dtype), of_powers)
+
+    def infinite() -> Any:
+        largest, least = (partial(reduce, abs(x), how, dim, keepdim) for how in ("max", "min"))
+        return either(ord > 0, largest, least)
+
+    found: Tensor = either(abs(ord) == math.inf, infinite, finite)
+    return found

@@ -14,7 +14,7 @@ from typing import Any
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import max_int, select, to_int
+from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import creation, joining, unary
 from tensorscript.frontend.torch_ops.axes import (
@@ -26,6 +26,7 @@ from tensorscript.frontend.torch_ops.axes import (
     require_rank,
     with_sizes,
 )
+from tensorscript.frontend.torch_ops.binary import is_exactly
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import (
     convert,
@@ -33,7 +34,7 @@ from tensorscript.frontend.torch_ops.dtypes import (
     require_float,
     require_same_dtype,
 )
-from tensorscript.frontend.torch_ops.parameters import Integers, Reals, unsupported
+from tensorscript.frontend.torch_ops.parameters import Integers, PerAxis, read_scalar, unsupported
 
 # Each place that is read, with its weight.
 Taps = list[tuple[Tensor, Tensor]]
@@ -71,8 +72,9 @@ class _Resize:
 
 
 def _nearest(x: Tensor, resize: _Resize, offset: float = 0.0) -> Tensor:
-    if isinstance(resize.factor, float) and resize.factor in (1, 2, 4, 8, 16, 32):
-        return arranging.repeat(x, int(resize.factor), resize.axis)
+    for times in (1, 2, 4, 8):
+        if is_exactly(resize.factor, times) and same_int(resize.count, resize.size * times):
+            return arranging.repeat(x, times, resize.axis)
     steps = iota(resize.count, "float32")
     places = prims.cast((steps + offset if offset else steps) * resize.scale("float32"), "int64")
     return resize.read(x, places)
@@ -127,6 +129,11 @@ def _filtered(x: Tensor, resize: _Resize, radius: int, kernel: unary.Unary) -> T
     return prims.reduce(resize.read(x, places) * weights, "add", [resize.axis + 1])
 
 
+def _scaled_size(size: Any, factor: Any) -> Any:
+    is_whole = isinstance(factor, float) and factor.is_integer()
+    return size * int(factor) if is_whole else to_int(size * factor)
+
+
 def _resized(
     x: Tensor,
     count: int,
@@ -136,24 +143,30 @@ def _resized(
     along: Callable[[Tensor, _Resize], Tensor],
 ) -> Tensor:
     require_rank(x, count + 2)
-    require((sizes is None) != (factors is None), "give either an output size or scale factors")
+    require(sizes is not None or factors is not None, "give either an output size or scale factors")
     for axis in reversed(range(count)):
         size = x.shape[axis + 2]
         factor = None if factors is None else per_axis(factors, count)[axis]
-        wanted = to_int(size * factor) if sizes is None else per_axis(sizes, count)[axis]
+        wanted = _scaled_size(size, factor) if sizes is None else per_axis(sizes, count)[axis]
         require((size > 0) & (wanted > 0), "Input and output sizes should be greater than 0")
         (wanted,) = prims.checked_sizes([wanted], RuntimeError)
         x = along(x, _Resize(axis + 2, size, wanted, factor, align_corners))
     return x
 
 
+def _factors(given: Sequence[Any], named: dict[str, Any]) -> list[Any] | None:
+    """ATen takes one list of scale factors, or one for each axis."""
+    found = [*given, *(named[name] for name in sorted(named))]
+    found = found[0] if len(found) == 1 and isinstance(found[0], list | tuple) else found
+    factors = [None if factor is None else to_float(read_scalar(factor)) for factor in found]
+    return factors if any(factor is not None for factor in factors) else None
+
+
 def _define_nearest(name: str, count: int, offset: float) -> None:
     @define(name)
-    def apply(
-        input: Tensor, output_size: Integers | None, scale_factors: Reals | None = None
-    ) -> Tensor:
+    def apply(input: Tensor, output_size: PerAxis | None, *scales: Any, **named: Any) -> Tensor:
         along = functools.partial(_nearest, offset=offset)
-        return _resized(input, count, output_size, scale_factors, False, along)
+        return _resized(input, count, output_size, _factors(scales, named), False, along)
 
 
 def _define_smooth(name: str, count: int, along: Callable[[Tensor, _Resize], Tensor]) -> None:
@@ -161,14 +174,15 @@ def _define_smooth(name: str, count: int, along: Callable[[Tensor, _Resize], Ten
     @in_float32
     def apply(
         input: Tensor,
-        output_size: Integers | None,
+        output_size: PerAxis | None,
         align_corners: bool,
-        scale_factors: Reals | None = None,
+        *scales: Any,
+        **named: Any,
     ) -> Tensor:
         if input.dtype == "uint8":
             raise unsupported("interpolating a uint8 tensor", "Call .float() on it first.")
         x = require_float(input)
-        return _resized(x, count, output_size, scale_factors, align_corners, along)
+        return _resized(x, count, output_size, _factors(scales, named), align_corners, along)
 
 
 for _count, _name in enumerate(("linear", "bilinear", "trilinear"), 1):

@@ -98,6 +98,7 @@ def digamma(x: Tensor) -> Tensor:
     series = polynomial(1 / (far * far), [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
     result = unary.log(far) - 0.5 / far - series - skipped
     reflected = result - math.pi / unary.tan((x - unary.trunc(x)) * math.pi)
+    result = prims.where(x == 0, -1 / x, result)
     return prims.where(x < 0, prims.where(_is_pole(x), math.nan, reflected), result)
 
 
@@ -142,7 +143,7 @@ def _gamma_series(a: Tensor, x: Tensor) -> Tensor:
         prims.write(divisor, divisor + 1)
         prims.write(term, term * x / divisor)
         prims.write(total, total + term)
-        return any_true(term > total * 1e-17)
+        return any_true(abs(term) > abs(total) * 1e-17)
 
     repeat_while(add_term)
     return total
@@ -174,7 +175,7 @@ def _incomplete_gamma(a: Tensor, x: Tensor, *, lower: bool) -> Tensor:
     far = prims.where(unary.isposinf(x) | (a == 0), 0, far)
     near = prims.where(a == 0, prims.where(x > 0, 1, x * math.nan), near)
     result = prims.where(is_near, near, 1 - far) if lower else prims.where(is_near, 1 - near, far)
-    return prims.where((a >= 0) & (x >= 0) & ~(unary.isinf(a) & unary.isinf(x)), result, math.nan)
+    return prims.where(~(a < 0) & (x >= 0) & ~(unary.isinf(a) & unary.isinf(x)), result, math.nan)
 
 
 _special_pair("igamma", "special_gammainc")(functools.partial(_incomplete_gamma, lower=True))

@@ -12,6 +12,8 @@ import torch
 
 from tensorscript.frontend.core.values import Bundle
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.names import ClassRef
+from tensorscript.ir.sparse import SPARSE
 
 
 class SparseTensor(torch.Tensor):
@@ -27,6 +29,7 @@ class Sparse(Bundle):
     """A COO tensor. An index may come twice, and its values then add up."""
 
     STANDS_FOR: ClassVar[type] = SparseTensor
+    CROSSES_AS: ClassVar[ClassRef] = SPARSE
     indices: Tensor
     values: Tensor
     shape: tuple[Any, ...]

@@ -48,7 +48,8 @@ def test_user_operators_compile_through_their_python():
         ("x.sum(dim=0, fast=True)", "fast"),
         ("torch.add(v, 1, out=torch.empty(0))", "resizing"),
         ("x.view(ints)", "length"),
-        ("F.max_pool2d(image, n)", "kernel_size"),
+        ("x.diff(n)", "'n'"),
+        ("torch.rand(2, generator=torch.default_generator)", "generator"),
     ],
 )
 def test_refusal_names_the_cause_and_the_line(snippet, reason):

@@ -16,6 +16,7 @@ from torch_tables import agree, both_raise, table
     t.logsumexp(1), special.logsumexp(0), t.logsumexp((0, -1), True), i.logsumexp(0)
     t.var(), t.std(1), t.var(1, False), t.var(unbiased=False), t.std((0, 1), correction=n)
     torch.var_mean(m, 0), torch.std_mean(t, -1, keepdim=True), half.std(), t.var(False)
+    t.norm(r, -1), x.norm(n), torch.cdist(m, a, abs(r))
     t.norm(), t.norm(1, dim=1), torch.norm(t, p=3, dim=-1, keepdim=True), t.norm(0), torch.dist(x, y)
     torch.linalg.vector_norm(t, math.inf, 1), torch.linalg.norm(m, 1), torch.linalg.norm(x, ord=-1)
     x.sort(), t.sort(1, descending=flag), j.sort(stable=True), special.sort()[0], t.argsort(0)

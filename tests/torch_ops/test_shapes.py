@@ -40,7 +40,7 @@ from torch_tables import agree, both_raise, table
     torch.stack(ragged)
     torch.nn.utils.rnn.pad_sequence(ragged, batch_first=True, padding_value=r)
     torch.meshgrid(x, z, indexing="xy"), torch.cartesian_prod(x, z), torch.block_diag(m, v)
-    t.flip(0, 1), x.roll(k), t.roll((1, k), (2, 1)), m.rot90(), t.diff(dim=1), mask.diff()
+    t.flip(0, 1), x.roll(k), t.roll((1, k), (2, 1)), m.rot90(k), t.diff(dim=1), mask.diff()
     m.repeat(n, 2), x.tile((2, n)), m.repeat_interleave(n, 0), x.repeat_interleave(j)
     F.pad(t, (n, 1, 0, 2), value=r), F.pad(t, (k, k))
     F.pad(t, (1, n), mode="reflect"), F.pad(t, (n, 2), mode="replicate"), F.pad(t, (2, 1), "circular")

@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import numbers
 import types
 import typing
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from tensorscript.ir.names import DICT, SET, TUPLE, find_imported
 from tensorscript.ir.schema import Parameter, bind_arguments
 from tensorscript.ir.specs import Spec
 
+_UNIONS = (typing.Union, types.UnionType)
 Call = tuple[Sequence[Any], dict[str, Any]]
 Dynamic = Mapping[str, Mapping[int, str] | Sequence[int]]
 
@@ -88,11 +90,13 @@ def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
         return tensor
     if isinstance(annotation, enum.EnumType):
         return specs.join_all(map(specs.Constant, annotation))
+    if annotation in (numbers.Number, numbers.Real):
+        return specs.join(specs.INT, specs.FLOAT)
     if origin is None:
         return specs.SCALARS.get(annotation) if isinstance(annotation, type) else None
     parts = [annotation_spec(member, tensor) for member in members if member is not ...]
     known = [part for part in parts if part is not None]
-    if origin in (typing.Union, types.UnionType):
+    if origin in _UNIONS:
         return specs.join_all(known) if known else None
     if not parts or len(known) < len(parts):
         return None
@@ -109,7 +113,7 @@ def _widen(spec: Spec, annotation: Any) -> Spec:
     admitted = annotation_spec(annotation)
     if admitted is None:
         return spec
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+    if isinstance(admitted, specs.Union) or typing.get_origin(annotation) in _UNIONS:
         # An optional list takes the item type of its examples, where it has any.
         extra = [
             o for o in specs.options_of(admitted) if not isinstance(o, specs.Mutable | specs.Tuple)

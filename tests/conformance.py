@@ -36,7 +36,10 @@ def seeded(make: Callable[[], Any]) -> Any:
 def assert_same(got, want):
     """The same classes, structure, dtypes and shapes, and numbers that are equal or close."""
     assert type(got) is type(want) or isinstance(want, torch.nn.Parameter), (got, want)
-    if isinstance(want, torch.Tensor):
+    if isinstance(want, torch.Tensor) and want.is_sparse:
+        assert got.is_sparse
+        assert_same(got.to_dense(), want.to_dense())
+    elif isinstance(want, torch.Tensor):
         assert_same(got.detach().numpy(), want.detach().numpy())
     elif isinstance(want, np.ndarray | np.generic | float | complex):
         got, want = np.asarray(got), np.asarray(want)

@@ -126,6 +126,8 @@ def find_attribute(value: Any, name: str) -> Any:
         return _inherited(value, name)
     if name == "__class__":
         return python_type(value)
+    if name == "__dict__":
+        raise CompileError("`__dict__` is not supported", "Use `getattr` and `setattr`, or a dict.")
     if isinstance(value, type):
         return _class_attribute(value, name)
     if isinstance(value, Closure) and name in ("__name__", "__qualname__"):

@@ -18,7 +18,6 @@ from tensorscript.frontend.core.values import (
     Instance,
     ListObject,
     Opaque,
-    Range,
     RunTimeDict,
     Union,
     Unusable,
@@ -77,9 +76,10 @@ class Describer:
         if isinstance(value, Complex):
             return specs.COMPLEX
         if (parts := parts_of(value)) is not None:
-            cls = python_type(value) if isinstance(value, tuple | Range) else type(value)
+            cls = python_type(value) if isinstance(value, tuple) else type(value)
+            ref = getattr(value, "CROSSES_AS", None) or ClassRef.of(cls)
             names = tuple_fields(cls) if isinstance(value, tuple) else ()
-            return specs.Tuple(tuple(map(self.describe, parts)), ClassRef.of(cls), names)
+            return specs.Tuple(tuple(map(self.describe, parts)), ref, names)
         if isinstance(value, Boxed):
             return specs.Cell(value.box.item, origin=value.box.spec.origin)
         if not isinstance(value, Staged | HeapObject):

@@ -80,6 +80,15 @@ def note_use(target: HeapObject) -> None:
         mark_shared(target.origin)
 
 
+def note_conversion(target: HeapObject, key: Any) -> None:
+    """A copy that becomes a reference is a new one, and writes to it miss the original."""
+    note_use(target)
+    if key == CONTENT and (target.is_copy or target.was_moved):
+        family = _family(target.origin)
+        family.written[key] = None
+        _review(family)
+
+
 def note_write(target: HeapObject, key: Any, *, by_value: bool) -> None:
     note_use(target)
     family = _family(target.origin)

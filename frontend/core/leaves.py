@@ -8,9 +8,10 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.frontend.core import heap, identity
 from tensorscript.frontend.core.describing import Describer, instance_fields, parts_of, settled
-from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.session import require_shallow, session
 from tensorscript.frontend.core.values import (
     CONTENT,
+    CROSSING_BUNDLES,
     DEAD,
     UNBOUND,
     Boxed,
@@ -192,7 +193,7 @@ class Flattener(Describer):
         return self._each([values[key] for key in spec.keys], spec.fields)
 
     def _convert(self, target: HeapObject, key: Any, value: Any) -> Any:
-        identity.note_use(target)
+        identity.note_conversion(target, key)
         heap.write(target, key, value)
         self.converted.append((target, key))
         return value
@@ -223,6 +224,7 @@ class Flattener(Describer):
             # Both ends learn the same layout, down to the order of a union's options.
             lessons, common = session().lessons, specs.join(item, items.item)
             lessons.items[origin] = lessons.items[items.spec.origin] = common
+            require_shallow(common)
             raise Relearn(None)
         return items
 
@@ -333,8 +335,8 @@ def _object(kind: type[HeapObject], spec: Any, fields: dict[Any, Any]) -> HeapOb
 
 
 def _group(spec: specs.Tuple, items: list[Any]) -> Any:
-    cls = Size if spec.cls == TORCH_SIZE else spec.cls.resolve()
+    cls = Size if spec.cls == TORCH_SIZE else CROSSING_BUNDLES.get(spec.cls) or spec.cls.resolve()
     assert cls is not None
-    if cls is range:
-        return range(*items) if is_static(tuple(items)) else Range(*items)
+    if cls is Range and is_static(tuple(items)):
+        return range(*items)
     return cls(*items) if issubclass(cls, Bundle | slice) else tuple_like(cls, items)

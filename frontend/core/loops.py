@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from tensorscript.frontend.core import heap, identity, paths, slots, tree
 from tensorscript.frontend.core.leaves import Flattener, Leaves, defined, holds, leaf_types
-from tensorscript.frontend.core.session import Label
+from tensorscript.frontend.core.session import Label, require_shallow
 from tensorscript.frontend.core.slots import PAYLOAD, Layout, Slot
 from tensorscript.frontend.core.values import CONTENT, Unusable
 from tensorscript.frontend.staging.numbers import (
@@ -34,7 +34,7 @@ _MOST_ROUNDS = 16
 _MOST_PEELED_OPERATIONS = 400
 _UNSTABLE = Unusable(
     "this variable has a new type or structure on every trip of a loop",
-    "Keep its type the same, for instance by collecting the values in a list.",
+    "Keep its type the same. For a linked structure, keep the nodes in a list and link by index.",
 )
 
 # From the trip's number to whether another may follow.
@@ -164,6 +164,7 @@ class StagedLoop:
             known = self._layout.get(slot, specs.NEVER)
             starts = [] if slot in self._layout else [entry]
             grown[slot] = slots.join_slot(slot, [*starts, *continuing], self._since, known)
+            require_shallow(grown[slot])
             if give_up and grown[slot] != known and slot[1] is not CONTENT:
                 grown[slot] = specs.Constant(_UNSTABLE)
         # A slot that holds one constant throughout changes nothing that the body has seen.

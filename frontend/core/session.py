@@ -1,5 +1,6 @@
 """The state of one evaluation, and the lessons that outlast it."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from tensorscript.frontend.core.values import Variables
 from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir import specs
-from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
+
+_MOST_LEAVES, _MOST_REPEATS = 2000, 24
 
 
 @dataclass
@@ -32,7 +35,18 @@ class Lessons:
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
+        require_shallow(self.items[origin])
         raise Relearn(origin)
+
+
+def require_shallow(spec: specs.Spec) -> None:
+    """A type that keeps growing belongs to a structure that holds its own kind."""
+    origins = Counter(part.origin for part in specs.walk(spec) if isinstance(part, specs.Mutable))
+    if len(spec.leaves) > _MOST_LEAVES or max(origins.values(), default=0) > _MOST_REPEATS:
+        raise CompileError(
+            "this builds a structure that nests to a depth known only at run time",
+            "Keep the nodes of a tree, trie or linked list in one list, and link them by index.",
+        )
 
 
 class Label:

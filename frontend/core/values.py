@@ -64,11 +64,20 @@ class Union(Staged):
         self.born = tick()
 
 
+CROSSING_BUNDLES: dict[ClassRef, Any] = {}
+
+
 @dataclass(frozen=True, eq=False)
 class Bundle:
     """An immutable group of values, which joins part by part. Programs see a `STANDS_FOR`."""
 
     STANDS_FOR: ClassVar[type] = object
+    # The name of its spec, if it can be an argument or a result.
+    CROSSES_AS: ClassVar[ClassRef | None] = None
+
+    def __init_subclass__(cls) -> None:
+        if cls.CROSSES_AS is not None:
+            CROSSING_BUNDLES[cls.CROSSES_AS] = cls
 
     def parts(self) -> tuple[Any, ...]:
         return tuple(getattr(self, part.name) for part in fields(self))
@@ -84,6 +93,7 @@ class Complex(Bundle):
 @dataclass(frozen=True, eq=False)
 class Range(Bundle):
     STANDS_FOR: ClassVar[type] = range
+    CROSSES_AS: ClassVar[ClassRef] = ClassRef.of(range)
     start: Any
     stop: Any
     step: Any

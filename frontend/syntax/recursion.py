@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region, SSAValue
 from tensorscript.frontend.core import heap, paths, tree
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.leaves import defined, holds, leaf_types, rebuild, stored_leaves
-from tensorscript.frontend.core.session import Frame, Label, session
+from tensorscript.frontend.core.session import Frame, Label, require_shallow, session
 from tensorscript.frontend.core.values import Closure, Instance, is_static
 from tensorscript.frontend.staging.signals import PathEnded, Relearn
 from tensorscript.frontend.staging.stage import Node, stage
@@ -103,6 +103,7 @@ def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
         both = _layouts(key)
         if not holds(both[side], own):
             both[side] = specs.join(both[side], own)
+            require_shallow(both[side])
             session().lessons.recursions[key] = both[0], both[1]
             raise Relearn(None)
         return both[side]

@@ -69,6 +69,19 @@ def test_compiling_a_program_that_always_fails_says_why():
         ts.script(mismatched)(np.ones((2, 3)))
 
 
+def test_a_structure_of_run_time_depth_is_refused():
+    def trie(words):
+        root = {}
+        for word in words:
+            node = root
+            for letter in word:
+                node = node.setdefault(letter, {})
+        return len(root)
+
+    with pytest.raises(ts.CompileError, match="link them by index"):
+        ts.script(trie)([[1, 2], [1, 3]])
+
+
 def test_a_function_cannot_be_returned():
     def makes_a_function(x):
         return lambda: x

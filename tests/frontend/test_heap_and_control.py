@@ -417,6 +417,35 @@ class AttributeIsCreatedByTheFirstCall:
         return self.seen
 
 
+@calls((torch.eye(2).to_sparse(), 2.0), (torch.ones(3, 2).to_sparse(), 0.5))
+class SparseTensorsCrossTheBoundary:
+    def __init__(self):
+        self.mixing = torch.eye(2).flip(0).to_sparse()
+
+    def __call__(self, edges, scale):
+        return torch.mm(edges, self.mixing.to_dense()), edges * scale
+
+
+@calls(0, 1, 3)
+def row_read_from_a_list_is_carried_and_grows(n):
+    rows = [[i] for i in range(n + 1)]
+    row = rows[0]
+    for i in range(n):
+        row.append(i)
+        row = rows[i + 1]
+    return rows
+
+
+class _Squares:
+    def __getitem__(self, i):
+        return [0, 1, 4, 9][i]
+
+
+@calls(0, 3, 100)
+def loop_over_an_object_with_only_getitem(limit):
+    return [square for square in _Squares() if square < limit]
+
+
 @calls(0, 1, 2)
 def private_names_and_class_attributes(n):
     return _Secretive(n).reveal() + _Secretive.LIMIT

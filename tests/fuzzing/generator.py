@@ -29,6 +29,7 @@ VARIABLES = {
     "dict": ["table"],
     "box": ["b0", "b1"],
     "boxes": ["boxes"],
+    "rows": ["rows"],
     "vector": ["v0", "v1"],
     "matrix": ["m0", "m1"],
     "counts": ["counts"],
@@ -37,13 +38,14 @@ VARIABLES = {
 PARAMETERS = "i0, i1, flag, xs, v0, m0, counts"
 START = [
     "i2, maybe, ys, table = 2, None, [1, 2], {1: 5}",
-    "b0, b1, boxes, saved = Box(i0), Box(3), [], []",
+    "b0, b1, boxes, saved = Box(i0), Box(3), [Box(1), Box(2)], [v0 * 2, -v0]",
+    "rows = [[0, 1], [2, 3], ys]",
     "v1, m1 = v0 + 1, m0 * 2",
 ]
 RESULTS = {
     "scalars": "i0, i1, i2, flag",
     "tensors": "v0, v1, m0, m1, counts, saved",
-    "containers": "maybe, xs, ys, table, b0.value, b1.value, [b.value for b in boxes]",
+    "containers": "maybe, xs, ys, rows, table, b0.value, b1.value, [b.value for b in boxes]",
 }
 
 # A rule is a template whose fields name kinds. `{kind}` is an expression and `{KIND}` a variable.
@@ -67,6 +69,7 @@ EXPRESSIONS = {
         "flag": ["({int} in {list})", "({MAYBE} is None)", "({int} in {DICT})", "({box} is {box})"],
         "maybe": ["None", "{int}", "({int} if {flag} else None)"],
         "list": [
+            "{ROWS}[{int}]", "{ROWS}[{int}]",
             "[{int}, {int}]", "[]", "({list} + {list})[:6]", "{list}[{int}:]", "sorted({list})",
             "[k + {int} for k in {list} if k != {int}]", "({list} if {flag} else {list})",
         ],
@@ -101,6 +104,7 @@ STATEMENTS = {
         "{LIST} = {list}", "{LIST}.append({int})", "{LIST}[{int}] = {int}", "{INT} = {LIST}.pop()",
         "{MAYBE} = {maybe}", "{BOX} = {box}", "{box}.value += {int}", "{BOXES}.append({box})",
         "{DICT}[{int}] = {int}", "{DICT}.pop({int}, None)", "xs, ys = ys, xs",
+        "{ROWS}.append({list})", "{ROWS}[{int}] = {list}", "{list}.append({int})",
     ],
     "tensors": [
         "{VECTOR} = {vector}", "{MATRIX} = {matrix}", "{COUNTS} = {counts}", "v0, v1 = v1, v0",

@@ -27,7 +27,7 @@ _FACTORIALS = tuple(math.factorial(n) for n in range(23))
 _LARGEST_FACTORIAL = 20
 
 
-def _stands_for(original: Function) -> Callable[[Function], Function]:
+def stands_for(original: Function) -> Callable[[Function], Function]:
     return lambda function: implements(original)(folding(original)(function))
 
 
@@ -40,7 +40,7 @@ def _on_reals(original: Function) -> Callable[[Function], Function]:
             return function(*map(real, args), **{k: real(v) for k, v in kwargs.items()})
 
         vars(converting)["__wrapped__"] = function
-        _stands_for(original)(converting)
+        stands_for(original)(converting)
         return function
 
     return register
@@ -104,7 +104,7 @@ def _register_unary(original: Function, cls: type[ops.ValueOp], undefined: Funct
 
 
 def _register_rounding(original: Function, cls: type[ops.ValueOp]) -> None:
-    @_stands_for(original)
+    @stands_for(original)
     @definite
     def to_whole(x: Any, /) -> Any:
         if is_number(x):
@@ -210,14 +210,14 @@ def is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return (a == b) | (near & is_finite(a) & is_finite(b))
 
 
-@_stands_for(math.ldexp)
+@stands_for(math.ldexp)
 @raw
 def ldexp(x: Any, i: Any, /) -> Any:
     x = real(x)
     return in_range(reals.scaled(x, operators.as_index(i)), x)
 
 
-@_stands_for(math.dist)
+@stands_for(math.dist)
 @raw
 def distance(p: Any, q: Any, /) -> Any:
     first, second = iteration.static_items(p), iteration.static_items(q)
@@ -232,7 +232,7 @@ def whole(value: Any) -> Any:
     return operators.as_index(value)
 
 
-@_stands_for(math.prod)
+@stands_for(math.prod)
 @compiled
 def product(iterable: Any, /, *, start: Any = 1) -> Any:
     for item in iterable:
@@ -240,7 +240,7 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
     return start
 
 
-@_stands_for(math.gcd)
+@stands_for(math.gcd)
 @compiled
 def gcd(*integers: int) -> int:
     a = 0
@@ -252,7 +252,7 @@ def gcd(*integers: int) -> int:
     return a
 
 
-@_stands_for(math.lcm)
+@stands_for(math.lcm)
 @compiled
 def lcm(*integers: int) -> int:
     multiple = 1
@@ -262,7 +262,7 @@ def lcm(*integers: int) -> int:
     return multiple
 
 
-@_stands_for(math.isqrt)
+@stands_for(math.isqrt)
 @compiled
 def integer_root(n: int, /) -> int:
     n = whole(n)
@@ -272,7 +272,7 @@ def integer_root(n: int, /) -> int:
     return root - (root * root > n)
 
 
-@_stands_for(math.factorial)
+@stands_for(math.factorial)
 @raw
 def factorial(n: Any, /) -> Any:
     n = whole(n)
@@ -288,7 +288,7 @@ def _count(name: str, value: Any) -> Any:
     return count
 
 
-@_stands_for(math.comb)
+@stands_for(math.comb)
 @compiled
 def combinations(n: int, k: int, /) -> int:
     n, k = _count("n", n), _count("k", k)
@@ -300,7 +300,7 @@ def combinations(n: int, k: int, /) -> int:
     return ways
 
 
-@_stands_for(math.perm)
+@stands_for(math.perm)
 @compiled
 def permutations(n: int, k: int | None = None, /) -> int:
     n = _count("n", n)
@@ -308,7 +308,7 @@ def permutations(n: int, k: int | None = None, /) -> int:
     return math.prod(range(n, n - k, -1)) if k <= n else 0
 
 
-@_stands_for(math.fsum)
+@stands_for(math.fsum)
 @compiled
 def exact_total(iterable: Any, /) -> float:
     # Floats that do not overlap, smallest first, whose sum is exactly that of the finite items.

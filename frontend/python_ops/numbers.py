@@ -3,9 +3,12 @@
 from typing import Any
 
 from tensorscript.frontend.core import attributes, operators
+from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import type_name
 from tensorscript.frontend.python_ops import reals
 from tensorscript.frontend.python_ops.primitives import definite, folding
+from tensorscript.frontend.python_ops.text.basics import is_text
+from tensorscript.frontend.python_ops.text.parsing import parse_float, parse_int
 from tensorscript.frontend.staging.numbers import (
     apply,
     assume,
@@ -24,6 +27,8 @@ from tensorscript.ir import ops
 @folding(int)
 @definite
 def make_int(value: Any = 0, /, base: Any = None) -> Any:
+    if is_text(value):
+        return invoke(parse_int, value, 10 if base is None else operators.as_index(base))
     if base is not None:
         raise Raises(TypeError, "int() can't convert non-string with explicit base")
     if is_number(value):
@@ -38,7 +43,7 @@ def make_int(value: Any = 0, /, base: Any = None) -> Any:
 @folding(float)
 @definite
 def make_float(value: Any = 0.0, /) -> Any:
-    return reals.real(value)
+    return invoke(parse_float, value) if is_text(value) else reals.real(value)
 
 
 @implements(abs)
@@ -126,10 +131,10 @@ def itself(number: Any) -> Any:
 attribute(int, "imag")(lambda number: 0)
 attribute(float, "imag")(lambda number: 0.0)
 attribute(int, "denominator")(lambda number: 1)
-method((int, float), "__int__", "__trunc__")(to_int)
+method(int, "__int__", "__trunc__", "__index__")(to_int)
+method(float, "__int__", "__trunc__")(lambda number: to_int(reals.real(number)))
 method((int, float), "__float__")(to_float)
-method(int, "__index__")(to_int)
-method(float, "is_integer")(lambda number: number % 1.0 == 0.0)
+method(float, "is_integer")(lambda number: reals.real(number) % 1.0 == 0.0)
 
 
 @method(int, "bit_length")

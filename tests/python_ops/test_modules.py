@@ -1,0 +1,217 @@
+import bisect
+import cmath
+import contextlib
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools as it
+import logging
+import operator
+import random
+import statistics
+import time
+import warnings
+from collections import defaultdict, deque
+
+import numpy as np
+import pytest
+from python_tables import INF, each, same_as_python
+
+import tensorscript as ts
+
+LISTS = [[3, 1, 1, 4, 0, 9], [2, 2], [5], []]
+COMPLEX = [0j, 1 + 0j, -2 + 0j, complex(-2, -0.0), 0.3 - 0.9j, -1.5 + 2j, 1e-5j, 30 + 1j]
+
+
+@each(
+    lambda a, b: (a + b, a - b, a * b, -a, a.conjugate(), 2 - a, a * 0.5, a == b, a != 1, bool(a)),
+    lambda a, b: (a / b, 1 / b, abs(a)),
+    lambda a, b: (a**2, b**-3, complex(a, b), complex(a.imag, 2), complex(a.real)),
+    lambda a, b: (cmath.isclose(a, b), cmath.isfinite(a), cmath.polar(a), sum([a, b])),
+)
+def test_complex_arithmetic(program):
+    same_as_python(program, it.product(COMPLEX, COMPLEX))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["exp", "log", "log10", "sqrt"]
+    + [f"{a}{name}{h}" for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")],
+)
+def test_cmath(name):
+    function = getattr(cmath, name)
+    same_as_python(lambda z: function(z), [*COMPLEX, 0.5, -4], approximate=True)
+
+
+def test_complex_powers():
+    same_as_python(lambda a, b: a**b, it.product(COMPLEX, COMPLEX), approximate=True)
+    with pytest.raises(ValueError, match="finite"):
+        ts.script(lambda z: cmath.exp(z))(complex(INF, 0))
+
+
+SECOND = operator.itemgetter(1)
+
+
+@each(
+    lambda xs: (functools.reduce(operator.mul, xs, 1), functools.reduce(operator.sub, xs)),
+    lambda xs: (list(map(operator.neg, xs)), operator.iadd(xs, [1]), operator.countOf(xs, 1)),
+    lambda xs: (sorted(enumerate(xs), key=SECOND), operator.itemgetter(0, -1)(xs)),
+    lambda xs: (operator.attrgetter("real.imag")(len(xs)), operator.methodcaller("count", 2)(xs)),
+    lambda xs: sorted(xs, key=functools.cmp_to_key(lambda a, b: b % 3 - a % 3)),
+    lambda xs: (list(it.chain(xs, [7])), list(it.chain.from_iterable([x] * x for x in xs))),
+    lambda xs: (list(it.islice(it.count(len(xs)), 1, 9, 3)), list(it.islice(it.cycle(xs), 7))),
+    lambda xs: (list(it.accumulate(xs)), list(it.accumulate(xs, max, initial=2))),
+    lambda xs: (list(it.pairwise(xs)), list(map(pow, xs, it.repeat(2)))),
+    lambda xs: (list(it.takewhile(bool, xs)), list(it.dropwhile(bool, xs))),
+    lambda xs: (list(it.compress(xs, xs[1:])), list(it.filterfalse(None, xs))),
+    lambda xs: list(it.zip_longest(xs, "ab", fillvalue=-1)),
+    lambda xs: [(key, len(list(group))) for key, group in it.groupby(xs, lambda x: x % 2)],
+    lambda xs: (list(it.product(xs, "ab")), list(it.product(range(len(xs)), repeat=2))),
+    lambda xs: (list(it.combinations(xs, 2)), list(it.combinations((xs, 1, "a"), 2))),
+    lambda xs: list(it.combinations_with_replacement(xs[:3], len(xs) % 4)),
+    lambda xs: (list(it.permutations(xs[:4])), list(it.permutations(xs, 2))),
+)
+def test_functions_and_iterators(program):
+    same_as_python(program, LISTS)
+
+
+def heap_operations(xs):
+    heapq.heapify(xs)
+    first = heapq.heappushpop(xs, 2)
+    heapq.heappush(xs, 1)
+    return first, heapq.heapreplace(xs, 7), heapq.heappop(xs), heapq.heappop(xs)
+
+
+def heap_of_tuples(xs):
+    heap = []
+    for position, x in enumerate(xs):
+        heapq.heappush(heap, (x / 2, [position]))
+    return [heapq.heappop(heap) for _ in xs]
+
+
+def kept_in_order(xs):
+    ordered = []
+    for x in xs:
+        bisect.insort(ordered, x)
+    return ordered, bisect.bisect_left(ordered, 1), bisect.bisect(ordered, 2, key=lambda x: 2 * x)
+
+
+@each(
+    heap_operations,
+    heap_of_tuples,
+    kept_in_order,
+    lambda xs: (heapq.nlargest(2, xs), heapq.nsmallest(3, xs, key=lambda x: x % 3)),
+    lambda xs: list(heapq.merge(sorted(xs), [2, 6])),
+    lambda xs: [bisect.bisect((1, 3, 5), x) for x in xs],
+)
+def test_heaps_and_bisection(program):
+    same_as_python(program, LISTS)
+
+
+@each(
+    lambda xs: (statistics.mean(xs), statistics.fmean(xs)),
+    lambda xs: (statistics.median(xs), statistics.median_low(xs), statistics.mode(xs)),
+)
+def test_averages(program):
+    same_as_python(program, [*LISTS, [0.1, 0.2, 0.3], [1e9, 0.7, -1e9]])
+
+
+def test_spreads():
+    def program(xs):
+        return statistics.pstdev(xs), statistics.variance(xs), statistics.stdev(xs)
+
+    same_as_python(program, [*LISTS, [0.1, 0.2, 0.7], [1e9 + 0.5, 1e9]], approximate=True)
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [
+        (lambda: random.random(), 0.5, 0.29),
+        (lambda: random.uniform(2, 4), 3, 0.58),
+        (lambda: random.gauss(1, 2), 1, 2),
+        (lambda: random.expovariate(2), 0.5, 0.5),
+        (lambda: random.betavariate(2.0, 2.0), 0.5, 0.22),
+        (lambda: random.randint(1, 6), 3.5, 1.71),
+        (lambda: random.getrandbits(40) / 2**40, 0.5, 0.29),
+        (lambda: random.choice((0, 0, 3)), 1, 1.41),
+        (lambda: random.choices([0, 1], [1, 3])[0], 0.75, 0.43),
+        (lambda: random.sample(range(4), 3)[2], 1.5, 1.12),
+    ],
+)
+def test_distributions(draw, mean, deviation):
+    def program(seed, count):
+        random.seed(seed)
+        return [draw() for _ in range(count)]
+
+    script = ts.script(program)
+    found = script(1, 400)
+    assert np.mean(found) == pytest.approx(mean, abs=deviation / 5)
+    assert np.std(found) == pytest.approx(deviation, rel=0.25)
+    assert script(1, 20) == found[:20] != script(2, 20)
+
+
+def test_shuffling_permutes():
+    items = list(range(30))
+    ts.script(lambda xs: random.shuffle(xs))(items)
+    assert items != sorted(items) == list(range(30))
+
+
+@dataclasses.dataclass
+class Track:
+    hits: list
+    score: float = 0.5
+
+
+def copies(n):
+    row = [n]
+    original = {"track": Track([row, row]), "queue": deque([row]), "groups": defaultdict(list)}
+    shallow, deep = copy.copy(original["track"]), copy.deepcopy(original)
+    shallow.score = 2.0
+    shallow.hits.append([0])
+    deep["track"].hits[0].append(1)
+    deep["groups"][n].append(2)
+    return original, shallow, deep
+
+
+def copied_grid(n):
+    grid = [[0, n]] * n + [[1] * n]
+    other = copy.deepcopy(grid)
+    other[0].append(5)
+    return grid, other
+
+
+def suppressed(n):
+    found = -1
+    with contextlib.suppress(IndexError), contextlib.nullcontext(2) as scale:
+        found = [4, 5][n] * scale
+    return found
+
+
+@each(
+    copies,
+    copied_grid,
+    suppressed,
+    lambda n: dataclasses.replace(Track([n]), score=n / 2),
+    lambda n: (dataclasses.asdict(Track([Track([n])])), dataclasses.astuple(Track([n]))),
+    lambda n: ([f.name for f in dataclasses.fields(Track(n))], dataclasses.is_dataclass(n)),
+)
+def test_objects(program):
+    same_as_python(program, [0, 1, 3])
+
+
+LOG = logging.getLogger(__name__)
+
+
+@pytest.mark.parametrize(
+    ("program", "hint"),
+    [
+        (lambda: warnings.warn("careful", stacklevel=1), "is_scripting"),
+        (lambda: LOG.info("step"), "print"),
+        (lambda: time.perf_counter(), "from outside"),
+        (lambda: random.Random(1), "random.seed"),
+    ],
+)
+def test_effects_that_a_graph_cannot_have_are_refused(program, hint):
+    with pytest.raises(ts.CompileError, match=hint):
+        ts.script(program)()

@@ -34,8 +34,10 @@ from tensorscript.ir.inference import spec_of
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.names import DICT
+from tensorscript.ir.nodes import identifier
 from tensorscript.ir.schema import Parameter, Signature
 from tensorscript.ir.specs import Spec
+from tensorscript.ir.types import dims_of
 
 _MOST_RESTARTS = 300
 # The evaluator nests a few dozen Python frames for each call and branch of the program.
@@ -101,15 +103,17 @@ def _parameters(program: Any, examples: Sequence[Any]) -> list[Parameter]:
     return signatures.with_annotations(program, parameters)
 
 
+def load_libraries() -> None:
+    """Register the stand-ins. PyTorch's are left out until something else has imported it."""
+    for_torch = ("torch_ops", "torch_objects") if "torch" in sys.modules else ()
+    for package in ("python_ops", "numpy_ops", *for_torch):
+        importlib.import_module(f"tensorscript.frontend.{package}")
+
+
 @contextmanager
 def _compiling() -> Iterator[None]:
     with _LOCK:
-        for package in (
-            "python_ops",
-            "numpy_ops",
-            *(("torch_ops", "torch_objects") * ("torch" in sys.modules)),
-        ):
-            importlib.import_module(f"tensorscript.frontend.{package}")
+        load_libraries()
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
@@ -219,24 +223,20 @@ class _Attempt:
         return Translation(graph, guards, _state_names(self.lessons.state), failure)
 
     def _argument(self, spec: Spec, name: str) -> Any:
-        leaves = [
-            self.block.insert_arg(leaf_type(leaf), len(self.block.args)) for leaf in spec.leaves
-        ]
+        block = self.block
+        leaves = [block.insert_arg(leaf_type(leaf), len(block.args)) for leaf in spec.leaves]
         for leaf in leaves:
-            leaf.name_hint = (
-                name.replace(".", "_")
-                if name.isascii() and name[:1].isalpha() and name.replace(".", "_").isidentifier()
-                else None
-            )
-        for plain, leaf in zip(spec.leaves if not _has_union(spec) else (), leaves, strict=False):
-            for label, size in (
-                zip(plain.dims, Tensor(leaf).shape, strict=True)
-                if isinstance(plain, specs.Tensor)
-                else ()
-            ):
-                if isinstance(label, str):
-                    self.evaluator.sizes.setdefault(label, size)
+            leaf.name_hint = identifier(name)
+        # An absent option's sizes mean nothing, so they cannot define a name.
+        if not any(isinstance(part, specs.Union) for part in specs.walk(spec)):
+            for leaf in leaves:
+                self._define_named_sizes(leaf)
         return rebuild(spec, iter(leaves), shared=True)
+
+    def _define_named_sizes(self, leaf: SSAValue) -> None:
+        for axis, label in enumerate(dims_of(leaf)):
+            if isinstance(label, str):
+                self.evaluator.sizes.setdefault(label, Tensor(leaf).shape[axis])
 
     def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
         args: list[Any] = []
@@ -298,10 +298,6 @@ def _arrays_in(leaves: list[Any]) -> Iterator[Any]:
             yield from _arrays_in(leaf)
         elif isinstance(leaf, np.ndarray):
             yield leaf
-
-
-def _has_union(spec: Spec) -> bool:
-    return any(isinstance(part, specs.Union) for part in specs.walk(spec))
 
 
 def _require_returnable(spec: Spec, program: Any) -> None:

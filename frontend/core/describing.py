@@ -3,10 +3,11 @@
 import types
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core import heap
-from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.session import NESTS_FOR_EVER, session
 from tensorscript.frontend.core.values import (
     CONTENT,
     DEAD,
@@ -137,22 +138,25 @@ class Describer:
         return specs.Record(ref, "dict", tuple(content), values, origin=target.origin)
 
 
-def settled(spec: Spec, *, stored: bool = False) -> Spec:
+def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...] = ()) -> Spec:
     """The spec with the lessons applied. What is `stored` in a list has no constant parts."""
 
     def item(found: Spec, origin: Hashable) -> Spec:
         learned = session().lessons.items.get(origin, specs.NEVER)
-        return settled(specs.join(learned, settled(found, stored=True)), stored=True)
+        if origin in enclosing and learned != specs.NEVER:
+            raise CompileError(*NESTS_FOR_EVER)
+        inside = partial(settled, stored=True, enclosing=(*enclosing, origin))
+        return inside(specs.join(learned, inside(found)))
 
     def each(parts: tuple[Spec, ...]) -> tuple[Spec, ...]:
-        return tuple(settled(part, stored=stored) for part in parts)
+        return tuple(settled(part, stored=stored, enclosing=enclosing) for part in parts)
 
     match spec:
         case specs.Constant() if stored:
             wider = specs.widened(spec)
             if wider is spec and isinstance(spec.value, HeapObject):
                 raise Indescribable(_CYCLIC)
-            return spec if wider is spec else settled(wider, stored=True)
+            return spec if wider is spec else settled(wider, stored=True, enclosing=enclosing)
         case specs.Tensor() if stored:
             return replace(spec, dims=tuple(d if isinstance(d, int) else None for d in spec.dims))
         case specs.Tuple():
@@ -165,22 +169,22 @@ def settled(spec: Spec, *, stored: bool = False) -> Spec:
         case specs.Dict():
             key, value = item(spec.key, (spec.origin, 0)), item(spec.value, (spec.origin, 1))
             return replace(spec, key=key, value=value)
+        case specs.Record() if spec.container == "object":
+            return replace(spec, fields=each(_with_shared_fields(spec)))
+        case specs.Record() if spec.origin in session().lessons.by_reference:
+            return settled(specs.as_growable(spec), enclosing=enclosing)
         case specs.Record():
-            return _settled_record(spec, stored)
+            return replace(spec, fields=each(spec.fields))
     return spec
 
 
-def _settled_record(spec: specs.Record, stored: bool) -> Spec:
-    shared = session().lessons.by_reference
-    if spec.container != "object" and spec.origin in shared:
-        return settled(specs.as_growable(spec))
-    fields = [
+def _with_shared_fields(spec: specs.Record) -> tuple[Spec, ...]:
+    return tuple(
         specs.Cell(specs.content_of(field), origin=(spec.origin, key))
-        if (spec.origin, key) in shared and spec.container == "object"
+        if (spec.origin, key) in session().lessons.by_reference
         else field
         for key, field in zip(spec.keys, spec.fields, strict=True)
-    ]
-    return replace(spec, fields=tuple(settled(field, stored=stored) for field in fields))
+    )
 
 
 def with_origins(spec: Spec, origin: Hashable) -> Spec:

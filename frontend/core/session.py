@@ -14,6 +14,10 @@ from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
 
 _MOST_LEAVES, _MOST_REPEATS = 2000, 24
+NESTS_FOR_EVER = (
+    "this builds a structure that nests to a depth known only at run time",
+    "Keep the nodes of a tree, trie or linked list in one list, and link them by index.",
+)
 
 
 @dataclass
@@ -43,10 +47,7 @@ def require_shallow(spec: specs.Spec) -> None:
     """A type that keeps growing belongs to a structure that holds its own kind."""
     origins = Counter(part.origin for part in specs.walk(spec) if isinstance(part, specs.Mutable))
     if len(spec.leaves) > _MOST_LEAVES or max(origins.values(), default=0) > _MOST_REPEATS:
-        raise CompileError(
-            "this builds a structure that nests to a depth known only at run time",
-            "Keep the nodes of a tree, trie or linked list in one list, and link them by index.",
-        )
+        raise CompileError(*NESTS_FOR_EVER)
 
 
 class Label:

@@ -54,7 +54,7 @@ def test_each_form_is_listed_when_none_fits():
     def misspelt(x):
         return torch.cumsum(x, dimension=0)
 
-    with pytest.raises(ts.CompileError, match=r"(?s)cumsum\(Tensor, dimension=int\).*forms"):
+    with pytest.raises(ts.CompileError, match=r"(?s)forms are.*cumsum\(input, dim.*missing"):
         ts.script(misspelt)(torch.ones(2))
 
 

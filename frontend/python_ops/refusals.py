@@ -5,13 +5,14 @@ import time
 import warnings
 from typing import Any
 
+from tensorscript.frontend.core.session import session
 from tensorscript.frontend.python_ops.primitives import Function
 from tensorscript.frontend.staging.registry import implements, method, raw
 from tensorscript.ir.errors import CompileError
 
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
-_UNLESS_COMPILING = "put it under `if not ts.is_scripting():`"
+_INSTEAD = "Use `print`, or put it under `if not ts.is_scripting():`."
 
 
 def _refusing(what: str, hint: str) -> Function:
@@ -22,13 +23,20 @@ def _refusing(what: str, hint: str) -> Function:
     return refuse
 
 
-_log = _refusing("log", f"Use `print`, or {_UNLESS_COMPILING}.")
+_log = _refusing("log", _INSTEAD)
 implements(*(getattr(logging, level) for level in _LEVELS))(_log)
 method(logging.Logger, *_LEVELS)(_log)
-implements(warnings.warn)(_refusing("issue a warning", f"Use `print`, or {_UNLESS_COMPILING}."))
 implements(time.sleep, *(getattr(time, clock + unit) for clock in _CLOCKS for unit in ("", "_ns")))(
     _refusing("read the clock or wait", "Time the call from outside, or pass the time in.")
 )
 implements(open, input)(
     _refusing("read or write files", "Read the data outside, and pass it as an argument.")
 )
+
+
+@implements(warnings.warn)
+@raw
+def warn(*args: Any, **kwargs: Any) -> None:
+    """A library's own warnings are left out, since the user cannot take them away."""
+    if not session().frames[-1].definition.is_library:
+        raise CompileError("compiled code cannot issue a warning", _INSTEAD)

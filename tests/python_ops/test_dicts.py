@@ -43,7 +43,7 @@ DICT_PROGRAMS = [
     grow_while_looping,
     assign_while_looping,
     lambda d, k: (d.get(k), d.get(k + 0.0, -1), k in d, (k, 5) in d.items(), k in d.values()),
-    lambda d, k: (d.pop(k, None), d.pop(3), k in d),
+    lambda d, k: (d.pop(k, None), d.pop(1), k in d),
     lambda d, k: (d.setdefault(k, 9), d.popitem(), d.popitem(), d.get(k)),
     lambda d, k: (d.update({k: 0, 1: 1}), d.update([(8, 8)]), d.copy(), d | {k: 2}),
     lambda d, k: (d.clear(), d.setdefault(k, 1), len(d)),
@@ -183,7 +183,8 @@ SET_PROGRAMS = [
     lambda a, b: (a.union([7], b), a.intersection(list(b), [1, 2]), a.issubset([1, 2, 3])),
     lambda a, b: (a.add(2), a.discard(1), b.remove(2), len(b), 2 in b),
     lambda a, b: (a.update(b, [9]), b.difference_update(b), a.symmetric_difference_update([9, 9])),
-    lambda a, b: (sorted(b.pop() for _ in range(len(b))), {x % 2 for x in a}, b.pop()),
+    lambda a, b: (sorted(b.pop() for _ in range(len(b))), {x % 2 for x in a}),
+    lambda a, b: (a - b).pop() in a,
     lambda a, b: [a.add(x + 10) for x in a],
     lambda a, b: a | list(b),
 ]

@@ -2,7 +2,8 @@
 
     python benchmarks/onnx_appends.py
 
-Linear cost gives a ratio of 10. The exit status is 1 if a ratio is above 15.
+Each figure is the least processor time of several runs. Linear cost gives a ratio of 10.
+The exit status is 1 if a ratio is above 15.
 """
 
 import io
@@ -58,9 +59,9 @@ def best_times(program, *widths):
     session = onnxruntime.InferenceSession(model.getvalue(), settings)
 
     def seconds(count):
-        start = time.perf_counter()
+        start = time.thread_time()
         (states,) = session.run(None, {"x": examples[0][0], "count": np.array(count)})
-        elapsed = time.perf_counter() - start
+        elapsed = time.thread_time() - start
         assert len(states) == count
         return elapsed
 

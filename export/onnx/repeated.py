@@ -40,6 +40,13 @@ def _before_unsqueezing(value: SSAValue) -> SSAValue:
     return value
 
 
+def _is_range(indices: SSAValue) -> bool:
+    """ONNX Runtime turns a `Gather` of a `Range` into a `Slice`, which never fails."""
+    while isinstance(indices.owner, ops.CopyOp | ops.CastOp | ops.ViewOp | ops.ViewOrCopyOp):
+        indices = indices.owner.source
+    return isinstance(indices.owner, ops.IotaOp)
+
+
 def _inputs_behind(value: SSAValue, depth: int = 6) -> Iterator[SSAValue]:
     """The value, and the sizes and tensors that conditions and broadcasts make it from."""
     yield value
@@ -142,7 +149,7 @@ class RepeatedChecks:
             index = poly(found) if isinstance(found, int) else self._sizes.number(found)
             for size in self._lengths(op):
                 yield from [("not negative", index + size), ("not negative", size - index - 1)]
-        elif isinstance(op, ops.GatherOp) and len(op.indices) == 1:
+        elif isinstance(op, ops.GatherOp) and len(op.indices) == 1 and not _is_range(op.indices[0]):
             size = dims(op.source)[op.axis.data]
             yield "indices", op.indices[0], -size, size
         elif isinstance(op, ops.MatmulOp):

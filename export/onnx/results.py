@@ -9,9 +9,9 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.lowering import Inexpressible, Lowering
+from tensorscript.export.onnx.messages import warn_at
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.ports import outer_type, parts_of, placed
-from tensorscript.export.onnx.preparation import warn_at
 from tensorscript.export.onnx.rules.indexing import all_in_range
 from tensorscript.export.onnx.rules.lists import as_sequence, item_of, length_of, list_of
 from tensorscript.ir import specs

@@ -161,7 +161,7 @@ def test_the_users_own_operator(name, function):
 
 
 def test_a_call_into_python_is_refused_without_one():
-    with pytest.raises(ts.CompileError, match="operators={'quick_gelu'"):
+    with pytest.raises(ts.CompileError, match="Name a node for it"):
         export(lambda x: quick_gelu(x), [(torch.ones(2),)])
 
 

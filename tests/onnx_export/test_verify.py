@@ -45,7 +45,7 @@ def test_a_faulty_back_end_is_traced_to_its_line(monkeypatch):
     assert report.rows[2].absolute_error > 0.01
     assert report.rows[2].place.line == smooth.__code__.co_firstlineno + 3
     assert "y = torch.tanh(x)" in str(report)
-    assert "the output x[0] is" in str(report)
+    assert "the output x_1[0] is" in str(report)
 
 
 def test_a_difference_from_python_is_traced_to_its_line():

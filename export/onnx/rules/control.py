@@ -17,8 +17,9 @@ from tensorscript.ir.names import ClassRef
 RULES = Rules()
 
 
-def _has_checks(low: Lowering, op: Operation) -> bool:
-    return any(low.repeated.remaining.get(inner) for inner in op.walk())
+def _has_checks(op: Operation) -> bool:
+    """It must then run even if nothing uses it, also for the checks that its operators make."""
+    return any(isinstance(inner, ops.CheckOp) for inner in op.walk())
 
 
 def _passed(low: Lowering) -> Value:
@@ -28,7 +29,7 @@ def _passed(low: Lowering) -> Value:
 @RULES.of(ops.IfOp)
 def _branch(low: Lowering, op: ops.IfOp, condition: Value) -> Sequence[Value]:
     forms = [type_for(found) for found in op.result_types]
-    before, checks = low.passed, _has_checks(low, op)
+    before, checks = low.passed, _has_checks(op)
 
     def side(block: Block) -> list[Value]:
         low.passed = before
@@ -43,7 +44,7 @@ def _branch(low: Lowering, op: ops.IfOp, condition: Value) -> Sequence[Value]:
 
 @RULES.of(ops.LoopOp)
 def _loop(low: Lowering, op: ops.LoopOp, trips: Value, go: Value, *initial: Value) -> list[Value]:
-    block, before, checks = op.body.block, low.passed, _has_checks(low, op)
+    block, before, checks = op.body.block, low.passed, _has_checks(op)
     scans = {slot: scan for slot in range(len(initial)) if (scan := scan_for(low, op, slot))}
     forms = {s: type_for(found) for s, found in enumerate(op.result_types) if s not in scans}
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.backends.cpu.compiler import compile_graph
+from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
 
 
 def assert_agrees(program, examples):
@@ -62,3 +62,36 @@ def test_threads_sort_rows_apart():
     fast = ts.compile(sort_rows, examples)
     for (x,) in examples:
         np.testing.assert_array_equal(fast(x), sort_rows(x))
+
+
+class Adapted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.base, self.down, self.up = (
+            nn.Parameter(torch.randn(*shape) / 9) for shape in [(256, 200), (4, 200), (256, 4)]
+        )
+
+    def forward(self, x):
+        weight = self.base + self.up @ self.down
+        return x @ (weight / weight.norm(dim=1, keepdim=True)).t()
+
+
+def test_a_weight_that_is_derived_from_others_is_packed():
+    model, examples = Adapted(), [(torch.randn(9, 200),), (torch.randn(1, 200),)]
+    assert_agrees(model, examples)
+    constants = compile_graph(ts.script(model).graph_for(*examples[0]).copy()).constants
+    assert [array.shape for array in constants.values()] == [(16, 200, 16)]
+
+
+def reorder(x):
+    return x.transpose(1, 0, 3, 2).copy()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_transposing_copies(dtype):
+    shapes = [(2, 3, 70, 131), (1, 1, 16, 16), (3, 2, 5, 200), (2, 0, 20, 20)]
+    examples = [(np.arange(np.prod(shape), dtype=dtype).reshape(shape),) for shape in shapes]
+    assert "transpose" in kernel_text(ts.script(reorder).graph_for(*examples[0]))
+    fast = ts.compile(reorder, examples)
+    for (x,) in examples:
+        np.testing.assert_array_equal(fast(x), reorder(x))

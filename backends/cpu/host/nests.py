@@ -18,6 +18,7 @@ from tensorscript.backends.cpu.fusion.reductions import combiner
 from tensorscript.backends.cpu.fusion.scope import Lanes, Scope, Span
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor, broadcast_at, new_axes
 from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.transposes import match_transposition
 
 # In cycles. A call costs more where it is repeated, and LLVM's time grows with what is inline.
 _INLINE_IN_LOOP = 400
@@ -119,6 +120,10 @@ def run_nest(frame: Frame, nest: Nest) -> None:
             node.run(node, nest)
             return
     nest = with_merged_axes(nest)
+    is_plain = not (nest.sequential or nest.combine)
+    if is_plain and (copy := match_transposition(nest.axes, nest.place, nest.value)):
+        launch(frame, [*nest.axes, *nest.place.children, nest.value], copy.emit, name="transpose")
+        return
     free = [axis for axis in nest.axes if axis not in nest.sequential]
     vector, cost = schedule.choose_vector_axis(free, [nest.place, nest.value])
     axes = schedule.innermost(nest.axes, vector)

@@ -39,6 +39,8 @@ LEFT_OUT = ("empty", "jiterator", "sparse", "resize_")
 UP_TO_SIGN = ("svd", "linalg.svd", "linalg.eigh")
 # Among equal values, these may give any index.
 ANY_TIED_INDEX = ("sort", "topk", "kthvalue", "median", "nanmedian", "mode")
+# PyTorch's own float32 result can miss the tolerance, so its float64 result also counts.
+INEXACT_IN_PYTORCH = ("matrix_exp",)
 _numbers = itertools.count()
 
 
@@ -104,6 +106,16 @@ def comparable(name: str, result: Any) -> list[Any]:
     return leaves[:1] if name in ANY_TIED_INDEX else leaves
 
 
+def difference(found: list[Any], wanted: list[Any], tolerance: float) -> str:
+    try:
+        torch.testing.assert_close(
+            found, wanted, rtol=tolerance, atol=tolerance / 5, equal_nan=True
+        )
+    except (AssertionError, TypeError) as error:
+        return str(error)
+    return ""
+
+
 def judge(name: str, sample: Sample, options: argparse.Namespace) -> tuple[str, str]:
     program, tensors = as_program(sample)
     reference, _ = as_program(Sample(copy.deepcopy(sample.function), sample.args, sample.kwargs))
@@ -122,14 +134,11 @@ def judge(name: str, sample: Sample, options: argparse.Namespace) -> tuple[str, 
         return "crashed", f"{type(error).__name__}: {error}"
     if options.backend == "onnx":
         found = [a if torch.is_tensor(b) else a.item() for a, b in zip(found, wanted, strict=False)]
-    tolerance = 2e-2 if options.dtype == "float16" else 1e-3
-    try:
-        torch.testing.assert_close(
-            found, wanted, rtol=tolerance, atol=tolerance / 5, equal_nan=True
-        )
-    except (AssertionError, TypeError) as error:
-        return "wrong", str(error)
-    return "right", ""
+    why = difference(found, wanted, 2e-2 if options.dtype == "float16" else 1e-3)
+    if why and options.dtype == "float32" and name in INEXACT_IN_PYTORCH:
+        exact = comparable(name, reference(*(tensor.double() for tensor in tensors)))
+        why = difference(found, [tensor.float() for tensor in exact], 1e-5)
+    return "wrong" if why else "right", why
 
 
 def is_random(sample: Sample) -> bool:

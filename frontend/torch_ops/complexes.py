@@ -127,7 +127,7 @@ _BINARY: dict[str, Callable[[Parts, Parts], Parts]] = {
 _LINEAR = """
     chunk clone contiguous cumsum detach expand flatten flip mean movedim narrow neg pad permute
     repeat reshape resolve_conj roll select split squeeze sum t transpose unbind unflatten unfold
-    unsqueeze view index_select gather diagonal fft_fftshift fft_ifftshift
+    unsqueeze view index_select gather diagonal fft_fftshift fft_ifftshift zeros_like empty_like
 """
 
 
@@ -184,6 +184,12 @@ for _name in _LINEAR.split():
     _define_linear(_name)
 for _name in ("cat", "stack"):
     _define_join(_name)
+
+
+@define_only("where")
+def where(condition: Tensor, input: AnyOperand, other: AnyOperand) -> Parts:
+    a, b = _promoted(input, other)
+    return joined(binary.where(condition, a.real, b.real), binary.where(condition, a.imag, b.imag))
 
 
 @define_only("pow")

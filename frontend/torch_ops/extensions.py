@@ -1,4 +1,4 @@
-"""Operators that users define in Python: through `torch.library`, or as autograd functions."""
+"""What wraps a user's function: `torch.library` operators, autograd functions and `vmap`."""
 
 from typing import Any
 
@@ -44,3 +44,30 @@ def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     context = _Context()
     context.needs_input_grad = (False,) * len(args)
     return cls.forward(context, *args, **kwargs)
+
+
+@compiled
+def _stacked(results: Any, dim: int) -> Any:
+    if isinstance(results[0], torch.Tensor):
+        return torch.stack(results, dim)
+    return tuple([_stacked([r[part] for r in results], dim) for part in range(len(results[0]))])
+
+
+@implements(torch.vmap)
+@compiled
+def _vmap(func: Any, in_dims: Any = 0, out_dims: int = 0) -> Any:
+    """As a loop over the batch, which must not be empty."""
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        dims = in_dims if isinstance(in_dims, tuple) else (in_dims,) * len(args)
+        pairs = tuple(zip(args, dims, strict=True))
+        sizes = [x.size(dim) for x, dim in pairs if dim is not None]
+        if min(sizes) != max(sizes):
+            raise ValueError("vmap: the mapped dimensions must all have one size")
+        results = []
+        for index in range(sizes[0]):
+            rows = [x if dim is None else x.select(dim, index) for x, dim in pairs]
+            results.append(func(*rows, **kwargs))
+        return _stacked(results, out_dims)
+
+    return mapped

@@ -157,7 +157,9 @@ def _define_channel_norm(name: str, *, over_batch: bool) -> None:
         eps: Real,
         cudnn_enabled: bool = True,
     ) -> Tensor:
-        require(require_float(input).ndim >= 2, f"{name} needs at least 2 dimensions")
+        if require_float(input).ndim < 2:
+            require(input.numel() == 0, f"{name} needs at least 2 dimensions")
+            return prims.clone(input)
         if not training:
             if running_mean is None or running_var is None:
                 raise Raises(

@@ -1,4 +1,4 @@
-"""Covariances and histograms."""
+"""Covariances, gradients and histograms."""
 
 from typing import Any
 
@@ -7,21 +7,31 @@ from tensorscript.frontend.arrays.basics import all_true, at, maximum, minimum, 
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.sorting import search_sorted
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import creation, reductions, unary, views
 from tensorscript.frontend.torch_ops.arranging import diff
 from tensorscript.frontend.torch_ops.axes import (
     at_least_vector,
+    axes_of,
     clip,
     full,
+    replaced,
     require,
     require_rank,
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import floating, require_float
-from tensorscript.frontend.torch_ops.parameters import Integer, Real, Reals, read_integer
+from tensorscript.frontend.torch_ops.dtypes import convert, floating, require_float
+from tensorscript.frontend.torch_ops.parameters import (
+    Dims,
+    Integer,
+    Real,
+    Reals,
+    read_integer,
+    read_operand,
+)
 
 
 def _covariances(x: Tensor, correction: Any, counts: Tensor | None, trust: Tensor | None) -> Tensor:
@@ -61,6 +71,41 @@ def corrcoef(input: Tensor) -> Any:
     covariances = _covariances(input, 1, None, None)
     deviations = unary.sqrt(arranging.diagonal(covariances))
     return _without_lone_axes(clip(covariances / spread(deviations, after=1) / deviations, -1, 1))
+
+
+def _slopes(x: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
+    size = x.shape[axis]
+    require(size > edge_order, "gradient needs at least edge_order + 1 points")
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        gaps = spread(diff(with_sizes(spacing, [size])), after=x.ndim - axis - 1)
+        gaps = spread(prims.cast(gaps, x.dtype), axis)
+    else:
+        gaps = prims.expand(convert(spacing, x.dtype), replaced([1] * x.ndim, axis, size - 1))
+    rates = diff(x, 1, axis) / gaps
+
+    def part(y: Tensor, start: Any, length: Any = 1) -> Tensor:
+        return prims.narrow(y, axis, start, assume(length, 0))
+
+    # The slope of the parabola through three points, at each of them.
+    behind, ahead = part(gaps, 0, size - 2), part(gaps, 1, size - 2)
+    bends = (part(rates, 1, size - 2) - part(rates, 0, size - 2)) / (behind + ahead)
+    first, last = part(rates, 0), part(rates, size - 2)
+    if edge_order == 2:
+        first = first - part(bends, 0) * part(gaps, 0)
+        last = last + part(bends, size - 3) * part(gaps, size - 2)
+    return prims.concat([first, part(rates, 0, size - 2) + bends * behind, last], axis)
+
+
+@define("gradient")
+def gradient(
+    input: Tensor, *, spacing: Any = None, dim: Dims | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    require(edge_order in (1, 2), "gradient only supports edge_order=1 and edge_order=2")
+    axes, spacing = axes_of(input, dim), 1 if spacing is None else spacing
+    each = spacing if isinstance(spacing, list | tuple) else [spacing] * len(axes)
+    require(len(each) == len(axes), "gradient needs a spacing for each dimension")
+    pairs = zip(axes, map(read_operand, each), strict=True)
+    return tuple(_slopes(floating(input), axis, step, edge_order) for axis, step in pairs)
 
 
 def _value_range(x: Tensor, low: Any, high: Any, from_data: Any) -> tuple[Tensor, Tensor]:

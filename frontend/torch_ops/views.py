@@ -391,6 +391,16 @@ _define_even_split("hsplit", 1, 1)
 _define_even_split("dsplit", 3, 2)
 
 
+def _define_copy(name: str) -> None:
+    @define_only(f"{name}_copy")
+    def apply(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return prims.copy(OPERATORS[name](input, *args, **kwargs))
+
+
+for _name in ("diagonal", "expand", "narrow", "permute", "select", "slice", "unfold", "view"):
+    _define_copy(_name)
+
+
 def _refuse(names: Sequence[str], what: str, hint: str) -> None:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise unsupported(what, hint)

@@ -6,7 +6,8 @@ import tensorscript as ts
 
 
 @table("""
-    torch.ops.aten.add(x, y, alpha=n), torch.ops.aten.sum.dim_IntList(m, [1], True), torch.ops.aten.relu_(y)
+    torch.ops.aten.add(x, y, alpha=n), torch.ops.aten.sum.dim_IntList(m, [1], True)
+    torch.ops.aten.relu_(y)
     torch.ops.aten.silu_backward(x, y), torch.ops.aten.slice.Tensor(m, 1, 0, 2)
     torch.special.entr(x.abs()), torch.special.ndtr(x), x.mvlgamma(1).exp().clamp(max=9)
     torch.trapezoid(m, dim=1), torch.renorm(m, 2, 1, 1.0)
@@ -14,6 +15,20 @@ import tensorscript as ts
     torch.narrow_copy(m, 1, 1, 2), torch.vander(v, 3)
 """)
 def test_operator_without_an_entry(snippet):
+    agree(snippet)
+
+
+@table("""
+    torch.distributions.Normal(x, r).log_prob(y)
+    d = torch.distributions.Categorical(logits=m); d.entropy(), d.probs, d.sample().shape
+    torch.distributions.Categorical(probs=v.abs()).log_prob(torch.tensor([k]))
+    torch.distributions.MultivariateNormal(v, a @ a.T + torch.eye(3)).log_prob(v * 2)
+    torch.distributions.Bernoulli(logits=x).log_prob(mask.float())
+    torch.distributions.Uniform(0, 1).mean
+    torch.vmap(torch.dot, (1, None))(m, x)
+    torch.vmap(lambda row: (row.sum(), row * 2), out_dims=-1)(a)
+""")
+def test_library_code_compiles_from_its_source(snippet):
     agree(snippet)
 
 

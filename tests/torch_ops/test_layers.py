@@ -46,7 +46,7 @@ def test_image_layer(snippet):
     LSTM(4, 3, 2, batch_first=True, bidirectional=True, proj_size=2)
     GRU(4, 3, bias=False)
     RNN(4, 3, nonlinearity="relu", batch_first=True)
-    TransformerEncoder(TransformerEncoderLayer(4, 2, 6, norm_first=True), 2, enable_nested_tensor=False)
+    TransformerEncoder(TransformerEncoderLayer(4, 2, 6, norm_first=True), 2)
 """)
 def test_sequence_layer(snippet):
     agree("layer(torch.cat([t, t[:, :1] * 0 + 1, torch.ones(2, 1, 4)], 1))", layer=made(snippet))
@@ -61,11 +61,11 @@ def test_sequence_layer(snippet):
         ("TransformerDecoderLayer(3, 1, 4, batch_first=True)", "layer(a[None], a.T[None])"),
         (
             "TransformerEncoder(TransformerEncoderLayer(4, 2, 6, batch_first=True), 1)",
-            "layer(a.repeat(2, 1, 2)[..., :4], src_key_padding_mask=torch.arange(3) > torch.tensor([[2], [n]]))",
+            "layer(a.repeat(2, 1, 2)[..., :4], None, torch.arange(3) > torch.tensor([[2], [n]]))",
         ),
         (
             "LSTM(1, 2, bidirectional=True)",
-            "p = torch.nn.utils.rnn.pack_padded_sequence(a[..., None], [2, 3, n], enforce_sorted=False); "
+            "p = torch.nn.utils.rnn.pack_padded_sequence(a[..., None], [2, 3, n], False, False); "
             "o, h = layer(p); torch.nn.utils.rnn.pad_packed_sequence(o), h",
         ),
         ("EmbeddingBag(3, 2, mode='mean')", "layer(grid)"),
@@ -81,23 +81,32 @@ def test_batch_norm_in_training_updates_its_statistics():
 
 @table("""
     F.interpolate(image, size=(n + 1, 3), mode="bilinear"), F.interpolate(image, n + 1, mode="area")
-    F.interpolate(image, scale_factor=abs(r) + 0.5), F.interpolate(image.flatten(2), 7, mode="linear")
-    F.interpolate(image, (3, 11), mode="bilinear", antialias=True), F.interpolate(image, 3, mode="bicubic", antialias=True)
+    F.interpolate(image, scale_factor=abs(r) + 0.5)
+    F.interpolate(image.flatten(2), 7, mode="linear")
+    F.interpolate(image, (3, 11), mode="bilinear", antialias=True)
+    F.interpolate(image, 3, mode="bicubic", antialias=True)
     F.grid_sample(image, image[:, :2].permute(0, 2, 3, 1), align_corners=flag)
     F.grid_sample(image, image[:, :2].permute(0, 2, 3, 1), "bicubic", "reflection", False)
     F.grid_sample(image, image[:, :2].permute(0, 2, 3, 1), "nearest", "border", True)
     F.interpolate(image, [2 + abs(size) for size in ints], mode="bilinear")
-    F.conv1d(wave[None], z[None, None], padding=len(z) // 2), F.conv1d(wave[None], z[None, None], padding="same")
+    F.conv1d(wave[None], z[None, None], padding=len(z) // 2)
+    F.conv1d(wave[None], z[None, None], padding="same")
     w = a.expand(4, 2, 3, 3); F.conv2d(image, w, None, n + 1, n, n % 2 + 1, image.size(1) // 2)
     F.conv1d(t, x[:, None, None].expand(-1, 1, 2), groups=t.size(1))
-    F.conv_transpose1d(wave[None], z[None, None], None, n + 1, n, n), F.conv_transpose2d(image, a.expand(4, 1, 3, 3), stride=n + 1, groups=2)
-    F.avg_pool1d(wave[None], n, 1), F.max_pool2d(image, n, 1, n // 2), F.avg_pool2d(image, n, 2, n // 2, True, False)
-    F.max_pool2d(image, n, return_indices=True), F.layer_norm(m, [3], eps=abs(r)), F.unfold(image, n, stride=n)
+    F.conv_transpose1d(wave[None], z[None, None], None, n + 1, n, n)
+    F.conv_transpose2d(image, a.expand(4, 1, 3, 3), stride=n + 1, groups=2)
+    F.avg_pool1d(wave[None], n, 1), F.max_pool2d(image, n, 1, n // 2)
+    F.avg_pool2d(image, n, 2, n // 2, True, False)
+    F.max_pool2d(image, n, return_indices=True), F.layer_norm(m, [3], eps=abs(r))
+    F.unfold(image, n, stride=n)
     F.affine_grid(a[None, :2], (1, 1, n + 2, 3), align_corners=flag)
-    F.scaled_dot_product_attention(t, t, t, is_causal=flag), F.scaled_dot_product_attention(t, t, t, sq > 0.5)
+    F.scaled_dot_product_attention(t, t, t, is_causal=flag)
+    F.scaled_dot_product_attention(t, t, t, sq > 0.5)
     F.scaled_dot_product_attention(t, t[:1], t[:1], sq, scale=r, enable_gqa=True)
-    F.cross_entropy(m, j), F.cross_entropy(m, j, v.abs(), ignore_index=1, label_smoothing=0.1), F.nll_loss(m, j, reduction="none")
-    F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y)
+    F.cross_entropy(m, j), F.cross_entropy(m, j, v.abs(), ignore_index=1, label_smoothing=0.1)
+    F.nll_loss(m, j, reduction="none")
+    F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.huber_loss(x, y)
+    F.binary_cross_entropy_with_logits(x, y)
 """)
 def test_function(snippet):
     agree(snippet)

@@ -8,9 +8,11 @@ SYSTEM = "s = (sq @ sq.T + 2 * torch.eye(len(sq))).double(); "
     m @ a, m @ v, x @ m, x @ y, t.mT @ t, grid @ grid.T, torch.bmm(t, t.mT), x.outer(z), m.mv(v)
     x[:2] @ z
     torch.addmm(v, m, a, beta=r, alpha=2), F.linear(m, a, v), F.linear(v, m), torch.inner(m, a)
-    F.bilinear(m, m, a.expand(2, 3, 3)), torch.kron(m, a), torch.linalg.cross(m, v[None]), m.cross(m.flip(1), 1)
+    F.bilinear(m, m, a.expand(2, 3, 3)), torch.kron(m, a), torch.linalg.cross(m, v[None])
+    m.cross(m.flip(1), 1)
     torch.einsum("bij,bik->bjk", t, t), torch.einsum("ii", [sq]), torch.tensordot(m, a, 1)
-    torch.cdist(m, a), torch.cdist(m, m, p=1), F.pdist(a), F.cosine_similarity(m, v[None]), F.pairwise_distance(m, v)
+    torch.cdist(m, a), torch.cdist(m, m, p=1), F.pdist(a), F.cosine_similarity(m, v[None])
+    F.pairwise_distance(m, v)
     torch.linalg.matrix_exp(a), torch.linalg.matrix_power(a.double(), k), torch.linalg.svdvals(m)
     torch.linalg.pinv(m.double()), torch.linalg.matrix_rank(m), torch.linalg.qr(m.double())
 """)
@@ -30,21 +32,27 @@ def test_factorisation(snippet):
 
 
 @table("""
-    torch.view_as_real(torch.fft.rfft(wave)), torch.fft.fft(wave, 16).abs(), torch.fft.fft(wave, 600).imag / 10
-    torch.fft.irfft(torch.fft.rfft(wave) * 2j, len(wave)), torch.fft.ifft(wave, norm="ortho").angle().cos()
+    torch.view_as_real(torch.fft.rfft(wave)), torch.fft.fft(wave, 16).abs()
+    torch.fft.fft(wave, 600).imag / 10
+    torch.fft.irfft(torch.fft.rfft(wave) * 2j, len(wave))
+    torch.fft.ifft(wave, norm="ortho").angle().cos()
     f = torch.fft.rfft2(a); f[0] = 0; torch.fft.irfft2(f * f.conj()), f.shape, f.dtype
-    torch.fft.fftshift(x), torch.fft.ifftshift(m, 0), torch.fft.fftfreq(n + 1, 0.5), torch.fft.rfftfreq(n + 1)
+    torch.fft.fftshift(x), torch.fft.ifftshift(m, 0), torch.fft.fftfreq(n + 1, 0.5)
+    torch.fft.rfftfreq(n + 1)
     torch.stft(wave, 16, 4, window=torch.hann_window(16), return_complex=True).abs() ** 2
-    w = torch.hann_window(16); torch.istft(wave.stft(16, window=w, return_complex=True), 16, window=w)
-    c = torch.complex(x, y); (c / (c + 1)).real, torch.exp(1j * x).imag, (c**2).sum().abs(), torch.cat([c, x]).imag
+    w = torch.hann_window(16); wave.stft(16, window=w, return_complex=True).istft(16, window=w)
+    c = torch.complex(x, y); (c / (c + 1)).real, torch.exp(1j * x).imag, (c**2).sum().abs()
+    c = torch.complex(x, y); torch.cat([c, x]).imag
 """)
 def test_spectrum(snippet):
     agree(snippet)
 
 
 @table("""
-    s = torch.sparse_coo_tensor(torch.stack([j, j.flip(0)]), x, (3, 3)); s @ a, a @ s, s.t().to_dense(), s.shape
-    s = torch.sparse_coo_tensor(grid.T, x, (3, 3, 3)).coalesce(); s.indices(), s.values(), s.is_sparse
+    s = torch.sparse_coo_tensor(torch.stack([j, j.flip(0)]), x, (3, 3)); s @ a, a @ s
+    s = torch.sparse_coo_tensor(torch.stack([j, j.flip(0)]), x, (3, 3)); s.t().to_dense(), s.shape
+    s = torch.sparse_coo_tensor(grid.T, x, (3, 3, 3)).coalesce(); s.indices(), s.values()
+    s = torch.sparse_coo_tensor(grid.T, x, (3, 3, 3)).coalesce(); s.is_sparse
     s = m.relu().to_sparse(); torch.sparse.mm(s * r, a), m + s, s._nnz()
 """)
 def test_sparse(snippet):

@@ -2,7 +2,8 @@ from torch_tables import agree, both_raise, table
 
 
 @table("""
-    t.sum(), t.sum(1), t.sum((0, 2), keepdim=True), mask.sum(), small.sum(), half.sum(), point.sum(0)
+    t.sum(), t.sum(1), t.sum((0, 2), keepdim=True), mask.sum(), small.sum(), half.sum()
+    point.sum(0)
     t.sum(axis=-1, keepdims=flag), t.sum(dtype=torch.float64), t.prod(1), j.prod(), special.nansum()
     t.mean(), t.mean([1]), half.mean(), i.mean(dtype=torch.float32), special.nanmean()
     t.sum(k)
@@ -17,7 +18,8 @@ from torch_tables import agree, both_raise, table
     t.var(), t.std(1), t.var(1, False), t.var(unbiased=False), t.std((0, 1), correction=n)
     torch.var_mean(m, 0), torch.std_mean(t, -1, keepdim=True), half.std(), t.var(False)
     t.norm(r, -1), x.norm(n), torch.cdist(m, a, abs(r))
-    t.norm(), t.norm(1, dim=1), torch.norm(t, p=3, dim=-1, keepdim=True), t.norm(0), torch.dist(x, y)
+    t.norm(), t.norm(1, dim=1), torch.norm(t, p=3, dim=-1, keepdim=True), t.norm(0)
+    torch.dist(x, y)
     torch.linalg.vector_norm(t, math.inf, 1), torch.linalg.norm(m, 1), torch.linalg.norm(x, ord=-1)
     x.sort(), t.sort(1, descending=flag), j.sort(stable=True), special.sort()[0], t.argsort(0)
     t.topk(n, 1), x.topk(n, largest=False), torch.topk(m, k=2).values
@@ -28,7 +30,8 @@ from torch_tables import agree, both_raise, table
     x.quantile(r, interpolation="nearest"), x.quantile(r, interpolation="midpoint")
     i.unique(), torch.unique(grid, return_inverse=True, return_counts=True)
     grid.unique(dim=0, return_counts=True), j.unique_consecutive(return_counts=flag)
-    torch.searchsorted(x.sort()[0], m), torch.bucketize(x, v.sort()[0], right=True), torch.isin(i, j)
+    torch.searchsorted(x.sort()[0], m), torch.bucketize(x, v.sort()[0], right=True)
+    torch.isin(i, j)
     j.bincount(), torch.bincount(v.long().abs(), v, minlength=n), x.histc(4), x.histc(3, -1, 1)
 """)
 def test_result(snippet):

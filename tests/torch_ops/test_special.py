@@ -42,9 +42,13 @@ def test_accuracy_over_a_wide_range(name):
     torch.igamma(x.abs() * 9, y * 9), torch.igammac(special, other), torch.kaiser_window(n)
     torch.special.legendre_polynomial_p(x, i), torch.special.chebyshev_polynomial_u(x, n)
     special.frexp(), (torch.nextafter(x, y) - x) * 1e7, torch.nextafter(special, other) == special
-    m.T.cov(), a.cov(correction=0, aweights=v.abs()), a.corrcoef(), x.histogram(3, range=(-1.0, 1.0))
-    torch.linalg.lu(m), torch.linalg.lu_factor(a), torch.linalg.cholesky_ex(a @ a.T - r * torch.eye(3)).info
-    F.ctc_loss(t.transpose(0, 1).log_softmax(2), torch.tensor([[1, 1], [2, 3]]), [t.size(1)] * 2, [2, 1], zero_infinity=True)
+    torch.gradient(wave, spacing=r + 2)
+    torch.gradient(a, spacing=[v.exp().cumsum(0)] * 2, edge_order=2)
+    m.T.cov(), a.cov(correction=0, aweights=v.abs()), a.corrcoef()
+    x.histogram(3, range=(-1.0, 1.0))
+    torch.linalg.lu(m), torch.linalg.lu_factor(a)
+    torch.linalg.cholesky_ex(a @ a.T - r * torch.eye(3)).info
+    F.ctc_loss(t.transpose(0, 1), torch.tensor([[1, 1], [2, 3]]), [t.size(1)] * 2, [2, 1])
 """)
 def test_result(snippet):
     agree(snippet)

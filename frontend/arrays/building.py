@@ -47,6 +47,12 @@ def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
     return spec.items if isinstance(spec, specs.Tuple) else None
 
 
+def _is_complex_array(spec: specs.Spec) -> bool:
+    """Each library keeps one as a dataclass of its two parts."""
+    cls = spec.cls.live if isinstance(spec, specs.Tuple) else None
+    return "imag" in getattr(cls, "__dataclass_fields__", ())
+
+
 def spec_types(spec: specs.Spec) -> Iterator[str]:
     if isinstance(spec, specs.Number):
         yield spec.name
@@ -56,6 +62,8 @@ def spec_types(spec: specs.Spec) -> Iterator[str]:
         yield from element_types(spec.value)
     elif isinstance(spec, specs.List | specs.Cell):
         yield from spec_types(spec.item)
+    elif spec == specs.COMPLEX or _is_complex_array(spec):
+        raise complex_refusal()
     elif not isinstance(spec, specs.Never):
         inner = spec.options if isinstance(spec, specs.Union) else _fields(spec)
         if inner is None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import full_like, maximum
-from tensorscript.frontend.core.values import Bundle
+from tensorscript.frontend.core.values import Bundle, Complex
 from tensorscript.frontend.numpy_ops import operators
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_floats, promoted
 from tensorscript.frontend.numpy_ops.registration import ARRAYS, as_result
 from tensorscript.frontend.numpy_ops.shapes import broadcast_arrays
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_number
 from tensorscript.frontend.staging.registry import (
     ATTRIBUTES,
@@ -30,7 +31,10 @@ from tensorscript.frontend.staging.registry import (
     method,
 )
 from tensorscript.frontend.staging.signals import NoOverload
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import specs
+from tensorscript.ir.names import ClassRef
 
 
 class complex_ndarray(np.ndarray[Any, Any]):
@@ -46,9 +50,14 @@ class ComplexArray(Bundle):
     imag: Tensor
 
 
+_PAIR = ClassRef.of(ComplexArray)
+
+
 def is_complex(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_complex, value))
+    if isinstance(value, RunTimeList):
+        return value.item == specs.COMPLEX or getattr(value.item, "cls", None) == _PAIR
     return building.is_complex(value)
 
 
@@ -56,6 +65,10 @@ def parts(value: Any) -> tuple[Any, Any]:
     """The real and imaginary parts of a number, an array, or a list of them."""
     if building.is_complex(value):
         return value.real, value.imag
+    if isinstance(value, RunTimeList) and is_complex(value):
+        lists = zip(value.item.leaves, value.columns, strict=True)
+        real, imag = (RunTimeList(specs.List(leaf), (column,)) for leaf, column in lists)
+        return real, imag
     if isinstance(value, list | tuple):
         pairs = [parts(item) for item in value]
         return [real for real, _ in pairs], [imag for _, imag in pairs]
@@ -172,7 +185,9 @@ def _on_complex(formula: Callable[..., Any], *, reflected: bool = False) -> Call
     def compute(x: Any, y: Any = None, /) -> Any:
         operands = [x] if y is None else [y, x] if reflected else [x, y]
         _require_complex(*operands)
-        return formula(*(paired(*parts(v)) if isinstance(v, list | tuple) else v for v in operands))
+        return formula(
+            *(paired(*parts(v)) if isinstance(v, building.SEQUENCES) else v for v in operands)
+        )
 
     return compute
 
@@ -224,7 +239,7 @@ def _register_linear() -> None:
     for name in ("flatten", "__getitem__"):
         method(complex_ndarray, name)(linear(getattr(np.ndarray, name)))
     joins = np.concatenate, np.stack, np.vstack, np.hstack
-    for function in (*joins, np.array, np.asarray, np.roll, np.flip, np.diff, np.zeros_like):
+    for function in (*joins, np.roll, np.flip, np.diff, np.zeros_like):
         implements(function)(linear(function))
 
 
@@ -239,6 +254,33 @@ attribute(complex_ndarray, "ndim")(lambda z: z.real.ndim)
 attribute(complex_ndarray, "size")(lambda z: z.real.numel())
 attribute(complex_ndarray, "dtype")(lambda z: np.result_type(z.real.dtype, "complex64"))
 attribute(complex_ndarray, "T")(linear(np.transpose))
+
+
+@implements(np.array)
+def _array(a: Any, /) -> Any:
+    _require_complex(a)
+    if isinstance(a, RunTimeList):
+        # NumPy would give a real vector.
+        check(a.length() > 0, ValueError, "an empty list cannot become a complex array")
+    return paired(*parts(a))
+
+
+@implements(np.asarray)
+def _as_array(a: Any, /) -> Any:
+    return a if isinstance(a, ComplexArray) else _array(a)
+
+
+@implements(np.where)
+def _where(condition: Any, x: Any, y: Any, /) -> ComplexArray:
+    _require_complex(x, y)
+    return paired(
+        *(call(np.where, condition, *pair) for pair in zip(parts(x), parts(y), strict=True))
+    )
+
+
+@method(complex_ndarray, "item")
+def _to_complex(z: ComplexArray) -> Complex:
+    return Complex(prims.item(z.real), prims.item(z.imag))
 
 
 @method(complex_ndarray, "__setitem__")

@@ -9,6 +9,8 @@ from numpy_tables import agree, table
     c = np.sqrt(x - 1j) + np.log(1j * y) - 2 ** (x * 1j); c.sum().real, np.mean(c).imag, c == c
     c = np.zeros(3, dtype=complex); c[j] = 2j; c[0] = r; c *= v; c += 1; c.real, c[1:].imag
     c = m.astype(complex) @ (a * 1j); np.concatenate([c, m]).T.imag, [abs(e) for e in c[:, 0]]
+    c = np.array([v * 1j + e for e in z]); np.where(v > 0, c, 0).real, np.exp(1j * r).item()
+    np.stack([v * 1j + e for e in z]).imag, np.abs([complex(e, 1) for e in z])
     c = np.array([1j, r]); d = np.outer(c, x).reshape(-1); d.real, len(d), np.iscomplexobj(d)
 """)
 def test_arithmetic(snippet):

@@ -94,9 +94,13 @@ def test_convolution(name, variant):
 
 
 @pytest.mark.parametrize("spoilt", [None, "image", "weight"])
-def test_winograd_keeps_accuracy_and_does_not_spread_infinities(spoilt):
+@pytest.mark.parametrize("size", [16, 42], ids=["whole", "chunks"])
+def test_winograd_keeps_accuracy_and_does_not_spread_infinities(size, spoilt):
     rng = np.random.default_rng(0)
-    x, weight = rng.standard_normal((1, 64, 16, 16), "f"), rng.standard_normal((32, 64, 3, 3), "f")
+    x, weight = (
+        rng.standard_normal((1, 64, size, size), "f"),
+        rng.standard_normal((32, 64, 3, 3), "f"),
+    )
     weight /= 24  # so that the results are about 1
     if spoilt:
         (x if spoilt == "image" else weight)[0, 3, 2, 1] = np.inf

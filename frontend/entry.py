@@ -23,6 +23,7 @@ from tensorscript.frontend.core.places import Guard, StateEntry
 from tensorscript.frontend.core.session import Label, Lessons
 from tensorscript.frontend.core.values import Bundle
 from tensorscript.frontend.evaluator import Evaluator
+from tensorscript.frontend.python_ops.tables import close_holes_in
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -79,7 +80,9 @@ def build_graphs(
         )
     lessons = Lessons()
     found: list[Translation] = []
-    while not found or any(t.graph.schema.state != found[-1].graph.schema.state for t in found):
+    assumed_holes = False
+    while not found or not _agree(found, assumed_holes == lessons.makes_holes):
+        assumed_holes = lessons.makes_holes
         found = [
             translate(program, signatures.with_dynamic(parameters, dynamic or {}), lessons, owner)
             for program, parameters in typed
@@ -91,6 +94,12 @@ def build_graphs(
                 f"the program raises for all arguments like the examples: {reason}", "", chain
             )
     return [translation.graph for translation in found]
+
+
+def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
+    """Whether the graphs can share their state."""
+    same_state = all(t.graph.schema.state == found[-1].graph.schema.state for t in found)
+    return same_state and (same_layouts or len(found) == 1)
 
 
 def _parameters(program: Any, examples: Sequence[Any]) -> list[Parameter]:
@@ -254,7 +263,10 @@ class _Attempt:
                 kwargs.update(named)
             else:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
-        return self.evaluator.invoke(self.program, *args, **kwargs)
+        result = self.evaluator.invoke(self.program, *args, **kwargs)
+        if self.lessons.makes_holes:
+            close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
+        return result
 
     def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
         spec, leaves = stored_leaves(value)

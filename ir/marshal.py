@@ -206,7 +206,7 @@ class Marshal:
             leaves = self._columns(spec.item, value)
         else:
             values = value.values() if isinstance(value, dict) else [None] * len(value)
-            leaves = [*self._columns(spec.key, value), *self._columns(spec.value, values), []]
+            leaves = [*self._columns(spec.key, value), *self._columns(spec.value, values), [], []]
         self._originals[id(leaves[0])] = leaves[0], value
         self._containers.append((spec, value, leaves, _snapshot(leaves)))
         return leaves
@@ -303,7 +303,9 @@ class Marshal:
         assert isinstance(spec, specs.Dict)
         split = len(specs.columns(spec.key))
         keys = self._items(spec.key, leaves[:split])
-        return dict(zip(keys, self._items(spec.value, leaves[split:-1]), strict=True))
+        pairs = zip(keys, self._items(spec.value, leaves[split:-2]), strict=True)
+        holes = {position for position, flag in enumerate(leaves[-2][specs.HOLE_FLAGS :]) if flag}
+        return dict(pair for position, pair in enumerate(pairs) if position not in holes)
 
     def _rebuild_record(self, spec: specs.Record, leaves: list[Any]) -> Any:
         cells = [i for i, field in enumerate(spec.fields) if isinstance(field, specs.Cell)]

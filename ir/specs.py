@@ -13,6 +13,8 @@ from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.names import DICT, LIST, TUPLE, ClassRef
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
+# Where the flags begin in the holes of a `Dict`.
+HOLE_FLAGS = 2
 
 
 @dataclass(frozen=True)
@@ -198,10 +200,12 @@ class List(Mutable):
 
 @dataclass(frozen=True)
 class Dict(Mutable):
-    """A dict or set: the columns of its keys and of its values, in order, and a hash index.
+    """A dict or set: the columns of its keys and of its values, in order, its holes and a hash index.
 
-    The index is a list of ints that compiled code builds when it finds it empty. A set's
-    values are None.
+    The last two are lists of ints, which a caller passes empty. Compiled code builds the index
+    when it finds it empty. Holes are entries that have been removed: their list has their
+    number, the position of the first entry that is none, and a flag for each position up to the
+    last hole. A set's values are None.
     """
 
     key: Spec
@@ -209,7 +213,7 @@ class Dict(Mutable):
     cls: ClassRef = DICT
 
     def _leaves(self) -> Iterable[Spec]:
-        return *columns(self.key), *columns(self.value), List(INT)
+        return *columns(self.key), *columns(self.value), List(INT), List(INT)
 
     def __str__(self) -> str:
         is_set = self.cls.name in ("set", "frozenset")

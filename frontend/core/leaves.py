@@ -173,7 +173,8 @@ class Flattener(Describer):
             return list(self.materialise_list(target, spec).columns)
         if isinstance(spec, specs.Dict):
             table = self.materialise_dict(target, spec)
-            return [*table.keys.columns, *table.values.columns, *table.index.columns]
+            parts = table.keys, table.values, table.holes, table.index
+            return [column for part in parts for column in part.columns]
         assert isinstance(spec, specs.Record)
         if move:
             self.moved.append(target)
@@ -246,7 +247,7 @@ class Flattener(Describer):
             self._matching(content.keys, spec.key, (spec.origin, 0))
             self._matching(content.values, spec.value, (spec.origin, 1))
             return content
-        lists = zip(_dict_lists(spec), (list(content), list(content.values()), []), strict=True)
+        lists = zip(_dict_lists(spec), (list(content), [*content.values()], [], []), strict=True)
         table = RunTimeDict(spec, *(self._filled(part, values) for part, values in lists))
         self._convert(target, CONTENT, table)
         return table
@@ -273,7 +274,7 @@ def stored_leaves(
 
 
 def _dict_lists(spec: specs.Dict) -> list[specs.List]:
-    items = enumerate((spec.key, spec.value, specs.INT))
+    items = enumerate((spec.key, spec.value, specs.INT, specs.INT))
     return [specs.List(item, origin=(spec.origin, part)) for part, item in items]
 
 

@@ -36,6 +36,8 @@ class Lessons:
     # The origins of iterators and generators that are used more than once.
     stepped: set[Hashable] = field(default_factory=set)
     unroll_everything: bool = False
+    # Whether some run-time dict has entries removed, so that any may have holes.
+    makes_holes: bool = False
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)

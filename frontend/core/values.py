@@ -173,6 +173,7 @@ class RunTimeDict:
     spec: specs.Dict
     keys: RunTimeList
     values: RunTimeList
+    holes: RunTimeList
     index: RunTimeList
 
 

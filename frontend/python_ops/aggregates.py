@@ -7,11 +7,14 @@ from typing import Any
 from tensorscript.frontend.core import operators
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.python_ops.primitives import choose, folding, run_on_constants
+from tensorscript.frontend.python_ops.reals import exact_sum, is_finite
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
 from tensorscript.frontend.staging.registry import compiled, implements, raw
 from tensorscript.frontend.staging.stage import MISSING
 
 ABSENT = object()
+# From Python 3.12 on, `sum` makes up for the rounding of floats.
+COMPENSATED_SUM = sum([0.1] * 10) == 1.0
 
 
 @raw
@@ -68,9 +71,30 @@ _register_extreme(max)
 def total(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, str):
         raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
+    if COMPENSATED_SUM:
+        return _compensated_total(iterable, start)
     for item in iterable:
         start = start + item
     return start
+
+
+@compiled
+def _compensated_total(iterable: Any, total: Any) -> Any:
+    lost = 0.0
+    for item in iterable:
+        if type(total) is float and type(item) is float:
+            total, error = exact_sum(total, item)
+            lost += error
+        elif type(item) is int:
+            total = total + item
+        else:
+            total, lost = _corrected(total, lost) + item, 0.0
+    return _corrected(total, lost)
+
+
+@compiled
+def _corrected(total: Any, lost: float) -> Any:
+    return total + lost if type(total) is float and lost and is_finite(lost) else total
 
 
 @implements(any)

@@ -146,7 +146,8 @@ def _copy_rows(made: list[Any], rows: list[Any]) -> None:
 
 @compiled
 def _copy_entries(made: Any, table: Any) -> Any:
-    for position in range(len(table)):
-        value = copy.deepcopy(tables.value_at(table, position))
-        tables.add_entry(made, tables.key_at(table, position), value)
+    for number in range(len(table)):
+        position = tables.nth_position(table, number)
+        key = tables.key_at(table, position)
+        tables.add_entry(made, key, copy.deepcopy(tables.value_at(table, position)))
     return made

@@ -137,7 +137,7 @@ def pop(table: Any, key: Any, default: Any = ABSENT, /) -> Any:
 def pop_last(table: Any) -> tuple[Any, Any]:
     if not table:
         raise KeyError("popitem(): dictionary is empty")
-    last = len(table) - 1
+    last = tables.last_position(table)
     pair = key_at(table, last), value_at(table, last)
     tables.remove_last(table)
     return pair
@@ -148,8 +148,9 @@ def pop_last(table: Any) -> tuple[Any, Any]:
 def pop_end(table: Any, last: bool = True) -> Any:
     if last or not table:
         return pop_last(table)
-    pair = key_at(table, 0), value_at(table, 0)
-    tables.remove_entry(table, 0)
+    first = tables.nth_position(table, 0)
+    pair = key_at(table, first), value_at(table, first)
+    tables.remove_entry(table, first)
     return pair
 
 

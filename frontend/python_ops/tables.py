@@ -12,14 +12,16 @@ from tensorscript.frontend.core.containers import Unroll
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import (
     CONTENT,
+    Boxed,
     DictObject,
+    HeapObject,
     Instance,
     ListObject,
     RunTimeDict,
     Union,
     is_static,
 )
-from tensorscript.frontend.python_ops import hash_index, lists
+from tensorscript.frontend.python_ops import hash_index, holes
 from tensorscript.frontend.python_ops.hash_index import FREE
 from tensorscript.frontend.python_ops.hashing import require_hashable
 from tensorscript.frontend.python_ops.iterators import same_or_equal
@@ -27,6 +29,7 @@ from tensorscript.frontend.python_ops.primitives import FEW, choose, definite, i
 from tensorscript.frontend.python_ops.text.basics import ingredients
 from tensorscript.frontend.staging.numbers import Int, assume, same_int, select
 from tensorscript.frontend.staging.registry import compiled, raw
+from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.ir import wrapped
 from tensorscript.ir.dtypes import SIZE_MAX
 
@@ -50,12 +53,16 @@ def _content(container: Any) -> dict[Any, Any] | RunTimeDict:
 
 @contextmanager
 def _columns(table: RunTimeDict) -> Iterator[tuple[ListObject, ...]]:
-    """The index, keys and values as lists. No loop of the program runs over those."""
+    """The index, keys, values and holes as lists. No loop of the program runs over those."""
     before = len(session().resized)
     try:
-        yield tuple(map(containers.list_of, (table.index, table.keys, table.values)))
+        yield tuple(map(containers.list_of, (table.index, table.keys, table.values, table.holes)))
     finally:
         del session().resized[before:]
+
+
+def _may_have_holes(table: RunTimeDict) -> bool:
+    return session().lessons.makes_holes and table.spec.cls.name not in ("set", "frozenset")
 
 
 def _changing(container: Any, *coming: tuple[Any, Any]) -> RunTimeDict:
@@ -79,7 +86,10 @@ def empty(cls: type) -> DictObject:
 @definite
 def size(container: Any) -> Any:
     found = _content(container)
-    return len(found) if isinstance(found, dict) else found.keys.length()
+    count = last_position(container) + 1
+    if isinstance(found, dict) or not _may_have_holes(found):
+        return count
+    return assume(count - invoke(holes.count, containers.list_of(found.holes)), 0, SIZE_MAX)
 
 
 def _prefer_static(key: Any) -> None:
@@ -101,8 +111,9 @@ def find(container: Any, key: Any) -> Any:
     found = _content(container)
     if isinstance(found, dict):
         return _find_static_key(found, key)
-    with _columns(found) as (index, keys, _):
-        return assume(invoke(hash_index.find, index, keys, key), FREE, SIZE_MAX)
+    with _columns(found) as (index, keys, _, gaps):
+        position = invoke(hash_index.find, index, keys, gaps if _may_have_holes(found) else (), key)
+    return assume(position, FREE, SIZE_MAX)
 
 
 def _find_static_key(entries: dict[Any, Any], key: Any) -> Any:
@@ -168,7 +179,7 @@ def add_entry(container: Any, key: Any, value: Any) -> None:
     if isinstance(found, dict) and is_static(key):
         _replace(container, {**found, key: value})
         return
-    with _columns(_changing(container, (key, value))) as (_, keys, values):
+    with _columns(_changing(container, (key, value))) as (_, keys, values, _):
         containers.append(keys, key)
         containers.append(values, value)
 
@@ -184,34 +195,65 @@ def remove_entry(container: Any, position: Any) -> None:
     if isinstance(found, dict) and isinstance(position, int):
         _replace(container, dict(pair for i, pair in enumerate(found.items()) if i != position))
         return
-    with _columns(_changing(container)) as (index, keys, values):
-        if issubclass(table_of(container).cls, dict):
-            invoke(_remove_in_order, index, keys, values, position)
+    is_dict, lessons = issubclass(table_of(container).cls, dict), session().lessons
+    if is_dict and not lessons.makes_holes:
+        lessons.makes_holes = True
+        raise Relearn(None)
+    with _columns(_changing(container)) as (index, keys, values, gaps):
+        if is_dict:
+            invoke(holes.remove, index, keys, values, gaps, position)
         else:
             invoke(hash_index.replace_by_last, index, keys, position)
             containers.truncate(values, containers.length(keys))
 
 
-@compiled
-def _remove_in_order(index: list[int], keys: list[Any], values: list[Any], position: int) -> None:
-    if position == len(keys) - 1:
-        hash_index.drop_last(index, keys)
-    else:
-        lists.remove_at(keys, position)
-        index.clear()
-    lists.remove_at(values, position)
-
-
 @definite
 def remove_last(container: Any) -> None:
     found = _content(container)
-    if isinstance(found, dict):
-        remove_entry(container, len(found) - 1)
+    if isinstance(found, dict) or _may_have_holes(found):
+        remove_entry(container, last_position(container))
         return
     _resizing(container)
-    with _columns(_changing(container)) as (index, keys, values):
+    with _columns(_changing(container)) as (index, keys, values, _):
         invoke(hash_index.drop_last, index, keys)
         containers.truncate(values, containers.length(keys))
+
+
+@definite
+def last_position(container: Any) -> Any:
+    found = _content(container)
+    return (len(found) if isinstance(found, dict) else found.keys.length()) - 1
+
+
+@definite
+def nth_position(container: Any, number: Any) -> Any:
+    """Where the entry is that a loop comes to after `number` others."""
+    found = _content(container)
+    if isinstance(found, dict) or not _may_have_holes(found):
+        return number
+    with _columns(found) as columns:
+        if same_int(number, 0):
+            return invoke(holes.first_entry, columns[-1])
+        invoke(holes.close, *columns)
+    return number
+
+
+def close_holes_in(value: Any, seen: set[HeapObject]) -> None:
+    """A dict that an exported model gives has only its keys and values."""
+    value = heap.resolve(value)
+    if isinstance(value, Union):
+        unions.split(value, lambda option: close_holes_in(option, set(seen)))
+    elif isinstance(value, Boxed):
+        close_holes_in(containers.load(value.box, 0), seen)
+    elif isinstance(value, RunTimeDict) and _may_have_holes(value):
+        with _columns(value) as columns:
+            invoke(holes.close, *columns)
+    elif isinstance(value, HeapObject) and value not in seen:
+        seen.add(value)
+        close_holes_in(tuple(heap.read(value, key) for key in value.initial), seen)
+    elif isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            close_holes_in(item, seen)
 
 
 @definite
@@ -238,5 +280,6 @@ def copy_into(target: Any, source: Any) -> Any:
 
 @compiled
 def _add_entries(target: Any, source: Any) -> None:
-    for position in range(size(source)):
+    for number in range(size(source)):
+        position = nth_position(source, number)
         add_entry(target, key_at(source, position), value_at(source, position))

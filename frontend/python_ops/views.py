@@ -57,7 +57,7 @@ class Entries(Counted):
         return self.size
 
     def item_at(self, position: Any) -> Any:
-        return self.view.item_at(position)
+        return self.view.item_at(tables.nth_position(self.view.table, position))
 
 
 method(dict, "keys")(raw(lambda table: Keys(table)))

@@ -122,6 +122,25 @@ def test_many_insertions_and_removals():
     same_as_python(churn, [[draw.randrange(60) * 1024 for _ in range(400)]])
 
 
+def test_order_survives_removals():
+    def churn(table, keys):
+        seen = []
+        for step, key in enumerate(keys):
+            if table.pop(key, None) is None:
+                table[key] = step
+            if step % 5 == 0 and table:
+                del table[next(iter(table))]
+            if step % 40 == 0:
+                seen.append((list(table.items()), len(table)))
+        if len(keys) % 2:
+            raise ValueError
+        return seen, [table.copy()]
+
+    draw = random.Random(1)
+    keys = [draw.randrange(40) for _ in range(300)]
+    same_as_python(churn, [({1: 0}, keys), ({1: 0}, keys[:99])])
+
+
 WORDS = {f"w{n}": n for n in range(300)}
 PAIRS = {(n // 9, n % 9): f"p{n}" for n in range(81)}
 

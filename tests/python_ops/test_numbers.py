@@ -7,6 +7,7 @@ import pytest
 from python_tables import INF, NAN, each, same_as_python
 
 import tensorscript as ts
+from tensorscript.frontend.python_ops import aggregates
 
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -3.5, 4.0, 1e-310, 1e300, 800.0, INF, -INF, NAN]
 INTS = [0, 1, -1, 5, 15, 25, -35, 250, 2**40 + 1]
@@ -107,6 +108,12 @@ def test_extremes_of_numbers_do_not_branch():
 )
 def test_aggregates(program):
     same_as_python(program, [[3, -3, 0, 1], [2], [], [0.5, -4.0, 4.0]])
+
+
+def test_sum_is_compensated_where_python_does_so(monkeypatch):
+    monkeypatch.setattr(aggregates, "COMPENSATED_SUM", True)
+    script = ts.script(lambda xs: sum(xs))
+    assert [script(xs) for xs in ([0.1] * 10, [1e16, 1.0, -1e16], [INF, 1.0])] == [1.0, 1.0, INF]
 
 
 @each(lambda x: (int(x), float(x), round(x), math.sqrt(x), math.floor(x), max(x, 1)))

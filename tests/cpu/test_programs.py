@@ -168,3 +168,18 @@ def test_the_short_way_in_takes_only_what_was_compiled():
     others = [(x, x[1:], 1), (x, x, 1.0), (x, x, True), (x, x, 2**70), (x, x), (x, [1.0], 1)]
     others += [(x, x.astype(dtype), 1) for dtype in ("float32", ">f8")]
     assert all(call(arguments) is NotImplemented for arguments in others)
+
+
+def doubled(x):
+    x *= 2
+
+
+def test_the_short_way_in_reads_tensors_as_pytorch_does():
+    graph = build_graph(doubled, [(torch.ones(3, 2),), (torch.ones(4, 2),)])
+    call = direct_call(NativeRunner(compile_graph(graph.copy())), graph.schema)
+    x = torch.arange(12.0).view(2, 6)
+    assert call((x.t()[1::2],)) is None
+    assert x[0].tolist() == [0, 2, 2, 6, 4, 10]
+    ones = torch.ones(3, 2)
+    others = [ones._neg_view(), ones.to_sparse(), ones.to("meta"), ones.t(), ones[0], ones.numpy()]
+    assert all(call((other,)) is NotImplemented for other in others)

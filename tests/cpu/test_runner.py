@@ -112,8 +112,9 @@ def test_a_returned_weight_is_a_copy():
 
 
 def test_undefined_values_are_none():
-    text = "(%x: f32[?], %l: list<int>)\n%u = ts.undefined() : f32[3]\nreturn %x, %l, %u"
-    assert native(parse(text))([None, None]) == [None, None, None]
+    text = "(%x: f32[3], %l: list<int>)\n%u = ts.undefined() : f32[3]\n"
+    text += "%f = ts.undefined() : float\nreturn %x, %l, %u, %f"
+    assert native(parse(text))([None, None]) == [None, None, None, 0.0]
 
 
 def test_nested_lists_of_every_number():

@@ -46,10 +46,12 @@ class _Read:
     rows: int = 0  # how many leading axes are the kernel's own leading axes
     depth: int = 0
     is_whole: bool = False  # it is element for element the kernel's result
+    is_early: bool = False  # it is done before the kernel stores any of the row
 
     def through(self, op: Operation, rows: int, share: float = 1.0) -> "_Read":
         path = (*self.path, op)
-        return _Read(self.kernel, path, self.share * share, min(self.rows, rows), self.depth + 1)
+        rows, share = min(self.rows, rows), self.share * share
+        return _Read(self.kernel, path, share, rows, self.depth + 1, is_early=self.is_early)
 
 
 def _is_tensor(value: SSAValue) -> bool:
@@ -62,6 +64,8 @@ class Placements:
         self._placed: dict[SSAValue, Placement] = {}
         self._reads: dict[SSAValue, dict[object, _Read]] = defaultdict(dict)
         self._addressed: set[SSAValue] = set()
+        # For a `ROW` value that is not on the stack, the result whose memory holds its row.
+        self.row_keepers: dict[SSAValue, SSAValue] = {}
         self._costs: dict[SSAValue, float] = {}
         # A kernel is built around one product or around rows, not both.
         self._with_product: set[Operation] = set()
@@ -133,7 +137,8 @@ class Placements:
             reads, key = self._reads[value], (read.kernel, read.path)
             if (other := reads.get(key)) is not None:
                 rows, depth = min(read.rows, other.rows), max(read.depth, other.depth)
-                read = _Read(*key, read.share, rows, depth, read.is_whole and other.is_whole)
+                is_whole = read.is_whole and other.is_whole
+                read = replace(read, rows=rows, depth=depth, is_whole=is_whole)
             reads[key] = read
 
     def _needs_memory(self, value: SSAValue) -> bool:
@@ -159,7 +164,7 @@ class Placements:
         elif reads and (placement is Placement.ROW or isinstance(op, REDUCING)):
             self._with_rows.add(reads[0].kernel)
             rows, depth = rank - (placement is Placement.ROW), max(r.depth for r in reads)
-            reads = [_Read(reads[0].kernel, (op,), rows=rows, depth=depth)]
+            reads = [_Read(reads[0].kernel, (op,), rows=rows, depth=depth, is_early=True)]
         if isinstance(op, WITH_EPILOGUE):
             self._addressed.update(op.operands)
             return
@@ -182,11 +187,19 @@ class Placements:
             return Placement.FUSED if self._reduces_by_row(op, reads) else Placement.MEMORY
         if sum(read.share for read in reads) <= 1.001 or self._costs[op.result] <= _SLIGHT_COST:
             return Placement.FUSED
-        *outer, width = dims_of(op.result)
-        fits = (
-            isinstance(width, int) and width * np.dtype(dtype_of(op.result)).itemsize <= _ROW_BYTES
-        )
-        return Placement.ROW if fits and self._is_by_row(reads, len(outer)) else Placement.MEMORY
+        if self._is_by_row(reads, len(dims_of(op.result)) - 1) and self._finds_room(op, reads):
+            return Placement.ROW
+        return Placement.MEMORY
+
+    def _finds_room(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
+        """For one row: in the kernel's result, until that is stored over it, or on the stack."""
+        result, dims, dtype = reads[0].kernel.results[0], dims_of(op.result), dtype_of(op.result)
+        is_alike = dtype_of(result) == dtype and len(dims_of(result)) == len(dims)
+        in_place = [read.is_whole and not read.path for read in reads if not read.is_early]
+        if is_alike and in_place == [True] and result not in self.row_keepers.values():
+            self.row_keepers[op.result] = result
+            return True
+        return isinstance(dims[-1], int) and dims[-1] * np.dtype(dtype).itemsize <= _ROW_BYTES
 
     def _can_wait(self, op: Operation, reads: list[_Read]) -> bool:
         """Whether computing it in the kernels that read it gives the same elements."""

@@ -235,13 +235,22 @@ class ArgReduce(Loop):
 
 
 class Row(Loop):
-    """A pointer to the body's values along an axis of fixed extent, kept on the stack."""
+    """A pointer to the body's values along one axis, which it stores once for many to read.
 
-    def __init__(self, axis: Axis, body: Expr) -> None:
+    It stores them at `place`, and is that load's pointer. With none, they go on the stack.
+    """
+
+    def __init__(self, axis: Axis, body: Expr, place: Load | None = None) -> None:
         super().__init__(body.dtype, [axis], body)
+        self.place = place
+        if place is not None:
+            self.children = (axis, place, body)
+            self.axes |= place.axes - {axis}
 
     def rebuilt(self, children: Sequence[Expr]) -> Expr:
-        return Row(self.bound[0], children[-1])
+        place = children[1] if self.place else None
+        assert place is None or isinstance(place, Load)
+        return Row(self.bound[0], children[-1], place)
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = bool) -> Iterator[Expr]:

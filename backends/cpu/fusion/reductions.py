@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import schedule, sharing
-from tensorscript.backends.cpu.fusion.costs import total_cost
+from tensorscript.backends.cpu.fusion.costs import total_cost, usual_extent
 from tensorscript.backends.cpu.fusion.expressions import (
     Apply,
     ArgReduce,
@@ -134,14 +134,13 @@ def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index
 
 def _row(scope: Scope, node: Row) -> tir.Pointer:
     (axis,) = node.bound
-    row = tir.stack(node.dtype, axis.extent.constant or 0)
-    place = Load(Known(row), Index.of(axis))
+    place = node.place or Load(Known(tir.stack(node.dtype, usual_extent(axis))), Index.of(axis))
     vector = schedule.own_vector_axis(node)
     plan = schedule.plan_vectors(axis, [place, node.body], accumulates=False) if vector else None
-    scope.run(
-        [axis], [node.body], plan, lambda inner, _: inner.store(place, inner.value(node.body))
-    )
-    return row
+    roots = [*place.children, node.body]
+    scope.run([axis], roots, plan, lambda inner, _: inner.store(place, inner.value(node.body)))
+    pointer: tir.Pointer = scope.value(place.pointer)
+    return pointer
 
 
 def combiner(combine: str) -> Callable[[tir.Value, tir.Value], tir.Value]:

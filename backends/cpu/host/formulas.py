@@ -19,6 +19,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
     Load,
     Row,
     cast,
+    replace,
 )
 from tensorscript.backends.cpu.fusion.reductions import accumulated, reduction
 from tensorscript.backends.cpu.fusion.tensors import (
@@ -52,16 +53,27 @@ def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
         is_ready = isinstance(value, Const)
         frame.values[name] = element(value if is_ready else Known(compute_scalar(frame, value)))
     else:
-        frame.values[name] = _by_row(formula) if placement is Placement.ROW else formula
+        is_by_row = placement is Placement.ROW
+        frame.values[name] = _by_row(frame, name, formula) if is_by_row else formula
 
 
-def _by_row(formula: Formula) -> Formula:
+def _by_row(frame: Frame, name: SSAValue, formula: Formula) -> Formula:
+    keeper = frame.program.placements.row_keepers.get(name)
+
     @cache
     def row(leading: Indices) -> Row:
         axis = Axis(formula.sizes[-1])
-        return Row(axis, formula.at((*leading, Index.of(axis))))
+        index = (*leading, Index.of(axis))
+        return Row(axis, formula.at(index), frame.stored(keeper).at(index) if keeper else None)
 
-    return Formula(formula.dtype, formula.sizes, lambda index: Load(row(index[:-1]), index[-1]))
+    def at(index: Indices) -> Expr:
+        found = row(index[:-1])
+        if found.place is None:
+            return Load(found, index[-1])
+        (offset,) = replace([found.place.offset], {found.bound[0]: index[-1]})
+        return Load(found, Index.of(offset))
+
+    return Formula(formula.dtype, formula.sizes, at)
 
 
 def _rule(elements: Callable[[Frame, Any], Elements]) -> Callable[[Frame, Any], None]:

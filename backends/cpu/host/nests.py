@@ -11,6 +11,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
     Expr,
     Index,
     Load,
+    Row,
     replace,
     walk,
 )
@@ -171,7 +172,8 @@ def with_merged_axes(nest: Nest) -> Nest:
     """Also in the order of the target's memory, where any order will do."""
     axes, offset = list(nest.axes), nest.place.offset
     sequential = nest.sequential.union(axis for axis in axes if axis not in offset.axes)
-    if not sequential:
+    has_rows = any(isinstance(node, Row) for node in walk([nest.value], lambda n: n.has_loops))
+    if not (sequential or has_rows):
         axes.sort(key=lambda axis: -usual_size(offset.step(axis) or Index.of(0)))
     axes, (place, value) = schedule.merge_axes(axes, [nest.place, nest.value], sequential)
     assert isinstance(place, Load)

@@ -9,7 +9,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import INT
-from tensorscript.passes import branches
+from tensorscript.passes import branches, flags
 from tensorscript.passes.algebra import Algebra
 from tensorscript.passes.folding import Folder
 from tensorscript.passes.rewriting import Rewriter, always_fails, ends_in_failure
@@ -24,6 +24,9 @@ def simplify(graph: Graph, *, constants_only: bool = False) -> bool:
     walk = _Walk(rewriter, constants_only)
     for function in graph.functions.values():
         walk.block(function.body.block, ())
+    for check in walk.checks:
+        if check.get_toplevel_object() is graph.module:
+            flags.advance_check(check, rewriter)
     return rewriter.finish()
 
 
@@ -34,6 +37,7 @@ class _Walk:
         self._folder = Folder(rewriter)
         self._algebra = Algebra(rewriter, self._folder)
         self._known: Known = {}
+        self.checks: list[ops.CheckOp] = []
 
     def block(self, block: Block, assumed: Iterable[tuple[SSAValue, int]]) -> None:
         outer_count = len(self._known)
@@ -69,6 +73,8 @@ class _Walk:
                 self._rewriter.erase(op)
                 return True
             self._assume(branches.implied(op.condition, True))
+            if not self._constants_only:
+                self.checks.append(op)
         elif isinstance(op, ops.IfOp):
             return self._branch(op)
         elif isinstance(op, ops.LoopOp):
@@ -95,7 +101,8 @@ class _Walk:
             return True
         self.block(op.then.block, branches.implied(op.condition, True))
         self.block(op.otherwise.block, branches.implied(op.condition, False))
-        if not self._constants_only and branches.simplify_branch(op, self._rewriter):
+        rules = () if self._constants_only else (branches.simplify_branch, flags.thread_next_branch)
+        if any(rule(op, self._rewriter) for rule in rules):
             return True
         for region, truth in ((op.then, False), (op.otherwise, True)):
             if ends_in_failure(region.block):

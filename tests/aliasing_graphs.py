@@ -33,6 +33,8 @@ class _Writer:
     def pick(self, kind):
         if kind == INT and self.random.random() < 0.3:
             return self.build.operand(self.random.choice([0, 1, 1, 2, 3, -1]))
+        if kind == BOOL and self.random.random() < 0.15:
+            return self.build.operand(self.random.random() < 0.5)
         values = self.pools[kind]
         return self.random.choice(values[-3:] if self.random.random() < 0.6 else values)
 
@@ -97,6 +99,15 @@ class _Writer:
 
         if self.random.random() < 0.3:
             self.branch(self.build.value(ops.EqOp, self.pick(INT), 3), action)
+
+    def flagged(self):
+        """Two branches in a row, and perhaps a check, on conditions that may be related."""
+        condition = self.pick(BOOL)
+        self.branch(condition, self.statements)
+        flag = self.build.value(ops.EqOp, self.pools[INT][-1], 1)
+        self.branch(self.random.choice([condition, flag, self.pools[BOOL][-1]]), self.unary)
+        if self.random.random() < 0.2:
+            self.build.add(ops.CheckOp, condition, error="ValueError", message="late")
 
     def integer(self):
         classes = ops.AddOp, ops.AddOp, ops.SubOp, ops.MulOp, ops.MaxOp, ops.MinOp
@@ -224,7 +235,11 @@ class _Writer:
         simple += [self.choose, self.allocate, self.unary, self.unary, self.broadcast, self.slice]
         simple += [self.select, self.rearrange, self.join, self.write, self.positions, self.gather]
         simple += [self.collect, self.item]
-        nesting = [self.branch, self.loop, self.loop, self.failure] if self.depth < 2 else []
+        nesting = (
+            [self.branch, self.loop, self.loop, self.failure, self.flagged]
+            if self.depth < 2
+            else []
+        )
         for _ in range(count):
             self.random.choice(simple + nesting)()
 

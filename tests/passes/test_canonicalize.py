@@ -294,3 +294,46 @@ def test_sizes_that_turn_out_to_conflict_become_a_failure():
     ts.run_passes(graph, "ts-canonicalize")
     with pytest.raises(RuntimeError, match="does not broadcast"):
         graph(FLOATS[:3], FLOATS)
+
+
+def test_a_status_flag_is_threaded():
+    graph = canonical(
+        """(%c: bool, %x: f32[4])
+        %status, %early = ts.if(%c) : int, f32[4] do {
+          %a = ts.exp(%x) : f32[4]
+          ts.yield(#1, %a)
+        } {
+          %b = ts.tanh(%x) : f32[4]
+          ts.yield(#0, %b)
+        }
+        %running = ts.eq(%status, #0) : bool
+        %r = ts.if(%running) : f32[4] do {
+          %d = ts.neg(%early) : f32[4]
+          ts.yield(%d)
+        } { ts.yield(%early) }
+        return %r""",
+        (True, FLOATS),
+        (False, FLOATS),
+    )
+    assert kinds(graph) == ["if", "exp", "tanh", "neg"]
+
+
+@pytest.mark.parametrize(("between", "branches"), [("", 0), ("ts.write(%x, %zero)", 1)])
+def test_a_later_check_decides_a_branch_unless_an_effect_comes_first(between, branches):
+    graph = canonical(
+        f"""(%c: bool, %x: f32[4])
+        %zero = ts.full(#0.0) : f32[]
+        %r = ts.if(%c) : f32[4] do {{
+          %a = ts.exp(%x) : f32[4]
+          ts.yield(%a)
+        }} {{
+          %nothing = ts.undefined() : f32[4]
+          ts.yield(%nothing)
+        }}
+        {between}
+        ts.check(%c) {CHECK}
+        return %r""",
+        (True, FLOATS),
+        (False, FLOATS),
+    )
+    assert kinds(graph).count("if") == branches

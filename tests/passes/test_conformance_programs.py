@@ -1,14 +1,16 @@
 """The text, the printed code and each pass keep what every conformance program does."""
 
+import copy
+
 import pytest
-from conformance import cases_reaching, check
+from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 from tensorscript.programs import graph_of
 
 CASES = pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
-# Functionalizing changes the signature, so it has tests of its own.
+# Functionalizing changes the signature, so the tests of its own folder run these programs.
 ALONE = [*sorted(OUR_PASSES.keys() - {"ts-functionalize"}), "canonicalize", "cse", "dce"]
 
 
@@ -28,9 +30,13 @@ def test_the_default_pipeline(case):
 
 @pytest.mark.slow
 @CASES
-@pytest.mark.parametrize("name", ALONE)
-def test_each_pass_alone(case, name):
-    check(case, after(name))
+def test_each_pass_alone(case):
+    original = ts.Graph.of(graph_of(seeded(case.build), seeded(case.calls)[:2]))
+    for name in ALONE:
+        graph = original.copy()
+        graph.state = copy.deepcopy(original.state)
+        ts.run_passes(graph, name)
+        check(case, lambda program, examples, graph=graph: graph)
 
 
 @pytest.mark.slow

@@ -244,7 +244,8 @@ def _patch_places(size: Any, width: Any, gap: Any, step: Any) -> Tensor:
     """[width, patches]: where each patch lies along an axis that is already padded."""
     count = (size - (width - 1) * gap - 1) // step + 1
     require(count > 0, "a patch of {} does not fit in a size of {}", width, size)
-    return spread(prims.iota(width) * gap, after=1) + prims.iota(count) * step
+    starts: Tensor = prims.iota(count) * step
+    return spread(prims.iota(width) * gap, after=1) + starts
 
 
 def _patches(sizes: Sequence[Any], *settings: Sequence[Any]) -> list[Tensor]:

@@ -49,7 +49,7 @@ def scaled_dot_product_attention(
     scale = to_float(max_int(query.shape[-1], 1)) ** -0.5 if scale is None else scale
     scores, alive = products.matmul(query, swap_axes(key)) * scale, None
     if is_causal:
-        earlier = arranging.diagonal_offsets(*scores.shape[-2:], "torch") <= 0
+        earlier = arranging.diagonal_offsets(scores.shape[-2], scores.shape[-1], "torch") <= 0
         scores = prims.where(earlier, scores, -math.inf)
     if attn_mask is not None:
         scores, alive = _masked(scores, attn_mask)

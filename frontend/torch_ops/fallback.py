@@ -8,6 +8,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging.registry import call, implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -17,6 +18,7 @@ from tensorscript.ir.errors import CompileError
 # Stands in for each dynamic size while tracing. It has many divisors, and few programs name it.
 _GENERIC_SIZE = 60
 _MOST_ATTEMPTS = 4
+_MOST_VERSIONS = 8
 _HINT = "Write it with other operators, or compute it outside the compiled function."
 
 
@@ -27,27 +29,59 @@ def entry_of(operator: Any) -> Callable[..., Any] | None:
     return OPERATORS.get(name if namespace == "aten" else f"{namespace}::{name}")
 
 
-def _hints(args: Any) -> Iterator[int]:
+def _hints(args: Any, settled: Sequence[int]) -> Iterator[int]:
     """A dynamic size may have to equal a fixed one, so each of those is worth a try."""
     sizes = [size for leaf in tree_leaves(args) if isinstance(leaf, Tensor) for size in leaf.shape]
     fixed = [size for size in sizes if isinstance(size, int)]
     yield _GENERIC_SIZE
     if len(fixed) < len(sizes):
-        yield from list(dict.fromkeys(fixed))[:_MOST_ATTEMPTS]
+        yield from list(dict.fromkeys([*settled, *fixed]))[:_MOST_ATTEMPTS]
 
 
-def _first_trace(function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
-    # The tracer takes seconds to import, and most programs never need it.
-    tracing = importlib.import_module("tensorscript.frontend.torch_ops.tracing")
-    failures = []
-    for hint in _hints((list(args), kwargs)):
-        try:
-            return tracing.trace(function, args, kwargs, lambda op: bool(entry_of(op)), hint)
-        except (CompileError, Raises):
-            raise
-        except Exception as error:
-            failures.append(f"{type(error).__name__}: {error}".splitlines()[0])
-    raise CompileError(f"{name} cannot be compiled for these arguments: {failures[0]}", _HINT)
+class _Call:
+    """Compiles one call: in general, and again for each size of 1 or 0 that needs it."""
+
+    def __init__(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._call = function, args, kwargs
+        self._name = getattr(function, "__name__", str(function))
+        self._versions_left = _MOST_VERSIONS
+
+    def _trace(self, fixed: Any) -> Any:
+        # The tracer takes seconds to import, and most programs never need it.
+        tracing = importlib.import_module("tensorscript.frontend.torch_ops.tracing")
+        failures = []
+        for hint in _hints(self._call[1:], [value for _, value in fixed]):
+            try:
+                return tracing.trace(*self._call, lambda op: bool(entry_of(op)), hint, fixed)
+            except (CompileError, Raises):
+                raise
+            except Exception as error:
+                failures.append(f"{type(error).__name__}: {error}".splitlines()[0])
+        reason = f"{self._name} cannot be compiled for these arguments: {failures[0]}"
+        raise Raises(RuntimeError, "{}", reason) if fixed else CompileError(reason, _HINT)
+
+    def version(self, fixed: tuple[Any, ...]) -> Any:
+        found = self._trace(fixed)
+        lacking = {str(step.operator) for step in found.steps if entry_of(step.operator) is None}
+        if lacking:
+            listed = ", ".join(sorted(lacking))
+            raise CompileError(f"{self._name} needs unsupported operators: {listed}", _HINT)
+        if any(map(_fixes_a_size, found.guards)):
+            raise NeedsStatic(f"for {self._name}, each size and count")
+        return self._branched(found, fixed, list(found.special_cases()))
+
+    def _branched(self, found: Any, fixed: tuple[Any, ...], cases: list[Any]) -> Any:
+        if not cases or self._versions_left <= 0:
+            replay = importlib.import_module("tensorscript.frontend.torch_ops.replay")
+            return replay.Replay(found, self._name)(entry_of)
+        (size, value), *rest = cases
+        self._versions_left -= 1
+        # The general case goes first, so that each size alone gets a version before any pair does.
+        return either(
+            size != value,
+            lambda: self._branched(found, fixed, rest),
+            lambda: self.version((*fixed, (size, value))),
+        )
 
 
 def _fixes_a_size(guard: Any) -> bool:
@@ -56,16 +90,7 @@ def _fixes_a_size(guard: Any) -> bool:
 
 def call_unregistered(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Emit a call of a PyTorch builtin, a tensor method or an operator of `torch.ops`."""
-    name = getattr(function, "__name__", str(function))
-    found = _first_trace(function, args, kwargs, name)
-    lacking = {str(step.operator) for step in found.steps if entry_of(step.operator) is None}
-    if lacking:
-        listed = ", ".join(sorted(lacking))
-        raise CompileError(f"{name} needs operators that are not supported: {listed}", _HINT)
-    if any(map(_fixes_a_size, found.guards)):
-        raise NeedsStatic(f"for {name}, each size and count")
-    replay = importlib.import_module("tensorscript.frontend.torch_ops.replay")
-    return replay.Replay(found, name)(entry_of)
+    return _Call(function, args, kwargs).version(())
 
 
 def _define_traced(function: Any) -> None:
@@ -73,7 +98,7 @@ def _define_traced(function: Any) -> None:
 
 
 # Their Python source is beyond the evaluator, but what they compute is plain.
-for _name in torch.masked._ops.__all__:
+for _name in (*torch.masked._ops.__all__, "logaddexp"):
     _define_traced(getattr(torch.masked, _name))
 
 

@@ -11,7 +11,7 @@ from tensorscript.frontend.arrays.basics import known_as, spread, swap_axes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import select, to_float
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import joining, unary
+from tensorscript.frontend.torch_ops import binary, joining, unary
 from tensorscript.frontend.torch_ops.arranging import pad
 from tensorscript.frontend.torch_ops.axes import (
     axes_of,
@@ -179,12 +179,12 @@ _define_shift("fft_ifftshift", -1)
 @define_factory("fft_fftfreq")
 def fftfreq(n: Integer, d: Real = 1.0, *, dtype: DType | None = None) -> Tensor:
     steps = iota(n, dtype or default_float())
-    return prims.where(steps < (n + 1) // 2, steps, steps - n) / (n * d)
+    return binary.true_divide(prims.where(steps < (n + 1) // 2, steps, steps - n), n * d)
 
 
 @define_factory("fft_rfftfreq")
 def rfftfreq(n: Integer, d: Real = 1.0, *, dtype: DType | None = None) -> Tensor:
-    return iota(n // 2 + 1, dtype or default_float()) / (n * d)
+    return binary.true_divide(iota(n // 2 + 1, dtype or default_float()), n * d)
 
 
 def _frame_window(window: Tensor | None, width: Any, n_fft: Any, dtype: str) -> Tensor:

@@ -126,12 +126,12 @@ def _scattered_values(x: Tensor, index: Tensor, src: Any) -> Tensor:
     require_same_dtype(x, src)
     if (index.numel() == 0) is True:
         return full((), 0, x.dtype)
-    src, index = at_least_vector(src), at_least_vector(index)
-    require(src.ndim == index.ndim, "the index must have as many dimensions as the source")
-    for axis, (count, size) in enumerate(zip(index.shape, src.shape, strict=True)):
+    values, index = at_least_vector(src), at_least_vector(index)
+    require(values.ndim == index.ndim, "the index must have as many dimensions as the source")
+    for axis, (count, size) in enumerate(zip(index.shape, values.shape, strict=True)):
         require(count <= size, "the index has the size {} where the source has {}", count, size)
-        src = prims.narrow(src, axis, 0, count)
-    return src
+        values = prims.narrow(values, axis, 0, count)
+    return values
 
 
 @define_update("scatter")

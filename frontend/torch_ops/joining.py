@@ -123,7 +123,7 @@ def block_diag(tensors: Tensors) -> Tensor:
 
 @compiled
 def _longest(sequences: Any) -> Any:
-    longest = 0
+    longest: Any = 0
     for sequence in sequences:
         longest = max_int(longest, len(sequence))
     return longest
@@ -141,7 +141,7 @@ def pad_sequence(
 
     def padded(x: Tensor) -> Tensor:
         missing = longest - x.shape[0]
-        widths = (missing, 0) if on_left else (0, missing)
-        return arranging.pad_constant(x, 0, *widths, (padding_value, padding_value))
+        before, after = (missing, 0) if on_left else (0, missing)
+        return arranging.pad_constant(x, 0, before, after, (padding_value, padding_value))
 
     return stack(_each(padded, sequences), 0 if batch_first else 1)

@@ -33,7 +33,7 @@ from tensorscript.frontend.torch_ops.parameters import (
 )
 
 # A subclass of RuntimeError.
-FAILURE: type[Exception] = torch.linalg.LinAlgError
+FAILURE: type[Exception] = vars(torch.linalg)["LinAlgError"]
 _TAYLOR_TERMS = 14
 
 

@@ -64,7 +64,7 @@ def smooth_l1_loss(
 @in_float32
 def huber_loss(input: Tensor, target: Tensor, reduction: int = _MEAN, delta: Real = 1.0) -> Tensor:
     require(delta > 0, "huber_loss does not support non-positive values for delta.")
-    return smooth_l1_loss(input, target, reduction, delta) * delta
+    return binary.mul(smooth_l1_loss(input, target, reduction, delta), delta)
 
 
 @define("kl_div")

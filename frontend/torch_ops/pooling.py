@@ -54,7 +54,8 @@ class _Window:
     def starts(self, size: Any) -> Tensor:
         count = (size + self.margin + self.after - self.reach) // self.step + 1
         require(count > 0, "a window of {} does not fit in a size of {}", self.reach, size)
-        return iota(count) * self.step - self.margin
+        starts: Tensor = iota(count) * self.step - self.margin
+        return starts
 
     def places(self, size: Any) -> Tensor:
         """[windows, width]. A place in the padding becomes the window's first real one."""

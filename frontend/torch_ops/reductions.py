@@ -26,7 +26,13 @@ from tensorscript.frontend.torch_ops.axes import (
     with_rank_of,
 )
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import combining, floating, in_float32, require_float
+from tensorscript.frontend.torch_ops.dtypes import (
+    combining,
+    convert,
+    floating,
+    in_float32,
+    require_float,
+)
 from tensorscript.frontend.torch_ops.parameters import Dims, DType, Real, Scalar
 from tensorscript.ir.dtypes import FLOATS
 
@@ -71,7 +77,7 @@ def nansum(
 
 @in_float32
 def _mean(x: Tensor, dims: Sequence[int] | None, keepdim: bool) -> Tensor:
-    return reduce(x, "add", dims, keepdim) / count_of(x, dims)
+    return reduce(x, "add", dims, keepdim) / convert(count_of(x, dims), x.dtype)
 
 
 @define("mean")
@@ -201,7 +207,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 def variance(x: Tensor, dims: Sequence[int] | None, correction: Any, keepdim: bool) -> Tensor:
     centred = require_float(x) - _mean(x, dims, True)
     freedom = to_float(count_of(x, dims) - correction)
-    return reduce(centred * centred, "add", dims, keepdim) / select(freedom > 0, freedom, 0.0)
+    divisor = convert(select(freedom > 0, freedom, 0.0), x.dtype)
+    return reduce(centred * centred, "add", dims, keepdim) / divisor
 
 
 def _define_spread(name: str, finish: unary.Unary, *, with_mean: bool) -> None:

@@ -57,7 +57,7 @@ class _Resize:
             return convert(span, dtype) / max_int(self.count - 1, 1)
         if self.factor is not None:
             return convert(1.0 / self.factor, dtype)
-        return convert(self.size, dtype) / self.count
+        return convert(self.size, dtype) / convert(self.count, dtype)
 
     def sources(self, dtype: str) -> Tensor:
         steps, scale = iota(self.count, dtype), self.scale(dtype)
@@ -156,7 +156,7 @@ def _resized(
 
 def _factors(given: Sequence[Any], named: dict[str, Any]) -> list[Any] | None:
     """ATen takes one list of scale factors, or one for each axis."""
-    found = [*given, *(named[name] for name in sorted(named))]
+    found: Sequence[Any] = [*given, *(named[name] for name in sorted(named))]
     found = found[0] if len(found) == 1 and isinstance(found[0], list | tuple) else found
     factors = [None if factor is None else to_float(read_scalar(factor)) for factor in found]
     return factors if any(factor is not None for factor in factors) else None

@@ -101,8 +101,8 @@ def _filled(x: Tensor, values: Tensor) -> Tensor:
 
 @define_only("random_")
 def random_(input: Tensor, low: Integer, high: Integer | None = None) -> Tensor:
-    ends = (0, low) if high is None else (low, high)
-    return _filled(input, randint(*ends, input.shape))
+    start, end = (0, low) if high is None else (low, high)
+    return _filled(input, randint(start, end, input.shape))
 
 
 @define_only("uniform_")

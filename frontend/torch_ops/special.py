@@ -87,7 +87,7 @@ def ndtri(p: Tensor) -> Tensor:
 
 
 def _is_pole(x: Tensor) -> Tensor:
-    return (x <= 0) & (x == unary.floor(x))
+    return (x <= 0) & (x <= unary.floor(x))
 
 
 @special("digamma", "special_digamma", "special_psi")

@@ -120,7 +120,8 @@ def _value_range(x: Tensor, low: Any, high: Any, from_data: Any) -> tuple[Tensor
 def _edges(x: Tensor, bins: Any, ends: Any) -> Tensor:
     if isinstance(bins, Tensor):
         return bins
-    low, high = _value_range(x, *(ends or (0.0, 1.0)), ends is None)
+    low, high = ends or (0.0, 1.0)
+    low, high = _value_range(x, low, high, ends is None)
     margin, count = prims.cast(low == high, x.dtype) * 0.5, read_integer(bins)
     require(count > 0, "bins must be > 0")
     low, high = prims.item(low - margin), prims.item(high + margin)

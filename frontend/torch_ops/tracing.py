@@ -16,17 +16,20 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from tensorscript.frontend.arrays.basics import known_as, same_shape
 from tensorscript.frontend.staging.numbers import Int, Staged
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import torch_dtype
 from tensorscript.frontend.torch_ops.parameters import read_scalar
+
+# Dynamic sizes, each with the value that it has in the version being traced.
+Fixed = Sequence[tuple[Int, int]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,28 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     guards: list[Any] = field(default_factory=list)
     result: Any = None
+
+    def special_cases(self) -> Iterator[tuple[Int, int]]:
+        """The sizes of 1 and 0 that the guards may leave out."""
+        for symbol, size in self.symbols.items():
+            if any(
+                guard.has(symbol) and not _is(guard.subs(symbol, 1), True) for guard in self.guards
+            ):
+                yield size, 1
+        for symbol, size in self.symbols.items():
+            if any(_fails_at_zero(guard, symbol) for guard in self.guards):
+                yield size, 0
+
+
+def _is(expression: Any, truth: bool) -> bool:
+    return bool(expression.is_Boolean and expression.is_Atom and bool(expression) == truth)
+
+
+def _fails_at_zero(guard: Any, symbol: Any) -> bool:
+    try:
+        return _is(guard.subs(symbol, 0), False)
+    except ZeroDivisionError:
+        return True
 
 
 @functools.cache
@@ -86,9 +111,9 @@ class _Recorder(TorchDispatchMode):
 class _Faker:
     """Makes the fake twin of each staged argument."""
 
-    def __init__(self, shapes: ShapeEnv, found: Trace, hint: int) -> None:
+    def __init__(self, shapes: ShapeEnv, found: Trace, hint: int, fixed: Fixed) -> None:
         self._shapes, self._trace, self._hint = shapes, found, hint
-        self._made: dict[Any, Any] = {}
+        self._made: dict[Any, Any] = {(n.terms, n.offset): value for n, value in fixed}
 
     def _integer(self, number: Any) -> Any:
         if not isinstance(number, Int):
@@ -110,7 +135,11 @@ class _Faker:
         if isinstance(value, Tensor) and value.kind == "torch":
             sizes = [self._integer(size) for size in value.shape]
             fake = torch.empty(sizes, dtype=torch_dtype(value.dtype))
-            self._trace.tensors[id(fake)] = value
+            pairs = zip(sizes, value.shape, strict=True)
+            known = [new if isinstance(new, int) else old for new, old in pairs]
+            self._trace.tensors[id(fake)] = (
+                value if same_shape(known, value.shape) else known_as(value, known)
+            )
             return fake
         value = read_scalar(value) if isinstance(value, Tensor) else value
         if isinstance(value, Staged) and not isinstance(value, Int):
@@ -136,21 +165,21 @@ def trace(
     kwargs: dict[str, Any],
     has_entry: Callable[[Any], bool],
     hint: int,
+    fixed: Fixed,
 ) -> Trace:
     """`hint` is the value that decides a branch on a dynamic size."""
     shapes, found = ShapeEnv(duck_shape=False, specialize_zero_one=False), Trace()
     with (
         _quietly(),
         torch.no_grad(),
-        symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True, allow_fallback_kernels=False),
         enable_python_dispatcher(),
     ):
-        found.inputs = tree_map(_Faker(shapes, found, hint), (list(args), kwargs))
+        found.inputs = tree_map(_Faker(shapes, found, hint, fixed), (list(args), kwargs))
         with _Recorder(has_entry, found.steps):
             found.result = function(*found.inputs[0], **found.inputs[1])
     deferred = [guard for group in shapes.deferred_runtime_asserts.values() for guard in group]
-    expressions = [guard.expr for guard in (*shapes.guards, *deferred)]
+    expressions = [guard.expr for guard in shapes.guards] + [guard.expr for guard in deferred]
     # What is asked of a size that comes from data, each operator checks for itself.
     found.guards = [guard for guard in expressions if guard.free_symbols <= found.symbols.keys()]
     return found

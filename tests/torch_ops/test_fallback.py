@@ -12,6 +12,9 @@ import tensorscript as ts
     torch.special.entr(x.abs()), torch.special.ndtr(x), x.mvlgamma(1).exp().clamp(max=9)
     torch.trapezoid(m, dim=1), torch.renorm(m, 2, 1, 1.0)
     F.soft_margin_loss(x, y), F.margin_ranking_loss(x, y, x.sign(), reduction="none")
+    torch.squeeze_copy(m, 0)
+    torch.ops.aten.silu_backward(x, z)
+    torch.masked.sum(m, 0, mask=mask[:, None])
     torch.narrow_copy(m, 1, 1, 2), torch.vander(v, 3)
 """)
 def test_operator_without_an_entry(snippet):

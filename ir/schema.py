@@ -118,6 +118,16 @@ class Signature:
     ) -> Any:
         """Call `run` as Python would call the program. `state` has this signature's keys."""
         marshal = Marshal(arrays_for_tensors=arrays_for_tensors)
+        return self.call_with(marshal, run, args, kwargs, state)
+
+    def call_with(
+        self,
+        marshal: Marshal,
+        run: Runner,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        state: dict[str, Any],
+    ) -> Any:
         leaves = self.flatten(marshal, self.bind(args, kwargs), state)
         try:
             results = run(leaves)

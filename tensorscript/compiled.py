@@ -12,12 +12,14 @@ import tensorscript
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
 from tensorscript.archive.writing import write_archive
+from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.direct import DirectCall, direct_call
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir.errors import ArgumentError, Error
+from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.schema import Runner, Signature
 from tensorscript.state import State, rebuilt
-from tensorscript.targets import BACKENDS, best_build
+from tensorscript.targets import BACKENDS, best_build, split_device
 
 if TYPE_CHECKING:
     from tensorscript.graph import Graph
@@ -38,6 +40,7 @@ class Method:
         self._contents = contents
         self._state = state
         self._build = best_build(contents.builds, device)
+        _, self._gpu = split_device(device)
 
     @property
     def schema(self) -> Signature:
@@ -64,11 +67,14 @@ class Method:
         # Linking waits for the first call: the linker imports PyTorch where that is installed.
         if self._build is None:
             targets = ", ".join(build.code.target for build in self._contents.builds)
+            for_gpu = any(cuda.is_target(build.code.target) for build in self._contents.builds)
+            why = f": {cuda.describe_gpus()}" if for_gpu else ""
             raise Error(
-                f"{self.schema.name}() was compiled for {targets}, which this machine cannot run. "
+                f"{self.schema.name}() was compiled for {targets}, which this machine cannot run"
+                f"{why}. "
                 'Save it for a machine that can, or add "cpu" to the targets.'
             )
-        return BACKENDS[self._build.backend].runner(self._build.code)
+        return BACKENDS[self._build.backend].runner(self._build.code, self._gpu)
 
     @functools.cached_property
     def _direct(self) -> DirectCall | None:
@@ -76,6 +82,11 @@ class Method:
         if not isinstance(self._runner, NativeRunner) or self.schema.contiguous:
             return None
         return direct_call(self._runner, self.schema)
+
+    @functools.cached_property
+    def _marshal_class(self) -> type[Marshal]:
+        """A runner on a GPU has its own, whose tensors stay there."""
+        return getattr(self._runner, "marshal_class", Marshal)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
@@ -85,11 +96,11 @@ class Method:
         if direct is not None and not kwargs and (result := direct(args)) is not NotImplemented:
             return result
         state, signature = self._state, self._contents.signature
-        arrays = state.arrays_for_tensors
+        marshal = self._marshal_class(arrays_for_tensors=state.arrays_for_tensors)
         if not signature.state.keys:
-            return signature.call(self._runner, args, kwargs, {}, arrays_for_tensors=arrays)
+            return signature.call_with(marshal, self._runner, args, kwargs, {})
         with state.lock:
-            return signature.call(self._runner, args, kwargs, state.live, arrays_for_tensors=arrays)
+            return signature.call_with(marshal, self._runner, args, kwargs, state.live)
 
     def __repr__(self) -> str:
         return f"<compiled {self.schema}>"

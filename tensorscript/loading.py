@@ -7,20 +7,21 @@ from dataclasses import replace
 from tensorscript.archive.container import Source, require_file
 from tensorscript.archive.contents import MethodContents
 from tensorscript.archive.reading import name_of, read_archive
+from tensorscript.backends.runtime import cuda
 from tensorscript.compiled import Compiled
-from tensorscript.ir.errors import ArchiveError, ArgumentError
-from tensorscript.targets import backend_for, best_build, is_current
+from tensorscript.ir.errors import ArchiveError, Error
+from tensorscript.targets import backend_for, best_build, is_current, split_device
 
 
 def load(path: Source, device: str | None = None, native: bool = True) -> Compiled:
     """Open an archive, from a path or a binary file object.
 
-    `device` is "cpu" or "cuda"; by default, the best code that this machine runs is used.
+    `device` is "cpu", "cuda" or a GPU such as "cuda:1". By default, code for the processor is
+    used if there is any that it runs.
     With `native=False`, the archive's code is ignored, and its IR is compiled anew.
     """
     require_file(path, "read")
-    if device not in (None, "cpu", "cuda"):
-        raise ArgumentError(f'device must be None, "cpu" or "cuda", but got {device!r}')
+    target = _target_of(device)
     contents = read_archive(path)
     methods = dict(contents.methods)
     for name, method in contents.methods.items():
@@ -31,10 +32,19 @@ def load(path: Source, device: str | None = None, native: bool = True) -> Compil
             warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=2)
         kept = tuple(filter(is_current, method.builds)) if native else ()
         try:
-            methods[name] = _rebuilt(replace(method, builds=kept), device or "cpu")
+            methods[name] = _rebuilt(replace(method, builds=kept), target)
         except ArchiveError as error:
             raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
     return Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
+
+
+def _target_of(device: str | None) -> str:
+    kind, gpu = split_device(device)
+    if kind != "cuda":
+        return "cpu"
+    if gpu >= len(cuda.capabilities()):
+        raise Error(f"cannot load on {device}: {cuda.describe_gpus()}")
+    return f"sm_{cuda.capabilities()[gpu]}"
 
 
 def _why_rebuilt(method: MethodContents, device: str | None) -> str:

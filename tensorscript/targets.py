@@ -1,16 +1,19 @@
 """The back ends, the targets that each builds for, and the choice of what to run here."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.archive.contents import Build
-from tensorscript.backends.runtime import processor
+from tensorscript.backends.runtime import cuda, processor
 from tensorscript.backends.runtime.native import NativeCode, NativeRunner
 from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.schema import Runner
+
+_RUNTIME = "tensorscript.backends.runtime"
 
 
 @dataclass(frozen=True)
@@ -19,26 +22,53 @@ class Backend:
     # The module with `compile_graph(graph, target) -> NativeCode` and `kernel_text(graph)`.
     # It is named, not imported, because loading must not import a compiler.
     compiler_module: str
-    runner: Callable[[NativeCode], Runner]
-    runs_here: Callable[[NativeCode], bool]
+    # From the code, and the number of the GPU that it is to run on, if it is for one.
+    runner: Callable[[NativeCode, int], Runner]
 
     def compiler(self) -> Any:
         return importlib.import_module(self.compiler_module)
 
 
-def _suits_processor(code: NativeCode) -> bool:
+def _native_runner(code: NativeCode, gpu: int) -> Runner:
+    return NativeRunner(code)
+
+
+def _relax_runner(code: NativeCode, gpu: int) -> Runner:
+    # These import TVM, which the default back end's code does without.
+    runner: Runner
+    if cuda.is_target(code.target):
+        runner = importlib.import_module(f"{_RUNTIME}.relax_cuda").CudaRunner(code, gpu)
+    else:
+        runner = importlib.import_module(f"{_RUNTIME}.relax_vm").RelaxRunner(code)
+    return runner
+
+
+def _runs_here(code: NativeCode, gpu: int) -> bool:
+    if cuda.is_target(code.target) and not cuda.runs(code.target, gpu):
+        return False
     lacking = processor.missing_features(code.features)
     return not lacking and processor.has_system_format(code.object_code)
 
 
 # A device's default is the first that builds for it.
 BACKENDS = {
-    "tir": Backend(("cpu",), "tensorscript.backends.cpu.compiler", NativeRunner, _suits_processor),
+    "tir": Backend(("cpu",), "tensorscript.backends.cpu.compiler", _native_runner),
+    "relax": Backend(("cpu", "cuda"), "tensorscript.backends.relax.compiler", _relax_runner),
 }
 
 
 def device_of(target: str) -> str:
-    return "cuda" if target == "cuda" or target.startswith("sm_") else "cpu"
+    return "cuda" if cuda.is_target(target) else "cpu"
+
+
+def split_device(device: str | None) -> tuple[str | None, int]:
+    """The kind of a device such as "cuda:1", and its number."""
+    if device is None:
+        return None, 0
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
+        raise ArgumentError(f'device must be None, "cpu", "cuda" or "cuda:N", but got {device!r}')
+    kind, _, number = device.partition(":")
+    return kind, int(number or 0)
 
 
 def backend_for(target: str, requested: str | None = None) -> str:
@@ -58,11 +88,12 @@ def is_current(build: Build) -> bool:
 
 def best_build(builds: Iterable[Build], device: str | None = None) -> Build | None:
     """Of those that this machine can run, the one that uses most of its features."""
+    kind, gpu = split_device(device)
     usable = [
         build
         for build in builds
-        if device in (None, device_of(build.code.target))
+        if kind in (None, device_of(build.code.target))
         and is_current(build)
-        and BACKENDS[build.backend].runs_here(build.code)
+        and _runs_here(build.code, gpu)
     ]
     return max(usable, key=lambda build: len(build.code.features), default=None)

@@ -1,0 +1,142 @@
+"""Compiles a graph to a library for the Relax VM, on the CPU or on a CUDA GPU."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from numpy.typing import NDArray
+from tvm import relax
+from tvm.support import cc
+from xdsl.ir import SSAValue
+
+from tensorscript.backends.cpu.tir.target import host_target, target_named
+from tensorscript.backends.relax import gpu
+from tensorscript.backends.relax.emitter import ANY
+from tensorscript.backends.relax.expansions import expand_operations
+from tensorscript.backends.relax.lowering import Lowering, layout_of
+from tensorscript.backends.relax.module import finish, parameters_of
+from tensorscript.backends.relax.preparation import keep_writes_visible, make_functional, simplify
+from tensorscript.backends.runtime import cuda
+from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.ir import ops, specs, structure
+from tensorscript.ir.boundary import may_be_absent
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.graph import Graph, leaf_spec
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`main` takes a log that starts with the weights, and the graph's inputs. It gives a tuple."""
+
+    module: Any
+    weights: dict[str, NDArray[Any]]
+    metadata: dict[str, Any]
+
+
+def lower(graph: Graph) -> Lowered:
+    """The graph is changed."""
+    simplify(graph)
+    results = [_origin(graph, value) for value in graph.outputs]
+    written = keep_writes_visible(graph)
+    positions = make_functional(graph)
+    assert positions == tuple(position for position, _ in written)
+    expand_operations(graph)
+    _constants_to_weights(graph)
+    low = Lowering(graph)
+    low.log = relax.Var("log", ANY)
+    inputs = parameters_of(graph, [f"input{i}" for i in range(len(graph.inputs))])
+    low.values.update(zip(graph.inputs, inputs, strict=True))
+    module = finish(low, [low.log, *inputs], lambda: low.block(graph.block))
+    weights = {
+        key: np.require(graph.weights[key], requirements="C") for key in low.weight_positions
+    }
+    metadata = {
+        "weights": list(weights),
+        "unpack": {key: {"weight": key, "steps": []} for key in weights},
+        "inputs": [layout_of(value.type) for value in graph.inputs],
+        "argument_count": len(graph.inputs) - len(graph.schema.state.leaves),
+        "outputs": [layout_of(value.type) for value in graph.outputs],
+        "origins": results,
+        "written": written,
+        "events": low.events,
+        "uses_host": _uses_host(graph, low),
+    }
+    return Lowered(module, weights, metadata)
+
+
+def _constants_to_weights(graph: Graph) -> None:
+    """The runner then knows all the memory that outlasts a call, and hands out none of it."""
+    for op in list(graph.module.walk()):
+        if isinstance(op, ops.ConstantOp) and op.known_number() is None:
+            key = f"<constant {len(graph.weights)}>"
+            graph.weights[key] = op.array()
+            (weight,) = Builder.before(op).add(ops.WeightOp, types=[op.result.type], key=key)
+            op.result.replace_all_uses_with(weight)
+            structure.erase(op)
+
+
+def _uses_host(graph: Graph, low: Lowering) -> bool:
+    """Whether a call on a GPU copies a tensor to or from the host's memory."""
+    crossing = [leaf_spec(value.type) for value in (*graph.inputs, *graph.outputs)]
+    tensors = [
+        part for spec in crossing for part in specs.walk(spec) if isinstance(part, specs.Tensor)
+    ]
+    return bool(
+        graph.find_all(ops.ItemOp.name)
+        or graph.schema.state.keys
+        or may_be_absent(graph)
+        or any(tensor.kind != "torch" for tensor in tensors)
+        or any(isinstance(layout, dict | list) for e in low.events for layout in e["details"])
+    )
+
+
+def _origin(graph: Graph, result: SSAValue) -> list[Any]:
+    """The input that a result is, or else the first result that it is."""
+    if result in graph.inputs:
+        return ["input", graph.inputs.index(result)]
+    return ["result", graph.outputs.index(result)]
+
+
+def kernel_text(graph: Graph) -> str:
+    """The Relax and TIR that the graph compiles to."""
+    return str(lower(graph.copy()).module.script())
+
+
+def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
+    """`target` is "cpu", an instruction set, "cuda" or a GPU's architecture. The graph changes."""
+    on_gpu = cuda.is_target(target)
+    name = gpu.architecture(target) if on_gpu else target_named(target).name
+    processor = _oldest_host() if on_gpu else target_named(target)
+    if processor.is_x86 != host_target().is_x86:
+        raise CompileError(f"the relax back end cannot link for {name} on this machine")
+    host = {"kind": "llvm", "mtriple": processor.triple, "mcpu": processor.cpu}
+    lowered = lower(graph)
+    constants = dict(lowered.weights)
+    if on_gpu:
+        executable, device_code = gpu.build(lowered.module, name, host)
+        constants[cuda.DEVICE_CODE] = np.frombuffer(device_code, "uint8")
+    else:
+        executable = relax.build(lowered.module, tvm.target.Target(host))
+    features = tuple(sorted(processor.features))
+    return NativeCode(name, features, _linked(executable), constants, lowered.metadata)
+
+
+def _oldest_host() -> Any:
+    """The host does little beside a GPU, so its code may as well run anywhere."""
+    return target_named("x86-64-v2") if host_target().is_x86 else host_target()
+
+
+def _linked(executable: Any) -> bytes:
+    if cc.get_cc() is None:
+        raise CompileError(
+            "the relax back end needs a C compiler to link with, and found none",
+            "Install gcc or clang, or name one in the environment variable CC.",
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "module.so")
+        executable.export_library(str(path))
+        return path.read_bytes()

@@ -1,0 +1,239 @@
+"""One element of each elementwise operation, as a TIR expression for the host or a GPU.
+
+TVM's own forms lose NaN in `max` and `!=`, trap on integer division, and approximate several
+functions. These are made from nodes, because Python's operators on TIR fold `x * 0`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS, INT_MIN, INTEGERS, SIGNED
+
+Expr = Any
+Formulas = dict[type[ops.Op], Callable[..., Expr]]
+
+
+def dtype_name(value: Expr) -> str:
+    return str(value.ty.dtype)
+
+
+def literal(number: Any, dtype: str) -> Expr:
+    if dtype in FLOATS:
+        return tirx.FloatImm(dtype, float(number))
+    return tirx.IntImm(dtype, int(number))
+
+
+def _like(value: Expr, number: Any) -> Expr:
+    return literal(number, dtype_name(value))
+
+
+def element(cls: type[ops.Op], operands: Sequence[Expr], dtype: str) -> Expr:
+    """What an operation of this class gives, which is of `dtype`."""
+    if cls is ops.CastOp:
+        return convert(operands[0], dtype)
+    if cls is ops.WhereOp:
+        return tirx.Select(*operands)
+    given = dtype_name(operands[0])
+    if given == "bool" and cls in _ON_BOOLS:
+        return _ON_BOOLS[cls](*operands)
+    if given in ("float16", "bool"):
+        wide = "float32" if given == "float16" else "int32"
+        return convert(element(cls, [convert(x, wide) for x in operands], wide), dtype)
+    table = _ON_FLOATS if given in FLOATS else _ON_INTEGERS
+    if cls in table:
+        return table[cls](*operands)
+    return _library(cls.name.removeprefix("ts."))(*operands)
+
+
+def convert(value: Expr, dtype: str) -> Expr:
+    """`ts.cast`."""
+    given = dtype_name(value)
+    if given == dtype:
+        return value
+    if given == "float16" or (dtype == "float16" and given not in FLOATS):
+        return _cast(tirx.Cast("float32", value), dtype)
+    return _cast(value, dtype)
+
+
+def _cast(value: Expr, dtype: str) -> Expr:
+    is_float = dtype_name(value) in FLOATS
+    if dtype == "bool":
+        return (_differ if is_float else tirx.NE)(value, _like(value, 0))
+    if is_float and dtype in INTEGERS:
+        value = tirx.Cast("int64", value)
+    return value if dtype_name(value) == dtype else tirx.Cast(dtype, value)
+
+
+def _library(name: str) -> Callable[..., Expr]:
+    """A function that the C library and CUDA both have."""
+
+    def call(*operands: Expr) -> Expr:
+        dtype = dtype_name(operands[0])
+        return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *operands)
+
+    return call
+
+
+def _differ(lhs: Expr, rhs: Expr) -> Expr:
+    return tirx.Or(tirx.Or(tirx.isnan(lhs), tirx.isnan(rhs)), tirx.NE(lhs, rhs))
+
+
+def _is_negative(value: Expr) -> Expr:
+    return tirx.LT(value, _like(value, 0))
+
+
+def _needs_wrapping(rest: Expr, divisor: Expr) -> Expr:
+    opposite = tirx.NE(_cast(_is_negative(rest), "int32"), _cast(_is_negative(divisor), "int32"))
+    return tirx.And(tirx.NE(rest, _like(rest, 0)), opposite)
+
+
+def _float_floor_div(lhs: Expr, rhs: Expr) -> Expr:
+    rest, zero, ratio = _library("fmod")(lhs, rhs), _like(lhs, 0), tirx.Div(lhs, rhs)
+    borrowed = _cast(_needs_wrapping(rest, rhs), dtype_name(lhs))
+    near = tirx.Sub(tirx.Div(tirx.Sub(lhs, rest), rhs), borrowed)
+    whole = _library("copysign")(_library("nearbyint")(near), ratio)
+    return tirx.Select(tirx.EQ(rhs, zero), ratio, whole)
+
+
+def _float_mod(lhs: Expr, rhs: Expr) -> Expr:
+    rest = _library("fmod")(lhs, rhs)
+    wrapped = tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
+    return _library("copysign")(wrapped, rhs)
+
+
+def _sigmoid(x: Expr) -> Expr:
+    one, small = _like(x, 1), _library("exp")(_library("copysign")(x, _like(x, -1)))
+    return tirx.Div(tirx.Select(_is_negative(x), small, one), tirx.Add(one, small))
+
+
+def _wrapping(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
+    """Compilers assume that signed arithmetic does not overflow."""
+
+    def apply(lhs: Expr, rhs: Expr) -> Expr:
+        dtype = dtype_name(lhs)
+        unsigned = "uint64" if dtype.endswith("64") else "uint32"
+        return _cast(node(_cast(lhs, unsigned), _cast(rhs, unsigned)), dtype)
+
+    return apply
+
+
+def _negate(value: Expr) -> Expr:
+    return _wrapping(tirx.Sub)(_like(value, 0), value)
+
+
+def _is_minus_one(value: Expr) -> Expr:
+    signed = dtype_name(value) in SIGNED
+    return tirx.EQ(value, _like(value, -1)) if signed else literal(False, "bool")
+
+
+def _safe_divisor(rhs: Expr) -> Expr:
+    traps = tirx.Or(tirx.EQ(rhs, _like(rhs, 0)), _is_minus_one(rhs))
+    return tirx.Select(traps, _like(rhs, 1), rhs)
+
+
+def _integer_rem(lhs: Expr, rhs: Expr) -> Expr:
+    return tirx.Mod(lhs, _safe_divisor(rhs))
+
+
+def _integer_mod(lhs: Expr, rhs: Expr) -> Expr:
+    rest = _integer_rem(lhs, rhs)
+    return tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
+
+
+def _integer_floor_div(lhs: Expr, rhs: Expr) -> Expr:
+    zero = _like(lhs, 0)
+    borrowed = _cast(_needs_wrapping(_integer_rem(lhs, rhs), rhs), dtype_name(lhs))
+    quotient = tirx.Sub(tirx.Div(lhs, _safe_divisor(rhs)), borrowed)
+    unless_zero = tirx.Select(_is_minus_one(rhs), _negate(lhs), quotient)
+    return tirx.Select(tirx.EQ(rhs, zero), zero, unless_zero)
+
+
+def _shift(node: Callable[[Expr, Expr], Expr], value: Expr, count: Expr, beyond: Expr) -> Expr:
+    within = tirx.BitwiseAnd(count, _like(count, np.iinfo(dtype_name(count)).bits - 1))
+    return tirx.Select(tirx.EQ(within, count), node(value, within), beyond)
+
+
+def _shift_right(value: Expr, count: Expr) -> Expr:
+    sign = _negate(_cast(_is_negative(value), dtype_name(value)))
+    return _shift(tirx.RShift, value, count, sign)
+
+
+def overflows(operation: str, lhs: Expr, rhs: Expr) -> Expr:
+    """`ts.overflows`."""
+    if operation == "mul":
+        product = _wrapping(tirx.Mul)(lhs, rhs)
+        lost = tirx.NE(tirx.Div(product, _safe_divisor(rhs)), lhs)
+        unless_zero = tirx.Select(_is_minus_one(rhs), tirx.EQ(lhs, _like(lhs, INT_MIN)), lost)
+        return tirx.And(tirx.NE(rhs, _like(rhs, 0)), unless_zero)
+    result = _wrapping(tirx.Add if operation == "add" else tirx.Sub)(lhs, rhs)
+    other = tirx.BitwiseXor(rhs, result if operation == "add" else lhs)
+    return _is_negative(tirx.BitwiseAnd(tirx.BitwiseXor(lhs, result), other))
+
+
+def identity(combine: str, dtype: str) -> Expr:
+    """What a reduction of no elements gives."""
+    if combine in ("add", "mul"):
+        return literal(combine == "mul", dtype)
+    if dtype in FLOATS:
+        return literal(-np.inf if combine == "max" else np.inf, dtype)
+    return (tirx.min_value if combine == "max" else tirx.max_value)(dtype)
+
+
+def combined(combine: str, lhs: Expr, rhs: Expr) -> Expr:
+    return element(COMBINERS[combine], [lhs, rhs], dtype_name(lhs))
+
+
+COMBINERS: dict[str, type[ops.ValueOp]] = {
+    "add": ops.AddOp,
+    "mul": ops.MulOp,
+    "max": ops.MaxOp,
+    "min": ops.MinOp,
+}
+
+_ON_BOOLS: Formulas = {ops.NotOp: tirx.Not, ops.AndOp: tirx.And, ops.OrOp: tirx.Or}
+
+_ORDERINGS: Formulas = {ops.EqOp: tirx.EQ, ops.LtOp: tirx.LT, ops.LeOp: tirx.LE}
+
+_ON_INTEGERS: Formulas = {
+    **_ORDERINGS,
+    ops.NeOp: tirx.NE,
+    ops.NegOp: _negate,
+    ops.AbsOp: lambda x: tirx.Select(_is_negative(x), _negate(x), x),
+    ops.NotOp: tirx.BitwiseNot,
+    ops.AddOp: _wrapping(tirx.Add),
+    ops.SubOp: _wrapping(tirx.Sub),
+    ops.MulOp: _wrapping(tirx.Mul),
+    ops.FloorDivOp: _integer_floor_div,
+    ops.ModOp: _integer_mod,
+    ops.RemOp: _integer_rem,
+    ops.MaxOp: tirx.Max,
+    ops.MinOp: tirx.Min,
+    ops.AndOp: tirx.BitwiseAnd,
+    ops.OrOp: tirx.BitwiseOr,
+    ops.XorOp: tirx.BitwiseXor,
+    ops.ShiftLeftOp: lambda x, count: _shift(tirx.LShift, x, count, _like(x, 0)),
+    ops.ShiftRightOp: _shift_right,
+}
+
+# An operation that is not here is the library's function of the same name.
+_ON_FLOATS: Formulas = {
+    **_ORDERINGS,
+    ops.NeOp: _differ,
+    ops.NegOp: lambda x: tirx.Mul(x, _like(x, -1)),
+    ops.AbsOp: _library("fabs"),
+    ops.AddOp: tirx.Add,
+    ops.SubOp: tirx.Sub,
+    ops.MulOp: tirx.Mul,
+    ops.DivOp: tirx.Div,
+    ops.FloorDivOp: _float_floor_div,
+    ops.ModOp: _float_mod,
+    ops.RemOp: _library("fmod"),
+    ops.MaxOp: lambda a, b: tirx.Select(tirx.Or(tirx.isnan(a), tirx.LT(b, a)), a, b),
+    ops.MinOp: lambda a, b: tirx.Select(tirx.Or(tirx.isnan(a), tirx.LT(a, b)), a, b),
+    ops.SigmoidOp: _sigmoid,
+    ops.RoundOp: _library("nearbyint"),
+}

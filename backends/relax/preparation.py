@@ -1,0 +1,110 @@
+"""Brings a graph to the functional form, and keeps what a caller must see of its writes."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import IntAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.backends.relax.lowering import refusal
+from tensorscript.ir import ops, structure
+from tensorscript.ir.graph import ENTRY, Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import ListType, OpaqueType
+from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
+from tensorscript.passes.functionalize.families import Families, is_write, level_of, top
+from tensorscript.passes.functionalize.sharing import Sharing
+from tensorscript.passes.inline import inline_calls
+from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.tail_calls import loop_tail_calls
+
+# On a check: how many of its last details are the present values of the written inputs.
+_SAVED = "relax.saved"
+
+
+def saved_count(check: ops.CheckOp) -> int:
+    found = check.attributes.get(_SAVED)
+    return found.data if isinstance(found, IntAttr) else 0
+
+
+def simplify(graph: Graph) -> None:
+    """Refuse what needs Python, and leave only the calls that must recurse."""
+    for op in graph.module.walk():
+        if isinstance(op, ops.PythonCallOp):
+            raise refusal(op, f"a call of Python ({op.callee.data})")
+    for op in graph.module.walk():
+        types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
+        if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
+            raise refusal(op, "a Python object")
+    refuse_shared_state(graph)
+    if graph.find_all(ops.CallOp.name):
+        optimize(graph, "ts-canonicalize")
+        loop_tail_calls(graph)
+        inline_calls(graph)
+
+
+def _layers(found: object) -> list[object]:
+    return [found, *_layers(found.item)] if isinstance(found, ListType) else [found]
+
+
+def make_functional(graph: Graph) -> tuple[int, ...]:
+    """Give the positions of the written inputs, whose last values now follow the results."""
+    has_writes = any(map(is_write, graph.module.walk()))
+    written = remove_writes(graph)
+    if has_writes:
+        optimize(graph)
+    return written
+
+
+def keep_writes_visible(graph: Graph) -> list[tuple[int, int]]:
+    """Have each check that may follow a write report the written inputs, as Python keeps those.
+
+    Returns the position of each written input, and how many lists deep the writes go.
+    """
+    sharing = Sharing(graph, families := Families(graph))
+    written = [graph.inputs[position] for position in sharing.written_inputs]
+    if not written:
+        return []
+    for op in graph.module.walk():
+        if isinstance(op, ops.CallOp) and _may_fail(graph):
+            raise refusal(op, "recursion that may raise, in a program that changes its arguments")
+    _add_details(graph.block, written, has_written=False)
+    depths = []
+    for position, value in zip(sharing.written_inputs, written, strict=True):
+        levels = [level for changed, level in sharing.changed if changed is value]
+        is_state = position >= len(graph.inputs) - len(graph.schema.state.leaves)
+        if len(levels) > 1 and not is_state:
+            raise _mixed_writes(graph, families, value)
+        depths.append((position, level_of(value.type) - max(levels)))
+    return depths
+
+
+def _may_fail(graph: Graph) -> bool:
+    called = {op.callee.data for op in graph.module.walk() if isinstance(op, ops.CallOp)}
+    return any(
+        isinstance(op, ops.CheckOp) for name in called for op in graph.functions[name].walk()
+    )
+
+
+def _mixed_writes(graph: Graph, families: Families, value: SSAValue) -> Exception:
+    writes = filter(is_write, graph.module.walk())
+    family = families.of(top(value))
+    place: Operation = next(
+        (op for op in writes if families.of(top(op.operands[0])) == family), graph.functions[ENTRY]
+    )
+    return error_at(
+        place,
+        "on Relax, a program cannot change both an argument's list and the items that it holds",
+        "Replace each item with a new value, in place of writing to it.",
+    )
+
+
+def _add_details(block: Block, written: Sequence[SSAValue], *, has_written: bool) -> None:
+    for op in block.ops:
+        writes = any(is_write(inner) or isinstance(inner, ops.CallOp) for inner in op.walk())
+        for region in op.regions:
+            repeats = writes and isinstance(op, ops.LoopOp)
+            _add_details(region.block, written, has_written=has_written or repeats)
+        if has_written and isinstance(op, ops.CheckOp):
+            structure.add_operands(op, written)
+            op.attributes[_SAVED] = IntAttr(len(written))
+        has_written = has_written or writes

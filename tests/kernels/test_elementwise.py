@@ -115,6 +115,17 @@ def test_functions_are_within_four_ulp(dtype, target):
         assert_close(result, precise(op, x), 4, op.name)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_two_floats(dtype):
+    x = whole_range(dtype)
+    x, y = np.tile(x, 2), np.append(np.roll(x, 1), np.random.default_rng(1).permutation(x))
+    ulps = {ops.RemOp: 0, ops.ModOp: 0, ops.FloorDivOp: 0, ops.Atan2Op: 4, ops.PowOp: 4}
+    found = mapped(list(map(rule, ulps)), [x, y], [dtype] * len(ulps), HOST.lanes(dtype))
+    for (op, most), result in zip(ulps.items(), found, strict=True):
+        wide = "longdouble" if most else dtype
+        assert_close(result, ON_ARRAYS[op](x.astype(wide), y.astype(wide)), most, op.name)
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, -1, 0.5, -0.5, 2.5, -3])
 def test_constant_powers(exponent):
     x = whole_range("float32")

@@ -1,64 +1,31 @@
-"""Elementary functions of float32 and float64 vectors, within 4 ulp.
+"""Exponentials, logarithms and their kin on float32 and float64 vectors, within 4 ulp.
 
-Each reduces its argument to a small interval, where a polynomial takes over. Coefficients
-come from Taylor series or from interpolation at Chebyshev points, so none is written out.
 NaN, infinities, signed zeros and subnormal numbers come out as they do in C.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels import libm
+from tensorscript.backends.cpu.kernels.approximation import (
+    copysign,
+    fit,
+    nearest,
+    pieces,
+    polynomial,
+    sqrt,
+)
 from tensorscript.backends.cpu.tir import Value
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
-_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")
 _BITS = {"float32": "int32", "float64": "int64"}
-_MAX_ANGLE = 1e5  # past it, our pieces of pi are too few
+_SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
+_HUGE = 2.0**55  # past it, 1 is lost in a sum
 _ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
-
-
-def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
-    """Floats that add up to a number. All but the last are short, so products are exact."""
-    pieces = []
-    for _ in range(count - 1):
-        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
-        piece = round(number / unit) * unit
-        pieces.append(float(piece))
-        number -= piece
-    return [*pieces, float(number)]
-
-
-@functools.cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(c) for c in series.convert(kind=Polynomial).coef]
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The lowest power comes first."""
-    total = tir.constant(coefficients[-1], x.dtype, x.lanes)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-def copysign(size: tir.Operand, sign: Value) -> Value:
-    return tir.intrinsic("llvm.copysign", sign.type, *tir.unify(size, sign))
-
-
-def nearest(x: Value) -> Value:
-    return tir.intrinsic("llvm.roundeven", x.type, x)
-
-
-def sqrt(x: Value) -> Value:
-    return tir.intrinsic("llvm.sqrt", x.type, x)
 
 
 def _power_of_two(exponent: Value, dtype: str) -> Value:
@@ -85,10 +52,10 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     """`n` and `p` for which `exp(x)` is `2**n * (1 + p)`."""
     is_single = x.dtype == "float32"
     n = nearest(x * float(1 / _LN2))
-    high, low = _pieces(_LN2, 15 if is_single else 40, 2)
+    high, low = pieces(_LN2, 15 if is_single else 40, 2)
     r = x - n * high - n * low
     taylor = [1 / math.factorial(k + 2) for k in range(12)]
-    return n, r * r * _polynomial(r, _fit(_exp_tail, -0.35, 0.35, 4) if is_single else taylor) + r
+    return n, r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4) if is_single else taylor) + r
 
 
 def _exp_limit(dtype: str) -> float:
@@ -115,10 +82,27 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    n, p = _exp_parts(tir.minimum(abs(x), 20) * 2)
+    n, p = _exp_parts(tir.minimum(abs(x), _SATURATED) * 2)
     scale = _power_of_two(n.cast("int32"), x.dtype)
     grown = p * scale + (scale - 1)
     return copysign(grown / (grown + 2), x)
+
+
+def _half_exp(size: Value) -> Value:
+    """It is finite for a little longer than `exp` is."""
+    n, p = _exp_parts(tir.minimum(size, _exp_limit(size.dtype)))
+    return _scaled(p + 1, n - 1)
+
+
+def cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def sinh(x: Value) -> Value:
+    grown = _bounded_expm1(tir.minimum(abs(x), _SATURATED))
+    near_zero = (grown + grown / (grown + 1)) * 0.5
+    return copysign(tir.select(abs(x) < _SATURATED, near_zero, _half_exp(abs(x))), x)
 
 
 def sigmoid(x: Value) -> Value:
@@ -139,8 +123,8 @@ def log(x: Value) -> Value:
     # log(1 + f) is 2 atanh(s), and 2s is f - fs.
     s = f / (f + 2)
     terms = 4 if x.dtype == "float32" else 10
-    rest = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
-    high, low = _pieces(_LN2, 15, 2)
+    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
+    high, low = pieces(_LN2, 15, 2)
     result = e * high + (f - (s * (f - rest) - e * low))
     unusual = tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
     return tir.select((x > 0) & (x < math.inf), result, unusual)
@@ -151,6 +135,28 @@ def log1p(x: Value) -> Value:
     lost = (x - (whole - 1)) / whole
     result = log(whole) + tir.select((whole > 0) & (whole < math.inf), lost, 0)
     return tir.select(x == 0, x, result)
+
+
+def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
+    """`log1p(excess)`, or where that would overflow the logarithm of twice the size."""
+    is_huge = size > _HUGE
+    return log1p(tir.select(is_huge, size, excess)) + tir.select(
+        is_huge, tir.constant(float(_LN2), size.dtype), 0
+    )
+
+
+def asinh(x: Value) -> Value:
+    return copysign(_inverse_hyperbolic(abs(x), abs(x) + x * x / (1 + sqrt(x * x + 1))), x)
+
+
+def acosh(x: Value) -> Value:
+    over = tir.select(x < 1, math.nan, x - 1)
+    return _inverse_hyperbolic(x, over + sqrt(over * over + 2 * over))
+
+
+def atanh(x: Value) -> Value:
+    size = tir.select(abs(x) > 1, math.nan, abs(x))
+    return copysign(0.5 * log1p(2 * size + 2 * size * size / (1 - size)), x)
 
 
 def _erf_over_x(square: float) -> float:
@@ -164,38 +170,12 @@ def _erfc_root(from_end: float) -> float:
 def erf(x: Value) -> Value:
     if x.dtype == "float64":
         return libm.call("erf", x)
-    near_zero = x * _polynomial(x * x, _fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
+    near_zero = x * polynomial(x * x, fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
     # The fourth root of erfc is much nearer to a polynomial than erfc is.
     from_end = tir.minimum(abs(x), _ERF_END) - _ERF_END
-    root = _polynomial(from_end, _fit(_erfc_root, _ERF_SPLIT - _ERF_END, 0, 10))
+    root = polynomial(from_end, fit(_erfc_root, _ERF_SPLIT - _ERF_END, 0, 10))
     square = root * root
     return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
-
-
-def _sine(x: Value, quarters: int, name: str) -> Value:
-    """The sine of `x` plus some quarter turns."""
-    is_single, rest = x.dtype == "float32", x.cast("float64")
-    turns = nearest(rest * float(2 / _PI))
-    for piece in _pieces(_PI / 2, 33, 2 if is_single else 4):
-        rest = rest - turns * piece
-    r, quadrant = rest.cast(x.dtype), turns.cast("int32") + quarters
-    square, terms = r * r, range(1, 6 if is_single else 9)
-    odd = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
-    even = _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
-    size = tir.select(quadrant & 1 == 0, r * square * odd + r, square * even + 1)
-    result = tir.Variable(tir.select(quadrant & 2 == 0, size, -size))
-    is_large = abs(x) > _MAX_ANGLE
-    with tir.if_(tir.any_lane(is_large), likely=False):
-        result.set(tir.select(is_large, libm.call(name, x), result.get()))
-    return result.get()
-
-
-def sin(x: Value) -> Value:
-    return tir.select(x == 0, x, _sine(x, 0, "sin"))
-
-
-def cos(x: Value) -> Value:
-    return _sine(x, 1, "cos")
 
 
 def _in_double(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
@@ -209,15 +189,6 @@ def _in_double(name: str, formula: Callable[..., Value]) -> Callable[..., Value]
     return function
 
 
-def _sinh(x: Value) -> Value:
-    return (expm1(x) - expm1(-x)) * 0.5
-
-
-def _cosh(x: Value) -> Value:
-    grown = exp(abs(x))
-    return (grown + 1 / grown) * 0.5
-
-
 def _power(base: Value, exponent: Value) -> Value:
     size = tir.select((abs(base) == 1) | (exponent == 0), 1, exp(exponent * log(abs(base))))
     is_whole = nearest(exponent) == exponent
@@ -228,6 +199,4 @@ def _power(base: Value, exponent: Value) -> Value:
 
 log2 = _in_double("log2", lambda x: log(x) * float(1 / _LN2))
 log10 = _in_double("log10", lambda x: log(x) * math.log10(math.e))
-sinh = _in_double("sinh", _sinh)
-cosh = _in_double("cosh", _cosh)
 power = _in_double("pow", _power)

@@ -5,8 +5,11 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.kernels import elementary, libm
+from tensorscript.backends.cpu.kernels import elementary, libm, trigonometry
+from tensorscript.backends.cpu.kernels.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.cpu.tir import Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED
@@ -105,20 +108,31 @@ def _float_power(base: Value, exponent: Value) -> Value:
     if fixed == -1:
         return 1 / base
     if fixed in (0.5, -0.5):
-        root = tir.select(base == -math.inf, math.inf, abs(elementary.sqrt(base)))
+        root = tir.select(base == -math.inf, math.inf, abs(sqrt(base)))
         return root if fixed == 0.5 else 1 / root
     return elementary.power(base, exponent)
 
 
+def _fmod(lhs: Value, rhs: Value) -> Value:
+    """A fused multiply-add gives the exact remainder, while the quotient is a whole float."""
+    if not tir.current_target().has_fma:
+        return libm.call("fmod", lhs, rhs)
+    whole = _rounding("trunc")(abs(lhs) / abs(rhs))
+    near = tir.intrinsic("llvm.fma", lhs.type, -whole, abs(rhs), abs(lhs))
+    rest = copysign(tir.select(near < 0, near + abs(rhs), near), lhs)
+    is_exact = (whole < 2.0 ** np.finfo(lhs.dtype).nmant) & (near == near)
+    return unless(~is_exact, rest, lambda: libm.call("fmod", lhs, rhs))
+
+
 def _float_divmod(lhs: Value, rhs: Value) -> tuple[Value, Value]:
     """Python's and NumPy's rule, which starts from the exact remainder."""
-    rest = libm.call("fmod", lhs, rhs)
+    rest = _fmod(lhs, rhs)
     wraps = (rest != 0) & ((rest < 0) != (rhs < 0))
     near = (lhs - rest) / rhs - wraps.cast(lhs.dtype)
     floor = _rounding("floor")(near)
     whole = tir.select(near - floor > 0.5, floor + 1, floor)
-    quotient = tir.select(near == 0, elementary.copysign(0.0, lhs / rhs), whole)
-    modulus = tir.select(rest == 0, elementary.copysign(0.0, rhs), rest)
+    quotient = tir.select(near == 0, copysign(0.0, lhs / rhs), whole)
+    modulus = tir.select(rest == 0, copysign(0.0, rhs), rest)
     return tir.select(rhs == 0, lhs / rhs, quotient), tir.select(wraps, rest + rhs, modulus)
 
 
@@ -161,14 +175,14 @@ _ON_FLOATS: Rules = {
     ops.DivOp: operator.truediv,
     ops.FloorDivOp: lambda lhs, rhs: _float_divmod(lhs, rhs)[0],
     ops.ModOp: lambda lhs, rhs: _float_divmod(lhs, rhs)[1],
-    ops.RemOp: functools.partial(libm.call, "fmod"),
-    ops.CopysignOp: elementary.copysign,
-    ops.SqrtOp: elementary.sqrt,
+    ops.RemOp: _fmod,
+    ops.CopysignOp: copysign,
+    ops.SqrtOp: sqrt,
     ops.SigmoidOp: elementary.sigmoid,
     ops.FloorOp: _rounding("floor"),
     ops.CeilOp: _rounding("ceil"),
     ops.TruncOp: _rounding("trunc"),
-    ops.RoundOp: elementary.nearest,
+    ops.RoundOp: nearest,
 }
 
 # A function that is in no table is the C library's function of the same name.
@@ -180,10 +194,18 @@ _APPROXIMATED: Rules = {
     ops.Log2Op: elementary.log2,
     ops.Log10Op: elementary.log10,
     ops.Log1pOp: elementary.log1p,
-    ops.SinOp: elementary.sin,
-    ops.CosOp: elementary.cos,
+    ops.SinOp: trigonometry.sin,
+    ops.CosOp: trigonometry.cos,
+    ops.TanOp: trigonometry.tan,
+    ops.AsinOp: trigonometry.asin,
+    ops.AcosOp: trigonometry.acos,
+    ops.AtanOp: trigonometry.atan,
+    ops.Atan2Op: trigonometry.atan2,
     ops.SinhOp: elementary.sinh,
     ops.CoshOp: elementary.cosh,
     ops.TanhOp: elementary.tanh,
+    ops.AsinhOp: elementary.asinh,
+    ops.AcoshOp: elementary.acosh,
+    ops.AtanhOp: elementary.atanh,
     ops.ErfOp: elementary.erf,
 }

@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.kernels import elementary
+from tensorscript.backends.cpu.kernels import elementary, trigonometry
+from tensorscript.backends.cpu.kernels.approximation import sqrt
 from tensorscript.backends.cpu.tir import Index, Pointer, Value
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -33,8 +34,8 @@ def _uniform(place: Value, dtype: str) -> Value:
 
 def _normal(place: Value, dtype: str) -> Value:
     """The Box-Muller transform of two draws."""
-    radius = elementary.sqrt(abs(2 * elementary.log(1 - _uniform(place, dtype))))
-    return radius * elementary.cos(_uniform(place + _GAMMA, dtype) * math.tau)
+    radius = sqrt(abs(2 * elementary.log(1 - _uniform(place, dtype))))
+    return radius * trigonometry.cos(_uniform(place + _GAMMA, dtype) * math.tau)
 
 
 def seed(value: Index) -> None:

@@ -87,6 +87,46 @@ def test_a_scalar_loop_whose_trips_depend_on_each_other():
     assert_matches_python(recurrences, lambda: [(np.ones(n), np.zeros(n)) for n in (40, 3, 100)])
 
 
+def relax(table, weights, rows, columns):
+    for i in range(2, rows):
+        for j in range(2, columns):
+            ahead = table[i + 1, j - 2] - table[i - 2, j + 1] + table[i, j + 1]
+            table[i, j] = (table[i, j - 1] + table[i - 1, j] + ahead * weights[j]) % 7
+
+
+def blur(out, image, rows, columns):
+    for i in range(1, rows):
+        for j in range(columns):
+            out[i, j] = image[i - 1, j] + 2 * image[i, j + 1] + i * j
+
+
+@pytest.mark.parametrize("program", [relax, blur])
+def test_two_nested_scalar_loops(program):
+    def calls():
+        def table(rows, columns):
+            return np.random.default_rng(rows).integers(0, 7, (rows, columns))
+
+        def case(first, rows, columns, second=None):
+            second = table(40, 41) if second is None else second
+            return first, second[0] if program is relax else second, rows, columns
+
+        shared = table(20, 20)
+        return [
+            *(case(table(n + 1, m + 1), n, m) for n, m in [(11, 10), (12, 30), (13, 17), (4, 9)]),
+            case(table(30, 25).T[::-1], 24, 29),
+            case(table(15, 15), 15, 14),
+            case(table(15, 15), 14, 15),
+            case(shared, 19, 19, shared[3:] if program is relax else shared),
+        ]
+
+    assert_matches_python(program, calls)
+
+
+def test_a_table_of_neighbours_is_filled_in_strips():
+    examples = [(np.ones((n, n + 1), "int64"), np.ones(n, "int64"), 3, 3) for n in (5, 6)]
+    assert "_strip_" in kernel_text(optimised(relax, *examples))
+
+
 def eliminate(a, first, second):
     a[first, 1:] -= 2 * a[second, :-1]
     a[:, 0] = a[::-1, 1]

@@ -25,7 +25,7 @@ from tensorscript.backends.cpu.host import (
     writes,
 )
 from tensorscript.backends.cpu.host.frame import Frame, element
-from tensorscript.backends.cpu.host.nests import compute_scalar, run_inline, run_nest
+from tensorscript.backends.cpu.host.nests import compute_scalar
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.library import limits
 from tensorscript.backends.cpu.library.blocks import WORDS
@@ -132,12 +132,12 @@ def _if(frame: Frame, op: ops.IfOp) -> None:
 
 
 def _loop(frame: Frame, op: ops.LoopOp) -> None:
-    if (vectorised := scalar_loops.as_nest(frame, op)) is None:
+    if (quicker := scalar_loops.quicker_version(frame, op)) is None:
         _loop_as_written(frame, op)
         return
-    fits, nest = vectorised
+    fits, emit = quicker
     with tir.if_(fits):
-        (run_inline if frame.loop_depth else run_nest)(frame, nest)
+        emit()
     with tir.else_():
         _loop_as_written(frame, op)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import Address, Axis, Expr, Load, walk
+from tensorscript.backends.cpu.fusion.expressions import Address, Axis, Expr, Index, Load, walk
 from tensorscript.backends.cpu.host.frame import Frame
 
 
@@ -16,12 +16,12 @@ def reads_of(frame: Frame, target: SSAValue, roots: Iterable[Expr]) -> list[Load
     return [load for load in loads if load.origin is not None and may_alias(load.origin, target)]
 
 
-def distance(first: Expr, second: Load) -> int | None:
-    """In elements, if both are loads and it is the same on every trip and in every run."""
+def distance(first: Expr, second: Load) -> Index | None:
+    """In elements, if both are loads from one base."""
     ours, theirs = first.pointer if isinstance(first, Load) else None, second.pointer
     if not (isinstance(ours, Address) and isinstance(theirs, Address) and ours.base is theirs.base):
         return None
-    return (ours.offset + first.children[1] - theirs.offset - second.offset).constant
+    return ours.offset + first.children[1] - theirs.offset - second.offset
 
 
 def is_same_element(first: Expr, second: Load) -> bool:

@@ -18,12 +18,15 @@ from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED
 Number = int | float
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Value", "Operand"], "Value"]:
-    def method(self: "Value", other: "Operand") -> "Value":
-        lhs, rhs = unify(other, self) if reflected else unify(self, other)
-        return _BINARY[op](op, lhs, rhs)
+_Method = Callable[["Value", "Operand"], "Value"]
 
-    return method
+
+def _operators(op: str) -> tuple[_Method, _Method]:
+    """An operator's method, and its reflection."""
+    return (
+        lambda self, other: _BINARY[op](op, *unify(self, other)),
+        lambda self, other: _BINARY[op](op, *unify(other, self)),
+    )
 
 
 class Value:
@@ -60,19 +63,19 @@ class Value:
     def __hash__(self) -> int:
         return id(self)
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
-    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
-    __lshift__, __rlshift__ = _operator("lshift"), _operator("lshift", True)
-    __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", True)
-    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
-    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("div")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("mod")
+    __and__, __rand__ = _operators("and")
+    __or__, __ror__ = _operators("or")
+    __xor__, __rxor__ = _operators("xor")
+    __lshift__, __rlshift__ = _operators("lshift")
+    __rshift__, __rrshift__ = _operators("rshift")
+    __lt__, __gt__ = _operators("lt")
+    __le__, __ge__ = _operators("le")
 
     def __eq__(self, other: "Operand") -> "Value":  # type: ignore[override]
         return _compare("eq", *unify(self, other))

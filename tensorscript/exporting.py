@@ -18,6 +18,7 @@ from tensorscript.frontend.opaque import opaque_operators
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.schema import NO_DEFAULT, Signature
 from tensorscript.programs import graph_of
 
 Examples = Sequence[tuple[Any, ...]]
@@ -78,7 +79,19 @@ def export_onnx(
 
 
 def model_of(graph: Graph, examples: Examples, options: Options) -> Model:
-    return build_model(graph.copy(), options, cache(partial(_result_leaves, graph, examples)))
+    samples = cache(partial(_result_leaves, graph, examples))
+    return build_model(graph.copy(), options, samples, _never_passed(graph.schema, examples))
+
+
+def _never_passed(schema: Signature, examples: Examples) -> set[str]:
+    """The parameters that have their default in every example."""
+    if not examples:
+        return set()
+    most = max(map(len, examples))
+    positional = [p.name for p in schema.parameters if p.kind.startswith("POSITIONAL")]
+    return {p.name for p in schema.parameters if p.default is not NO_DEFAULT} - set(
+        positional[:most]
+    )
 
 
 def _result_leaves(graph: Graph, examples: Examples) -> list[Sequence[Any]]:

@@ -44,11 +44,13 @@ class Model:
     updated: Sequence[Port]
 
 
-def build_model(graph: Graph, options: Options, samples: Samples = list) -> Model:
-    """This takes the graph for its own, and changes it."""
+def build_model(
+    graph: Graph, options: Options, samples: Samples = list, omitted: Collection[str] = ()
+) -> Model:
+    """This changes the graph. `omitted` names parameters that keep their defaults."""
     _require_used(graph, options.operators)
-    ports, result = Ports.of(graph), graph.schema.result
-    last_values = prepare(graph, ports.cells)
+    ports, result = Ports.of(graph, omitted), graph.schema.result
+    last_values = prepare(graph, ports)
     low, end = Lowering(graph, options, RULES), terminator(graph.block)
     last = dict(enumerate(graph.inputs))
     last |= {position: graph.outputs[at] for position, at in last_values.items()}

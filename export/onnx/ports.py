@@ -1,6 +1,6 @@
 """How arguments and state appear among a model's inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.rules.lists import type_for
 from tensorscript.ir import specs
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.inference import spec_of
+from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.types import ListType, NumberType
 
 STATE = "state"
@@ -74,16 +76,23 @@ class Ports:
     cells: list[int] = field(default_factory=list)
     # The lists that were empty in every example, so that their items have no type.
     empty: list[Port] = field(default_factory=list)
+    # The values of the leaves that are constants. None is an absent option's.
+    fixed: dict[int, Any] = field(default_factory=dict)
     # The model's own input for each port, once it has one.
     declared: dict[Port, Value] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: Graph) -> "Ports":
+    def of(cls, graph: Graph, omitted: Collection[str] = ()) -> "Ports":
+        """An `omitted` parameter keeps its default, if nothing could write that."""
         ports, start = cls(), 0
-        named = [(parameter.name, parameter.spec) for parameter in graph.schema.parameters]
-        for name, spec in [*named, (STATE, graph.schema.state)]:
-            ports._add(spec, name, start)
+        for parameter in graph.schema.parameters:
+            spec, default = parameter.spec, parameter.default
+            if parameter.name in omitted and _is_immutable(spec_of(default)):
+                ports.fixed.update(enumerate(Marshal().flatten(spec, default), start))
+            else:
+                ports._add(spec, parameter.name, start)
             start += len(spec.leaves)
+        ports._add(graph.schema.state, STATE, start)
         return ports
 
     def _add(self, spec: specs.Spec, name: str, start: int) -> None:
@@ -107,6 +116,11 @@ class Ports:
             by_position[position] = (by_position[position] or [None])[0]
         given = (port for port in self.inputs if port.position in by_position)
         return {port: _feed(port, self.declared[port].type, by_position) for port in given}
+
+
+def _is_immutable(spec: specs.Spec) -> bool:
+    changeable = specs.Mutable | specs.Tensor | specs.Opaque
+    return not any(isinstance(part, changeable) for part in specs.walk(spec))
 
 
 def _presence(spec: specs.Union, start: int) -> Presence | None:

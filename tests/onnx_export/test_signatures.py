@@ -37,6 +37,15 @@ def test_names_come_from_python():
     assert_close(model(ones(2), 0.5, ones(7), 3.0), [3 * ones(2), 0.5, 7])
 
 
+def test_parameters_that_no_example_passes_keep_their_defaults():
+    def program(x, scale=2.0, mode="sum", bias: torch.Tensor | None = None, *, span=(0, 1)):
+        y = x * scale + span[1] if bias is None else bias
+        return y.sum() if mode == "sum" else y.max()
+
+    model = check(program, (ones(2), 3.0), (ones(3), 4.0))
+    assert model.inputs == ["x", "scale"]
+
+
 def test_result_with_an_inputs_name_and_one_returned_twice():
     model = export(lambda x: {"x": x, "again": x, "word": "yes"}, [(ones(2),)])
     assert model.outputs == ["x_1", "again", "word"]
@@ -94,7 +103,7 @@ def stateful_programs():
     yield pytest.param(Remembering(), [(ones(n),) for n in (1, 2, 1, 3, 1)], id="containers")
 
 
-@pytest.mark.parametrize(("program", "calls"), stateful_programs())
+@pytest.mark.parametrize(("program", "calls"), list(stateful_programs()))
 def test_state_goes_out_and_comes_back_in(program, calls):
     reference = copy.deepcopy(program)
     model = export(program, calls[:2])

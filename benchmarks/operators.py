@@ -210,6 +210,7 @@ def main() -> int:
         share = count["right"] / max(count.total(), 1)
         rest = ", ".join(f"{count[verdict]} {verdict}" for verdict in VERDICTS[1:])
         print(f"{group.__name__}: {count['right']}/{count.total()} right ({share:.1%}), {rest}")
+        sys.stdout.flush()
         any_wrong |= count["wrong"] > 0
     return int(any_wrong)
 

@@ -15,15 +15,13 @@ from tensorscript.frontend.torch_ops.definitions import OPERATORS, define_only, 
 from tensorscript.frontend.torch_ops.dtypes import (
     convert,
     default_float,
-    require_dtype,
+    require_float,
     require_same_dtype,
     result_type,
 )
 from tensorscript.frontend.torch_ops.parameters import Real, Unfit, read_operand, unsupported
 from tensorscript.frontend.torch_ops.variants import ComplexTensor, Parts
 from tensorscript.ir.dtypes import FLOATS
-
-_PRECISIONS = ("float32", "float64")
 
 
 def _read_parts(value: Any) -> tuple[Any, Any]:
@@ -54,29 +52,35 @@ def joined(real: Tensor, imag: Tensor) -> Parts:
     )
 
 
+def _part(x: Tensor) -> Tensor:
+    if require_float(x).dtype == "float16":
+        raise unsupported("a complex tensor of float16", "Use float32.")
+    return x
+
+
 def _promoted(*operands: tuple[Any, Any]) -> list[Parts]:
     dtype = result_type(*(real for real, _ in operands))
     dtype = dtype if dtype in FLOATS else default_float()
-    if dtype not in _PRECISIONS:
-        raise unsupported("a complex tensor of float16", "Use float32.")
-    return [Parts(convert(a, dtype), convert(0 if b is None else b, dtype)) for a, b in operands]
+    return [
+        Parts(_part(convert(a, dtype)), convert(0 if b is None else b, dtype)) for a, b in operands
+    ]
 
 
 @define_only("complex")
 def from_parts(real: Tensor, imag: Tensor) -> Parts:
-    require_same_dtype(require_dtype(real, _PRECISIONS), imag)
+    require_same_dtype(_part(real), imag)
     return joined(prims.clone(real), prims.clone(imag))
 
 
 @define_only("polar")
 def polar(abs: Tensor, angle: Tensor) -> Parts:
-    require_same_dtype(require_dtype(abs, _PRECISIONS), angle)
+    require_same_dtype(_part(abs), angle)
     return joined(abs * unary.cos(angle), abs * unary.sin(angle))
 
 
 @define_only("view_as_complex")
 def view_as_complex(input: Tensor) -> Parts:
-    pairs = with_sizes(require_dtype(input, _PRECISIONS), [*input.shape[:-1], 2])
+    pairs = with_sizes(_part(input), [*input.shape[:-1], 2])
     return Parts(at(pairs, -1, 0), at(pairs, -1, 1))
 
 

@@ -18,6 +18,7 @@ from tensorscript.frontend.torch_ops.axes import axes_of, choice, full, require,
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
     convert,
+    in_float32,
     require_dtype,
     require_float,
     require_same_dtype,
@@ -237,6 +238,7 @@ def matrix_power(input: Tensor, n: Integer) -> Any:
 
 
 @define("linalg_matrix_exp", "matrix_exp")
+@in_float32
 def matrix_exp(input: Tensor) -> Tensor:
     """A Taylor series of the matrix halved until it is small, squared as often."""
     a = prims.cast(square(input), "float64")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import max_int, min_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import reductions
+from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import (
     batched,
     full,
@@ -218,16 +219,19 @@ def _define_average_pooling(count: int) -> None:
         divisor_override: Integer | None = None,
     ) -> Any:
         windows = _windows(count, kernel_size, stride, padding, [1], ceil_mode)
-        sums = batched(require_float(input), count + 2, lambda x: _pool(x, "add", windows))
+        sums = batched(
+            require_dtype(input, {*FLOATS, "int64"}), count + 2, lambda x: _pool(x, "add", windows)
+        )
+        divide = partial(binary.div, sums, rounding_mode=None if sums.dtype in FLOATS else "trunc")
         if divisor_override is not None:
             require(divisor_override != 0, "divisor must be not zero")
-            return sums / divisor_override
+            return divide(divisor_override)
         if all(same_int(w.after, w.margin if count_include_pad else 0) for w in windows):
-            return sums / math.prod(w.width for w in windows)
+            return divide(math.prod(w.width for w in windows))
         divisor = full((), 1, "int64")
         for window, size in zip(windows, input.shape[-count:], strict=True):
             divisor = spread(divisor, after=1) * window.counts(size, count_include_pad)
-        return sums / with_sizes(prims.cast(divisor, sums.dtype), sums.shape[-count:])
+        return divide(with_sizes(divisor, sums.shape[-count:]))
 
     @stands_for(getattr(torch.nn.functional, f"adaptive_avg_pool{count}d"))
     @define(f"adaptive_avg_pool{count}d", f"_adaptive_avg_pool{count}d")

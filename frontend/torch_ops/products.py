@@ -10,11 +10,13 @@ from tensorscript.frontend.arrays.basics import maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import to_int
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, fitted, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
+    in_float32,
     promote_to_float,
     require_dtype,
     require_float,
@@ -29,7 +31,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     unsupported,
 )
 from tensorscript.frontend.torch_ops.views import broadcast_tensors
-from tensorscript.ir.dtypes import NUMERIC
+from tensorscript.ir.dtypes import FLOATS, NUMERIC
 
 
 @define("matmul", "linalg_matmul")
@@ -76,6 +78,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     require_same_dtype(base, product)
+    if product.dtype not in FLOATS:
+        beta, alpha = to_int(beta), to_int(alpha)
     base, product = fitted(base, product.shape), binary.scaled(product, alpha)
     if binary.is_exactly(beta, 0):
         return product
@@ -109,6 +113,7 @@ def baddbmm(
 
 
 @define("addbmm")
+@in_float32
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:

@@ -23,7 +23,7 @@ from tensorscript.frontend.torch_ops.axes import (
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import convert, floating, require_float
+from tensorscript.frontend.torch_ops.dtypes import convert, floating, require_float, result_type
 from tensorscript.frontend.torch_ops.parameters import (
     Dims,
     Integer,
@@ -37,6 +37,7 @@ from tensorscript.frontend.torch_ops.parameters import (
 def _covariances(x: Tensor, correction: Any, counts: Tensor | None, trust: Tensor | None) -> Tensor:
     require_rank(x, 0, 1, 2)
     x = floating(views.at_least(x, 2))
+    x = x if trust is None else prims.cast(x, result_type(x, require_float(trust)))
     counts, trust = (
         full(x.shape[1:], 1, x.dtype)
         if w is None

@@ -122,9 +122,9 @@ class _Faker:
         if key not in self._made:
             hint = min(max(self._hint, number.low), number.high)
             source = ConstantSource(f"n{len(self._made)}")
-            symbol = self._shapes.create_symbol(
-                hint, source, DimDynamic.DYNAMIC, positive=number.low >= 0 or None
-            )
+            # A size that is positive by its type would never be asked whether it is 0.
+            symbol: Any = self._shapes.create_symbol(hint, source, DimDynamic.DYNAMIC, None, None)
+            self._shapes.constrain_symbol_range(symbol, number.low, number.high)
             self._trace.symbols[symbol] = number
             self._made[key] = self._shapes.create_symintnode(symbol, hint=hint, source=source)
         return self._made[key]
@@ -150,13 +150,12 @@ class _Faker:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """PyTorch logs a traceback for each fake operator that fails."""
-    logger = logging.getLogger(FakeTensorMode.__module__)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.disabled = was_disabled
+    loggers = [logging.getLogger(cls.__module__) for cls in (FakeTensorMode, ShapeEnv)]
+    with contextlib.ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for logger in loggers:
+            stack.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        yield
 
 
 def trace(

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from xdsl.ir import Attribute, BlockArgument, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from tensorscript.ir import ops, specs, structure
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
 from tensorscript.ir.lint import GraphError
 from tensorscript.ir.nodes import identifier
+from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.schema import Parameter
 from tensorscript.ir.types import TensorType
 
@@ -150,3 +152,23 @@ def update_parameters(graph: Graph) -> None:
     parameters = tuple(replace(p, spec=updated(p.spec, inputs)) for p in graph.schema.parameters)
     graph.schema = replace(graph.schema, parameters=parameters)
     structure.update_function_type(graph.entry)
+
+
+def open_cells(graph: Graph, cells: Sequence[int]) -> dict[int, int]:
+    """Make each of these inputs the one item of its list, and return that item's last value too.
+
+    Gives, for each, the position of that value among the outputs. The signature is not changed.
+    """
+    end, last_values = structure.terminator(graph.block), {}
+    for position in cells:
+        argument = graph.inputs[position]
+        assert graph.block.first_op is not None
+        (cell,) = Builder.before(graph.block.first_op).add(ops.ListOp, types=[argument.type])
+        argument.replace_all_uses_with(cell)
+        structure.set_type(argument, item_type(cell))
+        assert isinstance(cell.owner, Operation)
+        cell.owner.operands = [argument]
+        last_values[position] = len(end.operands)
+        structure.add_operands(end, [Builder.before(end).value(ops.GetOp, cell, 0)])
+    structure.update_function_type(graph.entry)
+    return last_values

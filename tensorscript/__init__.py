@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
     from tensorscript.patterns import replace_pattern as replace_pattern
+    from tensorscript.relaxing import to_relax as to_relax
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
     from tensorscript.twins import annotate as annotate
@@ -60,6 +61,7 @@ _NAMES_BY_MODULE = {
     "passes.base": ("GraphPass",),
     "passes.pipeline": ("run_passes",),
     "patterns": ("replace_pattern",),
+    "relaxing": ("to_relax",),
     "scripting": ("define", "script"),
     "twins": (
         "annotate",

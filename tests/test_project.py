@@ -18,7 +18,10 @@ MAY_IMPORT = {
     "backends": {"ir", "passes", "backends"},
     "export": {"ir", "passes", "export"},
 }
-ONLY_IN = {"tvm": ("backends/cpu/", "backends/relax/"), "onnx": ("export/",)}
+ONLY_IN = {
+    "tvm": ("backends/cpu/", "backends/relax/", "backends/runtime/relax_"),
+    "onnx": ("export/",),
+}
 
 
 def _python_blocks(page):

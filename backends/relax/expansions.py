@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.backends.interpreter.elementwise import convert
 from tensorscript.ir import ops, structure
 from tensorscript.ir.builder import Builder, Operand, loop_body
 from tensorscript.ir.dtypes import INT_MAX, INTEGERS
@@ -15,10 +17,18 @@ from tensorscript.ir.types import NumberType, dims_of, dtype_of, type_of_tensor
 # Marks a `ts.scattered` whose source nothing else uses, so that it needs no copy.
 FILLS = "relax.fills"
 
+# Each gives the value that takes the place of the result, or None to leave the operation.
+Expansions = dict[type[Operation], Callable[[Builder, Any], SSAValue | None]]
+
 
 def expand_operations(graph: Graph) -> None:
+    _apply(graph, _EXPANSIONS)
+    _apply(graph, {ops.FullOp: _constant_scalar})
+
+
+def _apply(graph: Graph, expansions: Expansions) -> None:
     for op in list(graph.module.walk()):
-        expansion = _EXPANSIONS.get(type(op))
+        expansion = expansions.get(type(op))
         if expansion is not None and (new := expansion(Builder.before(op), op)) is not None:
             op.results[0].replace_all_uses_with(new)
             structure.erase(op)
@@ -49,6 +59,15 @@ def _fill(build: Builder, target: SSAValue, values: SSAValue, at: SSAValue, axis
 def _all(build: Builder, mask: SSAValue) -> SSAValue:
     axes = tuple(range(len(dims_of(mask))))
     return build.value(ops.ItemOp, build.value(ops.ReduceOp, mask, axes=axes, combine="min"))
+
+
+def _constant_scalar(build: Builder, op: ops.FullOp) -> SSAValue | None:
+    """A constant needs no kernel."""
+    number = ops.constant_number(op.value)
+    if number is None or op.sizes:
+        return None
+    with np.errstate(all="ignore"):
+        return build.array(convert(number, dtype_of(op.result)))
 
 
 def _in_range(build: Builder, op: ops.InRangeOp) -> SSAValue:
@@ -145,7 +164,7 @@ def _concat_list(build: Builder, op: ops.ConcatListOp) -> SSAValue:
     return _loop(build, length, [room, 0], place)[0]
 
 
-_EXPANSIONS: dict[type[Operation], Callable[[Builder, Any], SSAValue | None]] = {
+_EXPANSIONS: Expansions = {
     ops.InRangeOp: _in_range,
     ops.NonzeroOp: _nonzero,
     ops.ArgReduceOp: _arg_reduce,

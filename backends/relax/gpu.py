@@ -45,9 +45,9 @@ def cuda_target(name: str, host: Any = "llvm") -> Any:
 
 
 def schedule(module: Any, target: Any) -> Any:
-    """The module with each of Relax's operators as a kernel, and each kernel on threads."""
+    """The module, lowered for the VM, with each kernel on threads."""
     with target:
-        module = relax.transform.LegalizeOps()(module)
+        module = relax.get_pipeline("default_build")(module)
         for name, function in module.functions_items():
             if isinstance(function, tirx.PrimFunc) and "tirx.is_host_func" not in function.attrs:
                 module[name] = _scheduled(name.name_hint, function, target)
@@ -106,9 +106,8 @@ def build(module: Any, name: str, host: Any) -> tuple[Any, bytes]:
             compiled[source] = cuda.run_nvcc(source, name)
         return compiled[source]
 
-    pipeline = relax.get_pipeline("default_build")
     with cuda.device_compiler(compile_once if cuda.has_nvcc() else None):
-        executable = relax.build(schedule(module, target), target, relax_pipeline=pipeline)
+        executable = relax.build(schedule(module, target), target, relax_pipeline=None)
     source = device_source(executable)
     return executable, compile_once(source) if source and cuda.has_nvcc() else b""
 

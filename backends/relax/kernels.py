@@ -82,7 +82,8 @@ def by_lines(
         parameters.append(result)
     grid, statement = lines(result, *given)
     read = [x for x, operand in zip(given, operands, strict=True) if not is_number(operand)]
-    body = _grid_block(name, grid, statement, read, result)
+    # TVM binds no threads to a block that says it reads what it writes.
+    body = _grid_block(name, grid, statement, read[in_place:], result)
     function = tirx.PrimFunc(parameters, body).with_attr({"op_pattern": _OPAQUE, "s_tir": True})
     kernel, arguments = emit.builder.add_func(function, name), _passed(operands)
     if in_place:

@@ -141,6 +141,14 @@ class Lowering:
             weights, position, tensor_type(dims_of(op.result), dtype_of(op.result))
         )
 
+    def is_zero(self, tensor: SSAValue) -> bool:
+        """Whether it is a constant of one element, which is 0."""
+        op = tensor.owner
+        if not isinstance(op, ops.ConstantOp | ops.WeightOp):
+            return False
+        values = op.array() if isinstance(op, ops.ConstantOp) else self.graph.weights[op.key.data]
+        return values.size == 1 and not values.any()
+
     def block(self, block: Block) -> list[Expr]:
         """Lower the operations, and give the values that the block hands on."""
         for op in body_of(block):

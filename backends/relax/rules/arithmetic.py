@@ -15,7 +15,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import NumberType, dtype_of
 
-# Those of Relax's operators that are exact on floats.
+# Those of Relax's operators that are exact on floats, unless an operand is the constant 0.
 _OPERATORS: dict[type[ops.Op], Callable[..., Expr]] = {
     ops.AddOp: relax.op.add,
     ops.SubOp: relax.op.subtract,
@@ -63,7 +63,7 @@ def _elementwise(low: Lowering, op: ops.ElementwiseOp) -> Expr:
     if cls is ops.CastOp:
         return cast(emit, operands[0], dtype)
     dims = low.shape(op)
-    if cls in _OPERATORS and dtype in FLOATS:
+    if cls in _OPERATORS and dtype in FLOATS and not any(map(low.is_zero, op.operands)):
         return emit.bind(_OPERATORS[cls](*(broadcastable(emit, x, dims) for x in operands)))
     return _map(emit, cls, dims, dtype, operands)
 

@@ -9,7 +9,7 @@ from tensorscript.backends.relax import formulas, kernels
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.lowering import Lowering, lowers, refusal
 from tensorscript.backends.relax.rules.arithmetic import broadcastable, cast
-from tensorscript.backends.relax.rules.reductions import accumulator, neutral, reduction
+from tensorscript.backends.relax.rules.reductions import accumulator, finished, neutral, reduction
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import dims_of, dtype_of
@@ -25,7 +25,8 @@ def _matmul(low: Lowering, op: ops.MatmulOp) -> Expr:
     inner = next((size for size in sizes if isinstance(size, int)), sizes[0])
     lhs = broadcastable(emit, low[op.lhs], [*batch, rows, inner])
     rhs = broadcastable(emit, low[op.rhs], [*batch, inner, columns])
-    return cast(emit, emit.bind(relax.op.matmul(lhs, rhs, accumulator(dtype))), dtype)
+    product = emit.bind(relax.op.matmul(lhs, rhs, accumulator(dtype)))
+    return finished(emit, product, [inner], "add", dtype)
 
 
 @lowers(ops.ConvOp)
@@ -47,7 +48,7 @@ def _conv(low: Lowering, op: ops.ConvOp) -> Expr:
         groups=groups,
         out_dtype=accumulator(dtype),
     )
-    return cast(emit, emit.bind(result), dtype)
+    return finished(emit, emit.bind(result), [channels], "add", dtype)
 
 
 @lowers(ops.PoolOp)

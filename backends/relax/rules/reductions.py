@@ -43,17 +43,30 @@ def neutral(combine: str, dtype: str) -> Expr:
     return formulas.literal(int(formulas.identity(combine, dtype)), "int32")
 
 
+def finished(emit: Emitter, total: Expr, lengths: Sequence[Any], combine: str, dtype: str) -> Expr:
+    """A reduction along axes of these lengths, as `dtype`. TVM leaves one of nothing unset."""
+    doubtful = [emit.as_number(size) for size in lengths if not (isinstance(size, int) and size)]
+    if not doubtful:
+        return cast(emit, total, dtype)
+
+    def element(index: list[Expr], source: Any, *sizes: Expr) -> Expr:
+        found = formulas.convert(load(source, index), dtype)
+        start = formulas.convert(neutral(combine, dtype), dtype)
+        return tirx.Select(tirx.all(*(size > 0 for size in sizes)), found, start)
+
+    return kernels.compute(emit, "unless_empty", shape_of(total), element, total, *doubtful)
+
+
 @lowers(ops.ReduceOp)
 def _reduce(low: Lowering, op: ops.ReduceOp) -> Expr:
     emit, axes, combine, dtype = low.emit, op.axes.data, op.combine.data, dtype_of(op.result)
     if not axes:
         return low[op.source]
-    wide = accumulator(dtype)
+    wide, lengths = accumulator(dtype), [low.dims(op.source)[axis] for axis in axes]
     if combine == "add" and dtype in FLOATS:
-        sizes = [dims_of(op.source)[axis] for axis in axes]
-        count = math.prod(size if isinstance(size, int) else math.inf for size in sizes)
+        count = math.prod(size if isinstance(size, int) else math.inf for size in lengths)
         source = cast(emit, low[op.source], wide if count <= _LONGEST_SINGLE_SUM else "float64")
-        return cast(emit, emit.bind(relax.op.sum(source, list(axes))), dtype)
+        return finished(emit, emit.bind(relax.op.sum(source, list(axes))), lengths, "add", dtype)
 
     def element(index: list[Expr], source: Any) -> Expr:
         along = [te.reduce_axis((ZERO, source.shape[axis]), "k") for axis in axes]
@@ -62,8 +75,8 @@ def _reduce(low: Lowering, op: ops.ReduceOp) -> Expr:
         value = formulas.convert(load(source, index), wide)
         return reduction(combine, value, along, neutral(combine, dtype))
 
-    name = f"reduce_{combine}"
-    return cast(emit, kernels.compute(emit, name, low.shape(op), element, low[op.source]), dtype)
+    total = kernels.compute(emit, f"reduce_{combine}", low.shape(op), element, low[op.source])
+    return finished(emit, total, lengths, combine, dtype)
 
 
 @lowers(ops.ScanOp)

@@ -32,6 +32,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax import functions, recursion, stepping
 from tensorscript.frontend.type_comments import commented_types
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import tensor_spec
 
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
@@ -77,7 +78,10 @@ class Evaluator(Session):
                 functions.closure_of(typing.cast(Any, callee.function)), args, kwargs
             )
         if id(callee) in registry.PURE and (known := library.concrete_arguments(args, kwargs)):
-            return library.from_library(library.run_now(callee, *known))
+            result = library.run_now(callee, *known)
+            # A graph has no constants of some dtypes that a stand-in can still compute with.
+            if not isinstance(result, np.ndarray | np.generic) or tensor_spec(result):
+                return library.from_library(result)
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
             return library.call_implementations(_name(callee), implementations, args, kwargs)

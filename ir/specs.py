@@ -336,7 +336,8 @@ def _merge(a: Spec, b: Spec) -> Spec | None:
     a, b = as_growable(a), as_growable(b)
     if isinstance(a, List) and isinstance(b, List):
         item = join(a.item, b.item)
-        return None if both_fixed and isinstance(item, Union) else replace(a, item=item)
+        is_mixed = both_fixed and any(isinstance(part, Union) for part in walk(item))
+        return None if is_mixed else replace(a, item=item)
     if isinstance(a, Dict) and isinstance(b, Dict):
         return replace(a, key=join(a.key, b.key), value=join(a.value, b.value))
     return None

@@ -8,6 +8,7 @@ from tensorscript import graph_calls  # noqa: F401  (it registers itself with th
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import build_graphs
 from tensorscript.frontend.signatures import Dynamic, definition_place
+from tensorscript.graph import Graph as PublicGraph
 from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
@@ -22,7 +23,7 @@ def finished(graph: Graph) -> Graph:
     """A graph from the front end, with the demands that it makes of its arguments' strides."""
     graph.schema = replace(graph.schema, contiguous=tuple(sorted(check_layouts(graph))))
     announce(graph)
-    return graph
+    return PublicGraph.of(graph)
 
 
 def _without_python(graph: Graph, program: Any) -> Graph:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
@@ -22,7 +22,7 @@ from tensorscript.frontend.core.values import (
     Union,
 )
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Int, IntLike, operand
+from tensorscript.frontend.staging.numbers import Int, IntLike, bounds, operand
 from tensorscript.frontend.staging.signals import PathEnded
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops, specs
@@ -98,11 +98,15 @@ def length(target: ListObject) -> IntLike:
     return found
 
 
+def _unreachable() -> NoReturn:
+    """There is no such item, so the test that came before has sent control elsewhere."""
+    stage().node.dead = True
+    raise PathEnded
+
+
 def load(items: RunTimeList, position: IntLike) -> Any:
     if items.item == specs.NEVER:
-        # The list is always empty, so the check before this has failed.
-        stage().node.dead = True
-        raise PathEnded
+        _unreachable()
     builder, index = stage().builder, operand(position)
     leaves = (builder.value(ops.GetOp, column, index) for column in items.columns)
     return rebuild(items.item, leaves, shared=True)
@@ -170,6 +174,8 @@ def _prefer_unrolling(values: Sequence[Any], position: IntLike) -> None:
 
 def pick(values: Sequence[Any], position: IntLike) -> Any:
     """`values[position]`, for a position that is in range and may be staged."""
+    if bounds(position)[0] >= len(values) or not values:
+        _unreachable()
     if isinstance(position, int):
         return values[position]
     _prefer_unrolling(values, position)

@@ -87,6 +87,9 @@ class Describer:
             return specs.Constant(value)
         if value.born >= self.since:
             return self._general(value)
+        if isinstance(value, HeapObject) and session().outside.owns(value):
+            # There are only so many of these, so a tag can follow a walk through them.
+            return specs.Constant(value)
         try:
             return specs.Constant(value, self._general(value))
         except Indescribable:
@@ -155,7 +158,7 @@ def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...]
         case specs.Constant() if stored:
             wider = specs.widened(spec)
             if wider is spec and isinstance(spec.value, HeapObject):
-                raise Indescribable(_CYCLIC)
+                wider = Describer().describe(spec.value)
             return spec if wider is spec else settled(wider, stored=True, enclosing=enclosing)
         case specs.Tensor() if stored:
             return replace(spec, dims=tuple(d if isinstance(d, int) else None for d in spec.dims))

@@ -109,18 +109,15 @@ def _until_index_error(container: Any) -> Iterator[Any]:
 
 
 def take_sequence(value: Any) -> Any:
-    """The sequence that the value runs through, if nothing else can see how far it has got."""
+    """The sequence, or union of them, that the value runs through, if it can be taken whole."""
     if sequences.is_sequence(value):
         return value
     if not is_iterator(value) or value.is_copy or value.origin in session().lessons.stepped:
         return None
     if (library.usable(heap.read(value, "position")) == 0) is not True:
         return None
-    sequence = heap.resolve(heap.read(value, "sequence"))
-    if isinstance(sequence, Union):
-        return None
     heap.write(value, "position", _used_up(value))
-    return sequence
+    return heap.resolve(heap.read(value, "sequence"))
 
 
 def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
@@ -131,7 +128,7 @@ def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
     if isinstance(source, Union):
         unions.split(source, lambda option: iterate(option, visit, seeds))
     elif (sequence := take_sequence(source)) is not None:
-        _count_through(sequence, visit, seeds)
+        unions.split(sequence, lambda option: _count_through(option, visit, seeds))
     elif _runs_whole(source):
         _run_generator(source, visit)
     else:
@@ -345,10 +342,13 @@ def static_items(iterable: Any) -> tuple[Any, ...]:
 def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
     """Exactly `count` items, or Python's ValueError."""
     value = library.usable(iterable)
+    taken = None if isinstance(value, Union) else take_sequence(value)
+    value = value if taken is None else taken
     if isinstance(value, Union):
         found: tuple[Any, ...] = unions.split(value, lambda option: unpack(option, count))
         return found
-    sequence = value if sequences.is_sequence(value) else collect(value)
+    if (sequence := take_sequence(value)) is None:
+        sequence = collect(value)
     size = sequences.length(sequence)
     check(
         size >= count, ValueError, "not enough values to unpack (expected {}, got {})", count, size

@@ -82,7 +82,10 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
             {k: from_library(v, inner) for k, v in entries.items()}, cls, origin
         )
     if isinstance(value, RunTimeList):
-        return containers.list_of(value)
+        made = containers.list_of(value)
+        # A new list that the program goes on to give other types is made again, to hold them.
+        is_too_narrow = value.spec.origin is None and made.origin in session().lessons.items
+        return session().invoke(list, made) if is_too_narrow else made
     if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
         spec = tensor_spec(value)
         if spec is None:
@@ -152,6 +155,13 @@ def call_implementations(
         try:
             if isinstance(implementation, Compiled):
                 return session().invoke(implementation, *args, **kwargs)
+            is_raw = _takes_raw_values(implementation)
+            union = None if is_raw else unions.first_union((*args, *kwargs.values()))
+            if union is not None:
+                # Each option may fit another implementation.
+                return unions.split(
+                    union, lambda _: call_implementations(name, implementations, args, kwargs)
+                )
             return call_directly(implementation, args, kwargs)
         except NoOverload as error:
             if error.chain:
@@ -175,9 +185,13 @@ def _plain_signature(implementation: Callable[..., Any]) -> inspect.Signature:
     return found.replace(parameters=parameters, return_annotation=found.empty)
 
 
+def _takes_raw_values(function: Callable[..., Any]) -> bool:
+    return getattr(function, "takes_raw_values", False)
+
+
 def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     """Run library code now, on staged values."""
-    if getattr(function, "takes_raw_values", False):
+    if _takes_raw_values(function):
         return function(*map(usable, args), **{key: usable(v) for key, v in kwargs.items()})
     if (union := unions.first_union((*args, *kwargs.values()))) is not None:
         return unions.split(union, lambda _: call_directly(function, args, kwargs))

@@ -57,7 +57,7 @@ class Reversed(Bundle):
 class Counted(Bundle):
     """The items of a container that is no list. `length` raises once its size has changed."""
 
-    def container(self) -> HeapObject:
+    def container(self) -> Any:
         raise NotImplementedError
 
     def length(self) -> Any:

@@ -109,7 +109,10 @@ def _source(iterable: Any) -> tuple[Any, Any]:
     if isinstance(iterable, Union):
         return None, iterable
     iterator = iteration.iterator_of(iterable)
-    return iteration.take_sequence(iterator), iterator
+    sequence = iteration.take_sequence(iterator)
+    if isinstance(sequence, Union):
+        return None, sequences.new_iterator(sequence)
+    return sequence, iterator
 
 
 @compiled

@@ -25,6 +25,8 @@ FUNCTIONS: dict[int, tuple[Any, list[Callable[..., Any]]]] = {}
 # `np.generic`, `list`, `str` and so on. Its subclasses inherit the entry.
 METHODS: dict[tuple[Hashable, str], list[Callable[..., Any]]] = {}
 ATTRIBUTES: dict[tuple[Hashable, str], Callable[[Any], Any]] = {}
+# What stands in for `function(*items)` where the number of items comes at run time.
+SPREAD: dict[int, Callable[..., Any]] = {}
 # Library functions without effects, which simply run when all their arguments are static.
 PURE: dict[int, Any] = {}
 
@@ -77,6 +79,16 @@ def attribute(owners: type | tuple[type, ...], *names: str) -> Callable[[F], F]:
         for owner in owners if isinstance(owners, tuple) else (owners,):
             for name in names:
                 ATTRIBUTES[owner, name] = function
+        return function
+
+    return register
+
+
+def spread(target: Any) -> Callable[[F], F]:
+    """Stand in for a built-in whose positional arguments come as one run-time list."""
+
+    def register(function: F) -> F:
+        SPREAD[id(target)] = function
         return function
 
     return register

@@ -11,7 +11,7 @@ from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import Closure, DictObject, Super, is_static
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
-from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax import starring, variables
 from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
 from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir.errors import CompileError
@@ -138,13 +138,17 @@ def _binary(node: ast.BinOp) -> Any:
 
 
 def _items(nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    return tuple(map(evaluate, nodes))
+
+
+def _arguments(nodes: Sequence[ast.expr]) -> list[Any]:
     found: list[Any] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            found += _at(node, iteration.static_items, evaluate(node.value))
+            found += _at(node, starring.spread, evaluate(node.value))
         else:
             found.append(evaluate(node))
-    return tuple(found)
+    return found
 
 
 def _list(node: ast.List | ast.Tuple | ast.Set) -> Any:
@@ -196,8 +200,7 @@ def _call(node: ast.Call) -> Any:
     callee = evaluate(node.func)
     if callee is super and not node.args:
         return _implicit_super()
-    args, kwargs = _items(node.args), _keywords(node)
-    result = _at(node, invoke, callee, *args, **kwargs)
+    result = _at(node, starring.call, callee, _arguments(node.args), _keywords(node))
     session().locate(node)
     return result
 

@@ -446,6 +446,20 @@ def loop_over_an_object_with_only_getitem(limit):
     return [square for square in _Squares() if square < limit]
 
 
+@calls([1, 2], [5], [], [1, 2, 3])
+def starred_list_of_run_time_length(values):
+    try:
+        return Point(*values), list(zip(*[values, values], strict=True))
+    except TypeError:
+        return None, list(zip(*[(v, v / 2) for v in values], strict=True))
+
+
+@calls(True, False, True)
+def each_option_of_a_union_finds_its_own_overload(flag):
+    x = np.arange(3.0)
+    return np.abs(x if flag else x * np.exp(1j))
+
+
 @calls(0, 1, 2)
 def private_names_and_class_attributes(n):
     return _Secretive(n).reveal() + _Secretive.LIMIT

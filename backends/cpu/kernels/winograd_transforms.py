@@ -43,7 +43,8 @@ def transformed_filters(weight: NDArray[Any], side: int) -> NDArray[Any]:
     """A [channels, filters] matrix for each point of a square."""
     filters, taps = _transforms(side).filters, weight.transpose(2, 3, 1, 0).reshape(9, -1)
     with np.errstate(all="ignore"):
-        return (np.kron(filters, filters) @ taps).astype(DTYPE).reshape(-1, *weight.shape[1::-1])
+        points: NDArray[Any] = (np.kron(filters, filters) @ taps).astype(DTYPE)
+    return points.reshape(-1, *weight.shape[1::-1])
 
 
 def _combined(factors: Sequence[float], vectors: Sequence[Value]) -> Value:

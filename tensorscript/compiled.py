@@ -88,6 +88,11 @@ class Method:
         """A runner on a GPU has its own, whose tensors stay there."""
         return getattr(self._runner, "marshal_class", Marshal)
 
+    def link(self) -> None:
+        """Do now what would slow the first call, if this machine has code to run."""
+        if self._build is not None and self._build.backend == "tir":
+            _ = self._direct
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
 

@@ -33,7 +33,7 @@ from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePla
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.locations import make_location
-from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.marshal import Marshal, arrays_in
 from tensorscript.ir.names import DICT
 from tensorscript.ir.nodes import identifier
 from tensorscript.ir.schema import Parameter, Signature
@@ -42,7 +42,7 @@ from tensorscript.ir.types import dims_of
 
 _MOST_RESTARTS = 300
 # The evaluator nests a few dozen Python frames for each call and branch of the program.
-_RECURSION_LIMIT = 100_000
+_RECURSION_LIMIT = 20_000
 _LOCK = threading.RLock()
 
 
@@ -291,7 +291,7 @@ class _Attempt:
         if not outside.weight_values:
             return
         aliases = AliasDb(graph)
-        held = list(_arrays_in(Marshal().flatten(graph.schema.state, graph.state)))
+        held = list(arrays_in(Marshal().flatten(graph.schema.state, graph.state)))
         written = [
             tensor
             for value, tensor in outside.weight_values.items()
@@ -302,14 +302,6 @@ class _Attempt:
             outside.make_state(tensor)
         if written:
             raise Relearn(None)
-
-
-def _arrays_in(leaves: list[Any]) -> Iterator[Any]:
-    for leaf in leaves:
-        if isinstance(leaf, list):
-            yield from _arrays_in(leaf)
-        elif isinstance(leaf, np.ndarray):
-            yield leaf
 
 
 def _require_returnable(spec: Spec, program: Any) -> None:

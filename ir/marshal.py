@@ -54,6 +54,14 @@ def decode_text(codes: NDArray[Any]) -> str:
     return codes.tobytes().decode("utf-32-le", "surrogatepass")
 
 
+def arrays_in(leaves: list[Any]) -> Iterator[NDArray[Any]]:
+    for leaf in leaves:
+        if isinstance(leaf, list):
+            yield from arrays_in(leaf)
+        elif isinstance(leaf, np.ndarray):
+            yield leaf
+
+
 def tuple_items(value: Any) -> tuple[Any, ...]:
     if is_sparse(value):
         return sparse_parts(value)

@@ -200,7 +200,7 @@ class List(Mutable):
 
 @dataclass(frozen=True)
 class Dict(Mutable):
-    """A dict or set: the columns of its keys and of its values, in order, its holes and a hash index.
+    """A dict or set: the columns of its keys and values, in order, its holes and a hash index.
 
     The last two are lists of ints, which a caller passes empty. Compiled code builds the index
     when it finds it empty. Holes are entries that have been removed: their list has their

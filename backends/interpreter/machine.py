@@ -1,6 +1,7 @@
 """Runs a graph's blocks, one operation after another."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,11 +14,14 @@ from tensorscript.backends.interpreter.primitives import PRIMITIVES
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
+from tensorscript.ir.marshal import arrays_in
 from tensorscript.ir.types import TensorType, dtype_of
 
 Values = dict[SSAValue, Any]
 # Called with each tensor, number or list that an operation or a block argument defines.
 Observer = Callable[[SSAValue, Any], None]
+# Yields each function that it calls with the arguments, is sent the results, and returns its own.
+Running = Generator[tuple[Block, Sequence[Any]], Sequence[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,39 @@ class Interpreter:
         self._plans: dict[Block, list[_Step]] = {}
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
-        with np.errstate(all="ignore"):
-            results = self._run(self._graph.block, leaves, {})
-        given = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-        _released(leaves, given)
-        return [_released(result, given) for result in results]
+        given = _ReadOnlyArguments(leaves)
+        try:
+            with np.errstate(all="ignore"):
+                return given.released(self._call(leaves))
+        finally:
+            given.released(leaves)
 
-    def _run(self, block: Block, arguments: Sequence[Any], values: Values) -> list[Any]:
+    def _call(self, leaves: list[Any]) -> list[Any]:
+        """Keeps the stack of calls itself, so that a program may recurse as deep as in Python."""
+        stack = [self._run(self._graph.block, leaves, {})]
+        results: Any = None
+        while stack:
+            try:
+                callee, arguments = stack[-1].send(results)
+            except StopIteration as returned:
+                stack.pop()
+                results = returned.value
+                continue
+            if len(stack) >= sys.getrecursionlimit():
+                raise RecursionError("maximum recursion depth exceeded")
+            stack.append(self._run(callee, arguments, {}))
+            results = None
+        return list(results)
+
+    def _run(self, block: Block, arguments: Sequence[Any], values: Values) -> Running:
         self._define(block.args, arguments, values)
         if block not in self._plans:
             self._plans[block] = self._plan(block)
         for step in self._plans[block]:
             operands = [values[operand] for operand in step.operands]
             if step.function is None:
-                self._define(step.op.results, self._control(step.op, operands, values), values)
+                results = yield from self._control(step.op, operands, values)
+                self._define(step.op.results, results, values)
             else:
                 try:
                     result = step.function(*operands)
@@ -73,22 +96,23 @@ class Interpreter:
             if self._observer is not None:
                 self._observer(name, result)
 
-    def _control(self, op: Operation, operands: list[Any], values: Values) -> Sequence[Any]:
+    def _control(self, op: Operation, operands: list[Any], values: Values) -> Running:
         if isinstance(op, ops.IfOp):
-            return self._run((op.then if operands[0] else op.otherwise).block, (), values)
+            taken = op.then if operands[0] else op.otherwise
+            return (yield from self._run(taken.block, (), values))
         if isinstance(op, ops.LoopOp):
             trips, go, *carried = operands
             for trip in range(trips):
                 if not go:
                     break
-                go, *carried = self._run(op.body.block, [trip, *carried], values)
+                go, *carried = yield from self._run(op.body.block, [trip, *carried], values)
             return carried
         if isinstance(op, ops.CallOp):
-            return self._run(self._graph.functions[op.callee.data].body.block, operands, {})
+            return (yield self._graph.functions[op.callee.data].body.block, operands)
         if isinstance(op, ops.PythonCallOp):
             return self._graph.callbacks[op.callee.data](operands)
         if isinstance(op, ops.RegionOp):
-            return self._run(op.regions[0].block, (), values)
+            return (yield from self._run(op.regions[0].block, (), values))
         raise error_at(op, f"the interpreter cannot run {op.name}")
 
     def _plan(self, block: Block) -> list[_Step]:
@@ -136,13 +160,25 @@ def _home(value: SSAValue) -> Block | None:
     return value.owner if isinstance(value.owner, Block) else value.owner.parent
 
 
-def _released(value: Any, given: Sequence[Any]) -> Any:
-    """The value as the caller may keep it: constant memory is copied."""
-    if isinstance(value, list):
-        value[:] = [_released(item, given) for item in value]
-    elif isinstance(value, np.ndarray) and not value.flags.writeable:
-        return value if any(np.may_share_memory(value, other) for other in given) else value.copy()
-    return value
+class _ReadOnlyArguments:
+    """Tells the caller's read-only arrays from the graph's constants, which are read-only too."""
+
+    def __init__(self, leaves: list[Any]) -> None:
+        self._owners = {id(owner): owner for owner in map(_owner, arrays_in(leaves))}
+
+    def released(self, value: Any) -> Any:
+        """The value as the caller may keep it: constant memory is copied."""
+        if isinstance(value, list):
+            value[:] = map(self.released, value)
+        elif isinstance(value, np.ndarray) and not value.flags.writeable:
+            return value if id(_owner(value)) in self._owners else value.copy()
+        return value
+
+
+def _owner(array: Any) -> Any:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
 
 
 def _note_place(error: Exception, op: Operation) -> None:

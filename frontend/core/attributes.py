@@ -24,7 +24,7 @@ from tensorscript.frontend.core.values import (
     unwrap_script,
 )
 from tensorscript.frontend.staging import registry
-from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
@@ -75,16 +75,23 @@ def _bind(member: Any, receiver: Any, name: str, owner: type | None = None) -> A
     if owner is None and isinstance(member, property):
         return invoke(member.fget, receiver)
     if owner is None and isinstance(member, functools.cached_property):
-        value = invoke(member.func, receiver)
-        if isinstance(receiver, Instance):
-            containers.set_field(receiver, name, value)
-        return value
+        return _cached(member, receiver, name)
     getter = getattr(type(member), "__get__", None)
     if isinstance(getter, types.FunctionType) and not isinstance(member, enum.property):
         return invoke(getter, member, None if owner else receiver, cls)
     if getter is None:
         return session().outside.read(Place(_definer(cls, name), name))
     return _native_attribute(owner or receiver, name)
+
+
+def _cached(member: functools.cached_property[Any], receiver: Any, name: str) -> Any:
+    if isinstance(receiver, Instance):
+        value = invoke(member.func, receiver)
+        containers.set_field(receiver, name, value)
+        return value
+    # Python computes it only once, so it may as well do that now.
+    library.run_now(getattr, [receiver, name], {})
+    raise Relearn(None)
 
 
 def _definer(cls: type, name: str) -> type:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import functools
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -302,7 +303,7 @@ def _is_odd(n):
     return False if n == 0 else _is_even(n - 1)
 
 
-@calls(0, 3, 10)
+@calls(0, 3, 601, 100_000)
 def mutual_recursion(n):
     return _is_even(n)
 
@@ -458,6 +459,17 @@ def starred_list_of_run_time_length(values):
 def each_option_of_a_union_finds_its_own_overload(flag):
     x = np.arange(3.0)
     return np.abs(x if flag else x * np.exp(1j))
+
+
+@calls(1, 2, 3)
+class CachedPropertyIsComputedOnce:
+    @functools.cached_property
+    def seen(self):
+        return [0]
+
+    def __call__(self, n):
+        self.seen.append(n)
+        return sum(self.seen)
 
 
 @calls(0, 1, 2)

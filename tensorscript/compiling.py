@@ -40,16 +40,23 @@ def compile(
     """
     choices = [(name, backend_for(name, backend)) for name in target_names(target)]
     graphs = _graphs_of(program, examples, dynamic, methods)
+    for graph in graphs.values():
+        optimize(graph, passes)
     first = next(iter(graphs.values()))
+    if any(graph.schema.state != first.schema.state for graph in graphs.values()):
+        raise ArgumentError("the passes froze state that another of the methods changes")
     state = flat_copy(first.schema.state, first.state)
     copier, built = WeightCopier(), {}
     for name, graph in graphs.items():
-        optimize(graph, passes)
         built[name] = build_method(graph, copier.weights_of(graph), choices)
-    if not isinstance(program, Compiled):
-        return Compiled(Contents(built, state))
-    arrays = program.state.arrays_for_tensors
-    return Compiled(Contents(built, state, program.extra_files), arrays_for_tensors=arrays)
+    if isinstance(program, Compiled):
+        arrays = program.state.arrays_for_tensors
+        compiled = Compiled(Contents(built, state, program.extra_files), arrays_for_tensors=arrays)
+    else:
+        compiled = Compiled(Contents(built, state))
+    for method in compiled.methods.values():
+        method.link()
+    return compiled
 
 
 def _graphs_of(

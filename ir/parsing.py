@@ -1,9 +1,13 @@
 """Reads IR text, and reports what is wrong with it by line and column."""
 
+import re
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
+from xdsl.utils.lexer import Input, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.lint import GraphError, lint
@@ -22,9 +26,19 @@ class TextError(GraphError):
         super().__init__(f"line {self.line}, column {self.column}: {reason}\n{shown}\n{caret}")
 
 
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time to refuse a string that has no end.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """xDSL prints text beyond ASCII as escapes, but would read those back as bytes."""
+        return Token(MLIRTokenKind.STRING_LIT, super()._lex_string_literal(start_pos).span)
+
+
 class _Parser(Parser):
     def __init__(self, text: str) -> None:
-        super().__init__(make_context(), text)
+        super().__init__(make_context(), "")
+        self._parser_state = ParserState(_Lexer(Input(text, "<text>")))
         self.starts: dict[Operation | None, int] = {}
 
     def parse_operation(self) -> Operation:

@@ -2,15 +2,18 @@
 
 import copy
 
+import numpy as np
 import pytest
 from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
+from tensorscript.backends.interpreter import Interpreter
+from tensorscript.passes.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 from tensorscript.programs import graph_of
 
 CASES = pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
-# Functionalizing changes the signature, so the tests of its own folder run these programs.
+# Functionalizing changes the signature, so it has a test of its own.
 ALONE = [*sorted(OUR_PASSES.keys() - {"ts-functionalize"}), "canonicalize", "cse", "dce"]
 
 
@@ -59,5 +62,25 @@ def test_the_printed_code(case, passes):
     def build(program, examples):
         graph = after(passes)(program, examples)
         return getattr(ts.define(graph.code), graph.schema.name)
+
+    check(case, build)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", cases_reaching("onnx"), ids=lambda case: case.name)
+def test_functionalizing(case):
+    def build(program, examples):
+        graph = graph_of(program, examples)
+        schema, written = graph.schema, functionalize(graph)
+        graph.lint()
+
+        def run(leaves):
+            results = Interpreter(graph)(leaves)
+            count = len(results) - len(written)
+            for position, last in zip(written, results[count:], strict=True):
+                leaves[position][... if isinstance(last, np.ndarray) else slice(None)] = last
+            return results[:count]
+
+        return lambda *args: schema.call(run, args, {}, graph.state)
 
     check(case, build)

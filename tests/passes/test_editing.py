@@ -8,6 +8,7 @@ import pytest
 from graph_text import FLOATS, named, parse
 
 import tensorscript as ts
+from tensorscript.ir.locations import make_location
 from tensorscript.ir.types import INT
 
 
@@ -159,12 +160,24 @@ def test_lint_finds_a_use_before_its_definition(graph):
         ("ts.abs", "ts.absolute", "line 4, column"),
         ("ts.abs(%a)", "ts.abs(%n)", "line 4, column 5: ts.abs"),
         ("ts.write(%a, %x)", "ts.write(%a, `)", "line 5, column 18"),
+        ("ts.abs(%a)", 'ts.abs(%a) {note = "' + "x" * 80, "line 4, .* closing string"),
         ("ts.signature = ", 'ts.signature = "[]", other = ', "line 1, .* signature"),
     ],
 )
 def test_bad_text_gives_its_place(graph, old, new, message):
     with pytest.raises(ts.GraphError, match=message):
         ts.Graph.parse(str(graph).replace(old, new))
+
+
+def test_text_beyond_ascii_survives():
+    graph = parse("""(%x: f32["größe"], %c: bool)
+        ts.check(%c) {error = "ValueError", message = "☃ \\22"}
+        return %x""")
+    graph.find("ts.check").location = make_location("/é/prög.py", 1, 0, "größe")
+    parsed = ts.Graph.parse(graph.text(locations=True))
+    assert parsed.info(parsed.find("ts.check")).source.file == "/é/prög.py"
+    with pytest.raises(ValueError, match='☃ "'):
+        parsed(FLOATS, False)
 
 
 def test_pictures_nest_regions_and_show_shapes():

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from conformance import assert_same
 from torch import nn
@@ -41,3 +42,8 @@ def test_state_that_is_only_read_becomes_constant():
     ts.run_passes(graph, "ts-freeze")
     assert graph.schema.state.keys == ("calls",)
     assert [graph(x)[0].item() for _ in range(2)] == [4, 5]
+
+
+def test_state_that_another_method_changes_is_not_frozen_silently():
+    with pytest.raises(ts.ArgumentError, match="froze state"):
+        ts.compile(Tunable(), [(torch.ones(3),)], methods=["forward", "tune"], passes="ts-freeze")

@@ -110,46 +110,31 @@ def _sigmoid(x: Expr) -> Expr:
     return tirx.Div(tirx.Select(_is_negative(x), small, one), tirx.Add(one, small))
 
 
-def _wrapping(node: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
-    """Compilers assume that signed arithmetic does not overflow."""
-
-    def apply(lhs: Expr, rhs: Expr) -> Expr:
-        dtype = dtype_name(lhs)
-        unsigned = "uint64" if dtype.endswith("64") else "uint32"
-        return _cast(node(_cast(lhs, unsigned), _cast(rhs, unsigned)), dtype)
-
-    return apply
-
-
 def _negate(value: Expr) -> Expr:
-    return _wrapping(tirx.Sub)(_like(value, 0), value)
+    # TVM promises LLVM that no subtraction wraps, which makes an unsigned `0 - x` zero.
+    return tirx.Add(tirx.BitwiseNot(value), _like(value, 1))
 
 
-def _is_minus_one(value: Expr) -> Expr:
-    signed = dtype_name(value) in SIGNED
-    return tirx.EQ(value, _like(value, -1)) if signed else literal(False, "bool")
-
-
-def _safe_divisor(rhs: Expr) -> Expr:
-    traps = tirx.Or(tirx.EQ(rhs, _like(rhs, 0)), _is_minus_one(rhs))
-    return tirx.Select(traps, _like(rhs, 1), rhs)
+def _by_divisor(divisor: Expr, zero: Expr, minus_one: Expr, otherwise: Expr) -> Expr:
+    """Branches around the two divisors that can trap."""
+    if dtype_name(divisor) in SIGNED:
+        otherwise = tirx.if_then_else(tirx.EQ(divisor, _like(divisor, -1)), minus_one, otherwise)
+    return tirx.if_then_else(tirx.EQ(divisor, _like(divisor, 0)), zero, otherwise)
 
 
 def _integer_rem(lhs: Expr, rhs: Expr) -> Expr:
-    return tirx.Mod(lhs, _safe_divisor(rhs))
+    return _by_divisor(rhs, _like(lhs, 0), _like(lhs, 0), tirx.Mod(lhs, rhs))
 
 
 def _integer_mod(lhs: Expr, rhs: Expr) -> Expr:
-    rest = _integer_rem(lhs, rhs)
-    return tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
+    rest = tirx.Mod(lhs, rhs)
+    wrapped = tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
+    return _by_divisor(rhs, _like(lhs, 0), _like(lhs, 0), wrapped)
 
 
 def _integer_floor_div(lhs: Expr, rhs: Expr) -> Expr:
-    zero = _like(lhs, 0)
-    borrowed = _cast(_needs_wrapping(_integer_rem(lhs, rhs), rhs), dtype_name(lhs))
-    quotient = tirx.Sub(tirx.Div(lhs, _safe_divisor(rhs)), borrowed)
-    unless_zero = tirx.Select(_is_minus_one(rhs), _negate(lhs), quotient)
-    return tirx.Select(tirx.EQ(rhs, zero), zero, unless_zero)
+    borrowed = _cast(_needs_wrapping(tirx.Mod(lhs, rhs), rhs), dtype_name(lhs))
+    return _by_divisor(rhs, _like(lhs, 0), _negate(lhs), tirx.Sub(tirx.Div(lhs, rhs), borrowed))
 
 
 def _shift(node: Callable[[Expr, Expr], Expr], value: Expr, count: Expr, beyond: Expr) -> Expr:
@@ -158,20 +143,19 @@ def _shift(node: Callable[[Expr, Expr], Expr], value: Expr, count: Expr, beyond:
 
 
 def _shift_right(value: Expr, count: Expr) -> Expr:
-    sign = _negate(_cast(_is_negative(value), dtype_name(value)))
+    top = tirx.RShift(value, _like(value, np.iinfo(dtype_name(value)).bits - 1))
+    sign = top if dtype_name(value) in SIGNED else _like(value, 0)
     return _shift(tirx.RShift, value, count, sign)
 
 
-def overflows(operation: str, lhs: Expr, rhs: Expr) -> Expr:
-    """`ts.overflows`."""
+def overflows(operation: str, lhs: Expr, rhs: Expr, wrapped: Expr) -> Expr:
+    """`ts.overflows`. The wrapped result comes from another function, so that LLVM cannot tell."""
     if operation == "mul":
-        product = _wrapping(tirx.Mul)(lhs, rhs)
-        lost = tirx.NE(tirx.Div(product, _safe_divisor(rhs)), lhs)
-        unless_zero = tirx.Select(_is_minus_one(rhs), tirx.EQ(lhs, _like(lhs, INT_MIN)), lost)
-        return tirx.And(tirx.NE(rhs, _like(rhs, 0)), unless_zero)
-    result = _wrapping(tirx.Add if operation == "add" else tirx.Sub)(lhs, rhs)
-    other = tirx.BitwiseXor(rhs, result if operation == "add" else lhs)
-    return _is_negative(tirx.BitwiseAnd(tirx.BitwiseXor(lhs, result), other))
+        lost = tirx.NE(tirx.Div(wrapped, rhs), lhs)
+        is_least = tirx.EQ(lhs, _like(lhs, INT_MIN))
+        return _by_divisor(rhs, literal(False, "bool"), is_least, lost)
+    other = tirx.BitwiseXor(rhs, wrapped if operation == "add" else lhs)
+    return _is_negative(tirx.BitwiseAnd(tirx.BitwiseXor(lhs, wrapped), other))
 
 
 def identity(combine: str, dtype: str) -> Expr:
@@ -204,9 +188,9 @@ _ON_INTEGERS: Formulas = {
     ops.NegOp: _negate,
     ops.AbsOp: lambda x: tirx.Select(_is_negative(x), _negate(x), x),
     ops.NotOp: tirx.BitwiseNot,
-    ops.AddOp: _wrapping(tirx.Add),
-    ops.SubOp: _wrapping(tirx.Sub),
-    ops.MulOp: _wrapping(tirx.Mul),
+    ops.AddOp: tirx.Add,
+    ops.SubOp: tirx.Sub,
+    ops.MulOp: tirx.Mul,
     ops.FloorDivOp: _integer_floor_div,
     ops.ModOp: _integer_mod,
     ops.RemOp: _integer_rem,

@@ -25,6 +25,7 @@ _OPERATORS: dict[type[ops.Op], Callable[..., Expr]] = {
     ops.LogOp: relax.op.log,
     ops.SqrtOp: relax.op.sqrt,
 }
+_MAY_OVERFLOW: dict[str, type[ops.Op]] = {"add": ops.AddOp, "sub": ops.SubOp, "mul": ops.MulOp}
 
 
 def broadcastable(emit: Emitter, tensor: Expr, dims: Sequence[Any]) -> Expr:
@@ -70,10 +71,10 @@ def _elementwise(low: Lowering, op: ops.ElementwiseOp) -> Expr:
 
 @lowers(ops.OverflowsOp)
 def _overflows(low: Lowering, op: ops.OverflowsOp) -> Expr:
-    name = op.operation.data
-    return low.emit.on_host(
-        f"{name}_overflows", partial(formulas.overflows, name), *low.operands(op)
-    )
+    name, operands = op.operation.data, low.operands(op)
+    wrapped = low.emit.number(_MAY_OVERFLOW[name], "int64", *operands)
+    formula = partial(formulas.overflows, name)
+    return low.emit.on_host(f"{name}_overflows", formula, *operands, wrapped)
 
 
 @lowers(ops.SizeOp)

@@ -92,8 +92,9 @@ class _Trial:
         self._calls = list(map(partial(_reference_call, self._reference()), examples))
 
     def _reference(self) -> Any:
-        is_graph = isinstance(self._program, Graph)
-        return with_own_state(self._graph) if is_graph else copy.deepcopy(self._program)
+        if isinstance(self._program, Graph):
+            return with_own_state(self._graph)
+        return copy.deepcopy(self._program) if self._graph.state else self._program
 
     def rows(self, backend: str) -> list[Row]:
         try:

@@ -214,8 +214,8 @@ def fibonacci(n):
 
 
 def seeding(n):
-    torch.manual_seed(n)
-    return torch.rand(2)
+    np.random.seed(n)
+    return np.random.rand(2)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """One rule for each operation, in files by family."""
 
-from tensorscript.export.onnx.lowering import Rules
 from tensorscript.export.onnx.rules import (
     arithmetic,
     control,
@@ -13,16 +12,6 @@ from tensorscript.export.onnx.rules import (
     views,
 )
 
-RULES = Rules()
-for _family in (
-    arithmetic,
-    control,
-    creation,
-    functions,
-    indexing,
-    layers,
-    lists,
-    reductions,
-    views,
-):
-    RULES.update(_family.RULES)
+_ON_ELEMENTS = arithmetic.RULES | functions.RULES | reductions.RULES | layers.RULES
+_ON_STRUCTURE = creation.RULES | views.RULES | indexing.RULES | lists.RULES | control.RULES
+RULES = _ON_ELEMENTS | _ON_STRUCTURE

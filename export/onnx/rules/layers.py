@@ -158,8 +158,9 @@ def _max_pool(op: ops.PoolOp, x: Value) -> Value:
     peaks, maker = pooled(x), op.source.owner
     if not isinstance(maker, ops.CompositeOp) or maker.function.data != "relu":
         peaks = (pooled((x > -math.inf).cast(x.dtype)) < 1).where(-math.inf, peaks)
-    # This average is NaN where a window has one, and otherwise -inf.
-    return peaks.maximum(_average_pool(op, x.minimum(-math.inf)))
+        x = x.apply("Relu")
+    # With nothing negative in it, an average is NaN exactly if its window has one.
+    return peaks.maximum(_average_pool(op, x).minimum(-math.inf))
 
 
 @RULES.of(ops.PoolOp)

@@ -21,9 +21,10 @@ from tensorscript.frontend.python_ops import (
     refusals,
     sets,
     sorting,
+    spreading,
     views,
 )
-from tensorscript.frontend.python_ops.text import formatting, letters, searching, showing
+from tensorscript.frontend.python_ops.text import encoding, formatting, letters, searching, showing
 
 __all__ = [
     "aggregates",
@@ -34,6 +35,7 @@ __all__ = [
     "copying",
     "deques",
     "dicts",
+    "encoding",
     "formatting",
     "functions",
     "heaps",
@@ -50,5 +52,6 @@ __all__ = [
     "sets",
     "showing",
     "sorting",
+    "spreading",
     "views",
 ]

@@ -85,7 +85,7 @@ def deep(x: Any, memo: Any = None) -> Any:
 
 
 class _DeepCopier:
-    """What is one object when compiling stays one. So do the rows of one run-time list."""
+    """What is one object when compiling stays one. So do the items of one run-time list."""
 
     def __init__(self) -> None:
         self._made: dict[int, tuple[Any, Any]] = {}
@@ -124,7 +124,7 @@ class _DeepCopier:
         if isinstance(value, DictObject):
             return invoke(_copy_entries, containers.new_dict({}, value.cls, origin), value)
         made = containers.new_list((), list, origin)
-        has_identity = isinstance(content.item, specs.List | specs.Dict)
+        has_identity = isinstance(content.item, specs.Mutable)
         invoke(_copy_rows if has_identity else _copy_items, made, value)
         return made if value.cls is list else invoke(tuple, made)
 

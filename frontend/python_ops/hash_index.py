@@ -51,7 +51,7 @@ def probe(slots: Any, keys: Any, key: Any) -> Any:
 
 
 @compiled
-def is_hole(holes: Any, position: int) -> bool:
+def is_hole(holes: Any, position: int) -> Any:
     flag = HOLE_FLAGS + small(position)
     return HOLE_FLAGS <= flag < len(holes) and at(holes, flag) != 0
 

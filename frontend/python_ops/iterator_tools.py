@@ -161,6 +161,25 @@ def group_by(iterable: Any, key: Any = None) -> Iterator[Any]:
         yield current, iter(group)
 
 
+@implements(itertools.tee)
+@compiled
+def tee(iterable: Any, n: int = 2, /) -> tuple[Iterator[Any], ...]:
+    source = iter(iterable)
+    taken: list[Any] = []
+    return tuple([_replayed(source, taken) for _ in (None,) * n])
+
+
+@compiled
+def _replayed(source: Iterator[Any], taken: list[Any]) -> Iterator[Any]:
+    for position in itertools.count():
+        if position == len(taken):
+            item = next(source, ABSENT)
+            if item is ABSENT:
+                return
+            taken.append(item)
+        yield taken[position]
+
+
 @implements(itertools.product)
 @compiled
 def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers, iteration, operators
+from tensorscript.frontend.core import attributes, containers, operators
 from tensorscript.frontend.python_ops import reals
 from tensorscript.frontend.python_ops.primitives import Function, definite, folding
 from tensorscript.frontend.python_ops.reals import is_finite, is_infinite, real
@@ -19,7 +19,6 @@ from tensorscript.frontend.staging.numbers import (
     to_int,
 )
 from tensorscript.frontend.staging.registry import compiled, implements, raw
-from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir import ops
 
@@ -218,12 +217,12 @@ def ldexp(x: Any, i: Any, /) -> Any:
 
 
 @stands_for(math.dist)
-@raw
+@compiled
 def distance(p: Any, q: Any, /) -> Any:
-    first, second = iteration.static_items(p), iteration.static_items(q)
-    if len(first) != len(second):
-        raise Raises(ValueError, "both points must have the same number of dimensions")
-    return reals.norm([real(a) - real(b) for a, b in zip(first, second, strict=True)])
+    first, second = tuple(p), tuple(q)
+    message = "both points must have the same number of dimensions"
+    check(len(first) == len(second), ValueError, message)
+    return reals.norm([real(a) - real(b) for a, b in zip(first, second, strict=False)])
 
 
 @raw
@@ -242,7 +241,7 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @stands_for(math.gcd)
 @compiled
-def gcd(*integers: int) -> int:
+def gcd(*integers: int) -> Any:
     a = 0
     for integer in integers:
         b = abs(whole(integer))
@@ -254,7 +253,7 @@ def gcd(*integers: int) -> int:
 
 @stands_for(math.lcm)
 @compiled
-def lcm(*integers: int) -> int:
+def lcm(*integers: int) -> Any:
     multiple = 1
     for integer in integers:
         factor = abs(whole(integer))
@@ -264,7 +263,7 @@ def lcm(*integers: int) -> int:
 
 @stands_for(math.isqrt)
 @compiled
-def integer_root(n: int, /) -> int:
+def integer_root(n: Any, /) -> Any:
     n = whole(n)
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")

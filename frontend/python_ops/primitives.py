@@ -95,10 +95,10 @@ def at(sequence: Any, position: Any) -> Any:
 
 
 @raw
-def put(items: ListObject, position: Any, value: Any) -> None:
+def put(items: Any, position: Any, value: Any) -> None:
     containers.set_item(items, position, value)
 
 
 @raw
-def truncate(items: ListObject, kept: Any) -> None:
+def truncate(items: Any, kept: Any) -> None:
     containers.truncate(items, kept)

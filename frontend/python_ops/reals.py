@@ -16,6 +16,7 @@ from tensorscript.frontend.staging.numbers import (
     select,
     to_float,
 )
+from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
@@ -91,6 +92,11 @@ def exact_sum(a: Any, b: Any) -> tuple[Any, Any]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
+def _quotient(a: Any, b: Any) -> Any:
+    return apply(ops.DivOp, a, b)
+
+
+@compiled
 def norm(coordinates: list[Any]) -> Any:
     """The Euclidean length, with enough extra precision to round it correctly."""
     largest: Any = 0.0
@@ -104,10 +110,10 @@ def norm(coordinates: list[Any]) -> Any:
         square, square_error = exact_product(x * scale, x * scale)
         total, sum_error = exact_sum(total, square)
         lost = lost + (square_error + sum_error)
-    root = apply(ops.SqrtOp, total)
+    root = math.sqrt(total)
     square, square_error = exact_product(root, root)
-    correction = apply(ops.DivOp, (total - square) + (lost - square_error), 2.0 * root)
-    length = apply(ops.DivOp, select(root > 0.0, root + correction, root), scale)
+    correction = _quotient((total - square) + (lost - square_error), 2.0 * root)
+    length = _quotient(select(root > 0.0, root + correction, root), scale)
     return select(infinite, math.inf, length)
 
 
@@ -126,12 +132,10 @@ def round_to_digits(x: Any, digits: Any) -> Any:
 
     def after_the_point() -> Any:
         rough, excess = exact_product(x, unit)
-        return select(
-            abs(rough) < 2.0**53, apply(ops.DivOp, _nearest_whole(rough, excess), unit), x
-        )
+        return select(abs(rough) < 2.0**53, _quotient(_nearest_whole(rough, excess), unit), x)
 
     def before_the_point() -> Any:
-        rough = apply(ops.DivOp, x, unit)
+        rough = _quotient(x, unit)
         back, lost = exact_product(rough, unit)
         return select(abs(rough) < 2.0**53, _nearest_whole(rough, (x - back) - lost) * unit, x)
 

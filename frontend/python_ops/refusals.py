@@ -1,6 +1,7 @@
 """Parts of the standard library whose effects a graph cannot have, each with what to do."""
 
 import logging
+import re
 import time
 import warnings
 from typing import Any
@@ -28,6 +29,9 @@ implements(*(getattr(logging, level) for level in _LEVELS))(_log)
 method(logging.Logger, *_LEVELS)(_log)
 implements(time.sleep, *(getattr(time, clock + unit) for clock in _CLOCKS for unit in ("", "_ns")))(
     _refusing("read the clock or wait", "Time the call from outside, or pass the time in.")
+)
+method(re.Pattern, "match", "fullmatch", "search", "findall", "finditer", "split", "sub", "subn")(
+    _refusing("run a regular expression", "Use the methods of `str`, or a loop over the letters.")
 )
 implements(open, input)(
     _refusing("read or write files", "Read the data outside, and pass it as an argument.")

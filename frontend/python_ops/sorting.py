@@ -24,7 +24,7 @@ from tensorscript.ir.dtypes import FLOATS
 @implements(sorted)
 @folding(sorted)
 @compiled
-def sorted_list(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def sorted_list(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(iterable)
     keys = items if key is None else [key(item) for item in items]
     if reverse:
@@ -41,7 +41,7 @@ def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None
 
 
 @raw
-def _arranged(items: ListObject, order: Any) -> Any:
+def _arranged(items: Any, order: Any) -> Any:
     known = fixed_items(items)
     if known is not None and (isinstance(order, tuple) or len(known) <= FEW):
         return containers.new_list(at(known, at(order, i)) for i in range(len(known)))
@@ -54,7 +54,7 @@ def _gathered(items: list[Any], order: list[int]) -> list[Any]:
 
 
 @raw
-def _order(keys: ListObject, reverse: bool) -> Any:
+def _order(keys: Any, reverse: bool) -> Any:
     """The position of each key in turn, in a stable sort."""
     if (known := fixed_items(keys)) is not None:
         try:

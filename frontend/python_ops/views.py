@@ -11,8 +11,8 @@ from tensorscript.frontend.python_ops.iterators import same_or_equal
 from tensorscript.frontend.staging.registry import compiled, method, raw
 from tensorscript.frontend.staging.stage import check
 
-KEYS, VALUES, ITEMS = type({}.keys()), type({}.values()), type({}.items())
-VIEWS = KEYS, VALUES, ITEMS
+VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+KEYS, VALUES, ITEMS = VIEWS
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import functools
 import heapq
 import itertools as it
 import logging
+import math
 import operator
 import random
 import statistics
@@ -65,6 +66,7 @@ SECOND = operator.itemgetter(1)
     lambda xs: (list(it.pairwise(xs)), list(map(pow, xs, it.repeat(2)))),
     lambda xs: (list(it.takewhile(bool, xs)), list(it.dropwhile(bool, xs))),
     lambda xs: (list(it.compress(xs, xs[1:])), list(it.filterfalse(None, xs))),
+    lambda xs: list(map(operator.sub, *it.tee(x * x for x in xs))),
     lambda xs: list(it.zip_longest(xs, "ab", fillvalue=-1)),
     lambda xs: [(key, len(list(group))) for key, group in it.groupby(xs, lambda x: x % 2)],
     lambda xs: (list(it.product(xs, "ab")), list(it.product(range(len(xs)), repeat=2))),
@@ -73,6 +75,29 @@ SECOND = operator.itemgetter(1)
     lambda xs: (list(it.permutations(xs[:4])), list(it.permutations(xs, 2))),
 )
 def test_functions_and_iterators(program):
+    same_as_python(program, LISTS)
+
+
+def unzipped(xs):
+    names, halves = zip(*[(str(x), x / 2) for x in xs], strict=True)
+    return "".join(names), halves
+
+
+def widened_list(xs):
+    items = np.arange(len(xs)).tolist()
+    items.append(0.5)
+    return items
+
+
+@each(
+    unzipped,
+    widened_list,
+    lambda xs: list(zip(*[range(x) for x in xs], strict=False)),
+    lambda xs: list(zip(*[[x, 1] for x in xs], [0, 0], strict=True)),
+    lambda xs: (max(0.5, *xs), min(*xs, key=abs)),
+    lambda xs: (math.hypot(*xs), math.dist(xs, xs[::-1]), list(it.chain(*[[x, 0] for x in xs]))),
+)
+def test_run_time_numbers_of_arguments(program):
     same_as_python(program, LISTS)
 
 
@@ -181,6 +206,13 @@ def copied_grid(n):
     return grid, other
 
 
+def copied_objects(n):
+    tracks = [Track([n])] * n + [Track([0])]
+    other = copy.deepcopy(tracks)
+    other[0].score = 9.0
+    return tracks, other
+
+
 def suppressed(n):
     found = -1
     with contextlib.suppress(IndexError), contextlib.nullcontext(2) as scale:
@@ -191,6 +223,7 @@ def suppressed(n):
 @each(
     copies,
     copied_grid,
+    copied_objects,
     suppressed,
     lambda n: dataclasses.replace(Track([n]), score=n / 2),
     lambda n: (dataclasses.asdict(Track([Track([n])])), dataclasses.astuple(Track([n]))),

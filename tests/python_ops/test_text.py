@@ -74,6 +74,22 @@ def test_lowering_a_capital_sigma_is_an_error_not_a_guess():
         ts.script(lambda s: s.lower())("ΟΔΟΣ")
 
 
+@each(
+    lambda s: (list(s.encode()), len(bytes(s, "utf8")), s.encode()[1:3] == b",b", s.encode()[-1]),
+    lambda s: (b"-".join([s.encode(), b"x"]) + bytes(2)).decode(),
+)
+def test_encoding(program):
+    same_as_python(program, [*TEXTS, "\ud800"])
+
+
+@pytest.mark.parametrize("errors", ["strict", "replace", "ignore"])
+def test_decoding(errors):
+    draw = random.Random(0)
+    edges = b"a\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xe1\xed\xf0\xf4\xf5"
+    calls = [[256], [0xC3, 0xA9], *(draw.choices(edges, k=5) for _ in range(200))]
+    same_as_python(lambda codes: bytes(codes).decode(errors=errors), calls)
+
+
 NUMERALS = [
     *("0", " -12\n", "+1_000", "1__0", "_1", "1_", "", "-", "007", "\u0664\u0662", "1 2", "0x_fF"),
     *("0b11", "0x", "-9223372036854775808", "1.5", ".5e-3", "1.E+2", ".", "1e", "e1", "1e1.0"),
@@ -171,7 +187,7 @@ def test_a_class_formats_itself():
 
 def test_print_runs_on_every_call(capsys):
     def program(n):
-        print("start")
+        print("start", *range(n), sep="-")
         for i in range(n):
             print(i, math.sqrt(i), [i], sep="|", end=";\n" if i else None)
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensorscript.frontend.core import containers, iteration, operators, sequences, unions
 from tensorscript.frontend.core.leaves import codes_of
 from tensorscript.frontend.core.session import invoke
-from tensorscript.frontend.core.values import ListObject, Text, type_name
+from tensorscript.frontend.core.values import Text, type_name
 from tensorscript.frontend.python_ops.comparisons import ORDERINGS
 from tensorscript.frontend.python_ops.lists import is_count, with_int_slice
 from tensorscript.frontend.python_ops.primitives import definite, fixed_items, folding
@@ -75,7 +75,7 @@ def position(number: Any) -> Any:
 
 
 @raw
-def from_codes(codes: ListObject) -> Any:
+def from_codes(codes: Any) -> Any:
     known = fixed_items(codes)
     if known is not None and all(isinstance(code, int) for code in known):
         return "".join(map(chr, known))
@@ -131,7 +131,7 @@ def add(first: Any, second: Any) -> Any:
 
 
 @raw
-def _joined(parts: ListObject) -> Any:
+def _joined(parts: Any) -> Any:
     """A list of strings, which is not empty, as one."""
     if (known := fixed_items(parts)) is not None:
         return concatenated(*map(_without_tag, known))

@@ -41,8 +41,6 @@ for _name in ("lower", "upper", "casefold"):
 
 method(str, "isprintable")(compiled(lambda text: _all_have("isprintable", text)))
 method(str, "isascii")(compiled(lambda text: all(ord(letter) < ASCII for letter in text)))
-method(str, "islower")(compiled(lambda text: _has_only(LOWER, text)))
-method(str, "isupper")(compiled(lambda text: _has_only(UPPER, text)))
 pure(str.maketrans)
 
 
@@ -55,6 +53,10 @@ def _has_only(wanted: int, text: str) -> bool:
             return False
         found |= case == wanted
     return found
+
+
+method(str, "islower")(compiled(lambda text: _has_only(LOWER, text)))
+method(str, "isupper")(compiled(lambda text: _has_only(UPPER, text)))
 
 
 @method(str, "istitle")

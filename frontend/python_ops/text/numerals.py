@@ -97,7 +97,7 @@ def int_text(number: int, spec: Spec) -> str:
     return aligned(spec, head, digits)
 
 
-def _printed(size: Any, precision: Any, style: str) -> Text:
+def _printed(size: Any, precision: Any, style: str) -> Any:
     return Text(emit(ops.FormatFloatOp, size, precision, style=style))
 
 
@@ -106,7 +106,7 @@ def _shortest(size: float) -> Any:
     """The fewest digits, but for zeros at their end, that give back this float, as by "%e"."""
     count = _SAFE_DIGITS if size >= sys.float_info.min else 1
     while True:
-        text: Any = _printed(size, count - 1, "e")
+        text = _printed(size, count - 1, "e")
         parsed = nearest_float(text)
         if parsed < size and count == _MOST_DIGITS - 1 and text[count] != "9":
             # Above a power of two the gaps are wider, so the farther neighbour may do.

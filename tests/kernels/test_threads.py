@@ -7,6 +7,7 @@ import pytest
 from native_kernels import build
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.kernels import threads
 from tensorscript.backends.cpu.kernels.threads import parallel_for
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
@@ -58,6 +59,18 @@ def test_workers_start_for_large_work_and_stop_with_the_module(monkeypatch):
             break
         os.sched_yield()
     assert not workers & thread_ids()
+
+
+@pytest.mark.parametrize(
+    ("quota", "most"), [("50000 100000", 1), ("150000 100000", 2), ("max 100000", 256)]
+)
+def test_the_default_is_the_cores_that_may_be_used(quota, most, monkeypatch, tmp_path):
+    (tmp_path / "cpu.max").write_text(f"{quota}\n")
+    monkeypatch.setattr(threads, "QUOTA_FILE", str(tmp_path / "cpu.max"))
+    monkeypatch.delenv(THREADS_VARIABLE, raising=False)
+    native, before = build(count_visits, np.zeros(1, "int64"), 0, 0), thread_ids()
+    assert covers(native, 1000)
+    assert len(thread_ids() - before) + 1 == min(most, len(os.sched_getaffinity(0)))
 
 
 def test_several_callers_at_once(native):

@@ -20,6 +20,7 @@ _MAX_PIECES = 8
 _MAX_THREADS = 256
 _SPINS = 1 << 15  # about a millisecond, after which a waiting thread gives up its core
 _CORE_WORDS = 64  # in a set of cores
+QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 
 # The pool is a header and a slot for each thread, all of int64 words. The caller has slot 0.
 _BUSY, _LIMIT, _STARTED, _PROCESS, _CALLERS_CORE = range(5)
@@ -214,14 +215,32 @@ def _start_workers(wanted: Value) -> Value:
 
 
 def _thread_limit() -> Value:
-    """The setting, or else the number of cores that this thread may run on."""
+    """The setting, or else the number of cores that this thread may use."""
     limit = tir.Variable(0)
     setting = tir.extern("getenv", "uint8*", tir.constant_data(f"{THREADS_VARIABLE}\0".encode()))
     with tir.if_(setting.address != 0):
         limit.set(tir.extern("atoll", "int64", setting))
     with tir.if_(limit.get() <= 0):
-        limit.set(_count_cores(_allowed_cores()))
+        limit.set(tir.minimum(_count_cores(_allowed_cores()), _container_quota()))
     return tir.minimum(tir.maximum(limit.get(), 1), _MAX_THREADS)
+
+
+def _container_quota() -> Value:
+    """A container may see every core, and yet be given the time of only a few."""
+    cores, size = tir.Variable(_MAX_THREADS), 64
+    path, mode = tir.constant_data(f"{QUOTA_FILE}\0".encode()), tir.constant_data(b"re\0")
+    file = tir.extern("fopen", "int64", path, mode)
+    with tir.if_(file != 0):
+        # It holds the quota, or "max", and then the period.
+        line, rest = tir.stack("uint8", size), tir.stack("int64", 1)
+        tir.zero_bytes(line, size)
+        tir.extern("fread", "int64", line, 1, size - 1, file)
+        tir.extern("fclose", "int32", file)
+        quota = tir.extern("strtoll", "int64", line, rest, tir.constant(10, "int32"))
+        period = tir.extern("atoll", "int64", rest[0])
+        with tir.if_((quota > 0) & (period > 0)):
+            cores.set((quota + period - 1) // period)
+    return cores.get()
 
 
 def _allowed_cores() -> Pointer:

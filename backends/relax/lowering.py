@@ -8,6 +8,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+import tvm
+from numpy.typing import NDArray
 from tvm import ir, relax
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -79,9 +81,7 @@ class Lowering:
         # How many of the VM's frames are in use.
         self.depth: Expr = as_expr(0)
         self.weight_positions: dict[str, int] = {}
-        self._tensors = cache(
-            lambda key: relax.const(np.require(graph.weights[key], requirements="C"))
-        )
+        self._tensors = cache(lambda key: _tensor_constant(graph.weights[key]))
 
     def raw(self, value: SSAValue) -> Expr:
         """A value that is only handed on, so that its sizes need no names."""
@@ -121,13 +121,15 @@ class Lowering:
             return self.weight(op)
         if isinstance(op, ops.ConstantOp):
             number = op.known_number()
-            return self.emit.bind(relax.const(op.array())) if number is None else as_expr(number)
+            return (
+                self.emit.bind(_tensor_constant(op.array())) if number is None else as_expr(number)
+            )
         found = op.result.type
         if isinstance(found, NumberType):
             return as_expr(np.zeros((), found.DTYPE).item())
         if isinstance(found, TensorType):
             sizes = [dim if isinstance(dim, int) else 0 for dim in found.dims]
-            return self.emit.bind(relax.const(np.zeros(sizes, found.dtype)))
+            return self.emit.bind(_tensor_constant(np.zeros(sizes, found.dtype)))
         return self.emit.pack([self.emit.effect("ffi.List"), 0])
 
     def weight(self, op: ops.WeightOp) -> Expr:
@@ -187,6 +189,11 @@ class Lowering:
         entry = self.emit.pack([len(self.events), *map(self.raw, details)])
         self.events.append({**event, "details": layouts, "place": place and astuple(place)})
         self.emit.effect("ffi.ListAppend", self.log, entry)
+
+
+def _tensor_constant(values: NDArray[Any]) -> Expr:
+    # Given NumPy's array, Relax would narrow 64 bits to 32.
+    return relax.const(tvm.runtime.tensor(np.require(values, requirements="C")), values.dtype.name)
 
 
 def is_remade(op: object) -> bool:

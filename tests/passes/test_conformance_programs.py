@@ -35,11 +35,15 @@ def test_the_default_pipeline(case):
 @CASES
 def test_each_pass_alone(case):
     original = ts.Graph.of(graph_of(seeded(case.build), seeded(case.calls)[:2]))
+    checked = set()
     for name in ALONE:
         graph = original.copy()
         graph.state = copy.deepcopy(original.state)
         ts.run_passes(graph, name)
-        check(case, lambda program, examples, graph=graph: graph)
+        # Most passes leave a small program as it is.
+        if (text := str(graph)) not in checked:
+            checked.add(text)
+            check(case, lambda program, examples, graph=graph: graph)
 
 
 @pytest.mark.slow

@@ -37,6 +37,29 @@ def _project(q: Tensor, k: Tensor, v: Tensor, w: Tensor, b: Tensor | None = None
     return tuple(map(products.linear, (q, k, v), views.chunk(w, 3), biases))
 
 
+@implements(F.triplet_margin_with_distance_loss)
+@compiled
+def _triplet_loss(
+    anchor: Any,
+    positive: Any,
+    negative: Any,
+    *,
+    distance_function: Any = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Any:
+    """The original raises where `torch.jit.is_scripting()` holds."""
+    if margin <= 0 or reduction not in ("none", "mean", "sum"):
+        raise ValueError("the margin must be greater than 0, and the reduction a valid one")
+    distance = torch.pairwise_distance if distance_function is None else distance_function
+    apart = distance(anchor, negative)
+    if swap:
+        apart = torch.minimum(apart, distance(positive, negative))
+    losses = (distance(anchor, positive) - apart + margin).relu()
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
 def _time_first(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Transpose each, and keep those that are one tensor so."""
     distinct = {id(x): x for x in tensors}

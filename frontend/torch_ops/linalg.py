@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tensorscript.frontend.arrays import arranging, linalg, spectral
-from tensorscript.frontend.arrays.basics import at, maximum, spread, swap_axes
+from tensorscript.frontend.arrays.basics import all_true, at, maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
@@ -30,7 +30,6 @@ from tensorscript.frontend.torch_ops.parameters import (
     Operand,
     Order,
     Real,
-    unsupported,
 )
 
 # A subclass of RuntimeError.
@@ -221,13 +220,29 @@ def matrix_rank(
 
 @define("linalg_lstsq")
 def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | None = None) -> Any:
-    """PyTorch's default driver on a CPU gives no residuals and no singular values."""
-    if driver not in (None, "gelsy"):
-        raise unsupported(f"the driver {driver!r} of lstsq", "Leave the driver out.")
+    """Every driver solves by the pseudo-inverse here. They differ in what else they report."""
     require_same_dtype(input, b)
-    solution = for_either_shape(input, b, lambda rhs: prims.matmul(pinv(input, rcond), rhs))
+    reports = {"gelsy": (True, False), "gelsd": (True, True), "gelss": (True, True)}
+    has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
+    rows, columns = matrix(input).shape[-2:]
     rank = matrix_rank(input, rtol=rcond)
-    return solution, full([0], 0, input.dtype), rank, full([0], 0, input.dtype)
+
+    def solved(rhs: Tensor, is_vector: bool) -> Any:
+        x = prims.matmul(pinv(input, rcond), rhs)
+        misses = reductions.total(unary.square(prims.matmul(input, x) - rhs), [-2])
+        is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)
+        return (
+            at(x, -1, 0) if is_vector else x,
+            either(is_determined, lambda: misses, lambda: full([0], 0, x.dtype)),
+            rank if has_rank else full([0], 0, "int64"),
+            svdvals(input) if has_values else full([0], 0, x.dtype),
+        )
+
+    return either(
+        _holds_vectors(input, b),
+        lambda: torch.return_types.linalg_lstsq(solved(spread(b, after=1), True)),
+        lambda: torch.return_types.linalg_lstsq(solved(b, False)),
+    )
 
 
 @define("linalg_matrix_power", "matrix_power")

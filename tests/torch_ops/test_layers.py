@@ -99,6 +99,7 @@ def test_batch_norm_in_training_updates_its_statistics():
     F.avg_pool2d(image, n, 2, n // 2, True, False)
     F.max_pool2d(image, n, return_indices=True), F.layer_norm(m, [3], eps=abs(r))
     F.unfold(image, n, stride=n)
+    F.triplet_margin_with_distance_loss(m, m.flip(0), v[None], margin=r, swap=flag)
     F.affine_grid(a[None, :2], (1, 1, n + 2, 3), align_corners=flag)
     F.scaled_dot_product_attention(t, t, t, is_causal=flag)
     F.scaled_dot_product_attention(t, t, t, sq > 0.5)

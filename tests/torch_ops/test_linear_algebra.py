@@ -7,6 +7,7 @@ SYSTEM = "s = (sq @ sq.T + 2 * torch.eye(len(sq))).double(); "
 @table("""
     m @ a, m @ v, x @ m, x @ y, t.mT @ t, grid @ grid.T, torch.bmm(t, t.mT), x.outer(z), m.mv(v)
     x[:2] @ z
+    torch.linalg.lstsq(torch.cat([m, a]), torch.cat([x, v]), driver="gelsd")
     torch.addmm(v, m, a, beta=r, alpha=2), F.linear(m, a, v), F.linear(v, m), torch.inner(m, a)
     F.bilinear(m, m, a.expand(2, 3, 3)), torch.kron(m, a), torch.linalg.cross(m, v[None])
     m.cross(m.flip(1), 1)

@@ -41,7 +41,6 @@ class Block(enum.IntEnum):
 
 HEADER_BYTES = Block.LENGTH * WORD
 LIST_WORDS = Block.STORE + 1
-ADOPTED = -1  # a count that tells `finish` to leave the block to the caller, who frees it
 IMMORTAL = 1 << 62  # the count of a list that lies in the caller's memory
 
 

@@ -157,6 +157,5 @@ class Crossing:
             if size <= COPIED_BYTES:
                 self._storages[block] = bytearray(BYTES[start : start + size])
             else:
-                WORDS[block // WORD + Block.COUNT] = abi.ADOPTED
                 self._storages[block] = memory.AdoptedBlock(block)
         return self._storages[block]

@@ -2,12 +2,13 @@
 
 import ctypes
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.runtime.abi import WORD
+from tensorscript.backends.runtime.abi import WORD, Block
 
 _ALIGNMENT = 64
 # Indexed by address. It is many times faster than a ctypes object for each look.
@@ -40,14 +41,18 @@ def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class AdoptedBlock:
-    """Frees a block of native code's when the last array that shows it has gone."""
+    """Takes a block off its call's ring, and frees it when the last array that shows it goes."""
+
+    _address = 0
 
     def __init__(self, address: int) -> None:
+        previous, following = (WORDS[address // WORD + at] for at in (Block.PREVIOUS, Block.NEXT))
+        WORDS[previous // WORD + Block.NEXT] = following
+        WORDS[following // WORD + Block.PREVIOUS] = previous
         self._address = address
-        self._free = _free
 
-    def __del__(self) -> None:
-        self._free(self._address)
+    def __del__(self, free: Callable[[int], None] = _free) -> None:
+        free(self._address)
 
 
 class _Description:

@@ -77,7 +77,7 @@ class NativeRunner:
             for name in code.metadata["constants"]
         ]
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
-        self._idle: list[_Frame] = []
+        self._idle = [self._new_frame()]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         crossing = Crossing()

@@ -107,7 +107,7 @@ def test_two_nested_scalar_loops(program):
             return np.random.default_rng(rows).integers(0, 7, (rows, columns))
 
         def case(first, rows, columns, second=None):
-            second = table(40, 41) if second is None else second
+            second = table(30 + rows, 31 + columns) if second is None else second
             return first, second[0] if program is relax else second, rows, columns
 
         shared = table(20, 20)

@@ -106,7 +106,7 @@ class Boundaries:
         if isinstance(op, ops.ReshapeOp):
             return len(dims_of(result)) if dense == rank or self.is_value(result) else 0
         if isinstance(op, ops.UnsqueezeOp):
-            return dense + (dense >= rank - op.axis.data)
+            return dense + int(dense >= rank - op.axis.data)
         if isinstance(op, ops.SelectOp | ops.SliceOp):
             keeps_axis = isinstance(op, ops.SliceOp) and ops.constant_number(op.step) == 1
             return min(dense, rank - 1 - int(op.axis.data) + keeps_axis)

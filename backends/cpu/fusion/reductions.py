@@ -30,6 +30,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
     cast,
     product,
     replace,
+    walk,
 )
 from tensorscript.backends.cpu.fusion.scope import Scope, Span
 from tensorscript.backends.cpu.kernels import elementwise
@@ -44,7 +45,8 @@ COMBINING: dict[str, type[ops.ElementwiseOp]] = {
     "min": ops.MinOp,
 }
 _PARTS = 32
-_MOST_UNROLLED = 4
+_MOST_UNROLLED = 4  # trips
+_LARGEST_UNROLLED = 16  # operations
 _LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
 
 
@@ -70,7 +72,8 @@ def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = 
     is_long = count is None or count > _LONGEST_SINGLE_SUM
     if dtype == "float32" and combine == "add" and is_long and not is_dot:
         dtype = "float64"
-    if count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops):
+    is_short = count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops)
+    if is_short and sum(isinstance(node, Apply) for node in walk([body])) <= _LARGEST_UNROLLED:
         return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
     merged, (term,) = schedule.merge_axes(axes, [cast(body, dtype)])
     return cast(Reduce(combine, merged, term), body.dtype)

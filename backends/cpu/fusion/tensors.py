@@ -118,10 +118,3 @@ def converted(tensor: Tensor, dtype: str) -> Formula:
 def sliced(tensor: Stored, axis: int, start: Index, length: Index) -> Stored:
     sizes = (*tensor.sizes[:axis], length, *tensor.sizes[axis + 1 :])
     return replace(tensor, sizes=sizes, offset=tensor.offset + start * tensor.strides[axis])
-
-
-def permuted(tensor: Stored, order: Sequence[int]) -> Stored:
-    sizes, strides = (
-        tuple(both[axis] for axis in order) for both in (tensor.sizes, tensor.strides)
-    )
-    return replace(tensor, sizes=sizes, strides=strides)

@@ -78,15 +78,17 @@ def _grown(frame: Frame, op: ops.ConcatOp) -> Stored:
 
 def _is_whole_block(frame: Frame, tensor: Stored, sizes: Indices) -> tir.Value:
     """Whether it alone holds its block, which it would fill if it had these sizes."""
-    block = blocks.words_at(tensor.owner)
-    found: tir.Value = block[Block.COUNT] == 1
-    found &= tir.as_value(frame.evaluate(tensor.pointer).address) == tensor.owner + HEADER_BYTES
-    found &= block[Block.BYTES] == frame.evaluate(product(sizes) * tir.item_size(tensor.dtype))
-    for size, stride, wanted in zip(
-        tensor.sizes, tensor.strides, dense_strides(sizes), strict=True
-    ):
-        if size != 1:
-            found &= tir.as_value(frame.evaluate(stride - wanted)) == 0
+    block, start = blocks.words_at(tensor.owner), frame.evaluate(tensor.pointer).address
+    pairs = [
+        (block[Block.COUNT], 1),
+        (block[Block.BYTES], frame.evaluate(product(sizes) * tir.item_size(tensor.dtype))),
+        (start, tensor.owner + HEADER_BYTES),
+    ]
+    axes = zip(tensor.sizes, tensor.strides, dense_strides(sizes), strict=True)
+    pairs += [(frame.evaluate(ours - wanted), 0) for size, ours, wanted in axes if size != 1]
+    found = tir.as_value(True)
+    for first, second in pairs:
+        found &= first == second
     return found
 
 

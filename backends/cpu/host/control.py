@@ -35,7 +35,7 @@ from tensorscript.ir.types import NumberType, TensorType, dims_of, dtype_of
 
 # How often a loop looks for an interrupt: one of scalars by its count, and others by fuel.
 _SCALAR_TRIPS = 1 << 18
-_FUEL_FOR_KERNELS = 64
+_FUEL_FOR_KERNELS = 256
 
 
 def native_function(program: Program, function: FuncOp) -> tir.Function:

@@ -83,14 +83,10 @@ def release_items(context: tir.Pointer, block: tir.Pointer, start: tir.Value) ->
         release(context, words_at(block[Block.ITEMS])[position * step])
 
 
-def _unlink(block: tir.Pointer) -> None:
-    previous, following = block[Block.PREVIOUS], block[Block.NEXT]
-    words_at(previous)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, previous
-
-
 @tir.routine([WORDS, WORDS], inline=True)
 def _recycle(context: tir.Pointer, block: tir.Pointer) -> None:
-    _unlink(block)
+    previous, following = block[Block.PREVIOUS], block[Block.NEXT]
+    words_at(previous)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, previous
     size_class = block[Block.CLASS]
     block[Block.NEXT] = context[Context.FREE_LISTS + size_class]
     context[Context.FREE_LISTS + size_class] = block.address
@@ -115,7 +111,4 @@ def finish(context: tir.Pointer) -> None:
     with tir.forever():
         block = words_at(context[Block.NEXT])
         tir.break_if(block.address == context.address)
-        with tir.if_(block[Block.COUNT] == abi.ADOPTED):
-            _unlink(block)
-        with tir.else_():
-            _recycle(context, block)
+        _recycle(context, block)

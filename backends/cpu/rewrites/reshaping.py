@@ -1,4 +1,4 @@
-"""Has a tensor that is computed only to be permuted and flattened computed in its last order.
+"""Computes a tensor in its final order, if it is made only to be permuted and flattened.
 
 A reshape needs its operand in memory, and then often copies it. A `ts.copy` before it fuses
 with what computes the operand, and leaves the reshape a view.

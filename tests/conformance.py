@@ -19,12 +19,13 @@ from case import CASES, Case
 
 REACHES = ("interpreter", "native", "onnx")
 
-for _file in sorted(Path(__file__).with_name("programs").glob("*.py")):
-    importlib.import_module(f"programs.{_file.stem}")
 
-
-def cases_reaching(reach: str) -> list[Case]:
-    return [case for case in CASES if REACHES.index(case.reach) >= REACHES.index(reach)]
+def cases_reaching(reach: str, folder: str = "programs") -> list[Case]:
+    """`programs` has one case for each feature, and `project_programs` whole algorithms."""
+    for file in sorted(Path(__file__).with_name(folder).glob("*.py")):
+        importlib.import_module(f"{folder}.{file.stem}")
+    found = [case for case in CASES if case.name.startswith(f"{folder}.")]
+    return [case for case in found if REACHES.index(case.reach) >= REACHES.index(reach)]
 
 
 def seeded(make: Callable[[], Any]) -> Any:

@@ -15,3 +15,11 @@ def test_on_the_interpreter(case):
 @pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
 def test_as_native_code(case):
     check(case, ts.compile)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case", cases_reaching("native", "project_programs"), ids=lambda case: case.name
+)
+def test_programs_in_the_styles_of_real_projects(case):
+    check(case, ts.compile)

@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers, heap, iteration, operators, paths
+from tensorscript.frontend.core import (
+    attributes,
+    containers,
+    heap,
+    iteration,
+    operators,
+    paths,
+    unions,
+)
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import Closure, DictObject, Super, is_static
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
@@ -197,12 +205,21 @@ def _keywords(node: ast.Call) -> dict[str, Any]:
 
 
 def _call(node: ast.Call) -> Any:
-    callee = evaluate(node.func)
-    if callee is super and not node.args:
-        return _implicit_super()
-    result = _at(node, starring.call, callee, _arguments(node.args), _keywords(node))
-    session().locate(node)
-    return result
+    def finish(callee: Any) -> Any:
+        if callee is super and not node.args:
+            return _implicit_super()
+        result = _at(node, starring.call, callee, _arguments(node.args), _keywords(node))
+        session().locate(node)
+        return result
+
+    if not isinstance(method := node.func, ast.Attribute):
+        return finish(evaluate(method))
+    # Each option of a union makes its own call, since joining the methods would blur them.
+    name = frame().definition.mangled(method.attr)
+    return unions.split(
+        evaluate(method.value),
+        lambda receiver: finish(_at(method, attributes.get_attribute, receiver, name)),
+    )
 
 
 def _implicit_super() -> Super:

@@ -339,7 +339,7 @@ def enum_from_a_run_time_value(n):
 @calls(True, False, True)
 def string_chosen_by_a_branch_stays_static(flag):
     name = "sum" if flag else "prod"
-    return getattr(np.arange(1, 5), name)()
+    return getattr(np.arange(1, 5), name)(), ("{}!" if flag else "<{}>").format(flag)
 
 
 @calls(np.ones(2), np.ones(3), np.ones(5))

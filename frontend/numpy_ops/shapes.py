@@ -131,11 +131,24 @@ def _refuse_strides(*args: Any, **kwargs: Any) -> None:
 
 @method(np.ndarray, "view")
 def _view(x: Tensor, dtype: Any = None) -> Tensor:
-    if dtype_name(dtype, x.dtype) != x.dtype:
+    wanted = np.dtype(dtype_name(dtype, x.dtype))
+    if wanted != x.dtype:
         raise CompileError(
-            "an array cannot be viewed as another dtype", "Convert its values with `astype`."
+            "an array cannot be viewed as another dtype", _instead_of_view(x.dtype, wanted)
         )
     return x
+
+
+def _instead_of_view(dtype: str, wanted: np.dtype[Any]) -> str:
+    given = np.dtype(dtype)
+    if "f" in (given.kind, wanted.kind):
+        return (
+            "Take a float apart with `np.signbit` and `np.frexp`, or build one with `np.ldexp`. "
+            "`astype` converts values, not bits."
+        )
+    if given.itemsize == wanted.itemsize:
+        return f"`astype(np.{wanted})` gives the same numbers, as a copy."
+    return "Split or join the bytes with `>>`, `<<` and `astype`."
 
 
 def _with_free_size(sizes: list[Any], count: Any) -> list[Any]:

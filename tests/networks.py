@@ -48,7 +48,7 @@ class DecoderBlock(nn.Module):
 
 
 class Gpt2(nn.Module):
-    """Generates greedily, with a cache of keys and values, until the last word of its vocabulary."""
+    """Generates greedily, with a cache of keys and values, until it picks its last token."""
 
     def __init__(self, layers=12, width=768, heads=12, vocabulary=50257):
         super().__init__()

@@ -117,7 +117,7 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
     lowered = lower(graph)
     constants = dict(lowered.weights)
     if on_gpu:
-        executable, device_code = gpu.build(lowered.module, name, host)
+        executable, device_code = gpu.build(lowered.module, name, {**host, "opt-level": 1})
         constants[cuda.DEVICE_CODE] = np.frombuffer(device_code, "uint8")
     else:
         executable = relax.build(lowered.module, tvm.target.Target(host))

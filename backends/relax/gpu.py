@@ -4,6 +4,7 @@ Kernels are not fused: TVM's simplifier would then rewrite floats across operati
 """
 
 import re
+from functools import reduce
 from typing import Any
 
 import tvm
@@ -11,6 +12,8 @@ import tvm_ffi
 from tvm import relax, tirx
 from tvm.s_tir import dlight
 
+from tensorscript.backends.relax.emitter import as_expr
+from tensorscript.backends.relax.kernels import repeat
 from tensorscript.backends.runtime import cuda
 from tensorscript.ir.errors import CompileError
 
@@ -92,8 +95,9 @@ def _unless_empty(kernel: Any) -> Any:
     sizes = [size for size in result.shape if not (isinstance(size, tirx.IntImm) and int(size))]
     if not sizes:
         return kernel
-    has_elements = tirx.all(*(size > 0 for size in sizes))
-    return kernel.with_body(tirx.IfThenElse(has_elements, kernel.body, None))
+    # A loop of one trip or none, since TVM puts no barrier inside an `if`, even the host's.
+    trips = reduce(tirx.min, sizes, as_expr(1))
+    return kernel.with_body(repeat(trips, lambda _: kernel.body))
 
 
 def build(module: Any, name: str, host: Any) -> tuple[Any, bytes]:

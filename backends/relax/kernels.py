@@ -21,6 +21,7 @@ from tensorscript.backends.relax.formulas import Expr, dtype_name
 
 Stmt = Any
 ZERO = as_expr(0)
+_OPAQUE = 8  # the pattern of a kernel that TVM must not fuse
 
 
 def _shape(dims: Sequence[Any]) -> list[Expr]:
@@ -53,6 +54,9 @@ def compute(
     given = _stand_ins(operands, te.placeholder)
     result = te.compute(_shape(dims), lambda *index: element(list(index), *given), name)
     function = te.create_prim_func([*_passed(given), result], "int64")
+    sizes = [size for x in (*given, result) if isinstance(x, te.Tensor) for size in x.shape]
+    if not all(map(_is_fixed, sizes)) or any(map(is_number, _passed(operands))):
+        function = function.with_attr("op_pattern", _OPAQUE)  # TVM's fusion trips on the symbols
     kernel = emit.builder.add_func(function.without_attr("global_symbol"), name)
     return emit.bind(
         relax.call_tir(kernel, _passed(operands), tensor_type(dims, str(result.dtype)))
@@ -89,9 +93,6 @@ def by_lines(
     if in_place:
         return emit.bind(relax.call_tir_inplace(kernel, arguments, 0, result_type))
     return emit.bind(relax.call_tir(kernel, arguments, result_type))
-
-
-_OPAQUE = 8  # the pattern of a kernel that TVM must not fuse
 
 
 def _grid_block(

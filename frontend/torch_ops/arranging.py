@@ -39,6 +39,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     Scalar,
     read_integer,
 )
+from tensorscript.frontend.torch_ops.sliding import window_settings
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -250,7 +251,7 @@ def _patch_places(size: Any, width: Any, gap: Any, step: Any) -> Tensor:
 
 def _patches(sizes: Sequence[Any], *settings: Sequence[Any]) -> list[Tensor]:
     """Indices that broadcast to [patch rows, patch columns, down, across]."""
-    pairs = [per_axis(setting, 2) for setting in settings]
+    pairs = [window_settings(2, 1, setting) for setting in settings]
     rows, columns = (_patch_places(*found) for found in zip(sizes, *pairs, strict=True))
     return [spread(prims.unsqueeze(rows, 1), after=1), prims.unsqueeze(columns, 1)]
 
@@ -260,7 +261,7 @@ def im2col(
     input: Tensor, kernel_size: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis
 ) -> Any:
     def apply(x: Tensor) -> Tensor:
-        x = arranging.pad(x, [(width, width) for width in per_axis(padding, 2)])
+        x = arranging.pad(x, [(width, width) for width in window_settings(2, 0, padding)])
         places = _patches(x.shape[2:], kernel_size, dilation, stride)
         return prims.flatten(prims.flatten(prims.gather(x, places, 2, checked=False), 4, 5), 1, 3)
 
@@ -277,7 +278,7 @@ def col2im(
     stride: PerAxis,
 ) -> Any:
     def apply(x: Tensor) -> Tensor:
-        margins = per_axis(padding, 2)
+        margins = window_settings(2, 0, padding)
         sizes = [size + 2 * m for size, m in zip(per_axis(output_size, 2), margins, strict=True)]
         rows, columns = _patches(sizes, kernel_size, dilation, stride)
         x = views.unflatten(x, 2, [rows.shape[2], columns.shape[2]])

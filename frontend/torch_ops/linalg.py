@@ -225,7 +225,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
     reports = {"gelsy": (True, False), "gelsd": (True, True), "gelss": (True, True)}
     has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
     rows, columns = matrix(input).shape[-2:]
-    rank = matrix_rank(input, rtol=rcond)
+    rank, named = matrix_rank(input, rtol=rcond), vars(torch.return_types)["linalg_lstsq"]
 
     def solved(rhs: Tensor, is_vector: bool) -> Any:
         x = prims.matmul(pinv(input, rcond), rhs)
@@ -240,8 +240,8 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
 
     return either(
         _holds_vectors(input, b),
-        lambda: torch.return_types.linalg_lstsq(solved(spread(b, after=1), True)),
-        lambda: torch.return_types.linalg_lstsq(solved(b, False)),
+        lambda: named(solved(spread(b, after=1), True)),
+        lambda: named(solved(b, False)),
     )
 
 

@@ -166,7 +166,8 @@ def script(program: Any) -> Any:
     if inspect.isroutine(program) or not has_attributes:
         signatures.require_program(program)
         return ScriptFunction(program)
-    made: Any = object.__new__(_scripted_class(type(program)))
+    cls: type = type(program)
+    made: Any = object.__new__(_scripted_class(cls))
     object.__setattr__(made, "__dict__", vars(program))
     object.__setattr__(made, "__tensorscript_program__", program)
     object.__setattr__(made, "_specialisations", Specialisations(program))

@@ -47,7 +47,7 @@ class Interpreter:
         given = _ReadOnlyArguments(leaves)
         try:
             with np.errstate(all="ignore"):
-                return given.released(self._call(leaves))
+                return [given.released(result) for result in self._call(leaves)]
         finally:
             given.released(leaves)
 

@@ -73,7 +73,7 @@ def _overflows(op: ops.OverflowsOp, lhs: int, rhs: int) -> bool:
     return not INT_MIN <= getattr(operator, op.operation.data)(lhs, rhs) <= INT_MAX
 
 
-def _slice(op: ops.SliceOp, x: Array, start: int, length: int, step: int) -> Array:
+def _slice(op: ops.SliceOp, x: Array, start: int, length: int, step: int) -> Any:
     stop = start + length * step
     span = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
     return x[_at(op.axis.data, span)]

@@ -28,8 +28,9 @@ from tensorscript.frontend.staging.registry import compiled, implements, method,
 from tensorscript.frontend.staging.signals import NeedsStatic
 
 pure(issubclass, callable, typing.get_origin, typing.get_args)
-for _twin in (markers.has_type, markers.fork, markers.wait):
-    implements(_twin)(compiled(_twin))
+implements(markers.has_type)(compiled(markers.has_type))
+implements(markers.fork)(compiled(markers.fork))
+implements(markers.wait)(compiled(markers.wait))
 
 
 def with_static_name(name: Any, use: Any) -> Any:

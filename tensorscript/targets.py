@@ -4,7 +4,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tensorscript.archive.contents import Build
 from tensorscript.backends.runtime import cuda, processor
@@ -35,12 +35,9 @@ def _native_runner(code: NativeCode, gpu: int) -> Runner:
 
 def _relax_runner(code: NativeCode, gpu: int) -> Runner:
     # These import TVM, which the default back end's code does without.
-    runner: Runner
     if cuda.is_target(code.target):
-        runner = importlib.import_module(f"{_RUNTIME}.relax_cuda").CudaRunner(code, gpu)
-    else:
-        runner = importlib.import_module(f"{_RUNTIME}.relax_vm").RelaxRunner(code)
-    return runner
+        return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_cuda").CudaRunner(code, gpu))
+    return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_vm").RelaxRunner(code))
 
 
 def _runs_here(code: NativeCode, gpu: int) -> bool:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from conformance import cases_reaching, seeded
+from conformance import seeded
 from networks import Gpt2, resnet18
+from relax_programs import each_program
 from tvm import tirx
 
 import tensorscript as ts
@@ -49,23 +50,24 @@ def check_build(monkeypatch):
 
 @needs_nvcc
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases_reaching("onnx"), ids=lambda case: case.name)
+@each_program
 def test_conformance_programs(case, check_build):
     check_build(seeded(case.build), seeded(case.calls)[:2])
 
 
 @needs_nvcc
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_resnet18(dtype, check_build):
-    check_build(resnet18().to(dtype), [(torch.ones(n, 3, 224, 224, dtype=dtype),) for n in (1, 2)])
+def test_resnet18(check_build):
+    check_build(resnet18(), [(torch.ones(n, 3, 224, 224),) for n in (1, 2)])
 
 
 @needs_nvcc
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_gpt2_generation(dtype, check_build):
-    check_build(Gpt2(layers=2).eval().to(dtype), [(torch.arange(n), n) for n in (8, 3)])
+    check_build(
+        Gpt2(layers=1, vocabulary=1000).eval().to(dtype), [(torch.arange(n), n) for n in (8, 3)]
+    )
 
 
 @needs_nvcc

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import random_writes
 import torch
-from conformance import assert_same, assert_same_call, cases_reaching, check
+from conformance import assert_same, assert_same_call, check
+from relax_programs import each_program
 
 import tensorscript as ts
 
@@ -22,7 +23,7 @@ def check_calls(program, make_calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases_reaching("onnx"), ids=lambda case: case.name)
+@each_program
 def test_conformance(case):
     check(case, on_relax)
 

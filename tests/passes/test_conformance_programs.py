@@ -1,4 +1,4 @@
-"""The text, the printed code and each pass keep what every conformance program does."""
+"""The text, each pass and the printed code keep what every conformance program does."""
 
 import copy
 
@@ -12,79 +12,52 @@ from tensorscript.passes.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 from tensorscript.programs import graph_of
 
-CASES = pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
-# Functionalizing changes the signature, so it has a test of its own.
-ALONE = [*sorted(OUR_PASSES.keys() - {"ts-functionalize"}), "canonicalize", "cse", "dce"]
+pytestmark = pytest.mark.slow
+
+OURS = sorted(OUR_PASSES.keys() - {"ts-functionalize"})
+PIPELINES = [DEFAULT_PIPELINE, *OURS, "canonicalize,cse,dce"]
 
 
-def after(passes):
-    def build(program, examples):
-        graph = ts.Graph.of(graph_of(program, examples))
-        ts.run_passes(graph, passes)
-        return graph
-
-    return build
+def with_own_state(graph, original):
+    graph.state = copy.deepcopy(original.state)
+    return graph
 
 
-@CASES
-def test_the_default_pipeline(case):
-    check(case, after(DEFAULT_PIPELINE))
+def functionalized(graph):
+    """Called as the original is: the last values of the written inputs are stored back."""
+    schema, written = graph.schema, functionalize(graph)
+
+    def run(leaves):
+        results = Interpreter(graph)(leaves)
+        count = len(results) - len(written)
+        for position, last in zip(written, results[count:], strict=True):
+            leaves[position][... if isinstance(last, np.ndarray) else slice(None)] = last
+        return results[:count]
+
+    return lambda *args: schema.call(run, args, {}, graph.state)
 
 
-@pytest.mark.slow
-@CASES
-def test_each_pass_alone(case):
-    original = ts.Graph.of(graph_of(seeded(case.build), seeded(case.calls)[:2]))
-    checked = set()
-    for name in ALONE:
-        graph = original.copy()
-        graph.state = copy.deepcopy(original.state)
-        ts.run_passes(graph, name)
-        # Most passes leave a small program as it is.
-        if (text := str(graph)) not in checked:
-            checked.add(text)
-            check(case, lambda program, examples, graph=graph: graph)
+def variants(original, reach):
+    text = original.text(locations=True)
+    parsed = ts.Graph.parse(text, original.weights)
+    assert parsed.text(locations=True) == text
+    yield with_own_state(parsed, original)
+    # Most passes leave a small program as it is, or as another pass did.
+    seen = {str(original)}
+    for passes in PIPELINES:
+        graph = with_own_state(original.copy(), original)
+        ts.run_passes(graph, passes, verify=False)
+        if (text := str(graph)) not in seen:
+            seen.add(text)
+            graph.lint()
+            yield graph
+    if reach == "onnx":
+        yield functionalized(with_own_state(original.copy(), original))
+    yield getattr(ts.define(original.code), original.schema.name)
 
 
-@pytest.mark.slow
-@CASES
-def test_the_text_round_trip(case):
-    def build(program, examples):
-        graph = graph_of(program, examples)
-        text = graph.text(locations=True)
-        parsed = ts.Graph.parse(text, graph.weights)
-        assert parsed.text(locations=True) == text
-        parsed.state = graph.state
-        return parsed
-
-    check(case, build)
-
-
-@pytest.mark.parametrize("passes", ["", pytest.param(DEFAULT_PIPELINE, marks=pytest.mark.slow)])
-@CASES
-def test_the_printed_code(case, passes):
-    def build(program, examples):
-        graph = after(passes)(program, examples)
-        return getattr(ts.define(graph.code), graph.schema.name)
-
-    check(case, build)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", cases_reaching("onnx"), ids=lambda case: case.name)
-def test_functionalizing(case):
-    def build(program, examples):
-        graph = graph_of(program, examples)
-        schema, written = graph.schema, functionalize(graph)
-        graph.lint()
-
-        def run(leaves):
-            results = Interpreter(graph)(leaves)
-            count = len(results) - len(written)
-            for position, last in zip(written, results[count:], strict=True):
-                leaves[position][... if isinstance(last, np.ndarray) else slice(None)] = last
-            return results[:count]
-
-        return lambda *args: schema.call(run, args, {}, graph.state)
-
-    check(case, build)
+@pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
+def test_results_are_kept(case):
+    original = graph_of(seeded(case.build), seeded(case.calls)[:2])
+    for variant in variants(original, case.reach):
+        check(case, lambda program, examples, variant=variant: variant)

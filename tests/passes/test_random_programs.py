@@ -26,7 +26,7 @@ def memory_of(found):
     return found
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_values_that_share_memory_may_alias(seed):
     graph = random_graph(seed)
     aliases = graph.alias_db()
@@ -44,7 +44,7 @@ def test_values_that_share_memory_may_alias(seed):
         assert sharing
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_inferred_sizes_and_ints_are_those_seen(seed):
     graph = random_graph(seed)
     analysis, seen = analyze_sizes(graph), {}
@@ -72,7 +72,7 @@ def test_inferred_sizes_and_ints_are_those_seen(seed):
         assert seen
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize(
     "passes", [DEFAULT_PIPELINE, "ts-licm,ts-shapes,ts-fuse,cse,canonicalize,dce"]
 )

@@ -99,6 +99,8 @@ class Liveness:
         if node.finalbody:
             final = self._block(node.finalbody, live | jumps.on_break | jumps.on_continue, jumps)
             live, jumps = final, replace(jumps, always=jumps.always | _reads(*node.finalbody))
+            # The ways through the statement join before its `finally` runs.
+            self.after[node] |= final
         caught = _NOTHING
         for handler in node.handlers:
             caught |= self._block(handler.body, live, jumps) | _reads(handler.type)

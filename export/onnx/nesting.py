@@ -66,8 +66,7 @@ def _run_only_if(build: Builder, condition: SSAValue, operations: Sequence[Opera
     """Move the operations to a new branch, whose results their other users get."""
     taken, skipped = Block(), Block()
     for op in operations:
-        assert op.parent is not None
-        op.parent.detach_op(op)
+        structure.detach(op)
         # Constants stay constants for their users, since many rules look at them.
         if isinstance(op, ops.DeclaredOp):
             build.insert(op)

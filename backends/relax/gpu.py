@@ -17,6 +17,8 @@ from tensorscript.backends.relax.kernels import repeat
 from tensorscript.backends.runtime import cuda
 from tensorscript.ir.errors import CompileError
 
+# dlight's schedules for tensor cores take far longer to load than a network takes to build.
+_WITHOUT_TENSOR_CORES = "sm_60"
 # The first rule that fits wins.
 _RULES = (
     dlight.gpu.Matmul(),
@@ -49,11 +51,12 @@ def cuda_target(name: str, host: Any = "llvm") -> Any:
 
 def schedule(module: Any, target: Any) -> Any:
     """The module, lowered for the VM, with each kernel on threads."""
+    plain = cuda_target(_WITHOUT_TENSOR_CORES)
     with target:
         module = relax.get_pipeline("default_build")(module)
         for name, function in module.functions_items():
             if isinstance(function, tirx.PrimFunc) and "tirx.is_host_func" not in function.attrs:
-                module[name] = _scheduled(name.name_hint, function, target)
+                module[name] = _scheduled(name.name_hint, function, plain)
     return module
 
 

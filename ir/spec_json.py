@@ -10,9 +10,7 @@ import numpy as np
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.specs import Mutable, Spec
 
-_SPEC_CLASSES = {
-    cls.__name__: cls for cls in (*Spec.__subclasses__(), *Mutable.__subclasses__())
-}
+_SPEC_CLASSES = {cls.__name__: cls for cls in (*Spec.__subclasses__(), *Mutable.__subclasses__())}
 
 
 @dataclasses.dataclass(frozen=True)

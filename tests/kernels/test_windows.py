@@ -94,7 +94,7 @@ def test_convolution(name, variant):
 
 
 @pytest.mark.parametrize("spoilt", [None, "image", "weight"])
-@pytest.mark.parametrize("size", [16, 42], ids=["whole", "chunks"])
+@pytest.mark.parametrize("size", [22, 42], ids=["whole", "chunks"])
 def test_winograd_keeps_accuracy_and_does_not_spread_infinities(size, spoilt):
     rng = np.random.default_rng(0)
     x, weight = (

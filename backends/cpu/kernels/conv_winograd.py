@@ -51,8 +51,8 @@ from tensorscript.ir.types import dims_of, dtype_of
 _LINE = panel_width(DTYPE)
 _MIN_CHANNELS = 32
 _USUAL_SIZE = 32  # of an image whose type does not say
-_LOAD_ROWS = 8  # reading filters from memory takes as long as using them for so many rows
-_MAX_COST_SHARE = 0.8
+_LOAD_ROWS = 12  # reading filters from memory takes as long as using them for so many rows
+_MAX_COST_SHARE = 0.85
 _LARGEST = 1e36  # a product that cannot overflow on the way back
 _TRANSFORM_CYCLES = 3
 _CHUNK_BYTES = 256 << 10  # of the stack, for the squares that one thread takes at a time

@@ -1,18 +1,17 @@
 """Brings a graph to the form that the rules take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Operation
 
 from tensorscript.export.onnx.messages import drop_messages, drop_unused_formatting
 from tensorscript.export.onnx.nesting import limit_nesting
 from tensorscript.export.onnx.ports import Ports
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
+from tensorscript.ir.boundary import open_cells
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.ops.lists import item_type
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.inline import inline_calls
 from tensorscript.passes.pipeline import optimize
@@ -28,7 +27,7 @@ def prepare(graph: Graph, ports: Ports) -> dict[int, int]:
     # Folding would replace the weights, whose names people know, by anonymous ones.
     weights, graph.weights = graph.weights, {}
     refuse_shared_state(graph)
-    last_values = _open_cells(graph, ports.cells)
+    last_values = open_cells(graph, ports.cells)
     _fix_inputs(graph, ports.fixed)
     if len(graph.functions) > 1 or graph.find_all(ops.CallOp.name):
         optimize(graph, "ts-canonicalize")
@@ -54,19 +53,3 @@ def _fix_inputs(graph: Graph, values: Mapping[int, Any]) -> None:
             is_text = isinstance(value, np.ndarray)
             constant = build.array(value) if is_text else build.operand(value)
             graph.inputs[position].replace_all_uses_with(constant)
-
-
-def _open_cells(graph: Graph, cells: Sequence[int]) -> dict[int, int]:
-    end, last_values = structure.terminator(graph.block), {}
-    for position in cells:
-        argument = graph.inputs[position]
-        assert graph.block.first_op is not None
-        (cell,) = Builder.before(graph.block.first_op).add(ops.ListOp, types=[argument.type])
-        argument.replace_all_uses_with(cell)
-        structure.set_type(argument, item_type(cell))
-        assert isinstance(cell.owner, Operation)
-        cell.owner.operands = [argument]
-        last_values[position] = len(end.operands)
-        structure.add_operands(end, [Builder.before(end).value(ops.GetOp, cell, 0)])
-    structure.update_function_type(graph.entry)
-    return last_values

@@ -36,7 +36,7 @@ VERDICTS = ("right", "refused", "crashed", "wrong")
 # Their results are uninitialised memory, or need a GPU or a sparse input.
 LEFT_OUT = ("empty", "jiterator", "sparse", "resize_")
 # These give vectors whose signs are arbitrary.
-UP_TO_SIGN = ("svd", "linalg.svd", "linalg.eigh")
+UP_TO_SIGN = ("linalg.eigh",)
 # Among equal values, these may give any index.
 ANY_TIED_INDEX = ("sort", "topk", "kthvalue", "median", "nanmedian", "mode")
 # PyTorch's own float32 result can miss the tolerance, so its float64 result also counts.
@@ -101,6 +101,12 @@ BACKENDS: dict[str, Callable[..., Any]] = {
 
 def comparable(name: str, result: Any) -> list[Any]:
     leaves = [leaf for leaf in tree_leaves(result) if leaf is not None]
+    if name in ("svd", "linalg.svd"):
+        # Vectors beyond the singular values may be any basis of what is left.
+        u, values, v = leaves
+        sides = u, v if name == "svd" else v.mT
+        kept = [side[..., : values.shape[-1]].abs() for side in sides]
+        return [values, *kept, *(side.mT @ side for side in sides)]
     if name in UP_TO_SIGN:
         return [leaf.abs() for leaf in leaves]
     return leaves[:1] if name in ANY_TIED_INDEX else leaves

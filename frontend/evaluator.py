@@ -133,6 +133,11 @@ class Evaluator(Session):
             )
         if marker == "ignore" and not function.__module__.startswith("torch."):
             return callbacks.call_python(function, args, kwargs)
+        if function.__globals__.get("__name__") == "torch._compile" and "__wrapped__" in vars(
+            function
+        ):
+            # PyTorch wraps some of its functions later, to hide them from its own compiler.
+            return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
         if _is_library_code(function):
             return library.call_directly(function, args, kwargs)
         if (

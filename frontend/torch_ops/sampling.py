@@ -61,7 +61,7 @@ define_filled("rand", uniform)
 define_filled("randn", gaussian)
 
 
-@stands_for(torch.manual_seed)
+@stands_for(torch.random.manual_seed)
 def manual_seed(seed: Integer) -> None:
     prims.seed(seed)
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import importlib
 import numbers
 import pickle
 import threading
@@ -203,3 +204,15 @@ def test_a_value_with_no_type_gives_the_reason_and_still_its_tensors():
     assert not ts.infer_type(value)
     assert "the value.held is a list_iterator" in str(ts.infer_type(value))
     assert [id(found) for found in ts.tensors_in(value)] == [id(x)]
+
+
+def test_a_function_that_pytorch_has_wrapped_still_compiles():
+    importlib.import_module("torch._dynamo")
+
+    def draw(seed):
+        torch.manual_seed(seed)
+        return torch.rand(3)
+
+    script = ts.script(draw)
+    assert torch.equal(script(1), script(1))
+    assert not torch.equal(script(1), script(2))

@@ -43,7 +43,10 @@ def check_build(monkeypatch):
         cubin = code.constants[cuda.DEVICE_CODE].tobytes()
         assert cubin.startswith(b"\x7fELF") == bool(kernels)
         for kernel in kernels:
-            assert f"{kernel.attrs['global_symbol']}_kernel".encode() in cubin
+            # A kernel whose result has a fixed size of 0 has nothing to launch.
+            result = list(filter(tirx.is_buffer_var, kernel.params))[-1]
+            is_empty = any(isinstance(n, tirx.IntImm) and int(n) == 0 for n in result.shape)
+            assert is_empty or f"{kernel.attrs['global_symbol']}_kernel".encode() in cubin
 
     return check
 

@@ -8,6 +8,7 @@ import numpy as np
 from tensorscript.export.onnx.messages import drop_messages, drop_unused_formatting
 from tensorscript.export.onnx.nesting import limit_nesting
 from tensorscript.export.onnx.ports import Ports
+from tensorscript.export.onnx.short_axes import front_short_axes
 from tensorscript.ir import ops
 from tensorscript.ir.boundary import open_cells
 from tensorscript.ir.builder import Builder
@@ -40,6 +41,8 @@ def prepare(graph: Graph, ports: Ports) -> dict[int, int]:
     written = {position: at for at, position in enumerate(remove_writes(graph), count)}
     if has_writes:
         optimize(graph)
+    if front_short_axes(graph):
+        optimize(graph, "ts-canonicalize")
     limit_nesting(graph)
     graph.weights |= weights
     return written | last_values

@@ -1,6 +1,7 @@
 """Writes functions.md from the front end's own tables: `python docs/list_functions.py`."""
 
 import importlib
+import inspect
 import types
 from pathlib import Path
 
@@ -23,9 +24,17 @@ _MODULES = {
 _LIBRARY_OF_CLASS = {"numpy": "NumPy", "torch": "PyTorch"}
 
 
+def _is_listed(module: types.ModuleType, value: object) -> bool:
+    if isinstance(value, type) and module.__name__.startswith("torch."):
+        return False  # imported there for annotations
+    # PyTorch wraps some of its functions once its own compiler has been imported.
+    inner = inspect.unwrap(value) if isinstance(value, types.FunctionType) else value
+    return id(value) in registry.FUNCTIONS or id(inner) in registry.FUNCTIONS
+
+
 def _functions(module: types.ModuleType) -> list[str]:
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
-    return [name for name, value in public.items() if id(value) in registry.FUNCTIONS]
+    return [name for name, value in public.items() if _is_listed(module, value)]
 
 
 def _members(library: str) -> dict[str, list[str]]:

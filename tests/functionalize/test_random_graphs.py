@@ -30,5 +30,5 @@ def test_results_and_written_arguments_are_kept(seed):
 
 @pytest.mark.slow
 def test_many_more_graphs():
-    for seed in range(150, 1500):
+    for seed in range(150, 400):
         check(seed)

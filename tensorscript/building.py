@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript import cache
+from tensorscript import cache, progress
 from tensorscript.archive.contents import Build, MethodContents, Weight
 from tensorscript.archive.reading import MALFORMED
-from tensorscript.archive.tensor_file import bytes_of
 from tensorscript.backends.runtime.memory import address_of
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.collecting import rare_collections
 from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ArchiveError, Error
@@ -68,6 +68,7 @@ def build_method(
     values = {key: weight.values() for key, weight in weights.items()}
     builds: dict[tuple[str, str], Build] = {}
     for target, backend in choices:
+        progress.step(f"generating the code of {graph.schema.name} for {target}")
         build = _build(replace(graph, weights=values), text, target, backend)
         builds.setdefault((build.code.target, backend), build)
         weights = {**weights, **_weights_within(build.code, values)}
@@ -95,7 +96,8 @@ def _weights_within(code: NativeCode, values: dict[str, NDArray[Any]]) -> dict[s
 def _same_bits(first: NDArray[Any], second: NDArray[Any]) -> bool:
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
-    return np.array_equal(bytes_of(first), bytes_of(second))
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
 
 
 def parse_method(method: MethodContents) -> Graph:
@@ -113,5 +115,7 @@ def parse_method(method: MethodContents) -> Graph:
 
 def rebuild(method: MethodContents, target: str, backend: str) -> MethodContents:
     """The method, with code for one more target."""
-    built = build_method(parse_method(method), method.weights, [(target, backend)])
+    with progress.shown("tensorscript is compiling an archive"), rare_collections():
+        progress.step("reading its IR")
+        built = build_method(parse_method(method), method.weights, [(target, backend)])
     return replace(method, builds=(*method.builds, *built.builds))

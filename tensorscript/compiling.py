@@ -1,10 +1,13 @@
 """`ts.compile`: from a program to native code."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from tensorscript import progress
 from tensorscript.archive.contents import CALL, Contents
-from tensorscript.building import WeightCopier, build_method
+from tensorscript.building import Choice, WeightCopier, build_method
+from tensorscript.collecting import rare_collections
 from tensorscript.compiled import Compiled
 from tensorscript.frontend.signatures import Dynamic
 from tensorscript.ir.errors import ArgumentError
@@ -39,8 +42,24 @@ def compile(
         passes: a pipeline to run in place of the default one.
     """
     choices = [(name, backend_for(name, backend)) for name in target_names(target)]
-    graphs = _graphs_of(program, examples, dynamic, methods)
+    with progress.shown("tensorscript is compiling"), rare_collections():
+        progress.step("reading the program")
+        contents = _contents_of(_graphs_of(program, examples, dynamic, methods), passes, choices)
+    if isinstance(program, Compiled):
+        contents = replace(contents, extra_files=program.extra_files)
+        compiled = Compiled(contents, arrays_for_tensors=program.state.arrays_for_tensors)
+    else:
+        compiled = Compiled(contents)
+    for method in compiled.methods.values():
+        method.link()
+    return compiled
+
+
+def _contents_of(
+    graphs: Mapping[str, Graph], passes: Pipeline | None, choices: Sequence[Choice]
+) -> Contents:
     for graph in graphs.values():
+        progress.step(f"optimising {graph.schema.name}")
         optimize(graph, passes)
     first = next(iter(graphs.values()))
     if any(graph.schema.state != first.schema.state for graph in graphs.values()):
@@ -49,14 +68,7 @@ def compile(
     copier, built = WeightCopier(), {}
     for name, graph in graphs.items():
         built[name] = build_method(graph, copier.weights_of(graph), choices)
-    if isinstance(program, Compiled):
-        arrays = program.state.arrays_for_tensors
-        compiled = Compiled(Contents(built, state, program.extra_files), arrays_for_tensors=arrays)
-    else:
-        compiled = Compiled(Contents(built, state))
-    for method in compiled.methods.values():
-        method.link()
-    return compiled
+    return Contents(built, state)
 
 
 def _graphs_of(

@@ -28,6 +28,16 @@ _STEPS_PER_PROOF = 48
 _BOUNDS_PER_ATOM = 8
 
 
+class _Answers:
+    """What has been worked out since a scope last changed. Repeated layers ask the same."""
+
+    def __init__(self, changes: int) -> None:
+        self.changes = changes
+        self.intervals: dict[Poly, Interval] = {}
+        self.resolved: dict[Poly, Poly] = {}
+        self.proved: dict[Poly, bool] = {}
+
+
 class Facts:
     """One scope. It sees those around it, and adds nothing to them."""
 
@@ -39,12 +49,23 @@ class Facts:
         self._values: dict[Atom, Poly] = {}
         self._notes: dict[Hashable, Any] = {}
         self._steps = 0
+        self._changes = 0
+        self._answers = _Answers(0)
 
     def child(self) -> "Facts":
         return Facts(self)
 
+    def _remembered(self) -> _Answers:
+        changes = 0
+        for scope in self._scopes:
+            changes += scope._changes
+        if changes != self._answers.changes:
+            self._answers = _Answers(changes)
+        return self._answers
+
     def absorb(self, child: "Facts") -> None:
         """Take over the facts of a scope that turns out to be the only way on."""
+        self._changes += 1
         self._intervals.update(child._intervals)
         self._values.update(child._values)
         self._notes.update(child._notes)
@@ -62,6 +83,14 @@ class Facts:
         return None
 
     def interval(self, value: Poly) -> Interval:
+        if value.constant is not None:
+            return value.constant, value.constant
+        known = self._remembered().intervals
+        if (found := known.get(value)) is None:
+            found = known[value] = self._interval(value)
+        return found
+
+    def _interval(self, value: Poly) -> Interval:
         low = high = 0
         for monomial, factor in value.terms.items():
             least = most = factor
@@ -91,7 +120,12 @@ class Facts:
 
     def resolve(self, value: Poly) -> Poly:
         """The simplest form that the equalities and the intervals give."""
-        return value if value.constant is not None else value.map_atoms(self._resolve_atom)
+        if value.constant is not None:
+            return value
+        known = self._remembered().resolved
+        if (found := known.get(value)) is None:
+            found = known[value] = value.map_atoms(self._resolve_atom)
+        return found
 
     def _resolve_atom(self, atom: Atom) -> Poly:
         for scope in self._scopes:
@@ -120,6 +154,7 @@ class Facts:
         slope, rest = parts
         if slope.constant is None or rest.constant is None:
             self._bounds.setdefault(lead, []).append(fact)
+            self._changes += 1
         if slope.constant is None:
             self._assume_of_product(fact)
             return
@@ -143,6 +178,7 @@ class Facts:
             self._intervals[atom] = max(low, -(most // slope)), high
         else:
             self._intervals[atom] = low, min(high, most // -slope)
+        self._changes += 1
 
     def _assume_of_product(self, fact: Poly) -> None:
         """Where a product of sizes is positive, each of them is."""
@@ -169,6 +205,7 @@ class Facts:
             return
         value, known = parts[1] * -parts[0], list(self._bounds_of(lead))
         self._values[lead] = value
+        self._changes += 1
         for fact in known:
             self.assume(fact)
 
@@ -187,11 +224,12 @@ class Facts:
 
     def proves(self, goal: Poly) -> bool:
         """Whether `goal` is certainly not negative."""
-        outer, self._steps = self._steps, _STEPS_PER_PROOF
-        try:
-            return self._prove(goal)
-        finally:
+        known = self._remembered().proved
+        if goal not in known:
+            outer, self._steps = self._steps, _STEPS_PER_PROOF
+            known[goal] = self._prove(goal)
             self._steps = outer
+        return known[goal]
 
     def proves_equal(self, first: Poly, second: PolyLike) -> bool:
         return first == second or self.proves_between(first - second, 0, 0)

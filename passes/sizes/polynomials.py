@@ -125,7 +125,14 @@ class Poly:
         return self.terms == other.terms if isinstance(other, Poly) else self.constant == other
 
     def __add__(self, other: PolyLike) -> "Poly":
-        return _sum(itertools.chain(self.terms.items(), poly(other).terms.items()))
+        if not (added := poly(other).terms):
+            return self
+        terms = dict(self.terms)
+        for monomial, factor in added.items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+            if not terms[monomial]:
+                del terms[monomial]
+        return Poly(terms)
 
     def __neg__(self) -> "Poly":
         return Poly({monomial: -factor for monomial, factor in self.terms.items()})
@@ -137,6 +144,9 @@ class Poly:
         return -self + other
 
     def __mul__(self, other: PolyLike) -> "Poly":
+        if (scale := poly(other).constant) is not None:
+            scaled = {monomial: factor * scale for monomial, factor in self.terms.items()}
+            return Poly(scaled if scale else {})
         return _sum(
             (tuple(sorted(mine + theirs, key=_order)) if mine and theirs else mine + theirs, a * b)
             for theirs, b in poly(other).terms.items()

@@ -33,6 +33,9 @@ def _dependence(aliases: AliasDb, first: Operation, second: Operation) -> str | 
             return f"the caller could see whether {writer.name} came before {other.name}"
     if is_ordered(first) and is_ordered(second):
         return f"{first.name} and {second.name} both have effects"
+    for barrier, other in (first, second), (second, first):
+        if ops.is_barrier(barrier) and not _needs_no_guard(other):
+            return f"{other.name} must stay on its side of a stream operation"
     if _may_guard(first) and not _needs_no_guard(second):
         return f"{first.name} may guard {second.name}"
     return None

@@ -26,10 +26,18 @@ class CommonSubexpressions(GraphPass):
 
 def merge_common_subexpressions(graph: Graph) -> bool:
     rewriter = Rewriter(graph)
-    merger = _Merger(rewriter)
+    merger = _Merger(rewriter, _barriers(graph))
     for function in graph.functions.values():
         merger.block(function.body.block, {})
     return rewriter.finish()
+
+
+def _barriers(graph: Graph) -> set[Operation]:
+    """The stream operations, and all that hold one."""
+    found = graph.find_all(ops.StreamOp.name)
+    for op in found:
+        found += filter(None, [op.parent_op()])
+    return set(found)
 
 
 def _key(op: Operation) -> Hashable | None:
@@ -49,20 +57,26 @@ def _key(op: Operation) -> Hashable | None:
 
 
 class _Merger:
-    def __init__(self, rewriter: Rewriter) -> None:
+    def __init__(self, rewriter: Rewriter, barriers: set[Operation]) -> None:
         self._rewriter = rewriter
         # Since the alias database was made, these have taken over a result that escapes.
         self._escaping: set[Operation] = set()
+        # Work is merged only within a stretch that has no stream operation.
+        self._barriers, self._stretch = barriers, 0
 
     def block(self, block: Block, table: Table) -> None:
         shadowed: list[tuple[Hashable, ops.Op | None]] = []
         for op in block.ops:
+            if op in self._barriers:
+                self._stretch += 1
             for region in op.regions:
                 # A back end may replace a composite's body, so nothing should lean on it.
                 self.block(region.block, {} if isinstance(op, ops.CompositeOp) else table)
             if (key := _key(op)) is None:
                 continue
             assert isinstance(op, ops.Op)
+            if self._stretch and not isinstance(op, ops.DeclaredOp):
+                key = key, self._stretch
             earlier = table.get(key)
             if earlier is not None and self._claim(earlier, op):
                 self._rewriter.replace(op, earlier.results)

@@ -39,6 +39,8 @@ def _groups(block: Block, aliases: AliasDb) -> list[list[Operation]]:
     roots: dict[Operation, Operation] = {}
     members: dict[Operation, list[Operation]] = {}
     for op in reversed(block.ops):
+        if ops.is_barrier(op):
+            roots.clear()
         if _gives_tensor(op, ops.ElementwiseOp, ops.FullOp, ops.IotaOp, ops.ExpandOp):
             users = {roots.get(use.operation) for use in op.results[0].uses}
             root = users.pop() if len(users) == 1 else None

@@ -44,6 +44,8 @@ class _Hoister(SizeAnalysis):
         with state.within(state.facts.child()) as facts:
             facts.assume_between(state.number(body.args[0]), 0, state.number(op.trips) - 1)
             self.visit_block(body)
+        if ops.is_barrier(op):
+            return
         for inner in structure.body_of(body):
             if self._is_invariant(inner, op) and self._is_safe(inner):
                 structure.move_before([inner], op)

@@ -37,6 +37,7 @@ _OURS = {
     "ts-inline": "inline:Inline",
     "ts-tail-calls": "tail_calls:TailCalls",
     "ts-licm": "loop_invariants:LoopInvariants",
+    "ts-program-order": "program_order:ProgramOrder",
     "ts-shapes": "shapes:Shapes",
 }
 _STOCK = ("canonicalize", "cse", "dce")

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorscript import cuda as cuda
     from tensorscript.compiled import Compiled as Compiled
     from tensorscript.compiling import compile as compile
     from tensorscript.export.onnx.options import OnnxOperator as OnnxOperator
@@ -84,8 +85,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULE_OF.keys() - {"isinstance"})
 
     def __getattr__(name: str) -> Any:
-        if name == "export":
-            return importlib.import_module(f"{__name__}.export")
+        if name in ("cuda", "export"):
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
@@ -93,4 +94,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return [*_MODULE_OF, "export", "__version__"]
+        return [*_MODULE_OF, "cuda", "export", "__version__"]

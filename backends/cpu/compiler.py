@@ -21,6 +21,7 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
 from tensorscript.passes.inline import inline_composites
+from tensorscript.passes.program_order import remove_streams
 
 
 def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
@@ -39,6 +40,7 @@ def kernel_text(graph: Graph, target: str = "cpu") -> str:
 def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
+    remove_streams(graph)
     inline_composites(graph)
     rename_whole_writes(graph)
     fold_derived_weights(graph)

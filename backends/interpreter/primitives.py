@@ -233,6 +233,8 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ConcatListOp: _concat_list,
     ops.CheckOp: _check,
     ops.PrintOp: lambda op, text: sys.stdout.write(decode_text(text)),
+    ops.StreamOp: lambda op, *numbers: None,
+    ops.DeviceOp: lambda op, otherwise: otherwise,
     ops.FormatFloatOp: _format_float,
     ops.ParseFloatOp: lambda op, text: float(decode_text(text)),
 }

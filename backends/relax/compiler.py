@@ -26,6 +26,7 @@ from tensorscript.ir.boundary import may_be_absent
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph, leaf_spec
+from tensorscript.passes.program_order import remove_streams
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
     if processor.is_x86 != host_target().is_x86:
         raise CompileError(f"the relax back end cannot link for {name} on this machine")
     host = {"kind": "llvm", "mtriple": processor.triple, "mcpu": processor.cpu}
+    if not on_gpu:
+        remove_streams(graph)
     lowered = lower(graph)
     constants = dict(lowered.weights)
     if on_gpu:

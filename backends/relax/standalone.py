@@ -22,6 +22,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import ListType, NumberType, tensor_type
 from tensorscript.passes.dead_code import remove_dead_code
 from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.program_order import remove_streams
 
 
 def standalone_module(graph: Graph) -> Any:
@@ -31,6 +32,7 @@ def standalone_module(graph: Graph) -> Any:
     for op in graph.module.walk():
         if isinstance(op, ops.CheckOp):
             op.operands = [op.condition]
+    remove_streams(graph)
     simplify(graph)
     count = len(graph.outputs)
     cells = open_cells(graph, [at for at, is_cell in enumerate(_cell_flags(graph)) if is_cell])

@@ -17,6 +17,7 @@ import tvm_ffi
 
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.backends.runtime.relax_streams import OneStream, Streams, running_on
 from tensorscript.backends.runtime.relax_vm import RelaxRunner, load_library, memory_in
 from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, Error
@@ -91,6 +92,17 @@ class CudaRunner(RelaxRunner):
         with cuda.device_compiler(_compiler_for(code)):
             self._start(code, load_library(code), tvm.cuda(index), "pooled")
         self._lasting = {weight.data_ptr() for weight in self._weights}
+        self._machine_main, self._main = self._main, self._main_with_streams
+
+    def _main_with_streams(self, *arguments: Any) -> Any:
+        """The results are read on the caller's stream, so the program's streams end first."""
+        api = _torch_cuda()
+        if api is None or self._metadata["uses_host"]:
+            streams = OneStream(self._device)
+        else:
+            streams = Streams(self._device, api, api.current_stream(self._name))
+        with running_on(streams):
+            return self._machine_main(*arguments)
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         require_device(self._code, leaves, self._name)
@@ -105,20 +117,20 @@ class CudaRunner(RelaxRunner):
         TVM copies between the host and the device on the default stream, so a program that
         needs such a copy runs there, and the two streams wait for each other.
         """
-        torch = sys.modules.get("torch")
-        if torch is None or not torch.cuda.is_available():
+        api = _torch_cuda()
+        if api is None:
             yield
             return
-        callers = torch.cuda.current_stream(self._name)
+        callers = api.current_stream(self._name)
         needs_default = self._metadata["uses_host"]
-        stream = torch.cuda.default_stream(self._name) if needs_default else callers
+        stream = api.default_stream(self._name) if needs_default else callers
         # The last call's memory is used again.
         for earlier in {callers, self._last_stream} - {stream, None}:
             stream.wait_stream(earlier)
         self._last_stream = callers
         try:
             with (
-                torch.cuda.stream(stream),
+                api.stream(stream),
                 tvm_ffi.use_raw_stream(self._device, stream.cuda_stream),
             ):
                 yield
@@ -154,6 +166,11 @@ class CudaRunner(RelaxRunner):
         if len(spans) == 2:
             return max(span.start for span in spans) < min(span.stop for span in spans)
         return not spans and super()._overlap(first, second)
+
+
+def _torch_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch is not None and torch.cuda.is_available() else None
 
 
 def _compiler_for(code: NativeCode) -> Any:

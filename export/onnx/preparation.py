@@ -16,6 +16,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.inline import inline_calls
 from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.program_order import remove_streams
 from tensorscript.passes.tail_calls import loop_tail_calls
 
 
@@ -25,6 +26,7 @@ def prepare(graph: Graph, ports: Ports) -> dict[int, int]:
     Each input that is a cell becomes the one item that it holds.
     """
     drop_messages(graph)
+    remove_streams(graph)
     # Folding would replace the weights, whose names people know, by anonymous ones.
     weights, graph.weights = graph.weights, {}
     refuse_shared_state(graph)

@@ -22,6 +22,7 @@ from tensorscript.frontend.python_ops import (
     sets,
     sorting,
     spreading,
+    streams,
     views,
 )
 from tensorscript.frontend.python_ops.text import encoding, formatting, letters, searching, showing
@@ -53,5 +54,6 @@ __all__ = [
     "showing",
     "sorting",
     "spreading",
+    "streams",
     "views",
 ]

@@ -42,6 +42,15 @@ def with_static_name(name: Any, use: Any) -> Any:
     return unions.split(name, checked)
 
 
+# For a class of ours that stands in for a library's, that one.
+ALSO_INSTANCE_OF: dict[type, type] = {}
+
+
+def _classes(value: Any) -> set[type]:
+    cls = python_type(value)
+    return {cls, ALSO_INSTANCE_OF.get(cls, cls)}
+
+
 @implements(isinstance)
 @raw
 def is_instance(value: Any, kinds: Any) -> Any:
@@ -51,7 +60,7 @@ def is_instance(value: Any, kinds: Any) -> Any:
     def test(option: Any) -> bool:
         if is_static(option) and python_type(option) is type(option):
             return bool(library.run_now(isinstance, [option, kinds], {}))
-        return bool(library.run_now(issubclass, [python_type(option), kinds], {}))
+        return any(library.run_now(issubclass, [cls, kinds], {}) for cls in _classes(option))
 
     return unions.ask(value, test)
 

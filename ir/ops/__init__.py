@@ -128,6 +128,7 @@ from tensorscript.ir.ops.lists import (
     TruncateOp,
 )
 from tensorscript.ir.ops.reductions import ArgReduceOp, ArgSortOp, ReduceOp, ScanOp
+from tensorscript.ir.ops.streams import DeviceOp, StreamOp, is_barrier
 from tensorscript.ir.ops.views import (
     AxisViewOp,
     ContiguousOp,
@@ -180,6 +181,7 @@ __all__ = [
     "CosOp",
     "CoshOp",
     "DeclaredOp",
+    "DeviceOp",
     "DiagonalOp",
     "DivOp",
     "EffectOp",
@@ -256,6 +258,7 @@ __all__ = [
     "SliceOp",
     "SlidingOp",
     "SqrtOp",
+    "StreamOp",
     "SubOp",
     "TanOp",
     "TanhOp",
@@ -278,5 +281,6 @@ __all__ = [
     "XorOp",
     "YieldOp",
     "constant_number",
+    "is_barrier",
     "yielded",
 ]

@@ -7,7 +7,8 @@ from tensorscript.backends.relax.rules import (
     layers,
     lists,
     reductions,
+    streams,
     views,
 )
 
-__all__ = ["arithmetic", "control", "indexing", "layers", "lists", "reductions", "views"]
+__all__ = ["arithmetic", "control", "indexing", "layers", "lists", "reductions", "streams", "views"]

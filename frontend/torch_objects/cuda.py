@@ -1,0 +1,40 @@
+"""`torch.cuda`'s streams, events and devices, which compile as their twins do."""
+
+from typing import Any, NoReturn
+
+import torch
+
+from tensorscript.frontend import cuda
+from tensorscript.frontend.python_ops import objects
+from tensorscript.frontend.staging.registry import attribute, call, implements, method
+from tensorscript.ir.errors import CompileError
+
+
+def _stand_in(name: str, twin: Any) -> None:
+    implements(getattr(torch.cuda, name))(lambda *args, **kwargs: call(twin, *args, **kwargs))
+
+
+for _name in ("Stream", "Event", "stream", "device", "synchronize", "device_count"):
+    _stand_in(_name, getattr(cuda, _name))
+for _name in ("current_stream", "default_stream", "set_stream", "current_device", "set_device"):
+    _stand_in(_name, getattr(cuda, _name))
+_stand_in("StreamContext", cuda.stream)
+objects.ALSO_INSTANCE_OF.update({cuda.Stream: torch.cuda.Stream, cuda.Event: torch.cuda.Event})
+
+# Compiled code frees nothing that a stream still uses.
+method(torch.Tensor, "record_stream")(lambda tensor, stream: None)
+
+
+@attribute(cuda.Event, "elapsed_time")
+def _elapsed_time(event: Any) -> NoReturn:
+    raise CompileError("compiled code cannot time events", "Record them around the call.")
+
+
+@attribute((torch.cuda.Stream, torch.cuda.Event), "_number", "synchronize", "query")
+@attribute(torch.cuda.Stream, "wait_stream", "wait_event", "record_event")
+@attribute(torch.cuda.Event, "record", "wait")
+def _made_outside(value: Any) -> NoReturn:
+    raise CompileError(
+        "compiled code cannot use a stream or an event that PyTorch made outside it",
+        "Make it inside the program, or with `ts.cuda.Stream()` or `ts.cuda.Event()`.",
+    )

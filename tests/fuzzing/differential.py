@@ -6,8 +6,10 @@ PYTHONPATH=tests python -m fuzzing.differential --count 1000 interpreter native
 import argparse
 import collections
 import copy
+import functools
 import importlib.util
-import random
+import multiprocessing
+import os
 import sys
 import tempfile
 import warnings
@@ -16,32 +18,37 @@ from pathlib import Path
 import numpy as np
 import torch
 from conformance import assert_same_call
-from fuzzing.generator import random_program
+from fuzzing import array_programs, control_programs
+from fuzzing.programs import shrink
 
 import tensorscript as ts
 
-BUILDERS = {
-    "interpreter": lambda program, examples: ts.script(program),
-    "native": ts.compile,
-    "relax": lambda program, examples: ts.compile(program, examples, backend="relax"),
+_SECONDS_FOR_ONE = 600
+
+
+def random_program(seed):
+    return (array_programs if seed % 2 else control_programs).random_program(seed)
+
+
+def _compare_calls(build, function, calls):
+    compiled = build(function, copy.deepcopy(calls[:2]))
+    for args in calls:
+        assert_same_call(function, compiled, copy.deepcopy(args), copy.deepcopy(args))
+
+
+def _compare_onnx(function, calls):
+    for row in ts.verify(function, calls, backends=["onnx"]).rows:
+        if row.status == "refused":
+            raise ts.CompileError(row.reason)
+        assert row.status == "ok", row.reason
+
+
+COMPARISONS = {
+    "interpreter": functools.partial(_compare_calls, lambda program, _: ts.script(program)),
+    "native": functools.partial(_compare_calls, ts.compile),
+    "relax": functools.partial(_compare_calls, functools.partial(ts.compile, backend="relax")),
+    "onnx": _compare_onnx,
 }
-
-
-def random_calls(seed, library):
-    chance = random.Random(seed)
-    wrap = torch.from_numpy if library == "torch" else np.asarray
-
-    def floats(*shape):
-        pool = [*range(-3, 4)] * 6 + ([np.nan, np.inf, -np.inf] if chance.random() < 0.3 else [])
-        return wrap(np.array(chance.choices(pool, k=int(np.prod(shape))), "float32").reshape(shape))
-
-    def call(rows):
-        counts = chance.choices([0, 1, 2, -5, 9, 2**63 - 1, -(2**63)], k=3)
-        items = [chance.randint(-2, 2) for _ in range(rows + 1)]
-        numbers = chance.randint(-1, 2), chance.randint(1, 2), chance.random() < 0.5
-        return *numbers, items, floats(3), floats(rows, 3), wrap(np.array(counts))
-
-    return [call(rows) for rows in (3, 4, 1, 0, 3, 4)]
 
 
 def _load(program, folder):
@@ -53,53 +60,44 @@ def _load(program, folder):
     return module.program
 
 
-def verdict(program, seed, mode, folder):
+def verdict(program, mode, folder):
     """ "right", "refused" or "wrong", with the reason."""
-    function, calls = _load(program, folder), random_calls(seed, program.library)
+    function = _load(program, folder)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            compiled = BUILDERS[mode](function, copy.deepcopy(calls[:2]))
-            for args in calls:
-                assert_same_call(function, compiled, copy.deepcopy(args), copy.deepcopy(args))
+            COMPARISONS[mode](function, program.calls)
     except ts.CompileError as error:
-        return "refused", error.reason
+        return "refused", error.reason.splitlines()[0]
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"[:300]
     return "right", ""
 
 
-def _blocks(body):
-    yield body
-    for statement in body:
-        for _, inner in statement.clauses:
-            yield from _blocks(inner)
+def _verdict_apart(program, mode, folder):
+    """From a child process, so that a crash or a hang is a verdict too: "crashed"."""
+    context = multiprocessing.get_context("fork")
+    reading, writing = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: writing.send(verdict(program, mode, folder)))
+    child.start()
+    writing.close()
+    try:
+        return reading.recv() if reading.poll(_SECONDS_FOR_ONE) else ("crashed", "it hangs")
+    except EOFError:
+        child.join()
+        return "crashed", f"exit code {child.exitcode}"
+    finally:
+        child.kill()
+        child.join()
 
 
-def shrink(program, still_fails):
-    """Drop statements, or put their bodies in their place, for as long as the failure stays."""
-
-    def improved():
-        for block in _blocks(program.body):
-            for position, statement in enumerate(block):
-                before = list(block)
-                for replacement in [[], *(body for _, body in statement.clauses if body)]:
-                    block[position : position + 1] = replacement
-                    if still_fails():
-                        return True
-                    block[:] = before
-        return False
-
-    while improved():
-        pass
-
-
-def _shrunk(program, seed, mode, folder, found):
+def _shrunk(program, mode, folder, found):
     def still_fails():
         try:
-            now = verdict(program, seed, mode, folder)
+            compile(program.source(), "generated.py", "exec")
         except SyntaxError:
             return False
-        return (now[0], now[1][:12]) == (found[0], found[1][:12])
+        now = _verdict_apart(program, mode, folder)
+        return (now[0], now[1][:24]) == (found[0], found[1][:24])
 
     shrink(program, still_fails)
     return program.source().partition("def program")[2]
@@ -107,26 +105,30 @@ def _shrunk(program, seed, mode, folder, found):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("modes", nargs="+", choices=BUILDERS)
+    parser.add_argument("modes", nargs="+", choices=COMPARISONS)
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--shrink", default="wrong", choices=["wrong", "refused", "none"])
+    parser.add_argument("--shrink", nargs="*", default=["wrong", "crashed"], metavar="VERDICT")
     options = parser.parse_args()
+    os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
+    torch.set_num_threads(1)  # Its pool does not survive a fork.
     totals = collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
+        for mode in options.modes:  # Every child inherits what these import.
+            for seed in range(4):
+                verdict(random_program(seed), mode, folder)
         for seed in range(options.start, options.start + options.count):
+            program = random_program(seed)
             for mode in options.modes:
-                program = random_program(seed)
-                found = verdict(program, seed, mode, folder)
-                totals[mode, found[0]] += 1
-                if found[0] != "right":
-                    print(
-                        f"seed {seed} ({program.library}) {mode} {found[0]}: {found[1]}", flush=True
-                    )
-                if found[0] == options.shrink:
-                    print(_shrunk(program, seed, mode, folder, found), flush=True)
+                word, reason = found = _verdict_apart(program, mode, folder)
+                totals[mode, word] += 1
+                if word != "right":
+                    print(f"seed {seed} {mode} {word}: {reason}", flush=True)
+                if word in options.shrink:
+                    print(_shrunk(program, mode, folder, found), flush=True)
+                    break
     print(", ".join(f"{mode} {count} {word}" for (mode, word), count in sorted(totals.items())))
-    return int(any(word == "wrong" for _, word in totals))
+    return int(any(word in ("wrong", "crashed") for _, word in totals))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
 import pytest
-from fuzzing.differential import verdict
-from fuzzing.generator import random_program
+from fuzzing.differential import random_program, verdict
+
+_SLOW = {"native": range(30, 50), "onnx": range(50, 62), "relax": range(62, 66)}
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_the_interpreter_agrees_with_python(seed, tmp_path):
-    assert verdict(random_program(seed), seed, "interpreter", tmp_path) == ("right", "")
+    assert verdict(random_program(seed), "interpreter", tmp_path) == ("right", "")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(30, 50))
-def test_native_code_agrees_with_python(seed, tmp_path):
-    assert verdict(random_program(seed), seed, "native", tmp_path) == ("right", "")
+@pytest.mark.parametrize(("mode", "seed"), [(m, s) for m, seeds in _SLOW.items() for s in seeds])
+def test_a_back_end_agrees_with_python(mode, seed, tmp_path):
+    assert verdict(random_program(seed), mode, tmp_path) == ("right", "")

@@ -4,7 +4,10 @@ Floats stay small whole numbers, NaN or infinite, so no result depends on roundi
 """
 
 import random
-from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from fuzzing.programs import Program, Statement, library_head, line
 
 PRELUDE = """
 class Box:
@@ -45,7 +48,8 @@ START = [
 RESULTS = {
     "scalars": "i0, i1, i2, flag",
     "tensors": "v0, v1, m0, m1, counts, saved",
-    "containers": "maybe, xs, ys, rows, table, b0.value, b1.value, [b.value for b in boxes]",
+    "containers": "maybe, xs, ys, rows, list(table), list(table.values()), b0.value, b1.value, "
+    "[b.value for b in boxes]",
 }
 
 # A rule is a template whose fields name kinds. `{kind}` is an expression and `{KIND}` a variable.
@@ -117,47 +121,29 @@ STATEMENTS = {
 }  # fmt: skip
 
 
-@dataclass
-class Statement:
-    """A line, or a header with a body for itself and for each clause that follows it."""
+def _random_calls(seed, library):
+    chance = random.Random(seed)
+    wrap = torch.from_numpy if library == "torch" else np.asarray
 
-    clauses: list[tuple[str, list["Statement"]]] = field(default_factory=list)
+    def floats(*shape):
+        pool = [*range(-3, 4)] * 6 + ([np.nan, np.inf, -np.inf] if chance.random() < 0.3 else [])
+        return wrap(np.array(chance.choices(pool, k=int(np.prod(shape))), "float32").reshape(shape))
 
-    def lines(self, depth):
-        for header, body in self.clauses:
-            yield "    " * depth + header
-            if header.endswith(":") and not body:
-                yield "    " * (depth + 1) + "pass"
-            for statement in body:
-                yield from statement.lines(depth + 1)
+    def call(rows):
+        counts = chance.choices([0, 1, 2, -5, 9, 2**63 - 1, -(2**63)], k=3)
+        items = [chance.randint(-2, 2) for _ in range(rows + 1)]
+        numbers = chance.randint(-1, 2), chance.randint(1, 2), chance.random() < 0.5
+        return *numbers, items, floats(3), floats(rows, 3), wrap(np.array(counts))
 
-
-def _line(text):
-    return Statement([(text, [])])
-
-
-@dataclass
-class Program:
-    library: str
-    features: list[str]
-    body: list[Statement]
-
-    @property
-    def result(self):
-        return ", ".join(RESULTS[feature] for feature in self.features)
-
-    def source(self):
-        clone = "x.clone()" if self.library == "torch" else "x.copy()"
-        head = [f"import {self.library} as lib", PRELUDE, f"def copy(x):\n    return {clone}\n"]
-        body = [*map(_line, START), *self.body, _line(f"return {self.result}")]
-        return "\n".join([*head, *Statement([(f"def program({PARAMETERS}):", body)]).lines(0), ""])
+    return [call(rows) for rows in (3, 4, 1, 0, 3, 4)]
 
 
 class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         extra = self.random.choice([["containers"], ["tensors"], ["containers", "tensors"]])
-        self.program = Program(self.random.choice(["torch", "numpy"]), ["scalars", *extra], [])
+        self.library, self.features = self.random.choice(["torch", "numpy"]), ["scalars", *extra]
+        self.result = ", ".join(RESULTS[feature] for feature in self.features)
         self.names = 0
 
     def fill(self, template, depth):
@@ -172,7 +158,7 @@ class _Writer:
         return template.format_map(Fields())
 
     def expression(self, kind, depth):
-        rules = [rule for f in self.program.features for rule in EXPRESSIONS[f].get(kind, ())]
+        rules = [rule for f in self.features for rule in EXPRESSIONS[f].get(kind, ())]
         if depth > 0 and self.random.random() < 0.55:
             return self.fill(self.random.choice(rules), depth - 1)
         if kind == "int" and self.random.random() < 0.45:
@@ -184,8 +170,8 @@ class _Writer:
 
     def statement(self, depth, in_loop):
         if depth <= 0 or self.random.random() < 0.55:
-            feature = self.random.choice(self.program.features[1:] * 2 + ["scalars"])
-            return _line(self.fill(self.random.choice(STATEMENTS[feature]), 2))
+            feature = self.random.choice(self.features[1:] * 2 + ["scalars"])
+            return line(self.fill(self.random.choice(STATEMENTS[feature]), 2))
         makers = [self.branch, self.branch, self.loop, self.loop, self.jump, self.attempt]
         return self.random.choice(makers)(depth - 1, in_loop)
 
@@ -202,9 +188,9 @@ class _Writer:
             "for _ in range(3):",
             "for {INT} in halves({int} % 5):",
         ]
-        if "containers" in self.program.features:
+        if "containers" in self.features:
             headers += ["for i1, i2 in enumerate({list}[:3]):", "for {BOX} in {BOXES}[-2:]:"]
-        if "tensors" in self.program.features:
+        if "tensors" in self.features:
             headers.append("for {VECTOR} in {matrix}[:3]:")
         body = self.block(depth, True)
         otherwise = [("else:", self.block(0, in_loop))] * (self.random.random() < 0.2)
@@ -216,11 +202,11 @@ class _Writer:
     def jump(self, depth, in_loop):
         jumps = [
             "raise Stop({int})",
-            f"return {self.program.result}",
+            f"return {self.result}",
             *["break", "continue"] * 2 * in_loop,
         ]
         return Statement(
-            [(self.fill("if {flag}:", 2), [_line(self.fill(self.random.choice(jumps), 1))])]
+            [(self.fill("if {flag}:", 2), [line(self.fill(self.random.choice(jumps), 1))])]
         )
 
     def attempt(self, depth, in_loop):
@@ -233,6 +219,11 @@ class _Writer:
 
 
 def random_program(seed):
+    """One that returns for an example, since a program that always raises is refused."""
     writer = _Writer(seed)
-    writer.program.body = [writer.statement(3, False) for _ in range(writer.random.randint(3, 6))]
-    return writer.program
+    head, calls = library_head(writer.library) + PRELUDE, _random_calls(seed, writer.library)
+    while True:
+        body = [writer.statement(3, False) for _ in range(writer.random.randint(3, 6))]
+        program = Program(head, PARAMETERS, START, body, writer.result, calls)
+        if any(result is not None for result in program.results()[:2]):
+            return program

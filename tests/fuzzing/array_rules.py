@@ -1,0 +1,96 @@
+"""The expressions and statements that random array programs are made of.
+
+`{t}` is a tensor variable, `{v}` one or a view of one, `{T}` the variable that is written, `{d}`
+an axis, `{n}` a small run-time int, `{k}` a constant, `{c}` a count and `{dtype}` a dtype.
+"""
+
+VIEWS = [
+    "{t}[{n}]", "{t}[..., {n}]", "{t}[{n}:]", "{t}[..., :{n}]", "{t}[..., ::2]", "{t}[None]",
+    "{t}[..., None]", "{t}[:, None]", "{t}.swapaxes({d}, {d})", "{t}[:1]", "{t}[..., 1:2]",
+    "{t}[1:-1]", "{t}[:, -1]", "lib.moveaxis({t}, {d}, {d})",
+]  # fmt: skip
+EXPRESSIONS = {
+    "both": [
+        *["{v} + {v}", "{v} - {v}", "{v} * {v}", "{v} + {k}", "{v} * {n}", "{k} - {v}", "{v}"] * 2,
+        "{v} / 2", "{v} // 2", "{v} % 3", "{v} // ({n} + 3)", "{v} % (abs({v}) + 1)", "{v} ** 2",
+        "-{v}", "abs({v})", "~{v}", "{v} & {v}", "{v} | {v}", "{v} ^ {v}", "{v} >> 1", "{v} << 2",
+        "{v} > {v}", "{v} <= {k}", "{v} == {v}", "{v} != {n}", "{v} @ {v}", "{v} + scale",
+        "lib.maximum({v}, {v})", "lib.minimum({v}, {v})", "lib.where({v} > {k}, {v}, {v})",
+        "lib.where({v} > {v}, {k}, {v})", "{v}.clip({k}, 4)", "lib.sign({v})", "lib.floor({v})",
+        "lib.round({v})", "lib.ceil({v})", "lib.trunc({v})", "lib.isnan({v})", "lib.isfinite({v})",
+        "lib.nan_to_num({v}, nan=1.0, posinf=8.0, neginf=-8.0)", "lib.fmax({v}, {v})",
+        "lib.logical_and({v}, {v})", "lib.logical_not({v})", "lib.fmod({v}, 3)",
+        "{v}.sum({d})", "{v}.sum()", "{v}.sum({d}, keepdims=True)", "{v}.sum((0, -1))",
+        "{v}.clip(-2, 2).prod({d})", "lib.amax({v}, {d})", "lib.amin({v}, {d}, keepdims=True)",
+        "{v}.max()", "{v}.argmax({d})", "{v}.argmin()", "{v}.any({d})", "{v}.all()",
+        "{v}.cumsum({d})", "{v}.clip(-1, 1).cumprod({d})", "lib.nansum({v}, {d})",
+        "lib.count_nonzero({v})", "lib.diff({v})", "copy({v}).reshape(-1)",
+        "copy({v}).reshape(-1, 1)", "copy({v}).reshape(2, -1)", "lib.flip({v}, ({d},))",
+        "lib.roll({v}, {n}, {d})", "lib.tile({v}, (2,))", "lib.tril({v})", "lib.triu({v}, {n})",
+        "lib.concatenate([{v}, {v}], {d})", "lib.stack([{v}, {v}], {d})", "lib.hstack([{v}, {v}])",
+        "copy({v}.diagonal())", "lib.diag(copy({v})) + 0", "lib.outer({v}, {v})", "lib.trace({v})",
+        "lib.einsum('...i,...i->...', {v}, {v})", "lib.einsum('ij,kj->ki', {v}, {v})",
+        "copy({t}[{t} > {k}])", "copy({t}[..., [1, 0, -1]])", "copy({v}[picks])",
+        "copy({v}[..., picks])", "copy({t}[picks, picks])", "copy({t}[picks[:, None], :, picks])",
+        "lib.argwhere({v} > {k})", "lib.zeros_like({v})", "lib.full_like({v}, {n})",
+        "lib.ones(({n} + 2, 3), dtype={dtype})", "lib.arange({n}, len({t}))",
+        "lib.eye(len({t}), dtype={dtype})", "cast(lib.nan_to_num({v}).clip(0, 9), {dtype})",
+        "cast({v}, lib.float32)", "cast({v}, lib.float64)", "lib.unique(lib.nan_to_num({v}))",
+        "lib.isin({v}, {v})", "lib.kron({v}, {v})", "lib.bincount(abs(picks), minlength=3)",
+        "copy(lib.broadcast_to({v}, {t}.shape))", "lib.atleast_2d({v}) * 1",
+    ],
+    "torch": [
+        "{v}.relu()", "{v}.max({d}).values", "{v}.min({d}).indices", "{v}.sort({d})[0]",
+        "{v}.argsort(dim={d}, descending=True, stable=True)", "{v}.topk({c}, {d}).values",
+        "{v}.masked_fill({v} > {k}, {n})", "{v}.index_select({d}, picks.abs())",
+        "{v}.gather({d}, ({t} > 0).long())", "{v}.repeat_interleave({c}, {d})",
+        "{v}.cummax({d}).values", "{v}.flatten().clone()", "{v}.unfold({d}, 2, {c}).sum(-1)",
+        "{v}.chunk(2, {d})[0]", "{v}.narrow({d}, 0, 1)", "lib.div({v}, -2, rounding_mode='trunc')",
+        "lib.nn.functional.pad({v}, (1, {n}), value={k})", "lib.nn.functional.max_pool1d({v}, 2)",
+        "lib.nn.functional.conv1d({v}, {v}, padding=1)", "lib.nn.functional.linear({v}, {v})",
+        "lib.nn.functional.one_hot(picks.abs(), 3)", "lib.addcmul({v}, {v}, {v}, value=2)",
+        "{t}.index_add({d}, picks.abs(), {t}.index_select({d}, picks.abs()))",
+        "{v}.median({d}).values", "{v}.clamp(min={v})", "lib.lerp({v}, {v}, 0.5)",
+        "{t}.scatter_add({d}, ({t} > 0).long(), {t})",
+    ],
+    "numpy": [
+        "lib.sort({v}, {d})", "lib.argsort({v}, {d}, kind='stable')", "{t}[::-1]", "{t}[..., ::-2]",
+        "{v}.T", "lib.repeat({v}, {c}, {d})", "lib.pad({v}, {c})", "lib.pad({v}, 1, 'edge')",
+        "lib.take({v}, picks, {d})", "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
+        "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, {v})", "lib.dot({v}, {v})",
+        "lib.convolve({v}, {v})", "lib.delete({v}, {n}, {d})", "lib.append({v}, {v})",
+        "lib.searchsorted(lib.sort({v}), {v})", "lib.ptp({v}, {d})", "lib.flatnonzero({v})",
+        "lib.lib.stride_tricks.sliding_window_view({v}, 2, {d}).max(-1)", "{v}.flatten()",
+        "lib.tensordot({v}, {v}, 1)", "lib.select([{v} > 0, {v} < 0], [{v}, {v}])",
+    ],
+}  # fmt: skip
+# A source is copied, since PyTorch leaves an overlap with the target undefined.
+WRITES = {
+    "both": [
+        "{T} += copy({v})", "{T} *= {n}", "{T}[{n}] = {k}", "{T}[{n}] = copy({v})",
+        "{T}[..., {n}] += copy({v})", "{T}[{T} > {k}] = {n}", "{T}[1:] = copy({T}[:-1])",
+        "{T}[..., ::2] -= {n}", "{T}[picks] = {k}", "{T}[picks] += 1", "{T}[...] = copy({v})",
+        "{T}[{T} < {k}] *= -1", "{T}.swapaxes(0, -1)[{n}] = {k}", "{T}[{n}, {n}] = {n}",
+    ],
+    "torch": [
+        "{T}.clamp_({k}, 4)", "{T}.masked_fill_({v} > 0, {k})", "{T}[{n}].zero_()", "{T}.neg_()",
+        "{T}.diagonal().fill_({n})", "{T}.index_fill_({d}, picks.abs(), {k})", "{T}.tril_()",
+    ],
+    "numpy": [
+        "{T} -= {v}", "{T}[::-1] = {T}", "{T}[1:] += {T}[:-1]", "lib.add.at({T}, picks, {n})",
+        "lib.maximum({T}, {v}, out={T})", "{T}.sort()", "lib.fill_diagonal({T}, {k})",
+    ],
+}  # fmt: skip
+# These round, so nothing is computed from their results.
+ENDINGS = {
+    "both": [
+        "lib.tanh({f})", "lib.exp({f}.clip(-9, 9))", "lib.sqrt({f})", "lib.log1p({f})",
+        "{f}.mean({d})", "{f} / 3", "{f}.var({d})", "lib.linalg.norm({f})", "lib.sin({f})",
+        "lib.logaddexp({f}, {f})", "lib.hypot({f}, {f})", "{f} / (abs({f}) + 1)",
+    ],
+    "torch": [
+        "{f}.softmax({d})", "{f}.log_softmax({d})", "{f}.sigmoid()", "{f}.logsumexp({d})",
+        "lib.nn.functional.silu({f})", "lib.nn.functional.normalize({f}, dim={d})",
+    ],
+    "numpy": ["lib.nanmean({f}, {d})", "lib.median({f}, {d})", "lib.cbrt({f})"],
+}  # fmt: skip

@@ -1,6 +1,9 @@
 """Element types and tensor kinds. A dtype is its NumPy name."""
 
-from typing import Literal
+import importlib
+from typing import Any, Literal
+
+import numpy as np
 
 # A PyTorch tensor, a NumPy array, or a NumPy scalar (rank 0, and never written).
 Kind = Literal["torch", "array", "scalar"]
@@ -13,8 +16,25 @@ FLOATS = frozenset({"float16", "float32", "float64"})
 NUMERIC = INTEGERS | FLOATS
 BITS = INTEGERS | {"bool"}
 DTYPES = NUMERIC | {"bool"}
+# A tensor may also hold bfloat16, which is only moved and cast: sums are done in float32.
+STORED = DTYPES | {"bfloat16"}
+# A graph has no complex tensors, but the two parts of each. This gives the dtype of a part.
+COMPLEXES = {"complex64": "float32", "complex128": "float64"}
+# What arguments, results and weights may hold.
+CROSSING = DTYPES
 
 INT_MIN = -(2**63)
 INT_MAX = 2**63 - 1
 # No tensor has more elements, and no list more items. Allocation fails first.
 SIZE_MAX = 2**47
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy learns the name "bfloat16" from a package that is slow to import."""
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
+
+
+def complex_dtype(part: str) -> str:
+    return "complex128" if part == "float64" else "complex64"

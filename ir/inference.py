@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir import specs, wrapped
-from tensorscript.ir.dtypes import DTYPES
+from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef
 from tensorscript.ir.sparse import SPARSE, is_sparse
@@ -49,9 +49,9 @@ def tuple_fields(cls: type) -> tuple[str, ...]:
 
 
 def tensor_spec(value: Any) -> specs.Tensor | None:
-    """The spec of a dense CPU tensor, array or NumPy scalar with a dtype that graphs have."""
+    """The spec of a dense CPU tensor, array or NumPy scalar whose dtype we have, or is complex."""
     if is_torch_tensor(value):
-        dense = value.device.type == "cpu" and str(value.layout) == "torch.strided"
+        dense = value.is_cpu and str(value.layout) == "torch.strided" and not value.is_nested
         dtype = str(value.dtype).removeprefix("torch.")
         found = specs.Tensor("torch", dtype, tuple(value.shape)) if dense else None
     elif type(value) in (np.ndarray, np.memmap) and value.dtype.isnative:
@@ -60,14 +60,18 @@ def tensor_spec(value: Any) -> specs.Tensor | None:
         found = specs.Tensor("scalar", value.dtype.name, ())
     else:
         return None
-    return found if found and found.dtype in DTYPES else None
+    if found is None or (found.dtype == "bfloat16" and found.kind != "torch"):
+        return None
+    return found if found.dtype in CROSSING else None
 
 
 def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     """The spec of an argument. Its numbers, strings and list lengths are dynamic."""
     cls = type(value)
-    if (simple := specs.SCALARS.get(cls) or tensor_spec(value)) is not None:
-        return simple
+    if cls in specs.SCALARS:
+        return specs.SCALARS[cls]
+    if (tensor := tensor_spec(value)) is not None:
+        return specs.in_parts(tensor)
     if isinstance(value, enum.Enum):
         members = dict.fromkeys([*type(value), value])
         return specs.join_all(map(specs.Constant, members))

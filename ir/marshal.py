@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir import specs, wrapped
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.elements import array_of, joined, tensor_of
 from tensorscript.ir.names import stand_in
 from tensorscript.ir.sparse import SPARSE, is_sparse, make_sparse, sparse_parts
 from tensorscript.ir.specs import Spec
@@ -119,6 +120,10 @@ class Marshal:
         self._cells: list[tuple[specs.Record, Any, Any, Spec, list[Any], list[list[Any]]]] = []
         # Each container of `wrapped`, with the object that stands for it during the call.
         self._wrapped: list[tuple[Any, SimpleNamespace]] = []
+        # By the ids of its two parts, each complex array and those parts.
+        self._complexes: dict[tuple[int, int], tuple[NDArray[Any], ...]] = {}
+        # Each lazily conjugated tensor, with the copy that stands for it during the call.
+        self._resolved: list[tuple[Any, Any]] = []
 
     def flatten(self, spec: Spec, value: Any) -> list[Any]:
         """The leaves of `value`. Raises `Mismatch` if it does not fit."""
@@ -133,6 +138,11 @@ class Marshal:
                 return [value]
             case specs.Union():
                 return self._tagged(spec, value)
+            case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
+                array = self._array(whole, value)
+                real, imag = array.real, array.imag
+                self._complexes[id(real), id(imag)] = array, real, imag
+                return [real, imag]
             case specs.Tuple() if (
                 is_sparse(value) if spec.cls == SPARSE else spec.cls.matches(value)
             ):
@@ -166,7 +176,7 @@ class Marshal:
         array: NDArray[Any]
         if spec.kind == "torch" and is_torch_tensor(value):
             try:
-                array = (value.detach() if value.requires_grad else value).numpy()
+                array = array_of(self._resolve(value) if value.is_conj() else value)
             except (TypeError, RuntimeError):
                 raise Mismatch(f"{spec}, dense and on the CPU", value) from None
         elif spec.kind == "scalar" and isinstance(value, np.generic):
@@ -187,6 +197,10 @@ class Marshal:
         if spec.kind == "torch" and is_torch_tensor(value):
             self._originals[id(array)] = array, value
         return array
+
+    def _resolve(self, tensor: Any) -> Any:
+        self._resolved.append((tensor, tensor.detach().resolve_conj()))
+        return self._resolved[-1][1]
 
     def _tagged(self, spec: specs.Union, value: Any) -> list[Any]:
         for tag, option in enumerate(spec.options):
@@ -255,6 +269,9 @@ class Marshal:
                 _fill(target, contents)
         for target, holder in self._wrapped:
             wrapped.refill(target, vars(holder))
+        for tensor, copy in self._resolved:
+            if not copy.allclose(tensor, 0, 0, equal_nan=True):
+                tensor.detach().copy_(copy)
 
     def rebuild(self, spec: Spec, leaves: Iterator[Any]) -> Any:
         """Take the leaves of one value from the iterator, and make the value."""
@@ -269,6 +286,8 @@ class Marshal:
                 return decode_text(next(leaves))
             case specs.Constant():
                 return spec.value
+            case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
+                return self._tensor(whole, self._complex(next(leaves), next(leaves)))
             case specs.Tuple():
                 return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
         mine = [next(leaves) for _ in spec.leaves]
@@ -287,6 +306,11 @@ class Marshal:
                 return self._originals[id(mine[0])][1]
         raise AssertionError(f"no value has the type {spec}")
 
+    def _complex(self, real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
+        if (id(real), id(imag)) not in self._complexes:
+            self._complexes[id(real), id(imag)] = joined(real, imag), real, imag
+        return self._complexes[id(real), id(imag)][0]
+
     def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:
         if spec.kind != "torch":
             return array[()] if spec.kind == "scalar" else array
@@ -295,8 +319,7 @@ class Marshal:
         torch = _installed_torch()
         if torch is None:
             return array
-        shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-        tensor = torch.from_numpy(array if shareable else array.copy())
+        tensor = tensor_of(torch, array)
         self._originals[id(array)] = array, tensor
         return tensor
 

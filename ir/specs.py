@@ -9,12 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
-from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.dtypes import COMPLEXES, Kind, complex_dtype, numpy_dtype
 from tensorscript.ir.names import DICT, LIST, TUPLE, ClassRef
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
 # Where the flags begin in the holes of a `Dict`.
 HOLE_FLAGS = 2
+# The class of the `Tuple` that holds a complex tensor's real and imaginary parts.
+COMPLEX_TENSOR = ClassRef("numpy:complexfloating")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Tensor(Spec):
     kind: Kind
     dtype: str
     dims: tuple[int | str | None, ...]
+
+    def __post_init__(self) -> None:
+        if self.dtype == "bfloat16":
+            numpy_dtype(self.dtype)
 
     def __str__(self) -> str:
         if self.kind == "scalar":
@@ -140,6 +146,8 @@ class Tuple(Spec):
         return leaves_of(self.items)
 
     def __str__(self) -> str:
+        if (whole := as_one_tensor(self)) is not None:
+            return str(whole)
         return self.cls.name if self.names else _subscripted(self.cls.name, self.items)
 
 
@@ -242,6 +250,22 @@ def _subscripted(name: str, items: Iterable[Spec]) -> str:
     return f"{name}[{', '.join(map(str, items)) or '()'}]"
 
 
+def in_parts(tensor: Tensor) -> Spec:
+    """The spec of a tensor whose dtype may be complex."""
+    if tensor.dtype not in COMPLEXES:
+        return tensor
+    part = replace(tensor, dtype=COMPLEXES[tensor.dtype])
+    return Tuple((part, part), COMPLEX_TENSOR, ("real", "imag"))
+
+
+def as_one_tensor(spec: Spec) -> Tensor | None:
+    """The inverse of `in_parts`, or None for a spec that is no tensor's."""
+    if isinstance(spec, Tuple) and spec.cls == COMPLEX_TENSOR:
+        part = spec.items[0]
+        return replace(part, dtype=complex_dtype(part.dtype)) if isinstance(part, Tensor) else None
+    return spec if isinstance(spec, Tensor) else None
+
+
 def columns(item: Spec) -> list[Spec]:
     """One list for each of an item's leaves. With none, a list of bools keeps the length."""
     return [List(leaf) for leaf in item.leaves or (BOOL,)]
@@ -310,6 +334,13 @@ def _key_spec(key: Any) -> Spec:
     return Tuple(tuple(map(_key_spec, key))) if type(key) is tuple else widened(Constant(key))
 
 
+def _merge_tensors(a: Tensor, b: Tensor) -> Spec | None:
+    if (a.kind, a.dtype, len(a.dims)) != (b.kind, b.dtype, len(b.dims)):
+        return None
+    dims = tuple(x if x == y else None for x, y in zip(a.dims, b.dims, strict=True))
+    return in_parts(replace(a, dims=dims))
+
+
 def _merge(a: Spec, b: Spec) -> Spec | None:
     """One spec, not a union, that holds both, if there is one."""
     if a == b:
@@ -321,11 +352,8 @@ def _merge(a: Spec, b: Spec) -> Spec | None:
     a, b = widened(a), widened(b)
     if a == b:
         return a
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        if (a.kind, a.dtype, len(a.dims)) != (b.kind, b.dtype, len(b.dims)):
-            return None
-        dims = tuple(x if x == y else None for x, y in zip(a.dims, b.dims, strict=True))
-        return replace(a, dims=dims)
+    if (first := as_one_tensor(a)) is not None and (second := as_one_tensor(b)) is not None:
+        return _merge_tensors(first, second)
     if getattr(a, "cls", a) != getattr(b, "cls", b):
         return None
     if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):

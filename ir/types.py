@@ -10,7 +10,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from tensorscript.ir.dtypes import DTYPES, KINDS, Kind
+from tensorscript.ir.dtypes import KINDS, STORED, Kind, numpy_dtype
 
 # A constant is a promise that code may rely on. A string is a symbolic expression: on an
 # entry function's arguments equal names promise equal sizes, and elsewhere it only informs.
@@ -105,7 +105,8 @@ class TensorType(Data[TensorInfo], TypeAttribute):
             return symbol or parser.parse_integer(allow_boolean=False, allow_negative=False)
 
         with parser.in_angle_brackets():
-            kind, dtype = word(KINDS), word(sorted(DTYPES))
+            kind, dtype = word(KINDS), word(sorted(STORED))
+            numpy_dtype(dtype)
             dims = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, dim)
         return TensorInfo(cast(Kind, kind), dtype, tuple(dims))
 
@@ -127,6 +128,7 @@ NUMBER_TYPES: dict[str, NumberType] = {t.DTYPE: t for t in (INT, FLOAT, BOOL)}
 
 @cache
 def tensor_type(kind: Kind, dtype: str, dims: tuple[Dim, ...]) -> TensorType:
+    numpy_dtype(dtype)  # From now on, NumPy knows the name.
     return TensorType(TensorInfo(kind, dtype, dims))
 
 
@@ -154,7 +156,7 @@ def dims_of(value: SSAValue) -> tuple[Dim, ...]:
 
 def number_type_for(dtype: str) -> NumberType:
     """The Python number that holds an element of this dtype."""
-    return BOOL if dtype == "bool" else FLOAT if dtype.startswith("float") else INT
+    return BOOL if dtype == "bool" else FLOAT if "float" in dtype else INT
 
 
 def dims_agree(first: Sequence[Dim], second: Sequence[Dim]) -> bool:

@@ -18,6 +18,7 @@ from tensorscript.backends.runtime.crossing import COPIED_BYTES, Crossing
 from tensorscript.backends.runtime.memory import BYTES, address_of
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir import specs
+from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.names import TUPLE
 from tensorscript.ir.schema import Signature
 
@@ -32,7 +33,7 @@ _CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.ite
 def _is_plain(spec: specs.Spec) -> bool:
     if not isinstance(spec, specs.Tensor):
         return spec in _CODES
-    return spec.kind != "torch" or sys.modules.get("torch") is not None
+    return spec.kind != "torch" or (spec.dtype in DTYPES and sys.modules.get("torch") is not None)
 
 
 def _row(leaves: Sequence[specs.Spec]) -> struct.Struct:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
-from tensorscript.ir.dtypes import BITS, DTYPES, FLOATS, INTEGERS, NUMERIC, Kind
+from tensorscript.ir.dtypes import BITS, DTYPES, FLOATS, INTEGERS, NUMERIC, STORED, Kind
 from tensorscript.ir.ops.base import (
     FixedTypeOp,
     Size,
@@ -264,10 +264,15 @@ class CastOp(UnaryOp):
     """
 
     name = "ts.cast"
-    ACCEPTS: ClassVar[frozenset[str]] = DTYPES
+    ACCEPTS: ClassVar[frozenset[str]] = STORED
 
     def result_dtype(self) -> None:
         return None
+
+    def verify_dtypes(self) -> None:
+        dtypes = {dtype_of(self.source), dtype_of(self.result)}
+        is_direct = "bfloat16" not in dtypes or dtypes <= {"bfloat16", "float32"}
+        require(is_direct, "bfloat16 is cast only to and from float32")
 
 
 @irdl_op_definition

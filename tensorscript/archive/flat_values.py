@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
-from tensorscript.ir.dtypes import DTYPES
+from tensorscript.ir.dtypes import STORED
 from tensorscript.ir.spec_json import from_json, to_json
 
 
@@ -42,7 +42,7 @@ def copied(leaves: Sequence[Any]) -> list[Any]:
 
 
 def _view(storage: NDArray[np.uint8], entry: dict[str, Any]) -> NDArray[Any]:
-    if entry["dtype"] not in DTYPES:
+    if entry["dtype"] not in STORED:
         raise ValueError(f"unknown dtype {entry['dtype']!r}")
     if 0 in entry["shape"]:
         return np.empty(entry["shape"], entry["dtype"])

@@ -15,16 +15,17 @@ from numpy.typing import NDArray
 
 from tensorscript.archive.container import ALIGNMENT, Pieces
 from tensorscript.backends.runtime.memory import address_of, aligned_copy
-from tensorscript.ir.dtypes import DTYPES
+from tensorscript.ir.dtypes import DTYPES, numpy_dtype
 
 _HEADER_LENGTH = struct.Struct("<Q")
 
 
 def _code_of(dtype: np.dtype[Any]) -> str:
-    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+    named = {"bool": "BOOL", "bfloat16": "BF16"}
+    return named.get(dtype.name, f"{dtype.kind.upper()}{8 * dtype.itemsize}")
 
 
-_DTYPE_OF = {_code_of(np.dtype(name)): np.dtype(name) for name in DTYPES}
+_DTYPE_OF = {_code_of(np.dtype(name)): name for name in DTYPES} | {"BF16": "bfloat16"}
 
 
 def bytes_of(values: NDArray[Any]) -> memoryview:
@@ -80,7 +81,7 @@ class TensorReader:
 
     def get(self, reference: dict[str, Any]) -> NDArray[Any]:
         name, shape = reference["tensor"], reference["shape"]
-        dtype = _DTYPE_OF[self._header[name]["dtype"]]
+        dtype = numpy_dtype(_DTYPE_OF[self._header[name]["dtype"]])
         start, end = self._header[name]["data_offsets"]
         if not 0 <= start <= end <= len(self._data) or start % ALIGNMENT:
             raise ValueError(f"tensor {name} lies outside the file of weights, or is not aligned")

@@ -1,0 +1,40 @@
+"""The elements of PyTorch's tensors as NumPy arrays, and complex arrays as their two parts."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tensorscript.ir.dtypes import complex_dtype, numpy_dtype
+from tensorscript.ir.names import find_imported
+
+
+def array_of(tensor: Any) -> NDArray[Any]:
+    """The same memory. A tensor that NumPy cannot view raises TypeError or RuntimeError."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    array: NDArray[Any]
+    if tensor.dtype is find_imported("torch:bfloat16"):
+        array = tensor.view(find_imported("torch:int16")).numpy().view(numpy_dtype("bfloat16"))
+    else:
+        array = tensor.numpy()
+    return array
+
+
+def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
+    """The same memory, if PyTorch can view it."""
+    fits = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
+    array = array if fits and array.flags.writeable else array.copy()
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def joined(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
+    """A complex array. If the parts already lie as in one, it is a view of them."""
+    dtype, size = complex_dtype(real.dtype.name), real.itemsize
+    if real.size and real.strides == imag.strides and imag.ctypes.data == real.ctypes.data + size:
+        return as_strided(real, (*real.shape, 2), (*real.strides, size)).view(dtype)[..., 0]
+    whole = np.empty(real.shape, dtype)
+    whole.real, whole.imag = real, imag
+    return whole

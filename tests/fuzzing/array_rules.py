@@ -74,7 +74,8 @@ WRITES = {
     ],
     "torch": [
         "{T}.clamp_({k}, 4)", "{T}.masked_fill_({v} > 0, {k})", "{T}[{n}].zero_()", "{T}.neg_()",
-        "{T}.diagonal().fill_({n})", "{T}.index_fill_({d}, picks.abs(), {k})", "{T}.tril_()",
+        "{T}.diagonal().fill_({n})", "{T}.tril_()",
+        "{T}.numel() > 0 and {T}.index_fill_({d}, picks.abs(), {k})",
     ],
     "numpy": [
         "{T} -= {v}", "{T}[::-1] = {T}", "{T}[1:] += {T}[:-1]", "lib.add.at({T}, picks, {n})",

@@ -4,8 +4,6 @@ import types
 import typing
 from typing import Any, Literal, TypeVar
 
-from tensorscript.frontend.futures import Future
-
 F = TypeVar("F")
 Marker = Literal["ignore", "unused"]
 
@@ -66,12 +64,3 @@ def has_type(value: Any, annotation: Any) -> Any:
     if origin is dict:
         return all(has_type(k, members[0]) and has_type(v, members[1]) for k, v in value.items())
     return all(has_type(item, members[0]) for item in value)
-
-
-def fork(function: Any, /, *args: Any, **kwargs: Any) -> Future:
-    """Start a call, whose result `wait` gives."""
-    return Future(function(*args, **kwargs))
-
-
-def wait(future: Any) -> Any:
-    return future.wait()

@@ -1,4 +1,4 @@
-"""Puts the bodies of composites and of calls in their places."""
+"""Puts the bodies of composites, forks and calls in their places."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -29,6 +29,15 @@ def inline_composites(graph: Graph, keep: Collection[str] = ()) -> None:
     rewriter = Rewriter(graph)
     for op in list(graph.module.walk(region_first=True)):
         if isinstance(op, ops.CompositeOp) and op.function.data not in keep:
+            rewriter.inline(op, op.body.block)
+    rewriter.finish()
+
+
+def inline_forks(graph: Graph) -> None:
+    """For a target that does one thing at a time."""
+    rewriter = Rewriter(graph)
+    for op in list(graph.module.walk(region_first=True)):
+        if isinstance(op, ops.ForkOp):
             rewriter.inline(op, op.body.block)
     rewriter.finish()
 

@@ -53,7 +53,7 @@ def certain_mismatch(
     """The first operation outside all branches and loops whose sizes cannot fit."""
     guarded = False
     for op in graph.block.ops:
-        guarded |= isinstance(op, ops.CheckOp | ops.IfOp | ops.LoopOp | ops.CallOp)
+        guarded |= isinstance(op, ops.CheckOp | ops.IfOp | ops.LoopOp | ops.CallOp | ops.ForkOp)
         if op in analysis.conflicts and (failing_checks or not guarded):
             first, second = analysis.conflicts[op]
             return error_at(op, f"the sizes {first} and {second} must be equal in {op.name}")

@@ -84,6 +84,8 @@ class _Walk:
             return not self._constants_only and branches.simplify_loop(op, self._rewriter)
         elif isinstance(op, ops.CompositeOp):
             return self._composite(op)
+        elif isinstance(op, ops.ForkOp):
+            self.block(op.body.block, ())
         return False
 
     def _value(self, op: ops.ValueOp) -> bool:

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from tensorscript.exporting import export_onnx as export_onnx
     from tensorscript.file_check import FileCheck as FileCheck
     from tensorscript.graph import Graph as Graph
+    from tensorscript.ir.awaitables import Awaitable as Awaitable
     from tensorscript.ir.errors import ArchiveError as ArchiveError
     from tensorscript.ir.errors import ArgumentError as ArgumentError
     from tensorscript.ir.errors import CompileError as CompileError
     from tensorscript.ir.errors import Error as Error
+    from tensorscript.ir.futures import Future as Future
     from tensorscript.ir.lint import GraphError as GraphError
     from tensorscript.just_in_time import jit as jit
     from tensorscript.loading import load as load
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
     from tensorscript.twins import annotate as annotate
+    from tensorscript.twins import awaitable as awaitable
+    from tensorscript.twins import awaitable_nowait as awaitable_nowait
     from tensorscript.twins import fork as fork
     from tensorscript.twins import ignore as ignore
     from tensorscript.twins import interface as interface
@@ -54,7 +58,9 @@ _NAMES_BY_MODULE = {
     "exporting": ("export_onnx",),
     "file_check": ("FileCheck",),
     "graph": ("Graph",),
+    "ir.awaitables": ("Awaitable",),
     "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),
+    "ir.futures": ("Future",),
     "ir.lint": ("GraphError",),
     "just_in_time": ("jit",),
     "loading": ("load",),
@@ -66,6 +72,8 @@ _NAMES_BY_MODULE = {
     "scripting": ("define", "script"),
     "twins": (
         "annotate",
+        "awaitable",
+        "awaitable_nowait",
         "fork",
         "ignore",
         "interface",

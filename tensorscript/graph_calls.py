@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.core import identity, unions
+from tensorscript.frontend.core import identity, outcomes, unions
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.leaves import Flattener, defined, holds, leaf_types, rebuild
 from tensorscript.frontend.core.session import session
@@ -46,7 +46,7 @@ def _require_inlinable(graph: Graph) -> None:
             "so compiled code cannot call it",
             "Call the program that it came from.",
         )
-    if session().handlers and graph.find_all(ops.CheckOp.name):
+    if outcomes.is_inside_try() and graph.find_all(ops.CheckOp.name):
         raise CompileError(
             f"the graph {schema.name} may raise, so it cannot be called inside `try` or `with`",
             "Call it before the block.",

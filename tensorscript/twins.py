@@ -2,17 +2,19 @@
 
 from tensorscript.frontend.markers import (
     annotate,
-    fork,
     ignore,
     interface,
     is_scripting,
     unused,
-    wait,
 )
 from tensorscript.frontend.markers import has_type as isinstance
+from tensorscript.ir.awaitables import awaitable, awaitable_nowait
+from tensorscript.ir.futures import fork, wait
 
 __all__ = [
     "annotate",
+    "awaitable",
+    "awaitable_nowait",
     "fork",
     "ignore",
     "interface",

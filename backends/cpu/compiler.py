@@ -20,7 +20,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
-from tensorscript.passes.inline import inline_composites
+from tensorscript.passes.inline import inline_composites, inline_forks
 from tensorscript.passes.program_order import remove_streams
 
 
@@ -41,6 +41,7 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
     remove_streams(graph)
+    inline_forks(graph)
     inline_composites(graph)
     rename_whole_writes(graph)
     fold_derived_weights(graph)

@@ -13,7 +13,7 @@ from tensorscript.ir.types import ListType, OpaqueType
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.functionalize.families import Families, is_write, level_of, top
 from tensorscript.passes.functionalize.sharing import Sharing
-from tensorscript.passes.inline import inline_calls
+from tensorscript.passes.inline import inline_calls, inline_forks
 from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.tail_calls import loop_tail_calls
 
@@ -35,6 +35,9 @@ def simplify(graph: Graph) -> None:
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
             raise refusal(op, "a Python object")
+    if graph.find_all(ops.ForkOp.name):
+        inline_forks(graph)
+        optimize(graph)
     refuse_shared_state(graph)
     if graph.find_all(ops.CallOp.name):
         optimize(graph, "ts-canonicalize")

@@ -14,7 +14,7 @@ from tensorscript.ir.boundary import open_cells
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
-from tensorscript.passes.inline import inline_calls
+from tensorscript.passes.inline import inline_calls, inline_forks
 from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.program_order import remove_streams
 from tensorscript.passes.tail_calls import loop_tail_calls
@@ -27,6 +27,7 @@ def prepare(graph: Graph, ports: Ports) -> dict[int, int]:
     """
     drop_messages(graph)
     remove_streams(graph)
+    inline_forks(graph)
     # Folding would replace the weights, whose names people know, by anonymous ones.
     weights, graph.weights = graph.weights, {}
     refuse_shared_state(graph)

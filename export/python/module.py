@@ -24,7 +24,7 @@ from tensorscript.ir.schema import NO_DEFAULT, Parameter
 from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import TensorType, dtype_of
 from tensorscript.passes.dead_code import remove_dead_code
-from tensorscript.passes.inline import inline_composites
+from tensorscript.passes.inline import inline_composites, inline_forks
 from tensorscript.passes.sizes import analyze_sizes
 
 _MOST_PRINTED_ELEMENTS = 64
@@ -51,6 +51,7 @@ class _Module:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._schema = graph, graph.schema
         self._kind = "torch" if _uses_torch(graph) else "array"
+        inline_forks(graph)
         self._drop_composite_bodies()
         self._names, self._held = Names(), Held({})
         name = identifier(self._schema.name)

@@ -29,6 +29,7 @@ from tensorscript.frontend.staging.registry import Compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raises, Relearn
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.awaitables import Awaitable
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
@@ -197,6 +198,9 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
         return unions.split(union, lambda _: call_directly(function, args, kwargs))
     plain = [_settled_flag(to_library(arg)) for arg in args]
     named = {key: _settled_flag(to_library(value)) for key, value in kwargs.items()}
+    if _has_awaitable([*plain, *named.values()]) and _is_for_tensors(function):
+        named = {key: _awaited(value) for key, value in named.items()}
+        return call_directly(function, [*map(_awaited, plain)], named)
     flag = next((value for value in (*plain, *named.values()) if isinstance(value, Bool)), None)
     if flag is None:
         return from_library(function(*plain, **named))
@@ -206,6 +210,23 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
         # The function needs to know a staged flag, so it gets each value of it in a branch.
         again = partial(call_directly, function, args, kwargs)
         return paths.branch(flag, again, again)
+
+
+def _is_for_tensors(function: Callable[..., Any]) -> bool:
+    """Such a function takes an awaitable as its result. Python's own may only store it."""
+    return ".python_ops." not in str(getattr(function, "__module__", ""))
+
+
+def _has_awaitable(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_has_awaitable, value))
+    return isinstance(value, Instance) and value.cls is Awaitable
+
+
+def _awaited(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return from_library(type(value)(map(_awaited, value)))
+    return session().invoke(Awaitable.wait, value) if _has_awaitable(value) else from_library(value)
 
 
 def _settled_flag(value: Any) -> Any:

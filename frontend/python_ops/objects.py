@@ -29,8 +29,6 @@ from tensorscript.frontend.staging.signals import NeedsStatic
 
 pure(issubclass, callable, typing.get_origin, typing.get_args)
 implements(markers.has_type)(compiled(markers.has_type))
-implements(markers.fork)(compiled(markers.fork))
-implements(markers.wait)(compiled(markers.wait))
 
 
 def with_static_name(name: Any, use: Any) -> Any:

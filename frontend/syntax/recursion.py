@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
-from tensorscript.frontend.core import heap, paths, tree
+from tensorscript.frontend.core import heap, outcomes, paths, tree
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.leaves import defined, holds, leaf_types, rebuild, stored_leaves
 from tensorscript.frontend.core.session import Frame, Label, require_shallow, session
@@ -112,25 +113,35 @@ def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
 
 
 def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -> Any:
-    here, key = session(), (site, closure.definition)
-    if here.handlers:
-        raise CompileError(
-            "a function that recurses on run-time values cannot be called inside `try` or `with`",
-            "Return a status from it, or rewrite the recursion as a loop.",
-        )
+    """Inside `try`, the callee is a version that returns the exceptions that are caught."""
+    here, caught = session(), _caught_classes()
+    key = (site, closure.definition, *caught)
+    here.lessons.recursions.setdefault(key, (specs.NEVER, specs.NEVER))
     leaves = _crossing(key, 0, _passed(closure, arguments))
     if key not in here.functions:
-        _build(key, site, closure)
+        _build(key, site, closure, caught)
     _, given = _layouts(key)
     name = here.functions[key].sym_name.data
     results = stage().builder.add(ops.CallOp, *leaves, types=leaf_types(given), callee=name)
     if given == specs.NEVER:
         stage().node.dead = True
         raise PathEnded
-    return rebuild(given, iter(results), shared=True)
+    found = rebuild(given, iter(results), shared=True)
+    return outcomes.result(found) if caught else found
 
 
-def _build(key: Hashable, site: Hashable, closure: Closure) -> None:
+def _caught_classes() -> tuple[type, ...]:
+    named = {cls for handler in session().handlers for cls in handler.catches}
+    if RecursionError in named:
+        raise CompileError(
+            "compiled code cannot catch the RecursionError of a recursion on run-time values",
+            "Pass the depth as an argument and test it, or catch the error in Python.",
+        )
+    widest = (cls for cls in named if named.isdisjoint(cls.__mro__[1:]))
+    return tuple(sorted(widest, key=repr))
+
+
+def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, ...]) -> None:
     here, caller = session(), stage().node
     taken, given = _layouts(key)
     block = Block(arg_types=leaf_types(taken))
@@ -141,9 +152,14 @@ def _build(key: Hashable, site: Hashable, closure: Closure) -> None:
     root = stage().node = Node(None, block)
     leave_function = here.outside.enter_function(block, is_entry=False)
     here.recursing.append((closure.definition, site))
+
+    def run() -> Any:
+        return _run_body(rebuild(taken, iter(block.args), shared=True))
+
     try:
         returned = Label()
-        paths.arrive(returned, lambda: _run_body(rebuild(taken, iter(block.args), shared=True)))
+        with here.switched(here.frames, ()):
+            paths.arrive(returned, partial(outcomes.outcome, run, caught) if caught else run)
         if paths.has_arrivals(returned):
             leaves = _crossing(key, 1, paths.resume(returned))
         else:

@@ -7,16 +7,18 @@ import torch
 
 from tensorscript.frontend import markers
 from tensorscript.frontend.core.values import python_type
-from tensorscript.frontend.futures import Awaitable
-from tensorscript.frontend.python_ops import objects
+from tensorscript.frontend.python_ops import forks, objects
 from tensorscript.frontend.staging.registry import compiled, implements, raw
 from tensorscript.frontend.syntax.protection import INERT
+from tensorscript.ir import awaitables, futures
 
 _JIT: Any = torch.jit
 
 implements(torch.jit.isinstance)(compiled(markers.has_type))
-implements(torch.jit.fork)(compiled(markers.fork))
-implements(torch.jit.wait, _JIT._awaitable_wait)(compiled(markers.wait))
+implements(torch.jit.fork)(forks.fork)
+implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
+implements(_JIT._awaitable)(compiled(awaitables.awaitable))
+implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))
 implements(torch.jit.annotate)(objects.annotated)
 implements(_JIT.is_scripting)(objects.is_scripting)
 implements(_JIT.is_tracing, torch.is_grad_enabled, torch.compiler.is_compiling)(lambda: False)
@@ -29,13 +31,17 @@ def gradient_mode(mode: Any = True) -> Any:
     return mode if issubclass(python_type(mode), types.FunctionType) else INERT
 
 
-@implements(_JIT._awaitable)
+@implements(torch.futures.wait_all)
 @compiled
-def delay(function: Any, /, *args: Any) -> Awaitable:
-    return Awaitable(function, args)
+def wait_all(pending: Any) -> Any:
+    return [future.wait() for future in pending]
 
 
-@implements(_JIT._awaitable_nowait)
+@implements(torch.futures.collect_all)
 @compiled
-def ready(value: Any) -> Awaitable:
-    return Awaitable(None, (), value)
+def collect_all(pending: Any) -> Any:
+    def collect() -> Any:
+        wait_all(pending)
+        return list(pending)
+
+    return futures.fork(collect)

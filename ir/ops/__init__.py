@@ -13,6 +13,7 @@ from tensorscript.ir.ops.base import (
 from tensorscript.ir.ops.control import (
     CallOp,
     CompositeOp,
+    ForkOp,
     IfOp,
     LoopOp,
     RegionOp,
@@ -196,6 +197,7 @@ __all__ = [
     "FloatUnaryOp",
     "FloorDivOp",
     "FloorOp",
+    "ForkOp",
     "FormatFloatOp",
     "FromListOp",
     "FullOp",

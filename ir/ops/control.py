@@ -136,6 +136,23 @@ COMPOSITES = {
 
 
 @irdl_op_definition
+class ForkOp(RegionOp):
+    """Run the body here and now. A back end may run it beside what follows, if nothing can tell.
+
+    The body yields lists of one item, so that its results can be passed on before they exist.
+    To read such a list is to wait.
+    """
+
+    name = "ts.fork"
+    body = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+
+    def verify_(self) -> None:
+        require(not self.body.block.args, "the body takes no arguments")
+        require_compatible(yielded(self.body), self.result_types, "yield")
+
+
+@irdl_op_definition
 class CallOp(EffectOp):
     """Call a function of the module. Only recursion needs it: other calls are inlined."""
 

@@ -16,6 +16,7 @@ from tensorscript.passes.functionalize.families import Families
 from tensorscript.passes.functionalize.sharing import Sharing
 from tensorscript.passes.functionalize.state import refuse_shared_state
 from tensorscript.passes.functionalize.values import replace_writes
+from tensorscript.passes.inline import inline_forks
 
 __all__ = ["Functionalize", "functionalize", "refuse_shared_state", "remove_writes"]
 
@@ -34,6 +35,7 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
     The last value of each of those inputs follows the graph's own results. Inputs are taken
     to be contiguous and apart, and a Python call to write nothing and to return new memory.
     """
+    inline_forks(graph)
     refuse_shared_state(graph)
     return remove_writes(graph)
 

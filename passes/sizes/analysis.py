@@ -95,6 +95,11 @@ class SizeAnalysis:
             self.visit_block(op.body.block)
             for result, value in zip(op.results, ops.yielded(op.body), strict=True):
                 self._define(result, state.dims(value))
+        elif isinstance(op, ops.ForkOp):
+            with state.within(state.facts.child()):
+                self.visit_block(op.body.block)
+            for result in op.results:
+                state.entries[result] = state.unknown(result)
         else:
             self._assume_fitting(op)
             for result in op.results:

@@ -110,6 +110,10 @@ class Results:
                 yield from self._outputs(spec.item, replace(place, in_list=True))
             case specs.Record(container="list") if not place.in_list:
                 yield from self._fixed_list(spec, place)
+            case specs.Record(container="list", fields=[specs.Number() as first, *others]) if all(
+                other == first for other in others
+            ):
+                yield from self._rows(spec, place)
             case specs.Tuple() | specs.Complex() | specs.Record(container="object" | "dict"):
                 yield from self._parts(spec, place)
             case _:
@@ -141,6 +145,19 @@ class Results:
         found = Type(dtype, (len(items),)) if are_numbers else Type(dtype, sequence=True)
         value = list_of(build, [item.value for item in items], found)
         yield Output(place.name, value, found, lambda leaves: [i.expected(leaves) for i in items])
+
+    def _rows(self, spec: specs.Record, place: _Place) -> Iterator[Output]:
+        """A list of equally long lists of numbers, which the graph holds column by column."""
+        columns = list(self._parts(spec, place))
+        if columns[0].type.sequence:
+            raise Inexpressible(f"an ONNX model cannot return nested lists of {spec}")
+        table = self._low.build.concat([column.value.unsqueeze(1) for column in columns], 1)
+
+        def expected(leaves: Sequence[Any]) -> Any:
+            return [list(row) for row in zip(*(c.expected(leaves) for c in columns), strict=True)]
+
+        found = Type(columns[0].type.dtype, (len(columns),), sequence=True)
+        yield Output(place.name, as_sequence(table), found, expected)
 
     def _seen(self, place: _Place) -> list[Any]:
         """The leaf at this place, in the examples that have one."""

@@ -157,3 +157,14 @@ def test_list_that_was_always_empty_takes_no_items():
     assert model(np.ones(2), [])[0].tolist() == [1, 1]
     with pytest.raises(Exception, match="empty in every example"):
         model(np.ones(2), [1.0])
+
+
+def pairs(count):
+    found = []
+    for step in range(count):
+        found.append([step, step * step])
+    return found
+
+
+def test_a_list_of_short_lists_is_a_sequence():
+    check(pairs, (2,), (3,), (0,), (1,))

@@ -128,7 +128,10 @@ class Signature:
         kwargs: dict[str, Any],
         state: dict[str, Any],
     ) -> Any:
-        leaves = self.flatten(marshal, self.bind(args, kwargs), state)
+        return self.run_flat(marshal, run, self.flatten(marshal, self.bind(args, kwargs), state))
+
+    def run_flat(self, marshal: Marshal, run: Runner, leaves: list[Any]) -> Any:
+        """The rest of a call, whose arguments `marshal` has flattened."""
         try:
             results = run(leaves)
         finally:

@@ -13,7 +13,7 @@ from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
 from tensorscript.archive.writing import write_archive
 from tensorscript.backends.runtime import cuda
-from tensorscript.backends.runtime.direct import DirectCall, direct_call
+from tensorscript.backends.runtime.direct import Call, direct_call
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.marshal import Marshal
@@ -31,6 +31,20 @@ _FROZEN = (
 _MODULE_CHANGERS = frozenset(
     {"train", "eval", "load_state_dict", "to", "cpu", "cuda", "half", "float", "double"}
 )
+
+
+def _general_call(runner: Runner, signature: Signature, state: State) -> Call:
+    # A runner on a GPU has its own, whose tensors stay there.
+    marshal_class: type[Marshal] = getattr(runner, "marshal_class", Marshal)
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        marshal = marshal_class(arrays_for_tensors=state.arrays_for_tensors)
+        if not signature.state.keys:
+            return signature.call_with(marshal, runner, args, kwargs, {})
+        with state.lock:
+            return signature.call_with(marshal, runner, args, kwargs, state.live)
+
+    return call
 
 
 class Method:
@@ -64,7 +78,6 @@ class Method:
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        # Linking waits for the first call: the linker imports PyTorch where that is installed.
         if self._build is None:
             targets = ", ".join(build.code.target for build in self._contents.builds)
             for_gpu = any(cuda.is_target(build.code.target) for build in self._contents.builds)
@@ -77,35 +90,21 @@ class Method:
         return BACKENDS[self._build.backend].runner(self._build.code, self._gpu)
 
     @functools.cached_property
-    def _direct(self) -> DirectCall | None:
-        """The short way in, which checks types and sizes but not layouts."""
-        if not isinstance(self._runner, NativeRunner) or self.schema.contiguous:
-            return None
-        return direct_call(self._runner, self.schema)
-
-    @functools.cached_property
-    def _marshal_class(self) -> type[Marshal]:
-        """A runner on a GPU has its own, whose tensors stay there."""
-        return getattr(self._runner, "marshal_class", Marshal)
+    def call(self) -> Call:
+        """It takes the positional arguments as a tuple, and the keyword ones as a dict."""
+        runner, signature = self._runner, self.schema
+        general = _general_call(runner, signature, self._state)
+        return (
+            direct_call(runner, signature, general) if isinstance(runner, NativeRunner) else general
+        )
 
     def link(self) -> None:
         """Do now what would slow the first call, if this machine has code to run."""
         if self._build is not None and self._build.backend == "tir":
-            _ = self._direct
+            _ = self.call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
-
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        direct = self._direct
-        if direct is not None and not kwargs and (result := direct(args)) is not NotImplemented:
-            return result
-        state, signature = self._state, self._contents.signature
-        marshal = self._marshal_class(arrays_for_tensors=state.arrays_for_tensors)
-        if not signature.state.keys:
-            return signature.call_with(marshal, self._runner, args, kwargs, {})
-        with state.lock:
-            return signature.call_with(marshal, self._runner, args, kwargs, state.live)
 
     def __repr__(self) -> str:
         return f"<compiled {self.schema}>"

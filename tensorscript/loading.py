@@ -1,12 +1,13 @@
 """Loads an archive. The compiler is imported only if the archive has no code to use."""
 
-import importlib
+import importlib.util
+import sys
 import warnings
 from dataclasses import replace
 
 from tensorscript.archive.container import Source, require_file
 from tensorscript.archive.contents import MethodContents
-from tensorscript.archive.reading import name_of, read_archive
+from tensorscript.archive.reading import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.compiled import Compiled
 from tensorscript.ir.errors import ArchiveError, Error
@@ -35,7 +36,28 @@ def load(path: Source, device: str | None = None, native: bool = True) -> Compil
             methods[name] = _rebuilt(replace(method, builds=kept), target)
         except ArchiveError as error:
             raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
-    return Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
+    loaded = Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
+    if not _linker_would_import_torch():
+        _link(loaded, path)
+    return loaded
+
+
+def _linker_would_import_torch() -> bool:
+    """It does where PyTorch is installed, which takes seconds. That waits for the first call."""
+    if "torch" in sys.modules:
+        return False
+    try:
+        return importlib.util.find_spec("torch") is not None
+    except ImportError:
+        return False
+
+
+def _link(loaded: Compiled, path: Source) -> None:
+    try:
+        for method in loaded.methods.values():
+            method.link()
+    except (RuntimeError, *MALFORMED) as error:
+        raise ArchiveError(f"{name_of(path)}: its code cannot be linked: {error}") from error
 
 
 def _target_of(device: str | None) -> str:

@@ -27,11 +27,7 @@ class Scripted:
     _specialisations: Specialisations
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        found = self._specialisations.find(args, kwargs)
-        if not found.translation.state:
-            return found.call(args, kwargs)
-        with self._specialisations.lock:
-            return found.call(args, kwargs)
+        return self._specialisations.call(args, kwargs)
 
     def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
         """A copy of the graph that a call with these arguments runs."""

@@ -33,22 +33,24 @@ class Specialisation:
     def state(self) -> dict[str, Any]:
         return {name: entry.get() for name, entry in self.translation.state.items()}
 
-    def takes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        try:
-            self.schema.flatten(Marshal(), self.schema.bind(args, kwargs), self.state())
-        except ArgumentError:
-            return False
-        return True
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        before = self.state()
-        state = dict(before)
+class _Call:
+    """A call that is ready to run. Making it raises ArgumentError if the arguments do not fit."""
+
+    def __init__(self, found: Specialisation, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.found, self._marshal = found, Marshal()
+        self._before = found.state()
+        self._state = dict(self._before)
+        values = found.schema.bind(args, kwargs)
+        self._leaves = found.schema.flatten(self._marshal, values, self._state)
+
+    def run(self) -> Any:
         try:
-            return self.schema.call(self.interpreter, args, kwargs, state)
+            return self.found.schema.run_flat(self._marshal, self.found.interpreter, self._leaves)
         finally:
-            for name, entry in self.translation.state.items():
-                if entry.place is not None and state[name] is not before[name]:
-                    entry.place.set(state[name])
+            for name, entry in self.found.translation.state.items():
+                if entry.place is not None and self._state[name] is not self._before[name]:
+                    entry.place.set(self._state[name])
 
 
 class Specialisations:
@@ -61,11 +63,30 @@ class Specialisations:
 
     def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         with self.lock:
-            current = [found for found in self.kept if found.translation.is_current()]
-            found = next((s for s in reversed(current) if s.takes(args, kwargs)), None)
-            found = found or self._for_call(args, kwargs)
-            self.kept = [*(s for s in current if s is not found), found][-_MOST_KEPT:]
-            return found
+            return self._choose(args, kwargs)[0]
+
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Calls that have state take turns."""
+        with self.lock:
+            found, ready = self._choose(args, kwargs)
+            ready = ready or _Call(found, args, kwargs)
+            if found.translation.state:
+                return ready.run()
+        return ready.run()
+
+    def _choose(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, _Call | None]:
+        """Trying a specialisation that is kept also prepares its call."""
+        current = [found for found in self.kept if found.translation.is_current()]
+        ready = None
+        for candidate in reversed(current):
+            with contextlib.suppress(ArgumentError):
+                ready = _Call(candidate, args, kwargs)
+                break
+        found = ready.found if ready else self._for_call(args, kwargs)
+        self.kept = [*(s for s in current if s is not found), found][-_MOST_KEPT:]
+        return found, ready
 
     def add(self, parameters: Sequence[Parameter]) -> None:
         with self.lock:

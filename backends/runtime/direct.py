@@ -1,33 +1,99 @@
 """A short way into native code, for a program of plain tensors and numbers.
 
-The general calling convention costs many times what a small program takes to run. This one
-does the usual case in a single function, and leaves every other call to the general one.
+The general calling convention costs many times what a small program takes to run. So the
+usual case gets one Python function with no loops, written for the signature, which leaves
+every other call to the general convention. Only numbers go from a signature into its text.
 """
 
-import operator
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
+from tensorscript.backends.runtime import memory
+from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD, Context
 from tensorscript.backends.runtime.crossing import COPIED_BYTES, Crossing
-from tensorscript.backends.runtime.memory import BYTES, address_of
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir import specs
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.names import TUPLE
 from tensorscript.ir.schema import Signature
 
-# From the arguments to the result, or to NotImplemented if it does not take them.
-DirectCall = Callable[[Sequence[Any]], Any]
-Shape = tuple[int, ...]
-_REMEMBERED_SHAPES = 256
+# From the positional and the keyword arguments to the result.
+Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _CODES: dict[specs.Spec, str] = {specs.BOOL: "q", specs.INT: "q", specs.FLOAT: "d"}
 _CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.items()}
+_REHEARSALS = 10  # Python specialises a function's bytecode within so many calls
+
+_TEMPLATE = """\
+def make(start, otherwise):
+    def call(args, kwargs):
+        try:
+            [{arguments}] = args
+            if {wrong_types}:
+                raise ValueError
+            {measurements}
+            if {wrong_sizes}:
+                raise ValueError
+            row = pack({words})
+        except (ValueError, RuntimeError, struct_error):
+            row = None
+        if row is None:
+            return otherwise(args, kwargs)
+        try:
+            frame = idle.pop()
+        except IndexError:
+            frame = runner.new_frame()
+        address, values = frame.address, frame.values
+        BYTES[values : values + {row_bytes}] = row
+        try:
+            if status := start(address, getrecursionlimit()):
+                raise runner.failure(status, frame, Crossing())
+            words = unpack(BYTES, values)
+            return {result}
+        finally:
+            finish(address)
+            idle.append(frame)
+
+    return call
+"""
+
+
+def direct_call(runner: NativeRunner, signature: Signature, otherwise: Call) -> Call:
+    """A function that checks types and sizes, and gives `otherwise` the calls that do not fit.
+
+    It is `otherwise` itself if the program has state, or takes or gives other than plain values.
+    """
+    parameters, result = [parameter.spec for parameter in signature.parameters], signature.result
+    is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
+    results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
+    results = [] if result == specs.NONE else results
+    if not (_has_plain_calls(runner, signature) and all(map(_is_plain, [*parameters, *results]))):
+        return otherwise
+    source = _Source(runner)
+    for spec in parameters:
+        source.add_parameter(spec)
+    decoded = [
+        source.decoded(spec, _row(results[:n]).size // WORD) for n, spec in enumerate(results)
+    ]
+    returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]
+    make = source.factory(_row(parameters), _row(results), returned)
+    _rehearse(make, runner, parameters, results)
+    call: Call = make(runner.start, otherwise)
+    return call
+
+
+def _has_plain_calls(runner: NativeRunner, signature: Signature) -> bool:
+    if signature.state.keys or signature.contiguous or not runner.code.metadata["has_own_results"]:
+        return False
+    return all(
+        parameter.kind.startswith("POSITIONAL")
+        and not (isinstance(parameter.spec, specs.Tensor) and parameter.spec.kind == "scalar")
+        for parameter in signature.parameters
+    )
 
 
 def _is_plain(spec: specs.Spec) -> bool:
@@ -44,130 +110,144 @@ def _row(leaves: Sequence[specs.Spec]) -> struct.Struct:
     return struct.Struct("".join(codes))
 
 
-def _shape_words(spec: specs.Tensor, unit: int) -> Callable[[Shape, Shape], Shape]:
-    """From sizes, and strides that count `unit` to an element, to their words."""
-
-    @lru_cache(_REMEMBERED_SHAPES)
-    def words(shape: Shape, strides: Shape) -> Shape:
-        for size, dim, stride in zip(shape, spec.dims, strides, strict=True):
-            if (isinstance(dim, int) and size != dim) or stride % unit:
-                raise ValueError("not what was compiled")
-        return (*shape, *(stride // unit for stride in strides))
-
-    return words
+def _listed(texts: Sequence[str]) -> str:
+    return "".join(f"{text}, " for text in texts)
 
 
-def _encoder(spec: specs.Spec, is_written: bool) -> Callable[[Any], Sequence[Any]]:
-    """It gives an argument's words, and raises if the argument is not just what was compiled."""
+def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
+    return Crossing().decode_tensor(dtype, words)
+
+
+class _Source:
+    """The pieces of `_TEMPLATE`, and the objects that they name."""
+
+    def __init__(self, runner: NativeRunner) -> None:
+        self._writes: bool = runner.code.metadata["writes_arguments"]
+        self._arguments: list[str] = []
+        self._wrong_types = ["kwargs"]
+        self._measurements: list[str] = []
+        self._wrong_sizes: list[str] = []
+        self._words: list[str] = []
+        self._named_sizes: dict[str, str] = {}
+        self._globals: dict[str, Any] = {
+            "BYTES": memory.BYTES,
+            "WORDS": memory.WORDS,
+            "Crossing": Crossing,
+            "adopted": _adopted,
+            "finish": runner.finish,
+            "getrecursionlimit": sys.getrecursionlimit,
+            "idle": runner.idle,
+            "ndarray": np.ndarray,
+            "runner": runner,
+            "struct_error": struct.error,
+        }
+
+    def _name(self, value: object) -> str:
+        name = f"constant{len(self._globals)}"
+        self._globals[name] = value
+        return name
+
+    def add_parameter(self, spec: specs.Spec) -> None:
+        x = f"x{len(self._arguments)}"
+        self._arguments.append(x)
+        if not isinstance(spec, specs.Tensor):
+            self._wrong_types.append(f"type({x}) is not {self._name(_CLASSES[spec])}")
+            self._words.append(x)
+        elif spec.kind == "torch":
+            self._add_tensor(x, spec)
+        else:
+            self._add_array(x, spec)
+
+    def _add_array(self, x: str, spec: specs.Tensor) -> None:
+        dtype, unit = self._name(np.dtype(spec.dtype)), np.dtype(spec.dtype).itemsize
+        self._wrong_types.append(f"type({x}) is not ndarray")
+        self._wrong_types.append(f"({x}.dtype is not {dtype} and {x}.dtype != {dtype})")
+        sizes, strides = self._measure(x, spec, "strides")
+        self._wrong_sizes += [f"{stride} % {unit}" for stride in strides]
+        owner = f"{CONSTANT_OWNER}"
+        if self._writes:
+            owner = f"{UNCOUNTED_OWNER} if {x}.flags.writeable else {owner}"
+        address = f"WORDS[id({x}) // {WORD} + {memory.DATA_FIELD}]"
+        self._words += [owner, address, *sizes, *(f"{stride} // {unit}" for stride in strides)]
+
+    def _add_tensor(self, x: str, spec: specs.Tensor) -> None:
+        torch = sys.modules["torch"]
+        self._wrong_types.append(f"type({x}) is not {self._name(torch.Tensor)}")
+        self._wrong_types.append(f"{x}.dtype is not {self._name(getattr(torch, spec.dtype))}")
+        self._wrong_types.append(f"not {x}.is_cpu or {x}.is_neg()")
+        self._wrong_types.append(f"not ({x}_address := {x}.data_ptr())")
+        sizes, strides = self._measure(x, spec, "stride()")
+        self._words += [f"{UNCOUNTED_OWNER}", f"{x}_address", *sizes, *strides]
+
+    def _measure(self, x: str, spec: specs.Tensor, read: str) -> tuple[list[str], list[str]]:
+        """The names of a tensor's sizes and strides. Unpacking them checks its rank."""
+        sizes = [f"{x}_size{axis}" for axis in range(len(spec.dims))]
+        strides = [f"{x}_stride{axis}" for axis in range(len(spec.dims))]
+        self._measurements.append(f"[{_listed(sizes)}] = {x}.shape")
+        self._measurements.append(f"[{_listed(strides)}] = {x}.{read}")
+        for size, dim in zip(sizes, spec.dims, strict=True):
+            wanted = self._named_sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            if isinstance(wanted, int | str) and wanted != size:
+                self._wrong_sizes.append(f"{size} != {wanted}")
+        return sizes, strides
+
+    def decoded(self, spec: specs.Spec, start: int) -> str:
+        """An expression for the result whose words begin at `start`."""
+        if not isinstance(spec, specs.Tensor):
+            return f"words[{start}] != 0" if spec == specs.BOOL else f"words[{start}]"
+        dtype, rank = self._name(np.dtype(spec.dtype)), len(spec.dims)
+        sizes = f"words[{start + 2}:{start + 2 + rank}]"
+        view = f"ndarray({sizes}, {dtype}, BYTES[words[{start + 1}] :])"
+        if spec.kind == "scalar":
+            return f"{view}[()]"
+        whole = f"adopted({dtype}, words[{start}:{start + 2 + 2 * rank}])"
+        array = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
+        return (
+            self._name(sys.modules["torch"].from_numpy) + array if spec.kind == "torch" else array
+        )
+
+    def factory(self, given: struct.Struct, taken: struct.Struct, result: str) -> Any:
+        text = _TEMPLATE.format(
+            arguments=_listed(self._arguments),
+            wrong_types=" or ".join(self._wrong_types),
+            measurements="; ".join(self._measurements),
+            wrong_sizes=" or ".join(self._wrong_sizes) or "False",
+            words=_listed(self._words),
+            row_bytes=given.size,
+            result=result,
+        )
+        names = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
+        exec(compile(text, "<call of native code>", "exec"), names)
+        # Left among its own globals, it would keep the runner alive until a collection.
+        return names.pop("make")
+
+
+def _rehearse(
+    make: Any, runner: NativeRunner, parameters: Sequence[specs.Spec], results: Sequence[specs.Spec]
+) -> None:
+    """Go through all of a call but the program, so that the first one is as quick as the rest."""
+    zeros = np.zeros(2)
+    empty_results: list[int] = []
+    for spec in results:
+        is_tensor = isinstance(spec, specs.Tensor)
+        rank = len(spec.dims) if isinstance(spec, specs.Tensor) else 0
+        empty_results += [0, memory.address_of(zeros), *[0] * (2 * rank)] if is_tensor else [0]
+
+    def pretend(address: int, depth_limit: int) -> int:
+        _row(results).pack_into(memory.BYTES, address + Context.VALUES * WORD, *empty_results)
+        return 0
+
+    call, arguments = make(pretend, lambda args, kwargs: None), tuple(map(_sample, parameters))
+    for _ in range(_REHEARSALS):
+        call(arguments, {})
+
+
+def _sample(spec: specs.Spec) -> Any:
+    """An argument of this type, in the memory of one element."""
     if not isinstance(spec, specs.Tensor):
-        return _number_encoder(_CLASSES[spec])
-    return _tensor_encoder(spec) if spec.kind == "torch" else _array_encoder(spec, is_written)
-
-
-def _number_encoder(cls: type) -> Callable[[Any], Sequence[Any]]:
-    def encode(value: Any) -> Sequence[Any]:
-        if type(value) is not cls:
-            raise TypeError
-        return (value,)
-
-    return encode
-
-
-def _array_encoder(spec: specs.Tensor, is_written: bool) -> Callable[[Any], Shape]:
-    dtype = np.dtype(spec.dtype)
-    shape_words = _shape_words(spec, dtype.itemsize)
-
-    def encode(array: Any) -> Shape:
-        if type(array) is not np.ndarray or array.dtype is not dtype:
-            raise TypeError
-        owner = UNCOUNTED_OWNER if is_written and array.flags.writeable else CONSTANT_OWNER
-        return (owner, address_of(array), *shape_words(array.shape, array.strides))
-
-    return encode
-
-
-def _tensor_encoder(spec: specs.Tensor) -> Callable[[Any], Shape]:
-    torch = sys.modules["torch"]
-    cls, dtype, shape_words = torch.Tensor, getattr(torch, spec.dtype), _shape_words(spec, 1)
-
-    def encode(tensor: Any) -> Shape:
-        is_plain = type(tensor) is cls and tensor.dtype is dtype and tensor.is_cpu
-        if not is_plain or tensor.is_neg() or not (address := tensor.data_ptr()):
-            raise TypeError
-        return (UNCOUNTED_OWNER, address, *shape_words(tensor.shape, tensor.stride()))
-
-    return encode
-
-
-def _decoder(spec: specs.Spec, start: int) -> Callable[[tuple[Any, ...]], Any]:
-    """It takes all the results' words, of which this one's begin at `start`."""
-    if not isinstance(spec, specs.Tensor):
-        cls = _CLASSES[spec]
-        return lambda words: cls(words[start])
-    dtype, rank, kind = np.dtype(spec.dtype), len(spec.dims), spec.kind
-    finish: Callable[[Any], Any] = operator.itemgetter(()) if kind == "scalar" else np.asarray
-    if kind == "torch":
-        finish = sys.modules["torch"].from_numpy
-    sizes, whole = slice(start + 2, start + 2 + rank), slice(start, start + 2 + 2 * rank)
-
-    def decode(words: tuple[Any, ...]) -> Any:
-        array = np.ndarray(words[sizes], dtype, BYTES[words[start + 1] :])
-        if array.nbytes <= COPIED_BYTES:
-            return finish(array.copy())
-        return finish(Crossing().decode_tensor(dtype, words[whole]))
-
-    return decode
-
-
-def _equal_sizes(parameters: Sequence[specs.Spec]) -> list[tuple[int, int]]:
-    """The pairs of words that a dimension's name requires to be equal."""
-    first: dict[str, int] = {}
-    pairs, start = [], 0
-    for spec in parameters:
-        for word, dim in enumerate(spec.dims if isinstance(spec, specs.Tensor) else (), start + 2):
-            if isinstance(dim, str) and first.setdefault(dim, word) != word:
-                pairs.append((first[dim], word))
-        start += _row([spec]).size // WORD
-    return pairs
-
-
-def direct_call(runner: NativeRunner, signature: Signature) -> DirectCall | None:
-    """None if the program has state, or takes or gives anything else than plain values."""
-    parameters, result = [parameter.spec for parameter in signature.parameters], signature.result
-    is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
-    results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
-    is_positional = all(p.kind.startswith("POSITIONAL") for p in signature.parameters)
-    results = [] if result == specs.NONE else results
-    metadata = runner.code.metadata
-    if signature.state.keys or not metadata["has_own_results"] or not is_positional:
-        return None
-    if not all(map(_is_plain, [*parameters, *results])):
-        return None
-    if any(isinstance(spec, specs.Tensor) and spec.kind == "scalar" for spec in parameters):
-        return None
-    encoders = [_encoder(spec, metadata["writes_arguments"]) for spec in parameters]
-    decoders = [_decoder(spec, _row(results[:n]).size // WORD) for n, spec in enumerate(results)]
-    pack, unpack, pairs = _row(parameters).pack, _row(results).unpack_from, _equal_sizes(parameters)
-
-    def read_results(address: int) -> Any:
-        words = unpack(BYTES, address)
-        if is_tuple:
-            return tuple([decode(words) for decode in decoders])
-        return decoders[0](words) if decoders else None
-
-    def call(arguments: Sequence[Any]) -> Any:
-        if len(arguments) != len(encoders):
-            return NotImplemented
-        words: list[Any] = []
-        try:
-            for more in map(operator.call, encoders, arguments):
-                words += more
-            row = pack(*words)
-        except (TypeError, ValueError, RuntimeError, struct.error):
-            return NotImplemented
-        for first, second in pairs:
-            if words[first] != words[second]:
-                return NotImplemented
-        return runner.run(row, read_results)
-
-    return call
+        return _CLASSES[spec]()
+    element = np.zeros((), spec.dtype)
+    shape = [dim if isinstance(dim, int) else 1 for dim in spec.dims]
+    if spec.kind == "torch":
+        return sys.modules["torch"].from_numpy(element).expand(shape)
+    return np.broadcast_to(element, shape)

@@ -15,14 +15,14 @@ _ALIGNMENT = 64
 BYTES = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 WORDS = BYTES.cast("q")
 # NumPy's C interface fixes where an array keeps its data pointer: just after the object header.
-_DATA_FIELD = object.__basicsize__ // WORD
+DATA_FIELD = object.__basicsize__ // WORD
 
 _free = ctypes.CDLL(None).free
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 
 def address_of(values: NDArray[Any]) -> int:
-    return WORDS[id(values) // WORD + _DATA_FIELD]
+    return WORDS[id(values) // WORD + DATA_FIELD]
 
 
 def new_words(count: int) -> tuple["array[int]", int]:

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
 from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.failures import build_exception
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ def _session() -> Any:
     return tvm_ffi_orcjit.default_session()
 
 
-class _Frame:
+class Frame:
     """The context of one call at a time. It keeps freed blocks for the next call."""
 
     def __init__(self, value_words: int, trim: Callable[[int], Any]) -> None:
@@ -60,13 +58,17 @@ def _trim(trim: Callable[[int], Any], words: "array[int]") -> None:
 
 
 class NativeRunner:
-    """A `Runner` for native code. Several threads may call it at once."""
+    """A `Runner` for native code. Several threads may call it at once.
+
+    A call takes an `idle` frame, fills it, and passes it to `start` and then to `finish`.
+    `direct.py` does the same for the usual calls.
+    """
 
     def __init__(self, code: NativeCode) -> None:
         self.code = code
         self._module = _session().load_module(bytes(code.object_code))
         stop_threads_with(self, self._module)
-        self._run, self._finish, self._trim = map(
+        self.start, self.finish, self._trim = map(
             self._module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
         )
         self._inputs: list[abi.Layout] = code.metadata["inputs"]
@@ -77,7 +79,7 @@ class NativeRunner:
             for name in code.metadata["constants"]
         ]
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
-        self._idle = [self._new_frame()]
+        self.idle = [self.new_frame()]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         crossing = Crossing()
@@ -86,38 +88,29 @@ class NativeRunner:
             words.extend(crossing.encode(layout, leaf))
         if self._writes_arguments:
             crossing.require_apart()
-
-        def read_results(address: int) -> list[Any]:
-            if self._writes_arguments:
-                crossing.write_back()
-            return crossing.decode_all(self._outputs, address)
-
-        return self.run(words.tobytes(), read_results, crossing)
-
-    def run(
-        self, arguments: bytes, read_results: Callable[[int], T], crossing: Crossing | None = None
-    ) -> T:
-        """Call the code on these words. The results' words last only while they are read."""
+        arguments = words.tobytes()
         try:
-            frame = self._idle.pop()
+            frame = self.idle.pop()
         except IndexError:
-            frame = self._new_frame()
+            frame = self.new_frame()
         address, values = frame.address, frame.values
         BYTES[values : values + len(arguments)] = arguments
         try:
-            if status := self._run(address, sys.getrecursionlimit()):
-                raise self._failure(status, frame, crossing or Crossing())
-            return read_results(values)
+            if status := self.start(address, sys.getrecursionlimit()):
+                raise self.failure(status, frame, crossing)
+            if self._writes_arguments:
+                crossing.write_back()
+            return crossing.decode_all(self._outputs, values)
         finally:
-            self._finish(address)
-            self._idle.append(frame)
+            self.finish(address)
+            self.idle.append(frame)
 
-    def _new_frame(self) -> _Frame:
-        frame = _Frame(self.code.metadata["value_words"], self._trim)
+    def new_frame(self) -> Frame:
+        frame = Frame(self.code.metadata["value_words"], self._trim)
         frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
         return frame
 
-    def _failure(self, status: int, frame: _Frame, crossing: Crossing) -> BaseException:
+    def failure(self, status: int, frame: Frame, crossing: Crossing) -> BaseException:
         crossing.write_back()
         if status == Status.OUT_OF_MEMORY:
             return MemoryError("the program asked for more memory than there is")

@@ -27,6 +27,8 @@ import tensorscript as ts
 from tensorscript.archive import flat_values
 from tensorscript.archive.reading import read_archive
 from tensorscript.backends.runtime import processor
+from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.compiled import Method
 
 X = np.arange(6.0)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
@@ -163,6 +165,12 @@ def test_a_loaded_program_outlives_its_file(projection_archive, halving, tmp_pat
     assert_allclose(loaded(x), project(x), rtol=1e-5)
 
 
+def test_the_first_call_links_nothing(halving_archive, monkeypatch):
+    loaded = ts.load(halving_archive)
+    monkeypatch.delattr(NativeRunner, "__init__")
+    assert_equal(loaded(X, 0.3), halve_until(X, 0.3))
+
+
 def test_loading_imports_no_compiler_and_no_pytorch(halving_archive):
     source = (
         "import tensorscript as ts; ts.load('halving.tsa')\n"
@@ -218,6 +226,7 @@ def test_the_loader_picks_the_best_code_that_the_processor_runs(halving, tmp_pat
     v2 = ["SSE2", "SSE3", "SSSE3", "SSE41", "SSE42", "POPCNT", "CX16", "LAHF"]
     v3 = [*v2, "AVX", "AVX2", "BMI", "BMI2", "F16C", "FMA3", "LZCNT", "MOVBE"]
     v4 = [*v3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"]
+    monkeypatch.setattr(Method, "link", lambda self: None)  # the processors are not real
     for features, expected in [
         (v4, "x86-64-v4"),
         (v4[:-1], "x86-64-v3"),

@@ -40,7 +40,7 @@ return %y
 def cached_bytes(graph, arguments):
     run = native(graph)
     run(arguments)
-    return run._idle[0].words[Context.CACHED_BYTES]
+    return run.idle[0].words[Context.CACHED_BYTES]
 
 
 @pytest.mark.parametrize("axis", [0, 1])

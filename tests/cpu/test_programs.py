@@ -1,6 +1,7 @@
 """Python programs that meet one of the back end's rules, and the cases that the rule must leave."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -199,15 +200,25 @@ def scaled(x, y, factor):
     return x * factor + y, len(x) > 2
 
 
+def short_way_in(graph):
+    """It gives NotImplemented for what it leaves to the general way."""
+    runner = NativeRunner(compile_graph(graph.copy()))
+    call = direct_call(runner, graph.schema, lambda args, kwargs: NotImplemented)
+    return lambda args, **kwargs: call(args, kwargs)
+
+
 def test_the_short_way_in_takes_only_what_was_compiled():
     x, names = np.arange(5.0), {"x": {0: "n"}, "y": {0: "n"}}
     graph = build_graph(scaled, [(x, x, 2)], names)
-    call = direct_call(NativeRunner(compile_graph(graph.copy())), graph.schema)
+    call = short_way_in(graph)
     for values in (x, x[::-2], np.arange(9000.0)):
         assert_same(call((values, values, 3)), (values * 4, len(values) > 2))
     others = [(x, x[1:], 1), (x, x, 1.0), (x, x, True), (x, x, 2**70), (x, x), (x, [1.0], 1)]
     others += [(x, x.astype(dtype), 1) for dtype in ("float32", ">f8")]
+    others += [(x, x[None], 1), (x, np.zeros(5, "f8,f4")["f0"], 1), (x, x, 1, 1)]
     assert all(call(arguments) is NotImplemented for arguments in others)
+    assert call((x, x, 1), factor=2) is NotImplemented
+    assert_same(call((pickle.loads(pickle.dumps(x)), x, 1)), (x * 2, True))
 
 
 def doubled(x):
@@ -216,7 +227,7 @@ def doubled(x):
 
 def test_the_short_way_in_reads_tensors_as_pytorch_does():
     graph = build_graph(doubled, [(torch.ones(3, 2),), (torch.ones(4, 2),)])
-    call = direct_call(NativeRunner(compile_graph(graph.copy())), graph.schema)
+    call = short_way_in(graph)
     x = torch.arange(12.0).view(2, 6)
     assert call((x.t()[1::2],)) is None
     assert x[0].tolist() == [0, 2, 2, 6, 4, 10]

@@ -86,7 +86,7 @@ def test_nothing_stays_allocated_after_a_failure():
     for _ in range(3):
         with pytest.raises(ValueError, match="too many"):
             run([[], np.ones(5, "float32"), 7])
-        (frame,) = run._idle
+        (frame,) = run.idle
         assert frame.words[Block.NEXT] == frame.address
         cached.append(frame.words[Context.CACHED_BYTES])
     assert cached[0] == cached[2]

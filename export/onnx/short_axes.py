@@ -39,9 +39,9 @@ def _gains(op: ops.ElementwiseOp, fronted: dict[SSAValue, SSAValue]) -> bool:
 
 
 def _is_stretched(operand: SSAValue, result: SSAValue) -> bool:
-    wanted = dims_of(result)[:-1]
-    given = ((1,) * len(wanted) + dims_of(operand))[-len(wanted) - 1 : -1]
-    return any(mine == 1 and theirs != 1 for mine, theirs in zip(given, wanted, strict=True))
+    given, wanted = dims_of(operand), dims_of(result)
+    pairs = zip((1,) * (len(wanted) - len(given)) + given, wanted, strict=True)
+    return any(mine == 1 and theirs != 1 for mine, theirs in list(pairs)[:-1])
 
 
 def _front_arithmetic(op: ops.ElementwiseOp, fronted: dict[SSAValue, SSAValue]) -> None:

@@ -19,7 +19,7 @@ def kept_whole(a, b):
 
 def batched(a, b):
     offsets = a[:, None] - b[None]
-    return (offsets[None] * a[:, None, None]).sum((1, 3))
+    return (offsets[None] * a[:, None, None]).sum((1, 3)), 1 - a[None]
 
 
 @pytest.mark.parametrize("program", [distances, areas, kept_whole, batched])

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, exceptions, library, operators, paths
+from tensorscript.frontend.core import attributes, containers, exceptions, library, operators, paths
 from tensorscript.frontend.core.describing import instance_origin
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import BuiltinMethod, Instance, python_type, tuple_like
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.names import find_imported
@@ -22,10 +23,16 @@ from tensorscript.ir.names import find_imported
 def is_generated(function: Any) -> bool:
     """Whether `dataclass` or `namedtuple` wrote the function, so that it has no source."""
     name: str = function.__name__
-    return name.startswith("__") and inspect.unwrap(function).__code__.co_filename == "<string>"
+    # `dataclass` wraps its `__repr__`. Any other wrapper is somebody's own code.
+    inner = inspect.unwrap(function) if name == "__repr__" else function
+    return name.startswith("__") and inner.__code__.co_filename == "<string>"
 
 
 def new_instance(cls: type) -> Instance:
+    if wrapped.is_dict_subclass(cls):
+        return Instance(
+            cls, cls, {wrapped.ENTRIES: containers.new_dict({}, origin=(cls, "entries"))}
+        )
     return Instance(cls, instance_origin(cls))
 
 
@@ -47,7 +54,7 @@ def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         made = exceptions.new_exception(cls, tuple(args))
     elif issubclass(cls, find_imported("torch.nn:Module") or ()):
         return _stateless_layer(cls, args, kwargs)
-    elif not is_plain_class(cls):
+    elif not is_plain_class(cls) and not wrapped.is_dict_subclass(cls):
         raise CompileError(
             f"cannot make a {cls.__module__}.{cls.__qualname__} in compiled code",
             "Use a list, dict, set, tuple or a class of your own, or make it outside.",
@@ -104,9 +111,9 @@ def call_generated(
 ) -> Any:
     """What a dataclass's generated method does."""
     name, target = function.__name__.strip("_"), args[0]
-    cls = next(base for base in python_type(target).__mro__ if function in vars(base).values())
+    cls = next(base for base in python_type(target).__mro__ if _defines(base, function))
     if name == "init":
-        _initialise(cls, target, _bound(function, args, kwargs))
+        _initialise(cls, target, function, _bound(function, args, kwargs))
         return None
     wanted = "repr" if name == "repr" else "compare"
     names = [field.name for field in dataclasses.fields(cls) if getattr(field, wanted)]
@@ -126,7 +133,14 @@ def call_generated(
     return operators.binary(name, values(target), values(args[1]))
 
 
-def _initialise(cls: Any, target: Any, given: dict[str, Any]) -> None:
+def _defines(cls: type, function: types.FunctionType) -> bool:
+    member = vars(cls).get(function.__name__)
+    return member is not None and inspect.unwrap(member, stop=lambda f: f is function) is function
+
+
+def _initialise(cls: Any, target: Any, function: Any, given: dict[str, Any]) -> None:
+    is_frozen = cls.__dataclass_params__.frozen
+    store = attributes.store_attribute if is_frozen else attributes.set_attribute
     real, passed_on = {field.name for field in dataclasses.fields(cls)}, []
     for name, field in cls.__dataclass_fields__.items():
         value = given.get(name, MISSING)
@@ -135,8 +149,8 @@ def _initialise(cls: Any, target: Any, given: dict[str, Any]) -> None:
         elif value is MISSING and field.default is not dataclasses.MISSING:
             value = session().outside.lift(field.default, name)
         if name in real and value is not MISSING:
-            attributes.store_attribute(target, name, value)
-        elif name in inspect.signature(cls.__init__).parameters:
+            store(target, name, value)
+        elif name in inspect.signature(function).parameters:
             passed_on.append(value)
     if hasattr(cls, "__post_init__"):
         invoke(attributes.get_attribute(target, "__post_init__"), *passed_on)

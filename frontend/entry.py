@@ -23,6 +23,8 @@ from tensorscript.frontend.core.places import Guard, StateEntry
 from tensorscript.frontend.core.session import Label, Lessons
 from tensorscript.frontend.core.values import Bundle
 from tensorscript.frontend.evaluator import Evaluator
+from tensorscript.frontend.libraries import missing_operators
+from tensorscript.frontend.python_ops.contexts import require_reset
 from tensorscript.frontend.python_ops.tables import close_holes_in
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
@@ -151,6 +153,9 @@ def translate(
                     raise refusal or error from None
                 lessons.unroll_everything, refusal = True, error
             except Error:
+                # What an operator's placeholder led to says less than the missing operator.
+                if attempt.evaluator.missing:
+                    raise missing_operators(attempt.evaluator.missing) from None
                 raise
             except Exception as error:
                 raise _unexpected(error, program) from error
@@ -215,6 +220,8 @@ class _Attempt:
 
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
+        if self.evaluator.missing:
+            raise missing_operators(self.evaluator.missing)
         returns = paths.has_arrivals(returned)
         if returns:
             result, leaves = self._result(paths.resume(returned))
@@ -264,6 +271,7 @@ class _Attempt:
             else:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
         result = self.evaluator.invoke(self.program, *args, **kwargs)
+        require_reset()
         if self.lessons.makes_holes:
             close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
         return result

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorscript.frontend import callbacks, classes, markers
+from tensorscript.frontend import callbacks, classes, libraries, markers
 from tensorscript.frontend.core import attributes, exceptions, library, operators, unions
 from tensorscript.frontend.core.outside import Outside
 from tensorscript.frontend.core.session import Lessons, Session
@@ -97,6 +97,8 @@ class Evaluator(Session):
             named = {name: lift(value, name) for name, value in callee.keywords.items()}
             return self.invoke(callee.func, *lift(callee.args), *args, **{**named, **kwargs})
         if isinstance(callee, functools._lru_cache_wrapper):
+            if libraries.is_computed_once(callee, args, kwargs):
+                return lift(library.run_now(callee, args, kwargs), _name(callee))
             return self.invoke(callee.__wrapped__, *args, **kwargs)
         if isinstance(origin := typing.get_origin(callee) if is_static(callee) else None, type):
             return self.invoke(origin, *args, **kwargs)
@@ -146,6 +148,12 @@ class Evaluator(Session):
             and dataclasses.is_dataclass(python_type(args[0]))
         ):
             return classes.call_generated(function, args, kwargs)
+        if libraries.may_be_traced(function, args):
+            from_source = functools.partial(self._call_source, function, args, kwargs)
+            return libraries.call(function, args, kwargs, from_source)
+        return self._call_source(function, args, kwargs)
+
+    def _call_source(self, function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Any:
         closure = functions.closure_of(function)
         if not closure.definition.is_library:
             commented_types(closure.definition)

@@ -4,11 +4,12 @@ import dataclasses
 import enum
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend.core import containers, heap, library, paths, unions
 from tensorscript.frontend.core.places import Place
-from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.values import (
     UNBOUND,
     BoundMethod,
@@ -28,7 +29,8 @@ from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.inference import is_module, is_plain_class, tuple_fields
+from tensorscript.ir.inference import is_plain_class, tuple_fields
+from tensorscript.ir.names import find_imported
 
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
@@ -108,7 +110,7 @@ def _native_attribute(value: Any, name: str) -> Any:
     return session().outside.lift(library.run_now(getattr, [*found[0], name], {}), name)
 
 
-def _own_attribute(value: Any, name: str) -> Any:
+def own_attribute(value: Any, name: str) -> Any:
     """What the object itself holds under the name, or UNBOUND, or a union of the two."""
     if isinstance(value, Instance):
         return containers.get_field(value, name)
@@ -117,6 +119,8 @@ def _own_attribute(value: Any, name: str) -> Any:
         return value[names.index(name)] if name in names else UNBOUND
     if isinstance(value, Bundle) and value.STANDS_FOR in (range, complex):
         return vars(value).get(name, UNBOUND)
+    if isinstance(value, BoundMethod):
+        return {"__func__": value.function, "__self__": value.receiver}.get(name, UNBOUND)
     if isinstance(value, slice):
         return getattr(value, name) if name in ("start", "stop", "step") else UNBOUND
     if is_static(value) and (hasattr(value, "__dict__") or hasattr(type(value), "__slots__")):
@@ -124,19 +128,71 @@ def _own_attribute(value: Any, name: str) -> Any:
     return UNBOUND
 
 
-def find_attribute(value: Any, name: str) -> Any:
-    """`getattr(value, name)`, with UNBOUND in the place of an AttributeError."""
+def find_attribute(value: Any, name: str, *, quiet: bool = True) -> Any:
+    """`getattr(value, name)`, with UNBOUND in the place of an AttributeError.
+
+    One that the class's own code raises is left to go on, unless the caller is `quiet`.
+    """
     value = library.usable(value)
     if isinstance(value, Union):
-        return unions.split(value, lambda option: find_attribute(option, name))
+        return unions.split(value, lambda option: find_attribute(option, name, quiet=quiet))
     if isinstance(value, Super):
         return _inherited(value, name)
+    if isinstance(value, type | types.ModuleType):
+        return stored_attribute(value, name)
+    cls = python_type(value)
+    last_resort = _python_hook(cls, "__getattr__")
+    if (hook := _python_hook(cls, "__getattribute__")) is not None:
+        get = functools.partial(invoke, hook, value, name)
+    else:
+        get = functools.partial(stored_attribute, value, name)
+    if not quiet and last_resort is None:
+        return get()
+    runs_code = hook is not None or isinstance(getattr(cls, name, None), property)
+    found = _unless_missing(get) if runs_code else get()
+    if last_resort is None:
+        return found
+    get = functools.partial(invoke, last_resort, value, name)
+    missing = unions.ask(found, lambda option: option is UNBOUND)
+    return paths.branch(
+        missing, lambda: _unless_missing(get) if quiet else get(), lambda: heap.resolve(found)
+    )
+
+
+def _python_hook(cls: type, name: str) -> Any:
+    """A module's own `__getattr__` is left out, since a `Place` looks where it does."""
+    if not isinstance(getattr(cls, name, None), types.FunctionType):
+        return None
+    hook = class_member(cls, name)
+    is_torch = str(getattr(hook, "__module__", "")).startswith("torch.")
+    return None if is_torch and issubclass(cls, find_imported("torch.nn:Module")) else hook
+
+
+def _unless_missing(get: Callable[[], Any]) -> Any:
+    """The value of `get`, or UNBOUND where it raises AttributeError."""
+    done, raised = Label(), Label()
+    session().handlers.append(Handler(raised, (AttributeError,)))
+    try:
+        paths.arrive(done, get)
+    finally:
+        session().handlers.pop()
+
+    def missing() -> Any:
+        paths.resume(raised)
+        return UNBOUND
+
+    paths.arrive(done, missing)
+    return paths.resume(done)
+
+
+def stored_attribute(value: Any, name: str) -> Any:
+    """`object.__getattribute__(value, name)`, with UNBOUND in the place of an AttributeError."""
     if name == "__class__":
         return python_type(value)
-    if name == "__dict__":
-        raise CompileError("`__dict__` is not supported", "Use `getattr` and `setattr`, or a dict.")
     if isinstance(value, type):
         return _class_attribute(value, name)
+    if name == "__dict__":
+        return invoke(vars, value)
     if isinstance(value, Closure) and name in ("__name__", "__qualname__"):
         return value.definition.name
     member = class_member(python_type(value), name)
@@ -146,12 +202,8 @@ def find_attribute(value: Any, name: str) -> Any:
     def fall_back() -> Any:
         return _beyond_the_instance(value, name, member)
 
-    own = _own_attribute(value, name)
-    if (
-        member is MISSING
-        and not hasattr(python_type(value), "__getattr__")
-        and isinstance(own, Union)
-    ):
+    own = own_attribute(value, name)
+    if member is MISSING and isinstance(own, Union):
         return own
     missing = unions.ask(own, lambda option: option is UNBOUND)
     return paths.branch(missing, fall_back, lambda: heap.resolve(own))
@@ -174,10 +226,7 @@ def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
         return _bind(member, value, name)
     if isinstance(value, types.ModuleType):
         return session().outside.lift(getattr(value, name, UNBOUND), name)
-    hook = class_member(python_type(value), "__getattr__")
-    if hook is MISSING or (is_module(value) and hook.__module__.startswith("torch.")):
-        return UNBOUND
-    return invoke(hook, value, name)
+    return UNBOUND
 
 
 def _as_kind(tensor: Tensor, kind: Any) -> Tensor:
@@ -222,7 +271,7 @@ def get_attribute(value: Any, name: str) -> Any:
         return unions.split(value, lambda option: get_attribute(option, name))
     owner = getattr(value, "__name__", "") if isinstance(value, type | types.ModuleType) else ""
     failure = Raises(AttributeError, "'{}' has no attribute '{}'", owner or type_name(value), name)
-    return bound(find_attribute(value, name), failure)
+    return bound(find_attribute(value, name, quiet=False), failure)
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:
@@ -235,9 +284,9 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     parameters = getattr(cls, "__dataclass_params__", None)
     if parameters is not None and parameters.frozen:
         raise Raises(dataclasses.FrozenInstanceError, "cannot assign to field '{}'", name)
-    hook = class_member(cls, "__setattr__")
+    hook = class_member(cls, "__delattr__" if value is UNBOUND else "__setattr__")
     if isinstance(hook, types.FunctionType) and not hook.__module__.startswith("torch."):
-        invoke(hook, target, name, value)
+        invoke(hook, target, name, *(() if value is UNBOUND else (value,)))
     else:
         store_attribute(target, name, value)
 

@@ -7,10 +7,15 @@ from tensorscript.frontend.core.values import UNBOUND, HeapObject, Union
 from tensorscript.frontend.staging.stage import MISSING, stage
 
 Location = tuple[HeapObject, Any]
+# The locations read and written so far, for each piece of code that is being watched.
+READS: list[set[Location]] = []
+WRITES: list[set[Location]] = []
 
 
 def read(owner: HeapObject, key: Any) -> Any:
     location, node = (owner, key), stage().node
+    for seen in READS:
+        seen.add(location)
     while location not in node.writes:
         if node.parent is None:
             return owner.initial.get(key, UNBOUND)
@@ -21,6 +26,8 @@ def read(owner: HeapObject, key: Any) -> Any:
 def write(owner: HeapObject, key: Any, value: Any) -> None:
     # `initial` thereby lists each key that any path has set, in order.
     owner.initial.setdefault(key, UNBOUND)
+    for written in WRITES:
+        written.add((owner, key))
     stage().node.writes[owner, key] = value
 
 

@@ -43,6 +43,7 @@ Visit = Callable[[Any], Any]
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
+_MOST_LIBRARY_TRIPS = 128
 
 
 class Yielded(NamedTuple):
@@ -186,10 +187,17 @@ def _run_generator(generator: Instance, visit: Visit) -> None:
     unions.split(call, lambda found: session().run_generator(found[0], found[1], on_yield))
 
 
+def _prefers_unrolling(count: int) -> bool:
+    """A library's loop of a fixed length walks its layers or settings, which must stay static."""
+    here = session()
+    in_library = bool(here.frames) and here.frames[-1].definition.is_third_party
+    return here.lessons.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
+
+
 def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
     count = sequences.length(sequence)
     can_unroll = bounds(count)[1] <= MOST_UNROLLED_TRIPS
-    always = session().lessons.unroll_everything and isinstance(count, int)
+    always = isinstance(count, int) and _prefers_unrolling(count)
     if can_unroll and (always or sequences.wants_unrolling(sequence)):
         try:
             paths.tentatively(lambda: _unroll(sequence, visit))
@@ -287,7 +295,7 @@ def repeat(
         StagedLoop(trip, seeds).run(UNBOUNDED, go)
 
     go = paths.decided(test())
-    if go is True and session().lessons.unroll_everything:
+    if go is True and _prefers_unrolling(0):
         with contextlib.suppress(_TooLong):
             paths.tentatively(lambda: _unroll_while(trip, seeds))
             return

@@ -38,7 +38,7 @@ from tensorscript.ir.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.specs import LITERALS
 from tensorscript.ir.types import tensor_type
 
-_DICTS = (dict, collections.OrderedDict, collections.Counter, collections.defaultdict)
+_DICTS = (dict, collections.OrderedDict, collections.Counter)
 
 
 def as_array(tensor: Any) -> NDArray[Any]:
@@ -145,7 +145,7 @@ class Outside:
             return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
         if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
             return self._tensor(value, name)
-        if type(value) in (list, set, frozenset, collections.deque, *_DICTS):
+        if type(value) in (list, set, frozenset, *_DICTS) or wrapped.is_wrapped(type(value)):
             return self._container(value, name)
         return value
 
@@ -191,7 +191,7 @@ class Outside:
         self._containers[origin] = value
         self.guard(id(value), lambda: fingerprint(value))
         is_list = isinstance(value, list | collections.deque)
-        is_wrapped = isinstance(value, wrapped.CLASSES)
+        is_wrapped = wrapped.is_wrapped(type(value))
         cls = (list if is_list else dict) if is_wrapped else type(value)
         made = (ListObject if is_list else DictObject)(cls, origin, born=0)
         whole: HeapObject = made
@@ -203,6 +203,9 @@ class Outside:
             made.initial[CONTENT] = self.lift(tuple(value), name)
         else:
             entries = value if isinstance(value, dict) else dict.fromkeys(value)
+            if is_wrapped:
+                entries = fields.pop(wrapped.ENTRIES)
+                whole.initial |= {k: self.lift(v, f"{name}.{k}") for k, v in fields.items()}
             made.initial[CONTENT] = {k: self.lift(v, f"{name}.{k}") for k, v in entries.items()}
         return whole
 

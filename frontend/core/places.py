@@ -42,6 +42,18 @@ class Place:
             return UNBOUND
         return self._table().get(self.name, UNBOUND)
 
+    def put(self, value: Any) -> None:
+        """As `set`, but without running the owner's own `__setattr__`."""
+        slot = getattr(type(self.owner), self.name, None)
+        if isinstance(self.owner, types.CellType | type):
+            self.set(value)
+        elif isinstance(slot, types.MemberDescriptorType):
+            slot.__set__(self.owner, value)
+        elif value is UNBOUND:
+            self._table().pop(self.name, None)
+        else:
+            self._table()[self.name] = value
+
     def set(self, value: Any) -> None:
         if isinstance(self.owner, types.CellType):
             self.owner.cell_contents = value
@@ -70,7 +82,8 @@ def fingerprint(value: Any) -> Any:
     if is_torch_tensor(value):
         return [value, value.data_ptr(), value.dtype, *value.shape, *value.stride()]
     if isinstance(value, dict):
-        return [*value, *value.values()]
+        attributes = getattr(value, "__dict__", {})
+        return [*value, *dict.values(value), *attributes, *attributes.values()]
     return list(value) if isinstance(value, list | set | tuple | deque) else [value]
 
 

@@ -35,6 +35,8 @@ class Lessons:
     recursions: dict[Hashable, tuple[specs.Spec, specs.Spec]] = field(default_factory=dict)
     # The origins of iterators and generators that are used more than once.
     stepped: set[Hashable] = field(default_factory=set)
+    # The `finally` clauses that matter when an exception ends the call.
+    cleanups: set[Hashable] = field(default_factory=set)
     unroll_everything: bool = False
     # Whether some run-time dict has entries removed, so that any may have holes.
     makes_holes: bool = False
@@ -112,6 +114,10 @@ class Session:
         self.functions: dict[Hashable, Any] = {}
         self.recursing: list[tuple[Any, Hashable]] = []
         self.inlined_recursions = 0
+        # What each context variable holds, as an object on the heap.
+        self.context: dict[Any, Any] = {}
+        # Each operator that has no implementation, with the calls that reached it.
+        self.missing: dict[tuple[str, tuple[SourcePlace, ...]], None] = {}
         self.callbacks: dict[str, Callable[[list[Any]], Sequence[Any]]] = {}
 
     def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:

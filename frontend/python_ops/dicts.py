@@ -4,7 +4,7 @@ import collections
 from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers
+from tensorscript.frontend.core import attributes, containers, unions
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import Instance, python_type
 from tensorscript.frontend.python_ops import tables
@@ -40,7 +40,9 @@ def make_defaultdict(factory: Any = None, /, *args: Any, **entries: Any) -> Inst
 def _empty_like(table: Any) -> Any:
     if python_type(table) is defaultdict:
         return make_defaultdict(containers.get_field(table, "default_factory"))
-    return tables.empty(python_type(table))
+    if wrapped.is_dict_subclass(cls := python_type(table)):
+        return invoke(cls) if issubclass(cls, OrderedDict) else tables.empty(dict)
+    return tables.empty(cls)
 
 
 method(dict, "__len__")(tables.size)
@@ -171,19 +173,38 @@ def move_to_end(table: Any, key: Any, last: bool = True) -> None:
 @method(dict, "update", "__init__")
 @compiled
 def update(table: Any, other: Any = (), /, **named: Any) -> None:
-    if isinstance(other, dict) and _is_certainly_empty(table):
+    # Only an `OrderedDict` goes through a subclass's own `__setitem__`.
+    store = type(table).__setitem__ if isinstance(table, OrderedDict) else set_item
+    if _is_plain(other) and _is_plain(table) and _is_certainly_empty(table):
         tables.copy_into(table, other)
-    elif isinstance(other, dict):
+    elif _is_plain(other):
         for key, value in other.items():
-            table[key] = value
+            store(table, key, value)
+    elif isinstance(other, dict) and _iterates_as_a_dict(other):
+        for key, value in dict.items(other):
+            store(table, key, value)
     elif hasattr(other, "keys"):
         for key in other.keys():  # noqa: SIM118 - Python calls this method
-            table[key] = other[key]
+            store(table, key, other[key])
     else:
         for key, value in other:
-            table[key] = value
+            store(table, key, value)
     for name, value in named.items():
-        table[name] = value
+        store(table, name, value)
+
+
+@raw
+def _is_plain(table: Any) -> Any:
+    def test(option: Any) -> bool:
+        cls = python_type(option)
+        return issubclass(cls, dict) and not wrapped.is_dict_subclass(cls)
+
+    return unions.ask(table, test)
+
+
+@raw
+def _iterates_as_a_dict(table: Any) -> Any:
+    return unions.ask(table, lambda option: python_type(option).__iter__ is dict.__iter__)  # type: ignore[attr-defined]
 
 
 @raw

@@ -16,15 +16,18 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _INSTEAD = "Use `print`, or put it under `if not ts.is_scripting():`."
 
 
-def _refusing(what: str, hint: str) -> Function:
+def _refusing(what: str, hint: str, *, in_libraries: bool = True) -> Function:
     @raw
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise CompileError(f"compiled code cannot {what}", hint)
+        if in_libraries or not session().frames[-1].definition.is_library:
+            raise CompileError(f"compiled code cannot {what}", hint)
 
     return refuse
 
 
-_log = _refusing("log", _INSTEAD)
+# A library's own logs and warnings are left out, since the user cannot take them away.
+_log = _refusing("log", _INSTEAD, in_libraries=False)
+implements(warnings.warn)(_refusing("issue a warning", _INSTEAD, in_libraries=False))
 implements(*(getattr(logging, level) for level in _LEVELS))(_log)
 method(logging.Logger, *_LEVELS)(_log)
 implements(time.sleep, *(getattr(time, clock + unit) for clock in _CLOCKS for unit in ("", "_ns")))(
@@ -36,11 +39,3 @@ method(re.Pattern, "match", "fullmatch", "search", "findall", "finditer", "split
 implements(open, input)(
     _refusing("read or write files", "Read the data outside, and pass it as an argument.")
 )
-
-
-@implements(warnings.warn)
-@raw
-def warn(*args: Any, **kwargs: Any) -> None:
-    """A library's own warnings are left out, since the user cannot take them away."""
-    if not session().frames[-1].definition.is_library:
-        raise CompileError("compiled code cannot issue a warning", _INSTEAD)

@@ -32,17 +32,19 @@ from tensorscript.frontend.staging.registry import compiled, raw
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.ir import wrapped
 from tensorscript.ir.dtypes import SIZE_MAX
+from tensorscript.ir.errors import CompileError
 
 # A loop of no more trips is unrolled if that makes a key static.
 _MOST_UNROLLED_KEYS = 64
 
 
 def table_of(container: Any) -> DictObject:
-    """A `defaultdict` is an object that holds a table."""
+    """A `defaultdict`, or a subclass of `dict`, is an object that holds a table."""
     container = library.usable(container)
     if isinstance(container, Instance):
         container = containers.get_field(container, wrapped.ENTRIES)
-    assert isinstance(container, DictObject)
+    if not isinstance(container, DictObject):
+        raise CompileError("this kind of dict is not supported here", "Copy its items to a `dict`.")
     return container
 
 

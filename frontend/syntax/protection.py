@@ -10,7 +10,7 @@ from tensorscript.frontend.core import attributes, exceptions, operators, paths,
 from tensorscript.frontend.core.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.values import UNBOUND, Instance, is_static, python_type
 from tensorscript.frontend.staging.signals import NeedsStatic, PathEnded, Raises
-from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax import cleanups, variables
 from tensorscript.frontend.syntax.assignment import assign
 from tensorscript.frontend.syntax.expressions import evaluate
 from tensorscript.frontend.syntax.variables import frame
@@ -79,7 +79,7 @@ def run_try(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
     """`finish` ends each way through the statement, before they join."""
     guarded = partial(_try_except, node, run_block, finish)
     if node.finalbody:
-        _with_cleanup(guarded, partial(run_block, node.finalbody))
+        _with_finally(node, guarded, partial(run_block, node.finalbody))
     else:
         guarded()
 
@@ -116,8 +116,31 @@ def _try_except(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
     paths.resume(done)
 
 
+def _with_finally(node: ast.Try, body: Action, cleanup: Action) -> None:
+    """Most cleanups only restore static values, which nobody sees once the call has failed.
+
+    Such a one need not catch what nothing else catches, so the body's checks stay plain checks.
+    """
+    if node in session().lessons.cleanups:
+        _with_cleanup(body, cleanup)
+        return
+    watch = cleanups.Watch(node)
+    caught = tuple(cls for handler in session().handlers for cls in handler.catches)
+    try:
+        _with_cleanup(
+            partial(watch.run_body, body), partial(watch.run_cleanup, cleanup), catches=caught
+        )
+    except PathEnded:
+        watch.conclude()
+        raise
+    watch.conclude()
+
+
 def _with_cleanup(
-    body: Action, cleanup: Action, on_error: Callable[[Any], None] | None = None
+    body: Action,
+    cleanup: Action,
+    on_error: Callable[[Any], None] | None = None,
+    catches: tuple[type, ...] = (BaseException,),
 ) -> None:
     """Run the body, and then the cleanup on each way out of it."""
     here, done, raised, completed = frame(), Label(), Label(), Label()
@@ -143,7 +166,7 @@ def _with_cleanup(
 
     here.labels = {**detours, "cleanup": completed}
     try:
-        with _catching(raised, (BaseException,)):
+        with _catching(raised, catches):
             paths.arrive(completed, body)
     finally:
         here.labels = outer

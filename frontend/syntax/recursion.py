@@ -31,7 +31,10 @@ def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
     active = [
         frame
         for frame in here.frames
-        if frame.definition is closure.definition and _same_objects(frame.arguments, arguments)
+        if frame.definition is closure.definition
+        and _same_objects(frame.arguments, arguments)
+        # One decorator's wrappers share a definition, and differ in what they wrap.
+        and _same_objects(tuple(frame.cells[name] for name in frame.definition.free), closure.cells)
     ]
     for definition, started in reversed(here.recursing):
         if definition is closure.definition and any(frame.site == started for frame in active):

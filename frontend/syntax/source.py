@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
+from tensorscript.frontend.core import installed
 from tensorscript.frontend.syntax.liveness import Liveness
 from tensorscript.frontend.syntax.scopes import (
     Function,
@@ -20,8 +21,6 @@ from tensorscript.frontend.syntax.scopes import (
     scope_of,
 )
 from tensorscript.ir.errors import CompileError
-
-_LIBRARIES = ("torch", "numpy", "functools", "contextlib", "collections", "typing", "enum", "copy")
 
 
 @dataclass(eq=False)
@@ -65,7 +64,11 @@ class Definition:
     @cached_property
     def is_library(self) -> bool:
         """Errors and locations point at the user's line that called it, and not into it."""
-        return self.is_ours or str(self.globals.get("__name__")).partition(".")[0] in _LIBRARIES
+        return installed.is_library(self.globals)
+
+    @cached_property
+    def is_third_party(self) -> bool:
+        return installed.is_third_party(self.globals)
 
     def inner(self, node: Function) -> "Definition":
         if node not in self._inner:
@@ -133,8 +136,11 @@ def _compiles_to(source: str, code: types.CodeType, namespace: dict[str, Any]) -
     """Whether the file still gives this code. Only what Python's own loader read can be
     compared: notebooks and test runners compile their source in other ways."""
     is_plain = type(namespace.get("__loader__")) is importlib.machinery.SourceFileLoader
-    is_library = str(namespace.get("__name__")).partition(".")[0] in (*_LIBRARIES, "tensorscript")
-    if not is_plain or is_library or code.co_filename != namespace.get("__file__"):
+    if (
+        not is_plain
+        or installed.is_library(namespace)
+        or code.co_filename != namespace.get("__file__")
+    ):
         return True
     return _fingerprint(code) in _fingerprints(source)
 

@@ -4,8 +4,10 @@ import types
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 
 from tensorscript.frontend import markers
+from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.python_ops import forks, objects
 from tensorscript.frontend.staging.registry import compiled, implements, raw
@@ -20,8 +22,14 @@ implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
 implements(_JIT._awaitable)(compiled(awaitables.awaitable))
 implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))
 implements(torch.jit.annotate)(objects.annotated)
-implements(_JIT.is_scripting)(objects.is_scripting)
 implements(_JIT.is_tracing, torch.is_grad_enabled, torch.compiler.is_compiling)(lambda: False)
+
+
+@implements(_JIT.is_scripting)
+def is_scripting() -> bool:
+    """A library asks so as to avoid TorchScript's limits, which do not hold here."""
+    asking = session().frames[-1].definition
+    return not asking.is_third_party and asking.globals is not vars(parametrize)
 
 
 @implements(torch.no_grad, torch.inference_mode, torch.enable_grad, torch.set_grad_enabled)

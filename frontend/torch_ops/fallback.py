@@ -9,6 +9,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging.registry import call, implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -58,14 +59,21 @@ class _Call:
             except Exception as error:
                 failures.append(f"{type(error).__name__}: {error}".splitlines()[0])
         reason = f"{self._name} cannot be compiled for these arguments: {failures[0]}"
+        if session().missing and not fixed:
+            self._note_missing(self._name)
         raise Raises(RuntimeError, "{}", reason) if fixed else CompileError(reason, _HINT)
+
+    def _note_missing(self, name: str) -> None:
+        """Evaluation goes on with placeholders, so that one error can list them all."""
+        session().missing[name, tuple(session().chain())] = None
 
     def version(self, fixed: tuple[Any, ...]) -> Any:
         found = self._trace(fixed)
         lacking = {str(step.operator) for step in found.steps if entry_of(step.operator) is None}
+        for name in sorted(lacking):
+            self._note_missing(name if self._name in name else f"{name} (for {self._name})")
         if lacking:
-            listed = ", ".join(sorted(lacking))
-            raise CompileError(f"{self._name} needs unsupported operators: {listed}", _HINT)
+            return self._branched(found, fixed, [])
         if any(map(_fixes_a_size, found.guards)):
             raise NeedsStatic(f"for {self._name}, each size and count")
         return self._branched(found, fixed, list(found.special_cases()))

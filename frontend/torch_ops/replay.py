@@ -19,6 +19,7 @@ from tensorscript.frontend.torch_ops.parameters import unsupported
 from tensorscript.frontend.torch_ops.tracing import Step, Trace
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_NUMBER_DTYPES = dict(zip(_SYMBOLIC, ("int64", "float64", "bool"), strict=True))
 # By the name of the SymPy class. Each is folded over the arguments.
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -83,9 +84,19 @@ class Replay:
         if isinstance(symbolic, _SYMBOLIC) and symbolic.node.expr.is_Symbol:
             self._symbols.setdefault(symbolic.node.expr, staged)
 
-    def _run(self, step: Step, entry: Callable[..., Any]) -> None:
+    def _placeholder(self, fake: Any) -> Any:
+        """A value of the right type, in the place of what a missing operator would give."""
+        if isinstance(fake, torch.Tensor):
+            return call(torch.zeros, tuple(map(self._placeholder, fake.shape)), dtype=fake.dtype)
+        if isinstance(fake, _SYMBOLIC) and not fake.node.expr.free_symbols <= self._symbols.keys():
+            return prims.item(prims.full((), 0, _NUMBER_DTYPES[type(fake)], "torch"))
+        return self._staged(fake)
+
+    def _run(self, step: Step, entry: Callable[..., Any] | None) -> None:
         args, kwargs = tree_map(self._staged, (list(step.args), step.kwargs))
-        if step.operator.overloadpacket is torch.ops.aten.squeeze:
+        if entry is None:
+            result = tree_map(self._placeholder, step.result)
+        elif step.operator.overloadpacket is torch.ops.aten.squeeze:
             # The trace has already settled which sizes are 1.
             result = prims.reshape(args[0], [self._staged(size) for size in step.result.shape])
         else:

@@ -1,0 +1,40 @@
+"""Tells the code of installed libraries from the user's own."""
+
+import sys
+import sysconfig
+from functools import cache
+from pathlib import PurePath
+from typing import Any
+
+# Most of what these do has a stand-in, and they count as libraries wherever they lie.
+_MODELLED = ("tensorscript", "torch", "numpy")
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def package_of(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+@cache
+def _is_in_a_package_folder(file: str) -> bool:
+    return not _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
+
+
+def is_third_party(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of an installed package that has no stand-ins."""
+    package = package_of(namespace)
+    is_known = package in _MODELLED or package == "__main__"
+    return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
+
+
+def _is_standard(namespace: dict[str, Any]) -> bool:
+    # A user's file may have the name of a standard module.
+    return package_of(namespace) in sys.stdlib_module_names and str(
+        namespace.get("__file__")
+    ).startswith(sysconfig.get_path("stdlib"))
+
+
+def is_library(namespace: dict[str, Any]) -> bool:
+    return (
+        package_of(namespace) in _MODELLED or is_third_party(namespace) or _is_standard(namespace)
+    )

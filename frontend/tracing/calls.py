@@ -1,0 +1,225 @@
+"""Traces a call, in as many versions as its branches need."""
+
+import contextvars
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.core import containers, heap, installed, paths
+from tensorscript.frontend.core.places import Place
+from tensorscript.frontend.core.session import Label, session
+from tensorscript.frontend.core.values import DictObject, HeapObject, ListObject, Text, is_static
+from tensorscript.frontend.python_ops.contexts import current_values
+from tensorscript.frontend.staging.numbers import Number
+from tensorscript.frontend.staging.signals import Raises, Relearn
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.tracing.proxies import TRACER, tracer
+from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version, defeat
+from tensorscript.frontend.tracing.surroundings import Surroundings
+from tensorscript.ir.errors import CompileError, SourcePlace
+
+_MOST_VERSIONS = 32
+_RUNS: list["_Run"] = []
+
+
+def is_recording() -> bool:
+    """Whether the code that asks is running under a trace."""
+    return TRACER.get() is not None
+
+
+def call_compiled(program: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """From under a trace, compile a call from its source, so that it keeps its control flow."""
+    run = _RUNS[-1]
+    run.store_state()
+    result = tracer().apply(program, *args, **kwargs)
+    run.load_state()
+    return result
+
+
+def call_traced(
+    callee: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    examples: Sequence[Sequence[Any]] = (),
+    *,
+    follows_data: bool = False,
+) -> Any:
+    """Compile a call by running it. The arguments and the result are the evaluator's values.
+
+    Args:
+        examples: real tuples in the order of `args`. Where the code needs a plain number, string
+            or length of a list, it gets a version for each value that they have.
+        follows_data: whether a branch on a tensor's values is traced both ways, or refused.
+    """
+    hints: dict[int, list[Any]] = {}
+    for example in examples:
+        _collect_hints(tuple(args), tuple(example), hints)
+    done, location = Label(), stage().builder.location
+    pending, failures, returned = [Version(stage().node)], [], 0
+    while pending:
+        version = pending.pop()
+        stage().node, stage().builder.location = version.node, location
+        run = _Run(
+            callee,
+            args,
+            kwargs,
+            partial(Recorder, version, pending, hints, follows_data=follows_data),
+        )
+        paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
+        failures += [run.failure] if run.failure else []
+        returned += stage().node.label is done
+        if returned >= _MOST_VERSIONS and pending:
+            raise CompileError(
+                f"this call branches in so many ways that a trace needs over {returned} versions",
+                "Give its arguments fixed sizes, or compile it with `ts.script`.",
+            )
+    if failures and not returned:
+        raise _always_raises(failures[0])
+    return paths.resume(done)
+
+
+def _collect_hints(value: Any, example: Any, hints: dict[int, list[Any]]) -> None:
+    value, parts = heap.resolve(value), ()
+    content = containers.content(value) if isinstance(value, ListObject | DictObject) else value
+    if isinstance(value, Number | Text | ListObject) and isinstance(
+        example, int | float | str | list
+    ):
+        found = len(example) if isinstance(example, list) else example
+        hints[id(value)] = list(dict.fromkeys([*hints.get(id(value), ()), found]))
+    if isinstance(content, tuple) and isinstance(example, tuple | list):
+        parts = zip(content, example, strict=False)  # type: ignore[assignment]
+    elif isinstance(content, dict) and isinstance(example, dict):
+        parts = [(item, example.get(key)) for key, item in content.items()]  # type: ignore[assignment]
+    for part in parts:  # type: ignore[var-annotated]
+        _collect_hints(*part, hints)
+
+
+def _always_raises(error: Exception) -> CompileError:
+    inside = [
+        SourcePlace(frame.f_code.co_filename, line, 0, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not installed.is_library(frame.f_globals)
+    ]
+    reason = f"the traced call raises {type(error).__name__}: {error}"
+    return CompileError(reason, "", [*session().chain(), *inside])
+
+
+class _Run:
+    def __init__(
+        self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], recorder: Any
+    ) -> None:
+        self._call = callee, tuple(args), tuple(kwargs.items())
+        self._recorder: Recorder = recorder(self._existed)
+        self._around = Surroundings(())
+        # The places of the program's state, each with its real value and the one that it shows.
+        self._state: dict[Place, Any] = {}
+        self._shown: dict[Place, Any] = {}
+        self.failure: Exception | None = None
+
+    def _existed(self, value: Any) -> bool:
+        return value in self._around
+
+    def load_state(self) -> None:
+        for place in self._state:
+            read = partial(session().outside.read, place)
+            self._shown[place] = self._recorder.evaluate("load", read)
+            place.put(self._shown[place])
+
+    def store_state(self) -> None:
+        for place in self._state:
+            if place.get() is not self._shown[place]:
+                self._recorder.evaluate("store", partial(self._assign, place, place.get()))
+
+    def _assign(self, place: Place, real: Any) -> None:
+        session().outside.assign(place, self._recorder.mirror.value(real))
+
+    def finish(self, *, may_warm_up: bool) -> Any:
+        """The result of this version, with its changes made on the evaluator's side."""
+        mirror = self._recorder.mirror
+        callee, args, named = mirror.real(self._call)
+        self._around = Surroundings([*self._static_roots(self._call, set())])
+        if (stale := self._around.stale()) is not None:
+            raise defeat(
+                f"a trace cannot read a {type(stale).__name__} that the program changes",
+                "Keep it in a tensor, or pass it as an argument.",
+            )
+        self._state = {place: place.get() for place in self._around.state()}
+        context = contextvars.copy_context()
+        for variable, value in current_values().items():
+            context.run(variable.set, mirror.real(value))
+        run = partial(context.run, self._run, callee, args, dict(named))
+        try:
+            result = run()
+        except BaseException:
+            self._undo()
+            raise
+        if may_warm_up and is_static(self._call) and not self._state:
+            self._keep_a_lazy_start(run)
+        changed, assigned = self._around.changed(), self._undo()
+        if changed:
+            raise defeat(
+                f"the traced call changes a {type(changed[0]).__name__} that is not its argument",
+                "Compile it with `ts.script`, or keep what changes in a tensor.",
+            )
+        for place, new in assigned:
+            self._assign(place, new)
+        self._around.leave_guards()
+        value = mirror.value(result)
+        mirror.write_back()
+        if self.failure is not None:
+            raise Raises(type(self.failure), "{}", next(iter(self.failure.args), ""))
+        return value
+
+    def _static_roots(self, value: Any, seen: set[Any]) -> Iterator[Any]:
+        """The objects from outside that the arguments hold."""
+        value = heap.resolve(value)
+        if is_static(value):
+            yield value
+        elif isinstance(value, tuple | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from self._static_roots(item, seen)
+        elif isinstance(value, HeapObject) and value not in seen:
+            seen.add(value)
+            if (source := session().outside.source_of(value)) is not None:
+                yield source
+            yield from self._static_roots(tuple(heap.read(value, k) for k in value.initial), seen)
+
+    def _run(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        _RUNS.append(self)
+        try:
+            with torch.no_grad(), self._recorder.running():
+                self.load_state()
+                try:
+                    result = callee(*args, **kwargs)
+                except Exception as error:
+                    self.failure, result = error, None
+                self.store_state()
+                return result
+        except Unwind as unwinding:
+            raise unwinding.args[0] from None
+        finally:
+            _RUNS.pop()
+
+    def _undo(self) -> list[tuple[Place, Any]]:
+        """Put back all that the run has changed, and give what it assigned."""
+        for place, real in self._state.items():
+            place.put(real)
+        assigned = self._around.assigned()
+        new = [(place, place.get()) for place, _ in assigned]
+        for place, old in assigned:
+            place.put(old)
+        self._around.restore_containers()
+        return new
+
+    def _keep_a_lazy_start(self, run: Any) -> None:
+        """A change that a second call does not repeat is a library setting itself up."""
+        assigned = self._around.assigned()
+        if not (assigned or self._around.changed()) or self._recorder.proxies:
+            return
+        after = Surroundings(self._static_roots(self._call, set()))
+        run()
+        if not after.assigned() and not after.changed():
+            raise Relearn(None)

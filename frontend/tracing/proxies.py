@@ -1,0 +1,176 @@
+"""What running Python code holds in the place of a staged tensor, array or number."""
+
+import math
+import operator
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NoReturn, Protocol
+
+import torch
+
+from tensorscript.frontend.staging.numbers import Bool, Float, Int
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops.dtypes import torch_dtype
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
+_COMPARISONS = "lt le gt ge eq ne"
+
+
+class Tracer(Protocol):
+    def apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Have the evaluator make a call, and give proxies for its result."""
+
+    def truth(self, proxy: Any) -> bool:
+        """The outcome of a branch, in the version that is being traced."""
+
+    def plain(self, proxy: Any, use: str) -> Any:
+        """The Python number that the proxy is, in the version that is being traced."""
+
+    def refuse(self, reason: str, hint: str) -> NoReturn: ...
+
+
+TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+def tracer() -> Tracer:
+    found = TRACER.get()
+    if found is None:
+        raise RuntimeError("this value belongs to a trace that has ended")
+    return found
+
+
+class Proxy:
+    staged: Any
+    # Whether it comes from a tensor's elements, and not only from sizes and number arguments.
+    from_data = False
+
+    def __repr__(self) -> str:
+        tracer().refuse(
+            "a trace cannot write a tensor or a dynamic number as text", "Leave that out."
+        )
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+
+class TensorProxy(Proxy, torch.Tensor):
+    """PyTorch hands each call on it to the tracer, so its own sizes are never read."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __hash__ = torch.Tensor.__hash__
+
+    def __new__(cls, staged: Tensor) -> "TensorProxy":
+        sizes = [size if isinstance(size, int) else 2 for size in staged.shape]
+        made = torch.Tensor._make_wrapper_subclass(cls, sizes, dtype=torch_dtype(staged.dtype))
+        made.staged = staged
+        return made
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        tracer().refuse(
+            f"a trace cannot follow {func}, which is called from C++ or under a transform",
+            "Write this part with PyTorch's Python functions.",
+        )
+
+
+class _Operand(Proxy):
+    """Its operators are set below."""
+
+    def __init__(self, staged: Any, from_data: bool = False) -> None:
+        self.staged, self.from_data = staged, from_data
+
+    def __bool__(self) -> bool:
+        return tracer().truth(self)
+
+    def __index__(self) -> int:
+        return operator.index(tracer().plain(self, "as a plain int"))
+
+    def __int__(self) -> int:
+        return int(tracer().plain(self, "as a plain int"))
+
+    def __float__(self) -> float:
+        return float(tracer().plain(self, "as a plain float"))
+
+    def __hash__(self) -> int:
+        return hash(tracer().plain(self, "as a key"))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def __repr__(self) -> str:
+        # Such text is mostly for the message of an exception.
+        return "<a dynamic number>"
+
+
+# PyTorch's argument parser takes these three wherever it takes a number.
+class IntProxy(_Operand, torch.SymInt):  # type: ignore[misc]
+    pass
+
+
+class FloatProxy(_Operand, torch.SymFloat):  # type: ignore[misc]
+    pass
+
+
+class BoolProxy(_Operand, torch.SymBool):  # type: ignore[misc]
+    pass
+
+
+class ArrayProxy(_Operand):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return tracer().apply(getattr, self, name)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return tracer().apply(function, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if len(kwargs.get("out", ())) == 1:
+            (kwargs["out"],) = kwargs["out"]
+        return tracer().apply(function, *args, **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        tracer().refuse(
+            "a trace cannot follow an array into this function",
+            "Use `ts.script`, which compiles the source.",
+        )
+
+    def __len__(self) -> int:
+        return operator.index(tracer().apply(len, self))
+
+    def __iter__(self) -> Any:
+        return (self[position] for position in range(len(self)))  # type: ignore[index]
+
+    __repr__ = Proxy.__repr__
+
+
+def _forwarding(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    if reflected:
+        return lambda self, other: tracer().apply(function, other, self)
+    return lambda self, *others: tracer().apply(function, self, *others)
+
+
+for _name in _ARITHMETIC.split():
+    setattr(_Operand, f"__{_name}__", _forwarding(getattr(operator, f"__{_name}__")))
+    setattr(
+        _Operand, f"__r{_name}__", _forwarding(getattr(operator, f"__{_name}__"), reflected=True)
+    )
+    setattr(ArrayProxy, f"__i{_name}__", _forwarding(getattr(operator, f"__i{_name}__")))
+for _name in (*_COMPARISONS.split(), "neg", "pos", "abs", "invert"):
+    setattr(_Operand, f"__{_name}__", _forwarding(getattr(operator, _name)))
+for _function in (math.floor, math.ceil, math.trunc, round, divmod):
+    setattr(_Operand, f"__{_function.__name__}__", _forwarding(_function))
+for _name in ("getitem", "setitem"):
+    setattr(ArrayProxy, f"__{_name}__", _forwarding(getattr(operator, _name)))
+# What `torch.sym_max` and its like call.
+for _name, _function in {"max": max, "min": min, "float": float, "int": int}.items():
+    setattr(_Operand, f"__sym_{_name}__", _forwarding(_function))
+
+_NUMBERS: dict[type, type[_Operand]] = {Int: IntProxy, Float: FloatProxy, Bool: BoolProxy}
+
+
+def proxy_of(staged: Any, from_data: bool) -> Proxy | None:
+    if isinstance(staged, Tensor):
+        return TensorProxy(staged) if staged.kind == "torch" else ArrayProxy(staged, True)
+    return _NUMBERS[type(staged)](staged, from_data) if type(staged) in _NUMBERS else None

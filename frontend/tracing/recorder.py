@@ -1,0 +1,335 @@
+"""One run of a traced function: its calls go to the evaluator, and its branches fork the path.
+
+The other side of a branch is reached by running the function again. Up to the branch, that run
+is answered from a log, so nothing is emitted twice.
+"""
+
+import ast
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from tensorscript.frontend.core import (
+    attributes,
+    containers,
+    heap,
+    installed,
+    operators,
+    paths,
+    tree,
+)
+from tensorscript.frontend.core.describing import instance_fields
+from tensorscript.frontend.core.exceptions import refuse_at_run_time
+from tensorscript.frontend.core.session import Frame, invoke, session
+from tensorscript.frontend.core.values import (
+    Instance,
+    ListObject,
+    Text,
+    Union,
+    Variables,
+    type_name,
+)
+from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.numbers import Bool, Number
+from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.stage import Node, stage
+from tensorscript.frontend.syntax.source import Definition
+from tensorscript.frontend.tracing import surroundings
+from tensorscript.frontend.tracing.mirror import Mirror
+from tensorscript.frontend.tracing.proxies import TRACER, Proxy
+from tensorscript.ir.errors import CompileError
+
+_MOST_BRANCHES = 200
+_SCRIPT_IT = (
+    "Put that part in a function of its own under `@ts.script`, which keeps loops and branches."
+)
+# What these give of a tensor tells nothing of its elements.
+_ABOUT_SIZES = {"shape", "size", "numel", "nelement", "ndim", "dim", "__len__", "len"}
+_CONVERSIONS = {
+    "__bool__": bool,
+    "__len__": len,
+    "__int__": int,
+    "__float__": float,
+    "__index__": operator.index,
+}
+
+
+class Unwind(BaseException):
+    """Carries one of the evaluator's own exceptions through the traced code's handlers."""
+
+
+class _Raised(Exception):
+    """Carries an exception of the program to the traced code."""
+
+
+@dataclass
+class Version:
+    """Where a run begins to emit, and the answers that lead there."""
+
+    node: Node
+    log: list[tuple[str, Any]] = field(default_factory=list)
+    branches: int = 0
+
+
+def defeat(reason: str, hint: str) -> CompileError:
+    """A refusal that tracing a caller instead would only meet again."""
+    error = CompileError(reason, hint)
+    vars(error)["defeats_tracing"] = True
+    return error
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(
+        self,
+        version: Version,
+        pending: list[Version],
+        hints: dict[Any, list[Any]],
+        existed: Callable[[Any], bool],
+        follows_data: bool,
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._version, self._pending, self._hints = version, pending, hints
+        self._position, self._follows_data, self.existed = 0, follows_data, existed
+        self.proxies: dict[Any, Any] = {}
+        self.mirror = Mirror(self)
+        self._base: Any = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For the time that the traced code has control."""
+        self._base, token = sys._getframe(2), TRACER.set(self)
+        try:
+            with torch._C._EnableTorchFunction(), self, surroundings.watching(self._refuse_effect):
+                yield
+        finally:
+            TRACER.reset(token)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """For the time that the evaluator has it back. The traced code's frames become its own."""
+        here, token = session(), TRACER.set(None)
+        with surroundings.watching(None), torch._C.DisableTorchFunction():
+            frames = here.frames
+            here.frames = self._with_traced_frames(frames)
+            try:
+                here.locate()
+                yield
+            except _Raised as raised:
+                raise raised.args[0] from None
+            except Exception as signal:
+                if isinstance(signal, CompileError):
+                    signal.chain = signal.chain or tuple(here.chain())
+                raise Unwind(signal) from None
+            finally:
+                here.frames = frames
+                TRACER.reset(token)
+
+    def _with_traced_frames(self, outer: list[Frame]) -> list[Frame]:
+        running, frame = [], sys._getframe()
+        while frame is not None and frame is not self._base:
+            if installed.package_of(frame.f_globals) not in ("tensorscript", "contextlib", "torch"):
+                running.append(frame)
+            frame = frame.f_back  # type: ignore[assignment]
+        frames = list(outer)
+        for frame in reversed(running):
+            caller = frames[-1] if frames else None
+            place = caller and (caller.user_place if caller.definition.is_library else caller.place)
+            site = hash((caller and caller.site, frame.f_code, frame.f_lasti))
+            definition, node = _source_of(frame)
+            path = caller.module_path if caller else ""
+            frames.append(
+                Frame(
+                    definition, Variables(dict, None), {}, (), stage().node, site, path, place, node
+                )
+            )
+        return frames
+
+    def _logged(self, name: str, make: Callable[[], Any]) -> Any:
+        log = self._version.log
+        if self._position == len(log):
+            log.append((name, make()))
+        logged, answer = log[self._position]
+        if logged != name:
+            raise defeat(
+                "the traced function does something else each time that it runs", _SCRIPT_IT
+            )
+        self._position += 1
+        return answer
+
+    def _decide(self, condition: Callable[[], Any]) -> bool:
+        """Go on where the condition holds, and leave the other side for a later run."""
+
+        def fork() -> bool:
+            found = paths.decided(condition())
+            if not isinstance(found, Bool):
+                return found
+            version = self._version
+            version.branches += 1
+            if version.branches > _MOST_BRANCHES:
+                raise CompileError(
+                    "a trace cannot follow a loop whose length comes at run time", _SCRIPT_IT
+                )
+            stage().node, other = tree.fork(found)
+            self._pending.append(
+                Version(other, [*version.log, ("branch", False)], version.branches)
+            )
+            return True
+
+        return bool(self._logged("branch", fork))
+
+    def option(self, union: Union) -> Any:
+        tags = self._logged("options", lambda: list(heap.live_options(union)))
+        for tag in tags[:-1]:
+            if self._decide(lambda tag=tag: paths.tag_test(union, [tag])):  # type: ignore[misc]
+                return union.options[tag]
+        return union.options[tags[-1]]
+
+    def items(self, target: ListObject) -> tuple[Any, ...]:
+        found = self._logged("content", lambda: containers.content(target))
+        if isinstance(found, tuple):
+            return found
+        count = self._one_of(self._logged("length", found.length), target, "the length of a list")
+        return tuple(
+            self._logged("items", lambda: [containers.load(found, i) for i in range(count)])
+        )
+
+    def fields(self, target: Instance) -> dict[str, Any]:
+        def read() -> dict[str, Any]:
+            return {name: containers.get_field(target, name) for name in instance_fields(target)}
+
+        return dict(self._logged("fields", read))
+
+    def constant(self, value: Any) -> Any:
+        if not isinstance(value, Text):
+            raise CompileError(f"a trace cannot take this {type_name(value)}", _SCRIPT_IT)
+        return self._one_of(value, value, "a string")
+
+    def _one_of(self, value: Any, key: Any, what: str) -> Any:
+        """There is a version for each value that the examples have, and any other is refused."""
+        if id(key) not in self._hints:
+            raise CompileError(f"a trace needs {what}, which comes at run time", _SCRIPT_IT)
+        for candidate in self._hints[id(key)]:
+            if self._decide(lambda it=candidate: operators.binary("eq", value, it)):  # type: ignore[misc]
+                return candidate
+        listed = " or ".join(map(repr, self._hints[id(key)]))
+        refuse_at_run_time(
+            CompileError(f"this was traced for {what} of {listed}", _SCRIPT_IT, session().chain())
+        )
+
+    def truth(self, proxy: Any) -> bool:
+        with self._evaluating():
+            if proxy.from_data and not self._follows_data:
+                raise defeat(
+                    "this branch depends on a tensor's values, so a trace cannot follow it",
+                    _SCRIPT_IT,
+                )
+            return self._decide(lambda: operators.truth(proxy.staged))
+
+    def plain(self, proxy: Any, use: str) -> Any:
+        with self._evaluating():
+            value = proxy.staged
+            if id(value) in self._hints:
+                return self._one_of(value, value, "a number")
+            what = "a tensor's value" if proxy.from_data else "a dynamic size or number"
+            hint = f"Write `x.shape[0]` for `len(x)`, and leave out `int()`.\n{_SCRIPT_IT}"
+            raise CompileError(f"{what} is used {use}, so a trace would freeze it", hint)
+
+    def refuse(self, reason: str, hint: str) -> NoReturn:
+        with self._evaluating():
+            raise defeat(reason, hint)
+
+    def _refuse_effect(self, effect: str) -> NoReturn:
+        self.refuse(
+            f"this {effect}, which a trace would do only once",
+            "Do it outside the compiled function.",
+        )
+
+    def apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The evaluator works on copies of any containers, which then show what it changed."""
+        is_named = function is getattr or function is _call_method
+        name = args[1] if is_named else getattr(function, "__name__", "")
+        with self._evaluating():
+            if torch.is_autocast_enabled("cpu"):
+                raise defeat("autocast is not supported", "Convert the tensors with `.to(dtype)`.")
+            mirror = Mirror(self)
+            given = mirror.value(args), {key: mirror.value(it) for key, it in kwargs.items()}
+            result, twins = self._logged(name, lambda: (_outcome(function, *given), mirror.twins()))
+            mirror.refresh(twins)
+            if isinstance(result, Raises):
+                raise _Raised(_exception(result))
+            from_data = name not in _ABOUT_SIZES and any(
+                map(_holds_data, tree_leaves((args, kwargs)))
+            )
+            return mirror.real(result, from_data)
+
+    def evaluate(self, name: str, action: Callable[[], Any]) -> Any:
+        """Act in the evaluator, unless an earlier run has done so, and mirror the result."""
+        with self._evaluating():
+            return self.mirror.real(self._logged(name, action))
+
+    def __torch_function__(
+        self, func: Any, classes: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if name == "__get__":
+            descriptor = func.__self__
+            return self.apply(
+                getattr, args[0], getattr(descriptor, "__name__", None) or descriptor.fget.__name__
+            )
+        if name == "__set__":
+            return self.apply(setattr, args[0], func.__self__.__name__, args[1])
+        if name == "__hash__":
+            return id(args[0])
+        if name in _CONVERSIONS:
+            found = self.apply(_CONVERSIONS[name], *args)
+            return operator.index(found) if name == "__len__" else _CONVERSIONS[name](found)
+        if func in (getattr(torch.Tensor, name, None), getattr(torch._C.TensorBase, name, None)):
+            return self.apply(_call_method, args[0], name, *args[1:], **kwargs)
+        has_tensors = any(
+            isinstance(it, torch.Tensor | Proxy) for it in tree_leaves((args, kwargs))
+        )
+        if not has_tensors and id(func) not in registry.FUNCTIONS:
+            # Such as a change of the gradient mode.
+            result = func(*args, **kwargs)
+            if not any(isinstance(it, torch.Tensor) for it in tree_leaves(result)):
+                return result
+        return self.apply(func, *args, **kwargs)
+
+
+@registry.raw
+def _call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return invoke(attributes.get_attribute(receiver, name), *args, **kwargs)
+
+
+def _outcome(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return invoke(function, *args, **kwargs)
+    except Raises as failure:
+        return failure
+
+
+def _exception(failure: Raises) -> BaseException:
+    details = ["?" if isinstance(detail, Number) else detail for detail in failure.details]
+    return failure.error(failure.template.format(*details) if details else failure.template)
+
+
+def _holds_data(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) or (isinstance(value, Proxy) and value.from_data)
+
+
+def _source_of(frame: types.FrameType) -> tuple[Definition, ast.AST]:
+    """Only the name, the file and the position: the code itself is never read."""
+    code = frame.f_code
+    _, _, column, _ = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+    node: Any = ast.Pass(lineno=frame.f_lineno, col_offset=column or 0)
+    node.name = code.co_name
+    return Definition(node, code.co_filename, frame.f_globals, (), ""), node

@@ -1,0 +1,196 @@
+"""Keeps a traced function from having an effect once, when Python would have it on each call."""
+
+import enum
+import sys
+import types
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorscript.frontend.core import installed
+from tensorscript.frontend.core.places import Guard, Place, fingerprint
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import UNBOUND
+from tensorscript.ir.inference import is_module, is_plain_class
+from tensorscript.ir.marshal import is_torch_tensor, object_fields
+from tensorscript.ir.specs import LITERALS
+
+# The modules whose C functions touch the world, with what a message says that they do.
+_EFFECTS = {
+    **dict.fromkeys(["posix", "nt", "_posixsubprocess"], "calls the operating system"),
+    **dict.fromkeys(["io", "_io", "_sqlite3"], "reads or writes a file"),
+    **dict.fromkeys(["_socket", "select"], "uses the network"),
+    **dict.fromkeys(["time", "datetime"], "reads the clock"),
+    "_random": "draws from Python's random numbers",
+}
+_HARMLESS = {"fspath", "stat", "lstat", "getcwd", "getpid", "listdir"}
+# What these do on the way changes no result.
+_BYSTANDERS = {"importlib", "_frozen_importlib", "logging", "warnings", "linecache"}
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_CONTAINERS = (list, dict, set, deque)
+
+
+def _effect_of(function: Any) -> str | None:
+    if function in (print, input):
+        return "prints or asks for input"
+    owner = getattr(function, "__self__", None)
+    modules = (
+        [function.__module__]
+        if function.__module__
+        else [c.__module__ for c in type(owner).__mro__]
+    )
+    found = next((_EFFECTS[module] for module in modules if module in _EFFECTS), None)
+    return None if function.__name__ in _HARMLESS else found
+
+
+@contextmanager
+def watching(refuse: Callable[[str], NoReturn] | None) -> Iterator[None]:
+    """Stop the code before it calls a function that has an effect. None ends the watch for now."""
+
+    def on_event(frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and (effect := _effect_of(function)) is not None:
+            while frame is not None and installed.package_of(frame.f_globals) != "tensorscript":
+                if installed.package_of(frame.f_globals) in _BYSTANDERS:
+                    return
+                frame = frame.f_back
+            assert refuse is not None
+            refuse(effect)
+
+    before: Any = sys.getprofile()
+    sys.setprofile(refuse and on_event)
+    try:
+        yield
+    finally:
+        if before is None or callable(before):
+            sys.setprofile(before)
+        else:
+            sys.setprofile(None)
+            before.enable()
+
+
+def is_object(value: Any) -> bool:
+    """Whether it is an instance whose state is its attributes."""
+    is_fixed = isinstance(value, type | enum.Enum | types.ModuleType)
+    return not is_fixed and type(value) is not object and is_plain_class(type(value))
+
+
+def _places_of(value: Any) -> Iterator[Place]:
+    if isinstance(value, types.FunctionType):
+        cells = zip(value.__closure__ or (), value.__code__.co_freevars, strict=True)
+        yield from (Place(cell, name) for cell, name in cells)
+        if not installed.is_library(value.__globals__):
+            yield from (Place(value.__globals__, name) for name in value.__code__.co_names)
+    elif is_module(value):
+        tables = [vars(value), *(vars(value)[table] for table in _MODULE_TABLES)]
+        yield from (Place(value, k) for table in tables for k in table if k not in _MODULE_TABLES)
+    elif is_object(value):
+        yield from (Place(value, name) for name in object_fields(value))
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, dict):
+        return dict.values(value)
+    if isinstance(value, (tuple, *_CONTAINERS)):
+        return value
+    if is_object(value):
+        own = [
+            cls
+            for cls in type(value).__mro__
+            if not installed.is_library(vars(sys.modules.get(cls.__module__, sys)))
+        ]
+        return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
+    return ()
+
+
+def _contents(value: Any) -> list[Any]:
+    """What must stay the same about an object that cannot be assigned to."""
+    if isinstance(value, np.random.Generator):
+        return [repr(value.bit_generator.state)]
+    if isinstance(value, np.random.RandomState):
+        return [repr(value.get_state())]
+    return [value.tobytes()] if isinstance(value, np.ndarray) else fingerprint(value)
+
+
+class Surroundings:
+    """The Python objects that a traced call can reach, as they were before it."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._objects: dict[int, Any] = {}
+        self._before: dict[Any, tuple[Place, Any]] = {}
+        self._kept: list[tuple[Any, Guard]] = []
+        self._copies: dict[int, Any] = {}
+        pending = [*roots, np.random.mtrand._rand]
+        while pending:
+            value = pending.pop()
+            if type(value) in LITERALS or id(value) in self._objects:
+                continue
+            self._objects[id(value)] = value
+            if is_torch_tensor(value):
+                continue
+            for place in _places_of(value):
+                self._before[place.key] = place, place.get()
+                pending.append(place.get())
+            pending += _members(value)
+            if type(value) in (*_CONTAINERS, OrderedDict):
+                self._copies[id(value)] = value.copy()
+            if isinstance(
+                value, (*_CONTAINERS, np.ndarray, np.random.Generator, np.random.RandomState)
+            ):
+                self._kept.append((value, Guard(partial(_contents, value), _contents(value))))
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self._objects
+
+    def leave_guards(self) -> None:
+        """A script is compiled again when any of this changes."""
+        outside = session().outside
+        for key, (place, _) in self._before.items():
+            if key not in outside.state:
+                outside.guard(key, lambda place=place: [place.get()])  # type: ignore[misc]
+        for value, _ in self._kept:
+            if isinstance(value, _CONTAINERS):
+                outside.guard(id(value), partial(fingerprint, value))
+
+    def state(self) -> list[Place]:
+        """The places that the program assigns, whose values therefore come at run time."""
+        entries = session().lessons.state.values()
+        places = [entry.place for entry in entries if entry.place is not None]
+        return [place for place in places if place.key in self._before or place.owner in self]
+
+    def stale(self) -> Any:
+        """A container or array that the program changes, so that its own contents are old."""
+        fixed = (entry.fixed for entry in session().lessons.state.values() if entry.place is None)
+        return next((it for it in fixed if it in self and not is_torch_tensor(it)), None)
+
+    def assigned(self) -> list[tuple[Place, Any]]:
+        """Each place that has a new value, with the one that it had."""
+        now = {place.key: place for value in self._objects.values() for place in _places_of(value)}
+        places = {**now, **{key: place for key, (place, _) in self._before.items()}}
+        pairs = [
+            (place, self._before.get(key, (place, UNBOUND))[1]) for key, place in places.items()
+        ]
+        return [
+            (place, old)
+            for place, old in pairs
+            if not Guard(lambda p=place: [p.get()], [old]).holds()
+        ]  # type: ignore[misc]
+
+    def changed(self) -> list[Any]:
+        """The containers, arrays and generators that were changed in place."""
+        return [value for value, guard in self._kept if not guard.holds()]
+
+    def restore_containers(self) -> None:
+        for value in self.changed():
+            if id(value) in self._copies:
+                value.clear()
+                (value.extend if isinstance(value, list | deque) else value.update)(
+                    self._copies[id(value)]
+                )

@@ -13,7 +13,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.labels import quoted, value_names
 from tensorscript.ir.ops.base import references
 
-__all__ = ["AliasDb", "Storage"]
+__all__ = ["AliasDb", "Storage", "Storages"]
 
 Storages = frozenset[Storage]
 _NOTHING: Storages = frozenset()
@@ -38,8 +38,8 @@ class AliasDb:
         # Operations are numbered in order of appearance; one with regions spans its contents.
         self.spans: dict[Operation, tuple[int, int]] = {}
         self._number(self._functions.values(), 0)
-        self._written = self.flow.storages_of(n for op in self._writes for n in self._targets(op))
-        self._written_nodes = self.flow.pointing_into(self._written)
+        self.written = self.flow.storages_of(n for op in self._writes for n in self._targets(op))
+        self._written_nodes = self.flow.pointing_into(self.written)
         handed = map(self.flow.nodes.get, [*graph.outputs, *self._details])
         seen = [*filter(None, handed), *self.flow.held, *self._outside_origins()]
         self.escaped = self.flow.storages_of(self.flow.with_contents(seen))
@@ -143,7 +143,7 @@ class AliasDb:
         """What the operation may write, with its regions and the functions that it calls."""
         if op not in self._written_by:
             if op.regions or isinstance(op, ops.CallOp):
-                targets = [node for inner in self._run_by(op) for node in self._targets(inner)]
+                targets = [node for inner in self.run_by(op) for node in self._targets(inner)]
                 self._written_by[op] = self.flow.storages_of(targets)
             elif isinstance(op, ops.Op) and op.WRITES:
                 return self.storages(op.operands[0])
@@ -154,7 +154,7 @@ class AliasDb:
     def read_by(self, op: Operation) -> Storages:
         """The memory whose contents the operation, its regions and its callees may look at."""
         nodes: set[Node] = set()
-        for inner in self._run_by(op):
+        for inner in self.run_by(op):
             if isinstance(inner, ops.CallOp) or not isinstance(inner, ops.Op):
                 continue
             read: list[Node] = [self._known_node(value) for value in inner.read_operands()]
@@ -164,7 +164,8 @@ class AliasDb:
             nodes.update(read if shallow else self.flow.with_contents(read))
         return self.flow.storages_of(nodes)
 
-    def _run_by(self, op: Operation) -> list[Operation]:
+    def run_by(self, op: Operation) -> list[Operation]:
+        """The operation itself, and all those of its regions and of the functions that it calls."""
         found, called = list(op.walk()), set()
         for inner in found:
             if isinstance(inner, ops.CallOp) and inner.callee.data not in called:

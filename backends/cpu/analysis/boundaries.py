@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from tensorscript.backends.cpu.analysis.claims import is_fork
 from tensorscript.ir import ops
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import Graph
@@ -41,9 +42,11 @@ class Boundaries:
         is_reentrant = any(
             isinstance(op, ops.CallOp) and op.callee == graph.entry.sym_name for op in operations
         )
+        forked = [op.function() for op in operations if isinstance(op, ops.CallOp) and is_fork(op)]
         for function in graph.functions.values():
+            has_one_caller = function in forked or (function is graph.entry and not is_reentrant)
             for argument in function.body.block.args:
-                is_copied = function is graph.entry and not is_reentrant and self.is_value(argument)
+                is_copied = has_one_caller and self.is_value(argument)
                 self._dense[argument] = len(dims_of(argument)) if is_copied else 0
         while self._lower_densities(operations):
             pass
@@ -87,6 +90,9 @@ class Boundaries:
             found = [(name, self.dense_axes(value)) for value, name in joins(op)]
             if not op.regions:
                 found += [(result, self._density(op)) for result in op.results if dims_of(result)]
+            if isinstance(op, ops.CallOp) and is_fork(op):
+                pairs = zip(op.arguments, op.function().args, strict=True)
+                found += [(name, 0) for v, name in pairs if self.dense_axes(v) < len(dims_of(v))]
             for value, dense in found:
                 if dense < self.dense_axes(value):
                     self._dense[value] = dense

@@ -13,6 +13,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries, joins
+from tensorscript.backends.cpu.analysis.claims import Claims
 from tensorscript.backends.cpu.fusion.costs import function_cost
 from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
@@ -59,8 +60,10 @@ def _is_tensor(value: SSAValue) -> bool:
 
 
 class Placements:
-    def __init__(self, graph: Graph, aliases: AliasDb, boundaries: Boundaries) -> None:
-        self._aliases, self._boundaries = aliases, boundaries
+    def __init__(
+        self, graph: Graph, aliases: AliasDb, boundaries: Boundaries, claims: Claims
+    ) -> None:
+        self._aliases, self._boundaries, self._claims = aliases, boundaries, claims
         self._placed: dict[SSAValue, Placement] = {}
         self._reads: dict[SSAValue, dict[object, _Read]] = defaultdict(dict)
         self._addressed: set[SSAValue] = set()
@@ -204,6 +207,8 @@ class Placements:
     def _can_wait(self, op: Operation, reads: list[_Read]) -> bool:
         """Whether computing it in the kernels that read it gives the same elements."""
         if any(read.kernel.parent is not op.parent or read.depth > _MOST_DEPTH for read in reads):
+            return False
+        if any(self._claims.waits_between(op, read.kernel) for read in reads):
             return False
         written = filter(self._aliases.has_writers, filter(_is_tensor, op.operands))
         is_overwritten = self._aliases.is_written_between

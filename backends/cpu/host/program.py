@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries
+from tensorscript.backends.cpu.analysis.claims import Claims
 from tensorscript.backends.cpu.analysis.layouts import choose_layouts
 from tensorscript.backends.cpu.analysis.placement import Placements
 from tensorscript.backends.runtime.abi import Layout, Status
@@ -32,13 +33,21 @@ class Program:
         self.functions = graph.functions
         self.aliases = AliasDb(graph)
         self.boundaries = Boundaries(graph, self.aliases)
-        self.placements = Placements(graph, self.aliases, self.boundaries)
+        self.claims = Claims(self.aliases)
+        self.placements = Placements(graph, self.aliases, self.boundaries, self.claims)
         self.layouts = choose_layouts(graph, self.boundaries)
-        self.called = {op.callee.data for op in graph.module.walk() if isinstance(op, ops.CallOp)}
+        calls = [op for op in graph.module.walk() if isinstance(op, ops.CallOp)]
+        # The functions that may be in a recursion. A forked one that calls nothing is not.
+        self.called = {op.callee.data for op in calls} - {
+            fork.callee.data
+            for fork in self.claims.forks
+            if not any(map(fork.function().is_ancestor, calls))
+        }
         self.constants: dict[str, NDArray[Any]] = {}
         # For a packed constant, the weight that it holds and the steps that give that back.
         self.unpacking: dict[str, dict[str, Any]] = {}
         self.checks: list[dict[str, Any]] = []
+        self.notes: list[str] = []  # for whoever reads the kernels
         self._constant_numbers: dict[str, int] = {}
 
     def constant_number(self, name: str, array: NDArray[Any]) -> int:

@@ -5,10 +5,14 @@ module is unloaded. A thread first does its own share of a loop, the same one ea
 that its data stays in its cache, and then takes pieces of the others' shares. The caller
 never waits for a thread that has not begun. So a busy machine, a failure to start threads
 and a fork only make the loop serial, as does a second loop while one is running.
+
+Between loops the same workers run forked calls, in a module that has any.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.tir import Index, Pointer, Value
@@ -25,9 +29,19 @@ QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 # The pool is a header and a slot for each thread, all of int64 words. The caller has slot 0.
 _BUSY, _LIMIT, _STARTED, _PROCESS, _CALLERS_CORE = range(5)
 _TASK, _CAPTURES, _COUNT, _THREADS, _PIECES = range(8, 13)
-_STATE, _ASLEEP, _HANDLE, _NEXT_PIECE, _SEMAPHORE = 0, 1, 2, 8, 16
+_STATE, _ASLEEP, _HANDLE, _IS_BUSY, _NEXT_PIECE, _SEMAPHORE = 0, 1, 2, 3, 8, 16
 _SLOT_WORDS = 32
 _IDLE, _POSTED, _RUNNING, _STOP = range(4)
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    """Emitters of what the workers do between loops."""
+
+    start: Callable[[], Pointer]  # makes a worker's own state
+    is_waiting: Callable[[], Value]
+    do_some: Callable[[Value, Pointer], Value]  # from the thread and its state, to whether it did
+    stop: Callable[[Pointer], None]
 
 
 def parallel_for(
@@ -74,6 +88,57 @@ def _task(part: tir.Function) -> tir.Function:
     return tir.function(("task", part.symbol), ["uint8*", "int64", "int64"], [], unpack)
 
 
+def give_workers(work: OtherWork) -> None:
+    tir.current_module().memo[OtherWork] = work
+
+
+def _other_work() -> OtherWork | None:
+    return tir.current_module().memo.get(OtherWork)
+
+
+def start_all() -> None:
+    """Have every worker ready for other work."""
+    _stop_on_unload()
+    with tir.if_(tir.compare_and_swap(_pool() + _BUSY, 0, 1)):
+        _notice_fork()
+        _start_workers(tir.as_value(_MAX_THREADS))
+        _keep_workers_off_this_core()
+        _set(_pool() + _BUSY, 0)
+
+
+def thread_count() -> Value:
+    """With the caller, but only those that have started."""
+    return tir.atomic_load(_pool() + _STARTED) + 1
+
+
+def wake_one() -> None:
+    with tir.loop(1, thread_count()) as thread:
+        slot = _slot(thread)
+        with tir.if_(tir.atomic_load(slot + _ASLEEP) != 0, likely=False):
+            _wake(slot)
+            tir.break_()
+
+
+@contextmanager
+def busy(thread: Value) -> Iterator[None]:
+    """Mark other work that may take long."""
+    _set(_slot(thread) + _IS_BUSY, 1)
+    yield
+    _set(_slot(thread) + _IS_BUSY, 0)
+
+
+@tir.routine([], ["bool"])
+def stand_in_for_busy_worker() -> bool:
+    """Do its share of the loop that is running, if there is one."""
+    with tir.loop(1, thread_count()) as thread:
+        slot = _slot(thread)
+        is_posted = tir.atomic_load(slot + _STATE) == _POSTED
+        with tir.if_(is_posted & (tir.atomic_load(slot + _IS_BUSY) != 0)):
+            _do_share(thread)
+            tir.return_(True)
+    return False
+
+
 def _pool() -> Pointer:
     return tir.global_data("pool", "int64", (_MAX_THREADS + 1) * _SLOT_WORDS)
 
@@ -91,11 +156,17 @@ def _process() -> Value:
     return process.cast("int64")
 
 
+def _stop_on_unload() -> None:
+    memo = tir.current_module().memo
+    if STOP_THREADS not in memo:
+        stop = memo[STOP_THREADS] = tir.function("stop_pool", [], [], _stop_workers)
+        tir.on_unload(stop)
+        tir.export(STOP_THREADS, 0, lambda: stop() or 0)
+
+
 @tir.routine(["int64", "uint8*", "int64", "int64"])
 def _launch(task: Value, captures: Pointer, count: Value, cycles: Value) -> None:
-    stop = tir.function("stop_pool", [], [], _stop_workers)
-    tir.on_unload(stop)
-    tir.export(STOP_THREADS, 0, lambda: stop() or 0)
+    _stop_on_unload()
     pool = _pool()
     with tir.if_(~tir.compare_and_swap(pool + _BUSY, 0, 1), likely=False):
         tir.call_address(task, "int32", captures, 0, count)
@@ -170,16 +241,32 @@ def _work(own: Value) -> None:
             tir.call_address(pool[_TASK], "int32", captures, start, stop)
 
 
+def _do_share(thread: Value) -> None:
+    with tir.if_(tir.compare_and_swap(_slot(thread) + _STATE, _POSTED, _RUNNING)):
+        _work(thread)
+        _set(_slot(thread) + _STATE, _IDLE)
+
+
 def _serve(thread: Value) -> None:
+    if (other := _other_work()) is None:
+        _serve_until_stopped(thread, None)
+    else:
+        state = other.start()
+        _serve_until_stopped(thread, lambda: other.do_some(thread, state))
+        other.stop(state)
+
+
+def _serve_until_stopped(thread: Value, do_other: Callable[[], Value] | None) -> None:
     slot, spins = _slot(thread), tir.Variable(0)
     with tir.forever():
         state = tir.atomic_load(slot + _STATE)
         tir.break_if(state == _STOP)
         with tir.if_(state == _POSTED):
-            with tir.if_(tir.compare_and_swap(slot + _STATE, _POSTED, _RUNNING)):
-                _work(thread)
-                _set(slot + _STATE, _IDLE)
+            _do_share(thread)
             spins.set(0)
+        if do_other is not None:
+            with tir.if_(do_other()):
+                spins.set(0)
         with tir.if_(_spun_out(spins), likely=False):
             _sleep(slot)
             spins.set(0)
@@ -187,7 +274,8 @@ def _serve(thread: Value) -> None:
 
 def _sleep(slot: Pointer) -> None:
     _set(slot + _ASLEEP, 1)
-    with tir.if_(tir.atomic_load(slot + _STATE) != _IDLE):
+    has_work, other = tir.atomic_load(slot + _STATE) != _IDLE, _other_work()
+    with tir.if_(has_work if other is None else has_work | other.is_waiting()):
         _wake(slot)  # work came just before the flag was set
     with tir.forever():
         tir.break_if(tir.extern("sem_wait", "int32", slot + _SEMAPHORE) == 0)
@@ -205,7 +293,7 @@ def _start_workers(wanted: Value) -> Value:
         threads = tir.minimum(wanted, pool[_LIMIT])
         tir.break_if(thread >= threads)
         slot, serve = _slot(thread), tir.function("serve", ["int64"], [], _serve)
-        slot[_STATE], slot[_ASLEEP] = _IDLE, 0
+        slot[_STATE], slot[_ASLEEP], slot[_IS_BUSY] = _IDLE, 0, 0
         zero = tir.constant(0, "int32")
         tir.extern("sem_init", "int32", slot + _SEMAPHORE, zero, zero)
         failure = tir.extern("pthread_create", "int32", slot + _HANDLE, 0, serve.address, thread)
@@ -261,7 +349,7 @@ def _keep_workers_off_this_core() -> None:
     """Linux often wakes a thread on its waker's core, where it would only wait its turn."""
     pool = _pool()
     core = tir.extern("sched_getcpu", "int32").cast("int64") & 64 * _CORE_WORDS - 1
-    with tir.if_(core != pool[_CALLERS_CORE], likely=False):
+    with tir.if_(core != pool[_CALLERS_CORE], likely=False), tir.if_(~_is_worker()):
         _notice_fork()
         pool[_CALLERS_CORE], cores = core, _allowed_cores()
         with tir.if_(_count_cores(cores) > pool[_STARTED]):
@@ -271,9 +359,25 @@ def _keep_workers_off_this_core() -> None:
             tir.extern("pthread_setaffinity_np", "int32", handle, 8 * _CORE_WORDS, cores)
 
 
+def _any_worker(test: Callable[[Pointer], Value]) -> Value:
+    """Only other work can make it true."""
+    if _other_work() is None:
+        return tir.as_value(False)
+    found = tir.Variable(False)
+    with tir.loop(1, thread_count()) as thread:
+        found.set(found.get() | test(_slot(thread)))
+    return found.get()
+
+
+def _is_worker() -> Value:
+    return _any_worker(lambda slot: slot[_HANDLE] == tir.extern("pthread_self", "int64"))
+
+
 def _stop_workers() -> None:
     pool = _pool()
-    # A daemon thread may still be in a loop when the process exits.
+    # A daemon thread may still be in a loop, or have forked a call, when the process exits.
+    with tir.if_(_any_worker(lambda slot: tir.atomic_load(slot + _IS_BUSY) != 0)):
+        tir.return_()
     is_ours = (pool[_PROCESS] == _process()) & tir.compare_and_swap(pool + _BUSY, 0, 1)
     with tir.if_(is_ours), tir.loop(1, pool[_STARTED] + 1) as thread:
         _post(_slot(thread), _STOP)

@@ -13,6 +13,16 @@ WORDS = "int64*"
 LARGEST_BYTES = 1 << 47
 _CACHE_BYTES = 64 << 20
 _STEP_BITS = 2  # four classes to each doubling
+_GIVEN_AWAY = -1  # the class of a block that has changed threads
+
+
+def share_between_threads() -> None:
+    """In this module, several threads may hold references to a block. Only one may free it."""
+    tir.current_module().memo[share_between_threads] = True
+
+
+def are_shared() -> bool:
+    return share_between_threads in tir.current_module().memo
 
 
 def words_at(address: tir.Index) -> tir.Pointer:
@@ -55,7 +65,14 @@ def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
 def retain(owner: tir.Index) -> None:
     if tir.known(owner) is None:
         with tir.if_(owner > 0):
-            words_at(owner)[Block.COUNT] += 1
+            _add_to_count(words_at(owner), 1)
+
+
+def _add_to_count(block: tir.Pointer, change: int) -> tir.Value:
+    if are_shared():
+        return tir.atomic_update("add", block + Block.COUNT, change) + change
+    count = block[Block.COUNT] = block[Block.COUNT] + change
+    return count
 
 
 def release(context: tir.Pointer, owner: tir.Index) -> None:
@@ -67,8 +84,7 @@ def release(context: tir.Pointer, owner: tir.Index) -> None:
 def _release(context: tir.Pointer, owner: tir.Value) -> None:
     with tir.if_(owner > 0, likely=True):
         block = words_at(owner)
-        count = block[Block.COUNT] = block[Block.COUNT] - 1
-        with tir.if_(count == 0):
+        with tir.if_(_add_to_count(block, -1) == 0):
             with tir.if_(block[Block.ITEM_WORDS] != 0, likely=False):
                 release_items(context, block, 0)
                 release(context, block[Block.STORE])
@@ -88,6 +104,10 @@ def _recycle(context: tir.Pointer, block: tir.Pointer) -> None:
     previous, following = block[Block.PREVIOUS], block[Block.NEXT]
     words_at(previous)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, previous
     size_class = block[Block.CLASS]
+    if are_shared():
+        with tir.if_(size_class == _GIVEN_AWAY):
+            tir.extern("free", "void", block)
+            tir.return_()
     block[Block.NEXT] = context[Context.FREE_LISTS + size_class]
     context[Context.FREE_LISTS + size_class] = block.address
     cached = context[Context.CACHED_BYTES] = context[Context.CACHED_BYTES] + _bytes_of(size_class)
@@ -104,6 +124,24 @@ def trim(context: tir.Pointer) -> None:
         context[slot] = block[Block.NEXT]
         tir.extern("free", "void", block)
     context[Context.CACHED_BYTES] = 0
+
+
+def give_away(context: tir.Pointer) -> None:
+    """Mark the live blocks, or they would pile up on the lists of a thread that only frees them."""
+    address = tir.Variable(context[Block.NEXT])
+    with tir.forever():
+        block = words_at(address.get())
+        tir.break_if(block.address == context.address)
+        block[Block.CLASS] = _GIVEN_AWAY
+        address.set(block[Block.NEXT])
+
+
+def move_ring(source: tir.Pointer, target: tir.Pointer) -> None:
+    """Add the blocks round one anchor to those round another. The first is then of no use."""
+    first, last, following = source[Block.NEXT], source[Block.PREVIOUS], target[Block.NEXT]
+    with tir.if_(first != source.address):
+        target[Block.NEXT], words_at(first)[Block.PREVIOUS] = first, target.address
+        words_at(last)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, last
 
 
 def finish(context: tir.Pointer) -> None:

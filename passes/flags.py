@@ -1,5 +1,7 @@
 """Removes tests of the flags that `break`, `return`, `try` and optional values leave behind."""
 
+from itertools import islice
+
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops, structure
@@ -12,6 +14,8 @@ from tensorscript.passes.rewriting import Rewriter
 _REACH = 32
 # Threading nests branches, and xDSL cannot print or parse them very deep.
 _DEEPEST = 16
+# A branch is simplified again each time that it takes one in, so it must not grow without end.
+_MOST_INNER_BRANCHES = 32
 
 
 def thread_next_branch(first: ops.IfOp, rewriter: Rewriter) -> bool:
@@ -32,12 +36,17 @@ def thread_next_branch(first: ops.IfOp, rewriter: Rewriter) -> bool:
         if copies > 1 and not all(isinstance(op, ops.DeclaredOp) for op in body_of(region.block)):
             return False
     same_types = all(terminator(r.block).operand_types == first.result_types for r in first.regions)
-    if outcomes == [None, None] or not same_types:
+    if outcomes == [None, None] or not same_types or _is_large(first):
         return False
     for region in first.regions:
         _append_copies([*between, second], first, region.block)
     rewriter.replace(second, [structure.add_result(first, found) for found in second.result_types])
     return True
+
+
+def _is_large(branch: ops.IfOp) -> bool:
+    inner = (op for op in branch.walk() if isinstance(op, ops.IfOp))
+    return next(islice(inner, _MOST_INNER_BRANCHES, None), None) is not None
 
 
 def _outcome(value: SSAValue, branch: ops.IfOp, side: bool, depth: int = 3) -> int | float | None:

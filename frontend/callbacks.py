@@ -1,46 +1,64 @@
 """Calls that stay in Python because the user marked them so. Only the interpreter runs them."""
 
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import unions
+from tensorscript.frontend.core import foreign, paths, unions
 from tensorscript.frontend.core.describing import settled, with_origins
-from tensorscript.frontend.core.leaves import leaf_types, rebuild, stored_leaves
+from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
-from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.type_comments import type_hints
-from tensorscript.ir import ops, specs
-from tensorscript.ir.errors import CompileError, Error
+from tensorscript.ir import specs
+from tensorscript.ir.errors import Error
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
+from tensorscript.ir.names import ClassRef
+
+# From the spec of a call's (arguments, keywords) to that of its result.
+Predict = Callable[[specs.Spec], specs.Spec]
+
+_RAISED = specs.Opaque(ClassRef.of(BaseException))
 
 
 def call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if (union := unions.first_union((*args, *kwargs.values()))) is not None:
-        return unions.split(union, lambda _: call_python(function, args, kwargs))
     name = getattr(function, "__qualname__", repr(function))
-    if session().handlers:
-        raise CompileError(
-            f"{name} runs in Python, so it cannot be called inside `try` or `with`",
-            "Catch the exception inside that function.",
-        )
+    return call_outside(name, function, args, kwargs, partial(annotated_result, function))
+
+
+def call_outside(
+    name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], predict: Predict
+) -> Any:
+    """A `ts.python_call`, which the other back ends refuse by this name."""
+    if (union := unions.first_union((*args, *kwargs.values()))) is not None:
+        return unions.split(union, lambda _: call_outside(name, function, args, kwargs, predict))
     passed = tuple(args), DictObject(dict, None, {CONTENT: kwargs})
     taken, leaves = stored_leaves(passed)
-    given = _result_spec(function, taken)
+    given = settled(with_origins(predict(taken), session().site()))
+    # What the function raises inside `try` is a result. A wrong type is ours to report.
+    catching = (BaseException,) if session().handlers else ()
+    status = specs.Tuple((specs.BOOL, _RAISED) if catching else ())
 
     def callback(values: list[Any]) -> Sequence[Any]:
         marshal = Marshal()
         positional, named = marshal.rebuild(taken, iter(values))
-        result = function(*positional, **named)
+        try:
+            result = function(*positional, **named)
+        except catching as error:
+            return [
+                True,
+                error,
+                *(0 if isinstance(s, specs.Number) else None for s in given.leaves),
+            ]
         if not _unchanged(taken, (positional, named), values):
             raise Error(
                 f"{name} runs in Python, and may not change the lists or objects it is given"
             )
         try:
-            return marshal.flatten(given, result)
+            return [*([False, None] if catching else ()), *marshal.flatten(given, result)]
         except Mismatch:
             raise Error(
                 f"{name} runs in Python and was taken to return {given}, but it returned "
@@ -48,10 +66,11 @@ def call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
                 "rank of its first tensor argument."
             ) from None
 
-    key = f"{name}#{len(session().callbacks)}"
-    session().callbacks[key] = callback
-    results = stage().builder.add(ops.PythonCallOp, *leaves, types=leaf_types(given), callee=key)
-    return rebuild(given, iter(results))
+    results = iter(foreign.python_call(name, callback, leaves, specs.Tuple((status, given))))
+    if catching:
+        failed, error = rebuild(status, results)
+        paths.leave_if(failed, lambda: foreign.throw(error))
+    return rebuild(given, results)
 
 
 def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
@@ -66,11 +85,11 @@ def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
         return False
 
 
-def _result_spec(function: Any, taken: specs.Spec) -> specs.Spec:
+def annotated_result(function: Any, taken: specs.Spec) -> specs.Spec:
     like = next((leaf for leaf in taken.leaves if isinstance(leaf, specs.Tensor)), None)
     tensor = like and specs.Tensor(like.kind, like.dtype, (None,) * len(like.dims))
     found = annotation_spec(type_hints(function).get("return", typing.Any), tensor)
     if found is None:
         # TorchScript takes an unannotated result to be a tensor, or None if nothing is returned.
         found = specs.join(tensor or specs.NEVER, specs.NONE)
-    return settled(with_origins(found, session().site()))
+    return found

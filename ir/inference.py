@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.ir import specs, wrapped
+from tensorscript.ir import remote, specs, wrapped
 from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef
@@ -30,6 +30,8 @@ _STATIC_TORCH_CLASSES = ("dtype", "device", "layout", "memory_format")
 
 def is_plain_class(cls: type) -> bool:
     """Whether all of an instance's state is in its attributes."""
+    if any(base.__name__ == "pybind11_object" for base in cls.__mro__):
+        return False
     return cls is types.SimpleNamespace or all(
         base is object
         or base.__module__ == "typing"
@@ -78,6 +80,8 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     is_torch_setting = cls.__module__ == "torch" and cls.__name__ in _STATIC_TORCH_CLASSES
     if cls in specs.LITERALS or isinstance(value, _STATIC) or is_torch_setting or is_module(value):
         return specs.Constant(value)
+    if (reference := remote.reference_spec(value, spec_of)) is not None:
+        return reference
     ref = ClassRef.of(cls)
     if id(value) in parents:
         return specs.Opaque(ref)

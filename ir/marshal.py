@@ -134,7 +134,7 @@ class Marshal:
                 return self._scalar(spec, value)
             case specs.Constant() if specs.same_constant(spec.value, value):
                 return []
-            case specs.Opaque():
+            case specs.Opaque() if spec.cls.live is object or spec.cls.matches(value):
                 return [value]
             case specs.Union():
                 return self._tagged(spec, value)

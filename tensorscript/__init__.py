@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from tensorscript.export.onnx.options import OnnxOperator as OnnxOperator
     from tensorscript.exporting import export_onnx as export_onnx
     from tensorscript.file_check import FileCheck as FileCheck
+    from tensorscript.frontend.remote import remote as remote
+    from tensorscript.frontend.remote import rpc_async as rpc_async
+    from tensorscript.frontend.remote import rpc_sync as rpc_sync
     from tensorscript.graph import Graph as Graph
     from tensorscript.ir.awaitables import Awaitable as Awaitable
     from tensorscript.ir.errors import ArchiveError as ArchiveError
@@ -57,6 +60,7 @@ _NAMES_BY_MODULE = {
     "export.onnx.options": ("OnnxOperator",),
     "exporting": ("export_onnx",),
     "file_check": ("FileCheck",),
+    "frontend.remote": ("remote", "rpc_async", "rpc_sync"),
     "graph": ("Graph",),
     "ir.awaitables": ("Awaitable",),
     "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),

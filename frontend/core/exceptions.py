@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from tensorscript.frontend.core import heap, paths, tree
+from tensorscript.frontend.core import foreign, heap, paths, tree
 from tensorscript.frontend.core.describing import Describer, instance_fields, settled
 from tensorscript.frontend.core.leaves import stored_leaves
 from tensorscript.frontend.core.session import Handler, session
@@ -81,6 +81,8 @@ def check(condition: Bool, failure: Raises) -> None:
 
 
 def throw(exception: Instance) -> NoReturn:
+    if foreign.is_foreign(exception):
+        foreign.throw(foreign.real_of(exception))
     handler = _handler_for(python_type(exception))
     if handler is not None:
         paths.park(handler.label, exception)

@@ -9,6 +9,7 @@ from tensorscript.frontend import classes, markers
 from tensorscript.frontend.core import (
     attributes,
     containers,
+    foreign,
     heap,
     library,
     operators,
@@ -60,12 +61,18 @@ def is_instance(value: Any, kinds: Any) -> Any:
             return bool(library.run_now(isinstance, [option, kinds], {}))
         return any(library.run_now(issubclass, [cls, kinds], {}) for cls in _classes(option))
 
-    return unions.ask(value, test)
+    def ask(option: Any) -> Any:
+        is_open = foreign.is_foreign(option) and not test(option)
+        return foreign.is_instance(foreign.real_of(option), kinds) if is_open else test(option)
+
+    return unions.split(value, ask) if foreign.may_be_foreign(value) else unions.ask(value, test)
 
 
 @implements(type)
 @raw
 def type_of(value: Any) -> Any:
+    if foreign.may_be_foreign(value):
+        raise foreign.refusal("the class")
     return unions.split(value, python_type)
 
 

@@ -10,6 +10,7 @@ from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.library import blocks, limits
 from tensorscript.backends.cpu.rewrites.batching import batch_products
+from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
 from tensorscript.backends.cpu.rewrites.derived_weights import fold_derived_weights
 from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
@@ -47,6 +48,7 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     fold_derived_weights(graph)
     batch_products(graph)
     copy_before_reshaping(graph)
+    flatten_cheap_branches(graph)
     program = Program(graph)
 
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:

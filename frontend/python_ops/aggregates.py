@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorscript.frontend.core import operators
 from tensorscript.frontend.core.session import invoke
+from tensorscript.frontend.python_ops.mixed_extremes import mixed_extreme
 from tensorscript.frontend.python_ops.primitives import choose, folding, run_on_constants
 from tensorscript.frontend.python_ops.reals import exact_sum, is_finite
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
@@ -26,6 +27,8 @@ def _beats(new: Any, best: Any, greatest: bool) -> Any:
 def _better(new: Any, best: Any, greatest: bool) -> Any:
     if is_int(new) and is_int(best):
         return max_int(best, new) if greatest else min_int(best, new)
+    if (mixed := mixed_extreme(new, best, greatest)) is not MISSING:
+        return mixed
     return choose(_beats(new, best, greatest), new, best)
 
 

@@ -126,7 +126,7 @@ def test_functions_of_two_floats(dtype):
         assert_close(result, ON_ARRAYS[op](x.astype(wide), y.astype(wide)), most, op.name)
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, -1, 0.5, -0.5, 2.5, -3])
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, -1, 0.5, -0.5, 1.5, -1.5, 2.5, -2, -3, 3.5])
 def test_constant_powers(exponent):
     x = whole_range("float32")
 

@@ -49,9 +49,15 @@ def usual_size(size: Index) -> int:
 
 
 def is_usually_one(step: Index | None) -> bool:
-    if step is None or list(step.terms.values()) != [1]:
-        return False
-    return all(isinstance(atom, Known) and atom.is_usually_one for atom in step.children)
+    return step is not None and usual_step(step) == 1
+
+
+def usual_step(step: Index) -> Index:
+    """The constant that it is where its usual ones are 1, if that makes its loads cheap."""
+    if not all(isinstance(atom, Known) and atom.is_usually_one for atom in step.children):
+        return step
+    usual = sum(step.terms.values())
+    return Index.of(usual) if strided.is_short(usual) else step
 
 
 def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
@@ -63,9 +69,9 @@ def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
     step = node.offset.step(vector) if vector else None
     if vector is None or is_usually_one(step):
         return 1
-    if step is not None and strided.is_short(step.constant):
+    if step is not None and strided.is_short(usual_step(step).constant):
         return 1 + usual_size(step)
-    return min(lanes, usual_extent(vector)) + 2
+    return 2 * min(lanes, usual_extent(vector)) + 2
 
 
 def total_cost(roots: Iterable[Expr], vectors: Collection[Axis], lanes: int) -> int:

@@ -103,7 +103,8 @@ def _accumulate(
     outer = scope.lanes_of(node)
     plan = schedule.plan_vectors(vector, [node.body], accumulates=True) if vector else None
     widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
-    kind = _Total if isinstance(node, Reduce) else _Best
+    is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
+    kind = _Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total
     parts: list[Any] = [kind(node, lanes) for lanes in widths or [1]]
 
     def add(inner: Scope, piece: int) -> None:
@@ -166,13 +167,16 @@ class _Total:
             new = self.combine(old, tir.broadcast(scope.value(body), old.lanes))
         self.total.set(new if mask is None else tir.select(mask, new, old))
 
+    def result(self) -> tir.Value:
+        return self.total.get()
+
     @staticmethod
     def finish(parts: Sequence["_Total"], *, across_lanes: bool) -> tir.Value:
-        total, combine = parts[0].total.get(), parts[0].combine
+        total, combine = parts[0].result(), parts[0].combine
         if not across_lanes:
             return total
         for part in parts[1:]:
-            rest = part.total.get()
+            rest = part.result()
             while total.lanes > rest.lanes and total.lanes % 2 == 0:
                 half = total.lanes // 2
                 total = combine(*(tir.shuffle(total, range(n, n + half)) for n in (0, half)))
@@ -182,45 +186,80 @@ class _Total:
         return tir.reduce_lanes(total, combine)
 
 
+def _beats(combine: str, new: tir.Value, old: tir.Value) -> tir.Value:
+    """False where either is NaN."""
+    return new > old if combine == "max" else new < old
+
+
+def _term(node: Reduce | ArgReduce, scope: Scope, mask: tir.Value | None) -> tir.Value:
+    """The body's value, with the identity in the lanes that do not count."""
+    value: tir.Value = scope.value(node.body)
+    return value if mask is None else tir.select(mask, value, identity(node.combine, value.dtype))
+
+
+class _Extreme(_Total):
+    """Of floats. NaN is kept apart, so that each trip waits for one instruction of the last."""
+
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        super().__init__(node, lanes)
+        self.nan = tir.Variable(tir.constant(0, node.dtype, lanes))
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        old, new = self.total.get(), _term(self.node, scope, mask)
+        self.total.set(tir.select(_beats(self.node.combine, new, old), new, old))
+        self.nan.set(tir.select(new == new, self.nan.get(), new))
+
+    def result(self) -> tir.Value:
+        nan = self.nan.get()
+        return tir.select(nan == nan, self.total.get(), nan)
+
+
 class _Best:
-    """The best value so far in each lane, and where it was first seen."""
+    """The best number so far in each lane and where it was first seen, and the first NaN."""
 
     def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
         self.node, dtype = node, node.body.dtype
         extent = node.bound[0].extent.constant
-        position_type = "int32" if extent is not None and extent < 2**31 else "int64"
+        position_type = "int32" if extent is not None and extent < 2**31 - 1 else "int64"
+        self.nowhere = int(np.iinfo(position_type).max)
         self.value = tir.Variable(tir.constant(identity(node.combine, dtype), dtype, lanes))
         self.position = tir.Variable(tir.constant(0, position_type, lanes))
+        self.first_nan = tir.Variable(tir.constant(self.nowhere, position_type, lanes))
 
-    def beats(self, new: tir.Value, old: tir.Value) -> tir.Value:
-        if new.dtype == "bool":
-            new, old = new.cast("uint8"), old.cast("uint8")
-        is_no_better = new <= old if self.node.combine == "max" else new >= old
-        return ~is_no_better & (old == old) if new.dtype in FLOATS else ~is_no_better
+    def better(self, new: tir.Value, old: tir.Value) -> tir.Value:
+        return tir.select(_beats(self.node.combine, new, old), new, old)
 
     def add(self, scope: Scope, mask: tir.Value | None) -> None:
         (axis,) = self.node.bound
-        old, new = self.value.get(), scope.value(self.node.body)
-        wins = self.beats(new, old) if mask is None else self.beats(new, old) & mask
+        old, new = self.value.get(), _term(self.node, scope, mask)
         start, lanes = scope.positions[axis].cast(self.position.dtype), scope.lanes_of(axis)
         here = tir.ramp(start, 1, lanes.count if lanes else 1, start.dtype)
-        self.value.set(tir.select(wins, new, old))
+        self.value.set(self.better(new, old))
+        wins = _beats(self.node.combine, new, old)
         self.position.set(tir.select(wins, here, self.position.get()))
+        if new.dtype in FLOATS:
+            first = self.first_nan.get()
+            self.first_nan.set(tir.select(new == new, first, tir.minimum(first, here)))
 
     def across_lanes(self) -> tuple[tir.Value, tir.Value]:
-        values, positions = self.value.get(), self.position.get()
-        best = tir.reduce_lanes(values, combiner(self.node.combine))
-        last = int(np.iinfo(positions.dtype).max)
-        tied = tir.select(self.beats(best, values), last, positions)
+        values = self.value.get()
+        best = tir.reduce_lanes(values, self.better)
+        tied = tir.select(values == best, self.position.get(), self.nowhere)
         return best, tir.reduce_lanes(tied, tir.minimum)
 
     @staticmethod
     def finish(parts: Sequence["_Best"], *, across_lanes: bool) -> tir.Value:
+        first = parts[0]
         if not across_lanes:
-            return parts[0].position.get().cast("int64")
-        best, position = parts[0].across_lanes()
+            nan = first.first_nan.get()
+            return tir.select(nan == first.nowhere, first.position.get(), nan).cast("int64")
+        best, position = first.across_lanes()
         for later in parts[1:]:
             value, where = later.across_lanes()
-            wins = later.beats(value, best)
+            wins = _beats(first.node.combine, value, best)
             best, position = tir.select(wins, value, best), tir.select(wins, where, position)
-        return position.cast("int64")
+        found = tir.Variable(position)
+        for part in reversed(parts):
+            with tir.if_(tir.any_lane(part.first_nan.get() != first.nowhere), likely=False):
+                found.set(tir.reduce_lanes(part.first_nan.get(), tir.minimum))
+        return found.get().cast("int64")

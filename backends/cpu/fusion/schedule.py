@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import strided
 from tensorscript.backends.cpu.fusion.costs import (
-    is_usually_one,
     node_cost,
     total_cost,
     usual_extent,
+    usual_step,
 )
 from tensorscript.backends.cpu.fusion.expressions import (
     ZERO,
@@ -123,7 +123,7 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
                 for n in _inside([node], loops[-1:])
             )
             if work >= _WORK_WORTH_SAVING or isinstance(node, Loop):
-                found[node] = [axis for axis in loops if axis in node.axes]
+                found[node] = innermost([axis for axis in loops if axis in node.axes], along)
                 continue
         if isinstance(node, Loop):
             along = along or own_vector_axis(node)
@@ -143,8 +143,8 @@ class Piece:
 @dataclass(frozen=True)
 class VectorPlan:
     pieces: tuple[Piece, ...]
-    # Steps through memory that the vector pieces take to be 1. If not, a scalar piece does all.
-    unit_steps: tuple[Index, ...] = ()
+    # Steps through memory that the vector pieces take as usual. If not, a scalar piece does all.
+    usual_steps: tuple[Index, ...] = ()
 
 
 SCALAR_PLAN = VectorPlan((Piece(1),))
@@ -155,7 +155,7 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
     target, lanes, nodes = tir.current_target(), lanes_for(roots), _inside(roots, [axis])
     loads = [node for node in nodes if isinstance(node, Load)]
     steps = dict.fromkeys(load.offset.step(axis) for load in loads)
-    unit_steps = tuple(step for step in steps if step and step != 1 and is_usually_one(step))
+    usual_steps = tuple(step for step in steps if step and usual_step(step) != step)
     is_light = sum(node_cost(node, axis, lanes) for node in nodes) <= _LIGHT_BODY
     accumulates = accumulates or any(isinstance(node, Loop) for node in nodes)
     widest = max((tir.item_size(n.dtype) for n in nodes if isinstance(n, Load | Apply)), default=8)
@@ -166,7 +166,8 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
         pieces = [Piece(count) for count in (main, extent % max(main, 1)) if count]
     else:
         has_narrow = any(tir.item_size(load.dtype) < 4 for load in loads)
-        has_shuffles = any(step and step != 1 and strided.is_short(step.constant) for step in steps)
+        known = [usual_step(step).constant for step in steps if step]
+        has_shuffles = any(step != 1 and strided.is_short(step) for step in known)
         has_cheap_masks = "avx512bw" in target.features
         if not (has_cheap_masks or (target.has_masks and not has_narrow)):
             pieces = [Piece(lanes), Piece(1)]
@@ -174,6 +175,6 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
             pieces = [Piece(lanes, is_masked=True)]
         else:
             pieces = [Piece(wide if accumulates else lanes), Piece(lanes, is_masked=True)]
-    if unit_steps and pieces[-1:] != [Piece(1)]:
+    if usual_steps and pieces[-1:] != [Piece(1)]:
         pieces.append(Piece(1))
-    return VectorPlan(tuple(pieces), unit_steps)
+    return VectorPlan(tuple(pieces), usual_steps)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import strided
+from tensorscript.backends.cpu.fusion.costs import usual_step
 from tensorscript.backends.cpu.fusion.expressions import (
     ONE,
     Address,
@@ -35,7 +36,7 @@ class Lanes:
     axis: Axis
     count: int
     mask: tir.Value | None = None
-    unit_steps: tuple[Index, ...] = ()
+    usual_steps: tuple[Index, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class Scope:
         pointer += self.value(rest)
         if step is None:
             return pointer, self.value(place.offset - rest)
-        step = ONE if step in lanes.unit_steps else step
+        step = usual_step(step) if step in lanes.usual_steps else step
         pointer += self.positions[lanes.axis] * self.value(step)
         return pointer, step if lanes.count > 1 else ONE
 
@@ -150,8 +151,14 @@ class Scope:
         known = step.constant if isinstance(step, Index) else None
         if known == 1:
             return pointer.load(0, count, mask)
+        if known == -1 and mask is not None:
+            return strided.reversed_lanes(
+                pointer.load(1 - count, count, strided.reversed_lanes(mask))
+            )
         if known and mask is None and strided.is_short(known):
             return strided.load_spaced(pointer, known, count)
+        if isinstance(step, Index) and mask is None and count <= strided.MOST_SINGLES:
+            return strided.load_singly(pointer, self.value(step), count)
         return pointer.gather(self._offsets(step, count), mask)
 
     def store(self, place: Load, value: tir.Value) -> None:
@@ -163,8 +170,12 @@ class Scope:
         )
         if known == 1:
             pointer.store(0, value, mask)
+        elif known == -1 and mask is not None:
+            pointer.store(1 - count, strided.reversed_lanes(value), strided.reversed_lanes(mask))
         elif known and mask is None and strided.can_store_spaced(known, place.dtype):
             strided.store_spaced(pointer, known, value)
+        elif isinstance(step, Index) and mask is None and count <= strided.MOST_SINGLES:
+            strided.store_singly(pointer, self.value(step), value)
         else:
             pointer.scatter(self._offsets(step, count), value, mask)
 
@@ -192,24 +203,24 @@ class Scope:
                 self.inside({axis: position}).run(inner, roots, plan, body)
             return
         assert plan is not None
-        is_unit = tir.as_value(True)
-        for step in plan.unit_steps:
-            is_unit &= self.value(step) == 1
+        is_usual = tir.as_value(True)
+        for step in plan.usual_steps:
+            is_usual &= self.value(step) == self.value(usual_step(step))
         for number, piece in enumerate(plan.pieces):
             is_vector = piece.lanes > 1
-            end = tir.select(is_unit, stop, start) if is_vector else tir.as_value(stop)
+            end = tir.select(is_usual, stop, start) if is_vector else tir.as_value(stop)
             if not piece.is_masked:
                 end -= (end - start) % piece.lanes
             with self._trips(
-                axis, piece, start, end, plan.unit_steps if is_vector else ()
+                axis, piece, start, end, plan.usual_steps if is_vector else ()
             ) as scope:
                 body(scope, number)
             start = end
 
     @contextmanager
     def _trips(
-        self, axis: Axis, piece: Piece, start: tir.Index, end: tir.Value, units: tuple[Index, ...]
+        self, axis: Axis, piece: Piece, start: tir.Index, end: tir.Value, usual: tuple[Index, ...]
     ) -> Iterator["Scope"]:
         with tir.loop(start, end, piece.lanes) as position:
             mask = tir.first_lanes(end - position, piece.lanes) if piece.is_masked else None
-            yield self.inside({axis: position}, Lanes(axis, piece.lanes, mask, units))
+            yield self.inside({axis: position}, Lanes(axis, piece.lanes, mask, usual))

@@ -3,10 +3,15 @@
 from tensorscript.backends.cpu import tir
 
 MOST_APART = 4
+MOST_SINGLES = 16  # lanes; one load for each is quicker than a gather, but takes more code
 
 
 def is_short(step: int | None) -> bool:
     return step is not None and 0 < abs(step) <= MOST_APART
+
+
+def reversed_lanes(vector: tir.Value) -> tir.Value:
+    return tir.shuffle(vector, range(vector.lanes)[::-1])
 
 
 def load_spaced(start: tir.Pointer, step: int, lanes: int) -> tir.Value:
@@ -18,6 +23,15 @@ def load_spaced(start: tir.Pointer, step: int, lanes: int) -> tir.Value:
     half = 1 << (span - 1).bit_length() - 1
     low, high = start.load(lowest, half), start.load(lowest + span - half, half)
     return tir.shuffle(low, [at if at < half else at + 2 * half - span for at in places], high)
+
+
+def load_singly(start: tir.Pointer, step: tir.Index, lanes: int) -> tir.Value:
+    return tir.pack([start[lane * step] for lane in range(lanes)])
+
+
+def store_singly(start: tir.Pointer, step: tir.Index, value: tir.Value) -> None:
+    for lane in range(value.lanes):
+        start[lane * step] = tir.extract(value, lane)
 
 
 def can_store_spaced(step: int | None, dtype: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -25,6 +25,8 @@ from tensorscript.backends.cpu.host import (
     writes,
 )
 from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.lane_plans import plan_lanes
+from tensorscript.backends.cpu.host.lanes import run_in_lanes
 from tensorscript.backends.cpu.host.nests import compute_scalar
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.library import limits
@@ -73,8 +75,9 @@ def _lower_block(frame: Frame, block: Block) -> Operation:
         rule = _rule_for(type(op))
         if rule is None:
             raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
-        with frame.temporaries():
-            rule(frame, op)
+        if op not in frame.finished:
+            with frame.temporaries():
+                rule(frame, op)
         frame.release_dying(op)
     return end
 
@@ -88,7 +91,7 @@ class _Join:
         self._is_element = frame.program.boundaries.is_element(name)
         is_scalar = self._is_number or self._is_element
         dtypes = [dtype_of(name)] if is_scalar else ["int64"] * words.word_count(name.type)
-        self._variables = [tir.Variable(0, dtype) for dtype in dtypes]
+        self.variables = [tir.Variable(0, dtype) for dtype in dtypes]
 
     def send(self, value: SSAValue, op: Operation) -> None:
         frame = self._frame
@@ -98,11 +101,11 @@ class _Join:
             parts = [compute_scalar(frame, frame.tensor(value).at(()))]
         else:
             parts = words.owning_words(frame, value, op)
-        for variable, part in zip(self._variables, parts, strict=True):
+        for variable, part in zip(self.variables, parts, strict=True):
             variable.set(part)
 
     def receive(self, name: SSAValue) -> None:
-        parts = [variable.get() for variable in self._variables]
+        parts = [variable.get() for variable in self.variables]
         if self._is_number:
             self._frame.values[name] = parts[0]
         elif self._is_element:
@@ -132,34 +135,47 @@ def _if(frame: Frame, op: ops.IfOp) -> None:
 
 
 def _loop(frame: Frame, op: ops.LoopOp) -> None:
-    if (quicker := scalar_loops.quicker_version(frame, op)) is None:
-        _loop_as_written(frame, op)
-        return
-    fits, emit = quicker
-    with tir.if_(fits):
-        emit()
-    with tir.else_():
-        _loop_as_written(frame, op)
-
-
-def _loop_as_written(frame: Frame, op: ops.LoopOp) -> None:
-    trip, *carried = op.body.block.args
-    joins, go = [_Join(frame, name) for name in carried], tir.Variable(frame.register(op.go))
+    joins = [_Join(frame, name) for name in op.body.block.args[1:]]
     _send(joins, op.initial, op)
-    with frame.repeating(), _trips(frame, op, go) as position:
-        frame.values[trip] = position
+    if frame.finished or (quicker := scalar_loops.quicker_version(frame, op)) is None:
+        _loop_in_order(frame, op, joins)
+    else:
+        fits, emit = quicker
+        with tir.if_(fits):
+            emit()
+            if joins:
+                with frame.without_writes(op):
+                    _loop_in_order(frame, op, joins)
+        with tir.else_():
+            _loop_in_order(frame, op, joins)
+    _receive(joins, op.results)
+
+
+def _loop_in_order(frame: Frame, op: ops.LoopOp, joins: Sequence[_Join]) -> None:
+    as_written = partial(_loop_as_written, frame, op, joins)
+    if (plan := plan_lanes(frame, op)) is None:
+        as_written(0, frame.register(op.trips))
+    else:
+        run_in_lanes(plan, [join.variables[0] for join in joins], as_written)
+
+
+def _loop_as_written(
+    frame: Frame, op: ops.LoopOp, joins: Sequence[_Join], first: tir.Index, trips: tir.Value
+) -> None:
+    (trip, *carried), go = op.body.block.args, tir.Variable(frame.register(op.go))
+    with frame.repeating(), _trips(frame, op, trips, go) as position:
+        frame.values[trip] = first + position
         _receive(joins, carried)
         end = _lower_block(frame, op.body.block)
         go.set(frame.register(end.operands[0]))
         _send(joins, end.operands[1:], end)
         frame.release_dying(end)
-    _receive(joins, op.results)
 
 
 @contextmanager
-def _trips(frame: Frame, op: ops.LoopOp, go: tir.Variable) -> Iterator[tir.Value]:
+def _trips(frame: Frame, op: ops.LoopOp, trips: tir.Value, go: tir.Variable) -> Iterator[tir.Value]:
     """The loop itself, which now and then looks for an interrupt."""
-    trips, fuel = frame.register(op.trips), _fuel_for_trip(op)
+    fuel = _fuel_for_trip(op)
     if fuel or 0 <= (tir.known(trips) or -1) <= _SCALAR_TRIPS:
         with tir.loop(0, trips) as trip:
             tir.break_if(~go.get())

@@ -45,6 +45,8 @@ class Frame:
         self.loop_depth = 0
         # A register for a number or a list, and a `Tensor` for a tensor.
         self.values: dict[SSAValue, Any] = {}
+        # Writes that a quicker version of their loop has done already.
+        self.finished: set[Operation] = set()
         self._indices: dict[SSAValue, Index] = {}
         self._references: dict[SSAValue, tir.Value] = {}
         self._temporaries: list[tir.Value] = []
@@ -165,6 +167,14 @@ class Frame:
         for owner in self._temporaries[start:]:
             blocks.release(self.context, owner)
         del self._temporaries[start:]
+
+    @contextmanager
+    def without_writes(self, loop: Operation) -> Iterator[None]:
+        """For a version of a loop whose writes are done. Another version may follow it."""
+        indices = dict(self._indices)
+        self.finished = {op for op in loop.walk() if isinstance(op, ops.WriteOp)}
+        yield
+        self.finished, self._indices = set(), indices
 
     @contextmanager
     def repeating(self) -> Iterator[None]:

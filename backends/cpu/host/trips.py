@@ -1,7 +1,8 @@
 """Reads one or two nested loops of scalars as one expression, with their trips as axes.
 
 The reading assumes that no check fails. It notes each as a condition that holds on every trip
-if it holds on the first and the last, which native code can test before the loop.
+if it holds on the first and the last, which native code can test before the loop. It passes over
+what the loops carry, on which no write or check may depend.
 """
 
 import itertools
@@ -30,24 +31,38 @@ from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame, elemen
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops, structure
 from tensorscript.ir.dtypes import FLOATS
-from tensorscript.ir.types import INT, NumberType, dims_of, dtype_of
+from tensorscript.ir.types import INT, ListType, NumberType, dims_of, dtype_of
 
 _LEAST_TRIPS = 8
 _MOST_AXES = 2
-_MOST_VALUES = 150
+_MOST_VALUES = 200
 _SHORT = 8  # sums of the axes with factors up to this stay small
 _SMALL = 1 << 31  # no sum or product of two such numbers overflows
+_ON_CARRIED = (
+    ops.ElementwiseOp,
+    ops.FullOp,
+    ops.ItemOp,
+    ops.CopyOp,
+    ops.ConstantOp,
+    ops.UndefinedOp,
+    ops.IfOp,
+    ops.YieldOp,
+)
 
 
 class _Unfit(Exception):
     """The loop does something that a nest cannot."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Write:
     target: SSAValue
     place: Load
     value: Expr
+
+
+def _write_at(place: Expr, writes: list[Write]) -> Write | None:
+    return next((w for w in writes if overlaps.is_same_element(place, w.place)), None)
 
 
 @dataclass
@@ -59,7 +74,10 @@ class Trips:
     # Each holds on every trip if it holds on the first and the last.
     assumptions: list[Expr] = field(default_factory=list)
     small: dict[Index, None] = field(default_factory=dict)
-    write: Write | None = None
+    writes: list[Write] = field(default_factory=list)
+    reads: list[Expr] = field(default_factory=list)
+    read_back: list[Expr] = field(default_factory=list)  # after they were written
+    carried: set[SSAValue] = field(default_factory=set)
 
     def tensor(self, value: SSAValue) -> Tensor:
         return self.tensors.get(value) or self.frame.tensor(value)
@@ -73,8 +91,12 @@ class Trips:
         if dims_of(value):
             raise _Unfit
         found = self.tensor(value).at(())
-        is_written = self.write and overlaps.is_same_element(found, self.write.place)
-        return self.write.value if self.write and is_written else found
+        if write := _write_at(found, self.writes):
+            self.read_back.append(found)
+            return write.value
+        if isinstance(found, Load):
+            self.reads.append(found)
+        return found
 
     def define(self, name: SSAValue, value: Expr) -> None:
         if isinstance(name.type, NumberType):
@@ -84,31 +106,51 @@ class Trips:
 
     def read_loop(self, loop: ops.LoopOp) -> None:
         always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
-        if loop.results or not (always and loop.is_counted()) or len(self.axes) == _MOST_AXES:
+        if any(dims_of(result) or isinstance(result.type, ListType) for result in loop.results):
+            raise _Unfit
+        if not (always and loop.is_counted()) or len(self.axes) == _MOST_AXES:
             raise _Unfit
         trips = self._linear(loop.trips)
         if trips.axes or (trips.constant is not None and trips.constant < _LEAST_TRIPS):
             raise _Unfit
         self.axes.append(Axis(trips))
         self.numbers[loop.body.block.args[0]] = Index.of(self.axes[-1])
+        self.carried.update(loop.results, loop.body.block.args[1:])
         self._read(loop.body.block)
+        self._pass_over(structure.terminator(loop.body.block))
 
-    def _read(self, block: Block, guard: Expr | None = None) -> None:
+    def _pass_over(self, op: Operation) -> None:
+        """An operation on what is carried. It may read only the elements that are known here."""
+        for inner in op.walk():
+            if not isinstance(inner, _ON_CARRIED) or any(map(dims_of, inner.operands)):
+                raise _Unfit
+            self.carried.update(inner.results)
+        for inner in op.walk():
+            for operand in inner.operands:
+                if operand not in self.carried:
+                    self.scalar(operand)
+
+    def _read(self, block: Block, *, is_guarded: bool = False) -> None:
         for op in structure.body_of(block):
             if len(self.numbers) + len(self.tensors) > _MOST_VALUES:
                 raise _Unfit
-            if isinstance(op, ops.SelectOp):
-                self._select(op, is_guarded=guard is not None)
+            if isinstance(op, ops.LoopOp):
+                if self.writes or is_guarded or op.trips in self.carried:
+                    raise _Unfit
+                self.read_loop(op)
+                for later in structure.body_of(block)[block.get_operation_index(op) + 1 :]:
+                    self._pass_over(later)
+                return
+            if any(v in self.carried for inner in op.walk() for v in inner.operands):
+                self._pass_over(op)
+            elif isinstance(op, ops.SelectOp):
+                self._select(op, is_guarded=is_guarded)
             elif isinstance(op, ops.CheckOp):
                 self._assume(self.scalar(op.condition))
             elif isinstance(op, ops.WriteOp):
-                self._write(op, guard)
+                self._write(op)
             elif isinstance(op, ops.IfOp):
-                self._branch(op, guard)
-            elif isinstance(op, ops.LoopOp):
-                if self.write or guard or op.next_op is not block.last_op:
-                    raise _Unfit
-                self.read_loop(op)
+                self._branch(op)
             elif len(op.results) == 1 and not dims_of(op.results[0]):
                 self.define(op.results[0], self._value(op))
             else:
@@ -118,6 +160,8 @@ class Trips:
         if isinstance(op, ops.ConstantOp) and (number := op.known_number()) is not None:
             known = Const(number, dtype_of(op.result))
             return Index.of(known) if op.result.type == INT else known
+        if isinstance(op, ops.UndefinedOp) and not isinstance(op.result.type, ListType):
+            return Const(0, dtype_of(op.result))
         if isinstance(op, ops.CastOp | ops.CopyOp | ops.FullOp | ops.ItemOp):
             return cast(self.scalar(op.operands[0]), dtype_of(op.result))
         if isinstance(op, ops.OverflowsOp):
@@ -183,28 +227,47 @@ class Trips:
         if is_guarded and isinstance(source, Stored):
             self.assumptions.append(Known(tir.as_value(source.owner) != abi.UNDEFINED_OWNER))
 
-    def _write(self, op: ops.WriteOp, guard: Expr | None) -> None:
+    def _write(self, op: ops.WriteOp) -> None:
         target = self.tensor(op.target)
         if not isinstance(target, Stored) or target.sizes:
             raise _Unfit
         place, value = target.at(()), self.scalar(op.source)
-        if self.write and not overlaps.is_same_element(place, self.write.place):
-            raise _Unfit
-        if guard is not None:
-            value = Apply(ops.WhereOp, [guard, value, self.scalar(op.target)])
         self.assumptions.append(Known(tir.as_value(target.owner) & 1 == 0))
-        self.write = Write(op.target, place, value)
+        self._set(Write(op.target, place, value))
 
-    def _branch(self, op: ops.IfOp, guard: Expr | None) -> None:
-        condition = self.scalar(op.condition)
-        tests = condition, Apply(ops.NotOp, [condition])
-        for region, test in zip(op.regions, tests, strict=True):
-            self._read(region.block, test if guard is None else Apply(ops.AndOp, [guard, test]))
-        for result, *sides in zip(op.results, *map(ops.yielded, op.regions), strict=True):
+    def _set(self, write: Write) -> None:
+        earlier = _write_at(write.place, self.writes)
+        # A second run, for what is carried, would see only the last value.
+        if self.carried and any(overlaps.is_same_element(p, write.place) for p in self.read_back):
+            raise _Unfit
+        self.writes = [*(other for other in self.writes if other is not earlier), write]
+
+    def _branch(self, op: ops.IfOp) -> None:
+        condition, before, outcomes, yields = self.scalar(op.condition), self.writes, [], []
+        for region in op.regions:
+            self.writes = before
+            self._read(region.block, is_guarded=True)
+            outcomes.append(self.writes)
+            yields.append([self.scalar(value) for value in ops.yielded(region)])
+        self.writes = self._merged(condition, outcomes)
+        for result, *sides in zip(op.results, *yields, strict=True):
             is_number = isinstance(result.type, NumberType)
             if not (is_number or self.frame.program.boundaries.is_element(result)):
                 raise _Unfit
-            self.define(result, Apply(ops.WhereOp, [condition, *map(self.scalar, sides)]))
+            self.define(result, Apply(ops.WhereOp, [condition, *sides]))
+
+    def _merged(self, condition: Expr, outcomes: list[list[Write]]) -> list[Write]:
+        """The writes after a branch. A side that leaves an element alone writes its old value."""
+        merged: list[Write] = []
+        for write in itertools.chain(*outcomes):
+            if _write_at(write.place, merged) is None:
+                found = [_write_at(write.place, side) for side in outcomes]
+                if None in found:
+                    self.reads.append(write.place)
+                first, second = (side.value if side else write.place for side in found)
+                value = first if first is second else Apply(ops.WhereOp, [condition, first, second])
+                merged.append(Write(write.target, write.place, value))
+        return merged
 
     def holds(self) -> tir.Value:
         """Test the assumptions."""
@@ -226,10 +289,10 @@ class Trips:
 
 
 def read_trips(frame: Frame, loop: ops.LoopOp) -> Trips | None:
-    """None unless all that the loop does is to write one element on each trip."""
+    """None unless all that the loop does is to write a few elements on each trip."""
     trips = Trips(frame)
     try:
         trips.read_loop(loop)
     except _Unfit:
         return None
-    return trips if trips.write else None
+    return trips if trips.writes else None

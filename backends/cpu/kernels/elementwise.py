@@ -105,11 +105,15 @@ def _float_power(base: Value, exponent: Value) -> Value:
     fixed = tir.literal(exponent)
     if fixed is not None and fixed in range(_MAX_MULTIPLIED_POWER + 1):
         return _by_squaring(base, int(fixed), operator.mul)
-    if fixed == -1:
-        return 1 / base
-    if fixed in (0.5, -0.5):
+    # Negative powers divide in turn, since a product might overflow where the result does not.
+    if fixed in (-1, -2, -3):
+        return functools.reduce(operator.truediv, [base] * int(-fixed - 1), 1 / base)
+    if fixed in (0.5, 1.5, 2.5, -0.5, -1.5):
         root = tir.select(base == -math.inf, math.inf, abs(sqrt(base)))
-        return root if fixed == 0.5 else 1 / root
+        factors = [abs(base)] * int(abs(fixed))
+        if fixed > 0:
+            return functools.reduce(operator.mul, factors, root)
+        return functools.reduce(operator.truediv, factors, 1 / root)
     return elementary.power(base, exponent)
 
 

@@ -34,7 +34,7 @@ def check_depth(context: tir.Pointer, depth: tir.Value, on_stack: tir.Pointer) -
         fail(context, Status.TOO_DEEP)
 
 
-def burn_fuel(context: tir.Pointer, amount: int) -> None:
+def burn_fuel(context: tir.Pointer, amount: tir.Index) -> None:
     fuel = context[Context.FUEL] = context[Context.FUEL] - amount
     with tir.if_(fuel <= 0, likely=False):
         poll(context)

@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import io
+import os
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -163,6 +164,14 @@ class Compiled:
         `extra_files` are added to those that the program already carries. Text is kept as UTF-8.
         """
         write_archive(self._snapshot(extra_files or {}), path)
+
+    def save_library(self, folder: str | os.PathLike[str], name: str | None = None) -> None:
+        """Write a shared library for C, C++ and TVM, with its weights, header and CMake file.
+
+        It needs a C compiler. `name` starts each C name, and is by default the folder's.
+        """
+        linking = importlib.import_module("tensorscript.library.linking")
+        linking.write_library(self._snapshot({}), folder, name)
 
     def _snapshot(self, more_files: Mapping[str, bytes | str]) -> Contents:
         files = {**self.extra_files, **more_files}

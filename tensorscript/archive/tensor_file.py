@@ -65,6 +65,10 @@ class TensorWriter:
         header += b" " * (-(_HEADER_LENGTH.size + len(header)) % ALIGNMENT)
         return [_HEADER_LENGTH.pack(len(header)), header, *self._pieces]
 
+    def distance_from_end(self, reference: dict[str, Any]) -> int:
+        """How many bytes before the end of the file an array starts."""
+        return self._size - int(self._header[reference["tensor"]]["data_offsets"][0])
+
 
 class TensorReader:
     """Gives read-only views of the file's own bytes. A malformed file raises ValueError."""

@@ -10,20 +10,27 @@ from tensorscript.cli.archives import inspected
 from tensorscript.cli.failures import UsageError
 from tensorscript.targets import BACKENDS
 
-SUMMARY = "build an archive of native code"
+SUMMARY = "build an archive of native code, or a library for C and C++"
 EPILOG = f"""\
 examples:
   tensorscript compile solver.py:solve --input 'float64[n,n]' --input 1e-6 -o solver.tsa
   tensorscript compile model.py:net --examples calls --target x86-64-v3 --target aarch64 -o net.tsa
   tensorscript compile model.py:net --method encode=texts --method reset -o net.tsa
   tensorscript compile net.tsa --target x86-64-v2 -o older.tsa
+  tensorscript compile net.tsa --target x86-64-v2 --target x86-64-v3 --library build/net
 
 {programs.HELP}"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=True)
-    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the archive")
+    parser.add_argument("-o", "--output", metavar="FILE", help="the archive")
+    parser.add_argument(
+        "--library",
+        metavar="DIR",
+        help="write a shared library, its weights, a C header and a CMake file in this folder",
+    )
+    parser.add_argument("--name", help="the library's name in C; by default, its folder's")
     parser.add_argument(
         "--target", action="append", help="cpu (the default) or an instruction set; may be repeated"
     )
@@ -47,12 +54,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if not options.output and (options.extra_file or not options.library):
+        raise UsageError("give -o FILE" + ("" if options.extra_file else " or --library DIR"))
+    if options.name and not options.library:
+        raise UsageError("--name is for --library")
     extra_files = {path.name: path.read_bytes() for path in options.extra_file}
     if len(extra_files) < len(options.extra_file):
         raise UsageError("two extra files have the same name")
     settings = {"backend": options.backend, "passes": options.passes}
     compiled = ts.compile(**_program(options), target=options.target or "cpu", **settings)
-    compiled.save(options.output, extra_files)
+    if options.library:
+        compiled.save_library(options.library, options.name)
+    if options.output:
+        compiled.save(options.output, extra_files)
     return 0
 
 

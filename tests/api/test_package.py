@@ -55,7 +55,8 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works_elsewhere(tmp_path):
         shutil.copytree(ROOT / folder, project / folder, symlinks=True)
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, project)
-    expected = {"tensorscript/py.typed"}
+    host = (project / "tensorscript" / "library" / "host").iterdir()
+    expected = {"tensorscript/py.typed", *(path.relative_to(project).as_posix() for path in host)}
     for folder in (*FOLDERS, "tensorscript"):
         files = (path.relative_to(project).as_posix() for path in (project / folder).rglob("*.py"))
         expected |= {f"tensorscript/{file.removeprefix('tensorscript/')}" for file in files}

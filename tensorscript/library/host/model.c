@@ -1,0 +1,171 @@
+// A model: the mapped weights, one state, and a context for each method.
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "host.h"
+
+enum { RECURSION_LIMIT = 1000 };  // Python's default
+
+typedef struct {
+    const Build *build;
+    Word *context;
+} Runner;
+
+struct Model {
+    const Program *program;
+    pthread_mutex_t lock;
+    char *weights;
+    Word *state;
+    bool is_state_lost;
+    Anchor kept;
+    Runner runners[];
+};
+
+// An entry takes and gives tvm-ffi's values, of which only the second word matters.
+static Word enter(Entry *entry, Word *context) {
+    Word arguments[] = {0, (Word)context, 0, RECURSION_LIMIT}, result[2];
+    entry(NULL, arguments, 2, result);
+    return result[1];
+}
+
+static int print(const int32_t *points, int64_t count) {
+    char bytes[4];
+    int64_t done = 0;
+    flockfile(stdout);
+    while (done < count && fwrite(bytes, encode_utf8(points[done], bytes), 1, stdout)) done++;
+    funlockfile(stdout);
+    return done < count;
+}
+
+static int go_on(void) { return 0; }
+
+static const Build *best_build(const Method *method) {
+    for (const Build *build = method->builds; build < method->builds + method->build_count;
+         build++) {
+        const char *const *feature = build->features;
+        while (*feature && processor_has(*feature)) feature++;
+        if (!*feature) return build;
+    }
+    return NULL;
+}
+
+static Error *start_runner(Runner *runner, const Method *method, const char *weights) {
+    const Build *build = runner->build = best_build(method);
+    if (!build)
+        return new_error("Error", "the library needs a processor with %s, which this one is not",
+                         method->builds[method->build_count - 1].target);
+    size_t words = CONTEXT_VALUES + build->value_words;
+    Word *context = runner->context = calloc(words + build->constant_count, sizeof(Word));
+    if (!context) return &NO_MEMORY;
+    start_ring(context);
+    context[CONTEXT_PRINT] = (Word)print;
+    context[CONTEXT_INTERRUPT] = (Word)go_on;
+    context[CONTEXT_CONSTANTS] = (Word)(context + words);
+    for (int i = 0; i < build->constant_count; i++)
+        context[words + i] = (Word)(weights + build->constant_offsets[i]);
+    return NULL;
+}
+
+Error *open_model(const Program *program, const char *weights, Model **opened) {
+    Model *model = *opened = calloc(1, sizeof *model + program->method_count * sizeof(Runner));
+    if (!model) return &NO_MEMORY;
+    model->program = program;
+    pthread_mutex_init(&model->lock, NULL);
+    start_ring(model->kept.header);
+    Error *error = map_weights(program, weights, &model->weights);
+    for (int i = 0; !error && i < program->method_count; i++)
+        error = start_runner(model->runners + i, program->methods + i, model->weights);
+    if (!error && !load_state(program, model->weights, model->kept.header, &model->state))
+        error = &NO_MEMORY;
+    if (error) {
+        close_model(model);
+        *opened = NULL;
+    }
+    return error;
+}
+
+void close_model(Model *model) {
+    if (!model) return;
+    for (Runner *runner = model->runners; runner < model->runners + model->program->method_count;
+         runner++) {
+        if (runner->context) enter(runner->build->trim, runner->context);
+        free(runner->context);
+    }
+    empty_ring(model->kept.header);
+    free_answer(model->state);
+    if (model->weights) munmap(model->weights, model->program->weights_bytes);
+    pthread_mutex_destroy(&model->lock);
+    free(model);
+}
+
+static int words_of(const Layout *const *leaves, int count) {
+    int words = 0;
+    while (count--) words += leaves[count]->words;
+    return words;
+}
+
+static void *run(Call *call, Model *model, const Method *method, const Runner *runner,
+                 const void *arguments) {
+    const Program *program = model->program;
+    const Type *parameters = method->parameters;
+    Word *row = runner->context + CONTEXT_VALUES;
+    if (model->is_state_lost)
+        fail(call, "Error", "the state was lost for lack of memory: open the model again");
+    call->named_sizes = take(call, call->scratch.header, method->named_sizes, sizeof(Word));
+    for (int i = 0; i < method->named_sizes; i++) call->named_sizes[i] = ANY_SIZE;
+    write_value(call, parameters, arguments, cursors_in_row(call, parameters, row), NULL);
+    memcpy(row + words_of(parameters->leaves, parameters->leaf_count), model->state,
+           words_of(program->state_leaves, program->state_leaf_count) * sizeof(Word));
+    note_dicts(call);
+
+    Word status = enter(runner->build->run, runner->context);
+
+    model->is_state_lost = true;
+    keep_state(call, program, model->state, model->kept.header);
+    model->is_state_lost = false;
+    if (status != STATUS_DONE) fail_with_status(call, runner->build, status, row);
+    require_same_dicts(call);
+    void *result = take_zeroed(call, call->result.header, 1, method->result->size);
+    read_value(call, method->result, result, cursors_in_row(call, method->result, row));
+    return result;
+}
+
+Error *invoke(Model *model, const Method *method, const void *arguments, void **result) {
+    if (!model) return new_error("TypeError", "the model is NULL");
+    const Runner *runner = model->runners + (method - model->program->methods);
+    Call call;
+    start_call(&call);
+    pthread_mutex_lock(&model->lock);
+    if (!setjmp(call.exit)) {
+        *result = run(&call, model, method, runner, arguments);
+        Anchor elsewhere;
+        start_ring(elsewhere.header);
+        move_block(call.result.header, elsewhere.header);
+    } else {
+        empty_ring(call.result.header);
+    }
+    enter(runner->build->finish, runner->context);
+    empty_ring(call.scratch.header);
+    pthread_mutex_unlock(&model->lock);
+    return call.error;
+}
+
+// A number is stored in `*result`. Anything else is handed over as a pointer, for `free_answer`.
+Error *call_from_c(Model *model, const Method *method, const void *arguments, void *result) {
+    const Type *type = method->result;
+    void *value = NULL, *handed = NULL;
+    Error *error = invoke(model, method, arguments, &value);
+    if (result && type->is_number) {
+        if (value) memcpy(result, value, type->size);
+    } else if (result) {
+        bool is_pointer = type->kind == KIND_TEXT || type->kind == KIND_OPTIONAL;
+        *(void **)result = handed = value && is_pointer ? *(void **)value : value;
+    }
+    if (!handed) free_answer(value);
+    return error;
+}

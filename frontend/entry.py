@@ -29,7 +29,7 @@ from tensorscript.frontend.python_ops.tables import close_holes_in
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import ops, specs
+from tensorscript.ir import futures, ops, specs
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
@@ -109,6 +109,10 @@ def _parameters(program: Any, examples: Sequence[Any]) -> list[Parameter]:
     if not is_list or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError(
             "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
+        )
+    if not all(future.done() for future in futures.futures_in(examples)):
+        raise ArgumentError(
+            "a future among the examples must be done, since its value gives its type"
         )
     parameters = signatures.parameters_for(program, [(example, {}) for example in examples])
     return signatures.with_annotations(program, parameters)

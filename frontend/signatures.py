@@ -188,7 +188,7 @@ def _named(parameter: str, spec: Spec, axes: Mapping[int, str] | Sequence[int]) 
                 return replace(found, items=tuple(map(visit, found.items)))
             case specs.Record():
                 return replace(found, fields=tuple(map(visit, found.fields)))
-            case specs.List():
+            case specs.List() | specs.Cell():
                 return replace(found, item=visit(found.item))
         return found
 

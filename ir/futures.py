@@ -2,10 +2,11 @@
 
 import concurrent.futures
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from inspect import ismodule
 from typing import Any, NamedTuple, TypeVar
 
-from tensorscript.ir.names import ClassRef
+from tensorscript.ir.names import ClassRef, stand_in
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,6 +40,11 @@ class Future(concurrent.futures.Future[T]):
         # Only a running event loop gets here, so `asyncio` is imported.
         waiting: Generator[Any, None, T] = sys.modules["asyncio"].wrap_future(self).__await__()
         return waiting
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.done():
+            raise TypeError("cannot copy or pickle a future that is not done")
+        return finished, (outcome_of(self),)
 
 
 class Raised(NamedTuple):
@@ -81,6 +87,27 @@ def is_future(value: object) -> bool:
     return is_torchs or isinstance(value, concurrent.futures.Future)
 
 
+def futures_in(value: Any) -> Iterator[Any]:
+    """Those among the items and attributes of an argument, at any depth."""
+    pending, seen = [value], set()
+    while pending:
+        if id(part := pending.pop()) in seen or callable(part) or ismodule(part):
+            continue
+        seen.add(id(part))
+        if is_future(part):
+            yield part
+        elif isinstance(part, list | tuple):
+            pending += part
+        else:
+            pending += (part if isinstance(part, dict) else getattr(part, "__dict__", {})).values()
+
+
+def wait_for_arguments(args: Any, kwargs: Any) -> None:
+    """Do this before taking a program's lock, which whoever completes a future may need."""
+    for future in futures_in((args, kwargs)):
+        outcome_of(future)
+
+
 def outcome_of(future: Any) -> Any:
     try:
         return wait(future)
@@ -88,10 +115,26 @@ def outcome_of(future: Any) -> Any:
         return Raised(error)
 
 
+def error_in(value: Any) -> Exception | None:
+    """The exception, if the value is a future that has failed."""
+    outcome = outcome_of(value) if is_future(value) and value.done() else None
+    return outcome.error if isinstance(outcome, Raised) else None
+
+
 def finished(outcome: Any) -> Future[Any]:
     future: Future[Any] = Future()
     if isinstance(outcome, Raised):
-        future.set_exception(outcome.error)
+        future.set_exception(_as_exception(outcome.error))
     else:
         future.set_result(outcome)
     return future
+
+
+def _as_exception(error: Any) -> BaseException:
+    """One whose class is not imported has come back as a plain record."""
+    if isinstance(error, BaseException):
+        return error
+    fields = dict(vars(error))
+    made: BaseException = stand_in(ClassRef.of(type(error)).path, Exception)(*fields.pop("args"))
+    vars(made).update(fields)
+    return made

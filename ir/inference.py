@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.ir import remote, specs, wrapped
+from tensorscript.ir import futures, remote, specs, wrapped
 from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef
@@ -89,6 +89,8 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     def each(items: Any) -> tuple[Spec, ...]:
         return tuple(spec_of(item, (*parents, id(value))) for item in items)
 
+    if futures.is_future(value):
+        return specs.Tuple((specs.Cell(*each([futures.outcome_of(value)])),), futures.FUTURE)
     if is_sparse(value):
         return specs.Tuple(each(tuple_items(value)), SPARSE)
     if isinstance(value, tuple | slice | range):
@@ -101,7 +103,8 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         if value and all(type(key) is str for key in value):
             return specs.Record(ref, "dict", tuple(value), each(value.values()))
         return specs.Dict(specs.join_all(each(value)), specs.join_all(each(value.values())), ref)
-    if cls in wrapped.CLASSES or (is_plain_class(cls) and cls is not object):
+    is_object = isinstance(value, BaseException) or (is_plain_class(cls) and cls is not object)
+    if cls in wrapped.CLASSES or is_object:
         fields = wrapped.fields_of(value) if cls in wrapped.CLASSES else object_fields(value)
         return specs.Record(ref, "object", tuple(fields), each(fields.values()))
     return specs.Opaque(ref)

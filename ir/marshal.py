@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.ir import specs, wrapped
+from tensorscript.ir import futures, specs, wrapped
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.elements import array_of, joined, tensor_of
 from tensorscript.ir.names import stand_in
@@ -73,6 +73,8 @@ def tuple_items(value: Any) -> tuple[Any, ...]:
 def object_fields(value: Any) -> dict[str, Any]:
     """An object's own attributes, from its `__dict__` and its slots."""
     fields = dict(getattr(value, "__dict__", ()))
+    if isinstance(value, BaseException):
+        fields = {"args": value.args, **{k: v for k, v in fields.items() if k != "__notes__"}}
     for cls in type(value).__mro__:
         slots = vars(cls).get("__slots__", ())
         for name in [slots] if isinstance(slots, str) else slots:
@@ -143,6 +145,8 @@ class Marshal:
                 real, imag = array.real, array.imag
                 self._complexes[id(real), id(imag)] = array, real, imag
                 return [real, imag]
+            case specs.Tuple() if spec.cls == futures.FUTURE and futures.is_future(value):
+                return self._future(spec, value)
             case specs.Tuple() if (
                 is_sparse(value) if spec.cls == SPARSE else spec.cls.matches(value)
             ):
@@ -162,6 +166,19 @@ class Marshal:
         except Mismatch as mismatch:
             mismatch.path = step + mismatch.path
             raise
+
+    def _future(self, spec: specs.Tuple, future: Any) -> list[Any]:
+        """It crosses as a cell that holds its outcome, so this waits for it."""
+        outcome = futures.outcome_of(future)
+        try:
+            found = self._at(specs.content_of(spec.items[0]), outcome, ".wait()")
+        except Mismatch:
+            if isinstance(outcome, futures.Raised):
+                raise Mismatch(spec, future) from None
+            raise
+        leaves = [[leaf] for leaf in found or [False]]
+        self._originals[id(leaves[0])] = leaves[0], future
+        return leaves
 
     def _scalar(self, spec: Spec, value: Any) -> list[Any]:
         if specs.SCALARS.get(type(value)) != spec:
@@ -288,13 +305,18 @@ class Marshal:
                 return spec.value
             case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
                 return self._tensor(whole, self._complex(next(leaves), next(leaves)))
-            case specs.Tuple():
+            case specs.Tuple() if spec.cls != futures.FUTURE:
                 return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
         mine = [next(leaves) for _ in spec.leaves]
         match spec:
             case specs.Union():
                 start = 1 + len(specs.leaves_of(spec.options[: mine[0]]))
                 return self.rebuild(spec.options[mine[0]], iter(mine[start:]))
+            case specs.Tuple():
+                if id(mine[0]) not in self._originals:
+                    made = futures.finished(self.rebuild(spec.items[0], iter(mine)))
+                    self._originals[id(mine[0])] = mine[0], made
+                return self._originals[id(mine[0])][1]
             case specs.Cell():
                 return self._items(spec.item, mine)[0]
             case specs.Record():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tensorscript.ir import specs
+from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
@@ -105,7 +105,7 @@ class Signature:
             raise ArgumentError(
                 f"{self.name}() {what}{mismatch.path}': expected {mismatch.expected}, but got "
                 f"{_describe(mismatch.value)}. To accept it, compile with an example like it."
-            ) from None
+            ) from futures.error_in(mismatch.value)
 
     def call(
         self,
@@ -128,7 +128,16 @@ class Signature:
         kwargs: dict[str, Any],
         state: dict[str, Any],
     ) -> Any:
-        return self.run_flat(marshal, run, self.flatten(marshal, self.bind(args, kwargs), state))
+        try:
+            leaves = self.flatten(marshal, self.bind(args, kwargs), state)
+        except ArgumentError as refusal:
+            if (failure := refusal.__cause__) is None:
+                raise
+            # A future has failed in a way that the program has no type for.
+            if str(refusal) not in getattr(failure, "__notes__", ()):
+                failure.add_note(str(refusal))
+            raise failure from None
+        return self.run_flat(marshal, run, leaves)
 
     def run_flat(self, marshal: Marshal, run: Runner, leaves: list[Any]) -> Any:
         """The rest of a call, whose arguments `marshal` has flattened."""

@@ -9,7 +9,7 @@ from typing import Any
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.frontend import signatures
 from tensorscript.frontend.entry import Translation, translate
-from tensorscript.ir import specs
+from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.schema import Parameter, Signature
@@ -62,11 +62,13 @@ class Specialisations:
         self.lock = threading.RLock()
 
     def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
+        futures.wait_for_arguments(args, kwargs)
         with self.lock:
             return self._choose(args, kwargs)[0]
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Calls that have state take turns."""
+        futures.wait_for_arguments(args, kwargs)
         with self.lock:
             found, ready = self._choose(args, kwargs)
             ready = ready or _Call(found, args, kwargs)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn
 
 from xdsl.ir import Block
 
-from tensorscript.frontend.core import containers, heap, outcomes, slots, tree, unions
+from tensorscript.frontend.core import containers, exceptions, heap, outcomes, slots, tree, unions
 from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.slots import Layout, Slot
@@ -23,6 +23,7 @@ from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.ir import futures, ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.futures import FUTURE, Future, Raised
+from tensorscript.ir.marshal import object_fields
 from tensorscript.ir.names import ClassRef
 
 _REFERENCES = (RunTimeList, RunTimeDict, Boxed)
@@ -98,12 +99,18 @@ def _enclose(inner: Node, cell: RunTimeList, start: Label) -> RunTimeList:
 
 
 def _outcome(future: Any) -> Any:
-    if not isinstance(future, Forked):
+    if isinstance(future, Forked):
+        return containers.load(future.outcome.box, 0)
+    if not future.done():
         raise CompileError(
-            "compiled code cannot use a future that it finds in a global or an attribute",
+            "this future is in a global or an attribute, and is not done when compiling",
             "Pass the future as an argument.",
         )
-    return containers.load(future.outcome.box, 0)
+    lift = session().outside.lift
+    if (error := future.exception()) is None:
+        return lift(future.result())
+    fields = {name: lift(value) for name, value in object_fields(error).items()}
+    return Raised(exceptions.new_exception(type(error), **fields))
 
 
 @method(Future, "wait", "value", "result")

@@ -1,0 +1,143 @@
+"""Writes the results between two markers of a Markdown page, and the chart beside it."""
+
+import importlib
+import importlib.metadata
+import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from suite.jobs import OVERHEADS
+from suite.overheads import TRIPS
+from suite.runners import NATIVE, PEERS, PORTABLE, WORKLOADS
+from suite.standings import result_of, standings
+from tensorscript.backends.runtime.processor import present_features
+
+START, END = "<!-- results: written by benchmarks/speed.py -->", "<!-- end of results -->"
+_RESULTS = re.compile(f"{re.escape(START)}.*{re.escape(END)}", re.DOTALL)
+_PACKAGES = {
+    "torch": "PyTorch",
+    "numpy": "NumPy",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "numba": "Numba",
+}
+_VECTORS = {"AVX512F": "AVX-512", "AVX2": "AVX2", "ASIMD": "NEON"}
+
+
+def describe_machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    vectors = next((f" with {v}" for key, v in _VECTORS.items() if key in present_features()), "")
+    versions = [f"Python {platform.python_version()}"]
+    for package, title in _PACKAGES.items():
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{title} {importlib.metadata.version(package).partition('+')[0]}")
+    processor = model[1] if model else platform.machine()
+    return f"{len(os.sched_getaffinity(0))} cores of {processor}{vectors}; {', '.join(versions)}"
+
+
+def has_markers(path):
+    return _RESULTS.search(path.read_text("utf-8")) is not None
+
+
+def write(results, path):
+    rows, chart = standings(results), path.with_suffix(".svg")
+    parts = [f"Measured on {results['machine']}."]
+    if rows:
+        importlib.import_module("suite.chart").draw(rows, chart)
+        parts += [f"![Each workload's speed, relative to its fastest peer]({chart.name})"]
+        parts += [*_verdict(rows), *_times(results, rows), *_starting(results, rows)]
+    parts += [*_calls(results), *_memory(results, rows)]
+    text = "\n\n".join([START, *parts, END])
+    path.write_text(_RESULTS.sub(lambda _: text, path.read_text("utf-8")), "utf-8")
+
+
+def _table(header, rows):
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _figure(number):
+    return "" if number is None else f"{number:.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _verdict(rows):
+    def losses(ratios):
+        return ", ".join(
+            f"`{row.name}` ({ratio:.2f} of {row.peer}'s speed)"
+            for row, ratio in zip(rows, ratios, strict=True)
+            if ratio and ratio < 1
+        )
+
+    lost, portable = losses([r.ratio for r in rows]), losses([r.portable_ratio for r in rows])
+    wins = sum((row.ratio or 0) >= 1 for row in rows)
+    sentences = [f"tensorscript is the fastest on {wins} of these {len(rows)} workloads."]
+    if lost:
+        sentences.append(f"**It loses** on {lost}.")
+    if missing := ", ".join(f"`{row.name}`" for row in rows if not row.ratio):
+        sentences.append(f"There is no ratio for {missing}.")
+    if portable:
+        sentences.append(f"Built for `{PORTABLE}`, while the peers use all that the processor has,")
+        sentences.append(f"it loses on {portable}.")
+    return [" ".join(sentences)]
+
+
+def _times(results, rows):
+    def cell(runner, row):
+        result = result_of(results, runner, row.name)
+        text = result.get("failure") or _figure(result.get("ms"))
+        return f"**{text}**" if PEERS.get(runner) == row.peer else text
+
+    runners = [*PEERS, NATIVE, PORTABLE]
+    header = ["Workload", *PEERS.values(), NATIVE, f"`{PORTABLE}`", "Ratio"]
+    parts = [
+        "## Times",
+        "Median milliseconds for a call. The fastest peer is bold, and the ratio is its time over "
+        "ours.",
+    ]
+    for is_held_out, lead in (False, []), (True, ["These were written after the tuning:"]):
+        cells = [
+            [f"`{row.name}`", *(cell(runner, row) for runner in runners), _figure(row.ratio)]
+            for row in rows
+            if WORKLOADS[row.name].is_held_out == is_held_out
+        ]
+        parts += [*lead, _table(header, cells)] if cells else []
+    return parts
+
+
+def _starting(results, rows):
+    header = ["Workload", "Compile, s", "First call, ms", "Its page faults", "Later calls, ms"]
+    keys = "build_seconds", "first_ms", "first_faults", "ms"
+    cells = [
+        [f"`{row.name}`", *(_figure(result_of(results, NATIVE, row.name).get(k)) for k in keys)]
+        for row in rows
+    ]
+    return ["## Compiling, and the first call", _table(header, cells)]
+
+
+def _calls(results):
+    cells = [
+        [title, _figure(result["us"]), _figure(result["eager_us"])]
+        for name, title in (("numpy_call", "NumPy"), ("torch_call", "PyTorch"))
+        if "us" in (result := result_of(results, OVERHEADS, name))
+    ]
+    header = ["`x + 1` on four items, from", "Compiled, µs", "Eager, µs"]
+    return ["## The cost of a call", _table(header, cells)] if cells else []
+
+
+def _memory(results, rows):
+    keys = "source_mb", "weights_mb", "peak_mb"
+    cells = [
+        [f"`{row.name}`", *(_figure(result[key]) for key in keys)]
+        for row in rows
+        if "peak_mb" in (result := result_of(results, NATIVE, row.name))
+    ]
+    header = ["Model", "Weights, MB", "As its kernels read them", "Peak, to load and call it"]
+    parts = [_table(header, cells)] if cells else []
+    if added := result_of(results, OVERHEADS, "loop_memory").get("added_mb"):
+        parts.append(
+            f"A loop that makes new tensors on every trip adds {added[0]:.1f} MB to the process "
+            f"in {TRIPS[0]} trips, and then {added[1]:.1f} MB in {TRIPS[1]:,}."
+        )
+    return ["## Memory", *parts] if parts else []

@@ -1,6 +1,7 @@
 """Python's window on the memory of native code."""
 
 import ctypes
+import mmap
 from array import array
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,11 @@ def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
     copy = room[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     copy[...] = values
     return copy
+
+
+def bring_in(values: NDArray[Any]) -> None:
+    """Read each page of an array in C order, so that no later read waits for it to be mapped."""
+    values.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
 
 
 class AdoptedBlock:

@@ -66,10 +66,10 @@ class NativeRunner:
 
     def __init__(self, code: NativeCode) -> None:
         self.code = code
-        self._module = _session().load_module(bytes(code.object_code))
-        stop_threads_with(self, self._module)
+        self.module = _session().load_module(bytes(code.object_code))
+        stop_threads_with(self, self.module)
         self.start, self.finish, self._trim = map(
-            self._module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
+            self.module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
         )
         self._inputs: list[abi.Layout] = code.metadata["inputs"]
         self._outputs: list[abi.Layout] = code.metadata["outputs"]
@@ -78,6 +78,9 @@ class NativeRunner:
             np.require(code.constants[name], requirements="C")
             for name in code.metadata["constants"]
         ]
+        reserves = code.metadata.get("reserves", {})
+        for name, constant in zip(code.metadata["constants"], self._constants, strict=True):
+            memory.bring_in(constant.reshape(-1)[reserves.get(name, 0) :])
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
         self.idle = [self.new_frame()]
 

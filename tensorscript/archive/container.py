@@ -1,12 +1,13 @@
 """A zip file whose entries are uncompressed and aligned, so that they are used in place."""
 
+import contextlib
 import io
 import mmap
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import numpy as np
@@ -28,6 +29,7 @@ _EXTRA_HEADER = struct.Struct("<HH")
 _PADDING_FIELD = 0xD935
 _ZIP64_FIELD_BYTES = 20
 _UNIX = 3
+_PIECE_BYTES = 8 << 20
 
 
 def require_file(source: object, action: str) -> None:
@@ -39,7 +41,7 @@ def require_file(source: object, action: str) -> None:
         )
 
 
-def checksum(pieces: Pieces) -> int:
+def checksum(pieces: Iterable[bytes | memoryview]) -> int:
     total = 0
     for piece in pieces:
         total = zlib.crc32(piece, total)
@@ -119,9 +121,21 @@ class Container:
             raise ArchiveError(f"the archive is damaged: {name} is not where it should be")
         start = info.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header)[1:])
         data = self._bytes[start : start + info.file_size]
-        if checksum([data]) != info.CRC or expected_checksum not in (None, info.CRC):
+        found = checksum(self._in_passing(start, len(data)))
+        if found != info.CRC or expected_checksum not in (None, info.CRC):
             raise ArchiveError(f"the archive is damaged or altered: {name} fails its checksum")
         return data
+
+    def _in_passing(self, start: int, size: int) -> Iterator[memoryview]:
+        """These bytes in pieces. Mapped ones leave memory again, since calls may not need them."""
+        mapping = self._bytes.obj
+        for first in range(start, start + size, _PIECE_BYTES):
+            piece = self._bytes[first : min(first + _PIECE_BYTES, start + size)]
+            yield piece
+            if isinstance(mapping, mmap.mmap):
+                before = first % mmap.PAGESIZE
+                with contextlib.suppress(OSError):  # the process has locked its memory
+                    mapping.madvise(mmap.MADV_DONTNEED, first - before, before + len(piece))
 
 
 def _mapped(file: IO[bytes]) -> memoryview | None:

@@ -11,6 +11,7 @@ from tensorscript.backends.cpu.analysis.boundaries import Boundaries
 from tensorscript.backends.cpu.analysis.claims import Claims
 from tensorscript.backends.cpu.analysis.layouts import choose_layouts
 from tensorscript.backends.cpu.analysis.placement import Placements
+from tensorscript.backends.cpu.host.sites import Sites
 from tensorscript.backends.runtime.abi import Layout, Status
 from tensorscript.ir import ops
 from tensorscript.ir.aliases import AliasDb
@@ -28,7 +29,7 @@ def layout_of(found: Attribute) -> Layout:
 
 
 class Program:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, with_sites: bool = False) -> None:
         self.graph = graph
         self.functions = graph.functions
         self.aliases = AliasDb(graph)
@@ -38,6 +39,7 @@ class Program:
         self.layouts = choose_layouts(graph, self.boundaries)
         calls = [op for op in graph.module.walk() if isinstance(op, ops.CallOp)]
         # The functions that may be in a recursion. A forked one that calls nothing is not.
+        self.sites = Sites(self.placements) if with_sites else None
         self.called = {op.callee.data for op in calls} - {
             fork.callee.data
             for fork in self.claims.forks
@@ -46,6 +48,8 @@ class Program:
         self.constants: dict[str, NDArray[Any]] = {}
         # For a packed constant, the weight that it holds and the steps that give that back.
         self.unpacking: dict[str, dict[str, Any]] = {}
+        # How many of a constant's first items are read only for unusual data.
+        self.reserves: dict[str, int] = {}
         self.checks: list[dict[str, Any]] = []
         self.notes: list[str] = []  # for whoever reads the kernels
         self._constant_numbers: dict[str, int] = {}

@@ -84,6 +84,8 @@ def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> W
     name = f"{key}.packed.{op.groups.data}.{'.'.join(map(str, packed.shape))}"
     if steps is not None:
         frame.program.unpacking[name] = {"weight": key, "steps": steps}
+    if reserve := convolution.reserved_items(frame.program.graph.weights[key]):
+        frame.program.reserves[name] = reserve
     return Weight(name, packed)
 
 

@@ -43,6 +43,10 @@ class Convolution:
         """A constant weight as `Packed` holds it, and the steps back, if there are any."""
         return self._choose(True).pack(weight)
 
+    def reserved_items(self, weight: NDArray[Any]) -> int:
+        """How many of the first packed items are read only where a value is not finite."""
+        return weight.size if isinstance(self._choose(True), Winograd) else 0
+
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:
         return self._choose(isinstance(weight, Packed)).scratch_bytes(source, weight)
 

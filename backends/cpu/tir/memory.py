@@ -231,6 +231,14 @@ def compare_and_swap(place: Pointer, expected: Index, value: Index) -> Value:
     return _atomic(text, "bool", place, expected, value)
 
 
+def announce(place: Pointer, number: int) -> None:
+    """Store an int64 for another thread to glance at. It is never dropped, and orders nothing."""
+    operands = [place.node, as_value(number, "int64").node]
+    snippet(
+        "store atomic volatile $1, $0 monotonic, align 8", operands=operands, effect=Effect.WRITES
+    )
+
+
 def spin_hint() -> None:
     """Tell the processor that this loop waits for another thread."""
     call = "x86.sse2.pause()" if current_target().is_x86 else "aarch64.hint(i32 1)"

@@ -30,6 +30,13 @@ def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     return torch.from_numpy(array)
 
 
+def storage_offset(array: Any) -> int:
+    """That of the tensor whose `array_of` this is, or else 0."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return int(array.storage_offset()) if hasattr(array, "storage_offset") else 0
+
+
 def joined(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
     """A complex array. If the parts already lie as in one, it is a view of them."""
     dtype, size = complex_dtype(real.dtype.name), real.itemsize

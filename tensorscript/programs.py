@@ -21,7 +21,8 @@ Examples = Sequence[tuple[Any, ...]]
 
 def finished(graph: Graph) -> Graph:
     """A graph from the front end, with the demands that it makes of its arguments' strides."""
-    graph.schema = replace(graph.schema, contiguous=tuple(sorted(check_layouts(graph))))
+    contiguous = check_layouts(graph).union(graph.schema.contiguous)
+    graph.schema = replace(graph.schema, contiguous=tuple(sorted(contiguous)))
     announce(graph)
     return PublicGraph.of(graph)
 

@@ -36,5 +36,5 @@ def serialized(model: Model, data_file: IO[bytes] | None = None, location: str =
         data_file.write(bytes(-data_file.tell() % _PAGE))
         external_data_helper.set_external_data(tensor, location, data_file.tell(), weight.nbytes)
         tensor.ClearField("raw_data")
-        data_file.write(np.ascontiguousarray(weight).data)
+        data_file.write(np.ascontiguousarray(weight).view("uint8").data)
     return bytes(proto.SerializeToString(deterministic=True))

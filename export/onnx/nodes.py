@@ -19,6 +19,21 @@ Input: TypeAlias = "Value | list[int] | None"
 
 # ONNX Runtime has no `Where` for these. Each goes through a dtype that keeps its bits.
 _WHERE_THROUGH = {"bool": "uint8", "int16": "int32", "uint16": "int32", "uint64": "int64"}
+# These take bfloat16 in every runtime. Any other operator moves it as float32.
+_TAKE_BFLOAT16 = frozenset(
+    {
+        "Cast",
+        "Concat",
+        "Gather",
+        "Identity",
+        "Reshape",
+        "Shape",
+        "Slice",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
 
 
 def element_type(dtype: str) -> int:
@@ -219,6 +234,10 @@ class Nodes:
     ) -> Value:
         """The one output of a pure operator, by default with its first input's dtype."""
         values = tuple(map(self._value, inputs))
+        narrow = [v for v in values if v and v.dtype == "bfloat16"]
+        if narrow and op_type not in _TAKE_BFLOAT16 and "Sequence" not in op_type:
+            wide = [v.cast("float32") if v and v in narrow else v for v in values]
+            return self.op(op_type, *wide, dtype="float32", **attributes).cast("bfloat16")
         key = op_type, values, *attributes.items()
         scope: Scope | None = self.scope
         while scope is not None:

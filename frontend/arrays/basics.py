@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import is_bool, is_int, same_int, to_int
 from tensorscript.frontend.staging.signals import Raises
-from tensorscript.frontend.staging.tensors import Tensor, elementwise, emit
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise, emit
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import FLOATS, INTEGERS, Kind
+from tensorscript.ir.dtypes import INTEGERS, Kind
 
 
 def library_of(x: Tensor) -> Kind:
@@ -33,6 +34,8 @@ def same_shape(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 def known_as(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """`x` with sizes that the caller knows it to have, so that they are not checked again."""
+    if isinstance(x, ComplexTensor):
+        return x.each(lambda part: known_as(part, shape))
     for axis, size in enumerate(shape):
         # A constant size must be in the type too, since a 1 broadcasts only from there.
         if isinstance(size, int) and not isinstance(x.shape[axis], int):
@@ -62,8 +65,46 @@ def sqrt(x: Tensor) -> Tensor:
     return elementwise(ops.SqrtOp, x)
 
 
+def real_part(x: Tensor) -> Tensor:
+    return x.parts()[0]
+
+
+def imaginary_part(x: Tensor) -> Tensor:
+    return x.imag if isinstance(x, ComplexTensor) else full_like(x, 0)
+
+
+def conjugate(x: Tensor) -> Tensor:
+    """It shares memory with `x`, so it is for reading only."""
+    return ComplexTensor(x.real, -x.imag) if isinstance(x, ComplexTensor) else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """The `conjugate` of each matrix's transpose."""
+    return conjugate(swap_axes(x))
+
+
+def squared_size(x: Tensor) -> Tensor:
+    return x.real * x.real + x.imag * x.imag if isinstance(x, ComplexTensor) else x * x
+
+
+def divided(x: Tensor, real: Any) -> Tensor:
+    """`x` over a divisor that is real even if `x` is complex."""
+    return x.each(lambda part: part / real)
+
+
+def direction(x: Tensor) -> Tensor:
+    """`x / abs(x)`, or 0."""
+    size = abs(x)
+    return divided(x, prims.where(size == 0, 1, size))
+
+
+def pivot_size(x: Tensor) -> Tensor:
+    """The magnitude by which LAPACK picks a pivot."""
+    return abs(x.real) + abs(x.imag) if isinstance(x, ComplexTensor) else abs(x)
+
+
 def is_nan(x: Tensor) -> Tensor:
-    if x.dtype not in FLOATS:
+    if x.dtype not in INEXACT:
         return prims.full(x.shape, False, "bool", library_of(x))
     unordered: Tensor = x != x
     return unordered

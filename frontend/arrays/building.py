@@ -13,11 +13,11 @@ from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int, to_int
 from tensorscript.frontend.staging.registry import compiled
-from tensorscript.frontend.staging.signals import NoOverload, Raises
+from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
 from tensorscript.ir import specs
-from tensorscript.ir.dtypes import INT_MAX, INTEGERS, Kind
+from tensorscript.ir.dtypes import INT_MAX, INTEGERS, Kind, numpy_dtype
 from tensorscript.ir.errors import CompileError
 
 Parts = Sequence[Tensor] | RunTimeList
@@ -31,15 +31,6 @@ def _not_numbers(found: object) -> CompileError:
     )
 
 
-def is_complex(value: Any) -> bool:
-    """Whether it is a complex number or array, static or staged."""
-    return hasattr(value, "imag") and not is_number(value)
-
-
-def complex_refusal() -> NoOverload:
-    return NoOverload("it takes no complex numbers: keep the real and imaginary parts apart")
-
-
 def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
     """The items of a tuple or list of fixed length."""
     if isinstance(spec, specs.Record) and spec.container == "list":
@@ -47,23 +38,17 @@ def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
     return spec.items if isinstance(spec, specs.Tuple) else None
 
 
-def _is_complex_array(spec: specs.Spec) -> bool:
-    """Each library keeps one as a dataclass of its two parts."""
-    cls = spec.cls.live if isinstance(spec, specs.Tuple) else None
-    return "imag" in getattr(cls, "__dataclass_fields__", ())
-
-
 def spec_types(spec: specs.Spec) -> Iterator[str]:
     if isinstance(spec, specs.Number):
         yield spec.name
-    elif isinstance(spec, specs.Tensor):
-        yield spec.dtype
+    elif (tensor := specs.as_one_tensor(spec)) is not None:
+        yield tensor.dtype
     elif isinstance(spec, specs.Constant):
         yield from element_types(spec.value)
     elif isinstance(spec, specs.List | specs.Cell):
         yield from spec_types(spec.item)
-    elif spec == specs.COMPLEX or _is_complex_array(spec):
-        raise complex_refusal()
+    elif spec == specs.COMPLEX:
+        yield "complex"
     elif not isinstance(spec, specs.Never):
         inner = spec.options if isinstance(spec, specs.Union) else _fields(spec)
         if inner is None:
@@ -73,7 +58,7 @@ def spec_types(spec: specs.Spec) -> Iterator[str]:
 
 
 def element_types(data: Any) -> set[str]:
-    """What nested data holds: dtypes, and "bool", "int" or "float" for Python's numbers."""
+    """What nested data holds: dtypes, and "bool", "int", "float" or "complex" for numbers."""
     if isinstance(data, Tensor):
         return {data.dtype}
     if is_number(data):
@@ -83,7 +68,7 @@ def element_types(data: Any) -> set[str]:
     if isinstance(data, range | Range):
         return {"int"}
     if is_complex(data):
-        raise complex_refusal()
+        return {"complex"}
     if isinstance(data, list | tuple):
         return set().union(*map(element_types, data))
     raise _not_numbers(f"a value of type {type(data).__name__}")
@@ -96,14 +81,14 @@ def static_value(data: Any) -> Any:
     if isinstance(data, list | tuple):
         items = [static_value(item) for item in data]
         return None if any(item is None for item in items) else items
-    return data if isinstance(data, int | float) else None
+    return data if isinstance(data, int | float | complex) else None
 
 
 def _constant(values: Any, dtype: str, kind: Kind) -> Tensor:
     try:
         with np.errstate(all="ignore"):
-            table = np.array(values, dtype)
-    except (OverflowError, ValueError) as error:
+            table = np.array(values, numpy_dtype(dtype))
+    except (OverflowError, TypeError, ValueError) as error:
         raise Raises(type(error), "{}", str(error)) from None
     return prims.constant(table, kind)
 
@@ -147,8 +132,10 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
     if is_number(data):
         return scalar(_storable(data, dtype, kind), dtype, kind)
     if isinstance(data, Tensor):
-        converted = prims.cast(data, dtype)
+        converted = prims.coerce(data, dtype)
         return (prims.copy(data) if converted is data else converted).as_kind(kind)
+    if is_complex(data):
+        return scalar(data, dtype, kind)
     if isinstance(data, RunTimeList):
         return _from_run_time_list(data, dtype, kind)
     if isinstance(data, range | Range):
@@ -184,9 +171,9 @@ def from_data_or_empty(
 def _holds_numbers(item: specs.Spec) -> bool:
     if isinstance(item, specs.Union):
         return all(map(_holds_numbers, item.options))
-    if isinstance(item, specs.Tensor):
-        return not item.dims
-    return isinstance(item, specs.Number | specs.Never | specs.Constant)
+    if (tensor := specs.as_one_tensor(item)) is not None:
+        return not tensor.dims
+    return isinstance(item, specs.Number | specs.Complex | specs.Never | specs.Constant)
 
 
 def _as_tensor(data: Any, dtype: str, kind: Kind) -> Tensor:
@@ -212,8 +199,8 @@ def _from_run_time_list(items: RunTimeList, dtype: str, kind: Kind) -> Tensor:
         vectors = [_from_numbers(RunTimeList(specs.List(f), (c,)), dtype, kind) for f, c in pairs]
         return stack([known_as(vector, vectors[0].shape) for vector in vectors], 1)
     parts = tensor_list(items, dtype, kind)
-    assert isinstance(parts, RunTimeList) and isinstance(parts.item, specs.Tensor)
-    nothing = [0, *(dim if isinstance(dim, int) else 0 for dim in parts.item.dims)]
+    assert isinstance(parts, RunTimeList)
+    nothing = [0, *(dim if isinstance(dim, int) else 0 for dim in item_of(parts).dims)]
     stacked: Tensor = either(
         parts.length() > 0,
         lambda: prims.cast(_joined_list(parts, 0, ValueError, stack=True), dtype).as_kind(kind),
@@ -228,14 +215,21 @@ def tensor_list(parts: Any, dtype: str, kind: Kind) -> Parts:
         return [_as_tensor(part, dtype, kind) for part in parts]
     if isinstance(parts.item, specs.Never):
         return []
-    if not (isinstance(parts.item, specs.Tensor) and parts.item.dtype == dtype):
+    if getattr(specs.as_one_tensor(parts.item), "dtype", None) != dtype:
         parts = _each_as_tensor(parts, dtype, kind)
-    if not isinstance(parts.item, specs.Tensor):
+    if specs.as_one_tensor(parts.item) is None:
         raise CompileError(
             f"the items of this list have different numbers of dimensions: {parts.item}",
             "Give them one number of dimensions before they go in the list.",
         )
     found: RunTimeList = parts
+    return found
+
+
+def item_of(parts: RunTimeList) -> specs.Tensor:
+    """The type of the items of a `tensor_list`."""
+    found = specs.as_one_tensor(parts.item)
+    assert found is not None
     return found
 
 
@@ -257,10 +251,9 @@ def _require_one_shape(parts: Any, skipped: int | None, error: type[Exception]) 
 def _joined_list(
     parts: RunTimeList, axis: int, error: type[Exception] | None, *, stack: bool
 ) -> Tensor:
-    item = parts.item
-    if isinstance(item, specs.Never):
+    if isinstance(parts.item, specs.Never):
         raise Raises(error or ValueError, "need at least one tensor to join")
-    assert isinstance(item, specs.Tensor)
+    item = item_of(parts)
     error = error or (RuntimeError if item.kind == "torch" else ValueError)
     check(parts.length() > 0, error, "need at least one tensor to join")
     if not (stack or item.dims):
@@ -304,6 +297,6 @@ def _rows_as_lists(x: Any) -> Any:
 
 def to_lists(x: Tensor) -> Any:
     """`x.tolist()`."""
-    if x.ndim <= 1:
+    if x.ndim <= (0 if is_complex(x) else 1):
         return prims.to_list(x) if x.ndim else prims.item(x)
     return _rows_as_lists(x)

@@ -177,7 +177,7 @@ def put(x: Tensor, index: Any, value: Any, combine: str = "set") -> None:
     """
     selection = _select(x, _entries(x, index))
     view = selection.view
-    value = prims.cast(value, x.dtype) if isinstance(value, Tensor) else scalar(value, x.dtype)
+    value = prims.coerce(value, x.dtype) if isinstance(value, Tensor) else scalar(value, x.dtype)
     if combine == "set" and (only := selection.only_mask()) is not None:
         axis, mask = only
         trailing = view.ndim - axis - mask.ndim

@@ -1,6 +1,6 @@
-"""Direct factorisations of float matrices, and what is solved with them. Leading axes are a batch.
+"""Direct factorisations of real or complex matrices, and what is solved with them.
 
-`error` is what the library raises for a matrix that has no such factorisation.
+Leading axes are a batch. `error` is what the library raises where there is no factorisation.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,19 @@ from tensorscript.frontend.arrays.arranging import diagonal, eye, triangle
 from tensorscript.frontend.arrays.basics import (
     all_true,
     at,
+    conjugate,
+    direction,
+    divided,
     full_like,
+    imaginary_part,
     known_as,
     library_of,
+    pivot_size,
     positions,
+    real_part,
     spread,
     sqrt,
+    squared_size,
     tail,
 )
 from tensorscript.frontend.arrays.control import either, for_range, repeat_while
@@ -23,7 +30,14 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, elementwise, scalar
+from tensorscript.frontend.staging.tensors import (
+    ComplexTensor,
+    Tensor,
+    broadcast_shapes,
+    elementwise,
+    is_complex,
+    scalar,
+)
 from tensorscript.ir import ops
 
 Error = type[Exception]
@@ -75,7 +89,7 @@ def _eliminate(rows: Tensor) -> _Elimination:
     batch_positions = [positions(batch, axis) for axis in range(len(batch))]
 
     def clear_column(k: Any) -> None:
-        offset = prims.arg_reduce(abs(tail(at(rows, -1, k), -1, k)), "max", -1)
+        offset = prims.arg_reduce(pivot_size(tail(at(rows, -1, k), -1, k)), "max", -1)
         chosen = [*batch_positions, offset + k]
         pivot_row = prims.gather(rows, chosen, checked=False)
         prims.scatter(rows, chosen, at(rows, -2, k), checked=False)
@@ -147,7 +161,10 @@ def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
     """The sign, and the logarithm of the magnitude."""
     reduced = _eliminate(prims.copy(square(a, error)))
     pivots = reduced.pivots()
-    signs = prims.cast(pivots > 0, a.dtype) - prims.cast(pivots < 0, a.dtype)
+    if is_complex(a):
+        signs = direction(pivots)
+    else:
+        signs = prims.cast(pivots > 0, a.dtype) - prims.cast(pivots < 0, a.dtype)
     logarithm = prims.reduce(elementwise(ops.LogOp, abs(pivots)), "add", [-1])
     return prims.reduce(signs, "mul", [-1]) * reduced.parity + 0.0, logarithm
 
@@ -159,19 +176,37 @@ def cholesky(a: Tensor, error: Error) -> Tensor:
     def finish_column(k: Any) -> None:
         below = tail(lower, -2, k)
         done, column = prims.narrow(below, -1, 0, k), at(below, -1, k)
-        remainder = column - prims.reduce(done * prims.narrow(done, -2, 0, 1), "add", [-1])
-        pivot = prims.narrow(remainder, -1, 0, 1)
+        row = conjugate(prims.narrow(done, -2, 0, 1))
+        remainder = column - prims.reduce(done * row, "add", [-1])
+        pivot = real_part(prims.narrow(remainder, -1, 0, 1))
         check(all_true(~(pivot <= 0)), error, "Matrix is not positive definite")
-        prims.write(column, remainder / sqrt(pivot))
+        prims.write(column, divided(remainder, sqrt(pivot)))
+        if isinstance(column, ComplexTensor):
+            prims.write(prims.narrow(column.imag, -1, 0, 1), 0)
 
     for_range(lower.shape[-1], finish_column)
     return lower
 
 
-def _reflect(target: Tensor, direction: Tensor, weight: Tensor) -> None:
-    """Multiply from the left by `I - weight * direction * direction.T`, in place."""
-    projected = prims.reduce(prims.unsqueeze(direction, -1) * target, "add", [-2])
-    _subtract(target, _outer(direction * weight, projected))
+def householder(column: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """LAPACK's reflection that leaves only a column's first element, and makes that real.
+
+    Gives its vector, which starts with 1, its weight, and the new first element.
+    """
+    head = prims.narrow(column, -1, 0, 1)
+    below = prims.reduce(squared_size(tail(column, -1, 1)), "add", [-1], keep=True)
+    is_done = (below == 0) & (imaginary_part(head) == 0) if is_complex(head) else below == 0
+    size = elementwise(ops.CopysignOp, sqrt(squared_size(head) + below), real_part(head))
+    peak = prims.cast(-size, head.dtype)
+    vector = prims.where(is_done, 0, column / (head - peak))
+    prims.write(prims.narrow(vector, -1, 0, 1), 1)
+    return vector, prims.where(is_done, 0, (peak - head) / peak), prims.where(is_done, head, peak)
+
+
+def reflect(target: Tensor, vector: Tensor, weight: Tensor) -> None:
+    """Multiply from the left by `I - weight * vector * vector.H`, in place."""
+    projected = prims.reduce(prims.unsqueeze(conjugate(vector), -1) * target, "add", [-2])
+    _subtract(target, _outer(vector * weight, projected))
 
 
 def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tensor]:
@@ -185,15 +220,10 @@ def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tens
         return tail(at(directions, -2, k), -1, k), prims.narrow(weights, -1, k, 1)
 
     def clear_column(k: Any) -> None:
-        column = tail(at(r, -1, k), -1, k)
-        head, rest = prims.narrow(column, -1, 0, 1), tail(column, -1, 1)
-        below = prims.reduce(rest * rest, "add", [-1], keep=True)
-        peak = -elementwise(ops.CopysignOp, sqrt(head * head + below), head)
-        direction, weight = reflection(k)
-        prims.write(direction, prims.where(below == 0, 0, column / (head - peak)))
-        prims.write(prims.narrow(direction, -1, 0, 1), 1)
-        prims.write(weight, prims.where(below == 0, 0, (peak - head) / peak))
-        _reflect(tail(tail(r, -2, k), -1, k), direction, weight)
+        vector, weight, _ = householder(tail(at(r, -1, k), -1, k))
+        for kept, found in zip(reflection(k), (vector, weight), strict=True):
+            prims.write(kept, found)
+        reflect(tail(tail(r, -2, k), -1, k), vector, conjugate(weight))
 
     for_range(steps, clear_column)
     kept = rows if complete else steps
@@ -201,7 +231,7 @@ def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tens
 
     def accumulate(step: Any) -> None:
         k = steps - 1 - step
-        _reflect(tail(q, -2, k), *reflection(k))
+        reflect(tail(q, -2, k), *reflection(k))
 
     for_range(steps, accumulate)
     return q, triangle(prims.narrow(r, -2, 0, kept), upper=True)

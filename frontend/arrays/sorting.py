@@ -17,10 +17,10 @@ from tensorscript.frontend.arrays.basics import (
 )
 from tensorscript.frontend.arrays.control import for_range, repeat_while
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int, size_product
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import FLOATS
 
 # Up to this many items, comparing with each is quicker than bisecting.
 _MOST_SCANNED = 16
@@ -47,7 +47,7 @@ def lexical_order(keys: Tensor) -> Tensor:
 
 def _precedes(items: Tensor, values: Tensor, *, or_equal: bool) -> Tensor:
     plain = items <= values if or_equal else items < values
-    if items.dtype not in FLOATS:
+    if items.dtype not in INEXACT:
         return plain
     return plain | (is_nan(values) if or_equal else is_nan(values) & ~is_nan(items))
 
@@ -117,7 +117,7 @@ def runs(items: Tensor, *, equal_nan: bool = False, order: Tensor | None = None)
     places = prims.iota(items.shape[0], library_of(items))
     previous = prims.gather(items, [maximum(places - 1, 0)], checked=False)
     differs = items != previous
-    if equal_nan and items.dtype in FLOATS:
+    if equal_nan and items.dtype in INEXACT:
         differs = differs & ~(is_nan(items) & is_nan(previous))
     if items.ndim > 1:
         differs = prims.reduce(differs, "max", range(1, items.ndim))

@@ -1,6 +1,6 @@
-"""Eigenvalues of symmetric matrices and singular values, by Jacobi's rotations.
+"""Eigenvalues of Hermitian matrices and singular values, by Jacobi's rotations.
 
-The sign of each vector is arbitrary, and need not be LAPACK's. Leading axes are a batch.
+The sign or phase of each vector is arbitrary, and need not be LAPACK's. Leading axes are a batch.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,18 @@ import numpy as np
 
 from tensorscript.frontend.arrays.arranging import diagonal, take_along_axis, triangle
 from tensorscript.frontend.arrays.basics import (
+    adjoint,
     all_true,
     at,
+    conjugate,
+    direction,
+    divided,
     known_as,
     over_all,
+    real_part,
     spread,
     sqrt,
+    squared_size,
     swap_axes,
 )
 from tensorscript.frontend.arrays.control import either, for_range, repeat_while
@@ -24,7 +30,13 @@ from tensorscript.frontend.arrays.sorting import sort
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
+from tensorscript.frontend.staging.tensors import (
+    ComplexTensor,
+    Tensor,
+    elementwise,
+    is_complex,
+    scalar,
+)
 from tensorscript.ir import ops
 
 # Convergence is quadratic, so about ten sweeps are usual.
@@ -48,9 +60,14 @@ def _sweep(size: Any, rotate: Callable[[Any, Any], Tensor]) -> None:
 
 
 class _Rotation:
-    """The rotation that makes the symmetric matrix [[first, mixed], [mixed, second]] diagonal."""
+    """The rotation that makes the Hermitian matrix [[first, mixed], [., second]] diagonal."""
 
     def __init__(self, first: Tensor, mixed: Tensor, second: Tensor) -> None:
+        self.phase: Tensor | None = None
+        if is_complex(mixed):
+            # Turning the second row makes the matrix real.
+            self.phase = spread(prims.where(mixed == 0, 1, direction(mixed)), after=1)
+            mixed = abs(mixed)
         tolerance = 2 * float(np.finfo(mixed.dtype).eps)
         self.is_needed = abs(mixed) > sqrt(abs(first * second)) * tolerance
         ratio = (second - first) / (mixed * 2)
@@ -61,9 +78,11 @@ class _Rotation:
 
     def apply(self, a: Tensor, p: Any, q: Any) -> None:
         x, y = at(a, -2, p), at(a, -2, q)
-        new_x, new_y = self.cosine * x - self.sine * y, self.sine * x + self.cosine * y
-        prims.write(x, new_x)
-        prims.write(y, new_y)
+        turned = y if self.phase is None else y * self.phase
+        for u, v, old in zip(x.parts(), y.parts(), turned.parts(), strict=True):
+            new_u, new_v = self.cosine * u - self.sine * old, self.sine * u + self.cosine * old
+            prims.write(u, new_u)
+            prims.write(v, new_v)
 
 
 def _scale_of(a: Tensor) -> Tensor:
@@ -79,36 +98,46 @@ def _rows_in(order: Tensor, a: Tensor) -> Tensor:
 def _orthogonal_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Rotate the rows until they are orthogonal: their lengths, falling, them and the rotation."""
     scale = _scale_of(a)
-    rows, rotations = prims.copy(a / scale), identity(a, a.shape[-2], a.shape[-2])
+    rows, rotations = prims.copy(divided(a, scale)), identity(a, a.shape[-2], a.shape[-2])
     # A row that is only rounding error never becomes orthogonal to the others.
     negligible = float(np.finfo(a.dtype).eps) ** 4
 
     def dot(p: Any, q: Any) -> Tensor:
-        return prims.reduce(at(rows, -2, p) * at(rows, -2, q), "add", [-1])
+        return prims.reduce(at(rows, -2, p) * conjugate(at(rows, -2, q)), "add", [-1])
 
     def rotate(p: Any, q: Any) -> Tensor:
         mixed = dot(p, q)
-        rotation = _Rotation(dot(p, p), prims.where(abs(mixed) > negligible, mixed, 0), dot(q, q))
+        mixed = prims.where(abs(mixed) > negligible, mixed, 0)
+        rotation = _Rotation(real_part(dot(p, p)), mixed, real_part(dot(q, q)))
         rotation.apply(rows, p, q)
         rotation.apply(rotations, p, q)
         return rotation.is_needed
 
     _sweep(a.shape[-2], rotate)
-    lengths = sqrt(prims.reduce(rows * rows, "add", [-1])) * at(scale, -1, 0)
+    lengths = sqrt(prims.reduce(squared_size(rows), "add", [-1])) * at(scale, -1, 0)
     lengths, order = sort(lengths, -1, descending=True)
     return lengths, _rows_in(order, rows), _rows_in(order, rotations)
 
 
+def hermitian(a: Tensor) -> Tensor:
+    """The Hermitian matrix that has this lower triangle."""
+    whole = triangle(a, upper=False) + adjoint(triangle(a, -1, upper=False))
+    if isinstance(whole, ComplexTensor):
+        prims.write(diagonal(whole.imag), 0)
+    return whole
+
+
 def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
     """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
-    a = square(swap_axes(square(a, error)) if upper else a, error)
-    whole = triangle(a, upper=False) + swap_axes(triangle(a, -1, upper=False))
-    scaled = whole / _scale_of(whole)
+    a = square(adjoint(square(a, error)) if upper else a, error)
+    whole = hermitian(a)
+    scaled = divided(whole, _scale_of(whole))
     # With no negative eigenvalue left, the singular vectors are the eigenvectors.
-    shift = sqrt(prims.reduce(scaled * scaled, "add", [-2, -1], keep=True))
-    vectors = _orthogonal_rows(scaled + identity(a, *a.shape[-2:]) * shift)[2]
-    values, order = sort(prims.reduce(prims.matmul(vectors, whole) * vectors, "add", [-1]), -1)
-    return values, prims.copy(swap_axes(_rows_in(order, vectors)))
+    shift = sqrt(prims.reduce(squared_size(scaled), "add", [-2, -1], keep=True))
+    rows = _orthogonal_rows(scaled + identity(a, *a.shape[-2:]) * prims.cast(shift, a.dtype))[2]
+    values = prims.reduce(real_part(prims.matmul(rows, whole) * conjugate(rows)), "add", [-1])
+    values, order = sort(values, -1)
+    return values, prims.copy(adjoint(_rows_in(order, rows)))
 
 
 def _require_numbers(a: Tensor, error: Error) -> None:
@@ -117,21 +146,21 @@ def _require_numbers(a: Tensor, error: Error) -> None:
 
 
 def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, Tensor]:
-    values, columns, vh = _orthogonal_rows(swap_axes(a))
+    values, columns, vh = _orthogonal_rows(adjoint(a))
     # The columns are orthogonal already. This normalises them, and fills in for those that are 0.
-    u, r = qr(swap_axes(columns), error, complete=full)
-    signs = known_as(diagonal(r), values.shape)
+    u, r = qr(adjoint(columns), error, complete=full)
+    signs = known_as(diagonal(real_part(r)), values.shape)
     return u, values, prims.where(prims.unsqueeze(signs, -1) < 0, -vh, vh)
 
 
 def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """U, the falling singular values, and V transposed."""
+    """U, the falling singular values, and the adjoint of V."""
     _require_numbers(a, error)
     *batch, rows, columns = a.shape
 
     def of_wide() -> tuple[Tensor, Tensor, Tensor]:
-        v, values, uh = _svd_of_tall(swap_axes(a), error, full)
-        return prims.copy(swap_axes(uh)), values, prims.copy(swap_axes(v))
+        v, values, uh = _svd_of_tall(adjoint(a), error, full)
+        return prims.copy(adjoint(uh)), values, prims.copy(adjoint(v))
 
     u, values, vh = either(rows >= columns, lambda: _svd_of_tall(a, error, full), of_wide)
     least = min_int(rows, columns)
@@ -163,4 +192,5 @@ def pseudo_inverse(
     """The pseudo-inverse, which leaves out what is not `significant`, and the singular values."""
     u, values, vh = svd(a, error)
     inverted = prims.where(significant(values, relative, absolute), 1 / values, 0)
-    return prims.matmul(swap_axes(vh) * prims.unsqueeze(inverted, -2), swap_axes(u)), values
+    scaled = adjoint(vh).each(lambda part: part * prims.unsqueeze(inverted, -2))
+    return prims.matmul(scaled, adjoint(u)), values

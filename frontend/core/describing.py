@@ -97,7 +97,8 @@ class Describer:
 
     def _general(self, value: Any) -> Spec:
         if isinstance(value, Tensor):
-            return specs.Tensor(value.kind, value.dtype, tuple(map(self._dim, value.shape)))
+            dims = tuple(map(self._dim, value.shape))
+            return specs.in_parts(specs.Tensor(value.kind, value.dtype, dims))
         if isinstance(value, Union):
             return specs.join_all(map(self.describe, heap.live_options(value).values()))
         if isinstance(value, Opaque):

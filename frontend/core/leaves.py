@@ -34,7 +34,7 @@ from tensorscript.frontend.staging.numbers import Bool, Int, assume, number_of, 
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.sizes import TORCH_SIZE, Size
 from tensorscript.frontend.staging.stage import stage
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir import ops, specs
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.graph import leaf_type
@@ -121,6 +121,8 @@ class Flattener(Describer):
                 return [codes_of(value).value]
             case specs.Complex():
                 return [operand(value.real), operand(value.imag)]
+            case specs.Tuple() if isinstance(value, ComplexTensor):
+                return [part.value for part in value.parts()]
             case specs.Tuple():
                 return self._each(parts_of(value) or (), spec.items)
             case specs.List() if isinstance(value, tuple):
@@ -306,6 +308,8 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
         case specs.Union():
             tag, options = number_of(next(leaves), 0, len(spec.options) - 1), each(spec.options)
             return Union(tag, tuple(options)) if isinstance(tag, Int) else options[tag]
+        case specs.Tuple() if spec.cls == specs.COMPLEX_TENSOR:
+            return ComplexTensor(*each(spec.items))
         case specs.Tuple():
             return _group(spec, each(spec.items))
         case specs.Cell():

@@ -30,6 +30,7 @@ from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raise
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.awaitables import Awaitable
+from tensorscript.ir.elements import array_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
@@ -91,7 +92,7 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
         spec = tensor_spec(value)
         if spec is None:
             raise CompileError(f"values of dtype {value.dtype} are not supported")
-        return prims.constant(value.numpy() if spec.kind == "torch" else value, spec.kind)
+        return prims.constant(array_of(value) if spec.kind == "torch" else value, spec.kind)
     return value
 
 

@@ -117,7 +117,7 @@ class StagedLoop:
     def _seeded(self, slot: Slot, entry: Node) -> specs.Spec:
         spec = slots.join_slot(slot, [entry], self._since)
         wider = specs.widened(spec)
-        return wider if isinstance(wider, specs.Number | specs.Tensor) else spec
+        return wider if isinstance(wider, specs.Number) or specs.as_one_tensor(wider) else spec
 
     def _attempt(self, trips: IntLike, go: BoolLike, *, give_up: bool) -> None:
         entry, location = stage().node, stage().builder.location

@@ -263,7 +263,7 @@ def is_same(left: Any, right: Any) -> Any:
 
 
 def _is_new(tensor: Tensor) -> bool:
-    owner = tensor.value.owner
+    owner = tensor.parts()[-1].value.owner
     return isinstance(owner, ops.Op) and owner.ALIASING.name in ("FRESH", "VIEW", "CONSTANT")
 
 

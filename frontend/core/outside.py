@@ -29,8 +29,10 @@ from tensorscript.frontend.core.values import (
 )
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.stage import stage
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, from_parts
 from tensorscript.ir import ops, wrapped
+from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.elements import array_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
@@ -42,7 +44,9 @@ _DICTS = (dict, collections.OrderedDict, collections.Counter)
 
 
 def as_array(tensor: Any) -> NDArray[Any]:
-    array: NDArray[Any] = tensor.detach().numpy() if is_torch_tensor(tensor) else tensor
+    array: NDArray[Any] = (
+        array_of(tensor.resolve_conj().resolve_neg()) if is_torch_tensor(tensor) else tensor
+    )
     return array
 
 
@@ -56,7 +60,7 @@ class Outside:
         self.state: dict[Hashable, Any] = {}
         self.in_entry_function = True
         self._names: dict[int, tuple[Any, str]] = {}
-        self._weight_keys: dict[int, str] = {}
+        self._weight_keys: dict[tuple[int, str], str] = {}
         self._lifted: dict[int, tuple[Any, Any]] = {}
         self._containers: dict[Hashable, Any] = {}
         self._root = Block()
@@ -155,25 +159,34 @@ class Outside:
             return Unusable(
                 f"{name or 'this value'} is not a dense CPU tensor of a supported dtype "
                 f"(it has {value.dtype})",
-                "Convert it to a bool, integer, float16, float32 or float64 tensor on the CPU.",
+                "Convert it to a bool, integer, float or complex tensor on the CPU.",
             )
+        array = np.asarray(as_array(value))
+        parts = (
+            {".real": array.real, ".imag": array.imag} if array.dtype.kind == "c" else {"": array}
+        )
         if spec.kind == "scalar":
-            tensor = self._at_root(ops.ConstantOp.of_array(np.asarray(value), "scalar"))
+            constants = (ops.ConstantOp.of_array(part, "scalar") for part in parts.values())
+            tensor = from_parts(list(map(self._at_root, constants)))
             tensor.known = value
         else:
-            found = tensor_type(spec.kind, spec.dtype, spec.dims)
-            tensor = self._at_root(ops.WeightOp.of([], [found], key=self._weight_key(value, name)))
-            self.weight_values[tensor.value] = value
+            tensor = from_parts([self._weight(value, spec.kind, name, *p) for p in parts.items()])
+        tensor.born = 0
         self._lifted[id(value)] = value, tensor
         return tensor
 
-    def _weight_key(self, value: Any, name: str) -> str:
-        if id(value) not in self._weight_keys:
-            key = name or "weight"
+    def _weight(self, value: Any, kind: Kind, name: str, suffix: str, part: NDArray[Any]) -> Tensor:
+        if (id(value), suffix) not in self._weight_keys:
+            key = (name or "weight") + suffix
             key += f"#{len(self.weights)}" if key in self.weights else ""
-            self._weight_keys[id(value)], self.weights[key] = key, as_array(value)
+            self._weight_keys[id(value), suffix], self.weights[key] = key, part
             self.guard(id(value), lambda: fingerprint(value))
-        return self._weight_keys[id(value)]
+        found = tensor_type(kind, part.dtype.name, part.shape)
+        tensor = self._at_root(
+            ops.WeightOp.of([], [found], key=self._weight_keys[id(value), suffix])
+        )
+        self.weight_values[tensor.value] = value
+        return tensor
 
     def _at_root(self, op: ops.ValueOp) -> Tensor:
         """Every path may read the same object, so its tensor comes first in the function."""

@@ -3,6 +3,7 @@
 from tensorscript.frontend.numpy_ops import (
     bits,
     callbacks,
+    complexes,
     fourier,
     grids,
     numerical,
@@ -16,6 +17,7 @@ from tensorscript.frontend.numpy_ops import (
 __all__ = [
     "bits",
     "callbacks",
+    "complexes",
     "fourier",
     "grids",
     "numerical",

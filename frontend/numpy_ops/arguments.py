@@ -10,13 +10,14 @@ from tensorscript.frontend.arrays.basics import as_index, at
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core import tree
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Int, Staged, is_float, is_int
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.dtypes import DTYPES, FLOATS
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.ir.dtypes import COMPLEXES, DTYPES
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.specs import options_of
 
@@ -31,12 +32,10 @@ def dtype_name(dtype: Any, default: str = "float64") -> str:
         found = np.dtype(dtype)
     except TypeError as error:
         raise Raises(TypeError, "{}", str(error)) from None
-    if found.kind == "c":
-        raise building.complex_refusal()
-    if found.name not in DTYPES or not found.isnative:
+    if found.name not in (*DTYPES, *COMPLEXES) or not found.isnative:
         raise CompileError(
             f"arrays of dtype {found} are not supported",
-            "Use bool, an integer dtype, float16, float32 or float64.",
+            "Use bool, an integer dtype, float16, float32, float64, complex64 or complex128.",
         )
     return str(found.name)
 
@@ -50,6 +49,8 @@ def data_dtype(data: Any) -> str:
 def as_array(value: Any, dtype: str | None = None) -> Tensor:
     """`np.asarray`, except that a NumPy scalar stays one. A Python number must fit the dtype."""
     if isinstance(value, Tensor):
+        if value.dtype == "bfloat16":
+            raise Raises(TypeError, "NumPy has no bfloat16")
         return prims.cast(
             value.as_kind("array") if value.kind == "torch" else value, dtype or value.dtype
         )
@@ -89,16 +90,23 @@ def with_array(data: Any, then: Callable[[Tensor], Any]) -> Any:
 
 def float_dtype(dtype: str) -> str:
     """The dtype of a mean."""
-    return dtype if dtype in FLOATS else "float64"
+    return dtype if dtype in INEXACT else "float64"
 
 
 def as_floats(x: Tensor) -> Tensor:
     return prims.cast(x, float_dtype(x.dtype))
 
 
+def operand_type(value: Any) -> Any:
+    """The class of a Python number, which is weak, or else the dtype."""
+    if is_complex(value) and not isinstance(value, Tensor):
+        return complex
+    return int if is_int(value) else float if is_float(value) else np.dtype(data_dtype(value))
+
+
 def common_dtype(*values: Any) -> str:
     """`np.result_type` of arrays, nested data and Python's numbers, which are weak."""
-    kinds = [0 if is_int(v) else 0.0 if is_float(v) else np.dtype(data_dtype(v)) for v in values]
+    kinds = [found() if isinstance(found := operand_type(v), type) else found for v in values]
     return str(np.result_type(*kinds).name)
 
 

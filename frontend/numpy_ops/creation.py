@@ -36,7 +36,7 @@ from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, 
 from tensorscript.frontend.staging.registry import compiled, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, emit, scalar
+from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex, scalar
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INTEGERS
 
@@ -52,8 +52,8 @@ def reversed_axes(x: Tensor) -> Tensor:
 def _copied(x: Tensor, dtype: str, order: Any) -> Tensor:
     option(order, "order", ("K", "C", "F", None))
     if order == "F":
-        return reversed_axes(prims.copy(prims.cast(reversed_axes(x), dtype)))
-    converted = prims.cast(x, dtype)
+        return reversed_axes(prims.copy(prims.coerce(reversed_axes(x), dtype)))
+    converted = prims.coerce(x, dtype)
     if order == "C":
         return prims.copy(converted)
     return prims.clone(x) if converted is x else converted
@@ -78,8 +78,8 @@ def array(
 
     if isinstance(object, Tensor):
         x = writable(object)
-        return finish(_copied(x, wanted, order) if copy else prims.cast(x, wanted))
-    if is_number(object):
+        return finish(_copied(x, wanted, order) if copy else prims.coerce(x, wanted))
+    if is_number(object) or is_complex(object):
         return finish(as_array(object, wanted))
     if dtype is None:
         return with_array(object, finish)
@@ -137,14 +137,12 @@ def _astype(
         raise Raises(TypeError, f"Cannot cast array data from {x.dtype} to {wanted}")
     if x.kind == "scalar":
         return _to_scalar(x, wanted)
-    return _copied(x, wanted, order) if copy else _ordered(prims.cast(x, wanted), order)
+    return _copied(x, wanted, order) if copy else _ordered(prims.coerce(x, wanted), order)
 
 
 def _to_scalar(value: Any, dtype: str) -> Any:
     if isinstance(value, Tensor) and value.kind == "scalar":
-        return (
-            value if value.dtype == dtype else emit(ops.CastOp, value, dtype=dtype, kind="scalar")
-        )
+        return prims.coerce(value, dtype).as_kind("scalar")
     x = as_array(value, dtype)
     if x.ndim:
         return x

@@ -9,6 +9,8 @@ import numpy as np
 from tensorscript.frontend.arrays.basics import (
     all_true,
     any_true,
+    conjugate,
+    direction,
     full_like,
     is_nan,
     maximum,
@@ -17,10 +19,17 @@ from tensorscript.frontend.arrays.basics import (
 )
 from tensorscript.frontend.arrays.control import repeat_while
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, elementwise
+from tensorscript.frontend.staging.tensors import (
+    ComplexTensor,
+    Tensor,
+    broadcast_shapes,
+    elementwise,
+    is_complex,
+)
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import FLOATS, SIGNED
+from tensorscript.ir.dtypes import SIGNED
 
 Formula = Callable[..., Any]
 
@@ -34,7 +43,7 @@ def _plain(cls: type[ops.ElementwiseOp], on_bool: type[ops.ElementwiseOp] | None
 
 
 def _or_unchanged(cls: type[ops.ElementwiseOp]) -> Formula:
-    return lambda x: elementwise(cls, x) if x.dtype in cls.ACCEPTS else prims.clone(x)
+    return lambda x: elementwise(cls, x) if real_dtype(x.dtype) in cls.ACCEPTS else prims.clone(x)
 
 
 def truth(x: Tensor) -> Tensor:
@@ -47,11 +56,15 @@ floor, rint = _or_unchanged(ops.FloorOp), _or_unchanged(ops.RoundOp)
 
 
 def is_inf(x: Tensor) -> Tensor:
-    return abs(x) == math.inf if x.dtype in FLOATS else is_nan(x)
+    if isinstance(x, ComplexTensor):
+        return is_inf(x.real) | is_inf(x.imag)
+    return abs(x) == math.inf if x.dtype in INEXACT else is_nan(x)
 
 
 def is_finite(x: Tensor) -> Tensor:
-    return abs(x) < math.inf if x.dtype in FLOATS else ~is_nan(x)
+    if isinstance(x, ComplexTensor):
+        return is_finite(x.real) & is_finite(x.imag)
+    return abs(x) < math.inf if x.dtype in INEXACT else ~is_nan(x)
 
 
 def _power(base: Tensor, exponent: Tensor) -> Any:
@@ -66,19 +79,21 @@ def constant_power(base: Tensor, exponent: float) -> Tensor | None:
     if exponent in (1, 2, 3, 4):
         low = base * base if exponent > 1 else prims.clone(base)
         return low if exponent < 3 else low * (base if exponent == 3 else low)
-    if base.dtype in FLOATS and exponent in (0.5, -1):
+    if base.dtype in INEXACT and exponent in (0.5, -1):
         return sqrt(base) if exponent > 0 else 1 / base
     return None
 
 
 def _sign(x: Tensor) -> Tensor:
+    if is_complex(x):
+        return direction(x)
     signs = prims.cast(x > 0, x.dtype) - prims.cast(x < 0, x.dtype)
-    return prims.where(is_nan(x), x, signs) if x.dtype in FLOATS else signs
+    return prims.where(is_nan(x), x, signs) if x.dtype in INEXACT else signs
 
 
 def _ignoring_nan(extreme: Formula) -> Formula:
     def formula(a: Tensor, b: Tensor) -> Any:
-        if a.dtype not in FLOATS:
+        if a.dtype not in INEXACT:
             return extreme(a, b)
         return prims.where(is_nan(a), b, prims.where(is_nan(b), a, extreme(a, b)))
 
@@ -178,7 +193,7 @@ def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _reciprocal(x: Tensor) -> Tensor:
-    return 1 / x if x.dtype in FLOATS else prims.cast(1 / prims.cast(x, "float64"), x.dtype)
+    return 1 / x if x.dtype in INEXACT else prims.cast(1 / prims.cast(x, "float64"), x.dtype)
 
 
 def _bit_count(x: Tensor) -> Tensor:
@@ -241,7 +256,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.square: lambda x: x * x,
     np.reciprocal: _reciprocal,
     np.positive: prims.clone,
-    np.conjugate: prims.clone,
+    np.conjugate: lambda x: prims.clone(conjugate(x)),
     np.absolute: _or_unchanged(ops.AbsOp),
     np.floor: floor,
     np.ceil: _or_unchanged(ops.CeilOp),

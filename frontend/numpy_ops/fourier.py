@@ -6,33 +6,33 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays import arranging, fourier
-from tensorscript.frontend.arrays.basics import as_index, known_as, minimum, sqrt
+from tensorscript.frontend.arrays.basics import as_index, known_as, minimum, real_part, sqrt
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
+    as_floats,
     as_number,
     axes_of,
     axis_of,
     ints_of,
     option,
 )
-from tensorscript.frontend.numpy_ops.complexes import ComplexArray, linear, paired, parts
 from tensorscript.frontend.numpy_ops.registration import computes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex, scalar
 
 
 class _Signal:
     """The parts of an argument in float64, with the axis to transform last."""
 
     def __init__(self, a: Any, axis: Any) -> None:
-        given = paired(*parts(a))
-        self.dtype = "float64" if given.real.dtype == "float64" else "float32"
-        self.axis = axis_of(axis, given.real.ndim)
-        self.parts = [prims.move_axis(as_array(x, "float64"), self.axis, -1) for x in given.parts()]
+        given = as_floats(as_array(a))
+        self.dtype = "float64" if real_part(given).dtype == "float64" else "float32"
+        self.axis = axis_of(axis, given.ndim)
+        self.parts = prims.move_axis(prims.cast(given, "complex128"), self.axis, -1).parts()
         self.size = self.parts[0].shape[-1]
 
     def resized(self, size: Any) -> fourier.Pair:
@@ -58,13 +58,14 @@ def _points(n: Any, default: Any) -> Any:
     return assume(prims.checked_sizes([size], ValueError)[0], 1)
 
 
-def _transform(*, inverse: bool = False, half: bool = False) -> Callable[..., ComplexArray]:
-    def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> ComplexArray:
-        signal = _Signal(as_array(a) if half else a, axis)
+def _transform(*, inverse: bool = False, half: bool = False) -> Callable[..., ComplexTensor]:
+    def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> ComplexTensor:
+        signal = _Signal(a, axis)
+        check(not (half and is_complex(a)), TypeError, "the signal must be real")
         size = _points(n, signal.size)
         spectrum = fourier.transform(signal.resized(size), inverse=inverse)
         kept = [prims.narrow(x, -1, 0, size // 2 + 1 if half else size) for x in spectrum]
-        return ComplexArray(*(signal.result(x, size, norm, inverse) for x in kept))
+        return ComplexTensor(*(signal.result(x, size, norm, inverse) for x in kept))
 
     return transform
 
@@ -90,7 +91,7 @@ def _irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
 
 def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> None:
     def over_axes(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-        rank = as_array(parts(a)[0]).ndim
+        rank = as_array(a).ndim
         chosen = axes_of(range(-len(s), 0) if axes is None and s is not None else axes, rank)
         sizes = [None] * len(chosen) if s is None else ints_of(s)
         if len(sizes) != len(chosen):
@@ -139,8 +140,6 @@ def _register_shift(target: Any, direction: int) -> None:
         for axis in axes_of(axes, x.ndim):
             x = arranging.roll(x, x.shape[axis] // 2 * direction, axis)
         return x
-
-    implements(target)(linear(target))
 
 
 _register_shift(np.fft.fftshift, 1)

@@ -31,7 +31,6 @@ from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
-from tensorscript.ir import specs
 from tensorscript.ir.dtypes import INTEGERS
 
 Prepare = Callable[[Tensor], Tensor]
@@ -57,8 +56,7 @@ def _parts(arrays: Any, dtype: Any, prepare: Prepare | None = None) -> building.
 
 def _part_rank(parts: building.Parts) -> int:
     if isinstance(parts, RunTimeList):
-        assert isinstance(parts.item, specs.Tensor)
-        return len(parts.item.dims)
+        return len(building.item_of(parts).dims)
     if not parts:
         raise Raises(ValueError, "need at least one array to join")
     return parts[0].ndim

@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tensorscript.frontend.arrays import linalg, spectral
-from tensorscript.frontend.arrays.basics import as_index, at, known_as, sqrt, swap_axes
+from tensorscript.frontend.arrays import eigen, linalg, spectral
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    as_index,
+    at,
+    imaginary_part,
+    known_as,
+    real_part,
+    sqrt,
+    squared_size,
+    swap_axes,
+)
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.numpy_ops import reductions
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -22,15 +32,14 @@ from tensorscript.frontend.numpy_ops.registration import computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_number, max_int, select
-from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.errors import CompileError
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
 
 # NumPy gives these named tuples no public names.
 _ONE = np.ones((1, 1))
 _EighResult, _QRResult = type(np.linalg.eigh(_ONE)), type(np.linalg.qr(_ONE))
+_EigResult = type(np.linalg.eig(_ONE))
 _SlogdetResult, _SVDResult = type(np.linalg.slogdet(_ONE)), type(np.linalg.svd(_ONE))
 
 
@@ -38,11 +47,14 @@ def _in_doubles(compute: Callable[..., Any], *operands: Tensor, **settings: Any)
     dtypes = {float_dtype(x.dtype) for x in operands}
     if "float16" in dtypes:
         raise Raises(TypeError, "array type float16 is unsupported in linalg")
-    found = compute(*(prims.cast(x, "float64") for x in operands), LinAlgError, **settings)
-    dtype = "float32" if dtypes == {"float32"} else "float64"
-    if isinstance(found, tuple):
-        return tuple(prims.cast(x, dtype) for x in found)
-    return prims.cast(found, dtype)
+    wide = "complex128" if any(map(is_complex, operands)) else "float64"
+    found = compute(*(prims.cast(x, wide) for x in operands), LinAlgError, **settings)
+    dtype = "float32" if dtypes <= {"float32", "complex64"} else "float64"
+
+    def narrowed(x: Tensor) -> Tensor:
+        return x.each(lambda part: prims.cast(part, dtype))
+
+    return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
 
 @computes(np.linalg.solve)
@@ -89,16 +101,28 @@ def _eigh(a: Tensor, UPLO: Any = "L") -> Any:
 
 
 @computes(np.linalg.eigvalsh)
-def _eigenvalues(a: Tensor, UPLO: Any = "L") -> Any:
+def _hermitian_eigenvalues(a: Tensor, UPLO: Any = "L") -> Any:
     return _eigh(a, UPLO)[0]
 
 
-@implements(np.linalg.eig, np.linalg.eigvals, np.roots)
-def _refuse_general_eigenvalues(a: Any) -> None:
-    raise CompileError(
-        "the eigenvalues of a general matrix may be complex, which is not supported",
-        "For a symmetric matrix, use `np.linalg.eigh` or `np.linalg.eigvalsh`.",
+def _general_eigen(a: Tensor, with_vectors: bool, finish: Callable[..., Any]) -> Any:
+    """NumPy gives real results for a real matrix whose eigenvalues are all real."""
+    found = _in_doubles(eigen.eig, a, with_vectors=with_vectors)
+    return either(
+        not is_complex(a) and all_true(imaginary_part(found[0]) == 0),
+        lambda: finish(*map(real_part, found)),
+        lambda: finish(*found),
     )
+
+
+@computes(np.linalg.eig)
+def _eig(a: Tensor) -> Any:
+    return _general_eigen(a, True, lambda *both: tuple.__new__(_EigResult, both))
+
+
+@computes(np.linalg.eigvals)
+def eigenvalues(a: Tensor) -> Any:
+    return _general_eigen(a, False, lambda values: values)
 
 
 @computes(np.linalg.svdvals)
@@ -147,7 +171,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]
         inverse, values = spectral.pseudo_inverse(a, error, share)
         x = prims.matmul(inverse, b)
         misfit = prims.matmul(a, x) - b
-        residuals = prims.flatten(reductions.total(misfit * misfit, 0))
+        residuals = prims.flatten(reductions.total(squared_size(misfit), 0))
         ranks.append(reductions.count_nonzero(spectral.significant(values, share)))
         rows, columns = a.shape
         has_residuals = (prims.item(ranks[0]) == columns) & (rows > columns)
@@ -173,14 +197,14 @@ def _matrix_power(a: Tensor, n: Any) -> Any:
 
 def _vector_norm_of(x: Tensor, order: Any, axes: list[int]) -> Any:
     if order is None or (order == 2) is True:
-        return sqrt(reductions.total(x * x, axes))
+        return sqrt(reductions.total(squared_size(x), axes))
     if not is_number(order):
         raise Raises(ValueError, "Invalid norm order for vectors")
     size = abs(x)
     cases: dict[float, Callable[[], Any]] = {
         math.inf: lambda: reductions.largest(size, axes, initial=0),
         -math.inf: lambda: reductions.smallest(size, axes),
-        0: lambda: reductions.total(prims.cast(x != 0, x.dtype), axes),
+        0: lambda: reductions.total(prims.cast(x != 0, size.dtype), axes),
         1: lambda: reductions.total(size, axes),
     }
 

@@ -10,6 +10,7 @@ from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import (
     as_index,
     at,
+    conjugate,
     is_nan,
     known_as,
     maximum,
@@ -38,7 +39,7 @@ from tensorscript.frontend.staging.numbers import assume, is_float, max_int, min
 from tensorscript.frontend.staging.registry import pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.errors import CompileError
 
@@ -137,6 +138,8 @@ def _interp(
 ) -> Tensor:
     for points in xp, fp:
         require_rank(points, (1,), "the sample points")
+    if isinstance(fp, ComplexTensor) and left is None and right is None:
+        return fp.each(lambda part: _interp(x, xp, part, period=period))
     x, xp, fp = (prims.cast(each, "float64") for each in (x, xp, fp))
     size = xp.shape[0]
     check(size > 0, ValueError, "array of sample points is empty")
@@ -190,7 +193,7 @@ def convolve(a: Tensor, v: Tensor, mode: Any = "full") -> Tensor:
 
 @computes(np.correlate)
 def _correlate(a: Tensor, v: Tensor, mode: Any = "valid") -> Tensor:
-    return _slid(a, v, mode, reverse=False)
+    return _slid(a, conjugate(v), mode, reverse=False)
 
 
 @computes(np.unwrap)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays import building, indexing
-from tensorscript.frontend.arrays.basics import any_true, as_index
+from tensorscript.frontend.arrays.basics import any_true, as_index, real_part
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_number
 from tensorscript.frontend.numpy_ops.formulas import rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
@@ -18,7 +18,7 @@ from tensorscript.frontend.staging.numbers import is_number, to_float, to_int
 from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.ir.dtypes import FLOATS, INTEGERS
 
 ARITHMETIC: dict[str, np.ufunc] = {
@@ -53,11 +53,9 @@ UNARY: dict[str, np.ufunc] = {
 
 
 def _is_operand(other: Any) -> bool:
-    if building.is_complex(other):
-        raise building.complex_refusal()
     if isinstance(other, Tensor):
         return other.kind != "torch"
-    return is_number(other) or isinstance(other, building.SEQUENCES)
+    return is_number(other) or is_complex(other) or isinstance(other, building.SEQUENCES)
 
 
 def _is_two(exponent: Any) -> bool:
@@ -136,7 +134,7 @@ def _set_item(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.kind == "scalar" and value.dtype in FLOATS:
         # Unlike an array, a scalar that is NaN or too large does not go into integers.
         value = prims.item(value) if x.dtype in INTEGERS else value
-    indexing.put(x, index, as_array(value, x.dtype))
+    indexing.put(x, index, value if is_complex(value) else as_array(value, x.dtype))
 
 
 @method(np.ndarray, "__len__")
@@ -158,14 +156,19 @@ def _truth(x: Tensor) -> Any:
     return prims.item(truth(x))
 
 
+def _as_real(x: Tensor) -> Tensor:
+    check(x.kind == "scalar" or not is_complex(x), TypeError, "a complex array is no real number")
+    return real_part(x)
+
+
 @method(ARRAYS, "__int__")
 def _to_int(x: Tensor) -> Any:
-    return to_int(as_number(x))
+    return to_int(as_number(_as_real(x)))
 
 
 @method(ARRAYS, "__float__")
 def _to_float(x: Tensor) -> Any:
-    return to_float(as_number(prims.cast(x, "float64") if x.dtype == "uint64" else x))
+    return to_float(as_number(prims.cast(x, "float64") if x.dtype == "uint64" else _as_real(x)))
 
 
 method(ARRAYS, "__index__")(as_index)

@@ -8,11 +8,13 @@ from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import (
     as_index,
     at,
+    divided,
     full_like,
     known_as,
     over_all,
     spread,
     sqrt,
+    squared_size,
 )
 from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -29,6 +31,7 @@ from tensorscript.frontend.numpy_ops.registration import computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int
+from tensorscript.frontend.staging.registry import compiled, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 
@@ -61,10 +64,11 @@ def _polyfit(x: Tensor, y: Tensor, deg: Any, *, w: Tensor | None = None) -> Tens
     if w is not None:
         powers = apply(np.multiply, powers, spread(w, after=1))
         values = apply(np.multiply, values, spread(w, after=y.ndim - 1))
-    scale = sqrt(total(powers * powers, 0))
+    scale = sqrt(total(squared_size(powers), 0))
     cutoff = x.shape[0] * float(np.finfo(as_floats(x).dtype).eps)
-    fitted = least_squares(powers / scale, values, cutoff)[0]
-    return prims.cast(fitted, "float64") / spread(prims.cast(scale, "float64"), after=y.ndim - 1)
+    fitted = least_squares(divided(powers, scale), values, cutoff)[0]
+    wide = fitted.each(lambda part: prims.cast(part, "float64"))
+    return divided(wide, spread(prims.cast(scale, "float64"), after=y.ndim - 1))
 
 
 @computes(np.polyint)
@@ -98,3 +102,22 @@ def _without_leading_zeros(p: Tensor) -> Tensor:
 @computes(np.polymul)
 def _polymul(a1: Tensor, a2: Tensor) -> Tensor:
     return convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))
+
+
+@implements(np.roots)
+@compiled
+def _roots(p: Any) -> Any:
+    """The eigenvalues of the companion matrix, and a 0 for each trailing zero."""
+    p = np.atleast_1d(p)
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    used = np.flatnonzero(p)
+    if not len(used):
+        return np.zeros(0)
+    kept = p[used[0] : used[-1] + 1] * 1.0
+    zeros = len(p) - 1 - used[-1]
+    if len(kept) == 1:
+        return np.zeros(zeros)
+    companion = np.eye(len(kept) - 1, k=-1, dtype=kept.dtype)
+    companion[0] = -kept[1:] / kept[0]
+    return np.pad(np.linalg.eigvals(companion), (0, zeros))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays import arranging, einsum
-from tensorscript.frontend.arrays.basics import as_index, at, known_as, spread
+from tensorscript.frontend.arrays.basics import as_index, at, conjugate, known_as, spread
 from tensorscript.frontend.arrays.building import stack
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
@@ -65,12 +65,12 @@ def dot(a: Tensor, b: Tensor, out: Any = None) -> Any:
 
 @computes(np.vdot)
 def _vdot(a: Tensor, b: Tensor, /) -> Tensor:
-    return matmul(prims.flatten(a), prims.flatten(b))
+    return matmul(conjugate(prims.flatten(a)), prims.flatten(b))
 
 
 @computes(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Tensor, x2: Tensor, /, *, axis: Any = -1) -> Tensor:
-    return dot_last(*(prims.move_axis(x, axis_of(axis, x.ndim), -1) for x in (x1, x2)))
+    return dot_last(*(prims.move_axis(x, axis_of(axis, x.ndim), -1) for x in (conjugate(x1), x2)))
 
 
 @computes(np.matvec)
@@ -80,7 +80,7 @@ def _matvec(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 @computes(np.vecmat)
 def _vecmat(x1: Tensor, x2: Tensor, /) -> Tensor:
-    return at(matmul(prims.unsqueeze(x1, -2), x2), -2, 0)
+    return at(matmul(prims.unsqueeze(conjugate(x1), -2), x2), -2, 0)
 
 
 @computes(np.inner)

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays.arranging import pad_constant
-from tensorscript.frontend.arrays.basics import all_true, is_nan, maximum, sqrt
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    is_nan,
+    maximum,
+    real_part,
+    sqrt,
+    squared_size,
+)
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
@@ -20,11 +27,12 @@ from tensorscript.frontend.numpy_ops.formulas import FORMULAS, truth
 from tensorscript.frontend.numpy_ops.registration import computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import FLOATS, UNSIGNED
+from tensorscript.ir.dtypes import UNSIGNED
 
 COMBINES: dict[np.ufunc, str] = {
     np.add: "add",
@@ -41,7 +49,7 @@ def combine_for(ufunc: np.ufunc, dtype: str) -> str:
 
 def total_dtype(x: Tensor, dtype: Any = None) -> str:
     """The dtype of a sum or a product."""
-    default = x.dtype if x.dtype in FLOATS else "uint64" if x.dtype in UNSIGNED else "int64"
+    default = x.dtype if x.dtype in INEXACT else "uint64" if x.dtype in UNSIGNED else "int64"
     return dtype_name(dtype, default)
 
 
@@ -81,7 +89,7 @@ def reduce(
 
 
 def without_nan(x: Tensor, replacement: float) -> Tensor:
-    return prims.where(is_nan(x), replacement, x) if x.dtype in FLOATS else x
+    return prims.where(is_nan(x), replacement, x) if x.dtype in INEXACT else x
 
 
 def _total(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]:
@@ -119,7 +127,7 @@ def extreme(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]
         initial: Any = None,
         where: Any = True,
     ) -> Tensor:
-        if not skip_nan or a.dtype not in FLOATS:
+        if not skip_nan or a.dtype not in INEXACT:
             return reduce(ufunc, a, axis, keepdims, initial, where)
         found = reduce(ufunc, without_nan(a, _worst(ufunc)), axis, keepdims, initial, where)
         if initial is not None:
@@ -163,7 +171,7 @@ def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tens
 def _position(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]:
     def find(a: Tensor, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Tensor:
         x, position = along(a, axis)
-        if skip_nan and x.dtype in FLOATS:
+        if skip_nan and x.dtype in INEXACT:
             check(all_true(any_of(~is_nan(x), position)), ValueError, "All-NaN slice encountered")
             x = without_nan(x, _worst(ufunc))
         found = prims.arg_reduce(x, COMBINES[ufunc], position)
@@ -231,7 +239,7 @@ class _Sample:
         )
         self.axes = reduced_axes(a, axis)
         self.where = where
-        if skip_nan and a.dtype in FLOATS:
+        if skip_nan and a.dtype in INEXACT:
             self.where = ~is_nan(a) if where is True else ~is_nan(a) & _mask(where, a)
 
     def count(self, keepdims: Any) -> Tensor:
@@ -277,11 +285,15 @@ def _spread(*, root: bool, skip_nan: bool = False) -> Callable[..., Tensor]:
     ) -> Tensor:
         sample = _Sample(a, axis, dtype, where, skip_nan)
         deviations = sample.values - sample.mean(keepdims=True)
-        freedom = sample.count(keepdims) - as_number(ddof if correction is None else correction)
-        variance = sample.total(deviations * deviations, keepdims) / maximum(freedom, 0)
-        if skip_nan and a.dtype in FLOATS:
+        freedom = real_part(sample.count(keepdims)) - as_number(
+            ddof if correction is None else correction
+        )
+        variance = sample.total(squared_size(deviations), keepdims) / maximum(freedom, 0)
+        if skip_nan and a.dtype in INEXACT:
             variance = prims.where(freedom > 0, variance, math.nan)
-        return prims.cast(sqrt(variance) if root else variance, sample.dtype)
+        return prims.cast(
+            sqrt(variance) if root else variance, dtype_name(dtype, real_dtype(sample.dtype))
+        )
 
     return spread
 

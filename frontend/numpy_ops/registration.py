@@ -19,13 +19,13 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import DTYPES
+from tensorscript.ir.dtypes import COMPLEXES, DTYPES
 from tensorscript.ir.errors import CompileError
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Each scalar class defines its own operators, so each needs its own stand-ins.
 SCALARS: tuple[type, ...] = tuple(
-    dict.fromkeys(t for t in np.sctypeDict.values() if np.dtype(t).name in DTYPES)
+    dict.fromkeys(t for t in np.sctypeDict.values() if np.dtype(t).name in (*DTYPES, *COMPLEXES))
 )
 ARRAYS: tuple[type, ...] = (np.ndarray, *SCALARS)
 

@@ -19,10 +19,11 @@ from tensorscript.frontend.numpy_ops.formulas import is_finite, power, rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result, computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import FLOATS, INTEGERS
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, scalar
+from tensorscript.ir.dtypes import INTEGERS
 
 
 @computes(np.round, np.around, method="round")
@@ -75,8 +76,10 @@ def clip(
 def _nan_to_num(
     x: Tensor, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
+    if isinstance(x, ComplexTensor):
+        return x.each(lambda part: _nan_to_num(part, copy, nan, posinf, neginf))
     cleaned = x
-    if x.dtype in FLOATS:
+    if x.dtype in INEXACT:
         largest = float(np.finfo(x.dtype).max)
         for found, given, default in (
             (is_nan(x), nan, 0.0),

@@ -30,12 +30,12 @@ from tensorscript.frontend.numpy_ops.formulas import truth
 from tensorscript.frontend.numpy_ops.registration import arranges, computes, require_array
 from tensorscript.frontend.numpy_ops.ufuncs import CASTINGS
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import FLOATS
 
 
 @arranges(np.nonzero, method="nonzero")
@@ -80,7 +80,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 
 def _as_positions(indices: Any) -> Tensor:
     found = as_array(indices)
-    if found.dtype in FLOATS:
+    if found.dtype in INEXACT:
         check(found.numel() == 0, TypeError, "Cannot cast array data from float to int64")
     return prims.cast(found, "int64")
 

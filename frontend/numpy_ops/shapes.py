@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tensorscript.frontend.arrays import arranging, building
-from tensorscript.frontend.arrays.basics import as_index, at, full_like, spread, swap_axes
+from tensorscript.frontend.arrays.basics import as_index, at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.numpy_ops.arguments import (
     axes_of,
@@ -22,16 +22,13 @@ from tensorscript.frontend.numpy_ops.creation import reversed_axes
 from tensorscript.frontend.numpy_ops.registration import (
     ARRAYS,
     arranges,
-    as_result,
-    computes,
-    writable,
 )
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_number, max_int, select
 from tensorscript.frontend.staging.registry import attribute, implements, method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
+from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex
 from tensorscript.ir.errors import CompileError
 
 attribute(ARRAYS, "shape")(lambda x: x.shape)
@@ -43,9 +40,6 @@ attribute(ARRAYS, "nbytes")(lambda x: x.numel() * np.dtype(x.dtype).itemsize)
 attribute(ARRAYS, "device")(lambda x: "cpu")
 attribute(ARRAYS, "T")(reversed_axes)
 attribute(np.ndarray, "mT")(swap_axes)
-attribute(ARRAYS, "real")(lambda x: x)
-attribute(ARRAYS, "imag")(lambda x: as_result(full_like(x, 0)))
-method(ARRAYS, "conj", "conjugate")(lambda x: x)
 method(ARRAYS, "tolist")(building.to_lists)
 
 
@@ -68,37 +62,7 @@ def _size(a: Tensor, axis: Any = None) -> Any:
 def _is_scalar(element: Any) -> bool:
     if isinstance(element, Tensor):
         return element.kind == "scalar"
-    return is_number(element) or isinstance(element, str | bytes | complex)
-
-
-@implements(np.real)
-def _real(val: Any) -> Any:
-    return val if is_number(val) or isinstance(val, Tensor) else writable(val)
-
-
-@arranges(np.imag)
-def _imag(val: Tensor) -> Any:
-    return as_result(full_like(val, 0))
-
-
-@computes(np.isreal)
-def _are_real(x: Tensor) -> Tensor:
-    return prims.full(x.shape, True, "bool", "array")
-
-
-@computes(np.iscomplex)
-def _are_complex(x: Tensor) -> Any:
-    return ~_are_real(x)
-
-
-@arranges(np.iscomplexobj)
-def _is_complex(x: Tensor) -> bool:
-    return False
-
-
-@arranges(np.isrealobj)
-def _is_real(x: Tensor) -> bool:
-    return True
+    return is_number(element) or is_complex(element) or isinstance(element, str | bytes)
 
 
 @implements(np.result_type)
@@ -106,7 +70,8 @@ def _result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     def stand_in(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.dtype
-        return np.dtype(common_dtype(value)).type(0).item() if is_number(value) else value
+        is_weak = is_number(value) or is_complex(value)
+        return np.dtype(common_dtype(value)).type(0).item() if is_weak else value
 
     return np.result_type(*map(stand_in, arrays_and_dtypes))
 

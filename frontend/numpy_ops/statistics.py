@@ -8,10 +8,12 @@ import numpy as np
 
 from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import (
+    adjoint,
     all_true,
     any_true,
     as_index,
     at,
+    divided,
     full_like,
     is_nan,
     known_as,
@@ -19,6 +21,7 @@ from tensorscript.frontend.arrays.basics import (
     minimum,
     over_all,
     positions,
+    real_part,
     spread,
     sqrt,
     swap_axes,
@@ -40,11 +43,11 @@ from tensorscript.frontend.numpy_ops.creation import linspace
 from tensorscript.frontend.numpy_ops.formulas import floor, is_finite, rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result, computes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.errors import CompileError
 
 
@@ -61,7 +64,7 @@ class _Ranked:
         # One more item gives an empty lane something to read.
         self._sorted = arranging.pad_constant(sorting.sort(lanes, -1)[0], -1, 0, 1, (0, 0))
         self.count = scalar(size, "int64")
-        if a.dtype in FLOATS:
+        if a.dtype in INEXACT:
             numbers = reductions.count_nonzero(~is_nan(lanes), -1)
             self.count = numbers if skip_nan else prims.where(numbers == size, numbers, 0)
 
@@ -73,7 +76,7 @@ class _Ranked:
         return prims.gather(self._sorted, [*where, inside], checked=False)
 
     def finished(self, x: Tensor, keepdims: Any) -> Tensor:
-        x = prims.where(self.count == 0, math.nan, x) if x.dtype in FLOATS else x
+        x = prims.where(self.count == 0, math.nan, x) if x.dtype in INEXACT else x
         extra = x.ndim - self._sorted.ndim + 1
         return reductions.with_kept_axes(x, self.axes, extra) if keepdims else x
 
@@ -186,15 +189,17 @@ def _covariance(
     weights, importance = (_sample_weights(variables, given) for given in (fweights, aweights))
     weights = weights * importance
     amount = over_all(weights, "add")
-    centred = variables - reductions.total(variables * weights, 1, keepdims=True) / amount
+    shares = prims.cast(weights, variables.dtype)
+    centred = variables - divided(reductions.total(variables * shares, 1, keepdims=True), amount)
     lost = over_all(weights * importance, "add") / amount * ddof
-    return prims.matmul(centred, swap_axes(centred * weights)) * (1 / maximum(amount - lost, 0))
+    scale = 1 / maximum(amount - lost, 0)
+    return prims.matmul(centred, adjoint(centred * shares)).each(lambda part: part * scale)
 
 
 def _sample_weights(variables: Tensor, given: Tensor | None) -> Tensor:
     count = variables.shape[1]
     if given is None:
-        return full_like(variables, 1, [count])
+        return full_like(real_part(variables), 1, [count])
     fits = given.ndim == 1 and given.shape[0] == count
     check(fits, RuntimeError, "incompatible numbers of samples and weights")
     weights = known_as(prims.cast(given, "float64"), [count])
@@ -227,9 +232,9 @@ def _cov(
 @computes(np.corrcoef)
 def _corrcoef(x: Tensor, y: Tensor | None = None, rowvar: Any = True) -> Any:
     covariance = _covariance(_variables(x, y, rowvar), 1)
-    deviations = sqrt(arranging.diagonal(covariance))
-    scaled = covariance / prims.unsqueeze(deviations, 1) / deviations
-    return _of_one_or_many(minimum(maximum(scaled, -1), 1), as_result)
+    deviations = sqrt(arranging.diagonal(real_part(covariance)))
+    scaled = divided(divided(covariance, prims.unsqueeze(deviations, 1)), deviations)
+    return _of_one_or_many(scaled.each(lambda part: minimum(maximum(part, -1), 1)), as_result)
 
 
 def _outer_edges(x: Tensor, limits: Any) -> tuple[Tensor, Tensor]:
@@ -322,7 +327,7 @@ def _histogram2d(
 @computes(np.bincount)
 def _bincount(x: Tensor, /, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
     require_rank(x, (1,))
-    if x.dtype in FLOATS:
+    if x.dtype in INEXACT:
         check(x.shape[0] == 0, TypeError, "Cannot cast array data from float to int64")
     amounts = None if weights is None else prims.cast(weights, "float64")
     return sorting.bincount(x, amounts, as_index(minlength))

@@ -8,14 +8,14 @@ import numpy as np
 from tensorscript.frontend.arrays.building import static_value
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
-    data_dtype,
     dtype_name,
+    operand_type,
     option,
 )
 from tensorscript.frontend.numpy_ops.formulas import FORMULAS, constant_power, truth
 from tensorscript.frontend.numpy_ops.registration import require_array
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import bounds, is_float, is_int
+from tensorscript.frontend.staging.numbers import bounds, is_int
 from tensorscript.frontend.staging.registry import implements, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -34,9 +34,7 @@ def loop_dtypes(
     casting: Any = "same_kind",
 ) -> list[str]:
     """The dtypes of the operands and the results in the loop that NumPy would run."""
-    given = [
-        int if is_int(x) else float if is_float(x) else np.dtype(data_dtype(x)) for x in operands
-    ]
+    given = map(operand_type, operands)
     wanted = [
         None if out is None else np.dtype(out.dtype) for out in outputs or [None] * ufunc.nout
     ]
@@ -114,7 +112,7 @@ def apply_into(
     dtypes = loop_dtypes(ufunc, operands, outputs, dtype, casting)
     results = _computed(ufunc, [_fitted(x, outputs[0]) for x in operands], dtypes)
     for out, result in zip(outputs, results if ufunc.nout > 1 else [results], strict=True):
-        result = prims.cast(result, out.dtype)
+        result = prims.coerce(result, out.dtype)
         if where is not True:
             result = prims.where(truth(_fitted(as_array(where), out)), result, out)
         prims.write(out, result)

@@ -12,10 +12,12 @@ from tensorscript.frontend.python_ops import reals
 from tensorscript.frontend.python_ops.maths import in_range, stands_for
 from tensorscript.frontend.python_ops.primitives import Function, definite, folding
 from tensorscript.frontend.python_ops.reals import is_finite, is_infinite
+from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import apply, is_number, select
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import ComplexTensor
 from tensorscript.ir import ops
 
 # Python multiplies out a whole power up to this one.
@@ -30,6 +32,8 @@ def _is_complex(value: Any) -> bool:
 def as_complex(value: Any) -> Any:
     if _is_complex(value):
         return Complex(value.real, value.imag)
+    if isinstance(value, ComplexTensor):
+        return prims.item(value)
     if not is_number(value) and "__complex__" in vars(python_type(value)):
         method = attributes.special_method(value, "__complex__")
         if not operators.is_unmodelled(method) and python_type(value).__module__ != "torch":

@@ -13,12 +13,12 @@ from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import ListObject
 from tensorscript.frontend.python_ops.primitives import FEW, at, choose, fixed_items, folding, put
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import specs
-from tensorscript.ir.dtypes import FLOATS
 
 
 @implements(sorted)

@@ -21,19 +21,25 @@ from tensorscript.frontend.staging.numbers import (
     same_int,
     size_product,
 )
+from tensorscript.frontend.staging.registry import call
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import Node, check, stage, tick
 from tensorscript.frontend.staging.tensors import (
+    EMULATIONS,
+    ComplexTensor,
     Tensor,
     broadcast_shapes,
+    complex_refusal,
     elementwise,
     emit,
+    from_parts,
+    is_complex,
     scalar,
     stretch,
     value_of,
 )
 from tensorscript.ir import ops, specs
-from tensorscript.ir.dtypes import INTEGERS, SIZE_MAX, Kind
+from tensorscript.ir.dtypes import COMPLEXES, INTEGERS, SIZE_MAX, Kind
 from tensorscript.ir.graph import leaf_spec
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
@@ -50,10 +56,12 @@ def axis_in(axis: Any, rank: int) -> int:
 
 def constant(array: NDArray[Any] | np.generic, kind: Kind = "array") -> Tensor:
     """A small table of values. It may be written, since it is a copy."""
-    inline = Tensor(stage().builder.array(np.asarray(array), kind))
+    values = np.asarray(array)
+    parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
+    inline = from_parts([Tensor(stage().builder.array(part, kind)) for part in parts])
     if kind != "scalar":
         return copy(inline)
-    inline.known = np.asarray(array).flat[0]
+    inline.known = values.flat[0]
     return inline
 
 
@@ -66,7 +74,7 @@ def checked_sizes(shape: Sequence[Any], error: type[Exception]) -> list[Any]:
 
 def full(shape: Sequence[Any], number: Any, dtype: str, kind: Kind) -> Tensor:
     sizes = checked_sizes(shape, RuntimeError if kind == "torch" else ValueError)
-    if isinstance(number, int) and abs(number) >= 2**63:
+    if is_complex(number) or (isinstance(number, int) and abs(number) >= 2**63):
         return copy(expand(scalar(number, dtype, kind), sizes))
     return emit(ops.FullOp, number, *sizes, dtype=dtype, kind=kind)
 
@@ -87,6 +95,17 @@ def seed(number: Any) -> None:
 def cast(x: Tensor, dtype: str) -> Tensor:
     """`x` itself if it has the dtype."""
     return x if x.dtype == dtype else emit(ops.CastOp, x, dtype=dtype)
+
+
+def coerce(x: Tensor, dtype: str) -> Tensor:
+    """A cast that the program asks for, which may drop an imaginary part."""
+    if isinstance(x, ComplexTensor) and dtype not in (*COMPLEXES, "bool"):
+        return emit(ops.CastOp, x.real, dtype=dtype)
+    return cast(x, dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    return cast(x, "float32") if x.dtype == "bfloat16" else x
 
 
 def clone(x: Tensor) -> Tensor:
@@ -114,7 +133,9 @@ def item(x: Tensor) -> Any:
     check(x.numel() == 1, x.shape_error, "a tensor of {} elements is not one number", x.numel())
     while x.ndim:
         x = emit(ops.SelectOp, x, 0, axis=0)
-    value = stage().builder.value(ops.ItemOp, x.value)
+    if isinstance(x, ComplexTensor):
+        return call(complex, item(x.real), item(x.imag))
+    value = stage().builder.value(ops.ItemOp, widened(x).value)
     if x.dtype not in INTEGERS:
         return number_of(value)
     if x.dtype == "uint64":
@@ -229,8 +250,10 @@ def flatten(x: Tensor, first: int = 0, last: int = -1) -> Tensor:
 def write(target: Tensor, source: Any) -> None:
     """Store a number, or a tensor that is converted and broadcast."""
     source = source if isinstance(source, Tensor) else scalar(source, target.dtype)
-    source = _fitted(cast(source, target.dtype), target.shape, target.kind)
-    stage().builder.add(ops.WriteOp, target.value, source.value)
+    source = _fitted(coerce(source, target.dtype), target.shape, target.kind)
+    # The imaginary part goes first, so that a conjugate of the target is read before any write.
+    for place, part in zip(target.parts()[::-1], source.parts()[::-1], strict=True):
+        stage().builder.add(ops.WriteOp, place.value, part.value)
 
 
 def _fitted(source: Tensor, shape: Sequence[Any], kind: Kind) -> Tensor:
@@ -275,14 +298,21 @@ def scatter(
     checked: bool = True,
 ) -> None:
     """`target[:, ..., i, j] = values`, in place, or combined with what is there."""
+    if target.dtype == "bfloat16" and combine != "set":
+        wide = widened(target)
+        scatter(wide, indices, values, axis, combine, checked=checked)
+        return write(target, wide)
+    if is_complex(target) and combine not in ("set", "add"):
+        raise complex_refusal()
     axis = axis_in(axis, target.ndim)
     operands = _index_operands(target, indices, axis, checked)
     middle = broadcast_shapes([index.shape for index in operands], IndexError)
     shape = [*target.shape[:axis], *middle, *target.shape[axis + len(indices) :]]
     values = values if isinstance(values, Tensor) else scalar(values, target.dtype)
-    values = _fitted(cast(values, target.dtype), shape, target.kind)
-    stored = map(value_of, (target, values, *operands))
-    stage().builder.add(ops.ScatterOp, *stored, axis=axis, combine=combine)
+    values = _fitted(coerce(values, target.dtype), shape, target.kind)
+    for pair in zip(target.parts()[::-1], values.parts()[::-1], strict=True):
+        stored = map(value_of, (*pair, *operands))
+        stage().builder.add(ops.ScatterOp, *stored, axis=axis, combine=combine)
 
 
 def nonzero(mask: Tensor) -> Tensor:
@@ -305,14 +335,14 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def concat_list(parts: RunTimeList, axis: int, *, stack: bool) -> Tensor:
     """Join a list of one kind of tensor. The caller has checked its length and its sizes."""
-    part = parts.item
-    assert isinstance(part, specs.Tensor)
+    part = specs.as_one_tensor(parts.item)
+    assert part is not None
     kind: Kind = "torch" if part.kind == "torch" else "array"
     axis = axis_in(axis, len(part.dims) + stack)
-    joined = emit(ops.ConcatListOp, parts.columns[0], kind=kind, axis=axis, stack=stack)
+    joined = [emit(ops.ConcatListOp, c, kind=kind, axis=axis, stack=stack) for c in parts.columns]
     if stack:
-        joined.shape = (*joined.shape[:axis], parts.length(), *joined.shape[axis + 1 :])
-    return joined
+        joined[0].shape = (*joined[0].shape[:axis], parts.length(), *joined[0].shape[axis + 1 :])
+    return from_parts(joined)
 
 
 def from_list(numbers: RunTimeList, dtype: str, kind: Kind) -> Tensor:
@@ -321,7 +351,7 @@ def from_list(numbers: RunTimeList, dtype: str, kind: Kind) -> Tensor:
 
 
 def to_list(vector: Tensor) -> RunTimeList:
-    column = stage().builder.value(ops.ToListOp, vector.value)
+    column = stage().builder.value(ops.ToListOp, widened(vector).value)
     spec = leaf_spec(column.type)
     assert isinstance(spec, specs.List)
     return RunTimeList(spec, (column,))
@@ -401,6 +431,8 @@ def pool(x: Tensor, combine: str, **settings: Sequence[int]) -> Tensor:
 
 def composite(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) -> Tensor:
     """Name a decomposition (see `COMPOSITES`). Check the operands first: the body cannot raise."""
+    if any(isinstance(found, Tensor) and found.dtype in EMULATIONS for found in inputs):
+        return body()
     here, outer = stage(), stage().node
     values = [value_of(found) for found in inputs]
     started = tick()

@@ -59,6 +59,10 @@ class Stage:
         self.host = host
         self.builder = Builder(root)
         self._node = Node(None, root)
+        # What the finished graph is to be checked against: see `assumptions`.
+        self.assumptions: list[Any] = []
+        # The library calls' results, each with what decides its strides: see `torch_ops.strides`.
+        self.made_from: dict[SSAValue, Sequence[SSAValue] | None] = {}
 
     @property
     def node(self) -> Node:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import (
     IntLike,
-    Number,
     Staged,
     assume,
     operand,
@@ -17,11 +17,16 @@ from tensorscript.frontend.staging.numbers import (
     size_of,
     size_product,
 )
+from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.attributes import Plain
-from tensorscript.ir.dtypes import SIZE_MAX, Kind
+from tensorscript.ir.dtypes import COMPLEXES, SIZE_MAX, Kind, complex_dtype
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import type_of_tensor
+
+# By dtype, what takes the place of `emit` for the dtypes that a graph cannot compute in.
+EMULATIONS: dict[str, Callable[..., "Tensor"]] = {}
 
 
 def _operator(cls: type[ops.ElementwiseOp], *, reflected: bool = False) -> Callable[..., "Tensor"]:
@@ -59,9 +64,17 @@ class Tensor(Staged):
     def numel(self) -> Any:
         return size_product(self.shape)
 
+    def parts(self) -> tuple["Tensor", ...]:
+        """The graph's tensors that hold it."""
+        return (self,)
+
+    def each(self, function: Callable[["Tensor"], "Tensor"]) -> "Tensor":
+        """Apply the same function to each of the `parts`."""
+        return function(self)
+
     def as_kind(self, kind: Kind) -> "Tensor":
         """The same memory, as another library's value. Only a fresh result may become a scalar."""
-        return self if kind == self.kind else Tensor(self.value, self.shape, kind)
+        return self if kind == self.kind else self.each(lambda x: Tensor(x.value, x.shape, kind))
 
     @property
     def shape_error(self) -> type[Exception]:
@@ -80,6 +93,43 @@ class Tensor(Staged):
     __ne__: Any = _operator(ops.NeOp)
     __neg__, __abs__, __invert__ = _operator(ops.NegOp), _operator(ops.AbsOp), _operator(ops.NotOp)
     __hash__ = Staged.__hash__
+
+
+class ComplexTensor(Tensor):
+    """A graph holds it as two float tensors of one shape. `emit` takes it like any other."""
+
+    def __init__(self, real: Tensor, imag: Tensor) -> None:
+        same = all(map(same_int, real.shape, imag.shape))
+        self.real, self.imag = real, imag if same else Tensor(imag.value, real.shape, real.kind)
+        self.kind, self.ndim, self.shape = real.kind, real.ndim, real.shape
+        self.dtype, self.born, self.known = complex_dtype(real.dtype), tick(), None
+
+    @property
+    def value(self) -> SSAValue:  # type: ignore[override]
+        raise complex_refusal()
+
+    def parts(self) -> tuple[Tensor, ...]:
+        return self.real, self.imag
+
+    def each(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        return ComplexTensor(function(self.real), function(self.imag))
+
+
+def from_parts(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else ComplexTensor(*parts)
+
+
+def complex_refusal() -> CompileError:
+    return CompileError(
+        "this function is not supported for complex numbers",
+        "Apply it to the real and imaginary parts, or to the magnitude.",
+    )
+
+
+def is_complex(value: Any) -> bool:
+    """Whether it is a complex number or tensor, static or staged."""
+    is_staged_number = getattr(type(value), "STANDS_FOR", None) is complex
+    return is_staged_number or isinstance(value, complex | ComplexTensor)
 
 
 class _OperandSizes:
@@ -113,6 +163,19 @@ def emit(
     **properties: Plain,
 ) -> Tensor:
     """Add an operation that gives a tensor. Nothing is checked: see `prims` for that."""
+    dtypes = {dtype, *(found.dtype for found in operands if isinstance(found, Tensor))}
+    special = next((name for name in (*COMPLEXES, "bfloat16") if name in dtypes), None)
+    add = EMULATIONS[special] if special else emit_as_it_is
+    return add(cls, *operands, dtype=dtype, kind=kind, **properties)
+
+
+def emit_as_it_is(
+    cls: type[ops.ValueOp],
+    *operands: Any,
+    dtype: str | None = None,
+    kind: Kind | None = None,
+    **properties: Plain,
+) -> Tensor:
     kinds = [found.kind for found in operands if isinstance(found, Tensor)]
     kind = kind or ("torch" if "torch" in kinds else "array")
     values = [value_of(found) for found in operands]
@@ -127,7 +190,9 @@ def emit(
 def scalar(number: Any, dtype: str, kind: Kind = "array") -> Tensor:
     """A tensor of rank 0 that holds a number, converted as C would."""
     if isinstance(number, int) and not isinstance(number, bool) and abs(number) >= 2**63:
-        number = float(number) if dtype.startswith("float") else (number + 2**63) % 2**64 - 2**63
+        number = float(number) if dtype in INEXACT else (number + 2**63) % 2**64 - 2**63
+    if is_complex(number) and dtype not in COMPLEXES:
+        raise Raises(TypeError, f"a complex number cannot be converted to {dtype}")
     return emit(ops.FullOp, number, dtype=dtype, kind=kind)
 
 
@@ -173,9 +238,7 @@ def elementwise(cls: type[ops.ElementwiseOp], *operands: Any) -> Tensor:
     dtypes = {value.dtype for value in values if isinstance(value, Tensor)}
     assert len(dtypes) == 1, f"{cls.name} needs one dtype, not {dtypes}"
     (dtype,) = dtypes
-    assert cls is ops.WhereOp or dtype in cls.ACCEPTS, f"{cls.name} does not take {dtype}"
-    tensors = [
-        scalar(value, dtype) if isinstance(value, int | float | Number) else value
-        for value in operands
-    ]
+    takes = cls is ops.WhereOp or dtype in cls.ACCEPTS or dtype in EMULATIONS
+    assert takes, f"{cls.name} does not take {dtype}"
+    tensors = [value if isinstance(value, Tensor) else scalar(value, dtype) for value in operands]
     return emit(cls, *broadcast(*tensors))

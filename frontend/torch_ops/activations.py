@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from tensorscript.frontend.arrays.basics import maximum, minimum, spread
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import unary
 from tensorscript.frontend.torch_ops.axes import (
@@ -21,10 +22,10 @@ from tensorscript.frontend.torch_ops.dtypes import (
     in_float32,
     require_dtype,
     require_float,
+    require_inexact,
     require_same_dtype,
 )
 from tensorscript.frontend.torch_ops.parameters import DType, Real, Scalar, unsupported
-from tensorscript.ir.dtypes import NUMERIC
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -52,7 +53,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 
 @define_pointwise("silu")
 def silu(input: Tensor) -> Tensor:
-    return input * unary.sigmoid(require_float(input))
+    return input * unary.sigmoid(require_inexact(input))
 
 
 @define_pointwise("mish")
@@ -189,7 +190,7 @@ def _normalising(name: str, finish: Callable[[Tensor, int], Tensor]) -> Callable
 
     @define(name, f"special_{name}")
     def public(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-        return along(prims.cast(input, dtype or input.dtype), dim)
+        return along(prims.coerce(input, dtype or input.dtype), dim)
 
     return public
 

@@ -5,10 +5,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.arrays.basics import all_true, maximum, minimum
+from tensorscript.frontend.arrays.basics import all_true, maximum, minimum, real_part
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import is_float, is_int
-from tensorscript.frontend.staging.tensors import Tensor, elementwise
+from tensorscript.frontend.staging.tensors import Tensor, elementwise, is_complex
 from tensorscript.frontend.torch_ops import unary
 from tensorscript.frontend.torch_ops.axes import (
     choice,
@@ -27,13 +28,13 @@ from tensorscript.frontend.torch_ops.dtypes import (
     promote_to_float,
     representable,
     require_dtype,
-    require_float,
+    require_inexact,
     require_same_dtype,
     result_type,
 )
 from tensorscript.frontend.torch_ops.parameters import Operand, Real, Scalar
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import FLOATS, INTEGERS, NUMERIC
+from tensorscript.ir.dtypes import INTEGERS
 
 Binary = Callable[[Any, Any], Tensor]
 
@@ -45,7 +46,8 @@ def is_exactly(number: Any, value: float) -> bool:
 
 def scaled(x: Tensor, factor: Any) -> Tensor:
     """`x` times an `alpha`, which must suit its dtype."""
-    require(x.dtype in FLOATS or not is_float(factor), "alpha must not be a float for integers")
+    require(is_complex(x) or not is_complex(factor), "alpha must not be complex for reals")
+    require(x.dtype in INEXACT or not is_float(factor), "alpha must not be a float for integers")
     return x if is_exactly(factor, 1) else mul(x, convert(factor, x.dtype))
 
 
@@ -140,7 +142,7 @@ def power(input: Operand, exponent: Operand) -> Tensor:
         return _FIXED_POWERS[exponent](base)
     count = convert(exponent, dtype)
     result = elementwise(ops.PowOp, require_dtype(base, NUMERIC), count)
-    if dtype in FLOATS or not isinstance(exponent, Tensor):
+    if dtype in INEXACT or not isinstance(exponent, Tensor):
         return result
     reciprocal = prims.where(abs(base) == 1, prims.where(count % 2 == 0, 1, base), 0)
     return prims.where(count < 0, reciprocal, result)
@@ -148,7 +150,8 @@ def power(input: Operand, exponent: Operand) -> Tensor:
 
 @define("float_power")
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    return power(convert(input, "float64"), convert(exponent, "float64"))
+    dtype = "complex128" if is_complex(input) or is_complex(exponent) else "float64"
+    return power(convert(input, dtype), convert(exponent, dtype))
 
 
 def _promoting(compute: Binary, *names: str) -> Binary:
@@ -166,7 +169,9 @@ def _on_floats(compute: Binary, *names: str) -> Binary:
 
 
 def _primitive(cls: type[ops.ElementwiseOp]) -> Binary:
-    return lambda a, b: elementwise(cls, require_dtype(a, cls.ACCEPTS), b)
+    return lambda a, b: elementwise(
+        cls, require_dtype(a, FLOATS if cls.ACCEPTS <= FLOATS else cls.ACCEPTS), b
+    )
 
 
 def _logical(combine: Binary, name: str) -> None:
@@ -216,6 +221,10 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _log_add_exp(a: Tensor, b: Tensor, log_base: float = 1.0) -> Tensor:
+    if is_complex(a):
+        is_first = real_part(a) >= real_part(b)
+        large, small = prims.where(is_first, a, b), prims.where(is_first, b, a)
+        return large + unary.log1p(unary.exp(prims.where(a == b, 0.0, small - large)))
     # Two equal infinities have no difference.
     gap = prims.where(a == b, 0.0, -abs(a - b))
     if log_base == 1:
@@ -280,7 +289,7 @@ def fill_value(value: Any, dtype: str) -> Tensor:
     """A number or a 0-d tensor, as what fills a tensor of this dtype."""
     if isinstance(value, Tensor):
         require(not value.ndim, "the value must be a number or a 0-d tensor")
-        return convert(value, dtype)
+        return prims.coerce(value, dtype)
     return convert(representable(value, dtype), dtype)
 
 
@@ -292,7 +301,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 @define_pointwise("lerp")
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    require_same_dtype(require_float(input), end)
+    require_same_dtype(require_inexact(input), end)
     share, gap = convert(weight, input.dtype), end - input
     return prims.where(abs(share) < 0.5, input + share * gap, end - gap * (1 - share))
 
@@ -305,7 +314,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 
 
 @define_pointwise("addcdiv")
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
-    require(result_type(tensor1, tensor2) in FLOATS, "addcdiv does not divide integers")
+    require(result_type(tensor1, tensor2) in INEXACT, "addcdiv does not divide integers")
     base, a, b = promote(input, tensor1, tensor2)
     return base + scaled(a, value) / b
 

@@ -9,12 +9,13 @@ from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
 from tensorscript.frontend.staging.registry import attribute, call, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.definitions import (
@@ -25,7 +26,12 @@ from tensorscript.frontend.torch_ops.definitions import (
     require_cpu,
     stands_for,
 )
-from tensorscript.frontend.torch_ops.dtypes import dtype_name, result_type, torch_dtype
+from tensorscript.frontend.torch_ops.dtypes import (
+    dtype_name,
+    representable,
+    result_type,
+    torch_dtype,
+)
 from tensorscript.frontend.torch_ops.parameters import (
     DType,
     IntegerList,
@@ -35,8 +41,8 @@ from tensorscript.frontend.torch_ops.parameters import (
     read_dtype,
     unsupported,
 )
-from tensorscript.frontend.torch_ops.variants import Variant
-from tensorscript.ir.dtypes import FLOATS, SIGNED
+from tensorscript.frontend.torch_ops.variants import Sparse
+from tensorscript.ir.dtypes import SIGNED
 
 # The method that converts to each dtype. With a capital, it names the legacy constructor too.
 SHORT_NAMES = {
@@ -49,6 +55,13 @@ SHORT_NAMES = {
     "half": "float16",
     "float": "float32",
     "double": "float64",
+}
+# What `type` calls each dtype.
+_TYPE_NAMES = {
+    **{f"torch.{short.title()}Tensor": name for short, name in SHORT_NAMES.items()},
+    "torch.BFloat16Tensor": "bfloat16",
+    "torch.ComplexFloatTensor": "complex64",
+    "torch.ComplexDoubleTensor": "complex128",
 }
 _CONSTANT_ATTRIBUTES = {
     "device": torch.device("cpu"),
@@ -75,9 +88,9 @@ attribute(torch.Tensor, "ndim")(lambda x: x.ndim)
 attribute(torch.Tensor, "dtype")(lambda x: torch_dtype(x.dtype))
 attribute(torch.Tensor, "itemsize")(lambda x: torch_dtype(x.dtype).itemsize)
 attribute(torch.Tensor, "nbytes")(lambda x: torch_dtype(x.dtype).itemsize * x.numel())
-attribute(torch.Tensor, "data", "real")(lambda x: x)
+attribute(torch.Tensor, "data")(lambda x: x)
 method((Size, torch.Size), "numel")(lambda sizes: size_product(sizes))
-implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Variant))
+implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Sparse))
 pure(torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)
 pure(torch.get_default_dtype, torch.get_default_device, torch.cuda.is_available)
 
@@ -112,11 +125,11 @@ def _fact(compute: Callable[[Tensor], Any], *names: str) -> None:
 
 _fact(lambda x: torch_dtype(x.dtype).itemsize, "element_size")
 _fact(lambda x: x.dtype in FLOATS, "is_floating_point")
-_fact(lambda x: x.dtype in FLOATS | SIGNED, "is_signed")
-_fact(lambda x: False, "is_complex", "is_conj", "is_neg", "is_pinned")
+_fact(lambda x: x.dtype in INEXACT | SIGNED, "is_signed")
+_fact(lambda x: False, "is_conj", "is_neg", "is_pinned")
 _fact(lambda x: -1, "get_device")
-_fact(lambda x: x, "detach", "detach_", "alias", "cpu", "lift_fresh", "real", "conj")
-_fact(lambda x: x, "conj_physical", "resolve_conj", "resolve_neg", "to_dense")
+_fact(lambda x: x, "detach", "detach_", "alias", "cpu", "lift_fresh")
+_fact(lambda x: x, "resolve_neg", "to_dense")
 _fact(prims.clone, "lift_fresh_copy", "detach_copy", "alias_copy")
 _fact(prims.item, "item", "_local_scalar_dense")
 _fact(building.to_lists, "tolist")
@@ -147,6 +160,7 @@ def equal(input: Tensor, other: Tensor) -> Any:
 
 @define_only("numpy")
 def numpy(input: Tensor, *, force: bool = False) -> Tensor:
+    check(input.dtype != "bfloat16", TypeError, "Got unsupported ScalarType BFloat16")
     return input.as_kind("array")
 
 
@@ -168,12 +182,13 @@ def is_nonzero(input: Tensor) -> Any:
     require(
         input.numel() == 1, "Boolean value of Tensor with {} values is ambiguous", input.numel()
     )
-    return to_bool(prims.item(input))
+    return to_bool(prims.item(input != 0 if is_complex(input) else input))
 
 
 def _only_element(x: Tensor, error: type[Exception]) -> Any:
     check(x.numel() == 1, error, "only one element tensors can be converted to Python scalars")
-    return prims.item(x)
+    number = prims.item(x)
+    return representable(number, "float64") if is_complex(number) else number
 
 
 _fact(lambda x: to_int(_only_element(x, ValueError)), "__int__")
@@ -182,7 +197,7 @@ _fact(lambda x: to_float(_only_element(x, ValueError)), "__float__")
 
 @define_only("__index__")
 def _as_index(x: Tensor) -> Any:
-    check(x.dtype not in FLOATS, TypeError, "only integer tensors can be converted to an index")
+    check(x.dtype not in INEXACT, TypeError, "only integer tensors can be converted to an index")
     return to_int(_only_element(x, TypeError))
 
 
@@ -226,7 +241,7 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
 def converted(
     x: Tensor, dtype: str | None, copy: bool = False, memory_format: Any = None
 ) -> Tensor:
-    result = prims.cast(x, dtype or x.dtype)
+    result = prims.coerce(x, dtype or x.dtype)
     if copy and result is x:
         return clone(x, memory_format=memory_format)
     if _keeps_format(memory_format):
@@ -289,16 +304,15 @@ for _name in (*SHORT_NAMES, "bfloat16", "cfloat", "cdouble", "chalf"):
 
 @define_only("type")
 def legacy_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    names = {f"torch.{short.title()}Tensor": name for short, name in SHORT_NAMES.items()}
     if dtype is None:
-        return next(name for name, found in names.items() if found == input.dtype)
+        return next(name for name, found in _TYPE_NAMES.items() if found == input.dtype)
     if dtype is torch.Tensor:
         dtype = torch.get_default_dtype()
     if not isinstance(dtype, str):
         return converted(input, read_dtype(getattr(dtype, "dtype", dtype)))
-    if dtype not in names:
+    if dtype not in _TYPE_NAMES:
         raise unsupported(f"the tensor type {dtype!r}", "Use .to() with a dtype.")
-    return converted(input, names[dtype])
+    return converted(input, _TYPE_NAMES[dtype])
 
 
 @define_update("copy")

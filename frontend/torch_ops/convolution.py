@@ -7,6 +7,7 @@ from typing import Any
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import spread, swap_axes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.axes import (
@@ -20,11 +21,14 @@ from tensorscript.frontend.torch_ops.axes import (
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import require_dtype, require_same_dtype
+from tensorscript.frontend.torch_ops.dtypes import (
+    bfloat16_in_float32,
+    require_dtype,
+    require_same_dtype,
+)
 from tensorscript.frontend.torch_ops.parameters import Integer, PerAxis
 from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
 from tensorscript.frontend.torch_ops.views import unflatten
-from tensorscript.ir.dtypes import NUMERIC
 
 
 def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
@@ -128,6 +132,7 @@ def _transposed(
 
 
 @define("convolution")
+@bfloat16_in_float32
 def convolution(
     input: Tensor,
     weight: Tensor,

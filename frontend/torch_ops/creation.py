@@ -9,6 +9,7 @@ import torch
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
+from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.numbers import (
     apply,
     is_float,
@@ -21,7 +22,7 @@ from tensorscript.frontend.staging.numbers import (
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.sizes import Size
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
 from tensorscript.frontend.torch_ops import binary, unary
 from tensorscript.frontend.torch_ops.axes import full, iota, require
 from tensorscript.frontend.torch_ops.conversion import SHORT_NAMES, clone
@@ -44,7 +45,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     unsupported,
 )
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import FLOATS, INTEGERS
+from tensorscript.ir.dtypes import COMPLEXES, INTEGERS
 
 Filler = Callable[[Sequence[Any], str], Tensor]
 
@@ -112,7 +113,7 @@ def _require_representable(data: Any, dtype: str) -> None:
 
 @define_factory("tensor")
 def tensor(data: Any, *, dtype: DType | None = None) -> Any:
-    numbers = {"int": "int64", "float": default_float()}
+    numbers = {"int": "int64", "float": default_float(), "complex": dtype_of_number(0j)}
     found = [numbers.get(name, name) for name in building.element_types(data)]
     chosen = dtype or promote_types(found or [default_float()])
     if dtype in INTEGERS - {"int64"}:
@@ -129,7 +130,7 @@ def new_tensor(input: Tensor, data: Any, *, dtype: DType | None = None) -> Any:
 def as_tensor(data: Any, dtype: DType | None = None, *, copy: bool | None = None) -> Any:
     if copy or not isinstance(data, Tensor) or data.kind == "scalar":
         return tensor(data, dtype=dtype)
-    return prims.cast(data.as_kind("torch"), dtype or data.dtype)
+    return prims.coerce(data.as_kind("torch"), dtype or data.dtype)
 
 
 def _legacy(dtype: str, args: Sequence[Any]) -> Any:
@@ -210,12 +211,25 @@ def linspace(start: Real, end: Real, steps: Integer, *, dtype: DType | None = No
     )
 
 
+@define_factory("linspace")
+def _between(start: Scalar, end: Scalar, steps: Integer, *, dtype: DType | None = None) -> Tensor:
+    dtype = dtype or dtype_of_number(0j)
+    require(dtype in COMPLEXES, f"complex ends cannot give points of {dtype}")
+    ends = [(n.real, n.imag) if is_complex(n) else (to_float(n), 0.0) for n in (start, end)]
+    pairs = zip(*ends, strict=True)
+    return ComplexTensor(*(linspace(*pair, steps, dtype=COMPLEXES[dtype]) for pair in pairs))
+
+
 @define_factory("logspace")
 def logspace(
-    start: Real, end: Real, steps: Integer, base: Real = 10.0, *, dtype: DType | None = None
+    start: Scalar, end: Scalar, steps: Integer, base: Real = 10.0, *, dtype: DType | None = None
 ) -> Tensor:
-    powers = binary.power(base, linspace(start, end, steps, dtype="float64"))
-    return prims.cast(powers, dtype or default_float())
+    if is_complex(start) or is_complex(end):
+        exponents, usual = _between(start, end, steps, dtype="complex128"), dtype_of_number(0j)
+    else:
+        exponents = linspace(to_float(start), to_float(end), steps, dtype="float64")
+        usual = default_float()
+    return prims.cast(binary.power(base, exponents), dtype or usual)
 
 
 @define_factory("eye")

@@ -5,7 +5,7 @@ function, the method, the in-place form and the `out=` form, wherever PyTorch ha
 Python wrappers in `torch.nn.functional` need no entry: the evaluator compiles them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.numbers import Staged
-from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, stretch
+from tensorscript.frontend.staging.stage import check, stage
+from tensorscript.frontend.staging.tensors import Tensor, is_complex, stretch
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable
 from tensorscript.frontend.torch_ops.parameters import (
@@ -34,6 +34,14 @@ Invoke = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
 _NAMESPACES = [
     getattr(torch._C, name) for name in ("_VariableFunctions", "_nn", "_linalg", "_special", "_fft")
 ]
+# The families that emit just the views that PyTorch makes.
+_WITH_PYTORCH_VIEWS = ("views", "conversion", "strides")
+# PyTorch's results of these are contiguous, if the axes of all operands are in their order.
+_IN_OPERANDS_ORDER = (
+    *("unary", "binary", "activations", "special", "normalization", "reductions", "joining"),
+    *("creation", "sampling", "convolution", "pooling", "embeddings"),
+)
+_PLAIN_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "linear", "pad", "constant_pad_nd")
 _PLACEMENT = ("device", "layout", "pin_memory", "requires_grad", "non_blocking")
 
 
@@ -71,6 +79,7 @@ class Operator:
                 continue
             except OpenDimension as open_dimension:
                 return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
+            _note_sources(self.__name__, overload.function, result, args, kwargs)
             return self._named(result if out is None else _stored_in(out, result))
         heading = f"no supported form of {self.__name__} takes these arguments"
         raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
@@ -95,6 +104,28 @@ class Operator:
     def _named(self, result: Any) -> Any:
         fields = getattr(torch.return_types, self.__name__, None)
         return fields(result) if fields and type(result) is tuple else result
+
+
+def _note_sources(name: str, function: Any, result: Any, args: Any, kwargs: Any) -> None:
+    """Record which operands decide the strides that PyTorch gives the result."""
+    family = function.__module__.rpartition(".")[2]
+    if family in _WITH_PYTORCH_VIEWS or name == "__getitem__":
+        return
+    operands = [part.value for part in _tensors_in((*args, *kwargs.values()))]
+    is_plain = (family in _IN_OPERANDS_ORDER or name in _PLAIN_PRODUCTS) and not (
+        "memory_format" in kwargs or is_complex(result) or name == "meshgrid"
+    )
+    for part in _tensors_in(result):
+        if part.value not in operands:
+            stage().made_from[part.value] = operands if is_plain else None
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield from value.parts()
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors_in(item)
 
 
 # By ATen's name. A method whose parameters differ from the function's is in `_METHODS`.
@@ -207,7 +238,7 @@ def define(*names: str, as_method: bool = True) -> Callable[[F], F]:
 
 
 def define_pointwise(*names: str) -> Callable[[F], F]:
-    """A function of each element. For float16 it is computed in float32."""
+    """A function of each element. For 16-bit floats it is computed in float32."""
 
     def register(function: F) -> F:
         _definer(names, _directly, _fit_and_store)(in_float32(function))

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import DTYPES, FLOATS, HALVES, INEXACT, float_limits
 from tensorscript.frontend.staging.numbers import is_bool, is_float, to_float
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
-from tensorscript.ir.dtypes import DTYPES, FLOATS, UNSIGNED
+from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
+from tensorscript.ir.dtypes import COMPLEXES, UNSIGNED
 from tensorscript.ir.errors import CompileError
 
 P = ParamSpec("P")
@@ -25,9 +26,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     if name not in DTYPES:
         raise CompileError(
             f"tensors of {dtype} are not supported",
-            "Keep the real and imaginary parts in float tensors."
-            if dtype.is_complex
-            else "Use float32 or float16.",
+            "Use complex64." if dtype.is_complex else "Use float32, float16 or bfloat16.",
         )
     return name
 
@@ -42,11 +41,17 @@ def default_float() -> str:
 
 
 def category(dtype: str) -> int:
-    """Bools come below integers, and integers below floats."""
-    return 0 if dtype == "bool" else 2 if dtype in FLOATS else 1
+    """Bools come below integers, integers below floats, and floats below complex numbers."""
+    return 0 if dtype == "bool" else 3 if dtype in COMPLEXES else 2 if dtype in FLOATS else 1
+
+
+def complex_of(dtype: str) -> str:
+    return dtype_name(torch_dtype(dtype).to_complex())
 
 
 def dtype_of_number(number: Any) -> str:
+    if is_complex(number):
+        return complex_of(default_float())
     return "bool" if is_bool(number) else default_float() if is_float(number) else "int64"
 
 
@@ -65,7 +70,14 @@ def result_type(*operands: Any) -> str:
         [tensor.dtype for tensor in tensors if not tensor.ndim],
         [dtype_of_number(found) for found in operands if not isinstance(found, Tensor)],
     )
-    return max((promote_types(dtypes) for dtypes in ranks if dtypes), key=category)
+    found = [promote_types(dtypes) for dtypes in ranks if dtypes]
+    return functools.reduce(lambda weak, strong: _outranking(strong, weak), reversed(found))
+
+
+def _outranking(strong: str, weak: str) -> str:
+    if strong in FLOATS and weak in COMPLEXES:
+        return complex_of(strong)
+    return max(strong, weak, key=category)
 
 
 def convert(operand: Any, dtype: str) -> Tensor:
@@ -82,7 +94,9 @@ def promote(*operands: Any) -> list[Tensor]:
 
 def promote_to_float(*operands: Any) -> list[Tensor]:
     dtype = result_type(*operands)
-    return [convert(operand, dtype if dtype in FLOATS else default_float()) for operand in operands]
+    return [
+        convert(operand, dtype if dtype in INEXACT else default_float()) for operand in operands
+    ]
 
 
 def floating(x: Tensor) -> Tensor:
@@ -99,6 +113,10 @@ def require_float(x: Tensor) -> Tensor:
     return require_dtype(x, FLOATS)
 
 
+def require_inexact(x: Tensor) -> Tensor:
+    return require_dtype(x, INEXACT)
+
+
 def require_same_dtype(*tensors: Tensor | None) -> None:
     dtypes = sorted({tensor.dtype for tensor in tensors if tensor is not None})
     if len(dtypes) > 1:
@@ -112,13 +130,18 @@ def require_castable(source: str, target: str) -> None:
 
 def representable(number: Any, dtype: str) -> Any:
     """The number, after PyTorch's check that it does not overflow the dtype it will fill."""
+    if dtype in COMPLEXES:
+        return number
+    if is_complex(number):
+        check(number.imag == 0.0, RuntimeError, f"a complex value cannot be converted to {dtype}")
+        number = number.real
     if dtype in ("bool", "float64") or is_bool(number):
         return number
     if dtype in FLOATS:
         if dtype == "float32" and not is_float(number):
             return number
         size = abs(to_float(number))
-        fits = (size <= float(np.finfo(dtype).max)) | (size == math.inf) | (size != size)
+        fits = (size <= float(float_limits(dtype).max)) | (size == math.inf) | (size != size)
     else:
         limits = np.iinfo(dtype)
         wraps = dtype in UNSIGNED and not is_float(number)
@@ -139,20 +162,26 @@ def _recast(value: Any, source: str, target: str) -> Any:
     return prims.cast(value, target) if is_source else value
 
 
-def in_float32(function: Callable[P, R]) -> Callable[P, R]:
-    """Compute a float16 result in float32 and round it once, as PyTorch's kernels do."""
-
+def _widening(function: Callable[P, R], narrow: Iterable[str]) -> Callable[P, R]:
     @functools.wraps(function)
     def widened(*args: P.args, **kwargs: P.kwargs) -> R:
         tensors = [found for found in (*args, *kwargs.values()) if isinstance(found, Tensor)]
-        has_half = any(tensor.dtype == "float16" for tensor in tensors)
-        if not has_half or result_type(*tensors) != "float16" or kwargs.get("dtype"):
+        half = next((tensor.dtype for tensor in tensors if tensor.dtype in narrow), None)
+        if half is None or result_type(*tensors) != half or kwargs.get("dtype"):
             return function(*args, **kwargs)
-        wide = {name: _recast(value, "float16", "float32") for name, value in kwargs.items()}
+        wide = {name: _recast(value, half, "float32") for name, value in kwargs.items()}
         compute: Callable[..., R] = function
-        result: R = _recast(
-            compute(*_recast(args, "float16", "float32"), **wide), "float32", "float16"
-        )
+        result: R = _recast(compute(*_recast(args, half, "float32"), **wide), "float32", half)
         return result
 
     return widened
+
+
+def in_float32(function: Callable[P, R]) -> Callable[P, R]:
+    """Compute a 16-bit float result in float32 and round it once, as PyTorch's kernels do."""
+    return _widening(function, HALVES)
+
+
+def bfloat16_in_float32(function: Callable[P, R]) -> Callable[P, R]:
+    """`in_float32`, for the products that a back end may have a float16 kernel for."""
+    return _widening(function, ["bfloat16"])

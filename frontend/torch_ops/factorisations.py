@@ -2,14 +2,25 @@
 
 from typing import Any
 
-from tensorscript.frontend.arrays import arranging, linalg
-from tensorscript.frontend.arrays.basics import all_true, at, positions, spread, swap_axes, tail
+from tensorscript.frontend.arrays import arranging, basics, linalg
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    at,
+    conjugate,
+    divided,
+    pivot_size,
+    positions,
+    real_part,
+    spread,
+    swap_axes,
+    tail,
+)
 from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import binary, reductions, unary
+from tensorscript.frontend.torch_ops import reductions, unary
 from tensorscript.frontend.torch_ops.axes import full, iota, require, sizes_equal
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.linalg import (
@@ -55,7 +66,7 @@ def lu_factor_ex(A: Tensor, pivot: bool = True, check_errors: bool = False) -> A
     pivots = full([*A.shape[:-2], steps], 0, "int32")
 
     def eliminate(k: Any) -> None:
-        largest = prims.arg_reduce(abs(tail(at(work, -1, k), -1, k)), "max", -1) + k
+        largest = prims.arg_reduce(pivot_size(tail(at(work, -1, k), -1, k)), "max", -1) + k
         prims.write(at(pivots, -1, k), largest + 1)
         _swap_rows(work, k, largest)
         row, below = prims.narrow(work, -2, k, 1), tail(work, -2, k + 1)
@@ -107,12 +118,14 @@ def lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     if not left:
-        return swap_axes(lu_solve(LU, pivots, swap_axes(B), adjoint=not adjoint))
+        return prims.copy(
+            basics.adjoint(lu_solve(LU, pivots, basics.adjoint(B), adjoint=not adjoint))
+        )
     order = _permutation(square(LU), pivots)
     if adjoint:
-        halfway = solve_triangular(swap_axes(LU), B, upper=False)
+        halfway = solve_triangular(basics.adjoint(LU), B, upper=False)
         return matmul(
-            order, solve_triangular(swap_axes(LU), halfway, upper=True, unitriangular=True)
+            order, solve_triangular(basics.adjoint(LU), halfway, upper=True, unitriangular=True)
         )
     halfway = solve_triangular(LU, matmul(swap_axes(order), B), upper=False, unitriangular=True)
     return solve_triangular(LU, halfway, upper=True)
@@ -152,12 +165,12 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
             prims.narrow(tail(lower, -2, k), -1, k, 1),
             tail(tail(lower, -2, k + 1), -1, k + 1),
         )
-        prims.write(column, column / unary.sqrt(prims.narrow(column, -2, 0, 1)))
+        prims.write(column, divided(column, unary.sqrt(real_part(prims.narrow(column, -2, 0, 1)))))
         below = tail(column, -2, 1)
-        prims.write(rest, rest - arranging.triangle(below * swap_axes(below), upper=False))
+        prims.write(rest, rest - arranging.triangle(below * basics.adjoint(below), upper=False))
 
     for_range(lower.shape[-1], finish_column)
-    info = _reported(_first_failure(~(arranging.diagonal(lower) > 0)), check_errors)
+    info = _reported(_first_failure(~(arranging.diagonal(real_part(lower)) > 0)), check_errors)
     return swap_axes(lower) if upper else lower, info
 
 
@@ -167,7 +180,7 @@ def _reflect(target: Tensor, packed: Tensor, tau: Tensor, k: Any) -> None:
     direction = prims.where(
         rows > k, prims.narrow(packed, -1, k, 1), prims.cast(rows == k, tau.dtype)
     )
-    projected = reductions.total(direction * target, [-2], True)
+    projected = reductions.total(conjugate(direction) * target, [-2], True)
     prims.write(target, target - direction * spread(at(tau, -1, k), after=2) * projected)
 
 
@@ -177,14 +190,12 @@ def geqrf(input: Tensor) -> Any:
     tau = full([*input.shape[:-2], steps], 0, input.dtype)
 
     def clear_column(k: Any) -> None:
-        column = at(work, -1, k)
-        head, rest = prims.narrow(column, -1, k, 1), tail(column, -1, k + 1)
-        below = reductions.vector_norm(rest, 2, [-1], True)
-        peak = prims.where(below == 0, head, -binary.copysign(binary.hypot(head, below), head))
-        prims.write(prims.narrow(tau, -1, k, 1), prims.where(below == 0, 0, (peak - head) / peak))
-        prims.write(rest, prims.where(below == 0, 0, rest / (head - peak)))
-        prims.write(head, peak)
-        _reflect(tail(work, -1, k + 1), work, tau, k)
+        column = tail(at(work, -1, k), -1, k)
+        vector, weight, peak = linalg.householder(column)
+        linalg.reflect(tail(tail(work, -2, k), -1, k + 1), vector, conjugate(weight))
+        prims.write(prims.narrow(tau, -1, k, 1), weight)
+        prims.write(column, vector)
+        prims.write(prims.narrow(column, -1, 0, 1), peak)
 
     for_range(steps, clear_column)
     return work, tau
@@ -195,11 +206,14 @@ def ormqr(
     input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
     if not left:
-        return swap_axes(ormqr(input, tau, swap_axes(matrix(other)), True, not transpose))
+        return prims.copy(
+            basics.adjoint(ormqr(input, tau, basics.adjoint(matrix(other)), True, not transpose))
+        )
     count, result = tau.shape[-1], prims.copy(matrix(other))
     fits = sizes_equal(matrix(input).shape[:-1], other.shape[:-1])
     require(fits & (count <= min_int(*input.shape[-2:])), "the reflections do not fit the matrix")
-    for_range(count, lambda k: _reflect(result, input, tau, k if transpose else count - 1 - k))
+    weights = conjugate(tau) if transpose else tau
+    for_range(count, lambda k: _reflect(result, input, weights, k if transpose else count - 1 - k))
     return result
 
 

@@ -1,16 +1,17 @@
 """`torch.fft`, and the short-time transform."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
 import torch
 
 from tensorscript.frontend.arrays import arranging, fourier
-from tensorscript.frontend.arrays.basics import known_as, spread, swap_axes
+from tensorscript.frontend.arrays.basics import conjugate, known_as, spread, swap_axes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.numbers import select, to_float
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
 from tensorscript.frontend.torch_ops import binary, joining, unary
 from tensorscript.frontend.torch_ops.arranging import pad
 from tensorscript.frontend.torch_ops.axes import (
@@ -38,49 +39,45 @@ from tensorscript.frontend.torch_ops.parameters import (
     Real,
     read_tensor,
 )
-from tensorscript.frontend.torch_ops.variants import Parts
+from tensorscript.ir.dtypes import COMPLEXES
 
 # Up to this length, one matrix product is quicker than the fast transform.
 _LONGEST_PRODUCT = 512
 
 
 def _read_signal(value: Any) -> Any:
-    if isinstance(value, Parts):
-        return value
-    return require_dtype(floating(read_tensor(value)), ("float32", "float64"))
+    return require_dtype(floating(read_tensor(value)), ("float32", "float64", *COMPLEXES))
 
 
 # A real or a complex tensor.
 Signal: TypeAlias = Annotated[Any, _read_signal]
 
 
-def _each(x: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    return x.each(function) if isinstance(x, Parts) else function(x)
+def _as_complex(x: Tensor) -> Any:
+    return x if is_complex(x) else ComplexTensor(x, full(x.shape, 0, x.dtype))
 
 
-def _as_complex(x: Any) -> Parts:
-    return x if isinstance(x, Parts) else Parts(x, full(x.shape, 0, x.dtype))
-
-
-def _by_product(x: Any, length: int, count: int, inverse: bool) -> Parts:
-    dtype = x.real.dtype if isinstance(x, Parts) else x.dtype
+def _by_product(x: Any, length: int, count: int, inverse: bool) -> Tensor:
+    dtype = real_dtype(x.dtype)
     turns = prims.cast(spread(iota(length), after=1) * iota(count) % length, "float64")
     angles = turns * ((math.tau if inverse else -math.tau) / length)
-    table = Parts(prims.cast(unary.cos(angles), dtype), prims.cast(unary.sin(angles), dtype))
-    if isinstance(x, Parts):
-        return x.times(table, prims.matmul)
+    table = ComplexTensor(
+        prims.cast(unary.cos(angles), dtype), prims.cast(unary.sin(angles), dtype)
+    )
+    if is_complex(x):
+        return prims.matmul(x, table)
     return table.each(lambda part: prims.matmul(x, part))
 
 
-def _spectrum(x: Any, axis: int, length: Any, count: Any, inverse: bool) -> Parts:
+def _spectrum(x: Any, axis: int, length: Any, count: Any, inverse: bool) -> Tensor:
     """The first `count` terms of the unscaled transform of `length` points."""
-    x = _each(x, lambda part: prims.move_axis(_resized(part, axis, length), axis, -1))
+    x = prims.move_axis(_resized(x, axis, length), axis, -1)
     if isinstance(length, int) and length <= _LONGEST_PRODUCT:
         z = _by_product(x, length, count, inverse)
     else:
         narrow = _as_complex(x)
         wide = narrow.each(lambda part: prims.cast(part, "float64"))
-        z = Parts(*fourier.transform((wide.real, wide.imag), inverse=inverse))
+        z = ComplexTensor(*fourier.transform((wide.real, wide.imag), inverse=inverse))
         z = z.each(lambda part: prims.cast(prims.narrow(part, -1, 0, count), narrow.real.dtype))
     return z.each(lambda part: prims.move_axis(part, -1, axis))
 
@@ -92,13 +89,15 @@ def _resized(x: Tensor, axis: int, length: Any) -> Tensor:
     return known_as(padded, replaced(x.shape, axis, length))
 
 
-def _mirrored(z: Parts, axis: int, length: Any) -> Parts:
+def _mirrored(z: Tensor, axis: int, length: Any) -> Tensor:
     """The whole spectrum of a real signal, from its first half."""
     half, steps = z.each(lambda x: _resized(x, axis, length // 2 + 1)), iota(length)
     is_mirrored = steps > length // 2
     places = prims.where(is_mirrored, length - steps, steps)
     real, imag = half.each(lambda x: prims.gather(x, [places], axis, checked=False)).parts()
-    return Parts(real, prims.where(spread(is_mirrored, after=imag.ndim - axis - 1), -imag, imag))
+    return ComplexTensor(
+        real, prims.where(spread(is_mirrored, after=imag.ndim - axis - 1), -imag, imag)
+    )
 
 
 def _transformed(
@@ -110,7 +109,7 @@ def _transformed(
     half: str | None,
 ) -> Any:
     """`half` says which side, if any, has only half of the last axis: "in" or "out"."""
-    require(half != "out" or isinstance(x, Tensor), "the input must be a real tensor")
+    require(half != "out" or not is_complex(x), "the input must be a real tensor")
     axes = axes_of(x, range(-len(sizes), 0) if sizes and dims is None else dims)
     require(
         len(axes) == len(sizes or axes) > 0, "dim and shape must be equally long, and not empty"
@@ -212,16 +211,17 @@ def stft(
     return_complex: bool | None = None,
 ) -> Any:
     require_rank(input, 1, 2)
+    return_complex = is_complex(input) or None if return_complex is None else return_complex
     require(return_complex is not None, "stft requires return_complex for real inputs")
     x = _read_signal(input)
     if center:
         x = prims.select(pad(spread(x, 1), [n_fft // 2] * 2, pad_mode), 0, 0)
     frames = prims.window(x, -1, n_fft, n_fft // 4 if hop_length is None else hop_length)
     frames = frames * _frame_window(window, win_length, n_fft, x.dtype)
-    half = None if onesided is False else "out"
+    half = None if onesided is False or (onesided is None and is_complex(x)) else "out"
     spectrum = _transformed(frames, None, [-1], "ortho" if normalized else None, False, half)
     parts = [swap_axes(part) for part in spectrum.parts()]
-    return Parts(*parts) if return_complex else joining.stack(parts, -1)
+    return ComplexTensor(*parts) if return_complex else joining.stack(parts, -1)
 
 
 def _overlap_added(frames: Tensor, hop: Any) -> Tensor:
@@ -234,7 +234,7 @@ def _overlap_added(frames: Tensor, hop: Any) -> Tensor:
 
 @define_only("istft")
 def istft(
-    input: Parts,
+    input: ComplexTensor,
     n_fft: Integer,
     hop_length: Integer | None = None,
     win_length: Integer | None = None,
@@ -243,16 +243,19 @@ def istft(
     normalized: bool = False,
     onesided: bool | None = None,
     length: Integer | None = None,
+    return_complex: bool = False,
 ) -> Tensor:
     require_rank(input.real, 2, 3)
     hop, bins = n_fft // 4 if hop_length is None else hop_length, input.shape[-2]
     require((hop > 0) & (hop <= n_fft) & (input.shape[-1] > 0), "expected 0 < hop_length <= n_fft")
     require((bins == n_fft // 2 + 1) | (bins == n_fft), "the number of frequencies does not fit")
     spectrum = input.each(swap_axes)
-    frames = _transformed(spectrum, [n_fft], [-1], "ortho" if normalized else None, True, "in")
+    require(not return_complex or bins == n_fft, "a complex result needs both sides")
+    half = None if return_complex else "in"
+    frames = _transformed(spectrum, [n_fft], [-1], "ortho" if normalized else None, True, half)
     weights = _frame_window(window, win_length, n_fft, frames.dtype)
     signal = _overlap_added(frames * weights, hop)
-    envelope = _overlap_added(prims.expand(weights * weights, frames.shape[-2:]), hop)
+    envelope = _overlap_added(prims.expand(weights * conjugate(weights), frames.shape[-2:]), hop)
     start = n_fft // 2 if center else 0
     span = slice(start, signal.shape[-1] - start if length is None else start + length)
     signal, envelope = (prims.slice_axis(x, -1, span) for x in (signal, envelope))

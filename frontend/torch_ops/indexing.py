@@ -8,6 +8,7 @@ import torch
 from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import maximum, over_all, positions, spread
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.numbers import assume, is_number, select
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -42,7 +43,6 @@ from tensorscript.frontend.torch_ops.parameters import (
     Scalar,
     is_tensor,
 )
-from tensorscript.ir.dtypes import FLOATS
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "mean": "add", "amax": "max", "amin": "min"}
 

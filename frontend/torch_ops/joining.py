@@ -22,7 +22,9 @@ from tensorscript.ir import specs
 
 def _in_one_dtype(tensors: Any) -> building.Parts:
     dtypes = building.element_types(tensors)
-    require(not dtypes & {"int", "float"}, "expected a list of tensors, but it holds numbers")
+    require(
+        not dtypes & {"int", "float", "complex"}, "expected a list of tensors, but it holds numbers"
+    )
     return building.tensor_list(tensors, promote_types(dtypes or ["bool"]), "torch")
 
 
@@ -56,7 +58,8 @@ def _each(function: Callable[[Tensor], Tensor], tensors: Any) -> Any:
 def _first_rank(tensors: Any) -> int:
     if not isinstance(tensors, RunTimeList):
         return int(tensors[0].ndim)
-    return len(tensors.item.dims) if isinstance(tensors.item, specs.Tensor) else 1
+    item = specs.as_one_tensor(tensors.item)
+    return 1 if item is None else len(item.dims)
 
 
 @define_only("hstack")

@@ -7,20 +7,31 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorscript.frontend.arrays import arranging, linalg, spectral
-from tensorscript.frontend.arrays.basics import all_true, at, maximum, spread, swap_axes
+from tensorscript.frontend.arrays import eigen, linalg, spectral
+from tensorscript.frontend.arrays.basics import (
+    adjoint,
+    all_true,
+    at,
+    divided,
+    maximum,
+    spread,
+    squared_size,
+    swap_axes,
+)
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.frontend.torch_ops import binary, reductions, unary, views
 from tensorscript.frontend.torch_ops.axes import axes_of, choice, full, require, sizes_equal
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
+    complex_of,
     convert,
     in_float32,
     require_dtype,
-    require_float,
+    require_inexact,
     require_same_dtype,
 )
 from tensorscript.frontend.torch_ops.parameters import (
@@ -31,6 +42,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     Order,
     Real,
 )
+from tensorscript.ir.dtypes import COMPLEXES
 
 # A subclass of RuntimeError.
 FAILURE: type[Exception] = vars(torch.linalg)["LinAlgError"]
@@ -39,7 +51,7 @@ _TAYLOR_TERMS = 14
 
 def matrix(a: Tensor) -> Tensor:
     linalg.require_matrix(a, RuntimeError)
-    return require_dtype(a, ("float32", "float64"))
+    return require_dtype(a, ("float32", "float64", *COMPLEXES))
 
 
 def square(a: Tensor) -> Tensor:
@@ -109,9 +121,9 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 
 @define("cholesky_solve")
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    lower = swap_axes(square(input2)) if upper else input2
+    lower = adjoint(square(input2)) if upper else input2
     halfway = solve_triangular(lower, input, upper=False)
-    return solve_triangular(swap_axes(lower), halfway, upper=True)
+    return solve_triangular(adjoint(lower), halfway, upper=True)
 
 
 @define("cholesky_inverse")
@@ -132,6 +144,8 @@ def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
 @define("logdet")
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = slogdet(input)
+    if is_complex(sign):
+        return unary.log(sign) + prims.cast(logarithm, sign.dtype)
     return prims.where(sign < 0, math.nan, logarithm)
 
 
@@ -153,6 +167,18 @@ def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     return spectral.eigh(square(input), FAILURE, upper=upper)
 
 
+@define("linalg_eig")
+def eig(input: Tensor) -> tuple[Tensor, ...]:
+    found = eigen.eig(matrix(input), RuntimeError, with_vectors=True)
+    return tuple(prims.cast(x, complex_of(input.dtype)) for x in found)
+
+
+@define("linalg_eigvals", "_linalg_eigvals")
+def eigvals(input: Tensor) -> Tensor:
+    (values,) = eigen.eig(matrix(input), RuntimeError, with_vectors=False)
+    return prims.cast(values, complex_of(input.dtype))
+
+
 @define("linalg_eigvalsh")
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(input, UPLO)[0]
@@ -168,7 +194,7 @@ def _old_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     u, values, vh = svd(input, not (some and compute_uv))
     if not compute_uv:
         u, vh = full(u.shape, 0, u.dtype), full(vh.shape, 0, u.dtype)
-    return u, values, swap_axes(vh)
+    return u, values, prims.copy(adjoint(vh))
 
 
 @define("linalg_svdvals")
@@ -178,16 +204,12 @@ def svdvals(A: Tensor) -> Tensor:
 
 def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
     """The relative and absolute bounds below which a singular value counts as zero."""
-    absolute = convert(0.0 if atol is None else atol, a.dtype)
+    dtype = real_dtype(a.dtype)
+    absolute = convert(0.0 if atol is None else atol, dtype)
     if rtol is None:
         usual = max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
-        rtol = prims.where(absolute > 0, 0, convert(usual, a.dtype))
-    return spread(convert(rtol, a.dtype), after=1), spread(absolute, after=1)
-
-
-def _from_lower_triangle(a: Tensor) -> Tensor:
-    below = arranging.triangle(square(a), -1, upper=False)
-    return arranging.triangle(a, upper=False) + swap_axes(below)
+        rtol = prims.where(absolute > 0, 0, convert(usual, dtype))
+    return spread(convert(rtol, dtype), after=1), spread(absolute, after=1)
 
 
 @define("linalg_pinv", "pinverse")
@@ -199,7 +221,7 @@ def pinv(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Tensor:
-    a = _from_lower_triangle(input) if hermitian else matrix(input)
+    a = spectral.hermitian(square(input)) if hermitian else matrix(input)
     tolerances = _tolerances(a, atol, rtol if rcond is None else rcond)
     return spectral.pseudo_inverse(a, FAILURE, *tolerances)[0]
 
@@ -213,7 +235,7 @@ def matrix_rank(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Tensor:
-    a = _from_lower_triangle(input) if hermitian else matrix(input)
+    a = spectral.hermitian(square(input)) if hermitian else matrix(input)
     tolerances = _tolerances(a, atol, rtol) if tol is None else _tolerances(a, tol, 0.0)
     return reductions.total(spectral.significant(svdvals(a), *tolerances), [-1])
 
@@ -229,13 +251,13 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
 
     def solved(rhs: Tensor, is_vector: bool) -> Any:
         x = prims.matmul(pinv(input, rcond), rhs)
-        misses = reductions.total(unary.square(prims.matmul(input, x) - rhs), [-2])
+        misses = reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
         is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)
         return (
             at(x, -1, 0) if is_vector else x,
-            either(is_determined, lambda: misses, lambda: full([0], 0, x.dtype)),
+            either(is_determined, lambda: misses, lambda: full([0], 0, misses.dtype)),
             rank if has_rank else full([0], 0, "int64"),
-            svdvals(input) if has_values else full([0], 0, x.dtype),
+            svdvals(input) if has_values else full([0], 0, misses.dtype),
         )
 
     return either(
@@ -256,10 +278,10 @@ def matrix_power(input: Tensor, n: Integer) -> Any:
 @in_float32
 def matrix_exp(input: Tensor) -> Tensor:
     """A Taylor series of the matrix halved until it is small, squared as often."""
-    a = prims.cast(square(input), "float64")
+    a = square(input).each(lambda part: prims.cast(part, "float64"))
     largest = prims.reduce(prims.reduce(abs(a), "add", [-1]), "max", range(a.ndim - 1))
     halvings = unary.nan_to_num(unary.ceil(unary.log2(largest + 0.5)) + 1, 0.0, 0.0, 0.0)
-    small, one = a / unary.exp2(halvings), linalg.identity(a, *a.shape[-2:])
+    small, one = divided(a, unary.exp2(halvings)), linalg.identity(a, *a.shape[-2:])
     result = prims.copy(one)
 
     def add_term(done: Any) -> None:
@@ -296,7 +318,7 @@ def matrix_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     require(len(dim) == 2 and input.ndim >= 2, "a matrix norm needs two dims")
-    a = views.movedim(prims.cast(require_float(input), dtype or input.dtype), dim, [-2, -1])
+    a = views.movedim(prims.cast(require_inexact(input), dtype or input.dtype), dim, [-2, -1])
     result = _norm_of_last_two(a, ord)
     for axis in sorted(axes_of(input, dim)) if keepdim else ():
         result = prims.unsqueeze(result, axis)

@@ -7,6 +7,7 @@ from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import all_true, at, maximum, over_all, spread
 from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -24,7 +25,6 @@ from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
 from tensorscript.frontend.torch_ops.indexing import masked_scatter_
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
-from tensorscript.ir.dtypes import FLOATS
 
 _NONE, _MEAN, _SUM = range(3)
 

@@ -3,17 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from tensorscript.frontend.arrays.basics import spread
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import float_limits
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import reductions, unary, views
 from tensorscript.frontend.torch_ops.axes import full, require, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
-from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.dtypes import (
+    in_float32,
+    require_float,
+    require_inexact,
+    require_same_dtype,
+)
 from tensorscript.frontend.torch_ops.parameters import Integer, Integers, Real
 
 
@@ -36,7 +41,7 @@ def _with_last_sizes(x: Tensor, sizes: Sequence[Any]) -> tuple[Tensor, int]:
     """`x` checked against a `normalized_shape`, and the first axis of that."""
     axis = x.ndim - len(sizes)
     require(len(sizes) > 0 and axis >= 0, "normalized_shape does not fit the input")
-    return with_sizes(require_float(x), [*x.shape[:axis], *sizes]), axis
+    return with_sizes(require_inexact(x), [*x.shape[:axis], *sizes]), axis
 
 
 @define("layer_norm")
@@ -49,7 +54,7 @@ def layer_norm(
     eps: Real = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    x, axis = _with_last_sizes(input, normalized_shape)
+    x, axis = _with_last_sizes(require_float(input), normalized_shape)
     scale, shift = _parameter(weight, x.shape[axis:], 1, x), _parameter(bias, x.shape[axis:], 0, x)
     return _named(
         "layer_norm",
@@ -74,7 +79,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Integers, weight: Tensor | None = None, eps: Real | None = None
 ) -> Tensor:
     x, axis = _with_last_sizes(input, normalized_shape)
-    eps = float(np.finfo(x.dtype).eps) if eps is None else eps
+    eps = float(float_limits(x.dtype).eps) if eps is None else eps
     result = x * unary.rsqrt(reductions.mean(x * x, range(axis, x.ndim), True) + eps)
     if weight is None:
         return result

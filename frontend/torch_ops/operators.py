@@ -14,7 +14,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
 from tensorscript.frontend.torch_ops.parameters import is_tensor
-from tensorscript.frontend.torch_ops.variants import Variant
+from tensorscript.frontend.torch_ops.variants import Sparse
 from tensorscript.ir.dtypes import BITS
 
 # Each special method's ATen operator, and the NumPy function that takes over beside an array.
@@ -37,7 +37,7 @@ _ARITHMETIC = {
 def _is_operand(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.kind != "array"
-    return is_number(value) or isinstance(value, complex | Complex | np.generic | Variant)
+    return is_number(value) or isinstance(value, complex | Complex | np.generic | Sparse)
 
 
 def _through_numpy(function: Any, x: Tensor, other: Any) -> Any:
@@ -92,7 +92,7 @@ def _invert(x: Tensor) -> Any:
 
 @method(torch.Tensor, "__matmul__")
 def _matrix_product(x: Tensor, other: Any) -> Any:
-    if is_tensor(other) or isinstance(other, Variant):
+    if is_tensor(other) or isinstance(other, Sparse):
         return OPERATORS["matmul"](x, other)
     return _through_numpy(np.matmul, x, other)
 

@@ -19,9 +19,9 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Int, Staged, is_bool, is_int, is_number, to_float
 from tensorscript.frontend.staging.signals import NeedsStatic
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
 from tensorscript.frontend.torch_ops.dtypes import dtype_name
-from tensorscript.frontend.torch_ops.variants import Parts, Sparse, Variant
+from tensorscript.frontend.torch_ops.variants import Sparse
 from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.errors import CompileError
 
@@ -59,8 +59,8 @@ def is_tensor(value: object) -> bool:
 def _describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return {"torch": "a tensor", "array": "a NumPy array", "scalar": "a number"}[value.kind]
-    if isinstance(value, Variant):
-        return "a sparse tensor" if isinstance(value, Sparse) else "a complex tensor"
+    if isinstance(value, Sparse):
+        return "a sparse tensor"
     if isinstance(value, RunTimeList):
         return "a list"
     return type(value).__name__.lower() if is_number(value) else type(value).__name__
@@ -80,7 +80,7 @@ def read_scalar(value: Any) -> Any:
     if isinstance(value, Tensor) and value.kind != "array" and not value.ndim:
         return prims.item(value)
     value = value.item() if isinstance(value, np.generic) else value
-    return _expect(is_number(value), "a number", value)
+    return _expect(is_number(value) or is_complex(value), "a number", value)
 
 
 def read_operand(value: Any) -> Any:
@@ -142,7 +142,8 @@ def _read_bool(value: Any) -> Any:
 
 
 def _read_real(value: Any) -> Any:
-    return to_float(read_scalar(value))
+    number = read_scalar(value)
+    return to_float(_expect(is_number(number), "a real number", number))
 
 
 def _read_text(value: Any) -> Any:
@@ -169,14 +170,14 @@ TensorList: TypeAlias = Annotated[Any, _read_tensors]
 # A number, or a name such as "fro".
 Order: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
 # A tensor of any layout or dtype, of which only the shape is read.
-Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Variant) else read_tensor(v)]
+Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Sparse) else read_tensor(v)]
 DType: TypeAlias = Annotated[str, read_dtype]
 
 _READERS: dict[Any, Reader] = {
     Any: lambda value: value,
     Tensor: read_tensor,
     Sparse: lambda value: _expect(isinstance(value, Sparse), "a sparse tensor", value),
-    Parts: lambda value: _expect(isinstance(value, Parts), "a complex tensor", value),
+    ComplexTensor: lambda value: _expect(is_complex(read_tensor(value)), "complex", value),
     int: _static(read_integer),
     bool: _static(_read_bool),
     str: _read_text,

@@ -12,6 +12,7 @@ import torch
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS, NUMERIC
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import max_int, min_int, same_int, size_product
 from tensorscript.frontend.staging.tensors import Tensor
@@ -29,7 +30,6 @@ from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, stand
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_dtype, require_float
 from tensorscript.frontend.torch_ops.parameters import Integer, Integers, PerAxis, read_integer
 from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
-from tensorscript.ir.dtypes import FLOATS, NUMERIC
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,23 @@ import torch
 
 from tensorscript.frontend.arrays import einsum
 from tensorscript.frontend.arrays.arranging import diagonal_offsets, roll
-from tensorscript.frontend.arrays.basics import maximum, spread, swap_axes
+from tensorscript.frontend.arrays.basics import conjugate, maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import to_int
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, fitted, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
+    bfloat16_in_float32,
     in_float32,
     promote_to_float,
     require_dtype,
     require_float,
+    require_inexact,
     require_same_dtype,
 )
 from tensorscript.frontend.torch_ops.parameters import (
@@ -31,7 +34,6 @@ from tensorscript.frontend.torch_ops.parameters import (
     unsupported,
 )
 from tensorscript.frontend.torch_ops.views import broadcast_tensors
-from tensorscript.ir.dtypes import FLOATS, NUMERIC
 
 
 @define("matmul", "linalg_matmul")
@@ -57,7 +59,12 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return _ranked(input, 2, vec, 1)
 
 
-@define("dot", "vdot")
+@define("vdot")
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    return dot(conjugate(input), other)
+
+
+@define("dot")
 def dot(input: Tensor, other: Tensor) -> Tensor:
     return _ranked(input, 1, other, 1)
 
@@ -78,7 +85,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     require_same_dtype(base, product)
-    if product.dtype not in FLOATS:
+    if product.dtype not in INEXACT:
         beta, alpha = to_int(beta), to_int(alpha)
     base, product = fitted(base, product.shape), binary.scaled(product, alpha)
     if binary.is_exactly(beta, 0):
@@ -91,11 +98,13 @@ def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor
 
 
 @define("addmm")
+@bfloat16_in_float32
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
     return _accumulated(input, mm(mat1, mat2), beta, alpha)
 
 
 @define("addmv")
+@bfloat16_in_float32
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
     return _accumulated(input, mv(mat, vec), beta, alpha)
 
@@ -106,6 +115,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: 
 
 
 @define("baddbmm")
+@bfloat16_in_float32
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:
@@ -121,6 +131,7 @@ def addbmm(
 
 
 @define("linear")
+@bfloat16_in_float32
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     require_rank(weight, 1, 2)
     require_same_dtype(input, bias)
@@ -145,8 +156,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 @define("linalg_vecdot")
 def vecdot(input: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    require_same_dtype(require_float(input), y)
-    return reductions.total(input * y, [dim])
+    require_same_dtype(require_inexact(input), y)
+    return reductions.total(conjugate(input) * y, [dim])
 
 
 @define("linalg_multi_dot", "chain_matmul")

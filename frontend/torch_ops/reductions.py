@@ -5,9 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.arrays.basics import at, positions, spread
+from tensorscript.frontend.arrays.basics import (
+    at,
+    divided,
+    positions,
+    real_part,
+    spread,
+    squared_size,
+)
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.numbers import (
     logical_not,
     max_int,
@@ -31,10 +39,9 @@ from tensorscript.frontend.torch_ops.dtypes import (
     convert,
     floating,
     in_float32,
-    require_float,
+    require_inexact,
 )
 from tensorscript.frontend.torch_ops.parameters import Dims, DType, Real, Scalar
-from tensorscript.ir.dtypes import FLOATS
 
 
 def reduce(x: Tensor, combine: str, dims: Sequence[int] | None, keepdim: bool = False) -> Tensor:
@@ -47,7 +54,7 @@ def count_of(x: Tensor, dims: Sequence[int] | None) -> Any:
 
 
 def _accumulator(x: Tensor, dtype: str | None) -> Tensor:
-    return prims.cast(x, dtype or (x.dtype if x.dtype in FLOATS else "int64"))
+    return prims.cast(x, dtype or (x.dtype if x.dtype in INEXACT else "int64"))
 
 
 def _totalling(name: str, combine: str) -> Callable[..., Tensor]:
@@ -65,7 +72,7 @@ product = _totalling("prod", "mul")
 
 
 def _without_nan(x: Tensor) -> Tensor:
-    return prims.where(unary.isnan(x), 0, x) if x.dtype in FLOATS else x
+    return prims.where(unary.isnan(x), 0, x) if x.dtype in INEXACT else x
 
 
 @define("nansum")
@@ -77,7 +84,7 @@ def nansum(
 
 @in_float32
 def _mean(x: Tensor, dims: Sequence[int] | None, keepdim: bool) -> Tensor:
-    return reduce(x, "add", dims, keepdim) / convert(count_of(x, dims), x.dtype)
+    return divided(reduce(x, "add", dims, keepdim), convert(count_of(x, dims), real_dtype(x.dtype)))
 
 
 @define("mean")
@@ -85,7 +92,7 @@ def mean(
     input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     dtype = dtype or input.dtype
-    require(dtype in FLOATS, f"mean() needs a floating point dtype, but got {dtype}")
+    require(dtype in INEXACT, f"mean() needs a floating point dtype, but got {dtype}")
     return _mean(prims.cast(input, dtype), dim, keepdim)
 
 
@@ -93,7 +100,7 @@ def mean(
 def nanmean(
     input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    count = total(require_float(input) == input, dim, keepdim)
+    count = total(require_inexact(input) == input, dim, keepdim)
     return binary.true_divide(nansum(input, dim, keepdim, dtype=dtype), count)
 
 
@@ -181,7 +188,7 @@ cumprod = _running("cumprod", "mul")
 @define("logcumsumexp")
 @in_float32
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    result = prims.clone(require_float(input))
+    result = prims.clone(require_inexact(input))
     rows, axis = at_least_vector(result), axis_of(input, dim)
 
     def accumulate(index: Any) -> None:
@@ -196,8 +203,8 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 @in_float32
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = floating(input)
-    peak = reduce(x, "max", dim, keepdim)
-    peak = prims.where(unary.isinf(peak), 0.0, peak)
+    peak = reduce(real_part(x), "max", dim, keepdim)
+    peak = prims.cast(prims.where(unary.isinf(peak), 0.0, peak), x.dtype)
     shift = peak
     for axis in () if keepdim else sorted(axes_of(x, dim)):
         shift = prims.unsqueeze(shift, axis)
@@ -205,10 +212,10 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def variance(x: Tensor, dims: Sequence[int] | None, correction: Any, keepdim: bool) -> Tensor:
-    centred = require_float(x) - _mean(x, dims, True)
+    centred = require_inexact(x) - _mean(x, dims, True)
     freedom = to_float(count_of(x, dims) - correction)
-    divisor = convert(select(freedom > 0, freedom, 0.0), x.dtype)
-    return reduce(centred * centred, "add", dims, keepdim) / divisor
+    divisor = convert(select(freedom > 0, freedom, 0.0), real_dtype(x.dtype))
+    return reduce(squared_size(centred), "add", dims, keepdim) / divisor
 
 
 def _define_spread(name: str, finish: unary.Unary, *, with_mean: bool) -> None:
@@ -247,7 +254,7 @@ def vector_norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    require(input.dtype in FLOATS, f"a norm needs a floating point tensor, not {input.dtype}")
+    require(input.dtype in INEXACT, f"a norm needs a floating point tensor, not {input.dtype}")
     x = prims.cast(input, dtype or input.dtype)
     needs_elements = (ord < 0) | (ord == math.inf)
     require(
@@ -257,11 +264,13 @@ def vector_norm(
     def of_powers() -> Tensor:
         if binary.is_exactly(ord, 1):
             return reduce(abs(x), "add", dim, keepdim)
-        powers = x * x if binary.is_exactly(ord, 2) else binary.power(abs(x), ord)
+        powers = squared_size(x) if binary.is_exactly(ord, 2) else binary.power(abs(x), ord)
         return binary.power(reduce(powers, "add", dim, keepdim), 1 / ord)
 
     def finite() -> Any:
-        return either(ord == 0, lambda: total(x != 0, dim, keepdim, dtype=x.dtype), of_powers)
+        return either(
+            ord == 0, lambda: total(x != 0, dim, keepdim, dtype=real_dtype(x.dtype)), of_powers
+        )
 
     def infinite() -> Any:
         largest, least = (partial(reduce, abs(x), how, dim, keepdim) for how in ("max", "min"))

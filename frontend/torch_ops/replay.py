@@ -17,6 +17,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import dtype_name
 from tensorscript.frontend.torch_ops.parameters import unsupported
 from tensorscript.frontend.torch_ops.tracing import Step, Trace
+from tensorscript.ir.elements import array_of
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBER_DTYPES = dict(zip(_SYMBOLIC, ("int64", "float64", "bool"), strict=True))
@@ -76,7 +77,7 @@ class Replay:
             return value
         if id(value) not in self._tensors:
             dtype_name(value.dtype)
-            self._tensors[id(value)] = prims.constant(value.numpy(), "torch")
+            self._tensors[id(value)] = prims.constant(array_of(value), "torch")
         return self._tensors[id(value)]
 
     def _learn(self, symbolic: Any, staged: Any) -> None:

@@ -10,6 +10,7 @@ from tensorscript.frontend.arrays.basics import all_true, at, minimum
 from tensorscript.frontend.arrays.control import repeat_while
 from tensorscript.frontend.arrays.sorting import search_sorted
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import HALVES, INEXACT
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, unary
@@ -31,18 +32,17 @@ from tensorscript.frontend.torch_ops.parameters import (
     Real,
     unsupported,
 )
-from tensorscript.ir.dtypes import FLOATS
 
-_LARGEST_HALF_BELOW_ONE = 1 - 2**-11
+_LARGEST_BELOW_ONE = {"float16": 1 - 2**-11, "bfloat16": 1 - 2**-8}
 
 
 def _draw(shape: Sequence[Any], distribution: str, dtype: str) -> Tensor:
-    check(dtype in FLOATS, NotImplementedError, f"{distribution} numbers cannot be {dtype}")
-    if dtype != "float16":
+    check(dtype in INEXACT, NotImplementedError, f"{distribution} numbers cannot be {dtype}")
+    if dtype not in HALVES:
         return prims.random(shape, distribution, dtype, "torch")
     wide = prims.random(shape, distribution, "float32", "torch")
     is_uniform = distribution == "uniform"
-    return prims.cast(minimum(wide, _LARGEST_HALF_BELOW_ONE) if is_uniform else wide, dtype)
+    return prims.cast(minimum(wide, _LARGEST_BELOW_ONE[dtype]) if is_uniform else wide, dtype)
 
 
 def uniform(shape: Sequence[Any], dtype: str = "float64") -> Tensor:

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorscript.frontend.arrays.basics import any_true, maximum, minimum, over_all, spread
 from tensorscript.frontend.arrays.control import for_range, repeat_while
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import float_limits
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, unary, views
 from tensorscript.frontend.torch_ops.axes import full, iota, require
@@ -246,7 +245,7 @@ def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
 @define_exact("nextafter")
 def nextafter(input: Tensor, other: Tensor) -> Tensor:
     start, goal = promote_to_float(input, other)
-    limits = np.finfo(start.dtype)
+    limits = float_limits(start.dtype)
     x, direction = prims.cast(start, "float64"), unary.sign(prims.cast(goal - start, "float64"))
     exponents = _exponents(x)
     # The floats are twice as dense just below a power of two.

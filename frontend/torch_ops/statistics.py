@@ -3,10 +3,20 @@
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import all_true, at, maximum, minimum, spread, swap_axes
+from tensorscript.frontend.arrays.basics import (
+    adjoint,
+    all_true,
+    at,
+    divided,
+    maximum,
+    minimum,
+    real_part,
+    spread,
+)
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.sorting import search_sorted
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
@@ -39,17 +49,18 @@ def _covariances(x: Tensor, correction: Any, counts: Tensor | None, trust: Tenso
     x = floating(views.at_least(x, 2))
     x = x if trust is None else prims.cast(x, result_type(x, require_float(trust)))
     counts, trust = (
-        full(x.shape[1:], 1, x.dtype)
+        full(x.shape[1:], 1, real_dtype(x.dtype))
         if w is None
-        else prims.cast(with_sizes(at_least_vector(w), x.shape[1:]), x.dtype)
+        else prims.cast(with_sizes(at_least_vector(w), x.shape[1:]), real_dtype(x.dtype))
         for w in (counts, trust)
     )
     require(all_true((counts >= 0) & (trust >= 0)), "cov(): weights cannot be negative")
     weights = counts * trust
     total = reductions.total(weights)
-    centred = x - reductions.total(x * weights, [1], True) / total
+    shares = prims.cast(weights, x.dtype)
+    centred = x - divided(reductions.total(x * shares, [1], True), total)
     lost = prims.where(total == 0, 1, reductions.total(weights * trust) / total) * correction
-    return prims.matmul(centred, swap_axes(centred * weights)) / maximum(total - lost, 0)
+    return divided(prims.matmul(centred, adjoint(centred * shares)), maximum(total - lost, 0))
 
 
 @define("cov")
@@ -70,8 +81,9 @@ def _without_lone_axes(square: Tensor) -> Any:
 @define("corrcoef")
 def corrcoef(input: Tensor) -> Any:
     covariances = _covariances(input, 1, None, None)
-    deviations = unary.sqrt(arranging.diagonal(covariances))
-    return _without_lone_axes(clip(covariances / spread(deviations, after=1) / deviations, -1, 1))
+    deviations = unary.sqrt(arranging.diagonal(real_part(covariances)))
+    scaled = divided(divided(covariances, spread(deviations, after=1)), deviations)
+    return _without_lone_axes(scaled.each(lambda part: clip(part, -1, 1)))
 
 
 def _slopes(x: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:

@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from tensorscript.frontend.arrays.basics import direction
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.tensors import Tensor, elementwise
+from tensorscript.frontend.staging.dtypes import FLOATS, NUMERIC, REALS, float_limits
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise, is_complex
 from tensorscript.frontend.torch_ops.axes import clip, full, require
 from tensorscript.frontend.torch_ops.definitions import define_exact, define_only, define_pointwise
 from tensorscript.frontend.torch_ops.dtypes import floating, require_dtype, require_float
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import BITS, FLOATS, NUMERIC
+from tensorscript.ir.dtypes import BITS
 
 Unary = Callable[[Tensor], Tensor]
 
@@ -55,7 +55,7 @@ sigmoid = _real(ops.SigmoidOp, "sigmoid", "special_expit")
 
 def _rounding(cls: type[ops.ElementwiseOp], *names: str) -> Unary:
     def apply(input: Tensor) -> Tensor:
-        require_dtype(input, NUMERIC)
+        require_dtype(input, REALS)
         return elementwise(cls, input) if input.dtype in FLOATS else prims.clone(input)
 
     return define_exact(*names)(apply)
@@ -91,7 +91,12 @@ def absolute(input: Tensor) -> Tensor:
     return abs(require_dtype(input, NUMERIC))
 
 
-@define_exact("sign", "sgn")
+@define_exact("sgn")
+def sgn(input: Tensor) -> Tensor:
+    return direction(input) if is_complex(input) else sign(input)
+
+
+@define_exact("sign")
 def sign(input: Tensor) -> Tensor:
     if input.dtype == "bool":
         return prims.clone(input)
@@ -165,11 +170,16 @@ def logit(input: Tensor, eps: Real | None = None) -> Tensor:
 @define_pointwise("angle")
 def angle(input: Tensor) -> Tensor:
     x = floating(input)
+    if isinstance(x, ComplexTensor):
+        return elementwise(ops.Atan2Op, x.imag, x.real)
     return prims.where(isnan(x), x, prims.cast(x < 0, x.dtype) * math.pi)
 
 
 def _classifier(name: str, on_floats: Unary, otherwise: bool) -> Unary:
     def classify(input: Tensor) -> Tensor:
+        if isinstance(input, ComplexTensor):
+            real, imag = map(on_floats, input.parts())
+            return real & imag if otherwise else real | imag
         return on_floats(input) if input.dtype in FLOATS else full(input.shape, otherwise, "bool")
 
     return define_exact(name)(classify)
@@ -180,7 +190,11 @@ isinf = _classifier("isinf", lambda x: abs(x) == math.inf, False)
 isfinite = _classifier("isfinite", lambda x: abs(x) < math.inf, True)
 isposinf = _classifier("isposinf", lambda x: x == math.inf, False)
 isneginf = _classifier("isneginf", lambda x: x == -math.inf, False)
-isreal = _classifier("isreal", lambda x: full(x.shape, True, "bool"), True)
+
+
+@define_exact("isreal")
+def isreal(input: Tensor) -> Any:
+    return input.imag == 0 if isinstance(input, ComplexTensor) else full(input.shape, True, "bool")
 
 
 @define_exact("signbit")
@@ -192,9 +206,11 @@ def signbit(input: Tensor) -> Tensor:
 def nan_to_num(
     input: Tensor, nan: Real | None = None, posinf: Real | None = None, neginf: Real | None = None
 ) -> Tensor:
+    if is_complex(input):
+        return input.each(lambda part: nan_to_num(part, nan, posinf, neginf))
     if input.dtype not in FLOATS:
         return prims.clone(input)
-    largest = float(np.finfo(input.dtype).max)
+    largest = float(float_limits(input.dtype).max)
     result = prims.where(isposinf(input), largest if posinf is None else posinf, input)
     result = prims.where(isneginf(input), -largest if neginf is None else neginf, result)
     return prims.where(isnan(input), 0.0 if nan is None else nan, result)

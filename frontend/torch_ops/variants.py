@@ -1,10 +1,8 @@
-"""Tensors that a graph does not have, and that a program holds as a group of plain ones.
+"""The sparse tensor, which a graph does not have, and a program holds as plain ones.
 
-Such a tensor takes part in an operator through an overload whose parameter names its class.
+It takes part in an operator through an overload whose parameter names its class.
 """
 
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,10 +15,6 @@ from tensorscript.ir.sparse import SPARSE
 
 
 class SparseTensor(torch.Tensor):
-    """The class that a program sees, and the owner of the attributes that differ."""
-
-
-class ComplexTensor(torch.Tensor):
     """The class that a program sees, and the owner of the attributes that differ."""
 
 
@@ -42,37 +36,3 @@ class Sparse(Bundle):
     @property
     def dtype(self) -> str:
         return self.values.dtype
-
-
-@dataclass(frozen=True, eq=False)
-class Parts(Bundle):
-    """A complex tensor, as two float tensors of one shape."""
-
-    STANDS_FOR: ClassVar[type] = ComplexTensor
-    real: Tensor
-    imag: Tensor
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.real.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.real.ndim
-
-    @property
-    def dtype(self) -> str:
-        return "complex128" if self.real.dtype == "float64" else "complex64"
-
-    def each(self, function: Callable[[Tensor], Tensor]) -> "Parts":
-        return Parts(function(self.real), function(self.imag))
-
-    def conjugate(self) -> "Parts":
-        return Parts(self.real, -self.imag)
-
-    def times(self, other: "Parts", multiply: Callable[..., Tensor] = operator.mul) -> "Parts":
-        a, b, c, d = self.real, self.imag, other.real, other.imag
-        return Parts(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
-
-
-Variant = Sparse | Parts

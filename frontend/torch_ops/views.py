@@ -145,15 +145,13 @@ def reversed_axes(input: Tensor) -> Tensor:
 
 
 @define_only("t")
-@attribute(torch.Tensor, "H")
 def t(input: Tensor) -> Tensor:
     require_rank(input, 0, 1, 2)
     return reversed_axes(input)
 
 
-@define_only("adjoint")
-@attribute(torch.Tensor, "mT", "mH")
-def adjoint(input: Tensor) -> Tensor:
+@attribute(torch.Tensor, "mT")
+def matrix_transpose(input: Tensor) -> Tensor:
     require(input.ndim != 1, "only matrices and batches of them can be transposed so")
     return transpose(input, -2, -1) if input.ndim else input
 
@@ -414,7 +412,7 @@ _refuse(
     "Use the method without the underscore, and assign its result.",
 )
 _refuse(
-    ["stride", "is_contiguous", "storage_offset", "data_ptr", "untyped_storage", "as_strided"],
-    "working with a tensor's strides or storage",
-    "Use slices, unfold or expand. Calling .contiguous() without a test costs nothing.",
+    ["data_ptr", "untyped_storage", "storage", "as_strided_"],
+    "working with a tensor's storage",
+    "Use slices, unfold, expand or as_strided.",
 )

@@ -11,6 +11,7 @@ from tensorscript.backends.interpreter.elementwise import elementwise_function
 from tensorscript.backends.interpreter.primitives import PRIMITIVES
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.elements import array_of, tensor_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.failures import build_exception
 from tensorscript.ir.graph import leaf_type
@@ -21,15 +22,13 @@ from tensorscript.ir.marshal import is_torch_tensor
 def as_kind(value: Any, kind: Kind) -> Any:
     if kind != "torch" or not isinstance(value, np.ndarray):
         return value
-    # PyTorch has neither negative strides nor read-only memory.
-    shareable = value.flags.writeable and min(value.strides, default=0) >= 0
-    return importlib.import_module("torch").from_numpy(value if shareable else value.copy())
+    return tensor_of(importlib.import_module("torch"), value)
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value.detach().numpy() if is_torch_tensor(value) else value
+    return array_of(value) if is_torch_tensor(value) else value
 
 
 def run(cls: type[ops.Op], kind: Kind, operands: Sequence[Any], settings: dict[str, Any]) -> Any:

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorscript.ir.elements import array_of
 from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.marshal import is_torch_tensor, object_fields
 
-# Half precision keeps only about three digits.
-_SLACK_FOR_HALF = 100
+# These keep only about three digits, and two.
+_SLACK = {"float16": 100, "bfloat16": 800}
 
 
 def as_array(value: Any) -> NDArray[Any] | None:
     """A number's or a tensor's elements."""
     if is_torch_tensor(value):
         try:
-            return np.asarray(value.detach().resolve_conj().numpy())
+            return array_of(value.resolve_conj().resolve_neg())
         except (TypeError, RuntimeError):
             return None
     is_numeric = isinstance(value, np.ndarray | np.generic | bool | int | float | complex)
@@ -80,8 +81,8 @@ class Difference:
             sizes = np.nan_to_num(abs(second), posinf=0)
             self.absolute = max(self.absolute, float(errors.max()))
             self.relative = max(self.relative, float(np.fmax(errors / sizes, 0).max()))
-        tolerance = self.tolerance * (_SLACK_FOR_HALF if got.dtype == "float16" else 1)
-        is_exact = got.dtype.kind not in "fc" and tolerance < np.inf
+        tolerance = self.tolerance * _SLACK.get(got.dtype.name, 1)
+        is_exact = got.dtype.kind in "biu" and tolerance < np.inf
         too_far = np.flatnonzero((errors > tolerance * (1 + sizes)) | is_exact)
         if too_far.size:
             index = tuple(np.argwhere(differs)[too_far[0]].tolist())

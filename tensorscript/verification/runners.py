@@ -1,8 +1,6 @@
 """Runs a graph on each back end, keeping its state from call to call."""
 
 import copy
-import importlib
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,9 +11,9 @@ import tensorscript
 from tensorscript.export.onnx.options import Options
 from tensorscript.export.onnx.ports import as_fed
 from tensorscript.exporting import model_of, write_model
-from tensorscript.ir.errors import Error
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Marshal
+from tensorscript.verification.onnx_runtime import Session
 
 Arguments = tuple[Any, ...]
 # What a call gave or changed, by a name for the report.
@@ -53,21 +51,12 @@ class _OnOnnxRuntime:
     keeps_exceptions = False
 
     def __init__(self, graph: Graph, examples: Sequence[Arguments]) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
-            runtime = importlib.import_module("onnxruntime")
-        except ImportError:
-            raise Error(
-                "ONNX Runtime is not installed: install tensorscript[onnxruntime]"
-            ) from None
         self._graph, self._model = graph, model_of(graph, examples, Options())
         self._state = dict(self._model.extra_inputs)
-        settings = runtime.SessionOptions()
-        settings.log_severity_level = 4
         with TemporaryDirectory() as folder:
             write_model(self._model, Path(folder, "model.onnx"))
-            self._session = runtime.InferenceSession(Path(folder, "model.onnx"), settings)
-        self._names = [output.name for output in self._session.get_outputs()]
+            self._session = Session(Path(folder, "model.onnx"))
+        self._names = self._session.outputs
 
     def _feeds(self, arguments: Arguments) -> dict[str, Any]:
         schema, ports = self._graph.schema, self._model.ports
@@ -87,7 +76,7 @@ class _OnOnnxRuntime:
 
     def call(self, arguments: Arguments) -> Outcome:
         feeds, count = self._feeds(arguments), len(self._model.results)
-        outputs = self._session.run(None, feeds | self._state)
+        outputs = self._session.run(feeds | self._state)
         last_values = dict(zip(self._updated_names(), outputs[count:], strict=True))
         self._state |= {name: last_values[name] for name in last_values.keys() & self._state}
         return self._outcome(outputs[:count], feeds | last_values)

@@ -16,7 +16,6 @@ from tensorscript.ir.errors import CompileError
         ("np.pad(x, 1, 'reflect', reflect_type='odd')", "reflect_type"),
         ("np.quantile(x, 0.5, method='hazen')", "method='hazen'"),
         ("np.sqrt(x, where=mask)", "`where` without `out`"),
-        ("np.linalg.eig(a)", "eigh"),
         ("x.strides", "sliding_window_view"),
         ("np.lib.stride_tricks.as_strided(x, (2,), (8,))", "sliding_window_view"),
         ("x.view('int64')", "np.frexp"),
@@ -24,9 +23,7 @@ from tensorscript.ir.errors import CompileError
         ("x.astype('int32').view('uint8')", "Split or join the bytes"),
         ("np.errstate(all='raise')", "all='raise'"),
         ("np.histogram(x, 'auto')", "bins='auto'"),
-        ("np.sort(x * 1j)", "complex"),
-        ("(x * 1j).max()", "complex"),
-        ("x * 1j", "complex"),
+        ("np.unwrap(x * 1j)", "complex"),
     ],
 )
 def test_refusal(snippet, words):

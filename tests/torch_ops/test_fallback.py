@@ -55,14 +55,14 @@ def test_user_operators_compile_through_their_python():
 @pytest.mark.parametrize(
     ("snippet", "reason"),
     [
-        ("torch.linalg.eig(a)[0].real", "linalg_eig"),
-        ("x.to(torch.bfloat16)", "bfloat16"),
-        ("torch.zeros(2, dtype=torch.cfloat).real + x", "complex64"),
+        ("torch.hash_tensor(x)", "hash_tensor"),
+        ("x.to(torch.float8_e5m2)", "float8_e5m2"),
+        ("x.chalf()", "complex32"),
         ("torch.fft.fft(x).sort()", "complex"),
         ("m.to_sparse().exp()", "sparse"),
         ("x.to('cuda')", "device"),
         ("x.unsqueeze_(0)", "in place"),
-        ("x.stride()", "strides"),
+        ("x.data_ptr()", "storage"),
         ("x.sum(dim=0, fast=True)", "fast"),
         ("torch.add(v, 1, out=torch.empty(0))", "resizing"),
         ("x.view(ints)", "length"),

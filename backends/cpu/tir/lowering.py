@@ -49,10 +49,16 @@ _builtin = functools.cache(ir.Op.get)
 _new_buffer = tvm.get_global_func("tirx.BufferVar")
 
 
+def _storage(dtype: str) -> str:
+    """To TVM, a bfloat16 is just its bits."""
+    return "uint16" if dtype == "bfloat16" else dtype
+
+
 @functools.cache
 def _type(dtype: str, lanes: int = 1) -> Any:
     if dtype == POINTER:
         return _ADDRESS
+    dtype = _storage(dtype)
     return ir.PrimType(dtype if lanes == 1 else f"{dtype}x{lanes}")
 
 
@@ -79,7 +85,7 @@ def _constant(node: Node) -> Expr:
     elif node.detail > INT_MAX:
         scalar = tirx.Cast("uint64", tirx.IntImm("int64", node.detail - (1 << 64)))
     else:
-        scalar = tirx.IntImm(node.dtype, int(node.detail))
+        scalar = tirx.IntImm(_storage(node.dtype), int(node.detail))
     return scalar if node.lanes == 1 else tirx.Broadcast(scalar, node.lanes)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 POINTER = "pointer"
 VOID = "void"
 
-_ITEM_SIZES = {"bool": 1, POINTER: 8} | {
+_ITEM_SIZES = {"bool": 1, "bfloat16": 2, POINTER: 8} | {
     f"{family}{8 * size}": size for family in ("int", "uint", "float") for size in (1, 2, 4, 8)
 }
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorscript.backends.cpu.tir.nodes import VOID, Effect, Node, emit, item_size
 from tensorscript.backends.cpu.tir.snippets import snippet
-from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED
+from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED, numpy_dtype
 
 Number = int | float
 
@@ -104,6 +104,10 @@ class Value:
         """Convert as C does. A float that does not fit gives some integer."""
         if dtype == self.dtype:
             return self
+        if self.dtype == "bfloat16":
+            return (self.bitcast("uint16").cast("uint32") << 16).bitcast("float32").cast(dtype)
+        if dtype == "bfloat16":
+            return _nearest_bfloat16(self.cast("float32"))
         if (number := known(self)) is not None and (dtype not in FLOATS or abs(number) < 2048):
             return constant(number, dtype, self.lanes)
         if dtype == "bool":
@@ -135,10 +139,19 @@ def split_type(name: str) -> tuple[str, int]:
     return dtype, int(lanes or 1)
 
 
+def _nearest_bfloat16(single: Value) -> Value:
+    """The upper half of the bits. A tie goes to the even one."""
+    bits = single.bitcast("uint32")
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return select(single == single, rounded, 0x7FC0).cast("uint16").bitcast("bfloat16")
+
+
 def constant(number: Number, dtype: str, lanes: int = 1) -> Value:
     """A number in every lane. An integer wraps to fit."""
     if dtype == "bool":
         number = bool(number)
+    elif dtype == "bfloat16":
+        number = int(np.array(number, numpy_dtype(dtype)).view("uint16"))
     elif dtype in FLOATS:
         with np.errstate(over="ignore"):
             number = float(np.dtype(dtype).type(number))

@@ -20,7 +20,7 @@ def converted(x: Value, dtype: str) -> Value:
 
 
 def filled(scalar: Value, shape: Value) -> Value:
-    if scalar.array is None:
+    if scalar.array is None or scalar.dtype == "bfloat16":
         return scalar.apply("Expand", shape)
     build = scalar.build
     if shape.array is not None and 0 <= math.prod(sizes := shape.array.tolist()) <= _MOST_INLINE:

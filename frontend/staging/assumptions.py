@@ -1,0 +1,94 @@
+"""What a stand-in assumed of memory, which only the finished graph or the caller can confirm."""
+
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+
+
+@dataclass(frozen=True)
+class CopiedView:
+    """A result that is a view in Python, and a copy in the graph."""
+
+    copy: SSAValue
+    source: SSAValue
+    function: str
+
+
+@dataclass(frozen=True)
+class ArgumentLayout:
+    """The entry's argument at this position is contiguous, and perhaps starts its storage."""
+
+    position: int
+    at_start: bool
+
+
+def as_view_of(source: Tensor, copy: Tensor, function: str) -> Tensor:
+    """`copy`, a fresh tensor, with a note that Python's `function` gives a view of `source`."""
+    pairs = ((new.value, old.value) for new in copy.parts() for old in source.parts())
+    stage().assumptions += [CopiedView(new, old, function) for new, old in pairs]
+    return copy
+
+
+def settle_assumptions(graph: Graph) -> None:
+    """Refuse a program that could notice a copied view, and have the signature ask for layouts."""
+    layouts = [found for found in stage().assumptions if isinstance(found, ArgumentLayout)]
+    graph.schema = replace(
+        graph.schema,
+        contiguous=tuple(sorted({layout.position for layout in layouts})),
+        at_start=tuple(sorted({layout.position for layout in layouts if layout.at_start})),
+    )
+    if views := [found for found in stage().assumptions if isinstance(found, CopiedView)]:
+        aliases = AliasDb(graph)
+        for view in views:
+            _require_unnoticed(aliases, view)
+
+
+def _require_unnoticed(aliases: AliasDb, view: CopiedView) -> None:
+    maker = view.copy.owner
+    if (
+        isinstance(maker, Operation)
+        and maker in aliases.spans
+        and _is_noticed(aliases, view, maker)
+    ):
+        raise error_at(
+            maker,
+            f"`{view.function}` shares memory with its operand in Python, but not in compiled "
+            "code, and the program writes to one of them while the other is in use",
+            "Copy the result where it is made, with `.clone()` or `.copy()`.",
+        )
+
+
+def _readers(aliases: AliasDb, value: SSAValue) -> list[Operation]:
+    return [
+        op
+        for op in aliases.spans
+        if not isinstance(op, ops.ViewOp | ops.SizeOp)
+        and any(aliases.may_contain_alias(operand, value) for operand in op.operands)
+    ]
+
+
+def _is_noticed(aliases: AliasDb, view: CopiedView, maker: Operation) -> bool:
+    def is_later(op: Operation) -> bool:
+        return aliases.spans[op][0] > aliases.spans[maker][0]
+
+    if aliases.has_writers(view.copy):
+        roots = [root.owner for root in aliases.roots(view.source)]
+        is_private = all(
+            isinstance(op, Operation)
+            and op.parent is maker.parent
+            and not isinstance(op, ops.WeightOp)
+            for op in roots
+        )
+        if not is_private or any(map(is_later, _readers(aliases, view.source))):
+            return True
+    return aliases.is_written_after(view.source, maker) and any(
+        not is_later(reader) or aliases.is_written_between(view.source, maker, reader)
+        for reader in _readers(aliases, view.copy)
+    )

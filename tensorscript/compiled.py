@@ -16,6 +16,7 @@ from tensorscript.archive.writing import write_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.direct import Call, direct_call
 from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.schema import Runner, Signature
@@ -38,10 +39,15 @@ def _general_call(runner: Runner, signature: Signature, state: State) -> Call:
     # A runner on a GPU has its own, whose tensors stay there.
     marshal_class: type[Marshal] = getattr(runner, "marshal_class", Marshal)
 
+    parts = (part for parameter in signature.parameters for part in specs.walk(parameter.spec))
+    takes_futures = any(getattr(part, "cls", None) == futures.FUTURE for part in parts)
+
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         marshal = marshal_class(arrays_for_tensors=state.arrays_for_tensors)
         if not signature.state.keys:
             return signature.call_with(marshal, runner, args, kwargs, {})
+        if takes_futures:
+            futures.wait_for_arguments(args, kwargs)
         with state.lock:
             return signature.call_with(marshal, runner, args, kwargs, state.live)
 

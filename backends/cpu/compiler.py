@@ -1,6 +1,7 @@
 """Compiles a graph to one module of object code."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from xdsl.ir import Attribute, Operation
@@ -8,10 +9,11 @@ from xdsl.ir import Attribute, Operation
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
-from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.library import blocks, limits, tasks
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
 from tensorscript.backends.cpu.rewrites.derived_weights import fold_derived_weights
+from tensorscript.backends.cpu.rewrites.forks import outline_forks
 from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
 from tensorscript.backends.runtime import abi
@@ -21,7 +23,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
-from tensorscript.passes.inline import inline_composites, inline_forks
+from tensorscript.passes.inline import inline_composites
 from tensorscript.passes.program_order import remove_streams
 
 
@@ -35,29 +37,34 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
 
 def kernel_text(graph: Graph, target: str = "cpu") -> str:
     """The TIR that the graph compiles to."""
-    return tir.listing(_lower(graph.copy(), target)[1], "tir")
+    program, module = _lower(graph.copy(), target)
+    return "".join(f"# {note}\n" for note in program.notes) + tir.listing(module, "tir")
 
 
 def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
     remove_streams(graph)
-    inline_forks(graph)
     inline_composites(graph)
     rename_whole_writes(graph)
     fold_derived_weights(graph)
     batch_products(graph)
     copy_before_reshaping(graph)
     flatten_cheap_branches(graph)
+    notes = outline_forks(graph)
     program = Program(graph)
+    program.notes += notes
 
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
         context = blocks.words_at(address)
         limits.start_call(context, depth_limit)
-        native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
+        with tasks.running(context) if program.claims.forks else nullcontext():
+            native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
         return context[abi.Context.STATUS]
 
     with module:
+        if program.claims.forks:
+            tasks.enable()
         tir.export(abi.RUN, 2, run)
         _export(abi.FINISH, blocks.finish)
         _export(abi.TRIM, blocks.trim)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir.elements import array_of
+from tensorscript.ir.futures import is_future, outcome_of
 from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.marshal import is_torch_tensor, object_fields
 
@@ -44,6 +45,8 @@ class Difference:
         arrays = as_array(got), as_array(wanted)
         if arrays[0] is not None and arrays[1] is not None:
             self._add_arrays(arrays[0], arrays[1], path)
+        elif is_future(got) and is_future(wanted):
+            self.add(outcome_of(got), outcome_of(wanted), f"{path}.wait()")
         elif type(got) is not type(wanted):
             self._note(f"{path} is {type(got).__name__}, not {type(wanted).__name__}")
         elif isinstance(wanted, Mapping):
@@ -61,7 +64,8 @@ class Difference:
         return self
 
     def _add_objects(self, got: Any, wanted: Any, path: str) -> None:
-        if is_plain_class(type(wanted)) and not isinstance(wanted, enum.Enum):
+        has_fields = is_plain_class(type(wanted)) or isinstance(wanted, BaseException)
+        if has_fields and not isinstance(wanted, enum.Enum):
             fields = object_fields(got)
             for name, value in object_fields(wanted).items():
                 self.add(fields.get(name), value, f"{path}.{name}")

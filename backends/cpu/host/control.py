@@ -9,11 +9,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.analysis.claims import is_fork
 from tensorscript.backends.cpu.fusion.expressions import Known
 from tensorscript.backends.cpu.host import (
     assembling,
     constants,
     effects,
+    forks,
     formulas,
     lists,
     reshapes,
@@ -76,6 +78,7 @@ def _lower_block(frame: Frame, block: Block) -> Operation:
         if rule is None:
             raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
         if op not in frame.finished:
+            forks.wait_before(frame, op)
             with frame.temporaries():
                 rule(frame, op)
         frame.release_dying(op)
@@ -137,7 +140,9 @@ def _if(frame: Frame, op: ops.IfOp) -> None:
 def _loop(frame: Frame, op: ops.LoopOp) -> None:
     joins = [_Join(frame, name) for name in op.body.block.args[1:]]
     _send(joins, op.initial, op)
-    if frame.finished or (quicker := scalar_loops.quicker_version(frame, op)) is None:
+    if frame.program.claims.waits_inside(op):
+        _loop_as_written(frame, op, joins, 0, frame.register(op.trips))
+    elif frame.finished or (quicker := scalar_loops.quicker_version(frame, op)) is None:
         _loop_in_order(frame, op, joins)
     else:
         fits, emit = quicker
@@ -213,7 +218,10 @@ def _call(frame: Frame, op: ops.CallOp) -> None:
     limits.check_depth(frame.context, frame.depth, row)
     limits.burn_fuel(frame.context, 1)
     callee = native_function(frame.program, frame.program.functions[op.callee.data])
-    limits.fail_unless(callee(frame.context, frame.depth + 1, row))
+    if is_fork(op):
+        forks.call_or_offer(frame, op, callee, row)
+    else:
+        limits.fail_unless(callee(frame.context, frame.depth + 1, row))
     for result, given in zip(op.results, words.load_words(row, op.result_types), strict=True):
         words.receive(frame, result, given, owning=True)
 

@@ -1,10 +1,10 @@
 """Stops a call that recurses too deeply, or that its caller interrupts."""
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.library.blocks import WORDS
+from tensorscript.backends.cpu.library.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
-_STACK_BYTES = 2 << 20  # what recursion may use; a thread usually has 8 MB
+STACK_BYTES = 2 << 20  # what recursion may use; a thread usually has 8 MB
 _FULL_TANK = 4096
 _ASKING_MILLISECONDS = 100
 _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
@@ -13,7 +13,7 @@ _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
 def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
     context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
     context[Context.FUEL], context[Context.DEPTH_LIMIT] = _FULL_TANK, depth_limit
-    context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - _STACK_BYTES
+    context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - STACK_BYTES
 
 
 def fail(context: tir.Pointer, status: int) -> None:
@@ -41,12 +41,24 @@ def burn_fuel(context: tir.Pointer, amount: tir.Index) -> None:
 
 
 def poll(context: tir.Pointer) -> None:
-    fail_unless(_may_go_on(context))
+    fail_unless(may_go_on(context))
+
+
+def follow_others(context: tir.Pointer) -> tir.Value:
+    """In code that forks: false if some thread has ended the call, whose status this takes."""
+    failure = tir.atomic_load(words_at(context[Context.CALL]) + Context.FAILURE)
+    with tir.if_(failure != Status.DONE, likely=False):
+        context[Context.STATUS] = failure
+    return failure == Status.DONE
 
 
 @tir.routine([WORDS], ["bool"])
-def _may_go_on(context: tir.Pointer) -> bool:
+def may_go_on(context: tir.Pointer) -> bool:
     context[Context.FUEL] = _FULL_TANK
+    if are_shared():
+        fail_unless(follow_others(context))
+        with tir.if_(context[Context.INTERRUPT] == 0):
+            tir.return_(True)  # only the caller's own thread may ask
     time = tir.stack("int64", 2)
     tir.extern("clock_gettime", "int32", tir.constant(_CLOCK_REALTIME, "int32"), time)
     now, last = time[0] * 1000 + time[1] // 1_000_000, context[Context.LAST_ASKED]

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Operation
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
+from tensorscript.backends.cpu.host.sites import export_sampler
 from tensorscript.backends.cpu.library import blocks, limits, tasks
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
@@ -27,9 +28,12 @@ from tensorscript.passes.inline import inline_composites
 from tensorscript.passes.program_order import remove_streams
 
 
-def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
-    """`target` is "cpu" for this machine, or an instruction set. The graph is changed."""
-    program, module = _lower(graph, target)
+def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:
+    """`target` is "cpu" for this machine, or an instruction set. The graph is changed.
+
+    Code `with_sites` can be sampled for a profile.
+    """
+    program, module = _lower(graph, target, with_sites)
     features = tuple(sorted(module.target.features))
     code = tir.object_code(module)
     return NativeCode(module.target.name, features, code, program.constants, _metadata(program))
@@ -41,7 +45,7 @@ def kernel_text(graph: Graph, target: str = "cpu") -> str:
     return "".join(f"# {note}\n" for note in program.notes) + tir.listing(module, "tir")
 
 
-def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
+def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program, tir.Module]:
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
     remove_streams(graph)
@@ -52,7 +56,7 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
     copy_before_reshaping(graph)
     flatten_cheap_branches(graph)
     notes = outline_forks(graph)
-    program = Program(graph)
+    program = Program(graph, with_sites=with_sites)
     program.notes += notes
 
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
@@ -60,6 +64,8 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
         limits.start_call(context, depth_limit)
         with tasks.running(context) if program.claims.forks else nullcontext():
             native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
+        if program.sites:
+            program.sites.leave()
         return context[abi.Context.STATUS]
 
     with module:
@@ -68,6 +74,8 @@ def _lower(graph: Graph, target: str) -> tuple[Program, tir.Module]:
         tir.export(abi.RUN, 2, run)
         _export(abi.FINISH, blocks.finish)
         _export(abi.TRIM, blocks.trim)
+        if program.sites:
+            export_sampler()
     return program, module
 
 
@@ -124,5 +132,7 @@ def _metadata(program: Program) -> dict[str, Any]:
         "has_own_results": _has_own_results(program),
         "constants": list(program.constants),
         "unpack": program.unpacking,
+        "reserves": program.reserves,
         "checks": program.checks,
+        **({"sites": program.sites.table()} if program.sites else {}),
     }

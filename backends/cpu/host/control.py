@@ -79,6 +79,8 @@ def _lower_block(frame: Frame, block: Block) -> Operation:
             raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
         if op not in frame.finished:
             forks.wait_before(frame, op)
+            if frame.program.sites:
+                frame.program.sites.enter(op)
             with frame.temporaries():
                 rule(frame, op)
         frame.release_dying(op)

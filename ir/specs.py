@@ -5,7 +5,7 @@ string, a dict or an object of the user's is spread over them.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
@@ -289,6 +289,18 @@ def widened(spec: Spec) -> Spec:
     if not isinstance(spec, Constant):
         return spec
     return spec.wider or SCALARS.get(type(spec.value), spec)
+
+
+def of_any_size(part: Any) -> Any:
+    """A spec, or a field of one, with every dimension dynamic."""
+    if isinstance(part, Tensor):
+        return replace(part, dims=(None,) * len(part.dims))
+    if isinstance(part, tuple):
+        return tuple(map(of_any_size, part))
+    if not isinstance(part, Spec) or isinstance(part, Constant):
+        return part
+    changed = {f.name: of_any_size(getattr(part, f.name)) for f in fields(part)}
+    return replace(part, **changed)
 
 
 def join_all(specs: Iterable[Spec]) -> Spec:

@@ -12,6 +12,7 @@ from tensorscript.compiled import Compiled
 from tensorscript.frontend.signatures import Dynamic
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
+from tensorscript.loaded_scripts import LoadedScript
 from tensorscript.passes.pipeline import Pipeline, optimize
 from tensorscript.programs import Examples, graph_of, graphs_of
 from tensorscript.state import flat_copy
@@ -48,6 +49,9 @@ def compile(
     if isinstance(program, Compiled):
         contents = replace(contents, extra_files=program.extra_files)
         compiled = Compiled(contents, arrays_for_tensors=program.state.arrays_for_tensors)
+    elif isinstance(program, LoadedScript):
+        contents = replace(contents, extra_files=program.extra_files)
+        compiled = Compiled(contents, arrays_for_tensors=True)
     else:
         compiled = Compiled(contents)
     for method in compiled.methods.values():
@@ -80,12 +84,32 @@ def _graphs_of(
                 "a compiled program keeps its signatures: give no examples, dynamic or methods"
             )
         return {name: method.graph for name, method in program.methods.items()}
+    if isinstance(program, LoadedScript):
+        return _graphs_of_loaded(program, examples, dynamic, methods)
     if not methods:
         return {CALL: graph_of(program, examples, dynamic)}
     wanted = _examples_by_method(examples, methods)
     if examples and CALL not in wanted:
         wanted = {CALL: examples, **wanted}
     return graphs_of(program, wanted, dynamic)
+
+
+def _graphs_of_loaded(
+    script: LoadedScript, examples: Examples, dynamic: Dynamic | None, methods: Methods | None
+) -> Mapping[str, Graph]:
+    """By default, all its methods, with the signatures that they were saved with."""
+    wanted = (
+        _examples_by_method(examples, methods) if methods else dict.fromkeys(script.methods, ())
+    )
+    if not isinstance(methods, Mapping):
+        wanted = dict.fromkeys(wanted, ())
+    if examples:
+        wanted[CALL] = wanted.get(CALL) or examples
+    for name in wanted.keys() - script.methods.keys():
+        raise ArgumentError(f"{name!r} is not among the saved methods {list(script.methods)}")
+    return {
+        name: script.methods[name].graph_for_examples(it, dynamic) for name, it in wanted.items()
+    }
 
 
 def _examples_by_method(examples: Examples, methods: Methods) -> dict[str, Examples]:

@@ -47,7 +47,7 @@ class Jitted:
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Method:
         program = self.__tensorscript_program__
         exact = signatures.parameters_for(program, [(args, kwargs)])
-        parameters = [dataclasses.replace(p, spec=_of_any_size(p.spec)) for p in exact]
+        parameters = [dataclasses.replace(p, spec=specs.of_any_size(p.spec)) for p in exact]
         graph = finished(translate(program, parameters).graph)
         if graph.schema.state.keys:
             raise CompileError(
@@ -65,19 +65,7 @@ def _type_key(value: Any) -> object:
         return cls
     if cls is np.ndarray or is_torch_tensor(value):
         return cls, value.dtype, value.ndim
-    return _of_any_size(spec_of(value))
-
-
-def _of_any_size(part: Any) -> Any:
-    """A spec, or a field of one, with every dimension dynamic."""
-    if isinstance(part, specs.Tensor):
-        return dataclasses.replace(part, dims=(None,) * len(part.dims))
-    if isinstance(part, tuple):
-        return tuple(map(_of_any_size, part))
-    if not isinstance(part, specs.Spec) or isinstance(part, specs.Constant):
-        return part
-    fields = {f.name: _of_any_size(getattr(part, f.name)) for f in dataclasses.fields(part)}
-    return dataclasses.replace(part, **fields)
+    return specs.of_any_size(spec_of(value))
 
 
 def jit(program: Callable[..., Any]) -> Jitted:

@@ -4,9 +4,11 @@ import importlib.util
 import sys
 import warnings
 from dataclasses import replace
+from typing import Any
 
+import tensorscript
 from tensorscript.archive.container import Source, require_file
-from tensorscript.archive.contents import MethodContents
+from tensorscript.archive.contents import Contents, MethodContents
 from tensorscript.archive.reading import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.compiled import Compiled
@@ -14,9 +16,10 @@ from tensorscript.ir.errors import ArchiveError, Error
 from tensorscript.targets import backend_for, best_build, is_current, split_device
 
 
-def load(path: Source, device: str | None = None, native: bool = True) -> Compiled:
+def load(path: Source, device: str | None = None, native: bool = True) -> Any:
     """Open an archive, from a path or a binary file object.
 
+    It gives a `Compiled`, or a script if one was saved.
     `device` is "cpu", "cuda" or a GPU such as "cuda:1". By default, code for the processor is
     used if there is any that it runs.
     With `native=False`, the archive's code is ignored, and its IR is compiled anew.
@@ -24,6 +27,9 @@ def load(path: Source, device: str | None = None, native: bool = True) -> Compil
     require_file(path, "read")
     target = _target_of(device)
     contents = read_archive(path)
+    if contents.script is not None:
+        script = _script_of(contents, path)
+        return script if target == "cpu" else tensorscript.compile(script, target=target)
     methods = dict(contents.methods)
     for name, method in contents.methods.items():
         if native and best_build(method.builds, device) is not None:
@@ -42,10 +48,24 @@ def load(path: Source, device: str | None = None, native: bool = True) -> Compil
     return loaded
 
 
+def _script_of(contents: Contents, path: Source) -> Any:
+    assert contents.script is not None
+    if contents.script.parameters is not None and _has_torch():
+        cls = importlib.import_module("tensorscript.loaded_modules").LoadedModule
+    else:
+        cls = importlib.import_module("tensorscript.loaded_scripts").LoadedProgram
+    try:
+        return cls(contents)
+    except (ArchiveError, *MALFORMED) as error:
+        raise ArchiveError(f"{name_of(path)}: its script is malformed: {error}") from error
+
+
 def _linker_would_import_torch() -> bool:
     """It does where PyTorch is installed, which takes seconds. That waits for the first call."""
-    if "torch" in sys.modules:
-        return False
+    return "torch" not in sys.modules and _has_torch()
+
+
+def _has_torch() -> bool:
     try:
         return importlib.util.find_spec("torch") is not None
     except ImportError:

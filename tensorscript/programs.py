@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tensorscript import graph_calls  # noqa: F401  (it registers itself with the front end)
+from tensorscript.compiled import Compiled, Method
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.frontend.entry import build_graphs
 from tensorscript.frontend.signatures import Dynamic, definition_place
@@ -13,6 +14,7 @@ from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.inference import is_module
+from tensorscript.loaded_scripts import LoadedMethod, LoadedScript
 from tensorscript.observing import announce
 from tensorscript.passes.layouts import check_layouts
 
@@ -46,6 +48,11 @@ def graph_of(program: Any, examples: Examples | None, dynamic: Dynamic | None = 
     """An unoptimised graph that the caller may change."""
     if isinstance(program, Graph):
         return program.copy()
+    if isinstance(program, Compiled | Method):
+        return program.graph
+    if isinstance(program, LoadedScript | LoadedMethod):
+        method = program.main_method if isinstance(program, LoadedScript) else program
+        return method.graph_for_examples(examples or (), dynamic)
     (graph,) = build_graphs([(unwrap_script(program), examples or ())], dynamic)
     return _without_python(finished(graph), program)
 

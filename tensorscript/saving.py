@@ -13,13 +13,17 @@ from tensorscript.passes.pipeline import optimize
 from tensorscript.state import flat_copy
 
 
-def save_graph(graph: Graph, path: Source, extra_files: Mapping[str, bytes | str] | None) -> None:
-    graph = graph.copy()
-    optimize(graph)
+def require_no_python(graph: Graph) -> None:
     for op in graph.find_all(ops.PythonCallOp.name):
         raise error_at(
             op, "an archive cannot hold a call into Python", "Move it out of the program."
         )
+
+
+def save_graph(graph: Graph, path: Source, extra_files: Mapping[str, bytes | str] | None) -> None:
+    graph = graph.copy()
+    optimize(graph)
+    require_no_python(graph)
     method = build_method(graph, WeightCopier().weights_of(graph), [])
     state = flat_copy(graph.schema.state, graph.state)
     Compiled(Contents({CALL: method}, state)).save(path, extra_files)

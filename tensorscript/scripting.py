@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorscript.archive.container import Source
+from tensorscript.archive.contents import CALL
 from tensorscript.defining import define_functions
 from tensorscript.frontend import markers, signatures
 from tensorscript.frontend.core.values import unwrap_script
@@ -16,6 +17,7 @@ from tensorscript.ir.errors import Error
 from tensorscript.ir.inference import is_module, is_plain_class
 from tensorscript.ir.names import find_imported
 from tensorscript.ir.schema import Signature
+from tensorscript.script_saving import save_script
 from tensorscript.specialisations import Specialisation, Specialisations
 
 
@@ -51,8 +53,19 @@ class Scripted:
         return self.graph.code
 
     def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
-        """Write the latest graph as an archive."""
-        self.graph.save(path, extra_files)
+        """Write the latest graph of the call and of each method, with the weights and state."""
+        entries = {
+            name: (script.__tensorscript_program__, script._latest().parameters)
+            for name, script in self._saved_scripts().items()
+        }
+        save_script(self.__tensorscript_program__, entries, path, extra_files)
+
+    def _saved_scripts(self) -> dict[str, "Scripted"]:
+        return {CALL: self}
+
+    def _has_graph(self) -> bool:
+        is_typed = signatures.from_annotations(self.__tensorscript_program__) is not None
+        return is_typed or bool(self._specialisations.kept)
 
     def _latest(self) -> Specialisation:
         program = self.__tensorscript_program__
@@ -130,6 +143,18 @@ class ScriptObject(Scripted):
             name for name in dir(program) if callable(inspect.getattr_static(program, name, None))
         )
         return [name for name in names if isinstance(getattr(self, name), ScriptFunction)]
+
+    def _saved_scripts(self) -> dict[str, Scripted]:
+        """The methods that have been called, and those marked for export that need no call."""
+        found: dict[str, Scripted] = {}
+        for name in self.method_names():
+            method = getattr(self, name)
+            marker = getattr(method.__tensorscript_program__, "_torchscript_modifier", "")
+            is_exported = str(marker).startswith("export")
+            if method._specialisations.kept or (is_exported and method._has_graph()):
+                found[name] = method
+        is_called = callable(self.__tensorscript_program__) and self._has_graph()
+        return found | {CALL: self} if is_called or not found else found
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return script, (self.__tensorscript_program__,)

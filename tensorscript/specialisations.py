@@ -1,7 +1,6 @@
 """The graphs that a script has compiled, and the choice among them for a call."""
 
 import contextlib
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +12,7 @@ from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.schema import Parameter, Signature
+from tensorscript.locks import new_lock
 from tensorscript.passes.dead_code import remove_dead_code
 from tensorscript.programs import finished
 
@@ -59,7 +59,7 @@ class Specialisations:
     def __init__(self, program: Any) -> None:
         self._program = program
         self.kept: list[Specialisation] = []
-        self.lock = threading.RLock()
+        self.lock = new_lock()
 
     def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         futures.wait_for_arguments(args, kwargs)

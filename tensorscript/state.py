@@ -1,6 +1,5 @@
 """What a compiled program keeps between calls."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,12 +8,17 @@ from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
+from tensorscript.locks import new_lock
 
 
 def flat_copy(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
     """A copy of the state's flat values."""
+    return flat_values.copied(flat_values_of(spec, values))
+
+
+def flat_values_of(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
     try:
-        return flat_values.copied(Marshal(arrays_for_tensors=True).flatten(spec, values))
+        return Marshal(arrays_for_tensors=True).flatten(spec, values)
     except Mismatch as mismatch:
         raise _misfit("", mismatch) from None
 
@@ -31,7 +35,7 @@ class State(Mapping[str, Any]):
         self.spec = spec
         self.arrays_for_tensors = arrays_for_tensors
         # A call holds it throughout, so that calls take turns.
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self._first_leaves = leaves
         self._live: dict[str, Any] | None = None
 

@@ -1,6 +1,7 @@
 """What an archive holds, and what a compiled program is made from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.backends.runtime.unpacking import Steps, unpacked
-from tensorscript.ir.schema import Signature
+from tensorscript.ir import specs
+from tensorscript.ir.inference import spec_of
+from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.schema import NO_STATE, Signature
 
 FORMAT, VERSION = "tensorscript", 1
 TENSORS = "weights.safetensors"
@@ -54,8 +58,26 @@ class MethodContents:
 
 
 @dataclass(frozen=True, eq=False)
+class Script:
+    """The tensors of a script's `state_dict`. The weights of its graphs are views of them."""
+
+    tensors: specs.Record = NO_STATE
+    leaves: Sequence[Any] = ()
+    # Which of them are parameters, or None if the script was no PyTorch module.
+    parameters: tuple[str, ...] | None = None
+    is_training: bool = False
+    # The values of `training` for which the graphs are right.
+    modes: tuple[bool, ...] = ()
+
+    def holding(self, tensors: dict[str, Any]) -> "Script":
+        spec = replace(NO_STATE, keys=tuple(tensors), fields=tuple(map(spec_of, tensors.values())))
+        return replace(self, tensors=spec, leaves=Marshal().flatten(spec, tensors))
+
+
+@dataclass(frozen=True, eq=False)
 class Contents:
     methods: dict[str, MethodContents]
     # The flat values of the state that all the methods share.
     state: list[Any]
     extra_files: dict[str, bytes] = field(default_factory=dict)
+    script: Script | None = None

@@ -17,6 +17,7 @@ from tensorscript.archive.contents import (
     Build,
     Contents,
     MethodContents,
+    Script,
     Weight,
 )
 from tensorscript.archive.tensor_file import TensorReader
@@ -24,6 +25,7 @@ from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.errors import ArchiveError
 from tensorscript.ir.schema import Signature
+from tensorscript.ir.spec_json import from_json
 
 # What reading JSON data of the wrong form raises.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -61,6 +63,23 @@ def _manifest_of(container: Container) -> dict[str, Any]:
     return manifest
 
 
+def _script(
+    data: dict[str, Any], leaves: list[Any], start: int, methods: dict[str, MethodContents]
+) -> tuple[Script, list[Any]]:
+    """The script and the state. The leaves after those become the methods' weights."""
+    tensors = from_json(data["tensors"])
+    end = start + len(tensors.leaves)
+    keys = [(name, key) for name in methods for key in data["weights"][name]]
+    if not all(isinstance(leaf, np.ndarray) for leaf in leaves[start:]):
+        raise ValueError("a weight of the script is not an array")
+    for (name, key), values in zip(keys, leaves[end:], strict=True):
+        methods[name].weights[key] = Weight(values)
+    parameters = None if data["parameters"] is None else tuple(data["parameters"])
+    modes = tuple(map(bool, data["modes"]))
+    script = Script(tensors, leaves[start:end], parameters, bool(data["training"]), modes)
+    return script, leaves[:start]
+
+
 class _Reader:
     def __init__(self, container: Container, manifest: dict[str, Any]) -> None:
         self._container = container
@@ -79,10 +98,13 @@ class _Reader:
         for name, method in methods.items():
             methods[name] = replace(method, signature=replace(method.signature, state=shared))
         state = self._state(self._manifest["state"])
+        script = None
+        if "script" in self._manifest:
+            script, state = _script(self._manifest["script"], state, len(shared.leaves), methods)
         if len(state) != len(shared.leaves):
             raise ValueError("the state does not fit the signature")
-        extra_files = self._manifest["extra_files"].items()
-        return Contents(methods, state, {name: bytes(self._entry(it)) for name, it in extra_files})
+        files = {name: bytes(self._entry(it)) for name, it in self._manifest["extra_files"].items()}
+        return Contents(methods, state, files, script)
 
     def _state(self, data: dict[str, Any]) -> list[Any]:
         stored = [self._tensors.get(reference) for reference in data["storages"]]

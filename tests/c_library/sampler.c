@@ -1,4 +1,4 @@
-// Calls each method of library_programs.Sampler. It prints only what the program prints.
+// Calls each method of c_programs.Sampler. It prints only what the program prints.
 
 #include "sampler.h"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tvm
-from library_programs import Mode, Sampler, build_caller, needs_c, run, sampler_examples
+from c_programs import Mode, Sampler, build_caller, needs_c, run, sampler_examples
 from numpy.testing import assert_allclose, assert_equal
 
 import tensorscript as ts

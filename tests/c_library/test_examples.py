@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from library_programs import STRICT, needs_c, run
+from c_programs import STRICT, needs_c, run
 from numpy.testing import assert_allclose
 
 from tensorscript.cli import main

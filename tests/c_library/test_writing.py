@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tvm
-from library_programs import STRICT, build_caller, needs_c, run
+from c_programs import STRICT, build_caller, needs_c, run
 
 import tensorscript as ts
 

@@ -1,0 +1,88 @@
+"""Saves a script. Its graphs are not optimised, so that its weights can still change."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tensorscript.archive.container import Source
+from tensorscript.archive.contents import Contents, MethodContents, Script, Weight
+from tensorscript.archive.writing import with_extra_files, write_archive
+from tensorscript.building import used_weights
+from tensorscript.frontend.core.session import Lessons
+from tensorscript.frontend.entry import Translation, translate
+from tensorscript.ir import specs
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import is_module, tensor_spec
+from tensorscript.ir.schema import Parameter
+from tensorscript.passes.dead_code import remove_dead_code
+from tensorscript.programs import finished
+from tensorscript.saving import require_no_python
+from tensorscript.state import flat_values_of
+
+# What a method calls, and the types of its arguments.
+Entry = tuple[Any, Sequence[Parameter]]
+
+
+def save_script(
+    program: Any,
+    entries: Mapping[str, Entry],
+    path: Source,
+    extra_files: Mapping[str, bytes | str] | None,
+) -> None:
+    translations = _translated(program, list(entries.values()))
+    methods = {}
+    for name, translation in zip(entries, translations, strict=True):
+        graph = finished(translation.graph)
+        remove_dead_code(graph)
+        require_no_python(graph)
+        weights = {key: Weight(values) for key, values in used_weights(graph).items()}
+        methods[name] = MethodContents(graph.schema, graph.text(locations=True), weights)
+    if is_module(program):
+        script = _of_module(program, translations)
+    else:
+        arrays = {key: it.source for m in methods.values() for key, it in m.weights.items()}
+        script = Script().holding(arrays)
+    contents = Contents(methods, flat_values_of(graph.schema.state, graph.state), script=script)
+    write_archive(with_extra_files(contents, extra_files), path)
+
+
+def _translated(program: Any, entries: Sequence[Entry]) -> list[Translation]:
+    """The source will not be there for other sizes, so they are dynamic if the program allows."""
+    general = [
+        (callee, [replace(it, spec=specs.of_any_size(it.spec)) for it in parameters])
+        for callee, parameters in entries
+    ]
+    with suppress(CompileError):
+        return translate_together(general, program)
+    return translate_together(entries, program)
+
+
+def translate_together(entries: Sequence[Entry], owner: Any) -> list[Translation]:
+    lessons = Lessons()
+    while True:
+        assumed_holes = lessons.makes_holes
+        found = [translate(callee, parameters, lessons, owner) for callee, parameters in entries]
+        same_state = all(it.graph.schema.state == found[-1].graph.schema.state for it in found)
+        if same_state and assumed_holes == lessons.makes_holes:
+            return found
+
+
+def _of_module(module: Any, translations: Sequence[Translation]) -> Script:
+    tensors = {k: v for k, v in module.state_dict(keep_vars=True).items() if tensor_spec(v)}
+    named = dict(module.named_parameters(remove_duplicate=False))
+    modes = tuple(mode for mode in (False, True) if _holds_in(mode, module, translations))
+    parameters = tuple(name for name in tensors if name in named)
+    return Script(parameters=parameters, is_training=module.training, modes=modes).holding(tensors)
+
+
+def _holds_in(mode: bool, module: Any, translations: Sequence[Translation]) -> bool:
+    """Whether the graphs would be the same in this mode."""
+    before = {part: part.training for part in module.modules()}
+    try:
+        for part in before:
+            part.training = mode
+        return all(translation.is_current() for translation in translations)
+    finally:
+        for part, was_training in before.items():
+            part.training = was_training

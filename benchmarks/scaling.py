@@ -58,7 +58,23 @@ def returns(count):
     return _function("k", [*lines, "return -1"]), [(3,)]
 
 
-USUAL_SIZES = {elifs: 50, layers: 20, statements: 100, branches: 20, loops: 10, returns: 20}
+def nested(count):
+    lines = ["def level0(x): return x + 1"]
+    for i in range(1, count + 1):
+        step = f"x = level{i - 1}(x) - 1 if x % {i}1 != 3 else 0"
+        lines += [f"def level{i}(x):", f"    for _ in range(x): {step}", "    return x"]
+    return getattr(ts.define("\n".join(lines)), f"level{count}"), [(1,)]
+
+
+USUAL_SIZES = {
+    elifs: 50,
+    layers: 20,
+    statements: 100,
+    branches: 20,
+    loops: 10,
+    returns: 20,
+    nested: 2,
+}
 
 
 def _peak_megabytes():

@@ -34,6 +34,7 @@ from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.inference import spec_of
+from tensorscript.ir.limits import require_manageable
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.marshal import Marshal, arrays_in
 from tensorscript.ir.names import DICT
@@ -237,6 +238,7 @@ class _Attempt:
         stage().builder.insert(ReturnOp(*leaves))
 
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
+        require_manageable(graph.module)
         self._find_written_weights(graph)
         failure = None if returns else self.evaluator.first_certain_failure
         guards = tuple(self.evaluator.outside.guards.values())

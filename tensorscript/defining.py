@@ -42,6 +42,8 @@ def define_functions(source: str, entry: types.FrameType | None) -> dict[str, An
     except SyntaxError as error:
         place = SourcePlace(file, error.lineno or 1, (error.offset or 1) - 1)
         raise CompileError(f"the text is not valid Python: {error.msg}", "", [place]) from None
+    except (RecursionError, MemoryError):
+        raise CompileError("the text nests too deeply for Python to compile") from None
     except (NameError, ImportError, ValueError) as error:
         raise CompileError(f"the text cannot be defined: {error}", "Import what it uses.") from None
     return {node.name: names[node.name] for node in tree.body if isinstance(node, ast.FunctionDef)}

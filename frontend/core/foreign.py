@@ -13,7 +13,7 @@ from tensorscript.frontend.core import containers, heap, paths
 from tensorscript.frontend.core.leaves import leaf_types, rebuild
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import Instance, Opaque, Union
-from tensorscript.frontend.staging.registry import attribute, method, raw
+from tensorscript.frontend.staging.registry import raw
 from tensorscript.frontend.staging.signals import PathEnded
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops, specs
@@ -25,6 +25,9 @@ _REAL = "<real>"
 
 class Foreign:
     """A base of the class that stands for an exception of a known class, or of a subclass."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return _attribute(name)
 
     def __str__(self) -> Any:
         return _shown(self, str)
@@ -105,8 +108,6 @@ def _shown(exception: Any, show: Callable[[Any], str]) -> Any:
     return _ask(real_of(exception), show, specs.TEXT)
 
 
-@attribute(Foreign, "args")
-@method(Foreign, "__getattr__")
 @raw
-def _attribute(exception: Instance, name: str = "args") -> NoReturn:
+def _attribute(name: str) -> NoReturn:
     raise refusal(f"the attribute {name!r}")

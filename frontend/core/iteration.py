@@ -13,6 +13,7 @@ from tensorscript.frontend.core import (
     containers,
     heap,
     library,
+    limits,
     operators,
     paths,
     sequences,
@@ -220,6 +221,7 @@ def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
 def _unroll(sequence: Any, visit: Visit) -> None:
     def each(done: Label) -> None:
         position, most = 0, bounds(sequences.length(sequence))[1]
+        budget = limits.Unrolling(most)
         while (more := sequences.length(sequence) > position) is not False:
             if position >= (MOST_UNROLLED_TRIPS if more is True else most):
                 raise _Resized
@@ -227,6 +229,7 @@ def _unroll(sequence: Any, visit: Visit) -> None:
             visit(sequences.item_at(sequence, position))
             position += 1
             paths.keep_shallow(done.node)
+            budget.trip_ended()
 
     paths.joined(each)
 

@@ -113,7 +113,7 @@ class Session:
         # The functions that recursion has needed, by call site, and those being built now.
         self.functions: dict[Hashable, Any] = {}
         self.recursing: list[tuple[Any, Hashable]] = []
-        self.inlined_recursions = 0
+        self.inlined_recursions = self.statements = 0
         # What each context variable holds, as an object on the heap.
         self.context: dict[Any, Any] = {}
         # Each operator that has no implementation, with the calls that reached it.

@@ -15,7 +15,7 @@ from tensorscript.frontend.core import (
     paths,
     unions,
 )
-from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import Closure, DictObject, Super, is_static
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
@@ -52,6 +52,8 @@ CLEANUP_REFUSAL = (
     "a generator cannot yield inside `with` or `try ... finally`",
     "Move the `with` or `try` statement around the loop that uses the generator.",
 )
+# Each operand of `and` or `or` nests the next, so a longer chain is taken in halves.
+_LONGEST_CHAIN = 12
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -80,6 +82,8 @@ def test(node: ast.expr) -> BoolLike:
 
 
 def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLike:
+    if len(tests) > _LONGEST_CHAIN:
+        tests = [partial(_all_or_any, is_and, half) for half in _halves(tests)]
     first = tests[0]()
     if len(tests) == 1:
         return first
@@ -106,11 +110,35 @@ def _short_circuit(is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
     return paths.branch(operators.truth(first), *((rest, keep) if is_and else (keep, rest)))
 
 
-def _boolean(node: ast.BoolOp, start: int = 0) -> Any:
-    first = evaluate(node.values[start])
-    if start == len(node.values) - 1:
-        return first
-    return _short_circuit(isinstance(node.op, ast.And), first, lambda: _boolean(node, start + 1))
+def _halves(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    return operands[: len(operands) // 2], operands[len(operands) // 2 :]
+
+
+def _boolean(node: ast.BoolOp) -> Any:
+    def of(values: Sequence[ast.expr]) -> Any:
+        if len(values) == 1:
+            return evaluate(values[0])
+        first, rest = _halves(values) if len(values) > _LONGEST_CHAIN else (values[:1], values[1:])
+        return _short_circuit(isinstance(node.op, ast.And), of(first), lambda: of(rest))
+
+    return of(node.values)
+
+
+def _conditional(node: ast.IfExp) -> Any:
+    def run(done: Label) -> Any:
+        def leave(arm: ast.expr) -> None:
+            paths.park(done, evaluate(arm))
+
+        rest: ast.expr = node
+        while isinstance(rest, ast.IfExp):
+            paths.keep_shallow(done.node)
+            paths.leave_if(test(rest.test), partial(leave, rest.body))
+            rest = rest.orelse
+        return evaluate(rest)
+
+    if isinstance(node.orelse, ast.IfExp):
+        return paths.joined(run)
+    return paths.branch(test(node.test), lambda: evaluate(node.body), lambda: evaluate(node.orelse))
 
 
 def _compare_pair(op: ast.cmpop, left: Any, right: Any) -> Any:
@@ -298,9 +326,7 @@ _RULES: dict[type, Callable[[Any], Any]] = {
     ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,
     ast.Compare: _compare,
-    ast.IfExp: lambda n: paths.branch(
-        test(n.test), lambda: evaluate(n.body), lambda: evaluate(n.orelse)
-    ),
+    ast.IfExp: _conditional,
     ast.Call: _call,
     ast.Lambda: make_function,
     ast.NamedExpr: _named,

@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.frontend.core import containers, paths
+from tensorscript.frontend.core import containers, limits, paths
 from tensorscript.frontend.core.session import Frame, Label, session
 from tensorscript.frontend.core.values import Closure, Variables
 from tensorscript.frontend.staging.signals import PathEnded, Raises
@@ -77,6 +77,7 @@ def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> Frame:
 def run_function(
     closure: Closure, arguments: tuple[Any, ...], on_yield: Callable[[Any], None] | None = None
 ) -> Any:
+    limits.require_room_for_call()
     returned = Label()
     frame = _new_frame(closure, arguments)
     frame.labels, frame.on_yield = {"on_return": returned}, on_yield
@@ -92,6 +93,8 @@ def run_function(
         return paths.resume(returned)
     except PathEnded:
         raise
+    except RecursionError:
+        raise limits.too_deep(session().chain()) from None
     except Exception as error:
         vars(error)["chain"] = vars(error).get("chain") or tuple(session().chain())
         raise

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, iteration, library, paths
+from tensorscript.frontend.core import attributes, iteration, library, limits, paths
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.staging.stage import stage
@@ -27,6 +27,7 @@ def run_block(statements: Sequence[ast.stmt]) -> None:
     for statement in statements:
         paths.keep_shallow(start)
         session().locate(statement)
+        limits.count_statement()
         rule = _RULES.get(type(statement))
         if rule is None:
             hint = _HINTS.get(type(statement), "Write it with plain functions and loops.")

@@ -76,7 +76,7 @@ def test_what_only_its_class_tells_is_refused():
         with contextlib.suppress(KeyError):
             risky(1)
 
-    for look in (type, lambda e: e.args, lambda e: e.errno):
+    for look in (type, lambda e: e.args, lambda e: e.errno, lambda e: e.__class__):
         with pytest.raises(ts.CompileError, match="not known when compiling"):
             ts.script(looking)(look)
     with pytest.raises(ts.CompileError, match="not known when compiling"):

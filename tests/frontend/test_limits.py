@@ -1,0 +1,98 @@
+"""Large programs compile, and those past a limit are refused with the line."""
+
+import numpy as np
+import pytest
+import torch
+
+import tensorscript as ts
+from tensorscript.frontend.core import limits
+from tensorscript.ir import limits as graph_limits
+
+
+def chain(depth, body):
+    """Functions that each call the one before, as `{0}`, and the last of them."""
+    lines = [f"def g{i}(x): {body.format(f'g{i - 1}', i)}" for i in range(1, depth + 1)]
+    return getattr(ts.define("\n".join(["def g0(x): return x + 1", *lines])), f"g{depth}")
+
+
+def refusal(script, *args):
+    with pytest.raises(ts.CompileError) as raised:
+        script(*args)
+    assert raised.value.source and len(str(raised.value)) < 2000
+    return raised.value.reason
+
+
+@pytest.mark.slow
+def test_500_elifs_and_200_layers_compile_to_native_code():
+    arms = "".join(f"    elif n == {i}: r = {i * i}\n" for i in range(1, 500))
+    squares = ts.define(f"def f(n):\n    if n == 0: r = 0\n{arms}    else: r = -1\n    return r").f
+    fast = ts.compile(squares, [(1,)])
+    assert [fast(n) for n in (0, 77, 499, 500)] == [0, 5929, 249001, -1]
+    blocks = [layer for _ in range(200) for layer in (torch.nn.Linear(4, 4), torch.nn.Tanh())]
+    network, x = torch.nn.Sequential(*blocks).requires_grad_(False), torch.ones(2, 4)
+    torch.testing.assert_close(ts.compile(network, [(x,)])(x), network(x))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        " ".join(f"x[{i % 3}] * {i} if n == {i} else" for i in range(150)) + " -1",
+        " and ".join(f"n - {i}" for i in range(150)),
+        " or ".join(f"n // {150 - i}" for i in range(150)),
+        "1 if " + " and ".join(f"x[n % 3] != {i}" for i in range(150)) + " else 2",
+    ],
+    ids=["conditionals", "and", "or", "test"],
+)
+def test_a_long_chain_in_an_expression_stays_shallow(expression):
+    script, x = ts.define(f"def f(n, x): return {expression}").f, [1, 149, 200]
+    for n in (0, 1, 77, 149, 152):
+        assert script(n, x) == eval(expression)
+
+
+def test_branches_nest_to_the_limit():
+    body = "return {0}(x) + 1 if x % {1}1 != 3 else 0"
+    deepest = chain(graph_limits.MOST_NESTED_REGIONS, body)
+    assert deepest(5) == ts.Graph.parse(str(deepest.graph))(5) == 106
+    assert "nest more than 100 deep" in refusal(chain(101, body), 5)
+
+
+def test_calls_nest_to_the_limit():
+    assert chain(limits.MOST_NESTED_CALLS - 1, "return {0}(x)")(1) == 2
+    assert "calls nest more than 500" in refusal(chain(3000, "return {0}(x)"), 1)
+
+
+def test_text_that_python_cannot_compile_is_refused():
+    with pytest.raises(ts.CompileError, match="nests too deeply"):
+        ts.define(f"def f(x): return {'-' * 20_000}x")
+
+
+def test_inlining_that_doubles_at_each_level_is_cut_short(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STATEMENTS", 1000)
+    assert "more than 1,000 statements" in refusal(chain(60, "return {0}({0}(x))"), 1.0)
+
+
+def test_unrolling_is_refused_long_before_it_reaches_the_limit(monkeypatch):
+    names = tuple(np.dtype(name) for name in ("int8", "float32") * 100)
+
+    def program(x):
+        for _ in names:
+            for _ in names:
+                for _ in names:
+                    x = x
+        return x
+
+    counted, count = [], limits.count_statement
+    monkeypatch.setattr(limits, "count_statement", lambda: counted.append(count()))
+    assert "inlining and unrolling" in refusal(ts.script(program), 1)
+    assert len(counted) < limits.MOST_STATEMENTS / 10
+
+
+def test_a_graph_has_a_greatest_size(monkeypatch):
+    monkeypatch.setattr(graph_limits, "MOST_OPERATIONS", 100)
+    assert "more than 100 operations" in refusal(chain(6, "return {0}({0}(x))"), np.ones(2))
+
+
+def test_a_script_keeps_its_latest_specialisations():
+    script = ts.script(lambda items: len(items))
+    assert [script((None,) * n + (...,)) for n in range(70)] == list(range(1, 71))
+    assert len(script.graphs) <= 64

@@ -42,7 +42,7 @@ def program_name(program: Any) -> str:
 
 
 def definition_place(program: Any) -> list[SourcePlace]:
-    function = entry_function(program)
+    function = inspect.unwrap(entry_function(program))
     code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
     return [SourcePlace(code.co_filename, code.co_firstlineno, 0, code.co_name)] if code else []
 
@@ -157,6 +157,16 @@ def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Para
         else p
         for p in parameters
     ]
+
+
+def from_examples(program: Any, examples: Sequence[Any]) -> list[Parameter]:
+    is_list = isinstance(examples, list | tuple) and len(examples) > 0
+    if not is_list or not all(isinstance(example, tuple) for example in examples):
+        raise ArgumentError(
+            "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
+        )
+    parameters = parameters_for(program, [(example, {}) for example in examples])
+    return with_annotations(program, parameters)
 
 
 def with_dynamic(parameters: Sequence[Parameter], dynamic: Dynamic) -> list[Parameter]:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tensorscript.relaxing import to_relax as to_relax
     from tensorscript.scripting import define as define
     from tensorscript.scripting import script as script
+    from tensorscript.scripting import trace as trace
     from tensorscript.twins import annotate as annotate
     from tensorscript.twins import awaitable as awaitable
     from tensorscript.twins import awaitable_nowait as awaitable_nowait
@@ -73,7 +74,7 @@ _NAMES_BY_MODULE = {
     "passes.pipeline": ("run_passes",),
     "patterns": ("replace_pattern",),
     "relaxing": ("to_relax",),
-    "scripting": ("define", "script"),
+    "scripting": ("define", "script", "trace"),
     "twins": (
         "annotate",
         "awaitable",

@@ -1,4 +1,4 @@
-"""`ts.script`: a program that is compiled for each signature, and runs on the interpreter."""
+"""`ts.script` and `ts.trace`: programs compiled for each signature, and run on the interpreter."""
 
 import copy
 import functools
@@ -12,11 +12,13 @@ from tensorscript.archive.contents import CALL
 from tensorscript.defining import define_functions
 from tensorscript.frontend import markers, signatures
 from tensorscript.frontend.core.values import unwrap_script
+from tensorscript.frontend.traced import Traced, call_under_trace
 from tensorscript.graph import Graph
 from tensorscript.ir.errors import Error
 from tensorscript.ir.inference import is_module, is_plain_class
 from tensorscript.ir.names import find_imported
 from tensorscript.ir.schema import Signature
+from tensorscript.programs import Examples
 from tensorscript.script_saving import save_script
 from tensorscript.specialisations import Specialisation, Specialisations
 
@@ -29,6 +31,8 @@ class Scripted:
     _specialisations: Specialisations
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (call_compiled := call_under_trace()) is not None:
+            return call_compiled(self.__tensorscript_program__, args, kwargs)
         return self._specialisations.call(args, kwargs)
 
     def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
@@ -123,6 +127,8 @@ class ScriptObject(Scripted):
         found = super().__getattribute__(name)
         if not isinstance(found, types.MethodType) or not _is_compiled_method(self, name, found):
             return found
+        if name == "forward" and isinstance(self.__tensorscript_program__, Traced):
+            return self.__call__
         known = self._methods.get(name)
         if known is None or known.__tensorscript_program__.__func__ is not found.__func__:
             known = self._methods[name] = ScriptFunction(
@@ -183,16 +189,36 @@ def script(program: Any) -> Any:
     """A script of a function, a module or an object. A class is compiled where it is used."""
     if isinstance(program, Scripted | Graph | type):
         return program
-    has_attributes = hasattr(program, "__dict__") and is_plain_class(type(program))
-    if inspect.isroutine(program) or not has_attributes:
-        signatures.require_program(program)
+    owner = program._program if isinstance(program, Traced) else program
+    has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
+    if inspect.isroutine(owner) or not has_attributes:
+        signatures.require_program(owner)
         return ScriptFunction(program)
-    cls: type = type(program)
+    cls: type = type(owner)
     made: Any = object.__new__(_scripted_class(cls))
-    object.__setattr__(made, "__dict__", vars(program))
+    object.__setattr__(made, "__dict__", vars(owner))
     object.__setattr__(made, "__tensorscript_program__", program)
     object.__setattr__(made, "_specialisations", Specialisations(program))
     object.__setattr__(made, "_methods", {})
+    return made
+
+
+def trace(program: Any, examples: Examples) -> Any:
+    """A script that is compiled by running the program, so it needs no source.
+
+    A script that the program calls keeps its loops and branches. A branch on a tensor's values
+    is a `CompileError`.
+
+    Args:
+        program: a function, a module, or a module's bound method.
+        examples: argument tuples. A dimension that differs between them is dynamic.
+    """
+    if isinstance(program, Scripted | Graph):
+        return program
+    signatures.require_program(program)
+    parameters = signatures.from_examples(program, examples)
+    made = script(Traced(program, copy.copy(examples)))
+    made._specialisations.add(parameters)
     return made
 
 

@@ -2,6 +2,8 @@
 
 `{t}` is a tensor variable, `{v}` one or a view of one, `{T}` the variable that is written, `{d}`
 an axis, `{n}` a small run-time int, `{k}` a constant, `{c}` a count and `{dtype}` a dtype.
+
+Some rules keep away from a bad index into an empty tensor, where PyTorch's own checks vary.
 """
 
 VIEWS = [
@@ -42,14 +44,15 @@ EXPRESSIONS = {
     "torch": [
         "{v}.relu()", "{v}.max({d}).values", "{v}.min({d}).indices", "{v}.sort({d})[0]",
         "{v}.argsort(dim={d}, descending=True, stable=True)", "{v}.topk({c}, {d}).values",
-        "{v}.masked_fill({v} > {k}, {n})", "{v}.index_select({d}, picks.abs())",
+        "{v}.masked_fill({v} > {k}, {n})",
+        "{T}.index_select({d}, picks.abs()) if {T}.numel() else {T}",
         "{v}.gather({d}, ({t} > 0).long())", "{v}.repeat_interleave({c}, {d})",
         "{v}.cummax({d}).values", "{v}.flatten().clone()", "{v}.unfold({d}, 2, {c}).sum(-1)",
         "{v}.chunk(2, {d})[0]", "{v}.narrow({d}, 0, 1)", "lib.div({v}, -2, rounding_mode='trunc')",
         "lib.nn.functional.pad({v}, (1, {n}), value={k})", "lib.nn.functional.max_pool1d({v}, 2)",
         "lib.nn.functional.conv1d({v}, {v}, padding=1)", "lib.nn.functional.linear({v}, {v})",
         "lib.nn.functional.one_hot(picks.abs(), 3)", "lib.addcmul({v}, {v}, {v}, value=2)",
-        "{t}.index_add({d}, picks.abs(), {t}.index_select({d}, picks.abs()))",
+        "{T}.index_add(0, picks.abs(), {T}[picks.abs()]) if {T}.numel() else {T}",
         "{v}.median({d}).values", "{v}.clamp(min={v})", "lib.lerp({v}, {v}, 0.5)",
         "{t}.scatter_add({d}, ({t} > 0).long(), {t})",
     ],
@@ -75,7 +78,7 @@ WRITES = {
     "torch": [
         "{T}.clamp_({k}, 4)", "{T}.masked_fill_({v} > 0, {k})", "{T}[{n}].zero_()", "{T}.neg_()",
         "{T}.diagonal().fill_({n})", "{T}.tril_()",
-        "{T}.numel() > 0 and {T}.index_fill_({d}, picks.abs(), {k})",
+        "{T}.numel() > 0 and {T}.index_fill_({d}, picks[:1].abs(), {k})",
     ],
     "numpy": [
         "{T} -= {v}", "{T}[::-1] = {T}", "{T}[1:] += {T}[:-1]", "lib.add.at({T}, picks, {n})",

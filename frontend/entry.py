@@ -26,6 +26,7 @@ from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.libraries import missing_operators
 from tensorscript.frontend.python_ops.contexts import require_reset
 from tensorscript.frontend.python_ops.tables import close_holes_in
+from tensorscript.frontend.staging.assumptions import settle_assumptions
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -240,6 +241,7 @@ class _Attempt:
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
         require_manageable(graph.module)
         self._find_written_weights(graph)
+        settle_assumptions(graph)
         failure = None if returns else self.evaluator.first_certain_failure
         guards = tuple(self.evaluator.outside.guards.values())
         return Translation(graph, guards, _state_names(self.lessons.state), failure)

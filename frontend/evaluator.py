@@ -39,6 +39,7 @@ Keywords = dict[str, Any]
 
 # Their methods are pure, so they run when compiling if the arguments are known.
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, range, slice, np.dtype, np.generic)
+_MUTABLE = ("Tensor", "ScriptObject")
 _ELSEWHERE = (
     "Write it with supported functions, compute it outside the compiled function, or mark a "
     "function around it with `ts.ignore` to have the interpreter call Python."
@@ -171,7 +172,9 @@ class Evaluator(Session):
 
     def _call_builtin_method(self, method: BuiltinMethod, args: Arguments, kwargs: Keywords) -> Any:
         real, receiver = getattr(method.owner, method.name, None), args[0] if args else None
-        is_value = isinstance(receiver, _IMMUTABLE) or type(receiver).__module__ == "torch"
+        is_value = isinstance(receiver, _IMMUTABLE) or (
+            type(receiver).__module__ == "torch" and type(receiver).__name__ not in _MUTABLE
+        )
         if is_value and real is not None and (known := library.concrete_arguments(args, kwargs)):
             return library.from_library(library.run_now(real, *known))
         name = f"{method.owner.__name__}.{method.name}"

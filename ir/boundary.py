@@ -41,9 +41,13 @@ def flat_parameters(graph: Graph) -> list[Parameter]:
 def set_inputs(graph: Graph, inputs: Sequence[BlockArgument]) -> None:
     """Drop or reorder the entry's arguments. The parameters are the caller's to change."""
     contiguous = [graph.inputs[position] for position in graph.schema.contiguous]
+    at_start = [graph.inputs[position] for position in graph.schema.at_start]
     structure.set_arguments(graph.block, inputs)
-    positions = tuple(value.index for value in inputs if value in contiguous)
-    graph.schema = replace(graph.schema, contiguous=positions)
+    graph.schema = replace(
+        graph.schema,
+        contiguous=tuple(value.index for value in inputs if value in contiguous),
+        at_start=tuple(value.index for value in inputs if value in at_start),
+    )
 
 
 def add_input(graph: Graph, name: str, found: Attribute) -> SSAValue:

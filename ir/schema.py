@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorscript.ir import futures, specs
+from tensorscript.ir.elements import storage_offset
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
@@ -49,8 +50,10 @@ class Signature:
     parameters: tuple[Parameter, ...]
     result: Spec
     state: specs.Record = NO_STATE
-    # The input leaves whose strides would decide, in Python, what a write reaches.
+    # The input leaves whose strides would decide, in Python, what the program does.
     contiguous: tuple[int, ...] = ()
+    # Those of them whose offset in their storage would too.
+    at_start: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -90,13 +93,20 @@ class Signature:
             for item in leaf:
                 self._require_contiguous(position, item)
         elif hasattr(leaf, "flags") and not leaf.flags.c_contiguous:
-            names = [p.name for p in self.parameters for _ in p.spec.leaves]
-            name = names[position] if position < len(names) else "state"
             raise ArgumentError(
-                f"{self.name}() argument '{name}': expected a contiguous tensor, but got one with "
-                "other strides. The program writes through a reshaped copy of it, so its layout "
-                "matters. Pass `x.contiguous()` or `np.ascontiguousarray(x)`."
+                f"{self._argument_at(position)}: expected a contiguous tensor, but got one with "
+                "other strides. The program reads its strides, or writes through a reshaped copy "
+                "of it. Pass `x.contiguous()` or `np.ascontiguousarray(x)`."
             )
+        elif position in self.at_start and storage_offset(leaf):
+            raise ArgumentError(
+                f"{self._argument_at(position)}: expected a tensor that starts its storage, since "
+                "the program uses offsets in that storage. Pass `x.clone()`."
+            )
+
+    def _argument_at(self, position: int) -> str:
+        names = [p.name for p in self.parameters for _ in p.spec.leaves]
+        return f"{self.name}() argument '{names[position] if position < len(names) else 'state'}'"
 
     def _checked(self, marshal: Marshal, what: str, spec: Spec, value: Any) -> list[Any]:
         try:
@@ -152,7 +162,8 @@ class Signature:
 
     def to_json(self) -> Any:
         parameters = tuple((p.name, p.spec, p.kind, p.default) for p in self.parameters)
-        return to_json((self.name, parameters, self.result, self.state, self.contiguous))
+        layouts = self.contiguous, self.at_start
+        return to_json((self.name, parameters, self.result, self.state, *layouts))
 
     @classmethod
     def from_json(cls, data: Any) -> "Signature":

@@ -133,6 +133,8 @@ _ON_NUMBERS: dict[type[ops.Op], Callable[..., Any]] = {
 def elementwise_function(op: ops.ElementwiseOp) -> Callable[..., Any]:
     """A function from the operands' values to the result's."""
     dtype = dtype_of(op.result)
+    if isinstance(op, ops.BitcastOp):
+        return lambda x: np.array(x, order="C").view(dtype)
     on_arrays: Callable[..., Any] = ON_ARRAYS.get(type(op), lambda x: convert(x, dtype))
     if not isinstance(op.result.type, NumberType):
         return lambda *arrays: np.asarray(on_arrays(*arrays), order="C")

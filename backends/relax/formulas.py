@@ -35,6 +35,8 @@ def element(cls: type[ops.Op], operands: Sequence[Expr], dtype: str) -> Expr:
     """What an operation of this class gives, which is of `dtype`."""
     if cls is ops.CastOp:
         return convert(operands[0], dtype)
+    if cls is ops.BitcastOp:
+        return tirx.reinterpret(dtype, operands[0])
     if cls is ops.WhereOp:
         return tirx.Select(*operands)
     given = dtype_name(operands[0])

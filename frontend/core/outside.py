@@ -36,6 +36,7 @@ from tensorscript.ir.elements import array_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
 from tensorscript.ir.marshal import is_torch_tensor
+from tensorscript.ir.quantized import is_quantized
 from tensorscript.ir.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.specs import LITERALS
 from tensorscript.ir.types import tensor_type
@@ -154,6 +155,9 @@ class Outside:
         return value
 
     def _tensor(self, value: Any, name: str) -> Any:
+        if is_quantized(value):
+            self.guard(id(value), lambda: fingerprint(value))
+            return value
         spec = tensor_spec(value)
         if spec is None:
             return Unusable(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from tensorscript.frontend.arrays import arranging, building
+from tensorscript.frontend.arrays import arranging, bits, building
 from tensorscript.frontend.arrays.basics import as_index, at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -21,7 +21,10 @@ from tensorscript.frontend.numpy_ops.arguments import (
 from tensorscript.frontend.numpy_ops.creation import reversed_axes
 from tensorscript.frontend.numpy_ops.registration import (
     ARRAYS,
+    SCALARS,
     arranges,
+    as_result,
+    writable,
 )
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_number, max_int, select
@@ -96,24 +99,12 @@ def _refuse_strides(*args: Any, **kwargs: Any) -> None:
 
 @method(np.ndarray, "view")
 def _view(x: Tensor, dtype: Any = None) -> Tensor:
-    wanted = np.dtype(dtype_name(dtype, x.dtype))
-    if wanted != x.dtype:
-        raise CompileError(
-            "an array cannot be viewed as another dtype", _instead_of_view(x.dtype, wanted)
-        )
-    return x
+    return bits.viewed_as(x, dtype_name(dtype, x.dtype))
 
 
-def _instead_of_view(dtype: str, wanted: np.dtype[Any]) -> str:
-    given = np.dtype(dtype)
-    if "f" in (given.kind, wanted.kind):
-        return (
-            "Take a float apart with `np.signbit` and `np.frexp`, or build one with `np.ldexp`. "
-            "`astype` converts values, not bits."
-        )
-    if given.itemsize == wanted.itemsize:
-        return f"`astype(np.{wanted})` gives the same numbers, as a copy."
-    return "Split or join the bytes with `>>`, `<<` and `astype`."
+@method(SCALARS, "view")
+def _view_of_scalar(x: Tensor, dtype: Any = None) -> Any:
+    return as_result(_view(writable(x), dtype))
 
 
 def _with_free_size(sizes: list[Any], count: Any) -> list[Any]:

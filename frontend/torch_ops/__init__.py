@@ -32,6 +32,7 @@ from tensorscript.frontend.torch_ops import (
     operators,
     pooling,
     products,
+    quantized,
     recurrent,
     reductions,
     resampling,
@@ -40,6 +41,7 @@ from tensorscript.frontend.torch_ops import (
     sparse,
     special,
     statistics,
+    strides,
     unary,
     views,
 )
@@ -73,6 +75,7 @@ __all__ = [
     "operators",
     "pooling",
     "products",
+    "quantized",
     "recurrent",
     "reductions",
     "resampling",
@@ -81,6 +84,7 @@ __all__ = [
     "sparse",
     "special",
     "statistics",
+    "strides",
     "unary",
     "views",
 ]

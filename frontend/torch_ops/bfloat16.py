@@ -14,7 +14,7 @@ def _emit(
     cls: type[ops.ValueOp], *operands: Any, dtype: str | None, kind: Kind | None, **settings: Any
 ) -> Tensor:
     is_direct = cls is ops.CastOp and {dtype, operands[0].dtype} <= {"bfloat16", "float32"}
-    if is_direct or issubclass(cls, _MOVING):
+    if is_direct or cls is ops.BitcastOp or issubclass(cls, _MOVING):
         return emit_as_it_is(cls, *operands, dtype=dtype, kind=kind, **settings)
     wide = [prims.widened(x) if isinstance(x, Tensor) else x for x in operands]
     wanted = "float32" if dtype == "bfloat16" else dtype

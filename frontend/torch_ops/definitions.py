@@ -17,6 +17,7 @@ from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.numbers import Staged
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, stretch
+from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable
 from tensorscript.frontend.torch_ops.parameters import (
@@ -67,6 +68,8 @@ class Operator:
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs.pop("generator", None) is not None:
             raise unsupported("a generator of your own", "Seed with torch.manual_seed instead.")
+        if any(map(foreign.is_quantized_tensor, _items_in((args, *kwargs.values())))):
+            return foreign.call_pure(self.__name__, self._in_pytorch(args), args, kwargs)
         reasons = []
         for overload in self.overloads:
             given = without_placement(kwargs) if overload.placed else kwargs
@@ -83,6 +86,11 @@ class Operator:
             return self._named(result if out is None else _stored_in(out, result))
         heading = f"no supported form of {self.__name__} takes these arguments"
         raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
+
+    def _in_pytorch(self, args: Sequence[Any]) -> Any:
+        owners = [torch.Tensor] * (not isinstance(args[0], list | tuple)) + _NAMESPACES
+        found = (getattr(owner, self.__name__, None) for owner in (*owners, torch.nn.functional))
+        return next(filter(callable, found))
 
     def _for_each_dimension(self, found: OpenDimension, args: Any, kwargs: dict[str, Any]) -> Any:
         """A `dim` that comes at run time has few valid values, so each gets a branch."""
@@ -120,12 +128,16 @@ def _note_sources(name: str, function: Any, result: Any, args: Any, kwargs: Any)
             stage().made_from[part.value] = operands if is_plain else None
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield from value.parts()
-    elif isinstance(value, list | tuple):
+def _items_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
         for item in value:
-            yield from _tensors_in(item)
+            yield from _items_in(item)
+    else:
+        yield value
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    return [part for x in _items_in(value) if isinstance(x, Tensor) for part in x.parts()]
 
 
 # By ATen's name. A method whose parameters differ from the function's is in `_METHODS`.

@@ -1,23 +1,10 @@
-"""What wraps a user's function: `torch.library` operators, autograd functions and `vmap`."""
+"""What wraps a user's function: autograd functions and `vmap`."""
 
 from typing import Any
 
 import torch
-from torch._library.custom_ops import CustomOpDef
 
-from tensorscript.frontend.opaque import opaque_if_asked
-from tensorscript.frontend.staging.registry import call, compiled, implements, method
-from tensorscript.frontend.torch_ops.parameters import unsupported
-
-
-@method(CustomOpDef, "__call__")
-def _call_custom_operator(operator: CustomOpDef, /, *args: Any, **kwargs: Any) -> Any:
-    if len(operator._backend_fns) > 1:
-        raise unsupported(
-            f"the operator {operator._qualname}, which has several kernels,",
-            "Call the Python function of its CPU kernel instead.",
-        )
-    return call(opaque_if_asked(operator._qualname, operator._init_fn), *args, **kwargs)
+from tensorscript.frontend.staging.registry import compiled, implements
 
 
 class _Context:

@@ -10,15 +10,18 @@ from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core.session import session
-from tensorscript.frontend.staging.registry import call, implements, method
+from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
+from tensorscript.frontend.torch_ops.user_operators import call_user_operator
 from tensorscript.ir.errors import CompileError
 
 # Stands in for each dynamic size while tracing. It has many divisors, and few programs name it.
 _GENERIC_SIZE = 60
 _MOST_ATTEMPTS = 4
+_OWN_NAMESPACES = ("aten", "prims", "prim", "higher_order", "profiler")
 _MOST_VERSIONS = 8
 _HINT = "Write it with other operators, or compute it outside the compiled function."
 
@@ -98,6 +101,8 @@ def _fixes_a_size(guard: Any) -> bool:
 
 def call_unregistered(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Emit a call of a PyTorch builtin, a tensor method or an operator of `torch.ops`."""
+    if foreign.any_quantized(args, kwargs):
+        return foreign.call_pure(getattr(function, "__name__", ""), function, args, kwargs)
     return _Call(function, args, kwargs).version(())
 
 
@@ -113,7 +118,7 @@ for _name in (*torch.masked._ops.__all__, "logaddexp"):
 @method((OpOverload, OpOverloadPacket), "__call__")
 def _call_operator(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     packet = getattr(operator, "overloadpacket", operator)
-    if (custom := torch._library.custom_ops.OPDEFS.get(packet._qualified_op_name)) is not None:
-        return call(custom, *args, **kwargs)
+    if packet._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES:
+        return call_user_operator(operator, args, kwargs)
     entry = entry_of(operator)
     return call_unregistered(operator, args, kwargs) if entry is None else entry(*args, **kwargs)

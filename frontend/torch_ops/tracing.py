@@ -158,6 +158,16 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def faking() -> Iterator[None]:
+    """Operators run only their fake kernels."""
+    mode = FakeTensorMode(
+        shape_env=ShapeEnv(), allow_non_fake_inputs=True, allow_fallback_kernels=False
+    )
+    with _quietly(), mode:
+        yield
+
+
 def trace(
     function: Callable[..., Any],
     args: Sequence[Any],

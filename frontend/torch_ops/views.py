@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.arrays import arranging
+from tensorscript.frontend.arrays import arranging, bits
 from tensorscript.frontend.arrays.basics import at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
@@ -36,6 +36,7 @@ from tensorscript.frontend.torch_ops.axes import (
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define_only, stands_for
 from tensorscript.frontend.torch_ops.parameters import (
     Dims,
+    DType,
     Integer,
     IntegerList,
     Integers,
@@ -69,6 +70,11 @@ def reshape(input: Tensor, shape: Integers) -> Tensor:
 @define_only("view", "_unsafe_view")
 def view(input: Tensor, size: Integers) -> Tensor:
     return reshape(input, size)
+
+
+@define_only("view")
+def view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
+    return bits.viewed_as(input, dtype)
 
 
 @define_only("view_as", "reshape_as")

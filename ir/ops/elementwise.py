@@ -11,7 +11,16 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
-from tensorscript.ir.dtypes import BITS, DTYPES, FLOATS, INTEGERS, NUMERIC, STORED, Kind
+from tensorscript.ir.dtypes import (
+    BITS,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    NUMERIC,
+    STORED,
+    Kind,
+    numpy_dtype,
+)
 from tensorscript.ir.ops.base import (
     FixedTypeOp,
     Size,
@@ -273,6 +282,22 @@ class CastOp(UnaryOp):
         dtypes = {dtype_of(self.source), dtype_of(self.result)}
         is_direct = "bfloat16" not in dtypes or dtypes <= {"bfloat16", "float32"}
         require(is_direct, "bfloat16 is cast only to and from float32")
+
+
+@irdl_op_definition
+class BitcastOp(ElementwiseOp):
+    """A copy of a tensor's bits, as another dtype of the same size."""
+
+    name = "ts.bitcast"
+    source = operand_def(TensorType)
+
+    def result_dtype(self) -> None:
+        return None
+
+    def verify_dtypes(self) -> None:
+        dtypes = {dtype_of(self.source), dtype_of(self.result)}
+        sizes = {numpy_dtype(dtype).itemsize for dtype in dtypes}
+        require(len(sizes) == 1 and "bool" not in dtypes, "the dtypes must be numbers of one size")
 
 
 @irdl_op_definition

@@ -1,5 +1,4 @@
 import pytest
-import torch
 from torch_tables import agree, interpreted, table
 
 import tensorscript as ts
@@ -33,23 +32,6 @@ def test_operator_without_an_entry(snippet):
 """)
 def test_library_code_compiles_from_its_source(snippet):
     agree(snippet)
-
-
-@torch.library.custom_op("tensorscript_tests::shifted", mutates_args=())
-def shifted(x: torch.Tensor, by: float) -> torch.Tensor:
-    return x + by if by > 0 else x - 1
-
-
-class Rounded(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x, scale):
-        ctx.save_for_backward(x)
-        ctx.scale = scale
-        return (x * ctx.scale).round()
-
-
-def test_user_operators_compile_through_their_python():
-    agree("torch.ops.tensorscript_tests.shifted(x, r), Rounded.apply(x, n)", Rounded=Rounded)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from tensorscript.ir.types import dtype_of
 
 RULES = Rules()
 _MOST_INLINE = 64
+_BITCAST_OPSET = 26
 
 
 def converted(x: Value, dtype: str) -> Value:
@@ -62,6 +63,16 @@ def _iota(low: Lowering, op: ops.IotaOp, length: Value) -> Value:
 @RULES.of(ops.CopyOp, ops.ContiguousOp, ops.CastOp, ops.ItemOp)
 def _same_elements(low: Lowering, op: ops.ValueOp, x: Value) -> Value:
     return converted(x, dtype_of(op.result))
+
+
+@RULES.of(ops.BitcastOp)
+def _bitcast(low: Lowering, op: ops.BitcastOp, x: Value) -> Value:
+    if low.build.opset < _BITCAST_OPSET:
+        raise Inexpressible(
+            "this opset cannot view a float's bits", f"Export with opset={_BITCAST_OPSET}."
+        )
+    dtype = dtype_of(op.result)
+    return low.build.node("BitCast", [x], [Type(dtype)], to=element_type(dtype)).outputs[0]
 
 
 @RULES.of(ops.ConcatOp)

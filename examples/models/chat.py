@@ -11,7 +11,10 @@ CANDIDATES = 64
 
 def sample(logits, top_p, draw):
     """The token at which the nucleus's running probability passes the fraction `draw`."""
-    chances, tokens = torch.softmax(logits, -1).topk(CANDIDATES)
+    everything = torch.softmax(logits, -1)
+    chances, tokens = everything.topk(CANDIDATES)
+    if chances.sum() < top_p:
+        chances, tokens = everything.sort(descending=True)
     chances = chances * (chances.cumsum(0) - chances < top_p)
     running = chances.cumsum(0)
     return int(tokens[(running < draw * running[-1]).sum()])

@@ -1,5 +1,6 @@
 """How a program's result appears among a model's outputs."""
 
+import enum
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.ports import outer_type, parts_of, placed
 from tensorscript.export.onnx.rules.indexing import all_in_range
 from tensorscript.export.onnx.rules.lists import as_sequence, item_of, length_of, list_of
-from tensorscript.ir import specs
+from tensorscript.ir import specs, wrapped
 from tensorscript.ir.marshal import decode_text
 from tensorscript.ir.names import TUPLE
 from tensorscript.ir.types import ListType, NumberType
@@ -74,6 +75,12 @@ def made_optional(output: Output, tag: Output, option: int) -> Output:
     return Output(output.name, value, found, expected)
 
 
+def _is_setting(whole: specs.Spec, part: specs.Spec) -> bool:
+    """An object's attribute such as a device, a dtype or a class, which no output can hold."""
+    in_object = isinstance(whole, specs.Record) and whole.container == "object"
+    return in_object and isinstance(part, specs.Constant) and not isinstance(part.value, (*specs.LITERALS, enum.Enum))
+
+
 class Results:
     def __init__(self, low: Lowering, leaves: Sequence[SSAValue], samples: Samples) -> None:
         self._low = low
@@ -114,6 +121,8 @@ class Results:
                 other == first for other in others
             ):
                 yield from self._rows(spec, place)
+            case specs.Record(container="object") if wrapped.is_dict_subclass(spec.cls.resolve()):
+                yield from self._outputs(spec.fields[0], place)
             case specs.Tuple() | specs.Complex() | specs.Record(container="object" | "dict"):
                 yield from self._parts(spec, place)
             case _:
@@ -124,6 +133,8 @@ class Results:
 
     def _parts(self, spec: specs.Spec, place: _Place) -> Iterator[Output]:
         for key, part, position in placed(spec, place.position):
+            if _is_setting(spec, part):
+                continue
             is_own_name = place.name == RESULT and isinstance(key, str) and key
             name = key if is_own_name else f"{place.name}.{key}"
             yield from self._outputs(part, replace(place, name=name, position=position))

@@ -14,10 +14,17 @@ from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, re
 from tensorscript.frontend.torch_ops.parameters import DType, Real
 
 
-def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
-    heads, groups = query.shape[-3], x.shape[-3]
+def _grouped_product(x: Tensor, shared: Tensor) -> Tensor:
+    """The heads of `x` that share one head of `shared` are one matrix, so nothing is repeated."""
+    require(min(x.ndim, shared.ndim) >= 3, "grouped attention needs at least 3 dimensions")
+    *batch, heads, rows, width = x.shape
+    groups = shared.shape[-3]
     require(heads % groups == 0, "the key and value heads must divide the query heads")
-    return x if (heads == groups) is True else arranging.repeat(x, heads // groups, -3)
+    if (heads == groups) is True:
+        return products.matmul(x, shared)
+    stacked = prims.regroup(x, [*batch, groups, heads // groups * rows, width])
+    product = products.matmul(stacked, shared)
+    return prims.regroup(product, [*product.shape[:-3], heads, rows, product.shape[-1]])
 
 
 def _masked(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,17 +51,16 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     require_same_dtype(require_float(query), key, value)
     require(min(query.ndim, key.ndim, value.ndim) >= 2, "attention needs at least 2 dimensions")
-    if enable_gqa:
-        key, value = _for_each_query_head(key, query), _for_each_query_head(value, query)
+    multiply = _grouped_product if enable_gqa else products.matmul
     scale = to_float(max_int(query.shape[-1], 1)) ** -0.5 if scale is None else scale
-    scores, alive = products.matmul(query, swap_axes(key)) * scale, None
+    scores, alive = multiply(query, swap_axes(key)) * scale, None
     if is_causal:
         earlier = arranging.diagonal_offsets(scores.shape[-2], scores.shape[-1], "torch") <= 0
         scores = prims.where(earlier, scores, -math.inf)
     if attn_mask is not None:
         scores, alive = _masked(scores, attn_mask)
     weights = OPERATORS["dropout"](activations.softmax(scores, -1), dropout_p, True)
-    result = products.matmul(weights, value)
+    result = multiply(weights, value)
     return result if alive is None else prims.where(alive, result, 0)
 
 

@@ -15,8 +15,6 @@ from tensorscript.ir.names import ClassRef
 from tensorscript.ir.sparse import SPARSE, is_sparse
 from tensorscript.ir.specs import Spec
 
-_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
-_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which classes written in C have
 _STATIC = (
     type,
     types.FunctionType,
@@ -32,12 +30,7 @@ def is_plain_class(cls: type) -> bool:
     """Whether all of an instance's state is in its attributes."""
     if any(base.__name__ == "pybind11_object" for base in cls.__mro__):
         return False
-    return cls is types.SimpleNamespace or all(
-        base is object
-        or base.__module__ == "typing"
-        or base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-        for base in cls.__mro__
-    )
+    return cls is types.SimpleNamespace or all(map(wrapped.is_written_in_python, cls.__mro__))
 
 
 def is_module(value: object) -> bool:
@@ -104,7 +97,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
             return specs.Record(ref, "dict", tuple(value), each(value.values()))
         return specs.Dict(specs.join_all(each(value)), specs.join_all(each(value.values())), ref)
     is_object = isinstance(value, BaseException) or (is_plain_class(cls) and cls is not object)
-    if cls in wrapped.CLASSES or is_object:
-        fields = wrapped.fields_of(value) if cls in wrapped.CLASSES else object_fields(value)
+    if wrapped.is_wrapped(cls) or is_object:
+        fields = wrapped.fields_of(value) if wrapped.is_wrapped(cls) else object_fields(value)
         return specs.Record(ref, "object", tuple(fields), each(fields.values()))
     return specs.Opaque(ref)

@@ -252,7 +252,7 @@ class Marshal:
 
     def _record(self, spec: specs.Record, value: Any) -> list[Any]:
         holder = value
-        if type(value) in wrapped.CLASSES:
+        if wrapped.is_wrapped(type(value)):
             holder = SimpleNamespace(**wrapped.fields_of(value))
             self._wrapped.append((value, holder))
         fields = _fields_of(spec, holder)
@@ -369,9 +369,9 @@ class Marshal:
         remaining = iter(leaves)
         values = [self.rebuild(field, remaining) for field in spec.fields]
         fields = dict(zip(spec.keys, values, strict=True))
-        if spec.cls.resolve() in wrapped.CLASSES:
+        if wrapped.is_wrapped(cls := spec.cls.resolve()):
             given = (c for c, h in self._wrapped if any(values[0] is f for f in vars(h).values()))
-            made = next(given, wrapped.make(fields))
+            made = next(given, wrapped.make(fields, cls))
         elif spec.container == "object":
             made = _make_object(spec, fields)
         else:

@@ -1,6 +1,6 @@
 """ResNet-50 names what is in a `uint8` image of any size, which it resizes and crops itself.
 
-    python examples/models/classify.py [FILE.npy]      height by width by 3
+python examples/models/classify.py [FILE.npy]      height by width by 3
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Whisper turns a waveform into tokens. The log-mel features and the loop are compiled with it.
 
-    python examples/models/transcribe.py [FILE.wav]      16-bit mono at 16 kHz
+python examples/models/transcribe.py [FILE.wav]      16-bit mono at 16 kHz
 """
 
 import sys

@@ -78,7 +78,11 @@ def made_optional(output: Output, tag: Output, option: int) -> Output:
 def _is_setting(whole: specs.Spec, part: specs.Spec) -> bool:
     """An object's attribute such as a device, a dtype or a class, which no output can hold."""
     in_object = isinstance(whole, specs.Record) and whole.container == "object"
-    return in_object and isinstance(part, specs.Constant) and not isinstance(part.value, (*specs.LITERALS, enum.Enum))
+    return (
+        in_object
+        and isinstance(part, specs.Constant)
+        and not isinstance(part.value, (*specs.LITERALS, enum.Enum))
+    )
 
 
 class Results:

@@ -27,7 +27,7 @@ def is_third_party(namespace: dict[str, Any]) -> bool:
     return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
 
 
-def _is_standard(namespace: dict[str, Any]) -> bool:
+def is_standard(namespace: dict[str, Any]) -> bool:
     # A user's file may have the name of a standard module.
     return package_of(namespace) in sys.stdlib_module_names and str(
         namespace.get("__file__")
@@ -36,5 +36,5 @@ def _is_standard(namespace: dict[str, Any]) -> bool:
 
 def is_library(namespace: dict[str, Any]) -> bool:
     return (
-        package_of(namespace) in _MODELLED or is_third_party(namespace) or _is_standard(namespace)
+        package_of(namespace) in _MODELLED or is_third_party(namespace) or is_standard(namespace)
     )

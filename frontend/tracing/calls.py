@@ -11,7 +11,14 @@ import torch
 from tensorscript.frontend.core import containers, heap, installed, paths
 from tensorscript.frontend.core.places import Place
 from tensorscript.frontend.core.session import Label, session
-from tensorscript.frontend.core.values import DictObject, HeapObject, ListObject, Text, is_static
+from tensorscript.frontend.core.values import (
+    BoundMethod,
+    DictObject,
+    HeapObject,
+    ListObject,
+    Text,
+    is_static,
+)
 from tensorscript.frontend.python_ops.contexts import current_values
 from tensorscript.frontend.staging.numbers import Number
 from tensorscript.frontend.staging.signals import Raises, Relearn
@@ -176,11 +183,13 @@ class _Run:
     def _static_roots(self, value: Any, seen: set[Any]) -> Iterator[Any]:
         """The objects from outside that the arguments hold."""
         value = heap.resolve(value)
-        if is_static(value):
-            yield value
-        elif isinstance(value, tuple | dict):
+        if isinstance(value, BoundMethod):
+            value = value.parts()
+        if isinstance(value, tuple | dict):
             for item in value.values() if isinstance(value, dict) else value:
                 yield from self._static_roots(item, seen)
+        elif is_static(value):
+            yield value
         elif isinstance(value, HeapObject) and value not in seen:
             seen.add(value)
             if (source := session().outside.source_of(value)) is not None:

@@ -1,0 +1,88 @@
+"""Compiles architectures of `transformers`, and prints a Markdown table of which are right.
+
+    python benchmarks/architectures.py              all of them
+    python benchmarks/architectures.py llama t5
+
+Each is compiled from two examples, and compared with PyTorch at other batch sizes and lengths.
+The exit status is 1 if any is wrong or refused.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from tiny_models import ARCHITECTURES, Architecture
+
+import tensorscript as ts
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
+# Pairs of a batch size and a length.
+EXAMPLES = [(2, 5), (3, 8)]
+OTHER_SIZES = [(1, 1), (1, 7), (4, 1), (5, 13)]
+
+
+def native(program, examples):
+    return ts.compile(program, examples)
+
+
+def onnx(program, examples):
+    with tempfile.TemporaryDirectory() as folder:
+        ts.export_onnx(program, examples, path := Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(path)
+    names = [found.name for found in session.get_inputs()]
+    return lambda *args: session.run(None, dict(zip(names, map(np.asarray, args), strict=True)))
+
+
+def _tensors(result):
+    return list(map(torch.as_tensor, result if isinstance(result, tuple | list) else [result]))
+
+
+@torch.no_grad()
+def check(architecture: Architecture, backend) -> float:
+    """Raises unless the back end agrees with PyTorch, and gives the CPU seconds of compiling."""
+    program = architecture.use(architecture.model())
+    examples = [architecture.arguments(*sizes) for sizes in EXAMPLES]
+    started = time.process_time()
+    run = backend(program, examples)
+    seconds = time.process_time() - started
+    for sizes in OTHER_SIZES:
+        arguments = architecture.arguments(*sizes)
+        wanted = _tensors(program(*arguments))
+        tolerance = 1e-4 * min(1.0, max(float(tensor.abs().max()) for tensor in wanted))
+        torch.testing.assert_close(_tensors(run(*arguments)), wanted, rtol=1e-4, atol=tolerance)
+    return seconds
+
+
+def _cell(name, backend):
+    try:
+        return f"right, {check(ARCHITECTURES[name], backend):.1f} s"
+    except Exception as error:
+        print(f"{name}, {backend.__name__}: {error}", file=sys.stderr)
+        return "refused" if isinstance(error, ts.Error) else "WRONG"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=", ".join(ARCHITECTURES))
+    names = parser.parse_args().names or list(ARCHITECTURES)
+    if unknown := set(names) - ARCHITECTURES.keys():
+        parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    print("| Architecture | Field | Native | ONNX Runtime |\n| --- | --- | --- | --- |")
+    right = 0
+    for name in names:
+        cells = [_cell(name, backend) for backend in (native, onnx)]
+        right += all(cell.startswith("right") for cell in cells)
+        print(f"| {name} | {ARCHITECTURES[name].field} | {' | '.join(cells)} |", flush=True)
+    print(f"\n{right} of {len(names)} are right in both. The times are CPU time for compiling.")
+    return int(right < len(names))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

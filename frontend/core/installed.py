@@ -35,6 +35,4 @@ def is_standard(namespace: dict[str, Any]) -> bool:
 
 
 def is_library(namespace: dict[str, Any]) -> bool:
-    return (
-        package_of(namespace) in _MODELLED or is_third_party(namespace) or is_standard(namespace)
-    )
+    return package_of(namespace) in _MODELLED or is_third_party(namespace) or is_standard(namespace)

@@ -257,6 +257,10 @@ def _forward_carried(op: ops.LoopOp, rewriter: Rewriter) -> None:
             if knows_as_much(first.type, argument.type) and knows_as_much(first.type, result.type):
                 rewriter.forward(argument, first, build)
                 rewriter.forward(result, first, build)
+        elif is_undefined(first) and not op.is_ancestor(then.owner):
+            if knows_as_much(then.type, argument.type) and knows_as_much(then.type, result.type):
+                rewriter.forward(argument, then, build)
+                rewriter.forward(result, then, build)
         elif then in while_going and constant_number(first) == while_going[then]:
             rewriter.forward(argument, first, build)
         elif (

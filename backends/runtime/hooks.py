@@ -9,6 +9,8 @@ from tensorscript.backends.runtime.memory import BYTES
 
 _Print = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)
 _Interrupt = ctypes.CFUNCTYPE(ctypes.c_int32)
+# A C function that gives 0, and needs no Python.
+NEVER_INTERRUPT = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 
 
 class Hooks:

@@ -1,5 +1,6 @@
 """Loads the CPU back end's object code, and calls it on flat values."""
 
+import atexit
 import sys
 import weakref
 from array import array
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Context, Status
 from tensorscript.backends.runtime.crossing import Crossing
-from tensorscript.backends.runtime.hooks import Hooks
+from tensorscript.backends.runtime.hooks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
 from tensorscript.ir.errors import SourcePlace
@@ -51,6 +52,17 @@ class Frame:
         self.words[Context.PRINT] = self.hooks.print_address
         self.words[Context.INTERRUPT] = self.hooks.interrupt_address
         weakref.finalize(self, _trim, trim, self.words).atexit = False
+        _FRAMES.add(self)
+
+
+_FRAMES: weakref.WeakSet[Frame] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_asking_python() -> None:
+    """A daemon thread may still be in a call, and entering Python as it exits would abort it."""
+    for frame in list(_FRAMES):
+        frame.words[Context.INTERRUPT] = NEVER_INTERRUPT
 
 
 def _trim(trim: Callable[[int], Any], words: "array[int]") -> None:

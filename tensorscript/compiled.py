@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import tensorscript
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
-from tensorscript.archive.writing import write_archive
+from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.direct import Call, direct_call
 from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.exchanging import ExchangingMarshal
 from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.marshal import Marshal
@@ -37,7 +38,7 @@ _MODULE_CHANGERS = frozenset(
 
 def _general_call(runner: Runner, signature: Signature, state: State) -> Call:
     # A runner on a GPU has its own, whose tensors stay there.
-    marshal_class: type[Marshal] = getattr(runner, "marshal_class", Marshal)
+    marshal_class: type[Marshal] = getattr(runner, "marshal_class", ExchangingMarshal)
 
     parts = (part for parameter in signature.parameters for part in specs.walk(parameter.spec))
     takes_futures = any(getattr(part, "cls", None) == futures.FUTURE for part in parts)
@@ -169,7 +170,7 @@ class Compiled:
 
         `extra_files` are added to those that the program already carries. Text is kept as UTF-8.
         """
-        write_archive(self._snapshot(extra_files or {}), path)
+        write_archive(with_extra_files(self._snapshot(), extra_files), path)
 
     def save_library(self, folder: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a shared library for C, C++ and TVM, with its weights, header and CMake file.
@@ -177,12 +178,10 @@ class Compiled:
         It needs a C compiler. `name` starts each C name, and is by default the folder's.
         """
         linking = importlib.import_module("tensorscript.library.linking")
-        linking.write_library(self._snapshot({}), folder, name)
+        linking.write_library(self._snapshot(), folder, name)
 
-    def _snapshot(self, more_files: Mapping[str, bytes | str]) -> Contents:
-        files = {**self.extra_files, **more_files}
-        encoded = {name: _file_bytes(name, data) for name, data in files.items()}
-        return Contents(self._contents, self.state.snapshot(), encoded)
+    def _snapshot(self) -> Contents:
+        return Contents(self._contents, self.state.snapshot(), self.extra_files)
 
     def __getattr__(self, name: str) -> Any:
         if name in self.methods:
@@ -207,7 +206,7 @@ class Compiled:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Compiled":
         """The copy has a state of its own, and shares the code and weights, which never change."""
         arrays = self.state.arrays_for_tensors
-        return Compiled(self._snapshot({}), device=self._device, arrays_for_tensors=arrays)
+        return Compiled(self._snapshot(), device=self._device, arrays_for_tensors=arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
@@ -217,11 +216,3 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<compiled {'; '.join(str(method.schema) for method in self.methods.values())}>"
-
-
-def _file_bytes(name: object, data: object) -> bytes:
-    if not isinstance(name, str) or not isinstance(data, str | bytes | bytearray | memoryview):
-        raise ArgumentError(
-            f"extra_files maps names to bytes or text, but got {name!r:.60}: {type(data).__name__}"
-        )
-    return data.encode() if isinstance(data, str) else bytes(data)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from tensorscript.archive.contents import Build
 from tensorscript.backends.runtime import cuda, processor
+from tensorscript.backends.runtime.guest import import_tvm
 from tensorscript.backends.runtime.native import NativeCode, NativeRunner
 from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir.errors import ArgumentError
@@ -30,11 +31,13 @@ class Backend:
 
 
 def _native_runner(code: NativeCode, gpu: int) -> Runner:
+    import_tvm("tvm_ffi_orcjit")
     return NativeRunner(code)
 
 
 def _relax_runner(code: NativeCode, gpu: int) -> Runner:
     # These import TVM, which the default back end's code does without.
+    import_tvm()
     if cuda.is_target(code.target):
         return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_cuda").CudaRunner(code, gpu))
     return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_vm").RelaxRunner(code))

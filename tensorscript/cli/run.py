@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import tensorscript as ts
 from tensorscript.cli.archives import method_named
 from tensorscript.cli.failures import InputError, UsageError, users_code
+from tensorscript.cli.reports import json_text, output_aside
 from tensorscript.cli.values import literal, read_array
 from tensorscript.files import replacing
 from tensorscript.ir import specs
@@ -25,8 +26,8 @@ examples:
   tensorscript run model.tsa '[[1, 2], [3, 4]]' steps=20 -o out.npz
   tensorscript run model.tsa --method encode -- x.npy -1e-3
 
-In a .npz file, a single result is named `result`. The parts of a tuple, dict or object are
-named by their paths, such as `result.0` and `result.scores`.
+In a .npz file and in JSON, a single result is named `result`. The parts of a tuple, dict or
+object are named by their paths, such as `result.0` and `result.scores`.
 """
 
 
@@ -38,7 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="ARGUMENT",
         help="a .npy file or a Python literal, after NAME= for a keyword argument",
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="save to a .npz or .npy file")
+    results = parser.add_mutually_exclusive_group()
+    results.add_argument("-o", "--output", metavar="FILE", help="save to a .npz or .npy file")
+    results.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--method", metavar="NAME", help="call this method")
     parser.add_argument(
         "--no-native", action="store_true", help="ignore the archive's code, and compile its IR"
@@ -51,10 +54,13 @@ def execute(options: argparse.Namespace) -> int:
     loaded = ts.load(options.archive, native=not options.no_native)
     method = method_named(loaded.methods, options.method)
     args, kwargs = _arguments(method.schema, options.arguments)
-    with users_code("the program"):
+    with users_code("the program"), output_aside(options.json):
         result = method(*args, **kwargs)
     if options.output:
         _save(dict(_arrays(result, "result")), options.output)
+    elif options.json:
+        parts = _arrays(result, "result")
+        print(json_text({name: values.tolist() for name, values in parts}))
     else:
         print(result)
     return 0

@@ -97,6 +97,7 @@ def _listing(path: str) -> dict[str, Any]:
     contents = read_archive(path)
     state = next(iter(contents.methods.values())).signature.state
     return {
+        "kind": "compiled" if contents.script is None else "script",
         "bytes": os.path.getsize(path),
         "methods": {name: _method_listing(method) for name, method in contents.methods.items()},
         "state": {key: str(spec) for key, spec in zip(state.keys, state.fields, strict=True)},
@@ -123,7 +124,7 @@ def _method_listing(method: MethodContents) -> dict[str, Any]:
 
 
 def _listing_text(listing: dict[str, Any]) -> str:
-    lines = [f"archive of {listing['bytes']:,} bytes"]
+    lines = [f"{listing['kind']} archive of {listing['bytes']:,} bytes"]
     for name, method in listing["methods"].items():
         lines.append(f"method {name}: {method['signature']}")
         lines.append(f"  {method['weights']} weights, {method['weight_bytes']:,} bytes")

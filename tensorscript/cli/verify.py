@@ -1,15 +1,18 @@
 """`tensorscript verify`."""
 
 import argparse
+from dataclasses import asdict
 
 import tensorscript as ts
 from tensorscript.cli import programs
+from tensorscript.cli.reports import json_text, output_aside
 
 SUMMARY = "compare every back end with Python"
 EPILOG = f"""\
 examples:
   tensorscript verify model.py:net --examples calls
   tensorscript verify solver.py:solve --input 'float64[n,n]' --input 1e-6 --backend native
+  tensorscript verify model.py:net --examples calls --json
 
 {programs.HELP}"""
 
@@ -19,10 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", action="append", help="interpreter, native, relax or onnx; may be repeated"
     )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def execute(options: argparse.Namespace) -> int:
-    subject = programs.subject_of(options)
-    report = ts.verify(subject.program, subject.examples, backends=options.backend)
-    print(report)
+    with output_aside(options.json):
+        subject = programs.subject_of(options)
+        report = ts.verify(subject.program, subject.examples, backends=options.backend)
+    print(json_text({"ok": report.ok, **asdict(report)}) if options.json else report)
     return 0 if report.ok else 1

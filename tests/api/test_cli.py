@@ -35,6 +35,10 @@ def factors():
 def opens(x):
     return open("file").read()
 
+def noisy(x):
+    print("noise")
+    return x * 2, len(x)
+
 not_examples = [1, 2]
 """
 
@@ -142,6 +146,25 @@ def test_verify_reports_each_back_end(cli):
     assert "native" in cli("verify", "api_programs:halve_until", "--examples", "halving_examples")
 
 
+def test_json_is_all_that_goes_to_standard_output(cli):
+    program = ["cli_model.py:noisy", "--input", "numpy:float64[n]"]
+    report = json.loads(cli("verify", *program, "--backend", "native", "--json"))
+    assert (report["ok"], report["rows"][0]["backend"]) == (True, "native")
+    cli("compile", *program, "-o", "a.tsa")
+    result = json.loads(cli("run", "a.tsa", "[1, 1e999]", "--json"))
+    assert result == {"result.0": [2, "inf"], "result.1": 2}
+
+
+def test_a_saved_script_is_shown_run_and_compiled(cli):
+    script = ts.script(halve_until)
+    script(np.ones(2), 0.5)
+    script.save("script.tsa")
+    assert cli("show", "script.tsa").startswith("script archive")
+    cli("compile", "script.tsa", "-o", "a.tsa")
+    for archive in ("script.tsa", "a.tsa"):
+        assert cli("run", archive, "[4, 8, 2]", "4") == "(array([2., 4., 1.]), 1)\n"
+
+
 def test_bench_gives_both_times(cli):
     figures = json.loads(cli("bench", *HALVING, "--seconds", "0", "--json"))
     assert figures["speedup"] == pytest.approx(figures["python_ms"] / figures["native_ms"])
@@ -157,6 +180,8 @@ def test_bench_gives_both_times(cli):
         (["show", "cli_model.py:opens", "--input", "float32[-2]"], 2, "'-2' is not a size"),
         (["show", "cli_model.py:opens", "--input", "word"], 2, "needs its own quotes"),
         (["run", "a.tsa", "-o", "out.txt"], 2, "a .npz or .npy file"),
+        (["compile", *HALVING], 2, "give -o FILE or --library DIR"),
+        (["compile", *HALVING, "-o", "a.tsa", "--name", "a"], 2, "--name is for --library"),
         (["show", "missing.py:f"], 1, "No such file"),
         (["show", "missing.module:f"], 1, "No module named 'missing'"),
         (["show", "cli_model.py:absent"], 1, "defines no 'absent'"),

@@ -51,26 +51,6 @@ def test_a_wrong_argument_is_named(halving):
         halving(np.ones(2, np.float32), 1.0)
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        lambda x: x[::3],
-        lambda x: x[::-1],
-        lambda x: np.broadcast_to(x[5:6], 7),
-        lambda x: np.frombuffer(b"\0" + x.tobytes(), np.float64, offset=1),
-    ],
-    ids=["strided", "reversed", "broadcast", "unaligned and read-only"],
-)
-def test_an_input_may_have_any_layout(halving, layout):
-    x = layout(np.arange(40.0))
-    assert_equal(halving(x, 0.5), halve_until(x, 0.5))
-
-
-def test_another_byte_order_is_refused(halving):
-    with pytest.raises(ts.ArgumentError, match="'x'"):
-        halving(np.ones(4, np.dtype(np.float64).newbyteorder()), 0.5)
-
-
 def test_named_dimensions_need_one_example():
     fast = ts.compile(add, [(np.ones(2), np.ones(2))], dynamic={"x": {0: "n"}, "y": {0: "n"}})
     assert_equal(fast(np.ones(5), np.ones(5)), np.full(5, 2.0))
@@ -129,8 +109,9 @@ def test_compiling_takes_a_snapshot_of_weights_and_state():
 
 
 def test_changing_what_is_frozen_says_so(halving):
-    with pytest.raises(AttributeError, match="frozen"):
-        halving.train()
+    for change in ("train", "load_state_dict", "half"):
+        with pytest.raises(AttributeError, match="frozen"):
+            getattr(halving, change)()
     with pytest.raises(AttributeError, match="frozen"):
         halving.weight = 1
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from tensorscript.backends.cpu.analysis.arguments import is_read_in_place
 from tensorscript.backends.cpu.analysis.claims import is_fork
 from tensorscript.ir import ops
 from tensorscript.ir.aliases import AliasDb
@@ -47,6 +48,7 @@ class Boundaries:
             has_one_caller = function in forked or (function is graph.entry and not is_reentrant)
             for argument in function.body.block.args:
                 is_copied = has_one_caller and self.is_value(argument)
+                is_copied = is_copied and not is_read_in_place(argument)
                 self._dense[argument] = len(dims_of(argument)) if is_copied else 0
         while self._lower_densities(operations):
             pass

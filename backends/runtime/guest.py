@@ -1,0 +1,22 @@
+"""Imports TVM's packages, and undoes what they change in the process."""
+
+import ctypes
+import importlib
+import signal
+import sys
+
+_SIGACTION_BYTES = 256  # more than any system's `struct sigaction`
+
+
+def import_tvm(package: str = "tvm") -> None:
+    """They replace `sys.excepthook`, and the handler of SIGSEGV that `faulthandler` may own."""
+    if package in sys.modules:
+        return
+    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
+    hook = sys.excepthook
+    sigaction(signal.SIGSEGV, None, action)
+    try:
+        importlib.import_module(package)
+    finally:
+        sys.excepthook = hook
+        sigaction(signal.SIGSEGV, action, None)

@@ -1,0 +1,25 @@
+"""What `--json` prints: one document on standard output, which any parser reads."""
+
+import json
+import math
+import sys
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from typing import Any
+
+
+def json_text(report: Any) -> str:
+    """JSON has no NaN, infinity, complex number or bytes, so those are given as strings."""
+    return json.dumps(_plain(report), indent=2, default=str, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def output_aside(is_wanted: bool) -> AbstractContextManager[object]:
+    """Send what the user's program prints to standard error."""
+    return redirect_stdout(sys.stderr) if is_wanted else nullcontext()

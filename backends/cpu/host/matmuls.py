@@ -143,4 +143,4 @@ def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilog
     batches = size(product(axis.extent for axis in found.batch))
     rows = size(found.row.extent) if found.row else 1
     columns, inner = size(found.column.extent), size(found.inner.extent)
-    matmul(batches, rows, columns, inner, found.node.dtype, operands)
+    matmul(batches, rows, columns, inner, found.node.dtype, operands, is_packed=bool(packed))

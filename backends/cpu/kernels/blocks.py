@@ -1,7 +1,9 @@
 """The outer loops of products and windows: blocks of results, their threads and epilogues.
 
 The results are a batch of matrices, cut into strips four cache lines wide. Threads divide
-the rows of all strips among them. A schedule computes one block of a strip into a buffer
+the strips among them if the right operand is the larger, so that each reads a part of it.
+Otherwise the rows are cut into bands, and a thread takes all the strips of a band, whose rows
+it has usually just computed. A schedule computes one block of a strip into a buffer
 on the stack, from which one small loop feeds the epilogue. So the epilogue's code appears
 once, however many kinds of tile the schedule has.
 """
@@ -10,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cpu.kernels.indices import ceil_div, unravel
 from tensorscript.backends.cpu.kernels.operands import MatrixStore
 from tensorscript.backends.cpu.kernels.packing import panel_width
 from tensorscript.backends.cpu.kernels.threads import parallel_for
@@ -18,6 +20,8 @@ from tensorscript.backends.cpu.tir import Index, Pointer, Value
 
 STRIP_PANELS = 4
 MAX_BLOCK_ROWS = 192
+LEAST_BANDED_ROWS = 96
+_BAND_ROWS = 48
 
 
 def strip_width(dtype: str) -> int:
@@ -33,6 +37,19 @@ class Grid:
     columns: Index
     dtype: str
     row_unit: int
+    # The rows of the right operand. With none there are no bands, each of which would pack it.
+    depth: Index | None = None
+
+    def band_units(self, units: Value) -> Value:
+        """How many of all the units of rows a band has."""
+        if self.depth is None:
+            return tir.maximum(units, 1)
+        items, size = self.depth * self.columns, tir.item_size(self.dtype)
+        is_cached = tir.as_value(items * size) <= tir.current_target().l2_bytes // 2
+        is_small = items <= self.rows * (self.depth + self.columns) // 2
+        bands = tir.maximum(ceil_div(units, _BAND_ROWS // self.row_unit), 1)
+        is_banded = is_cached & is_small & (self.rows >= LEAST_BANDED_ROWS)
+        return tir.maximum(tir.select(is_banded, ceil_div(units, bands), units), 1)
 
 
 @dataclass(frozen=True)
@@ -79,26 +96,29 @@ def for_each_block(grid: Grid, cycles: Index, body: Callable[[Block], None]) -> 
     max_rows = MAX_BLOCK_ROWS if fixed_rows is None else min(fixed_rows, MAX_BLOCK_ROWS)
     is_one_unit = tir.known(units) == 1
 
+    band = grid.band_units(units)
+    bands = tir.as_value(1) if is_one_unit or grid.depth is None else ceil_div(units, band)
+
     def blocks(start: Value, stop: Value) -> None:
         results = tir.stack(grid.dtype, max(max_rows, 2) * width)
         cursor = tir.Variable(start)
         with tir.forever():
             tir.break_if(cursor.get() >= stop)
-            strip, unit = tir.split_index(cursor.get(), units)
-            left = tir.minimum(units - unit, stop - cursor.get())
+            batch, number, strip, unit = _unravel(cursor.get(), [grid.batches, bands, strips, band])
+            left = tir.minimum(band - unit, stop - cursor.get())
             count = 1 if is_one_unit else tir.minimum(left, MAX_BLOCK_ROWS // grid.row_unit)
-            batch, strip = _split_strip(strip, strips, grid.batches)
-            first_row, first_column = unit * grid.row_unit, strip * width
+            first_row, first_column = (number * band + unit) * grid.row_unit, strip * width
             rows = tir.minimum(count * grid.row_unit, grid.rows - first_row)
             is_whole = tir.known(grid.columns % width) == 0
             columns = tir.minimum(width, width if is_whole else grid.columns - first_column)
-            body(Block(grid, batch, first_row, rows, first_column, columns, results))
+            with tir.if_(rows > 0, likely=True):
+                body(Block(grid, batch, first_row, rows, first_column, columns, results))
             cursor.set(cursor.get() + count)
 
-    parallel_for(grid.batches * strips * units, blocks, cycles, outlined=True)
+    parallel_for(grid.batches * bands * strips * band, blocks, cycles, outlined=True)
 
 
-def _split_strip(strip: Value, strips: Value, batches: Index) -> tuple[Value, Value]:
-    if tir.known(batches) == 1:
-        return tir.as_value(0), tir.as_value(0) if tir.known(strips) == 1 else strip
-    return tir.split_index(strip, strips)
+def _unravel(index: Value, sizes: list[Index]) -> list[Value]:
+    """Along a size of 1 the position is a constant."""
+    moving = iter(unravel(index, [size for size in sizes if tir.known(size) != 1]))
+    return [tir.as_value(0) if tir.known(size) == 1 else next(moving) for size in sizes]

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from tensorscript.backends.cpu.kernels.indices import load_strided, offset_of, unravel
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
 from tensorscript.backends.cpu.kernels.packing import Steps
+from tensorscript.backends.cpu.kernels.segments import reduce_each_channel
 from tensorscript.backends.cpu.kernels.tiles import multiply_add
-from tensorscript.backends.cpu.kernels.windows import axes_of, reduce_windows, weight_sizes
+from tensorscript.backends.cpu.kernels.windows import axes_of, weight_sizes
 from tensorscript.backends.cpu.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
@@ -46,4 +47,4 @@ class Depthwise:
                 factors = load_strided(first, weight.strides[0], items.lanes, mask)
             return multiply_add(items, factors.cast(total.dtype), total)
 
-        reduce_windows(source, axes_of(self.op, source, window), 0, combine, store)
+        reduce_each_channel(source, axes_of(self.op, source, window), 0, combine, store)

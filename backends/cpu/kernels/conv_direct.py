@@ -98,7 +98,7 @@ class Direct:
             _multiply_windows(block, addresses, _runs(image, axes, channels), panels)
             drain_windows(block, sizes, block.batch * each, source.data.dtype, store)
 
-        grid = Grid(self.groups, product(sizes), each, self.dtype, tiles.TILE_ROWS)
+        grid = Grid(self.groups, product(sizes), each, self.dtype, tiles.TILE_ROWS, depth)
         computed = self.groups * ceil_div(each, panel_width(self.dtype)) * panel_width(self.dtype)
         for_each_block(
             grid, tiles.product_cycles(grid.rows, [computed, depth], self.dtype), compute

@@ -20,7 +20,16 @@ Operands = Callable[[Value], tuple[Matrix, Matrix | Packed, MatrixStore]]
 _PACKED_DEPTH = 256  # rows of a strip that are packed at a time
 
 
-def matmul(batches: Index, m: Index, n: Index, k: Index, dtype: str, operands: Operands) -> None:
+def matmul(
+    batches: Index,
+    m: Index,
+    n: Index,
+    k: Index,
+    dtype: str,
+    operands: Operands,
+    *,
+    is_packed: bool = False,
+) -> None:
     """[m, k] times [k, n], for the operands and the epilogue of each batch.
 
     Vectors run along n, so a product with one column is faster when it is transposed.
@@ -36,7 +45,7 @@ def matmul(batches: Index, m: Index, n: Index, k: Index, dtype: str, operands: O
             _with_variable(block, lhs, rhs, k)
         block.drain(store)
 
-    grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS)
+    grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS, k if is_packed else None)
     for_each_block(grid, tiles.product_cycles(m, [batches, n, k], dtype), compute)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from tensorscript.backends.cpu.kernels import elementwise
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
-from tensorscript.backends.cpu.kernels.windows import axes_of, reduce_windows
+from tensorscript.backends.cpu.kernels.segments import reduce_each_channel
+from tensorscript.backends.cpu.kernels.windows import axes_of
 from tensorscript.backends.cpu.tir import Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
@@ -29,4 +30,4 @@ def reduction_of(op: ops.PoolOp) -> tuple[float, Callable[..., Value]]:
 
 
 def pool(op: ops.PoolOp, source: Strided, store: WindowStore) -> None:
-    reduce_windows(source, axes_of(op, source, op.window.data), *reduction_of(op), store)
+    reduce_each_channel(source, axes_of(op, source, op.window.data), *reduction_of(op), store)

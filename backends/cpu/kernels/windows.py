@@ -117,4 +117,4 @@ def reduce_windows(
         drain_windows(block, sizes, 0, source.data.dtype, store)
 
     cycles = product([*sizes, *widths, ceil_div(channels, lanes), 2])
-    for_each_block(Grid(1, product(sizes), channels, dtype, 1), cycles, compute)
+    for_each_block(Grid(1, product(sizes), channels, dtype, 1, 1), cycles, compute)

@@ -11,6 +11,7 @@ from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.host.sites import export_sampler
 from tensorscript.backends.cpu.library import blocks, limits, tasks
+from tensorscript.backends.cpu.rewrites.attention import fuse_attention
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
 from tensorscript.backends.cpu.rewrites.derived_weights import fold_derived_weights
@@ -56,7 +57,8 @@ def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program
     copy_before_reshaping(graph)
     flatten_cheap_branches(graph)
     notes = outline_forks(graph)
-    program = Program(graph, with_sites=with_sites)
+    fuse_attention(graph)
+    program = Program(graph, with_sites=with_sites, has_masks=module.target.has_masks)
     program.notes += notes
 
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:

@@ -5,7 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-# JSON data. Each step is ["transpose", axes], ["reshape", sizes] or ["crop", sizes].
+# JSON data. Each step is ["transpose", axes], ["reshape", sizes], ["crop", sizes], or
+# ["widen", []], which makes float32 of float16, or of its own upper halves in uint16.
 Steps = Sequence[Sequence[Any]]
 
 
@@ -18,6 +19,10 @@ def unpacked(values: NDArray[Any], steps: Steps) -> NDArray[Any]:
             values = values.reshape(numbers)
         elif action == "crop" and len(numbers) == values.ndim:
             values = values[tuple(slice(size) for size in numbers)]
+        elif action == "widen" and values.dtype == "uint16":
+            values = (values.astype("uint32") << 16).view("float32")
+        elif action == "widen" and values.dtype == "float16":
+            values = values.astype("float32")
         else:
             raise ValueError(f"cannot {action} an array of shape {values.shape} by {numbers}")
     return values

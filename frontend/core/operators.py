@@ -7,6 +7,7 @@ from typing import Any
 from tensorscript.frontend.core import heap, identity, library, paths, unions
 from tensorscript.frontend.core.attributes import class_member, special_method
 from tensorscript.frontend.core.describing import instance_fields
+from tensorscript.frontend.core.mixed_numbers import mixed_comparison
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import (
     CONTENT,
@@ -97,6 +98,8 @@ def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
     """An arithmetic operator or a comparison, by its name in `operator`."""
     left, right = library.usable(left), library.usable(right)
     if isinstance(left, Union) or isinstance(right, Union):
+        if name in _MIRRORED and (found := mixed_comparison(name, left, right)) is not MISSING:
+            return found
         union = left if isinstance(left, Union) else right
         return unions.split(union, lambda _: binary(name, left, right, in_place=in_place))
     if (known := _run_on_values(name, left, right)) is not MISSING:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorscript.frontend.core import operators
+from tensorscript.frontend.core.mixed_numbers import mixed_extreme
 from tensorscript.frontend.core.session import invoke
-from tensorscript.frontend.python_ops.mixed_extremes import mixed_extreme
 from tensorscript.frontend.python_ops.primitives import choose, folding, run_on_constants
 from tensorscript.frontend.python_ops.reals import exact_sum, is_finite
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int

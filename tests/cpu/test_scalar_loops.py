@@ -1,6 +1,5 @@
 """Loops of scalars that run as lanes or as a wavefront give exactly what Python gives."""
 
-import copy
 import math
 
 import numpy as np
@@ -166,7 +165,10 @@ def test_neighbours_on_every_side(target):
 
 
 def extremes(x, k, number):
-    return max(0, x[0], number), min(k[0], 3, k[1]), max(min(x[1], 1.0), x[0]) * 2
+    best = 0.75
+    for item in x[: k[0]]:
+        best = max(best, item)
+    return max(0, x[0], number), min(k[0], 3, k[1]), best, best >= number, min(k[1], 3) == k[0]
 
 
 def test_an_extreme_keeps_the_type_of_its_winner():
@@ -175,6 +177,6 @@ def test_an_extreme_keeps_the_type_of_its_winner():
         for x in ([1.0, 5.0], [-1.0, 0.5], [0.0, np.nan], [np.nan, 1.0])
         for k, number in (([1, 9], 0.0), ([3, 7], 2.0), ([8, 2], math.nan))
     ]
-    compiled = ts.compile(extremes, calls[:1])
-    for call in calls:
-        assert_identical(compiled(*copy.deepcopy(call)), extremes(*call))
+    for compiled in (ts.compile(extremes, calls[:1]), ts.script(extremes)):
+        for call in calls:
+            assert_identical(compiled(*call), extremes(*call))

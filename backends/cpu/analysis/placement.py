@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries, joins
 from tensorscript.backends.cpu.analysis.claims import Claims
 from tensorscript.backends.cpu.fusion.costs import function_cost
+from tensorscript.backends.cpu.rewrites.attention import AttendOp
 from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import Graph
@@ -22,7 +23,7 @@ from tensorscript.ir.types import TensorType, dims_of, dtype_of
 
 POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp)
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
-WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp)
+WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp)
 # The other operations that take formulas as operands.
 _READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp)
 
@@ -30,6 +31,9 @@ _SLIGHT_COST = 4
 _MOST_READS = 8
 _MOST_DEPTH = 40
 _ROW_BYTES = 16384
+_MOST_PARTS = 3
+_LEAST_ROW = 16
+_MASKED = ("float32", "float64", "int32", "int64")
 
 
 class Placement(enum.Enum):
@@ -61,8 +65,14 @@ def _is_tensor(value: SSAValue) -> bool:
 
 class Placements:
     def __init__(
-        self, graph: Graph, aliases: AliasDb, boundaries: Boundaries, claims: Claims
+        self,
+        graph: Graph,
+        aliases: AliasDb,
+        boundaries: Boundaries,
+        claims: Claims,
+        has_masks: bool,
     ) -> None:
+        self._has_masks = has_masks
         self._aliases, self._boundaries, self._claims = aliases, boundaries, claims
         self._placed: dict[SSAValue, Placement] = {}
         self._reads: dict[SSAValue, dict[object, _Read]] = defaultdict(dict)
@@ -102,6 +112,8 @@ class Placements:
             elif isinstance(op, (*POINTWISE, *REDUCING, *WITH_EPILOGUE)):
                 if _is_tensor(op.result):
                     self._place(op)
+            elif isinstance(op, ops.ConcatOp) and self._fuses_parts(op):
+                self._place_parts(op)
             elif isinstance(op, ops.ConstantOp | ops.WeightOp | ops.UndefinedOp):
                 self._place_element(op.result)
             elif not isinstance(op, ops.YieldOp | ops.SizeOp):
@@ -122,6 +134,28 @@ class Placements:
             if name in elements:
                 self._place_element(name)
                 self._place_element(result)
+
+    def _fuses_parts(self, op: ops.ConcatOp) -> bool:
+        """Whether one kernel reads it once, and can load from all its parts under masks."""
+        reads, last = list(self._reads[op.result].values()), dims_of(op.result)[-1]
+        if not self._has_masks or self._needs_memory(op.result) or self._boundaries.grows(op):
+            return False
+        if len(reads) != 1 or not (reads[0].share == 1 and self._can_wait(op, reads)):
+            return False
+        is_wide = dtype_of(op.result) in _MASKED and not (
+            isinstance(last, int) and last < _LEAST_ROW
+        )
+        kernel = reads[0].kernel
+        is_plain = isinstance(kernel, (ops.ElementwiseOp, ops.WriteOp, *REDUCING))
+        return is_wide and is_plain and len(op.parts) <= _MOST_PARTS
+
+    def _place_parts(self, op: ops.ConcatOp) -> None:
+        self._placed[op.result] = Placement.FUSED
+        (read,) = self._reads.pop(op.result).values()
+        for number, part in enumerate(op.parts):
+            # Each part is computed at every position.
+            through = read.through(op, op.axis.data, len(op.parts))
+            self._read(part, replace(through, path=(*through.path, number)))
 
     def _place_element(self, value: SSAValue) -> None:
         if _is_tensor(value) and not dims_of(value) and not self._needs_memory(value):
@@ -168,6 +202,10 @@ class Placements:
             self._with_rows.add(reads[0].kernel)
             rows, depth = rank - (placement is Placement.ROW), max(r.depth for r in reads)
             reads = [_Read(reads[0].kernel, (op,), rows=rows, depth=depth, is_early=True)]
+        if isinstance(op, AttendOp):
+            self._read(op.lhs, _Read(op, is_whole=True))
+            self._addressed.add(op.rhs)
+            return
         if isinstance(op, WITH_EPILOGUE):
             self._addressed.update(op.operands)
             return
@@ -184,6 +222,8 @@ class Placements:
             return Placement.FUSED
         if len(reads) > _MOST_READS or not self._can_wait(op, reads):
             return Placement.MEMORY
+        if isinstance(op, AttendOp) and not _follows_directly(reads[0].kernel, op):
+            return Placement.MEMORY  # the formula of its scores may wait only as far as itself
         if isinstance(op, WITH_EPILOGUE):
             return Placement.FUSED if self._takes_epilogue(reads) else Placement.MEMORY
         if isinstance(op, REDUCING):
@@ -229,6 +269,14 @@ class Placements:
         rank = len(dims_of(op.result))
         is_trailing = min(_reduced_axes(op), default=rank) >= rank
         return self._is_by_row(reads, rank) and (is_trailing or all(r.is_whole for r in reads))
+
+
+def _follows_directly(later: Operation, op: Operation) -> bool:
+    """Whether nothing between them can change memory."""
+    between = op.next_op
+    while between is not later and isinstance(between, ops.ValueOp | ops.CheckOp):
+        between = between.next_op
+    return between is later
 
 
 def _reduced_axes(op: ops.ReduceOp | ops.ArgReduceOp) -> Iterable[int]:

@@ -67,7 +67,7 @@ def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
     if not isinstance(node, Load):
         return 0
     step = node.offset.step(vector) if vector else None
-    if vector is None or is_usually_one(step):
+    if vector is None or step == 0 or is_usually_one(step):
         return 1
     if step is not None and strided.is_short(usual_step(step).constant):
         return 1 + usual_size(step)

@@ -52,8 +52,8 @@ class Known(Expr):
 class Weight(Expr):
     """A pointer to a constant. Only those that some code reads are kept."""
 
-    def __init__(self, name: str, array: np.ndarray[Any, Any]) -> None:
-        super().__init__(array.dtype.name)
+    def __init__(self, name: str, array: np.ndarray[Any, Any], dtype: str | None = None) -> None:
+        super().__init__(dtype or array.dtype.name)
         self.name, self.array = name, array
         self.is_fixed = False
 
@@ -192,14 +192,23 @@ class Address(Expr):
 
 
 class Load(Expr):
-    """The element `offset` after `pointer`. `origin` is the graph's name for its storage."""
+    """The element `offset` after `pointer`. `origin` is the graph's name for its storage.
 
-    def __init__(self, pointer: Expr, offset: Index, origin: SSAValue | None = None) -> None:
-        super().__init__(pointer.dtype, [pointer, offset])
-        self.pointer, self.offset, self.origin = pointer, offset, origin
+    Where it has a `guard` that is false, it reads nothing and gives zero.
+    """
+
+    def __init__(
+        self,
+        pointer: Expr,
+        offset: Index,
+        origin: SSAValue | None = None,
+        guard: Expr | None = None,
+    ) -> None:
+        super().__init__(pointer.dtype, [pointer, offset, *filter(None, [guard])])
+        self.pointer, self.offset, self.origin, self.guard = pointer, offset, origin, guard
 
     def rebuilt(self, children: Sequence[Expr]) -> "Load":
-        return Load(children[0], Index.of(children[1]), self.origin)
+        return Load(children[0], Index.of(children[1]), self.origin, *children[2:])
 
 
 class Loop(Expr):

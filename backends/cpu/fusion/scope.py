@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import strided
-from tensorscript.backends.cpu.fusion.costs import usual_step
+from tensorscript.backends.cpu.fusion.costs import is_usually_one, usual_step
 from tensorscript.backends.cpu.fusion.expressions import (
     ONE,
     Address,
@@ -149,8 +149,20 @@ class Scope:
         (pointer, step), lanes = self._locate(node), self.lanes_of(node)
         count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
         known = step.constant if isinstance(step, Index) else None
+        if node.guard is not None:
+            guard = tir.broadcast(self.value(node.guard), count)
+            mask = guard if mask is None else mask & guard
         if known == 1:
             return pointer.load(0, count, mask)
+        if known == 0:
+            return pointer.load(0, 1, None if mask is None else tir.any_lane(mask))
+        if isinstance(step, Index) and is_usually_one(step):
+            found = tir.Variable(tir.constant(0, node.dtype, count))
+            with tir.if_(self.value(step) == 1, likely=True):
+                found.set(pointer.load(0, count, mask))
+            with tir.else_():
+                found.set(pointer.gather(self._offsets(step, count), mask))
+            return found.get()
         if known == -1 and mask is not None:
             return strided.reversed_lanes(
                 pointer.load(1 - count, count, strided.reversed_lanes(mask))

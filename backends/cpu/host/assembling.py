@@ -1,26 +1,34 @@
 """The operations that build their result piece by piece: joins, scans and compaction."""
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.analysis.placement import Placement
 from tensorscript.backends.cpu.fusion import schedule
 from tensorscript.backends.cpu.fusion.expressions import (
     ONE,
     ZERO,
     Apply,
     Axis,
+    Expr,
     Index,
     Known,
+    Load,
     cast,
     product,
+    walk,
 )
 from tensorscript.backends.cpu.fusion.reductions import COMBINING, accumulated
 from tensorscript.backends.cpu.fusion.scope import Scope
 from tensorscript.backends.cpu.fusion.tensors import (
+    Formula,
     Indices,
     Stored,
+    Tensor,
     converted,
     dense_strides,
     new_axes,
@@ -37,8 +45,40 @@ from tensorscript.ir.types import dtype_of
 _LEAST_SPARE = 2
 
 
+def _joined_at(parts: Sequence[Tensor], axis: int, index: Indices) -> Expr:
+    """An element of the parts, each of which is read only where the position lies in it."""
+    starts = list(itertools.accumulate((part.sizes[axis] for part in parts), initial=ZERO))
+    before = [Apply(ops.LtOp, [index[axis], start]) for start in starts[1:-1]]
+    found = None
+    for number, part in reversed(list(enumerate(parts))):
+        tests: list[Expr] = [*before[number : number + 1]]
+        tests += [Apply(ops.NotOp, [before[number - 1]])] if number else []
+        value = _guarded_at(part, axis, index, starts[number], tests)
+        found = value if found is None else Apply(ops.WhereOp, [before[number], value, found])
+    assert found is not None
+    return found
+
+
+def _guarded_at(part: Tensor, axis: int, index: Indices, start: Index, tests: list[Expr]) -> Expr:
+    own = Axis(part.sizes[axis])  # it stands for the position, to show which loads depend on that
+    value = part.at((*index[:axis], ZERO if own.extent == 1 else Index.of(own), *index[axis + 1 :]))
+    done: dict[Expr, Expr] = {own: index[axis] - start}
+    for node in walk([value], lambda node: own in node.axes):
+        if own in node.axes and node is not own:
+            new = done[node] = node.rebuilt([done.get(child, child) for child in node.children])
+            if isinstance(new, Load) and tests:
+                guards = [*new.children[2:], *tests]
+                guard = functools.reduce(lambda a, b: Apply(ops.AndOp, [a, b]), guards)
+                done[node] = Load(new.pointer, new.offset, new.origin, guard)
+    return done.get(value, value)
+
+
 def _concat(frame: Frame, op: ops.ConcatOp) -> None:
     parts, axis, start = [frame.tensor(part) for part in op.parts], op.axis.data, ZERO
+    if frame.program.placements[op.result] is Placement.FUSED:
+        at = functools.partial(_joined_at, parts, axis)
+        frame.values[op.result] = Formula(dtype_of(op.result), frame.sizes_of(op), at)
+        return
     if frame.program.boundaries.grows(op) and frame.holds_last_reference(op.parts[0], op):
         result, start = _grown(frame, op), parts.pop(0).sizes[axis]
     else:

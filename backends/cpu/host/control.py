@@ -13,6 +13,7 @@ from tensorscript.backends.cpu.analysis.claims import is_fork
 from tensorscript.backends.cpu.fusion.expressions import Known
 from tensorscript.backends.cpu.host import (
     assembling,
+    attention,
     constants,
     effects,
     forks,
@@ -233,6 +234,7 @@ _RULES: dict[type, Callable[[Frame, Any], None]] = {
     ops.LoopOp: _loop,
     ops.CallOp: _call,
     **assembling.RULES,
+    **attention.RULES,
     **constants.RULES,
     **effects.RULES,
     **formulas.RULES,

@@ -5,6 +5,7 @@ rule sees only sums of products of loads, so views and merged axes need no cases
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tensorscript.backends.cpu import tir
@@ -51,11 +52,11 @@ class _Product:
         return frozenset(filter(None, (self.row, self.column, self.inner)))
 
 
-def _sum_of_products(nest: Nest) -> tuple[Reduce, Load, Load] | None:
-    loops = [node for node in walk([nest.value], lambda n: n.has_loops) if isinstance(node, Loop)]
+def sum_of_products(value: Expr) -> tuple[Reduce, Load, Load] | None:
+    loops = [node for node in walk([value], lambda n: n.has_loops) if isinstance(node, Loop)]
     if len(loops) != 1 or not isinstance(node := loops[0], Reduce):
         return None
-    if node.combine != "add" or len(node.bound) != 1 or node.axes != set(nest.axes):
+    if node.combine != "add" or len(node.bound) != 1:
         return None
     if not isinstance(node.body, Apply) or node.body.function is not ops.MulOp:
         return None
@@ -66,7 +67,7 @@ def _sum_of_products(nest: Nest) -> tuple[Reduce, Load, Load] | None:
 
 
 def _match(nest: Nest) -> _Product | None:
-    if (found := _sum_of_products(nest)) is None:
+    if (found := sum_of_products(nest.value)) is None or found[0].axes != set(nest.axes):
         return None
     node, lhs, rhs = found
     work = product(axis.extent for axis in (*nest.axes, *node.bound)).constant
@@ -85,6 +86,17 @@ def _match(nest: Nest) -> _Product | None:
 
 def _step(load: Load, axis: Axis | None) -> Index:
     return (axis and load.offset.step(axis)) or ZERO
+
+
+def size_in(scope: Scope, number: Index) -> tir.Index:
+    return scope.value(number) if number.constant is None else number.constant
+
+
+def matrix_in(scope: Scope, load: Load, down: Axis | None, across: Axis) -> Matrix:
+    """What the load reads as these two axes run. The scope has the positions of its others."""
+    corner = load.offset.without(frozenset(filter(None, (down, across))))
+    steps = (size_in(scope, _step(load, axis)) for axis in (down, across))
+    return Matrix(scope.value(load.pointer) + scope.value(corner), *steps)
 
 
 def _packed(frame: Frame, found: _Product) -> Weight | None:
@@ -117,8 +129,7 @@ def run_as_matmul(frame: Frame, nest: Nest) -> bool:
 
 
 def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilogue) -> None:
-    def size(number: Index) -> tir.Index:
-        return outer.value(number) if number.constant is None else number.constant
+    size = partial(size_in, outer)
 
     def operands(batch: tir.Value) -> tuple[Matrix, Any, Any]:
         positions: dict[Axis, tir.Index] = {}
@@ -127,18 +138,14 @@ def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilog
         positions.update((axis, batch) for axis in found.batch[:1])
         scope = outer.inside(positions)
 
-        def matrix(load: Load, down: Axis | None, across: Axis) -> Matrix:
-            start = scope.value(load.pointer) + scope.value(load.offset.without(found.tiled))
-            return Matrix(start, size(_step(load, down)), size(_step(load, across)))
-
         def store(row: tir.Index, column: tir.Index, vector: tir.Value, mask: Any) -> None:
             place = {found.column: column} | ({found.row: row} if found.row else {})
             epilogue.store(scope, place, found.column, vector, mask)
 
-        lhs = matrix(found.lhs, found.row, found.inner)
+        lhs = matrix_in(scope, found.lhs, found.row, found.inner)
         if packed is not None:
             return lhs, Packed(outer.value(packed)), store
-        return lhs, matrix(found.rhs, found.inner, found.column), store
+        return lhs, matrix_in(scope, found.rhs, found.inner, found.column), store
 
     batches = size(product(axis.extent for axis in found.batch))
     rows = size(found.row.extent) if found.row else 1

@@ -78,9 +78,23 @@ class Epilogue:
     ) -> None:
         """With no axis to lie along, the vector has one element."""
         lanes = Lanes(along, vector.lanes, mask) if along else None
+        scope.inside(positions, lanes).store(
+            self.place, self.compute(scope, positions, along, vector, mask)
+        )
+
+    def compute(
+        self,
+        scope: Scope,
+        positions: dict[Axis, tir.Index],
+        along: Axis | None,
+        vector: tir.Value,
+        mask: tir.Value | None,
+    ) -> tir.Value:
+        """What `store` stores."""
+        lanes = Lanes(along, vector.lanes, mask) if along else None
         given = {self.given: vector if along else tir.extract(vector, 0)}
-        inner = scope.inside(positions, lanes, given)
-        inner.store(self.place, inner.value(self.value))
+        value: tir.Value = scope.inside(positions, lanes, given).value(self.value)
+        return value
 
 
 def nest_for(target: Stored, source: Tensor) -> Nest:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.fusion.expressions import Apply, Const, Expr, Load, Weight
+from tensorscript.backends.cpu.fusion.expressions import Apply, Const, Expr, Load, Weight, cast
 from tensorscript.backends.cpu.fusion.tensors import Formula, Indices, Tensor
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.kernels import packing
@@ -22,15 +22,21 @@ def packed_view(
     """A matrix within a weight, whose two `steps` count items."""
     name = ".".join(map(str, (weight.name, "packed", start, depth, columns, *steps)))
     if name in frame.program.constants:
-        return Weight(name, frame.program.constants[name])
+        return _as_weight(name, frame.program.constants[name])
     array, size = np.ascontiguousarray(weight.array), weight.array.itemsize
     strides = [step * size for step in steps]
     matrix: NDArray[Any] = np.ndarray((depth, columns), array.dtype, array, start * size, strides)
+    items = packing.narrowed(matrix)
     if matrix.size == array.size and matrix.flags.forc:
         turn = [] if matrix.flags.c_contiguous else [["transpose", [1, 0]]]
         back = [*packing.unpacking_steps(depth, columns), *turn, ["reshape", list(array.shape)]]
+        back += [] if items is matrix else [["widen", []]]
         frame.program.unpacking[name] = {"weight": weight.name, "steps": back}
-    return Weight(name, packing.pack_matrix(matrix))
+    return _as_weight(name, packing.pack_matrix(items, weight.dtype))
+
+
+def _as_weight(name: str, packed: NDArray[Any]) -> Weight:
+    return Weight(name, packed, "bfloat16" if packed.dtype == "uint16" else None)
 
 
 def _has_rows_as_columns(table: SSAValue) -> bool:
@@ -61,6 +67,6 @@ def table_of(frame: Frame, op: ops.GatherOp) -> Tensor:
     def at(index: Indices) -> Expr:
         row, item = index
         place = Apply(ops.AndOp, [row, Const(width - 1, "int64")])
-        return Load(packed, (row - place) * depth + item * width + place)
+        return cast(Load(packed, (row - place) * depth + item * width + place), source.dtype)
 
     return Formula(source.dtype, source.sizes, at)

@@ -29,13 +29,13 @@ def layout_of(found: Attribute) -> Layout:
 
 
 class Program:
-    def __init__(self, graph: Graph, *, with_sites: bool = False) -> None:
+    def __init__(self, graph: Graph, *, with_sites: bool = False, has_masks: bool = True) -> None:
         self.graph = graph
         self.functions = graph.functions
         self.aliases = AliasDb(graph)
         self.boundaries = Boundaries(graph, self.aliases)
         self.claims = Claims(self.aliases)
-        self.placements = Placements(graph, self.aliases, self.boundaries, self.claims)
+        self.placements = Placements(graph, self.aliases, self.boundaries, self.claims, has_masks)
         self.layouts = choose_layouts(graph, self.boundaries)
         calls = [op for op in graph.module.walk() if isinstance(op, ops.CallOp)]
         # The functions that may be in a recursion. A forked one that calls nothing is not.

@@ -63,13 +63,13 @@ def _exp_limit(dtype: str) -> float:
     return 1.0 - math.log(np.finfo(dtype).smallest_subnormal)
 
 
-def _exp_below_limit(x: Value) -> Value:
+def exp_below_limit(x: Value) -> Value:
     n, p = _exp_parts(tir.maximum(x, -_exp_limit(x.dtype)))
     return _scaled(p + 1, n)
 
 
 def exp(x: Value) -> Value:
-    return _exp_below_limit(tir.minimum(x, _exp_limit(x.dtype)))
+    return exp_below_limit(tir.minimum(x, _exp_limit(x.dtype)))
 
 
 def _bounded_expm1(x: Value) -> Value:
@@ -106,7 +106,7 @@ def sinh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = _exp_below_limit(-abs(x))
+    small = exp_below_limit(-abs(x))
     return tir.select(x < 0, small, 1) / (small + 1)
 
 

@@ -42,7 +42,7 @@ def matmul(
         if isinstance(rhs, Packed):
             _with_constant(block, lhs, rhs, k)
         else:
-            _with_variable(block, lhs, rhs, k)
+            multiply_block(block, lhs, rhs, k)
         block.drain(store)
 
     grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS, k if is_packed else None)
@@ -63,7 +63,8 @@ def _with_constant(block: Block, lhs: Matrix, rhs: Packed, depth: Index) -> None
         tiles.multiply(block, rows, tiles.advanced(block, panels, first), first > 0)
 
 
-def _with_variable(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
+def multiply_block(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
+    """Fill the block's results, with a right operand that is not packed."""
     in_place = few_rows.schedule_for(lhs, rhs, block.grid.columns)
     is_few = tir.as_value(block.grid.rows) <= few_rows.MAX_ROWS
     if in_place is None or tir.known(is_few) is False:

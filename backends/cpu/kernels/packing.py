@@ -2,7 +2,8 @@
 
 A [depth, columns] matrix becomes [panels, depth, width], with zeros after the last column.
 A kernel then reads each panel in order, and takes as many at once as its registers allow,
-so the one layout serves every target.
+so the one layout serves every target. float32 weights that came from 16 bits, as many do, are
+kept in 16 bits, and widened as they are loaded. That loses nothing.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ from tensorscript.backends.cpu.tir import Index, Pointer, Value
 
 Steps = list[list[Any]]  # for `backends.runtime.unpacking`
 
+_LEAST_NARROWED_BYTES = 256 << 10  # a smaller matrix comes from the cache
+_LOST_IN_FLOAT16 = (1 << 13) - 1
+
 
 def panel_width(dtype: str) -> int:
     return tir.CACHE_LINE // tir.item_size(dtype)
@@ -30,10 +34,25 @@ def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
     return room[start : start + size].view(dtype).reshape(shape)
 
 
-def pack_matrix(matrix: NDArray[Any]) -> NDArray[Any]:
-    """Pack the last two axes."""
+def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
+    """In half the room if no bit is lost: as its upper halves, in uint16, or else as float16."""
+    if matrix.dtype != "float32" or matrix.nbytes < _LEAST_NARROWED_BYTES:
+        return matrix
+    bits, target = matrix.view("uint32"), tir.current_target()
+    if not (bits[0] & 0xFFFF).any() and not (bits & 0xFFFF).any():
+        return (bits >> 16).astype("uint16")
+    if ("f16c" in target.features or not target.is_x86) and not (bits[0] & _LOST_IN_FLOAT16).any():
+        with np.errstate(over="ignore"):
+            halves = matrix.astype("float16")
+        if np.array_equal(halves, matrix):
+            return halves
+    return matrix
+
+
+def pack_matrix(matrix: NDArray[Any], dtype: str | None = None) -> NDArray[Any]:
+    """Pack the last two axes, for sums of this dtype."""
     *batch, depth, columns = matrix.shape
-    width = panel_width(matrix.dtype.name)
+    width = panel_width(dtype or matrix.dtype.name)
     whole, rest = divmod(columns, width)
     packed = aligned_zeros([*batch, whole + bool(rest), depth, width], matrix.dtype)
     panels = matrix[..., : whole * width].reshape(*batch, depth, whole, width)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import (
     MAX_BLOCK_ROWS,
-    STRIP_PANELS,
     Block,
     strip_width,
 )
@@ -78,10 +77,10 @@ def constant_panels(block: Block, packed: Pointer, depth: Index) -> Panels:
     """
     strip = packed + block.first_column * depth
     tiles = ceil_div(block.grid.rows, TILE_ROWS)
-    step = tir.minimum(ceil_div(STRIP_PANELS * tir.CACHE_LINE, tiles), tir.CACHE_LINE)
+    step = tir.minimum(ceil_div(block.width * tir.item_size(packed.dtype), tiles), tir.CACHE_LINE)
     done = tir.split_index(block.first_row, TILE_ROWS)[0] * step * depth
     ahead = (strip + block.width * depth).address + done
-    return Panels(strip, depth * panel_width(packed.dtype), ahead, step)
+    return Panels(strip, depth * panel_width(block.grid.dtype), ahead, step)
 
 
 def advanced(block: Block, panels: Panels, steps: Index) -> Panels:
@@ -113,7 +112,9 @@ def _multiply_panels(
     block: Block, rows: Rows, panels: Panels, accumulate: Value | bool, count: int
 ) -> None:
     def run(height: int, first: Index, tiles: Index) -> None:
-        kernel = _kernel(block.grid.dtype, height, count, tir.known(rows.step) == 1)
+        kernel = _kernel(
+            block.grid.dtype, panels.data.dtype, height, count, tir.known(rows.step) == 1
+        )
         left = rows.addresses + first, rows.offset, rows.step, rows.depth, rows.runs
         right = panels.data, panels.stride, panels.ahead, panels.ahead_step
         results = block.results + first * block.width
@@ -130,7 +131,8 @@ def _multiply_panels(
                 run(height, tiles * TILE_ROWS, 1)
 
 
-def _kernel(dtype: str, height: int, panel_count: int, is_dense: bool) -> tir.Function:
+def _kernel(dtype: str, stored: str, height: int, panel_count: int, is_dense: bool) -> tir.Function:
+    """`stored` is the panels' dtype."""
     vectors = panel_count * panel_width(dtype) // tir.current_target().lanes(dtype)
 
     def body(results: Pointer, tiles: Value, accumulate: Value, *operands: tir.Argument) -> None:
@@ -146,9 +148,9 @@ def _kernel(dtype: str, height: int, panel_count: int, is_dense: bool) -> tir.Fu
                 tile.add_products(starts, rows, panels, ahead, vectors // group)
                 tile.save()
 
-    words, items = ["int64"], [f"{dtype}*"]
-    params = [*items, "int64", "bool", "int64*", *words * 5, *items, *words * 3]
-    return tir.function(("tile", dtype, height, panel_count, is_dense), params, [], body)
+    words = ["int64"]
+    params = [f"{dtype}*", "int64", "bool", "int64*", *words * 5, f"{stored}*", *words * 3]
+    return tir.function(("tile", dtype, stored, height, panel_count, is_dense), params, [], body)
 
 
 class _Tile:
@@ -187,7 +189,7 @@ class _Tile:
             with tir.loop(0, rows.depth) as k:
                 tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
                 ahead.set(ahead.get() + ahead_step)
-                vectors = [right.load(k * width, self.lanes) for right in rights]
+                vectors = [right.load(k * width, self.lanes).cast(self.dtype) for right in rights]
                 add_outer_product(self.sums, [left + k * rows.step for left in lefts], vectors)
 
     def save(self) -> None:

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.labels import quoted, type_label, value_names
+from tensorscript.ir.labels import printable, quoted, type_label, value_names
 from tensorscript.ir.nodes import NodeInfo, settings_of
 from tensorscript.ir.types import NumberType
 
@@ -159,7 +159,8 @@ def _rectangle(box: _Box) -> Iterator[str]:
     yield f'<rect {size} rx="5" fill="{box.colour}" stroke="#777"/>'
     for number, line in enumerate(box.lines, 1):
         place = f'x="{box.x + _PAD:.0f}" y="{box.y + number * _LINE:.0f}"'
-        yield f'<text {place} fill="{"#000" if number == 1 else "#456"}">{html.escape(line)}</text>'
+        text = html.escape(printable(line))
+        yield f'<text {place} fill="{"#000" if number == 1 else "#456"}">{text}</text>'
 
 
 def _arrow(source: _Box, target: _Box, position: int) -> str:

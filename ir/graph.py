@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.printer import Printer
 
 from tensorscript.ir import specs, types
 from tensorscript.ir.names import ClassRef
-from tensorscript.ir.parsing import TextError, parse_module
+from tensorscript.ir.parsing import TextError, TextPrinter, parse_module
 from tensorscript.ir.schema import Parameter, Signature
 
 ENTRY = "main"
@@ -100,7 +99,7 @@ class Graph:
         stream = io.StringIO()
         self.module.attributes[_SIGNATURE] = StringAttr(json.dumps(self.schema.to_json()))
         try:
-            Printer(stream, print_debuginfo=locations).print_op(self.module)
+            TextPrinter(stream, print_debuginfo=locations).print_op(self.module)
         finally:
             del self.module.attributes[_SIGNATURE]
         return stream.getvalue() + "\n"

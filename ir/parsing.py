@@ -2,12 +2,13 @@
 
 import re
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute, Operation
 from xdsl.parser import Parser, ParserState
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
 from xdsl.utils.lexer import Input, Token
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.lint import GraphError, lint
@@ -26,6 +27,13 @@ class TextError(GraphError):
         super().__init__(f"line {self.line}, column {self.column}: {reason}\n{shown}\n{caret}")
 
 
+class TextPrinter(Printer):
+    """A file's name may hold a lone surrogate, which xDSL's own printer and parser refuse."""
+
+    def print_string_literal(self, string: str) -> None:
+        self.print_bytes_literal(string.encode("utf-8", "surrogatepass"))
+
+
 class _Lexer(MLIRLexer):
     # xDSL's own pattern takes exponential time to refuse a string that has no end.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
@@ -40,6 +48,16 @@ class _Parser(Parser):
         super().__init__(make_context(), "")
         self._parser_state = ParserState(_Lexer(Input(text, "<text>")))
         self.starts: dict[Operation | None, int] = {}
+
+    def parse_optional_str_literal(self) -> str | None:
+        token = self._parse_optional_token(MLIRTokenKind.STRING_LIT)
+        if token is None:
+            return None
+        return StringLiteral.from_span(token.span).bytes_contents.decode("utf-8", "surrogatepass")
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        text = self.parse_optional_str_literal()
+        return super().parse_optional_attribute() if text is None else StringAttr(text)
 
     def parse_operation(self) -> Operation:
         start = self.pos

@@ -2,14 +2,19 @@
 
 import dataclasses
 import enum
+import functools
 import sys
-from typing import Any
+import types
+import typing
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorscript.ir.dtypes import STORED
 from tensorscript.ir.names import ClassRef, find_imported
-from tensorscript.ir.specs import Mutable, Spec
+from tensorscript.ir.specs import Mutable, Record, Spec, Tensor
 
+T = TypeVar("T")
 _SPEC_CLASSES = {cls.__name__: cls for cls in (*Spec.__subclasses__(), *Mutable.__subclasses__())}
 
 
@@ -59,6 +64,32 @@ def to_json(value: Any) -> Any:
     return {"object": "builtins:Ellipsis" if value is ... else _path_of(value)}
 
 
+_hints_of = functools.cache(typing.get_type_hints)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_fits(item, members[0]) for item in value)
+    if origin is typing.Literal:
+        return value in members
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, member) for member in members)
+    return hint is Any or isinstance(value, hint)
+
+
+def checked(made: T) -> T:
+    """A dataclass that was made from a file, once its fields are seen to have their types."""
+    for name, hint in _hints_of(type(made)).items():
+        if not _fits(getattr(made, name), hint):
+            raise ValueError(f"the field {name!r} of a {type(made).__name__} has the wrong type")
+    if isinstance(made, Record) and len(made.keys) != len(made.fields):
+        raise ValueError("a Record needs one field for each key")
+    if isinstance(made, Tensor) and made.dtype not in STORED:
+        raise ValueError(f"there is no dtype {made.dtype!r}")
+    return made
+
+
 def from_json(data: Any) -> Any:
     """The inverse of `to_json`. Malformed data raises ValueError or TypeError."""
     if isinstance(data, list):
@@ -67,7 +98,7 @@ def from_json(data: Any) -> Any:
         return data
     ((tag, body),) = data.items()
     if tag in _SPEC_CLASSES:
-        return _SPEC_CLASSES[tag](*from_json(body))
+        return checked(_SPEC_CLASSES[tag](*from_json(body)))
     if tag == "list":
         return list(from_json(body))
     if not isinstance(body, str):

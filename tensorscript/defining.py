@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import linecache
 import math
 import sys
 import textwrap
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.syntax.source import remember_source
 from tensorscript.ir.errors import ArgumentError, CompileError, SourcePlace
 
 _TYPING_NAMES = ("Any", "Dict", "List", "Optional", "Tuple", "Union")
@@ -29,10 +29,11 @@ def define_functions(source: str, entry: types.FrameType | None) -> dict[str, An
     """The text's functions by name. They see the names of the frame that called `entry`."""
     if not isinstance(source, str):
         raise ArgumentError(f"expected source text, but got {type(source).__name__}")
-    source = textwrap.dedent(source.removeprefix("\ufeff").replace("\r\n", "\n"))
+    source = textwrap.dedent(
+        source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    )
     file = f"<text {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}>"
-    # With no time of modification, `linecache` never drops the entry.
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    remember_source(file, source)
     caller = entry and entry.f_back
     seen = {**caller.f_globals, **caller.f_locals} if caller else {}
     names = {**_usual_names(), **seen, "__name__": file}

@@ -18,6 +18,7 @@ from tensorscript.export.python.held import Held, Source
 from tensorscript.export.python.statements import Names, Printer
 from tensorscript.ir import ops, specs
 from tensorscript.ir.graph import ENTRY, Graph
+from tensorscript.ir.labels import printable
 from tensorscript.ir.names import LIST, TUPLE
 from tensorscript.ir.nodes import identifier
 from tensorscript.ir.schema import NO_DEFAULT, Parameter
@@ -175,7 +176,7 @@ class _Module:
         if self._schema.state.keys:
             self._held.values["the state"] = self._graph.state
             arguments.append(f"state={self._held.number}")
-        yield f"# {self._schema}".replace("\n", " ")
+        yield printable(f"# {self._schema}")
         yield f"@prim.signature({', '.join(arguments)})"
 
 

@@ -1,12 +1,16 @@
 """Finds the syntax tree of a Python function."""
 
 import ast
+import contextlib
 import importlib.machinery
+import importlib.util
 import inspect
+import io
 import itertools
 import linecache
 import types
 import warnings
+import zipimport
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -116,8 +120,13 @@ def _made_from(code: types.CodeType, node: Function) -> bool:
 
 
 def _fingerprint(code: types.CodeType) -> tuple[Any, ...]:
-    constants = [c for c in code.co_consts if not isinstance(c, types.CodeType | frozenset)]
-    return code.co_firstlineno, code.co_name, code.co_code, code.co_names, repr(constants)
+    def plain(constant: Any) -> Any:
+        if isinstance(constant, types.CodeType):
+            return _fingerprint(constant)
+        return frozenset(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
+
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars
+    return code.co_firstlineno, code.co_code, names, tuple(map(plain, code.co_consts))
 
 
 @lru_cache(maxsize=64)
@@ -172,12 +181,27 @@ def definition_of(function: types.FunctionType) -> Definition:
     return slot[0]
 
 
+def remember_source(file: str, source: str) -> None:
+    """Have errors quote this text. Only a line feed ends a line of it, as in Python."""
+    # With no time of modification, `linecache` never drops the entry.
+    linecache.cache[file] = len(source), None, io.StringIO(source).readlines(), file
+
+
+def _source_in(file: str, namespace: dict[str, Any]) -> str:
+    loader = namespace.get("__loader__")
+    if isinstance(loader, zipimport.zipimporter):
+        # Its own `get_source` knows neither a byte order mark nor a declared encoding.
+        with contextlib.suppress(OSError):
+            remember_source(file, importlib.util.decode_source(loader.get_data(file)))
+    return "".join(linecache.getlines(file, namespace))
+
+
 def _find_node(function: types.FunctionType) -> Function:
     code, name = function.__code__, function.__qualname__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CompileError(f"{name} is an `async` function", "Write it with a plain `def`.")
     file = function.__globals__.get("__file__") if code.co_filename.startswith("<frozen") else None
-    source = "".join(linecache.getlines(file or code.co_filename, function.__globals__))
+    source = _source_in(file or code.co_filename, function.__globals__)
     if not source:
         raise CompileError(
             f"the source of {name} is not available ({code.co_filename})",

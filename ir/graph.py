@@ -119,7 +119,7 @@ class Graph:
         try:
             graph.schema = Signature.from_json(json.loads(getattr(written, "data", "")))
             counts = len(graph.schema.input_leaves), len(graph.schema.result.leaves)
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise TextError(
                 f"the signature is malformed: {error}", text, text.find(_SIGNATURE)
             ) from None

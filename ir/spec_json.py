@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorscript.ir.dtypes import STORED
+from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.specs import Mutable, Record, Spec, Tensor
 
@@ -85,7 +85,7 @@ def checked(made: T) -> T:
             raise ValueError(f"the field {name!r} of a {type(made).__name__} has the wrong type")
     if isinstance(made, Record) and len(made.keys) != len(made.fields):
         raise ValueError("a Record needs one field for each key")
-    if isinstance(made, Tensor) and made.dtype not in STORED:
+    if isinstance(made, Tensor) and made.dtype not in CROSSING:
         raise ValueError(f"there is no dtype {made.dtype!r}")
     return made
 

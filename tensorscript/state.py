@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorscript.archive import flat_values
 from tensorscript.ir import specs
-from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.errors import ArchiveError, ArgumentError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
 from tensorscript.locks import new_lock
@@ -24,7 +24,11 @@ def flat_values_of(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
 
 
 def rebuilt(spec: specs.Record, leaves: list[Any]) -> dict[str, Any]:
-    values: dict[str, Any] = Marshal().rebuild(spec, iter(leaves))
+    """The leaves may come from an archive that was altered."""
+    try:
+        values: dict[str, Any] = Marshal().rebuild(spec, iter(leaves))
+    except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
+        raise ArchiveError(f"the archive's state does not fit its signature: {error}") from error
     return values
 
 

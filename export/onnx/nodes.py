@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from xdsl.ir import Operation
 
+from tensorscript.ir.labels import printable
 from tensorscript.ir.types import Dim
 
 # A Python number takes the dtype of the value that it meets.
@@ -50,7 +51,8 @@ class Type:
     optional: bool = False
 
     def proto(self) -> onnx.TypeProto:
-        found = onnx.helper.make_tensor_type_proto(element_type(self.dtype), self.dims)
+        dims = self.dims and tuple(printable(d) if isinstance(d, str) else d for d in self.dims)
+        found = onnx.helper.make_tensor_type_proto(element_type(self.dtype), dims)
         if self.sequence:
             found = onnx.helper.make_sequence_type_proto(found)
         return onnx.helper.make_optional_type_proto(found) if self.optional else found

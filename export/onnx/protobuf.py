@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from tensorscript.export.onnx.nodes import Node, Scope, Type, Value
 from tensorscript.export.onnx.options import Options
+from tensorscript.ir.labels import printable
 from tensorscript.ir.locations import module_path, source_place
 
 
@@ -22,7 +23,7 @@ class Names:
         self._counts: Counter[str] = Counter()
 
     def fresh(self, wanted: str) -> str:
-        name = wanted
+        name = wanted = printable(wanted)
         while name in self._taken:
             self._counts[wanted] += 1
             name = f"{wanted}_{self._counts[wanted]}"
@@ -60,7 +61,7 @@ class Writer:
         self._node_names = Names()
 
     def graph(self, scope: Scope, name: str, output_names: Iterable[str] = ()) -> onnx.GraphProto:
-        graph = onnx.GraphProto(name=name)
+        graph = onnx.GraphProto(name=printable(name))
         for value in scope.inputs:
             value.name = value.name or self._value_names.fresh("carried")
             graph.input.append(_described(value.name, value.type))
@@ -129,7 +130,7 @@ class Writer:
 
 def source_line(node: Node) -> str:
     place = source_place(node.origin) if node.origin else None
-    return f"{PurePath(place.file).name}:{place.line}" if place else ""
+    return printable(f"{PurePath(place.file).name}:{place.line}") if place else ""
 
 
 def _described(name: str, found: Type) -> onnx.ValueInfoProto:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,10 @@ from tensorscript.cli.failures import InputError, UsageError
 from tensorscript.ir.dtypes import DTYPES, FLOATS
 
 _ARRAY_TYPE = re.compile(r"(\w+)\[(.*)\]")
-_DIMENSION = re.compile(r"(?P<fixed>\d+)|(?P<name>[A-Za-z_]\w*|\?)(?:=(?P<size>\d+))?")
+_DIMENSION = re.compile(r"(?P<fixed>\d{1,18})|(?P<name>[A-Za-z_]\w*|\?)(?:=(?P<size>\d{1,18}))?")
 _LIBRARY = re.compile(r"(?:(torch|numpy):)?(.*)", re.DOTALL)
 _DYNAMIC_SIZE = 8
+_MOST_AXES, _MOST_ELEMENTS = 64, 2**30
 
 
 def read_array(path: str) -> NDArray[Any]:
@@ -31,7 +33,7 @@ def literal(text: str) -> Any:
     """Raises ValueError for text that is neither a Python literal, `inf` nor `nan`."""
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return float(text)
 
 
@@ -57,6 +59,8 @@ class ArrayType:
             d.size if d.name is None else sizes.get(d.name, d.size) + growth
             for d in self.dimensions
         ]
+        if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+            raise UsageError(f"an --input of the shape {shape!s:.80} is too large for an example")
         random = np.random.default_rng([seed, growth])
         is_float = self.dtype in FLOATS
         drawn = random.standard_normal(shape) if is_float else random.integers(0, 2, shape)

@@ -16,7 +16,7 @@ import numpy as np
 import tensorscript as ts
 
 TRIPS, PAIRS, REPEATS = 20_000_000, 100_000, 7
-THREADS, ROUNDS, DEPTH = 4, 8, 14
+THREADS, ROUNDS, DEPTH, DROPPED = 4, 8, 14, 1_000_000
 
 
 def orbit(x, trips):
@@ -73,6 +73,11 @@ def tree(x, first, depth):
     return total
 
 
+def drop(x, count):
+    for i in range(count):
+        ts.fork(tree, x * 2, i, 0)
+
+
 def seconds(function, *args):
     times = []
     for _ in range(REPEATS):
@@ -117,6 +122,11 @@ def stress():
                 f"{number * forks:9,} nested forks from {THREADS} threads: right, "
                 f"{elapsed * 1e3:4.0f} ms a round, {resident_megabytes():.1f} MB resident"
             )
+    dropping = ts.compile(drop, [(x, 1)])
+    dropping(x, 1000)
+    before = resident_megabytes()
+    dropping(x, DROPPED)
+    print(f"{DROPPED:9,} dropped futures in one call: {resident_megabytes() - before:+.1f} MB")
 
 
 if __name__ == "__main__":

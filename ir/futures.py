@@ -98,8 +98,10 @@ def futures_in(value: Any) -> Iterator[Any]:
             yield part
         elif isinstance(part, list | tuple):
             pending += part
-        else:
-            pending += (part if isinstance(part, dict) else getattr(part, "__dict__", {})).values()
+        elif isinstance(part, dict):
+            pending += part.values()
+        elif type(part).__dictoffset__:  # `hasattr` would run an object's own `__getattr__`
+            pending += vars(part).values()
 
 
 def wait_for_arguments(args: Any, kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from tensorscript.backends.cpu.rewrites.attention import fuse_attention
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
 from tensorscript.backends.cpu.rewrites.derived_weights import fold_derived_weights
+from tensorscript.backends.cpu.rewrites.exits import version_loops_in_forks
 from tensorscript.backends.cpu.rewrites.forks import outline_forks
 from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
@@ -50,6 +51,7 @@ def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
     remove_streams(graph)
+    version_loops_in_forks(graph)
     inline_composites(graph)
     rename_whole_writes(graph)
     fold_derived_weights(graph)

@@ -14,6 +14,7 @@ from tensorscript.frontend.core.values import (
     BoundMethod,
     Boxed,
     BuiltinMethod,
+    Bundle,
     HeapObject,
     Instance,
     ListObject,
@@ -251,6 +252,10 @@ def is_same(left: Any, right: Any) -> Any:
         return False
     if isinstance(left, HeapObject) and isinstance(right, HeapObject):
         return _same_object(left, right)
+    if isinstance(left, Bundle) and isinstance(right, Bundle):
+        match left.parts(), right.parts():
+            case (Boxed() as first,), (Boxed() as second,):
+                return _same_list(first.box, second.box)
     if isinstance(left, Bool) or isinstance(right, Bool):
         return left == right
     if isinstance(left, Tensor) and (left.dtype, left.ndim) != (right.dtype, right.ndim):
@@ -296,6 +301,10 @@ def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:
             raise Relearn(None)
     if first is None or second is None:
         return False
+    return _same_list(first, second)
+
+
+def _same_list(first: RunTimeList, second: RunTimeList) -> BoolLike:
     found: BoolLike = number_of(
         stage().builder.value(ops.SameListOp, first.columns[0], second.columns[0])
     )

@@ -54,6 +54,14 @@ def an_exception_waits_for_the_wait(n, steps):
     return steps
 
 
+@case(lambda: [(2,), (3,), (5,)], reach="native")
+def futures_have_identity(n):
+    pending = [ts.fork(sum, range(n)) for _ in range(n)]
+    numbers = {future: i for i, future in enumerate(pending)}
+    same = pending[0] is pending[0], pending[0] is pending[1], pending[-1] in pending
+    return same, pending.index(pending[1]), numbers[pending[-1]]
+
+
 def _fibonacci(n):
     if n < 2:
         return n

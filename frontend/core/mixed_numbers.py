@@ -46,7 +46,7 @@ def mixed_extreme(new: Any, best: Any, greatest: bool) -> Any:
     """`max(best, new)` or `min`. MISSING unless they differ in type, and one dtype holds both."""
     if (wide := _dtype_for(new, best)) is None:
         return MISSING
-    options = [*_options(new).values(), *_options(best).values()]
+    options = _options(new, best)
     forms = list(dict.fromkeys(map(_form, options)))
     first, second = _widened(new, wide), _widened(best, wide)
     wins = first > second if greatest else first < second
@@ -72,8 +72,15 @@ def mixed_comparison(name: str, left: Any, right: Any) -> Any:
     return Union(tag, options) if isinstance(tag, Int) else options[tag]
 
 
-def _options(value: Any) -> dict[int, Any]:
-    return heap.live_options(value) if isinstance(value, Union) else {0: value}
+def _options(*values: Any) -> list[Any]:
+    """An option of a union may be another union."""
+    return [
+        option
+        for value in values
+        for option in (
+            _options(*heap.live_options(value).values()) if isinstance(value, Union) else [value]
+        )
+    ]
 
 
 def _form(option: Any) -> Form:
@@ -83,7 +90,7 @@ def _form(option: Any) -> Form:
 
 
 def _dtype_for(*values: Any) -> str | None:
-    options = [option for value in values for option in _options(value).values()]
+    options = _options(*values)
     for option in options:
         is_scalar = isinstance(option, Tensor) and option.kind == "scalar"
         if not (is_scalar or is_int(option) or is_float(option)):
@@ -101,10 +108,12 @@ def _is_held(option: Any, wide: str) -> bool:
 
 
 def _by_tag(value: Any, number_for: Callable[[Any], int]) -> Any:
-    (_, first), *others = _options(value).items()
-    found = number_for(first)
+    if not isinstance(value, Union):
+        return number_for(value)
+    (_, first), *others = heap.live_options(value).items()
+    found = _by_tag(first, number_for)
     for tag, option in others:
-        found = select(value.tag == tag, number_for(option), found)
+        found = select(value.tag == tag, _by_tag(option, number_for), found)
     return found
 
 

@@ -111,9 +111,15 @@ def _refuse_python(graph: Graph) -> None:
             raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)
 
 
+def _passed_back(graph: Graph) -> list[int | None]:
+    """For each result, the position of the argument that it is, if it is one."""
+    positions = {value: position for position, value in enumerate(graph.inputs)}
+    return [positions.get(value) for value in graph.outputs]
+
+
 def _has_own_results(program: Program) -> bool:
-    """Whether each result is dense, and shares no memory with an argument or another result."""
-    outputs = references(program.graph.outputs)
+    """Whether each result is an argument, or else dense and shares memory with nothing."""
+    outputs = [v for v in references(program.graph.outputs) if v not in program.graph.inputs]
     storages = [storage for value in outputs for storage in program.aliases.storages(value)]
     return len(set(storages)) == len(storages) and all(
         program.boundaries.dense_axes(value) == len(dims_of(value))
@@ -134,6 +140,7 @@ def _metadata(program: Program) -> dict[str, Any]:
         "value_words": max(sum(map(abi.word_count, row)) for row in rows),
         "writes_arguments": not storages.isdisjoint(program.aliases.written_by(graph.entry)),
         "has_own_results": _has_own_results(program),
+        "passed_back": _passed_back(graph),
         "constants": list(program.constants),
         "unpack": program.unpacking,
         "reserves": program.reserves,

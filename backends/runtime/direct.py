@@ -73,16 +73,42 @@ def direct_call(runner: NativeRunner, signature: Signature, otherwise: Call) -> 
     results = [] if result == specs.NONE else results
     if not (_has_plain_calls(runner, signature) and all(map(_is_plain, [*parameters, *results]))):
         return otherwise
-    source = _Source(runner)
+    source, passed_back = _Source(runner), runner.code.metadata["passed_back"]
+    for spec, given in zip(results, passed_back, strict=True):
+        if given is not None and _kind(spec) != _kind(parameters[given]):
+            return otherwise  # an array comes back as a tensor, or the reverse
     for spec in parameters:
         source.add_parameter(spec)
     decoded = [
-        source.decoded(spec, _row(results[:n]).size // WORD) for n, spec in enumerate(results)
+        source.decoded(spec, _row(results[:n]).size // WORD) if given is None else f"x{given:d}"
+        for n, (spec, given) in enumerate(zip(results, passed_back, strict=True))
     ]
     returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]
     make = source.factory(_row(parameters), _row(results), returned)
     _rehearse(make, runner, parameters, results)
-    call: Call = make(runner.start, otherwise)
+    in_order = make(runner.start, lambda args, kwargs: NotImplemented)
+    call: Call = make(runner.start, _with_keywords(signature, in_order, otherwise))
+    return call
+
+
+def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
+    """Puts keyword arguments and defaults in their places, and tries again."""
+    # By the number of positional arguments: the names that may follow, and the rest's defaults.
+    rests = {}
+    for count in range(len(signature.parameters)):
+        rest = signature.parameters[count:]
+        names = {parameter.name for parameter in rest if parameter.kind != "POSITIONAL_ONLY"}
+        rests[count] = names, {parameter.name: parameter.default for parameter in rest}
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) in rests:
+            names, defaults = rests[len(args)]
+            if names.issuperset(kwargs):
+                result = in_order((*args, *(defaults | kwargs).values()), {})
+                if result is not NotImplemented:
+                    return result
+        return otherwise(args, kwargs)
+
     return call
 
 
@@ -100,6 +126,10 @@ def _is_plain(spec: specs.Spec) -> bool:
     if not isinstance(spec, specs.Tensor):
         return spec in _CODES
     return spec.kind != "torch" or (spec.dtype in DTYPES and sys.modules.get("torch") is not None)
+
+
+def _kind(spec: specs.Spec) -> object:
+    return spec.kind if isinstance(spec, specs.Tensor) else spec
 
 
 def _row(leaves: Sequence[specs.Spec]) -> struct.Struct:

@@ -6,7 +6,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from suite.runners import PORTABLE, WORKLOADS
 
-_TUNED, _HELD_OUT, _MARKS = "#2b6cb0", "#dd8a2e", "#222222"
+_TUNED, _HELD_OUT, _MARKS = "#7fb1e0", "#f0b46c", "#222222"
+_TIMES = "\N{MULTIPLICATION SIGN}"
 # Text stays text, and the same figures give the same file.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "chart", "font.size": 10}
 
@@ -39,7 +40,7 @@ def _draw_bars(axes, standings):
 def _label(axes, standings):
     ratios = [1, *filter(None, (r for s in standings for r in (s.ratio, s.portable_ratio)))]
     for row, standing in enumerate(standings):
-        text = f"{standing.ratio:.3g}, {standing.peer}" if standing.ratio else "no result"
+        text = f"{standing.ratio:.3g}{_TIMES} {standing.peer}" if standing.ratio else "no result"
         end = max(1, standing.ratio or 1, standing.portable_ratio or 1)
         axes.annotate(text, (end, row), (6, 0), textcoords="offset points", va="center")
     axes.axvline(1, color=_MARKS, linewidth=1)

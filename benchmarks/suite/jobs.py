@@ -43,7 +43,7 @@ def _receive(receiver, limit):
 
 
 def _serve(sender, runner, names, seconds):
-    os.setsid()  # so that the compilers that a peer starts end with it
+    os.setpgrp()  # so that the compilers that a peer starts end with it
     warnings.simplefilter("ignore")
     for name in names:
         sender.send(_result(runner, name, seconds))

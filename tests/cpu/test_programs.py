@@ -217,7 +217,8 @@ def test_the_short_way_in_takes_only_what_was_compiled():
     others += [(x, x.astype(dtype), 1) for dtype in ("float32", ">f8")]
     others += [(x, x[None], 1), (x, np.zeros(5, "f8,f4")["f0"], 1), (x, x, 1, 1)]
     assert all(call(arguments) is NotImplemented for arguments in others)
-    assert call((x, x, 1), factor=2) is NotImplemented
+    assert call((x, x, 1), factor=2) is call((x, x), y=x) is call((x,), factor=1) is NotImplemented
+    assert_same(call((x,), factor=3, y=-x), (x * 2, True))
     assert_same(call((pickle.loads(pickle.dumps(x)), x, 1)), (x * 2, True))
 
 
@@ -234,3 +235,15 @@ def test_the_short_way_in_reads_tensors_as_pytorch_does():
     ones = torch.ones(3, 2)
     others = [ones._neg_view(), ones.to_sparse(), ones.to("meta"), ones.t(), ones[0], ones.numpy()]
     assert all(call((other,)) is NotImplemented for other in others)
+
+
+def advanced(x, steps=2):
+    x += steps
+    return x, x.sum(), steps
+
+
+def test_the_short_way_in_passes_an_argument_back():
+    call, x = short_way_in(build_graph(advanced, [(np.ones(3), 1)])), np.zeros(6)[::2]
+    same, total, steps = call((x,))
+    assert same is x
+    assert (x.tolist(), total, steps) == ([2, 2, 2], 6, 2)

@@ -149,6 +149,8 @@ class Evaluator(Session):
             and dataclasses.is_dataclass(python_type(args[0]))
         ):
             return classes.call_generated(function, args, kwargs)
+        if libraries.is_hint(function):
+            return None
         if libraries.may_be_traced(function, args):
             from_source = functools.partial(self._call_source, function, args, kwargs)
             return libraries.call(function, args, kwargs, from_source)

@@ -38,6 +38,12 @@ def may_be_traced(function: types.FunctionType, args: Sequence[Any]) -> bool:
     return takes_tensors or _defines_modules(installed.package_of(function.__globals__))
 
 
+def is_hint(function: types.FunctionType) -> bool:
+    """Whether it only leaves a note on a tensor for PyTorch's own compiler."""
+    is_mark = function.__name__.startswith(("mark_", "maybe_mark_"))
+    return is_mark and function.__module__ == "torch._dynamo.decorators"
+
+
 def is_computed_once(cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Python runs a cached function once for the same plain arguments, so that may be now."""
     function = inspect.unwrap(cached)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.core import installed
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, SourcePlace
@@ -62,15 +63,25 @@ def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
     return found
 
 
+def _is_from_a_library(program: Any) -> bool:
+    """Its many options keep their defaults, so that it is compiled only as the examples use it."""
+    function = inspect.unwrap(entry_function(program))
+    return installed.is_third_party(getattr(function, "__globals__", {}))
+
+
 def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
     """Each parameter with the narrowest spec that holds its value in every call."""
     signature, name = python_signature(program, calls), program_name(program)
     rows = [bind_arguments(name, signature, *call) for call in calls]
-    parameters = []
+    parameters, unused = [], set(signature.parameters if _is_from_a_library(program) else ())
+    for args, kwargs in calls if unused else ():
+        unused -= signature.bind(*args, **kwargs).arguments.keys()
     for parameter, values in zip(
         signature.parameters.values(), zip(*rows, strict=True), strict=True
     ):
         spec = specs.join_all(map(spec_of, values))
+        if parameter.name in unused and type(parameter.default) in specs.LITERALS:
+            spec = specs.Constant(parameter.default)
         if parameter.kind is parameter.VAR_KEYWORD and not any(values):
             spec = specs.Record(DICT, "dict", (), ())
         parameters.append(Parameter(parameter.name, spec, parameter.kind.name, parameter.default))
@@ -150,7 +161,7 @@ def from_annotations(program: Any) -> list[Parameter] | None:
 
 
 def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
-    hints = _hints(program)
+    hints = {} if _is_from_a_library(program) else _hints(program)
     return [
         replace(p, spec=_widen(p.spec, hints[p.name]))
         if p.name in hints and not p.kind.startswith("VAR")

@@ -27,6 +27,14 @@ def is_third_party(namespace: dict[str, Any]) -> bool:
     return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
 
 
+def globals_of(cls: type | None) -> dict[str, Any]:
+    return vars(sys.modules.get(getattr(cls, "__module__", ""), sys))
+
+
+def is_third_party_class(cls: type | None) -> bool:
+    return is_third_party(globals_of(cls))
+
+
 def is_standard(namespace: dict[str, Any]) -> bool:
     # A user's file may have the name of a standard module.
     return package_of(namespace) in sys.stdlib_module_names and str(

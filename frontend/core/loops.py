@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.ir import Attribute, SSAValue
 
-from tensorscript.frontend.core import heap, identity, paths, slots, tree
+from tensorscript.frontend.core import heap, identity, installed, paths, slots, tree
 from tensorscript.frontend.core.leaves import Flattener, Leaves, defined, holds, leaf_types
 from tensorscript.frontend.core.session import Label, require_shallow
 from tensorscript.frontend.core.slots import PAYLOAD, Layout, Slot
@@ -56,6 +56,11 @@ class _Exit:
     label: Label
     paths: list[Node]
     own: Layout = field(default_factory=dict)
+
+
+def _openings(spec: specs.Spec) -> int:
+    """How many parts of it have a type or a length that comes only at run time."""
+    return sum(isinstance(part, specs.Union | specs.List | specs.Dict) for part in specs.walk(spec))
 
 
 class StagedLoop:
@@ -159,6 +164,8 @@ class StagedLoop:
 
     def _grow(self, entry: Node, continuing: list[Node], again: Label, *, give_up: bool) -> None:
         written = slots.written_slots(continuing, entry, self._since, again)
+        if self._may_peel and any(self._is_set_up(slot, entry, continuing) for slot in written):
+            raise _Peel
         grown = dict(self._layout)
         for slot in written:
             known = self._layout.get(slot, specs.NEVER)
@@ -177,6 +184,15 @@ class StagedLoop:
         self._layout = grown
         if not stable:
             raise _Again
+
+    def _is_set_up(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
+        """Whether the first trip makes or fills a library's object, such as a cache."""
+        after = slots.join_slot(slot, continuing, self._since)
+        classes = [part.cls.live for part in specs.walk(after) if isinstance(part, specs.Record)]
+        if not any(map(installed.is_third_party_class, [slot[0].cls, *classes])):
+            return False
+        both = slots.join_slot(slot, [entry], self._since, after)
+        return _openings(both) > _openings(after)
 
     def _unchanged(self, slot: Slot, entry: Node, spec: specs.Spec) -> bool:
         return slots.join_slot(slot, [entry], self._since) == spec

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import inspect
 import os
-import sys
 import types
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
@@ -77,8 +76,7 @@ def parameters_of(found: inspect.Signature) -> dict[str, inspect.Parameter]:
 @raw
 def sequence_items(sequence: Any) -> Any:
     """A library's view of its layers or settings is read at once, so that they stay static."""
-    owner = sys.modules.get(python_type(sequence).__module__)
-    count = invoke(len, sequence) if installed.is_third_party(vars(owner or sys)) else None
+    count = invoke(len, sequence) if installed.is_third_party_class(python_type(sequence)) else None
     if not isinstance(count, int) or count > _MOST_ITEMS_AT_ONCE:
         return invoke(Sequence.__iter__, sequence)
     return invoke(iter, tuple(operators.get_item(sequence, index) for index in range(count)))

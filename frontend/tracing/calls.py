@@ -2,6 +2,7 @@
 
 import contextvars
 import traceback
+import typing
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -76,6 +77,9 @@ def call_traced(
             partial(Recorder, version, pending, hints, follows_data=follows_data),
         )
         paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
+        if "Proxy" in str(run.failure):
+            # The code has met a proxy where it needs the real thing, which Python would give it.
+            raise _always_raises(typing.cast(Exception, run.failure))
         failures += [run.failure] if run.failure else []
         returned += stage().node.label is done
         if returned >= _MOST_VERSIONS and pending:

@@ -31,6 +31,7 @@ from tensorscript.frontend.core.values import (
 )
 from tensorscript.frontend.python_ops.introspection import OWNER, Attributes
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.tracing.proxies import Proxy, proxy_of, tracer
@@ -51,6 +52,8 @@ class Choices(Protocol):
     proxies: dict[Any, Any]
     # Whether an object was there before the traced call.
     existed: Callable[[Any], bool]
+
+    def _decide(self, condition: Callable[[], Any]) -> bool: ...
 
     def option(self, union: Union) -> Any: ...
 
@@ -94,6 +97,9 @@ class Mirror:
             return value
         if isinstance(value, Tensor) and value.known is not None:
             return value.known
+        if isinstance(value, Bool) and not from_data:
+            # PyTorch takes no proxy for a flag, and nearly every such bool decides a branch.
+            return self._choices._decide(lambda: value)
         if (proxy := proxy_of(value, from_data)) is not None:
             return (
                 self._choices.proxies.setdefault(id(value), proxy)

@@ -78,15 +78,11 @@ def is_object(value: Any) -> bool:
     return not is_fixed and type(value) is not object and is_plain_class(type(value))
 
 
-def _globals_of(cls: type) -> dict[str, Any]:
-    return vars(sys.modules.get(cls.__module__, sys))
-
-
 def _keeps_its_own_books(value: Any) -> bool:
     """Such as a script or a logger, whose caches may change without changing a result."""
     if not is_object(value) or type(value) is types.SimpleNamespace:
         return False
-    home = _globals_of(type(value))
+    home = installed.globals_of(type(value))
     return installed.package_of(home) == "tensorscript" or installed.is_standard(home)
 
 
@@ -113,7 +109,7 @@ def _members(value: Any) -> Iterable[Any]:
     if isinstance(value, (tuple, *_CONTAINERS)):
         return value
     if is_object(value):
-        own = [cls for cls in type(value).__mro__ if not installed.is_library(_globals_of(cls))]
+        own = [cls for cls in type(value).__mro__ if not installed.is_library(installed.globals_of(cls))]
         return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
     return ()
 

@@ -4,6 +4,7 @@ import contextvars
 import traceback
 import typing
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -47,6 +48,23 @@ def call_compiled(program: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return result
 
 
+@contextmanager
+def _modules_from_source(*, every_module: bool) -> Iterator[None]:
+    """A library's modules go back to the evaluator, so that their branches join at their ends."""
+    before = torch.nn.Module.__call__
+
+    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_recording() and (every_module or installed.is_third_party_class(type(module))):
+            return call_compiled(module, args, kwargs)
+        return module._wrapped_call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
+
+    torch.nn.Module.__call__ = call  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        torch.nn.Module.__call__ = before  # type: ignore[method-assign]
+
+
 def call_traced(
     callee: Any,
     args: Sequence[Any],
@@ -76,7 +94,8 @@ def call_traced(
             kwargs,
             partial(Recorder, version, pending, hints, follows_data=follows_data),
         )
-        paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
+        with _modules_from_source(every_module=follows_data):
+            paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
         if "Proxy" in str(run.failure):
             # The code has met a proxy where it needs the real thing, which Python would give it.
             raise _always_raises(typing.cast(Exception, run.failure))

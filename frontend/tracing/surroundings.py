@@ -109,7 +109,11 @@ def _members(value: Any) -> Iterable[Any]:
     if isinstance(value, (tuple, *_CONTAINERS)):
         return value
     if is_object(value):
-        own = [cls for cls in type(value).__mro__ if not installed.is_library(installed.globals_of(cls))]
+        own = [
+            cls
+            for cls in type(value).__mro__
+            if not installed.is_library(installed.globals_of(cls))
+        ]
         return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
     return ()
 

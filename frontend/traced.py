@@ -32,6 +32,10 @@ class Traced:
         return getattr(self._program, name)
 
 
+def untraced(program: Any) -> Any:
+    return program._program if isinstance(program, Traced) else program
+
+
 @method(Traced, "__call__")
 @raw
 def _record(traced: Traced, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from tensorscript.archive.contents import CALL
 from tensorscript.defining import define_functions
 from tensorscript.frontend import markers, signatures
 from tensorscript.frontend.core.values import unwrap_script
-from tensorscript.frontend.traced import Traced, call_under_trace
+from tensorscript.frontend.traced import Traced, call_under_trace, untraced
 from tensorscript.graph import Graph
 from tensorscript.ir.errors import Error
 from tensorscript.ir.inference import is_module, is_plain_class
@@ -138,13 +138,13 @@ class ScriptObject(Scripted):
 
     def define(self, source: str) -> None:
         """Add each function in the text as a method. It sees the caller's names."""
-        program = self.__tensorscript_program__
+        program = untraced(self.__tensorscript_program__)
         for name, function in define_functions(source, inspect.currentframe()).items():
             vars(program)[name] = types.MethodType(function, program)
 
     def method_names(self) -> list[str]:
         """The methods that are scripts."""
-        program = self.__tensorscript_program__
+        program = untraced(self.__tensorscript_program__)
         names = (
             name for name in dir(program) if callable(inspect.getattr_static(program, name, None))
         )
@@ -189,7 +189,7 @@ def script(program: Any) -> Any:
     """A script of a function, a module or an object. A class is compiled where it is used."""
     if isinstance(program, Scripted | Graph | type):
         return program
-    owner = program._program if isinstance(program, Traced) else program
+    owner = untraced(program)
     has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
     if inspect.isroutine(owner) or not has_attributes:
         signatures.require_program(owner)

@@ -105,7 +105,7 @@ def _scan(low: Lowering, op: ops.ScanOp, x: Value) -> Value:
 
 @RULES.of(ops.ArgSortOp)
 def _arg_sort(low: Lowering, op: ops.ArgSortOp, x: Value, count: Value) -> Value:
-    if 0 in dims_of(op.result):
+    if 0 in dims_of(op.result) or count.number == 0:
         # ONNX's shape inference rejects a `TopK` of none.
         return x.apply("Slice", [0], low.build.vector(count), [-1]).cast("int64")
     keys, axis = ordered(x), len(dims_of(op.source)) - 1

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers, exceptions, library, operators, paths
+from tensorscript.frontend.core import (
+    attributes,
+    containers,
+    exceptions,
+    library,
+    operators,
+    paths,
+    pools,
+)
 from tensorscript.frontend.core.describing import instance_origin
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import BuiltinMethod, Instance, python_type, tuple_like
@@ -33,7 +41,8 @@ def new_instance(cls: type) -> Instance:
         return Instance(
             cls, cls, {wrapped.ENTRIES: containers.new_dict({}, origin=(cls, "entries"))}
         )
-    return Instance(cls, instance_origin(cls))
+    origin = instance_origin(cls)
+    return pools.new_row(cls, origin) or Instance(cls, origin)
 
 
 def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

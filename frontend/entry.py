@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend import signatures
-from tensorscript.frontend.core import containers, paths, tree
+from tensorscript.frontend.core import containers, paths, pools, tree
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.outside import as_array
@@ -240,6 +240,7 @@ class _Attempt:
 
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
         require_manageable(graph.module)
+        _require_nothing_pooled(graph.schema, self.program)
         self._find_written_weights(graph)
         settle_assumptions(graph)
         failure = None if returns else self.evaluator.first_certain_failure
@@ -333,3 +334,14 @@ def _require_returnable(spec: Spec, program: Any) -> None:
                 "Return tensors, numbers, strings, containers or objects of your own classes.",
                 signatures.definition_place(program),
             )
+
+
+def _require_nothing_pooled(schema: Signature, program: Any) -> None:
+    crossing = specs.Tuple((schema.result, schema.state, *(p.spec for p in schema.parameters)))
+    if (name := pools.pooled_class_in(crossing)) is not None:
+        raise CompileError(
+            f"a {name} that holds others to a depth known only at run time exists only during "
+            "the call, so it cannot be returned, or kept in an argument or an attribute",
+            "Hand over what it holds, or keep the nodes in a list and link them by index.",
+            signatures.definition_place(program),
+        )

@@ -271,13 +271,17 @@ def columns(item: Spec) -> list[Spec]:
     return [List(leaf) for leaf in item.leaves or (BOOL,)]
 
 
+def members(spec: Spec) -> Iterator[Spec]:
+    for name in ("items", "fields", "options", "item", "key", "value"):
+        held = () if isinstance(spec, Constant) else getattr(spec, name, ())
+        yield from held if isinstance(held, tuple) else (held,)
+
+
 def walk(spec: Spec) -> Iterator[Spec]:
     """The spec and all its parts."""
     yield spec
-    for name in ("items", "fields", "options", "item", "key", "value"):
-        held = () if isinstance(spec, Constant) else getattr(spec, name, ())
-        for part in held if isinstance(held, tuple) else (held,):
-            yield from walk(part)
+    for part in members(spec):
+        yield from walk(part)
 
 
 def options_of(spec: Spec) -> tuple[Spec, ...]:

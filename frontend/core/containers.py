@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from tensorscript.frontend.core import constant_tables, heap, identity
-from tensorscript.frontend.core.describing import Describer, settled
+from tensorscript.frontend.core import constant_tables, heap, identity, pools
+from tensorscript.frontend.core.describing import Describer, instance_fields, settled
 from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     CONTENT,
+    UNBOUND,
     Boxed,
     DictObject,
     HeapObject,
@@ -206,13 +207,27 @@ def _pick_leaf(leaves: Sequence[SSAValue], leaf_type: Attribute, position: Int) 
     return builder.value(ops.GetOp, column, position.value)
 
 
+def field_names(target: Instance) -> list[str]:
+    """The attributes that the object may have."""
+    is_pooled = pools.row_of(target) is not None
+    return pools.names_of(target.cls) if is_pooled else list(instance_fields(target))
+
+
 def get_field(target: Instance, name: str) -> Any:
+    if (row := pools.row_of(target)) is not None:
+        is_known = name in pools.names_of(target.cls)
+        return load(pools.column(target.cls, name), row) if is_known else UNBOUND
     identity.note_use(target)
     value = heap.read(target, name)
     return load(value.box, 0) if isinstance(value, Boxed) else heap.resolve(value)
 
 
 def set_field(target: Instance, name: str, value: Any) -> None:
+    if (row := pools.row_of(target)) is not None:
+        if name not in pools.names_of(target.cls):
+            pools.add_column(target.cls, name)
+        store(pools.column(target.cls, name), row, value)
+        return
     current = heap.read(target, name)
     is_reference = (target.origin, name) in session().lessons.by_reference
     if is_reference and target.is_copy and not isinstance(current, Boxed):

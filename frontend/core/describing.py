@@ -119,7 +119,10 @@ class Describer:
 
     def describe_object(self, target: HeapObject) -> Spec:
         if target in self._open:
-            raise Indescribable(_CYCLIC)
+            ring = tuple(member.origin for member in self._open[self._open.index(target) :])
+            if not self.since:
+                session().lessons.pool(ring)
+            raise Indescribable(replace(_CYCLIC, ring_origins=ring))
         self._open.append(target)
         try:
             return self._structure(target)
@@ -148,6 +151,7 @@ def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...]
     def item(found: Spec, origin: Hashable) -> Spec:
         learned = session().lessons.items.get(origin, specs.NEVER)
         if origin in enclosing and learned != specs.NEVER:
+            session().lessons.pool([getattr(part, "origin", None) for part in specs.walk(learned)])
             raise CompileError(*NESTS_FOR_EVER)
         inside = partial(settled, stored=True, enclosing=(*enclosing, origin))
         return inside(specs.join(learned, inside(found)))

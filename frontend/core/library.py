@@ -45,6 +45,7 @@ def usable(value: Any) -> Any:
         if value.iterator_origin is not None and value.iterator_origin not in stepped:
             stepped.add(value.iterator_origin)
             raise Relearn(None)
+        session().lessons.pool(value.ring_origins)
         raise CompileError(value.reason, value.hint)
     return heap.resolve(value)
 

@@ -14,9 +14,11 @@ from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
 
 _MOST_LEAVES, _MOST_REPEATS = 2000, 24
+# A type that has grown to hold its own class this deep is taken to grow for ever.
+_DEPTH_TO_POOL = 4
 NESTS_FOR_EVER = (
     "this builds a structure that nests to a depth known only at run time",
-    "Keep the nodes of a tree, trie or linked list in one list, and link them by index.",
+    "Make the nodes objects of a class of your own, or keep them in a list and link them by index.",
 )
 
 
@@ -37,6 +39,9 @@ class Lessons:
     stepped: set[Hashable] = field(default_factory=set)
     # The `finally` clauses that matter when an exception ends the call.
     cleanups: set[Hashable] = field(default_factory=set)
+    # The origins of objects that hold each other to any depth, and the fields of their classes.
+    nesting: set[Hashable] = field(default_factory=set)
+    pooled: dict[type, dict[str, None]] = field(default_factory=dict)
     unroll_everything: bool = False
     # Whether some run-time dict has entries removed, so that any may have holes.
     makes_holes: bool = False
@@ -46,11 +51,39 @@ class Lessons:
         require_shallow(self.items[origin])
         raise Relearn(origin)
 
+    def pool(self, origins: Sequence[Hashable]) -> None:
+        """Start again, if the program makes objects of these origins and does not pool them yet."""
+        found = {origin: cls for origin, cls in session().poolable.items() if origin in origins}
+        # The dicts in a ring of objects need no pool once those objects have one.
+        found = {origin: cls for origin, cls in found.items() if cls is not dict} or found
+        if found:
+            self.nesting |= found.keys()
+            self.pooled = {cls: {} for cls in found.values()} | self.pooled
+            # The layouts that were learned describe those objects field by field.
+            self.items, self.by_reference, self.recursions = {}, {}, {}
+            raise Relearn(None)
+
+
+def nested_origins(spec: specs.Spec, depth: int = 2) -> list[Hashable]:
+    """The origins of the objects that lie this many deep in their own kind."""
+
+    def visit(part: specs.Spec, around: tuple[Hashable, ...]) -> Iterator[Hashable]:
+        if isinstance(part, specs.Record | specs.Dict):
+            around = (*around, part.origin)
+            if around.count(part.origin) >= depth:
+                yield part.origin
+        for inner in specs.members(part):
+            yield from visit(inner, around)
+
+    return list(visit(spec, ()))
+
 
 def require_shallow(spec: specs.Spec) -> None:
     """A type that keeps growing belongs to a structure that holds its own kind."""
+    session().lessons.pool(nested_origins(spec, _DEPTH_TO_POOL))
     origins = Counter(part.origin for part in specs.walk(spec) if isinstance(part, specs.Mutable))
     if len(spec.leaves) > _MOST_LEAVES or max(origins.values(), default=0) > _MOST_REPEATS:
+        session().lessons.pool(nested_origins(spec))
         raise CompileError(*NESTS_FOR_EVER)
 
 
@@ -114,6 +147,9 @@ class Session:
         self.functions: dict[Hashable, Any] = {}
         self.recursing: list[tuple[Any, Hashable]] = []
         self.inlined_recursions = self.statements = 0
+        # The class of each origin whose objects could be pooled, and the pools of those that are.
+        self.poolable: dict[Hashable, type] = {}
+        self.pools: tuple[Any, ...] = ()
         # What each context variable holds, as an object on the heap.
         self.context: dict[Any, Any] = {}
         # Each operator that has no implementation, with the calls that reached it.

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from tensorscript.frontend.core import heap, identity
 from tensorscript.frontend.core.describing import Describer, Indescribable, settled
 from tensorscript.frontend.core.leaves import Flattener, Leaves, rebuild
-from tensorscript.frontend.core.session import Label
+from tensorscript.frontend.core.session import Label, session
 from tensorscript.frontend.core.values import CONTENT, HeapObject, Unusable, Variables
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.ir import specs
@@ -62,6 +62,7 @@ def join_slot(slot: Slot, paths: Sequence[Node], since: int, start: Spec = specs
         return settled(specs.join_all([start, *found]))
     except Indescribable as error:
         if slot is PAYLOAD or slot[1] is CONTENT:
+            session().lessons.pool(error.unusable.ring_origins)
             raise
         return specs.Constant(error.unusable)
 

@@ -38,6 +38,8 @@ class Unusable:
     hint: str = ""
     # Set for an iterator that was consumed as a whole. Those of this origin must be stepped.
     iterator_origin: Hashable = None
+    # Set for objects that refer to each other in a ring. They can pass once they are pooled.
+    ring_origins: tuple[Hashable, ...] = ()
 
 
 class Text(Staged):

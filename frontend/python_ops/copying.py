@@ -7,8 +7,7 @@ from collections import deque
 from typing import Any
 
 from tensorscript.frontend import classes
-from tensorscript.frontend.core import attributes, containers, heap, unions
-from tensorscript.frontend.core.describing import instance_fields
+from tensorscript.frontend.core import attributes, containers, heap, pools, unions
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import (
     DictObject,
@@ -55,7 +54,7 @@ def _copy_object(value: Any, made: Instance, each: Any) -> Instance:
             "Copy it outside, or make a new one from its attributes.",
         )
     if isinstance(value, Instance):
-        fields = {name: containers.get_field(value, name) for name in instance_fields(value)}
+        fields = {name: containers.get_field(value, name) for name in containers.field_names(value)}
     else:
         fields = {name: attributes.get_attribute(value, name) for name in object_fields(value)}
     for name, field in fields.items():
@@ -110,6 +109,11 @@ class _DeepCopier:
         cls = python_type(value)
         if _has_own(cls, "__deepcopy__"):
             return invoke(attributes.get_attribute(value, "__deepcopy__"), tables.empty(dict))
+        if pools.row_of(value) is not None:
+            raise CompileError(
+                f"a {type_name(value)} holds others to any depth, which `deepcopy` cannot follow",
+                "Copy it with a function of your own, or with `copy.copy`.",
+            )
         made = classes.new_instance(cls)
         self._made[id(value)] = value, made
         return _copy_object(value, made, self.copy)

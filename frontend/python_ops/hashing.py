@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.core import attributes, heap, library, operators
+from tensorscript.frontend.core import attributes, heap, library, operators, pools
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import (
     BuiltinMethod,
@@ -149,8 +149,9 @@ def _object_hash(value: Any) -> Any:
     for base, function in (str, _text_hash), (tuple, _tuple_hash), (frozenset, _set_hash):
         if issubclass(cls, base):
             return invoke(function, library.from_library(value))
-    # Compiled code has no addresses, so what goes by identity has one hash.
-    return 0
+    # Compiled code has no addresses, so what goes by identity has one hash unless it is pooled.
+    row = pools.row_of(value)
+    return 0 if row is None else row
 
 
 @raw

@@ -9,7 +9,6 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 from tensorscript.frontend.core import attributes, containers, installed, library, operators, unions
-from tensorscript.frontend.core.describing import instance_fields
 from tensorscript.frontend.core.places import Place
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import (
@@ -162,7 +161,7 @@ def _put(owner: Any, name: Any, value: Any = UNBOUND) -> None:
 @raw
 def _names(owner: Any) -> tuple[str, ...]:
     if isinstance(owner, Instance):
-        found = {k: containers.get_field(owner, k) for k in instance_fields(owner)}
+        found = {k: containers.get_field(owner, k) for k in containers.field_names(owner)}
     else:
         session().outside.guard((id(owner), "__dict__"), lambda: [*vars(owner)])
         places = [entry.place for entry in session().lessons.state.values() if entry.place]

@@ -13,6 +13,7 @@ from tensorscript.frontend.core import (
     iteration,
     operators,
     paths,
+    pools,
     unions,
 )
 from tensorscript.frontend.core.session import Label, invoke, session
@@ -22,6 +23,7 @@ from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.syntax import starring, variables
 from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
 from tensorscript.frontend.syntax.variables import frame
+from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
 
 OPERATORS: dict[type, str] = {
@@ -212,7 +214,7 @@ def _dict(node: ast.Dict) -> Any:
             _at(node, invoke, attributes.get_attribute(made, "update"), evaluate(value))
         else:
             _at(node, operators.call_special, made, "setitem", evaluate(key), evaluate(value))
-    return made
+    return pools.new_row(dict, made.origin, **{wrapped.ENTRIES: made}) or made
 
 
 def _keywords(node: ast.Call) -> dict[str, Any]:

@@ -27,7 +27,6 @@ from tensorscript.frontend.core import (
     paths,
     tree,
 )
-from tensorscript.frontend.core.describing import instance_fields
 from tensorscript.frontend.core.exceptions import refuse_at_run_time
 from tensorscript.frontend.core.session import Frame, invoke, session
 from tensorscript.frontend.core.values import (
@@ -204,7 +203,8 @@ class Recorder(TorchFunctionMode):
 
     def fields(self, target: Instance) -> dict[str, Any]:
         def read() -> dict[str, Any]:
-            return {name: containers.get_field(target, name) for name in instance_fields(target)}
+            names = containers.field_names(target)
+            return {name: containers.get_field(target, name) for name in names}
 
         return dict(self._logged("fields", read))
 

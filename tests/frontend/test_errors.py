@@ -69,17 +69,41 @@ def test_compiling_a_program_that_always_fails_says_why():
         ts.script(mismatched)(np.ones((2, 3)))
 
 
-def test_a_structure_of_run_time_depth_is_refused():
-    def trie(words):
-        root = {}
-        for word in words:
-            node = root
-            for letter in word:
-                node = node.setdefault(letter, {})
-        return len(root)
+def test_lists_that_nest_to_a_run_time_depth_are_refused():
+    def nested(count):
+        found = []
+        for number in range(count):
+            found = [number, found]
+        return len(found)
 
-    with pytest.raises(ts.CompileError, match="link them by index"):
-        ts.script(trie)([[1, 2], [1, 3]])
+    with pytest.raises(ts.CompileError, match="by index"):
+        ts.script(nested)(3)
+
+
+class Link:
+    def __init__(self, following):
+        self.following = following
+
+
+def chain_of(count):
+    head = None
+    for _ in range(count):
+        head = Link(head)
+    return head
+
+
+class Stack:
+    def __init__(self):
+        self.top = None
+
+    def __call__(self, count):
+        self.top = chain_of(count)
+
+
+@pytest.mark.parametrize("program", [chain_of, Stack()])
+def test_a_linked_structure_cannot_outlast_the_call(program):
+    with pytest.raises(ts.CompileError, match=r"Link.*only during the call"):
+        ts.script(program)(3)
 
 
 def test_a_function_cannot_be_returned():

@@ -11,7 +11,8 @@ import numpy as np
 from tensorscript.ir import futures, remote, specs, wrapped
 from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
-from tensorscript.ir.names import ClassRef
+from tensorscript.ir.names import ClassRef, find_imported
+from tensorscript.ir.quantized import is_quantized, quantized_spec
 from tensorscript.ir.sparse import SPARSE, is_sparse
 from tensorscript.ir.specs import Spec
 
@@ -29,6 +30,8 @@ _STATIC_TORCH_CLASSES = ("dtype", "device", "layout", "memory_format")
 def is_plain_class(cls: type) -> bool:
     """Whether all of an instance's state is in its attributes."""
     if any(base.__name__ == "pybind11_object" for base in cls.__mro__):
+        return False
+    if cls is find_imported("torch:ScriptObject"):
         return False
     return cls is types.SimpleNamespace or all(map(wrapped.is_written_in_python, cls.__mro__))
 
@@ -67,6 +70,8 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         return specs.SCALARS[cls]
     if (tensor := tensor_spec(value)) is not None:
         return specs.in_parts(tensor)
+    if is_quantized(value):
+        return quantized_spec(value)
     if isinstance(value, enum.Enum):
         members = dict.fromkeys([*type(value), value])
         return specs.join_all(map(specs.Constant, members))

@@ -64,7 +64,17 @@ INPUTS = {
     "ints": [[1, 2], [0, 2, 1], [2], [], [1, 1, 0, 2]],
     "reals": [[1.5, 2.0], [0.5, -1.0, 3.0], [2.0], [], [1.0, 1.0, 0.0, 2.5]],
 }
-_TOLERANCES = {"float16": 2e-2, "float32": 2e-5, "float64": 1e-9}
+INPUTS |= {
+    name: [x + 1j * y for x, y in zip(_reals(*shape), _reals(*shape), strict=True)]
+    for name, shape in {"cx": [None], "cm": [None, 3], "ca": [3, 3]}.items()
+}
+_TOLERANCES = {
+    "float16": 2e-2,
+    "float32": 2e-5,
+    "float64": 1e-9,
+    "complex64": 2e-5,
+    "complex128": 1e-9,
+}
 _numbers = itertools.count()
 
 
@@ -111,7 +121,7 @@ def assert_same(found, wanted):
         assert len(found) == len(wanted)
         for pair in zip(found, wanted, strict=True):
             assert_same(*pair)
-    elif isinstance(wanted, np.ndarray | np.generic | float):
+    elif isinstance(wanted, np.ndarray | np.generic | float | complex):
         found, wanted = np.asarray(found), np.asarray(wanted)
         assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
         if tolerance := _TOLERANCES.get(wanted.dtype.name):

@@ -70,6 +70,10 @@ INPUTS = {
     "rows": [list(x) for x in reals(None, 3)],
     "ragged": [[torch.ones(n) * n for n in ns] for ns in [(2, 3), (1, 4, 2), (5,), (), (0, 2)]],
 }
+INPUTS |= {
+    name: list(map(torch.complex, reals(*shape), reals(*shape)))
+    for name, shape in {"cx": [None], "cm": [None, 3], "ca": [3, 3]}.items()
+}
 _RAISED = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 

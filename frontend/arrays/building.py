@@ -178,7 +178,7 @@ def _holds_numbers(item: specs.Spec) -> bool:
 
 def _as_tensor(data: Any, dtype: str, kind: Kind) -> Tensor:
     if isinstance(data, Tensor):
-        return prims.cast(data, dtype).as_kind(kind)
+        return prims.coerce(data, dtype).as_kind(kind)
     return from_data(data, dtype, kind)
 
 

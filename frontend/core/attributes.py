@@ -161,7 +161,8 @@ def find_attribute(value: Any, name: str, *, quiet: bool = True) -> Any:
 
 def _python_hook(cls: type, name: str) -> Any:
     """A module's own `__getattr__` is left out, since a `Place` looks where it does."""
-    if not isinstance(getattr(cls, name, None), types.FunctionType):
+    is_python = isinstance(getattr(cls, name, None), types.FunctionType)
+    if not is_python and (cls, name) not in registry.METHODS:
         return None
     hook = class_member(cls, name)
     is_torch = str(getattr(hook, "__module__", "")).startswith("torch.")

@@ -26,7 +26,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
@@ -97,6 +97,7 @@ def _search_sorted(
 @computes(np.digitize)
 def _digitize(x: Tensor, bins: Tensor, right: Any = False) -> Tensor:
     require_rank(bins, (1,), "`bins`")
+    check(not is_complex(x), TypeError, "x may not be complex")
     values, edges = promoted(x, bins)
     gaps = max_int(edges.shape[0] - 1, 0)
     earlier, later = prims.narrow(edges, 0, 0, gaps), prims.narrow(edges, 0, 1, gaps)

@@ -47,7 +47,7 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.frontend.staging.tensors import Tensor, complex_refusal, is_complex, scalar
 from tensorscript.ir.errors import CompileError
 
 
@@ -121,6 +121,7 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
         keepdims: Any = False,
     ) -> Tensor:
         option(method, "method", ("linear", "midpoint", *_PICKING))
+        check(not is_complex(a), TypeError, "a must be an array of real numbers")
         shares = as_array(q, "float64") / whole
         inside = all_true((shares >= 0) & (shares <= 1))
         name = "Quantiles" if whole == 1 else "Percentiles"
@@ -175,10 +176,11 @@ def _average(
 
 
 def _variables(m: Tensor, y: Tensor | None, rowvar: Any) -> Tensor:
-    rows = []
-    for x in [m] if y is None else [m, y]:
+    rows, given = [], [m] if y is None else [m, y]
+    dtype = "complex128" if any(map(is_complex, given)) else "float64"
+    for x in given:
         require_rank(x, (0, 1, 2))
-        matrix = spread(prims.cast(x, "float64"), 2 - x.ndim)
+        matrix = spread(prims.cast(x, dtype), 2 - x.ndim)
         rows.append(matrix if x.ndim < 2 or rowvar else swap_axes(matrix))
     return prims.concat(rows, 0) if len(rows) > 1 else rows[0]
 
@@ -253,6 +255,8 @@ def _outer_edges(x: Tensor, limits: Any) -> tuple[Tensor, Tensor]:
 
 @computes(np.histogram_bin_edges)
 def _bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
+    if is_complex(a):
+        raise complex_refusal()
     if isinstance(bins, str):
         raise CompileError(f"bins={bins!r} is not supported", "Give a number of bins, or edges.")
     if is_sequence(bins):

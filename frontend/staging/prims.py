@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
+from tensorscript.frontend.staging.assumptions import as_view_of
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import (
     assume,
@@ -118,8 +119,24 @@ def copy(x: Tensor) -> Tensor:
     return emit(ops.CopyOp, x)
 
 
+def _viewed(value: SSAValue) -> list[SSAValue]:
+    """The value, and each that it is in turn a view of."""
+    chain = [value]
+    while isinstance(op := chain[-1].owner, ops.ViewOp | ops.ViewOrCopyOp):
+        chain.append(op.source)
+    return chain
+
+
 def contiguous(x: Tensor) -> Tensor:
-    return emit(ops.ContiguousOp, x)
+    if not isinstance(x, ComplexTensor):
+        is_part = not stage().complex_parts.isdisjoint(_viewed(x.value))
+        return copy(x) if is_part else emit(ops.ContiguousOp, x)
+    # Parts that lie interleaved, as an argument's do, are not contiguous even if the whole is.
+    real, imag = (_viewed(part.value)[-1].owner for part in x.parts())
+    is_fresh = all(getattr(op, "ALIASING", None) is ops.Aliasing.FRESH for op in (real, imag))
+    if is_fresh and real is not imag:
+        return emit(ops.ContiguousOp, x)
+    return as_view_of(x, copy(x), "contiguous")
 
 
 def where(condition: Tensor, chosen: Any, otherwise: Any) -> Tensor:

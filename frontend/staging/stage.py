@@ -61,6 +61,8 @@ class Stage:
         self._node = Node(None, root)
         # What the finished graph is to be checked against: see `assumptions`.
         self.assumptions: list[Any] = []
+        # The parts of complex tensors, which in Python are never contiguous.
+        self.complex_parts: set[SSAValue] = set()
         # The library calls' results, each with what decides its strides: see `torch_ops.strides`.
         self.made_from: dict[SSAValue, Sequence[SSAValue] | None] = {}
 

@@ -103,6 +103,7 @@ class ComplexTensor(Tensor):
         self.real, self.imag = real, imag if same else Tensor(imag.value, real.shape, real.kind)
         self.kind, self.ndim, self.shape = real.kind, real.ndim, real.shape
         self.dtype, self.born, self.known = complex_dtype(real.dtype), tick(), None
+        stage().complex_parts.update((real.value, imag.value))
 
     @property
     def value(self) -> SSAValue:  # type: ignore[override]

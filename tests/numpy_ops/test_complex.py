@@ -1,4 +1,4 @@
-"""Complex arrays inside a program, and Fourier transforms."""
+"""Complex arrays, eigenvalues and Fourier transforms."""
 
 from numpy_tables import agree, table
 
@@ -27,4 +27,32 @@ def test_arithmetic(snippet):
     np.fft.fftfreq(n, r), np.fft.rfftfreq(len(x)), np.fft.ifftshift(m, 0)
 """)
 def test_fourier_transforms(snippet):
+    agree(snippet)
+
+
+@table("""
+    np.sin(cx), np.tan(cx), np.arccos(cx), np.arcsinh(cx), np.arctanh(cx), np.log1p(cx), cx**cx
+    np.sqrt(x + 0j), np.sqrt((x + 0j).conj()), np.sign(cx), cx / 0, (x * 0j) ** 2.5, np.round(cx, 1)
+    cx.prod(), cm.cumprod(0), cm.std(0), np.vdot(cx, cx), np.linalg.norm(cm), np.cov(ca)
+    np.sort(cx), np.sort_complex(x), cm.max(1), cm.argmin(1), cx < 0.5j, np.unique(i * 1j)
+    cx *= 1j; cm[:, 0] = r; cm.imag[:, 1] = 0; cm.reshape(-1)[::4] += 1; cx, cm.T, cm[:, 2].real
+    b = cx * 2; np.ascontiguousarray(b.real)[:] = 0; b.ravel()[:1] = 1; b
+    cx.tolist(), complex(cx.sum()), cx.astype("complex64") * 2j, cx.astype(float), cx[0]
+    np.linalg.solve(ca, v), np.linalg.slogdet(ca), np.linalg.qr(cm), np.linalg.pinv(cm)
+    np.linalg.cholesky(ca @ ca.conj().T + np.eye(3)), np.linalg.eigvalsh(ca), np.linalg.svdvals(cm)
+    cx.view(float), cm.view("int32"), np.repeat(x, 2).view(complex), s.view(np.int64)
+""")
+def test_complex_arguments_and_results(snippet):
+    agree(snippet)
+
+
+@table("""
+    w, u = np.linalg.eig(sq); np.sort_complex(w.round(7)), (sq @ u - u * w).round(7), w.dtype
+    w, u = np.linalg.eig(ca); w, u
+    np.linalg.eigvals(np.tril(a)), np.linalg.eigvals(a * 1e200) / 1e200
+    np.sort_complex(np.linalg.eigvals(np.roll(np.eye(n + 1), 1, 0)).round(7))
+    np.sort_complex(np.roots(i).round(6)), np.roots([0, 1, -3, 2, 0])
+    np.linalg.eigvals(np.diag(special[:4]))
+""")
+def test_eigenvalues_of_general_matrices(snippet):
     agree(snippet)

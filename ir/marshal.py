@@ -215,6 +215,11 @@ class Marshal:
             self._originals[id(array)] = array, value
         return array
 
+    def whole_of(self, leaf: Any) -> Any:
+        """The complex array that the leaf is a part of, or else the leaf."""
+        found = (whole for ids, (whole, *_) in self._complexes.items() if id(leaf) in ids)
+        return next(found, leaf)
+
     def _resolve(self, tensor: Any) -> Any:
         self._resolved.append((tensor, tensor.detach().resolve_conj()))
         return self._resolved[-1][1]

@@ -85,7 +85,7 @@ class Signature:
         if self.state.keys:
             leaves += self._checked(marshal, "'state", self.state, state)
         for position in self.contiguous:
-            self._require_contiguous(position, leaves[position])
+            self._require_contiguous(position, marshal.whole_of(leaves[position]))
         return leaves
 
     def _require_contiguous(self, position: int, leaf: Any) -> None:

@@ -50,7 +50,7 @@ def as_array(value: Any, dtype: str | None = None) -> Tensor:
     """`np.asarray`, except that a NumPy scalar stays one. A Python number must fit the dtype."""
     if isinstance(value, Tensor):
         if value.dtype == "bfloat16":
-            raise Raises(TypeError, "NumPy has no bfloat16")
+            raise CompileError("NumPy's functions take no bfloat16", "Convert it to float32.")
         return prims.cast(
             value.as_kind("array") if value.kind == "torch" else value, dtype or value.dtype
         )

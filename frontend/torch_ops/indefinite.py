@@ -120,7 +120,7 @@ def _with_one_batch_axis(x: Tensor, rank: int) -> Tensor:
 
 @define("linalg_ldl_factor_ex")
 def ldl_factor_ex(input: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> Any:
-    packed = triangle(square(input), upper=False)
+    packed = prims.copy(triangle(square(input), upper=False))
     if hermitian and isinstance(packed, ComplexTensor):
         prims.write(diagonal(packed.imag), 0)
     pivots, info = (full(packed.shape[:end], 0, "int32") for end in (-1, -2))

@@ -112,6 +112,8 @@ def _require_in_order(value: SSAValue) -> None:
 def _order_sources(value: SSAValue) -> Sequence[SSAValue]:
     op = value.owner
     weight: Any = session().outside.weight_values.get(value)
+    if value in stage().complex_parts:
+        raise _unknown()
     if value in stage().made_from:
         sources = stage().made_from[value]
         if sources is None:

@@ -56,5 +56,6 @@ def _shared_at_start(graph: Graph, state: Sequence[SSAValue]) -> set[Layer]:
 
 def _overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.may_share_memory(first, second)
+        # The two parts of a complex tensor interleave, but share nothing.
+        return np.shares_memory(first, second)
     return first is second

@@ -55,7 +55,7 @@ def _calls():
 @pytest.mark.slow
 def test_a_model_on_every_back_end():
     report = ts.verify(Decoder().bfloat16().eval(), _calls(), BACKENDS)
-    assert report.ok, report
+    assert report.ok, str(report)
 
 
 @pytest.mark.slow

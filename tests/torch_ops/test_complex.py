@@ -55,7 +55,7 @@ def test_arguments_results_weights_and_state_on_every_back_end():
     report = ts.verify(
         Resonator(), [(_frames(2),), (_frames(5),)], ["interpreter", "native", "onnx"]
     )
-    assert report.ok, report
+    assert report.ok, str(report)
 
 
 @pytest.mark.slow

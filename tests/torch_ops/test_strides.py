@@ -57,3 +57,14 @@ def test_an_argument_must_have_the_layout_that_was_assumed():
         program(torch.ones(3, 3).T)
     with pytest.raises(ts.ArgumentError, match="starts its storage"):
         program(torch.ones(4, 3)[1:])
+
+
+def _fast_inverse_root(x):
+    guess = (0x5F3759DF - (x.view(torch.int32) >> 1)).view(torch.float32)
+    return guess, x.view(torch.uint8), x.as_strided((2, 2), (1, 2))
+
+
+@pytest.mark.slow
+def test_bits_and_strides_as_native_code():
+    report = ts.verify(_fast_inverse_root, [(torch.rand(4),), (torch.rand(9),)], ["native"])
+    assert report.ok, str(report)

@@ -12,7 +12,6 @@ from tensorscript.ir.types import dtype_of
 
 RULES = Rules()
 _MOST_INLINE = 64
-_BITCAST_OPSET = 26
 
 
 def converted(x: Value, dtype: str) -> Value:
@@ -67,10 +66,7 @@ def _same_elements(low: Lowering, op: ops.ValueOp, x: Value) -> Value:
 
 @RULES.of(ops.BitcastOp)
 def _bitcast(low: Lowering, op: ops.BitcastOp, x: Value) -> Value:
-    if low.build.opset < _BITCAST_OPSET:
-        raise Inexpressible(
-            "this opset cannot view a float's bits", f"Export with opset={_BITCAST_OPSET}."
-        )
+    low.need_opset(26, "a view of a float's bits")
     dtype = dtype_of(op.result)
     return low.build.node("BitCast", [x], [Type(dtype)], to=element_type(dtype)).outputs[0]
 

@@ -20,6 +20,8 @@ DTYPES = NUMERIC | {"bool"}
 STORED = DTYPES | {"bfloat16"}
 # A graph has no complex tensors, but the two parts of each. This gives the dtype of a part.
 COMPLEXES = {"complex64": "float32", "complex128": "float64"}
+# What arguments, results and weights may hold.
+CROSSING = STORED | frozenset(COMPLEXES)
 
 INT_MIN = -(2**63)
 INT_MAX = 2**63 - 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir import futures, remote, specs, wrapped
-from tensorscript.ir.dtypes import COMPLEXES, STORED
+from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.quantized import is_quantized, quantized_spec
@@ -58,7 +58,7 @@ def tensor_spec(value: Any) -> specs.Tensor | None:
         found = specs.Tensor("scalar", value.dtype.name, ())
     else:
         return None
-    return found if found and (found.dtype in STORED or found.dtype in COMPLEXES) else None
+    return found if found and found.dtype in CROSSING else None
 
 
 def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:

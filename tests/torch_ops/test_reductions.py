@@ -2,6 +2,8 @@ from torch_tables import agree, both_raise, table
 
 
 @table("""
+    torch.segment_reduce(m, "max", lengths=torch.tensor([1, 0, len(m) - 1]))
+    torch.segment_reduce(wave, "mean", offsets=torch.tensor([2, 5, 5, 9]))
     t.sum(), t.sum(1), t.sum((0, 2), keepdim=True), mask.sum(), small.sum(), half.sum()
     point.sum(0)
     t.sum(axis=-1, keepdims=flag), t.sum(dtype=torch.float64), t.prod(1), j.prod(), special.nansum()

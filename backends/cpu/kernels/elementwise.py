@@ -28,6 +28,8 @@ def apply(
     """
     if op is ops.CastOp:
         return convert(operands[0], to)
+    if op is ops.BitcastOp:
+        return operands[0].bitcast(to)
     if op is ops.WhereOp:
         return tir.select(*operands)
     values = tir.unify(*operands)

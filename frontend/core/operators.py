@@ -45,6 +45,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_plain_class
+from tensorscript.ir.marshal import is_torch_tensor
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _NATIVE = {"divmod": divmod, "and": operator.and_, "or": operator.or_, "round": round}
@@ -65,7 +66,7 @@ def _is_value(value: Any) -> bool:
         return value.known is not None
     if isinstance(value, type | enum.Enum) or type(value).__module__ == "typing":
         return True
-    return is_static(value) and not is_plain_class(type(value))
+    return is_static(value) and not is_plain_class(type(value)) and not is_torch_tensor(value)
 
 
 def _run_on_values(name: str, *operands: Any) -> Any:

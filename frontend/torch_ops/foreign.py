@@ -48,12 +48,18 @@ def any_quantized(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return any(map(is_quantized_tensor, tree_leaves((args, kwargs))))
 
 
+def _passed(value: Any) -> Any:
+    """The evaluator's value. PyTorch takes a tuple wherever it takes a list."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_passed, value))
+    return value if is_quantized(value) else library.from_library(value)
+
+
 def call_pytorch(
     name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], predict: Predict
 ) -> Any:
-    named = {key: library.from_library(value) for key, value in kwargs.items()}
-    given = [library.from_library(value) for value in args]
-    return library.to_library(call_outside(name, function, given, named, predict))
+    named = {key: _passed(value) for key, value in kwargs.items()}
+    return library.to_library(call_outside(name, function, _passed(tuple(args)), named, predict))
 
 
 def call_pure(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

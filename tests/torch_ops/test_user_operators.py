@@ -121,7 +121,7 @@ def test_an_operator_that_cannot_be_read_runs_in_the_interpreter_and_only_when_c
 @table("""
     q = torch.quantize_per_tensor(m, 0.1, 3, torch.quint8); q.dequantize(), q.int_repr(), q.shape
     q = torch.quantize_per_tensor(a, 0.1, n, torch.qint8).relu().T; q.q_zero_point(), q.dtype
-    torch.dequantize(torch.cat([table, table])) @ v, table.is_quantized, table.dequantize()
+    torch.dequantize(torch.cat([table, table])) @ v, table.is_quantized, table[1].dequantize()
 """)
 def test_quantized_tensors(snippet):
     agree(snippet, table=torch.quantize_per_tensor(torch.randn(2, 3), 0.1, 0, torch.qint8))

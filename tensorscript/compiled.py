@@ -3,13 +3,13 @@
 import functools
 import importlib
 import inspect
-import io
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import tensorscript
+from tensorscript import travelling
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
 from tensorscript.archive.writing import with_extra_files, write_archive
@@ -209,10 +209,7 @@ class Compiled:
         return Compiled(self._snapshot(), device=self._device, arrays_for_tensors=arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file = io.BytesIO()
-        self.save(file)
-        file.seek(0)
-        return tensorscript.load, (file, self._device)
+        return travelling.packed(self)
 
     def __repr__(self) -> str:
         return f"<compiled {'; '.join(str(method.schema) for method in self.methods.values())}>"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tensorscript
 from tensorscript.archive import flat_values
 from tensorscript.archive.contents import Contents
-from tensorscript.archive.writing import write_archive
+from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.backends.runtime.memory import aligned_copy
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LOCK = threading.Lock()
 def packed(program: "Compiled") -> tuple[Any, ...]:
     """What `__reduce__` gives: the archive, and beside it all that can differ between trips."""
     identity = vars(program).setdefault(_IDENTITY, os.urandom(16).hex())
-    contents, file = program._snapshot({}), io.BytesIO()
+    contents, file = with_extra_files(program._snapshot(), {}), io.BytesIO()
     write_archive(contents, file)
     changing = flat_values.encode(contents.state), contents.extra_files
     return arrive, (identity, program._device, file.getvalue(), *changing)

@@ -141,7 +141,8 @@ class CudaRunner(RelaxRunner):
     def _upload(self, tensor: Any) -> Any:
         if not isinstance(tensor, DeviceTensor):
             return super()._upload(tensor)
-        dense = tensor.tensor.detach().contiguous()
+        # DLPack hands on the memory as it is, without a negation that PyTorch has put off.
+        dense = tensor.tensor.detach().resolve_neg().contiguous()
         self._taken.add(dense.data_ptr())
         return tvm_ffi.from_dlpack(dense.clone() if dense.data_ptr() % _ALIGNMENT else dense)
 

@@ -11,7 +11,12 @@ from tvm import tirx
 import tensorscript as ts
 from tensorscript.backends.relax import gpu
 from tensorscript.backends.runtime import cuda
-from tensorscript.backends.runtime.relax_cuda import DeviceMarshal, require_device
+from tensorscript.backends.runtime.relax_cuda import (
+    CudaRunner,
+    DeviceMarshal,
+    DeviceTensor,
+    require_device,
+)
 from tensorscript.ir.marshal import Marshal
 
 needs_nvcc = pytest.mark.skipif(not cuda.has_nvcc(), reason="nvcc is not on the PATH")
@@ -108,6 +113,12 @@ def test_a_tensor_on_another_device_is_refused(doubling, device):
     leaves = doubling.schema.flatten(DeviceMarshal(), [torch.ones(3, device=device)], {})
     with pytest.raises(ts.ArgumentError, match=f"runs on cuda:0, but got a tensor on {device}"):
         require_device(code_of(doubling), leaves, "cuda:0")
+
+
+def test_a_negation_that_was_put_off_crosses_dlpack():
+    runner, negated = object.__new__(CudaRunner), torch.tensor([2j]).conj().imag
+    runner._taken = set()
+    assert np.from_dlpack(runner._upload(DeviceTensor(negated))).tolist() == [-2]
 
 
 @pytest.mark.parametrize("marshal", [Marshal, DeviceMarshal])

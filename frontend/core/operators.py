@@ -4,7 +4,7 @@ import enum
 import operator
 from typing import Any
 
-from tensorscript.frontend.core import heap, identity, library, paths, unions
+from tensorscript.frontend.core import heap, identity, library, paths, pools, unions
 from tensorscript.frontend.core.attributes import class_member, special_method
 from tensorscript.frontend.core.describing import instance_fields
 from tensorscript.frontend.core.mixed_numbers import mixed_comparison
@@ -291,6 +291,10 @@ def _reference(target: HeapObject) -> RunTimeList | None:
 
 
 def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:
+    rows = [row for row in map(pools.row_of, (left, right)) if row is not None]
+    if rows:
+        same: BoolLike = len(rows) == 2 and rows[0] == rows[1]
+        return same
     if not max(left, right, key=lambda target: target.born).is_copy:
         return False
     first, second = _reference(left), _reference(right)

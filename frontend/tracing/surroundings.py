@@ -132,6 +132,7 @@ class Surroundings:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._objects: dict[int, Any] = {}
+        self._owners: list[Any] = []
         self._before: dict[Any, tuple[Place, Any]] = {}
         self._kept: list[tuple[Any, Guard]] = []
         self._copies: dict[int, Any] = {}
@@ -143,6 +144,7 @@ class Surroundings:
             self._objects[id(value)] = value
             if is_torch_tensor(value) or _keeps_its_own_books(value):
                 continue
+            self._owners.append(value)
             for place in _places_of(value):
                 self._before[place.key] = place, place.get()
                 pending.append(place.get())
@@ -180,7 +182,7 @@ class Surroundings:
 
     def assigned(self) -> list[tuple[Place, Any]]:
         """Each place that has a new value, with the one that it had."""
-        now = {place.key: place for value in self._objects.values() for place in _places_of(value)}
+        now = {place.key: place for value in self._owners for place in _places_of(value)}
         places = {**now, **{key: place for key, (place, _) in self._before.items()}}
         pairs = [
             (place, self._before.get(key, (place, UNBOUND))[1]) for key, place in places.items()

@@ -9,19 +9,24 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from tensorscript.frontend.callbacks import Predict, call_outside
+from tensorscript.frontend.callbacks import call_outside
 from tensorscript.frontend.core import library
-from tensorscript.frontend.core.values import Opaque
+from tensorscript.frontend.core.values import Opaque, is_static
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.names import ClassRef
 from tensorscript.ir.quantized import Quantized, is_quantized
+
+# From a function and the spec of its arguments to the spec of its result.
+Predict = Callable[[Callable[..., Any], specs.Spec], specs.Spec]
 
 # Each stands for all that comes at run time in one trial. What two trials agree on is fixed.
 _TRIAL_SIZES = (24, 60)
@@ -48,23 +53,31 @@ def any_quantized(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return any(map(is_quantized_tensor, tree_leaves((args, kwargs))))
 
 
-def _passed(value: Any) -> Any:
-    """The evaluator's value. PyTorch takes a tuple wherever it takes a list."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_passed, value))
-    return value if is_quantized(value) else library.from_library(value)
-
-
 def call_pytorch(
     name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], predict: Predict
 ) -> Any:
-    named = {key: _passed(value) for key, value in kwargs.items()}
-    return library.to_library(call_outside(name, function, _passed(tuple(args)), named, predict))
+    """Only what comes at run time is passed through the graph, so a trial sees the real rest."""
+    leaves, structure = tree_flatten((tuple(args), kwargs))
+    is_staged = [isinstance(leaf, RunTimeList) or not is_static(leaf) for leaf in leaves]
+    fixed = [None if staged else leaf for leaf, staged in zip(leaves, is_staged, strict=True)]
+
+    def with_the_rest(*values: Any) -> Any:
+        given = iter(values)
+        filled = [next(given) if staged else x for x, staged in zip(fixed, is_staged, strict=True)]
+        positional, named = tree_unflatten(filled, structure)
+        return function(*positional, **named)
+
+    passed = [library.from_library(leaf) for leaf in compress(leaves, is_staged)]
+    result = call_outside(name, with_the_rest, passed, {}, partial(predict, with_the_rest))
+    return library.to_library(result)
 
 
 def call_pure(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A call of one of PyTorch's own functions, which does nothing but compute."""
-    return call_pytorch(name, function, args, kwargs, partial(_tried_twice, name, function))
+    writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    if writes and is_quantized(args[0]):
+        raise CompileError(f"{name} would change a quantized attribute", "Assign a new one.")
+    return call_pytorch(name, function, args, kwargs, partial(_tried_twice, name))
 
 
 def example_of(spec: specs.Spec, size: int) -> Any:
@@ -74,11 +87,12 @@ def example_of(spec: specs.Spec, size: int) -> Any:
         return torch.ones(shape, dtype=getattr(torch, tensor.dtype))
     match spec:
         case specs.Constant():
-            return spec.value.clone() if is_quantized(spec.value) else spec.value
+            return spec.value
         case specs.Number():
             return {"bool": True, "int": size, "float": 1.0}[spec.name]
         case specs.Tuple():
-            return tuple(example_of(item, size) for item in spec.items)
+            parts = tuple(example_of(item, size) for item in spec.items)
+            return slice(*parts) if spec.cls.resolve() is slice else parts
         case specs.Record():
             items = [example_of(field, size) for field in spec.fields]
             return items if spec.container == "list" else dict(zip(spec.keys, items, strict=True))
@@ -173,10 +187,10 @@ def _declared(kind: Any, fake: Any, tensor: specs.Spec) -> specs.Spec:
     return _SCHEMA_TYPES.get(kind.kind(), specs.Opaque(ClassRef.of(object)))
 
 
-def declared_result(schema: Any, operator: Any, taken: specs.Spec) -> specs.Spec:
-    """By the schema, and by the fake kernel of the operator if that is given and has one."""
+def declared_result(schema: Any, function: Any, taken: specs.Spec, *, fake: bool) -> specs.Spec:
+    """By the schema and, with `fake`, by the operator's fake kernel if it has one."""
     kinds = [result.type for result in schema.returns]
     if not kinds:
         return specs.NONE
     kind = kinds[0] if len(kinds) == 1 else torch._C.TupleType(kinds)
-    return _declared(kind, operator and _faked(operator, taken), _likely_tensor(taken))
+    return _declared(kind, _faked(function, taken) if fake else None, _likely_tensor(taken))

@@ -63,7 +63,9 @@ def _schema_of(target: Any, name: str) -> Any:
 
 @method(torch._C.ScriptClass, "__call__")
 def _construct(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    return foreign.call_pytorch("torch.classes", cls, args, kwargs, lambda _: foreign.SCRIPT_OBJECT)
+    return foreign.call_pytorch(
+        "torch.classes", cls, args, kwargs, lambda *_: foreign.SCRIPT_OBJECT
+    )
 
 
 @method(torch.ScriptObject, "__getattr__")
@@ -76,7 +78,7 @@ def _member(target: Any, name: str) -> Any:
         )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        predict = partial(foreign.declared_result, found, None)
+        predict = partial(foreign.declared_result, found, fake=False)
         title = f"torch.classes.{name}"
         return foreign.call_pytorch(title, _call_by_name, [target, name, *args], kwargs, predict)
 

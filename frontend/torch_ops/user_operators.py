@@ -123,7 +123,7 @@ def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
             if isinstance(error, NeedsStatic) and session().unrollable:
                 raise  # It may compile once a loop around it is unrolled.
             warnings.warn(f"the operator {name} stays in Python, because {error}", stacklevel=1)
-    predict = partial(foreign.declared_result, overload._schema, overload)
+    predict = partial(foreign.declared_result, overload._schema, fake=True)
     return foreign.call_pytorch(name, overload, args, kwargs, predict)
 
 

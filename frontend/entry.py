@@ -82,22 +82,27 @@ def build_graphs(
         raise ArgumentError(
             f"dynamic= names '{name}', but the parameters are {', '.join(sorted(known))}"
         )
+    typed = [(it, signatures.with_dynamic(parameters, dynamic or {})) for it, parameters in typed]
+    return [translation.graph for translation in translate_together(typed, owner)]
+
+
+def translate_together(
+    typed: Sequence[tuple[Any, Sequence[Parameter]]], owner: Any = None
+) -> list[Translation]:
+    """Translate each callable for its parameters, until they all have the same state."""
     lessons = Lessons()
     found: list[Translation] = []
     assumed_holes = False
     while not found or not _agree(found, assumed_holes == lessons.makes_holes):
         assumed_holes = lessons.makes_holes
-        found = [
-            translate(program, signatures.with_dynamic(parameters, dynamic or {}), lessons, owner)
-            for program, parameters in typed
-        ]
+        found = [translate(program, parameters, lessons, owner) for program, parameters in typed]
     for translation in found:
         if translation.certain_failure is not None:
             reason, chain = translation.certain_failure
             raise CompileError(
                 f"the program raises for all arguments like the examples: {reason}", "", chain
             )
-    return [translation.graph for translation in found]
+    return found
 
 
 def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:

@@ -9,8 +9,7 @@ from tensorscript.archive.container import Source
 from tensorscript.archive.contents import Contents, MethodContents, Script, Weight
 from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.building import used_weights
-from tensorscript.frontend.core.session import Lessons
-from tensorscript.frontend.entry import Translation, translate
+from tensorscript.frontend.entry import Translation, translate_together
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
@@ -56,16 +55,6 @@ def _translated(program: Any, entries: Sequence[Entry]) -> list[Translation]:
     with suppress(CompileError):
         return translate_together(general, program)
     return translate_together(entries, program)
-
-
-def translate_together(entries: Sequence[Entry], owner: Any) -> list[Translation]:
-    lessons = Lessons()
-    while True:
-        assumed_holes = lessons.makes_holes
-        found = [translate(callee, parameters, lessons, owner) for callee, parameters in entries]
-        same_state = all(it.graph.schema.state == found[-1].graph.schema.state for it in found)
-        if same_state and assumed_holes == lessons.makes_holes:
-            return found
 
 
 def _of_module(module: Any, translations: Sequence[Translation]) -> Script:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import tensorscript as ts
+
 needs_c = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
 WEIGHT = np.arange(4096, dtype=np.float32).reshape(64, 64) / 4096
@@ -71,7 +73,7 @@ class Sampler:
         return total[0, 0] > 2
 
     def project(self, x):
-        return x @ WEIGHT
+        return ts.wait(ts.fork(np.matmul, x, WEIGHT / 2)) + x @ WEIGHT / 2
 
     def fail(self, how, number):
         if how == 0:

@@ -61,7 +61,8 @@ class Context(enum.IntEnum):
     TASKS = 13  # the newest forked call that has not been waited for, or 0
     CALL = 14  # the caller's context, which a worker's stands in for
     FAILURE = 15  # in the caller's context: the status with which any thread has ended the call
-    FREE_LISTS = 16
+    LAST_LOOKED = 16  # when the fuel last ran out, in milliseconds
+    FREE_LISTS = 17
     # The arguments on entry. On exit, the results or the details of the failed check.
     VALUES = FREE_LISTS + SIZE_CLASSES
 

@@ -1,7 +1,6 @@
 import errno
 import io
 import mmap
-import os
 import platform
 import shutil
 import zipfile
@@ -262,26 +261,35 @@ def test_native_false_uses_none_of_the_archives_code(halving_archive, tmp_path):
     assert_equal(loaded(X, 0.3), halve_until(X, 0.3))
 
 
-def test_a_full_disk_leaves_the_earlier_file_whole(halving, tmp_path, monkeypatch):
-    def fail(descriptor):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+def test_a_full_disk_leaves_the_earlier_file_whole(halving_archive, tmp_path):
+    """A limit on the size of files makes the same writes fail as a full disk does."""
     (tmp_path / "a.tsa").write_bytes(b"earlier")
-    monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(OSError, match="No space"):
-        halving.save(tmp_path / "a.tsa")
+    size = halving_archive.stat().st_size
+    source = (
+        "import resource, tensorscript as ts\n"
+        f"loaded = ts.load({str(halving_archive)!r})\n"
+        f"for room in ({size - 1}, {size // 2}, 0):\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))\n"
+        "    try:\n"
+        "        loaded.save('a.tsa')\n"
+        "    except OSError as error:\n"
+        "        print(error.errno)"
+    )
+    assert run_python(source, tmp_path, ["torch"]).split() == [str(errno.EFBIG)] * 3
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
 
 
-def test_dying_during_a_save_leaves_the_earlier_file_whole(halving_archive, tmp_path):
+def test_a_kill_during_a_save_leaves_the_earlier_file_whole(halving_archive, tmp_path):
     (tmp_path / "a.tsa").write_bytes(b"earlier")
     source = (
-        "import os, zipfile, tensorscript as ts\n"
+        "import os, signal, zipfile, tensorscript as ts\n"
         f"loaded = ts.load({str(halving_archive)!r})\n"
-        "zipfile.ZipFile.close = lambda self: os._exit(0)\n"
-        "loaded.save('a.tsa')"
+        "if os.fork() == 0:\n"
+        "    zipfile.ZipFile.close = lambda self: signal.raise_signal(signal.SIGKILL)\n"
+        "    loaded.save('a.tsa')\n"
+        "print(os.waitstatus_to_exitcode(os.wait()[1]))"
     )
-    run_python(source, tmp_path)
+    assert run_python(source, tmp_path, ["torch"]) == "-9"
     assert (tmp_path / "a.tsa").read_bytes() == b"earlier"
 
 

@@ -1,5 +1,7 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -74,8 +76,12 @@ def test_a_damaged_entry_is_made_again(folder):
     assert [is_hit("a"), is_hit("a")] == [False, True]
 
 
-def test_writers_and_evictions_may_race(folder):
-    with ThreadPoolExecutor(4) as pool:
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize(
+    "executor", [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=get_context("fork"))]
+)
+def test_writers_and_evictions_may_race(folder, executor):
+    with executor(4) as pool:
         assert not all(list(pool.map(is_hit, "abcde" * 8)))
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
 

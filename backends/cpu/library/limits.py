@@ -5,14 +5,17 @@ from tensorscript.backends.cpu.library.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
 STACK_BYTES = 2 << 20  # what recursion may use; a thread usually has 8 MB
-_FULL_TANK = 4096
+# A slow loop gets little fuel, and so looks after each trip. A quick one seldom reads the clock.
+_FULL_TANK, _LOW_TANK = 4096, 256
+_QUICK_MILLISECONDS = 2
 _ASKING_MILLISECONDS = 100
 _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
 
 
 def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
     context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
-    context[Context.FUEL], context[Context.DEPTH_LIMIT] = _FULL_TANK, depth_limit
+    context[Context.FUEL], context[Context.DEPTH_LIMIT] = _LOW_TANK, depth_limit
+    context[Context.LAST_LOOKED] = 0
     context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - STACK_BYTES
 
 
@@ -62,6 +65,9 @@ def may_go_on(context: tir.Pointer) -> bool:
     time = tir.stack("int64", 2)
     tir.extern("clock_gettime", "int32", tir.constant(_CLOCK_REALTIME, "int32"), time)
     now, last = time[0] * 1000 + time[1] // 1_000_000, context[Context.LAST_ASKED]
+    is_quick = abs(now - context[Context.LAST_LOOKED]) <= _QUICK_MILLISECONDS
+    context[Context.FUEL] = tir.select(is_quick, _FULL_TANK, _LOW_TANK)
+    context[Context.LAST_LOOKED] = now
     with tir.if_(abs(now - last) >= _ASKING_MILLISECONDS):
         context[Context.LAST_ASKED] = now
         with (

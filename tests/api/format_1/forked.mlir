@@ -1,0 +1,26 @@
+builtin.module attributes {ts.signature = "[\22forked\22, [[\22x\22, {\22Tensor\22: [\22torch\22, \22float32\22, [3]]}, \22POSITIONAL_OR_KEYWORD\22, {\22object\22: \22inspect:_empty\22}]], {\22Tuple\22: [[{\22Tensor\22: [\22torch\22, \22float32\22, [3]]}, {\22Tensor\22: [\22torch\22, \22bfloat16\22, [3]]}, {\22Tuple\22: [[{\22Tensor\22: [\22torch\22, \22float32\22, [3]]}, {\22Tensor\22: [\22torch\22, \22float32\22, [3]]}], {\22class\22: \22numpy:complexfloating\22}, [\22real\22, \22imag\22]]}], {\22class\22: \22builtins:tuple\22}, []]}, {\22Record\22: [{\22class\22: \22builtins:dict\22}, \22dict\22, [], []]}, [], []]"} {
+  func.func @main(%x: !ts.tensor<torch, float32, [3]> loc(unknown)) -> (!ts.tensor<torch, float32, [3]>, !ts.tensor<torch, bfloat16, [3]>, !ts.tensor<torch, float32, [3]>, !ts.tensor<torch, float32, [3]>) {
+    %0 = ts.fork() : !ts.list<!ts.tensor<torch, float32, [3]>> do {
+      %1 = ts.constant() {value = "2"} : !ts.int loc("format_1_programs.py":92:11)
+      %2 = ts.full(%1) : !ts.tensor<torch, float32, []> loc("format_1_programs.py":92:11)
+      %3 = ts.mul(%x, %2) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":92:11)
+      %4 = ts.list(%3) : !ts.list<!ts.tensor<torch, float32, [3]>> loc("format_1_programs.py":96:15)
+      ts.yield(%4) loc("format_1_programs.py":96:15)
+    } loc("format_1_programs.py":96:15)
+    %5 = ts.fork() : !ts.list<!ts.tensor<torch, float32, [3]>> do {
+      %6 = ts.constant() {value = "3"} : !ts.int loc("format_1_programs.py":92:11)
+      %7 = ts.full(%6) : !ts.tensor<torch, float32, []> loc("format_1_programs.py":92:11)
+      %8 = ts.mul(%x, %7) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":92:11)
+      %9 = ts.list(%8) : !ts.list<!ts.tensor<torch, float32, [3]>> loc("format_1_programs.py":96:15)
+      ts.yield(%9) loc("format_1_programs.py":96:15)
+    } loc("format_1_programs.py":96:15)
+    %10 = ts.constant() {value = "0"} : !ts.int loc("format_1_programs.py":97:11)
+    %11 = ts.get(%0, %10) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":97:11)
+    %12 = ts.get(%5, %10) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":97:33)
+    %13 = ts.add(%11, %12) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":97:11)
+    %14 = ts.cast(%x) : !ts.tensor<torch, bfloat16, [3]> loc("format_1_programs.py":97:54)
+    %15 = ts.copy(%x) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":97:68)
+    %16 = ts.copy(%x) : !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":97:68)
+    func.return %13, %14, %15, %16 : !ts.tensor<torch, float32, [3]>, !ts.tensor<torch, bfloat16, [3]>, !ts.tensor<torch, float32, [3]>, !ts.tensor<torch, float32, [3]> loc("format_1_programs.py":95:0)
+  } loc(unknown)
+} loc(unknown)

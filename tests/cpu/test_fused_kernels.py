@@ -1,4 +1,4 @@
-"""Attention, joins that are never stored, and weights that are kept in 16 bits."""
+"""Programs that reach one schedule each, against the interpreter."""
 
 import numpy as np
 import pytest
@@ -113,3 +113,37 @@ def test_weights_take_half_the_room_only_if_nothing_is_lost(dtype, size):
     restored = unpacked(packed, code.metadata["unpack"][name]["steps"])
     np.testing.assert_array_equal(restored, model.table.detach().numpy(), strict=True)
     assert_runs_alike(model, calls)
+
+
+def test_sorting_keys_that_differ_only_in_their_last_bits():
+    def order(keys):
+        return np.argsort(keys, kind="stable")
+
+    rng = np.random.default_rng(0)
+    clusters = rng.integers(-2, 2, 3000) << 60 | rng.integers(0, 3, 3000) << 30
+    calls = [(clusters | rng.integers(0, 50, 3000),), (clusters[:70],), (np.ones(99, "int64"),)]
+    assert_runs_alike(order, calls)
+
+
+def best_of_each(scores, steps):
+    best, place = (scores[:, :, None] + steps).max(1)
+    return best, place, (scores.exp() * scores.sigmoid()).cumsum(1), scores.argmin(1)
+
+
+@pytest.mark.parametrize(("states", "target"), [(21, "cpu"), (100, "cpu"), (21, "x86-64-v3")])
+def test_reductions_of_odd_lengths_find_the_first_nan(states, target):
+    scores, steps = torch.randn(4, states), torch.randn(states, states)
+    unusual = scores.clone()
+    unusual[0, [3, states - 1]], unusual[1], unusual[2, -2:] = np.nan, -np.inf, np.inf
+    assert_runs_alike(
+        best_of_each, [(scores, steps), (scores[:3], steps), (unusual, steps)], target
+    )
+
+
+@pytest.mark.parametrize("target", ["cpu", "x86-64-v3"])
+def test_an_inverted_residual_block(target):
+    nn = torch.nn
+    layers = [nn.Conv2d(8, 150, 1), nn.Conv2d(150, 150, 5, 2, 2, groups=150), nn.MaxPool2d(3, 1, 1)]
+    model = nn.Sequential(*layers, nn.Conv2d(150, 70, 1))
+    calls = [(torch.randn(1, 8, *size),) for size in [(23, 37), (3, 2), (14, 14)]]
+    assert_runs_alike(model, calls, target)

@@ -91,6 +91,20 @@ def test_lanes_part_in_loops_and_branches(target):
     assert_exact(escapes, calls, "lanes", target)
 
 
+def around(x, count, reach):
+    out = np.zeros(count)
+    for i in range(count):
+        out[i] = x[(i + reach) % len(x)] + x[max(i - 3, 0) % 7] - x[min(i - 1, len(x) - 1)]
+    return out
+
+
+def test_indices_that_wrap_round_or_are_clamped():
+    def calls():
+        return [(floats(n), count, reach) for n, count, reach in [(40, 40, 1), (9, 50, -30)]]
+
+    assert_exact(around, calls, "lanes")
+
+
 def knapsack(weights, values, room, step):
     best = np.zeros(room + 1)
     for i in range(len(weights)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion import strided
 from tensorscript.backends.cpu.fusion.costs import (
+    is_elementary,
     node_cost,
     total_cost,
     usual_extent,
@@ -24,6 +25,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
     replace,
     walk,
 )
+from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 
 _LIGHT_BODY = 12  # cycles; a heavier body is not worth a second copy, or wider vectors
@@ -150,6 +152,25 @@ class VectorPlan:
 SCALAR_PLAN = VectorPlan((Piece(1),))
 
 
+def _repays_pairs(axis: Axis, nodes: Sequence[Expr], vector_bytes: int) -> bool:
+    """Two vectors at once, since one math function waiting for another leaves units idle."""
+    target = tir.current_target()
+    functions = [n.function for n in nodes if isinstance(n, Apply) and is_elementary(n.function)]
+    has_room = target.registers >= 32 and vector_bytes == target.vector_bytes
+    is_long = usual_extent(axis) >= _MOST_LANES
+    return has_room and is_long and len(functions) > 1 and ops.PowOp not in functions
+
+
+def _in_registers(count: int, lanes: int, can_mask: bool) -> list[Piece]:
+    """LLVM takes apart a vector that a loop carries, unless it fits in 1, 2 or 4 registers."""
+    whole = 1 << count.bit_length() - 1
+    if count <= lanes or count == whole:
+        return [Piece(count)]
+    if can_mask:
+        return [Piece(2 * whole, is_masked=True)]
+    return [Piece(whole), *_in_registers(count - whole, lanes, can_mask)]
+
+
 def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> VectorPlan:
     """A light body that accumulates takes several registers at once, to hide their latency."""
     target, lanes, nodes = tir.current_target(), lanes_for(roots), _inside(roots, [axis])
@@ -157,18 +178,24 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
     steps = dict.fromkeys(load.offset.step(axis) for load in loads)
     usual_steps = tuple(step for step in steps if step and usual_step(step) != step)
     is_light = sum(node_cost(node, axis, lanes) for node in nodes) <= _LIGHT_BODY
-    accumulates = accumulates or any(isinstance(node, Loop) for node in nodes)
+    has_loops = any(isinstance(node, Loop) for node in nodes)
+    accumulates = accumulates or has_loops
     widest = max((tir.item_size(n.dtype) for n in nodes if isinstance(n, Load | Apply)), default=8)
     wide = max(lanes, min(4 * target.vector_bytes // widest, _MOST_LANES)) if is_light else lanes
+    if _repays_pairs(axis, nodes, lanes * widest):
+        lanes = wide = 2 * lanes
     extent = axis.extent.constant
+    known = [usual_step(step).constant for step in steps if step]
+    has_shuffles = any(step != 1 and strided.is_short(step) for step in known)
+    has_cheap_masks = "avx512bw" in target.features
     if extent is not None:
         main = extent if extent <= wide else wide if accumulates else lanes
         pieces = [Piece(count) for count in (main, extent % max(main, 1)) if count]
+        if accumulates and pieces:
+            can_mask = has_loops and has_cheap_masks and set(known) <= {0, 1}
+            pieces[-1:] = _in_registers(pieces[-1].lanes, target.vector_bytes // widest, can_mask)
     else:
         has_narrow = any(tir.item_size(load.dtype) < 4 for load in loads)
-        known = [usual_step(step).constant for step in steps if step]
-        has_shuffles = any(step != 1 and strided.is_short(step) for step in known)
-        has_cheap_masks = "avx512bw" in target.features
         if not (has_cheap_masks or (target.has_masks and not has_narrow)):
             pieces = [Piece(lanes), Piece(1)]
         elif has_cheap_masks and not is_light and not has_shuffles:

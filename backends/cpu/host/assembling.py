@@ -165,13 +165,18 @@ def _scan(frame: Frame, op: ops.ScanOp) -> None:
     dtype = accumulated(source.dtype)
     totals = result if dtype == source.dtype else frame.allocate(dtype, sizes)
     with tir.if_(frame.evaluate(sizes[axis]) > 0):
-        fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
+        if isinstance(source, Formula) and totals.strides[axis] == 1:
+            # The totals along a row are scalars, but the formula can run in vectors.
+            fill(frame, totals, converted(source, dtype))
+            source = totals
+        else:
+            fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
         axes, before = new_axes((*sizes[:axis], sizes[axis] - 1, *sizes[axis + 1 :]))
         here = (*before[:axis], before[axis] + 1, *before[axis + 1 :])
         total = Apply(COMBINING[op.combine.data], [totals.at(before), cast(source.at(here), dtype)])
         run_nest(frame, Nest(axes, totals.at(here), total, before[axis].axes))
     if totals is not result:
-        fill(frame, result, converted(totals, source.dtype))
+        fill(frame, result, converted(totals, result.dtype))
 
 
 def _nonzero(frame: Frame, op: ops.NonzeroOp) -> None:

@@ -5,6 +5,7 @@ and leave memory as it was. They do so if one would read what another has yet to
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -12,7 +13,7 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion.costs import usual_step
 from tensorscript.backends.cpu.fusion.expressions import Expr, Index, Load, walk
 from tensorscript.backends.cpu.fusion.scope import Lanes, Scope
-from tensorscript.backends.cpu.fusion.tensors import Stored
+from tensorscript.backends.cpu.fusion.tensors import Stored, new_axes
 from tensorscript.backends.cpu.host import overlaps
 from tensorscript.backends.cpu.host.lane_plans import Cell, Computed, LanePlan
 
@@ -21,6 +22,18 @@ def give_up_if(condition: tir.Value) -> None:
     if tir.known(condition) is not False:
         with tir.if_(tir.any_lane(condition), likely=False):
             tir.return_(False)
+
+
+def _load_if_dense(pointer: Any, offsets: tir.Value, active: tir.Value) -> tir.Value:
+    """A gather, unless the offsets turn out to be consecutive."""
+    first, lanes = tir.extract(offsets, 0), offsets.lanes
+    found = tir.Variable(tir.constant(0, pointer.dtype, lanes))
+    is_apart = tir.wrapping("sub", offsets, tir.ramp(0, 1, lanes)) != first
+    with tir.if_(tir.any_lane(is_apart & active), likely=False):
+        found.set(pointer.gather(offsets, active))
+    with tir.else_():
+        found.set(pointer.load(first, lanes, active))
+    return found.get()
 
 
 class LaneMemory:
@@ -65,8 +78,9 @@ class LaneMemory:
         for cell in self._cells_near(view):
             size, (low, high) = tir.item_size(element.dtype), self._ranges[cell]
             address = self._value(element.pointer).address + self._value(element.offset) * size
-            is_inside = (address > low - size) & (address < high)
-            with tir.if_(~self._is_in_step(element, cell, may_lead=True)):
+            is_safe = self._are_apart(view, cell) | self._is_in_step(element, cell, may_lead=True)
+            with tir.if_(~is_safe):
+                is_inside = (address > low - size) & (address < high)
                 give_up_if(is_inside & active if is_inside.lanes > 1 else is_inside)
         return self._load(element, active)
 
@@ -90,6 +104,13 @@ class LaneMemory:
     def _cells_near(self, view: SSAValue) -> list[Cell]:
         may_alias = self.plan.frame.program.aliases.may_alias
         return [cell for cell in self._ranges if may_alias(view, cell.name)]
+
+    def _are_apart(self, view: SSAValue, cell: Cell) -> tir.Value:
+        """Whether their whole tensors are."""
+        tensors = (self.plan.tensor(self.plan.root_of(name)) for name in (view, cell.name))
+        read, written = (tensor.at(new_axes(tensor.sizes)[1]) for tensor in tensors)
+        assert isinstance(read, Load) and isinstance(written, Load)
+        return overlaps.are_apart(self.plan.frame, written, [read])
 
     def _is_in_step(self, element: Load, cell: Cell, *, may_lead: bool) -> tir.Value:
         """Whether it moves as the cell does, and lies between its elements or ahead of them."""
@@ -120,6 +141,8 @@ class LaneMemory:
 
     def _load(self, element: Load, active: tir.Value) -> tir.Value:
         step = element.offset.step(self.plan.axis)
+        if step is None and self.plan.is_mostly_dense(element.offset):
+            return _load_if_dense(self._value(element.pointer), self._value(element.offset), active)
         if step is None or usual_step(step).constant in (0, 1, -1) or active is not self.present:
             return self._value(element, active)
         # Single loads are quicker than a gather. Absent lanes repeat the last.

@@ -11,7 +11,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.analysis.boundaries import joins
-from tensorscript.backends.cpu.fusion.costs import function_cost, is_elementary, usual_step
+from tensorscript.backends.cpu.fusion.costs import (
+    function_cost,
+    is_elementary,
+    is_usually_one,
+    usual_step,
+)
 from tensorscript.backends.cpu.fusion.expressions import ZERO, Axis, Expr, Index, Load
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor
 from tensorscript.backends.cpu.host import overlaps, wavefronts
@@ -24,6 +29,7 @@ CONVERSIONS = (ops.CastOp, ops.CopyOp, ops.FullOp, ops.ItemOp)
 
 _COMPUTING = (*CONVERSIONS, ops.ElementwiseOp, ops.ConstantOp, ops.UndefinedOp, ops.OverflowsOp)
 _OTHERS = (ops.SelectOp, ops.CheckOp, ops.WriteOp, ops.IfOp, ops.LoopOp, ops.YieldOp)
+_CLAMPING = (ops.ModOp, ops.MaxOp, ops.MinOp, ops.WhereOp)
 _LEAST_TRIPS = 4
 _LEAST_RECORD_TRIPS = 96  # in fewer, a record changes too often
 _MOST_OPERATIONS = 400
@@ -115,12 +121,11 @@ def _joins_scalars(frame: Frame, op: Operation) -> bool:
     return all(isinstance(name.type, NumberType) or is_element(name) for _, name in joins(op))
 
 
-def counts_from_end(op: Operation | Block) -> bool:
-    """Whether it is `i + size if i < 0 else i`, for an index."""
+def _counts_from_end(op: Operation | Block) -> bool:
+    """Whether it is `i + size if i < 0 else i`."""
     if not (isinstance(op, ops.WhereOp) and isinstance(test := op.operands[0].owner, ops.LtOp)):
         return False
-    is_index = any(isinstance(use.operation, ops.SelectOp) for use in op.result.uses)
-    return is_index and test.lhs is op.operands[2] and ops.constant_number(test.rhs) == 0
+    return test.lhs is op.operands[2] and ops.constant_number(test.rhs) == 0
 
 
 class LanePlan:
@@ -206,11 +211,38 @@ class LanePlan:
         )
 
     def is_taken_as_positive(self, op: Operation | Block) -> bool:
-        """Whether the lanes give up if this index is negative, so that it moves evenly."""
-        if not (isinstance(op, Operation) and counts_from_end(op)):
+        """Whether the lanes give up if this index is negative, so that a cell moves evenly."""
+        if not (isinstance(op, ops.WhereOp) and _counts_from_end(op)):
             return False
+        users = [use.operation for use in op.result.uses]
+        sources = [user.source for user in users if isinstance(user, ops.SelectOp)]
+        is_written = self.frame.program.aliases.is_written_inside
         step = self.position(op.operands[2]).step(self.axis)
-        return step is not None and step != 0
+        return step is not None and step != 0 and any(is_written(v, self.loop) for v in sources)
+
+    def is_mostly_dense(self, position: Index) -> bool:
+        """Whether it grows by 1 with each trip, except where it wraps round or is clamped."""
+        step = position.step(self.axis)
+        moving = [atom for atom in position.children if self.axis in atom.axes]
+        if step is not None or len(moving) != 1 or not isinstance(atom := moving[0], Computed):
+            return step == 1
+        factor = Index(
+            {
+                tuple(a for a in m if a is not atom): f
+                for m, f in position.terms.items()
+                if atom in m
+            }
+        )
+        op = atom.name.owner
+        if not (isinstance(op, _CLAMPING) and is_usually_one(factor) and self.is_own(atom.name)):
+            return False
+        return any(
+            self._is_steady_int(v) and self.is_mostly_dense(self.position(v)) for v in op.operands
+        )
+
+    def wraps_round(self, op: ops.ModOp) -> bool:
+        """Whether it is likely to be the remainder of an index that has just passed an end."""
+        return self._is_steady_int(op.lhs) and self.is_mostly_dense(self.position(op.lhs))
 
     def cell_at(self, element: Expr) -> Cell | None:
         return next((c for c in self.cells if overlaps.is_same_element(element, c.place)), None)
@@ -227,11 +259,16 @@ class LanePlan:
                     return False
         return bool(self.cells or self.loop.results)
 
+    def root_of(self, view: SSAValue) -> SSAValue:
+        """The tensor that the loop indexes to get this view."""
+        while view in self._own and isinstance(view.owner, ops.SelectOp):
+            view = view.owner.source
+        return view
+
     def _add_cell(self, target: SSAValue) -> bool:
-        root = target
-        while root in self._own and isinstance(root.owner, ops.SelectOp):
-            root = root.owner.source
-        if root in self._own or not isinstance(tensor := self.tensor(target), Stored):
+        if self.root_of(target) in self._own or not isinstance(
+            tensor := self.tensor(target), Stored
+        ):
             return False
         place = tensor.at(())
         atoms, step = (
@@ -277,6 +314,8 @@ class LanePlan:
             return own, own
         if isinstance(op, ops.SelectOp):
             return (0, 0) if dims_of(op.result) else (1, self._access_cost(op.result))
+        if isinstance(op, ops.ModOp) and self.wraps_round(op):
+            return own, 8
         if is_elementary(type(op)):
             result = op.results[0]
             if isinstance(result.type, NumberType) or dtype_of(result) not in FLOATS:
@@ -289,4 +328,6 @@ class LanePlan:
         step = element.offset.step(self.axis)
         if step is not None and usual_step(step).constant in (1, -1):
             return 2
+        if self.is_mostly_dense(element.offset):
+            return 6
         return self.lanes * (4 if step is None or self.cell_at(element) else 1.5)

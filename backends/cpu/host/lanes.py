@@ -15,6 +15,7 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.lane_memory import LaneMemory, give_up_if
 from tensorscript.backends.cpu.host.lane_plans import CONVERSIONS, LanePlan
 from tensorscript.backends.cpu.kernels import elementwise
+from tensorscript.backends.cpu.kernels.approximation import unless
 from tensorscript.backends.cpu.library import limits
 from tensorscript.ir import ops, structure
 from tensorscript.ir.dtypes import FLOATS
@@ -143,9 +144,18 @@ class _Chunk:
         if self.plan.is_taken_as_positive(op):
             self._doubt(operands[0])
             return operands[2]
+        if isinstance(op, ops.ModOp) and self.plan.wraps_round(op):
+            return self._wrapped(*tir.unify(*operands))
         assert isinstance(op, ops.ElementwiseOp)
         is_exact = isinstance(op.result.type, NumberType) or isinstance(op, ops.MulOp)
         return elementwise.apply(type(op), operands, dtype, exact=is_exact)
+
+    def _wrapped(self, index: tir.Value, size: tir.Value) -> tir.Value:
+        """`index % size`, with no division if the index is within one size of its range."""
+        below, above = (tir.wrapping(sign, index, size) for sign in ("add", "sub"))
+        near = tir.select(index < 0, below, tir.select(index < size, index, above))
+        is_far = ((near < 0) | (near >= size)) & self.active
+        return unless(is_far, near, lambda: index % size)
 
     def _overflows(self, operation: str, lhs: tir.Value, rhs: tir.Value) -> tir.Value:
         if lhs.lanes == rhs.lanes == 1:

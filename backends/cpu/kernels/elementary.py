@@ -3,6 +3,7 @@
 NaN, infinities, signed zeros and subnormal numbers come out as they do in C.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -24,6 +25,7 @@ from tensorscript.backends.cpu.tir import Value
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 _BITS = {"float32": "int32", "float64": "int64"}
 _SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
+_MOST_DOUBLINGS = 160  # past so many, a float32 is 0 or infinite
 _HUGE = 2.0**55  # past it, 1 is lost in a sum
 _ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
 
@@ -35,7 +37,12 @@ def _power_of_two(exponent: Value, dtype: str) -> Value:
 
 def _scaled(x: Value, exponent: Value) -> Value:
     """`x * 2**exponent`, rounded once. The exponent is a whole float."""
-    if "avx512f" in tir.current_target().features and x.lanes * tir.item_size(x.dtype) == 64:
+    has_scaling, size = "avx512f" in tir.current_target().features, x.lanes * tir.item_size(x.dtype)
+    if has_scaling and size in (128, 256):
+        halves = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
+        low, high = (_scaled(tir.shuffle(x, half), tir.shuffle(exponent, half)) for half in halves)
+        return tir.shuffle(low, range(x.lanes), high)
+    if has_scaling and size == 64:
         name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == 'float32' else 'pd'}.512"
         every_lane, usual_rounding = tir.constant(-1, f"int{x.lanes}"), tir.constant(4, "int32")
         return tir.intrinsic(name, x.type, x, exponent, x, every_lane, usual_rounding)
@@ -110,24 +117,39 @@ def sigmoid(x: Value) -> Value:
     return tir.select(x < 0, small, 1) / (small + 1)
 
 
-def log(x: Value) -> Value:
+def _log_parts(x: Value) -> tuple[Value, Value]:
+    """`e` and `f` for which `x` is `2**e * (1 + f)`, between the square roots of 1/2 and 2."""
     info, bits = np.finfo(x.dtype), _BITS[x.dtype]
     is_subnormal = x < float(info.smallest_normal)
     normal = tir.select(is_subnormal, x * 2.0**info.nmant, x)
-    # Split into 2**e * m, with m between the square roots of 1/2 and 2.
     least = int(np.array(math.sqrt(0.5), x.dtype).view(bits))
     above = tir.wrapping("sub", normal.bitcast(bits), least)
     e = (above >> info.nmant).cast("int32").cast(x.dtype)
-    e = tir.select(is_subnormal, e - info.nmant, e)
     f = ((above & (1 << info.nmant) - 1) + least).bitcast(x.dtype) - 1
+    return tir.select(is_subnormal, e - info.nmant, e), f
+
+
+def _atanh_over_x(square: float) -> float:
+    return sum(square**k / (2 * k + 1) for k in range(12))
+
+
+def _wide_log2(x: Value) -> Value:
+    """Of a positive and finite float32, in float64, and with some bits to spare."""
+    e, f = (part.cast("float64") for part in _log_parts(x))
+    s = f / (f + 2)
+    terms = [term * float(2 / _LN2) for term in fit(_atanh_over_x, 0, 0.03, 4)]
+    return s * polynomial(s * s, terms) + e
+
+
+def log(x: Value) -> Value:
+    e, f = _log_parts(x)
     # log(1 + f) is 2 atanh(s), and 2s is f - fs.
     s = f / (f + 2)
     terms = 4 if x.dtype == "float32" else 10
     rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
     high, low = pieces(_LN2, 15, 2)
     result = e * high + (f - (s * (f - rest) - e * low))
-    unusual = tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
-    return tir.select((x > 0) & (x < math.inf), result, unusual)
+    return tir.select(_is_positive_number(x), result, _unusual_log(x))
 
 
 def log1p(x: Value) -> Value:
@@ -178,25 +200,46 @@ def erf(x: Value) -> Value:
     return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
 
 
-def _in_double(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
-    """A formula that loses a few bits serves for float32. float64 is left to the C library."""
+def _single_only(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
+    """float64 is left to the C library."""
 
     def function(*operands: Value) -> Value:
-        if operands[0].dtype == "float64":
-            return libm.call(name, *operands)
-        return formula(*(operand.cast("float64") for operand in operands)).cast("float32")
+        return libm.call(name, *operands) if operands[0].dtype == "float64" else formula(*operands)
 
     return function
 
 
+def _is_positive_number(x: Value) -> Value:
+    return (x > 0) & (x < math.inf)
+
+
+def _unusual_log(x: Value) -> Value:
+    return tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
+
+
+def _logarithm(of_two: float, x: Value) -> Value:
+    usual = (_wide_log2(x) * of_two).cast(x.dtype)
+    return tir.select(_is_positive_number(x), usual, _unusual_log(x))
+
+
 def _power(base: Value, exponent: Value) -> Value:
-    size = tir.select((abs(base) == 1) | (exponent == 0), 1, exp(exponent * log(abs(base))))
+    size = abs(base)
+    doublings = exponent.cast("float64") * _wide_log2(size)
+    doublings = tir.maximum(tir.minimum(doublings, _MOST_DOUBLINGS), -_MOST_DOUBLINGS)
+    whole = nearest(doublings)
+    r = ((doublings - whole) * float(_LN2)).cast(base.dtype)
+    grown = r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4)) + r
+    usual = _scaled(grown + 1, whole.cast(base.dtype))
+    at_end = tir.select((size == 0) == (exponent < 0), tir.constant(math.inf, base.dtype), 0)
+    at_end = tir.select((size == size) & (exponent == exponent), at_end, math.nan)
+    found = tir.select(_is_positive_number(size), usual, at_end)
+    found = tir.select((size == 1) | (exponent == 0), 1, found)
     is_whole = nearest(exponent) == exponent
     is_odd = is_whole & (nearest(exponent * 0.5) * 2 != exponent)
     has_no_root = (base < 0) & ~is_whole & ((base > -math.inf) | (exponent != exponent))
-    return tir.select(has_no_root, math.nan, tir.select(is_odd, copysign(size, base), size))
+    return tir.select(has_no_root, math.nan, tir.select(is_odd, copysign(found, base), found))
 
 
-log2 = _in_double("log2", lambda x: log(x) * float(1 / _LN2))
-log10 = _in_double("log10", lambda x: log(x) * math.log10(math.e))
-power = _in_double("pow", _power)
+log2 = _single_only("log2", functools.partial(_logarithm, 1.0))
+log10 = _single_only("log10", functools.partial(_logarithm, math.log10(2)))
+power = _single_only("pow", _power)

@@ -2,22 +2,26 @@
 
 Items become unsigned keys in the wanted order. A few positions are found without sorting:
 vectors of keys are compared with the worst one kept so far, and the rare better key is
-inserted among the kept. Otherwise a radix sort orders them all, a byte at a time.
+inserted among the kept. Otherwise a radix sort orders them by as many of their leading bits
+as tell most of them apart, and then each run of ties by the rest.
 """
 
 import math
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS, SIGNED
 
 _ALWAYS_FEW = 32
 _MAX_FEW, _FEW_SHARE = 256, 64  # up to so many are few, in a row so many times as long
-_DIGITS = 256
+_SHORT_RUN = 24  # is sorted by insertion
+_SPARE_BITS = 12
+_DIGIT_BITS = 5, 11  # the least and the most
 
 
 def scratch_bytes(length: Index) -> Index:
-    return 32 * length
+    return 24 * length
 
 
 def cycles(length: Index, count: Index) -> Index:
@@ -101,38 +105,100 @@ def _keep_best(keys: _Keys, length: Value, count: Value, out: Pointer, scratch: 
 
 
 def _radix_sort(keys: _Keys, length: Value, count: Value, out: Pointer, scratch: Pointer) -> None:
-    """Scratch holds two arrays of (key, position) pairs, which take turns as the source."""
-    pairs, starts = scratch.cast("int64"), tir.stack("int64", _DIGITS)
+    """Scratch holds the keys, the positions, and room for as many again."""
+    wide, order, spare = (scratch.cast("uint64") + n * length for n in range(3))
+    lanes = tir.current_target().lanes("uint64")
+    whole = length & -lanes
+    for start, stop, step in (0, whole, lanes), (whole, length, 1):
+        with tir.loop(start, stop, step) as index:
+            wide.store(index, keys.load(index, step).cast("uint64"))
+            order.store(index, tir.ramp(index, 1, step).cast("uint64"))
+    _sort_positions(wide, order, spare, length, _bit_length(length.cast("uint64")))
+    tir.copy_bytes(out, order, 8 * count)
+
+
+def _bit_length(number: Value) -> Value:
+    return 64 - tir.leading_zeros(number).cast("int64")
+
+
+@tir.routine(["uint64*", "uint64*", "uint64*", "int64", "int64"])
+def _sort_positions(
+    keys: Pointer, order: Pointer, spare: Pointer, length: Value, position_bits: Value
+) -> None:
+    """Sort rising positions by their keys. Meanwhile each holds its key's leading bits."""
+    with tir.if_(length <= _SHORT_RUN):
+        _insertion_sort(keys, order, length)
+        tir.return_()
+    low, high = tir.Variable(-1, "uint64"), tir.Variable(0, "uint64")
     with tir.loop(0, length) as index:
-        pairs[2 * index], pairs[2 * index + 1] = keys.load(index).cast("int64"), index
-    side = tir.Variable(0)
-    with tir.loop(0, keys.bits, 8) as shift:
-        source, target = pairs + side.get(), pairs + (2 * length - side.get())
+        key = keys[order[index].cast("int64")]
+        low.set(tir.minimum(low.get(), key))
+        high.set(tir.maximum(high.get(), key))
+    least, length_bits = low.get(), _bit_length(length.cast("uint64"))
+    all_bits = _bit_length(high.get() - least)
+    bits = tir.minimum(all_bits, tir.minimum(length_bits + _SPARE_BITS, 64 - position_bits))
+    dropped, raised = (n.cast("uint64") for n in (all_bits - bits, position_bits))
+    with tir.loop(0, length) as index:
+        order[index] |= (keys[order[index].cast("int64")] - least) >> dropped << raised
+    widest = tir.maximum(tir.minimum(length_bits - 1, _DIGIT_BITS[1]), _DIGIT_BITS[0])
+    passes = ceil_div(bits, widest)
+    digit_bits, ends = ceil_div(bits, tir.maximum(passes, 1)), (order.address, spare.address)
 
-        def bucket(index: Index) -> Pointer:
-            return starts + (source[2 * index] >> shift & _DIGITS - 1)
+    def after(done: Value) -> Pointer:
+        return tir.pointer_at(tir.select(done & 1 == 0, *ends), "uint64")
 
-        tir.zero_bytes(starts, 8 * _DIGITS)
-        with tir.loop(0, length) as index:
-            _take_next(bucket(index))
-        with tir.if_(bucket(0)[0] != length):
-            _running_starts(starts)
-            with tir.loop(0, length) as index:
-                target.store(2 * _take_next(bucket(index)), source.load(2 * index, 2))
-            side.set(2 * length - side.get())
-    with tir.loop(0, count) as index:
-        out[index] = pairs[side.get() + 2 * index + 1]
+    with tir.loop(0, passes) as done:
+        _distribute(
+            after(done), after(done + 1), length, position_bits + done * digit_bits, digit_bits
+        )
+    found, start, last = after(passes), tir.Variable(0), tir.Variable(after(passes)[0] >> raised)
+    with tir.loop(0, length) as index:
+        order[index] = found[index] & (1 << raised) - 1
+        following = tir.select(
+            index + 1 < length, found[tir.minimum(index + 1, length - 1)] >> raised, -1
+        )
+        with tir.if_(following != last.get(), likely=True):
+            first = start.get()
+            with tir.if_((index > first) & (dropped > 0), likely=False):
+                _sort_positions(
+                    keys, order + first, spare + first, index + 1 - first, position_bits
+                )
+            start.set(index + 1)
+        last.set(following)
 
 
-def _take_next(counter: Pointer) -> Value:
-    number = counter[0]
-    counter[0] = number + 1
-    return number
+def _insertion_sort(keys: Pointer, order: Pointer, length: Value) -> None:
+    with tir.loop(1, length) as index:
+        position, place = order[index], tir.Variable(index)
+        key = keys[position.cast("int64")]
+        with tir.forever():
+            here = place.get()
+            tir.break_if(here == 0)
+            tir.break_if(keys[order[here - 1].cast("int64")] <= key)
+            order[here] = order[here - 1]
+            place.set(here - 1)
+        order[place.get()] = position
 
 
-def _running_starts(counts: Pointer) -> None:
+@tir.routine(["uint64*", "uint64*", "int64", "int64", "int64"])
+def _distribute(source: Pointer, target: Pointer, length: Value, shift: Value, bits: Value) -> None:
+    """One stable pass, by the digit of so many bits."""
+    starts, digits = tir.stack("int64", 1 << _DIGIT_BITS[1]), 1 << bits
+
+    def take_next(item: Value) -> Value:
+        counter = starts + ((item >> shift.cast("uint64")).cast("int64") & digits - 1)
+        number = counter[0]
+        counter[0] = number + 1
+        return number
+
+    tir.zero_bytes(starts, 8 * digits)
+    with tir.loop(0, length) as index:
+        take_next(source[index])
     total = tir.Variable(0)
-    with tir.loop(0, _DIGITS) as digit:
-        count = counts[digit]
-        counts[digit] = total.get()
+    with tir.loop(0, digits) as digit:
+        count = starts[digit]
+        starts[digit] = total.get()
         total.set(total.get() + count)
+    with tir.loop(0, length) as index:
+        item = source[index]
+        target[take_next(item)] = item

@@ -23,10 +23,16 @@ _TAN_EIGHTH = math.tan(math.pi / 8)
 
 def _reduced(x: Value) -> tuple[Value, Value, Value]:
     """The nearest number of quarter turns, and the sine and cosine of what is left."""
-    is_single, rest = x.dtype == "float32", x.cast("float64")
-    turns = nearest(rest * float(2 / _PI))
-    for piece in pieces(_PI / 2, 33, 2 if is_single else 4):
-        rest = rest - turns * piece
+    is_single = x.dtype == "float32"
+    if is_single and tir.current_target().has_fma:
+        turns, rest = nearest(x * float(2 / _PI)), x
+        for piece in pieces(_PI / 2, 24, 3):
+            rest = tir.intrinsic("llvm.fma", x.type, *tir.unify(turns, -piece, rest))
+    else:
+        rest = x.cast("float64")
+        turns = nearest(rest * float(2 / _PI))
+        for piece in pieces(_PI / 2, 33, 2 if is_single else 4):
+            rest = rest - turns * piece
     r = rest.cast(x.dtype)
     square, terms = r * r, range(1, 6 if is_single else 9)
     odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])

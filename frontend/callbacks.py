@@ -86,8 +86,8 @@ def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
 
 
 def annotated_result(function: Any, taken: specs.Spec) -> specs.Spec:
-    like = next((leaf for leaf in taken.leaves if isinstance(leaf, specs.Tensor)), None)
-    tensor = like and specs.Tensor(like.kind, like.dtype, (None,) * len(like.dims))
+    like = next(filter(None, map(specs.as_one_tensor, specs.walk(taken))), None)
+    tensor = like and specs.in_parts(specs.Tensor(like.kind, like.dtype, (None,) * len(like.dims)))
     found = annotation_spec(type_hints(function).get("return", typing.Any), tensor)
     if found is None:
         # TorchScript takes an unannotated result to be a tensor, or None if nothing is returned.

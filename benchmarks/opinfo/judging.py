@@ -98,6 +98,9 @@ def _in_doubles(name: str, sample: Sample, like: list[Any]) -> list[Any]:
 def judge(name: str, sample: Sample, backend: str, dtype: str, dynamic: bool) -> tuple[str, str]:
     """A verdict and its reason. A right result has one if PyTorch's own is the less exact."""
     program, tensors = as_program(sample)
+    is_inside_a_storage = any(tensor.storage_offset() for tensor in tensors)
+    if backend == "onnx" and is_inside_a_storage and "as_strided" in name:
+        return "refused", "an input of an ONNX model has no storage around it"
     wanted = _comparable(name, as_program(sample)[0](*copy.deepcopy(tensors)))
     sizes = {
         f"t{index}": {axis: f"t{index}_{axis}" for axis in range(tensor.ndim)}
@@ -116,6 +119,6 @@ def judge(name: str, sample: Sample, backend: str, dtype: str, dynamic: bool) ->
     tolerance = TOLERANCES.get(dtype, 1e-3)
     if not (why := _difference(found, wanted, tolerance)):
         return "right", ""
-    if _difference(found, _in_doubles(name, sample, wanted), tolerance):
+    if is_inside_a_storage or _difference(found, _in_doubles(name, sample, wanted), tolerance):
         return "wrong", why
     return "right", "it agrees with PyTorch's result in doubles, and PyTorch's own does not"

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.staging.registry import implements, pure
+from tensorscript.frontend.staging.registry import compiled, implements, pure
+from tensorscript.frontend.torch_ops.parameters import unsupported
 
 
 def _answer(value: Any) -> Callable[..., Any]:
@@ -27,3 +28,16 @@ implements(torch._C._get_tracing_state, torch._C._log_api_usage_once)(_answer(No
 pure(
     torch._C._get_cudnn_enabled, torch.nn._reduction.get_enum, torch.nn._reduction.legacy_get_string
 )
+
+
+def _require_no_autocast(device: Any, enabled: bool) -> None:
+    """Autocast for another device does nothing to a program's tensors, which are on the CPU."""
+    if device == "cpu" and enabled is not False:
+        raise unsupported("autocast", "Convert the weights and inputs with `.bfloat16()`.")
+
+
+@implements(torch.autocast.__enter__)
+@compiled
+def _enter_autocast(self: Any) -> Any:
+    _require_no_autocast(self.device, self._enabled)
+    return self

@@ -67,8 +67,8 @@ def emit(cls: type[ops.Op], kind: Kind, operands: Sequence[Any], settings: dict[
 
 def _broadcasting(cls: type[ops.Op], operands: Sequence[Any], settings: dict[str, Any]) -> Any:
     """A size that was 1 in the graph's types may not be known here, so these check again."""
-    if cls is ops.CastOp:
-        return tensors.emit(ops.CastOp, *operands, **settings)
+    if cls is ops.CastOp or cls is ops.BitcastOp:
+        return tensors.emit(cls, *operands, **settings)
     if issubclass(cls, ops.ElementwiseOp):
         return tensors.elementwise(cls, *operands)
     if cls is ops.MatmulOp:

@@ -23,8 +23,16 @@ _SPACE_SIZE = 1 << 58
 
 def wait_before(frame: Frame, op: Operation) -> None:
     for claim in frame.program.claims.before.get(op, ()):
-        with tir.if_(frame.context[Context.TASKS] != 0):
+        with tir.if_(frame.context[Context.TASKS] != 0), tir.if_(_may_conflict(frame, claim)):
             limits.fail_unless(tasks.finish(frame.context, *_claim_words(frame, claim)))
+
+
+def _may_conflict(frame: Frame, claim: Claim) -> tir.Value | bool:
+    """In a deep recursion most forks have run at once, and their results need no search."""
+    if claim.space is not Space.RESULTS or claim.value is None or claim.writes:
+        return True
+    address = frame.register(claim.value)
+    return blocks.words_at(address).load(tasks.IS_AWAITED, mask=address != 0) != 0
 
 
 def _claim_words(frame: Frame, claim: Claim) -> list[tir.Value]:
@@ -65,7 +73,8 @@ def _awaiting_list(frame: Frame, result: SSAValue) -> tir.Value:
     step = abi.item_words(layout_of(item_type(result)))
     address: tir.Value = lists.new_list(frame.context, step, 1)
     limits.fail_unless(address != 0)
-    blocks.words_at(blocks.words_at(address)[Block.ITEMS])[0] = abi.UNDEFINED_OWNER
+    block = blocks.words_at(address)
+    block[tasks.IS_AWAITED], blocks.words_at(block[Block.ITEMS])[0] = 1, abi.UNDEFINED_OWNER
     return address
 
 

@@ -5,6 +5,8 @@ request. Every live block is on a ring, so that the end of a call frees them all
 an error.
 """
 
+from contextlib import nullcontext
+
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Block, Context, Status
@@ -75,16 +77,28 @@ def _add_to_count(block: tir.Pointer, change: int) -> tir.Value:
     return count
 
 
+def _drop_reference(block: tir.Pointer) -> tir.Value:
+    """Whether it was the last. No other thread can have reached a block that has only one."""
+    if not are_shared():
+        return _add_to_count(block, -1) == 0
+    was_last = tir.Variable(True)
+    with tir.if_(tir.atomic_load(block + Block.COUNT) != 1):
+        was_last.set(_add_to_count(block, -1) == 0)
+    return was_last.get()
+
+
 def release(context: tir.Pointer, owner: tir.Index) -> None:
     if tir.known(owner) is None:
-        _release(context, owner)
+        # Forked code passes many constant messages around, which need no call.
+        with tir.if_(owner > 0) if are_shared() else nullcontext():
+            _release(context, owner)
 
 
 @tir.routine([WORDS, "int64"])
 def _release(context: tir.Pointer, owner: tir.Value) -> None:
     with tir.if_(owner > 0, likely=True):
         block = words_at(owner)
-        with tir.if_(_add_to_count(block, -1) == 0):
+        with tir.if_(_drop_reference(block)):
             with tir.if_(block[Block.ITEM_WORDS] != 0, likely=False):
                 release_items(context, block, 0)
                 release(context, block[Block.STORE])

@@ -21,6 +21,7 @@ from tensorscript.backends.cpu.library.blocks import WORDS, words_at
 from tensorscript.backends.runtime.abi import HEADER_BYTES, WORD, Block, Context, Status
 
 CLAIM_WORDS = 3  # the first address, the one after the last, and whether it writes
+IS_AWAITED = Block.ROOM  # in a list that a task has yet to fill; other lists leave it 0
 _EVERYTHING = (0, 1 << 62, 1)
 _NOTHING = (0, 0, 0)
 
@@ -179,6 +180,7 @@ def _deliver(context: tir.Pointer, task: tir.Pointer) -> None:
             words_at(awaiting[Block.ITEMS])[word] = item[word]
         with tir.if_(step > 0):
             blocks.retain(item[0])
+        awaiting[IS_AWAITED] = 0
         blocks.release(context, made.address)
     with tir.loop(0, task[Task.HELD_COUNT]) as position:
         blocks.release(context, task[Task.HELD + position])

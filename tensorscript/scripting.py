@@ -46,14 +46,17 @@ class Scripted:
 
     @property
     def graph(self) -> Graph:
+        """A copy of the latest graph."""
         return _graph_of(self._latest())
 
     @property
     def schema(self) -> Signature:
+        """The typed signature of the latest graph."""
         return self._latest().schema
 
     @property
     def code(self) -> str:
+        """Python source printed from the latest graph."""
         return self.graph.code
 
     def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:

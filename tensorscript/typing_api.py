@@ -64,6 +64,7 @@ class _Untypable(Exception):
 
 
 def infer_type(value: Any) -> Type | NoType:
+    """The type of a value. If it has none, the result is false and prints the reason."""
     try:
         return Type(_annotation(value, "the value", ()))
     except _Untypable as failure:

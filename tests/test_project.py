@@ -43,9 +43,10 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_table_of_functions_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "list_functions.py"))
-    assert generator["page"]() == generator["PAGE"].read_text("utf-8"), "run list_functions.py"
+@pytest.mark.parametrize("script", ["list_functions.py", "list_api.py"])
+def test_a_generated_page_is_current(script):
+    generator = runpy.run_path(str(ROOT / "docs" / script))
+    assert generator["page"]() == generator["PAGE"].read_text("utf-8"), f"run docs/{script}"
 
 
 def _imports(path):

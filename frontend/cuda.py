@@ -169,7 +169,7 @@ class device:
 
 
 # The functions whose source is compiled.
-COMPILED = (
+COMPILED: tuple[Any, ...] = (
     set_device,
     _number_of,
     _existing,

@@ -10,9 +10,9 @@ from tensorscript.ir import futures, specs
 from tensorscript.ir.elements import storage_offset
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.inference import spec_of
-from tensorscript.ir.marshal import Marshal, Mismatch
+from tensorscript.ir.marshal import Marshal, Mismatch, is_torch_tensor
 from tensorscript.ir.names import DICT
-from tensorscript.ir.spec_json import from_json, to_json
+from tensorscript.ir.spec_json import checked, from_json, to_json
 from tensorscript.ir.specs import Spec
 
 # Runs a graph on flat values (see `marshal`). It writes to arrays and lists in place, even
@@ -169,7 +169,10 @@ class Signature:
     def from_json(cls, data: Any) -> "Signature":
         """Malformed data raises ValueError or TypeError."""
         name, parameters, *rest = from_json(data)
-        return cls(name, tuple(Parameter(*fields) for fields in parameters), *rest)
+        made = checked(cls(name, tuple(checked(Parameter(*it)) for it in parameters), *rest))
+        if not all(0 <= position < len(made.input_leaves) for position in made.contiguous):
+            raise ValueError("a contiguous input is not among the inputs")
+        return made
 
 
 def bind_arguments(
@@ -186,6 +189,8 @@ def bind_arguments(
 def _describe(value: Any) -> str:
     if value is None or type(value) in specs.SCALARS:
         return f"{type(value).__name__} {value!r:.40}"
+    if is_torch_tensor(value) and value.is_neg():
+        return "a tensor whose negation is put off, which `x.resolve_neg()` carries out"
     spec = spec_of(value)
     if isinstance(spec, specs.Opaque) and hasattr(value, "dtype"):
         return f"{spec} of dtype {value.dtype}"

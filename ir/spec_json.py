@@ -64,7 +64,7 @@ def to_json(value: Any) -> Any:
     return {"object": "builtins:Ellipsis" if value is ... else _path_of(value)}
 
 
-_hints_of = functools.cache(typing.get_type_hints)
+_hints_of: Any = functools.cache(typing.get_type_hints)
 
 
 def _fits(value: Any, hint: Any) -> bool:

@@ -39,9 +39,10 @@ def arrive(
     leaves = flat_values.decode(described, [aligned_copy(storage) for storage in storages])
     with _LOCK:
         key = identity, device
-        first = _ARRIVED[key] = _ARRIVED.pop(key, None) or tensorscript.load(
-            io.BytesIO(archive), device
-        )
+        if key not in _ARRIVED:
+            _ARRIVED[key] = tensorscript.load(io.BytesIO(archive), device)
+        _ARRIVED.move_to_end(key)
+        first = _ARRIVED[key]
         if len(_ARRIVED) > _MOST_KEPT:
             _ARRIVED.popitem(last=False)
         contents = Contents(first._contents, leaves, files)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.staging.stage import tick
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 MOST_NESTED_CALLS = 500
-MOST_STATEMENTS = 2_000_000
+MOST_STEPS = 2_000_000
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
 _SHOWN_CALLS = 4
@@ -14,17 +15,20 @@ _SHOWN_CALLS = 4
 
 def _too_long() -> CompileError:
     return CompileError(
-        f"inlining and unrolling this takes more than {MOST_STATEMENTS:,} statements",
+        f"inlining and unrolling this takes more than {MOST_STEPS:,} steps",
         "Let the loop run over `range` or a list of one type, with a counter that need not be "
         "known when compiling, or compile the program in parts.",
         session().chain()[-_SHOWN_CALLS:],
     )
 
 
+def _steps() -> int:
+    """Each staged value, object and fork takes a tick, and so does asking."""
+    return tick() - session().started
+
+
 def count_statement() -> None:
-    here = session()
-    here.statements += 1
-    if here.statements > MOST_STATEMENTS:
+    if _steps() > MOST_STEPS:
         raise _too_long()
 
 
@@ -33,16 +37,16 @@ class Unrolling:
 
     def __init__(self, trips: int) -> None:
         self._trips, self._done = trips, 0
-        self._start = self._before = session().statements
-        self._cheapest = MOST_STATEMENTS
+        self._start = self._before = _steps()
+        self._cheapest = MOST_STEPS
 
     def trip_ended(self) -> None:
-        now = session().statements
+        now = _steps()
         self._done += 1
         self._before, self._cheapest = now, min(self._cheapest, now - self._before)
         rest = self._cheapest * (self._trips - self._done)
-        is_judged = self._done > 1 and now - self._start > _SHARE_TO_JUDGE * MOST_STATEMENTS
-        if is_judged and now + rest > MOST_STATEMENTS:
+        is_judged = self._done > 1 and now - self._start > _SHARE_TO_JUDGE * MOST_STEPS
+        if is_judged and now + rest > MOST_STEPS:
             raise _too_long()
 
 

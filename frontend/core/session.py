@@ -146,7 +146,8 @@ class Session:
         # The functions that recursion has needed, by call site, and those being built now.
         self.functions: dict[Hashable, Any] = {}
         self.recursing: list[tuple[Any, Hashable]] = []
-        self.inlined_recursions = self.statements = 0
+        self.inlined_recursions = 0
+        self.started = tick()
         # The class of each origin whose objects could be pooled, and the pools of those that are.
         self.poolable: dict[Hashable, type] = {}
         self.pools: tuple[Any, ...] = ()

@@ -24,7 +24,7 @@ for _function in cuda.COMPILED:
 def _current() -> Instance:
     if not session().outside.in_entry_function:
         raise CompileError(
-            "a function that is forked, or that recurses on run-time values, cannot use streams",
+            "a function that recurses on run-time values cannot use streams",
             "Choose the stream in the function that calls it.",
         )
     fields = {"number": 0, "priority": 0, "last": 0}

@@ -25,9 +25,18 @@ objects.ALSO_INSTANCE_OF.update({cuda.Stream: torch.cuda.Stream, cuda.Event: tor
 method(torch.Tensor, "record_stream")(lambda tensor, stream: None)
 
 
-@attribute(cuda.Event, "elapsed_time")
-def _elapsed_time(event: Any) -> NoReturn:
-    raise CompileError("compiled code cannot time events", "Record them around the call.")
+def _refuse(twin: type, name: str) -> None:
+    @attribute(twin, name)
+    def refused(value: Any) -> NoReturn:
+        raise CompileError(
+            f"{twin.__name__}.{name} is not supported in compiled code", "Use it around the call."
+        )
+
+
+for _name in ("device", "device_type", "stream_id", "cuda_stream", "__enter__"):
+    _refuse(cuda.Stream, _name)
+for _name in ("device", "cuda_event", "elapsed_time", "ipc_handle"):
+    _refuse(cuda.Event, _name)
 
 
 @attribute((torch.cuda.Stream, torch.cuda.Event), "_number", "synchronize", "query")

@@ -67,8 +67,8 @@ def test_text_that_python_cannot_compile_is_refused():
 
 
 def test_inlining_that_doubles_at_each_level_is_cut_short(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STATEMENTS", 1000)
-    assert "more than 1,000 statements" in refusal(chain(60, "return {0}({0}(x))"), 1.0)
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
+    assert "more than 1,000 steps" in refusal(chain(60, "return {0}({0}(x))"), 1.0)
 
 
 def test_unrolling_is_refused_long_before_it_reaches_the_limit(monkeypatch):
@@ -84,7 +84,7 @@ def test_unrolling_is_refused_long_before_it_reaches_the_limit(monkeypatch):
     counted, count = [], limits.count_statement
     monkeypatch.setattr(limits, "count_statement", lambda: counted.append(count()))
     assert "inlining and unrolling" in refusal(ts.script(program), 1)
-    assert len(counted) < limits.MOST_STATEMENTS / 10
+    assert len(counted) < limits.MOST_STEPS / 10
 
 
 def test_a_graph_has_a_greatest_size(monkeypatch):

@@ -108,7 +108,7 @@ def test_what_cannot_be_kept_is_refused():
 
     with pytest.raises(ts.CompileError, match="cannot use streams"):
         ts.script(recursive)(3)
-    with pytest.raises(ts.CompileError, match="cannot time events"):
+    with pytest.raises(ts.CompileError, match="elapsed_time is not"):
         ts.script(lambda: torch.cuda.Event().elapsed_time(torch.cuda.Event()))()
     outside = object.__new__(torch.cuda.Event)
     with pytest.raises(ts.CompileError, match="made outside"):

@@ -15,7 +15,7 @@ import numpy as np
 
 import tensorscript as ts
 
-TRIPS, PAIRS, REPEATS = 20_000_000, 100_000, 7
+TRIPS, PAIRS, REPEATS = 5_000_000, 100_000, 40
 THREADS, ROUNDS, DEPTH, DROPPED = 4, 8, 14, 1_000_000
 
 
@@ -78,13 +78,14 @@ def drop(x, count):
         ts.fork(tree, x * 2, i, 0)
 
 
-def seconds(function, *args):
+def seconds(function, *args, summary=min):
+    """By default the best run, since any other process takes time from one of two busy cores."""
     times = []
     for _ in range(REPEATS):
         start = time.perf_counter()
         function(*args)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return summary(times)
 
 
 def resident_megabytes():
@@ -105,7 +106,8 @@ def speed():
         )
     pairs = ts.compile(fork_and_wait, [(2, 1)])
     assert pairs(100, 1) == fork_and_wait(100, 1)
-    print(f"a fork with its wait: {seconds(pairs, PAIRS, 1) / PAIRS * 1e6:.2f} us")
+    each = seconds(pairs, PAIRS, 1, summary=statistics.median) / PAIRS
+    print(f"a fork with its wait: {each * 1e6:.2f} us")
 
 
 def stress():

@@ -113,7 +113,8 @@ def judge(name: str, sample: Sample, backend: str, dtype: str, dynamic: bool) ->
     except ts.Error as error:
         return "refused", str(error)
     except Exception as error:
-        return "crashed", f"{type(error).__name__}: {error}"
+        is_a_guard = "was compiled for sizes for which" in str(error)
+        return "refused" if is_a_guard else "crashed", f"{type(error).__name__}: {error}"
     if backend == "onnx":
         found = [a if torch.is_tensor(b) else a.item() for a, b in zip(found, wanted, strict=False)]
     tolerance = TOLERANCES.get(dtype, 1e-3)

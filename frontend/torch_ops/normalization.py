@@ -12,7 +12,7 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import reductions, unary, views
 from tensorscript.frontend.torch_ops.axes import full, require, with_sizes
-from tensorscript.frontend.torch_ops.definitions import define, stands_for
+from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
     in_float32,
     require_float,
@@ -179,6 +179,54 @@ def _define_channel_norm(name: str, *, over_batch: bool) -> None:
 
 _define_channel_norm("batch_norm", over_batch=True)
 _define_channel_norm("instance_norm", over_batch=False)
+
+
+@define("native_batch_norm", "_native_batch_norm_legit")
+def native_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: Real,
+    eps: Real,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Also gives the batch's mean and inverse deviation, which are empty in evaluation."""
+    result = OPERATORS["batch_norm"](
+        input, weight, bias, running_mean, running_var, training, momentum, eps
+    )
+    if not training:
+        return result, full([0], 0, input.dtype), full([0], 0, input.dtype)
+    axes = [0, *range(2, input.ndim)]
+    variance = in_float32(reductions.variance)(input, axes, 0, False)
+    return result, reductions.mean(input, axes), unary.rsqrt(variance + eps)
+
+
+@define("_native_batch_norm_legit")
+def _without_statistics(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: Real,
+    eps: Real,
+) -> tuple[Tensor, ...]:
+    return native_batch_norm(input, weight, bias, None, None, training, momentum, eps)
+
+
+@define("_batch_norm_with_update")
+def _with_update(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: Real,
+    eps: Real,
+) -> tuple[Tensor, ...]:
+    found = native_batch_norm(input, weight, bias, running_mean, running_var, True, momentum, eps)
+    return *found, full([0], 0, "uint8")
 
 
 @define("_weight_norm")

@@ -8,6 +8,7 @@ from typing import Any
 from tensorscript.frontend.arrays.basics import (
     at,
     divided,
+    known_as,
     positions,
     real_part,
     spread,
@@ -30,6 +31,7 @@ from tensorscript.frontend.torch_ops.axes import (
     at_least_vector,
     axes_of,
     axis_of,
+    replaced,
     require,
     with_rank_of,
 )
@@ -41,7 +43,7 @@ from tensorscript.frontend.torch_ops.dtypes import (
     in_float32,
     require_inexact,
 )
-from tensorscript.frontend.torch_ops.parameters import Dims, DType, Real, Scalar
+from tensorscript.frontend.torch_ops.parameters import Dims, DType, Integers, Real, Scalar
 
 
 def reduce(x: Tensor, combine: str, dims: Sequence[int] | None, keepdim: bool = False) -> Tensor:
@@ -69,6 +71,20 @@ def _totalling(name: str, combine: str) -> Callable[..., Tensor]:
 
 total = _totalling("sum", "add")
 product = _totalling("prod", "mul")
+
+
+@define("sum_to_size")
+def sum_to_size(input: Tensor, size: Integers) -> Tensor:
+    extra = input.ndim - len(size)
+    require(extra >= 0, "the size has more dimensions than the tensor")
+    result = total(input, range(extra)) if extra else _accumulator(input, None)
+    for axis, (old, new) in enumerate(zip(input.shape[extra:], size, strict=True)):
+        require((new == old) | (new == 1), "the size {} is not expandable to {}", new, old)
+        summed = either(
+            new == old, partial(lambda x: x, result), partial(total, result, [axis], True)
+        )
+        result = known_as(summed, replaced(result.shape, axis, new))
+    return result
 
 
 def _without_nan(x: Tensor) -> Tensor:

@@ -405,6 +405,21 @@ for _name in ("diagonal", "expand", "narrow", "permute", "select", "slice", "unf
     _define_copy(_name)
 
 
+@compiled
+def _copies(pieces: Any) -> Any:
+    return tuple([prims.copy(piece) for piece in pieces])
+
+
+def _define_copies(name: str) -> None:
+    @define_only(f"{name}_copy")
+    def apply(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return _copies(OPERATORS[name](input, *args, **kwargs))
+
+
+for _name in ("split", "split_with_sizes", "unbind"):
+    _define_copies(_name)
+
+
 def _refuse(names: Sequence[str], what: str, hint: str) -> None:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise unsupported(what, hint)

@@ -2,6 +2,8 @@ from torch_tables import agree, both_raise, table
 
 
 @table("""
+    t.sum_to_size(1, 4), m.sum_to_size(n), torch.unbind_copy(m), torch.split_copy(x, 3)
+    torch.native_batch_norm(image[:, :3], v, None, a[0], a[1], True, 0.1, 1e-5) if len(image) else 0
     torch.segment_reduce(m, "max", lengths=torch.tensor([1, 0, len(m) - 1]))
     torch.segment_reduce(wave, "mean", offsets=torch.tensor([2, 5, 5, 9]))
     t.sum(), t.sum(1), t.sum((0, 2), keepdim=True), mask.sum(), small.sum(), half.sum()

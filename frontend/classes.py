@@ -19,7 +19,13 @@ from tensorscript.frontend.core import (
 )
 from tensorscript.frontend.core.describing import instance_origin
 from tensorscript.frontend.core.session import Label, invoke, session
-from tensorscript.frontend.core.values import BuiltinMethod, Instance, python_type, tuple_like
+from tensorscript.frontend.core.values import (
+    BuiltinMethod,
+    Instance,
+    ListObject,
+    python_type,
+    tuple_like,
+)
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.ir import wrapped
@@ -36,7 +42,9 @@ def is_generated(function: Any) -> bool:
     return name.startswith("__") and inner.__code__.co_filename == "<string>"
 
 
-def new_instance(cls: type) -> Instance:
+def new_instance(cls: type) -> Any:
+    if wrapped.is_list_subclass(cls):
+        return containers.new_list((), cls)
     if wrapped.is_dict_subclass(cls):
         return Instance(
             cls, cls, {wrapped.ENTRIES: containers.new_dict({}, origin=(cls, "entries"))}
@@ -63,7 +71,9 @@ def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         made = exceptions.new_exception(cls, tuple(args))
     elif issubclass(cls, find_imported("torch.nn:Module") or ()):
         return _stateless_layer(cls, args, kwargs)
-    elif not is_plain_class(cls) and not wrapped.is_dict_subclass(cls):
+    elif not (
+        is_plain_class(cls) or wrapped.is_dict_subclass(cls) or wrapped.is_list_subclass(cls)
+    ):
         raise CompileError(
             f"cannot make a {cls.__module__}.{cls.__qualname__} in compiled code",
             "Use a list, dict, set, tuple or a class of your own, or make it outside.",
@@ -77,7 +87,7 @@ def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     initialiser = attributes.class_member(cls, "__init__")
     if isinstance(initialiser, BuiltinMethod) and initialiser.owner is object and (args or kwargs):
         raise Raises(TypeError, "{}() takes no arguments", cls.__name__)
-    if isinstance(made, Instance):
+    if isinstance(made, Instance | ListObject):
         invoke(initialiser, made, *args, **kwargs)
     return made
 

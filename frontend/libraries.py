@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from tensorscript.frontend.core import installed, paths
+from tensorscript.frontend.core import installed, paths, unions
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
@@ -61,6 +61,10 @@ def call(
     try:
         return paths.tentatively(from_source)
     except CompileError as refusal:
+        union = unions.first_union((*args, *kwargs.values()))
+        if isinstance(refusal, NeedsStatic) and union is not None:
+            # What the function decides by an argument's type is static for each type alone.
+            return unions.split(union, lambda _: call(function, args, kwargs, from_source))
         if vars(refusal).get("defeats_tracing"):
             raise
         tracing = importlib.import_module("tensorscript.frontend.tracing.calls")

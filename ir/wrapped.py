@@ -26,6 +26,12 @@ def is_dict_subclass(cls: type | None) -> bool:
     return all(base in (dict, OrderedDict) or is_written_in_python(base) for base in cls.__mro__)
 
 
+def is_list_subclass(cls: type) -> bool:
+    """Such a one is a list with more methods. Compiled code cannot give it attributes."""
+    bases = (base for base in cls.__mro__ if base is not list)
+    return cls is not list and issubclass(cls, list) and all(map(is_written_in_python, bases))
+
+
 def is_wrapped(cls: type | None) -> bool:
     return cls in CLASSES or is_dict_subclass(cls)
 

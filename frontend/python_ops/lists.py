@@ -29,6 +29,13 @@ def make_list(iterable: Any = (), /) -> Any:
     return iteration.collect(iterable)
 
 
+@method(list, "__init__")
+@compiled
+def initialise_list(items: Any, iterable: Any = (), /) -> None:
+    list.clear(items)
+    list.extend(items, iterable)
+
+
 @implements(tuple)
 @raw
 def make_tuple(iterable: Any = (), /) -> Any:
@@ -48,7 +55,7 @@ def new_tuple(cls: type, iterable: Any = (), /) -> Any:
 
 def _like(model: Any, items: Any) -> Any:
     """A new list or tuple as the one that `model` gives for slices, sums and products."""
-    if python_type(model) is list:
+    if issubclass(python_type(model), list):
         return containers.new_list(items) if isinstance(items, tuple) else items
     found = make_tuple(items)
     return Size(found) if isinstance(model, Size) and isinstance(found, tuple) else found
@@ -238,7 +245,7 @@ def extend_in_place(items: ListObject, more: Any) -> ListObject:
 @method(SEQUENCES, "__add__")
 @raw
 def concatenate(first: Any, second: Any) -> Any:
-    if not issubclass(python_type(second), list if python_type(first) is list else tuple):
+    if not issubclass(python_type(second), list if issubclass(python_type(first), list) else tuple):
         return NotImplemented
     known = fixed_items(first), fixed_items(second)
     if known[0] is not None and known[1] is not None:

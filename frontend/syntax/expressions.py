@@ -1,6 +1,7 @@
 """Evaluates expressions. `_RULES` has one function for each kind of node."""
 
 import ast
+import logging
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -248,8 +249,18 @@ def _call(node: ast.Call) -> Any:
     name = frame().definition.mangled(method.attr)
     return unions.split(
         evaluate(method.value),
-        lambda receiver: finish(_at(method, attributes.get_attribute, receiver, name)),
+        lambda receiver: (
+            None
+            if _only_logs(node, receiver)
+            else finish(_at(method, attributes.get_attribute, receiver, name))
+        ),
     )
+
+
+def _only_logs(node: ast.Call, receiver: Any) -> bool:
+    """A library's message is left out whole, since it may show what compiled code cannot."""
+    is_message = len(node.args) == 1 and isinstance(node.args[0], ast.JoinedStr)
+    return is_message and isinstance(receiver, logging.Logger) and frame().definition.is_third_party
 
 
 def _implicit_super() -> Super:

@@ -1,8 +1,10 @@
 """Traces a call, in as many versions as its branches need."""
 
 import contextvars
+import logging
 import traceback
 import typing
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -65,6 +67,18 @@ def _modules_from_source(*, every_module: bool) -> Iterator[None]:
         torch.nn.Module.__call__ = before  # type: ignore[method-assign]
 
 
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """A run may be down a path that no call will take, so its messages would mislead."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
 def call_traced(
     callee: Any,
     args: Sequence[Any],
@@ -94,7 +108,7 @@ def call_traced(
             kwargs,
             partial(Recorder, version, pending, hints, follows_data=follows_data),
         )
-        with _modules_from_source(every_module=follows_data):
+        with _modules_from_source(every_module=follows_data), _without_logs():
             paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
         if "Proxy" in str(run.failure):
             # The code has met a proxy where it needs the real thing, which Python would give it.

@@ -34,7 +34,7 @@ from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.tracing.proxies import Proxy, proxy_of, tracer
+from tensorscript.frontend.tracing.proxies import UNKNOWN_TEXT, Proxy, proxy_of, tracer
 from tensorscript.frontend.tracing.surroundings import is_object
 from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
@@ -124,8 +124,8 @@ class Mirror:
         if isinstance(target, ListObject):
             if cls is tuple:
                 return tuple(map(each, self._choices.items(target)))
-            made = self._pair(target, [])
-            made += map(each, self._choices.items(target))
+            made = self._pair(target, list.__new__(cls))
+            list.extend(made, map(each, self._choices.items(target)))
         elif isinstance(target, DictObject) and isinstance(
             found := containers.content(target), dict
         ):
@@ -163,19 +163,25 @@ class Mirror:
             return map_tuple(self.value, real)
         if cls is slice:
             return slice(*map(self.value, (real.start, real.stop, real.step)))
+        if cls is str and UNKNOWN_TEXT in real:
+            raise CompileError(
+                "a trace cannot write a tensor or a dynamic number as text",
+                "Use `ts.script`, which compiles the formatting.",
+            )
         if cls in LITERALS:
             return real
         if isinstance(real, np.generic):
             return library.from_library(real)
-        is_container = cls in (list, *_SETS, *_DICTS)
+        is_list = cls is list or (wrapped.is_list_subclass(cls) and not object_fields(real))
+        is_container = is_list or cls in (*_SETS, *_DICTS)
         if self._choices.existed(real) or not (is_container or _is_copied(real)):
             return session().outside.lift(real)
         site = session().site(), len(self._values)
         target: HeapObject
         if is_container:
             target = (
-                containers.new_list((), list, site)
-                if cls is list
+                containers.new_list((), cls, site)
+                if is_list
                 else containers.new_dict({}, cls, site)
             )
         else:

@@ -14,6 +14,8 @@ from tensorscript.frontend.torch_ops.dtypes import torch_dtype
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 _COMPARISONS = "lt le gt ge eq ne"
+# A proxy's text. It may end in a log or an exception's message, but not in the program's values.
+UNKNOWN_TEXT = "<a value that comes at run time>"
 
 
 class Tracer(Protocol):
@@ -45,9 +47,7 @@ class Proxy:
     from_data = False
 
     def __repr__(self) -> str:
-        tracer().refuse(
-            "a trace cannot write a tensor or a dynamic number as text", "Leave that out."
-        )
+        return UNKNOWN_TEXT
 
     def __format__(self, spec: str) -> str:
         return repr(self)
@@ -97,10 +97,6 @@ class _Operand(Proxy):
     def __deepcopy__(self, memo: Any) -> Any:
         return self
 
-    def __repr__(self) -> str:
-        # Such text is mostly for the message of an exception.
-        return "<a dynamic number>"
-
 
 # PyTorch's argument parser takes these three wherever it takes a number.
 class IntProxy(_Operand, torch.SymInt):  # type: ignore[misc]
@@ -141,8 +137,6 @@ class ArrayProxy(_Operand):
 
     def __iter__(self) -> Any:
         return (self[position] for position in range(len(self)))  # type: ignore[index]
-
-    __repr__ = Proxy.__repr__
 
 
 def _forwarding(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:

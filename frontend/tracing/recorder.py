@@ -9,6 +9,7 @@ import itertools
 import operator
 import sys
 import types
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,7 +48,8 @@ from tensorscript.frontend.tracing.mirror import Mirror
 from tensorscript.frontend.tracing.proxies import TRACER, Proxy
 from tensorscript.ir.errors import CompileError
 
-_MOST_BRANCHES = 200
+# In one run: in all, and at one branch on data.
+_MOST_BRANCHES, _MOST_VISITS = 200, 8
 _SCRIPT_IT = (
     "Put that part in a function of its own under `@ts.script`, which keeps loops and branches."
 )
@@ -101,6 +103,7 @@ class Recorder(TorchFunctionMode):
         self.proxies: dict[Any, Any] = {}
         self.mirror = Mirror(self)
         self._base: Any = None
+        self._visits = Counter[Any]()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -232,6 +235,9 @@ class Recorder(TorchFunctionMode):
                     "this branch depends on a tensor's values, so a trace cannot follow it",
                     _SCRIPT_IT,
                 )
+            self._visits[session().site()] += proxy.from_data
+            if self._visits[session().site()] > _MOST_VISITS:
+                raise CompileError("a trace cannot follow a loop that data ends", _SCRIPT_IT)
             return self._decide(lambda: operators.truth(proxy.staged))
 
     def plain(self, proxy: Any, use: str) -> Any:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from tensorscript.frontend.core import installed, paths, unions
+from tensorscript.frontend.core.leaves import SPLITTABLE
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.tensors import Tensor
@@ -57,36 +58,41 @@ def call(
     kwargs: dict[str, Any],
     from_source: Callable[[], Any],
 ) -> Any:
-    """If the trace fails too, the refusal goes to the caller, which may be traced in its turn."""
+    union = unions.first_union((*args, *kwargs.values()))
+    token = SPLITTABLE.set(SPLITTABLE.get() or union is not None)
     try:
         return paths.tentatively(from_source)
-    except CompileError as refusal:
-        union = unions.first_union((*args, *kwargs.values()))
-        if isinstance(refusal, NeedsStatic) and union is not None:
-            # What the function decides by an argument's type is static for each type alone.
-            return unions.split(union, lambda _: call(function, args, kwargs, from_source))
-        if vars(refusal).get("defeats_tracing"):
-            raise
-        tracing = importlib.import_module("tensorscript.frontend.tracing.calls")
-        try:
-            return paths.tentatively(
-                lambda: tracing.call_traced(function, args, kwargs, follows_data=True)
-            )
-        except CompileError as failure:
-            if isinstance(refusal, NeedsStatic):
-                # Unrolling a loop around the call may still help.
-                raise refusal from None
-            if vars(failure).get("defeats_tracing"):
-                failure.chain = refusal.chain or tuple(session().chain())
-                raise failure from None
-            if "library_function" not in vars(refusal):
-                vars(refusal)["library_function"] = name = (
-                    f"{function.__module__}.{function.__qualname__}"
-                )
-                refusal.reason += (
-                    f"\nThis is in {name}, and tracing that fails too: {failure.reason}"
-                )
-            raise refusal from None
+    except CompileError as error:
+        refusal = error
+    finally:
+        SPLITTABLE.reset(token)
+    if isinstance(refusal, NeedsStatic) and union is not None:
+        # What the function decides by an argument's type is static for each type alone.
+        return unions.split(union, lambda _: call(function, args, kwargs, from_source))
+    if vars(refusal).get("defeats_tracing") or (
+        isinstance(refusal, NeedsStatic) and SPLITTABLE.get()
+    ):
+        raise refusal
+    return _traced(function, args, kwargs, refusal)
+
+
+def _traced(
+    function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any], refusal: CompileError
+) -> Any:
+    """If this fails too, the refusal goes to the caller, which may be traced in its turn."""
+    trace = importlib.import_module("tensorscript.frontend.tracing.calls").call_traced
+    try:
+        return paths.tentatively(lambda: trace(function, args, kwargs, follows_data=True))
+    except CompileError as failure:
+        # Unrolling a loop around the call may still make a value static.
+        if vars(failure).get("defeats_tracing") and not isinstance(refusal, NeedsStatic):
+            failure.chain = refusal.chain or tuple(session().chain())
+            raise failure from None
+        if not vars(refusal).get("names_the_library"):
+            name = f"{function.__module__}.{function.__qualname__}"
+            refusal.reason += f"\nThis is in {name}, and tracing that fails too: {failure.reason}"
+            vars(refusal)["names_the_library"] = True
+        raise refusal from None
 
 
 def missing_operators(found: Iterable[tuple[str, tuple[SourcePlace, ...]]]) -> CompileError:

@@ -1,6 +1,7 @@
 """Takes values apart into SSA values by a spec, and builds them again."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, cast
 
@@ -31,7 +32,7 @@ from tensorscript.frontend.core.values import (
 )
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool, Int, assume, number_of, operand
-from tensorscript.frontend.staging.signals import Relearn
+from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.sizes import TORCH_SIZE, Size
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
@@ -44,6 +45,8 @@ from tensorscript.ir.types import NumberType
 
 # None stands for a leaf that is undefined.
 Leaves = list[SSAValue | None]
+# Whether a library call is under way that could be compiled once for each type of an argument.
+SPLITTABLE = ContextVar("splittable", default=False)
 
 
 def leaf_types(spec: Spec) -> list[Attribute]:
@@ -249,6 +252,9 @@ class Flattener(Describer):
             self._matching(content.keys, spec.key, (spec.origin, 0))
             self._matching(content.values, spec.value, (spec.origin, 1))
             return content
+        if SPLITTABLE.get() and all(type(key) is str for key in content):
+            # A library's options. At run time they would take every object in them along.
+            raise NeedsStatic("which keys this dict has")
         lists = zip(_dict_lists(spec), (list(content), [*content.values()], [], []), strict=True)
         table = RunTimeDict(spec, *(self._filled(part, values) for part, values in lists))
         self._convert(target, CONTENT, table)

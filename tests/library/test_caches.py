@@ -55,6 +55,10 @@ def with_the_model_traced(ids, steps):
     return decode(model, DynamicCache(), ids, steps)
 
 
+def with_the_loop_of_the_library(ids, steps):
+    return MODEL.generate(ids, max_new_tokens=steps + 1, do_sample=False)
+
+
 def without_a_cache(ids, steps):
     for _ in range(steps):
         ids = torch.cat([ids, MODEL(ids).logits[:, -1:].argmax(-1)], 1)
@@ -69,6 +73,7 @@ def without_a_cache(ids, steps):
         with_a_configured_cache,
         with_a_static_cache,
         with_the_model_traced,
+        with_the_loop_of_the_library,
         without_a_cache,
     ],
 )

@@ -156,3 +156,20 @@ def test_all_missing_operators_are_listed_with_their_lines():
     parts = "absent.fold", "folded = FOLD(x).sum()", "absent.twist", "x = TWIST(x + folded)"
     positions = [message.rindex(part) for part in parts]
     assert positions == sorted(positions)
+
+
+class Steps(list):
+    def __call__(self, x):
+        for step in self:
+            x = step(x)
+        return x
+
+
+def test_a_list_subclass_keeps_its_methods():
+    def program(x):
+        steps = Steps([torch.sin])
+        steps.append(torch.abs)
+        return steps(x), type(steps[:1]) is list, len(steps + steps)
+
+    x = torch.randn(3)
+    assert_close(ts.script(program)(x), program(x))

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from tensorscript.frontend.arrays.arranging import pad
-from tensorscript.frontend.arrays.basics import at, known_as, minimum
+from tensorscript.frontend.arrays.basics import at, known_as, minimum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import assume, max_int
+from tensorscript.frontend.staging.numbers import assume, max_int, min_int, select
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import SIZE_MAX
@@ -15,12 +15,16 @@ from tensorscript.ir.dtypes import SIZE_MAX
 Pair = tuple[Tensor, Tensor]
 # Beyond this odd factor, three transforms of a power of two cost less than a matrix product.
 _LARGEST_MATRIX = 400
+_RADIX_BITS = 4
 
 
 def _turn(half_turns: Tensor, divisor: Any) -> Pair:
     """`exp(-pi * i * half_turns / divisor)`."""
-    angle = prims.cast(half_turns, "float64") / divisor * -math.pi
-    return elementwise(ops.CosOp, angle), elementwise(ops.SinOp, angle)
+    turned = prims.cast(half_turns, "float64") / divisor
+    cosine, sine = (elementwise(op, turned * -math.pi) for op in (ops.CosOp, ops.SinOp))
+    # Quarter turns are exact, so that what is real in Python has no imaginary part here.
+    part = turned - elementwise(ops.FloorOp, turned)
+    return prims.where(part == 0.5, 0, cosine), prims.where(part == 0, 0, sine)
 
 
 def _times(x: Pair, y: Pair) -> Pair:
@@ -35,46 +39,45 @@ def _doublings(size: Any) -> Any:
     return assume(prims.item(prims.cast(exponent, "int64")), 0, 47)
 
 
-def _merged(signal: Pair, stages: Any) -> Pair:
-    """Each stage merges pairs of interleaved transforms into ones of twice the length."""
-    work = prims.copy(signal[0]), prims.copy(signal[1])
-    *batch, size = work[0].shape
-    turns = _turn(prims.iota(size // 2) * 2, size)
+def _merge(work: Tensor, turns: Pair, radix: Any, count: Any) -> None:
+    """Merge each `radix` interleaved transforms into one, of which there are then `count`.
 
-    def merge(stage: Any) -> None:
-        count = 1 << (stages - 1 - stage)
-        length = size // (2 * count)
-        real, imag = (prims.regroup(part, [*batch, length, 2, count]) for part in work)
-        cosine, sine = (prims.unsqueeze(prims.narrow(t, 0, 0, length, count), 1) for t in turns)
-        odd = _times((at(real, -2, 1), at(imag, -2, 1)), (cosine, sine))
-        merged = [
-            prims.concat([at(part, -2, 0) + turned, at(part, -2, 0) - turned], -2)
-            for part, turned in zip((real, imag), odd, strict=True)
-        ]
-        for part, new in zip(work, merged, strict=True):
-            prims.write(part, prims.regroup(new, part.shape))
+    `work` is [*batch, 2, size], with the real parts first. Both go through one matrix product.
+    """
+    *batch, _, size = work.shape
+    rest = size // radix
+    length, places = rest // count, prims.iota(radix)
 
-    for_range(stages, merge)
-    return work
+    def turned(steps: Tensor) -> Pair:
+        cosine, sine = (prims.gather(table, [steps], checked=False) for table in turns)
+        return cosine, sine
+
+    parts = swap_axes(prims.regroup(work, [*batch, 2, length, radix, count]), -3, -2)
+    twiddles = turned(spread(spread(places, after=1) * prims.iota(length) * count, after=1))
+    real, imag = _times((at(parts, -4, 0), at(parts, -4, 1)), twiddles)
+    cosine, sine = turned(spread(places, after=1) * places % radix * rest)
+    matrix = prims.concat([prims.concat(row, 1) for row in ([cosine, -sine], [sine, cosine])], 0)
+    stacked = prims.regroup(prims.concat([real, imag], -3), [*batch, 2 * radix, rest])
+    prims.write(work, prims.regroup(prims.matmul(matrix, stacked), work.shape))
 
 
-def _of_small_odd_factor(signal: Pair, odd: Any) -> Pair:
-    """Transforms of the odd factor's length, as matrix products, which are then merged."""
-    *batch, size = signal[0].shape
-    count = size // odd
+def _merged(signal: Pair, doublings: Any, odd: Any = 1) -> Pair:
+    """The transform of `odd << doublings` items. The odd factor has a stage of its own."""
+    work = prims.concat([prims.unsqueeze(part, -2) for part in signal], -2)
+    size, stages = work.shape[-1], (doublings + _RADIX_BITS - 1) // _RADIX_BITS
+    turns, first = _turn(prims.iota(size) * 2, size), min_int(odd - 1, 1)
 
-    def by_matrix() -> Pair:
-        places = prims.iota(odd)
-        entries = prims.unsqueeze(places, 1) * places % odd
-        cosine, sine = (prims.gather(t, [entries], checked=False) for t in _turn(places * 2, odd))
-        real, imag = (prims.regroup(part, [*batch, odd, count]) for part in signal)
-        return (
-            prims.flatten(prims.matmul(cosine, real) - prims.matmul(sine, imag), -2),
-            prims.flatten(prims.matmul(cosine, imag) + prims.matmul(sine, real), -2),
-        )
+    def bits_left(stage: Any) -> Any:
+        return assume(min_int(doublings * (stages - stage) // max_int(stages, 1), doublings), 0, 47)
 
-    real, imag = (known_as(x, [*batch, size]) for x in either(odd > 1, by_matrix, lambda: signal))
-    return _merged((real, imag), _doublings(count))
+    def run(number: Any) -> None:
+        stage = number - first
+        bits = bits_left(stage + 1)
+        radix = select(stage < 0, odd, 1 << max_int(bits_left(stage) - bits, 0))
+        _merge(work, turns, assume(radix, 1, SIZE_MAX), assume(1 << bits, 1))
+
+    for_range(stages + first, run)
+    return at(work, -2, 0), at(work, -2, 1)
 
 
 def _of_any_size(signal: Pair) -> Pair:
@@ -107,7 +110,7 @@ def transform(signal: Pair, *, inverse: bool = False) -> Pair:
     odd = assume(shape[-1] // max_int(shape[-1] & -shape[-1], 1), 1, SIZE_MAX)
     real, imag = either(
         odd <= _LARGEST_MATRIX,
-        lambda: _of_small_odd_factor(signal, odd),
+        lambda: _merged(signal, _doublings(shape[-1] // odd), odd),
         lambda: _of_any_size(signal),
     )
     return known_as(real, shape), known_as(imag, shape)

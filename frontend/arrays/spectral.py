@@ -43,20 +43,33 @@ from tensorscript.ir import ops
 _MOST_SWEEPS = 60
 
 
-def _sweep(size: Any, rotate: Callable[[Any, Any], Tensor]) -> None:
-    """Rotate every pair of positions, until `rotate` says of none that it was needed."""
-    sweeps, moved = scalar(0, "int64"), scalar(False, "bool")
+def _pairs(size: Any, round_: Any, rounds: Any) -> tuple[Tensor, Tensor]:
+    """The games of one round of a tournament, in which each position meets each other once."""
+    steps = prims.iota(size // 2) + 1
+    is_spare = steps * 2 > rounds  # whoever would sit out plays the last position, if it is even
+    first, second = steps + round_, rounds - steps + round_
+    first, second = (prims.where(x < rounds, x, x - rounds) for x in (first, second))
+    return prims.where(is_spare, round_, first), prims.where(is_spare, size - 1, second)
 
-    def rotate_pair(p: Any, q: Any) -> None:
-        prims.write(moved, moved | over_all(rotate(p, q), "max"))
+
+def _sweep(size: Any, rotate: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Rotate all pairs of positions, many at once, until `rotate` says that none needed it."""
+    sweeps, moved, rounds = scalar(0, "int64"), scalar(False, "bool"), size - 1 + size % 2
+
+    def play(round_: Any) -> None:
+        prims.write(moved, moved | over_all(rotate(*_pairs(size, round_, rounds)), "max"))
 
     def sweep_once() -> Any:
         prims.write(moved, False)
-        for_range(size - 1, lambda q: for_range(q + 1, lambda p: rotate_pair(p, q + 1)))
+        for_range(rounds, play)
         prims.write(sweeps, sweeps + 1)
         return prims.item(moved & (sweeps < _MOST_SWEEPS))
 
     repeat_while(sweep_once)
+
+
+def _rows_at(a: Tensor, positions: Tensor) -> Tensor:
+    return prims.gather(a, [positions], a.ndim - 2, checked=False)
 
 
 class _Rotation:
@@ -76,13 +89,16 @@ class _Rotation:
         self.cosine = 1 / sqrt(tangent * tangent + 1)
         self.sine = tangent * self.cosine
 
-    def apply(self, a: Tensor, p: Any, q: Any) -> None:
-        x, y = at(a, -2, p), at(a, -2, q)
+    def apply(self, a: Tensor, p: Tensor, q: Tensor, rows: tuple[Tensor, Tensor]) -> None:
+        """`rows` are those of `a` at the two positions."""
+        x, y = rows
         turned = y if self.phase is None else y * self.phase
-        for u, v, old in zip(x.parts(), y.parts(), turned.parts(), strict=True):
-            new_u, new_v = self.cosine * u - self.sine * old, self.sine * u + self.cosine * old
-            prims.write(u, new_u)
-            prims.write(v, new_v)
+        for part, u, v in zip(a.parts(), x.parts(), turned.parts(), strict=True):
+            for places, new in (
+                (p, self.cosine * u - self.sine * v),
+                (q, self.sine * u + self.cosine * v),
+            ):
+                prims.scatter(part, [places], new, axis=a.ndim - 2, checked=False)
 
 
 def _scale_of(a: Tensor) -> Tensor:
@@ -102,15 +118,16 @@ def _orthogonal_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # A row that is only rounding error never becomes orthogonal to the others.
     negligible = float(np.finfo(a.dtype).eps) ** 4
 
-    def dot(p: Any, q: Any) -> Tensor:
-        return prims.reduce(at(rows, -2, p) * conjugate(at(rows, -2, q)), "add", [-1])
+    def dot(x: Tensor, y: Tensor) -> Tensor:
+        return prims.reduce(x * conjugate(y), "add", [-1])
 
-    def rotate(p: Any, q: Any) -> Tensor:
-        mixed = dot(p, q)
+    def rotate(p: Tensor, q: Tensor) -> Tensor:
+        x, y = _rows_at(rows, p), _rows_at(rows, q)
+        mixed = dot(x, y)
         mixed = prims.where(abs(mixed) > negligible, mixed, 0)
-        rotation = _Rotation(real_part(dot(p, p)), mixed, real_part(dot(q, q)))
-        rotation.apply(rows, p, q)
-        rotation.apply(rotations, p, q)
+        rotation = _Rotation(real_part(dot(x, x)), mixed, real_part(dot(y, y)))
+        rotation.apply(rows, p, q, (x, y))
+        rotation.apply(rotations, p, q, (_rows_at(rotations, p), _rows_at(rotations, q)))
         return rotation.is_needed
 
     _sweep(a.shape[-2], rotate)

@@ -5,7 +5,6 @@ and leave memory as it was. They do so if one would read what another has yet to
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -24,7 +23,7 @@ def give_up_if(condition: tir.Value) -> None:
             tir.return_(False)
 
 
-def _load_if_dense(pointer: Any, offsets: tir.Value, active: tir.Value) -> tir.Value:
+def _load_if_dense(pointer: tir.Pointer, offsets: tir.Value, active: tir.Value) -> tir.Value:
     """A gather, unless the offsets turn out to be consecutive."""
     first, lanes = tir.extract(offsets, 0), offsets.lanes
     found = tir.Variable(tir.constant(0, pointer.dtype, lanes))
@@ -77,7 +76,7 @@ class LaneMemory:
             return tir.select(self._written[cell].get(), self._values[cell].get(), stored)
         for cell in self._cells_near(view):
             size, (low, high) = tir.item_size(element.dtype), self._ranges[cell]
-            address = self._value(element.pointer).address + self._value(element.offset) * size
+            address = self._pointer(element).address + self._value(element.offset) * size
             is_safe = self._are_apart(view, cell) | self._is_in_step(element, cell, may_lead=True)
             with tir.if_(~is_safe):
                 is_inside = (address > low - size) & (address < high)
@@ -132,17 +131,20 @@ class LaneMemory:
         found: tir.Value = self._scope(node, active).value(node)
         return found
 
+    def _pointer(self, element: Load) -> tir.Pointer:
+        pointer: tir.Pointer = self._scope(element.pointer).value(element.pointer)
+        return pointer
+
     def _start(self, element: Load) -> tir.Pointer:
         """Of an element that moves evenly."""
-        scope, axis = self._scope(element), self.plan.axis
+        axis = self.plan.axis
         rest, step = element.offset.without(axis.axes), element.offset.step(axis) or Index.of(0)
-        start: tir.Pointer = scope.value(element.pointer) + scope.value(rest)
-        return start + self.first * scope.value(step)
+        return self._pointer(element) + (self._value(rest) + self.first * self._value(step))
 
     def _load(self, element: Load, active: tir.Value) -> tir.Value:
         step = element.offset.step(self.plan.axis)
         if step is None and self.plan.is_mostly_dense(element.offset):
-            return _load_if_dense(self._value(element.pointer), self._value(element.offset), active)
+            return _load_if_dense(self._pointer(element), self._value(element.offset), active)
         if step is None or usual_step(step).constant in (0, 1, -1) or active is not self.present:
             return self._value(element, active)
         # Single loads are quicker than a gather. Absent lanes repeat the last.

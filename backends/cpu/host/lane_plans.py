@@ -133,10 +133,10 @@ class LanePlan:
         self.frame, self.loop, self._inside = frame, loop, inside
         self.axis = Axis(frame.index(loop.trips))
         self.cells: list[Cell] = []
-        self.varying = {loop.body.block.args[0]}
-        self._own = {value for op in inside for value in op.results}
+        self.varying: set[SSAValue] = {loop.body.block.args[0]}
+        self._own: set[SSAValue] = {value for op in inside for value in op.results}
         self._own.update(value for block in loop.walk_blocks() for value in block.args)
-        self._positions = {loop.body.block.args[0]: Index.of(self.axis)}
+        self._positions: dict[SSAValue, Index] = {loop.body.block.args[0]: Index.of(self.axis)}
         self._views: dict[SSAValue, Tensor] = {}
         self._usual_steps: tuple[Index, ...] | None = None
         self.least_trips = _LEAST_RECORD_TRIPS if loop.results else _LEAST_TRIPS

@@ -82,7 +82,9 @@ class _Chunk:
         self.plan, self.budget, self.progress = plan, budget, progress
         self.memory = LaneMemory(plan, first, count, self.value)
         self.active = self.memory.present
-        self.values = {plan.loop.body.block.args[0]: tir.ramp(first, 1, plan.lanes)}
+        self.values: dict[SSAValue, tir.Value] = {
+            plan.loop.body.block.args[0]: tir.ramp(first, 1, plan.lanes)
+        }
 
     def run(self, records: list[tir.Value]) -> None:
         self.values.update(zip(self.plan.loop.body.block.args[1:], records, strict=True))

@@ -40,7 +40,8 @@ def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
         return matrix
     bits, target = matrix.view("uint32"), tir.current_target()
     if not (bits[0] & 0xFFFF).any() and not (bits & 0xFFFF).any():
-        return (bits >> 16).astype("uint16")
+        upper: NDArray[Any] = (bits >> 16).astype("uint16")
+        return upper
     if ("f16c" in target.features or not target.is_x86) and not (bits[0] & _LOST_IN_FLOAT16).any():
         with np.errstate(over="ignore"):
             halves = matrix.astype("float16")

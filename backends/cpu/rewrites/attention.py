@@ -32,7 +32,7 @@ class AttendOp(TensorOp):
 
 def fuse_attention(graph: Graph) -> None:
     products = [op for op in graph.module.walk() if isinstance(op, ops.MatmulOp) and _fits(op)]
-    matches = [(op, chain) for op in products if (chain := _softmax_before(op))]
+    matches = [(op, found) for op in products if (found := _softmax_before(op))]
     aliases = AliasDb(graph) if matches else None
     for op, (scores, chain) in matches:
         assert aliases is not None and op.parent is not None

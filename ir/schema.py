@@ -114,7 +114,7 @@ class Signature:
         except Mismatch as mismatch:
             raise ArgumentError(
                 f"{self.name}() {what}{mismatch.path}': expected {mismatch.expected}, but got "
-                f"{_describe(mismatch.value)}. To accept it, compile with an example like it."
+                f"{_describe(mismatch.value)}. {_advice(mismatch.value)}"
             ) from futures.error_in(mismatch.value)
 
     def call(
@@ -184,6 +184,12 @@ def bind_arguments(
         raise ArgumentError(f"{name}{signature}: {error}") from None
     bound.apply_defaults()
     return list(bound.arguments.values())
+
+
+def _advice(value: Any) -> str:
+    if not getattr(getattr(value, "dtype", None), "isnative", True):
+        return "Convert it to this machine's byte order: `x.astype(x.dtype.newbyteorder())`."
+    return "To accept it, compile with an example like it."
 
 
 def _describe(value: Any) -> str:

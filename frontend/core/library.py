@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.core import containers, heap, paths, unions
+from tensorscript.frontend.core import containers, heap, limits, paths, unions
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     Complex,
     DictObject,
     Instance,
     ListObject,
+    Opaque,
     Unusable,
     is_static,
     map_tuple,
@@ -116,7 +117,9 @@ def _concrete(value: Any) -> Any:
             return value.cls(map(_concrete, items))
         if isinstance(items, dict) and value.cls in (dict, set, frozenset):
             return value.cls({key: _concrete(item) for key, item in items.items()})
-    if not is_static(value) or isinstance(value, Unusable):
+    # A loop over a long range is quicker in native code than now.
+    is_long = isinstance(value, range) and bool(value[limits.MOST_CONSTANT_SIZE :])
+    if is_long or not is_static(value) or isinstance(value, Unusable):
         raise _NotStatic
     return value
 
@@ -131,6 +134,7 @@ def concrete_arguments(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Ke
 
 def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     """Run a pure function when compiling. What it raises is raised at run time."""
+    limits.require_small_constant(function, args)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*args, **kwargs)
@@ -203,6 +207,12 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
     if _has_awaitable([*plain, *named.values()]) and _is_for_tensors(function):
         named = {key: _awaited(value) for key, value in named.items()}
         return call_directly(function, [*map(_awaited, plain)], named)
+    if any(map(_is_foreign_array, (*plain, *named.values()))) and _is_for_tensors(function):
+        raise CompileError(
+            "this array is a subclass of `ndarray`, or has a dtype or a byte order that compiled "
+            "code lacks",
+            "Convert it first, as with `np.asarray(x, np.float64)`.",
+        )
     flag = next((value for value in (*plain, *named.values()) if isinstance(value, Bool)), None)
     if flag is None:
         return from_library(function(*plain, **named))
@@ -217,6 +227,10 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
 def _is_for_tensors(function: Callable[..., Any]) -> bool:
     """Such a function takes an awaitable as its result. Python's own may only store it."""
     return ".python_ops." not in str(getattr(function, "__module__", ""))
+
+
+def _is_foreign_array(value: Any) -> bool:
+    return isinstance(value, Opaque) and issubclass(python_type(value), np.ndarray)
 
 
 def _has_awaitable(value: Any) -> bool:

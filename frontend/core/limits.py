@@ -1,6 +1,9 @@
 """How much the evaluator inlines and unrolls before it refuses."""
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging.stage import tick
@@ -11,6 +14,8 @@ MOST_STEPS = 2_000_000
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
 _SHOWN_CALLS = 4
+# The items of a sequence, or the bits of an integer, that is computed when compiling.
+MOST_CONSTANT_SIZE = 10_000_000
 
 
 def _too_long() -> CompileError:
@@ -61,3 +66,35 @@ def too_deep(chain: Sequence[SourcePlace]) -> CompileError:
 def require_room_for_call() -> None:
     if len(session().frames) >= MOST_NESTED_CALLS:
         raise too_deep(session().chain())
+
+
+def _power_bits(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    return 0 if modulus else (base.bit_length() - 1) * exponent
+
+
+def _repeated_items(left: Any, right: Any) -> Any:
+    items, count = (right, left) if isinstance(left, int) else (left, right)
+    return len(items) * count
+
+
+_RESULT_SIZES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((pow, operator.pow, operator.ipow), _power_bits),
+    **dict.fromkeys((operator.mul, operator.imul), _repeated_items),
+    **dict.fromkeys((operator.lshift, operator.ilshift), lambda number, by: by * bool(number)),
+    math.factorial: lambda number: number * number.bit_length(),
+}
+
+
+def require_small_constant(function: Any, args: Sequence[Any]) -> None:
+    """Refuse the few calls on small constants that could take hours, or all of memory."""
+    is_plain = all(type(arg) in (int, str, bytes, tuple, list) for arg in args)
+    size_of = next((rule for known, rule in _RESULT_SIZES.items() if known is function), None)
+    try:
+        size = size_of(*args) if size_of and is_plain else 0
+    except (TypeError, ValueError, AttributeError):
+        return  # The call itself will say what is wrong, if anything.
+    if size > MOST_CONSTANT_SIZE:
+        raise CompileError(
+            f"this constant has more than {MOST_CONSTANT_SIZE:,} items or bits",
+            "Use a tensor or an array, or pass its size as an argument.",
+        )

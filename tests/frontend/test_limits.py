@@ -96,3 +96,20 @@ def test_a_script_keeps_its_latest_specialisations():
     script = ts.script(lambda items: len(items))
     assert [script((None,) * n + (...,)) for n in range(70)] == list(range(1, 71))
     assert len(script.graphs) <= 64
+
+
+@pytest.mark.parametrize("constant", ["7**10**9", "1 << 10**10", "'ab' * 10**10", "10**9 * (1,)"])
+def test_a_huge_constant_is_refused_before_it_is_computed(constant):
+    with pytest.raises(ts.CompileError, match="items or bits"):
+        ts.define(f"def huge(): return {constant}").huge()
+
+
+def test_a_long_range_is_summed_at_run_time():
+    total = ts.define("def total(): return sum(range(10**12)), len(range(10**12))").total
+    assert total.graph.find_all("ts.loop")
+
+
+@pytest.mark.parametrize("array", [np.ones(2, ">f8"), np.ma.ones(2), np.array(["a"])])
+def test_an_array_that_has_no_type_is_refused_by_name(array):
+    with pytest.raises(ts.CompileError, match="byte order"):
+        ts.script(lambda x: x * 2)(array)

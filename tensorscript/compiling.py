@@ -98,9 +98,7 @@ def _graphs_of_loaded(
     script: LoadedScript, examples: Examples, dynamic: Dynamic | None, methods: Methods | None
 ) -> Mapping[str, Graph]:
     """By default, all its methods, with the signatures that they were saved with."""
-    wanted = (
-        _examples_by_method(examples, methods) if methods else dict.fromkeys(script.methods, ())
-    )
+    wanted = _examples_by_method(examples, methods or list(script.methods))
     if not isinstance(methods, Mapping):
         wanted = dict.fromkeys(wanted, ())
     if examples:

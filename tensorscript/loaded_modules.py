@@ -29,7 +29,7 @@ class LoadedModule(LoadedScript, torch.nn.Module):
 
     def _table(self, owner: Any, name: str) -> dict[str, Any]:
         if name not in self._script.tensors.keys:
-            return vars(owner)
+            return super()._table(owner, name)
         is_parameter = name in (self._script.parameters or ())
         table: dict[str, Any] = owner._parameters if is_parameter else owner._buffers
         return table

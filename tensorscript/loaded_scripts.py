@@ -117,7 +117,8 @@ class LoadedScript:
         return found if isinstance(found, SimpleNamespace) else None
 
     def _table(self, owner: Any, name: str) -> dict[str, Any]:
-        return vars(owner)
+        table: dict[str, Any] = vars(owner)
+        return table
 
     def _holder(self, name: str, *, make: bool) -> Any:
         owner = self

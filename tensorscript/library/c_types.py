@@ -117,7 +117,7 @@ def _enum_name(value: Any) -> str | None:
     return type(value).__name__ if isinstance(value, enum.Enum) else None
 
 
-def _element(dtype: str) -> tuple[str, dict[str, object]]:
+def _element(dtype: str) -> tuple[str, dict[str, Any]]:
     family = dtype.rstrip("0123456789")
     if family not in DLPACK_CODES:
         raise CompileError(f"a library cannot take or give a tensor of {dtype}")

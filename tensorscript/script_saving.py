@@ -10,6 +10,7 @@ from tensorscript.archive.contents import Contents, MethodContents, Script, Weig
 from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.building import used_weights
 from tensorscript.frontend.entry import Translation, translate_together
+from tensorscript.frontend.signatures import with_annotations
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
@@ -49,12 +50,16 @@ def save_script(
 def _translated(program: Any, entries: Sequence[Entry]) -> list[Translation]:
     """The source will not be there for other sizes, so they are dynamic if the program allows."""
     general = [
-        (callee, [replace(it, spec=specs.of_any_size(it.spec)) for it in parameters])
+        (callee, [_of_any_size(it) for it in with_annotations(callee, parameters)])
         for callee, parameters in entries
     ]
     with suppress(CompileError):
         return translate_together(general, program)
     return translate_together(entries, program)
+
+
+def _of_any_size(parameter: Parameter) -> Parameter:
+    return replace(parameter, spec=specs.of_any_size(parameter.spec))
 
 
 def _of_module(module: Any, translations: Sequence[Translation]) -> Script:

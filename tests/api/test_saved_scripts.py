@@ -179,6 +179,13 @@ def test_a_numpy_program_takes_new_weights_too():
     assert_equal(loaded.state_dict(), vars(other))
 
 
+def test_an_annotation_widens_what_is_saved():
+    def halve(number: int | float):
+        return number // 2
+
+    assert reloaded(halve, 3)(5.0) == 2.0
+
+
 def test_a_numpy_programs_state_is_its_attributes():
     tally = Tally()
     loaded = reloaded(tally, np.ones(4))

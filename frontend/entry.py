@@ -21,7 +21,7 @@ from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.outside import as_array
 from tensorscript.frontend.core.places import Guard, StateEntry
 from tensorscript.frontend.core.session import Label, Lessons
-from tensorscript.frontend.core.values import Bundle
+from tensorscript.frontend.core.values import UNBOUND, Bundle
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.libraries import missing_operators
 from tensorscript.frontend.python_ops.contexts import require_reset
@@ -192,7 +192,7 @@ def _unexpected(error: Exception, program: Any) -> CompileError:
 def _state_spec(entries: dict[Any, StateEntry]) -> specs.Record:
     fields = []
     for key, entry in entries.items():
-        found = spec_of(entry.get())
+        found = specs.Constant(UNBOUND) if entry.get() is UNBOUND else spec_of(entry.get())
         fields.append(
             settled(with_origins(found if entry.place is None else specs.Cell(found), key))
         )

@@ -101,6 +101,8 @@ class Outside:
         return self.lift(place.get(), self._path(place))
 
     def assign(self, place: Place, value: Any) -> None:
+        if place.key not in self.state and is_module(value) and self.read(place) is value:
+            return
         if place.key not in self.state:
             session().lessons.state.pop(id(place.get()), None)
             self._make_state(place.key, StateEntry(self._path(place), place))

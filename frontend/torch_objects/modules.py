@@ -149,3 +149,23 @@ def keep_mode(module: nn.Module, mode: bool = True) -> nn.Module:
         )
     session().outside.guard((id(module), "mode"), lambda: [m.training for m in module.modules()])
     return module
+
+
+@method(nn.Module, "to")
+def keep_type(module: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
+    """Libraries convert a layer on each call, in case it is not yet as they need it."""
+    wanted = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, bool | None)]
+
+    def read() -> list[Any]:
+        tensors = [*module.parameters(), *module.buffers()]
+        return [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+
+    def holds(option: Any) -> bool:
+        if isinstance(option, torch.dtype):
+            return all(dtype == option for dtype in read())
+        return isinstance(option, str | torch.device) and torch.device(option).type == "cpu"
+
+    if not all(map(holds, wanted)):
+        raise CompileError("compiled code cannot convert a module", "Call `to` before compiling.")
+    session().outside.guard((id(module), "dtypes"), read)
+    return module

@@ -188,7 +188,7 @@ def arange(
         start, end, step = map(to_int, (start, end, step))
         return prims.cast(_stepped(iota(range_length(start, end, step)), start, step), dtype)
     if dtype not in FLOATS and not all(
-        isinstance(n, int | float) and n % 1 == 0 for n in (start, step)
+        not is_float(n) or (isinstance(n, float) and n % 1 == 0) for n in (start, step)
     ):
         raise unsupported("an integer arange with a fractional start or step", "Use ints.")
     steps = to_float(end - start) / step

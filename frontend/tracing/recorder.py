@@ -321,6 +321,10 @@ def _outcome(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return invoke(function, *args, **kwargs)
     except Raises as failure:
         return failure
+    except CompileError as refusal:
+        # Tracing a caller would only make this call again.
+        vars(refusal)["defeats_tracing"] = True
+        raise
 
 
 def _exception(failure: Raises) -> BaseException:

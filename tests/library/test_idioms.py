@@ -133,29 +133,37 @@ def test_a_cleanup_that_only_a_failure_needs_still_runs():
     assert not x.any()
 
 
-def _operator_with_no_body(name, fake):
-    torch.library.define(f"tensorscript_absent::{name}", "(Tensor x) -> Tensor")
-    torch.library.register_fake(f"tensorscript_absent::{name}", fake)
-    return getattr(torch.ops.tensorscript_absent, name)
-
-
-FOLD = _operator_with_no_body("fold", lambda x: x.new_empty(x.shape[0]))
-TWIST = _operator_with_no_body("twist", torch.empty_like)
-
-
 def test_all_missing_operators_are_listed_with_their_lines():
+    aten = torch.ops.aten
+
     def program(x):
-        folded = FOLD(x).sum()
+        pooled = aten._adaptive_avg_pool2d_backward(x[:, :1, :1], x).sum()
         for _ in range(len(x)):
-            x = TWIST(x + folded)
+            x = aten._cdist_backward(x @ x.mT, x + pooled, x, 2.0, x @ x.mT)
         return x
 
     with pytest.raises(ts.CompileError) as caught:
-        ts.compile(program, [(torch.ones(2, 3),), (torch.ones(4, 3),)])
-    message = str(caught.value)
-    parts = "absent.fold", "folded = FOLD(x).sum()", "absent.twist", "x = TWIST(x + folded)"
-    positions = [message.rindex(part) for part in parts]
+        ts.compile(program, [(torch.ones(2, 3, 3),), (torch.ones(4, 3, 3),)])
+    heading, message = str(caught.value).split("\n", 1)
+    assert "pool2d_backward" in heading and "_cdist_backward" in heading
+    parts = "pool2d_backward.default:", "pooled = aten.", "_cdist_backward.default:", "x = aten."
+    positions = [message.index(part) for part in parts]
     assert positions == sorted(positions)
+
+
+def test_a_conversion_that_changes_nothing_leaves_a_module_constant():
+    holder = torch.nn.Sequential(torch.nn.Linear(2, 2)).requires_grad_(False)
+    holder.layer = holder[0]
+
+    def program(x):
+        holder.layer = holder.layer.to(x.dtype)
+        return holder.layer(x)
+
+    script, x = ts.script(program), torch.ones(2)
+    assert_close(script(x), program(x))
+    assert not script.graph.state
+    with pytest.raises(ts.CompileError, match="cannot convert a module"):
+        script(x.double())
 
 
 class Steps(list):

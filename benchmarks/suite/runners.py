@@ -11,7 +11,7 @@ import torch
 import tensorscript as ts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
-for _file in ("loops", "arrays", "models"):
+for _file in ("loops", "arrays", "models", "held_out"):
     importlib.import_module(_file)
 WORKLOADS = importlib.import_module("workload").WORKLOADS
 

@@ -13,12 +13,11 @@ from tensorscript.ir.names import find_imported
 def array_of(tensor: Any) -> NDArray[Any]:
     """The same memory. A tensor that NumPy cannot view raises TypeError or RuntimeError."""
     tensor = tensor.detach() if tensor.requires_grad else tensor
-    array: NDArray[Any]
-    if tensor.dtype is find_imported("torch:bfloat16"):
-        array = tensor.view(find_imported("torch:int16")).numpy().view(numpy_dtype("bfloat16"))
-    else:
-        array = tensor.numpy()
-    return array
+    is_bfloat16 = tensor.dtype is find_imported("torch:bfloat16")
+    array: NDArray[Any] = (
+        tensor.view(find_imported("torch:int16")) if is_bfloat16 else tensor
+    ).numpy()
+    return array.view(numpy_dtype("bfloat16")) if is_bfloat16 else array
 
 
 def tensor_of(torch: Any, array: NDArray[Any]) -> Any:

@@ -217,7 +217,7 @@ def _between(start: Scalar, end: Scalar, steps: Integer, *, dtype: DType | None 
     require(dtype in COMPLEXES, f"complex ends cannot give points of {dtype}")
     ends = [(n.real, n.imag) if is_complex(n) else (to_float(n), 0.0) for n in (start, end)]
     pairs = zip(*ends, strict=True)
-    return ComplexTensor(*(linspace(*pair, steps, dtype=COMPLEXES[dtype]) for pair in pairs))
+    return ComplexTensor(*(linspace(a, b, steps, dtype=COMPLEXES[dtype]) for a, b in pairs))
 
 
 @define_factory("logspace")

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -106,13 +107,20 @@ def call_unregistered(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     return _Call(function, args, kwargs).version(())
 
 
-def _define_traced(function: Any) -> None:
-    implements(function)(lambda *args, **kwargs: call_unregistered(function, args, kwargs))
+def _define_masked(function: Any) -> None:
+    @implements(function)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        # Broadcast here, a mask has its operand's very sizes, and the trace assumes nothing of it.
+        for name, position in {"mask": 0, "input_mask": 0, "other_mask": 1}.items():
+            mask, operand = kwargs.get(name), args[position] if position < len(args) else None
+            if isinstance(mask, Tensor) and isinstance(operand, Tensor):
+                kwargs[name] = prims.expand(mask, operand.shape)
+        return call_unregistered(function, args, kwargs)
 
 
 # Their Python source is beyond the evaluator, but what they compute is plain.
 for _name in (*torch.masked._ops.__all__, "logaddexp"):
-    _define_traced(getattr(torch.masked, _name))
+    _define_masked(getattr(torch.masked, _name))
 
 
 @method((OpOverload, OpOverloadPacket), "__call__")

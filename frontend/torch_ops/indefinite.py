@@ -25,7 +25,7 @@ from tensorscript.ir.dtypes import INTEGERS
 _THRESHOLD = (1 + math.sqrt(17)) / 8
 
 
-def _mirrored(x: Tensor, hermitian: bool) -> Tensor:
+def _mirrored(x: Tensor, hermitian: bool) -> Any:
     return conjugate(x) if hermitian else x
 
 
@@ -39,12 +39,12 @@ def _exchange_rows(x: Any, i: int, j: int) -> None:
 @compiled
 def _choose_pivot(rest: Any) -> tuple[int, int]:
     """The row to bring up, and the size of the block."""
-    sizes = pivot_size(rest[:, 0])
+    sizes: Any = pivot_size(rest[:, 0])
     head, row = float(sizes[0]), int(sizes.argmax())
     largest = float(sizes[row])
     if not head < _THRESHOLD * largest:
         return 0, 1
-    others = pivot_size(rest[row])
+    others: Any = pivot_size(rest[row])
     own = float(others[row])
     others[row] = 0
     rival = float(others.max())
@@ -113,7 +113,8 @@ def _solve_each(batch: Any, pivots: Any, x: Any, hermitian: bool) -> None:
         _solve(batch[index], pivots[index], x[index], hermitian)
 
 
-def _with_one_batch_axis(x: Tensor, rank: int) -> Tensor:
+def _batch(x: Tensor, rank: int) -> Tensor:
+    """With one axis before the last `rank`."""
     split = x.ndim - rank
     return prims.regroup(x, [size_product(x.shape[:split]), *x.shape[split:]])
 
@@ -124,7 +125,7 @@ def ldl_factor_ex(input: Tensor, *, hermitian: bool = False, check_errors: bool 
     if hermitian and isinstance(packed, ComplexTensor):
         prims.write(diagonal(packed.imag), 0)
     pivots, info = (full(packed.shape[:end], 0, "int32") for end in (-1, -2))
-    _factor_each(*map(_with_one_batch_axis, (packed, pivots, info), (2, 1, 0)), hermitian)
+    _factor_each(_batch(packed, 2), _batch(pivots, 1), _batch(info, 0), hermitian)
     if check_errors:
         factorisations.check_errors(info)
     return triangle(packed, upper=False), pivots, info
@@ -145,6 +146,9 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False)
     prims.require_in_range(abs(prims.cast(pivots, "int64")), 1, size + 1, RuntimeError)
     batch = broadcast_shapes([packed.shape[:-2], B.shape[:-2]], RuntimeError)
     x = prims.copy(prims.expand(B, [*batch, size, B.shape[-1]]))
-    each = prims.expand(packed, [*batch, size, size]), prims.expand(pivots, [*batch, size]), x
-    _solve_each(*map(_with_one_batch_axis, each, (2, 1, 2)), hermitian)
+    packed, pivots = (
+        prims.expand(packed, [*batch, size, size]),
+        prims.expand(pivots, [*batch, size]),
+    )
+    _solve_each(_batch(packed, 2), _batch(pivots, 1), _batch(x, 2), hermitian)
     return x

@@ -56,12 +56,12 @@ def _schema_of(target: Any, name: str) -> Any:
     """For an object of any class, the methods of that name must all give one type."""
     if not isinstance(target, Opaque):
         return target._get_method(name).schema if target._has_method(name) else None
-    known = [s for s in torch._C._jit_get_custom_class_schemas() if s.name == name]
+    known = [s for s in vars(torch._C)["_jit_get_custom_class_schemas"]() if s.name == name]
     results = {tuple(str(result.type) for result in schema.returns) for schema in known}
     return known[0] if len(results) == 1 else None
 
 
-@method(torch._C.ScriptClass, "__call__")
+@method(vars(torch._C)["ScriptClass"], "__call__")
 def _construct(cls: Any, *args: Any, **kwargs: Any) -> Any:
     return foreign.call_pytorch(
         "torch.classes", cls, args, kwargs, lambda *_: foreign.SCRIPT_OBJECT

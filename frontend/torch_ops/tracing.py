@@ -16,6 +16,7 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
@@ -28,6 +29,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import torch_dtype
 from tensorscript.frontend.torch_ops.parameters import read_scalar
 
+_FX_CONFIG: Any = _config
 # Dynamic sizes, each with the value that it has in the version being traced.
 Fixed = Sequence[tuple[Int, int]]
 
@@ -103,7 +105,9 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         result = self._decomposed(func, args, kwargs)
         if result is NotImplemented:
-            result = func(*args, **kwargs)
+            # A pointwise operator would ask for sizes of 0 and 1 only to lay its result out.
+            with _FX_CONFIG.patch(backed_size_oblivious=torch.Tag.pointwise in func.tags):
+                result = func(*args, **kwargs)
             self._steps.append(Step(func, args, kwargs, result))
         return result
 
@@ -159,11 +163,13 @@ def _quietly() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def faking() -> Iterator[None]:
+def faking(shapes: ShapeEnv | None = None) -> Iterator[None]:
     """Operators run only their fake kernels."""
     mode = FakeTensorMode(
-        shape_env=ShapeEnv(), allow_non_fake_inputs=True, allow_fallback_kernels=False
+        shape_env=shapes or ShapeEnv(), allow_non_fake_inputs=True, allow_fallback_kernels=False
     )
+    # A result from the cache would assume that no size is 0.
+    mode.cache_enabled = False
     with _quietly(), mode:
         yield
 
@@ -178,12 +184,7 @@ def trace(
 ) -> Trace:
     """`hint` is the value that decides a branch on a dynamic size."""
     shapes, found = ShapeEnv(duck_shape=False, specialize_zero_one=False), Trace()
-    with (
-        _quietly(),
-        torch.no_grad(),
-        FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True, allow_fallback_kernels=False),
-        enable_python_dispatcher(),
-    ):
+    with faking(shapes), torch.no_grad(), enable_python_dispatcher():
         found.inputs = tree_map(_Faker(shapes, found, hint, fixed), (list(args), kwargs))
         with _Recorder(has_entry, found.steps):
             found.result = function(*found.inputs[0], **found.inputs[1])

@@ -14,6 +14,7 @@ import tensorscript as ts
     torch.squeeze_copy(m, 0)
     torch.ops.aten.silu_backward(x, z)
     torch.masked.sum(m, 0, mask=mask[:, None])
+    torch.masked.amax(sq, 1, mask=mask[:1]) if len(sq) else 0, torch.special.ndtr(sq[:, :n])
     torch.narrow_copy(m, 1, 1, 2), torch.vander(v, 3)
 """)
 def test_operator_without_an_entry(snippet):

@@ -23,7 +23,7 @@ from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.locations import error_at
+from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
 from tensorscript.passes.inline import inline_composites
@@ -100,9 +100,13 @@ def _holds_object(found: Attribute) -> bool:
 def _refuse_python(graph: Graph) -> None:
     hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
     operations: list[Operation] = list(graph.module.walk())
-    for op in operations:
-        if isinstance(op, ops.PythonCallOp):
-            raise error_at(op, f"native code cannot call Python ({op.name} {op.callee.data})", hint)
+    if calls := [op for op in operations if isinstance(op, ops.PythonCallOp)]:
+        first, *others = calls
+        listed = dict.fromkeys(
+            f"Nor {op.callee.data.partition('#')[0]}:\n{source_place(op) or ''}" for op in others
+        )
+        reason = f"native code cannot call Python ({first.name} {first.callee.data})"
+        raise error_at(first, reason, "\n".join([*listed, hint]))
     for op in [*operations, graph.entry]:
         types = (
             graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)

@@ -173,7 +173,7 @@ def _names(owner: Any) -> tuple[str, ...]:
     return tuple(k for k, value in found.items() if value is not UNBOUND and k != wrapped.ENTRIES)
 
 
-class Attributes(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+class Attributes(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc, metaclass]
     """An object's `__dict__`: a view through which its attributes are read and written."""
 
     owner: Any

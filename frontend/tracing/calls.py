@@ -126,7 +126,7 @@ def call_traced(
 
 
 def _collect_hints(value: Any, example: Any, hints: dict[int, list[Any]]) -> None:
-    value, parts = heap.resolve(value), ()
+    value = heap.resolve(value)
     content = containers.content(value) if isinstance(value, ListObject | DictObject) else value
     if isinstance(value, Number | Text | ListObject) and isinstance(
         example, int | float | str | list
@@ -134,11 +134,11 @@ def _collect_hints(value: Any, example: Any, hints: dict[int, list[Any]]) -> Non
         found = len(example) if isinstance(example, list) else example
         hints[id(value)] = list(dict.fromkeys([*hints.get(id(value), ()), found]))
     if isinstance(content, tuple) and isinstance(example, tuple | list):
-        parts = zip(content, example, strict=False)  # type: ignore[assignment]
+        for item, given in zip(content, example, strict=False):
+            _collect_hints(item, given, hints)
     elif isinstance(content, dict) and isinstance(example, dict):
-        parts = [(item, example.get(key)) for key, item in content.items()]  # type: ignore[assignment]
-    for part in parts:  # type: ignore[var-annotated]
-        _collect_hints(*part, hints)
+        for key, item in content.items():
+            _collect_hints(item, example.get(key), hints)
 
 
 def _always_raises(error: Exception) -> CompileError:
@@ -194,7 +194,10 @@ class _Run:
         context = contextvars.copy_context()
         for variable, value in current_values().items():
             context.run(variable.set, mirror.real(value))
-        run = partial(context.run, self._run, callee, args, dict(named))
+
+        def run() -> Any:
+            return context.run(self._run, callee, args, dict(named))
+
         try:
             result = run()
         except BaseException:

@@ -1,5 +1,6 @@
 """What running Python code holds in the place of a staged tensor, array or number."""
 
+import builtins
 import math
 import operator
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
+from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.staging.numbers import Bool, Float, Int
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.dtypes import torch_dtype
@@ -53,7 +55,7 @@ class Proxy:
         return repr(self)
 
 
-class TensorProxy(Proxy, torch.Tensor):
+class TensorProxy(Proxy, torch.Tensor):  # type: ignore[misc]
     """PyTorch hands each call on it to the tracer, so its own sizes are never read."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -79,6 +81,11 @@ class _Operand(Proxy):
     def __init__(self, staged: Any, from_data: bool = False) -> None:
         self.staged, self.from_data = staged, from_data
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So `isinstance` answers as it would in Python."""
+        return python_type(self.staged)
+
     def __bool__(self) -> bool:
         return tracer().truth(self)
 
@@ -99,15 +106,15 @@ class _Operand(Proxy):
 
 
 # PyTorch's argument parser takes these three wherever it takes a number.
-class IntProxy(_Operand, torch.SymInt):  # type: ignore[misc]
+class IntProxy(_Operand, torch.SymInt):
     pass
 
 
-class FloatProxy(_Operand, torch.SymFloat):  # type: ignore[misc]
+class FloatProxy(_Operand, torch.SymFloat):
     pass
 
 
-class BoolProxy(_Operand, torch.SymBool):  # type: ignore[misc]
+class BoolProxy(_Operand, torch.SymBool):
     pass
 
 
@@ -158,8 +165,8 @@ for _function in (math.floor, math.ceil, math.trunc, round, divmod):
 for _name in ("getitem", "setitem"):
     setattr(ArrayProxy, f"__{_name}__", _forwarding(getattr(operator, _name)))
 # What `torch.sym_max` and its like call.
-for _name, _function in {"max": max, "min": min, "float": float, "int": int}.items():
-    setattr(_Operand, f"__sym_{_name}__", _forwarding(_function))
+for _name in ("max", "min", "float", "int"):
+    setattr(_Operand, f"__sym_{_name}__", _forwarding(getattr(builtins, _name)))
 
 _NUMBERS: dict[type, type[_Operand]] = {Int: IntProxy, Float: FloatProxy, Bool: BoolProxy}
 

@@ -55,7 +55,7 @@ _SCRIPT_IT = (
 )
 # What these give of a tensor tells nothing of its elements.
 _ABOUT_SIZES = {"shape", "size", "numel", "nelement", "ndim", "dim", "__len__", "len"}
-_CONVERSIONS = {
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "__bool__": bool,
     "__len__": len,
     "__int__": int,
@@ -97,7 +97,7 @@ class Recorder(TorchFunctionMode):
         existed: Callable[[Any], bool],
         follows_data: bool,
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._version, self._pending, self._hints = version, pending, hints
         self._position, self._follows_data, self.existed = 0, follows_data, existed
         self.proxies: dict[Any, Any] = {}
@@ -144,7 +144,9 @@ class Recorder(TorchFunctionMode):
         frames = list(outer)
         for frame in reversed(running):
             caller = frames[-1] if frames else None
-            place = caller and (caller.user_place if caller.definition.is_library else caller.place)
+            place = None
+            if caller is not None:
+                place = caller.user_place if caller.definition.is_library else caller.place
             site = hash((caller and caller.site, frame.f_code, frame.f_lasti))
             definition, node = _source_of(frame)
             path = caller.module_path if caller else ""

@@ -86,12 +86,29 @@ def _keeps_its_own_books(value: Any) -> bool:
     return installed.package_of(home) == "tensorscript" or installed.is_standard(home)
 
 
+def _followed_globals(function: types.FunctionType) -> Iterable[str]:
+    """All that a user's function names. Of a library's, only what its own module may change."""
+    home, names = function.__globals__, function.__code__.co_names
+    if not installed.is_library(home):
+        return names
+
+    def is_followed(value: Any) -> bool:
+        is_neighbour = isinstance(value, types.FunctionType) and value.__globals__ is home
+        return is_neighbour or type(value) in (*LITERALS, *_CONTAINERS)
+
+    is_third_party = installed.is_third_party(home)
+    return [name for name in names if is_third_party and is_followed(home.get(name, UNBOUND))]
+
+
+def _now(place: Place) -> list[Any]:
+    return [place.get()]
+
+
 def _places_of(value: Any) -> Iterator[Place]:
     if isinstance(value, types.FunctionType):
         cells = zip(value.__closure__ or (), value.__code__.co_freevars, strict=True)
         yield from (Place(cell, name) for cell, name in cells)
-        if not installed.is_library(value.__globals__):
-            yield from (Place(value.__globals__, name) for name in value.__code__.co_names)
+        yield from (Place(value.__globals__, name) for name in _followed_globals(value))
     elif is_module(value):
         tables = [vars(value), *(vars(value)[table] for table in _MODULE_TABLES)]
         yield from (Place(value, k) for table in tables for k in table if k not in _MODULE_TABLES)
@@ -136,7 +153,7 @@ class Surroundings:
         self._before: dict[Any, tuple[Place, Any]] = {}
         self._kept: list[tuple[Any, Guard]] = []
         self._copies: dict[int, Any] = {}
-        pending = [*roots, np.random.mtrand._rand]
+        pending: list[Any] = [*roots, np.random.mtrand._rand]
         while pending:
             value = pending.pop()
             if type(value) in LITERALS or id(value) in self._objects:
@@ -164,7 +181,7 @@ class Surroundings:
         outside = session().outside
         for key, (place, _) in self._before.items():
             if key not in outside.state:
-                outside.guard(key, lambda place=place: [place.get()])  # type: ignore[misc]
+                outside.guard(key, partial(_now, place))
         for value, _ in self._kept:
             if isinstance(value, _CONTAINERS):
                 outside.guard(id(value), partial(fingerprint, value))
@@ -173,7 +190,11 @@ class Surroundings:
         """The places that the program assigns, whose values therefore come at run time."""
         entries = session().lessons.state.values()
         places = [entry.place for entry in entries if entry.place is not None]
-        return [place for place in places if place.key in self._before or place.owner in self]
+        return [place for place in places if self._may_reach(place)]
+
+    def _may_reach(self, place: Place) -> bool:
+        in_library = isinstance(place.owner, dict) and installed.is_third_party(place.owner)
+        return in_library or place.key in self._before or place.owner in self
 
     def stale(self) -> Any:
         """A container or array that the program changes, so that its own contents are old."""
@@ -188,10 +209,8 @@ class Surroundings:
             (place, self._before.get(key, (place, UNBOUND))[1]) for key, place in places.items()
         ]
         return [
-            (place, old)
-            for place, old in pairs
-            if not Guard(lambda p=place: [p.get()], [old]).holds()
-        ]  # type: ignore[misc]
+            (place, old) for place, old in pairs if not Guard(partial(_now, place), [old]).holds()
+        ]
 
     def changed(self) -> list[Any]:
         """The containers, arrays and generators that were changed in place."""

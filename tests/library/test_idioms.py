@@ -151,6 +151,19 @@ def test_all_missing_operators_are_listed_with_their_lines():
     assert positions == sorted(positions)
 
 
+def test_native_code_lists_every_operator_that_stays_in_python():
+    for name in "fold", "twist":
+        torch.library.define(f"tensorscript_absent::{name}", "(Tensor x) -> Tensor")
+        torch.library.register_fake(f"tensorscript_absent::{name}", torch.empty_like)
+
+    def program(x):
+        folded = torch.ops.tensorscript_absent.fold(x)
+        return torch.ops.tensorscript_absent.twist(folded)
+
+    with pytest.raises(ts.CompileError, match=r"(?s)::fold.*folded = .*::twist.*return torch"):
+        ts.compile(program, [(torch.ones(2),)])
+
+
 def test_a_conversion_that_changes_nothing_leaves_a_module_constant():
     holder = torch.nn.Sequential(torch.nn.Linear(2, 2)).requires_grad_(False)
     holder.layer = holder[0]

@@ -53,6 +53,11 @@ def test_what_a_module_assigns_is_state():
     assert module.calls == 3
 
 
+def test_a_global_that_the_library_assigns_is_state():
+    graph, x = interpreted(lambda x: awkward.numbered(x)), torch.ones(3, 3)
+    assert [float(graph(x)[0, 0]) for _ in range(3)] == [1, 2, 3]
+
+
 def test_a_script_notices_a_changed_weight_or_setting():
     layer = torch.nn.LeakyReLU(0.5)
     script, x = ts.script(lambda x: awkward.through(layer, x)), -torch.ones(2)
@@ -105,13 +110,14 @@ def test_the_logging_of_a_library_is_left_out():
         (awkward.lucky, "random numbers"),
         (awkward.counting, "would freeze it"),
         (awkward.Hoarder(), "changes a list"),
+        (awkward.memoising, "changes a dict"),
     ],
 )
 def test_what_a_trace_would_freeze_is_refused(function, reason):
     with pytest.raises(ts.CompileError, match=reason) as caught:
         interpreted(lambda x: function(x))
     assert "function(x)" in caught.value.source
-    assert not getattr(function, "kept", [])
+    assert not getattr(function, "kept", []) and not awkward.TABLES
 
 
 def test_an_effect_is_stopped_before_it_happens(tmp_path):

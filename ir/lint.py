@@ -9,6 +9,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from tensorscript.ir import ops
 from tensorscript.ir.errors import Error
 from tensorscript.ir.locations import source_place
+from tensorscript.ir.types import dtype_of
 
 
 class GraphError(Error):
@@ -22,10 +23,18 @@ class GraphError(Error):
         self.op = op
 
 
+def _computes(op: Operation) -> bool:
+    """Whether it combines elements, other than as an elementwise operation does."""
+    combine = getattr(op.properties.get("combine"), "data", "set")
+    return combine != "set" or isinstance(op, ops.MatmulOp | ops.ConvOp | ops.ArgSortOp)
+
+
 def verify_operation(op: Operation) -> None:
     """Apply one operation's own rules, without going into its regions."""
     try:
         op.verify_()
+        if _computes(op) and "bfloat16" in map(dtype_of, op.operands):
+            raise GraphError("bfloat16 must be cast to float32 first", op)
     except (DiagnosticException, AssertionError, IndexError, ValueError) as error:
         # A rule may trip over an operand of the wrong kind before the rule that says so.
         raise GraphError(str(error) or "the operands do not fit", op) from None

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,7 @@ from tensorscript.frontend.core.values import (
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import MISSING
-from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_plain_class, tuple_fields
 from tensorscript.ir.names import find_imported
@@ -300,6 +301,8 @@ def store_attribute(target: Any, name: str, value: Any) -> None:
         invoke(member.fset, target, value)
     elif _overrides_instances(member):
         invoke(type(member).__set__, member, target, value)
+    elif isinstance(target, ComplexTensor) and name in ("real", "imag") and target.kind != "scalar":
+        invoke(operator.setitem, getattr(target, name), ..., value)
     elif isinstance(member, property) and not isinstance(target, Tensor):
         raise Raises(AttributeError, "the property '{}' of '{}' has no setter", name, cls.__name__)
     elif isinstance(target, Instance):

@@ -24,6 +24,7 @@ from tensorscript.frontend.torch_ops.definitions import (
 )
 from tensorscript.frontend.torch_ops.dtypes import (
     convert,
+    in_float32,
     promote,
     promote_to_float,
     representable,
@@ -102,11 +103,13 @@ def _truncating_divide(input: Any, other: Any) -> Tensor:
     return (a - elementwise(ops.RemOp, a, b)) // b
 
 
-@define_pointwise("div", "divide")
+@define_exact("div", "divide")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     modes = {None: true_divide, "floor": floor_divide, "trunc": _truncating_divide}
     divide: Binary = choice("rounding_mode", rounding_mode, modes)
-    return divide(input, other)
+    # PyTorch rounds a 16-bit quotient before it truncates, unless the divisor is one number.
+    is_one_number = not isinstance(other, Tensor) or (other.numel() == 1) is True
+    return (in_float32(divide) if is_one_number else divide)(input, other)
 
 
 @define_exact("remainder")

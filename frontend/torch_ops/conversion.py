@@ -292,6 +292,11 @@ def _to_copy(input: Tensor, *, dtype: DType | None = None, memory_format: Any = 
     return converted(input, dtype, True, memory_format)
 
 
+@define_only("prims::convert_element_type")
+def _convert_element_type(input: Tensor, dtype: DType) -> Tensor:
+    return converted(input, dtype)
+
+
 def _define_conversion(name: str, dtype: torch.dtype) -> None:
     @define_only(name)
     def convert(input: Tensor, *, memory_format: Any = None) -> Tensor:

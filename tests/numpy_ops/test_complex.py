@@ -36,6 +36,7 @@ def test_fourier_transforms(snippet):
     cx.prod(), cm.cumprod(0), cm.std(0), np.vdot(cx, cx), np.linalg.norm(cm), np.cov(ca)
     np.sort(cx), np.sort_complex(x), cm.max(1), cm.argmin(1), cx < 0.5j, np.unique(i * 1j)
     cx *= 1j; cm[:, 0] = r; cm.imag[:, 1] = 0; cm.reshape(-1)[::4] += 1; cx, cm.T, cm[:, 2].real
+    b = np.empty(len(x), complex); b.real = x; b.imag = 2; cx.imag += 1; b
     b = cm * 2; b.reshape(-1)[::2] = 0; b
     b = cx * 2; np.ascontiguousarray(b.real)[:] = 0; b.ravel()[:1] = 1; b
     cx.tolist(), complex(cx.sum()), cx.astype("complex64") * 2j, cx.astype(float), cx[0]

@@ -16,9 +16,10 @@ def _steps(x, wide):
     for item in x[:8]:
         total = total + item
     chosen = torch.where(x > 1, x, -x)[torch.tensor([2, 0])]
+    cut = x.div(x.flip(0) / 64, rounding_mode="trunc")
     x[1] = 0.1
     moved = torch.cat([x.flip(0), chosen.expand(2, 2).flatten()])
-    return wide.bfloat16(), x * 0.3 + x, x / 3, x.float(), total, moved, x.max(), x * wide
+    return wide.bfloat16(), x * 0.3 + x, x / 3, x.float(), total, moved, x.max(), x * wide, cut
 
 
 def _inputs():
@@ -71,3 +72,9 @@ print(*ts.load({str(path)!r})(np.ones((1, 64), "bfloat16")).astype(float)[0])
     printed = subprocess.run([sys.executable, "-c", source], capture_output=True, check=True).stdout
     found = torch.tensor([list(map(float, printed.split()))]).bfloat16()
     torch.testing.assert_close(found, layer(x).detach())
+
+
+def test_a_graph_may_not_compute_in_bfloat16():
+    graph = ts.script(torch.sum).graph_for(torch.ones(2))
+    with pytest.raises(ts.Error, match="cast to float32"):
+        ts.Graph.parse(str(graph).replace("float32", "bfloat16")).lint()

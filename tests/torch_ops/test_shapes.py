@@ -1,4 +1,7 @@
+import torch
 from torch_tables import agree, both_raise, table
+
+import tensorscript as ts
 
 
 @table("""
@@ -94,3 +97,12 @@ def test_indexing(snippet):
 """)
 def test_error(snippet):
     both_raise(snippet)
+
+
+def _sorted_rows(x):
+    return x.sort(1), x.topk(0, 0)
+
+
+def test_onnx_sorts_an_empty_axis():
+    report = ts.verify(_sorted_rows, [(torch.ones(3, 0),)], ["onnx"])
+    assert report.ok, str(report)

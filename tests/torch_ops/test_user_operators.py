@@ -171,3 +171,11 @@ def test_other_back_ends_refuse_by_name(snippet, name, tmp_path):
         ts.compile(program, copy.deepcopy(examples[:2]))
     with pytest.raises(ts.CompileError, match=name):
         ts.export_onnx(program, examples[:2], tmp_path / "refused.onnx")
+
+
+def test_a_program_makes_an_object_of_torch_classes():
+    def program():
+        profile = torch.classes.profiling._ScriptProfile()
+        return len(profile._dump_stats())
+
+    assert ts.script(program)() == program()

@@ -74,6 +74,11 @@ def _is_the_programs_own(error: Exception) -> bool:
     )
 
 
+def _public_class(error: Exception) -> type:
+    """NumPy raises classes of a private module, which no program can name."""
+    return next(cls for cls in type(error).__mro__ if "._" not in cls.__module__)
+
+
 def assert_same_call(reference, compiled, plain_args, args):
     """Results, exceptions and what happened to the arguments must all agree."""
     try:
@@ -81,7 +86,7 @@ def assert_same_call(reference, compiled, plain_args, args):
     except Exception as expected:
         try:
             compiled(*args)
-        except type(expected) as error:
+        except _public_class(expected) as error:
             if _is_the_programs_own(expected):
                 assert_same(error.args, expected.args)
         else:

@@ -30,7 +30,7 @@ from tensorscript.frontend.staging.assumptions import settle_assumptions
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import futures, ops, specs
+from tensorscript.ir import ops, specs
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
@@ -76,7 +76,7 @@ def build_graphs(
     owner: Any = None,
 ) -> list[Graph]:
     """One graph for each callable and its examples. They all have the same state."""
-    typed = [(program, _parameters(program, examples)) for program, examples in entries]
+    typed = [(it, signatures.from_examples(it, examples)) for it, examples in entries]
     known = {parameter.name for _, parameters in typed for parameter in parameters}
     for name in (dynamic or {}).keys() - known:
         raise ArgumentError(
@@ -109,20 +109,6 @@ def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
     """Whether the graphs can share their state."""
     same_state = all(t.graph.schema.state == found[-1].graph.schema.state for t in found)
     return same_state and (same_layouts or len(found) == 1)
-
-
-def _parameters(program: Any, examples: Sequence[Any]) -> list[Parameter]:
-    is_list = isinstance(examples, list | tuple) and len(examples) > 0
-    if not is_list or not all(isinstance(example, tuple) for example in examples):
-        raise ArgumentError(
-            "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
-        )
-    if not all(future.done() for future in futures.futures_in(examples)):
-        raise ArgumentError(
-            "a future among the examples must be done, since its value gives its type"
-        )
-    parameters = signatures.parameters_for(program, [(example, {}) for example in examples])
-    return signatures.with_annotations(program, parameters)
 
 
 def load_libraries() -> None:

@@ -69,7 +69,7 @@ def codes_of(text: str | Text) -> Tensor:
 
 
 def holds(spec: Spec, other: Spec) -> bool:
-    return specs.join(spec, other) == spec
+    return other.is_subtype_of(spec)
 
 
 def choose(

@@ -33,7 +33,13 @@ from tensorscript.frontend.torch_ops.axes import (
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import convert, floating, require_float, result_type
+from tensorscript.frontend.torch_ops.dtypes import (
+    convert,
+    floating,
+    in_float32,
+    require_float,
+    result_type,
+)
 from tensorscript.frontend.torch_ops.parameters import (
     Dims,
     Integer,
@@ -110,6 +116,7 @@ def _slopes(x: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 
 
 @define("gradient")
+@in_float32
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Dims | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:

@@ -100,9 +100,9 @@ def test_error(snippet):
 
 
 def _sorted_rows(x):
-    return x.sort(1), x.topk(0, 0)
+    return x.sort(1), x.topk(0, 0), (x.sum(1)[None] + 1).expand(0, 3).clone()
 
 
-def test_onnx_sorts_an_empty_axis():
+def test_onnx_sorts_and_expands_an_empty_axis():
     report = ts.verify(_sorted_rows, [(torch.ones(3, 0),)], ["onnx"])
     assert report.ok, str(report)

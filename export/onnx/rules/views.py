@@ -4,6 +4,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Operand, Value
+from tensorscript.export.onnx.rules.creation import filled
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.types import dims_of
@@ -96,6 +97,9 @@ def _transpose(low: Lowering, op: ops.TransposeOp, x: Value) -> Value:
 
 @RULES.of(ops.ExpandOp)
 def _expand(low: Lowering, op: ops.ExpandOp, x: Value, *sizes: Value) -> Value:
+    if any(size.number == 0 for size in sizes):
+        # ONNX Runtime drops an `Expand` from 1 to a constant 0, as if it did nothing.
+        return filled(x.like(0), low.build.vector(*sizes))
     pairs = zip(low.sizes.dims(op.source), low.sizes.dims(op.result), sizes, strict=True)
     wanted = [1 if old == new else size for old, new, size in pairs]
     return x if set(wanted) <= {1} else x.apply("Expand", low.build.vector(*wanted))

@@ -203,7 +203,17 @@ ARCHITECTURES = {
     "qwen3": _decoder("Qwen3ForCausalLM", **_DECODER),
     "gemma2": _decoder("Gemma2ForCausalLM", **_DECODER, sliding_window=6),
     "phi3": _decoder("Phi3ForCausalLM", **_TEXT),
-    "mixtral": _decoder("MixtralForCausalLM", "experts", **_EXPERTS, num_local_experts=4),
+    "mixtral": _decoder("MixtralForCausalLM", "experts", **_EXPERTS, num_local_experts=8),
+    "gpt-oss": _decoder(
+        "GptOssForCausalLM", "experts", **_EXPERTS, num_local_experts=6, sliding_window=6
+    ),
+    "mamba": Architecture(
+        "text",
+        "MambaForCausalLM",
+        {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+        predict,
+        padded_text,
+    ),
     "qwen2-moe": _decoder(
         "Qwen2MoeForCausalLM",
         "experts",

@@ -37,6 +37,14 @@ def test_chat():
         assert fast(*arguments) == chat(*arguments)
 
 
+def test_a_decoding_loop_is_one_onnx_model():
+    chat = Chat(tiny("llama"))
+    run = architectures.onnx(chat, [(tokens(1, n)[0], torch.rand(n), 0.5) for n in (3, 4)])
+    for length, top_p in (1, 0.0), (7, 0.9):
+        arguments = tokens(1, length)[0], torch.rand(6), top_p
+        assert run(*arguments)[0].tolist() == chat(*arguments)
+
+
 def test_transcribe():
     filters = np.random.default_rng(0).random((9, 8))
     extractor = SimpleNamespace(n_samples=96, hop_length=4, n_fft=16, mel_filters=filters)

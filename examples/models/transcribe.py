@@ -1,6 +1,10 @@
 """Whisper turns a waveform into tokens. The log-mel features and the loop are compiled with it.
 
 python examples/models/transcribe.py [FILE.wav]      16-bit mono at 16 kHz
+
+The default, speech.wav, was synthesised for this example with eSpeak NG. It says: "The weather is
+fine today, so we will walk along the river to the old town, and have lunch with our friends. After
+that, we can take the train home, and read a good book in the garden."
 """
 
 import sys

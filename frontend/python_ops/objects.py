@@ -136,7 +136,7 @@ def explicit_super(after: type, receiver: Any) -> Super:
 
 @implements(object.__new__)
 @raw
-def new_object(cls: type) -> Instance:
+def new_object(cls: type) -> Any:
     return classes.new_instance(cls)
 
 

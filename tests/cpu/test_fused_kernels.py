@@ -147,3 +147,21 @@ def test_an_inverted_residual_block(target):
     model = nn.Sequential(*layers, nn.Conv2d(150, 70, 1))
     calls = [(torch.randn(1, 8, *size),) for size in [(23, 37), (3, 2), (14, 14)]]
     assert_runs_alike(model, calls, target)
+
+
+class Branches(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.narrow, self.wide = torch.nn.Conv2d(16, 20, 1), torch.nn.Conv2d(16, 16, 3, padding=1)
+
+    def forward(self, x, a):
+        joined = torch.cat([self.narrow(x).relu(), x, self.wide(x)], 1)
+        larger = F.interpolate(joined, scale_factor=2.0, mode="bilinear")
+        return F.avg_pool2d(larger, 3), torch.cat(
+            [a @ a.t(), (a.t() @ a)[:1, :1].expand(len(a), 1)], 1
+        )
+
+
+def test_products_and_convolutions_store_into_a_join():
+    calls = [(torch.randn(1, 16, n, 12), torch.randn(n, 40)) for n in (9, 20, 2)]
+    assert_runs_alike(Branches(), calls)

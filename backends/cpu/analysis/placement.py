@@ -53,6 +53,11 @@ class _Read:
     is_whole: bool = False  # it is element for element the kernel's result
     is_early: bool = False  # it is done before the kernel stores any of the row
 
+    @property
+    def nest(self) -> object:
+        """A join has a loop nest for each of its parts."""
+        return (self.kernel, self.path[0]) if isinstance(self.kernel, ops.ConcatOp) else self.kernel
+
     def through(self, op: Operation, rows: int, share: float = 1.0) -> "_Read":
         path = (*self.path, op)
         rows, share = min(self.rows, rows), self.share * share
@@ -81,7 +86,7 @@ class Placements:
         self.row_keepers: dict[SSAValue, SSAValue] = {}
         self._costs: dict[SSAValue, float] = {}
         # A kernel is built around one product or around rows, not both.
-        self._with_product: set[Operation] = set()
+        self._with_product: set[object] = set()
         self._with_rows: set[Operation] = set()
         for op in graph.module.walk():
             if isinstance(op, ops.ValueOp) and _is_tensor(op.result):
@@ -165,7 +170,7 @@ class Placements:
         is_write = isinstance(op, ops.WriteOp | ops.ScatterOp)
         for position, operand in enumerate(op.operands):
             if isinstance(op, _READING) or (is_write and position):
-                self._read(operand, _Read(op, (position,)))
+                self._read(operand, _Read(op, (position,), is_whole=isinstance(op, ops.ConcatOp)))
             else:
                 self._addressed.add(operand)
 
@@ -197,7 +202,7 @@ class Placements:
         if placement in (Placement.MEMORY, Placement.REGISTER):
             reads = [_Read(op, rows=rank, is_whole=isinstance(op, ops.ElementwiseOp | ops.CopyOp))]
         elif reads and isinstance(op, WITH_EPILOGUE):
-            self._with_product.add(reads[0].kernel)
+            self._with_product.add(reads[0].nest)
         elif reads and (placement is Placement.ROW or isinstance(op, REDUCING)):
             self._with_rows.add(reads[0].kernel)
             rows, depth = rank - (placement is Placement.ROW), max(r.depth for r in reads)
@@ -256,7 +261,7 @@ class Placements:
 
     def _takes_epilogue(self, reads: list[_Read]) -> bool:
         kernel = reads[0].kernel
-        is_taken = kernel in self._with_product or kernel in self._with_rows
+        is_taken = reads[0].nest in self._with_product or kernel in self._with_rows
         return len(reads) == 1 and reads[0].is_whole and not is_taken
 
     def _is_by_row(self, reads: list[_Read], rows: int) -> bool:

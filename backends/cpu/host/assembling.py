@@ -35,6 +35,7 @@ from tensorscript.backends.cpu.fusion.tensors import (
     sliced,
 )
 from tensorscript.backends.cpu.host import lists, words
+from tensorscript.backends.cpu.host.formulas import compute_into
 from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
 from tensorscript.backends.cpu.host.nests import Nest, fill, launch, run_nest
 from tensorscript.backends.cpu.library import blocks
@@ -84,7 +85,7 @@ def _concat(frame: Frame, op: ops.ConcatOp) -> None:
     else:
         result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
     for part in parts:
-        fill(frame, sliced(result, axis, start, part.sizes[axis]), part)
+        compute_into(frame, sliced(result, axis, start, part.sizes[axis]), part)
         start += part.sizes[axis]
     frame.values[op.result] = result
 

@@ -25,6 +25,7 @@ from tensorscript.backends.cpu.fusion.reductions import accumulated, reduction
 from tensorscript.backends.cpu.fusion.tensors import (
     Formula,
     Indices,
+    Stored,
     Tensor,
     broadcast_at,
     new_axes,
@@ -40,14 +41,19 @@ from tensorscript.ir.types import NumberType, dtype_of, number_type_for
 Elements = Callable[[Indices], Expr]
 
 
+def compute_into(frame: Frame, target: Stored, source: Tensor) -> None:
+    """`fill`, for a source that may be built around a matrix product."""
+    nest = nest_for(target, source)
+    if not run_as_matmul(frame, nest):
+        run_nest(frame, nest)
+
+
 def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
     """Give a value this formula, in the way that its placement says."""
     placement = frame.program.placements[name]
     if placement is Placement.MEMORY:
         target = frame.values[name] = frame.allocate(formula.dtype, formula.sizes, name)
-        nest = nest_for(target, formula)
-        if not run_as_matmul(frame, nest):
-            run_nest(frame, nest)
+        compute_into(frame, target, formula)
     elif placement is Placement.REGISTER:
         value = formula.at(())
         is_ready = isinstance(value, Const)

@@ -49,7 +49,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of
 
 _LINE = panel_width(DTYPE)
-_MIN_CHANNELS = 32
+_MIN_CHANNELS = 16
 _USUAL_SIZE = 32  # of an image whose type does not say
 _LOAD_ROWS = 12  # reading filters from memory takes as long as using them for so many rows
 _MAX_COST_SHARE = 0.85

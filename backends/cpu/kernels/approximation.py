@@ -41,6 +41,25 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
+TABLE_ITEMS = 16
+
+
+def look_up(table: Sequence[float], places: Value) -> Value:
+    """One AVX-512 shuffle for each 16 float32 lanes. Only the lowest four bits of a place count."""
+    lanes = places.lanes
+    if lanes > TABLE_ITEMS:
+        half = 1 << (lanes - 1).bit_length() - 1
+        low = look_up(table, tir.shuffle(places, range(half)))
+        high = look_up(
+            table, tir.shuffle(places, [min(n, lanes - 1) for n in range(half, 2 * half)])
+        )
+        return tir.shuffle(low, range(lanes), high)
+    whole = tir.shuffle(places, [min(n, lanes - 1) for n in range(TABLE_ITEMS)])
+    items = tir.pack([tir.constant(item, "float32") for item in table])
+    found = tir.intrinsic("llvm.x86.avx512.permvar.sf.512", items.type, items, whole)
+    return tir.shuffle(found, range(lanes))
+
+
 def copysign(size: tir.Operand, sign: Value) -> Value:
     return tir.intrinsic("llvm.copysign", sign.type, *tir.unify(size, sign))
 

@@ -13,8 +13,10 @@ import numpy as np
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels import libm
 from tensorscript.backends.cpu.kernels.approximation import (
+    TABLE_ITEMS,
     copysign,
     fit,
+    look_up,
     nearest,
     pieces,
     polynomial,
@@ -28,6 +30,8 @@ _SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
 _MOST_DOUBLINGS = 160  # past so many, a float32 is 0 or infinite
 _HUGE = 2.0**55  # past it, 1 is lost in a sum
 _ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
+_ERF_PIECES = 3.875  # to each unit
+_ROUNDER = 2.0**23  # added to a float32, it leaves the nearest whole number in the lowest bits
 
 
 def _power_of_two(exponent: Value, dtype: str) -> Value:
@@ -189,9 +193,34 @@ def _erfc_root(from_end: float) -> float:
     return math.sqrt(math.sqrt(math.erfc(_ERF_END + from_end)))
 
 
+@functools.cache
+def _erf_tables() -> list[list[float]]:
+    """For each power, its coefficient in each piece. The first piece is odd, and the last is 1."""
+
+    def piece(middle: int) -> list[float]:
+        return fit(lambda t: math.erf((middle + t) / _ERF_PIECES), -0.5, 0.5, 5)
+
+    odd = fit(lambda square: _erf_over_x(square / _ERF_PIECES**2) / _ERF_PIECES, 0, 0.25, 2)
+    first = [term for coefficient in odd for term in (0.0, coefficient)]
+    rows = [first, *map(piece, range(1, TABLE_ITEMS - 1)), [1.0, *[0.0] * 5]]
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+def _erf_by_pieces(x: Value) -> Value:
+    size = tir.minimum(abs(x), (TABLE_ITEMS - 1) / _ERF_PIECES)
+    rounded = size * _ERF_PIECES + _ROUNDER
+    t = tir.intrinsic("llvm.fma", x.type, *tir.unify(size, _ERF_PIECES, _ROUNDER - rounded))
+    *lower, total = (look_up(table, rounded.bitcast("int32")) for table in _erf_tables())
+    for coefficient in reversed(lower):
+        total = total * t + coefficient
+    return copysign(total, x)
+
+
 def erf(x: Value) -> Value:
     if x.dtype == "float64":
         return libm.call("erf", x)
+    if "avx512f" in tir.current_target().features:
+        return _erf_by_pieces(x)
     near_zero = x * polynomial(x * x, fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
     # The fourth root of erfc is much nearer to a polynomial than erfc is.
     from_end = tir.minimum(abs(x), _ERF_END) - _ERF_END

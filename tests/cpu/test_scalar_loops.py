@@ -178,6 +178,26 @@ def test_neighbours_on_every_side(target):
     assert_exact(relax, calls, "strip", target)
 
 
+def cheapest(paths, costs):
+    for i in range(paths.shape[0]):
+        for j in range(paths.shape[1]):
+            if i == 0:
+                paths[i, j] = j if j < 1 else paths[i, j - 1] + 0.5
+            elif j == 0:
+                paths[i, j] = paths[i - 1, j] + costs[i, j]
+            else:
+                paths[i, j] = costs[i, j] + min(paths[i - 1, j], paths[i, j - 1])
+
+
+def test_edges_that_take_branches_of_their_own():
+    def calls():
+        shared = floats(21, 21)
+        plain = [(floats(*size), floats(30, 30)) for size in [(20, 25), (9, 9), (1, 20), (31, 12)]]
+        return [*plain, (shared[1:, 1:], shared[:-1, :-1]), (floats(20, 20).T, floats(20, 20))]
+
+    assert_exact(cheapest, calls, "strip")
+
+
 def extremes(x, k, number):
     best = 0.75
     for item in x[: k[0]]:

@@ -6,6 +6,7 @@ what the loops carry, on which no write or check may depend.
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -27,6 +28,7 @@ from tensorscript.backends.cpu.fusion.expressions import (
 )
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor
 from tensorscript.backends.cpu.host import overlaps
+from tensorscript.backends.cpu.host.decided import decided
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame, element
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops, structure
@@ -34,7 +36,6 @@ from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import INT, ListType, NumberType, dims_of, dtype_of
 
 _LEAST_TRIPS = 8
-_MOST_AXES = 2
 _MOST_VALUES = 200
 _SHORT = 8  # sums of the axes with factors up to this stay small
 _SMALL = 1 << 31  # no sum or product of two such numbers overflows
@@ -68,6 +69,9 @@ def _write_at(place: Expr, writes: list[Write]) -> Write | None:
 @dataclass
 class Trips:
     frame: Frame
+    # For each loop, its first trip that is read, or None to read only trip 0.
+    firsts: Sequence[int | None] = (0, 0)
+    depth: int = 0
     axes: list[Axis] = field(default_factory=list)
     numbers: dict[SSAValue, Expr] = field(default_factory=dict)
     tensors: dict[SSAValue, Tensor] = field(default_factory=dict)
@@ -108,13 +112,16 @@ class Trips:
         always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
         if any(dims_of(result) or isinstance(result.type, ListType) for result in loop.results):
             raise _Unfit
-        if not (always and loop.is_counted()) or len(self.axes) == _MOST_AXES:
+        if not (always and loop.is_counted()) or self.depth == len(self.firsts):
             raise _Unfit
         trips = self._linear(loop.trips)
         if trips.axes or (trips.constant is not None and trips.constant < _LEAST_TRIPS):
             raise _Unfit
-        self.axes.append(Axis(trips))
-        self.numbers[loop.body.block.args[0]] = Index.of(self.axes[-1])
+        first, self.depth, trip = self.firsts[self.depth], self.depth + 1, ZERO
+        if first is not None:
+            self.axes.append(Axis(trips - first))
+            trip = Index.of(self.axes[-1]) + first
+        self.numbers[loop.body.block.args[0]] = trip
         self.carried.update(loop.results, loop.body.block.args[1:])
         self._read(loop.body.block)
         self._pass_over(structure.terminator(loop.body.block))
@@ -150,7 +157,7 @@ class Trips:
             elif isinstance(op, ops.WriteOp):
                 self._write(op)
             elif isinstance(op, ops.IfOp):
-                self._branch(op)
+                self._branch(op, is_guarded=is_guarded)
             elif len(op.results) == 1 and not dims_of(op.results[0]):
                 self.define(op.results[0], self._value(op))
             else:
@@ -181,6 +188,8 @@ class Trips:
             if self._is_linear(found):
                 self.small[found] = None
                 return found
+        if (known := decided(type(op), operands)) is not None:
+            return known
         if isinstance(op, ops.WhereOp) and self._asks_if_negative(first):
             # It counts an index from the end, which the usual loop does not.
             self.assumptions.append(Apply(ops.NotOp, [first]))
@@ -242,19 +251,28 @@ class Trips:
             raise _Unfit
         self.writes = [*(other for other in self.writes if other is not earlier), write]
 
-    def _branch(self, op: ops.IfOp) -> None:
+    def _branch(self, op: ops.IfOp, *, is_guarded: bool) -> None:
         condition, before, outcomes, yields = self.scalar(op.condition), self.writes, [], []
+        if isinstance(condition, Const):
+            taken = op.regions[not condition.value]
+            self._read(taken.block, is_guarded=is_guarded)
+            self._define_results(op, [self.scalar(value) for value in ops.yielded(taken)])
+            return
         for region in op.regions:
             self.writes = before
             self._read(region.block, is_guarded=True)
             outcomes.append(self.writes)
             yields.append([self.scalar(value) for value in ops.yielded(region)])
         self.writes = self._merged(condition, outcomes)
-        for result, *sides in zip(op.results, *yields, strict=True):
+        choices = [Apply(ops.WhereOp, [condition, *sides]) for sides in zip(*yields, strict=True)]
+        self._define_results(op, choices)
+
+    def _define_results(self, op: ops.IfOp, values: list[Expr]) -> None:
+        for result, value in zip(op.results, values, strict=True):
             is_number = isinstance(result.type, NumberType)
             if not (is_number or self.frame.program.boundaries.is_element(result)):
                 raise _Unfit
-            self.define(result, Apply(ops.WhereOp, [condition, *sides]))
+            self.define(result, value)
 
     def _merged(self, condition: Expr, outcomes: list[list[Write]]) -> list[Write]:
         """The writes after a branch. A side that leaves an element alone writes its old value."""
@@ -288,9 +306,11 @@ class Trips:
         return found
 
 
-def read_trips(frame: Frame, loop: ops.LoopOp) -> Trips | None:
+def read_trips(
+    frame: Frame, loop: ops.LoopOp, firsts: Sequence[int | None] = (0, 0)
+) -> Trips | None:
     """None unless all that the loop does is to write a few elements on each trip."""
-    trips = Trips(frame)
+    trips = Trips(frame, firsts)
     try:
         trips.read_loop(loop)
     except _Unfit:

@@ -52,6 +52,7 @@ def shared_keys(q, k, v, bias):
         (shared_keys, 40, torch.float64, "cpu"),
     ],
 )
+@pytest.mark.slow
 def test_attention(program, width, dtype, target):
     sizes = [(7, 19), (101, 600), (1, 70), (3, 1), (5, 0), (200, 64)]
     calls = [heads(rows, keys, width, dtype) for rows, keys in sizes]
@@ -141,6 +142,7 @@ def test_reductions_of_odd_lengths_find_the_first_nan(states, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "x86-64-v3"])
+@pytest.mark.slow
 def test_an_inverted_residual_block(target):
     nn = torch.nn
     layers = [nn.Conv2d(8, 150, 1), nn.Conv2d(150, 150, 5, 2, 2, groups=150), nn.MaxPool2d(3, 1, 1)]
@@ -162,6 +164,7 @@ class Branches(torch.nn.Module):
         )
 
 
+@pytest.mark.slow
 def test_products_and_convolutions_store_into_a_join():
     calls = [(torch.randn(1, 16, n, 12), torch.randn(n, 40)) for n in (9, 20, 2)]
     assert_runs_alike(Branches(), calls)

@@ -192,7 +192,8 @@ def cheapest(paths, costs):
 def test_edges_that_take_branches_of_their_own():
     def calls():
         shared = floats(21, 21)
-        plain = [(floats(*size), floats(30, 30)) for size in [(20, 25), (9, 9), (1, 20), (31, 12)]]
+        sizes = [(20, 25), (9, 9), (1, 20), (31, 12)]
+        plain = [(floats(n, m), floats(min(n, 30), m + 1)) for n, m in sizes]
         return [*plain, (shared[1:, 1:], shared[:-1, :-1]), (floats(20, 20).T, floats(20, 20))]
 
     assert_exact(cheapest, calls, "strip")

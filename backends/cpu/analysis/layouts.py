@@ -1,5 +1,7 @@
 """Chooses the tensors that keep their channels last, as convolution and pooling want."""
 
+from typing import TypeGuard
+
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.cpu.analysis.boundaries import Boundaries
@@ -11,7 +13,7 @@ from tensorscript.ir.types import dims_of
 _KEEPING_LAYOUT = (ops.ElementwiseOp, ops.CopyOp, ops.ConcatOp)
 
 
-def _resamples(op: Operation) -> bool:
+def _resamples(op: Operation) -> TypeGuard[ops.GatherOp]:
     """Whether it picks positions along one axis, as resizing and padding do."""
     return isinstance(op, ops.GatherOp) and [len(dims_of(index)) for index in op.indices] == [1]
 

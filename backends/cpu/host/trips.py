@@ -267,7 +267,7 @@ class Trips:
         choices = [Apply(ops.WhereOp, [condition, *sides]) for sides in zip(*yields, strict=True)]
         self._define_results(op, choices)
 
-    def _define_results(self, op: ops.IfOp, values: list[Expr]) -> None:
+    def _define_results(self, op: ops.IfOp, values: Sequence[Expr]) -> None:
         for result, value in zip(op.results, values, strict=True):
             is_number = isinstance(result.type, NumberType)
             if not (is_number or self.frame.program.boundaries.is_element(result)):

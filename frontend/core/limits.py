@@ -77,18 +77,18 @@ def _repeated_items(left: Any, right: Any) -> Any:
     return len(items) * count
 
 
-_RESULT_SIZES: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((pow, operator.pow, operator.ipow), _power_bits),
-    **dict.fromkeys((operator.mul, operator.imul), _repeated_items),
-    **dict.fromkeys((operator.lshift, operator.ilshift), lambda number, by: by * bool(number)),
-    math.factorial: lambda number: number * number.bit_length(),
-}
+_RESULT_SIZES: list[tuple[tuple[Any, ...], Callable[..., Any]]] = [
+    ((pow, operator.pow, operator.ipow), _power_bits),
+    ((operator.mul, operator.imul), _repeated_items),
+    ((operator.lshift, operator.ilshift), lambda number, by: by * bool(number)),
+    ((math.factorial,), lambda number: number * number.bit_length()),
+]
 
 
 def require_small_constant(function: Any, args: Sequence[Any]) -> None:
     """Refuse the few calls on small constants that could take hours, or all of memory."""
     is_plain = all(type(arg) in (int, str, bytes, tuple, list) for arg in args)
-    size_of = next((rule for known, rule in _RESULT_SIZES.items() if known is function), None)
+    size_of = next((rule for known, rule in _RESULT_SIZES if function in known), None)
     try:
         size = size_of(*args) if size_of and is_plain else 0
     except (TypeError, ValueError, AttributeError):

@@ -3,9 +3,11 @@
 import importlib
 import inspect
 import types
+from collections.abc import Sequence
 from pathlib import Path
 
 from tensorscript.frontend.entry import load_libraries
+from tensorscript.frontend.python_ops import refusals
 from tensorscript.frontend.staging import registry
 
 PAGE = Path(__file__).with_name("functions.md")
@@ -24,12 +26,17 @@ _MODULES = {
 _LIBRARY_OF_CLASS = {"numpy": "NumPy", "torch": "PyTorch"}
 
 
+def _compiles(stand_ins: Sequence[object]) -> bool:
+    return any(getattr(it, "__module__", "") != refusals.__name__ for it in stand_ins)
+
+
 def _is_listed(module: types.ModuleType, value: object) -> bool:
     if isinstance(value, type) and module.__name__.startswith("torch."):
         return False  # imported there for annotations
     # PyTorch wraps some of its functions once its own compiler has been imported.
     inner = inspect.unwrap(value) if isinstance(value, types.FunctionType) else value
-    return id(value) in registry.FUNCTIONS or id(inner) in registry.FUNCTIONS
+    _, stand_ins = registry.FUNCTIONS.get(id(value)) or registry.FUNCTIONS.get(id(inner), (0, ()))
+    return _compiles(stand_ins)
 
 
 def _functions(module: types.ModuleType) -> list[str]:
@@ -41,6 +48,8 @@ def _members(library: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for owner, name in (*registry.METHODS, *registry.ATTRIBUTES):
         if not isinstance(owner, type) or name.startswith("_"):
+            continue
+        if (owner, name) in registry.METHODS and not _compiles(registry.METHODS[owner, name]):
             continue
         package = owner.__module__.partition(".")[0]
         if package != "tensorscript" and _LIBRARY_OF_CLASS.get(package, "Python") == library:

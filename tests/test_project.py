@@ -2,7 +2,6 @@
 
 import ast
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -45,8 +44,11 @@ def test_links_lead_to_files(page):
 
 @pytest.mark.parametrize("script", ["list_functions.py", "list_api.py"])
 def test_a_generated_page_is_current(script):
-    generator = runpy.run_path(str(ROOT / "docs" / script))
-    assert generator["page"]() == generator["PAGE"].read_text("utf-8"), f"run docs/{script}"
+    """In a process of its own, since other tests register functions."""
+    code = f"import runpy; it = runpy.run_path('docs/{script}')\n"
+    code += "assert it['page']() == it['PAGE'].read_text('utf-8')"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, f"run docs/{script}\n{done.stderr}"
 
 
 def _imports(path):

@@ -42,7 +42,8 @@ import tensorscript as ts
 print([pair for pair in zip(before, settings()) if pair[0] != pair[1]])
 """
 ENDLESS = """
-import numpy as np, tensorscript as ts
+import signal, numpy as np, tensorscript as ts
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
 fast = ts.load("endless.tsa")
 for method in fast.methods.values():
     try:

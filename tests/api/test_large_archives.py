@@ -32,7 +32,7 @@ def kilobytes_of_the_file():
 
 def serve():
     loaded = ts.load("a.tsa")
-    total = loaded(np.ones(2048, np.float32)).sum()
+    total = loaded(np.ones(2048, np.float32)).sum(dtype=float)
     everyone.wait()
     os.write(1, "{} {} {}\\n".format(total, *kilobytes_of_the_file()).encode())
     everyone.wait()
@@ -86,10 +86,10 @@ def test_weights_may_lie_past_four_gigabytes(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_eight_processes_share_one_copy_of_the_weights(tmp_path):
-    weight = np.ones((2048, 2048), np.float32)
+    weight = np.full((2048, 2048), 4097, np.float32)  # It does not fit in 16 bits.
     ts.compile(lambda x: x @ weight, [(weight[0],)]).save(tmp_path / "a.tsa")
     rows = [line.split() for line in run_python(SHARING, tmp_path, ["torch"]).splitlines()]
     totals, resident, shares = np.array(rows, float).T
-    assert list(totals) == [weight.size] * 8
+    assert list(totals) == [weight.sum(dtype=float)] * 8
     assert resident.min() >= weight.nbytes / 1024
     assert shares.sum() < 1.1 * weight.nbytes / 1024

@@ -26,7 +26,7 @@ def test_type_checkers_see_the_same_names():
     tree = ast.parse(Path(ts.__file__).read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     typed = {alias.asname for node in imports for alias in node.names if alias.asname}
-    assert typed == set(ts._MODULE_OF)
+    assert typed == {*ts._MODULE_OF, "cuda"}
 
 
 def test_an_unknown_name_is_an_attribute_error():

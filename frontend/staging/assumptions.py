@@ -29,6 +29,18 @@ class ArgumentLayout:
     at_start: bool
 
 
+@dataclass(frozen=True)
+class NoComplexPart:
+    """A part of a complex tensor may be contiguous in the graph, but in Python it never is."""
+
+    made_contiguous: SSAValue
+
+
+def of_no_complex_part(made_contiguous: Tensor) -> Tensor:
+    stage().assumptions.append(NoComplexPart(made_contiguous.value))
+    return made_contiguous
+
+
 def as_view_of(source: Tensor, copy: Tensor, function: str) -> Tensor:
     """`copy`, a fresh tensor, with a note that Python's `function` gives a view of `source`."""
     pairs = ((new.value, old.value) for new in copy.parts() for old in source.parts())
@@ -44,10 +56,30 @@ def settle_assumptions(graph: Graph) -> None:
         contiguous=tuple(sorted({layout.position for layout in layouts})),
         at_start=tuple(sorted({layout.position for layout in layouts if layout.at_start})),
     )
-    if views := [found for found in stage().assumptions if isinstance(found, CopiedView)]:
-        aliases = AliasDb(graph)
-        for view in views:
-            _require_unnoticed(aliases, view)
+    views = [found for found in stage().assumptions if isinstance(found, CopiedView)]
+    if not views and not stage().complex_parts:
+        return
+    aliases = AliasDb(graph)
+    for view in views:
+        _require_unnoticed(aliases, view)
+    parts = set(filter(aliases.knows, stage().complex_parts))
+    for found in stage().assumptions:
+        if isinstance(found, NoComplexPart):
+            _require_no_written_part(aliases, found.made_contiguous, parts)
+
+
+def _require_no_written_part(aliases: AliasDb, value: SSAValue, parts: set[SSAValue]) -> None:
+    maker = value.owner
+    if not isinstance(maker, Operation) or maker not in aliases.spans:
+        return
+    is_written = aliases.has_writers(value)
+    if is_written and any(aliases.may_alias(maker.operands[0], part) for part in parts):
+        raise error_at(
+            maker,
+            "this may be the real or imaginary part of a complex tensor, which Python would copy "
+            "here, and the program writes to one of them",
+            "Copy it with `.clone()` or `.copy()`.",
+        )
 
 
 def _require_unnoticed(aliases: AliasDb, view: CopiedView) -> None:

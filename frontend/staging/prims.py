@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Block, SSAValue
 
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
-from tensorscript.frontend.staging.assumptions import as_view_of
+from tensorscript.frontend.staging.assumptions import as_view_of, of_no_complex_part
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import (
     assume,
@@ -130,7 +130,7 @@ def _viewed(value: SSAValue) -> list[SSAValue]:
 def contiguous(x: Tensor) -> Tensor:
     if not isinstance(x, ComplexTensor):
         is_part = not stage().complex_parts.isdisjoint(_viewed(x.value))
-        return copy(x) if is_part else emit(ops.ContiguousOp, x)
+        return copy(x) if is_part else of_no_complex_part(emit(ops.ContiguousOp, x))
     # Parts that lie interleaved, as an argument's do, are not contiguous even if the whole is.
     real, imag = (_viewed(part.value)[-1].owner for part in x.parts())
     is_fresh = all(getattr(op, "ALIASING", None) is ops.Aliasing.FRESH for op in (real, imag))

@@ -95,3 +95,14 @@ def test_a_wrong_argument_is_named_by_its_whole_dtype():
     graph = ts.script(_rotated).graph_for(_frames(2))
     with pytest.raises(ts.ArgumentError, match=r"expected Tensor.complex64.*got Tensor.float32"):
         graph(torch.ones(2, 3))
+
+
+def test_a_part_that_came_through_a_branch_is_not_written_through_contiguous():
+    def cleared(x, flag):
+        z = x * 1j
+        part = z.real if flag else z.imag
+        part.contiguous().zero_()
+        return z
+
+    with pytest.raises(ts.CompileError, match="part of a complex tensor"):
+        ts.script(cleared)(torch.ones(3), False)

@@ -43,7 +43,8 @@ def _random_calls(chance, library):
     def call(position, rows, columns):
         sizes, special = {"rows": rows, "columns": columns}, position > 1 and chance.random() < 0.5
         tensors = [tensor(*pair, sizes, special) for pair in zip(shapes, dtypes, strict=True)]
-        picks = wrap(np.array(chance.choices([0, 1, 1, -1], k=2)))
+        # One that is out of range comes first, or PyTorch would raise with its write half done.
+        picks = wrap(np.array(sorted(chance.choices([0, 1, 1, -1], k=2), reverse=True)))
         return *tensors, picks, chance.randint(-1, 2), position % 2 == 0, position / 2
 
     return [call(position, *sizes) for position, sizes in enumerate(_SIZES)]

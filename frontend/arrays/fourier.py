@@ -63,7 +63,7 @@ def _merge(work: Tensor, turns: Pair, radix: Any, count: Any) -> None:
 
 def _merged(signal: Pair, doublings: Any, odd: Any = 1) -> Pair:
     """The transform of `odd << doublings` items. The odd factor has a stage of its own."""
-    work = prims.concat([prims.unsqueeze(part, -2) for part in signal], -2)
+    work = prims.contiguous(prims.concat([prims.unsqueeze(part, -2) for part in signal], -2))
     size, stages = work.shape[-1], (doublings + _RADIX_BITS - 1) // _RADIX_BITS
     turns, first = _turn(prims.iota(size) * 2, size), min_int(odd - 1, 1)
 

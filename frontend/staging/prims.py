@@ -127,14 +127,20 @@ def _viewed(value: SSAValue) -> list[SSAValue]:
     return chain
 
 
+def _is_fresh(maker: Any) -> bool:
+    return getattr(maker, "ALIASING", None) is ops.Aliasing.FRESH
+
+
 def contiguous(x: Tensor) -> Tensor:
     if not isinstance(x, ComplexTensor):
-        is_part = not stage().complex_parts.isdisjoint(_viewed(x.value))
-        return copy(x) if is_part else of_no_complex_part(emit(ops.ContiguousOp, x))
+        chain = _viewed(x.value)
+        if not stage().complex_parts.isdisjoint(chain):
+            return copy(x)
+        result: Tensor = emit(ops.ContiguousOp, x)
+        return result if _is_fresh(chain[-1].owner) else of_no_complex_part(result)
     # Parts that lie interleaved, as an argument's do, are not contiguous even if the whole is.
     real, imag = (_viewed(part.value)[-1].owner for part in x.parts())
-    is_fresh = all(getattr(op, "ALIASING", None) is ops.Aliasing.FRESH for op in (real, imag))
-    if is_fresh and real is not imag:
+    if _is_fresh(real) and _is_fresh(imag) and real is not imag:
         return emit(ops.ContiguousOp, x)
     return as_view_of(x, copy(x), "contiguous")
 

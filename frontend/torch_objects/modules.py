@@ -1,14 +1,19 @@
 """Calling an `nn.Module`, with its hooks, and looking into its containers."""
 
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core import containers, library, operators, unions
 from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.values import is_static
+from tensorscript.frontend.python_ops.lists import with_int_slice
 from tensorscript.frontend.staging.arithmetic import wrap_index
+from tensorscript.frontend.staging.numbers import min_int, select
 from tensorscript.frontend.staging.registry import compiled, method, raw
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.ir.errors import CompileError
@@ -101,12 +106,40 @@ _register((*_LISTS, *_DICTS), ("__len__",))
 _register(_DICTS, ("keys", "values", "items"))
 
 
+def _sliced(module: Any, owner: Any, span: slice) -> Any:
+    """Each value of a bound that is not known gets its own branch, and its own container."""
+    if not is_static(span.step):
+        raise NeedsStatic("the step of a slice of modules")
+    length = _inspect(module, owner.__len__)
+    # Only a backward slice can have a bound before the first member.
+    lowest = -1 if (span.step or 1) < 0 else 0
+
+    def for_each_value(bound: Any, use: Callable[[Any], Any]) -> Any:
+        if is_static(bound):
+            return use(bound)
+        place = select(bound < 0, min_int(bound, 0) + length, bound)
+
+        def starting_at(first: int) -> Any:
+            known = first if first >= 0 else -length - 1
+            is_this = first == length + lowest or place <= first
+            return either(is_this, lambda: use(known), lambda: starting_at(first + 1))
+
+        return starting_at(lowest)
+
+    def between(start: Any, stop: Any) -> Any:
+        return _inspect(module, owner.__getitem__, slice(start, stop, span.step))
+
+    return for_each_value(
+        span.start, lambda start: for_each_value(span.stop, partial(between, start))
+    )
+
+
 @method(_LISTS, "__getitem__")
 @raw
 def list_item(module: Any, key: Any) -> Any:
     owner: Any = next(base for base in _LISTS if isinstance(module, base))
     if isinstance(key, slice):
-        return _inspect(module, owner.__getitem__, key)
+        return with_int_slice(key, lambda span: _sliced(module, owner, span))
     members = _inspect(module, owner.__iter__)
     index = wrap_index(operators.as_index(key), len(members), "the index is out of range")
     return containers.pick(members, index)

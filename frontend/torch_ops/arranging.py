@@ -21,6 +21,7 @@ from tensorscript.frontend.torch_ops.axes import (
     per_axis,
     require,
     require_rank,
+    with_items,
 )
 from tensorscript.frontend.torch_ops.definitions import (
     OPERATORS,
@@ -261,7 +262,8 @@ def im2col(
     input: Tensor, kernel_size: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis
 ) -> Any:
     def apply(x: Tensor) -> Tensor:
-        x = arranging.pad(x, [(width, width) for width in window_settings(2, 0, padding)])
+        margins = [(width, width) for width in window_settings(2, 0, padding)]
+        x = arranging.pad(with_items(x), margins)
         places = _patches(x.shape[2:], kernel_size, dilation, stride)
         return prims.flatten(prims.flatten(prims.gather(x, places, 2, checked=False), 4, 5), 1, 3)
 

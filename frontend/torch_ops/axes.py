@@ -83,6 +83,13 @@ def per_axis(setting: Any, count: int) -> list[Any]:
     return list(setting) * (count // len(setting))
 
 
+def with_items(x: Tensor) -> Tensor:
+    """`x`, checked to be empty, if at all, only in its first axis: the batch."""
+    for size in x.shape[1:]:
+        require(size > 0, "only the batch may have a size of 0")
+    return x
+
+
 def batched(x: Tensor, rank: int, function: Callable[[Tensor], Any]) -> Any:
     """Apply a function of tensors of this rank to one that may lack the batch axis."""
     require_rank(x, rank - 1, rank)

@@ -18,6 +18,7 @@ from tensorscript.frontend.torch_ops.axes import (
     require,
     require_rank,
     sizes_equal,
+    with_items,
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import define
@@ -147,6 +148,9 @@ def convolution(
     require_rank(input, weight.ndim)
     require(weight.ndim > 2, "the weight needs at least 3 dimensions")
     (groups,) = window_settings(1, 1, [groups])
+    require(with_items(weight).shape[0] > 0, "the weight must not be empty")
+    for size in input.shape[2:]:
+        require((size > 0) | (input.shape[0] == 0), "only the batch may have a size of 0")
     require_same_dtype(require_dtype(input, NUMERIC), weight, bias)
     count = weight.ndim - 2
     strides, dilations = window_settings(count, 1, stride), window_settings(count, 1, dilation)

@@ -9,7 +9,7 @@ from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import maximum, over_all, positions, spread
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS
-from tensorscript.frontend.staging.numbers import assume, is_number, select
+from tensorscript.frontend.staging.numbers import assume, is_number, max_int, select
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, joining, unary, views
@@ -117,7 +117,10 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return gather(prims.flatten(input), 0, prims.flatten(indices))
-    return arranging.take_along_axis(input, indices, dim)
+    size = input.shape[axis_of(input, dim)]
+    require((size > 0) | (indices.numel() == 0), "cannot take from an empty dimension")
+    # PyTorch wraps every index around, however far out it is.
+    return arranging.take_along_axis(input, indices % max_int(size, 1), dim, checked=False)
 
 
 def _scattered_values(x: Tensor, index: Tensor, src: Any) -> Tensor:
@@ -180,22 +183,28 @@ def scatter_reduce_(
     return input
 
 
-def _index_vector(x: Tensor, dim: int, index: Tensor, *, wrap: bool = False) -> Tensor:
+def _index_vector(
+    x: Tensor, dim: int, index: Tensor, error: type[Exception] = IndexError, *, wrap: bool = False
+) -> Tensor:
     if index.ndim > 1:
         raise Raises(IndexError, "the index is supposed to be a vector")
     size = x.shape[axis_of(x, dim)]
-    return checked_index(at_least_vector(index), size, IndexError, -size if wrap else 0)
+    return checked_index(at_least_vector(index), size, error, -size if wrap else 0)
 
 
 @define("index_select")
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     x = at_least_vector(input)
-    return with_rank_of(prims.gather(x, [_index_vector(x, dim, index)], dim, checked=False), input)
+    # PyTorch has a kernel of its own for the second axis.
+    places = _index_vector(x, dim, index, RuntimeError if axis_of(x, dim) == 1 else IndexError)
+    return with_rank_of(prims.gather(x, [places], dim, checked=False), input)
 
 
-def _slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[list[Tensor], Tensor]:
+def _slices(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, error: type[Exception] = IndexError
+) -> tuple[list[Tensor], Tensor]:
     require_same_dtype(x, source)
-    places = _index_vector(x, dim, index)
+    places = _index_vector(x, dim, index, error)
     shape = replaced(x.shape, axis_of(x, dim), places.shape[0])
     return [places], with_sizes(at_least_vector(source), shape)
 
@@ -205,7 +214,10 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
 ) -> Tensor:
     x = at_least_vector(input)
-    places, values = _slices(x, dim, index, source)
+    # Where it can, PyTorch calls `scatter_add`, whose errors have another class.
+    is_outer = x.ndim > 1 and axis_of(x, dim) in (0, x.ndim - 1)
+    is_scatter = is_outer and index.dtype == "int64" and binary.is_exactly(alpha, 1)
+    places, values = _slices(x, dim, index, source, RuntimeError if is_scatter else IndexError)
     prims.scatter(x, places, binary.scaled(values, alpha), dim, combining(x), checked=False)
     return input
 

@@ -24,6 +24,7 @@ from tensorscript.frontend.torch_ops.axes import (
     per_axis,
     require,
     require_rank,
+    with_items,
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, stands_for
@@ -93,7 +94,7 @@ def _windows(
 
 
 def _pool(x: Tensor, combine: str, windows: Sequence[_Window]) -> Tensor:
-    require_dtype(x, NUMERIC)
+    require_dtype(with_items(x), NUMERIC)
     settings = {
         "window": [w.width for w in windows],
         "strides": [w.step for w in windows],
@@ -112,7 +113,7 @@ def _pool(x: Tensor, combine: str, windows: Sequence[_Window]) -> Tensor:
 
 def _max_at(x: Tensor, places: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The largest value of each window, and its flat place. `places` are [..., windows, width]."""
-    count, flat = len(places), full((), 0, "int64")
+    x, count, flat = with_items(x), len(places), full((), 0, "int64")
     for axis, (along, size) in enumerate(zip(places, x.shape[2:], strict=True)):
         for _ in range(count - 1):
             along = prims.unsqueeze(along, -2)

@@ -24,6 +24,7 @@ from tensorscript.frontend.torch_ops.axes import (
     per_axis,
     require,
     require_rank,
+    with_items,
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.binary import is_exactly
@@ -142,13 +143,13 @@ def _resized(
     align_corners: bool,
     along: Callable[[Tensor, _Resize], Tensor],
 ) -> Tensor:
-    require_rank(x, count + 2)
+    require_rank(with_items(x), count + 2)
     require(sizes is not None or factors is not None, "give either an output size or scale factors")
     for axis in reversed(range(count)):
         size = x.shape[axis + 2]
         factor = None if factors is None else per_axis(factors, count)[axis]
         wanted = _scaled_size(size, factor) if sizes is None else per_axis(sizes, count)[axis]
-        require((size > 0) & (wanted > 0), "Input and output sizes should be greater than 0")
+        require(wanted > 0, "Output sizes should be greater than 0")
         (wanted,) = prims.checked_sizes([wanted], RuntimeError)
         x = along(x, _Resize(axis + 2, size, wanted, factor, align_corners))
     return x

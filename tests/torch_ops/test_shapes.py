@@ -106,3 +106,20 @@ def _sorted_rows(x):
 def test_onnx_sorts_and_expands_an_empty_axis():
     report = ts.verify(_sorted_rows, [(torch.ones(3, 0),)], ["onnx"])
     assert report.ok, str(report)
+
+
+@table("""
+    m.index_select(1, j * k)
+    m.T.index_select(0, j * k)
+    m.index_add(1, j * k, m.new_ones(len(m), len(j)))
+    m.index_add(1, j * k, m.new_ones(len(m), len(j)), alpha=2)
+    m.take_along_dim(grid * k, 1), m.take_along_dim(grid + n, 0)
+    F.max_pool1d(t.mT, 2, padding=1)
+    F.max_pool1d(t, 2, return_indices=True)
+    F.avg_pool1d(t.mT, 2, padding=1)
+    F.conv1d(t.mT, t.new_ones(1, 4, 2), padding=1)
+    F.interpolate(t, size=3)
+    F.unfold(t.transpose(0, 1), 1)
+""")
+def test_an_index_out_of_range_or_an_empty_axis_does_what_pytorch_does(snippet):
+    agree(snippet)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
@@ -21,10 +21,10 @@ from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.locations import error_at, source_place
+from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
+from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
 from tensorscript.passes.inline import inline_composites
 from tensorscript.passes.program_order import remove_streams
@@ -99,15 +99,8 @@ def _holds_object(found: Attribute) -> bool:
 
 def _refuse_python(graph: Graph) -> None:
     hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
-    operations: list[Operation] = list(graph.module.walk())
-    if calls := [op for op in operations if isinstance(op, ops.PythonCallOp)]:
-        first, *others = calls
-        listed = dict.fromkeys(
-            f"Nor {op.callee.data.partition('#')[0]}:\n{source_place(op) or ''}" for op in others
-        )
-        reason = f"native code cannot call Python ({first.name} {first.callee.data})"
-        raise error_at(first, reason, "\n".join([*listed, hint]))
-    for op in [*operations, graph.entry]:
+    refuse_python_calls(graph, "native code", hint)
+    for op in [*graph.module.walk(), graph.entry]:
         types = (
             graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)
         )

@@ -9,6 +9,7 @@ from tensorscript.backends.relax.lowering import refusal
 from tensorscript.ir import ops, structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.functionalize.families import Families, is_write, level_of, top
@@ -28,9 +29,7 @@ def saved_count(check: ops.CheckOp) -> int:
 
 def simplify(graph: Graph) -> None:
     """Refuse what needs Python, and leave only the calls that must recurse."""
-    for op in graph.module.walk():
-        if isinstance(op, ops.PythonCallOp):
-            raise refusal(op, f"a call of Python ({op.callee.data})")
+    refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):

@@ -25,6 +25,7 @@ from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import ListType, TensorType, dims_of
 from tensorscript.passes.sizes import Poly
@@ -51,6 +52,8 @@ def build_model(
     _require_used(graph, options.operators)
     ports, result = Ports.of(graph, omitted), graph.schema.result
     last_values = prepare(graph, ports)
+    hint = "Name a node for it with operators={{{name!r}: ts.OnnxOperator(...)}}."
+    refuse_python_calls(graph, "an ONNX model", hint, but=options.operators)
     low, end = Lowering(graph, options, RULES), terminator(graph.block)
     last = dict(enumerate(graph.inputs))
     last |= {position: graph.outputs[at] for position, at in last_values.items()}

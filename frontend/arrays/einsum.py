@@ -1,5 +1,6 @@
 """Einstein summation, as matrix products of two operands at a time."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -92,6 +93,19 @@ def _aligned(term: _Term, labels: Sequence[str]) -> Tensor:
         if label not in term.labels:
             x = prims.unsqueeze(x, axis)
     return x
+
+
+def sums_products(equation: str, operands: Sequence[Tensor]) -> Any:
+    """Whether it sums over an axis that two of the operands have, with no broadcasting."""
+    inputs, output = _parse(equation, operands)
+    sizes = [
+        dict(zip(labels, x.shape, strict=True)) for labels, x in zip(inputs, operands, strict=True)
+    ]
+    found: Any = False
+    for first, second in itertools.combinations(sizes, 2):
+        for label in sorted((first.keys() & second.keys()) - set(output)):
+            found |= (first[label] != 1) & (second[label] != 1)
+    return found
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:

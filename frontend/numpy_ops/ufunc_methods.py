@@ -19,6 +19,7 @@ from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.errors import CompileError
 
 _ON_TRUTH: dict[np.ufunc, np.ufunc] = {np.logical_and: np.multiply, np.logical_or: np.add}
@@ -136,17 +137,18 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     _require_known(ufunc)
     target = require_array(a)
-    operands = [] if b is None else [b]
+    operands = [] if b is None else [as_array(b)]  # A Python number is no weak scalar here.
     dtype = loop_dtypes(ufunc, [target, *operands])[0]
-    is_exact = dtype == target.dtype or target.dtype.startswith("float")
+    wraps = {dtype, target.dtype} <= set(INTEGERS) and ufunc in (np.add, np.subtract, np.multiply)
+    is_exact = wraps or dtype == target.dtype or target.dtype.startswith("float")
     if is_exact and (ufunc in COMBINES or ufunc is np.subtract):
-        values = as_array(b, target.dtype)
+        values = as_array(operands[0], target.dtype)
         ufunc, values = (np.add, -values) if ufunc is np.subtract else (ufunc, values)
         indexing.put(target, indices, values, combine_for(ufunc, target.dtype))
         return
     # Each update reads what the last one wrote, so they go one by one.
     places = indexing.get(prims.regroup(prims.iota(target.numel()), target.shape), indices)
-    amounts = [prims.flatten(prims.expand(as_array(x), places.shape)) for x in operands]
+    amounts = [prims.flatten(prims.expand(x, places.shape)) for x in operands]
     places, flat = prims.flatten(places), prims.copy(prims.flatten(target))
 
     def update(step: Any) -> None:

@@ -102,7 +102,8 @@ def _places(x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     require(index.ndim == x.ndim, "the index must have as many dimensions as the tensor")
     for other, (count, size) in enumerate(zip(index.shape, x.shape, strict=True)):
         if other != axis:
-            require(count <= size, "the index has the size {} where the tensor has {}", count, size)
+            fits = (count <= size) | (index.numel() == 0)
+            require(fits, "the index has the size {} where the tensor has {}", count, size)
     index = checked_index(index, x.shape[axis], RuntimeError)
     return [index if other == axis else positions(index.shape, other) for other in range(x.ndim)]
 

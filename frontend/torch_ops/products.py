@@ -11,7 +11,7 @@ from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
-from tensorscript.frontend.staging.numbers import to_int
+from tensorscript.frontend.staging.numbers import logical_not, to_int
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
@@ -20,6 +20,7 @@ from tensorscript.frontend.torch_ops.dtypes import (
     bfloat16_in_float32,
     in_float32,
     promote_to_float,
+    promote_types,
     require_dtype,
     require_float,
     require_inexact,
@@ -182,7 +183,12 @@ def tensordot(input: Tensor, other: Tensor, dims_self: Dims, dims_other: Dims) -
 
 @define("einsum")
 def _einsum(equation: str, tensors: Tensors) -> Tensor:
-    require_same_dtype(*tensors)
+    if len({x.dtype for x in tensors}) > 1:
+        # PyTorch promotes where it only multiplies, and not where it takes a matrix product.
+        is_product = einsum.sums_products(equation, tensors)
+        require(logical_not(is_product), "the operands of a matrix product must have one dtype")
+        dtype = promote_types(x.dtype for x in tensors)
+        tensors = [prims.cast(x, dtype) for x in tensors]
     return einsum.einsum(equation, tensors)
 
 

@@ -60,7 +60,8 @@ EXPRESSIONS = {
     "numpy": [
         "lib.sort({v}, {d})", "lib.argsort({v}, {d}, kind='stable')", "{t}[::-1]", "{t}[..., ::-2]",
         "{v}.T", "lib.repeat({v}, {c}, {d})", "lib.pad({v}, {c})", "lib.pad({v}, 1, 'edge')",
-        "lib.take({v}, picks, {d})", "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
+        "lib.take({T}, picks, {d}) if {T}.size else {T}",
+        "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
         "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, {v})", "lib.dot({v}, {v})",
         "lib.convolve({v}, {v})", "lib.delete({v}, {n}, {d})", "lib.append({v}, {v})",
         "lib.searchsorted(lib.sort({v}), {v})", "lib.ptp({v}, {d})", "lib.flatnonzero({v})",

@@ -122,3 +122,11 @@ def test_print_is_left_out_with_a_warning():
         model = export(noisy, [(np.ones(2),)])
     assert (caught[0].filename, caught[0].lineno) == (__file__, noisy.__code__.co_firstlineno + 1)
     assert model(np.ones(2))[0].tolist() == [2, 2]
+
+
+def test_an_empty_index_may_be_wider_than_what_it_gathers_from():
+    def picked(x, index):
+        return x.gather(2, index)
+
+    shapes = [((2, 3), (2, 2)), ((3, 5), (3, 4)), ((0, 1), (0, 2))]
+    check(picked, *[(torch.randn(*a, 3), torch.ones(*b, 1).long()) for a, b in shapes])

@@ -160,9 +160,14 @@ def test_the_users_own_operator(name, function):
     assert ("com.microsoft", 1) in [(it.domain, it.version) for it in model.proto.opset_import]
 
 
-def test_a_call_into_python_is_refused_without_one():
-    with pytest.raises(ts.CompileError, match="Name a node for it"):
-        export(lambda x: quick_gelu(x), [(torch.ones(2),)])
+@ts.ignore
+def _halved(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+def test_every_call_into_python_without_one_is_refused_at_once():
+    with pytest.raises(ts.CompileError, match=r"(?s)quick_gelu.*Nor _halved.*Name a node for it"):
+        export(lambda x: _halved(quick_gelu(x)), [(torch.ones(2),)])
 
 
 @pytest.mark.parametrize(

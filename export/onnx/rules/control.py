@@ -13,6 +13,7 @@ from tensorscript.export.onnx.rules.scans import empty_list, scan_for
 from tensorscript.ir import ops
 from tensorscript.ir.failures import is_raise_statement
 from tensorscript.ir.names import ClassRef
+from tensorscript.ir.python_calls import callee_name
 
 RULES = Rules()
 
@@ -91,8 +92,8 @@ def _check(low: Lowering, op: ops.CheckOp, *operands: Value) -> list[Value]:
 
 
 def operator_name(op: ops.PythonCallOp | ops.CompositeOp) -> str:
-    """The name by which the user can give it a node. Calls of one function are numbered."""
-    return op.function.data if isinstance(op, ops.CompositeOp) else op.callee.data.partition("#")[0]
+    """The name by which the user can give it a node."""
+    return op.function.data if isinstance(op, ops.CompositeOp) else callee_name(op)
 
 
 def custom_node(low: Lowering, op: Operation, name: str, inputs: Sequence[Value]) -> list[Value]:
@@ -104,13 +105,7 @@ def custom_node(low: Lowering, op: Operation, name: str, inputs: Sequence[Value]
 
 @RULES.of(ops.PythonCallOp)
 def _python_call(low: Lowering, op: ops.PythonCallOp, *inputs: Value) -> list[Value]:
-    name = operator_name(op)
-    if name not in low.options.operators:
-        raise Inexpressible(
-            f"{name} runs in Python, which an ONNX model cannot call",
-            f"Name a node for it with operators={{{name!r}: ts.OnnxOperator(...)}}.",
-        )
-    return custom_node(low, op, name, inputs)
+    return custom_node(low, op, callee_name(op), inputs)
 
 
 @RULES.of(ops.CallOp)

@@ -53,6 +53,10 @@ def _counts_along(index: SSAValue, axis: int, rank: int) -> bool:
     return isinstance(index.owner, ops.IotaOp)
 
 
+def _is_within(size: object, limit: object) -> bool:
+    return size <= limit if isinstance(size, int) and isinstance(limit, int) else size == limit
+
+
 def _along_one_axis(low: Lowering, op: ops.GatherOp) -> int | None:
     """The axis of a `take_along_axis`, whose other indices only count."""
     rank = _rank(op.source)
@@ -62,9 +66,11 @@ def _along_one_axis(low: Lowering, op: ops.GatherOp) -> int | None:
     shape = low.sizes.dims(op.result)
     if len(free) != 1 or low.sizes.dims(op.indices[free[0]]) != shape:
         return None
-    counted = (at for at in range(rank) if at != free[0])
+    counted, source = [at for at in range(rank) if at != free[0]], low.sizes.dims(op.source)
     whole = all(low.sizes.dims(op.indices[at])[at - rank] == shape[at] for at in counted)
-    return free[0] if whole else None
+    # An empty result may be wider than its source, which `GatherElements` rejects.
+    fits = all(_is_within(shape[at], source[at]) for at in counted)
+    return free[0] if whole and fits else None
 
 
 @RULES.of(ops.GatherOp)

@@ -1,6 +1,5 @@
 """Einstein summation, as matrix products of two operands at a time."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,17 +94,14 @@ def _aligned(term: _Term, labels: Sequence[str]) -> Tensor:
     return x
 
 
-def sums_products(equation: str, operands: Sequence[Tensor]) -> Any:
-    """Whether it sums over an axis that two of the operands have, with no broadcasting."""
+def summed_sizes(equation: str, operands: Sequence[Tensor]) -> list[list[Any]]:
+    """For each label that is summed over, its size in each operand that has it."""
     inputs, output = _parse(equation, operands)
-    sizes = [
-        dict(zip(labels, x.shape, strict=True)) for labels, x in zip(inputs, operands, strict=True)
-    ]
-    found: Any = False
-    for first, second in itertools.combinations(sizes, 2):
-        for label in sorted((first.keys() & second.keys()) - set(output)):
-            found |= (first[label] != 1) & (second[label] != 1)
-    return found
+    found: dict[str, list[Any]] = {}
+    for labels, x in zip(inputs, operands, strict=True):
+        for label, size in dict(zip(labels, x.shape, strict=True)).items():
+            found.setdefault(label, []).append(size)
+    return [sizes for label, sizes in found.items() if label not in output]
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:

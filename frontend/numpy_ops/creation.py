@@ -281,6 +281,8 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:
 def _register_triangle(target: Any, *, upper: bool) -> None:
     @computes(target)
     def triangle(m: Tensor, k: Any = 0) -> Tensor:
+        if not m.ndim:
+            raise Raises(TypeError, "an array of rank 0 has no triangle")
         matrix = prims.expand(m, m.shape * 2) if m.ndim == 1 else m
         return arranging.triangle(matrix, as_index(k), upper=upper)
 

@@ -18,6 +18,7 @@ from tensorscript.frontend.arrays.basics import (
     spread,
     with_size,
 )
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -35,7 +36,15 @@ from tensorscript.frontend.numpy_ops.reductions import total
 from tensorscript.frontend.numpy_ops.registration import computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import assume, is_float, max_int, min_int, select
+from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.numbers import (
+    assume,
+    is_float,
+    max_int,
+    min_int,
+    same_int,
+    select,
+)
 from tensorscript.frontend.staging.registry import pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -182,8 +191,23 @@ def _slid(a: Tensor, v: Tensor, mode: Any, *, reverse: bool) -> Tensor:
     elif mode == "valid":
         start, length = least - 1, most - least + 1
     widths = assume(width - 1 - start, 0), assume(start + length - size, 0)
-    windows = prims.window(arranging.pad(a, [widths]), 0, width, 1)
-    return dot_last(known_as(windows, [length, width]), arranging.flip(v, [0]) if reverse else v)
+    taps = arranging.flip(v, [0]) if reverse else v
+
+    def windows(x: Tensor) -> Tensor:
+        return known_as(prims.window(arranging.pad(x, [widths]), 0, width, 1), [length, width])
+
+    if v.dtype not in INEXACT or all(same_int(margin, 0) for margin in widths):
+        return dot_last(windows(a), taps)
+
+    def without_padding() -> Tensor:
+        """Its zeros would turn a tap that is not finite into NaN."""
+        is_inside = windows(prims.full([size], True, "bool", "array"))
+        return dot_last(windows(a), prims.where(is_inside, taps, 0))
+
+    is_finite = prims.item(prims.reduce(taps * 0, "add", [0]) == 0)
+    return known_as(
+        either(is_finite, lambda: dot_last(windows(a), taps), without_padding), [length]
+    )
 
 
 @computes(np.convolve)

@@ -134,7 +134,7 @@ def _set_item(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.kind == "scalar" and value.dtype in FLOATS:
         # Unlike an array, a scalar that is NaN or too large does not go into integers.
         value = prims.item(value) if x.dtype in INTEGERS else value
-    indexing.put(x, index, value if is_complex(value) else as_array(value, x.dtype))
+    indexing.put(x, index, lambda: value if is_complex(value) else as_array(value, x.dtype))
 
 
 @method(np.ndarray, "__len__")

@@ -20,7 +20,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     static_int,
 )
 from tensorscript.frontend.numpy_ops.reductions import total
-from tensorscript.frontend.numpy_ops.registration import computes
+from tensorscript.frontend.numpy_ops.registration import arranges, computes, writable
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
@@ -93,13 +93,14 @@ def _outer(a: Tensor, b: Tensor, out: Any = None) -> Any:
     return apply(np.multiply, prims.unsqueeze(prims.flatten(a), 1), prims.flatten(b))
 
 
-@computes(np.tensordot, np.linalg.tensordot)
+@arranges(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     if not is_sequence(axes):
         count = static_int(axes, "the number of axes")
         axes = range(-count, 0), range(count)
     left, right = axes_of(axes[0], a.ndim), axes_of(axes[1], b.ndim)
-    return _product(lambda x, y: einsum.tensordot(x, y, left, right), a, b)
+    # Unlike NumPy's other products, it gives an array even of rank 0.
+    return writable(_product(lambda x, y: einsum.tensordot(x, y, left, right), a, b))
 
 
 @computes(np.einsum)

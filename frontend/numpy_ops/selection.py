@@ -52,6 +52,8 @@ def _flat_nonzero(a: Tensor) -> Tensor:
 
 @computes(np.argwhere)
 def _arg_where(a: Tensor) -> Tensor:
+    if not a.ndim:
+        return prims.full([_flat_nonzero(a).shape[0], 0], 0, "int64", "array")
     return stack(nonzero(a), 1)
 
 

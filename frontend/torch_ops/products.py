@@ -11,7 +11,7 @@ from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
-from tensorscript.frontend.staging.numbers import logical_not, to_int
+from tensorscript.frontend.staging.numbers import select, to_int
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
@@ -183,13 +183,25 @@ def tensordot(input: Tensor, other: Tensor, dims_self: Dims, dims_other: Dims) -
 
 @define("einsum")
 def _einsum(equation: str, tensors: Tensors) -> Tensor:
-    if len({x.dtype for x in tensors}) > 1:
-        # PyTorch promotes where it only multiplies, and not where it takes a matrix product.
-        is_product = einsum.sums_products(equation, tensors)
-        require(logical_not(is_product), "the operands of a matrix product must have one dtype")
-        dtype = promote_types(x.dtype for x in tensors)
-        tensors = [prims.cast(x, dtype) for x in tensors]
-    return einsum.einsum(equation, tensors)
+    dtype = promote_types(x.dtype for x in tensors)
+
+    def computed_in(wanted: str) -> Tensor:
+        return einsum.einsum(equation, [prims.cast(x, wanted) for x in tensors])
+
+    is_mixed, may_widen = any(x.dtype != dtype for x in tensors), dtype not in (*INEXACT, "int64")
+    if not (is_mixed or may_widen):
+        return computed_in(dtype)
+    # An axis that one operand spans goes through `sum`, which widens integers. One that two
+    # span goes through `bmm`, which takes one dtype.
+    is_summed: Any = False
+    for sizes in einsum.summed_sizes(equation, tensors):
+        spanning = sum(select(size == 1, 0, 1) for size in sizes)
+        require((spanning < 2) | (not is_mixed), "a matrix product takes one dtype")
+        is_summed |= (spanning == 1) | (len(tensors) == 1)
+    found: Tensor = either(
+        may_widen and is_summed, lambda: computed_in("int64"), lambda: computed_in(dtype)
+    )
+    return found
 
 
 @stands_for(torch.einsum)

@@ -21,6 +21,15 @@ _SIZES = [(3, 4), (4, 5), (1, 2), (0, 3), (2, 1), (19, 19)]
 _HEADERS = ["if flag:", "if n > 0:", "if bool(({t} > {k}).any()):", "for _ in range(n + 1):"]
 _HEADERS += ["for n in range(min(len({t}), 2)):"]
 _MOST_TRIES = 40
+_HELPERS = """
+def cast(x, dtype):
+    return x.{method}(dtype)
+
+def filled(x):
+    if 0 in x.shape:
+        raise LookupError("empty")
+    return x
+"""
 
 
 def _random_calls(chance, library):
@@ -62,7 +71,7 @@ class _Writer:
         self.random = random.Random(seed)
         self.library = self.random.choice(["torch", "numpy"])
         method = "to" if self.library == "torch" else "astype"
-        head = f"{library_head(self.library)}\ndef cast(x, dtype):\n    return x.{method}(dtype)\n"
+        head = library_head(self.library) + _HELPERS.format(method=method)
         calls = _random_calls(self.random, self.library)
         self.program = Program(head, _PARAMETERS, _START, [], _RESULT, calls)
 

@@ -3,7 +3,9 @@
 `{t}` is a tensor variable, `{v}` one or a view of one, `{T}` the variable that is written, `{d}`
 an axis, `{n}` a small run-time int, `{k}` a constant, `{c}` a count and `{dtype}` a dtype.
 
-Some rules keep away from a bad index into an empty tensor, where PyTorch's own checks vary.
+`filled` raises for an empty tensor. It keeps a rule from the documented differences: a bad index
+into such a tensor, which the libraries do not always check, an empty convolution weight,
+and an empty `einsum` of mixed dtypes.
 """
 
 VIEWS = [
@@ -31,9 +33,11 @@ EXPRESSIONS = {
         "lib.roll({v}, {n}, {d})", "lib.tile({v}, (2,))", "lib.tril({v})", "lib.triu({v}, {n})",
         "lib.concatenate([{v}, {v}], {d})", "lib.stack([{v}, {v}], {d})", "lib.hstack([{v}, {v}])",
         "copy({v}.diagonal())", "lib.diag(copy({v})) + 0", "lib.outer({v}, {v})", "lib.trace({v})",
-        "lib.einsum('...i,...i->...', {v}, {v})", "lib.einsum('ij,kj->ki', {v}, {v})",
-        "copy({t}[{t} > {k}])", "copy({t}[..., [1, 0, -1]])", "copy({v}[picks])",
-        "copy({v}[..., picks])", "copy({t}[picks, picks])", "copy({t}[picks[:, None], :, picks])",
+        "lib.einsum('...i,...i->...', filled({v}), filled({v}))", "lib.einsum('i...->...', {v})",
+        "lib.einsum('ij,kj->ki', filled({v}), filled({v}))", "lib.einsum('ij,kj', {T}, {T})",
+        "copy({t}[{t} > {k}])", "copy(filled({t})[..., [1, 0, -1]])", "copy(filled({v})[picks])",
+        "copy(filled({v})[..., picks])", "copy(filled({t})[picks, picks])",
+        "copy(filled({t})[picks[:, None], :, picks])", "copy({v}[picks[:0]])",
         "lib.argwhere({v} > {k})", "lib.zeros_like({v})", "lib.full_like({v}, {n})",
         "lib.ones(({n} + 2, 3), dtype={dtype})", "lib.arange({n}, len({t}))",
         "lib.eye(len({t}), dtype={dtype})", "cast(lib.nan_to_num({v}).clip(0, 9), {dtype})",
@@ -45,22 +49,22 @@ EXPRESSIONS = {
         "{v}.relu()", "{v}.max({d}).values", "{v}.min({d}).indices", "{v}.sort({d})[0]",
         "{v}.argsort(dim={d}, descending=True, stable=True)", "{v}.topk({c}, {d}).values",
         "{v}.masked_fill({v} > {k}, {n})",
-        "{T}.index_select({d}, picks.abs()) if {T}.numel() else {T}",
+        "filled({v}).index_select({d}, picks.abs())",
         "{v}.gather({d}, ({t} > 0).long())", "{v}.repeat_interleave({c}, {d})",
         "{v}.cummax({d}).values", "{v}.flatten().clone()", "{v}.unfold({d}, 2, {c}).sum(-1)",
         "{v}.chunk(2, {d})[0]", "{v}.narrow({d}, 0, 1)", "lib.div({v}, -2, rounding_mode='trunc')",
         "lib.nn.functional.pad({v}, (1, {n}), value={k})", "lib.nn.functional.max_pool1d({v}, 2)",
-        "lib.nn.functional.conv1d({v}, {T}, padding=1) if {T}.numel() else {T}",
+        "lib.nn.functional.conv1d({v}, filled({v}), padding=1)",
         "lib.nn.functional.linear({v}, {v})",
         "lib.nn.functional.one_hot(picks.abs(), 3)", "lib.addcmul({v}, {v}, {v}, value=2)",
-        "{T}.index_add(0, picks.abs(), {T}[picks.abs()]) if {T}.numel() else {T}",
+        "filled({T}).index_add(0, picks.abs(), {T}[picks.abs()])",
         "{v}.median({d}).values", "{v}.clamp(min={v})", "lib.lerp({v}, {v}, 0.5)",
         "{t}.scatter_add({d}, ({t} > 0).long(), {t})",
     ],
     "numpy": [
         "lib.sort({v}, {d})", "lib.argsort({v}, {d}, kind='stable')", "{t}[::-1]", "{t}[..., ::-2]",
         "{v}.T", "lib.repeat({v}, {c}, {d})", "lib.pad({v}, {c})", "lib.pad({v}, 1, 'edge')",
-        "lib.take({T}, picks, {d}) if {T}.size else {T}",
+        "lib.take(filled({v}), picks, {d})",
         "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
         "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, {v})", "lib.dot({v}, {v})",
         "lib.convolve({v}, {v})", "lib.delete({v}, {n}, {d})", "lib.append({v}, {v})",
@@ -74,13 +78,14 @@ WRITES = {
     "both": [
         "{T} += copy({v})", "{T} *= {n}", "{T}[{n}] = {k}", "{T}[{n}] = copy({v})",
         "{T}[..., {n}] += copy({v})", "{T}[{T} > {k}] = {n}", "{T}[1:] = copy({T}[:-1])",
-        "{T}[..., ::2] -= {n}", "{T}[picks] = {k}", "{T}[picks] += 1", "{T}[...] = copy({v})",
+        "{T}[..., ::2] -= {n}", "filled({T})[picks] = {k}", "filled({T})[picks] += 1",
+        "{T}[...] = copy({v})", "{T}[picks * 0] = {k}",
         "{T}[{T} < {k}] *= -1", "{T}.swapaxes(0, -1)[{n}] = {k}", "{T}[{n}, {n}] = {n}",
     ],
     "torch": [
         "{T}.clamp_({k}, 4)", "{T}.masked_fill_({v} > 0, {k})", "{T}[{n}].zero_()", "{T}.neg_()",
         "{T}.diagonal().fill_({n})", "{T}.tril_()",
-        "{T}.numel() > 0 and {T}.index_fill_({d}, picks[:1].abs(), {k})",
+        "filled({T}).index_fill_({d}, picks[:1].abs(), {k})",
     ],
     "numpy": [
         "{T} -= {v}", "{T}[::-1] = {T}", "{T}[1:] += {T}[:-1]", "lib.add.at({T}, picks, {n})",

@@ -12,6 +12,7 @@ from numpy_tables import agree, table
     np.vdot(m, m), np.inner(m, a), np.outer(x, j)
     np.vecdot(m, v), np.matvec(t, v), np.vecmat(x, t), np.linalg.multi_dot([x, m, a, v])
     np.tensordot(t, m), np.tensordot(t, a, 1), np.tensordot(m, t, ([0], [1])), np.tensordot(x, v, 0)
+    np.tensordot(v, v, 1), np.inner(v, v), np.dot(v, v)
     np.kron(m, a), np.kron(x, a), np.cross(m, v)
     np.cross(m[:, :2], v[:2]), np.cross(a, a.T, axis=0)
     np.trace(sq), t.trace(1, 1, 2), np.trace(grid)

@@ -80,6 +80,7 @@ def test_sorting(snippet):
     np.interp(z, np.sort(x), y), np.interp(r, [0, 1, 2], v, -1, 9)
     np.interp(special, [0, 1], [2, 3])
     [np.convolve(x, z, mode) for mode in ("full", "same", "valid")], np.convolve(i, [1, 2])
+    np.convolve(z, special), np.correlate(special, z, "same"), np.correlate(z, other, "full")
     [np.correlate(x, z, mode) for mode in ("full", "same", "valid")], np.correlate(x, v, "same")
     np.unwrap(x * 5), np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n)
     np.polyadd(x, z), np.polysub(i, [1, 2]), np.polymul(j, z), np.polyint(i)

@@ -130,3 +130,12 @@ def test_an_empty_index_may_be_wider_than_what_it_gathers_from():
 
     shapes = [((2, 3), (2, 2)), ((3, 5), (3, 4)), ((0, 1), (0, 2))]
     check(picked, *[(torch.randn(*a, 3), torch.ones(*b, 1).long()) for a, b in shapes])
+
+
+def test_a_write_to_a_tensor_that_is_always_empty():
+    def cleared(x, picks):
+        none = x[:, :0] * 1
+        none[picks] = 0
+        return none
+
+    check(cleared, *[(torch.ones(3, 2), torch.tensor(p)) for p in ([1, 0], [2, 2], [0, -1])])

@@ -8,12 +8,14 @@ from xdsl.ir import Block, Operation
 
 from tensorscript.export.onnx.lowering import Inexpressible, Lowering, Rules
 from tensorscript.export.onnx.nodes import INT_SCALAR, Value
+from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import in_form, type_for
 from tensorscript.export.onnx.rules.scans import empty_list, scan_for
 from tensorscript.ir import ops
 from tensorscript.ir.failures import is_raise_statement
 from tensorscript.ir.names import ClassRef
 from tensorscript.ir.python_calls import callee_name
+from tensorscript.ir.structure import terminator
 
 RULES = Rules()
 
@@ -34,7 +36,12 @@ def _branch(low: Lowering, op: ops.IfOp, condition: Value) -> Sequence[Value]:
 
     def side(block: Block) -> list[Value]:
         low.passed = before
-        values = map(in_form, low.block(block), forms)
+        yielded = zip(low.block(block), terminator(block).operands, forms, strict=True)
+        # A placeholder takes the result's sizes, which may be better known than its own.
+        values = [
+            zeros(low.build, form) if isinstance(old.owner, ops.UndefinedOp) else in_form(new, form)
+            for new, old, form in yielded
+        ]
         return [*values, *[_passed(low)] * checks]
 
     sides = (partial(side, region.block) for region in op.regions)

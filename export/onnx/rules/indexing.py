@@ -107,6 +107,8 @@ def _scattered(
     low: Lowering, op: ops.ScatteredOp, x: Value, values: Value, *indices: Value
 ) -> Value:
     build, axis, combine = low.build, op.axis.data, op.combine.data
+    if any(0 in low.sizes.dims(value) for value in (op.source, *op.indices)):
+        return x  # ONNX Runtime would drop an `Expand` to a constant size of 0.
     if combine in ("max", "min"):
         low.need_opset(18, f"a scatter that keeps the {combine}imum")
     rank, middle = _rank(op.source), max(map(_rank, op.indices))

@@ -29,6 +29,11 @@ def filled(x):
     if 0 in x.shape:
         raise LookupError("empty")
     return x
+
+def small(x):
+    if len(x.flatten()) > 400:
+        raise LookupError("large")
+    return x
 """
 
 

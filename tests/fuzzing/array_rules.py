@@ -5,7 +5,8 @@ an axis, `{n}` a small run-time int, `{k}` a constant, `{c}` a count and `{dtype
 
 `filled` raises for an empty tensor. It keeps a rule from the documented differences: a bad index
 into such a tensor, which the libraries do not always check, an empty convolution weight,
-and an empty `einsum` of mixed dtypes.
+and an empty `einsum` of mixed dtypes. `small` raises for a large one, whose product could fill
+the memory.
 """
 
 VIEWS = [
@@ -32,7 +33,8 @@ EXPRESSIONS = {
         "copy({v}).reshape(-1, 1)", "copy({v}).reshape(2, -1)", "lib.flip({v}, ({d},))",
         "lib.roll({v}, {n}, {d})", "lib.tile({v}, (2,))", "lib.tril({v})", "lib.triu({v}, {n})",
         "lib.concatenate([{v}, {v}], {d})", "lib.stack([{v}, {v}], {d})", "lib.hstack([{v}, {v}])",
-        "copy({v}.diagonal())", "lib.diag(copy({v})) + 0", "lib.outer({v}, {v})", "lib.trace({v})",
+        "copy({v}.diagonal())", "lib.diag(copy({v})) + 0", "lib.outer({v}, small({v}))",
+        "lib.trace({v})",
         "lib.einsum('...i,...i->...', filled({v}), filled({v}))", "lib.einsum('i...->...', {v})",
         "lib.einsum('ij,kj->ki', filled({v}), filled({v}))", "lib.einsum('ij,kj', {T}, {T})",
         "copy({t}[{t} > {k}])", "copy(filled({t})[..., [1, 0, -1]])", "copy(filled({v})[picks])",
@@ -42,7 +44,8 @@ EXPRESSIONS = {
         "lib.ones(({n} + 2, 3), dtype={dtype})", "lib.arange({n}, len({t}))",
         "lib.eye(len({t}), dtype={dtype})", "cast(lib.nan_to_num({v}).clip(0, 9), {dtype})",
         "cast({v}, lib.float32)", "cast({v}, lib.float64)", "lib.unique(lib.nan_to_num({v}))",
-        "lib.isin({v}, {v})", "lib.kron({v}, {v})", "lib.bincount(abs(picks), minlength=3)",
+        "lib.isin({v}, {v}.flatten())", "lib.kron({v}, small({v}))",
+        "lib.bincount(abs(picks), minlength=3)",
         "copy(lib.broadcast_to({v}, {t}.shape))", "lib.atleast_2d({v}) * 1",
     ],
     "torch": [
@@ -66,11 +69,12 @@ EXPRESSIONS = {
         "{v}.T", "lib.repeat({v}, {c}, {d})", "lib.pad({v}, {c})", "lib.pad({v}, 1, 'edge')",
         "lib.take(filled({v}), picks, {d})",
         "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
-        "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, {v})", "lib.dot({v}, {v})",
+        "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, small({v}))",
+        "lib.dot({v}, small({v}))",
         "lib.convolve({v}, {v})", "lib.delete({v}, {n}, {d})", "lib.append({v}, {v})",
         "lib.searchsorted(lib.sort({v}), {v})", "lib.ptp({v}, {d})", "lib.flatnonzero({v})",
         "lib.lib.stride_tricks.sliding_window_view({v}, 2, {d}).max(-1)", "{v}.flatten()",
-        "lib.tensordot({v}, {v}, 1)", "lib.select([{v} > 0, {v} < 0], [{v}, {v}])",
+        "lib.tensordot({v}, small({v}), 1)", "lib.select([{v} > 0, {v} < 0], [{v}, {v}])",
     ],
 }  # fmt: skip
 # A source is copied, since PyTorch leaves an overlap with the target undefined.

@@ -7,6 +7,7 @@ import argparse
 import collections
 import copy
 import functools
+import gc
 import importlib.util
 import multiprocessing
 import os
@@ -117,6 +118,7 @@ def main():
         for mode in options.modes:  # Every child inherits what these import.
             for seed in range(4):
                 verdict(random_program(seed), mode, folder)
+        gc.freeze()  # Or each child's collector would touch, and so copy, all of that.
         for seed in range(options.start, options.start + options.count):
             program = random_program(seed)
             for mode in options.modes:

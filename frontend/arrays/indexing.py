@@ -173,11 +173,11 @@ def get(x: Tensor, index: Any) -> Tensor:
 def put(x: Tensor, index: Any, value: Any, combine: str = "set") -> None:
     """Store a number or a tensor, which is converted as C would.
 
-    `value` may be a function that gives it, whose errors then come after those of the index.
+    `value` may be a function that gives it, and is told whether the index makes a view.
     With "add", "mul", "max" or "min", a position that is named twice is combined twice.
     """
     selection = _select(x, _entries(x, index))
-    view, value = selection.view, value() if callable(value) else value
+    view, value = selection.view, value(not selection.arrays) if callable(value) else value
     value = prims.coerce(value, x.dtype) if isinstance(value, Tensor) else scalar(value, x.dtype)
     if combine == "set" and (only := selection.only_mask()) is not None:
         axis, mask = only

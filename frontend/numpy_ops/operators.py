@@ -19,7 +19,7 @@ from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
-from tensorscript.ir.dtypes import FLOATS, INTEGERS
+from tensorscript.ir.dtypes import FLOATS, SIGNED
 
 ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -131,10 +131,16 @@ def _get_item(x: Tensor, index: Any) -> Tensor:
 
 @method(np.ndarray, "__setitem__")
 def _set_item(x: Tensor, index: Any, value: Any) -> None:
-    if isinstance(value, Tensor) and value.kind == "scalar" and value.dtype in FLOATS:
-        # Unlike an array, a scalar that is NaN or too large does not go into integers.
-        value = prims.item(value) if x.dtype in INTEGERS else value
-    indexing.put(x, index, lambda: value if is_complex(value) else as_array(value, x.dtype))
+    def converted(is_view: bool) -> Any:
+        if is_complex(value):
+            return value
+        # Unlike an array, a scalar that is NaN or too large does not go into signed integers.
+        is_scalar = isinstance(value, Tensor) and value.kind == "scalar"
+        if is_view and is_scalar and x.dtype in SIGNED and not np.can_cast(value.dtype, x.dtype):
+            return as_array(prims.item(value), x.dtype)
+        return as_array(value, x.dtype)
+
+    indexing.put(x, index, converted)
 
 
 @method(np.ndarray, "__len__")

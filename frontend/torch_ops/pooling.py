@@ -187,7 +187,7 @@ def _define_max_pooling(count: int) -> None:
 
         def pool(x: Tensor) -> Any:
             if not return_indices:
-                return _pool(x, "max", windows)
+                return _pool(require_float(x) if count == 1 else x, "max", windows)
             return _max_at(x, [w.places(n) for w, n in zip(windows, x.shape[2:], strict=True)])
 
         return batched(input, count + 2, pool)

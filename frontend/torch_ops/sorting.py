@@ -9,6 +9,7 @@ from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import all_true, at, maximum, positions, spread
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, reductions, unary
@@ -27,6 +28,7 @@ from tensorscript.frontend.torch_ops.dtypes import (
     promote,
     require_dtype,
     require_float,
+    result_type,
 )
 from tensorscript.frontend.torch_ops.parameters import Integer, Operand
 from tensorscript.ir.dtypes import INTEGERS
@@ -86,7 +88,7 @@ def _nonempty(input: Tensor, dim: int) -> Tensor:
 
 @define("kthvalue")
 def kthvalue(input: Tensor, k: Integer, dim: int = -1, keepdim: bool = False) -> Pair:
-    x = _nonempty(input, dim)
+    x = _nonempty(require_dtype(input, NUMERIC), dim)
     require(k >= 1, "kthvalue(): selected number k out of range")
     order = prims.narrow(prims.arg_sort(x, dim, count=k), dim, k - 1, 1)
     return _picked(input, dim, keepdim, prims.copy(order))
@@ -99,7 +101,7 @@ def _count_numbers(x: Tensor, dim: int) -> Tensor:
 def _define_median(name: str, *, skips_nan: bool) -> None:
     @define(name)
     def along(input: Tensor, dim: int, keepdim: bool = False) -> Pair:
-        x = _nonempty(input, dim)
+        x = _nonempty(require_dtype(input, NUMERIC), dim)
         size, numbers = x.shape[dim], _count_numbers(x, dim)
         middle = maximum(numbers - 1, 0) // 2
         # NaNs sort last, so the first of them comes just after the numbers.
@@ -241,6 +243,8 @@ def bucketize(
 def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
+    for operand in elements, test_elements:
+        require(result_type(operand) != "bool", "isin() takes no bools")
     x, others = promote(elements, test_elements)
     found = sorting.is_in(x, prims.flatten(others))
     return ~found if invert else found

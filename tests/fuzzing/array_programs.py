@@ -30,6 +30,11 @@ def filled(x):
         raise LookupError("empty")
     return x
 
+def finite(x):
+    if not lib.isfinite(filled(x)).all():
+        raise LookupError("not finite")
+    return x
+
 def small(x):
     if len(x.flatten()) > 400:
         raise LookupError("large")
@@ -135,8 +140,13 @@ class _Writer:
         if self.random.random() < 0.8:
             self.extend(body, self.simple)
         elif self.extend(body, lambda: self.nested(inner)):
+            # The examples may skip the block, so its statements are tried under a plain header.
+            nested, body[-1] = body[-1], Statement([("if True:", inner)])
             for _ in range(self.random.randint(1, 3)):
                 self.extend(inner, self.simple, self.types())
+            body[-1] = nested
+            if self.types() is None:
+                body.pop()
 
     def nested(self, inner):
         return Statement([(self.fill(self.random.choice(_HEADERS)), inner)])

@@ -3,10 +3,9 @@
 `{t}` is a tensor variable, `{v}` one or a view of one, `{T}` the variable that is written, `{d}`
 an axis, `{n}` a small run-time int, `{k}` a constant, `{c}` a count and `{dtype}` a dtype.
 
-`filled` raises for an empty tensor. It keeps a rule from the documented differences: a bad index
-into such a tensor, which the libraries do not always check, an empty convolution weight,
-and an empty `einsum` of mixed dtypes. `small` raises for a large one, whose product could fill
-the memory.
+Three guards raise in the program. `filled` and `finite` keep a rule from the differences that the
+docs list for empty tensors and infinities, where the libraries' own results vary. `small` keeps a
+product from filling the memory.
 """
 
 VIEWS = [
@@ -35,8 +34,8 @@ EXPRESSIONS = {
         "lib.concatenate([{v}, {v}], {d})", "lib.stack([{v}, {v}], {d})", "lib.hstack([{v}, {v}])",
         "copy({v}.diagonal())", "lib.diag(copy({v})) + 0", "lib.outer({v}, small({v}))",
         "lib.trace({v})",
-        "lib.einsum('...i,...i->...', filled({v}), filled({v}))", "lib.einsum('i...->...', {v})",
-        "lib.einsum('ij,kj->ki', filled({v}), filled({v}))", "lib.einsum('ij,kj', {T}, {T})",
+        "lib.einsum('...i,...i->...', finite({v}), finite({v}))", "lib.einsum('i...->...', {v})",
+        "lib.einsum('ij,kj->ki', finite({v}), finite({v}))", "lib.einsum('ij,kj', {T}, {T})",
         "copy({t}[{t} > {k}])", "copy(filled({t})[..., [1, 0, -1]])", "copy(filled({v})[picks])",
         "copy(filled({v})[..., picks])", "copy(filled({t})[picks, picks])",
         "copy(filled({t})[picks[:, None], :, picks])", "copy({v}[picks[:0]])",
@@ -57,7 +56,7 @@ EXPRESSIONS = {
         "{v}.cummax({d}).values", "{v}.flatten().clone()", "{v}.unfold({d}, 2, {c}).sum(-1)",
         "{v}.chunk(2, {d})[0]", "{v}.narrow({d}, 0, 1)", "lib.div({v}, -2, rounding_mode='trunc')",
         "lib.nn.functional.pad({v}, (1, {n}), value={k})", "lib.nn.functional.max_pool1d({v}, 2)",
-        "lib.nn.functional.conv1d({v}, filled({v}), padding=1)",
+        "lib.nn.functional.conv1d({v}, finite({v}), padding=1)",
         "lib.nn.functional.linear({v}, {v})",
         "lib.nn.functional.one_hot(picks.abs(), 3)", "lib.addcmul({v}, {v}, {v}, value=2)",
         "filled({T}).index_add(0, picks.abs(), {T}[picks.abs()])",

@@ -69,6 +69,9 @@ def test_views_and_copies(snippet):
     np.nonzero(m > 0), np.where(mask), np.flatnonzero(grid), np.argwhere(grid)
     np.argwhere(x.sum() > 0)
     byte[2] = k; byte
+    byte[...] = np.float64(k); byte
+    narrow = np.zeros(2, np.int8); narrow[0] = np.int64(k) * 60; narrow
+    narrow = np.zeros(2, np.int8); narrow[[0]] = np.int64(k) * 60; narrow
     np.where(mask, x, 0), np.where(mask, 1, 2.5), np.where(i, single, r), np.where(flag, s, 1)
     np.select([x > 1, x < 0], [x, 5], -1)
     np.take(x, i)

@@ -54,3 +54,13 @@ def test_result(snippet):
 """)
 def test_error(snippet):
     both_raise(snippet)
+
+
+@table("""
+    mask.median()
+    mask.kthvalue(1)
+    torch.isin(x, mask)
+    F.max_pool1d(grid[None], 2)
+""")
+def test_a_dtype_that_pytorch_lacks_raises(snippet):
+    both_raise(snippet)

@@ -4,7 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import warnings
+import sys
 
 from suite import measuring, overheads
 
@@ -44,7 +44,9 @@ def _receive(receiver, limit):
 
 def _serve(sender, runner, names, seconds):
     os.setpgrp()  # so that the compilers that a peer starts end with it
-    warnings.simplefilter("ignore")
+    # A peer that fails may print its whole graph. The result keeps the reason.
+    for stream in sys.stdout, sys.stderr:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     for name in names:
         sender.send(_result(runner, name, seconds))
 

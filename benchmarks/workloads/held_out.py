@@ -74,33 +74,26 @@ def nbody():
     return orbit, [bodies(100, 20), bodies(7, 3)]
 
 
-def rank_pages(starts, sources, tolerance):
-    """The links into page i come from sources[starts[i]:starts[i + 1]]."""
-    count = len(starts) - 1
-    links_out = np.zeros(count)
-    for source in sources:
-        links_out[source] += 1
-    ranks = np.ones(count)
-    while True:
-        shares = ranks / np.maximum(links_out, 1)
-        updated = np.empty(count)
-        for page in range(count):
-            total = 0.0
-            for link in range(starts[page], starts[page + 1]):
-                total += shares[sources[link]]
-            updated[page] = 0.15 + 0.85 * total
-        if np.abs(updated - ranks).max() < tolerance:
-            return updated
-        ranks = updated
+def equalise(signal, sections):
+    """Second-order filters in series, on each channel."""
+    out = signal.copy()
+    for channel in range(out.shape[0]):
+        for b0, b1, b2, a1, a2 in sections:
+            first, second = 0.0, 0.0
+            for t in range(out.shape[1]):
+                x = out[channel, t]
+                y = b0 * x + first
+                first, second = b1 * x - a1 * y + second, b2 * x - a2 * y
+                out[channel, t] = y
+    return out / np.abs(out).max()
 
 
 @workload("numpy", is_held_out=True)
-def pagerank():
-    def web(pages):
-        starts = np.concatenate([[0], np.random.poisson(8, pages).cumsum()])
-        return starts, np.random.randint(pages, size=starts[-1]), 1e-4
+def biquads():
+    def recording(channels, length, count):
+        return np.random.randn(channels, length), np.random.uniform(-0.45, 0.45, (count, 5))
 
-    return rank_pages, [web(3000), web(40)]
+    return equalise, [recording(8, 4000, 4), recording(2, 50, 3)]
 
 
 def convolve(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1):

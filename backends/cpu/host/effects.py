@@ -8,6 +8,7 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion.expressions import Index, Known, product
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.positions import unless_plain_index
 from tensorscript.backends.cpu.host.reshapes import contiguous
 from tensorscript.backends.cpu.kernels import random, text
 from tensorscript.backends.cpu.library import limits
@@ -18,7 +19,7 @@ from tensorscript.ir.types import dtype_of
 
 def _check(frame: Frame, op: ops.CheckOp) -> None:
     status = frame.program.add_check(op, op.error.data, op.message.data, list(op.details))
-    with tir.if_(~frame.register(op.condition), likely=False):
+    with unless_plain_index(frame, op), tir.if_(~frame.register(op.condition), likely=False):
         details = [words.words_of(frame, detail) for detail in op.details]
         words.store_words(frame.context + Context.VALUES, details)
         limits.fail(frame.context, status)

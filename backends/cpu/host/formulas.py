@@ -101,6 +101,9 @@ def _lower_elementwise(frame: Frame, op: ops.ElementwiseOp) -> None:
     if not isinstance(op.result.type, NumberType):
         _rule(_elementwise)(frame, op)
         return
+    if op in frame.wrapped:
+        frame.values[op.result] = frame.wrapped.pop(op)
+        return
     operands = [frame.register(operand) for operand in op.operands]
     frame.values[op.result] = elementwise.apply(type(op), operands, dtype_of(op.result), exact=True)
 

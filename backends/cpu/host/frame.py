@@ -47,6 +47,8 @@ class Frame:
         self.values: dict[SSAValue, Any] = {}
         # Writes that a quicker version of their loop has done already.
         self.finished: set[Operation] = set()
+        # The wrapped indices that a check has computed ahead of their operations.
+        self.wrapped: dict[Operation, tir.Value] = {}
         self._indices: dict[SSAValue, Index] = {}
         self._references: dict[SSAValue, tir.Value] = {}
         self._temporaries: list[tir.Value] = []

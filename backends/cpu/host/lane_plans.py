@@ -21,6 +21,7 @@ from tensorscript.backends.cpu.fusion.expressions import ZERO, Axis, Expr, Index
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor
 from tensorscript.backends.cpu.host import overlaps, wavefronts
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame
+from tensorscript.backends.cpu.host.positions import counts_from_end
 from tensorscript.ir import ops, structure
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import INT, ListType, NumberType, dims_of, dtype_of
@@ -35,6 +36,7 @@ _LEAST_RECORD_TRIPS = 96  # in fewer, a record changes too often
 _MOST_OPERATIONS = 400
 _MOST_TERMS = 8
 _USUAL_TRIPS = 8  # of an inner loop
+_LONGEST_LANE = 1.5  # where lanes make different numbers of trips, over the average
 _CHUNK_COST = 12
 _LEAST_GAIN = 1.4
 
@@ -121,13 +123,6 @@ def _joins_scalars(frame: Frame, op: Operation) -> bool:
     return all(isinstance(name.type, NumberType) or is_element(name) for _, name in joins(op))
 
 
-def _counts_from_end(op: Operation | Block) -> bool:
-    """Whether it is `i + size if i < 0 else i`."""
-    if not (isinstance(op, ops.WhereOp) and isinstance(test := op.operands[0].owner, ops.LtOp)):
-        return False
-    return test.lhs is op.operands[2] and ops.constant_number(test.rhs) == 0
-
-
 class LanePlan:
     def __init__(self, frame: Frame, loop: ops.LoopOp, inside: list[Operation]) -> None:
         self.frame, self.loop, self._inside = frame, loop, inside
@@ -212,7 +207,7 @@ class LanePlan:
 
     def is_taken_as_positive(self, op: Operation | Block) -> bool:
         """Whether the lanes give up if this index is negative, so that a cell moves evenly."""
-        if not (isinstance(op, ops.WhereOp) and _counts_from_end(op)):
+        if not (isinstance(op, ops.WhereOp) and counts_from_end(op)):
             return False
         users = [use.operation for use in op.result.uses]
         sources = [user.source for user in users if isinstance(user, ops.SelectOp)]
@@ -302,7 +297,9 @@ class LanePlan:
         for op in self._inside:
             loops = [a for a in structure.ancestors(op) if isinstance(a, ops.LoopOp)]
             trips, (once, in_lanes) = _USUAL_TRIPS ** loops.index(self.loop), self._costs(op)
-            scalar, vector = scalar + trips * once, vector + trips * in_lanes
+            uneven = sum(map(self.diverges, loops[: loops.index(self.loop)]))
+            scalar += trips * once
+            vector += trips * in_lanes * _LONGEST_LANE**uneven
         return scalar * self.lanes > _LEAST_GAIN * vector
 
     def _costs(self, op: Operation) -> tuple[float, float]:

@@ -25,6 +25,7 @@ _MAX_DEPTH = 24  # TVM walks expressions by recursion
 _ADDRESS = ir.PointerType(ir.PrimType("uint8"), "global")
 _ZERO = tirx.IntImm("int64", 0)
 _ONE = tirx.IntImm("int64", 1)
+_ODDS = {True: 0.999, None: 0.5, False: 0.001}
 _NOTHING = tirx.Evaluate(_ZERO)
 
 _OPERATORS = {
@@ -248,13 +249,10 @@ class _FunctionLowering:
             taken = node.bodies[:1] if test.detail else node.bodies[1:]
             return self.block(taken[0]) if taken else _NOTHING
         then, otherwise = [*map(self.block, node.bodies), _NOTHING][:2]
-        # TVM tells LLVM that the first arm is nearly always taken.
-        if node.detail is False:
-            return tirx.IfThenElse(tirx.Not(condition), otherwise, then)
-        if node.detail is None:
-            expect = _intrinsic_id("llvm.expect.with.probability")
-            odds = tirx.IntImm("bool", 1), tirx.FloatImm("float64", 0.5)
-            condition = _call("tirx.call_llvm_intrin", _type("bool"), expect, condition, *odds)
+        # Every branch states its odds, since those that TVM gives LLVM depend on its arms.
+        expect = _intrinsic_id("llvm.expect.with.probability")
+        odds = tirx.IntImm("bool", 1), tirx.FloatImm("float64", _ODDS[node.detail])
+        condition = _call("tirx.call_llvm_intrin", _type("bool"), expect, condition, *odds)
         return tirx.IfThenElse(condition, then, otherwise)
 
     def forever(self, node: Node) -> Stmt:

@@ -41,7 +41,8 @@ def _range_test(condition: SSAValue) -> ops.LtOp | None:
 
 
 def _wrap_after(check: ops.CheckOp, index: SSAValue, size: SSAValue) -> Operation | None:
-    for op in (use.operation for use in index.uses):
+    users: list[Operation] = [use.operation for use in index.uses]
+    for op in users:
         if counts_from_end(op) and op.operands[2] is index and op.parent is check.parent:
             added = op.operands[1].owner
             is_size = isinstance(added, ops.AddOp) and set(added.operands) == {index, size}

@@ -101,7 +101,6 @@ class Scope:
     captured: frozenset[str]
     # Names that it or an inner function takes from an enclosing function, or from the globals.
     outer: frozenset[str]
-    declared_global: frozenset[str]
     is_generator: bool
 
 
@@ -128,6 +127,5 @@ def _analyse(function: Function) -> Scope:
         frozenset(local),
         frozenset(local & wanted),
         frozenset(used - local - declared),
-        frozenset(declared),
         any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes),
     )

@@ -20,7 +20,6 @@ class Target:
     features: frozenset[str]
     vector_bytes: int
     registers: int
-    l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
     @property

@@ -15,6 +15,7 @@ from tensorscript.frontend.core import installed
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
 from tensorscript.ir.errors import ArgumentError, SourcePlace
+from tensorscript.ir.futures import futures_in
 from tensorscript.ir.inference import is_module, spec_of
 from tensorscript.ir.names import DICT, SET, TUPLE, find_imported
 from tensorscript.ir.schema import Parameter, bind_arguments
@@ -175,6 +176,10 @@ def from_examples(program: Any, examples: Sequence[Any]) -> list[Parameter]:
     if not is_list or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError(
             "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
+        )
+    if not all(future.done() for future in futures_in(examples)):
+        raise ArgumentError(
+            "a future among the examples must be done, since its value gives its type"
         )
     parameters = parameters_for(program, [(example, {}) for example in examples])
     return with_annotations(program, parameters)

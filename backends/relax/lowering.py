@@ -159,11 +159,18 @@ class Lowering:
             rule = next(filter(None, map(RULES.get, type(op).__mro__)), None)
             if rule is None:
                 raise refusal(op, op.name)
-            results = rule(self, op)
+            results = self._empty(op) or rule(self, op)
             listed = results if isinstance(results, list) else [results]
             for value, result in zip(op.results, listed, strict=True):
                 self.values[value] = self._as_promised(value, result)
         return [*map(self.raw, terminator(block).operands)]
+
+    def _empty(self, op: Operation) -> list[Expr]:
+        """A view that never has elements. Relax's passes would make it a `reshape`, to which a
+        size of 0 means the old size."""
+        if not isinstance(op, ops.ViewOp | ops.ViewOrCopyOp) or 0 not in dims_of(op.result):
+            return []
+        return [self.emit.bind(relax.op.zeros(self.shape(op), dtype_of(op.result)))]
 
     def _as_promised(self, value: SSAValue, result: Expr) -> Expr:
         """Broadcasting goes by the graph's types, so each constant size must be Relax's too."""
@@ -192,6 +199,9 @@ class Lowering:
 
 
 def _tensor_constant(values: NDArray[Any]) -> Expr:
+    if not values.size and len(values):
+        # TVM cannot load an empty constant unless its first size is 0.
+        return relax.op.zeros(values.shape, values.dtype.name)
     # Given NumPy's array, Relax would narrow 64 bits to 32.
     return relax.const(tvm.runtime.tensor(np.require(values, requirements="C")), values.dtype.name)
 

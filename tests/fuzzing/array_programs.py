@@ -119,9 +119,12 @@ class _Writer:
     def types(self):
         """Each variable's type at the end, or None if the program is not fit to compare."""
         results, found = self.program.results(), set()
-        if results[0] is None or results[1] is None:
+        errors = [result for result in results if isinstance(result, Exception)]
+        # Some of PyTorch's own operators fail on a view's strides, where ours give a result.
+        is_for_strides = any("size and stride" in str(error) for error in errors)
+        if is_for_strides or any(isinstance(result, Exception) for result in results[:2]):
             return None
-        for *tensors, _ in filter(None, results):
+        for *tensors, _ in (result for result in results if isinstance(result, tuple)):
             if not all(hasattr(tensor, "ndim") and _is_exact(tensor) for tensor in tensors):
                 return None
             found.add(tuple((type(tensor), tensor.dtype, tensor.ndim) for tensor in tensors))

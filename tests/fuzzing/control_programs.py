@@ -225,5 +225,5 @@ def random_program(seed):
     while True:
         body = [writer.statement(3, False) for _ in range(writer.random.randint(3, 6))]
         program = Program(head, PARAMETERS, START, body, writer.result, calls)
-        if any(result is not None for result in program.results()[:2]):
+        if not all(isinstance(result, Exception) for result in program.results()[:2]):
             return program

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 
@@ -42,13 +41,15 @@ class Program:
         return "\n".join([self.head, *function.lines(0), ""])
 
     def results(self):
-        """What Python gives for each call, or None where it raises."""
+        """What Python gives for each call, or the exception that it raises."""
         names, found = {}, []
         exec(self.source(), names)
         for arguments in copy.deepcopy(self.calls):
-            found.append(None)
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                found[-1] = names["program"](*arguments)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    found.append(names["program"](*arguments))
+            except Exception as error:
+                found.append(error)
         return found
 
 

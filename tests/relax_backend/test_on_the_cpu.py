@@ -149,3 +149,11 @@ def test_the_default_back_end_loads_without_tvm(tmp_path):
         "print({'tvm', 'torch', 'xdsl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"set()\n"
+
+
+def test_tensors_that_are_always_empty_keep_their_sizes():
+    def hollow(x, flag):
+        found = x.abs() if flag else x[None] > 0
+        return found, (x[:0] + 1)[None].triu(1), torch.ones(2, 0)
+
+    check_calls(hollow, lambda: [(torch.ones(1, 4), flag) for flag in (True, False)])

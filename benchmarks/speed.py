@@ -61,7 +61,8 @@ def main():
             names = [name for name in options.workloads or WORKLOADS if takes(runner, name)]
         names = [name for name in names if not (options.resume and name in saved)]
         for name, result in jobs.run(runner, names, options.seconds, options.limit):
-            saved[name], results["machine"] = result, page.describe_machine()
+            saved[name] = result
+            results |= page.describe_machine()
             _save(results, options.results)
             print(f"{runner:13} {name:16} {json.dumps(result)}", flush=True)
     if "machine" in results:

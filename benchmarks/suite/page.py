@@ -12,6 +12,7 @@ from suite.jobs import OVERHEADS
 from suite.overheads import TRIPS
 from suite.runners import NATIVE, PEERS, PORTABLE, WORKLOADS
 from suite.standings import result_of, standings
+from tensorscript.backends.cpu.tir import host_target
 from tensorscript.backends.runtime.processor import present_features
 
 START, END = "<!-- results: written by benchmarks/speed.py -->", "<!-- end of results -->"
@@ -34,7 +35,8 @@ def describe_machine():
         with suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{title} {importlib.metadata.version(package).partition('+')[0]}")
     processor = model[1] if model else platform.machine()
-    return f"{len(os.sched_getaffinity(0))} cores of {processor}{vectors}; {', '.join(versions)}"
+    hardware = f"{len(os.sched_getaffinity(0))} cores of {processor}{vectors}"
+    return {"machine": f"{hardware}; {', '.join(versions)}", "target": host_target().name}
 
 
 def has_markers(path):
@@ -47,7 +49,7 @@ def write(results, path):
     if rows:
         importlib.import_module("suite.chart").draw(rows, chart)
         parts += [f"![Each workload's speed, relative to its fastest peer]({chart.name})"]
-        parts += [*_verdict(rows), *_times(results, rows), *_starting(results, rows)]
+        parts += [*_verdict(results, rows), *_times(results, rows), *_starting(results, rows)]
     parts += [*_calls(results), *_memory(results, rows)]
     text = "\n\n".join([START, *parts, END])
     path.write_text(_RESULTS.sub(lambda _: text, path.read_text("utf-8")), "utf-8")
@@ -62,7 +64,7 @@ def _figure(number):
     return "" if number is None else f"{number:.0f}" if number >= 100 else f"{number:.3g}"
 
 
-def _verdict(rows):
+def _verdict(results, rows):
     def losses(ratios):
         return ", ".join(
             f"`{row.name}` ({ratio:.2f} of {row.peer}'s speed)"
@@ -77,7 +79,10 @@ def _verdict(rows):
         sentences.append(f"**It loses** on {lost}.")
     if missing := ", ".join(f"`{row.name}`" for row in rows if not row.ratio):
         sentences.append(f"There is no ratio for {missing}.")
-    if portable:
+    if results.get("target") == PORTABLE:
+        sentences.append(f"This processor's own instruction set is `{PORTABLE}`, so our two")
+        sentences.append("columns time the same code, and their difference shows the noise.")
+    elif portable:
         sentences.append(f"Built for `{PORTABLE}`, while the peers use all that the processor has,")
         sentences.append(f"it loses on {portable}.")
     return [" ".join(sentences)]

@@ -215,3 +215,18 @@ def test_an_extreme_keeps_the_type_of_its_winner():
     for compiled in (ts.compile(extremes, calls[:1]), ts.script(extremes)):
         for call in calls:
             assert_identical(compiled(*call), extremes(*call))
+
+
+def picks_lists(out, first, second):
+    for i in range(len(out)):
+        if i % 3:
+            chosen, out[i] = first, 1.0
+        else:
+            chosen, out[i] = second, 2.0
+        chosen.append(i)
+    return out, first, second
+
+
+def test_a_branch_that_gives_a_list_is_no_scalar():
+    compiled = ts.compile(picks_lists, [(floats(n), [1], [2, 3]) for n in (9, 12)])
+    assert_identical(compiled(floats(20), [4], [5]), picks_lists(floats(20), [4], [5]))

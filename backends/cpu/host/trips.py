@@ -33,7 +33,7 @@ from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame, elemen
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops, structure
 from tensorscript.ir.dtypes import FLOATS
-from tensorscript.ir.types import INT, ListType, NumberType, dims_of, dtype_of
+from tensorscript.ir.types import INT, ListType, NumberType, TensorType, dims_of, dtype_of
 
 _LEAST_TRIPS = 8
 _MOST_VALUES = 200
@@ -92,7 +92,7 @@ class Trips:
             return self.numbers[value]
         if isinstance(value.type, NumberType):
             return self.frame.index(value) if value.type == INT else self.frame.expr(value)
-        if dims_of(value):
+        if not isinstance(value.type, TensorType) or dims_of(value):
             raise _Unfit
         found = self.tensor(value).at(())
         if write := _write_at(found, self.writes):

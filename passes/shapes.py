@@ -134,6 +134,10 @@ class _Refiner:
         if isinstance(value.type, TensorType):
             pairs = zip(value.type.dims, self._analysis.dims(value), strict=True)
             dims = [self._dim(old, size) for old, size in pairs]
+            for other in _carried_with(value):
+                for axis, size in enumerate(self._analysis.dims(other)):
+                    if isinstance(dims[axis], int) and size.constant != dims[axis]:
+                        dims[axis] = value.type.dims[axis]
             self._rewriter.retype(value, value.type.with_dims(dims))
 
     def _dim(self, old: Dim, size: Poly) -> Dim:
@@ -142,6 +146,16 @@ class _Refiner:
         if size.constant is not None and size.constant >= 0:
             return size.constant
         return str(size) if self._symbols else None
+
+
+def _carried_with(value: SSAValue) -> list[SSAValue]:
+    """A carried value before, in and after its loop. A constant size must fit all three."""
+    owner = value.owner
+    loop = owner.parent_op() if isinstance(owner, Block) else owner
+    if not isinstance(loop, ops.LoopOp):
+        return []
+    stages = zip(loop.initial, loop.body.block.args[1:], loop.results, strict=True)
+    return next([*stage] for stage in stages if value in stage[1:])
 
 
 def _ask_for_sizes(block: Block) -> None:

@@ -197,3 +197,20 @@ def test_a_mismatch_in_text_is_reported():
         return %sum"""
     with pytest.raises(ts.CompileError, match=r"2\*n \+ 1"):
         transformed(text, "ts-shapes", (FLOATS,))
+
+
+def doubled(x, trips):
+    for _ in range(min(len(x), trips)):
+        x = np.tile(x, 2)
+    return x
+
+
+@pytest.mark.parametrize("trips", [1, 2])
+@pytest.mark.parametrize("width", [0, 2])
+def test_a_carried_size_that_changes_stays_out_of_the_type(trips, width):
+    def program(x):
+        x[2] = 1  # From here on, the number of trips is known.
+        return doubled(x, trips)
+
+    graph = optimised(program, (np.ones((3, width)),), (np.ones((4, width)),))
+    assert graph(np.ones((5, width))).shape == (5, width << trips)

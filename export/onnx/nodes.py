@@ -78,6 +78,8 @@ class Value:
     node: "Node | None" = None
     array: NDArray[Any] | None = None
     name: str = ""
+    # False where a runtime may work it out as it loads the model, from constants and shapes.
+    varies: bool = False
 
     @property
     def dtype(self) -> str:
@@ -175,6 +177,14 @@ class Node:
     label: str = ""
     outputs: list[Value] = field(default_factory=list)
 
+    def varies_at(self, position: int) -> bool:
+        if self.op_type in ("Loop", "Shape", "Size"):
+            return self.op_type == "Loop"
+        if any(value.varies for value in self.inputs if value):
+            return True
+        sides = [found for found in self.attributes.values() if isinstance(found, Scope)]
+        return bool(sides) and all(side.outputs[position][0].varies for side in sides)
+
 
 @dataclass(eq=False)
 class Scope:
@@ -204,7 +214,7 @@ class Nodes:
         self.scope, self.origin = saved
 
     def input(self, found: Type, name: str = "") -> Value:
-        value = Value(self, found, self.scope, name=name)
+        value = Value(self, found, self.scope, name=name, varies=True)
         self.scope.inputs.append(value)
         return value
 
@@ -222,7 +232,10 @@ class Nodes:
     ) -> Node:
         """Add a node that is never shared."""
         node = Node(op_type, list(map(self._value, inputs)), attributes, self.origin)
-        node.outputs = [Value(self, found, self.scope, node) for found in types]
+        node.outputs = [
+            Value(self, found, self.scope, node, varies=node.varies_at(position))
+            for position, found in enumerate(types)
+        ]
         self.scope.nodes.append(node)
         return node
 

@@ -56,3 +56,16 @@ def test_loops_that_nest_too_deeply_are_refused(monkeypatch):
     with pytest.raises(ts.CompileError, match="more than 2") as caught:
         export(program, [(3,)])
     assert "for k in" in caught.value.source
+
+
+def test_an_inner_branch_that_the_runtime_decides_keeps_its_constant():
+    def program(x, flag, i):
+        ys = [1, 2]
+        ys[i] = len(x)
+        if not flag:
+            return x
+        if len(ys) > 1:
+            return np.full(3, 7.0)
+        return x + 1
+
+    check(program, *[(np.ones(n), flag, n % 2) for flag in (True, False) for n in (2, 3)])

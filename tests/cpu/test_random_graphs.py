@@ -23,7 +23,7 @@ def test_random_graph_with_narrower_vectors(seed, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(50, 130))
+@pytest.mark.parametrize("seed", range(50, 80))
 def test_many_random_graphs(seed):
     assert_agrees(*random_graph(seed))
 

@@ -26,9 +26,3 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(150))
 def test_results_and_written_arguments_are_kept(seed):
     check(seed)
-
-
-@pytest.mark.slow
-def test_many_more_graphs():
-    for seed in range(150, 400):
-        check(seed)

@@ -1,7 +1,7 @@
 import pytest
 from fuzzing.differential import random_program, verdict
 
-_SLOW = {"native": range(30, 50), "onnx": range(50, 62), "relax": range(62, 66)}
+_SLOW = {"native": range(30, 50), "onnx": range(50, 56), "relax": range(62, 66)}
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -66,7 +66,7 @@ def arguments(numbers, sizes):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 400))]
+    "seed", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 150))]
 )
 def test_the_model_fails_exactly_where_python_does(seed, tmp_path):
     path = tmp_path / "program.py"

@@ -1,6 +1,7 @@
 """The text, each pass and the printed code keep what every conformance program does."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -56,8 +57,18 @@ def variants(original, reach):
     yield getattr(ts.define(original.code), original.schema.name)
 
 
+def without_long_calls(case):
+    """Each variant would spend many seconds on such a loop. test_conformance.py runs them."""
+
+    def is_long(call):
+        return any(argument == 100_000 for argument in call if type(argument) is int)
+
+    return dataclasses.replace(case, calls=lambda: [c for c in case.calls() if not is_long(c)])
+
+
 @pytest.mark.parametrize("case", cases_reaching("native"), ids=lambda case: case.name)
 def test_results_are_kept(case):
+    case = without_long_calls(case)
     original = graph_of(seeded(case.build), seeded(case.calls)[:2])
     for variant in variants(original, case.reach):
         check(case, lambda program, examples, variant=variant: variant)

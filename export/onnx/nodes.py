@@ -177,12 +177,15 @@ class Node:
     label: str = ""
     outputs: list[Value] = field(default_factory=list)
 
+    def subgraphs(self) -> list["Scope"]:
+        return [found for found in self.attributes.values() if isinstance(found, Scope)]
+
     def varies_at(self, position: int) -> bool:
         if self.op_type in ("Loop", "Shape", "Size"):
             return self.op_type == "Loop"
         if any(value.varies for value in self.inputs if value):
             return True
-        sides = [found for found in self.attributes.values() if isinstance(found, Scope)]
+        sides = self.subgraphs()
         return bool(sides) and all(side.outputs[position][0].varies for side in sides)
 
 

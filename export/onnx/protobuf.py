@@ -31,10 +31,6 @@ class Names:
         return name
 
 
-def _subgraphs(node: Node) -> list[Scope]:
-    return [found for found in node.attributes.values() if isinstance(found, Scope)]
-
-
 def _may_be_lost(value: Value) -> bool:
     """ONNX Runtime gives no value for an inner graph's output that is an `If` it folds away.
 
@@ -53,7 +49,7 @@ def needed_values(scope: Scope, kept: Collection[Value]) -> set[Value]:
         for node in reversed(inner.nodes):
             if not needed.isdisjoint(node.outputs):
                 needed.update(filter(None, node.inputs))
-                for subgraph in _subgraphs(node):
+                for subgraph in node.subgraphs():
                     visit(subgraph)
 
     visit(scope)

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorscript.frontend.arrays import building
-from tensorscript.frontend.arrays.basics import as_index, at, known_as, library_of, spread
+from tensorscript.frontend.arrays.basics import (
+    as_index,
+    at,
+    full_like,
+    known_as,
+    library_of,
+    spread,
+)
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.numbers import is_bool, is_int
@@ -100,9 +108,15 @@ def _sliced(x: Tensor, axis: int, span: slice) -> Tensor:
 def _masked_axes(view: Tensor, axis: int, mask: Tensor) -> Tensor:
     """The mask with the sizes of the axes that it must match."""
     wanted = view.shape[axis : axis + mask.ndim]
+    matches: Any = True
     for size, found in zip(wanted, mask.shape, strict=True):
-        check(size == found, IndexError, "a mask of size {} cannot index a size of {}", found, size)
-    return known_as(mask, wanted)
+        fits = size == found
+        # NumPy lets an empty axis of a mask index any size.
+        if view.kind != "torch" and fits is not True and (is_empty := found == 0) is not False:
+            matches, fits = matches & fits, fits | is_empty
+        check(fits, IndexError, "a mask of size {} cannot index a size of {}", found, size)
+    fitted = either(matches, lambda: known_as(mask, wanted), lambda: full_like(mask, False, wanted))
+    return known_as(fitted, wanted)
 
 
 def _is_scattered(x: Tensor, entries: Sequence[Any], skipped: int) -> bool:

@@ -19,6 +19,8 @@ from numpy_tables import agree, table
     t[:, m > 0], t[t[..., 0] > 0], m[np.ix_(mask, v > 0)]
     a[[True, False, True]], x[flag], m[:, True], x[0][s > 0]
     v[z > 0]
+    z[mask[:0]], wide[mask[n:n]], wide[:, mask[:0]], wide[np.zeros((0, 0), bool)]
+    z[mask[: len(z)]], wide[mask[: len(wide)], 0]
     x[0, 0]  # cannot run
     x[r]  # cannot run
     x[x]  # cannot run
@@ -37,6 +39,7 @@ def test_reading(snippet):
     m[mask] = 0; m[m > 1] = r; m
     m[mask] = v; m[:, v > 0] = 2; m
     x[mask] = y[mask]; m[mask, 1] = 3; x
+    z[mask[: len(z)]] = r; wide[:, mask[:0]] = 1; z, wide
     t[0, :, [0, 2]] = x; t[:, m > 0] = -1; t
     t[1, :, v > 0] = x; t
     a[0] = [1, 2, n]; a[:2, :2] = [[r, 0], [0, 1]]; a

@@ -59,6 +59,8 @@ class Stage:
         self.host = host
         self.builder = Builder(root)
         self._node = Node(None, root)
+        # How often evaluation has relied on what its path knows.
+        self.recalls = 0
         # What the finished graph is to be checked against: see `assumptions`.
         self.assumptions: list[Any] = []
         # The parts of complex tensors, which in Python are never contiguous.
@@ -79,6 +81,7 @@ class Stage:
         node: Node | None = self._node
         while node is not None:
             if key in node.known:
+                self.recalls += 1
                 return node.known[key]
             node = node.parent
         return MISSING

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from tensorscript.frontend.core import heap
 from tensorscript.frontend.core.session import session
-from tensorscript.frontend.staging.signals import PathEnded, Relearn
+from tensorscript.frontend.staging.signals import PathEnded, Raises, Relearn
 from tensorscript.frontend.staging.stage import stage
 
 
 class Watch:
-    """A clause has none if it emits nothing, and reads nothing that the `try` body writes.
+    """A clause has none if it emits nothing, and uses nothing that the body writes or checks.
 
     It then does the same wherever the body stops, and only to the virtual heap.
     """
@@ -29,15 +29,15 @@ class Watch:
 
     def run_cleanup(self, cleanup: Callable[[], None]) -> None:
         node, read = stage().node, set[heap.Location]()
-        last, self._has_run = node.block.last_op, True
+        before, self._has_run = (node, node.block.last_op, stage().recalls), True
         heap.READS.append(read)
         try:
             cleanup()
-        except PathEnded:
+        except (PathEnded, Raises):
             self._learn()
         finally:
             heap.READS.pop()
-        if stage().node is not node or node.block.last_op is not last or read & self._written:
+        if (stage().node, node.block.last_op, stage().recalls) != before or read & self._written:
             self._learn()
 
     def conclude(self) -> None:

@@ -199,6 +199,26 @@ def with_statement_sees_exceptions(n, swallow):
     return log
 
 
+@calls(([1], 0), ([1], 5))
+def finally_that_always_fails_replaces_the_error(items, n):
+    zero = 0
+    if n:
+        try:
+            n = items[n]
+        finally:
+            n = 1 // zero
+    return n
+
+
+@calls(([1, 2], 1), ([1], 0), ([1], 1))
+def finally_repeats_a_check_that_the_body_did_not_reach(items, n):
+    try:
+        found = items[1] + 1 // n
+    finally:
+        1 // n
+    return found
+
+
 @contextlib.contextmanager
 def _logged(log):
     log.append(1)

@@ -10,6 +10,16 @@ from tensorscript.ir import specs
 from tensorscript.ir.marshal import Marshal, Mismatch, is_torch_tensor
 
 
+def _imported(producer: Any) -> NDArray[Any]:
+    """Unless it is told not to, a producer may hand over a copy, where writes would be lost."""
+    try:
+        return np.from_dlpack(producer, copy=False)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        array = np.from_dlpack(producer)
+    array.flags.writeable = False
+    return array
+
+
 class ExchangingMarshal(Marshal):
     """Only a program that was loaded, and so has no source, takes a tensor for an array."""
 
@@ -19,7 +29,7 @@ class ExchangingMarshal(Marshal):
         if type(value) is np.ndarray or not self._is_foreign(spec, value):
             return super()._array(spec, value)
         try:
-            array = np.from_dlpack(value.detach() if is_torch_tensor(value) else value)
+            array = _imported(value.detach() if is_torch_tensor(value) else value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise Mismatch(f"{spec} on the CPU (DLPack said: {error})", value) from None
         try:

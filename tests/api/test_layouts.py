@@ -74,6 +74,26 @@ def test_the_program_writes_and_returns_the_producers_own_memory(kind):
         fast(Producer(np.frombuffer(bytes(16))))
 
 
+class CopyingProducer(Producer):
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False:
+            raise BufferError("only a copy can be exported")
+        return super().__dlpack__(copy=True, **options)
+
+
+class UnversionedProducer(Producer):
+    def __dlpack__(self, stream=None):
+        return super().__dlpack__()
+
+
+@pytest.mark.parametrize("producer", [CopyingProducer, UnversionedProducer])
+def test_memory_that_may_be_a_copy_is_only_read(halving, producer):
+    x = np.arange(4.0)
+    assert_equal(halving(producer(x), 0.5), halve_until(x, 0.5))
+    with pytest.raises(ValueError, match="read-only"):
+        ts.compile(double_in_place, [(x,)])(producer(x))
+
+
 def test_an_argument_too_large_to_copy_is_read_where_it_lies():
     examples = [(np.ones((n, n)), np.zeros(n, int), np.ones(n), 1.0) for n in (4, 5)]
     table = np.broadcast_to(np.arange(6.0)[::-2], (2**44, 3))

@@ -12,6 +12,9 @@ from tensorscript.ir import ops
 
 RULES = Rules()
 Function = Callable[[Value], Value]
+# These add up to pi. The first two are so short that multiples of them, this far, are exact.
+_PARTS_OF_PI = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+_MOST_REDUCED = 2**20
 
 
 def _exp(x: Value) -> Value:
@@ -56,6 +59,23 @@ def _logarithm(base: float) -> Function:
         return x.like(base).apply("Pow", whole).equals(x).where(whole, nearly)
 
     return compute
+
+
+def _wave(op_type: str, phase: float) -> Function:
+    """sin(x + phase * pi), from the nearest zero. There the operator loses digits and signs."""
+
+    def compute(x: Value) -> Value:
+        count, rest = (x / math.pi + phase).apply("Round"), x
+        for part in _PARTS_OF_PI:
+            rest = rest - (count - phase) * part
+        sign = 1 - 2 * count + 4 * (count / 2).apply("Floor")
+        is_reduced = (abs(x) > 1) & (abs(x) < _MOST_REDUCED)
+        return is_reduced.where(sign * rest.apply("Sin"), x.apply(op_type))
+
+    return compute
+
+
+_sin, _cos = _wave("Sin", 0), _wave("Cos", 0.5)
 
 
 def _atan(x: Value) -> Value:
@@ -166,7 +186,9 @@ _NOT_IN_ONNX: dict[type[ops.Op], Function] = {
     ops.TruncOp: _trunc,
 }
 _FOR_DOUBLES: dict[type[ops.Op], Function] = {
-    ops.TanOp: lambda x: x.apply("Sin") / x.apply("Cos"),
+    ops.SinOp: _sin,
+    ops.CosOp: _cos,
+    ops.TanOp: lambda x: _sin(x) / _cos(x),
     ops.AsinOp: lambda x: _atan2(x, _cosine_of_arc(x)),
     ops.AcosOp: lambda x: _atan2(_cosine_of_arc(x), x),
     ops.AtanOp: _atan,

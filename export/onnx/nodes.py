@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +42,11 @@ def element_type(dtype: str) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+def held_dtype(dtype: str) -> str:
+    """What a sequence holds items of this dtype as. No operator on sequences takes bfloat16."""
+    return "float32" if dtype == "bfloat16" else dtype
+
+
 @dataclass(frozen=True)
 class Type:
     """A tensor, or a sequence of such. `dims` is None where even the rank is not known."""
@@ -52,7 +58,8 @@ class Type:
 
     def proto(self) -> onnx.TypeProto:
         dims = self.dims and tuple(printable(d) if isinstance(d, str) else d for d in self.dims)
-        found = onnx.helper.make_tensor_type_proto(element_type(self.dtype), dims)
+        dtype = held_dtype(self.dtype) if self.sequence else self.dtype
+        found = onnx.helper.make_tensor_type_proto(element_type(dtype), dims)
         if self.sequence:
             found = onnx.helper.make_sequence_type_proto(found)
         return onnx.helper.make_optional_type_proto(found) if self.optional else found
@@ -180,13 +187,10 @@ class Node:
     def subgraphs(self) -> list["Scope"]:
         return [found for found in self.attributes.values() if isinstance(found, Scope)]
 
-    def varies_at(self, position: int) -> bool:
+    def varies(self) -> bool:
         if self.op_type in ("Loop", "Shape", "Size"):
             return self.op_type == "Loop"
-        if any(value.varies for value in self.inputs if value):
-            return True
-        sides = self.subgraphs()
-        return bool(sides) and all(side.outputs[position][0].varies for side in sides)
+        return any(value.varies for value in self.inputs if value)
 
 
 @dataclass(eq=False)
@@ -205,7 +209,7 @@ class Nodes:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.scope = Scope(None)
+        self.scope = self._main = Scope(None)
         self.origin: Operation | None = None
         self._constants: dict[Hashable, Value] = {}
 
@@ -235,10 +239,8 @@ class Nodes:
     ) -> Node:
         """Add a node that is never shared."""
         node = Node(op_type, list(map(self._value, inputs)), attributes, self.origin)
-        node.outputs = [
-            Value(self, found, self.scope, node, varies=node.varies_at(position))
-            for position, found in enumerate(types)
-        ]
+        varies = node.varies()
+        node.outputs = [Value(self, found, self.scope, node, varies=varies) for found in types]
         self.scope.nodes.append(node)
         return node
 
@@ -252,17 +254,20 @@ class Nodes:
     ) -> Value:
         """The one output of a pure operator, by default with its first input's dtype."""
         values = tuple(map(self._value, inputs))
-        narrow = [v for v in values if v and v.dtype == "bfloat16"]
-        if narrow and op_type not in _TAKE_BFLOAT16 and "Sequence" not in op_type:
-            wide = [v.cast("float32") if v and v in narrow else v for v in values]
-            return self.op(op_type, *wide, dtype="float32", **attributes).cast("bfloat16")
+        dtype = dtype or next(filter(None, values)).dtype
+        if dtype == "bfloat16" and op_type not in _TAKE_BFLOAT16:
+            values = tuple(
+                v.cast(held_dtype(v.dtype)) if v and not v.type.sequence else v for v in values
+            )
+            if not sequence:
+                return self.op(op_type, *values, dtype="float32", **attributes).cast(dtype)
         key = op_type, values, *attributes.items()
         scope: Scope | None = self.scope
         while scope is not None:
             if key in scope.made:
                 return scope.made[key]
             scope = scope.parent
-        found = Type(dtype or next(filter(None, values)).dtype, sequence=sequence)
+        found = Type(dtype, sequence=sequence)
         made = self.scope.made[key] = self.node(op_type, values, [found], **attributes).outputs[0]
         return made
 
@@ -295,6 +300,9 @@ class Nodes:
         self, condition: Value, *sides: Callable[[], Sequence[Value]], types: Sequence[Type]
     ) -> list[Value]:
         """An `If` whose two sides the functions build."""
+        if self.scope is not self._main and not condition.varies:
+            # ONNX Runtime loses values, or crashes, when it folds an inner `If` away.
+            condition = condition & self._true_at_run_time
         scopes = []
         for side in sides:
             with self.inside(Scope(self.scope)) as scope:
@@ -303,6 +311,13 @@ class Nodes:
         return self.node(
             "If", [condition], types, then_branch=scopes[0], else_branch=scopes[1]
         ).outputs
+
+    @cached_property
+    def _true_at_run_time(self) -> Value:
+        """The result of a loop, which is never folded."""
+        one, true = self.constant(1, "int64"), self.constant(True)
+        with self.inside(self._main):
+            return self.loop(one, true, [(true, BOOL_SCALAR)], lambda _, same: [true, same])[0]
 
     def loop(
         self,

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from tensorscript.export.onnx.nodes import Node, Scope, Type, Value, element_type
+from tensorscript.export.onnx.nodes import Node, Scope, Type, Value
 from tensorscript.export.onnx.options import Options
 from tensorscript.ir.labels import printable
 from tensorscript.ir.locations import module_path, source_place
@@ -29,15 +29,6 @@ class Names:
             name = f"{wanted}_{self._counts[wanted]}"
         self._taken.add(name)
         return name
-
-
-def _may_be_lost(value: Value) -> bool:
-    """ONNX Runtime gives no value for an inner graph's output that is an `If` it folds away.
-
-    A `Cast` to the same dtype keeps it, where an `Identity` would be removed.
-    """
-    is_tensor = not (value.type.sequence or value.type.optional)
-    return is_tensor and not value.varies and value.node is not None and value.node.op_type == "If"
 
 
 def needed_values(scope: Scope, kept: Collection[Value]) -> set[Value]:
@@ -86,13 +77,10 @@ class Writer:
         """Each output must come from a node of its own graph, and have that node to itself."""
         outputs: dict[Value, Type] = {}
         for value, found in scope.outputs:
-            is_at_risk = scope.parent is not None and _may_be_lost(value)
-            if is_at_risk or value.scope is not scope or value.node is None or value in outputs:
-                copy = "Cast" if is_at_risk else "Identity"
-                settings = {"to": element_type(value.dtype)} if is_at_risk else {}
+            if value.scope is not scope or value.node is None or value in outputs:
                 with value.build.inside(scope):
                     value.build.origin = value.node.origin if value.node else None
-                    (value,) = value.build.node(copy, [value], [value.type], **settings).outputs
+                    (value,) = value.build.node("Identity", [value], [value.type]).outputs
                 self._needed.add(value)
             outputs[value] = found
         return list(outputs.items())

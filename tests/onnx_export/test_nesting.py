@@ -69,3 +69,17 @@ def test_an_inner_branch_that_the_runtime_decides_keeps_its_constant():
         return x + 1
 
     check(program, *[(np.ones(n), flag, n % 2) for flag in (True, False) for n in (2, 3)])
+
+
+def test_branches_in_one_another_that_the_runtime_decides_keep_their_values():
+    def program(i, j):
+        rows = [[0, 1], [2, 3]]
+        rows[i] = [j]
+        try:
+            pair = sorted([i, j])
+            rows[1] = [i]
+        finally:
+            rows.append(pair + rows[0])
+        return pair, rows
+
+    check(program, (0, 1), (1, -3))

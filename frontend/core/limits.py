@@ -1,11 +1,13 @@
 """How much the evaluator inlines and unrolls before it refuses."""
 
+import ast
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.session import Frame, session
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.ir.errors import CompileError, SourcePlace
 
@@ -13,6 +15,8 @@ MOST_NESTED_CALLS = 500
 MOST_STEPS = 2_000_000
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
+# Calls of one function may differ in cost, so their forecast must be this many times too high.
+_FORECAST_MARGIN = 4
 _SHOWN_CALLS = 4
 # The items of a sequence, or the bits of an integer, that is computed when compiling.
 MOST_CONSTANT_SIZE = 10_000_000
@@ -53,6 +57,33 @@ class Unrolling:
         is_judged = self._done > 1 and now - self._start > _SHARE_TO_JUDGE * MOST_STEPS
         if is_judged and now + rest > MOST_STEPS:
             raise _too_long()
+
+
+class Inlining:
+    """Refuses a costly call as soon as its callers' source shows too many more like it."""
+
+    def __init__(self) -> None:
+        self._start = _steps()
+
+    def call_ended(self) -> None:
+        cost = _steps() - self._start
+        if cost > _SHARE_TO_JUDGE * MOST_STEPS:
+            frames = session().frames
+            depths = Counter(id(frame.definition) for frame in frames)
+            # A recursion ends, and has a limit of its own.
+            callers = (frame for frame in frames[:-1] if depths[id(frame.definition)] == 1)
+            if cost * math.prod(map(_like_calls, callers)) > _FORECAST_MARGIN * MOST_STEPS:
+                raise _too_long()
+
+
+def _like_calls(frame: Frame) -> int:
+    """How often the frame's function calls what it is calling now, outside any block."""
+    if not isinstance(frame.node, ast.Call):
+        return 1
+    callee = ast.dump(frame.node.func)
+    plain = (line for line in frame.definition.body if "value" in line._fields)
+    calls = (node for line in plain for node in ast.walk(line) if isinstance(node, ast.Call))
+    return max(1, sum(ast.dump(call.func) == callee for call in calls))
 
 
 def too_deep(chain: Sequence[SourcePlace]) -> CompileError:

@@ -78,7 +78,7 @@ def run_function(
     closure: Closure, arguments: tuple[Any, ...], on_yield: Callable[[Any], None] | None = None
 ) -> Any:
     limits.require_room_for_call()
-    returned = Label()
+    returned, budget = Label(), limits.Inlining()
     frame = _new_frame(closure, arguments)
     frame.labels, frame.on_yield = {"on_return": returned}, on_yield
 
@@ -90,6 +90,7 @@ def run_function(
     session().frames.append(frame)
     try:
         paths.arrive(returned, run)
+        budget.call_ended()
         return paths.resume(returned)
     except PathEnded:
         raise

@@ -71,6 +71,15 @@ def test_inlining_that_doubles_at_each_level_is_cut_short(monkeypatch):
     assert "more than 1,000 steps" in refusal(chain(60, "return {0}({0}(x))"), 1.0)
 
 
+def test_inlining_is_refused_long_before_it_reaches_the_limit(monkeypatch):
+    counted, count = [], limits.count_statement
+    monkeypatch.setattr(limits, "count_statement", lambda: counted.append(count()))
+    monkeypatch.setattr(limits, "MOST_STEPS", 100_000)
+    assert "inlining and unrolling" in refusal(chain(60, "y = {0}(x); return {0}(y)"), 1.0)
+    assert len(counted) < 2_000
+    assert chain(10, "y = {0}(x); return {0}(y)")(1.0) == 1025
+
+
 def test_unrolling_is_refused_long_before_it_reaches_the_limit(monkeypatch):
     names = tuple(np.dtype(name) for name in ("int8", "float32") * 100)
 

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_models import Exported, check_graph, graph_of
+import torch
+from onnx_models import Exported, assert_close, check_graph, export, graph_of
 
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.export.onnx.files import serialized
@@ -91,6 +92,12 @@ def test_logarithms_of_whole_powers_are_whole(cls, base):
     x = base ** np.arange(60.0 if base == 2 else 22.0)
     (got,) = check(lambda build, x: build.value(cls, x), x)(x)
     assert got.tolist() == list(range(len(x)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_nan_spreads_through_log_softmax(dtype):
+    x = torch.tensor([[1, 2, np.nan], [np.inf, 1, 2], [0, 1, -np.inf]], dtype=dtype)
+    assert_close(export(lambda x: x.log_softmax(1), [(x,)])(x), [x.log_softmax(1)])
 
 
 def test_overflows():

@@ -183,6 +183,11 @@ def _gelu(approximation: str) -> Callable[..., Value | None]:
     return build
 
 
+def _log_softmax(x: Value, axis: Value) -> Value | None:
+    """In doubles, ONNX Runtime gives finite numbers for the rest of a row that has a NaN."""
+    return x.apply("LogSoftmax", axis=axis.number) if x.dtype in _SINGLE else None
+
+
 def _layer_norm(x: Value, weight: Value, bias: Value, axis: Value, epsilon: Value) -> Value | None:
     if x.dtype not in _SINGLE or epsilon.number is None or {weight.dtype, bias.dtype} != {x.dtype}:
         return None
@@ -204,7 +209,7 @@ _COMPOSITES: dict[str, Callable[..., Value | None]] = {
     "gelu": _gelu("none"),
     "gelu_tanh": _gelu("tanh"),
     "softmax": lambda x, axis: x.apply("Softmax", axis=axis.number),
-    "log_softmax": lambda x, axis: x.apply("LogSoftmax", axis=axis.number),
+    "log_softmax": _log_softmax,
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
 }

@@ -66,6 +66,8 @@ def build_model(
         outputs = results + [_last_value(low, port, ports, last) for port in updated]
         if not outputs:
             raise Inexpressible("a model needs an output, but this returns and changes nothing")
+        for output in outputs:
+            _require_passable(output.name, output.type)
     except Inexpressible as refusal:
         raise error_at(end, *refusal.args) from None
     outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, ports.declared))
@@ -116,6 +118,14 @@ def _input_type(argument: SSAValue, name: str, port: Port, dimensions: Names) ->
     return replace(found, dims=tuple(dims))
 
 
+def _require_passable(name: str, found: Type) -> None:
+    if found.dtype == "bfloat16" and (found.sequence or found.optional):
+        raise Inexpressible(
+            f"an ONNX model cannot take or give bfloat16 in a list or an optional, as {name} is",
+            "Use float32 for it.",
+        )
+
+
 def _declare_inputs(low: Lowering, graph: Graph, ports: Ports) -> None:
     build, options, inputs = low.build, low.options, ports.declared
     usual = [port.name for port in ports.inputs]
@@ -124,6 +134,7 @@ def _declare_inputs(low: Lowering, graph: Graph, ports: Ports) -> None:
     for port, name in zip(ports.inputs, names, strict=True):
         argument = graph.inputs[port.position]
         value = inputs[port] = build.input(_input_type(argument, name, port, dimensions), name)
+        _require_passable(name, value.type)
         if presence := port.presence:
             is_present = build.op("OptionalHasElement", value, dtype="bool")
             tag = is_present.where(presence.present, presence.absent, "int64")

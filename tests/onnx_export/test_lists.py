@@ -168,3 +168,17 @@ def pairs(count):
 
 def test_a_list_of_short_lists_is_a_sequence():
     check(pairs, (2,), (3,), (0,), (1,))
+
+
+def test_bfloat16_is_in_lists_only_inside_a_model():
+    def gathered(x, steps):
+        parts = [x.bfloat16()]
+        for step in range(steps):
+            parts.append(parts[-1][1:] + step)
+        parts[0] = parts[-1]
+        return torch.cat(parts).float()
+
+    check(gathered, *ANY_SIZE)
+    for program in (every_step, lambda x, steps: x if steps else None):
+        with pytest.raises(ts.CompileError, match="bfloat16 in a list or an optional"):
+            export(program, vectors((3, 2), (4, 1), dtype=torch.bfloat16))

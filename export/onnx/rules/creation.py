@@ -5,7 +5,7 @@ import math
 from onnx import numpy_helper
 
 from tensorscript.export.onnx.lowering import Inexpressible, Lowering, Rules, tensor_type_for
-from tensorscript.export.onnx.nodes import Nodes, Type, Value, element_type
+from tensorscript.export.onnx.nodes import Nodes, Type, Value, element_type, held_dtype
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.types import dtype_of
@@ -32,7 +32,8 @@ def filled(scalar: Value, shape: Value) -> Value:
 def zeros(build: Nodes, found: Type) -> Value:
     """Any value of the type."""
     if found.sequence:
-        return build.node("SequenceEmpty", [], [found], dtype=element_type(found.dtype)).outputs[0]
+        held = element_type(held_dtype(found.dtype))
+        return build.node("SequenceEmpty", [], [found], dtype=held).outputs[0]
     sizes = [dim if isinstance(dim, int) else 1 for dim in found.dims or ()]
     return filled(build.constant(0, found.dtype), build.vector(*sizes))
 

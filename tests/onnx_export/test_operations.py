@@ -80,7 +80,7 @@ def test_unary_operations_and_casts(dtype):
 def test_functions_of_doubles_keep_their_precision(cls):
     sizes = np.concatenate([np.logspace(-300, 300, 61), np.linspace(0.01, 26, 300), [1, 2, 710]])
     sizes = np.concatenate([sizes, np.pi / 2 * np.array([*range(1, 99), 10**5 + 1, 10**7, 10**9])])
-    x = np.concatenate([sizes, -sizes, [0.0, -0.0]])
+    x = np.concatenate([sizes, -sizes, [0.0, -0.0, 1e-323]])
     graph = graph_of(lambda build, x: build.value(cls, x), [x])
     (got,) = Exported(serialized(build_model(graph.copy(), Options())))(x)
     (wanted,) = Interpreter(graph)([x])

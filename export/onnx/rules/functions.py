@@ -56,7 +56,9 @@ def _logarithm(base: float) -> Function:
     def compute(x: Value) -> Value:
         nearly = _log(x) / math.log(base)
         whole = nearly.apply("Round")
-        return x.like(base).apply("Pow", whole).equals(x).where(whole, nearly)
+        # A subnormal number can equal a power's rounding and yet be far from that power.
+        is_near = abs(nearly - whole) <= abs(whole) * (4 * float(np.finfo(x.dtype).eps))
+        return (is_near & x.like(base).apply("Pow", whole).equals(x)).where(whole, nearly)
 
     return compute
 

@@ -146,7 +146,7 @@ def from_data(data: Any, dtype: str, kind: Kind) -> Tensor:
     if all(map(is_number, data)):
         numbers = [_storable(number, dtype, kind) for number in data]
         return prims.concat([prims.full([1], number, dtype, kind) for number in numbers], 0)
-    return _stack([_as_tensor(item, dtype, kind) for item in data], 0, ValueError)
+    return _stack([_as_item(item, dtype, kind) for item in data], 0, ValueError)
 
 
 def from_data_or_empty(
@@ -187,6 +187,19 @@ def _each_as_tensor(items: Any, dtype: str, kind: Kind) -> Any:
     return [_as_tensor(item, dtype, kind) for item in items]
 
 
+def _as_item(data: Any, dtype: str, kind: Kind) -> Tensor:
+    """To PyTorch, one of its tensors inside a sequence is a number, whatever its rank."""
+    if isinstance(data, Tensor) and kind == data.kind == "torch":
+        check(data.numel() == 1, ValueError, "only one element tensors can be converted to numbers")
+        data = prims.regroup(data, [])
+    return _as_tensor(data, dtype, kind)
+
+
+@compiled
+def _each_as_item(items: Any, dtype: str, kind: Kind) -> Any:
+    return [_as_item(item, dtype, kind) for item in items]
+
+
 def _from_run_time_list(items: RunTimeList, dtype: str, kind: Kind) -> Tensor:
     item = items.item
     if isinstance(item, specs.Never):
@@ -198,6 +211,8 @@ def _from_run_time_list(items: RunTimeList, dtype: str, kind: Kind) -> Tensor:
         pairs = zip(fields, items.columns, strict=False)
         vectors = [_from_numbers(RunTimeList(specs.List(f), (c,)), dtype, kind) for f, c in pairs]
         return stack([known_as(vector, vectors[0].shape) for vector in vectors], 1)
+    if kind == "torch" and not _holds_numbers(item):
+        items = _each_as_item(items, dtype, kind)
     parts = tensor_list(items, dtype, kind)
     assert isinstance(parts, RunTimeList)
     nothing = [0, *(dim if isinstance(dim, int) else 0 for dim in item_of(parts).dims)]

@@ -52,6 +52,7 @@ import tensorscript as ts
     F.pad(t, (2, 1), "circular")
     F.pixel_shuffle(image, 2), F.pixel_unshuffle(image.sum(0)[:, :4, :4], 2)
     F.unfold(image, 3, padding=1, stride=2), F.fold(F.unfold(image, 2), image.shape[2:], 2)
+    torch.tensor([x[:1], y[:1], r]), torch.tensor([w[:1] for w in rows]), m[:, [j[:1], j[:1]]]
 """)
 def test_result(snippet):
     agree(snippet)
@@ -94,6 +95,7 @@ def test_indexing(snippet):
     m[j] = grid; m
     x[0] = [1.0]; x
     torch.arange(0, 1, 0)
+    torch.tensor([v, v])
 """)
 def test_error(snippet):
     both_raise(snippet)

@@ -19,15 +19,17 @@ from tensorscript.frontend.arrays.basics import (
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import wrap_index
-from tensorscript.frontend.staging.numbers import is_bool, is_int
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import is_bool, is_int, is_number
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit, scalar
-from tensorscript.ir import ops
+from tensorscript.ir import ops, specs
 from tensorscript.ir.dtypes import INTEGERS, Kind
 
 _NOT_AN_INDEX = "only integers, slices, ellipsis, None and integer or boolean arrays are indices"
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
+_SHORT_LIST = 32
 
 
 @dataclass
@@ -61,7 +63,8 @@ def _from_sequence(entry: Any, kind: Kind) -> Tensor:
     types = building.element_types(entry)
     if not types <= {"bool", "int", *INTEGERS}:
         raise Raises(IndexError, _NOT_AN_INDEX)
-    return building.from_data(entry, "bool" if types == {"bool"} else "int64", kind)
+    is_mask = types == {"bool"} or (types == {"uint8"} and kind == "torch")
+    return building.from_data(entry, "bool" if is_mask else "int64", kind)
 
 
 def _entry(entry: Any, kind: Kind) -> Any:
@@ -74,7 +77,9 @@ def _entry(entry: Any, kind: Kind) -> Any:
         return _from_sequence(entry, kind)
     if not isinstance(entry, Tensor) or entry.dtype not in {"bool", *INTEGERS}:
         raise Raises(IndexError, _NOT_AN_INDEX)
-    if entry.dtype == "bool" or (entry.dtype == "uint8" and kind == entry.kind == "torch"):
+    if entry.dtype == "bool" or (
+        entry.dtype == "uint8" and kind == "torch" and entry.kind != "scalar"
+    ):
         return prims.cast(entry, "bool")
     # To NumPy an array of rank 0 is an index array, so it gives a copy.
     if not entry.ndim and (kind == "torch" or entry.kind != "array"):
@@ -82,10 +87,28 @@ def _entry(entry: Any, kind: Kind) -> Any:
     return prims.cast(entry, "int64")
 
 
+def _is_number(item: Any) -> bool:
+    return item.kind == "scalar" if isinstance(item, Tensor) else is_number(item)
+
+
+def _holds_numbers(items: RunTimeList) -> bool:
+    return all(
+        option.kind == "scalar"
+        if isinstance(option, specs.Tensor)
+        else isinstance(option, specs.Number | specs.Constant)
+        for option in specs.options_of(items.item)
+    )
+
+
 def _entries(x: Tensor, index: Any) -> list[Any]:
-    if x.kind == "torch" and isinstance(index, list) and not all(map(is_int, index)):
-        # PyTorch reads a short list of anything but numbers as a tuple.
-        index = index if len(index) >= 32 or all(map(is_bool, index)) else tuple(index)
+    # PyTorch reads a short list of anything but numbers as a tuple.
+    if x.kind == "torch" and isinstance(index, list) and not all(map(_is_number, index)):
+        index = index if len(index) >= _SHORT_LIST else tuple(index)
+    elif x.kind == "torch" and isinstance(index, RunTimeList) and not _holds_numbers(index):
+        is_tuple = "PyTorch reads this list as one index for each axis: use a tensor, or a tuple"
+        check(
+            (index.length() == 0) | (index.length() >= _SHORT_LIST), NotImplementedError, is_tuple
+        )
     given = index if isinstance(index, tuple) else (index,)
     return [_entry(entry, library_of(x)) for entry in given]
 

@@ -73,6 +73,8 @@ def test_result(snippet):
     F.one_hot(j)
     F.embedding(i, a)
     m.select_scatter(x, 1, 0), m.slice_scatter(m[:, :1], 1, 2)
+    a[[np.int64(n % 3), np.int64(0)]], a[[0, True]], a[list(j.numpy())]
+    x[mask.byte().numpy()]
 """)
 def test_indexing(snippet):
     agree(snippet)

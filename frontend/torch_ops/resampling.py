@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
@@ -50,6 +50,8 @@ class _Resize:
     count: Any
     factor: Any
     align_corners: bool
+    # PyTorch resizes a small picture with another kernel.
+    is_small_picture: Any
 
     def scale(self, dtype: str) -> Tensor:
         """The distance in the input between two outputs."""
@@ -76,8 +78,13 @@ def _nearest(x: Tensor, resize: _Resize, offset: float = 0.0) -> Tensor:
     for times in (1, 2, 4, 8):
         if is_exactly(resize.factor, times) and same_int(resize.count, resize.size * times):
             return arranging.repeat(x, times, resize.axis)
-    steps = iota(resize.count, "float32")
-    places = prims.cast((steps + offset if offset else steps) * resize.scale("float32"), "int64")
+    steps, scale = iota(resize.count, "float32"), resize.scale("float32")
+    if not offset and resize.factor is not None and resize.is_small_picture is not False:
+        # That kernel disregards the factor where the size stays or doubles.
+        is_whole = (resize.count == resize.size) | (resize.count == resize.size * 2)
+        by_sizes = full((), resize.is_small_picture & is_whole, "bool")
+        scale = prims.where(by_sizes, replace(resize, factor=None).scale("float32"), scale)
+    places = prims.cast((steps + offset if offset else steps) * scale, "int64")
     return resize.read(x, places)
 
 
@@ -145,13 +152,14 @@ def _resized(
 ) -> Tensor:
     require_rank(with_items(x), count + 2)
     require(sizes is not None or factors is not None, "give either an output size or scale factors")
+    old, scales = x.shape[2:], [None] * count if factors is None else per_axis(factors, count)
+    new = list(map(_scaled_size, old, scales)) if sizes is None else per_axis(sizes, count)
+    for size in new:
+        require(size > 0, "Output sizes should be greater than 0")
+    new = prims.checked_sizes(new, RuntimeError)
+    is_small = count == 2 and new[0] + new[1] <= 128
     for axis in reversed(range(count)):
-        size = x.shape[axis + 2]
-        factor = None if factors is None else per_axis(factors, count)[axis]
-        wanted = _scaled_size(size, factor) if sizes is None else per_axis(sizes, count)[axis]
-        require(wanted > 0, "Output sizes should be greater than 0")
-        (wanted,) = prims.checked_sizes([wanted], RuntimeError)
-        x = along(x, _Resize(axis + 2, size, wanted, factor, align_corners))
+        x = along(x, _Resize(axis + 2, old[axis], new[axis], scales[axis], align_corners, is_small))
     return x
 
 

@@ -36,6 +36,7 @@ def made(text):
     Upsample(scale_factor=0.6, mode="bilinear")
     Upsample(size=(9, 4), mode="bicubic", align_corners=True)
     Sequential(PReLU(4), Dropout2d(), ZeroPad2d(1), Flatten(2), Conv1d(4, 2, 3), MaxPool1d(2))
+    F.interpolate(image, None, (1.15, 2.1)), F.interpolate(image, None, (2.1, 15.5))
 """)
 def test_image_layer(snippet):
     agree("layer(image)", layer=made(snippet))

@@ -34,6 +34,10 @@ _ARITHMETIC = {
 }
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.kind == "array"
+
+
 def _is_operand(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.kind != "array"
@@ -42,7 +46,7 @@ def _is_operand(value: Any) -> bool:
 
 def _through_numpy(function: Any, x: Tensor, other: Any) -> Any:
     """PyTorch declines an array. NumPy then computes, and wraps the result as a tensor."""
-    if not isinstance(other, Tensor) or other.kind != "array":
+    if not _is_array(other):
         return NotImplemented
     return call(function, x.as_kind("array"), other).as_kind("torch")
 
@@ -73,8 +77,23 @@ def _define_arithmetic(special: str, name: str, numpy_function: Any) -> None:
 for _special, _targets in _ARITHMETIC.items():
     _define_arithmetic(_special, *_targets)
 
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+for _name in ("lt", "le", "gt", "ge"):
     method(torch.Tensor, f"__{_name}__")(_or_not_implemented(OPERATORS[_name]))
+
+
+@method(torch.Tensor, "__eq__")
+def _equal(x: Tensor, other: Any) -> Any:
+    """It is the only comparison that takes an array."""
+    other = other.as_kind("torch") if _is_array(other) else other
+    return OPERATORS["eq"](x, other) if _is_operand(other) else NotImplemented
+
+
+@method(torch.Tensor, "__ne__")
+def _not_equal(x: Tensor, other: Any) -> Any:
+    if _is_array(other):
+        return True  # Both libraries decline, so Python compares the identities.
+    return OPERATORS["ne"](x, other) if _is_operand(other) else NotImplemented
+
 
 for _special, _name in {
     "neg": "neg",

@@ -61,6 +61,7 @@ def test_activation(name):
     F.softplus(x, 2.0, 1.0), F.elu(x, r), F.leaky_relu(x, r), F.hardtanh(x, -2.0, 0.5)
     m.softmax(0), F.log_softmax(t, -1), F.softmin(x, 0), half.softmax(0), point.softmax(0)
     torch.softmax(i, 0, dtype=torch.float64), F.normalize(m), F.dropout(x, 0.5, training=False)
+    x == x.numpy(), array == i, x != array, array != x
 """)
 def test_result(snippet):
     agree(snippet)

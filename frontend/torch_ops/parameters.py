@@ -77,6 +77,11 @@ def read_tensor(value: Any) -> Any:
 
 
 def read_scalar(value: Any) -> Any:
+    # PyTorch reads any NumPy scalar that is no integer as a float.
+    if isinstance(value, np.bool_):
+        return float(value)
+    if isinstance(value, Tensor) and (value.kind, value.dtype) == ("scalar", "bool"):
+        return to_float(prims.item(value))
     if isinstance(value, Tensor) and value.kind != "array" and not value.ndim:
         return prims.item(value)
     value = value.item() if isinstance(value, np.generic) else value

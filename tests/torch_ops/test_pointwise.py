@@ -62,6 +62,7 @@ def test_activation(name):
     m.softmax(0), F.log_softmax(t, -1), F.softmin(x, 0), half.softmax(0), point.softmax(0)
     torch.softmax(i, 0, dtype=torch.float64), F.normalize(m), F.dropout(x, 0.5, training=False)
     x == x.numpy(), array == i, x != array, array != x
+    i * (array.sum() > 0), mask + np.True_
 """)
 def test_result(snippet):
     agree(snippet)

@@ -19,7 +19,7 @@ from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, stretch
 from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
-from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable
+from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable, torch_dtype
 from tensorscript.frontend.torch_ops.parameters import (
     OpenDimension,
     Parameters,
@@ -43,6 +43,8 @@ _IN_OPERANDS_ORDER = (
     *("creation", "sampling", "convolution", "pooling", "embeddings"),
 )
 _PLAIN_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "linear", "pad", "constant_pad_nd")
+# These compute in the dtype of `out`, as the factories do.
+_TOTALS = ("sum", "nansum", "prod", "mean", "cumsum", "cumprod")
 _PLACEMENT = ("device", "layout", "pin_memory", "requires_grad", "non_blocking")
 
 
@@ -73,6 +75,8 @@ class Operator:
         reasons = []
         for overload in self.overloads:
             given = without_placement(kwargs) if overload.placed else kwargs
+            if is_tensor(out) and (overload.placed or self.__name__ in _TOTALS):
+                given = {**given, "dtype": given.get("dtype") or torch_dtype(out.dtype)}
             try:
                 bound = overload.parameters.bind(args, given)
                 overload.parameters.read(bound)

@@ -37,6 +37,7 @@ from torch_tables import agree, both_raise, table
     torch.searchsorted(x.sort()[0], m), torch.bucketize(x, v.sort()[0], right=True)
     torch.isin(i, j)
     j.bincount(), torch.bincount(v.long().abs(), v, minlength=n), x.histc(4), x.histc(3, -1, 1)
+    torch.cumsum(x * 3, 0, out=i), torch.full((3,), r / 5, out=v.double()) == r / 5
 """)
 def test_result(snippet):
     agree(snippet)

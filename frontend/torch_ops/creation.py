@@ -191,6 +191,8 @@ def arange(
         not is_float(n) or (isinstance(n, float) and n % 1 == 0) for n in (start, step)
     ):
         raise unsupported("an integer arange with a fractional start or step", "Use ints.")
+    if dtype == "int64":
+        return arange(to_int(start), to_int(end), to_int(step))
     steps = to_float(end - start) / step
     require(abs(steps) < math.inf, "the range is not finite")
     count = math.ceil(steps) if isinstance(steps, float) else to_int(apply(ops.CeilOp, steps))

@@ -139,6 +139,8 @@ def pad_sequence(
     padding_value: Real = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
+    if not isinstance(sequences, RunTimeList):
+        sequences = [prims.coerce(x, sequences[0].dtype) for x in sequences]
     longest = _longest(sequences)
     on_left = choice("padding_side", padding_side, {"left": True, "right": False})
 

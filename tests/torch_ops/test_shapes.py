@@ -54,6 +54,7 @@ import tensorscript as ts
     F.unfold(image, 3, padding=1, stride=2), F.fold(F.unfold(image, 2), image.shape[2:], 2)
     torch.tensor([x[:1], y[:1], r]), torch.tensor([w[:1] for w in rows]), m[:, [j[:1], j[:1]]]
     torch.arange(-2, r, dtype=torch.long), torch.arange(-2, r, 2.0, dtype=torch.int)
+    torch.nn.utils.rnn.pad_sequence([i, z])
 """)
 def test_result(snippet):
     agree(snippet)

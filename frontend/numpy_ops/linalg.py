@@ -188,11 +188,16 @@ def least_squares(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]
 @computes(np.linalg.matrix_power)
 def _matrix_power(a: Tensor, n: Any) -> Any:
     exponent = as_index(n)
-    return either(
-        exponent >= 0,
-        lambda: linalg.matrix_power(a, exponent, LinAlgError),
-        lambda: linalg.matrix_power(_inverse(a), -exponent, LinAlgError),
-    )
+
+    def multiplied() -> Any:
+        return either(
+            exponent >= 0,
+            lambda: linalg.matrix_power(a, exponent, LinAlgError),
+            lambda: linalg.matrix_power(_inverse(a), -exponent, LinAlgError),
+        )
+
+    # The first power is the array itself.
+    return either(exponent == 1, lambda: linalg.square(a, LinAlgError), multiplied)
 
 
 def _vector_norm_of(x: Tensor, order: Any, axes: list[int]) -> Any:

@@ -244,7 +244,9 @@ def converted(
     result = prims.coerce(x, dtype or x.dtype)
     if copy and result is x:
         return clone(x, memory_format=memory_format)
-    if _keeps_format(memory_format):
+    # `to` copies for the contiguous format only what may be channels-last.
+    is_kept = result is x and memory_format == torch.contiguous_format and x.ndim not in (4, 5)
+    if is_kept or _keeps_format(memory_format):
         return result
     return in_format(result, memory_format, prims.contiguous)
 

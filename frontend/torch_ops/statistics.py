@@ -139,7 +139,7 @@ def _value_range(x: Tensor, low: Any, high: Any, from_data: Any) -> tuple[Tensor
 
 def _edges(x: Tensor, bins: Any, ends: Any) -> Tensor:
     if isinstance(bins, Tensor):
-        return bins
+        return prims.copy(bins)
     low, high = ends or (0.0, 1.0)
     low, high = _value_range(x, low, high, ends is None)
     margin, count = prims.cast(low == high, x.dtype) * 0.5, read_integer(bins)

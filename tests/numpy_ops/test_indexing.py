@@ -63,6 +63,7 @@ def test_writing(snippet):
     np.einsum("ii->i", sq)[:] = 1; sq
     np.roll(x, 0)[:] = 0; np.pad(x, 0)[:] = 0; np.tile(x, 1)[:] = 0; x
     a.T.flat[::4] = r; a.flat[1] += 1; a.flat[2], a.flat[:3], list(m.flat)
+    np.linalg.matrix_power(a, 1)[0] = r; a
 """)
 def test_views_and_copies(snippet):
     agree(snippet)

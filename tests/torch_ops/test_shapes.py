@@ -55,6 +55,7 @@ import tensorscript as ts
     torch.tensor([x[:1], y[:1], r]), torch.tensor([w[:1] for w in rows]), m[:, [j[:1], j[:1]]]
     torch.arange(-2, r, dtype=torch.long), torch.arange(-2, r, 2.0, dtype=torch.int)
     torch.nn.utils.rnn.pad_sequence([i, z])
+    m.T.to(memory_format=torch.contiguous_format).zero_(); m
 """)
 def test_result(snippet):
     agree(snippet)

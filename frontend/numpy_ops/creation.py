@@ -1,6 +1,7 @@
 """New arrays and scalars: from data, filled, from ranges, and matrices of set patterns."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,7 @@ from tensorscript.frontend.numpy_ops.registration import (
 from tensorscript.frontend.numpy_ops.ufuncs import CASTINGS, apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, select, to_int
-from tensorscript.frontend.staging.registry import compiled, implements, method, pure
+from tensorscript.frontend.staging.registry import call, compiled, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex, scalar
@@ -199,16 +200,24 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if stop is None:
         start, stop = None, start
     start, step = 0 if start is None else start, 1 if step is None else step
-    start, stop, step = map(as_number, (start, stop, step))
+    given = start, stop, step
+    dtypes = {number.dtype for number in given if isinstance(number, Tensor)}
+    if dtype is None and "uint64" in dtypes:
+        dtype = "float64"
+    start, stop, step = map(as_number, given)
     check(step != 0, ZeroDivisionError, "division by zero")
     if not any(map(is_float, (start, stop, step))):
         counted = building.counted(to_int(start), to_int(stop), to_int(step), "array")
         return prims.cast(counted, dtype_name(dtype, "int64"))
     # NumPy rounds the first two items to the dtype, and goes on by their difference.
     wanted = dtype_name(dtype)
-    length = max_int(-to_int((start - stop) / step // 1.0), 0)
-    first = scalar(start, wanted)
-    return prims.cast(prims.iota(length), wanted) * (scalar(start + step, wanted) - first) + first
+    steps, second = (stop - start) / step, start + step
+    if dtypes & {"float16", "float32"}:
+        # The arguments' own arithmetic rounds more, which can change the length.
+        steps = as_number(call(operator.truediv, call(operator.sub, given[1], given[0]), given[2]))
+        second = as_number(call(operator.add, given[0], given[2]))
+    length, first = max_int(-to_int(-steps // 1.0), 0), scalar(start, wanted)
+    return prims.cast(prims.iota(length), wanted) * (scalar(second, wanted) - first) + first
 
 
 @arranges(np.linspace)

@@ -38,6 +38,7 @@ def test_from_data(snippet):
     np.meshgrid(x, j), np.meshgrid(x, v, z, indexing="ij"), np.meshgrid(x, z, sparse=True)
     np.indices((n, 2)), np.mgrid[0:n, 1:3], np.ogrid[:n, :2], np.mgrid[0:1:5j]
     np.fromfunction(lambda p, q: p * 2 + q, (n, 3))
+    np.arange(np.float32(0.1), np.float32(n / 10), np.float32(0.1)), np.arange(np.uint64(n))
 """)
 def test_filled_and_ranges(snippet):
     agree(snippet)

@@ -20,6 +20,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_number,
     axes_of,
+    common_dtype,
     dtype_name,
     float_dtype,
 )
@@ -33,6 +34,7 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir.dtypes import UNSIGNED
+from tensorscript.ir.errors import CompileError
 
 COMBINES: dict[np.ufunc, str] = {
     np.add: "add",
@@ -47,8 +49,10 @@ def combine_for(ufunc: np.ufunc, dtype: str) -> str:
     return {"add": "max", "mul": "min"}.get(name, name) if dtype == "bool" else name
 
 
-def total_dtype(x: Tensor, dtype: Any = None) -> str:
+def total_dtype(x: Tensor, dtype: Any = None, out: Any = None) -> str:
     """The dtype of a sum or a product."""
+    if dtype is None and isinstance(out, Tensor):
+        return common_dtype(x, out)
     default = x.dtype if x.dtype in INEXACT else "uint64" if x.dtype in UNSIGNED else "int64"
     return dtype_name(dtype, default)
 
@@ -102,7 +106,9 @@ def _total(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]:
         initial: Any = None,
         where: Any = True,
     ) -> Tensor:
-        x = prims.cast(without_nan(a, ufunc.identity) if skip_nan else a, total_dtype(a, dtype))
+        x = prims.cast(
+            without_nan(a, ufunc.identity) if skip_nan else a, total_dtype(a, dtype, out)
+        )
         return reduce(ufunc, x, axis, keepdims, initial, where)
 
     return total
@@ -195,7 +201,7 @@ computes(np.nanargmin)(_position(np.minimum, skip_nan=True))
 def _running(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]:
     def scan(a: Tensor, axis: Any = None, dtype: Any = None, out: Any = None) -> Tensor:
         x, position = along(without_nan(a, ufunc.identity) if skip_nan else a, axis)
-        x = prims.cast(x, total_dtype(a, dtype))
+        x = prims.cast(x, total_dtype(a, dtype, out))
         return prims.scan(x, combine_for(ufunc, x.dtype), position)
 
     return scan
@@ -213,7 +219,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Tensor]:
     ) -> Tensor:
         if axis is None and x.ndim > 1:
             raise Raises(ValueError, "an array of several dimensions needs an axis")
-        found = _running(ufunc)(x, axis, dtype)
+        found = _running(ufunc)(x, axis, dtype, out)
         if not include_initial:
             return found
         return pad_constant(found, along(x, axis)[1], 1, 0, (ufunc.identity, 0))
@@ -266,7 +272,11 @@ def _mean(*, skip_nan: bool = False) -> Callable[..., Tensor]:
         where: Any = True,
     ) -> Tensor:
         sample = _Sample(a, axis, dtype, where, skip_nan)
-        return prims.cast(sample.mean(keepdims), sample.dtype)
+        if sample.dtype in INEXACT:
+            return prims.cast(sample.mean(keepdims), sample.dtype)
+        # Each element is truncated, and the sum wraps.
+        whole = sample.total(prims.cast(a, sample.dtype), keepdims)
+        return prims.cast(prims.cast(whole, "float64") / sample.count(keepdims), sample.dtype)
 
     return mean
 
@@ -284,6 +294,10 @@ def _spread(*, root: bool, skip_nan: bool = False) -> Callable[..., Tensor]:
         correction: Any = None,
     ) -> Tensor:
         sample = _Sample(a, axis, dtype, where, skip_nan)
+        if sample.dtype not in INEXACT:
+            raise CompileError(
+                f"a variance in {sample.dtype} is not supported", "Use a float dtype."
+            )
         deviations = sample.values - sample.mean(keepdims=True)
         freedom = real_part(sample.count(keepdims)) - as_number(
             ddof if correction is None else correction

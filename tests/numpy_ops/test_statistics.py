@@ -22,6 +22,7 @@ from numpy_tables import agree, table
     np.nanstd(gaps, 0), np.nancumsum(gaps)
     np.nanmax(gaps, 1), np.nanmin(gaps), np.nanvar(gaps, 1, ddof=1), np.nanmax(i)
     np.nanargmax(gaps, 0), np.nanargmin(gaps)
+    np.cumsum(single + 1e6, out=x), np.mean(a * 5, 1, int), np.mean(np.r_[small, 99], dtype="b")
 """)
 def test_reductions(snippet):
     agree(snippet)

@@ -32,6 +32,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
     common_dtype,
+    data_dtype,
     float_dtype,
     is_sequence,
     items_of,
@@ -44,6 +45,7 @@ from tensorscript.frontend.numpy_ops.formulas import floor, is_finite, rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result, computes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -81,11 +83,16 @@ class _Ranked:
         return reductions.with_kept_axes(x, self.axes, extra) if keepdims else x
 
 
+def _midpoint(low: Tensor, high: Tensor) -> Tensor:
+    wide = "float32" if low.dtype == "float16" else low.dtype
+    return prims.cast((prims.cast(low, wide) + prims.cast(high, wide)) / 2, low.dtype)
+
+
 def _median(*, skip_nan: bool) -> Callable[..., Tensor]:
     def median(a: Tensor, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Tensor:
         ranked = _Ranked(a, axis, skip_nan)
         low, high = (as_floats(ranked.item((ranked.count - odd) // 2)) for odd in (1, 0))
-        return ranked.finished(prims.where(low == high, low, (low + high) / 2), keepdims)
+        return ranked.finished(prims.where(low == high, low, _midpoint(low, high)), keepdims)
 
     return median
 
@@ -131,6 +138,8 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
             check(reductions.count_of(a, ranked.axes) > 0, IndexError, "there are no elements")
         last = prims.cast(ranked.count - 1, "float64")
         place = spread(shares, after=a.ndim - len(ranked.axes)) * last
+        if method == "linear" and whole == 1 and data_dtype(q) not in INEXACT:
+            return ranked.finished(ranked.item(place), keepdims)
         if method in _PICKING:
             return ranked.finished(ranked.item(_PICKING[method](place)), keepdims)
         dtype = float_dtype(a.dtype if is_number(q) else common_dtype(a, as_floats(as_array(q))))
@@ -320,6 +329,12 @@ def _histogram2d(
     density: Any = None,
     weights: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    if isinstance(bins, Tensor | RunTimeList) and is_sequence(bins):
+        bins = as_array(bins)
+        if isinstance(bins.shape[0], int) and bins.shape[0] == 2:
+            bins = items_of(bins)
+        else:
+            check(bins.shape[0] != 2, NotImplementedError, "give two `bins` as a tuple")
     is_pair = isinstance(bins, list | tuple) and len(bins) == 2
     limits = (None, None) if range is None else items_of(range)
     settings = zip((x, y), bins if is_pair else (bins, bins), limits, strict=True)

@@ -47,6 +47,7 @@ def test_reductions(snippet):
     np.histogram(special)
     np.bincount(j), np.bincount(j, x, n) * 1.0, np.bincount(byte)
     np.bincount(i)
+    np.quantile(i, [0, 1]), np.median(half * 99 + 6e4), np.histogram2d(x, y, np.array([2, 3]))
 """)
 def test_statistics(snippet):
     agree(snippet)

@@ -158,7 +158,11 @@ def _interp(
     after = sorting.search_sorted(xp, x, right=True)
     ends = maximum(after - 1, 0), minimum(after, size - 1)
     (x0, x1), (y0, y1) = ([prims.gather(v, [end], checked=False) for end in ends] for v in (xp, fp))
-    line = prims.where((x == x0) | (y0 == y1), y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    slope = (y1 - y0) / (x1 - x0)
+    line = slope * (x - x0) + y0
+    # From an infinite value the line is NaN, so NumPy tries from the other end.
+    line = prims.where(is_nan(line), slope * (x - x1) + y1, line)
+    line = prims.where((x == x0) | (y0 == y1), y0, line)
     if left is not None:
         line = prims.where(after == 0, as_array(left, "float64"), line)
     if right is not None:

@@ -88,6 +88,7 @@ def test_sorting(snippet):
     np.polyadd(x, z), np.polysub(i, [1, 2]), np.polymul(j, z), np.polyint(i)
     np.polyval(x, z), np.polyval([1, 2], r), np.polyder(x)
     np.polyfit(x, y, 2), np.polyfit(x, m, 1, w=y)
+    np.interp(x, [-1, 0, 1], [-np.inf, 1, np.inf])
 """)
 def test_numerical_methods(snippet):
     agree(snippet)

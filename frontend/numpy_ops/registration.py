@@ -139,3 +139,18 @@ def computes(*targets: Any, method: str = "") -> Callable[[F], F]:
 def arranges(*targets: Any, method: str = "") -> Callable[[F], F]:
     """For a function that makes, views or writes arrays. Its result is left as it is."""
     return _registering(targets, method, writable, lambda result: result)
+
+
+def reshapes(*targets: Any, method: str = "") -> Callable[[F], F]:
+    """`arranges`, for a view of the parameter `a` that leaves a scalar one while its rank is 0."""
+
+    def register(function: F) -> F:
+        @functools.wraps(function)
+        def view(a: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+            result = function(writable(a), *args, **kwargs)
+            return as_result(result) if a.kind == "scalar" else result
+
+        _registering(targets, method, as_array, lambda result: result)(view)
+        return function
+
+    return register

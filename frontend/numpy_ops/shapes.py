@@ -24,6 +24,7 @@ from tensorscript.frontend.numpy_ops.registration import (
     SCALARS,
     arranges,
     as_result,
+    reshapes,
     writable,
 )
 from tensorscript.frontend.staging import prims
@@ -119,7 +120,7 @@ def _with_free_size(sizes: list[Any], count: Any) -> list[Any]:
     return [select(size < 0, count // max_int(known, 1), size) for size in sizes]
 
 
-@arranges(np.reshape)
+@reshapes(np.reshape)
 def _reshape(a: Tensor, /, shape: Any, order: Any = "C") -> Tensor:
     sizes = _with_free_size(ints_of(shape), a.numel())
     if option(order, "order", ("C", "F")) == "F":
@@ -127,7 +128,7 @@ def _reshape(a: Tensor, /, shape: Any, order: Any = "C") -> Tensor:
     return prims.reshape(a, sizes)
 
 
-@arranges(method="reshape")
+@reshapes(method="reshape")
 def _reshape_method(a: Tensor, /, *shape: Any, order: Any = "C") -> Tensor:
     return _reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
@@ -146,12 +147,12 @@ def _flatten(a: Tensor, order: Any = "C") -> Tensor:
     return prims.flatten(prims.copy(_in_order(a, order)))
 
 
-@arranges(np.transpose, np.permute_dims)
+@reshapes(np.transpose, np.permute_dims)
 def _transpose(a: Tensor, axes: Any = None) -> Tensor:
     return reversed_axes(a) if axes is None else prims.permute(a, axes_of(axes, a.ndim))
 
 
-@arranges(method="transpose")
+@reshapes(method="transpose")
 def _transpose_method(a: Tensor, *axes: Any) -> Tensor:
     return _transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
@@ -191,7 +192,7 @@ def _expand_dims(a: Tensor, axis: Any) -> Tensor:
     return a
 
 
-@arranges(np.squeeze, method="squeeze")
+@reshapes(np.squeeze, method="squeeze")
 def _squeeze(a: Tensor, axis: Any = None) -> Any:
     if axis is None:
         return _squeeze_from(a, a.ndim - 1)
@@ -247,17 +248,17 @@ def _broadcast_shapes(*args: Any) -> tuple[Any, ...]:
 
 
 @arranges(np.flip)
-def _flip(m: Tensor, axis: Any = None) -> Tensor:
-    return arranging.flip(m, axes_of(axis, m.ndim))
+def _flip(m: Tensor, axis: Any = None) -> Any:
+    return as_result(arranging.flip(m, axes_of(axis, m.ndim)))
 
 
 @arranges(np.flipud)
-def _flip_up_down(m: Tensor) -> Tensor:
+def _flip_up_down(m: Tensor) -> Any:
     return _flip(m, 0)
 
 
 @arranges(np.fliplr)
-def _flip_left_right(m: Tensor) -> Tensor:
+def _flip_left_right(m: Tensor) -> Any:
     return _flip(m, 1)
 
 

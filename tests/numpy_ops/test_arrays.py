@@ -58,6 +58,7 @@ def test_filled_and_ranges(snippet):
     np.broadcast_arrays(x[:, None], z), np.flip(t, (0, 2)), np.flipud(m)
     np.fliplr(m), np.rot90(m, k)
     t.diagonal(k, 1, 2), np.lib.stride_tricks.sliding_window_view(m, (2, 2))
+    np.squeeze(s), s.reshape(()), np.transpose(a=s), np.flip(s), s.reshape(1), np.squeeze(r)
 """)
 def test_shapes(snippet):
     agree(snippet)

@@ -14,6 +14,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
     axis_of,
+    common_dtype,
     data_dtype,
     dtype_name,
     ints_of,
@@ -70,6 +71,8 @@ def _joined(parts: building.Parts, axis: Any) -> Tensor:
 @arranges(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Tensor:
     if axis is None:
+        if dtype is None and isinstance(arrays, list | tuple) and arrays:
+            dtype = common_dtype(*arrays)  # Python's numbers are weak here.
         return _joined(_parts(arrays, dtype, prims.flatten), 0)
     return _joined(_parts(arrays, dtype), axis)
 

@@ -20,7 +20,7 @@ from tensorscript.frontend.numpy_ops.registration import arranges, as_result, co
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
+from tensorscript.frontend.staging.numbers import is_int, max_int, min_int, to_float
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, scalar
 from tensorscript.ir.dtypes import INTEGERS
@@ -107,6 +107,7 @@ def _is_negative_infinity(x: Tensor, out: Any = None) -> Any:
 
 @computes(np.isclose)
 def _is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Tensor:
+    b = to_float(b) if is_int(b) else b
     x, y = map(as_floats, promoted(a, apply(np.multiply, b, 1.0) if isinstance(b, Tensor) else b))
     allowed = apply(np.add, atol, apply(np.multiply, rtol, abs(y)))
     close: Tensor = (apply(np.less_equal, abs(x - y), allowed) & is_finite(y)) | (x == y)

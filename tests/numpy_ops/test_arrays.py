@@ -88,6 +88,7 @@ def test_shapes(snippet):
     np.pad(x, 9, "symmetric"), np.pad(x, n, "wrap")
     np.pad(wide, 1, "mean"), np.pad(z, 2, "maximum"), np.pad(wide, (0, 1), "median")
     np.pad(x, k)
+    np.concatenate([single, r], None), np.isclose(small, k)
 """)
 def test_joining(snippet):
     agree(snippet)

@@ -110,6 +110,20 @@ def common_dtype(*values: Any) -> str:
     return str(np.result_type(*kinds).name)
 
 
+def require_same_kind(dtype: str, out: Any) -> None:
+    """NumPy's usual rule for what may be stored in `out`, which is an array, a dtype or None."""
+    wanted = out.dtype if isinstance(out, Tensor) else dtype_name(out, dtype)
+    if not np.can_cast(dtype, wanted, "same_kind"):
+        raise Raises(TypeError, f"Cannot cast array data from {dtype} to {wanted}")
+
+
+def as_mask(where: Any) -> Tensor:
+    """A `where` argument. Python's data is converted, but an array must hold bools."""
+    if isinstance(where, Tensor) and where.kind != "scalar" and where.dtype != "bool":
+        raise Raises(TypeError, f"Cannot cast array data from {where.dtype} to bool")
+    return as_array(where, "bool")
+
+
 def promoted(*values: Any) -> list[Tensor]:
     dtype = common_dtype(*values)
     return [as_array(value, dtype) for value in values]

@@ -21,6 +21,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     is_sequence,
     items_of,
     option,
+    require_same_kind,
 )
 from tensorscript.frontend.numpy_ops.formulas import rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result
@@ -55,6 +56,11 @@ def _parts(arrays: Any, dtype: Any, prepare: Prepare | None = None) -> building.
     return building.tensor_list(arrays, wanted, "array")
 
 
+def _require_storable(arrays: Any, out: Any) -> None:
+    for dtype in () if out is None else sorted(building.element_types(arrays)):
+        require_same_kind(dtype, out)
+
+
 def _part_rank(parts: building.Parts) -> int:
     if isinstance(parts, RunTimeList):
         return len(building.item_of(parts).dims)
@@ -70,6 +76,7 @@ def _joined(parts: building.Parts, axis: Any) -> Tensor:
 
 @arranges(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Tensor:
+    _require_storable(arrays, dtype if out is None else out)
     if axis is None:
         if dtype is None and isinstance(arrays, list | tuple) and arrays:
             dtype = common_dtype(*arrays)  # Python's numbers are weak here.
@@ -79,6 +86,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
 
 @arranges(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Tensor:
+    _require_storable(arrays, dtype if out is None else out)
     parts = _parts(arrays, dtype)
     position = axis_of(axis, _part_rank(parts) + 1)
     return building.stack(parts, position, ValueError).as_kind("array")
@@ -86,11 +94,13 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
 
 @arranges(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None) -> Tensor:
+    _require_storable(tup, dtype)
     return _joined(_parts(tup, dtype, lambda x: at_least(x, 2)), 0)
 
 
 @arranges(np.hstack)
 def _hstack(tup: Any, *, dtype: Any = None) -> Tensor:
+    _require_storable(tup, dtype)
     parts = _parts(tup, dtype, lambda x: at_least(x, 1))
     return _joined(parts, int(_part_rank(parts) > 1))
 

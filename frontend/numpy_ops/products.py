@@ -17,6 +17,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     is_sequence,
     items_of,
     promoted,
+    require_same_kind,
     static_int,
 )
 from tensorscript.frontend.numpy_ops.reductions import total
@@ -53,6 +54,7 @@ def dot_last(a: Tensor, b: Tensor) -> Tensor:
 def matmul(x1: Tensor, x2: Tensor, /, out: Any = None) -> Tensor:
     if not (x1.ndim and x2.ndim):
         raise Raises(ValueError, "matmul: an operand does not have enough dimensions")
+    require_same_kind(common_dtype(x1, x2), out)
     return dot_last(x1, x2) if x1.ndim == x2.ndim == 1 else _product(prims.matmul, x1, x2)
 
 

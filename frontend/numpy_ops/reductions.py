@@ -18,6 +18,7 @@ from tensorscript.frontend.arrays.basics import (
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
+    as_mask,
     as_number,
     axes_of,
     common_dtype,
@@ -66,7 +67,7 @@ def count_of(x: Tensor, axes: Sequence[int]) -> Any:
 
 
 def _mask(where: Any, x: Tensor) -> Tensor:
-    return prims.expand(truth(as_array(where)), x.shape)
+    return prims.expand(as_mask(where), x.shape)
 
 
 def reduce(

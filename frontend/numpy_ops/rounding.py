@@ -14,7 +14,12 @@ from tensorscript.frontend.arrays.basics import (
     minimum,
 )
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.numpy_ops.arguments import as_array, as_floats, promoted
+from tensorscript.frontend.numpy_ops.arguments import (
+    as_array,
+    as_floats,
+    promoted,
+    require_same_kind,
+)
 from tensorscript.frontend.numpy_ops.formulas import is_finite, power, rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result, computes
 from tensorscript.frontend.numpy_ops.ufuncs import apply
@@ -29,6 +34,7 @@ from tensorscript.ir.dtypes import INTEGERS
 @computes(np.round, np.around, method="round")
 def rounded(a: Tensor, decimals: Any = 0, out: Any = None) -> Tensor:
     decimals = as_index(decimals)
+    require_same_kind(a.dtype, out)
     if a.dtype in INTEGERS and (decimals >= 0) is True:
         return prims.copy(a)
     x = prims.cast(a, "float16") if a.dtype == "bool" else as_floats(a)
@@ -69,6 +75,7 @@ def clip(
     x, *limits_given = promoted(a, *(bound for _, bound in steps))
     for (pick, _), bound in zip(steps, limits_given, strict=True):
         x = pick(x, bound)
+    require_same_kind(x.dtype, out)
     return x if steps else prims.copy(x)
 
 

@@ -15,6 +15,7 @@ from tensorscript.frontend.arrays.building import stack
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
+    as_mask,
     as_number,
     common_dtype,
     data_dtype,
@@ -193,7 +194,7 @@ def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) 
     if not np.can_cast(found, target.dtype, option(casting, "casting", CASTINGS)):
         raise Raises(TypeError, f"Cannot cast array data from {found} to {target.dtype}")
     values = as_array(src, target.dtype)
-    prims.write(target, values if where is True else prims.where(as_array(where), values, target))
+    prims.write(target, values if where is True else prims.where(as_mask(where), values, target))
 
 
 @method(np.ndarray, "fill")

@@ -8,11 +8,12 @@ import numpy as np
 from tensorscript.frontend.arrays.building import static_value
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
+    as_mask,
     dtype_name,
     operand_type,
     option,
 )
-from tensorscript.frontend.numpy_ops.formulas import FORMULAS, constant_power, truth
+from tensorscript.frontend.numpy_ops.formulas import FORMULAS, constant_power
 from tensorscript.frontend.numpy_ops.registration import require_array
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import bounds, is_int
@@ -114,7 +115,7 @@ def apply_into(
     for out, result in zip(outputs, results if ufunc.nout > 1 else [results], strict=True):
         result = prims.coerce(result, out.dtype)
         if where is not True:
-            result = prims.where(truth(_fitted(as_array(where), out)), result, out)
+            result = prims.where(_fitted(as_mask(where), out), result, out)
         prims.write(out, result)
 
 

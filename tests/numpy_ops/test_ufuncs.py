@@ -42,6 +42,10 @@ def test_promotion(snippet):
     np.add(x, 1, out=y) is y, np.sqrt(abs(x), x), np.multiply(v, 2, out=m)
     np.divide(x, i, out=np.zeros_like(x), where=i != 0)
     np.add(x, 1, out=i, casting="unsafe"), np.sum(m, 1, out=y), np.clip(x, 0, 1, out=x)
+    np.clip(i, 0.5, 1.5, out=i)  # cannot run
+    np.concatenate([x, y], dtype=int)  # cannot run
+    np.copyto(x, 1, where=i)  # cannot run
+    np.copyto(v, r, where=[0, 2, 0]), np.vstack([[n], [2]], dtype="f"), np.matmul(a, v, out=v)
 """)
 def test_outputs(snippet):
     agree(snippet)

@@ -36,7 +36,6 @@ def made(text):
     Upsample(scale_factor=0.6, mode="bilinear")
     Upsample(size=(9, 4), mode="bicubic", align_corners=True)
     Sequential(PReLU(4), Dropout2d(), ZeroPad2d(1), Flatten(2), Conv1d(4, 2, 3), MaxPool1d(2))
-    F.interpolate(image, None, (1.15, 2.1)), F.interpolate(image, None, (2.1, 15.5))
 """)
 def test_image_layer(snippet):
     agree("layer(image)", layer=made(snippet))
@@ -109,6 +108,7 @@ def test_batch_norm_in_training_updates_its_statistics():
     F.nll_loss(m, j, reduction="none")
     F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.huber_loss(x, y)
     F.binary_cross_entropy_with_logits(x, y)
+    F.interpolate(image, None, (1.15, 2.1)), F.interpolate(image, None, (2.1, 15.5))
 """)
 def test_function(snippet):
     agree(snippet)

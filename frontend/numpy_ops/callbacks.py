@@ -21,7 +21,8 @@ def _from_function(function: Callable[..., Any], shape: Any, *, dtype: Any = flo
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     lanes = np.moveaxis(arr, axis, -1)
     others = lanes.shape[:-1]
-    results = np.stack([func1d(lanes[place], *args, **kwargs) for place in np.ndindex(others)])
+    found = [func1d(lanes[place], *args, **kwargs) for place in np.ndindex(others)]
+    results = np.stack(found).astype(np.asarray(found[0]).dtype, copy=False)
     results = results.reshape(others + results.shape[1:])
     first, count = axis % lanes.ndim, results.ndim - len(others)
     sources = tuple(range(len(others), results.ndim))

@@ -52,7 +52,10 @@ def _meshgrid(*xi: Tensor, sparse: Any = False, indexing: Any = "xy") -> tuple[T
 def _ix(*args: Tensor) -> tuple[Tensor, ...]:
     for x in args:
         require_rank(x, (1,), "a cross index")
-    return tuple(_open_grid([prims.nonzero(x) if x.dtype == "bool" else x for x in args]))
+    vectors = [prims.nonzero(x) if x.dtype == "bool" else x for x in args]
+    # An empty list has no integers to show that it is an index.
+    vectors = [prims.cast(x, "int64") if (x.numel() == 0) is True else x for x in vectors]
+    return tuple(_open_grid(vectors))
 
 
 @arranges(np.indices)

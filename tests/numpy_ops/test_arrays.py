@@ -98,6 +98,7 @@ def test_joining(snippet):
     np.apply_along_axis(lambda row: row.sum() * r, 1, m), np.apply_along_axis(np.sort, 0, wide)
     np.piecewise(x, [x < 0, x > 1], [lambda p: p * r, 1, np.sqrt])
     np.vectorize(lambda p, q: p if p > q else q * 2)(x, r)
+    np.apply_along_axis(lambda p: 0 if p[0] < 0 else p[1], 1, m), np.ix_([], [1])
 """)
 def test_callbacks(snippet):
     agree(snippet)

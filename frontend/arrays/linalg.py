@@ -242,11 +242,19 @@ def matrix_power(a: Tensor, exponent: Any, error: Error) -> Tensor:
     base = prims.copy(square(a, error))
     result, left = identity(base, *base.shape[-2:]), scalar(exponent, "int64")
 
+    has_factor = scalar(False, "bool")
+
     def multiply(target: Tensor) -> None:
-        prims.write(target, prims.matmul(target, base))
+        work = "int64" if a.dtype == "bool" else a.dtype
+        prims.write(target, prims.matmul(prims.cast(target, work), prims.cast(base, work)))
+
+    def take_factor() -> None:
+        # A product with the identity would turn an infinity into NaNs.
+        either(prims.item(has_factor), lambda: multiply(result), lambda: prims.write(result, base))
+        prims.write(has_factor, True)
 
     def use_lowest_bit() -> Any:
-        either(prims.item(left % 2 == 1), lambda: multiply(result), lambda: None)
+        either(prims.item(left % 2 == 1), take_factor, lambda: None)
         prims.write(left, left // 2)
         going = prims.item(left) > 0
         either(going, lambda: multiply(base), lambda: None)

@@ -20,7 +20,7 @@ from tensorscript.frontend.arrays.basics import (
 )
 from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.dtypes import real_dtype
+from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.frontend.torch_ops import binary, reductions, unary, views
@@ -269,7 +269,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
 
 @define("linalg_matrix_power", "matrix_power")
 def matrix_power(input: Tensor, n: Integer) -> Any:
-    a = linalg.square(input, RuntimeError)
+    a = linalg.square(require_dtype(input, NUMERIC), RuntimeError)
     base = either(n < 0, lambda: inverse(a), lambda: a)
     return linalg.matrix_power(base, abs(n), RuntimeError)
 
@@ -279,8 +279,9 @@ def matrix_power(input: Tensor, n: Integer) -> Any:
 def matrix_exp(input: Tensor) -> Tensor:
     """A Taylor series of the matrix halved until it is small, squared as often."""
     a = square(input).each(lambda part: prims.cast(part, "float64"))
-    largest = prims.reduce(prims.reduce(abs(a), "add", [-1]), "max", range(a.ndim - 1))
-    halvings = unary.nan_to_num(unary.ceil(unary.log2(largest + 0.5)) + 1, 0.0, 0.0, 0.0)
+    sums = unary.nan_to_num(prims.reduce(abs(a), "add", [-1]), 0.0, 0.0)
+    largest = maximum(prims.reduce(sums, "max", range(a.ndim - 1)), 0)
+    halvings = unary.ceil(unary.log2(largest + 0.5)) + 1
     small, one = divided(a, unary.exp2(halvings)), linalg.identity(a, *a.shape[-2:])
     result = prims.copy(one)
 

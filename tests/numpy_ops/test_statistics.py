@@ -89,6 +89,7 @@ def test_sorting(snippet):
     np.polyval(x, z), np.polyval([1, 2], r), np.polyder(x)
     np.polyfit(x, y, 2), np.polyfit(x, m, 1, w=y)
     np.interp(x, [-1, 0, 1], [-np.inf, 1, np.inf])
+    np.linalg.matrix_power(a > 0, n)
 """)
 def test_numerical_methods(snippet):
     agree(snippet)

@@ -143,8 +143,10 @@ def _rounding_share(a: Tensor, dtype: str) -> Any:
 
 
 @computes(np.linalg.pinv)
-def _pseudo_inverse(a: Tensor, rcond: Any = None, *, rtol: Any = None) -> Any:
-    share = next((as_number(given) for given in (rcond, rtol) if given is not None), 1e-15)
+def _pseudo_inverse(a: Tensor, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
+    linalg.require_matrix(a, LinAlgError)
+    given = rtol if rcond is None else rcond
+    share = _rounding_share(a, float_dtype(a.dtype)) if given is None else as_number(given)
     return _in_doubles(spectral.pseudo_inverse, a, relative=share)[0]
 
 
@@ -164,7 +166,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]
         raise Raises(LinAlgError, "the system must be a matrix, with a vector or a matrix")
     check(a.shape[0] == b.shape[0], LinAlgError, "Incompatible dimensions")
     share = _rounding_share(a, "float64") if rcond is None else as_number(rcond) * 1.0
-    share = select(share < 0.0, float(np.finfo("float64").eps), share)
+    share = select((share <= 0.0) | (share >= 1.0), float(np.finfo("float64").eps), share)
     ranks = []
 
     def solved(a: Tensor, b: Tensor, error: linalg.Error) -> tuple[Tensor, ...]:

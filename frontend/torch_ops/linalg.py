@@ -212,7 +212,7 @@ def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
     return spread(convert(rtol, dtype), after=1), spread(absolute, after=1)
 
 
-@define("linalg_pinv", "pinverse")
+@define("linalg_pinv")
 def pinv(
     input: Tensor,
     rcond: Operand | None = None,
@@ -224,6 +224,11 @@ def pinv(
     a = spectral.hermitian(square(input)) if hermitian else matrix(input)
     tolerances = _tolerances(a, atol, rtol if rcond is None else rcond)
     return spectral.pseudo_inverse(a, FAILURE, *tolerances)[0]
+
+
+@define("pinverse")
+def _old_pinv(input: Tensor, rcond: Real = 1e-15) -> Tensor:
+    return pinv(input, rcond)
 
 
 @define("linalg_matrix_rank")

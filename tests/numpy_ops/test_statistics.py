@@ -90,6 +90,7 @@ def test_sorting(snippet):
     np.polyfit(x, y, 2), np.polyfit(x, m, 1, w=y)
     np.interp(x, [-1, 0, 1], [-np.inf, 1, np.inf])
     np.linalg.matrix_power(a > 0, n)
+    np.linalg.lstsq(a, v, 1), np.linalg.pinv(np.diag(np.float32([1, 1e-8])), rtol=None)
 """)
 def test_numerical_methods(snippet):
     agree(snippet)

@@ -20,6 +20,7 @@ SYSTEM = "s = (sq @ sq.T + 2 * torch.eye(len(sq))).double(); "
     torch.linalg.matrix_exp(a), torch.linalg.matrix_power(a.double(), k), torch.linalg.svdvals(m)
     torch.linalg.pinv(m.double()), torch.linalg.matrix_rank(m), torch.linalg.qr(m.double())
     (a.abs() / v.gt(0)).matrix_power(n), torch.stack([a * 5, a * math.nan]).matrix_exp()[0] / 1e4
+    torch.tensor([1, 1e-8]).diag().pinverse() * r
 """)
 def test_product(snippet):
     agree(snippet)

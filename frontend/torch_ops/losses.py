@@ -22,7 +22,13 @@ from tensorscript.frontend.torch_ops.axes import (
 )
 from tensorscript.frontend.torch_ops.creation import as_tensor
 from tensorscript.frontend.torch_ops.definitions import define
-from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
+from tensorscript.frontend.torch_ops.dtypes import (
+    in_float32,
+    promote,
+    require_castable,
+    require_float,
+    require_same_dtype,
+)
 from tensorscript.frontend.torch_ops.indexing import masked_scatter_
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
 
@@ -36,7 +42,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
-    return losses if weight is None else binary.mul(losses, weight)
+    return losses if weight is None else prims.cast(binary.mul(losses, weight), losses.dtype)
 
 
 @define("mse_loss")
@@ -98,10 +104,13 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    target, log_chance = prims.cast(target, input.dtype), activations.log_sigmoid(input)
+    require_castable(input.dtype, target.dtype)
+    x, shares = promote(input, target)
+    log_chance = activations.log_sigmoid(x)
     if pos_weight is not None:
-        log_chance = log_chance * ((prims.cast(pos_weight, input.dtype) - 1) * target + 1)
-    return _reduced(_weighted((1 - target) * input - log_chance, weight), reduction)
+        log_chance = log_chance * ((prims.cast(pos_weight, x.dtype) - 1) * shares + 1)
+    losses = _weighted((1 - shares) * x - log_chance, weight)
+    return prims.cast(_reduced(losses, reduction), target.dtype)
 
 
 @define("multilabel_margin_loss")
@@ -205,8 +214,9 @@ def _labelled_loss(
     costs = -log_chances * weights
     picked = arranging.take_along_axis(costs, prims.unsqueeze(labels, axis), axis, checked=False)
     losses = at(picked, axis, 0)
-    if not binary.is_exactly(smoothing, 0):
-        losses = losses * (1 - smoothing) + reductions.mean(costs, [axis]) * smoothing
+    if (smoothing > 0) is not False:
+        smoothed = losses * (1 - smoothing) + reductions.mean(costs, [axis]) * smoothing
+        losses = prims.where(full((), smoothing > 0, "bool"), smoothed, losses)
     losses = prims.where(counted, losses, 0)
     if reduction != _MEAN:
         return _reduced(losses, reduction)
@@ -241,6 +251,6 @@ def cross_entropy(
     log_chances = activations.log_softmax(input, axis)
     if target.dtype not in FLOATS:
         return _labelled_loss(log_chances, target, weight, reduction, ignore_index, label_smoothing)
-    shares = prims.cast(with_sizes(target, input.shape), input.dtype)
+    shares, log_chances, weights = promote(with_sizes(target, input.shape), log_chances, weights)
     shares = shares * (1 - label_smoothing) + label_smoothing / max_int(input.shape[axis], 1)
     return _reduced(-reductions.total(log_chances * shares * weights, [axis]), reduction)

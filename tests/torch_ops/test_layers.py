@@ -109,6 +109,8 @@ def test_batch_norm_in_training_updates_its_statistics():
     F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.huber_loss(x, y)
     F.binary_cross_entropy_with_logits(x, y)
     F.interpolate(image, None, (1.15, 2.1)), F.interpolate(image, None, (2.1, 15.5))
+    F.binary_cross_entropy_with_logits(x, double.sigmoid()), F.cross_entropy(m, m.double())
+    F.cross_entropy(m.relu().log(), m.argmax(1), label_smoothing=r * 0, reduction="none")
 """)
 def test_function(snippet):
     agree(snippet)

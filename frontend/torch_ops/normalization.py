@@ -7,7 +7,7 @@ import torch
 
 from tensorscript.frontend.arrays.basics import spread
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.dtypes import float_limits
+from tensorscript.frontend.staging.dtypes import HALVES, float_limits
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import reductions, unary, views
@@ -54,6 +54,11 @@ def layer_norm(
     eps: Real = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
+    if input.dtype in HALVES and any(
+        p is not None and p.dtype == "float32" for p in (weight, bias)
+    ):
+        wide = layer_norm(prims.cast(input, "float32"), normalized_shape, weight, bias, eps)
+        return prims.cast(wide, input.dtype)
     x, axis = _with_last_sizes(require_float(input), normalized_shape)
     scale, shift = _parameter(weight, x.shape[axis:], 1, x), _parameter(bias, x.shape[axis:], 0, x)
     return _named(
@@ -141,12 +146,13 @@ def _with_statistics(
     return _named("batch_norm", [x, scale, shift, mean, variance, eps], body)
 
 
-def _track(running: Tensor | None, batch: Tensor, momentum: Any) -> None:
+def _track(running: Tensor | None, batch: Tensor, momentum: Any, is_skipped: Any) -> None:
     if running is not None:
         observed = reductions.mean(batch, [0]) if batch.ndim == 2 else batch
-        prims.write(
-            running, running * (1 - momentum) + prims.cast(observed, running.dtype) * momentum
-        )
+        moved = running * (1 - momentum) + prims.cast(observed, running.dtype) * momentum
+        if is_skipped is not False:
+            moved = prims.where(full((), is_skipped, "bool"), running, moved)
+        prims.write(running, moved)
 
 
 def _define_channel_norm(name: str, *, over_batch: bool) -> None:
@@ -172,8 +178,9 @@ def _define_channel_norm(name: str, *, over_batch: bool) -> None:
                 )
             return in_float32(_with_statistics)(input, weight, bias, running_mean, running_var, eps)
         axes = [*[0] * over_batch, *range(2, input.ndim)]
-        _track(running_mean, reductions.mean(input, axes), momentum)
-        _track(running_var, reductions.variance(input, axes, 1, False), momentum)
+        is_skipped = over_batch and input.numel() == 0
+        _track(running_mean, reductions.mean(input, axes), momentum, is_skipped)
+        _track(running_var, reductions.variance(input, axes, 1, False), momentum, is_skipped)
         return _per_channel(in_float32(_standardised)(input, axes, eps), weight, bias)
 
 
@@ -231,5 +238,6 @@ def _with_update(
 
 @define("_weight_norm")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    axes = [axis for axis in range(v.ndim) if axis != dim]
+    kept = None if dim == -1 else prims.axis_in(dim, v.ndim)
+    axes = [axis for axis in range(v.ndim) if axis != kept]
     return v * (g / (reductions.vector_norm(v, 2, axes, dim != -1) if axes else abs(v)))

@@ -126,6 +126,8 @@ def _cubic(x: Tensor, resize: _Resize) -> Tensor:
 def _filtered(x: Tensor, resize: _Resize, radius: int, kernel: unary.Unary) -> Tensor:
     """With antialiasing, the kernel widens by as much as the axis shrinks."""
     scale = resize.scale(x.dtype)
+    if resize.factor is not None:
+        scale = prims.where(full((), resize.count == resize.size, "bool"), 1, scale)
     stretch = maximum(scale, 1)
     centres = spread((iota(resize.count, x.dtype) + 0.5) * scale, after=1)
     width = 2 * to_int(prims.item(unary.ceil(stretch * radius))) + 1

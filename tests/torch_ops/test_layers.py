@@ -113,6 +113,7 @@ def test_batch_norm_in_training_updates_its_statistics():
     F.cross_entropy(m.relu().log(), m.argmax(1), label_smoothing=r * 0, reduction="none")
     torch.batch_norm(m, None, None, v, a[0], True, 0.1, 1e-5, False)
     torch._weight_norm(a, a[:, :1], -2), F.layer_norm(a.half(), (3,), v, v)
+    F.interpolate(image, None, (1.05, 0.5), "bilinear", antialias=True)
 """)
 def test_function(snippet):
     agree(snippet)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.arrays.basics import all_true, at, minimum
-from tensorscript.frontend.arrays.control import repeat_while
+from tensorscript.frontend.arrays.basics import all_true, at, known_as, minimum
+from tensorscript.frontend.arrays.control import either, repeat_while
 from tensorscript.frontend.arrays.sorting import search_sorted
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import HALVES, INEXACT
@@ -71,7 +71,18 @@ def randint(
     low: Integer, high: Integer, size: IntegerList, *, dtype: DType | None = None
 ) -> Tensor:
     require(low < high, "random_ expects 'from' to be less than 'to'")
-    return prims.cast(prims.cast(uniform(size) * (high - low), "int64") + low, dtype or "int64")
+
+    def below(limit: Any) -> Tensor:
+        return prims.cast(uniform(size) * limit, "int64")
+
+    # A double has too few bits for a wide range, so a second one gives the low bits.
+    span = high - low
+    drawn = either(
+        span <= 2**48, lambda: below(span), lambda: (below(2**31) * 2**32 + below(2**32)) % span
+    )
+    return prims.cast(
+        known_as(drawn, prims.checked_sizes(size, RuntimeError)) + low, dtype or "int64"
+    )
 
 
 @define_factory("randint")
@@ -100,15 +111,21 @@ def _filled(x: Tensor, values: Tensor) -> Tensor:
 
 
 @define_only("random_")
-def random_(input: Tensor, low: Integer, high: Integer | None = None) -> Tensor:
-    start, end = (0, low) if high is None else (low, high)
-    return _filled(input, randint(start, end, input.shape))
+def random_(input: Tensor, low: Integer, to: Integer) -> Tensor:
+    return _filled(input, randint(low, to, input.shape))
+
+
+@define_only("random_")
+def random_below_(input: Tensor, to: Integer) -> Tensor:
+    return random_(input, 0, to)
 
 
 @define_only("uniform_")
 def uniform_(input: Tensor, low: Real = 0.0, to: Real = 1.0) -> Tensor:
     require(low <= to, "uniform_ expects to return a [from, to) range")
-    return _filled(input, uniform(input.shape, input.dtype) * (to - low) + low)
+    drawn = uniform(input.shape, input.dtype) * (to - low) + low
+    # Rounding must not reach the end.
+    return _filled(input, drawn.each(lambda part: prims.where(part < to, part, low)))
 
 
 @define_only("normal_")

@@ -56,6 +56,8 @@ import tensorscript as ts
     torch.arange(-2, r, dtype=torch.long), torch.arange(-2, r, 2.0, dtype=torch.int)
     torch.nn.utils.rnn.pad_sequence([i, z])
     m.T.to(memory_format=torch.contiguous_format).zero_(); m
+    torch.randint(2**62, (64,)).remainder(2).any(), half.new(4000).uniform_(1, 2).max() < 2
+    i.random_(1), j.random_(n, n + 1), torch.randint(n, n + 1, (n, 2))
 """)
 def test_result(snippet):
     agree(snippet)

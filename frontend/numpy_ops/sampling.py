@@ -164,7 +164,8 @@ def _integers(
     dtype: Any = np.int64,
     endpoint: Any = False,
 ) -> Any:
-    return as_result(_integers_between(source, low, high, size, dtype_name(dtype), endpoint))
+    drawn = _integers_between(source, low, high, size, dtype_name(dtype), endpoint)
+    return _number_or_array(drawn, size) if dtype in (int, bool) else as_result(drawn)
 
 
 def _random_order(source: Any, count: Any) -> Tensor:

@@ -17,6 +17,7 @@ from numpy_tables import agree, table
     np.array([e * k for e in ints], dtype=np.int8), np.array(reals, int)
     np.ascontiguousarray(m.T), np.asfortranarray(m), np.fromiter((e * 2 for e in ints), int)
     np.sum(ints), np.mean(reals), np.cumsum(ints), np.sqrt(ints), np.prod(m.shape)
+    np.random.default_rng(0).integers(n, n + 1, dtype=int)
 """)
 def test_from_data(snippet):
     agree(snippet)

@@ -95,6 +95,9 @@ def seed(number: Any) -> None:
 
 def cast(x: Tensor, dtype: str) -> Tensor:
     """`x` itself if it has the dtype."""
+    if dtype == "uint64" and x.dtype in ("bfloat16", "float32", "float64"):
+        # A float goes through int64, where the upper half of uint64 is negative.
+        x = where(x >= 2.0**63, x - 2.0**64, x)
     return x if x.dtype == dtype else emit(ops.CastOp, x, dtype=dtype)
 
 

@@ -46,6 +46,7 @@ def test_reading(snippet):
     i[0] = r; i[1:] = x[1:] * 5; mask[0] = r; i
     i[0] = s; i
     byte[0] = k; byte
+    huge[:] = j * 6e18; huge, (j * 6e18).astype("float32").astype("uint64")
     x[x > 0] *= 2; x[::2] -= 1; x
     v[:] = reals; v  # raises
 """)

@@ -136,6 +136,12 @@ def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
     return prims.where(shape < 1, result * power(streams.uniform(source, sizes), 1 / shape), result)
 
 
+def log_of_gamma(source: Any, sizes: Shape, shape: Tensor) -> Any:
+    """The logarithm of a draw, which for a small shape would itself underflow."""
+    raised = standard_gamma(source, sizes, shape + 1)
+    return log(raised) - streams.exponential(source, sizes) / shape
+
+
 @_distribution
 def gamma(source: Any, sizes: Shape, shape: NotNegative, scale: NotNegative = 1.0) -> Any:
     return standard_gamma(source, sizes, shape) * scale
@@ -143,8 +149,7 @@ def gamma(source: Any, sizes: Shape, shape: NotNegative, scale: NotNegative = 1.
 
 @_distribution
 def beta(source: Any, sizes: Shape, a: Positive, b: Positive) -> Any:
-    first = standard_gamma(source, sizes, a)
-    return first / (first + standard_gamma(source, sizes, b))
+    return 1 / (1 + exp(log_of_gamma(source, sizes, b) - log_of_gamma(source, sizes, a)))
 
 
 @_distribution

@@ -30,6 +30,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     option,
     require_rank,
 )
+from tensorscript.frontend.numpy_ops.formulas import exp
 from tensorscript.frontend.numpy_ops.registration import as_result
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
@@ -248,7 +249,8 @@ def _dirichlet(source: Any, alpha: Any, size: Any = None) -> Any:
     weights = as_array(alpha, "float64")
     require_rank(weights, (1,), "`alpha`")
     check(all_true(weights >= 0), ValueError, "alpha must be at least 0")
-    parts = distributions.standard_gamma(source, [*_shape(size), *weights.shape], weights)
+    logs = distributions.log_of_gamma(source, [*_shape(size), *weights.shape], weights)
+    parts = exp(logs - prims.reduce(logs, "max", [-1], keep=True))
     return parts / prims.reduce(parts, "add", [-1], keep=True)
 
 

@@ -82,6 +82,7 @@ def test_distribution(snippet):
     np.random.seed(n); p = np.random.rand(3); np.random.seed(n); p == np.random.rand(3)
     g, h = np.random.default_rng(n), np.random.default_rng(n); g.random(3) == h.random(3)
     g = np.random.default_rng(n); len({g.random() for _ in range(n)})
+    np.random.beta(1e-4, 1e-4, 9) >= 0, np.random.default_rng(0).dirichlet([1e-4] * 2, 9).sum(1)
 """)
 def test_types_errors_and_seeds(snippet):
     agree(snippet)

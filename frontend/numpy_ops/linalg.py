@@ -264,9 +264,8 @@ def _matrix_norm(x: Tensor, /, *, keepdims: Any = False, ord: Any = "fro") -> An
 
 @computes(np.linalg.cond)
 def _condition(x: Tensor, p: Any = None) -> Any:
-    if option(p, "p", (None, 2, -2)) == -2:
-        return 1 / _condition(x)
     values = _singular_values(x)
     check(values.shape[-1] > 0, LinAlgError, "cond is not defined on empty arrays")
-    least = prims.select(values, -1, -1)
-    return prims.where(least == 0, math.inf, at(values, -1, 0) / least)
+    most, least = at(values, -1, 0), prims.select(values, -1, -1)
+    top, bottom = (least, most) if option(p, "p", (None, 2, -2)) == -2 else (most, least)
+    return prims.where(bottom == 0, math.inf, top / bottom)

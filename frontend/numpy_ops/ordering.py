@@ -27,6 +27,7 @@ from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.ir.dtypes import INTEGERS
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
@@ -159,7 +160,12 @@ def _is_in(
     element: Tensor, test_elements: Tensor, assume_unique: Any = False, invert: Any = False
 ) -> Tensor:
     x, others = promoted(element, test_elements)
-    found = sorting.is_in(x, prims.flatten(others))
+    if x.dtype == "float64" and {element.dtype, test_elements.dtype} <= set(INTEGERS):
+        # All that uint64 shares with a signed dtype is in int64, which does not round.
+        x, others = prims.cast(element, "int64"), prims.cast(test_elements, "int64")
+        found = sorting.is_in(x, prims.flatten(others)) & (x >= 0)
+    else:
+        found = sorting.is_in(x, prims.flatten(others))
     return ~found if invert else found
 
 

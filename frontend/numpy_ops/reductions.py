@@ -136,10 +136,12 @@ def extreme(ufunc: np.ufunc, *, skip_nan: bool = False) -> Callable[..., Tensor]
     ) -> Tensor:
         if not skip_nan or a.dtype not in INEXACT:
             return reduce(ufunc, a, axis, keepdims, initial, where)
-        found = reduce(ufunc, without_nan(a, _worst(ufunc)), axis, keepdims, initial, where)
+        is_missing = all_of(is_nan(a), axis, keepdims=keepdims, where=where)
         if initial is not None:
-            return found
-        return prims.where(all_of(is_nan(a), axis, keepdims=keepdims), math.nan, found)
+            initial = as_array(initial, a.dtype)
+            is_missing, initial = is_missing & is_nan(initial), without_nan(initial, _worst(ufunc))
+        found = reduce(ufunc, without_nan(a, _worst(ufunc)), axis, keepdims, initial, where)
+        return prims.where(is_missing, math.nan, found)
 
     return find
 

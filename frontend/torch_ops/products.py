@@ -1,12 +1,13 @@
 """Matrix products, contractions and distances."""
 
+import math
 from typing import Any
 
 import torch
 
 from tensorscript.frontend.arrays import einsum
 from tensorscript.frontend.arrays.arranging import diagonal_offsets, roll
-from tensorscript.frontend.arrays.basics import conjugate, maximum, spread, swap_axes
+from tensorscript.frontend.arrays.basics import conjugate, is_nan, maximum, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
@@ -265,7 +266,11 @@ def cdist(x1: Tensor, x2: Tensor, p: Real = 2, compute_mode: str = "") -> Tensor
     require_same_dtype(require_float(x1), x2)
     x2 = with_sizes(x2, [*x2.shape[:-1], x1.shape[-1]])
     gaps = prims.unsqueeze(x1, -2) - prims.unsqueeze(x2, -3)
-    return reductions.vector_norm(gaps, p, [-1])
+    distances = reductions.vector_norm(gaps, p, [-1])
+    if (p == 0) is False:
+        return distances
+    # Unlike a norm, this does not count a NaN as one difference.
+    return prims.where(prims.reduce(is_nan(gaps), "max", [-1]), math.nan, distances)
 
 
 @define("pdist")

@@ -33,6 +33,7 @@ from tensorscript.frontend.torch_ops.axes import (
     axis_of,
     replaced,
     require,
+    sizes_equal,
     with_rank_of,
 )
 from tensorscript.frontend.torch_ops.definitions import define
@@ -74,7 +75,11 @@ product = _totalling("prod", "mul")
 
 
 @define("sum_to_size")
-def sum_to_size(input: Tensor, size: Integers) -> Tensor:
+def sum_to_size(input: Tensor, size: Integers) -> Any:
+    return either(sizes_equal(input.shape, size), lambda: input, lambda: _summed_to(input, size))
+
+
+def _summed_to(input: Tensor, size: Sequence[Any]) -> Tensor:
     extra = input.ndim - len(size)
     require(extra >= 0, "the size has more dimensions than the tensor")
     result = total(input, range(extra)) if extra else _accumulator(input, None)

@@ -49,6 +49,7 @@ def test_solving(snippet):
     w, u = np.linalg.eigh(np.outer(v, v)); w, u * w @ u.T, u @ u.T
     u, w, h = np.linalg.svd(wide, full_matrices=False); abs(u), w, abs(h), u * w @ h
     u, w, h = np.linalg.svd(np.outer(x, v)); u @ u.T, w, h @ h.T
+    np.linalg.cond(a * 0, -2), np.linalg.cond(a, -2)
     np.linalg.svd(t, compute_uv=False), np.linalg.cond(wide), np.linalg.matrix_rank(wide * 1e-200)
 """)
 def test_spectra(snippet):

@@ -15,6 +15,7 @@ SYSTEM = "s = (sq @ sq.T + 2 * torch.eye(len(sq))).double(); "
     torch.einsum("i,j->ij", i, v), torch.einsum("ij,ij->i", grid, m[:, :1])
     torch.einsum("i,i", z.long(), z)
     torch.einsum("ij->i", grid.int()), torch.einsum("i,i", small, small[:1])
+    torch.cdist(special[:, None], other[:, None], 0), torch.cdist(m[:, :0], m[:, :0], 0)
     torch.cdist(m, a), torch.cdist(m, m, p=1), F.pdist(a), F.cosine_similarity(m, v[None])
     F.pairwise_distance(m, v)
     torch.linalg.matrix_exp(a), torch.linalg.matrix_power(a.double(), k), torch.linalg.svdvals(m)

@@ -2,6 +2,7 @@ from torch_tables import agree, both_raise, table
 
 
 @table("""
+    grid.int().sum_to_size(1, 3), grid.int().sum_to_size(grid.shape)
     t.sum_to_size(1, 4), m.sum_to_size(n), torch.unbind_copy(m), torch.split_copy(x, 3)
     torch.native_batch_norm(image[:, :3], v, None, a[0], a[1], True, 0.1, 1e-5) if len(image) else 0
     torch.segment_reduce(m, "max", lengths=torch.tensor([1, 0, len(m) - 1]))

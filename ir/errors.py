@@ -62,5 +62,23 @@ class ArgumentError(Error, TypeError):
     """An argument that does not fit what was compiled."""
 
 
+class LimitError(Error):
+    """A running program went past what compiled code can represent.
+
+    Python would have carried on, so the program's own handlers never see it.
+    """
+
+
+class OverflowLimitError(LimitError, OverflowError):
+    """An integer that does not fit in 64 bits."""
+
+
+class ValueLimitError(LimitError, ValueError):
+    """A value for which compiled code has no result."""
+
+
+LIMIT_ERRORS = {cls.__name__: cls for cls in (LimitError, OverflowLimitError, ValueLimitError)}
+
+
 class ArchiveError(Error):
     """A file that is not an archive that this version can load."""

@@ -1,9 +1,9 @@
 """The exception of a failed `ts.check`, built from its two properties and its details.
 
-The usual check names a built-in class in `error`, and its `message` is a `str.format`
-template over the details. For a `raise` statement, `error` lists the class and its bases as
-"module:name", separated by spaces, and `message` is the JSON spec of a pair: the exception's
-arguments and its attributes. The details are then that pair's leaves.
+The usual check names a built-in class or a `LimitError` in `error`, and its `message` is a
+`str.format` template over the details. For a `raise` statement, `error` lists the class and its
+bases as "module:name", separated by spaces, and `message` is the JSON spec of a pair: the
+exception's arguments and its attributes. The details are then that pair's leaves.
 """
 
 import builtins
@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from tensorscript.ir.errors import LIMIT_ERRORS
 from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.spec_json import from_json, to_json
@@ -43,7 +44,7 @@ def _exception_class(error: str) -> Any:
 
 def build_exception(error: str, message: str, details: Sequence[Any]) -> BaseException:
     if not is_raise_statement(error):
-        cls = getattr(builtins, error, None)
+        cls = LIMIT_ERRORS.get(error) or getattr(builtins, error, None)
         if not (isinstance(cls, type) and issubclass(cls, BaseException)):
             cls = RuntimeError
         return cls(message.format(*details))

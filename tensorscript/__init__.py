@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tensorscript.ir.errors import ArgumentError as ArgumentError
     from tensorscript.ir.errors import CompileError as CompileError
     from tensorscript.ir.errors import Error as Error
+    from tensorscript.ir.errors import LimitError as LimitError
     from tensorscript.ir.futures import Future as Future
     from tensorscript.ir.lint import GraphError as GraphError
     from tensorscript.just_in_time import jit as jit
@@ -64,7 +65,7 @@ _NAMES_BY_MODULE = {
     "frontend.remote": ("remote", "rpc_async", "rpc_sync"),
     "graph": ("Graph",),
     "ir.awaitables": ("Awaitable",),
-    "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error"),
+    "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error", "LimitError"),
     "ir.futures": ("Future",),
     "ir.lint": ("GraphError",),
     "just_in_time": ("jit",),

@@ -11,7 +11,7 @@ from tensorscript.frontend.staging.numbers import Bool, Number, logical_not, ope
 from tensorscript.frontend.staging.signals import PathEnded, Raises
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, LimitError
 from tensorscript.ir.failures import describe_raise
 
 
@@ -20,6 +20,8 @@ def new_exception(cls: type, args: tuple[Any, ...], **attributes: Any) -> Instan
 
 
 def _handler_for(cls: type) -> Handler | None:
+    if issubclass(cls, LimitError):
+        return None
     return next((h for h in reversed(session().handlers) if issubclass(cls, h.catches)), None)
 
 
@@ -45,10 +47,14 @@ def _message(failure: Raises, placeholder: str) -> str:
     return failure.template.format(*map(shown, failure.details))
 
 
+def _is_named_in_checks(cls: type) -> bool:
+    return cls.__module__ == "builtins" or issubclass(cls, LimitError)
+
+
 def _emit_check(condition: Any, failure: Raises) -> None:
     details = [detail.value for detail in failure.details if isinstance(detail, Number)]
     message = _message(failure, "{}")
-    name = next(base.__name__ for base in failure.error.__mro__ if base.__module__ == "builtins")
+    name = next(base.__name__ for base in failure.error.__mro__ if _is_named_in_checks(base))
     stage().builder.add(ops.CheckOp, operand(condition), *details, error=name, message=message)
 
 
@@ -64,7 +70,7 @@ def fail(failure: Raises) -> NoReturn:
 
 
 def _needs_object(cls: type) -> bool:
-    return _handler_for(cls) is not None or cls.__module__ != "builtins"
+    return _handler_for(cls) is not None or not _is_named_in_checks(cls)
 
 
 def check(condition: Bool, failure: Raises) -> None:

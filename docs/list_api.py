@@ -19,7 +19,7 @@ Every public name of `import tensorscript as ts`. A *program* is a function, a m
 _GROUPS = {
     "Compiling and running": "compile jit Compiled load script trace define",
     "Exporting and checking": "export_onnx OnnxOperator to_relax verify",
-    "Errors": "Error CompileError ArgumentError ArchiveError GraphError",
+    "Errors": "Error CompileError LimitError ArgumentError ArchiveError GraphError",
     "Inside programs": "ignore unused export interface annotate isinstance is_scripting",
     "Concurrency": "fork wait Future awaitable awaitable_nowait Awaitable "
     "rpc_sync rpc_async remote",

@@ -77,7 +77,25 @@ class ValueLimitError(LimitError, ValueError):
     """A value for which compiled code has no result."""
 
 
-LIMIT_ERRORS = {cls.__name__: cls for cls in (LimitError, OverflowLimitError, ValueLimitError)}
+class UnsupportedLimitError(LimitError, NotImplementedError):
+    """A case that was not compiled, which only the data could reach."""
+
+
+class RecursionLimitError(LimitError, RecursionError):
+    """A recursion that is too deep for compiled code."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "maximum recursion depth exceeded. Write it as a loop.")
+
+
+class MemoryLimitError(LimitError, MemoryError):
+    """An allocation that failed."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "the program asked for more memory than there is")
+
+
+LIMIT_ERRORS = {cls.__name__: cls for cls in (LimitError, *LimitError.__subclasses__())}
 
 
 class ArchiveError(Error):

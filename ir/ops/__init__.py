@@ -129,6 +129,7 @@ from tensorscript.ir.ops.lists import (
     ToListOp,
     TruncateOp,
 )
+from tensorscript.ir.ops.memory import IsReadOnlyOp, MemoryQueryOp, StrideOp
 from tensorscript.ir.ops.reductions import ArgReduceOp, ArgSortOp, ReduceOp, ScanOp
 from tensorscript.ir.ops.streams import DeviceOp, StreamOp, is_barrier
 from tensorscript.ir.ops.views import (
@@ -208,6 +209,7 @@ __all__ = [
     "IfOp",
     "InRangeOp",
     "IotaOp",
+    "IsReadOnlyOp",
     "ItemOp",
     "LeOp",
     "LengthOp",
@@ -222,6 +224,7 @@ __all__ = [
     "LtOp",
     "MatmulOp",
     "MaxOp",
+    "MemoryQueryOp",
     "MinOp",
     "ModOp",
     "MulOp",
@@ -263,6 +266,7 @@ __all__ = [
     "SlidingOp",
     "SqrtOp",
     "StreamOp",
+    "StrideOp",
     "SubOp",
     "TanOp",
     "TanhOp",

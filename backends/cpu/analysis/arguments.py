@@ -17,7 +17,7 @@ def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:
 
 
 def _reads_little(op: Operation, position: int, is_part: bool) -> bool:
-    if isinstance(op, ops.SizeOp):
+    if isinstance(op, ops.SizeOp | ops.MemoryQueryOp):
         return True
     loops = [outer for outer in ancestors(op) if isinstance(outer, ops.LoopOp)]
     if any(loop.is_counted() for loop in loops):

@@ -19,6 +19,7 @@ from tensorscript.backends.cpu.host import (
     forks,
     formulas,
     lists,
+    queries,
     reshapes,
     scalar_loops,
     sorting,
@@ -60,10 +61,12 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
 
 def _receive_argument(frame: Frame, argument: SSAValue, given: list[tir.Value]) -> None:
     found = argument.type
+    queries.answer_ahead(frame, argument, given)
     if isinstance(found, TensorType) and frame.program.boundaries.dense_axes(argument):
         # Kernels are built for dense operands, so the rare strided one is copied.
         tensor = words.tensor_from(given, found, origin=argument)
-        if any(not isinstance(use.operation, ops.SizeOp) for use in argument.uses):
+        users = (use.operation for use in argument.uses)
+        if not all(isinstance(user, ops.SizeOp | ops.MemoryQueryOp) for user in users):
             tensor = reshapes.contiguous(frame, tensor, argument, may_be_undefined=True)
         frame.values[argument] = tensor
     else:
@@ -241,6 +244,7 @@ _RULES: dict[type, Callable[[Frame, Any], None]] = {
     **sorting.RULES,
     **windows.RULES,
     **lists.RULES,
+    **queries.RULES,
     **reshapes.RULES,
     **views.RULES,
     **writes.RULES,

@@ -1,0 +1,26 @@
+"""Answers the questions about the inputs' memory, for a target that takes tensors as values."""
+
+from dataclasses import replace
+
+from xdsl.ir import BlockArgument
+
+from tensorscript.ir import ops, structure
+from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.graph import Graph
+
+
+def assume_plain_inputs(graph: Graph) -> None:
+    """Take each input to be contiguous and writable. Where values depend on it, demand it."""
+    queries = [op for op in graph.module.walk() if isinstance(op, ops.MemoryQueryOp)]
+    deciding = [op for op in queries if isinstance(op, ops.StrideOp) and op.decides_values.data]
+    if deciding:
+        aliases = AliasDb(graph)
+        roots = {root for op in deciding for root in aliases.roots(op.source)}
+        demanded = {root.index for root in roots if isinstance(root, BlockArgument)}
+        contiguous = tuple(sorted(demanded.union(graph.schema.contiguous)))
+        graph.schema = replace(graph.schema, contiguous=contiguous)
+    for op in queries:
+        answer = op.dense if isinstance(op, ops.StrideOp) else Builder.before(op).operand(False)
+        op.result.replace_all_uses_with(answer)
+        structure.erase(op)

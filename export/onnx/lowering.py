@@ -41,6 +41,12 @@ def tensor_type_for(found: Attribute) -> Type:
     return Type(found.dtype, tuple(dim if isinstance(dim, int) else None for dim in found.dims))
 
 
+def _may_round(op: Operation) -> bool:
+    is_exact = isinstance(op, ops.NegOp | ops.AbsOp | ops.MaxOp | ops.MinOp | ops.WhereOp)
+    sums = ops.ReduceOp | ops.ScanOp | ops.MatmulOp | ops.SlidingOp | ops.ScatteredOp
+    return not is_exact and isinstance(op, ops.ElementwiseOp | ops.CompositeOp | ops.FullOp | sums)
+
+
 class Lowering:
     def __init__(self, graph: Graph, options: Options, rules: Mapping[Any, Rule]) -> None:
         self.options = options
@@ -70,7 +76,8 @@ class Lowering:
             raise Inexpressible(f"ONNX has nothing for {op.name}")
         operands = self.repeated.unexpanded.get(op, op.operands)
         results = rule(self, op, *(self.values[operand] for operand in operands))
-        return [results] if isinstance(results, Value) else results
+        results = [results] if isinstance(results, Value) else results
+        return [value.rounded() for value in results] if _may_round(op) else results
 
     def require(self, condition: Value, label: str) -> None:
         """Make the run fail unless a bool scalar is true: a lookup goes out of bounds."""

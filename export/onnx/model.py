@@ -1,18 +1,19 @@
 """Puts a whole model together: its inputs, its nodes and its outputs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import helper, numpy_helper
 from xdsl.ir import SSAValue
 
+from tensorscript.export.onnx.declared import check_inputs
 from tensorscript.export.onnx.lowering import Inexpressible, Lowering
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.options import Options
-from tensorscript.export.onnx.ports import Port, Ports, outer_type
+from tensorscript.export.onnx.ports import Port, Ports, as_fed, outer_type
 from tensorscript.export.onnx.preparation import prepare
 from tensorscript.export.onnx.protobuf import Names, Writer, needed_values
 from tensorscript.export.onnx.results import Output, Results, Samples, leaf_output, made_optional
@@ -52,6 +53,7 @@ def build_model(
     _require_used(graph, options.operators)
     ports, result = Ports.of(graph, omitted), graph.schema.result
     last_values = prepare(graph, ports)
+    ports.note_unread(graph)
     hint = "Name a node for it with operators={{{name!r}: ts.OnnxOperator(...)}}."
     refuse_python_calls(graph, "an ONNX model", hint, but=options.operators)
     low, end = Lowering(graph, options, RULES), terminator(graph.block)
@@ -60,6 +62,7 @@ def build_model(
     updated = [port for port in ports.inputs if port.position in last_values]
     try:
         _declare_inputs(low, graph, ports)
+        check_inputs(low, graph.inputs, ports)
         low.block(graph.block)
         low.build.origin = end
         results = Results(low, graph.outputs, samples).outputs(result)
@@ -73,6 +76,7 @@ def build_model(
     outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, ports.declared))
     proto, weights = _assemble(low, graph, outputs)
     extra = _initial_state(graph, ports)
+    proto.graph.initializer.extend(_defaults(ports))
     if options.weights_as_inputs:
         return Model(proto, {}, extra | weights, ports, results, updated)
     del proto.graph.input[len(ports.inputs) :]
@@ -92,6 +96,20 @@ def _initial_state(graph: Graph, ports: Ports) -> dict[str, Any]:
     leaves = Marshal(arrays_for_tensors=True).flatten(graph.schema.state, graph.state)
     feeds = ports.feeds(leaves, len(graph.inputs) - len(leaves))
     return {ports.declared[port].name: value for port, value in feeds.items()}
+
+
+def _defaults(ports: Ports) -> Iterator[onnx.TensorProto]:
+    """An input that has an initializer need not be fed."""
+    for port, value in ports.declared.items():
+        if port in ports.unread and not value.type.optional:
+            yield numpy_helper.from_array(as_fed(None, value.type), value.name)
+
+
+def _unread_type(found: Type) -> Type:
+    """A sequence can have no initializer, and a tensor's is empty."""
+    if found.sequence or found.optional:
+        return replace(found, optional=True)
+    return replace(found, dims=(None,) * len(found.dims or ()))
 
 
 def _names(
@@ -133,8 +151,12 @@ def _declare_inputs(low: Lowering, graph: Graph, ports: Ports) -> None:
     dimensions = Names(dim for v in graph.inputs for dim in dims_of(v) if isinstance(dim, str))
     for port, name in zip(ports.inputs, names, strict=True):
         argument = graph.inputs[port.position]
-        value = inputs[port] = build.input(_input_type(argument, name, port, dimensions), name)
-        _require_passable(name, value.type)
+        found = _input_type(argument, name, port, dimensions)
+        _require_passable(name, found)
+        if port in ports.unread:
+            inputs[port] = build.input(_unread_type(found), name)
+            continue
+        value = inputs[port] = build.input(found, name)
         if presence := port.presence:
             is_present = build.op("OptionalHasElement", value, dtype="bool")
             tag = is_present.where(presence.present, presence.absent, "int64")
@@ -173,10 +195,8 @@ def _with_dimension_names(
     """Say which sizes of the outputs are those of inputs."""
     names: dict[Poly, Any] = {}
     for port, value in inputs.items():
-        if (
-            isinstance((argument := graph.inputs[port.position]).type, TensorType)
-            and not port.presence
-        ):
+        argument = graph.inputs[port.position]
+        if isinstance(argument.type, TensorType) and not port.presence and port not in ports.unread:
             names.update(zip(low.sizes.dims(argument), value.type.dims or (), strict=True))
     tensors = {low.values[v]: v for v in graph.outputs if isinstance(v.type, TensorType)}
 

@@ -145,6 +145,29 @@ class Value:
         picked = self.build.op("Where", self, *(v.cast(through) for v in choices), dtype=through)
         return picked.cast(dtype)
 
+    def rounded(self) -> "Value":
+        """ONNX Runtime keeps float16 as float32 between operators, but not across these two."""
+        if self.dtype != "float16" or self.array is not None:
+            return self
+        return self.unsqueeze(0).apply("Squeeze", [0])
+
+    def plus_zero(self) -> "Value":
+        """It turns -0.0 into 0.0. ONNX Runtime would drop an `Add` of 0."""
+        return self.apply("Sum", self.like(0))
+
+    def __truediv__(self, other: Operand) -> "Value":
+        """On integers it truncates. ONNX Runtime would rewrite `1 / a * b` as `b / a`."""
+        divisor = self.like(other)
+        if self.array is None or self.number != 1:
+            return self.apply("Div", divisor)
+        if not self.is_float:
+            return abs(divisor).equals(self).cast(self.dtype) * divisor
+        inverse = divisor.apply("Reciprocal")
+        return inverse * self if self.array.ndim else inverse
+
+    def __rtruediv__(self, other: Operand) -> "Value":
+        return self.like(other) / self
+
     def __neg__(self) -> "Value":
         return 0 - self if self.dtype.startswith("u") else self.apply("Neg")
 
@@ -164,9 +187,8 @@ class Value:
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    # On integers `/` truncates, and `%` takes the sign of the divisor.
-    __truediv__, __mod__ = _operator("Div"), _operator("Mod")
-    __rtruediv__ = _operator("Div", reflected=True)
+    # It takes the sign of the divisor.
+    __mod__ = _operator("Mod")
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
     __lt__, __le__ = _operator("Less", "bool"), _operator("LessOrEqual", "bool")
     __gt__, __ge__ = _operator("Greater", "bool"), _operator("GreaterOrEqual", "bool")

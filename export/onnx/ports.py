@@ -16,6 +16,7 @@ from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.types import ListType, NumberType
 
 STATE = "state"
+Choices = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Port:
     name: str
     position: int
     presence: Presence | None = None
+    # The tag's position and the option, for each union that it is a part of.
+    choices: Choices = ()
+    # Whether it is a list that holds placeholders, for the items that take another option.
+    has_gaps: bool = field(default=False, compare=False)
 
 
 def outer_type(found: Attribute) -> Type:
@@ -76,6 +81,12 @@ class Ports:
     cells: list[int] = field(default_factory=list)
     # The lists that were empty in every example, so that their items have no type.
     empty: list[Port] = field(default_factory=list)
+    # The inputs that are equally large, since they are the columns of one list or complex tensor.
+    columns: list[list[Port]] = field(default_factory=list)
+    # The inputs that choose an option, each with the number of options.
+    tags: dict[Port, int] = field(default_factory=dict)
+    # The state that the program assigns before it reads it. A caller may leave it out.
+    unread: set[Port] = field(default_factory=set)
     # The values of the leaves that are constants. None is an absent option's.
     fixed: dict[int, Any] = field(default_factory=dict)
     # The model's own input for each port, once it has one.
@@ -95,26 +106,47 @@ class Ports:
         ports._add(graph.schema.state, STATE, start)
         return ports
 
-    def _add(self, spec: specs.Spec, name: str, start: int) -> None:
+    def _add(self, spec: specs.Spec, name: str, start: int, choices: Choices = ()) -> None:
+        first = len(self.inputs)
         if isinstance(spec, specs.Cell):
             self.cells += range(start, start + len(spec.leaves))
-            self._add(spec.item, name, start)
+            self._add(spec.item, name, start, choices)
         elif isinstance(spec, specs.Union) and (presence := _presence(spec, start)):
-            self.inputs.append(Port(name, start + 1, presence))
+            self.inputs.append(Port(name, start + 1, presence, (*choices, (start, presence.present))))
         elif parts_of(spec):
             for key, part, position in placed(spec, start):
-                self._add(part, f"{name}.{key}", position)
+                is_option = isinstance(spec, specs.Union) and isinstance(key, int)
+                inner = (*choices, (start, key)) if is_option else choices
+                self._add(part, f"{name}.{key}", position, inner)
+            self._note_parts(spec, first)
         elif spec.leaves:
-            self.inputs.append(Port(name, start))
+            self.inputs.append(Port(name, start, choices=choices))
             if isinstance(spec, specs.List) and spec.item == specs.NEVER:
                 self.empty.append(self.inputs[-1])
+
+    def _note_parts(self, spec: specs.Spec, first: int) -> None:
+        """The inputs from `first` on are the parts of one value of this spec."""
+        if isinstance(spec, specs.Union):
+            self.tags[self.inputs[first]] = len(spec.options)
+        elif isinstance(spec, specs.List | specs.Dict | specs.Tensor) and self.inputs[first:]:
+            if any(isinstance(part, specs.Union) for part in specs.walk(spec)):
+                self.inputs[first:] = [replace(it, has_gaps=True) for it in self.inputs[first:]]
+            self.columns.append(self.inputs[first:])
+
+    def note_unread(self, graph: Graph) -> None:
+        first = len(graph.inputs) - len(graph.schema.state.leaves)
+        for port in self.inputs:
+            tags = [port.presence.position] if port.presence else []
+            is_read = any(graph.inputs[at].uses for at in (port.position, *tags))
+            if port.position >= first and not is_read:
+                self.unread.add(port)
 
     def feeds(self, leaves: Sequence[Any], start: int = 0) -> dict[Port, Any]:
         """What a runtime takes for the inputs whose leaves these are, from position `start`."""
         by_position = dict(enumerate(leaves, start))
         for position in by_position.keys() & self.cells:
             by_position[position] = (by_position[position] or [None])[0]
-        given = (port for port in self.inputs if port.position in by_position)
+        given = (it for it in self.inputs if it.position in by_position and it not in self.unread)
         return {port: _feed(port, self.declared[port].type, by_position) for port in given}
 
 
@@ -136,7 +168,7 @@ def as_fed(leaf: Any, found: Type) -> Any:
     if leaf is None and found.optional:
         return None
     if found.sequence:
-        return [np.array(item, found.dtype) for item in leaf or ()]
+        return [as_fed(item, Type(found.dtype, found.dims)) for item in leaf or ()]
     if leaf is None:
         sizes = [dim if isinstance(dim, int) else 0 for dim in found.dims or ()]
         return np.zeros(sizes, found.dtype)

@@ -57,6 +57,7 @@ class _OnOnnxRuntime:
             write_model(self._model, Path(folder, "model.onnx"))
             self._session = Session(Path(folder, "model.onnx"))
         self._names = self._session.outputs
+        self._unread = {self._model.ports.declared[it].name for it in self._model.ports.unread}
 
     def _feeds(self, arguments: Arguments) -> dict[str, Any]:
         schema, ports = self._graph.schema, self._model.ports
@@ -67,7 +68,8 @@ class _OnOnnxRuntime:
 
     def _outcome(self, results: Sequence[Any], last_values: dict[str, Any]) -> Outcome:
         named = zip(self._names, results, strict=False)
-        changed = {name: it for name, it in last_values.items() if name not in self._state}
+        state = self._state.keys() | self._unread
+        changed = {name: it for name, it in last_values.items() if name not in state}
         outcome = {f"the output {name}": value for name, value in named}
         return outcome | {f"the argument {name}": value for name, value in changed.items()}
 

@@ -64,7 +64,6 @@ RULES.update(
         ops.NegOp: plain(operator.neg),
         ops.AbsOp: plain(abs),
         ops.SubOp: plain(operator.sub),
-        ops.MulOp: plain(operator.mul),
         ops.MaxOp: plain(lambda a, b: combined("max", a, b)),
         ops.MinOp: plain(lambda a, b: combined("min", a, b)),
         ops.CopysignOp: plain(copysign),
@@ -72,7 +71,6 @@ RULES.update(
         ops.NeOp: plain(lambda a, b: is_nan(a) if a is b and a.is_float else ~a.equals(b)),
         ops.LtOp: plain(lambda a, b: _comparable(a) < _comparable(b)),
         ops.LeOp: plain(lambda a, b: _comparable(a) <= _comparable(b)),
-        ops.WhereOp: plain(Value.where),
     }
 )
 

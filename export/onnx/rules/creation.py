@@ -16,7 +16,18 @@ _MOST_INLINE = 64
 
 def converted(x: Value, dtype: str) -> Value:
     """`ts.cast`: floats reach a narrow integer through int64."""
+    if (x.dtype, dtype) == ("float64", "float16") and x.array is None:
+        return _nearest_half(x)
     return (x.cast("int64") if x.is_float and dtype in INTEGERS else x).cast(dtype)
+
+
+def _nearest_half(x: Value) -> Value:
+    """ONNX Runtime goes through float32, and rounds twice. So the one rounding is done here."""
+    size = abs(x).maximum(2.0**-14).minimum(2.0**16)
+    # Near a power of two, the spacing on either side of it gives the same result.
+    exponent = (size.apply("Log") / math.log(2)).apply("Floor")
+    spacing = x.like(2).apply("Pow", exponent - 10)
+    return ((x / spacing).apply("Round") * spacing).cast("float16")
 
 
 def filled(scalar: Value, shape: Value) -> Value:

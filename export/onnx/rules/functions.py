@@ -1,4 +1,4 @@
-"""Functions of floats that ONNX lacks, or that ONNX Runtime has only in single precision."""
+"""Functions of floats that ONNX lacks, or that ONNX Runtime has with too few digits."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -174,11 +174,16 @@ def _in_double(function: Function) -> Function:
     return lambda x: function(x.cast("float64")).cast(x.dtype)
 
 
+def _sigmoid(x: Value) -> Value:
+    """ONNX Runtime's own has only absolute accuracy, and gives 0 for -20."""
+    return 1 / (1 + _exp(-x))
+
+
 def _trunc(x: Value) -> Value:
     return (x > 0).where(x.apply("Floor"), x.apply("Ceil"))
 
 
-_NOT_IN_ONNX: dict[type[ops.Op], Function] = {
+_SPELLED_OUT: dict[type[ops.Op], Function] = {
     ops.Expm1Op: _in_double(_expm1),
     ops.Log1pOp: _log1p,
     ops.Log2Op: _logarithm(2),
@@ -186,6 +191,7 @@ _NOT_IN_ONNX: dict[type[ops.Op], Function] = {
     ops.ErfcOp: _in_double(_erfc),
     ops.LgammaOp: _in_double(_lgamma),
     ops.TruncOp: _trunc,
+    ops.SigmoidOp: lambda x: _sigmoid(x.cast("float32")).cast(x.dtype),
 }
 _FOR_DOUBLES: dict[type[ops.Op], Function] = {
     ops.SinOp: _sin,
@@ -206,11 +212,20 @@ _FOR_DOUBLES: dict[type[ops.Op], Function] = {
 
 @RULES.of(ops.FloatUnaryOp)
 def _function(low: Lowering, op: ops.FloatUnaryOp, x: Value) -> Value:
-    if type(op) in _NOT_IN_ONNX:
-        return _NOT_IN_ONNX[type(op)](x)
     if x.dtype == "float64" and type(op) in _FOR_DOUBLES:
         return _FOR_DOUBLES[type(op)](x)
+    if type(op) in _SPELLED_OUT:
+        return _SPELLED_OUT[type(op)](x)
     return x.apply(op.name.removeprefix("ts.").title())
+
+
+@RULES.of(ops.MulOp)
+def _multiply(low: Lowering, op: ops.MulOp, a: Value, b: Value) -> Value:
+    """A gate divides by its sigmoid's denominator, which saves a node."""
+    for gate, x, value in ((a, b, op.lhs), (b, a, op.rhs)):
+        if isinstance(value.owner, ops.SigmoidOp) and (denominator := gate.made_by("Reciprocal")):
+            return x / denominator[0]
+    return a * b
 
 
 RULES[ops.Atan2Op] = plain(_atan2)

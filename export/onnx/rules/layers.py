@@ -3,27 +3,42 @@
 import math
 import string
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.lowering import Lowering, Rules
-from tensorscript.export.onnx.nodes import Value
+from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.rules.control import custom_node
-from tensorscript.export.onnx.rules.reductions import along, reduced
+from tensorscript.export.onnx.rules.reductions import accumulator, along, from_zero, most_elements, reduced
 from tensorscript.export.onnx.rules.views import windows
 from tensorscript.ir import ops
-from tensorscript.ir.types import dims_of, dtype_of
+from tensorscript.ir.types import dims_of, dtype_of, type_of_tensor
 
 RULES = Rules()
 # The only dtypes for which ONNX Runtime has most of these operators.
 _SINGLE = ("float32", "float16")
+# NumPy multiplies a matrix by a vector in blocks. Up to this length, ONNX Runtime's sum is as good.
+_MOST_IN_BLOCK = 4096
+
+
+def _may_be_too_long(low: Lowering, op: ops.MatmulOp) -> bool:
+    """Whether it is a product with a vector, which the library may add up more accurately."""
+    result = type_of_tensor(op.result)
+    vectors = result.dims[-2:].count(1)
+    if result.dtype not in _SINGLE or vectors < (2 if result.kind == "torch" else 1):
+        return False
+    length = min(most_elements(low, op.lhs, [-1]), most_elements(low, op.rhs, [-2]))
+    return length > _MOST_IN_BLOCK
 
 
 def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
     """It reads a transposed matrix in place, as a linear layer's weight is."""
     if len(dims_of(op.result)) != 2 or not dtype_of(op.result).startswith("float"):
+        return None
+    if _may_be_too_long(low, op):
         return None
     factors, flags = [], {}
     for operand, flag in zip(op.operands, ("transA", "transB"), strict=True):
@@ -38,7 +53,17 @@ def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
 def _matmul(low: Lowering, op: ops.MatmulOp, a: Value, b: Value) -> Value:
     if not a.is_float:
         return a.cast("int64").apply("MatMul", b.cast("int64")).cast(a.dtype)
-    return _gemm(low, op) or a.apply("MatMul", b)
+    if not _may_be_too_long(low, op):
+        return _gemm(low, op) or a.apply("MatMul", b)
+
+    def product(dtype: str) -> list[Value]:
+        return [a.cast(dtype).apply("MatMul", b.cast(dtype)).cast(a.dtype)]
+
+    if dims_of(op.result)[-2:] == (1, 1):
+        return product("float64")[0]
+    is_long = a.size(len(dims_of(op.lhs)) - 1) > _MOST_IN_BLOCK
+    sides = partial(product, "float64"), partial(product, a.dtype)
+    return low.build.branch(is_long, *sides, types=[Type(a.dtype)])[0]
 
 
 def _vector_behind(value: SSAValue) -> SSAValue:
@@ -64,6 +89,8 @@ def _with_bias(low: Lowering, product: SSAValue, bias: SSAValue) -> Value | None
 
 @RULES.of(ops.AddOp)
 def _add(low: Lowering, op: ops.AddOp, a: Value, b: Value) -> Value:
+    if a.is_float and any(x.array is not None and not x.array.any() for x in (a, b)):
+        return a.apply("Sum", b)  # ONNX Runtime would drop an `Add` of 0, which changes -0.0.
     return _with_bias(low, op.lhs, op.rhs) or _with_bias(low, op.rhs, op.lhs) or a + b
 
 
@@ -83,10 +110,12 @@ def _mean(low: Lowering, total: SSAValue, count: float) -> Value | None:
     sizes = math.prod(low.sizes.dims(op.source)[axis] for axis in axes)
     if not axes or not count or sizes != count or tuple(kept[::-1]) not in ((), axes):
         return None
-    if isinstance(square := op.source.owner, ops.MulOp) and square.lhs is square.rhs:
+    wide, square = accumulator(low, op.source, axes), op.source.owner
+    if wide == x.dtype and isinstance(square, ops.MulOp) and square.lhs is square.rhs:
         # In this spelling, runtimes recognise a root-mean-square norm.
-        x = low.values[square.lhs].apply("Pow", x.like(2))
-    return along("ReduceMean", x, axes, keep=bool(kept))
+        squares = low.values[square.lhs].apply("Pow", x.like(2))
+        return along("ReduceMean", squares, axes, keep=bool(kept))
+    return from_zero(along("ReduceMean", x.cast(wide), axes, keep=bool(kept)).cast(x.dtype), x)
 
 
 @RULES.of(ops.DivOp)
@@ -220,5 +249,7 @@ def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[V
     name = op.function.data
     if name in low.options.operators:
         return custom_node(low, op, name, inputs)
-    found = _COMPOSITES[name](*inputs) if name in _COMPOSITES else None
+    # `LayerNormalization` fails on rows of no elements.
+    may_fail = name == "layer_norm" and not all(d and isinstance(d, int) for d in dims_of(op.inputs[1]))
+    found = _COMPOSITES[name](*inputs) if name in _COMPOSITES and not may_fail else None
     return [found] if found else low.block(op.body.block)

@@ -1,8 +1,10 @@
 """Reductions, scans and sorting.
 
-ONNX leaves NaN open in a maximum, and ONNX Runtime adds and multiplies integers as doubles.
+ONNX leaves NaN open in a maximum. ONNX Runtime adds and multiplies integers as doubles, and
+floats one after another, where the libraries add them in pairs.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +13,7 @@ from xdsl.ir import SSAValue
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import INT_SCALAR, Type, Value
 from tensorscript.export.onnx.rules.arithmetic import combined, is_nan, ordered, restored
+from tensorscript.export.onnx.rules.selection import has_no_negative_zero
 from tensorscript.export.onnx.rules.views import sliced
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX
@@ -19,6 +22,25 @@ from tensorscript.ir.types import dims_of, dtype_of
 RULES = Rules()
 # No tensor holds enough of these for their sum to leave a double's whole numbers.
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")
+# The most float32 that ONNX Runtime adds well: along the last axes it keeps 16 partial sums.
+_MOST_ADJACENT, _MOST_APART = 1024, 64
+
+
+def most_elements(low: Lowering, tensor: SSAValue, axes: Sequence[int]) -> float:
+    sizes = [low.sizes.dims(tensor)[axis].constant for axis in axes]
+    return math.prod(math.inf if size is None else max(size, 1) for size in sizes)
+
+
+def accumulator(low: Lowering, tensor: SSAValue, axes: Sequence[int]) -> str:
+    """The dtype in which these floats add up as accurately as in the libraries."""
+    are_last = min(axes) == len(dims_of(tensor)) - len(axes)
+    is_short = most_elements(low, tensor, axes) <= (_MOST_ADJACENT if are_last else _MOST_APART)
+    return dtype_of(tensor) if is_short else "float64"
+
+
+def from_zero(total: Value, terms: Value) -> Value:
+    """The libraries start a sum from 0.0, so it is never -0.0."""
+    return total if has_no_negative_zero(terms) else total.plus_zero()
 
 
 def along(op_type: str, x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:
@@ -83,7 +105,10 @@ def _reduce(low: Lowering, op: ops.ReduceOp, x: Value) -> Value:
         return x
     if combine == "add" and x.dtype == "int64" and _is_narrow(op.source):
         return along("ReduceSum", x, axes)
-    return reduced(x, axes, combine)
+    if not x.is_float or combine not in ("add", "mul"):
+        return reduced(x, axes, combine)
+    total = reduced(x.cast(accumulator(low, op.source, axes)), axes, combine).cast(x.dtype)
+    return from_zero(total, x) if combine == "add" else total
 
 
 @RULES.of(ops.ArgReduceOp)

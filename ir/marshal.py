@@ -335,7 +335,10 @@ class Marshal:
 
     def _complex(self, real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
         if (id(real), id(imag)) not in self._complexes:
-            self._complexes[id(real), id(imag)] = joined(real, imag), real, imag
+            whole = joined(real, imag)
+            if not real.flags.writeable:
+                whole.flags.writeable = False
+            self._complexes[id(real), id(imag)] = whole, real, imag
         return self._complexes[id(real), id(imag)][0]
 
     def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:

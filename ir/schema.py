@@ -54,6 +54,8 @@ class Signature:
     contiguous: tuple[int, ...] = ()
     # Those of them whose offset in their storage would too.
     at_start: tuple[int, ...] = ()
+    # The result's leaves that NumPy marks read-only. At a list's position, its arrays are.
+    read_only: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -155,6 +157,8 @@ class Signature:
             results = run(leaves)
         finally:
             marshal.write_back()
+        if self.read_only:
+            results = [_locked(it) if at in self.read_only else it for at, it in enumerate(results)]
         return marshal.rebuild(self.result, iter(results))
 
     def __str__(self) -> str:
@@ -162,7 +166,7 @@ class Signature:
 
     def to_json(self) -> Any:
         parameters = tuple((p.name, p.spec, p.kind, p.default) for p in self.parameters)
-        layouts = self.contiguous, self.at_start
+        layouts = self.contiguous, self.at_start, self.read_only
         return to_json((self.name, parameters, self.result, self.state, *layouts))
 
     @classmethod
@@ -184,6 +188,16 @@ def bind_arguments(
         raise ArgumentError(f"{name}{signature}: {error}") from None
     bound.apply_defaults()
     return list(bound.arguments.values())
+
+
+def _locked(leaf: Any) -> Any:
+    """A read-only view of an array, or of each that a list holds."""
+    if isinstance(leaf, list):
+        return [_locked(item) for item in leaf]
+    if leaf is not None:
+        leaf = leaf.view()
+        leaf.flags.writeable = False
+    return leaf
 
 
 def _advice(value: Any) -> str:

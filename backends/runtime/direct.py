@@ -113,7 +113,9 @@ def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Cal
 
 
 def _has_plain_calls(runner: NativeRunner, signature: Signature) -> bool:
-    if signature.state.keys or signature.contiguous or not runner.code.metadata["has_own_results"]:
+    if signature.state.keys or signature.contiguous or signature.read_only:
+        return False
+    if not runner.code.metadata["has_own_results"]:
         return False
     return all(
         parameter.kind.startswith("POSITIONAL")

@@ -16,6 +16,7 @@ from tensorscript.passes.functionalize.families import Families, is_write, level
 from tensorscript.passes.functionalize.sharing import Sharing
 from tensorscript.passes.inline import inline_calls, inline_forks
 from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.plain_inputs import assume_plain_inputs
 from tensorscript.passes.tail_calls import loop_tail_calls
 
 # On a check: how many of its last details are the present values of the written inputs.
@@ -29,12 +30,14 @@ def saved_count(check: ops.CheckOp) -> int:
 
 def simplify(graph: Graph) -> None:
     """Refuse what needs Python, and leave only the calls that must recurse."""
+    if assumes := any(isinstance(op, ops.MemoryQueryOp) for op in graph.module.walk()):
+        assume_plain_inputs(graph)
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
             raise refusal(op, "a Python object")
-    if graph.find_all(ops.ForkOp.name):
+    if assumes or graph.find_all(ops.ForkOp.name):
         inline_forks(graph)
         optimize(graph)
     refuse_shared_state(graph)

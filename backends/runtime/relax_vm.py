@@ -17,7 +17,7 @@ import tvm
 import tvm_ffi
 
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.ir.errors import ArgumentError, SourcePlace
+from tensorscript.ir.errors import ArgumentError, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
 from tensorscript.ir.marshal import decode_text
 
@@ -204,7 +204,7 @@ def _items(encoded: Any) -> list[Any]:
 def _own_error(error: Exception) -> Exception:
     """The exceptions that the code raises with no entry in the log."""
     if "maximum recursion depth exceeded" in str(error):
-        return RecursionError("maximum recursion depth exceeded")
+        return RecursionLimitError()
     if "bad_alloc" in str(error):
-        return MemoryError("the program asked for more memory than there is")
+        return MemoryLimitError()
     return error

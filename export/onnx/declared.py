@@ -77,10 +77,12 @@ class _Checks:
         true, unbound = build.constant(True), build.constant(_UNBOUND, "int64")
 
         def trip(index: Value, _: Value, *sizes: Value) -> list[Value]:
-            item, named = item_of(items, index), dict(zip(names, sizes, strict=True))
-            holds = item.shape().size(0).equals(len(dims))
+            named = dict(zip(names, sizes, strict=True))
+            # An axis that is known only at run time stops a runtime from trusting the declaration.
+            own = item_of(items, index).apply("Unsqueeze", build.vector(index * 0)).shape(start=1)
+            holds = own.size(0).equals(len(dims))
             # With these, an item of too low a rank fails the check, and not an operator.
-            shape = build.concat([item.shape(), build.vector(0, *[0] * len(dims))], 0)
+            shape = build.concat([own, build.vector(0, *[0] * len(dims))], 0)
             for axis, dim in enumerate(dims):
                 size = shape.apply("Gather", build.constant(axis, "int64"))
                 if isinstance(dim, int):

@@ -73,7 +73,7 @@ def build_model(
             _require_passable(output.name, output.type)
     except Inexpressible as refusal:
         raise error_at(end, *refusal.args) from None
-    outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, ports.declared))
+    outputs = _after_checks(low, _with_dimension_names(low, graph, outputs, ports))
     proto, weights = _assemble(low, graph, outputs)
     extra = _initial_state(graph, ports)
     proto.graph.initializer.extend(_defaults(ports))
@@ -190,11 +190,11 @@ def _last_value(low: Lowering, port: Port, ports: Ports, last: dict[int, SSAValu
 
 
 def _with_dimension_names(
-    low: Lowering, graph: Graph, outputs: list[Output], inputs: dict[Port, Value]
+    low: Lowering, graph: Graph, outputs: list[Output], ports: Ports
 ) -> list[Output]:
     """Say which sizes of the outputs are those of inputs."""
     names: dict[Poly, Any] = {}
-    for port, value in inputs.items():
+    for port, value in ports.declared.items():
         argument = graph.inputs[port.position]
         if isinstance(argument.type, TensorType) and not port.presence and port not in ports.unread:
             names.update(zip(low.sizes.dims(argument), value.type.dims or (), strict=True))

@@ -112,7 +112,9 @@ class Ports:
             self.cells += range(start, start + len(spec.leaves))
             self._add(spec.item, name, start, choices)
         elif isinstance(spec, specs.Union) and (presence := _presence(spec, start)):
-            self.inputs.append(Port(name, start + 1, presence, (*choices, (start, presence.present))))
+            self.inputs.append(
+                Port(name, start + 1, presence, (*choices, (start, presence.present)))
+            )
         elif parts_of(spec):
             for key, part, position in placed(spec, start):
                 is_option = isinstance(spec, specs.Union) and isinstance(key, int)
@@ -128,7 +130,7 @@ class Ports:
         """The inputs from `first` on are the parts of one value of this spec."""
         if isinstance(spec, specs.Union):
             self.tags[self.inputs[first]] = len(spec.options)
-        elif isinstance(spec, specs.List | specs.Dict | specs.Tensor) and self.inputs[first:]:
+        elif isinstance(spec, specs.List | specs.Dict) or specs.as_one_tensor(spec):
             if any(isinstance(part, specs.Union) for part in specs.walk(spec)):
                 self.inputs[first:] = [replace(it, has_gaps=True) for it in self.inputs[first:]]
             self.columns.append(self.inputs[first:])

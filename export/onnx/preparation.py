@@ -16,6 +16,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.inline import inline_calls, inline_forks
 from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.plain_inputs import assume_plain_inputs
 from tensorscript.passes.program_order import remove_streams
 from tensorscript.passes.tail_calls import loop_tail_calls
 
@@ -27,6 +28,7 @@ def prepare(graph: Graph, ports: Ports) -> dict[int, int]:
     """
     drop_messages(graph)
     remove_streams(graph)
+    assume_plain_inputs(graph)
     inline_forks(graph)
     # Folding would replace the weights, whose names people know, by anonymous ones.
     weights, graph.weights = graph.weights, {}

@@ -17,6 +17,7 @@ from tensorscript.passes.functionalize.sharing import Sharing
 from tensorscript.passes.functionalize.state import refuse_shared_state
 from tensorscript.passes.functionalize.values import replace_writes
 from tensorscript.passes.inline import inline_forks
+from tensorscript.passes.plain_inputs import assume_plain_inputs
 
 __all__ = ["Functionalize", "functionalize", "refuse_shared_state", "remove_writes"]
 
@@ -35,6 +36,7 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
     The last value of each of those inputs follows the graph's own results. Inputs are taken
     to be contiguous and apart, and a Python call to write nothing and to return new memory.
     """
+    assume_plain_inputs(graph)
     inline_forks(graph)
     refuse_shared_state(graph)
     return remove_writes(graph)

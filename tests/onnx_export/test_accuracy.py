@@ -28,7 +28,12 @@ def test_long_sums():
     x = torch.full((1_000_000,), 0.1)
     x[::2] += 0.5
     wide = x.double()
-    wanted = [*totals(wide)[:4], (x + 1e4).double().var(), (1 + x / 1e5).double().prod(), wide @ wide]
+    wanted = [
+        *totals(wide)[:4],
+        (x + 1e4).double().var(),
+        (1 + x / 1e5).double().prod(),
+        wide @ wide,
+    ]
     for got, exact in zip(model(x), wanted, strict=True):
         np.testing.assert_allclose(got, exact, rtol=1e-5)
 

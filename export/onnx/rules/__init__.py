@@ -13,6 +13,8 @@ from tensorscript.export.onnx.rules import (
     views,
 )
 
-_ON_ELEMENTS = arithmetic.RULES | functions.RULES | reductions.RULES | layers.RULES | selection.RULES
+_ON_ELEMENTS = (
+    arithmetic.RULES | functions.RULES | reductions.RULES | layers.RULES | selection.RULES
+)
 _ON_STRUCTURE = creation.RULES | views.RULES | indexing.RULES | lists.RULES | control.RULES
 RULES = _ON_ELEMENTS | _ON_STRUCTURE

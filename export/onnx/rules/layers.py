@@ -12,7 +12,13 @@ from xdsl.ir import SSAValue
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.rules.control import custom_node
-from tensorscript.export.onnx.rules.reductions import accumulator, along, from_zero, most_elements, reduced
+from tensorscript.export.onnx.rules.reductions import (
+    accumulator,
+    along,
+    from_zero,
+    most_elements,
+    reduced,
+)
 from tensorscript.export.onnx.rules.views import windows
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of, type_of_tensor
@@ -87,11 +93,22 @@ def _with_bias(low: Lowering, product: SSAValue, bias: SSAValue) -> Value | None
     return _conv(low, op, *operands) if dtype_of(product) in _SINGLE else None
 
 
+def _must_stay(op: ops.AddOp, *terms: Value) -> bool:
+    """ONNX Runtime leaves a `Sum` alone.
+
+    It drops an `Add` of 0, which should change -0.0. It fuses one into a layer norm whose mean is
+    less accurate.
+    """
+    users = (use.operation for use in op.result.uses)
+    return any(x.array is not None and not x.array.any() for x in terms) or any(
+        isinstance(user, ops.CompositeOp) and user.function.data == "layer_norm" for user in users
+    )
+
+
 @RULES.of(ops.AddOp)
 def _add(low: Lowering, op: ops.AddOp, a: Value, b: Value) -> Value:
-    if a.is_float and any(x.array is not None and not x.array.any() for x in (a, b)):
-        return a.apply("Sum", b)  # ONNX Runtime would drop an `Add` of 0, which changes -0.0.
-    return _with_bias(low, op.lhs, op.rhs) or _with_bias(low, op.rhs, op.lhs) or a + b
+    fused = _with_bias(low, op.lhs, op.rhs) or _with_bias(low, op.rhs, op.lhs)
+    return fused or a.apply("Sum" if a.is_float and _must_stay(op, a, b) else "Add", b)
 
 
 def _mean(low: Lowering, total: SSAValue, count: float) -> Value | None:
@@ -250,6 +267,8 @@ def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[V
     if name in low.options.operators:
         return custom_node(low, op, name, inputs)
     # `LayerNormalization` fails on rows of no elements.
-    may_fail = name == "layer_norm" and not all(d and isinstance(d, int) for d in dims_of(op.inputs[1]))
+    may_fail = name == "layer_norm" and not all(
+        d and isinstance(d, int) for d in dims_of(op.inputs[1])
+    )
     found = _COMPOSITES[name](*inputs) if name in _COMPOSITES and not may_fail else None
     return [found] if found else low.block(op.body.block)

@@ -44,7 +44,7 @@ def serve(small, large, barrier, growths):
     barrier.wait()
     before = proportional_megabytes()
     barrier.wait()
-    loaded = ts.load(large)
+    loaded = ts.load(large, mmap=True)
     loaded(*example())
     barrier.wait()
     growths.put(proportional_megabytes() - before)
@@ -55,9 +55,9 @@ def negate(x):
     return -x
 
 
-def load_seconds(path):
+def load_seconds(path, mmap):
     start = time.perf_counter()
-    ts.load(path)
+    ts.load(path, mmap=mmap)
     return time.perf_counter() - start
 
 
@@ -80,8 +80,9 @@ def main():
         ts.compile(negate, [(1.0,)]).save(small)
         ts.compile(Stack(), [example()]).save(large)
         print(f"archive: {large.stat().st_size / 1e6:.0f} MB")
-        seconds = statistics.median(load_seconds(large) for _ in range(LOADS))
-        print(f"load, checksums included: {seconds:.3f} s")
+        for mmap in (False, True):
+            seconds = statistics.median(load_seconds(large, mmap) for _ in range(LOADS))
+            print(f"load with mmap={mmap}, checksums included: {seconds:.3f} s")
         print(f"added by {PROCESSES} processes together: {shared_megabytes(small, large):.0f} MB")
 
 

@@ -67,7 +67,7 @@ class _Parser(Parser):
 
 
 def parse_module(text: str) -> ModuleOp:
-    parser = None
+    text, parser = text.removeprefix("\N{BYTE ORDER MARK}"), None
     try:
         parser = _Parser(text)
         module = parser.parse_module()

@@ -1,6 +1,7 @@
 """Loads an archive. The compiler is imported only if the archive has no code to use."""
 
 import importlib.util
+import os
 import sys
 import warnings
 from dataclasses import replace
@@ -12,21 +13,26 @@ from tensorscript.archive.contents import Contents, MethodContents
 from tensorscript.archive.reading import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.compiled import Compiled
-from tensorscript.ir.errors import ArchiveError, Error
+from tensorscript.ir.errors import ArchiveError, ArgumentError, Error
 from tensorscript.targets import backend_for, best_build, is_current, split_device
 
 
-def load(path: Source, device: str | None = None, native: bool = True) -> Any:
+def load(
+    path: Source, device: str | None = None, native: bool = True, *, mmap: bool = False
+) -> Any:
     """Open an archive, from a path or a binary file object.
 
     It gives a `Compiled`, or a script if one was saved.
     `device` is "cpu", "cuda" or a GPU such as "cuda:1". By default, code for the processor is
     used if there is any that it runs.
     With `native=False`, the archive's code is ignored, and its IR is compiled anew.
+    With `mmap=True`, processes share the weights in the file, which must then stay as it is.
     """
     require_file(path, "read")
+    if mmap and not isinstance(path, str | os.PathLike):
+        raise ArgumentError("mmap=True needs a path, but got a file object")
     target = _target_of(device)
-    contents = read_archive(path)
+    contents = read_archive(path, mmap=mmap)
     if contents.script is not None:
         script = _script_of(contents, path)
         return script if target == "cpu" else tensorscript.compile(script, target=target)

@@ -8,11 +8,8 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO
+from typing import IO, cast
 
-import numpy as np
-
-from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.ir.errors import ArchiveError, ArgumentError
 
 ALIGNMENT = 64
@@ -30,6 +27,7 @@ _PADDING_FIELD = 0xD935
 _ZIP64_FIELD_BYTES = 20
 _UNIX = 3
 _PIECE_BYTES = 8 << 20
+_READ_BYTES = 256 << 10  # these stay in the cache between their two copies
 
 
 def require_file(source: object, action: str) -> None:
@@ -62,42 +60,44 @@ def write_entries(file: IO[bytes], entries: Mapping[str, Pieces]) -> None:
                     entry.write(piece)
 
 
-class Container:
-    """An archive's entries. A path is mapped into memory, and a file object is read."""
+def is_archive(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is there that starts as an archive does."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _starts_with_manifest(file.read(_LOCAL_HEADER.size + len(MANIFEST)))
 
-    def __init__(self, source: Source) -> None:
+
+def _starts_with_manifest(data: bytes | memoryview) -> bool:
+    name = data[_LOCAL_HEADER.size :][: len(MANIFEST)]
+    return data[: len(_MAGIC)] == _MAGIC and name == MANIFEST.encode()
+
+
+class Container:
+    """An archive's entries, in a writable copy of its file or in a read-only map of it."""
+
+    def __init__(self, source: Source, *, is_mapped: bool = False) -> None:
         if isinstance(source, str | os.PathLike):
             with open(source, "rb") as file:
-                self._open(file, _mapped(file))
+                memory = (is_mapped and _mapped(file)) or _copied(file)
         else:
-            self._open(source, None)
-
-    def _open(self, file: IO[bytes], mapped: memoryview | None) -> None:
-        if mapped is None:
-            data = file.read()
-            file, mapped = io.BytesIO(data), aligned_copy(np.frombuffer(data, np.uint8)).data
-        self._bytes = mapped.toreadonly()
+            memory = _copied(source)
+        self._bytes = memoryview(memory)
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(cast(IO[bytes], memory)) as archive:
                 self._entries = {info.filename: info for info in archive.infolist()}
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, OverflowError):
             raise ArchiveError(self._why_unreadable()) from None
         if MANIFEST not in self._entries:
             raise ArchiveError(self._why_no_manifest())
 
-    def _starts_with_manifest(self) -> bool:
-        name = self._bytes[_LOCAL_HEADER.size :][: len(MANIFEST)]
-        return self._bytes[: len(_MAGIC)] == _MAGIC and name == MANIFEST.encode()
-
     def _why_unreadable(self) -> str:
-        if not self._bytes:
-            return "the file is empty"
-        if self._starts_with_manifest():
+        if _starts_with_manifest(self._bytes):
             return "the archive is truncated, or its directory is damaged"
         return "not a tensorscript archive: it is not a zip file"
 
     def _why_no_manifest(self) -> str:
-        if self._starts_with_manifest():
+        if _starts_with_manifest(self._bytes):
             return "the archive's directory is damaged"
         names = {name.rpartition("/")[2] for name in self._entries}
         if "constants.pkl" in names:
@@ -132,14 +132,29 @@ class Container:
         for first in range(start, start + size, _PIECE_BYTES):
             piece = self._bytes[first : min(first + _PIECE_BYTES, start + size)]
             yield piece
-            if isinstance(mapping, mmap.mmap):
+            if isinstance(mapping, mmap.mmap) and self._bytes.readonly:
                 before = first % mmap.PAGESIZE
                 with contextlib.suppress(OSError):  # the process has locked its memory
                     mapping.madvise(mmap.MADV_DONTNEED, first - before, before + len(piece))
 
 
-def _mapped(file: IO[bytes]) -> memoryview | None:
+def _mapped(file: IO[bytes]) -> mmap.mmap | None:
     try:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except (ValueError, OSError):  # an empty file, or a pipe
         return None
+
+
+def _copied(file: IO[bytes]) -> mmap.mmap:
+    """The rest of a file, in pages of its own. They grow by remapping, which copies nothing."""
+    memory = mmap.mmap(-1, _PIECE_BYTES, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # the kernel has no huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    while piece := file.read(_READ_BYTES):
+        if (needed := memory.tell() + len(piece)) > len(memory):
+            memory.resize(needed + needed // 4)
+        memory.write(piece)
+    if not memory.tell():
+        raise ArchiveError("the file is empty")
+    memory.resize(memory.tell())
+    return memory

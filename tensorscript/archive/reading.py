@@ -21,7 +21,6 @@ from tensorscript.archive.contents import (
     Weight,
 )
 from tensorscript.archive.tensor_file import TensorReader
-from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.errors import ArchiveError
 from tensorscript.ir.schema import Signature
@@ -31,9 +30,10 @@ from tensorscript.ir.spec_json import from_json
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
-def read_archive(source: Source) -> Contents:
+def read_archive(source: Source, *, mmap: bool = False) -> Contents:
+    """With `mmap`, the weights are views of the file, which must then stay as it is."""
     try:
-        container = Container(source)
+        container = Container(source, is_mapped=mmap)
         return _Reader(container, _manifest_of(container)).contents()
     except ArchiveError as error:
         raise ArchiveError(f"{name_of(source)}: {error}") from None
@@ -107,8 +107,8 @@ class _Reader:
         return Contents(methods, state, files, script)
 
     def _state(self, data: dict[str, Any]) -> list[Any]:
-        stored = [self._tensors.get(reference) for reference in data["storages"]]
-        return flat_values.decode(data, [aligned_copy(it.view(np.uint8)) for it in stored])
+        stored = [self._tensors.take(reference) for reference in data["storages"]]
+        return flat_values.decode(data, [it.view(np.uint8) for it in stored])
 
     def _method(self, data: dict[str, Any]) -> MethodContents:
         weights = data["weights"].items()

@@ -5,10 +5,12 @@ neither map a file that lies inside another nor align what it writes.
 """
 
 import hashlib
+import itertools
 import json
 import math
+import re
 import struct
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ from tensorscript.backends.runtime.memory import address_of, aligned_copy
 from tensorscript.ir.dtypes import DTYPES, numpy_dtype
 
 _HEADER_LENGTH = struct.Struct("<Q")
+_LONGEST_HEADER = 100_000_000  # the format's limit
 
 
 def _code_of(dtype: np.dtype[Any]) -> str:
@@ -70,8 +73,18 @@ class TensorWriter:
         return self._size - int(self._header[reference["tensor"]]["data_offsets"][0])
 
 
+def has_our_names(file: IO[bytes]) -> bool:
+    """Whether it is a file of weights whose tensors are named as `TensorWriter` names them."""
+    length = int.from_bytes(file.read(_HEADER_LENGTH.size), "little")
+    try:
+        header = json.loads(file.read(min(length, _LONGEST_HEADER)))
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(header, dict) and all(re.fullmatch(r"(padding\.)?\d+", it) for it in header)
+
+
 class TensorReader:
-    """Gives read-only views of the file's own bytes. A malformed file raises ValueError."""
+    """Gives views of the file's own bytes. A malformed file raises ValueError."""
 
     def __init__(self, data: memoryview) -> None:
         length = int.from_bytes(data[: _HEADER_LENGTH.size], "little")
@@ -82,8 +95,24 @@ class TensorReader:
         self._data = np.frombuffer(rest[length:], np.uint8)
         if address_of(self._data) % ALIGNMENT:  # another zip tool has moved the entry
             self._data = aligned_copy(self._data)
+        spans = sorted(it["data_offsets"] for it in self._header.values() if "data_offsets" in it)
+        if any(first[1] > second[0] for first, second in itertools.pairwise(spans)):
+            raise ValueError("two tensors overlap in the file of weights")
+        self._given: set[str] = set()
 
     def get(self, reference: dict[str, Any]) -> NDArray[Any]:
+        """A read-only array."""
+        values = self._view(reference)
+        values.flags.writeable = False
+        return values
+
+    def take(self, reference: dict[str, Any]) -> NDArray[Any]:
+        """An array to write, after the last `get`. It is a copy only if its bytes are shared."""
+        is_shared = reference["tensor"] in self._given
+        values = self._view(reference)
+        return aligned_copy(values) if is_shared or not values.flags.writeable else values
+
+    def _view(self, reference: dict[str, Any]) -> NDArray[Any]:
         name, shape = reference["tensor"], reference["shape"]
         dtype = numpy_dtype(_DTYPE_OF[self._header[name]["dtype"]])
         start, end = self._header[name]["data_offsets"]
@@ -91,4 +120,5 @@ class TensorReader:
             raise ValueError(f"tensor {name} lies outside the file of weights, or is not aligned")
         if math.prod(map(int, shape)) * dtype.itemsize != end - start:
             raise ValueError(f"tensor {name} has {end - start} bytes, but the shape {shape}")
+        self._given.add(name)
         return self._data[start:end].view(dtype).reshape(shape)

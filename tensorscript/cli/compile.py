@@ -7,7 +7,7 @@ from typing import Any
 import tensorscript as ts
 from tensorscript.cli import programs
 from tensorscript.cli.archives import inspected
-from tensorscript.cli.failures import UsageError
+from tensorscript.cli.failures import UsageError, require_new_output
 from tensorscript.targets import BACKENDS
 
 SUMMARY = "build an archive of native code, or a library for C and C++"
@@ -58,6 +58,7 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError("give -o FILE" + ("" if options.extra_file else " or --library DIR"))
     if options.name and not options.library:
         raise UsageError("--name is for --library")
+    require_new_output(options.output, [*programs.input_files(options), *options.extra_file])
     extra_files = {path.name: path.read_bytes() for path in options.extra_file}
     if len(extra_files) < len(options.extra_file):
         raise UsageError("two extra files have the same name")

@@ -6,7 +6,7 @@ from typing import Any
 import tensorscript as ts
 from tensorscript.cli import programs
 from tensorscript.cli.archives import inspected, method_named
-from tensorscript.cli.failures import UsageError
+from tensorscript.cli.failures import UsageError, require_new_output
 
 SUMMARY = "write a program or an archive as an ONNX model"
 EPILOG = f"""\
@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    require_new_output(options.output, programs.input_files(options))
     ts.export_onnx(
         **_program(options),
         path=options.output,

@@ -1,8 +1,9 @@
 """The two ways in which a command fails by the user's mistake."""
 
+import os
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from tensorscript.ir.errors import Error, SourcePlace
 
@@ -13,6 +14,14 @@ class UsageError(Exception):
 
 class InputError(Error):
     """A fault in the program or its input. The exit status is 1."""
+
+
+def require_new_output(output: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Refuse to write a file that the command reads, under any of its names."""
+    for path in inputs:
+        with suppress(OSError, ValueError):  # one of the two is no file
+            if output and os.path.samefile(output, path):
+                raise InputError(f"the output {output} would replace the input {path}")
 
 
 @contextmanager

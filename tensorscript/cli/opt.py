@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import tensorscript as ts
-from tensorscript.cli.failures import InputError
+from tensorscript.cli.failures import InputError, require_new_output
 from tensorscript.files import replacing
 
 SUMMARY = "run passes on IR text"
@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    require_new_output(options.output, [options.file if options.file != "-" else "/dev/stdin"])
     data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
     try:
         graph = ts.Graph.parse(data.decode())

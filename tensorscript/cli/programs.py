@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.cli.failures import InputError, UsageError, users_code
-from tensorscript.cli.values import ArrayType, Input, as_tensor
+from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
 from tensorscript.ir.inference import is_module
 
 HELP = """\
@@ -50,10 +50,18 @@ def configure(parser: argparse.ArgumentParser, *, archives: bool) -> None:
 
 def names_archive(options: argparse.Namespace) -> bool:
     text = options.program
-    is_archive = text.endswith(".tsa") or (Path(text).is_file() and not text.endswith(".py"))
+    is_archive = text.lower().endswith(".tsa") or (
+        Path(text).is_file() and not text.endswith(".py")
+    )
     if is_archive and (options.examples or options.input):
         raise UsageError("an archive has its own signatures: give no --examples or --input")
     return bool(is_archive)
+
+
+def input_files(options: argparse.Namespace) -> list[str]:
+    """The texts among the options that may name a file."""
+    arrays = [split_library(text)[1] for text in options.input]
+    return [options.program, options.program.rpartition(":")[0], *arrays]
 
 
 def subject_of(options: argparse.Namespace, *, needs_examples: bool = True) -> Subject:

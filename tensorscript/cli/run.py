@@ -2,7 +2,9 @@
 
 import argparse
 import enum
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,14 @@ from numpy.typing import NDArray
 
 import tensorscript as ts
 from tensorscript.cli.archives import method_named
-from tensorscript.cli.failures import InputError, UsageError, users_code
+from tensorscript.cli.failures import InputError, UsageError, require_new_output, users_code
 from tensorscript.cli.reports import json_text, output_aside
-from tensorscript.cli.values import literal, read_array
+from tensorscript.cli.values import literal, names_array, read_array
 from tensorscript.files import replacing
 from tensorscript.ir import specs
-from tensorscript.ir.marshal import is_torch_tensor, object_fields
+from tensorscript.ir.elements import array_of
+from tensorscript.ir.marshal import Marshal, Mismatch, is_torch_tensor, object_fields
+from tensorscript.ir.names import TUPLE
 from tensorscript.ir.schema import Signature
 from tensorscript.ir.spec_json import Unresolved
 
@@ -49,18 +53,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if options.output and not options.output.endswith((".npz", ".npy")):
+    if options.output and not options.output.lower().endswith((".npz", ".npy")):
         raise UsageError("the output must be a .npz or .npy file")
+    after_names = (text.partition("=")[2] for text in options.arguments)
+    require_new_output(options.output, [options.archive, *options.arguments, *after_names])
     loaded = ts.load(options.archive, native=not options.no_native)
     method = method_named(loaded.methods, options.method)
     args, kwargs = _arguments(method.schema, options.arguments)
     with users_code("the program"), output_aside(options.json):
         result = method(*args, **kwargs)
     if options.output:
-        _save(dict(_arrays(result, "result")), options.output)
+        _save({name: np.asarray(it) for name, it in _named_parts(result).items()}, options.output)
     elif options.json:
-        parts = _arrays(result, "result")
-        print(json_text({name: values.tolist() for name, values in parts}))
+        parts = _named_parts(result).items()
+        print(json_text({name: it.tolist() if hasattr(it, "dtype") else it for name, it in parts}))
     else:
         print(result)
     return 0
@@ -83,19 +89,56 @@ def _value(text: str, spec: specs.Spec) -> Any:
     """Text has no types, so the parameter's type settles what it could mean."""
     if spec == specs.TEXT:
         return text
-    for option in specs.options_of(spec):
-        if isinstance(option, specs.Constant) and _member_name(option.value) == text:
-            return option.value
     try:
-        value = read_array(text) if text.endswith(".npy") else literal(text)
+        value = read_array(text) if names_array(text) else literal(text)
     except ValueError:
-        return text
-    if spec == specs.FLOAT and type(value) is int:
-        return literal(f"{value}.0")
-    if not isinstance(spec, specs.Tensor):
-        return value
-    array = value if isinstance(value, np.ndarray) else _array_from(value, spec.dtype)
-    return array[()] if spec.kind == "scalar" else array
+        value = text
+    return _typed(value, spec)
+
+
+def _typed(value: Any, spec: specs.Spec) -> Any:
+    """The value as one of this type. If it cannot be, it is left for the call to refuse."""
+    spec = specs.content_of(spec)
+    if isinstance(spec, specs.Union):
+        return _as_an_option(value, spec)
+    if (tensor := specs.as_one_tensor(spec)) is not None:
+        array = value if isinstance(value, np.ndarray) else _array_from(value, tensor.dtype)
+        return array[()] if tensor.kind == "scalar" else array
+    match spec, value:
+        case specs.Constant(), str() if _member_name(spec.value) == value:
+            return spec.value
+        case specs.Number(name="float"), int() if type(value) is int:
+            return float(str(value))  # too large an int becomes infinity, as its digits would
+        case specs.Complex(), int() | float():
+            return complex(_typed(value, specs.FLOAT))
+        case specs.List(), list() | tuple():
+            items = [_typed(item, spec.item) for item in value]
+            return tuple(items) if spec.cls == TUPLE else items
+        case specs.Tuple(), list() | tuple() if len(value) == len(spec.items):
+            return tuple(map(_typed, value, spec.items))
+        case specs.Record(container="list"), list() | tuple() if len(value) == len(spec.fields):
+            return list(map(_typed, value, spec.fields))
+        case specs.Record(container="dict"), dict():
+            fields = dict(zip(spec.keys, spec.fields, strict=True))
+            return {key: _typed(item, fields.get(key, specs.NEVER)) for key, item in value.items()}
+        case specs.Dict(), dict():
+            return {_typed(k, spec.key): _typed(item, spec.value) for k, item in value.items()}
+        case specs.Dict(), set():
+            return {_typed(key, spec.key) for key in value}
+    return value
+
+
+def _as_an_option(value: Any, spec: specs.Union) -> Any:
+    """The value as it is written if that fits, and else as the first option that it can be."""
+    readings = [value]
+    for option in spec.options:
+        with suppress(InputError):
+            readings.append(_typed(value, option))
+    for reading in readings:
+        with suppress(Mismatch):
+            Marshal(arrays_for_tensors=True).flatten(spec, reading)
+            return reading
+    return value
 
 
 def _member_name(value: Any) -> str | None:
@@ -107,25 +150,42 @@ def _array_from(value: Any, dtype: str) -> NDArray[Any]:
         array = np.array(value, dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{value!r:.60} is not an array of {dtype}: {error}") from None
-    if np.array(value).dtype.kind not in "biuf" or not (
-        array.dtype.kind == "f" or np.array_equal(array, value)
+    if np.array(value).dtype.kind not in "biufc" or not (
+        array.dtype.kind in "fc" or np.array_equal(array, value)
     ):
         raise InputError(f"{value!r:.60} is not an array of {dtype}")
     return array
 
 
-def _arrays(value: Any, path: str) -> Iterator[tuple[str, NDArray[Any]]]:
+def _named_parts(result: Any) -> dict[str, Any]:
+    """Of the parts whose paths are spelled alike, the second has "#2" after its name."""
+    parts, named = list(_plain_parts(result, "result")), {}
+    paths = {path for path, _ in parts}
+    for path, values in parts:
+        numbered = (f"{path}#{number}" for number in itertools.count(2))
+        free = (name for name in numbered if name not in named and name not in paths)
+        named[next(free) if path in named else path] = values
+    return named
+
+
+def _plain_parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each array, number, string and list of numbers, with its path."""
+    if is_torch_tensor(value):
+        value = array_of(value)
+    if isinstance(value, np.ndarray) and value.dtype.name == "bfloat16":
+        value = value.astype("float32")
     if isinstance(value, set | frozenset):
         value = sorted(value, key=repr)
     is_number_list = isinstance(value, list) and all(type(v) in (bool, int, float) for v in value)
     is_plain = type(value) in specs.SCALARS or isinstance(value, np.ndarray | np.generic | bytes)
-    if is_number_list or is_plain or is_torch_tensor(value):
-        yield path, np.asarray(value)
+    if is_number_list or is_plain:
+        yield path, value
     elif (name := _member_name(value)) is not None:
-        yield path, np.asarray(name)
+        yield path, name
     elif value is not None:
         for key, item in _parts(value).items():
-            yield from _arrays(item, f"{path}.{key}")
+            # A zip file ends a name at a null character.
+            yield from _plain_parts(item, f"{path}.{key}".replace("\0", "\\0"))
 
 
 def _parts(value: Any) -> dict[Any, Any]:
@@ -137,10 +197,10 @@ def _parts(value: Any) -> dict[Any, Any]:
 
 
 def _save(arrays: dict[str, NDArray[Any]], path: str) -> None:
-    if path.endswith(".npy") and len(arrays) != 1:
+    if names_array(path) and len(arrays) != 1:
         raise InputError(f"the result has {len(arrays)} parts, so it needs a .npz file")
     with replacing(path) as file:
-        if path.endswith(".npy"):
+        if names_array(path):
             np.save(file, next(iter(arrays.values())), allow_pickle=False)
         else:
             np.savez(file, allow_pickle=False, **arrays)

@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if options.program.endswith(".onnx"):
+    if options.program.lower().endswith(".onnx"):
         print(_model_text(options))
     elif not programs.names_archive(options):
         if options.view == "json" or options.method:
@@ -94,7 +94,7 @@ def _view_of(graph: "Graph", view: str) -> str:
 
 
 def _listing(path: str) -> dict[str, Any]:
-    contents = read_archive(path)
+    contents = read_archive(path, mmap=True)
     state = next(iter(contents.methods.values())).signature.state
     return {
         "kind": "compiled" if contents.script is None else "script",

@@ -15,7 +15,8 @@ from tensorscript.ir.dtypes import DTYPES, FLOATS
 
 _ARRAY_TYPE = re.compile(r"(\w+)\[(.*)\]")
 _DIMENSION = re.compile(r"(?P<fixed>\d{1,18})|(?P<name>[A-Za-z_]\w*|\?)(?:=(?P<size>\d{1,18}))?")
-_LIBRARY = re.compile(r"(?:(torch|numpy):)?(.*)", re.DOTALL)
+_NAMED = {"nan": math.nan, "inf": math.inf, "infinity": math.inf}
+_NAMED |= {"true": True, "false": False}
 _DYNAMIC_SIZE = 8
 _MOST_AXES, _MOST_ELEMENTS = 64, 2**30
 
@@ -29,12 +30,29 @@ def read_array(path: str) -> NDArray[Any]:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
+def names_array(text: str) -> bool:
+    return text.lower().endswith(".npy")
+
+
+class _NamedValues(ast.NodeTransformer):
+    """Makes constants of the names that Python, NumPy and JSON print for values."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_NAMED[node.id.lower()]) if node.id.lower() in _NAMED else node
+
+
 def literal(text: str) -> Any:
-    """Raises ValueError for text that is neither a Python literal, `inf` nor `nan`."""
+    """A Python literal, which may hold `inf` and `nan`. Other text raises ValueError."""
     try:
-        return ast.literal_eval(text)
+        return ast.literal_eval(_NamedValues().visit(ast.parse(text.strip(), mode="eval")))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return float(text)
+
+
+def split_library(text: str) -> tuple[str | None, str]:
+    """The library that an `--input` starts with, if any, and the rest."""
+    library, colon, rest = text.partition(":")
+    return (library, rest) if colon and library in ("torch", "numpy") else (None, text)
 
 
 @dataclass(frozen=True)
@@ -77,10 +95,8 @@ class Input:
 
     @classmethod
     def parse(cls, text: str) -> "Input":
-        found = _LIBRARY.fullmatch(text)
-        assert found is not None
-        library, rest = found.groups()
-        if rest.endswith(".npy"):
+        library, rest = split_library(text)
+        if names_array(rest):
             return cls(read_array(rest), library, {})
         if array_type := _ARRAY_TYPE.fullmatch(rest):
             sizes: dict[str, int] = {}

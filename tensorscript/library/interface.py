@@ -11,7 +11,7 @@ from tensorscript.ir.types import ListType
 from tensorscript.library.c_text import Names, comment, identifier, word
 from tensorscript.library.c_types import CType, CTypes, LeafUse, Site, Tables
 
-_OWN_NAMES = ("model", "error", "open", "close", "free", "H")
+_OWN_NAMES = ("model", "error", "open", "open_mapped", "close", "free", "H")
 _HEADER = """\
 // The C interface of lib{name}.so, written by tensorscript.
 //
@@ -39,8 +39,11 @@ typedef struct {{
     int line;
 }} {name}_error;
 
-// `weights` is a path, or NULL for the file beside the library.
+// `weights` is a path, or NULL for the file beside the library. A process's models share one
+// copy of it.
 {name}_error *{name}_open(const char *weights, {name}_model **model);
+// Maps the file, so that processes share it too. It must stay as it is until the model is closed.
+{name}_error *{name}_open_mapped(const char *weights, {name}_model **model);
 void {name}_close({name}_model *model);
 // Frees an error, or a result with all that it points to. Either may outlive its model.
 void {name}_free(const void *error_or_result);

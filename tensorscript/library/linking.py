@@ -6,13 +6,14 @@ import re
 import shlex
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
-from tensorscript.archive.container import Pieces
 from tensorscript.archive.contents import Contents, MethodContents
+from tensorscript.archive.tensor_file import has_our_names
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.files import replacing
+from tensorscript.files import replacing_all, require_replaceable
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.library.c_text import identifier
 from tensorscript.library.interface import Interface
@@ -24,6 +25,8 @@ _HOST = Path(__file__).with_name("host")
 _FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-fno-strict-aliasing", "-fvisibility=hidden", "-shared")
 # A result that TVM holds is freed by the library's code, so that is never unloaded.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,noexecstack", "-pthread", "-lm", "-ldl")
+# Every library holds this text, from host/weights.c.
+_HOST_MESSAGE = b"is damaged, or is not this library's weights"
 _CMAKE = """\
 # Written by tensorscript. With this folder in CMAKE_PREFIX_PATH:
 #   find_package({name} CONFIG REQUIRED)
@@ -56,18 +59,26 @@ def write_library(contents: Contents, folder: str | os.PathLike[str], name: str 
         )
     interface = Interface(name, contents.methods)
     sources = Sources(interface, codes, contents.state)
-    files: dict[str, Pieces] = {
-        f"lib{name}.so": [_linked(interface, sources, architectures.pop())],
-        sources.weights_name: sources.weights,
-        f"{name}.h": [interface.header.encode()],
-        f"{name}Config.cmake": [_CMAKE.format(name=name, weights=sources.weights_name).encode()],
+    cmake = _CMAKE.format(name=name, weights=sources.weights_name)
+    recognisers: dict[str, Callable[[IO[bytes]], bool]] = {
+        f"lib{name}.so": lambda file: _HOST_MESSAGE in file.read(),
+        sources.weights_name: has_our_names,
+        f"{name}.h": _is_generated,
+        f"{name}Config.cmake": _is_generated,
     }
+    for file_name, is_ours in recognisers.items():
+        require_replaceable(folder / file_name, is_ours)
+    code = _linked(interface, sources, architectures.pop())
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        for file_name, pieces in files.items():
-            file = stack.enter_context(replacing(folder / file_name))
-            file.writelines(pieces)
-            file.flush()
+    with replacing_all([folder / it for it in recognisers]) as (library, weights, header, config):
+        library.write(code)
+        weights.writelines(sources.weights)
+        header.write(interface.header.encode())
+        config.write(cmake.encode())
+
+
+def _is_generated(file: IO[bytes]) -> bool:
+    return b"written by tensorscript." in file.readline().lower()
 
 
 def _codes_of(method: MethodContents) -> list[NativeCode]:

@@ -21,7 +21,11 @@ _FUNCTIONS = """
 #pragma GCC visibility push(default)
 
 {name}_error *{name}_open(const char *weights, {name}_model **model) {{
-    return ({name}_error *)open_model(&program, weights, (Model **)model);
+    return ({name}_error *)open_model(&program, weights, false, (Model **)model);
+}}
+
+{name}_error *{name}_open_mapped(const char *weights, {name}_model **model) {{
+    return ({name}_error *)open_model(&program, weights, true, (Model **)model);
 }}
 
 void {name}_close({name}_model *model) {{ close_model((Model *)model); }}

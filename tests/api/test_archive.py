@@ -1,6 +1,5 @@
 import errno
 import io
-import mmap
 import platform
 import shutil
 import zipfile
@@ -135,11 +134,11 @@ def test_a_weight_is_stored_once(tmp_path):
 
 
 def test_weights_are_aligned_views_of_the_mapped_file(projection_archive):
-    (build,) = read_archive(projection_archive).methods["forward"].builds
+    (build,) = read_archive(projection_archive, mmap=True).methods["forward"].builds
     owner = largest = max(build.code.constants.values(), key=np.size)
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
+    assert owner.obj.size() == projection_archive.stat().st_size
     assert largest.ctypes.data % 64 == 0
 
 

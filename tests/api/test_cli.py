@@ -39,6 +39,13 @@ def noisy(x):
     print("noise")
     return x * 2, len(x)
 
+def alike(x):
+    return {1: x, "1": x + 1, "1#2": x + 2, "a": {"b": x + 3}, "a.b": x + 4}
+
+def nested(items: list[float], pair: tuple[float, float], scale: float | None, x):
+    return sum(items) + pair[0], scale, x
+
+nested_calls = [([0.5], (0.5, 0.5), 0.5, torch.ones(2))]
 not_examples = [1, 2]
 """
 
@@ -218,3 +225,53 @@ def test_an_error_while_importing_shows_its_line(cli):
 def test_a_fault_in_a_run_gets_a_message(cli, halving_archive, arguments, message):
     Path("text.npy").write_text("1 2 3")
     assert message in cli("run", halving_archive, *arguments, status=1)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile cli_model.py:alike --input 1 -o cli_model.py",
+        "compile cli_model:alike --input 1 -o link_to_source",
+        "export cli_model.py:noisy --input numpy:x.npy -o x.npy",
+        "compile a.tsa -o link_to_archive",
+        "compile a.tsa --extra-file x.npy -o ./x.npy",
+        "export a.tsa -o a.tsa",
+        "run a.tsa x=x.npy 0.5 -o x.npy",
+        "opt a.mlir -o a.mlir",
+    ],
+)
+def test_no_command_replaces_its_input(cli, halving_archive, command):
+    Path("a.tsa").write_bytes(halving_archive.read_bytes())
+    Path("a.mlir").write_text(cli("show", "a.tsa", "--graph"))
+    Path("link_to_source").symlink_to("cli_model.py")
+    Path("link_to_archive").symlink_to("a.tsa")
+    np.save("x.npy", np.ones(3))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    message = cli(*command.split(), status=1)
+    assert "would replace the input" in message or "is Python source" in message
+    assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
+
+
+def test_results_whose_names_collide_are_all_given(cli):
+    cli("compile", "cli_model.py:alike", "--input", "1", "-o", "a.tsa")
+    names = ["result.1", "result.1#3", "result.1#2", "result.a.b", "result.a.b#2"]
+    assert json.loads(cli("run", "a.tsa", "0", "--json")) == {n: i for i, n in enumerate(names)}
+    cli("run", "a.tsa", "0", "-o", "OUT.NPZ")
+    assert [np.load("OUT.NPZ")[name] for name in names] == [0, 1, 2, 3, 4]
+
+
+def test_arguments_are_read_by_their_types_at_any_depth(cli):
+    cli("compile", "cli_model.py:nested", "--examples", "nested_calls", "-o", "a.tsa")
+    found = json.loads(cli("run", "a.tsa", "[1, 2]", "[4, 5]", "2", "[-inf, nan]", "--json"))
+    assert found == {"result.0": 7.0, "result.1": 2.0, "result.2": ["-inf", "nan"]}
+    with open("X.NPY", "wb") as file:
+        np.save(file, np.ones(2, np.float32))
+    found = json.loads(cli("run", "a.tsa", "[NaN]", "(4, 5)", "None", "X.NPY", "--json"))
+    assert found == {"result.0": "nan", "result.2": [1, 1]}
+    assert "float32, (2)" in cli("show", "cli_model.py:noisy", "--input", "X.NPY", "--schema")
+
+
+def test_ir_text_may_come_from_windows(cli, halving_archive):
+    text = cli("show", halving_archive, "--graph")
+    Path("a.mlir").write_text(text, "utf-8-sig", newline="\r\n")
+    assert cli("opt", "a.mlir") == text

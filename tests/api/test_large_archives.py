@@ -31,7 +31,7 @@ def kilobytes_of_the_file():
     return found.values()
 
 def serve():
-    loaded = ts.load("a.tsa")
+    loaded = ts.load("a.tsa", mmap=True)
     total = loaded(np.ones(2048, np.float32)).sum(dtype=float)
     everyone.wait()
     os.write(1, "{} {} {}\\n".format(total, *kilobytes_of_the_file()).encode())
@@ -78,7 +78,7 @@ def test_weights_may_lie_past_four_gigabytes(tmp_path, monkeypatch):
     tables, path = Tables(), tmp_path / "a.tsa"
     ts.compile(tables, [(0,)]).save(path)
     assert path.stat().st_size > 2**32
-    loaded = ts.load(path)
+    loaded = ts.load(path, mmap=True)
     path.unlink()
     assert [loaded(0), loaded(-1)] == [tables(0), tables(-1)]
 

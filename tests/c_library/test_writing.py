@@ -26,6 +26,24 @@ int main(void) {
     return 0;
 }
 """
+OVERWRITER = """
+#include <stdio.h>
+#include "table.h"
+
+int main(int count, char **paths) {
+    table_model *first, *second, *mapped, *third;
+    if (count != 2 || table_open(NULL, &first) || table_open(paths[1], &second)) return 1;
+    if (table_open_mapped(NULL, &mapped)) return 1;
+    table_close(first);
+    FILE *file = fopen(paths[1], "r+");
+    for (int i = 0; i < 40000; i++) fputc(0, file);
+    fclose(file);
+    double kept, changed;
+    if (table_forward(second, 4000, &kept) || table_forward(mapped, 4000, &changed)) return 1;
+    printf("%g %g %s\\n", kept, changed, table_open(NULL, &third)->type);
+    return 0;
+}
+"""
 
 
 class Awkward:
@@ -47,6 +65,13 @@ def append_to(items):
 @pytest.fixture(scope="module")
 def totalling():
     return ts.compile(total, [(np.ones(2),), (np.ones(3),)])
+
+
+@pytest.fixture(scope="module")
+def total_library(totalling, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries") / "total"
+    totalling.save_library(folder)
+    return folder
 
 
 @pytest.mark.slow
@@ -99,3 +124,30 @@ def test_without_a_compiler_nothing_is_written(totalling, tmp_path, monkeypatch,
     with pytest.raises(ts.Error, match=f"{message}.*install one, or set CC"):
         totalling.save_library(tmp_path / "total")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "name", ["total.h", "totalConfig.cmake", "total.safetensors", "libtotal.so"]
+)
+def test_a_file_of_the_users_is_not_replaced(totalling, total_library, tmp_path, name):
+    folder = shutil.copytree(total_library, tmp_path / "total")
+    header = b'{"weight":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}}'
+    (folder / name).write_bytes(len(header).to_bytes(8, "little") + header)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(FileExistsError, match=f"did not write this file.*{name}"):
+        totalling.save_library(folder)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_library_replaces_its_own_files(totalling, total_library):
+    before = (total_library / "total.h").stat().st_ino
+    totalling.save_library(total_library)
+    assert (total_library / "total.h").stat().st_ino != before
+
+
+def test_only_a_mapped_model_depends_on_its_file(tmp_path):
+    table = np.arange(5000.0)
+    ts.compile(lambda i: float(table[i]), [(0,)]).save_library(tmp_path / "table")
+    (tmp_path / "caller.c").write_text(OVERWRITER)
+    caller = build_caller(tmp_path / "caller.c", tmp_path / "table")
+    assert run(caller, tmp_path / "table/table.safetensors").stdout == "4000 0 ArchiveError\n"

@@ -105,7 +105,8 @@ void keep_state(Call *call, const Program *program, Word *row, Word *ring);
 
 // The rest.
 
-Error *map_weights(const Program *program, const char *path, char **weights);
+Error *open_weights(const Program *program, const char *path, bool is_mapped, char **weights);
+void close_weights(const Program *program, char *weights);
 bool processor_has(const char *feature);
 int encode_utf8(int32_t point, char *bytes);         // gives the number of bytes
 int decode_utf8(const char *bytes, int32_t *point);  // the same, or 0 if they are invalid

@@ -1,11 +1,10 @@
-// A model: the mapped weights, one state, and a context for each method.
+// A model: the weights, one state, and a context for each method.
 
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "host.h"
 
@@ -71,13 +70,13 @@ static Error *start_runner(Runner *runner, const Method *method, const char *wei
     return NULL;
 }
 
-Error *open_model(const Program *program, const char *weights, Model **opened) {
+Error *open_model(const Program *program, const char *weights, bool is_mapped, Model **opened) {
     Model *model = *opened = calloc(1, sizeof *model + program->method_count * sizeof(Runner));
     if (!model) return &NO_MEMORY;
     model->program = program;
     pthread_mutex_init(&model->lock, NULL);
     start_ring(model->kept.header);
-    Error *error = map_weights(program, weights, &model->weights);
+    Error *error = open_weights(program, weights, is_mapped, &model->weights);
     for (int i = 0; !error && i < program->method_count; i++)
         error = start_runner(model->runners + i, program->methods + i, model->weights);
     if (!error && !load_state(program, model->weights, model->kept.header, &model->state))
@@ -98,7 +97,7 @@ void close_model(Model *model) {
     }
     empty_ring(model->kept.header);
     free_answer(model->state);
-    if (model->weights) munmap(model->weights, model->program->weights_bytes);
+    if (model->weights) close_weights(model->program, model->weights);
     pthread_mutex_destroy(&model->lock);
     free(model);
 }

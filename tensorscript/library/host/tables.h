@@ -105,7 +105,7 @@ typedef struct {
 
 typedef struct Model Model;
 
-Error *open_model(const Program *program, const char *weights, Model **model);
+Error *open_model(const Program *program, const char *weights, bool is_mapped, Model **model);
 void close_model(Model *model);
 void free_answer(const void *answer);
 Error *call_from_c(Model *model, const Method *method, const void *arguments, void *result);

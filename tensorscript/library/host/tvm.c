@@ -292,7 +292,7 @@ static Error *shared_model(const Program *program, Model **model) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static Model *opened;
     pthread_mutex_lock(&lock);
-    Error *error = opened ? NULL : open_model(program, NULL, &opened);
+    Error *error = opened ? NULL : open_model(program, NULL, false, &opened);
     *model = opened;
     pthread_mutex_unlock(&lock);
     return error;

@@ -69,6 +69,10 @@ def _item(op: ops.ItemOp, x: Array) -> Any:
     return (x.astype("int64") if x.dtype == "uint64" else x).item()
 
 
+def _stride(op: ops.StrideOp, x: Array | None, dense: int) -> int:
+    return dense if x is None else x.strides[op.axis.data] // x.itemsize
+
+
 def _overflows(op: ops.OverflowsOp, lhs: int, rhs: int) -> bool:
     return not INT_MIN <= getattr(operator, op.operation.data)(lhs, rhs) <= INT_MAX
 
@@ -194,6 +198,8 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.CopyOp: lambda op, x: x.copy(),
     ops.ConcatOp: lambda op, *parts: _fresh(np.concatenate(parts, op.axis.data), op),
     ops.SizeOp: lambda op, x: 0 if x is None else x.shape[op.axis.data],
+    ops.StrideOp: _stride,
+    ops.IsReadOnlyOp: lambda op, x: x is not None and not x.flags.writeable,
     ops.ItemOp: _item,
     ops.OverflowsOp: _overflows,
     ops.SelectOp: lambda op, x, index: x[_at(op.axis.data, index)],

@@ -18,7 +18,7 @@ from tensorscript.backends.runtime.crossing import Crossing
 from tensorscript.backends.runtime.hooks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
-from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
 
 
@@ -128,9 +128,9 @@ class NativeRunner:
     def failure(self, status: int, frame: Frame, crossing: Crossing) -> BaseException:
         crossing.write_back()
         if status == Status.OUT_OF_MEMORY:
-            return MemoryError("the program asked for more memory than there is")
+            return MemoryLimitError()
         if status == Status.TOO_DEEP:
-            return RecursionError("maximum recursion depth exceeded")
+            return RecursionLimitError()
         if status == Status.STOPPED:
             return frame.hooks.errors.pop()
         check = self.code.metadata["checks"][status - Status.FIRST_CHECK]

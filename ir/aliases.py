@@ -51,7 +51,7 @@ class AliasDb:
             for region in op.regions:
                 position = self._number(region.block.ops, position)
             self.spans[op] = start, position
-            if isinstance(op, ops.EffectOp):
+            if isinstance(op, ops.Op):
                 if op.WRITES or isinstance(op, ops.CallOp | ops.PythonCallOp):
                     self._writes.append(op)
                 elif isinstance(op, ops.CheckOp):

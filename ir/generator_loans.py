@@ -139,7 +139,7 @@ class CrossingGenerators:
     """The generators that cross the boundary of one call."""
 
     def __init__(self) -> None:
-        self.loans: list[Loan] = []
+        self._loans: list[Loan] = []
         self._made: dict[int, tuple[Family, NDArray[Any], Any]] = {}
 
     def words_of(self, family: Family, generator: Any) -> NDArray[np.uint32]:
@@ -149,8 +149,12 @@ class CrossingGenerators:
             key = id(generator.bit_generator if family == "generator" else generator)
             loan = _BY_ENGINE.get(key) or _BY_ENGINE.setdefault(key, Loan(family, generator))
         loan.refresh()
-        self.loans.append(loan)
+        self._loans.append(loan)
         return loan.words
+
+    def lent_to(self, function: Callable[P, R]) -> Callable[P, R]:
+        """The function, run while it has the generators that have crossed."""
+        return lending(self._loans, function) if self._loans else function
 
     def generator_of(self, family: Family, words: NDArray[Any]) -> Any:
         """The generator that the words stand for, or a new one in their state."""

@@ -82,7 +82,7 @@ class _Liveness:
                 self._find_effects(region.block, writes)
             if not isinstance(op, ops.Op):
                 self._pending.append(op)
-            elif op.WRITES:
+            elif op.WRITES and not op.ORDERED:
                 writes.append(op)
             elif op.ORDERED or (isinstance(op, ops.LoopOp) and not op.is_counted()):
                 self._pending.append(op)

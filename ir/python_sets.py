@@ -1,0 +1,148 @@
+"""Reads the layout of one of Python's own sets, and makes a set that has a given layout.
+
+The order of a set depends on all that has happened to it, and Python has no way to ask for that
+or to repeat it. So this goes to the `PySetObject` that CPython's header declares.
+"""
+
+import ctypes
+import enum
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.ir import set_layout, specs
+from tensorscript.ir.set_layout import DUMMY, EMPTY, FEWEST_SLOTS, FINGER, HEADER, SIZE
+
+_Word = ctypes.c_ssize_t
+# The words after the object's header. A slot is two more: a key's address and its hash.
+_FILL, _USED, _MASK, _TABLE, _HASH, _FINGER, _SMALL_TABLE = range(7)
+_Body = _Word * (_SMALL_TABLE + 2 * FEWEST_SLOTS)
+_allocate = ctypes.PYFUNCTYPE(_Word, _Word, _Word)(("PyMem_Calloc", ctypes.pythonapi))
+_free = ctypes.PYFUNCTYPE(None, _Word)(("PyMem_Free", ctypes.pythonapi))
+# From Python 3.12 on, None has the same hash in every process.
+NONE_HAS_FIXED_HASH = hash(None) != object.__hash__(None)
+
+
+def _has_own_hash(cls: type | None) -> bool:
+    is_written = isinstance(getattr(cls, "__hash__", None), types.FunctionType)
+    return cls is None or (is_written and cls.__hash__ is not enum.Enum.__hash__)
+
+
+def has_fixed_hash(value: Any) -> bool:
+    """Whether it may have the same hash in every process, as a string never has."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(has_fixed_hash, value))
+    if value is None:
+        return NONE_HAS_FIXED_HASH
+    return isinstance(value, int | float | complex | np.number | np.bool_) or _has_own_hash(
+        type(value)
+    )
+
+
+def _may_have_fixed_hash(key: specs.Spec) -> bool:
+    match key:
+        case specs.Constant():
+            return has_fixed_hash(key.value)
+        case specs.Union():
+            return any(map(_may_have_fixed_hash, key.options))
+        case specs.Record() if key.container == "object":
+            return _has_own_hash(key.cls.resolve())
+        case specs.Record():
+            return has_fixed_hash(key.keys)
+        case specs.Dict():
+            return _may_have_fixed_hash(key.key)
+    return key != specs.TEXT and all(map(_may_have_fixed_hash, specs.members(key)))
+
+
+def is_set(spec: specs.Spec) -> bool:
+    return isinstance(spec, specs.Dict | specs.Record) and spec.cls.name in ("set", "frozenset")
+
+
+def is_ordered_set(spec: specs.Spec) -> bool:
+    """Whether it is a run-time set whose order is the same in every process."""
+    return isinstance(spec, specs.Dict) and is_set(spec) and _may_have_fixed_hash(spec.key)
+
+
+def _body(items: set[Any] | frozenset[Any]) -> Any:
+    return _Body.from_address(id(items) + object.__basicsize__)
+
+
+def _slots(body: Any) -> list[int]:
+    words: list[int] = (_Word * (2 * body[_MASK] + 2)).from_address(body[_TABLE])[:]
+    return words
+
+
+def _dummy_address() -> int:
+    items = {0}
+    items.remove(0)
+    return _slots(_body(items))[0]
+
+
+# All that follows the table is the list of weak references.
+assert set.__basicsize__ == object.__basicsize__ + ctypes.sizeof(_Body) + ctypes.sizeof(_Word)
+_DUMMY_ADDRESS = _dummy_address()
+
+
+def layout_of(items: set[Any] | frozenset[Any]) -> list[int]:
+    """The set's layout, for its keys in the order of a loop over it."""
+    body = _body(items)
+    table, taken = _slots(body)[::2], []
+    for slot, address in enumerate(table):
+        if not address:
+            table[slot] = EMPTY
+        elif address == _DUMMY_ADDRESS:
+            table[slot] = DUMMY
+        else:
+            table[slot] = len(taken)
+            taken.append(slot)
+    header = [body[_FILL], len(taken), body[_FINGER], len(table)]
+    return header + table + taken + [EMPTY] * (len(table) - len(taken))
+
+
+def _arranged(items: set[Any] | frozenset[Any], keys: Sequence[Any], given: Sequence[int]) -> bool:
+    """Move the keys of a set that has just got them to the slots of a layout.
+
+    False if they cannot be found there, since they have other hashes in this process.
+    """
+    layout, body = list(given), _body(items)
+    set_layout.catch_up(layout, keys)
+    size, old = layout[SIZE], _slots(body)
+    table, hashes = layout[HEADER : HEADER + size], dict(zip(old[::2], old[1::2], strict=True))
+    # The layout may come from a stranger's file, and must not be able to corrupt memory.
+    is_table = len(table) == size >= FEWEST_SLOTS and size.bit_count() == 1 and EMPTY in table
+    held = sorted(position for position in table if position not in (EMPTY, DUMMY))
+    if not is_table or held != list(range(len(keys))) or len(keys) != len(items):
+        return True
+    words = [0] * (2 * size)
+    for slot, position in enumerate(table):
+        if position != EMPTY:
+            address = _DUMMY_ADDRESS if position == DUMMY else id(keys[position])
+            words[2 * slot : 2 * slot + 2] = address, hashes.get(address, -1)
+    new, before = body[:], body[_TABLE]
+    small = ctypes.addressof(body) + _SMALL_TABLE * ctypes.sizeof(_Word)
+    if size == FEWEST_SLOTS:
+        new[_TABLE], new[_SMALL_TABLE:] = small, words
+    else:
+        new[_TABLE] = _allocate(len(words), ctypes.sizeof(_Word))
+        if not new[_TABLE]:
+            raise MemoryError
+        (_Word * len(words)).from_address(new[_TABLE])[:] = words
+    new[_FILL], new[_MASK], new[_FINGER] = size - table.count(EMPTY), size - 1, layout[FINGER]
+    body[:] = new
+    if before != small:
+        _free(before)
+    return all(map(items.__contains__, keys))
+
+
+def make_set(cls: Any, keys: Sequence[Any], layout: Sequence[int] = ()) -> Any:
+    made = cls(keys)
+    return made if not layout or _arranged(made, keys, layout) else cls(keys)
+
+
+def refill_set(target: set[Any], keys: Sequence[Any], layout: Sequence[int]) -> None:
+    target.clear()
+    target.update(keys)
+    if layout and not _arranged(target, keys, layout):
+        refill_set(target, keys, ())

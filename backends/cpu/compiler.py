@@ -10,7 +10,7 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.host.sites import export_sampler
-from tensorscript.backends.cpu.library import blocks, limits, tasks
+from tensorscript.backends.cpu.library import blocks, limits, stacks, tasks
 from tensorscript.backends.cpu.rewrites.attention import fuse_attention
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
@@ -66,8 +66,11 @@ def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
         context = blocks.words_at(address)
         limits.start_call(context, depth_limit)
+        entry = native_function(program, graph.entry)
+        with tir.if_(~stacks.start(context, module.stack_bytes(entry.symbol)), likely=False):
+            tir.return_(abi.Status.TOO_DEEP)
         with tasks.running(context) if program.claims.forks else nullcontext():
-            native_function(program, graph.entry)(context, 0, context + abi.Context.VALUES)
+            entry(context, 0, context + abi.Context.VALUES)
         if program.sites:
             program.sites.leave()
         return context[abi.Context.STATUS]

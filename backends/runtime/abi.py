@@ -62,7 +62,13 @@ class Context(enum.IntEnum):
     CALL = 14  # the caller's context, which a worker's stands in for
     FAILURE = 15  # in the caller's context: the status with which any thread has ended the call
     LAST_LOOKED = 16  # when the fuel last ran out, in milliseconds
-    FREE_LISTS = 17
+    STACK_RESERVE = 17  # the bytes that one more call may need
+    STACK_START = 18
+    # The stack of the last thread that had to ask, and that thread's clock.
+    STACK_BOTTOM = 19
+    STACK_BYTES = 20
+    STACK_OWNER = 21
+    FREE_LISTS = 22
     # The arguments on entry. On exit, the results or the details of the failed check.
     VALUES = FREE_LISTS + SIZE_CLASSES
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorscript.frontend.core.session import Frame, session
 from tensorscript.frontend.staging.stage import tick
+from tensorscript.ir import thread_stack
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 MOST_NESTED_CALLS = 500
@@ -18,6 +19,8 @@ _SHARE_TO_JUDGE = 0.02
 # Calls of one function may differ in cost, so their forecast must be this many times too high.
 _FORECAST_MARGIN = 4
 _SHOWN_CALLS = 4
+# Of the C stack, for the expressions of one statement and the libraries that they run.
+_SPARE_STACK_BYTES = 80 << 10
 # The items of a sequence, or the bits of an integer, that is computed when compiling.
 MOST_CONSTANT_SIZE = 10_000_000
 
@@ -39,6 +42,16 @@ def _steps() -> int:
 def count_statement() -> None:
     if _steps() > MOST_STEPS:
         raise _too_long()
+    _require_stack()
+
+
+def _require_stack() -> None:
+    if (left := thread_stack.bytes_left()) is not None and left < _SPARE_STACK_BYTES:
+        raise CompileError(
+            "calls nest too deeply for this thread's stack",
+            "Compile on the main thread, or start this one after `threading.stack_size(8 << 20)`.",
+            session().chain()[-_SHOWN_CALLS:],
+        )
 
 
 class Unrolling:
@@ -97,6 +110,7 @@ def too_deep(chain: Sequence[SourcePlace]) -> CompileError:
 def require_room_for_call() -> None:
     if len(session().frames) >= MOST_NESTED_CALLS:
         raise too_deep(session().chain())
+    _require_stack()
 
 
 def _power_bits(base: Any, exponent: Any, modulus: Any = None) -> Any:

@@ -44,6 +44,28 @@ int main(int count, char **paths) {
     return 0;
 }
 """
+DESCENDER = """
+#include <pthread.h>
+#include <stdio.h>
+#include "deep.h"
+
+static void *descend(void *model) {
+    double found;
+    if (!deep_forward(model, 20, &found))
+        printf("%g %s\\n", found, deep_forward(model, 990, NULL)->type);
+    return NULL;
+}
+
+int main(void) {
+    deep_model *model;
+    pthread_attr_t small;
+    pthread_t thread;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 17);
+    if (deep_open(NULL, &model) || deep_forward(model, 990, NULL)) return 1;
+    return pthread_create(&thread, &small, descend, model) || pthread_join(thread, NULL);
+}
+"""
 
 
 class Awkward:
@@ -56,6 +78,11 @@ class Awkward:
 
 def total(x):
     return float((x * x).sum())
+
+
+def descend(depth):
+    held = np.cumsum(np.arange(60.0) * depth)
+    return 0.0 if depth == 0 else descend(depth - 1) % 7 + float(held[depth % 60])
 
 
 def append_to(items):
@@ -151,3 +178,10 @@ def test_only_a_mapped_model_depends_on_its_file(tmp_path):
     (tmp_path / "caller.c").write_text(OVERWRITER)
     caller = build_caller(tmp_path / "caller.c", tmp_path / "table")
     assert run(caller, tmp_path / "table/table.safetensors").stdout == "4000 0 ArchiveError\n"
+
+
+def test_a_deep_recursion_on_a_small_stack_is_an_error(tmp_path):
+    ts.compile(descend, [(3,)]).save_library(tmp_path / "deep")
+    (tmp_path / "caller.c").write_text(DESCENDER)
+    caller = build_caller(tmp_path / "caller.c", tmp_path / "deep")
+    assert run(caller).stdout == f"{descend(20):g} RecursionError\n"

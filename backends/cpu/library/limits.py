@@ -1,10 +1,10 @@
 """Stops a call that recurses too deeply, or that its caller interrupts."""
 
 from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.library import stacks
 from tensorscript.backends.cpu.library.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
-STACK_BYTES = 2 << 20  # what recursion may use; a thread usually has 8 MB
 # A slow loop gets little fuel, and so looks after each trip. A quick one seldom reads the clock.
 _FULL_TANK, _LOW_TANK = 4096, 256
 _QUICK_MILLISECONDS = 2
@@ -16,7 +16,6 @@ def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
     context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
     context[Context.FUEL], context[Context.DEPTH_LIMIT] = _LOW_TANK, depth_limit
     context[Context.LAST_LOOKED] = 0
-    context[Context.STACK_FLOOR] = tir.stack("int64", 1).address - STACK_BYTES
 
 
 def fail(context: tir.Pointer, status: int) -> None:
@@ -33,7 +32,7 @@ def fail_unless(succeeded: tir.Value) -> None:
 
 def check_depth(context: tir.Pointer, depth: tir.Value, on_stack: tir.Pointer) -> None:
     is_too_deep = depth > context[Context.DEPTH_LIMIT]
-    with tir.if_(is_too_deep | (on_stack.address < context[Context.STACK_FLOOR]), likely=False):
+    with tir.if_(is_too_deep | stacks.lacks_room(context, on_stack), likely=False):
         fail(context, Status.TOO_DEEP)
 
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels import threads
-from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.library import blocks, limits, stacks
 from tensorscript.backends.cpu.library.blocks import WORDS, words_at
 from tensorscript.backends.runtime.abi import HEADER_BYTES, WORD, Block, Context, Status
 
@@ -31,7 +31,7 @@ _TAG_SHIFT, _DEPTH_SHIFT = 48, 56
 _TAGS, _MOST_DEPTH = 251, 126
 _ANY_CALL, _NO_OFFER = -1, (1 << 63) - 1
 
-_STACK_TO_HELP = 3 * limits.STACK_BYTES // 4
+_STACK_TO_HELP = 3 << 19
 _SPINS, _NAP_MICROSECONDS = 1 << 12, 50
 
 
@@ -189,7 +189,7 @@ def _deliver(context: tir.Pointer, task: tir.Pointer) -> None:
 
 def _wait_for(context: tir.Pointer, task: tir.Pointer) -> None:
     """Meanwhile this thread does other work, of its own call so that none delays another."""
-    may_help = tir.stack("int64", 1).address - context[Context.STACK_FLOOR] > _STACK_TO_HELP
+    may_help = ~stacks.lacks_room(context, size=_STACK_TO_HELP)
     spins = tir.Variable(0)
     with tir.forever():
         tir.break_if(tir.atomic_load(task + Task.IS_DONE) != 0)
@@ -237,6 +237,7 @@ def _run_taken(context: tir.Pointer, task: tir.Pointer) -> None:
         Context.CALL: call.address,
         Context.CONSTANTS: call[Context.CONSTANTS],
         Context.DEPTH_LIMIT: call[Context.DEPTH_LIMIT],
+        Context.STACK_RESERVE: call[Context.STACK_RESERVE],
         Context.INTERRUPT: tir.select(is_own_call, context[Context.INTERRUPT], 0),
     }
     saved = {field: context[field] for field in lent}
@@ -260,6 +261,7 @@ def _worker_context() -> tir.Pointer:
     context = tir.stack("int64", Context.VALUES)
     tir.zero_bytes(context, Context.VALUES * WORD)
     limits.start_call(context, tir.as_value(0))
+    stacks.start(context, 0)
     return context
 
 

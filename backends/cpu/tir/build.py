@@ -1,7 +1,9 @@
 """From a finished module to TIR and to object code."""
 
-import tempfile
-from pathlib import Path
+import errno
+import os
+import resource
+import shutil
 from typing import Any
 
 import tvm
@@ -13,6 +15,7 @@ from tensorscript.backends.cpu.tir.target import Target
 
 # Our loops are vectorised and unrolled already. LLVM's attempts would only cost time.
 _LLVM_OPTIONS = ["-vectorize-loops:bool=false", "-interleave-loops:bool=false"]
+_AMPLE_BYTES = 1 << 30
 
 
 def _tvm_target(target: Target) -> Any:
@@ -37,10 +40,24 @@ def _optimised(module: Module) -> Any:
 
 def object_code(module: Module) -> bytes:
     """A relocatable object file, which needs only the C library."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "module.o")
-        _optimised(module).write_to_file(str(path))
-        return path.read_bytes()
+    built = _optimised(module)
+    # A file in memory needs no room on a disk. LLVM takes only a path, and must be able to seek.
+    with open(os.memfd_create("module.o"), "rb") as file:
+        require_room(built)
+        built.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()
+
+
+def require_room(built: Any, folder: str | None = None) -> None:
+    """Raise OSError unless an LLVM module's object fits a file. LLVM would end the process."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    rooms = {} if limit == resource.RLIM_INFINITY else {errno.EFBIG: limit}
+    if folder is not None:
+        rooms[errno.ENOSPC] = shutil.disk_usage(folder).free
+    for code, room in rooms.items():
+        # An object is smaller than twice its assembly text.
+        if room < _AMPLE_BYTES and room < 2 * len(built.inspect_source("asm")):
+            raise OSError(code, f"{os.strerror(code)}: there is no room for the compiled code")
 
 
 def listing(module: Module, language: str = "asm") -> str:

@@ -103,9 +103,11 @@ class Function:
     def address(self) -> Value:
         """For `call_address`. The function must not be inline, and may return only a bool."""
         assert not self.inline and self.results in ((), ("bool",))
+        current_definition().callees.add(self.symbol)
         return Pointer(address_of(declare(self.symbol)), "uint8").address
 
     def _status(self, nodes: Sequence[Node]) -> Value:
+        current_definition().callees.add(self.symbol)
         if self.inline:
             return Value(emit("call", "int32", 1, nodes, self.symbol, Effect.WRITES))
         listed = _listed(0, len(nodes))

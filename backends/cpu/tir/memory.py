@@ -9,6 +9,7 @@ from tensorscript.backends.cpu.tir.nodes import (
     POINTER,
     Effect,
     Node,
+    current_definition,
     current_module,
     current_target,
     emit,
@@ -173,6 +174,7 @@ class Variable:
 def stack(dtype: str, count: int) -> Pointer:
     """Uninitialised items that last until the function returns, one set for all loop trips."""
     size = max(count, 1) * item_size(dtype)
+    current_definition().stack_bytes += size
     if size < 8 * CACHE_LINE:
         return Pointer(emit("stack", POINTER, detail=size), dtype)
     # TVM aligns to 16 bytes only, and a vector that spans two cache lines costs double.

@@ -78,6 +78,8 @@ class Definition:
         self.result_types: Sequence[str] = ()
         self.result_slots: list[Node] = []
         self.loop_depth = 0
+        self.stack_bytes = 0
+        self.callees: set[str] = set()  # with those whose addresses it takes
 
     def add_param(self, dtype: str, lanes: int = 1) -> Node:
         param = Node("param", dtype, lanes)
@@ -139,6 +141,20 @@ class Module:
 
     def __exit__(self, *exception: object) -> None:
         _MODULE.reset(self._token)
+
+    def stack_bytes(self, symbol: str) -> int:
+        """What the arrays of a function and its callees take at most. A recursion counts once."""
+        definitions = {definition.symbol: definition for definition in self.definitions}
+        found: dict[str, int] = {}
+
+        def visit(name: str) -> int:
+            if name not in found and name in definitions:
+                found[name] = 0
+                deepest = max(map(visit, sorted(definitions[name].callees)), default=0)
+                found[name] = definitions[name].stack_bytes + deepest
+            return found.get(name, 0)
+
+        return visit(symbol)
 
     def new_symbol(self, name: str) -> str:
         self._symbols += 1

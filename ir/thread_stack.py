@@ -1,0 +1,35 @@
+"""How much of the running thread's C stack is left. Python before 3.14 never looks."""
+
+import ctypes
+import platform
+import sys
+import threading
+
+_LIBC = ctypes.CDLL(None)
+# Which word of a `ucontext_t` is the stack pointer.
+_POINTER_WORD = {"x86_64": 20, "aarch64": 54}.get(platform.machine())
+_CONTEXT_WORDS, _ATTRIBUTE_WORDS = 1024, 16
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.context = (ctypes.c_uint64 * _CONTEXT_WORDS)()
+        self.bottom, self.size = ctypes.c_size_t(), ctypes.c_size_t()
+        if sys.platform != "linux" or not hasattr(_LIBC, "getcontext"):
+            return
+        attributes = (ctypes.c_uint64 * _ATTRIBUTE_WORDS)()
+        if not _LIBC.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
+            _LIBC.pthread_attr_getstack(attributes, *map(ctypes.byref, (self.bottom, self.size)))
+            _LIBC.pthread_attr_destroy(attributes)
+
+
+_STACK = _Stack()
+
+
+def bytes_left() -> int | None:
+    """None where the system does not say, as on a coroutine's own stack."""
+    if _POINTER_WORD is None or not _STACK.size.value:
+        return None
+    _LIBC.getcontext(_STACK.context)
+    left: int = _STACK.context[_POINTER_WORD] - _STACK.bottom.value
+    return left if 0 <= left <= _STACK.size.value else None

@@ -26,8 +26,9 @@ NONE_HAS_FIXED_HASH = hash(None) != object.__hash__(None)
 
 
 def _has_own_hash(cls: type | None) -> bool:
-    is_written = isinstance(getattr(cls, "__hash__", None), types.FunctionType)
-    return cls is None or (is_written and cls.__hash__ is not enum.Enum.__hash__)
+    method = getattr(cls, "__hash__", None)
+    is_written = isinstance(method, types.FunctionType) and method.__module__ != enum.__name__
+    return cls is None or is_written
 
 
 def has_fixed_hash(value: Any) -> bool:
@@ -88,7 +89,8 @@ _DUMMY_ADDRESS = _dummy_address()
 def layout_of(items: set[Any] | frozenset[Any]) -> list[int]:
     """The set's layout, for its keys in the order of a loop over it."""
     body = _body(items)
-    table, taken = _slots(body)[::2], []
+    table = _slots(body)[::2]
+    taken: list[int] = []
     for slot, address in enumerate(table):
         if not address:
             table[slot] = EMPTY
@@ -128,7 +130,7 @@ def _arranged(items: set[Any] | frozenset[Any], keys: Sequence[Any], given: Sequ
         new[_TABLE] = _allocate(len(words), ctypes.sizeof(_Word))
         if not new[_TABLE]:
             raise MemoryError
-        (_Word * len(words)).from_address(new[_TABLE])[:] = words
+        (_Word * len(words)).from_address(new[_TABLE])[:] = [*words]
     new[_FILL], new[_MASK], new[_FINGER] = size - table.count(EMPTY), size - 1, layout[FINGER]
     body[:] = new
     if before != small:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorscript.frontend import callbacks, classes, libraries, markers
-from tensorscript.frontend.core import attributes, exceptions, library, operators, unions
+from tensorscript.frontend.core import attributes, exceptions, library, operators, probing, unions
 from tensorscript.frontend.core.outside import Outside
 from tensorscript.frontend.core.session import Lessons, Session
 from tensorscript.frontend.core.values import (
@@ -85,7 +85,9 @@ class Evaluator(Session):
                 return library.from_library(result)
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
-            return library.call_implementations(_name(callee), implementations, args, kwargs)
+            return probing.call_implementations(
+                callee, _name(callee), implementations, args, kwargs
+            )
         return self._call_object(callee, args, kwargs)
 
     def _call_object(self, callee: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -181,7 +183,7 @@ class Evaluator(Session):
             return library.from_library(library.run_now(real, *known))
         name = f"{method.owner.__name__}.{method.name}"
         if method.implementations:
-            return library.call_implementations(name, method.implementations, args, kwargs)
+            return probing.call_implementations(real, name, method.implementations, args, kwargs)
         if isinstance(receiver, Tensor) and receiver.kind == "torch":
             return self._call_unregistered(real, args, kwargs, from_torch=True)
         raise CompileError(f"the method {name} is not supported", _ELSEWHERE)

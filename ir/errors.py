@@ -95,7 +95,7 @@ class MemoryLimitError(LimitError, MemoryError):
         super().__init__(message or "the program asked for more memory than there is")
 
 
-LIMIT_ERRORS = {cls.__name__: cls for cls in (LimitError, *LimitError.__subclasses__())}
+LIMIT_ERRORS = {cls.__name__: cls for cls in [LimitError, *LimitError.__subclasses__()]}
 
 
 class ArchiveError(Error):

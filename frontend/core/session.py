@@ -45,6 +45,9 @@ class Lessons:
     unroll_everything: bool = False
     # Whether some run-time dict has entries removed, so that any may have holes.
     makes_holes: bool = False
+    # Whether the program can tell a run-time set's order, and whether this try has ignored one's.
+    shows_set_order: bool = False
+    ignored_set_order: bool = False
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)

@@ -108,6 +108,8 @@ def _give_back_down_to(count: int) -> None:
 
 def lending(loans: Sequence[Loan], function: Callable[P, R]) -> Callable[P, R]:
     """The function, run while it has these generators. They get their state back if it raises."""
+    if not loans:
+        return function
     # One order for all threads keeps two calls from waiting for each other.
     ordered = sorted(loans, key=lambda loan: (loan in GLOBAL_LOANS.values(), id(loan)))
 
@@ -120,7 +122,7 @@ def lending(loans: Sequence[Loan], function: Callable[P, R]) -> Callable[P, R]:
         finally:
             _give_back_down_to(count)
 
-    return run if loans else function
+    return run
 
 
 @contextmanager
@@ -154,7 +156,7 @@ class CrossingGenerators:
 
     def lent_to(self, function: Callable[P, R]) -> Callable[P, R]:
         """The function, run while it has the generators that have crossed."""
-        return lending(self._loans, function) if self._loans else function
+        return lending(self._loans, function)
 
     def generator_of(self, family: Family, words: NDArray[Any]) -> Any:
         """The generator that the words stand for, or a new one in their state."""

@@ -24,6 +24,7 @@ FAMILIES: dict[ClassRef, Family] = {cls: family for family, cls in CLASSES.items
 KEY_WORDS = 624
 # PyTorch makes normal numbers in blocks of this many, and takes 64 bits for a range this wide.
 TORCH_BLOCK, TORCH_WIDE_RANGE = 16, 2**28
+TORCH_LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, it takes 64 bits for each step
 
 
 class Twister(enum.IntEnum):

@@ -77,7 +77,7 @@ class NodeInfo:
     @property
     def is_random(self) -> bool:
         """Whether it may draw random numbers. A call may."""
-        drawing = ops.RandomOp, ops.CallOp, ops.PythonCallOp
+        drawing = ops.DrawingOp, ops.RandomOp, ops.CallOp, ops.PythonCallOp
         return any(isinstance(inner, drawing) for inner in self.node.walk())
 
     @property

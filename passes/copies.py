@@ -33,7 +33,10 @@ def _is_copy(op: Operation) -> bool:
 
 
 def _is_fresh(value: SSAValue) -> bool:
-    return isinstance(value.owner, ops.ValueOp) and value.owner.ALIASING is ops.Aliasing.FRESH
+    op = value.owner
+    if not isinstance(op, ops.ValueOp) or isinstance(op, ops.GlobalGeneratorOp):
+        return False
+    return op.ALIASING is ops.Aliasing.FRESH
 
 
 def _is_last_owner(op: Operation) -> bool:

@@ -11,10 +11,14 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.interpreter.elementwise import elementwise_function
 from tensorscript.backends.interpreter.primitives import PRIMITIVES
+from tensorscript.backends.interpreter.random import DRAWS
 from tensorscript.ir import ops
+from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError
+from tensorscript.ir.generator_loans import GLOBAL_LOANS, given_back, lending
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.marshal import arrays_in
+from tensorscript.ir.ops.random import global_families
 from tensorscript.ir.types import TensorType, dtype_of
 
 Values = dict[SSAValue, Any]
@@ -42,12 +46,14 @@ class Interpreter:
         self._observer = observer
         self._random = np.random.default_rng()
         self._plans: dict[Block, list[_Step]] = {}
+        self._loans = [GLOBAL_LOANS[family] for family in global_families(graph.module)]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         given = _ReadOnlyArguments(leaves)
         try:
             with np.errstate(all="ignore"):
-                return [given.released(result) for result in self._call(leaves)]
+                results = lending(self._loans, self._call)(leaves)
+                return [given.released(result) for result in results]
         finally:
             given.released(leaves)
 
@@ -63,7 +69,7 @@ class Interpreter:
                 results = returned.value
                 continue
             if len(stack) >= sys.getrecursionlimit():
-                raise RecursionError("maximum recursion depth exceeded")
+                raise RecursionLimitError
             stack.append(self._run(callee, arguments, {}))
             results = None
         return list(results)
@@ -80,6 +86,10 @@ class Interpreter:
             else:
                 try:
                     result = step.function(*operands)
+                except MemoryError as error:
+                    limit = error if isinstance(error, MemoryLimitError) else MemoryLimitError()
+                    _note_place(limit, step.op)
+                    raise limit from None
                 except Exception as error:
                     _note_place(error, step.op)
                     raise
@@ -110,7 +120,8 @@ class Interpreter:
         if isinstance(op, ops.CallOp):
             return (yield self._graph.functions[op.callee.data].body.block, operands)
         if isinstance(op, ops.PythonCallOp):
-            return self._graph.callbacks[op.callee.data](operands)
+            with given_back():
+                return self._graph.callbacks[op.callee.data](operands)
         if isinstance(op, ops.RegionOp):
             return (yield from self._run(op.regions[0].block, (), values))
         raise error_at(op, f"the interpreter cannot run {op.name}")
@@ -133,6 +144,8 @@ class Interpreter:
             return lambda: constant
         if isinstance(op, ops.WeightOp):
             return partial(self._weight, op)
+        if type(op) in DRAWS:
+            return partial(DRAWS[type(op)], op)
         if isinstance(op, ops.RandomOp):
             return partial(self._draw, op)
         if isinstance(op, ops.SeedOp):

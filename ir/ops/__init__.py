@@ -130,6 +130,15 @@ from tensorscript.ir.ops.lists import (
     TruncateOp,
 )
 from tensorscript.ir.ops.memory import IsReadOnlyOp, MemoryQueryOp, StrideOp
+from tensorscript.ir.ops.random import (
+    DrawingOp,
+    DrawIntegersOp,
+    DrawOp,
+    DrawPermutationOp,
+    DrawSampleOp,
+    GlobalGeneratorOp,
+    SeedGeneratorOp,
+)
 from tensorscript.ir.ops.reductions import ArgReduceOp, ArgSortOp, ReduceOp, ScanOp
 from tensorscript.ir.ops.streams import DeviceOp, StreamOp, is_barrier
 from tensorscript.ir.ops.views import (
@@ -188,6 +197,11 @@ __all__ = [
     "DeviceOp",
     "DiagonalOp",
     "DivOp",
+    "DrawIntegersOp",
+    "DrawOp",
+    "DrawPermutationOp",
+    "DrawSampleOp",
+    "DrawingOp",
     "EffectOp",
     "ElementwiseOp",
     "EqOp",
@@ -206,6 +220,7 @@ __all__ = [
     "FullOp",
     "GatherOp",
     "GetOp",
+    "GlobalGeneratorOp",
     "IfOp",
     "InRangeOp",
     "IotaOp",
@@ -251,6 +266,7 @@ __all__ = [
     "ScanOp",
     "ScatterOp",
     "ScatteredOp",
+    "SeedGeneratorOp",
     "SeedOp",
     "SelectOp",
     "SetOp",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from tensorscript.ir.generators import CLASSES, GLOBAL_FAMILIES, Family, word_count
@@ -26,6 +26,11 @@ _DISTRIBUTIONS: dict[Family, dict[str, tuple[str, ...]]] = {
 
 def family_of(op: "DrawingOp | SeedGeneratorOp | GlobalGeneratorOp") -> Family:
     return cast(Family, op.family.data)
+
+
+def global_families(root: Operation) -> list[Family]:
+    """Those whose global generator is used in the operation."""
+    return sorted({family_of(op) for op in root.walk() if isinstance(op, GlobalGeneratorOp)})
 
 
 def _require_state(state: SSAValue, family: Family) -> None:
@@ -151,6 +156,9 @@ class DrawPermutationOp(DrawingOp):
 
     def shape(self, sizes: Sizes) -> Sequence[Size]:
         return [sizes.number(self.length)]
+
+    def verify_operands(self) -> None:
+        require(self.family.data != "python", "this family does not draw permutations")
 
 
 @irdl_op_definition

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.fusion.expressions import Index, Known, product
-from tensorscript.backends.cpu.host import words
+from tensorscript.backends.cpu.host import generators, words
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.positions import unless_plain_index
 from tensorscript.backends.cpu.host.reshapes import contiguous
@@ -60,6 +60,7 @@ def _parse_float(frame: Frame, op: ops.ParseFloatOp) -> None:
 
 
 RULES: dict[type, Callable[[Frame, Any], None]] = {
+    **generators.RULES,
     ops.CheckOp: _check,
     ops.PrintOp: _print,
     ops.RandomOp: _random,

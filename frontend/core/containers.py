@@ -11,6 +11,7 @@ from tensorscript.frontend.core import constant_tables, heap, identity, pools
 from tensorscript.frontend.core.describing import Describer, instance_fields, settled
 from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types, rebuild
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.set_order import SetEntries
 from tensorscript.frontend.core.values import (
     CONTENT,
     UNBOUND,
@@ -48,7 +49,8 @@ def new_list(items: Iterable[Any] = (), cls: type = list, origin: Hashable = Non
 
 def new_dict(entries: Mapping[Any, Any], cls: type = dict, origin: Hashable = None) -> DictObject:
     """A dict with static keys. A set is one whose values are None."""
-    return DictObject(cls, origin or session().site(), {CONTENT: dict(entries)})
+    kept = entries if isinstance(entries, SetEntries) else dict(entries)
+    return DictObject(cls, origin or session().site(), {CONTENT: kept})
 
 
 def list_of(items: RunTimeList) -> ListObject:

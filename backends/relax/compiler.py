@@ -12,13 +12,20 @@ from tvm import relax
 from tvm.support import cc
 from xdsl.ir import SSAValue
 
+from tensorscript.backends.cpu.tir.build import require_room
 from tensorscript.backends.cpu.tir.target import host_target, target_named
 from tensorscript.backends.relax import gpu
-from tensorscript.backends.relax.emitter import ANY
+from tensorscript.backends.relax.emitter import ANY, INT
 from tensorscript.backends.relax.expansions import expand_operations
 from tensorscript.backends.relax.lowering import Lowering, layout_of
 from tensorscript.backends.relax.module import finish, parameters_of
-from tensorscript.backends.relax.preparation import keep_writes_visible, make_functional, simplify
+from tensorscript.backends.relax.preparation import (
+    inputs_taken_as_contiguous,
+    keep_writes_visible,
+    make_functional,
+    simplify,
+)
+from tensorscript.backends.relax.tracking import track_aliases
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops, specs, structure
@@ -42,7 +49,10 @@ def lower(graph: Graph) -> Lowered:
     """The graph is changed."""
     simplify(graph)
     results = [_origin(graph, value) for value in graph.outputs]
-    written = keep_writes_visible(graph)
+    contiguous = inputs_taken_as_contiguous(graph)
+    changed = keep_writes_visible(graph)
+    written = [(position, depths[0]) for position, depths in changed]
+    aliases = track_aliases(graph, written)
     positions = make_functional(graph)
     assert positions == tuple(position for position, _ in written)
     expand_operations(graph)
@@ -51,7 +61,12 @@ def lower(graph: Graph) -> Lowered:
     low.log = relax.Var("log", ANY)
     inputs = parameters_of(graph, [f"input{i}" for i in range(len(graph.inputs))])
     low.values.update(zip(graph.inputs, inputs, strict=True))
-    module = finish(low, [low.log, *inputs], lambda: low.block(graph.block))
+    # The frames that a thread's stack has no room for count as used.
+    if recurses := bool(graph.find_all(ops.CallOp.name)):
+        low.depth = relax.Var("depth", INT)
+    module = finish(
+        low, [low.log, *inputs, *[low.depth] * recurses], lambda: low.block(graph.block)
+    )
     weights = {
         key: np.require(graph.weights[key], requirements="C") for key in low.weight_positions
     }
@@ -63,6 +78,10 @@ def lower(graph: Graph) -> Lowered:
         "outputs": [layout_of(value.type) for value in graph.outputs],
         "origins": results,
         "written": written,
+        "changed": changed,
+        "contiguous": contiguous,
+        "aliases": aliases,
+        "recurses": recurses,
         "events": low.events,
         "uses_host": _uses_host(graph, low),
     }
@@ -141,5 +160,8 @@ def _linked(executable: Any) -> bytes:
         )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.so")
+        for module in executable.mod._collect_dso_modules():
+            if module.kind == "llvm":
+                require_room(module, folder)
         executable.export_library(str(path))
         return path.read_bytes()

@@ -48,15 +48,21 @@ def _passed(operands: Sequence[Any]) -> list[Any]:
 
 
 def compute(
-    emit: Emitter, name: str, dims: Sequence[Any], element: Callable[..., Expr], *operands: Expr
+    emit: Emitter,
+    name: str,
+    dims: Sequence[Any],
+    element: Callable[..., Expr],
+    *operands: Expr,
+    may_fuse: bool = True,
 ) -> Expr:
     """The tensor whose element at `index` is `element(index, *operands)`."""
     given = _stand_ins(operands, te.placeholder)
     result = te.compute(_shape(dims), lambda *index: element(list(index), *given), name)
     function = te.create_prim_func([*_passed(given), result], "int64")
     sizes = [size for x in (*given, result) if isinstance(x, te.Tensor) for size in x.shape]
-    if not all(map(_is_fixed, sizes)) or any(map(is_number, _passed(operands))):
-        function = function.with_attr("op_pattern", _OPAQUE)  # TVM's fusion trips on the symbols
+    # TVM's fusion trips on symbols.
+    if not (may_fuse and all(map(_is_fixed, sizes))) or any(map(is_number, _passed(operands))):
+        function = function.with_attr("op_pattern", _OPAQUE)
     kernel = emit.builder.add_func(function.without_attr("global_symbol"), name)
     return emit.bind(
         relax.call_tir(kernel, _passed(operands), tensor_type(dims, str(result.dtype)))

@@ -7,10 +7,11 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.relax.lowering import refusal
 from tensorscript.ir import ops, structure
+from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.python_calls import refuse_python_calls
-from tensorscript.ir.types import ListType, OpaqueType
+from tensorscript.ir.types import ListType, OpaqueType, dims_of
 from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.functionalize.families import Families, is_write, level_of, top
 from tensorscript.passes.functionalize.sharing import Sharing
@@ -19,13 +20,18 @@ from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.plain_inputs import assume_plain_inputs
 from tensorscript.passes.tail_calls import loop_tail_calls
 
-# On a check: how many of its last details are the present values of the written inputs.
+# On a check: how many of its last details say what has become of the written inputs.
 _SAVED = "relax.saved"
 
 
 def saved_count(check: ops.CheckOp) -> int:
     found = check.attributes.get(_SAVED)
     return found.data if isinstance(found, IntAttr) else 0
+
+
+def save_on_failure(check: ops.CheckOp, values: Sequence[SSAValue]) -> None:
+    structure.add_operands(check, values)
+    check.attributes[_SAVED] = IntAttr(saved_count(check) + len(values))
 
 
 def simplify(graph: Graph) -> None:
@@ -60,10 +66,27 @@ def make_functional(graph: Graph) -> tuple[int, ...]:
     return written
 
 
-def keep_writes_visible(graph: Graph) -> list[tuple[int, int]]:
+def inputs_taken_as_contiguous(graph: Graph) -> list[int]:
+    """Those whose strides decide whether a reshape sees a later write, or passes one on."""
+    found = set(graph.schema.contiguous)
+    reshapes = [op for op in graph.module.walk() if isinstance(op, ops.ViewOrCopyOp)]
+    if reshapes and any(map(is_write, graph.module.walk())):
+        aliases = AliasDb(graph)
+        written = (op for op in reshapes if aliases.is_written_after(op.result, op))
+        roots = {
+            root
+            for op in written
+            if len(dims_of(op.source)) > 1 or isinstance(op, ops.ContiguousOp)
+            for root in aliases.roots(op.source)
+        }
+        found |= {at for at, value in enumerate(graph.inputs) if value in roots}
+    return sorted(found)
+
+
+def keep_writes_visible(graph: Graph) -> list[tuple[int, list[int]]]:
     """Have each check that may follow a write report the written inputs, as Python keeps those.
 
-    Returns the position of each written input, and how many lists deep the writes go.
+    Returns the position of each written input, and how many lists deep its writes go, least first.
     """
     sharing = Sharing(graph, families := Families(graph))
     written = [graph.inputs[position] for position in sharing.written_inputs]
@@ -79,7 +102,7 @@ def keep_writes_visible(graph: Graph) -> list[tuple[int, int]]:
         is_state = position >= len(graph.inputs) - len(graph.schema.state.leaves)
         if len(levels) > 1 and not is_state:
             raise _mixed_writes(graph, families, value)
-        depths.append((position, level_of(value.type) - max(levels)))
+        depths.append((position, sorted(level_of(value.type) - level for level in levels)))
     return depths
 
 
@@ -110,6 +133,5 @@ def _add_details(block: Block, written: Sequence[SSAValue], *, has_written: bool
             repeats = writes and isinstance(op, ops.LoopOp)
             _add_details(region.block, written, has_written=has_written or repeats)
         if has_written and isinstance(op, ops.CheckOp):
-            structure.add_operands(op, written)
-            op.attributes[_SAVED] = IntAttr(len(written))
+            save_on_failure(op, written)
         has_written = has_written or writes

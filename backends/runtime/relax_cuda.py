@@ -17,6 +17,7 @@ import tvm_ffi
 
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.backends.runtime.relax_aliases import View
 from tensorscript.backends.runtime.relax_streams import OneStream, Streams, running_on
 from tensorscript.backends.runtime.relax_vm import RelaxRunner, load_library, memory_in
 from tensorscript.ir import specs
@@ -38,13 +39,18 @@ class DeviceTensor:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return tuple(self.tensor.stride())
+        """In bytes, as NumPy's are."""
+        return tuple(step * self.itemsize for step in self.tensor.stride())
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.tensor.element_size())
 
     def span(self) -> range:
         """The addresses from its first byte to its last."""
         start = self.tensor.data_ptr()
         last = sum(step * (size - 1) for step, size in zip(self.strides, self.shape, strict=True))
-        return range(start, start + (last + 1) * self.tensor.element_size() * all(self.shape))
+        return range(start, start + (last + self.itemsize) * all(self.shape))
 
 
 class DeviceMarshal(Marshal):
@@ -146,9 +152,9 @@ class CudaRunner(RelaxRunner):
         self._taken.add(dense.data_ptr())
         return tvm_ffi.from_dlpack(dense.clone() if dense.data_ptr() % _ALIGNMENT else dense)
 
-    def _download(self, tensor: Any, kind: str) -> Any:
+    def download(self, tensor: Any, kind: str) -> Any:
         if kind != "torch":
-            return super()._download(tensor, kind)
+            return super().download(tensor, kind)
         result = importlib.import_module("torch").from_dlpack(tensor)
         # The code may return an argument, a weight or another result where Python made a copy.
         if result.data_ptr() in self._taken or result.data_ptr() in self._lasting:
@@ -156,11 +162,29 @@ class CudaRunner(RelaxRunner):
         self._taken.add(result.data_ptr())
         return DeviceTensor(result)
 
-    def _overwrite(self, leaf: Any, tensor: Any) -> None:
+    def overwrite(self, leaf: Any, tensor: Any) -> None:
         if isinstance(leaf, DeviceTensor):
-            leaf.tensor.detach().copy_(self._download(tensor, "torch").tensor)
+            # PyTorch writes no axis that is broadcast.
+            once = tuple(slice(None) if step else slice(1) for step in leaf.strides)
+            leaf.tensor.detach()[once].copy_(self.download(tensor, "torch").tensor[once])
         else:
-            super()._overwrite(leaf, tensor)
+            super().overwrite(leaf, tensor)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, kind: str) -> Any:
+        if kind != "torch":
+            return super().empty(shape, dtype, kind)
+        torch = importlib.import_module("torch")
+        return DeviceTensor(torch.empty(shape, dtype=getattr(torch, dtype), device=self._name))
+
+    def view_of(self, root: Any, view: View) -> Any:
+        if not isinstance(root, DeviceTensor):
+            return super().view_of(root, view)
+        strides = [step // root.itemsize for step in view.strides]
+        offset = root.tensor.storage_offset() + view.offset // root.itemsize
+        return DeviceTensor(root.tensor.detach().as_strided(view.shape, strides, offset))
+
+    def is_in_place(self, leaf: Any, kind: str) -> bool:
+        return isinstance(leaf, DeviceTensor) == (kind == "torch")
 
     def _overlap(self, first: Any, second: Any) -> bool:
         spans = [leaf.span() for leaf in (first, second) if isinstance(leaf, DeviceTensor)]

@@ -17,14 +17,20 @@ import tvm
 import tvm_ffi
 
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.backends.runtime.relax_aliases import View, is_contiguous
+from tensorscript.backends.runtime.relax_outcome import Layout, Outcome, changed_depths
 from tensorscript.ir.errors import ArgumentError, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
 from tensorscript.ir.marshal import decode_text
+from tensorscript.ir.thread_stack import bytes_left
 
-# A number's dtype, a dict that describes a tensor, or a list of the layout of a list's items.
-Layout = Any
+# The most frames that recursion may use. One takes about half of these bytes of a thread's stack.
+MOST_FRAMES, _FRAME_BYTES = 1000, 8000
 
-_NUMBERS = {"bool": bool, "int64": int, "float64": float}
+
+def _frames_without_room() -> int:
+    left = bytes_left()
+    return 0 if left is None else max(0, MOST_FRAMES - (left - 2**16) // _FRAME_BYTES)
 
 
 def load_library(code: NativeCode) -> Any:
@@ -54,36 +60,42 @@ class RelaxRunner:
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         metadata = self._metadata
         self._require_apart(leaves)
+        for position in metadata.get("contiguous", ()):
+            _require_contiguous(leaves[position])
         pairs = zip(metadata["inputs"], leaves, strict=True)
         given = [self._encode(layout, leaf) for layout, leaf in pairs]
         log = tvm_ffi.List([self._weights])
+        depth = [_frames_without_room()] if metadata.get("recurses") else []
         try:
             with self._lock:
-                outputs = list(self._main(log, *given))
+                outputs = list(self._main(log, *given, *depth))
         except Exception as error:
             raise self._replay(log, leaves, given) or _own_error(error) from None
         self._replay(log, leaves, given)
-        results: list[Any] = []
-        for at, (source, position) in enumerate(metadata["origins"]):
-            if source == "input" or position < at:
-                results.append((leaves if source == "input" else results)[position])
-            else:
-                results.append(self._decode(metadata["outputs"][at], outputs[at]))
-        self._write_back(leaves, given, outputs[len(results) :])
-        return results
+        return Outcome(self, metadata, leaves, given).finish(outputs)
 
     def _upload(self, tensor: Any) -> Any:
         return tvm.runtime.tensor(np.require(tensor, requirements="C"), self._device)
 
-    def _download(self, tensor: Any, kind: str) -> Any:
+    def download(self, tensor: Any, kind: str) -> Any:
         """A copy that the caller may keep and write."""
         return tensor.numpy()
 
-    def _overwrite(self, leaf: Any, tensor: Any) -> None:
-        values = self._download(tensor, "array")
+    def overwrite(self, leaf: Any, tensor: Any) -> None:
+        values = self.download(tensor, "array")
         # A write on a path that was not taken must not trouble a read-only array.
         if leaf.flags.writeable or leaf.tobytes() != values.tobytes():
             leaf[...] = values
+
+    def empty(self, shape: tuple[int, ...], dtype: str, kind: str) -> Any:
+        return np.empty(shape, dtype)
+
+    def view_of(self, root: Any, view: View) -> Any:
+        return view.of(root)
+
+    def is_in_place(self, leaf: Any, kind: str) -> bool:
+        """Whether it is on the device where a tensor of this kind belongs."""
+        return True
 
     def _overlap(self, first: Any, second: Any) -> bool:
         return bool(np.shares_memory(first, second))
@@ -96,51 +108,19 @@ class RelaxRunner:
             return leaf
         return self._upload(np.zeros(layout["least"], layout["dtype"]) if leaf is None else leaf)
 
-    def _decode(self, layout: Layout, value: Any, *, on_host: bool = False) -> Any:
-        if isinstance(layout, list):
-            return [self._decode(layout[0], item, on_host=on_host) for item in _items(value)]
-        if isinstance(layout, str):
-            return _NUMBERS[layout](value)
-        return self._download(value, "array" if on_host else layout["kind"])
-
-    def _write_back(self, leaves: list[Any], given: list[Any], last: Sequence[Any]) -> None:
-        for (at, depth), new in zip(self._metadata["written"], last, strict=True):
-            is_state = at >= self._metadata["argument_count"]
-            self._update(self._metadata["inputs"][at], leaves[at], given[at], new, depth, is_state)
-
-    def _update(
-        self, layout: Layout, leaf: Any, old: Any, new: Any, depth: int, is_state: bool
-    ) -> None:
-        """Change in place what lies `depth` lists deep in a leaf."""
-        if leaf is None or old.same_as(new):
-            return
-        if not isinstance(layout, list):
-            self._overwrite(leaf, new)
-        elif depth:
-            for trio in zip(leaf, _items(old), _items(new), strict=True):
-                self._update(layout[0], *trio, depth - 1, is_state)
-        else:
-            items = _items(new)
-            before = _items(old) if not isinstance(layout[0], str) else []
-            leaf[:] = [
-                leaf[at]
-                if at < len(before) and item.same_as(before[at])
-                else self._decode(layout[0], item, on_host=is_state)
-                for at, item in enumerate(items)
-            ]
-
     def _replay(self, log: Any, leaves: list[Any], given: list[Any]) -> BaseException | None:
         """Print what the program printed, and give what it raised."""
         for number, *values in map(list, list(log)[1:]):
             event = self._metadata["events"][number]
             count = len(values) - event.get("saved", 0)
             pairs = zip(event["details"], values[:count], strict=False)
-            details = [self._decode(layout, value, on_host=True) for layout, value in pairs]
+            outcome = Outcome(self, self._metadata, leaves, given)
+            details = [outcome.decode(layout, value, on_host=True) for layout, value in pairs]
             if "error" not in event:
                 sys.stdout.write(decode_text(*details))
                 continue
             if event["saved"]:
-                self._write_back(leaves, given, values[count:])
+                outcome.after_failure(values[count:])
             error = build_exception(event["error"], event["message"], details)
             if event["place"]:
                 error.add_note(str(SourcePlace(*event["place"])))
@@ -151,9 +131,9 @@ class RelaxRunner:
         """The code works on copies, so a write through one name would not show through another."""
         if not self._metadata["written"]:
             return
-        depths = dict(self._metadata["written"])
+        depths = changed_depths(self._metadata)
         held = [
-            (memory, at in depths and depth >= depths[at])
+            (memory, depth in depths.get(at, ()))
             for at, leaf in enumerate(leaves)
             for memory, depth in memory_in(leaf)
         ]
@@ -164,6 +144,14 @@ class RelaxRunner:
                     raise _overlap_error()
         if any(changes and _repeats_elements(memory) for memory, changes in held):
             raise _overlap_error()
+
+
+def _require_contiguous(leaf: Any) -> None:
+    if not all(isinstance(it, list) or is_contiguous(it) for it, _ in memory_in(leaf)):
+        raise ArgumentError(
+            "the program depends on the order of an argument's memory, which the relax back end "
+            'takes to be contiguous. Pass a contiguous copy, or compile with backend="tir".'
+        )
 
 
 def _overlap_error() -> ArgumentError:
@@ -194,11 +182,6 @@ def memory_in(leaf: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
         yield leaf, depth
         for item in leaf if isinstance(leaf, list) else ():
             yield from memory_in(item, depth + 1)
-
-
-def _items(encoded: Any) -> list[Any]:
-    store, length = encoded
-    return list(itertools.islice(store, length))
 
 
 def _own_error(error: Exception) -> Exception:

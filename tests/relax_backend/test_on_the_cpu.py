@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -110,8 +112,24 @@ def test_deep_recursion_is_an_error_and_not_a_crash():
 
     compiled = on_relax(lambda n: depth(n), [(3,)])
     assert compiled(500) == 500
-    with pytest.raises(RecursionError):
+    with pytest.raises(ts.LimitError, match="recursion"):
         compiled(100_000)
+    previous = threading.stack_size(512 << 10)
+    with ThreadPoolExecutor(1) as pool:
+        shallow, deep = (pool.submit(compiled, n) for n in (20, 500))
+    threading.stack_size(previous)
+    assert shallow.result() == 20
+    assert isinstance(deep.exception(), RecursionError)
+
+
+def test_a_limit_keeps_its_class():
+    compiled = on_relax(lambda n: n * n, [(3,)])
+    with pytest.raises(OverflowError):
+        compiled(2**40)
+
+
+def test_a_long_dot_product_keeps_its_digits():
+    check_calls(lambda x: x @ x, lambda: [(torch.full((n,), 0.1),) for n in (2, 3, 50_000)])
 
 
 def test_state_survives_an_archive(tmp_path):

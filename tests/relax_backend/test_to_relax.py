@@ -9,6 +9,7 @@ import torch
 import tvm
 from networks import Gpt2
 from tvm import relax
+from tvm.s_tir import dlight
 
 import tensorscript as ts
 
@@ -72,6 +73,23 @@ def test_a_failed_check_raises_and_floats_are_exact():
     assert np.isnan(run(np.full(3, np.inf), -1).numpy())
     with pytest.raises(IndexError, match=r"test_to_relax\.py, line"):
         run(np.ones(3), 3)
+
+
+def test_fused_kernels_keep_nan_and_infinities():
+    def program(x, y):
+        return x - x, (x + y) - y, y - (x + y), ~(x < y), x == x, x <= x
+
+    module = ts.to_relax(program, [(np.ones(4), np.ones(4))])
+    module = relax.get_pipeline("zero")(module)
+    for name, kernel in module.functions_items():
+        if isinstance(kernel, tvm.tirx.PrimFunc):
+            schedule = tvm.s_tir.Schedule(kernel)
+            dlight.try_inline(schedule, dlight.normalize_prim_func(schedule))
+            module[name] = schedule.mod["main"]
+    x, y = np.array([np.nan, np.inf, 1, 1]), np.array([1, 1, np.inf, 1e20])
+    with np.errstate(all="ignore"):
+        for got, wanted in zip(stock(module)(x, y), program(x, y), strict=True):
+            np.testing.assert_array_equal(got.numpy(), wanted)
 
 
 def test_printing_is_refused_with_the_line():

@@ -6,6 +6,7 @@ from typing import Any
 
 import tvm
 from tvm import relax
+from xdsl.ir import SSAValue
 
 from tensorscript.backends.relax import formulas, kernels
 from tensorscript.backends.relax.emitter import Emitter, shape_of
@@ -48,12 +49,43 @@ def cast(emit: Emitter, tensor: Expr, dtype: str) -> Expr:
 
 
 def _map(
-    emit: Emitter, cls: type[ops.Op], dims: Sequence[Any], dtype: str, operands: Sequence[Expr]
+    emit: Emitter,
+    cls: type[ops.Op],
+    dims: Sequence[Any],
+    dtype: str,
+    operands: Sequence[Expr],
+    *,
+    may_fuse: bool = True,
 ) -> Expr:
     def element(index: list[Expr], *tensors: Any) -> Expr:
         return formulas.element(cls, [kernels.load_broadcast(x, index) for x in tensors], dtype)
 
-    return kernels.compute(emit, cls.name.removeprefix("ts."), dims, element, *operands)
+    return kernels.compute(
+        emit, cls.name.removeprefix("ts."), dims, element, *operands, may_fuse=may_fuse
+    )
+
+
+def _terms(value: SSAValue) -> set[SSAValue]:
+    """What it is a sum of, or a part of such."""
+    found, pending = set(), [value]
+    while pending:
+        if (term := pending.pop()) not in found:
+            found.add(term)
+            if isinstance(op := term.owner, ops.AddOp):
+                pending += op.operands
+            elif isinstance(op, ops.ViewOp | ops.ViewOrCopyOp | ops.CopyOp):
+                pending.append(op.operands[0])
+    return found
+
+
+def _would_be_simplified(op: ops.ElementwiseOp) -> bool:
+    """Whether, in a fused kernel, TVM could rewrite it as if no float were NaN or infinite.
+
+    It turns `x - x` into 0, `(x + y) - y` into `x`, and `not (x < y)` into `x >= y`.
+    """
+    if not isinstance(op, ops.SubOp | ops.CompareOp) or dtype_of(op.lhs) not in FLOATS:
+        return False
+    return isinstance(op, ops.CompareOp) or not _terms(op.lhs).isdisjoint(_terms(op.rhs))
 
 
 @lowers(ops.ElementwiseOp)
@@ -64,6 +96,8 @@ def _elementwise(low: Lowering, op: ops.ElementwiseOp) -> Expr:
     if cls is ops.CastOp:
         return cast(emit, operands[0], dtype)
     dims = low.shape(op)
+    if _would_be_simplified(op):
+        return _map(emit, cls, dims, dtype, operands, may_fuse=False)
     if cls in _OPERATORS and dtype in FLOATS and not any(map(low.is_zero, op.operands)):
         return emit.bind(_OPERATORS[cls](*(broadcastable(emit, x, dims) for x in operands)))
     return _map(emit, cls, dims, dtype, operands)

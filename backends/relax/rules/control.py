@@ -13,15 +13,13 @@ from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.loops import emit_loop
 from tensorscript.backends.relax.lowering import Lowering, is_remade, loose_type, lowers, refusal
 from tensorscript.backends.relax.preparation import saved_count
+from tensorscript.backends.runtime.relax_vm import MOST_FRAMES
 from tensorscript.ir import ops
 from tensorscript.ir.failures import is_raise_statement
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.names import ClassRef
 from tensorscript.ir.structure import home
 from tensorscript.ir.types import TensorType
-
-# The VM's stack overflows at about twice as many frames.
-_MOST_FRAMES = 1000
 
 
 def _result_types(op: Operation) -> list[Any]:
@@ -95,7 +93,7 @@ def _function(low: Lowering, name: str) -> Any:
     emit, block = low.emit, low.graph.functions[name].body.block
 
     def body(depth: Expr, log: Expr, *arguments: Expr) -> list[Expr]:
-        has_room = emit.number(ops.LtOp, "bool", depth, _MOST_FRAMES)
+        has_room = emit.number(ops.LtOp, "bool", depth, MOST_FRAMES)
         emit.require(has_room, "RecursionError", "maximum recursion depth exceeded")
         return _function_body(low, block, block.args, depth, log, *arguments)
 

@@ -9,10 +9,17 @@ from tensorscript.backends.relax import formulas, kernels
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.lowering import Lowering, lowers, refusal
 from tensorscript.backends.relax.rules.arithmetic import broadcastable, cast
-from tensorscript.backends.relax.rules.reductions import accumulator, finished, neutral, reduction
+from tensorscript.backends.relax.rules.reductions import (
+    LONGEST_SINGLE_SUM,
+    accumulator,
+    finished,
+    neutral,
+    reduction,
+)
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import dims_of, dtype_of
+from tensorscript.passes.summation import is_summed_in_blocks
 
 _CONVOLUTIONS = {1: relax.op.nn.conv1d, 2: relax.op.nn.conv2d, 3: relax.op.nn.conv3d}
 
@@ -25,7 +32,9 @@ def _matmul(low: Lowering, op: ops.MatmulOp) -> Expr:
     inner = next((size for size in sizes if isinstance(size, int)), sizes[0])
     lhs = broadcastable(emit, low[op.lhs], [*batch, rows, inner])
     rhs = broadcastable(emit, low[op.rhs], [*batch, inner, columns])
-    product = emit.bind(relax.op.matmul(lhs, rhs, accumulator(dtype)))
+    is_long = not isinstance(inner, int) or inner > LONGEST_SINGLE_SUM
+    wide = "float64" if is_long and is_summed_in_blocks(op) else accumulator(dtype)
+    product = emit.bind(relax.op.matmul(lhs, rhs, wide))
     return finished(emit, product, [inner], "add", dtype)
 
 

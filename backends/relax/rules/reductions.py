@@ -19,7 +19,7 @@ from tensorscript.ir.dtypes import FLOATS, INT_MAX
 from tensorscript.ir.types import dims_of, dtype_of
 
 # A running sum of more float32 than this loses too many digits.
-_LONGEST_SINGLE_SUM = 1024
+LONGEST_SINGLE_SUM = 1024
 
 
 def accumulator(dtype: str) -> str:
@@ -65,7 +65,7 @@ def _reduce(low: Lowering, op: ops.ReduceOp) -> Expr:
     wide, lengths = accumulator(dtype), [low.dims(op.source)[axis] for axis in axes]
     if combine == "add" and dtype in FLOATS:
         count = math.prod(size if isinstance(size, int) else math.inf for size in lengths)
-        source = cast(emit, low[op.source], wide if count <= _LONGEST_SINGLE_SUM else "float64")
+        source = cast(emit, low[op.source], wide if count <= LONGEST_SINGLE_SUM else "float64")
         return finished(emit, emit.bind(relax.op.sum(source, list(axes))), lengths, "add", dtype)
 
     def element(index: list[Expr], source: Any) -> Expr:

@@ -21,23 +21,19 @@ from tensorscript.export.onnx.rules.reductions import (
 )
 from tensorscript.export.onnx.rules.views import windows
 from tensorscript.ir import ops
-from tensorscript.ir.types import dims_of, dtype_of, type_of_tensor
+from tensorscript.ir.types import dims_of, dtype_of
+from tensorscript.passes.summation import is_summed_in_blocks
 
 RULES = Rules()
 # The only dtypes for which ONNX Runtime has most of these operators.
 _SINGLE = ("float32", "float16")
-# NumPy multiplies a matrix by a vector in blocks. Up to this length, ONNX Runtime's sum is as good.
+# Up to this length, ONNX Runtime's product with a vector is as accurate as the libraries'.
 _MOST_IN_BLOCK = 4096
 
 
 def _may_be_too_long(low: Lowering, op: ops.MatmulOp) -> bool:
-    """Whether it is a product with a vector, which the library may add up more accurately."""
-    result = type_of_tensor(op.result)
-    vectors = result.dims[-2:].count(1)
-    if result.dtype not in _SINGLE or vectors < (2 if result.kind == "torch" else 1):
-        return False
     length = min(most_elements(low, op.lhs, [-1]), most_elements(low, op.rhs, [-2]))
-    return length > _MOST_IN_BLOCK
+    return length > _MOST_IN_BLOCK and is_summed_in_blocks(op)
 
 
 def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:

@@ -23,11 +23,12 @@ def has_no_negative_zero(x: Value) -> bool:
     kind, inputs = x.node.op_type, x.made_by(x.node.op_type)
     if kind in ("Add", "Sum"):
         return any(value.array is not None and has_no_negative_zero(value) for value in inputs)
-    if kind in ("Expand", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+    if kind in ("AveragePool", "Expand", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
         return has_no_negative_zero(inputs[0])
     if kind == "Cast":
         return "float" not in inputs[0].dtype
-    return kind in ("Abs", "Exp", "Softmax") or (kind == "Mul" and inputs[0] is inputs[1])
+    # The libraries leave open which zero `relu` gives.
+    return kind in ("Abs", "Exp", "Relu", "Softmax") or (kind == "Mul" and inputs[0] is inputs[1])
 
 
 def _excludes_zero(low: Lowering, condition: SSAValue, x: SSAValue) -> bool:

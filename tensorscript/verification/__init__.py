@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
@@ -20,6 +22,7 @@ from tensorscript.verification.differences import Difference
 from tensorscript.verification.probing import first_line_unlike_interpreter
 from tensorscript.verification.report import Report, Row
 from tensorscript.verification.runners import RUNNERS, Arguments, Runner, with_own_state
+from tensorscript.verification.sensitivity import Sensitivity
 from tensorscript.verification.tracing import first_line_unlike_python
 
 _USUAL = ("interpreter", "native", "onnx")
@@ -38,7 +41,8 @@ def verify(
 
     Args:
         backends: any of "interpreter", "native", "relax" and "onnx". By default, all but Relax.
-        tolerance: a float may be off by this times one plus its size.
+        tolerance: a tensor's float may be off by this times its size, or where terms cancel, by
+            this times one plus its size. A float that no tensor made must be exact.
     """
     names = _USUAL if backends is None else [backends] if isinstance(backends, str) else backends
     if not names or not set(names) <= RUNNERS.keys():
@@ -89,6 +93,7 @@ class _Trial:
     ) -> None:
         self._program, self._graph = unwrap_script(program), graph
         self._examples, self._tolerance = examples, tolerance
+        self._sensitivity = Sensitivity(graph, examples)
         self._calls = list(map(partial(_reference_call, self._reference()), examples))
 
     def _reference(self) -> Any:
@@ -109,10 +114,21 @@ class _Trial:
 
     def _compared(self, backend: str, runner: Runner) -> Iterator[Row]:
         for index, (example, call) in enumerate(zip(self._examples, self._calls, strict=True)):
-            found = Difference(self._tolerance)
+            found = Difference(self._tolerance, samples=partial(self._samples, runner, index))
             found.problem = _compare(runner, copy.deepcopy(example), call, found)
             status: Any = "MISMATCH" if found.problem else "ok"
             yield Row(backend, index, status, found.absolute, found.relative, found.problem)
+
+    def _samples(self, runner: Runner, index: int, path: str) -> Iterator[NDArray[Any] | None]:
+        """One part of an example's outcome, without noise and then with some."""
+        call = self._calls[index]
+        wanted = runner.expected(call.result, call.arguments)
+        for sample in self._sensitivity.samples(index):
+            found = Difference(math.inf)
+            with suppress(Mismatch):
+                for name, value in runner.expected(*sample).items() if sample else ():
+                    found.add(value, wanted[name], name)
+            yield found.arrays.get(path)
 
     def _first_line(self, backend: str, index: int) -> SourcePlace | None:
         calls, tolerance = self._examples[: index + 1], self._tolerance

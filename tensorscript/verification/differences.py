@@ -1,8 +1,8 @@
 """How far one value is from another."""
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from tensorscript.ir.marshal import is_torch_tensor, object_fields
 
 # These keep only about three digits, and two.
 _SLACK = {"float16": 100, "bfloat16": 800}
+# Where the graph's arithmetic gives exactly 0, a library's may leave this many ulps of the largest.
+_RESIDUE = 64
 
 
 def as_array(value: Any) -> NDArray[Any] | None:
@@ -34,17 +36,25 @@ def _described(array: NDArray[Any]) -> str:
 
 @dataclass
 class Difference:
-    """The largest errors so far, and the first that is too large."""
+    """The largest errors so far, and the first that is too large.
+
+    An error past the tolerance times one plus the value's size is always too large. With
+    `samples`, so is one past the tolerance times the size alone, or any in a Python float, unless
+    rounding explains it. For a path, they give its value without noise and then with some.
+    """
 
     tolerance: float
     absolute: float = 0.0
     relative: float = 0.0
     problem: str = ""
+    samples: Callable[[str], Iterable[NDArray[Any] | None]] | None = None
+    # The first of each pair that has been compared, by its path.
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def add(self, got: Any, wanted: Any, path: str) -> "Difference":
         arrays = as_array(got), as_array(wanted)
         if arrays[0] is not None and arrays[1] is not None:
-            self._add_arrays(arrays[0], arrays[1], path)
+            self._add_arrays(arrays[0], arrays[1], path, is_number=type(wanted) in (float, complex))
         elif is_future(got) and is_future(wanted):
             self.add(outcome_of(got), outcome_of(wanted), f"{path}.wait()")
         elif type(got) is not type(wanted):
@@ -72,10 +82,13 @@ class Difference:
         elif got != wanted:
             self._note(f"{path} is {got!r:.60}, not {wanted!r:.60}")
 
-    def _add_arrays(self, got: NDArray[Any], wanted: NDArray[Any], path: str) -> None:
+    def _add_arrays(
+        self, got: NDArray[Any], wanted: NDArray[Any], path: str, *, is_number: bool
+    ) -> None:
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             self._note(f"{path} is {_described(got)}, not {_described(wanted)}")
             return
+        self.arrays[path] = got
         differs = np.asarray((got != wanted) & ((got == got) | (wanted == wanted)))
         if not differs.any():
             return
@@ -88,10 +101,34 @@ class Difference:
         tolerance = self.tolerance * _SLACK.get(got.dtype.name, 1)
         is_exact = got.dtype.kind in "biu" and tolerance < np.inf
         too_far = np.flatnonzero((errors > tolerance * (1 + sizes)) | is_exact)
+        if not too_far.size and tolerance < np.inf and got.dtype.name not in _SLACK:
+            allowed = 0 if is_number else tolerance * sizes + np.finfo(got.dtype).tiny
+            doubtful = np.flatnonzero(errors > allowed)
+            places = np.flatnonzero(differs)[doubtful]
+            too_far = doubtful[~self._is_rounding(path, wanted, places, errors[doubtful])]
         if too_far.size:
             index = tuple(np.argwhere(differs)[too_far[0]].tolist())
             place = f"{path}{list(index)}" if index else path
             self._note(f"{place} is {got[index]}, not {wanted[index]}")
+
+    def _is_rounding(
+        self, path: str, wanted: NDArray[Any], places: NDArray[Any], errors: NDArray[Any]
+    ) -> NDArray[np.bool_]:
+        """For each error, whether noise moves its element as far. Without a sample, it may."""
+        excused, plain = np.ones(len(places), bool), None
+        for sample in self.samples(path) if self.samples and len(places) else ():
+            if sample is None:
+                return np.ones_like(excused)
+            values = sample.ravel()[places]
+            with np.errstate(all="ignore"):
+                if plain is None:
+                    largest = abs(wanted[np.isfinite(wanted)]).max(initial=0)
+                    residue = _RESIDUE * np.finfo(wanted.dtype).eps * largest
+                    plain, excused = values, (values == 0) & (errors <= residue)
+                excused |= ~(abs(values - plain) < errors)
+            if excused.all():
+                break
+        return excused
 
     def _note(self, problem: str) -> None:
         self.problem = self.problem or problem

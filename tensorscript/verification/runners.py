@@ -7,12 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
+from xdsl.ir import Operation
+
 import tensorscript
 from tensorscript.export.onnx.options import Options
 from tensorscript.export.onnx.ports import as_fed
 from tensorscript.exporting import model_of, write_model
+from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.types import FLOAT
 from tensorscript.verification.onnx_runtime import Session
 
 Arguments = tuple[Any, ...]
@@ -57,6 +61,8 @@ class _OnOnnxRuntime:
             write_model(self._model, Path(folder, "model.onnx"))
             self._session = Session(Path(folder, "model.onnx"))
         self._names = self._session.outputs
+        # The runtime's elementary functions are its own, and not those of `math`.
+        self._is_exact = not any(map(_is_elementary, graph.module.walk()))
         self._unread = {self._model.ports.declared[it].name for it in self._model.ports.unread}
 
     def _feeds(self, arguments: Arguments) -> dict[str, Any]:
@@ -67,7 +73,9 @@ class _OnOnnxRuntime:
         return {name: value for name, value in feeds.items() if name not in self._state}
 
     def _outcome(self, results: Sequence[Any], last_values: dict[str, Any]) -> Outcome:
-        named = zip(self._names, results, strict=False)
+        pairs = zip(self._model.results, results, strict=True)
+        exact = (it.item() if self._is_exact and out.is_number else it for out, it in pairs)
+        named = zip(self._names, exact, strict=False)
         state = self._state.keys() | self._unread
         changed = {name: it for name, it in last_values.items() if name not in state}
         outcome = {f"the output {name}": value for name, value in named}
@@ -87,6 +95,11 @@ class _OnOnnxRuntime:
         leaves = Marshal(arrays_for_tensors=True).flatten(self._graph.schema.result, result)
         results = [as_fed(it.expected(leaves), it.type) for it in self._model.results]
         return self._outcome(results, self._feeds(arguments))
+
+
+def _is_elementary(op: Operation) -> bool:
+    is_rounded = isinstance(op, ops.FloatUnaryOp | ops.PowOp | ops.Atan2Op)
+    return is_rounded and not isinstance(op, ops.SqrtOp) and op.results[0].type == FLOAT
 
 
 def with_own_state(graph: Graph) -> tensorscript.Graph:

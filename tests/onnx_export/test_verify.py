@@ -48,6 +48,37 @@ def test_a_faulty_back_end_is_traced_to_its_line(monkeypatch):
     assert "the output x_1[0] is" in str(report)
 
 
+def test_a_small_value_must_have_its_digits(monkeypatch):
+    examples = [(torch.tensor([-20.0, 0.0, 5.0]),)]
+    assert ts.verify(lambda x: x.sigmoid(), examples, QUICK).ok
+    monkeypatch.setitem(RULES, ops.SigmoidOp, lambda low, op, x: x.apply("Sigmoid"))
+    for program in (lambda x: x.sigmoid(), lambda x: x.sigmoid().log()):
+        report = ts.verify(program, examples, QUICK)
+        assert [row.status for row in report.rows] == ["ok", "MISMATCH"]
+
+
+def test_terms_that_cancel_are_no_mismatch():
+    layer = nn.Linear(64, 2000)
+
+    def residues(x):
+        centred, square = x - x.mean(), x[:4, :4].tril() + torch.eye(4)
+        zeros = centred.sum(), centred.sum(1).mean().item(), x.softmax(1).sum(1) - 1
+        return *zeros, layer(x), nn.functional.gelu(x * -7), torch.linalg.inv(square)
+
+    report = ts.verify(residues, [(torch.rand(30, 64),)], QUICK)
+    assert report.ok, report
+
+
+def test_a_float_that_no_tensor_made_is_exact(monkeypatch):
+    def divide(x, a):
+        return x.sum().item(), a / 3
+
+    examples = [(torch.rand(500), 1.0)]
+    assert ts.verify(divide, examples, QUICK).ok
+    monkeypatch.setitem(RULES, ops.DivOp, lambda low, op, a, b: a / b + 1e-16)
+    assert "output.1 is 0.3333333333333334" in str(ts.verify(divide, examples, "onnx"))
+
+
 def test_a_difference_from_python_is_traced_to_its_line():
     def two_faced(x):
         for step in range(3):

@@ -1,6 +1,7 @@
 """`ts.export_onnx`."""
 
 import copy
+import errno
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
+from tensorscript.archive.container import is_archive
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.export.onnx.files import fits_in_one_file, serialized
+from tensorscript.export.onnx.files import fits_in_one_file, keeps_weights_in, serialized
 from tensorscript.export.onnx.model import Model, build_model
 from tensorscript.export.onnx.options import DEFAULT_OPSET, OnnxOperator, Options
-from tensorscript.files import replacing
+from tensorscript.files import replacing, replacing_all, require_replaceable
 from tensorscript.frontend.opaque import opaque_operators
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
@@ -116,11 +118,14 @@ def write_model(model: Model, path: Destination, external_data: bool | None = No
             raise ArgumentError("external data goes beside the model, so it needs a path")
         path.write(serialized(model))
         return
-    with replacing(path) as file:
-        if not is_external:
+    if is_archive(path):
+        reason = "this is a tensorscript archive. Choose another name."
+        raise FileExistsError(errno.EEXIST, reason, os.fspath(path))
+    if not is_external:
+        with replacing(path) as file:
             file.write(serialized(model))
-            return
-        data_path = Path(f"{Path(path).resolve()}.data")
-        with replacing(data_path) as data_file:
-            file.write(serialized(model, data_file, data_path.name))
-            file.flush()
+        return
+    data_path = Path(f"{Path(path).resolve()}.data")
+    require_replaceable(data_path, lambda _: keeps_weights_in(Path(path), data_path.name))
+    with replacing_all([data_path, path]) as (data_file, file):
+        file.write(serialized(model, data_file, data_path.name))

@@ -1,9 +1,11 @@
 """Writes a model, with its weights inside it or in a file beside it."""
 
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
 from tensorscript.export.onnx.model import Model
@@ -20,6 +22,16 @@ _PAGE, _LEAST_EXTERNAL = 4096, 1024
 def fits_in_one_file(model: Model) -> bool:
     weights = sum(weight.nbytes + _BYTES_PER_ENTRY for weight in model.initializers.values())
     return int(model.proto.ByteSize()) + weights <= MOST_BYTES
+
+
+def keeps_weights_in(path: Path, location: str) -> bool:
+    """Whether the file is a model whose external data has this name."""
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except (OSError, DecodeError):
+        return False
+    entries = (entry for tensor in proto.graph.initializer for entry in tensor.external_data)
+    return any((entry.key, entry.value) == ("location", location) for entry in entries)
 
 
 def serialized(model: Model, data_file: IO[bytes] | None = None, location: str = "") -> bytes:

@@ -96,6 +96,25 @@ def test_external_data(net, tmp_path):
     assert_close(Exported(moved / "net.onnx")(*IMAGES[2]), [net(*IMAGES[2])])
 
 
+def test_only_a_model_s_own_data_is_replaced(net, tmp_path):
+    path, data = tmp_path / "net.onnx", tmp_path / "net.onnx.data"
+    data.write_text("measurements")
+    with pytest.raises(FileExistsError):
+        ts.export_onnx(net, IMAGES, path, external_data=True)
+    assert (data.read_text(), path.exists()) == ("measurements", False)
+    data.unlink()
+    for _ in range(2):
+        ts.export_onnx(net, IMAGES, path, external_data=True)
+
+
+def test_an_archive_is_not_replaced(tmp_path):
+    program, examples = lambda n: n + 1, [(1,)]
+    ts.compile(program, examples).save(path := tmp_path / "next.tsa")
+    with pytest.raises(FileExistsError, match="archive"):
+        ts.export_onnx(program, examples, path)
+    assert ts.load(path)(2) == 3
+
+
 def test_a_model_past_the_limit_gets_external_data(net, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 5000)
     for path, external_data in [(io.BytesIO(), None), (tmp_path / "net.onnx", False)]:

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
+from tensorscript.backends.cpu.host.generators import using_own_generators
 from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.host.sites import export_sampler
 from tensorscript.backends.cpu.library import blocks, limits, stacks, tasks
@@ -69,7 +70,10 @@ def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program
         entry = native_function(program, graph.entry)
         with tir.if_(~stacks.start(context, module.stack_bytes(entry.symbol)), likely=False):
             tir.return_(abi.Status.TOO_DEEP)
-        with tasks.running(context) if program.claims.forks else nullcontext():
+        with (
+            using_own_generators(program, context),
+            tasks.running(context) if program.claims.forks else nullcontext(),
+        ):
             entry(context, 0, context + abi.Context.VALUES)
         if program.sites:
             program.sites.leave()

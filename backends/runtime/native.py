@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Context, Status
 from tensorscript.backends.runtime.crossing import Crossing
+from tensorscript.backends.runtime.generators import connect_generators
 from tensorscript.backends.runtime.hooks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
 from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
+from tensorscript.ir.generator_loans import lending
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,8 @@ class NativeRunner:
         reserves = code.metadata.get("reserves", {})
         for name, constant in zip(code.metadata["constants"], self._constants, strict=True):
             memory.bring_in(constant.reshape(-1)[reserves.get(name, 0) :])
+        loans = connect_generators(code.metadata["constants"], self._constants)
+        self.start = lending(loans, self.start)
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
         self.idle = [self.new_frame()]
 

@@ -18,6 +18,7 @@ from tensorscript.passes.functionalize.sharing import Sharing
 from tensorscript.passes.inline import inline_calls, inline_forks
 from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.plain_inputs import assume_plain_inputs
+from tensorscript.passes.runtime_stream import use_runtime_stream
 from tensorscript.passes.tail_calls import loop_tail_calls
 
 # On a check: how many of its last details say what has become of the written inputs.
@@ -43,6 +44,7 @@ def simplify(graph: Graph) -> None:
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
             raise refusal(op, "a Python object")
+    use_runtime_stream(graph)
     if assumes or graph.find_all(ops.ForkOp.name):
         inline_forks(graph)
         optimize(graph)

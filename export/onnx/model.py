@@ -29,6 +29,7 @@ from tensorscript.ir.marshal import Marshal
 from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import ListType, TensorType, dims_of
+from tensorscript.passes.runtime_stream import use_runtime_stream
 from tensorscript.passes.sizes import Poly
 
 
@@ -51,6 +52,7 @@ def build_model(
 ) -> Model:
     """This changes the graph. `omitted` names parameters that keep their defaults."""
     _require_used(graph, options.operators)
+    use_runtime_stream(graph, drop_state=True)
     ports, result = Ports.of(graph, omitted), graph.schema.result
     last_values = prepare(graph, ports)
     ports.note_unread(graph)

@@ -45,7 +45,13 @@ def test_a_long_matrix_times_a_vector():
 
 def test_a_small_sigmoid_keeps_its_digits():
     def gates(x):
-        return torch.sigmoid(x), F.silu(x), torch.sigmoid(x.half()).float()
+        return (
+            torch.sigmoid(x),
+            F.silu(x),
+            torch.sigmoid(x.half()).float(),
+            x[:4].sigmoid(),
+            x[4:].sigmoid(),
+        )
 
     x = torch.tensor([-80.0, -20.0, -15.0, -5.0, 0.0, 30.0, -torch.inf, torch.inf, torch.nan])
     for got, wanted in zip(export(gates, [(x,)])(x), gates(x), strict=True):

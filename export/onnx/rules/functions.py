@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Value
 from tensorscript.export.onnx.rules.arithmetic import copysign, plain, sign_bit
 from tensorscript.ir import ops
+from tensorscript.ir.types import dims_of
 
 RULES = Rules()
 Function = Callable[[Value], Value]
@@ -174,11 +176,6 @@ def _in_double(function: Function) -> Function:
     return lambda x: function(x.cast("float64")).cast(x.dtype)
 
 
-def _sigmoid(x: Value) -> Value:
-    """ONNX Runtime's own has only absolute accuracy, and gives 0 for -20."""
-    return 1 / (1 + _exp(-x))
-
-
 def _trunc(x: Value) -> Value:
     return (x > 0).where(x.apply("Floor"), x.apply("Ceil"))
 
@@ -191,7 +188,6 @@ _SPELLED_OUT: dict[type[ops.Op], Function] = {
     ops.ErfcOp: _in_double(_erfc),
     ops.LgammaOp: _in_double(_lgamma),
     ops.TruncOp: _trunc,
-    ops.SigmoidOp: lambda x: _sigmoid(x.cast("float32")).cast(x.dtype),
 }
 _FOR_DOUBLES: dict[type[ops.Op], Function] = {
     ops.SinOp: _sin,
@@ -206,7 +202,6 @@ _FOR_DOUBLES: dict[type[ops.Op], Function] = {
     ops.AcoshOp: _acosh,
     ops.AtanhOp: lambda x: (_log1p(x) - _log1p(-x)) / 2,
     ops.ErfOp: _erf,
-    ops.SigmoidOp: lambda x: _exp(x.minimum(0)) / (1 + _exp(-abs(x))),
 }
 
 
@@ -217,6 +212,34 @@ def _function(low: Lowering, op: ops.FloatUnaryOp, x: Value) -> Value:
     if type(op) in _SPELLED_OUT:
         return _SPELLED_OUT[type(op)](x)
     return x.apply(op.name.removeprefix("ts.").title())
+
+
+def _is_one_of_many_gates(x: SSAValue) -> bool:
+    """Whether it is a slice of a tensor of which at least half goes into such sigmoids."""
+    if not isinstance(part := x.owner, ops.SliceOp):
+        return False
+    axis, users = part.axis.data, [use.operation for use in part.source.uses]
+    lengths = [
+        dims_of(user.result)[axis]
+        for user in users
+        if isinstance(user, ops.SliceOp) and user.axis.data == axis
+        if any(isinstance(use.operation, ops.SigmoidOp) for use in user.result.uses)
+    ]
+    size, known = dims_of(part.source)[axis], [it for it in lengths if isinstance(it, int)]
+    return isinstance(size, int) and len(known) > 1 and 2 * sum(known) >= size
+
+
+@RULES.of(ops.SigmoidOp)
+def _sigmoid(low: Lowering, op: ops.SigmoidOp, x: Value) -> Value:
+    """ONNX Runtime's own has only absolute accuracy, and gives 0 for -20."""
+    if x.dtype == "float64":
+        return _exp(x.minimum(0)) / (1 + _exp(-abs(x)))
+    if (inputs := x.made_by("Slice")) and _is_one_of_many_gates(op.source):
+        # The gates of a recurrent cell then share these nodes.
+        denominator = (1 + _exp(-inputs[0].cast("float32"))).apply("Slice", *inputs[1:])
+    else:
+        denominator = 1 + _exp(-x.cast("float32"))
+    return (1 / denominator).cast(x.dtype)
 
 
 @RULES.of(ops.MulOp)

@@ -63,6 +63,8 @@ class Graph:
     callbacks: dict[str, Callable[[list[Any]], Sequence[Any]]] = field(default_factory=dict)
     # The value of each entry of `schema.state` when the graph was made.
     state: dict[str, Any] = field(default_factory=dict)
+    # Whether we made it, so that it has the checks that keep its operations in bounds.
+    is_trusted: bool = field(default=True, kw_only=True)
 
     @property
     def functions(self) -> dict[str, FuncOp]:
@@ -92,7 +94,7 @@ class Graph:
     def copy(self) -> Self:
         """A graph that can be changed on its own. The weights' memory is shared."""
         held = dict(self.weights), dict(self.callbacks), dict(self.state)
-        return type(self)(self.module.clone(), self.schema, *held)
+        return type(self)(self.module.clone(), self.schema, *held, is_trusted=self.is_trusted)
 
     def text(self, *, locations: bool = False) -> str:
         """The IR, which `parse` reads back."""
@@ -111,7 +113,9 @@ class Graph:
     def parse(cls, text: str, weights: Mapping[str, NDArray[Any]] | None = None) -> Self:
         """Text that does not parse or verify raises `TextError`, with the line and column."""
         module = parse_module(text)
-        graph = cls(module, Signature(ENTRY, (), specs.NEVER), dict(weights or {}))
+        graph = cls(
+            module, Signature(ENTRY, (), specs.NEVER), dict(weights or {}), is_trusted=False
+        )
         written = module.attributes.pop(_SIGNATURE, None)
         if written is None:
             graph.schema = plain_signature(graph.entry)

@@ -31,7 +31,8 @@ class Graph(EditableGraph):
         """The same graph, not a copy, with the methods of this class."""
         if isinstance(graph, cls):
             return graph
-        return cls(graph.module, graph.schema, graph.weights, graph.callbacks, graph.state)
+        held = graph.weights, graph.callbacks, graph.state
+        return cls(graph.module, graph.schema, *held, is_trusted=graph.is_trusted)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run on the reference interpreter."""

@@ -17,6 +17,7 @@ from tensorscript.ir import ops, specs
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.schema import Parameter
 from tensorscript.ir.structure import body_of
+from tensorscript.passes.hardening import harden
 
 
 @method(Graph, "__call__")
@@ -24,6 +25,8 @@ from tensorscript.ir.structure import body_of
 def _call_graph(graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
     if (union := unions.first_union((*args, *kwargs.values()))) is not None:
         return unions.split(union, lambda _: _call_graph(graph, *args, **kwargs))
+    if not graph.is_trusted:
+        harden(graph := graph.copy())
     _require_inlinable(graph)
     try:
         values = graph.schema.bind(args, kwargs)

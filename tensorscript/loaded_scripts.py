@@ -24,6 +24,7 @@ from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, is_torch_tensor
 from tensorscript.ir.schema import Signature
 from tensorscript.locks import new_lock
+from tensorscript.passes.hardening import require_plain_exceptions
 from tensorscript.state import flat_values_of
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -92,6 +93,9 @@ class LoadedScript:
         self._lock = new_lock()
         self.extra_files = dict(contents.extra_files)
         graphs = {name: Graph.of(parse_method(it)) for name, it in contents.methods.items()}
+        for graph in graphs.values():
+            if not graph.is_trusted:
+                require_plain_exceptions(graph)
         self.methods = {name: LoadedMethod(self, graph) for name, graph in graphs.items()}
         # What has a path that is taken, or that leads through a value.
         self._pathless: dict[str, Any] = {}
@@ -185,7 +189,8 @@ class LoadedScript:
         file = io.BytesIO()
         self.save(file)
         file.seek(0)
-        return tensorscript.load, (file,)
+        native = all(it.is_trusted for it in self._contents.methods.values())
+        return tensorscript.load, (file, None, native)
 
     def __repr__(self) -> str:
         return f"<loaded script {'; '.join(str(it.schema) for it in self.methods.values())}>"

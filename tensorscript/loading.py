@@ -14,6 +14,7 @@ from tensorscript.archive.reading import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.compiled import Compiled
 from tensorscript.ir.errors import ArchiveError, ArgumentError, Error
+from tensorscript.ir.untrusted import require_plain, require_plain_signature
 from tensorscript.targets import backend_for, best_build, is_current, split_device
 
 
@@ -25,7 +26,8 @@ def load(
     It gives a `Compiled`, or a script if one was saved.
     `device` is "cpu", "cuda" or a GPU such as "cuda:1". By default, code for the processor is
     used if there is any that it runs.
-    With `native=False`, the archive's code is ignored, and its IR is compiled anew.
+    With `native=False`, the archive's code is ignored, and its IR is compiled anew, with
+    checks that keep it within its memory.
     With `mmap=True`, processes share the weights in the file, which must then stay as it is.
     """
     require_file(path, "read")
@@ -33,25 +35,44 @@ def load(
         raise ArgumentError("mmap=True needs a path, but got a file object")
     target = _target_of(device)
     contents = read_archive(path, mmap=mmap)
+    if not native:
+        contents = distrusted(contents, path)
     if contents.script is not None:
         script = _script_of(contents, path)
         return script if target == "cpu" else tensorscript.compile(script, target=target)
     methods = dict(contents.methods)
     for name, method in contents.methods.items():
-        if native and best_build(method.builds, device) is not None:
+        if best_build(method.builds, device) is not None:
             continue
-        if native and method.builds:
+        if method.builds:
             reason = _why_rebuilt(method, device)
             warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=2)
-        kept = tuple(filter(is_current, method.builds)) if native else ()
+        kept = tuple(filter(is_current, method.builds))
         try:
             methods[name] = _rebuilt(replace(method, builds=kept), target)
         except ArchiveError as error:
             raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
+        except (Error, AssertionError, ArithmeticError, *MALFORMED) as error:
+            if native:
+                raise
+            raise ArchiveError(f"{name_of(path)}: its IR cannot be compiled: {error}") from error
     loaded = Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
     if not _linker_would_import_torch():
         _link(loaded, path)
     return loaded
+
+
+def distrusted(contents: Contents, path: Source) -> Contents:
+    """The contents of a stranger's archive: no code, and IR that will be hardened."""
+    try:
+        for method in contents.methods.values():
+            require_plain_signature(method.signature)
+        if contents.script is not None:
+            require_plain(contents.script.tensors)
+    except (ArchiveError, *MALFORMED) as error:
+        raise ArchiveError(f"{name_of(path)}: {error}") from None
+    methods = {k: replace(it, builds=(), is_trusted=False) for k, it in contents.methods.items()}
+    return replace(contents, methods=methods)
 
 
 def _script_of(contents: Contents, path: Source) -> Any:

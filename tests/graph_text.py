@@ -56,7 +56,9 @@ def _function(text):
 
 
 def parse(text, weights=None):
-    return Graph.parse("".join(map(_function, text.split("@"))), weights)
+    graph = Graph.parse("".join(map(_function, text.split("@"))), weights)
+    graph.is_trusted = True  # back ends get it as it is written
+    return graph
 
 
 def named(graph):

@@ -27,6 +27,7 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
+from tensorscript.passes.hardening import harden
 from tensorscript.passes.inline import inline_composites
 from tensorscript.passes.program_order import remove_streams
 
@@ -52,6 +53,7 @@ def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
     remove_streams(graph)
+    harden(graph)
     version_loops_in_forks(graph)
     inline_composites(graph)
     rename_whole_writes(graph)

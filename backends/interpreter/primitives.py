@@ -85,6 +85,8 @@ def _slice(op: ops.SliceOp, x: Array, start: int, length: int, step: int) -> Any
 
 def _window(op: ops.WindowOp, x: Array, length: int, step: int) -> Array:
     axis, shape, strides = op.axis.data, list(x.shape), list(x.strides)
+    if not 0 <= length <= shape[axis] or step < 1:  # NumPy does not check what follows
+        raise ValueError("the window does not fit its axis")
     shape[axis], strides[axis] = (shape[axis] - length) // step + 1, strides[axis] * step
     return _restrided(x, [*shape, length], [*strides, x.strides[axis]])
 
@@ -94,6 +96,8 @@ def _expand(op: ops.ExpandOp, x: Array, *sizes: int) -> Array:
 
 
 def _diagonal(op: ops.DiagonalOp, x: Array) -> Array:
+    if x.shape[-1] != x.shape[-2]:
+        raise ValueError("the axes of a diagonal are not equally long")
     return _restrided(x, x.shape[:-1], [*x.strides[:-2], sum(x.strides[-2:])])
 
 

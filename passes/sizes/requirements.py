@@ -18,12 +18,12 @@ def equal_sizes(op: Operation, sizes: ops.Sizes) -> Iterator[Pair]:
     """Pairs that must be equal."""
     if isinstance(op, ops.ElementwiseOp):
         if len(op.operands) > 1 and isinstance(op.result.type, TensorType):
-            yield from _fitting(op.operands, broadcast_shape(sizes, op.operands), sizes)
+            yield from fitting_sizes(op.operands, broadcast_shape(sizes, op.operands), sizes)
     elif isinstance(op, ops.MatmulOp):
         yield sizes.dims(op.lhs)[-1], sizes.dims(op.rhs)[-2]
-        yield from _fitting(op.operands, broadcast_shape(sizes, op.operands, 2), sizes, skip=2)
+        yield from fitting_sizes(op.operands, broadcast_shape(sizes, op.operands, 2), sizes, skip=2)
     elif isinstance(op, ops.WriteOp):
-        yield from _fitting([op.source], sizes.dims(op.target), sizes)
+        yield from fitting_sizes([op.source], sizes.dims(op.target), sizes)
     elif isinstance(op, ops.ConcatOp):
         for part in op.parts[1:]:
             pairs = enumerate(zip(sizes.dims(part), sizes.dims(op.parts[0]), strict=True))
@@ -36,9 +36,10 @@ def equal_sizes(op: Operation, sizes: ops.Sizes) -> Iterator[Pair]:
         yield sizes.dims(op.source)[1], sizes.dims(op.weight)[1] * op.groups.data
 
 
-def _fitting(
+def fitting_sizes(
     tensors: Sequence[SSAValue], shape: Sequence[PolyLike], sizes: ops.Sizes, skip: int = 0
 ) -> Iterator[Pair]:
+    """Pairs that must be equal for the tensors to broadcast to `shape`."""
     for tensor in tensors:
         own = list(zip(dims_of(tensor), sizes.dims(tensor), strict=True))
         for (dim, size), wanted in zip(own[::-1][skip:], shape[::-1], strict=False):

@@ -55,6 +55,7 @@ class MethodContents:
     ir: str
     weights: dict[str, Weight]
     builds: tuple[Build, ...] = ()
+    is_trusted: bool = True  # see `Graph.is_trusted`
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,15 @@ from tensorscript.archive.contents import CALL
 from tensorscript.archive.reading import read_archive
 from tensorscript.cli.failures import InputError
 from tensorscript.compiled import Compiled
+from tensorscript.loading import distrusted
 
 _Method = TypeVar("_Method")
 
 
-def inspected(path: str) -> Compiled:
-    """Unlike `ts.load`, this compiles nothing when the archive's code is for another machine."""
-    return Compiled(read_archive(path), arrays_for_tensors=True)
+def inspected(path: str, *, is_trusted: bool = False) -> Compiled:
+    """Unlike `ts.load`, this links and compiles nothing."""
+    contents = read_archive(path)
+    return Compiled(contents if is_trusted else distrusted(contents, path), arrays_for_tensors=True)
 
 
 def method_named(methods: Mapping[str, _Method], name: str | None) -> _Method:

@@ -42,6 +42,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME[=EXAMPLES]",
         help="also compile this method, with these examples or with no arguments",
     )
+    parser.add_argument(
+        "--no-native", action="store_true", help="for a stranger's archive: do not trust its IR"
+    )
     parser.add_argument("-p", "--passes", metavar="PIPELINE", help="replaces the default pipeline")
     parser.add_argument(
         "--extra-file",
@@ -75,7 +78,7 @@ def _program(options: argparse.Namespace) -> dict[str, Any]:
     if programs.names_archive(options):
         if options.method:
             raise UsageError("an archive keeps all its methods: give no --method")
-        return {"program": inspected(options.program)}
+        return {"program": inspected(options.program, is_trusted=not options.no_native)}
     subject = programs.subject_of(options, needs_examples=not options.method)
     methods = {}
     for text in options.method:

@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     results.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--method", metavar="NAME", help="call this method")
     parser.add_argument(
-        "--no-native", action="store_true", help="ignore the archive's code, and compile its IR"
+        "--no-native", action="store_true", help="ignore the archive's code, and distrust its IR"
     )
 
 

@@ -10,7 +10,7 @@ import tensorscript as ts
 from tensorscript.archive.contents import MethodContents
 from tensorscript.archive.reading import read_archive
 from tensorscript.cli import programs
-from tensorscript.cli.archives import inspected, method_named
+from tensorscript.cli.archives import method_named
 from tensorscript.cli.failures import UsageError
 from tensorscript.targets import BACKENDS, backend_for, best_build
 
@@ -63,8 +63,12 @@ def execute(options: argparse.Namespace) -> int:
         listing = _listing(options.program)
         print(json.dumps(listing, indent=2) if options.view else _listing_text(listing))
     else:
-        method = method_named(inspected(options.program).methods, options.method)
-        print(method.schema if options.view == "schema" else _view_of(method.graph, options.view))
+        method = method_named(read_archive(options.program, mmap=True).methods, options.method)
+        print(
+            method.signature
+            if options.view == "schema"
+            else _view_of(_graph_of(method), options.view)
+        )
     return 0
 
 
@@ -81,6 +85,11 @@ def _program_graph(options: argparse.Namespace) -> "Graph":
     graph = graph_of(subject.program, subject.examples, subject.dynamic)
     importlib.import_module("tensorscript.passes.pipeline").optimize(graph, options.passes)
     return ts.Graph.of(graph)
+
+
+def _graph_of(method: MethodContents) -> "Graph":
+    """It has no state, since making that would make objects that the archive names."""
+    return ts.Graph.of(importlib.import_module("tensorscript.building").parse_method(method))
 
 
 def _view_of(graph: "Graph", view: str) -> str:

@@ -137,6 +137,17 @@ def given_back() -> Iterator[None]:
             loan.take()
 
 
+@contextmanager
+def rewinding() -> Iterator[None]:
+    """Put the global generators back afterwards, so that the next run draws the same numbers."""
+    saved = {family: ACCESS[family].read(global_generator(family)) for family in GLOBAL_FAMILIES}
+    try:
+        yield
+    finally:
+        for family, words in saved.items():
+            ACCESS[family].write(global_generator(family), words)
+
+
 class CrossingGenerators:
     """The generators that cross the boundary of one call."""
 

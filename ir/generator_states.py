@@ -22,32 +22,29 @@ from tensorscript.ir.generators import FAMILIES, KEY_WORDS, Family
 from tensorscript.ir.names import ClassRef
 
 _KEY_BYTES = 4 * KEY_WORDS
-_TAIL = struct.Struct("IIdQ")  # the words of `Twister`
-_POSITION = struct.Struct("i")
+_WORDS = struct.Struct(f"{_KEY_BYTES}sIIdQ")  # the key, and the words of `Twister`
+_POSITION_AND_KEY = struct.Struct(f"i{_KEY_BYTES}s")
+_KEY_AND_POSITION = struct.Struct(f"{_KEY_BYTES}si")
 _SPARE = struct.Struct("id")
 # The seed, the words left, whether it is seeded, the position, the key and the spare.
 _PYTORCH = struct.Struct(f"QiiQ{2 * _KEY_BYTES}s8xd8xi12x")
 _SEED_DRAWS = 4
+# Indexed by address. It is several times faster than a call through ctypes.
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 
 
 class WithoutPyTorch:
     """What stands for a `torch.Generator` where PyTorch is not imported."""
 
     def __init__(self) -> None:
-        self.words = os.urandom(_KEY_BYTES) + _TAIL.pack(KEY_WORDS, 0, 0.0, 0)
+        self.words = _WORDS.pack(os.urandom(_KEY_BYTES), KEY_WORDS, 0, 0.0, 0)
 
 
 def _offset_in(probe: object, content: bytes) -> int:
-    offset = ctypes.string_at(id(probe), type(probe).__basicsize__).find(content)
+    offset = bytes(_MEMORY[id(probe) : id(probe) + type(probe).__basicsize__]).find(content)
     if offset < 0:
         raise Error(f"this version of {type(probe).__qualname__} is not supported")
     return offset
-
-
-def _tail(words: bytes) -> tuple[int, int, float, int]:
-    """The libraries trust their position, so it is kept in range."""
-    position, has_spare, spare, seed = _TAIL.unpack_from(words, _KEY_BYTES)
-    return min(position, KEY_WORDS), bool(has_spare), spare, seed
 
 
 @cache
@@ -59,15 +56,15 @@ def _python_offset() -> int:
 
 
 def _read_python(generator: Any) -> bytes:
-    found = ctypes.string_at(id(generator) + _python_offset(), 4 + _KEY_BYTES)
-    (position,), spare = _POSITION.unpack_from(found), generator.gauss_next
-    return found[4:] + _TAIL.pack(position, spare is not None, 0.0 if spare is None else spare, 0)
+    start, spare = id(generator) + _python_offset(), generator.gauss_next
+    position, key = _POSITION_AND_KEY.unpack_from(_MEMORY, start)
+    return _WORDS.pack(key, position, spare is not None, 0.0 if spare is None else spare, 0)
 
 
 def _write_python(generator: Any, words: bytes) -> None:
-    position, has_spare, spare, _ = _tail(words)
-    content = _POSITION.pack(position) + words[:_KEY_BYTES]
-    ctypes.memmove(id(generator) + _python_offset(), content, len(content))
+    key, position, has_spare, spare, _ = _WORDS.unpack(words)
+    start = id(generator) + _python_offset()
+    _POSITION_AND_KEY.pack_into(_MEMORY, start, min(position, KEY_WORDS), key)
     generator.gauss_next = spare if has_spare else None
 
 
@@ -87,9 +84,9 @@ def _read_numpy(generator: Any) -> bytes:
     engine = generator._bit_generator
     if type(engine) is not np.random.MT19937:
         return _read_numpy(np.random.RandomState(np.random.MT19937(_next_seed(engine))))
-    found = ctypes.string_at(engine.ctypes.state_address, _KEY_BYTES + 4)
-    has_spare, spare = _SPARE.unpack(ctypes.string_at(id(generator) + _spare_offset(), _SPARE.size))
-    return found + struct.pack("=IdQ", has_spare, spare, 0)
+    key, position = _KEY_AND_POSITION.unpack_from(_MEMORY, engine.ctypes.state_address)
+    has_spare, spare = _SPARE.unpack_from(_MEMORY, id(generator) + _spare_offset())
+    return _WORDS.pack(key, position, has_spare, spare, 0)
 
 
 def _write_numpy(generator: Any, words: bytes) -> None:
@@ -97,10 +94,10 @@ def _write_numpy(generator: Any, words: bytes) -> None:
     if type(engine) is not np.random.MT19937:
         engine.random_raw(_SEED_DRAWS)
         return
-    position, has_spare, spare, _ = _tail(words)
-    content = words[:_KEY_BYTES] + _POSITION.pack(position)
-    ctypes.memmove(engine.ctypes.state_address, content, len(content))
-    ctypes.memmove(id(generator) + _spare_offset(), _SPARE.pack(has_spare, spare), _SPARE.size)
+    key, position, has_spare, spare, _ = _WORDS.unpack(words)
+    # NumPy trusts its position, so that is kept in range.
+    _KEY_AND_POSITION.pack_into(_MEMORY, engine.ctypes.state_address, key, min(position, KEY_WORDS))
+    _SPARE.pack_into(_MEMORY, id(generator) + _spare_offset(), has_spare != 0, spare)
 
 
 def _read_generator(generator: Any) -> bytes:
@@ -135,21 +132,22 @@ def _read_torch(generator: Any) -> bytes:
     state = generator.get_state()
     if state.nbytes != _PYTORCH.size:
         raise Error("this version of torch.Generator is not supported")
-    content = ctypes.string_at(state.data_ptr(), _PYTORCH.size)
-    seed, left, _, position, key, spare, has_spare = _PYTORCH.unpack(content)
+    seed, left, _, position, key, spare, has_spare = _PYTORCH.unpack_from(_MEMORY, state.data_ptr())
     position = position if left > 1 else KEY_WORDS + (position == 0)
     narrow = np.frombuffer(key, np.uint64).astype(np.uint32)
-    return narrow.tobytes() + _TAIL.pack(position, has_spare, spare, seed)
+    return _WORDS.pack(narrow.tobytes(), position, has_spare, spare, seed)
 
 
 def _write_torch(generator: Any, words: bytes) -> None:
     if isinstance(generator, WithoutPyTorch):
         generator.words = words
         return
-    position, has_spare, spare, seed = _TAIL.unpack_from(words, _KEY_BYTES)
+    _, position, has_spare, spare, seed = _WORDS.unpack(words)
     left, position = (1, 0) if position > KEY_WORDS else (KEY_WORDS + 1 - position, position)
     key = np.frombuffer(words, np.uint32, KEY_WORDS).astype(np.uint64).tobytes()
-    content = _PYTORCH.pack(seed, left, 1, position, key, spare if has_spare else 0.0, has_spare)
+    content = _PYTORCH.pack(
+        seed, left, 1, position, key, spare if has_spare else 0.0, has_spare != 0
+    )
     torch = sys.modules["torch"]
     generator.set_state(torch.frombuffer(bytearray(content), dtype=torch.uint8))
 

@@ -12,8 +12,11 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from tensorscript.ir.generators import CLASSES, GLOBAL_FAMILIES, Family, word_count
 from tensorscript.ir.ops.base import EffectOp, Size, Sizes, TensorOp, require
+from tensorscript.ir.ops.effects import RandomOp
 from tensorscript.ir.types import BoolType, IntType, TensorType, dims_of, dtype_of
 
+# The attribute of a draw that serves another algorithm than the library's.
+OTHER_NUMBERS = "other_numbers"
 _FLOATS = ("float32", "float64")
 # The dtypes that each family draws, by distribution.
 _DISTRIBUTIONS: dict[Family, dict[str, tuple[str, ...]]] = {
@@ -26,6 +29,11 @@ _DISTRIBUTIONS: dict[Family, dict[str, tuple[str, ...]]] = {
 
 def family_of(op: "DrawingOp | SeedGeneratorOp | GlobalGeneratorOp") -> Family:
     return cast(Family, op.family.data)
+
+
+def gives_other_numbers(root: Operation) -> bool:
+    """Whether some draw in the operation has only the library's distribution."""
+    return any(isinstance(op, RandomOp) or OTHER_NUMBERS in op.attributes for op in root.walk())
 
 
 def global_families(root: Operation) -> list[Family]:

@@ -9,6 +9,7 @@ import typing
 from typing import Any
 
 from tensorscript.frontend.syntax.source import Definition, definition_of
+from tensorscript.ir.annotations import annotations_of
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 
@@ -60,7 +61,7 @@ def type_hints(function: Any) -> dict[str, Any]:
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not isinstance(function, types.FunctionType):
         return {}
-    written: dict[str, Any] = dict(function.__annotations__)
+    written: dict[str, Any] = annotations_of(function)
     with contextlib.suppress(CompileError):
         comments = commented_types(definition_of(function))
         written = {name: ast.unparse(found) for name, found in comments.items()} | written

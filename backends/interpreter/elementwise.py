@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN, INTEGERS
+from tensorscript.ir.ops import c_math
 from tensorscript.ir.types import NumberType, dtype_of
 
 Array = NDArray[Any]
@@ -59,6 +60,7 @@ ON_ARRAYS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.RemOp: np.fmod,
     ops.PowOp: _power,
     ops.Atan2Op: np.arctan2,
+    c_math.HypotOp: np.hypot,
     ops.CopysignOp: np.copysign,
     ops.MaxOp: np.maximum,
     ops.MinOp: np.minimum,
@@ -73,12 +75,14 @@ ON_ARRAYS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.LeOp: np.less_equal,
     ops.WhereOp: np.where,
     ops.ExpOp: np.exp,
+    c_math.Exp2Op: np.exp2,
     ops.Expm1Op: np.expm1,
     ops.LogOp: np.log,
     ops.Log2Op: np.log2,
     ops.Log10Op: np.log10,
     ops.Log1pOp: np.log1p,
     ops.SqrtOp: np.sqrt,
+    c_math.CbrtOp: np.cbrt,
     ops.SinOp: np.sin,
     ops.CosOp: np.cos,
     ops.TanOp: np.tan,

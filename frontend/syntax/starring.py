@@ -11,6 +11,7 @@ from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import BoundMethod, Closure, ListObject
 from tensorscript.frontend.staging.registry import SPREAD
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.ir.annotations import signature_of
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _possible_counts(callee: Any, others: int) -> range:
 
 def _parameters(callee: Any) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(callee).parameters.values())
+        return list(signature_of(callee).parameters.values())
     except ValueError:
         return []
 

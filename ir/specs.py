@@ -213,7 +213,7 @@ class Dict(Mutable):
     The last two are lists of ints, which a caller passes empty. Compiled code builds the index
     when it finds it empty. Holes are entries that have been removed: their list has their
     number, the position of the first entry that is none, and a flag for each position up to the
-    last hole. A set's values are None.
+    last hole. A set's values are None, and in the place of holes it has a `set_layout`.
     """
 
     key: Spec

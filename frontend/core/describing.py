@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import heap
+from tensorscript.frontend.core import heap, set_order
 from tensorscript.frontend.core.session import NESTS_FOR_EVER, session
 from tensorscript.frontend.core.values import (
     CONTENT,
@@ -142,7 +142,8 @@ class Describer:
             items = tuple(map(self.describe, content))
             return specs.Record(ref, "list", tuple(range(len(items))), items, origin=target.origin)
         values = tuple(map(self.describe, content.values()))
-        return specs.Record(ref, "dict", tuple(content), values, origin=target.origin)
+        table = specs.Record(ref, "dict", tuple(content), values, origin=target.origin)
+        return specs.as_growable(table) if set_order.has_history(content) else table
 
 
 def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...] = ()) -> Spec:

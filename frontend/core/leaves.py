@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from xdsl.ir import Attribute, Block, SSAValue
 
-from tensorscript.frontend.core import heap, identity
+from tensorscript.frontend.core import heap, identity, set_order
 from tensorscript.frontend.core.describing import Describer, instance_fields, parts_of, settled
 from tensorscript.frontend.core.session import require_shallow, session
 from tensorscript.frontend.core.values import (
@@ -255,7 +255,8 @@ class Flattener(Describer):
         if SPLITTABLE.get() and all(type(key) is str for key in content):
             # A library's options. At run time they would take every object in them along.
             raise NeedsStatic("which keys this dict has")
-        lists = zip(_dict_lists(spec), (list(content), [*content.values()], [], []), strict=True)
+        columns: Any = [*content], [*content.values()], set_order.run_time_layout(content), []
+        lists = zip(_dict_lists(spec), columns, strict=True)
         table = RunTimeDict(spec, *(self._filled(part, values) for part, values in lists))
         self._convert(target, CONTENT, table)
         return table

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import foreign, paths, unions
+from tensorscript.frontend.core import foreign, messages, paths, unions
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.session import session
@@ -13,7 +13,7 @@ from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
-from tensorscript.ir.errors import Error
+from tensorscript.ir.errors import Error, LimitError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
 from tensorscript.ir.names import ClassRef
@@ -37,6 +37,7 @@ def call_outside(
         return unions.split(union, lambda _: call_outside(name, function, args, kwargs, predict))
     passed = tuple(args), DictObject(dict, None, {CONTENT: kwargs})
     taken, leaves = stored_leaves(passed)
+    messages.require_written_out(taken)
     given = settled(with_origins(predict(taken), session().site()))
     # What the function raises inside `try` is a result. A wrong type is ours to report.
     catching = (BaseException,) if session().handlers else ()
@@ -47,6 +48,8 @@ def call_outside(
         positional, named = marshal.rebuild(taken, iter(values))
         try:
             result = function(*positional, **named)
+        except LimitError:
+            raise
         except catching as error:
             return [
                 True,

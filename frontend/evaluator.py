@@ -11,7 +11,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorscript.frontend import callbacks, classes, libraries, markers
-from tensorscript.frontend.core import attributes, exceptions, library, operators, probing, unions
+from tensorscript.frontend.core import (
+    attributes,
+    exceptions,
+    installed,
+    library,
+    operators,
+    probing,
+    unions,
+)
 from tensorscript.frontend.core.outside import Outside
 from tensorscript.frontend.core.session import Lessons, Session
 from tensorscript.frontend.core.values import (
@@ -31,7 +39,7 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax import functions, recursion, stepping
 from tensorscript.frontend.type_comments import commented_types
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.inference import tensor_spec
 
 Arguments = Sequence[Any]
@@ -112,15 +120,10 @@ class Evaluator(Session):
                 attributes.class_member(callee.__objclass__, callee.__name__), *args, **kwargs
             )
         receiver = getattr(callee, "__self__", None) if is_static(callee) else None
-        is_method = (
-            hasattr(type(receiver), getattr(callee, "__name__", ""))
-            if receiver is not None
-            else False
-        )
+        name = getattr(callee, "__name__", "")
+        is_method = receiver is not None and bool(name) and hasattr(type(receiver), name)
         if is_method and not isinstance(receiver, types.ModuleType | type):
-            return self.invoke(
-                attributes.get_attribute(lift(receiver), callee.__name__), *args, **kwargs
-            )
+            return self.invoke(attributes.get_attribute(lift(receiver), name), *args, **kwargs)
         method = attributes.special_method(callee, "__call__")
         if method is None:
             raise Raises(TypeError, "'{}' object is not callable", type_name(callee))
@@ -132,10 +135,10 @@ class Evaluator(Session):
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords
     ) -> Any:
         marker = markers.marker_of(function)
-        if marker == "unused":
-            raise Raises(
-                RuntimeError, "{} is marked as unused, but it was called", function.__name__
-            )
+        # A library's mark is about TorchScript's limits, and Python calls the function.
+        if marker == "unused" and not installed.is_library(function.__globals__):
+            message = "{} is marked as unused, but it was called. Remove the mark to compile it."
+            raise Raises(UnsupportedLimitError, message, function.__name__)
         if marker == "ignore" and not function.__module__.startswith("torch."):
             return callbacks.call_python(function, args, kwargs)
         if function.__globals__.get("__name__") == "torch._compile" and "__wrapped__" in vars(

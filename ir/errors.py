@@ -95,7 +95,8 @@ class MemoryLimitError(LimitError, MemoryError):
         super().__init__(message or "the program asked for more memory than there is")
 
 
-LIMIT_ERRORS = {cls.__name__: cls for cls in [LimitError, *LimitError.__subclasses__()]}
+_LIMITS: list[type[LimitError]] = [LimitError, *LimitError.__subclasses__()]
+LIMIT_ERRORS = {cls.__name__: cls for cls in _LIMITS}
 
 
 class ArchiveError(Error):

@@ -15,7 +15,11 @@ def make_location(file: str, line: int, column: int, module_path: str = "") -> L
 
 
 def source_place(op: Operation) -> SourcePlace | None:
-    found = op.location.location if isinstance(op.location, NameLoc) else op.location
+    return place_at(op.location)
+
+
+def place_at(location: LocationAttr | None) -> SourcePlace | None:
+    found = location.location if isinstance(location, NameLoc) else location
     if not isinstance(found, FileLineColLoc):
         return None
     return SourcePlace(found.filename.data, found.line.data, found.column.data)

@@ -17,6 +17,7 @@ from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.ir.errors import ValueLimitError
 
 _EPSILON = 2.0**-52
 _TINY = 2.0**-970
@@ -152,7 +153,7 @@ def _standardise(work: Any, k: int) -> None:
 
 
 @compiled
-def _to_schur_form(work: Any, error: linalg.Error) -> None:
+def _to_schur_form(work: Any) -> None:
     size = work.shape[1]
     for k in range(size - 2):
         _clear_below(work, k + 1, size, k)
@@ -166,7 +167,8 @@ def _to_schur_form(work: Any, error: linalg.Error) -> None:
             last, tries = first - 1, 0
             continue
         tries += 1
-        check(tries <= _TRIES_FOR_EACH_ROW * max(size, 10), error, "Eigenvalues did not converge")
+        message = "the eigenvalues did not converge. Scale the matrix, or compute them in Python."
+        check(tries <= _TRIES_FOR_EACH_ROW * max(size, 10), ValueLimitError, message)
         _reflect(work, first, _shifted_column(work, first, last, tries))
         for k in range(first + 1, last):
             _clear_below(work, k, min(k + reach, last + 1), k - 1)
@@ -198,13 +200,13 @@ def _schur_vector(t: Any, k: int, value: Any) -> Any:
 
 
 @compiled
-def _decompose(a: Any, values: Any, vectors: Any, error: linalg.Error) -> None:
+def _decompose(a: Any, values: Any, vectors: Any) -> None:
     size = len(a)
     # A power of two scales exactly, and keeps the squares in range.
     scale = 2.0 ** min(max(int(np.frexp(np.abs(a).max(initial=0))[1]), -1000), 1000)
     work = np.concatenate([a / scale, np.eye(size)])
     _balance(work)
-    _to_schur_form(work, error)
+    _to_schur_form(work)
     t, basis = work[:size], work[size:]
     for k in range(size):
         if k > 0 and t[k, k - 1] != 0:
@@ -225,9 +227,9 @@ def _decompose(a: Any, values: Any, vectors: Any, error: linalg.Error) -> None:
 
 
 @compiled
-def _decompose_each(batch: Any, values: Any, vectors: Any, error: linalg.Error) -> None:
+def _decompose_each(batch: Any, values: Any, vectors: Any) -> None:
     for index in range(len(batch)):
-        _decompose(batch[index], values[index], None if vectors is None else vectors[index], error)
+        _decompose(batch[index], values[index], None if vectors is None else vectors[index])
 
 
 def eig(a: Tensor, error: linalg.Error, *, with_vectors: bool) -> tuple[Tensor, ...]:
@@ -238,6 +240,6 @@ def eig(a: Tensor, error: linalg.Error, *, with_vectors: bool) -> tuple[Tensor, 
     batch = prims.regroup(a.each(lambda part: prims.cast(part, "float64")), [count, size, size])
     values = prims.full([count, size], 0, "complex128", "array")
     vectors = prims.full(batch.shape, 0, "complex128", "array") if with_vectors else None
-    _decompose_each(batch.as_kind("array"), values, vectors, error)
+    _decompose_each(batch.as_kind("array"), values, vectors)
     found = [(values, a.shape[:-1])] + ([] if vectors is None else [(vectors, a.shape)])
     return tuple(prims.regroup(x, shape).as_kind(a.kind) for x, shape in found)

@@ -8,7 +8,15 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.core import containers, heap, library, paths, unions
+from tensorscript.frontend.core import (
+    containers,
+    heap,
+    library,
+    messages,
+    paths,
+    unions,
+    unmodelled,
+)
 from tensorscript.frontend.core.places import Place
 from tensorscript.frontend.core.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.values import (
@@ -104,17 +112,24 @@ def _definer(cls: type, name: str) -> type:
 def _native_attribute(value: Any, name: str) -> Any:
     found = library.concrete_arguments([value], {})
     if found is None:
-        raise CompileError(
-            f"the attribute {name!r} of {type_name(value)} is not supported",
-            "Compute it from other attributes, or outside the compiled function.",
-        )
+        raise unmodelled.refusal(value, name)
     return session().outside.lift(library.run_now(getattr, [*found[0], name], {}), name)
 
 
 def own_attribute(value: Any, name: str) -> Any:
     """What the object itself holds under the name, or UNBOUND, or a union of the two."""
     if isinstance(value, Instance):
-        return containers.get_field(value, name)
+        found = containers.get_field(value, name)
+        return (
+            messages.read(found)
+            if name == "args" and issubclass(value.cls, BaseException)
+            else found
+        )
+    if isinstance(value, Tensor):
+        weight = session().outside.weight_values.get(value.parts()[0].value)
+        return UNBOUND if weight is None else own_attribute(weight, name)
+    if isinstance(value, BuiltinMethod) and name == "__name__":
+        return value.name
     if isinstance(value, tuple):
         names = tuple_fields(type(value))
         return value[names.index(name)] if name in names else UNBOUND
@@ -228,6 +243,10 @@ def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
         return _bind(member, value, name)
     if isinstance(value, types.ModuleType):
         return session().outside.lift(getattr(value, name, UNBOUND), name)
+    if isinstance(value, BoundMethod):
+        return find_attribute(value.function, name)
+    if unmodelled.may_have(value, name):
+        raise unmodelled.refusal(value, name)
     return UNBOUND
 
 
@@ -249,7 +268,8 @@ def _class_attribute(cls: type, name: str) -> Any:
 
 def _inherited(found: Super, name: str) -> Any:
     receiver = found.receiver
-    owner = receiver if isinstance(receiver, type) else None
+    # In a method of a metaclass, a class is the instance.
+    owner = receiver if isinstance(receiver, type) and found.after in receiver.__mro__ else None
     member = class_member(owner or python_type(receiver), name, found.after)
     return UNBOUND if member is MISSING else _bind(member, receiver, name, owner)
 
@@ -271,9 +291,22 @@ def get_attribute(value: Any, name: str) -> Any:
     value = library.usable(value)
     if isinstance(value, Union):
         return unions.split(value, lambda option: get_attribute(option, name))
-    owner = getattr(value, "__name__", "") if isinstance(value, type | types.ModuleType) else ""
-    failure = Raises(AttributeError, "'{}' has no attribute '{}'", owner or type_name(value), name)
-    return bound(find_attribute(value, name, quiet=False), failure)
+    found = find_attribute(value, name, quiet=False)
+    if found is UNBOUND and unmodelled.is_stand_in(value):
+        raise unmodelled.refusal(value, name)
+    if found is UNBOUND and session().frames and session().frames[-1].definition.is_ours:
+        # Python's own function may well take what its stand-in does not expect.
+        raise unmodelled.refusal(value, name)
+    return bound(found, missing_attribute(value, name))
+
+
+def missing_attribute(value: Any, name: str) -> Raises:
+    if isinstance(value, type | types.ModuleType):
+        kind = "type object" if isinstance(value, type) else "module"
+        owner = f"{kind} '{getattr(value, '__name__', '')}'"
+    else:
+        owner = f"'{type_name(value)}' object"
+    return Raises(AttributeError, "{} has no attribute '{}'", owner, name)
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:
@@ -304,7 +337,9 @@ def store_attribute(target: Any, name: str, value: Any) -> None:
     elif isinstance(target, ComplexTensor) and name in ("real", "imag") and target.kind != "scalar":
         invoke(operator.setitem, getattr(target, name), ..., value)
     elif isinstance(member, property) and not isinstance(target, Tensor):
-        raise Raises(AttributeError, "the property '{}' of '{}' has no setter", name, cls.__name__)
+        raise Raises(
+            AttributeError, "property '{}' of '{}' object has no setter", name, cls.__name__
+        )
     elif isinstance(target, Instance):
         containers.set_field(target, name, value)
     elif is_static(target) and (is_plain_class(cls) or isinstance(target, type | types.ModuleType)):

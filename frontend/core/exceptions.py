@@ -1,21 +1,23 @@
 """Raising: a jump to the handler that catches the exception, or else a failed check."""
 
+from pathlib import PurePath
 from typing import Any, NoReturn
 
-from tensorscript.frontend.core import foreign, heap, paths, tree
+from tensorscript.frontend.core import foreign, heap, messages, paths, tree, unions
 from tensorscript.frontend.core.describing import Describer, instance_fields, settled
 from tensorscript.frontend.core.leaves import stored_leaves
 from tensorscript.frontend.core.session import Handler, session
 from tensorscript.frontend.core.values import CONTENT, DictObject, Instance, python_type
-from tensorscript.frontend.staging.numbers import Bool, Number, logical_not, operand
+from tensorscript.frontend.staging.numbers import Bool, logical_not, operand
 from tensorscript.frontend.staging.signals import PathEnded, Raises
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError, LimitError
+from tensorscript.ir.errors import LimitError
 from tensorscript.ir.failures import describe_raise
+from tensorscript.ir.locations import place_at
 
 
-def new_exception(cls: type, args: tuple[Any, ...], **attributes: Any) -> Instance:
+def new_exception(cls: type, args: Any, **attributes: Any) -> Instance:
     return Instance(cls, cls, {"args": args, **attributes})
 
 
@@ -30,47 +32,36 @@ def _end_path() -> NoReturn:
     raise PathEnded
 
 
-def _message(failure: Raises, placeholder: str) -> str:
-    """The template with its static details filled in."""
-
-    def shown(detail: Any) -> str:
-        if isinstance(detail, Number):
-            return placeholder
-        return (
-            str(detail).replace("{", "{{").replace("}", "}}")
-            if placeholder == "{}"
-            else str(detail)
-        )
-
-    if not failure.details:
-        return shown(failure.template)
-    return failure.template.format(*map(shown, failure.details))
-
-
 def _is_named_in_checks(cls: type) -> bool:
-    return cls.__module__ == "builtins" or issubclass(cls, LimitError)
+    return cls.__module__ in ("builtins", LimitError.__module__)
 
 
 def _emit_check(condition: Any, failure: Raises) -> None:
-    details = [detail.value for detail in failure.details if isinstance(detail, Number)]
-    message = _message(failure, "{}")
-    name = next(base.__name__ for base in failure.error.__mro__ if _is_named_in_checks(base))
+    details = [number.value for number in messages.numbers_of(failure)]
+    message = "{}".join(map(messages.escaped, messages.pieces_of(failure)))
+    if issubclass(failure.error, LimitError) and (place := place_at(stage().builder.location)):
+        message += messages.escaped(f" ({PurePath(place.file).name}, line {place.line})")
+    if issubclass(failure.error, LimitError) and session().handlers:
+        # This may be in a fork, from whose thread no details come back.
+        message, details = messages.escaped(message.format(*["..."] * len(details))), []
+    name = failure.error.__name__
     stage().builder.add(ops.CheckOp, operand(condition), *details, error=name, message=message)
 
 
 def fail(failure: Raises) -> NoReturn:
     """Raise what an operation of Python or of a library raises."""
     if _handler_for(failure.error) is None and session().first_certain_failure is None:
-        reason = f"{failure.error.__name__}: {_message(failure, '?')}"
+        reason = f"{failure.error.__name__}: {'?'.join(messages.pieces_of(failure))}"
         session().first_certain_failure = reason, session().chain()
-    if _needs_object(failure.error):
-        throw(new_exception(failure.error, (_message(failure, "?"),)))
+    if _needs_object(failure):
+        throw(new_exception(failure.error, messages.arguments_for(failure)))
     _emit_check(False, failure)
     _end_path()
 
 
-def _needs_object(cls: type) -> bool:
-    return _handler_for(cls) is not None or not _is_named_in_checks(cls)
+def _needs_object(failure: Raises) -> bool:
+    is_plain = _is_named_in_checks(failure.error) and failure.arguments is None
+    return not is_plain or _handler_for(failure.error) is not None
 
 
 def check(condition: Bool, failure: Raises) -> None:
@@ -79,7 +70,7 @@ def check(condition: Bool, failure: Raises) -> None:
         fail(failure)
     if outcome is True:
         return
-    if _needs_object(failure.error):
+    if _needs_object(failure):
         paths.leave_if(logical_not(condition), lambda: fail(failure))
     else:
         _emit_check(condition, failure)
@@ -92,22 +83,40 @@ def throw(exception: Instance) -> NoReturn:
     handler = _handler_for(python_type(exception))
     if handler is not None:
         paths.park(handler.label, exception)
-    _raise_to_caller(exception)
-
-
-def _raise_to_caller(exception: Instance) -> NoReturn:
     attributes = instance_fields(exception)
-    del attributes["args"]
-    contents = heap.read(exception, "args"), DictObject(dict, None, {CONTENT: attributes})
+    arguments = heap.resolve(attributes.pop("args"))
+    if messages.has_message(arguments):
+        unions.split(arguments, lambda option: _raise_to_caller(exception.cls, option, attributes))
+        raise PathEnded
+    _raise_to_caller(exception.cls, arguments, attributes)
+
+
+def _raise_to_caller(cls: type, arguments: Any, attributes: dict[str, Any]) -> NoReturn:
+    if isinstance(arguments, messages.Message) and _is_named_in_checks(cls) and not attributes:
+        _raise_message(cls, arguments)
+    arguments = messages.written_out(arguments)
+    text = arguments[0] if isinstance(arguments, tuple) and len(arguments) == 1 else None
+    if issubclass(cls, LimitError) and _is_named_in_checks(cls) and isinstance(text, str):
+        fail(Raises(cls, text))
+    if session().first_raise is None:
+        reason = f"{cls.__name__}: {text}" if isinstance(text, str) else cls.__name__
+        session().first_raise = reason, session().chain()
+    contents = arguments, DictObject(dict, None, {CONTENT: attributes})
     # Static arguments stay constants, so that a plain message costs nothing at run time.
     plain = settled(Describer().describe(contents))
     spec, leaves = stored_leaves(contents) if plain.leaves else (plain, [])
-    error, message = describe_raise(exception.cls, spec)
+    messages.require_written_out(spec)
+    error, message = describe_raise(cls, spec)
     stage().builder.add(ops.CheckOp, operand(False), *leaves, error=error, message=message)
     _end_path()
 
 
-def refuse_at_run_time(error: CompileError) -> NoReturn:
-    """Raise a refusal if this path is ever taken. The program cannot catch it."""
-    text = str(error)
-    _raise_to_caller(new_exception(CompileError, (text,), reason=text, hint="", chain=()))
+def _raise_message(cls: type, message: messages.Message) -> NoReturn:
+    """A check has its caller write the numbers, which takes no code."""
+
+    def emit(template: messages.Template) -> NoReturn:
+        _emit_check(False, messages.as_failure(cls, template, message))
+        _end_path()
+
+    unions.split(message.template, emit)
+    raise PathEnded

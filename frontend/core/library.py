@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.core import containers, heap, limits, paths, unions
+from tensorscript.frontend.core import containers, heap, limits, paths, set_order, unions
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     Complex,
@@ -66,8 +66,9 @@ def to_library(value: Any) -> Any:
     if isinstance(items, tuple):
         return (tuple if value.cls is tuple else list)(map(to_library, items))
     if isinstance(items, dict):
-        is_set = issubclass(value.cls, set | frozenset)
-        return value.cls(items) if is_set else {k: to_library(v) for k, v in items.items()}
+        if issubclass(value.cls, set | frozenset):
+            return set_order.python_set(value.cls, items)
+        return {k: to_library(v) for k, v in items.items()}
     return items if isinstance(items, RunTimeList) else value
 
 
@@ -81,10 +82,10 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
         inner = origin, "item"
         if cls is list:
             return containers.new_list([from_library(item, inner) for item in value], list, origin)
-        entries = value if cls is dict else dict.fromkeys(value)
-        return containers.new_dict(
-            {k: from_library(v, inner) for k, v in entries.items()}, cls, origin
-        )
+        if cls is not dict:
+            return containers.new_dict(set_order.entries_of(value), cls, origin)
+        entries = {k: from_library(v, inner) for k, v in value.items()}
+        return containers.new_dict(entries, cls, origin)
     if isinstance(value, RunTimeList):
         made = containers.list_of(value)
         # A new list that the program goes on to give other types is made again, to hold them.
@@ -115,8 +116,10 @@ def _concrete(value: Any) -> Any:
         items = containers.content(value)
         if isinstance(items, tuple):
             return value.cls(map(_concrete, items))
-        if isinstance(items, dict) and value.cls in (dict, set, frozenset):
-            return value.cls({key: _concrete(item) for key, item in items.items()})
+        if isinstance(items, dict) and value.cls in (set, frozenset):
+            return set_order.python_set(value.cls, items)
+        if isinstance(items, dict) and value.cls is dict:
+            return {key: _concrete(item) for key, item in items.items()}
     # A loop over a long range is quicker in native code than now.
     is_long = isinstance(value, range) and bool(value[limits.MOST_CONSTANT_SIZE :])
     if is_long or not is_static(value) or isinstance(value, Unusable):
@@ -140,7 +143,7 @@ def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> 
             result = function(*args, **kwargs)
             return tuple(result) if isinstance(result, collections.abc.Iterator) else result
     except Exception as error:
-        raise Raises(type(error), "{}", error.args[0] if error.args else "") from None
+        raise Raises.like(error) from None
 
 
 @cache

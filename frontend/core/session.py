@@ -48,6 +48,8 @@ class Lessons:
     # Whether the program can tell a run-time set's order, and whether this try has ignored one's.
     shows_set_order: bool = False
     ignored_set_order: bool = False
+    # Whether each caught exception needs its whole text, from the start.
+    writes_messages: bool = False
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
@@ -144,7 +146,11 @@ class Session:
         self.unrollable: list[Any] = []
         self.resized: list[Any] = []
         self.staged_a_static_loop = False
+        # The first uncaught failure of an operation, and the first uncaught `raise`.
         self.first_certain_failure: tuple[str, list[SourcePlace]] | None = None
+        self.first_raise: tuple[str, list[SourcePlace]] | None = None
+        # Whether the program reads an exception's text, and whether one has a part left out.
+        self.reads_messages = self.shortens_messages = False
         self.outside: Any = None
         # The functions that recursion has needed, by call site, and those being built now.
         self.functions: dict[Hashable, Any] = {}

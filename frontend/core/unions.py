@@ -1,16 +1,15 @@
 """Uses of a union: one branch for each option."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from tensorscript.frontend.core import heap, paths, tree
-from tensorscript.frontend.core.exceptions import refuse_at_run_time
 from tensorscript.frontend.core.session import Label, session
 from tensorscript.frontend.core.values import CONTENT, DictObject, ListObject, Union
 from tensorscript.frontend.staging.numbers import Bool, is_number
-from tensorscript.frontend.staging.signals import NeedsStatic
+from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import stage
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 
 def split(value: Any, use: Callable[[Any], Any]) -> Any:
@@ -58,6 +57,11 @@ def _use_option(
         error.chain = error.chain or tuple(session().chain())
         refusals.append(error)
         paths.arrive(label, lambda: refuse_at_run_time(refusals[-1]))
+
+
+def refuse_at_run_time(error: CompileError) -> NoReturn:
+    """Raise a refusal as a limit, if this path is ever taken."""
+    raise Raises(UnsupportedLimitError, f"{error.reason}. {error.hint}".rstrip())
 
 
 def first_union(value: Any) -> Union | None:

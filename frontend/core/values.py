@@ -18,6 +18,7 @@ from tensorscript.frontend.staging.numbers import Bool, Float, Int, Staged
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.wide import Formula, Long
 from tensorscript.ir import specs
 from tensorscript.ir.names import ClassRef
 
@@ -186,7 +187,8 @@ class Boxed:
     box: RunTimeList
 
 
-_STAGED_TYPES: dict[type, type] = {Int: int, Float: float, Bool: bool, Text: str}
+_STAGED_TYPES: dict[type, type] = {Float: float, Bool: bool, Text: str}
+_STAGED_TYPES |= dict.fromkeys([Int, Long, Formula], int)
 
 
 def python_type(value: Any) -> type:

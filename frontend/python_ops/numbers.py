@@ -92,23 +92,10 @@ def power(base: Any, exp: Any, mod: Any = None) -> Any:
     result, remaining = 1, abs(exp)
     while remaining:
         if remaining & 1:
-            result = _modular_product(result, factor, modulus)
-        factor = _modular_product(factor, factor, modulus)
+            result = result * factor % modulus
+        factor = factor * factor % modulus
         remaining >>= 1
     return result % mod
-
-
-@compiled
-def _modular_product(a: int, b: int, modulus: int) -> int:
-    if modulus <= 2**31:
-        return a * b % modulus
-    # The product may not fit, so it is built up by doubling.
-    total = 0
-    while b:
-        if b & 1:
-            total = (total - modulus + a) % modulus
-        a, b = (a - modulus + a) % modulus, b >> 1
-    return total
 
 
 @compiled

@@ -1,9 +1,12 @@
 """Python's operators on numbers of which at least one is staged."""
 
 import math
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from tensorscript.frontend.staging.division import EXACT, true_divide
 from tensorscript.frontend.staging.numbers import (
     ARITHMETIC,
     TOO_BIG,
@@ -27,11 +30,13 @@ from tensorscript.frontend.staging.numbers import (
     to_float,
     to_int,
 )
+from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.dtypes import INT_MIN
+from tensorscript.ir.errors import OverflowLimitError, ValueLimitError
 
-_EXACT = 2**53  # every int up to here is a float
+_LARGEST = int(sys.float_info.max)
 Binary = Callable[[Any, Any], Any]
 
 
@@ -60,7 +65,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
     check(b != 0, ZeroDivisionError, "integer division or modulo by zero")
     if (whole := exact_quotient(a, b)) is not None:
         return whole
-    check((a != INT_MIN) | (b != -1), OverflowError, TOO_BIG)
+    check((a != INT_MIN) | (b != -1), OverflowLimitError, TOO_BIG)
     (low, high), (least, most) = bounds(a), bounds(b)
     if least < 0:
         reach = max(abs(low), abs(high))
@@ -79,18 +84,42 @@ def _modulo(a: Any, b: Any) -> Any:
     return apply(ops.ModOp, a, b, low=min(least + 1, 0), high=max(most - 1, 0))
 
 
+def check_exponent(exponent: Any) -> None:
+    check(
+        exponent >= 0, ValueLimitError, "an int to a negative power is a float. Use a float base."
+    )
+
+
+def power_fits(base: Any, exponent: Any) -> Any:
+    """The float power shows whether the exact one fits, except within rounding of 2**63."""
+    rough = apply(ops.PowOp, to_float(base), to_float(exponent))
+    return (abs(rough) <= 2.0**63) & ((rough < 0.0) == (apply(ops.PowOp, base, exponent) < 0))
+
+
+def _is_negated(exponent: Any) -> bool:
+    """Whether it is written to be negative, as `-n` is. Any other is taken to give an int."""
+    if not isinstance(exponent, Int) or exponent.low >= 0:
+        return False
+    return exponent.offset <= 0 and all(factor < 0 for _, factor in exponent.terms)
+
+
+@compiled
+def _power_of_either_type(base: int, exponent: int) -> Any:
+    return float(base) ** exponent if exponent < 0 else _whole_power(base, exponent)
+
+
 def _int_power(base: Any, exponent: Any) -> Any:
     if bounds(exponent)[1] < 0:
         return _float_power(to_float(base), to_float(exponent))
+    return (_power_of_either_type if _is_negated(exponent) else _whole_power)(base, exponent)
+
+
+def _whole_power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, int) and exponent <= 4:
         return math.prod([base] * exponent)
-    check(exponent >= 0, ValueError, "an int to a negative power is a float: use a float base")
-    # The float power shows whether the exact one fits, except within rounding of 2**63.
-    rough = apply(ops.PowOp, to_float(base), to_float(exponent))
-    exact = apply(ops.PowOp, base, exponent)
-    fits = (abs(rough) <= 2.0**63) & ((rough < 0.0) == (exact < 0))
-    check(fits, OverflowError, TOO_BIG)
-    return exact
+    check_exponent(exponent)
+    check(power_fits(base, exponent), OverflowLimitError, TOO_BIG)
+    return apply(ops.PowOp, base, exponent)
 
 
 def _float_power(base: Any, exponent: Any) -> Any:
@@ -102,20 +131,25 @@ def _float_power(base: Any, exponent: Any) -> Any:
     )
     whole = exponent % 1.0 == 0.0
     real = logical_not(base < 0.0) | whole | logical_not(finite)
-    check(real, ValueError, "a negative number to a fractional power is complex")
+    message = "a negative number to a fractional power is complex. Use a complex base."
+    check(real, ValueLimitError, message)
     result = apply(ops.PowOp, base, exponent)
     if (abs(exponent) <= 1.0) is not True or (exponent < 0.0) is not False:
         check((abs(result) < math.inf) | logical_not(finite), OverflowError, "result too large")
     return result
 
 
+def shift_fits(a: Any, count: Any) -> Any:
+    back = apply(ops.ShiftRightOp, apply(ops.ShiftLeftOp, a, count), count)
+    return (a == 0) | ((count < 64) & (back == a))
+
+
 def _shift_left(a: Any, count: Any) -> Any:
     check(count >= 0, ValueError, "negative shift count")
     if isinstance(count, int) and count < 63:
         return a * (1 << count)
+    check(shift_fits(a, count), OverflowLimitError, TOO_BIG)
     shifted = apply(ops.ShiftLeftOp, a, count)
-    fits = (a == 0) | ((count < 64) & (apply(ops.ShiftRightOp, shifted, count) == a))
-    check(fits, OverflowError, TOO_BIG)
     return assume(shifted, 0) if (a >= 0) is True else shifted
 
 
@@ -162,24 +196,36 @@ def _compare_ints(cls: type[ops.ValueOp], a: Any, b: Any) -> Any:
 
 
 def _may_round(whole: Any, real: Any) -> bool:
-    if is_float(whole) or is_bool(whole) or (isinstance(real, float) and not abs(real) >= _EXACT):
+    if is_float(whole) or is_bool(whole) or (isinstance(real, float) and not abs(real) >= EXACT):
         return False
-    return max(map(abs, bounds(whole))) > _EXACT and not isinstance(real, float | int)
+    return max(map(abs, bounds(whole))) > EXACT
 
 
-def _comparing(cls: type[ops.ValueOp]) -> Binary:
+def _comparing(cls: type[ops.ValueOp], on_constants: Binary) -> Binary:
+    """Python compares an int with a float exactly."""
+
     def compare(a: Any, b: Any) -> Any:
         if not (is_float(a) or is_float(b)):
             return _compare_ints(cls, to_int(a), to_int(b))
-        x, y = to_float(a), to_float(b)
-        rough = apply(cls, x, y)
         whole, real = (b, a) if is_float(a) else (a, b)
-        if not _may_round(whole, real) or not INT_MIN <= bounds(whole)[0] <= INT_MAX:
-            return rough
-        # Python compares an int with a float exactly. Where they round to one float, ints decide.
-        truncated = number_of(stage().pure(ops.CastOp, real.value, dtype="int64"))
-        exact = apply(cls, *((truncated, whole) if is_float(a) else (whole, truncated)))
-        return select(apply(ops.EqOp, x, y) & (real < 2.0**63), exact, rough)
+        if not _may_round(whole, real):
+            return apply(cls, to_float(a), to_float(b))
+
+        def ordered(whole: Any, real: Any) -> tuple[Any, Any]:
+            return (real, whole) if is_float(a) else (whole, real)
+
+        if isinstance(real, float):
+            # One this large is whole or infinite.
+            return _compare_ints(cls, *ordered(whole, int(max(min(real, 2.0**64), -(2.0**64)))))
+        if isinstance(whole, int):
+            near: Any = float(max(min(whole, _LARGEST), -_LARGEST))
+            tied = on_constants(*ordered(whole, near))
+            return select(real == near, tied, apply(cls, *ordered(near, real)))
+        # Where they round to one float, ints decide. No int is as large as 2.0**63.
+        near, truncated = to_float(whole), stage().pure(ops.CastOp, real.value, dtype="int64")
+        exact = apply(cls, *ordered(whole, number_of(truncated)))
+        tied = select(real < 2.0**63, exact, on_constants(*ordered(0, 1)))
+        return select(real == near, tied, apply(cls, *ordered(near, real)))
 
     return compare
 
@@ -200,9 +246,7 @@ ARITHMETIC.update(
         "add": _by_type(add_ints, _plain(ops.AddOp)),
         "sub": _by_type(subtract_ints, _plain(ops.SubOp)),
         "mul": _by_type(multiply_ints, _plain(ops.MulOp)),
-        "truediv": _by_type(
-            _dividing(ops.DivOp, "division by zero"), _dividing(ops.DivOp, "float division by zero")
-        ),
+        "truediv": _by_type(true_divide, _dividing(ops.DivOp, "float division by zero")),
         "floordiv": _by_type(
             _floor_divide, _dividing(ops.FloorDivOp, "float floor division by zero")
         ),
@@ -213,10 +257,10 @@ ARITHMETIC.update(
         "and": _bitwise(ops.AndOp),
         "or": _bitwise(ops.OrOp),
         "xor": _bitwise(ops.XorOp),
-        "lt": _comparing(ops.LtOp),
-        "le": _comparing(ops.LeOp),
-        "eq": _comparing(ops.EqOp),
-        "ne": _comparing(ops.NeOp),
+        "lt": _comparing(ops.LtOp, operator.lt),
+        "le": _comparing(ops.LeOp, operator.le),
+        "eq": _comparing(ops.EqOp, operator.eq),
+        "ne": _comparing(ops.NeOp, operator.ne),
         "neg": _negate,
         "abs": _absolute,
     }

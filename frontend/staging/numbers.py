@@ -7,7 +7,7 @@ size arithmetic cancels, and most overflow and range checks are never made.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -16,10 +16,11 @@ from tensorscript.frontend.staging.stage import MISSING, check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Operand
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX
+from tensorscript.ir.errors import OverflowLimitError
 from tensorscript.ir.types import BOOL, INT
 
 _MOST_TERMS = 4
-TOO_BIG = "the integer does not fit in 64 bits"
+TOO_BIG = "the integer does not fit in 64 bits. Reduce it sooner with % or &, or use a float."
 
 
 class Staged:
@@ -41,8 +42,10 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, int | float | Number):
             return NotImplemented
-        function = ARITHMETIC[name]
-        return function(other, self) if reflected else function(self, other)
+        operands = (other, self) if reflected else (self, other)
+        if self.IS_WIDE or is_wide(other):
+            return ARITHMETIC["wide"](name, *operands)
+        return ARITHMETIC[name](*operands)
 
     return method
 
@@ -53,6 +56,9 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {}
 
 class Number(Staged):
     """Operators follow Python's rules, with its exceptions."""
+
+    # Whether it is an int that may not fit in 64 bits. See `wide`.
+    IS_WIDE: ClassVar[bool] = False
 
     @property
     def value(self) -> SSAValue:
@@ -129,11 +135,16 @@ class Int(Number):
         for atom, factor in sorted(self.terms, key=lambda term: term[1] < 0):
             subtract = total is not None and factor == -1
             plain = subtract or factor == 1
-            term = atom.value if plain else here.pure(ops.MulOp, atom.value, _wrapped(factor))
+            term = atom.value if plain else here.pure(ops.MulOp, atom.value, wrapped(factor))
             combine = ops.SubOp if subtract else ops.AddOp
             total = term if total is None else here.pure(combine, total, term)
         assert isinstance(total, SSAValue)
-        return here.pure(ops.AddOp, total, _wrapped(self.offset)) if self.offset else total
+        return here.pure(ops.AddOp, total, wrapped(self.offset)) if self.offset else total
+
+    def rounded(self) -> "FloatLike":
+        """The nearest float."""
+        found: FloatLike = _cast(self, "float64")
+        return found
 
 
 IntLike: TypeAlias = int | Int
@@ -142,7 +153,7 @@ BoolLike: TypeAlias = bool | Bool
 NumberLike: TypeAlias = bool | int | float | Number
 
 
-def _wrapped(number: int) -> int:
+def wrapped(number: int) -> int:
     """A sum that fits in 64 bits is right even if its parts wrap."""
     return (number - INT_MIN) % 2**64 + INT_MIN
 
@@ -177,7 +188,7 @@ def operand(number: NumberLike) -> SSAValue:
     if isinstance(number, Number):
         return number.value
     if isinstance(number, int) and not INT_MIN <= number <= INT_MAX:
-        raise Raises(OverflowError, TOO_BIG)
+        raise Raises(OverflowLimitError, TOO_BIG)
     return stage().operand(number)
 
 
@@ -199,6 +210,13 @@ def is_bool(value: object) -> bool:
 def is_int(value: object) -> bool:
     """An int that is not a bool."""
     return isinstance(value, int | Int) and not isinstance(value, bool)
+
+
+def is_wide(value: object) -> bool:
+    """An int that may not fit in 64 bits."""
+    if isinstance(value, Number):
+        return value.IS_WIDE
+    return isinstance(value, int) and not INT_MIN <= value <= INT_MAX
 
 
 def is_float(value: object) -> bool:
@@ -250,12 +268,15 @@ def difference_bounds(first: IntLike, second: IntLike) -> tuple[int, int]:
     return _linear(first, 1, second, -1)[2:]
 
 
+def overflows(operation: str, first: IntLike, second: IntLike) -> BoolLike:
+    test = stage().pure(ops.OverflowsOp, operand(first), operand(second), operation=operation)
+    found: BoolLike = number_of(test)
+    return found
+
+
 def _check_fits(operation: str, first: IntLike, second: IntLike, low: int, high: int) -> None:
     if low < INT_MIN or high > INT_MAX:
-        overflows = stage().pure(
-            ops.OverflowsOp, operand(first), operand(second), operation=operation
-        )
-        check(logical_not(number_of(overflows)), OverflowError, TOO_BIG)
+        check(logical_not(overflows(operation, first, second)), OverflowLimitError, TOO_BIG)
 
 
 def _combined(operation: str, first: IntLike, second: IntLike, *form: Any) -> IntLike:
@@ -360,7 +381,7 @@ def to_bool(number: NumberLike) -> BoolLike:
 
 def to_float(number: NumberLike) -> FloatLike:
     if isinstance(number, Int | Bool):
-        found: FloatLike = _cast(number, "float64")
+        found: FloatLike = number.rounded() if isinstance(number, Int) else _cast(number, "float64")
         return found
     return number if isinstance(number, Float) else float(number)
 
@@ -372,16 +393,14 @@ def to_int(number: NumberLike) -> IntLike:
         found = number
     elif isinstance(number, Bool):
         found = _cast(number, "int64", 0, 1)
-    elif isinstance(number, Float):
-        check(number == number, ValueError, "cannot convert float NaN to integer")
-        fits = (number >= -(2.0**63)) & (number < 2.0**63)
-        check(fits, OverflowError, "cannot convert float {} to a 64-bit integer", number)
-        found = _cast(number, "int64")
     else:
-        assert isinstance(number, int | float)
         check(number == number, ValueError, "cannot convert float NaN to integer")
         check(abs(number) != math.inf, OverflowError, "cannot convert float infinity to integer")
-        found = int(number)
+        if not isinstance(number, Number):
+            return int(number)
+        fits = (number >= -(2.0**63)) & (number < 2.0**63)
+        check(fits, OverflowLimitError, "the float does not fit in a 64-bit int. Keep it a float.")
+        found = _cast(number, "int64")
     return found
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, MemoryLimitError, RecursionLimitError
+from tensorscript.ir.specs import LITERALS
 
 
 class Raises(Exception):
@@ -12,6 +13,20 @@ class Raises(Exception):
     def __init__(self, error: type[BaseException], template: str, *details: Any) -> None:
         super().__init__(template)
         self.error, self.template, self.details = error, template, details
+        # The exception's `args`, where they are not one string.
+        self.arguments: tuple[Any, ...] | None = None
+
+    @classmethod
+    def like(cls, error: BaseException) -> "Raises":
+        """The failure for an exception that Python has raised when compiling."""
+        if isinstance(error, MemoryError | RecursionError):
+            limit = MemoryLimitError() if isinstance(error, MemoryError) else RecursionLimitError()
+            return cls(type(limit), str(limit))
+        made = cls(type(error), str(error.args[0]) if error.args else "")
+        is_plain = all(type(argument) in LITERALS for argument in error.args)
+        if is_plain and error.args != (made.template,):
+            made.arguments = error.args
+        return made
 
 
 class NeedsStatic(CompileError):

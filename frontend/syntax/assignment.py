@@ -7,8 +7,8 @@ from tensorscript.frontend.core import attributes, iteration, operators, sequenc
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import UNBOUND
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.syntax import variables
-from tensorscript.frontend.syntax.expressions import OPERATORS, evaluate
+from tensorscript.frontend.syntax import masking, variables
+from tensorscript.frontend.syntax.expressions import evaluate, evaluate_operand, operate
 from tensorscript.frontend.syntax.variables import frame
 
 
@@ -46,11 +46,21 @@ def unpack_around(value: Any, star: int, count: int) -> list[Any]:
     return [*(operators.get_item(items, position) for position in range(star)), rest, *last]
 
 
+def _is_reduced(statement: ast.stmt) -> bool:
+    """Whether a later statement masks what this one assigns."""
+    return statement in masking.masking_of(frame().definition).assignments
+
+
+def assigned_value(statement: ast.stmt, value: ast.expr) -> Any:
+    return evaluate_operand(value, isinstance(value, ast.BinOp) and _is_reduced(statement))
+
+
 def augment(node: ast.AugAssign) -> None:
     def updated(current: Any) -> Any:
-        value = evaluate(node.value)
+        is_reduced = _is_reduced(node)
+        value = evaluate_operand(node.value, masking.reduced_operands(node.op, is_reduced)[1])
         session().locate(node)
-        return operators.binary(OPERATORS[type(node.op)], current, value, in_place=True)
+        return operate(node.op, current, value, is_reduced, in_place=True)
 
     target = node.target
     if isinstance(target, ast.Name):

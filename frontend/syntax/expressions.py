@@ -3,6 +3,7 @@
 import ast
 import logging
 import operator
+import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,18 +12,22 @@ from tensorscript.frontend.core import (
     attributes,
     containers,
     heap,
+    installed,
     iteration,
     operators,
     paths,
     pools,
     unions,
+    wide_arithmetic,
 )
 from tensorscript.frontend.core.session import Label, invoke, session
-from tensorscript.frontend.core.values import Closure, DictObject, Super, is_static
+from tensorscript.frontend.core.values import BoundMethod, Closure, DictObject, Super, is_static
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
-from tensorscript.frontend.syntax import starring, variables
+from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.frontend.syntax import masking, set_displays, starring, variables
 from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
+from tensorscript.frontend.syntax.source import definition_of
 from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
@@ -171,26 +176,60 @@ def _unary(node: ast.UnaryOp) -> Any:
     return _at(node, operators.unary, OPERATORS[type(node.op)], evaluate(node.operand))
 
 
-def _binary(node: ast.BinOp) -> Any:
-    left, right = evaluate(node.left), evaluate(node.right)
-    return _at(node, operators.binary, OPERATORS[type(node.op)], left, right)
+def _binary(node: ast.BinOp, is_reduced: bool = False) -> Any:
+    on_left, on_right = masking.reduced_operands(node.op, is_reduced)
+    left, right = evaluate_operand(node.left, on_left), evaluate_operand(node.right, on_right)
+    return _at(node, operate, node.op, left, right, is_reduced)
+
+
+def evaluate_operand(node: ast.expr, is_reduced: bool) -> Any:
+    """Where `&` or `%` will reduce it, an int may be wider than 64 bits."""
+    if is_reduced and isinstance(node, ast.BinOp):
+        return _binary(node, is_reduced)
+    return evaluate(node)
+
+
+def operate(
+    op: ast.operator, left: Any, right: Any, is_reduced: bool, in_place: bool = False
+) -> Any:
+    name = OPERATORS[type(op)]
+    found = wide_arithmetic.postponed(name, left, right) if is_reduced else MISSING
+    return operators.binary(name, left, right, in_place=in_place) if found is MISSING else found
 
 
 def _items(nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
     return tuple(map(evaluate, nodes))
 
 
-def _arguments(nodes: Sequence[ast.expr]) -> list[Any]:
+def _is_reduced_by(callee: Any, position: int) -> bool:
+    """Whether a function of the user's starts by masking this argument, as `u32(x)` does."""
+    if isinstance(callee, BoundMethod):
+        return _is_reduced_by(callee.function, position + 1)
+    if isinstance(callee, types.FunctionType) and not installed.is_library(callee.__globals__):
+        try:
+            definition = definition_of(callee)
+        except CompileError:
+            return False
+    elif isinstance(callee, Closure):
+        definition = callee.definition
+    else:
+        return False
+    names = definition.parameters[position : position + 1]
+    return not masking.masking_of(definition).parameters.isdisjoint(names)
+
+
+def _arguments(callee: Any, nodes: Sequence[ast.expr]) -> list[Any]:
     found: list[Any] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             found += _at(node, starring.spread, evaluate(node.value))
         else:
-            found.append(evaluate(node))
+            is_reduced = isinstance(node, ast.BinOp) and _is_reduced_by(callee, len(found))
+            found.append(evaluate_operand(node, is_reduced))
     return found
 
 
-def _list(node: ast.List | ast.Tuple | ast.Set) -> Any:
+def _list(node: ast.List | ast.Tuple) -> Any:
     if not any(isinstance(item, ast.Starred) for item in node.elts):
         return _at(node, containers.new_list, _items(node.elts))
     made = containers.new_list()
@@ -239,7 +278,7 @@ def _call(node: ast.Call) -> Any:
     def finish(callee: Any) -> Any:
         if callee is super and not node.args:
             return _implicit_super()
-        result = _at(node, starring.call, callee, _arguments(node.args), _keywords(node))
+        result = _at(node, starring.call, callee, _arguments(callee, node.args), _keywords(node))
         session().locate(node)
         return result
 
@@ -345,7 +384,7 @@ _RULES: dict[type, Callable[[Any], Any]] = {
     ast.NamedExpr: _named,
     ast.Tuple: _tuple,
     ast.List: _list,
-    ast.Set: lambda node: _at(node, invoke, set, _list(node)),
+    ast.Set: lambda node: set_displays.evaluate_set(node, evaluate),
     ast.Dict: _dict,
     ast.ListComp: _comprehension,
     ast.SetComp: _comprehension,

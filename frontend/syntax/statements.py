@@ -158,14 +158,14 @@ def _match(node: ast.Match) -> None:
 
 
 def _assign(node: ast.Assign) -> None:
-    value = evaluate(node.value)
+    value = assignment.assigned_value(node, node.value)
     for target in node.targets:
         assignment.assign(target, value)
 
 
 def _annotated_assign(node: ast.AnnAssign) -> None:
     if node.value is not None:
-        assignment.assign(node.target, evaluate(node.value))
+        assignment.assign(node.target, assignment.assigned_value(node, node.value))
 
 
 def _assert(node: ast.Assert) -> None:

@@ -42,7 +42,8 @@ def load(name: str) -> Any:
     value = _stored(name)
     assert value is not DEAD, f"{name} was thought to be dead"
     if name in frame().definition.scope.local:
-        return attributes.bound(value, Raises(UnboundLocalError, "'{}' has no value yet", name))
+        message = "cannot access local variable '{}' where it is not associated with a value"
+        return attributes.bound(value, Raises(UnboundLocalError, message, name))
     return attributes.bound(value, Raises(NameError, "name '{}' is not defined", name))
 
 

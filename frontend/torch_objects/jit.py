@@ -1,7 +1,7 @@
 """`torch.jit`'s special forms, and the gradient modes, which inference ignores."""
 
 import types
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.nn.utils import parametrize
@@ -10,9 +10,10 @@ from tensorscript.frontend import markers
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.python_ops import forks, objects
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.syntax.protection import INERT
 from tensorscript.ir import awaitables, futures
+from tensorscript.ir.errors import CompileError
 
 _JIT: Any = torch.jit
 
@@ -37,6 +38,15 @@ def is_scripting() -> bool:
 def gradient_mode(mode: Any = True) -> Any:
     # Without parentheses it decorates a function.
     return mode if issubclass(python_type(mode), types.FunctionType) else INERT
+
+
+@method((torch.jit.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule), "__call__")
+@raw
+def _call_torchscript(*args: Any, **kwargs: Any) -> NoReturn:
+    raise CompileError(
+        "this has been compiled by `torch.jit`, and is no longer Python",
+        "Call the function or module that it was made from, or use `ts.script` in its place.",
+    )
 
 
 @implements(torch.futures.wait_all)

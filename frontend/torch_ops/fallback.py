@@ -17,7 +17,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.definitions import OPERATORS
 from tensorscript.frontend.torch_ops.user_operators import call_user_operator
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 # Stands in for each dynamic size while tracing. It has many divisors, and few programs name it.
 _GENERIC_SIZE = 60
@@ -65,7 +65,9 @@ class _Call:
         reason = f"{self._name} cannot be compiled for these arguments: {failures[0]}"
         if session().missing and not fixed:
             self._note_missing(self._name)
-        raise Raises(RuntimeError, "{}", reason) if fixed else CompileError(reason, _HINT)
+        if fixed:
+            raise Raises(UnsupportedLimitError, f"{reason}. {_HINT}")
+        raise CompileError(reason, _HINT)
 
     def _note_missing(self, name: str) -> None:
         """Evaluation goes on with placeholders, so that one error can list them all."""

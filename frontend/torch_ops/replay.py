@@ -18,6 +18,7 @@ from tensorscript.frontend.torch_ops.dtypes import dtype_name
 from tensorscript.frontend.torch_ops.parameters import unsupported
 from tensorscript.frontend.torch_ops.tracing import Step, Trace
 from tensorscript.ir.elements import array_of
+from tensorscript.ir.errors import UnsupportedLimitError
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBER_DTYPES = dict(zip(_SYMBOLIC, ("int64", "float64", "bool"), strict=True))
@@ -115,7 +116,8 @@ class Replay:
     def __call__(self, entry_of: Callable[[Any], Any]) -> Any:
         for guard in self._trace.guards:
             message = f"{self._name} was compiled for sizes for which {guard} holds"
-            check(self._evaluate(guard), RuntimeError, message)
+            hint = "Check the sizes, or compile it for fixed ones."
+            check(self._evaluate(guard), UnsupportedLimitError, f"{message}. {hint}")
         for step in self._trace.steps:
             self._run(step, entry_of(step.operator))
         return tree_map(self._staged, self._trace.result)

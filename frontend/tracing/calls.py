@@ -217,7 +217,7 @@ class _Run:
         value = mirror.value(result)
         mirror.write_back()
         if self.failure is not None:
-            raise Raises(type(self.failure), "{}", next(iter(self.failure.args), ""))
+            raise Raises.like(self.failure)
         return value
 
     def _static_roots(self, value: Any, seen: set[Any]) -> Iterator[Any]:

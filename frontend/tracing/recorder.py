@@ -28,8 +28,8 @@ from tensorscript.frontend.core import (
     paths,
     tree,
 )
-from tensorscript.frontend.core.exceptions import refuse_at_run_time
 from tensorscript.frontend.core.session import Frame, invoke, session
+from tensorscript.frontend.core.unions import refuse_at_run_time
 from tensorscript.frontend.core.values import (
     Instance,
     ListObject,
@@ -226,9 +226,7 @@ class Recorder(TorchFunctionMode):
             if self._decide(lambda it=candidate: operators.binary("eq", value, it)):  # type: ignore[misc]
                 return candidate
         listed = " or ".join(map(repr, self._hints[id(key)]))
-        refuse_at_run_time(
-            CompileError(f"this was traced for {what} of {listed}", _SCRIPT_IT, session().chain())
-        )
+        refuse_at_run_time(CompileError(f"this was traced for {what} of {listed}", _SCRIPT_IT))
 
     def truth(self, proxy: Any) -> bool:
         with self._evaluating():

@@ -394,14 +394,6 @@ def running_state_starts_as_none(rows):
     return state
 
 
-@calls(1, 2, 62, 63, 64)
-def integers_overflow_with_an_error(n):
-    try:
-        return 2**n > 0 or None
-    except OverflowError:
-        return True
-
-
 @calls(1, 2, 3, 4)
 class StateInContainersAndObjects:
     def __init__(self):

@@ -109,7 +109,7 @@ def test_integers_neither_wrap_nor_trap():
     model = check(arithmetic, (7, 2), (-7, 2), (7, -1))
     assert_fails(arithmetic, model, 1, 0, match="ZeroDivisionError")
     for arguments in [(-(2**63), -1), (2**40, 2**40)]:
-        with pytest.raises(Exception, match="OverflowError"):
+        with pytest.raises(Exception, match="OverflowLimitError"):
             model(*arguments)
 
 

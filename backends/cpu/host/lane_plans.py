@@ -21,6 +21,7 @@ from tensorscript.backends.cpu.fusion.expressions import ZERO, Axis, Expr, Index
 from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor
 from tensorscript.backends.cpu.host import overlaps, wavefronts
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame
+from tensorscript.backends.cpu.host.overflows import usual_operations, usual_side
 from tensorscript.backends.cpu.host.positions import counts_from_end
 from tensorscript.ir import ops, structure
 from tensorscript.ir.dtypes import FLOATS
@@ -62,7 +63,7 @@ def plan_lanes(frame: Frame, loop: ops.LoopOp) -> "LanePlan | None":
     always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
     if not (always and loop.is_counted() and tir.current_target().has_masks):
         return None
-    inside = [op for op in loop.body.walk() if op not in frame.finished]
+    inside = [op for op in usual_operations(loop.body.block) if op not in frame.finished]
     if len(inside) > _MOST_OPERATIONS or not all(_is_scalar(frame, op) for op in inside):
         return None
     if not _joins_scalars(frame, loop):
@@ -151,7 +152,7 @@ class LanePlan:
     def diverges(self, op: ops.IfOp | ops.LoopOp) -> bool:
         """Whether the lanes may go different ways."""
         if isinstance(op, ops.IfOp):
-            return op.condition in self.varying
+            return op.condition in self.varying and usual_side(op) is None
         return not self.varying.isdisjoint((op.trips, op.go, ops.yielded(op.body)[0]))
 
     def _spread_varying(self) -> bool:

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.lane_memory import LaneMemory, give_up_if
 from tensorscript.backends.cpu.host.lane_plans import CONVERSIONS, LanePlan
+from tensorscript.backends.cpu.host.overflows import usual_side
 from tensorscript.backends.cpu.kernels import elementwise
 from tensorscript.backends.cpu.kernels.approximation import unless
 from tensorscript.backends.cpu.library import limits
@@ -174,6 +175,10 @@ class _Chunk:
 
     def _branch(self, op: ops.IfOp) -> None:
         condition, diverges = self.value(op.condition), self.plan.diverges(op)
+        if (usual := usual_side(op)) is not None:
+            self._doubt(~condition if usual is op.then else condition)
+            self.values.update(zip(op.results, self._block(usual.block), strict=True))
+            return
         results = [self._variable(result) for result in op.results]
         for region, test in zip(op.regions, (condition, ~condition), strict=True):
             active = self.active & test if diverges else self.active

@@ -8,6 +8,7 @@ from tensorscript.backends.cpu.analysis.claims import FORKED, free_values, writt
 from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.errors import LIMIT_ERRORS
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.types import ListType, dims_of
@@ -92,7 +93,7 @@ def _put_back(call: ops.CallOp) -> None:
 def _obstacle(aliases: AliasDb, call: ops.CallOp) -> str | None:
     run = aliases.run_by(call)[1:]
     for op in run:
-        if isinstance(op, ops.Op) and op.ORDERED and not isinstance(op, ops.CallOp):
+        if isinstance(op, ops.Op) and op.ORDERED and not _may_run_beside(op):
             return f"{op.name} must keep its place"
     if not any(map(_may_take_time, run)):
         return "it has too little to do"
@@ -105,6 +106,12 @@ def _obstacle(aliases: AliasDb, call: ops.CallOp) -> str | None:
     if any(aliases.may_contain_alias(given, r) for given in aliases.graph.inputs for r in results):
         return "its future is kept in an argument or in state"
     return None
+
+
+def _may_run_beside(op: Operation) -> bool:
+    """A limit ends the whole call, from any thread. Only its status gets back, and no details."""
+    is_limit = isinstance(op, ops.CheckOp) and op.error.data in LIMIT_ERRORS and not op.details
+    return is_limit or isinstance(op, ops.CallOp)
 
 
 def _may_take_time(op: Operation) -> bool:

@@ -1,0 +1,42 @@
+"""Look-ups on objects that the evaluator does not model, where a failure proves nothing."""
+
+import types
+from typing import Any
+
+from tensorscript.frontend.core.values import Opaque, is_static, python_type, type_name
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.inference import is_module, is_plain_class
+
+
+def refusal(value: Any, name: str) -> CompileError:
+    return CompileError(
+        f"the attribute {name!r} of {type_name(value)} is not supported",
+        "Compute it from other attributes, or outside the compiled function.",
+    )
+
+
+def may_have(value: Any, name: str) -> bool:
+    """Whether Python may find an attribute that is neither the class's nor known to be stored."""
+    cls: Any = python_type(value)
+    if isinstance(value, Opaque):
+        has_own_rule = cls.__getattribute__ is not object.__getattribute__
+        return cls is object or has_own_rule or bool(cls.__dictoffset__)
+    if not is_static(value) or isinstance(value, tuple):
+        return False
+    if is_module(value):
+        # A scripted or wrapping module keeps its attributes elsewhere.
+        home = cls.__getattr__.__module__
+        return home.startswith("torch.") and not home.startswith("torch.nn.")
+    look_up = cls.__getattribute__
+    if is_plain_class(cls) or not isinstance(look_up, types.WrapperDescriptorType):
+        return False
+    try:
+        look_up(value, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def is_stand_in(value: Any) -> bool:
+    """Whether it is an object of ours, with only some attributes of the one that Python has."""
+    return python_type(value).__module__.startswith("tensorscript.frontend")

@@ -1,10 +1,11 @@
 """Turns a program and the types of its arguments into a graph."""
 
+import functools
 import importlib
 import sys
 import threading
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,17 +16,20 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend import signatures
-from tensorscript.frontend.core import containers, paths, pools, tree
+from tensorscript.frontend.core import containers, paths, pools, set_order, tree
 from tensorscript.frontend.core.describing import settled, with_origins
+from tensorscript.frontend.core.gradients import Mode
+from tensorscript.frontend.core.guards import Condition, Guards, Passed
 from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.outside import as_array
-from tensorscript.frontend.core.places import Guard, StateEntry
+from tensorscript.frontend.core.places import StateEntry
 from tensorscript.frontend.core.session import Label, Lessons
 from tensorscript.frontend.core.values import UNBOUND, Bundle
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.libraries import missing_operators
 from tensorscript.frontend.python_ops.contexts import require_reset
 from tensorscript.frontend.python_ops.tables import close_holes_in
+from tensorscript.frontend.settings import require_settings
 from tensorscript.frontend.staging.assumptions import settle_assumptions
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
@@ -33,6 +37,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops, specs
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
+from tensorscript.ir.gradient_flow import with_gradient_flow
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.limits import require_manageable
@@ -47,7 +52,8 @@ from tensorscript.ir.types import dims_of
 _MOST_RESTARTS = 300
 # The evaluator nests a few dozen Python frames for each call and branch of the program.
 _RECURSION_LIMIT = 20_000
-_LOCK = threading.RLock()
+# The stand-ins share caches, so threads translate in turn.
+TRANSLATING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -55,13 +61,17 @@ class Translation:
     """A graph, with what ties it to the live program."""
 
     graph: Graph
-    guards: tuple[Guard, ...]
+    guards: Guards
     state: dict[str, StateEntry]
     # Set if every path raises, and the first does so without a `raise` statement.
     certain_failure: tuple[str, list[SourcePlace]] | None
+    # The conditions whose subjects are the graph's weights, each with its key's suffix, and
+    # the state that it changes in place.
+    weights: dict[str, tuple[Condition, str]]
+    changed: dict[str, Condition]
 
     def is_current(self) -> bool:
-        return all(guard.holds() for guard in self.guards)
+        return self.guards.could_hold()
 
 
 def build_graph(
@@ -120,7 +130,7 @@ def load_libraries() -> None:
 
 @contextmanager
 def _compiling() -> Iterator[None]:
-    with _LOCK:
+    with TRANSLATING:
         load_libraries()
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
@@ -131,14 +141,22 @@ def _compiling() -> Iterator[None]:
 
 
 def translate(
-    program: Any, parameters: Sequence[Parameter], lessons: Lessons | None = None, owner: Any = None
+    program: Any,
+    parameters: Sequence[Parameter],
+    lessons: Lessons | None = None,
+    owner: Any = None,
+    *,
+    is_live: bool = False,
 ) -> Translation:
-    """Evaluate the program, starting again each time that it teaches a lesson."""
+    """Evaluate the program, starting again each time that it teaches a lesson.
+
+    The graph of a program that `is_live` hands back the program's own containers, not copies.
+    """
     lessons = lessons or Lessons()
     refusal: NeedsStatic | None = None
     with _compiling():
         for _ in range(_MOST_RESTARTS):
-            attempt = _Attempt(program, parameters, lessons, owner)
+            attempt = _Attempt(program, parameters, lessons, owner, is_live)
             token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
             try:
                 return attempt.run()
@@ -198,9 +216,15 @@ def _state_names(entries: dict[Any, StateEntry]) -> dict[str, StateEntry]:
 
 class _Attempt:
     def __init__(
-        self, program: Any, parameters: Sequence[Parameter], lessons: Lessons, owner: Any
+        self,
+        program: Any,
+        parameters: Sequence[Parameter],
+        lessons: Lessons,
+        owner: Any,
+        is_live: bool,
     ) -> None:
         self.program, self.parameters, self.lessons = program, parameters, lessons
+        self.is_live = is_live
         self.evaluator, self.block = Evaluator(lessons), Block()
         self.evaluator.outside.enter_function(self.block, is_entry=True)
         self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
@@ -225,6 +249,7 @@ class _Attempt:
         else:
             tree.close(root, {}, [])
             result, leaves = specs.NEVER, []
+        set_order.note_leaving(result, [state, *(parameter.spec for parameter in parameters)])
         for place in signatures.definition_place(self.program):
             stage().builder.location = make_location(place.file, place.line, place.column)
         stage().builder.insert(ReturnOp(*leaves))
@@ -232,11 +257,19 @@ class _Attempt:
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
         require_manageable(graph.module)
         _require_nothing_pooled(graph.schema, self.program)
-        self._find_written_weights(graph)
+        aliases = functools.cache(lambda: AliasDb(graph))
+        self._find_written_weights(graph, aliases)
+        require_settings(graph, self.evaluator.outside)
+        self._settle_gradients(graph, aliases)
         settle_assumptions(graph)
+        self.evaluator.outside.gradients.remove_markers()
         failure = None if returns else self.evaluator.first_certain_failure
-        guards = tuple(self.evaluator.outside.guards.values())
-        return Translation(graph, guards, _state_names(self.lessons.state), failure)
+        outside, entries = self.evaluator.outside, _state_names(self.lessons.state)
+        weights = {key: outside.weight_sources[key] for key in graph.weights}
+        changed = {
+            k: outside.require(Passed, it.fixed) for k, it in entries.items() if not it.place
+        }
+        return Translation(graph, outside.finished_guards(), entries, failure, weights, changed)
 
     def _argument(self, spec: Spec, name: str) -> Any:
         block = self.block
@@ -257,7 +290,10 @@ class _Attempt:
     def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
+        omitted = signatures.omitted(parameters)
         for parameter, value in zip(parameters, values, strict=True):
+            if parameter.name in omitted:
+                continue
             if parameter.kind.startswith("POSITIONAL"):
                 args.append(value)
             elif parameter.kind == "KEYWORD_ONLY":
@@ -293,17 +329,24 @@ class _Attempt:
         }
         return Graph(module, schema, weights, self.evaluator.callbacks, state)
 
-    def _find_written_weights(self, graph: Graph) -> None:
+    def _settle_gradients(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
+        outside = self.evaluator.outside
+        notes, weights = outside.gradients, outside.weight_values
+        tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
+        off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
+        schema = with_gradient_flow(graph, aliases, tracked, notes.stops_at, off, unknown)
+        graph.schema = replace(schema, gradient_free=tuple(sorted(notes.assumed_free)))
+
+    def _find_written_weights(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
         """A tensor that the program writes is state, as is any that shares memory with state."""
         outside = self.evaluator.outside
         if not outside.weight_values:
             return
-        aliases = AliasDb(graph)
         held = list(arrays_in(Marshal().flatten(graph.schema.state, graph.state)))
         written = [
             tensor
             for value, tensor in outside.weight_values.items()
-            if aliases.has_writers(value)
+            if aliases().has_writers(value)
             or any(np.may_share_memory(as_array(tensor), array) for array in held)
         ]
         for tensor in written:

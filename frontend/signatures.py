@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.call_forms import shows_its_form
 from tensorscript.frontend.core import installed
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
@@ -70,9 +71,62 @@ def _is_from_a_library(program: Any) -> bool:
     return installed.is_third_party(getattr(function, "__globals__", {}))
 
 
+def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
+    """A signature that takes only calls of this form, and hands each argument on as it came."""
+    for call in calls:
+        bind_arguments(name, signature, *call)
+    forms = {(len(args), tuple(kwargs)) for args, kwargs in calls}
+    if len(forms) > 1:
+        raise ArgumentError(
+            f"a decorator or hook of {name}() looks at how it is called, so the examples must "
+            "all pass the same number of arguments"
+        )
+    ((count, keywords),) = forms
+    kinds, named = inspect.Parameter, list(signature.parameters.values())
+    positional = [it.name for it in named if it.kind < kinds.VAR_POSITIONAL][:count]
+    found = [kinds(it, kinds.POSITIONAL_ONLY) for it in positional]
+    if count > len(positional):
+        found += [it for it in named if it.kind is kinds.VAR_POSITIONAL]
+    if keywords:
+        # As one dict, they keep their order.
+        rest = (it.name for it in named if it.kind is kinds.VAR_KEYWORD)
+        found.append(kinds(next(rest, "keywords"), kinds.VAR_KEYWORD))
+    return inspect.Signature(found)
+
+
+def _with_keywords_kept(signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
+    """A library's decorator looks for options among the keywords, so those stay keywords."""
+    named = list(signature.parameters.values())
+    takes_any_number = any(it.kind is it.VAR_POSITIONAL for it in named)
+    if takes_any_number or not any(kwargs for _, kwargs in calls):
+        return signature
+    count = max(len(args) for args, _ in calls)
+    later = [
+        it.replace(kind=it.KEYWORD_ONLY) if it.kind is it.POSITIONAL_OR_KEYWORD else it
+        for it in named[count:]
+    ]
+    return signature.replace(parameters=[*named[:count], *later])
+
+
+def omitted(parameters: Sequence[Parameter]) -> set[str]:
+    """Those that the call leaves out, since they only ever have their defaults."""
+    fixed = {it.name for it in parameters if it.spec == specs.Constant(it.default)}
+    found = {it.name for it in parameters if it.kind == "KEYWORD_ONLY"} & fixed
+    for it in reversed(parameters):
+        if it.kind.startswith("POSITIONAL") and it.name in fixed:
+            found.add(it.name)
+        elif "POSITIONAL" in it.kind and it.spec != specs.Tuple(()):
+            break
+    return found
+
+
 def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
     """Each parameter with the narrowest spec that holds its value in every call."""
     signature, name = python_signature(program, calls), program_name(program)
+    if shows_its_form(program):
+        signature = _as_called(name, signature, calls)
+    elif _is_from_a_library(program) and hasattr(entry_function(program), "__wrapped__"):
+        signature = _with_keywords_kept(signature, calls)
     rows = [bind_arguments(name, signature, *call) for call in calls]
     parameters, unused = [], set(signature.parameters if _is_from_a_library(program) else ())
     for args, kwargs in calls if unused else ():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
@@ -11,7 +12,7 @@ from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
 from tensorscript.ir.lint import GraphError
 from tensorscript.ir.nodes import identifier
 from tensorscript.ir.ops.lists import item_type
-from tensorscript.ir.schema import Parameter
+from tensorscript.ir.schema import INPUT_POSITIONS, Parameter
 from tensorscript.ir.types import TensorType
 
 
@@ -40,14 +41,16 @@ def flat_parameters(graph: Graph) -> list[Parameter]:
 
 def set_inputs(graph: Graph, inputs: Sequence[BlockArgument]) -> None:
     """Drop or reorder the entry's arguments. The parameters are the caller's to change."""
-    contiguous = [graph.inputs[position] for position in graph.schema.contiguous]
-    at_start = [graph.inputs[position] for position in graph.schema.at_start]
+    named = {
+        field: [graph.inputs[position] for position in getattr(graph.schema, field)]
+        for field in INPUT_POSITIONS
+    }
     structure.set_arguments(graph.block, inputs)
-    graph.schema = replace(
-        graph.schema,
-        contiguous=tuple(value.index for value in inputs if value in contiguous),
-        at_start=tuple(value.index for value in inputs if value in at_start),
-    )
+    moved: dict[str, Any] = {
+        field: tuple(value.index for value in inputs if value in values)
+        for field, values in named.items()
+    }
+    graph.schema = replace(graph.schema, gradient_sources=(), **moved)
 
 
 def add_input(graph: Graph, name: str, found: Attribute) -> SSAValue:
@@ -87,7 +90,7 @@ def _set_outputs(graph: Graph, values: Sequence[SSAValue], results: Sequence[spe
     _require_no_calls(graph)
     structure.terminator(graph.block).operands = values
     result = results[0] if len(results) == 1 else specs.Tuple(tuple(results))
-    graph.schema = replace(graph.schema, result=result)
+    graph.schema = replace(graph.schema, result=result, gradient_sources=())
     structure.update_function_type(graph.entry)
 
 

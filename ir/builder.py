@@ -25,6 +25,8 @@ class Builder:
         self.block = block
         self.anchor: Operation | None = None
         self.location = location
+        # If there is one, it collects the operations that are inserted.
+        self.log: set[Operation] | None = None
 
     @classmethod
     def before(cls, op: Operation) -> Self:
@@ -45,6 +47,8 @@ class Builder:
 
     def insert(self, op: OpT) -> OpT:
         op.location = self.location
+        if self.log is not None:
+            self.log.add(op)
         if self.anchor is None:
             self.block.add_op(op)
         else:

@@ -8,7 +8,7 @@ import collections
 import importlib
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -16,9 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.ir import futures, specs, wrapped
+from tensorscript.ir import futures, python_sets, specs, wrapped
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.elements import array_of, joined, tensor_of
+from tensorscript.ir.generator_loans import CrossingGenerators
+from tensorscript.ir.generator_states import family_of
+from tensorscript.ir.generators import family_in
 from tensorscript.ir.names import stand_in
 from tensorscript.ir.sparse import SPARSE, is_sparse, make_sparse, sparse_parts
 from tensorscript.ir.specs import Spec
@@ -114,6 +117,12 @@ class Marshal:
 
     def __init__(self, *, arrays_for_tensors: bool = False) -> None:
         self._arrays_for_tensors = arrays_for_tensors
+        self.generators = CrossingGenerators()
+        # By the id of a leaf: that leaf, and the caller's PyTorch tensor that it stands for.
+        self.tensors: dict[int, tuple[Any, Any]] = {}
+        self.weights: list[Any] = []
+        # By the id of a leaf: that leaf, and what to do with the tensor that is made of it.
+        self._on_new: dict[int, tuple[Any, Callable[[Any], None]]] = {}
         self._named_sizes: dict[str, int] = {}
         self._flattened: dict[tuple[int, Spec], list[Any]] = {}
         # By the id of a leaf, which the entry keeps alive.
@@ -131,7 +140,10 @@ class Marshal:
         """The leaves of `value`. Raises `Mismatch` if it does not fit."""
         match spec:
             case specs.Tensor():
-                return [self._array(spec, value)]
+                leaf = self._array(spec, value)
+                if type(value) is not np.ndarray and is_torch_tensor(value):
+                    self.tensors[id(leaf)] = leaf, value
+                return [leaf]
             case specs.Number() | specs.Complex() | specs.Text():
                 return self._scalar(spec, value)
             case specs.Constant() if specs.same_constant(spec.value, value):
@@ -144,7 +156,12 @@ class Marshal:
                 array = self._array(whole, value)
                 real, imag = array.real, array.imag
                 self._complexes[id(real), id(imag)] = array, real, imag
+                if is_torch_tensor(value):
+                    self.tensors[id(real)] = real, value
                 return [real, imag]
+            case specs.Tuple() if family := family_in(spec):
+                if family == family_of(value):
+                    return [self.generators.words_of(family, value)]
             case specs.Tuple() if spec.cls == futures.FUTURE and futures.is_future(value):
                 return self._future(spec, value)
             case specs.Tuple() if (
@@ -159,6 +176,41 @@ class Marshal:
                     self._flattened[id(value), spec] = self._mutable(spec, value)
                 return self._flattened[id(value), spec]
         raise Mismatch(spec, value)
+
+    def add_weights(self, weights: Sequence[tuple[Any, Any]]) -> None:
+        """Note the arrays that a live program is given besides, each with its owner."""
+        for array, owner in weights:
+            if type(owner) is not np.ndarray and is_torch_tensor(owner):
+                self.weights.append(owner)
+                self.tensors[id(array)] = array, owner
+                if not owner.is_complex():
+                    self._originals[id(array)] = array, owner
+
+    def tensors_in(self, leaf: Any) -> list[Any]:
+        """The caller's tensors that a leaf stands for, or holds."""
+        if isinstance(leaf, list):
+            return [tensor for item in leaf for tensor in self.tensors_in(item)]
+        return [self.tensors[id(leaf)][1]] if id(leaf) in self.tensors else []
+
+    def on_new_tensors(self, leaf: Any, action: Callable[[Any], None]) -> None:
+        """Call `action` with each tensor that is made of this leaf, or of its items."""
+        if isinstance(leaf, list):
+            for item in leaf:
+                self.on_new_tensors(item, action)
+        elif id(leaf) not in self.tensors:
+            self._on_new[id(leaf)] = leaf, action
+
+    def detached(self, leaf: Any) -> Any:
+        """A leaf with the same memory, of which a tensor that needs no gradient is made."""
+        is_tracked = id(leaf) in self._on_new or any(
+            it.requires_grad for it in self.tensors_in(leaf)
+        )
+        return leaf[...] if is_tracked and hasattr(leaf, "shape") else leaf
+
+    def _made(self, spec: specs.Tensor, leaf: Any, tensor: Any) -> Any:
+        if spec.kind == "torch" and id(leaf) in self._on_new:
+            self._on_new.pop(id(leaf))[1](tensor)
+        return tensor
 
     def _at(self, spec: Spec, value: Any, step: str) -> list[Any]:
         try:
@@ -248,9 +300,12 @@ class Marshal:
             return self._record(spec, value)
         if isinstance(spec, specs.List):
             leaves = self._columns(spec.item, value)
+        elif isinstance(value, dict):
+            values = self._columns(spec.value, value.values())
+            leaves = [*self._columns(spec.key, value), *values, [], []]
         else:
-            values = value.values() if isinstance(value, dict) else [None] * len(value)
-            leaves = [*self._columns(spec.key, value), *self._columns(spec.value, values), [], []]
+            layout = python_sets.layout_of(value) if python_sets.is_ordered_set(spec) else []
+            leaves = [*self._columns(spec.key, value), [False] * len(value), layout, []]
         self._originals[id(leaves[0])] = leaves[0], value
         self._containers.append((spec, value, leaves, _snapshot(leaves)))
         return leaves
@@ -285,7 +340,13 @@ class Marshal:
         for spec, target, leaves, before in self._containers:
             # A dict's last leaf is its index, which a look-up may fill.
             count = len(leaves) - isinstance(spec, specs.Dict)
-            if not _unchanged(before[:count], leaves[:count]):
+            if python_sets.is_set(spec):
+                # A loop over a set adds to its layout.
+                same_layout = before[-2] == leaves[-2][: len(before[-2])]
+                is_same = same_layout and _unchanged(before[:-2], leaves[:-2])
+                if not is_same and isinstance(target, set):
+                    python_sets.refill_set(target, *self._contents(spec, leaves))
+            elif not _unchanged(before[:count], leaves[:count]):
                 contents = self._contents(spec, leaves)
                 target.clear()
                 _fill(target, contents)
@@ -299,7 +360,7 @@ class Marshal:
         """Take the leaves of one value from the iterator, and make the value."""
         match spec:
             case specs.Tensor():
-                return self._tensor(spec, next(leaves))
+                return self._made(spec, leaf := next(leaves), self._tensor(spec, leaf))
             case specs.Number() | specs.Opaque():
                 return next(leaves)
             case specs.Complex():
@@ -309,7 +370,12 @@ class Marshal:
             case specs.Constant():
                 return spec.value
             case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
-                return self._tensor(whole, self._complex(next(leaves), next(leaves)))
+                real, imag = next(leaves), next(leaves)
+                if id(imag) in self._on_new and id(real) not in self.tensors:
+                    self._on_new.setdefault(id(real), (real, self._on_new[id(imag)][1]))
+                return self._made(whole, real, self._tensor(whole, self._complex(real, imag)))
+            case specs.Tuple() if family := family_in(spec):
+                return self.generators.generator_of(family, next(leaves))
             case specs.Tuple() if spec.cls != futures.FUTURE:
                 return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
         mine = [next(leaves) for _ in spec.leaves]
@@ -364,6 +430,8 @@ class Marshal:
         assert isinstance(spec, specs.Dict)
         split = len(specs.columns(spec.key))
         keys = self._items(spec.key, leaves[:split])
+        if python_sets.is_set(spec):
+            return keys, leaves[-2] if python_sets.is_ordered_set(spec) else ()
         pairs = zip(keys, self._items(spec.value, leaves[split:-2]), strict=True)
         holes = {position for position, flag in enumerate(leaves[-2][specs.HOLE_FLAGS :]) if flag}
         return dict(pair for position, pair in enumerate(pairs) if position not in holes)
@@ -398,7 +466,10 @@ def _fill(target: Any, contents: Any) -> None:
 
 def _make_container(spec: specs.Record | specs.List | specs.Dict, contents: Any) -> Any:
     cls: Any = spec.cls.resolve() or type(contents)
-    if issubclass(cls, tuple | frozenset):
+    if python_sets.is_set(spec):
+        keys, layout = contents if isinstance(spec, specs.Dict) else (list(contents), ())
+        return python_sets.make_set(frozenset if cls is frozenset else set, keys, layout)
+    if issubclass(cls, tuple):
         return cls(contents)
     made = cls.__new__(cls)
     _fill(made, contents)

@@ -1,12 +1,12 @@
 """A graph's Python signature, and the one calling convention that all back ends share."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from typing import Any
 
-from tensorscript.ir import futures, specs
+from tensorscript.ir import autograd, futures, specs
 from tensorscript.ir.elements import storage_offset
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.inference import spec_of
@@ -18,8 +18,14 @@ from tensorscript.ir.specs import Spec
 # Runs a graph on flat values (see `marshal`). It writes to arrays and lists in place, even
 # when it then raises, and a list that it was given comes back as that same object.
 Runner = Callable[[list[Any]], Sequence[Any]]
+# From the positional and the keyword arguments to the result.
+Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 NO_DEFAULT = inspect.Parameter.empty
+# Of a signature's fields after its parameters. The later ones are left out if they are empty.
+_ALWAYS_WRITTEN = 4
+# The fields of a signature that hold positions among the input leaves.
+INPUT_POSITIONS = ("contiguous", "at_start", "written", "recorded_writes", "gradient_free")
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -56,6 +62,15 @@ class Signature:
     at_start: tuple[int, ...] = ()
     # The result's leaves that NumPy marks read-only. At a list's position, its arrays are.
     read_only: tuple[int, ...] = ()
+    # The input leaves whose PyTorch tensors the program may write.
+    written: tuple[int, ...] = ()
+    # Those of them that it writes while autograd records.
+    recorded_writes: tuple[int, ...] = ()
+    # For each result leaf, and then for what is stored into each input leaf, the mask of where
+    # its gradient would go (see `autograd`). If there are none, each result's goes everywhere.
+    gradient_sources: tuple[int, ...] = ()
+    # The input leaves whose `requires_grad` the program takes to be false.
+    gradient_free: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -127,9 +142,14 @@ class Signature:
         state: dict[str, Any],
         *,
         arrays_for_tensors: bool = False,
+        weights: Iterable[Any] = (),
     ) -> Any:
-        """Call `run` as Python would call the program. `state` has this signature's keys."""
+        """Call `run` as Python would call the program. `state` has this signature's keys.
+
+        `weights` are the tensors that the graph reads, if the caller can train them.
+        """
         marshal = Marshal(arrays_for_tensors=arrays_for_tensors)
+        marshal.add_weights([(weight, weight) for weight in weights])
         return self.call_with(marshal, run, args, kwargs, state)
 
     def call_with(
@@ -153,29 +173,87 @@ class Signature:
 
     def run_flat(self, marshal: Marshal, run: Runner, leaves: list[Any]) -> Any:
         """The rest of a call, whose arguments `marshal` has flattened."""
+        sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
+        results: Sequence[Any] = ()
         try:
-            results = run(leaves)
+            results = marshal.generators.lent_to(run)(leaves)
         finally:
+            for position in self.written:
+                autograd.bump_versions(marshal.tensors_in(leaves[position]))
+            if sources:
+                results = self._track(marshal, sources, leaves, results)
             marshal.write_back()
         if self.read_only:
             results = [_locked(it) if at in self.read_only else it for at, it in enumerate(results)]
         return marshal.rebuild(self.result, iter(results))
+
+    def _tracked_inputs(self, marshal: Marshal, leaves: list[Any]) -> dict[int, list[Any]]:
+        """The tensors that autograd follows into this call, by their bit in a mask of sources."""
+        for position in self.gradient_free:
+            if any(tensor.requires_grad for tensor in marshal.tensors_in(leaves[position])):
+                raise ArgumentError(
+                    f"{self._argument_at(position)}: expected a tensor that does not require "
+                    "gradients, since the program asks whether it does. Pass `x.detach()`."
+                )
+        if not autograd.is_recording():
+            return {}
+        given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
+        for position in self.recorded_writes:
+            if not isinstance(leaves[position], list) or len(leaves[position]) == 1:
+                for tensor in given[autograd.input_bit(position)]:
+                    autograd.require_writable(tensor)
+        given[autograd.WEIGHTS] = marshal.weights
+        tracked = {
+            bit: [it for it in tensors if it.requires_grad] for bit, tensors in given.items()
+        }
+        return {bit: tensors for bit, tensors in tracked.items() if tensors}
+
+    def _track(
+        self,
+        marshal: Marshal,
+        sources: dict[int, list[Any]],
+        leaves: list[Any],
+        results: Sequence[Any],
+    ) -> list[Any]:
+        """Have what depends on the sources refuse `backward`. It gives the results to rebuild."""
+        count, masks = len(self.result.leaves), self.gradient_sources
+        if len(masks) != count + len(leaves):
+            masks = (-1,) * count + (0,) * len(leaves)
+
+        def refusal(mask: int) -> Callable[[Any], None] | None:
+            found = [it for bit, tensors in sources.items() if mask & bit for it in tensors]
+            return partial(autograd.refuse_backward, self.name, found) if found else None
+
+        for position, leaf in enumerate(leaves):
+            if refuse := refusal(masks[count + position]):
+                marshal.on_new_tensors(leaf, refuse)
+                for tensor in marshal.tensors_in(leaf) if position in self.written else ():
+                    refuse(tensor)
+        refusals = list(map(refusal, masks[: len(results)]))
+        for leaf, refuse in zip(results, refusals, strict=True):
+            if refuse:
+                marshal.on_new_tensors(leaf, refuse)
+        pairs = zip(results, refusals, strict=True)
+        return [leaf if refuse else marshal.detached(leaf) for leaf, refuse in pairs]
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))}) -> {self.result}"
 
     def to_json(self) -> Any:
         parameters = tuple((p.name, p.spec, p.kind, p.default) for p in self.parameters)
-        layouts = self.contiguous, self.at_start, self.read_only
-        return to_json((self.name, parameters, self.result, self.state, *layouts))
+        rest = [getattr(self, field.name) for field in fields(self)[2:]]
+        while not rest[-1] and len(rest) > _ALWAYS_WRITTEN:
+            rest.pop()
+        return to_json((self.name, parameters, *rest))
 
     @classmethod
     def from_json(cls, data: Any) -> "Signature":
         """Malformed data raises ValueError or TypeError."""
         name, parameters, *rest = from_json(data)
         made = checked(cls(name, tuple(checked(Parameter(*it)) for it in parameters), *rest))
-        if not all(0 <= position < len(made.input_leaves) for position in made.contiguous):
-            raise ValueError("a contiguous input is not among the inputs")
+        for field in INPUT_POSITIONS:
+            if not all(0 <= position < len(made.input_leaves) for position in getattr(made, field)):
+                raise ValueError(f"a {field} input is not among the inputs")
         return made
 
 

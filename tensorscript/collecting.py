@@ -8,12 +8,21 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tensorscript.locks import new_lock
+
 _YOUNG_OBJECTS = 100_000
 _first_compile = threading.Lock()
 
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
+    """Around a compile. A fork waits for it, since it holds locks of Python's and of LLVM's."""
+    with new_lock(), _raised_threshold():
+        yield
+
+
+@contextmanager
+def _raised_threshold() -> Iterator[None]:
     """The setting is the whole process's, so only one of several compiles changes it."""
     if not _first_compile.acquire(blocking=False):
         yield

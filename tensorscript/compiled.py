@@ -14,13 +14,14 @@ from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents
 from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.backends.runtime import cuda
-from tensorscript.backends.runtime.direct import Call, direct_call
+from tensorscript.backends.runtime.direct import direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.exchanging import ExchangingMarshal
 from tensorscript.ir import futures, specs
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.marshal import Marshal
-from tensorscript.ir.schema import Runner, Signature
+from tensorscript.ir.schema import Call, Runner, Signature
+from tensorscript.locks import new_lock
 from tensorscript.state import State, rebuilt
 from tensorscript.targets import BACKENDS, best_build, split_device
 
@@ -100,11 +101,12 @@ class Method:
     @functools.cached_property
     def call(self) -> Call:
         """It takes the positional arguments as a tuple, and the keyword ones as a dict."""
-        runner, signature = self._runner, self.schema
+        # A fork waits for the linker.
+        with new_lock():
+            runner, signature = self._runner, self.schema
         general = _general_call(runner, signature, self._state)
-        return (
-            direct_call(runner, signature, general) if isinstance(runner, NativeRunner) else general
-        )
+        bind = direct_calls(runner, signature) if isinstance(runner, NativeRunner) else None
+        return bind((), False, general) if bind else general
 
     def link(self) -> None:
         """Do now what would slow the first call, if this machine has code to run."""

@@ -10,7 +10,11 @@ _held_for_fork: list[threading.RLock] = []
 
 
 def new_lock() -> threading.RLock:
-    lock = threading.RLock()
+    return awaited(threading.RLock())
+
+
+def awaited(lock: threading.RLock) -> threading.RLock:
+    """Have each fork wait for this lock."""
     with _CHANGING:
         _LOCKS.add(lock)
     return lock

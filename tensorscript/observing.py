@@ -1,6 +1,5 @@
 """Hooks on what is compiled, and counters and timers that a program bumps."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Literal, Protocol
@@ -9,6 +8,7 @@ from tensorscript.frontend.markers import ignore
 from tensorscript.graph import Graph
 from tensorscript.ir import graph as ir
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.locks import new_lock
 
 Hook = Callable[[Graph], object]
 Aggregation = Literal["sum", "average"]
@@ -49,7 +49,7 @@ class Counters:
             raise ArgumentError(f'an aggregation is "sum" or "average", not {unknown.pop()!r}')
         self._aggregations = aggregations
         self._totals: dict[str, tuple[float, int]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def add(self, name: str, amount: float) -> None:
         with self._lock:

@@ -1,14 +1,16 @@
-"""`ts.script` and `ts.trace`: programs compiled for each signature, and run on the interpreter."""
+"""Live programs, which are compiled for each signature. `ts.script` and `ts.trace` make those that
+run on the interpreter."""
 
 import copy
 import functools
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL
+from tensorscript.backends.interpreter import Interpreter
 from tensorscript.defining import define_functions
 from tensorscript.frontend import markers, signatures
 from tensorscript.frontend.core.values import unwrap_script
@@ -20,7 +22,7 @@ from tensorscript.ir.names import find_imported
 from tensorscript.ir.schema import Signature
 from tensorscript.programs import Examples
 from tensorscript.script_saving import save_script
-from tensorscript.specialisations import Specialisation, Specialisations
+from tensorscript.specialisations import Executor, Specialisation, Specialisations
 
 
 class Scripted:
@@ -30,24 +32,24 @@ class Scripted:
     __tensorscript_program__: Any = None
     _specialisations: Specialisations
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (call_compiled := call_under_trace()) is not None:
             return call_compiled(self.__tensorscript_program__, args, kwargs)
         return self._specialisations.call(args, kwargs)
 
     def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
         """A copy of the graph that a call with these arguments runs."""
-        return _graph_of(self._specialisations.find(args, kwargs))
+        return self._specialisations.find(args, kwargs).graph
 
     @property
     def graphs(self) -> list[Graph]:
         """A copy of each graph that has been compiled, with the latest last."""
-        return [_graph_of(found) for found in self._specialisations.kept]
+        return [found.graph for found in self._specialisations.current()]
 
     @property
     def graph(self) -> Graph:
         """A copy of the latest graph."""
-        return _graph_of(self._latest())
+        return self._latest().graph
 
     @property
     def schema(self) -> Signature:
@@ -84,39 +86,40 @@ class Scripted:
                     "the types of its arguments. Call it first, or use graph_for(*arguments)."
                 )
             self._specialisations.add(parameters)
-        return self._specialisations.kept[-1]
+        return self._specialisations.current()[-1]
+
+    @property
+    def _wrap(self) -> Callable[[Any], Any]:
+        return self._specialisations.executor.wrap
 
     def __copy__(self) -> Any:
-        return script(copy.copy(self.__tensorscript_program__))
+        return self._wrap(copy.copy(self.__tensorscript_program__))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return script(copy.deepcopy(self.__tensorscript_program__, memo))
-
-
-def _graph_of(found: Specialisation) -> Graph:
-    graph = Graph.of(found.translation.graph).copy()
-    graph.state = found.state()
-    return graph
+        return self._wrap(copy.deepcopy(self.__tensorscript_program__, memo))
 
 
 class ScriptFunction(Scripted):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, executor: Executor) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__tensorscript_program__ = function
-        self._specialisations = Specialisations(function)
+        self._specialisations = Specialisations(function, executor)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        program = untraced(self.__tensorscript_program__)
+        binds = hasattr(type(program), "__get__") and not isinstance(program, types.MethodType)
+        return types.MethodType(self, instance) if binds and instance is not None else self
 
     def __reduce__(self) -> Any:
         path = f"{getattr(self, '__module__', '')}:{getattr(self, '__qualname__', '')}"
         is_decorator = find_imported(path) is self
-        return (
-            path.partition(":")[2] if is_decorator else (script, (self.__tensorscript_program__,))
-        )
+        if is_decorator:
+            return path.partition(":")[2]
+        return self._wrap, (self.__tensorscript_program__,)
 
     def __repr__(self) -> str:
-        return f"<script of {signatures.program_name(self.__tensorscript_program__)}>"
+        kind = self._specialisations.executor.name
+        return f"<{kind} of {signatures.program_name(self.__tensorscript_program__)}>"
 
 
 class ScriptObject(Scripted):
@@ -135,7 +138,7 @@ class ScriptObject(Scripted):
         known = self._methods.get(name)
         if known is None or known.__tensorscript_program__.__func__ is not found.__func__:
             known = self._methods[name] = ScriptFunction(
-                getattr(self.__tensorscript_program__, name)
+                getattr(self.__tensorscript_program__, name), self._specialisations.executor
             )
         return known
 
@@ -166,7 +169,7 @@ class ScriptObject(Scripted):
         return found | {CALL: self} if is_called or not found else found
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return script, (self.__tensorscript_program__,)
+        return self._wrap, (self.__tensorscript_program__,)
 
 
 def _is_compiled_method(owner: ScriptObject, name: str, method: types.MethodType) -> bool:
@@ -190,18 +193,28 @@ def _scripted_class(cls: type) -> type:
 
 def script(program: Any) -> Any:
     """A script of a function, a module or an object. A class is compiled where it is used."""
-    if isinstance(program, Scripted | Graph | type):
-        return program
+    return program if isinstance(program, Graph | type) else live(program, _INTERPRETER)
+
+
+_INTERPRETER = Executor("script", script, lambda graph, signature: (Interpreter(graph), None))
+
+
+def live(program: Any, executor: Executor) -> Any:
+    """A program with the interface of this one, whose calls the executor runs."""
+    if isinstance(program, Scripted):
+        if program._specialisations.executor is executor:
+            return program
+        program = program.__tensorscript_program__
     owner = untraced(program)
     has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
-    if inspect.isroutine(owner) or not has_attributes:
+    if inspect.isroutine(owner) or isinstance(owner, Graph | type) or not has_attributes:
         signatures.require_program(owner)
-        return ScriptFunction(program)
+        return ScriptFunction(program, executor)
     cls: type = type(owner)
     made: Any = object.__new__(_scripted_class(cls))
     object.__setattr__(made, "__dict__", vars(owner))
     object.__setattr__(made, "__tensorscript_program__", program)
-    object.__setattr__(made, "_specialisations", Specialisations(program))
+    object.__setattr__(made, "_specialisations", Specialisations(program, executor))
     object.__setattr__(made, "_methods", {})
     return made
 

@@ -1,112 +1,253 @@
-"""The graphs that a script has compiled, and the choice among them for a call."""
+"""The versions that a live program has compiled, and the choice among them for a call."""
 
 import contextlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorscript.backends.interpreter import Interpreter
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime.direct import decline
 from tensorscript.frontend import signatures
-from tensorscript.frontend.entry import Translation, translate
+from tensorscript.frontend.core.outside import part_of
+from tensorscript.frontend.core.places import Place, StateEntry
+from tensorscript.frontend.core.session import Lessons
+from tensorscript.frontend.entry import TRANSLATING, Translation, translate
+from tensorscript.graph import Graph
 from tensorscript.ir import futures, specs
+from tensorscript.ir import graph as ir
 from tensorscript.ir.errors import ArgumentError, CompileError
-from tensorscript.ir.marshal import Marshal
-from tensorscript.ir.schema import Parameter, Signature
-from tensorscript.locks import new_lock
+from tensorscript.ir.inference import is_module
+from tensorscript.ir.marshal import Marshal, is_torch_tensor
+from tensorscript.ir.schema import Call, Parameter, Runner, Signature
+from tensorscript.ir.weight_inputs import with_weights_as_inputs
+from tensorscript.locks import awaited, new_lock
 from tensorscript.passes.dead_code import remove_dead_code
 from tensorscript.programs import finished
 
 # The least recently used ones are dropped, so that varied calls take bounded memory.
 _MOST_KEPT = 64
+# One whose guards fail may be right again, as after `train()` and `eval()`.
+_MOST_STALE = 4
+_CHANGES_OF_A_VARIABLE = 2
+awaited(TRANSLATING)
+
+# From the weights to a call that gives NotImplemented for arguments that it does not take.
+Shortcut = Callable[[Sequence[NDArray[Any]], bool], Call]
 
 
 @dataclass(frozen=True)
-class Specialisation:
-    parameters: Sequence[Parameter]
-    translation: Translation
-    interpreter: Interpreter
+class Executor:
+    """How a live program runs its graphs, which take their weights as the last inputs."""
 
-    @property
-    def schema(self) -> Signature:
-        return self.translation.graph.schema
+    name: str
+    # The public function that makes such a program.
+    wrap: Callable[[Any], Any]
+    build: Callable[[ir.Graph, Signature], tuple[Runner, Shortcut | None]]
+    # Whether building costs so much that a version should take all that it can.
+    generalises: bool = False
+
+
+class Specialisation:
+    """One graph, ready to run on the program's own weights and state."""
+
+    def __init__(
+        self, parameters: Sequence[Parameter], translation: Translation, executor: Executor
+    ) -> None:
+        self.parameters, self.translation = parameters, translation
+        graph = translation.graph
+        remove_dead_code(finished(graph))
+        self.schema, self.guards = graph.schema, translation.guards
+        self._runner, self._shortcut = executor.build(with_weights_as_inputs(graph), self.schema)
+        self.has_shortcut = self._shortcut is not None
+        self.shortcut: Call = decline
+        self._bind()
+
+    def _bind(self) -> None:
+        """Take the memory that the weights have now."""
+        arrays = self.translation.graph.weights
+        tensors = {key: it.subject for key, (it, _) in self.translation.weights.items()}
+        arrays |= {key: part_of(tensors[key], self.translation.weights[key][1]) for key in arrays}
+        self.translation.graph.state = self.state()
+        self._weights = [(array, tensors[key]) for key, array in arrays.items()]
+        if self._shortcut is not None:
+            is_tracked = any(getattr(it, "requires_grad", False) for it in tensors.values())
+            self.shortcut = self._shortcut(list(arrays.values()), is_tracked)
+
+    def is_current(self) -> bool:
+        """Whether the graph is right for the program as it is. If so, it is made ready for it."""
+        if self.guards.hold():
+            return True
+        if not self.guards.could_hold():
+            return False
+        # Another thread must not find the new guards with the old weights.
+        self.shortcut = decline
+        is_rebound = self.guards.rebind()
+        self._bind()
+        return is_rebound
 
     def state(self) -> dict[str, Any]:
-        return {name: entry.get() for name, entry in self.translation.state.items()}
+        changed = self.translation.changed
+        return {
+            name: changed[name].subject if name in changed else entry.get()
+            for name, entry in self.translation.state.items()
+        }
 
+    @property
+    def graph(self) -> Graph:
+        """A copy, with the program's own weights and state."""
+        graph = Graph.of(self.translation.graph).copy()
+        graph.state = self.state()
+        return graph
 
-class _Call:
-    """A call that is ready to run. Making it raises ArgumentError if the arguments do not fit."""
+    def prepare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+        """A call that is ready to run. It raises ArgumentError if the arguments do not fit."""
+        marshal, before, weights = Marshal(), self.state(), self._weights
+        state = dict(before)
+        marshal.add_weights(weights)
+        leaves = self.schema.flatten(marshal, self.schema.bind(args, kwargs), state)
 
-    def __init__(self, found: Specialisation, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.found, self._marshal = found, Marshal()
-        self._before = found.state()
-        self._state = dict(self._before)
-        values = found.schema.bind(args, kwargs)
-        self._leaves = found.schema.flatten(self._marshal, values, self._state)
+        def with_weights(given: list[Any]) -> Sequence[Any]:
+            return self._runner([*given, *(array for array, _ in weights)])
 
-    def run(self) -> Any:
-        try:
-            return self.found.schema.run_flat(self._marshal, self.found.interpreter, self._leaves)
-        finally:
-            for name, entry in self.found.translation.state.items():
-                if entry.place is not None and self._state[name] is not self._before[name]:
-                    entry.place.set(self._state[name])
+        def run() -> Any:
+            try:
+                return self.schema.run_flat(marshal, with_weights, leaves)
+            finally:
+                for name, entry in self.translation.state.items():
+                    if entry.place is not None and state[name] is not before[name]:
+                        entry.place.set(state[name])
+
+        return run
 
 
 class Specialisations:
-    """`kept` has the most recently used one last."""
-
-    def __init__(self, program: Any) -> None:
-        self._program = program
+    def __init__(self, program: Any, executor: Executor) -> None:
+        self._program, self.executor = program, executor
+        # The most recently chosen one is last.
         self.kept: list[Specialisation] = []
-        self.lock = new_lock()
+        self.latest: Specialisation | None = None
+        # The one that last took arguments of these types.
+        self._by_types: dict[Hashable, Specialisation] = {}
+        # How often a number that the program reads has made it compile again, by place.
+        self._changes: Counter[Hashable] = Counter()
+        self._variables: dict[Hashable, Place] = {}
+        self._lock = new_lock()
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls that have state take turns."""
+        found = self.latest
+        if found is not None and found.has_shortcut and found.guards.hold():
+            result = found.shortcut(args, kwargs)
+            if result is not NotImplemented:
+                return result
+        key = _types_of(args, kwargs)
+        other = self._by_types.get(key)
+        if other is not None and other is not found and other.has_shortcut and other.guards.hold():
+            result = other.shortcut(args, kwargs)
+            if result is not NotImplemented:
+                self.latest = other
+                return result
+        futures.wait_for_arguments(args, kwargs)
+        with self._lock:
+            found, ready = self._choose(key, args, kwargs)
+            ready = ready or found.prepare(args, kwargs)
+            if found.translation.state:
+                return ready()
+        return ready()
 
     def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         futures.wait_for_arguments(args, kwargs)
-        with self.lock:
-            return self._choose(args, kwargs)[0]
-
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Calls that have state take turns."""
-        futures.wait_for_arguments(args, kwargs)
-        with self.lock:
-            found, ready = self._choose(args, kwargs)
-            ready = ready or _Call(found, args, kwargs)
-            if found.translation.state:
-                return ready.run()
-        return ready.run()
-
-    def _choose(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Specialisation, _Call | None]:
-        """Trying a specialisation that is kept also prepares its call."""
-        current = [found for found in self.kept if found.translation.is_current()]
-        ready = None
-        for candidate in reversed(current):
-            with contextlib.suppress(ArgumentError):
-                ready = _Call(candidate, args, kwargs)
-                break
-        found = ready.found if ready else self._for_call(args, kwargs)
-        self.kept = [*(s for s in current if s is not found), found][-_MOST_KEPT:]
-        return found, ready
+        with self._lock:
+            return self._choose(_types_of(args, kwargs), args, kwargs)[0]
 
     def add(self, parameters: Sequence[Parameter]) -> None:
-        with self.lock:
-            self.kept.append(self._build(parameters))
+        with self._lock:
+            self.latest = self._build(parameters, {})
+            self.kept.append(self.latest)
 
-    def _build(self, parameters: Sequence[Parameter]) -> Specialisation:
-        translation = translate(self._program, parameters)
-        remove_dead_code(finished(translation.graph))
-        return Specialisation(parameters, translation, Interpreter(translation.graph))
+    def current(self) -> list[Specialisation]:
+        """Those that are right for the program as it is, and then the latest."""
+        with self._lock:
+            found = [it for it in self.kept if it.is_current() and it is not self.latest]
+            return [*found, self.latest] if self.latest else found
+
+    def _choose(
+        self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Callable[[], Any] | None]:
+        """Trying a specialisation that is kept also prepares its call."""
+        likely, ready = self._by_types.get(key), None
+        stale = []
+        for found in dict.fromkeys(filter(None, (likely, *reversed(self.kept)))):
+            if not found.is_current():
+                stale.append(found)
+                continue
+            with contextlib.suppress(ArgumentError):
+                ready = found.prepare(args, kwargs)
+                break
+        else:
+            self._note_changes(stale[:1])
+            found = self._for_call(args, kwargs)
+            self.kept = [it for it in self.kept if it not in stale[_MOST_STALE:]][1 - _MOST_KEPT :]
+            self._by_types = {k: it for k, it in self._by_types.items() if it in self.kept}
+        if len(self._by_types) > _MOST_KEPT * _MOST_KEPT:
+            self._by_types = {}
+        self.kept = [*(it for it in self.kept if it is not found), found]
+        self.latest = self._by_types[key] = found
+        return found, ready
+
+    def _note_changes(self, stale: Sequence[Specialisation]) -> None:
+        """A number that keeps changing, such as a step count, is passed with the state."""
+        for found in stale if self.executor.generalises else ():
+            for place in found.guards.changed_numbers():
+                self._changes[place.key] += 1
+                if self._changes[place.key] == _CHANGES_OF_A_VARIABLE:
+                    self._variables[place.key] = place
+
+    def _build(
+        self, parameters: Sequence[Parameter], variables: dict[Hashable, Place]
+    ) -> Specialisation:
+        lessons = Lessons(state={key: StateEntry(it.name, it) for key, it in variables.items()})
+        translation = translate(self._program, parameters, lessons, is_live=True)
+        return Specialisation(parameters, translation, self.executor)
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         exact = signatures.parameters_for(self._program, [(args, kwargs)])
+        general = [it for it in self._more_general(exact) if it != exact]
+        for parameters in [*general, exact] if self._variables else ():
+            with contextlib.suppress(CompileError):
+                return self._build(parameters, self._variables)
+        self._variables = {}
+        for parameters in general:
+            with contextlib.suppress(CompileError):
+                return self._build(parameters, {})
+        return self._build(exact, {})
+
+    def _more_general(self, exact: Sequence[Parameter]) -> Iterator[list[Parameter]]:
+        if self.executor.generalises:
+            yield [replace(it, spec=specs.of_any_size(it.spec)) for it in exact]
         # A size that has changed once is likely to change again, so it becomes dynamic.
         candidates = (_with_dynamic_sizes(exact, other.parameters) for other in reversed(self.kept))
-        if (general := next(filter(None, candidates), None)) is not None:
-            with contextlib.suppress(CompileError):
-                return self._build(general)
-        return self._build(exact)
+        if (joined := next(filter(None, candidates), None)) is not None:
+            yield joined
+
+
+def _types_of(args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
+    """Equal for the arguments that one version is likely to take."""
+    return *kwargs, *map(_type_of, (*args, *kwargs.values()))
+
+
+def _type_of(value: Any) -> object:
+    cls = type(value)
+    if cls in specs.SCALARS:
+        return cls
+    if cls is np.ndarray or is_torch_tensor(value):
+        return cls, value.dtype, value.ndim
+    if cls is tuple and len(value) < _MOST_KEPT:
+        return tuple(map(_type_of, value))
+    return id(value) if is_module(value) else cls
 
 
 def _with_dynamic_sizes(

@@ -2,7 +2,6 @@
 
 import io
 import os
-import threading
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from tensorscript.archive import flat_values
 from tensorscript.archive.contents import Contents
 from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.backends.runtime.memory import aligned_copy
+from tensorscript.locks import new_lock
 
 if TYPE_CHECKING:
     from tensorscript.compiled import Compiled
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _IDENTITY = "_identity"
 _MOST_KEPT = 8
 _ARRIVED: OrderedDict[tuple[str, str | None], "Compiled"] = OrderedDict()
-_LOCK = threading.Lock()
+_LOCK = new_lock()
 
 
 def packed(program: "Compiled") -> tuple[Any, ...]:

@@ -20,25 +20,27 @@ from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir import specs
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.names import TUPLE
-from tensorscript.ir.schema import Signature
+from tensorscript.ir.schema import Call, Signature
 
-# From the positional and the keyword arguments to the result.
-Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+# From the weights, whether any requires gradients, and the call for all else, to a call.
+Binder = Callable[..., Call]
 _CODES: dict[specs.Spec, str] = {specs.BOOL: "q", specs.INT: "q", specs.FLOAT: "d"}
 _CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.items()}
 _REHEARSALS = 10  # Python specialises a function's bytecode within so many calls
 
 _TEMPLATE = """\
-def make(start, otherwise):
+def make(start, otherwise, weights, weight_words, is_tracked):
     def call(args, kwargs):
         try:
             [{arguments}] = args
             if {wrong_types}:
                 raise ValueError
+            if {needs_autograd}:
+                raise ValueError
             {measurements}
             if {wrong_sizes}:
                 raise ValueError
-            row = pack({words})
+            row = pack({words}){weights}
         except (ValueError, RuntimeError, struct_error):
             row = None
         if row is None:
@@ -48,7 +50,7 @@ def make(start, otherwise):
         except IndexError:
             frame = runner.new_frame()
         address, values = frame.address, frame.values
-        BYTES[values : values + {row_bytes}] = row
+        BYTES[values : values + len(row)] = row
         try:
             if status := start(address, getrecursionlimit()):
                 raise runner.failure(status, frame, Crossing())
@@ -57,38 +59,66 @@ def make(start, otherwise):
         finally:
             finish(address)
             idle.append(frame)
+            {afterwards}
 
+    call.weights = weights
     return call
 """
 
 
-def direct_call(runner: NativeRunner, signature: Signature, otherwise: Call) -> Call:
-    """A function that checks types and sizes, and gives `otherwise` the calls that do not fit.
+def decline(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The call that takes no arguments at all."""
+    return NotImplemented
 
-    It is `otherwise` itself if the program has state, or takes or gives other than plain values.
+
+def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
+    """What makes a function that checks types and sizes, and hands on the calls that do not fit.
+
+    The code takes the weights after the signature's inputs. There is no such function if the
+    program has state, or takes or gives other than plain values.
     """
     parameters, result = [parameter.spec for parameter in signature.parameters], signature.result
     is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
     results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
     results = [] if result == specs.NONE else results
-    if not (_has_plain_calls(runner, signature) and all(map(_is_plain, [*parameters, *results]))):
-        return otherwise
+    # The position of the parameter that each input is. A constant is no input.
+    inputs = [at for at, spec in enumerate(parameters) if not isinstance(spec, specs.Constant)]
+    leaves = [parameters[at] for at in inputs]
+    if not (_has_plain_calls(runner, signature) and all(map(_is_plain, [*leaves, *results]))):
+        return None
     source, passed_back = _Source(runner), runner.code.metadata["passed_back"]
     for spec, given in zip(results, passed_back, strict=True):
-        if given is not None and _kind(spec) != _kind(parameters[given]):
-            return otherwise  # an array comes back as a tensor, or the reverse
+        if given is not None and (given >= len(leaves) or _kind(spec) != _kind(leaves[given])):
+            return None  # a weight comes back, or an array as a tensor, or the reverse
     for spec in parameters:
         source.add_parameter(spec)
     decoded = [
-        source.decoded(spec, _row(results[:n]).size // WORD) if given is None else f"x{given:d}"
+        source.decoded(spec, _row(results[:n]).size // WORD)
+        if given is None
+        else f"x{inputs[given]:d}"
         for n, (spec, given) in enumerate(zip(results, passed_back, strict=True))
     ]
     returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]
-    make = source.factory(_row(parameters), _row(results), returned)
+    written = [inputs[position] for position in signature.written]
+    has_weights = len(runner.code.metadata["inputs"]) > len(leaves)
+    make = source.factory(_row(leaves), _row(results), returned, written, has_weights=has_weights)
     _rehearse(make, runner, parameters, results)
-    in_order = make(runner.start, lambda args, kwargs: NotImplemented)
-    call: Call = make(runner.start, _with_keywords(signature, in_order, otherwise))
-    return call
+
+    def bind(weights: Sequence[NDArray[Any]], is_tracked: bool, otherwise: Call = decline) -> Call:
+        if any(stride % it.itemsize for it in weights for stride in it.strides):
+            return otherwise
+        given = weights, b"".join(map(_words_of, weights)), is_tracked
+        in_order = make(runner.start, decline, *given)
+        call: Call = make(runner.start, _with_keywords(signature, in_order, otherwise), *given)
+        return call
+
+    return bind
+
+
+def _words_of(weight: NDArray[Any]) -> bytes:
+    strides = [stride // weight.itemsize for stride in weight.strides]
+    words = CONSTANT_OWNER, memory.address_of(weight), *weight.shape, *strides
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
@@ -113,7 +143,12 @@ def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Cal
 
 
 def _has_plain_calls(runner: NativeRunner, signature: Signature) -> bool:
-    if signature.state.keys or signature.contiguous or signature.read_only:
+    if (
+        signature.state.keys
+        or signature.contiguous
+        or signature.read_only
+        or signature.gradient_free
+    ):
         return False
     if not runner.code.metadata["has_own_results"]:
         return False
@@ -157,6 +192,7 @@ class _Source:
         self._writes: bool = runner.code.metadata["writes_arguments"]
         self._arguments: list[str] = []
         self._wrong_types = ["kwargs"]
+        self._tracked: list[str] = []
         self._measurements: list[str] = []
         self._wrong_sizes: list[str] = []
         self._words: list[str] = []
@@ -182,7 +218,9 @@ class _Source:
     def add_parameter(self, spec: specs.Spec) -> None:
         x = f"x{len(self._arguments)}"
         self._arguments.append(x)
-        if not isinstance(spec, specs.Tensor):
+        if isinstance(spec, specs.Constant):
+            self._wrong_types.append(f"{x} is not {self._name(spec.value)}")
+        elif not isinstance(spec, specs.Tensor):
             self._wrong_types.append(f"type({x}) is not {self._name(_CLASSES[spec])}")
             self._words.append(x)
         elif spec.kind == "torch":
@@ -208,6 +246,7 @@ class _Source:
         self._wrong_types.append(f"{x}.dtype is not {self._name(getattr(torch, spec.dtype))}")
         self._wrong_types.append(f"not {x}.is_cpu or {x}.is_neg()")
         self._wrong_types.append(f"not ({x}_address := {x}.data_ptr())")
+        self._tracked.append(f"{x}.requires_grad")
         sizes, strides = self._measure(x, spec, "stride()")
         self._words += [f"{UNCOUNTED_OWNER}", f"{x}_address", *sizes, *strides]
 
@@ -238,14 +277,31 @@ class _Source:
             self._name(sys.modules["torch"].from_numpy) + array if spec.kind == "torch" else array
         )
 
-    def factory(self, given: struct.Struct, taken: struct.Struct, result: str) -> Any:
+    def factory(
+        self,
+        given: struct.Struct,
+        taken: struct.Struct,
+        result: str,
+        written: Sequence[int],
+        *,
+        has_weights: bool,
+    ) -> Any:
+        """`written` has the positions of the tensors whose version counters are to move."""
+        tracked = " or ".join(["is_tracked", *self._tracked])
+        torch, afterwards = sys.modules.get("torch"), "pass"
+        if torch is not None and written:
+            tensors = _listed([f"x{position:d}" for position in written])
+            afterwards = f"{self._name(torch._C._increment_version)}(({tensors}))"
+        is_recording = self._name(torch.is_grad_enabled if torch else bool)
         text = _TEMPLATE.format(
+            needs_autograd=f"({tracked}) and {is_recording}()",
+            weights=" + weight_words" if has_weights else "",
+            afterwards=afterwards,
             arguments=_listed(self._arguments),
             wrong_types=" or ".join(self._wrong_types),
             measurements="; ".join(self._measurements),
             wrong_sizes=" or ".join(self._wrong_sizes) or "False",
             words=_listed(self._words),
-            row_bytes=given.size,
             result=result,
         )
         names = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
@@ -269,7 +325,7 @@ def _rehearse(
         _row(results).pack_into(memory.BYTES, address + Context.VALUES * WORD, *empty_results)
         return 0
 
-    call, arguments = make(pretend, lambda args, kwargs: None), tuple(map(_sample, parameters))
+    call, arguments = make(pretend, decline, (), b"", False), tuple(map(_sample, parameters))
     for _ in range(_REHEARSALS):
         call(arguments, {})
 
@@ -277,7 +333,7 @@ def _rehearse(
 def _sample(spec: specs.Spec) -> Any:
     """An argument of this type, in the memory of one element."""
     if not isinstance(spec, specs.Tensor):
-        return _CLASSES[spec]()
+        return spec.value if isinstance(spec, specs.Constant) else _CLASSES[spec]()
     element = np.zeros((), spec.dtype)
     shape = [dim if isinstance(dim, int) else 1 for dim in spec.dims]
     if spec.kind == "torch":

@@ -5,6 +5,7 @@ change becomes state instead: evaluation starts again, with it as a hidden argum
 """
 
 import collections
+import types
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
@@ -12,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Block, SSAValue
 
-from tensorscript.frontend.core import containers
+from tensorscript.frontend.core import containers, guards, set_order
+from tensorscript.frontend.core.gradients import Gradients
 from tensorscript.frontend.core.places import Guard, Place, StateEntry, fingerprint
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
@@ -42,6 +44,9 @@ from tensorscript.ir.specs import LITERALS
 from tensorscript.ir.types import tensor_type
 
 _DICTS = (dict, collections.OrderedDict, collections.Counter)
+_IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
+# By a library's class, what makes the evaluator's value for an object of it.
+LIFTERS: dict[type, Callable[[Any], Any]] = {}
 
 
 def as_array(tensor: Any) -> NDArray[Any]:
@@ -51,10 +56,32 @@ def as_array(tensor: Any) -> NDArray[Any]:
     return array
 
 
+def part_of(tensor: Any, suffix: str) -> NDArray[Any]:
+    """The memory of the weight whose key has this suffix."""
+    array = np.asanyarray(as_array(tensor))
+    part: NDArray[Any] = getattr(array, suffix[1:]) if suffix else array
+    return part
+
+
+def _address(part: Any) -> Any:
+    return (part.data_ptr(), part.numel()) if is_torch_tensor(part) else part
+
+
+def _is_ours(namespace: Any) -> bool:
+    """Whether these are the globals of a stand-in, which never change."""
+    return str(namespace.get("__name__")).startswith("tensorscript.frontend.")
+
+
 class Outside:
     def __init__(self) -> None:
-        self.guards: dict[Hashable, Guard] = {}
+        self.gradients = Gradients()
         self.weights: dict[str, NDArray[Any]] = {}
+        # For each weight: the condition whose subject is its tensor, and its key's suffix.
+        self.weight_sources: dict[str, tuple[guards.Condition, str]] = {}
+        self._conditions: dict[Hashable, guards.Condition] = {}
+        # By id: the tensors and containers that were lifted, and those found with no condition.
+        self._passed: set[int] = set()
+        self._pinned: set[int] = set()
         # Each `ts.weight`, with the tensor that it stands for.
         self.weight_values: dict[SSAValue, Any] = {}
         # The evaluator's value for each key of `Lessons.state`.
@@ -91,14 +118,64 @@ class Outside:
         return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
 
     def guard(self, key: Hashable, read: Callable[[], list[Any]]) -> None:
-        if key not in self.guards:
-            self.guards[key] = Guard(read, read())
+        """The graph depends on what `read` gives. Each call runs it: prefer the methods below."""
+        if key not in self._conditions:
+            self._conditions[key] = guards.SameReading(Guard(read, read()))
+
+    def require(self, kind: type[guards.Condition], subject: Any) -> guards.Condition:
+        key: Hashable = id(kind), subject.key if isinstance(subject, Place) else id(subject)
+        if key not in self._conditions:
+            self._conditions[key] = kind(subject)
+        return self._conditions[key]
+
+    def ask(self, setting: Callable[[], Any]) -> Any:
+        """The value of one of the process's settings, on which the graph then depends."""
+        return self.require(guards.SameAnswer, setting).seen[0]
+
+    def watch(self, place: Place) -> None:
+        owner = place.owner
+        if place.key in self.state or (isinstance(owner, dict) and _is_ours(owner)):
+            return
+        if not isinstance(owner, dict | type | types.CellType | types.ModuleType):
+            self.require(guards.SameClass, owner)
+        self.require(guards.SameBinding, place)
+
+    def watch_member(self, cls: type, name: str) -> None:
+        """The graph depends on what this class itself defines under the name, if anything."""
+        if not cls.__flags__ & _IMMUTABLE_TYPE and not cls.__module__.startswith("tensorscript."):
+            self.watch(Place(cls, name))
+
+    def watch_function(self, function: types.FunctionType) -> None:
+        if not _is_ours(function.__globals__):
+            self.require(guards.SameCode, function)
+            if function.__kwdefaults__:
+                self.require(guards.SameItems, function.__kwdefaults__)
+
+    def watch_table(self, owner: Any, name: str) -> Any:
+        """The container under this attribute, on whose items the graph then depends."""
+        self.watch(place := Place(owner, name))
+        return self.require(guards.SameItems, place.get()).subject
+
+    def finished_guards(self) -> guards.Guards:
+        return guards.Guards(list(self._conditions.values()), self._passed - self._pinned)
+
+    def source_tensor(self, value: SSAValue) -> Any:
+        """The tensor that a weight, or an argument for state that is changed in place, is."""
+        for key, held in self.state.items():
+            if isinstance(held, Tensor) and any(part.value is value for part in held.parts()):
+                return session().lessons.state[key].get()
+        return self.weight_values.get(value)
+
+    def may_track_gradients(self) -> bool:
+        """Whether any tensor that the program has read from outside requires gradients."""
+        subjects = (condition.subject for condition in self._conditions.values())
+        return any(is_torch_tensor(it) and it.requires_grad for it in subjects)
 
     def read(self, place: Place) -> Any:
         if place.key in self.state:
             return containers.load(self._state_value(place.key).box, 0)
-        self.guard(place.key, lambda: [place.get()])
-        return self.lift(place.get(), self._path(place))
+        self.watch(place)
+        return self.lift(place.get(), self._path(place), is_watched=True)
 
     def assign(self, place: Place, value: Any) -> None:
         if place.key not in self.state and is_module(value) and self.read(place) is value:
@@ -135,26 +212,41 @@ class Outside:
             self.make_state(self._containers[origin])
             raise Relearn(None)
 
-    def lift(self, value: Any, name: str = "") -> Any:
-        """The evaluator's value for a Python object."""
+    def lift(self, value: Any, name: str = "", *, is_watched: bool = False) -> Any:
+        """The evaluator's value for a Python object.
+
+        It `is_watched` if a condition finds it, so that another can take its place between calls.
+        """
         if type(value) in LITERALS:
             return value
         value = unwrap_script(value)
-        if id(value) in self.state:
-            return self._state_value(id(value))
+        if not is_watched:
+            self._pinned.add(id(value))
         if id(value) in self._lifted:
             return self._lifted[id(value)][1]
+        if id(value) in self.state:
+            self._passed.add(id(value))
+            self.require(guards.Passed, value)
+            return self._state_value(id(value))
         name = self.name(value, name)
+        if type(value) in LIFTERS:
+            return self.bind(value, LIFTERS[type(value)](value))
         if isinstance(value, tuple):
-            numbered = iter(range(len(value)))
-            return map_tuple(lambda item: self.lift(item, f"{name}.{next(numbered)}"), value)
+            names = (f"{name}.{position}" for position in range(len(value)))
+            return map_tuple(lambda it: self.lift(it, next(names), is_watched=is_watched), value)
         if is_sparse(value):
+            self.guard(id(value), lambda: [*map(_address, sparse_parts(value))])
             return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
         if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
             return self._tensor(value, name)
         if type(value) in (list, set, frozenset, *_DICTS) or wrapped.is_wrapped(type(value)):
             return self._container(value, name)
         return value
+
+    def bind(self, value: Any, lifted: Any) -> Any:
+        """Let `lifted` stand for the object in the function that is being built."""
+        self._lifted[id(value)] = value, lifted
+        return lifted
 
     def _tensor(self, value: Any, name: str) -> Any:
         if is_quantized(value):
@@ -173,7 +265,7 @@ class Outside:
         )
         if spec.kind == "scalar":
             constants = (ops.ConstantOp.of_array(part, "scalar") for part in parts.values())
-            tensor = from_parts(list(map(self._at_root, constants)))
+            tensor = from_parts(list(map(self.at_root, constants)))
             tensor.known = value
         else:
             tensor = from_parts([self._weight(value, spec.kind, name, *p) for p in parts.items()])
@@ -186,15 +278,16 @@ class Outside:
             key = (name or "weight") + suffix
             key += f"#{len(self.weights)}" if key in self.weights else ""
             self._weight_keys[id(value), suffix], self.weights[key] = key, part
-            self.guard(id(value), lambda: fingerprint(value))
+            self.weight_sources[key] = self.require(guards.SameLayout, value), suffix
+            self._passed.add(id(value))
         found = tensor_type(kind, part.dtype.name, part.shape)
-        tensor = self._at_root(
+        tensor = self.at_root(
             ops.WeightOp.of([], [found], key=self._weight_keys[id(value), suffix])
         )
         self.weight_values[tensor.value] = value
         return tensor
 
-    def _at_root(self, op: ops.ValueOp) -> Tensor:
+    def at_root(self, op: ops.ValueOp) -> Tensor:
         """Every path may read the same object, so its tensor comes first in the function."""
         op.location = stage().builder.location
         if self._root.first_op is None:
@@ -208,7 +301,8 @@ class Outside:
     def _container(self, value: Any, name: str) -> HeapObject:
         origin = "outside", id(value)
         self._containers[origin] = value
-        self.guard(id(value), lambda: fingerprint(value))
+        self.require(guards.SameItems, value)
+        self._passed.add(id(value))
         is_list = isinstance(value, list | collections.deque)
         is_wrapped = wrapped.is_wrapped(type(value))
         cls = (list if is_list else dict) if is_wrapped else type(value)
@@ -219,13 +313,17 @@ class Outside:
             whole = Instance(type(value), origin, {**fields, next(iter(fields)): made}, born=0)
         self._lifted[id(value)] = value, whole
         if is_list:
-            made.initial[CONTENT] = self.lift(tuple(value), name)
+            made.initial[CONTENT] = self.lift(tuple(value), name, is_watched=True)
+        elif isinstance(value, set | frozenset):
+            made.initial[CONTENT] = set_order.entries_of(value)
         else:
-            entries = value if isinstance(value, dict) else dict.fromkeys(value)
+            entries = value
             if is_wrapped:
                 entries = fields.pop(wrapped.ENTRIES)
                 whole.initial |= {k: self.lift(v, f"{name}.{k}") for k, v in fields.items()}
-            made.initial[CONTENT] = {k: self.lift(v, f"{name}.{k}") for k, v in entries.items()}
+            made.initial[CONTENT] = {
+                k: self.lift(v, f"{name}.{k}", is_watched=True) for k, v in entries.items()
+            }
         return whole
 
     def source_of(self, container: HeapObject) -> Any:

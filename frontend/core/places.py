@@ -24,11 +24,20 @@ class Place:
     def key(self) -> tuple[int, str]:
         return id(self.owner), "" if isinstance(self.owner, types.CellType) else self.name
 
+    def is_in_own_dict(self) -> bool:
+        slot = getattr(type(self.owner), self.name, None)
+        return hasattr(self.owner, "__dict__") and not isinstance(slot, types.MemberDescriptorType)
+
+    def inner_tables(self) -> list[str]:
+        """The attributes in which a module keeps more of its attributes."""
+        own = getattr(self.owner, "__dict__", {})
+        return [table for table in _MODULE_TABLES if isinstance(own.get(table), dict)]
+
     def _table(self) -> Any:
         if isinstance(self.owner, dict):
             return self.owner
         own = getattr(self.owner, "__dict__", {})
-        tables = (own[table] for table in _MODULE_TABLES if isinstance(own.get(table), dict))
+        tables = (own[table] for table in self.inner_tables())
         return own if self.name in own else next((t for t in tables if self.name in t), own)
 
     def get(self) -> Any:

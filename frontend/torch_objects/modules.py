@@ -25,14 +25,10 @@ _WALKS = ("modules", "children", "parameters", "buffers")
 
 def _hooks(module: nn.Module, kind: str) -> tuple[tuple[Any, bool], ...]:
     """Each hook, and whether it takes keyword arguments."""
-
-    def read() -> list[Any]:
-        tables = getattr(torch.nn.modules.module, f"_global_{kind}"), getattr(module, f"_{kind}")
-        with_names = getattr(module, f"_{kind}_with_kwargs")
-        return [(hook, key in with_names) for table in tables for key, hook in table.items()]
-
-    session().outside.guard((id(module), kind), read)
-    return tuple(read())
+    watch = session().outside.watch_table
+    tables = watch(torch.nn.modules.module, f"_global_{kind}"), watch(module, f"_{kind}")
+    with_names = getattr(module, f"_{kind}_with_kwargs")
+    return tuple((hook, key in with_names) for table in tables for key, hook in table.items())
 
 
 @method(nn.Module, "__call__")
@@ -58,16 +54,18 @@ def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwar
     known = library.concrete_arguments(args, kwargs)
     if known is None:
         raise NeedsStatic(f"the argument of {function.__name__}")
-    outside.guard((id(module), "members"), lambda: [*module.named_modules(remove_duplicate=False)])
+    tables = ["_modules"]
     if any(word in function.__name__ for word in ("parameter", "buffer")) or isinstance(
         module, nn.ParameterList | nn.ParameterDict
     ):
         _require_no_assigned_tensors(module)
-        outside.guard((id(module), "tensors"), lambda: [*module.parameters(), *module.buffers()])
+        tables += ["_parameters", "_buffers"]
+    for member in module.modules():
+        for table in tables:
+            outside.watch_table(member, table)
     found = library.run_now(function, [module, *known[0]], known[1])
-    return outside.lift(
-        tuple(found) if isinstance(found, KeysView | ValuesView | ItemsView) else found
-    )
+    is_view = isinstance(found, KeysView | ValuesView | ItemsView)
+    return outside.lift(tuple(found) if is_view else found, is_watched=True)
 
 
 def _require_no_assigned_tensors(module: nn.Module) -> None:

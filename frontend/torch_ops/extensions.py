@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.core.gradients import Mode, gradients
+from tensorscript.frontend.core.session import invoke
+from tensorscript.frontend.staging.registry import compiled, implements, raw
 
 
 class _Context:
@@ -23,14 +25,20 @@ def _takes_a_context(function: Any) -> bool:
     return function.setup_context is torch.autograd.Function.setup_context
 
 
+@raw
+def _run_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with gradients().switched(Mode.OFF, is_custom=True):
+        return invoke(forward, *args, **kwargs)
+
+
 @implements(vars(torch.autograd.Function)["apply"].__func__)
 @compiled
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     if not _takes_a_context(cls):
-        return cls.forward(*args, **kwargs)
+        return _run_forward(cls.forward, *args, **kwargs)
     context = _Context()
     context.needs_input_grad = (False,) * len(args)
-    return cls.forward(context, *args, **kwargs)
+    return _run_forward(cls.forward, context, *args, **kwargs)
 
 
 @compiled

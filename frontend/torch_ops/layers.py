@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
+from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import compiled, implements
 from tensorscript.frontend.staging.tensors import Tensor
@@ -111,6 +112,18 @@ def _multi_head_attention(
     return output.transpose(0, 1) if swaps else output, weights
 
 
+def _has_fast_path() -> bool:
+    return bool(session().outside.ask(torch.backends.mha.get_fastpath_enabled))
+
+
+@compiled
+def _is_untracked(layer: Any, src: Any) -> Any:
+    """Whether PyTorch takes its fast path, as far as that depends on gradients."""
+    if not _has_fast_path() or not torch.is_grad_enabled():
+        return _has_fast_path()
+    return not (any(it.requires_grad for it in layer.parameters()) or src.requires_grad)
+
+
 @implements(nn.TransformerEncoder.forward)
 @compiled
 def _transformer_encoder(
@@ -126,7 +139,12 @@ def _transformer_encoder(
         )
     # Without gradients, PyTorch skips padding at the ends of sequences and gives zeros there.
     skips_padding = self.use_nested_tensor and not self.layers[0].training and src.dim() == 3
-    if skips_padding and mask is None and src_key_padding_mask is not None:
+    if (
+        skips_padding
+        and mask is None
+        and src_key_padding_mask is not None
+        and _is_untracked(self.layers[0], src)
+    ):
         padding = src_key_padding_mask.to(torch.bool)
         is_at_the_ends = (padding[:, :-1] <= padding[:, 1:]).all()
         output = output.masked_fill(padding[:, :, None] & is_at_the_ends, 0.0)

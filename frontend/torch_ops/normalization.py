@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays.basics import spread
+from tensorscript.frontend.core.gradients import detach
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import HALVES, float_limits
 from tensorscript.frontend.staging.signals import Raises
@@ -152,7 +153,7 @@ def _track(running: Tensor | None, batch: Tensor, momentum: Any, is_skipped: Any
         moved = running * (1 - momentum) + prims.cast(observed, running.dtype) * momentum
         if is_skipped is not False:
             moved = prims.where(full((), is_skipped, "bool"), running, moved)
-        prims.write(running, moved)
+        prims.write(detach(running), moved)
 
 
 def _define_channel_norm(name: str, *, over_batch: bool) -> None:

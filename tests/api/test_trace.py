@@ -136,7 +136,8 @@ def test_a_trace_is_compiled_saved_and_exported():
     assert_agrees(ts.compile(traced, CALLS[:2]), module)
     traced.save(file)
     assert_agrees(ts.load(io.BytesIO(file.getvalue())), module)
-    check(traced, *CALLS)
+    with torch.no_grad():
+        check(traced, *CALLS)
     assert ts.verify(traced, CALLS).ok
 
 

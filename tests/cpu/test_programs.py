@@ -13,7 +13,7 @@ from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.rewrites.batching import batch_products
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
-from tensorscript.backends.runtime.direct import direct_call
+from tensorscript.backends.runtime.direct import decline, direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.frontend.entry import build_graph
 from tensorscript.ir import ops
@@ -203,7 +203,8 @@ def scaled(x, y, factor):
 def short_way_in(graph):
     """It gives NotImplemented for what it leaves to the general way."""
     runner = NativeRunner(compile_graph(graph.copy()))
-    call = direct_call(runner, graph.schema, lambda args, kwargs: NotImplemented)
+    bind = direct_calls(runner, graph.schema)
+    call = bind((), False) if bind else decline
     return lambda args, **kwargs: call(args, kwargs)
 
 

@@ -1,0 +1,105 @@
+"""PyTorch's gradient mode while a program is evaluated, and where the program stops gradients.
+
+No gradient is computed. This is what tells which results would have one, and what
+`requires_grad` is.
+"""
+
+import enum
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.errors import CompileError
+
+
+class Mode(enum.Enum):
+    CALLERS = enum.auto()
+    ON = enum.auto()
+    OFF = enum.auto()
+    # Set from a run-time value, or by a call that no `with` undoes.
+    UNKNOWN = enum.auto()
+
+
+class Gradients:
+    def __init__(self) -> None:
+        self.mode = Mode.CALLERS
+        # The operations that were emitted in each of two modes.
+        self.emitted: dict[Mode, set[Operation]] = {Mode.OFF: set(), Mode.UNKNOWN: set()}
+        # The views that stand for `detach` until the graph is finished.
+        self.detached: set[SSAValue] = set()
+        # The entry's arguments that were taken not to require gradients.
+        self.assumed_free: set[int] = set()
+        self._was_on = False
+        # In the `forward` of an `autograd.Function`, whose `backward` passes what it likes.
+        self.is_custom = False
+
+    def switch(self, mode: Mode) -> None:
+        self.mode = mode
+        self._was_on |= mode in (Mode.ON, Mode.UNKNOWN)
+        stage().builder.log = self.emitted.get(Mode.UNKNOWN if self.is_custom else mode)
+
+    @contextmanager
+    def switched(self, mode: Mode, *, is_custom: bool = False) -> Iterator[None]:
+        before = self.mode, self.is_custom
+        self.is_custom |= is_custom and self.mode is not Mode.OFF
+        self.switch(mode)
+        try:
+            yield
+        finally:
+            self.is_custom = before[1]
+            self.switch(before[0])
+
+    def is_enabled(self) -> bool:
+        if self.mode is Mode.UNKNOWN:
+            raise CompileError(
+                "the gradient mode is not known here when compiling",
+                "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
+            )
+        if self.mode is Mode.CALLERS:
+            return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
+        return self.mode is Mode.ON
+
+    def may_record(self) -> bool:
+        """Whether PyTorch may have recorded any of the program's operations so far."""
+        return self._was_on or bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
+
+    def stops_at(self, value: SSAValue) -> bool:
+        """Whether no gradient flows from it to its operands. A view of a tensor keeps that."""
+        is_off = value.owner in self.emitted[Mode.OFF] and not isinstance(value.owner, _ALIASES)
+        return is_off or value in self.detached
+
+    def remove_markers(self) -> None:
+        """Put each detached tensor in the place of the views that stood for it."""
+        for marker in self.detached:
+            if isinstance(select := marker.owner, ops.SelectOp) and select.parent is not None:
+                unsqueeze = select.source.owner
+                assert isinstance(unsqueeze, ops.UnsqueezeOp)
+                marker.replace_all_uses_with(unsqueeze.source)
+                for op in (select, unsqueeze):
+                    if op.parent is not None and not op.result.uses:
+                        op.parent.erase_op(op)
+
+
+# Their result may be their operand, or is one only for the compiler.
+_ALIASES = (ops.ViewOp, ops.ViewOrCopyOp, ops.RegionOp, ops.CallOp, ops.GetOp, ops.ListOp)
+
+
+def gradients() -> Gradients:
+    found: Gradients = session().outside.gradients
+    return found
+
+
+def detach(x: Tensor) -> Tensor:
+    """The same memory, as a value of its own at which gradients stop."""
+    if x.dtype[0] in "iu" or x.dtype == "bool" or gradients().is_custom:
+        return x
+    view = prims.select(prims.unsqueeze(x, 0), 0, 0)
+    gradients().detached.update(part.value for part in view.parts())
+    return view

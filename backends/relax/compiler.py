@@ -33,6 +33,8 @@ from tensorscript.ir.boundary import may_be_absent
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph, leaf_spec
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.names import ClassRef
 from tensorscript.passes.program_order import remove_streams
 
 
@@ -134,7 +136,9 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
     if processor.is_x86 != host_target().is_x86:
         raise CompileError(f"the relax back end cannot link for {name} on this machine")
     host = {"kind": "llvm", "mtriple": processor.triple, "mcpu": processor.cpu}
-    if not on_gpu:
+    if on_gpu:
+        _refuse_returned_devices(graph)
+    else:
         remove_streams(graph)
     lowered = lower(graph)
     constants = dict(lowered.weights)
@@ -145,6 +149,20 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
         executable = relax.build(lowered.module, tvm.target.Target(host))
     features = tuple(sorted(processor.features))
     return NativeCode(name, features, _linked(executable), constants, lowered.metadata)
+
+
+def _refuse_returned_devices(graph: Graph) -> None:
+    """The front end takes every tensor to be on the CPU."""
+    for part in specs.walk(graph.schema.result):
+        if (
+            isinstance(part, specs.Constant)
+            and ClassRef.of(type(part.value)).path == "torch:device"
+        ):
+            raise error_at(
+                structure.terminator(graph.block),
+                "a program that is built for a GPU cannot return a device",
+                "Ask the tensor that it returns.",
+            )
 
 
 def _oldest_host() -> Any:

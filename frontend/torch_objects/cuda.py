@@ -1,12 +1,22 @@
 """`torch.cuda`'s streams, events and devices, which compile as their twins do."""
 
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
 
-from tensorscript.frontend import cuda
+from tensorscript.frontend import cuda, torch_ops  # noqa: F401  (this wraps its entries)
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.devices import FOR_GPU
 from tensorscript.frontend.python_ops import objects
-from tensorscript.frontend.staging.registry import attribute, call, implements, method
+from tensorscript.frontend.staging.registry import (
+    ATTRIBUTES,
+    METHODS,
+    attribute,
+    call,
+    implements,
+    method,
+)
 from tensorscript.ir.errors import CompileError
 
 
@@ -47,3 +57,33 @@ def _made_outside(value: Any) -> NoReturn:
         "compiled code cannot use a stream or an event that PyTorch made outside it",
         "Make it inside the program, or with `ts.cuda.Stream()` or `ts.cuda.Event()`.",
     )
+
+
+def _require_known_device(name: str) -> None:
+    """A graph's tensors have no device. A library asks only to choose among its kernels."""
+    if FOR_GPU.get() and not session().frames[-1].definition.is_library:
+        raise CompileError(
+            f"a program that is built for a GPU cannot read .{name}",
+            "Ask outside the program, and pass the answer in. `device=x.device` needs no answer.",
+        )
+
+
+def _guard(owner: type, name: str) -> None:
+    read = ATTRIBUTES.get((owner, name), attrgetter(name))
+
+    @attribute(owner, name)
+    def guarded(value: Any) -> Any:
+        _require_known_device(name)
+        return read(value)
+
+
+def _get_device(tensor: Any) -> int:
+    _require_known_device("get_device()")
+    return -1
+
+
+for _name in ("is_cuda", "is_cpu"):
+    _guard(torch.Tensor, _name)
+for _name in ("type", "index"):
+    _guard(torch.device, _name)
+METHODS[torch.Tensor, "get_device"].insert(0, _get_device)

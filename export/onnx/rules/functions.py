@@ -10,7 +10,11 @@ from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Value
 from tensorscript.export.onnx.rules.arithmetic import copysign, plain, sign_bit
 from tensorscript.ir import ops
+<<<<<<< ours
 from tensorscript.ir.types import dims_of
+=======
+from tensorscript.ir.ops import c_math
+>>>>>>> theirs
 
 RULES = Rules()
 Function = Callable[[Value], Value]
@@ -180,7 +184,23 @@ def _trunc(x: Value) -> Value:
     return (x > 0).where(x.apply("Floor"), x.apply("Ceil"))
 
 
+def _cbrt(x: Value) -> Value:
+    rough = copysign(abs(x).apply("Pow", x.like(1 / 3)), x)
+    better = rough + (x / (rough * rough) - rough) / 3
+    return ((abs(x) > 0) & (abs(x) < math.inf)).where(better, x)
+
+
+def _hypot(x: Value, y: Value) -> Value:
+    is_wide = abs(x) > abs(y)
+    large, small = is_wide.where(abs(x), abs(y)), is_wide.where(abs(y), abs(x))
+    ratio = small / large
+    length = large.equals(0).where(small, large * _sqrt(1 + ratio * ratio))
+    return (abs(x).equals(math.inf) | abs(y).equals(math.inf)).where(math.inf, length)
+
+
 _SPELLED_OUT: dict[type[ops.Op], Function] = {
+    c_math.CbrtOp: _in_double(_cbrt),
+    c_math.Exp2Op: lambda x: x.like(2).apply("Pow", x),
     ops.Expm1Op: _in_double(_expm1),
     ops.Log1pOp: _log1p,
     ops.Log2Op: _logarithm(2),
@@ -252,3 +272,4 @@ def _multiply(low: Lowering, op: ops.MulOp, a: Value, b: Value) -> Value:
 
 
 RULES[ops.Atan2Op] = plain(_atan2)
+RULES[c_math.HypotOp] = plain(_hypot)

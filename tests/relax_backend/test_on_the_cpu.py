@@ -124,7 +124,7 @@ def test_deep_recursion_is_an_error_and_not_a_crash():
 
 def test_a_limit_keeps_its_class():
     compiled = on_relax(lambda n: n * n, [(3,)])
-    with pytest.raises(OverflowError):
+    with pytest.raises(ts.LimitError):
         compiled(2**40)
 
 

@@ -10,11 +10,8 @@ from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Value
 from tensorscript.export.onnx.rules.arithmetic import copysign, plain, sign_bit
 from tensorscript.ir import ops
-<<<<<<< ours
-from tensorscript.ir.types import dims_of
-=======
 from tensorscript.ir.ops import c_math
->>>>>>> theirs
+from tensorscript.ir.types import dims_of
 
 RULES = Rules()
 Function = Callable[[Value], Value]

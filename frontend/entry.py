@@ -16,7 +16,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend import signatures
-from tensorscript.frontend.core import containers, paths, pools, set_order, tree
+from tensorscript.frontend.core import containers, messages, paths, pools, set_order, tree
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.gradients import Mode
 from tensorscript.frontend.core.guards import Condition, Guards, Passed
@@ -63,7 +63,7 @@ class Translation:
     graph: Graph
     guards: Guards
     state: dict[str, StateEntry]
-    # Set if every path raises, and the first does so without a `raise` statement.
+    # Set if every path raises.
     certain_failure: tuple[str, list[SourcePlace]] | None
     # The conditions whose subjects are the graph's weights, each with its key's suffix, and
     # the state that it changes in place.
@@ -256,6 +256,7 @@ class _Attempt:
 
         graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
         require_manageable(graph.module)
+        messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
         _require_nothing_pooled(graph.schema, self.program)
         aliases = functools.cache(lambda: AliasDb(graph))
         self._find_written_weights(graph, aliases)
@@ -263,7 +264,9 @@ class _Attempt:
         self._settle_gradients(graph, aliases)
         settle_assumptions(graph)
         self.evaluator.outside.gradients.remove_markers()
-        failure = None if returns else self.evaluator.first_certain_failure
+        failure = (
+            None if returns else self.evaluator.first_certain_failure or self.evaluator.first_raise
+        )
         outside, entries = self.evaluator.outside, _state_names(self.lessons.state)
         weights = {key: outside.weight_sources[key] for key in graph.weights}
         changed = {
@@ -314,6 +317,7 @@ class _Attempt:
 
     def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
         spec, leaves = stored_leaves(value)
+        messages.require_written_out(spec)
         _require_returnable(spec, self.program)
         return spec, leaves
 

@@ -15,6 +15,7 @@ from tensorscript.frontend.call_forms import shows_its_form
 from tensorscript.frontend.core import installed
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
+from tensorscript.ir.annotations import signature_of
 from tensorscript.ir.errors import ArgumentError, SourcePlace
 from tensorscript.ir.futures import futures_in
 from tensorscript.ir.inference import is_module, spec_of
@@ -54,14 +55,14 @@ def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
     """That of the function under any decorators, unless they change the arguments."""
     function = entry_function(program)
     try:
-        found = inspect.signature(function)
+        found = signature_of(function)
     except ValueError:
         return inspect.signature(lambda *args, **kwargs: None)
     try:
         for args, kwargs in calls:
             found.bind(*args, **kwargs)
     except TypeError:
-        return inspect.signature(function, follow_wrapped=False)
+        return signature_of(function, follow_wrapped=False)
     return found
 
 

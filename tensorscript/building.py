@@ -72,7 +72,7 @@ def build_method(
         build = _build(replace(graph, weights=values), text, target, backend)
         builds.setdefault((build.code.target, backend), build)
         weights = {**weights, **_weights_within(build.code, values)}
-    return MethodContents(graph.schema, text, weights, tuple(builds.values()))
+    return MethodContents(graph.schema, text, weights, tuple(builds.values()), graph.is_trusted)
 
 
 def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
@@ -80,7 +80,7 @@ def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
         code = BACKENDS[backend].compiler().compile_graph(graph.copy(), target)
         return Build(backend, code, runtime_fingerprint())
 
-    return cache.cached([backend, target, text], graph.weights, generate)
+    return cache.cached([backend, target, text, str(graph.is_trusted)], graph.weights, generate)
 
 
 def _weights_within(code: NativeCode, values: dict[str, NDArray[Any]]) -> dict[str, Weight]:
@@ -109,7 +109,7 @@ def parse_method(method: MethodContents) -> Graph:
     except (Error, *MALFORMED) as error:
         raise ArchiveError(f"the archive's IR is malformed: {error}") from error
     # Unlike the one in the text, this signature may know the user's classes.
-    graph.schema = method.signature
+    graph.schema, graph.is_trusted = method.signature, method.is_trusted
     return graph
 
 

@@ -6,9 +6,11 @@ from typing import Any
 
 from tensorscript import progress
 from tensorscript.archive.contents import CALL, Contents
+from tensorscript.backends.runtime import cuda
 from tensorscript.building import Choice, WeightCopier, build_method
 from tensorscript.collecting import rare_collections
 from tensorscript.compiled import Compiled
+from tensorscript.frontend.devices import building_for
 from tensorscript.frontend.signatures import Dynamic
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
@@ -45,7 +47,9 @@ def compile(
     choices = [(name, backend_for(name, backend)) for name in target_names(target)]
     with progress.shown("tensorscript is compiling"), rare_collections():
         progress.step("reading the program")
-        contents = _contents_of(_graphs_of(program, examples, dynamic, methods), passes, choices)
+        with building_for(gpu=any(cuda.is_target(name) for name, _ in choices)):
+            graphs = _graphs_of(program, examples, dynamic, methods)
+        contents = _contents_of(graphs, passes, choices)
     if isinstance(program, Compiled):
         contents = replace(contents, extra_files=program.extra_files)
         compiled = Compiled(contents, arrays_for_tensors=program.state.arrays_for_tensors)

@@ -56,6 +56,8 @@ def call_outside(
                 error,
                 *(0 if isinstance(s, specs.Number) else None for s in given.leaves),
             ]
+        finally:
+            marshal.generators.read_back()
         if not _unchanged(taken, (positional, named), values):
             raise Error(
                 f"{name} runs in Python, and may not change the lists or objects it is given"

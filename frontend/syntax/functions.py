@@ -18,6 +18,7 @@ from tensorscript.ir.inference import is_module
 
 def closure_of(function: types.FunctionType) -> Closure:
     lift, name = session().outside.lift, function.__name__
+    session().outside.watch_function(function)
     keywords = tuple((function.__kwdefaults__ or {}).items())
     defaults = lift(function.__defaults__ or (), name), lift(keywords, name)
     return Closure(definition_of(function), function.__closure__ or (), *defaults)

@@ -20,13 +20,17 @@ RunBlock = Callable[[Sequence[ast.stmt]], None]
 
 
 class Inert:
-    """A context manager that changes nothing in compiled code, such as `torch.no_grad()`.
+    """A context manager that changes nothing in compiled code, such as `nullcontext()`.
 
     As a decorator it gives the function back.
     """
 
     def __call__(self, function: Any) -> Any:
         return function
+
+    def around(self, body: Action) -> None:
+        """Evaluate the body of a `with`."""
+        body()
 
 
 INERT = Inert()
@@ -182,15 +186,15 @@ def run_with(items: Sequence[ast.withitem], body: Action) -> None:
         return
     item, inner = items[0], partial(run_with, items[1:], body)
     manager = evaluate(item.context_expr)
-    entered = None if manager is INERT else operators.call_special(manager, "enter")
+    entered = None if isinstance(manager, Inert) else operators.call_special(manager, "enter")
 
     def enter_and_run() -> None:
         if item.optional_vars is not None:
             assign(item.optional_vars, entered)
         inner()
 
-    if manager is INERT:
-        enter_and_run()
+    if isinstance(manager, Inert):
+        manager.around(enter_and_run)
         return
     leave = attributes.get_attribute(manager, "__exit__")
 

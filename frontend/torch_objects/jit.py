@@ -1,6 +1,5 @@
-"""`torch.jit`'s special forms, and the gradient modes, which inference ignores."""
+"""`torch.jit`'s special forms."""
 
-import types
 from typing import Any, NoReturn
 
 import torch
@@ -8,10 +7,8 @@ from torch.nn.utils import parametrize
 
 from tensorscript.frontend import markers
 from tensorscript.frontend.core.session import session
-from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.python_ops import forks, objects
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
-from tensorscript.frontend.syntax.protection import INERT
 from tensorscript.ir import awaitables, futures
 from tensorscript.ir.errors import CompileError
 
@@ -23,7 +20,7 @@ implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
 implements(_JIT._awaitable)(compiled(awaitables.awaitable))
 implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))
 implements(torch.jit.annotate)(objects.annotated)
-implements(_JIT.is_tracing, torch.is_grad_enabled, torch.compiler.is_compiling)(lambda: False)
+implements(_JIT.is_tracing, torch.compiler.is_compiling)(lambda: False)
 
 
 @implements(_JIT.is_scripting)
@@ -31,13 +28,6 @@ def is_scripting() -> bool:
     """A library asks so as to avoid TorchScript's limits, which do not hold here."""
     asking = session().frames[-1].definition
     return not asking.is_third_party and asking.globals is not vars(parametrize)
-
-
-@implements(torch.no_grad, torch.inference_mode, torch.enable_grad, torch.set_grad_enabled)
-@raw
-def gradient_mode(mode: Any = True) -> Any:
-    # Without parentheses it decorates a function.
-    return mode if issubclass(python_type(mode), types.FunctionType) else INERT
 
 
 @method((torch.jit.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule), "__call__")

@@ -185,6 +185,9 @@ class Surroundings:
         for value, _ in self._kept:
             if isinstance(value, _CONTAINERS):
                 outside.guard(id(value), partial(fingerprint, value))
+            elif isinstance(value, np.ndarray):
+                # A trace does not see what NumPy computes from it.
+                outside.guard(id(value), partial(_contents, value))
 
     def state(self) -> list[Place]:
         """The places that the program assigns, whose values therefore come at run time."""

@@ -121,7 +121,8 @@ def test_lists_and_their_items_do_not_race():
 
 def fill_then_raise(x, rounds):
     ts.fork(slow_fill, x, rounds)
-    raise ValueError("stop")
+    if rounds > 0:
+        raise ValueError("stop")
 
 
 def test_a_fork_finishes_its_writes_when_its_caller_raises():

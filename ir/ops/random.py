@@ -33,7 +33,12 @@ def family_of(op: "DrawingOp | SeedGeneratorOp | GlobalGeneratorOp") -> Family:
 
 def gives_other_numbers(root: Operation) -> bool:
     """Whether some draw in the operation has only the library's distribution."""
-    return any(isinstance(op, RandomOp) or OTHER_NUMBERS in op.attributes for op in root.walk())
+    return any(
+        isinstance(op, RandomOp)
+        or OTHER_NUMBERS in op.attributes
+        or (isinstance(op, SeedGeneratorOp) and not op.keys)
+        for op in root.walk()
+    )
 
 
 def global_families(root: Operation) -> list[Family]:

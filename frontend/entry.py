@@ -16,6 +16,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend import signatures
+from tensorscript.frontend.arguments import Arguments
 from tensorscript.frontend.core import containers, messages, paths, pools, set_order, tree
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.gradients import Mode
@@ -150,7 +151,8 @@ def translate(
 ) -> Translation:
     """Evaluate the program, starting again each time that it teaches a lesson.
 
-    The graph of a program that `is_live` hands back the program's own containers, not copies.
+    The graph of a program that `is_live` hands back the program's own containers, not copies, and
+    takes only arguments of its very types, since another call can compile again.
     """
     lessons = lessons or Lessons()
     refusal: NeedsStatic | None = None
@@ -238,6 +240,8 @@ class _Attempt:
         state = _state_spec(self.lessons.state)
         for key, label, field in zip(self.lessons.state, state.keys, state.fields, strict=True):
             self.evaluator.outside.state[key] = self._argument(field, label)
+        named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
+        arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
 
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
@@ -245,7 +249,9 @@ class _Attempt:
             raise missing_operators(self.evaluator.missing)
         returns = paths.has_arrivals(returned)
         if returns:
-            result, leaves = self._result(paths.resume(returned))
+            value = paths.resume(returned)
+            arguments.note_return()
+            result, leaves = self._result(value)
         else:
             tree.close(root, {}, [])
             result, leaves = specs.NEVER, []
@@ -254,7 +260,8 @@ class _Attempt:
             stage().builder.location = make_location(place.file, place.line, place.column)
         stage().builder.insert(ReturnOp(*leaves))
 
-        graph = self._graph(Signature(name, tuple(parameters), result, state), leaves)
+        schema = Signature(name, tuple(parameters), result, state)
+        graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)
         require_manageable(graph.module)
         messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
         _require_nothing_pooled(graph.schema, self.program)
@@ -264,10 +271,14 @@ class _Attempt:
         self._settle_gradients(graph, aliases)
         settle_assumptions(graph)
         self.evaluator.outside.gradients.remove_markers()
-        failure = (
-            None if returns else self.evaluator.first_certain_failure or self.evaluator.first_raise
-        )
-        outside, entries = self.evaluator.outside, _state_names(self.lessons.state)
+        if not self.is_live:
+            graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
+        return self._translation(graph, returns=returns)
+
+    def _translation(self, graph: Graph, *, returns: bool) -> Translation:
+        evaluator, entries = self.evaluator, _state_names(self.lessons.state)
+        failure = None if returns else evaluator.first_certain_failure or evaluator.first_raise
+        outside = evaluator.outside
         weights = {key: outside.weight_sources[key] for key in graph.weights}
         changed = {
             k: outside.require(Passed, it.fixed) for k, it in entries.items() if not it.place
@@ -319,6 +330,10 @@ class _Attempt:
         spec, leaves = stored_leaves(value)
         messages.require_written_out(spec)
         _require_returnable(spec, self.program)
+        if self.is_live:
+            for part in specs.walk(spec):
+                if isinstance(part, specs.Mutable):
+                    self.evaluator.outside.note_change(part.origin)
         return spec, leaves
 
     def _graph(self, schema: Signature, leaves: Sequence[SSAValue]) -> Graph:

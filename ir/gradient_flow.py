@@ -65,7 +65,7 @@ def with_gradient_flow(
                 is_certain = op not in uncertain and len(roots) == 1
                 recorded.update(roots if is_certain and not is_list else ())
                 stores += [(operand, roots) for operand in op.operands[1:]]
-        for source, target in _passed_on(op):
+        for source, target in passed_on(op):
             if is_differentiable(target) and not stops_at(target):
                 edges[source].append(target)
     for operand, roots in stores:
@@ -106,7 +106,7 @@ def _is_detached(value: SSAValue, stops_at: Callable[[SSAValue], bool]) -> bool:
     return False
 
 
-def _passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
+def passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Each value that the operation computes from or forwards, with the value that it gives."""
     if isinstance(op, ops.LoopOp):
         carried = op.body.block.args[1:]

@@ -101,6 +101,14 @@ def _assign(spec: specs.Record, target: Any, key: Any, value: Any) -> None:
         object.__setattr__(target, key, value)
 
 
+def _is_same_leaf(given: Any, returned: Any) -> bool:
+    """Numbers, NumPy's among them, come back as copies."""
+    if given is returned:
+        return True
+    is_number = not isinstance(given, list) and not getattr(given, "ndim", 0)
+    return is_number and repr(given) == repr(returned)
+
+
 def _snapshot(leaves: Sequence[Any]) -> list[list[Any]]:
     return [list(column) for column in leaves]
 
@@ -121,6 +129,11 @@ class Marshal:
         # By the id of a leaf: that leaf, and the caller's PyTorch tensor that it stands for.
         self.tensors: dict[int, tuple[Any, Any]] = {}
         self.weights: list[Any] = []
+        # Of the argument that is being flattened: a dict in it whose order does not matter, and
+        # whether the result may hold its records.
+        self.unordered: object = None
+        self.may_pass_back = False
+        self._passed: list[tuple[specs.Record, list[Any], Any]] = []
         # By the id of a leaf: that leaf, and what to do with the tensor that is made of it.
         self._on_new: dict[int, tuple[Any, Callable[[Any], None]]] = {}
         self._named_sizes: dict[str, int] = {}
@@ -316,11 +329,15 @@ class Marshal:
             holder = SimpleNamespace(**wrapped.fields_of(value))
             self._wrapped.append((value, holder))
         fields = _fields_of(spec, holder)
-        # The order of a dict's keys shows in a loop over it.
-        keys = tuple(fields) if spec.container != "object" else spec.keys
-        if keys != spec.keys or fields.keys() != set(spec.keys):
+        if fields.keys() != set(spec.keys):
             named = f"{spec} with the attributes {', '.join(map(str, spec.keys))}"
             raise Mismatch(named if spec.container == "object" else spec, value)
+        if (
+            spec.container != "object"
+            and value is not self.unordered
+            and tuple(fields) != spec.keys
+        ):
+            raise Mismatch(f"{spec} with its keys in this order, which the program may see", value)
         leaves: list[Any] = []
         for key, field in zip(spec.keys, spec.fields, strict=True):
             step = f".{key}" if spec.container == "object" else f"[{key!r}]"
@@ -330,6 +347,8 @@ class Marshal:
                 self._originals[id(found[0])] = found[0], value
                 self._cells.append((spec, holder, key, field.item, found, _snapshot(found)))
             leaves += found
+        if self.may_pass_back:
+            self._passed.append((spec, leaves, value))
         return leaves
 
     def write_back(self) -> None:
@@ -442,6 +461,16 @@ class Marshal:
         identity = leaves[len(specs.leaves_of(spec.fields[: cells[0]]))] if cells else _MISSING
         if id(identity) in self._originals:
             return self._originals[id(identity)][1]
+        for position, (given, its_leaves, value) in enumerate(() if cells else self._passed):
+            is_alike = (given.cls, given.keys, len(its_leaves)) == (
+                spec.cls,
+                spec.keys,
+                len(leaves),
+            )
+            if is_alike and all(map(_is_same_leaf, its_leaves, leaves)):
+                # Of two with equal fields, the next record is the other one.
+                self._passed.append(self._passed.pop(position))
+                return value
         remaining = iter(leaves)
         values = [self.rebuild(field, remaining) for field in spec.fields]
         fields = dict(zip(spec.keys, values, strict=True))

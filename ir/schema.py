@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from tensorscript.ir import autograd, futures, specs
 from tensorscript.ir.elements import storage_offset
 from tensorscript.ir.errors import ArgumentError
@@ -26,6 +28,7 @@ NO_DEFAULT = inspect.Parameter.empty
 _ALWAYS_WRITTEN = 4
 # The fields of a signature that hold positions among the input leaves.
 INPUT_POSITIONS = ("contiguous", "at_start", "written", "recorded_writes", "gradient_free")
+_EXACT_INTS = 2**53
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -71,6 +74,13 @@ class Signature:
     gradient_sources: tuple[int, ...] = ()
     # The input leaves whose `requires_grad` the program takes to be false.
     gradient_free: tuple[int, ...] = ()
+    # The parameters whose objects and dicts the result may hold. The state is named "".
+    passed_back: tuple[str, ...] = ()
+    # The dict parameters whose order the program never sees.
+    unordered: tuple[str, ...] = ()
+    # The float parameters for which an int gives the same, and those for which `np.float64` does.
+    takes_int: tuple[str, ...] = ()
+    takes_float64: tuple[str, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -98,8 +108,16 @@ class Signature:
     def flatten(self, marshal: Marshal, values: Sequence[Any], state: dict[str, Any]) -> list[Any]:
         leaves: list[Any] = []
         for parameter, value in zip(self.parameters, values, strict=True):
-            leaves += self._checked(marshal, f"argument '{parameter.name}", parameter.spec, value)
+            name = parameter.name
+            marshal.may_pass_back = name in self.passed_back
+            marshal.unordered = value if name in self.unordered else None
+            if type(value) is int and name in self.takes_int and abs(value) <= _EXACT_INTS:
+                value = float(value)
+            elif type(value) is np.float64 and name in self.takes_float64:
+                value = value.item()
+            leaves += self._checked(marshal, f"argument '{name}", parameter.spec, value)
         if self.state.keys:
+            marshal.may_pass_back = "" in self.passed_back
             leaves += self._checked(marshal, "'state", self.state, state)
         for position in self.contiguous:
             self._require_contiguous(position, marshal.whole_of(leaves[position]))

@@ -156,6 +156,10 @@ class Outside:
         self.watch(place := Place(owner, name))
         return self.require(guards.SameItems, place.get()).subject
 
+    def functions(self) -> list[types.FunctionType]:
+        """Those that have been compiled from their source, apart from stand-ins."""
+        return [it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode)]
+
     def finished_guards(self) -> guards.Guards:
         return guards.Guards(list(self._conditions.values()), self._passed - self._pinned)
 

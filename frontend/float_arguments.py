@@ -7,6 +7,7 @@ whichever it was, and never be returned, kept or printed as it came.
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
@@ -58,7 +59,8 @@ class FloatUses:
 
     def _starts_as_int(self, op: Operation) -> bool:
         if isinstance(op, ops.ConstantOp):
-            return bool((op.array() == op.array().round()).all())
+            values = op.array() if (number := op.known_number()) is None else np.array(number)
+            return bool((values == values.round()).all())
         if isinstance(op, ops.CastOp | ops.FullOp):
             return not _is_float(op.operands[0])
         return isinstance(op, ops.GetOp | ops.FromListOp) and op.operands[0].type == ListType(FLOAT)

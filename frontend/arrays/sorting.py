@@ -15,7 +15,7 @@ from tensorscript.frontend.arrays.basics import (
     over_all,
     spread,
 )
-from tensorscript.frontend.arrays.control import for_range, repeat_while
+from tensorscript.frontend.arrays.control import either, for_range, repeat_while
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int, size_product
@@ -149,16 +149,24 @@ def is_in(x: Tensor, others: Tensor) -> Tensor:
     return found
 
 
-def bincount(x: Tensor, weights: Tensor | None, least_length: Any) -> Tensor:
+def bincount(x: Tensor, weights: Tensor | None, least_length: Any) -> Any:
     """The counts of an integer vector's values, or the sums of their weights."""
     x = prims.cast(x, "int64")
     check(all_true(x >= 0), x.shape_error, "bincount takes no negative elements")
     check(least_length >= 0, x.shape_error, "'minlength' must not be negative")
     largest = prims.item(minimum(maximum(over_all(x, "max"), -1), 2**62))
     length = max_int(assume(largest, -1, 2**62) + 1, least_length)
-    totals = prims.full([length], 0, "int64" if weights is None else weights.dtype, library_of(x))
-    if weights is not None:
-        check(weights.shape[0] == x.shape[0], x.shape_error, "the weights have another length")
-        weights = known_as(weights, x.shape)
-    prims.scatter(totals, [x], 1 if weights is None else weights, combine="add", checked=False)
-    return totals
+
+    def counted(amounts: Tensor | None) -> Tensor:
+        totals = prims.full(
+            [length], 0, "int64" if amounts is None else amounts.dtype, library_of(x)
+        )
+        if amounts is not None:
+            check(amounts.shape[0] == x.shape[0], x.shape_error, "the weights have another length")
+            amounts = known_as(amounts, x.shape)
+        prims.scatter(totals, [x], 1 if amounts is None else amounts, combine="add", checked=False)
+        return totals
+
+    # Both libraries disregard the weights of an empty vector, and give integers.
+    is_weighted = weights is not None and x.shape[0] > 0
+    return either(is_weighted, lambda: counted(weights), lambda: counted(None))

@@ -8,7 +8,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, to_float
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import activations, products, reductions
-from tensorscript.frontend.torch_ops.axes import at_least_vector, require
+from tensorscript.frontend.torch_ops.axes import at_least_vector, full, require
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, fitted
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
 from tensorscript.frontend.torch_ops.parameters import DType, Real
@@ -28,12 +28,18 @@ def _grouped_product(x: Tensor, shared: Tensor) -> Tensor:
 
 
 def _masked(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The scores, and which queries may attend to anything at all."""
+    """The scores, and 1 for each query that may attend to anything at all, or else 0.
+
+    The mask is added and the other queries' results are multiplied by 0, so NaNs stay.
+    """
     mask = fitted(at_least_vector(mask), scores.shape)
     if mask.dtype == "bool":
-        return prims.where(mask, scores, -math.inf), prims.reduce(mask, "max", [-1], keep=True)
-    mask = prims.cast(require_float(mask), scores.dtype)
-    return scores + mask, prims.reduce(mask, "max", [-1], keep=True) != -math.inf
+        alive = prims.reduce(mask, "max", [-1], keep=True)
+        bias = prims.where(mask, full((), 0, scores.dtype), -math.inf)
+    else:
+        bias = prims.cast(require_float(mask), scores.dtype)
+        alive = prims.reduce(bias, "max", [-1], keep=True) != -math.inf
+    return scores + prims.where(alive, bias, 0), prims.cast(alive, scores.dtype)
 
 
 @define("scaled_dot_product_attention")
@@ -61,7 +67,7 @@ def scaled_dot_product_attention(
         scores, alive = _masked(scores, attn_mask)
     weights = OPERATORS["dropout"](activations.softmax(scores, -1), dropout_p, True)
     result = multiply(weights, value)
-    return result if alive is None else prims.where(alive, result, 0)
+    return result if alive is None else result * alive
 
 
 @define("_safe_softmax")

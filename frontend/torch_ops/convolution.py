@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import spread, swap_axes
+from tensorscript.frontend.arrays.basics import over_all, spread, swap_axes
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.dtypes import NUMERIC
-from tensorscript.frontend.staging.numbers import max_int, same_int, size_product
+from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
+from tensorscript.frontend.staging.numbers import logical_not, max_int, same_int, size_product
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops.axes import (
     batched,
@@ -30,6 +31,7 @@ from tensorscript.frontend.torch_ops.dtypes import (
 from tensorscript.frontend.torch_ops.parameters import Integer, PerAxis
 from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
 from tensorscript.frontend.torch_ops.views import unflatten
+from tensorscript.ir.errors import UnsupportedLimitError
 
 
 def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
@@ -148,6 +150,12 @@ def convolution(
     require_rank(input, weight.ndim)
     require(weight.ndim > 2, "the weight needs at least 3 dimensions")
     (groups,) = window_settings(1, 1, [groups])
+    no_channels = "a convolution of no input channels is not compiled"
+    check(
+        transposed or (input.shape[1] > 0) | (weight.shape[1] > 0),
+        UnsupportedLimitError,
+        no_channels,
+    )
     require(with_items(weight).shape[0] > 0, "the weight must not be empty")
     for size in input.shape[2:]:
         require((size > 0) | (input.shape[0] == 0), "only the batch may have a size of 0")
@@ -159,9 +167,16 @@ def convolution(
         both = [(margin, margin) for margin in margins]
         return _with_bias(_correlated(input, weight, groups, strides, dilations, both), bias)
     extras = window_settings(count, 0, output_padding)
+    has_gaps: Any = False
     for axis, (extra, step, gap) in enumerate(zip(extras, strides, dilations, strict=True), 2):
         require(extra < max_int(step, gap), "output padding must be below the stride or dilation")
+        has_gaps = has_gaps | (gap != 1) | (weight.shape[axis] % step != 0)
         weight = _dilated(weight, axis, gap)
+    if has_gaps is not False and input.dtype in INEXACT:
+        # The filters are filled with zeros, which would spread an infinity or a NaN further.
+        is_finite = prims.item(over_all(input * 0, "add") == 0)
+        not_finite = "this transposed convolution takes only finite values. Use torch.nan_to_num."
+        check(logical_not(has_gaps) | is_finite, UnsupportedLimitError, not_finite)
     ends = [(margin, margin - extra) for margin, extra in zip(margins, extras, strict=True)]
     return _with_bias(_transposed(input, weight, groups, strides, ends), bias)
 

@@ -142,7 +142,10 @@ def _adaptive_average(x: Tensor, sizes: Sequence[Any]) -> Tensor:
     if all(same_int(size, 1) for size in sizes):
         return reductions.mean(x, range(2, x.ndim), True)
     pairs = list(zip(x.shape[2:], sizes, strict=True))
-    if all(isinstance(a, int) and isinstance(b, int) and a and b and a % b == 0 for a, b in pairs):
+    divides = (
+        isinstance(a, int) and isinstance(b, int) and a and b and a % b == 0 for a, b in pairs
+    )
+    if all(divides) and (x.shape[1] > 0) is True:
         widths = [a // b for a, b in pairs]
         windows = _windows(len(sizes), widths, None, [0], [1], False)
         return _pool(x, "add", windows) / math.prod(widths)

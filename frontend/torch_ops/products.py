@@ -13,7 +13,8 @@ from tensorscript.frontend.arrays.indexing import get
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import select, to_int
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex
 from tensorscript.frontend.torch_ops import binary, reductions
 from tensorscript.frontend.torch_ops.axes import replaced, require, require_rank, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define, fitted, stands_for
@@ -36,6 +37,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     unsupported,
 )
 from tensorscript.frontend.torch_ops.views import broadcast_tensors
+from tensorscript.ir.errors import UnsupportedLimitError
 
 
 @define("matmul", "linalg_matmul")
@@ -85,6 +87,12 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return binary.mul(spread(input, after=1), vec2)
 
 
+def _unless_zero(factor: Any, x: Tensor) -> Tensor:
+    """BLAS skips a term whose factor is 0, so its NaNs do not count."""
+    is_zero = not is_complex(factor) and factor == 0
+    return x if is_zero is False else prims.where(prims.full((), is_zero, "bool", "torch"), 0, x)
+
+
 def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     require_same_dtype(base, product)
     if product.dtype not in INEXACT:
@@ -92,23 +100,19 @@ def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor
     base, product = fitted(base, product.shape), binary.scaled(product, alpha)
     if binary.is_exactly(beta, 0):
         return product
-    term = binary.scaled(base, beta)
-    if not isinstance(beta, int | float):
-        # With a beta of 0, NaNs in the input do not count.
-        term = prims.where(prims.full((), beta == 0, "bool", "torch"), 0, term)
-    return binary.add(product, term)
+    return binary.add(product, _unless_zero(beta, binary.scaled(base, beta)))
 
 
 @define("addmm")
 @bfloat16_in_float32
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
-    return _accumulated(input, mm(mat1, mat2), beta, alpha)
+    return _accumulated(input, _unless_zero(alpha, mm(mat1, mat2)), beta, alpha)
 
 
 @define("addmv")
 @bfloat16_in_float32
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
-    return _accumulated(input, mv(mat, vec), beta, alpha)
+    return _accumulated(input, _unless_zero(alpha, mv(mat, vec)), beta, alpha)
 
 
 @define("addr")
@@ -121,7 +125,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: 
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:
-    return _accumulated(input, bmm(batch1, batch2), beta, alpha)
+    return _accumulated(input, _unless_zero(alpha, bmm(batch1, batch2)), beta, alpha)
 
 
 @define("addbmm")
@@ -129,7 +133,8 @@ def baddbmm(
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:
-    return _accumulated(input, prims.reduce(bmm(batch1, batch2), "add", [0]), beta, alpha)
+    product = prims.reduce(bmm(batch1, batch2), "add", [0])
+    return _accumulated(input, _unless_zero(alpha, product), beta, alpha)
 
 
 @define("linear")
@@ -197,6 +202,9 @@ def _einsum(equation: str, tensors: Tensors) -> Tensor:
     is_summed: Any = False
     for sizes in einsum.summed_sizes(equation, tensors):
         spanning = sum(select(size == 1, 0, 1) for size in sizes)
+        for x in tensors if is_mixed else ():
+            empty = "einsum takes empty tensors of only one dtype. Convert them first."
+            check((spanning < 2) | (x.numel() > 0), UnsupportedLimitError, empty)
         require((spanning < 2) | (not is_mixed), "a matrix product takes one dtype")
         is_summed |= (spanning == 1) | (len(tensors) == 1)
     found: Tensor = either(

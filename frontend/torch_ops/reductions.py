@@ -193,11 +193,17 @@ def aminmax(input: Tensor, *, dim: Dims | None = None, keepdim: bool = False) ->
     return extreme(input, "min", dim, keepdim), extreme(input, "max", dim, keepdim)
 
 
+def _in_doubles(x: Tensor) -> Tensor:
+    """The operand in the dtype in which PyTorch accumulates a scan or a variance."""
+    return prims.cast(x, {"float32": "float64", "complex64": "complex128"}.get(x.dtype, x.dtype))
+
+
 def _running(name: str, combine: str) -> Callable[..., Tensor]:
     @define(name)
     def apply(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
         x = at_least_vector(_accumulator(input, dtype))
-        return with_rank_of(prims.scan(x, combining(x, combine), axis_of(input, dim)), input)
+        totals = prims.scan(_in_doubles(x), combining(x, combine), axis_of(input, dim))
+        return with_rank_of(prims.cast(totals, x.dtype), input)
 
     return apply
 
@@ -209,7 +215,7 @@ cumprod = _running("cumprod", "mul")
 @define("logcumsumexp")
 @in_float32
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    result = prims.clone(require_inexact(input))
+    result = prims.clone(_in_doubles(require_inexact(input)))
     rows, axis = at_least_vector(result), axis_of(input, dim)
 
     def accumulate(index: Any) -> None:
@@ -217,7 +223,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
         prims.write(row, binary.logaddexp(at(rows, axis, index), row))
 
     for_range(max_int(rows.shape[axis] - 1, 0), accumulate)
-    return result
+    return prims.cast(result, input.dtype)
 
 
 @define("logsumexp", "special_logsumexp")
@@ -233,10 +239,22 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def variance(x: Tensor, dims: Sequence[int] | None, correction: Any, keepdim: bool) -> Tensor:
-    centred = require_inexact(x) - _mean(x, dims, True)
+    return _mean_square(require_inexact(x) - _mean(x, dims, True), dims, correction, keepdim)
+
+
+def _centred(x: Tensor, dims: Sequence[int] | None) -> Tensor:
+    """`x` less its mean, of which the part that rounding would lose is taken off too."""
+    exact = _mean(_in_doubles(x), dims, True)
+    rounded = prims.cast(exact, x.dtype)
+    if rounded is exact:
+        return x - exact
+    return x - rounded - prims.cast(exact - prims.cast(rounded, exact.dtype), x.dtype)
+
+
+def _mean_square(x: Tensor, dims: Sequence[int] | None, correction: Any, keepdim: bool) -> Tensor:
     freedom = to_float(count_of(x, dims) - correction)
     divisor = convert(select(freedom > 0, freedom, 0.0), real_dtype(x.dtype))
-    return reduce(squared_size(centred), "add", dims, keepdim) / divisor
+    return reduce(squared_size(x), "add", dims, keepdim) / divisor
 
 
 def _define_spread(name: str, finish: unary.Unary, *, with_mean: bool) -> None:
@@ -251,7 +269,9 @@ def _define_spread(name: str, finish: unary.Unary, *, with_mean: bool) -> None:
         correction: Scalar | None = None,
     ) -> Any:
         correction = int(unbiased is not False) if correction is None else correction
-        found = finish(variance(input, dim, correction, keepdim))
+        found = finish(
+            _mean_square(_centred(require_inexact(input), dim), dim, correction, keepdim)
+        )
         return (found, _mean(input, dim, keepdim)) if with_mean else found
 
     @define(name)

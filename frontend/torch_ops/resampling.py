@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscript.frontend.arrays import arranging
-from tensorscript.frontend.arrays.basics import at, maximum, minimum, positions, spread
+from tensorscript.frontend.arrays.basics import at, is_nan, maximum, minimum, positions, spread
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
 from tensorscript.frontend.staging.tensors import Tensor
@@ -111,12 +111,13 @@ def _cubic_taps(sources: Tensor) -> Taps:
 
 
 def _linear(x: Tensor, resize: _Resize) -> Tensor:
-    sources = maximum(resize.sources(x.dtype), 0)
-    if resize.factor is not None:
-        # PyTorch copies an axis that keeps its size, whatever the factor.
-        keeps_size = full((), resize.count == resize.size, "bool")
-        sources = prims.where(keeps_size, iota(resize.count, x.dtype), sources)
-    return resize.blend(x, _linear_taps(sources))
+    # PyTorch reads no neighbour along an axis that keeps its size, whatever the factor.
+    sources, keeps_size = maximum(resize.sources(x.dtype), 0), resize.count == resize.size
+    if keeps_size is False:
+        return resize.blend(x, _linear_taps(sources))
+    own, is_kept = iota(resize.count, x.dtype), full((), keeps_size, "bool")
+    (before, near), (after, far) = _linear_taps(prims.where(is_kept, own, sources))
+    return resize.blend(x, [(before, near), (prims.where(is_kept, before, after), far)])
 
 
 def _cubic(x: Tensor, resize: _Resize) -> Tensor:
@@ -125,18 +126,20 @@ def _cubic(x: Tensor, resize: _Resize) -> Tensor:
 
 def _filtered(x: Tensor, resize: _Resize, radius: int, kernel: unary.Unary) -> Tensor:
     """With antialiasing, the kernel widens by as much as the axis shrinks."""
-    scale = resize.scale(x.dtype)
-    if resize.factor is not None:
-        scale = prims.where(full((), resize.count == resize.size, "bool"), 1, scale)
+    is_kept = full((), resize.count == resize.size, "bool")
+    scale = prims.where(is_kept, 1, resize.scale(x.dtype))
     stretch = maximum(scale, 1)
     centres = spread((iota(resize.count, x.dtype) + 0.5) * scale, after=1)
     width = 2 * to_int(prims.item(unary.ceil(stretch * radius))) + 1
     places = prims.cast(maximum(centres - stretch * radius + 0.5, 0), "int64") + iota(width)
     weights = kernel(abs((prims.cast(places, x.dtype) - centres + 0.5) / stretch))
-    weights = prims.where(places < resize.size, weights, 0)
+    ends = minimum(prims.cast(centres + stretch * radius + 0.5, "int64"), resize.size)
+    is_read = prims.where(is_kept, places == spread(iota(resize.count), after=1), places < ends)
+    weights, after = prims.where(is_read, weights, 0), x.ndim - resize.axis - 1
     sums = prims.reduce(weights, "add", [1], keep=True)
-    weights = spread(weights / prims.where(sums == 0, 1, sums), after=x.ndim - resize.axis - 1)
-    return prims.reduce(resize.read(x, places) * weights, "add", [resize.axis + 1])
+    values = prims.where(spread(is_read, after=after), resize.read(x, places), 0)
+    weights = spread(weights / prims.where(sums == 0, 1, sums), after=after)
+    return prims.reduce(values * weights, "add", [resize.axis + 1])
 
 
 def _scaled_size(size: Any, factor: Any) -> Any:
@@ -223,11 +226,19 @@ def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool
     return place if padding == _ZEROS else clip(place, 0, size - 1)
 
 
-def _grid_taps(grid: Tensor, size: Any, mode: int, padding: int, align_corners: bool) -> Taps:
+def _grid_taps(
+    grid: Tensor, size: Any, mode: int, padding: int, align_corners: bool, is_volume: bool
+) -> Taps:
     place = (grid + 1) / 2 * (size - 1) if align_corners else ((grid + 1) * size - 1) / 2
 
     def padded(position: Tensor) -> Tensor:
-        return _padded_position(position, size, padding, align_corners)
+        """PyTorch's kernels for pictures and for volumes send a NaN to different places."""
+        found = _padded_position(position, size, padding, align_corners)
+        if padding != _ZEROS:
+            return prims.where(is_nan(found), size - 1 if is_volume else 0, found)
+        if is_volume or mode == _NEAREST:
+            return prims.where(abs(found) < size + 1, found, -2)
+        return found
 
     if mode == _CUBIC:
         taps = _cubic_taps(place)
@@ -252,7 +263,9 @@ def grid_sampler(
     for axis, size in enumerate(space):
         require(size > 0, "grid_sample needs sizes above 0")
         coordinate = at(grid, -1, len(space) - 1 - axis)
-        taps = _grid_taps(coordinate, size, interpolation_mode, padding_mode, align_corners)
+        taps = _grid_taps(
+            coordinate, size, interpolation_mode, padding_mode, align_corners, len(space) == 3
+        )
         along_axes.append([(clip(p, 0, size - 1), w, (p >= 0) & (p < size)) for p, w in taps])
     images, terms = prims.move_axis(input, 1, -1), []
     for corner in itertools.product(*along_axes):

@@ -6,7 +6,13 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays import arranging, sorting
-from tensorscript.frontend.arrays.basics import all_true, at, maximum, positions, spread
+from tensorscript.frontend.arrays.basics import (
+    all_true,
+    at,
+    maximum,
+    positions,
+    spread,
+)
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC
@@ -31,7 +37,8 @@ from tensorscript.frontend.torch_ops.dtypes import (
     result_type,
 )
 from tensorscript.frontend.torch_ops.parameters import Integer, Operand
-from tensorscript.ir.dtypes import INTEGERS
+from tensorscript.ir.dtypes import FLOATS, INTEGERS
+from tensorscript.ir.errors import UnsupportedLimitError
 
 Pair = tuple[Tensor, Tensor]
 
@@ -225,6 +232,11 @@ def searchsorted(
     if sorter is not None:
         sorted_sequence = arranging.take_along_axis(sorted_sequence, sorter, -1, wrap=False)
     items, values = promote(sorted_sequence, input)
+    if items.dtype in FLOATS:
+        # What PyTorch finds then depends on which boundaries its bisection happens to read.
+        last = prims.slice_axis(items, -1, slice(-1, None))
+        with_nan = "the boundaries end in NaN. Leave the NaNs out."
+        check(all_true(last == last), UnsupportedLimitError, with_nan)
     if items.ndim > 1:
         values = with_sizes(values, [*items.shape[:-1], *values.shape[-1:]])
     found = sorting.search_sorted(items, values, right=right)
@@ -251,7 +263,7 @@ def isin(
 
 
 @define("bincount")
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: Integer = 0) -> Tensor:
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: Integer = 0) -> Any:
     require_rank(require_dtype(input, INTEGERS), 1)
     if weights is not None:
         require_rank(weights, 1)

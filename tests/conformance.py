@@ -7,7 +7,9 @@ others take branches and trip counts that those did not.
 import copy
 import dataclasses
 import enum
+import functools
 import importlib
+import inspect
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -34,14 +36,20 @@ def seeded(make: Callable[[], Any]) -> Any:
     return make()
 
 
-def assert_same(got, want):
-    """The same classes, structure, dtypes and shapes, and numbers that are equal or close."""
+def assert_same(got, want, *, exact_floats=False):
+    """The same classes, structure, dtypes and shapes, and numbers that are equal or close.
+
+    With `exact_floats`, Python's own floats must be equal to the last bit, and zeros in sign.
+    """
+    same = functools.partial(assert_same, exact_floats=exact_floats)
     assert type(got) is type(want) or isinstance(want, torch.nn.Parameter), (got, want)
     if isinstance(want, torch.Tensor) and want.is_sparse:
         assert got.is_sparse
-        assert_same(got.to_dense(), want.to_dense())
+        same(got.to_dense(), want.to_dense())
     elif isinstance(want, torch.Tensor):
-        assert_same(got.detach().numpy(), want.detach().numpy())
+        same(got.detach().numpy(), want.detach().numpy())
+    elif exact_floats and type(want) in (float, complex):
+        assert repr(got) == repr(want)
     elif isinstance(want, np.ndarray | np.generic | float | complex):
         got, want = np.asarray(got), np.asarray(want)
         rtol, atol = (1e-4, 1e-5) if want.dtype.kind in "fc" else (0, 0)
@@ -51,19 +59,57 @@ def assert_same(got, want):
             want,
         )
     elif isinstance(want, dict):
-        assert_same(list(got.items()), list(want.items()))
+        same(list(got.items()), list(want.items()))
     elif isinstance(want, tuple | list):
         assert len(got) == len(want), (got, want)
         for pair in zip(got, want, strict=True):
-            assert_same(*pair)
+            same(*pair)
     elif isinstance(want, enum.Enum | type) or callable(want):
         assert got is want
     elif dataclasses.is_dataclass(want) and not hasattr(want, "__dict__"):
-        assert_same(dataclasses.astuple(got), dataclasses.astuple(want))
+        same(dataclasses.astuple(got), dataclasses.astuple(want))
     elif hasattr(want, "__dict__"):
-        assert_same(dict(sorted(vars(got).items())), dict(sorted(vars(want).items())))
+        same(dict(sorted(vars(got).items())), dict(sorted(vars(want).items())))
     else:
         assert got == want
+
+
+def _names_used(program) -> set[str]:
+    """The global and attribute names in its code, and in that of the helpers beside it."""
+    names, seen = set(), set()
+    first = program if inspect.isroutine(program) else type(program)
+    pending = [(first, {})]
+    while pending:
+        item, scope = pending.pop()
+        item = getattr(item, "__func__", getattr(item, "fget", item))
+        is_beside = getattr(item, "__module__", None) == first.__module__
+        if id(item) in seen or not (is_beside or inspect.iscode(item)):
+            continue
+        seen.add(id(item))
+        if inspect.iscode(item):
+            names.update(item.co_names)
+            pending += [(part, scope) for part in (*item.co_consts, *map(scope.get, item.co_names))]
+        elif inspect.isfunction(item):
+            held = inspect.getclosurevars(item).nonlocals.values()
+            pending += [(part, item.__globals__) for part in (item.__code__, *held)]
+        elif inspect.isclass(item):
+            pending += [(part, scope) for part in (*vars(item).values(), *item.__bases__)]
+    return names
+
+
+def _holds_tensors(value) -> bool:
+    if isinstance(value, torch.Tensor | torch.nn.Module | np.ndarray | np.generic):
+        return True
+    if isinstance(value, tuple | list | dict):
+        return any(map(_holds_tensors, value.values() if isinstance(value, dict) else value))
+    return dataclasses.is_dataclass(value) and _holds_tensors(getattr(value, "__dict__", ()))
+
+
+def _may_read_tensors(program, args) -> bool:
+    """Whether its Python floats may come from tensors, and so have only a tensor's accuracy."""
+    names = _names_used(program)
+    has_tensors = names & {"np", "torch"} or _holds_tensors((program, args))
+    return bool(has_tensors and names & {"item", "tolist", "float", "complex", "math"})
 
 
 def _is_the_programs_own(error: Exception) -> bool:
@@ -81,6 +127,7 @@ def _public_class(error: Exception) -> type:
 
 def assert_same_call(reference, compiled, plain_args, args):
     """Results, exceptions and what happened to the arguments must all agree."""
+    same = functools.partial(assert_same, exact_floats=not _may_read_tensors(reference, args))
     try:
         want = copy.deepcopy(reference(*plain_args))
     except Exception as expected:
@@ -88,14 +135,14 @@ def assert_same_call(reference, compiled, plain_args, args):
             compiled(*args)
         except _public_class(expected) as error:
             if _is_the_programs_own(expected):
-                assert_same(error.args, expected.args)
+                same(error.args, expected.args)
         else:
             raise AssertionError(
                 f"Python raises {expected!r}, but compiled code returned"
             ) from None
     else:
-        assert_same(compiled(*args), want)
-    assert_same(args, plain_args)
+        same(compiled(*args), want)
+    same(args, plain_args)
 
 
 def check(case: Case, build: Callable[[Any, list[tuple]], Callable[..., Any]]) -> None:

@@ -22,7 +22,9 @@ from tensorscript.frontend.numpy_ops.creation import arange, linspace
 from tensorscript.frontend.numpy_ops.joining import concatenate
 from tensorscript.frontend.numpy_ops.registration import arranges
 from tensorscript.frontend.numpy_ops.selection import put
+from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -71,12 +73,31 @@ def _spanned(span: slice) -> Any:
     return arange(0 if span.start is None else span.start, span.stop, span.step)
 
 
+@compiled
+def _grid_steps(start: Any, stop: Any, step: Any) -> tuple[Any, Any]:
+    """The number of points and the gap between them, in the arithmetic of the bounds' own types."""
+    if isinstance(step, complex):
+        count = int(abs(step))
+        return count, (stop - start) / float(count - 1) if count != 1 else 1
+    return math.ceil((stop - start) / step), step
+
+
 @method((type(np.mgrid), type(np.ogrid)), "__getitem__")
 def _grid(grid: Any, key: Any) -> Any:
-    if isinstance(key, slice):
+    if isinstance(key, slice) and not isinstance(key.step, complex):
         return _spanned(key)
-    vectors = [_spanned(span) for span in key]
-    vectors = [prims.cast(x, common_dtype(*vectors)) for x in vectors]
+    spans = [
+        (0 if span.start is None else span.start, span.stop, 1 if span.step is None else span.step)
+        for span in ([key] if isinstance(key, slice) else key)
+    ]
+    numbers = [0.0 if isinstance(n, complex) else n for span in spans for n in span]
+    dtype, vectors = common_dtype(0, *numbers), []
+    for start, stop, step in spans:
+        count, gap = _grid_steps(start, stop, step)
+        places = prims.cast(prims.iota(max_int(count, 0) if grid.sparse else count), dtype)
+        vectors.append(prims.cast(apply(np.add, apply(np.multiply, places, gap), start), dtype))
+    if isinstance(key, slice):
+        return vectors[0]
     return tuple(_open_grid(vectors)) if grid.sparse else building.stack(_dense_grid(vectors), 0)
 
 

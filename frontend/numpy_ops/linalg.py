@@ -20,7 +20,7 @@ from tensorscript.frontend.arrays.basics import (
     swap_axes,
 )
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.numpy_ops import reductions
+from tensorscript.frontend.numpy_ops import installed, reductions
 from tensorscript.frontend.numpy_ops.arguments import (
     as_floats,
     as_number,
@@ -105,11 +105,13 @@ def _hermitian_eigenvalues(a: Tensor, UPLO: Any = "L") -> Any:
     return _eigh(a, UPLO)[0]
 
 
-def _general_eigen(a: Tensor, with_vectors: bool, finish: Callable[..., Any]) -> Any:
-    """NumPy gives real results for a real matrix whose eigenvalues are all real."""
+def _general_eigen(
+    a: Tensor, with_vectors: bool, may_be_real: bool, finish: Callable[..., Any]
+) -> Any:
+    """With `may_be_real`, a real matrix whose eigenvalues are all real gives real results."""
     found = _in_doubles(eigen.eig, a, with_vectors=with_vectors)
     return either(
-        not is_complex(a) and all_true(imaginary_part(found[0]) == 0),
+        may_be_real and not is_complex(a) and all_true(imaginary_part(found[0]) == 0),
         lambda: finish(*map(real_part, found)),
         lambda: finish(*found),
     )
@@ -117,12 +119,19 @@ def _general_eigen(a: Tensor, with_vectors: bool, finish: Callable[..., Any]) ->
 
 @computes(np.linalg.eig)
 def _eig(a: Tensor) -> Any:
-    return _general_eigen(a, True, lambda *both: tuple.__new__(_EigResult, both))
+    return _general_eigen(
+        a, True, installed.EIGENVALUES_MAY_BE_REAL, lambda *both: tuple.__new__(_EigResult, both)
+    )
 
 
 @computes(np.linalg.eigvals)
-def eigenvalues(a: Tensor) -> Any:
-    return _general_eigen(a, False, lambda values: values)
+def _eigenvalues(a: Tensor) -> Any:
+    return _general_eigen(a, False, installed.EIGENVALUES_MAY_BE_REAL, lambda values: values)
+
+
+def narrowest_eigenvalues(a: Any) -> Any:
+    """Real ones if they all are, in every version of NumPy."""
+    return _general_eigen(a, False, True, lambda values: values)
 
 
 @computes(np.linalg.svdvals)

@@ -118,6 +118,7 @@ def _slope(f: Tensor, axis: int, spacing: Tensor, edge_order: int) -> Tensor:
 @computes(np.gradient)
 def _gradient(f: Tensor, *varargs: Tensor, axis: Any = None, edge_order: Any = 1) -> Any:
     option(edge_order, "edge_order", (1, 2))
+    check(f.dtype != "bool", TypeError, "bools cannot be subtracted")
     x, axes = as_floats(f), axes_of(axis, f.ndim)
     spacings = [as_array(each, x.dtype) for each in varargs or [1.0]]
     if len(spacings) == 1 and not spacings[0].ndim:
@@ -229,7 +230,7 @@ def _unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 *
     if p.dtype not in FLOATS and not is_float(period):
         raise CompileError("integers cannot be unwrapped by an integer period", "Use floats.")
     x, position, half = as_floats(p), axis_of(axis, p.ndim), as_number(period) / 2
-    steps = _difference(x, position)
+    steps = as_floats(_difference(p, position))
     wrapped = (steps + half) % (half * 2) - half
     wrapped = prims.where((wrapped == -half) & (steps > 0), half, wrapped)
     is_small = abs(steps) < (half if discont is None else as_number(discont))

@@ -1,5 +1,6 @@
 """Python's operators and conversions on arrays and NumPy scalars."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -63,6 +64,19 @@ def _is_two(exponent: Any) -> bool:
     return type(exponent) is int and exponent == 2
 
 
+def _is_scalar(value: Any) -> bool:
+    return is_number(value) or (isinstance(value, Tensor) and value.kind == "scalar")
+
+
+def _scalar_power(base: Any, exponent: Any) -> Any:
+    """Scalars use C's `pow`, whose root of -inf and of -0.0 is not the ufunc's."""
+    result = apply(np.power, base, exponent)
+    if result.dtype not in FLOATS or building.static_value(exponent) != 0.5:
+        return result
+    is_lowest = as_array(base, result.dtype) == -math.inf
+    return prims.where(is_lowest, math.inf, abs(result)).as_kind("scalar")
+
+
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def operate(x: Tensor, other: Any) -> Any:
         is_list = isinstance(other, building.SEQUENCES)
@@ -74,7 +88,10 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, An
             return NotImplemented
         if ufunc is np.power and not reflected and x.kind == "array" and _is_two(other):
             return apply(np.square, x)
-        return apply(ufunc, other, x) if reflected else apply(ufunc, x, other)
+        operands = (other, x) if reflected else (x, other)
+        if ufunc is np.power and x.kind == "scalar" and _is_scalar(other):
+            return _scalar_power(*operands)
+        return apply(ufunc, *operands)
 
     return operate
 

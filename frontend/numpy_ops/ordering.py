@@ -23,11 +23,14 @@ from tensorscript.frontend.numpy_ops.formulas import truth
 from tensorscript.frontend.numpy_ops.joining import concatenate
 from tensorscript.frontend.numpy_ops.registration import arranges, computes
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.registry import method
+from tensorscript.frontend.staging.numbers import max_int, select
+from tensorscript.frontend.staging.registry import method, pure
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
-from tensorscript.ir.dtypes import INTEGERS
+from tensorscript.ir.dtypes import INTEGERS, SIZE_MAX
+
+# `unique` keeps an inverse of rank 0 as an array, but still runs when compiling.
+pure(np.unique, np.unique_counts, np.unique_inverse, np.unique_all)
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
@@ -53,7 +56,8 @@ def _sort_in_place(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any =
 def _argpartition(a: Tensor, kth: Tensor, axis: Any = -1) -> Tensor:
     """A full sort is one of the orders that a partition allows."""
     x, position = along(a, axis)
-    size = x.shape[position]
+    # NumPy does not look at `kth` if there is nothing to partition.
+    size = select(x.numel() == 0, SIZE_MAX, x.shape[position])
     prims.require_in_range(prims.cast(kth, "int64"), -size, size, ValueError)
     return prims.arg_sort(x, position)
 
@@ -111,7 +115,7 @@ def _digitize(x: Tensor, bins: Tensor, right: Any = False) -> Tensor:
     return prims.where(rises, places, edges.shape[0] - places)
 
 
-@computes(np.unique)
+@arranges(np.unique)
 def _unique(
     ar: Tensor,
     return_index: Any = False,
@@ -140,7 +144,7 @@ def _unique(
 def _register_unique(target: Any, **wanted: bool) -> None:
     result_class = type(target([0]))
 
-    @computes(target)
+    @arranges(target)
     def unique(x: Tensor, /) -> Any:
         return result_class(*_unique(x, **wanted, equal_nan=False))
 

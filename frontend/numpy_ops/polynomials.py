@@ -19,12 +19,13 @@ from tensorscript.frontend.arrays.basics import (
 from tensorscript.frontend.arrays.control import for_range
 from tensorscript.frontend.numpy_ops.arguments import (
     as_floats,
+    common_dtype,
     promoted,
     require_rank,
     static_int,
 )
 from tensorscript.frontend.numpy_ops.creation import vander
-from tensorscript.frontend.numpy_ops.linalg import least_squares
+from tensorscript.frontend.numpy_ops.linalg import least_squares, narrowest_eigenvalues
 from tensorscript.frontend.numpy_ops.numerical import convolve
 from tensorscript.frontend.numpy_ops.reductions import total
 from tensorscript.frontend.numpy_ops.registration import computes
@@ -34,12 +35,18 @@ from tensorscript.frontend.staging.numbers import assume, max_int, min_int
 from tensorscript.frontend.staging.registry import compiled, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 
 @computes(np.polyval)
 def _polyval(p: Tensor, x: Tensor) -> Tensor:
-    coefficients, x = promoted(p, x)
     require_rank(p, (1,), "the coefficients")
+    if (p.shape[0] == 0) is True:
+        return full_like(x, 0)
+    keeps_dtype = common_dtype(p, x) == x.dtype
+    no_terms = "with no coefficients, polyval has the dtype of x. Give x that of the coefficients."
+    check(keeps_dtype or p.shape[0] > 0, UnsupportedLimitError, no_terms)
+    coefficients, x = promoted(p, x)
     value = full_like(x, 0)
     for_range(p.shape[0], lambda k: prims.write(value, value * x + at(coefficients, 0, k)))
     return value
@@ -48,7 +55,9 @@ def _polyval(p: Tensor, x: Tensor) -> Tensor:
 @computes(np.polyder)
 def _polyder(p: Tensor, m: Any = 1) -> Tensor:
     require_rank(p, (1,), "the coefficients")
-    for _ in range(static_int(m, "the order of a derivative")):
+    order = static_int(m, "the order of a derivative")
+    check(order >= 0, ValueError, "Order of derivative must be positive (see polyint)")
+    for _ in range(order):
         kept = prims.slice_axis(p, 0, slice(None, -1))
         p = apply(np.multiply, kept, kept.shape[0] - prims.iota(kept.shape[0]))
     return p
@@ -81,6 +90,8 @@ def _polyint(p: Tensor) -> Tensor:
 def _register_sum(target: Any, ufunc: np.ufunc) -> None:
     @computes(target)
     def combine(a1: Tensor, a2: Tensor) -> Any:
+        if max(a1.ndim, a2.ndim) > 1:
+            raise CompileError("the coefficients must be vectors", "Add one column at a time.")
         both = [prims.flatten(x) for x in (a1, a2)]
         size = max_int(*(x.shape[0] for x in both))
         padded = [arranging.pad(x, [(assume(size - x.shape[0], 0), 0)]) for x in both]
@@ -120,4 +131,4 @@ def _roots(p: Any) -> Any:
         return np.zeros(zeros)
     companion = np.eye(len(kept) - 1, k=-1, dtype=kept.dtype)
     companion[0] = -kept[1:] / kept[0]
-    return np.pad(np.linalg.eigvals(companion), (0, zeros))
+    return np.pad(narrowest_eigenvalues(companion), (0, zeros))

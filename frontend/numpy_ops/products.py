@@ -8,6 +8,7 @@ import numpy as np
 from tensorscript.frontend.arrays import arranging, einsum
 from tensorscript.frontend.arrays.basics import as_index, at, conjugate, known_as, spread
 from tensorscript.frontend.arrays.building import stack
+from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     axes_of,
@@ -24,9 +25,11 @@ from tensorscript.frontend.numpy_ops.reductions import total
 from tensorscript.frontend.numpy_ops.registration import arranges, computes, writable
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import same_int
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import UnsupportedLimitError
 
 
 def _product(multiply: Callable[..., Tensor], *operands: Tensor, dtype: Any = None) -> Tensor:
@@ -135,19 +138,18 @@ def _kron(a: Tensor, b: Tensor) -> Tensor:
 
 def _components(x: Tensor, axis: Any) -> list[Tensor]:
     vectors = prims.move_axis(x, axis_of(axis, x.ndim), 0)
-    size = vectors.shape[0]
-    if not isinstance(size, int):
+    size, may_be_pair = vectors.shape[0], installed.CROSSES_PAIRS
+    if may_be_pair and not isinstance(size, int):
         # A size of 2 would change the rank of the result.
-        check(
-            size == 3, ValueError, "vectors of run-time size must have 3 components, not {}", size
-        )
+        unknown = "vectors of 2 components must have that size in every example"
+        check(size != 2, UnsupportedLimitError, unknown)
+    if not (may_be_pair and same_int(size, 2)):
+        check(size == 3, ValueError, "incompatible dimensions for cross product: {}", size)
         size = 3
-    if size not in (2, 3):
-        raise Raises(ValueError, "incompatible dimensions for cross product")
     return [at(vectors, 0, position) for position in range(size)]
 
 
-@computes(np.cross, np.linalg.cross)
+@computes(np.cross)
 def _cross(
     a: Tensor, b: Tensor, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
 ) -> Tensor:
@@ -163,6 +165,13 @@ def _cross(
     parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     parts = [known_as(part, parts[0].shape) for part in parts]
     return stack(parts, axis_of(axisc, parts[0].ndim + 1))
+
+
+@computes(np.linalg.cross)
+def _cross_in_space(x1: Tensor, x2: Tensor, /, *, axis: Any = -1) -> Tensor:
+    for x in x1, x2:
+        check(x.shape[axis_of(axis, x.ndim)] == 3, ValueError, "the vectors must have 3 components")
+    return _cross(x1, x2, axis=axis)
 
 
 @computes(np.trace, method="trace")

@@ -241,12 +241,16 @@ computes(np.cumulative_prod)(_cumulative(np.multiply))
 class _Sample:
     """The elements that a mean or a variance is taken over, in the dtype that it is summed in."""
 
-    def __init__(self, a: Tensor, axis: Any, dtype: Any, where: Any, skip_nan: bool) -> None:
+    def __init__(
+        self, a: Tensor, axis: Any, dtype: Any, where: Any, skip_nan: bool, is_spread: bool = False
+    ) -> None:
         self.dtype = dtype_name(dtype, float_dtype(a.dtype))
         self.values = prims.cast(
             a, "float32" if self.dtype == "float16" else float_dtype(self.dtype)
         )
         self.axes = reduced_axes(a, axis)
+        # Only `mean` itself keeps its sum of float16 in float32.
+        self.is_half = self.dtype == "float16" and (skip_nan or dtype is not None or is_spread)
         self.where = where
         if skip_nan and a.dtype in INEXACT:
             self.where = ~is_nan(a) if where is True else ~is_nan(a) & _mask(where, a)
@@ -257,11 +261,15 @@ class _Sample:
         counted = total(_mask(self.where, self.values), self.axes, keepdims=keepdims)
         return prims.cast(counted, self.values.dtype)
 
+    def rounded(self, x: Tensor) -> Tensor:
+        """A step's result as NumPy stores it, where it may overflow."""
+        return prims.cast(prims.cast(x, "float16"), x.dtype) if self.is_half else x
+
     def total(self, x: Tensor, keepdims: Any) -> Tensor:
-        return reduce(np.add, x, self.axes, keepdims, where=self.where)
+        return self.rounded(reduce(np.add, x, self.axes, keepdims, where=self.where))
 
     def mean(self, keepdims: Any) -> Tensor:
-        return self.total(self.values, keepdims) / self.count(keepdims)
+        return self.rounded(self.total(self.values, keepdims) / self.count(keepdims))
 
 
 def _mean(*, skip_nan: bool = False) -> Callable[..., Tensor]:
@@ -296,16 +304,16 @@ def _spread(*, root: bool, skip_nan: bool = False) -> Callable[..., Tensor]:
         where: Any = True,
         correction: Any = None,
     ) -> Tensor:
-        sample = _Sample(a, axis, dtype, where, skip_nan)
+        sample = _Sample(a, axis, dtype, where, skip_nan, is_spread=True)
         if sample.dtype not in INEXACT:
             raise CompileError(
                 f"a variance in {sample.dtype} is not supported", "Use a float dtype."
             )
-        deviations = sample.values - sample.mean(keepdims=True)
+        squares = sample.rounded(squared_size(sample.rounded(sample.values - sample.mean(True))))
         freedom = real_part(sample.count(keepdims)) - as_number(
             ddof if correction is None else correction
         )
-        variance = sample.total(squared_size(deviations), keepdims) / maximum(freedom, 0)
+        variance = sample.rounded(sample.total(squares, keepdims) / maximum(freedom, 0))
         if skip_nan and a.dtype in INEXACT:
             variance = prims.where(freedom > 0, variance, math.nan)
         return prims.cast(

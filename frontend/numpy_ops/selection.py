@@ -1,17 +1,22 @@
 """Choosing, finding and storing elements by conditions and positions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import (
+    all_true,
     as_index,
     maximum,
     minimum,
 )
 from tensorscript.frontend.arrays.building import stack
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.arrays.limits import require_read_in_range
+from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
@@ -22,7 +27,6 @@ from tensorscript.frontend.numpy_ops.arguments import (
     ints_of,
     items_of,
     option,
-    promoted,
     require_rank,
     static_int,
 )
@@ -58,14 +62,17 @@ def _arg_where(a: Tensor) -> Tensor:
     return stack(nonzero(a), 1)
 
 
+def _choices(*values: Any, wraps: bool) -> list[Tensor]:
+    """`promoted`. With `wraps`, a Python int that does not fit the dtype wraps."""
+    dtype = common_dtype(*values)
+    return [scalar(v, dtype) if wraps and is_number(v) else as_array(v, dtype) for v in values]
+
+
 @implements(np.where)
 def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return nonzero(as_array(condition))
-    dtype = common_dtype(x, y)
-    # Here a Python int that does not fit the dtype wraps.
-    choices = (scalar(v, dtype) if is_number(v) else as_array(v, dtype) for v in (x, y))
-    return prims.where(truth(as_array(condition)), *choices)
+    return prims.where(truth(as_array(condition)), *_choices(x, y, wraps=installed.WHERE_WRAPS))
 
 
 @arranges(np.select)
@@ -73,7 +80,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     conditions, choices = items_of(condlist), items_of(choicelist)
     if not conditions or len(conditions) != len(choices):
         raise Raises(ValueError, "list of cases must be same length as list of conditions")
-    result, *choices = promoted(default, *choices)
+    result, *choices = _choices(default, *choices, wraps=installed.SELECT_WRAPS)
     for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
         if data_dtype(condition) != "bool":
             raise Raises(TypeError, "invalid entry in condlist: should be boolean ndarray")
@@ -103,6 +110,7 @@ def _take(
     a: Tensor, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
 ) -> Tensor:
     x, position = along(a, axis)
+    require_read_in_range(_as_positions(indices), x.shape[position], x.shape[:position])
     return prims.gather(x, [_in_range(indices, x.shape[position], mode)], position, checked=False)
 
 
@@ -114,7 +122,7 @@ def _take_along_axis(arr: Tensor, indices: Tensor, axis: Any = -1) -> Tensor:
 
 @computes(np.choose, method="choose")
 def _choose(a: Tensor, choices: Any, out: Any = None, mode: Any = "raise") -> Tensor:
-    options = promoted(*items_of(choices))
+    options = _choices(*items_of(choices), wraps=installed.CHOOSE_WRAPS)
     picks = _in_range(a, len(options), mode, ValueError)
     result = options[0]
     for number, choice in enumerate(options):
@@ -146,15 +154,27 @@ def _cycled(values: Any, places: Tensor, dtype: str) -> Tensor:
     return prims.gather(source, [places % max_int(source.shape[0], 1)])
 
 
+def _unless_empty(values: Any, store: Callable[[], None]) -> None:
+    """With no values to repeat, NumPy stores nothing."""
+    either(is_number(values) or as_array(values).numel() > 0, store, lambda: None)
+
+
 @implements(np.put)
 @method(np.ndarray, "put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     target = require_array(a)
     target = target if target.ndim else prims.unsqueeze(target, 0)
-    places = prims.flatten(_in_range(ind, target.numel(), mode))
-    coordinates = indexing.unravel(places % max_int(target.numel(), 1), target.shape)
-    values = _cycled(v, prims.iota(places.shape[0]), target.dtype)
-    prims.scatter(target, coordinates, values, checked=False)
+    given = prims.flatten(_as_positions(ind))
+    has_room = (target.numel() > 0) | (given.numel() == 0)
+    check(has_room, IndexError, "cannot replace elements of an empty array")
+
+    def store() -> None:
+        places = _in_range(given, target.numel(), mode)
+        coordinates = indexing.unravel(places % max_int(target.numel(), 1), target.shape)
+        values = _cycled(v, prims.iota(places.shape[0]), target.dtype)
+        prims.scatter(target, coordinates, values, checked=False)
+
+    _unless_empty(v, store)
 
 
 @implements(np.put_along_axis)
@@ -173,8 +193,14 @@ def _store_masked(target: Tensor, mask: Any, values: Any, *, by_count: bool) -> 
         places = prims.scan(prims.cast(chosen, "int64"), "add", 0) - 1
     else:
         places = prims.iota(chosen.shape[0])
-    merged = prims.where(chosen, _cycled(values, places, target.dtype), prims.flatten(target))
-    prims.write(target, prims.regroup(merged, target.shape))
+
+    def store() -> None:
+        merged = prims.where(chosen, _cycled(values, places, target.dtype), prims.flatten(target))
+        prims.write(target, prims.regroup(merged, target.shape))
+
+    if by_count and (has_values := as_array(values).numel() > 0) is not True:
+        check(has_values | all_true(~chosen), ValueError, "Cannot insert from an empty array!")
+    _unless_empty(values, store)
 
 
 @implements(np.putmask)
@@ -211,7 +237,8 @@ def _fill_diagonal(a: Any, val: Any) -> None:
         check(size == view.shape[0], ValueError, "All dimensions of input must be of equal length")
     while view.ndim > 1:
         view = arranging.diagonal(view)
-    prims.write(view, _cycled(val, prims.iota(view.shape[0]), view.dtype))
+    places = prims.iota(view.shape[0])
+    _unless_empty(val, lambda: prims.write(view, _cycled(val, places, view.dtype)))
 
 
 @computes(np.unravel_index)

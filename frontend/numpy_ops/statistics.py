@@ -27,7 +27,7 @@ from tensorscript.frontend.arrays.basics import (
     swap_axes,
 )
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.numpy_ops import reductions
+from tensorscript.frontend.numpy_ops import installed, reductions
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -50,7 +50,7 @@ from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, complex_refusal, is_complex, scalar
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 
 class _Ranked:
@@ -60,6 +60,9 @@ class _Ranked:
         self.axes = reductions.reduced_axes(a, axis)
         others = [other for other in range(a.ndim) if other not in self.axes]
         size = reductions.count_of(a, self.axes)
+        if not (installed.RANKS_NO_LANES or skip_nan or axis is None or len(self.axes) == 1):
+            has_lanes = reductions.count_of(a, others) > 0
+            check(has_lanes, ValueError, "cannot reshape array of size 0")
         lanes = prims.regroup(
             prims.permute(a, [*others, *self.axes]), [*(a.shape[o] for o in others), size]
         )
@@ -92,7 +95,8 @@ def _median(*, skip_nan: bool) -> Callable[..., Tensor]:
     def median(a: Tensor, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Tensor:
         ranked = _Ranked(a, axis, skip_nan)
         low, high = (as_floats(ranked.item((ranked.count - odd) // 2)) for odd in (1, 0))
-        return ranked.finished(prims.where(low == high, low, _midpoint(low, high)), keepdims)
+        middle = prims.where(ranked.count % 2 == 1, low, _midpoint(low, high))
+        return ranked.finished(middle, keepdims)
 
     return median
 
@@ -112,8 +116,9 @@ def _interpolated(ranked: _Ranked, place: Tensor, dtype: str, method: str) -> Te
     share = prims.cast(place - below, dtype)
     if method == "midpoint":
         share = prims.cast(share != 0, dtype) * 0.5
-    low, high = (prims.cast(ranked.item(rank), dtype) for rank in (below, below + 1))
-    gap = high - low
+    low, high = ranked.item(below), ranked.item(below + 1)
+    # The difference is taken in the array's own dtype, where it may wrap.
+    low, high, gap = (prims.cast(x, dtype) for x in (low, high, high - low))
     return prims.where(share >= 0.5, high - gap * (1 - share), low + gap * share)
 
 
@@ -136,12 +141,16 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
         ranked = _Ranked(a, axis, skip_nan)
         if not skip_nan:
             check(reductions.count_of(a, ranked.axes) > 0, IndexError, "there are no elements")
+        elif shares.ndim:
+            no_axis = "for an empty array, NumPy's result lacks the axis of q. Test for that case."
+            check(a.numel() > 0, UnsupportedLimitError, no_axis)
         last = prims.cast(ranked.count - 1, "float64")
         place = spread(shares, after=a.ndim - len(ranked.axes)) * last
         if method == "linear" and whole == 1 and data_dtype(q) not in INEXACT:
             return ranked.finished(ranked.item(place), keepdims)
         if method in _PICKING:
             return ranked.finished(ranked.item(_PICKING[method](place)), keepdims)
+        check(a.dtype != "bool", TypeError, "bools cannot be subtracted")
         dtype = float_dtype(a.dtype if is_number(q) else common_dtype(a, as_floats(as_array(q))))
         return ranked.finished(_interpolated(ranked, place, dtype, method), keepdims)
 
@@ -293,7 +302,8 @@ def _counted(columns: list[Tensor], edges: list[Tensor], weights: Tensor | None)
         is_last = prims.cast(values == prims.select(bounds, 0, -1), "int64")
         places.append(sorting.search_sorted(bounds, values, right=True) - is_last)
     dtype = "int64" if weights is None else weights.dtype
-    table = prims.full([bounds.shape[0] + 1 for bounds in edges], 0, dtype, "array")
+    wide = common_dtype(weights, scalar(0, "float64")) if dtype in INEXACT else dtype
+    table = prims.full([bounds.shape[0] + 1 for bounds in edges], 0, wide, "array")
     amounts = 1 if weights is None else prims.flatten(weights)
     prims.scatter(table, places, amounts, combine="add", checked=False)
     for axis in range(table.ndim):
@@ -317,7 +327,18 @@ def _histogram(
 ) -> tuple[Tensor, Tensor]:
     edges = _bin_edges(a, bins, range)
     counts = _counted([prims.flatten(a)], [edges], weights)
+    counts = counts if weights is None else prims.cast(counts, weights.dtype)
     return _density(counts, [edges]) if density else counts, edges
+
+
+def _joint_edges(x: Tensor, bins: Any, limits: Any) -> Tensor:
+    """Edges that do not come from the values are float64."""
+    if limits is not None or (x.shape[0] == 0) is True:
+        return _bin_edges(prims.cast(x, "float64"), bins, limits)
+    if float_dtype(x.dtype) != "float64" and not is_sequence(bins):
+        no_points = "with no points, the edges of histogram2d have another dtype. Give `range`."
+        check(x.shape[0] > 0, UnsupportedLimitError, no_points)
+    return _bin_edges(x, bins)
 
 
 @computes(np.histogram2d)
@@ -334,17 +355,21 @@ def _histogram2d(
         if isinstance(bins.shape[0], int) and bins.shape[0] == 2:
             bins = items_of(bins)
         else:
-            check(bins.shape[0] != 2, NotImplementedError, "give two `bins` as a tuple")
+            check(bins.shape[0] != 2, UnsupportedLimitError, "give two `bins` as a tuple")
     is_pair = isinstance(bins, list | tuple) and len(bins) == 2
     limits = (None, None) if range is None else items_of(range)
+    for values in x, y:
+        require_rank(values, (1,), "the coordinates")
+    check(x.shape[0] == y.shape[0], ValueError, "x and y must have the same length.")
+    x, y = promoted(x, y)
     settings = zip((x, y), bins if is_pair else (bins, bins), limits, strict=True)
-    edges = [_bin_edges(*setting) for setting in settings]
+    edges = [_joint_edges(*setting) for setting in settings]
     counts = prims.cast(_counted([x, y], edges, weights), "float64")
     return _density(counts, edges) if density else counts, *edges
 
 
 @computes(np.bincount)
-def _bincount(x: Tensor, /, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
+def _bincount(x: Tensor, /, weights: Tensor | None = None, minlength: Any = 0) -> Any:
     require_rank(x, (1,))
     if x.dtype in INEXACT:
         check(x.shape[0] == 0, TypeError, "Cannot cast array data from float to int64")

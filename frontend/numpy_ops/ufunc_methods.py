@@ -7,14 +7,14 @@ import numpy as np
 from tensorscript.frontend.arrays import indexing
 from tensorscript.frontend.arrays.basics import at, full_like, spread, with_size
 from tensorscript.frontend.arrays.control import for_range
-from tensorscript.frontend.numpy_ops import reductions
-from tensorscript.frontend.numpy_ops.arguments import as_array, axis_of, dtype_name
+from tensorscript.frontend.numpy_ops import installed, reductions
+from tensorscript.frontend.numpy_ops.arguments import as_array, axis_of, common_dtype, dtype_name
 from tensorscript.frontend.numpy_ops.formulas import FORMULAS
 from tensorscript.frontend.numpy_ops.reductions import COMBINES, combine_for
 from tensorscript.frontend.numpy_ops.registration import as_result, require_array
 from tensorscript.frontend.numpy_ops.ufuncs import apply, apply_into, loop_dtypes
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import assume, max_int, size_product
+from tensorscript.frontend.staging.numbers import assume, is_number, max_int, size_product
 from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -129,6 +129,8 @@ def _reduce_at(
 @method(np.ufunc, "outer")
 def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
     _require_known(ufunc)
+    if not installed.OUTER_CONVERTS_NUMBERS and (is_number(a) or is_number(b)):
+        return apply(ufunc, a, b, dtype=dtype)
     second = as_array(b)
     return apply(ufunc, spread(as_array(a), after=second.ndim), second, dtype=dtype)
 
@@ -137,7 +139,8 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     _require_known(ufunc)
     target = require_array(a)
-    operands = [] if b is None else [as_array(b)]  # A Python number is no weak scalar here.
+    is_weak = is_number(b) and not installed.AT_CONVERTS_NUMBERS
+    operands = [] if b is None else [as_array(b, common_dtype(target, b) if is_weak else None)]
     dtype = loop_dtypes(ufunc, [target, *operands])[0]
     wraps = {dtype, target.dtype} <= set(INTEGERS) and ufunc in (np.add, np.subtract, np.multiply)
     is_exact = wraps or dtype == target.dtype or target.dtype.startswith("float")

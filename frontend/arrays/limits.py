@@ -1,0 +1,24 @@
+"""Limits for the corners in which a library skips a check that compiled code makes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import size_product
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import UnsupportedLimitError
+
+
+def require_read_in_range(indices: Tensor, size: Any, other_sizes: Sequence[Any]) -> None:
+    """Keep from the program's handlers a bad index that the library may never look at.
+
+    It may not if one of `other_sizes` is 0. Without a handler the usual check ends the call.
+    """
+    if any(issubclass(IndexError, handler.catches) for handler in session().handlers):
+        either(
+            (size_product(other_sizes) == 0) & (size > 0),
+            lambda: prims.require_in_range(indices, -size, size, UnsupportedLimitError),
+            lambda: None,
+        )

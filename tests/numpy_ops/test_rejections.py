@@ -1,0 +1,62 @@
+"""A call that NumPy rejects raises its error, and one that it takes raises no error of NumPy's."""
+
+import numpy as np
+import pytest
+from numpy_tables import agree, define, interpreted, table
+
+import tensorscript as ts
+
+
+@table("""
+    x[0] = np.ones(1)
+    x[0] = y
+    np.partition(x, y)
+    np.repeat(x, y)
+    np.sort(s)
+    np.mean(s, -1)
+    np.gradient(mask)
+    np.quantile(mask, 0.5)
+    np.putmask(i, mask, y)
+    np.isneginf(cx)
+    np.linalg.outer(x, m)
+    np.diag_indices_from(x)
+    np.subtract.reduce(m, None)
+    np.argmax(x, 0, np.zeros(()))
+    np.fft.fft(x, True)
+""")
+def test_a_rejected_call_raises(snippet):
+    agree(f"result = x\nif len(x) > 4:\n    {snippet}\nresult")
+
+
+def test_a_rejected_call_can_be_caught():
+    agree("try:\n    x[0] = np.ones(1)\nexcept (IndexError, ValueError):\n    x += 1\nx")
+
+
+@table("""
+    np.polyfit(np.arange(len(x) * 0 + 5.0), [1, 2, 4, 8, 9], 1)
+    np.average(x, weights=[1, 2, 3, 4, 5, 6, 7]) if len(x) == 7 else 0.0
+    np.repeat(byte, 8).view(np.uint64)
+    np.cross(m, [1, 2, 3])
+""")
+def test_a_call_that_only_some_sizes_fit_is_not_rejected(snippet):
+    agree(snippet)
+
+
+@table("""
+    np.roll(x, 1.0)
+    np.triu(sq, 0.5)
+    np.rot90(sq, 1.0)
+    np.geomspace(abs(x), 9.0, 3)
+""")
+def test_a_missing_case_is_a_limit_that_handlers_do_not_see(snippet):
+    program, calls = define(f"if n == 5:\n try:\n  {snippet}\n except Exception:\n  pass\nn")
+    program(*calls[-1])
+    with pytest.raises(ts.LimitError, match="the library takes this call"):
+        interpreted(program, calls[:2])(*calls[-1])
+
+
+def test_compiling_draws_no_random_numbers():
+    program, calls = define("np.random.shuffle(x); np.random.normal(x), np.random.permutation(x)")
+    before = np.random.get_state()
+    interpreted(program, calls[:2])
+    np.testing.assert_equal(np.random.get_state(), before)

@@ -142,6 +142,7 @@ class Session:
         # The sizes that the dimension names in specs stand for.
         self.sizes: dict[str, Any] = {}
         self.families: dict[Hashable, Any] = {}
+        self.changed_origins: list[Hashable] = []
         # The loops being staged that could be unrolled, and the run-time lists that changed length.
         self.unrollable: list[Any] = []
         self.resized: list[Any] = []

@@ -1,6 +1,6 @@
 """Limits for the corners in which a library skips a check that compiled code makes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from tensorscript.frontend.arrays.control import either
@@ -11,14 +11,18 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import UnsupportedLimitError
 
 
-def require_read_in_range(indices: Tensor, size: Any, other_sizes: Sequence[Any]) -> None:
+def require_read_in_range(
+    indices: Tensor, size: Any, other_sizes: Iterable[Any], error: type[Exception] = IndexError
+) -> None:
     """Keep from the program's handlers a bad index that the library may never look at.
 
     It may not if one of `other_sizes` is 0. Without a handler the usual check ends the call.
     """
-    if any(issubclass(IndexError, handler.catches) for handler in session().handlers):
+    if any(issubclass(error, handler.catches) for handler in session().handlers):
         either(
             (size_product(other_sizes) == 0) & (size > 0),
-            lambda: prims.require_in_range(indices, -size, size, UnsupportedLimitError),
+            lambda: prims.require_in_range(
+                prims.cast(indices, "int64"), -size, size, UnsupportedLimitError
+            ),
             lambda: None,
         )

@@ -75,14 +75,14 @@ def inputs_taken_as_contiguous(graph: Graph) -> list[int]:
     if reshapes and any(map(is_write, graph.module.walk())):
         aliases = AliasDb(graph)
         written = (op for op in reshapes if aliases.is_written_after(op.result, op))
-        roots = {
-            root
-            for op in written
-            if len(dims_of(op.source)) > 1 or isinstance(op, ops.ContiguousOp)
-            for root in aliases.roots(op.source)
-        }
+        roots = {root for op in written if _may_copy(op) for root in aliases.roots(op.source)}
         found |= {at for at, value in enumerate(graph.inputs) if value in roots}
     return sorted(found)
+
+
+def _may_copy(op: ops.ViewOrCopyOp) -> bool:
+    """A reshape of a vector is a view, whatever its stride."""
+    return len(dims_of(op.source)) > 1 or isinstance(op, ops.ContiguousOp)
 
 
 def keep_writes_visible(graph: Graph) -> list[tuple[int, list[int]]]:

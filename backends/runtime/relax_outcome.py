@@ -42,6 +42,7 @@ class Outcome:
     ) -> None:
         self._device, self._metadata, self._leaves, self._given = device, metadata, leaves, given
         self._aliases = metadata.get("aliases") or {}
+        self._before = _snapshot(leaves if self._aliases else [])
         self._table: Table | None = None
         # By tag: what has been handed out, and the new memory behind that.
         self._made: dict[int, Any] = {}
@@ -69,14 +70,12 @@ class Outcome:
     def _write_back(self, last: Sequence[Any], extras: Iterator[Any]) -> None:
         metadata = self._metadata
         if self._aliases:
-            self._before = _snapshot(self._leaves)
             self._table = Table(self._aliases["events"], next(extras)[0], self._input)
         all_tags = _tags(self._aliases.get("written", [[]] * len(last)), extras)
         for (at, depth), new, tags in zip(metadata["written"], last, all_tags, strict=True):
             trio = self._leaves[at], self._given[at], new
-            self._update(
-                metadata["inputs"][at], trio, tags, depth, at >= metadata["argument_count"]
-            )
+            is_state = at >= metadata["argument_count"]
+            self._update(metadata["inputs"][at], trio, tags, depth, is_state)
 
     def _input(self, *place: int) -> Any:
         """An input, or an item of one, as it was before the call."""
@@ -142,9 +141,8 @@ class Outcome:
         place = self._table.input_at(tag) if self._table else None
         if place is None:
             return None, False
-        return self._input(*place), len(place) - 1 in changed_depths(self._metadata).get(
-            place[0], ()
-        )[1:]
+        deeper = changed_depths(self._metadata).get(place[0], ())[1:]
+        return self._input(*place), len(place) - 1 in deeper
 
     def _tensor(self, tag: int, value: Any, dtype: str, kind: str) -> Any:
         """Shared memory that is new has only the elements that some result shows."""

@@ -16,6 +16,7 @@ from tensorscript.exporting import model_of, write_model
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Marshal
+from tensorscript.ir.ops import c_math
 from tensorscript.ir.types import FLOAT
 from tensorscript.verification.onnx_runtime import Session
 
@@ -98,7 +99,7 @@ class _OnOnnxRuntime:
 
 
 def _is_elementary(op: Operation) -> bool:
-    is_rounded = isinstance(op, ops.FloatUnaryOp | ops.PowOp | ops.Atan2Op)
+    is_rounded = isinstance(op, ops.FloatUnaryOp | ops.PowOp | ops.Atan2Op | c_math.HypotOp)
     return is_rounded and not isinstance(op, ops.SqrtOp) and op.results[0].type == FLOAT
 
 

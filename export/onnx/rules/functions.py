@@ -198,6 +198,7 @@ def _hypot(x: Value, y: Value) -> Value:
 _SPELLED_OUT: dict[type[ops.Op], Function] = {
     c_math.CbrtOp: _in_double(_cbrt),
     c_math.Exp2Op: lambda x: x.like(2).apply("Pow", x),
+    ops.AcosOp: _in_double(lambda x: _atan2(_cosine_of_arc(x), x)),
     ops.Expm1Op: _in_double(_expm1),
     ops.Log1pOp: _log1p,
     ops.Log2Op: _logarithm(2),
@@ -211,7 +212,6 @@ _FOR_DOUBLES: dict[type[ops.Op], Function] = {
     ops.CosOp: _cos,
     ops.TanOp: lambda x: _sin(x) / _cos(x),
     ops.AsinOp: lambda x: _atan2(x, _cosine_of_arc(x)),
-    ops.AcosOp: lambda x: _atan2(_cosine_of_arc(x), x),
     ops.AtanOp: _atan,
     ops.SinhOp: _sinh,
     ops.CoshOp: lambda x: _half_exp(x) + _exp(-abs(x)) / 2,

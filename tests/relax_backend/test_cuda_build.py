@@ -17,6 +17,7 @@ from tensorscript.backends.runtime.relax_cuda import (
     DeviceTensor,
     require_device,
 )
+from tensorscript.frontend.devices import building_for
 from tensorscript.ir.marshal import Marshal
 
 needs_nvcc = pytest.mark.skipif(not cuda.has_nvcc(), reason="nvcc is not on the PATH")
@@ -125,3 +126,26 @@ def test_a_negation_that_was_put_off_crosses_dlpack():
 def test_a_device_tensor_is_checked_against_the_signature(doubling, marshal):
     with pytest.raises(ts.ArgumentError, match="argument 'x'"):
         doubling.schema.flatten(marshal(), [torch.ones(4, device="meta")], {})
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x * 2 if x.is_cuda else x,
+        lambda x: x * 2 if x.device.type == "cuda" else x,
+        lambda x: x.get_device(),
+        lambda x: (x, x.device),
+    ],
+)
+def test_the_program_is_never_told_that_it_is_on_the_cpu(program):
+    x = torch.ones(2)
+    assert str(ts.script(program)(x)) == str(program(x))
+    with pytest.raises(ts.CompileError, match="built for a GPU cannot"):
+        ts.compile(program, [(x,)], target="sm_90")
+
+
+def test_a_device_may_be_handed_on_and_a_library_may_ask():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    with building_for(gpu=True):
+        script = ts.script(lambda x: layer(x) + torch.ones(4, device=x.device))
+        assert script(torch.ones(1, 2, 4)).shape == (1, 2, 4)

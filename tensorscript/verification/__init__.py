@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from tensorscript.frontend.core.values import unwrap_script
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
+from tensorscript.ir.generator_loans import rewinding
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.marshal import Mismatch
+from tensorscript.ir.ops.random import gives_other_numbers
 from tensorscript.programs import graph_of
 from tensorscript.verification.differences import Difference
 from tensorscript.verification.probing import first_line_unlike_interpreter
@@ -41,8 +43,8 @@ def verify(
 
     Args:
         backends: any of "interpreter", "native", "relax" and "onnx". By default, all but Relax.
-        tolerance: a tensor's float may be off by this times its size, or where terms cancel, by
-            this times one plus its size. A float that no tensor made must be exact.
+        tolerance: a tensor's float may be off by this times its size, and by more only where
+            terms cancel. A float that no tensor made must be exact.
     """
     names = _USUAL if backends is None else [backends] if isinstance(backends, str) else backends
     if not names or not set(names) <= RUNNERS.keys():
@@ -50,16 +52,24 @@ def verify(
     if not examples or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError("examples must be a list of one or more argument tuples")
     graph = with_own_state(graph_of(program, examples))
-    is_random = bool(graph.find_all(ops.RandomOp.name))
-    trial = _Trial(program, graph, examples, math.inf if is_random else tolerance)
+    by_shape = [name for name in names if _draws_other_numbers(graph, name)]
+    trial = _Trial(program, graph, examples, tolerance)
     rows = []
     for name in names:
         if backends is None and name == "onnx" and not importlib.util.find_spec("onnxruntime"):
             rows.append(Row(name, None, "skipped", reason="ONNX Runtime is not installed"))
         else:
-            rows += trial.rows(name)
-    note = "The program draws random numbers, so only types and shapes are compared."
-    return Report(rows, note if is_random else "")
+            rows += (trial.by_shape() if name in by_shape else trial).rows(name)
+    note = (
+        f"The program draws other random numbers than Python on {', '.join(by_shape)}, "
+        "so only types and shapes are compared there."
+    )
+    return Report(rows, note if by_shape else "")
+
+
+def _draws_other_numbers(graph: Graph, backend: str) -> bool:
+    draws = any(isinstance(op, ops.DrawingOp) for op in graph.module.walk())
+    return gives_other_numbers(graph.module) or (draws and backend in ("relax", "onnx"))
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ def _without_gradients() -> AbstractContextManager[Any]:
     return nullcontext() if torch is None else torch.no_grad()
 
 
+@rewinding()
 def _reference_call(reference: Callable[..., Any], example: Arguments) -> _Call:
     arguments = copy.deepcopy(example)
     try:
@@ -95,6 +106,12 @@ class _Trial:
         self._examples, self._tolerance = examples, tolerance
         self._sensitivity = Sensitivity(graph, examples)
         self._calls = list(map(partial(_reference_call, self._reference()), examples))
+
+    def by_shape(self) -> "_Trial":
+        """The same trial, in which any values agree."""
+        loose = copy.copy(self)
+        loose._tolerance = math.inf
+        return loose
 
     def _reference(self) -> Any:
         if isinstance(self._program, Graph):
@@ -148,6 +165,7 @@ class _Trial:
         return first_line_unlike_python(graph, copy.deepcopy(calls[-1]), run_python, tolerance)
 
 
+@rewinding()
 def _compare(runner: Runner, arguments: Arguments, call: _Call, found: Difference) -> str:
     """Adds the errors to `found`, and gives the first problem."""
     try:

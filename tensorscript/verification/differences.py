@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.elements import array_of
 from tensorscript.ir.futures import is_future, outcome_of
+from tensorscript.ir.generator_states import ACCESS, family_of
+from tensorscript.ir.generators import Twister
 from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.marshal import is_torch_tensor, object_fields
 
@@ -17,6 +19,8 @@ from tensorscript.ir.marshal import is_torch_tensor, object_fields
 _SLACK = {"float16": 100, "bfloat16": 800}
 # Where the graph's arithmetic gives exactly 0, a library's may leave this many ulps of the largest.
 _RESIDUE = 64
+# The noise must be this many times a large error, which is then that of a few ulps in each step.
+_MARGIN = 64
 
 
 def as_array(value: Any) -> NDArray[Any] | None:
@@ -38,9 +42,10 @@ def _described(array: NDArray[Any]) -> str:
 class Difference:
     """The largest errors so far, and the first that is too large.
 
-    An error past the tolerance times one plus the value's size is always too large. With
-    `samples`, so is one past the tolerance times the size alone, or any in a Python float, unless
-    rounding explains it. For a path, they give its value without noise and then with some.
+    An error is *large* past the tolerance times one plus the value's size. Without `samples`,
+    only those count. With them, any counts that is past the tolerance times the size, or is in a
+    Python float, unless rounding explains it. For a path, they give its value without noise and
+    then with some.
     """
 
     tolerance: float
@@ -59,6 +64,11 @@ class Difference:
             self.add(outcome_of(got), outcome_of(wanted), f"{path}.wait()")
         elif type(got) is not type(wanted):
             self._note(f"{path} is {type(got).__name__}, not {type(wanted).__name__}")
+        elif (family := family_of(wanted)) is not None:
+            # The words after a Mersenne Twister's position hold a float, which may be rounded.
+            states = (np.frombuffer(ACCESS[family].read(it), np.uint32) for it in (got, wanted))
+            ours, theirs = (words[: Twister.HAS_SPARE] for words in states)
+            self.add(ours, theirs, f"{path}.state")
         elif isinstance(wanted, Mapping):
             if list(got) != list(wanted):
                 self._note(f"{path} has the keys {list(got)!r:.60}, not {list(wanted)!r:.60}")
@@ -100,32 +110,42 @@ class Difference:
             self.relative = max(self.relative, float(np.fmax(errors / sizes, 0).max()))
         tolerance = self.tolerance * _SLACK.get(got.dtype.name, 1)
         is_exact = got.dtype.kind in "biu" and tolerance < np.inf
-        too_far = np.flatnonzero((errors > tolerance * (1 + sizes)) | is_exact)
-        if not too_far.size and tolerance < np.inf and got.dtype.name not in _SLACK:
+        is_wrong = (errors > tolerance * (1 + sizes)) | is_exact
+        if got.dtype.kind in "fc" and got.dtype.name not in _SLACK and tolerance < np.inf:
             allowed = 0 if is_number else tolerance * sizes + np.finfo(got.dtype).tiny
-            doubtful = np.flatnonzero(errors > allowed)
-            places = np.flatnonzero(differs)[doubtful]
-            too_far = doubtful[~self._is_rounding(path, wanted, places, errors[doubtful])]
+            doubtful = np.flatnonzero((errors > allowed) & (errors < np.inf))
+            places, are_large = np.flatnonzero(differs)[doubtful], is_wrong[doubtful]
+            is_wrong[doubtful] = ~self._is_rounding(
+                path, wanted, places, errors[doubtful], are_large
+            )
+        too_far = np.flatnonzero(is_wrong)
         if too_far.size:
             index = tuple(np.argwhere(differs)[too_far[0]].tolist())
             place = f"{path}{list(index)}" if index else path
             self._note(f"{place} is {got[index]}, not {wanted[index]}")
 
     def _is_rounding(
-        self, path: str, wanted: NDArray[Any], places: NDArray[Any], errors: NDArray[Any]
+        self,
+        path: str,
+        wanted: NDArray[Any],
+        places: NDArray[Any],
+        errors: NDArray[Any],
+        are_large: NDArray[np.bool_],
     ) -> NDArray[np.bool_]:
-        """For each error, whether noise moves its element as far. Without a sample, it may."""
-        excused, plain = np.ones(len(places), bool), None
+        """For each error, whether noise explains it. Where none can tell, a small one passes."""
+        needed = np.where(are_large, _MARGIN * errors, errors)
+        excused, plain = ~are_large, None
         for sample in self.samples(path) if self.samples and len(places) else ():
             if sample is None:
-                return np.ones_like(excused)
+                return excused | ~are_large
             values = sample.ravel()[places]
             with np.errstate(all="ignore"):
                 if plain is None:
                     largest = abs(wanted[np.isfinite(wanted)]).max(initial=0)
                     residue = _RESIDUE * np.finfo(wanted.dtype).eps * largest
-                    plain, excused = values, (values == 0) & (errors <= residue)
-                excused |= ~(abs(values - plain) < errors)
+                    plain, excused = values, ~are_large & (values == 0) & (errors <= residue)
+                moved = abs(values - plain)
+                excused |= np.where(np.isfinite(moved), moved >= needed, ~are_large)
             if excused.all():
                 break
         return excused

@@ -15,6 +15,7 @@ from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir import ops, specs, structure
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.generator_loans import rewinding
 from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.types import ListType, NumberType, TensorType, dtype_of
@@ -75,9 +76,10 @@ def first_line_unlike_interpreter(
     runner = make_runner(graph, calls)
     for arguments in calls[:-1]:
         for run in (runner.call, lambda given: graph(*given)):
-            with suppress(Exception):
+            with suppress(Exception), rewinding():
                 run(copy.deepcopy(arguments))
-    outcome = runner.call(copy.deepcopy(calls[-1]))
+    with rewinding():
+        outcome = runner.call(copy.deepcopy(calls[-1]))
     got = [iter(values) for values in _lists_in(outcome)[: len(probed)]]
     differing: list[SourcePlace | None] = []
 
@@ -87,5 +89,6 @@ def first_line_unlike_interpreter(
             if Difference(tolerance).add(theirs, as_array(value), "").problem:
                 differing.append(source_place(name.owner))
 
-    graph.schema.call(Interpreter(graph, compare), copy.deepcopy(calls[-1]), {}, graph.state)
+    with rewinding():
+        graph.schema.call(Interpreter(graph, compare), copy.deepcopy(calls[-1]), {}, graph.state)
     return next(iter(differing), None)

@@ -16,6 +16,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir import ops
+from tensorscript.ir.generator_loans import rewinding
 from tensorscript.ir.graph import Graph
 from tensorscript.verification.runners import Arguments, with_own_state
 
@@ -59,6 +60,7 @@ class _Run:
             for tensor in value if isinstance(value, list) and not is_new else [value]:
                 self._shake(tensor)
 
+    @rewinding()
     def call(self, example: Arguments) -> Sample:
         graph, arguments = self._graph, copy.deepcopy(example)
         interpreter = Interpreter(graph, self._observe)

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.generator_loans import rewinding
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.verification.differences import Difference, as_array
@@ -90,7 +91,7 @@ def first_line_unlike_python(
     graph: Graph, arguments: tuple[Any, ...], run_python: Callable[[], Any], tolerance: float
 ) -> SourcePlace | None:
     values = _InterpretedValues(tolerance)
-    with suppress(Exception):
+    with suppress(Exception), rewinding():
         graph.schema.call(Interpreter(graph, values.observe), arguments, {}, graph.state)
     if values.room < 0:
         return None

@@ -1,4 +1,5 @@
 import importlib.util
+import math
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.export.onnx.rules import RULES
+from tensorscript.export.onnx.rules import RULES, reductions
 from tensorscript.ir import ops
 
 QUICK = ["interpreter", "onnx"]
@@ -58,6 +59,7 @@ def test_a_small_value_must_have_its_digits(monkeypatch):
 
 
 def test_terms_that_cancel_are_no_mismatch():
+    torch.manual_seed(0)
     layer = nn.Linear(64, 2000)
 
     def residues(x):
@@ -67,6 +69,12 @@ def test_terms_that_cancel_are_no_mismatch():
 
     report = ts.verify(residues, [(torch.rand(30, 64),)], QUICK)
     assert report.ok, report
+
+
+def test_a_variance_that_has_lost_its_digits_is_a_mismatch(monkeypatch):
+    monkeypatch.setattr(reductions, "_MOST_ADJACENT", math.inf)
+    examples = [(torch.rand(1_000_000, generator=torch.Generator().manual_seed(0)) + 1e4,)]
+    assert not ts.verify(lambda x: x.var(), examples, "onnx").ok
 
 
 def test_a_float_that_no_tensor_made_is_exact(monkeypatch):

@@ -1,7 +1,9 @@
 """Lends the state of random generators to compiled code, for the length of a call.
 
 A generator has one `Loan`, however it is reached, so all that draw from it share its words.
-Calls that draw from one generator take turns, and NumPy's own draws wait for them too.
+Calls that draw from one generator take turns, and NumPy's own draws wait for them too. `random`
+and PyTorch have no lock to hold, so other threads find their generator in a fresh state meanwhile.
+If one does draw, the generator goes on from there.
 """
 
 import os
@@ -14,8 +16,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.ir.generator_states import ACCESS, global_generator
-from tensorscript.ir.generators import GLOBAL_FAMILIES, Family, word_count
+from tensorscript.ir.generator_states import ACCESS, global_generator, with_key
+from tensorscript.ir.generators import GLOBAL_FAMILIES, KEY_WORDS, Family, word_count
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,7 +43,9 @@ class Loan:
         self._memory = self.words.data.cast("B")
         self._lock: Any = threading.RLock()
         self._engine_lock: Any = None
-        self._depth, self._taken = 0, b""
+        # The generator's state when it was taken, and the state that it was left in.
+        self._depth, self._taken, self._left = 0, b"", b""
+        self._fresh_key = b""
         _BY_WORDS[id(self.words)] = self
 
     @property
@@ -62,16 +66,27 @@ class Loan:
         self._depth += 1
         _HELD.loans.append(self)
         if self._depth == 1:
-            generator, self._taken = self.generator, b""
+            generator, self._taken, self._left = self.generator, b"", b""
             if (engine := getattr(generator, "_bit_generator", None)) is not None:
                 engine.lock.acquire()
                 self._engine_lock = engine.lock
             self._memory[:] = self._taken = self._access.read(generator)
+            if engine is None and threading.active_count() > 1:
+                self._fresh_key = self._fresh_key or os.urandom(4 * KEY_WORDS)
+                self._left = with_key(self._taken, self._fresh_key)
+                self._access.write(generator, self._left)
+
+    def _put_back(self) -> None:
+        generator, words = self.generator, self.words.tobytes()
+        if self._left and self._access.read(generator) != self._left:
+            self._fresh_key = b""
+        elif words != (self._left or self._taken):
+            self._access.write(generator, words)
 
     def give_back(self) -> None:
         try:
-            if self._depth == 1 and self._taken and (now := self.words.tobytes()) != self._taken:
-                self._access.write(self.generator, now)
+            if self._depth == 1 and self._taken:
+                self._put_back()
         finally:
             if self._depth == 1 and self._engine_lock is not None:
                 self._engine_lock.release()
@@ -84,6 +99,7 @@ class Loan:
         if self._engine_lock is not None:
             self._engine_lock._at_fork_reinit()
         self._lock, self._engine_lock, self._depth = threading.RLock(), None, 0
+        self._fresh_key = b""
 
 
 _BY_WORDS: weakref.WeakValueDictionary[int, Loan] = weakref.WeakValueDictionary()

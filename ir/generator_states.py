@@ -40,6 +40,11 @@ class WithoutPyTorch:
         self.words = _WORDS.pack(os.urandom(_KEY_BYTES), KEY_WORDS, 0, 0.0, 0)
 
 
+def with_key(words: bytes, key: bytes) -> bytes:
+    """A Mersenne Twister's words with another key, and no spare number."""
+    return _WORDS.pack(key, KEY_WORDS, 0, 0.0, _WORDS.unpack(words)[-1])
+
+
 def _offset_in(probe: object, content: bytes) -> int:
     offset = bytes(_MEMORY[id(probe) : id(probe) + type(probe).__basicsize__]).find(content)
     if offset < 0:

@@ -10,6 +10,7 @@ from tensorscript.ir.ops.base import (
     TensorOp,
     ValueOp,
 )
+from tensorscript.ir.ops.c_math import CbrtOp, Exp2Op, HypotOp
 from tensorscript.ir.ops.control import (
     CallOp,
     CompositeOp,
@@ -179,6 +180,7 @@ __all__ = [
     "BitwiseOp",
     "CallOp",
     "CastOp",
+    "CbrtOp",
     "CeilOp",
     "ChangedListOp",
     "CheckOp",
@@ -207,6 +209,7 @@ __all__ = [
     "EqOp",
     "ErfOp",
     "ErfcOp",
+    "Exp2Op",
     "ExpOp",
     "ExpandOp",
     "Expm1Op",
@@ -221,6 +224,7 @@ __all__ = [
     "GatherOp",
     "GetOp",
     "GlobalGeneratorOp",
+    "HypotOp",
     "IfOp",
     "InRangeOp",
     "IotaOp",

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorscript.frontend import classes
 from tensorscript.frontend.core import attributes, containers, heap, pools, unions
+from tensorscript.frontend.core.generators import RandomGenerator
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import (
     DictObject,
@@ -68,6 +69,8 @@ def shallow(x: Any) -> Any:
     cls = python_type(x)
     if isinstance(x, Tensor):
         return prims.clone(x) if x.kind == "array" else x
+    if isinstance(x, RandomGenerator):
+        return x.copied(deep=False)
     if issubclass(cls, list | dict | set | deque):
         return invoke(attributes.get_attribute(x, "copy"))
     if not _is_object(x):
@@ -102,6 +105,8 @@ class _DeepCopier:
             return map_tuple(self.copy, value)
         if isinstance(value, Tensor):
             return value if value.kind == "scalar" else prims.clone(value)
+        if isinstance(value, RandomGenerator):
+            return value.copied(deep=True)
         if isinstance(value, ListObject | DictObject):
             return self._container(value)
         if not _is_object(value):

@@ -120,7 +120,9 @@ def find(container: Any, key: Any) -> Any:
 
 def _find_static_key(entries: dict[Any, Any], key: Any) -> Any:
     if (known := library.concrete_arguments([key], {})) is not None:
-        return dict(zip(entries, range(len(entries)), strict=True)).get(known[0][0], FREE)
+        # A look-up shows no order, so it goes around the methods of `arguments._WatchedEntries`.
+        positions = dict(zip(dict.keys(entries), range(len(entries)), strict=True))
+        return positions.get(known[0][0], FREE)
     position: Any = FREE
     if isinstance(key, Union):
         options = heap.live_options(key)
@@ -155,11 +157,18 @@ def key_at(container: Any, position: Any) -> Any:
 
 
 @definite
+def note_order(container: Any) -> None:
+    """The program sees the order of the entries, which `value_at` alone does not show."""
+    if isinstance(found := _content(container), dict):
+        iter(found)
+
+
+@definite
 def value_at(container: Any, position: Any) -> Any:
     found = _content(container)
     if isinstance(found, RunTimeDict):
         return containers.load(found.values, position)
-    return library.usable(containers.pick(tuple(found.values()), assume(position, 0)))
+    return library.usable(containers.pick(tuple(dict.values(found)), assume(position, 0)))
 
 
 @raw

@@ -29,6 +29,7 @@ class Values(Keys):
     STANDS_FOR: ClassVar[type] = VALUES
 
     def item_at(self, position: Any) -> Any:
+        tables.note_order(self.table)
         return tables.value_at(self.table, position)
 
 

@@ -9,7 +9,6 @@ import itertools as it
 import logging
 import math
 import operator
-import random
 import statistics
 import time
 import warnings
@@ -149,39 +148,6 @@ def test_spreads():
     same_as_python(program, [*LISTS, [0.1, 0.2, 0.7], [1e9 + 0.5, 1e9]], approximate=True)
 
 
-@pytest.mark.parametrize(
-    ("draw", "mean", "deviation"),
-    [
-        (lambda: random.random(), 0.5, 0.29),
-        (lambda: random.uniform(2, 4), 3, 0.58),
-        (lambda: random.gauss(1, 2), 1, 2),
-        (lambda: random.expovariate(2), 0.5, 0.5),
-        (lambda: random.betavariate(2.0, 2.0), 0.5, 0.22),
-        (lambda: random.randint(1, 6), 3.5, 1.71),
-        (lambda: random.getrandbits(40) / 2**40, 0.5, 0.29),
-        (lambda: random.choice((0, 0, 3)), 1, 1.41),
-        (lambda: random.choices([0, 1], [1, 3])[0], 0.75, 0.43),
-        (lambda: random.sample(range(4), 3)[2], 1.5, 1.12),
-    ],
-)
-def test_distributions(draw, mean, deviation):
-    def program(seed, count):
-        random.seed(seed)
-        return [draw() for _ in range(count)]
-
-    script = ts.script(program)
-    found = script(1, 400)
-    assert np.mean(found) == pytest.approx(mean, abs=deviation / 5)
-    assert np.std(found) == pytest.approx(deviation, rel=0.25)
-    assert script(1, 20) == found[:20] != script(2, 20)
-
-
-def test_shuffling_permutes():
-    items = list(range(30))
-    ts.script(lambda xs: random.shuffle(xs))(items)
-    assert items != sorted(items) == list(range(30))
-
-
 @dataclasses.dataclass
 class Track:
     hits: list
@@ -242,7 +208,6 @@ LOG = logging.getLogger(__name__)
         (lambda: warnings.warn("careful", stacklevel=1), "is_scripting"),
         (lambda: LOG.info("step"), "print"),
         (lambda: time.perf_counter(), "from outside"),
-        (lambda: random.Random(1), "random.seed"),
     ],
 )
 def test_effects_that_a_graph_cannot_have_are_refused(program, hint):

@@ -1,7 +1,6 @@
 """The graph of whatever the API takes as a program: Python code, a script or a graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tensorscript import graph_calls  # noqa: F401  (it registers itself with the front end)
@@ -16,15 +15,12 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.inference import is_module
 from tensorscript.loaded_scripts import LoadedMethod, LoadedScript
 from tensorscript.observing import announce
-from tensorscript.passes.layouts import check_layouts
 
 Examples = Sequence[tuple[Any, ...]]
 
 
 def finished(graph: Graph) -> Graph:
-    """A graph from the front end, with the demands that it makes of its arguments' strides."""
-    contiguous = check_layouts(graph).union(graph.schema.contiguous)
-    graph.schema = replace(graph.schema, contiguous=tuple(sorted(contiguous)))
+    """A graph from the front end, as the API hands it on."""
     announce(graph)
     return PublicGraph.of(graph)
 

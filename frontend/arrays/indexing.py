@@ -17,15 +17,23 @@ from tensorscript.frontend.arrays.basics import (
     spread,
 )
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import (
+    Order,
+    note_result,
+    require_apart,
+    require_unexpanded,
+    require_writable,
+)
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_int, is_number
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, emit, scalar
+from tensorscript.frontend.staging.tensors import Tensor, another, emit, scalar
 from tensorscript.ir import ops, specs
 from tensorscript.ir.dtypes import INTEGERS, Kind
+from tensorscript.ir.errors import UnsupportedLimitError
 
 _NOT_AN_INDEX = "only integers, slices, ellipsis, None and integer or boolean arrays are indices"
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
@@ -107,7 +115,7 @@ def _entries(x: Tensor, index: Any) -> list[Any]:
     elif x.kind == "torch" and isinstance(index, RunTimeList) and not _holds_numbers(index):
         is_tuple = "PyTorch reads this list as one index for each axis: use a tensor, or a tuple"
         check(
-            (index.length() == 0) | (index.length() >= _SHORT_LIST), NotImplementedError, is_tuple
+            (index.length() == 0) | (index.length() >= _SHORT_LIST), UnsupportedLimitError, is_tuple
         )
     given = index if isinstance(index, tuple) else (index,)
     return [_entry(entry, library_of(x)) for entry in given]
@@ -192,18 +200,24 @@ def _operands(selection: _Selection) -> tuple[Tensor, list[Tensor], int]:
     return prims.permute(view, [*axes, *others]), indices, 0
 
 
+def _gathered(x: Tensor, indices: Sequence[Tensor], axis: int) -> Tensor:
+    found = prims.gather(x, indices, axis, checked=False)
+    for part, source in zip(found.parts(), x.parts(), strict=True):
+        note_result(part, Order.INDEXED, [source, *indices])
+    return found
+
+
 def get(x: Tensor, index: Any) -> Tensor:
-    """A view or a copy, as the library gives. For a whole-tensor view it may be `x` itself."""
+    """A view or a copy, as the library gives."""
     entries = _entries(x, index)
     selection = _select(x, entries)
     if (only := selection.only_mask()) is not None:
         axis, mask = only
         merged = prims.flatten(selection.view, axis, axis + mask.ndim - 1)
-        return prims.gather(merged, [prims.nonzero(prims.flatten(mask))], axis, checked=False)
-    found = prims.gather(*_operands(selection), checked=False) if selection.arrays else None
-    found = selection.view if found is None else found
+        return _gathered(merged, [prims.nonzero(prims.flatten(mask))], axis)
+    found = _gathered(*_operands(selection)) if selection.arrays else selection.view
     if found.ndim or x.kind == "torch" or any(entry is ... for entry in entries):
-        return found
+        return another(found) if found is x else found
     return emit(ops.CopyOp, found, kind="scalar")
 
 
@@ -213,8 +227,13 @@ def put(x: Tensor, index: Any, value: Any, combine: str = "set") -> None:
     `value` may be a function that gives it, and is told whether the index makes a view.
     With "add", "mul", "max" or "min", a position that is named twice is combined twice.
     """
+    require_writable(x)
     selection = _select(x, _entries(x, index))
     view, value = selection.view, value(not selection.arrays) if callable(value) else value
+    if x.kind == "torch" and not selection.arrays:
+        require_unexpanded(view)
+        if isinstance(value, Tensor) and value.ndim:
+            require_apart(view, value, unless_broadcast=True)
     value = prims.coerce(value, x.dtype) if isinstance(value, Tensor) else scalar(value, x.dtype)
     if combine == "set" and (only := selection.only_mask()) is not None:
         axis, mask = only

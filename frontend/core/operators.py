@@ -262,7 +262,7 @@ def is_same(left: Any, right: Any) -> Any:
     if isinstance(left, Tensor) and (left.dtype, left.ndim) != (right.dtype, right.ndim):
         return False
     if isinstance(left, Staged | ListObject | Opaque) or isinstance(right, Staged):
-        if isinstance(left, Tensor) and _is_new(max(left, right, key=lambda tensor: tensor.born)):
+        if isinstance(left, Tensor) and _are_distinct(left, right):
             return False
         raise CompileError(
             f"`is` cannot compare two {type_name(left)} values that come at run time",
@@ -271,9 +271,15 @@ def is_same(left: Any, right: Any) -> Any:
     return False
 
 
-def _is_new(tensor: Tensor) -> bool:
-    owner = tensor.parts()[-1].value.owner
-    return isinstance(owner, ops.Op) and owner.ALIASING.name in ("FRESH", "VIEW", "CONSTANT")
+def _are_distinct(left: Tensor, right: Tensor) -> bool:
+    """The later one must be a new object, and not the earlier one come through a join."""
+    earlier, later = sorted((left, right), key=lambda tensor: tensor.born)
+    value = later.parts()[-1].value
+    if later.is_another or value is earlier.parts()[-1].value:
+        return later.is_another
+    owner = value.owner
+    is_new = isinstance(owner, ops.Op) and owner.ALIASING.name in ("FRESH", "VIEW", "CONSTANT")
+    return is_new or isinstance(owner, ops.ReshapeOp)
 
 
 def _reference(target: HeapObject) -> RunTimeList | None:

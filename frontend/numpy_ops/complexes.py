@@ -7,6 +7,7 @@ import numpy as np
 from tensorscript.frontend.arrays import sorting
 from tensorscript.frontend.arrays.basics import all_true, imaginary_part, real_part
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import Order, note_result, read_only
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_number
 from tensorscript.frontend.numpy_ops.registration import (
     ARRAYS,
@@ -33,7 +34,12 @@ def _real(val: Any) -> Any:
 @implements(np.imag)
 @attribute(ARRAYS, "imag")
 def _imag(val: Any) -> Any:
-    return val.imag if is_complex(val) else as_result(imaginary_part(as_array(val)))
+    if is_complex(val):
+        return val.imag
+    x = as_array(val)
+    zeros = imaginary_part(x)
+    note_result(zeros, Order.PLAIN, x)
+    return as_result(zeros) if x.kind == "scalar" or is_complex(x) else read_only(zeros)
 
 
 @method(ARRAYS, "conj", "conjugate")

@@ -3,12 +3,15 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, spread
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import Order, is_fortran, note_result, read_only
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -50,8 +53,15 @@ def reversed_axes(x: Tensor) -> Tensor:
     return prims.permute(x, range(x.ndim)[::-1])
 
 
+def in_any_order(x: Tensor, make: Callable[[str], Tensor]) -> Tensor:
+    """`make("F")` or `make("C")`, as `order="A"` chooses for `x`."""
+    made: Tensor = either(is_fortran(x), lambda: make("F"), lambda: make("C"))
+    return made
+
+
 def _copied(x: Tensor, dtype: str, order: Any) -> Tensor:
-    option(order, "order", ("K", "C", "F", None))
+    if option(order, "order", ("K", "A", "C", "F", None)) == "A":
+        return in_any_order(x, lambda chosen: _copied(x, dtype, chosen))
     if order == "F":
         return reversed_axes(prims.copy(prims.coerce(reversed_axes(x), dtype)))
     converted = prims.coerce(x, dtype)
@@ -63,8 +73,20 @@ def _copied(x: Tensor, dtype: str, order: Any) -> Tensor:
 def _ordered(x: Tensor, order: Any) -> Tensor:
     """`x`, copied only if its order is another."""
     if option(order, "order", ("K", "A", "C", "F", None)) == "F":
-        return reversed_axes(prims.contiguous(reversed_axes(x)))
-    return prims.contiguous(x) if order == "C" else x
+        result = reversed_axes(prims.contiguous(reversed_axes(x)))
+    else:
+        result = prims.contiguous(x) if order == "C" else x
+    note_result(result, None, x)
+    return result
+
+
+def _like(model: Tensor, order: Any, make: Callable[[Any], Tensor]) -> Tensor:
+    if order == "A":
+        return in_any_order(model, make)
+    filled = make(order)
+    if order in ("K", None):
+        note_result(filled, Order.LIKE, model)
+    return filled
 
 
 @implements(np.array)
@@ -176,7 +198,8 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> T
 def _full_like(
     a: Tensor, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 ) -> Tensor:
-    return _full(a.shape if shape is None else shape, fill_value, dtype_name(dtype, a.dtype), order)
+    sizes = a.shape if shape is None else shape
+    return _like(a, order, partial(_full, sizes, fill_value, dtype_name(dtype, a.dtype)))
 
 
 def _register_filled(number: bool, plain: Any, like: Any) -> None:
@@ -187,7 +210,8 @@ def _register_filled(number: bool, plain: Any, like: Any) -> None:
 
     @arranges(like)
     def filled_like(a: Tensor, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Tensor:
-        return filled(a.shape if shape is None else shape, dtype_name(dtype, a.dtype), order)
+        sizes = a.shape if shape is None else shape
+        return _like(a, order, partial(filled, sizes, dtype_name(dtype, a.dtype)))
 
 
 _register_filled(False, np.zeros, np.zeros_like)
@@ -303,7 +327,9 @@ _register_triangle(np.tril, upper=False)
 @arranges(np.diag)
 def _diag(v: Tensor, k: Any = 0) -> Tensor:
     require_rank(v, (1, 2))
-    return (arranging.diagonal if v.ndim == 2 else arranging.diagonal_matrix)(v, as_index(k))
+    if v.ndim == 1:
+        return arranging.diagonal_matrix(v, as_index(k))
+    return read_only(arranging.diagonal(v, as_index(k)))
 
 
 @arranges(np.diagflat)

@@ -11,13 +11,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorscript.frontend.memory.notes import note_result
 from tensorscript.frontend.numpy_ops.arguments import as_array, for_each_axis, with_array
+from tensorscript.frontend.numpy_ops.orders import NEW_OBJECTS, order_of
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, emit
+from tensorscript.frontend.staging.tensors import Tensor, another, emit
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import COMPLEXES, DTYPES
 from tensorscript.ir.errors import CompileError
@@ -79,6 +81,7 @@ def _adapted(
     convert: Callable[[Any], Tensor],
     finish: Callable[[Any], Any],
     method: str,
+    name: str,
 ) -> Callable[..., Any]:
     signature = inspect.signature(function)
     arrays = [p for p in signature.parameters.values() if p.annotation in (Tensor, Tensor | None)]
@@ -94,10 +97,14 @@ def _adapted(
                 arguments[parameter.name] = convert(value)
         bound = inspect.BoundArguments(signature, arguments)
         result, out = function(*bound.args, **bound.kwargs), arguments.get("out")
-        return finish(result) if out is None else _delivered(result, out)
+        if out is not None:
+            return _delivered(result, out)
+        note_result(result, order_of(function, name, result), list(arguments.values()))
+        is_operand = any(result is value for value in arguments.values())
+        return finish(another(result) if name in NEW_OBJECTS and is_operand else result)
 
-    def run_on_list(arguments: dict[str, Any], name: str) -> Any:
-        return with_array(arguments[name], lambda x: run({**arguments, name: x}))
+    def run_on_list(arguments: dict[str, Any], key: str) -> Any:
+        return with_array(arguments[key], lambda x: run({**arguments, key: x}))
 
     @functools.wraps(function)
     def implementation(*args: Any, **kwargs: Any) -> Any:
@@ -118,7 +125,8 @@ def _registering(
     finish: Callable[[Any], Any],
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
-        implementation = _adapted(function, convert, finish, method)
+        name = targets[0].__name__ if targets else method
+        implementation = _adapted(function, convert, finish, method, name)
         registry.implements(*targets)(implementation)
         if method:
             registry.method(ARRAYS, method)(implementation)

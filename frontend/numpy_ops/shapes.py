@@ -1,6 +1,8 @@
 """Attributes of arrays, and views of them in other shapes."""
 
+import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from tensorscript.frontend.arrays import arranging, bits, building
 from tensorscript.frontend.arrays.basics import as_index, at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, is_ordered, read_only
 from tensorscript.frontend.numpy_ops.arguments import (
     axes_of,
     axis_of,
@@ -18,7 +21,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
     option,
     static_int,
 )
-from tensorscript.frontend.numpy_ops.creation import reversed_axes
+from tensorscript.frontend.numpy_ops.creation import in_any_order, reversed_axes
 from tensorscript.frontend.numpy_ops.registration import (
     ARRAYS,
     SCALARS,
@@ -32,8 +35,8 @@ from tensorscript.frontend.staging.numbers import is_number, max_int, select
 from tensorscript.frontend.staging.registry import attribute, implements, method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex
-from tensorscript.ir.errors import CompileError
+from tensorscript.frontend.staging.tensors import Tensor, another, broadcast_shapes, is_complex
+from tensorscript.ir.errors import CompileError, ValueLimitError
 
 attribute(ARRAYS, "shape")(lambda x: x.shape)
 attribute(ARRAYS, "ndim")(lambda x: x.ndim)
@@ -42,7 +45,9 @@ attribute(ARRAYS, "dtype")(lambda x: np.dtype(x.dtype))
 attribute(ARRAYS, "itemsize")(lambda x: np.dtype(x.dtype).itemsize)
 attribute(ARRAYS, "nbytes")(lambda x: x.numel() * np.dtype(x.dtype).itemsize)
 attribute(ARRAYS, "device")(lambda x: "cpu")
-attribute(ARRAYS, "T")(reversed_axes)
+attribute(ARRAYS, "T")(
+    lambda x: reversed_axes(x) if x.kind == "scalar" else another(reversed_axes(x))
+)
 attribute(np.ndarray, "mT")(swap_axes)
 method(ARRAYS, "tolist")(building.to_lists)
 
@@ -100,7 +105,7 @@ def _refuse_strides(*args: Any, **kwargs: Any) -> None:
 
 @method(np.ndarray, "view")
 def _view(x: Tensor, dtype: Any = None) -> Tensor:
-    return bits.viewed_as(x, dtype_name(dtype, x.dtype))
+    return another(bits.viewed_as(x, dtype_name(dtype, x.dtype)))
 
 
 @method(SCALARS, "view")
@@ -123,7 +128,9 @@ def _with_free_size(sizes: list[Any], count: Any) -> list[Any]:
 @reshapes(np.reshape)
 def _reshape(a: Tensor, /, shape: Any, order: Any = "C") -> Tensor:
     sizes = _with_free_size(ints_of(shape), a.numel())
-    if option(order, "order", ("C", "F")) == "F":
+    if option(order, "order", ("C", "F", "A")) == "A":
+        return in_any_order(a, lambda chosen: _reshape(a, shape, chosen))
+    if order == "F":
         return reversed_axes(prims.reshape(reversed_axes(a), sizes[::-1]))
     return prims.reshape(a, sizes)
 
@@ -133,18 +140,39 @@ def _reshape_method(a: Tensor, /, *shape: Any, order: Any = "C") -> Tensor:
     return _reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
-def _in_order(x: Tensor, order: Any) -> Tensor:
-    return reversed_axes(x) if option(order, "order", ("C", "F")) == "F" else x
+def _flat(x: Tensor, order: Any, pack: Callable[[Tensor], Tensor]) -> Tensor:
+    if option(order, "order", ("C", "F", "A", "K")) == "A":
+        return in_any_order(x, lambda chosen: _flat(x, chosen, pack))
+    if order == "K":
+        axes = tuple(range(x.ndim))
+        tried = [axes, axes[::-1]] if x.ndim > 3 else [*itertools.permutations(axes)]
+        return _flat_as_in_memory(x, tried, pack)
+    return prims.flatten(pack(reversed_axes(x) if order == "F" else x))
+
+
+def _flat_as_in_memory(
+    x: Tensor, orders: Sequence[Sequence[int]], pack: Callable[[Tensor], Tensor]
+) -> Tensor:
+    view = prims.permute(x, orders[0])
+    if len(orders) == 1:
+        check(is_ordered(view), ValueLimitError, "{}. {}".format(*ORDER_IS_ASKED))
+        return _flat(view, "C", pack)
+    flat: Tensor = either(
+        is_ordered(view),
+        lambda: _flat(view, "C", pack),
+        lambda: _flat_as_in_memory(x, orders[1:], pack),
+    )
+    return flat
 
 
 @arranges(np.ravel, method="ravel")
 def _ravel(a: Tensor, order: Any = "C") -> Tensor:
-    return prims.flatten(prims.contiguous(_in_order(a, order)))
+    return _flat(a, order, prims.contiguous)
 
 
 @arranges(method="flatten")
 def _flatten(a: Tensor, order: Any = "C") -> Tensor:
-    return prims.flatten(prims.copy(_in_order(a, order)))
+    return _flat(a, order, prims.copy)
 
 
 @reshapes(np.transpose, np.permute_dims)
@@ -233,7 +261,7 @@ for _rank, _target in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1
 
 @arranges(np.broadcast_to)
 def _broadcast_to(array: Tensor, shape: Any) -> Tensor:
-    return prims.expand(array, ints_of(shape))
+    return read_only(prims.expand(array, ints_of(shape)))
 
 
 @arranges(np.broadcast_arrays)
@@ -278,7 +306,8 @@ def _rot90(m: Tensor, k: Any = 1, axes: Any = (0, 1)) -> Any:
 
 @arranges(np.diagonal, method="diagonal")
 def _diagonal(a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
-    return arranging.diagonal(a, as_index(offset), axis_of(axis1, a.ndim), axis_of(axis2, a.ndim))
+    axes = axis_of(axis1, a.ndim), axis_of(axis2, a.ndim)
+    return read_only(arranging.diagonal(a, as_index(offset), *axes))
 
 
 @arranges(np.linalg.diagonal)
@@ -287,11 +316,13 @@ def _matrix_diagonal(x: Tensor, /, *, offset: Any = 0) -> Tensor:
 
 
 @arranges(sliding_window_view)
-def _sliding_windows(x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
+def _sliding_windows(
+    x: Tensor, window_shape: Any, axis: Any = None, *, writeable: Any = False
+) -> Tensor:
     lengths = ints_of(window_shape)
     axes = range(x.ndim) if axis is None else [axis_of(each, x.ndim) for each in ints_of(axis)]
     if len(axes) != len(lengths):
         raise Raises(ValueError, "the window needs one size for each axis")
     for position, length in zip(axes, lengths, strict=True):
         x = prims.window(x, position, length, 1)
-    return x
+    return x if writeable else read_only(x)

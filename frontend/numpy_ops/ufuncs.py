@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays.building import static_value
+from tensorscript.frontend.memory.notes import Order, note_result, require_writable
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_mask,
@@ -92,6 +93,7 @@ def _as_value(fresh: Tensor) -> Tensor:
 def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     """`ufunc(*operands)`, as a new array or scalar, or a tuple of them."""
     result = _computed(ufunc, operands, loop_dtypes(ufunc, operands, (), dtype, casting))
+    note_result(result, Order.ELEMENTWISE, operands)
     return tuple(map(_as_value, result)) if ufunc.nout > 1 else _as_value(result)
 
 
@@ -110,6 +112,8 @@ def apply_into(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> None:
+    for out in outputs:
+        require_writable(out)
     dtypes = loop_dtypes(ufunc, operands, outputs, dtype, casting)
     results = _computed(ufunc, [_fitted(x, outputs[0]) for x in operands], dtypes)
     for out, result in zip(outputs, results if ufunc.nout > 1 else [results], strict=True):

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.frontend.memory.answers import settle_memory
+from tensorscript.frontend.memory.joins import Joins
+from tensorscript.frontend.memory.notes import notes
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
@@ -49,7 +52,7 @@ def as_view_of(source: Tensor, copy: Tensor, function: str) -> Tensor:
 
 
 def settle_assumptions(graph: Graph) -> None:
-    """Refuse a program that could notice a copied view, and have the signature ask for layouts."""
+    """Refuse a program that could notice a copied view, and settle what was asked of memory."""
     layouts = [found for found in stage().assumptions if isinstance(found, ArgumentLayout)]
     graph.schema = replace(
         graph.schema,
@@ -57,11 +60,15 @@ def settle_assumptions(graph: Graph) -> None:
         at_start=tuple(sorted({layout.position for layout in layouts if layout.at_start})),
     )
     views = [found for found in stage().assumptions if isinstance(found, CopiedView)]
-    if not views and not stage().complex_parts:
-        return
-    aliases = AliasDb(graph)
+    joins = Joins(graph)
     for view in views:
-        _require_unnoticed(aliases, view)
+        _require_unnoticed(joins.aliases, view)
+    if stage().complex_parts:
+        _require_no_written_parts(joins.aliases)
+    settle_memory(joins, notes())
+
+
+def _require_no_written_parts(aliases: AliasDb) -> None:
     parts = set(filter(aliases.knows, stage().complex_parts))
     for found in stage().assumptions:
         if isinstance(found, NoComplexPart):

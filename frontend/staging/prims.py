@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
+from tensorscript.frontend.memory.notes import is_fresh, require_writable, viewed
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.assumptions import as_view_of, of_no_complex_part
 from tensorscript.frontend.staging.lists import RunTimeList
@@ -41,6 +42,7 @@ from tensorscript.frontend.staging.tensors import (
 )
 from tensorscript.ir import ops, specs
 from tensorscript.ir.dtypes import COMPLEXES, INTEGERS, SIZE_MAX, Kind
+from tensorscript.ir.errors import MemoryLimitError, OverflowLimitError
 from tensorscript.ir.graph import leaf_spec
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
@@ -69,7 +71,7 @@ def constant(array: NDArray[Any] | np.generic, kind: Kind = "array") -> Tensor:
 def checked_sizes(shape: Sequence[Any], error: type[Exception]) -> list[Any]:
     for size in shape:
         check(size >= 0, error, "the size {} is negative", size)
-        check(size <= SIZE_MAX, MemoryError, "the size {} is too large to allocate", size)
+        check(size <= SIZE_MAX, MemoryLimitError, "the size {} is too large to allocate", size)
     return [assume(size, 0, SIZE_MAX) for size in shape]
 
 
@@ -122,28 +124,16 @@ def copy(x: Tensor) -> Tensor:
     return emit(ops.CopyOp, x)
 
 
-def _viewed(value: SSAValue) -> list[SSAValue]:
-    """The value, and each that it is in turn a view of."""
-    chain = [value]
-    while isinstance(op := chain[-1].owner, ops.ViewOp | ops.ViewOrCopyOp):
-        chain.append(op.source)
-    return chain
-
-
-def _is_fresh(maker: Any) -> bool:
-    return getattr(maker, "ALIASING", None) is ops.Aliasing.FRESH
-
-
 def contiguous(x: Tensor) -> Tensor:
     if not isinstance(x, ComplexTensor):
-        chain = _viewed(x.value)
+        chain = viewed(x.value)
         if not stage().complex_parts.isdisjoint(chain):
             return copy(x)
         result: Tensor = emit(ops.ContiguousOp, x)
-        return result if _is_fresh(chain[-1].owner) else of_no_complex_part(result)
+        return result if is_fresh(chain[-1]) else of_no_complex_part(result)
     # Parts that lie interleaved, as an argument's do, are not contiguous even if the whole is.
-    real, imag = (_viewed(part.value)[-1].owner for part in x.parts())
-    if _is_fresh(real) and _is_fresh(imag) and real is not imag:
+    real, imag = (viewed(part.value)[-1] for part in x.parts())
+    if is_fresh(real) and is_fresh(imag) and real is not imag:
         return emit(ops.ContiguousOp, x)
     return as_view_of(x, copy(x), "contiguous")
 
@@ -165,7 +155,7 @@ def item(x: Tensor) -> Any:
     if x.dtype not in INTEGERS:
         return number_of(value)
     if x.dtype == "uint64":
-        check(number_of(value) >= 0, OverflowError, "the integer does not fit in 64 bits")
+        check(number_of(value) >= 0, OverflowLimitError, "the integer does not fit in 64 bits")
     return number_of(value, int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max))
 
 
@@ -275,6 +265,7 @@ def flatten(x: Tensor, first: int = 0, last: int = -1) -> Tensor:
 
 def write(target: Tensor, source: Any) -> None:
     """Store a number, or a tensor that is converted and broadcast."""
+    require_writable(target)
     source = source if isinstance(source, Tensor) else scalar(source, target.dtype)
     source = _fitted(coerce(source, target.dtype), target.shape, target.kind)
     # The imaginary part goes first, so that a conjugate of the target is read before any write.
@@ -324,6 +315,7 @@ def scatter(
     checked: bool = True,
 ) -> None:
     """`target[:, ..., i, j] = values`, in place, or combined with what is there."""
+    require_writable(target)
     if target.dtype == "bfloat16" and combine != "set":
         wide = widened(target)
         scatter(wide, indices, values, axis, combine, checked=checked)

@@ -65,8 +65,8 @@ class Stage:
         self.assumptions: list[Any] = []
         # The parts of complex tensors, which in Python are never contiguous.
         self.complex_parts: set[SSAValue] = set()
-        # The library calls' results, each with what decides its strides: see `torch_ops.strides`.
-        self.made_from: dict[SSAValue, Sequence[SSAValue] | None] = {}
+        # What stand-ins have told and asked of memory: see `memory.notes`.
+        self.memory: Any = None
 
     @property
     def node(self) -> Node:

@@ -41,6 +41,9 @@ class Tensor(Staged):
     `__add__` that its library has registered.
     """
 
+    # Whether it is a view of the whole of another object, which has the same value in the graph.
+    is_another = False
+
     def __init__(
         self, value: SSAValue, sizes: Sequence[IntLike | None] = (), kind: Kind | None = None
     ) -> None:
@@ -118,6 +121,13 @@ class ComplexTensor(Tensor):
 
 def from_parts(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else ComplexTensor(*parts)
+
+
+def another(x: Tensor) -> Tensor:
+    """`x` as a new object, such as `x[...]` is. It takes no operation."""
+    made = x.each(lambda part: Tensor(part.value, part.shape, part.kind))
+    made.is_another = True
+    return made
 
 
 def complex_refusal() -> CompileError:

@@ -15,7 +15,7 @@ from tensorscript.frontend.staging.registry import attribute, call, implements, 
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.frontend.staging.tensors import Tensor, another, is_complex
 from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.definitions import (
@@ -88,7 +88,7 @@ attribute(torch.Tensor, "ndim")(lambda x: x.ndim)
 attribute(torch.Tensor, "dtype")(lambda x: torch_dtype(x.dtype))
 attribute(torch.Tensor, "itemsize")(lambda x: torch_dtype(x.dtype).itemsize)
 attribute(torch.Tensor, "nbytes")(lambda x: torch_dtype(x.dtype).itemsize * x.numel())
-attribute(torch.Tensor, "data")(lambda x: x)
+attribute(torch.Tensor, "data")(another)
 method((Size, torch.Size), "numel")(lambda sizes: size_product(sizes))
 implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Sparse))
 pure(torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)

@@ -15,11 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.numbers import Staged
-from tensorscript.frontend.staging.stage import check, stage
-from tensorscript.frontend.staging.tensors import Tensor, is_complex, stretch
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, stretch
 from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_castable, torch_dtype
+from tensorscript.frontend.torch_ops.memory import check_write, noted
 from tensorscript.frontend.torch_ops.parameters import (
     OpenDimension,
     Parameters,
@@ -27,7 +28,7 @@ from tensorscript.frontend.torch_ops.parameters import (
     is_tensor,
     unsupported,
 )
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Invoke = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
@@ -35,14 +36,6 @@ Invoke = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
 _NAMESPACES = [
     getattr(torch._C, name) for name in ("_VariableFunctions", "_nn", "_linalg", "_special", "_fft")
 ]
-# The families that emit just the views that PyTorch makes.
-_WITH_PYTORCH_VIEWS = ("views", "conversion", "strides")
-# PyTorch's results of these are contiguous, if the axes of all operands are in their order.
-_IN_OPERANDS_ORDER = (
-    *("unary", "binary", "activations", "special", "normalization", "reductions", "joining"),
-    *("creation", "sampling", "convolution", "pooling", "embeddings"),
-)
-_PLAIN_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "linear", "pad", "constant_pad_nd")
 # These compute in the dtype of `out`, as the factories do.
 _TOTALS = ("sum", "nansum", "prod", "mean", "cumsum", "cumprod")
 _PLACEMENT = ("device", "layout", "pin_memory", "requires_grad", "non_blocking")
@@ -58,6 +51,7 @@ class _Overload:
     parameters: Parameters
     invoke: Invoke
     placed: bool
+    is_pointwise: bool = False
 
 
 class Operator:
@@ -80,13 +74,14 @@ class Operator:
             try:
                 bound = overload.parameters.bind(args, given)
                 overload.parameters.read(bound)
+                check_write(self.__name__, bound.args, out, is_pointwise=overload.is_pointwise)
                 result = overload.invoke(overload.function, bound.args, bound.kwargs)
             except Unfit as error:
                 reasons.append(f"  {self.__name__}{overload.parameters}: {error}")
                 continue
             except OpenDimension as open_dimension:
                 return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
-            _note_sources(self.__name__, overload.function, result, args, kwargs)
+            result = noted(self.__name__, overload.function, result, args, kwargs)
             return self._named(result if out is None else _stored_in(out, result))
         heading = f"no supported form of {self.__name__} takes these arguments"
         raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
@@ -118,30 +113,12 @@ class Operator:
         return fields(result) if fields and type(result) is tuple else result
 
 
-def _note_sources(name: str, function: Any, result: Any, args: Any, kwargs: Any) -> None:
-    """Record which operands decide the strides that PyTorch gives the result."""
-    family = function.__module__.rpartition(".")[2]
-    if family in _WITH_PYTORCH_VIEWS or name == "__getitem__":
-        return
-    operands = [part.value for part in _tensors_in((*args, *kwargs.values()))]
-    is_plain = (family in _IN_OPERANDS_ORDER or name in _PLAIN_PRODUCTS) and not (
-        "memory_format" in kwargs or is_complex(result) or name == "meshgrid"
-    )
-    for part in _tensors_in(result):
-        if part.value not in operands:
-            stage().made_from[part.value] = operands if is_plain else None
-
-
 def _items_in(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from _items_in(item)
     else:
         yield value
-
-
-def _tensors_in(value: Any) -> list[Tensor]:
-    return [part for x in _items_in(value) if isinstance(x, Tensor) for part in x.parts()]
 
 
 # By ATen's name. A method whose parameters differ from the function's is in `_METHODS`.
@@ -171,7 +148,8 @@ def _stored_in(out: Any, result: Any) -> Any:
     fits = sizes_equal(out.shape, result.shape)
     if fits is False:
         raise unsupported("resizing the tensor in out=", "Give it the result's shape.")
-    check(fits, NotImplementedError, "compiled code cannot resize the tensor in out=")
+    message = "compiled code cannot resize the tensor in out=. Give it the result's shape."
+    check(fits, UnsupportedLimitError, message)
     return store(out, result)
 
 
@@ -241,7 +219,9 @@ def _definer(
             if in_place and _exists(f"{name}_"):
                 forms[f"{name}_"] = in_place
             for form, invoke in forms.items():
-                overload = _Overload(function, parameters, invoke, placed)
+                overload = _Overload(
+                    function, parameters, invoke, placed, in_place is _fit_and_store
+                )
                 _operator(form, as_method=as_method).overloads.append(overload)
         return function
 

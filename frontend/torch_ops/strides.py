@@ -14,6 +14,7 @@ from xdsl.ir import BlockArgument, SSAValue
 from tensorscript.frontend.arrays.basics import at, full_like, known_as
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.memory.notes import Order, is_fresh, notes, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
 from tensorscript.frontend.staging.numbers import (
@@ -24,13 +25,13 @@ from tensorscript.frontend.staging.numbers import (
     select,
     size_product,
 )
-from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
 from tensorscript.frontend.torch_ops.axes import replaced, require, with_sizes
 from tensorscript.frontend.torch_ops.definitions import define_only
 from tensorscript.frontend.torch_ops.parameters import Integer, IntegerList
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.marshal import is_torch_tensor
 from tensorscript.ir.types import dims_of
 
@@ -87,14 +88,15 @@ def _viewed(op: ops.ViewOp, old: _Layout) -> _Layout:
 
 def _layout(value: SSAValue) -> _Layout:
     op, dense = value.owner, _dense_strides(Tensor(value).shape)
-    if value not in stage().made_from and isinstance(op, ops.ViewOp):
+    if value not in notes().made and isinstance(op, ops.ViewOp):
         return _viewed(op, _layout(op.source))
-    if value not in stage().made_from and isinstance(op, ops.ReshapeOp):
+    if value not in notes().made and isinstance(op, ops.ReshapeOp):
         old = _layout(op.source)
         is_dense = _is_dense(Tensor(op.source).shape, old.strides)
         if is_dense is False:
             raise _unknown()
-        require(is_dense, "the strides of a reshaped tensor are known only if it was contiguous")
+        message = "the strides of this reshape are not known. Call `.contiguous()` first."
+        check(is_dense, ValueLimitError, message)
         return replace(old, strides=dense)
     _require_in_order(value)
     return _Layout(value, 0, dense)
@@ -114,11 +116,10 @@ def _order_sources(value: SSAValue) -> Sequence[SSAValue]:
     weight: Any = session().outside.weight_values.get(value)
     if value in stage().complex_parts:
         raise _unknown()
-    if value in stage().made_from:
-        sources = stage().made_from[value]
-        if sources is None:
+    if (made := notes().made.get(value)) is not None:
+        if made.order is Order.UNKNOWN:
             raise _unknown()
-        return sources
+        return () if made.order is Order.C else made.operands
     if isinstance(op, ops.CopyOp | ops.ContiguousOp):
         return []
     if isinstance(op, ops.CastOp | ops.ReshapeOp | ops.ViewOp):
@@ -184,7 +185,10 @@ def _strided(flat: Tensor, offset: Any, sizes: Sequence[Any], strides: Sequence[
     """Each axis in turn slides a window over what the later ones reach."""
     reaches = [assume((size - 1) * step, 0) for size, step in zip(sizes, strides, strict=True)]
     is_inside = (offset >= 0) & (offset + sum(reaches) < flat.shape[0])
-    require(is_inside, "as_strided reaches outside the {} elements of the tensor", flat.shape[0])
+    # The storage of any but a new tensor may go on beyond it.
+    error = RuntimeError if is_fresh(viewed(flat.value)[-1]) else ValueLimitError
+    message = "as_strided reaches outside the {} elements of the tensor. Use a view that has them."
+    check(is_inside, error, message, flat.shape[0])
     view = prims.narrow(flat, 0, offset, sum(reaches) + 1)
     for axis, step in enumerate(strides):
         view = emit(ops.WindowOp, view, sum(reaches[axis + 1 :]) + 1, max_int(step, 1), axis=axis)
@@ -207,7 +211,6 @@ def as_strided(
         lambda: full_like(input, 0, sizes),
         lambda: _strided(flat, offset, sizes, steps),
     )
-    stage().made_from[view.value] = None
     return known_as(view, sizes)
 
 

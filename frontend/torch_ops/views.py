@@ -9,6 +9,7 @@ import torch
 from tensorscript.frontend.arrays import arranging, bits
 from tensorscript.frontend.arrays.basics import at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import require_view
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import (
     assume,
@@ -62,14 +63,14 @@ def _resolved(sizes: Sequence[Any], count: Any) -> list[Any]:
     return [select(s == -1, missing, s) if u else s for s, u in zip(sizes, unsure, strict=True)]
 
 
-@define_only("reshape")
+@define_only("reshape", "_unsafe_view")
 def reshape(input: Tensor, shape: Integers) -> Tensor:
     return prims.reshape(input, _resolved(shape, input.numel()))
 
 
-@define_only("view", "_unsafe_view")
+@define_only("view")
 def view(input: Tensor, size: Integers) -> Tensor:
-    return reshape(input, size)
+    return require_view(input, reshape(input, size))
 
 
 @define_only("view")
@@ -77,9 +78,14 @@ def view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
     return bits.viewed_as(input, dtype)
 
 
-@define_only("view_as", "reshape_as")
-def view_as(input: Tensor, other: Tensor) -> Tensor:
+@define_only("reshape_as")
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return prims.reshape(input, other.shape)
+
+
+@define_only("view_as")
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return require_view(input, reshape_as(input, other))
 
 
 @define_only("flatten")
@@ -401,8 +407,18 @@ def _define_copy(name: str) -> None:
         return prims.copy(OPERATORS[name](input, *args, **kwargs))
 
 
-for _name in ("diagonal", "expand", "narrow", "permute", "select", "slice", "unfold", "view"):
+for _name in ("diagonal", "expand", "narrow", "permute", "select", "slice", "unfold"):
     _define_copy(_name)
+
+
+@define_only("view_copy")
+def view_copy(input: Tensor, size: Integers) -> Tensor:
+    return prims.copy(reshape(input, size))
+
+
+@define_only("view_copy")
+def view_copy_as_dtype(input: Tensor, dtype: DType) -> Tensor:
+    return prims.copy(view_as_dtype(input, dtype))
 
 
 @compiled

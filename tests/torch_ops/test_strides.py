@@ -15,7 +15,7 @@ import tensorscript as ts
     wave.as_strided((len(wave) // 4, 3), (4, 1)), wave[5:].as_strided((2, 3), (0, n))
     wave.as_strided((n, 2), (n, 3), 2), torch.as_strided(a * 2, (), (), 4)
     a.as_strided((3,), (4,)).add_(v); a.T.as_strided((2, 2), (1, 2))
-    a.as_strided((n + 1, 2), (3, 1))
+    (a + 1).as_strided((n + 1, 2), (3, 1))
     wave.as_strided((2,), (k,))
     torch.as_strided_scatter(a, v, (3,), (2,), 1), torch.as_strided_copy(a, (2,), (5,))
 """)

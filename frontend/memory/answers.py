@@ -1,0 +1,239 @@
+"""Answers the stand-ins' questions, and gives tensors their library's order where it shows.
+
+A graph's new tensors are in C order, while those of PyTorch and NumPy often follow their
+operands. That decides whether a later reshape gives a view or a copy.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.frontend.memory.access import Access
+from tensorscript.frontend.memory.exposure import Exposure
+from tensorscript.frontend.memory.joins import Joins
+from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
+from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, Ask, Notes, Order, Question, is_fresh
+from tensorscript.frontend.memory.strides import keeps_contiguity
+from tensorscript.frontend.memory.terms import Shapes, Term, any_of, emitted, negated
+from tensorscript.ir import ops, structure
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.errors import ValueLimitError
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import ListType, TensorType, dims_of
+
+_ORDER_SHOWS = (
+    "whether this gives a view or a copy depends on a memory order that compiled code does not "
+    "know, and the program could tell the difference",
+    "Make the tensor contiguous where it is computed, with `.clone(memory_format="
+    "torch.contiguous_format)` or NumPy's `.copy()`.",
+)
+_SOMETIMES_READ_ONLY = (
+    "the program returns a read-only view in the place where other calls return a writable array",
+    "Return a `.copy()` of the view.",
+)
+
+
+def settle_memory(joins: Joins, notes: Notes) -> None:
+    _Settler(joins, notes).run()
+
+
+def _require(condition: Term, build: Builder, refusal: tuple[str, str]) -> None:
+    if condition is not True:
+        message = "{}. {}".format(*refusal)
+        build.add(
+            ops.CheckOp, emitted(condition, build), error=ValueLimitError.__name__, message=message
+        )
+
+
+def _is_caught(question: Question) -> bool:
+    return not all(isinstance(use.operation, ops.CheckOp) for use in question.placeholder.uses)
+
+
+def _in_order(value: SSAValue, axes: Axes, build: Builder) -> SSAValue:
+    if axes == long_axes(value):
+        return value if is_fresh(value) else build.value(ops.ContiguousOp, value)
+    order = (*(axis for axis in range(len(dims_of(value))) if axis not in axes), *axes)
+    packed = build.value(ops.CopyOp, build.value(ops.TransposeOp, value, order=order))
+    return build.value(ops.TransposeOp, packed, order=tuple(map(order.index, sorted(order))))
+
+
+def _in_first_order(
+    value: SSAValue, orders: Sequence[tuple[Axes, Term]], build: Builder
+) -> SSAValue:
+    """In the first order whose condition holds, or else in the last."""
+    (axes, condition), *others = orders
+    if not others:
+        return _in_order(value, axes, build)
+    test, arms = emitted(condition, build), (Block(), Block())
+    for arm, choices in zip(arms, (orders[:1], others), strict=True):
+        with build.inside(arm):
+            build.add(ops.YieldOp, _in_first_order(value, choices, build))
+    return build.add(ops.IfOp, test, types=[value.type], blocks=arms)[0]
+
+
+class _Settler:
+    def __init__(self, joins: Joins, notes: Notes) -> None:
+        self._joins, self._notes, shapes = joins, notes, Shapes()
+        self._graph: Graph = joins.graph
+        self._quick = Layouts(joins, notes, shapes, is_exact=False)
+        self._exact = Layouts(joins, notes, shapes, is_exact=True)
+        self._access = Access(joins, notes, shapes, self._quick, self._exact)
+
+    @cached_property
+    def _exposure(self) -> Exposure:
+        return Exposure(self._joins.aliases)
+
+    def _is_kept(self, op: Operation) -> bool:
+        """Evaluation leaves notes on paths that it then discards."""
+        return op.get_toplevel_object() is self._graph.module
+
+    def run(self) -> None:
+        reshapes = [*filter(self._is_kept, self._notes.reshapes)]
+        has_writes = reshapes and any(
+            isinstance(op, ops.WriteOp | ops.ScatterOp | ops.PythonCallOp)
+            for op in self._graph.module.walk()
+        )
+        written = [op for op in reshapes if has_writes and self._is_written(op)]
+        exposed = {value: op for op in written for value in self._exposed(op)}
+        orders = {value: self._exact.orders(value) for value in exposed}
+        questions = [q for q in self._notes.questions if self._is_kept(q.placeholder.op)]
+        answers = [self._answer(question, written) for question in questions]
+        self._mark_results()
+        for question, answer in zip(questions, answers, strict=True):
+            build = Builder.before(question.placeholder.op)
+            question.placeholder.replace_all_uses_with(emitted(answer, build))
+        for value, op in exposed.items():
+            self._lay_out(value, orders[value], op)
+        for question in questions:
+            _drop(question.placeholder.op)
+        for function in self._graph.functions.values():
+            structure.update_function_type(function)
+
+    def _is_written(self, op: ops.ViewOrCopyOp) -> bool:
+        return len(long_axes(op.source)) > 1 and self._joins.aliases.has_writers(op.result)
+
+    def _new_tensors_behind(self, value: SSAValue) -> Iterator[SSAValue]:
+        pending, seen = [value], {value}
+        while pending:
+            op = (value := pending.pop()).owner
+            sources: Sequence[SSAValue | None] = ()
+            if self._exact.made(value) is not None:
+                yield value
+            elif isinstance(op, ops.ViewOp | ops.ReshapeOp):
+                sources = [op.source]
+            elif self._joins.is_join(value):
+                sources = self._joins.sources(value)
+            pending += [v for v in sources if v is not None and v not in seen]
+            seen.update(pending)
+
+    def _exposed(self, op: ops.ViewOrCopyOp) -> list[SSAValue]:
+        """The new tensors that must have their library's order, for this to do what it does."""
+        if self._exact.is_always_view(op):
+            return []
+        return [
+            value
+            for value in self._new_tensors_behind(op.source)
+            if len(axes := long_axes(value)) > 1
+            and not (is_fresh(value) and self._quick.orders(value) == [(axes, True)])
+            and self._exposure.shows(op, [value])
+        ]
+
+    def _lay_out(
+        self, value: SSAValue, orders: Sequence[tuple[Axes, Term]], reshape: Operation
+    ) -> None:
+        made, spans = self._exact.made(value), self._joins.aliases.spans
+        assert made is not None and made.last_op.next_op is not None
+        if not orders:
+            raise error_at(reshape, *_ORDER_SHOWS)
+        end = spans[made.last_op][1]
+        later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > end]
+        build = Builder.before(made.last_op.next_op)
+        build.location = reshape.location
+        _require(any_of(condition for _, condition in orders), build, _ORDER_SHOWS)
+        ordered = _in_first_order(value, orders, build)
+        for use in later:
+            use.operation.operands[use.index] = ordered
+
+    def _answer(self, question: Question, written: Sequence[ops.ViewOrCopyOp]) -> Term:
+        value, access = question.values[0], self._access
+        match question.ask:
+            case Ask.IS_WRITABLE:
+                return negated(access.is_read_only(value, if_given_so=_is_caught(question)))
+            case Ask.IS_UNEXPANDED:
+                return negated(access.is_expanded(value))
+            case Ask.IS_APART | Ask.IS_APART_OR_BROADCAST:
+                lenient = question.ask is Ask.IS_APART_OR_BROADCAST
+                return negated(access.overlap(*question.values, unless_broadcast=lenient))
+            case Ask.IS_ORDERED:
+                return self._exact.is_ordered(value, long_axes(value))
+            case Ask.IS_FORTRAN:
+                build = Builder.before(question.placeholder.op)
+                _require(self._exact.is_known(value), build, ORDER_IS_ASKED)
+                return self._exact.is_fortran(value)
+        op = value.owner
+        assert isinstance(op, ops.ReshapeOp)
+        if op in written and (
+            self._joins.aliases.is_from_outside(value) or self._exposure.shows(op, [op.source])
+        ):
+            _require(self._exact.is_decided(op), Builder.before(op), _ORDER_SHOWS)
+        elif not (_is_caught(question) or self._is_rearranged_before_a_join(op)):
+            return negated(self._quick.is_copy(op))
+        return negated(self._exact.is_copy(op))
+
+    def _is_rearranged_before_a_join(self, op: ops.ReshapeOp) -> bool:
+        """Only then is it worth carrying strides along, just to raise where the library does."""
+        if self._quick.is_decided(op) is True:
+            return False
+        pending, seen = [(op.source, False)], set[SSAValue]()
+        while pending:
+            value, is_behind_join = pending.pop()
+            maker, made = value.owner, self._quick.made(value)
+            if value in seen or len(long_axes(value)) < 2:
+                continue
+            seen.add(value)
+            if made is not None and made.order in (Order.ELEMENTWISE, Order.LIKE):
+                pending += [(operand, is_behind_join) for operand in made.operands]
+            elif made is None and isinstance(maker, ops.ViewOp):
+                if is_behind_join and not keeps_contiguity(maker):
+                    return True
+                pending.append((maker.source, is_behind_join))
+            elif made is None and self._joins.is_join(value):
+                pending += [(v, True) for v in self._joins.sources(value) if v is not None]
+        return False
+
+    def _mark_results(self) -> None:
+        """Have the signature hand out read-only what NumPy would."""
+        if not self._notes.read_only:
+            return
+        end, locked = structure.terminator(self._graph.block), []
+        for position, value in enumerate(end.operands):
+            held = value.type
+            while isinstance(held, ListType):
+                held = held.item
+            if not isinstance(held, TensorType) or held.kind == "torch":
+                continue
+            if isinstance(value.type, ListType):
+                flag = self._access.are_read_only(value)
+            else:
+                flag = self._access.is_read_only(value, if_given_so=False)
+            if flag is None:
+                raise error_at(end, *_SOMETIMES_READ_ONLY)
+            if flag is True:
+                locked.append(position)
+            else:
+                _require(negated(flag), Builder.before(end), _SOMETIMES_READ_ONLY)
+        self._graph.schema = replace(self._graph.schema, read_only=tuple(locked))
+
+
+def _drop(placeholder: Operation) -> None:
+    """Its answer comes just before it. If that is true, the check after it goes too."""
+    answer, following = placeholder.prev_op, placeholder.next_op
+    structure.erase(placeholder)
+    if isinstance(following, ops.CheckOp) and following.condition.owner is answer:
+        assert answer is not None
+        if ops.constant_number(following.condition) is True:
+            structure.erase(following)
+            structure.erase(answer)

@@ -1,0 +1,80 @@
+"""What PyTorch's operators do with memory: the order of a result, and the checks of a write."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.memory.notes import (
+    Order,
+    note_result,
+    require_apart,
+    require_unexpanded,
+)
+from tensorscript.frontend.staging.tensors import Tensor, another
+
+# None is for the families that emit just the views and copies that PyTorch makes.
+_FAMILIES = {
+    **dict.fromkeys(("views", "conversion", "strides"), None),
+    **dict.fromkeys(("unary", "binary", "activations", "special", "bessel"), Order.ELEMENTWISE),
+    **dict.fromkeys(("linalg", "factorisations", "indefinite", "fourier"), Order.UNKNOWN),
+    **dict.fromkeys(("recurrent", "sparse"), Order.UNKNOWN),
+    **dict.fromkeys(("reductions", "embeddings"), Order.C),
+    "creation": Order.C,
+}
+_NAMES = {
+    None: "__getitem__ view_as_complex conj _conj adjoint",
+    Order.C: (
+        "masked_fill log_sigmoid rrelu softmax log_softmax special_softmax special_log_softmax "
+        "tile repeat repeat_interleave triu tril diag_embed matmul linalg_matmul mm bmm addmm "
+        "baddbmm linear gather take_along_dim index_select take one_hot layer_norm topk "
+        "linalg_det det linalg_matrix_norm linalg_norm norm"
+    ),
+    Order.LIKE: "tensor as_tensor asarray new_tensor sort argsort flip fliplr flipud",
+    Order.ELEMENTWISE: "complex polar",
+    Order.PLAIN: "max min glu prelu",
+    Order.UNKNOWN: "einsum rot90 nonzero argwhere unique unique_dim cartesian_prod",
+}
+_ORDERS = {name: order for order, names in _NAMES.items() for name in names.split()}
+# The views that are a new object even where they change nothing.
+_NEW_OBJECTS = (
+    *("alias", "detach", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as"),
+    *("broadcast_to", "permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis"),
+    *("narrow", "slice", "squeeze", "unflatten"),
+)
+# The in-place operators that write no element, or that let several share their memory.
+_TAKING_EXPANDED = (
+    *("fill_", "zero_", "masked_fill_", "index_fill_", "index_put_", "_unsafe_index_put_"),
+    *("fill_diagonal_", "tril_", "triu_", "detach_", "requires_grad_", "embedding_renorm_"),
+)
+
+
+def _order_of(name: str, function: Callable[..., Any], result: Any, kwargs: Any) -> Order | None:
+    family = function.__module__.rpartition(".")[2]
+    if kwargs.get("memory_format") not in (None, torch.preserve_format):
+        return None
+    if name.endswith("_like") and family in ("creation", "sampling"):
+        return Order.LIKE
+    if family == "joining" and getattr(result, "ndim", 4) < 4:
+        return Order.C  # Only a tensor that can be channels-last keeps its order.
+    return _ORDERS.get(name, _FAMILIES.get(family, Order.PLAIN))
+
+
+def noted(
+    name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """An operator's result, with a note of its order."""
+    note_result(result, _order_of(name, function, result, kwargs), [*args, *kwargs.values()])
+    return another(result) if name in _NEW_OBJECTS and args and result is args[0] else result
+
+
+def check_write(name: str, args: Sequence[Any], out: Any, *, is_pointwise: bool) -> None:
+    """Raise as an operator does for the tensor that it writes, if it writes one."""
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    target = args[0] if is_in_place and name not in _TAKING_EXPANDED else out
+    if not isinstance(target, Tensor):
+        return
+    require_unexpanded(target)
+    for operand in args if is_pointwise or name == "copy_" else ():
+        if isinstance(operand, Tensor):
+            require_apart(target, operand)

@@ -3,7 +3,7 @@
 Ints, slices and None make a view. Index arrays and masks then gather from it or scatter to it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from tensorscript.frontend.arrays.basics import (
     spread,
 )
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.arrays.limits import require_read_in_range
 from tensorscript.frontend.memory.notes import (
     Order,
     note_result,
@@ -157,6 +158,14 @@ def _is_scattered(x: Tensor, entries: Sequence[Any], skipped: int) -> bool:
     return advanced[-1] - advanced[0] >= len(advanced)
 
 
+def _other_sizes(x: Tensor, entries: Sequence[Any]) -> Iterator[Any]:
+    """The library reads no index if one of these is 0."""
+    yield from x.shape if x.kind == "torch" else ()
+    for entry in entries:
+        if isinstance(entry, Tensor) and entry.dtype != "bool":
+            yield from entry.shape
+
+
 def _select(x: Tensor, entries: Sequence[Any]) -> _Selection:
     skipped = x.ndim - sum(map(_axes_taken, entries))
     if skipped < 0:
@@ -180,6 +189,7 @@ def _select(x: Tensor, entries: Sequence[Any]) -> _Selection:
             arrays.append((axis, _masked_axes(view, axis, spread(entry, int(not entry.ndim)))))
             axis += max(entry.ndim, 1)
         else:
+            require_read_in_range(entry, view.shape[axis], _other_sizes(x, entries))
             prims.require_in_range(entry, -view.shape[axis], view.shape[axis], IndexError)
             arrays.append((axis, entry))
             axis += 1

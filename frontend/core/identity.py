@@ -6,7 +6,7 @@ family. When a family proves to be both shared and written, evaluation starts ag
 containers and the written fields are then run-time lists, which are real references.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,10 +89,18 @@ def note_conversion(target: HeapObject, key: Any) -> None:
         _review(family)
 
 
+def watch(origins: Iterable[Hashable]) -> Callable[[], bool]:
+    """Once all is compiled, this tells whether objects of these origins change after here."""
+    families, log = session().families, session().changed_origins
+    watched, start = [_family(origin).origins[0] for origin in origins], len(log)
+    return lambda: any(families[a] is families[b] for a in watched for b in log[start:])
+
+
 def note_write(target: HeapObject, key: Any, *, by_value: bool) -> None:
     note_use(target)
     family = _family(target.origin)
     family.changed = True
+    session().changed_origins.append(target.origin)
     if by_value and (target.is_copy or target.was_moved):
         family.written[key] = None
     _review(family)

@@ -12,6 +12,7 @@ from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, spread
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.memory.notes import Order, is_fortran, note_result, read_only
+from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -36,13 +37,14 @@ from tensorscript.frontend.numpy_ops.registration import (
 )
 from tensorscript.frontend.numpy_ops.ufuncs import CASTINGS, apply
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, select, to_int
+from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, to_int
 from tensorscript.frontend.staging.registry import call, compiled, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex, scalar
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INTEGERS
+from tensorscript.ir.errors import UnsupportedLimitError
 
 # Functions of dtypes and constants, which need no implementation.
 pure(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)
@@ -258,6 +260,8 @@ def linspace(
     check(count >= 0, ValueError, "Number of samples, {}, must be non-negative.", count)
     first, last = map(as_floats, promoted(start, stop))
     gaps, span = count - 1 if endpoint else count, last - first
+    if installed.SPACES_EQUAL_INFINITIES:
+        span = prims.where(first == last, 0, span)
     places = spread(prims.iota(count), after=span.ndim)
     step = span / max_int(gaps, 1)
     points = prims.cast(places, span.dtype) * step + first
@@ -266,9 +270,13 @@ def linspace(
     wanted = dtype_name(dtype, points.dtype)
     points = prims.cast(floor(points) if wanted in INTEGERS else points, wanted)
     points = prims.move_axis(points, 0, axis_of(axis, points.ndim))
-    return (
-        (points, apply(np.multiply, step, select(gaps > 0, 1.0, math.nan))) if retstep else points
-    )
+    if not retstep:
+        return points
+    if (gaps > 0) is False:
+        return points, math.nan
+    no_step = "with no gap between points, the step is a Python NaN. Test for that case."
+    check(gaps > 0, UnsupportedLimitError, no_step)
+    return points, apply(np.positive, step)
 
 
 @arranges(np.logspace)

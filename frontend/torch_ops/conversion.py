@@ -8,6 +8,7 @@ import torch
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.gradients import detach
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
@@ -67,10 +68,7 @@ _CONSTANT_ATTRIBUTES = {
     "device": torch.device("cpu"),
     "layout": torch.strided,
     "is_cpu": True,
-    "is_leaf": True,
-    "grad": None,
-    "grad_fn": None,
-    **dict.fromkeys(["is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "requires_grad"], False),
+    **dict.fromkeys(["is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla"], False),
     **dict.fromkeys(["is_sparse", "is_sparse_csr", "is_nested", "is_quantized"], False),
     "is_mkldnn": False,
 }
@@ -88,7 +86,7 @@ attribute(torch.Tensor, "ndim")(lambda x: x.ndim)
 attribute(torch.Tensor, "dtype")(lambda x: torch_dtype(x.dtype))
 attribute(torch.Tensor, "itemsize")(lambda x: torch_dtype(x.dtype).itemsize)
 attribute(torch.Tensor, "nbytes")(lambda x: torch_dtype(x.dtype).itemsize * x.numel())
-attribute(torch.Tensor, "data")(another)
+attribute(torch.Tensor, "data")(lambda x: another(detach(x)))
 method((Size, torch.Size), "numel")(lambda sizes: size_product(sizes))
 implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Sparse))
 pure(torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)
@@ -128,7 +126,8 @@ _fact(lambda x: x.dtype in FLOATS, "is_floating_point")
 _fact(lambda x: x.dtype in INEXACT | SIGNED, "is_signed")
 _fact(lambda x: False, "is_conj", "is_neg", "is_pinned")
 _fact(lambda x: -1, "get_device")
-_fact(lambda x: x, "detach", "detach_", "alias", "cpu", "lift_fresh")
+_fact(detach, "detach")
+_fact(lambda x: x, "detach_", "alias", "cpu", "lift_fresh")
 _fact(lambda x: x, "resolve_neg", "to_dense")
 _fact(prims.clone, "lift_fresh_copy", "detach_copy", "alias_copy")
 _fact(prims.item, "item", "_local_scalar_dense")

@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.generators import drawing_from
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.numbers import Staged
 from tensorscript.frontend.staging.stage import check
@@ -62,8 +63,9 @@ class Operator:
         self.overloads: list[_Overload] = []
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if kwargs.pop("generator", None) is not None:
-            raise unsupported("a generator of your own", "Seed with torch.manual_seed instead.")
+        if (generator := kwargs.pop("generator", None)) is not None:
+            with drawing_from(generator):
+                return self(*args, out=out, **kwargs)
         if any(map(foreign.is_quantized_tensor, _items_in((args, *kwargs.values())))):
             return foreign.call_pure(self.__name__, self._in_pytorch(args), args, kwargs)
         reasons = []
@@ -82,7 +84,9 @@ class Operator:
             except OpenDimension as open_dimension:
                 return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
             result = noted(self.__name__, overload.function, result, args, kwargs)
-            return self._named(result if out is None else _stored_in(out, result))
+            return (
+                self._named(result) if out is None else self._named(_stored_in(out, result), "_out")
+            )
         heading = f"no supported form of {self.__name__} takes these arguments"
         raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
 
@@ -108,8 +112,8 @@ class Operator:
 
         return from_candidate(-rank - 1)
 
-    def _named(self, result: Any) -> Any:
-        fields = getattr(torch.return_types, self.__name__, None)
+    def _named(self, result: Any, suffix: str = "") -> Any:
+        fields = getattr(torch.return_types, self.__name__ + suffix, None)
         return fields(result) if fields and type(result) is tuple else result
 
 

@@ -7,6 +7,7 @@ import torch
 
 from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import maximum, over_all, positions, spread
+from tensorscript.frontend.arrays.limits import require_read_in_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.numbers import assume, is_number, max_int, select
@@ -190,6 +191,7 @@ def _index_vector(
     if index.ndim > 1:
         raise Raises(IndexError, "the index is supposed to be a vector")
     size = x.shape[axis_of(x, dim)]
+    require_read_in_range(index, size, x.shape, error)
     return checked_index(at_least_vector(index), size, error, -size if wrap else 0)
 
 

@@ -15,8 +15,8 @@ from tensorscript.ir import ops
 from tensorscript.ir.types import BOOL, TensorType
 
 ORDER_IS_ASKED = (
-    "order='K' and 'A' need the array's order in memory, which compiled code does not know here",
-    "Use order='C' or 'F'.",
+    "the result depends on the tensor's order in memory, which compiled code does not know here",
+    "Make the tensor contiguous first.",
 )
 
 

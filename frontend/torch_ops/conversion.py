@@ -9,13 +9,14 @@ from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core.gradients import detach
+from tensorscript.frontend.memory.notes import notes, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
 from tensorscript.frontend.staging.registry import attribute, call, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.sizes import Size
-from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, another, is_complex
 from tensorscript.frontend.torch_ops import binary
 from tensorscript.frontend.torch_ops.axes import require, sizes_equal, with_sizes
@@ -115,6 +116,17 @@ def numel(input: Shaped) -> Any:
     return size_product(input.shape)
 
 
+def _is_put_off(x: Tensor) -> bool:
+    """PyTorch conjugates lazily, which it has not done to a real tensor or a new one."""
+    for chain in (viewed(part.value) for part in x.parts()):
+        if not stage().complex_parts.isdisjoint(chain) and notes().made.keys().isdisjoint(chain):
+            raise unsupported(
+                "asking whether this complex tensor's conjugation is put off",
+                "Call .resolve_conj() or .resolve_neg() without asking.",
+            )
+    return False
+
+
 def _fact(compute: Callable[[Tensor], Any], *names: str) -> None:
     @define_only(*names)
     def ask(input: Tensor) -> Any:
@@ -124,7 +136,8 @@ def _fact(compute: Callable[[Tensor], Any], *names: str) -> None:
 _fact(lambda x: torch_dtype(x.dtype).itemsize, "element_size")
 _fact(lambda x: x.dtype in FLOATS, "is_floating_point")
 _fact(lambda x: x.dtype in INEXACT | SIGNED, "is_signed")
-_fact(lambda x: False, "is_conj", "is_neg", "is_pinned")
+_fact(lambda x: False, "is_pinned")
+_fact(_is_put_off, "is_conj", "is_neg")
 _fact(lambda x: -1, "get_device")
 _fact(detach, "detach")
 _fact(lambda x: x, "detach_", "alias", "cpu", "lift_fresh")

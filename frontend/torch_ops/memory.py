@@ -71,7 +71,8 @@ def noted(
 def check_write(name: str, args: Sequence[Any], out: Any, *, is_pointwise: bool) -> None:
     """Raise as an operator does for the tensor that it writes, if it writes one."""
     is_in_place = name.endswith("_") and not name.endswith("__")
-    target = args[0] if is_in_place and name not in _TAKING_EXPANDED else out
+    copies = name == "fill_" and isinstance(args[-1], Tensor) and len(args) > 1
+    target = args[0] if copies or (is_in_place and name not in _TAKING_EXPANDED) else out
     if not isinstance(target, Tensor):
         return
     require_unexpanded(target)

@@ -19,8 +19,10 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
 from tensorscript.frontend.staging.numbers import (
     assume,
+    logical_not,
     max_int,
     number_of,
+    operand,
     same_int,
     select,
     size_product,
@@ -160,10 +162,60 @@ def _start_of(base: SSAValue) -> int:
     return 0 if weight is None else int(weight.storage_offset())
 
 
+def _inherited_strides(base: SSAValue) -> list[Sequence[Any]]:
+    """Those that a `_Layout.base` may have in the place of the usual ones, if they are dense."""
+    op, made, shape = base.owner, notes().made.get(base), Tensor(base).shape
+    if _is_argument(base):
+        axes = enumerate(map(operand, _dense_strides(shape)))
+        asked = (stage().pure(ops.StrideOp, base, n, axis=i, decides_values=False) for i, n in axes)
+        return [[*map(number_of, asked)]]
+    if (weight := session().outside.weight_values.get(base)) is not None:
+        return [weight.stride()]
+    if made is not None:
+        sources = made.operands[:1] if made.order is Order.LIKE else ()
+    else:
+        sources = [op.source] if isinstance(op, ops.ContiguousOp | ops.CastOp) else ()
+    found: list[Sequence[Any]] = []
+    for source in sources:
+        if dims_of(source) == dims_of(base):
+            strides, root = _through_views(source)
+            found += [strides] if root is not source else _inherited_strides(source)
+    return found
+
+
+def _through_views(value: SSAValue) -> tuple[Sequence[Any], SSAValue]:
+    """The strides, if the tensor that it is a view of has the usual ones, and that tensor."""
+    op = value.owner
+    if value in notes().made or not isinstance(op, ops.ViewOp):
+        return _dense_strides(Tensor(value).shape), value
+    strides, root = _through_views(op.source)
+    return _viewed(op, _Layout(root, 0, strides)).strides, root
+
+
+def _require_usual_strides(base: SSAValue) -> None:
+    """In a contiguous tensor, an axis of size 1 may have any stride, and copies may keep it."""
+    shape = Tensor(base).shape
+    if all((size == 1) is False for size in shape):
+        return
+    for strides in _inherited_strides(base):
+        is_usual: Any = True
+        for found, usual in zip(strides, _dense_strides(shape), strict=True):
+            is_usual = is_usual & (found == usual)
+        check(
+            is_usual | logical_not(_is_dense(shape, strides)) | (size_product(shape) == 0),
+            ValueLimitError,
+            "the stride of this axis of size 1 is not known. Copy the tensor first, with "
+            "`.clone(memory_format=torch.contiguous_format)`.",
+        )
+
+
 @define_only("stride", "sym_stride")
 def stride(input: Tensor, dim: int | None = None) -> Any:
-    strides = _layout_of(input).strides
-    return tuple(strides) if dim is None else strides[prims.axis_in(dim, input.ndim)]
+    layout = _layout_of(input)
+    axes = range(input.ndim) if dim is None else [prims.axis_in(dim, input.ndim)]
+    if any((input.shape[axis] == 1) is not False for axis in axes):
+        _require_usual_strides(layout.base)
+    return tuple(layout.strides) if dim is None else layout.strides[axes[0]]
 
 
 @define_only("is_contiguous")

@@ -181,6 +181,16 @@ def test_native_code_reads_the_strides_of_arguments(snippet):
     agree(snippet, ts.compile)
 
 
+def test_what_the_graph_does_not_keep_is_refused():
+    x = torch.ones(3, 1)
+    assert ts.script(program_of("x.stride(), (x * 1j).is_conj()"))(x, x, 0) == ((1, 1), False)
+    for snippet in "x.T.contiguous().stride()", "x.T.clone().stride()", "t.stride()":
+        with pytest.raises((ValueLimitError, ts.CompileError), match="stride"):
+            ts.script(program_of(snippet))(x, torch.ones(1, 3).T, 0)
+    with pytest.raises(ts.CompileError, match="put off"):
+        ts.script(program_of("(x * 1j).conj().is_conj()"))(x, x, 0)
+
+
 def test_a_handler_sees_a_write_to_a_read_only_argument():
     program = program_of("try: |     x[0] = 1 | except ValueError: |     n = -1 | n")
     x, t, _ = arguments("", (3, 4), "C", 0)

@@ -25,8 +25,6 @@ def require_plain_exception(error: str, message: str) -> None:
 
 def require_plain(spec: specs.Spec) -> None:
     for part in specs.walk(spec):
-        if (whole := specs.as_one_tensor(part)) is not None and specs.in_parts(whole) != part:
-            raise ArchiveError(f"the two parts of a {whole} differ")
         if not isinstance(part, specs.Record | specs.Tuple | specs.List | specs.Dict):
             continue
         bases = (part.cls.resolve() or object).__mro__

@@ -75,7 +75,12 @@ class LoadedMethod:
             state = owner._current_state()
             try:
                 return self.schema.call(
-                    self._interpreter, args, kwargs, state, arrays_for_tensors=True
+                    self._interpreter,
+                    args,
+                    kwargs,
+                    state,
+                    arrays_for_tensors=True,
+                    weights=owner._weights.values(),
                 )
             finally:
                 for name, value in state.items():

@@ -1,7 +1,6 @@
 """Saves a script. Its graphs are not optimised, so that its weights can still change."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +9,9 @@ from tensorscript.archive.contents import Contents, MethodContents, Script, Weig
 from tensorscript.archive.writing import with_extra_files, write_archive
 from tensorscript.building import used_weights
 from tensorscript.frontend.entry import Translation, translate_together
-from tensorscript.frontend.signatures import with_annotations
+from tensorscript.frontend.signatures import Dynamic, with_annotations, with_dynamic
 from tensorscript.ir import specs
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.inference import is_module, tensor_spec
 from tensorscript.ir.schema import Parameter
 from tensorscript.passes.dead_code import remove_dead_code
@@ -29,8 +28,9 @@ def save_script(
     entries: Mapping[str, Entry],
     path: Source,
     extra_files: Mapping[str, bytes | str] | None,
+    dynamic: Dynamic | None = None,
 ) -> None:
-    translations = _translated(program, list(entries.values()))
+    translations = _translated(program, list(entries.values()), dynamic)
     methods = {}
     for name, translation in zip(entries, translations, strict=True):
         graph = finished(translation.graph)
@@ -47,15 +47,29 @@ def save_script(
     write_archive(with_extra_files(contents, extra_files), path)
 
 
-def _translated(program: Any, entries: Sequence[Entry]) -> list[Translation]:
-    """The source will not be there for other sizes, so they are dynamic if the program allows."""
+def _translated(
+    program: Any, entries: Sequence[Entry], dynamic: Dynamic | None
+) -> list[Translation]:
+    """The source will not be there for other sizes, so by default all of them are dynamic."""
+    if dynamic is not None:
+        for name in dynamic.keys() - {it.name for _, listed in entries for it in listed}:
+            raise ArgumentError(f"dynamic= names {name!r}, which is no parameter")
+        chosen = [(callee, with_dynamic(parameters, dynamic)) for callee, parameters in entries]
+        return translate_together(chosen, program)
     general = [
         (callee, [_of_any_size(it) for it in with_annotations(callee, parameters)])
         for callee, parameters in entries
     ]
-    with suppress(CompileError):
+    try:
         return translate_together(general, program)
-    return translate_together(entries, program)
+    except CompileError as error:
+        translate_together(entries, program)  # Its own error, if any, is not about sizes.
+        raise CompileError(
+            f"the script cannot be saved for every size of its arguments: {error.reason}",
+            "Name the dimensions that may vary, as in `save(path, dynamic={'x': {0: 'batch'}})`. "
+            "The others keep the sizes of the latest call, and `dynamic={}` keeps them all.",
+            error.chain,
+        ) from None
 
 
 def _of_any_size(parameter: Parameter) -> Parameter:

@@ -37,10 +37,16 @@ def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False
 
     Code `with_sites` can be sampled for a profile.
     """
+    is_trusted = graph.is_trusted
     program, module = _lower(graph, target, with_sites)
+    metadata = _metadata(program)
+    if not is_trusted:
+        metadata["input_sizes"] = [
+            [dim if isinstance(dim, int) else None for dim in dims_of(it)] for it in graph.inputs
+        ]
     features = tuple(sorted(module.target.features))
     code = tir.object_code(module)
-    return NativeCode(module.target.name, features, code, program.constants, _metadata(program))
+    return NativeCode(module.target.name, features, code, program.constants, metadata)
 
 
 def kernel_text(graph: Graph, target: str = "cpu") -> str:

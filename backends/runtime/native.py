@@ -19,7 +19,7 @@ from tensorscript.backends.runtime.generators import connect_generators
 from tensorscript.backends.runtime.hooks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
-from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError, SourcePlace
+from tensorscript.ir.errors import Error, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
 from tensorscript.ir.generator_loans import lending
 
@@ -71,6 +71,17 @@ def _trim(trim: Callable[[int], Any], words: "array[int]") -> None:
     trim(words.buffer_info()[0])
 
 
+def _require_fit(layout: abi.Layout, sizes: Sequence[int | None], leaf: Any) -> None:
+    if layout[0] == "list":
+        for item in leaf or ():
+            _require_fit(layout[1], (), item)
+    elif layout[0] == "tensor":
+        shape = (0,) * layout[2] if leaf is None else leaf.shape
+        fits = all(size in (None, found) for size, found in zip(sizes, shape, strict=False))
+        if not fits or len(shape) != layout[2] or (leaf is not None and leaf.dtype != layout[1]):
+            raise Error("the signature does not fit the types of @main")
+
+
 class NativeRunner:
     """A `Runner` for native code. Several threads may call it at once.
 
@@ -86,6 +97,8 @@ class NativeRunner:
             self.module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
         )
         self._inputs: list[abi.Layout] = code.metadata["inputs"]
+        # Only where the signature, by which the flat values are made, is a stranger's.
+        self._input_sizes: list[list[int | None]] | None = code.metadata.get("input_sizes")
         self._outputs: list[abi.Layout] = code.metadata["outputs"]
         self._writes_arguments: bool = code.metadata["writes_arguments"]
         self._constants = [
@@ -101,6 +114,9 @@ class NativeRunner:
         self.idle = [self.new_frame()]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
+        if self._input_sizes is not None:
+            for layout, sizes, leaf in zip(self._inputs, self._input_sizes, leaves, strict=True):
+                _require_fit(layout, sizes, leaf)
         crossing = Crossing()
         words = array("q")
         for layout, leaf in zip(self._inputs, leaves, strict=True):

@@ -112,8 +112,8 @@ class _Hardener:
             if block is self._graph.block:
                 absent = may_be_absent(self._graph)
                 for value, given in zip(block.args, self._given, strict=True):
-                    is_absent = value in absent
-                    self._receive(value, _unsized(given) if is_absent else given, is_absent)
+                    true_type = _unsized(given) if value in absent else given
+                    self._receive(value, true_type, self._has_unions)
             else:
                 for value in block.args:
                     self._receive(value, value.type)

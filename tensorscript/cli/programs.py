@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorscript.cli.failures import InputError, UsageError, users_code
 from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
+from tensorscript.ir.annotations import signature_of
 from tensorscript.ir.inference import is_module
 
 HELP = """\
@@ -146,7 +147,7 @@ def _from_inputs(program: Any, inputs: list[Input], module: ModuleType) -> Subje
 def _parameters_for(program: Any, count: int) -> list[inspect.Parameter]:
     """The parameter that takes each of `count` positional arguments."""
     try:
-        signature = inspect.signature(program.forward if is_module(program) else program)
+        signature = signature_of(program.forward if is_module(program) else program)
     except ValueError:
         raise InputError(f"{program!r} has no signature: give --examples") from None
     try:

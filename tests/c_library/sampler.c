@@ -64,6 +64,8 @@ static void lists_dicts_and_unions(void) {
     assert(!sampler_pick(model, rows, table, choice, &picked));
     assert(!picked->item0 && picked->item1.length == 0);
     sampler_free(picked);
+    sampler_int64_str_dict twice = {3, (const int64_t[]){7, 1, 7}, (const char *[]){"", "", ""}};
+    expect(sampler_pick(model, rows, twice, choice, NULL), "TypeError", "at 0 and 2 are equal");
     rows.length = -1;
     expect(sampler_pick(model, rows, table, choice, NULL), "TypeError",
            "'rows': -1 is not a length");

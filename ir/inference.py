@@ -10,6 +10,8 @@ import numpy as np
 
 from tensorscript.ir import futures, remote, specs, wrapped
 from tensorscript.ir.dtypes import CROSSING
+from tensorscript.ir.generator_states import family_of
+from tensorscript.ir.generators import generator_spec
 from tensorscript.ir.marshal import is_torch_tensor, object_fields, tuple_items
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.quantized import is_quantized, quantized_spec
@@ -78,6 +80,8 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         return specs.Constant(value)
     if (reference := remote.reference_spec(value, spec_of)) is not None:
         return reference
+    if (family := family_of(value)) is not None:
+        return generator_spec(family)
     ref = ClassRef.of(cls)
     if id(value) in parents:
         return specs.Opaque(ref)

@@ -54,9 +54,6 @@ def _made(cls: type[ops.ValueOp], operands: Sequence[Any], dtype: str, **setting
         return emit(cls, *_on_part(operands, name), dtype=COMPLEXES[dtype], **settings)
 
     real = part("real")
-    if cls is ops.RandomOp:
-        scale = math.sqrt(0.5) if settings["distribution"] == "normal" else 1
-        return ComplexTensor(real * scale, part("imag") * scale)
     return ComplexTensor(real, part("imag") if is_complex(operands[0]) else full_like(real, 0))
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from tensorscript.frontend.arrays.basics import all_true, any_true, maximum, sqrt
+from tensorscript.frontend.arrays.basics import all_true, any_true, at, maximum, sqrt
 from tensorscript.frontend.arrays.control import repeat_while
 from tensorscript.frontend.numpy_ops import streams
 from tensorscript.frontend.numpy_ops.formulas import copysign, exp, floor, log, log1p, power
@@ -24,6 +24,11 @@ Positive = Annotated[Any, "above 0", lambda x: x <= 0]
 Probability = Annotated[Any, "from 0 to 1", lambda x: ~((x >= 0) & (x <= 1))]
 
 DISTRIBUTIONS: dict[str, Callable[..., Any]] = {}
+# These take NumPy's steps, and so give its numbers.
+AS_IN_NUMPY = (
+    *("uniform", "normal", "lognormal", "exponential", "laplace", "logistic", "gumbel"),
+    *("rayleigh", "weibull", "pareto", "power", "triangular", "standard_cauchy"),
+)
 
 
 def _distribution(draw: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,6 +61,9 @@ def _first_accepted(sizes: Shape, propose: Callable[[], tuple[Tensor, Tensor]]) 
 
 @_distribution
 def uniform(source: Any, sizes: Shape, low: Real = 0.0, high: Real = 1.0) -> Any:
+    check(all_true(abs(high - low) < math.inf), OverflowError, "Range exceeds valid bounds")
+    if isinstance(source, streams.Generator):
+        check(all_true(low <= high), ValueError, "high - low < 0")
     return low + (high - low) * streams.uniform(source, sizes)
 
 
@@ -76,7 +84,8 @@ def exponential(source: Any, sizes: Shape, scale: NotNegative = 1.0) -> Any:
 
 @_distribution
 def laplace(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
-    return loc + scale * (streams.exponential(source, sizes) - streams.exponential(source, sizes))
+    share = streams.uniform(source, sizes)
+    return loc + scale * prims.where(share < 0.5, log(share + share), -log(2 - share - share))
 
 
 @_distribution
@@ -87,7 +96,7 @@ def logistic(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.
 
 @_distribution
 def gumbel(source: Any, sizes: Shape, loc: Real = 0.0, scale: NotNegative = 1.0) -> Any:
-    return loc - scale * log(streams.exponential(source, sizes))
+    return loc - scale * log(-log(1 - streams.uniform(source, sizes)))
 
 
 @_distribution
@@ -102,7 +111,7 @@ def weibull(source: Any, sizes: Shape, a: NotNegative) -> Any:
 
 @_distribution
 def pareto(source: Any, sizes: Shape, a: Positive) -> Any:
-    return exp(streams.exponential(source, sizes) / a) - 1
+    return elementwise(ops.Expm1Op, streams.exponential(source, sizes) / a)
 
 
 @_distribution
@@ -117,7 +126,8 @@ def triangular(source: Any, sizes: Shape, left: Real, mode: Real, right: Real) -
 
 @_distribution
 def standard_cauchy(source: Any, sizes: Shape) -> Any:
-    return streams.normal(source, sizes) / streams.normal(source, sizes)
+    pairs = streams.normal(source, [*sizes, 2])
+    return at(pairs, -1, 0) / at(pairs, -1, 1)
 
 
 @_distribution
@@ -232,7 +242,7 @@ def negative_binomial(source: Any, sizes: Shape, n: Positive, p: Probability) ->
 
 @_distribution
 def _power(source: Any, sizes: Shape, a: Positive) -> Any:
-    return power(streams.uniform(source, sizes), 1 / a)
+    return power(-elementwise(ops.Expm1Op, -streams.exponential(source, sizes)), 1 / a)
 
 
 @_distribution

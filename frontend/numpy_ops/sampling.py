@@ -19,7 +19,8 @@ from tensorscript.frontend.arrays.basics import (
     sqrt,
     swap_axes,
 )
-from tensorscript.frontend.arrays.control import for_range
+from tensorscript.frontend.arrays.control import for_range, repeat_while
+from tensorscript.frontend.core.generators import RandomGenerator, own_algorithm
 from tensorscript.frontend.numpy_ops import distributions, streams
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
@@ -38,6 +39,14 @@ from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, scalar
 
 Draw = Callable[..., Any]
+# NumPy takes fewer bits for each number of these dtypes.
+_DRAWN_AS = {
+    "bool": "bool",
+    "int8": "uint8",
+    "uint8": "uint8",
+    "int16": "uint16",
+    "uint16": "uint16",
+}
 
 
 def _draws(
@@ -46,16 +55,19 @@ def _draws(
     """Register a method. `RandomState`'s are also functions of `np.random`."""
 
     def register(draw: Draw) -> Draw:
-        method(tuple(owners), *names)(draw)
+        def as_method(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return draw(streams.source_of(receiver), *args, **kwargs)
 
-        def from_graph_stream(*args: Any, **kwargs: Any) -> Any:
-            return draw(None, *args, **kwargs)
+        def as_function(*args: Any, **kwargs: Any) -> Any:
+            return as_method(None, *args, **kwargs)
 
         signature = inspect.signature(draw)
         parameters = list(signature.parameters.values())[1:]
-        vars(from_graph_stream)["__signature__"] = signature.replace(parameters=parameters)
+        vars(as_method).update(vars(draw), __signature__=signature)
+        vars(as_function).update(vars(draw), __signature__=signature.replace(parameters=parameters))
+        method(tuple(owners), *names)(as_method)
         if RandomState in owners:
-            implements(*(getattr(np.random, name) for name in names))(from_graph_stream)
+            implements(*(getattr(np.random, name) for name in names))(as_function)
         return draw
 
     return register
@@ -91,7 +103,8 @@ def _register_distribution(name: str, distribution: Draw) -> None:
                     all_true(~is_invalid(value)), ValueError, f"{parameter.name} must be {wanted}"
                 )
         shape = _shape(size, values)
-        drawn = distribution(generator, shape, *(_fitted(x, shape) for x in values))
+        with own_algorithm(name not in distributions.AS_IN_NUMPY):
+            drawn = distribution(generator, shape, *(_fitted(x, shape) for x in values))
         return _number_or_array(drawn, size)
 
     vars(draw)["__signature__"] = signature
@@ -106,10 +119,8 @@ _draws("seed", owners=[RandomState])(streams.reseed)
 def _standard(stream: Draw) -> Draw:
     def draw(source: Any, size: Any = None, dtype: Any = None) -> Any:
         wanted = option(dtype_name(dtype), "dtype", ("float32", "float64"))
-        drawn = prims.cast(stream(source, _shape(size)), wanted)
-        if stream is streams.uniform and wanted == "float32":
-            drawn = minimum(drawn, 1 - 2.0**-24)  # Rounding must not reach 1.
-        return _number_or_array(drawn, size)
+        check(dtype is None or source.FAMILY == "generator", TypeError, "it takes no dtype")
+        return _number_or_array(stream(source, _shape(size), wanted), size)
 
     return draw
 
@@ -130,24 +141,31 @@ def _randn(source: Any, *sizes: Any) -> Any:
     return _standard_normal(source, sizes or None)
 
 
-def _below(source: Any, limit: Tensor, shape: Sequence[Any]) -> Tensor:
-    """Integers from 0 up to an int64 limit."""
-    # A double has too few bits for the widest limits, so a second one gives the low bits.
-    high, low = (prims.cast(streams.uniform(source, shape) * 2.0**32, "uint64") for _ in range(2))
-    return prims.cast((high * 2**32 + low) % prims.cast(limit, "uint64"), "int64")
+def _ends(low: Any, high: Any, dtype: str, endpoint: Any) -> tuple[Tensor, Tensor]:
+    """The least and the greatest integer to draw."""
+    first, stop = (0, low) if high is None else (low, high)
+    limits, message = np.iinfo("uint8" if dtype == "bool" else dtype), f"out of bounds for {dtype}"
+    most = 1 if dtype == "bool" else int(limits.max)
+    if isinstance(stop, int) and isinstance(endpoint, int):
+        check(limits.min <= stop - (not endpoint) <= most, ValueError, f"high is {message}")
+        is_huge = stop - (not endpoint) >= 2**63
+        last = as_array(stop - (not endpoint), "uint64" if is_huge else "int64")
+    else:
+        last = as_array(stop, "int64") - (1 - endpoint)
+        check(all_true(last <= min(most, 2**63 - 1)), ValueError, f"high is {message}")
+    first = as_array(first, last.dtype)
+    check(all_true(first >= int(limits.min)), ValueError, f"low is {message}")
+    return first, last
 
 
 def _integers_between(
-    source: Any, low: Any, high: Any, size: Any, dtype: str, extra: Any
+    source: Any, low: Any, high: Any, size: Any, dtype: str, endpoint: Any
 ) -> Tensor:
-    first, stop = (as_array(end, "int64") for end in ((0, low) if high is None else (low, high)))
-    last, limits = stop - (1 - extra), np.iinfo("uint8" if dtype == "bool" else dtype)
-    check(all_true(first <= last), ValueError, "low >= high")
-    fits = (first >= int(limits.min)) & (last <= min(int(limits.max), 2**63 - 1))
-    check(all_true(fits), ValueError, f"the range is out of bounds for {dtype}")
+    first, last = _ends(low, high, dtype, endpoint)
     shape = _shape(size, [first, last])
-    drawn = _below(source, _fitted(last - first + 1, shape), shape) + _fitted(first, shape)
-    return prims.cast(drawn, dtype)
+    check(all_true(first <= last) | (math.prod(shape) == 0), ValueError, "low >= high")
+    drawn = source.integers(_fitted(last - first, shape), shape, _DRAWN_AS.get(dtype, "uint64"))
+    return prims.cast(prims.cast(drawn, first.dtype) + _fitted(first, shape), dtype)
 
 
 @_draws("randint", owners=[RandomState])
@@ -169,23 +187,19 @@ def _integers(
     return _number_or_array(drawn, size) if dtype in (int, bool) else as_result(drawn)
 
 
-def _random_order(source: Any, count: Any) -> Tensor:
-    return prims.arg_sort(streams.uniform(source, [count]), 0)
-
-
 @_draws("permutation")
-def _permutation(source: Any, x: Any, axis: Any = 0) -> Tensor:
+def _permutation(source: RandomGenerator, x: Any, axis: Any = 0) -> Tensor:
     if not is_sequence(x):
-        return _random_order(source, as_index(x))
+        return source.permutation(as_index(x))
     items = as_array(x)
     position = axis_of(axis, items.ndim)
-    order = _random_order(source, items.shape[position])
+    order = source.permutation(items.shape[position])
     return prims.gather(items, [order], position, checked=False)
 
 
 @compiled
 def _shuffle_list(source: Any, items: Any) -> None:
-    order: Any = _random_order(source, len(items))
+    order: Any = _permutation(source, len(items))
     items[:] = [items[place] for place in order]
 
 
@@ -210,37 +224,72 @@ def _probabilities(p: Any, count: Any) -> Tensor:
     return chances
 
 
-def _picks(source: Any, count: Any, shape: list[Any], replace: Any, p: Any) -> Tensor:
+def _weighted(source: Any, chances: Tensor, shape: Sequence[Any]) -> Tensor:
+    running = prims.scan(chances, "add", 0)
+    ends = running / prims.select(running, 0, -1)
+    found = sorting.search_sorted(ends, streams.uniform(source, shape), right=True)
+    return minimum(found, chances.shape[0] - 1)
+
+
+def _distinct_weighted(source: Any, chances: Tensor, wanted: Any) -> Tensor:
+    """Draw all that are still wanted, keep the first of each, and go on without those."""
+    possible = prims.item(over_all(prims.cast(chances > 0, "int64"), "add"))
+    check(wanted <= possible, ValueError, "Fewer non-zero entries in p than size")
+    left, taken = prims.copy(chances), scalar(0, "int64")
+    found = prims.full([wanted], 0, "int64", "array")
+
+    def draw_rest() -> Any:
+        drawn = _weighted(source, left, [wanted - prims.item(taken)])
+        places = prims.iota(drawn.shape[0])
+        firsts = prims.full(left.shape, wanted, "int64", "array")
+        prims.scatter(firsts, [drawn], places, combine="min")
+        new = prims.gather(drawn, [prims.nonzero(prims.gather(firsts, [drawn]) == places)])
+        prims.scatter(found, [prims.iota(new.shape[0]) + taken], new)
+        prims.scatter(left, [new], 0.0)
+        prims.write(taken, taken + new.shape[0])
+        return prims.item(taken) < wanted
+
+    repeat_while(draw_rest)
+    return found
+
+
+def _picks(source: Any, count: Any, shape: list[Any], replace: Any, p: Any, shuffle: Any) -> Any:
     wanted = math.prod(shape)
     check(
         (count > 0) | (wanted == 0), ValueError, "'a' cannot be empty unless no samples are taken"
     )
     chances = None if p is None else _probabilities(p, count)
-    if replace and chances is None:
-        return _below(source, scalar(count, "int64"), shape)
     if replace:
-        assert chances is not None
-        running = prims.scan(chances, "add", 0)
-        shares = streams.uniform(source, shape) * prims.select(running, 0, -1)
-        return minimum(sorting.search_sorted(running, shares, right=True), count - 1)
-    # The first to arrive in a race of exponential clocks are a weighted sample.
-    arrivals, possible = streams.exponential(source, [count]), count
+        return (
+            source.positions(count, shape) if chances is None else _weighted(source, chances, shape)
+        )
+    check(wanted <= count, ValueError, "Cannot take a larger sample than the population")
     if chances is not None:
-        arrivals = arrivals / chances
-        possible = prims.item(over_all(prims.cast(chances > 0, "int64"), "add"))
-    check(wanted <= possible, ValueError, "Cannot take a larger sample than the population")
-    return prims.regroup(prims.arg_sort(arrivals, 0, count=wanted), shape)
+        picks = _distinct_weighted(source, chances, wanted)
+    elif source.FAMILY == "generator":
+        picks = source.sample(*prims.checked_sizes([count, wanted], ValueError), shuffle != 0)
+    else:
+        picks = prims.narrow(source.permutation(count), 0, 0, wanted)
+    return prims.regroup(picks, shape)
 
 
 @_draws("choice")
 def _choice(
-    source: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None, axis: Any = 0
+    source: Any,
+    a: Any,
+    size: Any = None,
+    replace: Any = True,
+    p: Any = None,
+    axis: Any = 0,
+    shuffle: Any = True,
 ) -> Any:
     if not is_sequence(a):
-        return _number_or_array(_picks(source, as_index(a), _shape(size), replace, p), size)
+        return _number_or_array(
+            _picks(source, as_index(a), _shape(size), replace, p, shuffle), size
+        )
     items = as_array(a)
     position = axis_of(axis, items.ndim)
-    picks = _picks(source, items.shape[position], _shape(size), replace, p)
+    picks = _picks(source, items.shape[position], _shape(size), replace, p, shuffle)
     return as_result(prims.gather(items, [picks], position, checked=False))
 
 
@@ -249,7 +298,8 @@ def _dirichlet(source: Any, alpha: Any, size: Any = None) -> Any:
     weights = as_array(alpha, "float64")
     require_rank(weights, (1,), "`alpha`")
     check(all_true(weights >= 0), ValueError, "alpha must be at least 0")
-    logs = distributions.log_of_gamma(source, [*_shape(size), *weights.shape], weights)
+    with own_algorithm():
+        logs = distributions.log_of_gamma(source, [*_shape(size), *weights.shape], weights)
     parts = exp(logs - prims.reduce(logs, "max", [-1], keep=True))
     return parts / prims.reduce(parts, "add", [-1], keep=True)
 
@@ -274,7 +324,8 @@ def _multinomial(source: Any, n: Any, pvals: Any, size: Any = None) -> Tensor:
         prims.write(at(counts, -1, outcome), drawn)
         prims.write(left, left - drawn)
 
-    for_range(last, draw_one)
+    with own_algorithm():
+        for_range(last, draw_one)
     return counts
 
 
@@ -285,5 +336,6 @@ def _multivariate_normal(source: Any, mean: Any, cov: Any, size: Any = None) -> 
     require_rank(covariance, (2,), "`cov`")
     check(centre.shape[0] == covariance.shape[0], ValueError, "mean and cov must have same length")
     variances, directions = spectral.eigh(covariance, ValueError)
-    noise = streams.normal(source, [*_shape(size), *variances.shape]) * sqrt(abs(variances))
+    with own_algorithm():
+        noise = streams.normal(source, [*_shape(size), *variances.shape]) * sqrt(abs(variances))
     return prims.matmul(noise, swap_axes(directions)) + centre

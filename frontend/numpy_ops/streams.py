@@ -1,100 +1,149 @@
-"""Where random numbers come from.
+"""NumPy's random generators, their seeding, and the draws that its distributions start from."""
 
-A generator that the program seeds itself has a stream of its own, so the same seed gives the
-same numbers. All other generators, and `np.random`'s functions, draw from the graph's stream.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorscript.frontend.arrays.basics import as_index, sqrt
-from tensorscript.frontend.core.values import Bundle
-from tensorscript.frontend.numpy_ops.arguments import ints_of
-from tensorscript.frontend.numpy_ops.formulas import log1p
+from tensorscript.frontend.arrays.basics import all_true, as_index
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.generators import RandomGenerator, key_of_array, key_of_number
+from tensorscript.frontend.core.values import Bundle, python_type, type_name
+from tensorscript.frontend.numpy_ops.arguments import as_array, is_sequence
+from tensorscript.frontend.numpy_ops.formulas import log
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
-from tensorscript.ir import ops
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.dtypes import INTEGERS
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.generators import Family
 
-# The constants of SplitMix64, which hashes a counter.
-_INCREMENT = 0x9E3779B97F4A7C15
-_ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)
+
+class Generator(RandomGenerator):
+    STANDS_FOR: ClassVar[type] = np.random.Generator
+    FAMILY: ClassVar[Family] = "generator"
+
+
+class RandomState(RandomGenerator):
+    STANDS_FOR: ClassVar[type] = np.random.RandomState
+    FAMILY: ClassVar[Family] = "numpy"
 
 
 @dataclass(frozen=True, eq=False)
-class _Seeded(Bundle):
-    counter: Tensor
+class _SeedSequence(Bundle):
+    STANDS_FOR: ClassVar[type] = np.random.SeedSequence
+    key: Tensor
 
 
-class _SeededGenerator(_Seeded):
-    STANDS_FOR: ClassVar[type] = np.random.Generator
+@dataclass(frozen=True, eq=False)
+class _Pcg(Bundle):
+    STANDS_FOR: ClassVar[type] = np.random.PCG64
+    generator: Generator
 
 
-class _SeededRandomState(_Seeded):
-    STANDS_FOR: ClassVar[type] = np.random.RandomState
+def source_of(receiver: object) -> RandomGenerator:
+    """The generator whose method is called. None is the one behind `np.random`'s functions."""
+    is_modern = issubclass(python_type(receiver), np.random.Generator)
+    return Generator.of(receiver) if is_modern else RandomState.of(receiver)
 
 
-def _hashed(bits: Tensor) -> Tensor:
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ elementwise(ops.ShiftRightOp, bits, shift)) * factor
-    return bits ^ elementwise(ops.ShiftRightOp, bits, 31)
+def uniform(source: RandomGenerator, shape: Sequence[Any], dtype: str = "float64") -> Tensor:
+    return source.draw("uniform", shape, dtype)
 
 
-def uniform(source: Any, shape: Sequence[Any]) -> Tensor:
-    """Doubles from 0 up to 1."""
-    if not isinstance(source, _Seeded):
-        return prims.random(shape, "uniform", "float64", "array")
-    sizes = prims.checked_sizes(shape, ValueError)
-    count = math.prod(sizes)
-    bits = _hashed(source.counter + prims.cast(prims.iota(count), "uint64") * _INCREMENT)
-    prims.write(source.counter, source.counter + scalar(count, "uint64") * _INCREMENT)
-    fractions = prims.cast(elementwise(ops.ShiftRightOp, bits, 11), "float64") * 2.0**-53
-    return prims.regroup(fractions, sizes)
+def normal(source: RandomGenerator, shape: Sequence[Any], dtype: str = "float64") -> Tensor:
+    return source.draw("normal", shape, dtype)
 
 
-def exponential(source: Any, shape: Sequence[Any]) -> Tensor:
-    found: Tensor = -log1p(-uniform(source, shape))
+def exponential(source: RandomGenerator, shape: Sequence[Any], dtype: str = "float64") -> Tensor:
+    if isinstance(source, Generator):
+        return source.draw("exponential", shape, dtype)
+    found: Tensor = -log(1 - uniform(source, shape))
     return found
 
 
-def normal(source: Any, shape: Sequence[Any]) -> Tensor:
-    if not isinstance(source, _Seeded):
-        return prims.random(shape, "normal", "float64", "array")
-    radius = sqrt(exponential(source, shape) * 2)
-    return radius * elementwise(ops.CosOp, uniform(source, shape) * (2 * math.pi))
+def _seed_numbers(seed: Any) -> Tensor:
+    if python_type(seed).__module__.startswith("numpy.random"):
+        raise CompileError(
+            f"compiled code cannot make this generator from a {type_name(seed)}",
+            "Seed it with integers, or make the generator outside and pass it in.",
+        )
+    numbers = as_array(seed if is_sequence(seed) else as_index(seed))
+    check(
+        (numbers.dtype in (*INTEGERS, "bool")) | (numbers.numel() == 0),
+        TypeError,
+        "a seed must be made of integers",
+    )
+    return numbers
 
 
-def _first_counter(seed: Any) -> Tensor:
-    if seed is None:
-        return _hashed(prims.cast(uniform(None, []) * 2.0**53, "uint64"))
-    counter = scalar(_INCREMENT, "uint64")
-    for part in ints_of(seed):
-        check(part >= 0, ValueError, "a seed must not be negative")
-        counter = _hashed(counter + part)
-    return counter
+def _sequence_key(seed: Any) -> Tensor:
+    if isinstance(seed, _SeedSequence):
+        return seed.key
+    if isinstance(seed, list | tuple) and any(isinstance(part, int) for part in seed):
+        return prims.concat([_sequence_key(part) for part in seed], 0)
+    if isinstance(seed, int):
+        check(seed >= 0, ValueError, "expected non-negative integer")
+        return key_of_number(seed)
+    numbers = _seed_numbers(seed)
+    check(all_true(numbers >= 0), ValueError, "expected non-negative integer")
+    return key_of_array(numbers)
+
+
+@implements(np.random.SeedSequence)
+def _seed_sequence(entropy: Any = None) -> _SeedSequence:
+    if entropy is None:
+        return _SeedSequence(prims.narrow(Generator.seeded(None).words, 0, 0, 4))
+    return _SeedSequence(_sequence_key(entropy))
+
+
+@implements(np.random.PCG64)
+def _pcg(seed: Any = None) -> _Pcg:
+    return _Pcg(Generator.seeded(None if seed is None else _sequence_key(seed)))
 
 
 @implements(np.random.default_rng)
-def _default_rng(seed: Any = None) -> Any:
-    if isinstance(seed, np.random.Generator | _SeededGenerator):
+def _default_rng(seed: Any = None) -> Generator:
+    if isinstance(seed, Generator):
         return seed
-    return _SeededGenerator(_first_counter(seed))
+    return (seed if isinstance(seed, _Pcg) else _pcg(seed)).generator
+
+
+@implements(np.random.Generator)
+def _generator(bit_generator: Any) -> Generator:
+    if not isinstance(bit_generator, _Pcg):
+        raise CompileError(
+            "compiled code makes a Generator only over a PCG64 that it has made itself",
+            "Use `np.random.default_rng(seed)`, or make the generator outside and pass it in.",
+        )
+    return bit_generator.generator
+
+
+def reseed(source: RandomGenerator, seed: Any = None) -> None:
+    """`RandomState.seed`."""
+    if seed is None:
+        source.seed(None)
+        return
+    message = "Seed must be between 0 and 2**32 - 1"
+    check(not isinstance(seed, int) or 0 <= seed < 2**32, ValueError, message)
+    numbers = prims.cast(_seed_numbers(seed), "uint64")
+    check(all_true(numbers < 2**32), ValueError, message)
+    key = prims.flatten(numbers)
+    check(key.shape[0] > 0, ValueError, "Seed must be non-empty")
+    # An array of one item counts as a number, though a list does not.
+    is_number = key.shape[0] == 1 if isinstance(seed, Tensor) else not numbers.ndim
+    check(is_number | (numbers.ndim == 1), ValueError, "Seed array must be 1-d")
+    either(
+        is_number,
+        lambda: source.seed(prims.select(key, 0, 0)),
+        lambda: source.seed(prims.cast(key, "uint32")),
+    )
 
 
 @implements(np.random.RandomState)
-def _random_state(seed: Any = None) -> Any:
-    return _SeededRandomState(_first_counter(seed))
-
-
-def reseed(source: Any, seed: Any) -> None:
-    if isinstance(source, _Seeded):
-        prims.write(source.counter, _first_counter(seed))
-        return
-    number = as_index(seed)
-    check((number >= 0) & (number < 2**32), ValueError, "Seed must be between 0 and 2**32 - 1")
-    prims.seed(number)
+def _random_state(seed: Any = None) -> RandomState:
+    made = RandomState.blank()
+    reseed(made, seed)
+    return made

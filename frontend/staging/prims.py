@@ -86,15 +86,6 @@ def iota(length: Any, kind: Kind = "array") -> Tensor:
     return emit(ops.IotaOp, *checked_sizes([length], ValueError), dtype="int64", kind=kind)
 
 
-def random(shape: Sequence[Any], distribution: str, dtype: str, kind: Kind) -> Tensor:
-    sizes = checked_sizes(shape, RuntimeError if kind == "torch" else ValueError)
-    return emit(ops.RandomOp, *sizes, dtype=dtype, kind=kind, distribution=distribution)
-
-
-def seed(number: Any) -> None:
-    stage().builder.add(ops.SeedOp, operand(number))
-
-
 def cast(x: Tensor, dtype: str) -> Tensor:
     """`x` itself if it has the dtype."""
     if dtype == "uint64" and x.dtype in ("bfloat16", "float32", "float64"):

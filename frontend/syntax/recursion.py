@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
-from tensorscript.frontend.core import heap, outcomes, paths, pools, tree
+from tensorscript.frontend.core import generators, heap, outcomes, paths, pools, tree
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.leaves import defined, holds, leaf_types, rebuild, stored_leaves
 from tensorscript.frontend.core.session import Frame, Label, require_shallow, session
@@ -93,7 +93,7 @@ def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return isinstance(held, Closure) and held.definition is closure.definition
 
     cells = tuple(_ITSELF if names_itself(cell) else cell for cell in closure.cells)
-    return replace(closure, cells=cells), arguments, pools.current()
+    return replace(closure, cells=cells), arguments, pools.current(), generators.handed_down()
 
 
 def _layouts(key: Hashable) -> list[specs.Spec]:
@@ -180,7 +180,8 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
 
 
 def _run_body(passed: tuple[Any, ...]) -> Any:
-    closure, arguments, session().pools = passed
+    closure, arguments, session().pools, drawing = passed
+    generators.receive(drawing)
     own = new_cell(None)
     closure = replace(closure, cells=tuple(own if c is _ITSELF else c for c in closure.cells))
     own.initial[CELL] = closure

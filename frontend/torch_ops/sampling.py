@@ -1,18 +1,20 @@
-"""Random tensors. They have PyTorch's distributions, but are another stream."""
+"""Random tensors, drawn as PyTorch's CPU kernels draw them, and `torch.Generator`."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from tensorscript.frontend.arrays.basics import all_true, at, known_as, minimum
+from tensorscript.frontend.arrays.basics import all_true, as_index, at, known_as
 from tensorscript.frontend.arrays.control import either, repeat_while
 from tensorscript.frontend.arrays.sorting import search_sorted
+from tensorscript.frontend.core.generators import GIVEN_GENERATOR, RandomGenerator, own_algorithm
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import HALVES, INEXACT
+from tensorscript.frontend.staging.registry import attribute, call, implements, method
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, broadcast_shapes, scalar
 from tensorscript.frontend.torch_ops import binary, unary
 from tensorscript.frontend.torch_ops.axes import full, require, require_rank
 from tensorscript.frontend.torch_ops.creation import define_filled
@@ -21,7 +23,7 @@ from tensorscript.frontend.torch_ops.definitions import (
     define_factory,
     define_only,
     fitted,
-    stands_for,
+    require_cpu,
 )
 from tensorscript.frontend.torch_ops.dtypes import convert, default_float, require_float
 from tensorscript.frontend.torch_ops.parameters import (
@@ -32,25 +34,74 @@ from tensorscript.frontend.torch_ops.parameters import (
     Real,
     unsupported,
 )
+from tensorscript.ir.dtypes import COMPLEXES
+from tensorscript.ir.generators import Family, Twister
 
-_LARGEST_BELOW_ONE = {"float16": 1 - 2**-11, "bfloat16": 1 - 2**-8}
+_DEFAULT_SEED = 67280421310721
 
 
-def _draw(shape: Sequence[Any], distribution: str, dtype: str) -> Tensor:
+class _Generator(RandomGenerator):
+    STANDS_FOR: ClassVar[type] = torch.Generator
+    FAMILY: ClassVar[Family] = "torch"
+
+
+def _source() -> _Generator:
+    return _Generator.of(GIVEN_GENERATOR.get())
+
+
+@implements(torch.Generator)
+def _new_generator(device: Any = "cpu") -> _Generator:
+    require_cpu(device)
+    return _Generator.seeded(scalar(_DEFAULT_SEED, "uint64"))
+
+
+@method(torch.Generator, "manual_seed")
+def _manual_seed(self: Any, seed: Any) -> _Generator:
+    number = as_index(seed)
+    check(
+        not isinstance(number, int) or -(2**63) <= number < 2**64,
+        ValueError,
+        "Overflow when unpacking long long",
+    )
+    generator = _Generator.of(self)
+    generator.seed(scalar(number, "uint64"))
+    return generator
+
+
+@method(torch.Generator, "initial_seed")
+def _initial_seed(self: Any) -> Any:
+    words = prims.cast(prims.narrow(_Generator.of(self).words, 0, int(Twister.SEED), 2), "uint64")
+    return prims.item(at(words, 0, 0) + at(words, 0, 1) * 2**32)
+
+
+implements(torch.manual_seed)(lambda seed: _manual_seed(None, call(int, seed)))
+implements(torch.initial_seed)(lambda: _initial_seed(None))
+attribute(torch.Generator, "device")(lambda self: torch.device("cpu"))
+
+
+def _floats(shape: Sequence[Any], distribution: str, dtype: str) -> Tensor:
+    """A 16-bit float is drawn in float32, and left so."""
     check(dtype in INEXACT, NotImplementedError, f"{distribution} numbers cannot be {dtype}")
-    if dtype not in HALVES:
-        return prims.random(shape, distribution, dtype, "torch")
-    wide = prims.random(shape, distribution, "float32", "torch")
-    is_uniform = distribution == "uniform"
-    return prims.cast(minimum(wide, _LARGEST_BELOW_ONE[dtype]) if is_uniform else wide, dtype)
+    if dtype not in COMPLEXES:
+        return _source().draw(distribution, shape, "float32" if dtype in HALVES else dtype)
+    pairs = _floats([*shape, 2], distribution, COMPLEXES[dtype])
+    pairs = pairs * math.sqrt(0.5) if distribution == "normal" else pairs
+    return ComplexTensor(prims.copy(at(pairs, -1, 0)), prims.copy(at(pairs, -1, 1)))
+
+
+def _below_end(drawn: Tensor, dtype: str, low: Any, end: Any) -> Tensor:
+    """Rounding must not reach the end."""
+    return prims.cast(drawn, dtype).each(lambda part: prims.where(part < end, part, low))
 
 
 def uniform(shape: Sequence[Any], dtype: str = "float64") -> Tensor:
-    return _draw(shape, "uniform", dtype)
+    drawn = _floats(shape, "uniform", dtype)
+    return _below_end(drawn, dtype, 0, 1) if dtype in HALVES else drawn
 
 
 def gaussian(shape: Sequence[Any], dtype: str = "float64") -> Tensor:
-    return _draw(shape, "normal", dtype)
+    with own_algorithm(dtype in HALVES):
+        return prims.cast(_floats(shape, "normal", dtype), dtype)
 
 
 def _exponential(shape: Sequence[Any]) -> Tensor:
@@ -61,28 +112,13 @@ define_filled("rand", uniform)
 define_filled("randn", gaussian)
 
 
-@stands_for(torch.random.manual_seed)
-def manual_seed(seed: Integer) -> None:
-    prims.seed(seed)
-
-
 @define_factory("randint")
 def randint(
     low: Integer, high: Integer, size: IntegerList, *, dtype: DType | None = None
 ) -> Tensor:
     require(low < high, "random_ expects 'from' to be less than 'to'")
-
-    def below(limit: Any) -> Tensor:
-        return prims.cast(uniform(size) * limit, "int64")
-
-    # A double has too few bits for a wide range, so a second one gives the low bits.
-    span = high - low
-    drawn = either(
-        span <= 2**48, lambda: below(span), lambda: (below(2**31) * 2**32 + below(2**32)) % span
-    )
-    return prims.cast(
-        known_as(drawn, prims.checked_sizes(size, RuntimeError)) + low, dtype or "int64"
-    )
+    drawn = _source().integers(scalar(high - 1, "int64") - low, size)
+    return prims.cast(prims.cast(drawn, "int64") + low, dtype or "int64")
 
 
 @define_factory("randint")
@@ -102,7 +138,7 @@ def randint_like_below(input: Tensor, high: Integer, *, dtype: DType | None = No
 
 @define_factory("randperm")
 def randperm(n: Integer, *, dtype: DType | None = None) -> Tensor:
-    return prims.cast(prims.arg_sort(uniform([n]), 0), dtype or "int64")
+    return prims.cast(_source().permutation(n), dtype or "int64")
 
 
 def _filled(x: Tensor, values: Tensor) -> Tensor:
@@ -123,9 +159,10 @@ def random_below_(input: Tensor, to: Integer) -> Tensor:
 @define_only("uniform_")
 def uniform_(input: Tensor, low: Real = 0.0, to: Real = 1.0) -> Tensor:
     require(low <= to, "uniform_ expects to return a [from, to) range")
-    drawn = uniform(input.shape, input.dtype) * (to - low) + low
-    # Rounding must not reach the end.
-    return _filled(input, drawn.each(lambda part: prims.where(part < to, part, low)))
+    drawn = _floats(input.shape, "uniform", input.dtype).each(
+        lambda part: part * (scalar(to, part.dtype) - low) + low
+    )
+    return _filled(input, _below_end(drawn, input.dtype, low, to))
 
 
 @define_only("normal_")
@@ -135,7 +172,9 @@ def normal_(input: Tensor, mean: Real = 0.0, std: Real = 1.0) -> Tensor:
 
 @define_only("log_normal_")
 def log_normal_(input: Tensor, mean: Real = 1.0, std: Real = 2.0) -> Tensor:
-    return _filled(input, unary.exp(normal(mean, std, input.shape, dtype=input.dtype)))
+    require(std > 0, "log_normal_ expects std > 0.0")
+    noise = _source().draw("serial_normal", input.shape)
+    return _filled(require_float(input), unary.exp(noise * std + mean))
 
 
 @define_only("exponential_")
@@ -154,8 +193,8 @@ def cauchy_(input: Tensor, median: Real = 0.0, sigma: Real = 1.0) -> Tensor:
 @define_only("geometric_")
 def geometric_(input: Tensor, p: Real) -> Tensor:
     require((p > 0) & (p < 1), "geometric_ expects p to be in (0, 1)")
-    rate = -unary.log1p(convert(-p, "float64"))
-    return _filled(input, unary.floor(_exponential(input.shape) / rate) + 1)
+    trials = unary.log(uniform(input.shape)) / unary.log1p(convert(-p, "float64"))
+    return _filled(input, unary.ceil(trials))
 
 
 @define_factory("normal")
@@ -177,7 +216,10 @@ def normal(
 def _coin_flips(shape: Sequence[Any], chance: Any, dtype: str) -> Tensor:
     valid = (chance >= 0) & (chance <= 1)
     require(all_true(valid) if isinstance(valid, Tensor) else valid, "p must be from 0 to 1")
-    return prims.cast(binary.lt(uniform(shape), chance), dtype)
+    is_single = isinstance(chance, Tensor) and chance.dtype != "float64"
+    return prims.cast(
+        binary.lt(uniform(shape, "float32" if is_single else "float64"), chance), dtype
+    )
 
 
 @define_only("bernoulli")
@@ -202,7 +244,8 @@ def poisson(input: Tensor) -> Tensor:
         prims.write(counts, counts + prims.cast(left > 0, "int64"))
         return prims.item(prims.reduce(prims.flatten(left), "max", [0])) > 0
 
-    repeat_while(arrive)
+    with own_algorithm():
+        repeat_while(arrive)
     return prims.cast(counts, input.dtype)
 
 
@@ -214,13 +257,30 @@ def multinomial(input: Tensor, num_samples: Integer, replacement: bool = False) 
     require(valid, "probability tensor contains either `inf`, `nan` or element < 0")
     some = all_true(prims.reduce(input, "max", [-1]) > 0)
     require(some, "invalid multinomial distribution (sum of probabilities <= 0)")
-    weights = prims.cast(input, "float64")
-    if replacement or binary.is_exactly(num_samples, 1):
+    weights = prims.cast(input, "float32") if input.dtype in HALVES else input
+
+    def by_inversion() -> Tensor:
         totals = prims.scan(weights, "add", -1)
-        whole = prims.unsqueeze(at(totals, -1, input.shape[-1] - 1), -1)
-        return search_sorted(totals, uniform([*input.shape[:-1], num_samples]) * whole, right=True)
-    # Each item arrives after an exponential wait, and the first to arrive are drawn.
-    return prims.arg_sort(_exponential(input.shape) / weights, -1, count=num_samples)
+        ends = totals / prims.unsqueeze(at(totals, -1, input.shape[-1] - 1), -1)
+        shares = uniform([*input.shape[:-1], num_samples])
+        return search_sorted(prims.cast(ends, "float64"), shares, right=False)
+
+    def by_race() -> Tensor:
+        """Each item arrives after an exponential wait, and the first to arrive are drawn."""
+        waits = prims.cast(prims.cast(_exponential(input.shape), input.dtype), weights.dtype)
+        speeds = prims.cast(prims.cast(weights / waits, input.dtype), weights.dtype)
+        if binary.is_exactly(num_samples, 1):
+            return prims.unsqueeze(prims.arg_reduce(speeds, "max", -1), -1)
+        return prims.arg_sort(speeds, -1, descending=True, count=num_samples)
+
+    if not replacement:
+        return by_race()
+    drawn = either(num_samples == 1, by_race, by_inversion)
+    return known_as(drawn, [*input.shape[:-1], *prims.checked_sizes([num_samples], RuntimeError)])
+
+
+def _scales(kept: Tensor, p: Any, dtype: str) -> Tensor:
+    return prims.where(kept, 1 / convert(1 - p, dtype), 0)
 
 
 def _define_dropout(name: str, mask_shape: Callable[[Tensor], Sequence[Any]]) -> None:
@@ -231,8 +291,23 @@ def _define_dropout(name: str, mask_shape: Callable[[Tensor], Sequence[Any]]) ->
             return input
         if "alpha" in name:
             raise unsupported(f"{name} in training mode", "Call .eval() on the module.")
-        scale = 1 / convert(1 - p, require_float(input).dtype)
-        return input * prims.where(uniform(mask_shape(input)) >= p, scale, 0)
+
+        def dropped() -> Tensor:
+            kept = uniform(mask_shape(input)) < 1 - p
+            return input * _scales(kept, p, require_float(input).dtype)
+
+        def unless_all() -> Any:
+            return either(p == 1, lambda: input * 0, dropped)
+
+        return known_as(either(p == 0, lambda: input, unless_all), input.shape)
+
+
+@define_only("native_dropout")
+def native_dropout(input: Tensor, p: Real, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False:
+        return prims.clone(input), full(input.shape, True, "bool")
+    kept = _coin_flips(input.shape, 1 - p, "bool")
+    return input * _scales(kept, p, input.dtype), kept
 
 
 _define_dropout("dropout", lambda x: x.shape)

@@ -1,4 +1,4 @@
-"""Random numbers are another stream than NumPy's, so they are compared by distribution."""
+"""The draws whose numbers are not NumPy's are compared by distribution."""
 
 import numpy as np
 import pytest
@@ -21,21 +21,6 @@ def _gap(first, second):
 
 
 @table("""
-    random(size)
-    uniform(-1, n, size)
-    normal(r, 2, size)
-    standard_normal(size, dtype="float32")
-    lognormal(0, r, size)
-    exponential(n, size)
-    laplace(1, 2, size)
-    logistic(1, 2, size)
-    gumbel(1, 2, size)
-    rayleigh(2, size)
-    weibull(r, size)
-    pareto(3, size)
-    power(3, size)
-    triangular(0, 1, 4, size)
-    standard_cauchy(size)
     gamma(r, 2, size)
     beta(2, r, size)
     chisquare(3, size)
@@ -54,11 +39,6 @@ def _gap(first, second):
     poisson(r, size)
     poisson(np.full(size, 500))
     negative_binomial(3, 0.4, size)
-    integers(-3, n, size, endpoint=True)
-    integers(2**62, size=size) % 7
-    choice(v, size, p=[0.1, 0.0, 0.9])
-    choice(5, size)
-    permutation(size)[: size // 2].repeat(2)
     dirichlet([1, 2, 0.5], size)[:, 1]
     multinomial(9, [0.2, 0.5, 0.3], size)[:, 1]
     multivariate_normal([1, 2], [[2, 1], [1, 3]], size) @ [1, -2]

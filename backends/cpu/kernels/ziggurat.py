@@ -80,13 +80,18 @@ def draw(name: str, dtype: str, state: Pointer, uniform: Callable[[Pointer], Val
             x = (x.bitcast(bits.dtype) ^ bits >> 8 << 8 * tir.item_size(dtype) - 1).bitcast(dtype)
         return layer, x, step < table(1)[layer]
 
+    def log_of_uniform(state: Pointer) -> Value:
+        symbol = "log1p" if dtype == "float64" else "log1pf"
+        found: Value = tir.extern(symbol, dtype, -uniform(state), pure=True)
+        return found
+
     def beyond_tail(state: Pointer, bits: Value) -> None:
         if name == "exponential":
-            tir.return_(tail - libm.call("log1p", -uniform(state)))
+            tir.return_(tail - log_of_uniform(state))
             return
         with tir.forever():
-            x = tir.unfused(libm.call("log1p", -uniform(state)) * (-1 / tail))
-            with tir.if_(libm.call("log1p", -uniform(state)) * -2 > x * x):
+            x = tir.unfused(log_of_uniform(state) * (-1 / tail))
+            with tir.if_(log_of_uniform(state) * -2 > x * x):
                 is_negative = bits >> fields.step + 8 & 1 != 0
                 tir.return_(tir.select(is_negative, -(x + tail), x + tail))
 

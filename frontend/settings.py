@@ -28,9 +28,8 @@ def _numpy_traps() -> bool:
     return _traps_in(_ERROR_STATE.get())
 
 
-@functools.cache
-def _autocast_question() -> "functools.partial[bool]":
-    return functools.partial(sys.modules["torch"].is_autocast_enabled, "cpu")
+def _autocasts_on_cpu() -> bool:
+    return bool(sys.modules["torch"].is_autocast_enabled("cpu"))
 
 
 def _computations(graph: Graph) -> Iterator[tuple[Operation, TensorType]]:
@@ -64,7 +63,12 @@ def require_settings(graph: Graph, outside: Outside) -> None:
         return
     outside.ask(sys.modules["torch"].get_default_dtype)
     floating = (op for op, it in computations if it.kind == "torch" and "float" in it.dtype)
-    if (cast := next(floating, None)) is not None and outside.ask(_autocast_question()):
+    if (cast := next(floating, None)) is None:
+        return
+    # The first question is much the quicker, and each call asks it again.
+    if outside.ask(sys.modules["torch"]._C._is_any_autocast_enabled) and outside.ask(
+        _autocasts_on_cpu
+    ):
         raise error_at(
             cast,
             "autocast is enabled for the CPU, and compiled code does not follow it",

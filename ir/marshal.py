@@ -154,7 +154,7 @@ class Marshal:
         match spec:
             case specs.Tensor():
                 leaf = self._array(spec, value)
-                if type(value) is not np.ndarray and is_torch_tensor(value):
+                if hasattr(value, "requires_grad"):
                     self.tensors[id(leaf)] = leaf, value
                 return [leaf]
             case specs.Number() | specs.Complex() | specs.Text():
@@ -256,7 +256,8 @@ class Marshal:
 
     def _array(self, spec: specs.Tensor, value: Any) -> NDArray[Any]:
         array: NDArray[Any]
-        if spec.kind == "torch" and is_torch_tensor(value):
+        is_tensor = spec.kind == "torch" and is_torch_tensor(value)
+        if is_tensor:
             try:
                 array = array_of(self._resolve(value) if value.is_conj() else value)
             except (TypeError, RuntimeError):
@@ -276,7 +277,7 @@ class Marshal:
                 raise Mismatch(f"{spec} with {dim} = {self._named_sizes[dim]}", value)
             if isinstance(dim, int) and dim != size:
                 raise Mismatch(spec, value)
-        if spec.kind == "torch" and is_torch_tensor(value):
+        if is_tensor:
             self._originals[id(array)] = array, value
         return array
 
@@ -379,7 +380,8 @@ class Marshal:
         """Take the leaves of one value from the iterator, and make the value."""
         match spec:
             case specs.Tensor():
-                return self._made(spec, leaf := next(leaves), self._tensor(spec, leaf))
+                tensor = self._tensor(spec, leaf := next(leaves))
+                return self._made(spec, leaf, tensor) if self._on_new else tensor
             case specs.Number() | specs.Opaque():
                 return next(leaves)
             case specs.Complex():

@@ -213,7 +213,9 @@ class Signature:
                     f"{self._argument_at(position)}: expected a tensor that does not require "
                     "gradients, since the program asks whether it does. Pass `x.detach()`."
                 )
-        if not autograd.is_recording():
+        if not (
+            autograd.is_recording() and any(it.requires_grad for _, it in marshal.tensors.values())
+        ):
             return {}
         given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
         for position in self.recorded_writes:

@@ -31,6 +31,7 @@ from tensorscript.programs import finished
 _MOST_KEPT = 64
 # One whose guards fail may be right again, as after `train()` and `eval()`.
 _MOST_STALE = 4
+_LONGEST_KEY = 16
 _CHANGES_OF_A_VARIABLE = 2
 awaited(TRANSLATING)
 
@@ -75,17 +76,15 @@ class Specialisation:
         if self._shortcut is not None:
             is_tracked = any(getattr(it, "requires_grad", False) for it in tensors.values())
             self.shortcut = self._shortcut(list(arrays.values()), is_tracked)
+        # This comes last, so that no other thread finds the new guards with the old weights.
+        self.guards.arm()
 
     def is_current(self) -> bool:
         """Whether the graph is right for the program as it is. If so, it is made ready for it."""
         if self.guards.hold():
             return True
-        if not self.guards.could_hold():
-            return False
-        # Another thread must not find the new guards with the old weights.
-        self.shortcut = decline
-        is_rebound = self.guards.rebind()
-        self._bind()
+        if is_rebound := self.guards.rebind():
+            self._bind()
         return is_rebound
 
     def state(self) -> dict[str, Any]:
@@ -138,21 +137,16 @@ class Specialisations:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls that have state take turns."""
-        found = self.latest
+        is_alone = len(self.kept) == 1
+        found = self.latest if is_alone else self._by_types.get(_types_of(args, kwargs))
         if found is not None and found.has_shortcut and found.guards.hold():
             result = found.shortcut(args, kwargs)
             if result is not NotImplemented:
-                return result
-        key = _types_of(args, kwargs)
-        other = self._by_types.get(key)
-        if other is not None and other is not found and other.has_shortcut and other.guards.hold():
-            result = other.shortcut(args, kwargs)
-            if result is not NotImplemented:
-                self.latest = other
+                self.latest = found
                 return result
         futures.wait_for_arguments(args, kwargs)
         with self._lock:
-            found, ready = self._choose(key, args, kwargs)
+            found, ready = self._choose(args, kwargs)
             ready = ready or found.prepare(args, kwargs)
             if found.translation.state:
                 return ready()
@@ -161,7 +155,7 @@ class Specialisations:
     def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         futures.wait_for_arguments(args, kwargs)
         with self._lock:
-            return self._choose(_types_of(args, kwargs), args, kwargs)[0]
+            return self._choose(args, kwargs)[0]
 
     def add(self, parameters: Sequence[Parameter]) -> None:
         with self._lock:
@@ -175,11 +169,12 @@ class Specialisations:
             return [*found, self.latest] if self.latest else found
 
     def _choose(
-        self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]
+        self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Specialisation, Callable[[], Any] | None]:
         """Trying a specialisation that is kept also prepares its call."""
+        key = _types_of(args, kwargs)
+        stale: list[Specialisation] = []
         likely, ready = self._by_types.get(key), None
-        stale = []
         for found in dict.fromkeys(filter(None, (likely, *reversed(self.kept)))):
             if not found.is_current():
                 stale.append(found)
@@ -245,7 +240,7 @@ def _type_of(value: Any) -> object:
         return cls
     if cls is np.ndarray or is_torch_tensor(value):
         return cls, value.dtype, value.ndim
-    if cls is tuple and len(value) < _MOST_KEPT:
+    if cls is tuple and len(value) <= _LONGEST_KEY:
         return tuple(map(_type_of, value))
     return id(value) if is_module(value) else cls
 

@@ -294,7 +294,9 @@ class _Source:
             afterwards = f"{self._name(torch._C._increment_version)}(({tensors}))"
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         text = _TEMPLATE.format(
-            needs_autograd=f"({tracked}) and {is_recording}()",
+            needs_autograd=f"{is_recording}() and ({tracked})"
+            if self._tracked or has_weights
+            else "False",
             weights=" + weight_words" if has_weights else "",
             afterwards=afterwards,
             arguments=_listed(self._arguments),

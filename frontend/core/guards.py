@@ -180,10 +180,11 @@ class Guards:
 
     def __init__(self, conditions: Sequence[Condition], replaceable: Collection[int]) -> None:
         self._conditions, self._replaceable = conditions, set(replaceable)
+        # True only if nothing has changed since `arm`. If it is false, `rebind` may succeed.
+        self.hold: Callable[[], bool] = bool
 
-    @functools.cached_property
-    def hold(self) -> Callable[[], bool]:
-        """True only if nothing has changed. Where it is false, `rebind` may still succeed."""
+    def arm(self) -> None:
+        """Make `hold`, for the objects and the memory that are there now."""
         namespace: dict[str, Any] = {}
 
         def name(value: object) -> str:
@@ -192,8 +193,7 @@ class Guards:
 
         parts = filter(None, (condition.expression(name) for condition in self._conditions))
         exec(_function_of(" and ".join(parts) or "True"), namespace)
-        hold: Callable[[], bool] = namespace.pop("hold")
-        return hold
+        self.hold = namespace.pop("hold")
 
     def could_hold(self) -> bool:
         return self._follow() is not None
@@ -203,11 +203,11 @@ class Guards:
         if (found := self._follow()) is None:
             return False
         moved, readings = found
+        self.hold = bool
         for condition, seen in zip(self._conditions, readings, strict=True):
             condition.subject = moved.get(id(condition.subject), condition.subject)
             condition.seen = seen
         self._replaceable = {id(moved[key]) if key in moved else key for key in self._replaceable}
-        vars(self).pop("hold", None)
         return True
 
     def _follow(self) -> tuple[dict[int, Any], list[list[Any]]] | None:

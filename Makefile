@@ -4,8 +4,10 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
 PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist worksteal
 BIN := $(VENV)/bin
+NEWEST_PYTHON ?= 3.15
+NEWEST := $(VENV)/python$(NEWEST_PYTHON)
 
-.PHONY: demo test quick lint format clean
+.PHONY: demo test quick newest lint format clean
 
 # Compile, save and load a NumPy program, and time it beside Python. It needs no PyTorch.
 demo: $(VENV)/.installed
@@ -17,6 +19,10 @@ test: $(VENV)/.installed-test
 # The tests that are not marked slow.
 quick: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS) -m "not slow"
+
+# The quick tests of NumPy and Python, on the newest version of each. It needs no PyTorch.
+newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/python -m pytest $(PYTEST_FLAGS) -m "not slow" tests/numpy_ops tests/python_ops
 
 # mypy reads the types of PyTorch, which comes with the tests' packages.
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
@@ -41,5 +47,19 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@ $(VENV)/.installed
+
+$(NEWEST)/bin/python:
+	@if command -v python$(NEWEST_PYTHON) >/dev/null && python$(NEWEST_PYTHON) -m venv $(NEWEST); then :; \
+	elif command -v micromamba >/dev/null; then \
+		rm -rf $(NEWEST) && micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) \
+			--channel conda-forge python=$(NEWEST_PYTHON) pip; \
+	else \
+		echo "make newest needs python$(NEWEST_PYTHON), or micromamba to install it" >&2; exit 1; \
+	fi
+
+$(NEWEST)/.installed: pyproject.toml | $(NEWEST)/bin/python
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile --upgrade --editable . \
+		numpy pytest pytest-xdist
+	touch $@
 
 .NOTPARALLEL:

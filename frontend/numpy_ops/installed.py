@@ -21,6 +21,7 @@ _BYTE = np.zeros(1, np.uint8)
 CROSSES_PAIRS = _succeeds(lambda: np.cross([1, 0], [0, 1]))
 EIGENVALUES_MAY_BE_REAL = np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"
 RANKS_NO_LANES = _succeeds(lambda: np.median(np.zeros((0, 1, 1)), axis=(1, 2)))
+UNWRAPS_IN_FLOATS = bool(np.unwrap(np.array([1, 0], np.uint8))[1] == 0)
 with np.errstate(invalid="ignore"):
     SPACES_EQUAL_INFINITIES = bool(np.linspace(np.inf, np.inf, 2)[0] == np.inf)
 

@@ -19,6 +19,7 @@ from tensorscript.frontend.arrays.basics import (
     with_size,
 )
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
     as_floats,
@@ -230,7 +231,7 @@ def _unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 *
     if p.dtype not in FLOATS and not is_float(period):
         raise CompileError("integers cannot be unwrapped by an integer period", "Use floats.")
     x, position, half = as_floats(p), axis_of(axis, p.ndim), as_number(period) / 2
-    steps = as_floats(_difference(p, position))
+    steps = as_floats(_difference(x if installed.UNWRAPS_IN_FLOATS else p, position))
     wrapped = (steps + half) % (half * 2) - half
     wrapped = prims.where((wrapped == -half) & (steps > 0), half, wrapped)
     is_small = abs(steps) < (half if discont is None else as_number(discont))

@@ -50,7 +50,6 @@ def test_scalar_arithmetic(snippet):
 @table("""
     np.where(mask, byte, k), np.select([mask], [byte], k)
     np.choose(mask, [byte, k])
-    np.add.at(byte, 0, k); np.maximum.at(byte, -1, k); byte
     np.maximum.outer(byte, k)
     np.cross(m[:, :2], v[:2]) if flag else v
     np.linalg.cross(m[:, :2], v[:2]) if flag else v

@@ -14,7 +14,7 @@ from numpy_tables import agree, table
     np.tensordot(t, m), np.tensordot(t, a, 1), np.tensordot(m, t, ([0], [1])), np.tensordot(x, v, 0)
     np.tensordot(v, v, 1), np.inner(v, v), np.dot(v, v)
     np.kron(m, a), np.kron(x, a), np.cross(m, v)
-    np.cross(m[:, :2], v[:2]), np.cross(a, a.T, axis=0)
+    np.cross(a, a.T, axis=0)
     np.trace(sq), t.trace(1, 1, 2), np.trace(grid)
     np.einsum("ij,jk", m, a), np.einsum("ii", sq)
     np.einsum("ij,ij->i", m, m), np.einsum("i,j", x, v)

@@ -44,8 +44,7 @@ def test_a_call_that_only_some_sizes_fit_is_not_rejected(snippet):
 
 @table("""
     np.roll(x, 1.0)
-    np.triu(sq, 0.5)
-    np.rot90(sq, 1.0)
+    np.squeeze(np.array(r), 0)
     np.geomspace(abs(x), 9.0, 3)
 """)
 def test_a_missing_case_is_a_limit_that_handlers_do_not_see(snippet):

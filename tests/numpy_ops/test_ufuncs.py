@@ -59,7 +59,7 @@ def test_outputs(snippet):
     np.add.reduceat(m, [0, 2, 1]), np.maximum.reduceat(v, j)
     np.subtract.outer(x, z), np.multiply.outer(m, v)
     np.add.at(v, j, x); np.subtract.at(a, (j, j), 1); np.maximum.at(a, j, m); v
-    np.add.at(byte, 0, -1); np.multiply.at(byte, 0, 300); np.maximum.at(byte, -1, 300); byte
+    np.add.at(byte, 0, k); np.multiply.at(byte, 0, k); np.maximum.at(byte, -1, k); byte
     np.divide.at(v, j, 2); np.negative.at(a, (0, j)); np.add.at(x, 0, 1); v
 """)
 def test_methods(snippet):

@@ -4,12 +4,12 @@ import copy
 
 import numpy as np
 import pytest
-from conformance import assert_same_call
 from numpy_tables import interpreted
 
 from tensorscript.ir.errors import CompileError
 
 torch = pytest.importorskip("torch")
+assert_same_call = pytest.importorskip("conformance").assert_same_call
 
 
 def mixed(tensor, array):

@@ -92,7 +92,7 @@ def _bind(member: Any, receiver: Any, name: str, owner: type | None = None) -> A
     if isinstance(getter, types.FunctionType) and not isinstance(member, enum.property):
         return invoke(getter, member, None if owner else receiver, cls)
     if getter is None:
-        return session().outside.read(Place(_definer(cls, name), name))
+        return session().outside.read(Place(_definer(cls, name, member), name))
     return _native_attribute(owner or receiver, name)
 
 
@@ -106,8 +106,9 @@ def _cached(member: functools.cached_property[Any], receiver: Any, name: str) ->
     raise Relearn(None)
 
 
-def _definer(cls: type, name: str) -> type:
-    return next(base for base in cls.__mro__ if name in vars(base))
+def _definer(cls: type, name: str, member: Any) -> type:
+    holders = [base for base in cls.__mro__ if name in vars(base)]
+    return next((base for base in holders if vars(base)[name] is member), holders[0])
 
 
 def _native_attribute(value: Any, name: str) -> Any:

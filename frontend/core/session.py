@@ -42,6 +42,8 @@ class Lessons:
     # The origins of objects that hold each other to any depth, and the fields of their classes.
     nesting: set[Hashable] = field(default_factory=set)
     pooled: dict[type, dict[str, None]] = field(default_factory=dict)
+    # For each traced call: the functions that it has been seen to run, with their globals.
+    traced: dict[Hashable, dict[Any, dict[str, Any]]] = field(default_factory=dict)
     unroll_everything: bool = False
     # Whether some run-time dict has entries removed, so that any may have holes.
     makes_holes: bool = False

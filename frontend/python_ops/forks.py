@@ -6,12 +6,22 @@ The callee is evaluated in place, as any call is, and its operations become the 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, NoReturn
 
 from xdsl.ir import Block
 
-from tensorscript.frontend.core import containers, exceptions, heap, outcomes, slots, tree, unions
+from tensorscript.frontend.core import (
+    containers,
+    exceptions,
+    heap,
+    outcomes,
+    paths,
+    slots,
+    tree,
+    unions,
+)
 from tensorscript.frontend.core.leaves import Flattener, defined, leaf_types
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.slots import Layout, Slot
@@ -46,20 +56,31 @@ class _ConvertFirst(Exception):
 @implements(futures.fork)
 @raw
 def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
+    call = partial(invoke, function, *args, **kwargs)
+    return _forked(lambda: outcomes.outcome(call, (Exception,), outcomes.ForkHandler))
+
+
+@raw
+def raising_fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
+    """PyTorch's, which raises the callee's exception at once and not at the wait."""
+    return _forked(lambda: paths.joined(lambda _: invoke(function, *args, **kwargs)))
+
+
+def _forked(outcome: Callable[[], Any]) -> Forked:
     while True:
         try:
-            return Forked(Boxed(_attempt(lambda: invoke(function, *args, **kwargs))))
+            return Forked(Boxed(_attempt(outcome)))
         except _ConvertFirst as wanted:
             leaves = list(chain(*slots.flatten_slots(wanted.layout, Flattener()).values()))
             types = leaf_types(slots.layout_spec(wanted.layout))
             slots.restore_slots(wanted.layout, iter(defined(leaves, types)))
 
 
-def _attempt(call: Callable[[], Any]) -> RunTimeList:
+def _attempt(outcome: Callable[[], Any]) -> RunTimeList:
     start, origin = Label(), (session().site(), "outcome")
     with tree.trial() as inner:
         try:
-            found = outcomes.outcome(call, (Exception,), outcomes.ForkHandler)
+            found = outcome()
         except PathEnded:
             found = DEAD
         if found is not DEAD:

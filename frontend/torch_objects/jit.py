@@ -15,7 +15,7 @@ from tensorscript.ir.errors import CompileError
 _JIT: Any = torch.jit
 
 implements(torch.jit.isinstance)(compiled(markers.has_type))
-implements(torch.jit.fork)(forks.fork)
+implements(torch.jit.fork)(forks.raising_fork)
 implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
 implements(_JIT._awaitable)(compiled(awaitables.awaitable))
 implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))

@@ -2,22 +2,24 @@
 
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import torch.distributed.rpc
 
 from tensorscript.frontend import callbacks, remote
-from tensorscript.frontend.core import unions
+from tensorscript.frontend.core import identity, unions
+from tensorscript.frontend.core.describing import Describer
 from tensorscript.frontend.core.library import usable
+from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import BoundMethod, Opaque, is_static, unwrap_script
 from tensorscript.frontend.entry import translate
 from tensorscript.frontend.signatures import annotation_spec
 from tensorscript.frontend.staging.registry import attribute, compiled, implements, method, raw
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import futures, specs
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.inference import is_module, spec_of
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.remote import HELD, Holding, RemoteFuture, held_by, holder_spec, without_sizes
@@ -127,6 +129,18 @@ _remote_call(remote.rpc_async, RemoteFuture)
 _remote_call(remote.remote, _RPC.PyRRef)
 
 
+def _origins(value: Any) -> list[Hashable]:
+    parts = specs.walk(Describer().describe(value))
+    return [part.origin for part in parts if isinstance(part, specs.Mutable)]
+
+
+def _copy_refusal() -> str:
+    return (
+        "an RRef shares its lists, dicts and objects with its owner, but compiled code has a copy "
+        "and changes it. Keep what changes in a tensor, or change it in Python.\n"
+    ) + "".join(map(str, session().chain()[-1:]))
+
+
 @implements(_RPC.RRef)
 @raw
 def _new_reference(value: Any, type_hint: Any = None) -> Any:
@@ -136,7 +150,14 @@ def _new_reference(value: Any, type_hint: Any = None) -> Any:
     def held(taken: Any) -> specs.Spec:
         return without_sizes(taken.items[0].items[0])
 
-    return _holding("RRef", _RPC.PyRRef, _RPC.RRef, (value,), held)
+    is_changed, refusal = identity.watch(_origins(value)), _copy_refusal()
+
+    def make(real: Any) -> Any:
+        if is_changed():
+            raise UnsupportedLimitError(refusal)
+        return _RPC.RRef(real)
+
+    return _holding("RRef", _RPC.PyRRef, make, (value,), held)
 
 
 @implements(_RPC.get_worker_info)
@@ -154,13 +175,19 @@ def _held(holder: Any) -> specs.Spec:
 def _member(cls: type, name: str, result: specs.Spec | None) -> Callable[..., Any]:
     """A method or an attribute of the real object. With no `result`, it gives what is held."""
 
-    def call(target: Any, *args: Any, **kwargs: Any) -> Any:
-        found = getattr(target, name)
-        return found(*args, **kwargs) if callable(found) else found
-
     def stand_in(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         label, given = f"{cls.__name__.removeprefix('Py')}.{name}", result or _held(target)
-        return callbacks.call_outside(label, call, (target, *args), kwargs, lambda _: given)
+        refusal = _copy_refusal()
+
+        def call(real: Any, *args: Any, **kwargs: Any) -> Any:
+            if name in ("to_here", "local_value") and is_changed() and real.is_owner():
+                raise UnsupportedLimitError(refusal)
+            found = getattr(real, name)
+            return found(*args, **kwargs) if callable(found) else found
+
+        value = callbacks.call_outside(label, call, (target, *args), kwargs, lambda _: given)
+        is_changed = identity.watch(_origins(value))
+        return value
 
     return raw(stand_in)
 
@@ -198,7 +225,18 @@ for _name, _result in ("name", specs.TEXT), ("id", specs.INT):
     attribute(_RPC.WorkerInfo, _name)(_member(_RPC.WorkerInfo, _name, _result))
 
 
+@raw
+def _settle(future: Any) -> None:
+    """Wait until it is done, without raising what it holds."""
+
+    def wait(real: Any) -> None:
+        real.exception()
+
+    callbacks.call_outside("Future.then", wait, [future], {}, lambda _: specs.NONE)
+
+
 @method(RemoteFuture, "then")
 @compiled
 def _then(future: Any, callback: Any) -> Any:
+    _settle(future)
     return futures.fork(callback, future)

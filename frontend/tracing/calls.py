@@ -203,6 +203,11 @@ class _Run:
         except BaseException:
             self._undo()
             raise
+        found = self._around.state()
+        if len(found) > len(self._state) or self._around.stale() is not None:
+            # It has come upon state that it took for a constant.
+            self._undo()
+            raise Relearn(None)
         if may_warm_up and is_static(self._call) and not self._state:
             self._keep_a_lazy_start(run)
         changed, assigned = self._around.changed(), self._undo()
@@ -239,7 +244,7 @@ class _Run:
     def _run(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         _RUNS.append(self)
         try:
-            with torch.no_grad(), self._recorder.running():
+            with torch.no_grad(), self._recorder.running(self._around):
                 self.load_state()
                 try:
                     result = callee(*args, **kwargs)

@@ -106,11 +106,12 @@ class Recorder(TorchFunctionMode):
         self._visits = Counter[Any]()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, around: surroundings.Surroundings) -> Iterator[None]:
         """For the time that the traced code has control."""
         self._base, token = sys._getframe(2), TRACER.set(self)
         try:
-            with torch._C._EnableTorchFunction(), self, surroundings.watching(self._refuse_effect):
+            watch = surroundings.watching(self._refuse_effect, around)
+            with torch._C._EnableTorchFunction(), self, watch:
                 yield
         finally:
             TRACER.reset(token)

@@ -6,7 +6,7 @@ import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,6 +28,8 @@ _EFFECTS = {
     "_random": "draws from Python's random numbers",
 }
 _HARMLESS = {"fspath", "stat", "lstat", "getcwd", "getpid", "listdir"}
+# The C functions of these only compute.
+_NUMERICAL = {"scipy", "ml_dtypes", "optree", "torchvision"}
 # What these do on the way changes no result.
 _BYSTANDERS = {"importlib", "_frozen_importlib", "logging", "warnings", "linecache"}
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -44,15 +46,29 @@ def _effect_of(function: Any) -> str | None:
         else [c.__module__ for c in type(owner).__mro__]
     )
     found = next((_EFFECTS[module] for module in modules if module in _EFFECTS), None)
+    if found is None and _is_unknown_extension(modules[0]):
+        return f"calls {modules[0]}, an extension module whose effects a trace cannot see"
     return None if function.__name__ in _HARMLESS else found
 
 
+@cache
+def _is_unknown_extension(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in _NUMERICAL and installed.is_third_party(
+        vars(sys.modules.get(package, sys))
+    )
+
+
 @contextmanager
-def watching(refuse: Callable[[str], NoReturn] | None) -> Iterator[None]:
+def watching(
+    refuse: Callable[[str], NoReturn] | None, around: "Surroundings | None" = None
+) -> Iterator[None]:
     """Stop the code before it calls a function that has an effect. None ends the watch for now."""
 
     def on_event(frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and (effect := _effect_of(function)) is not None:
+        if event == "call" and around is not None:
+            around.enter(frame.f_code, frame.f_globals)
+        elif event == "c_call" and (effect := _effect_of(function)) is not None:
             while frame is not None and installed.package_of(frame.f_globals) != "tensorscript":
                 if installed.package_of(frame.f_globals) in _BYSTANDERS:
                     return
@@ -98,6 +114,25 @@ def _followed_globals(function: types.FunctionType) -> Iterable[str]:
 
     is_third_party = installed.is_third_party(home)
     return [name for name in names if is_third_party and is_followed(home.get(name, UNBOUND))]
+
+
+def _is_followed(home: dict[str, Any]) -> bool:
+    return installed.is_third_party(home) or not installed.is_library(home)
+
+
+def _named_places(code: types.CodeType, home: dict[str, Any]) -> Iterator[Place]:
+    """The data that the code names: its globals, and those of the modules and classes it names."""
+    owners: list[Any] = [home]
+    for owner in owners:
+        for name in code.co_names:
+            value = (owner if isinstance(owner, dict) else vars(owner)).get(name, UNBOUND)
+            if isinstance(value, types.ModuleType | type):
+                where = installed.globals_of(value) if isinstance(value, type) else vars(value)
+                inner = value if isinstance(value, type) else where
+                if _is_followed(where) and not any(inner is other for other in owners):
+                    owners.append(inner)
+            elif value is not UNBOUND and not name.startswith("__") and not callable(value):
+                yield Place(owner, name)
 
 
 def _now(place: Place) -> list[Any]:
@@ -153,7 +188,24 @@ class Surroundings:
         self._before: dict[Any, tuple[Place, Any]] = {}
         self._kept: list[tuple[Any, Guard]] = []
         self._copies: dict[int, Any] = {}
-        pending: list[Any] = [*roots, np.random.mtrand._rand]
+        self._entered = session().lessons.traced.setdefault(session().site(), {})
+        self._add([*roots, np.random.mtrand._rand])
+        for code, home in self._entered.items():
+            self._add_named(code, home)
+
+    def enter(self, code: types.CodeType, home: dict[str, Any]) -> None:
+        """Add what a function names in any module, before it runs for the first time."""
+        if code not in self._entered and _is_followed(home):
+            self._entered[code] = home
+            self._add_named(code, home)
+
+    def _add_named(self, code: types.CodeType, home: dict[str, Any]) -> None:
+        for place in _named_places(code, home):
+            if place.key not in self._before:
+                self._before[place.key] = place, place.get()
+                self._add([place.get()])
+
+    def _add(self, pending: list[Any]) -> None:
         while pending:
             value = pending.pop()
             if type(value) in LITERALS or id(value) in self._objects:
@@ -163,7 +215,7 @@ class Surroundings:
                 continue
             self._owners.append(value)
             for place in _places_of(value):
-                self._before[place.key] = place, place.get()
+                self._before.setdefault(place.key, (place, place.get()))
                 pending.append(place.get())
             pending += _members(value)
             if type(value) in (*_CONTAINERS, OrderedDict):

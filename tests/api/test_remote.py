@@ -100,6 +100,29 @@ def test_futures_and_references_leave_and_enter_a_script():
     assert ts.script(lambda: kept.to_here().sum())() == 9
 
 
+def test_a_change_to_an_owners_list_is_not_lost():
+    own = rpc.RRef([1])
+    assert ts.script(lambda: len(own.local_value()))() == 1
+    with pytest.raises(ts.LimitError, match="has a copy"):
+        ts.script(lambda n: own.to_here().append(n))(2)
+
+    def changes_later(n):
+        items = [n]
+        reference = rpc.RRef(items)
+        items.append(n)
+        return reference.to_here()
+
+    with pytest.raises(ts.LimitError, match="has a copy"):
+        ts.script(changes_later)(2)
+
+
+def test_a_callback_gets_a_future_that_is_done():
+    def program(x):
+        return ts.rpc_async("server", there.scaled, (x, 2)).then(lambda it: it.done()).wait()
+
+    assert ts.script(program)(X)
+
+
 def test_an_owner_changes_its_own_value():
     def program(x):
         own, kept = rpc.RRef(x), ts.remote("server", there.scaled, (x, 1))

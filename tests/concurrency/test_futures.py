@@ -79,12 +79,30 @@ def test_futures_work_with_asyncio_and_outlast_a_timeout():
     assert asyncio.run(read()) == [5, 2]
 
 
-def test_eager_pytorch_raises_at_the_fork_and_we_at_the_wait():
+@pytest.mark.parametrize(("fork", "where"), [(torch.jit.fork, "fork"), (ts.fork, "wait")])
+def test_pytorch_raises_at_the_fork_and_we_at_the_wait(fork, where):
+    def program(n):
+        try:
+            future = fork(divmod, 1, n)
+        except ZeroDivisionError:
+            return "fork"
+        try:
+            future.wait()
+        except ZeroDivisionError:
+            return "wait"
+        return "neither"
+
+    for run in program, ts.script(program):
+        assert (run(0), run(1)) == (where, "neither")
+
+
+def test_pytorchs_dropped_future_still_raises():
+    def program(n):
+        torch.jit.fork(divmod, 1, n)
+        return n
+
     with pytest.raises(ZeroDivisionError):
-        torch.jit.fork(divmod, 1, 0)
-    future = ts.fork(divmod, 1, 0)
-    with pytest.raises(ZeroDivisionError):
-        ts.wait(future)
+        ts.compile(program, [(1,)])(0)
 
 
 def through_an_archive(program, examples):

@@ -4,7 +4,9 @@ import copy
 
 import awkward
 import pytest
+import tallies
 import torch
+from markupsafe import _speedups
 from torch.testing import assert_close
 
 import tensorscript as ts
@@ -125,3 +127,21 @@ def test_an_effect_is_stopped_before_it_happens(tmp_path):
     with pytest.raises(ts.CompileError, match="writes a file"):
         interpreted(lambda x: awkward.saving(x, path))
     assert not list(tmp_path.iterdir())
+
+
+def test_globals_of_other_modules_and_of_classes_are_state():
+    def program(x):
+        tallies.Totals.rows += 2
+        return x * tallies.bump() + tallies.Totals.rows
+
+    x = torch.ones(2, 3)
+    graph = interpreted(ts.trace(program, EXAMPLES))
+    assert [float(graph(x)[0, 0]) for _ in range(3)] == [3, 6, 9]
+
+
+def test_a_trace_refuses_what_it_would_change_only_once():
+    with pytest.raises(ts.CompileError, match="changes a list"):
+        ts.trace(lambda x: tallies.seen.append(1) or x, EXAMPLES)
+    assert tallies.seen == []
+    with pytest.raises(ts.CompileError, match="extension module"):
+        ts.trace(lambda x: x * len(_speedups._escape_inner("<")), EXAMPLES)

@@ -61,7 +61,7 @@ def archives_read():
 
 def count_archives():
     read = loading.read_archive
-    loading.read_archive = lambda path: _READ.append(path) or read(path)
+    loading.read_archive = lambda path, **options: _READ.append(path) or read(path, **options)
 
 
 def misannotated() -> int:

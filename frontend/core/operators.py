@@ -4,7 +4,7 @@ import enum
 import operator
 from typing import Any
 
-from tensorscript.frontend.core import heap, identity, library, paths, pools, unions
+from tensorscript.frontend.core import heap, identity, library, paths, pools, type_errors, unions
 from tensorscript.frontend.core.attributes import class_member, special_method
 from tensorscript.frontend.core.describing import instance_fields
 from tensorscript.frontend.core.mixed_numbers import mixed_comparison
@@ -48,6 +48,7 @@ from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.marshal import is_torch_tensor
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMBERS = (bool, int, float)
 _NATIVE = {"divmod": divmod, "and": operator.and_, "or": operator.or_, "round": round}
 
 
@@ -108,8 +109,7 @@ def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
         return known
     if is_number(left) and is_number(right) and name not in ("matmul", "divmod"):
         return _on_numbers(name, left, right)
-    reflected = _MIRRORED.get(name, f"r{name}")
-    attempts = [(left, name, right), (right, reflected, left)]
+    attempts = [(left, name, right), (right, _reflected(name), left)]
     if python_type(right) is not python_type(left) and issubclass(
         python_type(right), python_type(left)
     ):
@@ -121,21 +121,29 @@ def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
 
 def _on_numbers(name: str, left: Any, right: Any) -> Any:
     if name in ("lshift", "rshift", "and", "or", "xor") and (is_float(left) or is_float(right)):
-        raise Raises(TypeError, "a bitwise operator cannot take a float")
+        raise type_errors.for_operator(name, left, right)
     return _native(name)(left, right)
+
+
+def _reflected(name: str) -> str:
+    return _MIRRORED.get(name, f"r{name}")
+
+
+def _may_answer(name: str, owners: set[type], are_alike: bool) -> bool:
+    """Whether the operators of these classes, which have no stand-ins, may give a result."""
+    if name in ("eq", "ne") and not are_alike:
+        # A built-in or a setting of PyTorch's is equal only to its own kind.
+        return any(owner.__module__ not in ("builtins", "collections", "torch") for owner in owners)
+    return bool(owners)
 
 
 def _without_methods(name: str, left: Any, right: Any) -> Any:
     left_type, right_type = python_type(left), python_type(right)
     if name == "ne" and not is_unmodelled(special_method(left, "__eq__")):
         return logical_not(truth(binary("eq", left, right)))
-    method = special_method(left, f"__{name}__")
-    lacks_model = is_unmodelled(method) and method.function.owner is not object
-    if (
-        lacks_model
-        and not is_number(left)
-        and (left_type is right_type or name not in ("eq", "ne"))
-    ):
+    methods = special_method(left, f"__{name}__"), special_method(right, f"__{_reflected(name)}__")
+    owners = {method.function.owner for method in methods if is_unmodelled(method)}
+    if _may_answer(name, owners - {object, *_NUMBERS}, left_type is right_type):
         raise CompileError(
             f"the operator {name!r} is not supported between {type_name(left)} "
             f"and {type_name(right)}",
@@ -144,8 +152,7 @@ def _without_methods(name: str, left: Any, right: Any) -> Any:
     if name in ("eq", "ne"):
         same = is_same(left, right) if left_type is right_type else False
         return same if name == "eq" else logical_not(same)
-    message = "unsupported operand types for {}: '{}' and '{}'"
-    raise Raises(TypeError, message, name, type_name(left), type_name(right))
+    raise type_errors.for_operator(name, left, right)
 
 
 def call_special(value: Any, name: str, *args: Any) -> Any:
@@ -155,7 +162,7 @@ def call_special(value: Any, name: str, *args: Any) -> Any:
         return unions.split(value, lambda option: call_special(option, name, *args))
     method = special_method(value, f"__{name}__")
     if method is None:
-        raise Raises(TypeError, "'{}' object does not support __{}__", type_name(value), name)
+        raise type_errors.for_method(name, value)
     return invoke(method, *args)
 
 
@@ -169,7 +176,7 @@ def unary(name: str, value: Any) -> Any:
     if not isinstance(value, Number):
         return call_special(value, name)
     if name == "invert" and not is_float(value):
-        return -1 - value
+        return to_int(value) ^ -1 if value.IS_WIDE else -1 - value
     return (value if is_float(value) else to_int(value)) if name == "pos" else _native(name)(value)
 
 

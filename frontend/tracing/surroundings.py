@@ -1,6 +1,7 @@
 """Keeps a traced function from having an effect once, when Python would have it on each call."""
 
 import enum
+import inspect
 import sys
 import types
 from collections import OrderedDict, deque
@@ -46,9 +47,15 @@ def _effect_of(function: Any) -> str | None:
         else [c.__module__ for c in type(owner).__mro__]
     )
     found = next((_EFFECTS[module] for module in modules if module in _EFFECTS), None)
-    if found is None and _is_unknown_extension(modules[0]):
-        return f"calls {modules[0]}, an extension module whose effects a trace cannot see"
+    home = function.__module__ or _definer(type(owner), function.__name__).__module__
+    if found is None and _is_unknown_extension(home):
+        return f"calls the extension module {home}"
     return None if function.__name__ in _HARMLESS else found
+
+
+def _definer(cls: type, method: str) -> type:
+    is_in_c = (c for c in cls.__mro__ if inspect.ismethoddescriptor(vars(c).get(method)))
+    return next(is_in_c, object)
 
 
 @cache

@@ -6,7 +6,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,6 +70,7 @@ class Translation:
     # the state that it changes in place.
     weights: dict[str, tuple[Condition, str]]
     changed: dict[str, Condition]
+    reads_gradient_mode: bool
 
     def is_current(self) -> bool:
         return self.guards.could_hold()
@@ -113,7 +114,23 @@ def translate_together(
             raise CompileError(
                 f"the program raises for all arguments like the examples: {reason}", "", chain
             )
+    for (program, parameters), translation in zip(typed, found, strict=True):
+        if translation.reads_gradient_mode:
+            recording = functools.partial(
+                translate, program, parameters, lessons, owner, records=True
+            )
+            _compare_gradient_modes(translation.graph, recording)
     return found
+
+
+def _compare_gradient_modes(graph: Graph, recording: Callable[[], Translation]) -> None:
+    """Have the signature ask for `no_grad`, if the program does something else without it."""
+    with suppress(CompileError):
+        other = recording().graph
+        if (str(other.module), other.schema.result) == (str(graph.module), graph.schema.result):
+            graph.schema = replace(graph.schema, gradient_free=other.schema.gradient_free)
+            return
+    graph.schema = replace(graph.schema, needs_no_grad=True)
 
 
 def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
@@ -148,17 +165,20 @@ def translate(
     owner: Any = None,
     *,
     is_live: bool = False,
+    records: bool = False,
 ) -> Translation:
     """Evaluate the program, starting again each time that it teaches a lesson.
 
     The graph of a program that `is_live` hands back the program's own containers, not copies, and
-    takes only arguments of its very types, since another call can compile again.
+    takes only arguments of its very types, since another call can compile again. Any other is
+    for callers that have gradients off, or on if it `records`.
     """
     lessons = lessons or Lessons()
     refusal: NeedsStatic | None = None
     with _compiling():
         for _ in range(_MOST_RESTARTS):
             attempt = _Attempt(program, parameters, lessons, owner, is_live)
+            attempt.evaluator.outside.gradients.caller_records = None if is_live else records
             token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
             try:
                 return attempt.run()
@@ -283,7 +303,8 @@ class _Attempt:
         changed = {
             k: outside.require(Passed, it.fixed) for k, it in entries.items() if not it.place
         }
-        return Translation(graph, outside.finished_guards(), entries, failure, weights, changed)
+        guards, reads_mode = outside.finished_guards(), outside.gradients.depends_on_caller
+        return Translation(graph, guards, entries, failure, weights, changed, reads_mode)
 
     def _argument(self, spec: Spec, name: str) -> Any:
         block = self.block

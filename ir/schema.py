@@ -81,6 +81,8 @@ class Signature:
     # The float parameters for which an int gives the same, and those for which `np.float64` does.
     takes_int: tuple[str, ...] = ()
     takes_float64: tuple[str, ...] = ()
+    # Whether the program does something else while PyTorch's gradient mode is on.
+    needs_no_grad: bool = False
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -191,6 +193,11 @@ class Signature:
 
     def run_flat(self, marshal: Marshal, run: Runner, leaves: list[Any]) -> Any:
         """The rest of a call, whose arguments `marshal` has flattened."""
+        if self.needs_no_grad and autograd.is_recording():
+            raise ArgumentError(
+                f"{self.name}() was compiled for gradients being off, and in Python it does "
+                "something else while they are on. Call it under `torch.no_grad()`, or use ts.jit."
+            )
         sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
         results: Sequence[Any] = ()
         try:

@@ -101,7 +101,14 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
     returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]
     written = [inputs[position] for position in signature.written]
     has_weights = len(runner.code.metadata["inputs"]) > len(leaves)
-    make = source.factory(_row(leaves), _row(results), returned, written, has_weights=has_weights)
+    make = source.factory(
+        _row(leaves),
+        _row(results),
+        returned,
+        written,
+        has_weights=has_weights,
+        needs_no_grad=signature.needs_no_grad,
+    )
     _rehearse(make, runner, parameters, results)
 
     def bind(weights: Sequence[NDArray[Any]], is_tracked: bool, otherwise: Call = decline) -> Call:
@@ -285,18 +292,17 @@ class _Source:
         written: Sequence[int],
         *,
         has_weights: bool,
+        needs_no_grad: bool,
     ) -> Any:
         """`written` has the positions of the tensors whose version counters are to move."""
-        tracked = " or ".join(["is_tracked", *self._tracked])
+        tracked = ["True"] * needs_no_grad + ["is_tracked"] * has_weights + self._tracked
         torch, afterwards = sys.modules.get("torch"), "pass"
         if torch is not None and written:
             tensors = _listed([f"x{position:d}" for position in written])
             afterwards = f"{self._name(torch._C._increment_version)}(({tensors}))"
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         text = _TEMPLATE.format(
-            needs_autograd=f"{is_recording}() and ({tracked})"
-            if self._tracked or has_weights
-            else "False",
+            needs_autograd=f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False",
             weights=" + weight_words" if has_weights else "",
             afterwards=afterwards,
             arguments=_listed(self._arguments),

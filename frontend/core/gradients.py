@@ -30,6 +30,9 @@ class Mode(enum.Enum):
 class Gradients:
     def __init__(self) -> None:
         self.mode = Mode.CALLERS
+        # Whether to take it that the caller records. If None, that is asked and guarded.
+        self.caller_records: bool | None = None
+        self.depends_on_caller = False
         # The operations that were emitted in each of two modes.
         self.emitted: dict[Mode, set[Operation]] = {Mode.OFF: set(), Mode.UNKNOWN: set()}
         # The views that stand for `detach` until the graph is finished.
@@ -63,12 +66,18 @@ class Gradients:
                 "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
             )
         if self.mode is Mode.CALLERS:
-            return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
+            return self._caller_records()
         return self.mode is Mode.ON
 
     def may_record(self) -> bool:
         """Whether PyTorch may have recorded any of the program's operations so far."""
-        return self._was_on or bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
+        return self._was_on or self._caller_records()
+
+    def _caller_records(self) -> bool:
+        self.depends_on_caller = True
+        if self.caller_records is None:
+            return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
+        return self.caller_records
 
     def stops_at(self, value: SSAValue) -> bool:
         """Whether no gradient flows from it to its operands. A view of a tensor keeps that."""

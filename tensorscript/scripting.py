@@ -61,13 +61,21 @@ class Scripted:
         """Python source printed from the latest graph."""
         return self.graph.code
 
-    def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
-        """Write the latest graph of the call and of each method, with the weights and state."""
+    def save(
+        self,
+        path: Source,
+        extra_files: Mapping[str, bytes | str] | None = None,
+        dynamic: signatures.Dynamic | None = None,
+    ) -> None:
+        """Write the latest graph of the call and of each method, with the weights and state.
+
+        Every size is dynamic, or else only those that `dynamic` names.
+        """
         entries = {
             name: (script.__tensorscript_program__, script._latest().parameters)
             for name, script in self._saved_scripts().items()
         }
-        save_script(self.__tensorscript_program__, entries, path, extra_files)
+        save_script(self.__tensorscript_program__, entries, path, extra_files, dynamic)
 
     def _saved_scripts(self) -> dict[str, "Scripted"]:
         return {CALL: self}

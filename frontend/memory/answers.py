@@ -169,10 +169,10 @@ class _Settler:
                 return negated(access.overlap(*question.values, unless_broadcast=lenient))
             case Ask.IS_ORDERED:
                 return self._exact.is_ordered(value, long_axes(value))
-            case Ask.IS_FORTRAN:
+            case Ask.IS_CONTIGUOUS:
                 build = Builder.before(question.placeholder.op)
                 _require(self._exact.is_known(value), build, ORDER_IS_ASKED)
-                return self._exact.is_fortran(value)
+                return self._exact.is_contiguous(value)
         op = value.owner
         assert isinstance(op, ops.ReshapeOp)
         if op in written and (

@@ -278,7 +278,7 @@ class Layouts:
             return [Case(True, Strides(value, 0, dense_strides(shape)))]
         if not self._joins.is_join(value):
             return [Case(True, Strides(value, 0, self._given_strides(value)))]
-        is_plain = self._facts.of(value, Fact(self._is_contiguous, usual=True))
+        is_plain = self._facts.of(value, Fact(self._has_dense_strides, usual=True))
         if is_plain is True or not self._is_exact:
             return [Case(is_plain, Strides(value, 0, dense_strides(shape)))]
         steps = [self._facts.of(value, self._stride_fact(axis)) for axis in range(len(shape))]
@@ -318,23 +318,21 @@ class Layouts:
             return self._facts.at_join(value, Fact(self._is_known, usual=True))
         return any_of(case.condition for case in self.cases(value))
 
-    def _is_contiguous(self, value: SSAValue) -> Term:
+    def _has_dense_strides(self, value: SSAValue) -> Term:
         if self._is_joined(value):
-            return self._facts.at_join(value, Fact(self._is_contiguous, usual=True))
+            return self._facts.at_join(value, Fact(self._has_dense_strides, usual=True))
         shape = self._shapes.dims(value)
         return any_of(
             all_of([case.condition, is_dense(shape, case.strides.steps)])
             for case in self.cases(value)
         )
 
-    def is_fortran(self, value: SSAValue) -> Term:
+    def is_contiguous(self, value: SSAValue) -> Term:
         shape = self._shapes.dims(value)
-
-        def holds_for(steps: Sequence[Term]) -> Term:
-            is_c, is_f = (is_dense(shape[::way], steps[::way], exactly=False) for way in (1, -1))
-            return all_of([is_f, negated(is_c)])
-
-        return any_of(all_of([c.condition, holds_for(c.strides.steps)]) for c in self.cases(value))
+        return any_of(
+            all_of([case.condition, is_dense(shape, case.strides.steps, exactly=False)])
+            for case in self.cases(value)
+        )
 
     def _is_view_in(self, op: Operation, steps: Sequence[Term] | None) -> Term:
         before, after = self._shapes.dims(op.operands[0]), self._shapes.dims(op.results[0])

@@ -12,6 +12,7 @@ from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
 from tensorscript.ir import ops
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import BOOL, TensorType
 
 ORDER_IS_ASKED = (
@@ -46,7 +47,7 @@ class Ask(enum.Enum):
     IS_VIEW = enum.auto()  # whether a reshape's result is one
     IS_APART = enum.auto()  # whether a source is its target, or else does not overlap it
     IS_APART_OR_BROADCAST = enum.auto()
-    IS_FORTRAN = enum.auto()  # contiguous in Fortran's order, and not in C's
+    IS_CONTIGUOUS = enum.auto()
     IS_ORDERED = enum.auto()  # whether the axes certainly lie in C's order, gaps or not
 
 
@@ -143,8 +144,11 @@ def _asked(ask: Ask, *values: SSAValue) -> Bool:
     return Bool(placeholder)
 
 
-def is_fortran(x: Tensor) -> Bool | bool:
-    return x.ndim > 1 and _asked(Ask.IS_FORTRAN, x.parts()[0].value)
+def is_contiguous(x: Tensor) -> Any:
+    """A bool, which may come at run time."""
+    if is_complex(x):
+        raise CompileError(*ORDER_IS_ASKED)
+    return _asked(Ask.IS_CONTIGUOUS, x.value)
 
 
 def is_ordered(x: Tensor) -> Bool | bool:

@@ -11,7 +11,7 @@ import numpy as np
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, spread
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.memory.notes import Order, is_fortran, note_result, read_only
+from tensorscript.frontend.memory.notes import Order, is_contiguous, note_result, read_only
 from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     as_array,
@@ -37,7 +37,7 @@ from tensorscript.frontend.numpy_ops.registration import (
 )
 from tensorscript.frontend.numpy_ops.ufuncs import CASTINGS, apply
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import is_float, is_number, max_int, to_int
+from tensorscript.frontend.staging.numbers import is_float, is_number, logical_not, max_int, to_int
 from tensorscript.frontend.staging.registry import call, compiled, implements, method, pure
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -57,7 +57,8 @@ def reversed_axes(x: Tensor) -> Tensor:
 
 def in_any_order(x: Tensor, make: Callable[[str], Tensor]) -> Tensor:
     """`make("F")` or `make("C")`, as `order="A"` chooses for `x`."""
-    made: Tensor = either(is_fortran(x), lambda: make("F"), lambda: make("C"))
+    is_fortran = x.ndim > 1 and is_contiguous(reversed_axes(x)) & logical_not(is_contiguous(x))
+    made: Tensor = either(is_fortran, lambda: make("F"), lambda: make("C"))
     return made
 
 

@@ -192,12 +192,21 @@ class Marshal:
 
     def add_weights(self, weights: Sequence[tuple[Any, Any]]) -> None:
         """Note the arrays that a live program is given besides, each with its owner."""
+        real: Any = None
+        last = None
         for array, owner in weights:
-            if type(owner) is not np.ndarray and is_torch_tensor(owner):
+            is_tensor = hasattr(owner, "requires_grad")
+            if is_tensor:
                 self.weights.append(owner)
                 self.tensors[id(array)] = array, owner
-                if not owner.is_complex():
-                    self._originals[id(array)] = array, owner
+            if owner is last and array is not owner:
+                # These are the two parts of a complex weight.
+                whole = joined(real, array) if is_tensor else owner
+                self._complexes[id(real), id(array)] = whole, real, array
+                self._originals[id(whole)] = whole, owner
+            elif is_tensor and not owner.is_complex():
+                self._originals[id(array)] = array, owner
+            real, last = array, owner
 
     def tensors_in(self, leaf: Any) -> list[Any]:
         """The caller's tensors that a leaf stands for, or holds."""

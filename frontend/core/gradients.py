@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging import prims
@@ -39,6 +39,8 @@ class Gradients:
         self.detached: set[SSAValue] = set()
         # The entry's arguments that were taken not to require gradients.
         self.assumed_free: set[int] = set()
+        # The program's own tensors that it has set to require gradients, or not to.
+        self.required: dict[SSAValue, bool] = {}
         self._was_on = False
         # In the `forward` of an `autograd.Function`, whose `backward` passes what it likes.
         self.is_custom = False
@@ -78,6 +80,20 @@ class Gradients:
         if self.caller_records is None:
             return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
         return self.caller_records
+
+    def set_required(self, x: Tensor, is_required: bool) -> None:
+        """`x.requires_grad_()`, which compiled code cannot do to the caller's tensor."""
+        value = x.parts()[0].value
+        source, (*_, root) = session().outside.source_tensor(value), stage().node.chain()
+        if source is None and value.owner is not root.block:
+            self.required[value] = is_required
+        elif source is None and not is_required and isinstance(value, BlockArgument):
+            self.assumed_free.add(value.index)
+        elif source is None or source.requires_grad != is_required:
+            raise CompileError(
+                "compiled code cannot change `requires_grad` of an argument or a weight",
+                "Set it before the call, or on `x.detach()`.",
+            )
 
     def stops_at(self, value: SSAValue) -> bool:
         """Whether no gradient flows from it to its operands. A view of a tensor keeps that."""

@@ -156,6 +156,9 @@ class _Search:
         if (source := session().outside.source_tensor(value)) is not None:
             self.is_tracked |= getattr(source, "requires_grad", False)
             return []
+        if value in gradients().required:
+            self.is_tracked |= gradients().required[value]
+            return []
         if gradients().stops_at(value):
             return []
         if isinstance(value, BlockArgument) and op is self._entry:

@@ -153,14 +153,12 @@ def test_a_module_follows_its_class_hooks_and_layers(monkeypatch):
 
 @pytest.mark.parametrize("live", [ts.script, ts.jit])
 def test_a_returned_weight_is_the_weight(live):
-    layer = nn.Linear(2, 2)
+    layer, phases = nn.Linear(2, 2), torch.ones(2, dtype=torch.complex64)
 
     def weights():
-        return layer.weight, TABLE
+        return layer.weight, TABLE, phases
 
-    weight, table = live(weights)()
-    assert weight is layer.weight
-    assert table is TABLE
+    assert list(map(id, live(weights)())) == list(map(id, weights()))
 
 
 def test_the_default_dtype_is_followed():

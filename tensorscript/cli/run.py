@@ -87,13 +87,16 @@ def _arguments(schema: Signature, texts: Sequence[str]) -> tuple[list[Any], dict
 
 def _value(text: str, spec: specs.Spec) -> Any:
     """Text has no types, so the parameter's type settles what it could mean."""
-    if spec == specs.TEXT:
-        return text
+    options = specs.options_of(spec)
+    names = [_member_name(it.value) for it in options if isinstance(it, specs.Constant)]
+    if spec == specs.TEXT or text in names:
+        return _typed(text, spec)
     try:
         value = read_array(text) if names_array(text) else literal(text)
     except ValueError:
         value = text
-    return _typed(value, spec)
+    typed = _typed(value, spec)
+    return text if specs.TEXT in options and not _fits(typed, spec) else typed
 
 
 def _typed(value: Any, spec: specs.Spec) -> Any:
@@ -134,11 +137,15 @@ def _as_an_option(value: Any, spec: specs.Union) -> Any:
     for option in spec.options:
         with suppress(InputError):
             readings.append(_typed(value, option))
-    for reading in readings:
-        with suppress(Mismatch):
-            Marshal(arrays_for_tensors=True).flatten(spec, reading)
-            return reading
-    return value
+    return next((reading for reading in readings if _fits(reading, spec)), value)
+
+
+def _fits(value: Any, spec: specs.Spec) -> bool:
+    try:
+        Marshal(arrays_for_tensors=True).flatten(spec, value)
+    except Mismatch:
+        return False
+    return True
 
 
 def _member_name(value: Any) -> str | None:

@@ -14,7 +14,15 @@ from tensorscript.cli import main
 
 HALVING = ["api_programs:halve_until", "--input", "float64[n]", "--input", "0.5"]
 MODEL = """
-import torch
+import enum, torch
+
+class Norm(enum.Enum):
+    ONE, INF = 1, 2
+
+def words(norm: Norm, label: str | None):
+    return norm is Norm.INF, label
+
+words_calls = [(Norm.ONE, "a")]
 
 class Net(torch.nn.Module):
     def __init__(self):
@@ -275,3 +283,8 @@ def test_ir_text_may_come_from_windows(cli, halving_archive):
     text = cli("show", halving_archive, "--graph")
     Path("a.mlir").write_text(text, "utf-8-sig", newline="\r\n")
     assert cli("opt", "a.mlir") == text
+
+
+def test_a_bare_word_may_look_like_a_number(cli):
+    cli("compile", "cli_model.py:words", "--examples", "words_calls", "-o", "a.tsa")
+    assert cli("run", "a.tsa", "INF", "true") == "(True, 'true')\n"

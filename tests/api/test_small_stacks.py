@@ -76,3 +76,9 @@ def test_compiling_deep_calls_on_a_small_stack_is_an_error():
 def test_no_room_for_the_code_is_an_error(tmp_path):
     printed = run_python(NO_ROOM, tmp_path, ["torch"], TENSORSCRIPT_CACHE_MB="0")
     assert printed == "File too large: there is no room for the compiled code"
+
+
+def test_compiling_needs_no_file_in_memory(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_MB", "0")
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert ts.compile(lambda x: x + 1, [(1,)])(2) == 3

@@ -4,6 +4,10 @@ import errno
 import os
 import resource
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -41,11 +45,21 @@ def _optimised(module: Module) -> Any:
 def object_code(module: Module) -> bytes:
     """A relocatable object file, which needs only the C library."""
     built = _optimised(module)
-    # A file in memory needs no room on a disk. LLVM takes only a path, and must be able to seek.
-    with open(os.memfd_create("module.o"), "rb") as file:
-        require_room(built)
-        built.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
-        return file.read()
+    with _scratch_file() as (path, folder):
+        require_room(built, folder)
+        built.write_to_file(str(path), "o")
+        return path.read_bytes()
+
+
+@contextmanager
+def _scratch_file() -> Iterator[tuple[Path, str | None]]:
+    """A path for LLVM, and the folder whose disk it uses. Where it can be, it is in memory."""
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("module.o"), "rb") as file:
+            yield Path(f"/proc/self/fd/{file.fileno()}"), None
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "module.o"), folder
 
 
 def require_room(built: Any, folder: str | None = None) -> None:

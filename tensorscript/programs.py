@@ -6,7 +6,7 @@ from typing import Any
 from tensorscript import graph_calls  # noqa: F401  (it registers itself with the front end)
 from tensorscript.compiled import Compiled, Method
 from tensorscript.frontend.core.values import unwrap_script
-from tensorscript.frontend.entry import build_graphs
+from tensorscript.frontend.entry import TRANSLATING, build_graphs
 from tensorscript.frontend.signatures import Dynamic, definition_place
 from tensorscript.graph import Graph as PublicGraph
 from tensorscript.ir import specs
@@ -14,7 +14,10 @@ from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.inference import is_module
 from tensorscript.loaded_scripts import LoadedMethod, LoadedScript
+from tensorscript.locks import awaited
 from tensorscript.observing import announce
+
+awaited(TRANSLATING)
 
 Examples = Sequence[tuple[Any, ...]]
 

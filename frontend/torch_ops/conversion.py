@@ -8,7 +8,7 @@ import torch
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
-from tensorscript.frontend.core.gradients import detach
+from tensorscript.frontend.core.gradients import detach, gradients
 from tensorscript.frontend.memory.notes import notes, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
@@ -149,6 +149,7 @@ _fact(building.to_lists, "tolist")
 
 @define_only("requires_grad_")
 def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
+    gradients().set_required(input, requires_grad)
     return input
 
 

@@ -217,3 +217,16 @@ def test_without_pytorch_a_module_has_arrays(net_archive):
 def test_a_malformed_script_is_refused(net_archive, tmp_path, edit):
     with pytest.raises(ts.ArchiveError, match="malformed"):
         ts.load(rewrite_archive(net_archive, tmp_path / "a.tsa", edit))
+
+
+def test_sizes_are_fixed_only_when_that_is_asked_for(tmp_path):
+    def ends(x):
+        return x.reshape((1,) * x.shape[1] + x.shape).sum()
+
+    script, path = ts.script(ends), tmp_path / "a.tsa"
+    script(np.ones((2, 3)))
+    with pytest.raises(ts.CompileError, match=r"(?s)for every size.*x\.reshape.*dynamic="):
+        script.save(path)
+    assert not path.exists()
+    script.save(path, dynamic={"x": {0: "batch"}})
+    assert ts.load(path)(np.ones((5, 3))) == 15

@@ -148,6 +148,8 @@ class Tuple(Spec):
     def __str__(self) -> str:
         if (whole := as_one_tensor(self)) is not None:
             return str(whole)
+        if self == LONG:
+            return "int65"
         return self.cls.name if self.names else _subscripted(self.cls.name, self.items)
 
 
@@ -244,6 +246,14 @@ class Union(Spec):
 NEVER, NONE, TEXT, COMPLEX = Never(), Constant(None), Text(), Complex()
 BOOL, INT, FLOAT = Number("bool"), Number("int"), Number("float")
 SCALARS: dict[type, Spec] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX, str: TEXT}
+# An int of 65 bits, such as a 64-bit hash: its low word, signed, and whether it is negative.
+LONG = Tuple((INT, BOOL), ClassRef.of(int), ("bits", "negative"))
+
+
+def scalar_spec(value: object) -> Spec | None:
+    """The type of a number or a string."""
+    is_long = type(value) is int and (2**63 <= value < 2**64 or -(2**64) <= value < -(2**63))
+    return LONG if is_long else SCALARS.get(type(value))
 
 
 def _subscripted(name: str, items: Iterable[Spec]) -> str:
@@ -292,7 +302,7 @@ def widened(spec: Spec) -> Spec:
     """The type of a constant number or string. Any other spec stays as it is."""
     if not isinstance(spec, Constant):
         return spec
-    return spec.wider or SCALARS.get(type(spec.value), spec)
+    return spec.wider or scalar_spec(spec.value) or spec
 
 
 def of_any_size(part: Any) -> Any:
@@ -368,6 +378,8 @@ def _merge(a: Spec, b: Spec) -> Spec | None:
     a, b = widened(a), widened(b)
     if a == b:
         return a
+    if INT in (a, b) and LONG in (a, b):
+        return LONG
     if (first := as_one_tensor(a)) is not None and (second := as_one_tensor(b)) is not None:
         return _merge_tensors(first, second)
     if getattr(a, "cls", a) != getattr(b, "cls", b):

@@ -16,6 +16,7 @@ from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
+from tensorscript.frontend.staging.wide import Long, narrowed
 from tensorscript.ir import specs
 from tensorscript.ir.dtypes import INT_MAX, INTEGERS, Kind, numpy_dtype
 from tensorscript.ir.errors import CompileError
@@ -35,12 +36,14 @@ def _fields(spec: specs.Spec) -> tuple[specs.Spec, ...] | None:
     """The items of a tuple or list of fixed length."""
     if isinstance(spec, specs.Record) and spec.container == "list":
         return spec.fields
-    return spec.items if isinstance(spec, specs.Tuple) else None
+    return spec.items if isinstance(spec, specs.Tuple) and spec != specs.LONG else None
 
 
 def spec_types(spec: specs.Spec) -> Iterator[str]:
     if isinstance(spec, specs.Number):
         yield spec.name
+    elif spec == specs.LONG:
+        yield "int"
     elif (tensor := specs.as_one_tensor(spec)) is not None:
         yield tensor.dtype
     elif isinstance(spec, specs.Constant):
@@ -101,9 +104,13 @@ def _storable(number: Any, dtype: str, kind: Kind) -> Any:
     if isinstance(whole, int):
         fits, shown = limits.min <= whole <= limits.max, str(whole)
         check(fits, OverflowError, f"Python integer {shown} out of bounds for {dtype}")
-    else:
-        fits = (whole >= limits.min) & (whole <= min(limits.max, INT_MAX))
-        check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", whole)
+        return whole
+    if isinstance(whole, Long) and dtype == "uint64":
+        check(whole >= 0, OverflowError, "Python integer out of bounds for uint64")
+        return whole.bits()
+    whole = narrowed(whole)
+    fits = (whole >= limits.min) & (whole <= min(limits.max, INT_MAX))
+    check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", whole)
     return whole
 
 
@@ -173,7 +180,8 @@ def _holds_numbers(item: specs.Spec) -> bool:
         return all(map(_holds_numbers, item.options))
     if (tensor := specs.as_one_tensor(item)) is not None:
         return not tensor.dims
-    return isinstance(item, specs.Number | specs.Complex | specs.Never | specs.Constant)
+    plain = specs.Number | specs.Complex | specs.Never | specs.Constant
+    return isinstance(item, plain) or item == specs.LONG
 
 
 def _as_tensor(data: Any, dtype: str, kind: Kind) -> Tensor:

@@ -27,6 +27,7 @@ from tensorscript.frontend.core.values import (
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Int, Staged
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.staging.wide import Long
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import tuple_fields
@@ -105,7 +106,7 @@ class Describer:
             return specs.Opaque(value.cls)
         if isinstance(value, HeapObject):
             return self.describe_object(value)
-        return specs.SCALARS[python_type(value)]
+        return specs.LONG if isinstance(value, Long) else specs.SCALARS[python_type(value)]
 
     def _dim(self, size: Any) -> int | str | None:
         if not isinstance(size, Int):

@@ -36,6 +36,7 @@ from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.sizes import TORCH_SIZE, Size
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
+from tensorscript.frontend.staging.wide import long_of, long_parts
 from tensorscript.ir import ops, specs
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.graph import leaf_type
@@ -124,6 +125,8 @@ class Flattener(Describer):
                 return [codes_of(value).value]
             case specs.Complex():
                 return [operand(value.real), operand(value.imag)]
+            case specs.Tuple() if spec == specs.LONG:
+                return list(map(operand, long_parts(value)))
             case specs.Tuple() if isinstance(value, ComplexTensor):
                 return [part.value for part in value.parts()]
             case specs.Tuple():
@@ -315,6 +318,8 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
         case specs.Union():
             tag, options = number_of(next(leaves), 0, len(spec.options) - 1), each(spec.options)
             return Union(tag, tuple(options)) if isinstance(tag, Int) else options[tag]
+        case specs.Tuple() if spec == specs.LONG:
+            return long_of(*each(spec.items))
         case specs.Tuple() if spec.cls == specs.COMPLEX_TENSOR:
             return ComplexTensor(*each(spec.items))
         case specs.Tuple():

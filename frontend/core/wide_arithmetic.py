@@ -211,4 +211,12 @@ def _short_product(residue: Any, factor: Any, modulus: Any) -> Any:
     return _lifted(rest, modulus)
 
 
-ARITHMETIC["wide"] = _operate
+def _select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    chosen, otherwise = wide.finished(chosen), wide.finished(otherwise)
+    pairs = zip(wide.long_parts(chosen), wide.long_parts(otherwise), strict=True)
+    word, negative = (select(condition, *pair) for pair in pairs)
+    ends = *span(chosen), *span(otherwise)
+    return wide.long_of(word, negative, min(ends), max(ends))
+
+
+ARITHMETIC.update(wide=_operate, wide_select=_select)

@@ -410,6 +410,8 @@ def select(condition: BoolLike, chosen: Any, otherwise: Any) -> Any:
         return chosen if condition else otherwise
     if not is_int(chosen):
         return apply(ops.WhereOp, condition, chosen, otherwise)
+    if is_wide(chosen) or is_wide(otherwise):
+        return ARITHMETIC["wide_select"](condition, chosen, otherwise)
     if same_int(chosen, otherwise):
         return chosen
     ends = *bounds(chosen), *bounds(otherwise)

@@ -109,6 +109,12 @@ class Long(Wide):
         found: BoolLike = (self.word >= 0) ^ self.negative
         return found
 
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return self if self.negative is False else select(self.negative, 0 - self, self)
+
     def rounded(self) -> FloatLike:
         # The bit that halving drops still decides a tie.
         halved = to_float(half_of(self) | (self.word & 1)) * 2.0
@@ -168,11 +174,11 @@ def half_of(number: IntLike) -> Any:
     return assume(half, number.least >> 1, number.most >> 1)
 
 
-def long_leaves(number: IntLike) -> list[SSAValue | None]:
-    """Those of `specs.LONG`."""
-    number = number if is_long(number) else narrowed(number)
+def long_parts(number: IntLike) -> tuple[IntLike, BoolLike]:
+    """Those of `specs.LONG`: the low word and the sign."""
+    number = finished(number)
     check(is_long(number), OverflowLimitError, TOO_BIG)
-    return [operand(bits_of(number)), operand(is_negative(number))]
+    return bits_of(number), is_negative(number)
 
 
 def span_of(name: str, left: IntLike, right: IntLike) -> tuple[int, int]:

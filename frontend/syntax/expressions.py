@@ -25,6 +25,7 @@ from tensorscript.frontend.core.values import BoundMethod, Closure, DictObject, 
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.frontend.staging.wide import Formula
 from tensorscript.frontend.syntax import masking, set_displays, starring, variables
 from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
 from tensorscript.frontend.syntax.source import definition_of
@@ -186,6 +187,11 @@ def evaluate_operand(node: ast.expr, is_reduced: bool) -> Any:
     """Where `&` or `%` will reduce it, an int may be wider than 64 bits."""
     if is_reduced and isinstance(node, ast.BinOp):
         return _binary(node, is_reduced)
+    if is_reduced and isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.Invert):
+        value = evaluate_operand(node.operand, is_reduced)
+        if isinstance(value, Formula):
+            return _at(node, operate, ast.Sub(), -isinstance(node.op, ast.Invert), value, True)
+        return _at(node, operators.unary, OPERATORS[type(node.op)], value)
     return evaluate(node)
 
 

@@ -234,8 +234,23 @@ def test_effects_keep_their_order_and_the_listing_says_so(capsys):
     assert_same(fast(log, 2), fast([1], 2))
     assert (log, capsys.readouterr().out) == ([9, 0, 1], "0\n1\ncaller\n" * 2)
     notes = kernels_of(with_effects, [1], 2)
-    for reason in ("ts.print", "it changes a list", "ts.random"):
+    for reason in ("ts.print", "it changes a list", "ts.draw"):
         assert f"runs in sequence, because {reason}" in notes
+
+
+def simulations(shared, n):
+    def simulate(rng):
+        return sum([rng.random() for _ in range(n)])
+
+    own = [ts.fork(lambda seed: simulate(np.random.default_rng(seed)), seed) for seed in range(n)]
+    in_turn = [ts.fork(simulate, shared) for _ in range(n)]
+    return shared.random(), [future.wait() for future in own + in_turn]
+
+
+def test_forks_that_draw_from_other_generators_than_the_global_ones_run_side_by_side():
+    fast = ts.compile(simulations, [(np.random.default_rng(), 2)])
+    assert fast(np.random.default_rng(1), 99) == simulations(np.random.default_rng(1), 99)
+    assert "runs in sequence" not in kernels_of(simulations, np.random.default_rng(), 2)
 
 
 def test_a_program_without_forks_starts_no_threads():

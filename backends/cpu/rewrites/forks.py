@@ -11,6 +11,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import LIMIT_ERRORS
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
+from tensorscript.ir.ops.random import global_families
 from tensorscript.ir.types import ListType, dims_of
 from tensorscript.passes.dead_code import remove_dead_code
 
@@ -93,7 +94,7 @@ def _put_back(call: ops.CallOp) -> None:
 def _obstacle(aliases: AliasDb, call: ops.CallOp) -> str | None:
     run = aliases.run_by(call)[1:]
     for op in run:
-        if isinstance(op, ops.Op) and op.ORDERED and not _may_run_beside(op):
+        if isinstance(op, ops.Op) and op.ORDERED and not _may_run_beside(aliases, op):
             return f"{op.name} must keep its place"
     if not any(map(_may_take_time, run)):
         return "it has too little to do"
@@ -108,10 +109,20 @@ def _obstacle(aliases: AliasDb, call: ops.CallOp) -> str | None:
     return None
 
 
-def _may_run_beside(op: Operation) -> bool:
-    """A limit ends the whole call, from any thread. Only its status gets back, and no details."""
+def _may_run_beside(aliases: AliasDb, op: Operation) -> bool:
+    if isinstance(op, ops.DrawingOp | ops.SeedGeneratorOp):
+        return not _may_be_global(aliases, op.operands[0])
+    # A limit ends the whole call, from any thread. Only its status gets back, and no details.
     is_limit = isinstance(op, ops.CheckOp) and op.error.data in LIMIT_ERRORS and not op.details
     return is_limit or isinstance(op, ops.CallOp)
+
+
+def _may_be_global(aliases: AliasDb, words: SSAValue) -> bool:
+    """Claims order the draws from any other generator. An argument may be a global one."""
+    roots, graph = aliases.roots(words), aliases.graph
+    if any(isinstance(root.owner, ops.GlobalGeneratorOp) for root in roots):
+        return True
+    return not roots.isdisjoint(graph.inputs) and bool(global_families(graph.module))
 
 
 def _may_take_time(op: Operation) -> bool:

@@ -105,6 +105,7 @@ class Evaluator(Session):
         if isinstance(callee, types.MethodType):
             return self.invoke(callee.__func__, lift(callee.__self__), *args, **kwargs)
         if isinstance(callee, functools.partial):
+            self.outside.watch_table(callee, "keywords")
             named = {name: lift(value, name) for name, value in callee.keywords.items()}
             return self.invoke(callee.func, *lift(callee.args), *args, **{**named, **kwargs})
         if isinstance(callee, functools._lru_cache_wrapper):

@@ -66,8 +66,8 @@ def tensor_spec(value: Any) -> specs.Tensor | None:
 def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     """The spec of an argument. Its numbers, strings and list lengths are dynamic."""
     cls = type(value)
-    if cls in specs.SCALARS:
-        return specs.SCALARS[cls]
+    if (scalar := specs.scalar_spec(value)) is not None:
+        return scalar
     if (tensor := tensor_spec(value)) is not None:
         return specs.in_parts(tensor)
     if is_quantized(value):

@@ -419,6 +419,9 @@ def select(condition: BoolLike, chosen: Any, otherwise: Any) -> Any:
 
 
 def _extreme(pick: Any, cls: type[ops.ValueOp], first: IntLike, second: IntLike) -> IntLike:
+    if is_wide(first) or is_wide(second):
+        chosen: IntLike = select(first >= second if pick is max else first <= second, first, second)
+        return chosen
     low, high = difference_bounds(first, second)
     if low >= 0 or high <= 0:
         return first if (low >= 0) == (pick is max) else second

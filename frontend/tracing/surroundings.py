@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorscript.frontend.core import installed
+from tensorscript.frontend.core.guards import SameItems
 from tensorscript.frontend.core.places import Guard, Place, fingerprint
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import UNBOUND
@@ -238,12 +239,11 @@ class Surroundings:
     def leave_guards(self) -> None:
         """A script is compiled again when any of this changes."""
         outside = session().outside
-        for key, (place, _) in self._before.items():
-            if key not in outside.state:
-                outside.guard(key, partial(_now, place))
+        for place, _ in self._before.values():
+            outside.watch(place)
         for value, _ in self._kept:
             if isinstance(value, _CONTAINERS):
-                outside.guard(id(value), partial(fingerprint, value))
+                outside.require(SameItems, value)
             elif isinstance(value, np.ndarray):
                 # A trace does not see what NumPy computes from it.
                 outside.guard(id(value), partial(_contents, value))

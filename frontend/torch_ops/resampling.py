@@ -13,6 +13,8 @@ from typing import Any
 
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import at, is_nan, maximum, minimum, positions, spread
+from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.memory.notes import is_contiguous
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
 from tensorscript.frontend.staging.tensors import Tensor
@@ -50,7 +52,7 @@ class _Resize:
     count: Any
     factor: Any
     align_corners: bool
-    # PyTorch resizes a small picture with another kernel.
+    # PyTorch resizes a small picture, or a channels-last one, with another kernel.
     is_small_picture: Any
 
     def scale(self, dtype: str) -> Tensor:
@@ -86,6 +88,19 @@ def _nearest(x: Tensor, resize: _Resize, offset: float = 0.0) -> Tensor:
         scale = prims.where(by_sizes, replace(resize, factor=None).scale("float32"), scale)
     places = prims.cast((steps + offset if offset else steps) * scale, "int64")
     return resize.read(x, places)
+
+
+def _is_resized_by_channels(x: Tensor, sizes: Sequence[Any], factors: Sequence[Any]) -> Any:
+    """It is asked only where that would pick other pixels."""
+    differs: Any = False
+    for old, new, factor in zip(x.shape[2:], sizes, factors, strict=True):
+        if factor is not None and (factor % 1 == 0) is not True:
+            differs = differs | ((new == old) & (factor != 1)) | ((new == old * 2) & (factor != 2))
+    return either(
+        differs & (x.shape[1] > 3),
+        lambda: is_contiguous(prims.move_axis(x, 1, -1)),
+        lambda: False,
+    )
 
 
 def _split(sources: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,6 +169,8 @@ def _resized(
     factors: Sequence[Any] | None,
     align_corners: bool,
     along: Callable[[Tensor, _Resize], Tensor],
+    *,
+    is_nearest: bool = False,
 ) -> Tensor:
     require_rank(with_items(x), count + 2)
     require(sizes is not None or factors is not None, "give either an output size or scale factors")
@@ -163,6 +180,8 @@ def _resized(
         require(size > 0, "Output sizes should be greater than 0")
     new = prims.checked_sizes(new, RuntimeError)
     is_small = count == 2 and new[0] + new[1] <= 128
+    if count == 2 and is_nearest:
+        is_small = is_small | _is_resized_by_channels(x, new, scales)
     for axis in reversed(range(count)):
         x = along(x, _Resize(axis + 2, old[axis], new[axis], scales[axis], align_corners, is_small))
     return x
@@ -180,7 +199,8 @@ def _define_nearest(name: str, count: int, offset: float) -> None:
     @define(name)
     def apply(input: Tensor, output_size: PerAxis | None, *scales: Any, **named: Any) -> Tensor:
         along = functools.partial(_nearest, offset=offset)
-        return _resized(input, count, output_size, _factors(scales, named), False, along)
+        factors = _factors(scales, named)
+        return _resized(input, count, output_size, factors, False, along, is_nearest=not offset)
 
 
 def _define_smooth(name: str, count: int, along: Callable[[Tensor, _Resize], Tensor]) -> None:

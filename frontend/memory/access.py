@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 from tensorscript.frontend.memory.joins import Fact, Facts, Joins
 from tensorscript.frontend.memory.layouts import Layouts, long_axes
 from tensorscript.frontend.memory.notes import Notes, viewed
-from tensorscript.frontend.memory.strides import overlap_partly, source_axes
+from tensorscript.frontend.memory.strides import is_dense, overlap_partly, source_axes
 from tensorscript.frontend.memory.terms import (
     Shapes,
     Term,
@@ -95,7 +95,8 @@ class Access:
             inherited = self.is_expanded(op.source)
             cases = [] if inherited is False else self._layouts_for(value).cases(value)
         else:
-            inherited, cases = True, self._quick.cases(value)
+            cases = self._quick.cases(value)
+            inherited = negated(is_dense(self._shapes.dims(value), cases[0].strides.steps))
         is_zero = any_of(all_of([c.condition, equal(c.strides.steps[axis], 0)]) for c in cases)
         return all_of([inherited, is_zero])
 

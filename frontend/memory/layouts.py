@@ -227,8 +227,11 @@ class Layouts:
         if self._joins.is_join(value):
             return self._facts.at_join(value, Fact(self._is_ordered, (axes, loosely), usual=True))
         steps = self._given_strides(value)
-        is_plain = axes == tuple(sorted(axes)) and is_dense(shape, steps)
-        return any_of([is_plain, is_nested(shape, steps, axes, loosely=loosely)])
+        is_plain, nested = is_dense(shape, steps), is_nested(shape, steps, axes, loosely=loosely)
+        if axes == tuple(sorted(axes)):
+            return any_of([is_plain, nested])
+        # This leaves nothing to compute for a target whose inputs are contiguous.
+        return all_of([self._is_exact or negated(is_plain), nested])
 
     def _has_order(self, value: SSAValue, orders: list[tuple[Axes, Term]], axes: Axes) -> Term:
         shape = self._shapes.dims(value)
@@ -337,7 +340,8 @@ class Layouts:
     def _is_view_in(self, op: Operation, steps: Sequence[Term] | None) -> Term:
         before, after = self._shapes.dims(op.operands[0]), self._shapes.dims(op.results[0])
         if isinstance(op, ops.ReshapeOp):
-            return is_reshapable(before, steps, after)
+            is_plain = steps is not None and is_dense(before, steps)
+            return is_plain is True or any_of([is_plain, is_reshapable(before, steps, after)])
         return steps is not None and is_dense(before, steps, exactly=False)
 
     def is_always_view(self, op: ops.ViewOrCopyOp) -> bool:

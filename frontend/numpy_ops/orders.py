@@ -12,7 +12,7 @@ _NAMES = {
         "argmax argmin nanargmax nanargmin argsort argpartition take repeat outer tensordot cov "
         "corrcoef solve inv cholesky pinv isin digitize searchsorted"
     ),
-    Order.LIKE: "sort partition cumsum cumprod nancumsum nancumprod roll nan_to_num",
+    Order.LIKE: "sort partition cumsum cumprod nancumsum nancumprod nan_to_num",
     Order.ELEMENTWISE: "clip isclose isposinf isneginf fix sinc angle",
     Order.UNKNOWN: (
         "einsum argwhere delete unique apply_along_axis nanquantile nanpercentile histogram2d "

@@ -10,6 +10,8 @@ import torch
 
 import tensorscript as ts
 from tensorscript.ir.errors import ValueLimitError
+from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.plain_inputs import assume_plain_inputs
 from tensorscript.programs import graph_of
 
 SHAPES = [(3, 4), (4, 3), (1, 4), (3, 1)]
@@ -222,4 +224,12 @@ def test_an_order_that_is_not_known_is_refused_only_where_it_shows():
 """)
 def test_an_ordinary_program_asks_nothing_of_memory(snippet):
     graph = graph_of(program_of(snippet), [arguments(snippet, s, "C", 1) for s in SHAPES[:2]])
-    assert not re.search("ts.stride|ts.is_read_only|ts.undefined|ts.if|Limit", str(graph))
+    assert not re.search("ts.stride|ts.is_read_only|ts.undefined|ts.if|memory order", str(graph))
+
+
+def test_contiguous_inputs_leave_no_checks_of_memory():
+    snippet = "'torch'; x.add_(1); (t + 1).view(-1), x.view(-1)"
+    graph = graph_of(program_of(snippet), [arguments(snippet, s, "C", 1) for s in SHAPES[:2]])
+    assume_plain_inputs(graph)
+    optimize(graph)
+    assert not graph.find_all("ts.check")

@@ -52,8 +52,7 @@ def lower(graph: Graph) -> Lowered:
     simplify(graph)
     results = [_origin(graph, value) for value in graph.outputs]
     contiguous = inputs_taken_as_contiguous(graph)
-    changed = keep_writes_visible(graph)
-    written = [(position, depths[0]) for position, depths in changed]
+    written = keep_writes_visible(graph)
     aliases = track_aliases(graph, written)
     positions = make_functional(graph)
     assert positions == tuple(position for position, _ in written)
@@ -80,7 +79,6 @@ def lower(graph: Graph) -> Lowered:
         "outputs": [layout_of(value.type) for value in graph.outputs],
         "origins": results,
         "written": written,
-        "changed": changed,
         "contiguous": contiguous,
         "aliases": aliases,
         "recurses": recurses,

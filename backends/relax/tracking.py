@@ -34,13 +34,13 @@ _VIEWS = ops.ViewOp, ops.ViewOrCopyOp
 _HANDS_ON = ReturnOp, ops.YieldOp, ops.LoopOp, ops.CallOp, ops.ListOp, ops.ListWriteOp
 
 
-def track_aliases(graph: Graph, written: Sequence[tuple[int, int]]) -> dict[str, Any] | None:
+def track_aliases(graph: Graph, written: Sequence[tuple[int, list[int]]]) -> dict[str, Any] | None:
     """Return the tags of the results, the table, and the tags in the `written` inputs too.
 
     A check that saves those inputs saves the last two as well. Gives what the runner needs to
     read them, or None, with the graph unchanged, if nothing that leaves can be shared.
     """
-    changed = [(graph.inputs[at], depth) for at, depth in written]
+    changed = [(graph.inputs[at], min(depths)) for at, depths in written]
     items = [(v, level) for v, depth in changed for level in range(level_of(v.type) - depth)]
     leaving = [*(layer for value in graph.outputs for layer in _layers(value)), *items]
     if not _shared_families(graph, Families(graph), leaving):

@@ -29,11 +29,6 @@ class Device(Protocol):
     def is_in_place(self, leaf: Any, kind: str) -> bool: ...
 
 
-def changed_depths(metadata: dict[str, Any]) -> dict[int, Sequence[int]]:
-    """For each input that the program changes, how many lists deep. Old code gives the least."""
-    return dict(metadata.get("changed") or ((at, [depth]) for at, depth in metadata["written"]))
-
-
 class Outcome:
     """One call's results and writes. `leaves` are the caller's inputs, and `given` the code's."""
 
@@ -41,7 +36,7 @@ class Outcome:
         self, device: Device, metadata: dict[str, Any], leaves: list[Any], given: list[Any]
     ) -> None:
         self._device, self._metadata, self._leaves, self._given = device, metadata, leaves, given
-        self._aliases = metadata.get("aliases") or {}
+        self._aliases = metadata["aliases"] or {}
         self._before = _snapshot(leaves if self._aliases else [])
         self._table: Table | None = None
         # By tag: what has been handed out, and the new memory behind that.
@@ -72,7 +67,7 @@ class Outcome:
         if self._aliases:
             self._table = Table(self._aliases["events"], next(extras)[0], self._input)
         all_tags = _tags(self._aliases.get("written", [[]] * len(last)), extras)
-        for (at, depth), new, tags in zip(metadata["written"], last, all_tags, strict=True):
+        for (at, (depth, *_)), new, tags in zip(metadata["written"], last, all_tags, strict=True):
             trio = self._leaves[at], self._given[at], new
             is_state = at >= metadata["argument_count"]
             self._update(metadata["inputs"][at], trio, tags, depth, is_state)
@@ -94,14 +89,13 @@ class Outcome:
             for at, inner in enumerate(zip(leaf, _items(old), _items(new), strict=True)):
                 self._update(layout[0], inner, _of_item(tags, at), depth - 1, is_state)
         else:
-            # Old code has no tags, and there an item that has not moved is the one that came in.
-            before = [] if self._aliases or isinstance(layout[0], str) else _items(old)
-            leaf[:] = [
-                leaf[at]
-                if at < len(before) and item.same_as(before[at])
-                else self.decode(layout[0], item, _of_item(tags, at), on_host=is_state)
-                for at, item in enumerate(_items(new))
-            ]
+            leaf[:] = self._decode_items(layout, new, tags, on_host=is_state)
+
+    def _decode_items(self, layout: Layout, value: Any, tags: Tags, *, on_host: bool) -> list[Any]:
+        return [
+            self.decode(layout[0], item, _of_item(tags, at), on_host=on_host)
+            for at, item in enumerate(_items(value))
+        ]
 
     def decode(
         self, layout: Layout, value: Any, tags: Tags | None = None, *, on_host: bool = False
@@ -125,10 +119,7 @@ class Outcome:
         found, is_stale = self._callers(tag)
         if found is None or is_stale:
             found = [] if found is None else found
-            found[:] = [
-                self.decode(layout[0], item, _of_item(tags, at), on_host=on_host)
-                for at, item in enumerate(_items(value))
-            ]
+            found[:] = self._decode_items(layout, value, tags, on_host=on_host)
         if tag != NO_TAG:
             self._made[tag] = found
         return found
@@ -141,7 +132,7 @@ class Outcome:
         place = self._table.input_at(tag) if self._table else None
         if place is None:
             return None, False
-        deeper = changed_depths(self._metadata).get(place[0], ())[1:]
+        deeper = dict(self._metadata["written"]).get(place[0], ())[1:]
         return self._input(*place), len(place) - 1 in deeper
 
     def _tensor(self, tag: int, value: Any, dtype: str, kind: str) -> Any:

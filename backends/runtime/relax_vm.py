@@ -18,7 +18,7 @@ import tvm_ffi
 
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.backends.runtime.relax_aliases import View, is_contiguous
-from tensorscript.backends.runtime.relax_outcome import Layout, Outcome, changed_depths
+from tensorscript.backends.runtime.relax_outcome import Layout, Outcome
 from tensorscript.ir.errors import ArgumentError, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.failures import build_exception
 from tensorscript.ir.marshal import decode_text
@@ -60,12 +60,12 @@ class RelaxRunner:
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         metadata = self._metadata
         self._require_apart(leaves)
-        for position in metadata.get("contiguous", ()):
+        for position in metadata["contiguous"]:
             _require_contiguous(leaves[position])
         pairs = zip(metadata["inputs"], leaves, strict=True)
         given = [self._encode(layout, leaf) for layout, leaf in pairs]
         log = tvm_ffi.List([self._weights])
-        depth = [_frames_without_room()] if metadata.get("recurses") else []
+        depth = [_frames_without_room()] if metadata["recurses"] else []
         try:
             with self._lock:
                 outputs = list(self._main(log, *given, *depth))
@@ -131,7 +131,7 @@ class RelaxRunner:
         """The code works on copies, so a write through one name would not show through another."""
         if not self._metadata["written"]:
             return
-        depths = changed_depths(self._metadata)
+        depths = dict(self._metadata["written"])
         held = [
             (memory, depth in depths.get(at, ()))
             for at, leaf in enumerate(leaves)

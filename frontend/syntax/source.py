@@ -2,20 +2,20 @@
 
 import ast
 import contextlib
-import importlib.machinery
 import importlib.util
 import inspect
 import io
 import itertools
 import linecache
+import os
 import types
-import warnings
 import zipimport
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
 from tensorscript.frontend.core import installed
+from tensorscript.frontend.syntax import bytecode
 from tensorscript.frontend.syntax.liveness import Liveness
 from tensorscript.frontend.syntax.scopes import (
     Function,
@@ -24,6 +24,7 @@ from tensorscript.frontend.syntax.scopes import (
     parameter_names,
     scope_of,
 )
+from tensorscript.frontend.syntax.set_displays import mark_constant_sets
 from tensorscript.ir.errors import CompileError
 
 
@@ -87,7 +88,8 @@ class Definition:
 
 
 @lru_cache(maxsize=64)
-def _functions_by_line(source: str) -> dict[int, list[Function]]:
+def _parsed(source: str) -> tuple[ast.Module, dict[int, list[Function]]]:
+    """The tree, and its functions by their first lines."""
     found: dict[int, list[Function]] = {}
     try:
         tree = ast.parse(source, type_comments=True)
@@ -96,9 +98,8 @@ def _functions_by_line(source: str) -> dict[int, list[Function]]:
         tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, Function):
-            first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
-            found.setdefault(first, []).append(node)
-    return found
+            found.setdefault(bytecode.first_line(node), []).append(node)
+    return tree, found
 
 
 def _span(node: ast.expr | ast.stmt) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -117,41 +118,6 @@ def _made_from(code: types.CodeType, node: Function) -> bool:
     start, end = _span(node.body)
     places = [(line, column) for line, _, column, stop in code.co_positions() if line and stop]
     return all(start <= (line, column or 0) <= end for line, column in places)
-
-
-def _fingerprint(code: types.CodeType) -> tuple[Any, ...]:
-    def plain(constant: Any) -> Any:
-        if isinstance(constant, types.CodeType):
-            return _fingerprint(constant)
-        return frozenset(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
-
-    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars
-    return code.co_firstlineno, code.co_code, names, tuple(map(plain, code.co_consts))
-
-
-@lru_cache(maxsize=64)
-def _fingerprints(source: str) -> set[tuple[Any, ...]]:
-    with warnings.catch_warnings(action="ignore"):
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        pending, found = [compile(source, "<source>", "exec", flags, dont_inherit=True)], set()
-    while pending:
-        code = pending.pop()
-        found.add(_fingerprint(code))
-        pending += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    return found
-
-
-def _compiles_to(source: str, code: types.CodeType, namespace: dict[str, Any]) -> bool:
-    """Whether the file still gives this code. Only what Python's own loader read can be
-    compared: notebooks and test runners compile their source in other ways."""
-    is_plain = type(namespace.get("__loader__")) is importlib.machinery.SourceFileLoader
-    if (
-        not is_plain
-        or installed.is_library(namespace)
-        or code.co_filename != namespace.get("__file__")
-    ):
-        return True
-    return _fingerprint(code) in _fingerprints(source)
 
 
 def _class_name(code: types.CodeType) -> str:
@@ -174,8 +140,10 @@ def definition_of(function: types.FunctionType) -> Definition:
             node = _find_node(function)
         except CompileError:
             # The module may have been imported again since its lines were cached.
-            linecache.checkcache(code.co_filename)
+            if os.path.isfile(code.co_filename):
+                linecache.cache.pop(code.co_filename, None)
             node = _find_node(function)
+        mark_constant_sets(node, code)
         found = code.co_filename, function.__globals__, code.co_freevars, _class_name(code)
         slot.append(Definition(node, *found))
     return slot[0]
@@ -208,11 +176,11 @@ def _find_node(function: types.FunctionType) -> Function:
             "Define it in a file or a notebook cell, or pass its text to `ts.define`.",
         )
     try:
-        candidates = _functions_by_line(source).get(code.co_firstlineno, [])
+        tree, by_line = _parsed(source)
     except SyntaxError:
-        candidates = []
-    matches = [node for node in candidates if _made_from(code, node)]
-    if not matches or not _compiles_to(source, code, function.__globals__):
+        by_line = {}
+    matches = [node for node in by_line.get(code.co_firstlineno, []) if _made_from(code, node)]
+    if not matches or not bytecode.compiles_to(source, tree, code, function.__globals__):
         raise CompileError(
             f"the source of {name} in {code.co_filename} has changed since it was imported",
             "Import it again, or restart Python.",

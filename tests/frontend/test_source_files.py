@@ -1,7 +1,11 @@
 """Source and arrays, saved as people's editors and machines save them."""
 
+import ast
+import importlib.machinery
 import importlib.util
 import linecache
+import os
+import runpy
 import sys
 import zipfile
 
@@ -10,6 +14,7 @@ import pytest
 
 import tensorscript as ts
 from tensorscript.cli import main
+from tensorscript.frontend.syntax.source import remember_source
 
 CLEAN = '''\
 def program(x, n):
@@ -93,6 +98,64 @@ def test_a_changed_set_of_constants_is_refused(tmp_path):
     (tmp_path / "edited.py").write_text("def f(n):\n    return n in {1, 3}\n")
     with pytest.raises(ts.CompileError, match="has changed since"):
         ts.script(program)(2)
+
+
+def executed(path):
+    names = {}
+    exec(compile(path.read_text(), str(path), "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize("folder", ["project", "site-packages"])
+@pytest.mark.parametrize("run", [executed, lambda path: runpy.run_path(str(path))])
+def test_a_file_that_runs_again_after_an_edit_gives_its_new_code(run, folder, tmp_path):
+    path = tmp_path / folder / "edited.py"
+    path.parent.mkdir()
+    for step in (1, 9):
+        path.write_text(f"def f(n):\n    return n + {step}\n")
+        os.utime(path, (0, 0))
+        assert ts.script(run(path)["f"])(1) == 1 + step
+    unseen = run(path)["f"]
+    path.write_text("def f(n):\n    return n + 5\n")
+    linecache.clearcache()
+    with pytest.raises(ts.CompileError, match="has changed since"):
+        ts.script(unseen)(1)
+
+
+def test_lambdas_that_swapped_places_are_refused(tmp_path):
+    program = imported(tmp_path / "edited.py", b"f, g = lambda n: n + 1, lambda n: n + 2\n").f
+    (tmp_path / "edited.py").write_text("f, g = lambda n: n + 2, lambda n: n + 1\n")
+    with pytest.raises(ts.CompileError, match="has changed since"):
+        ts.script(program)(2)
+
+
+def test_a_notebook_cell_is_checked_too():
+    cell, names = "import math\ndef f(x):\n    return math.sqrt(x) + 1\n", {}
+    for statement in ast.parse(cell).body:
+        exec(compile(ast.Module([statement], []), "<cell>", "exec"), names)
+    remember_source("<cell>", cell.replace("+ 1", "+ 2"))
+    with pytest.raises(ts.CompileError, match="has changed since"):
+        ts.script(names["f"])(4.0)
+    remember_source("<cell>", cell)
+    assert ts.script(names["f"])(4.0) == 3.0
+
+
+def test_code_that_an_import_hook_rewrote_compiles(tmp_path):
+    class Instrumenting(importlib.machinery.SourceFileLoader):
+        def source_to_code(self, data, path):
+            tree = ast.parse(data)
+            tree.body[0].body.insert(0, ast.parse("id(n)").body[0])
+            return compile(tree, path, "exec")
+
+    def checked(n):
+        assert n > 0
+        return n
+
+    (tmp_path / "hooked.py").write_text("def f(n):\n    return n + 1\n")
+    loader = Instrumenting("hooked", str(tmp_path / "hooked.py"))
+    module = importlib.util.module_from_spec(importlib.util.spec_from_loader("hooked", loader))
+    loader.exec_module(module)
+    assert ts.script(module.f)(1) == ts.script(checked)(2) == 2
 
 
 def test_source_that_is_gone_is_refused(tmp_path):

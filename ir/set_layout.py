@@ -10,7 +10,7 @@ the others were simply added since, and `catch_up` enters them. So an empty layo
 set that got its keys one by one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 # The header: the slots that are not empty, the keys, where `pop` looks first, and all slots.
@@ -65,18 +65,7 @@ def _enter(layout: list[int], keys: Sequence[Any], position: int) -> None:
 
 def positions(layout: Sequence[int]) -> list[int]:
     """The keys' positions, in the set's order."""
-    return [layout[i] for i in range(HEADER, HEADER + layout[SIZE]) if layout[i] >= 0]
-
-
-def _resize(layout: list[int], keys: Sequence[Any], more_than: int) -> None:
-    size = FEWEST_SLOTS
-    while size <= more_than:
-        size *= 2
-    if size > FEWEST_SLOTS or layout[SIZE] > FEWEST_SLOTS or layout[FILL] > layout[USED]:
-        in_order = positions(layout)
-        _reset(layout, size)
-        for position in in_order:
-            _enter(layout, keys, position)
+    return [at for slot in range(layout[SIZE]) if (at := layout[HEADER + slot]) >= 0]
 
 
 def _is_crowded(layout: list[int], coming: int) -> bool:
@@ -89,18 +78,47 @@ def _roomy_size(layout: list[int]) -> int:
 
 def _start(layout: list[int]) -> None:
     if not layout:
-        layout.extend((0,) * HEADER)
+        for _ in range(HEADER):
+            layout.append(0)
         _reset(layout, FEWEST_SLOTS)
 
 
-def _enter_first(layout: list[int], keys: Sequence[Any], count: int) -> None:
+def _resize(layout: list[int], more_than: int) -> list[int]:
+    """Empty the table at a new size, and give the positions that have to be entered again."""
+    size = FEWEST_SLOTS
+    while size <= more_than:
+        size *= 2
+    is_new = (size > FEWEST_SLOTS) | (layout[SIZE] > size) | (layout[FILL] > layout[USED])
+    moved = positions(layout) if is_new else []
+    if is_new:
+        _reset(layout, size)
+    return moved
+
+
+def _enter_first(
+    layout: list[int], keys: Sequence[Any], count: int, then: Callable[[], int] | None = None
+) -> None:
+    """Enter keys until the table has `count`. Then resize it once more if `then()` is not -1.
+
+    It is one loop so that each step is compiled only once.
+    """
     _start(layout)
-    for position in range(layout[USED], count):
-        del layout[table_end(layout) :]
-        fill = layout[FILL]
-        _enter(layout, keys, position)
-        if layout[FILL] > fill and _is_crowded(layout, 0):
-            _resize(layout, keys, _roomy_size(layout))
+    moved: list[int] = []
+    entered, more_than, is_last = 0, -1, then is None
+    while True:
+        if more_than >= 0:
+            moved, entered, more_than = _resize(layout, more_than), 0, -1
+        is_moved, fill = entered < len(moved), layout[FILL]
+        if is_moved | (layout[USED] < count):
+            del layout[table_end(layout) :]
+            _enter(layout, keys, moved[entered] if is_moved else layout[USED])
+            entered += is_moved
+            if (not is_moved) & (layout[FILL] > fill) & _is_crowded(layout, 0):
+                more_than = _roomy_size(layout)
+        elif then is None or is_last:
+            return
+        else:
+            more_than, is_last = then(), True
 
 
 def catch_up(layout: list[int], keys: Sequence[Any]) -> None:
@@ -126,20 +144,18 @@ def clear(layout: list[int], keys: Sequence[Any]) -> None:
 def purge(layout: list[int], keys: Sequence[Any]) -> None:
     """After many keys have been removed at once."""
     if layout and layout[FILL] - layout[USED] > (layout[SIZE] - 1) // 4:
-        catch_up(layout, keys)
-        _resize(layout, keys, _roomy_size(layout))
+        _enter_first(layout, keys, len(keys), lambda: _roomy_size(layout))
 
 
 def reserve(layout: list[int], keys: Sequence[Any], before: int, offered: int) -> None:
     """After a set of `before` keys got those of a dict or set, for which it first made room."""
-    _enter_first(layout, keys, before)
-    if _is_crowded(layout, offered):
-        _resize(layout, keys, 2 * (before + offered))
+    wanted = 2 * (before + offered)
+    _enter_first(layout, keys, before, lambda: wanted if _is_crowded(layout, offered) else -1)
 
 
 def adopt(layout: list[int], keys: Sequence[Any], source: Sequence[int]) -> None:
     """After `reserve`: an unused table takes the very slots of a source that is like it."""
-    if layout[FILL] == 0 and layout[SIZE] == source[SIZE] and source[FILL] == source[USED]:
+    if (layout[FILL] == 0) & (layout[SIZE] == source[SIZE]) & (source[FILL] == source[USED]):
         for slot in range(source[SIZE]):
             if source[HEADER + slot] >= 0:
                 _assign(layout, slot, layout[USED])

@@ -109,6 +109,8 @@ def drop_last(slots: list[int], keys: list[Any]) -> None:
 def replace_by_last(slots: list[int], keys: list[Any], position: int) -> None:
     """Remove a key that has just been found, in constant time but not in order."""
     put(keys, position, at(keys, len(keys) - 1))
-    _enter(slots, keys, position)
-    put(slots, len(slots) - 1, small(at(slots, len(slots) - 1)) + 1)
+    # It may have been found among static keys, before there was an index.
+    if slots:
+        _enter(slots, keys, position)
+        put(slots, len(slots) - 1, small(at(slots, len(slots) - 1)) + 1)
     drop_last(slots, keys)

@@ -1,23 +1,62 @@
-"""Sets, and the set operations of a dict's views. A set is a table whose values are None."""
+"""Sets, and the set operations of a dict's views. A set is a table whose values are None.
+
+The order of a set depends on how it was made, so each operation takes CPython's steps.
+"""
 
 from typing import Any
 
-from tensorscript.frontend.python_ops import tables, views
+from tensorscript.frontend.core import containers
+from tensorscript.frontend.core.session import invoke
+from tensorscript.frontend.core.set_order import SetEntries, as_entries
+from tensorscript.frontend.core.values import python_type
+from tensorscript.frontend.python_ops import set_layouts, tables, views
 from tensorscript.frontend.python_ops.dicts import position_of
+from tensorscript.frontend.python_ops.primitives import definite
+from tensorscript.frontend.python_ops.set_layouts import are_one, follows_order
 from tensorscript.frontend.python_ops.tables import add_entry, find
+from tensorscript.frontend.python_ops.views import in_any_order, members
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.ir import set_layout
 
 SETS = (set, frozenset)
-SET_LIKE = (*SETS, views.KEYS, views.ITEMS)
+_VIEWS = (views.KEYS, views.ITEMS)
+SET_LIKE = (*SETS, *_VIEWS)
 
 
 @compiled
 def _collected(cls: type, iterable: Any) -> Any:
     made = tables.empty(cls)
     if isinstance(iterable, SETS):
-        return tables.copy_into(made, iterable)
-    update(made, iterable)
+        _copy_keys(made, iterable)
+        _after_merging(made, 0, iterable)
+    else:
+        update(made, iterable)
     return made
+
+
+@raw
+def _copy_keys(target: Any, source: Any) -> None:
+    """Give an empty set the keys of another, in order."""
+    own, found = containers.content(target), containers.content(source)
+    if isinstance(own, dict) and isinstance(found, dict):
+        entries = SetEntries(as_entries(found).in_order(), as_entries(own).layout)
+        containers.set_content(target, entries)
+    else:
+        invoke(_add_distinct, target, source)
+
+
+@compiled
+def _add_distinct(target: Any, source: Any) -> None:
+    for item in members(source):
+        add_entry(target, item, None)
+
+
+@compiled
+def _after_merging(items: Any, before: int, other: Any) -> None:
+    if follows_order(items, other) and other:
+        set_layouts.apply(set_layout.reserve, items, before, len(other))
+        if isinstance(other, SETS):
+            set_layouts.apply_from(set_layout.adopt, items, other)
 
 
 @implements(set)
@@ -27,14 +66,21 @@ def make_set(iterable: Any = (), /) -> Any:
 
 
 @implements(frozenset)
+@method(frozenset, "copy")
 @compiled
 def make_frozenset(iterable: Any = (), /) -> Any:
-    return _collected(frozenset, iterable)
+    return iterable if type(iterable) is frozenset else _collected(frozenset, iterable)
 
 
 @compiled
 def _result_class(model: Any) -> type:
     return frozenset if isinstance(model, frozenset) else set
+
+
+@method(set, "copy")
+@compiled
+def _copy(items: Any) -> Any:
+    return _collected(_result_class(items), items)
 
 
 @compiled
@@ -73,8 +119,13 @@ def remove(items: Any, item: Any, /) -> None:
 def pop(items: Any) -> Any:
     if not items:
         raise KeyError("pop from an empty set")
-    item = tables.key_at(items, len(items) - 1)
-    tables.remove_last(items)
+    set_layouts.show(items)
+    if not follows_order(items):
+        item = tables.key_at(items, len(items) - 1)
+        tables.remove_last(items)
+        return item
+    item = tables.key_at(items, set_layouts.apply(set_layout.pop, items))
+    discard(items, item)
     return item
 
 
@@ -82,90 +133,126 @@ def pop(items: Any) -> Any:
 @compiled
 def update(items: Any, *others: Any) -> None:
     for other in others:
-        for item in other:
-            add(items, item)
+        if not are_one(items, other):
+            before = len(items)
+            for item in members(other):
+                add(items, item)
+            if isinstance(other, SETS) or type(other) is dict:
+                _after_merging(items, before, other)
 
 
-@method(SETS, "union", "copy")
+@method(SETS, "union")
 @compiled
 def union(items: Any, *others: Any) -> Any:
-    made = _collected(_result_class(items), items)
-    update(made, *others)
+    made = _copy(items)
+    for other in others:
+        if not are_one(items, other):
+            update(made, other)
     return made
 
 
 @compiled
-def _add_those(target: Any, items: Any, other: Any, inside: bool) -> Any:
-    """Add the distinct items that are in `other`, or those that are not."""
-    for item in items:
+def _those(cls: type, items: Any, other: Any, inside: bool) -> Any:
+    """A new set of the items that are in `other`, or of those that are not."""
+    made = tables.empty(cls)
+    for item in members(items):
         if (item in other) == inside:
-            add_entry(target, item, None)
-    return target
-
-
-@compiled
-def _filtered(items: Any, others: tuple[Any, ...], inside: bool) -> Any:
-    if not others:
-        return union(items)
-    made = _add_those(tables.empty(_result_class(items)), items, _searchable(others[0]), inside)
-    return _filtered(made, others[1:], inside) if len(others) > 1 else made
+            if isinstance(items, SETS):
+                add_entry(made, item, None)
+            else:
+                add(made, item)
+    return made
 
 
 @method(SETS, "intersection")
 @compiled
 def intersection(items: Any, *others: Any) -> Any:
-    return _filtered(items, others, True)
+    if not others:
+        return _copy(items)
+    cls, other = _result_class(items), others[0]
+    if are_one(items, other):
+        made = _copy(items)
+    elif not isinstance(other, SETS) or (follows_order(items, other) and len(other) <= len(items)):
+        made = _those(cls, other, items, True)
+    else:
+        made = _those(cls, items, other, True)
+    return intersection(made, *others[1:]) if len(others) > 1 else made
 
 
 @method(SETS, "difference")
 @compiled
 def difference(items: Any, *others: Any) -> Any:
-    return _filtered(items, others, False)
+    if not others:
+        return _copy(items)
+    other = others[0]
+    is_table = isinstance(other, SETS) or type(other) is dict
+    if is_table and not (follows_order(items, other) and len(items) >> 2 > len(other)):
+        made = _those(_result_class(items), items, other, False)
+    else:
+        made = _copy(items)
+        difference_update(made, other)
+    difference_update(made, *others[1:])
+    return made
 
 
 @method(SETS, "symmetric_difference")
 @compiled
 def symmetric_difference(items: Any, other: Any, /) -> Any:
-    other = _searchable(other)
-    return _add_those(difference(items, other), other, items, False)
+    made = _collected(_result_class(items), other)
+    _toggle(made, items)
+    return made
 
 
 @compiled
-def _become(items: Any, new: Any) -> None:
-    items.clear()
-    tables.copy_into(items, new)
+def _toggle(items: Any, distinct: Any) -> None:
+    for item in list(members(distinct)):
+        position = find(items, item)
+        if position >= 0:
+            tables.remove_entry(items, position)
+        else:
+            add_entry(items, item, None)
 
 
 @method(set, "intersection_update")
 @compiled
 def intersection_update(items: Any, *others: Any) -> None:
-    _become(items, intersection(items, *others))
+    new = intersection(items, *others)
+    items.clear()
+    _copy_keys(items, new)
+    set_layouts.apply_from(set_layout.imitate, items, new)
 
 
 @method(set, "difference_update")
 @compiled
 def difference_update(items: Any, *others: Any) -> None:
     for other in others:
-        for item in list(other):
-            discard(items, item)
+        if are_one(items, other):
+            items.clear()
+        else:
+            for item in list(in_any_order(other)):
+                discard(items, item)
+            set_layouts.apply(set_layout.purge, items)
 
 
 @method(set, "symmetric_difference_update")
 @compiled
 def symmetric_difference_update(items: Any, other: Any, /) -> None:
-    _become(items, symmetric_difference(items, other))
+    if are_one(items, other):
+        items.clear()
+    else:
+        _toggle(items, other if isinstance(other, SETS) or type(other) is dict else set(other))
 
 
 @method(SET_LIKE, "isdisjoint")
 @compiled
 def is_disjoint(items: Any, other: Any, /) -> bool:
-    return not any(item in items for item in other)
+    return not any(item in items for item in in_any_order(other))
 
 
 @method(SETS, "issuperset")
 @compiled
 def is_superset(items: Any, other: Any, /) -> bool:
-    return all(item in items for item in other)
+    return all(item in items for item in in_any_order(other))
 
 
 @method(SETS, "issubset")
@@ -188,6 +275,23 @@ _register_comparison("lt", compiled(lambda a, b: len(a) < len(b) and is_subset(a
 _register_comparison("gt", compiled(lambda a, b: len(a) > len(b) and is_subset(b, a)))
 
 
+@definite
+def _dict_for_keys(iterable: Any) -> Any:
+    is_plain = type(iterable) is views.Keys and python_type(iterable.table) is dict
+    return iterable.table if is_plain else iterable
+
+
+@compiled
+def _common_to_view(view: Any, other: Any) -> Any:
+    if type(view) not in _VIEWS:
+        return _common_to_view(other, view)
+    if type(other) is set and len(view) <= len(other):
+        return _those(set, view, other, True)
+    if type(other) in _VIEWS and len(other) > len(view):
+        return _those(set, view, other, True)
+    return _those(set, other, view, True)
+
+
 def _register_operator(name: str, combine: Any, change: Any) -> None:
     @method(SETS, f"__{name}__")
     @compiled
@@ -202,10 +306,20 @@ def _register_operator(name: str, combine: Any, change: Any) -> None:
         change(items, other)
         return items
 
-    method((views.KEYS, views.ITEMS), f"__{name}__")(combine)
-    method((views.KEYS, views.ITEMS), f"__r{name}__")(
-        compiled(lambda view, other: combine(set(other), view))
-    )
+    @compiled
+    def on_views(left: Any, right: Any) -> Any:
+        if name == "and":
+            return _common_to_view(left, right)
+        if name == "xor" and (type(left), type(right)) == (views.ITEMS, views.ITEMS):
+            made = _those(set, right, left, False)
+            made.update(pair for pair in left if pair not in right)
+            return made
+        made = set(_dict_for_keys(left))
+        change(made, right)
+        return made
+
+    method(_VIEWS, f"__{name}__")(on_views)
+    method(_VIEWS, f"__r{name}__")(compiled(lambda view, other: on_views(other, view)))
 
 
 _register_operator("or", union, update)

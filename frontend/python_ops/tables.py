@@ -10,6 +10,7 @@ from typing import Any
 from tensorscript.frontend.core import containers, heap, identity, library, unions
 from tensorscript.frontend.core.containers import Unroll
 from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.set_order import SetEntries
 from tensorscript.frontend.core.values import (
     CONTENT,
     Boxed,
@@ -21,7 +22,7 @@ from tensorscript.frontend.core.values import (
     Union,
     is_static,
 )
-from tensorscript.frontend.python_ops import hash_index, holes
+from tensorscript.frontend.python_ops import hash_index, holes, set_layouts
 from tensorscript.frontend.python_ops.hash_index import FREE
 from tensorscript.frontend.python_ops.hashing import require_hashable
 from tensorscript.frontend.python_ops.iterators import same_or_equal
@@ -30,7 +31,7 @@ from tensorscript.frontend.python_ops.text.basics import ingredients
 from tensorscript.frontend.staging.numbers import Int, assume, same_int, select
 from tensorscript.frontend.staging.registry import compiled, raw
 from tensorscript.frontend.staging.signals import Relearn
-from tensorscript.ir import wrapped
+from tensorscript.ir import set_layout, wrapped
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.errors import CompileError
 
@@ -188,11 +189,16 @@ def add_entry(container: Any, key: Any, value: Any) -> None:
     _resizing(container)
     key = _resolved(key)
     if isinstance(found, dict) and is_static(key):
-        _replace(container, {**found, key: value})
+        entries = {**found, key: value}
+        _replace(container, _with_layout_of(found, entries))
         return
     with _columns(_changing(container, (key, value))) as (_, keys, values, _):
         containers.append(keys, key)
         containers.append(values, value)
+
+
+def _with_layout_of(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
+    return SetEntries(new, old.layout) if isinstance(old, SetEntries) and old.is_ordered else new
 
 
 def _resolved(key: Any) -> Any:
@@ -201,10 +207,16 @@ def _resolved(key: Any) -> Any:
 
 @definite
 def remove_entry(container: Any, position: Any) -> None:
+    if set_layouts.is_set(container):
+        set_layouts.apply(set_layout.remove, container, position)
     found = _content(container)
     _resizing(container)
     if isinstance(found, dict) and isinstance(position, int):
-        _replace(container, dict(pair for i, pair in enumerate(found.items()) if i != position))
+        pairs = list(found.items())
+        if isinstance(found, SetEntries) and found.is_ordered:
+            pairs[position], position = pairs[-1], -1
+        del pairs[position]
+        _replace(container, _with_layout_of(found, dict(pairs)))
         return
     is_dict, lessons = issubclass(table_of(container).cls, dict), session().lessons
     if is_dict and not lessons.makes_holes:
@@ -238,7 +250,7 @@ def last_position(container: Any) -> Any:
 
 @definite
 def nth_position(container: Any, number: Any) -> Any:
-    """Where the entry is that a loop comes to after `number` others."""
+    """Where the entry is that a loop over a dict comes to after `number` others."""
     found = _content(container)
     if isinstance(found, dict) or not _may_have_holes(found):
         return number
@@ -270,17 +282,20 @@ def close_holes_in(value: Any, seen: set[HeapObject]) -> None:
 @definite
 def clear(container: Any) -> None:
     _resizing(container)
-    if isinstance(_content(container), dict):
-        _replace(container, {})
+    keeps_layout = set_layouts.is_set(container) and set_layouts.follows_order(container)
+    if keeps_layout:
+        set_layouts.apply(set_layout.clear, container)
+    if isinstance(found := _content(container), dict):
+        _replace(container, _with_layout_of(found, {}))
         return
     with _columns(_changing(container)) as columns:
-        for column in columns:
+        for column in columns[:-1] if keeps_layout else columns:
             containers.truncate(column, 0)
 
 
 @definite
 def copy_into(target: Any, source: Any) -> Any:
-    """Give an empty table the entries of another."""
+    """Give an empty dict the entries of another."""
     found = _content(source)
     if isinstance(found, dict) and same_int(size(target), 0):
         _replace(target, dict(found))

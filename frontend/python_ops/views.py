@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tensorscript.frontend.core import sequences
+from tensorscript.frontend.core import containers, sequences, unions
 from tensorscript.frontend.core.sequences import Counted, Reversed
-from tensorscript.frontend.core.values import Bundle, HeapObject, python_type
-from tensorscript.frontend.python_ops import tables
+from tensorscript.frontend.core.values import Bundle, HeapObject, RunTimeDict, python_type
+from tensorscript.frontend.python_ops import set_layouts, tables
 from tensorscript.frontend.python_ops.iterators import same_or_equal
+from tensorscript.frontend.python_ops.primitives import definite
 from tensorscript.frontend.staging.registry import compiled, method, raw
 from tensorscript.frontend.staging.stage import check
+from tensorscript.ir import specs
 
 VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 KEYS, VALUES, ITEMS = VIEWS
@@ -72,7 +74,56 @@ def _entries(source: Any) -> Entries:
     return Entries(view, tables.size(view.table))
 
 
-@method((dict, set, frozenset, *VIEWS), "__iter__")
+@dataclass(frozen=True, eq=False)
+class Members(Entries):
+    """A set in CPython's order."""
+
+    start: Any
+
+    def item_at(self, position: Any) -> Any:
+        def member(items: Any) -> Any:
+            return tables.key_at(items, set_layouts.nth_position(items, self.start, position))
+
+        return unions.split(self.view.table, member)
+
+
+@definite
+def members(items: Any) -> Any:
+    """For a loop that makes another set: in CPython's order if the program shows any set's."""
+    if not set_layouts.is_set(items):
+        return items
+    return sequences.new_iterator(
+        Members(Keys(items), tables.size(items), set_layouts.begin_loop(items))
+    )
+
+
+@definite
+def in_any_order(iterable: Any) -> Any:
+    """For a loop whose outcome does not depend on the order of a set."""
+    return forwards(iterable) if set_layouts.is_set(iterable) else iterable
+
+
+@method((set, frozenset), "__iter__")
+@definite
+def in_order(items: Any) -> Any:
+    set_layouts.show(items)
+    return members(items)
+
+
+@definite
+def to_be_ranked(iterable: Any, key: Any) -> Any:
+    """For `sorted`, `min` and `max`. No two numbers or strings of a set can tie."""
+    if key is not None or not set_layouts.is_set(iterable):
+        return iterable
+    found = containers.content(iterable)
+    plain = specs.Number, specs.Tensor, specs.Text, specs.Tuple
+    is_total = isinstance(found, RunTimeDict) and all(
+        isinstance(part, plain) for part in specs.walk(found.spec.key)
+    )
+    return in_any_order(iterable) if is_total else iterable
+
+
+@method((dict, *VIEWS), "__iter__")
 @raw
 def forwards(source: Any) -> Any:
     return sequences.new_iterator(_entries(source))

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+import sys
 import types
 from collections.abc import Sequence
 from functools import partial
@@ -16,22 +17,27 @@ from tensorscript.frontend.core import (
     operators,
     paths,
     pools,
+    unions,
 )
 from tensorscript.frontend.core.describing import instance_origin
+from tensorscript.frontend.core.nans import require_not_both_nan
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import (
     BuiltinMethod,
     Instance,
-    ListObject,
     python_type,
     tuple_like,
 )
+from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import Raises
-from tensorscript.frontend.staging.stage import MISSING
+from tensorscript.frontend.staging.stage import MISSING, check
 from tensorscript.ir import wrapped
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.annotations import signature_of
+from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.inference import is_plain_class
 from tensorscript.ir.names import find_imported
+
+_COMPARES_FIELD_BY_FIELD = sys.version_info >= (3, 13)
 
 
 def is_generated(function: Any) -> bool:
@@ -55,41 +61,70 @@ def new_instance(cls: type) -> Any:
 
 def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
-        return inspect.signature(function).bind(*args, **kwargs).arguments
+        return signature_of(function).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise Raises(TypeError, "{}(): {}", function.__qualname__, error) from None
 
 
 def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    maker = attributes.class_member(cls, "__new__")
+    """`cls(*args, **kwargs)`."""
+    call = attributes.class_member(type(cls), "__call__")
+    if isinstance(call, types.FunctionType) and call.__module__ != enum.__name__:
+        return invoke(call, cls, *args, **kwargs)
+    return construct(cls, args, kwargs)
+
+
+def construct(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`type.__call__`: `__new__`, and then `__init__` if that gave an instance of the class."""
     if issubclass(cls, enum.Enum):
         return _member(cls, *args)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and is_generated(cls.__new__):
-        given = {**_field_defaults(cls), **_bound(cls, args, kwargs)}
-        return tuple_like(cls, [given[name] for name in cls._fields])
-    if issubclass(cls, BaseException):
-        made = exceptions.new_exception(cls, tuple(args))
-    elif issubclass(cls, find_imported("torch.nn:Module") or ()):
+    if issubclass(cls, find_imported("torch.nn:Module") or ()):
         return _stateless_layer(cls, args, kwargs)
-    elif not (
-        is_plain_class(cls) or wrapped.is_dict_subclass(cls) or wrapped.is_list_subclass(cls)
-    ):
+
+    def initialise(made: Any) -> Any:
+        own = python_type(made)
+        initialiser = attributes.class_member(own, "__init__")
+        if cls not in own.__mro__:
+            return made
+        if isinstance(initialiser, BuiltinMethod) and initialiser.owner is object:
+            if (args or kwargs) and not isinstance(own.__new__, types.FunctionType):
+                raise Raises(TypeError, "{}() takes no arguments", cls.__name__)
+            return made
+        result = invoke(attributes.special_method(made, "__init__"), *args, **kwargs)
+        check(operators.is_same(result, None), TypeError, "__init__() should return None")
+        return made
+
+    return unions.split(_new(cls, args, kwargs), initialise)
+
+
+def _new(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    maker = cls.__new__
+    if isinstance(maker, types.FunctionType) and not is_generated(maker):
+        return invoke(maker, cls, *args, **kwargs)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and isinstance(maker, types.FunctionType):
+        return _new_named_tuple(maker, cls, args, kwargs)
+    if issubclass(cls, BaseException):
+        return exceptions.new_exception(cls, tuple(args))
+    if not (is_plain_class(cls) or wrapped.is_dict_subclass(cls) or wrapped.is_list_subclass(cls)):
         raise CompileError(
             f"cannot make a {cls.__module__}.{cls.__qualname__} in compiled code",
             "Use a list, dict, set, tuple or a class of your own, or make it outside.",
         )
-    elif inspect.isabstract(cls):
+    return new_object(cls)
+
+
+def new_object(cls: type) -> Any:
+    """`object.__new__(cls)`."""
+    if inspect.isabstract(cls):
         raise Raises(TypeError, "cannot instantiate the abstract class {}", cls.__name__)
-    elif isinstance(maker, staticmethod):
-        made = invoke(maker.__func__, cls, *args, **kwargs)
-    else:
-        made = new_instance(cls)
-    initialiser = attributes.class_member(cls, "__init__")
-    if isinstance(initialiser, BuiltinMethod) and initialiser.owner is object and (args or kwargs):
-        raise Raises(TypeError, "{}() takes no arguments", cls.__name__)
-    if isinstance(made, Instance | ListObject):
-        invoke(initialiser, made, *args, **kwargs)
-    return made
+    return new_instance(cls)
+
+
+def _new_named_tuple(
+    maker: types.FunctionType, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    given = {**_field_defaults(cls), **_bound(maker, (cls, *args), kwargs)}
+    return tuple_like(cls, [given[name] for name in cls._fields])
 
 
 def _field_defaults(cls: Any) -> dict[str, Any]:
@@ -109,6 +144,12 @@ def _member(cls: type[enum.Enum], value: Any) -> Any:
                 "eq", value, session().outside.lift(member.value)
             )
             paths.leave_if(operators.truth(equal), partial(paths.park, found, member))
+        if issubclass(cls, enum.Flag):
+            message = "compiled code cannot combine the flags of a {} that come at run time"
+            raise Raises(ValueLimitError, message, cls.__name__)
+        missing = invoke(cls._missing_, value)
+        paths.leave_if(invoke(isinstance, missing, cls), lambda: paths.park(found, missing))
+        check(operators.is_same(missing, None), TypeError, "_missing_() must give None or a member")
         raise Raises(ValueError, "the value is not a valid {}", cls.__name__)
 
     return paths.joined(search)
@@ -149,7 +190,22 @@ def call_generated(
         raise CompileError(f"the source of {function.__qualname__} is not available")
     if python_type(args[1]) is not python_type(target):
         return NotImplemented
+    if name == "eq" and _COMPARES_FIELD_BY_FIELD and target is not args[1]:
+        may_be_one = any(getattr(it, "is_copy", False) for it in args)
+        return invoke(_equal_fields, values(target), values(args[1]), may_be_one)
     return operators.binary(name, values(target), values(args[1]))
+
+
+@compiled
+def _equal_fields(first: tuple[Any, ...], second: tuple[Any, ...], may_be_one: bool) -> Any:
+    if not first:
+        return True
+    a, b = first[0], second[0]
+    if may_be_one:
+        require_not_both_nan(a, b)
+    if len(first) == 1:
+        return a == b
+    return a == b and _equal_fields(first[1:], second[1:], may_be_one)
 
 
 def _defines(cls: type, function: types.FunctionType) -> bool:
@@ -169,7 +225,7 @@ def _initialise(cls: Any, target: Any, function: Any, given: dict[str, Any]) -> 
             value = session().outside.lift(field.default, name)
         if name in real and value is not MISSING:
             store(target, name, value)
-        elif name in inspect.signature(function).parameters:
+        elif name in signature_of(function).parameters:
             passed_on.append(value)
     if hasattr(cls, "__post_init__"):
         invoke(attributes.get_attribute(target, "__post_init__"), *passed_on)

@@ -1,6 +1,7 @@
 """The built-in functions that run through an iterable."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,13 +10,21 @@ from tensorscript.frontend.core.mixed_numbers import mixed_extreme
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.python_ops.primitives import choose, folding, run_on_constants
 from tensorscript.frontend.python_ops.reals import exact_sum, is_finite
+from tensorscript.frontend.python_ops.views import to_be_ranked
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
 from tensorscript.frontend.staging.registry import compiled, implements, raw
 from tensorscript.frontend.staging.stage import MISSING
 
 ABSENT = object()
+_EMPTY = (
+    "() iterable argument is empty"
+    if sys.version_info >= (3, 12)
+    else "() arg is an empty sequence"
+)
 # From Python 3.12 on, `sum` makes up for the rounding of floats.
 COMPENSATED_SUM = sum([0.1] * 10) == 1.0
+# From 3.14 on, it does so for ints among them too, and for complex numbers.
+_COMPENSATES_ALL = sys.version_info >= (3, 14)
 
 
 @raw
@@ -35,7 +44,7 @@ def _better(new: Any, best: Any, greatest: bool) -> Any:
 @compiled
 def _extreme(candidates: Any, key: Any, default: Any, greatest: bool) -> Any:
     best: Any = None
-    for item in candidates:
+    for item in to_be_ranked(candidates, key):
         if key is None:
             best = (item if best is None else _better(item, best[0], greatest),)
         else:
@@ -45,7 +54,7 @@ def _extreme(candidates: Any, key: Any, default: Any, greatest: bool) -> Any:
     if best is not None:
         return best[0]
     if default is ABSENT:
-        raise ValueError(("max" if greatest else "min") + "() arg is an empty sequence")
+        raise ValueError(("max" if greatest else "min") + _EMPTY)
     return default
 
 
@@ -83,20 +92,27 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
 
 @compiled
 def _compensated_total(iterable: Any, total: Any) -> Any:
-    lost = 0.0
+    lost = lost_imag = 0.0
     for item in iterable:
-        if type(total) is float and type(item) is float:
-            total, error = exact_sum(total, item)
+        is_real = type(item) is float or (_COMPENSATES_ALL and type(item) in (int, bool))
+        if type(total) is float and is_real:
+            total, error = exact_sum(total, float(item))
             lost += error
-        elif type(item) is int:
+        elif _COMPENSATES_ALL and type(total) is complex and (is_real or type(item) is complex):
+            real, error = exact_sum(total.real, float(item if is_real else item.real))
+            imag, error_imag = (total.imag, 0.0) if is_real else exact_sum(total.imag, item.imag)
+            total, lost, lost_imag = complex(real, imag), lost + error, lost_imag + error_imag
+        elif type(item) in (int, bool):
             total = total + item
         else:
-            total, lost = _corrected(total, lost) + item, 0.0
-    return _corrected(total, lost)
+            total, lost, lost_imag = _corrected(total, lost, lost_imag) + item, 0.0, 0.0
+    return _corrected(total, lost, lost_imag)
 
 
 @compiled
-def _corrected(total: Any, lost: float) -> Any:
+def _corrected(total: Any, lost: float, lost_imag: float) -> Any:
+    if type(total) is complex:
+        return complex(_corrected(total.real, lost, 0.0), _corrected(total.imag, lost_imag, 0.0))
     return total + lost if type(total) is float and lost and is_finite(lost) else total
 
 
@@ -122,8 +138,10 @@ def all_true(iterable: Any, /) -> bool:
 
 @implements(map)
 @compiled
-def mapped(function: Any, first: Any, /, *others: Any) -> Iterator[Any]:
-    return (function(*row) for row in zip(first, *others, strict=False))
+def mapped(function: Any, first: Any, /, *others: Any, **options: Any) -> Iterator[Any]:
+    if options and sys.version_info < (3, 14):
+        raise TypeError("map() takes no keyword arguments")
+    return (function(*row) for row in zip(first, *others, **options))  # noqa: B905
 
 
 @implements(filter)
@@ -134,7 +152,7 @@ def filtered(function: Any, iterable: Any, /) -> Iterator[Any]:
 
 @implements(functools.reduce)
 @compiled
-def reduced(function: Any, iterable: Any, initial: Any = ABSENT, /) -> Any:
+def reduced(function: Any, iterable: Any, /, initial: Any = ABSENT) -> Any:
     for item in iterable:
         initial = item if initial is ABSENT else function(initial, item)
     if initial is ABSENT:

@@ -5,8 +5,15 @@ import statistics
 from typing import Any
 
 from tensorscript.frontend.python_ops import reals
-from tensorscript.frontend.python_ops.maths import stands_for
+from tensorscript.frontend.python_ops.maths import add_part, stands_for
+from tensorscript.frontend.python_ops.primitives import Function
 from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.stage import check
+from tensorscript.ir.errors import ValueLimitError
+
+_OUT_OF_RANGE = (
+    "compiled code has exact statistics only of finite data of moderate size: scale them"
+)
 
 
 @compiled
@@ -24,13 +31,49 @@ def _quotient(top: int, bottom: int) -> float:
 
 
 @compiled
-def _exact_ratio(terms: list[float], divisor: int) -> float:
+def _parts_of(terms: Any) -> list[float]:
+    """A few floats with the very same sum."""
+    parts: list[float] = []
+    for term in terms:
+        add_part(parts, term)
+    return parts
+
+
+@compiled
+def _products(first: list[float], second: list[float]) -> list[float]:
+    return [term for a in first for b in second for term in reals.exact_product(a, b)]
+
+
+@compiled
+def _as_floats(number: Any) -> list[float]:
+    """Floats whose sum it is."""
+    if isinstance(number, int):
+        return [float(number >> 32) * 2.0**32, float(number & (2**32 - 1))]
+    return [float(number)]
+
+
+@compiled
+def _exact_ratio(top: list[float], bottom: int) -> float:
     """Python works with fractions. One step of refinement gives the same float."""
-    rough = math.fsum(terms) / divisor
-    if not abs(rough) < 2.0**990:
-        return rough
-    product, lost = reals.exact_product(rough, float(divisor))
-    return rough + math.fsum([*terms, -product, -lost]) / divisor
+    rough = math.fsum(top) / bottom
+    return rough + math.fsum(top + _products([-rough], _as_floats(bottom))) / bottom
+
+
+@compiled
+def _exact_root(top: list[float], bottom: int) -> float:
+    rough = math.sqrt(math.fsum(top) / bottom)
+    if rough == 0.0:
+        return 0.0
+    excess = math.fsum(top + _products(_products([-rough], [rough]), _as_floats(bottom)))
+    return rough + excess / bottom / (2.0 * rough)
+
+
+@compiled
+def _require_moderate(values: list[Any], exponent: int) -> None:
+    """Beyond this range, what a product loses to rounding is no float."""
+    largest = max([abs(float(value)) for value in values])
+    fits = largest == 0.0 or 2.0**-exponent < largest < 2.0**exponent
+    check(fits and not any(value != value for value in values), ValueLimitError, _OUT_OF_RANGE)
 
 
 @stands_for(statistics.fmean)
@@ -46,24 +89,46 @@ def mean(data: Any) -> float:
     values = _at_least(1, data)
     if all(isinstance(value, int) for value in values):
         return _quotient(sum(int(value) for value in values), len(values))
-    return _exact_ratio([float(value) for value in values], len(values))
+    if not all(math.isfinite(value) for value in values):
+        return sum(float(value) for value in values if not math.isfinite(value))
+    _require_moderate(values, 900)
+    return _exact_ratio(_parts_of(x for value in values for x in _as_floats(value)), len(values))
 
 
 @compiled
-def _spread(data: Any, lost_degrees: int) -> float:
-    values = _at_least(1 + lost_degrees, data)
-    count = len(values)
-    if all(isinstance(value, int) for value in values):
-        gaps = [int(value) - int(values[0]) for value in values]
-        top = count * sum(gap * gap for gap in gaps) - sum(gaps) ** 2
-        return _quotient(top, count * (count - lost_degrees))
-    centre = math.fsum(values) / count
-    offsets = [float(value) - centre for value in values]
-    squares = math.fsum(x * x for x in offsets) - math.fsum(offsets) ** 2 / count
-    return max(squares, 0.0) / (count - lost_degrees)
+def _squared_gaps(values: list[Any]) -> list[float]:
+    """Exactly the number of values times the sum of their squared distances from the mean."""
+    _require_moderate(values, 400)
+    total: list[float] = []
+    squares: list[float] = []
+    for value in values:
+        parts = _as_floats(value)
+        for part in parts:
+            add_part(total, part)
+        for term in _products(parts, parts):
+            add_part(squares, term)
+    negated = [-part for part in total]
+    return _parts_of(_products(squares, [float(len(values))]) + _products(total, negated))
 
 
-stands_for(statistics.variance)(compiled(lambda data: _spread(data, 1)))
-stands_for(statistics.pvariance)(compiled(lambda data: _spread(data, 0)))
-stands_for(statistics.stdev)(compiled(lambda data: math.sqrt(_spread(data, 1))))
-stands_for(statistics.pstdev)(compiled(lambda data: math.sqrt(_spread(data, 0))))
+def _register_spread(variance: Function, deviation: Function, lost_degrees: int) -> None:
+    @stands_for(variance)
+    @compiled
+    def mean_square(data: Any) -> float:
+        values = _at_least(1 + lost_degrees, data)
+        count = len(values)
+        if all(isinstance(value, int) for value in values):
+            gaps = [int(value) - int(values[0]) for value in values]
+            top = count * sum(gap * gap for gap in gaps) - sum(gaps) ** 2
+            return _quotient(top, count * (count - lost_degrees))
+        return _exact_ratio(_squared_gaps(values), count * (count - lost_degrees))
+
+    @stands_for(deviation)
+    @compiled
+    def root_mean_square(data: Any) -> float:
+        values = _at_least(1 + lost_degrees, data)
+        return _exact_root(_squared_gaps(values), len(values) * (len(values) - lost_degrees))
+
+
+_register_spread(statistics.variance, statistics.stdev, 1)
+_register_spread(statistics.pvariance, statistics.pstdev, 0)

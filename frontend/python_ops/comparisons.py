@@ -34,7 +34,7 @@ def equal(first: Any, second: Any) -> Any:
     if left is None or right is None:
         return invoke(equal_items, first, second)
     return len(left) == len(right) and functools.reduce(
-        operator.and_, map(operator.eq, left, right), True
+        operator.and_, map(same_or_equal, left, right), True
     )
 
 
@@ -77,7 +77,8 @@ def _register_ordering(name: str) -> None:
             return invoke(ordered_items, name, first, second)
         outcome = compare(len(left), len(right))
         for a, b in reversed(list(zip(left, right, strict=False))):
-            outcome = ((a != b) & compare(a, b)) | ((a == b) & outcome)
+            same = same_or_equal(a, b)
+            outcome = (logical_not(same) & compare(a, b)) | (same & outcome)
         return outcome
 
 
@@ -91,7 +92,7 @@ def contains(items: Any, wanted: Any) -> Any:
     numbers = _few_numbers(items)
     if numbers is None or not is_number(wanted):
         return invoke(_search, items, wanted)
-    return functools.reduce(operator.or_, (number == wanted for number in numbers), False)
+    return functools.reduce(operator.or_, (same_or_equal(it, wanted) for it in numbers), False)
 
 
 @compiled

@@ -8,13 +8,16 @@ from typing import Any
 
 from tensorscript.frontend import classes
 from tensorscript.frontend.core import attributes, containers, heap, pools, unions
+from tensorscript.frontend.core.describing import Describer, Indescribable, settled
 from tensorscript.frontend.core.generators import RandomGenerator
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import (
+    CONTENT,
     DictObject,
     HeapObject,
     Instance,
     ListObject,
+    RunTimeDict,
     Union,
     is_static,
     map_tuple,
@@ -23,8 +26,11 @@ from tensorscript.frontend.core.values import (
 )
 from tensorscript.frontend.python_ops import tables
 from tensorscript.frontend.python_ops.primitives import definite
+from tensorscript.frontend.python_ops.views import members
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import specs
 from tensorscript.ir.errors import CompileError
@@ -83,22 +89,50 @@ def shallow(x: Any) -> Any:
 @implements(copy.deepcopy)
 @raw
 def deep(x: Any, memo: Any = None) -> Any:
-    return _DeepCopier().copy(x)
+    if not isinstance(memo, DictObject):
+        return _DeepCopier(tables.empty(dict)).copy(x)
+    return (vars(memo).get("copier") or _DeepCopier(memo)).copy(x)
 
 
 class _DeepCopier:
-    """What is one object when compiling stays one. So do the items of one run-time list."""
+    """Copies each object once. Which ones are one is settled when compiling if it can be, and
+    otherwise by a search among the originals that have the same spec."""
 
-    def __init__(self) -> None:
-        self._made: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, memo: DictObject) -> None:
+        self._memo = memo
+        vars(memo)["copier"] = self
+        self._searched: dict[specs.Spec, ListObject] = {}
 
     def copy(self, value: Any) -> Any:
         value = heap.resolve(value)
         if isinstance(value, Union):
-            return unions.split(value, deep)
-        if id(value) not in self._made:
-            self._made[id(value)] = value, self._new(value)
-        return self._made[id(value)][1]
+            return unions.split(value, self.copy)
+        if (known := stage().recall((self, id(value)))) is not MISSING:
+            return known[1]
+        pairs = self._pairs_for(value)
+        if pairs is None:
+            return self._note(value, self._new(value))
+        return self._note(value, invoke(_copied_once, pairs, value, raw(lambda: self._new(value))))
+
+    def _note(self, value: Any, made: Any) -> Any:
+        stage().node.known[self, id(value)] = value, made
+        return made
+
+    def _pairs_for(self, value: Any) -> ListObject | None:
+        """The originals that the value could be one of at run time, each with its copy."""
+        if not isinstance(value, HeapObject) or value.cls in (tuple, frozenset):
+            return None
+        is_reference = isinstance(heap.read(value, CONTENT), RunTimeList | RunTimeDict)
+        if not (is_reference or value.is_copy or value.was_moved):
+            return None
+        try:
+            spec = settled(Describer(since=1).describe(value), stored=True)
+        except Indescribable:
+            return None
+        if spec not in self._searched:
+            origin = self._memo.origin, value.origin
+            self._searched[spec] = ListObject(list, origin, {CONTENT: ()}, born=self._memo.born)
+        return self._searched[spec]
 
     def _new(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -113,50 +147,56 @@ class _DeepCopier:
             return value
         cls = python_type(value)
         if _has_own(cls, "__deepcopy__"):
-            return invoke(attributes.get_attribute(value, "__deepcopy__"), tables.empty(dict))
+            return invoke(attributes.get_attribute(value, "__deepcopy__"), self._memo)
         if pools.row_of(value) is not None:
             raise CompileError(
                 f"a {type_name(value)} holds others to any depth, which `deepcopy` cannot follow",
                 "Copy it with a function of your own, or with `copy.copy`.",
             )
-        made = classes.new_instance(cls)
-        self._made[id(value)] = value, made
-        return _copy_object(value, made, self.copy)
+        return _copy_object(value, self._note(value, classes.new_instance(cls)), self.copy)
 
     def _container(self, value: HeapObject) -> Any:
         content, origin = containers.content(value), ("copy", value.origin)
+        if issubclass(value.cls, set | frozenset):
+            return invoke(_copy_set, value, self._memo)
         if isinstance(content, tuple):
             return containers.new_list(map(self.copy, content), value.cls, origin)
         if isinstance(content, dict):
             entries = {key: self.copy(item) for key, item in content.items()}
             return containers.new_dict(entries, value.cls, origin)
         if isinstance(value, DictObject):
-            return invoke(_copy_entries, containers.new_dict({}, value.cls, origin), value)
-        made = containers.new_list((), list, origin)
-        has_identity = isinstance(content.item, specs.Mutable)
-        invoke(_copy_rows if has_identity else _copy_items, made, value)
-        return made if value.cls is list else invoke(tuple, made)
+            made = containers.new_dict({}, value.cls, origin)
+            return invoke(_copy_entries, made, value, self._memo)
+        items = containers.new_list((), list if value.cls is tuple else value.cls, origin)
+        invoke(_copy_items, items, value, self._memo)
+        return invoke(tuple, items) if value.cls is tuple else items
 
 
 @compiled
-def _copy_items(made: list[Any], items: list[Any]) -> None:
+def _copied_once(pairs: list[tuple[Any, Any]], value: Any, make: Any) -> Any:
+    for original, made in pairs:
+        if original is value:
+            return made
+    made = make()
+    pairs.append((value, made))
+    return made
+
+
+@compiled
+def _copy_items(made: list[Any], items: list[Any], memo: Any) -> None:
     for item in items:
-        made.append(copy.deepcopy(item))
+        list.append(made, copy.deepcopy(item, memo))
 
 
 @compiled
-def _copy_rows(made: list[Any], rows: list[Any]) -> None:
-    for position, row in enumerate(rows):
-        first = 0
-        while rows[first] is not row:
-            first += 1
-        made.append(made[first] if first < position else copy.deepcopy(row))
+def _copy_set(items: Any, memo: Any) -> Any:
+    return type(items)([copy.deepcopy(item, memo) for item in members(items)])
 
 
 @compiled
-def _copy_entries(made: Any, table: Any) -> Any:
+def _copy_entries(made: Any, table: Any, memo: Any) -> Any:
     for number in range(len(table)):
         position = tables.nth_position(table, number)
-        key = tables.key_at(table, position)
-        tables.add_entry(made, key, copy.deepcopy(tables.value_at(table, position)))
+        key, value = tables.key_at(table, position), tables.value_at(table, position)
+        tables.add_entry(made, copy.deepcopy(key, memo), copy.deepcopy(value, memo))
     return made

@@ -2,10 +2,10 @@
 
 import bisect
 import heapq
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from tensorscript.frontend.python_ops.aggregates import ABSENT
 from tensorscript.frontend.python_ops.primitives import at, put
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import compiled, implements
@@ -93,7 +93,24 @@ def largest(n: int, iterable: Any, key: Any = None) -> list[Any]:
 @implements(heapq.merge)
 @compiled
 def merge(*iterables: Any, key: Any = None, reverse: bool = False) -> Iterator[Any]:
-    return iter(sorted(itertools.chain(*iterables), key=key, reverse=reverse))
+    sources = tuple([iter(iterable) for iterable in iterables])
+    # The next item of each source with its key, and the source whose item was given last.
+    heads: list[Any] = [None for _ in sources]
+    taken = -1
+    while True:
+        for number, source in enumerate(sources):
+            if taken in (-1, number):
+                item = next(source, ABSENT)
+                heads[number] = None if item is ABSENT else (item, key(item) if key else item)
+        best = None
+        for number, head in enumerate(heads):
+            if head is None:
+                continue
+            if best is None or (best[1] < head[1] if reverse else head[1] < best[1]):
+                best, taken = head, number
+        if best is None:
+            return
+        yield best[0]
 
 
 def _register_bisection(search: Any, insert: Any, *, after_equals: bool) -> None:

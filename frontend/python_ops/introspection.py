@@ -24,6 +24,7 @@ from tensorscript.frontend.python_ops.objects import with_static_name
 from tensorscript.frontend.staging.registry import attribute, implements, method, pure, raw
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.ir import wrapped
+from tensorscript.ir.annotations import signature_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.specs import LITERALS
 
@@ -63,7 +64,7 @@ def signature(obj: Any) -> Any:
         raise CompileError(
             "`inspect.signature` is not supported for a function made in the program"
         )
-    return library.run_now(inspect.signature, [obj], {})
+    return library.run_now(signature_of, [obj], {})
 
 
 @attribute(inspect.Signature, "parameters")

@@ -1,6 +1,7 @@
 """The `itertools` module, as generators."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +48,10 @@ def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
 @implements(itertools.cycle)
 @compiled
 def cycle(iterable: Any, /) -> Iterator[Any]:
-    items = list(iterable)
+    items = []
+    for item in iterable:
+        items.append(item)
+        yield item
     while items:
         yield from items
 
@@ -93,6 +97,28 @@ def pairwise(iterable: Any, /) -> Iterator[Any]:
         if previous is not ABSENT:
             yield previous, item
         previous = item
+
+
+if sys.version_info >= (3, 12):
+
+    @implements(itertools.batched)
+    @compiled
+    def batched(iterable: Any, n: int, *, strict: bool = False) -> Iterator[Any]:
+        check(n >= 1, ValueError, "n must be at least one")
+        return _batches(iterable, n, strict)
+
+
+@compiled
+def _batches(iterable: Any, size: int, strict: bool) -> Iterator[Any]:
+    batch = []
+    for item in iterable:
+        batch.append(item)
+        if len(batch) == size:
+            yield tuple(batch)
+            batch.clear()
+    if batch:
+        check(not strict, ValueError, "batched(): incomplete batch")
+        yield tuple(batch)
 
 
 @implements(itertools.starmap)
@@ -143,22 +169,55 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
         yield tuple([fillvalue if item is ABSENT else item for item in row])
 
 
+class _Cursor:
+    """Where `groupby` is in its source. Its groups read on from there while they are current."""
+
+    def __init__(self, source: Iterator[Any], key: Any) -> None:
+        self.source, self.key = source, key
+        self.group = 0
+        # The item that has been read and not given, with its key.
+        self.waiting: tuple[Any, Any] | None = None
+        self.starts_group = False
+
+    def peek(self) -> tuple[Any, Any] | None:
+        if self.waiting is None:
+            item = next(self.source, ABSENT)
+            if item is not ABSENT:
+                self.waiting = item, (item if self.key is None else self.key(item))
+        return self.waiting
+
+
+@compiled
+def _group(cursor: _Cursor, number: int, label: Any) -> Iterator[Any]:
+    while cursor.group == number:
+        found = cursor.peek()
+        if found is None or not (cursor.starts_group or same_or_equal(label, found[1])):
+            return
+        cursor.waiting, cursor.starts_group = None, False
+        yield found[0]
+
+
+@compiled
+def _groups(cursor: _Cursor) -> Iterator[Any]:
+    label: Any = ABSENT
+    while True:
+        found = cursor.peek()
+        if found is None:
+            cursor.group += 1
+            return
+        if label is not ABSENT and (cursor.starts_group or same_or_equal(label, found[1])):
+            cursor.waiting, cursor.starts_group = None, False
+        else:
+            label = found[1]
+            cursor.group += 1
+            cursor.starts_group = True
+            yield found[1], _group(cursor, cursor.group, found[1])
+
+
 @implements(itertools.groupby)
 @compiled
 def group_by(iterable: Any, key: Any = None) -> Iterator[Any]:
-    """Each group is read to its end before it is given."""
-    group: list[Any] = []
-    current: Any = ABSENT
-    for item in iterable:
-        label = item if key is None else key(item)
-        if current is ABSENT:
-            current = label
-        elif not same_or_equal(current, label):
-            yield current, iter(group)
-            current, group = label, []
-        group.append(item)
-    if current is not ABSENT:
-        yield current, iter(group)
+    return _groups(_Cursor(iter(iterable), key))
 
 
 @implements(itertools.tee)

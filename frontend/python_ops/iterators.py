@@ -11,6 +11,7 @@ from tensorscript.frontend.core import (
     containers,
     heap,
     iteration,
+    nans,
     operators,
     paths,
     sequences,
@@ -19,7 +20,6 @@ from tensorscript.frontend.core import (
 from tensorscript.frontend.core.sequences import Enumerated, Reversed, SequenceIterator, Zipped
 from tensorscript.frontend.core.session import Label, invoke, session
 from tensorscript.frontend.core.values import UNBOUND, Range, Union, is_static
-from tensorscript.frontend.staging.numbers import Float
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import check
@@ -199,7 +199,7 @@ def contains(container: Any, wanted: Any) -> bool:
 @raw
 def same_or_equal(first: Any, second: Any) -> Any:
     """How containers compare their items."""
-    is_float = isinstance(first, Float | Union)
-    if first is second and not is_float:
+    if nans.is_one_object(first, second):
         return True
+    nans.require_not_both_nan(first, second)
     return operators.truth(operators.binary("eq", first, second))

@@ -1,6 +1,7 @@
 """Lists and tuples. One of fixed length is operated on when compiling, and stays virtual."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -319,24 +320,32 @@ def _find_among(items: tuple[Any, ...], value: Any) -> int:
     return -1
 
 
-@method(SEQUENCES, "index")
-@raw
-def index(items: Any, value: Any, start: Any = 0, stop: Any = SIZE_MAX, /) -> Any:
+def _position(items: Any, value: Any, start: Any, stop: Any) -> Any:
     count, known = sequences.length(items), fixed_items(items)
     start, stop = clamped(start, count), clamped(stop, count)
     if known is not None and is_static((start, stop)):
         found = invoke(_find_among, known[start:stop], value)
-        position = select(found < 0, -1, found + start)
-    else:
-        position = invoke(_find, items, value, start, stop)
-    check(position >= 0, ValueError, "the value is not in the {}", python_type(items).__name__)
+        return select(found < 0, -1, found + start)
+    return invoke(_find, items, value, start, stop)
+
+
+@method(SEQUENCES, "index")
+@raw
+def index(items: Any, value: Any, start: Any = 0, stop: Any = SIZE_MAX, /) -> Any:
+    position = _position(items, value, start, stop)
+    if issubclass(python_type(items), list) and sys.version_info < (3, 14):
+        check(position >= 0, ValueError, "{!r} is not in list", value)
+    kind = "list" if issubclass(python_type(items), list) else "tuple"
+    check(position >= 0, ValueError, "{}.index(x): x not in {}", kind, kind)
     return position
 
 
 @method(list, "remove")
 @raw
 def remove(items: ListObject, value: Any, /) -> None:
-    remove_at(items, index(items, value))
+    position = _position(items, value, 0, SIZE_MAX)
+    check(position >= 0, ValueError, "list.remove(x): x not in list")
+    remove_at(items, position)
 
 
 @method(SEQUENCES, "count")

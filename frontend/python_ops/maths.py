@@ -21,8 +21,9 @@ from tensorscript.frontend.staging.numbers import (
 from tensorscript.frontend.staging.registry import compiled, implements, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir import ops
+from tensorscript.ir.errors import OverflowLimitError
 
-_FACTORIALS = tuple(math.factorial(n) for n in range(23))
+FACTORIALS = tuple(math.factorial(n) for n in range(23))
 _LARGEST_FACTORIAL = 20
 
 
@@ -58,10 +59,6 @@ def in_range(result: Any, *arguments: Any) -> Any:
     return result
 
 
-def _is_pole(x: Any) -> Any:
-    return (x <= 0.0) & (x % 1.0 == 0.0)
-
-
 def _nowhere(x: Any) -> bool:
     return False
 
@@ -88,10 +85,11 @@ _UNARY: dict[Function, tuple[type[ops.ValueOp], Callable[[Any], Any]]] = {
     math.atanh: (ops.AtanhOp, lambda x: abs(x) >= 1.0),
     math.erf: (ops.ErfOp, _nowhere),
     math.erfc: (ops.ErfcOp, _nowhere),
-    math.lgamma: (ops.LgammaOp, _is_pole),
+    math.cbrt: (ops.CbrtOp, _nowhere),
+    math.exp2: (ops.Exp2Op, _nowhere),
     math.fabs: (ops.AbsOp, _nowhere),
 }
-_OVERFLOWING = (math.exp, math.expm1, math.sinh, math.cosh, math.lgamma)
+_OVERFLOWING = (math.exp, math.expm1, math.sinh, math.cosh, math.exp2)
 
 
 def _register_unary(original: Function, cls: type[ops.ValueOp], undefined: Function) -> None:
@@ -127,7 +125,6 @@ _on_reals(math.degrees)(lambda x, /: x * (180.0 / math.pi))
 _on_reals(math.radians)(lambda x, /: x * (math.pi / 180.0))
 _on_reals(math.atan2)(lambda y, x, /: apply(ops.Atan2Op, y, x))
 _on_reals(math.copysign)(lambda x, y, /: apply(ops.CopysignOp, x, y))
-_on_reals(math.exp2)(lambda x, /: in_range(apply(ops.PowOp, 2.0, x), x))
 _on_reals(math.frexp)(reals.split_exponent)
 _on_reals(math.hypot)(lambda *coordinates: reals.norm(list(coordinates)))
 
@@ -144,23 +141,6 @@ def power(x: Any, y: Any, /) -> Any:
     undefined = ((x == 0.0) & (y < 0.0)) | ((x < 0.0) & (y % 1.0 != 0.0))
     outside_domain(undefined & is_finite(x) & is_finite(y))
     return in_range(apply(ops.PowOp, x, y), x, y)
-
-
-@_on_reals(math.cbrt)
-def cube_root(x: Any, /) -> Any:
-    rough = apply(ops.CopysignOp, apply(ops.PowOp, abs(x), 1 / 3), x)
-    better = rough + (apply(ops.DivOp, x, rough * rough) - rough) / 3.0
-    return select(is_finite(x) & (x != 0.0), better, x)
-
-
-@_on_reals(math.gamma)
-def gamma(x: Any, /) -> Any:
-    outside_domain(_is_pole(x) | (x == -math.inf))
-    size = apply(ops.ExpOp, apply(ops.LgammaOp, x))
-    rough = select((x < 0.0) & (x % 2.0 > 1.0), -size, size)
-    listed = (x % 1.0 == 0.0) & (x <= float(len(_FACTORIALS)))
-    exact = containers.pick([*map(float, _FACTORIALS)], reals.truncated(select(listed, x - 1, 0.0)))
-    return in_range(select(listed, exact, rough), x)
 
 
 @_on_reals(math.fmod)
@@ -203,7 +183,11 @@ def next_after(x: Any, y: Any, /) -> Any:
 
 @_on_reals(math.isclose)
 def is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    check((rel_tol >= 0.0) & (abs_tol >= 0.0), ValueError, "tolerances must be non-negative")
+    check(
+        logical_not((rel_tol < 0.0) | (abs_tol < 0.0)),
+        ValueError,
+        "tolerances must be non-negative",
+    )
     gap = abs(a - b)
     near = (gap <= abs(rel_tol * a)) | (gap <= abs(rel_tol * b)) | (gap <= abs_tol)
     return (a == b) | (near & is_finite(a) & is_finite(b))
@@ -276,8 +260,8 @@ def integer_root(n: Any, /) -> Any:
 def factorial(n: Any, /) -> Any:
     n = whole(n)
     check(n >= 0, ValueError, "factorial() not defined for negative values")
-    check(n <= _LARGEST_FACTORIAL, OverflowError, TOO_BIG)
-    return containers.pick(_FACTORIALS[: _LARGEST_FACTORIAL + 1], n)
+    check(n <= _LARGEST_FACTORIAL, OverflowLimitError, TOO_BIG)
+    return containers.pick(FACTORIALS[: _LARGEST_FACTORIAL + 1], n)
 
 
 @raw
@@ -310,13 +294,12 @@ def permutations(n: int, k: int | None = None, /) -> int:
 @stands_for(math.fsum)
 @compiled
 def exact_total(iterable: Any, /) -> float:
-    # Floats that do not overlap, smallest first, whose sum is exactly that of the finite items.
     parts: list[float] = []
     special, infinite = 0.0, 0.0
     for item in iterable:
         x = real(item)
         if is_finite(x):
-            _add_part(parts, x)
+            add_part(parts, x)
         else:
             special += x
             infinite += x if is_infinite(x) else 0.0
@@ -326,7 +309,8 @@ def exact_total(iterable: Any, /) -> float:
 
 
 @compiled
-def _add_part(parts: list[float], x: float) -> None:
+def add_part(parts: list[float], x: float) -> None:
+    """Add to floats that do not overlap, smallest first, so that their sum stays exact."""
     kept = 0
     for position in range(len(parts)):
         x, lost = reals.exact_sum(x, parts[position])

@@ -26,7 +26,7 @@ from tensorscript.frontend.core.values import (
     python_type,
 )
 from tensorscript.frontend.staging.registry import compiled, implements, method, pure, raw
-from tensorscript.frontend.staging.signals import NeedsStatic
+from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 
 pure(issubclass, callable, typing.get_origin, typing.get_args)
 implements(markers.has_type)(compiled(markers.has_type))
@@ -66,6 +66,22 @@ def is_instance(value: Any, kinds: Any) -> Any:
         return foreign.is_instance(foreign.real_of(option), kinds) if is_open else test(option)
 
     return unions.split(value, ask) if foreign.may_be_foreign(value) else unions.ask(value, test)
+
+
+@implements(issubclass)
+@raw
+def is_subclass(cls: Any, kinds: Any, /) -> Any:
+    """For a class that is one of several, as that of a caught exception is."""
+    known = library.concrete_arguments([kinds], {})
+    if known is None:
+        raise NeedsStatic("the class")
+
+    def test(option: Any) -> Any:
+        if not is_static(option):
+            raise Raises(TypeError, "issubclass() arg 1 must be a class")
+        return library.run_now(issubclass, [option, *known[0]], {})
+
+    return unions.split(cls, test)
 
 
 @implements(type)
@@ -137,7 +153,13 @@ def explicit_super(after: type, receiver: Any) -> Super:
 @implements(object.__new__)
 @raw
 def new_object(cls: type) -> Any:
-    return classes.new_instance(cls)
+    return unions.split(cls, classes.new_object)
+
+
+@method(type, "__call__")
+@raw
+def construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return classes.construct(cls, args, kwargs)
 
 
 @method(object, "__init__")

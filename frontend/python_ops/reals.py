@@ -20,6 +20,7 @@ from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
+from tensorscript.ir.errors import ValueLimitError
 
 _SPLITTER = 2.0**27 + 1
 _EXACT_POWERS_OF_TEN = 22
@@ -127,7 +128,7 @@ def _nearest_whole(rough: Any, excess: Any) -> Any:
 def round_to_digits(x: Any, digits: Any) -> Any:
     """`round(x, digits)`."""
     message = f"compiled code rounds to at most {_EXACT_POWERS_OF_TEN} digits"
-    check(abs(digits) <= _EXACT_POWERS_OF_TEN, ValueError, message)
+    check(abs(digits) <= _EXACT_POWERS_OF_TEN, ValueLimitError, message)
     unit = 10.0 ** to_float(abs(digits))
 
     def after_the_point() -> Any:

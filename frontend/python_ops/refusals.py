@@ -4,11 +4,15 @@ import logging
 import re
 import time
 import warnings
+from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.python_ops.primitives import Function
 from tensorscript.frontend.staging.registry import implements, method, raw
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.syntax.protection import throw
 from tensorscript.ir.errors import CompileError
 
 _LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
@@ -25,9 +29,36 @@ def _refusing(what: str, hint: str, *, in_libraries: bool = True) -> Function:
     return refuse
 
 
-# A library's own logs and warnings are left out, since the user cannot take them away.
+@implements(warnings.warn)
+@raw
+def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
+    """A library's warning is raised if the filters say so, and is otherwise given now."""
+    frame = session().frames[-1]
+    if not frame.definition.is_library:
+        raise CompileError("compiled code cannot issue a warning", _INSTEAD)
+    if issubclass(python_type(message), Warning):
+        category, message = python_type(message), invoke(str, message)
+    category, place = category or UserWarning, frame.user_place or frame.place
+    text = message if isinstance(message, str) else "a warning whose text comes at run time"
+    module = frame.definition.globals.get("__name__")
+    give = partial(warnings.warn_explicit, text, category, place.file, place.line, module)
+    session().outside.guard(warnings, lambda: [*warnings.filters])
+    try:
+        with warnings.catch_warnings(record=True):
+            give()
+    except Warning:
+        throw(invoke(category, message))
+    in_loop = any(caller.loops for caller in session().frames)
+    is_certain = not in_loop and all(node.condition is None for node in stage().node.chain())
+    # Evaluation may come here again when it starts anew.
+    given = vars(session().lessons).setdefault("warnings", set())
+    if is_certain and give.args not in given:
+        given.add(give.args)
+        give(frame.definition.globals.setdefault("__warningregistry__", {}))
+
+
+# A library's own logs are left out, since the user cannot take them away.
 _log = _refusing("log", _INSTEAD, in_libraries=False)
-implements(warnings.warn)(_refusing("issue a warning", _INSTEAD, in_libraries=False))
 implements(*(getattr(logging, level) for level in _LEVELS))(_log)
 method(logging.Logger, *_LEVELS)(_log)
 implements(time.sleep, *(getattr(time, clock + unit) for clock in _CLOCKS for unit in ("", "_ns")))(

@@ -7,11 +7,12 @@ dialect's stable sort. Anything else is merged with its own `<`.
 import functools
 from typing import Any
 
-from tensorscript.frontend.core import containers, library, operators, paths
+from tensorscript.frontend.core import containers, library, nans, operators, paths
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import ListObject
 from tensorscript.frontend.python_ops.primitives import FEW, at, choose, fixed_items, folding, put
+from tensorscript.frontend.python_ops.views import to_be_ranked
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
@@ -19,13 +20,16 @@ from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import specs
+from tensorscript.ir.errors import ValueLimitError
+
+_NAN = "cannot sort by a key that is NaN, whose place is an accident in Python: filter it out first"
 
 
 @implements(sorted)
 @folding(sorted)
 @compiled
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    items = list(iterable)
+    items = list(to_be_ranked(iterable, key))
     keys = items if key is None else [key(item) for item in items]
     if reverse:
         return _arranged(items, _order(keys, True))
@@ -65,6 +69,8 @@ def _order(keys: Any, reverse: bool) -> Any:
         item = containers.content(keys).item
     columns = _numeric_columns(item)
     if not columns:
+        if any(part == specs.FLOAT or isinstance(part, specs.Tensor) for part in specs.walk(item)):
+            invoke(_require_no_nan, keys)
         return invoke(_merged_order, keys, reverse)
     order = None
     for path, dtype in reversed(columns):
@@ -115,10 +121,23 @@ def _column(keys: list[Any], path: tuple[int, ...]) -> list[Any]:
 def _vector(numbers: ListObject, dtype: str) -> Tensor:
     vector = prims.from_list(containers.run_time_items(numbers), dtype, "array")
     if dtype == "float64":
-        # Python's order of such a list is an accident of its algorithm.
         has_nan = prims.item(prims.reduce(vector != vector, "max", [0]))
-        check(has_nan == 0, ValueError, "cannot sort by a key that is NaN")
+        check(has_nan == 0, ValueLimitError, _NAN)
     return vector
+
+
+@compiled
+def _require_no_nan(key: Any) -> None:
+    if isinstance(key, (list, tuple)):
+        for part in key:
+            _require_no_nan(part)
+    else:
+        check(not _is_nan(key), ValueLimitError, _NAN)
+
+
+@raw
+def _is_nan(value: Any) -> Any:
+    return nans.is_nan(value)
 
 
 @compiled

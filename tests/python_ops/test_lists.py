@@ -128,7 +128,7 @@ def test_sorting_by_known_keys_happens_when_compiling():
 
 
 def test_sorting_refuses_nan():
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ts.LimitError, match="NaN"):
         ts.script(lambda xs: sorted(xs))([1.0, NAN, 0.0])
 
 

@@ -9,6 +9,7 @@ import itertools as it
 import logging
 import math
 import operator
+import random
 import statistics
 import time
 import warnings
@@ -22,6 +23,10 @@ import tensorscript as ts
 
 LISTS = [[3, 1, 1, 4, 0, 9], [2, 2], [5], []]
 COMPLEX = [0j, 1 + 0j, -2 + 0j, complex(-2, -0.0), 0.3 - 0.9j, -1.5 + 2j, 1e-5j, 30 + 1j]
+EXTREME = [1e308 - 1e308j, -1e200 + 3j, 709.9 + 0.8j, -710.1 - 2j, 3e-320 + 1e-322j, 1 + 1e-200j]
+_chance = random.Random(0)
+SCATTERED = [complex(_chance.gauss(0, size), _chance.gauss(0, size)) for size in (0.5, 1, 9) * 30]
+SAMPLES = [[_chance.gauss(centre, 1) for _ in range(7)] for centre in (0, 1, 1e7) * 10]
 
 
 @each(
@@ -41,12 +46,42 @@ def test_complex_arithmetic(program):
 )
 def test_cmath(name):
     function = getattr(cmath, name)
-    same_as_python(lambda z: function(z), [*COMPLEX, 0.5, -4], approximate=True)
+    same_as_python(lambda z: function(z), [*COMPLEX, *EXTREME, *SCATTERED, 0.5, -4])
+
+
+@each(
+    lambda a, b: (a * b, a + b.real, b.real - a, a * b.imag, a == b.real),
+    lambda a, b: a / b,
+    lambda a, b: (a.real / b, a / b.real),
+    lambda a, b: sum([a, 0.1, b, 1, 1e16j, -1e16j]),
+    lambda a, b: sum([a.real, 1e16, 1, True, b.real, -1e16]),
+)
+def test_complex_arithmetic_at_its_edges(program):
+    parts = [-0.0, 0.3, 1e308, -INF, math.nan]
+    numbers = [complex(*pair) for pair in it.product(parts, parts)]
+    same_as_python(program, it.product(numbers, numbers))
+
+
+@pytest.mark.parametrize("name", ["gamma", "lgamma", "cbrt", "exp2", "fabs"])
+def test_functions_have_pythons_last_bits(name):
+    function = getattr(math, name)
+    edges = [0.0, -0.0, 1.0, 2.0, 23.0, 24.0, -3.0, 171.7, -200.5, -201.5, 1e-310, 1e308, INF, -INF]
+    values = [*edges, math.nan, *(z.real * size for z in SCATTERED for size in (1, 17))]
+    same_as_python(lambda x: function(x), values)
+
+
+@pytest.mark.slow
+def test_native_code_has_pythons_last_bits():
+    def program(z):
+        x = z.real
+        return math.gamma(x), math.lgamma(x), math.cbrt(x), math.exp2(x), abs(z), cmath.acos(z)
+
+    same_as_python(program, SCATTERED, compiled=ts.jit(program))
 
 
 def test_complex_powers():
-    same_as_python(lambda a, b: a**b, it.product(COMPLEX, COMPLEX), approximate=True)
-    with pytest.raises(ValueError, match="finite"):
+    same_as_python(lambda a, b: a**b, it.product(COMPLEX + SCATTERED[:6] + EXTREME, repeat=2))
+    with pytest.raises(ts.LimitError, match="finite"):
         ts.script(lambda z: cmath.exp(z))(complex(INF, 0))
 
 
@@ -145,7 +180,7 @@ def test_spreads():
     def program(xs):
         return statistics.pstdev(xs), statistics.variance(xs), statistics.stdev(xs)
 
-    same_as_python(program, [*LISTS, [0.1, 0.2, 0.7], [1e9 + 0.5, 1e9]], approximate=True)
+    same_as_python(program, [*LISTS, [0.1, 0.2, 0.7], [1e9 + 0.5, 1e9], *SAMPLES])
 
 
 @dataclasses.dataclass
@@ -213,3 +248,19 @@ LOG = logging.getLogger(__name__)
 def test_effects_that_a_graph_cannot_have_are_refused(program, hint):
     with pytest.raises(ts.CompileError, match=hint):
         ts.script(program)()
+
+
+def test_a_librarys_warning_follows_the_filters():
+    torch = pytest.importorskip("torch")
+
+    def program(x):
+        try:
+            return torch.nn.functional.softmax(x)
+        except UserWarning:
+            return -x
+
+    x, script = torch.ones(2), ts.script(program)
+    with pytest.warns(UserWarning, match="Implicit dimension"):
+        assert script(x).tolist() == [0.5, 0.5]
+    with warnings.catch_warnings(action="error"):
+        assert script(x).tolist() == program(x).tolist() == [-1, -1]

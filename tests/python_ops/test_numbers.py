@@ -24,7 +24,7 @@ def test_math_of_one_float(name):
 
 @each(lambda x: math.gamma(x), lambda x: math.cbrt(x))
 def test_math_within_rounding(program):
-    same_as_python(program, [x for x in FLOATS if x != 1e-310] + [27.0, 11.0], approximate=True)
+    same_as_python(program, [x for x in FLOATS if x != 1e-310] + [27.0, 11.0])
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_string_and_int(program):
 
 
 def test_lowering_a_capital_sigma_is_an_error_not_a_guess():
-    with pytest.raises(ValueError, match="sigma"):
+    with pytest.raises(ts.LimitError, match="sigma"):
         ts.script(lambda s: s.lower())("ΟΔΟΣ")
 
 

@@ -27,7 +27,7 @@ from tensorscript.frontend.staging.registry import compiled, implements, method
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, ValueLimitError
 
 # Stands in a specification for an int that comes at run time.
 _HOLE = "\uffff"
@@ -50,7 +50,7 @@ def _size(written: str | None, staged: Iterator[Any]) -> Any:
     if written != _HOLE:
         return None if written is None else int(written)
     size = next(staged)
-    check(size >= 0, ValueError, "a width or precision cannot be negative")
+    check(size >= 0, ValueLimitError, "compiled code takes no negative width or precision")
     return size
 
 

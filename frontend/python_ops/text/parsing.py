@@ -58,7 +58,9 @@ def parse_int(text: str, base: int) -> int:
             valid, after_digit = valid & (digit < limit), True
             # Negative ints reach further.
             total = total * limit - digit if valid else 0
-    check(valid & after_digit, ValueError, "invalid literal for int() with base {}", base)
+    check(
+        valid & after_digit, ValueError, "invalid literal for int() with base {}: {!r}", base, text
+    )
     return total if negative else -total
 
 
@@ -74,12 +76,12 @@ def parse_float(text: str) -> float:
     elif rest == "nan":
         size = math.nan
     else:
-        size = nearest_float(_decimal_number(rest))
+        size = nearest_float(_decimal_number(rest, text))
     return -size if negative else size
 
 
 @compiled
-def _decimal_number(text: str) -> Any:
+def _decimal_number(text: str, original: str) -> Any:
     """The text without its underscores, or ValueError."""
     codes = []
     valid, has_digits, has_point, has_exponent, previous = True, False, False, False, 0
@@ -100,5 +102,5 @@ def _decimal_number(text: str) -> Any:
             codes.append(code)
         previous = code
     valid &= has_digits & (previous != ord("_"))
-    check(valid, ValueError, "could not convert string to float")
+    check(valid, ValueError, "could not convert string to float: {!r}", original)
     return from_codes(codes)

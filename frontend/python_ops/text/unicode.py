@@ -15,6 +15,7 @@ from tensorscript.frontend.python_ops.primitives import at
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.stage import check
+from tensorscript.ir.errors import ValueLimitError
 from tensorscript.ir.marshal import decode_text
 
 ASCII = 128
@@ -103,7 +104,7 @@ def append_mapped(codes: list[int], name: str, code: int) -> None:
     """Append what "lower", "upper", "title" or "casefold" makes of one letter."""
     if name == "lower":
         message = "compiled code cannot lower a Greek capital sigma: use casefold()"
-        check(code != _CAPITAL_SIGMA, ValueError, message)
+        check(code != _CAPITAL_SIGMA, ValueLimitError, message)
     change = lookup(name, code)
     if change < _EXPANDS:
         codes.append(code + change)

@@ -8,9 +8,10 @@ from tensorscript.frontend.core.values import Text
 from tensorscript.frontend.python_ops.text.basics import code_at, from_codes, piece, position
 from tensorscript.frontend.python_ops.text.parsing import nearest_float
 from tensorscript.frontend.python_ops.text.searching import padded
-from tensorscript.frontend.staging.numbers import apply, assume, select
+from tensorscript.frontend.staging.numbers import apply, assume, is_wide, select
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.tensors import emit
+from tensorscript.frontend.staging.wide import narrowed
 from tensorscript.ir import ops
 
 _BASES = {"": 10, "d": 10, "b": 2, "o": 8, "x": 16, "X": 16}
@@ -74,6 +75,9 @@ def _last_digit(not_positive: Any, base: int) -> Any:
 @compiled
 def digits_of(number: int, base: int = 10, ten: str = "a") -> Any:
     """The digits of the number's size, which is kept negative since it may be 2**63."""
+    if is_wide(number):
+        upper, last = narrowed(abs(number) // base), digits_of(abs(number) % base, base, ten)
+        return digits_of(upper, base, ten) + last if upper else last
     rest, codes = select(number > 0, 0 - max(number, 0), number), []
     while True:
         digit = _last_digit(rest, base)

@@ -165,6 +165,9 @@ class Marshal:
                 return [value]
             case specs.Union():
                 return self._tagged(spec, value)
+            case specs.Tuple() if spec == specs.LONG:
+                if type(value) is int and -(2**64) <= value < 2**64:
+                    return [(value - INT_MIN) % 2**64 + INT_MIN, value < 0]
             case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
                 array = self._array(whole, value)
                 real, imag = array.real, array.imag
@@ -192,8 +195,8 @@ class Marshal:
 
     def add_weights(self, weights: Sequence[tuple[Any, Any]]) -> None:
         """Note the arrays that a live program is given besides, each with its owner."""
-        real: Any = None
-        last = None
+        real: Any
+        real = last = None
         for array, owner in weights:
             is_tensor = hasattr(owner, "requires_grad")
             if is_tensor:
@@ -201,7 +204,7 @@ class Marshal:
                 self.tensors[id(array)] = array, owner
             if owner is last and array is not owner:
                 # These are the two parts of a complex weight.
-                whole = joined(real, array) if is_tensor else owner
+                whole: Any = joined(real, array) if is_tensor else owner
                 self._complexes[id(real), id(array)] = whole, real, array
                 self._originals[id(whole)] = whole, owner
             elif is_tensor and not owner.is_complex():
@@ -406,6 +409,8 @@ class Marshal:
                 return self._made(whole, real, self._tensor(whole, self._complex(real, imag)))
             case specs.Tuple() if family := family_in(spec):
                 return self.generators.generator_of(family, next(leaves))
+            case specs.Tuple() if spec == specs.LONG:
+                return next(leaves) % 2**64 - next(leaves) * 2**64
             case specs.Tuple() if spec.cls != futures.FUTURE:
                 return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
         mine = [next(leaves) for _ in spec.leaves]
@@ -472,8 +477,8 @@ class Marshal:
         identity = leaves[len(specs.leaves_of(spec.fields[: cells[0]]))] if cells else _MISSING
         if id(identity) in self._originals:
             return self._originals[id(identity)][1]
-        for position, (given, its_leaves, value) in enumerate(() if cells else self._passed):
-            is_alike = (given.cls, given.keys, len(its_leaves)) == (
+        for position, (its_spec, its_leaves, value) in enumerate(() if cells else self._passed):
+            is_alike = (its_spec.cls, its_spec.keys, len(its_leaves)) == (
                 spec.cls,
                 spec.keys,
                 len(leaves),

@@ -49,12 +49,16 @@ _TAKING_EXPANDED = (
 )
 
 
-def _order_of(name: str, function: Callable[..., Any], result: Any, kwargs: Any) -> Order | None:
+def _order_of(
+    name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: Any
+) -> Order | None:
     family = function.__module__.rpartition(".")[2]
     if kwargs.get("memory_format") not in (None, torch.preserve_format):
         return None
     if name.endswith("_like") and family in ("creation", "sampling"):
         return Order.LIKE
+    if name in ("pow", "float_power") and args and not isinstance(args[0], Tensor):
+        return Order.C
     if family == "joining" and getattr(result, "ndim", 4) < 4:
         return Order.C  # Only a tensor that can be channels-last keeps its order.
     return _ORDERS.get(name, _FAMILIES.get(family, Order.PLAIN))
@@ -64,7 +68,7 @@ def noted(
     name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """An operator's result, with a note of its order."""
-    note_result(result, _order_of(name, function, result, kwargs), [*args, *kwargs.values()])
+    note_result(result, _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()])
     return another(result) if name in _NEW_OBJECTS and args and result is args[0] else result
 
 

@@ -27,6 +27,7 @@ from tensorscript.frontend.numpy_ops.formulas import rint
 from tensorscript.frontend.numpy_ops.registration import arranges, as_result
 from tensorscript.frontend.numpy_ops.shapes import at_least
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int, same_int
 from tensorscript.frontend.staging.registry import compiled
@@ -262,6 +263,9 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Tensor:
     x, position = along(arr, axis)
     size, added = x.shape[position], as_array(values, x.dtype)
     places = indexing.get(prims.iota(size), obj) if isinstance(obj, slice) else as_array(obj)
+    if places.dtype in INEXACT:
+        error = TypeError if (places.numel() == 1) is True else IndexError
+        check(places.numel() == 0, error, "the places to insert at must be integers")
     places = prims.nonzero(places) if places.dtype == "bool" else prims.cast(places, "int64")
     prims.require_in_range(places, -size, size + 1, IndexError)
     places = prims.where(places < 0, places + size, places)

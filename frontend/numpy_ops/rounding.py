@@ -37,6 +37,7 @@ def rounded(a: Tensor, decimals: Any = 0, out: Any = None) -> Tensor:
     require_same_kind(a.dtype, out)
     if a.dtype in INTEGERS and (decimals >= 0) is True:
         return prims.copy(a)
+    check(a.dtype != "bool" or decimals == 0, TypeError, "bools cannot be rounded to decimals")
     x = prims.cast(a, "float16") if a.dtype == "bool" else as_floats(a)
     if (decimals == 0) is True:
         whole: Tensor = rint(x)

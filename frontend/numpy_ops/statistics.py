@@ -141,9 +141,9 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
         ranked = _Ranked(a, axis, skip_nan)
         if not skip_nan:
             check(reductions.count_of(a, ranked.axes) > 0, IndexError, "there are no elements")
-        elif shares.ndim:
-            no_axis = "for an empty array, NumPy's result lacks the axis of q. Test for that case."
-            check(a.numel() > 0, UnsupportedLimitError, no_axis)
+        elif shares.ndim or (a.dtype not in INEXACT and method in _PICKING):
+            as_mean = "for an empty array, NumPy gives nanmean's shape and dtype. Test for that."
+            check(a.numel() > 0, UnsupportedLimitError, as_mean)
         last = prims.cast(ranked.count - 1, "float64")
         place = spread(shares, after=a.ndim - len(ranked.axes)) * last
         if method == "linear" and whole == 1 and data_dtype(q) not in INEXACT:
@@ -195,6 +195,9 @@ def _average(
 
 def _variables(m: Tensor, y: Tensor | None, rowvar: Any) -> Tensor:
     rows, given = [], [m] if y is None else [m, y]
+    if y is not None and m.ndim == 2:
+        no_variables = "with no variables in the first array, NumPy disregards the second"
+        check(m.shape[0 if rowvar else 1] > 0, UnsupportedLimitError, no_variables)
     dtype = "complex128" if any(map(is_complex, given)) else "float64"
     for x in given:
         require_rank(x, (0, 1, 2))

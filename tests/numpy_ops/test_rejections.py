@@ -13,6 +13,8 @@ import tensorscript as ts
     np.partition(x, y)
     np.repeat(x, y)
     np.sort(s)
+    np.insert(x, y, 1.0)
+    np.round(mask, n)
     np.mean(s, -1)
     np.gradient(mask)
     np.quantile(mask, 0.5)

@@ -145,3 +145,7 @@ def test_a_trace_refuses_what_it_would_change_only_once():
     assert tallies.seen == []
     with pytest.raises(ts.CompileError, match="extension module"):
         ts.trace(lambda x: x * len(_speedups._escape_inner("<")), EXAMPLES)
+
+
+def test_what_a_library_hides_from_torchscript_is_compiled():
+    assert ts.script(lambda x: tallies.by_mode(x))(torch.ones(1)) == 2

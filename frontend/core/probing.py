@@ -161,15 +161,16 @@ class _Probe:
 
     def type_error(self) -> Exception | None:
         """The library's error, if no sizes and no values can avoid it."""
-        first = _Sampler(2)
+        # Most calls need only this sample. It is too small to start the library's threads.
+        first = _Sampler(1)
         try:
             found = self.error(first)
             if not isinstance(found, _TYPE_ERRORS) and not _ABOUT_TYPES.search(str(found)):
                 return None
             if self.is_accepted() is True:
                 return None
-            sizes = {1, 3, _LARGEST_KEPT, *first.constants}
-            others = (self.error(_Sampler(size)) for size in sorted(sizes) if size > 0)
+            sizes = {2, 3, _LARGEST_KEPT, *first.constants}
+            others = (self.error(_Sampler(size)) for size in sorted(sizes) if size > 1)
             return found if all(repr(other) == repr(found) for other in others) else None
         except _NoSample:
             return None

@@ -107,6 +107,7 @@ def test_sets_made_from_lists(program):
     in_place,
     cleared,
 )
+@pytest.mark.slow
 def test_sets_from_python(program):
     in_the_same_order(program, two_sets)
 
@@ -121,6 +122,7 @@ def static_changes():
 @each(
     lambda: (list({3, 1, 2}), f"{ {8, 0} }", tuple({2.5, -1, (1, 2)}), sum({0.1, 1e16, -1e16})),
     lambda: (LEVELS, list(LEVELS), LEVELS ^ {9, 41}, frozenset(LEVELS), set(range(40, 0, -3))),
+    lambda: (1.0 in {1, 2, 3}, {5, 13, 21, 29, 37}, {5, 13, 21, len(LEVELS)}, {*{9, 1, 17}}),
     static_changes,
 )
 def test_sets_that_are_known_when_compiling(program):

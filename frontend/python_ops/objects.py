@@ -28,6 +28,8 @@ from tensorscript.frontend.core.values import (
 from tensorscript.frontend.staging.registry import compiled, implements, method, pure, raw
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
+
 pure(issubclass, callable, typing.get_origin, typing.get_args)
 implements(markers.has_type)(compiled(markers.has_type))
 
@@ -200,10 +202,20 @@ def make_slice(*bounds: Any) -> slice:
     return found
 
 
+@raw
+def filled(bound: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of a `partial`. Those of the call go to its placeholders first."""
+    gaps = [i for i, value in enumerate(bound) if value is _PLACEHOLDER]
+    if len(args) < len(gaps):
+        raise Raises(TypeError, "missing positional arguments in 'partial' call")
+    given = dict(zip(gaps, args, strict=False))
+    return *(given.get(i, value) for i, value in enumerate(bound)), *args[len(gaps) :]
+
+
 @implements(functools.partial)
 @compiled
 def bind_partially(function: Any, /, *bound: Any, **bound_names: Any) -> Any:
-    return lambda *args, **kwargs: function(*bound, *args, **{**bound_names, **kwargs})
+    return lambda *args, **kwargs: function(*filled(bound, args), **{**bound_names, **kwargs})
 
 
 @raw

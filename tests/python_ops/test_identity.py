@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import heapq
 import itertools as it
 import math
@@ -157,12 +158,26 @@ def test_batches():
     same_as_python(lambda xs: list(it.batched(xs, 4)), LISTS)
 
 
-def test_suppress_catches_only_its_classes():
+class Refusal(ValueError):
+    pass
+
+
+@pytest.mark.parametrize(
+    "kinds", [(KeyError, ValueError), ((IndexError, ZeroDivisionError),), (Exception,), (Refusal,)]
+)
+def test_suppress_catches_only_its_classes(kinds):
     def program(words):
         total = 0
         for word in words:
-            with contextlib.suppress(KeyError, ValueError):
+            with contextlib.suppress(*kinds):
+                if word == "no":
+                    raise Refusal(word)
                 total += 12 // int(word)
         return total
 
-    same_as_python(program, [["1"], ["2", "x", "3"], ["", "0"]])
+    same_as_python(program, [["1"], ["2", "x", "3"], ["0", "4"], ["no", "6"]])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="`Placeholder` came with Python 3.14")
+def test_partial_fills_its_placeholders():
+    same_as_python(lambda n: functools.partial(pow, functools.Placeholder, 2)(n, 5), [3, 4])

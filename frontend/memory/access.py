@@ -19,7 +19,7 @@ from tensorscript.frontend.memory.terms import (
 )
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import ListType, dims_of
+from tensorscript.ir.types import dims_of
 
 
 class Access:
@@ -62,7 +62,6 @@ class Access:
 
     def are_read_only(self, join: SSAValue) -> Term | None:
         """For all that a join may be or that a list may hold, if they agree."""
-        assert isinstance(join.type, ListType) or self._joins.is_join(join)
         return self._facts.agreed(join, Fact(self._is_read_only, (False,)))
 
     def is_expanded(self, value: SSAValue) -> Term:

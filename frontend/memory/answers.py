@@ -145,12 +145,14 @@ class _Settler:
         self, value: SSAValue, orders: Sequence[tuple[Axes, Term]], reshape: Operation
     ) -> None:
         made, spans = self._exact.made(value), self._joins.aliases.spans
-        assert made is not None and made.last_op.next_op is not None
+        assert made is not None and isinstance(value.owner, Operation)
         if not orders:
             raise error_at(reshape, *_ORDER_SHOWS)
-        end = spans[made.last_op][1]
-        later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > end]
-        build = Builder.before(made.last_op.next_op)
+        # The call's own steps rely on C order, so the new one starts after them.
+        last = made.last_op if made.last_op.parent is value.owner.parent else value.owner
+        assert last.next_op is not None
+        later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > spans[last][1]]
+        build = Builder.before(last.next_op)
         build.location = reshape.location
         _require(any_of(condition for _, condition in orders), build, _ORDER_SHOWS)
         ordered = _in_first_order(value, orders, build)

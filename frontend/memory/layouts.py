@@ -162,16 +162,12 @@ class Layouts:
         return False
 
     def _is_in_c_order(self, value: SSAValue) -> Term:
-        if isinstance(value.type, ListType):
-            axes = tuple(
-                range(value.type.item.rank if isinstance(value.type.item, TensorType) else 0)
-            )
-            fact = Fact(self._is_item_ordered, (axes,), usual=True)
-            return len(axes) < 2 or self._facts.agreed(value, fact) or False
-        return self.is_ordered(value, long_axes(value), loosely=True)
-
-    def _is_item_ordered(self, item: SSAValue, axes: Axes) -> Term:
-        return self.is_ordered(item, axes, loosely=True)
+        """Of a tensor, or of all that a list holds."""
+        if not isinstance(value.type, ListType):
+            return self.is_ordered(value, long_axes(value), loosely=True)
+        if not isinstance(item := value.type.item, TensorType) or item.rank < 2:
+            return True
+        return self._facts.agreed(value, Fact(self._is_in_c_order, usual=True)) or False
 
     def _is_broadcast_in(self, value: SSAValue, operands: Sequence[SSAValue], axes: Axes) -> Term:
         """Where operands disagree, PyTorch follows the first, and NumPy prefers C's order."""

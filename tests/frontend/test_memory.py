@@ -151,7 +151,8 @@ def test_numpy_memory_order(snippet):
     try: |     y = x.view(-1) | except RuntimeError: |     y = x.reshape(-1) + 1 | y
     poke(x.clone()), poke(torch.zeros_like(x.T)), poke(x.float()), poke(x.T.relu())
     poke(x + torch.ones(x.shape)), poke(torch.ones(x.shape) + x), poke(x.sort(0).values)
-    poke(2**x), poke(x**2), poke(x.cumsum(0)), poke(torch.cat([x, x])), poke(x[[0, 0]]), poke(x[:, [0, 0]])
+    poke(2**x), poke(x**2)
+    poke(x.cumsum(0)), poke(torch.cat([x, x])), poke(x[[0, 0]]), poke(x[:, [0, 0]])
     y = x.T + 1; y.contiguous().add_(1); y
     y = t[None].contiguous(memory_format=torch.channels_last) * 2; poke(y)
     x[0].expand(n + 1, -1).add_(1); x

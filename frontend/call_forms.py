@@ -19,16 +19,31 @@ from tensorscript.ir.inference import is_module
 
 def shows_its_form(program: Any) -> bool:
     """Whether the user's own code looks at a call's arguments before they are bound."""
-    function = program.forward if is_module(program) else program
+    wrappers = (it for it in _wrappers(program) if not installed.is_library(_globals_of(it)))
+    hooks = (it for it in _hooks(program) if not installed.is_library(_globals_of(it)))
+    return any(map(_looks_at_arguments, wrappers)) or any(map(_reads_arguments, hooks))
+
+
+def has_library_decorator(program: Any) -> bool:
+    """Whether a library's code does. It is taken to treat an input alike by position or keyword."""
+    wrappers = (it for it in _wrappers(program) if installed.is_third_party(_globals_of(it)))
+    return any(map(_looks_at_arguments, wrappers))
+
+
+def _function_of(callee: Any) -> Any:
+    if isinstance(callee, types.FunctionType):
+        return callee
+    return getattr(callee, "__func__", type(callee).__call__)
+
+
+def _globals_of(callee: Any) -> dict[str, Any]:
+    return getattr(_function_of(callee), "__globals__", {})
+
+
+def _wrappers(program: Any) -> Iterator[Any]:
+    function, seen = program.forward if is_module(program) else program, set()
     if not inspect.isroutine(function) and not hasattr(function, "__wrapped__"):
         function = type(function).__call__
-    return any(map(_looks_at_arguments, _wrappers(function))) or any(
-        map(_reads_arguments, _hooks(program))
-    )
-
-
-def _wrappers(function: Any) -> Iterator[Any]:
-    seen = set()
     while id(function := unwrap_script(getattr(function, "__func__", function))) not in seen:
         seen.add(id(function))
         if hasattr(function, "__wrapped__"):
@@ -43,11 +58,8 @@ def _hooks(program: Any) -> Iterator[Any]:
             yield from getattr(program, f"_{kind}").values()
 
 
-def _users_syntax(function: Any) -> ast.FunctionDef | ast.Lambda | None:
-    """None for a library's code, which is taken to treat a keyword as it does a position."""
-    if not isinstance(function, types.FunctionType):
-        function = getattr(function, "__func__", type(function).__call__)
-    if not isinstance(function, types.FunctionType) or installed.is_library(function.__globals__):
+def _syntax_of(callee: Any) -> ast.FunctionDef | ast.Lambda | None:
+    if not isinstance(function := _function_of(callee), types.FunctionType):
         return None
     try:
         node = definition_of(function).node
@@ -57,7 +69,7 @@ def _users_syntax(function: Any) -> ast.FunctionDef | ast.Lambda | None:
 
 
 def _reads_arguments(hook: Any) -> bool:
-    if (node := _users_syntax(hook)) is None:
+    if (node := _syntax_of(hook)) is None:
         return False
     names = [it.arg for it in (*node.args.posonlyargs, *node.args.args)]
     # The module comes first, and then `args`. A parameter after them may be `kwargs`.
@@ -69,7 +81,7 @@ def _reads_arguments(hook: Any) -> bool:
 
 def _looks_at_arguments(wrapper: Any) -> bool:
     """False if it only hands on `*args, **kwargs` together."""
-    if (node := _users_syntax(wrapper)) is None:
+    if (node := _syntax_of(wrapper)) is None:
         return False
     spec = node.args
     if spec.vararg is None or spec.kwarg is None or spec.defaults or spec.kwonlyargs:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.call_forms import shows_its_form
+from tensorscript.frontend.call_forms import has_library_decorator, shows_its_form
 from tensorscript.frontend.core import installed
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
@@ -69,7 +69,9 @@ def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
 def _is_from_a_library(program: Any) -> bool:
     """Its many options keep their defaults, so that it is compiled only as the examples use it."""
     function = inspect.unwrap(entry_function(program))
-    return installed.is_third_party(getattr(function, "__globals__", {}))
+    return installed.is_third_party(getattr(function, "__globals__", {})) or has_library_decorator(
+        program
+    )
 
 
 def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
@@ -203,6 +205,8 @@ def _hints(program: Any) -> dict[str, Any]:
 
 def from_annotations(program: Any) -> list[Parameter] | None:
     """The parameters, if annotations and defaults give each a full type. A tensor's do not."""
+    if shows_its_form(program):
+        return None
     hints, parameters = _hints(program), []
     for name, parameter in python_signature(program, []).parameters.items():
         members = typing.get_args(hints.get(name))

@@ -107,7 +107,8 @@ class Evaluator(Session):
         if isinstance(callee, functools.partial):
             self.outside.watch_table(callee, "keywords")
             named = {name: lift(value, name) for name, value in callee.keywords.items()}
-            return self.invoke(callee.func, *lift(callee.args), *args, **{**named, **kwargs})
+            bound = self.invoke(functools.partial, callee.func, *lift(callee.args), **named)
+            return self.invoke(bound, *args, **kwargs)
         if isinstance(callee, functools._lru_cache_wrapper):
             if libraries.is_computed_once(callee, args, kwargs):
                 return lift(library.run_now(callee, args, kwargs), _name(callee))

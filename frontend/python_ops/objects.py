@@ -1,5 +1,6 @@
 """The built-in functions that look at objects and classes."""
 
+import builtins
 import functools
 import types
 import typing
@@ -9,6 +10,7 @@ from tensorscript.frontend import classes, markers
 from tensorscript.frontend.core import (
     attributes,
     containers,
+    exceptions,
     foreign,
     heap,
     library,
@@ -156,6 +158,17 @@ def explicit_super(after: type, receiver: Any) -> Super:
 @raw
 def new_object(cls: type) -> Any:
     return unions.split(cls, classes.new_object)
+
+
+_EXCEPTIONS = [
+    it for it in vars(builtins).values() if isinstance(it, type) and issubclass(it, BaseException)
+]
+
+
+@implements(*(cls.__new__ for cls in _EXCEPTIONS))
+@raw
+def new_exception(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return exceptions.new_exception(cls, args)
 
 
 @method(type, "__call__")

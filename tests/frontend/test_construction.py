@@ -77,6 +77,11 @@ class Pair(tuple):
         return super().__new__(cls, (n, n + 1))
 
 
+class Failure(ValueError):
+    def __new__(cls, n):
+        return KeyError(n) if n < 0 else super().__new__(cls, n)
+
+
 class Level(enum.Enum):
     LOW, HIGH = 0, 1
 
@@ -93,6 +98,7 @@ class Level(enum.Enum):
     lambda n: type(Returning(n)).__name__,
     lambda n: Checked(n).y,
     lambda n: Pair(n)[1],
+    lambda n: (isinstance(Failure(n), KeyError), Failure(n).args),
     lambda n: Level(n).name,
 )
 def test_an_instance_is_made_as_python_makes_it(program):

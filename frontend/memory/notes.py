@@ -11,7 +11,7 @@ from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
-from tensorscript.ir import ops
+from tensorscript.ir import ops, specs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import BOOL, TensorType
 
@@ -65,6 +65,8 @@ class Notes:
     # The program's own views or copies. Those inside an algorithm rely on the graph's order.
     reshapes: dict[ops.ViewOrCopyOp, None] = field(default_factory=dict)
     questions: list[Question] = field(default_factory=list)
+    # The result's leaves that are views of a whole tensor, for which no operation stands.
+    whole_views: list[int] = field(default_factory=list)
 
 
 def notes() -> Notes:
@@ -124,6 +126,15 @@ def _note(
         found.reshapes.update({op: None for op in makers if isinstance(op, ops.ViewOrCopyOp)})
     elif isinstance(value, OpResult) and not isinstance(root.owner, ops.UndefinedOp | ops.GetOp):
         found.made[value] = Made(order, given, last or value.op)
+
+
+def note_returned(value: Any, spec: specs.Spec, start: int = 0) -> None:
+    if isinstance(value, Tensor) and isinstance(spec, specs.Tensor) and value.is_another:
+        notes().whole_views.append(start)
+    elif isinstance(value, tuple) and isinstance(spec, specs.Tuple):
+        for item, its_spec in zip(value, spec.items, strict=False):
+            note_returned(item, its_spec, start)
+            start += len(its_spec.leaves)
 
 
 def _arms(value: OpResult) -> list[SSAValue]:

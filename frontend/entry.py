@@ -28,6 +28,7 @@ from tensorscript.frontend.core.session import Label, Lessons
 from tensorscript.frontend.core.values import UNBOUND, Bundle
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.libraries import missing_operators
+from tensorscript.frontend.memory.notes import note_returned
 from tensorscript.frontend.python_ops.contexts import require_reset
 from tensorscript.frontend.python_ops.tables import close_holes_in
 from tensorscript.frontend.settings import require_settings
@@ -272,6 +273,7 @@ class _Attempt:
             value = paths.resume(returned)
             arguments.note_return()
             result, leaves = self._result(value)
+            note_returned(value, result)
         else:
             tree.close(root, {}, [])
             result, leaves = specs.NEVER, []

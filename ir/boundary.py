@@ -90,7 +90,7 @@ def _set_outputs(graph: Graph, values: Sequence[SSAValue], results: Sequence[spe
     _require_no_calls(graph)
     structure.terminator(graph.block).operands = values
     result = results[0] if len(results) == 1 else specs.Tuple(tuple(results))
-    graph.schema = replace(graph.schema, result=result, gradient_sources=())
+    graph.schema = replace(graph.schema, result=result, gradient_sources=(), views=())
     structure.update_function_type(graph.entry)
 
 

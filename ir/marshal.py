@@ -232,6 +232,13 @@ class Marshal:
         )
         return leaf[...] if is_tracked and hasattr(leaf, "shape") else leaf
 
+    def view_of(self, leaf: Any) -> Any:
+        """A leaf of which a new object is made, that views all of an input."""
+        view = leaf[...]
+        if id(leaf) in self._originals:
+            self._originals[id(view)] = view, self._originals[id(leaf)][1][...]
+        return view
+
     def _made(self, spec: specs.Tensor, leaf: Any, tensor: Any) -> Any:
         if spec.kind == "torch" and id(leaf) in self._on_new:
             self._on_new.pop(id(leaf))[1](tensor)

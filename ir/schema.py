@@ -1,6 +1,7 @@
 """A graph's Python signature, and the one calling convention that all back ends share."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -27,7 +28,10 @@ NO_DEFAULT = inspect.Parameter.empty
 # Of a signature's fields after its parameters. The later ones are left out if they are empty.
 _ALWAYS_WRITTEN = 4
 # The fields of a signature that hold positions among the input leaves.
-INPUT_POSITIONS = ("contiguous", "at_start", "written", "recorded_writes", "gradient_free")
+INPUT_POSITIONS = (
+    *("contiguous", "at_start", "written", "recorded_writes", "gradient_free"),
+    "read_only_stores",
+)
 _EXACT_INTS = 2**53
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
@@ -83,6 +87,10 @@ class Signature:
     takes_float64: tuple[str, ...] = ()
     # Whether the program does something else while PyTorch's gradient mode is on.
     needs_no_grad: bool = False
+    # The input leaves that are lists into which the program stores only read-only arrays.
+    read_only_stores: tuple[int, ...] = ()
+    # The result's leaves that are views, so new objects even where they show all of an input.
+    views: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -200,6 +208,7 @@ class Signature:
             )
         sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
         results: Sequence[Any] = ()
+        held = [(leaves[at], list(leaves[at] or ())) for at in self.read_only_stores]
         try:
             results = marshal.generators.lent_to(run)(leaves)
         finally:
@@ -207,7 +216,14 @@ class Signature:
                 autograd.bump_versions(marshal.tensors_in(leaves[position]))
             if sources:
                 results = self._track(marshal, sources, leaves, results)
+            for items, before in held:
+                _lock_new_items(items or [], before)
             marshal.write_back()
+        if self.views:
+            results = [
+                marshal.view_of(it) if at in self.views and id(it) in map(id, leaves) else it
+                for at, it in enumerate(results)
+            ]
         if self.read_only:
             results = [_locked(it) if at in self.read_only else it for at, it in enumerate(results)]
         return marshal.rebuild(self.result, iter(results))
@@ -303,6 +319,14 @@ def _locked(leaf: Any) -> Any:
         leaf = leaf.view()
         leaf.flags.writeable = False
     return leaf
+
+
+def _lock_new_items(items: list[Any], before: list[Any]) -> None:
+    old = Counter(map(id, before))
+    for at, item in enumerate(items):
+        old[id(item)] -= 1
+        if old[id(item)] < 0:
+            items[at] = _locked(item)
 
 
 def _advice(value: Any) -> str:

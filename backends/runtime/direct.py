@@ -95,7 +95,7 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
     decoded = [
         source.decoded(spec, _row(results[:n]).size // WORD)
         if given is None
-        else f"x{inputs[given]:d}"
+        else f"x{inputs[given]:d}" + "[...]" * (n in signature.views)
         for n, (spec, given) in enumerate(zip(results, passed_back, strict=True))
     ]
     returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]

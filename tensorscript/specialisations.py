@@ -14,7 +14,7 @@ from tensorscript.frontend import signatures
 from tensorscript.frontend.core.outside import part_of
 from tensorscript.frontend.core.places import Place, StateEntry
 from tensorscript.frontend.core.session import Lessons
-from tensorscript.frontend.entry import TRANSLATING, Translation, translate
+from tensorscript.frontend.entry import Translation, translate
 from tensorscript.graph import Graph
 from tensorscript.ir import futures, specs
 from tensorscript.ir import graph as ir
@@ -23,7 +23,7 @@ from tensorscript.ir.inference import is_module
 from tensorscript.ir.marshal import Marshal, is_torch_tensor
 from tensorscript.ir.schema import Call, Parameter, Runner, Signature
 from tensorscript.ir.weight_inputs import with_weights_as_inputs
-from tensorscript.locks import awaited, new_lock
+from tensorscript.locks import new_lock
 from tensorscript.passes.dead_code import remove_dead_code
 from tensorscript.programs import finished
 
@@ -33,7 +33,6 @@ _MOST_KEPT = 64
 _MOST_STALE = 4
 _LONGEST_KEY = 16
 _CHANGES_OF_A_VARIABLE = 2
-awaited(TRANSLATING)
 
 # From the weights to a call that gives NotImplemented for arguments that it does not take.
 Shortcut = Callable[[Sequence[NDArray[Any]], bool], Call]

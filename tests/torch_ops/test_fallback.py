@@ -51,7 +51,7 @@ def test_library_code_compiles_from_its_source(snippet):
         ("torch.add(v, 1, out=torch.empty(0))", "resizing"),
         ("x.view(ints)", "length"),
         ("x.diff(n)", "'n'"),
-        ("torch.rand(2, generator=torch.default_generator)", "generator"),
+        ("torch.rand(2, generator=x)", "generator"),
     ],
 )
 def test_refusal_names_the_cause_and_the_line(snippet, reason):

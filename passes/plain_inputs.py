@@ -11,7 +11,7 @@ from tensorscript.ir.graph import Graph
 
 
 def assume_plain_inputs(graph: Graph) -> None:
-    """Take each input to be contiguous and writable. Where values depend on it, demand it."""
+    """Take each input to be contiguous, writable and apart. Where values need it, demand it."""
     queries = [op for op in graph.module.walk() if isinstance(op, ops.MemoryQueryOp)]
     deciding = [op for op in queries if isinstance(op, ops.StrideOp) and op.decides_values.data]
     if deciding:
@@ -21,6 +21,7 @@ def assume_plain_inputs(graph: Graph) -> None:
         contiguous = tuple(sorted(demanded.union(graph.schema.contiguous)))
         graph.schema = replace(graph.schema, contiguous=contiguous)
     for op in queries:
-        answer = op.dense if isinstance(op, ops.StrideOp) else Builder.before(op).operand(False)
+        plain = 0 if isinstance(op, ops.AddressOp) else False
+        answer = op.dense if isinstance(op, ops.StrideOp) else Builder.before(op).operand(plain)
         op.result.replace_all_uses_with(answer)
         structure.erase(op)

@@ -203,6 +203,7 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ConcatOp: lambda op, *parts: _fresh(np.concatenate(parts, op.axis.data), op),
     ops.SizeOp: lambda op, x: 0 if x is None else x.shape[op.axis.data],
     ops.StrideOp: _stride,
+    ops.AddressOp: lambda op, x: 0 if x is None else x.ctypes.data,
     ops.IsReadOnlyOp: lambda op, x: x is not None and not x.flags.writeable,
     ops.ItemOp: _item,
     ops.OverflowsOp: _overflows,

@@ -1,11 +1,14 @@
 """What keeps a library from writing a tensor: a read-only flag, repeats, or an overlap."""
 
-from xdsl.ir import SSAValue
+import itertools
+from dataclasses import replace
+
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.memory.joins import Fact, Facts, Joins
 from tensorscript.frontend.memory.layouts import Layouts, long_axes
 from tensorscript.frontend.memory.notes import Notes, viewed
-from tensorscript.frontend.memory.strides import is_dense, overlap_partly, source_axes
+from tensorscript.frontend.memory.strides import Strides, is_dense, overlap_partly, source_axes
 from tensorscript.frontend.memory.terms import (
     Shapes,
     Term,
@@ -16,10 +19,17 @@ from tensorscript.frontend.memory.terms import (
     less,
     negated,
     product,
+    quotient,
+    total,
+    where,
 )
 from tensorscript.ir import ops
+from tensorscript.ir.dtypes import numpy_dtype
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.structure import ancestors
+from tensorscript.ir.types import TensorType, dims_of, dtype_of
+
+_BEYOND_ARGUMENTS, _ROOM = 2**60, 2**40
 
 
 class Access:
@@ -29,6 +39,7 @@ class Access:
         self._joins, self._notes, self._shapes = joins, notes, shapes
         self._quick, self._exact = quick, exact
         self._facts = Facts(joins, may_carry=True)
+        self._places: dict[SSAValue, int] = {}
 
     def is_read_only(self, value: SSAValue, *, if_given_so: bool) -> Term:
         """A back end itself refuses a write to the caller's read-only array, but past handlers."""
@@ -104,13 +115,75 @@ class Access:
         return self._exact if is_expanded else self._quick
 
     def overlap(self, target: SSAValue, source: SSAValue, *, unless_broadcast: bool) -> Term:
-        """Of two views of one tensor."""
         shapes = self._shapes.dims(target), self._shapes.dims(source)
-        found = any_of(
-            all_of([a.condition, b.condition, overlap_partly(shapes, a.strides, b.strides)])
-            for a in self._exact.cases(target)
-            for b in self._exact.cases(source)
-            if a.strides.base is b.strides.base
-        )
+        roots = viewed(target)[-1], viewed(source)[-1]
+        layouts, found = self._exact, []
+        if roots[0] is not roots[1]:
+            if dtype_of(target) != dtype_of(source):
+                return False
+            if all(root.owner is self._joins.graph.block for root in roots):
+                layouts = self._quick
+            elif not self._may_be_parts_of_one(*roots):
+                return False
+        for a, b in itertools.product(layouts.cases(target), layouts.cases(source)):
+            first, second, is_placed = a.strides, b.strides, True
+            if first.base is not second.base:
+                if roots[0] is roots[1]:
+                    continue
+                (first, is_known), (second, too) = self._placed(first), self._placed(second)
+                is_placed = all_of([is_known, too])
+            conditions = [is_placed, a.condition, b.condition]
+            found.append(all_of([*conditions, overlap_partly(shapes, first, second)]))
         counts = (product(*shape) for shape in shapes)
-        return all_of([found, not unless_broadcast or equal(*counts)])
+        return all_of([any_of(found), not unless_broadcast or equal(*counts)])
+
+    def _may_be_parts_of_one(self, first: SSAValue, second: SSAValue) -> bool:
+        """Whether a join may hide that they are different views of a tensor that has a place."""
+        pending = [value for value in (first, second) if self._joins.is_join(value)]
+        seen, has_views = set(pending), False
+        while pending and not has_views:
+            sources = [v for v in self._joins.sources(pending.pop()) if v is not None]
+            has_views = any(self._is_view(value) for value in sources)
+            pending += [v for v in sources if v not in seen and self._joins.is_join(v)]
+            seen.update(pending)
+        if not has_views:
+            return False
+        roots = self._joins.aliases.roots
+        return any(self._start(root) != 0 for root in roots(first) & roots(second))
+
+    def _is_view(self, value: SSAValue) -> bool:
+        return value not in self._notes.made and isinstance(value.owner, ops.ViewOp | ops.ReshapeOp)
+
+    def _placed(self, strides: Strides) -> tuple[Strides, Term]:
+        """With an offset that can be compared to any other tensor's, and whether there is one."""
+        start = self._facts.of(strides.base, Fact(self._start, usual=0, unknown=0))
+        return replace(strides, offset=total(start, strides.offset)), negated(equal(start, 0))
+
+    def _start(self, value: SSAValue) -> Term:
+        """Where its first element is, counted in elements, or else 0.
+
+        A tensor that is made once in a call is given a place beyond any argument's.
+        """
+        graph, op = self._joins.graph, value.owner
+        if not isinstance(value.type, TensorType):
+            return 0
+        if op is graph.block:
+            return quotient(formula(ops.AddressOp, value), numpy_dtype(value.type.dtype).itemsize)
+        if self._is_view(value):
+            found: Term = 0
+            for case in self._exact.cases(value):
+                strides, is_known = (
+                    self._placed(case.strides)
+                    if case.strides.base is not value
+                    else (case.strides, False)
+                )
+                found = where(all_of([case.condition, is_known]), strides.offset, found)
+            return found
+        if value not in self._notes.made and self._joins.is_join(value):
+            return self._facts.at_join(value, Fact(self._start, usual=0, unknown=0))
+        if not isinstance(op, Operation) or not graph.entry.is_ancestor(op):
+            return 0
+        is_repeated = any(isinstance(outer, ops.LoopOp) for outer in ancestors(op))
+        if is_repeated or self._exact.made(value) is None:
+            return 0
+        return self._places.setdefault(value, _BEYOND_ARGUMENTS + len(self._places) * _ROOM)

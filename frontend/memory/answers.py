@@ -16,7 +16,7 @@ from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
 from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, Ask, Notes, Order, Question, is_fresh
 from tensorscript.frontend.memory.strides import keeps_contiguity
-from tensorscript.frontend.memory.terms import Shapes, Term, any_of, emitted, negated
+from tensorscript.frontend.memory.terms import Shapes, Term, all_of, any_of, emitted, negated
 from tensorscript.ir import ops, structure
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import ValueLimitError
@@ -181,15 +181,21 @@ class _Settler:
             self._joins.aliases.is_from_outside(value) or self._exposure.shows(op, [op.source])
         ):
             _require(self._exact.is_decided(op), Builder.before(op), _ORDER_SHOWS)
-        elif not (_is_caught(question) or self._is_rearranged_before_a_join(op)):
-            return negated(self._quick.is_copy(op))
+        elif not _is_caught(question):
+            is_unusual = self._is_unusual_before_a_join(op)
+            if is_unusual is False:
+                return negated(self._quick.is_copy(op))
+            if is_unusual is not True:
+                carried = all_of([is_unusual, self._exact.is_copy(op)])
+                return negated(any_of([self._quick.is_copy(op), carried]))
         return negated(self._exact.is_copy(op))
 
-    def _is_rearranged_before_a_join(self, op: ops.ReshapeOp) -> bool:
+    def _is_unusual_before_a_join(self, op: ops.ReshapeOp) -> Term:
         """Only then is it worth carrying strides along, just to raise where the library does."""
         if self._quick.is_decided(op) is True:
             return False
-        pending, seen = [(op.source, False)], set[SSAValue]()
+        pending, seen, strided = [(op.source, False)], set[SSAValue](), []
+        is_in_entry = self._graph.entry.is_ancestor(op)
         while pending:
             value, is_behind_join = pending.pop()
             maker, made = value.owner, self._quick.made(value)
@@ -198,13 +204,17 @@ class _Settler:
             seen.add(value)
             if made is not None and made.order in (Order.ELEMENTWISE, Order.LIKE):
                 pending += [(operand, is_behind_join) for operand in made.operands]
+            elif made is not None and made.order is Order.COLUMNS and is_behind_join:
+                return True
+            elif maker is self._graph.block and is_behind_join and is_in_entry:
+                strided.append(negated(self._quick.is_contiguous(value)))
             elif made is None and isinstance(maker, ops.ViewOp):
                 if is_behind_join and not keeps_contiguity(maker):
                     return True
                 pending.append((maker.source, is_behind_join))
             elif made is None and self._joins.is_join(value):
                 pending += [(v, True) for v in self._joins.sources(value) if v is not None]
-        return False
+        return any_of(strided)
 
     def _mark_results(self) -> None:
         """Have the signature hand out read-only what NumPy would."""

@@ -57,6 +57,14 @@ def _only_long(value: SSAValue, axes: Sequence[int]) -> Axes:
     return tuple(axis for axis in axes if dims_of(value)[axis] != 1)
 
 
+def _by_columns(rank: int) -> Axes:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _channels_last(rank: int) -> Axes:
+    return (0, *range(2, rank), 1)
+
+
 def _distinct(value: SSAValue, orders: Sequence[Sequence[int]]) -> list[Axes]:
     """C's order first."""
     return list(dict.fromkeys([long_axes(value), *(_only_long(value, o) for o in orders)]))
@@ -116,6 +124,10 @@ class Layouts:
             for operand in made.operands:
                 if len(dims_of(operand)) == rank and long_axes(operand) == long_axes(value):
                     yield from self._likely_orders(operand)
+        elif made is not None and made.order is Order.COLUMNS:
+            yield _by_columns(rank)
+        elif made is not None and made.order is Order.CHANNELS:
+            yield _channels_last(rank)
         elif made is not None and made.order is Order.INDEXED:
             assert isinstance(op, ops.GatherOp)
             new, kept = _indexed_axes(op)
@@ -131,7 +143,7 @@ class Layouts:
         elif isinstance(op, ops.WeightOp):
             yield np.argsort([-abs(s) for s in self._weight_strides(op)], kind="stable").tolist()
         else:
-            yield from (range(rank)[::-1], [0, *range(2, rank), 1])
+            yield from (range(rank)[::-1], _channels_last(rank))
             if self._is_exact and rank == 3:
                 yield from itertools.permutations(range(rank))
 
@@ -141,7 +153,13 @@ class Layouts:
         match made.order:
             case Order.C:
                 return is_c
-            case Order.PLAIN:
+            case Order.COLUMNS:
+                return axes == _only_long(value, _by_columns(len(dims_of(value))))
+            case Order.CHANNELS if not is_c:
+                peers = (v for v in operands if isinstance(v.type, TensorType))
+                rank = len(dims_of(value))
+                return any_of(self._is_channels_last(v) for v in peers if len(dims_of(v)) == rank)
+            case Order.PLAIN | Order.CHANNELS:
                 return is_c and all_of(map(self._is_in_c_order, operands))
             case Order.LIKE if operands and len(dims_of(operands[0])) == len(dims_of(value)):
                 return self.is_ordered(operands[0], axes, loosely=is_torch and is_c)
@@ -160,6 +178,20 @@ class Layouts:
                 in_order = self.is_ordered(source, rest, loosely=is_torch)
                 return all_of([in_order, *map(self._is_in_c_order, indices)])
         return False
+
+    def _is_channels_last(self, value: SSAValue) -> Term:
+        """With gaps or an axis of size 1, PyTorch goes by strides that are not followed."""
+        shape = self._shapes.dims(value)
+        axes = _channels_last(len(shape))
+        found = all_of(less(1, size) for size in shape)
+        if found is False or (is_ordered := self.is_ordered(value, axes)) is False:
+            return False
+        packed = dense_strides(shape, axes)
+        is_packed = any_of(
+            all_of([case.condition, *map(equal, case.strides.steps, packed)])
+            for case in self.cases(value)
+        )
+        return all_of([found, is_ordered, is_packed])
 
     def _is_in_c_order(self, value: SSAValue) -> Term:
         """Of a tensor, or of all that a list holds."""

@@ -28,6 +28,8 @@ class Order(enum.Enum):
     ELEMENTWISE = enum.auto()  # as the operands, which are broadcast to it
     LIKE = enum.auto()  # as the first operand
     INDEXED = enum.auto()  # as advanced indexing does, for the result of a `ts.gather`
+    COLUMNS = enum.auto()  # as LAPACK's matrices: as C, but with the last two axes swapped
+    CHANNELS = enum.auto()  # as `PLAIN`, but channels-last if an operand of its rank is
     PLAIN = enum.auto()  # as C if all operands are, and otherwise in a way that is not known
     UNKNOWN = enum.auto()
 
@@ -208,6 +210,9 @@ def require_apart(target: Tensor, source: Tensor, *, unless_broadcast: bool = Fa
 
 def _may_partly_overlap(first: list[SSAValue], second: list[SSAValue]) -> bool:
     """Views of one root that differ only in which rows they select are equal or apart."""
+    if first[0] is not second[0]:
+        is_unnamed = is_fresh(second[0]) and not second[0].uses
+        return not (is_unnamed or (is_fresh(first[0]) and is_fresh(second[0])))
 
     def step(value: SSAValue) -> Any:
         op = value.owner
@@ -215,7 +220,7 @@ def _may_partly_overlap(first: list[SSAValue], second: list[SSAValue]) -> bool:
         settings = () if isinstance(op, ops.SelectOp) else tuple(op.operands[1:])
         return type(op), op.properties, settings
 
-    return first[0] is second[0] and [*map(step, first[1:])] != [*map(step, second[1:])]
+    return [*map(step, first[1:])] != [*map(step, second[1:])]
 
 
 def require_view(source: Tensor, reshaped: Tensor) -> Tensor:

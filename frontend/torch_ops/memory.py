@@ -28,7 +28,17 @@ _NAMES = {
         "masked_fill log_sigmoid rrelu softmax log_softmax special_softmax special_log_softmax "
         "tile repeat repeat_interleave triu tril diag_embed matmul linalg_matmul mm bmm addmm "
         "baddbmm linear gather take_along_dim index_select take one_hot layer_norm topk "
-        "linalg_det det linalg_matrix_norm linalg_norm norm"
+        "linalg_det det linalg_matrix_norm linalg_norm norm linalg_pinv pinverse linalg_lu "
+        "linalg_matrix_exp matrix_exp"
+    ),
+    Order.COLUMNS: (
+        "linalg_inv inverse linalg_inv_ex linalg_solve linalg_solve_ex linalg_cholesky "
+        "linalg_cholesky_ex linalg_qr linalg_eigh linalg_eig linalg_svd linalg_lu_factor "
+        "cholesky_solve cholesky_inverse"
+    ),
+    Order.CHANNELS: (
+        "conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
+        "batch_norm group_norm pixel_shuffle"
     ),
     Order.LIKE: "tensor as_tensor asarray new_tensor sort argsort flip fliplr flipud",
     Order.ELEMENTWISE: "complex polar",
@@ -61,14 +71,28 @@ def _order_of(
         return Order.C
     if family == "joining" and getattr(result, "ndim", 4) < 4:
         return Order.C  # Only a tensor that can be channels-last keeps its order.
-    return _ORDERS.get(name, _FAMILIES.get(family, Order.PLAIN))
+    order = _ORDERS.get(name, _FAMILIES.get(family, Order.PLAIN))
+    if order is Order.COLUMNS and kwargs.get("left", True) is not True:
+        return Order.UNKNOWN
+    is_batched = bool(args) and getattr(args[0], "ndim", None) == 4
+    return Order.PLAIN if order is Order.CHANNELS and not is_batched else order
+
+
+def _beside_matrices(result: Any, args: Any) -> list[Tensor]:
+    """A factorisation's values, pivots and codes, and a solution that is a batch of vectors."""
+    rank = max((it.ndim for it in args if isinstance(it, Tensor)), default=0)
+    results = result if isinstance(result, tuple) else [result]
+    return [it for it in results if isinstance(it, Tensor) and it.ndim < rank]
 
 
 def noted(
     name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """An operator's result, with a note of its order."""
-    note_result(result, _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()])
+    order, operands = _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()]
+    note_result(result, order, operands)
+    if order is Order.COLUMNS:
+        note_result(_beside_matrices(result, args), Order.C, operands)
     return another(result) if name in _NEW_OBJECTS and args and result is args[0] else result
 
 

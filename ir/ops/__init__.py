@@ -130,7 +130,7 @@ from tensorscript.ir.ops.lists import (
     ToListOp,
     TruncateOp,
 )
-from tensorscript.ir.ops.memory import IsReadOnlyOp, MemoryQueryOp, StrideOp
+from tensorscript.ir.ops.memory import AddressOp, IsReadOnlyOp, MemoryQueryOp, StrideOp
 from tensorscript.ir.ops.random import (
     DrawingOp,
     DrawIntegersOp,
@@ -163,6 +163,7 @@ __all__ = [
     "AcosOp",
     "AcoshOp",
     "AddOp",
+    "AddressOp",
     "Aliasing",
     "AndOp",
     "AppendOp",

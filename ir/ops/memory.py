@@ -44,3 +44,13 @@ class IsReadOnlyOp(MemoryQueryOp):
 
     def result_type(self) -> Attribute:
         return BOOL
+
+
+@irdl_op_definition
+class AddressOp(MemoryQueryOp):
+    """Where the first element is, in bytes. It is 0 for a tensor that is apart from all others."""
+
+    name = "ts.address"
+
+    def result_type(self) -> Attribute:
+        return INT

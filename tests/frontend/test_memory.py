@@ -168,6 +168,16 @@ def test_numpy_memory_order(snippet):
     v = torch.arange(6.0); v -= v[n]; v
     y = x.repeat(2, 2); y[:] = y[0]; y[0] += y[-1]; y[0, :] = y[0, 0]; y
     y = x.T @ x; y += y.T; y
+    v = torch.arange(6.0); a = v[1:4] if n else v[3:]; b = v[:3] if n < 2 else v[1:4]; a += b; v
+    v = torch.arange(6.0); a = v[:2] | for i in range(n): |     a = v[i + 1 : i + 3] | v[:2] = a; v
+    a = torch.ones(4) | for i in range(n): |     b = a * 2 |     b[1:] = a[:3] |     a = b[:4] | a
+    y = x if n else x + 1; y.view(-1).sum()
+    y = x | for i in range(n): |     y = y * 2 | y.view(-1)
+    [x, x + 1, x * 2][n].view(-1), 0
+    torch.linalg.inv(x.T @ x + torch.eye(x.shape[1])).view(-1).shape
+    torch.linalg.eigh(t.mT @ t).eigenvalues.view(-1).shape, torch.linalg.qr(x).R.T.view(-1).shape
+    F.conv2d(torch.ones(2, 3, 3, 2).movedim(3, 1), torch.ones(2, 2, 1, 1)).view(-1)
+    F.max_pool2d(t.movedim(0, -1).contiguous().movedim(-1, 0)[None], 1).view(1, -1)
     x.detach() is x, x[:] is x, x.view(x.shape) is x, x.data is x, x.cpu() is x, x.double() is x
     """,
     prefix="'torch'; ",
@@ -206,6 +216,18 @@ def test_an_expanded_argument_cannot_be_updated():
     with pytest.raises(RuntimeError, match="single memory location"):
         ts.script(program_of("x.add_(1)"))(x.expand(3, 4), x, 0)
     assert not x.any()
+
+
+@pytest.mark.parametrize("snippet", ["x.add_(t); x", "x[:] = t; x"])
+def test_arguments_that_partly_overlap(snippet):
+    program, v = program_of(snippet), torch.arange(8.0)
+    for compiled in ts.script(program), ts.compile(program, [(v[:3].clone(), v[3:6].clone(), 0)]):
+        for start in range(6):
+            found, wanted = (
+                outcome(function, (w[2:5], w[start : start + 3], 0))
+                for function, w in ((compiled, v.clone()), (program, v.clone()))
+            )
+            assert found == wanted, start
 
 
 def test_an_order_that_is_not_known_is_refused_only_where_it_shows():

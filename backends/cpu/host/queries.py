@@ -24,13 +24,17 @@ def answer_ahead(frame: Frame, argument: SSAValue, words: Sequence[tir.Value]) -
             frame.values[op.result] = words[2 + len(dims_of(argument)) + op.axis.data]
         elif isinstance(op, ops.IsReadOnlyOp):
             frame.values[op.result] = _is_read_only(words[0])
+        elif isinstance(op, ops.AddressOp):
+            frame.values[op.result] = words[1]
 
 
 def _query(frame: Frame, op: ops.MemoryQueryOp) -> None:
     if isinstance(block := op.source.owner, Block) and isinstance(block.parent_op(), FuncOp):
         return
     tensor = frame.tensor(op.source)
-    if not isinstance(op, ops.StrideOp):
+    if isinstance(op, ops.AddressOp):
+        answer = tir.as_value(0)
+    elif not isinstance(op, ops.StrideOp):
         answer = _is_read_only(tensor.owner) if isinstance(tensor, Stored) else tir.as_value(False)
     elif isinstance(tensor, Stored) and tensor.sizes[op.axis.data] != 1:
         answer = frame.evaluate(tensor.strides[op.axis.data])

@@ -60,6 +60,8 @@ class Access:
             return if_given_so and formula(ops.IsReadOnlyOp, value)
         if not self._joins.is_join(value):
             return False
+        if isinstance(op, ops.GetOp) and (stored := self._joins.just_stored(op)) is not None:
+            return self._facts.of(stored, fact)
         is_stranded = isinstance(op, ops.GetOp) and not self._joins.can_mirror(op.source)
         if is_stranded and self.are_read_only(value) is None:
             assert isinstance(op, ops.GetOp)

@@ -5,7 +5,6 @@ operands. That decides whether a later reshape gives a view or a copy.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -14,15 +13,23 @@ from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.exposure import Exposure
 from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
+from tensorscript.frontend.memory.leaving import mark_leaving
 from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, Ask, Notes, Order, Question, is_fresh
 from tensorscript.frontend.memory.strides import keeps_contiguity
-from tensorscript.frontend.memory.terms import Shapes, Term, all_of, any_of, emitted, negated
+from tensorscript.frontend.memory.terms import (
+    Shapes,
+    Term,
+    all_of,
+    any_of,
+    emitted,
+    negated,
+    require,
+)
 from tensorscript.ir import ops, structure
 from tensorscript.ir.builder import Builder
-from tensorscript.ir.errors import ValueLimitError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import ListType, TensorType, dims_of
+from tensorscript.ir.types import dims_of
 
 _ORDER_SHOWS = (
     "whether this gives a view or a copy depends on a memory order that compiled code does not "
@@ -30,22 +37,10 @@ _ORDER_SHOWS = (
     "Make the tensor contiguous where it is computed, with `.clone(memory_format="
     "torch.contiguous_format)` or NumPy's `.copy()`.",
 )
-_SOMETIMES_READ_ONLY = (
-    "the program returns a read-only view in the place where other calls return a writable array",
-    "Return a `.copy()` of the view.",
-)
 
 
 def settle_memory(joins: Joins, notes: Notes) -> None:
     _Settler(joins, notes).run()
-
-
-def _require(condition: Term, build: Builder, refusal: tuple[str, str]) -> None:
-    if condition is not True:
-        message = "{}. {}".format(*refusal)
-        build.add(
-            ops.CheckOp, emitted(condition, build), error=ValueLimitError.__name__, message=message
-        )
 
 
 def _is_caught(question: Question) -> bool:
@@ -101,7 +96,7 @@ class _Settler:
         orders = {value: self._exact.orders(value) for value in exposed}
         questions = [q for q in self._notes.questions if self._is_kept(q.placeholder.op)]
         answers = [self._answer(question, written) for question in questions]
-        self._mark_results()
+        mark_leaving(self._joins, self._notes, self._access)
         for question, answer in zip(questions, answers, strict=True):
             build = Builder.before(question.placeholder.op)
             question.placeholder.replace_all_uses_with(emitted(answer, build))
@@ -154,7 +149,7 @@ class _Settler:
         later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > spans[last][1]]
         build = Builder.before(last.next_op)
         build.location = reshape.location
-        _require(any_of(condition for _, condition in orders), build, _ORDER_SHOWS)
+        require(any_of(condition for _, condition in orders), build, _ORDER_SHOWS)
         ordered = _in_first_order(value, orders, build)
         for use in later:
             use.operation.operands[use.index] = ordered
@@ -173,14 +168,14 @@ class _Settler:
                 return self._exact.is_ordered(value, long_axes(value))
             case Ask.IS_CONTIGUOUS:
                 build = Builder.before(question.placeholder.op)
-                _require(self._exact.is_known(value), build, ORDER_IS_ASKED)
+                require(self._exact.is_known(value), build, ORDER_IS_ASKED)
                 return self._exact.is_contiguous(value)
         op = value.owner
         assert isinstance(op, ops.ReshapeOp)
         if op in written and (
             self._joins.aliases.is_from_outside(value) or self._exposure.shows(op, [op.source])
         ):
-            _require(self._exact.is_decided(op), Builder.before(op), _ORDER_SHOWS)
+            require(self._exact.is_decided(op), Builder.before(op), _ORDER_SHOWS)
         elif not _is_caught(question):
             is_unusual = self._is_unusual_before_a_join(op)
             if is_unusual is False:
@@ -215,29 +210,6 @@ class _Settler:
             elif made is None and self._joins.is_join(value):
                 pending += [(v, True) for v in self._joins.sources(value) if v is not None]
         return any_of(strided)
-
-    def _mark_results(self) -> None:
-        """Have the signature hand out read-only what NumPy would."""
-        if not self._notes.read_only:
-            return
-        end, locked = structure.terminator(self._graph.block), []
-        for position, value in enumerate(end.operands):
-            held = value.type
-            while isinstance(held, ListType):
-                held = held.item
-            if not isinstance(held, TensorType) or held.kind == "torch":
-                continue
-            if isinstance(value.type, ListType):
-                flag = self._access.are_read_only(value)
-            else:
-                flag = self._access.is_read_only(value, if_given_so=False)
-            if flag is None:
-                raise error_at(end, *_SOMETIMES_READ_ONLY)
-            if flag is True:
-                locked.append(position)
-            else:
-                _require(negated(flag), Builder.before(end), _SOMETIMES_READ_ONLY)
-        self._graph.schema = replace(self._graph.schema, read_only=tuple(locked))
 
 
 def _drop(placeholder: Operation) -> None:

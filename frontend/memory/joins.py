@@ -105,6 +105,22 @@ class Joins:
     def _stored(self, items: SSAValue) -> list[SSAValue]:
         return [op.item for op in self.changes(items) if isinstance(op, ops.SetOp | ops.AppendOp)]
 
+    def just_stored(self, op: ops.GetOp) -> SSAValue | None:
+        """The item that it reads, if its block has put that there and nothing else has since."""
+        index = ops.constant_number(op.index)
+        for change in self.changes(op.source):
+            if (
+                isinstance(change, ops.SetOp)
+                and change.target is op.source
+                and change.parent is op.parent
+                and index is not None
+                and ops.constant_number(change.index) == index
+                and self.aliases.spans[change] < self.aliases.spans[op]
+                and not self.aliases.is_written_between(op.source, change, op)
+            ):
+                return change.item
+        return None
+
     def tensors_in(self, items: SSAValue) -> Iterator[SSAValue | None]:
         """Those that the list may hold, at any depth. None stands for any from outside."""
         if self.aliases.is_from_outside(items):

@@ -11,6 +11,7 @@ from xdsl.ir import Block, SSAValue
 
 from tensorscript.ir import ops, structure
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.errors import ValueLimitError
 from tensorscript.ir.types import dims_of
 
 # A `Formula`, a value of the graph or a constant. Equal formulas are one object.
@@ -182,3 +183,12 @@ def emitted(term: Term, build: Builder, done: dict[Term, SSAValue] | None = None
         else:
             done[term] = build.value(term.op, *operands, **term.settings)
     return done[term]
+
+
+def require(condition: Term, build: Builder, refusal: tuple[str, str]) -> None:
+    """Add a check of a limit. The refusal has what is wrong, and what to do."""
+    if condition is not True:
+        message = "{}. {}".format(*refusal)
+        build.add(
+            ops.CheckOp, emitted(condition, build), error=ValueLimitError.__name__, message=message
+        )

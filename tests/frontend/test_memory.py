@@ -256,3 +256,56 @@ def test_contiguous_inputs_leave_no_checks_of_memory():
     assume_plain_inputs(graph)
     optimize(graph)
     assert not graph.find_all("ts.check")
+
+
+class Keeper:
+    def __init__(self):
+        self.diagonal, self.row = np.zeros(3), np.zeros(3)
+
+    def keep(self, x, items):
+        self.diagonal, self.row = np.diag(x), x[0]
+        items.append(np.broadcast_to(x[0], (2, 3)))
+
+    def last_diagonal(self, x):
+        self.diagonal = np.diag(x)
+        return self.diagonal
+
+
+def keep(keeper, x, items):
+    keeper.keep(x, items)
+
+
+def keep_both(x, items):
+    items.append(x[0])
+    items.append(np.diag(x))
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_a_stored_view_stays_read_only(is_native):
+    keeper, x, items = Keeper(), np.eye(3), [np.eye(3)]
+    (ts.compile(keep, [(Keeper(), x, [x])]) if is_native else ts.script(keep))(keeper, x, items)
+    kept = [keeper.diagonal, keeper.row, *items]
+    assert [it.flags.writeable for it in kept] == [False, True, True, False]
+
+
+def test_a_view_in_state_is_read_back_read_only():
+    keeper = Keeper()
+    assert not ts.script(keeper.last_diagonal)(np.eye(3)).flags.writeable
+    assert not keeper.diagonal.flags.writeable
+
+
+def test_a_view_stored_beside_writable_arrays_is_refused():
+    with pytest.raises(ValueLimitError, match="read-only view"):
+        ts.script(keep_both)(np.eye(3), [np.ones(3)])
+
+
+@table("""
+    x[:], x, x.T.T, x[: n + 9]
+    'torch'; x.detach(), x, x.view(x.shape), x[: n + 9]
+""")
+def test_a_returned_view_of_a_whole_argument_is_another_object(snippet):
+    program, given = program_of(snippet), arguments(snippet, (3, 4), "C", 0)
+    for compiled in ts.script(program), ts.compile(program, [given]):
+        results = compiled(*given)
+        assert [it is given[0] for it in results] == [False, True, False, False]
+        assert all(np.shares_memory(it, given[0]) for it in results)

@@ -14,7 +14,15 @@ from tensorscript.frontend.memory.exposure import Exposure
 from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
 from tensorscript.frontend.memory.leaving import mark_leaving
-from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, Ask, Notes, Order, Question, is_fresh
+from tensorscript.frontend.memory.notes import (
+    ORDER_IS_ASKED,
+    Ask,
+    Notes,
+    Order,
+    Question,
+    is_fresh,
+    viewed,
+)
 from tensorscript.frontend.memory.strides import keeps_contiguity
 from tensorscript.frontend.memory.terms import (
     Shapes,
@@ -176,7 +184,7 @@ class _Settler:
             self._joins.aliases.is_from_outside(value) or self._exposure.shows(op, [op.source])
         ):
             require(self._exact.is_decided(op), Builder.before(op), _ORDER_SHOWS)
-        elif not _is_caught(question):
+        elif not (_is_caught(question) or self._is_of_argument(op)):
             is_unusual = self._is_unusual_before_a_join(op)
             if is_unusual is False:
                 return negated(self._quick.is_copy(op))
@@ -184,6 +192,13 @@ class _Settler:
                 carried = all_of([is_unusual, self._exact.is_copy(op)])
                 return negated(any_of([self._quick.is_copy(op), carried]))
         return negated(self._exact.is_copy(op))
+
+    def _is_of_argument(self, op: ops.ReshapeOp) -> bool:
+        """Other strides than the usual ones mostly fail here, so no target may ignore them."""
+        *views, root = viewed(op.source)
+        return root.owner is self._graph.block and all(
+            isinstance(view.owner, ops.ViewOp) and view not in self._notes.made for view in views
+        )
 
     def _is_unusual_before_a_join(self, op: ops.ReshapeOp) -> Term:
         """Only then is it worth carrying strides along, just to raise where the library does."""

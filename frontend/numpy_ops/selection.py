@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.arrays import arranging, indexing
+from tensorscript.frontend.arrays.bad_indices import if_out_of_range, is_handled
 from tensorscript.frontend.arrays.basics import (
     all_true,
     as_index,
@@ -16,6 +17,7 @@ from tensorscript.frontend.arrays.basics import (
 from tensorscript.frontend.arrays.building import stack
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.arrays.limits import require_read_in_range
+from tensorscript.frontend.memory.notes import is_contiguous, is_fresh, viewed
 from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
@@ -40,7 +42,8 @@ from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
+from tensorscript.ir.dtypes import INTEGERS
 
 
 @arranges(np.nonzero, method="nonzero")
@@ -168,13 +171,40 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     has_room = (target.numel() > 0) | (given.numel() == 0)
     check(has_room, IndexError, "cannot replace elements of an empty array")
 
+    def store_earlier(places: Tensor) -> None:
+        # NumPy works on a copy of any other array, and drops that.
+        is_direct = is_complex(target) or is_contiguous(target)
+        either(is_direct, lambda: _store_flat(target, places, v), lambda: None)
+
     def store() -> None:
-        places = _in_range(given, target.numel(), mode)
-        coordinates = indexing.unravel(places % max_int(target.numel(), 1), target.shape)
-        values = _cycled(v, prims.iota(places.shape[0]), target.dtype)
-        prims.scatter(target, coordinates, values, checked=False)
+        if mode == "raise":
+            _if_bad_index_shows(target, given, store_earlier)
+        _store_flat(target, _in_range(given, target.numel(), mode), v)
 
     _unless_empty(v, store)
+
+
+def store_before_bad_flat_index(target: Tensor, index: Any, values: Any) -> None:
+    """What `target.flat[index] = values` has stored by the time that it raises."""
+    if not isinstance(index, Tensor | list) or not target.ndim:
+        return
+    if (given := as_array(index)).dtype in INTEGERS and given.ndim:
+
+        def store(places: Tensor) -> None:
+            _unless_empty(values, lambda: _store_flat(target, places, values))
+
+        _if_bad_index_shows(target, prims.flatten(_as_positions(given)), store)
+
+
+def _if_bad_index_shows(target: Tensor, places: Tensor, store: Callable[[Tensor], None]) -> None:
+    if is_handled(IndexError) or not is_fresh(viewed(target.parts()[0].value)[-1]):
+        if_out_of_range(places, -target.numel(), target.numel(), store)
+
+
+def _store_flat(target: Tensor, places: Tensor, values: Any) -> None:
+    coordinates = indexing.unravel(places % max_int(target.numel(), 1), target.shape)
+    cycled = _cycled(values, prims.iota(places.shape[0]), target.dtype)
+    prims.scatter(target, coordinates, cycled, checked=False)
 
 
 @implements(np.put_along_axis)

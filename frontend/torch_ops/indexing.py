@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays import arranging, indexing
+from tensorscript.frontend.arrays.bad_indices import is_handled, store_rows_before_bad_index
 from tensorscript.frontend.arrays.basics import maximum, over_all, positions, spread
 from tensorscript.frontend.arrays.limits import require_read_in_range
 from tensorscript.frontend.staging import prims
@@ -58,6 +59,13 @@ def _has_index_tensors(index: Any) -> bool:
     return any(isinstance(e, list) or (isinstance(e, Tensor) and e.ndim) for e in entries)
 
 
+def _put(x: Tensor, index: Any, value: Any, combine: str) -> None:
+    rows = index[0] if isinstance(index, tuple) and len(index) == 1 else index
+    if isinstance(rows, Tensor):
+        store_rows_before_bad_index(x, rows, value, combine, IndexError, wrap=True)
+    indexing.put(x, index, value, combine)
+
+
 @define_only("__setitem__")
 def _set_item(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(value, Tensor) and value.kind == "scalar":
@@ -68,7 +76,7 @@ def _set_item(x: Tensor, index: Any, value: Any) -> None:
         raise Raises(TypeError, "only a tensor or a number can be assigned to a tensor")
     elif value.dtype != x.dtype and _has_index_tensors(index):
         require(value.numel() == 1, "Index put requires the source and destination dtypes match")
-    indexing.put(x, index, value)
+    _put(x, index, value, "set")
 
 
 def _subscript(indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -84,7 +92,7 @@ def index(input: Tensor, indices: Any) -> Tensor:
 @define_update("index_put", "_unsafe_index_put")
 def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     require_same_dtype(input, values)
-    indexing.put(input, _subscript(indices), values, combining(input) if accumulate else "set")
+    _put(input, _subscript(indices), values, combining(input) if accumulate else "set")
     return input
 
 
@@ -145,7 +153,10 @@ def scatter_(
 ) -> Tensor:
     combine = choice("reduce", reduce, {None: "set", "add": "add", "multiply": "mul"})
     x, values = at_least_vector(input), _scattered_values(input, index, src)
-    prims.scatter(x, _places(x, dim, index), values, 0, combining(x, combine), checked=False)
+    combine = combining(x, combine)
+    if x.ndim == 1:
+        store_rows_before_bad_index(x, index, values, combine, RuntimeError, wrap=False)
+    prims.scatter(x, _places(x, dim, index), values, 0, combine, checked=False)
     return input
 
 
@@ -220,7 +231,11 @@ def index_add_(
     # Where it can, PyTorch calls `scatter_add`, whose errors have another class.
     is_outer = x.ndim > 1 and axis_of(x, dim) in (0, x.ndim - 1)
     is_scatter = is_outer and index.dtype == "int64" and binary.is_exactly(alpha, 1)
-    places, values = _slices(x, dim, index, source, RuntimeError if is_scatter else IndexError)
+    error = RuntimeError if is_scatter else IndexError
+    if axis_of(x, dim) == 0 and source.dtype == x.dtype and is_handled(error):
+        rows = binary.scaled(source, alpha)
+        store_rows_before_bad_index(x, index, rows, combining(x), error, wrap=False)
+    places, values = _slices(x, dim, index, source, error)
     prims.scatter(x, places, binary.scaled(values, alpha), dim, combining(x), checked=False)
     return input
 
@@ -228,6 +243,8 @@ def index_add_(
 @define_update("index_copy")
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     x = at_least_vector(input)
+    if axis_of(x, dim) == 0 and source.dtype == x.dtype:
+        store_rows_before_bad_index(x, index, source, "set", IndexError, wrap=False)
     prims.scatter(x, *_slices(x, dim, index, source), dim, checked=False)
     return input
 
@@ -251,8 +268,10 @@ def index_reduce_(
 @define_update("index_fill")
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     x = at_least_vector(input)
-    places = _index_vector(x, dim, index, wrap=True)
-    prims.scatter(x, [places], binary.fill_value(value, x.dtype), dim, checked=False)
+    fill = binary.fill_value(value, x.dtype)
+    if axis_of(x, dim) == 0:
+        store_rows_before_bad_index(x, index, fill, "set", IndexError, wrap=True)
+    prims.scatter(x, [_index_vector(x, dim, index, wrap=True)], fill, dim, checked=False)
     return input
 
 
@@ -266,10 +285,13 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     require_same_dtype(input, source)
     x, count = at_least_vector(input), input.numel()
+    combine = combining(x) if accumulate else "set"
+    if x.ndim == 1:
+        store_rows_before_bad_index(x, index, source, combine, IndexError, wrap=True)
     flat = prims.flatten(checked_index(index, count, IndexError, -count)) % count
-    values, combine = with_sizes(prims.flatten(source), flat.shape), combining(x)
+    values = with_sizes(prims.flatten(source), flat.shape)
     places = indexing.unravel(flat, x.shape)
-    prims.scatter(x, places, values, 0, combine if accumulate else "set", checked=False)
+    prims.scatter(x, places, values, 0, combine, checked=False)
     return input
 
 

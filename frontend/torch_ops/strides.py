@@ -4,7 +4,7 @@ They are worked out from the views that lead to a tensor, back to one that PyTor
 make contiguous. If that is an argument, the signature asks for it to be so.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +35,7 @@ from tensorscript.frontend.torch_ops.parameters import Integer, IntegerList
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.marshal import is_torch_tensor
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.types import TensorType, dims_of
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _order_sources(value: SSAValue) -> Sequence[SSAValue]:
     if value in stage().complex_parts:
         raise _unknown()
     if (made := notes().made.get(value)) is not None:
-        if made.order is Order.UNKNOWN:
+        if made.order in (Order.UNKNOWN, Order.COLUMNS):
             raise _unknown()
         return () if made.order is Order.C else made.operands
     if isinstance(op, ops.CopyOp | ops.ContiguousOp):
@@ -162,25 +162,34 @@ def _start_of(base: SSAValue) -> int:
     return 0 if weight is None else int(weight.storage_offset())
 
 
-def _inherited_strides(base: SSAValue) -> list[Sequence[Any]]:
-    """Those that a `_Layout.base` may have in the place of the usual ones, if they are dense."""
-    op, made, shape = base.owner, notes().made.get(base), Tensor(base).shape
-    if _is_argument(base):
-        axes = enumerate(map(operand, _dense_strides(shape)))
-        asked = (stage().pure(ops.StrideOp, base, n, axis=i, decides_values=False) for i, n in axes)
-        return [[*map(number_of, asked)]]
-    if (weight := session().outside.weight_values.get(base)) is not None:
-        return [weight.stride()]
-    if made is not None:
-        sources = made.operands[:1] if made.order is Order.LIKE else ()
-    else:
-        sources = [op.source] if isinstance(op, ops.ContiguousOp | ops.CastOp) else ()
-    found: list[Sequence[Any]] = []
-    for source in sources:
-        if dims_of(source) == dims_of(base):
-            strides, root = _through_views(source)
-            found += [strides] if root is not source else _inherited_strides(source)
-    return found
+def _inherited_strides(base: SSAValue) -> Iterator[tuple[SSAValue, Sequence[Any]]]:
+    """Each argument, weight and view that a `_Layout.base` may take unusual strides from."""
+    pending, seen = [base], {base}
+    while pending:
+        value = pending.pop()
+        op, made = value.owner, notes().made.get(value)
+        sources: Sequence[SSAValue] = ()
+        if not isinstance(value.type, TensorType) or not value.type.rank:
+            continue
+        if _is_argument(value):
+            axes = enumerate(map(operand, _dense_strides(Tensor(value).shape)))
+            asked = (
+                stage().pure(ops.StrideOp, value, n, axis=i, decides_values=False) for i, n in axes
+            )
+            yield value, [*map(number_of, asked)]
+        elif (weight := session().outside.weight_values.get(value)) is not None:
+            yield from [(value, weight.stride())] if is_torch_tensor(weight) else ()
+        elif made is not None:
+            followed = {Order.LIKE: 1, Order.ELEMENTWISE: len(made.operands)}.get(made.order, 0)
+            sources = made.operands[:followed]
+        elif isinstance(op, ops.ViewOp):
+            strides, root = _through_views(value)
+            yield value, strides
+            sources = [root]
+        elif isinstance(op, ops.ContiguousOp | ops.CastOp | ops.ReshapeOp):
+            sources = [op.source]
+        pending += [source for source in dict.fromkeys(sources) if source not in seen]
+        seen.update(sources)
 
 
 def _through_views(value: SSAValue) -> tuple[Sequence[Any], SSAValue]:
@@ -194,10 +203,10 @@ def _through_views(value: SSAValue) -> tuple[Sequence[Any], SSAValue]:
 
 def _require_usual_strides(base: SSAValue) -> None:
     """In a contiguous tensor, an axis of size 1 may have any stride, and copies may keep it."""
-    shape = Tensor(base).shape
-    if all((size == 1) is False for size in shape):
+    if all((size == 1) is False for size in Tensor(base).shape):
         return
-    for strides in _inherited_strides(base):
+    for source, strides in _inherited_strides(base):
+        shape = Tensor(source).shape
         is_usual: Any = True
         for found, usual in zip(strides, _dense_strides(shape), strict=True):
             is_usual = is_usual & (found == usual)

@@ -204,6 +204,43 @@ def test_what_the_graph_does_not_keep_is_refused():
         ts.script(program_of("(x * 1j).conj().is_conj()"))(x, x, 0)
 
 
+def test_an_unusual_stride_is_followed_through_several_steps():
+    x, t = torch.ones(3, 1), torch.ones(1, 3).T
+    for snippet in "t.clone().clone().stride()", "(t + x[0]).stride()", "t[:2].clone().stride()":
+        compiled = ts.script(program_of(snippet))
+        assert compiled(x, x, 0) == (1, 1)
+        with pytest.raises(ValueLimitError, match="stride"):
+            compiled(x, t, 0)
+
+
+@table("""
+    np.put(x, [1, 2, 1 + 20 * n, 0], [7, 8, 9]); x
+""")
+def test_numpy_stores_the_values_before_a_bad_index(snippet):
+    agree(snippet)
+
+
+@table("""
+    y[i] = v
+    z[i] = v[:, None]
+    z.index_put_((i,), v, accumulate=True)
+    y.scatter_add_(0, i, v)
+    y.put_(i, v)
+    z.index_add_(0, i, v.repeat(4, 1), alpha=2)
+    z.index_copy_(0, i, v.repeat(4, 1))
+    z.index_fill_(0, i, 3)
+""")
+def test_a_handler_sees_what_pytorch_stored_before_a_bad_index(snippet):
+    program = program_of(
+        "y = torch.zeros(4); z = torch.zeros(4, 4); v = torch.arange(1.0, 5) | "
+        f"i = torch.tensor([1, 2, n, 0]) | try: |     {snippet} | "
+        "except (IndexError, RuntimeError): |     n = -1 | y, z, n"
+    )
+    compiled = ts.script(program)
+    for n in 3, 9:
+        assert outcome(compiled, (0, 0, n)) == outcome(program, (0, 0, n))
+
+
 def test_a_handler_sees_a_write_to_a_read_only_argument():
     program = program_of("try: |     x[0] = 1 | except ValueError: |     n = -1 | n")
     x, t, _ = arguments("", (3, 4), "C", 0)

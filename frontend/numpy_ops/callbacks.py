@@ -65,17 +65,22 @@ def _call_existing(vectorized: np.vectorize, *args: Any) -> Any:
 
 @implements(np.piecewise)
 @compiled
-def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
-    values = np.asarray(x)
-    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
-    if len(funclist) == len(conditions) + 1:
-        conditions.append(~np.any(conditions, axis=0))
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    values, masks = np.asarray(x), np.asarray(condlist, dtype=bool)
+    if masks.ndim == 0 or (masks.ndim == 1 and values.ndim > 0):
+        if not np.isscalar(condlist) and len(masks) == 0:
+            raise IndexError("there are no conditions")
+        masks = masks[None]
+    if len(funclist) - len(masks) not in (0, 1):
+        raise ValueError("there must be as many functions as conditions, or one more")
+    otherwise = ~np.any(masks, axis=0)
     result = np.zeros_like(values)
-    for condition, piece in zip(conditions, funclist, strict=True):
+    for place, piece in enumerate(funclist):
+        condition = masks[place] if place < len(masks) else otherwise
         if not callable(piece):
             result[condition] = piece
         elif np.any(condition):
-            result[condition] = piece(values[condition])
+            result[condition] = piece(values[condition], *args, **kw)
     return result
 
 

@@ -49,6 +49,7 @@ def _conjugate(x: Tensor) -> Any:
 
 @computes(np.angle)
 def _angle(z: Tensor, deg: Any = False) -> Any:
+    z = prims.cast(z, "float64") if z.dtype == "bool" else z
     angle = apply(np.arctan2, imaginary_part(z), real_part(z))
     return apply(np.degrees, angle) if deg else angle
 

@@ -130,6 +130,7 @@ def _as_fortran(a: Any, dtype: Any = None) -> Any:
 @implements(np.fromiter)
 @compiled
 def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:
+    dtype = float if dtype is None else dtype
     if count < 0:
         return np.array(list(iter), dtype)
     items = [item for _, item in zip(range(count), iter, strict=False)]

@@ -96,6 +96,7 @@ def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> No
         sizes = [None] * len(chosen) if s is None else ints_of(s)
         if len(sizes) != len(chosen):
             raise Raises(ValueError, "Shape and axes have different lengths.")
+        check(bool(chosen) or on_last is on_others, IndexError, "there is no axis to transform")
         steps = list(zip([on_others] * (len(chosen) - 1) + [on_last], sizes, chosen, strict=False))
         # The real side of the last axis comes first on the way in, and last on the way out.
         for transform, size, axis in steps if on_last is _irfft else steps[::-1]:
@@ -137,7 +138,9 @@ def _frequency_step(size: Any, spacing: Any) -> Any:
 def _register_shift(target: Any, direction: int) -> None:
     @computes(target)
     def shift(x: Tensor, axes: Any = None) -> Tensor:
-        for axis in axes_of(axes, x.ndim):
+        axes = axes_of(axes, x.ndim)
+        check(x.ndim > 0, ValueError, "there is no axis to shift")
+        for axis in axes:
             x = arranging.roll(x, x.shape[axis] // 2 * direction, axis)
         return x
 

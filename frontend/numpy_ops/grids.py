@@ -24,11 +24,12 @@ from tensorscript.frontend.numpy_ops.registration import arranges
 from tensorscript.frontend.numpy_ops.selection import put
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 
 def _open_grid(vectors: Sequence[Tensor]) -> list[Tensor]:
@@ -50,19 +51,29 @@ def _meshgrid(*xi: Tensor, sparse: Any = False, indexing: Any = "xy") -> tuple[T
     return tuple(map(prims.copy, in_order((_open_grid if sparse else _dense_grid)(vectors))))
 
 
+def _cross_index(given: Any) -> Tensor:
+    """An empty list has no integers to show that it is an index. An array keeps its dtype."""
+    x = as_array(given)
+    if isinstance(given, Tensor) or x.dtype not in INEXACT:
+        return x
+    if (x.numel() == 0) is True:
+        return prims.cast(x, "int64")
+    check(x.numel() > 0, UnsupportedLimitError, "an empty list changes the dtype. Pass an array.")
+    return x
+
+
 @arranges(np.ix_)
-def _ix(*args: Tensor) -> tuple[Tensor, ...]:
-    for x in args:
+def _ix(*args: Any) -> tuple[Tensor, ...]:
+    vectors = list(map(_cross_index, args))
+    for x in vectors:
         require_rank(x, (1,), "a cross index")
-    vectors = [prims.nonzero(x) if x.dtype == "bool" else x for x in args]
-    # An empty list has no integers to show that it is an index.
-    vectors = [prims.cast(x, "int64") if (x.numel() == 0) is True else x for x in vectors]
-    return tuple(_open_grid(vectors))
+    return tuple(_open_grid([prims.nonzero(x) if x.dtype == "bool" else x for x in vectors]))
 
 
 @arranges(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    vectors = [prims.cast(prims.iota(size), dtype_name(dtype)) for size in ints_of(dimensions)]
+    name = dtype_name(dtype, "int64" if sparse else "float64")
+    vectors = [prims.cast(prims.iota(size), name) for size in ints_of(dimensions)]
     return tuple(_open_grid(vectors)) if sparse else building.stack(_dense_grid(vectors), 0)
 
 

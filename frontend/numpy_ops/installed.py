@@ -28,6 +28,7 @@ with np.errstate(invalid="ignore"):
 # Whether a Python int that does not fit the other operand's dtype wraps, or raises.
 WHERE_WRAPS = _succeeds(lambda: np.where(True, _BYTE, -1))
 CHOOSE_WRAPS = _succeeds(lambda: np.choose([0], [_BYTE, -1]))
+CONCATENATE_WRAPS = _succeeds(lambda: np.concatenate([_BYTE, -1], axis=None))
 SELECT_WRAPS = _succeeds(lambda: np.select([[True]], [_BYTE], -1))
 
 # Whether a ufunc's method makes an array of a Python number, which then has a dtype of its own.

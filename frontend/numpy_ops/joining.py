@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorscript.frontend.arrays import arranging, building, indexing
 from tensorscript.frontend.arrays.basics import as_index, full_like, spread, with_size
-from tensorscript.frontend.numpy_ops import reductions, statistics
+from tensorscript.frontend.numpy_ops import installed, reductions, statistics
 from tensorscript.frontend.numpy_ops.arguments import (
     along,
     as_array,
@@ -29,7 +29,7 @@ from tensorscript.frontend.numpy_ops.shapes import at_least
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import assume, max_int, min_int, same_int
+from tensorscript.frontend.staging.numbers import assume, is_int, max_int, min_int, same_int
 from tensorscript.frontend.staging.registry import compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import check
@@ -81,6 +81,8 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if axis is None:
         if dtype is None and isinstance(arrays, list | tuple) and arrays:
             dtype = common_dtype(*arrays)  # Python's numbers are weak here.
+            if installed.CONCATENATE_WRAPS and dtype in INTEGERS:
+                arrays = [as_array(x) if is_int(x) else x for x in arrays]
         return _joined(_parts(arrays, dtype, prims.flatten), 0)
     return _joined(_parts(arrays, dtype), axis)
 
@@ -266,6 +268,8 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Tensor:
     if places.dtype in INEXACT:
         error = TypeError if (places.numel() == 1) is True else IndexError
         check(places.numel() == 0, error, "the places to insert at must be integers")
+    if places.dtype.startswith("uint"):
+        check(places.numel() == 1, TypeError, "several places to insert at must be signed")
     places = prims.nonzero(places) if places.dtype == "bool" else prims.cast(places, "int64")
     prims.require_in_range(places, -size, size + 1, IndexError)
     places = prims.where(places < 0, places + size, places)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import any_true, as_index, real_part
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_number
-from tensorscript.frontend.numpy_ops.formulas import rint, truth
+from tensorscript.frontend.numpy_ops.formulas import FORMULAS, rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
 from tensorscript.frontend.numpy_ops.registration import ARRAYS, SCALARS, as_result, writable
 from tensorscript.frontend.numpy_ops.rounding import rounded
@@ -70,10 +70,14 @@ def _is_scalar(value: Any) -> bool:
 
 def _scalar_power(base: Any, exponent: Any) -> Any:
     """Scalars use C's `pow`, whose root of -inf and of -0.0 is not the ufunc's."""
+    dtype = loop_dtypes(np.power, (base, exponent))[0]
+    known = building.static_value(exponent)
+    if dtype in FLOATS and known is None:
+        return as_result(FORMULAS[np.power](as_array(base, dtype), as_array(exponent, dtype)))
     result = apply(np.power, base, exponent)
-    if result.dtype not in FLOATS or building.static_value(exponent) != 0.5:
+    if dtype not in FLOATS or known != 0.5:
         return result
-    is_lowest = as_array(base, result.dtype) == -math.inf
+    is_lowest = as_array(base, dtype) == -math.inf
     return prims.where(is_lowest, math.inf, abs(result)).as_kind("scalar")
 
 

@@ -18,11 +18,13 @@ from tensorscript.frontend.numpy_ops.arguments import (
     option,
     promoted,
     require_rank,
+    with_array,
 )
 from tensorscript.frontend.numpy_ops.formulas import truth
 from tensorscript.frontend.numpy_ops.joining import concatenate
 from tensorscript.frontend.numpy_ops.registration import arranges, computes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import max_int, select
 from tensorscript.frontend.staging.registry import method, pure
 from tensorscript.frontend.staging.stage import check
@@ -178,7 +180,12 @@ def _kept(x: Tensor, mask: Tensor) -> Tensor:
 
 
 @computes(np.union1d)
-def _union(ar1: Tensor, ar2: Tensor) -> Any:
+def _union(ar1: Any, ar2: Any) -> Any:
+    """A Python number is left as it is, since it takes the other operand's dtype."""
+    if isinstance(ar1, RunTimeList):
+        return with_array(ar1, lambda x: _union(x, ar2))
+    if isinstance(ar2, RunTimeList):
+        return with_array(ar2, lambda x: _union(ar1, x))
     return _unique(concatenate([ar1, ar2], None))
 
 

@@ -120,7 +120,12 @@ def _einsum(
 
 @computes(np.linalg.multi_dot)
 def _multi_dot(arrays: Any, *, out: Any = None) -> Tensor:
-    result, *rest = map(as_array, items_of(arrays))
+    factors = list(map(as_array, items_of(arrays)))
+    check(len(factors) >= 2, ValueError, "Expecting at least two arrays.")
+    result, *rest = factors
+    if len(rest) > 1:
+        fits = {result.ndim, rest[-1].ndim} <= {1, 2} and all(x.ndim == 2 for x in rest[:-1])
+        check(fits, np.linalg.LinAlgError, "Array must be two-dimensional")
     for factor in rest:
         result = dot(result, factor)
     return result

@@ -85,8 +85,12 @@ def _adapted(
 ) -> Callable[..., Any]:
     signature = inspect.signature(function)
     arrays = [p for p in signature.parameters.values() if p.annotation in (Tensor, Tensor | None)]
+    flags = [p.name for p in signature.parameters.values() if isinstance(p.default, bool)]
 
     def run(arguments: dict[str, Any]) -> Any:
+        for flag in flags:
+            if flag != "where" and isinstance(given := arguments.get(flag), Tensor) and given.ndim:
+                raise CompileError(f"`{flag}` of NumPy's `{name}` is an array", "Pass a bool.")
         for parameter in arrays:
             value = arguments.get(parameter.name)
             if isinstance(value, RunTimeList):
@@ -98,7 +102,8 @@ def _adapted(
         bound = inspect.BoundArguments(signature, arguments)
         result, out = function(*bound.args, **bound.kwargs), arguments.get("out")
         if out is not None:
-            return _delivered(result, out)
+            target = _delivered(result, out)
+            return as_result(target) if name in ("dot", "multi_dot") else target
         note_result(result, order_of(function, name, result), list(arguments.values()))
         is_operand = any(result is value for value in arguments.values())
         return finish(another(result) if name in NEW_OBJECTS and is_operand else result)

@@ -135,18 +135,20 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
         option(method, "method", ("linear", "midpoint", *_PICKING))
         check(not is_complex(a), TypeError, "a must be an array of real numbers")
         shares = as_array(q, "float64") / whole
+        check(shares.ndim < 2 or shares.numel() > 0, ValueError, "`q` has no minimum")
         inside = all_true((shares >= 0) & (shares <= 1))
         name = "Quantiles" if whole == 1 else "Percentiles"
         check(inside, ValueError, f"{name} must be in the range [0, {whole}]")
         ranked = _Ranked(a, axis, skip_nan)
+        is_whole = method == "linear" and whole == 1 and data_dtype(q) not in INEXACT
         if not skip_nan:
             check(reductions.count_of(a, ranked.axes) > 0, IndexError, "there are no elements")
-        elif shares.ndim or (a.dtype not in INEXACT and method in _PICKING):
+        elif shares.ndim or (a.dtype not in INEXACT and (method in _PICKING or is_whole)):
             as_mean = "for an empty array, NumPy gives nanmean's shape and dtype. Test for that."
             check(a.numel() > 0, UnsupportedLimitError, as_mean)
         last = prims.cast(ranked.count - 1, "float64")
         place = spread(shares, after=a.ndim - len(ranked.axes)) * last
-        if method == "linear" and whole == 1 and data_dtype(q) not in INEXACT:
+        if is_whole:
             return ranked.finished(ranked.item(place), keepdims)
         if method in _PICKING:
             return ranked.finished(ranked.item(_PICKING[method](place)), keepdims)
@@ -175,6 +177,7 @@ def _average(
     axes = reductions.reduced_axes(a, axis)
     if weights is None:
         mean = reductions.mean(a, axis, keepdims=keepdims)
+        check(as_array(mean).numel() > 0, ZeroDivisionError, "division by zero")
         return (mean, full_like(mean, reductions.count_of(a, axes))) if returned else mean
     if weights.ndim != a.ndim:
         if axis is None or weights.ndim != len(axes):

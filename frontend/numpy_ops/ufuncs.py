@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.arrays.basics import sqrt
 from tensorscript.frontend.arrays.building import static_value
 from tensorscript.frontend.memory.notes import Order, note_result, require_writable
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -20,8 +21,8 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import bounds, is_int
 from tensorscript.frontend.staging.registry import implements, pure
 from tensorscript.frontend.staging.signals import Raises
-from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.dtypes import INTEGERS
+from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.ir.dtypes import FLOATS, INTEGERS
 from tensorscript.ir.errors import CompileError
 
 CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
@@ -83,7 +84,14 @@ def _computed(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[str]) -
     short = constant_power(first, exponent) if is_number else None
     if short is not None:
         return short
-    return FORMULAS[ufunc](first, *map(as_array, operands[1:], dtypes[1:]))
+    others = list(map(as_array, operands[1:], dtypes[1:]))
+    result = FORMULAS[ufunc](first, *others)
+    is_open = ufunc is np.power and not is_number and first.dtype in FLOATS
+    if is_open and not is_int(operands[1]) and (others[0].numel() == 1) is True:
+        # NumPy takes the root for a lone 0.5, which differs from `pow` at -inf and -0.0.
+        is_lone = scalar(not others[0].ndim or first.numel() != 1, "bool")
+        return prims.where(is_lone & (others[0] == 0.5), sqrt(first), result)
+    return result
 
 
 def _as_value(fresh: Tensor) -> Tensor:

@@ -25,6 +25,15 @@ import tensorscript as ts
     np.subtract.reduce(m, None)
     np.argmax(x, 0, np.zeros(()))
     np.fft.fft(x, True)
+    np.insert(x, byte % 2, 1.0)
+    np.fft.fftshift(s)
+    np.fft.rfftn(s)
+    np.quantile(x, m[:0])
+    np.average(x[:0], ())
+    np.linalg.multi_dot(v)
+    np.linalg.multi_dot([a])
+    np.linalg.multi_dot([a, v, v])
+    np.piecewise(x, [mask], [1, 2, 3])
 """)
 def test_a_rejected_call_raises(snippet):
     agree(f"result = x\nif len(x) > 4:\n    {snippet}\nresult")
@@ -54,6 +63,16 @@ def test_a_missing_case_is_a_limit_that_handlers_do_not_see(snippet):
     program(*calls[-1])
     with pytest.raises(ts.LimitError, match="the library takes this call"):
         interpreted(program, calls[:2])(*calls[-1])
+
+
+@table("""
+    np.isin(x, y, mask)
+    np.cov(x, rowvar=mask)
+""")
+def test_an_array_is_no_flag(snippet):
+    program, calls = define(snippet)
+    with pytest.raises(ts.CompileError, match="is an array"):
+        interpreted(program, calls[:2])
 
 
 def test_compiling_draws_no_random_numbers():

@@ -21,7 +21,7 @@ from tensorscript.frontend.numpy_ops.arguments import (
 from tensorscript.frontend.numpy_ops.creation import arange, linspace
 from tensorscript.frontend.numpy_ops.joining import concatenate
 from tensorscript.frontend.numpy_ops.registration import arranges
-from tensorscript.frontend.numpy_ops.selection import put
+from tensorscript.frontend.numpy_ops.selection import put, store_before_bad_flat_index
 from tensorscript.frontend.numpy_ops.ufuncs import apply
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
@@ -191,7 +191,8 @@ def _flat_item(flat: _Flat, index: Any) -> Tensor:
 
 @method(np.flatiter, "__setitem__")
 def _set_flat_item(flat: _Flat, index: Any, value: Any) -> None:
-    put(flat.base, indexing.get(prims.iota(flat.base.numel()), index), value)
+    store_before_bad_flat_index(flat.base, index, value)
+    put(flat.base, indexing.get(prims.iota(flat.base.numel()), index), value, "wrap")
 
 
 @method(np.flatiter, "__iter__")

@@ -6,6 +6,9 @@ or to repeat it. So this goes to the `PySetObject` that CPython's header declare
 
 import ctypes
 import enum
+import operator
+import sys
+import sysconfig
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir import set_layout, specs
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.set_layout import DUMMY, EMPTY, FEWEST_SLOTS, FINGER, HEADER, SIZE
 
 _Word = ctypes.c_ssize_t
 # The words after the object's header. A slot is two more: a key's address and its hash.
 _FILL, _USED, _MASK, _TABLE, _HASH, _FINGER, _SMALL_TABLE = range(7)
 _Body = _Word * (_SMALL_TABLE + 2 * FEWEST_SLOTS)
-_allocate = ctypes.PYFUNCTYPE(_Word, _Word, _Word)(("PyMem_Calloc", ctypes.pythonapi))
-_free = ctypes.PYFUNCTYPE(None, _Word)(("PyMem_Free", ctypes.pythonapi))
+_WORD_BYTES = ctypes.sizeof(_Word)
 # From Python 3.12 on, None has the same hash in every process.
 NONE_HAS_FIXED_HASH = hash(None) != object.__hash__(None)
 
@@ -70,24 +73,56 @@ def _body(items: set[Any] | frozenset[Any]) -> Any:
     return _Body.from_address(id(items) + object.__basicsize__)
 
 
+def _small_table(body: Any) -> int:
+    return ctypes.addressof(body) + _SMALL_TABLE * _WORD_BYTES
+
+
 def _slots(body: Any) -> list[int]:
-    words: list[int] = (_Word * (2 * body[_MASK] + 2)).from_address(body[_TABLE])[:]
-    return words
+    # No bytecode runs inside a chain of `map`s, so no other thread can free the table meanwhile.
+    counts = map(operator.add, map(body.__getitem__, [_MASK]), [1])
+    sizes = map(operator.mul, counts, [2 * _WORD_BYTES])
+    (table,) = map(_read, map(body.__getitem__, [_TABLE]), sizes)
+    return memoryview(table).cast("n").tolist()
 
 
-def _dummy_address() -> int:
-    items = {0}
+def _find_dummy() -> int | None:
+    """The address that marks a removed key, if this Python's sets are as declared above."""
+    if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return None
+    # All that follows the table is the list of weak references.
+    size = object.__basicsize__ + ctypes.sizeof(_Body) + _WORD_BYTES
+    if set.__basicsize__ != size or _WORD_BYTES != 8:
+        return None
+    key = 3
+    items = {0, key}
     items.remove(0)
-    return _slots(_body(items))[0]
+    body = _body(items)
+    dummy: int = body[_SMALL_TABLE]
+    header = [2, 1, FEWEST_SLOTS - 1, _small_table(body), -1, 0]
+    return dummy if body[:] == [*header, dummy, -1, *[0] * 4, id(key), key, *[0] * 8] else None
 
 
-# All that follows the table is the list of weak references.
-assert set.__basicsize__ == object.__basicsize__ + ctypes.sizeof(_Body) + ctypes.sizeof(_Word)
-_DUMMY_ADDRESS = _dummy_address()
+_DUMMY_ADDRESS = _find_dummy()
+if _DUMMY_ADDRESS is not None:
+    _allocate = ctypes.PYFUNCTYPE(_Word, _Word, _Word)(("PyMem_Calloc", ctypes.pythonapi))
+    _free = ctypes.PYFUNCTYPE(None, _Word)(("PyMem_Free", ctypes.pythonapi))
+    _read = ctypes.PYFUNCTYPE(ctypes.py_object, _Word, _Word)(
+        ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+    )
+
+
+def require_known_layout() -> None:
+    if _DUMMY_ADDRESS is None:
+        raise CompileError(
+            "this depends on the order of a set, which is only known for 64-bit CPython with a GIL",
+            "Loop over `sorted(items)`, or return that in the set's place.",
+        )
 
 
 def layout_of(items: set[Any] | frozenset[Any]) -> list[int]:
-    """The set's layout, for its keys in the order of a loop over it."""
+    """The set's layout, for its keys in the order of a loop over it. Empty if it is not known."""
+    if _DUMMY_ADDRESS is None:
+        return []
     body = _body(items)
     table = _slots(body)[::2]
     taken: list[int] = []
@@ -99,15 +134,16 @@ def layout_of(items: set[Any] | frozenset[Any]) -> list[int]:
         else:
             table[slot] = len(taken)
             taken.append(slot)
-    header = [body[_FILL], len(taken), body[_FINGER], len(table)]
+    header = [len(table) - table.count(EMPTY), len(taken), body[_FINGER], len(table)]
     return header + table + taken + [EMPTY] * (len(table) - len(taken))
 
 
-def _arranged(items: set[Any] | frozenset[Any], keys: Sequence[Any], given: Sequence[int]) -> bool:
-    """Move the keys of a set that has just got them to the slots of a layout.
+def _arranged(items: set[Any] | frozenset[Any], keys: list[Any], given: Sequence[int]) -> bool:
+    """Move the keys of a new set, which nothing else refers to, to the slots of a layout.
 
     False if they cannot be found there, since they have other hashes in this process.
     """
+    require_known_layout()
     layout, body = list(given), _body(items)
     set_layout.catch_up(layout, keys)
     size, old = layout[SIZE], _slots(body)
@@ -117,34 +153,45 @@ def _arranged(items: set[Any] | frozenset[Any], keys: Sequence[Any], given: Sequ
     held = sorted(position for position in table if position not in (EMPTY, DUMMY))
     if not is_table or held != list(range(len(keys))) or len(keys) != len(items):
         return True
-    words = [0] * (2 * size)
+    words: list[Any] = [0] * (2 * size)
     for slot, position in enumerate(table):
         if position != EMPTY:
             address = _DUMMY_ADDRESS if position == DUMMY else id(keys[position])
-            words[2 * slot : 2 * slot + 2] = address, hashes.get(address, -1)
+            words[2 * slot : 2 * slot + 2] = address, hashes.get(address or 0, -1)
     new, before = body[:], body[_TABLE]
-    small = ctypes.addressof(body) + _SMALL_TABLE * ctypes.sizeof(_Word)
     if size == FEWEST_SLOTS:
-        new[_TABLE], new[_SMALL_TABLE:] = small, words
+        new[_TABLE], new[_SMALL_TABLE:] = _small_table(body), words
     else:
-        new[_TABLE] = _allocate(len(words), ctypes.sizeof(_Word))
+        new[_TABLE] = _allocate(len(words), _WORD_BYTES)
         if not new[_TABLE]:
             raise MemoryError
-        (_Word * len(words)).from_address(new[_TABLE])[:] = [*words]
+        (_Word * len(words)).from_address(new[_TABLE])[:] = words
     new[_FILL], new[_MASK], new[_FINGER] = size - table.count(EMPTY), size - 1, layout[FINGER]
     body[:] = new
-    if before != small:
+    if before != _small_table(body):
         _free(before)
     return all(map(items.__contains__, keys))
 
 
 def make_set(cls: Any, keys: Sequence[Any], layout: Sequence[int] = ()) -> Any:
+    # The table gets the addresses of these very objects.
+    keys = list(keys)
     made = cls(keys)
     return made if not layout or _arranged(made, keys, layout) else cls(keys)
 
 
 def refill_set(target: set[Any], keys: Sequence[Any], layout: Sequence[int]) -> None:
-    target.clear()
-    target.update(keys)
-    if layout and not _arranged(target, keys, layout):
-        refill_set(target, keys, ())
+    if not layout:
+        target.clear()
+        target.update(keys)
+        return
+    # Other threads may be using the target, so it gets a finished table in one step. The table
+    # never has two owners: an interruption can at worst leak it.
+    made = make_set(set, keys, layout)
+    source, body = _body(made), _body(target)
+    new = source[:]
+    if new[_TABLE] == _small_table(source):
+        new[_TABLE] = _small_table(body)
+    set.clear(target)
+    source[:] = [0, 0, FEWEST_SLOTS - 1, _small_table(source), -1, 0, *[0] * (2 * FEWEST_SLOTS)]
+    body[:] = new

@@ -33,6 +33,8 @@ class SetEntries(dict[Any, None]):
     @cached_property
     def positions(self) -> Sequence[int]:
         """The keys' positions in the set's order, and a range if that is their own."""
+        if self.is_ordered and len(self) > 1:
+            python_sets.require_known_layout()
         found = set_layout.positions(self.whole_layout) if self.is_ordered else []
         return range(len(self)) if found == sorted(found) else found
 
@@ -83,6 +85,7 @@ def is_kept() -> bool:
 
 def note_shown() -> None:
     """The program can tell the order of a run-time set."""
+    python_sets.require_known_layout()
     lessons = session().lessons
     lessons.shows_set_order = True
     if lessons.ignored_set_order:

@@ -96,12 +96,19 @@ def merge(*iterables: Any, key: Any = None, reverse: bool = False) -> Iterator[A
     sources = tuple([iter(iterable) for iterable in iterables])
     # The next item of each source with its key, and the source whose item was given last.
     heads: list[Any] = [None for _ in sources]
-    taken = -1
+    taken, unfinished = -1, len(sources)
     while True:
         for number, source in enumerate(sources):
             if taken in (-1, number):
                 item = next(source, ABSENT)
-                heads[number] = None if item is ABSENT else (item, key(item) if key else item)
+                if item is ABSENT:
+                    heads[number] = None
+                    unfinished -= 1
+                elif taken >= 0 and unfinished == 1:
+                    # The last source's items need no key.
+                    heads[number] = item, heads[number][1]
+                else:
+                    heads[number] = item, key(item) if key else item
         best = None
         for number, head in enumerate(heads):
             if head is None:

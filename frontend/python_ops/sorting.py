@@ -1,7 +1,8 @@
 """`sorted` and `list.sort`.
 
 Keys that are known are sorted when compiling. Numbers, and tuples of them, go through the
-dialect's stable sort. Anything else is merged with its own `<`.
+dialect's stable sort. Other keys with a total order are merged, and the rest take CPython's very
+steps, on which their result may depend.
 """
 
 import functools
@@ -11,6 +12,7 @@ from tensorscript.frontend.core import containers, library, nans, operators, pat
 from tensorscript.frontend.core.describing import Describer, settled
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.core.values import ListObject
+from tensorscript.frontend.python_ops import timsort
 from tensorscript.frontend.python_ops.primitives import FEW, at, choose, fixed_items, folding, put
 from tensorscript.frontend.python_ops.views import to_be_ranked
 from tensorscript.frontend.staging import prims
@@ -71,7 +73,7 @@ def _order(keys: Any, reverse: bool) -> Any:
     if not columns:
         if any(part == specs.FLOAT or isinstance(part, specs.Tensor) for part in specs.walk(item)):
             invoke(_require_no_nan, keys)
-        return invoke(_merged_order, keys, reverse)
+        return invoke(_merged_order if _is_total(item) else _pythons_order, keys, reverse)
     order = None
     for path, dtype in reversed(columns):
         vector = _vector(invoke(_column, keys, path), dtype)
@@ -92,6 +94,16 @@ def _static_order(keys: tuple[Any, ...], reverse: bool) -> tuple[int, ...]:
         return -1 if operators.truth(operators.binary("lt", keys[first], keys[second])) else 0
 
     return tuple(sorted(range(len(keys)), key=functools.cmp_to_key(compare), reverse=reverse))
+
+
+def _is_total(key: specs.Spec) -> bool:
+    """Whether `<` certainly puts such keys in one order, which any stable sort finds."""
+    if isinstance(key, specs.Tuple | specs.List | specs.Record | specs.Dict):
+        if getattr(key.cls.resolve(), "__lt__", None) not in (tuple.__lt__, list.__lt__):
+            return False
+    elif isinstance(key, specs.Constant):
+        return isinstance(key.value, str | int | float | None)
+    return all(map(_is_total, specs.members(key)))
 
 
 def _numeric_columns(key: specs.Spec, path: tuple[int, ...] = ()) -> list[tuple[Any, str]]:
@@ -138,6 +150,13 @@ def _require_no_nan(key: Any) -> None:
 @raw
 def _is_nan(value: Any) -> Any:
     return nans.is_nan(value)
+
+
+@compiled
+def _pythons_order(keys: list[Any], reverse: bool) -> list[int]:
+    order = list(range(len(keys) - 1, -1, -1) if reverse else range(len(keys)))
+    timsort.sort(order, lambda first, second: bool(at(keys, first) < at(keys, second)))
+    return order[::-1] if reverse else order
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -167,3 +168,27 @@ def test_a_set_that_changes_in_a_loop_over_it_is_a_limit():
 def test_a_wrong_layout_cannot_damage_a_set(slots):
     made = python_sets.make_set(set, [1, 2], [2, 2, 0, 8, *slots, *[-1] * 8])
     assert made == {1, 2} and 1 in made and 2 in made
+
+
+def test_another_interpreter_refuses_only_what_shows_an_order(monkeypatch):
+    monkeypatch.setattr(sys.implementation, "name", "pypy")
+    monkeypatch.setattr(python_sets, "_DUMMY_ADDRESS", python_sets._find_dummy())
+    monkeypatch.setattr(sys.implementation, "name", "cpython")
+    program = ts.script(lambda xs, known: [x in {8, 1} or x in known for x in sorted(set(xs))])
+    assert program([3, 1, 2, 3], {2, 9}) == [True, True, False]
+    for showing in (lambda xs: list(set(xs)), lambda xs: [x + len(xs) for x in {8, 1, 3}]):
+        with pytest.raises(ts.CompileError, match="order of a set"):
+            ts.script(showing)([3, 1])
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_refilled_set_owns_its_keys_and_its_table(count):
+    source = {(number, 0.5) for number in range(count)}
+    source.pop()
+    keys, target = list(source), set(range(20))
+    before = [sys.getrefcount(key) for key in keys]
+    python_sets.refill_set(target, keys, python_sets.layout_of(source))
+    assert python_sets.layout_of(target) == python_sets.layout_of(source)
+    target.update(range(500))
+    del target
+    assert [sys.getrefcount(key) for key in keys] == before

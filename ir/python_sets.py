@@ -82,7 +82,7 @@ def _slots(body: Any) -> list[int]:
     counts = map(operator.add, map(body.__getitem__, [_MASK]), [1])
     sizes = map(operator.mul, counts, [2 * _WORD_BYTES])
     (table,) = map(_read, map(body.__getitem__, [_TABLE]), sizes)
-    return memoryview(table).cast("n").tolist()
+    return memoryview(table).cast("q").tolist()
 
 
 def _find_dummy() -> int | None:

@@ -1,0 +1,37 @@
+"""Where lists and tensors lie in memory, which tells quickly whether two can be one."""
+
+from typing import ClassVar
+
+from xdsl.ir import Attribute
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+
+from tensorscript.ir.attributes import FlagAttr
+from tensorscript.ir.ops.base import FixedTypeOp
+from tensorscript.ir.types import INT, ListType, TensorType
+
+
+class AddressOp(FixedTypeOp):
+    """A target that has no addresses gives 0."""
+
+    READS: ClassVar[bool] = False
+    source = operand_def()
+
+    def result_type(self) -> Attribute:
+        return INT
+
+
+@irdl_op_definition
+class ListAddressOp(AddressOp):
+    """A number that stays the same for as long as the list lives."""
+
+    name = "ts.list_address"
+    source = operand_def(ListType)
+
+
+@irdl_op_definition
+class ElementAddressOp(AddressOp):
+    """The address of a tensor's first or `last` element. Its memory counts as seen by the caller."""
+
+    name = "ts.element_address"
+    source = operand_def(TensorType)
+    last = prop_def(FlagAttr)

@@ -10,7 +10,7 @@ from tensorscript.ir.ops.base import FixedTypeOp
 from tensorscript.ir.types import INT, ListType, TensorType
 
 
-class AddressOp(FixedTypeOp):
+class IdentityOp(FixedTypeOp):
     """A target that has no addresses gives 0."""
 
     READS: ClassVar[bool] = False
@@ -21,7 +21,7 @@ class AddressOp(FixedTypeOp):
 
 
 @irdl_op_definition
-class ListAddressOp(AddressOp):
+class ListAddressOp(IdentityOp):
     """A number that stays the same for as long as the list lives."""
 
     name = "ts.list_address"
@@ -29,8 +29,8 @@ class ListAddressOp(AddressOp):
 
 
 @irdl_op_definition
-class ElementAddressOp(AddressOp):
-    """The address of a tensor's first or `last` element. Its memory counts as seen by the caller."""
+class ElementAddressOp(IdentityOp):
+    """Of any tensor's first or `last` element. Unlike `ts.address`, it makes the tensor escape."""
 
     name = "ts.element_address"
     source = operand_def(TensorType)

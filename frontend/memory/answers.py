@@ -37,7 +37,7 @@ from tensorscript.ir import ops, structure
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.types import TensorType, dims_of
 
 _ORDER_SHOWS = (
     "whether this gives a view or a copy depends on a memory order that compiled code does not "
@@ -45,6 +45,8 @@ _ORDER_SHOWS = (
     "Make the tensor contiguous where it is computed, with `.clone(memory_format="
     "torch.contiguous_format)` or NumPy's `.copy()`.",
 )
+# How many tensors before a result are searched for a transpose.
+_MOST_FOLLOWED = 64
 
 
 def settle_memory(joins: Joins, notes: Notes) -> None:
@@ -104,12 +106,19 @@ class _Settler:
         orders = {value: self._exact.orders(value) for value in exposed}
         questions = [q for q in self._notes.questions if self._is_kept(q.placeholder.op)]
         answers = [self._answer(question, written) for question in questions]
+        returned = {
+            value: self._quick.orders(value)
+            for value in self._graph.outputs
+            if value not in exposed and self._follows_a_transpose(value)
+        }
         mark_leaving(self._joins, self._notes, self._access)
         for question, answer in zip(questions, answers, strict=True):
             build = Builder.before(question.placeholder.op)
             question.placeholder.replace_all_uses_with(emitted(answer, build))
         for value, op in exposed.items():
             self._lay_out(value, orders[value], op)
+        for value, choices in returned.items():
+            self._return_in_order(value, choices)
         for question in questions:
             _drop(question.placeholder.op)
         for function in self._graph.functions.values():
@@ -161,6 +170,44 @@ class _Settler:
         ordered = _in_first_order(value, orders, build)
         for use in later:
             use.operation.operands[use.index] = ordered
+
+    def _follows_a_transpose(self, result: SSAValue) -> bool:
+        """Whether it is a new tensor, kept nowhere else, that takes its order from a transpose."""
+        if not isinstance(result.type, TensorType) or self._quick.made(result) is None:
+            return False
+        pending, seen, is_found = [result], {result}, False
+        while pending and not is_found and len(seen) < _MOST_FOLLOWED:
+            value = pending.pop()
+            if not isinstance(value.type, TensorType) or len(axes := long_axes(value)) < 2:
+                continue
+            if (made := self._quick.made(value)) is None:
+                op = value.owner
+                old = (
+                    [op.order.data[axis] for axis in axes]
+                    if isinstance(op, ops.TransposeOp)
+                    else []
+                )
+                is_found = old != sorted(old) and long_axes(result) == axes
+            elif made.order in (Order.ELEMENTWISE, Order.LIKE):
+                pending += [operand for operand in made.operands if operand not in seen]
+                seen.update(made.operands)
+        end = structure.terminator(self._graph.block)
+        return is_found and all(
+            use.operation is end
+            or isinstance(use.operation, ops.WriteOp | ops.ScatterOp | ops.SizeOp)
+            or (bool(use.operation.results) and all(map(is_fresh, use.operation.results)))
+            for use in result.uses
+        )
+
+    def _return_in_order(self, value: SSAValue, orders: Sequence[tuple[Axes, Term]]) -> None:
+        """In the order that it has for contiguous arguments where it does, or else in C's."""
+        usual, end = long_axes(value), structure.terminator(self._graph.block)
+        plain = Layouts(self._joins, self._notes, Shapes(), is_exact=False, has_plain_inputs=True)
+        wanted = [axes for axes, holds in plain.orders(value) if holds is True and axes != usual]
+        if choices := [(axes, holds) for axes, holds in orders if axes in wanted]:
+            choices += [(usual, True)] * (choices[0][1] is not True)
+            ordered = _in_first_order(value, choices, Builder.before(end))
+            end.operands = [ordered if operand is value else operand for operand in end.operands]
 
     def _answer(self, question: Question, written: Sequence[ops.ViewOrCopyOp]) -> Term:
         value, access = question.values[0], self._access

@@ -73,7 +73,16 @@ def _distinct(value: SSAValue, orders: Sequence[Sequence[int]]) -> list[Axes]:
 class Layouts:
     """If it `is_exact`, it may add to what the graph carries. Otherwise it gives up sooner."""
 
-    def __init__(self, joins: Joins, notes: Notes, shapes: Shapes, *, is_exact: bool) -> None:
+    def __init__(
+        self,
+        joins: Joins,
+        notes: Notes,
+        shapes: Shapes,
+        *,
+        is_exact: bool,
+        has_plain_inputs: bool = False,
+    ) -> None:
+        self._has_plain_inputs = has_plain_inputs
         self._joins, self._notes, self._shapes, self._is_exact = joins, notes, shapes, is_exact
         self._facts = Facts(joins, may_carry=is_exact)
         self._candidates: dict[SSAValue, list[Axes]] = {}
@@ -282,7 +291,7 @@ class Layouts:
             return self._weight_strides(value.owner)
         return [
             dense
-            if dims_of(value)[axis] == 1
+            if dims_of(value)[axis] == 1 or self._has_plain_inputs
             else formula(ops.StrideOp, value, dense, axis=axis, decides_values=self._is_exact)
             for axis, dense in enumerate(dense_strides(self._shapes.dims(value)))
         ]

@@ -346,3 +346,15 @@ def test_a_returned_view_of_a_whole_argument_is_another_object(snippet):
         results = compiled(*given)
         assert [it is given[0] for it in results] == [False, True, False, False]
         assert all(np.shares_memory(it, given[0]) for it in results)
+
+
+@table("""
+    np.zeros_like(x.T), x.T * 2, np.asfortranarray(x), np.exp(t.transpose(1, 0, 2)) + 1, x + 1
+    'torch'; torch.zeros_like(x.T), x.T.relu(), t.transpose(0, 1).clone(), x.T.contiguous()
+""")
+def test_a_result_has_the_order_of_the_transpose_that_it_follows(snippet):
+    program, given = program_of(snippet), arguments(snippet, (3, 4), "C", 0)
+    for compiled in ts.script(program), ts.compile(program, [given]):
+        for found, wanted in zip(compiled(*given), program(*given), strict=True):
+            np.testing.assert_allclose(found, wanted)
+            assert np.asarray(found).strides == np.asarray(wanted).strides

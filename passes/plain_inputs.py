@@ -8,10 +8,28 @@ from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+
+
+def _drop_addresses(graph: Graph) -> None:
+    """Inputs and new tensors are all apart. Of any other tensor, that takes its address to tell."""
+    for op in [op for op in graph.module.walk() if isinstance(op, ops.IdentityOp)]:
+        maker = op.source.owner
+        is_new = isinstance(maker, ops.Op) and maker.ALIASING is ops.Aliasing.FRESH
+        if isinstance(op, ops.ElementAddressOp) and not (is_new or maker is graph.block):
+            raise error_at(
+                op,
+                "this target cannot tell whether the tensors that `deepcopy` copies share memory, "
+                "and the program writes a copy",
+                "Copy each tensor with `.clone()` or `.copy()`.",
+            )
+        op.result.replace_all_uses_with(Builder.before(op).operand(0))
+        structure.erase(op)
 
 
 def assume_plain_inputs(graph: Graph) -> None:
     """Take each input to be contiguous, writable and apart. Where values need it, demand it."""
+    _drop_addresses(graph)
     queries = [op for op in graph.module.walk() if isinstance(op, ops.MemoryQueryOp)]
     deciding = [op for op in queries if isinstance(op, ops.StrideOp) and op.decides_values.data]
     if deciding:

@@ -73,6 +73,13 @@ def _stride(op: ops.StrideOp, x: Array | None, dense: int) -> int:
     return dense if x is None else x.strides[op.axis.data] // x.itemsize
 
 
+def _element_address(op: ops.ElementAddressOp, x: Array | None) -> int:
+    if x is None:
+        return 0
+    steps = ((size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True))
+    return x.ctypes.data + (sum(steps) if op.last.data else 0)
+
+
 def _overflows(op: ops.OverflowsOp, lhs: int, rhs: int) -> bool:
     return not INT_MIN <= getattr(operator, op.operation.data)(lhs, rhs) <= INT_MAX
 
@@ -205,6 +212,8 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.StrideOp: _stride,
     ops.AddressOp: lambda op, x: 0 if x is None else x.ctypes.data,
     ops.IsReadOnlyOp: lambda op, x: x is not None and not x.flags.writeable,
+    ops.ElementAddressOp: _element_address,
+    ops.ListAddressOp: lambda op, items: id(items),
     ops.ItemOp: _item,
     ops.OverflowsOp: _overflows,
     ops.SelectOp: lambda op, x, index: x[_at(op.axis.data, index)],

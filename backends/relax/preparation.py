@@ -37,7 +37,9 @@ def save_on_failure(check: ops.CheckOp, values: Sequence[SSAValue]) -> None:
 
 def simplify(graph: Graph) -> None:
     """Refuse what needs Python, and leave only the calls that must recurse."""
-    if assumes := any(isinstance(op, ops.MemoryQueryOp) for op in graph.module.walk()):
+    if assumes := any(
+        isinstance(op, ops.MemoryQueryOp | ops.IdentityOp) for op in graph.module.walk()
+    ):
         assume_plain_inputs(graph)
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():

@@ -1,5 +1,6 @@
 """Every operation of the dialect. Each file holds one family, with its rules."""
 
+from tensorscript.ir.ops.addresses import ElementAddressOp, IdentityOp, ListAddressOp
 from tensorscript.ir.ops.base import (
     Aliasing,
     EffectOp,
@@ -206,6 +207,7 @@ __all__ = [
     "DrawSampleOp",
     "DrawingOp",
     "EffectOp",
+    "ElementAddressOp",
     "ElementwiseOp",
     "EqOp",
     "ErfOp",
@@ -226,6 +228,7 @@ __all__ = [
     "GetOp",
     "GlobalGeneratorOp",
     "HypotOp",
+    "IdentityOp",
     "IfOp",
     "InRangeOp",
     "IotaOp",
@@ -234,6 +237,7 @@ __all__ = [
     "LeOp",
     "LengthOp",
     "LgammaOp",
+    "ListAddressOp",
     "ListOp",
     "ListWriteOp",
     "Log1pOp",

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorscript.frontend.arrays import building, indexing
 from tensorscript.frontend.arrays.basics import any_true, as_index, real_part
+from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.numpy_ops.arguments import as_array, as_number
 from tensorscript.frontend.numpy_ops.formulas import FORMULAS, rint, truth
 from tensorscript.frontend.numpy_ops.products import matmul
@@ -15,7 +16,7 @@ from tensorscript.frontend.numpy_ops.registration import ARRAYS, SCALARS, as_res
 from tensorscript.frontend.numpy_ops.rounding import rounded
 from tensorscript.frontend.numpy_ops.ufuncs import apply, apply_into, loop_dtypes
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import is_number, to_float, to_int
+from tensorscript.frontend.staging.numbers import is_float, is_number, to_float, to_int
 from tensorscript.frontend.staging.registry import method
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
@@ -64,6 +65,12 @@ def _is_two(exponent: Any) -> bool:
     return type(exponent) is int and exponent == 2
 
 
+def _takes_half_root(ufunc: np.ufunc, x: Tensor, other: Any) -> Any:
+    """Whether it is `** 0.5` of a float16 array, which is a root, though the ufunc's is not."""
+    is_half_power = ufunc is np.power and (x.kind, x.dtype) == ("array", "float16")
+    return is_half_power and is_float(other) and other == 0.5
+
+
 def _is_scalar(value: Any) -> bool:
     return is_number(value) or (isinstance(value, Tensor) and value.kind == "scalar")
 
@@ -95,7 +102,8 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tensor, An
         operands = (other, x) if reflected else (x, other)
         if ufunc is np.power and x.kind == "scalar" and _is_scalar(other):
             return _scalar_power(*operands)
-        return apply(ufunc, *operands)
+        is_root = not reflected and _takes_half_root(ufunc, x, other)
+        return either(is_root, lambda: apply(np.sqrt, x), lambda: apply(ufunc, *operands))
 
     return operate
 
@@ -104,7 +112,11 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
     def operate(x: Tensor, other: Any) -> Any:
         if not _is_operand(other):
             return NotImplemented
-        apply_into(ufunc, [x, other], [x])
+        either(
+            _takes_half_root(ufunc, x, other),
+            lambda: apply_into(np.sqrt, [x], [x]),
+            lambda: apply_into(ufunc, [x, other], [x]),
+        )
         return x
 
     return operate

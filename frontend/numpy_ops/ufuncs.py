@@ -81,12 +81,13 @@ def _computed(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[str]) -
     first = as_array(operands[0], dtypes[0])
     exponent: Any = static_value(operands[1]) if ufunc is np.power else None
     is_number = isinstance(exponent, int | float | np.number)
-    short = constant_power(first, exponent) if is_number else None
+    has_root = first.dtype != "float16"
+    short = constant_power(first, exponent) if is_number and (has_root or exponent != 0.5) else None
     if short is not None:
         return short
     others = list(map(as_array, operands[1:], dtypes[1:]))
     result = FORMULAS[ufunc](first, *others)
-    is_open = ufunc is np.power and not is_number and first.dtype in FLOATS
+    is_open = ufunc is np.power and not is_number and has_root and first.dtype in FLOATS
     if is_open and not is_int(operands[1]) and (others[0].numel() == 1) is True:
         # NumPy takes the root for a lone 0.5, which differs from `pow` at -inf and -0.0.
         is_lone = scalar(not others[0].ndim or first.numel() != 1, "bool")

@@ -43,6 +43,8 @@ def test_narrow_dtypes(snippet):
     np.mgrid[k:n, 0:2], np.mgrid[r:2:1j], np.mgrid[single[0] : 2]
     low = np.array([-np.inf, -0.0]); low**r, 1 / low**r, low[0] ** r, low ** np.array([r])
     low = np.array([-np.inf, -0.0], "f"); low **= r; low, low[0] ** r, np.power(-np.inf, r)
+    low = np.array([-np.inf], "e"); low**r, low**0.5, np.power(low, r), np.power(low, 0.5)
+    low = np.array([-np.inf], "e"); low **= r; low
     np.polyder(x, -1) if flag else x
 """)
 def test_scalar_arithmetic(snippet):

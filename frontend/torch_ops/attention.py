@@ -7,8 +7,14 @@ from tensorscript.frontend.arrays.basics import swap_axes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, to_float
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops import activations, products, reductions
-from tensorscript.frontend.torch_ops.axes import at_least_vector, full, require
+from tensorscript.frontend.torch_ops import activations, products
+from tensorscript.frontend.torch_ops.axes import (
+    at_least_vector,
+    axis_of,
+    full,
+    require,
+    with_rank_of,
+)
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define, fitted
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_float, require_same_dtype
 from tensorscript.frontend.torch_ops.parameters import DType, Real
@@ -27,19 +33,12 @@ def _grouped_product(x: Tensor, shared: Tensor) -> Tensor:
     return prims.regroup(product, [*product.shape[:-3], heads, rows, product.shape[-1]])
 
 
-def _masked(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The scores, and 1 for each query that may attend to anything at all, or else 0.
-
-    The mask is added and the other queries' results are multiplied by 0, so NaNs stay.
-    """
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    """The mask is added, so NaNs stay."""
     mask = fitted(at_least_vector(mask), scores.shape)
     if mask.dtype == "bool":
-        alive = prims.reduce(mask, "max", [-1], keep=True)
-        bias = prims.where(mask, full((), 0, scores.dtype), -math.inf)
-    else:
-        bias = prims.cast(require_float(mask), scores.dtype)
-        alive = prims.reduce(bias, "max", [-1], keep=True) != -math.inf
-    return scores + prims.where(alive, bias, 0), prims.cast(alive, scores.dtype)
+        return scores + prims.where(mask, full((), 0, scores.dtype), -math.inf)
+    return scores + prims.cast(require_float(mask), scores.dtype)
 
 
 @define("scaled_dot_product_attention")
@@ -59,19 +58,23 @@ def scaled_dot_product_attention(
     require(min(query.ndim, key.ndim, value.ndim) >= 2, "attention needs at least 2 dimensions")
     multiply = _grouped_product if enable_gqa else products.matmul
     scale = to_float(max_int(query.shape[-1], 1)) ** -0.5 if scale is None else scale
-    scores, alive = multiply(query, swap_axes(key)) * scale, None
+    scores = multiply(query, swap_axes(key)) * scale
     if is_causal:
         earlier = arranging.diagonal_offsets(scores.shape[-2], scores.shape[-1], "torch") <= 0
         scores = prims.where(earlier, scores, -math.inf)
     if attn_mask is not None:
-        scores, alive = _masked(scores, attn_mask)
-    weights = OPERATORS["dropout"](activations.softmax(scores, -1), dropout_p, True)
-    result = multiply(weights, value)
-    return result if alive is None else result * alive
+        scores = _masked(scores, attn_mask)
+    weights = OPERATORS["dropout"](safe_softmax(scores, -1), dropout_p, True)
+    return multiply(weights, value)
 
 
 @define("_safe_softmax")
 def safe_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """A row that is all minus infinity gives zeros."""
-    alive = reductions.reduce(input != -math.inf, "max", [dim], True)
-    return prims.where(alive, activations.softmax(input, dim, dtype), 0)
+    axis, x = axis_of(input, dim), at_least_vector(prims.coerce(input, dtype or input.dtype))
+
+    def weights() -> Tensor:
+        top = prims.reduce(x, "max", [axis], keep=True)
+        return prims.where(top == -math.inf, 0, activations.softmax(x, axis))
+
+    return with_rank_of(prims.composite("safe_softmax", [require_float(x), axis], weights), input)

@@ -128,6 +128,8 @@ COMPOSITES = {
     "gelu_tanh": ("x",),
     "softmax": ("x", "axis"),
     "log_softmax": ("x", "axis"),
+    # Gives zeros for a row that is all minus infinity.
+    "safe_softmax": ("x", "axis"),
     # Over the axes from `axis` on. The weight and bias have those axes' shape.
     "layer_norm": ("x", "weight", "bias", "axis", "epsilon"),
     # For inference, over axis 1. The other tensors are vectors.

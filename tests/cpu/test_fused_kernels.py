@@ -40,6 +40,10 @@ def causal(q, k, v, bias):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True) + 1
 
 
+def masked(q, k, v, bias):
+    return F.scaled_dot_product_attention(q, k, v, bias)
+
+
 def shared_keys(q, k, v, bias):
     return (q[:, :1] @ k[0].t()).softmax(-1) @ v[0]
 
@@ -47,6 +51,7 @@ def shared_keys(q, k, v, bias):
 @pytest.mark.parametrize(
     ("program", "width", "dtype", "target"),
     [
+        (masked, 16, torch.float32, "cpu"),
         (biased, 24, torch.float32, "cpu"),
         (causal, 80, torch.float32, "x86-64-v3"),
         (shared_keys, 40, torch.float64, "cpu"),

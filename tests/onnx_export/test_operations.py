@@ -227,3 +227,14 @@ def test_random_numbers_are_new_each_time():
     assert abs(normal.std() - 1) < 0.05
     assert not np.array_equal(first, second)
     assert not np.array_equal(first, model(20_000)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_attention_to_nothing_gives_zeros(dtype):
+    def attend(x, bias):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, bias)
+
+    x, bias = torch.arange(20, dtype=dtype).view(5, 4) / 20, torch.zeros(5, 5, dtype=dtype)
+    bias[:4] = -np.inf
+    bias[1, 0], bias[2, 3], bias[3, :2] = np.nan, np.nan, torch.finfo(dtype).min
+    assert_close(export(attend, [(x, bias)])(x, bias), [attend(x, bias)])

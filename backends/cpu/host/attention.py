@@ -80,7 +80,8 @@ def _run(frame: Frame, op: AttendOp, node: Produced, nest: Nest) -> None:
             key.extent,
         )
         batches, rows, keys = (matmuls.size_in(scope, extent) for extent in extents)
-        attend(batches, rows, keys, column.extent.constant or 0, node.dtype, partial(head, scope))
+        width, is_safe = column.extent.constant or 0, op.is_safe is not None
+        attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
 
     operands = [values, *(factors[0].children if factors else ())]
     launch(frame, [*outer_axes, key, *operands, before.value, *after.roots], emit, name="attend")

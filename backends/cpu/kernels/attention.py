@@ -38,8 +38,16 @@ class Head:
 
 
 def attend(
-    batches: Index, rows: Index, keys: Index, width: int, dtype: str, head: Callable[[Value], Head]
+    batches: Index,
+    rows: Index,
+    keys: Index,
+    width: int,
+    dtype: str,
+    head: Callable[[Value], Head],
+    *,
+    is_safe: bool,
 ) -> None:
+    """If `is_safe`, a row whose scores are all minus infinity has weights of 0, and not NaN."""
     if 0 in map(tir.known, (batches, rows)):
         return
     count = tir.maximum(ceil_div(rows, _MOST_ROWS), 1)
@@ -51,7 +59,7 @@ def attend(
             first = tir.as_value(0) if tir.known(count) == 1 else block * height
             with tir.if_(first < rows, likely=True):
                 size = tir.minimum(rows - first, height)
-                _Rows(head(batch), Grid(1, rows, keys, dtype, 1), first, size, width).run()
+                _Rows(head(batch), Grid(1, rows, keys, dtype, 1), first, size, width).run(is_safe)
 
     cycles = tiles.product_cycles(rows, [batches, keys, 2 * width + _SOFTMAX_DEPTH], dtype)
     parallel_for(batches * count, part, cycles, outlined=True)
@@ -78,7 +86,7 @@ class _Rows:
         self.tops, self.sums = (tir.stack(dtype, most * self.lanes) for _ in range(2))
         self.shifts, self.scales = (tir.stack(dtype, most) for _ in range(2))
 
-    def run(self) -> None:
+    def run(self, is_safe: bool) -> None:
         keys, lanes = self.grid.columns, self.lanes
         with tir.loop(0, self.count) as row:
             self.tops.store(row * lanes, tir.constant(-math.inf, self.grid.dtype, lanes))
@@ -94,7 +102,7 @@ class _Rows:
             self._weigh(start, size)
         with tir.loop(0, self.count) as row:
             total = tir.reduce_lanes(self.sums.load(row * lanes, lanes), operator.add)
-            divisor = tir.select(keys > 0, total, 1)
+            divisor = tir.select(total == 0 if is_safe else keys == 0, 1, total)
             with tir.loop(0, self.width, lanes) as column:
                 vector = self.totals.load(row * self.room + column, lanes) / divisor
                 self.head.store(

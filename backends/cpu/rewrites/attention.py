@@ -1,15 +1,18 @@
 """Finds `softmax(scores) @ values`, whose kernel never holds all the scores at once."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def
 
 from tensorscript.ir import ops, structure
 from tensorscript.ir.aliases import AliasDb
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import Size, Sizes, TensorOp
+from tensorscript.ir.ops.creation import Number
 from tensorscript.ir.types import TensorType, dims_of, dtype_of
 
 T = TypeVar("T", bound=Operation)
@@ -25,6 +28,8 @@ class AttendOp(TensorOp):
     name = "cpu.attend"
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
+    # Whether a row that is all minus infinity has weights of 0, and not NaN.
+    is_safe = opt_prop_def(UnitAttr)
 
     def shape(self, sizes: Sizes) -> Sequence[Size]:
         return ops.MatmulOp.shape(cast(ops.MatmulOp, self), sizes)
@@ -38,6 +43,8 @@ def fuse_attention(graph: Graph) -> None:
         assert aliases is not None and op.parent is not None
         if not any(map(aliases.has_writers, (scores, *(link.results[0] for link in chain)))):
             fused = AttendOp.create(operands=[scores, op.rhs], result_types=op.result_types)
+            if any(isinstance(link, ops.WhereOp) for link in chain):
+                fused.is_safe = UnitAttr()
             fused.location = op.location
             op.parent.insert_op_before(fused, op)
             op.result.replace_all_uses_with(fused.result)
@@ -57,6 +64,13 @@ def _fits(op: ops.MatmulOp) -> bool:
 
 class _Mismatch(Exception):
     pass
+
+
+def _filling(value: SSAValue) -> Number | None:
+    """The constant that fills a tensor of rank 0."""
+    if not isinstance(value.owner, ops.FullOp) or dims_of(value):
+        return None
+    return ops.constant_number(value.owner.operands[0])
 
 
 def _softmax_before(op: ops.MatmulOp) -> tuple[SSAValue, list[Operation]] | None:
@@ -83,11 +97,21 @@ def _softmax_before(op: ops.MatmulOp) -> tuple[SSAValue, list[Operation]] | None
         chain.append(copy)
         weights = copy.source
     try:
+        top = None
+        if isinstance(weights.owner, ops.WhereOp):
+            choice = made_by(weights, ops.WhereOp)
+            top, lowest = made_by(choice.condition, ops.EqOp).operands
+            if (_filling(lowest), _filling(choice.chosen)) != (-math.inf, 0):
+                return None
+            weights = choice.otherwise
         quotient = made_by(weights, ops.DivOp)
         require_reduced(quotient.rhs, "add", quotient.lhs)
         shifted = made_by(made_by(quotient.lhs, ops.ExpOp).source, ops.SubOp)
         require_reduced(shifted.rhs, "max", shifted.lhs)
+        if top is not None and top is not shifted.rhs:
+            require_reduced(top, "max", shifted.lhs)
     except _Mismatch:
         return None
+    chain = list(dict.fromkeys(reversed(chain)))[::-1]  # Each comes after all of its users.
     users = {use.operation for link in chain for use in link.results[0].uses}
     return (shifted.lhs, chain) if users <= {op, *chain} and op.rhs is not op.lhs else None

@@ -230,6 +230,15 @@ def _log_softmax(x: Value, axis: Value) -> Value | None:
     return x.apply("LogSoftmax", axis=axis.number) if x.dtype in _SINGLE else None
 
 
+def _safe_softmax(x: Value, axis: Value) -> Value | None:
+    """Raises a row of -inf to 0, then scales it by 0. NaNs stay, and `Where` would be slower."""
+    if x.dtype == "float16":
+        return None
+    is_alive = along("ReduceMax", x, [axis.number], keep=True) > -math.inf
+    raised = x.apply("Max", is_alive.where(-math.inf, 0, x.dtype))
+    return raised.apply("Softmax", axis=axis.number) * is_alive.cast(x.dtype)
+
+
 def _layer_norm(x: Value, weight: Value, bias: Value, axis: Value, epsilon: Value) -> Value | None:
     if x.dtype not in _SINGLE or epsilon.number is None or {weight.dtype, bias.dtype} != {x.dtype}:
         return None
@@ -252,6 +261,7 @@ _COMPOSITES: dict[str, Callable[..., Value | None]] = {
     "gelu_tanh": _gelu("tanh"),
     "softmax": lambda x, axis: x.apply("Softmax", axis=axis.number),
     "log_softmax": _log_softmax,
+    "safe_softmax": _safe_softmax,
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
 }
@@ -262,6 +272,8 @@ def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[V
     name = op.function.data
     if name in low.options.operators:
         return custom_node(low, op, name, inputs)
+    if name == "safe_softmax" and "softmax" in low.options.operators:
+        return low.block(op.body.block)
     # `LayerNormalization` fails on rows of no elements.
     may_fail = name == "layer_norm" and not all(
         d and isinstance(d, int) for d in dims_of(op.inputs[1])

@@ -8,7 +8,7 @@ from typing import Any
 from tensorscript.frontend.arrays.basics import all_true, maximum, minimum, real_part
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT, NUMERIC
-from tensorscript.frontend.staging.numbers import is_float, is_int
+from tensorscript.frontend.staging.numbers import Float, is_float, is_int
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, is_complex
 from tensorscript.frontend.torch_ops import unary
 from tensorscript.frontend.torch_ops.axes import (
@@ -145,6 +145,10 @@ def power(input: Operand, exponent: Operand) -> Tensor:
         return _FIXED_POWERS[exponent](base)
     count = convert(exponent, dtype)
     result = elementwise(ops.PowOp, require_dtype(base, NUMERIC), count)
+    if dtype in FLOATS and isinstance(exponent, Float):
+        # A root differs from `pow` at -inf and -0.0.
+        root = unary.sqrt(base)
+        return prims.where(abs(count) == 0.5, prims.where(count == 0.5, root, 1 / root), result)
     if dtype in INEXACT or not isinstance(exponent, Tensor):
         return result
     reciprocal = prims.where(abs(base) == 1, prims.where(count % 2 == 0, 1, base), 0)

@@ -211,7 +211,8 @@ def ormqr(
         )
     count, result = tau.shape[-1], prims.copy(matrix(other))
     fits = sizes_equal(matrix(input).shape[:-1], other.shape[:-1])
-    require(fits & (count <= min_int(*input.shape[-2:])), "the reflections do not fit the matrix")
+    fits &= sizes_equal(tau.shape, (*input.shape[:-2], min_int(*input.shape[-2:])))
+    require(fits, "the reflections do not fit the matrix")
     weights = conjugate(tau) if transpose else tau
     for_range(count, lambda k: _reflect(result, input, weights, k if transpose else count - 1 - k))
     return result

@@ -114,6 +114,9 @@ def _transformed(
     require(
         len(axes) == len(sizes or axes) > 0, "dim and shape must be equally long, and not empty"
     )
+    for axis, size in enumerate(x.shape):
+        if axis not in axes and torch._C.has_mkl:
+            require(size > 0, "MKL cannot transform an empty batch")
     lengths = [x.shape[axis] for axis in axes]
     lengths[-1] = 2 * lengths[-1] - 2 if half == "in" else lengths[-1]
     lengths = [select(n == -1, old, n) for n, old in zip(sizes or lengths, lengths, strict=True)]
@@ -166,6 +169,7 @@ _define_transforms("ihfft", True, "out")
 def _define_shift(name: str, direction: int) -> None:
     @define_only(name)
     def apply(input: Tensor, dim: Dims | None = None) -> Tensor:
+        require(input.ndim > 0, "`shifts` required")
         for axis in axes_of(input, dim):
             input = arranging.roll(input, direction * (input.shape[axis] // 2), axis)
         return input

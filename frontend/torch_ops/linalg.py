@@ -22,7 +22,8 @@ from tensorscript.frontend.arrays.control import either, for_range
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex
 from tensorscript.frontend.torch_ops import binary, reductions, unary, views
 from tensorscript.frontend.torch_ops.axes import axes_of, choice, full, require, sizes_equal
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
@@ -128,6 +129,8 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 @define("cholesky_inverse")
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    is_regular = all_true(views.diagonal(square(input), 0, -2, -1) != 0)
+    check(is_regular, FAILURE, "cholesky_inverse: the input matrix is singular")
     return cholesky_solve(linalg.identity(square(input), *input.shape[-2:]), input, upper)
 
 
@@ -252,9 +255,13 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
     reports = {"gelsy": (True, False), "gelsd": (True, True), "gelss": (True, True)}
     has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
     rows, columns = matrix(input).shape[-2:]
+    require(input.ndim - b.ndim in (0, 1), "b must have the dimensions of the input, or one fewer")
     rank, named = matrix_rank(input, rtol=rcond), vars(torch.return_types)["linalg_lstsq"]
 
     def solved(rhs: Tensor, is_vector: bool) -> Any:
+        if rhs.ndim < input.ndim:
+            # PyTorch broadcasts the batch against the leading sizes of `b`, its rows included.
+            broadcast_shapes([input.shape[:-2], rhs.shape[:-1]], RuntimeError)
         x = prims.matmul(pinv(input, rcond), rhs)
         misses = reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
         is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)

@@ -1,7 +1,12 @@
 """The losses that programs use as scores. The rest come through ATen's decompositions."""
 
+import functools
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import all_true, at, maximum, over_all, spread
@@ -21,7 +26,7 @@ from tensorscript.frontend.torch_ops.axes import (
     with_sizes,
 )
 from tensorscript.frontend.torch_ops.creation import as_tensor
-from tensorscript.frontend.torch_ops.definitions import define
+from tensorscript.frontend.torch_ops.definitions import OPERATORS, F, Operator, define, stands_for
 from tensorscript.frontend.torch_ops.dtypes import (
     in_float32,
     promote,
@@ -33,6 +38,28 @@ from tensorscript.frontend.torch_ops.indexing import masked_scatter_
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
 
 _NONE, _MEAN, _SUM = range(3)
+# PyTorch's Python bindings misread the default that ATen declares, which is the mean.
+_BINDINGS_REDUCE = not torch.kl_div(*torch.ones(2, 1, device="cpu")).ndim
+
+
+def _define_loss(*names: str) -> Callable[[F], F]:
+    """`define`, with a default `reduction` for the Python bindings apart from ATen's."""
+
+    def register(function: F) -> F:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def binding(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs)
+            given.arguments.setdefault("reduction", _MEAN if _BINDINGS_REDUCE else _NONE)
+            return function(*given.args, **given.kwargs)
+
+        for name in names:
+            OPERATORS[name] = Operator(name)
+            stands_for(getattr(torch._C._nn, name, None) or getattr(torch, name))(binding)
+        return define(*names)(function)
+
+    return register
 
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
@@ -45,18 +72,18 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else prims.cast(binary.mul(losses, weight), losses.dtype)
 
 
-@define("mse_loss")
+@_define_loss("mse_loss")
 @in_float32
 def mse_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     return _reduced(unary.square(require_float(binary.sub(input, target))), reduction)
 
 
-@define("l1_loss")
+@_define_loss("l1_loss")
 def l1_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     return _reduced(abs(binary.sub(input, target)), reduction)
 
 
-@define("smooth_l1_loss")
+@_define_loss("smooth_l1_loss")
 @in_float32
 def smooth_l1_loss(
     input: Tensor, target: Tensor, reduction: int = _MEAN, beta: Real = 1.0
@@ -66,14 +93,14 @@ def smooth_l1_loss(
     return _reduced(prims.where(gap < beta, gap * gap * 0.5 / beta, gap - 0.5 * beta), reduction)
 
 
-@define("huber_loss")
+@_define_loss("huber_loss")
 @in_float32
 def huber_loss(input: Tensor, target: Tensor, reduction: int = _MEAN, delta: Real = 1.0) -> Tensor:
     require(delta > 0, "huber_loss does not support non-positive values for delta.")
     return binary.mul(smooth_l1_loss(input, target, reduction, delta), delta)
 
 
-@define("kl_div")
+@_define_loss("kl_div")
 @in_float32
 def kl_div(
     input: Tensor, target: Tensor, reduction: int = _MEAN, log_target: bool = False
@@ -83,7 +110,7 @@ def kl_div(
     return _reduced(binary.sub(binary.xlogy(target, target), binary.mul(target, input)), reduction)
 
 
-@define("binary_cross_entropy")
+@_define_loss("binary_cross_entropy")
 @in_float32
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
@@ -95,7 +122,7 @@ def binary_cross_entropy(
     return _reduced(_weighted((target - 1) * no - target * yes, weight), reduction)
 
 
-@define("binary_cross_entropy_with_logits")
+@_define_loss("binary_cross_entropy_with_logits")
 @in_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -113,7 +140,7 @@ def binary_cross_entropy_with_logits(
     return prims.cast(_reduced(losses, reduction), target.dtype)
 
 
-@define("multilabel_margin_loss")
+@_define_loss("multilabel_margin_loss")
 def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     x = at_least_vector(require_float(input))
     labels, classes = with_sizes(at_least_vector(target), x.shape), x.shape[-1]
@@ -141,7 +168,7 @@ def _shifted(x: Tensor, count: int, fill: Any) -> Tensor:
     )
 
 
-@define("ctc_loss")
+@_define_loss("ctc_loss")
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -224,7 +251,7 @@ def _labelled_loss(
     return reductions.total(losses) / reductions.total(prims.where(counted, shares, 0))
 
 
-@define("nll_loss_nd", "nll_loss", "nll_loss2d")
+@_define_loss("nll_loss_nd", "nll_loss", "nll_loss2d")
 @in_float32
 def nll_loss(
     input: Tensor,
@@ -236,7 +263,7 @@ def nll_loss(
     return _labelled_loss(input, target, weight, reduction, ignore_index)
 
 
-@define("cross_entropy_loss")
+@_define_loss("cross_entropy_loss")
 @in_float32
 def cross_entropy(
     input: Tensor,

@@ -162,6 +162,7 @@ def histogramdd(
         raise NeedsStatic("the number of coordinates")
     each = bins if isinstance(bins, list | tuple) else [bins] * len(columns)
     require(len(each) == len(columns), "histogramdd needs bins for each coordinate")
+    require(range is None or len(range) == 2 * len(columns), "each coordinate needs two bounds")
     weights = full(columns[0].shape, 1, input.dtype) if weight is None else prims.flatten(weight)
     edges, places, volumes = [], [], full((), 1, input.dtype)
     for axis, x in enumerate(columns):

@@ -28,6 +28,9 @@ def test_accuracy(snippet):
     F.interpolate(special.view(1, 1, 2, -1), size=(2, 3), mode="bicubic", antialias=True)
     F.scaled_dot_product_attention(a, a / v.relu()[:, None], a, v > 0)
     F.scaled_dot_product_attention(a, a, a / a.relu(), v[:, None] > 0)
+    F.scaled_dot_product_attention(a.abs(), -a.abs() / 0, a)
+    F.scaled_dot_product_attention(a.abs() / v.relu()[:, None], -a.abs(), a, is_causal=True)
+    low = x.new_tensor([-math.inf, -0.0]); low**r, 1 / low**r, low**-r
 """)
 def test_values_that_are_not_finite(snippet):
     agree(snippet)
@@ -42,6 +45,17 @@ def test_a_grid_that_is_not_finite(mode, padding):
 
 
 @table("""
+    torch.kl_div(x, y.abs()), torch.kl_div(x, y, log_target=True), torch.kl_div(x, y.abs(), 2)
+    torch.binary_cross_entropy_with_logits(x, y), torch._C._nn.cross_entropy_loss(m, j)
+    torch._C._nn.mse_loss(x, y), torch._C._nn.nll_loss(m, j), torch._C._nn.huber_loss(x, y)
+    torch.ops.aten.mse_loss(x, y), torch.ops.aten.kl_div(x, y.abs())
+""")
+def test_the_default_reduction_of_a_loss(snippet):
+    agree(snippet)
+
+
+@table("""
+    torch.fft.fft(m), torch.fft.rfft(x, 4)
     torch.bincount(j, x, minlength=n)
     F.adaptive_avg_pool2d(torch.ones(1, n, 4, 4), 2)
 """)

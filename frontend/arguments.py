@@ -10,6 +10,7 @@ from tensorscript.frontend.core import identity, installed
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import CONTENT, DictObject, HeapObject, Instance, Union
 from tensorscript.frontend.float_arguments import FloatUses
+from tensorscript.frontend.returned_objects import chosen_arguments
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import specs
@@ -56,13 +57,19 @@ def _fields(target: HeapObject) -> Any:
     return target.initial if isinstance(target, Instance) else target.initial[CONTENT]
 
 
-def _asks_number_types(code: types.CodeType) -> bool:
-    names = set(code.co_names)
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes_in(inner)
+
+
+def _asks_number_types(code: types.CodeType, *, is_library: bool) -> bool:
+    # Nearly all of a library's code looks up attributes by name, on objects of its own.
+    names = set(code.co_names) - ({"hasattr", "getattr"} if is_library else set())
     # A class pattern leaves no name, but the empty tuple of its keywords.
     tests_classes = "isinstance" in names or () in code.co_consts
-    inner = (it for it in code.co_consts if isinstance(it, types.CodeType))
-    asks = names & _ASKING_TYPES or (tests_classes and names & _NUMBER_CLASSES)
-    return bool(asks) or any(map(_asks_number_types, inner))
+    return bool(names & _ASKING_TYPES or (tests_classes and names & _NUMBER_CLASSES))
 
 
 class Arguments:
@@ -104,6 +111,15 @@ class Arguments:
                     raise Relearn(None)
         return tuple(name for name, found in moved.items() if found)
 
+    def pin_identities(self, graph: Graph) -> None:
+        """Hold an argument's objects by reference, if they may come back from a list or a join."""
+        objects = (it for found in self._objects.values() for it in found)
+        chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
+        wanted = [identity.reference_key(it.origin, it.keys[0]) for it in chosen if it.keys]
+        if not all(key in session().lessons.by_reference for key in wanted):
+            session().lessons.by_reference.update(dict.fromkeys(wanted))
+            raise Relearn(None)
+
     def _is_recognised(self, target: HeapObject) -> bool:
         """After a branch or a loop, equal numbers are no sign that it is the same object."""
         has_memory = any(isinstance(it, Tensor | HeapObject) for it in dict.values(_fields(target)))
@@ -114,14 +130,27 @@ class Arguments:
         from those of its specs. `functions` are all that it was compiled from."""
         unordered = tuple(name for name, it in self._entries.items() if not it.was_ordered)
         schema, floats = replace(graph.schema, unordered=unordered), _float_arguments(graph)
-        own = (it for it in functions if not installed.is_library(it.__globals__))
-        if not floats or any(_asks_number_types(it.__code__) for it in own):
+        if not floats:
             return schema
-        uses = FloatUses(graph)
+        codes = {
+            code: installed.is_library(function.__globals__)
+            for function in functions
+            for code in _codes_in(function.__code__)
+        }
+        if any(_asks_number_types(code, is_library=it) for code, it in codes.items()):
+            return schema
+        uses, may_catch = FloatUses(graph), any(code.co_exceptiontable for code in codes)
+        ints = {name: value for name, value in floats if uses.takes_int(value)}
+        int_range = uses.int_range(list(ints.values())) if ints else None
         return replace(
             schema,
-            takes_int=tuple(name for name, value in floats if uses.takes_int(value)),
-            takes_float64=tuple(name for name, value in floats if uses.takes_float64(value)),
+            takes_int=tuple(ints) if int_range else (),
+            int_range=int_range or (),
+            takes_float64=tuple(
+                name
+                for name, value in floats
+                if uses.takes_float64(value) and not (may_catch and uses.may_fail_on(value))
+            ),
         )
 
 

@@ -128,7 +128,10 @@ def _compare_gradient_modes(graph: Graph, recording: Callable[[], Translation]) 
     """Have the signature ask for `no_grad`, if the program does something else without it."""
     with suppress(CompileError):
         other = recording().graph
-        if (str(other.module), other.schema.result) == (str(graph.module), graph.schema.result):
+        seen = [
+            (str(it.module), it.schema.result, it.schema.sets_grad_mode) for it in (graph, other)
+        ]
+        if seen[0] == seen[1]:
             graph.schema = replace(graph.schema, gradient_free=other.schema.gradient_free)
             return
     graph.schema = replace(graph.schema, needs_no_grad=True)
@@ -268,9 +271,11 @@ class _Attempt:
         paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.missing:
             raise missing_operators(self.evaluator.missing)
-        returns = paths.has_arrivals(returned)
+        returns, mode_left = paths.has_arrivals(returned), None
         if returns:
             value = paths.resume(returned)
+            place_of_program = signatures.definition_place(self.program)
+            mode_left = self.evaluator.outside.gradients.mode_left(place_of_program)
             arguments.note_return()
             result, leaves = self._result(value)
             note_returned(value, result)
@@ -283,7 +288,11 @@ class _Attempt:
         stage().builder.insert(ReturnOp(*leaves))
 
         schema = Signature(name, tuple(parameters), result, state)
+        if mode_left is not None:
+            schema = replace(schema, sets_grad_mode=(mode_left,))
         graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)
+        if self.is_live:
+            arguments.pin_identities(graph)
         require_manageable(graph.module)
         messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
         _require_nothing_pooled(graph.schema, self.program)
@@ -364,6 +373,7 @@ class _Attempt:
         module = ModuleOp(
             [FuncOp(ENTRY, signature, Region(self.block)), *self.evaluator.functions.values()]
         )
+        module.attributes.update(self.evaluator.outside.assumptions)
         state = {name: entry.get() for name, entry in _state_names(self.lessons.state).items()}
         used = {op.key.data for op in module.walk() if isinstance(op, ops.WeightOp)}
         weights = {
@@ -376,7 +386,10 @@ class _Attempt:
         notes, weights = outside.gradients, outside.weight_values
         tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
         off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
-        schema = with_gradient_flow(graph, aliases, tracked, notes.stops_at, off, unknown)
+        notes.settle_plain(aliases, tracked, self.block)
+        schema = with_gradient_flow(
+            graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
+        )
         graph.schema = replace(schema, gradient_free=tuple(sorted(notes.assumed_free)))
 
     def _find_written_weights(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:

@@ -5,11 +5,12 @@ whichever it was, and never be returned, kept or printed as it came.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.frontend.exact_ints import exact_range
 from tensorscript.ir import ops
 from tensorscript.ir.gradient_flow import passed_on
 from tensorscript.ir.graph import Graph
@@ -71,21 +72,42 @@ class FloatUses:
         return not _makes_floats(op) and all(it in ints for it in op.operands if _is_float(it))
 
     def takes_int(self, argument: SSAValue) -> bool:
-        return self._is_absorbed(argument, as_int=True) and not self._may_count(argument)
+        is_absorbed = self._is_absorbed(argument, as_int=True) and not self._may_count(argument)
+        return is_absorbed and self.int_range([argument]) is not None
+
+    def int_range(self, arguments: Sequence[SSAValue]) -> tuple[int, int] | None:
+        """The least and the greatest int that these may be, for floats to compute as ints do."""
+        derived = self._derived(arguments, self._maybe_int.__contains__)
+        return exact_range(arguments, derived, self._joins)
+
+    def may_fail_on(self, argument: SSAValue) -> bool:
+        """Whether Python may raise for arithmetic on it, where NumPy gives inf or NaN."""
+        derived = self._derived([argument], lambda it: it.type == FLOAT)
+        failing = (ops.DivOp, ops.PowOp, *_REMAINDERS)
+        return any(isinstance(it.owner, failing) for it in derived)
+
+    def _derived(
+        self, arguments: Sequence[SSAValue], keeps: Callable[[SSAValue], bool]
+    ) -> set[SSAValue]:
+        """The arguments, and what is computed from them by way of values that it `keeps`."""
+        pending, seen = [*arguments], set()
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                pending += self._joins.get(value, ())
+                users = (it.operation for it in value.uses)
+                pending += filter(keeps, [op.result for op in users if isinstance(op, ops.ValueOp)])
+        return seen
 
     def takes_float64(self, argument: SSAValue) -> bool:
         return self._is_absorbed(argument, as_int=False)
 
     def _may_count(self, argument: SSAValue) -> bool:
         """Whether it may give a size, as in `arange`, whose dtype then follows its type."""
-        pending, seen = [argument], set()
-        while pending:
-            if (value := pending.pop()) not in seen:
-                seen.add(value)
-                pending += self._joins.get(value, ())
-                users = (it.operation for it in value.uses)
-                results = [op.result for op in users if isinstance(op, ops.ElementwiseOp)]
-                pending += [it for it in results if it.type in (FLOAT, INT)]
+        seen = self._derived(
+            [argument],
+            lambda it: isinstance(it.owner, ops.ElementwiseOp) and it.type in (FLOAT, INT),
+        )
         return any(isinstance(use.operation, ops.IotaOp) for it in seen for use in it.uses)
 
     def _is_absorbed(self, argument: SSAValue, *, as_int: bool) -> bool:

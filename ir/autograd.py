@@ -5,12 +5,15 @@ A mask of sources has one bit for the weights, and one for each input leaf.
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from tensorscript.ir.errors import Error
 
 WEIGHTS = 1
+# The tensors that require gradients, which Python callbacks have given to the call in progress.
+_FROM_PYTHON: ContextVar[list[Any]] = ContextVar("from_python")
 
 
 class GradientError(Error, RuntimeError):
@@ -34,10 +37,47 @@ def bump_versions(tensors: Sequence[Any]) -> None:
 
 def require_writable(tensor: Any) -> None:
     """Raise as PyTorch does for a write that it would record."""
-    base = tensor if tensor._base is None else tensor._base
-    if tensor.requires_grad and base.is_leaf and base.requires_grad:
-        what = "a leaf Variable" if base is tensor else "a view of a leaf Variable"
+    if _is_leaf_memory(tensor):
+        what = "a leaf Variable" if tensor._base is None else "a view of a leaf Variable"
         raise RuntimeError(f"{what} that requires grad is being used in an in-place operation.")
+
+
+def _is_leaf_memory(tensor: Any) -> bool:
+    base = tensor if tensor._base is None else tensor._base
+    return bool(tensor.requires_grad and base.is_leaf and base.requires_grad)
+
+
+def watch_leaves(tensors: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """Each of them that may not be written while autograd records, with a copy."""
+    return [(it, it.detach().clone()) for it in tensors if _is_leaf_memory(it)]
+
+
+def require_unwritten(watched: Sequence[tuple[Any, Any]]) -> None:
+    """Undo the writes that PyTorch would have refused, and raise as it does."""
+    changed = [(it, old) for it, old in watched if not old.allclose(it, 0, 0, equal_nan=True)]
+    for tensor, old in changed:
+        tensor.data.copy_(old)
+    for tensor, _ in changed:
+        require_writable(tensor)
+
+
+def collecting(run: Callable[[list[Any]], Any], found: list[Any], leaves: list[Any]) -> Any:
+    """Run a graph, and add to `found` what its callbacks `report`."""
+    token = _FROM_PYTHON.set(found)
+    try:
+        return run(leaves)
+    finally:
+        _FROM_PYTHON.reset(token)
+
+
+def report(tensors: Iterable[Any]) -> None:
+    """A Python callback hands these to compiled code."""
+    _FROM_PYTHON.get([]).extend(it for it in tensors if it.requires_grad)
+
+
+def set_recording(is_on: bool) -> None:
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.set_grad_enabled(is_on)
 
 
 def refuse_backward(name: str, sources: Sequence[Any], tensor: Any) -> None:

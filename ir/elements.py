@@ -1,5 +1,6 @@
 """The elements of PyTorch's tensors as NumPy arrays, and complex arrays as their two parts."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,18 @@ def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def as_view_among(tensor: Any, owners: Iterable[Any]) -> Any:
+    """The tensor, with the version counter of the one of `owners` whose memory it shows."""
+    address = tensor.data_ptr()
+    for owner in owners:
+        if owner.dtype is tensor.dtype and not owner.is_conj():
+            storage = owner.untyped_storage()
+            if 0 <= (start := address - storage.data_ptr()) < storage.nbytes():
+                offset = start // tensor.itemsize
+                return owner.detach().as_strided(tensor.shape, tensor.stride(), offset)
+    return tensor
 
 
 def storage_offset(array: Any) -> int:

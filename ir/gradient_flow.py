@@ -40,6 +40,7 @@ def with_gradient_flow(
     stops_at: Callable[[SSAValue], bool],
     unrecorded: Collection[Operation],
     uncertain: Collection[Operation],
+    unversioned: Collection[SSAValue],
 ) -> Signature:
     """The graph's signature, with its fields about autograd filled in.
 
@@ -48,22 +49,34 @@ def with_gradient_flow(
         stops_at: whether a value is detached from its operands.
         unrecorded: the operations that run with gradients off.
         uncertain: those that may.
+        unversioned: the views whose writes move no version counter.
     """
     positions = {value: at for at, value in enumerate(graph.inputs) if _holds_tensors(value)}
+    calls = (op for op in graph.module.walk() if isinstance(op, ops.PythonCallOp))
+    # Python may compute these from parameters that the graph does not read.
+    from_python = [
+        result
+        for op in (calls if graph.callbacks else ())
+        for result in op.results
+        if _may_require_grad(result) and not stops_at(result)
+    ]
+    tracked_weights = [*tracked_weights, *from_python]
     if not positions and not tracked_weights:
         return graph.schema
     edges: dict[SSAValue, list[SSAValue]] = defaultdict(list)
     written: set[SSAValue] = set()
-    recorded: set[SSAValue] = set()
+    writes: list[Operation] = []
     # What each write brings to the inputs, apart from what they held.
     stores: list[tuple[SSAValue, frozenset[SSAValue]]] = []
     for op in graph.module.walk():
         if isinstance(op, ops.WriteOp | ops.ScatterOp | ops.ListWriteOp):
             roots, is_list = aliases().roots(op.operands[0]), isinstance(op, ops.ListWriteOp)
-            written.update(() if is_list else roots)
+            if not is_list:
+                writes.append(op)
+                written.update(
+                    () if _is_detached(op.operands[0], unversioned.__contains__) else roots
+                )
             if is_list or not (op in unrecorded or _is_detached(op.operands[0], stops_at)):
-                is_certain = op not in uncertain and len(roots) == 1
-                recorded.update(roots if is_certain and not is_list else ())
                 stores += [(operand, roots) for operand in op.operands[1:]]
         for source, target in passed_on(op):
             if is_differentiable(target) and not stops_at(target):
@@ -74,6 +87,22 @@ def with_gradient_flow(
         input_bit(it.index): [it] for it in graph.block.args if _may_require_grad(it)
     }
     reached = _masks({**origins, WEIGHTS: list(tracked_weights)}, edges)
+    # The inputs that are written while autograd records, on each call or on some, and otherwise.
+    recorded: set[SSAValue] = set()
+    perhaps: set[SSAValue] = set()
+    quietly: set[SSAValue] = set()
+    for op in writes:
+        target, roots = op.operands[0], aliases().roots(op.operands[0])
+        for position, root in enumerate(graph.inputs):
+            if root not in roots:
+                continue
+            if op in unrecorded or op in uncertain or not reached[target] & input_bit(position):
+                quietly.add(root)
+            elif op.parent is graph.block and _viewed(target) is root:
+                recorded.add(root)
+            else:
+                perhaps.add(root)
+    perhaps -= quietly | recorded
     brought: dict[SSAValue, int] = defaultdict(int)
     for operand, roots in stores:
         for root in roots:
@@ -89,12 +118,30 @@ def with_gradient_flow(
         graph.schema,
         written=tuple(at for value, at in positions.items() if value in written),
         recorded_writes=tuple(at for value, at in positions.items() if value in recorded),
+        watched_writes=tuple(at for value, at in positions.items() if value in perhaps),
+        calls_python=bool(from_python),
+        may_return_views=any(
+            _holds_tensors(it) and it not in positions and not _is_new(_viewed(it))
+            for it in graph.outputs
+        ),
         gradient_sources=() if is_usual else (*results, *given),
     )
 
 
 def _may_require_grad(value: SSAValue) -> bool:
     return _holds_tensors(value, floating=True)
+
+
+def _viewed(value: SSAValue) -> SSAValue:
+    while isinstance(op := value.owner, ops.ViewOp | ops.ViewOrCopyOp):
+        value = op.operands[0]
+    return value
+
+
+def _is_new(value: SSAValue) -> bool:
+    op = value.owner
+    is_fresh = isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
+    return (is_fresh and not isinstance(value.type, ListType)) or isinstance(op, ops.CompositeOp)
 
 
 def _is_detached(value: SSAValue, stops_at: Callable[[SSAValue], bool]) -> bool:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir import futures, python_sets, specs, wrapped
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
-from tensorscript.ir.elements import array_of, joined, tensor_of
+from tensorscript.ir.elements import array_of, as_view_among, joined, tensor_of
 from tensorscript.ir.generator_loans import CrossingGenerators
 from tensorscript.ir.generator_states import family_of
 from tensorscript.ir.generators import family_in
@@ -122,6 +122,10 @@ def _unchanged(before: list[list[Any]], leaves: Sequence[Any]) -> bool:
 
 class Marshal:
     """The crossings of one call. It remembers identities, so what is shared stays shared."""
+
+    # The name of a float parameter that was given an `np.float64`.
+    float64_argument: str | None = None
+    may_return_views = False
 
     def __init__(self, *, arrays_for_tensors: bool = False) -> None:
         self._arrays_for_tensors = arrays_for_tensors
@@ -458,6 +462,9 @@ class Marshal:
         if torch is None:
             return array
         tensor = tensor_of(torch, array)
+        # To refuse `backward` moves the version counter, which must then be the result's own.
+        if self.may_return_views and id(array) not in self._on_new:
+            tensor = as_view_among(tensor, (owner for _, owner in self.tensors.values()))
         self._originals[id(array)] = array, tensor
         return tensor
 

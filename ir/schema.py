@@ -30,9 +30,8 @@ _ALWAYS_WRITTEN = 4
 # The fields of a signature that hold positions among the input leaves.
 INPUT_POSITIONS = (
     *("contiguous", "at_start", "written", "recorded_writes", "gradient_free"),
-    "read_only_stores",
+    *("read_only_stores", "watched_writes"),
 )
-_EXACT_INTS = 2**53
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -71,7 +70,7 @@ class Signature:
     read_only: tuple[int, ...] = ()
     # The input leaves whose PyTorch tensors the program may write.
     written: tuple[int, ...] = ()
-    # Those of them that it writes while autograd records.
+    # Those of them that each call writes while autograd records.
     recorded_writes: tuple[int, ...] = ()
     # For each result leaf, and then for what is stored into each input leaf, the mask of where
     # its gradient would go (see `autograd`). If there are none, each result's goes everywhere.
@@ -91,6 +90,16 @@ class Signature:
     read_only_stores: tuple[int, ...] = ()
     # The result's leaves that are views, so new objects even where they show all of an input.
     views: tuple[int, ...] = ()
+    # The least and the greatest int that the parameters of `takes_int` take.
+    int_range: tuple[int, ...] = ()
+    # The input leaves that only some calls write, and then while autograd records.
+    watched_writes: tuple[int, ...] = ()
+    # Whether Python callbacks give it tensors, which may require gradients.
+    calls_python: bool = False
+    # Whether a PyTorch tensor of the result may be a view of an input or a weight.
+    may_return_views: bool = False
+    # The gradient mode that a call leaves, if it sets one.
+    sets_grad_mode: tuple[bool, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -121,10 +130,10 @@ class Signature:
             name = parameter.name
             marshal.may_pass_back = name in self.passed_back
             marshal.unordered = value if name in self.unordered else None
-            if type(value) is int and name in self.takes_int and abs(value) <= _EXACT_INTS:
-                value = float(value)
+            if type(value) is int and name in self.takes_int and self.int_range:
+                value = float(value) if self.int_range[0] <= value <= self.int_range[-1] else value
             elif type(value) is np.float64 and name in self.takes_float64:
-                value = value.item()
+                value, marshal.float64_argument = value.item(), name
             leaves += self._checked(marshal, f"argument '{name}", parameter.spec, value)
         if self.state.keys:
             marshal.may_pass_back = "" in self.passed_back
@@ -209,16 +218,37 @@ class Signature:
         sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
         results: Sequence[Any] = ()
         held = [(leaves[at], list(leaves[at] or ())) for at in self.read_only_stores]
+        watched: list[tuple[Any, Any]] = []
+        for position in self.watched_writes if sources else ():
+            watched += autograd.watch_leaves(sources.get(autograd.input_bit(position), ()))
+        if self.calls_python and autograd.is_recording():
+            run = partial(autograd.collecting, run, sources.setdefault(autograd.WEIGHTS, []))
         try:
             results = marshal.generators.lent_to(run)(leaves)
+        except (ZeroDivisionError, OverflowError) as error:
+            if marshal.float64_argument is None:
+                raise
+            raise ArgumentError(
+                f"{self.name}() argument '{marshal.float64_argument}': an np.float64 was taken "
+                f"for a float, and arithmetic failed ({error}) where NumPy may give inf or NaN. "
+                "To accept it, compile with an example like it."
+            ) from error
         finally:
             for position in self.written:
-                autograd.bump_versions(marshal.tensors_in(leaves[position]))
+                tensors = marshal.tensors_in(leaves[position])
+                if watched:
+                    tensors = [it for it in tensors if all(it is not leaf for leaf, _ in watched)]
+                autograd.bump_versions(tensors)
             if sources:
                 results = self._track(marshal, sources, leaves, results)
             for items, before in held:
                 _lock_new_items(items or [], before)
             marshal.write_back()
+            if watched:
+                autograd.require_unwritten(watched)
+        if self.sets_grad_mode:
+            autograd.set_recording(self.sets_grad_mode[0])
+        marshal.may_return_views = self.may_return_views
         if self.views:
             results = [
                 marshal.view_of(it) if at in self.views and id(it) in map(id, leaves) else it
@@ -242,9 +272,8 @@ class Signature:
             return {}
         given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
         for position in self.recorded_writes:
-            if not isinstance(leaves[position], list) or len(leaves[position]) == 1:
-                for tensor in given[autograd.input_bit(position)]:
-                    autograd.require_writable(tensor)
+            for tensor in given[autograd.input_bit(position)]:
+                autograd.require_writable(tensor)
         given[autograd.WEIGHTS] = marshal.weights
         tracked = {
             bit: [it for it in tensors if it.requires_grad] for bit, tensors in given.items()

@@ -155,6 +155,7 @@ def _has_plain_calls(runner: NativeRunner, signature: Signature) -> bool:
         or signature.contiguous
         or signature.read_only
         or signature.gradient_free
+        or signature.sets_grad_mode
     ):
         return False
     if not runner.code.metadata["has_own_results"]:

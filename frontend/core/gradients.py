@@ -6,17 +6,24 @@ No gradient is computed. This is what tells which results would have one, and wh
 
 import enum
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from tensorscript.frontend.core import heap
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import Instance
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.errors import CompileError, SourcePlace
+
+# The field of `Gradients.setting`.
+LEFT = "mode"
+REQUIRES_GRAD_IS_UNKNOWN = "whether this tensor requires gradients is not known when compiling"
 
 
 class Mode(enum.Enum):
@@ -37,6 +44,14 @@ class Gradients:
         self.emitted: dict[Mode, set[Operation]] = {Mode.OFF: set(), Mode.UNKNOWN: set()}
         # The views that stand for `detach` until the graph is finished.
         self.detached: set[SSAValue] = set()
+        # Those of them that stand for `.data`, which has a version counter of its own.
+        self.unversioned: set[SSAValue] = set()
+        # What loops and branches gave, that was taken not to be a parameter, and where.
+        self.assumed_plain: dict[SSAValue, SourcePlace | None] = {}
+        # What `set_grad_enabled` has left for the caller on each path. None is the caller's mode.
+        self.setting = Instance(Gradients, Gradients, {LEFT: None}, born=0)
+        # How many blocks are open that put the mode back.
+        self.depth = 0
         # The entry's arguments that were taken not to require gradients.
         self.assumed_free: set[int] = set()
         # The program's own tensors that it has set to require gradients, or not to.
@@ -55,9 +70,11 @@ class Gradients:
         before = self.mode, self.is_custom
         self.is_custom |= is_custom and self.mode is not Mode.OFF
         self.switch(mode)
+        self.depth += 1
         try:
             yield
         finally:
+            self.depth -= 1
             self.is_custom = before[1]
             self.switch(before[0])
 
@@ -80,6 +97,32 @@ class Gradients:
         if self.caller_records is None:
             return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
         return self.caller_records
+
+    def is_callers(self, is_enabled: object) -> bool:
+        """Whether the program has found the caller's mode to be this one."""
+        return self.depends_on_caller and is_enabled is self._caller_records()
+
+    def mode_left(self, chain: list[SourcePlace]) -> bool | None:
+        """At the end of a call: the mode that the caller is to have, if another than before."""
+        left = heap.read(self.setting, LEFT)
+        if left is None or isinstance(left, bool):
+            return left
+        raise CompileError(
+            "the gradient mode that the program leaves is not known when compiling",
+            "Set it for a block, as in `with torch.set_grad_enabled(mode):`.",
+            chain,
+        )
+
+    def settle_plain(
+        self, aliases: Callable[[], AliasDb], tracked: Collection[SSAValue], entry: Block
+    ) -> None:
+        """Check `assumed_plain` against the finished graph."""
+        for value, place in self.assumed_plain.items():
+            roots = aliases().roots(value) if value in aliases().flow.nodes else frozenset()
+            if not roots.isdisjoint(tracked):
+                hint = "Ask it before the loop or the branch that the tensor comes from."
+                raise CompileError(REQUIRES_GRAD_IS_UNKNOWN, hint, [place] if place else [])
+            self.assumed_free.update(it.index for it in entry.args if it in roots)
 
     def set_required(self, x: Tensor, is_required: bool) -> None:
         """`x.requires_grad_()`, which compiled code cannot do to the caller's tensor."""
@@ -121,10 +164,12 @@ def gradients() -> Gradients:
     return found
 
 
-def detach(x: Tensor) -> Tensor:
+def detach(x: Tensor, *, shares_version: bool = True) -> Tensor:
     """The same memory, as a value of its own at which gradients stop."""
     if x.dtype[0] in "iu" or x.dtype == "bool" or gradients().is_custom:
         return x
     view = prims.select(prims.unsqueeze(x, 0), 0, 0)
     gradients().detached.update(part.value for part in view.parts())
+    if not shares_version:
+        gradients().unversioned.update(part.value for part in view.parts())
     return view

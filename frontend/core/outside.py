@@ -4,6 +4,7 @@ They are constants, and each read leaves a guard. What the program turns out to 
 change becomes state instead: evaluation starts again, with it as a hidden argument.
 """
 
+import builtins
 import collections
 import types
 from collections.abc import Callable, Hashable
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.frontend.core import containers, guards, set_order
 from tensorscript.frontend.core.gradients import Gradients
@@ -20,6 +21,7 @@ from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import (
     CONTENT,
     CROSSING_BUNDLES,
+    UNBOUND,
     Boxed,
     DictObject,
     HeapObject,
@@ -75,6 +77,8 @@ def _is_ours(namespace: Any) -> bool:
 class Outside:
     def __init__(self) -> None:
         self.gradients = Gradients()
+        # What the program was told of its surroundings, as attributes of its module.
+        self.assumptions: dict[str, Attribute] = {}
         self.weights: dict[str, NDArray[Any]] = {}
         # For each weight: the condition whose subject is its tensor, and its key's suffix.
         self.weight_sources: dict[str, tuple[guards.Condition, str]] = {}
@@ -180,6 +184,13 @@ class Outside:
             return containers.load(self._state_value(place.key).box, 0)
         self.watch(place)
         return self.lift(place.get(), self._path(place), is_watched=True)
+
+    def read_global(self, namespace: dict[str, Any], name: str) -> Any:
+        if (value := self.read(Place(namespace, name))) is not UNBOUND:
+            return value
+        if _is_ours(namespace):
+            return vars(builtins).get(name, UNBOUND)
+        return self.read(Place(vars(builtins), name))
 
     def assign(self, place: Place, value: Any) -> None:
         if place.key not in self.state and is_module(value) and self.read(place) is value:

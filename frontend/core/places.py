@@ -1,7 +1,7 @@
 """Places in the Python process that a program reads or assigns, and whether they have changed."""
 
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +92,8 @@ def fingerprint(value: Any) -> Any:
         return [value, value.data_ptr(), value.dtype, *value.shape, *value.stride()]
     if isinstance(value, dict):
         attributes = getattr(value, "__dict__", {})
-        return [*value, *dict.values(value), *attributes, *attributes.values()]
+        factory = [value.default_factory] if isinstance(value, defaultdict) else []
+        return [*value, *dict.values(value), *attributes, *attributes.values(), *factory]
     return list(value) if isinstance(value, list | set | tuple | deque) else [value]
 
 

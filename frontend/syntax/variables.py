@@ -1,7 +1,6 @@
 """Reading and binding the names of the function that is being compiled."""
 
 import ast
-import builtins
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -34,8 +33,7 @@ def _stored(name: str) -> Any:
         return session().outside.read(Place(cell, name))
     if name in here.definition.scope.local:
         return heap.read(here.variables, name)
-    value = session().outside.read(Place(here.definition.globals, name))
-    return vars(builtins).get(name, UNBOUND) if value is UNBOUND else value
+    return session().outside.read_global(here.definition.globals, name)
 
 
 def load(name: str) -> Any:

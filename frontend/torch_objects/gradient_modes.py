@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from tensorscript.frontend.core.gradients import Mode, gradients
+from tensorscript.frontend.core import containers
+from tensorscript.frontend.core.gradients import LEFT, REQUIRES_GRAD_IS_UNKNOWN, Mode, gradients
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import python_type
 from tensorscript.frontend.staging.dtypes import INEXACT
@@ -18,6 +19,7 @@ from tensorscript.frontend.syntax.protection import Inert
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.gradient_flow import is_differentiable
+from tensorscript.ir.locations import place_at
 from tensorscript.ir.types import ListType
 
 
@@ -26,6 +28,8 @@ class GradientMode(Inert):
 
     def __init__(self, mode: Mode, before: Mode | None = None) -> None:
         self._mode, self._before = mode, before
+        # What the caller would have been left with, if making this object has changed that.
+        self._left: tuple[Any, ...] = ()
 
     def __call__(self, function: Any) -> Any:
         _go_back(self)
@@ -47,6 +51,8 @@ def _go_back(manager: GradientMode) -> None:
     if manager._before is not None:
         gradients().switch(manager._before)
         manager._before = None
+        for left in manager._left:
+            containers.set_field(gradients().setting, LEFT, left)
 
 
 _OFF, _ON = GradientMode(Mode.OFF), GradientMode(Mode.ON)
@@ -83,6 +89,10 @@ def _inference_mode(mode: Any = True) -> Any:
 def _set_grad_enabled(mode: Any) -> GradientMode:
     wanted = Mode.ON if mode is True else Mode.OFF if mode is False else Mode.UNKNOWN
     manager = GradientMode(wanted, gradients().mode)
+    if not gradients().depth and session().outside.in_entry_function:
+        setting = gradients().setting
+        manager._left = (containers.get_field(setting, LEFT),)
+        containers.set_field(setting, LEFT, None if gradients().is_callers(mode) else mode)
     gradients().switch(Mode.UNKNOWN)
     return manager
 
@@ -97,7 +107,7 @@ def _requires_grad(x: Tensor) -> bool:
     found = _Search(x.parts()[0].value)
     if not found.is_tracked and found.is_open and session().outside.may_track_gradients():
         raise CompileError(
-            "whether this tensor requires gradients is not known when compiling",
+            REQUIRES_GRAD_IS_UNKNOWN,
             "Ask it of a parameter, or call the program under `torch.no_grad()`.",
         )
     if not found.is_tracked:
@@ -166,6 +176,8 @@ class _Search:
             return []
         is_view = isinstance(op, ops.ViewOp | ops.ViewOrCopyOp | ops.GetOp | ops.ListOp)
         if not is_view and not gradients().may_record():
+            if isinstance(op, Block | ops.RegionOp | ops.CallOp):
+                gradients().assumed_plain[value] = place_at(stage().builder.location)
             return []
         is_plain = isinstance(op, ops.ValueOp | ops.CompositeOp)
         is_unknown = op in gradients().emitted[Mode.UNKNOWN]

@@ -12,7 +12,12 @@ from tensorscript.frontend.staging.registry import compiled, implements, raw
 class _Context:
     """What `forward` keeps for a backward pass, which a compiled program never has."""
 
-    needs_input_grad: tuple[bool, ...] = ()
+    def __init__(self, inputs: tuple[Any, ...]) -> None:
+        self._inputs = inputs
+
+    @property
+    def needs_input_grad(self) -> tuple[bool, ...]:
+        return tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in self._inputs])
 
     def save_for_backward(self, *tensors: Any) -> None:
         pass
@@ -36,9 +41,7 @@ def _run_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     if not _takes_a_context(cls):
         return _run_forward(cls.forward, *args, **kwargs)
-    context = _Context()
-    context.needs_input_grad = (False,) * len(args)
-    return _run_forward(cls.forward, context, *args, **kwargs)
+    return _run_forward(cls.forward, _Context(args), *args, **kwargs)
 
 
 @compiled

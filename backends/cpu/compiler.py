@@ -26,7 +26,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.python_calls import refuse_python_calls
-from tensorscript.ir.types import ListType, OpaqueType, dims_of
+from tensorscript.ir.types import ListType, OpaqueType, TensorType, dims_of
 from tensorscript.passes.hardening import harden
 from tensorscript.passes.inline import inline_composites
 from tensorscript.passes.program_order import remove_streams
@@ -130,14 +130,20 @@ def _passed_back(graph: Graph) -> list[int | None]:
 
 
 def _has_own_results(program: Program) -> bool:
-    """Whether each result is an argument, or else dense and shares memory with nothing."""
+    """Whether each result is an argument, or else shares memory with nothing."""
     outputs = [v for v in references(program.graph.outputs) if v not in program.graph.inputs]
     storages = [storage for value in outputs for storage in program.aliases.storages(value)]
-    return len(set(storages)) == len(storages) and all(
-        program.boundaries.dense_axes(value) == len(dims_of(value))
-        and not program.aliases.is_from_outside(value)
-        for value in outputs
-    )
+    is_apart = len(set(storages)) == len(storages)
+    return is_apart and not any(map(program.aliases.is_from_outside, outputs))
+
+
+def _strided_results(program: Program) -> list[int]:
+    return [
+        position
+        for position, value in enumerate(program.graph.outputs)
+        if isinstance(value.type, TensorType)
+        and program.boundaries.dense_axes(value) < len(dims_of(value))
+    ]
 
 
 def _metadata(program: Program) -> dict[str, Any]:
@@ -152,6 +158,7 @@ def _metadata(program: Program) -> dict[str, Any]:
         "value_words": max(sum(map(abi.word_count, row)) for row in rows),
         "writes_arguments": not storages.isdisjoint(program.aliases.written_by(graph.entry)),
         "has_own_results": _has_own_results(program),
+        "strided_results": _strided_results(program),
         "passed_back": _passed_back(graph),
         "constants": list(program.constants),
         "unpack": program.unpacking,

@@ -92,8 +92,9 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
             return None  # a weight comes back, or an array as a tensor, or the reverse
     for spec in parameters:
         source.add_parameter(spec)
+    strided = runner.code.metadata.get("strided_results", ())
     decoded = [
-        source.decoded(spec, _row(results[:n]).size // WORD)
+        source.decoded(spec, _row(results[:n]).size // WORD, is_dense=n not in strided)
         if given is None
         else f"x{inputs[given]:d}" + "[...]" * (n in signature.views)
         for n, (spec, given) in enumerate(zip(results, passed_back, strict=True))
@@ -270,7 +271,7 @@ class _Source:
                 self._wrong_sizes.append(f"{size} != {wanted}")
         return sizes, strides
 
-    def decoded(self, spec: specs.Spec, start: int) -> str:
+    def decoded(self, spec: specs.Spec, start: int, *, is_dense: bool) -> str:
         """An expression for the result whose words begin at `start`."""
         if not isinstance(spec, specs.Tensor):
             return f"words[{start}] != 0" if spec == specs.BOOL else f"words[{start}]"
@@ -281,6 +282,7 @@ class _Source:
             return f"{view}[()]"
         whole = f"adopted({dtype}, words[{start}:{start + 2 + 2 * rank}])"
         array = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
+        array = array if is_dense else f"({whole})"
         return (
             self._name(sys.modules["torch"].from_numpy) + array if spec.kind == "torch" else array
         )

@@ -33,7 +33,7 @@ def is_raise_statement(error: str) -> bool:
     return ":" in error
 
 
-def _exception_class(error: str) -> Any:
+def exception_class(error: str) -> Any:
     paths = error.split()
     for path in paths:
         found = _SEEN.get(path) or find_imported(path)
@@ -49,7 +49,7 @@ def build_exception(error: str, message: str, details: Sequence[Any]) -> BaseExc
             cls = RuntimeError
         return cls(message.format(*details))
     arguments, attributes = Marshal().rebuild(from_json(json.loads(message)), iter(details))
-    cls = _exception_class(error)
+    cls = exception_class(error)
     # Compiled code has already done the work of `__init__`.
     exception: BaseException = cls.__new__(cls, *arguments)
     exception.args = tuple(arguments)

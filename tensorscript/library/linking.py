@@ -82,6 +82,12 @@ def _is_generated(file: IO[bytes]) -> bool:
 
 
 def _codes_of(method: MethodContents) -> list[NativeCode]:
+    if not method.is_trusted:
+        raise ArgumentError(
+            "a library believes a program's signature and state, so it cannot hold IR from "
+            "elsewhere. If you trust its author, load the original archive with native=True, "
+            "or set is_trusted on the parsed graph."
+        )
     codes = [it.code for it in method.builds if it.backend == "tir" and is_current(it)]
     if not codes:
         raise ArgumentError(

@@ -4,15 +4,17 @@ import json
 import string
 from collections.abc import Iterator
 from itertools import accumulate
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import specs
-from tensorscript.ir.failures import is_raise_statement
+from tensorscript.ir.failures import exception_class, is_raise_statement
 from tensorscript.ir.names import ClassRef
 from tensorscript.ir.spec_json import from_json
 from tensorscript.library import c_text
 from tensorscript.library.c_types import CTypes, Site, Tables
+from tensorscript.library.exception_text import own_text
 
 
 class _Piece(NamedTuple):
@@ -54,8 +56,18 @@ def _spec_of(layout: abi.Layout) -> specs.Spec:
 
 
 def _raised(check: dict[str, Any]) -> Iterator[_Piece]:
-    """As `BaseException` and `KeyError` show their arguments."""
-    arguments = from_json(json.loads(check["message"])).items[0]
+    contents, cls = from_json(json.loads(check["message"])), exception_class(check["error"])
+    if not isinstance(cls.__str__, FunctionType):
+        yield from _arguments(check, contents.items[0])
+    elif (pieces := own_text(cls, contents)) is not None:
+        yield from (_Piece(*piece) for piece in pieces)
+    else:
+        yield _Piece(f"{cls.__name__}.__str__ needs Python. Its arguments are: ")
+        yield from _arguments(check, contents.items[0])
+
+
+def _arguments(check: dict[str, Any], arguments: specs.Spec) -> Iterator[_Piece]:
+    """As `BaseException` and `KeyError` show them."""
     if not isinstance(arguments, specs.Tuple):
         yield _Piece("", arguments)
         return

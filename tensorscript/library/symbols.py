@@ -11,6 +11,7 @@ _SECTION = struct.Struct("<IIQQQQI")
 # The name, binding and type, visibility and section.
 _SYMBOL = struct.Struct("<IBBH")
 _SYMBOL_BYTES, _SYMBOL_TABLE, _HIDDEN = 24, 2, 2
+_WEAK_DATA = 0x21
 _ARCHITECTURES = {62: "x86-64", 183: "aarch64"}
 
 
@@ -21,7 +22,8 @@ def architecture_of(object_code: bytes) -> str:
 def renamed(object_code: bytes, rename: Callable[[str, bool], str]) -> bytes:
     """`rename` takes each global name, and whether the object defines it.
 
-    A definition that gets a new name is hidden from outside the library.
+    A definition that gets a new name is hidden from outside the library. Weak data keeps its
+    name, so that the objects share it.
     """
     data = bytearray(object_code)
     first, size, count = _FILE_HEADER.unpack_from(data)
@@ -32,7 +34,7 @@ def renamed(object_code: bytes, rename: Callable[[str, bool], str]) -> bytes:
     for at in range(start, start + length, _SYMBOL_BYTES):
         position, info, visibility, section = _SYMBOL.unpack_from(data, at)
         old = names[position : names.index(0, position)].decode()
-        is_global = info >> 4 != 0
+        is_global = info >> 4 != 0 and info != _WEAK_DATA
         if is_global and (new := rename(old, section != 0)) != old:
             _SYMBOL.pack_into(
                 data, at, len(names), info, _HIDDEN if section else visibility, section

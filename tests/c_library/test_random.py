@@ -1,5 +1,6 @@
 """A C library has global generators of its own."""
 
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,3 +29,23 @@ def test_it_differs_between_runs_and_threads_unless_it_is_seeded(tmp_path):
     assert len(np.unique(drawn)) == len(drawn)
     for seed in 7, 0:
         np.testing.assert_array_equal(first(seed).numpy(), noise(seed))
+
+
+class Dice:
+    def seed(self, number):
+        np.random.seed(number)
+
+    def roll(self):
+        return np.random.rand(), random.random()
+
+
+def test_a_seed_reaches_the_other_methods(tmp_path):
+    ts.compile(Dice(), methods={"seed": [(1,)], "roll": [()]}).save_library(tmp_path / "dice")
+    copies = (shutil.copytree(tmp_path / "dice", tmp_path / name) for name in "ab")
+    unseeded = set()
+    for module in (tvm.runtime.load_module(it / "libdice.so") for it in copies):
+        module["seed"](5)
+        seeded, other = module["roll"]()
+        assert seeded == np.random.RandomState(5).rand()
+        unseeded.add(other)
+    assert len(unseeded) == 2

@@ -1,7 +1,7 @@
 """Draws from generators, and where the global generators' words lie.
 
 The runner lends the libraries' own through a constant that holds their address. In a C library
-that constant stays 0, and the module has words of its own, which one call at a time may use.
+that constant stays 0, and the library has words of its own, which one call at a time may use.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ def _lent_address(program: Program, context: tir.Pointer, family: Family) -> tir
 
 
 def _own_words(family: Family) -> tir.Pointer:
-    return tir.global_data(f"{family} generator", "uint32", word_count(family))
+    return tir.linked_data(f"{family}_generator", "uint32", word_count(family))
 
 
 @contextmanager
@@ -44,20 +44,20 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
         yield
         return
     is_own = _lent_address(program, context, families[0]) == 0
-    # The process whose call has its turn, or minus the process whose call had it last.
-    turn = tir.global_data("generators' turn", "int64", 1)
+    # The process whose call has its turn. After a fork, that may be the parent.
+    turn = tir.linked_data("generators_turn", "int64", 1)
     with tir.if_(is_own):
-        process, last = tir.extern("getpid", "int32").cast("int64"), tir.Variable(0, "int64")
+        process = tir.extern("getpid", "int32").cast("int64")
         with tir.forever():
-            last.set(tir.atomic_update("xchg", turn, process))
-            tir.break_if(last.get() != process)
+            tir.break_if(tir.atomic_update("xchg", turn, process) != process)
             tir.extern("usleep", "int32", tir.constant(50, "int32"))
-        with tir.if_(last.get() != -process):
-            for family in families:
+        for family in families:
+            seeded_by = tir.linked_data(f"{family}_seeded_by", "int64", 1)
+            with tir.if_(tir.atomic_update("xchg", seeded_by, process) != process):
                 generators.seed_from_entropy(family, _own_words(family))
     yield
     with tir.if_(is_own):
-        tir.atomic_update("xchg", turn, -tir.atomic_load(turn))
+        tir.atomic_update("xchg", turn, 0)
 
 
 def _global(frame: Frame, op: ops.GlobalGeneratorOp) -> None:

@@ -202,6 +202,16 @@ def global_data(name: str, dtype: str, count: int) -> Pointer:
     return _module_data(name, f"global [{size} x i8] zeroinitializer", dtype)
 
 
+def linked_data(name: str, dtype: str, count: int) -> Pointer:
+    """Global data that all the modules which are linked into one library share."""
+    module, symbol = current_module(), f"linked_{name}"
+    if ("data", symbol) not in module.memo:
+        module.memo["data", symbol] = symbol
+        definition = f"weak hidden global [{count * item_size(dtype)} x i8] zeroinitializer"
+        module.llvm_lines.append(f"@{symbol} = {definition}, align {CACHE_LINE}")
+    return Pointer(address_of(f"@{symbol}"), dtype)
+
+
 def copy_bytes(target: Pointer, source: Pointer, size: Index, overlap: bool = False) -> None:
     text = f"call void @llvm.{'memmove' if overlap else 'memcpy'}($0, $1, $2, i1 false)"
     snippet(text, operands=[target.node, source.node, _offset(size)], effect=Effect.WRITES)

@@ -1,7 +1,5 @@
 // From C values to native code's words. The code trusts those, so everything is checked here.
 
-#define _GNU_SOURCE
-#include <stdlib.h>
 #include <string.h>
 
 #include "host.h"
@@ -117,42 +115,6 @@ static Word **new_lists(Call *call, const Layout *const *lists, int count, Word 
     return items;
 }
 
-typedef struct {
-    const Layout *const *lists;
-    Word **ends;  // of each column's items
-    int count;
-    Word length;
-} Keys;
-
-// Any order in which equal keys are neighbours. A key holds numbers, strings and references.
-static int compare_keys(const void *first, const void *second, void *given) {
-    const Keys *keys = given;
-    for (int column = 0; column < keys->count; column++) {
-        const Layout *leaf = keys->lists[column]->item;
-        const Word *a = keys->ends[column] - (keys->length - *(Word *)first) * leaf->words;
-        const Word *b = keys->ends[column] - (keys->length - *(Word *)second) * leaf->words;
-        bool is_text = leaf->words == 4 && leaf->item_bytes == sizeof(int32_t) &&
-                       a[TENSOR_SIZES + 1] == 1 && b[TENSOR_SIZES + 1] == 1;
-        int order = is_text ? memcmp(a + TENSOR_SIZES, b + TENSOR_SIZES, sizeof(Word))
-                            : memcmp(a, b, leaf->words * sizeof(Word));
-        if (is_text && !order)
-            order = memcmp((void *)a[TENSOR_ADDRESS], (void *)b[TENSOR_ADDRESS],
-                           a[TENSOR_SIZES] * sizeof(int32_t));
-        if (order) return order;
-    }
-    return 0;
-}
-
-static void require_distinct(Call *call, Keys keys, const char *name) {
-    Word *order = take(call, call->scratch.header, keys.length, sizeof *order);
-    for (Word i = 0; i < keys.length; i++) order[i] = i;
-    qsort_r(order, keys.length, sizeof *order, compare_keys, &keys);
-    for (Word i = 1; i < keys.length; i++)
-        if (!compare_keys(order + i - 1, order + i, &keys))
-            fail(call, "TypeError", "argument '%s': the keys at %ld and %ld are equal", name,
-                 order[i - 1], order[i]);
-}
-
 static void write_sequence(Call *call, const Type *type, const Sequence *sequence, Word **cursors,
                            const char *name) {
     Word length = sequence->length;
@@ -168,8 +130,7 @@ static void write_sequence(Call *call, const Type *type, const Sequence *sequenc
             new_lists(call, type->leaves + leaf, columns_of(item), length, cursors + leaf, name);
         for (Word i = 0; i < length; i++)
             write_value(call, item, values + i * item->size, items, name);
-        if (is_dict && !side)
-            require_distinct(call, (Keys){type->leaves, items, columns_of(item), length}, name);
+        if (is_dict && !side) require_distinct(call, item, values, length, name);
         leaf += columns_of(item);
     }
     call->dict_depth -= is_dict;

@@ -57,6 +57,8 @@ Error *invoke(Model *model, const Method *method, const void *arguments, void **
 Word **cursors_in_row(Call *call, const Type *type, Word *row);
 void write_value(Call *call, const Type *type, const void *value, Word **cursors, const char *name);
 // The caller would not see a change to the lists of its dicts, so that is an error.
+void require_distinct(Call *call, const Type *type, const char *values, Word length,
+                      const char *name);
 void note_dicts(Call *call);
 void require_same_dicts(Call *call);
 void read_value(Call *call, const Type *type, void *value, Word **cursors);

@@ -51,11 +51,19 @@ static void read_tensor(Call *call, const Type *type, Tensor *tensor, const Word
     else gather(tensor->data, data, sizes, sizes + rank, rank, type->item_bytes);
 }
 
-// The cursors of the items of each of a value's lists.
-static Word **open_lists(Call *call, const Type *type, Word **cursors) {
+// A program may hand on what a graph from elsewhere gave it.
+static void require_valid(Call *call, bool holds) {
+    if (!holds) fail(call, "ValueError", "the IR is unsafe: a result does not fit its type");
+}
+
+// The cursors of the items of each of a value's lists. The first `columns` have `length` items.
+static Word **open_lists(Call *call, const Type *type, Word **cursors, int columns, Word length) {
     Word **items = take(call, call->scratch.header, type->leaf_count, sizeof *items);
-    for (int leaf = 0; leaf < type->leaf_count; leaf++)
-        items[leaf] = (Word *)((Word *)*next_words(cursors + leaf, 1))[BLOCK_ITEMS];
+    for (int leaf = 0; leaf < type->leaf_count; leaf++) {
+        const Word *list = (Word *)*next_words(cursors + leaf, 1);
+        require_valid(call, leaf >= columns || list[BLOCK_LENGTH] >= length);
+        items[leaf] = (Word *)list[BLOCK_ITEMS];
+    }
     return items;
 }
 
@@ -67,7 +75,9 @@ static bool is_hole(const Word *holes, Word position) {
 static void read_sequence(Call *call, const Type *type, Sequence *sequence, Word **cursors) {
     Word length = ((Word *)*cursors[0])[BLOCK_LENGTH];
     const Word *holes = type->kind == KIND_LIST ? NULL : (Word *)*cursors[type->leaf_count - 2];
-    Word **items = open_lists(call, type, cursors);
+    int columns = 0;
+    for (int side = 0; side < type->field_count; side++) columns += columns_of(part(type, side));
+    Word **items = open_lists(call, type, cursors, columns, length);
     for (int side = 0; side < type->field_count; items += columns_of(part(type, side++))) {
         const Type *item = part(type, side);
         char *values = take_zeroed(call, call->result.header, length, item->size);
@@ -81,7 +91,8 @@ static void read_sequence(Call *call, const Type *type, Sequence *sequence, Word
 }
 
 static void read_option(Call *call, const Type *type, void *value, Word **cursors) {
-    int chosen = *next_words(cursors++, 1);
+    Word chosen = *next_words(cursors++, 1);
+    require_valid(call, chosen >= 0 && chosen < type->field_count);
     const Type *held = part(type, chosen);
     if (type->kind == KIND_UNION) {
         *(int *)value = chosen;
@@ -124,7 +135,7 @@ void read_value(Call *call, const Type *type, void *value, Word **cursors) {
             read_value(call, part(type, i), field_at(type, i, value), cursors);
         break;
     case KIND_CELL:
-        read_value(call, part(type, 0), value, open_lists(call, type, cursors));
+        read_value(call, part(type, 0), value, open_lists(call, type, cursors, type->leaf_count, 1));
         break;
     case KIND_LIST:
     case KIND_DICT:

@@ -63,7 +63,8 @@ def execute(options: argparse.Namespace) -> int:
     with users_code("the program"), output_aside(options.json):
         result = method(*args, **kwargs)
     if options.output:
-        _save({name: np.asarray(it) for name, it in _named_parts(result).items()}, options.output)
+        named = _named_parts(result).items()
+        _save({name: np.asarray(it) for name, it in named if it is not None}, options.output)
     elif options.json:
         parts = _named_parts(result).items()
         print(json_text({name: it.tolist() if hasattr(it, "dtype") else it for name, it in parts}))
@@ -176,7 +177,7 @@ def _named_parts(result: Any) -> dict[str, Any]:
 
 
 def _plain_parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Each array, number, string and list of numbers, with its path."""
+    """Each array, number, string, list of numbers and None, with its path."""
     if is_torch_tensor(value):
         value = array_of(value)
     if isinstance(value, np.ndarray) and value.dtype.name == "bfloat16":
@@ -185,11 +186,11 @@ def _plain_parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         value = sorted(value, key=repr)
     is_number_list = isinstance(value, list) and all(type(v) in (bool, int, float) for v in value)
     is_plain = type(value) in specs.SCALARS or isinstance(value, np.ndarray | np.generic | bytes)
-    if is_number_list or is_plain:
+    if is_number_list or is_plain or value is None:
         yield path, value
     elif (name := _member_name(value)) is not None:
         yield path, name
-    elif value is not None:
+    else:
         for key, item in _parts(value).items():
             # A zip file ends a name at a null character.
             yield from _plain_parts(item, f"{path}.{key}".replace("\0", "\\0"))

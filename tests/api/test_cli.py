@@ -275,7 +275,7 @@ def test_arguments_are_read_by_their_types_at_any_depth(cli):
     with open("X.NPY", "wb") as file:
         np.save(file, np.ones(2, np.float32))
     found = json.loads(cli("run", "a.tsa", "[NaN]", "(4, 5)", "None", "X.NPY", "--json"))
-    assert found == {"result.0": "nan", "result.2": [1, 1]}
+    assert found == {"result.0": "nan", "result.1": None, "result.2": [1, 1]}
     assert "float32, (2)" in cli("show", "cli_model.py:noisy", "--input", "X.NPY", "--schema")
 
 

@@ -171,6 +171,9 @@ class CrossingGenerators:
         self._loans: list[Loan] = []
         self._made: dict[int, tuple[Family, NDArray[Any], Any]] = {}
 
+    def __iter__(self) -> Iterator[Any]:
+        return (loan.generator for loan in self._loans)
+
     def words_of(self, family: Family, generator: Any) -> NDArray[np.uint32]:
         if generator is global_generator(family):
             loan = GLOBAL_LOANS[family]

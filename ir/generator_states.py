@@ -80,6 +80,13 @@ def _spare_offset() -> int:
     return _offset_in(probe, _SPARE.pack(1, probe.get_state(legacy=False)["gauss"]))
 
 
+def has_usual_engine(generator: Any) -> bool:
+    """Whether graphs have its bit generator, if it has one."""
+    engine = getattr(generator, "_bit_generator", None)
+    usual = np.random.MT19937 if isinstance(generator, np.random.RandomState) else np.random.PCG64
+    return engine is None or type(engine) is usual
+
+
 def _next_seed(engine: Any) -> Any:
     """A bit generator that graphs do not have seeds one that they do, and writing advances it."""
     return copy.deepcopy(engine).random_raw(_SEED_DRAWS)

@@ -155,7 +155,7 @@ def drawing_from(generator: object) -> AbstractContextManager[None]:
 
 def own_algorithm(is_own: bool = True) -> AbstractContextManager[None]:
     """Mark the draws inside as having the library's distribution, but other numbers."""
-    return _setting(_IS_OWN_ALGORITHM, is_own)
+    return _setting(_IS_OWN_ALGORITHM, is_own or _IS_OWN_ALGORITHM.get())
 
 
 def key_of_number(number: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.generators import own_algorithm
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import implements, method
@@ -87,7 +88,9 @@ class _Call:
     def _branched(self, found: Any, fixed: tuple[Any, ...], cases: list[Any]) -> Any:
         if not cases or self._versions_left <= 0:
             replay = importlib.import_module("tensorscript.frontend.torch_ops.replay")
-            return replay.Replay(found, self._name)(entry_of)
+            # A decomposition need not draw as the kernel does.
+            with own_algorithm():
+                return replay.Replay(found, self._name)(entry_of)
         (size, value), *rest = cases
         self._versions_left -= 1
         # The general case goes first, so that each size alone gets a version before any pair does.

@@ -21,6 +21,7 @@ from tensorscript.ir.marshal import Mismatch
 from tensorscript.ir.ops.random import gives_other_numbers
 from tensorscript.programs import graph_of
 from tensorscript.verification.differences import Difference
+from tensorscript.verification.draws import uses_other_engine, watching_strided_draws
 from tensorscript.verification.probing import first_line_unlike_interpreter
 from tensorscript.verification.report import Report, Row
 from tensorscript.verification.runners import RUNNERS, Arguments, Runner, with_own_state
@@ -52,8 +53,10 @@ def verify(
     if not examples or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError("examples must be a list of one or more argument tuples")
     graph = with_own_state(graph_of(program, examples))
-    by_shape = [name for name in names if _draws_other_numbers(graph, name)]
-    trial = _Trial(program, graph, examples, tolerance)
+    with watching_strided_draws(graph) as strided:
+        trial = _Trial(program, graph, examples, tolerance)
+    is_unlike = bool(strided) or uses_other_engine(graph, examples)
+    by_shape = [name for name in names if is_unlike or _draws_other_numbers(graph, name)]
     rows = []
     for name in names:
         if backends is None and name == "onnx" and not importlib.util.find_spec("onnxruntime"):

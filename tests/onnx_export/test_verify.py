@@ -163,3 +163,20 @@ def test_a_missing_runtime_is_skipped(monkeypatch):
 def test_bad_arguments(examples, backends):
     with pytest.raises(ts.ArgumentError):
         ts.verify(smooth, examples, backends)
+
+
+@pytest.mark.parametrize(
+    ("program", "argument", "is_exact"),
+    [
+        (lambda rng: rng.random(3), np.random.Generator(np.random.Philox(0)), False),
+        (lambda rng: rng.rand(3), np.random.RandomState(np.random.PCG64(0)), False),
+        (lambda rng: rng.random(3), np.random.default_rng(0), True),
+        (lambda x: torch.rand_like(x.T), torch.ones(3, 4), False),
+        (torch.rand_like, torch.ones(3, 4), True),
+        (lambda x: torch.ops.aten.exponential(x), torch.ones(8), False),
+    ],
+)
+def test_draws_are_compared_by_value_only_where_they_are_pythons(program, argument, is_exact):
+    report = ts.verify(lambda given: program(given), [(argument,)], "interpreter")
+    assert report.ok
+    assert ("other random numbers" not in str(report)) == is_exact

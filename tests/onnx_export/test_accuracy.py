@@ -118,3 +118,13 @@ def test_a_double_is_rounded_to_float16_once(nudge):
     middles = (halves + np.append(halves[1:], 65536)) / 2
     x = np.concatenate([halves, middles, [np.inf, np.nan, 1e300, 1e-300]]) * (1 + nudge)
     assert_same_bits(lambda x: (x.astype("float16"),), np.concatenate([x, -x]))
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"), [("tanh", 5), ("tan", 9), ("arcsin", 1), ("arctan", 2), ("cosh", 710)]
+)
+def test_functions_of_doubles_are_within_four_ulps(name, limit):
+    function, rng = getattr(np, name), np.random.default_rng(0)
+    x = rng.uniform(-limit, limit, 60_000) * np.repeat([1, 0.1, 1e-4], 20_000)
+    (got,), exact = export(lambda x: function(x), [(x,)])(x), function(x.astype(np.longdouble))
+    assert (abs(got - exact) <= 4 * np.spacing(abs(got))).all()

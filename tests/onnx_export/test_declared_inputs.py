@@ -92,3 +92,11 @@ class History:
 
 def test_a_state_list_whose_items_change_rank():
     assert ts.verify(History(), [(torch.arange(3),), (torch.arange(4),)], "onnx").ok
+
+
+def test_a_name_leaves_each_item_of_a_list_its_own_size():
+    def count(items):
+        return sum(0 if item is None else item.size for item in items)
+
+    model = export(count, [([ones(2), None, ones(2)],)], dynamic={"items": {0: "n"}})
+    assert model([0, 1, 0], [ones(3), ones(0), ones(4)]) == [7]

@@ -66,7 +66,13 @@ def _logarithm(base: float) -> Function:
     return compute
 
 
-def _wave(op_type: str, phase: float) -> Function:
+def _sine_series(x: Value) -> Value:
+    """For sizes up to pi / 2. It has an ulp or two less error than the operator."""
+    square, terms = x * x, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 12)]
+    return x + x * square * _polynomial(square, terms)
+
+
+def _wave(op_type: str, phase: float, sine: Function = lambda x: x.apply("Sin")) -> Function:
     """sin(x + phase * pi), from the nearest zero. There the operator loses digits and signs."""
 
     def compute(x: Value) -> Value:
@@ -75,12 +81,16 @@ def _wave(op_type: str, phase: float) -> Function:
             rest = rest - (count - phase) * part
         sign = 1 - 2 * count + 4 * (count / 2).apply("Floor")
         is_reduced = (abs(x) > 1) & (abs(x) < _MOST_REDUCED)
-        return is_reduced.where(sign * rest.apply("Sin"), x.apply(op_type))
+        return is_reduced.where(sign * sine(rest), x.apply(op_type))
 
     return compute
 
 
-_sin, _cos = _wave("Sin", 0), _wave("Cos", 0.5)
+def _tan(x: Value) -> Value:
+    """The errors of the two waves add up, so each must be small."""
+    size, cosine = abs(x), _wave("Cos", 0.5, _sine_series)(x)
+    sine = (size <= 1).where(copysign(_sine_series(size), x), _wave("Sin", 0, _sine_series)(x))
+    return sine / cosine
 
 
 def _atan(x: Value) -> Value:
@@ -89,7 +99,7 @@ def _atan(x: Value) -> Value:
     # The tangent of the single-precision answer's error, which is so small that it is the error.
     slope = abs(x).minimum(1e30)
     guess = slope.cast("float32").apply("Atan").cast("float64")
-    sine, cosine = guess.apply("Sin"), guess.apply("Cos")
+    sine, cosine = _sine_series(guess), guess.apply("Cos")
     return copysign(guess + (slope * cosine - sine) / (cosine + slope * sine), x)
 
 
@@ -106,12 +116,21 @@ def _cosine_of_arc(x: Value) -> Value:
 
 def _half_exp(x: Value) -> Value:
     """exp(|x|) / 2, also where only the half is finite."""
-    root = _exp(abs(x) / 2)
-    return root / 2 * root
+    is_huge = abs(x) > 700
+    return _exp(is_huge.where(abs(x) - 64, abs(x))) * is_huge.where(x.like(math.exp(64) / 2), 0.5)
 
 
 def _sinh(x: Value) -> Value:
     return (abs(x) > 40).where(copysign(_half_exp(x), x), (_expm1(x) - _expm1(-x)) / 2)
+
+
+def _tanh(x: Value) -> Value:
+    """Below 1, Lambert's continued fraction."""
+    square, tail = x * x, x.like(21)
+    for odd in range(19, 1, -2):
+        tail = odd + square / tail
+    far = copysign(1 - 2 / (_exp(2 * abs(x)) + 1), x)
+    return (abs(x) >= 1).where(far, x / (1 + square / tail))
 
 
 def _asinh(x: Value) -> Value:
@@ -141,7 +160,10 @@ def _erfc_of_size(x: Value) -> Value:
         "MatMul", x.build.constant(weights)
     )
     pole = (size < math.pi / step).where(2 / (_exp(size * (2 * math.pi / step)) - 1), 0)
-    return total * size * _exp(-square) * (step / math.pi) - pole
+    # The square of a single is exact, where the rounding of `square` would grow in the power.
+    head = size.cast("float32").cast("float64")
+    bell = _exp(-head * head) * _exp((head - size) * (head + size))
+    return total * size * bell * (step / math.pi) - pole
 
 
 def _erf(x: Value) -> Value:
@@ -208,13 +230,14 @@ _SPELLED_OUT: dict[type[ops.Op], Function] = {
     ops.TruncOp: _trunc,
 }
 _FOR_DOUBLES: dict[type[ops.Op], Function] = {
-    ops.SinOp: _sin,
-    ops.CosOp: _cos,
-    ops.TanOp: lambda x: _sin(x) / _cos(x),
+    ops.SinOp: _wave("Sin", 0),
+    ops.CosOp: _wave("Cos", 0.5),
+    ops.TanOp: _tan,
     ops.AsinOp: lambda x: _atan2(x, _cosine_of_arc(x)),
     ops.AtanOp: _atan,
     ops.SinhOp: _sinh,
     ops.CoshOp: lambda x: _half_exp(x) + _exp(-abs(x)) / 2,
+    ops.TanhOp: _tanh,
     ops.AsinhOp: _asinh,
     ops.AcoshOp: _acosh,
     ops.AtanhOp: lambda x: (_log1p(x) - _log1p(-x)) / 2,

@@ -17,6 +17,8 @@ from tensorscript.ir.parsing import TextError, TextPrinter, parse_module
 from tensorscript.ir.schema import Parameter, Signature
 
 ENTRY = "main"
+# The module's attribute that says where the program was told that it is on the CPU, if it was.
+ASKS_DEVICE = "ts.asks_device"
 _SIGNATURE = "ts.signature"
 _NUMBERS: dict[specs.Spec, Attribute] = {
     specs.BOOL: types.BOOL,

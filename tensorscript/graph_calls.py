@@ -9,12 +9,14 @@ from tensorscript.frontend.core import identity, outcomes, unions
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.leaves import Flattener, defined, holds, leaf_types, rebuild
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.devices import note_device_question
 from tensorscript.frontend.staging.registry import method, raw
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.graph import Graph
 from tensorscript.ir import ops, specs
 from tensorscript.ir.errors import ArgumentError, CompileError
+from tensorscript.ir.graph import ASKS_DEVICE
 from tensorscript.ir.schema import Parameter
 from tensorscript.ir.structure import body_of
 from tensorscript.passes.hardening import harden
@@ -28,6 +30,8 @@ def _call_graph(graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
     if not graph.is_trusted:
         harden(graph := graph.copy())
     _require_inlinable(graph)
+    if ASKS_DEVICE in graph.module.attributes:
+        note_device_question(f"call the graph {graph.schema.name}, which asks for its device")
     try:
         values = graph.schema.bind(args, kwargs)
     except ArgumentError as error:

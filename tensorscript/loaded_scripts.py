@@ -194,8 +194,7 @@ class LoadedScript:
         file = io.BytesIO()
         self.save(file)
         file.seek(0)
-        native = all(it.is_trusted for it in self._contents.methods.values())
-        return tensorscript.load, (file, None, native)
+        return tensorscript.load, (file,)
 
     def __repr__(self) -> str:
         return f"<loaded script {'; '.join(str(it.schema) for it in self.methods.values())}>"

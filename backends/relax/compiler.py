@@ -10,11 +10,13 @@ import tvm
 from numpy.typing import NDArray
 from tvm import relax
 from tvm.support import cc
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.tir.build import require_room
 from tensorscript.backends.cpu.tir.target import host_target, target_named
 from tensorscript.backends.relax import gpu
+from tensorscript.backends.relax.dropped_state import return_old_tensors
 from tensorscript.backends.relax.emitter import ANY, INT
 from tensorscript.backends.relax.expansions import expand_operations
 from tensorscript.backends.relax.lowering import Lowering, layout_of
@@ -32,9 +34,10 @@ from tensorscript.ir import ops, specs, structure
 from tensorscript.ir.boundary import may_be_absent
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.graph import Graph, leaf_spec
+from tensorscript.ir.graph import ASKS_DEVICE, Graph, leaf_spec
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.names import ClassRef
+from tensorscript.passes.hardening import harden
 from tensorscript.passes.program_order import remove_streams
 
 
@@ -49,10 +52,12 @@ class Lowered:
 
 def lower(graph: Graph) -> Lowered:
     """The graph is changed."""
+    harden(graph)
     simplify(graph)
     results = [_origin(graph, value) for value in graph.outputs]
     contiguous = inputs_taken_as_contiguous(graph)
     written = keep_writes_visible(graph)
+    held = return_old_tensors(graph, written)
     aliases = track_aliases(graph, written)
     positions = make_functional(graph)
     assert positions == tuple(position for position, _ in written)
@@ -79,6 +84,7 @@ def lower(graph: Graph) -> Lowered:
         "outputs": [layout_of(value.type) for value in graph.outputs],
         "origins": results,
         "written": written,
+        "held": held,
         "contiguous": contiguous,
         "aliases": aliases,
         "recurses": recurses,
@@ -135,7 +141,7 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
         raise CompileError(f"the relax back end cannot link for {name} on this machine")
     host = {"kind": "llvm", "mtriple": processor.triple, "mcpu": processor.cpu}
     if on_gpu:
-        _refuse_returned_devices(graph)
+        _refuse_known_devices(graph)
     else:
         remove_streams(graph)
     lowered = lower(graph)
@@ -149,8 +155,13 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
     return NativeCode(name, features, _linked(executable), constants, lowered.metadata)
 
 
-def _refuse_returned_devices(graph: Graph) -> None:
+def _refuse_known_devices(graph: Graph) -> None:
     """The front end takes every tensor to be on the CPU."""
+    if isinstance(asked := graph.module.attributes.get(ASKS_DEVICE), StringAttr):
+        raise CompileError(
+            f"a program that is built for a GPU cannot {asked.data}",
+            "Ask outside the program, and pass the answer in.",
+        )
     for part in specs.walk(graph.schema.result):
         if (
             isinstance(part, specs.Constant)

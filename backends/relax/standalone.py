@@ -21,12 +21,14 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import ListType, NumberType, tensor_type
 from tensorscript.passes.dead_code import remove_dead_code
+from tensorscript.passes.hardening import harden
 from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.program_order import remove_streams
 
 
 def standalone_module(graph: Graph) -> Any:
     """The graph is changed."""
+    harden(graph)
     names = [parameter.name for parameter in flat_parameters(graph)]
     names += [f"state{i}" for i in range(len(graph.inputs) - len(names))]
     for op in graph.module.walk():

@@ -48,6 +48,7 @@ class Outcome:
         metadata = self._metadata
         count, end = len(metadata["origins"]), len(outputs) - len(metadata["written"])
         extras = iter(outputs[count:end])
+        self._write_old_tensors(extras)
         tags = _tags(self._aliases.get("results", [[]] * count), extras)
         self._write_back(outputs[end:], extras)
         results: list[Any] = []
@@ -60,7 +61,17 @@ class Outcome:
 
     def after_failure(self, saved: Sequence[Any]) -> None:
         count = len(self._metadata["written"])
-        self._write_back(saved[:count], iter(saved[count:]))
+        extras = iter(saved[count:])
+        self._write_old_tensors(extras)
+        self._write_back(saved[:count], extras)
+
+    def _write_old_tensors(self, extras: Iterator[Any]) -> None:
+        """Those that the state held before the call, of which the caller may have aliases."""
+        for at in self._metadata["held"]:
+            tensors = _tensors_in(self._metadata["inputs"][at], self._leaves[at])
+            for leaf, new in zip(tensors, _items(next(extras)), strict=True):
+                if leaf is not None:
+                    self._device.overwrite(leaf, new)
 
     def _write_back(self, last: Sequence[Any], extras: Iterator[Any]) -> None:
         metadata = self._metadata
@@ -160,6 +171,12 @@ def _snapshot(leaf: Any) -> tuple[Any, Sequence[Any]]:
     """A leaf, and the same for each of its items."""
     holds_memory = isinstance(leaf, list) and not all(isinstance(it, int | float) for it in leaf)
     return leaf, [*map(_snapshot, leaf)] if holds_memory else ()
+
+
+def _tensors_in(layout: Layout, leaf: Any) -> list[Any]:
+    if not isinstance(layout, list):
+        return [leaf]
+    return [tensor for item in leaf or () for tensor in _tensors_in(layout[0], item)]
 
 
 def _items(encoded: Any) -> list[Any]:

@@ -23,6 +23,7 @@ from tensorscript.frontend.core.values import (
     python_type,
     type_name,
 )
+from tensorscript.frontend.devices import note_device_operands
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
@@ -138,6 +139,7 @@ def concrete_arguments(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Ke
 def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     """Run a pure function when compiling. What it raises is raised at run time."""
     limits.require_small_constant(function, args)
+    note_device_operands(function, args)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*args, **kwargs)

@@ -6,8 +6,7 @@ from typing import Any, NoReturn
 import torch
 
 from tensorscript.frontend import cuda, torch_ops  # noqa: F401  (this wraps its entries)
-from tensorscript.frontend.core.session import session
-from tensorscript.frontend.devices import FOR_GPU
+from tensorscript.frontend.devices import note_device_question
 from tensorscript.frontend.python_ops import objects
 from tensorscript.frontend.staging.registry import (
     ATTRIBUTES,
@@ -59,26 +58,17 @@ def _made_outside(value: Any) -> NoReturn:
     )
 
 
-def _require_known_device(name: str) -> None:
-    """A graph's tensors have no device. A library asks only to choose among its kernels."""
-    if FOR_GPU.get() and not session().frames[-1].definition.is_library:
-        raise CompileError(
-            f"a program that is built for a GPU cannot read .{name}",
-            "Ask outside the program, and pass the answer in. `device=x.device` needs no answer.",
-        )
-
-
 def _guard(owner: type, name: str) -> None:
     read = ATTRIBUTES.get((owner, name), attrgetter(name))
 
     @attribute(owner, name)
     def guarded(value: Any) -> Any:
-        _require_known_device(name)
+        note_device_question(f"read .{name}")
         return read(value)
 
 
 def _get_device(tensor: Any) -> int:
-    _require_known_device("get_device()")
+    note_device_question("call get_device()")
     return -1
 
 

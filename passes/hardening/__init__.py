@@ -2,7 +2,8 @@
 
 Nothing that the graph claims is believed. Each operation gets its preconditions as checks, each
 constant size in a type is tested where it is first claimed, and no value is left undefined.
-This comes after the optimising passes, which take all of those for granted.
+The optimising passes take all of those for granted, so they come first. The result is a valid
+graph, which they may optimise again.
 """
 
 import re
@@ -70,6 +71,11 @@ def _unsized(found: Attribute) -> Attribute:
     return found.with_dims([None] * found.rank) if isinstance(found, TensorType) else found
 
 
+def _unnamed(found: TensorType) -> TensorType:
+    """A name claims that two sizes are equal."""
+    return found.with_dims([dim if isinstance(dim, int) else None for dim in found.dims])
+
+
 def _values(module: Operation) -> Iterator[SSAValue]:
     for op in module.walk():
         yield from op.results
@@ -99,6 +105,11 @@ class _Hardener:
         for value in _values(graph.module):
             if isinstance(value.type, ListType):
                 structure.set_type(value, _unsized(value.type))
+            elif isinstance(value.type, TensorType):
+                structure.set_type(value, _unnamed(value.type))
+        # A back end keeps notes of its own there.
+        for op in graph.find_all(ops.CheckOp.name):
+            op.attributes.clear()
         # The entry is first, since calls of it need the true types of its arguments.
         for name in sorted(graph.functions, key=lambda name: name != ENTRY):
             self._block(graph.functions[name].body.block)

@@ -117,6 +117,7 @@ class _Reader:
             str(self._entry(data["ir"]), "utf-8"),
             {key: Weight(self._tensors.get(it), it["steps"]) for key, it in weights},
             tuple(map(self._build, data["builds"])),
+            is_trusted=bool(data.get("trusted", True)),
         )
 
     def _build(self, data: dict[str, Any]) -> Build:

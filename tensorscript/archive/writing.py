@@ -113,6 +113,7 @@ class _Writer:
                 key: {**self._tensors.add(weight.source), "steps": weight.steps}
                 for key, weight in method.weights.items()
             },
+            **({} if method.is_trusted else {"trusted": False}),
         }
 
     def _build(self, name: str, build: Build) -> dict[str, Any]:

@@ -135,6 +135,12 @@ def test_a_device_tensor_is_checked_against_the_signature(doubling, marshal):
         lambda x: x * 2 if x.device.type == "cuda" else x,
         lambda x: x.get_device(),
         lambda x: (x, x.device),
+        lambda x: str(x.device),
+        lambda x: f"on {x.device}",
+        lambda x: "{} {}".format(1, x.device),  # noqa: UP032
+        lambda x: repr([x.device]),
+        lambda x: x * 2 if x.device == torch.device("cpu") else x,
+        lambda x: x.device in [torch.device("cuda"), torch.device("cpu")],
     ],
 )
 def test_the_program_is_never_told_that_it_is_on_the_cpu(program):
@@ -142,6 +148,24 @@ def test_the_program_is_never_told_that_it_is_on_the_cpu(program):
     assert str(ts.script(program)(x)) == str(program(x))
     with pytest.raises(ts.CompileError, match="built for a GPU cannot"):
         ts.compile(program, [(x,)], target="sm_90")
+    script = ts.script(program)
+    script(x)
+    with pytest.raises(ts.CompileError, match="built for a GPU cannot"):
+        ts.compile(script.graph, target="sm_90")
+
+
+def test_an_archive_remembers_that_its_program_asked(tmp_path):
+    def doubled(x):
+        return x * 2 if x.is_cuda else x
+
+    x = torch.ones(2)
+    ts.compile(doubled, [(x,)]).save(tmp_path / "a.tsa")
+    loaded = ts.load(tmp_path / "a.tsa")
+    with pytest.raises(ts.CompileError, match=r"cannot read \.is_cuda \(.*, line \d+\)"):
+        ts.compile(loaded, target="sm_90")
+    graph = loaded.graph
+    with pytest.raises(ts.CompileError, match="asks for its device"):
+        ts.compile(lambda x: graph(x), [(x,)], target="sm_90")
 
 
 def test_a_device_may_be_handed_on_and_a_library_may_ask():
@@ -149,3 +173,9 @@ def test_a_device_may_be_handed_on_and_a_library_may_ask():
     with building_for(gpu=True):
         script = ts.script(lambda x: layer(x) + torch.ones(4, device=x.device))
         assert script(torch.ones(1, 2, 4)).shape == (1, 2, 4)
+
+        def moved(x, y, device=None):
+            assert x.device == y.device, f"{x.device} is not {y.device}"
+            return x.to(y.device) + torch.zeros(2).to(device or x.device or "cpu", x.dtype)
+
+        assert ts.script(moved)(torch.ones(2), torch.ones(2)).tolist() == [1, 1]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import re
 from dataclasses import replace
 
@@ -185,3 +186,46 @@ def test_a_signature_cannot_pass_smaller_items_than_it_declares():
     graph.schema = replace(graph.schema, parameters=(Parameter("z", parts),))
     with pytest.raises(ts.Error, match="does not fit the types"):
         ts.compile(graph)(np.ones(3, complex))
+
+
+@pytest.mark.parametrize("name", ["select", "add", "gather", "get", "claimed result"])
+def test_relax_gets_the_checks(name):
+    graph = untrusted(f"{ARGUMENTS}\n{UNSAFE[name]}\nreturn %r")
+    with pytest.raises((IndexError, ValueError), match="the IR is unsafe"):
+        ts.compile(graph, backend="relax")(*arguments())
+
+
+def test_a_name_does_not_make_two_sizes_equal():
+    copies = '%a = ts.copy(%x) : f64["n"]\n%b = ts.copy(%y) : f64["n"]'
+    graph = untrusted(f"{ARGUMENTS}\n{copies}\n%r = ts.add(%b, %a) : f64[?]\nreturn %r")
+    with pytest.raises(ValueError, match="the IR is unsafe"):
+        ts.compile(graph, backend="relax", passes="")(*arguments())
+
+
+def saved_again(program):
+    program.save(file := io.BytesIO())
+    return ts.load(io.BytesIO(file.getvalue()))
+
+
+def test_distrust_survives_saving_and_pickling(picking, tmp_path):
+    loaded, x = ts.load(edited(picking, r".*ts\.check.*\n", ""), native=False), np.arange(4.0)
+    copies = saved_again(loaded), saved_again(loaded.graph), pickle.loads(pickle.dumps(loaded))
+    assert not any(it.graph.is_trusted for it in copies)
+    assert not pickle.loads(pickle.dumps(loaded.graph)).is_trusted
+    for backend in "tir", "relax":
+        again = ts.compile(copies[0], backend=backend)
+        assert again(x, 2, [x[1:]]) == 4
+        with pytest.raises(IndexError, match="the IR is unsafe"):
+            again(x, 4, None)
+    with pytest.raises(ts.ArgumentError, match="cannot hold IR from elsewhere"):
+        copies[0].save_library(tmp_path / "pick")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_saved_script_stays_distrusted():
+    script = ts.script(pick)
+    script(np.ones(4), 0)
+    script.save(file := io.BytesIO())
+    loaded = ts.load(io.BytesIO(file.getvalue()), native=False)
+    for again in saved_again(loaded), pickle.loads(pickle.dumps(loaded)):
+        assert not ts.compile(again).graph.is_trusted

@@ -11,6 +11,7 @@ from tensorscript.ir import ops, specs, structure
 from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
 from tensorscript.ir.locations import error_at
 from tensorscript.passes.base import GraphPass
+from tensorscript.passes.canonicalize import Canonicalize
 from tensorscript.passes.functionalize.addresses import move_to_heaps
 from tensorscript.passes.functionalize.families import Families
 from tensorscript.passes.functionalize.sharing import Sharing
@@ -36,7 +37,10 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
     The last value of each of those inputs follows the graph's own results. Inputs are taken
     to be contiguous and apart, and a Python call to write nothing and to return new memory.
     """
+    asks = any(isinstance(op, ops.MemoryQueryOp) for op in graph.module.walk())
     assume_plain_inputs(graph)
+    if asks:
+        Canonicalize().run(graph)  # The branches for other layouts would keep memory shared.
     inline_forks(graph)
     refuse_shared_state(graph)
     return remove_writes(graph)

@@ -215,6 +215,7 @@ def test_an_unusual_stride_is_followed_through_several_steps():
 
 @table("""
     np.put(x, [1, 2, 1 + 20 * n, 0], [7, 8, 9]); x
+    x.flat[np.array([1, -1, 1 + 20 * n, 0])] = [7, 8]; x
 """)
 def test_numpy_stores_the_values_before_a_bad_index(snippet):
     agree(snippet)

@@ -3,13 +3,14 @@
 import operator
 from typing import Any
 
-from tensorscript.frontend.core import library, paths
+from tensorscript.frontend.core import library, operators, paths
 from tensorscript.frontend.core.session import invoke
-from tensorscript.frontend.staging import wide
-from tensorscript.frontend.staging.arithmetic import check_exponent
+from tensorscript.frontend.staging import limbs, wide
+from tensorscript.frontend.staging.arithmetic import check_exponent, power_of_either_type
 from tensorscript.frontend.staging.numbers import (
     ARITHMETIC,
     TOO_BIG,
+    BoolLike,
     Int,
     IntLike,
     apply,
@@ -40,9 +41,60 @@ def postponed(name: str, left: Any, right: Any) -> Any:
     """An operation whose result a mask or a modulus awaits. MISSING unless it is on staged ints."""
     left, right = library.usable(left), library.usable(right)
     is_staged = isinstance(left, Int) or isinstance(right, Int)
+    if name == "rshift" and _has_upper_part(left, right):
+        return _UpperPart(left, right)
     if not (is_staged and is_int(left) and is_int(right) and name in wide.WRAPPING):
         return MISSING
     return _formula(name, left, right)
+
+
+def power_for_float(base: Any, exponent: Any) -> Any:
+    """`base ** exponent` inside `float()`, where it may as well be an int or a float."""
+    base, exponent = library.usable(base), library.usable(exponent)
+    if is_int(base) and not is_wide(base) and isinstance(exponent, Int) and exponent.low < 0:
+        return invoke(power_of_either_type, base, exponent)
+    return operators.binary("pow", base, exponent)
+
+
+def _has_upper_part(number: Any, count: Any) -> bool:
+    if not (isinstance(number, Formula) and isinstance(count, int) and count >= wide.LONG_SHIFT):
+        return False
+    return not (number.is_plain and number.only_adds)
+
+
+class _UpperPart(Formula):
+    """A formula that is shifted right by a constant."""
+
+    def __init__(self, number: Formula, count: int) -> None:
+        super().__init__("rshift", number, count)
+
+        def from_limbs() -> tuple[IntLike, BoolLike, BoolLike]:
+            whole = limbs.limbs_of(number)
+            is_long = wide.is_long(self.least) and wide.is_long(self.most)
+            is_long = is_long or limbs.fits_in(whole, count + 64)
+            return limbs.word_at(whole, count), whole[-1] < 0, is_long
+
+        def from_word() -> tuple[IntLike, BoolLike, BoolLike]:
+            return number.bits() >> count, number.bits() < 0, True
+
+        word, negative, self._is_long = (
+            paths.branch(number.fits(), from_word, from_limbs) if number.is_plain else from_limbs()
+        )
+        self._low = wide.long_of(word, negative, max(self.least, -WORD), min(self.most, WORD - 1))
+
+    def bits(self) -> IntLike:
+        return bits_of(self._low)
+
+    def fits(self) -> BoolLike:
+        found: BoolLike = self._is_long & wide.fitting(self._low)
+        return found
+
+    def whole(self) -> IntLike:
+        """It has 65 bits only if an operand has."""
+        if self.is_plain:
+            return self.narrowed()
+        check(self._is_long, OverflowLimitError, TOO_BIG)
+        return self._low
 
 
 def _formula(name: str, left: Any, right: Any) -> Any:
@@ -86,12 +138,16 @@ def _on_ints(name: str, left: Any, right: Any) -> Any:
         return wide.finished(_formula(name, left, right))
     if name == "mod":
         return _modulo(left, right)
+    if name == "rshift" and _has_upper_part(left, right):
+        return _UpperPart(left, right).whole()
     left, right = wide.finished(left), wide.finished(right)
     if name in ("lt", "le", "eq", "ne") and (isinstance(left, Long) or isinstance(right, Long)):
         return _compare(name, left, right)
     is_fixed = isinstance(right, int) and right > 0
     if name == "floordiv" and is_fixed and right.bit_count() == 1:
         name, right = "rshift", right.bit_length() - 1
+    if name == "truediv":
+        return _true_divide(left, right)
     if not isinstance(left, Long):
         return left >> right if name == "rshift" and is_fixed and right <= INT_MAX else MISSING
     if name == "rshift":
@@ -101,9 +157,20 @@ def _on_ints(name: str, left: Any, right: Any) -> Any:
         rest = half % right
         carry = to_int(rest + (left.word & 1) >= right - rest)
         return (half // right) * 2 + carry
-    if name == "truediv" and is_fixed and right.bit_count() == 1 and right < 2**1000:
-        return to_float(left) / float(right)
     return MISSING
+
+
+def _true_divide(left: Any, right: Any) -> Any:
+    def is_short(number: Any) -> bool:
+        """Whether it is a word, times a power of two that leaves the quotient a normal float."""
+        if not (isinstance(number, int) and is_wide(number)):
+            return not is_wide(number)
+        return abs(number) < 2**900 and not is_wide(number // (number & -number))
+
+    if is_short(left) and is_short(right):
+        return MISSING
+    is_scaling = isinstance(right, int) and right.bit_count() == 1 and is_short(right)
+    return to_float(left) / float(right) if is_scaling else limbs.true_divide(left, right)
 
 
 def _is_near_a_word(number: IntLike) -> bool:
@@ -150,8 +217,9 @@ def _modulo(number: Any, modulus: Any) -> Any:
     if isinstance(modulus, int) and modulus > 0 and modulus.bit_count() == 1:
         return wide.finished(_formula("and", number, modulus - 1))
     is_plain = isinstance(number, Formula) and number.is_plain
-    if is_wide(modulus) or not is_wide(number) or (is_plain and number.only_adds):
-        # A sum seldom overflows, and a check keeps the loops that wrap an index quick.
+    is_vast = isinstance(modulus, int) and abs(modulus) > INT_MAX // 4
+    if is_wide(modulus) or not is_wide(number) or (is_plain and number.only_adds and not is_vast):
+        # A sum of residues seldom overflows, and a check keeps the loops that wrap an index quick.
         return MISSING
     check(modulus != 0, ZeroDivisionError, "integer modulo by zero")
 
@@ -171,6 +239,8 @@ def _residue(number: Any, modulus: Any) -> Any:
             return number % modulus
         upper = _product(_residue(number >> 32, modulus), _HALF_WORD % modulus, modulus)
         return _sum(upper, number % _HALF_WORD % modulus, modulus)
+    if isinstance(number, _UpperPart):
+        return _residue(number.whole(), modulus)
     if number.name in _BITWISE:
         return number.narrowed() % modulus
     left = _residue(number.left, modulus)

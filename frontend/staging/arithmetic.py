@@ -104,14 +104,14 @@ def _is_negated(exponent: Any) -> bool:
 
 
 @compiled
-def _power_of_either_type(base: int, exponent: int) -> Any:
+def power_of_either_type(base: int, exponent: int) -> Any:
     return float(base) ** exponent if exponent < 0 else _whole_power(base, exponent)
 
 
 def _int_power(base: Any, exponent: Any) -> Any:
     if bounds(exponent)[1] < 0:
         return _float_power(to_float(base), to_float(exponent))
-    return (_power_of_either_type if _is_negated(exponent) else _whole_power)(base, exponent)
+    return (power_of_either_type if _is_negated(exponent) else _whole_power)(base, exponent)
 
 
 def _whole_power(base: Any, exponent: Any) -> Any:

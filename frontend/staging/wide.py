@@ -37,6 +37,8 @@ from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.errors import OverflowLimitError
 
 WORD = 2**64
+# A right shift by this much takes the upper part of a product. A shorter one scales it.
+LONG_SHIFT = 32
 # The bound of a shift or a power by a staged number.
 _VAST = 2**4096
 _RING: dict[str, Callable[[int, int], int]] = {
@@ -187,6 +189,8 @@ def span_of(name: str, left: IntLike, right: IntLike) -> tuple[int, int]:
     if name in _RING:
         corners = [_RING[name](a, b) for a in first for b in second]
         return min(corners), max(corners)
+    if name == "rshift":
+        return first[0] >> second[0], first[1] >> second[0]
     if name in ("lshift", "pow"):
         reach, count = max(map(abs, first)), second[1]
         top = _VAST if count > 64 else reach << count if name == "lshift" else reach**count
@@ -234,7 +238,7 @@ class Formula(Wide):
         builder = stage().builder
         here, builder.location = builder.location, self._location
         try:
-            if not self.is_plain or self.name == "and":
+            if not self.is_plain or self.name in ("and", "rshift"):
                 return super()._checked()
             found: IntLike = ARITHMETIC[self.name](narrowed(self.left), narrowed(self.right))
             return found

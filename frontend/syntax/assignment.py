@@ -8,6 +8,7 @@ from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import UNBOUND
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.syntax import masking, variables
+from tensorscript.frontend.syntax.early_masks import masked_early
 from tensorscript.frontend.syntax.expressions import evaluate, evaluate_operand, operate
 from tensorscript.frontend.syntax.variables import frame
 
@@ -51,16 +52,22 @@ def _is_reduced(statement: ast.stmt) -> bool:
     return statement in masking.masking_of(frame().definition).assignments
 
 
+def _storable(statement: ast.stmt, value: Any) -> Any:
+    return masked_early(value, masking.masking_of(frame().definition).updates.get(statement, ()))
+
+
 def assigned_value(statement: ast.stmt, value: ast.expr) -> Any:
-    return evaluate_operand(value, isinstance(value, ast.BinOp) and _is_reduced(statement))
+    if not isinstance(value, ast.BinOp):
+        return evaluate(value)
+    return _storable(statement, evaluate_operand(value, _is_reduced(statement)))
 
 
 def augment(node: ast.AugAssign) -> None:
     def updated(current: Any) -> Any:
         is_reduced = _is_reduced(node)
-        value = evaluate_operand(node.value, masking.reduced_operands(node.op, is_reduced)[1])
+        value = evaluate_operand(node.value, masking.reduced_operands(node, is_reduced)[1])
         session().locate(node)
-        return operate(node.op, current, value, is_reduced, in_place=True)
+        return _storable(node, operate(node.op, current, value, is_reduced, in_place=True))
 
     target = node.target
     if isinstance(target, ast.Name):

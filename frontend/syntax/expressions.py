@@ -178,7 +178,7 @@ def _unary(node: ast.UnaryOp) -> Any:
 
 
 def _binary(node: ast.BinOp, is_reduced: bool = False) -> Any:
-    on_left, on_right = masking.reduced_operands(node.op, is_reduced)
+    on_left, on_right = masking.reduced_operands(node, is_reduced)
     left, right = evaluate_operand(node.left, on_left), evaluate_operand(node.right, on_right)
     return _at(node, operate, node.op, left, right, is_reduced)
 
@@ -229,6 +229,9 @@ def _arguments(callee: Any, nodes: Sequence[ast.expr]) -> list[Any]:
     for node in nodes:
         if isinstance(node, ast.Starred):
             found += _at(node, starring.spread, evaluate(node.value))
+        elif callee is float and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+            operands = evaluate(node.left), evaluate(node.right)
+            found.append(_at(node, wide_arithmetic.power_for_float, *operands))
         else:
             is_reduced = isinstance(node, ast.BinOp) and _is_reduced_by(callee, len(found))
             found.append(evaluate_operand(node, is_reduced))

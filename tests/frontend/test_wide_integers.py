@@ -168,6 +168,74 @@ def test_division_rounds_once():
     agrees(divided, itertools.product(INTS, INTS[1:]))
 
 
+def test_division_of_wide_ints_rounds_once():
+    def ratios(a, b):
+        h = a & MASK
+        return a / 10**30, -(10**30) / b, h / MASK, h / b
+
+    agrees(ratios, itertools.product(INTS, INTS[1::4]))
+    assert ts.script(lambda a: a / (2**1050 + 1))(-12345) == -12345 / (2**1050 + 1)
+    # Halfway between two floats, and next to it.
+    ties = [((2**53 + odd) * 2**10 + off, 2**10) for odd in (1, 3) for off in (-1, 0, 1)]
+    agrees(lambda a, b: (a & MASK) / b, [(a - 2**64, b) for a, b in ties])
+
+
+def test_upper_parts_of_products():
+    def upper(a, b):
+        x, y = a & MASK, b & MASK
+        product = x * y
+        halves = (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF) >> 32
+        return a * b >> 64, product >> 64, (x * y + a >> 32) & MASK, (a * y >> 70) % 97, halves
+
+    agrees(upper, itertools.product(INTS, INTS[::2]))
+    with pytest.raises(ts.LimitError, match="64 bits"):
+        ts.script(lambda a: a * a >> 32)(2**48)
+
+
+class Hasher:
+    MODULUS = 2**61 - 1
+
+    def __init__(self):
+        self.h, self.sums = 0xCBF29CE484222325, [1, 2]
+
+    def __call__(self, n):
+        self.h ^= n
+        self.h *= 0x100000001B3
+        self.h += n
+        self.h &= MASK
+        self.sums[1] = self.sums[1] * n
+        self.sums[1] %= self.MODULUS
+        return self.h, self.sums[1]
+
+
+def test_attributes_and_items_that_are_masked_by_a_later_statement():
+    for run in runners(Hasher(), (3,)):
+        plain = Hasher()
+        assert [run(n) for n in INTS[1:]] == [plain(n) for n in INTS[1:]]
+
+
+def test_a_setter_never_sees_a_value_that_was_masked_early():
+    class Logged:
+        h = property(lambda self: self.log[-1], lambda self, value: self.log.append(value))
+
+    def update(n):
+        it = Logged()
+        it.log = [n]
+        it.h *= n
+        it.h &= 7
+        return it.log
+
+    assert ts.script(update)(5) == update(5)
+
+
+def test_sum_under_a_modulus_near_the_limit():
+    agrees(lambda a, b: (a + b) % (2**63 - 25), itertools.product(INTS, INTS))
+
+
+def test_float_of_a_power_takes_any_exponent():
+    agrees(lambda a, n: float(a**n), [(2, -3), (3, 39), (-7, -1), (5, 0)])
+
+
 def test_comparison_with_floats():
     floats = [0.5, 2.0**53, 2.0**53 + 2, 2.0**63, -(2.0**63), math.inf, -math.inf, math.nan]
     agrees(compared, itertools.product(INTS, floats))

@@ -1,19 +1,20 @@
 """Calls that stay in Python because the user marked them so. Only the interpreter runs them."""
 
 import typing
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cache, partial
 from typing import Any
 
-from tensorscript.frontend.core import foreign, messages, paths, unions
+from tensorscript.frontend.core import foreign, identity, messages, paths, unions
 from tensorscript.frontend.core.describing import settled, with_origins
 from tensorscript.frontend.core.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.sharing import shared_in
 from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
 from tensorscript.frontend.type_comments import type_hints
 from tensorscript.ir import specs
-from tensorscript.ir.errors import Error, LimitError
+from tensorscript.ir.errors import Error, LimitError, UnsupportedLimitError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
 from tensorscript.ir.names import ClassRef
@@ -26,15 +27,41 @@ _RAISED = specs.Opaque(ClassRef.of(BaseException))
 
 def call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__qualname__", repr(function))
-    return call_outside(name, function, args, kwargs, partial(annotated_result, function))
+    predict = partial(annotated_result, function)
+    return call_outside(name, function, args, kwargs, predict, is_local=True)
+
+
+class _Copying(Marshal):
+    """Refuses to copy a container or an object that others hold, if the program changes it."""
+
+    def __init__(self, changed: Collection[Hashable], shared: Collection[int], why: str) -> None:
+        super().__init__()
+        self._changed, self._shared, self._why = changed, shared, why
+
+    def flatten(self, spec: specs.Spec, value: Any) -> list[Any]:
+        is_changed = isinstance(spec, specs.Mutable) and spec.origin in self._changed
+        if is_changed and id(value) in self._shared:
+            raise UnsupportedLimitError(self._why)
+        return super().flatten(spec, value)
 
 
 def call_outside(
-    name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], predict: Predict
+    name: str,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    predict: Predict,
+    *,
+    is_local: bool = False,
 ) -> Any:
-    """A `ts.python_call`, which the other back ends refuse by this name."""
+    """A `ts.python_call`, which the other back ends refuse by this name.
+
+    A function that `is_local` may return what this process holds elsewhere too.
+    """
     if (union := unions.first_union((*args, *kwargs.values()))) is not None:
-        return unions.split(union, lambda _: call_outside(name, function, args, kwargs, predict))
+        return unions.split(
+            union, lambda _: call_outside(name, function, args, kwargs, predict, is_local=is_local)
+        )
     passed = tuple(args), DictObject(dict, None, {CONTENT: kwargs})
     taken, leaves = stored_leaves(passed)
     messages.require_written_out(taken)
@@ -43,11 +70,19 @@ def call_outside(
     catching = (BaseException,) if session().handlers else ()
     status = specs.Tuple((specs.BOOL, _RAISED) if catching else ())
 
+    origins = [it.origin for it in specs.walk(given) if is_local and isinstance(it, specs.Mutable)]
+    watches = {origin: identity.watch([origin]) for origin in origins}
+    changed = cache(lambda: {origin for origin, is_changed in watches.items() if is_changed()})
+    why = (
+        f"{name} runs in Python and returns a list, dict or object that is kept elsewhere too, but "
+        "compiled code has a copy and changes it. Return a copy, or change it in Python."
+    )
+
     def callback(values: list[Any]) -> Sequence[Any]:
         marshal = Marshal()
         positional, named = marshal.rebuild(taken, iter(values))
         try:
-            result = function(*positional, **named)
+            held = [function(*positional, **named)]
         except LimitError:
             raise
         except catching as error:
@@ -63,11 +98,13 @@ def call_outside(
                 f"{name} runs in Python, and may not change the lists or objects it is given"
             )
         try:
-            return [*([False, None] if catching else ()), *marshal.flatten(given, result)]
+            if changed():
+                _Copying(changed(), shared_in(held), why).flatten(given, held[0])
+            return [*([False, None] if catching else ()), *marshal.flatten(given, held[0])]
         except Mismatch:
             raise Error(
                 f"{name} runs in Python and was taken to return {given}, but it returned "
-                f"{spec_of(result)}. Annotate its result; a tensor must have the dtype and the "
+                f"{spec_of(held[0])}. Annotate its result; a tensor must have the dtype and the "
                 "rank of its first tensor argument."
             ) from None
 

@@ -19,6 +19,7 @@ from tensorscript.frontend.core import (
     operators,
     probing,
     unions,
+    unmodelled,
 )
 from tensorscript.frontend.core.outside import Outside
 from tensorscript.frontend.core.session import Lessons, Session
@@ -93,9 +94,13 @@ class Evaluator(Session):
                 return library.from_library(result)
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
-            return probing.call_implementations(
+            made = probing.call_implementations(
                 callee, _name(callee), implementations, args, kwargs
             )
+            # `reversed` gives whatever its argument's class chooses.
+            if isinstance(callee, type) and callee is not reversed and unmodelled.is_iterator(made):
+                self.iterator_classes[made.origin] = callee
+            return made
         return self._call_object(callee, args, kwargs)
 
     def _call_object(self, callee: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -25,7 +25,7 @@ Values = dict[SSAValue, Any]
 # Called with each tensor, number or list that an operation or a block argument defines.
 Observer = Callable[[SSAValue, Any], None]
 # Yields each function that it calls with the arguments, is sent the results, and returns its own.
-Running = Generator[tuple[Block, Sequence[Any]], Sequence[Any], Sequence[Any]]
+Running = Generator[tuple[ops.CallOp, Sequence[Any]], Sequence[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,15 @@ class Interpreter:
         results: Any = None
         while stack:
             try:
-                callee, arguments = stack[-1].send(results)
+                call, arguments = stack[-1].send(results)
             except StopIteration as returned:
                 stack.pop()
                 results = returned.value
                 continue
             if len(stack) >= sys.getrecursionlimit():
-                raise RecursionLimitError
+                _note_place(limit := RecursionLimitError(), call)
+                raise limit
+            callee = self._graph.functions[call.callee.data].body.block
             stack.append(self._run(callee, arguments, {}))
             results = None
         return list(results)
@@ -118,7 +120,7 @@ class Interpreter:
                 go, *carried = yield from self._run(op.body.block, [trip, *carried], values)
             return carried
         if isinstance(op, ops.CallOp):
-            return (yield self._graph.functions[op.callee.data].body.block, operands)
+            return (yield op, operands)
         if isinstance(op, ops.PythonCallOp):
             with given_back():
                 return self._graph.callbacks[op.callee.data](operands)

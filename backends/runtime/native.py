@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+import time
 import weakref
 from array import array
 from collections.abc import Callable, Sequence
@@ -58,6 +59,8 @@ class Frame:
 
 
 _FRAMES: weakref.WeakSet[Frame] = weakref.WeakSet()
+_RUNNERS: "weakref.WeakSet[NativeRunner]" = weakref.WeakSet()
+_MOST_EXIT_SECONDS = 1.0
 
 
 @atexit.register
@@ -65,6 +68,16 @@ def _stop_asking_python() -> None:
     """A daemon thread may still be in a call, and entering Python as it exits would abort it."""
     for frame in list(_FRAMES):
         frame.words[Context.INTERRUPT] = NEVER_INTERRUPT
+    # One that is already waiting for the interpreter's lock must get it, and leave again.
+    deadline = time.monotonic() + _MOST_EXIT_SECONDS
+    while _is_any_asking() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _is_any_asking() -> bool:
+    """Whether the last look of some running call was one at which it asked Python."""
+    running = set(_FRAMES).difference(*(runner.idle for runner in _RUNNERS))
+    return any(0 < it.words[Context.LAST_ASKED] == it.words[Context.LAST_LOOKED] for it in running)
 
 
 def _trim(trim: Callable[[int], Any], words: "array[int]") -> None:
@@ -112,6 +125,7 @@ class NativeRunner:
         self.start = lending(loans, self.start)
         self._table = array("q", [*map(memory.address_of, self._constants), 0])
         self.idle = [self.new_frame()]
+        _RUNNERS.add(self)
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         if self._input_sizes is not None:
@@ -150,7 +164,10 @@ class NativeRunner:
         if status == Status.OUT_OF_MEMORY:
             return MemoryLimitError()
         if status == Status.TOO_DEEP:
-            return RecursionLimitError()
+            limit = RecursionLimitError()
+            for place in self.code.metadata.get("recursive_calls", ()):
+                limit.add_note(str(SourcePlace(*place)))
+            return limit
         if status == Status.STOPPED:
             return frame.hooks.errors.pop()
         check = self.code.metadata["checks"][status - Status.FIRST_CHECK]

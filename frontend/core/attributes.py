@@ -207,7 +207,7 @@ def _unless_missing(get: Callable[[], Any]) -> Any:
 def stored_attribute(value: Any, name: str) -> Any:
     """`object.__getattribute__(value, name)`, with UNBOUND in the place of an AttributeError."""
     if name == "__class__":
-        return python_type(value)
+        return unmodelled.visible_type(value)
     if isinstance(value, type):
         return _class_attribute(value, name)
     if name == "__dict__":
@@ -249,6 +249,10 @@ def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
         return find_attribute(value.function, name)
     if unmodelled.may_have(value, name):
         raise unmodelled.refusal(value, name)
+    if isinstance(value, Tensor) and value.kind == "torch":
+        is_weight = value.parts()[0].value in session().outside.weight_values
+        if not is_weight and not session().frames[-1].definition.is_ours:
+            session().absent_attributes[name] = None
     return UNBOUND
 
 

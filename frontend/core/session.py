@@ -155,6 +155,10 @@ class Session:
         # Whether the program reads an exception's text, and whether one has a part left out.
         self.reads_messages = self.shortens_messages = False
         self.outside: Any = None
+        # What was not found on a PyTorch tensor that may be the caller's.
+        self.absent_attributes: dict[str, None] = {}
+        # By origin, the library's class for which an iterator of ours stands.
+        self.iterator_classes: dict[Hashable, type] = {}
         # The functions that recursion has needed, by call site, and those being built now.
         self.functions: dict[Hashable, Any] = {}
         self.recursing: list[tuple[Any, Hashable]] = []

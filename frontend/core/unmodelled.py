@@ -1,9 +1,11 @@
 """Look-ups on objects that the evaluator does not model, where a failure proves nothing."""
 
 import types
+from collections.abc import Iterator
 from typing import Any
 
-from tensorscript.frontend.core.values import Opaque, is_static, python_type, type_name
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.values import Instance, Opaque, is_static, python_type, type_name
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, is_plain_class
 
@@ -35,6 +37,28 @@ def may_have(value: Any, name: str) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def is_iterator(value: Any) -> bool:
+    """Whether it is a generator or an iterator of ours, either of which may stand for another."""
+    if not (isinstance(value, Instance) and issubclass(value.cls, Iterator)):
+        return False
+    return value.cls is types.GeneratorType or is_stand_in(value)
+
+
+def visible_type(value: Any) -> type:
+    """`type(value)`, as the program sees it."""
+    if not is_iterator(value) or session().frames[-1].definition.is_ours:
+        return python_type(value)
+    if (known := session().iterator_classes.get(value.origin)) is not None:
+        return known
+    call = value.initial.get("call")
+    if is_stand_in(value) or (call and call[0].definition.is_ours):
+        raise CompileError(
+            "the class of this iterator is not known in compiled code",
+            "Use `isinstance` with `collections.abc.Iterator`.",
+        )
+    return python_type(value)
 
 
 def is_stand_in(value: Any) -> bool:

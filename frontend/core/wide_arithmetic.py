@@ -70,13 +70,14 @@ class _UpperPart(Formula):
 
         def from_limbs() -> tuple[IntLike, BoolLike, BoolLike]:
             whole = limbs.limbs_of(number)
-            is_long = wide.is_long(self.least) and wide.is_long(self.most)
-            is_long = is_long or limbs.fits_in(whole, count + 64)
+            is_bounded = wide.is_long(self.least) and wide.is_long(self.most)
+            is_long = is_bounded or limbs.fits_in(whole, count + 64)
             return limbs.word_at(whole, count), whole[-1] < 0, is_long
 
         def from_word() -> tuple[IntLike, BoolLike, BoolLike]:
             return number.bits() >> count, number.bits() < 0, True
 
+        self._is_long: BoolLike
         word, negative, self._is_long = (
             paths.branch(number.fits(), from_word, from_limbs) if number.is_plain else from_limbs()
         )

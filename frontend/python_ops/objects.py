@@ -18,6 +18,8 @@ from tensorscript.frontend.core import (
     paths,
     unions,
 )
+from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.unmodelled import is_iterator, visible_type
 from tensorscript.frontend.core.values import (
     UNBOUND,
     BoundMethod,
@@ -51,6 +53,8 @@ ALSO_INSTANCE_OF: dict[type, type] = {}
 
 def _classes(value: Any) -> set[type]:
     cls = python_type(value)
+    if is_iterator(value):
+        cls = session().iterator_classes.get(value.origin, cls)
     return {cls, ALSO_INSTANCE_OF.get(cls, cls)}
 
 
@@ -93,7 +97,7 @@ def is_subclass(cls: Any, kinds: Any, /) -> Any:
 def type_of(value: Any) -> Any:
     if foreign.may_be_foreign(value):
         raise foreign.refusal("the class")
-    return unions.split(value, python_type)
+    return unions.split(value, visible_type)
 
 
 @implements(callable)

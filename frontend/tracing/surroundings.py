@@ -1,5 +1,7 @@
 """Keeps a traced function from having an effect once, when Python would have it on each call."""
 
+import _ctypes
+import ctypes
 import enum
 import inspect
 import sys
@@ -35,6 +37,7 @@ _NUMERICAL = {"scipy", "ml_dtypes", "optree", "torchvision"}
 # What these do on the way changes no result.
 _BYSTANDERS = {"importlib", "_frozen_importlib", "logging", "warnings", "linecache"}
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_FOREIGN = (ctypes.CDLL, ctypes.LibraryLoader, _ctypes.CFuncPtr)
 _CONTAINERS = (list, dict, set, deque)
 
 
@@ -76,6 +79,8 @@ def watching(
     def on_event(frame: Any, event: str, function: Any) -> None:
         if event == "call" and around is not None:
             around.enter(frame.f_code, frame.f_globals)
+            if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
+                refuse("calls a C function through ctypes")
         elif event == "c_call" and (effect := _effect_of(function)) is not None:
             while frame is not None and installed.package_of(frame.f_globals) != "tensorscript":
                 if installed.package_of(frame.f_globals) in _BYSTANDERS:
@@ -139,7 +144,9 @@ def _named_places(code: types.CodeType, home: dict[str, Any]) -> Iterator[Place]
                 inner = value if isinstance(value, type) else where
                 if _is_followed(where) and not any(inner is other for other in owners):
                     owners.append(inner)
-            elif value is not UNBOUND and not name.startswith("__") and not callable(value):
+            elif isinstance(value, _FOREIGN) or not (
+                value is UNBOUND or name.startswith("__") or callable(value)
+            ):
                 yield Place(owner, name)
 
 
@@ -196,6 +203,7 @@ class Surroundings:
         self._before: dict[Any, tuple[Place, Any]] = {}
         self._kept: list[tuple[Any, Guard]] = []
         self._copies: dict[int, Any] = {}
+        self._foreign_names: set[str] = set()
         self._entered = session().lessons.traced.setdefault(session().site(), {})
         self._add([*roots, np.random.mtrand._rand])
         for code, home in self._entered.items():
@@ -207,10 +215,21 @@ class Surroundings:
             self._entered[code] = home
             self._add_named(code, home)
 
+    def may_call_c(self, code: types.CodeType, home: dict[str, Any]) -> bool:
+        """The profiler reports no call through ctypes, so naming a function or library counts."""
+        if not self._foreign_names or not _is_followed(home):
+            return False
+        return not self._foreign_names.isdisjoint((*code.co_names, *code.co_freevars))
+
+    def _note(self, place: Place) -> None:
+        self._before.setdefault(place.key, (place, place.get()))
+        if isinstance(place.get(), _FOREIGN):
+            self._foreign_names.add(place.name)
+
     def _add_named(self, code: types.CodeType, home: dict[str, Any]) -> None:
         for place in _named_places(code, home):
             if place.key not in self._before:
-                self._before[place.key] = place, place.get()
+                self._note(place)
                 self._add([place.get()])
 
     def _add(self, pending: list[Any]) -> None:
@@ -223,7 +242,7 @@ class Surroundings:
                 continue
             self._owners.append(value)
             for place in _places_of(value):
-                self._before.setdefault(place.key, (place, place.get()))
+                self._note(place)
                 pending.append(place.get())
             pending += _members(value)
             if type(value) in (*_CONTAINERS, OrderedDict):

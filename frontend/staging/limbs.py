@@ -13,6 +13,7 @@ from tensorscript.frontend.staging.numbers import (
     BoolLike,
     IntLike,
     apply,
+    assume,
     select,
     to_float,
     to_int,
@@ -38,10 +39,11 @@ def limbs_of(number: Any) -> Limbs:
             return _product(left, right)
         return _sum(left, right, 1 if number.name == "add" else -1)
     number = wide.finished(number)
-    found = []
-    while max(map(abs, span(number))) > _MASK:
+    found, (least, most) = [], span(number)
+    while max(-least, most) > _MASK:
         found.append(bits_of(number) & _MASK)
-        number = number >> _BITS
+        least, most = least >> _BITS, most >> _BITS
+        number = assume(number >> _BITS, least, most)
     return (*found, number)
 
 

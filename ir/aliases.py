@@ -34,13 +34,14 @@ class AliasDb:
         self._storages: dict[Node, Storages] = {}
         self._written_by: dict[Operation, Storages] = {}
         self._writes: list[Operation] = []
-        self._details: list[SSAValue] = []
+        # What errors report, and the tensors whose addresses are taken.
+        self.shown: list[SSAValue] = []
         # Operations are numbered in order of appearance; one with regions spans its contents.
         self.spans: dict[Operation, tuple[int, int]] = {}
         self._number(self._functions.values(), 0)
         self.written = self.flow.storages_of(n for op in self._writes for n in self._targets(op))
         self._written_nodes = self.flow.pointing_into(self.written)
-        handed = map(self.flow.nodes.get, [*graph.outputs, *self._details])
+        handed = map(self.flow.nodes.get, [*graph.outputs, *self.shown])
         seen = [*filter(None, handed), *self.flow.held, *self._outside_origins()]
         self.escaped = self.flow.storages_of(self.flow.with_contents(seen))
         self._escaped_nodes = self.flow.pointing_into(self.escaped)
@@ -55,7 +56,9 @@ class AliasDb:
                 if op.WRITES or isinstance(op, ops.CallOp | ops.PythonCallOp):
                     self._writes.append(op)
                 elif isinstance(op, ops.CheckOp):
-                    self._details += op.details
+                    self.shown += op.details
+                elif isinstance(op, ops.ElementAddressOp):
+                    self.shown.append(op.source)
         return position
 
     def _outside_origins(self) -> list[Node]:

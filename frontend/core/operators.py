@@ -303,6 +303,13 @@ def _reference(target: HeapObject) -> RunTimeList | None:
     )
 
 
+def address_of(target: HeapObject) -> Any:
+    """A number that is equal for values that are one object at run time."""
+    if (reference := _reference(target)) is None:
+        return 0
+    return number_of(stage().builder.value(ops.ListAddressOp, reference.columns[0]))
+
+
 def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:
     rows = [row for row in map(pools.row_of, (left, right)) if row is not None]
     if rows:

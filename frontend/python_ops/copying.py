@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from tensorscript.frontend import classes
-from tensorscript.frontend.core import attributes, containers, heap, pools, unions
+from tensorscript.frontend.core import attributes, containers, heap, operators, pools, unions
 from tensorscript.frontend.core.describing import Describer, Indescribable, settled
 from tensorscript.frontend.core.generators import RandomGenerator
 from tensorscript.frontend.core.session import invoke
@@ -25,7 +25,8 @@ from tensorscript.frontend.core.values import (
     type_name,
 )
 from tensorscript.frontend.python_ops import tables
-from tensorscript.frontend.python_ops.primitives import definite
+from tensorscript.frontend.python_ops.copied_tensors import CopiedTensors
+from tensorscript.frontend.python_ops.primitives import at, definite
 from tensorscript.frontend.python_ops.views import members
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
@@ -90,18 +91,28 @@ def shallow(x: Any) -> Any:
 @raw
 def deep(x: Any, memo: Any = None) -> Any:
     if not isinstance(memo, DictObject):
-        return _DeepCopier(tables.empty(dict)).copy(x)
-    return (vars(memo).get("copier") or _DeepCopier(memo)).copy(x)
+        memo = tables.empty(dict)
+    copier = vars(memo).get("copier") or _DeepCopier(memo)
+    is_outermost, copier.is_busy = not copier.is_busy, True
+    try:
+        made = copier.copy(x)
+    finally:
+        copier.is_busy = not is_outermost
+    if is_outermost:
+        copier.tensors.require_apart()
+    return made
 
 
 class _DeepCopier:
     """Copies each object once. Which ones are one is settled when compiling if it can be, and
-    otherwise by a search among the originals that have the same spec."""
+    otherwise by the addresses of the originals that have the same spec."""
 
     def __init__(self, memo: DictObject) -> None:
         self._memo = memo
         vars(memo)["copier"] = self
-        self._searched: dict[specs.Spec, ListObject] = {}
+        self._searched: dict[specs.Spec, tuple[ListObject, DictObject]] = {}
+        self.tensors = CopiedTensors(memo)
+        self.is_busy = False
 
     def copy(self, value: Any) -> Any:
         value = heap.resolve(value)
@@ -109,17 +120,17 @@ class _DeepCopier:
             return unions.split(value, self.copy)
         if (known := stage().recall((self, id(value)))) is not MISSING:
             return known[1]
-        pairs = self._pairs_for(value)
-        if pairs is None:
+        seen = self._seen_like(value)
+        if seen is None:
             return self._note(value, self._new(value))
-        return self._note(value, invoke(_copied_once, pairs, value, raw(lambda: self._new(value))))
+        return self._note(value, invoke(_copied_once, *seen, value, raw(lambda: self._new(value))))
 
     def _note(self, value: Any, made: Any) -> Any:
         stage().node.known[self, id(value)] = value, made
         return made
 
-    def _pairs_for(self, value: Any) -> ListObject | None:
-        """The originals that the value could be one of at run time, each with its copy."""
+    def _seen_like(self, value: Any) -> tuple[ListObject, DictObject] | None:
+        """The originals that the value could be one of at run time, for `_copied_once`."""
         if not isinstance(value, HeapObject) or value.cls in (tuple, frozenset):
             return None
         is_reference = isinstance(heap.read(value, CONTENT), RunTimeList | RunTimeDict)
@@ -130,15 +141,21 @@ class _DeepCopier:
         except Indescribable:
             return None
         if spec not in self._searched:
-            origin = self._memo.origin, value.origin
-            self._searched[spec] = ListObject(list, origin, {CONTENT: ()}, born=self._memo.born)
+            origin, born = (self._memo.origin, value.origin), self._memo.born
+            self._searched[spec] = (
+                ListObject(list, origin, {CONTENT: ()}, born=born),
+                DictObject(dict, (*origin, "latest"), {CONTENT: {}}, born=born),
+            )
         return self._searched[spec]
 
     def _new(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return map_tuple(self.copy, value)
         if isinstance(value, Tensor):
-            return value if value.kind == "scalar" else prims.clone(value)
+            if value.kind == "scalar":
+                return value
+            self.tensors.add(value, made := prims.clone(value))
+            return made
         if isinstance(value, RandomGenerator):
             return value.copied(deep=True)
         if isinstance(value, ListObject | DictObject):
@@ -172,13 +189,22 @@ class _DeepCopier:
         return invoke(tuple, items) if value.cls is tuple else items
 
 
+_address = raw(operators.address_of)
+
+
 @compiled
-def _copied_once(pairs: list[tuple[Any, Any]], value: Any, make: Any) -> Any:
-    for original, made in pairs:
+def _copied_once(
+    seen: list[tuple[Any, Any, int]], latest: dict[int, int], value: Any, make: Any
+) -> Any:
+    """`seen` has each original, its copy, and the position of the one before with its address."""
+    position = latest.get(_address(value), -1)
+    while position >= 0:
+        original, made, position = at(seen, position)
         if original is value:
             return made
     made = make()
-    pairs.append((value, made))
+    seen.append((value, made, latest.get(_address(value), -1)))
+    latest[_address(value)] = len(seen) - 1
     return made
 
 

@@ -1,5 +1,6 @@
 """What a stand-in assumed of memory, which only the finished graph or the caller can confirm."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation, SSAValue
@@ -39,6 +40,13 @@ class NoComplexPart:
     made_contiguous: SSAValue
 
 
+@dataclass(frozen=True)
+class AliasReview:
+    """A stand-in's own look at what the graph shares and writes."""
+
+    run: Callable[[AliasDb], None]
+
+
 def of_no_complex_part(made_contiguous: Tensor) -> Tensor:
     stage().assumptions.append(NoComplexPart(made_contiguous.value))
     return made_contiguous
@@ -61,6 +69,9 @@ def settle_assumptions(graph: Graph) -> None:
     )
     views = [found for found in stage().assumptions if isinstance(found, CopiedView)]
     joins = Joins(graph)
+    for found in stage().assumptions:
+        if isinstance(found, AliasReview):
+            found.run(joins.aliases)
     for view in views:
         _require_unnoticed(joins.aliases, view)
     if stage().complex_parts:

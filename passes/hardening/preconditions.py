@@ -236,7 +236,7 @@ _NEED_NO_MORE = (
     *(ops.SizeOp, ops.ItemOp, ops.MemoryQueryOp, ops.InRangeOp, ops.NonzeroOp, ops.WriteOp),
     *(ops.UnsqueezeOp, ops.TransposeOp, ops.DiagonalOp, ops.MatmulOp, ops.ReduceOp, ops.ScanOp),
     *(ops.ListOp, ops.LengthOp, ops.SameListOp, ops.AppendOp, ops.FromListOp, ops.ToListOp),
-    *(ops.CheckOp, ops.PrintOp, ops.ParseFloatOp, ops.RandomOp),
+    *(ops.IdentityOp, ops.CheckOp, ops.PrintOp, ops.ParseFloatOp, ops.RandomOp),
     *(ops.DrawingOp, ops.GlobalGeneratorOp),
 )
 RULES: dict[type, Callable[[Checker, Any], None]] = {

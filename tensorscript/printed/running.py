@@ -39,7 +39,7 @@ def run(cls: type[ops.Op], kind: Kind, operands: Sequence[Any], settings: dict[s
         raise build_exception(error, message, _plain(details))
     if cls in (ops.ListOp, ops.UndefinedOp):
         return list(operands[1:]) if cls is ops.ListOp else None
-    if cls in (ops.TruncateOp, ops.SameListOp):
+    if cls in (ops.TruncateOp, ops.SameListOp, ops.ListAddressOp):
         return PRIMITIVES[cls](None, *operands)
     if cls not in PRIMITIVES and not issubclass(cls, ops.ElementwiseOp):
         raise CompileError(f"{cls.name} runs only when compiled", "Pass the source to ts.define.")

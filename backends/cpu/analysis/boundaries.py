@@ -32,11 +32,10 @@ class Boundaries:
     def __init__(self, graph: Graph, aliases: AliasDb) -> None:
         self._aliases = aliases
         operations = list(graph.module.walk())
-        details = [v for op in operations if isinstance(op, ops.CheckOp) for v in op.details]
         lists = [value for value in graph.inputs if isinstance(value.type, ListType)]
         handed = map(
             aliases.contained_storages,
-            [*graph.outputs, *details, *filter(aliases.has_writers, lists)],
+            [*graph.outputs, *aliases.shown, *filter(aliases.has_writers, lists)],
         )
         self._handed_back = frozenset().union(*handed)
         self._dense: dict[SSAValue, int] = {}

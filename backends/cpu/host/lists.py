@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import ONE, Index, Known
+from tensorscript.backends.cpu.fusion.expressions import ONE, Address, Index, Known
 from tensorscript.backends.cpu.fusion.tensors import Stored, converted
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
@@ -62,6 +62,17 @@ def _same_list(frame: Frame, op: ops.SameListOp) -> None:
     frame.values[op.result] = frame.register(op.lhs) == frame.register(op.rhs)
 
 
+def _list_address(frame: Frame, op: ops.ListAddressOp) -> None:
+    frame.values[op.result] = frame.register(op.source)
+
+
+def _element_address(frame: Frame, op: ops.ElementAddressOp) -> None:
+    x = frame.stored(op.source)
+    axes = zip(x.sizes, x.strides, strict=True) if op.last.data else ()
+    offset = sum(((size - ONE) * stride for size, stride in axes), x.offset)
+    frame.values[op.result] = frame.evaluate(Address(x.base, offset)).address
+
+
 def _set(frame: Frame, op: ops.SetOp) -> None:
     item = words.owning_words(frame, op.item, op)
     slot = _slot(frame, op.target, frame.register(op.index))
@@ -115,6 +126,8 @@ RULES: dict[type, Callable[[Frame, Any], None]] = {
     ops.LengthOp: _length,
     ops.GetOp: _get,
     ops.SameListOp: _same_list,
+    ops.ListAddressOp: _list_address,
+    ops.ElementAddressOp: _element_address,
     ops.SetOp: _set,
     ops.AppendOp: _append,
     ops.TruncateOp: _truncate,

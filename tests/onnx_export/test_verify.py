@@ -74,7 +74,7 @@ def test_terms_that_cancel_are_no_mismatch():
 def test_a_variance_that_has_lost_its_digits_is_a_mismatch(monkeypatch):
     monkeypatch.setattr(reductions, "_MOST_ADJACENT", math.inf)
     examples = [(torch.rand(1_000_000, generator=torch.Generator().manual_seed(0)) + 1e4,)]
-    assert not ts.verify(lambda x: x.var(), examples, "onnx").ok
+    assert not ts.verify(lambda x: (x - x.mean()).square().mean(), examples, "onnx").ok
 
 
 def test_a_float_that_no_tensor_made_is_exact(monkeypatch):

@@ -291,6 +291,7 @@ class _Attempt:
         if mode_left is not None:
             schema = replace(schema, sets_grad_mode=(mode_left,))
         graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)
+        graph.schema = replace(graph.schema, absent_attributes=(*self.evaluator.absent_attributes,))
         if self.is_live:
             arguments.pin_identities(graph)
         require_manageable(graph.module)

@@ -86,6 +86,8 @@ class Signature:
     takes_float64: tuple[str, ...] = ()
     # Whether the program does something else while PyTorch's gradient mode is on.
     needs_no_grad: bool = False
+    # The attributes that the program looks for on PyTorch's tensors, and takes to be missing.
+    absent_attributes: tuple[str, ...] = ()
     # The input leaves that are lists into which the program stores only read-only arrays.
     read_only_stores: tuple[int, ...] = ()
     # The result's leaves that are views, so new objects even where they show all of an input.
@@ -215,6 +217,8 @@ class Signature:
                 f"{self.name}() was compiled for gradients being off, and in Python it does "
                 "something else while they are on. Call it under `torch.no_grad()`, or use ts.jit."
             )
+        for name in self.absent_attributes:
+            self._require_absent(name, marshal, leaves)
         sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
         results: Sequence[Any] = ()
         held = [(leaves[at], list(leaves[at] or ())) for at in self.read_only_stores]
@@ -257,6 +261,15 @@ class Signature:
         if self.read_only:
             results = [_locked(it) if at in self.read_only else it for at, it in enumerate(results)]
         return marshal.rebuild(self.result, iter(results))
+
+    def _require_absent(self, name: str, marshal: Marshal, leaves: list[Any]) -> None:
+        for position, leaf in enumerate(leaves):
+            if any(hasattr(tensor, name) for tensor in marshal.tensors_in(leaf)):
+                raise ArgumentError(
+                    f"{self._argument_at(position)}: this tensor has the attribute {name!r}, which "
+                    "the program looks for and compiled code cannot see. Pass its value as an "
+                    "argument of its own, and `x.detach()` for the tensor."
+                )
 
     def _tracked_inputs(self, marshal: Marshal, leaves: list[Any]) -> dict[int, list[Any]]:
         """The tensors that autograd follows into this call, by their bit in a mask of sources."""

@@ -92,6 +92,8 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
             return None  # a weight comes back, or an array as a tensor, or the reverse
     for spec in parameters:
         source.add_parameter(spec)
+        if _kind(spec) == "torch":
+            source.require_absent(signature.absent_attributes)
     strided = runner.code.metadata.get("strided_results", ())
     decoded = [
         source.decoded(spec, _row(results[:n]).size // WORD, is_dense=n not in strided)
@@ -223,6 +225,11 @@ class _Source:
         name = f"constant{len(self._globals)}"
         self._globals[name] = value
         return name
+
+    def require_absent(self, attributes: Sequence[str]) -> None:
+        """The last parameter must have none of these."""
+        x, has = self._arguments[-1], self._name(hasattr)
+        self._wrong_types += [f"{has}({x}, {self._name(name)})" for name in attributes]
 
     def add_parameter(self, spec: specs.Spec) -> None:
         x = f"x{len(self._arguments)}"

@@ -113,7 +113,8 @@ class Outside:
             self._names[id(value)] = value, name
             if is_module(value):
                 for table in ("_modules", "_parameters", "_buffers"):
-                    for key, member in vars(value)[table].items():
+                    # A traced module has no tables of its own.
+                    for key, member in vars(value).get(table, {}).items():
                         if member is not None:
                             self.name(member, f"{name}.{key}".lstrip("."))
         return self._names[id(value)][1]

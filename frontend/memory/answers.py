@@ -30,7 +30,9 @@ from tensorscript.frontend.memory.terms import (
     all_of,
     any_of,
     emitted,
+    equal,
     negated,
+    product,
     require,
 )
 from tensorscript.ir import ops, structure
@@ -83,6 +85,7 @@ class _Settler:
     def __init__(self, joins: Joins, notes: Notes) -> None:
         self._joins, self._notes, shapes = joins, notes, Shapes()
         self._graph: Graph = joins.graph
+        self._shapes = shapes
         self._quick = Layouts(joins, notes, shapes, is_exact=False)
         self._exact = Layouts(joins, notes, shapes, is_exact=True)
         self._access = Access(joins, notes, shapes, self._quick, self._exact)
@@ -166,7 +169,8 @@ class _Settler:
         later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > spans[last][1]]
         build = Builder.before(last.next_op)
         build.location = reshape.location
-        require(any_of(condition for _, condition in orders), build, _ORDER_SHOWS)
+        is_empty = equal(product(*self._shapes.dims(value)), 0)
+        require(any_of([*(condition for _, condition in orders), is_empty]), build, _ORDER_SHOWS)
         ordered = _in_first_order(value, orders, build)
         for use in later:
             use.operation.operands[use.index] = ordered

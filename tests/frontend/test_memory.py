@@ -359,3 +359,8 @@ def test_a_result_has_the_order_of_the_transpose_that_it_follows(snippet):
         for found, wanted in zip(compiled(*given), program(*given), strict=True):
             np.testing.assert_allclose(found, wanted)
             assert np.asarray(found).strides == np.asarray(wanted).strides
+
+
+def test_an_empty_array_needs_no_order():
+    program = program_of("y = np.zeros_like(t[..., ::2].T); y.reshape(-1)[:1] = 9; y.shape")
+    assert ts.script(program)(0, np.ones((2, 0, 3)), 0) == (2, 0, 2)

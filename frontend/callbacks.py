@@ -13,7 +13,7 @@ from tensorscript.frontend.core.sharing import shared_in
 from tensorscript.frontend.core.values import CONTENT, DictObject
 from tensorscript.frontend.signatures import annotation_spec
 from tensorscript.frontend.type_comments import type_hints
-from tensorscript.ir import specs
+from tensorscript.ir import autograd, specs
 from tensorscript.ir.errors import Error, LimitError, UnsupportedLimitError
 from tensorscript.ir.inference import spec_of
 from tensorscript.ir.marshal import Marshal, Mismatch
@@ -100,13 +100,15 @@ def call_outside(
         try:
             if changed():
                 _Copying(changed(), shared_in(held), why).flatten(given, held[0])
-            return [*([False, None] if catching else ()), *marshal.flatten(given, held[0])]
+            returned = marshal.flatten(given, held[0])
         except Mismatch:
             raise Error(
                 f"{name} runs in Python and was taken to return {given}, but it returned "
                 f"{spec_of(held[0])}. Annotate its result; a tensor must have the dtype and the "
                 "rank of its first tensor argument."
             ) from None
+        autograd.report(marshal.tensors_in(returned))
+        return [*([False, None] if catching else ()), *returned]
 
     results = iter(foreign.python_call(name, callback, leaves, specs.Tuple((status, given))))
     if catching:

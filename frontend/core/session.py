@@ -157,6 +157,8 @@ class Session:
         self.outside: Any = None
         # What was not found on a PyTorch tensor that may be the caller's.
         self.absent_attributes: dict[str, None] = {}
+        # Whether the program has made futures of PyTorch's, and whether of ours.
+        self.makes_torch_futures = self.makes_own_futures = False
         # By origin, the library's class for which an iterator of ours stands.
         self.iterator_classes: dict[Hashable, type] = {}
         # The functions that recursion has needed, by call site, and those being built now.

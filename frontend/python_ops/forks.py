@@ -29,9 +29,9 @@ from tensorscript.frontend.core.values import DEAD, Boxed, Bundle, RunTimeDict
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.staging.signals import PathEnded
-from tensorscript.frontend.staging.stage import Node, stage
+from tensorscript.frontend.staging.stage import Node, check, stage
 from tensorscript.ir import futures, ops
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.futures import FUTURE, Future, Raised
 from tensorscript.ir.marshal import object_fields
 from tensorscript.ir.names import ClassRef
@@ -56,6 +56,7 @@ class _ConvertFirst(Exception):
 @implements(futures.fork)
 @raw
 def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
+    session().makes_own_futures |= not session().frames[-1].definition.is_ours
     call = partial(invoke, function, *args, **kwargs)
     return _forked(lambda: outcomes.outcome(call, (Exception,), outcomes.ForkHandler))
 
@@ -63,6 +64,7 @@ def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
 @raw
 def raising_fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
     """PyTorch's, which raises the callee's exception at once and not at the wait."""
+    session().makes_torch_futures = True
     return _forked(lambda: paths.joined(lambda _: invoke(function, *args, **kwargs)))
 
 
@@ -157,7 +159,33 @@ def _done(future: Any) -> bool:
 @method(Future, "then")
 @compiled
 def _then(future: Any, callback: Any) -> Any:
+    if _may_be_torchs():
+        return futures.fork(_as_torch_calls_back, callback, future)
     return futures.fork(callback, future)
+
+
+@raw
+def _may_be_torchs() -> bool:
+    return session().makes_torch_futures
+
+
+@raw
+def _require_torchs() -> None:
+    message = (
+        "a callback of `then` raised, in a program with futures of both `ts.fork` and "
+        "`torch.jit.fork`, which report that differently. Use one of the two."
+    )
+    check(not session().makes_own_futures, UnsupportedLimitError, message)
+
+
+@compiled
+def _as_torch_calls_back(callback: Any, future: Any) -> Any:
+    try:
+        return callback(future)
+    except Exception as error:
+        _require_torchs()
+        cause = f"{type(error).__name__}: {error}"
+        raise RuntimeError(f"Got the following error when running the callback: {cause}") from None
 
 
 @implements(Future)

@@ -90,7 +90,9 @@ def true_divide(a: Any, b: Any) -> Any:
     check(b != 0, ZeroDivisionError, "division by zero")
     top, bottom = (_sum((0,), limbs_of(x), 1 - 2 * to_int(wide.is_negative(x))) for x in (a, b))
     if any(isinstance(x, int) and abs(x) > _MOST_QUICK for x in (a, b)):
-        size = _long_division(top, bottom)
+        # The quotient's leading zeros need no trips.
+        zeros = min(max(span(b)[0].bit_length() - 65, 0), -_LEAST_EXPONENT)
+        size = _long_division(_product(top, limbs_of(1 << zeros)), bottom, -zeros)
     else:
         size = _quotient(top, bottom, *_bracket(*_two_floats(a), *_two_floats(b)))
     return select(wide.is_negative(a) ^ wide.is_negative(b), -size, size)
@@ -123,13 +125,14 @@ def _bracket(a: Any, a_rest: Any, b: Any, b_rest: Any) -> tuple[Any, Any]:
 
 @compiled
 def _quotient(top: Limbs, bottom: Limbs, least: float, most: float) -> float:
-    return least if least == most else _long_division(top, bottom)
+    return least if least == most else _long_division(top, bottom, 0)
 
 
 @compiled
-def _long_division(top: Limbs, bottom: Limbs) -> float:
+def _long_division(top: Limbs, bottom: Limbs, exponent: int) -> float:
+    """`top / bottom * 2**exponent`, bit by bit."""
     rest, divisor = _padded(top, bottom), _padded(bottom, top)
-    bits = exponent = 0
+    bits = 0
     while _sum(rest, divisor, -1)[-1] >= 0:
         divisor, exponent = _sum(divisor, divisor, 1), exponent + 1
     while bits < 2**54 and exponent > _LEAST_EXPONENT:

@@ -44,6 +44,20 @@ def test_iterators_have_pythons_classes():
         ts.script(lambda xs: type(iter(xs)).__name__)([1])
 
 
+@pytest.mark.parametrize("fork", [torch.jit.fork, ts.fork])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_callback_fails_as_its_kind_of_future_has_it(fork):
+    def chained(n):
+        try:
+            return str(fork(abs, n).then(lambda done: 6 // done.wait()).wait())
+        except RuntimeError as error:
+            return str(error).split("\n")[0]
+        except ZeroDivisionError:
+            return "its own class"
+
+    assert list(map(ts.script(chained), [2, 0])) == [chained(2), chained(0)]
+
+
 def test_a_trace_refuses_ctypes():
     with pytest.raises(ts.CompileError, match="ctypes"):
         ts.trace(lambda x: x + LIBC.rand(), [(torch.ones(2),)])

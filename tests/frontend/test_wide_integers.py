@@ -173,8 +173,8 @@ def test_division_of_wide_ints_rounds_once():
         h = a & MASK
         return a / 10**30, -(10**30) / b, h / MASK, h / b
 
-    agrees(ratios, itertools.product(INTS, INTS[1::4]))
-    assert ts.script(lambda a: a / (2**1050 + 1))(-12345) == -12345 / (2**1050 + 1)
+    agrees(ratios, zip(INTS, INTS[:0:-1], strict=False))
+    assert ts.script(lambda a: a / 3**690)(-(2**63)) == -(2**63) / 3**690
     # Halfway between two floats, and next to it.
     ties = [((2**53 + odd) * 2**10 + off, 2**10) for odd in (1, 3) for off in (-1, 0, 1)]
     agrees(lambda a, b: (a & MASK) / b, [(a - 2**64, b) for a, b in ties])

@@ -236,3 +236,21 @@ def test_a_returned_view_shares_the_version_counter(build):
     x = torch.arange(4.0)[1:]
     view = build(tail)(x).add_(1)
     assert (view.tolist(), x.tolist(), x._version) == ([3, 4], [1, 3, 4], 1)
+
+
+class Shifted(nn.Linear):
+    @ts.ignore
+    def shift(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.bias
+
+    def forward(self, x):
+        return self.shift(x) * 2
+
+
+def test_backward_to_a_parameter_that_only_python_uses_raises():
+    model, x = Shifted(2, 2), torch.ones(2)
+    fast = ts.script(model)
+    with pytest.raises(ts.Error, match="compiled"):
+        (fast(x) + model.bias).sum().backward()
+    model.requires_grad_(False)
+    assert not fast(x).requires_grad

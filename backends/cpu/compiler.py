@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import astuple
 from typing import Any
 
 from xdsl.ir import Attribute
@@ -22,8 +23,9 @@ from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
 from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.locations import error_at
+from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType, TensorType, dims_of
@@ -123,6 +125,13 @@ def _refuse_python(graph: Graph) -> None:
             raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)
 
 
+def _recursive_calls(graph: Graph) -> list[tuple[Any, ...]]:
+    """The places of the calls that may nest too deeply."""
+    functions = (it for it in graph.functions.values() if it is not graph.entry)
+    calls = (op for it in functions for op in it.walk() if isinstance(op, ops.CallOp))
+    return [astuple(place) for place in dict.fromkeys(map(source_place, calls)) if place]
+
+
 def _passed_back(graph: Graph) -> list[int | None]:
     """For each result, the position of the argument that it is, if it is one."""
     positions = {value: position for position, value in enumerate(graph.inputs)}
@@ -164,5 +173,6 @@ def _metadata(program: Program) -> dict[str, Any]:
         "unpack": program.unpacking,
         "reserves": program.reserves,
         "checks": program.checks,
+        "recursive_calls": _recursive_calls(graph),
         **({"sites": program.sites.table()} if program.sites else {}),
     }

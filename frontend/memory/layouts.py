@@ -133,6 +133,8 @@ class Layouts:
             for operand in made.operands:
                 if len(dims_of(operand)) == rank and long_axes(operand) == long_axes(value):
                     yield from self._likely_orders(operand)
+        elif made is not None and made.order is Order.JOINED:
+            yield range(rank)[::-1]
         elif made is not None and made.order is Order.COLUMNS:
             yield _by_columns(rank)
         elif made is not None and made.order is Order.CHANNELS:
@@ -168,7 +170,9 @@ class Layouts:
                 peers = (v for v in operands if isinstance(v.type, TensorType))
                 rank = len(dims_of(value))
                 return any_of(self._is_channels_last(v) for v in peers if len(dims_of(v)) == rank)
-            case Order.PLAIN | Order.CHANNELS:
+            case Order.JOINED if not is_c:
+                return self._is_joined_in(value, operands, axes)
+            case Order.PLAIN | Order.CHANNELS | Order.JOINED:
                 return is_c and all_of(map(self._is_in_c_order, operands))
             case Order.LIKE if operands and len(dims_of(operands[0])) == len(dims_of(value)):
                 return self.is_ordered(operands[0], axes, loosely=is_torch and is_c)
@@ -187,6 +191,15 @@ class Layouts:
                 in_order = self.is_ordered(source, rest, loosely=is_torch)
                 return all_of([in_order, *map(self._is_in_c_order, indices)])
         return False
+
+    def _is_joined_in(self, value: SSAValue, operands: Sequence[SSAValue], axes: Axes) -> Term:
+        """All have the order, and one has no axis so short that it leaves a doubt."""
+        rank = len(dims_of(value))
+        if not all(isinstance(v.type, TensorType) and v.type.rank == rank for v in operands):
+            return False
+        shapes = map(self._shapes.dims, operands)
+        decides = any_of(all_of(less(1, shape[axis]) for axis in axes) for shape in shapes)
+        return all_of([decides, *(self.is_ordered(operand, axes) for operand in operands)])
 
     def _is_channels_last(self, value: SSAValue) -> Term:
         """With gaps or an axis of size 1, PyTorch goes by strides that are not followed."""

@@ -14,6 +14,7 @@ _NAMES = {
     ),
     Order.LIKE: "sort partition cumsum cumprod nancumsum nancumprod nan_to_num",
     Order.ELEMENTWISE: "clip isclose isposinf isneginf fix sinc angle",
+    Order.JOINED: "concatenate concat hstack vstack",
     Order.UNKNOWN: (
         "einsum argwhere delete unique apply_along_axis nanquantile nanpercentile histogram2d "
         "histogramdd eig svd"

@@ -125,6 +125,7 @@ def test_read_only_views(snippet):
     poke(t.transpose(1, 0, 2) + 1), poke((t + 1)[0]), poke(np.cumsum(x, 0))
     y = x + 1; r = y.ravel(); y += 1; r
     poke((x.T if n else x) * 2)
+    poke(np.concatenate([x, x])), poke(np.hstack([x.T, x.T * 2])), poke(np.vstack([x, x]).T)
     y = x | for i in range(n): |     y = y.T + 1 | poke(y)
     ys = [x + i for i in range(n + 1)]; ys.append(x.T * 2); poke(ys[n] + 1), poke(ys[-1])
     poke(deepen(x + 1, n) * 2)
@@ -272,8 +273,8 @@ def test_an_order_that_is_not_known_is_refused_only_where_it_shows():
     given = arguments("", (3, 4), "F", 0)
     with pytest.raises(ts.CompileError, match="view or a copy"):
         ts.script(program_of("poke(np.einsum('ij,ij->ij', x, x))"))(*given)
-    joined = ts.script(program_of("poke(np.concatenate([x, x]))"))
-    assert joined(*arguments("", (3, 4), "C", 0))[0, 1] == 99
+    joined = ts.script(program_of("poke(np.stack([x, x]))"))
+    assert joined(*arguments("", (3, 4), "C", 0))[0, 0, 1] == 99
     with pytest.raises(ValueLimitError, match="view or a copy"):
         joined(*given)
     agree("r = np.einsum('ij,ij->ij', x, x).reshape(-1); r[0] = 9; r")

@@ -2,19 +2,20 @@
 
 A statement is kept if Python runs it on the examples, and if its values stay small multiples of
 a sixteenth on every call. So no result depends on rounding, and any difference is a fault.
+Some programs also take Fortran-ordered arguments, and write through reshapes and read-only views.
 """
 
 import random
 
 import numpy as np
 import torch
-from fuzzing.array_rules import ENDINGS, EXPRESSIONS, VIEWS, WRITES
+from fuzzing.array_rules import ENDINGS, EXPRESSIONS, FLAT_WRITES, LAYOUTS, VIEWS, WRITES
 from fuzzing.programs import Program, Statement, library_head, line
 
 _TENSORS = ["a", "b", "c", "d", "e"]
 _PARAMETERS = "a, b, c, picks, n, flag, scale"
 _START = ["d, e, rounded = a * 1, b, None"]
-_RESULT = "a, b, c, d, e, rounded"
+_RESULT = "a, b, c, d, e, rounded, scale"
 _DTYPES = ["float32"] * 5 + ["float64", "float64", "int64", "int64", "int32", "uint8", "bool"]
 # Pairs of dynamic sizes. The first two are the examples', and 19 is past one vector.
 _SIZES = [(3, 4), (4, 5), (1, 2), (0, 3), (2, 1), (19, 19)]
@@ -42,7 +43,7 @@ def small(x):
 """
 
 
-def _random_calls(chance, library):
+def _random_calls(chance, library, orders):
     wrap = torch.from_numpy if library == "torch" else np.asarray
     last = chance.choice(["rows", "columns", 3, 2, 16])
     shapes = [
@@ -57,13 +58,14 @@ def _random_calls(chance, library):
         pool += [0.5, -1.5, *[np.nan, np.inf, -np.inf] * special] if "float" in dtype else []
         dims = [sizes.get(dim, dim) for dim in shape]
         values = np.array(chance.choices(pool, k=int(np.prod(dims)))).reshape(dims)
-        return wrap((abs(values) if dtype == "uint8" else values).astype(dtype))
+        return wrap(
+            (abs(values) if dtype == "uint8" else values).astype(dtype, chance.choice(orders))
+        )
 
     def call(position, rows, columns):
         sizes, special = {"rows": rows, "columns": columns}, position > 1 and chance.random() < 0.5
         tensors = [tensor(*pair, sizes, special) for pair in zip(shapes, dtypes, strict=True)]
-        # One that is out of range comes first, or PyTorch would raise with its write half done.
-        picks = wrap(np.array(sorted(chance.choices([0, 1, 1, -1], k=2), reverse=True)))
+        picks = wrap(np.array(chance.choices([0, 1, 1, -1], k=2)))
         return *tensors, picks, chance.randint(-1, 2), position % 2 == 0, position / 2
 
     return [call(position, *sizes) for position, sizes in enumerate(_SIZES)]
@@ -82,7 +84,8 @@ class _Writer:
         self.library = self.random.choice(["torch", "numpy"])
         method = "to" if self.library == "torch" else "astype"
         head = library_head(self.library) + _HELPERS.format(method=method)
-        calls = _random_calls(self.random, self.library)
+        self.has_layouts = self.random.random() < 0.4
+        calls = _random_calls(self.random, self.library, "CCF" if self.has_layouts else "C")
         self.program = Program(head, _PARAMETERS, _START, [], _RESULT, calls)
 
     def fill(self, template):
@@ -108,7 +111,16 @@ class _Writer:
     def rule(self, table):
         return self.fill(self.random.choice(table["both"] + table[self.library]))
 
+    def about_layout(self):
+        if self.random.random() < 0.55:
+            return line(f"{self.random.choice(_TENSORS)} = {self.rule(LAYOUTS)}")
+        write = line(self.rule(self.random.choice([FLAT_WRITES, FLAT_WRITES, WRITES])))
+        handler = "except (ValueError, RuntimeError):", [line("scale = scale + 1")]
+        return Statement([("try:", [write]), handler]) if self.random.random() < 0.5 else write
+
     def simple(self):
+        if self.has_layouts and self.random.random() < 0.6:
+            return self.about_layout()
         if self.random.random() < 0.25:
             return line(self.rule(WRITES))
         return line(f"{self.random.choice(_TENSORS)} = {self.rule(EXPRESSIONS)}")
@@ -119,12 +131,9 @@ class _Writer:
     def types(self):
         """Each variable's type at the end, or None if the program is not fit to compare."""
         results, found = self.program.results(), set()
-        errors = [result for result in results if isinstance(result, Exception)]
-        # Some of PyTorch's own operators fail on a view's strides, where ours give a result.
-        is_for_strides = any("size and stride" in str(error) for error in errors)
-        if is_for_strides or any(isinstance(result, Exception) for result in results[:2]):
+        if any(isinstance(result, Exception) for result in results[:2]):
             return None
-        for *tensors, _ in (result for result in results if isinstance(result, tuple)):
+        for *tensors, _, _ in (result for result in results if isinstance(result, tuple)):
             if not all(hasattr(tensor, "ndim") and _is_exact(tensor) for tensor in tensors):
                 return None
             found.add(tuple((type(tensor), tensor.dtype, tensor.ndim) for tensor in tensors))

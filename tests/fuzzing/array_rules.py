@@ -95,6 +95,35 @@ WRITES = {
         "lib.maximum({T}, {v}, out={T})", "{T}.sort()", "lib.fill_diagonal({T}, {k})",
     ],
 }  # fmt: skip
+# Results whose order in memory, or whose being read-only, shows in a later write.
+LAYOUTS = {
+    "both": [
+        "{v}.T", "{v}.swapaxes(0, -1)", "{v}.reshape(-1)", "{v}.ravel()", "{v}.reshape(-1, 1)",
+        "{v}.diagonal()", "lib.diag({v})", "lib.broadcast_to({v}, {t}.shape)", "copy({v}.T)",
+        "lib.zeros_like({v}.T)", "lib.full_like({v}, {n})", "{v}.T * 2", "{v}.T + {v}.T",
+        "cast({v}.T, lib.float64)", "filled({v})[..., picks]", "filled({v}.T)[picks]",
+        "lib.where({v}.T > 0, {k}, {v}.T)", "abs({v}.T)", "{v}.T.cumsum({d})", "{v}.T.sum({d})",
+        "lib.concatenate([{T}.T, {T}.T])", "lib.flip({v}.T, ({d},))", "{v}.flatten()",
+    ],
+    "torch": [
+        "{v}.view(-1)", "{v}[None].expand(2, *[-1] * {t}.ndim)", "{v}.contiguous()",
+        "{v}.T.sort({d})[0]", "{v}.unfold({d}, 2, 1)", "{v}.T.relu()", "{v}.detach()",
+    ],
+    "numpy": [
+        "lib.sort({v}.T, {d})", "lib.asfortranarray({v})", "lib.ascontiguousarray({v})",
+        "{v}.copy('F')", "lib.array({v}.T)", "{v}.ravel('F')", "lib.copy({v}.T)", "{v}.ravel('K')",
+        "lib.lib.stride_tricks.sliding_window_view({v}, 2, {d})",
+        "lib.ones((2, 3), {dtype}, order='F')",
+    ],
+}  # fmt: skip
+FLAT_WRITES = {
+    "both": [
+        "{T}.reshape(-1)[{n}] = {k}", "{T}.ravel()[:2] = {n}", "{T}.T.reshape(-1)[{n}:] *= -1",
+        "{T}[...] = {k}", "{T} += 1",
+    ],
+    "torch": ["{T}.view(-1)[{n}] = {k}", "{T}.contiguous().neg_()", "{T}.flatten().zero_()"],
+    "numpy": ["{T}.fill({k})", "{T}.flat[{n}] = {k}", "lib.ascontiguousarray({T})[...] = {n}"],
+}  # fmt: skip
 # These round, so nothing is computed from their results.
 ENDINGS = {
     "both": [

@@ -1,6 +1,7 @@
 """Writes random Python programs: nested control flow over numbers, containers and tensors.
 
-Floats stay small whole numbers, NaN or infinite, so no result depends on rounding.
+Floats stay small whole numbers, NaN or infinite, so no result depends on rounding. Some programs
+also outgrow 64-bit integers inside handlers, or draw from the libraries' random generators.
 """
 
 import random
@@ -10,6 +11,12 @@ import torch
 from fuzzing.programs import Program, Statement, library_head, line
 
 PRELUDE = """
+import contextlib
+import random
+
+import numpy as np
+import torch
+
 class Box:
     def __init__(self, value):
         self.value = value
@@ -37,6 +44,7 @@ VARIABLES = {
     "matrix": ["m0", "m1"],
     "counts": ["counts"],
     "vectors": ["saved"],
+    "wide": ["h0", "h1"],
 }
 PARAMETERS = "i0, i1, flag, xs, v0, m0, counts"
 START = [
@@ -44,12 +52,19 @@ START = [
     "b0, b1, boxes, saved = Box(i0), Box(3), [Box(1), Box(2)], [v0 * 2, -v0]",
     "rows = [[0, 1], [2, 3], ys]",
     "v1, m1 = v0 + 1, m0 * 2",
+    "h0, h1 = 0x1F2E3D4C5B + i0, 7 - i1",
+]
+START_OF_DRAWS = [
+    "rng, legacy, own = np.random.default_rng(i1), np.random.RandomState(i1), random.Random(i0)",
+    "generator = torch.Generator().manual_seed(i1)",
 ]
 RESULTS = {
     "scalars": "i0, i1, i2, flag",
     "tensors": "v0, v1, m0, m1, counts, saved",
     "containers": "maybe, xs, ys, rows, list(table), list(table.values()), b0.value, b1.value, "
     "[b.value for b in boxes]",
+    "limits": "h0, h1",
+    "draws": "xs, ys",
 }
 
 # A rule is a template whose fields name kinds. `{kind}` is an expression and `{KIND}` a variable.
@@ -101,6 +116,36 @@ EXPRESSIONS = {
             "({counts} % 7 - ({vector} > 0) * 1)",
         ],
     },
+    "limits": {
+        "int": ["({wide} % 7)", "({wide} & 3)", "int(2 ** ({int} % 3 - 1) * 2)"],
+        "flag": ["({wide} < {wide})", "({wide} == float({wide}))", "({wide} / 3 > {wide})"],
+        "wide": [
+            "({wide} * 31 + {int})", "({wide} * {wide} & 0xFFFFFFFF)", "({wide} ^ {wide} >> 7)",
+            "(({wide} * {wide} + {int}) % 1000000007)", "({wide} << 29 & 0xFFFFFFFFFFFF)",
+            "({wide} * 6364136223846793005 % (2**61 - 1))", "({wide} - {wide})", "(-{wide})",
+            "(({wide} ^ {int}) * 16777619 % 2**32)", "pow({wide}, {int} % 5, 2**40 + 15)",
+            "({wide} * {wide} % {int})", "({wide} % 9999 << {int} % 60)", "({wide} // {int})",
+            "(({wide} % 999) ** ({int} % 8))",
+        ],
+    },
+    "draws": {
+        "int": [
+            "random.randint(-1, {int})", "random.choice({LIST})", "own.randrange(3)",
+            "int(own.random() * 4)", "own.getrandbits(2)", "int(random.gauss(0, 2))",
+            "int(np.random.randint({int} % 5))", "int(np.random.rand(3).argmax())",
+            "int(np.random.randn() * 2)", "int(legacy.choice(3))", "int(legacy.normal(1, 2))",
+            "int(rng.integers(-2, {int}))", "int(rng.random() * 4)", "int(rng.normal() * 2)",
+            "int(rng.choice(3, p=[0.25, 0.5, 0.25]))", "int(torch.randint(3, ()))",
+            "int(torch.rand({int} % 20 + 1).argmax() % 4)", "int(torch.randn(17).argmin() % 4)",
+            "int(torch.randn(2, generator=generator).argmax())",
+            "int(torch.multinomial(torch.ones(4), 1))",
+        ],
+        "list": [
+            "rng.permutation({int} % 4).tolist()", "np.random.permutation(3).tolist()",
+            "torch.randperm({int} % 4).tolist()", "rng.integers(3, size={int} % 3).tolist()",
+            "random.sample(range(4), {int} % 3)", "rng.choice(5, 2, replace=False).tolist()",
+        ],
+    },
 }  # fmt: skip
 STATEMENTS = {
     "scalars": ["{INT} = {int}", "{INT} += {int}", "{FLAG} = {flag}", "i0, i1 = i1, {int}"],
@@ -117,6 +162,12 @@ STATEMENTS = {
         "{MATRIX}[:, 1] -= {int}", "{VECTOR}[1:] = copy({vector}[:-1])",
         "{VECTORS}.append({vector})",
         "{MATRIX}[{int}:] *= -1", "v0[v0 > {int}] = 0", "{COUNTS}[{int}] += {int}",
+    ],
+    "limits": ["{WIDE} = {wide}", "{WIDE} = {wide}", "{WIDE} *= {int}", "{WIDE} &= 0xFFFFFFFFFF"],
+    "draws": [
+        *["{INT} = {int}", "{LIST} = {list}", "{LIST}.append({int})"] * 3, "random.shuffle({LIST})",
+        "random.seed({int})", "np.random.seed({int})", "torch.manual_seed({int})",
+        "rng = np.random.default_rng({int})", "legacy.seed({int} % 9)",
     ],
 }  # fmt: skip
 
@@ -142,6 +193,7 @@ class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         extra = self.random.choice([["containers"], ["tensors"], ["containers", "tensors"]])
+        extra += self.random.choice([[], [], ["limits"], ["limits"], ["draws"]])
         self.library, self.features = self.random.choice(["torch", "numpy"]), ["scalars", *extra]
         self.result = ", ".join(RESULTS[feature] for feature in self.features)
         self.names = 0
@@ -210,10 +262,14 @@ class _Writer:
         )
 
     def attempt(self, depth, in_loop):
-        handlers = ["except (IndexError, ZeroDivisionError):", "except Stop:", "except Exception:"]
-        clauses = ["try:", *self.random.sample(handlers[:2], self.random.randint(0, 2))]
+        classes = ["(IndexError, ZeroDivisionError)", "Stop", "(OverflowError, ValueError)"]
+        if self.random.random() < 0.15:
+            header = f"with contextlib.suppress({self.random.choice([*classes, 'Exception'])}):"
+            return Statement([(header, self.block(depth, in_loop))])
+        caught = self.random.sample(classes, self.random.randint(0, 2))
+        clauses = ["try:", *(f"except {cls}:" for cls in caught)]
         clauses += self.random.choice(
-            [handlers[2:], ["finally:"], [handlers[2], "else:", "finally:"]]
+            [["except Exception:"], ["finally:"], ["except Exception:", "else:", "finally:"]]
         )
         return Statement([(c, self.block(depth if c == "try:" else 0, in_loop)) for c in clauses])
 
@@ -222,8 +278,10 @@ def random_program(seed):
     """One that returns for an example, since a program that always raises is refused."""
     writer = _Writer(seed)
     head, calls = library_head(writer.library) + PRELUDE, _random_calls(seed, writer.library)
+    draws = "draws" in writer.features
+    start = START + START_OF_DRAWS * draws
     while True:
         body = [writer.statement(3, False) for _ in range(writer.random.randint(3, 6))]
-        program = Program(head, PARAMETERS, START, body, writer.result, calls)
+        program = Program(head, PARAMETERS, start, body, writer.result, calls, draws)
         if not all(isinstance(result, Exception) for result in program.results()[:2]):
             return program

@@ -11,6 +11,7 @@ import gc
 import importlib.util
 import multiprocessing
 import os
+import random
 import sys
 import tempfile
 import warnings
@@ -20,7 +21,7 @@ import numpy as np
 import torch
 from conformance import assert_same_call
 from fuzzing import array_programs, control_programs
-from fuzzing.programs import shrink
+from fuzzing.programs import seed_libraries, shrink
 
 import tensorscript as ts
 
@@ -31,17 +32,50 @@ def random_program(seed):
     return (array_programs if seed % 2 else control_programs).random_program(seed)
 
 
-def _compare_calls(build, function, calls):
-    compiled = build(function, copy.deepcopy(calls[:2]))
-    for args in calls:
-        assert_same_call(function, compiled, copy.deepcopy(args), copy.deepcopy(args))
+class _LimitReached(BaseException):
+    """Carries a `ts.LimitError` past the comparison, which could take it for Python's error."""
 
 
-def _compare_onnx(function, calls):
-    for row in ts.verify(function, calls, backends=["onnx"]).rows:
-        if row.status == "refused":
-            raise ts.CompileError(row.reason)
-        assert row.status == "ok", row.reason
+def _seeded(function, seed, later_draws):
+    """The function, called just after seeding. The libraries' next numbers show their state."""
+
+    def call(*args):
+        seed_libraries(seed)
+        try:
+            return function(*args)
+        except ts.LimitError as error:
+            raise _LimitReached(error) from error
+        finally:
+            later_draws.append((random.random(), np.random.random(), torch.rand(()).item()))
+
+    return call
+
+
+def _compare_calls(build, function, program):
+    """A call that reaches a limit is a refusal, once the other calls have proved right."""
+    compiled, limit = build(function, copy.deepcopy(program.calls[:2])), None
+    for seed, args in enumerate(program.calls):
+        later_draws = []
+        both = (_seeded(it, seed, later_draws) for it in (function, compiled))
+        try:
+            assert_same_call(*both, copy.deepcopy(args), copy.deepcopy(args))
+        except _LimitReached as reached:
+            limit = reached.__cause__
+        else:
+            assert later_draws[0] == later_draws[1], "the generators are left in another state"
+    if limit is not None:
+        raise limit
+
+
+def _compare_onnx(function, program):
+    if program.draws:
+        raise ts.CompileError("an ONNX model draws from its runtime's stream")
+    rows = ts.verify(function, program.calls, backends=["onnx"]).rows
+    refused = [row for row in rows if row.status == "refused" or "LimitError" in row.reason]
+    for row in rows:
+        assert row.status == "ok" or row in refused, row.reason
+    if refused:
+        raise ts.CompileError(refused[0].reason)
 
 
 COMPARISONS = {
@@ -66,9 +100,9 @@ def verdict(program, mode, folder):
     function = _load(program, folder)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            COMPARISONS[mode](function, program.calls)
-    except ts.CompileError as error:
-        return "refused", error.reason.splitlines()[0]
+            COMPARISONS[mode](function, program)
+    except (ts.CompileError, ts.LimitError) as error:
+        return "refused", str(error).splitlines()[0]
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"[:300]
     return "right", ""

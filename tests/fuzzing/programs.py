@@ -1,8 +1,18 @@
 """A generated program, as a tree of statements that can be printed and shrunk."""
 
 import copy
+import random
 import warnings
 from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+
+def seed_libraries(seed):
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
 @dataclass
@@ -34,6 +44,7 @@ class Program:
     body: list[Statement]
     result: str
     calls: list[tuple]
+    draws: bool = False
 
     def source(self):
         body = [*map(line, self.start), *self.body, line(f"return {self.result}")]
@@ -44,7 +55,9 @@ class Program:
         """What Python gives for each call, or the exception that it raises."""
         names, found = {}, []
         exec(self.source(), names)
-        for arguments in copy.deepcopy(self.calls):
+        for position, arguments in enumerate(copy.deepcopy(self.calls)):
+            if self.draws:
+                seed_libraries(position)
             try:
                 with warnings.catch_warnings(action="ignore"):
                     found.append(names["program"](*arguments))

@@ -1,7 +1,6 @@
 """Turns a program and the types of its arguments into a graph."""
 
 import functools
-import importlib
 import sys
 import threading
 import types
@@ -33,6 +32,7 @@ from tensorscript.frontend.python_ops.contexts import require_reset
 from tensorscript.frontend.python_ops.tables import close_holes_in
 from tensorscript.frontend.settings import require_settings
 from tensorscript.frontend.staging.assumptions import settle_assumptions
+from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.signals import NeedsStatic, Relearn
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -145,9 +145,10 @@ def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
 
 def load_libraries() -> None:
     """Register the stand-ins. PyTorch's are left out until something else has imported it."""
-    for_torch = ("torch_ops", "torch_objects") if "torch" in sys.modules else ()
-    for package in ("python_ops", "numpy_ops", *for_torch):
-        importlib.import_module(f"tensorscript.frontend.{package}")
+    from tensorscript.frontend import numpy_ops, python_ops  # noqa: F401
+
+    if "torch" in sys.modules:
+        from tensorscript.frontend import torch_objects, torch_ops  # noqa: F401
 
 
 @contextmanager
@@ -414,7 +415,7 @@ class _Attempt:
 def _require_returnable(spec: Spec, program: Any) -> None:
     for part in specs.walk(spec):
         cls = part.cls.resolve() if isinstance(part, specs.Tuple | specs.Record) else None
-        is_ours = cls is not None and cls.__module__.startswith("tensorscript.frontend")
+        is_ours = cls is not None and is_front_end(cls.__module__)
         if is_ours or cls is types.GeneratorType:
             assert cls is not None
             kind = cls.STANDS_FOR if issubclass(cls, Bundle) else cls

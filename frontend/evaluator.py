@@ -35,6 +35,7 @@ from tensorscript.frontend.core.values import (
     unwrap_script,
 )
 from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.registry import Compiled
 from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
@@ -220,7 +221,4 @@ def _is_library_code(function: types.FunctionType) -> bool:
     """Whether it is ours and runs on staged values. The methods of our classes are compiled."""
     owner = function.__qualname__.rpartition(".")[0]
     is_method = bool(owner) and not owner.endswith("<locals>")
-    return (
-        str(function.__globals__.get("__name__")).startswith("tensorscript.frontend.")
-        and not is_method
-    )
+    return is_front_end(function.__globals__.get("__name__")) and not is_method

@@ -5,10 +5,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from tensorscript.ir.stored_names import CURRENT_PATHS, STORED_PATHS
+
 
 def find_imported(path: str) -> Any:
     """The object at "module:qualified.name" if its module is already imported, or None."""
     module, _, qualified = path.partition(":")
+    outer, dot, inner = qualified.partition(".")
+    if current := CURRENT_PATHS.get(f"{module}:{outer}"):
+        return find_imported(current + dot + inner)
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
         found = getattr(found, part, None)
@@ -31,7 +36,8 @@ class ClassRef:
 
     @classmethod
     def of(cls, live: type) -> "ClassRef":
-        return cls(f"{live.__module__}:{live.__qualname__}", live)
+        path = f"{live.__module__}:{live.__qualname__}"
+        return cls(STORED_PATHS.get(path, path), live)
 
     @property
     def name(self) -> str:

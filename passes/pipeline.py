@@ -26,19 +26,19 @@ Pipeline = str | Sequence[str | Pass]
 DEFAULT_PIPELINE = "ts-canonicalize,ts-shapes{symbols=false},ts-licm,ts-canonicalize"
 
 _OURS = {
-    "ts-alias": "alias_report:AliasReport",
-    "ts-canonicalize": "canonicalize:Canonicalize",
-    "ts-constants": "canonicalize:PropagateConstants",
-    "ts-cse": "common_subexpressions:CommonSubexpressions",
-    "ts-dce": "dead_code:DeadCode",
-    "ts-freeze": "freeze:Freeze",
-    "ts-functionalize": "functionalize:Functionalize",
-    "ts-fuse": "fusion:Fuse",
-    "ts-inline": "inline:Inline",
-    "ts-tail-calls": "tail_calls:TailCalls",
-    "ts-licm": "loop_invariants:LoopInvariants",
-    "ts-program-order": "program_order:ProgramOrder",
-    "ts-shapes": "shapes:Shapes",
+    "ts-alias": "tensorscript.passes.alias_report:AliasReport",
+    "ts-canonicalize": "tensorscript.passes.canonicalize:Canonicalize",
+    "ts-constants": "tensorscript.passes.canonicalize:PropagateConstants",
+    "ts-cse": "tensorscript.passes.common_subexpressions:CommonSubexpressions",
+    "ts-dce": "tensorscript.passes.dead_code:DeadCode",
+    "ts-freeze": "tensorscript.passes.freeze:Freeze",
+    "ts-functionalize": "tensorscript.passes.functionalize:Functionalize",
+    "ts-fuse": "tensorscript.passes.fusion:Fuse",
+    "ts-inline": "tensorscript.passes.inline:Inline",
+    "ts-tail-calls": "tensorscript.passes.tail_calls:TailCalls",
+    "ts-licm": "tensorscript.passes.loop_invariants:LoopInvariants",
+    "ts-program-order": "tensorscript.passes.program_order:ProgramOrder",
+    "ts-shapes": "tensorscript.passes.shapes:Shapes",
 }
 _STOCK = ("canonicalize", "cse", "dce")
 
@@ -51,7 +51,7 @@ def _loader(path: str) -> Callable[[], type[ModulePass]]:
     module, _, name = path.partition(":")
 
     def load() -> type[ModulePass]:
-        found: type[ModulePass] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        found: type[ModulePass] = getattr(importlib.import_module(module), name)
         return found
 
     return load

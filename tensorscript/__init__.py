@@ -6,6 +6,8 @@ Each name is imported on first use, so that loading an archive needs no compiler
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tensorscript.ir import stored_names
+
 if TYPE_CHECKING:
     from tensorscript import cuda as cuda
     from tensorscript.compiled import Compiled as Compiled
@@ -55,28 +57,36 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+stored_names.register_stored_modules()
+
 # No module of this package may share a public name: importing it would hide that name.
 _NAMES_BY_MODULE = {
-    "compiled": ("Compiled",),
-    "compiling": ("compile",),
-    "export.onnx.options": ("OnnxOperator",),
-    "exporting": ("export_onnx",),
-    "file_check": ("FileCheck",),
-    "frontend.remote": ("remote", "rpc_async", "rpc_sync"),
-    "graph": ("Graph",),
-    "ir.awaitables": ("Awaitable",),
-    "ir.errors": ("ArchiveError", "ArgumentError", "CompileError", "Error", "LimitError"),
-    "ir.futures": ("Future",),
-    "ir.lint": ("GraphError",),
-    "just_in_time": ("jit",),
-    "loading": ("load",),
-    "observing": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
-    "passes.base": ("GraphPass",),
-    "passes.pipeline": ("run_passes",),
-    "patterns": ("replace_pattern",),
-    "relaxing": ("to_relax",),
-    "scripting": ("define", "script", "trace"),
-    "twins": (
+    "tensorscript.compiled": ("Compiled",),
+    "tensorscript.compiling": ("compile",),
+    "tensorscript.export.onnx.options": ("OnnxOperator",),
+    "tensorscript.exporting": ("export_onnx",),
+    "tensorscript.file_check": ("FileCheck",),
+    "tensorscript.frontend.remote": ("remote", "rpc_async", "rpc_sync"),
+    "tensorscript.graph": ("Graph",),
+    "tensorscript.ir.awaitables": ("Awaitable",),
+    "tensorscript.ir.errors": (
+        "ArchiveError",
+        "ArgumentError",
+        "CompileError",
+        "Error",
+        "LimitError",
+    ),
+    "tensorscript.ir.futures": ("Future",),
+    "tensorscript.ir.lint": ("GraphError",),
+    "tensorscript.just_in_time": ("jit",),
+    "tensorscript.loading": ("load",),
+    "tensorscript.observing": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
+    "tensorscript.passes.base": ("GraphPass",),
+    "tensorscript.passes.pipeline": ("run_passes",),
+    "tensorscript.patterns": ("replace_pattern",),
+    "tensorscript.relaxing": ("to_relax",),
+    "tensorscript.scripting": ("define", "script", "trace"),
+    "tensorscript.twins": (
         "annotate",
         "awaitable",
         "awaitable_nowait",
@@ -88,8 +98,8 @@ _NAMES_BY_MODULE = {
         "unused",
         "wait",
     ),
-    "typing_api": ("infer_type", "tensors_in"),
-    "verification": ("verify",),
+    "tensorscript.typing_api": ("infer_type", "tensors_in"),
+    "tensorscript.verification": ("verify",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
@@ -103,7 +113,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        value = getattr(importlib.import_module(_MODULE_OF[name]), name)
         globals()[name] = value
         return value
 

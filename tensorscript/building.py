@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tensorscript import cache, progress
 from tensorscript.archive.contents import Build, MethodContents, Weight
 from tensorscript.archive.reading import MALFORMED
+from tensorscript.backends.runtime.abi import ABI_VERSION
 from tensorscript.backends.runtime.memory import address_of
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.collecting import rare_collections
-from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ArchiveError, Error
 from tensorscript.ir.graph import Graph, leaf_spec
@@ -78,7 +78,7 @@ def build_method(
 def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
     def generate() -> Build:
         code = BACKENDS[backend].compiler().compile_graph(graph.copy(), target)
-        return Build(backend, code, runtime_fingerprint())
+        return Build(backend, code, ABI_VERSION)
 
     return cache.cached([backend, target, text, str(graph.is_trusted)], graph.weights, generate)
 

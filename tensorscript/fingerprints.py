@@ -1,6 +1,5 @@
 """Identifies the installed code, so that nothing made by other code is taken for its own."""
 
-import functools
 import hashlib
 import importlib
 import time
@@ -20,12 +19,6 @@ def _digest_of(files: list[Path]) -> str:
     for file in files:
         digest.update(file.read_text(encoding="utf-8").encode() + b"\0")
     return digest.hexdigest()[:32]
-
-
-@functools.cache
-def runtime_fingerprint() -> str:
-    """Native code and its loader share a memory layout, so each suits only the other."""
-    return _digest_of(_source_files("backends.runtime"))
 
 
 def compiler_fingerprint() -> str | None:

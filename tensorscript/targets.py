@@ -4,17 +4,15 @@ import importlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from tensorscript.archive.contents import Build
 from tensorscript.backends.runtime import cuda, processor
+from tensorscript.backends.runtime.abi import ABI_VERSION
 from tensorscript.backends.runtime.guest import import_tvm
 from tensorscript.backends.runtime.native import NativeCode, NativeRunner
-from tensorscript.fingerprints import runtime_fingerprint
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.schema import Runner
-
-_RUNTIME = "tensorscript.backends.runtime"
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,12 @@ def _relax_runner(code: NativeCode, gpu: int) -> Runner:
     # These import TVM, which the default back end's code does without.
     import_tvm()
     if cuda.is_target(code.target):
-        return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_cuda").CudaRunner(code, gpu))
-    return cast(Runner, importlib.import_module(f"{_RUNTIME}.relax_vm").RelaxRunner(code))
+        from tensorscript.backends.runtime.relax_cuda import CudaRunner
+
+        return CudaRunner(code, gpu)
+    from tensorscript.backends.runtime.relax_vm import RelaxRunner
+
+    return RelaxRunner(code)
 
 
 def _runs_here(code: NativeCode, gpu: int) -> bool:
@@ -83,7 +85,7 @@ def backend_for(target: str, requested: str | None = None) -> str:
 
 
 def is_current(build: Build) -> bool:
-    return build.backend in BACKENDS and build.runtime == runtime_fingerprint()
+    return build.backend in BACKENDS and build.runtime == ABI_VERSION
 
 
 def best_build(builds: Iterable[Build], device: str | None = None) -> Build | None:

@@ -27,6 +27,7 @@ from tensorscript.frontend.devices import note_device_operands
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
+from tensorscript.frontend.staging.packages import stands_in_for_python
 from tensorscript.frontend.staging.registry import Compiled
 from tensorscript.frontend.staging.signals import NeedsStatic, NoOverload, Raises, Relearn
 from tensorscript.frontend.staging.sizes import Size
@@ -231,7 +232,7 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
 
 def _is_for_tensors(function: Callable[..., Any]) -> bool:
     """Such a function takes an awaitable as its result. Python's own may only store it."""
-    return ".python_ops." not in str(getattr(function, "__module__", ""))
+    return not stands_in_for_python(getattr(function, "__module__", ""))
 
 
 def _is_foreign_array(value: Any) -> bool:

@@ -31,6 +31,7 @@ from tensorscript.frontend.core.values import (
     map_tuple,
     unwrap_script,
 )
+from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.signals import Relearn
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor, from_parts
@@ -71,7 +72,7 @@ def _address(part: Any) -> Any:
 
 def _is_ours(namespace: Any) -> bool:
     """Whether these are the globals of a stand-in, which never change."""
-    return str(namespace.get("__name__")).startswith("tensorscript.frontend.")
+    return is_front_end(namespace.get("__name__"))
 
 
 class Outside:

@@ -22,8 +22,10 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.core import containers, heap, library, tree
+from tensorscript.frontend.core.families import family_of
 from tensorscript.frontend.core.values import Complex, ListObject
 from tensorscript.frontend.staging.numbers import Float, Int, logical_not
+from tensorscript.frontend.staging.packages import stands_in_for_tensors
 from tensorscript.frontend.staging.signals import PathEnded, Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -42,11 +44,6 @@ _ABOUT_TYPES = re.compile(
 )
 # A sample has plain strides and may be written, so it cannot show such an error.
 _ABOUT_MEMORY = re.compile(r"read-only|writeable|stride|memory|contiguous|overlap|grad")
-# These have effects, start threads, or trust indices that a sample gets wrong.
-_UNPROBED_FAMILIES = {
-    *("sampling", "distributions", "streams", "environment", "conversion", "strides"),
-    *("convolution", "recurrent", "sparse", "quantized", "experts", "segments", "extensions"),
-}
 _MAY_DRAW = re.compile(r"rand|dropout|rrelu|attention|gumbel")
 
 
@@ -195,12 +192,11 @@ def _may_probe(function: Any, implementation: Any, kwargs: dict[str, Any]) -> bo
     """Whether it is a tensor library's function, which changes nothing but its arguments."""
     overloads = getattr(implementation, "overloads", None)
     definition = overloads[0].function if overloads else implementation
-    package, _, family = str(definition.__module__).rpartition(".")
     name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
     return (
-        package.endswith(("numpy_ops", "torch_ops"))
+        stands_in_for_tensors(definition.__module__)
         and callable(function)
-        and family not in _UNPROBED_FAMILIES
+        and family_of(definition).may_be_probed
         and not _MAY_DRAW.search(name)
         and kwargs.keys().isdisjoint(("device", "pin_memory"))
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import Instance, Opaque, is_static, python_type, type_name
+from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.inference import is_module, is_plain_class
 
@@ -63,4 +64,4 @@ def visible_type(value: Any) -> type:
 
 def is_stand_in(value: Any) -> bool:
     """Whether it is an object of ours, with only some attributes of the one that Python has."""
-    return python_type(value).__module__.startswith("tensorscript.frontend")
+    return is_front_end(python_type(value).__module__)

@@ -11,6 +11,7 @@ import numpy as np
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import as_index, spread
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.memory.notes import Order, is_contiguous, note_result, read_only
 from tensorscript.frontend.numpy_ops import installed
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -45,6 +46,8 @@ from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex, scal
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.errors import UnsupportedLimitError
+
+FAMILY = StandInFamily(order=None)
 
 # Functions of dtypes and constants, which need no implementation.
 pure(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)

@@ -10,12 +10,15 @@ from typing import Annotated, Any
 
 from tensorscript.frontend.arrays.basics import all_true, any_true, at, maximum, sqrt
 from tensorscript.frontend.arrays.control import repeat_while
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.numpy_ops import streams
 from tensorscript.frontend.numpy_ops.formulas import copysign, exp, floor, log, log1p, power
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
 from tensorscript.ir import ops
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 Shape = Sequence[Any]
 Real = Annotated[Any, "any number", None]

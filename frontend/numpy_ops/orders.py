@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from tensorscript.frontend.core.families import family_of
 from tensorscript.frontend.memory.notes import Order
 
-# These families emit the views and copies that NumPy makes, or else tell the order themselves.
-_AS_EMITTED = ("shapes", "creation")
 _NAMES = {
     Order.C: (
         "argmax argmin nanargmax nanargmin argsort argpartition take repeat outer tensordot cov "
@@ -29,7 +28,7 @@ NEW_OBJECTS = (
 
 
 def order_of(function: Callable[..., Any], name: str, result: Any) -> Order | None:
-    if function.__module__.rpartition(".")[2] in _AS_EMITTED:
+    if family_of(function).order is None:
         return None
     if name == "matmul" and getattr(result, "ndim", None) == 2:
         return Order.C

@@ -20,6 +20,7 @@ from tensorscript.frontend.arrays.basics import (
     swap_axes,
 )
 from tensorscript.frontend.arrays.control import for_range, repeat_while
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.generators import RandomGenerator, own_algorithm
 from tensorscript.frontend.numpy_ops import distributions, streams
 from tensorscript.frontend.numpy_ops.arguments import (
@@ -37,6 +38,8 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, scalar
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 Draw = Callable[..., Any]
 # NumPy takes fewer bits for each number of these dtypes.

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from tensorscript.frontend.arrays import arranging, bits, building
 from tensorscript.frontend.arrays.basics import as_index, at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, is_ordered, read_only
 from tensorscript.frontend.numpy_ops.arguments import (
     axes_of,
@@ -37,6 +38,8 @@ from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, another, broadcast_shapes, is_complex
 from tensorscript.ir.errors import CompileError, ValueLimitError
+
+FAMILY = StandInFamily(order=None)
 
 attribute(ARRAYS, "shape")(lambda x: x.shape)
 attribute(ARRAYS, "ndim")(lambda x: x.ndim)

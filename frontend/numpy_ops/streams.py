@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorscript.frontend.arrays.basics import all_true, as_index
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.generators import RandomGenerator, key_of_array, key_of_number
 from tensorscript.frontend.core.values import Bundle, python_type, type_name
 from tensorscript.frontend.numpy_ops.arguments import as_array, is_sequence
@@ -19,6 +20,8 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.dtypes import INTEGERS
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.generators import Family
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 class Generator(RandomGenerator):

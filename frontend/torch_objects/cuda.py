@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import torch
 
 from tensorscript.frontend import cuda, torch_ops  # noqa: F401  (this wraps its entries)
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.devices import note_device_question
 from tensorscript.frontend.python_ops import objects
 from tensorscript.frontend.staging.registry import (
@@ -17,6 +18,8 @@ from tensorscript.frontend.staging.registry import (
     method,
 )
 from tensorscript.ir.errors import CompileError
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 def _stand_in(name: str, twin: Any) -> None:

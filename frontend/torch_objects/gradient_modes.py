@@ -8,6 +8,7 @@ import torch
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from tensorscript.frontend.core import containers
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.gradients import LEFT, REQUIRES_GRAD_IS_UNKNOWN, Mode, gradients
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import python_type
@@ -21,6 +22,8 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.gradient_flow import is_differentiable
 from tensorscript.ir.locations import place_at
 from tensorscript.ir.types import ListType
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 class GradientMode(Inert):

@@ -6,11 +6,14 @@ import torch
 from torch.nn.utils import parametrize
 
 from tensorscript.frontend import markers
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.python_ops import forks, objects
 from tensorscript.frontend.staging.registry import compiled, implements, method, raw
 from tensorscript.ir import awaitables, futures
 from tensorscript.ir.errors import CompileError
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 _JIT: Any = torch.jit
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from tensorscript.frontend.arrays.control import either
 from tensorscript.frontend.core import containers, library, operators, unions
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.session import invoke, session
 from tensorscript.frontend.core.values import is_static
 from tensorscript.frontend.python_ops.lists import with_int_slice
@@ -17,6 +18,8 @@ from tensorscript.frontend.staging.numbers import min_int, select
 from tensorscript.frontend.staging.registry import compiled, method, raw
 from tensorscript.frontend.staging.signals import NeedsStatic
 from tensorscript.ir.errors import CompileError
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 _LISTS = (nn.Sequential, nn.ModuleList, nn.ParameterList)
 _DICTS = (nn.ModuleDict, nn.ParameterDict)

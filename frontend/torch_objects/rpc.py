@@ -11,6 +11,7 @@ import torch.distributed.rpc
 from tensorscript.frontend import callbacks, remote
 from tensorscript.frontend.core import identity, unions
 from tensorscript.frontend.core.describing import Describer
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.library import usable
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.core.values import BoundMethod, Opaque, is_static, unwrap_script
@@ -24,6 +25,8 @@ from tensorscript.ir.inference import is_module, spec_of
 from tensorscript.ir.names import ClassRef, find_imported
 from tensorscript.ir.remote import HELD, Holding, RemoteFuture, held_by, holder_spec, without_sizes
 from tensorscript.ir.schema import Parameter, Signature
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 _RPC: Any = torch.distributed.rpc
 _WORKER = specs.Opaque(ClassRef.of(_RPC.WorkerInfo))

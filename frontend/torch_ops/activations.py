@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 from tensorscript.frontend.arrays.basics import maximum, minimum, spread
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.tensors import Tensor
@@ -26,6 +28,8 @@ from tensorscript.frontend.torch_ops.dtypes import (
     require_same_dtype,
 )
 from tensorscript.frontend.torch_ops.parameters import DType, Real, Scalar, unsupported
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

@@ -6,12 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorscript.frontend.arrays.basics import spread
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.torch_ops import binary, creation, unary
 from tensorscript.frontend.torch_ops.definitions import define_factory
 from tensorscript.frontend.torch_ops.parameters import DType, Integer, Real
 from tensorscript.frontend.torch_ops.special import polynomial, special
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
 
 _NODES = 64
 # From here on, `_HANKEL_TERMS` terms of the series are exact to rounding.

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend.arrays.basics import all_true, maximum, minimum, real_part
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import Float, is_float, is_int
@@ -36,6 +38,8 @@ from tensorscript.frontend.torch_ops.dtypes import (
 from tensorscript.frontend.torch_ops.parameters import Operand, Real, Scalar
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INTEGERS
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
 
 Binary = Callable[[Any, Any], Tensor]
 

@@ -8,6 +8,7 @@ import torch
 from tensorscript.frontend.arrays import building
 from tensorscript.frontend.arrays.basics import all_true, any_true
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.gradients import detach, gradients
 from tensorscript.frontend.memory.notes import notes, viewed
 from tensorscript.frontend.staging import prims
@@ -45,6 +46,8 @@ from tensorscript.frontend.torch_ops.parameters import (
 )
 from tensorscript.frontend.torch_ops.variants import Sparse
 from tensorscript.ir.dtypes import SIGNED
+
+FAMILY = StandInFamily(order=None, may_be_probed=False)
 
 # The method that converts to each dtype. With a capital, it names the legacy constructor too.
 SHORT_NAMES = {

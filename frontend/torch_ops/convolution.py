@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorscript.frontend.arrays import arranging
 from tensorscript.frontend.arrays.basics import over_all, spread, swap_axes
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import logical_not, max_int, same_int, size_product
@@ -32,6 +33,8 @@ from tensorscript.frontend.torch_ops.parameters import Integer, PerAxis
 from tensorscript.frontend.torch_ops.sliding import are_static, window_settings, windows_of
 from tensorscript.frontend.torch_ops.views import unflatten
 from tensorscript.ir.errors import UnsupportedLimitError
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.arrays import arranging, building
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.dtypes import FLOATS
@@ -46,6 +48,8 @@ from tensorscript.frontend.torch_ops.parameters import (
 )
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import COMPLEXES, INTEGERS
+
+FAMILY = StandInFamily(order=Order.C)
 
 Filler = Callable[[Sequence[Any], str], Tensor]
 

@@ -6,8 +6,11 @@ import torch
 from torch.distributions import Distribution, constraints, utils
 
 from tensorscript.frontend.core import containers
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.values import UNBOUND
 from tensorscript.frontend.staging.registry import compiled, implements, raw
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 @raw

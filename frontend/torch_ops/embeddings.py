@@ -4,6 +4,8 @@ import torch
 
 from tensorscript.frontend.arrays.basics import spread
 from tensorscript.frontend.arrays.sorting import search_sorted
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
@@ -13,6 +15,8 @@ from tensorscript.frontend.torch_ops.axes import choice, full, iota, require_ran
 from tensorscript.frontend.torch_ops.definitions import define, stands_for
 from tensorscript.frontend.torch_ops.indexing import checked_index, index_reduce_
 from tensorscript.frontend.torch_ops.parameters import Integer, Scalar
+
+FAMILY = StandInFamily(order=Order.C)
 
 
 @define("embedding")

@@ -5,8 +5,11 @@ from typing import Any
 
 import torch
 
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.staging.registry import compiled, implements, pure
 from tensorscript.frontend.torch_ops.parameters import unsupported
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 def _answer(value: Any) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorscript.frontend.arrays.control import for_range
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, select
 from tensorscript.frontend.staging.tensors import Tensor
@@ -10,6 +11,8 @@ from tensorscript.frontend.torch_ops import products
 from tensorscript.frontend.torch_ops.axes import require, require_rank
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.parameters import DType, unsupported
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 @define("_grouped_mm")

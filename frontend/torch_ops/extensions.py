@@ -4,9 +4,12 @@ from typing import Any
 
 import torch
 
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.gradients import Mode, gradients
 from tensorscript.frontend.core.session import invoke
 from tensorscript.frontend.staging.registry import compiled, implements, raw
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 
 class _Context:

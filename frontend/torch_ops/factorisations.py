@@ -16,6 +16,8 @@ from tensorscript.frontend.arrays.basics import (
     tail,
 )
 from tensorscript.frontend.arrays.control import for_range
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
@@ -31,6 +33,8 @@ from tensorscript.frontend.torch_ops.linalg import (
     square,
 )
 from tensorscript.frontend.torch_ops.products import matmul
+
+FAMILY = StandInFamily(order=Order.UNKNOWN)
 
 
 def _swap_rows(rows: Tensor, k: Any, others: Tensor) -> None:

@@ -8,6 +8,8 @@ import torch
 
 from tensorscript.frontend.arrays import arranging, fourier
 from tensorscript.frontend.arrays.basics import conjugate, known_as, spread, swap_axes
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.numbers import select, to_float
@@ -40,6 +42,8 @@ from tensorscript.frontend.torch_ops.parameters import (
     read_tensor,
 )
 from tensorscript.ir.dtypes import COMPLEXES
+
+FAMILY = StandInFamily(order=Order.UNKNOWN)
 
 # Up to this length, one matrix product is quicker than the fast transform.
 _LONGEST_PRODUCT = 512

@@ -10,6 +10,8 @@ import torch
 
 from tensorscript.frontend.arrays.arranging import diagonal, triangle
 from tensorscript.frontend.arrays.basics import conjugate, pivot_size
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import compiled
@@ -20,6 +22,8 @@ from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import require_dtype, require_same_dtype
 from tensorscript.frontend.torch_ops.linalg import matrix, square
 from tensorscript.ir.dtypes import INTEGERS
+
+FAMILY = StandInFamily(order=Order.UNKNOWN)
 
 # It gives the least bound on the growth of the elements.
 _THRESHOLD = (1 + math.sqrt(17)) / 8

@@ -7,6 +7,8 @@ import torch
 
 from tensorscript.frontend.arrays import arranging, building
 from tensorscript.frontend.arrays.basics import spread
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import max_int
@@ -18,6 +20,8 @@ from tensorscript.frontend.torch_ops.dtypes import promote_types, require_same_d
 from tensorscript.frontend.torch_ops.parameters import Real, TensorList, Tensors, read_tensor
 from tensorscript.frontend.torch_ops.views import at_least
 from tensorscript.ir import specs
+
+FAMILY = StandInFamily(order_of_low_ranks=Order.C)
 
 
 def _in_one_dtype(tensors: Any) -> building.Parts:

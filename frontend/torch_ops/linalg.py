@@ -19,6 +19,8 @@ from tensorscript.frontend.arrays.basics import (
     swap_axes,
 )
 from tensorscript.frontend.arrays.control import either, for_range
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.numbers import max_int
@@ -39,11 +41,13 @@ from tensorscript.frontend.torch_ops.parameters import (
     Dims,
     DType,
     Integer,
+    NormOrder,
     Operand,
-    Order,
     Real,
 )
 from tensorscript.ir.dtypes import COMPLEXES
+
+FAMILY = StandInFamily(order=Order.UNKNOWN)
 
 # A subclass of RuntimeError.
 FAILURE: type[Exception] = vars(torch.linalg)["LinAlgError"]
@@ -324,7 +328,7 @@ def _norm_of_last_two(a: Tensor, order: Any) -> Tensor:
 @define("linalg_matrix_norm")
 def matrix_norm(
     input: Tensor,
-    ord: Order = "fro",
+    ord: NormOrder = "fro",
     dim: Dims = (-2, -1),
     keepdim: bool = False,
     *,
@@ -341,7 +345,7 @@ def matrix_norm(
 @define("linalg_norm")
 def norm(
     input: Tensor,
-    ord: Order | None = None,
+    ord: NormOrder | None = None,
     dim: Dims | None = None,
     keepdim: bool = False,
     *,
@@ -358,7 +362,7 @@ def norm(
 @stands_for(torch.norm)
 def _old_norm(
     input: Tensor,
-    p: Order | None = "fro",
+    p: NormOrder | None = "fro",
     dim: Dims | None = None,
     keepdim: bool = False,
     dtype: DType | None = None,
@@ -377,7 +381,7 @@ def dist(input: Tensor, other: Tensor, p: Real = 2) -> Tensor:
 
 
 @define("linalg_cond")
-def cond(input: Tensor, p: Order | None = None) -> Tensor:
+def cond(input: Tensor, p: NormOrder | None = None) -> Tensor:
     if p not in (None, 2, -2):
         return matrix_norm(input, p) * matrix_norm(inverse(input), p)
     values = svdvals(input)

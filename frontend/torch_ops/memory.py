@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tensorscript.frontend.core.families import family_of
 from tensorscript.frontend.memory.notes import (
     Order,
     note_result,
@@ -13,15 +14,6 @@ from tensorscript.frontend.memory.notes import (
 )
 from tensorscript.frontend.staging.tensors import Tensor, another
 
-# None is for the families that emit just the views and copies that PyTorch makes.
-_FAMILIES = {
-    **dict.fromkeys(("views", "conversion", "strides"), None),
-    **dict.fromkeys(("unary", "binary", "activations", "special", "bessel"), Order.ELEMENTWISE),
-    **dict.fromkeys(("linalg", "factorisations", "indefinite", "fourier"), Order.UNKNOWN),
-    **dict.fromkeys(("recurrent", "sparse"), Order.UNKNOWN),
-    **dict.fromkeys(("reductions", "embeddings"), Order.C),
-    "creation": Order.C,
-}
 _NAMES = {
     None: "__getitem__ view_as_complex conj _conj adjoint",
     Order.C: (
@@ -62,16 +54,16 @@ _TAKING_EXPANDED = (
 def _order_of(
     name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: Any
 ) -> Order | None:
-    family = function.__module__.rpartition(".")[2]
+    family = family_of(function)
     if kwargs.get("memory_format") not in (None, torch.preserve_format):
         return None
-    if name.endswith("_like") and family in ("creation", "sampling"):
+    if name.endswith("_like"):
         return Order.LIKE
     if name in ("pow", "float_power") and args and not isinstance(args[0], Tensor):
         return Order.C
-    if family == "joining" and getattr(result, "ndim", 4) < 4:
-        return Order.C  # Only a tensor that can be channels-last keeps its order.
-    order = _ORDERS.get(name, _FAMILIES.get(family, Order.PLAIN))
+    if family.order_of_low_ranks and getattr(result, "ndim", 4) < 4:
+        return family.order_of_low_ranks
+    order = _ORDERS.get(name, family.order)
     if order is Order.COLUMNS and kwargs.get("left", True) is not True:
         return Order.UNKNOWN
     is_batched = bool(args) and getattr(args[0], "ndim", None) == 4

@@ -173,7 +173,7 @@ Tensors: TypeAlias = Annotated[Sequence[Tensor], _sequence(read_tensor)]
 # `Tensors`, or a `RunTimeList` of them.
 TensorList: TypeAlias = Annotated[Any, _read_tensors]
 # A number, or a name such as "fro".
-Order: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
+NormOrder: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
 # A tensor of any layout or dtype, of which only the shape is read.
 Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Sparse) else read_tensor(v)]
 DType: TypeAlias = Annotated[str, read_dtype]

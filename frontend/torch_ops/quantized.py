@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.values import Opaque
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.torch_ops import foreign
 from tensorscript.frontend.torch_ops.parameters import unsupported
 from tensorscript.ir import specs
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 _METHODS = """
     dequantize int_repr q_scale q_zero_point q_per_channel_axis q_per_channel_scales

@@ -5,6 +5,8 @@ from typing import Any
 
 from tensorscript.frontend.arrays import arranging, indexing
 from tensorscript.frontend.arrays.basics import all_true, at, known_as, spread, swap_axes
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import compiled
@@ -14,6 +16,8 @@ from tensorscript.frontend.torch_ops.axes import full, iota, require, require_ra
 from tensorscript.frontend.torch_ops.definitions import OPERATORS, define
 from tensorscript.frontend.torch_ops.parameters import Integer, Real, Scalar, Tensors, read_tensor
 from tensorscript.frontend.torch_ops.products import linear
+
+FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False)
 
 State = tuple[Tensor, ...]
 # From the projected input, the projected hidden state and the state, to the next state.

@@ -15,6 +15,8 @@ from tensorscript.frontend.arrays.basics import (
     squared_size,
 )
 from tensorscript.frontend.arrays.control import either, for_range
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.numbers import (
@@ -45,6 +47,8 @@ from tensorscript.frontend.torch_ops.dtypes import (
     require_inexact,
 )
 from tensorscript.frontend.torch_ops.parameters import Dims, DType, Integers, Real, Scalar
+
+FAMILY = StandInFamily(order=Order.C)
 
 
 def reduce(x: Tensor, combine: str, dims: Sequence[int] | None, keepdim: bool = False) -> Tensor:

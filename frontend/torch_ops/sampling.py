@@ -9,6 +9,7 @@ import torch
 from tensorscript.frontend.arrays.basics import all_true, as_index, at, known_as
 from tensorscript.frontend.arrays.control import either, repeat_while
 from tensorscript.frontend.arrays.sorting import search_sorted
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.generators import GIVEN_GENERATOR, RandomGenerator, own_algorithm
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import HALVES, INEXACT
@@ -36,6 +37,8 @@ from tensorscript.frontend.torch_ops.parameters import (
 )
 from tensorscript.ir.dtypes import COMPLEXES
 from tensorscript.ir.generators import Family, Twister
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 _DEFAULT_SEED = 67280421310721
 

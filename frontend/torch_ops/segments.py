@@ -4,6 +4,7 @@ import math
 
 from tensorscript.frontend.arrays import arranging, sorting
 from tensorscript.frontend.arrays.basics import all_true, at, maximum, positions, spread, tail
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.tensors import Tensor
@@ -11,6 +12,8 @@ from tensorscript.frontend.torch_ops.axes import choice, full, replaced, require
 from tensorscript.frontend.torch_ops.definitions import define
 from tensorscript.frontend.torch_ops.dtypes import in_float32, require_dtype
 from tensorscript.frontend.torch_ops.parameters import Real
+
+FAMILY = StandInFamily(may_be_probed=False)
 
 # How each reduction combines, and what it starts from.
 _REDUCTIONS = {

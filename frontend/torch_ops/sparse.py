@@ -8,6 +8,8 @@ import torch
 
 from tensorscript.frontend.arrays import indexing, sorting
 from tensorscript.frontend.arrays.basics import at, over_all, spread, swap_axes
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import attribute, implements
@@ -19,6 +21,8 @@ from tensorscript.frontend.torch_ops.definitions import OPERATORS, define_factor
 from tensorscript.frontend.torch_ops.dtypes import combining, require_same_dtype
 from tensorscript.frontend.torch_ops.parameters import DType, IntegerList, Scalar
 from tensorscript.frontend.torch_ops.variants import Sparse, SparseTensor
+
+FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False)
 
 attribute(SparseTensor, "is_sparse")(lambda x: True)
 attribute(SparseTensor, "layout")(lambda x: torch.sparse_coo)

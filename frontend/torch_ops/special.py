@@ -7,6 +7,8 @@ from typing import Any
 
 from tensorscript.frontend.arrays.basics import any_true, maximum, minimum, over_all, spread
 from tensorscript.frontend.arrays.control import for_range, repeat_while
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import float_limits
 from tensorscript.frontend.staging.tensors import Tensor
@@ -15,6 +17,8 @@ from tensorscript.frontend.torch_ops.axes import full, iota, require
 from tensorscript.frontend.torch_ops.definitions import define, define_exact, define_method
 from tensorscript.frontend.torch_ops.dtypes import floating, promote_to_float, require_float
 from tensorscript.frontend.torch_ops.parameters import Operand
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
 
 # B2, B4, B6 and so on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)

@@ -13,6 +13,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from tensorscript.frontend.arrays.basics import at, full_like, known_as
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.core.session import session
 from tensorscript.frontend.memory.notes import Order, is_fresh, notes, viewed
 from tensorscript.frontend.staging import prims
@@ -36,6 +37,8 @@ from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.marshal import is_torch_tensor
 from tensorscript.ir.types import TensorType, dims_of
+
+FAMILY = StandInFamily(order=None, may_be_probed=False)
 
 
 @dataclass(frozen=True)

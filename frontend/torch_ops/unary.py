@@ -6,6 +6,8 @@ from typing import Any
 
 from tensorscript.frontend.arrays.basics import direction
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
+from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, NUMERIC, REALS, float_limits
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise, is_complex
@@ -15,6 +17,8 @@ from tensorscript.frontend.torch_ops.dtypes import floating, require_dtype, requ
 from tensorscript.frontend.torch_ops.parameters import Integer, Real
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import BITS
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
 
 Unary = Callable[[Tensor], Tensor]
 

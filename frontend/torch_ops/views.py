@@ -9,6 +9,7 @@ import torch
 from tensorscript.frontend.arrays import arranging, bits
 from tensorscript.frontend.arrays.basics import at, spread, swap_axes
 from tensorscript.frontend.arrays.control import either
+from tensorscript.frontend.core.families import StandInFamily
 from tensorscript.frontend.memory.notes import require_view
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import (
@@ -46,6 +47,8 @@ from tensorscript.frontend.torch_ops.parameters import (
     read_tensor,
     unsupported,
 )
+
+FAMILY = StandInFamily(order=None)
 
 # More pieces than this become a run-time list, which keeps the graph small.
 _MOST_FIXED_PIECES = 64

@@ -1,0 +1,26 @@
+"""What the stand-ins of one file have in common, which the file declares as its `FAMILY`."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensorscript.frontend.memory.notes import Order
+
+
+@dataclass(frozen=True)
+class StandInFamily:
+    """The defaults are for a file that declares nothing."""
+
+    # The memory order of the library's results. None if the stand-ins emit just the views and
+    # copies that the library makes.
+    order: Order | None = Order.PLAIN
+    # The same, for results of too low a rank to be channels-last, if that differs.
+    order_of_low_ranks: Order | None = None
+    # False if the real functions have effects, start threads, or trust their indices, so that
+    # they must not be tried on samples.
+    may_be_probed: bool = True
+
+
+def family_of(stand_in: Callable[..., object]) -> StandInFamily:
+    family: StandInFamily = getattr(sys.modules.get(stand_in.__module__), "FAMILY", StandInFamily())
+    return family

@@ -22,7 +22,7 @@ quick: $(VENV)/.installed-test
 
 # The quick tests of NumPy and Python, on the newest version of each. It needs no PyTorch.
 newest: $(NEWEST)/.installed
-	$(NEWEST)/bin/python -m pytest $(PYTEST_FLAGS) -m "not slow" tests/numpy_ops tests/python_ops
+	$(NEWEST)/bin/python -m pytest $(PYTEST_FLAGS) -m "not slow" tests/frontend/numpy tests/frontend/python
 
 # mypy reads the types of PyTorch, which comes with the tests' packages.
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint

@@ -19,7 +19,7 @@ Call = tuple[Any, ...]
 
 def workloads(dtype: torch.dtype) -> Iterator[tuple[str, torch.nn.Module, list[Call]]]:
     """Each one's name, model and examples. The first example is timed."""
-    networks = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "networks.py"))
+    networks = runpy.run_path(str(Path(__file__).parent.parent / "tests/support/networks.py"))
     images = torch.randn(8, 3, 224, 224, dtype=dtype)
     yield "ResNet-18, 8 images", networks["resnet18"]().to(dtype), [(images,)]
     prompts = [(torch.arange(8), 24), (torch.arange(3), 4)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorscript as ts
-from tensorscript.scripting import Scripted
+from tensorscript.scripts.live import Scripted
 
 PAGE = Path(__file__).with_name("api.md")
 _HEAD = """# API reference

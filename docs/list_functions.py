@@ -6,9 +6,9 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorscript.frontend.entry import load_libraries
-from tensorscript.frontend.python_ops import refusals
+from tensorscript.frontend.lib.python.stdlib import refusals
 from tensorscript.frontend.staging import registry
+from tensorscript.frontend.translate import load_libraries
 
 PAGE = Path(__file__).with_name("functions.md")
 _HEAD = """# Supported functions

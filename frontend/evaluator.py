@@ -10,20 +10,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorscript.frontend import callbacks, classes, libraries, markers
-from tensorscript.frontend.core import (
-    attributes,
-    exceptions,
-    installed,
-    library,
-    operators,
-    probing,
-    unions,
-    unmodelled,
-)
-from tensorscript.frontend.core.outside import Outside
-from tensorscript.frontend.core.session import Lessons, Session
-from tensorscript.frontend.core.values import (
+from tensorscript.frontend import markers
+from tensorscript.frontend.calls import callbacks, classes, third_party
+from tensorscript.frontend.core.calls import installed, probing, stand_ins
+from tensorscript.frontend.core.control import exceptions, unions
+from tensorscript.frontend.core.objects import attributes, operators, unmodelled
+from tensorscript.frontend.core.state.live_objects import Outside
+from tensorscript.frontend.core.state.session import Lessons, Session
+from tensorscript.frontend.core.state.values import (
     BoundMethod,
     BuiltinMethod,
     Closure,
@@ -35,14 +29,14 @@ from tensorscript.frontend.core.values import (
     unwrap_script,
 )
 from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.registry import Compiled
-from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.syntax import functions, recursion, stepping
-from tensorscript.frontend.type_comments import commented_types
+from tensorscript.frontend.syntax import functions, generators, recursion
+from tensorscript.frontend.syntax.source.type_comments import commented_types
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
-from tensorscript.ir.inference import tensor_spec
+from tensorscript.ir.signature.inference import tensor_spec
 
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
@@ -62,8 +56,10 @@ class Evaluator(Session):
         self.outside = Outside()
 
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
-        named = {name: library.from_library(value) for name, value in kwargs.items()}
-        return library.to_library(self.invoke(function, *map(library.from_library, args), **named))
+        named = {name: stand_ins.from_library(value) for name, value in kwargs.items()}
+        return stand_ins.to_library(
+            self.invoke(function, *map(stand_ins.from_library, args), **named)
+        )
 
     def check(self, condition: Any, failure: Raises) -> None:
         exceptions.check(condition, failure)
@@ -75,7 +71,7 @@ class Evaluator(Session):
         functions.run_function(closure, arguments, on_yield)
 
     def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        callee = unwrap_script(library.usable(callee))
+        callee = unwrap_script(stand_ins.usable(callee))
         if isinstance(callee, Union):
             return unions.split(callee, lambda option: self.invoke(option, *args, **kwargs))
         if isinstance(callee, BoundMethod):
@@ -88,11 +84,11 @@ class Evaluator(Session):
             return self._call_closure(
                 functions.closure_of(typing.cast(Any, callee.function)), args, kwargs
             )
-        if id(callee) in registry.PURE and (known := library.concrete_arguments(args, kwargs)):
-            result = library.run_now(callee, *known)
+        if id(callee) in registry.PURE and (known := stand_ins.concrete_arguments(args, kwargs)):
+            result = stand_ins.run_now(callee, *known)
             # A graph has no constants of some dtypes that a stand-in can still compute with.
             if not isinstance(result, np.ndarray | np.generic) or tensor_spec(result):
-                return library.from_library(result)
+                return stand_ins.from_library(result)
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
             made = probing.call_implementations(
@@ -116,8 +112,8 @@ class Evaluator(Session):
             bound = self.invoke(functools.partial, callee.func, *lift(callee.args), **named)
             return self.invoke(bound, *args, **kwargs)
         if isinstance(callee, functools._lru_cache_wrapper):
-            if libraries.is_computed_once(callee, args, kwargs):
-                return lift(library.run_now(callee, args, kwargs), _name(callee))
+            if third_party.is_computed_once(callee, args, kwargs):
+                return lift(stand_ins.run_now(callee, args, kwargs), _name(callee))
             return self.invoke(callee.__wrapped__, *args, **kwargs)
         if isinstance(origin := typing.get_origin(callee) if is_static(callee) else None, type):
             return self.invoke(origin, *args, **kwargs)
@@ -155,18 +151,18 @@ class Evaluator(Session):
             # PyTorch wraps some of its functions later, to hide them from its own compiler.
             return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
         if _is_library_code(function):
-            return library.call_directly(function, args, kwargs)
+            return stand_ins.call_directly(function, args, kwargs)
         if (
             classes.is_generated(function)
             and args
             and dataclasses.is_dataclass(python_type(args[0]))
         ):
             return classes.call_generated(function, args, kwargs)
-        if libraries.is_hint(function):
+        if third_party.is_hint(function):
             return None
-        if libraries.may_be_traced(function, args):
+        if third_party.may_be_traced(function, args):
             from_source = functools.partial(self._call_source, function, args, kwargs)
-            return libraries.call(function, args, kwargs, from_source)
+            return third_party.call(function, args, kwargs, from_source)
         return self._call_source(function, args, kwargs)
 
     def _call_source(self, function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Any:
@@ -182,16 +178,16 @@ class Evaluator(Session):
         site = self.site()
         if site not in self.lessons.stepped:
             return Instance(types.GeneratorType, site, {"call": (closure, arguments)})
-        stepping.require_no_cleanup(closure.definition)
-        return Instance(types.GeneratorType, site, {"step": stepping.stepper(closure, arguments)})
+        generators.require_no_cleanup(closure.definition)
+        return Instance(types.GeneratorType, site, {"step": generators.stepper(closure, arguments)})
 
     def _call_builtin_method(self, method: BuiltinMethod, args: Arguments, kwargs: Keywords) -> Any:
         real, receiver = getattr(method.owner, method.name, None), args[0] if args else None
         is_value = isinstance(receiver, _IMMUTABLE) or (
             type(receiver).__module__ == "torch" and type(receiver).__name__ not in _MUTABLE
         )
-        if is_value and real is not None and (known := library.concrete_arguments(args, kwargs)):
-            return library.from_library(library.run_now(real, *known))
+        if is_value and real is not None and (known := stand_ins.concrete_arguments(args, kwargs)):
+            return stand_ins.from_library(stand_ins.run_now(real, *known))
         name = f"{method.owner.__name__}.{method.name}"
         if method.implementations:
             return probing.call_implementations(real, name, method.implementations, args, kwargs)
@@ -203,9 +199,11 @@ class Evaluator(Session):
         self, callee: Any, args: Arguments, kwargs: Keywords, *, from_torch: bool = False
     ) -> Any:
         if from_torch or str(getattr(callee, "__module__", "")).startswith("torch"):
-            fallback = importlib.import_module("tensorscript.frontend.torch_ops.fallback")
-            return library.call_directly(
-                fallback.call_unregistered, (callee, tuple(args), library.from_library(kwargs)), {}
+            fallback = importlib.import_module("tensorscript.frontend.lib.torch.aten.fallback")
+            return stand_ins.call_directly(
+                fallback.call_unregistered,
+                (callee, tuple(args), stand_ins.from_library(kwargs)),
+                {},
             )
         raise CompileError(f"{_name(callee)} is not supported in compiled code", _ELSEWHERE)
 

@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensorscript.ir.futures import Future, settle
-from tensorscript.ir.remote import RemoteFuture
+from tensorscript.ir.objects.futures import Future, settle
+from tensorscript.ir.objects.remote import RemoteFuture
 
 Arguments = Sequence[Any] | None
 Keywords = Mapping[str, Any] | None

@@ -11,10 +11,11 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tensorscript.ir import specs, types
-from tensorscript.ir.names import ClassRef
-from tensorscript.ir.parsing import TextError, TextPrinter, parse_module
-from tensorscript.ir.schema import Parameter, Signature
+from tensorscript.ir import types
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import ClassRef
+from tensorscript.ir.signature.schema import Parameter, Signature
+from tensorscript.ir.text.parser import TextError, TextPrinter, parse_module
 
 ENTRY = "main"
 # The module's attribute that says where the program was told that it is on the CPU, if it was.

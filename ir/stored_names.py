@@ -8,8 +8,25 @@ import importlib
 import sys
 import types
 
+_SPECS = "Cell Complex Constant Dict List Never Number Opaque Record Tensor Text Tuple Union"
 # The stored module, today's module, and the names. "Old>New" is one that has changed.
-_ROWS: tuple[tuple[str, str, str], ...] = ()
+_ROWS = (
+    ("frontend.core.values", "frontend.core.state.values", "Marker"),
+    ("frontend.traced", "frontend.tracing.traced", "Traced"),
+    ("graph", "graphs.graph", "Graph"),
+    ("ir.awaitables", "ir.objects.awaitables", "Awaitable _Call _Ready"),
+    ("ir.futures", "ir.objects.futures", "Future Raised finished"),
+    ("ir.lint", "ir.analysis.verify", "GraphError"),
+    ("ir.names", "ir.signature.class_refs", "ClassRef"),
+    ("ir.schema", "ir.signature.schema", "Parameter Signature"),
+    ("ir.specs", "ir.signature.specs", _SPECS),
+    ("loading", "runtime.loader", "load"),
+    ("scripting", "scripts.live", "script"),
+    ("travelling", "runtime.pickles", "arrive"),
+    ("typing_api", "tools.infer_type", "Type"),
+    ("verification", "tools.verify", ""),
+    ("verification.report", "tools.verify.report", "Report Row"),
+)
 # Both are paths of the form "module:name".
 CURRENT_PATHS = {
     f"tensorscript.{stored}:{name.split('>')[0]}": f"tensorscript.{module}:{name.split('>')[-1]}"

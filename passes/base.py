@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.schema import Signature
-from tensorscript.ir.specs import NEVER
+from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.signature.specs import NEVER
 
 
 @dataclass(frozen=True)

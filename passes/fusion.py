@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation
 
-from tensorscript.ir import ops, structure
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import TensorType
 from tensorscript.passes.base import GraphPass

@@ -8,7 +8,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import INT, NumberType, TensorType, dtype_of
-from tensorscript.passes.folding import Folder
+from tensorscript.passes.canonical.folding import Folder
 from tensorscript.passes.sizes import Poly, SizeAnalysis
 
 

@@ -13,10 +13,10 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.errors import Error
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.lint import GraphError, lint
 from tensorscript.passes.base import GraphPass
 
 # A function is given the graph, and changes it in place.
@@ -26,19 +26,19 @@ Pipeline = str | Sequence[str | Pass]
 DEFAULT_PIPELINE = "ts-canonicalize,ts-shapes{symbols=false},ts-licm,ts-canonicalize"
 
 _OURS = {
-    "ts-alias": "tensorscript.passes.alias_report:AliasReport",
-    "ts-canonicalize": "tensorscript.passes.canonicalize:Canonicalize",
-    "ts-constants": "tensorscript.passes.canonicalize:PropagateConstants",
-    "ts-cse": "tensorscript.passes.common_subexpressions:CommonSubexpressions",
-    "ts-dce": "tensorscript.passes.dead_code:DeadCode",
-    "ts-freeze": "tensorscript.passes.freeze:Freeze",
-    "ts-functionalize": "tensorscript.passes.functionalize:Functionalize",
+    "ts-alias": "tensorscript.passes.memory.alias_report:AliasReport",
+    "ts-canonicalize": "tensorscript.passes.canonical.canonicalize:Canonicalize",
+    "ts-constants": "tensorscript.passes.canonical.canonicalize:PropagateConstants",
+    "ts-cse": "tensorscript.passes.canonical.cse:CommonSubexpressions",
+    "ts-dce": "tensorscript.passes.canonical.dce:DeadCode",
+    "ts-freeze": "tensorscript.passes.weights.freeze:Freeze",
+    "ts-functionalize": "tensorscript.passes.memory.functionalize:Functionalize",
     "ts-fuse": "tensorscript.passes.fusion:Fuse",
-    "ts-inline": "tensorscript.passes.inline:Inline",
-    "ts-tail-calls": "tensorscript.passes.tail_calls:TailCalls",
-    "ts-licm": "tensorscript.passes.loop_invariants:LoopInvariants",
-    "ts-program-order": "tensorscript.passes.program_order:ProgramOrder",
-    "ts-shapes": "tensorscript.passes.shapes:Shapes",
+    "ts-inline": "tensorscript.passes.legalize.inline:Inline",
+    "ts-tail-calls": "tensorscript.passes.loops.tail_calls:TailCalls",
+    "ts-licm": "tensorscript.passes.loops.licm:LoopInvariants",
+    "ts-program-order": "tensorscript.passes.legalize.streams:ProgramOrder",
+    "ts-shapes": "tensorscript.passes.sizes.shapes:Shapes",
 }
 _STOCK = ("canonicalize", "cse", "dce")
 

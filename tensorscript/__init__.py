@@ -10,37 +10,40 @@ from tensorscript.ir import stored_names
 
 if TYPE_CHECKING:
     from tensorscript import cuda as cuda
-    from tensorscript.compiled import Compiled as Compiled
-    from tensorscript.compiling import compile as compile
+    from tensorscript.driver.compile import compile as compile
+    from tensorscript.driver.hooks import Counters as Counters
+    from tensorscript.driver.hooks import bump as bump
+    from tensorscript.driver.hooks import on_compile as on_compile
+    from tensorscript.driver.hooks import set_logger as set_logger
+    from tensorscript.driver.hooks import time_point as time_point
+    from tensorscript.driver.onnx import export_onnx as export_onnx
+    from tensorscript.driver.relax import to_relax as to_relax
     from tensorscript.export.onnx.options import OnnxOperator as OnnxOperator
-    from tensorscript.exporting import export_onnx as export_onnx
-    from tensorscript.file_check import FileCheck as FileCheck
     from tensorscript.frontend.remote import remote as remote
     from tensorscript.frontend.remote import rpc_async as rpc_async
     from tensorscript.frontend.remote import rpc_sync as rpc_sync
-    from tensorscript.graph import Graph as Graph
-    from tensorscript.ir.awaitables import Awaitable as Awaitable
+    from tensorscript.graphs.file_check import FileCheck as FileCheck
+    from tensorscript.graphs.graph import Graph as Graph
+    from tensorscript.graphs.patterns import replace_pattern as replace_pattern
+    from tensorscript.ir.analysis.verify import GraphError as GraphError
     from tensorscript.ir.errors import ArchiveError as ArchiveError
     from tensorscript.ir.errors import ArgumentError as ArgumentError
     from tensorscript.ir.errors import CompileError as CompileError
     from tensorscript.ir.errors import Error as Error
     from tensorscript.ir.errors import LimitError as LimitError
-    from tensorscript.ir.futures import Future as Future
-    from tensorscript.ir.lint import GraphError as GraphError
-    from tensorscript.just_in_time import jit as jit
-    from tensorscript.loading import load as load
-    from tensorscript.observing import Counters as Counters
-    from tensorscript.observing import bump as bump
-    from tensorscript.observing import on_compile as on_compile
-    from tensorscript.observing import set_logger as set_logger
-    from tensorscript.observing import time_point as time_point
+    from tensorscript.ir.objects.awaitables import Awaitable as Awaitable
+    from tensorscript.ir.objects.futures import Future as Future
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
-    from tensorscript.patterns import replace_pattern as replace_pattern
-    from tensorscript.relaxing import to_relax as to_relax
-    from tensorscript.scripting import define as define
-    from tensorscript.scripting import script as script
-    from tensorscript.scripting import trace as trace
+    from tensorscript.runtime.compiled import Compiled as Compiled
+    from tensorscript.runtime.loader import load as load
+    from tensorscript.scripts.jit import jit as jit
+    from tensorscript.scripts.live import define as define
+    from tensorscript.scripts.live import script as script
+    from tensorscript.scripts.live import trace as trace
+    from tensorscript.tools.infer_type import infer_type as infer_type
+    from tensorscript.tools.infer_type import tensors_in as tensors_in
+    from tensorscript.tools.verify import verify as verify
     from tensorscript.twins import annotate as annotate
     from tensorscript.twins import awaitable as awaitable
     from tensorscript.twins import awaitable_nowait as awaitable_nowait
@@ -51,9 +54,6 @@ if TYPE_CHECKING:
     from tensorscript.twins import isinstance as isinstance
     from tensorscript.twins import unused as unused
     from tensorscript.twins import wait as wait
-    from tensorscript.typing_api import infer_type as infer_type
-    from tensorscript.typing_api import tensors_in as tensors_in
-    from tensorscript.verification import verify as verify
 
 __version__ = "0.1.0"
 
@@ -61,14 +61,14 @@ stored_names.register_stored_modules()
 
 # No module of this package may share a public name: importing it would hide that name.
 _NAMES_BY_MODULE = {
-    "tensorscript.compiled": ("Compiled",),
-    "tensorscript.compiling": ("compile",),
+    "tensorscript.runtime.compiled": ("Compiled",),
+    "tensorscript.driver.compile": ("compile",),
     "tensorscript.export.onnx.options": ("OnnxOperator",),
-    "tensorscript.exporting": ("export_onnx",),
-    "tensorscript.file_check": ("FileCheck",),
+    "tensorscript.driver.onnx": ("export_onnx",),
+    "tensorscript.graphs.file_check": ("FileCheck",),
     "tensorscript.frontend.remote": ("remote", "rpc_async", "rpc_sync"),
-    "tensorscript.graph": ("Graph",),
-    "tensorscript.ir.awaitables": ("Awaitable",),
+    "tensorscript.graphs.graph": ("Graph",),
+    "tensorscript.ir.objects.awaitables": ("Awaitable",),
     "tensorscript.ir.errors": (
         "ArchiveError",
         "ArgumentError",
@@ -76,16 +76,16 @@ _NAMES_BY_MODULE = {
         "Error",
         "LimitError",
     ),
-    "tensorscript.ir.futures": ("Future",),
-    "tensorscript.ir.lint": ("GraphError",),
-    "tensorscript.just_in_time": ("jit",),
-    "tensorscript.loading": ("load",),
-    "tensorscript.observing": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
+    "tensorscript.ir.objects.futures": ("Future",),
+    "tensorscript.ir.analysis.verify": ("GraphError",),
+    "tensorscript.scripts.jit": ("jit",),
+    "tensorscript.runtime.loader": ("load",),
+    "tensorscript.driver.hooks": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
     "tensorscript.passes.base": ("GraphPass",),
     "tensorscript.passes.pipeline": ("run_passes",),
-    "tensorscript.patterns": ("replace_pattern",),
-    "tensorscript.relaxing": ("to_relax",),
-    "tensorscript.scripting": ("define", "script", "trace"),
+    "tensorscript.graphs.patterns": ("replace_pattern",),
+    "tensorscript.driver.relax": ("to_relax",),
+    "tensorscript.scripts.live": ("define", "script", "trace"),
     "tensorscript.twins": (
         "annotate",
         "awaitable",
@@ -98,8 +98,8 @@ _NAMES_BY_MODULE = {
         "unused",
         "wait",
     ),
-    "tensorscript.typing_api": ("infer_type", "tensors_in"),
-    "tensorscript.verification": ("verify",),
+    "tensorscript.tools.infer_type": ("infer_type", "tensors_in"),
+    "tensorscript.tools.verify": ("verify",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -8,8 +8,8 @@ from tensorscript.frontend.markers import (
     unused,
 )
 from tensorscript.frontend.markers import has_type as isinstance
-from tensorscript.ir.awaitables import awaitable, awaitable_nowait
-from tensorscript.ir.futures import fork, wait
+from tensorscript.ir.objects.awaitables import awaitable, awaitable_nowait
+from tensorscript.ir.objects.futures import fork, wait
 
 __all__ = [
     "annotate",

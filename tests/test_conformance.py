@@ -19,7 +19,7 @@ def test_as_native_code(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", cases_reaching("native", "project_programs"), ids=lambda case: case.name
+    "case", cases_reaching("native", "programs.applications"), ids=lambda case: case.name
 )
 def test_programs_in_the_styles_of_real_projects(case):
     check(case, ts.compile)

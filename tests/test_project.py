@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "export": {"ir", "passes", "export"},
 }
 ONLY_IN = {
-    "tvm": ("backends/cpu/", "backends/relax/", "backends/runtime/relax_"),
+    "tvm": ("backends/cpu/", "backends/relax/", "backends/runtime/relax/"),
     "onnx": ("export/",),
 }
 

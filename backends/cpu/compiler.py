@@ -7,31 +7,31 @@ from typing import Any
 
 from xdsl.ir import Attribute
 
-from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.generators import using_own_generators
+from tensorscript.backends.cpu.host.profiler import export_sampler
 from tensorscript.backends.cpu.host.program import Program, layout_of
-from tensorscript.backends.cpu.host.sites import export_sampler
-from tensorscript.backends.cpu.library import blocks, limits, stacks, tasks
-from tensorscript.backends.cpu.rewrites.attention import fuse_attention
-from tensorscript.backends.cpu.rewrites.batching import batch_products
-from tensorscript.backends.cpu.rewrites.choices import flatten_cheap_branches
-from tensorscript.backends.cpu.rewrites.derived_weights import fold_derived_weights
-from tensorscript.backends.cpu.rewrites.exits import version_loops_in_forks
-from tensorscript.backends.cpu.rewrites.forks import outline_forks
-from tensorscript.backends.cpu.rewrites.reshaping import copy_before_reshaping
-from tensorscript.backends.cpu.rewrites.whole_writes import rename_whole_writes
+from tensorscript.backends.cpu.passes.attention import fuse_attention
+from tensorscript.backends.cpu.passes.derived_weights import fold_derived_weights
+from tensorscript.backends.cpu.passes.forks import outline_forks
+from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
+from tensorscript.backends.cpu.passes.if_conversion import flatten_cheap_branches
+from tensorscript.backends.cpu.passes.reshaping import copy_before_reshaping
+from tensorscript.backends.cpu.support import blocks, limits, stacks, tasks
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.python_calls import refuse_python_calls
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.ops.base import references
-from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType, TensorType, dims_of
 from tensorscript.passes.hardening import harden
-from tensorscript.passes.inline import inline_composites
-from tensorscript.passes.program_order import remove_streams
+from tensorscript.passes.legalize.inline import inline_composites
+from tensorscript.passes.legalize.streams import remove_streams
+from tensorscript.passes.loops.batch_matmuls import batch_products
+from tensorscript.passes.memory.whole_writes import rename_whole_writes
 
 
 def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:

@@ -14,11 +14,11 @@ from tensorscript.backends.interpreter.primitives import PRIMITIVES
 from tensorscript.backends.interpreter.random import DRAWS
 from tensorscript.ir import ops
 from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError
-from tensorscript.ir.generator_loans import GLOBAL_LOANS, given_back, lending
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
-from tensorscript.ir.marshal import arrays_in
+from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS, given_back, lending
 from tensorscript.ir.ops.random import global_families
+from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.types import TensorType, dtype_of
 
 Values = dict[SSAValue, Any]

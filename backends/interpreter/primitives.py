@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import as_strided
 from tensorscript.backends.interpreter.elementwise import Array, convert
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
-from tensorscript.ir.failures import build_exception
-from tensorscript.ir.marshal import decode_text, encode_text
+from tensorscript.ir.signature.exceptions import build_exception
+from tensorscript.ir.signature.marshal import decode_text, encode_text
 from tensorscript.ir.types import NumberType, dtype_of
 
 _COMBINE: dict[str, np.ufunc] = {

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir import ops
-from tensorscript.ir.generator_loans import GLOBAL_LOANS
-from tensorscript.ir.generator_states import ACCESS
-from tensorscript.ir.generators import (
+from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS
+from tensorscript.ir.objects.generator_states import ACCESS
+from tensorscript.ir.objects.generators import (
     KEY_WORDS,
     TORCH_BLOCK,
     TORCH_LONG_PERMUTATION,

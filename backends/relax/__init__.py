@@ -1,5 +1,5 @@
 """Lowers the functional form to TVM's Relax, and builds it for the CPU or for CUDA."""
 
-from tensorscript.backends.runtime.guest import import_tvm
+from tensorscript.backends.runtime.tvm_import import import_tvm
 
 import_tvm()

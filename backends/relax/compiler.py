@@ -13,8 +13,8 @@ from tvm.support import cc
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.tir.build import require_room
-from tensorscript.backends.cpu.tir.target import host_target, target_named
+from tensorscript.backends.cpu.builder.build import require_room
+from tensorscript.backends.cpu.builder.target import host_target, target_named
 from tensorscript.backends.relax import gpu
 from tensorscript.backends.relax.dropped_state import return_old_tensors
 from tensorscript.backends.relax.emitter import ANY, INT
@@ -30,15 +30,17 @@ from tensorscript.backends.relax.preparation import (
 from tensorscript.backends.relax.tracking import track_aliases
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.ir import ops, specs, structure
-from tensorscript.ir.boundary import may_be_absent
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import ASKS_DEVICE, Graph, leaf_spec
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.names import ClassRef
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import ClassRef
 from tensorscript.passes.hardening import harden
-from tensorscript.passes.program_order import remove_streams
+from tensorscript.passes.legalize.streams import remove_streams
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.relax.preparation import save_on_failure, saved_count
-from tensorscript.ir import ops, specs, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder, loop_body
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph, leaf_spec
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, TensorType
 
 

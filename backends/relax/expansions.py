@@ -8,9 +8,10 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.interpreter.elementwise import convert
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder, Operand, loop_body
 from tensorscript.ir.dtypes import INT_MAX, INTEGERS
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import NumberType, dims_of, dtype_of, type_of_tensor
 

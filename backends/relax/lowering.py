@@ -23,9 +23,9 @@ from tensorscript.backends.relax.emitter import (
 )
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.ir import ops
+from tensorscript.ir.edit.structure import body_of, terminator
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
-from tensorscript.ir.structure import body_of, terminator
 from tensorscript.ir.types import ListType, NumberType, TensorType, dims_of, dtype_of
 
 # Given the lowering and the operation, it gives the result, or a list of the results.

@@ -10,7 +10,7 @@ from tensorscript.backends.relax import rules  # noqa: F401  (they register them
 from tensorscript.backends.relax.emitter import tensor_type
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.lowering import Lowering, loose_type
-from tensorscript.ir.boundary import may_be_absent
+from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.types import TensorType
 

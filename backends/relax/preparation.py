@@ -6,20 +6,21 @@ from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.relax.lowering import refusal
-from tensorscript.ir import ops, structure
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.python_calls import refuse_python_calls
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
-from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
-from tensorscript.passes.functionalize.families import Families, is_write, level_of, top
-from tensorscript.passes.functionalize.sharing import Sharing
-from tensorscript.passes.inline import inline_calls, inline_forks
+from tensorscript.passes.legalize.inline import inline_calls, inline_forks
+from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
+from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
+from tensorscript.passes.loops.tail_calls import loop_tail_calls
+from tensorscript.passes.memory.functionalize import refuse_shared_state, remove_writes
+from tensorscript.passes.memory.functionalize.families import Families, is_write, level_of, top
+from tensorscript.passes.memory.functionalize.sharing import Sharing
 from tensorscript.passes.pipeline import optimize
-from tensorscript.passes.plain_inputs import assume_plain_inputs
-from tensorscript.passes.runtime_stream import use_runtime_stream
-from tensorscript.passes.tail_calls import loop_tail_calls
 
 # On a check: how many of its last details say what has become of the written inputs.
 _SAVED = "relax.saved"

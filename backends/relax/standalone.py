@@ -15,15 +15,17 @@ from tensorscript.backends.relax.lowering import Lowering, refusal
 from tensorscript.backends.relax.module import finish, parameters_of
 from tensorscript.backends.relax.preparation import make_functional, simplify
 from tensorscript.backends.relax.rules.lists import copy_of, own_store, size_of
-from tensorscript.ir import ops, specs, structure
-from tensorscript.ir.boundary import flat_parameters, open_cells
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.boundary import flat_parameters, open_cells
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, NumberType, tensor_type
-from tensorscript.passes.dead_code import remove_dead_code
+from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.hardening import harden
+from tensorscript.passes.legalize.streams import remove_streams
 from tensorscript.passes.pipeline import optimize
-from tensorscript.passes.program_order import remove_streams
 
 
 def standalone_module(graph: Graph) -> Any:

@@ -2,7 +2,7 @@
 
 Each tensor or list that may be shared gets an int beside it, its *tag*, and a list of those gets
 a list of tags. A tag is a position in one table of ints, where the program adds an entry as it
-runs: the number of an event, and then that event's ints. `runtime/relax_aliases.py` reads it.
+runs: the number of an event, and then that event's ints. `runtime/relax/aliases.py` reads it.
 
 | Event | Its ints |
 | --- | --- |
@@ -21,13 +21,15 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.backends.relax.preparation import save_on_failure, saved_count
-from tensorscript.backends.runtime.relax_aliases import NO_TAG
-from tensorscript.ir import ops, specs, structure
+from tensorscript.backends.runtime.relax.aliases import NO_TAG
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder, Operand, loop_body
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import INT, ListType, dims_of
-from tensorscript.passes.functionalize import building
-from tensorscript.passes.functionalize.families import Families, Layer, level_of, levels, top
+from tensorscript.passes.memory.functionalize import building
+from tensorscript.passes.memory.functionalize.families import Families, Layer, level_of, levels, top
 
 _NEW = 0
 _VIEWS = ops.ViewOp, ops.ViewOrCopyOp

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
-from tensorscript.ir.generator_loans import GLOBAL_LOANS, Loan
-from tensorscript.ir.generators import GLOBAL_FAMILIES
+from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS, Loan
+from tensorscript.ir.objects.generators import GLOBAL_FAMILIES
 
 # By family, the constant that holds the address of its global generator's words.
 ADDRESS_CONSTANTS = {family: f"<address of the {family} generator>" for family in GLOBAL_FAMILIES}

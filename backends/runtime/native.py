@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Context, Status
-from tensorscript.backends.runtime.crossing import Crossing
+from tensorscript.backends.runtime.callbacks import NEVER_INTERRUPT, Hooks
+from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.generators import connect_generators
-from tensorscript.backends.runtime.hooks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import stop_threads_with
 from tensorscript.ir.errors import Error, MemoryLimitError, RecursionLimitError, SourcePlace
-from tensorscript.ir.failures import build_exception
-from tensorscript.ir.generator_loans import lending
+from tensorscript.ir.objects.generator_loans import lending
+from tensorscript.ir.signature.exceptions import build_exception
 
 
 @dataclass(frozen=True, eq=False)

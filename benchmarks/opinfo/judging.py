@@ -12,9 +12,9 @@ from opinfo.samples import Sample, as_program
 from torch.utils._pytree import tree_leaves
 
 import tensorscript as ts
-from tensorscript.ir.elements import array_of, joined, tensor_of
-from tensorscript.programs import graph_of
-from tensorscript.verification.onnx_runtime import Session
+from tensorscript.driver.capture import graph_of
+from tensorscript.ir.signature.torch_arrays import array_of, joined, tensor_of
+from tensorscript.tools.verify.onnx_runtime import Session
 
 # From best to worst.
 VERDICTS = ("right", "refused", "crashed", "wrong")

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tensorscript as ts
-from tensorscript.archive.reading import read_archive
+from tensorscript.archive.reader import read_archive
 
 
 def _status_megabytes(field):

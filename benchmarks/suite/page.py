@@ -12,7 +12,7 @@ from suite.jobs import OVERHEADS
 from suite.overheads import TRIPS
 from suite.runners import NATIVE, PEERS, PORTABLE, WORKLOADS
 from suite.standings import result_of, standings
-from tensorscript.backends.cpu.tir import host_target
+from tensorscript.backends.cpu.builder import host_target
 from tensorscript.backends.runtime.processor import present_features
 
 START, END = "<!-- results: written by benchmarks/speed.py -->", "<!-- end of results -->"

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
+from tensorscript.export.onnx.inputs import Port, Ports
 from tensorscript.export.onnx.lowering import Lowering
 from tensorscript.export.onnx.nodes import BOOL_SCALAR, INT_SCALAR, Value
-from tensorscript.export.onnx.ports import Port, Ports
 from tensorscript.export.onnx.rules.lists import item_of, length_of
 from tensorscript.ir.types import Dim, ListType, TensorType
 

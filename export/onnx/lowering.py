@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tensorscript.export.onnx.implied_checks import LocalSizes, RepeatedChecks
 from tensorscript.export.onnx.nodes import Nodes, Type, Value
 from tensorscript.export.onnx.options import Options
-from tensorscript.export.onnx.repeated import LocalSizes, RepeatedChecks
 from tensorscript.ir import ops
+from tensorscript.ir.edit.structure import body_of, terminator
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.structure import body_of, terminator
 from tensorscript.ir.types import INT, NumberType, TensorType
 
 # Given the lowering, the operation and its operands' values. It gives the results' values.

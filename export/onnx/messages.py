@@ -4,13 +4,14 @@ import warnings
 
 from xdsl.ir import Operation
 
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.dtypes import INT_MAX
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
-from tensorscript.passes.dead_code import remove_dead_code
-from tensorscript.passes.rewriting import always_fails
+from tensorscript.passes.canonical.dce import remove_dead_code
+from tensorscript.passes.rewriter import always_fails
 
 
 def warn_at(op: Operation, message: str) -> None:

@@ -10,26 +10,26 @@ from onnx import helper, numpy_helper
 from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.declared import check_inputs
+from tensorscript.export.onnx.inputs import Port, Ports, as_fed, outer_type
 from tensorscript.export.onnx.lowering import Inexpressible, Lowering
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.options import Options
-from tensorscript.export.onnx.ports import Port, Ports, as_fed, outer_type
+from tensorscript.export.onnx.outputs import Output, Results, Samples, leaf_output, made_optional
 from tensorscript.export.onnx.preparation import prepare
 from tensorscript.export.onnx.protobuf import Names, Writer, needed_values
-from tensorscript.export.onnx.results import Output, Results, Samples, leaf_output, made_optional
 from tensorscript.export.onnx.rules import RULES
 from tensorscript.export.onnx.rules.control import operator_name
 from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import list_of, type_for
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.edit.structure import terminator
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.marshal import Marshal
-from tensorscript.ir.python_calls import refuse_python_calls
-from tensorscript.ir.structure import terminator
+from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.types import ListType, TensorType, dims_of
-from tensorscript.passes.runtime_stream import use_runtime_stream
+from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
 from tensorscript.passes.sizes import Poly
 
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from xdsl.ir import Operation
 
-from tensorscript.ir.labels import printable
+from tensorscript.ir.text.labels import printable
 from tensorscript.ir.types import Dim
 
 # A Python number takes the dtype of the value that it meets.

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.export.onnx.inputs import Ports
 from tensorscript.export.onnx.messages import drop_messages, drop_unused_formatting
 from tensorscript.export.onnx.nesting import limit_nesting
-from tensorscript.export.onnx.ports import Ports
 from tensorscript.export.onnx.short_axes import front_short_axes
 from tensorscript.ir import ops
-from tensorscript.ir.boundary import open_cells
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit.boundary import open_cells
 from tensorscript.ir.graph import Graph
-from tensorscript.passes.functionalize import refuse_shared_state, remove_writes
-from tensorscript.passes.inline import inline_calls, inline_forks
+from tensorscript.passes.legalize.inline import inline_calls, inline_forks
+from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
+from tensorscript.passes.legalize.streams import remove_streams
+from tensorscript.passes.loops.tail_calls import loop_tail_calls
+from tensorscript.passes.memory.functionalize import refuse_shared_state, remove_writes
 from tensorscript.passes.pipeline import optimize
-from tensorscript.passes.plain_inputs import assume_plain_inputs
-from tensorscript.passes.program_order import remove_streams
-from tensorscript.passes.tail_calls import loop_tail_calls
 
 
 def prepare(graph: Graph, ports: Ports) -> dict[int, int]:

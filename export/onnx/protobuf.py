@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from tensorscript.export.onnx.nodes import Node, Scope, Type, Value
 from tensorscript.export.onnx.options import Options
-from tensorscript.ir.labels import printable
 from tensorscript.ir.locations import module_path, source_place
+from tensorscript.ir.text.labels import printable
 
 
 class Names:

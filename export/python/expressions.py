@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from xdsl.ir import Attribute, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.labels import type_label
-from tensorscript.ir.nodes import settings_of
+from tensorscript.ir.text.info import settings_of
+from tensorscript.ir.text.labels import type_label
 from tensorscript.ir.types import BOOL, FLOAT, INT, NumberType, TensorType, dims_of, dtype_of
 from tensorscript.passes.sizes import SizeAnalysis
 

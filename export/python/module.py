@@ -16,16 +16,17 @@ from xdsl.dialects.func import FuncOp
 from tensorscript.export.python.expressions import TORCH_COMPOSITES, Expression, literal
 from tensorscript.export.python.held import Held, Source
 from tensorscript.export.python.statements import Names, Printer
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
+from tensorscript.ir.edit.structure import terminator
 from tensorscript.ir.graph import ENTRY, Graph
-from tensorscript.ir.labels import printable
-from tensorscript.ir.names import LIST, TUPLE
-from tensorscript.ir.nodes import identifier
-from tensorscript.ir.schema import NO_DEFAULT, Parameter
-from tensorscript.ir.structure import terminator
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import LIST, TUPLE
+from tensorscript.ir.signature.schema import NO_DEFAULT, Parameter
+from tensorscript.ir.text.info import identifier
+from tensorscript.ir.text.labels import printable
 from tensorscript.ir.types import TensorType, dtype_of
-from tensorscript.passes.dead_code import remove_dead_code
-from tensorscript.passes.inline import inline_composites, inline_forks
+from tensorscript.passes.canonical.dce import remove_dead_code
+from tensorscript.passes.legalize.inline import inline_composites, inline_forks
 from tensorscript.passes.sizes import analyze_sizes
 
 _MOST_PRINTED_ELEMENTS = 64

@@ -14,12 +14,13 @@ from tensorscript.export.python.expressions import (
     literal,
     prim_name,
 )
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX
-from tensorscript.ir.failures import is_raise_statement
-from tensorscript.ir.nodes import identifier
-from tensorscript.ir.spec_json import from_json
-from tensorscript.ir.structure import body_of, terminator
+from tensorscript.ir.edit.structure import body_of, terminator
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.exceptions import is_raise_statement
+from tensorscript.ir.signature.spec_json import from_json
+from tensorscript.ir.text.info import identifier
 from tensorscript.ir.types import BOOL, FLOAT, INT
 from tensorscript.passes.sizes import SizeAnalysis
 

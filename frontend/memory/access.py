@@ -25,8 +25,8 @@ from tensorscript.frontend.memory.terms import (
 )
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import numpy_dtype
+from tensorscript.ir.edit.structure import ancestors
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.structure import ancestors
 from tensorscript.ir.types import TensorType, dims_of, dtype_of
 
 _BEYOND_ARGUMENTS, _ROOM = 2**60, 2**40

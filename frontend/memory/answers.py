@@ -35,8 +35,9 @@ from tensorscript.frontend.memory.terms import (
     product,
     require,
 )
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import TensorType, dims_of

@@ -7,9 +7,9 @@ from functools import cached_property
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.aliases import AliasDb
-from tensorscript.ir.flow import Held, Node, reachable
-from tensorscript.ir.structure import ancestors
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.points_to import Held, Node, reachable
+from tensorscript.ir.edit.structure import ancestors
 
 
 class Exposure:

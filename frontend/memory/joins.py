@@ -13,9 +13,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
 from tensorscript.frontend.memory.terms import Term, emitted, leaves_of
-from tensorscript.ir import ops, structure
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import BOOL, INT, ListType, TensorType
 

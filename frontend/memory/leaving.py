@@ -9,8 +9,9 @@ from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.notes import Notes, viewed
 from tensorscript.frontend.memory.terms import Term, negated, require
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import ListType, TensorType
 

@@ -11,8 +11,9 @@ from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import BOOL, TensorType
 
 ORDER_IS_ASKED = (

@@ -9,8 +9,9 @@ from weakref import WeakValueDictionary
 
 from xdsl.ir import Block, SSAValue
 
-from tensorscript.ir import ops, structure
+from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import ValueLimitError
 from tensorscript.ir.types import dims_of
 

@@ -11,7 +11,7 @@ from tensorscript.frontend.memory.notes import notes
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 

@@ -7,7 +7,8 @@ from xdsl.ir import SSAValue
 
 from tensorscript.frontend.staging.numbers import Staged, size_of
 from tensorscript.frontend.staging.stage import stage, tick
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
+from tensorscript.ir.signature import specs
 
 
 @dataclass(frozen=True, eq=False)

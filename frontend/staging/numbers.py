@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.staging.signals import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import MISSING, check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Operand

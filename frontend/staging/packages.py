@@ -4,8 +4,8 @@ The evaluator runs our functions and compiles all others, so every stand-in stay
 """
 
 _FRONT_END = "tensorscript.frontend."
-_FOR_PYTHON = "tensorscript.frontend.python_ops."
-_FOR_TENSORS = "tensorscript.frontend.numpy_ops.", "tensorscript.frontend.torch_ops."
+_FOR_PYTHON = "tensorscript.frontend.lib.python."
+_FOR_TENSORS = "tensorscript.frontend.lib.numpy.", "tensorscript.frontend.lib.torch."
 
 
 def is_front_end(module: object) -> bool:

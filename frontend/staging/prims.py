@@ -14,6 +14,7 @@ from xdsl.ir import Block
 from tensorscript.frontend.memory.notes import is_fresh, require_writable, viewed
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.assumptions import as_view_of, of_no_complex_part
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import (
     assume,
@@ -24,7 +25,6 @@ from tensorscript.frontend.staging.numbers import (
     size_product,
 )
 from tensorscript.frontend.staging.registry import call
-from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import Node, check, stage, tick
 from tensorscript.frontend.staging.tensors import (
     EMULATIONS,
@@ -40,10 +40,11 @@ from tensorscript.frontend.staging.tensors import (
     stretch,
     value_of,
 )
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
 from tensorscript.ir.dtypes import COMPLEXES, INTEGERS, SIZE_MAX, Kind
 from tensorscript.ir.errors import MemoryLimitError, OverflowLimitError
 from tensorscript.ir.graph import leaf_spec
+from tensorscript.ir.signature import specs
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorscript.ir.names import ClassRef
+from tensorscript.ir.signature.class_refs import ClassRef
 
 TORCH_SIZE = ClassRef("torch:Size")
 

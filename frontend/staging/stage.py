@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from xdsl.ir import Block, SSAValue
 
-from tensorscript.frontend.staging.signals import Raises
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.ir import ops
 from tensorscript.ir.attributes import Plain
 from tensorscript.ir.builder import Builder, Operand

@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import (
     IntLike,
     Staged,
@@ -17,7 +18,6 @@ from tensorscript.frontend.staging.numbers import (
     size_of,
     size_product,
 )
-from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.attributes import Plain

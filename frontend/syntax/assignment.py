@@ -3,9 +3,10 @@
 import ast
 from typing import Any
 
-from tensorscript.frontend.core import attributes, iteration, operators, sequences
-from tensorscript.frontend.core.session import session
-from tensorscript.frontend.core.values import UNBOUND
+from tensorscript.frontend.core.control import iteration
+from tensorscript.frontend.core.objects import attributes, operators, sequences
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import UNBOUND
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.syntax import masking, variables
 from tensorscript.frontend.syntax.early_masks import masked_early

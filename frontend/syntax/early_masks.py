@@ -8,8 +8,10 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.frontend.core import attributes, library, paths
-from tensorscript.frontend.core.values import HeapObject, Union, python_type
+from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.control import paths
+from tensorscript.frontend.core.objects import attributes
+from tensorscript.frontend.core.state.values import HeapObject, Union, python_type
 from tensorscript.frontend.staging import wide
 from tensorscript.frontend.staging.numbers import TOO_BIG, is_int
 from tensorscript.frontend.staging.stage import check
@@ -38,7 +40,7 @@ def _is_plain(node: ast.expr) -> bool:
         return True
     if not _is_plain(node.value):
         return False
-    owner = library.usable(evaluate(node.value))
+    owner = stand_ins.usable(evaluate(node.value))
     if isinstance(node, ast.Attribute):
         return _is_plain_attribute(owner, node.attr)
     return isinstance(owner, HeapObject) and owner.cls in (list, dict)
@@ -51,7 +53,7 @@ def masked_early(value: Any, updates: Sequence[ast.AugAssign]) -> Any:
     last = updates[-1]
     if not all(map(_is_plain, [last.target, *(update.value for update in updates)])):
         return value.narrowed()
-    operands = [library.usable(evaluate(update.value)) for update in updates]
+    operands = [stand_ins.usable(evaluate(update.value)) for update in updates]
     if not all(map(is_int, operands)):
         return value.narrowed()
     if isinstance(last.op, ast.BitAnd):

@@ -8,30 +8,29 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import (
-    attributes,
-    containers,
-    heap,
-    installed,
-    iteration,
-    operators,
-    paths,
-    pools,
-    unions,
-    wide_arithmetic,
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.control import iteration, paths, unions
+from tensorscript.frontend.core.joins import pools
+from tensorscript.frontend.core.objects import attributes, containers, operators, wide_arithmetic
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import Label, invoke, session
+from tensorscript.frontend.core.state.values import (
+    BoundMethod,
+    Closure,
+    DictObject,
+    Super,
+    is_static,
 )
-from tensorscript.frontend.core.session import Label, invoke, session
-from tensorscript.frontend.core.values import BoundMethod, Closure, DictObject, Super, is_static
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
-from tensorscript.frontend.staging.signals import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.wide import Formula
-from tensorscript.frontend.syntax import masking, set_displays, starring, variables
-from tensorscript.frontend.syntax.scopes import Comprehension, Function, as_generator
-from tensorscript.frontend.syntax.source import definition_of
+from tensorscript.frontend.syntax import masking, set_displays, star_args, variables
+from tensorscript.frontend.syntax.source.definitions import definition_of
+from tensorscript.frontend.syntax.source.scopes import Comprehension, Function, as_generator
 from tensorscript.frontend.syntax.variables import frame
-from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects import wrapped_containers
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -228,7 +227,7 @@ def _arguments(callee: Any, nodes: Sequence[ast.expr]) -> list[Any]:
     found: list[Any] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            found += _at(node, starring.spread, evaluate(node.value))
+            found += _at(node, star_args.spread, evaluate(node.value))
         elif callee is float and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
             operands = evaluate(node.left), evaluate(node.right)
             found.append(_at(node, wide_arithmetic.power_for_float, *operands))
@@ -263,7 +262,7 @@ def _dict(node: ast.Dict) -> Any:
             _at(node, invoke, attributes.get_attribute(made, "update"), evaluate(value))
         else:
             _at(node, operators.call_special, made, "setitem", evaluate(key), evaluate(value))
-    return pools.new_row(dict, made.origin, **{wrapped.ENTRIES: made}) or made
+    return pools.new_row(dict, made.origin, **{wrapped_containers.ENTRIES: made}) or made
 
 
 def _keywords(node: ast.Call) -> dict[str, Any]:
@@ -287,7 +286,7 @@ def _call(node: ast.Call) -> Any:
     def finish(callee: Any) -> Any:
         if callee is super and not node.args:
             return _implicit_super()
-        result = _at(node, starring.call, callee, _arguments(callee, node.args), _keywords(node))
+        result = _at(node, star_args.call, callee, _arguments(callee, node.args), _keywords(node))
         session().locate(node)
         return result
 

@@ -5,15 +5,17 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.frontend.core import containers, limits, paths
-from tensorscript.frontend.core.session import Frame, Label, session
-from tensorscript.frontend.core.values import Closure, Variables
-from tensorscript.frontend.staging.signals import PathEnded, Raises
+from tensorscript.frontend.core.control import paths
+from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state import limits
+from tensorscript.frontend.core.state.session import Frame, Label, session
+from tensorscript.frontend.core.state.values import Closure, Variables
+from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.syntax import variables
-from tensorscript.frontend.syntax.source import definition_of
+from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.frontend.syntax.statements import run_block
-from tensorscript.ir.inference import is_module
+from tensorscript.ir.signature.inference import is_module
 
 
 def closure_of(function: types.FunctionType) -> Closure:

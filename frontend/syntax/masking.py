@@ -6,7 +6,7 @@ from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 from tensorscript.frontend.staging.wide import LONG_SHIFT
-from tensorscript.frontend.syntax.source import Definition
+from tensorscript.frontend.syntax.source.definitions import Definition
 
 # The operands of the first are reduced. Those of the second are where their result is.
 _REDUCING = (ast.BitAnd, ast.Mod)

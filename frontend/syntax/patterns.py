@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, iteration, operators, paths, unions
-from tensorscript.frontend.core.session import Label, invoke
-from tensorscript.frontend.core.values import UNBOUND, python_type
+from tensorscript.frontend.core.control import iteration, paths, unions
+from tensorscript.frontend.core.objects import attributes, operators
+from tensorscript.frontend.core.state.session import Label, invoke
+from tensorscript.frontend.core.state.values import UNBOUND, python_type
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.syntax import variables
 from tensorscript.frontend.syntax.assignment import unpack_around

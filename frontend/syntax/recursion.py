@@ -8,17 +8,27 @@ from typing import Any
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
-from tensorscript.frontend.core import generators, heap, outcomes, paths, pools, tree
-from tensorscript.frontend.core.describing import Describer, settled
-from tensorscript.frontend.core.leaves import defined, holds, leaf_types, rebuild, stored_leaves
-from tensorscript.frontend.core.session import Frame, Label, require_shallow, session
-from tensorscript.frontend.core.values import Closure, Instance, is_static
-from tensorscript.frontend.staging.signals import PathEnded, Relearn
+from tensorscript.frontend.core.control import outcomes, paths, tree
+from tensorscript.frontend.core.joins import pools
+from tensorscript.frontend.core.joins.leaves import (
+    defined,
+    holds,
+    leaf_types,
+    rebuild,
+    stored_leaves,
+)
+from tensorscript.frontend.core.joins.value_specs import Describer, settled
+from tensorscript.frontend.core.objects import random_generators
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import Frame, Label, require_shallow, session
+from tensorscript.frontend.core.state.values import Closure, Instance, is_static
+from tensorscript.frontend.staging.exceptions import PathEnded, Relearn
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.functions import run_function
 from tensorscript.frontend.syntax.variables import CELL, new_cell
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature import specs
 
 # How deep a recursion is inlined: with a branch on data in it, and with none.
 _DEPTH_UNDER_DATA, _STATIC_DEPTH = 4, 64
@@ -93,7 +103,12 @@ def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return isinstance(held, Closure) and held.definition is closure.definition
 
     cells = tuple(_ITSELF if names_itself(cell) else cell for cell in closure.cells)
-    return replace(closure, cells=cells), arguments, pools.current(), generators.handed_down()
+    return (
+        replace(closure, cells=cells),
+        arguments,
+        pools.current(),
+        random_generators.handed_down(),
+    )
 
 
 def _layouts(key: Hashable) -> list[specs.Spec]:
@@ -181,7 +196,7 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
 
 def _run_body(passed: tuple[Any, ...]) -> Any:
     closure, arguments, session().pools, drawing = passed
-    generators.receive(drawing)
+    random_generators.receive(drawing)
     own = new_cell(None)
     closure = replace(closure, cells=tuple(own if c is _ITSELF else c for c in closure.cells))
     own.initial[CELL] = closure

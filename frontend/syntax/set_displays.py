@@ -7,8 +7,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers, set_order
-from tensorscript.frontend.core.session import invoke, session
+from tensorscript.frontend.core.objects import attributes, containers, set_order
+from tensorscript.frontend.core.state.session import invoke, session
 
 
 def _constants(code: types.CodeType) -> Iterator[tuple[dis.Instruction, bool]]:

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core import attributes, iteration, library, limits, paths
-from tensorscript.frontend.core.session import Label, invoke, session
+from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.control import iteration, paths
+from tensorscript.frontend.core.objects import attributes
+from tensorscript.frontend.core.state import limits
+from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.staging.stage import stage
-from tensorscript.frontend.syntax import assignment, patterns, protection, variables
+from tensorscript.frontend.syntax import assignment, patterns, try_with, variables
 from tensorscript.frontend.syntax.expressions import evaluate, make_function, test
 from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir.errors import CompileError
@@ -172,7 +175,7 @@ def _assert(node: ast.Assert) -> None:
     def fail() -> None:
         message = [] if node.msg is None else [evaluate(node.msg)]
         session().locate(node)
-        protection.throw(invoke(AssertionError, *message))
+        try_with.throw(invoke(AssertionError, *message))
 
     paths.leave_if(logical_not(test(node.test)), fail)
 
@@ -193,7 +196,7 @@ def _define(node: ast.FunctionDef) -> None:
 def _import(node: ast.Import | ast.ImportFrom) -> None:
     def module(name: str) -> Any:
         package = frame().definition.globals.get("__package__")
-        return library.run_now(importlib.import_module, [name, package], {})
+        return stand_ins.run_now(importlib.import_module, [name, package], {})
 
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):
@@ -228,10 +231,10 @@ _RULES: dict[type, Callable[[Any], Any]] = {
     ast.Break: lambda node: _jump("on_break"),
     ast.Continue: lambda node: _jump("on_continue"),
     ast.Return: _return,
-    ast.Raise: protection.run_raise,
+    ast.Raise: try_with.run_raise,
     ast.Assert: _assert,
-    ast.Try: lambda node: protection.run_try(node, run_block, partial(_finish, node)),
-    ast.With: lambda node: protection.run_with(node.items, partial(run_block, node.body)),
+    ast.Try: lambda node: try_with.run_try(node, run_block, partial(_finish, node)),
+    ast.With: lambda node: try_with.run_with(node.items, partial(run_block, node.body)),
     ast.FunctionDef: _define,
     ast.Import: _import,
     ast.ImportFrom: _import,

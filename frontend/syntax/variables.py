@@ -5,13 +5,14 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from tensorscript.frontend.core import attributes, containers, heap
-from tensorscript.frontend.core.places import Place
-from tensorscript.frontend.core.session import Frame, session
-from tensorscript.frontend.core.slots import Slot
-from tensorscript.frontend.core.values import DEAD, UNBOUND, Closure, Instance
-from tensorscript.frontend.staging.signals import Raises
-from tensorscript.frontend.syntax.scopes import Function
+from tensorscript.frontend.core.joins.slots import Slot
+from tensorscript.frontend.core.objects import attributes, containers
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.places import Place
+from tensorscript.frontend.core.state.session import Frame, session
+from tensorscript.frontend.core.state.values import DEAD, UNBOUND, Closure, Instance
+from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.syntax.source.scopes import Function
 
 CELL = "contents"
 

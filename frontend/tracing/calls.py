@@ -12,10 +12,13 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.core import containers, heap, installed, paths
-from tensorscript.frontend.core.places import Place
-from tensorscript.frontend.core.session import Label, session
-from tensorscript.frontend.core.values import (
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.control import paths
+from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.places import Place
+from tensorscript.frontend.core.state.session import Label, session
+from tensorscript.frontend.core.state.values import (
     BoundMethod,
     DictObject,
     HeapObject,
@@ -23,13 +26,13 @@ from tensorscript.frontend.core.values import (
     Text,
     is_static,
 )
-from tensorscript.frontend.python_ops.contexts import current_values
+from tensorscript.frontend.lib.python.stdlib.contexts import current_values
+from tensorscript.frontend.staging.exceptions import Raises, Relearn
 from tensorscript.frontend.staging.numbers import Number
-from tensorscript.frontend.staging.signals import Raises, Relearn
 from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.tracing.effect_guard import Surroundings
 from tensorscript.frontend.tracing.proxies import TRACER, tracer
 from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version, defeat
-from tensorscript.frontend.tracing.surroundings import Surroundings
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 _MOST_VERSIONS = 32

@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from tensorscript.frontend.core import containers, library
-from tensorscript.frontend.core.describing import instance_origin
-from tensorscript.frontend.core.places import Place
-from tensorscript.frontend.core.session import session
-from tensorscript.frontend.core.values import (
+from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.joins.value_specs import instance_origin
+from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state.places import Place
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import (
     CONTENT,
     UNBOUND,
     BoundMethod,
@@ -29,18 +30,18 @@ from tensorscript.frontend.core.values import (
     map_tuple,
     type_name,
 )
-from tensorscript.frontend.python_ops.introspection import OWNER, Attributes
+from tensorscript.frontend.lib.python.introspection import OWNER, Attributes
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.tracing.effect_guard import is_object
 from tensorscript.frontend.tracing.proxies import UNKNOWN_TEXT, Proxy, proxy_of, tracer
-from tensorscript.frontend.tracing.surroundings import is_object
-from tensorscript.ir import wrapped
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.inference import is_plain_class
-from tensorscript.ir.marshal import object_fields
-from tensorscript.ir.specs import LITERALS
+from tensorscript.ir.objects import wrapped_containers
+from tensorscript.ir.signature.inference import is_plain_class
+from tensorscript.ir.signature.marshal import object_fields
+from tensorscript.ir.signature.specs import LITERALS
 
 _SETS, _DICTS = (set, frozenset), (dict, OrderedDict)
 
@@ -84,7 +85,7 @@ class Mirror:
         each = partial(self.real, from_data=from_data)
         if isinstance(value, Union):
             return each(self._choices.option(value))
-        value = library.usable(value)
+        value = stand_ins.usable(value)
         if id(value) in self._reals:
             return self._reals[id(value)][1]
         if isinstance(value, Size):
@@ -171,8 +172,10 @@ class Mirror:
         if cls in LITERALS:
             return real
         if isinstance(real, np.generic):
-            return library.from_library(real)
-        is_list = cls is list or (wrapped.is_list_subclass(cls) and not object_fields(real))
+            return stand_ins.from_library(real)
+        is_list = cls is list or (
+            wrapped_containers.is_list_subclass(cls) and not object_fields(real)
+        )
         is_container = is_list or cls in (*_SETS, *_DICTS)
         if self._choices.existed(real) or not (is_container or _is_copied(real)):
             return session().outside.lift(real)
@@ -195,11 +198,11 @@ class Mirror:
         now = _snapshot(real)
         if isinstance(target, Instance):
             if (
-                wrapped.ENTRIES in now
+                wrapped_containers.ENTRIES in now
                 and before
-                and _same(now[wrapped.ENTRIES], before[wrapped.ENTRIES])
+                and _same(now[wrapped_containers.ENTRIES], before[wrapped_containers.ENTRIES])
             ):
-                now[wrapped.ENTRIES] = before[wrapped.ENTRIES]
+                now[wrapped_containers.ENTRIES] = before[wrapped_containers.ENTRIES]
             for name in {**(before or {}), **now}:
                 if before is None:
                     target.initial[name] = self.value(now[name])
@@ -258,19 +261,19 @@ class Mirror:
 
 def _can_be_rebuilt(cls: type) -> bool:
     from_us = cls.__module__.startswith("tensorscript.")
-    return not from_us and (wrapped.is_dict_subclass(cls) or is_plain_class(cls))
+    return not from_us and (wrapped_containers.is_dict_subclass(cls) or is_plain_class(cls))
 
 
 def _is_copied(real: Any) -> bool:
     """A module is made outside, and an object with no attributes is there for its identity."""
-    if wrapped.is_dict_subclass(type(real)):
+    if wrapped_containers.is_dict_subclass(type(real)):
         return True
     return is_object(real) and not isinstance(real, torch.nn.Module) and bool(object_fields(real))
 
 
 def _snapshot(real: Any) -> Any:
-    if wrapped.is_dict_subclass(type(real)):
-        return wrapped.fields_of(real)
+    if wrapped_containers.is_dict_subclass(type(real)):
+        return wrapped_containers.fields_of(real)
     if isinstance(real, list):
         return list(real)
     if isinstance(real, dict):
@@ -285,7 +288,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def _fill(real: Any, fields: dict[str, Any]) -> None:
     if isinstance(real, dict):
-        wrapped.refill(real, fields)
+        wrapped_containers.refill(real, fields)
         return
     for name, field in fields.items():
         Place(real, name).put(field)

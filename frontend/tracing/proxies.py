@@ -9,10 +9,10 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from tensorscript.frontend.core.values import python_type
+from tensorscript.frontend.core.state.values import python_type
+from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.staging.numbers import Bool, Float, Int
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.frontend.torch_ops.dtypes import torch_dtype
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 _COMPARISONS = "lt le gt ge eq ne"

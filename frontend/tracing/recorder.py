@@ -19,18 +19,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from tensorscript.frontend.core import (
-    attributes,
-    containers,
-    heap,
-    installed,
-    operators,
-    paths,
-    tree,
-)
-from tensorscript.frontend.core.session import Frame, invoke, session
-from tensorscript.frontend.core.unions import refuse_at_run_time
-from tensorscript.frontend.core.values import (
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.control import paths, tree
+from tensorscript.frontend.core.control.unions import refuse_at_run_time
+from tensorscript.frontend.core.objects import attributes, containers, operators
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import Frame, invoke, session
+from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
     Text,
@@ -39,11 +34,11 @@ from tensorscript.frontend.core.values import (
     type_name,
 )
 from tensorscript.frontend.staging import registry
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool, Number
-from tensorscript.frontend.staging.signals import Raises
 from tensorscript.frontend.staging.stage import Node, stage
-from tensorscript.frontend.syntax.source import Definition
-from tensorscript.frontend.tracing import surroundings
+from tensorscript.frontend.syntax.source.definitions import Definition
+from tensorscript.frontend.tracing import effect_guard
 from tensorscript.frontend.tracing.mirror import Mirror
 from tensorscript.frontend.tracing.proxies import TRACER, Proxy
 from tensorscript.ir.errors import CompileError
@@ -106,11 +101,11 @@ class Recorder(TorchFunctionMode):
         self._visits = Counter[Any]()
 
     @contextmanager
-    def running(self, around: surroundings.Surroundings) -> Iterator[None]:
+    def running(self, around: effect_guard.Surroundings) -> Iterator[None]:
         """For the time that the traced code has control."""
         self._base, token = sys._getframe(2), TRACER.set(self)
         try:
-            watch = surroundings.watching(self._refuse_effect, around)
+            watch = effect_guard.watching(self._refuse_effect, around)
             with torch._C._EnableTorchFunction(), self, watch:
                 yield
         finally:
@@ -120,7 +115,7 @@ class Recorder(TorchFunctionMode):
     def _evaluating(self) -> Iterator[None]:
         """For the time that the evaluator has it back. The traced code's frames become its own."""
         here, token = session(), TRACER.set(None)
-        with surroundings.watching(None), torch._C.DisableTorchFunction():
+        with effect_guard.watching(None), torch._C.DisableTorchFunction():
             frames = here.frames
             here.frames = self._with_traced_frames(frames)
             try:

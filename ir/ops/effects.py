@@ -24,7 +24,7 @@ from tensorscript.ir.types import FLOAT, TEXT, BoolType, FloatType, IntType, Ten
 class CheckOp(EffectOp):
     """Unless `condition` holds, end the call with an exception. Earlier writes remain.
 
-    `tensorscript.ir.failures.build_exception` makes it from `error`, `message` and the
+    `tensorscript.ir.signature.exceptions.build_exception` makes it from `error`, `message` and the
     values of `details`. Nothing in a graph catches it.
     """
 

@@ -1,6 +1,6 @@
 """Operations that draw from a library's random generator, with that library's algorithms.
 
-Each takes the generator's words (see `ir/generators.py`) first, and advances them in place.
+Each takes the generator's words (see `ir/objects/generators.py`) first, and advances them in place.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
-from tensorscript.ir.generators import CLASSES, GLOBAL_FAMILIES, Family, word_count
+from tensorscript.ir.objects.generators import CLASSES, GLOBAL_FAMILIES, Family, word_count
 from tensorscript.ir.ops.base import EffectOp, Size, Sizes, TensorOp, require
 from tensorscript.ir.ops.effects import RandomOp
 from tensorscript.ir.types import BoolType, IntType, TensorType, dims_of, dtype_of

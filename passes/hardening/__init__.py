@@ -16,18 +16,20 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tensorscript.ir import ops, specs, structure
-from tensorscript.ir.boundary import may_be_absent
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
-from tensorscript.ir.lint import GraphError, lint
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.untrusted import require_plain_exception, require_plain_signature
 from tensorscript.ir.types import ListType, TensorType, compatible, dims_of
-from tensorscript.ir.untrusted import require_plain_exception, require_plain_signature
-from tensorscript.passes.dead_code import remove_dead_code
+from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.hardening.numbers import Term, equal
 from tensorscript.passes.hardening.preconditions import Checker
-from tensorscript.passes.inline import inline_composites, inline_forks
-from tensorscript.passes.rewriting import knows_as_much
+from tensorscript.passes.legalize.inline import inline_composites, inline_forks
+from tensorscript.passes.rewriter import knows_as_much
 
 _MADE_NAME = re.compile(r"^folded\.|\.packed\.|^<")
 

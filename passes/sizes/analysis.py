@@ -7,10 +7,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.boundary import may_be_absent
+from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.types import BOOL, INT, TensorType, dims_of, dtype_of
-from tensorscript.passes.rewriting import ends_in_failure, is_undefined
+from tensorscript.passes.rewriter import ends_in_failure, is_undefined
 from tensorscript.passes.sizes import conditions, elements, integers
 from tensorscript.passes.sizes.facts import Facts, Interval
 from tensorscript.passes.sizes.lists import ListItems

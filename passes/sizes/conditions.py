@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.types import INT
-from tensorscript.passes.branches import implied
+from tensorscript.passes.canonical.branches import implied
 from tensorscript.passes.sizes import broadcasts
 from tensorscript.passes.sizes.polynomials import Poly
 from tensorscript.passes.sizes.state import State, is_manageable

@@ -12,7 +12,7 @@ from xdsl.ir import Block, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.types import INT, dims_of
-from tensorscript.passes.rewriting import ends_in_failure
+from tensorscript.passes.rewriter import ends_in_failure
 from tensorscript.passes.sizes import conditions
 from tensorscript.passes.sizes.facts import Facts
 from tensorscript.passes.sizes.polynomials import Poly, Symbol, poly

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import INT, dims_of

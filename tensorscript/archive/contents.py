@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.backends.runtime.unpacking import Steps, unpacked
-from tensorscript.ir import specs
-from tensorscript.ir.inference import spec_of
-from tensorscript.ir.marshal import Marshal
-from tensorscript.ir.schema import NO_STATE, Signature
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import Marshal
+from tensorscript.ir.signature.schema import NO_STATE, Signature
 
 FORMAT, VERSION = "tensorscript", 1
 TENSORS = "weights.safetensors"

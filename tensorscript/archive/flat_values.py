@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
 from tensorscript.ir.dtypes import STORED
-from tensorscript.ir.spec_json import from_json, to_json
+from tensorscript.ir.signature.spec_json import from_json, to_json
 
 
 def encode(leaves: Sequence[Any]) -> tuple[dict[str, Any], list[NDArray[np.uint8]]]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from tensorscript.archive.contents import CALL
-from tensorscript.archive.reading import read_archive
+from tensorscript.archive.reader import read_archive
 from tensorscript.cli.failures import InputError
-from tensorscript.compiled import Compiled
-from tensorscript.loading import distrusted
+from tensorscript.runtime.compiled import Compiled
+from tensorscript.runtime.loader import distrusted
 
 _Method = TypeVar("_Method")
 

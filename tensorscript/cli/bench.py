@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"--seconds must be a finite number, 0 or more, but is {options.seconds}")
     subject = programs.subject_of(options)
     # Importing the compiler is not part of the time.
-    compile_program, line_costs = ts.compile, importlib.import_module("tensorscript.line_costs")
+    compile_program, line_costs = ts.compile, importlib.import_module("tensorscript.tools.profile")
     start = time.perf_counter()
     compiled = compile_program(subject.program, subject.examples, subject.dynamic)
     figures: dict[str, Any] = {"compile_seconds": time.perf_counter() - start}

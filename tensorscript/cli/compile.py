@@ -8,7 +8,7 @@ import tensorscript as ts
 from tensorscript.cli import programs
 from tensorscript.cli.archives import inspected
 from tensorscript.cli.failures import UsageError, require_new_output
-from tensorscript.targets import BACKENDS
+from tensorscript.runtime.targets import BACKENDS
 
 SUMMARY = "build an archive of native code, or a library for C and C++"
 EPILOG = f"""\

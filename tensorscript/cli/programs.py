@@ -14,8 +14,8 @@ import numpy as np
 
 from tensorscript.cli.failures import InputError, UsageError, users_code
 from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
-from tensorscript.ir.annotations import signature_of
-from tensorscript.ir.inference import is_module
+from tensorscript.ir.signature.annotations import signature_of
+from tensorscript.ir.signature.inference import is_module
 
 HELP = """\
 PROGRAM is file.py:name or package.module:name. A class is called with no arguments, and so is

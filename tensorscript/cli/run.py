@@ -16,12 +16,12 @@ from tensorscript.cli.failures import InputError, UsageError, require_new_output
 from tensorscript.cli.reports import json_text, output_aside
 from tensorscript.cli.values import literal, names_array, read_array
 from tensorscript.files import replacing
-from tensorscript.ir import specs
-from tensorscript.ir.elements import array_of
-from tensorscript.ir.marshal import Marshal, Mismatch, is_torch_tensor, object_fields
-from tensorscript.ir.names import TUPLE
-from tensorscript.ir.schema import Signature
-from tensorscript.ir.spec_json import Unresolved
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import TUPLE
+from tensorscript.ir.signature.marshal import Marshal, Mismatch, is_torch_tensor, object_fields
+from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.signature.spec_json import Unresolved
+from tensorscript.ir.signature.torch_arrays import array_of
 
 SUMMARY = "call an archive on .npy files and literals"
 EPILOG = """\

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import tensorscript as ts
 from tensorscript.archive.contents import MethodContents
-from tensorscript.archive.reading import read_archive
+from tensorscript.archive.reader import read_archive
 from tensorscript.cli import programs
 from tensorscript.cli.archives import method_named
 from tensorscript.cli.failures import UsageError
-from tensorscript.targets import BACKENDS, backend_for, best_build
+from tensorscript.runtime.targets import BACKENDS, backend_for, best_build
 
 if TYPE_CHECKING:
-    from tensorscript.graph import Graph
+    from tensorscript.graphs.graph import Graph
 
 SUMMARY = "print a program's graph, code, schema or kernels, or list an archive"
 EPILOG = f"""\
@@ -81,7 +81,7 @@ def _model_text(options: argparse.Namespace) -> str:
 
 def _program_graph(options: argparse.Namespace) -> "Graph":
     subject = programs.subject_of(options)
-    graph_of = importlib.import_module("tensorscript.programs").graph_of
+    graph_of = importlib.import_module("tensorscript.driver.capture").graph_of
     graph = graph_of(subject.program, subject.examples, subject.dynamic)
     importlib.import_module("tensorscript.passes.pipeline").optimize(graph, options.passes)
     return ts.Graph.of(graph)
@@ -89,7 +89,7 @@ def _program_graph(options: argparse.Namespace) -> "Graph":
 
 def _graph_of(method: MethodContents) -> "Graph":
     """It has no state, since making that would make objects that the archive names."""
-    return ts.Graph.of(importlib.import_module("tensorscript.building").parse_method(method))
+    return ts.Graph.of(importlib.import_module("tensorscript.driver.build").parse_method(method))
 
 
 def _view_of(graph: "Graph", view: str) -> str:

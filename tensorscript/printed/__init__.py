@@ -16,13 +16,14 @@ import numpy as np
 
 from tensorscript.export.python.expressions import prim_name
 from tensorscript.export.python.held import Held
-from tensorscript.frontend.entry import translate
 from tensorscript.frontend.staging.registry import implements
-from tensorscript.graph import Graph
-from tensorscript.ir import ops, specs
+from tensorscript.frontend.translate import translate
+from tensorscript.graphs.graph import Graph
+from tensorscript.ir import ops
 from tensorscript.ir.dialect import OPERATIONS
 from tensorscript.ir.dtypes import Kind
-from tensorscript.ir.schema import Parameter, Signature
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.schema import Parameter, Signature
 from tensorscript.printed import running, staging
 
 

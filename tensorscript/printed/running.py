@@ -11,12 +11,12 @@ from tensorscript.backends.interpreter.elementwise import elementwise_function
 from tensorscript.backends.interpreter.primitives import PRIMITIVES
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import Kind
-from tensorscript.ir.elements import array_of, tensor_of
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.failures import build_exception
 from tensorscript.ir.graph import leaf_type
-from tensorscript.ir.inference import spec_of
-from tensorscript.ir.marshal import is_torch_tensor
+from tensorscript.ir.signature.exceptions import build_exception
+from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.torch_arrays import array_of, tensor_of
 
 
 def as_kind(value: Any, kind: Kind) -> Any:

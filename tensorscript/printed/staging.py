@@ -5,17 +5,18 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.core.describing import settled, with_origins
-from tensorscript.frontend.core.leaves import rebuild
-from tensorscript.frontend.core.session import session
+from tensorscript.frontend.core.joins.leaves import rebuild
+from tensorscript.frontend.core.joins.value_specs import settled, with_origins
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging import prims, tensors
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.registry import call
 from tensorscript.frontend.staging.stage import stage
-from tensorscript.ir import ops, specs
+from tensorscript.ir import ops
 from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import leaf_spec, leaf_type
+from tensorscript.ir.signature import specs
 
 _BROADCASTING = (ops.ElementwiseOp, ops.MatmulOp, ops.GatherOp, ops.WriteOp, ops.ScatterOp)
 

@@ -7,7 +7,7 @@ import importlib
 import pytest
 
 from tensorscript.backends.runtime import abi
-from tensorscript.ir.names import ClassRef, find_imported
+from tensorscript.ir.signature.class_refs import ClassRef, find_imported
 from tensorscript.ir.stored_names import CURRENT_PATHS
 
 

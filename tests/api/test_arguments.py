@@ -10,8 +10,8 @@ import torch
 from numpy.testing import assert_equal
 
 import tensorscript as ts
-from tensorscript.graph import Graph
-from tensorscript.programs import graph_of
+from tensorscript.driver.capture import graph_of
+from tensorscript.graphs.graph import Graph
 
 DOUBLES, SINGLES, INTS = np.arange(3.0), np.arange(3, dtype=np.float32), np.arange(3)
 LOG, SETTINGS = [1, 2], {"depth": 1, "name": "a"}

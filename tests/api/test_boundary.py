@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.graph import Graph
-from tensorscript.programs import graph_of
+from tensorscript.driver.capture import graph_of
+from tensorscript.graphs.graph import Graph
 
 
 def frozen(program, *example):
@@ -75,7 +75,9 @@ def test_a_type_test_in_a_library_is_seen(monkeypatch):
     def by_type(s):
         return s * 0.5 + isinstance(s, int)
 
-    monkeypatch.setattr("tensorscript.frontend.arguments.installed.is_library", lambda _: True)
+    monkeypatch.setattr(
+        "tensorscript.frontend.entry.arguments.installed.is_library", lambda _: True
+    )
     with pytest.raises(ts.ArgumentError, match="expected float"):
         frozen(by_type, 0.5)(2)
 

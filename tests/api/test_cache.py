@@ -9,10 +9,10 @@ from api_programs import WEIGHT, project, projection_examples
 from numpy.testing import assert_allclose
 
 import tensorscript as ts
-from tensorscript import cache, fingerprints
 from tensorscript.archive.contents import Build
 from tensorscript.backends.cpu import compiler
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.driver import cache, fingerprints
 
 
 @pytest.fixture(autouse=True)

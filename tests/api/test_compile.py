@@ -11,7 +11,7 @@ from api_programs import Tally, halve_until, halving_examples
 from numpy.testing import assert_equal
 
 import tensorscript as ts
-from tensorscript.target_names import target_names
+from tensorscript.driver.targets import target_names
 
 FOREIGN = "aarch64" if platform.machine() == "x86_64" else "x86-64-v3"
 

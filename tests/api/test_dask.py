@@ -13,15 +13,15 @@ from api_programs import Tally
 from numpy.testing import assert_allclose
 
 import tensorscript as ts
-from tensorscript import loading
+from tensorscript.runtime import loader
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "score_on_dask.py"
 DATA = np.random.default_rng(2).normal(size=(200, 8))
 
 
 def test_each_arrival_has_its_own_state_and_the_code_is_loaded_once(monkeypatch):
-    read, reads = loading.read_archive, []
-    monkeypatch.setattr(loading, "read_archive", lambda file: reads.append(file) or read(file))
+    read, reads = loader.read_archive, []
+    monkeypatch.setattr(loader, "read_archive", lambda file: reads.append(file) or read(file))
     tally, arrivals = ts.compile(Tally(), [(np.ones(4),)]), []
     for _ in range(3):
         tally(np.ones(4))

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import tensorscript as ts
-from tensorscript.ir.drawing import to_svg
-from tensorscript.programs import graph_of
+from tensorscript.driver.capture import graph_of
+from tensorscript.export.dot import to_svg
 
 TEXTS = {
     "quotes": 'a"b\'c\\"""\\',

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorscript as ts
-from tensorscript import progress
+from tensorscript.driver import progress
 
 EXAMPLES = [(np.ones(3),)]
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tensorscript as ts
-from tensorscript.archive.reading import read_archive
+from tensorscript.archive.reader import read_archive
 
 SMALL, LARGE = np.ones(100), np.linspace(-3, 3, 1_000_000)
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import tensorscript as ts
-from tensorscript.frontend.core import limits
-from tensorscript.ir import limits as graph_limits
+from tensorscript.frontend.core.state import limits
+from tensorscript.ir.analysis import limits as graph_limits
 
 
 def chain(depth, body):

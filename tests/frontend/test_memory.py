@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import tensorscript as ts
+from tensorscript.driver.capture import graph_of
 from tensorscript.ir.errors import ValueLimitError
+from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
 from tensorscript.passes.pipeline import optimize
-from tensorscript.passes.plain_inputs import assume_plain_inputs
-from tensorscript.programs import graph_of
 
 SHAPES = [(3, 4), (4, 3), (1, 4), (3, 1)]
 LAYOUTS = {

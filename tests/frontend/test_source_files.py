@@ -14,7 +14,7 @@ import pytest
 
 import tensorscript as ts
 from tensorscript.cli import main
-from tensorscript.frontend.syntax.source import remember_source
+from tensorscript.frontend.syntax.source.definitions import remember_source
 
 CLEAN = '''\
 def program(x, n):

@@ -1,6 +1,6 @@
 """Compares back ends with Python on random programs, and shrinks each one that differs.
 
-PYTHONPATH=tests python -m fuzzing.differential --count 1000 interpreter native
+PYTHONPATH=tests:tests/support python -m fuzzing.differential --count 1000 interpreter native
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Feeds damaged input to our parsers. Each must give a result or one of our errors.
 
-PYTHONPATH=tests python -m fuzzing.parsers --count 20000 archive ir pipeline input
+PYTHONPATH=tests:tests/support python -m fuzzing.parsers --count 20000 archive ir pipeline input
 """
 
 import argparse
@@ -19,11 +19,11 @@ import numpy as np
 
 import tensorscript as ts
 from tensorscript.archive.container import MANIFEST, write_entries
-from tensorscript.archive.reading import read_archive
+from tensorscript.archive.reader import read_archive
 from tensorscript.cli.failures import UsageError
 from tensorscript.cli.values import ArrayType, Input
-from tensorscript.compiled import Compiled
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
+from tensorscript.runtime.compiled import Compiled
 
 WEIGHT = np.arange(400.0).reshape(4, 100)
 TOKEN = re.compile(r"[%@!^]?[\w.]+|\s+|.", re.DOTALL)

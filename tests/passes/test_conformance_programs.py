@@ -9,9 +9,9 @@ from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.passes.functionalize import functionalize
+from tensorscript.driver.capture import graph_of
+from tensorscript.passes.memory.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
-from tensorscript.programs import graph_of
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from conformance import assert_same
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.programs import graph_of, graphs_of
+from tensorscript.driver.capture import graph_of, graphs_of
 
 
 def test_batch_norms_fold_into_the_weights_before_them():

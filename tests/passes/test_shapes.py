@@ -6,8 +6,8 @@ import torch
 from graph_text import FLOATS, transformed
 
 import tensorscript as ts
+from tensorscript.driver.capture import graph_of
 from tensorscript.passes.pipeline import optimize
-from tensorscript.programs import graph_of
 
 
 def graph_for(program, *examples):

@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.analysis.placement import Placement
-from tensorscript.backends.cpu.fusion.expressions import Const, Expr, Index, Known, Weight
-from tensorscript.backends.cpu.fusion.tensors import Stored, dense_strides
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.plan.expressions import Const, Expr, Index, Known, Weight
+from tensorscript.backends.cpu.plan.placement import Placement
+from tensorscript.backends.cpu.plan.tensors import Stored, dense_strides
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at

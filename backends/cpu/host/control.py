@@ -8,33 +8,28 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.analysis.claims import is_fork
-from tensorscript.backends.cpu.fusion.expressions import Known
-from tensorscript.backends.cpu.host import (
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.host import constants, effects, forks, lists, queries, words
+from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.nests import compute_scalar
+from tensorscript.backends.cpu.host.program import Program
+from tensorscript.backends.cpu.plan.expressions import Known
+from tensorscript.backends.cpu.plan.fork_footprints import is_fork
+from tensorscript.backends.cpu.rules import (
     assembling,
     attention,
-    constants,
-    effects,
-    forks,
     formulas,
-    lists,
-    queries,
     reshapes,
-    scalar_loops,
     sorting,
     views,
     windows,
-    words,
     writes,
 )
-from tensorscript.backends.cpu.host.frame import Frame, element
-from tensorscript.backends.cpu.host.lane_plans import plan_lanes
-from tensorscript.backends.cpu.host.lanes import run_in_lanes
-from tensorscript.backends.cpu.host.nests import compute_scalar
-from tensorscript.backends.cpu.host.program import Program
-from tensorscript.backends.cpu.library import limits
-from tensorscript.backends.cpu.library.blocks import WORDS
+from tensorscript.backends.cpu.scalar_loops import versions
+from tensorscript.backends.cpu.scalar_loops.lane_plans import plan_lanes
+from tensorscript.backends.cpu.scalar_loops.lanes import run_in_lanes
+from tensorscript.backends.cpu.support import limits
+from tensorscript.backends.cpu.support.blocks import WORDS
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import NumberType, TensorType, dims_of, dtype_of
@@ -148,7 +143,7 @@ def _loop(frame: Frame, op: ops.LoopOp) -> None:
     _send(joins, op.initial, op)
     if frame.program.claims.waits_inside(op):
         _loop_as_written(frame, op, joins, 0, frame.register(op.trips))
-    elif frame.finished or (quicker := scalar_loops.quicker_version(frame, op)) is None:
+    elif frame.finished or (quicker := versions.quicker_version(frame, op)) is None:
         _loop_in_order(frame, op, joins)
     else:
         fits, emit = quicker

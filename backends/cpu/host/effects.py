@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import Index, Known, product
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import generators, words
 from tensorscript.backends.cpu.host.frame import Frame
-from tensorscript.backends.cpu.host.positions import unless_plain_index
-from tensorscript.backends.cpu.host.reshapes import contiguous
-from tensorscript.backends.cpu.kernels import random, text
-from tensorscript.backends.cpu.library import limits
+from tensorscript.backends.cpu.kernels.random import splitmix
+from tensorscript.backends.cpu.plan.expressions import Index, Known, product
+from tensorscript.backends.cpu.rules.index_checks import unless_plain_index
+from tensorscript.backends.cpu.rules.reshapes import contiguous
+from tensorscript.backends.cpu.support import limits, text
 from tensorscript.backends.runtime.abi import Context, Status
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
@@ -39,7 +39,7 @@ def _print(frame: Frame, op: ops.PrintOp) -> None:
 def _random(frame: Frame, op: ops.RandomOp) -> None:
     result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
     out, count = frame.evaluate(result.pointer), frame.evaluate(product(result.sizes))
-    tir.outline("random", lambda: random.fill(out, count, op.distribution.data))
+    tir.outline("random", lambda: splitmix.fill(out, count, op.distribution.data))
     frame.values[op.result] = result
 
 
@@ -64,7 +64,7 @@ RULES: dict[type, Callable[[Frame, Any], None]] = {
     ops.CheckOp: _check,
     ops.PrintOp: _print,
     ops.RandomOp: _random,
-    ops.SeedOp: lambda frame, op: random.seed(frame.register(op.seed)),
+    ops.SeedOp: lambda frame, op: splitmix.seed(frame.register(op.seed)),
     ops.FormatFloatOp: _format_float,
     ops.ParseFloatOp: _parse_float,
 }

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.analysis.claims import Claim, Space
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.program import layout_of
-from tensorscript.backends.cpu.library import blocks, limits, lists, tasks
-from tensorscript.backends.cpu.library.tasks import Task
+from tensorscript.backends.cpu.plan.fork_footprints import Claim, Space
+from tensorscript.backends.cpu.support import blocks, limits, lists, tasks
+from tensorscript.backends.cpu.support.tasks import Task
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Block, Context
 from tensorscript.ir import ops

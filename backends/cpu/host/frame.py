@@ -13,14 +13,14 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.analysis.lifetimes import Lifetimes
-from tensorscript.backends.cpu.fusion.expressions import Const, Expr, Index, Known, Weight, product
-from tensorscript.backends.cpu.fusion.reductions import emit_loop
-from tensorscript.backends.cpu.fusion.scope import Scope, Services
-from tensorscript.backends.cpu.fusion.tensors import Formula, Indices, Stored, Tensor, dense_strides
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.program import Program
-from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.plan.expressions import Const, Expr, Index, Known, Weight, product
+from tensorscript.backends.cpu.plan.lifetimes import Lifetimes
+from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Stored, Tensor, dense_strides
+from tensorscript.backends.cpu.support import blocks, limits
+from tensorscript.backends.cpu.vectorize.reductions import emit_loop
+from tensorscript.backends.cpu.vectorize.scope import Scope, Services
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of

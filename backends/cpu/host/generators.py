@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import Index, Known, product
-from tensorscript.backends.cpu.fusion.tensors import Stored, dense_strides
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.program import Program
-from tensorscript.backends.cpu.host.reshapes import contiguous
-from tensorscript.backends.cpu.kernels import draws, generators
-from tensorscript.backends.cpu.library import blocks, limits
+from tensorscript.backends.cpu.kernels.random import draws, generators
+from tensorscript.backends.cpu.plan.expressions import Index, Known, product
+from tensorscript.backends.cpu.plan.tensors import Stored, dense_strides
+from tensorscript.backends.cpu.rules.reshapes import contiguous
+from tensorscript.backends.cpu.support import blocks, limits
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.generators import ADDRESS_CONSTANTS
 from tensorscript.ir import ops
-from tensorscript.ir.generators import Family, word_count
+from tensorscript.ir.objects.generators import Family, word_count
 from tensorscript.ir.ops.random import family_of, global_families
 from tensorscript.ir.types import dims_of, dtype_of
 

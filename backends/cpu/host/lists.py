@@ -5,14 +5,14 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import ONE, Address, Index, Known
-from tensorscript.backends.cpu.fusion.tensors import Stored, converted
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.host.program import layout_of
-from tensorscript.backends.cpu.library import blocks, limits, lists
+from tensorscript.backends.cpu.plan.expressions import ONE, Address, Index, Known
+from tensorscript.backends.cpu.plan.tensors import Stored, converted
+from tensorscript.backends.cpu.support import blocks, limits, lists
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Block
 from tensorscript.ir import ops

@@ -3,23 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion import schedule, sharing
-from tensorscript.backends.cpu.fusion.costs import usual_size
-from tensorscript.backends.cpu.fusion.expressions import (
-    Axis,
-    Expr,
-    Index,
-    Load,
-    Row,
-    replace,
-    walk,
-)
-from tensorscript.backends.cpu.fusion.reductions import combiner
-from tensorscript.backends.cpu.fusion.scope import Lanes, Scope, Span
-from tensorscript.backends.cpu.fusion.tensors import Stored, Tensor, broadcast_at, new_axes
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.frame import Frame
-from tensorscript.backends.cpu.host.transposes import match_transposition
+from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Index, Load, Row, replace, walk
+from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, broadcast_at, new_axes
+from tensorscript.backends.cpu.rules.transposes import match_transposition
+from tensorscript.backends.cpu.vectorize import schedule, sharing
+from tensorscript.backends.cpu.vectorize.costs import usual_size
+from tensorscript.backends.cpu.vectorize.reductions import combiner
+from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope, Span
 
 # In cycles. A call costs more where it is repeated, and LLVM's time grows with what is inline.
 _INLINE_IN_LOOP = 400

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.backends.cpu.analysis.boundaries import Boundaries
-from tensorscript.backends.cpu.analysis.claims import Claims
-from tensorscript.backends.cpu.analysis.layouts import choose_layouts
-from tensorscript.backends.cpu.analysis.placement import Placements
-from tensorscript.backends.cpu.host.sites import Sites
+from tensorscript.backends.cpu.host.profiler import Sites
+from tensorscript.backends.cpu.plan.descriptors import Boundaries
+from tensorscript.backends.cpu.plan.fork_footprints import Claims
+from tensorscript.backends.cpu.plan.layouts import choose_layouts
+from tensorscript.backends.cpu.plan.placement import Placements
 from tensorscript.backends.runtime.abi import Layout, Status
 from tensorscript.ir import ops
-from tensorscript.ir.aliases import AliasDb
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.types import ListType, TensorType

@@ -6,9 +6,9 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.tensors import Stored
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.plan.tensors import Stored
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.fusion.expressions import Index, Known
-from tensorscript.backends.cpu.fusion.tensors import Stored, dense_strides
+from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.frame import Frame
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.host.program import layout_of
+from tensorscript.backends.cpu.plan.expressions import Index, Known
+from tensorscript.backends.cpu.plan.tensors import Stored, dense_strides
 from tensorscript.backends.runtime import abi
 from tensorscript.ir.types import BOOL, FLOAT, ListType, NumberType, TensorType
 

@@ -13,12 +13,12 @@ from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.loops import emit_loop
 from tensorscript.backends.relax.lowering import Lowering, is_remade, loose_type, lowers, refusal
 from tensorscript.backends.relax.preparation import saved_count
-from tensorscript.backends.runtime.relax_vm import MOST_FRAMES
+from tensorscript.backends.runtime.relax.vm import MOST_FRAMES
 from tensorscript.ir import ops
-from tensorscript.ir.failures import is_raise_statement
+from tensorscript.ir.edit.structure import home
 from tensorscript.ir.locations import source_place
-from tensorscript.ir.names import ClassRef
-from tensorscript.ir.structure import home
+from tensorscript.ir.signature.class_refs import ClassRef
+from tensorscript.ir.signature.exceptions import is_raise_statement
 from tensorscript.ir.types import TensorType
 
 

@@ -19,7 +19,7 @@ from tensorscript.backends.relax.rules.reductions import (
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import dims_of, dtype_of
-from tensorscript.passes.summation import is_summed_in_blocks
+from tensorscript.passes.legalize.summation import is_summed_in_blocks
 
 _CONVOLUTIONS = {1: relax.op.nn.conv1d, 2: relax.op.nn.conv2d, 3: relax.op.nn.conv3d}
 

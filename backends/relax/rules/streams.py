@@ -5,7 +5,7 @@ from tvm import ir
 from tensorscript.backends.relax.emitter import INT
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.lowering import Lowering, lowers
-from tensorscript.backends.runtime.relax_streams import STREAM_HOOK
+from tensorscript.backends.runtime.relax.streams import STREAM_HOOK
 from tensorscript.ir import ops
 
 

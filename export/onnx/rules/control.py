@@ -12,10 +12,10 @@ from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import in_form, type_for
 from tensorscript.export.onnx.rules.scans import empty_list, scan_for
 from tensorscript.ir import ops
-from tensorscript.ir.failures import is_raise_statement
-from tensorscript.ir.names import ClassRef
-from tensorscript.ir.python_calls import callee_name
-from tensorscript.ir.structure import terminator
+from tensorscript.ir.analysis.python_calls import callee_name
+from tensorscript.ir.edit.structure import terminator
+from tensorscript.ir.signature.class_refs import ClassRef
+from tensorscript.ir.signature.exceptions import is_raise_statement
 
 RULES = Rules()
 

@@ -22,7 +22,7 @@ from tensorscript.export.onnx.rules.reductions import (
 from tensorscript.export.onnx.rules.views import windows
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of
-from tensorscript.passes.summation import is_summed_in_blocks
+from tensorscript.passes.legalize.summation import is_summed_in_blocks
 
 RULES = Rules()
 # The only dtypes for which ONNX Runtime has most of these operators.

@@ -11,8 +11,8 @@ from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import in_form, joined_rows, list_of, type_for
 from tensorscript.export.onnx.rules.views import sliced
 from tensorscript.ir import ops
+from tensorscript.ir.edit.structure import terminator
 from tensorscript.ir.ops.lists import item_type
-from tensorscript.ir.structure import terminator
 from tensorscript.ir.types import ListType
 
 

@@ -1,0 +1,80 @@
+"""What the elementary functions are made of.
+
+Each reduces its argument to a small interval, where a polynomial takes over. Coefficients
+come from Taylor series or from interpolation at Chebyshev points, so none is written out.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.builder import Value
+
+
+def pieces(number: Fraction, bits: int, count: int) -> list[float]:
+    """Floats that add up to a number. All but the last are short, so products are exact."""
+    found = []
+    for _ in range(count - 1):
+        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+        piece = round(number / unit) * unit
+        found.append(float(piece))
+        number -= piece
+    return [*found, float(number)]
+
+
+@functools.cache
+def fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(c) for c in series.convert(kind=Polynomial).coef]
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The lowest power comes first."""
+    total = tir.constant(coefficients[-1], x.dtype, x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+TABLE_ITEMS = 16
+
+
+def look_up(table: Sequence[float], places: Value) -> Value:
+    """One AVX-512 shuffle for each 16 float32 lanes. Only the lowest four bits of a place count."""
+    lanes = places.lanes
+    if lanes > TABLE_ITEMS:
+        half = 1 << (lanes - 1).bit_length() - 1
+        low = look_up(table, tir.shuffle(places, range(half)))
+        high = look_up(
+            table, tir.shuffle(places, [min(n, lanes - 1) for n in range(half, 2 * half)])
+        )
+        return tir.shuffle(low, range(lanes), high)
+    whole = tir.shuffle(places, [min(n, lanes - 1) for n in range(TABLE_ITEMS)])
+    items = tir.pack([tir.constant(item, "float32") for item in table])
+    found = tir.intrinsic("llvm.x86.avx512.permvar.sf.512", items.type, items, whole)
+    return tir.shuffle(found, range(lanes))
+
+
+def copysign(size: tir.Operand, sign: Value) -> Value:
+    return tir.intrinsic("llvm.copysign", sign.type, *tir.unify(size, sign))
+
+
+def nearest(x: Value) -> Value:
+    return tir.intrinsic("llvm.roundeven", x.type, x)
+
+
+def sqrt(x: Value) -> Value:
+    return tir.intrinsic("llvm.sqrt", x.type, x)
+
+
+def unless(is_unusual: Value, usual: Value, slow: Callable[[], Value]) -> Value:
+    """Replace the unusual lanes. `slow` runs only if there is one."""
+    result = tir.Variable(usual)
+    with tir.if_(tir.any_lane(is_unusual), likely=False):
+        result.set(tir.select(is_unusual, slow(), usual))
+    return result.get()

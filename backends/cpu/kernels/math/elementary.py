@@ -1,0 +1,274 @@
+"""Exponentials, logarithms and their kin on float32 and float64 vectors, within 4 ulp.
+
+NaN, infinities, signed zeros and subnormal numbers come out as they do in C.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.builder import Value
+from tensorscript.backends.cpu.kernels.math.approximation import (
+    TABLE_ITEMS,
+    copysign,
+    fit,
+    look_up,
+    nearest,
+    pieces,
+    polynomial,
+    sqrt,
+)
+from tensorscript.backends.cpu.support import libm
+
+_LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
+_BITS = {"float32": "int32", "float64": "int64"}
+_SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
+_MOST_DOUBLINGS = 160  # past so many, a float32 is 0 or infinite
+_HUGE = 2.0**55  # past it, 1 is lost in a sum
+_ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
+_ERF_PIECES = 3.875  # to each unit
+_ROUNDER = 2.0**23  # added to a float32, it leaves the nearest whole number in the lowest bits
+
+
+def _power_of_two(exponent: Value, dtype: str) -> Value:
+    info = np.finfo(dtype)
+    return (exponent.cast(_BITS[dtype]) + (info.maxexp - 1) << info.nmant).bitcast(dtype)
+
+
+def _scaled(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, rounded once. The exponent is a whole float."""
+    has_scaling, size = "avx512f" in tir.current_target().features, x.lanes * tir.item_size(x.dtype)
+    if has_scaling and size in (128, 256):
+        halves = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
+        low, high = (_scaled(tir.shuffle(x, half), tir.shuffle(exponent, half)) for half in halves)
+        return tir.shuffle(low, range(x.lanes), high)
+    if has_scaling and size == 64:
+        name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == 'float32' else 'pd'}.512"
+        every_lane, usual_rounding = tir.constant(-1, f"int{x.lanes}"), tir.constant(4, "int32")
+        return tir.intrinsic(name, x.type, x, exponent, x, every_lane, usual_rounding)
+    whole = exponent.cast("int32")
+    half = whole >> 1
+    return x * _power_of_two(half, x.dtype) * _power_of_two(whole - half, x.dtype)
+
+
+def _exp_tail(r: float) -> float:
+    return sum(r**k / math.factorial(k + 2) for k in range(16))
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """`n` and `p` for which `exp(x)` is `2**n * (1 + p)`."""
+    is_single = x.dtype == "float32"
+    n = nearest(x * float(1 / _LN2))
+    high, low = pieces(_LN2, 15 if is_single else 40, 2)
+    r = x - n * high - n * low
+    taylor = [1 / math.factorial(k + 2) for k in range(12)]
+    return n, r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4) if is_single else taylor) + r
+
+
+def _exp_limit(dtype: str) -> float:
+    """A size past which `exp` is 0 or infinite."""
+    return 1.0 - math.log(np.finfo(dtype).smallest_subnormal)
+
+
+def exp_below_limit(x: Value) -> Value:
+    n, p = _exp_parts(tir.maximum(x, -_exp_limit(x.dtype)))
+    return _scaled(p + 1, n)
+
+
+def exp(x: Value) -> Value:
+    return exp_below_limit(tir.minimum(x, _exp_limit(x.dtype)))
+
+
+def _bounded_expm1(x: Value) -> Value:
+    n, p = _exp_parts(x)
+    return _scaled(p + (1 - _scaled(tir.constant(1, x.dtype, x.lanes), -n)), n)
+
+
+def expm1(x: Value) -> Value:
+    return copysign(_bounded_expm1(tir.maximum(tir.minimum(x, _exp_limit(x.dtype)), -40)), x)
+
+
+def tanh(x: Value) -> Value:
+    n, p = _exp_parts(tir.minimum(abs(x), _SATURATED) * 2)
+    scale = _power_of_two(n.cast("int32"), x.dtype)
+    grown = p * scale + (scale - 1)
+    return copysign(grown / (grown + 2), x)
+
+
+def _half_exp(size: Value) -> Value:
+    """It is finite for a little longer than `exp` is."""
+    n, p = _exp_parts(tir.minimum(size, _exp_limit(size.dtype)))
+    return _scaled(p + 1, n - 1)
+
+
+def cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def sinh(x: Value) -> Value:
+    grown = _bounded_expm1(tir.minimum(abs(x), _SATURATED))
+    near_zero = (grown + grown / (grown + 1)) * 0.5
+    return copysign(tir.select(abs(x) < _SATURATED, near_zero, _half_exp(abs(x))), x)
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp_below_limit(-abs(x))
+    return tir.select(x < 0, small, 1) / (small + 1)
+
+
+def _log_parts(x: Value) -> tuple[Value, Value]:
+    """`e` and `f` for which `x` is `2**e * (1 + f)`, between the square roots of 1/2 and 2."""
+    info, bits = np.finfo(x.dtype), _BITS[x.dtype]
+    is_subnormal = x < float(info.smallest_normal)
+    normal = tir.select(is_subnormal, x * 2.0**info.nmant, x)
+    least = int(np.array(math.sqrt(0.5), x.dtype).view(bits))
+    above = tir.wrapping("sub", normal.bitcast(bits), least)
+    e = (above >> info.nmant).cast("int32").cast(x.dtype)
+    f = ((above & (1 << info.nmant) - 1) + least).bitcast(x.dtype) - 1
+    return tir.select(is_subnormal, e - info.nmant, e), f
+
+
+def _atanh_over_x(square: float) -> float:
+    return sum(square**k / (2 * k + 1) for k in range(12))
+
+
+def _wide_log2(x: Value) -> Value:
+    """Of a positive and finite float32, in float64, and with some bits to spare."""
+    e, f = (part.cast("float64") for part in _log_parts(x))
+    s = f / (f + 2)
+    terms = [term * float(2 / _LN2) for term in fit(_atanh_over_x, 0, 0.03, 4)]
+    return s * polynomial(s * s, terms) + e
+
+
+def log(x: Value) -> Value:
+    e, f = _log_parts(x)
+    # log(1 + f) is 2 atanh(s), and 2s is f - fs.
+    s = f / (f + 2)
+    terms = 4 if x.dtype == "float32" else 10
+    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
+    high, low = pieces(_LN2, 15, 2)
+    result = e * high + (f - (s * (f - rest) - e * low))
+    return tir.select(_is_positive_number(x), result, _unusual_log(x))
+
+
+def log1p(x: Value) -> Value:
+    whole = x + 1
+    lost = (x - (whole - 1)) / whole
+    result = log(whole) + tir.select((whole > 0) & (whole < math.inf), lost, 0)
+    return tir.select(x == 0, x, result)
+
+
+def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
+    """`log1p(excess)`, or where that would overflow the logarithm of twice the size."""
+    is_huge = size > _HUGE
+    return log1p(tir.select(is_huge, size, excess)) + tir.select(
+        is_huge, tir.constant(float(_LN2), size.dtype), 0
+    )
+
+
+def asinh(x: Value) -> Value:
+    return copysign(_inverse_hyperbolic(abs(x), abs(x) + x * x / (1 + sqrt(x * x + 1))), x)
+
+
+def acosh(x: Value) -> Value:
+    over = tir.select(x < 1, math.nan, x - 1)
+    return _inverse_hyperbolic(x, over + sqrt(over * over + 2 * over))
+
+
+def atanh(x: Value) -> Value:
+    size = tir.select(abs(x) > 1, math.nan, abs(x))
+    return copysign(0.5 * log1p(2 * size + 2 * size * size / (1 - size)), x)
+
+
+def _erf_over_x(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _erfc_root(from_end: float) -> float:
+    return math.sqrt(math.sqrt(math.erfc(_ERF_END + from_end)))
+
+
+@functools.cache
+def _erf_tables() -> list[list[float]]:
+    """For each power, its coefficient in each piece. The first piece is odd, and the last is 1."""
+
+    def piece(middle: int) -> list[float]:
+        return fit(lambda t: math.erf((middle + t) / _ERF_PIECES), -0.5, 0.5, 5)
+
+    odd = fit(lambda square: _erf_over_x(square / _ERF_PIECES**2) / _ERF_PIECES, 0, 0.25, 2)
+    first = [term for coefficient in odd for term in (0.0, coefficient)]
+    rows = [first, *map(piece, range(1, TABLE_ITEMS - 1)), [1.0, *[0.0] * 5]]
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+def _erf_by_pieces(x: Value) -> Value:
+    size = tir.minimum(abs(x), (TABLE_ITEMS - 1) / _ERF_PIECES)
+    rounded = size * _ERF_PIECES + _ROUNDER
+    t = tir.intrinsic("llvm.fma", x.type, *tir.unify(size, _ERF_PIECES, _ROUNDER - rounded))
+    *lower, total = (look_up(table, rounded.bitcast("int32")) for table in _erf_tables())
+    for coefficient in reversed(lower):
+        total = total * t + coefficient
+    return copysign(total, x)
+
+
+def erf(x: Value) -> Value:
+    if x.dtype == "float64":
+        return libm.call("erf", x)
+    if "avx512f" in tir.current_target().features:
+        return _erf_by_pieces(x)
+    near_zero = x * polynomial(x * x, fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
+    # The fourth root of erfc is much nearer to a polynomial than erfc is.
+    from_end = tir.minimum(abs(x), _ERF_END) - _ERF_END
+    root = polynomial(from_end, fit(_erfc_root, _ERF_SPLIT - _ERF_END, 0, 10))
+    square = root * root
+    return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
+
+
+def _single_only(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
+    """float64 is left to the C library."""
+
+    def function(*operands: Value) -> Value:
+        return libm.call(name, *operands) if operands[0].dtype == "float64" else formula(*operands)
+
+    return function
+
+
+def _is_positive_number(x: Value) -> Value:
+    return (x > 0) & (x < math.inf)
+
+
+def _unusual_log(x: Value) -> Value:
+    return tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
+
+
+def _logarithm(of_two: float, x: Value) -> Value:
+    usual = (_wide_log2(x) * of_two).cast(x.dtype)
+    return tir.select(_is_positive_number(x), usual, _unusual_log(x))
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    size = abs(base)
+    doublings = exponent.cast("float64") * _wide_log2(size)
+    doublings = tir.maximum(tir.minimum(doublings, _MOST_DOUBLINGS), -_MOST_DOUBLINGS)
+    whole = nearest(doublings)
+    r = ((doublings - whole) * float(_LN2)).cast(base.dtype)
+    grown = r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4)) + r
+    usual = _scaled(grown + 1, whole.cast(base.dtype))
+    at_end = tir.select((size == 0) == (exponent < 0), tir.constant(math.inf, base.dtype), 0)
+    at_end = tir.select((size == size) & (exponent == exponent), at_end, math.nan)
+    found = tir.select(_is_positive_number(size), usual, at_end)
+    found = tir.select((size == 1) | (exponent == 0), 1, found)
+    is_whole = nearest(exponent) == exponent
+    is_odd = is_whole & (nearest(exponent * 0.5) * 2 != exponent)
+    has_no_root = (base < 0) & ~is_whole & ((base > -math.inf) | (exponent != exponent))
+    return tir.select(has_no_root, math.nan, tir.select(is_odd, copysign(found, base), found))
+
+
+log2 = _single_only("log2", functools.partial(_logarithm, 1.0))
+log10 = _single_only("log10", functools.partial(_logarithm, math.log10(2)))
+power = _single_only("pow", _power)

@@ -1,0 +1,1 @@
+"""Matrix products: their schedules, register tiles and packed layout."""

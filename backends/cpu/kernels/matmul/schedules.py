@@ -1,0 +1,95 @@
+"""Matrix products of any sizes and strides. The first schedule that fits wins:
+
+1. A constant right operand is already packed, and goes straight to the register tiles.
+2. A few rows read the right operand where it lies (`few_rows`).
+3. Otherwise each block packs a slice of its strip on the stack, and then runs the tiles.
+"""
+
+from collections.abc import Callable
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.builder import Index, Pointer, Value
+from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
+from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cpu.kernels.matmul import few_rows, tiles
+from tensorscript.backends.cpu.kernels.matmul.packing import pack_panel, panel_width
+from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore, Packed
+
+Operands = Callable[[Value], tuple[Matrix, Matrix | Packed, MatrixStore]]
+
+_PACKED_DEPTH = 256  # rows of a strip that are packed at a time
+
+
+def matmul(
+    batches: Index,
+    m: Index,
+    n: Index,
+    k: Index,
+    dtype: str,
+    operands: Operands,
+    *,
+    is_packed: bool = False,
+) -> None:
+    """[m, k] times [k, n], for the operands and the epilogue of each batch.
+
+    Vectors run along n, so a product with one column is faster when it is transposed.
+    """
+    if 0 in map(tir.known, (batches, m, n)):
+        return
+
+    def compute(block: Block) -> None:
+        lhs, rhs, store = operands(block.batch)
+        if isinstance(rhs, Packed):
+            _with_constant(block, lhs, rhs, k)
+        else:
+            multiply_block(block, lhs, rhs, k)
+        block.drain(store)
+
+    grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS, k if is_packed else None)
+    for_each_block(grid, tiles.product_cycles(m, [batches, n, k], dtype), compute)
+
+
+def _row_addresses(block: Block, lhs: Matrix) -> Pointer:
+    return tiles.row_addresses(block, lambda row: lhs.data + row * lhs.row_stride)
+
+
+def _with_constant(block: Block, lhs: Matrix, rhs: Packed, depth: Index) -> None:
+    addresses, panels = _row_addresses(block, lhs), tiles.constant_panels(block, rhs.data, depth)
+    some = tir.maximum(depth, 1)
+    share = ceil_div(some, ceil_div(some, tiles.max_depth(block.grid.dtype)))
+    with tir.loop(0, some, share) as first:
+        count = tir.minimum(share, depth - first)
+        rows = tiles.Rows(addresses, first * lhs.column_stride, lhs.column_stride, count)
+        tiles.multiply(block, rows, tiles.advanced(block, panels, first), first > 0)
+
+
+def multiply_block(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
+    """Fill the block's results, with a right operand that is not packed."""
+    in_place = few_rows.schedule_for(lhs, rhs, block.grid.columns)
+    is_few = tir.as_value(block.grid.rows) <= few_rows.MAX_ROWS
+    if in_place is None or tir.known(is_few) is False:
+        _with_packing(block, lhs, rhs, depth)
+    elif tir.known(is_few):
+        in_place(block, lhs, rhs, depth)
+    else:
+        with tir.if_(is_few):
+            in_place(block, lhs, rhs, depth)
+        with tir.else_():
+            _with_packing(block, lhs, rhs, depth)
+
+
+def _with_packing(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
+    dtype, addresses = block.grid.dtype, _row_addresses(block, lhs)
+    width, packed = panel_width(dtype), tir.stack(dtype, _PACKED_DEPTH * block.width)
+    with tir.loop(0, tir.maximum(depth, 1), _PACKED_DEPTH) as first:
+        count = tir.minimum(depth - first, _PACKED_DEPTH)
+        with tir.loop(0, block.max_columns, width) as column:
+            corner = first * rhs.row_stride + (block.first_column + column) * rhs.column_stride
+            part = Matrix(rhs.data + corner, rhs.row_stride, rhs.column_stride)
+            with tir.if_(column < block.columns):
+                pack_panel(part, count, block.columns - column, packed + column * count)
+            with tir.else_():
+                # Stale items could be subnormal, which is slow.
+                tir.zero_bytes(packed + column * count, count * tir.CACHE_LINE)
+        rows = tiles.Rows(addresses, first * lhs.column_stride, lhs.column_stride, count)
+        tiles.multiply(block, rows, tiles.Panels(packed, count * width, packed.address), first > 0)

@@ -1,0 +1,1 @@
+"""The libraries' random generators and distributions, as native code."""

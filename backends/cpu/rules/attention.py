@@ -1,0 +1,90 @@
+"""Attention, with the formula of its scores before the softmax and an epilogue after it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.cpu.kernels.attention import Head, attend
+from tensorscript.backends.cpu.kernels.indices import unravel
+from tensorscript.backends.cpu.passes.attention import AttendOp
+from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Index, Load, Reduce, product
+from tensorscript.backends.cpu.plan.tensors import Formula, broadcast_at
+from tensorscript.backends.cpu.rules import matmuls
+from tensorscript.backends.cpu.rules.formulas import define
+from tensorscript.backends.cpu.vectorize.scope import Scope
+
+
+def _attend(frame: Frame, op: AttendOp) -> None:
+    dtype, run = frame.stored(op.rhs).dtype, partial(_run, frame, op)
+    formula = Formula(dtype, frame.sizes_of(op), lambda index: Produced(dtype, index, run))
+    define(frame, op.result, formula)
+
+
+def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, Load] | None:
+    """The product of queries and keys, if the scores are built around one."""
+    if (found := matmuls.sum_of_products(scores)) is None:
+        return None
+    node, *loads = found
+    queries, keys = sorted(loads, key=lambda load: key in load.axes)
+    if (
+        key in queries.axes
+        or key not in keys.axes
+        or row in keys.axes
+        or node.dtype != scores.dtype
+    ):
+        return None
+    steps = [load.offset.step(axis) for load in loads for axis in (row, key, *node.bound) if axis]
+    return (node, queries, keys) if all(s is not None and not s.axes for s in steps) else None
+
+
+def _run(frame: Frame, op: AttendOp, node: Produced, nest: Nest) -> None:
+    *leading, down, across = map(Index.of, node.children)
+    batch = [axis for position in leading for axis in position.axes]
+    row, (column,) = next(iter(down.axes), None), across.axes
+    key, outer_axes = Axis(frame.dims(op.lhs)[-1]), [*batch, *down.axes]
+    scores = broadcast_at(frame.tensor(op.lhs), (*leading, down, Index.of(key)))
+    values = broadcast_at(frame.stored(op.rhs), (*leading, Index.of(key), across))
+    factors = _factors(scores, row, key)
+    given = factors[0] if factors else Expr(node.dtype)
+    before = Epilogue.of(frame, Nest((), nest.place, scores), given, [*outer_axes, key])
+    after = Epilogue.of(frame, nest, node, [*outer_axes, column])
+
+    def head(outer: Scope, number: tir.Value) -> Head:
+        positions = unravel(number, [matmuls.size_in(outer, axis.extent) for axis in batch])
+        scope = outer.inside(dict(zip(batch, positions, strict=True)))
+
+        def through(method: Callable[..., Any], along: Axis) -> Callable[..., Any]:
+            return lambda at, first, vector, mask: method(
+                scope, {along: first} | ({row: at} if row else {}), along, vector, mask
+            )
+
+        matrices = None
+        if factors:
+            (inner,), queries, keys = factors[0].bound, *factors[1:]
+            left, right = (
+                matmuls.matrix_in(scope, queries, row, inner),
+                matmuls.matrix_in(scope, keys, inner, key),
+            )
+            matrices = left, right, matmuls.size_in(scope, inner.extent)
+        assert isinstance(values, Load)
+        weighed = matmuls.matrix_in(scope, values, key, column)
+        return Head(matrices, through(before.compute, key), weighed, through(after.store, column))
+
+    def emit(scope: Scope) -> None:
+        extents = (
+            product(axis.extent for axis in batch),
+            product(a.extent for a in down.axes),
+            key.extent,
+        )
+        batches, rows, keys = (matmuls.size_in(scope, extent) for extent in extents)
+        width, is_safe = column.extent.constant or 0, op.is_safe is not None
+        attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
+
+    operands = [values, *(factors[0].children if factors else ())]
+    launch(frame, [*outer_axes, key, *operands, before.value, *after.roots], emit, name="attend")
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {AttendOp: _attend}

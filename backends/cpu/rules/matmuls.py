@@ -1,0 +1,153 @@
+"""Hands a nest that is built around a matrix product to the register-tiled kernel.
+
+The rest of the nest becomes the kernel's epilogue, and a constant operand is packed. The
+rule sees only sums of products of loads, so views and merged axes need no cases of their own.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
+from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
+from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
+from tensorscript.backends.cpu.plan.expressions import (
+    ZERO,
+    Address,
+    Apply,
+    Axis,
+    Expr,
+    Index,
+    Load,
+    Loop,
+    Reduce,
+    Weight,
+    product,
+    walk,
+)
+from tensorscript.backends.cpu.rules.packed import packed_view
+from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.ir import ops
+
+_MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
+
+
+@dataclass(frozen=True)
+class _Product:
+    node: Reduce
+    lhs: Load
+    rhs: Load
+    batch: list[Axis]
+    row: Axis | None
+    column: Axis
+
+    @property
+    def inner(self) -> Axis:
+        return self.node.bound[0]
+
+    @property
+    def tiled(self) -> frozenset[Axis]:
+        return frozenset(filter(None, (self.row, self.column, self.inner)))
+
+
+def sum_of_products(value: Expr) -> tuple[Reduce, Load, Load] | None:
+    loops = [node for node in walk([value], lambda n: n.has_loops) if isinstance(node, Loop)]
+    if len(loops) != 1 or not isinstance(node := loops[0], Reduce):
+        return None
+    if node.combine != "add" or len(node.bound) != 1:
+        return None
+    if not isinstance(node.body, Apply) or node.body.function is not ops.MulOp:
+        return None
+    first, second = node.body.children
+    if not (isinstance(first, Load) and isinstance(second, Load)):
+        return None
+    return (node, first, second) if node.dtype in ("float32", "float64") else None
+
+
+def _match(nest: Nest) -> _Product | None:
+    if (found := sum_of_products(nest.value)) is None or found[0].axes != set(nest.axes):
+        return None
+    node, lhs, rhs = found
+    work = product(axis.extent for axis in (*nest.axes, *node.bound)).constant
+    unshared = [axis for axis in nest.axes if axis not in lhs.axes & rhs.axes]
+    if not unshared or (work is not None and work <= _MOST_UNROLLED):
+        return None
+    column = unshared[-1]
+    if column in lhs.axes:
+        lhs, rhs = rhs, lhs
+    row = next((axis for axis in reversed(unshared) if axis in lhs.axes), None)
+    batch = [axis for axis in nest.axes if axis not in (row, column)]
+    matched = _Product(node, lhs, rhs, batch, row, column)
+    steps = [load.offset.step(axis) for load in (lhs, rhs) for axis in matched.tiled]
+    return matched if all(step is not None and not step.axes for step in steps) else None
+
+
+def _step(load: Load, axis: Axis | None) -> Index:
+    return (axis and load.offset.step(axis)) or ZERO
+
+
+def size_in(scope: Scope, number: Index) -> tir.Index:
+    return scope.value(number) if number.constant is None else number.constant
+
+
+def matrix_in(scope: Scope, load: Load, down: Axis | None, across: Axis) -> Matrix:
+    """What the load reads as these two axes run. The scope has the positions of its others."""
+    corner = load.offset.without(frozenset(filter(None, (down, across))))
+    steps = (size_in(scope, _step(load, axis)) for axis in (down, across))
+    return Matrix(scope.value(load.pointer) + scope.value(corner), *steps)
+
+
+def _packed(frame: Frame, found: _Product) -> Weight | None:
+    """The right operand, if it is one fixed view of a weight."""
+    pointer, axes = found.rhs.pointer, (found.inner, found.column)
+    if not (isinstance(pointer, Address) and isinstance(weight := pointer.base, Weight)):
+        return None
+    start = pointer.offset + found.rhs.offset.without(found.tiled)
+    numbers = [start, *(axis.extent for axis in axes), *(_step(found.rhs, axis) for axis in axes)]
+    known = [number.constant for number in numbers if number.constant is not None]
+    if len(known) < len(numbers) or 0 in known[1:]:
+        return None
+    return packed_view(frame, weight, *known)
+
+
+def run_as_matmul(frame: Frame, nest: Nest) -> bool:
+    """False if the nest is not one for this rule."""
+    if not (nest.value.has_loops and nest.axes):
+        return False
+    nest = with_merged_axes(nest)
+    if (found := _match(nest)) is None:
+        return False
+    packed = _packed(frame, found)
+    axes = [*found.batch, *filter(None, [found.row]), found.column]
+    epilogue = Epilogue.of(frame, nest, found.node, axes)
+    rhs: Expr = packed or found.rhs
+    roots = [*axes, found.inner, found.lhs, rhs, *epilogue.roots]
+    launch(frame, roots, lambda scope: _emit(scope, found, packed, epilogue), name="matmul")
+    return True
+
+
+def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilogue) -> None:
+    size = partial(size_in, outer)
+
+    def operands(batch: tir.Value) -> tuple[Matrix, Any, Any]:
+        positions: dict[Axis, tir.Index] = {}
+        for axis in found.batch[:0:-1]:
+            batch, positions[axis] = tir.split_index(batch, size(axis.extent))
+        positions.update((axis, batch) for axis in found.batch[:1])
+        scope = outer.inside(positions)
+
+        def store(row: tir.Index, column: tir.Index, vector: tir.Value, mask: Any) -> None:
+            place = {found.column: column} | ({found.row: row} if found.row else {})
+            epilogue.store(scope, place, found.column, vector, mask)
+
+        lhs = matrix_in(scope, found.lhs, found.row, found.inner)
+        if packed is not None:
+            return lhs, Packed(outer.value(packed)), store
+        return lhs, matrix_in(scope, found.rhs, found.inner, found.column), store
+
+    batches = size(product(axis.extent for axis in found.batch))
+    rows = size(found.row.extent) if found.row else 1
+    columns, inner = size(found.column.extent), size(found.inner.extent)
+    matmul(batches, rows, columns, inner, found.node.dtype, operands, is_packed=bool(packed))

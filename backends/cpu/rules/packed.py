@@ -1,0 +1,72 @@
+"""Weights in the layout of the matrix kernel, and reading their rows from that layout."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import SSAValue
+
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.kernels.matmul import packing
+from tensorscript.backends.cpu.plan.expressions import Apply, Const, Expr, Load, Weight, cast
+from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.types import dims_of
+
+_LARGE_BYTES = 1 << 20  # a smaller weight may as well be kept in both layouts
+
+
+def packed_view(
+    frame: Frame, weight: Weight, start: int, depth: int, columns: int, *steps: int
+) -> Weight:
+    """A matrix within a weight, whose two `steps` count items."""
+    name = ".".join(map(str, (weight.name, "packed", start, depth, columns, *steps)))
+    if name in frame.program.constants:
+        return _as_weight(name, frame.program.constants[name])
+    array, size = np.ascontiguousarray(weight.array), weight.array.itemsize
+    strides = [step * size for step in steps]
+    matrix: NDArray[Any] = np.ndarray((depth, columns), array.dtype, array, start * size, strides)
+    items = packing.narrowed(matrix)
+    if matrix.size == array.size and matrix.flags.forc:
+        turn = [] if matrix.flags.c_contiguous else [["transpose", [1, 0]]]
+        back = [*packing.unpacking_steps(depth, columns), *turn, ["reshape", list(array.shape)]]
+        back += [] if items is matrix else [["widen", []]]
+        frame.program.unpacking[name] = {"weight": weight.name, "steps": back}
+    return _as_weight(name, packing.pack_matrix(items, weight.dtype))
+
+
+def _as_weight(name: str, packed: NDArray[Any]) -> Weight:
+    return Weight(name, packed, "bfloat16" if packed.dtype == "uint16" else None)
+
+
+def _has_rows_as_columns(table: SSAValue) -> bool:
+    """Whether a product will pack it with one row in each column."""
+    for use in table.uses:
+        user = use.operation
+        if isinstance(user, ops.MatmulOp) and use.index == 0 and dims_of(user.result)[-1] == 1:
+            return True
+        if isinstance(user, ops.TransposeOp) and any(
+            isinstance(later.operation, ops.MatmulOp) and later.index == 1
+            for later in user.result.uses
+        ):
+            return True
+    return False
+
+
+def table_of(frame: Frame, op: ops.GatherOp) -> Tensor:
+    """What a gather reads. An embedding that is also an output matrix is kept only packed."""
+    source, owner = frame.tensor(op.source), op.source.owner
+    if not (isinstance(owner, ops.WeightOp) and source.dtype in ("float32", "float64")):
+        return source
+    array = frame.program.graph.weights[owner.key.data]
+    if array.ndim != 2 or array.nbytes < _LARGE_BYTES or not _has_rows_as_columns(op.source):
+        return source
+    (rows, depth), width = array.shape, packing.panel_width(source.dtype)
+    packed = packed_view(frame, Weight(owner.key.data, array), 0, depth, rows, 1, depth)
+
+    def at(index: Indices) -> Expr:
+        row, item = index
+        place = Apply(ops.AndOp, [row, Const(width - 1, "int64")])
+        return cast(Load(packed, (row - place) * depth + item * width + place), source.dtype)
+
+    return Formula(source.dtype, source.sizes, at)

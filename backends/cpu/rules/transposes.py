@@ -1,0 +1,66 @@
+"""Hands a nest that only copies, from one order of the axes to another, to its own kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.kernels.indices import unravel
+from tensorscript.backends.cpu.kernels.transposes import copy_transposed
+from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load, product
+from tensorscript.backends.cpu.vectorize.scope import Scope
+
+_SHORTEST_SIDE = 16
+_FEWEST_ITEMS = 1024
+
+
+@dataclass(frozen=True)
+class Transposition:
+    source: Load
+    target: Load
+    batch: list[Axis]
+    row: Axis  # along which the source is contiguous
+    column: Axis  # along which the target is
+
+    def emit(self, outer: Scope) -> None:
+        def number(index: Index | None) -> tir.Value:
+            value: tir.Value = outer.inside({}).value(index or ZERO)
+            return value
+
+        def places(batch: tir.Value) -> tuple[tir.Pointer, tir.Pointer]:
+            position = unravel(batch, [number(axis.extent) for axis in self.batch])
+            scope = outer.inside(dict(zip(self.batch, position, strict=True)))
+            square = frozenset((self.row, self.column))
+            source, target = (
+                scope.value(load.pointer) + scope.value(load.offset.without(square))
+                for load in (self.source, self.target)
+            )
+            return source, target
+
+        batches = number(product(axis.extent for axis in self.batch))
+        sizes = batches, number(self.row.extent), number(self.column.extent)
+        steps = self.source.offset.step(self.column), self.target.offset.step(self.row)
+        copy_transposed(sizes, number(steps[0]), number(steps[1]), places)
+
+
+def _contiguous_axis(load: Load, axes: Sequence[Axis]) -> Axis | None:
+    """None too unless every axis moves the load by a fixed step."""
+    steps = [load.offset.step(axis) for axis in axes]
+    if load.has_loops or load.pointer.axes or any(s is None or s == 0 or s.axes for s in steps):
+        return None
+    return next((axis for axis, step in zip(axes, steps, strict=True) if step == 1), None)
+
+
+def _is_below(size: Index, least: int) -> bool:
+    return size.constant is not None and size.constant < least
+
+
+def match_transposition(axes: Sequence[Axis], target: Load, value: Expr) -> Transposition | None:
+    if not isinstance(value, Load) or tir.item_size(value.dtype) < 4:
+        return None
+    row, column = _contiguous_axis(value, axes), _contiguous_axis(target, axes)
+    if row is None or column is None or row is column:
+        return None
+    is_narrow = any(_is_below(axis.extent, _SHORTEST_SIDE) for axis in (row, column))
+    if is_narrow or _is_below(product(axis.extent for axis in axes), _FEWEST_ITEMS):
+        return None
+    return Transposition(value, target, [a for a in axes if a not in (row, column)], row, column)

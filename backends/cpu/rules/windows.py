@@ -1,0 +1,124 @@
+"""Convolution and pooling. Their kernels give vectors of results to an epilogue."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.cpu.kernels.conv import lines, pooling
+from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
+from tensorscript.backends.cpu.kernels.operands import Packed, Strided
+from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Weight
+from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Stored
+from tensorscript.backends.cpu.rules.formulas import define
+from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.ir import ops
+
+Store = Callable[[tir.Index, Sequence[tir.Index], tir.Index, tir.Value, Any], None]
+# Called where the kernel is to run. It gives what the kernel uses, and the kernel itself.
+Preparation = Callable[[], tuple[list[Expr], Callable[[Scope, Store], None]]]
+
+
+def _parts(tensor: Stored) -> list[Expr]:
+    return [tensor.pointer, *tensor.sizes, *tensor.strides]
+
+
+def _strided(scope: Scope, tensor: Stored) -> Strided:
+    def numbers(row: Indices) -> tuple[tir.Index, ...]:
+        return tuple(scope.value(n) if n.constant is None else n.constant for n in row)
+
+    return Strided(scope.value(tensor.pointer), numbers(tensor.sizes), numbers(tensor.strides))
+
+
+def _define(
+    frame: Frame, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
+) -> None:
+    def run(node: Produced, nest: Nest) -> None:
+        batch, channel, *space = (next(iter(position.axes), None) for position in node.children)
+        order = (batch, channel, *space) if along_lines else (batch, *space, channel)
+        axes = [axis for axis in order if axis]
+        epilogue, (roots, kernel) = Epilogue.of(frame, nest, node, axes), prepare()
+
+        def emit(scope: Scope) -> None:
+            def store(n: Any, at: Sequence[Any], first: Any, vector: tir.Value, mask: Any) -> None:
+                pairs = zip((batch, channel, *space), (n, first, *at), strict=True)
+                positions: dict[Axis, tir.Index] = {axis: where for axis, where in pairs if axis}
+                epilogue.store(scope, positions, order[-1], vector, mask)
+
+            kernel(scope, store)
+
+        launch(frame, [*roots, *epilogue.roots], emit, name=op.name.removeprefix("ts."))
+
+    dtype, sizes = frame.stored(op.source).dtype, frame.sizes_of(op)
+    define(frame, op.result, Formula(dtype, sizes, lambda index: Produced(dtype, index, run)))
+
+
+def _run_along_lines(frame: Frame, op: ops.SlidingOp) -> bool:
+    """False if the operation is not one for this schedule."""
+    operands = [frame.stored(operand) for operand in op.operands]
+    if not lines.fits(op, has_channels_last=operands[0].strides[1] == 1):
+        return False
+
+    def schedule(scope: Scope) -> lines.Lines:
+        source, *weights = (_strided(scope, operand) for operand in operands)
+        if isinstance(op, ops.PoolOp):
+            return lines.for_pool(op, source)
+        assert isinstance(op, ops.ConvOp)
+        return lines.for_convolution(op, source, *weights)
+
+    def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
+        scratch = frame.scratch(schedule(frame.scope()).scratch_bytes())
+        roots = [part for operand in operands for part in _parts(operand)]
+        return roots, lambda scope, store: schedule(scope).emit(scratch, store)
+
+    _define(frame, op, prepare, along_lines=True)
+    return True
+
+
+def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> Weight | None:
+    if not isinstance(op.weight.owner, ops.WeightOp):
+        return None
+    key = op.weight.owner.key.data
+    packed, steps = convolution.pack(frame.program.graph.weights[key])
+    name = f"{key}.packed.{op.groups.data}.{'.'.join(map(str, packed.shape))}"
+    if steps is not None:
+        frame.program.unpacking[name] = {"weight": key, "steps": steps}
+    if reserve := convolution.reserved_items(frame.program.graph.weights[key]):
+        frame.program.reserves[name] = reserve
+    return Weight(name, packed)
+
+
+def _conv(frame: Frame, op: ops.ConvOp) -> None:
+    if _run_along_lines(frame, op):
+        return
+    source, weight, convolution = frame.stored(op.source), frame.stored(op.weight), Convolution(op)
+    packed = _packed_filters(frame, op, convolution)
+
+    def filters(scope: Scope) -> Any:
+        return Packed(scope.value(packed)) if packed else _strided(scope, weight)
+
+    def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
+        host = frame.scope()
+        scratch = frame.scratch(convolution.scratch_bytes(_strided(host, source), filters(host)))
+
+        def kernel(scope: Scope, store: Store) -> None:
+            convolution.emit(_strided(scope, source), filters(scope), scratch, store)
+
+        return [*_parts(source), *([packed] if packed else _parts(weight))], kernel
+
+    _define(frame, op, prepare)
+
+
+def _pool(frame: Frame, op: ops.PoolOp) -> None:
+    if _run_along_lines(frame, op):
+        return
+    source = frame.stored(op.source)
+
+    def kernel(scope: Scope, store: Store) -> None:
+        pooling.pool(op, _strided(scope, source), store)
+
+    _define(frame, op, lambda: (_parts(source), kernel))
+
+
+RULES: dict[type, Callable[[Frame, Any], None]] = {ops.ConvOp: _conv, ops.PoolOp: _pool}

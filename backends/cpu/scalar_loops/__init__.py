@@ -1,0 +1,1 @@
+"""Vector versions of Python loops that work one element at a time."""

@@ -1,0 +1,93 @@
+"""Rough counts of cycles, which choose between ways to compute one result."""
+
+from collections.abc import Collection, Iterable
+
+from xdsl.ir import Operation
+
+from tensorscript.backends.cpu.plan.expressions import (
+    Apply,
+    Axis,
+    Expr,
+    Index,
+    Known,
+    Load,
+    Loop,
+    walk,
+)
+from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.ir import ops
+
+USUAL_EXTENT = 100  # stands for a size that is known only at run time
+_ACROSS_LANES = 12
+
+_ROUNDING = (ops.FloorOp, ops.CeilOp, ops.TruncOp, ops.RoundOp)
+_DIVIDING = (ops.DivOp, ops.SqrtOp, ops.GatherOp)
+_ELEMENTARY = (ops.FloatUnaryOp, ops.PowOp, ops.Atan2Op, ops.FloorDivOp, ops.ModOp, ops.RemOp)
+
+
+def is_elementary(function: type[Operation]) -> bool:
+    """Whether it takes more than one instruction of any processor's."""
+    return issubclass(function, _ELEMENTARY) and not issubclass(function, _ROUNDING + _DIVIDING)
+
+
+def function_cost(function: type[Operation]) -> int:
+    if issubclass(function, _DIVIDING):
+        return 4
+    return 12 if is_elementary(function) else 1
+
+
+def usual_extent(axis: Axis) -> int:
+    return usual_size(axis.extent)
+
+
+def usual_size(size: Index) -> int:
+    """Of a size or a stride, without its sign."""
+    return sum(
+        abs(factor) * USUAL_EXTENT ** sum(not is_usually_one(Index.of(atom)) for atom in monomial)
+        for monomial, factor in size.terms.items()
+    )
+
+
+def is_usually_one(step: Index | None) -> bool:
+    return step is not None and usual_step(step) == 1
+
+
+def usual_step(step: Index) -> Index:
+    """The constant that it is where its usual ones are 1, if that makes its loads cheap."""
+    if not all(isinstance(atom, Known) and atom.is_usually_one for atom in step.children):
+        return step
+    usual = sum(step.terms.values())
+    return Index.of(usual) if strided.is_short(usual) else step
+
+
+def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
+    """Of the node alone, once. It is a vector of `lanes` along `vector`, if there is one."""
+    if isinstance(node, Apply):
+        return function_cost(node.function)
+    if not isinstance(node, Load):
+        return 0
+    step = node.offset.step(vector) if vector else None
+    if vector is None or step == 0 or is_usually_one(step):
+        return 1
+    if step is not None and strided.is_short(usual_step(step).constant):
+        return 1 + usual_size(step)
+    return 2 * min(lanes, usual_extent(vector)) + 2
+
+
+def total_cost(roots: Iterable[Expr], vectors: Collection[Axis], lanes: int) -> int:
+    """Of all trips, where these axes run in vectors."""
+
+    def trips(axes: Iterable[Axis]) -> int:
+        count = 1
+        for axis in axes:
+            count *= -(-usual_extent(axis) // lanes) if axis in vectors else usual_extent(axis)
+        return count
+
+    cost = 0
+    for node in walk(roots, lambda node: bool(node.axes) or node.has_loops):
+        vector = next((axis for axis in vectors if axis in node.axes), None)
+        cost += trips(node.axes) * node_cost(node, vector, lanes)
+        if isinstance(node, Loop):
+            is_across = any(axis in vectors for axis in node.bound)
+            cost += trips({*node.axes, *node.bound}) + is_across * _ACROSS_LANES * trips(node.axes)
+    return cost

@@ -1,0 +1,265 @@
+"""Emits the nodes that have loops of their own.
+
+Inside a vector loop, each lane accumulates its own result. Otherwise the node's own axis
+runs in vectors, and the lanes are combined at the end.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu.kernels.math import elementwise
+from tensorscript.backends.cpu.plan.expressions import (
+    Apply,
+    ArgReduce,
+    Axis,
+    Expr,
+    Index,
+    Known,
+    Load,
+    Loop,
+    Reduce,
+    Row,
+    cast,
+    product,
+    replace,
+    walk,
+)
+from tensorscript.backends.cpu.support.threads import parallel_for
+from tensorscript.backends.cpu.vectorize import schedule, sharing
+from tensorscript.backends.cpu.vectorize.costs import total_cost, usual_extent
+from tensorscript.backends.cpu.vectorize.scope import Scope, Span
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS
+
+COMBINING: dict[str, type[ops.ElementwiseOp]] = {
+    "add": ops.AddOp,
+    "mul": ops.MulOp,
+    "max": ops.MaxOp,
+    "min": ops.MinOp,
+}
+_PARTS = 32
+_MOST_UNROLLED = 4  # trips
+_LARGEST_UNROLLED = 16  # operations
+_LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
+
+
+def identity(combine: str, dtype: str) -> bool | int | float:
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype == "bool":
+        return combine == "min"
+    if dtype in FLOATS:
+        return -math.inf if combine == "max" else math.inf
+    return int(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max)
+
+
+def accumulated(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
+
+
+def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = False) -> Expr:
+    """A `Reduce` that keeps its accuracy however long it is. A dot product is left as it is."""
+    if not axes:
+        return body
+    dtype, count = accumulated(body.dtype), product(axis.extent for axis in axes).constant
+    is_long = count is None or count > _LONGEST_SINGLE_SUM
+    if dtype == "float32" and combine == "add" and is_long and not is_dot:
+        dtype = "float64"
+    is_short = count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops)
+    if is_short and sum(isinstance(node, Apply) for node in walk([body])) <= _LARGEST_UNROLLED:
+        return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
+    merged, (term,) = schedule.merge_axes(axes, [cast(body, dtype)])
+    return cast(Reduce(combine, merged, term), body.dtype)
+
+
+def _unrolled(combine: str, axes: Sequence[Axis], body: Expr) -> Expr:
+    places = itertools.product(*(range(axis.extent.constant or 0) for axis in axes))
+    terms = (replace([body], dict(zip(axes, map(Index.of, at), strict=True)))[0] for at in places)
+    return functools.reduce(lambda total, term: Apply(COMBINING[combine], [total, term]), terms)
+
+
+def emit_loop(scope: Scope, node: Loop) -> Any:
+    if isinstance(node, Row):
+        return _row(scope, node)
+    assert isinstance(node, Reduce | ArgReduce)
+    vector = None if scope.lanes_of(node) else schedule.own_vector_axis(node)
+    if isinstance(node, Reduce) and not scope.positions:
+        cost = total_cost([node], [vector] if vector else [], schedule.lanes_for([node]))
+        if (cycles := sharing.estimate_cycles(scope, [node], cost)) is not None:
+            return _in_parts(scope, node, vector, cycles)
+    return _accumulate(scope, node, vector)
+
+
+def _accumulate(
+    scope: Scope, node: Reduce | ArgReduce, vector: Axis | None, span: Span | None = None
+) -> tir.Value:
+    outer = scope.lanes_of(node)
+    plan = schedule.plan_vectors(vector, [node.body], accumulates=True) if vector else None
+    widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
+    is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
+    kind = _Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total
+    parts: list[Any] = [kind(node, lanes) for lanes in widths or [1]]
+
+    def add(inner: Scope, piece: int) -> None:
+        lanes = inner.lanes_of(vector) if vector else None
+        parts[piece].add(inner, lanes.mask if lanes else None)
+
+    scope.run(schedule.innermost(node.bound, vector), [node.body], plan, add, span)
+    return kind.finish(parts, across_lanes=outer is None)
+
+
+def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index) -> tir.Value:
+    """For threads. The parts depend only on the sizes, so the result does too."""
+    first = schedule.innermost(node.bound, vector)[0]
+    scope.hoist([node.body])
+    extent, unit = scope.value(first.extent), sharing.VECTOR_UNIT if first is vector else 1
+    count = tir.select(tir.as_value(cycles) >= sharing.LEAST_CYCLES, _PARTS, 1)
+    length = (tir.select(count == 1, extent, extent // _PARTS) // unit + 1) * unit
+    totals = tir.stack(node.dtype, _PARTS)
+
+    def add_parts(start: tir.Value, stop: tir.Value) -> None:
+        with tir.loop(start, stop) as part:
+            begin, end = (tir.minimum(n * length, extent) for n in (part, part + 1))
+            totals[part] = _accumulate(scope.inside({}), node, vector, (begin, end))
+
+    parallel_for(count, add_parts, cycles)
+    total = tir.Variable(totals[0])
+    with tir.loop(1, count) as part:
+        total.set(combiner(node.combine)(total.get(), totals[part]))
+    return total.get()
+
+
+def _row(scope: Scope, node: Row) -> tir.Pointer:
+    (axis,) = node.bound
+    place = node.place or Load(Known(tir.stack(node.dtype, usual_extent(axis))), Index.of(axis))
+    vector = schedule.own_vector_axis(node)
+    plan = schedule.plan_vectors(axis, [place, node.body], accumulates=False) if vector else None
+    roots = [*place.children, node.body]
+    scope.run([axis], roots, plan, lambda inner, _: inner.store(place, inner.value(node.body)))
+    pointer: tir.Pointer = scope.value(place.pointer)
+    return pointer
+
+
+def combiner(combine: str) -> Callable[[tir.Value, tir.Value], tir.Value]:
+    return lambda a, b: elementwise.apply(COMBINING[combine], [a, b], a.dtype)
+
+
+class _Total:
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        self.node, self.combine = node, combiner(node.combine)
+        self.total = tir.Variable(
+            tir.constant(identity(node.combine, node.dtype), node.dtype, lanes)
+        )
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        body, old = self.node.body, self.total.get()
+        is_product = isinstance(body, Apply) and body.function is ops.MulOp
+        if is_product and self.node.combine == "add" and body.dtype in FLOATS:
+            new = old + operator.mul(*map(scope.value, body.children))  # a fused multiply-add
+        else:
+            new = self.combine(old, tir.broadcast(scope.value(body), old.lanes))
+        self.total.set(new if mask is None else tir.select(mask, new, old))
+
+    def result(self) -> tir.Value:
+        return self.total.get()
+
+    @staticmethod
+    def finish(parts: Sequence["_Total"], *, across_lanes: bool) -> tir.Value:
+        total, combine = parts[0].result(), parts[0].combine
+        if not across_lanes:
+            return total
+        for part in parts[1:]:
+            rest = part.result()
+            while total.lanes > rest.lanes and total.lanes % 2 == 0:
+                half = total.lanes // 2
+                total = combine(*(tir.shuffle(total, range(n, n + half)) for n in (0, half)))
+            if total.lanes != rest.lanes:
+                total, rest = tir.reduce_lanes(total, combine), tir.reduce_lanes(rest, combine)
+            total = combine(total, rest)
+        return tir.reduce_lanes(total, combine)
+
+
+def _beats(combine: str, new: tir.Value, old: tir.Value) -> tir.Value:
+    """False where either is NaN."""
+    return new > old if combine == "max" else new < old
+
+
+def _term(node: Reduce | ArgReduce, scope: Scope, mask: tir.Value | None) -> tir.Value:
+    """The body's value, with the identity in the lanes that do not count."""
+    value: tir.Value = scope.value(node.body)
+    return value if mask is None else tir.select(mask, value, identity(node.combine, value.dtype))
+
+
+class _Extreme(_Total):
+    """Of floats. NaN is kept apart, so that each trip waits for one instruction of the last."""
+
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        super().__init__(node, lanes)
+        self.nan = tir.Variable(tir.constant(0, node.dtype, lanes))
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        old, new = self.total.get(), _term(self.node, scope, mask)
+        self.total.set(tir.select(_beats(self.node.combine, new, old), new, old))
+        self.nan.set(tir.select(new == new, self.nan.get(), new))
+
+    def result(self) -> tir.Value:
+        nan = self.nan.get()
+        return tir.select(nan == nan, self.total.get(), nan)
+
+
+class _Best:
+    """The best number so far in each lane and where it was first seen, and the first NaN."""
+
+    def __init__(self, node: Reduce | ArgReduce, lanes: int) -> None:
+        self.node, dtype = node, node.body.dtype
+        extent = node.bound[0].extent.constant
+        position_type = "int32" if extent is not None and extent < 2**31 - 1 else "int64"
+        self.nowhere = int(np.iinfo(position_type).max)
+        self.value = tir.Variable(tir.constant(identity(node.combine, dtype), dtype, lanes))
+        self.position = tir.Variable(tir.constant(0, position_type, lanes))
+        self.first_nan = tir.Variable(tir.constant(self.nowhere, position_type, lanes))
+
+    def better(self, new: tir.Value, old: tir.Value) -> tir.Value:
+        return tir.select(_beats(self.node.combine, new, old), new, old)
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        (axis,) = self.node.bound
+        old, new = self.value.get(), _term(self.node, scope, mask)
+        start, lanes = scope.positions[axis].cast(self.position.dtype), scope.lanes_of(axis)
+        here = tir.ramp(start, 1, lanes.count if lanes else 1, start.dtype)
+        self.value.set(self.better(new, old))
+        wins = _beats(self.node.combine, new, old)
+        self.position.set(tir.select(wins, here, self.position.get()))
+        if new.dtype in FLOATS:
+            first = self.first_nan.get()
+            self.first_nan.set(tir.select(new == new, first, tir.minimum(first, here)))
+
+    def across_lanes(self) -> tuple[tir.Value, tir.Value]:
+        values = self.value.get()
+        best = tir.reduce_lanes(values, self.better)
+        tied = tir.select(values == best, self.position.get(), self.nowhere)
+        return best, tir.reduce_lanes(tied, tir.minimum)
+
+    @staticmethod
+    def finish(parts: Sequence["_Best"], *, across_lanes: bool) -> tir.Value:
+        first = parts[0]
+        if not across_lanes:
+            nan = first.first_nan.get()
+            return tir.select(nan == first.nowhere, first.position.get(), nan).cast("int64")
+        best, position = first.across_lanes()
+        for later in parts[1:]:
+            value, where = later.across_lanes()
+            wins = _beats(first.node.combine, value, best)
+            best, position = tir.select(wins, value, best), tir.select(wins, where, position)
+        found = tir.Variable(position)
+        for part in reversed(parts):
+            with tir.if_(tir.any_lane(part.first_nan.get() != first.nowhere), likely=False):
+                found.set(tir.reduce_lanes(part.first_nan.get(), tir.minimum))
+        return found.get().cast("int64")

@@ -1,0 +1,1 @@
+"""Runs what the Relax back end builds, on a CPU or a GPU."""

@@ -1,0 +1,112 @@
+"""Calls into installed libraries: compiled from their source, and traced where that fails."""
+
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.control import paths, unions
+from tensorscript.frontend.core.joins.leaves import SPLITTABLE
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.staging.exceptions import NeedsStatic
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError, SourcePlace
+from tensorscript.ir.signature.specs import LITERALS
+
+
+@cache
+def _defines_modules(package: str) -> bool:
+    pending, seen = [sys.modules["torch"].nn.Module], set()
+    while pending:
+        cls = pending.pop()
+        if cls.__module__.partition(".")[0] == package:
+            return True
+        seen.add(cls)
+        pending += set(cls.__subclasses__()) - seen
+    return False
+
+
+def may_be_traced(function: types.FunctionType, args: Sequence[Any]) -> bool:
+    """Tracing runs the function, so it is only for libraries that compute with PyTorch."""
+    if "torch" not in sys.modules or not installed.is_third_party(function.__globals__):
+        return False
+    if inspect.isgeneratorfunction(function):
+        return False
+    takes_tensors = any(isinstance(arg, Tensor) and arg.kind == "torch" for arg in args)
+    return takes_tensors or _defines_modules(installed.package_of(function.__globals__))
+
+
+def is_hint(function: types.FunctionType) -> bool:
+    """Whether it only leaves a note on a tensor for PyTorch's own compiler."""
+    is_mark = function.__name__.startswith(("mark_", "maybe_mark_"))
+    return is_mark and function.__module__ == "torch._dynamo.decorators"
+
+
+def is_computed_once(cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Python runs a cached function once for the same plain arguments, so that may be now."""
+    function = inspect.unwrap(cached)
+    is_library = isinstance(function, types.FunctionType) and may_be_traced(function, ())
+    return is_library and all(type(arg) in LITERALS for arg in (*args, *kwargs.values()))
+
+
+def call(
+    function: types.FunctionType,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    from_source: Callable[[], Any],
+) -> Any:
+    union = unions.first_union((*args, *kwargs.values()))
+    token = SPLITTABLE.set(SPLITTABLE.get() or union is not None)
+    try:
+        return paths.tentatively(from_source)
+    except CompileError as error:
+        refusal = error
+    finally:
+        SPLITTABLE.reset(token)
+    if isinstance(refusal, NeedsStatic) and union is not None:
+        # What the function decides by an argument's type is static for each type alone.
+        return unions.split(union, lambda _: call(function, args, kwargs, from_source))
+    if vars(refusal).get("defeats_tracing") or (
+        isinstance(refusal, NeedsStatic) and SPLITTABLE.get()
+    ):
+        raise refusal
+    return _traced(function, args, kwargs, refusal)
+
+
+def _traced(
+    function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any], refusal: CompileError
+) -> Any:
+    """If this fails too, the refusal goes to the caller, which may be traced in its turn."""
+    trace = importlib.import_module("tensorscript.frontend.tracing.calls").call_traced
+    try:
+        return paths.tentatively(lambda: trace(function, args, kwargs, follows_data=True))
+    except CompileError as failure:
+        # Unrolling a loop around the call may still make a value static.
+        if vars(failure).get("defeats_tracing") and not isinstance(refusal, NeedsStatic):
+            failure.chain = refusal.chain or tuple(session().chain())
+            raise failure from None
+        if not vars(refusal).get("names_the_library"):
+            name = f"{function.__module__}.{function.__qualname__}"
+            refusal.reason += f"\nThis is in {name}, and tracing that fails too: {failure.reason}"
+            vars(refusal)["names_the_library"] = True
+        raise refusal from None
+
+
+def missing_operators(found: Iterable[tuple[str, tuple[SourcePlace, ...]]]) -> CompileError:
+    """One error for them all, which has the first one's call chain."""
+    found = list(found)
+    places = dict.fromkeys((name, chain[-1] if chain else None) for name, chain in found)
+    names = list(dict.fromkeys(name for name, _ in places))
+    hint = "Write {} with other operators, or compute {} outside the compiled function."
+    if len(places) == 1:
+        return CompileError(
+            f"the operator {names[0]} is not supported", hint.format("it", "it"), found[0][1]
+        )
+    listed = [f"{name}:\n{place or ''}" for name, place in places]
+    reason = f"these operators are not supported: {', '.join(names)}"
+    hint = "\n".join([*listed[1:], hint.format("them", "them")])
+    return CompileError(f"{reason}\n{found[0][0]}:", hint, found[0][1])

@@ -1,0 +1,257 @@
+"""Calls to registered implementations, and to pure functions that simply run."""
+
+import collections.abc
+import inspect
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.core.control import paths, unions
+from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.state import heap, limits
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import (
+    Complex,
+    DictObject,
+    Instance,
+    ListObject,
+    Opaque,
+    Unusable,
+    is_static,
+    map_tuple,
+    python_type,
+    type_name,
+)
+from tensorscript.frontend.entry.devices import note_device_operands
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.exceptions import NeedsStatic, NoOverload, Raises, Relearn
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import Bool
+from tensorscript.frontend.staging.packages import stands_in_for_python
+from tensorscript.frontend.staging.registry import Compiled
+from tensorscript.frontend.staging.sizes import Size
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects.awaitables import Awaitable
+from tensorscript.ir.signature.inference import tensor_spec
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.torch_arrays import array_of
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+
+def usable(value: Any) -> Any:
+    if isinstance(value, Unusable):
+        stepped = session().lessons.stepped
+        if value.iterator_origin is not None and value.iterator_origin not in stepped:
+            stepped.add(value.iterator_origin)
+            raise Relearn(None)
+        session().lessons.pool(value.ring_origins)
+        raise CompileError(value.reason, value.hint)
+    return heap.resolve(value)
+
+
+def to_library(value: Any) -> Any:
+    """The value as a registered implementation sees it."""
+    value = usable(value)
+    if isinstance(value, tuple):
+        return map_tuple(to_library, value)
+    if isinstance(value, slice):
+        return slice(*map(to_library, (value.start, value.stop, value.step)))
+    if isinstance(value, Instance) and value.cls is collections.deque:
+        value = session().invoke(list, value)
+    if not isinstance(value, ListObject | DictObject):
+        return value
+    items = containers.content(value)
+    if isinstance(items, tuple):
+        return (tuple if value.cls is tuple else list)(map(to_library, items))
+    if isinstance(items, dict):
+        if issubclass(value.cls, set | frozenset):
+            return set_order.python_set(value.cls, items)
+        return {k: to_library(v) for k, v in items.items()}
+    return items if isinstance(items, RunTimeList) else value
+
+
+def from_library(value: Any, origin: Hashable = None) -> Any:
+    """The evaluator's value for what library code has made."""
+    cls = type(value)
+    if isinstance(value, tuple):
+        return map_tuple(lambda item: from_library(item, origin), value)
+    if cls in (list, dict, set, frozenset):
+        origin = origin or session().site()
+        inner = origin, "item"
+        if cls is list:
+            return containers.new_list([from_library(item, inner) for item in value], list, origin)
+        if cls is not dict:
+            return containers.new_dict(set_order.entries_of(value), cls, origin)
+        entries = {k: from_library(v, inner) for k, v in value.items()}
+        return containers.new_dict(entries, cls, origin)
+    if isinstance(value, RunTimeList):
+        made = containers.list_of(value)
+        # A new list that the program goes on to give other types is made again, to hold them.
+        is_too_narrow = value.spec.origin is None and made.origin in session().lessons.items
+        return session().invoke(list, made) if is_too_narrow else made
+    if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
+        spec = tensor_spec(value)
+        if spec is None:
+            raise CompileError(f"values of dtype {value.dtype} are not supported")
+        return prims.constant(array_of(value) if spec.kind == "torch" else value, spec.kind)
+    return value
+
+
+class _NotStatic(Exception):
+    pass
+
+
+def _concrete(value: Any) -> Any:
+    value = heap.resolve(value)
+    if isinstance(value, Tensor) and value.known is not None:
+        return value.known
+    if isinstance(value, Complex):
+        value = complex(*_concrete((value.real, value.imag)))
+    if isinstance(value, tuple):
+        items = map_tuple(_concrete, value)
+        return python_type(items)(items) if isinstance(items, Size) else items
+    if isinstance(value, ListObject | DictObject):
+        items = containers.content(value)
+        if isinstance(items, tuple):
+            return value.cls(map(_concrete, items))
+        if isinstance(items, dict) and value.cls in (set, frozenset):
+            return set_order.python_set(value.cls, items)
+        if isinstance(items, dict) and value.cls is dict:
+            return {key: _concrete(item) for key, item in items.items()}
+    # A loop over a long range is quicker in native code than now.
+    is_long = isinstance(value, range) and bool(value[limits.MOST_CONSTANT_SIZE :])
+    if is_long or not is_static(value) or isinstance(value, Unusable):
+        raise _NotStatic
+    return value
+
+
+def concrete_arguments(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords] | None:
+    """The Python objects that the arguments are, if they are all known."""
+    try:
+        return [_concrete(arg) for arg in args], {k: _concrete(v) for k, v in kwargs.items()}
+    except _NotStatic:
+        return None
+
+
+def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    """Run a pure function when compiling. What it raises is raised at run time."""
+    limits.require_small_constant(function, args)
+    note_device_operands(function, args)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = function(*args, **kwargs)
+            return tuple(result) if isinstance(result, collections.abc.Iterator) else result
+    except Exception as error:
+        raise Raises.like(error) from None
+
+
+@cache
+def _signature(implementation: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(implementation)
+
+
+def call_implementations(
+    name: str, implementations: Sequence[Callable[..., Any]], args: Arguments, kwargs: Keywords
+) -> Any:
+    """Call the first implementation that takes the arguments."""
+    reasons = []
+    for implementation in implementations:
+        try:
+            _signature(implementation).bind(*args, **kwargs)
+        except TypeError as error:
+            reasons.append((implementation, str(error)))
+            continue
+        try:
+            if isinstance(implementation, Compiled):
+                return session().invoke(implementation, *args, **kwargs)
+            is_raw = _takes_raw_values(implementation)
+            union = None if is_raw else unions.first_union((*args, *kwargs.values()))
+            if union is not None:
+                # Each option may fit another implementation.
+                return unions.split(
+                    union, lambda _: call_implementations(name, implementations, args, kwargs)
+                )
+            return call_directly(implementation, args, kwargs)
+        except NoOverload as error:
+            if error.chain:
+                raise
+            reasons.append((implementation, error.reason))
+    given = [*map(_shown, args), *(f"{key}={_shown(value)}" for key, value in kwargs.items())]
+    candidates = "\n".join(f"  {name}{_plain_signature(f)}: {why}" for f, why in reasons)
+    raise CompileError(
+        f"cannot compile {name}({', '.join(given)})", f"Its forms are:\n{candidates}"
+    )
+
+
+def _shown(value: Any) -> str:
+    value = heap.resolve(value)
+    return "a union" if unions.first_union(value) is value else type_name(value)
+
+
+def _plain_signature(implementation: Callable[..., Any]) -> inspect.Signature:
+    found = _signature(implementation)
+    parameters = [p.replace(annotation=p.empty) for p in found.parameters.values()]
+    return found.replace(parameters=parameters, return_annotation=found.empty)
+
+
+def _takes_raw_values(function: Callable[..., Any]) -> bool:
+    return getattr(function, "takes_raw_values", False)
+
+
+def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    """Run library code now, on staged values."""
+    if _takes_raw_values(function):
+        return function(*map(usable, args), **{key: usable(v) for key, v in kwargs.items()})
+    if (union := unions.first_union((*args, *kwargs.values()))) is not None:
+        return unions.split(union, lambda _: call_directly(function, args, kwargs))
+    plain = [_settled_flag(to_library(arg)) for arg in args]
+    named = {key: _settled_flag(to_library(value)) for key, value in kwargs.items()}
+    if _has_awaitable([*plain, *named.values()]) and _is_for_tensors(function):
+        named = {key: _awaited(value) for key, value in named.items()}
+        return call_directly(function, [*map(_awaited, plain)], named)
+    if any(map(_is_foreign_array, (*plain, *named.values()))) and _is_for_tensors(function):
+        raise CompileError(
+            "this array is a subclass of `ndarray`, or has a dtype or a byte order that compiled "
+            "code lacks",
+            "Convert it first, as with `np.asarray(x, np.float64)`.",
+        )
+    flag = next((value for value in (*plain, *named.values()) if isinstance(value, Bool)), None)
+    if flag is None:
+        return from_library(function(*plain, **named))
+    try:
+        return paths.tentatively(lambda: from_library(function(*plain, **named)))
+    except NeedsStatic:
+        # The function needs to know a staged flag, so it gets each value of it in a branch.
+        again = partial(call_directly, function, args, kwargs)
+        return paths.branch(flag, again, again)
+
+
+def _is_for_tensors(function: Callable[..., Any]) -> bool:
+    """Such a function takes an awaitable as its result. Python's own may only store it."""
+    return not stands_in_for_python(getattr(function, "__module__", ""))
+
+
+def _is_foreign_array(value: Any) -> bool:
+    return isinstance(value, Opaque) and issubclass(python_type(value), np.ndarray)
+
+
+def _has_awaitable(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_has_awaitable, value))
+    return isinstance(value, Instance) and value.cls is Awaitable
+
+
+def _awaited(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return from_library(type(value)(map(_awaited, value)))
+    return session().invoke(Awaitable.wait, value) if _has_awaitable(value) else from_library(value)
+
+
+def _settled_flag(value: Any) -> Any:
+    return paths.decided(value) if isinstance(value, Bool) else value

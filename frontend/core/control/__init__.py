@@ -1,0 +1,1 @@
+"""Control flow: branches, loops, exceptions and the paths between them."""

@@ -1,0 +1,362 @@
+"""Loops over anything: unrolled where the items must be static, and staged otherwise.
+
+The loop's body is a callback. A generator is run with that callback at each of its yields.
+"""
+
+import contextlib
+import enum
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.control import paths, unions
+from tensorscript.frontend.core.control.loops import UNBOUNDED, StagedLoop
+from tensorscript.frontend.core.joins.slots import Slot
+from tensorscript.frontend.core.objects import containers, operators, sequences
+from tensorscript.frontend.core.objects.attributes import special_method
+from tensorscript.frontend.core.objects.containers import Unroll
+from tensorscript.frontend.core.objects.sequences import SequenceIterator
+from tensorscript.frontend.core.state import heap, limits
+from tensorscript.frontend.core.state.session import Handler, Label, invoke, session
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    HeapObject,
+    Instance,
+    ListObject,
+    Union,
+    Unusable,
+    type_name,
+)
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.numbers import BoolLike, Int, IntLike, bounds, logical_not
+from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.stage import check, stage
+
+Visit = Callable[[Any], Any]
+
+MOST_UNROLLED_TRIPS = 20_000
+# A loop is unrolled for its own sake only if it is this short and this small in all.
+_SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
+_MOST_LIBRARY_TRIPS = 128
+
+
+class Yielded(NamedTuple):
+    """What one step of a generator gives, unless the generator has ended."""
+
+    item: Any
+
+
+def _used_up(iterator: Instance) -> Unusable:
+    return Unusable(
+        "this iterator has been used before, and cannot be resumed",
+        "Put its items in a list first, or consume it in a single `for` loop.",
+        iterator.origin,
+    )
+
+
+class _Resized(Exception):
+    """The body may change the length of a list that the loop runs over."""
+
+
+def is_generator(value: Any) -> bool:
+    return isinstance(value, Instance) and value.cls is types.GeneratorType
+
+
+def _runs_whole(value: Any) -> bool:
+    """A generator is inlined around its one consumer, and is a state machine otherwise."""
+    return is_generator(value) and "call" in value.initial
+
+
+def is_iterator(value: Any) -> bool:
+    return isinstance(value, Instance) and value.cls is SequenceIterator
+
+
+def iterator_of(value: Any) -> Any:
+    """`iter(value)`: an iterator over a sequence, a generator, or an object with `__next__`."""
+    value = stand_ins.usable(value)
+    if isinstance(value, Union):
+        return unions.split(value, iterator_of)
+    if is_generator(value) or is_iterator(value):
+        return value
+    if sequences.is_sequence(value):
+        sequences.length(value)
+        return sequences.new_iterator(value)
+    if isinstance(value, enum.EnumType | bytes):
+        return sequences.new_iterator(session().outside.lift(tuple(value)))
+    if (method := special_method(value, "__iter__")) is not None:
+        found = invoke(method)
+        return iterator_of(found) if sequences.is_sequence(found) else found
+    if special_method(value, "__getitem__") is not None:
+        return invoke(_until_index_error, value)
+    raise Raises(TypeError, "'{}' object is not iterable", type_name(value))
+
+
+@compiled
+def _until_index_error(container: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = container[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
+
+
+def take_sequence(value: Any) -> Any:
+    """The sequence, or union of them, that the value runs through, if it can be taken whole."""
+    if sequences.is_sequence(value):
+        return value
+    if not is_iterator(value) or value.is_copy or value.origin in session().lessons.stepped:
+        return None
+    if (stand_ins.usable(heap.read(value, "position")) == 0) is not True:
+        return None
+    heap.write(value, "position", _used_up(value))
+    return heap.resolve(heap.read(value, "sequence"))
+
+
+def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
+    """Call `visit` with each item. It may leave the loop by parking at a label outside it."""
+    source = stand_ins.usable(iterable)
+    if not sequences.is_sequence(source) and not isinstance(source, Union):
+        source = heap.resolve(iterator_of(source))
+    if isinstance(source, Union):
+        unions.split(source, lambda option: iterate(option, visit, seeds))
+    elif (sequence := take_sequence(source)) is not None:
+        unions.split(sequence, lambda option: _count_through(option, visit, seeds))
+    elif _runs_whole(source):
+        _run_generator(source, visit)
+    else:
+        done = Label()
+        paths.arrive(
+            done, lambda: repeat(lambda: True, lambda: visit(advance(source, done)), seeds)
+        )
+        paths.resume(done)
+
+
+def advance(iterator: Any, exhausted: Label) -> Any:
+    """The next item. The path on which there is none parks at the label."""
+    if _runs_whole(iterator):
+
+        def first(found: Label) -> NoReturn:
+            _run_generator(iterator, lambda item: paths.park(found, item))
+            paths.park(exhausted)
+
+        return paths.joined(first)
+    if is_generator(iterator):
+        step = invoke(containers.get_field(iterator, "step"), None, None)
+        ended = unions.ask(step, lambda option: not isinstance(option, Yielded))
+        paths.leave_if(ended, lambda: paths.park(exhausted))
+        return unions.split(step, lambda found: found.item)
+    if is_iterator(iterator):
+        sequence = containers.get_field(iterator, "sequence")
+        position = stand_ins.usable(containers.get_field(iterator, "position"))
+        count = unions.split(sequence, sequences.length)
+        paths.leave_if(position >= count, lambda: paths.park(exhausted))
+        containers.set_field(iterator, "position", position + 1)
+        return unions.split(sequence, lambda option: sequences.item_at(option, position))
+    stopped, returned = Label(), Label()
+    with session().switched(
+        session().frames, [*session().handlers, Handler(stopped, (StopIteration,))]
+    ):
+        paths.arrive(returned, lambda: operators.call_special(iterator, "next"))
+    if paths.has_arrivals(stopped):
+        paths.resume(stopped)
+        paths.arrive(exhausted, lambda: None)
+    return paths.resume(returned)
+
+
+def _run_generator(generator: Instance, visit: Visit) -> None:
+    call = stand_ins.usable(containers.get_field(generator, "call"))
+    heap.write(generator, "call", _used_up(generator))
+    frames, handlers = list(session().frames), list(session().handlers)
+
+    def on_yield(item: Any) -> None:
+        def visit_item(_: Label) -> None:
+            visit(item)
+
+        with session().switched(frames, handlers):
+            paths.joined(visit_item)
+
+    unions.split(call, lambda found: session().run_generator(found[0], found[1], on_yield))
+
+
+def _prefers_unrolling(count: int) -> bool:
+    """A library's loop of a fixed length walks its layers or settings, which must stay static."""
+    here = session()
+    in_library = bool(here.frames) and here.frames[-1].definition.is_third_party
+    return here.lessons.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
+
+
+def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
+    count = sequences.length(sequence)
+    can_unroll = bounds(count)[1] <= MOST_UNROLLED_TRIPS
+    always = isinstance(count, int) and _prefers_unrolling(count)
+    if can_unroll and (always or sequences.wants_unrolling(sequence)):
+        try:
+            paths.tentatively(lambda: _unroll(sequence, visit))
+        except _Resized:
+            _follow_length(sequence, visit, seeds)
+        return
+    counters: list[Any] = []
+    try:
+        paths.tentatively(lambda: _stage_counted(sequence, count, visit, seeds, counters))
+        session().staged_a_static_loop |= isinstance(count, int)
+    except _Resized:
+        _follow_length(sequence, visit, seeds)
+    except (Unroll, NeedsStatic) as reason:
+        if not can_unroll or (isinstance(reason, Unroll) and reason.counter not in counters):
+            raise
+        session().locate()
+        _unroll(sequence, visit)
+
+
+def _unroll(sequence: Any, visit: Visit) -> None:
+    def each(done: Label) -> None:
+        position, most = 0, bounds(sequences.length(sequence))[1]
+        budget = limits.Unrolling(most)
+        while (more := sequences.length(sequence) > position) is not False:
+            if position >= (MOST_UNROLLED_TRIPS if more is True else most):
+                raise _Resized
+            paths.leave_if(logical_not(more), lambda: paths.park(done))
+            visit(sequences.item_at(sequence, position))
+            position += 1
+            paths.keep_shallow(done.node)
+            budget.trip_ended()
+
+    paths.joined(each)
+
+
+def _may_be_one(first: HeapObject, second: HeapObject) -> bool:
+    if first is second or type(first) is not type(second):
+        return first is second
+    contents = [heap.read(target, CONTENT) for target in (first, second)]
+    specs = [getattr(found, "item", None) for found in contents]
+    younger = max(first, second, key=lambda target: target.born)
+    return younger.is_copy and (None in specs or specs[0] == specs[1])
+
+
+def _stage_counted(
+    sequence: Any, count: IntLike, visit: Visit, seeds: Sequence[Slot], counters: list[Any]
+) -> None:
+    lists = [part for part in sequences.parts(sequence) if isinstance(part, HeapObject)]
+    before, is_static = len(session().resized), isinstance(count, int)
+
+    def body(trip: IntLike) -> bool:
+        mine = (
+            [trip.terms[0][0]]
+            if isinstance(trip, Int) and is_static and bounds(count)[1] <= 1024
+            else []
+        )
+        counters.extend(mine)
+        session().unrollable += mine
+        try:
+            visit(sequences.item_at(sequence, trip))
+        finally:
+            del session().unrollable[len(session().unrollable) - len(mine) :]
+        return True
+
+    def review(size: int) -> None:
+        if any(_may_be_one(a, b) for a in lists for b in session().resized[before:]):
+            raise _Resized
+        if isinstance(count, int) and count <= _SHORT_TRIPS and size * count <= _SMALL_OPERATIONS:
+            counters.append(None)
+            raise Unroll(None)
+
+    if is_static and count == 1:
+        body(0)
+    else:
+        StagedLoop(body, seeds, review).run(count, True)
+
+
+def _follow_length(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
+    def body(trip: Any) -> BoolLike:
+        visit(sequences.item_at(sequence, trip))
+        more: BoolLike = trip + 1 < sequences.length(sequence)
+        return more
+
+    StagedLoop(body, seeds).run(UNBOUNDED, sequences.length(sequence) > 0)
+
+
+def repeat(
+    test: Callable[[], BoolLike], body: Callable[[], Any], seeds: Sequence[Slot] = ()
+) -> None:
+    """`while test(): body()`. It is unrolled only if something in it must be static."""
+
+    def trip(_: IntLike) -> BoolLike:
+        body()
+        return test()
+
+    def staged() -> None:
+        StagedLoop(trip, seeds).run(UNBOUNDED, go)
+
+    go = paths.decided(test())
+    if go is True and _prefers_unrolling(0):
+        with contextlib.suppress(_TooLong):
+            paths.tentatively(lambda: _unroll_while(trip, seeds))
+            return
+    try:
+        paths.tentatively(staged)
+        session().staged_a_static_loop |= go is True
+    except NeedsStatic as refusal:
+        if go is not True:
+            raise
+        try:
+            _unroll_while(trip, seeds)
+        except _TooLong:
+            raise refusal from None
+
+
+class _TooLong(Exception):
+    """A `while` loop does not end by itself when it is unrolled."""
+
+
+def _unroll_while(trip: Callable[[IntLike], BoolLike], seeds: Sequence[Slot]) -> None:
+    depth = sum(1 for _ in stage().node.chain())
+    for number in range(MOST_UNROLLED_TRIPS):
+        go = paths.decided(trip(number))
+        if go is not True:
+            StagedLoop(trip, seeds).run(UNBOUNDED, go)
+            return
+        if sum(1 for _ in stage().node.chain()) > depth + 2 * _SHORT_TRIPS:
+            break
+    raise _TooLong
+
+
+def collect(iterable: Any, cls: type = list) -> ListObject:
+    """`list(iterable)`."""
+    items = containers.new_list((), cls)
+    iterate(iterable, lambda item: containers.append(items, item))
+    return items
+
+
+def static_items(iterable: Any) -> tuple[Any, ...]:
+    """The items of something whose length must be known when compiling, as for `f(*items)`."""
+    value = stand_ins.usable(iterable)
+    if isinstance(value, tuple):
+        return tuple(value)
+    if sequences.is_sequence(value) and isinstance(count := sequences.length(value), int):
+        return tuple(sequences.item_at(value, position) for position in range(count))
+    items = containers.content(collect(value))
+    if not isinstance(items, tuple):
+        raise NeedsStatic("the number of items")
+    return items
+
+
+def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
+    """Exactly `count` items, or Python's ValueError."""
+    value = stand_ins.usable(iterable)
+    taken = None if isinstance(value, Union) else take_sequence(value)
+    value = value if taken is None else taken
+    if isinstance(value, Union):
+        found: tuple[Any, ...] = unions.split(value, lambda option: unpack(option, count))
+        return found
+    if (sequence := take_sequence(value)) is None:
+        sequence = collect(value)
+    size = sequences.length(sequence)
+    check(
+        size >= count, ValueError, "not enough values to unpack (expected {}, got {})", count, size
+    )
+    check(size <= count, ValueError, "too many values to unpack (expected {})", count)
+    return tuple(sequences.item_at(sequence, position) for position in range(count))

@@ -1,0 +1,92 @@
+"""Uses of a union: one branch for each option."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tensorscript.frontend.core.control import paths, tree
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import Label, session
+from tensorscript.frontend.core.state.values import CONTENT, DictObject, ListObject, Union
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.numbers import Bool, is_number
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
+
+
+def split(value: Any, use: Callable[[Any], Any]) -> Any:
+    """`use(value)`, where a union gives each of its options in turn.
+
+    A variable often starts as None or 0, and a test that we cannot follow keeps that value
+    from its later uses. So where only such an option is refused, the refusal waits for run time.
+    """
+    value = heap.resolve(value)
+    if not isinstance(value, Union):
+        return use(value)
+    label, location = Label(), stage().builder.location
+    refusals: list[CompileError] = []
+    for tag, option in heap.live_options(value).items():
+        test = paths.decided(paths.tag_test(value, [tag]))
+        if test is False:
+            stage().node.known.update(heap.narrowing(value, set(heap.live_options(value)) - {tag}))
+            continue
+        rest = None
+        if isinstance(test, Bool):
+            stage().node, rest = tree.fork(test)
+        stage().node.known.update(heap.narrowing(value, [tag]))
+        stage().builder.location = location
+        _use_option(label, option, use, refusals)
+        if rest is None:
+            break
+        stage().node = rest
+    if refusals and not paths.has_arrivals(label):
+        raise refusals[0]
+    return paths.resume(label)
+
+
+def _use_option(
+    label: Label, option: Any, use: Callable[[Any], Any], refusals: list[CompileError]
+) -> None:
+    if not (option is None or is_number(option)):
+        paths.arrive(label, lambda: split(option, use))
+        return
+    try:
+        with tree.trial():
+            paths.arrive(label, lambda: use(option))
+    except CompileError as error:
+        if isinstance(error, NeedsStatic):
+            raise
+        error.chain = error.chain or tuple(session().chain())
+        refusals.append(error)
+        paths.arrive(label, lambda: refuse_at_run_time(refusals[-1]))
+
+
+def refuse_at_run_time(error: CompileError) -> NoReturn:
+    """Raise a refusal as a limit, if this path is ever taken."""
+    raise Raises(UnsupportedLimitError, f"{error.reason}. {error.hint}".rstrip())
+
+
+def first_union(value: Any) -> Union | None:
+    """A union that the value is, or holds in its tuples and containers of fixed structure."""
+    value = heap.resolve(value)
+    if isinstance(value, Union):
+        return value
+    if isinstance(value, ListObject | DictObject):
+        value = heap.read(value, CONTENT)
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if (found := first_union(item)) is not None:
+                return found
+    return None
+
+
+def ask(value: Any, question: Callable[[Any], bool]) -> Any:
+    """A static yes or no about each option, as one bool that narrows the union."""
+    value = heap.resolve(value)
+    if not isinstance(value, Union):
+        return question(value)
+    options = heap.live_options(value)
+    if any(isinstance(option, Union) for option in options.values()):
+        return split(value, question)
+    return paths.tag_test(value, [tag for tag, option in options.items() if question(option)])

@@ -1,0 +1,106 @@
+"""Keeps it sound to pass mutable objects through joins field by field.
+
+A join takes an object apart and builds a copy. That is right unless both the original and
+the copy stay in use *and* one of them is written. Objects that flow into each other form a
+family. When a family proves to be both shared and written, evaluation starts again, and its
+containers and the written fields are then run-time lists, which are real references.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import CONTENT, HeapObject
+from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.stage import MISSING, stage
+
+
+@dataclass
+class Family:
+    origins: list[Hashable]
+    shared: bool = False
+    # The fields that were written while held by value, and whether anything was written at all.
+    written: dict[Any, None] = field(default_factory=dict)
+    changed: bool = False
+
+
+def _family(origin: Hashable) -> Family:
+    found: Family = session().families.setdefault(origin, Family([origin]))
+    return found
+
+
+def reference_key(origin: Hashable, key: Any) -> Hashable:
+    return origin if key == CONTENT else (origin, key)
+
+
+def _review(family: Family) -> None:
+    if family.changed:
+        for origin in family.origins:
+            session().outside.note_change(origin)
+    if family.shared and family.written:
+        wanted = [reference_key(o, key) for o in family.origins for key in family.written]
+        known = session().lessons.by_reference
+        if not all(key in known for key in wanted):
+            known.update(dict.fromkeys(wanted))
+            raise Relearn(None)
+
+
+def unite(first: Hashable, second: Hashable) -> None:
+    """Objects of one origin have flowed to where those of another are."""
+    kept, merged = _family(first), _family(second)
+    if kept is not merged:
+        kept.origins += merged.origins
+        kept.shared |= merged.shared
+        kept.changed |= merged.changed
+        kept.written |= merged.written
+        session().families.update(dict.fromkeys(merged.origins, kept))
+        _review(kept)
+
+
+def mark_shared(origin: Hashable) -> None:
+    family = _family(origin)
+    family.shared = True
+    _review(family)
+
+
+def is_moved(target: HeapObject) -> bool:
+    return target.was_moved and stage().recall(("moved", target)) is not MISSING
+
+
+def mark_moved(target: HeapObject) -> None:
+    """From here on a copy stands for the object, so any use of the original is a second one."""
+    note_use(target)
+    target.was_moved = True
+    stage().node.known["moved", target] = target
+
+
+def note_use(target: HeapObject) -> None:
+    if is_moved(target):
+        mark_shared(target.origin)
+
+
+def note_conversion(target: HeapObject, key: Any) -> None:
+    """A copy that becomes a reference is a new one, and writes to it miss the original."""
+    note_use(target)
+    if key == CONTENT and (target.is_copy or target.was_moved):
+        family = _family(target.origin)
+        family.written[key] = None
+        _review(family)
+
+
+def watch(origins: Iterable[Hashable]) -> Callable[[], bool]:
+    """Once all is compiled, this tells whether objects of these origins change after here."""
+    families, log = session().families, session().changed_origins
+    watched, start = [_family(origin).origins[0] for origin in origins], len(log)
+    return lambda: any(families[a] is families[b] for a in watched for b in log[start:])
+
+
+def note_write(target: HeapObject, key: Any, *, by_value: bool) -> None:
+    note_use(target)
+    family = _family(target.origin)
+    family.changed = True
+    session().changed_origins.append(target.origin)
+    if by_value and (target.is_copy or target.was_moved):
+        family.written[key] = None
+    _review(family)

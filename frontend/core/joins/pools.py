@@ -1,0 +1,94 @@
+"""Objects that hold their own kind, to a depth known only at run time: trees and linked lists.
+
+No spec can spread such a structure over leaves. So once a class proves to nest, an instance that
+the program makes is only a row number, and each attribute of the class is one run-time list.
+These *pools* last for the call, and a function of the graph takes them as hidden arguments.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+from tensorscript.frontend.core.joins.leaves import Flattener, leaf_types
+from tensorscript.frontend.core.joins.value_specs import settled
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import CONTENT, UNBOUND, Instance, ListObject
+from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.signature import specs
+
+# The one field of a pooled instance. Its pool holds nothing, and counts the instances.
+ROW = "<row>"
+
+
+def _origin(cls: type, name: str) -> Hashable:
+    return "pool", cls, name
+
+
+def names_of(cls: type) -> list[str]:
+    """The attributes that some instance of a pooled class has."""
+    return list(session().lessons.pooled[cls])
+
+
+def _keys() -> list[tuple[type, str]]:
+    return [(cls, name) for cls in session().lessons.pooled for name in (ROW, *names_of(cls))]
+
+
+def _empty_pool(origin: Hashable) -> ListObject:
+    """Every path may use it, so it comes first in the function."""
+    spec = settled(specs.List(specs.NEVER, origin=origin))
+    assert isinstance(spec, specs.List)
+    *_, root = stage().node.chain()
+    build = Builder(root.block, stage().builder.location)
+    build.anchor = root.block.first_op
+    columns = tuple(build.add(ops.ListOp, types=[part])[0] for part in leaf_types(spec))
+    return ListObject(list, origin, {CONTENT: RunTimeList(spec, columns, born=0)}, born=0)
+
+
+def current() -> tuple[ListObject, ...]:
+    """All the pools, as the function being built has them."""
+    here = session()
+    here.pools = here.pools or tuple(_empty_pool(_origin(*key)) for key in _keys())
+    return here.pools
+
+
+def column(cls: type, name: str) -> RunTimeList:
+    found: RunTimeList = heap.read(current()[_keys().index((cls, name))], CONTENT)
+    return found
+
+
+def add_column(cls: type, name: str) -> NoReturn:
+    lessons = session().lessons
+    lessons.pooled[cls][name] = None
+    # Each function now takes one pool more.
+    lessons.recursions = dict.fromkeys(lessons.recursions, (specs.NEVER, specs.NEVER))
+    raise Relearn(None)
+
+
+def new_row(cls: type, origin: Hashable, **fields: Any) -> Instance | None:
+    """An instance with only these attributes set, if the objects of this origin are pooled."""
+    if origin not in session().lessons.nesting:
+        session().poolable[origin] = cls
+        return None
+    for name in fields.keys() - names_of(cls):
+        add_column(cls, name)
+    made = Instance(cls, _origin(cls, ""), {ROW: column(cls, ROW).length()})
+    for name in (ROW, *names_of(cls)):
+        items = column(cls, name)
+        row = Flattener().row(items, fields.get(name, UNBOUND))
+        for part, leaf in zip(items.columns, row, strict=True):
+            stage().builder.add(ops.AppendOp, part, leaf)
+    return made
+
+
+def row_of(value: Any) -> Any:
+    """The row of a pooled instance, and None for any other value."""
+    return value.initial.get(ROW) if isinstance(value, Instance) else None
+
+
+def pooled_class_in(spec: specs.Spec) -> str | None:
+    rows = (part for part in specs.walk(spec) if isinstance(part, specs.Record))
+    return next((row.cls.name for row in rows if row.keys == (ROW,)), None)

@@ -1,0 +1,1 @@
+"""Python's object model: attributes, operators, containers and sequences."""

@@ -1,0 +1,51 @@
+"""The virtual heap as the current path sees it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensorscript.frontend.core.state.values import UNBOUND, HeapObject, Union
+from tensorscript.frontend.staging.stage import MISSING, stage
+
+Location = tuple[HeapObject, Any]
+# The locations read and written so far, for each piece of code that is being watched.
+READS: list[set[Location]] = []
+WRITES: list[set[Location]] = []
+
+
+def read(owner: HeapObject, key: Any) -> Any:
+    location, node = (owner, key), stage().node
+    for seen in READS:
+        seen.add(location)
+    while location not in node.writes:
+        if node.parent is None:
+            return owner.initial.get(key, UNBOUND)
+        node = node.parent
+    return node.writes[location]
+
+
+def write(owner: HeapObject, key: Any, value: Any) -> None:
+    # `initial` thereby lists each key that any path has set, in order.
+    owner.initial.setdefault(key, UNBOUND)
+    for written in WRITES:
+        written.add((owner, key))
+    stage().node.writes[owner, key] = value
+
+
+def live_options(union: Union) -> dict[int, Any]:
+    """The options, by tag, that this path has not ruled out."""
+    tags = stage().recall(("tags", union))
+    return {
+        tag: union.options[tag] for tag in (range(len(union.options)) if tags is MISSING else tags)
+    }
+
+
+def narrowing(union: Union, tags: Iterable[int]) -> dict[Any, Any]:
+    """What a node's `known` needs, to leave only these options."""
+    return {("tags", union): tuple(tags)}
+
+
+def resolve(value: Any) -> Any:
+    """The value itself, or a union's one remaining option."""
+    while isinstance(value, Union) and len(options := live_options(value)) == 1:
+        (value,) = options.values()
+    return value

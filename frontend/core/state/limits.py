@@ -1,0 +1,145 @@
+"""How much the evaluator inlines and unrolls before it refuses."""
+
+import ast
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorscript.frontend.core.state.session import Frame, session
+from tensorscript.frontend.staging.stage import tick
+from tensorscript.ir import thread_stack
+from tensorscript.ir.errors import CompileError, SourcePlace
+
+MOST_NESTED_CALLS = 500
+MOST_STEPS = 2_000_000
+# A loop may end early, so it is judged by its pace only once it has used this share of them.
+_SHARE_TO_JUDGE = 0.02
+# Calls of one function may differ in cost, so their forecast must be this many times too high.
+_FORECAST_MARGIN = 4
+_SHOWN_CALLS = 4
+# Of the C stack, for the expressions of one statement and the libraries that they run.
+_SPARE_STACK_BYTES = 80 << 10
+# The items of a sequence, or the bits of an integer, that is computed when compiling.
+MOST_CONSTANT_SIZE = 10_000_000
+
+
+def _too_long() -> CompileError:
+    return CompileError(
+        f"inlining and unrolling this takes more than {MOST_STEPS:,} steps",
+        "Let the loop run over `range` or a list of one type, with a counter that need not be "
+        "known when compiling, or compile the program in parts.",
+        session().chain()[-_SHOWN_CALLS:],
+    )
+
+
+def _steps() -> int:
+    """Each staged value, object and fork takes a tick, and so does asking."""
+    return tick() - session().started
+
+
+def count_statement() -> None:
+    if _steps() > MOST_STEPS:
+        raise _too_long()
+    _require_stack()
+
+
+def _require_stack() -> None:
+    if (left := thread_stack.bytes_left()) is not None and left < _SPARE_STACK_BYTES:
+        raise CompileError(
+            "calls nest too deeply for this thread's stack",
+            "Compile on the main thread, or start this one after `threading.stack_size(8 << 20)`.",
+            session().chain()[-_SHOWN_CALLS:],
+        )
+
+
+class Unrolling:
+    """Refuses a loop as soon as even its cheapest trip shows that the rest will not fit."""
+
+    def __init__(self, trips: int) -> None:
+        self._trips, self._done = trips, 0
+        self._start = self._before = _steps()
+        self._cheapest = MOST_STEPS
+
+    def trip_ended(self) -> None:
+        now = _steps()
+        self._done += 1
+        self._before, self._cheapest = now, min(self._cheapest, now - self._before)
+        rest = self._cheapest * (self._trips - self._done)
+        is_judged = self._done > 1 and now - self._start > _SHARE_TO_JUDGE * MOST_STEPS
+        if is_judged and now + rest > MOST_STEPS:
+            raise _too_long()
+
+
+class Inlining:
+    """Refuses a costly call as soon as its callers' source shows too many more like it."""
+
+    def __init__(self) -> None:
+        self._start = _steps()
+
+    def call_ended(self) -> None:
+        cost = _steps() - self._start
+        if cost > _SHARE_TO_JUDGE * MOST_STEPS:
+            frames = session().frames
+            depths = Counter(id(frame.definition) for frame in frames)
+            # A recursion ends, and has a limit of its own.
+            callers = (frame for frame in frames[:-1] if depths[id(frame.definition)] == 1)
+            if cost * math.prod(map(_like_calls, callers)) > _FORECAST_MARGIN * MOST_STEPS:
+                raise _too_long()
+
+
+def _like_calls(frame: Frame) -> int:
+    """How often the frame's function calls what it is calling now, outside any block."""
+    if not isinstance(frame.node, ast.Call):
+        return 1
+    callee = ast.dump(frame.node.func)
+    plain = (line for line in frame.definition.body if "value" in line._fields)
+    calls = (node for line in plain for node in ast.walk(line) if isinstance(node, ast.Call))
+    return max(1, sum(ast.dump(call.func) == callee for call in calls))
+
+
+def too_deep(chain: Sequence[SourcePlace]) -> CompileError:
+    return CompileError(
+        f"calls nest more than {MOST_NESTED_CALLS} deep, or an expression nests too deeply",
+        "Call the functions one after another, and give parts of the expression names.",
+        chain[-_SHOWN_CALLS:],
+    )
+
+
+def require_room_for_call() -> None:
+    if len(session().frames) >= MOST_NESTED_CALLS:
+        raise too_deep(session().chain())
+    _require_stack()
+
+
+def _power_bits(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    return 0 if modulus else (base.bit_length() - 1) * exponent
+
+
+def _repeated_items(left: Any, right: Any) -> Any:
+    items, count = (right, left) if isinstance(left, int) else (left, right)
+    return len(items) * count
+
+
+_RESULT_SIZES: list[tuple[tuple[Any, ...], Callable[..., Any]]] = [
+    ((pow, operator.pow, operator.ipow), _power_bits),
+    ((operator.mul, operator.imul), _repeated_items),
+    ((operator.lshift, operator.ilshift), lambda number, by: by * bool(number)),
+    ((math.factorial,), lambda number: number * number.bit_length()),
+]
+
+
+def require_small_constant(function: Any, args: Sequence[Any]) -> None:
+    """Refuse the few calls on small constants that could take hours, or all of memory."""
+    is_plain = all(type(arg) in (int, str, bytes, tuple, list) for arg in args)
+    size_of = next((rule for known, rule in _RESULT_SIZES if function in known), None)
+    try:
+        size = size_of(*args) if size_of and is_plain else 0
+    except (TypeError, ValueError, AttributeError):
+        return  # The call itself will say what is wrong, if anything.
+    if size > MOST_CONSTANT_SIZE:
+        raise CompileError(
+            f"this constant has more than {MOST_CONSTANT_SIZE:,} items or bits",
+            "Use a tensor or an array, or pass its size as an argument.",
+        )

@@ -1,0 +1,352 @@
+"""The Python objects that exist before the call: modules, weights, globals and configuration.
+
+They are constants, and each read leaves a guard. What the program turns out to assign or
+change becomes state instead: evaluation starts again, with it as a hidden argument.
+"""
+
+import builtins
+import collections
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Attribute, Block, SSAValue
+
+from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.state import guards
+from tensorscript.frontend.core.state.gradients import Gradients
+from tensorscript.frontend.core.state.places import Guard, Place, StateEntry, fingerprint
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    CROSSING_BUNDLES,
+    UNBOUND,
+    Boxed,
+    DictObject,
+    HeapObject,
+    Instance,
+    ListObject,
+    Unusable,
+    map_tuple,
+    unwrap_script,
+)
+from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.packages import is_front_end
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.tensors import Tensor, from_parts
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects import wrapped_containers
+from tensorscript.ir.objects.quantized import is_quantized
+from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
+from tensorscript.ir.signature.inference import is_module, tensor_spec
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.specs import LITERALS
+from tensorscript.ir.signature.torch_arrays import array_of
+from tensorscript.ir.types import tensor_type
+
+_DICTS = (dict, collections.OrderedDict, collections.Counter)
+_IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
+# By a library's class, what makes the evaluator's value for an object of it.
+LIFTERS: dict[type, Callable[[Any], Any]] = {}
+
+
+def as_array(tensor: Any) -> NDArray[Any]:
+    array: NDArray[Any] = (
+        array_of(tensor.resolve_conj().resolve_neg()) if is_torch_tensor(tensor) else tensor
+    )
+    return array
+
+
+def part_of(tensor: Any, suffix: str) -> NDArray[Any]:
+    """The memory of the weight whose key has this suffix."""
+    array = np.asanyarray(as_array(tensor))
+    part: NDArray[Any] = getattr(array, suffix[1:]) if suffix else array
+    return part
+
+
+def _address(part: Any) -> Any:
+    return (part.data_ptr(), part.numel()) if is_torch_tensor(part) else part
+
+
+def _is_ours(namespace: Any) -> bool:
+    """Whether these are the globals of a stand-in, which never change."""
+    return is_front_end(namespace.get("__name__"))
+
+
+class Outside:
+    def __init__(self) -> None:
+        self.gradients = Gradients()
+        # What the program was told of its surroundings, as attributes of its module.
+        self.assumptions: dict[str, Attribute] = {}
+        self.weights: dict[str, NDArray[Any]] = {}
+        # For each weight: the condition whose subject is its tensor, and its key's suffix.
+        self.weight_sources: dict[str, tuple[guards.Condition, str]] = {}
+        self._conditions: dict[Hashable, guards.Condition] = {}
+        # By id: the tensors and containers that were lifted, and those found with no condition.
+        self._passed: set[int] = set()
+        self._pinned: set[int] = set()
+        # Each `ts.weight`, with the tensor that it stands for.
+        self.weight_values: dict[SSAValue, Any] = {}
+        # The evaluator's value for each key of `Lessons.state`.
+        self.state: dict[Hashable, Any] = {}
+        self.in_entry_function = True
+        self._names: dict[int, tuple[Any, str]] = {}
+        self._weight_keys: dict[tuple[int, str], str] = {}
+        self._lifted: dict[int, tuple[Any, Any]] = {}
+        self._containers: dict[Hashable, Any] = {}
+        self._root = Block()
+
+    def enter_function(self, root: Block, *, is_entry: bool) -> Callable[[], None]:
+        """Lift values into this function from now on. The result goes back to the one before."""
+        saved = self._root, self._lifted, self.in_entry_function
+        self._root, self._lifted, self.in_entry_function = root, {}, is_entry
+
+        def leave() -> None:
+            self._root, self._lifted, self.in_entry_function = saved
+
+        return leave
+
+    def name(self, value: Any, name: str) -> str:
+        """Give an object its dotted path, unless it has one. A module names all that it holds."""
+        if id(value) not in self._names:
+            self._names[id(value)] = value, name
+            if is_module(value):
+                for table in ("_modules", "_parameters", "_buffers"):
+                    # A traced module has no tables of its own.
+                    for key, member in vars(value).get(table, {}).items():
+                        if member is not None:
+                            self.name(member, f"{name}.{key}".lstrip("."))
+        return self._names[id(value)][1]
+
+    def _path(self, place: Place) -> str:
+        return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
+
+    def guard(self, key: Hashable, read: Callable[[], list[Any]]) -> None:
+        """The graph depends on what `read` gives. Each call runs it: prefer the methods below."""
+        if key not in self._conditions:
+            self._conditions[key] = guards.SameReading(Guard(read, read()))
+
+    def require(self, kind: type[guards.Condition], subject: Any) -> guards.Condition:
+        key: Hashable = id(kind), subject.key if isinstance(subject, Place) else id(subject)
+        if key not in self._conditions:
+            self._conditions[key] = kind(subject)
+        return self._conditions[key]
+
+    def ask(self, setting: Callable[[], Any]) -> Any:
+        """The value of one of the process's settings, on which the graph then depends."""
+        return self.require(guards.SameAnswer, setting).seen[0]
+
+    def watch(self, place: Place) -> None:
+        owner = place.owner
+        if place.key in self.state or (isinstance(owner, dict) and _is_ours(owner)):
+            return
+        if not isinstance(owner, dict | type | types.CellType | types.ModuleType):
+            self.require(guards.SameClass, owner)
+        self.require(guards.SameBinding, place)
+
+    def watch_member(self, cls: type, name: str) -> None:
+        """The graph depends on what this class itself defines under the name, if anything."""
+        if not cls.__flags__ & _IMMUTABLE_TYPE and not cls.__module__.startswith("tensorscript."):
+            self.watch(Place(cls, name))
+
+    def watch_function(self, function: types.FunctionType) -> None:
+        if not _is_ours(function.__globals__):
+            self.require(guards.SameCode, function)
+            if function.__kwdefaults__:
+                self.require(guards.SameItems, function.__kwdefaults__)
+
+    def watch_table(self, owner: Any, name: str) -> Any:
+        """The container under this attribute, on whose items the graph then depends."""
+        self.watch(place := Place(owner, name))
+        return self.require(guards.SameItems, place.get()).subject
+
+    def functions(self) -> list[types.FunctionType]:
+        """Those that have been compiled from their source, apart from stand-ins."""
+        return [it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode)]
+
+    def finished_guards(self) -> guards.Guards:
+        return guards.Guards(list(self._conditions.values()), self._passed - self._pinned)
+
+    def source_tensor(self, value: SSAValue) -> Any:
+        """The tensor that a weight, or an argument for state that is changed in place, is."""
+        for key, held in self.state.items():
+            if isinstance(held, Tensor) and any(part.value is value for part in held.parts()):
+                return session().lessons.state[key].get()
+        return self.weight_values.get(value)
+
+    def may_track_gradients(self) -> bool:
+        """Whether any tensor that the program has read from outside requires gradients."""
+        subjects = (condition.subject for condition in self._conditions.values())
+        return any(is_torch_tensor(it) and it.requires_grad for it in subjects)
+
+    def read(self, place: Place) -> Any:
+        if place.key in self.state:
+            return containers.load(self._state_value(place.key).box, 0)
+        self.watch(place)
+        return self.lift(place.get(), self._path(place), is_watched=True)
+
+    def read_global(self, namespace: dict[str, Any], name: str) -> Any:
+        if (value := self.read(Place(namespace, name))) is not UNBOUND:
+            return value
+        if _is_ours(namespace):
+            return vars(builtins).get(name, UNBOUND)
+        return self.read(Place(vars(builtins), name))
+
+    def assign(self, place: Place, value: Any) -> None:
+        if place.key not in self.state and is_module(value) and self.read(place) is value:
+            return
+        if place.key not in self.state:
+            session().lessons.state.pop(id(place.get()), None)
+            self._make_state(place.key, StateEntry(self._path(place), place))
+        cell: Boxed = self._state_value(place.key)
+        containers.store(cell.box, 0, value)
+
+    def _state_value(self, key: Hashable) -> Any:
+        if not self.in_entry_function:
+            raise CompileError(
+                f"a recursive function cannot use {session().lessons.state[key].name}, "
+                "which the program changes",
+                "Pass the value as an argument, and return the new one.",
+            )
+        return self.state[key]
+
+    def _make_state(self, key: Hashable, entry: StateEntry) -> NoReturn:
+        session().lessons.state[key] = entry
+        raise Relearn(None)
+
+    def make_state(self, value: Any) -> None:
+        """The program changes this tensor or container in place."""
+        name = self.name(value, "state")
+        session().lessons.state[id(value)] = StateEntry(name, fixed=value)
+
+    def owns(self, container: HeapObject) -> bool:
+        return container.origin in self._containers
+
+    def note_change(self, origin: Hashable) -> None:
+        if origin in self._containers:
+            self.make_state(self._containers[origin])
+            raise Relearn(None)
+
+    def lift(self, value: Any, name: str = "", *, is_watched: bool = False) -> Any:
+        """The evaluator's value for a Python object.
+
+        It `is_watched` if a condition finds it, so that another can take its place between calls.
+        """
+        if type(value) in LITERALS:
+            return value
+        value = unwrap_script(value)
+        if not is_watched:
+            self._pinned.add(id(value))
+        if id(value) in self._lifted:
+            return self._lifted[id(value)][1]
+        if id(value) in self.state:
+            self._passed.add(id(value))
+            self.require(guards.Passed, value)
+            return self._state_value(id(value))
+        name = self.name(value, name)
+        if type(value) in LIFTERS:
+            return self.bind(value, LIFTERS[type(value)](value))
+        if isinstance(value, tuple):
+            names = (f"{name}.{position}" for position in range(len(value)))
+            return map_tuple(lambda it: self.lift(it, next(names), is_watched=is_watched), value)
+        if is_sparse(value):
+            self.guard(id(value), lambda: [*map(_address, sparse_parts(value))])
+            return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
+        if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
+            return self._tensor(value, name)
+        if type(value) in (list, set, frozenset, *_DICTS) or wrapped_containers.is_wrapped(
+            type(value)
+        ):
+            return self._container(value, name)
+        return value
+
+    def bind(self, value: Any, lifted: Any) -> Any:
+        """Let `lifted` stand for the object in the function that is being built."""
+        self._lifted[id(value)] = value, lifted
+        return lifted
+
+    def _tensor(self, value: Any, name: str) -> Any:
+        if is_quantized(value):
+            self.guard(id(value), lambda: fingerprint(value))
+            return value
+        spec = tensor_spec(value)
+        if spec is None:
+            return Unusable(
+                f"{name or 'this value'} is not a dense CPU tensor of a supported dtype "
+                f"(it has {value.dtype})",
+                "Convert it to a bool, integer, float or complex tensor on the CPU.",
+            )
+        array = np.asarray(as_array(value))
+        parts = (
+            {".real": array.real, ".imag": array.imag} if array.dtype.kind == "c" else {"": array}
+        )
+        if spec.kind == "scalar":
+            constants = (ops.ConstantOp.of_array(part, "scalar") for part in parts.values())
+            tensor = from_parts(list(map(self.at_root, constants)))
+            tensor.known = value
+        else:
+            tensor = from_parts([self._weight(value, spec.kind, name, *p) for p in parts.items()])
+        tensor.born = 0
+        self._lifted[id(value)] = value, tensor
+        return tensor
+
+    def _weight(self, value: Any, kind: Kind, name: str, suffix: str, part: NDArray[Any]) -> Tensor:
+        if (id(value), suffix) not in self._weight_keys:
+            key = (name or "weight") + suffix
+            key += f"#{len(self.weights)}" if key in self.weights else ""
+            self._weight_keys[id(value), suffix], self.weights[key] = key, part
+            self.weight_sources[key] = self.require(guards.SameLayout, value), suffix
+            self._passed.add(id(value))
+        found = tensor_type(kind, part.dtype.name, part.shape)
+        tensor = self.at_root(
+            ops.WeightOp.of([], [found], key=self._weight_keys[id(value), suffix])
+        )
+        self.weight_values[tensor.value] = value
+        return tensor
+
+    def at_root(self, op: ops.ValueOp) -> Tensor:
+        """Every path may read the same object, so its tensor comes first in the function."""
+        op.location = stage().builder.location
+        if self._root.first_op is None:
+            self._root.add_op(op)
+        else:
+            self._root.insert_op_before(op, self._root.first_op)
+        tensor = Tensor(op.result)
+        tensor.born = 0
+        return tensor
+
+    def _container(self, value: Any, name: str) -> HeapObject:
+        origin = "outside", id(value)
+        self._containers[origin] = value
+        self.require(guards.SameItems, value)
+        self._passed.add(id(value))
+        is_list = isinstance(value, list | collections.deque)
+        is_wrapped = wrapped_containers.is_wrapped(type(value))
+        cls = (list if is_list else dict) if is_wrapped else type(value)
+        made = (ListObject if is_list else DictObject)(cls, origin, born=0)
+        whole: HeapObject = made
+        if is_wrapped:
+            fields = wrapped_containers.fields_of(value)
+            whole = Instance(type(value), origin, {**fields, next(iter(fields)): made}, born=0)
+        self._lifted[id(value)] = value, whole
+        if is_list:
+            made.initial[CONTENT] = self.lift(tuple(value), name, is_watched=True)
+        elif isinstance(value, set | frozenset):
+            made.initial[CONTENT] = set_order.entries_of(value)
+        else:
+            entries = value
+            if is_wrapped:
+                entries = fields.pop(wrapped_containers.ENTRIES)
+                whole.initial |= {k: self.lift(v, f"{name}.{k}") for k, v in fields.items()}
+            made.initial[CONTENT] = {
+                k: self.lift(v, f"{name}.{k}", is_watched=True) for k, v in entries.items()
+            }
+        return whole
+
+    def source_of(self, container: HeapObject) -> Any:
+        """The Python container that this one was lifted from, or None."""
+        return self._containers.get(container.origin)

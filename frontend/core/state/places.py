@@ -1,0 +1,113 @@
+"""Places in the Python process that a program reads or assigns, and whether they have changed."""
+
+import types
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.marshal import is_torch_tensor
+
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """An object's own attribute, an entry of a module's globals, or a closure cell."""
+
+    owner: Any
+    name: str
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return id(self.owner), "" if isinstance(self.owner, types.CellType) else self.name
+
+    def is_in_own_dict(self) -> bool:
+        slot = getattr(type(self.owner), self.name, None)
+        return hasattr(self.owner, "__dict__") and not isinstance(slot, types.MemberDescriptorType)
+
+    def inner_tables(self) -> list[str]:
+        """The attributes in which a module keeps more of its attributes."""
+        own = getattr(self.owner, "__dict__", {})
+        return [table for table in _MODULE_TABLES if isinstance(own.get(table), dict)]
+
+    def _table(self) -> Any:
+        if isinstance(self.owner, dict):
+            return self.owner
+        own = getattr(self.owner, "__dict__", {})
+        tables = (own[table] for table in self.inner_tables())
+        return own if self.name in own else next((t for t in tables if self.name in t), own)
+
+    def get(self) -> Any:
+        slot = getattr(type(self.owner), self.name, None)
+        try:
+            if isinstance(self.owner, types.CellType):
+                return self.owner.cell_contents
+            if isinstance(slot, types.MemberDescriptorType):
+                return slot.__get__(self.owner)
+        except (ValueError, AttributeError):
+            return UNBOUND
+        return self._table().get(self.name, UNBOUND)
+
+    def put(self, value: Any) -> None:
+        """As `set`, but without running the owner's own `__setattr__`."""
+        slot = getattr(type(self.owner), self.name, None)
+        if isinstance(self.owner, types.CellType | type):
+            self.set(value)
+        elif isinstance(slot, types.MemberDescriptorType):
+            slot.__set__(self.owner, value)
+        elif value is UNBOUND:
+            self._table().pop(self.name, None)
+        else:
+            self._table()[self.name] = value
+
+    def set(self, value: Any) -> None:
+        if isinstance(self.owner, types.CellType):
+            self.owner.cell_contents = value
+        elif isinstance(self.owner, dict):
+            self.owner[self.name] = value
+        elif value is UNBOUND:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, value)
+
+
+@dataclass(frozen=True)
+class StateEntry:
+    """Something that the program assigns (a place) or changes in place (`fixed`)."""
+
+    name: str
+    place: Place | None = None
+    fixed: Any = None
+
+    def get(self) -> Any:
+        return self.fixed if self.place is None else self.place.get()
+
+
+def fingerprint(value: Any) -> Any:
+    """What must stay the same about a value for a graph that read it to stay right."""
+    if is_torch_tensor(value):
+        return [value, value.data_ptr(), value.dtype, *value.shape, *value.stride()]
+    if isinstance(value, dict):
+        attributes = getattr(value, "__dict__", {})
+        factory = [value.default_factory] if isinstance(value, defaultdict) else []
+        return [*value, *dict.values(value), *attributes, *attributes.values(), *factory]
+    return list(value) if isinstance(value, list | set | tuple | deque) else [value]
+
+
+@dataclass(frozen=True)
+class Guard:
+    read: Callable[[], Any]
+    seen: list[Any]
+
+    def holds(self) -> bool:
+        now = self.read()
+        return len(now) == len(self.seen) and all(map(_same, now, self.seen))
+
+
+def _same(first: Any, second: Any) -> bool:
+    if type(first) is tuple and type(second) is tuple:
+        return len(first) == len(second) and all(map(_same, first, second))
+    return specs.same_constant(first, second)

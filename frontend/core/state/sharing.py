@@ -1,0 +1,35 @@
+"""Finds the parts of a Python value that something else refers to as well."""
+
+import gc
+import sys
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import Any
+
+from tensorscript.ir.signature.inference import is_plain_class
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    for part in gc.get_referents(value):
+        is_container = isinstance(part, list | tuple | dict | set | deque)
+        if is_container or (not callable(part) and is_plain_class(type(part))):
+            yield part
+
+
+def _reachable(pending: list[Any]) -> dict[int, Any]:
+    found: dict[int, Any] = {}
+    while pending:
+        if id(value := pending.pop()) not in found:
+            found[id(value)] = value
+            pending += _parts(value)
+    return found
+
+
+def shared_in(held: list[Any]) -> set[int]:
+    """Their ids. The caller's only reference to the value is the one item of `held`."""
+    # A new list shows how many references the counting itself takes.
+    probe: list[Any] = [[]]
+    found = _reachable([*_parts(held), *probe])
+    inner = Counter(id(part) for it in (held, probe, *found.values()) for part in _parts(it))
+    outer = {key: sys.getrefcount(found[key]) - inner[key] for key in found}
+    return set(_reachable([found[key] for key in found if outer[key] > outer[id(probe[0])]]))

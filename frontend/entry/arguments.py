@@ -1,0 +1,165 @@
+"""What a program could tell about its arguments, beyond their specs."""
+
+import types
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.joins import identity
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import CONTENT, DictObject, HeapObject, Instance, Union
+from tensorscript.frontend.entry.float_arguments import FloatUses
+from tensorscript.frontend.entry.returned_objects import chosen_arguments
+from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.types import FLOAT
+
+_ASKING_TYPES = frozenset({"type", "__class__", "hasattr", "getattr", "singledispatch"})
+_NUMBER_CLASSES = frozenset(
+    {"float", "int", "Integral", "Rational", "generic", "number", "floating", "float64"}
+)
+
+
+class _WatchedEntries(dict[Any, Any]):
+    """The content of a dict, which notes whether anything goes through it in order."""
+
+    was_ordered = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("keys", "values", "items", "copy"):
+            self.was_ordered = True
+        return super().__getattribute__(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.was_ordered = True
+        return super().__iter__()
+
+    def __reversed__(self) -> Iterator[Any]:
+        self.was_ordered = True
+        return super().__reversed__()
+
+
+def _objects_in(value: Any) -> Iterator[HeapObject]:
+    """The objects and containers of fixed structure that make up a new argument."""
+    if isinstance(value, tuple | Union):
+        for part in value if isinstance(value, tuple) else value.options:
+            yield from _objects_in(part)
+    elif isinstance(value, HeapObject) and isinstance(fields := _fields(value), dict):
+        yield value
+        yield from _objects_in(tuple(dict.values(fields)))
+
+
+def _fields(target: HeapObject) -> Any:
+    return target.initial if isinstance(target, Instance) else target.initial[CONTENT]
+
+
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes_in(inner)
+
+
+def _asks_number_types(code: types.CodeType, *, is_library: bool) -> bool:
+    # Nearly all of a library's code looks up attributes by name, on objects of its own.
+    names = set(code.co_names) - ({"hasattr", "getattr"} if is_library else set())
+    # A class pattern leaves no name, but the empty tuple of its keywords.
+    tests_classes = "isinstance" in names or () in code.co_consts
+    return bool(names & _ASKING_TYPES or (tests_classes and names & _NUMBER_CLASSES))
+
+
+class Arguments:
+    """The evaluator's values for the parameters, and for the state under the name ""."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._objects = {name: list(_objects_in(value)) for name, value in values.items()}
+        self._entries: dict[str, _WatchedEntries] = {}
+        self._joined: set[int] = set()
+        for name, value in values.items():
+            if isinstance(value, DictObject) and type(value.initial[CONTENT]) is dict:
+                entries = _WatchedEntries(value.initial[CONTENT])
+                value.initial[CONTENT] = self._entries[name] = entries
+
+    def note_return(self) -> None:
+        """From here on, what takes an object apart is the return itself."""
+        self._joined = {id(it) for found in self._objects.values() for it in found if it.was_moved}
+
+    def passed_back(self, result: specs.Spec) -> tuple[str, ...]:
+        """The parameters whose objects the result may hold, where no cell shows their identity."""
+        records = (it for it in specs.walk(result) if isinstance(it, specs.Record))
+        returned = Counter(
+            it.origin
+            for it in records
+            if not any(isinstance(field, specs.Cell) for field in it.fields)
+        )
+        moved = {
+            name: [it for it in found if it.origin in returned and self._is_recognised(it)]
+            for name, found in self._objects.items()
+        }
+        given = Counter(it.origin for found in moved.values() for it in found)
+        for target in (it for found in moved.values() for it in found):
+            if returned[target.origin] > given[target.origin] and _fields(target):
+                # One of those that are returned may be a copy with the same fields.
+                key = next(iter(target.initial))
+                wanted: Hashable = identity.reference_key(target.origin, key)
+                if wanted not in session().lessons.by_reference:
+                    session().lessons.by_reference[wanted] = None
+                    raise Relearn(None)
+        return tuple(name for name, found in moved.items() if found)
+
+    def pin_identities(self, graph: Graph) -> None:
+        """Hold an argument's objects by reference, if they may come back from a list or a join."""
+        objects = (it for found in self._objects.values() for it in found)
+        chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
+        wanted = [identity.reference_key(it.origin, it.keys[0]) for it in chosen if it.keys]
+        if not all(key in session().lessons.by_reference for key in wanted):
+            session().lessons.by_reference.update(dict.fromkeys(wanted))
+            raise Relearn(None)
+
+    def _is_recognised(self, target: HeapObject) -> bool:
+        """After a branch or a loop, equal numbers are no sign that it is the same object."""
+        has_memory = any(isinstance(it, Tensor | HeapObject) for it in dict.values(_fields(target)))
+        return target.was_moved and (has_memory or id(target) not in self._joined)
+
+    def with_leniency(self, graph: Graph, functions: Iterable[types.FunctionType]) -> Signature:
+        """The graph's signature, which also takes the arguments that the program cannot tell
+        from those of its specs. `functions` are all that it was compiled from."""
+        unordered = tuple(name for name, it in self._entries.items() if not it.was_ordered)
+        schema, floats = replace(graph.schema, unordered=unordered), _float_arguments(graph)
+        if not floats:
+            return schema
+        codes = {
+            code: installed.is_library(function.__globals__)
+            for function in functions
+            for code in _codes_in(function.__code__)
+        }
+        if any(_asks_number_types(code, is_library=it) for code, it in codes.items()):
+            return schema
+        uses, may_catch = FloatUses(graph), any(code.co_exceptiontable for code in codes)
+        ints = {name: value for name, value in floats if uses.takes_int(value)}
+        int_range = uses.int_range(list(ints.values())) if ints else None
+        return replace(
+            schema,
+            takes_int=tuple(ints) if int_range else (),
+            int_range=int_range or (),
+            takes_float64=tuple(
+                name
+                for name, value in floats
+                if uses.takes_float64(value) and not (may_catch and uses.may_fail_on(value))
+            ),
+        )
+
+
+def _float_arguments(graph: Graph) -> Sequence[tuple[str, Any]]:
+    """Each parameter that is a float, or an optional one, with the input that holds the float."""
+    found, inputs = [], iter(graph.inputs)
+    for parameter in graph.schema.parameters:
+        leaves = [next(inputs) for _ in parameter.spec.leaves]
+        if set(specs.options_of(parameter.spec)) - {specs.NONE} == {specs.FLOAT}:
+            found += [(parameter.name, leaf) for leaf in leaves if leaf.type == FLOAT]
+    return found

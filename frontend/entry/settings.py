@@ -1,0 +1,77 @@
+"""The process's settings that change what PyTorch and NumPy compute."""
+
+import functools
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+from numpy._core import umath
+from xdsl.ir import Operation
+
+from tensorscript.frontend.core.state.live_objects import Outside
+from tensorscript.ir import ops
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import TensorType
+
+_COMPUTING = (ops.ElementwiseOp, ops.ReduceOp, ops.ScanOp, ops.MatmulOp, ops.ConvOp)
+# It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
+_ERROR_STATE = vars(umath)["_extobj_contextvar"]
+
+
+@functools.lru_cache(maxsize=8)
+def _traps_in(state: object) -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())
+
+
+def _numpy_traps() -> bool:
+    return _traps_in(_ERROR_STATE.get())
+
+
+def _autocasts_on_cpu() -> bool:
+    return bool(sys.modules["torch"].is_autocast_enabled("cpu"))
+
+
+def _computations(graph: Graph) -> Iterator[tuple[Operation, TensorType]]:
+    for op in graph.module.walk():
+        if isinstance(op, _COMPUTING):
+            types = (*op.operand_types, *op.result_types)
+            yield from ((op, found) for found in types if isinstance(found, TensorType))
+
+
+def _may_trap(op: Operation, found: TensorType) -> bool:
+    """NumPy reports overflow of its integer scalars, but not of arrays."""
+    if found.kind == "torch" or found.dtype == "bool":
+        return False
+    divides = isinstance(op, ops.FloorDivOp | ops.ModOp | ops.RemOp)
+    return "float" in found.dtype or found.kind == "scalar" or divides
+
+
+def require_settings(graph: Graph, outside: Outside) -> None:
+    """Have the graph depend on each setting that bears on it, and refuse what it would ignore."""
+    computations = list(_computations(graph))
+    trapping = next((op for op, found in computations if _may_trap(op, found)), None)
+    if trapping is not None and outside.ask(_numpy_traps):
+        raise error_at(
+            trapping,
+            'NumPy is set to "raise" or "call" on floating-point errors, which compiled code '
+            "does not detect",
+            'Compile and call the program under `np.errstate(all="ignore")`, and check its '
+            "results with `np.isfinite`.",
+        )
+    if "torch" not in sys.modules:
+        return
+    outside.ask(sys.modules["torch"].get_default_dtype)
+    floating = (op for op, it in computations if it.kind == "torch" and "float" in it.dtype)
+    if (cast := next(floating, None)) is None:
+        return
+    # The first question is much the quicker, and each call asks it again.
+    if outside.ask(sys.modules["torch"]._C._is_any_autocast_enabled) and outside.ask(
+        _autocasts_on_cpu
+    ):
+        raise error_at(
+            cast,
+            "autocast is enabled for the CPU, and compiled code does not follow it",
+            'Compile and call the program under `torch.autocast("cpu", enabled=False)`, or '
+            "convert its weights and inputs with `.bfloat16()`.",
+        )

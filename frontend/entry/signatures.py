@@ -1,0 +1,280 @@
+"""The parameters of a program, typed by examples, annotations and `dynamic=`."""
+
+import enum
+import inspect
+import numbers
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.entry.call_forms import has_library_decorator, shows_its_form
+from tensorscript.frontend.syntax.source.type_comments import type_hints
+from tensorscript.ir.errors import ArgumentError, SourcePlace
+from tensorscript.ir.objects.futures import futures_in
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.annotations import signature_of
+from tensorscript.ir.signature.class_refs import DICT, SET, TUPLE, find_imported
+from tensorscript.ir.signature.inference import is_module, spec_of
+from tensorscript.ir.signature.schema import Parameter, bind_arguments
+from tensorscript.ir.signature.specs import Spec
+
+_UNIONS = (typing.Union, types.UnionType)
+Call = tuple[Sequence[Any], dict[str, Any]]
+Dynamic = Mapping[str, Mapping[int, str] | Sequence[int]]
+
+
+def require_program(program: Any) -> None:
+    if not callable(program):
+        raise ArgumentError(
+            f"the program must be a function or a module, not {type(program).__name__}"
+        )
+
+
+def entry_function(program: Any) -> Any:
+    """The function whose parameters a call of the program fills."""
+    require_program(program)
+    return program.forward if is_module(program) else program
+
+
+def program_name(program: Any) -> str:
+    return getattr(program, "__name__", type(program).__name__)
+
+
+def definition_place(program: Any) -> list[SourcePlace]:
+    function = inspect.unwrap(entry_function(program))
+    code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
+    return [SourcePlace(code.co_filename, code.co_firstlineno, 0, code.co_name)] if code else []
+
+
+def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
+    """That of the function under any decorators, unless they change the arguments."""
+    function = entry_function(program)
+    try:
+        found = signature_of(function)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+    try:
+        for args, kwargs in calls:
+            found.bind(*args, **kwargs)
+    except TypeError:
+        return signature_of(function, follow_wrapped=False)
+    return found
+
+
+def _is_from_a_library(program: Any) -> bool:
+    """Its many options keep their defaults, so that it is compiled only as the examples use it."""
+    function = inspect.unwrap(entry_function(program))
+    return installed.is_third_party(getattr(function, "__globals__", {})) or has_library_decorator(
+        program
+    )
+
+
+def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
+    """A signature that takes only calls of this form, and hands each argument on as it came."""
+    for call in calls:
+        bind_arguments(name, signature, *call)
+    forms = {(len(args), tuple(kwargs)) for args, kwargs in calls}
+    if len(forms) > 1:
+        raise ArgumentError(
+            f"a decorator or hook of {name}() looks at how it is called, so the examples must "
+            "all pass the same number of arguments"
+        )
+    ((count, keywords),) = forms
+    kinds, named = inspect.Parameter, list(signature.parameters.values())
+    positional = [it.name for it in named if it.kind < kinds.VAR_POSITIONAL][:count]
+    found = [kinds(it, kinds.POSITIONAL_ONLY) for it in positional]
+    if count > len(positional):
+        found += [it for it in named if it.kind is kinds.VAR_POSITIONAL]
+    if keywords:
+        # As one dict, they keep their order.
+        rest = (it.name for it in named if it.kind is kinds.VAR_KEYWORD)
+        found.append(kinds(next(rest, "keywords"), kinds.VAR_KEYWORD))
+    return inspect.Signature(found)
+
+
+def _with_keywords_kept(signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
+    """A library's decorator looks for options among the keywords, so those stay keywords."""
+    named = list(signature.parameters.values())
+    takes_any_number = any(it.kind is it.VAR_POSITIONAL for it in named)
+    if takes_any_number or not any(kwargs for _, kwargs in calls):
+        return signature
+    count = max(len(args) for args, _ in calls)
+    later = [
+        it.replace(kind=it.KEYWORD_ONLY) if it.kind is it.POSITIONAL_OR_KEYWORD else it
+        for it in named[count:]
+    ]
+    return signature.replace(parameters=[*named[:count], *later])
+
+
+def omitted(parameters: Sequence[Parameter]) -> set[str]:
+    """Those that the call leaves out, since they only ever have their defaults."""
+    fixed = {it.name for it in parameters if it.spec == specs.Constant(it.default)}
+    found = {it.name for it in parameters if it.kind == "KEYWORD_ONLY"} & fixed
+    for it in reversed(parameters):
+        if it.kind.startswith("POSITIONAL") and it.name in fixed:
+            found.add(it.name)
+        elif "POSITIONAL" in it.kind and it.spec != specs.Tuple(()):
+            break
+    return found
+
+
+def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
+    """Each parameter with the narrowest spec that holds its value in every call."""
+    signature, name = python_signature(program, calls), program_name(program)
+    if shows_its_form(program):
+        signature = _as_called(name, signature, calls)
+    elif _is_from_a_library(program) and hasattr(entry_function(program), "__wrapped__"):
+        signature = _with_keywords_kept(signature, calls)
+    rows = [bind_arguments(name, signature, *call) for call in calls]
+    parameters, unused = [], set(signature.parameters if _is_from_a_library(program) else ())
+    for args, kwargs in calls if unused else ():
+        unused -= signature.bind(*args, **kwargs).arguments.keys()
+    for parameter, values in zip(
+        signature.parameters.values(), zip(*rows, strict=True), strict=True
+    ):
+        spec = specs.join_all(map(spec_of, values))
+        if parameter.name in unused and type(parameter.default) in specs.LITERALS:
+            spec = specs.Constant(parameter.default)
+        if parameter.kind is parameter.VAR_KEYWORD and not any(values):
+            spec = specs.Record(DICT, "dict", (), ())
+        parameters.append(Parameter(parameter.name, spec, parameter.kind.name, parameter.default))
+    return parameters
+
+
+def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
+    """What an annotation admits, where it says enough. `tensor` stands for any tensor."""
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is None or annotation is types.NoneType:
+        return specs.NONE
+    if (
+        annotation is np.ndarray
+        or origin is np.ndarray
+        or annotation is find_imported("torch:Tensor")
+    ):
+        return tensor
+    if isinstance(annotation, enum.EnumType):
+        return specs.join_all(map(specs.Constant, annotation))
+    if annotation in (numbers.Number, numbers.Real):
+        return specs.join(specs.INT, specs.FLOAT)
+    if origin is None:
+        return specs.SCALARS.get(annotation) if isinstance(annotation, type) else None
+    parts = [annotation_spec(member, tensor) for member in members if member is not ...]
+    known = [part for part in parts if part is not None]
+    if origin in _UNIONS:
+        return specs.join_all(known) if known else None
+    if not parts or len(known) < len(parts):
+        return None
+    if origin is tuple:
+        return specs.List(known[0], TUPLE) if ... in members else specs.Tuple(tuple(known))
+    if origin is list:
+        return specs.List(known[0])
+    if origin is set:
+        return specs.Dict(known[0], specs.NONE, SET)
+    return specs.Dict(known[0], known[1]) if origin is dict and len(known) == 2 else None
+
+
+def _widen(spec: Spec, annotation: Any) -> Spec:
+    admitted = annotation_spec(annotation)
+    if admitted is None:
+        return spec
+    if isinstance(admitted, specs.Union) or typing.get_origin(annotation) in _UNIONS:
+        # An optional list takes the item type of its examples, where it has any.
+        extra = [
+            o for o in specs.options_of(admitted) if not isinstance(o, specs.Mutable | specs.Tuple)
+        ]
+        spec = specs.join_all([spec, *extra])
+    elif admitted == specs.FLOAT and spec == specs.INT:
+        return specs.join(spec, admitted)
+    empty = [
+        o
+        for o in specs.options_of(spec)
+        if specs.NEVER in (getattr(o, "item", 0), getattr(o, "key", 0))
+    ]
+    return specs.join(spec, admitted) if empty or spec == specs.NONE else spec
+
+
+def _hints(program: Any) -> dict[str, Any]:
+    function = entry_function(program)
+    return type_hints(function if inspect.isroutine(function) else type(function).__call__)
+
+
+def from_annotations(program: Any) -> list[Parameter] | None:
+    """The parameters, if annotations and defaults give each a full type. A tensor's do not."""
+    if shows_its_form(program):
+        return None
+    hints, parameters = _hints(program), []
+    for name, parameter in python_signature(program, []).parameters.items():
+        members = typing.get_args(hints.get(name))
+        is_whole = name in hints and all(m is ... or annotation_spec(m) for m in members)
+        spec = annotation_spec(hints[name]) if is_whole else None
+        if name not in hints and parameter.default is not parameter.empty:
+            spec = spec_of(parameter.default)
+        if spec is None or parameter.kind.name.startswith("VAR"):
+            return None
+        parameters.append(Parameter(name, spec, parameter.kind.name, parameter.default))
+    return parameters
+
+
+def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
+    hints = {} if _is_from_a_library(program) else _hints(program)
+    return [
+        replace(p, spec=_widen(p.spec, hints[p.name]))
+        if p.name in hints and not p.kind.startswith("VAR")
+        else p
+        for p in parameters
+    ]
+
+
+def from_examples(program: Any, examples: Sequence[Any]) -> list[Parameter]:
+    is_list = isinstance(examples, list | tuple) and len(examples) > 0
+    if not is_list or not all(isinstance(example, tuple) for example in examples):
+        raise ArgumentError(
+            "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
+        )
+    if not all(future.done() for future in futures_in(examples)):
+        raise ArgumentError(
+            "a future among the examples must be done, since its value gives its type"
+        )
+    parameters = parameters_for(program, [(example, {}) for example in examples])
+    return with_annotations(program, parameters)
+
+
+def with_dynamic(parameters: Sequence[Parameter], dynamic: Dynamic) -> list[Parameter]:
+    return [
+        replace(p, spec=_named(p.name, p.spec, dynamic[p.name])) if p.name in dynamic else p
+        for p in parameters
+    ]
+
+
+def _named(parameter: str, spec: Spec, axes: Mapping[int, str] | Sequence[int]) -> Spec:
+    if not any(isinstance(part, specs.Tensor) for part in specs.walk(spec)):
+        raise ArgumentError(f"dynamic= names '{parameter}', which is {spec} and not a tensor")
+    labels = dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(axes)
+
+    def visit(found: Spec) -> Spec:
+        match found:
+            case specs.Tensor():
+                dims = list(found.dims)
+                for axis, label in labels.items():
+                    if not isinstance(axis, int) or not -len(dims) <= axis < len(dims):
+                        raise ArgumentError(
+                            f"dynamic= names axis {axis} of '{parameter}', which is {found}"
+                        )
+                    dims[axis] = None if label is None else str(label).lstrip("%")
+                return replace(found, dims=tuple(dims))
+            case specs.Union():
+                return specs.Union(tuple(map(visit, found.options)))
+            case specs.Tuple():
+                return replace(found, items=tuple(map(visit, found.items)))
+            case specs.Record():
+                return replace(found, fields=tuple(map(visit, found.fields)))
+            case specs.List() | specs.Cell():
+                return replace(found, item=visit(found.item))
+        return found
+
+    return visit(spec)

@@ -1,0 +1,172 @@
+"""Sorting, searching and counting. NaN sorts as the largest value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.frontend.lib.algorithms.arranging import put_along_axis, take_along_axis
+from tensorscript.frontend.lib.algorithms.basics import (
+    all_true,
+    at,
+    is_nan,
+    known_as,
+    library_of,
+    maximum,
+    minimum,
+    over_all,
+    spread,
+)
+from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.numbers import assume, max_int, min_int, size_product
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, scalar
+
+# Up to this many items, comparing with each is quicker than bisecting.
+_MOST_SCANNED = 16
+
+
+def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The values and the positions of a stable sort."""
+    order = prims.arg_sort(x, axis, descending=descending)
+    return take_along_axis(x, order, axis, checked=False), order
+
+
+def lexical_order(keys: Tensor) -> Tensor:
+    """`np.lexsort` along the last axis: the last item of the first axis is the primary key."""
+    shape = keys.shape[1:]
+    order = prims.copy(prims.expand(prims.iota(shape[-1], library_of(keys)), shape))
+
+    def refine(key: Any) -> None:
+        values = take_along_axis(at(keys, 0, key), order, -1, checked=False)
+        prims.write(order, take_along_axis(order, prims.arg_sort(values, -1), -1, checked=False))
+
+    for_range(keys.shape[0], refine)
+    return order
+
+
+def _precedes(items: Tensor, values: Tensor, *, or_equal: bool) -> Tensor:
+    plain = items <= values if or_equal else items < values
+    if items.dtype not in INEXACT:
+        return plain
+    return plain | (is_nan(values) if or_equal else is_nan(values) & ~is_nan(items))
+
+
+def search_sorted(items: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
+    """Where `values` would go in a sorted vector, or each row of them in a row of `items`."""
+    size = items.shape[-1]
+    if items.ndim == 1 and isinstance(size, int) and size <= _MOST_SCANNED:
+        before = _precedes(spread(items, after=values.ndim), values, or_equal=right)
+        return prims.reduce(prims.cast(before, "int64"), "add", [0])
+    found = prims.full(values.shape, 0, "int64", library_of(values))
+    remaining = scalar(size, "int64")
+
+    # The answer is always from `found` to `found + remaining`.
+    def bisect() -> Any:
+        half = (remaining + 1) // 2
+        middle = found + (half - 1)
+        if items.ndim == 1:
+            probed = prims.gather(items, [middle], checked=False)
+        else:
+            probed = take_along_axis(items, middle, -1, checked=False)
+        prims.write(
+            found, prims.where(_precedes(probed, values, or_equal=right), middle + 1, found)
+        )
+        prims.write(remaining, remaining - half)
+        return prims.item(remaining) > 0
+
+    for_range(min_int(size, 1), lambda _: repeat_while(bisect))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Runs of equal items along the first axis. Each method emits only what it needs."""
+
+    items: Tensor
+    # The place that each item came from, if they were sorted.
+    order: Tensor | None
+    is_first: Tensor
+    starts: Tensor
+
+    def values(self) -> Tensor:
+        return prims.gather(self.items, [self.starts], checked=False)
+
+    def first_positions(self) -> Tensor:
+        if self.order is None:
+            return self.starts
+        return prims.gather(self.order, [self.starts], checked=False)
+
+    def inverse(self) -> Tensor:
+        """The group of each item, in their first order."""
+        groups = prims.scan(prims.cast(self.is_first, "int64"), "add", 0) - 1
+        if self.order is None:
+            return groups
+        restored = prims.copy(groups)
+        put_along_axis(restored, self.order, groups, 0, checked=False)
+        return restored
+
+    def counts(self) -> Tensor:
+        end = prims.full([1], self.items.shape[0], "int64", self.starts.kind)
+        ends = prims.narrow(prims.concat([self.starts, end], 0), 0, 1, self.starts.shape[0])
+        return ends - self.starts
+
+
+def runs(items: Tensor, *, equal_nan: bool = False, order: Tensor | None = None) -> Groups:
+    """Group neighbours that are equal, as `unique_consecutive` does."""
+    places = prims.iota(items.shape[0], library_of(items))
+    previous = prims.gather(items, [maximum(places - 1, 0)], checked=False)
+    differs = items != previous
+    if equal_nan and items.dtype in INEXACT:
+        differs = differs & ~(is_nan(items) & is_nan(previous))
+    if items.ndim > 1:
+        differs = prims.reduce(differs, "max", range(1, items.ndim))
+    is_first = differs | (places == 0)
+    return Groups(items, order, is_first, prims.nonzero(is_first))
+
+
+def unique(items: Tensor, *, equal_nan: bool = False) -> Groups:
+    """Sort the items of the first axis, and group those that are equal."""
+    if items.ndim == 1:
+        order = prims.arg_sort(items, 0)
+    else:
+        width = size_product(items.shape[1:])
+        columns = prims.permute(prims.regroup(items, [items.shape[0], width]), [1, 0])
+        order = lexical_order(prims.narrow(columns, 0, width - 1, width, -1))
+    return runs(prims.gather(items, [order], checked=False), equal_nan=equal_nan, order=order)
+
+
+def is_in(x: Tensor, others: Tensor) -> Tensor:
+    """Whether each element equals one of a vector's."""
+    size = others.shape[0]
+    if isinstance(size, int) and size <= _MOST_SCANNED:
+        return prims.reduce(spread(others, after=x.ndim) == x, "max", [0])
+    ordered = sort(others, 0)[0]
+    places = search_sorted(ordered, x)
+    # One more item gives a place past the end something to read.
+    padded = prims.concat([ordered, prims.full([1], 0, x.dtype, ordered.kind)], 0)
+    found: Tensor = (prims.gather(padded, [places], checked=False) == x) & (places < size)
+    return found
+
+
+def bincount(x: Tensor, weights: Tensor | None, least_length: Any) -> Any:
+    """The counts of an integer vector's values, or the sums of their weights."""
+    x = prims.cast(x, "int64")
+    check(all_true(x >= 0), x.shape_error, "bincount takes no negative elements")
+    check(least_length >= 0, x.shape_error, "'minlength' must not be negative")
+    largest = prims.item(minimum(maximum(over_all(x, "max"), -1), 2**62))
+    length = max_int(assume(largest, -1, 2**62) + 1, least_length)
+
+    def counted(amounts: Tensor | None) -> Tensor:
+        totals = prims.full(
+            [length], 0, "int64" if amounts is None else amounts.dtype, library_of(x)
+        )
+        if amounts is not None:
+            check(amounts.shape[0] == x.shape[0], x.shape_error, "the weights have another length")
+            amounts = known_as(amounts, x.shape)
+        prims.scatter(totals, [x], 1 if amounts is None else amounts, combine="add", checked=False)
+        return totals
+
+    # Both libraries disregard the weights of an empty vector, and give integers.
+    is_weighted = weights is not None and x.shape[0] > 0
+    return either(is_weighted, lambda: counted(weights), lambda: counted(None))

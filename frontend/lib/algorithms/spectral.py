@@ -1,0 +1,213 @@
+"""Eigenvalues of Hermitian matrices and singular values, by Jacobi's rotations.
+
+The sign or phase of each vector is arbitrary, and need not be LAPACK's. Leading axes are a batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.lib.algorithms.arranging import diagonal, take_along_axis, triangle
+from tensorscript.frontend.lib.algorithms.basics import (
+    adjoint,
+    all_true,
+    at,
+    conjugate,
+    direction,
+    divided,
+    known_as,
+    over_all,
+    real_part,
+    spread,
+    sqrt,
+    squared_size,
+    swap_axes,
+)
+from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
+from tensorscript.frontend.lib.algorithms.linalg import Error, identity, qr, require_matrix, square
+from tensorscript.frontend.lib.algorithms.sorting import sort
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import min_int
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import (
+    ComplexTensor,
+    Tensor,
+    elementwise,
+    is_complex,
+    scalar,
+)
+from tensorscript.ir import ops
+
+# Convergence is quadratic, so about ten sweeps are usual.
+_MOST_SWEEPS = 60
+
+
+def _pairs(size: Any, round_: Any, rounds: Any) -> tuple[Tensor, Tensor]:
+    """The games of one round of a tournament, in which each position meets each other once."""
+    steps = prims.iota(size // 2) + 1
+    is_spare = steps * 2 > rounds  # whoever would sit out plays the last position, if it is even
+    first, second = steps + round_, rounds - steps + round_
+    first, second = (prims.where(x < rounds, x, x - rounds) for x in (first, second))
+    return prims.where(is_spare, round_, first), prims.where(is_spare, size - 1, second)
+
+
+def _sweep(size: Any, rotate: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Rotate all pairs of positions, many at once, until `rotate` says that none needed it."""
+    sweeps, moved, rounds = scalar(0, "int64"), scalar(False, "bool"), size - 1 + size % 2
+
+    def play(round_: Any) -> None:
+        prims.write(moved, moved | over_all(rotate(*_pairs(size, round_, rounds)), "max"))
+
+    def sweep_once() -> Any:
+        prims.write(moved, False)
+        for_range(rounds, play)
+        prims.write(sweeps, sweeps + 1)
+        return prims.item(moved & (sweeps < _MOST_SWEEPS))
+
+    repeat_while(sweep_once)
+
+
+def _rows_at(a: Tensor, positions: Tensor) -> Tensor:
+    return prims.gather(a, [positions], a.ndim - 2, checked=False)
+
+
+class _Rotation:
+    """The rotation that makes the Hermitian matrix [[first, mixed], [., second]] diagonal."""
+
+    def __init__(self, first: Tensor, mixed: Tensor, second: Tensor) -> None:
+        self.phase: Tensor | None = None
+        if is_complex(mixed):
+            # Turning the second row makes the matrix real.
+            self.phase = spread(prims.where(mixed == 0, 1, direction(mixed)), after=1)
+            mixed = abs(mixed)
+        tolerance = 2 * float(np.finfo(mixed.dtype).eps)
+        self.is_needed = abs(mixed) > sqrt(abs(first * second)) * tolerance
+        ratio = (second - first) / (mixed * 2)
+        tangent = 1 / (ratio + elementwise(ops.CopysignOp, sqrt(ratio * ratio + 1), ratio))
+        tangent = spread(prims.where(self.is_needed, tangent, 0), after=1)
+        self.cosine = 1 / sqrt(tangent * tangent + 1)
+        self.sine = tangent * self.cosine
+
+    def apply(self, a: Tensor, p: Tensor, q: Tensor, rows: tuple[Tensor, Tensor]) -> None:
+        """`rows` are those of `a` at the two positions."""
+        x, y = rows
+        turned = y if self.phase is None else y * self.phase
+        for part, u, v in zip(a.parts(), x.parts(), turned.parts(), strict=True):
+            for places, new in (
+                (p, self.cosine * u - self.sine * v),
+                (q, self.sine * u + self.cosine * v),
+            ):
+                prims.scatter(part, [places], new, axis=a.ndim - 2, checked=False)
+
+
+def _scale_of(a: Tensor) -> Tensor:
+    """The largest magnitude in each matrix, to divide by so that squares stay in range."""
+    largest = prims.reduce(abs(a), "max", [-2, -1], keep=True)
+    return prims.where(largest > 0, largest, 1)
+
+
+def _rows_in(order: Tensor, a: Tensor) -> Tensor:
+    return take_along_axis(a, prims.unsqueeze(order, -1), -2, checked=False)
+
+
+def _orthogonal_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Rotate the rows until they are orthogonal: their lengths, falling, them and the rotation."""
+    scale = _scale_of(a)
+    rows, rotations = prims.copy(divided(a, scale)), identity(a, a.shape[-2], a.shape[-2])
+    # A row that is only rounding error never becomes orthogonal to the others.
+    negligible = float(np.finfo(a.dtype).eps) ** 4
+
+    def dot(x: Tensor, y: Tensor) -> Tensor:
+        return prims.reduce(x * conjugate(y), "add", [-1])
+
+    def rotate(p: Tensor, q: Tensor) -> Tensor:
+        x, y = _rows_at(rows, p), _rows_at(rows, q)
+        mixed = dot(x, y)
+        mixed = prims.where(abs(mixed) > negligible, mixed, 0)
+        rotation = _Rotation(real_part(dot(x, x)), mixed, real_part(dot(y, y)))
+        rotation.apply(rows, p, q, (x, y))
+        rotation.apply(rotations, p, q, (_rows_at(rotations, p), _rows_at(rotations, q)))
+        return rotation.is_needed
+
+    _sweep(a.shape[-2], rotate)
+    lengths = sqrt(prims.reduce(squared_size(rows), "add", [-1])) * at(scale, -1, 0)
+    lengths, order = sort(lengths, -1, descending=True)
+    return lengths, _rows_in(order, rows), _rows_in(order, rotations)
+
+
+def hermitian(a: Tensor) -> Tensor:
+    """The Hermitian matrix that has this lower triangle."""
+    whole = triangle(a, upper=False) + adjoint(triangle(a, -1, upper=False))
+    if isinstance(whole, ComplexTensor):
+        prims.write(diagonal(whole.imag), 0)
+    return whole
+
+
+def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
+    """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
+    a = square(adjoint(square(a, error)) if upper else a, error)
+    whole = hermitian(a)
+    scaled = divided(whole, _scale_of(whole))
+    # With no negative eigenvalue left, the singular vectors are the eigenvectors.
+    shift = sqrt(prims.reduce(squared_size(scaled), "add", [-2, -1], keep=True))
+    rows = _orthogonal_rows(scaled + identity(a, *a.shape[-2:]) * prims.cast(shift, a.dtype))[2]
+    values = prims.reduce(real_part(prims.matmul(rows, whole) * conjugate(rows)), "add", [-1])
+    values, order = sort(values, -1)
+    return values, prims.copy(adjoint(_rows_in(order, rows)))
+
+
+def _require_numbers(a: Tensor, error: Error) -> None:
+    require_matrix(a, error)
+    check(all_true(a == a), error, "SVD did not converge")
+
+
+def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, Tensor]:
+    values, columns, vh = _orthogonal_rows(adjoint(a))
+    # The columns are orthogonal already. This normalises them, and fills in for those that are 0.
+    u, r = qr(adjoint(columns), error, complete=full)
+    signs = known_as(diagonal(real_part(r)), values.shape)
+    return u, values, prims.where(prims.unsqueeze(signs, -1) < 0, -vh, vh)
+
+
+def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """U, the falling singular values, and the adjoint of V."""
+    _require_numbers(a, error)
+    *batch, rows, columns = a.shape
+
+    def of_wide() -> tuple[Tensor, Tensor, Tensor]:
+        v, values, uh = _svd_of_tall(adjoint(a), error, full)
+        return prims.copy(adjoint(uh)), values, prims.copy(adjoint(v))
+
+    u, values, vh = either(rows >= columns, lambda: _svd_of_tall(a, error, full), of_wide)
+    least = min_int(rows, columns)
+    return (
+        known_as(u, [*batch, rows, rows if full else least]),
+        known_as(values, [*batch, least]),
+        known_as(vh, [*batch, columns if full else least, columns]),
+    )
+
+
+def singular_values(a: Tensor, error: Error) -> Tensor:
+    _require_numbers(a, error)
+    *batch, rows, columns = a.shape
+    wide = either(rows >= columns, lambda: prims.copy(swap_axes(a)), lambda: prims.copy(a))
+    wide = known_as(wide, [*batch, min_int(rows, columns), None])
+    return _orthogonal_rows(wide)[0]
+
+
+def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
+    """Which singular values exceed both a share of the largest and an absolute bound."""
+    largest = prims.reduce(values, "max", [-1], keep=True)
+    above: Tensor = (values > largest * relative) & (values > absolute)
+    return above
+
+
+def pseudo_inverse(
+    a: Tensor, error: Error, relative: Any, absolute: Any = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The pseudo-inverse, which leaves out what is not `significant`, and the singular values."""
+    u, values, vh = svd(a, error)
+    inverted = prims.where(significant(values, relative, absolute), 1 / values, 0)
+    scaled = adjoint(vh).each(lambda part: part * prims.unsqueeze(inverted, -2))
+    return prims.matmul(scaled, adjoint(u)), values

@@ -1,0 +1,1 @@
+"""NumPy's arithmetic: ufuncs, reductions, products and transforms."""

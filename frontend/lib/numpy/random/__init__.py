@@ -1,0 +1,1 @@
+"""`np.random`: its generators and their distributions."""

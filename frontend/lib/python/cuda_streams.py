@@ -1,0 +1,53 @@
+"""What the twins of `torch.cuda` rest on in compiled code."""
+
+import types
+import weakref
+from typing import Any
+
+from tensorscript.frontend import cuda
+from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state.session import Session, session
+from tensorscript.frontend.core.state.values import Instance
+from tensorscript.frontend.staging.numbers import number_of, operand
+from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.ir import ops
+from tensorscript.ir.errors import CompileError
+
+_CURRENT: weakref.WeakKeyDictionary[Session, Instance] = weakref.WeakKeyDictionary()
+
+for _function in cuda.COMPILED:
+    implements(_function)(compiled(_function))
+
+
+@implements(cuda.current)
+def _current() -> Instance:
+    if not session().outside.in_entry_function:
+        raise CompileError(
+            "a function that recurses on run-time values cannot use streams",
+            "Choose the stream in the function that calls it.",
+        )
+    fields = {"number": 0, "priority": 0, "last": 0}
+    made = Instance(types.SimpleNamespace, cuda.Current, fields, born=0)
+    return _CURRENT.setdefault(session(), made)
+
+
+@implements(cuda.new_number)
+def _new_number() -> Any:
+    """They count down, and so differ from those that were made outside the call."""
+    number = containers.get_field(_current(), "last") - 1
+    containers.set_field(_current(), "last", number)
+    return number
+
+
+@implements(cuda.order)
+def _order(action: str, *numbers: Any) -> None:
+    stage().builder.add(ops.StreamOp, *map(operand, numbers), action=action)
+
+
+def _asked(question: str, otherwise: int) -> Any:
+    return number_of(stage().builder.value(ops.DeviceOp, otherwise, question=question))
+
+
+current_device = implements(cuda.current_device)(lambda: _asked("current_device", 0))
+device_count = implements(cuda.device_count)(lambda: _asked("device_count", cuda.device_count()))

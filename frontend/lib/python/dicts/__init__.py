@@ -1,0 +1,1 @@
+"""Dicts and sets, and the hash tables behind them."""

@@ -1,0 +1,1 @@
+"""Python's numbers, and `math`, `cmath` and `statistics`."""

@@ -1,0 +1,1 @@
+"""Stand-ins for modules of Python's standard library."""

@@ -1,0 +1,1 @@
+"""PyTorch's operators that have no stand-in: decomposed, or called in PyTorch."""

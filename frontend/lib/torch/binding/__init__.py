@@ -1,0 +1,1 @@
+"""Binds a stand-in to every form of a PyTorch operator, and reads its arguments."""

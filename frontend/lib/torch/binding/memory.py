@@ -1,0 +1,101 @@
+"""What PyTorch's operators do with memory: the order of a result, and the checks of a write."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.core.calls.families import family_of
+from tensorscript.frontend.memory.notes import (
+    Order,
+    note_result,
+    require_apart,
+    require_unexpanded,
+)
+from tensorscript.frontend.staging.tensors import Tensor, another
+
+_NAMES = {
+    None: "__getitem__ view_as_complex conj _conj adjoint",
+    Order.C: (
+        "masked_fill log_sigmoid rrelu softmax log_softmax special_softmax special_log_softmax "
+        "tile repeat repeat_interleave triu tril diag_embed matmul linalg_matmul mm bmm addmm "
+        "baddbmm linear gather take_along_dim index_select take one_hot layer_norm topk "
+        "linalg_det det linalg_matrix_norm linalg_norm norm linalg_pinv pinverse linalg_lu "
+        "linalg_matrix_exp matrix_exp"
+    ),
+    Order.COLUMNS: (
+        "linalg_inv inverse linalg_inv_ex linalg_solve linalg_solve_ex linalg_cholesky "
+        "linalg_cholesky_ex linalg_qr linalg_eigh linalg_eig linalg_svd linalg_lu_factor "
+        "cholesky_solve cholesky_inverse"
+    ),
+    Order.CHANNELS: (
+        "conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
+        "batch_norm group_norm pixel_shuffle"
+    ),
+    Order.LIKE: "tensor as_tensor asarray new_tensor sort argsort flip fliplr flipud",
+    Order.ELEMENTWISE: "complex polar",
+    Order.PLAIN: "max min glu prelu",
+    Order.UNKNOWN: "einsum rot90 nonzero argwhere unique unique_dim cartesian_prod",
+}
+_ORDERS = {name: order for order, names in _NAMES.items() for name in names.split()}
+# The views that are a new object even where they change nothing.
+_NEW_OBJECTS = (
+    *("alias", "detach", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as"),
+    *("broadcast_to", "permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis"),
+    *("narrow", "slice", "squeeze", "unflatten"),
+)
+# The in-place operators that write no element, or that let several share their memory.
+_TAKING_EXPANDED = (
+    *("fill_", "zero_", "masked_fill_", "index_fill_", "index_put_", "_unsafe_index_put_"),
+    *("fill_diagonal_", "tril_", "triu_", "detach_", "requires_grad_", "embedding_renorm_"),
+)
+
+
+def _order_of(
+    name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: Any
+) -> Order | None:
+    family = family_of(function)
+    if kwargs.get("memory_format") not in (None, torch.preserve_format):
+        return None
+    if name.endswith("_like"):
+        return Order.LIKE
+    if name in ("pow", "float_power") and args and not isinstance(args[0], Tensor):
+        return Order.C
+    if family.order_of_low_ranks and getattr(result, "ndim", 4) < 4:
+        return family.order_of_low_ranks
+    order = _ORDERS.get(name, family.order)
+    if order is Order.COLUMNS and kwargs.get("left", True) is not True:
+        return Order.UNKNOWN
+    is_batched = bool(args) and getattr(args[0], "ndim", None) == 4
+    return Order.PLAIN if order is Order.CHANNELS and not is_batched else order
+
+
+def _beside_matrices(result: Any, args: Any) -> list[Tensor]:
+    """A factorisation's values, pivots and codes, and a solution that is a batch of vectors."""
+    rank = max((it.ndim for it in args if isinstance(it, Tensor)), default=0)
+    results = result if isinstance(result, tuple) else [result]
+    return [it for it in results if isinstance(it, Tensor) and it.ndim < rank]
+
+
+def noted(
+    name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """An operator's result, with a note of its order."""
+    order, operands = _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()]
+    note_result(result, order, operands)
+    if order is Order.COLUMNS:
+        note_result(_beside_matrices(result, args), Order.C, operands)
+    return another(result) if name in _NEW_OBJECTS and args and result is args[0] else result
+
+
+def check_write(name: str, args: Sequence[Any], out: Any, *, is_pointwise: bool) -> None:
+    """Raise as an operator does for the tensor that it writes, if it writes one."""
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    copies = name == "fill_" and isinstance(args[-1], Tensor) and len(args) > 1
+    target = args[0] if copies or (is_in_place and name not in _TAKING_EXPANDED) else out
+    if not isinstance(target, Tensor):
+        return
+    require_unexpanded(target)
+    for operand in args if is_pointwise or name == "copy_" else ():
+        if isinstance(operand, Tensor):
+            require_apart(target, operand)

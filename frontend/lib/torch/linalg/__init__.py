@@ -1,0 +1,1 @@
+"""PyTorch's matrix products and factorisations."""

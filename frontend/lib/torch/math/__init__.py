@@ -1,0 +1,1 @@
+"""PyTorch's pointwise functions, reductions and transforms."""

@@ -1,0 +1,75 @@
+"""Reductions of consecutive runs along an axis."""
+
+import math
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.algorithms import arranging, sorting
+from tensorscript.frontend.lib.algorithms.basics import (
+    all_true,
+    at,
+    maximum,
+    positions,
+    spread,
+    tail,
+)
+from tensorscript.frontend.lib.torch.binding.axes import choice, full, replaced, require, with_sizes
+from tensorscript.frontend.lib.torch.binding.definitions import define
+from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, require_dtype
+from tensorscript.frontend.lib.torch.binding.parameters import Real
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import FLOATS
+from tensorscript.frontend.staging.tensors import Tensor
+
+FAMILY = StandInFamily(may_be_probed=False)
+
+# How each reduction combines, and what it starts from.
+_REDUCTIONS = {
+    **dict.fromkeys(["sum", "mean"], ("add", 0.0)),
+    **dict.fromkeys(["max", "amax"], ("max", -math.inf)),
+    **dict.fromkeys(["min", "amin"], ("min", math.inf)),
+    "prod": ("mul", 1.0),
+}
+
+
+@define("segment_reduce")
+@in_float32
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: Real | None = None,
+) -> Tensor:
+    combine, start = choice("reduce", reduce, _REDUCTIONS)
+    axis, given = (
+        prims.axis_in(axis, require_dtype(data, FLOATS).ndim),
+        offsets if offsets is not None else lengths,
+    )
+    require(given is not None and given.ndim == axis + 1, "the segments must lie along the axis")
+    assert given is not None
+    edges = prims.cast(require_dtype(given, ("int32", "int64")), "int64")
+    edges = with_sizes(edges, [*data.shape[:axis], edges.shape[-1]])
+    if offsets is None:
+        require(unsafe or all_true(edges >= 0), "lengths contains a negative value")
+        edges = arranging.pad(prims.scan(edges, "add", -1), [(1, 0)])
+        is_whole = unsafe or all_true(at(edges, -1, edges.shape[-1] - 1) == data.shape[axis])
+        require(is_whole, "the lengths must sum to the size of the axis")
+    require(edges.shape[-1] > 0, "there must be an offset")
+    outer, count = data.shape[: axis + 1], edges.shape[-1] - 1
+    places = prims.expand(positions(outer, axis, "torch"), outer)
+    # What lies before the first segment or after the last goes to a slot at each end.
+    slots = [positions(outer, other) for other in range(axis)]
+    slots.append(sorting.search_sorted(edges, places, right=True))
+    totals = full(
+        replaced(data.shape, axis, count + 2), start if initial is None else initial, data.dtype
+    )
+    prims.scatter(totals, slots, data, 0, combine, checked=False)
+    result = prims.narrow(totals, axis, 1, count)
+    if reduce != "mean":
+        return prims.copy(result)
+    sizes = prims.cast(tail(edges, -1, 1) - prims.narrow(edges, -1, 0, count), data.dtype)
+    sizes = spread(sizes, after=data.ndim - axis - 1)
+    return result / (sizes if initial is None else maximum(sizes, 1))

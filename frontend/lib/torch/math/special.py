@@ -1,0 +1,261 @@
+"""The special functions that the dialect lacks. They are computed in float64."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.algorithms.basics import any_true, maximum, minimum, over_all, spread
+from tensorscript.frontend.lib.algorithms.control import for_range, repeat_while
+from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
+from tensorscript.frontend.lib.torch.binding.definitions import define, define_exact, define_method
+from tensorscript.frontend.lib.torch.binding.dtypes import floating, promote_to_float, require_float
+from tensorscript.frontend.lib.torch.binding.parameters import Operand
+from tensorscript.frontend.lib.torch.math import binary, unary
+from tensorscript.frontend.lib.torch.tensor import views
+from tensorscript.frontend.memory.notes import Order
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.dtypes import float_limits
+from tensorscript.frontend.staging.tensors import Tensor
+
+FAMILY = StandInFamily(order=Order.ELEMENTWISE)
+
+# B2, B4, B6 and so on.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+# From here on, the asymptotic series are exact to rounding.
+_LARGE = 12
+_MOST_TERMS = 10_000
+
+
+def special(*names: str) -> Callable[[unary.Unary], unary.Unary]:
+    """Define a function of one float64 tensor for every dtype."""
+
+    def register(compute: unary.Unary) -> unary.Unary:
+        @define_exact(*names)
+        def apply(input: Tensor) -> Tensor:
+            x = floating(input)
+            return prims.cast(compute(prims.cast(x, "float64")), x.dtype)
+
+        return compute
+
+    return register
+
+
+def _special_pair(*names: str) -> Callable[[binary.Binary], binary.Binary]:
+    def register(compute: binary.Binary) -> binary.Binary:
+        @define_exact(*names)
+        def apply(input: Operand, other: Operand) -> Tensor:
+            a, b = views.broadcast_tensors(promote_to_float(input, other))
+            return prims.cast(compute(prims.cast(a, "float64"), prims.cast(b, "float64")), a.dtype)
+
+        return compute
+
+    return register
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The coefficients come in rising order."""
+    start = full((), coefficients[-1], x.dtype)
+    return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], start)
+
+
+@special("special_erfcx", "prims::erfcx")
+def erfcx(x: Tensor) -> Tensor:
+    terms = [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(12)]
+    far = polynomial(0.5 / (x * x), terms) / (x * math.sqrt(math.pi))
+    return prims.where(x > _LARGE, far, unary.exp(x * x) * unary.erfc(x))
+
+
+def _inverse_erfc(tail: Tensor, rest: Tensor) -> Tensor:
+    """The y >= 0 with erfc(y) = tail and erf(y) = rest. Each is exact where it is small."""
+    log_tail = prims.where(rest < 0.5, unary.log1p(-rest), unary.log(tail))
+    y = minimum(unary.sqrt(-log_tail), -log_tail * (math.sqrt(math.pi) / 2))
+    for _ in range(5):
+        # Newton's method on log(erfc(y)), which is concave.
+        scaled = erfcx(y)
+        reached = prims.where(y < 0.5, unary.log1p(-unary.erf(y)), unary.log(scaled) - y * y)
+        y = y + (reached - log_tail) * scaled * (math.sqrt(math.pi) / 2)
+    return prims.where(tail == 0, math.inf, y)
+
+
+@special("erfinv", "special_erfinv")
+def erfinv(x: Tensor) -> Tensor:
+    return binary.copysign(_inverse_erfc(1 - abs(x), abs(x)), x)
+
+
+@special("special_ndtri")
+def ndtri(p: Tensor) -> Tensor:
+    y = _inverse_erfc(minimum(p, 1 - p) * 2, abs(p * 2 - 1))
+    return binary.copysign(y * math.sqrt(2), p - 0.5)
+
+
+def _is_pole(x: Tensor) -> Tensor:
+    return (x <= 0) & (x <= unary.floor(x))
+
+
+@special("digamma", "special_digamma", "special_psi")
+def digamma(x: Tensor) -> Tensor:
+    positive = prims.where(x < 0, 1 - x, x)
+    skipped = prims.reduce(1 / (spread(positive, after=1) + iota(_LARGE, x.dtype)), "add", [-1])
+    far = positive + _LARGE
+    series = polynomial(1 / (far * far), [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
+    result = unary.log(far) - 0.5 / far - series - skipped
+    reflected = result - math.pi / unary.tan((x - unary.trunc(x)) * math.pi)
+    result = prims.where(x == 0, -1 / x, result)
+    return prims.where(x < 0, prims.where(_is_pole(x), math.nan, reflected), result)
+
+
+@_special_pair("special_zeta")
+def zeta(s: Tensor, q: Tensor) -> Tensor:
+    """Hurwitz's function: its first terms, and the rest by Euler and Maclaurin's formula."""
+    is_defined = (s > 1) & ((q > 0) | ((s == unary.floor(s)) & ~_is_pole(q)))
+    lowest = over_all(prims.where(is_defined & (q < 0), q, 0), "min")
+    count = prims.item(prims.cast(minimum(-lowest, 2**40), "int64")) + 2 * _LARGE
+    total = full(q.shape, 0, q.dtype)
+    for_range(count, lambda k: prims.write(total, total + binary.power(q + k, -s)))
+    far = q + count
+    series, rising = far / (s - 1) + 0.5, s / far
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        series = series + rising * (bernoulli / math.factorial(2 * k))
+        rising = rising * (s + (2 * k - 1)) * (s + 2 * k) / (far * far)
+    is_infinite = (s == 1) | ((s > 1) & _is_pole(q))
+    undefined = prims.where(is_infinite, math.inf, full((), math.nan, q.dtype))
+    return prims.where(is_defined, total + series * binary.power(far, -s), undefined)
+
+
+@define_method("polygamma")
+def _polygamma_method(input: Tensor, n: int) -> Tensor:
+    return polygamma(n, input)
+
+
+@define("polygamma", "special_polygamma", as_method=False)
+def polygamma(n: int, input: Tensor) -> Tensor:
+    require(n >= 0, "polygamma(n, x) does not support negative n.")
+    x = prims.cast(input, "float64")
+    if n == 0:
+        return prims.cast(digamma(x), floating(input).dtype)
+    result = zeta(full((), n + 1, x.dtype), x) * float((-1) ** (n + 1) * math.factorial(n))
+    return prims.cast(result, floating(input).dtype)
+
+
+def _gamma_series(a: Tensor, x: Tensor) -> Tensor:
+    """The lower incomplete function, over x**a * exp(-x). It converges fast for x < a + 1."""
+    term, total, divisor = 1 / a, 1 / a, prims.copy(a)
+
+    def add_term() -> Any:
+        prims.write(divisor, divisor + 1)
+        prims.write(term, term * x / divisor)
+        prims.write(total, total + term)
+        return any_true(abs(term) > abs(total) * 1e-17)
+
+    repeat_while(add_term)
+    return total
+
+
+def _gamma_fraction(a: Tensor, x: Tensor) -> Tensor:
+    """The upper incomplete function, over x**a * exp(-x), by Lentz's method for x >= a + 1."""
+    step, upper, lower = full((), 0, a.dtype), full(a.shape, math.inf, a.dtype), 1 / (x - a + 1)
+    total = prims.copy(lower)
+
+    def refine() -> Any:
+        prims.write(step, step + 1)
+        numerator, denominator = step * (a - step), x - a + (step * 2 + 1)
+        prims.write(lower, 1 / (numerator * lower + denominator))
+        prims.write(upper, denominator + numerator / upper)
+        prims.write(total, total * upper * lower)
+        return any_true(abs(upper * lower - 1) > 1e-15) & (prims.item(step) < _MOST_TERMS)
+
+    repeat_while(refine)
+    return total
+
+
+def _incomplete_gamma(a: Tensor, x: Tensor, *, lower: bool) -> Tensor:
+    is_near = x < a + 1
+    weight = unary.exp(a * unary.log(x) - x - unary.lgamma(a))
+    near = _gamma_series(a, prims.where(is_near, x, 0)) * weight
+    far = _gamma_fraction(a, prims.where(is_near, math.nan, x)) * weight
+    near = prims.where(unary.isposinf(a), 0, near)
+    far = prims.where(unary.isposinf(x) | (a == 0), 0, far)
+    near = prims.where(a == 0, prims.where(x > 0, 1, x * math.nan), near)
+    result = prims.where(is_near, near, 1 - far) if lower else prims.where(is_near, 1 - near, far)
+    return prims.where(~(a < 0) & (x >= 0) & ~(unary.isinf(a) & unary.isinf(x)), result, math.nan)
+
+
+_special_pair("igamma", "special_gammainc")(functools.partial(_incomplete_gamma, lower=True))
+_special_pair("igammac", "special_gammaincc")(functools.partial(_incomplete_gamma, lower=False))
+
+# Each family has P(0) = 1. This is its P(1), and P(k + 1) from x, k, P(k) and P(k - 1).
+Recurrence = Callable[[Tensor, Any, Tensor, Tensor], Tensor]
+_CHEBYSHEV_STARTS: dict[str, unary.Unary] = {
+    "t": lambda x: x,
+    "u": lambda x: x * 2,
+    "v": lambda x: x * 2 - 1,
+    "w": lambda x: x * 2 + 1,
+}
+_FAMILIES: dict[str, tuple[unary.Unary, Recurrence]] = {
+    "hermite_polynomial_h": (lambda x: x * 2, lambda x, k, p, q: (x * p - q * k) * 2),
+    "hermite_polynomial_he": (lambda x: x, lambda x, k, p, q: x * p - q * k),
+    "laguerre_polynomial_l": (
+        lambda x: 1 - x,
+        lambda x, k, p, q: ((2 * k + 1 - x) * p - q * k) / (k + 1),
+    ),
+    "legendre_polynomial_p": (
+        lambda x: x,
+        lambda x, k, p, q: (x * p * (2 * k + 1) - q * k) / (k + 1),
+    ),
+}
+
+
+def _define_polynomial(name: str, first: unary.Unary, following: Recurrence) -> None:
+    @_special_pair(f"special_{name}")
+    def evaluate(x: Tensor, n: Tensor) -> Tensor:
+        x, degrees = x * 2 - 1 if name.startswith("shifted") else x, prims.cast(n, "int64")
+        earlier, latest = full(x.shape, 1, x.dtype), prims.copy(first(x))
+
+        def raise_degree(done: Any) -> None:
+            value = prims.where(degrees > done + 1, following(x, done + 1, latest, earlier), latest)
+            prims.write(earlier, latest)
+            prims.write(latest, value)
+
+        for_range(prims.item(maximum(over_all(degrees, "max"), 1)) - 1, raise_degree)
+        return prims.where(degrees > 0, latest, prims.cast(degrees == 0, x.dtype))
+
+
+for _name, _rules in _FAMILIES.items():
+    _define_polynomial(_name, *_rules)
+for _name, _first in _CHEBYSHEV_STARTS.items():
+    for _prefix in ("", "shifted_"):
+        _define_polynomial(
+            f"{_prefix}chebyshev_polynomial_{_name}", _first, lambda x, k, p, q: x * p * 2 - q
+        )
+
+
+def _exponents(x: Tensor) -> Tensor:
+    """The e for which 2**(e - 1) <= |x| < 2**e, of a finite float64 that is not 0."""
+    rough = unary.floor(unary.log2(abs(x)))
+    return rough + prims.cast(abs(x) >= unary.exp2(rough), x.dtype)
+
+
+@define("frexp")
+def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
+    x = prims.cast(require_float(input), "float64")
+    exponents = prims.where(unary.isfinite(x) & (x != 0), _exponents(x), 0)
+    # In two steps, since 2**1024 is not a float.
+    half = unary.floor(exponents / 2)
+    mantissas = x / unary.exp2(half) / unary.exp2(exponents - half)
+    return prims.cast(mantissas, input.dtype), prims.cast(exponents, "int32")
+
+
+@define_exact("nextafter")
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    start, goal = promote_to_float(input, other)
+    limits = float_limits(start.dtype)
+    x, direction = prims.cast(start, "float64"), unary.sign(prims.cast(goal - start, "float64"))
+    exponents = _exponents(x)
+    # The floats are twice as dense just below a power of two.
+    is_denser = (abs(x) == unary.exp2(exponents - 1)) & (x * direction < 0)
+    gap = unary.exp2(exponents - prims.cast(is_denser, x.dtype) - (limits.nmant + 1))
+    moved = x + direction * maximum(gap, float(limits.smallest_subnormal))
+    moved = prims.where(unary.isinf(x), unary.sign(x) * float(limits.max), moved)
+    return prims.where((start == goal) | unary.isnan(goal), goal, prims.cast(moved, start.dtype))

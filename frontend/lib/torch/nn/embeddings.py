@@ -1,0 +1,92 @@
+"""Looking up rows of a table, one by one or in bags."""
+
+import torch
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.algorithms.basics import spread
+from tensorscript.frontend.lib.algorithms.sorting import search_sorted
+from tensorscript.frontend.lib.torch.binding.axes import (
+    choice,
+    full,
+    iota,
+    require_rank,
+    with_sizes,
+)
+from tensorscript.frontend.lib.torch.binding.definitions import define, stands_for
+from tensorscript.frontend.lib.torch.binding.parameters import Integer, Scalar
+from tensorscript.frontend.lib.torch.math import reductions
+from tensorscript.frontend.lib.torch.tensor.indexing import checked_index, index_reduce_
+from tensorscript.frontend.memory.notes import Order
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor
+
+FAMILY = StandInFamily(order=Order.C)
+
+
+@define("embedding")
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: Integer = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    require_rank(weight, 2)
+    return prims.gather(
+        weight, [checked_index(indices, weight.shape[0], IndexError)], checked=False
+    )
+
+
+@stands_for(torch.nn.functional.embedding)
+def look_up(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: Integer | None = None,
+    max_norm: Scalar | None = None,
+    norm_type: Scalar = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    if max_norm is not None:
+        # PyTorch shrinks the rows in the weight itself.
+        rows = embedding(weight, input)
+        norms = reductions.vector_norm(rows, norm_type, [-1], True)
+        shrunk = prims.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+        prims.scatter(weight, [input], shrunk, checked=False)
+    return embedding(weight, input)
+
+
+@stands_for(torch.nn.functional.embedding_bag)
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: Scalar | None = None,
+    norm_type: Scalar = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: Integer | None = None,
+) -> Tensor:
+    check(input.ndim == (2 if offsets is None else 1), ValueError, "only a vector takes offsets")
+    indices = prims.cast(prims.flatten(input), "int64")
+    rows = look_up(indices, weight, padding_idx, max_norm, norm_type)
+    if per_sample_weights is not None:
+        check(mode == "sum", NotImplementedError, "per_sample_weights needs mode='sum'")
+        rows = rows * spread(with_sizes(prims.flatten(per_sample_weights), indices.shape), after=1)
+    starts = (
+        iota(input.shape[0]) * input.shape[1] if offsets is None else prims.cast(offsets, "int64")
+    )
+    count = max_int(starts.shape[0] - (offsets is not None and include_last_offset), 0)
+    # What belongs to no bag goes to a spare one at the end.
+    bags = search_sorted(starts, iota(indices.shape[0]), right=True) - 1
+    if padding_idx is not None:
+        bags = prims.where(indices == padding_idx % weight.shape[0], count, bags)
+    how = choice("mode", mode, {"sum": "sum", "mean": "mean", "max": "amax"})
+    result = full([count + 1, weight.shape[1]], 0, weight.dtype)
+    index_reduce_(result, 0, bags, rows, how, include_self=False)
+    return prims.narrow(result, 0, 0, count)

@@ -1,0 +1,1 @@
+"""PyTorch beside its operators: gradient modes, `torch.jit`, devices and remote calls."""

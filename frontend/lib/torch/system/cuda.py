@@ -1,0 +1,82 @@
+"""`torch.cuda`'s streams, events and devices, which compile as their twins do."""
+
+from operator import attrgetter
+from typing import Any, NoReturn
+
+import torch
+
+from tensorscript.frontend import cuda
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.entry.devices import note_device_question
+from tensorscript.frontend.lib.python import objects
+from tensorscript.frontend.staging.registry import (
+    ATTRIBUTES,
+    METHODS,
+    attribute,
+    call,
+    implements,
+    method,
+)
+from tensorscript.ir.errors import CompileError
+
+FAMILY = StandInFamily(may_be_probed=False)
+
+
+def _stand_in(name: str, twin: Any) -> None:
+    implements(getattr(torch.cuda, name))(lambda *args, **kwargs: call(twin, *args, **kwargs))
+
+
+for _name in ("Stream", "Event", "stream", "device", "synchronize", "device_count"):
+    _stand_in(_name, getattr(cuda, _name))
+for _name in ("current_stream", "default_stream", "set_stream", "current_device", "set_device"):
+    _stand_in(_name, getattr(cuda, _name))
+_stand_in("StreamContext", cuda.stream)
+objects.ALSO_INSTANCE_OF.update({cuda.Stream: torch.cuda.Stream, cuda.Event: torch.cuda.Event})
+
+# Compiled code frees nothing that a stream still uses.
+method(torch.Tensor, "record_stream")(lambda tensor, stream: None)
+
+
+def _refuse(twin: type, name: str) -> None:
+    @attribute(twin, name)
+    def refused(value: Any) -> NoReturn:
+        raise CompileError(
+            f"{twin.__name__}.{name} is not supported in compiled code", "Use it around the call."
+        )
+
+
+for _name in ("device", "device_type", "stream_id", "cuda_stream", "__enter__"):
+    _refuse(cuda.Stream, _name)
+for _name in ("device", "cuda_event", "elapsed_time", "ipc_handle"):
+    _refuse(cuda.Event, _name)
+
+
+@attribute((torch.cuda.Stream, torch.cuda.Event), "_number", "synchronize", "query")
+@attribute(torch.cuda.Stream, "wait_stream", "wait_event", "record_event")
+@attribute(torch.cuda.Event, "record", "wait")
+def _made_outside(value: Any) -> NoReturn:
+    raise CompileError(
+        "compiled code cannot use a stream or an event that PyTorch made outside it",
+        "Make it inside the program, or with `ts.cuda.Stream()` or `ts.cuda.Event()`.",
+    )
+
+
+def _guard(owner: type, name: str) -> None:
+    read = ATTRIBUTES.get((owner, name), attrgetter(name))
+
+    @attribute(owner, name)
+    def guarded(value: Any) -> Any:
+        note_device_question(f"read .{name}")
+        return read(value)
+
+
+def _get_device(tensor: Any) -> int:
+    note_device_question("call get_device()")
+    return -1
+
+
+for _name in ("is_cuda", "is_cpu"):
+    _guard(torch.Tensor, _name)
+for _name in ("type", "index"):
+    _guard(torch.device, _name)
+METHODS[torch.Tensor, "get_device"].insert(0, _get_device)

@@ -1,0 +1,46 @@
+"""The questions that PyTorch's own Python code asks about the world around it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.torch.binding.parameters import unsupported
+from tensorscript.frontend.staging.registry import compiled, implements, pure
+
+FAMILY = StandInFamily(may_be_probed=False)
+
+
+def _answer(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+# A compiled program has no tensor subclasses, no tracer, no autocast and no fused fast paths.
+implements(
+    torch.overrides.has_torch_function,
+    torch.overrides.has_torch_function_unary,
+    torch.overrides.has_torch_function_variadic,
+    torch.backends.mha.get_fastpath_enabled,
+    torch.are_deterministic_algorithms_enabled,
+    torch.is_autocast_enabled,
+    torch._C._is_any_autocast_enabled,
+    torch._C._are_functorch_transforms_active,
+)(_answer(False))
+implements(torch._C._get_tracing_state, torch._C._log_api_usage_once)(_answer(None))
+pure(
+    torch._C._get_cudnn_enabled, torch.nn._reduction.get_enum, torch.nn._reduction.legacy_get_string
+)
+
+
+def _require_no_autocast(device: Any, enabled: bool) -> None:
+    """Autocast for another device does nothing to a program's tensors, which are on the CPU."""
+    if device == "cpu" and enabled is not False:
+        raise unsupported("autocast", "Convert the weights and inputs with `.bfloat16()`.")
+
+
+@implements(torch.autocast.__enter__)
+@compiled
+def _enter_autocast(self: Any) -> Any:
+    _require_no_autocast(self.device, self._enabled)
+    return self

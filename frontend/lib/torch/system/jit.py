@@ -1,0 +1,58 @@
+"""`torch.jit`'s special forms."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch.nn.utils import parametrize
+
+from tensorscript.frontend import markers
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.python import forks, objects
+from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects import awaitables, futures
+
+FAMILY = StandInFamily(may_be_probed=False)
+
+_JIT: Any = torch.jit
+
+implements(torch.jit.isinstance)(compiled(markers.has_type))
+implements(torch.jit.fork)(forks.raising_fork)
+implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
+implements(_JIT._awaitable)(compiled(awaitables.awaitable))
+implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))
+implements(torch.jit.annotate)(objects.annotated)
+implements(_JIT.is_tracing, torch.compiler.is_compiling)(lambda: False)
+
+
+@implements(_JIT.is_scripting)
+def is_scripting() -> bool:
+    """A library asks so as to avoid TorchScript's limits, which do not hold here."""
+    asking = session().frames[-1].definition
+    return not asking.is_third_party and asking.globals is not vars(parametrize)
+
+
+@method((torch.jit.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule), "__call__")
+@raw
+def _call_torchscript(*args: Any, **kwargs: Any) -> NoReturn:
+    raise CompileError(
+        "this has been compiled by `torch.jit`, and is no longer Python",
+        "Call the function or module that it was made from, or use `ts.script` in its place.",
+    )
+
+
+@implements(torch.futures.wait_all)
+@compiled
+def wait_all(pending: Any) -> Any:
+    return [future.wait() for future in pending]
+
+
+@implements(torch.futures.collect_all)
+@compiled
+def collect_all(pending: Any) -> Any:
+    def collect() -> Any:
+        wait_all(pending)
+        return list(pending)
+
+    return futures.fork(collect)

@@ -1,0 +1,1 @@
+"""PyTorch's operators that make, view, index and rearrange tensors."""

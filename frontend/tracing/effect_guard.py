@@ -1,0 +1,306 @@
+"""Keeps a traced function from having an effect once, when Python would have it on each call."""
+
+import _ctypes
+import ctypes
+import enum
+import inspect
+import sys
+import types
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.state.guards import SameItems
+from tensorscript.frontend.core.state.places import Guard, Place, fingerprint
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.ir.signature.inference import is_module, is_plain_class
+from tensorscript.ir.signature.marshal import is_torch_tensor, object_fields
+from tensorscript.ir.signature.specs import LITERALS
+
+# The modules whose C functions touch the world, with what a message says that they do.
+_EFFECTS = {
+    **dict.fromkeys(["posix", "nt", "_posixsubprocess"], "calls the operating system"),
+    **dict.fromkeys(["io", "_io", "_sqlite3"], "reads or writes a file"),
+    **dict.fromkeys(["_socket", "select"], "uses the network"),
+    **dict.fromkeys(["time", "datetime"], "reads the clock"),
+    "_random": "draws from Python's random numbers",
+}
+_HARMLESS = {"fspath", "stat", "lstat", "getcwd", "getpid", "listdir"}
+# The C functions of these only compute.
+_NUMERICAL = {"scipy", "ml_dtypes", "optree", "torchvision"}
+# What these do on the way changes no result.
+_BYSTANDERS = {"importlib", "_frozen_importlib", "logging", "warnings", "linecache"}
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_FOREIGN = (ctypes.CDLL, ctypes.LibraryLoader, _ctypes.CFuncPtr)
+_CONTAINERS = (list, dict, set, deque)
+
+
+def _effect_of(function: Any) -> str | None:
+    if function in (print, input):
+        return "prints or asks for input"
+    owner = getattr(function, "__self__", None)
+    modules = (
+        [function.__module__]
+        if function.__module__
+        else [c.__module__ for c in type(owner).__mro__]
+    )
+    found = next((_EFFECTS[module] for module in modules if module in _EFFECTS), None)
+    home = function.__module__ or _definer(type(owner), function.__name__).__module__
+    if found is None and _is_unknown_extension(home):
+        return f"calls the extension module {home}"
+    return None if function.__name__ in _HARMLESS else found
+
+
+def _definer(cls: type, method: str) -> type:
+    is_in_c = (c for c in cls.__mro__ if inspect.ismethoddescriptor(vars(c).get(method)))
+    return next(is_in_c, object)
+
+
+@cache
+def _is_unknown_extension(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in _NUMERICAL and installed.is_third_party(
+        vars(sys.modules.get(package, sys))
+    )
+
+
+@contextmanager
+def watching(
+    refuse: Callable[[str], NoReturn] | None, around: "Surroundings | None" = None
+) -> Iterator[None]:
+    """Stop the code before it calls a function that has an effect. None ends the watch for now."""
+
+    def on_event(frame: Any, event: str, function: Any) -> None:
+        if event == "call" and around is not None:
+            around.enter(frame.f_code, frame.f_globals)
+            if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
+                refuse("calls a C function through ctypes")
+        elif event == "c_call" and (effect := _effect_of(function)) is not None:
+            while frame is not None and installed.package_of(frame.f_globals) != "tensorscript":
+                if installed.package_of(frame.f_globals) in _BYSTANDERS:
+                    return
+                frame = frame.f_back
+            assert refuse is not None
+            refuse(effect)
+
+    before: Any = sys.getprofile()
+    sys.setprofile(refuse and on_event)
+    try:
+        yield
+    finally:
+        if before is None or callable(before):
+            sys.setprofile(before)
+        else:
+            sys.setprofile(None)
+            before.enable()
+
+
+def is_object(value: Any) -> bool:
+    """Whether it is an instance whose state is its attributes."""
+    is_fixed = isinstance(value, type | enum.Enum | types.ModuleType)
+    return not is_fixed and type(value) is not object and is_plain_class(type(value))
+
+
+def _keeps_its_own_books(value: Any) -> bool:
+    """Such as a script or a logger, whose caches may change without changing a result."""
+    if not is_object(value) or type(value) is types.SimpleNamespace:
+        return False
+    home = installed.globals_of(type(value))
+    return installed.package_of(home) == "tensorscript" or installed.is_standard(home)
+
+
+def _followed_globals(function: types.FunctionType) -> Iterable[str]:
+    """All that a user's function names. Of a library's, only what its own module may change."""
+    home, names = function.__globals__, function.__code__.co_names
+    if not installed.is_library(home):
+        return names
+
+    def is_followed(value: Any) -> bool:
+        is_neighbour = isinstance(value, types.FunctionType) and value.__globals__ is home
+        return is_neighbour or type(value) in (*LITERALS, *_CONTAINERS)
+
+    is_third_party = installed.is_third_party(home)
+    return [name for name in names if is_third_party and is_followed(home.get(name, UNBOUND))]
+
+
+def _is_followed(home: dict[str, Any]) -> bool:
+    return installed.is_third_party(home) or not installed.is_library(home)
+
+
+def _named_places(code: types.CodeType, home: dict[str, Any]) -> Iterator[Place]:
+    """The data that the code names: its globals, and those of the modules and classes it names."""
+    owners: list[Any] = [home]
+    for owner in owners:
+        for name in code.co_names:
+            value = (owner if isinstance(owner, dict) else vars(owner)).get(name, UNBOUND)
+            if isinstance(value, types.ModuleType | type):
+                where = installed.globals_of(value) if isinstance(value, type) else vars(value)
+                inner = value if isinstance(value, type) else where
+                if _is_followed(where) and not any(inner is other for other in owners):
+                    owners.append(inner)
+            elif isinstance(value, _FOREIGN) or not (
+                value is UNBOUND or name.startswith("__") or callable(value)
+            ):
+                yield Place(owner, name)
+
+
+def _now(place: Place) -> list[Any]:
+    return [place.get()]
+
+
+def _places_of(value: Any) -> Iterator[Place]:
+    if isinstance(value, types.FunctionType):
+        cells = zip(value.__closure__ or (), value.__code__.co_freevars, strict=True)
+        yield from (Place(cell, name) for cell, name in cells)
+        yield from (Place(value.__globals__, name) for name in _followed_globals(value))
+    elif is_module(value):
+        tables = [vars(value), *(vars(value)[table] for table in _MODULE_TABLES)]
+        yield from (Place(value, k) for table in tables for k in table if k not in _MODULE_TABLES)
+    elif is_object(value):
+        yield from (Place(value, name) for name in object_fields(value))
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, dict):
+        return dict.values(value)
+    if isinstance(value, (tuple, *_CONTAINERS)):
+        return value
+    if is_object(value):
+        own = [
+            cls
+            for cls in type(value).__mro__
+            if not installed.is_library(installed.globals_of(cls))
+        ]
+        return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
+    return ()
+
+
+def _contents(value: Any) -> list[Any]:
+    """What must stay the same about an object that cannot be assigned to."""
+    if isinstance(value, np.random.Generator):
+        return [repr(value.bit_generator.state)]
+    if isinstance(value, np.random.RandomState):
+        return [repr(value.get_state())]
+    return [value.tobytes()] if isinstance(value, np.ndarray) else fingerprint(value)
+
+
+class Surroundings:
+    """The Python objects that a traced call can reach, as they were before it."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._objects: dict[int, Any] = {}
+        self._owners: list[Any] = []
+        self._before: dict[Any, tuple[Place, Any]] = {}
+        self._kept: list[tuple[Any, Guard]] = []
+        self._copies: dict[int, Any] = {}
+        self._foreign_names: set[str] = set()
+        self._entered = session().lessons.traced.setdefault(session().site(), {})
+        self._add([*roots, np.random.mtrand._rand])
+        for code, home in self._entered.items():
+            self._add_named(code, home)
+
+    def enter(self, code: types.CodeType, home: dict[str, Any]) -> None:
+        """Add what a function names in any module, before it runs for the first time."""
+        if code not in self._entered and _is_followed(home):
+            self._entered[code] = home
+            self._add_named(code, home)
+
+    def may_call_c(self, code: types.CodeType, home: dict[str, Any]) -> bool:
+        """The profiler reports no call through ctypes, so naming a function or library counts."""
+        if not self._foreign_names or not _is_followed(home):
+            return False
+        return not self._foreign_names.isdisjoint((*code.co_names, *code.co_freevars))
+
+    def _note(self, place: Place) -> None:
+        self._before.setdefault(place.key, (place, place.get()))
+        if isinstance(place.get(), _FOREIGN):
+            self._foreign_names.add(place.name)
+
+    def _add_named(self, code: types.CodeType, home: dict[str, Any]) -> None:
+        for place in _named_places(code, home):
+            if place.key not in self._before:
+                self._note(place)
+                self._add([place.get()])
+
+    def _add(self, pending: list[Any]) -> None:
+        while pending:
+            value = pending.pop()
+            if type(value) in LITERALS or id(value) in self._objects:
+                continue
+            self._objects[id(value)] = value
+            if is_torch_tensor(value) or _keeps_its_own_books(value):
+                continue
+            self._owners.append(value)
+            for place in _places_of(value):
+                self._note(place)
+                pending.append(place.get())
+            pending += _members(value)
+            if type(value) in (*_CONTAINERS, OrderedDict):
+                self._copies[id(value)] = value.copy()
+            if isinstance(
+                value, (*_CONTAINERS, np.ndarray, np.random.Generator, np.random.RandomState)
+            ):
+                self._kept.append((value, Guard(partial(_contents, value), _contents(value))))
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self._objects
+
+    def leave_guards(self) -> None:
+        """A script is compiled again when any of this changes."""
+        outside = session().outside
+        for place, _ in self._before.values():
+            outside.watch(place)
+        for value, _ in self._kept:
+            if isinstance(value, _CONTAINERS):
+                outside.require(SameItems, value)
+            elif isinstance(value, np.ndarray):
+                # A trace does not see what NumPy computes from it.
+                outside.guard(id(value), partial(_contents, value))
+
+    def state(self) -> list[Place]:
+        """The places that the program assigns, whose values therefore come at run time."""
+        entries = session().lessons.state.values()
+        places = [entry.place for entry in entries if entry.place is not None]
+        return [place for place in places if self._may_reach(place)]
+
+    def _may_reach(self, place: Place) -> bool:
+        in_library = isinstance(place.owner, dict) and installed.is_third_party(place.owner)
+        return in_library or place.key in self._before or place.owner in self
+
+    def stale(self) -> Any:
+        """A container or array that the program changes, so that its own contents are old."""
+        fixed = (entry.fixed for entry in session().lessons.state.values() if entry.place is None)
+        return next((it for it in fixed if it in self and not is_torch_tensor(it)), None)
+
+    def assigned(self) -> list[tuple[Place, Any]]:
+        """Each place that has a new value, with the one that it had."""
+        now = {place.key: place for value in self._owners for place in _places_of(value)}
+        places = {**now, **{key: place for key, (place, _) in self._before.items()}}
+        pairs = [
+            (place, self._before.get(key, (place, UNBOUND))[1]) for key, place in places.items()
+        ]
+        return [
+            (place, old) for place, old in pairs if not Guard(partial(_now, place), [old]).holds()
+        ]
+
+    def changed(self) -> list[Any]:
+        """The containers, arrays and generators that were changed in place."""
+        return [value for value, guard in self._kept if not guard.holds()]
+
+    def restore_containers(self) -> None:
+        for value in self.changed():
+            if id(value) in self._copies:
+                value.clear()
+                (value.extend if isinstance(value, list | deque) else value.update)(
+                    self._copies[id(value)]
+                )

@@ -1,0 +1,441 @@
+"""Turns a program and the types of its arguments into a graph."""
+
+import functools
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region, SSAValue
+
+from tensorscript.frontend.calls.third_party import missing_operators
+from tensorscript.frontend.core.control import messages, paths, tree
+from tensorscript.frontend.core.joins import pools
+from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
+from tensorscript.frontend.core.joins.value_specs import settled, with_origins
+from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.state.gradients import Mode
+from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
+from tensorscript.frontend.core.state.live_objects import as_array
+from tensorscript.frontend.core.state.places import StateEntry
+from tensorscript.frontend.core.state.session import Label, Lessons
+from tensorscript.frontend.core.state.values import UNBOUND, Bundle
+from tensorscript.frontend.entry import signatures
+from tensorscript.frontend.entry.arguments import Arguments
+from tensorscript.frontend.entry.settings import require_settings
+from tensorscript.frontend.evaluator import Evaluator
+from tensorscript.frontend.lib.python.dicts.tables import close_holes_in
+from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
+from tensorscript.frontend.memory.notes import note_returned
+from tensorscript.frontend.staging.assumptions import settle_assumptions
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Relearn
+from tensorscript.frontend.staging.packages import is_front_end
+from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.gradient_flow import with_gradient_flow
+from tensorscript.ir.analysis.limits import require_manageable
+from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
+from tensorscript.ir.graph import ENTRY, Graph, leaf_type
+from tensorscript.ir.locations import make_location
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import DICT
+from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import Marshal, arrays_in
+from tensorscript.ir.signature.schema import Parameter, Signature
+from tensorscript.ir.signature.specs import Spec
+from tensorscript.ir.text.info import identifier
+from tensorscript.ir.types import dims_of
+
+_MOST_RESTARTS = 300
+# The evaluator nests a few dozen Python frames for each call and branch of the program.
+_RECURSION_LIMIT = 20_000
+# The stand-ins share caches, so threads translate in turn.
+TRANSLATING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A graph, with what ties it to the live program."""
+
+    graph: Graph
+    guards: Guards
+    state: dict[str, StateEntry]
+    # Set if every path raises.
+    certain_failure: tuple[str, list[SourcePlace]] | None
+    # The conditions whose subjects are the graph's weights, each with its key's suffix, and
+    # the state that it changes in place.
+    weights: dict[str, tuple[Condition, str]]
+    changed: dict[str, Condition]
+    reads_gradient_mode: bool
+
+    def is_current(self) -> bool:
+        return self.guards.could_hold()
+
+
+def build_graph(
+    program: Any, examples: Sequence[Any], dynamic: signatures.Dynamic | None = None
+) -> Graph:
+    return build_graphs([(program, examples)], dynamic)[0]
+
+
+def build_graphs(
+    entries: Sequence[tuple[Any, Sequence[Any]]],
+    dynamic: signatures.Dynamic | None = None,
+    owner: Any = None,
+) -> list[Graph]:
+    """One graph for each callable and its examples. They all have the same state."""
+    typed = [(it, signatures.from_examples(it, examples)) for it, examples in entries]
+    known = {parameter.name for _, parameters in typed for parameter in parameters}
+    for name in (dynamic or {}).keys() - known:
+        raise ArgumentError(
+            f"dynamic= names '{name}', but the parameters are {', '.join(sorted(known))}"
+        )
+    typed = [(it, signatures.with_dynamic(parameters, dynamic or {})) for it, parameters in typed]
+    return [translation.graph for translation in translate_together(typed, owner)]
+
+
+def translate_together(
+    typed: Sequence[tuple[Any, Sequence[Parameter]]], owner: Any = None
+) -> list[Translation]:
+    """Translate each callable for its parameters, until they all have the same state."""
+    lessons = Lessons()
+    found: list[Translation] = []
+    assumed_holes = False
+    while not found or not _agree(found, assumed_holes == lessons.makes_holes):
+        assumed_holes = lessons.makes_holes
+        found = [translate(program, parameters, lessons, owner) for program, parameters in typed]
+    for translation in found:
+        if translation.certain_failure is not None:
+            reason, chain = translation.certain_failure
+            raise CompileError(
+                f"the program raises for all arguments like the examples: {reason}", "", chain
+            )
+    for (program, parameters), translation in zip(typed, found, strict=True):
+        if translation.reads_gradient_mode:
+            recording = functools.partial(
+                translate, program, parameters, lessons, owner, records=True
+            )
+            _compare_gradient_modes(translation.graph, recording)
+    return found
+
+
+def _compare_gradient_modes(graph: Graph, recording: Callable[[], Translation]) -> None:
+    """Have the signature ask for `no_grad`, if the program does something else without it."""
+    with suppress(CompileError):
+        other = recording().graph
+        seen = [
+            (str(it.module), it.schema.result, it.schema.sets_grad_mode) for it in (graph, other)
+        ]
+        if seen[0] == seen[1]:
+            graph.schema = replace(graph.schema, gradient_free=other.schema.gradient_free)
+            return
+    graph.schema = replace(graph.schema, needs_no_grad=True)
+
+
+def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
+    """Whether the graphs can share their state."""
+    same_state = all(t.graph.schema.state == found[-1].graph.schema.state for t in found)
+    return same_state and (same_layouts or len(found) == 1)
+
+
+def load_libraries() -> None:
+    """Register the stand-ins. PyTorch's are left out until something else has imported it."""
+    from tensorscript.frontend.lib import numpy, python  # noqa: F401
+
+    if "torch" in sys.modules:
+        from tensorscript.frontend.lib import torch  # noqa: F401
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with TRANSLATING:
+        load_libraries()
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def translate(
+    program: Any,
+    parameters: Sequence[Parameter],
+    lessons: Lessons | None = None,
+    owner: Any = None,
+    *,
+    is_live: bool = False,
+    records: bool = False,
+) -> Translation:
+    """Evaluate the program, starting again each time that it teaches a lesson.
+
+    The graph of a program that `is_live` hands back the program's own containers, not copies, and
+    takes only arguments of its very types, since another call can compile again. Any other is
+    for callers that have gradients off, or on if it `records`.
+    """
+    lessons = lessons or Lessons()
+    refusal: NeedsStatic | None = None
+    with _compiling():
+        for _ in range(_MOST_RESTARTS):
+            attempt = _Attempt(program, parameters, lessons, owner, is_live)
+            attempt.evaluator.outside.gradients.caller_records = None if is_live else records
+            token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
+            try:
+                return attempt.run()
+            except Relearn:
+                continue
+            except NeedsStatic as error:
+                # The value may come from an earlier loop that would be static if unrolled.
+                if lessons.unroll_everything or not attempt.evaluator.staged_a_static_loop:
+                    raise refusal or error from None
+                lessons.unroll_everything, refusal = True, error
+            except Error:
+                # What an operator's placeholder led to says less than the missing operator.
+                if attempt.evaluator.missing:
+                    raise missing_operators(attempt.evaluator.missing) from None
+                raise
+            except Exception as error:
+                raise _unexpected(error, program) from error
+            finally:
+                CURRENT.reset(token)
+    raise CompileError(
+        "the types of the program's lists and objects do not settle",
+        "Avoid structures that nest ever deeper, such as a list that holds itself.",
+    )
+
+
+def _unexpected(error: Exception, program: Any) -> CompileError:
+    """A failure in the compiler must not pass for an exception of the program."""
+    chain = vars(error).get("chain") or signatures.definition_place(program)
+    return CompileError(
+        f"this cannot be compiled ({type(error).__name__}: {error})",
+        "Check the arguments. If plain Python runs the line, this is a fault in tensorscript: "
+        "please report it, and write the line in another way for now.",
+        chain,
+    )
+
+
+def _state_spec(entries: dict[Any, StateEntry]) -> specs.Record:
+    fields = []
+    for key, entry in entries.items():
+        found = specs.Constant(UNBOUND) if entry.get() is UNBOUND else spec_of(entry.get())
+        fields.append(
+            settled(with_origins(found if entry.place is None else specs.Cell(found), key))
+        )
+        if isinstance(found, specs.Opaque) and entry.place is None:
+            raise CompileError(
+                f"the program changes {entry.name}, a {found}, which cannot be state"
+            )
+    return specs.Record(DICT, "dict", tuple(_state_names(entries)), tuple(fields))
+
+
+def _state_names(entries: dict[Any, StateEntry]) -> dict[str, StateEntry]:
+    named: dict[str, StateEntry] = {}
+    for entry in entries.values():
+        named[f"{entry.name}#{len(named)}" if entry.name in named else entry.name] = entry
+    return named
+
+
+class _Attempt:
+    def __init__(
+        self,
+        program: Any,
+        parameters: Sequence[Parameter],
+        lessons: Lessons,
+        owner: Any,
+        is_live: bool,
+    ) -> None:
+        self.program, self.parameters, self.lessons = program, parameters, lessons
+        self.is_live = is_live
+        self.evaluator, self.block = Evaluator(lessons), Block()
+        self.evaluator.outside.enter_function(self.block, is_entry=True)
+        self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
+
+    def run(self) -> Translation:
+        name = signatures.program_name(self.program)
+        parameters = [
+            replace(p, spec=settled(with_origins(p.spec, (name, p.name)))) for p in self.parameters
+        ]
+        values = [self._argument(parameter.spec, parameter.name) for parameter in parameters]
+        state = _state_spec(self.lessons.state)
+        for key, label, field in zip(self.lessons.state, state.keys, state.fields, strict=True):
+            self.evaluator.outside.state[key] = self._argument(field, label)
+        named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
+        arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
+
+        root, returned = stage().node, Label()
+        paths.arrive(returned, lambda: self._call(parameters, values))
+        if self.evaluator.missing:
+            raise missing_operators(self.evaluator.missing)
+        returns, mode_left = paths.has_arrivals(returned), None
+        if returns:
+            value = paths.resume(returned)
+            place_of_program = signatures.definition_place(self.program)
+            mode_left = self.evaluator.outside.gradients.mode_left(place_of_program)
+            arguments.note_return()
+            result, leaves = self._result(value)
+            note_returned(value, result)
+        else:
+            tree.close(root, {}, [])
+            result, leaves = specs.NEVER, []
+        set_order.note_leaving(result, [state, *(parameter.spec for parameter in parameters)])
+        for place in signatures.definition_place(self.program):
+            stage().builder.location = make_location(place.file, place.line, place.column)
+        stage().builder.insert(ReturnOp(*leaves))
+
+        schema = Signature(name, tuple(parameters), result, state)
+        if mode_left is not None:
+            schema = replace(schema, sets_grad_mode=(mode_left,))
+        graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)
+        graph.schema = replace(graph.schema, absent_attributes=(*self.evaluator.absent_attributes,))
+        if self.is_live:
+            arguments.pin_identities(graph)
+        require_manageable(graph.module)
+        messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
+        _require_nothing_pooled(graph.schema, self.program)
+        aliases = functools.cache(lambda: AliasDb(graph))
+        self._find_written_weights(graph, aliases)
+        require_settings(graph, self.evaluator.outside)
+        self._settle_gradients(graph, aliases)
+        settle_assumptions(graph)
+        self.evaluator.outside.gradients.remove_markers()
+        if not self.is_live:
+            graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
+        return self._translation(graph, returns=returns)
+
+    def _translation(self, graph: Graph, *, returns: bool) -> Translation:
+        evaluator, entries = self.evaluator, _state_names(self.lessons.state)
+        failure = None if returns else evaluator.first_certain_failure or evaluator.first_raise
+        outside = evaluator.outside
+        weights = {key: outside.weight_sources[key] for key in graph.weights}
+        changed = {
+            k: outside.require(Passed, it.fixed) for k, it in entries.items() if not it.place
+        }
+        guards, reads_mode = outside.finished_guards(), outside.gradients.depends_on_caller
+        return Translation(graph, guards, entries, failure, weights, changed, reads_mode)
+
+    def _argument(self, spec: Spec, name: str) -> Any:
+        block = self.block
+        leaves = [block.insert_arg(leaf_type(leaf), len(block.args)) for leaf in spec.leaves]
+        for leaf in leaves:
+            leaf.name_hint = identifier(name)
+        # An absent option's sizes mean nothing, so they cannot define a name.
+        if not any(isinstance(part, specs.Union) for part in specs.walk(spec)):
+            for leaf in leaves:
+                self._define_named_sizes(leaf)
+        return rebuild(spec, iter(leaves), shared=True)
+
+    def _define_named_sizes(self, leaf: SSAValue) -> None:
+        for axis, label in enumerate(dims_of(leaf)):
+            if isinstance(label, str):
+                self.evaluator.sizes.setdefault(label, Tensor(leaf).shape[axis])
+
+    def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        omitted = signatures.omitted(parameters)
+        for parameter, value in zip(parameters, values, strict=True):
+            if parameter.name in omitted:
+                continue
+            if parameter.kind.startswith("POSITIONAL"):
+                args.append(value)
+            elif parameter.kind == "KEYWORD_ONLY":
+                kwargs[parameter.name] = value
+            elif isinstance(value, tuple):
+                args += value
+            elif parameter.kind == "VAR_KEYWORD" and isinstance(
+                named := containers.content(value), dict
+            ):
+                kwargs.update(named)
+            else:
+                raise CompileError(f"the examples must all pass the same arguments in {parameter}")
+        result = self.evaluator.invoke(self.program, *args, **kwargs)
+        require_reset()
+        if self.lessons.makes_holes:
+            close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
+        return result
+
+    def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
+        spec, leaves = stored_leaves(value)
+        messages.require_written_out(spec)
+        _require_returnable(spec, self.program)
+        if self.is_live:
+            for part in specs.walk(spec):
+                if isinstance(part, specs.Mutable):
+                    self.evaluator.outside.note_change(part.origin)
+        return spec, leaves
+
+    def _graph(self, schema: Signature, leaves: Sequence[SSAValue]) -> Graph:
+        signature = self.block.arg_types, [leaf.type for leaf in leaves]
+        module = ModuleOp(
+            [FuncOp(ENTRY, signature, Region(self.block)), *self.evaluator.functions.values()]
+        )
+        module.attributes.update(self.evaluator.outside.assumptions)
+        state = {name: entry.get() for name, entry in _state_names(self.lessons.state).items()}
+        used = {op.key.data for op in module.walk() if isinstance(op, ops.WeightOp)}
+        weights = {
+            key: array for key, array in self.evaluator.outside.weights.items() if key in used
+        }
+        return Graph(module, schema, weights, self.evaluator.callbacks, state)
+
+    def _settle_gradients(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
+        outside = self.evaluator.outside
+        notes, weights = outside.gradients, outside.weight_values
+        tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
+        off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
+        notes.settle_plain(aliases, tracked, self.block)
+        schema = with_gradient_flow(
+            graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
+        )
+        graph.schema = replace(schema, gradient_free=tuple(sorted(notes.assumed_free)))
+
+    def _find_written_weights(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
+        """A tensor that the program writes is state, as is any that shares memory with state."""
+        outside = self.evaluator.outside
+        if not outside.weight_values:
+            return
+        held = list(arrays_in(Marshal().flatten(graph.schema.state, graph.state)))
+        written = [
+            tensor
+            for value, tensor in outside.weight_values.items()
+            if aliases().has_writers(value)
+            or any(np.may_share_memory(as_array(tensor), array) for array in held)
+        ]
+        for tensor in written:
+            outside.make_state(tensor)
+        if written:
+            raise Relearn(None)
+
+
+def _require_returnable(spec: Spec, program: Any) -> None:
+    for part in specs.walk(spec):
+        cls = part.cls.resolve() if isinstance(part, specs.Tuple | specs.Record) else None
+        is_ours = cls is not None and is_front_end(cls.__module__)
+        if is_ours or cls is types.GeneratorType:
+            assert cls is not None
+            kind = cls.STANDS_FOR if issubclass(cls, Bundle) else cls
+            raise CompileError(
+                f"{signatures.program_name(program)} returns a {kind.__name__}, "
+                "which cannot leave compiled code",
+                "Return tensors, numbers, strings, containers or objects of your own classes.",
+                signatures.definition_place(program),
+            )
+
+
+def _require_nothing_pooled(schema: Signature, program: Any) -> None:
+    crossing = specs.Tuple((schema.result, schema.state, *(p.spec for p in schema.parameters)))
+    if (name := pools.pooled_class_in(crossing)) is not None:
+        raise CompileError(
+            f"a {name} that holds others to a depth known only at run time exists only during "
+            "the call, so it cannot be returned, or kept in an argument or an attribute",
+            "Hand over what it holds, or keep the nodes in a list and link them by index.",
+            signatures.definition_place(program),
+        )

@@ -1,0 +1,1 @@
+"""Questions about a graph that change nothing: aliases, motion, validity and size."""

@@ -1,0 +1,1 @@
+"""Changes to a graph's structure and to its inputs and outputs."""

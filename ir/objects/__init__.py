@@ -1,0 +1,1 @@
+"""The special kinds of Python object that can be arguments and results."""

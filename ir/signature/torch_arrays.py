@@ -1,0 +1,59 @@
+"""The elements of PyTorch's tensors as NumPy arrays, and complex arrays as their two parts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tensorscript.ir.dtypes import complex_dtype, numpy_dtype
+from tensorscript.ir.signature.class_refs import find_imported
+
+
+def array_of(tensor: Any) -> NDArray[Any]:
+    """The same memory. A tensor that NumPy cannot view raises TypeError or RuntimeError."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    is_bfloat16 = tensor.dtype is find_imported("torch:bfloat16")
+    array: NDArray[Any] = (
+        tensor.view(find_imported("torch:int16")) if is_bfloat16 else tensor
+    ).numpy()
+    return array.view(numpy_dtype("bfloat16")) if is_bfloat16 else array
+
+
+def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
+    """The same memory, if PyTorch can view it."""
+    fits = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
+    array = array if fits and array.flags.writeable else array.copy()
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def as_view_among(tensor: Any, owners: Iterable[Any]) -> Any:
+    """The tensor, with the version counter of the one of `owners` whose memory it shows."""
+    address = tensor.data_ptr()
+    for owner in owners:
+        if owner.dtype is tensor.dtype and not owner.is_conj():
+            storage = owner.untyped_storage()
+            if 0 <= (start := address - storage.data_ptr()) < storage.nbytes():
+                offset = start // tensor.itemsize
+                return owner.detach().as_strided(tensor.shape, tensor.stride(), offset)
+    return tensor
+
+
+def storage_offset(array: Any) -> int:
+    """That of the tensor whose `array_of` this is, or else 0."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return int(array.storage_offset()) if hasattr(array, "storage_offset") else 0
+
+
+def joined(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
+    """A complex array. If the parts already lie as in one, it is a view of them."""
+    dtype, size = complex_dtype(real.dtype.name), real.itemsize
+    if real.size and real.strides == imag.strides and imag.ctypes.data == real.ctypes.data + size:
+        return as_strided(real, (*real.shape, 2), (*real.strides, size)).view(dtype)[..., 0]
+    whole = np.empty(real.shape, dtype)
+    whole.real, whole.imag = real, imag
+    return whole

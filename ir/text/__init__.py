@@ -1,0 +1,1 @@
+"""Reads IR text, and describes operations and values for people."""

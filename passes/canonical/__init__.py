@@ -1,0 +1,1 @@
+"""Clean-up that keeps every result bit for bit."""

@@ -1,0 +1,1 @@
+"""Replaces the operations that a back end lacks with those that it has."""

@@ -1,0 +1,1 @@
+"""Passes that restructure loops and recursion."""

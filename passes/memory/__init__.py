@@ -1,0 +1,1 @@
+"""Passes about writes, views and strides."""

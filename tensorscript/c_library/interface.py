@@ -1,0 +1,127 @@
+"""The header of a library, and the C function of each method."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tensorscript.archive.contents import MethodContents
+from tensorscript.c_library.c_text import Names, comment, identifier, word
+from tensorscript.c_library.c_types import CType, CTypes, LeafUse, Site, Tables
+from tensorscript.driver.build import parse_method
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.signature import specs
+from tensorscript.ir.types import ListType
+
+_OWN_NAMES = ("model", "error", "open", "open_mapped", "close", "free", "H")
+_HEADER = """\
+// The C interface of lib{name}.so, written by tensorscript.
+//
+// A function gives NULL, or an error. Arguments stay the caller's, and only a mutable tensor is
+// written. Each error, and each result that is a pointer, is the caller's to give to {name}_free.
+// Strides count elements, and NULL stands for C order, which every result has. Text is UTF-8.
+
+#ifndef {name}_H
+#define {name}_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+// The weights and one state. Calls on one model take turns.
+typedef struct {name}_model {name}_model;
+
+typedef struct {{
+    const char *type;  // the name of Python's exception, such as "ValueError"
+    const char *message;
+    const char *file;  // where the program raised it, or NULL
+    int line;
+}} {name}_error;
+
+// `weights` is a path, or NULL for the file beside the library. A process's models share one
+// copy of it.
+{name}_error *{name}_open(const char *weights, {name}_model **model);
+// Maps the file, so that processes share it too. It must stay as it is until the model is closed.
+{name}_error *{name}_open_mapped(const char *weights, {name}_model **model);
+void {name}_close({name}_model *model);
+// Frees an error, or a result with all that it points to. Either may outlive its model.
+void {name}_free(const void *error_or_result);
+
+{declarations}
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+@dataclass(frozen=True)
+class Function:
+    """One method. A parameter or a result that is a constant is left out of C."""
+
+    symbol: str
+    method: MethodContents
+    parameters: list[tuple[str, CType]]
+    result: CType
+    named_sizes: int
+
+
+class Interface:
+    def __init__(self, name: str, methods: Mapping[str, MethodContents]) -> None:
+        self.name, self.tables = name, Tables()
+        names = Names(*(f"{name}_{own}" for own in _OWN_NAMES))
+        symbols = {key: names.new(f"{name}_{word(key)}") for key in methods}
+        self.types = CTypes(name, names, self.tables)
+        self.functions = {key: self._function(symbols[key], it) for key, it in methods.items()}
+        declarations, self.types.declarations = self.types.declarations, []
+        for key, function in self.functions.items():
+            signature = function.method.signature
+            described = key + str(signature).removeprefix(signature.name)
+            declarations.append(f"{comment(described)}\n{self.prototype(function)};")
+        self.header = _HEADER.format(name=name, declarations="\n\n".join(declarations))
+
+    def _function(self, symbol: str, method: MethodContents) -> Function:
+        site = Site(symbol.removeprefix(f"{self.name}_"), _uses_of_arguments(method))
+        parameters = [
+            (it.name, self.types.of(it.spec, site.within(word(it.name))))
+            for it in method.signature.parameters
+        ]
+        result = self.types.of(method.signature.result, Site(f"{site.name}_result"))
+        return Function(symbol, method, parameters, result, len(site.named_sizes))
+
+    def parameter_names(self, function: Function) -> list[str]:
+        types = [it.spelling or "" for _, it in function.parameters]
+        local = Names("model", "result", function.result.spelling or "", *types)
+        return [local.new(identifier(name)) for name, it in function.parameters if it.spelling]
+
+    def prototype(self, function: Function, names: list[str] | None = None) -> str:
+        types = [it for _, it in function.parameters if it.spelling]
+        listed = [f"{self.name}_model *model"]
+        listed += map(CType.declare, types, names or self.parameter_names(function))
+        if (result := function.result).spelling:
+            is_direct = result.is_number or result.is_pointer
+            listed.append(result.declare("*result" if is_direct else "**result"))
+        return f"{self.name}_error *{function.symbol}({', '.join(listed)})"
+
+    def arguments_of(self, function: Function) -> CType:
+        """A private struct of all the parameters."""
+        spec = specs.Tuple(tuple(it.spec for it in function.method.signature.parameters))
+        return self.types.struct_of(spec, "TUPLE", "arguments", function.parameters)
+
+
+def _uses_of_arguments(method: MethodContents) -> Iterator[LeafUse]:
+    graph = parse_method(method)
+    aliases = AliasDb(graph)
+    written = {
+        (root, isinstance(op.operands[0].type, ListType))
+        for op in graph.module.walk()
+        if isinstance(op, ops.Op) and op.WRITES
+        for root in aliases.roots(op.operands[0])
+    }
+    for position, value in enumerate(graph.inputs):
+        is_dense = position in graph.schema.contiguous
+        yield LeafUse((value, False) in written, (value, True) in written, is_dense)

@@ -1,0 +1,131 @@
+"""`ts.export_onnx`."""
+
+import copy
+import errno
+import io
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import IO, Any
+
+from tensorscript.archive.container import is_archive
+from tensorscript.backends.interpreter import Interpreter
+from tensorscript.driver.capture import graph_of
+from tensorscript.export.onnx.files import fits_in_one_file, keeps_weights_in, serialized
+from tensorscript.export.onnx.model import Model, build_model
+from tensorscript.export.onnx.options import DEFAULT_OPSET, OnnxOperator, Options
+from tensorscript.files import replacing, replacing_all, require_replaceable
+from tensorscript.frontend.calls.exported_operators import opaque_operators
+from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature.marshal import Marshal
+from tensorscript.ir.signature.schema import NO_DEFAULT, Signature
+
+Examples = Sequence[tuple[Any, ...]]
+Destination = str | os.PathLike[str] | IO[bytes]
+
+
+def export_onnx(
+    program: Any,
+    examples: Examples,
+    path: Destination,
+    dynamic: Mapping[str, Mapping[int, str]] | None = None,
+    opset: int | None = None,
+    *,
+    input_names: Sequence[str] = (),
+    output_names: Sequence[str] = (),
+    weights_as_inputs: bool = False,
+    external_data: bool | None = None,
+    operators: Mapping[str, OnnxOperator] | None = None,
+    node_names: bool = True,
+    source_lines: bool = True,
+) -> dict[str, Any]:
+    """Write a program, script or graph as an ONNX model.
+
+    Args:
+        examples: argument tuples. A dimension that differs between them is dynamic.
+        path: a path, or a binary file object.
+        dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
+        opset: the version of ONNX's operators.
+        input_names: names for the first inputs, in place of the Python ones.
+        output_names: the same for the outputs.
+        weights_as_inputs: leave the weights out of the file, to be fed on each run.
+        external_data: put the weights in `<path>.data`. By default, only those past 2 GB.
+        operators: the node to write for each operator of the user's own, by name.
+        node_names: name each node by its module's path.
+        source_lines: record each node's file name and line.
+
+    Returns:
+        The values for the inputs that are not arguments: the state before the first call,
+        and any weights.
+    """
+    is_file = hasattr(path, "write") and not isinstance(path, io.TextIOBase)
+    if not is_file and not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a path or a binary file object, but got {path!r:.60}")
+    options = Options(
+        DEFAULT_OPSET if opset is None else opset,
+        input_names,
+        output_names,
+        weights_as_inputs,
+        operators or {},
+        node_names,
+        source_lines,
+    )
+    with opaque_operators(options.operators):
+        graph = graph_of(program, examples, dynamic)
+    model = model_of(graph, examples, options)
+    write_model(model, path, external_data)
+    return model.extra_inputs
+
+
+def model_of(graph: Graph, examples: Examples, options: Options) -> Model:
+    samples = cache(partial(_result_leaves, graph, examples))
+    return build_model(graph.copy(), options, samples, _never_passed(graph.schema, examples))
+
+
+def _never_passed(schema: Signature, examples: Examples) -> set[str]:
+    """The parameters that have their default in every example."""
+    if not examples:
+        return set()
+    most = max(map(len, examples))
+    positional = [p.name for p in schema.parameters if p.kind.startswith("POSITIONAL")]
+    return {p.name for p in schema.parameters if p.default is not NO_DEFAULT} - set(
+        positional[:most]
+    )
+
+
+def _result_leaves(graph: Graph, examples: Examples) -> list[Sequence[Any]]:
+    """The examples and the state are left as they are."""
+    found = []
+    for example in examples:
+        given = graph.schema.bind(example, {})
+        leaves = graph.schema.flatten(Marshal(arrays_for_tensors=True), given, graph.state)
+        # An example may be there to show what the program raises.
+        with suppress(Exception):
+            found.append(Interpreter(graph)(copy.deepcopy(leaves)))
+    return found
+
+
+def write_model(model: Model, path: Destination, external_data: bool | None = None) -> None:
+    fits = fits_in_one_file(model)
+    if external_data is False and not fits:
+        raise ArgumentError("a model past 2 GB needs external data: leave out external_data=False")
+    is_external = external_data or not fits
+    if not isinstance(path, str | os.PathLike):
+        if is_external:
+            raise ArgumentError("external data goes beside the model, so it needs a path")
+        path.write(serialized(model))
+        return
+    if is_archive(path):
+        reason = "this is a tensorscript archive. Choose another name."
+        raise FileExistsError(errno.EEXIST, reason, os.fspath(path))
+    if not is_external:
+        with replacing(path) as file:
+            file.write(serialized(model))
+        return
+    data_path = Path(f"{Path(path).resolve()}.data")
+    require_replaceable(data_path, lambda _: keeps_weights_in(Path(path), data_path.name))
+    with replacing_all([data_path, path]) as (data_file, file):
+        file.write(serialized(model, data_file, data_path.name))

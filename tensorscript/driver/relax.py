@@ -1,0 +1,17 @@
+"""`ts.to_relax`."""
+
+from typing import Any
+
+from tensorscript.backends.relax.standalone import standalone_module
+from tensorscript.driver.capture import Examples, graph_of
+from tensorscript.frontend.entry.signatures import Dynamic
+
+
+def to_relax(program: Any, examples: Examples = (), dynamic: Dynamic | None = None) -> Any:
+    """A program, script or graph as a `tvm.IRModule`, whose entry is "main".
+
+    Args:
+        examples: argument tuples. A dimension that differs between them is dynamic.
+        dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
+    """
+    return standalone_module(graph_of(program, examples, dynamic))

@@ -1,0 +1,43 @@
+"""Reads `compile`'s `target` argument."""
+
+import importlib
+import sys
+from typing import Any
+
+from tensorscript.ir.errors import ArgumentError
+
+
+def target_names(target: Any) -> list[str]:
+    """The back ends' names for a target, or for each in a list."""
+    targets = target if isinstance(target, list | tuple) else [target]
+    if not targets:
+        raise ArgumentError("target is an empty list")
+    return list(dict.fromkeys(map(_name_of, targets)))
+
+
+def _name_of(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    tvm = sys.modules.get("tvm")
+    if tvm is None or not isinstance(target, tvm.target.Target):
+        raise ArgumentError(f"a target is a name or a TVM target, but got {target!r:.60}")
+    if target.kind.name == "cuda":
+        return str(target.attrs.get("arch", "cuda"))
+    if target.kind.name != "llvm":
+        raise ArgumentError(f"a TVM target must be of kind llvm or cuda, but got {target}")
+    return _instruction_set_within(target)
+
+
+def _instruction_set_within(target: Any) -> str:
+    """The best of our instruction sets that the processor of an LLVM target runs."""
+    codegen = importlib.import_module("tvm.target.codegen")
+    system = str(codegen.llvm_get_system_triple())
+    triple = str(target.attrs.get("mtriple", system))
+    if triple == system and not {"mcpu", "mattr"} & set(target.attrs):
+        return "cpu"
+    features = set(map(str, codegen.llvm_get_cpu_features(target)))
+    known = importlib.import_module("tensorscript.backends.cpu.builder.target").TARGETS
+    for name, ours in known.items():
+        if ours.triple.split("-")[0] == triple.split("-")[0] and ours.features <= features:
+            return str(name)
+    raise ArgumentError(f"the TVM target {target} runs none of {', '.join(known)}")

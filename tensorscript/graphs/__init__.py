@@ -1,0 +1,1 @@
+"""`ts.Graph`, and the public tools that read and edit one."""

@@ -1,0 +1,1 @@
+"""Loads and calls compiled programs, with no xDSL, TVM compiler or PyTorch."""

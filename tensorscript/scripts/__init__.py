@@ -1,0 +1,1 @@
+"""Programs that stay tied to live weights: `ts.script`, `ts.jit` and saved scripts."""

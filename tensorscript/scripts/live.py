@@ -1,0 +1,255 @@
+"""Live programs, which are compiled for each signature. `ts.script` and `ts.trace` make those that
+run on the interpreter."""
+
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensorscript.archive.container import Source
+from tensorscript.archive.contents import CALL
+from tensorscript.backends.interpreter import Interpreter
+from tensorscript.driver.capture import Examples
+from tensorscript.frontend import markers
+from tensorscript.frontend.core.state.values import unwrap_script
+from tensorscript.frontend.entry import signatures
+from tensorscript.frontend.tracing.traced import Traced, call_under_trace, untraced
+from tensorscript.graphs.graph import Graph
+from tensorscript.ir.errors import Error
+from tensorscript.ir.signature.class_refs import find_imported
+from tensorscript.ir.signature.inference import is_module, is_plain_class
+from tensorscript.ir.signature.schema import Signature
+from tensorscript.scripts.source_text import define_functions
+from tensorscript.scripts.versions import Executor, Specialisation, Specialisations
+from tensorscript.scripts.writer import save_script
+
+
+class Scripted:
+    """What every script has. It holds the live program, and shares that program's state."""
+
+    __slots__ = ()
+    __tensorscript_program__: Any = None
+    _specialisations: Specialisations
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (call_compiled := call_under_trace()) is not None:
+            return call_compiled(self.__tensorscript_program__, args, kwargs)
+        return self._specialisations.call(args, kwargs)
+
+    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
+        """A copy of the graph that a call with these arguments runs."""
+        return self._specialisations.find(args, kwargs).graph
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """A copy of each graph that has been compiled, with the latest last."""
+        return [found.graph for found in self._specialisations.current()]
+
+    @property
+    def graph(self) -> Graph:
+        """A copy of the latest graph."""
+        return self._latest().graph
+
+    @property
+    def schema(self) -> Signature:
+        """The typed signature of the latest graph."""
+        return self._latest().schema
+
+    @property
+    def code(self) -> str:
+        """Python source printed from the latest graph."""
+        return self.graph.code
+
+    def save(
+        self,
+        path: Source,
+        extra_files: Mapping[str, bytes | str] | None = None,
+        dynamic: signatures.Dynamic | None = None,
+    ) -> None:
+        """Write the latest graph of the call and of each method, with the weights and state.
+
+        Every size is dynamic, or else only those that `dynamic` names.
+        """
+        entries = {
+            name: (script.__tensorscript_program__, script._latest().parameters)
+            for name, script in self._saved_scripts().items()
+        }
+        save_script(self.__tensorscript_program__, entries, path, extra_files, dynamic)
+
+    def _saved_scripts(self) -> dict[str, "Scripted"]:
+        return {CALL: self}
+
+    def _has_graph(self) -> bool:
+        is_typed = signatures.from_annotations(self.__tensorscript_program__) is not None
+        return is_typed or bool(self._specialisations.kept)
+
+    def _latest(self) -> Specialisation:
+        program = self.__tensorscript_program__
+        if not self._specialisations.kept:
+            parameters = signatures.from_annotations(program)
+            if parameters is None:
+                raise Error(
+                    f"{signatures.program_name(program)} has no graph yet, since that depends on "
+                    "the types of its arguments. Call it first, or use graph_for(*arguments)."
+                )
+            self._specialisations.add(parameters)
+        return self._specialisations.current()[-1]
+
+    @property
+    def _wrap(self) -> Callable[[Any], Any]:
+        return self._specialisations.executor.wrap
+
+    def __copy__(self) -> Any:
+        return self._wrap(copy.copy(self.__tensorscript_program__))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._wrap(copy.deepcopy(self.__tensorscript_program__, memo))
+
+
+class ScriptFunction(Scripted):
+    def __init__(self, function: Any, executor: Executor) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__tensorscript_program__ = function
+        self._specialisations = Specialisations(function, executor)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        program = untraced(self.__tensorscript_program__)
+        binds = hasattr(type(program), "__get__") and not isinstance(program, types.MethodType)
+        return types.MethodType(self, instance) if binds and instance is not None else self
+
+    def __reduce__(self) -> Any:
+        path = f"{getattr(self, '__module__', '')}:{getattr(self, '__qualname__', '')}"
+        is_decorator = find_imported(path) is self
+        if is_decorator:
+            return path.partition(":")[2]
+        return self._wrap, (self.__tensorscript_program__,)
+
+    def __repr__(self) -> str:
+        kind = self._specialisations.executor.name
+        return f"<{kind} of {signatures.program_name(self.__tensorscript_program__)}>"
+
+
+class ScriptObject(Scripted):
+    """A scripted module or object. It is an instance of the program's class, with the same
+    attributes, in which each method that the user wrote is a script."""
+
+    __slots__ = ()
+    _methods: dict[str, ScriptFunction]
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if not isinstance(found, types.MethodType) or not _is_compiled_method(self, name, found):
+            return found
+        if name == "forward" and isinstance(self.__tensorscript_program__, Traced):
+            return self.__call__
+        known = self._methods.get(name)
+        if known is None or known.__tensorscript_program__.__func__ is not found.__func__:
+            known = self._methods[name] = ScriptFunction(
+                getattr(self.__tensorscript_program__, name), self._specialisations.executor
+            )
+        return known
+
+    def define(self, source: str) -> None:
+        """Add each function in the text as a method. It sees the caller's names."""
+        program = untraced(self.__tensorscript_program__)
+        for name, function in define_functions(source, inspect.currentframe()).items():
+            vars(program)[name] = types.MethodType(function, program)
+
+    def method_names(self) -> list[str]:
+        """The methods that are scripts."""
+        program = untraced(self.__tensorscript_program__)
+        names = (
+            name for name in dir(program) if callable(inspect.getattr_static(program, name, None))
+        )
+        return [name for name in names if isinstance(getattr(self, name), ScriptFunction)]
+
+    def _saved_scripts(self) -> dict[str, Scripted]:
+        """The methods that have been called, and those marked for export that need no call."""
+        found: dict[str, Scripted] = {}
+        for name in self.method_names():
+            method = getattr(self, name)
+            marker = getattr(method.__tensorscript_program__, "_torchscript_modifier", "")
+            is_exported = str(marker).startswith("export")
+            if method._specialisations.kept or (is_exported and method._has_graph()):
+                found[name] = method
+        is_called = callable(self.__tensorscript_program__) and self._has_graph()
+        return found | {CALL: self} if is_called or not found else found
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._wrap, (self.__tensorscript_program__,)
+
+
+def _is_compiled_method(owner: ScriptObject, name: str, method: types.MethodType) -> bool:
+    if name.startswith("__") or isinstance(method.__self__, type) or hasattr(ScriptObject, name):
+        return False
+    if not isinstance(method.__func__, types.FunctionType) or markers.marker_of(method) == "ignore":
+        return False
+    if name == "forward" or not is_module(owner):
+        return True
+    is_torchs = str(method.__module__).startswith("torch.")
+    return not is_torchs and not hasattr(find_imported("torch.nn:Module"), name)
+
+
+@functools.cache
+def _scripted_class(cls: type) -> type:
+    slots = ("__tensorscript_program__", "_specialisations", "_methods")
+    return type(cls)(
+        cls.__name__, (ScriptObject, cls), {"__slots__": slots, "__module__": __name__}
+    )
+
+
+def script(program: Any) -> Any:
+    """A script of a function, a module or an object. A class is compiled where it is used."""
+    return program if isinstance(program, Graph | type) else live(program, _INTERPRETER)
+
+
+_INTERPRETER = Executor("script", script, lambda graph, signature: (Interpreter(graph), None))
+
+
+def live(program: Any, executor: Executor) -> Any:
+    """A program with the interface of this one, whose calls the executor runs."""
+    if isinstance(program, Scripted):
+        if program._specialisations.executor is executor:
+            return program
+        program = program.__tensorscript_program__
+    owner = untraced(program)
+    has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
+    if inspect.isroutine(owner) or isinstance(owner, Graph | type) or not has_attributes:
+        signatures.require_program(owner)
+        return ScriptFunction(program, executor)
+    cls: type = type(owner)
+    made: Any = object.__new__(_scripted_class(cls))
+    object.__setattr__(made, "__dict__", vars(owner))
+    object.__setattr__(made, "__tensorscript_program__", program)
+    object.__setattr__(made, "_specialisations", Specialisations(program, executor))
+    object.__setattr__(made, "_methods", {})
+    return made
+
+
+def trace(program: Any, examples: Examples) -> Any:
+    """A script that is compiled by running the program, so it needs no source.
+
+    A script that the program calls keeps its loops and branches. A branch on a tensor's values
+    is a `CompileError`.
+
+    Args:
+        program: a function, a module, or a module's bound method.
+        examples: argument tuples. A dimension that differs between them is dynamic.
+    """
+    if isinstance(program, Scripted | Graph):
+        return program
+    signatures.require_program(program)
+    parameters = signatures.from_examples(program, examples)
+    made = script(Traced(program, copy.copy(examples)))
+    made._specialisations.add(parameters)
+    return made
+
+
+def define(source: str) -> types.SimpleNamespace:
+    """A script of each function in the text, which sees the caller's names."""
+    functions = define_functions(source, inspect.currentframe())
+    return types.SimpleNamespace(
+        **{name: script(unwrap_script(f)) for name, f in functions.items()}
+    )

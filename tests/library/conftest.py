@@ -1,8 +1,0 @@
-import sys
-from pathlib import Path
-
-_HERE = Path(__file__).parent
-_ROOT = _HERE.parent.parent
-# A module counts as an installed library by the name of its folder.
-for _folder in _HERE / "site-packages", _ROOT / "benchmarks", _ROOT / "examples" / "models":
-    sys.path.append(str(_folder))

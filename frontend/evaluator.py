@@ -16,7 +16,7 @@ from tensorscript.frontend.core.calls import installed, probing, stand_ins
 from tensorscript.frontend.core.control import exceptions, unions
 from tensorscript.frontend.core.objects import attributes, operators, unmodelled
 from tensorscript.frontend.core.state.live_objects import Outside
-from tensorscript.frontend.core.state.session import Lessons, Session
+from tensorscript.frontend.core.state.session import Session, Speculation
 from tensorscript.frontend.core.state.values import (
     BoundMethod,
     BuiltinMethod,
@@ -31,7 +31,7 @@ from tensorscript.frontend.core.state.values import (
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.packages import is_front_end
-from tensorscript.frontend.staging.registry import Compiled
+from tensorscript.frontend.staging.registry import SourceStandIn
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax import functions, generators, recursion
 from tensorscript.frontend.syntax.source.type_comments import commented_types
@@ -51,8 +51,8 @@ _ELSEWHERE = (
 
 
 class Evaluator(Session):
-    def __init__(self, lessons: Lessons) -> None:
-        super().__init__(lessons)
+    def __init__(self, speculation: Speculation) -> None:
+        super().__init__(speculation)
         self.outside = Outside()
 
     def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -80,7 +80,7 @@ class Evaluator(Session):
             return self._call_closure(callee, args, kwargs)
         if isinstance(callee, BuiltinMethod):
             return self._call_builtin_method(callee, args, kwargs)
-        if isinstance(callee, Compiled):
+        if isinstance(callee, SourceStandIn):
             return self._call_closure(
                 functions.closure_of(typing.cast(Any, callee.function)), args, kwargs
             )
@@ -176,7 +176,7 @@ class Evaluator(Session):
         if not closure.definition.scope.is_generator:
             return recursion.call_function(closure, arguments)
         site = self.site()
-        if site not in self.lessons.stepped:
+        if site not in self.speculation.stepped:
             return Instance(types.GeneratorType, site, {"call": (closure, arguments)})
         generators.require_no_cleanup(closure.definition)
         return Instance(types.GeneratorType, site, {"step": generators.stepper(closure, arguments)})

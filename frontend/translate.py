@@ -24,7 +24,7 @@ from tensorscript.frontend.core.state.gradients import Mode
 from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
 from tensorscript.frontend.core.state.live_objects import as_array
 from tensorscript.frontend.core.state.places import StateEntry
-from tensorscript.frontend.core.state.session import Label, Lessons
+from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.entry.arguments import Arguments
@@ -34,7 +34,7 @@ from tensorscript.frontend.lib.python.dicts.tables import close_holes_in
 from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
 from tensorscript.frontend.memory.notes import note_returned
 from tensorscript.frontend.staging.assumptions import settle_assumptions
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Relearn
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -106,12 +106,14 @@ def translate_together(
     typed: Sequence[tuple[Any, Sequence[Parameter]]], owner: Any = None
 ) -> list[Translation]:
     """Translate each callable for its parameters, until they all have the same state."""
-    lessons = Lessons()
+    speculation = Speculation()
     found: list[Translation] = []
     assumed_holes = False
-    while not found or not _agree(found, assumed_holes == lessons.makes_holes):
-        assumed_holes = lessons.makes_holes
-        found = [translate(program, parameters, lessons, owner) for program, parameters in typed]
+    while not found or not _agree(found, assumed_holes == speculation.makes_holes):
+        assumed_holes = speculation.makes_holes
+        found = [
+            translate(program, parameters, speculation, owner) for program, parameters in typed
+        ]
     for translation in found:
         if translation.certain_failure is not None:
             reason, chain = translation.certain_failure
@@ -121,7 +123,7 @@ def translate_together(
     for (program, parameters), translation in zip(typed, found, strict=True):
         if translation.reads_gradient_mode:
             recording = functools.partial(
-                translate, program, parameters, lessons, owner, records=True
+                translate, program, parameters, speculation, owner, records=True
             )
             _compare_gradient_modes(translation.graph, recording)
     return found
@@ -169,7 +171,7 @@ def _compiling() -> Iterator[None]:
 def translate(
     program: Any,
     parameters: Sequence[Parameter],
-    lessons: Lessons | None = None,
+    speculation: Speculation | None = None,
     owner: Any = None,
     *,
     is_live: bool = False,
@@ -181,22 +183,22 @@ def translate(
     takes only arguments of its very types, since another call can compile again. Any other is
     for callers that have gradients off, or on if it `records`.
     """
-    lessons = lessons or Lessons()
+    speculation = speculation or Speculation()
     refusal: NeedsStatic | None = None
     with _compiling():
         for _ in range(_MOST_RESTARTS):
-            attempt = _Attempt(program, parameters, lessons, owner, is_live)
+            attempt = _Attempt(program, parameters, speculation, owner, is_live)
             attempt.evaluator.outside.gradients.caller_records = None if is_live else records
             token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
             try:
                 return attempt.run()
-            except Relearn:
+            except Restart:
                 continue
             except NeedsStatic as error:
                 # The value may come from an earlier loop that would be static if unrolled.
-                if lessons.unroll_everything or not attempt.evaluator.staged_a_static_loop:
+                if speculation.unroll_everything or not attempt.evaluator.staged_a_static_loop:
                     raise refusal or error from None
-                lessons.unroll_everything, refusal = True, error
+                speculation.unroll_everything, refusal = True, error
             except Error:
                 # What an operator's placeholder led to says less than the missing operator.
                 if attempt.evaluator.missing:
@@ -249,13 +251,13 @@ class _Attempt:
         self,
         program: Any,
         parameters: Sequence[Parameter],
-        lessons: Lessons,
+        speculation: Speculation,
         owner: Any,
         is_live: bool,
     ) -> None:
-        self.program, self.parameters, self.lessons = program, parameters, lessons
+        self.program, self.parameters, self.speculation = program, parameters, speculation
         self.is_live = is_live
-        self.evaluator, self.block = Evaluator(lessons), Block()
+        self.evaluator, self.block = Evaluator(speculation), Block()
         self.evaluator.outside.enter_function(self.block, is_entry=True)
         self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
 
@@ -265,8 +267,8 @@ class _Attempt:
             replace(p, spec=settled(with_origins(p.spec, (name, p.name)))) for p in self.parameters
         ]
         values = [self._argument(parameter.spec, parameter.name) for parameter in parameters]
-        state = _state_spec(self.lessons.state)
-        for key, label, field in zip(self.lessons.state, state.keys, state.fields, strict=True):
+        state = _state_spec(self.speculation.state)
+        for key, label, field in zip(self.speculation.state, state.keys, state.fields, strict=True):
             self.evaluator.outside.state[key] = self._argument(field, label)
         named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
         arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
@@ -312,7 +314,7 @@ class _Attempt:
         return self._translation(graph, returns=returns)
 
     def _translation(self, graph: Graph, *, returns: bool) -> Translation:
-        evaluator, entries = self.evaluator, _state_names(self.lessons.state)
+        evaluator, entries = self.evaluator, _state_names(self.speculation.state)
         failure = None if returns else evaluator.first_certain_failure or evaluator.first_raise
         outside = evaluator.outside
         weights = {key: outside.weight_sources[key] for key in graph.weights}
@@ -359,7 +361,7 @@ class _Attempt:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
         result = self.evaluator.invoke(self.program, *args, **kwargs)
         require_reset()
-        if self.lessons.makes_holes:
+        if self.speculation.makes_holes:
             close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
         return result
 
@@ -379,7 +381,7 @@ class _Attempt:
             [FuncOp(ENTRY, signature, Region(self.block)), *self.evaluator.functions.values()]
         )
         module.attributes.update(self.evaluator.outside.assumptions)
-        state = {name: entry.get() for name, entry in _state_names(self.lessons.state).items()}
+        state = {name: entry.get() for name, entry in _state_names(self.speculation.state).items()}
         used = {op.key.data for op in module.walk() if isinstance(op, ops.WeightOp)}
         weights = {
             key: array for key, array in self.evaluator.outside.weights.items() if key in used
@@ -412,7 +414,7 @@ class _Attempt:
         for tensor in written:
             outside.make_state(tensor)
         if written:
-            raise Relearn(None)
+            raise Restart(None)
 
 
 def _require_returnable(spec: Spec, program: Any) -> None:

@@ -44,7 +44,7 @@ def _session() -> Any:
     return tvm_ffi_orcjit.default_session()
 
 
-class Frame:
+class CallContext:
     """The context of one call at a time. It keeps freed blocks for the next call."""
 
     def __init__(self, value_words: int, trim: Callable[[int], Any]) -> None:
@@ -58,7 +58,7 @@ class Frame:
         _FRAMES.add(self)
 
 
-_FRAMES: weakref.WeakSet[Frame] = weakref.WeakSet()
+_FRAMES: weakref.WeakSet[CallContext] = weakref.WeakSet()
 _RUNNERS: "weakref.WeakSet[NativeRunner]" = weakref.WeakSet()
 _MOST_EXIT_SECONDS = 1.0
 
@@ -154,12 +154,12 @@ class NativeRunner:
             self.finish(address)
             self.idle.append(frame)
 
-    def new_frame(self) -> Frame:
-        frame = Frame(self.code.metadata["value_words"], self._trim)
+    def new_frame(self) -> CallContext:
+        frame = CallContext(self.code.metadata["value_words"], self._trim)
         frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
         return frame
 
-    def failure(self, status: int, frame: Frame, crossing: Crossing) -> BaseException:
+    def failure(self, status: int, frame: CallContext, crossing: Crossing) -> BaseException:
         crossing.write_back()
         if status == Status.OUT_OF_MEMORY:
             return MemoryLimitError()

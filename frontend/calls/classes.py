@@ -18,7 +18,7 @@ from tensorscript.frontend.core.objects.nans import require_not_both_nan
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import BuiltinMethod, Instance, python_type, tuple_like
 from tensorscript.frontend.staging.exceptions import Raises
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import MISSING, check
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.objects import wrapped_containers
@@ -189,7 +189,7 @@ def call_generated(
     return operators.binary(name, values(target), values(args[1]))
 
 
-@compiled
+@from_source
 def _equal_fields(first: tuple[Any, ...], second: tuple[Any, ...], may_be_one: bool) -> Any:
     if not first:
         return True

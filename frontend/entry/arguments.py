@@ -12,7 +12,7 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, DictObject, HeapObject, Instance, Union
 from tensorscript.frontend.entry.float_arguments import FloatUses
 from tensorscript.frontend.entry.returned_objects import chosen_arguments
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
@@ -107,9 +107,9 @@ class Arguments:
                 # One of those that are returned may be a copy with the same fields.
                 key = next(iter(target.initial))
                 wanted: Hashable = identity.reference_key(target.origin, key)
-                if wanted not in session().lessons.by_reference:
-                    session().lessons.by_reference[wanted] = None
-                    raise Relearn(None)
+                if wanted not in session().speculation.by_reference:
+                    session().speculation.by_reference[wanted] = None
+                    raise Restart(None)
         return tuple(name for name, found in moved.items() if found)
 
     def pin_identities(self, graph: Graph) -> None:
@@ -117,9 +117,9 @@ class Arguments:
         objects = (it for found in self._objects.values() for it in found)
         chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
         wanted = [identity.reference_key(it.origin, it.keys[0]) for it in chosen if it.keys]
-        if not all(key in session().lessons.by_reference for key in wanted):
-            session().lessons.by_reference.update(dict.fromkeys(wanted))
-            raise Relearn(None)
+        if not all(key in session().speculation.by_reference for key in wanted):
+            session().speculation.by_reference.update(dict.fromkeys(wanted))
+            raise Restart(None)
 
     def _is_recognised(self, target: HeapObject) -> bool:
         """After a branch or a loop, equal numbers are no sign that it is the same object."""

@@ -30,7 +30,7 @@ from tensorscript.frontend.staging.numbers import (
     to_float,
     to_int,
 )
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MIN
@@ -103,7 +103,7 @@ def _is_negated(exponent: Any) -> bool:
     return exponent.offset <= 0 and all(factor < 0 for _, factor in exponent.terms)
 
 
-@compiled
+@from_source
 def power_of_either_type(base: int, exponent: int) -> Any:
     return float(base) ** exponent if exponent < 0 else _whole_power(base, exponent)
 

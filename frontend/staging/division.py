@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorscript.frontend.staging.numbers import apply, bounds, overflows, select, to_float, to_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir import ops
 
@@ -36,7 +36,7 @@ def _divided(a: Any, b: Any) -> Any:
     return apply(ops.DivOp, to_float(a), to_float(b))
 
 
-@compiled
+@from_source
 def _quotient(a: int, b: int, rounds: bool) -> Any:
     """Long division gives 55 bits, and one more says whether others follow."""
     if not rounds:

@@ -48,7 +48,7 @@ class PathEnded(Exception):
     """Control does not get past this point: it has returned, raised or left a loop."""
 
 
-class Relearn(Exception):
+class Restart(Exception):
     """An earlier choice about `origin` proved too narrow. Evaluation goes back to remake it."""
 
     def __init__(self, origin: Hashable) -> None:

@@ -18,7 +18,7 @@ from tensorscript.frontend.staging.numbers import (
     to_float,
     to_int,
 )
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.wide import Formula, Long, bits_of, span
 from tensorscript.ir import ops
@@ -123,12 +123,12 @@ def _bracket(a: Any, a_rest: Any, b: Any, b_rest: Any) -> tuple[Any, Any]:
     return abs(rough + (correction - doubt)), abs(rough + (correction + doubt))
 
 
-@compiled
+@from_source
 def _quotient(top: Limbs, bottom: Limbs, least: float, most: float) -> float:
     return least if least == most else _long_division(top, bottom, 0)
 
 
-@compiled
+@from_source
 def _long_division(top: Limbs, bottom: Limbs, exponent: int) -> float:
     """`top / bottom * 2**exponent`, bit by bit."""
     rest, divisor = _padded(top, bottom), _padded(bottom, top)

@@ -15,7 +15,7 @@ from tensorscript.ir.signature import specs
 class RunTimeList(Staged):
     """One `!ts.list` for each leaf of the item. Library code gets such a list in this form.
 
-    For anything beyond its length and the functions in `prims`, pass it to a `@compiled`
+    For anything beyond its length and the functions in `prims`, pass it to a `@from_source`
     function, where it is an ordinary list.
     """
 

@@ -5,7 +5,7 @@ values. It gets a list or dict of fixed structure as a plain copy, any other lis
 `RunTimeList`, and never a union: the evaluator has branched on those. Several may stand for
 one name. The first whose parameters fit, and that does not raise `NoOverload`, is used.
 
-Where an algorithm needs run-time control flow, mark it `@compiled` and write plain Python:
+Where an algorithm needs run-time control flow, mark it `@from_source` and write plain Python:
 the evaluator compiles its source, as it does a user's. The two kinds call each other freely.
 """
 
@@ -31,7 +31,7 @@ SPREAD: dict[int, Callable[..., Any]] = {}
 PURE: dict[int, Any] = {}
 
 
-class Compiled:
+class SourceStandIn:
     """A function whose source the evaluator compiles, also when library code calls it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -42,8 +42,8 @@ class Compiled:
         return call(self, *args, **kwargs)
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    return cast(Callable[P, R], Compiled(function))
+def from_source(function: Callable[P, R]) -> Callable[P, R]:
+    return cast(Callable[P, R], SourceStandIn(function))
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.staging.exceptions import PathEnded, Raises, Relearn
+from tensorscript.frontend.staging.exceptions import PathEnded, Raises, Restart
 from tensorscript.frontend.staging.stage import stage
 
 
@@ -46,5 +46,5 @@ class Watch:
             self._learn()
 
     def _learn(self) -> None:
-        session().lessons.cleanups.add(self._statement)
-        raise Relearn(None)
+        session().speculation.cleanups.add(self._statement)
+        raise Restart(None)

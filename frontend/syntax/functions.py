@@ -8,7 +8,7 @@ from typing import Any
 from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import limits
-from tensorscript.frontend.core.state.session import Frame, Label, session
+from tensorscript.frontend.core.state.session import CallFrame, Label, session
 from tensorscript.frontend.core.state.values import Closure, Variables
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.stage import MISSING, stage
@@ -59,7 +59,7 @@ def bind_parameters(
     return tuple(found[name] for name in closure.definition.parameters)
 
 
-def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> Frame:
+def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> CallFrame:
     here, definition = session(), closure.definition
     caller = here.frames[-1] if here.frames else None
     cells = dict(zip(definition.free, closure.cells, strict=True))
@@ -72,7 +72,7 @@ def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> Frame:
     if caller is not None:
         place = caller.user_place if caller.definition.is_library else caller.place
     storage = Variables(dict, None)
-    return Frame(
+    return CallFrame(
         definition, storage, cells, arguments, stage().node, site, path, place, definition.node
     )
 

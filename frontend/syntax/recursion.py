@@ -20,9 +20,9 @@ from tensorscript.frontend.core.joins.leaves import (
 from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.objects import random_generators
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import Frame, Label, require_shallow, session
+from tensorscript.frontend.core.state.session import CallFrame, Label, require_shallow, session
 from tensorscript.frontend.core.state.values import Closure, Instance, is_static
-from tensorscript.frontend.staging.exceptions import PathEnded, Relearn
+from tensorscript.frontend.staging.exceptions import PathEnded, Restart
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.functions import run_function
 from tensorscript.frontend.syntax.variables import CELL, new_cell
@@ -49,11 +49,11 @@ def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
     for definition, started in reversed(here.recursing):
         if definition is closure.definition and any(frame.site == started for frame in active):
             return _staged_call(started, closure, arguments)
-    if (site, closure.definition) in here.lessons.recursions:
+    if (site, closure.definition) in here.speculation.recursions:
         return _staged_call(site, closure, arguments)
     if active and _must_be_staged(active, arguments):
-        here.lessons.recursions[active[0].site, closure.definition] = specs.NEVER, specs.NEVER
-        raise Relearn(None)
+        here.speculation.recursions[active[0].site, closure.definition] = specs.NEVER, specs.NEVER
+        raise Restart(None)
     return run_function(closure, arguments)
 
 
@@ -66,7 +66,7 @@ def _same_objects(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     return all(a is b for a, b in zip(first, second, strict=True) if is_object(a) and is_object(b))
 
 
-def _must_be_staged(active: list[Frame], arguments: tuple[Any, ...]) -> bool:
+def _must_be_staged(active: list[CallFrame], arguments: tuple[Any, ...]) -> bool:
     if len(active) >= _STATIC_DEPTH:
         return True
     if active[-1].definition.is_ours:
@@ -112,7 +112,7 @@ def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _layouts(key: Hashable) -> list[specs.Spec]:
-    return [settled(spec, stored=True) for spec in session().lessons.recursions[key]]
+    return [settled(spec, stored=True) for spec in session().speculation.recursions[key]]
 
 
 def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
@@ -123,8 +123,8 @@ def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
         if not holds(both[side], own):
             both[side] = specs.join(both[side], own)
             require_shallow(both[side])
-            session().lessons.recursions[key] = both[0], both[1]
-            raise Relearn(None)
+            session().speculation.recursions[key] = both[0], both[1]
+            raise Restart(None)
         return both[side]
 
     return stored_leaves(value, layout)[1]
@@ -134,7 +134,7 @@ def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -
     """Inside `try`, the callee is a version that returns the exceptions that are caught."""
     here, caught = session(), _caught_classes()
     key = (site, closure.definition, *caught)
-    here.lessons.recursions.setdefault(key, (specs.NEVER, specs.NEVER))
+    here.speculation.recursions.setdefault(key, (specs.NEVER, specs.NEVER))
     leaves = _crossing(key, 0, _passed(closure, arguments))
     if key not in here.functions:
         _build(key, site, closure, caught)

@@ -126,7 +126,7 @@ def _with_finally(node: ast.Try, body: Action, cleanup: Action) -> None:
 
     Such a one need not catch what nothing else catches, so the body's checks stay plain checks.
     """
-    if node in session().lessons.cleanups:
+    if node in session().speculation.cleanups:
         _with_cleanup(body, cleanup)
         return
     watch = finally_effects.Watch(node)

@@ -9,7 +9,7 @@ from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.places import Place
-from tensorscript.frontend.core.state.session import Frame, session
+from tensorscript.frontend.core.state.session import CallFrame, session
 from tensorscript.frontend.core.state.values import DEAD, UNBOUND, Closure, Instance
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.syntax.source.scopes import Function
@@ -17,7 +17,7 @@ from tensorscript.frontend.syntax.source.scopes import Function
 CELL = "contents"
 
 
-def frame() -> Frame:
+def frame() -> CallFrame:
     return session().frames[-1]
 
 

@@ -27,7 +27,7 @@ from tensorscript.frontend.core.state.values import (
     is_static,
 )
 from tensorscript.frontend.lib.python.stdlib.contexts import current_values
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.numbers import Number
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.tracing.effect_guard import Surroundings
@@ -210,7 +210,7 @@ class _Run:
         if len(found) > len(self._state) or self._around.stale() is not None:
             # It has come upon state that it took for a constant.
             self._undo()
-            raise Relearn(None)
+            raise Restart(None)
         if may_warm_up and is_static(self._call) and not self._state:
             self._keep_a_lazy_start(run)
         changed, assigned = self._around.changed(), self._undo()
@@ -279,4 +279,4 @@ class _Run:
         after = Surroundings(self._static_roots(self._call, set()))
         run()
         if not after.assigned() and not after.changed():
-            raise Relearn(None)
+            raise Restart(None)

@@ -204,7 +204,7 @@ class Surroundings:
         self._kept: list[tuple[Any, Guard]] = []
         self._copies: dict[int, Any] = {}
         self._foreign_names: set[str] = set()
-        self._entered = session().lessons.traced.setdefault(session().site(), {})
+        self._entered = session().speculation.traced.setdefault(session().site(), {})
         self._add([*roots, np.random.mtrand._rand])
         for code, home in self._entered.items():
             self._add_named(code, home)
@@ -269,7 +269,7 @@ class Surroundings:
 
     def state(self) -> list[Place]:
         """The places that the program assigns, whose values therefore come at run time."""
-        entries = session().lessons.state.values()
+        entries = session().speculation.state.values()
         places = [entry.place for entry in entries if entry.place is not None]
         return [place for place in places if self._may_reach(place)]
 
@@ -279,7 +279,9 @@ class Surroundings:
 
     def stale(self) -> Any:
         """A container or array that the program changes, so that its own contents are old."""
-        fixed = (entry.fixed for entry in session().lessons.state.values() if entry.place is None)
+        fixed = (
+            entry.fixed for entry in session().speculation.state.values() if entry.place is None
+        )
         return next((it for it in fixed if it in self and not is_torch_tensor(it)), None)
 
     def assigned(self) -> list[tuple[Place, Any]]:

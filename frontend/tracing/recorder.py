@@ -24,7 +24,7 @@ from tensorscript.frontend.core.control import paths, tree
 from tensorscript.frontend.core.control.unions import refuse_at_run_time
 from tensorscript.frontend.core.objects import attributes, containers, operators
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import Frame, invoke, session
+from tensorscript.frontend.core.state.session import CallFrame, invoke, session
 from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
@@ -131,7 +131,7 @@ class Recorder(TorchFunctionMode):
                 here.frames = frames
                 TRACER.reset(token)
 
-    def _with_traced_frames(self, outer: list[Frame]) -> list[Frame]:
+    def _with_traced_frames(self, outer: list[CallFrame]) -> list[CallFrame]:
         running, frame = [], sys._getframe()
         while frame is not None and frame is not self._base:
             if installed.package_of(frame.f_globals) not in ("tensorscript", "contextlib", "torch"):
@@ -147,7 +147,7 @@ class Recorder(TorchFunctionMode):
             definition, node = _source_of(frame)
             path = caller.module_path if caller else ""
             frames.append(
-                Frame(
+                CallFrame(
                     definition, Variables(dict, None), {}, (), stage().node, site, path, place, node
                 )
             )

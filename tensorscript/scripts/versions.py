@@ -13,7 +13,7 @@ from tensorscript.backends.runtime.fast_call import decline
 from tensorscript.driver.capture import finished
 from tensorscript.frontend.core.state.live_objects import part_of
 from tensorscript.frontend.core.state.places import Place, StateEntry
-from tensorscript.frontend.core.state.session import Lessons
+from tensorscript.frontend.core.state.session import Speculation
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.translate import Translation, translate
 from tensorscript.graphs.graph import Graph
@@ -204,8 +204,10 @@ class Specialisations:
     def _build(
         self, parameters: Sequence[Parameter], variables: dict[Hashable, Place]
     ) -> Specialisation:
-        lessons = Lessons(state={key: StateEntry(it.name, it) for key, it in variables.items()})
-        translation = translate(self._program, parameters, lessons, is_live=True)
+        speculation = Speculation(
+            state={key: StateEntry(it.name, it) for key, it in variables.items()}
+        )
+        translation = translate(self._program, parameters, speculation, is_live=True)
         return Specialisation(parameters, translation, self.executor)
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:

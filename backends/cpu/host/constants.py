@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import words
-from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.frame import FunctionLowering, element
 from tensorscript.backends.cpu.plan.expressions import Const, Expr, Index, Known, Weight
 from tensorscript.backends.cpu.plan.placement import Placement
 from tensorscript.backends.cpu.plan.tensors import Stored, dense_strides
@@ -18,7 +18,7 @@ from tensorscript.ir.types import TensorType, dtype_of
 
 
 def _define_array(
-    frame: Frame, op: ops.ValueOp, array: NDArray[Any], pointer: Callable[[], Expr]
+    frame: FunctionLowering, op: ops.ValueOp, array: NDArray[Any], pointer: Callable[[], Expr]
 ) -> None:
     dtype, sizes = dtype_of(op.result), tuple(map(Index.of, array.shape))
     if frame.program.placements[op.result] is Placement.REGISTER:
@@ -29,7 +29,7 @@ def _define_array(
         )
 
 
-def _constant(frame: Frame, op: ops.ConstantOp) -> None:
+def _constant(frame: FunctionLowering, op: ops.ConstantOp) -> None:
     dtype = dtype_of(op.result)
     if (number := op.known_number()) is not None:
         frame.values[op.result] = tir.constant(number, dtype)
@@ -38,14 +38,14 @@ def _constant(frame: Frame, op: ops.ConstantOp) -> None:
         _define_array(frame, op, array, lambda: Known(tir.constant_data(array.tobytes(), dtype)))
 
 
-def _weight(frame: Frame, op: ops.WeightOp) -> None:
+def _weight(frame: FunctionLowering, op: ops.WeightOp) -> None:
     name = op.key.data
     if (array := frame.program.graph.weights.get(name)) is None:
         raise error_at(op, f"the graph has no weight {name!r}", "Pass it in weights=.")
     _define_array(frame, op, array, lambda: Weight(name, array))
 
 
-def _undefined(frame: Frame, op: ops.UndefinedOp) -> None:
+def _undefined(frame: FunctionLowering, op: ops.UndefinedOp) -> None:
     if frame.program.placements[op.result] is Placement.REGISTER:
         frame.values[op.result] = element(Const(0, dtype_of(op.result)))
     else:
@@ -55,15 +55,15 @@ def _undefined(frame: Frame, op: ops.UndefinedOp) -> None:
         words.receive(frame, op.result, zeros, owning=False)
 
 
-def _size(frame: Frame, op: ops.SizeOp) -> None:
+def _size(frame: FunctionLowering, op: ops.SizeOp) -> None:
     frame.values[op.result] = frame.evaluate(frame.dims(op.source)[op.axis.data])
 
 
-def _overflows(frame: Frame, op: ops.OverflowsOp) -> None:
+def _overflows(frame: FunctionLowering, op: ops.OverflowsOp) -> None:
     frame.values[op.result] = tir.overflows(op.operation.data, *map(frame.register, op.operands))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.ConstantOp: _constant,
     ops.WeightOp: _weight,
     ops.UndefinedOp: _undefined,

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import constants, effects, forks, lists, queries, words
-from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.frame import FunctionLowering, element
 from tensorscript.backends.cpu.host.nests import compute_scalar
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.plan.expressions import Known
@@ -43,7 +43,7 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
     """It borrows its arguments from a row of words, and leaves its results in their place."""
 
     def body(context: tir.Pointer, depth: tir.Value, row: tir.Pointer) -> bool:
-        frame, block = Frame(program, function, context, depth), function.body.block
+        frame, block = FunctionLowering(program, function, context, depth), function.body.block
         for argument, given in zip(block.args, words.load_words(row, block.arg_types), strict=True):
             _receive_argument(frame, argument, given)
         end = _lower_block(frame, block)
@@ -54,7 +54,7 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
     return tir.function((function.sym_name.data,), [WORDS, "int64", WORDS], ["bool"], body)
 
 
-def _receive_argument(frame: Frame, argument: SSAValue, given: list[tir.Value]) -> None:
+def _receive_argument(frame: FunctionLowering, argument: SSAValue, given: list[tir.Value]) -> None:
     found = argument.type
     queries.answer_ahead(frame, argument, given)
     if isinstance(found, TensorType) and frame.program.boundaries.dense_axes(argument):
@@ -68,7 +68,7 @@ def _receive_argument(frame: Frame, argument: SSAValue, given: list[tir.Value]) 
         words.receive(frame, argument, given, owning=False)
 
 
-def _lower_block(frame: Frame, block: Block) -> Operation:
+def _lower_block(frame: FunctionLowering, block: Block) -> Operation:
     """All but the last operation, which this returns."""
     frame.release_dying(block)
     *body, end = block.ops
@@ -89,7 +89,7 @@ def _lower_block(frame: Frame, block: Block) -> Operation:
 class _Join:
     """The variables that pass one value into a loop or out of a branch."""
 
-    def __init__(self, frame: Frame, name: SSAValue) -> None:
+    def __init__(self, frame: FunctionLowering, name: SSAValue) -> None:
         self._frame = frame
         self._is_number = isinstance(name.type, NumberType)
         self._is_element = frame.program.boundaries.is_element(name)
@@ -128,7 +128,7 @@ def _receive(joins: Sequence[_Join], names: Sequence[SSAValue]) -> None:
         join.receive(name)
 
 
-def _if(frame: Frame, op: ops.IfOp) -> None:
+def _if(frame: FunctionLowering, op: ops.IfOp) -> None:
     joins = [_Join(frame, result) for result in op.results]
     for region in op.regions:
         with tir.if_(frame.register(op.condition)) if region is op.then else tir.else_():
@@ -138,7 +138,7 @@ def _if(frame: Frame, op: ops.IfOp) -> None:
     _receive(joins, op.results)
 
 
-def _loop(frame: Frame, op: ops.LoopOp) -> None:
+def _loop(frame: FunctionLowering, op: ops.LoopOp) -> None:
     joins = [_Join(frame, name) for name in op.body.block.args[1:]]
     _send(joins, op.initial, op)
     if frame.program.claims.waits_inside(op):
@@ -157,7 +157,7 @@ def _loop(frame: Frame, op: ops.LoopOp) -> None:
     _receive(joins, op.results)
 
 
-def _loop_in_order(frame: Frame, op: ops.LoopOp, joins: Sequence[_Join]) -> None:
+def _loop_in_order(frame: FunctionLowering, op: ops.LoopOp, joins: Sequence[_Join]) -> None:
     as_written = partial(_loop_as_written, frame, op, joins)
     if (plan := plan_lanes(frame, op)) is None:
         as_written(0, frame.register(op.trips))
@@ -166,7 +166,11 @@ def _loop_in_order(frame: Frame, op: ops.LoopOp, joins: Sequence[_Join]) -> None
 
 
 def _loop_as_written(
-    frame: Frame, op: ops.LoopOp, joins: Sequence[_Join], first: tir.Index, trips: tir.Value
+    frame: FunctionLowering,
+    op: ops.LoopOp,
+    joins: Sequence[_Join],
+    first: tir.Index,
+    trips: tir.Value,
 ) -> None:
     (trip, *carried), go = op.body.block.args, tir.Variable(frame.register(op.go))
     with frame.repeating(), _trips(frame, op, trips, go) as position:
@@ -179,7 +183,9 @@ def _loop_as_written(
 
 
 @contextmanager
-def _trips(frame: Frame, op: ops.LoopOp, trips: tir.Value, go: tir.Variable) -> Iterator[tir.Value]:
+def _trips(
+    frame: FunctionLowering, op: ops.LoopOp, trips: tir.Value, go: tir.Variable
+) -> Iterator[tir.Value]:
     """The loop itself, which now and then looks for an interrupt."""
     fuel = _fuel_for_trip(op)
     if fuel or 0 <= (tir.known(trips) or -1) <= _SCALAR_TRIPS:
@@ -212,7 +218,7 @@ def _fuel_for_trip(op: ops.LoopOp) -> int:
     return int(any(isinstance(inner, ops.LoopOp) for inner in inside))
 
 
-def _call(frame: Frame, op: ops.CallOp) -> None:
+def _call(frame: FunctionLowering, op: ops.CallOp) -> None:
     counts = [sum(map(words.word_count, types)) for types in (op.operand_types, op.result_types)]
     row = tir.stack("int64", max(counts))
     words.store_words(row, [words.words_of(frame, argument) for argument in op.arguments])
@@ -227,7 +233,7 @@ def _call(frame: Frame, op: ops.CallOp) -> None:
         words.receive(frame, result, given, owning=True)
 
 
-_RULES: dict[type, Callable[[Frame, Any], None]] = {
+_RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.IfOp: _if,
     ops.LoopOp: _loop,
     ops.CallOp: _call,
@@ -247,5 +253,5 @@ _RULES: dict[type, Callable[[Frame, Any], None]] = {
 
 
 @cache
-def _rule_for(cls: type) -> Callable[[Frame, Any], None] | None:
+def _rule_for(cls: type) -> Callable[[FunctionLowering, Any], None] | None:
     return next((_RULES[base] for base in cls.__mro__ if base in _RULES), None)

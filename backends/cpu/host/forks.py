@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import words
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.program import layout_of
 from tensorscript.backends.cpu.plan.fork_footprints import Claim, Space
 from tensorscript.backends.cpu.support import blocks, limits, lists, tasks
@@ -21,13 +21,13 @@ from tensorscript.ir.types import ListType
 _SPACE_SIZE = 1 << 58
 
 
-def wait_before(frame: Frame, op: Operation) -> None:
+def wait_before(frame: FunctionLowering, op: Operation) -> None:
     for claim in frame.program.claims.before.get(op, ()):
         with tir.if_(frame.context[Context.TASKS] != 0), tir.if_(_may_conflict(frame, claim)):
             limits.fail_unless(tasks.finish(frame.context, *_claim_words(frame, claim)))
 
 
-def _may_conflict(frame: Frame, claim: Claim) -> tir.Value | bool:
+def _may_conflict(frame: FunctionLowering, claim: Claim) -> tir.Value | bool:
     """In a deep recursion most forks have run at once, and their results need no search."""
     if claim.space is not Space.RESULTS or claim.value is None or claim.writes:
         return True
@@ -35,7 +35,7 @@ def _may_conflict(frame: Frame, claim: Claim) -> tir.Value | bool:
     return blocks.words_at(address).load(tasks.IS_AWAITED, mask=address != 0) != 0
 
 
-def _claim_words(frame: Frame, claim: Claim) -> list[tir.Value]:
+def _claim_words(frame: FunctionLowering, claim: Claim) -> list[tir.Value]:
     low, high = (0, _SPACE_SIZE) if claim.value is None else _addresses(frame, claim.value)
     return _placed(claim.space, low, high, writes=claim.writes)
 
@@ -45,7 +45,7 @@ def _placed(space: Space, low: tir.Index, high: tir.Index, *, writes: bool) -> l
     return [tir.as_value(word) for word in (start + low, start + high, int(writes))]
 
 
-def _addresses(frame: Frame, value: SSAValue) -> tuple[tir.Value, tir.Value]:
+def _addresses(frame: FunctionLowering, value: SSAValue) -> tuple[tir.Value, tir.Value]:
     """The first byte, and one after the last. A list goes by its first byte alone."""
     if isinstance(value.type, ListType):
         return frame.register(value), frame.register(value) + 1
@@ -59,7 +59,9 @@ def _addresses(frame: Frame, value: SSAValue) -> tuple[tir.Value, tir.Value]:
     return low, tir.select(is_empty, low, high)
 
 
-def call_or_offer(frame: Frame, op: ops.CallOp, callee: tir.Function, row: tir.Pointer) -> None:
+def call_or_offer(
+    frame: FunctionLowering, op: ops.CallOp, callee: tir.Function, row: tir.Pointer
+) -> None:
     """Either way the row ends up with the result lists, which an offered task fills later."""
     with tir.if_(tasks.has_room()):
         results = [_awaiting_list(frame, result) for result in op.results]
@@ -69,7 +71,7 @@ def call_or_offer(frame: Frame, op: ops.CallOp, callee: tir.Function, row: tir.P
         limits.fail_unless(callee(frame.context, frame.depth, row))
 
 
-def _awaiting_list(frame: Frame, result: SSAValue) -> tir.Value:
+def _awaiting_list(frame: FunctionLowering, result: SSAValue) -> tir.Value:
     step = abi.item_words(layout_of(item_type(result)))
     address: tir.Value = lists.new_list(frame.context, step, 1)
     limits.fail_unless(address != 0)
@@ -79,7 +81,7 @@ def _awaiting_list(frame: Frame, result: SSAValue) -> tir.Value:
 
 
 def _task(
-    frame: Frame, op: ops.CallOp, callee: tir.Function, results: Sequence[tir.Value]
+    frame: FunctionLowering, op: ops.CallOp, callee: tir.Function, results: Sequence[tir.Value]
 ) -> tir.Pointer:
     arguments = [words.words_of(frame, argument) for argument in op.arguments]
     pairs = zip(op.operand_types, arguments, strict=True)

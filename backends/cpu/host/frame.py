@@ -36,7 +36,7 @@ INDEX_ARITHMETIC: dict[type, Callable[[Index, Index], Index]] = {
 _MOST_TERMS = 4
 
 
-class Frame:
+class FunctionLowering:
     def __init__(
         self, program: Program, function: FuncOp, context: tir.Pointer, depth: tir.Value
     ) -> None:

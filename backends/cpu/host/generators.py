@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.kernels.random import draws, generators
 from tensorscript.backends.cpu.plan.expressions import Index, Known, product
@@ -60,7 +60,7 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
         tir.atomic_update("xchg", turn, 0)
 
 
-def _global(frame: Frame, op: ops.GlobalGeneratorOp) -> None:
+def _global(frame: FunctionLowering, op: ops.GlobalGeneratorOp) -> None:
     lent = _lent_address(frame.program, frame.context, family_of(op))
     address = tir.select(lent != 0, lent, _own_words(family_of(op)).address)
     sizes, base = frame.sizes_of(op), Known(tir.pointer_at(address, "uint32"))
@@ -69,7 +69,7 @@ def _global(frame: Frame, op: ops.GlobalGeneratorOp) -> None:
     )
 
 
-def _state(frame: Frame, op: ops.DrawingOp | ops.SeedGeneratorOp) -> tir.Pointer:
+def _state(frame: FunctionLowering, op: ops.DrawingOp | ops.SeedGeneratorOp) -> tir.Pointer:
     words = frame.stored(op.operands[0])
     is_unfit = tir.as_value(words.owner) & 1 != 0
     is_unfit |= tir.as_value(frame.evaluate(words.strides[0])) != 1
@@ -82,19 +82,19 @@ def _state(frame: Frame, op: ops.DrawingOp | ops.SeedGeneratorOp) -> tir.Pointer
     return pointer
 
 
-def _items(frame: Frame, tensor: SSAValue) -> tuple[tir.Pointer, tir.Value]:
+def _items(frame: FunctionLowering, tensor: SSAValue) -> tuple[tir.Pointer, tir.Value]:
     dense = contiguous(frame, frame.stored(tensor))
     return frame.evaluate(dense.pointer), frame.evaluate(product(dense.sizes))
 
 
-def _result(frame: Frame, op: ops.DrawingOp) -> tuple[tir.Pointer, tir.Value]:
+def _result(frame: FunctionLowering, op: ops.DrawingOp) -> tuple[tir.Pointer, tir.Value]:
     frame.values[op.result] = result = frame.allocate(
         dtype_of(op.result), frame.sizes_of(op), op.result
     )
     return frame.evaluate(result.pointer), frame.evaluate(product(result.sizes))
 
 
-def _seed(frame: Frame, op: ops.SeedGeneratorOp) -> None:
+def _seed(frame: FunctionLowering, op: ops.SeedGeneratorOp) -> None:
     family, state = family_of(op), _state(frame, op)
     if not op.keys:
         generators.seed_from_entropy(family, state)
@@ -104,7 +104,7 @@ def _seed(frame: Frame, op: ops.SeedGeneratorOp) -> None:
         generators.seed_by_number(family, state, _items(frame, op.keys[0])[0][0])
 
 
-def _draw(frame: Frame, op: ops.DrawOp) -> None:
+def _draw(frame: FunctionLowering, op: ops.DrawOp) -> None:
     state, (out, count) = _state(frame, op), _result(frame, op)
     if tir.known(count) == 1:
         out[0] = draws.draw(family_of(op), op.distribution.data, out.dtype, state)
@@ -112,7 +112,7 @@ def _draw(frame: Frame, op: ops.DrawOp) -> None:
         draws.fill(family_of(op), op.distribution.data, state, out, count)
 
 
-def _integers(frame: Frame, op: ops.DrawIntegersOp) -> None:
+def _integers(frame: FunctionLowering, op: ops.DrawIntegersOp) -> None:
     state, (out, count) = _state(frame, op), _result(frame, op)
     highest, _ = _items(frame, op.highest)
     if tir.known(count) == 1 and out.dtype == "uint64":
@@ -122,18 +122,18 @@ def _integers(frame: Frame, op: ops.DrawIntegersOp) -> None:
         draws.fill_integers(family_of(op), state, out, count, highest, step)
 
 
-def _permutation(frame: Frame, op: ops.DrawPermutationOp) -> None:
+def _permutation(frame: FunctionLowering, op: ops.DrawPermutationOp) -> None:
     draws.fill_permutation(family_of(op), _state(frame, op), *_result(frame, op))
 
 
-def _sample(frame: Frame, op: ops.DrawSampleOp) -> None:
+def _sample(frame: FunctionLowering, op: ops.DrawSampleOp) -> None:
     state, (out, _) = _state(frame, op), _result(frame, op)
     numbers = [frame.register(number) for number in op.operands[1:]]
     room = frame.allocate("int64", (Index.of(Known(draws.sample_room(*numbers))),))
     draws.fill_sample(state, out, frame.evaluate(room.pointer), *numbers)
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.GlobalGeneratorOp: _global,
     ops.SeedGeneratorOp: _seed,
     ops.DrawOp: _draw,

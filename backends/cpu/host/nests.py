@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Index, Load, Row, replace, walk
 from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, broadcast_at, new_axes
 from tensorscript.backends.cpu.rules.transposes import match_transposition
@@ -49,7 +49,9 @@ class Epilogue:
     given: Expr
 
     @classmethod
-    def of(cls, frame: Frame, nest: Nest, node: Expr, axes: Sequence[Axis]) -> "Epilogue":
+    def of(
+        cls, frame: FunctionLowering, nest: Nest, node: Expr, axes: Sequence[Axis]
+    ) -> "Epilogue":
         """`axes` are in the kernel's order, with that of its vectors last."""
         given = Expr(node.dtype, axes)
         given.is_fixed, given.has_loops = False, True
@@ -94,19 +96,19 @@ def nest_for(target: Stored, source: Tensor) -> Nest:
     return Nest(axes, target.at(index), broadcast_at(source, index))
 
 
-def fill(frame: Frame, target: Stored, source: Tensor) -> None:
+def fill(frame: FunctionLowering, target: Stored, source: Tensor) -> None:
     """The source is broadcast. It reads none of the target's memory."""
     run_nest(frame, nest_for(target, source))
 
 
-def copy_of(frame: Frame, source: Tensor) -> Stored:
+def copy_of(frame: FunctionLowering, source: Tensor) -> Stored:
     """In a temporary."""
     copy = frame.allocate(source.dtype, source.sizes)
     fill(frame, copy, source)
     return copy
 
 
-def compute_scalar(frame: Frame, node: Expr) -> tir.Value:
+def compute_scalar(frame: FunctionLowering, node: Expr) -> tir.Value:
     """The value of an expression that has no axes, though it may have loops."""
     if node.has_loops:
         slot = frame.allocate(node.dtype, ()).at(())
@@ -116,7 +118,7 @@ def compute_scalar(frame: Frame, node: Expr) -> tir.Value:
     return value
 
 
-def run_nest(frame: Frame, nest: Nest) -> None:
+def run_nest(frame: FunctionLowering, nest: Nest) -> None:
     if not (nest.axes or nest.value.has_loops or nest.place.has_loops):
         _store(frame.scope(), nest)
         return
@@ -141,7 +143,7 @@ def run_nest(frame: Frame, nest: Nest) -> None:
         launch(frame, roots, lambda scope: _emit(scope, nest, vector, cost), cost)
 
 
-def run_inline(frame: Frame, nest: Nest) -> None:
+def run_inline(frame: FunctionLowering, nest: Nest) -> None:
     """For one short axis in a hot loop, where a call and the choice of threads would show."""
     vector, _ = schedule.choose_vector_axis(nest.axes, [nest.place, nest.value])
     _emit(frame.scope(), nest, vector, None)
@@ -186,7 +188,9 @@ def with_merged_axes(nest: Nest) -> Nest:
     return Nest(axes, place, value, sequential, nest.combine)
 
 
-def save_repeated(frame: Frame, axes: Sequence[Axis], vector: Axis | None, value: Expr) -> Expr:
+def save_repeated(
+    frame: FunctionLowering, axes: Sequence[Axis], vector: Axis | None, value: Expr
+) -> Expr:
     """Compute into temporaries the parts that these loops would compute many times."""
     saved: dict[Expr, Expr] = {}
     for node, own_axes in schedule.repeated_nodes(axes, vector, value).items():
@@ -197,7 +201,7 @@ def save_repeated(frame: Frame, axes: Sequence[Axis], vector: Axis | None, value
 
 
 def launch(
-    frame: Frame,
+    frame: FunctionLowering,
     roots: Sequence[Expr],
     emit: Callable[[Scope], None],
     cost: int | None = None,

@@ -7,7 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.tensors import Stored
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
@@ -17,7 +17,7 @@ def _is_read_only(owner: tir.Index) -> tir.Value:
     return tir.as_value(owner) & 1 != 0
 
 
-def answer_ahead(frame: Frame, argument: SSAValue, words: Sequence[tir.Value]) -> None:
+def answer_ahead(frame: FunctionLowering, argument: SSAValue, words: Sequence[tir.Value]) -> None:
     """Answer from the caller's words, since a strided argument may be replaced by a copy."""
     for use in argument.uses:
         if isinstance(op := use.operation, ops.StrideOp) and use.index == 0:
@@ -28,7 +28,7 @@ def answer_ahead(frame: Frame, argument: SSAValue, words: Sequence[tir.Value]) -
             frame.values[op.result] = words[1]
 
 
-def _query(frame: Frame, op: ops.MemoryQueryOp) -> None:
+def _query(frame: FunctionLowering, op: ops.MemoryQueryOp) -> None:
     if isinstance(block := op.source.owner, Block) and isinstance(block.parent_op(), FuncOp):
         return
     tensor = frame.tensor(op.source)
@@ -43,4 +43,4 @@ def _query(frame: Frame, op: ops.MemoryQueryOp) -> None:
     frame.values[op.result] = answer
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {ops.MemoryQueryOp: _query}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.MemoryQueryOp: _query}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.host.program import layout_of
 from tensorscript.backends.cpu.plan.expressions import Index, Known
@@ -23,13 +23,13 @@ def is_counted(found: Attribute) -> bool:
     return not isinstance(found, NumberType)
 
 
-def _tensor_words(frame: Frame, tensor: Stored) -> list[tir.Value]:
+def _tensor_words(frame: FunctionLowering, tensor: Stored) -> list[tir.Value]:
     scope = frame.scope()
     shape = [scope.value(number) for number in (*tensor.sizes, *tensor.strides)]
     return [tir.as_value(tensor.owner), scope.value(tensor.pointer).address, *shape]
 
 
-def words_of(frame: Frame, value: SSAValue) -> list[tir.Value]:
+def words_of(frame: FunctionLowering, value: SSAValue) -> list[tir.Value]:
     """They are good only while the value lives."""
     if isinstance(value.type, TensorType):
         return _tensor_words(frame, frame.stored(value))
@@ -37,7 +37,7 @@ def words_of(frame: Frame, value: SSAValue) -> list[tir.Value]:
     return [number.bitcast("int64") if value.type == FLOAT else number.cast("int64")]
 
 
-def owning_words(frame: Frame, value: SSAValue, op: Operation) -> list[tir.Value]:
+def owning_words(frame: FunctionLowering, value: SSAValue, op: Operation) -> list[tir.Value]:
     """The words of an operand, with a reference for `op` to keep."""
     if isinstance(value.type, TensorType):
         tensor = frame.stored(value)
@@ -68,7 +68,9 @@ def tensor_from(
     return Stored(found.dtype, sizes, tuple(strides), base, owner, origin=origin)
 
 
-def receive(frame: Frame, name: SSAValue, words: Sequence[tir.Value], *, owning: bool) -> None:
+def receive(
+    frame: FunctionLowering, name: SSAValue, words: Sequence[tir.Value], *, owning: bool
+) -> None:
     """Define a value by its words. With `owning`, it takes over their reference."""
     found = name.type
     if isinstance(found, TensorType):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host import lists, words
-from tensorscript.backends.cpu.host.frame import Frame, typed_sizes
+from tensorscript.backends.cpu.host.frame import FunctionLowering, typed_sizes
 from tensorscript.backends.cpu.host.nests import Nest, fill, launch, run_nest
 from tensorscript.backends.cpu.plan.expressions import (
     ONE,
@@ -74,7 +74,7 @@ def _guarded_at(part: Tensor, axis: int, index: Indices, start: Index, tests: li
     return done.get(value, value)
 
 
-def _concat(frame: Frame, op: ops.ConcatOp) -> None:
+def _concat(frame: FunctionLowering, op: ops.ConcatOp) -> None:
     parts, axis, start = [frame.tensor(part) for part in op.parts], op.axis.data, ZERO
     if frame.program.placements[op.result] is Placement.FUSED:
         at = functools.partial(_joined_at, parts, axis)
@@ -90,7 +90,7 @@ def _concat(frame: Frame, op: ops.ConcatOp) -> None:
     frame.values[op.result] = result
 
 
-def _grown(frame: Frame, op: ops.ConcatOp) -> Stored:
+def _grown(frame: FunctionLowering, op: ops.ConcatOp) -> Stored:
     """Memory for the result that already holds the first part: that part's own, if it can."""
     first, sizes, axis = frame.stored(op.parts[0]), frame.sizes_of(op), op.axis.data
 
@@ -117,7 +117,7 @@ def _grown(frame: Frame, op: ops.ConcatOp) -> Stored:
     return Stored(first.dtype, sizes, strides, base, held, origin=op.result)
 
 
-def _is_whole_block(frame: Frame, tensor: Stored, sizes: Indices) -> tir.Value:
+def _is_whole_block(frame: FunctionLowering, tensor: Stored, sizes: Indices) -> tir.Value:
     """Whether it alone holds its block, which it would fill if it had these sizes."""
     block, start = blocks.words_at(tensor.owner), frame.evaluate(tensor.pointer).address
     pairs = [
@@ -133,7 +133,7 @@ def _is_whole_block(frame: Frame, tensor: Stored, sizes: Indices) -> tir.Value:
     return found
 
 
-def _concat_list(frame: Frame, op: ops.ConcatListOp) -> None:
+def _concat_list(frame: FunctionLowering, op: ops.ConcatListOp) -> None:
     axis, count = op.axis.data, lists.header(frame, op.source)[Block.LENGTH]
 
     def part_at(position: tir.Index) -> Stored:
@@ -160,7 +160,7 @@ def _concat_list(frame: Frame, op: ops.ConcatListOp) -> None:
     frame.values[op.result] = result
 
 
-def _scan(frame: Frame, op: ops.ScanOp) -> None:
+def _scan(frame: FunctionLowering, op: ops.ScanOp) -> None:
     source, axis, sizes = frame.tensor(op.source), op.axis.data, frame.sizes_of(op)
     result = frame.values[op.result] = frame.allocate(source.dtype, sizes, op.result)
     dtype = accumulated(source.dtype)
@@ -180,7 +180,7 @@ def _scan(frame: Frame, op: ops.ScanOp) -> None:
         fill(frame, result, converted(totals, result.dtype))
 
 
-def _nonzero(frame: Frame, op: ops.NonzeroOp) -> None:
+def _nonzero(frame: FunctionLowering, op: ops.NonzeroOp) -> None:
     mask = frame.tensor(op.mask)
     room = frame.allocate("int64", mask.sizes, op.result)
     axis, found = Axis(mask.sizes[0]), tir.stack("int64", 1)
@@ -211,7 +211,7 @@ def _nonzero(frame: Frame, op: ops.NonzeroOp) -> None:
     )
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.ConcatOp: _concat,
     ops.ConcatListOp: _concat_list,
     ops.ScanOp: _scan,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.cpu.kernels.attention import Head, attend
 from tensorscript.backends.cpu.kernels.indices import unravel
@@ -17,7 +17,7 @@ from tensorscript.backends.cpu.rules.formulas import define
 from tensorscript.backends.cpu.vectorize.scope import Scope
 
 
-def _attend(frame: Frame, op: AttendOp) -> None:
+def _attend(frame: FunctionLowering, op: AttendOp) -> None:
     dtype, run = frame.stored(op.rhs).dtype, partial(_run, frame, op)
     formula = Formula(dtype, frame.sizes_of(op), lambda index: Produced(dtype, index, run))
     define(frame, op.result, formula)
@@ -40,7 +40,7 @@ def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, L
     return (node, queries, keys) if all(s is not None and not s.axes for s in steps) else None
 
 
-def _run(frame: Frame, op: AttendOp, node: Produced, nest: Nest) -> None:
+def _run(frame: FunctionLowering, op: AttendOp, node: Produced, nest: Nest) -> None:
     *leading, down, across = map(Index.of, node.children)
     batch = [axis for position in leading for axis in position.axes]
     row, (column,) = next(iter(down.axes), None), across.axes
@@ -87,4 +87,4 @@ def _run(frame: Frame, op: AttendOp, node: Produced, nest: Nest) -> None:
     launch(frame, [*outer_axes, key, *operands, before.value, *after.roots], emit, name="attend")
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {AttendOp: _attend}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {AttendOp: _attend}

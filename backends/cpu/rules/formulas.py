@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.host.frame import Frame, element
+from tensorscript.backends.cpu.host.frame import FunctionLowering, element
 from tensorscript.backends.cpu.host.nests import compute_scalar, nest_for, run_nest
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.plan.expressions import (
@@ -41,14 +41,14 @@ from tensorscript.ir.types import NumberType, dtype_of, number_type_for
 Elements = Callable[[Indices], Expr]
 
 
-def compute_into(frame: Frame, target: Stored, source: Tensor) -> None:
+def compute_into(frame: FunctionLowering, target: Stored, source: Tensor) -> None:
     """`fill`, for a source that may be built around a matrix product."""
     nest = nest_for(target, source)
     if not run_as_matmul(frame, nest):
         run_nest(frame, nest)
 
 
-def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
+def define(frame: FunctionLowering, name: SSAValue, formula: Formula) -> None:
     """Give a value this formula, in the way that its placement says."""
     placement = frame.program.placements[name]
     if placement is Placement.MEMORY:
@@ -63,7 +63,7 @@ def define(frame: Frame, name: SSAValue, formula: Formula) -> None:
         frame.values[name] = _by_row(frame, name, formula) if is_by_row else formula
 
 
-def _by_row(frame: Frame, name: SSAValue, formula: Formula) -> Formula:
+def _by_row(frame: FunctionLowering, name: SSAValue, formula: Formula) -> Formula:
     keeper = frame.program.placements.row_keepers.get(name)
 
     @cache
@@ -82,22 +82,24 @@ def _by_row(frame: Frame, name: SSAValue, formula: Formula) -> Formula:
     return Formula(formula.dtype, formula.sizes, at)
 
 
-def _rule(elements: Callable[[Frame, Any], Elements]) -> Callable[[Frame, Any], None]:
-    def lower(frame: Frame, op: ops.ValueOp) -> None:
+def _rule(
+    elements: Callable[[FunctionLowering, Any], Elements],
+) -> Callable[[FunctionLowering, Any], None]:
+    def lower(frame: FunctionLowering, op: ops.ValueOp) -> None:
         formula = Formula(dtype_of(op.result), frame.sizes_of(op), elements(frame, op))
         define(frame, op.result, formula)
 
     return lower
 
 
-def _elementwise(frame: Frame, op: ops.ElementwiseOp) -> Elements:
+def _elementwise(frame: FunctionLowering, op: ops.ElementwiseOp) -> Elements:
     operands, dtype = [frame.tensor(operand) for operand in op.operands], dtype_of(op.result)
     if isinstance(op, ops.CastOp):
         return lambda index: cast(operands[0].at(index), dtype)
     return lambda index: Apply(type(op), [broadcast_at(x, index) for x in operands], dtype)
 
 
-def _lower_elementwise(frame: Frame, op: ops.ElementwiseOp) -> None:
+def _lower_elementwise(frame: FunctionLowering, op: ops.ElementwiseOp) -> None:
     if not isinstance(op.result.type, NumberType):
         _rule(_elementwise)(frame, op)
         return
@@ -108,7 +110,7 @@ def _lower_elementwise(frame: Frame, op: ops.ElementwiseOp) -> None:
     frame.values[op.result] = elementwise.apply(type(op), operands, dtype_of(op.result), exact=True)
 
 
-def _full(frame: Frame, op: ops.FullOp) -> Elements:
+def _full(frame: FunctionLowering, op: ops.FullOp) -> Elements:
     value = cast(frame.expr(op.value), dtype_of(op.result))
     return lambda index: value
 
@@ -136,7 +138,7 @@ def _from_start(position: Expr, size: Index) -> Index:
     return Index.of(position) + Apply(ops.AndOp, [sign, size])
 
 
-def _gather(frame: Frame, op: ops.GatherOp) -> Elements:
+def _gather(frame: FunctionLowering, op: ops.GatherOp) -> Elements:
     source, indices = table_of(frame, op), [frame.tensor(index) for index in op.indices]
     return lambda index: indexed(source, indices, op.axis.data, index)
 
@@ -149,7 +151,7 @@ def _with_inner(outer: Indices, axes: Sequence[int], inner: Indices) -> Indices:
     return tuple(position)
 
 
-def _reduce(frame: Frame, op: ops.ReduceOp) -> Elements:
+def _reduce(frame: FunctionLowering, op: ops.ReduceOp) -> Elements:
     source, reduced = frame.tensor(op.source), op.axes.data
 
     def at(index: Indices) -> Expr:
@@ -159,7 +161,7 @@ def _reduce(frame: Frame, op: ops.ReduceOp) -> Elements:
     return at
 
 
-def _arg_reduce(frame: Frame, op: ops.ArgReduceOp) -> Elements:
+def _arg_reduce(frame: FunctionLowering, op: ops.ArgReduceOp) -> Elements:
     source = frame.tensor(op.source)
 
     def at(index: Indices) -> Expr:
@@ -170,7 +172,7 @@ def _arg_reduce(frame: Frame, op: ops.ArgReduceOp) -> Elements:
     return at
 
 
-def _matmul(frame: Frame, op: ops.MatmulOp) -> Elements:
+def _matmul(frame: FunctionLowering, op: ops.MatmulOp) -> Elements:
     lhs, rhs = frame.stored(op.lhs), frame.stored(op.rhs)
     dtype, depth = (
         accumulated(lhs.dtype),
@@ -190,13 +192,13 @@ def _matmul(frame: Frame, op: ops.MatmulOp) -> Elements:
     return at
 
 
-def _item(frame: Frame, op: ops.ItemOp) -> None:
+def _item(frame: FunctionLowering, op: ops.ItemOp) -> None:
     source = frame.tensor(op.source)
     value = cast(source.at(()), number_type_for(source.dtype).DTYPE)
     frame.values[op.result] = compute_scalar(frame, value)
 
 
-def _in_range(frame: Frame, op: ops.InRangeOp) -> None:
+def _in_range(frame: FunctionLowering, op: ops.InRangeOp) -> None:
     indices = frame.tensor(op.indices)
     axes, index = new_axes(indices.sizes)
     position = indices.at(index)
@@ -205,7 +207,7 @@ def _in_range(frame: Frame, op: ops.InRangeOp) -> None:
     frame.values[op.result] = ~compute_scalar(frame, reduction("max", axes, is_outside))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.ElementwiseOp: _lower_elementwise,
     ops.FullOp: _rule(_full),
     ops.IotaOp: _rule(lambda frame, op: lambda index: index[0]),

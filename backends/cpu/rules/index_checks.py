@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.ir import ops
 from tensorscript.ir.types import INT
 
@@ -52,7 +52,7 @@ def _wrap_after(check: ops.CheckOp, index: SSAValue, size: SSAValue) -> Operatio
 
 
 @contextmanager
-def unless_plain_index(frame: Frame, check: ops.CheckOp) -> Iterator[None]:
+def unless_plain_index(frame: FunctionLowering, check: ops.CheckOp) -> Iterator[None]:
     """Around a check's code. For such an index it makes one cold branch, which also wraps."""
     if (test := _range_test(check.condition)) is None:
         yield

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
@@ -99,7 +99,7 @@ def matrix_in(scope: Scope, load: Load, down: Axis | None, across: Axis) -> Matr
     return Matrix(scope.value(load.pointer) + scope.value(corner), *steps)
 
 
-def _packed(frame: Frame, found: _Product) -> Weight | None:
+def _packed(frame: FunctionLowering, found: _Product) -> Weight | None:
     """The right operand, if it is one fixed view of a weight."""
     pointer, axes = found.rhs.pointer, (found.inner, found.column)
     if not (isinstance(pointer, Address) and isinstance(weight := pointer.base, Weight)):
@@ -112,7 +112,7 @@ def _packed(frame: Frame, found: _Product) -> Weight | None:
     return packed_view(frame, weight, *known)
 
 
-def run_as_matmul(frame: Frame, nest: Nest) -> bool:
+def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
     """False if the nest is not one for this rule."""
     if not (nest.value.has_loops and nest.axes):
         return False

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import Address, Axis, Expr, Index, Load, walk
 
 
-def reads_of(frame: Frame, target: SSAValue, roots: Iterable[Expr]) -> list[Load]:
+def reads_of(frame: FunctionLowering, target: SSAValue, roots: Iterable[Expr]) -> list[Load]:
     """The loads that may be of the target's storage."""
     loads = (node for node in walk(roots) if isinstance(node, Load))
     may_alias = frame.program.aliases.may_alias
@@ -28,7 +28,7 @@ def is_same_element(first: Expr, second: Load) -> bool:
     return distance(first, second) == 0
 
 
-def _address_range(frame: Frame, load: Load) -> tuple[tir.Value, tir.Value] | None:
+def _address_range(frame: FunctionLowering, load: Load) -> tuple[tir.Value, tir.Value] | None:
     """The first byte that a load may touch and the one after the last, if it moves evenly."""
     axes = [node for node in walk([load.offset]) if isinstance(node, Axis)]
     steps = [load.offset.step(axis) for axis in axes]
@@ -42,7 +42,7 @@ def _address_range(frame: Frame, load: Load) -> tuple[tir.Value, tir.Value] | No
     return low, high
 
 
-def are_apart(frame: Frame, place: Load, reads: list[Load]) -> tir.Value:
+def are_apart(frame: FunctionLowering, place: Load, reads: list[Load]) -> tir.Value:
     """Whether, in this run, the reads all lie outside the bytes that are written."""
     written, found = _address_range(frame, place), tir.as_value(True)
     for read in (_address_range(frame, load) for load in reads):

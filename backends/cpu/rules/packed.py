@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels.matmul import packing
 from tensorscript.backends.cpu.plan.expressions import Apply, Const, Expr, Load, Weight, cast
 from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Tensor
@@ -17,7 +17,7 @@ _LARGE_BYTES = 1 << 20  # a smaller weight may as well be kept in both layouts
 
 
 def packed_view(
-    frame: Frame, weight: Weight, start: int, depth: int, columns: int, *steps: int
+    frame: FunctionLowering, weight: Weight, start: int, depth: int, columns: int, *steps: int
 ) -> Weight:
     """A matrix within a weight, whose two `steps` count items."""
     name = ".".join(map(str, (weight.name, "packed", start, depth, columns, *steps)))
@@ -53,7 +53,7 @@ def _has_rows_as_columns(table: SSAValue) -> bool:
     return False
 
 
-def table_of(frame: Frame, op: ops.GatherOp) -> Tensor:
+def table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
     """What a gather reads. An embedding that is also an output matrix is kept only packed."""
     source, owner = frame.tensor(op.source), op.source.owner
     if not (isinstance(owner, ops.WeightOp) and source.dtype in ("float32", "float64")):

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.cpu.plan.tensors import Indices, Stored, dense_strides
@@ -17,7 +17,11 @@ from tensorscript.ir import ops
 
 
 def contiguous(
-    frame: Frame, source: Stored, name: SSAValue | None = None, *, may_be_undefined: bool = False
+    frame: FunctionLowering,
+    source: Stored,
+    name: SSAValue | None = None,
+    *,
+    may_be_undefined: bool = False,
 ) -> Stored:
     """The tensor in C order, for the value `name` or else as a temporary."""
     strides = dense_strides(source.sizes)
@@ -33,7 +37,7 @@ def contiguous(
 
 
 def _view_or_copy(
-    frame: Frame, source: Stored, is_view: tir.Value, name: SSAValue | None
+    frame: FunctionLowering, source: Stored, is_view: tir.Value, name: SSAValue | None
 ) -> Stored:
     """It is given the strides of C order, which are right for the copy."""
     if tir.known(is_view) is False:
@@ -81,7 +85,7 @@ def _proven_strides(source: Stored, sizes: Indices) -> Indices | None:
 
 
 def _strides_at_run_time(
-    frame: Frame, source: Stored, sizes: Indices
+    frame: FunctionLowering, source: Stored, sizes: Indices
 ) -> tuple[tir.Value, list[tir.Value]]:
     """Whether the reshape is a view, and its strides if it is. See `_breaks`."""
     starts = [frame.evaluate(start) for start in dense_strides(sizes)]
@@ -99,7 +103,7 @@ def _strides_at_run_time(
     return is_view, strides
 
 
-def _reshape(frame: Frame, op: ops.ReshapeOp) -> None:
+def _reshape(frame: FunctionLowering, op: ops.ReshapeOp) -> None:
     source, sizes, boundaries = (
         frame.stored(op.source),
         frame.sizes_of(op),
@@ -124,7 +128,9 @@ def _reshape(frame: Frame, op: ops.ReshapeOp) -> None:
         frame.values[op.result] = _reshape_at_run_time(frame, source, sizes, op.result)
 
 
-def _reshape_at_run_time(frame: Frame, source: Stored, sizes: Indices, name: SSAValue) -> Stored:
+def _reshape_at_run_time(
+    frame: FunctionLowering, source: Stored, sizes: Indices, name: SSAValue
+) -> Stored:
     is_view, if_view = _strides_at_run_time(frame, source, sizes)
     strides = []
     for viewed, dense in zip(if_view, dense_strides(sizes), strict=True):
@@ -134,11 +140,11 @@ def _reshape_at_run_time(frame: Frame, source: Stored, sizes: Indices, name: SSA
     return replace(whole, sizes=sizes, strides=tuple(strides), offset=ZERO)
 
 
-def _contiguous(frame: Frame, op: ops.ContiguousOp) -> None:
+def _contiguous(frame: FunctionLowering, op: ops.ContiguousOp) -> None:
     frame.values[op.result] = contiguous(frame, frame.stored(op.source), op.result)
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     ops.ReshapeOp: _reshape,
     ops.ContiguousOp: _contiguous,
 }

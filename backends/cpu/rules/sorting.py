@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.plan.expressions import product
@@ -15,7 +15,7 @@ from tensorscript.ir import ops
 _SHARES = 16  # of the rows, for threads to take; each has its own scratch memory
 
 
-def _arg_sort(frame: Frame, op: ops.ArgSortOp) -> None:
+def _arg_sort(frame: FunctionLowering, op: ops.ArgSortOp) -> None:
     source = contiguous(frame, frame.stored(op.source))
     result = frame.values[op.result] = frame.allocate("int64", frame.sizes_of(op), op.result)
     rows, length, count, values, positions = map(
@@ -41,4 +41,4 @@ def _arg_sort(frame: Frame, op: ops.ArgSortOp) -> None:
     tir.outline("arg_sort", lambda: parallel_for(shares, sort_shares, cycles))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {ops.ArgSortOp: _arg_sort}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ArgSortOp: _arg_sort}

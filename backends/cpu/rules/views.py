@@ -3,41 +3,41 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.cpu.plan.tensors import IndexMap, Indices
 from tensorscript.ir import ops
 
 
-def _select(frame: Frame, op: ops.SelectOp) -> IndexMap:
+def _select(frame: FunctionLowering, op: ops.SelectOp) -> IndexMap:
     axis, position = op.axis.data, frame.index(op.index)
     return lambda index: (*index[:axis], position, *index[axis:])
 
 
-def _slice(frame: Frame, op: ops.SliceOp) -> IndexMap:
+def _slice(frame: FunctionLowering, op: ops.SliceOp) -> IndexMap:
     axis, start, step = op.axis.data, frame.index(op.start), frame.index(op.step)
     return lambda index: (*index[:axis], start + index[axis] * step, *index[axis + 1 :])
 
 
-def _window(frame: Frame, op: ops.WindowOp) -> IndexMap:
+def _window(frame: FunctionLowering, op: ops.WindowOp) -> IndexMap:
     axis, step = op.axis.data, frame.index(op.step)
     return lambda index: (*index[:axis], index[axis] * step + index[-1], *index[axis + 1 : -1])
 
 
-def _unsqueeze(frame: Frame, op: ops.UnsqueezeOp) -> IndexMap:
+def _unsqueeze(frame: FunctionLowering, op: ops.UnsqueezeOp) -> IndexMap:
     return lambda index: (*index[: op.axis.data], *index[op.axis.data + 1 :])
 
 
-def _transpose(frame: Frame, op: ops.TransposeOp) -> IndexMap:
+def _transpose(frame: FunctionLowering, op: ops.TransposeOp) -> IndexMap:
     order = op.order.data
     return lambda index: [index[order.index(axis)] for axis in range(len(order))]
 
 
-def _diagonal(frame: Frame, op: ops.DiagonalOp) -> IndexMap:
+def _diagonal(frame: FunctionLowering, op: ops.DiagonalOp) -> IndexMap:
     return lambda index: (*index, index[-1])
 
 
-def _expand(frame: Frame, op: ops.ExpandOp) -> IndexMap:
+def _expand(frame: FunctionLowering, op: ops.ExpandOp) -> IndexMap:
     def moves(old: Index, new: Index) -> Index:
         """0 where the axis stretches, and otherwise 1."""
         if old == 1:
@@ -54,7 +54,7 @@ def _expand(frame: Frame, op: ops.ExpandOp) -> IndexMap:
     return source_index
 
 
-_MAPS: dict[type, Callable[[Frame, Any], IndexMap]] = {
+_MAPS: dict[type, Callable[[FunctionLowering, Any], IndexMap]] = {
     ops.SelectOp: _select,
     ops.SliceOp: _slice,
     ops.WindowOp: _window,
@@ -65,9 +65,9 @@ _MAPS: dict[type, Callable[[Frame, Any], IndexMap]] = {
 }
 
 
-def _view(frame: Frame, op: ops.ViewOp) -> None:
+def _view(frame: FunctionLowering, op: ops.ViewOp) -> None:
     source = frame.tensor(op.source)
     frame.values[op.result] = source.viewed(frame.sizes_of(op), _MAPS[type(op)](frame, op))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {ops.ViewOp: _view}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ViewOp: _view}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.cpu.kernels.conv import lines, pooling
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
@@ -32,7 +32,7 @@ def _strided(scope: Scope, tensor: Stored) -> Strided:
 
 
 def _define(
-    frame: Frame, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
+    frame: FunctionLowering, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
 ) -> None:
     def run(node: Produced, nest: Nest) -> None:
         batch, channel, *space = (next(iter(position.axes), None) for position in node.children)
@@ -54,7 +54,7 @@ def _define(
     define(frame, op.result, Formula(dtype, sizes, lambda index: Produced(dtype, index, run)))
 
 
-def _run_along_lines(frame: Frame, op: ops.SlidingOp) -> bool:
+def _run_along_lines(frame: FunctionLowering, op: ops.SlidingOp) -> bool:
     """False if the operation is not one for this schedule."""
     operands = [frame.stored(operand) for operand in op.operands]
     if not lines.fits(op, has_channels_last=operands[0].strides[1] == 1):
@@ -76,7 +76,9 @@ def _run_along_lines(frame: Frame, op: ops.SlidingOp) -> bool:
     return True
 
 
-def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> Weight | None:
+def _packed_filters(
+    frame: FunctionLowering, op: ops.ConvOp, convolution: Convolution
+) -> Weight | None:
     if not isinstance(op.weight.owner, ops.WeightOp):
         return None
     key = op.weight.owner.key.data
@@ -89,7 +91,7 @@ def _packed_filters(frame: Frame, op: ops.ConvOp, convolution: Convolution) -> W
     return Weight(name, packed)
 
 
-def _conv(frame: Frame, op: ops.ConvOp) -> None:
+def _conv(frame: FunctionLowering, op: ops.ConvOp) -> None:
     if _run_along_lines(frame, op):
         return
     source, weight, convolution = frame.stored(op.source), frame.stored(op.weight), Convolution(op)
@@ -110,7 +112,7 @@ def _conv(frame: Frame, op: ops.ConvOp) -> None:
     _define(frame, op, prepare)
 
 
-def _pool(frame: Frame, op: ops.PoolOp) -> None:
+def _pool(frame: FunctionLowering, op: ops.PoolOp) -> None:
     if _run_along_lines(frame, op):
         return
     source = frame.stored(op.source)
@@ -121,4 +123,4 @@ def _pool(frame: Frame, op: ops.PoolOp) -> None:
     _define(frame, op, lambda: (_parts(source), kernel))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {ops.ConvOp: _conv, ops.PoolOp: _pool}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ConvOp: _conv, ops.PoolOp: _pool}

@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Nest, copy_of, fill, nest_for, run_nest
 from tensorscript.backends.cpu.plan.expressions import Axis, Index, Load, product
 from tensorscript.backends.cpu.plan.tensors import Tensor, broadcast_at, new_axes
@@ -19,7 +19,7 @@ from tensorscript.ir.ops.indexing import indexed_shape
 _ALWAYS_COPIED = 256  # elements; a copy of so few costs less than looking for an overlap
 
 
-def _require_writable(frame: Frame, op: ops.WriteOp | ops.ScatterOp) -> None:
+def _require_writable(frame: FunctionLowering, op: ops.WriteOp | ops.ScatterOp) -> None:
     storages = frame.program.aliases.storages(op.target)
     if any(isinstance(s, str) or isinstance(s.owner, ops.ConstantOp) for s in storages):
         status = frame.program.add_check(
@@ -36,7 +36,7 @@ def _repeats_elements(tensor: SSAValue) -> bool:
     return isinstance(op, ops.ViewOp)
 
 
-def _write(frame: Frame, op: ops.WriteOp) -> None:
+def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
     _require_writable(frame, op)
     target, source = frame.stored(op.target), frame.tensor(op.source)
     nest = nest_for(target, source)
@@ -57,13 +57,13 @@ def _write(frame: Frame, op: ops.WriteOp) -> None:
         fill(frame, target, copy_of(frame, source))
 
 
-def _apart_from(frame: Frame, target: SSAValue, operand: SSAValue) -> Tensor:
+def _apart_from(frame: FunctionLowering, target: SSAValue, operand: SSAValue) -> Tensor:
     tensor = frame.tensor(operand)
     is_overlapping = overlaps.reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
     return copy_of(frame, tensor) if is_overlapping else tensor
 
 
-def _scatter(frame: Frame, op: ops.ScatterOp) -> None:
+def _scatter(frame: FunctionLowering, op: ops.ScatterOp) -> None:
     _require_writable(frame, op)
     target, first = frame.stored(op.target), op.axis.data
     values, *indices = (_apart_from(frame, op.target, operand) for operand in op.operands[1:])
@@ -78,4 +78,7 @@ def _scatter(frame: Frame, op: ops.ScatterOp) -> None:
     run_nest(frame, Nest(axes, place, broadcast_at(values, index), sequential, combine))
 
 
-RULES: dict[type, Callable[[Frame, Any], None]] = {ops.WriteOp: _write, ops.ScatterOp: _scatter}
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+    ops.WriteOp: _write,
+    ops.ScatterOp: _scatter,
+}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame
+from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering
 from tensorscript.backends.cpu.plan.descriptors import joins
 from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load
 from tensorscript.backends.cpu.plan.tensors import Stored, Tensor
@@ -61,7 +61,7 @@ class Cell:
     step: Index
 
 
-def plan_lanes(frame: Frame, loop: ops.LoopOp) -> "LanePlan | None":
+def plan_lanes(frame: FunctionLowering, loop: ops.LoopOp) -> "LanePlan | None":
     always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
     if not (always and loop.is_counted() and tir.current_target().has_masks):
         return None
@@ -110,7 +110,7 @@ def _is_computed_from(value: SSAValue, name: SSAValue, loop: ops.LoopOp) -> bool
     return isinstance(op, Operation) and any(name in _options(v, loop) for v in op.operands)
 
 
-def _is_scalar(frame: Frame, op: Operation) -> bool:
+def _is_scalar(frame: FunctionLowering, op: Operation) -> bool:
     if not isinstance(op, (*_COMPUTING, *_OTHERS)):
         return False
     if isinstance(op, ops.SelectOp | ops.CheckOp):
@@ -121,13 +121,13 @@ def _is_scalar(frame: Frame, op: Operation) -> bool:
     return _joins_scalars(frame, op)
 
 
-def _joins_scalars(frame: Frame, op: Operation) -> bool:
+def _joins_scalars(frame: FunctionLowering, op: Operation) -> bool:
     is_element = frame.program.boundaries.is_element
     return all(isinstance(name.type, NumberType) or is_element(name) for _, name in joins(op))
 
 
 class LanePlan:
-    def __init__(self, frame: Frame, loop: ops.LoopOp, inside: list[Operation]) -> None:
+    def __init__(self, frame: FunctionLowering, loop: ops.LoopOp, inside: list[Operation]) -> None:
         self.frame, self.loop, self._inside = frame, loop, inside
         self.axis = Axis(frame.index(loop.trips))
         self.cells: list[Cell] = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, Frame, element
+from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering, element
 from tensorscript.backends.cpu.plan.expressions import (
     ZERO,
     Apply,
@@ -69,7 +69,7 @@ def _write_at(place: Expr, writes: list[Write]) -> Write | None:
 
 @dataclass
 class Trips:
-    frame: Frame
+    frame: FunctionLowering
     # For each loop, its first trip that is read, or None to read only trip 0.
     firsts: Sequence[int | None] = (0, 0)
     depth: int = 0
@@ -308,7 +308,7 @@ class Trips:
 
 
 def read_trips(
-    frame: Frame, loop: ops.LoopOp, firsts: Sequence[int | None] = (0, 0)
+    frame: FunctionLowering, loop: ops.LoopOp, firsts: Sequence[int | None] = (0, 0)
 ) -> Trips | None:
     """None unless all that the loop does is to write a few elements on each trip."""
     trips = Trips(frame, firsts)

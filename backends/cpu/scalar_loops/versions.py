@@ -10,7 +10,7 @@ from functools import partial
 from itertools import product
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Nest, run_inline, run_nest
 from tensorscript.backends.cpu.plan.expressions import ZERO, Expr, Index, Load, replace
 from tensorscript.backends.cpu.rules import overlaps
@@ -22,7 +22,7 @@ from tensorscript.ir import ops
 Version = tuple[tir.Value, Callable[[], None]]
 
 
-def quicker_version(frame: Frame, loop: ops.LoopOp) -> Version | None:
+def quicker_version(frame: FunctionLowering, loop: ops.LoopOp) -> Version | None:
     """Whether it does in this run all the loop's writes, and a function that emits it.
 
     If the loop has results, it must then run again for them, without its writes.
@@ -41,7 +41,7 @@ def _tests_first_trips(loop: ops.LoopOp) -> bool:
     return len(trips) == 2 and not loop.results and not numbers.isdisjoint((0, 1))
 
 
-def _with_edges(frame: Frame, loop: ops.LoopOp) -> Version | None:
+def _with_edges(frame: FunctionLowering, loop: ops.LoopOp) -> Version | None:
     """The corner, the first row and the first column of one table, and then the rest."""
     parts = [read_trips(frame, loop, firsts) for firsts in product((None, 1), repeat=2)]
     found = [part for part in parts if part and len(part.writes) == 1]
@@ -120,7 +120,7 @@ def _sort_reads(trips: Trips, nests: list[Nest]) -> tuple[dict[Load, Neighbour],
     return neighbours, others
 
 
-def _are_distinct(frame: Frame, nest: Nest, margin: int) -> tir.Value:
+def _are_distinct(frame: FunctionLowering, nest: Nest, margin: int) -> tir.Value:
     """Whether each position has an element of its own, in rows that are wider by `margin`."""
     *outer, inner = (abs(tir.as_value(frame.evaluate(step))) for step in _steps(nest))
     width = frame.evaluate(nest.axes[-1].extent + margin)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.host.frame import Frame
+from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Nest, launch
 from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Index, Load, replace
 from tensorscript.backends.cpu.rules import overlaps
@@ -53,7 +53,9 @@ def repays(neighbours: Mapping[Load, Neighbour]) -> bool:
     return any(neighbour.shift == _LEFT for neighbour in neighbours.values())
 
 
-def run(frame: Frame, tables: Sequence[Nest], neighbours: Mapping[Load, Neighbour]) -> None:
+def run(
+    frame: FunctionLowering, tables: Sequence[Nest], neighbours: Mapping[Load, Neighbour]
+) -> None:
     """The nests have the same two axes."""
     down, across = tables[0].axes
     wavefront, rows, done = (

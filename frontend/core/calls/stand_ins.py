@@ -27,11 +27,11 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.entry.devices import note_device_operands
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.exceptions import NeedsStatic, NoOverload, Raises, Relearn
+from tensorscript.frontend.staging.exceptions import NeedsStatic, NoOverload, Raises, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.packages import stands_in_for_python
-from tensorscript.frontend.staging.registry import Compiled
+from tensorscript.frontend.staging.registry import SourceStandIn
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
@@ -46,11 +46,11 @@ Keywords = dict[str, Any]
 
 def usable(value: Any) -> Any:
     if isinstance(value, Unusable):
-        stepped = session().lessons.stepped
+        stepped = session().speculation.stepped
         if value.iterator_origin is not None and value.iterator_origin not in stepped:
             stepped.add(value.iterator_origin)
-            raise Relearn(None)
-        session().lessons.pool(value.ring_origins)
+            raise Restart(None)
+        session().speculation.pool(value.ring_origins)
         raise CompileError(value.reason, value.hint)
     return heap.resolve(value)
 
@@ -93,7 +93,7 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
     if isinstance(value, RunTimeList):
         made = containers.list_of(value)
         # A new list that the program goes on to give other types is made again, to hold them.
-        is_too_narrow = value.spec.origin is None and made.origin in session().lessons.items
+        is_too_narrow = value.spec.origin is None and made.origin in session().speculation.items
         return session().invoke(list, made) if is_too_narrow else made
     if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
         spec = tensor_spec(value)
@@ -168,7 +168,7 @@ def call_implementations(
             reasons.append((implementation, str(error)))
             continue
         try:
-            if isinstance(implementation, Compiled):
+            if isinstance(implementation, SourceStandIn):
                 return session().invoke(implementation, *args, **kwargs)
             is_raw = _takes_raw_values(implementation)
             union = None if is_raw else unions.first_union((*args, *kwargs.values()))

@@ -30,7 +30,7 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import BoolLike, Int, IntLike, bounds, logical_not
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 
 Visit = Callable[[Any], Any]
@@ -92,7 +92,7 @@ def iterator_of(value: Any) -> Any:
     raise Raises(TypeError, "'{}' object is not iterable", type_name(value))
 
 
-@compiled
+@from_source
 def _until_index_error(container: Any) -> Iterator[Any]:
     position = 0
     while True:
@@ -108,7 +108,7 @@ def take_sequence(value: Any) -> Any:
     """The sequence, or union of them, that the value runs through, if it can be taken whole."""
     if sequences.is_sequence(value):
         return value
-    if not is_iterator(value) or value.is_copy or value.origin in session().lessons.stepped:
+    if not is_iterator(value) or value.is_copy or value.origin in session().speculation.stepped:
         return None
     if (stand_ins.usable(heap.read(value, "position")) == 0) is not True:
         return None
@@ -186,7 +186,7 @@ def _prefers_unrolling(count: int) -> bool:
     """A library's loop of a fixed length walks its layers or settings, which must stay static."""
     here = session()
     in_library = bool(here.frames) and here.frames[-1].definition.is_third_party
-    return here.lessons.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
+    return here.speculation.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
 
 
 def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:

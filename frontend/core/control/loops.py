@@ -15,7 +15,7 @@ from tensorscript.frontend.core.joins.slots import PAYLOAD, Layout, Slot
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, require_shallow
 from tensorscript.frontend.core.state.values import CONTENT, Unusable
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import (
     BoolLike,
     IntLike,
@@ -110,7 +110,7 @@ class StagedLoop:
                 break
             except _Again:
                 continue
-            except Relearn as lesson:
+            except Restart as lesson:
                 # A list that this loop made on entry can be remade here, without starting over.
                 if not any(self._makes(slot, lesson.origin) for slot in self._layout):
                     raise

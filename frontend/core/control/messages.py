@@ -15,7 +15,7 @@ from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Bundle, Union, is_static
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.numbers import Int, Number
 from tensorscript.ir.signature import specs
 
@@ -65,7 +65,7 @@ def arguments_for(failure: Raises) -> Any:
     if failure.arguments is not None:
         return here.outside.lift(failure.arguments)
     staged = [detail for detail in failure.details if not is_static(detail)]
-    if staged and here.lessons.writes_messages:
+    if staged and here.speculation.writes_messages:
         pieces = _pieces(failure, lambda detail: not is_static(detail))
         return (_joined(pieces, [invoke(repr, detail) for detail in staged]),)
     pieces, numbers = pieces_of(failure), numbers_of(failure)
@@ -81,8 +81,8 @@ def arguments_for(failure: Raises) -> Any:
 
 def _require_whole_where_read() -> None:
     if session().reads_messages and session().shortens_messages:
-        session().lessons.writes_messages = True
-        raise Relearn(None)
+        session().speculation.writes_messages = True
+        raise Restart(None)
 
 
 def _joined(pieces: tuple[Any, ...], texts: list[Any]) -> Any:
@@ -130,5 +130,5 @@ def require_written_out(crossing: specs.Spec) -> None:
     """Python knows no `Message`. If one would reach it, start again and make none."""
     for part in specs.walk(crossing):
         if isinstance(part, specs.Tuple) and part.cls.live is Message:
-            session().lessons.writes_messages = True
-            raise Relearn(None)
+            session().speculation.writes_messages = True
+            raise Restart(None)

@@ -12,7 +12,7 @@ from typing import Any
 
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.stage import MISSING, stage
 
 
@@ -40,10 +40,10 @@ def _review(family: Family) -> None:
             session().outside.note_change(origin)
     if family.shared and family.written:
         wanted = [reference_key(o, key) for o in family.origins for key in family.written]
-        known = session().lessons.by_reference
+        known = session().speculation.by_reference
         if not all(key in known for key in wanted):
             known.update(dict.fromkeys(wanted))
-            raise Relearn(None)
+            raise Restart(None)
 
 
 def unite(first: Hashable, second: Hashable) -> None:

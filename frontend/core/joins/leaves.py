@@ -37,7 +37,7 @@ from tensorscript.frontend.core.state.values import (
     is_static,
     tuple_like,
 )
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Relearn
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool, Int, assume, number_of, operand
 from tensorscript.frontend.staging.sizes import TORCH_SIZE, Size
@@ -232,17 +232,17 @@ class Flattener(Describer):
 
     def _item_spec(self, items: RunTimeList, own: Spec) -> Spec:
         if not holds(items.item, own):
-            session().lessons.widen(items.spec.origin, specs.join(items.item, own))
+            session().speculation.widen(items.spec.origin, specs.join(items.item, own))
         return items.item
 
     def _matching(self, items: RunTimeList, item: Spec, origin: Hashable) -> RunTimeList:
         """A list that exists cannot change its layout, so it has to be made with this one."""
         if items.item != item:
             # Both ends learn the same layout, down to the order of a union's options.
-            lessons, common = session().lessons, specs.join(item, items.item)
-            lessons.items[origin] = lessons.items[items.spec.origin] = common
+            speculation, common = session().speculation, specs.join(item, items.item)
+            speculation.items[origin] = speculation.items[items.spec.origin] = common
             require_shallow(common)
-            raise Relearn(None)
+            raise Restart(None)
         return items
 
     def _boxed(self, value: Any, spec: specs.Cell) -> Boxed:

@@ -13,7 +13,7 @@ from tensorscript.frontend.core.joins.value_specs import settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, UNBOUND, Instance, ListObject
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
@@ -30,11 +30,11 @@ def _origin(cls: type, name: str) -> Hashable:
 
 def names_of(cls: type) -> list[str]:
     """The attributes that some instance of a pooled class has."""
-    return list(session().lessons.pooled[cls])
+    return list(session().speculation.pooled[cls])
 
 
 def _keys() -> list[tuple[type, str]]:
-    return [(cls, name) for cls in session().lessons.pooled for name in (ROW, *names_of(cls))]
+    return [(cls, name) for cls in session().speculation.pooled for name in (ROW, *names_of(cls))]
 
 
 def _empty_pool(origin: Hashable) -> ListObject:
@@ -61,16 +61,16 @@ def column(cls: type, name: str) -> RunTimeList:
 
 
 def add_column(cls: type, name: str) -> NoReturn:
-    lessons = session().lessons
-    lessons.pooled[cls][name] = None
+    speculation = session().speculation
+    speculation.pooled[cls][name] = None
     # Each function now takes one pool more.
-    lessons.recursions = dict.fromkeys(lessons.recursions, (specs.NEVER, specs.NEVER))
-    raise Relearn(None)
+    speculation.recursions = dict.fromkeys(speculation.recursions, (specs.NEVER, specs.NEVER))
+    raise Restart(None)
 
 
 def new_row(cls: type, origin: Hashable, **fields: Any) -> Instance | None:
     """An instance with only these attributes set, if the objects of this origin are pooled."""
-    if origin not in session().lessons.nesting:
+    if origin not in session().speculation.nesting:
         session().poolable[origin] = cls
         return None
     for name in fields.keys() - names_of(cls):

@@ -63,7 +63,7 @@ def join_slot(slot: Slot, paths: Sequence[Node], since: int, start: Spec = specs
         return settled(specs.join_all([start, *found]))
     except Indescribable as error:
         if slot is PAYLOAD or slot[1] is CONTENT:
-            session().lessons.pool(error.unusable.ring_origins)
+            session().speculation.pool(error.unusable.ring_origins)
             raise
         return specs.Constant(error.unusable)
 

@@ -57,7 +57,7 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
 
 def instance_fields(target: Instance) -> dict[Any, Any]:
     """The attributes that are set, and those that other references to the object may set."""
-    shared = session().lessons.by_reference
+    shared = session().speculation.by_reference
     late = [k[1] for k in shared if type(k) is tuple and len(k) == 2 and k[0] == target.origin]
     found = {key: heap.read(target, key) for key in (*target.initial, *late)}
     return {key: value for key, value in found.items() if value is not UNBOUND or key in late}
@@ -123,7 +123,7 @@ class Describer:
         if target in self._open:
             ring = tuple(member.origin for member in self._open[self._open.index(target) :])
             if not self.since:
-                session().lessons.pool(ring)
+                session().speculation.pool(ring)
             raise Indescribable(replace(_CYCLIC, ring_origins=ring))
         self._open.append(target)
         try:
@@ -152,9 +152,11 @@ def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...]
     """The spec with the lessons applied. What is `stored` in a list has no constant parts."""
 
     def item(found: Spec, origin: Hashable) -> Spec:
-        learned = session().lessons.items.get(origin, specs.NEVER)
+        learned = session().speculation.items.get(origin, specs.NEVER)
         if origin in enclosing and learned != specs.NEVER:
-            session().lessons.pool([getattr(part, "origin", None) for part in specs.walk(learned)])
+            session().speculation.pool(
+                [getattr(part, "origin", None) for part in specs.walk(learned)]
+            )
             raise CompileError(*NESTS_FOR_EVER)
         inside = partial(settled, stored=True, enclosing=(*enclosing, origin))
         return inside(specs.join(learned, inside(found)))
@@ -182,7 +184,7 @@ def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...]
             return replace(spec, key=key, value=value)
         case specs.Record() if spec.container == "object":
             return replace(spec, fields=each(_with_shared_fields(spec)))
-        case specs.Record() if spec.origin in session().lessons.by_reference:
+        case specs.Record() if spec.origin in session().speculation.by_reference:
             return settled(specs.as_growable(spec), enclosing=enclosing)
         case specs.Record():
             return replace(spec, fields=each(spec.fields))
@@ -192,7 +194,7 @@ def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...]
 def _with_shared_fields(spec: specs.Record) -> tuple[Spec, ...]:
     return tuple(
         specs.Cell(specs.content_of(field), origin=(spec.origin, key))
-        if (spec.origin, key) in session().lessons.by_reference
+        if (spec.origin, key) in session().speculation.by_reference
         else field
         for key, field in zip(spec.keys, spec.fields, strict=True)
     )

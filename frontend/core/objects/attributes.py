@@ -29,7 +29,7 @@ from tensorscript.frontend.core.state.values import (
     unwrap_script,
 )
 from tensorscript.frontend.staging import registry
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir.errors import CompileError
@@ -98,7 +98,7 @@ def _cached(member: functools.cached_property[Any], receiver: Any, name: str) ->
         return value
     # Python computes it only once, so it may as well do that now.
     stand_ins.run_now(getattr, [receiver, name], {})
-    raise Relearn(None)
+    raise Restart(None)
 
 
 def _definer(cls: type, name: str, member: Any) -> type:

@@ -234,7 +234,7 @@ def set_field(target: Instance, name: str, value: Any) -> None:
         store(pools.column(target.cls, name), row, value)
         return
     current = heap.read(target, name)
-    is_reference = (target.origin, name) in session().lessons.by_reference
+    is_reference = (target.origin, name) in session().speculation.by_reference
     if is_reference and target.is_copy and not isinstance(current, Boxed):
         raise CompileError(
             f"cannot add the attribute {name!r} to an object that comes from outside",

@@ -29,7 +29,7 @@ from tensorscript.frontend.core.state.values import (
     python_type,
     type_name,
 )
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import (
     Bool,
@@ -330,8 +330,8 @@ def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:
         if reference is None and target.is_copy:
             # A copy has no identity, so objects of its origin must be references.
             key = next(iter(target.initial), "<identity>")
-            session().lessons.by_reference[identity.reference_key(target.origin, key)] = None
-            raise Relearn(None)
+            session().speculation.by_reference[identity.reference_key(target.origin, key)] = None
+            raise Restart(None)
     if first is None or second is None:
         return False
     return _same_list(first, second)

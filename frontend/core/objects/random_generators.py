@@ -13,7 +13,7 @@ from tensorscript.frontend.core.state.live_objects import LIFTERS
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CROSSING_BUNDLES, Bundle, type_name
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, emit, scalar
 from tensorscript.ir import ops
@@ -122,12 +122,14 @@ def _lifted(value: object) -> Any:
         return CROSSING_BUNDLES[CLASSES[family]](here.outside.at_root(op))
     here.outside.make_state(value)
     # Recursive functions take one more argument.
-    here.lessons.recursions = dict.fromkeys(here.lessons.recursions, (specs.NEVER, specs.NEVER))
-    raise Relearn(None)
+    here.speculation.recursions = dict.fromkeys(
+        here.speculation.recursions, (specs.NEVER, specs.NEVER)
+    )
+    raise Restart(None)
 
 
 def _in_state() -> list[object]:
-    held = (entry.fixed for entry in session().lessons.state.values())
+    held = (entry.fixed for entry in session().speculation.state.values())
     return [value for value in held if family_of(value) is not None]
 
 

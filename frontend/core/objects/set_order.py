@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.ir.objects import python_sets, set_layout
 from tensorscript.ir.signature import specs
 
@@ -79,19 +79,19 @@ def run_time_layout(content: Any) -> list[int]:
 
 def is_kept() -> bool:
     """Asked by whatever would have to bring a run-time set's layout up to date, or follow it."""
-    lessons = session().lessons
-    lessons.ignored_set_order |= not lessons.shows_set_order
-    return lessons.shows_set_order
+    speculation = session().speculation
+    speculation.ignored_set_order |= not speculation.shows_set_order
+    return speculation.shows_set_order
 
 
 def note_shown() -> None:
     """The program can tell the order of a run-time set."""
     python_sets.require_known_layout()
-    lessons = session().lessons
-    lessons.shows_set_order = True
-    if lessons.ignored_set_order:
-        lessons.ignored_set_order = False
-        raise Relearn(None)
+    speculation = session().speculation
+    speculation.shows_set_order = True
+    if speculation.ignored_set_order:
+        speculation.ignored_set_order = False
+        raise Restart(None)
 
 
 def note_leaving(result: specs.Spec, given: Iterable[specs.Spec]) -> None:

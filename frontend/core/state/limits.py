@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.frontend.core.state.session import Frame, session
+from tensorscript.frontend.core.state.session import CallFrame, session
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.ir import thread_stack
 from tensorscript.ir.errors import CompileError, SourcePlace
@@ -89,7 +89,7 @@ class Inlining:
                 raise _too_long()
 
 
-def _like_calls(frame: Frame) -> int:
+def _like_calls(frame: CallFrame) -> int:
     """How often the frame's function calls what it is calling now, outside any block."""
     if not isinstance(frame.node, ast.Call):
         return 1

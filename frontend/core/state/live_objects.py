@@ -32,7 +32,7 @@ from tensorscript.frontend.core.state.values import (
     map_tuple,
     unwrap_script,
 )
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor, from_parts
@@ -91,7 +91,7 @@ class Outside:
         self._pinned: set[int] = set()
         # Each `ts.weight`, with the tensor that it stands for.
         self.weight_values: dict[SSAValue, Any] = {}
-        # The evaluator's value for each key of `Lessons.state`.
+        # The evaluator's value for each key of `Speculation.state`.
         self.state: dict[Hashable, Any] = {}
         self.in_entry_function = True
         self._names: dict[int, tuple[Any, str]] = {}
@@ -175,7 +175,7 @@ class Outside:
         """The tensor that a weight, or an argument for state that is changed in place, is."""
         for key, held in self.state.items():
             if isinstance(held, Tensor) and any(part.value is value for part in held.parts()):
-                return session().lessons.state[key].get()
+                return session().speculation.state[key].get()
         return self.weight_values.get(value)
 
     def may_track_gradients(self) -> bool:
@@ -200,7 +200,7 @@ class Outside:
         if place.key not in self.state and is_module(value) and self.read(place) is value:
             return
         if place.key not in self.state:
-            session().lessons.state.pop(id(place.get()), None)
+            session().speculation.state.pop(id(place.get()), None)
             self._make_state(place.key, StateEntry(self._path(place), place))
         cell: Boxed = self._state_value(place.key)
         containers.store(cell.box, 0, value)
@@ -208,20 +208,20 @@ class Outside:
     def _state_value(self, key: Hashable) -> Any:
         if not self.in_entry_function:
             raise CompileError(
-                f"a recursive function cannot use {session().lessons.state[key].name}, "
+                f"a recursive function cannot use {session().speculation.state[key].name}, "
                 "which the program changes",
                 "Pass the value as an argument, and return the new one.",
             )
         return self.state[key]
 
     def _make_state(self, key: Hashable, entry: StateEntry) -> NoReturn:
-        session().lessons.state[key] = entry
-        raise Relearn(None)
+        session().speculation.state[key] = entry
+        raise Restart(None)
 
     def make_state(self, value: Any) -> None:
         """The program changes this tensor or container in place."""
         name = self.name(value, "state")
-        session().lessons.state[id(value)] = StateEntry(name, fixed=value)
+        session().speculation.state[id(value)] = StateEntry(name, fixed=value)
 
     def owns(self, container: HeapObject) -> bool:
         return container.origin in self._containers
@@ -229,7 +229,7 @@ class Outside:
     def note_change(self, origin: Hashable) -> None:
         if origin in self._containers:
             self.make_state(self._containers[origin])
-            raise Relearn(None)
+            raise Restart(None)
 
     def lift(self, value: Any, name: str = "", *, is_watched: bool = False) -> Any:
         """The evaluator's value for a Python object.

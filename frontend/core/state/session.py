@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 from tensorscript.frontend.core.state.values import Variables
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
@@ -23,7 +23,7 @@ NESTS_FOR_EVER = (
 
 
 @dataclass
-class Lessons:
+class Speculation:
     """What earlier tries found out. The evaluator starts with the narrowest guess about each
     thing, and starts again when the program proves one wrong."""
 
@@ -56,7 +56,7 @@ class Lessons:
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
         require_shallow(self.items[origin])
-        raise Relearn(origin)
+        raise Restart(origin)
 
     def pool(self, origins: Sequence[Hashable]) -> None:
         """Start again, if the program makes objects of these origins and does not pool them yet."""
@@ -68,7 +68,7 @@ class Lessons:
             self.pooled = {cls: {} for cls in found.values()} | self.pooled
             # The layouts that were learned describe those objects field by field.
             self.items, self.by_reference, self.recursions = {}, {}, {}
-            raise Relearn(None)
+            raise Restart(None)
 
 
 def nested_origins(spec: specs.Spec, depth: int = 2) -> list[Hashable]:
@@ -87,10 +87,10 @@ def nested_origins(spec: specs.Spec, depth: int = 2) -> list[Hashable]:
 
 def require_shallow(spec: specs.Spec) -> None:
     """A type that keeps growing belongs to a structure that holds its own kind."""
-    session().lessons.pool(nested_origins(spec, _DEPTH_TO_POOL))
+    session().speculation.pool(nested_origins(spec, _DEPTH_TO_POOL))
     origins = Counter(part.origin for part in specs.walk(spec) if isinstance(part, specs.Mutable))
     if len(spec.leaves) > _MOST_LEAVES or max(origins.values(), default=0) > _MOST_REPEATS:
-        session().lessons.pool(nested_origins(spec))
+        session().speculation.pool(nested_origins(spec))
         raise CompileError(*NESTS_FOR_EVER)
 
 
@@ -109,7 +109,7 @@ class Handler:
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """One call of a function that is being compiled."""
 
     definition: Any
@@ -137,9 +137,9 @@ class Frame:
 class Session:
     """What the machinery shares. `Evaluator` adds the methods that need all of the language."""
 
-    def __init__(self, lessons: Lessons) -> None:
-        self.lessons = lessons
-        self.frames: list[Frame] = []
+    def __init__(self, speculation: Speculation) -> None:
+        self.speculation = speculation
+        self.frames: list[CallFrame] = []
         self.handlers: list[Handler] = []
         # The sizes that the dimension names in specs stand for.
         self.sizes: dict[str, Any] = {}
@@ -209,7 +209,7 @@ class Session:
         stage().builder.location = make_location(file, line, column, frame.module_path)
 
     @contextmanager
-    def switched(self, frames: Sequence[Frame], handlers: Sequence[Handler]) -> Iterator[None]:
+    def switched(self, frames: Sequence[CallFrame], handlers: Sequence[Handler]) -> Iterator[None]:
         saved = self.frames, self.handlers
         self.frames, self.handlers = list(frames), list(handlers)
         try:

@@ -9,7 +9,7 @@ import sys
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,10 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.staging.wide import Formula, Long
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
+
+# Whatever an expression gives. A static value is the program's own Python object, of any class,
+# so code narrows this with `isinstance` to a `Staged`, a `Bundle` or a `HeapObject`.
+Value: TypeAlias = object
 
 
 class Marker(enum.Enum):

@@ -13,7 +13,7 @@ from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int, to_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
 from tensorscript.frontend.staging.wide import Long, narrowed
@@ -190,7 +190,7 @@ def _as_tensor(data: Any, dtype: str, kind: Kind) -> Tensor:
     return from_data(data, dtype, kind)
 
 
-@compiled
+@from_source
 def _each_as_tensor(items: Any, dtype: str, kind: Kind) -> Any:
     return [_as_tensor(item, dtype, kind) for item in items]
 
@@ -203,7 +203,7 @@ def _as_item(data: Any, dtype: str, kind: Kind) -> Tensor:
     return _as_tensor(data, dtype, kind)
 
 
-@compiled
+@from_source
 def _each_as_item(items: Any, dtype: str, kind: Kind) -> Any:
     return [_as_item(item, dtype, kind) for item in items]
 
@@ -264,7 +264,7 @@ def _require_same_sizes(a: Tensor, b: Tensor, skipped: int | None, error: type[E
             check(first == second, error, "cannot join the sizes {} and {}", first, second)
 
 
-@compiled
+@from_source
 def _require_one_shape(parts: Any, skipped: int | None, error: type[Exception]) -> None:
     first = parts[0]
     for part in parts:
@@ -313,7 +313,7 @@ def concatenate(parts: Parts, axis: int, error: type[Exception] | None = None) -
     return prims.concat(parts, axis)
 
 
-@compiled
+@from_source
 def _rows_as_lists(x: Any) -> Any:
     return [to_lists(row) for row in x]
 

@@ -7,12 +7,12 @@ whose sizes therefore stay known. It may be called several times while its loop 
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 
 _MOST_UNROLLED = 4
 
 
-@compiled
+@from_source
 def _counted(count: int, body: Callable[[Any], None]) -> None:
     for index in range(count):
         body(index)
@@ -27,7 +27,7 @@ def for_range(count: Any, body: Callable[[Any], None]) -> None:
         _counted(count, body)
 
 
-@compiled
+@from_source
 def repeat_while(step: Callable[[], Any]) -> None:
     """Call `step` until it gives False."""
     going = True
@@ -35,7 +35,7 @@ def repeat_while(step: Callable[[], Any]) -> None:
         going = step()
 
 
-@compiled
+@from_source
 def _branched(condition: bool, chosen: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     if condition:
         return chosen()

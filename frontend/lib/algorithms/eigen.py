@@ -14,7 +14,7 @@ from tensorscript.frontend.lib.algorithms import linalg
 from tensorscript.frontend.lib.algorithms.basics import all_true, conjugate, swap_axes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import size_product
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.ir.errors import ValueLimitError
@@ -26,7 +26,7 @@ _TRIES_FOR_EACH_ROW = 30
 _PATIENCE = 10
 
 
-@compiled
+@from_source
 def _exchange(work: Any, i: int, j: int) -> None:
     row = work[i].copy()
     work[i] = work[j]
@@ -36,7 +36,7 @@ def _exchange(work: Any, i: int, j: int) -> None:
     work[:, j] = column
 
 
-@compiled
+@from_source
 def _isolate(work: Any) -> tuple[int, int]:
     """Permute the eigenvalues that are plain to see to the ends. Gives the span that is left."""
     low, high, before = 0, work.shape[1], -1
@@ -56,7 +56,7 @@ def _isolate(work: Any) -> tuple[int, int]:
     return low, high
 
 
-@compiled
+@from_source
 def _balance(work: Any) -> None:
     """Scale by powers of two until each row is about as large as its column."""
     low, high = _isolate(work)
@@ -86,13 +86,13 @@ def _reflect(work: Tensor, start: Any, column: Tensor) -> Tensor:
     return peak
 
 
-@compiled
+@from_source
 def _clear_below(work: Any, row: int, stop: int, column: int) -> None:
     work[row : row + 1, column] = _reflect(work, row, work[row:stop, column])
     work[row + 1 : stop, column] = 0
 
 
-@compiled
+@from_source
 def _block_start(work: Any, last: int) -> int:
     """The first row of the block that ends at `last` and has nothing negligible to split it."""
     k = last
@@ -107,7 +107,7 @@ def _block_start(work: Any, last: int) -> int:
     return k
 
 
-@compiled
+@from_source
 def _shifted_column(work: Any, first: int, last: int, tries: int) -> Any:
     """The first column of the shifted block: Wilkinson's shift, or Francis's pair of them."""
     a, b = work[last - 1, last - 1], work[last - 1, last]
@@ -127,7 +127,7 @@ def _shifted_column(work: Any, first: int, last: int, tries: int) -> Any:
     return np.array([head, column[1] * (gap + below[1] - shift.real), column[1] * below[2]])
 
 
-@compiled
+@from_source
 def _standardise(work: Any, k: int) -> None:
     """Rotate a real block of two to a triangle, or else to one with equal diagonal elements."""
     a, b = float(work[k, k]), float(work[k, k + 1])
@@ -152,7 +152,7 @@ def _standardise(work: Any, k: int) -> None:
         work[k + 1, k + 1] = work[k, k]
 
 
-@compiled
+@from_source
 def _to_schur_form(work: Any) -> None:
     size = work.shape[1]
     for k in range(size - 2):
@@ -174,7 +174,7 @@ def _to_schur_form(work: Any) -> None:
             _clear_below(work, k, min(k + reach, last + 1), k - 1)
 
 
-@compiled
+@from_source
 def _schur_vector(t: Any, k: int, value: Any) -> Any:
     """The eigenvector of the Schur form's block that starts at k, by substituting backwards."""
     x = np.zeros(len(t), np.complex128)
@@ -199,7 +199,7 @@ def _schur_vector(t: Any, k: int, value: Any) -> Any:
     return x
 
 
-@compiled
+@from_source
 def _decompose(a: Any, values: Any, vectors: Any) -> None:
     size = len(a)
     # A power of two scales exactly, and keeps the squares in range.
@@ -226,7 +226,7 @@ def _decompose(a: Any, values: Any, vectors: Any) -> None:
             vectors[:, k] = vector / np.linalg.norm(vector)
 
 
-@compiled
+@from_source
 def _decompose_each(batch: Any, values: Any, vectors: Any) -> None:
     for index in range(len(batch)):
         _decompose(batch[index], values[index], None if vectors is None else vectors[index])

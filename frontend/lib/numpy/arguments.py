@@ -14,7 +14,7 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Int, Staged, is_float, is_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.ir.dtypes import COMPLEXES, DTYPES
@@ -61,7 +61,7 @@ def _fits(item: Any, dtype: str) -> bool:
     return bool(np.can_cast(data_dtype(item), dtype))
 
 
-@compiled
+@from_source
 def _all_fit(items: Any, dtype: str) -> bool:
     fits = True
     for item in items:

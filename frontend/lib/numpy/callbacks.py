@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.numpy.arguments import option
-from tensorscript.frontend.staging.registry import compiled, implements, method
+from tensorscript.frontend.staging.registry import from_source, implements, method
 from tensorscript.ir.errors import CompileError
 
 
 @implements(np.fromfunction)
-@compiled
+@from_source
 def _from_function(function: Callable[..., Any], shape: Any, *, dtype: Any = float) -> Any:
     return function(*np.unstack(np.indices(shape, dtype)))
 
 
 @implements(np.apply_along_axis)
-@compiled
+@from_source
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     lanes = np.moveaxis(arr, axis, -1)
     others = lanes.shape[:-1]
@@ -29,7 +29,7 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
     return np.moveaxis(results, sources, tuple(range(first, first + count)))
 
 
-@compiled
+@from_source
 def _call_vectorized(function: Any, dtype: Any, args: tuple[Any, ...]) -> Any:
     arrays = np.broadcast_arrays(*args)
     if dtype is None:
@@ -39,7 +39,7 @@ def _call_vectorized(function: Any, dtype: Any, args: tuple[Any, ...]) -> Any:
     return _filled(function, dtype, arrays)
 
 
-@compiled
+@from_source
 def _filled(function: Any, dtype: Any, arrays: tuple[Any, ...]) -> Any:
     results = np.empty(arrays[0].shape, dtype)
     for place in np.ndindex(results.shape):
@@ -48,7 +48,7 @@ def _filled(function: Any, dtype: Any, arrays: tuple[Any, ...]) -> Any:
 
 
 @implements(np.vectorize)
-@compiled
+@from_source
 def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
     return lambda *args: _call_vectorized(pyfunc, None if otypes is None else otypes[0], args)
 
@@ -64,7 +64,7 @@ def _call_existing(vectorized: np.vectorize, *args: Any) -> Any:
 
 
 @implements(np.piecewise)
-@compiled
+@from_source
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     values, masks = np.asarray(x), np.asarray(condlist, dtype=bool)
     if masks.ndim == 0 or (masks.ndim == 1 and values.ndim > 0):

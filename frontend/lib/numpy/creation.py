@@ -40,7 +40,7 @@ from tensorscript.frontend.memory.notes import Order, is_contiguous, note_result
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import is_float, is_number, logical_not, max_int, to_int
-from tensorscript.frontend.staging.registry import call, compiled, implements, method, pure
+from tensorscript.frontend.staging.registry import call, from_source, implements, method, pure
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex, scalar
 from tensorscript.ir import ops
@@ -131,7 +131,7 @@ def _as_fortran(a: Any, dtype: Any = None) -> Any:
 
 
 @implements(np.fromiter)
-@compiled
+@from_source
 def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:
     dtype = float if dtype is None else dtype
     if count < 0:

@@ -26,7 +26,7 @@ from tensorscript.frontend.lib.numpy.selection import put, store_before_bad_flat
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
@@ -84,7 +84,7 @@ def _spanned(span: slice) -> Any:
     return arange(0 if span.start is None else span.start, span.stop, span.step)
 
 
-@compiled
+@from_source
 def _grid_steps(start: Any, stop: Any, step: Any) -> tuple[Any, Any]:
     """The number of points and the gap between them, in the arithmetic of the bounds' own types."""
     if isinstance(step, complex):
@@ -136,7 +136,7 @@ def _coordinates(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     return (number, *reversed(found)) if shape else ()
 
 
-@compiled
+@from_source
 def _each_position(shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
     for number in range(math.prod(shape)):
         yield _coordinates(number, shape)
@@ -150,7 +150,7 @@ def _ndindex(*shape: Any) -> Any:
 
 
 @implements(np.ndenumerate)
-@compiled
+@from_source
 def _ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
     array = np.asarray(arr)
     for position in _each_position(array.shape):
@@ -166,7 +166,7 @@ def _nditer(op: Any, *, order: Any = "K") -> Any:
     return _each_cell(x)
 
 
-@compiled
+@from_source
 def _each_cell(x: Any) -> Iterator[Any]:
     for position in _each_position(x.shape):
         yield x[(*position, ...)]
@@ -196,7 +196,7 @@ def _set_flat_item(flat: _Flat, index: Any, value: Any) -> None:
 
 
 @method(np.flatiter, "__iter__")
-@compiled
+@from_source
 def _each_element(flat: Any) -> Iterator[Any]:
     for _, element in np.ndenumerate(flat.base):
         yield element

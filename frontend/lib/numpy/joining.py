@@ -32,7 +32,7 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import assume, is_int, max_int, min_int, same_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.ir.dtypes import INTEGERS
@@ -40,7 +40,7 @@ from tensorscript.ir.dtypes import INTEGERS
 Prepare = Callable[[Tensor], Tensor]
 
 
-@compiled
+@from_source
 def _each_prepared(arrays: Any, prepare: Prepare, dtype: str) -> Any:
     return [prepare(as_array(item, dtype)) for item in arrays]
 
@@ -150,7 +150,7 @@ def _section(x: Tensor, axis: int, count: Any, number: Any) -> Tensor:
     return prims.narrow(x, axis, start, assume(each + (number < extra), 0))
 
 
-@compiled
+@from_source
 def _sections(x: Tensor, axis: int, count: Any) -> Any:
     return [_section(x, axis, count, number) for number in range(count)]
 
@@ -159,7 +159,7 @@ def _between(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
     return indexing.get(x, (*[slice(None)] * axis, slice(start, stop)))
 
 
-@compiled
+@from_source
 def _pieces(x: Tensor, axis: int, cuts: Any) -> Any:
     pieces = []
     start = 0

@@ -12,7 +12,7 @@ from tensorscript.frontend.lib.python.dicts.views import to_be_ranked
 from tensorscript.frontend.lib.python.numeric.reals import exact_sum, is_finite
 from tensorscript.frontend.lib.python.primitives import choose, folding, run_on_constants
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import MISSING
 
 ABSENT = object()
@@ -41,7 +41,7 @@ def _better(new: Any, best: Any, greatest: bool) -> Any:
     return choose(_beats(new, best, greatest), new, best)
 
 
-@compiled
+@from_source
 def _extreme(candidates: Any, key: Any, default: Any, greatest: bool) -> Any:
     best: Any = None
     for item in to_be_ranked(candidates, key):
@@ -79,7 +79,7 @@ _register_extreme(max)
 
 @implements(sum)
 @folding(sum)
-@compiled
+@from_source
 def total(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, str):
         raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
@@ -90,7 +90,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
     return start
 
 
-@compiled
+@from_source
 def _compensated_total(iterable: Any, total: Any) -> Any:
     lost = lost_imag = 0.0
     for item in iterable:
@@ -109,7 +109,7 @@ def _compensated_total(iterable: Any, total: Any) -> Any:
     return _corrected(total, lost, lost_imag)
 
 
-@compiled
+@from_source
 def _corrected(total: Any, lost: float, lost_imag: float) -> Any:
     if type(total) is complex:
         return complex(_corrected(total.real, lost, 0.0), _corrected(total.imag, lost_imag, 0.0))
@@ -118,7 +118,7 @@ def _corrected(total: Any, lost: float, lost_imag: float) -> Any:
 
 @implements(any)
 @folding(any)
-@compiled
+@from_source
 def any_true(iterable: Any, /) -> bool:
     for item in iterable:  # noqa: SIM110 - this is `any`
         if item:
@@ -128,7 +128,7 @@ def any_true(iterable: Any, /) -> bool:
 
 @implements(all)
 @folding(all)
-@compiled
+@from_source
 def all_true(iterable: Any, /) -> bool:
     for item in iterable:  # noqa: SIM110 - this is `all`
         if not item:
@@ -137,7 +137,7 @@ def all_true(iterable: Any, /) -> bool:
 
 
 @implements(map)
-@compiled
+@from_source
 def mapped(function: Any, first: Any, /, *others: Any, **options: Any) -> Iterator[Any]:
     if options and sys.version_info < (3, 14):
         raise TypeError("map() takes no keyword arguments")
@@ -145,13 +145,13 @@ def mapped(function: Any, first: Any, /, *others: Any, **options: Any) -> Iterat
 
 
 @implements(filter)
-@compiled
+@from_source
 def filtered(function: Any, iterable: Any, /) -> Iterator[Any]:
     return (item for item in iterable if (item if function is None else function(item)))
 
 
 @implements(functools.reduce)
-@compiled
+@from_source
 def reduced(function: Any, iterable: Any, /, initial: Any = ABSENT) -> Any:
     for item in iterable:
         initial = item if initial is ABSENT else function(initial, item)

@@ -11,7 +11,7 @@ from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.lists import SEQUENCES
 from tensorscript.frontend.lib.python.primitives import FEW, fixed_items
 from tensorscript.frontend.staging.numbers import is_number, logical_not
-from tensorscript.frontend.staging.registry import compiled, method, raw
+from tensorscript.frontend.staging.registry import from_source, method, raw
 
 ORDERINGS = ("lt", "le", "gt", "ge")
 
@@ -44,7 +44,7 @@ def unequal(first: Any, second: Any) -> Any:
     return logical_not(equal(first, second)) if _are_alike(first, second) else NotImplemented
 
 
-@compiled
+@from_source
 def equal_items(first: Any, second: Any) -> bool:
     if len(first) != len(second):
         return False
@@ -56,7 +56,7 @@ def _compared(name: str, a: Any, b: Any) -> Any:
     return operators.binary(name, a, b)
 
 
-@compiled
+@from_source
 def ordered_items(name: str, first: Any, second: Any) -> Any:
     for a, b in zip(first, second, strict=False):
         if not same_or_equal(a, b):
@@ -95,6 +95,6 @@ def contains(items: Any, wanted: Any) -> Any:
     return functools.reduce(operator.or_, (same_or_equal(it, wanted) for it in numbers), False)
 
 
-@compiled
+@from_source
 def _search(items: Any, wanted: Any) -> bool:
     return any(same_or_equal(item, wanted) for item in items)

@@ -9,7 +9,7 @@ from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.session import Session, session
 from tensorscript.frontend.core.state.values import Instance
 from tensorscript.frontend.staging.numbers import number_of, operand
-from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
@@ -17,7 +17,7 @@ from tensorscript.ir.errors import CompileError
 _CURRENT: weakref.WeakKeyDictionary[Session, Instance] = weakref.WeakKeyDictionary()
 
 for _function in cuda.COMPILED:
-    implements(_function)(compiled(_function))
+    implements(_function)(from_source(_function))
 
 
 @implements(cuda.current)

@@ -22,7 +22,7 @@ from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import DEAD, Boxed, Bundle, RunTimeDict
 from tensorscript.frontend.staging.exceptions import PathEnded
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import Node, check, stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
@@ -152,7 +152,7 @@ def _done(future: Any) -> bool:
 
 
 @method(Future, "then")
-@compiled
+@from_source
 def _then(future: Any, callback: Any) -> Any:
     if _may_be_torchs():
         return futures.fork(_as_torch_calls_back, callback, future)
@@ -173,7 +173,7 @@ def _require_torchs() -> None:
     check(not session().makes_own_futures, UnsupportedLimitError, message)
 
 
-@compiled
+@from_source
 def _as_torch_calls_back(callback: Any, future: Any) -> Any:
     try:
         return callback(future)
@@ -194,6 +194,6 @@ def _refuse(*args: Any) -> NoReturn:
 
 
 @implements(futures.wait)
-@compiled
+@from_source
 def wait(future: Any) -> Any:
     return future.wait()

@@ -167,7 +167,7 @@ def _names(owner: Any) -> tuple[str, ...]:
         found = {k: containers.get_field(owner, k) for k in containers.field_names(owner)}
     else:
         session().outside.guard((id(owner), "__dict__"), lambda: [*vars(owner)])
-        places = [entry.place for entry in session().lessons.state.values() if entry.place]
+        places = [entry.place for entry in session().speculation.state.values() if entry.place]
         late = [place.name for place in places if place.owner is owner]
         found = {name: attributes.own_attribute(owner, name) for name in late}
         found = dict.fromkeys(vars(owner)) | found

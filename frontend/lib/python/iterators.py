@@ -17,8 +17,8 @@ from tensorscript.frontend.core.objects.sequences import (
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import UNBOUND, Range, Union, is_static
-from tensorscript.frontend.staging.exceptions import Raises, Relearn
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.exceptions import Raises, Restart
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.syntax import generators
 
@@ -63,12 +63,12 @@ def next_item(iterator: Any, default: Any = UNBOUND, /) -> Any:
 @raw
 def send(generator: Any, value: Any) -> Any:
     if "step" not in generator.initial:
-        session().lessons.stepped.add(generator.origin)
-        raise Relearn(None)
+        session().speculation.stepped.add(generator.origin)
+        raise Restart(None)
     return invoke(_send, containers.get_field(generator, "step"), value)
 
 
-@compiled
+@from_source
 def _send(step: Any, value: Any) -> Any:
     found = step(value, None)
     if not isinstance(found, iteration.Yielded):
@@ -112,7 +112,7 @@ def _source(iterable: Any) -> tuple[Any, Any]:
     return sequence, iterator
 
 
-@compiled
+@from_source
 def _counting(iterable: Any, count: Any) -> Iterator[Any]:
     for item in iterable:
         yield count, item
@@ -128,7 +128,7 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     return sequences.new_iterator(Enumerated(sequence, operators.as_index(start)))
 
 
-@compiled
+@from_source
 def _zip_iterators(first: Any, others: Any, strict: Any) -> Iterator[Any]:
     for item in first:
         row: Any = (item,)
@@ -178,14 +178,14 @@ def reversed_items(value: Any) -> Any:
     return unions.split(value, reverse)
 
 
-@compiled
+@from_source
 def _backwards(sequence: Any, count: int) -> Iterator[Any]:
     for position in range(count - 1, -1, -1):
         yield sequence[position]
 
 
 @implements(operator.contains)
-@compiled
+@from_source
 def contains(container: Any, wanted: Any) -> bool:
     for item in container:  # noqa: SIM110 - `any` is built on such loops
         if same_or_equal(item, wanted):

@@ -16,7 +16,7 @@ from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import at, definite, fixed_items, put, truncate
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.numbers import max_int, min_int, same_int, select
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.dtypes import SIZE_MAX
@@ -33,7 +33,7 @@ def make_list(iterable: Any = (), /) -> Any:
 
 
 @method(list, "__init__")
-@compiled
+@from_source
 def initialise_list(items: Any, iterable: Any = (), /) -> None:
     list.clear(items)
     list.extend(items, iterable)
@@ -107,7 +107,7 @@ def get_item(items: Any, key: Any) -> Any:
     return sequences.item_at(items, position_in(items, key))
 
 
-@compiled
+@from_source
 def _picked(items: Any, start: int, count: int, step: int) -> list[Any]:
     return [at(items, start + i * step) for i in range(count)]
 
@@ -132,7 +132,7 @@ def set_item(items: ListObject, key: Any, value: Any) -> None:
     unions.split(key, assign)
 
 
-@compiled
+@from_source
 def _assign_span(items: list[Any], new: list[Any], start: int, count: int, step: int) -> None:
     if len(new) == count:
         for i in range(count):
@@ -165,7 +165,7 @@ def delete_item(items: ListObject, key: Any) -> None:
         remove_at(items, position_in(items, key, "assignment index"))
 
 
-@compiled
+@from_source
 def _delete_span(items: list[Any], start: int, count: int, step: int) -> None:
     kept = len(items) - count
     for target in range(start if count else kept, kept):
@@ -210,7 +210,7 @@ def insert(items: ListObject, index: Any, value: Any, /) -> None:
         invoke(_insert_at, items, position, value)
 
 
-@compiled
+@from_source
 def _insert_at(items: list[Any], position: int, value: Any) -> None:
     items.append(value)
     for target in range(len(items) - 1, position, -1):
@@ -232,7 +232,7 @@ def extend(items: ListObject, more: Any, /) -> None:
         iteration.iterate(source, lambda item: containers.append(items, item))
 
 
-@compiled
+@from_source
 def _append_first(items: list[Any], source: list[Any], count: int) -> None:
     for position in range(count):
         items.append(at(source, position))
@@ -276,13 +276,13 @@ def repeat(items: Any, times: Any) -> Any:
     return _like(items, invoke(_repeated, items, count))
 
 
-@compiled
+@from_source
 def _repeated(items: Any, count: int) -> list[Any]:
     return [item for _ in range(count) for item in items]
 
 
 @method(list, "__imul__")
-@compiled
+@from_source
 def repeat_in_place(items: list[Any], times: int) -> list[Any]:
     items[:] = items * times
     return items
@@ -297,7 +297,7 @@ def reverse(items: ListObject) -> None:
         invoke(_swap_ends, items)
 
 
-@compiled
+@from_source
 def _swap_ends(items: list[Any]) -> None:
     last = len(items) - 1
     for position in range(len(items) // 2):
@@ -306,7 +306,7 @@ def _swap_ends(items: list[Any]) -> None:
         put(items, last - position, front)
 
 
-@compiled
+@from_source
 def _find(items: Any, value: Any, start: int, stop: int) -> int:
     for position in range(start, stop):
         if same_or_equal(at(items, position), value):
@@ -314,7 +314,7 @@ def _find(items: Any, value: Any, start: int, stop: int) -> int:
     return -1
 
 
-@compiled
+@from_source
 def _find_among(items: tuple[Any, ...], value: Any) -> int:
     for position, item in enumerate(items):
         if same_or_equal(item, value):
@@ -351,6 +351,6 @@ def remove(items: ListObject, value: Any, /) -> None:
 
 
 @method(SEQUENCES, "count")
-@compiled
+@from_source
 def count_of(items: Any, value: Any, /) -> int:
     return sum(same_or_equal(item, value) for item in items)

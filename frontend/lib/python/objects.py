@@ -24,12 +24,12 @@ from tensorscript.frontend.core.state.values import (
     python_type,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
-from tensorscript.frontend.staging.registry import compiled, implements, method, pure, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, pure, raw
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 pure(issubclass, callable, typing.get_origin, typing.get_args)
-implements(markers.has_type)(compiled(markers.has_type))
+implements(markers.has_type)(from_source(markers.has_type))
 
 
 def with_static_name(name: Any, use: Any) -> Any:
@@ -232,7 +232,7 @@ def filled(bound: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 @implements(functools.partial)
-@compiled
+@from_source
 def bind_partially(function: Any, /, *bound: Any, **bound_names: Any) -> Any:
     return lambda *args, **kwargs: function(*filled(bound, args), **{**bound_names, **kwargs})
 

@@ -9,7 +9,7 @@ from tensorscript.frontend.lib.python.lists import with_int_slice
 from tensorscript.frontend.lib.python.primitives import definite
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.numbers import is_float, is_number, select
-from tensorscript.frontend.staging.registry import compiled, method, raw
+from tensorscript.frontend.staging.registry import from_source, method, raw
 from tensorscript.frontend.staging.stage import check
 
 
@@ -51,19 +51,19 @@ def contains(numbers: Any, value: Any) -> Any:
     return select(step > 0, upwards, downwards) & (value % step == start % step)
 
 
-@compiled
+@from_source
 def _search(numbers: range, value: Any) -> bool:
     return any(number == value for number in numbers)
 
 
 @method(range, "count")
-@compiled
+@from_source
 def count_of(numbers: range, value: Any, /) -> int:
     return int(value in numbers)
 
 
 @method(range, "index")
-@compiled
+@from_source
 def index(numbers: range, value: Any, /) -> int:
     if value not in numbers:
         raise ValueError("the value is not in the range")

@@ -20,7 +20,7 @@ from tensorscript.frontend.lib.python.primitives import FEW, at, choose, fixed_i
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.exceptions import NeedsStatic
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import ValueLimitError
@@ -31,7 +31,7 @@ _NAN = "cannot sort by a key that is NaN, whose place is an accident in Python: 
 
 @implements(sorted)
 @folding(sorted)
-@compiled
+@from_source
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(to_be_ranked(iterable, key))
     keys = items if key is None else [key(item) for item in items]
@@ -41,7 +41,7 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> 
 
 
 @method(list, "sort")
-@compiled
+@from_source
 def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
     ordered = sorted(items, key=key, reverse=reverse)
     items.clear()
@@ -56,7 +56,7 @@ def _arranged(items: Any, order: Any) -> Any:
     return invoke(_gathered, items, order)
 
 
-@compiled
+@from_source
 def _gathered(items: list[Any], order: list[int]) -> list[Any]:
     return [at(items, position) for position in order]
 
@@ -127,7 +127,7 @@ def _number_at(key: Any, path: tuple[int, ...]) -> Any:
     return prims.item(key) if isinstance(key, Tensor) else key
 
 
-@compiled
+@from_source
 def _column(keys: list[Any], path: tuple[int, ...]) -> list[Any]:
     return [_number_at(key, path) for key in keys]
 
@@ -140,7 +140,7 @@ def _vector(numbers: ListObject, dtype: str) -> Tensor:
     return vector
 
 
-@compiled
+@from_source
 def _require_no_nan(key: Any) -> None:
     if isinstance(key, (list, tuple)):
         for part in key:
@@ -154,14 +154,14 @@ def _is_nan(value: Any) -> Any:
     return nans.is_nan(value)
 
 
-@compiled
+@from_source
 def _pythons_order(keys: list[Any], reverse: bool) -> list[int]:
     order = list(range(len(keys) - 1, -1, -1) if reverse else range(len(keys)))
     timsort.sort(order, lambda first, second: bool(at(keys, first) < at(keys, second)))
     return order[::-1] if reverse else order
 
 
-@compiled
+@from_source
 def _merged_order(keys: list[Any], reverse: bool) -> list[int]:
     count = len(keys)
     order = list(range(count))

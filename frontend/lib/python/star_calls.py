@@ -13,7 +13,7 @@ from tensorscript.frontend.core.state.values import ListObject
 from tensorscript.frontend.lib.python.numeric import reals
 from tensorscript.frontend.lib.python.primitives import at
 from tensorscript.frontend.staging.numbers import select
-from tensorscript.frontend.staging.registry import compiled, raw, spread
+from tensorscript.frontend.staging.registry import from_source, raw, spread
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.signature import specs
 
@@ -35,12 +35,12 @@ class _Columns(Counted):
         return containers.pick(self.columns, position)
 
 
-@compiled
+@from_source
 def _column(rows: list[Any], position: int) -> tuple[Any, ...]:
     return tuple([at(row, position) for row in rows])
 
 
-@compiled
+@from_source
 def _columns(rows: list[Any], strict: bool) -> Iterator[Any]:
     copies = [list(row) for row in rows]
     width = min([len(row) for row in copies], default=0)
@@ -62,7 +62,7 @@ def transposed(rows: ListObject, *, strict: Any = False) -> Any:
 
 def _register_extreme(original: Any) -> None:
     @spread(original)
-    @compiled
+    @from_source
     def extreme(values: list[Any], *, key: Any = None) -> Any:
         check(len(values) > 1, TypeError, "expected an iterable, or at least two arguments")
         return original(values, key=key)
@@ -70,11 +70,11 @@ def _register_extreme(original: Any) -> None:
 
 _register_extreme(min)
 _register_extreme(max)
-spread(itertools.chain)(compiled(lambda parts: itertools.chain.from_iterable(parts)))
-spread(math.hypot)(compiled(lambda values: reals.norm([reals.real(x) for x in values])))
+spread(itertools.chain)(from_source(lambda parts: itertools.chain.from_iterable(parts)))
+spread(math.hypot)(from_source(lambda values: reals.norm([reals.real(x) for x in values])))
 
 
 @spread(print)
-@compiled
+@from_source
 def print_all(values: list[Any], *, sep: str | None = " ", **settings: Any) -> None:
     print((" " if sep is None else sep).join([str(value) for value in values]), **settings)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from tensorscript.frontend.lib.python.primitives import at, choose, put
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 
 Less = Callable[[int, int], bool]
 
@@ -18,7 +18,7 @@ _DESCENDS_OVER_TIES = sys.version_info >= (3, 13)
 _BALANCES_RUNS = sys.version_info >= (3, 15)
 
 
-@compiled
+@from_source
 def _reverse(order: list[int], start: int, stop: int) -> None:
     for step in range((stop - start) >> 1):
         first, last = at(order, start + step), at(order, stop - 1 - step)
@@ -26,7 +26,7 @@ def _reverse(order: list[int], start: int, stop: int) -> None:
         put(order, stop - 1 - step, first)
 
 
-@compiled
+@from_source
 def _strict_run(order: list[int], less: Less, start: int) -> int:
     """The end of the run that begins here, which is turned round if it descends."""
     stop, descends = start + 1, False
@@ -40,14 +40,14 @@ def _strict_run(order: list[int], less: Less, start: int) -> int:
     return stop
 
 
-@compiled
+@from_source
 def _ascent(order: list[int], less: Less, stop: int) -> int:
     while stop < len(order) and not less(at(order, stop), at(order, stop - 1)):
         stop += 1
     return stop
 
 
-@compiled
+@from_source
 def _run_with_ties(order: list[int], less: Less, start: int) -> int:
     """As `_strict_run`, but a descent may hold equal keys, and an ascent may follow it."""
     stop = _ascent(order, less, start + 1)
@@ -67,7 +67,7 @@ def _run_with_ties(order: list[int], less: Less, start: int) -> int:
     return _ascent(order, less, stop)
 
 
-@compiled
+@from_source
 def _insert(order: list[int], less: Less, start: int, stop: int) -> None:
     """Move the item at `stop` into the run before it."""
     item, low, high = at(order, stop), start, stop
@@ -80,7 +80,7 @@ def _insert(order: list[int], less: Less, start: int, stop: int) -> None:
     put(order, low, item)
 
 
-@compiled
+@from_source
 def _gallop(leads: Callable[[int], bool], count: int, back: int) -> int:
     """How many of `count` items lead, found by doubling and then by halving."""
     low, high, probe = 0, count, 0
@@ -93,7 +93,7 @@ def _gallop(leads: Callable[[int], bool], count: int, back: int) -> int:
     return low
 
 
-@compiled
+@from_source
 def _merge(order: list[int], less: Less, start: int, middle: int, stop: int, patience: int) -> int:
     """Merge two runs, sides 0 and 1. `patience` is how many wins in a row start a gallop."""
     # What is left of each side begins at `ends[2 * side]`, and stops at the next entry.
@@ -159,7 +159,7 @@ def _merge(order: list[int], less: Less, start: int, middle: int, stop: int, pat
     return patience
 
 
-@compiled
+@from_source
 def _power(start: int, middle: int, stop: int, count: int) -> int:
     """How deep the border of two runs lies in the ideal tree of merges."""
     first, second, power = start + middle, middle + stop, 1
@@ -169,7 +169,7 @@ def _power(start: int, middle: int, stop: int, count: int) -> int:
     return power
 
 
-@compiled
+@from_source
 def sort(order: list[int], less: Less) -> None:
     count, halvings, owed, patience = len(order), 0, 0, _MIN_GALLOP
     while count >> halvings >= _MOST_INSERTED:

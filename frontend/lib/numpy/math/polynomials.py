@@ -32,7 +32,7 @@ from tensorscript.frontend.lib.numpy.math.ufuncs import apply
 from tensorscript.frontend.lib.numpy.registration import computes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int
-from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
@@ -116,7 +116,7 @@ def _polymul(a1: Tensor, a2: Tensor) -> Tensor:
 
 
 @implements(np.roots)
-@compiled
+@from_source
 def _roots(p: Any) -> Any:
     """The eigenvalues of the companion matrix, and a 0 for each trailing zero."""
     p = np.atleast_1d(p)

@@ -35,7 +35,7 @@ from tensorscript.frontend.lib.numpy.math.formulas import exp
 from tensorscript.frontend.lib.numpy.random import bit_generators, distributions
 from tensorscript.frontend.lib.numpy.registration import as_result
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, scalar
 
@@ -200,7 +200,7 @@ def _permutation(source: RandomGenerator, x: Any, axis: Any = 0) -> Tensor:
     return prims.gather(items, [order], position, checked=False)
 
 
-@compiled
+@from_source
 def _shuffle_list(source: Any, items: Any) -> None:
     order: Any = _permutation(source, len(items))
     items[:] = [items[place] for place in order]

@@ -12,7 +12,7 @@ from tensorscript.frontend.lib.python.dicts.hashing import scattered
 from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import at, put, truncate
 from tensorscript.frontend.staging.numbers import assume
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.signature.specs import HOLE_FLAGS
 
@@ -37,7 +37,7 @@ def constant_index(keys: Sequence[Any]) -> tuple[int, ...]:
     return *slots, len(keys), len(keys)
 
 
-@compiled
+@from_source
 def probe(slots: Any, keys: Any, key: Any) -> Any:
     """The key's position, or FREE, from an index that is up to date."""
     mask = len(slots) - _COUNTS - 1
@@ -50,13 +50,13 @@ def probe(slots: Any, keys: Any, key: Any) -> Any:
         slot = (small(slot) + 1) & mask
 
 
-@compiled
+@from_source
 def is_hole(holes: Any, position: int) -> Any:
     flag = HOLE_FLAGS + small(position)
     return HOLE_FLAGS <= flag < len(holes) and at(holes, flag) != 0
 
 
-@compiled
+@from_source
 def find(slots: list[int], keys: list[Any], holes: Any, key: Any) -> Any:
     count, capacity = len(keys), len(slots) - _COUNTS
     entered = used = 0
@@ -77,7 +77,7 @@ def find(slots: list[int], keys: list[Any], holes: Any, key: Any) -> Any:
     return probe(slots, keys, key)
 
 
-@compiled
+@from_source
 def _enter(slots: list[int], keys: list[Any], position: int) -> None:
     mask = len(slots) - _COUNTS - 1
     slot = scattered(at(keys, position)) & mask
@@ -86,7 +86,7 @@ def _enter(slots: list[int], keys: list[Any], position: int) -> None:
     put(slots, slot, position)
 
 
-@compiled
+@from_source
 def erase(slots: list[int], keys: list[Any], position: int) -> None:
     """Keep look-ups from finding a key that stays in the list."""
     if slots:
@@ -98,14 +98,14 @@ def erase(slots: list[int], keys: list[Any], position: int) -> None:
             slot = (small(slot) + 1) & mask
 
 
-@compiled
+@from_source
 def drop_last(slots: list[int], keys: list[Any]) -> None:
     truncate(keys, len(keys) - 1)
     if slots:
         put(slots, len(slots) - _COUNTS, min(at(slots, len(slots) - _COUNTS), len(keys)))
 
 
-@compiled
+@from_source
 def replace_by_last(slots: list[int], keys: list[Any], position: int) -> None:
     """Remove a key that has just been found, in constant time but not in order."""
     put(keys, position, at(keys, len(keys) - 1))

@@ -33,7 +33,7 @@ from tensorscript.frontend.lib.python.primitives import definite
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Float, Number, apply, bounds, select, to_int
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
@@ -107,7 +107,7 @@ def _finish_tuple(state: Any, length: Any) -> Any:
     return select(state == -1, _TUPLE_INSTEAD_OF_ERROR, state)
 
 
-@compiled
+@from_source
 def _tuple_hash(items: Any) -> Any:
     state = _SEED
     for item in items:
@@ -119,7 +119,7 @@ def _mix_letter(state: Any, code: Any) -> Any:
     return _add(_times(state, 1000003), code)
 
 
-@compiled
+@from_source
 def _text_hash(text: str) -> Any:
     state = 0
     for letter in text:
@@ -155,7 +155,7 @@ def _sip_finish(state: tuple[Any, ...], word: Any, bits: Any) -> Any:
     return select(bits == 0, 0, _never_minus_one(a ^ b ^ c ^ d))
 
 
-@compiled
+@from_source
 def _sip_hash(text: str) -> Any:
     """Python hashes a string's memory, in which each letter is as wide as the widest needs."""
     widest = max([ord(letter) for letter in text], default=0)
@@ -188,7 +188,7 @@ def _keys(items: Any) -> Any:
     return containers.list_of(found.keys)
 
 
-@compiled
+@from_source
 def _set_hash(items: frozenset[Any]) -> Any:
     state = 0
     for item in _keys(items):
@@ -196,7 +196,7 @@ def _set_hash(items: frozenset[Any]) -> Any:
     return _finish_set(state, len(items))
 
 
-@compiled
+@from_source
 def _range_hash(numbers: range) -> Any:
     if len(numbers) > 1:
         return hash((len(numbers), numbers.start, numbers.step))

@@ -12,7 +12,7 @@ from tensorscript.frontend.lib.python.aggregates import ABSENT
 from tensorscript.frontend.lib.python.dicts import tables
 from tensorscript.frontend.lib.python.dicts.tables import add_entry, find, key_at, value_at
 from tensorscript.frontend.lib.python.iterators import same_or_equal
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.ir.objects import wrapped_containers
 
@@ -55,7 +55,7 @@ method(dict, "__contains__")(raw(lambda table, key, /: find(table, key) >= 0))
 method(dict, "copy")(raw(lambda table: tables.copy_into(_empty_like(table), table)))
 
 
-@compiled
+@from_source
 def position_of(table: Any, key: Any) -> Any:
     """As `find`, but with a KeyError."""
     position = find(table, key)
@@ -72,14 +72,14 @@ def get_item(table: Any, key: Any, /) -> Any:
     return invoke(_get_or_make, table, key)
 
 
-@compiled
+@from_source
 def _get_or_make(table: Any, key: Any) -> Any:
     position = find(table, key)
     return value_at(table, position) if position >= 0 else table.__missing__(key)
 
 
 @method(defaultdict, "__missing__")
-@compiled
+@from_source
 def make_default(table: Any, key: Any, /) -> Any:
     if table.default_factory is None:
         raise KeyError(key)
@@ -93,14 +93,14 @@ def make_default(table: Any, key: Any, /) -> Any:
 
 
 @method(dict, "get")
-@compiled
+@from_source
 def get(table: Any, key: Any, default: Any = None, /) -> Any:
     position = find(table, key)
     return value_at(table, position) if position >= 0 else default
 
 
 @method(dict, "__setitem__")
-@compiled
+@from_source
 def set_item(table: Any, key: Any, value: Any, /) -> None:
     position = find(table, key)
     if position >= 0:
@@ -110,7 +110,7 @@ def set_item(table: Any, key: Any, value: Any, /) -> None:
 
 
 @method(dict, "setdefault")
-@compiled
+@from_source
 def set_default(table: Any, key: Any, default: Any = None, /) -> Any:
     position = find(table, key)
     if position >= 0:
@@ -120,13 +120,13 @@ def set_default(table: Any, key: Any, default: Any = None, /) -> Any:
 
 
 @method(dict, "__delitem__")
-@compiled
+@from_source
 def delete_item(table: Any, key: Any, /) -> None:
     tables.remove_entry(table, position_of(table, key))
 
 
 @method(dict, "pop")
-@compiled
+@from_source
 def pop(table: Any, key: Any, default: Any = ABSENT, /) -> Any:
     position = find(table, key)
     if not position >= 0:
@@ -139,7 +139,7 @@ def pop(table: Any, key: Any, default: Any = ABSENT, /) -> Any:
 
 
 @method(dict, "popitem")
-@compiled
+@from_source
 def pop_last(table: Any) -> tuple[Any, Any]:
     if not table:
         raise KeyError("popitem(): dictionary is empty")
@@ -150,7 +150,7 @@ def pop_last(table: Any) -> tuple[Any, Any]:
 
 
 @method(OrderedDict, "popitem")
-@compiled
+@from_source
 def pop_end(table: Any, last: bool = True) -> Any:
     if last or not table:
         return pop_last(table)
@@ -161,7 +161,7 @@ def pop_end(table: Any, last: bool = True) -> Any:
 
 
 @method(OrderedDict, "move_to_end")
-@compiled
+@from_source
 def move_to_end(table: Any, key: Any, last: bool = True) -> None:
     position = position_of(table, key)
     pair = key_at(table, position), value_at(table, position)
@@ -175,7 +175,7 @@ def move_to_end(table: Any, key: Any, last: bool = True) -> None:
 
 
 @method(dict, "update", "__init__")
-@compiled
+@from_source
 def update(table: Any, other: Any = (), /, **named: Any) -> None:
     # Only an `OrderedDict` goes through a subclass's own `__setitem__`.
     store = type(table).__setitem__ if isinstance(table, OrderedDict) else set_item
@@ -217,7 +217,7 @@ def _is_certainly_empty(table: Any) -> bool:
 
 
 @method((dict, OrderedDict), "fromkeys")
-@compiled
+@from_source
 def from_keys(cls: Any, keys: Any, value: Any = None, /) -> Any:
     table = cls()
     for key in keys:
@@ -226,14 +226,14 @@ def from_keys(cls: Any, keys: Any, value: Any = None, /) -> Any:
 
 
 @method(dict, "__ior__")
-@compiled
+@from_source
 def merge_in_place(table: Any, other: Any) -> Any:
     table.update(other)
     return table
 
 
 @method(dict, "__or__")
-@compiled
+@from_source
 def merged(table: Any, other: Any) -> Any:
     if not isinstance(other, dict):
         return NotImplemented
@@ -243,7 +243,7 @@ def merged(table: Any, other: Any) -> Any:
 
 
 @method((OrderedDict, defaultdict), "__ror__")
-@compiled
+@from_source
 def merged_into(table: Any, other: Any) -> Any:
     if not isinstance(other, dict):
         return NotImplemented
@@ -254,7 +254,7 @@ def merged_into(table: Any, other: Any) -> Any:
 
 
 @method(dict, "__eq__")
-@compiled
+@from_source
 def equal(table: Any, other: Any) -> Any:
     if not isinstance(other, dict):
         return NotImplemented
@@ -270,7 +270,7 @@ def equal(table: Any, other: Any) -> Any:
 
 
 @implements(vars(collections)["_count_elements"])
-@compiled
+@from_source
 def count_elements(counts: Any, iterable: Any) -> None:
     for item in iterable:
         position = find(counts, item)

@@ -15,7 +15,7 @@ from tensorscript.frontend.lib.python.dicts.set_layouts import are_one, follows_
 from tensorscript.frontend.lib.python.dicts.tables import add_entry, find
 from tensorscript.frontend.lib.python.dicts.views import in_any_order, members
 from tensorscript.frontend.lib.python.primitives import definite
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.ir.objects import set_layout
 
 SETS = (set, frozenset)
@@ -23,7 +23,7 @@ _VIEWS = (views.KEYS, views.ITEMS)
 SET_LIKE = (*SETS, *_VIEWS)
 
 
-@compiled
+@from_source
 def _collected(cls: type, iterable: Any) -> Any:
     made = tables.empty(cls)
     if isinstance(iterable, SETS):
@@ -45,13 +45,13 @@ def _copy_keys(target: Any, source: Any) -> None:
         invoke(_add_distinct, target, source)
 
 
-@compiled
+@from_source
 def _add_distinct(target: Any, source: Any) -> None:
     for item in members(source):
         add_entry(target, item, None)
 
 
-@compiled
+@from_source
 def _after_merging(items: Any, before: int, other: Any) -> None:
     if follows_order(items, other) and other:
         set_layouts.apply(set_layout.reserve, items, before, len(other))
@@ -60,30 +60,30 @@ def _after_merging(items: Any, before: int, other: Any) -> None:
 
 
 @implements(set)
-@compiled
+@from_source
 def make_set(iterable: Any = (), /) -> Any:
     return _collected(set, iterable)
 
 
 @implements(frozenset)
 @method(frozenset, "copy")
-@compiled
+@from_source
 def make_frozenset(iterable: Any = (), /) -> Any:
     return iterable if type(iterable) is frozenset else _collected(frozenset, iterable)
 
 
-@compiled
+@from_source
 def _result_class(model: Any) -> type:
     return frozenset if isinstance(model, frozenset) else set
 
 
 @method(set, "copy")
-@compiled
+@from_source
 def _copy(items: Any) -> Any:
     return _collected(_result_class(items), items)
 
 
-@compiled
+@from_source
 def _searchable(iterable: Any) -> Any:
     return iterable if isinstance(iterable, SET_LIKE) else set(iterable)
 
@@ -94,14 +94,14 @@ method(SETS, "__contains__")(raw(lambda items, item, /: find(items, item) >= 0))
 
 
 @method(set, "add")
-@compiled
+@from_source
 def add(items: Any, item: Any, /) -> None:
     if find(items, item) < 0:
         add_entry(items, item, None)
 
 
 @method(set, "discard")
-@compiled
+@from_source
 def discard(items: Any, item: Any, /) -> None:
     position = find(items, item)
     if position >= 0:
@@ -109,13 +109,13 @@ def discard(items: Any, item: Any, /) -> None:
 
 
 @method(set, "remove")
-@compiled
+@from_source
 def remove(items: Any, item: Any, /) -> None:
     tables.remove_entry(items, position_of(items, item))
 
 
 @method(set, "pop")
-@compiled
+@from_source
 def pop(items: Any) -> Any:
     if not items:
         raise KeyError("pop from an empty set")
@@ -130,7 +130,7 @@ def pop(items: Any) -> Any:
 
 
 @method(set, "update")
-@compiled
+@from_source
 def update(items: Any, *others: Any) -> None:
     for other in others:
         if not are_one(items, other):
@@ -142,7 +142,7 @@ def update(items: Any, *others: Any) -> None:
 
 
 @method(SETS, "union")
-@compiled
+@from_source
 def union(items: Any, *others: Any) -> Any:
     made = _copy(items)
     for other in others:
@@ -151,7 +151,7 @@ def union(items: Any, *others: Any) -> Any:
     return made
 
 
-@compiled
+@from_source
 def _those(cls: type, items: Any, other: Any, inside: bool) -> Any:
     """A new set of the items that are in `other`, or of those that are not."""
     made = tables.empty(cls)
@@ -165,7 +165,7 @@ def _those(cls: type, items: Any, other: Any, inside: bool) -> Any:
 
 
 @method(SETS, "intersection")
-@compiled
+@from_source
 def intersection(items: Any, *others: Any) -> Any:
     if not others:
         return _copy(items)
@@ -180,7 +180,7 @@ def intersection(items: Any, *others: Any) -> Any:
 
 
 @method(SETS, "difference")
-@compiled
+@from_source
 def difference(items: Any, *others: Any) -> Any:
     if not others:
         return _copy(items)
@@ -196,14 +196,14 @@ def difference(items: Any, *others: Any) -> Any:
 
 
 @method(SETS, "symmetric_difference")
-@compiled
+@from_source
 def symmetric_difference(items: Any, other: Any, /) -> Any:
     made = _collected(_result_class(items), other)
     _toggle(made, items)
     return made
 
 
-@compiled
+@from_source
 def _toggle(items: Any, distinct: Any) -> None:
     for item in list(members(distinct)):
         position = find(items, item)
@@ -214,7 +214,7 @@ def _toggle(items: Any, distinct: Any) -> None:
 
 
 @method(set, "intersection_update")
-@compiled
+@from_source
 def intersection_update(items: Any, *others: Any) -> None:
     new = intersection(items, *others)
     items.clear()
@@ -223,7 +223,7 @@ def intersection_update(items: Any, *others: Any) -> None:
 
 
 @method(set, "difference_update")
-@compiled
+@from_source
 def difference_update(items: Any, *others: Any) -> None:
     for other in others:
         if are_one(items, other):
@@ -235,7 +235,7 @@ def difference_update(items: Any, *others: Any) -> None:
 
 
 @method(set, "symmetric_difference_update")
-@compiled
+@from_source
 def symmetric_difference_update(items: Any, other: Any, /) -> None:
     if are_one(items, other):
         items.clear()
@@ -244,35 +244,35 @@ def symmetric_difference_update(items: Any, other: Any, /) -> None:
 
 
 @method(SET_LIKE, "isdisjoint")
-@compiled
+@from_source
 def is_disjoint(items: Any, other: Any, /) -> bool:
     return not any(item in items for item in in_any_order(other))
 
 
 @method(SETS, "issuperset")
-@compiled
+@from_source
 def is_superset(items: Any, other: Any, /) -> bool:
     return all(item in items for item in in_any_order(other))
 
 
 @method(SETS, "issubset")
-@compiled
+@from_source
 def is_subset(items: Any, other: Any, /) -> bool:
     return is_superset(_searchable(other), items)
 
 
 def _register_comparison(name: str, holds: Any) -> None:
     @method(SET_LIKE, f"__{name}__")
-    @compiled
+    @from_source
     def compare(items: Any, other: Any) -> Any:
         return holds(items, other) if isinstance(other, SET_LIKE) else NotImplemented
 
 
 _register_comparison("le", is_subset)
 _register_comparison("ge", is_superset)
-_register_comparison("eq", compiled(lambda a, b: len(a) == len(b) and is_subset(a, b)))
-_register_comparison("lt", compiled(lambda a, b: len(a) < len(b) and is_subset(a, b)))
-_register_comparison("gt", compiled(lambda a, b: len(a) > len(b) and is_subset(b, a)))
+_register_comparison("eq", from_source(lambda a, b: len(a) == len(b) and is_subset(a, b)))
+_register_comparison("lt", from_source(lambda a, b: len(a) < len(b) and is_subset(a, b)))
+_register_comparison("gt", from_source(lambda a, b: len(a) > len(b) and is_subset(b, a)))
 
 
 @definite
@@ -281,7 +281,7 @@ def _dict_for_keys(iterable: Any) -> Any:
     return iterable.table if is_plain else iterable
 
 
-@compiled
+@from_source
 def _common_to_view(view: Any, other: Any) -> Any:
     if type(view) not in _VIEWS:
         return _common_to_view(other, view)
@@ -294,19 +294,19 @@ def _common_to_view(view: Any, other: Any) -> Any:
 
 def _register_operator(name: str, combine: Any, change: Any) -> None:
     @method(SETS, f"__{name}__")
-    @compiled
+    @from_source
     def on_sets(items: Any, other: Any) -> Any:
         return combine(items, other) if isinstance(other, SETS) else NotImplemented
 
     @method(set, f"__i{name}__")
-    @compiled
+    @from_source
     def in_place(items: Any, other: Any) -> Any:
         if not isinstance(other, SETS):
             return NotImplemented
         change(items, other)
         return items
 
-    @compiled
+    @from_source
     def on_views(left: Any, right: Any) -> Any:
         if name == "and":
             return _common_to_view(left, right)
@@ -319,7 +319,7 @@ def _register_operator(name: str, combine: Any, change: Any) -> None:
         return made
 
     method(_VIEWS, f"__{name}__")(on_views)
-    method(_VIEWS, f"__r{name}__")(compiled(lambda view, other: on_views(other, view)))
+    method(_VIEWS, f"__r{name}__")(from_source(lambda view, other: on_views(other, view)))
 
 
 _register_operator("or", union, update)

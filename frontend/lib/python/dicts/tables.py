@@ -32,9 +32,9 @@ from tensorscript.frontend.lib.python.dicts.hashing import require_hashable
 from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import FEW, choose, definite, is_constant
 from tensorscript.frontend.lib.python.text.basics import ingredients
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import Int, assume, same_int, select
-from tensorscript.frontend.staging.registry import compiled, raw
+from tensorscript.frontend.staging.registry import from_source, raw
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import set_layout, wrapped_containers
@@ -69,7 +69,7 @@ def _columns(table: RunTimeDict) -> Iterator[tuple[ListObject, ...]]:
 
 
 def _may_have_holes(table: RunTimeDict) -> bool:
-    return session().lessons.makes_holes and table.spec.cls.name not in ("set", "frozenset")
+    return session().speculation.makes_holes and table.spec.cls.name not in ("set", "frozenset")
 
 
 def _changing(container: Any, *coming: tuple[Any, Any]) -> RunTimeDict:
@@ -222,10 +222,10 @@ def remove_entry(container: Any, position: Any) -> None:
         del pairs[position]
         _replace(container, _with_layout_of(found, dict(pairs)))
         return
-    is_dict, lessons = issubclass(table_of(container).cls, dict), session().lessons
-    if is_dict and not lessons.makes_holes:
-        lessons.makes_holes = True
-        raise Relearn(None)
+    is_dict, speculation = issubclass(table_of(container).cls, dict), session().speculation
+    if is_dict and not speculation.makes_holes:
+        speculation.makes_holes = True
+        raise Restart(None)
     with _columns(_changing(container)) as (index, keys, values, gaps):
         if is_dict:
             invoke(tombstones.remove, index, keys, values, gaps, position)
@@ -308,7 +308,7 @@ def copy_into(target: Any, source: Any) -> Any:
     return target
 
 
-@compiled
+@from_source
 def _add_entries(target: Any, source: Any) -> None:
     for number in range(size(source)):
         position = nth_position(source, number)

@@ -9,23 +9,23 @@ from typing import Any
 from tensorscript.frontend.lib.python.dicts import hash_index
 from tensorscript.frontend.lib.python.dicts.hash_index import is_hole, small
 from tensorscript.frontend.lib.python.primitives import at, put, truncate
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.ir.signature.specs import HOLE_FLAGS
 
 _COUNT, _FIRST = range(HOLE_FLAGS)
 
 
-@compiled
+@from_source
 def count(holes: list[int]) -> Any:
     return small(at(holes, _COUNT) if holes else 0)
 
 
-@compiled
+@from_source
 def first_entry(holes: list[int]) -> Any:
     return small(at(holes, _FIRST) if holes else 0)
 
 
-@compiled
+@from_source
 def close(index: list[int], keys: list[Any], values: list[Any], holes: list[int]) -> None:
     if holes:
         kept = 0
@@ -40,7 +40,7 @@ def close(index: list[int], keys: list[Any], values: list[Any], holes: list[int]
         truncate(holes, 0)
 
 
-@compiled
+@from_source
 def remove(index: Any, keys: list[Any], values: list[Any], holes: list[int], position: int) -> None:
     hash_index.erase(index, keys, position)
     for _ in range(len(holes), HOLE_FLAGS + small(position) + 1):

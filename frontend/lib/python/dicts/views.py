@@ -10,7 +10,7 @@ from tensorscript.frontend.core.state.values import Bundle, HeapObject, RunTimeD
 from tensorscript.frontend.lib.python.dicts import set_layouts, tables
 from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import definite
-from tensorscript.frontend.staging.registry import compiled, method, raw
+from tensorscript.frontend.staging.registry import from_source, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.signature import specs
 
@@ -149,7 +149,7 @@ def _viewed(view: Keys) -> Any:
 
 
 @method(ITEMS, "__contains__")
-@compiled
+@from_source
 def has_item(view: Any, pair: Any) -> Any:
     if not isinstance(pair, tuple) or len(pair) != 2:
         return False

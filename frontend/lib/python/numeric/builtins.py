@@ -19,7 +19,7 @@ from tensorscript.frontend.staging.numbers import (
     to_float,
     to_int,
 )
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, method, raw
 from tensorscript.ir import ops
 
 
@@ -79,7 +79,7 @@ def quotient_and_remainder(a: Any, b: Any, /) -> Any:
 
 @implements(pow)
 @folding(pow)
-@compiled
+@from_source
 def power(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return base**exp
@@ -98,7 +98,7 @@ def power(base: Any, exp: Any, mod: Any = None) -> Any:
     return result % mod
 
 
-@compiled
+@from_source
 def _inverse(value: int, modulus: int) -> int:
     a, b, x, y = value, modulus, 1, 0
     while b:
@@ -125,7 +125,7 @@ method(float, "is_integer")(lambda number: reals.real(number) % 1.0 == 0.0)
 
 
 @method(int, "bit_length")
-@compiled
+@from_source
 def bit_length(number: int) -> int:
     rest, count = abs(number), 0
     while rest:
@@ -134,7 +134,7 @@ def bit_length(number: int) -> int:
 
 
 @method(int, "bit_count")
-@compiled
+@from_source
 def bit_count(number: int) -> int:
     rest, count = abs(number), 0
     while rest:
@@ -143,7 +143,7 @@ def bit_count(number: int) -> int:
 
 
 @method((int, float), "as_integer_ratio")
-@compiled
+@from_source
 def as_integer_ratio(number: float) -> tuple[int, int]:
     denominator = 1
     while number != int(number):

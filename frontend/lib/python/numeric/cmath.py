@@ -11,7 +11,7 @@ from tensorscript.frontend.lib.python.numeric.math import in_range, outside_doma
 from tensorscript.frontend.lib.python.numeric.reals import is_finite, is_infinite, real
 from tensorscript.frontend.lib.python.primitives import Function
 from tensorscript.frontend.staging.numbers import apply
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ValueLimitError
@@ -24,7 +24,7 @@ _DIGITS = sys.float_info.mant_dig
 
 def _on_complex(original: Function) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        stands_for(original)(compiled(lambda z, /: function(as_complex(z))))
+        stands_for(original)(from_source(lambda z, /: function(as_complex(z))))
         return function
 
     return register
@@ -34,7 +34,7 @@ def _on_parts(original: Function) -> Callable[[Function], Function]:
     """Stand in with a function of the real and the imaginary part of a finite number."""
 
     def register(function: Function) -> Function:
-        _on_complex(original)(compiled(lambda z: function(*_finite(z.real, z.imag))))
+        _on_complex(original)(from_source(lambda z: function(*_finite(z.real, z.imag))))
         return function
 
     return register
@@ -50,18 +50,18 @@ _on_complex(cmath.isnan)(lambda z: (z.real != z.real) | (z.imag != z.imag))
 _on_complex(cmath.isinf)(lambda z: is_infinite(z.real) | is_infinite(z.imag))
 _on_complex(cmath.isfinite)(lambda z: is_finite(z.real) & is_finite(z.imag))
 _on_complex(cmath.phase)(lambda z: apply(ops.Atan2Op, z.imag, z.real))
-_on_complex(cmath.polar)(compiled(lambda z: (abs(z), cmath.phase(z))))
+_on_complex(cmath.polar)(from_source(lambda z: (abs(z), cmath.phase(z))))
 
 
 @stands_for(cmath.rect)
-@compiled
+@from_source
 def from_polar(r: float, phi: float, /) -> complex:
     r, phi = _finite(real(r), real(phi))
     return complex(r * math.cos(phi), r * math.sin(phi))
 
 
 @stands_for(cmath.isclose)
-@compiled
+@from_source
 def is_close(a: complex, b: complex, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     check(not (rel_tol < 0.0 or abs_tol < 0.0), ValueError, "tolerances must be non-negative")
     if a == b or cmath.isinf(a) or cmath.isinf(b):
@@ -72,7 +72,7 @@ def is_close(a: complex, b: complex, *, rel_tol: float = 1e-9, abs_tol: float = 
 
 def _register_exponential(original: Function, along: Function, across: Function) -> None:
     @_on_parts(original)
-    @compiled
+    @from_source
     def exponential(x: float, y: float) -> complex:
         is_large = (x if original is cmath.exp else abs(x)) > _LOG_LARGE
         x, rest = (x - math.copysign(1.0, x), math.e) if is_large else (x, 1.0)
@@ -85,7 +85,7 @@ _register_exponential(cmath.sinh, math.sinh, math.cosh)
 _register_exponential(cmath.cosh, math.cosh, math.sinh)
 
 
-@compiled
+@from_source
 def _log(x: float, y: float) -> complex:
     large, small = max(abs(x), abs(y)), min(abs(x), abs(y))
     if large > _LARGE:
@@ -101,7 +101,7 @@ def _log(x: float, y: float) -> complex:
 
 
 @stands_for(cmath.log)
-@compiled
+@from_source
 def log(z: complex, base: complex | None = None, /) -> complex:
     natural = _log(*_finite(as_complex(z).real, as_complex(z).imag))
     if base is None:
@@ -112,14 +112,14 @@ def log(z: complex, base: complex | None = None, /) -> complex:
 
 
 @_on_parts(cmath.log10)
-@compiled
+@from_source
 def log10(x: float, y: float) -> complex:
     natural = _log(x, y)
     return complex(natural.real / math.log(10), natural.imag / math.log(10))
 
 
 @_on_parts(cmath.sqrt)
-@compiled
+@from_source
 def _sqrt(x: float, y: float) -> complex:
     if x == 0.0 and y == 0.0:
         return complex(0.0, y)
@@ -132,7 +132,7 @@ def _sqrt(x: float, y: float) -> complex:
 
 
 @_on_parts(cmath.tanh)
-@compiled
+@from_source
 def tanh(x: float, y: float) -> complex:
     if abs(x) > _LOG_LARGE:
         return complex(math.copysign(1.0, x), 0.0 * math.sin(y) * math.cos(y))
@@ -141,14 +141,14 @@ def tanh(x: float, y: float) -> complex:
     return complex(along * (1 + across * across) / scale, across / scale * sech * sech)
 
 
-@compiled
+@from_source
 def _log_of_twice(x: float, y: float) -> float:
     """The size of an inverse function far from the origin."""
     return math.log(hypot(x / 2, y / 2)) + 2 * _LOG_2
 
 
 @_on_parts(cmath.asinh)
-@compiled
+@from_source
 def asinh(x: float, y: float) -> complex:
     if max(abs(x), abs(y)) > _LARGE:
         return complex(math.copysign(_log_of_twice(x, y), x), math.atan2(y, abs(x)))
@@ -158,7 +158,7 @@ def asinh(x: float, y: float) -> complex:
 
 
 @_on_parts(cmath.acos)
-@compiled
+@from_source
 def acos(x: float, y: float) -> complex:
     if max(abs(x), abs(y)) > _LARGE:
         return complex(math.atan2(abs(y), x), math.copysign(_log_of_twice(x, y), -y))
@@ -167,7 +167,7 @@ def acos(x: float, y: float) -> complex:
 
 
 @_on_parts(cmath.acosh)
-@compiled
+@from_source
 def acosh(x: float, y: float) -> complex:
     if max(abs(x), abs(y)) > _LARGE:
         return complex(_log_of_twice(x, y), math.atan2(y, x))
@@ -176,7 +176,7 @@ def acosh(x: float, y: float) -> complex:
 
 
 @_on_parts(cmath.atanh)
-@compiled
+@from_source
 def atanh(x: float, y: float) -> complex:
     sign = -1.0 if x < 0.0 else 1.0
     x, y, height = sign * x, sign * y, abs(y)
@@ -192,17 +192,17 @@ def atanh(x: float, y: float) -> complex:
     return complex(sign * along, sign * across)
 
 
-@compiled
+@from_source
 def _times_i(z: complex) -> complex:
     return complex(-z.imag, z.real)
 
 
 def _register_circular(original: Function, hyperbolic: Function) -> None:
-    _on_complex(original)(compiled(lambda z: -_times_i(hyperbolic(_times_i(z)))))
+    _on_complex(original)(from_source(lambda z: -_times_i(hyperbolic(_times_i(z)))))
 
 
 _register_circular(cmath.sin, cmath.sinh)
 _register_circular(cmath.tan, cmath.tanh)
 _register_circular(cmath.asin, cmath.asinh)
 _register_circular(cmath.atan, cmath.atanh)
-_on_complex(cmath.cos)(compiled(lambda z: cmath.cosh(_times_i(z))))
+_on_complex(cmath.cos)(from_source(lambda z: cmath.cosh(_times_i(z))))

@@ -16,7 +16,7 @@ from tensorscript.frontend.lib.python.primitives import Function, definite, fold
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic
 from tensorscript.frontend.staging.numbers import apply, is_number, logical_not, select
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import ComplexTensor
 from tensorscript.ir import ops
@@ -129,7 +129,7 @@ def _product(a: Any, b: Any) -> Complex:
 
 
 @_operator("mul", _multiply_real)
-@compiled
+@from_source
 def multiply(a: complex, b: complex) -> Any:
     result = _product(a, b)
     if FOLLOWS_C99 and _is_all_nan(result):
@@ -154,7 +154,7 @@ def _smith_quotient(a: Any, b: Any) -> Complex:
     return Complex(*(apply(ops.DivOp, part, large + small * ratio) for part in (real, imag)))
 
 
-@compiled
+@from_source
 def divide(a: Any, b: Any) -> Any:
     if isinstance(b, float):
         return complex(a.real / b, a.imag / b)
@@ -188,7 +188,7 @@ def _polar_power(base: Any, exponent: Any) -> Complex:
 
 
 @_operator("pow")
-@compiled
+@from_source
 def power(base: complex, exponent: complex) -> Any:
     count = exponent.real
     result: Any
@@ -205,7 +205,7 @@ def power(base: complex, exponent: complex) -> Any:
     return result
 
 
-@compiled
+@from_source
 def _multiplied(base: complex, count: int) -> complex:
     result = 1 + 0j
     for bit in range(count.bit_length()):

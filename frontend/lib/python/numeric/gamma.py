@@ -11,7 +11,7 @@ from tensorscript.frontend.lib.python.numeric.math import (
 )
 from tensorscript.frontend.lib.python.numeric.reals import is_finite, real
 from tensorscript.frontend.lib.python.primitives import at
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 
 # Lanczos's g for 13 terms, and his sum as a ratio of polynomials with the constant terms first.
 _G = 6.02468004077673
@@ -30,7 +30,7 @@ _WHOLE_VALUES = tuple(map(float, FACTORIALS))
 _TINY = 1e-20
 
 
-@compiled
+@from_source
 def _lanczos_sum(x: float) -> float:
     top = bottom = 0.0
     if x < 5.0:
@@ -42,7 +42,7 @@ def _lanczos_sum(x: float) -> float:
     return top / bottom
 
 
-@compiled
+@from_source
 def _sin_pi(size: float) -> float:
     """The sine of pi times a positive number, from the nearest quarter turn."""
     turn = size % 2.0
@@ -53,7 +53,7 @@ def _sin_pi(size: float) -> float:
 
 
 @stands_for(math.gamma)
-@compiled
+@from_source
 def gamma(number: Any, /) -> Any:
     x = real(number)
     size, is_whole = abs(x), x % 1.0 == 0.0
@@ -82,7 +82,7 @@ def gamma(number: Any, /) -> Any:
 
 
 @stands_for(math.lgamma)
-@compiled
+@from_source
 def log_gamma(number: Any, /) -> Any:
     x = real(number)
     size = abs(x)

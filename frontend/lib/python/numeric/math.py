@@ -18,7 +18,7 @@ from tensorscript.frontend.staging.numbers import (
     select,
     to_int,
 )
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir import ops
 from tensorscript.ir.errors import OverflowLimitError
@@ -201,7 +201,7 @@ def ldexp(x: Any, i: Any, /) -> Any:
 
 
 @stands_for(math.dist)
-@compiled
+@from_source
 def distance(p: Any, q: Any, /) -> Any:
     first, second = tuple(p), tuple(q)
     message = "both points must have the same number of dimensions"
@@ -216,7 +216,7 @@ def whole(value: Any) -> Any:
 
 
 @stands_for(math.prod)
-@compiled
+@from_source
 def product(iterable: Any, /, *, start: Any = 1) -> Any:
     for item in iterable:
         start = start * item
@@ -224,7 +224,7 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 
 @stands_for(math.gcd)
-@compiled
+@from_source
 def gcd(*integers: int) -> Any:
     a = 0
     for integer in integers:
@@ -236,7 +236,7 @@ def gcd(*integers: int) -> Any:
 
 
 @stands_for(math.lcm)
-@compiled
+@from_source
 def lcm(*integers: int) -> Any:
     multiple = 1
     for integer in integers:
@@ -246,7 +246,7 @@ def lcm(*integers: int) -> Any:
 
 
 @stands_for(math.isqrt)
-@compiled
+@from_source
 def integer_root(n: Any, /) -> Any:
     n = whole(n)
     if n < 0:
@@ -272,7 +272,7 @@ def _count(name: str, value: Any) -> Any:
 
 
 @stands_for(math.comb)
-@compiled
+@from_source
 def combinations(n: int, k: int, /) -> int:
     n, k = _count("n", n), _count("k", k)
     ways = int(k <= n)
@@ -284,7 +284,7 @@ def combinations(n: int, k: int, /) -> int:
 
 
 @stands_for(math.perm)
-@compiled
+@from_source
 def permutations(n: int, k: int | None = None, /) -> int:
     n = _count("n", n)
     k = n if k is None else _count("k", k)
@@ -292,7 +292,7 @@ def permutations(n: int, k: int | None = None, /) -> int:
 
 
 @stands_for(math.fsum)
-@compiled
+@from_source
 def exact_total(iterable: Any, /) -> float:
     parts: list[float] = []
     special, infinite = 0.0, 0.0
@@ -308,7 +308,7 @@ def exact_total(iterable: Any, /) -> float:
     return special if special != 0.0 else _rounded_sum(parts)
 
 
-@compiled
+@from_source
 def add_part(parts: list[float], x: float) -> None:
     """Add to floats that do not overlap, smallest first, so that their sum stays exact."""
     kept = 0
@@ -324,7 +324,7 @@ def add_part(parts: list[float], x: float) -> None:
         parts.append(x)
 
 
-@compiled
+@from_source
 def _rounded_sum(parts: list[float]) -> float:
     total, lost = 0.0, 0.0
     while parts and lost == 0.0:

@@ -17,7 +17,7 @@ from tensorscript.frontend.staging.numbers import (
     select,
     to_float,
 )
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ValueLimitError
@@ -97,7 +97,7 @@ def _quotient(a: Any, b: Any) -> Any:
     return apply(ops.DivOp, a, b)
 
 
-@compiled
+@from_source
 def norm(coordinates: list[Any]) -> Any:
     """The Euclidean length, with enough extra precision to round it correctly."""
     largest: Any = 0.0

@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.frontend.lib.python.numeric import reals
 from tensorscript.frontend.lib.python.numeric.math import add_part, stands_for
 from tensorscript.frontend.lib.python.primitives import Function
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.errors import ValueLimitError
 
@@ -16,7 +16,7 @@ _OUT_OF_RANGE = (
 )
 
 
-@compiled
+@from_source
 def _at_least(count: int, data: Any) -> list[Any]:
     values = list(data)
     if len(values) < count:
@@ -24,13 +24,13 @@ def _at_least(count: int, data: Any) -> list[Any]:
     return values
 
 
-@compiled
+@from_source
 def _quotient(top: int, bottom: int) -> float:
     """An int where it is whole, as Python gives for data that are ints."""
     return top // bottom if top % bottom == 0 else top / bottom
 
 
-@compiled
+@from_source
 def _parts_of(terms: Any) -> list[float]:
     """A few floats with the very same sum."""
     parts: list[float] = []
@@ -39,12 +39,12 @@ def _parts_of(terms: Any) -> list[float]:
     return parts
 
 
-@compiled
+@from_source
 def _products(first: list[float], second: list[float]) -> list[float]:
     return [term for a in first for b in second for term in reals.exact_product(a, b)]
 
 
-@compiled
+@from_source
 def _as_floats(number: Any) -> list[float]:
     """Floats whose sum it is."""
     if isinstance(number, int):
@@ -52,14 +52,14 @@ def _as_floats(number: Any) -> list[float]:
     return [float(number)]
 
 
-@compiled
+@from_source
 def _exact_ratio(top: list[float], bottom: int) -> float:
     """Python works with fractions. One step of refinement gives the same float."""
     rough = math.fsum(top) / bottom
     return rough + math.fsum(top + _products([-rough], _as_floats(bottom))) / bottom
 
 
-@compiled
+@from_source
 def _exact_root(top: list[float], bottom: int) -> float:
     rough = math.sqrt(math.fsum(top) / bottom)
     if rough == 0.0:
@@ -68,7 +68,7 @@ def _exact_root(top: list[float], bottom: int) -> float:
     return rough + excess / bottom / (2.0 * rough)
 
 
-@compiled
+@from_source
 def _require_moderate(values: list[Any], exponent: int) -> None:
     """Beyond this range, what a product loses to rounding is no float."""
     largest = max([abs(float(value)) for value in values])
@@ -77,14 +77,14 @@ def _require_moderate(values: list[Any], exponent: int) -> None:
 
 
 @stands_for(statistics.fmean)
-@compiled
+@from_source
 def float_mean(data: Any) -> float:
     values = _at_least(1, data)
     return math.fsum(values) / len(values)
 
 
 @stands_for(statistics.mean)
-@compiled
+@from_source
 def mean(data: Any) -> float:
     values = _at_least(1, data)
     if all(isinstance(value, int) for value in values):
@@ -95,7 +95,7 @@ def mean(data: Any) -> float:
     return _exact_ratio(_parts_of(x for value in values for x in _as_floats(value)), len(values))
 
 
-@compiled
+@from_source
 def _squared_gaps(values: list[Any]) -> list[float]:
     """Exactly the number of values times the sum of their squared distances from the mean."""
     _require_moderate(values, 400)
@@ -113,7 +113,7 @@ def _squared_gaps(values: list[Any]) -> list[float]:
 
 def _register_spread(variance: Function, deviation: Function, lost_degrees: int) -> None:
     @stands_for(variance)
-    @compiled
+    @from_source
     def mean_square(data: Any) -> float:
         values = _at_least(1 + lost_degrees, data)
         count = len(values)
@@ -124,7 +124,7 @@ def _register_spread(variance: Function, deviation: Function, lost_degrees: int)
         return _exact_ratio(_squared_gaps(values), count * (count - lost_degrees))
 
     @stands_for(deviation)
-    @compiled
+    @from_source
     def root_mean_square(data: Any) -> float:
         values = _at_least(1 + lost_degrees, data)
         return _exact_root(_squared_gaps(values), len(values) * (len(values) - lost_degrees))

@@ -14,9 +14,9 @@ from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import CONTENT, DictObject, ListObject
 from tensorscript.frontend.memory.notes import is_fresh, viewed
 from tensorscript.frontend.staging.assumptions import AliasReview
-from tensorscript.frontend.staging.exceptions import Relearn
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import number_of
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
@@ -34,7 +34,7 @@ class CopiedTensors:
 
     def __init__(self, memo: DictObject) -> None:
         self._lesson: Hashable = "copied", "tensors", session().site()
-        self._is_checked = self._lesson in session().lessons.by_reference
+        self._is_checked = self._lesson in session().speculation.by_reference
         self._copies: list[tuple[Tensor, SSAValue]] = []
         self._spans = ListObject(list, self._lesson, {CONTENT: ()}, born=memo.born)
 
@@ -60,8 +60,8 @@ class CopiedTensors:
         copies = [(original, copy) for original, copy in self._copies if aliases.knows(copy)]
         written = [original for original, copy in copies if aliases.has_writers(copy)]
         if any(_may_share(a, b, aliases) for a in written for b, _ in copies):
-            session().lessons.by_reference[self._lesson] = None
-            raise Relearn(None)
+            session().speculation.by_reference[self._lesson] = None
+            raise Restart(None)
 
 
 def _may_share(first: Tensor, second: Tensor, aliases: AliasDb) -> bool:
@@ -75,7 +75,7 @@ def _may_share(first: Tensor, second: Tensor, aliases: AliasDb) -> bool:
     return (first.kind == "torch" or not are_two) and aliases.may_alias(*values)
 
 
-@compiled
+@from_source
 def _add_span(
     spans: list[tuple[int, int, bool]],
     first: int,
@@ -87,7 +87,7 @@ def _add_span(
         spans.append((first, last, is_torch))
 
 
-@compiled
+@from_source
 def _require_apart(spans: list[tuple[int, int, bool]]) -> None:
     reached, before = 0, (0, 0)
     for first, last, is_torch in sorted(spans, key=lambda span: span[:2]):

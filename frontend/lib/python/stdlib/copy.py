@@ -33,7 +33,7 @@ from tensorscript.frontend.lib.python.primitives import at, definite
 from tensorscript.frontend.lib.python.stdlib.copied_tensors import CopiedTensors
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
@@ -195,7 +195,7 @@ class _DeepCopier:
 _address = raw(operators.address_of)
 
 
-@compiled
+@from_source
 def _copied_once(
     seen: list[tuple[Any, Any, int]], latest: dict[int, int], value: Any, make: Any
 ) -> Any:
@@ -211,18 +211,18 @@ def _copied_once(
     return made
 
 
-@compiled
+@from_source
 def _copy_items(made: list[Any], items: list[Any], memo: Any) -> None:
     for item in items:
         list.append(made, copy.deepcopy(item, memo))
 
 
-@compiled
+@from_source
 def _copy_set(items: Any, memo: Any) -> Any:
     return type(items)([copy.deepcopy(item, memo) for item in members(items)])
 
 
-@compiled
+@from_source
 def _copy_entries(made: Any, table: Any, memo: Any) -> Any:
     for number in range(len(table)):
         position = tables.nth_position(table, number)

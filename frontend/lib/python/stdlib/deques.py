@@ -16,7 +16,7 @@ from tensorscript.frontend.lib.python.comparisons import ORDERINGS, equal_items,
 from tensorscript.frontend.lib.python.primitives import at, definite, fixed_items, put
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.numbers import assume
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.objects import wrapped_containers
@@ -90,33 +90,33 @@ def forwards(queue: Instance) -> Any:
     return sequences.new_iterator(Queued(queue, _start(queue), length(queue)))
 
 
-method(deque, "__reversed__")(compiled(lambda queue: reversed(list(queue))))
-method(deque, "__getitem__")(compiled(lambda queue, i: at(queue._items, _position(queue, i))))
-method(deque, "__contains__")(compiled(lambda queue, value: value in list(queue)))
-method(deque, "count")(compiled(lambda queue, value: list(queue).count(value)))
-method(deque, "index")(compiled(lambda queue, *args: list(queue).index(*args)))
-method(deque, "copy")(compiled(lambda queue: deque(queue, queue.maxlen)))
+method(deque, "__reversed__")(from_source(lambda queue: reversed(list(queue))))
+method(deque, "__getitem__")(from_source(lambda queue, i: at(queue._items, _position(queue, i))))
+method(deque, "__contains__")(from_source(lambda queue, value: value in list(queue)))
+method(deque, "count")(from_source(lambda queue, value: list(queue).count(value)))
+method(deque, "index")(from_source(lambda queue, *args: list(queue).index(*args)))
+method(deque, "copy")(from_source(lambda queue: deque(queue, queue.maxlen)))
 
 
 @method(deque, "__setitem__")
-@compiled
+@from_source
 def set_item(queue: Any, index: int, value: Any) -> None:
     put(queue._items, _position(queue, index), value)
 
 
 @method(deque, "__delitem__")
-@compiled
+@from_source
 def delete_item(queue: Any, index: int) -> None:
     del queue._items[_position(queue, index)]
 
 
-@compiled
+@from_source
 def _is_too_long(queue: Any) -> bool:
     return queue.maxlen is not None and len(queue) > queue.maxlen
 
 
 @method(deque, "append")
-@compiled
+@from_source
 def append(queue: Any, value: Any, /) -> None:
     queue._items.append(value)
     if _is_too_long(queue):
@@ -124,7 +124,7 @@ def append(queue: Any, value: Any, /) -> None:
 
 
 @method(deque, "appendleft")
-@compiled
+@from_source
 def append_left(queue: Any, value: Any, /) -> None:
     if _is_virtual(queue):
         queue._items.insert(queue._start, value)
@@ -138,7 +138,7 @@ def append_left(queue: Any, value: Any, /) -> None:
         queue._items.pop()
 
 
-@compiled
+@from_source
 def _drop_first(queue: Any) -> None:
     if _is_virtual(queue):
         del queue._items[queue._start]
@@ -150,7 +150,7 @@ def _drop_first(queue: Any) -> None:
 
 
 @method(deque, "popleft")
-@compiled
+@from_source
 def pop_left(queue: Any) -> Any:
     check(len(queue) > 0, IndexError, "pop from an empty deque")
     value = at(queue._items, queue._start)
@@ -159,52 +159,52 @@ def pop_left(queue: Any) -> Any:
 
 
 @method(deque, "pop")
-@compiled
+@from_source
 def pop(queue: Any) -> Any:
     check(len(queue) > 0, IndexError, "pop from an empty deque")
     return queue._items.pop()
 
 
-@compiled
+@from_source
 def _append_each(queue: Any, iterable: Any) -> None:
     for value in iterable:
         append(queue, value)
 
 
 @method(deque, "extend")
-@compiled
+@from_source
 def extend(queue: Any, iterable: Any, /) -> None:
     _append_each(queue, list(iterable) if isinstance(iterable, deque) else iterable)
 
 
 @method(deque, "__iadd__")
-@compiled
+@from_source
 def extend_in_place(queue: Any, iterable: Any) -> Any:
     extend(queue, iterable)
     return queue
 
 
 @method(deque, "__add__")
-@compiled
+@from_source
 def concatenate(queue: Any, other: Any) -> Any:
     return extend_in_place(queue.copy(), other) if isinstance(other, deque) else NotImplemented
 
 
 @method(deque, "extendleft")
-@compiled
+@from_source
 def extend_left(queue: Any, iterable: Any, /) -> None:
     for value in list(iterable):
         append_left(queue, value)
 
 
 @method(deque, "clear")
-@compiled
+@from_source
 def clear(queue: Any) -> None:
     del queue._items[queue._start :]
 
 
 @method(deque, "insert")
-@compiled
+@from_source
 def insert(queue: Any, index: int, value: Any, /) -> None:
     if queue.maxlen is not None and len(queue) >= queue.maxlen:
         raise IndexError("deque already at its maximum size")
@@ -212,19 +212,19 @@ def insert(queue: Any, index: int, value: Any, /) -> None:
 
 
 @method(deque, "remove")
-@compiled
+@from_source
 def remove(queue: Any, value: Any, /) -> None:
     del queue[queue.index(value)]
 
 
 @method(deque, "reverse")
-@compiled
+@from_source
 def reverse(queue: Any) -> None:
     queue._items[queue._start :] = list(queue)[::-1]
 
 
 @method(deque, "rotate")
-@compiled
+@from_source
 def rotate(queue: Any, n: int = 1, /) -> None:
     steps = abs(n) % max(len(queue), 1)
     for _ in range(steps):
@@ -235,14 +235,14 @@ def rotate(queue: Any, n: int = 1, /) -> None:
 
 
 @method(deque, "__eq__")
-@compiled
+@from_source
 def equal(queue: Any, other: Any) -> Any:
     return equal_items(queue, other) if isinstance(other, deque) else NotImplemented
 
 
 def _register_ordering(name: str) -> None:
     @method(deque, f"__{name}__")
-    @compiled
+    @from_source
     def ordered(queue: Any, other: Any) -> Any:
         return ordered_items(name, queue, other) if isinstance(other, deque) else NotImplemented
 

@@ -8,7 +8,7 @@ from typing import Any
 from tensorscript.frontend.lib.python.aggregates import ABSENT
 from tensorscript.frontend.lib.python.primitives import at, put
 from tensorscript.frontend.staging.numbers import assume
-from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.dtypes import SIZE_MAX
 
@@ -17,7 +17,7 @@ def _bounded(position: Any) -> Any:
     return assume(position, 0, SIZE_MAX)
 
 
-@compiled
+@from_source
 def _rise(heap: list[Any], top: int, hole: int, item: Any) -> None:
     """Move the hole towards `top` until the item belongs in it."""
     while hole > top:
@@ -30,7 +30,7 @@ def _rise(heap: list[Any], top: int, hole: int, item: Any) -> None:
     put(heap, hole, item)
 
 
-@compiled
+@from_source
 def _settle(heap: list[Any], top: int, item: Any) -> None:
     """Fill the hole at `top`: it follows the smaller children to a leaf, and then rises."""
     hole = top
@@ -44,14 +44,14 @@ def _settle(heap: list[Any], top: int, item: Any) -> None:
 
 
 @implements(heapq.heappush)
-@compiled
+@from_source
 def push(heap: list[Any], item: Any, /) -> None:
     heap.append(item)
     _rise(heap, 0, len(heap) - 1, item)
 
 
 @implements(heapq.heapreplace)
-@compiled
+@from_source
 def replace(heap: list[Any], item: Any, /) -> Any:
     least = heap[0]
     _settle(heap, 0, item)
@@ -59,39 +59,39 @@ def replace(heap: list[Any], item: Any, /) -> Any:
 
 
 @implements(heapq.heappop)
-@compiled
+@from_source
 def pop(heap: list[Any], /) -> Any:
     last = heap.pop()
     return replace(heap, last) if heap else last
 
 
 @implements(heapq.heappushpop)
-@compiled
+@from_source
 def push_and_pop(heap: list[Any], item: Any, /) -> Any:
     return replace(heap, item) if heap and heap[0] < item else item
 
 
 @implements(heapq.heapify)
-@compiled
+@from_source
 def heapify(heap: list[Any], /) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         _settle(heap, top, at(heap, top))
 
 
 @implements(heapq.nsmallest)
-@compiled
+@from_source
 def smallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
     return sorted(iterable, key=key)[: max(n, 0)]
 
 
 @implements(heapq.nlargest)
-@compiled
+@from_source
 def largest(n: int, iterable: Any, key: Any = None) -> list[Any]:
     return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
 
 
 @implements(heapq.merge)
-@compiled
+@from_source
 def merge(*iterables: Any, key: Any = None, reverse: bool = False) -> Iterator[Any]:
     sources = tuple([iter(iterable) for iterable in iterables])
     # The next item of each source with its key, and the source whose item was given last.
@@ -122,7 +122,7 @@ def merge(*iterables: Any, key: Any = None, reverse: bool = False) -> Iterator[A
 
 def _register_bisection(search: Any, insert: Any, *, after_equals: bool) -> None:
     @implements(search)
-    @compiled
+    @from_source
     def position(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
         check(lo >= 0, ValueError, "lo must be non-negative")
         high = len(a) if hi is None or hi == -1 else hi
@@ -136,7 +136,7 @@ def _register_bisection(search: Any, insert: Any, *, after_equals: bool) -> None
         return lo
 
     @implements(insert)
-    @compiled
+    @from_source
     def insert_sorted(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
         a.insert(position(a, x if key is None else key(x), lo, hi, key=key), x)
 

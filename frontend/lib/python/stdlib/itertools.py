@@ -10,7 +10,7 @@ from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.lib.python.aggregates import ABSENT
 from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import at, put
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 
 # This many selections from a fixed number of items are listed when compiling.
@@ -18,20 +18,20 @@ _MOST_LISTED = 32
 
 
 @method(itertools.chain, "from_iterable")
-@compiled
+@from_source
 def flattened(cls: type, iterables: Any, /) -> Iterator[Any]:
     for iterable in iterables:
         yield from iterable
 
 
 @implements(itertools.chain)
-@compiled
+@from_source
 def chain(*iterables: Any) -> Iterator[Any]:
     return itertools.chain.from_iterable(iterables)
 
 
 @implements(itertools.count)
-@compiled
+@from_source
 def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
     while True:
         yield start
@@ -39,14 +39,14 @@ def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
 
 
 @implements(itertools.repeat)
-@compiled
+@from_source
 def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
     for _ in itertools.count() if times is None else range(times):
         yield object
 
 
 @implements(itertools.cycle)
-@compiled
+@from_source
 def cycle(iterable: Any, /) -> Iterator[Any]:
     items = []
     for item in iterable:
@@ -57,7 +57,7 @@ def cycle(iterable: Any, /) -> Iterator[Any]:
 
 
 @implements(itertools.islice)
-@compiled
+@from_source
 def sliced(iterable: Any, first: int | None, /, *others: int | None) -> Iterator[Any]:
     span = slice(first, *others)
     start, step = span.start or 0, 1 if span.step is None else span.step
@@ -66,7 +66,7 @@ def sliced(iterable: Any, first: int | None, /, *others: int | None) -> Iterator
     return _between(iterable, start, span.stop, step)
 
 
-@compiled
+@from_source
 def _between(iterable: Any, start: int, stop: int | None, step: int) -> Iterator[Any]:
     if stop is not None and max(start, stop) == 0:
         return
@@ -79,7 +79,7 @@ def _between(iterable: Any, start: int, stop: int | None, step: int) -> Iterator
 
 
 @implements(itertools.accumulate)
-@compiled
+@from_source
 def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     total = ABSENT if initial is None else initial
     if initial is not None:
@@ -90,7 +90,7 @@ def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Itera
 
 
 @implements(itertools.pairwise)
-@compiled
+@from_source
 def pairwise(iterable: Any, /) -> Iterator[Any]:
     previous = ABSENT
     for item in iterable:
@@ -102,13 +102,13 @@ def pairwise(iterable: Any, /) -> Iterator[Any]:
 if sys.version_info >= (3, 12):
 
     @implements(itertools.batched)
-    @compiled
+    @from_source
     def batched(iterable: Any, n: int, *, strict: bool = False) -> Iterator[Any]:
         check(n >= 1, ValueError, "n must be at least one")
         return _batches(iterable, n, strict)
 
 
-@compiled
+@from_source
 def _batches(iterable: Any, size: int, strict: bool) -> Iterator[Any]:
     batch = []
     for item in iterable:
@@ -122,25 +122,25 @@ def _batches(iterable: Any, size: int, strict: bool) -> Iterator[Any]:
 
 
 @implements(itertools.starmap)
-@compiled
+@from_source
 def starmap(function: Any, iterable: Any, /) -> Iterator[Any]:
     return (function(*arguments) for arguments in iterable)
 
 
 @implements(itertools.compress)
-@compiled
+@from_source
 def compress(data: Any, selectors: Any) -> Iterator[Any]:
     return (item for item, chosen in zip(data, selectors, strict=False) if chosen)
 
 
 @implements(itertools.filterfalse)
-@compiled
+@from_source
 def filter_false(function: Any, iterable: Any, /) -> Iterator[Any]:
     return (item for item in iterable if not (item if function is None else function(item)))
 
 
 @implements(itertools.takewhile)
-@compiled
+@from_source
 def take_while(predicate: Any, iterable: Any, /) -> Iterator[Any]:
     for item in iterable:
         if not predicate(item):
@@ -149,7 +149,7 @@ def take_while(predicate: Any, iterable: Any, /) -> Iterator[Any]:
 
 
 @implements(itertools.dropwhile)
-@compiled
+@from_source
 def drop_while(predicate: Any, iterable: Any, /) -> Iterator[Any]:
     dropping = True
     for item in iterable:
@@ -159,7 +159,7 @@ def drop_while(predicate: Any, iterable: Any, /) -> Iterator[Any]:
 
 
 @implements(itertools.zip_longest)
-@compiled
+@from_source
 def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
     iterators = tuple([iter(iterable) for iterable in iterables])
     while True:
@@ -187,7 +187,7 @@ class _Cursor:
         return self.waiting
 
 
-@compiled
+@from_source
 def _group(cursor: _Cursor, number: int, label: Any) -> Iterator[Any]:
     while cursor.group == number:
         found = cursor.peek()
@@ -197,7 +197,7 @@ def _group(cursor: _Cursor, number: int, label: Any) -> Iterator[Any]:
         yield found[0]
 
 
-@compiled
+@from_source
 def _groups(cursor: _Cursor) -> Iterator[Any]:
     label: Any = ABSENT
     while True:
@@ -215,20 +215,20 @@ def _groups(cursor: _Cursor) -> Iterator[Any]:
 
 
 @implements(itertools.groupby)
-@compiled
+@from_source
 def group_by(iterable: Any, key: Any = None) -> Iterator[Any]:
     return _groups(_Cursor(iter(iterable), key))
 
 
 @implements(itertools.tee)
-@compiled
+@from_source
 def tee(iterable: Any, n: int = 2, /) -> tuple[Iterator[Any], ...]:
     source = iter(iterable)
     taken: list[Any] = []
     return tuple([_replayed(source, taken) for _ in (None,) * n])
 
 
-@compiled
+@from_source
 def _replayed(source: Iterator[Any], taken: list[Any]) -> Iterator[Any]:
     for position in itertools.count():
         if position == len(taken):
@@ -240,17 +240,17 @@ def _replayed(source: Iterator[Any], taken: list[Any]) -> Iterator[Any]:
 
 
 @implements(itertools.product)
-@compiled
+@from_source
 def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
     return _nested(tuple([_pool(iterable) for iterable in iterables]) * repeat, ())
 
 
-@compiled
+@from_source
 def _pool(iterable: Any) -> Any:
     return iterable if isinstance(iterable, (range, str)) else tuple(iterable)
 
 
-@compiled
+@from_source
 def _nested(pools: tuple[Any, ...], chosen: tuple[Any, ...]) -> Iterator[Any]:
     if pools:
         for item in pools[0]:
@@ -266,12 +266,12 @@ def _row(pool: Any, positions: Any, size: Any) -> Any:
     return invoke(_run_time_row, pool, positions, size)
 
 
-@compiled
+@from_source
 def _run_time_row(pool: Any, positions: list[int], size: int) -> tuple[Any, ...]:
     return tuple([at(pool, at(positions, i)) for i in range(size)])
 
 
-@compiled
+@from_source
 def _rising(pool: Any, size: int, gap: int) -> Iterator[Any]:
     """The selections whose positions grow by at least `gap` from each to the next."""
     highest = len(pool) - 1 - gap * (size - 1)
@@ -287,7 +287,7 @@ def _rising(pool: Any, size: int, gap: int) -> Iterator[Any]:
             put(positions, later, at(positions, i) + 1 + gap * (later - i))
 
 
-@compiled
+@from_source
 def _arrangements(pool: Any, size: int) -> Iterator[Any]:
     """Each step makes the next order of all the positions in which the first ones differ."""
     positions = list(range(len(pool)))

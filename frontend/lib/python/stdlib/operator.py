@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.staging.numbers import logical_not
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 
@@ -29,8 +29,8 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
 for _name in ("neg", "pos", "invert", "abs"):
     _register_unary(_name)
 
-implements(operator.inv)(compiled(lambda a, /: ~a))
-implements(operator.concat)(compiled(lambda a, b, /: a + b))
+implements(operator.inv)(from_source(lambda a, /: ~a))
+implements(operator.concat)(from_source(lambda a, b, /: a + b))
 implements(operator.truth)(raw(lambda a, /: operators.truth(a)))
 implements(operator.not_)(raw(lambda a, /: logical_not(operators.truth(a))))
 implements(operator.index)(raw(lambda a, /: operators.as_index(a)))
@@ -39,12 +39,12 @@ implements(operator.is_not)(raw(lambda a, b, /: logical_not(operators.is_same(a,
 implements(operator.getitem)(raw(lambda a, key, /: operators.get_item(a, key)))
 implements(operator.setitem)(raw(lambda a, *args: operators.call_special(a, "setitem", *args)))
 implements(operator.delitem)(raw(lambda a, key, /: operators.call_special(a, "delitem", key)))
-implements(operator.countOf)(compiled(lambda items, value, /: list(items).count(value)))
-implements(operator.indexOf)(compiled(lambda items, value, /: list(items).index(value)))
+implements(operator.countOf)(from_source(lambda items, value, /: list(items).count(value)))
+implements(operator.indexOf)(from_source(lambda items, value, /: list(items).index(value)))
 implements(operator.call)(raw(lambda function, /, *args, **named: invoke(function, *args, **named)))
 
 
-@compiled
+@from_source
 def _getter(get: Any, keys: tuple[Any, ...]) -> Any:
     if len(keys) == 1:
         return lambda value: get(value, keys[0])
@@ -52,13 +52,13 @@ def _getter(get: Any, keys: tuple[Any, ...]) -> Any:
 
 
 @implements(operator.itemgetter)
-@compiled
+@from_source
 def item_getter(first: Any, /, *others: Any) -> Any:
     return _getter(operator.getitem, (first, *others))
 
 
 @implements(operator.attrgetter)
-@compiled
+@from_source
 def attribute_getter(first: str, /, *others: str) -> Any:
     def follow(value: Any, path: str) -> Any:
         return functools.reduce(getattr, path.split("."), value)
@@ -67,7 +67,7 @@ def attribute_getter(first: str, /, *others: str) -> Any:
 
 
 @implements(operator.methodcaller)
-@compiled
+@from_source
 def method_caller(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return lambda value: getattr(value, name)(*args, **kwargs)
 
@@ -95,6 +95,6 @@ class _Compared:
 
 
 @implements(functools.cmp_to_key)
-@compiled
+@from_source
 def comparison_as_key(mycmp: Any) -> Any:
     return lambda obj: _Compared(mycmp, obj)

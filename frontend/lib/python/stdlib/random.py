@@ -24,7 +24,7 @@ from tensorscript.frontend.lib.python.numeric import reals
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import Staged, assume, bounds
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir.errors import CompileError, OverflowLimitError
@@ -109,7 +109,7 @@ def _up_to(self: Any, highest: Any) -> Any:
 
 
 @_draws("getrandbits")
-@compiled
+@from_source
 def bits(self: Any, k: int, /) -> Any:
     check(k >= 0, ValueError, "number of bits must be non-negative")
     check(k <= 64, OverflowLimitError, "{} random bits do not fit in 64", k)
@@ -119,7 +119,7 @@ def bits(self: Any, k: int, /) -> Any:
 
 
 @_draws("randrange")
-@compiled
+@from_source
 def from_range(self: Any, start: int, stop: int | None = None, step: int = 1) -> Any:
     numbers = range(start) if stop is None else range(start, stop, step)
     check(len(numbers) > 0, ValueError, "empty range for randrange()")
@@ -127,7 +127,7 @@ def from_range(self: Any, start: int, stop: int | None = None, step: int = 1) ->
 
 
 @_draws("randint")
-@compiled
+@from_source
 def between(self: Any, a: int, b: int) -> Any:
     low, high = operator.index(a), operator.index(b)
     check(low <= high, ValueError, "empty range for randint()")
@@ -135,14 +135,14 @@ def between(self: Any, a: int, b: int) -> Any:
 
 
 @_draws("choice")
-@compiled
+@from_source
 def choice(self: Any, seq: Any) -> Any:
     check(len(seq) > 0, IndexError, "Cannot choose from an empty sequence")
     return seq[_up_to(self, len(seq) - 1)]
 
 
 @_draws("choices")
-@compiled
+@from_source
 def choices(
     self: Any, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1
 ) -> Any:
@@ -158,7 +158,7 @@ def choices(
 
 
 @_draws("shuffle")
-@compiled
+@from_source
 def shuffle(self: Any, x: Any) -> None:
     for last in range(len(x) - 1, 0, -1):
         other = _up_to(self, last)
@@ -166,7 +166,7 @@ def shuffle(self: Any, x: Any) -> None:
 
 
 @_draws("sample")
-@compiled
+@from_source
 def sample(self: Any, population: Any, k: int) -> list[Any]:
     check(isinstance(population, Sequence), TypeError, "Population must be a sequence")
     count = len(population)

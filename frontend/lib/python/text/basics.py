@@ -19,7 +19,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import assume, logical_not, max_int, min_int
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import MISSING, check, stage
 from tensorscript.frontend.staging.tensors import emit
 from tensorscript.ir import ops
@@ -148,7 +148,7 @@ def _without_tag(text: Any) -> Any:
 
 
 @method(str, "join")
-@compiled
+@from_source
 def join(separator: str, iterable: Any, /) -> Any:
     parts = [""]
     for item in iterable:
@@ -192,7 +192,7 @@ def unequal(first: Any, second: Any) -> Any:
     return logical_not(equal(first, second)) if is_text(second) else NotImplemented
 
 
-@compiled
+@from_source
 def _difference(first: str, second: str) -> Any:
     """A number whose sign tells their order."""
     for at in range(min(len(first), len(second))):

@@ -15,7 +15,7 @@ from tensorscript.frontend.lib.python.primitives import definite, folding
 from tensorscript.frontend.lib.python.text.basics import code_at, from_codes, position
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import is_int, select
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.errors import CompileError
 
@@ -78,21 +78,23 @@ def make_bytes(source: Any, encoding: Any = None) -> Any:
     return _bytes(from_codes(invoke(_checked_bytes, source)))
 
 
-@compiled
+@from_source
 def _checked_bytes(source: Any) -> list[int]:
     codes = [operator.index(item) for item in source]
     check(all(0 <= code < 256 for code in codes), ValueError, "bytes must be in range(0, 256)")
     return codes
 
 
-method(bytes, "__len__")(compiled(lambda data: len(_letters(data))))
-method(bytes, "__add__")(compiled(lambda a, b: _bytes(_letters(a) + _letters(b))))
-method(bytes, "__eq__")(compiled(lambda a, b: isinstance(b, bytes) and _letters(a) == _letters(b)))
-method(bytes, "join")(compiled(lambda a, parts: _bytes(_letters(a).join(map(_letters, parts)))))
+method(bytes, "__len__")(from_source(lambda data: len(_letters(data))))
+method(bytes, "__add__")(from_source(lambda a, b: _bytes(_letters(a) + _letters(b))))
+method(bytes, "__eq__")(
+    from_source(lambda a, b: isinstance(b, bytes) and _letters(a) == _letters(b))
+)
+method(bytes, "join")(from_source(lambda a, parts: _bytes(_letters(a).join(map(_letters, parts)))))
 
 
 @method(bytes, "__getitem__")
-@compiled
+@from_source
 def get_item(data: bytes, key: Any) -> Any:
     found = _letters(data)[key]
     return _bytes(found) if isinstance(key, slice) else ord(found)
@@ -108,7 +110,7 @@ def _followers(code: Any) -> Any:
 
 
 @method(str, "encode")
-@compiled
+@from_source
 def encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> Any:
     _require_utf8(encoding, errors, ("strict",))
     codes = []
@@ -123,7 +125,7 @@ def encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> Any:
     return _bytes(from_codes(codes))
 
 
-@compiled
+@from_source
 def _next_letter(data: str, start: int) -> tuple[int, int]:
     """The code point at `start` and where it ends, or -1 and the end of its valid beginning."""
     code = code_at(data, start)
@@ -142,7 +144,7 @@ def _next_letter(data: str, start: int) -> tuple[int, int]:
 
 
 @method(bytes, "decode")
-@compiled
+@from_source
 def decode(data: bytes, encoding: str = "utf-8", errors: str = "strict") -> Any:
     _require_utf8(encoding, errors, ("strict", "replace", "ignore"))
     codes, start = [], 0

@@ -25,7 +25,7 @@ from tensorscript.frontend.lib.python.text.numerals import Spec
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import Int, is_bool, is_float, is_number, to_int
-from tensorscript.frontend.staging.registry import compiled, implements, method
+from tensorscript.frontend.staging.registry import from_source, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError, ValueLimitError
@@ -262,7 +262,7 @@ def _percent_text(value: Any, spec: Spec) -> Any:
 
 
 def _register_base(original: Any, spec: str) -> None:
-    implements(original)(compiled(lambda number, /: format(operator.index(number), spec)))
+    implements(original)(from_source(lambda number, /: format(operator.index(number), spec)))
 
 
 _register_base(bin, "#b")

@@ -12,21 +12,21 @@ from tensorscript.frontend.lib.python.text.unicode import (
     append_mapped,
     lookup,
 )
-from tensorscript.frontend.staging.registry import compiled, method, pure
+from tensorscript.frontend.staging.registry import from_source, method, pure
 
 
-@compiled
+@from_source
 def _all_have(name: str, text: str) -> bool:
     return all(lookup(name, ord(letter)) for letter in text)
 
 
 def _register_test(name: str) -> None:
-    method(str, name)(compiled(lambda text: len(text) > 0 and _all_have(name, text)))
+    method(str, name)(from_source(lambda text: len(text) > 0 and _all_have(name, text)))
 
 
 def _register_mapping(name: str) -> None:
     @method(str, name)
-    @compiled
+    @from_source
     def converted(text: str) -> Any:
         codes: list[int] = []
         for letter in text:
@@ -39,12 +39,12 @@ for _name in ("isalpha", "isalnum", "isdecimal", "isdigit", "isnumeric", "isspac
 for _name in ("lower", "upper", "casefold"):
     _register_mapping(_name)
 
-method(str, "isprintable")(compiled(lambda text: _all_have("isprintable", text)))
-method(str, "isascii")(compiled(lambda text: all(ord(letter) < ASCII for letter in text)))
+method(str, "isprintable")(from_source(lambda text: _all_have("isprintable", text)))
+method(str, "isascii")(from_source(lambda text: all(ord(letter) < ASCII for letter in text)))
 pure(str.maketrans)
 
 
-@compiled
+@from_source
 def _has_only(wanted: int, text: str) -> bool:
     found = False
     for letter in text:
@@ -55,12 +55,12 @@ def _has_only(wanted: int, text: str) -> bool:
     return found
 
 
-method(str, "islower")(compiled(lambda text: _has_only(LOWER, text)))
-method(str, "isupper")(compiled(lambda text: _has_only(UPPER, text)))
+method(str, "islower")(from_source(lambda text: _has_only(LOWER, text)))
+method(str, "isupper")(from_source(lambda text: _has_only(UPPER, text)))
 
 
 @method(str, "istitle")
-@compiled
+@from_source
 def is_title(text: str) -> bool:
     found = in_word = False
     for letter in text:
@@ -73,7 +73,7 @@ def is_title(text: str) -> bool:
 
 
 @method(str, "isidentifier")
-@compiled
+@from_source
 def is_identifier(text: str) -> bool:
     return bool(text and lookup("isidentifier", code_at(text, 0))) and _all_have(
         "continues_name", text
@@ -81,7 +81,7 @@ def is_identifier(text: str) -> bool:
 
 
 @method(str, "capitalize")
-@compiled
+@from_source
 def capitalize(text: str) -> Any:
     codes: list[int] = []
     for position, letter in enumerate(text):
@@ -93,7 +93,7 @@ def capitalize(text: str) -> Any:
 
 
 @method(str, "title")
-@compiled
+@from_source
 def title(text: str) -> Any:
     codes: list[int] = []
     in_word = False
@@ -107,7 +107,7 @@ def title(text: str) -> Any:
 
 
 @method(str, "swapcase")
-@compiled
+@from_source
 def swap_case(text: str) -> Any:
     codes: list[int] = []
     for letter in text:
@@ -122,7 +122,7 @@ def swap_case(text: str) -> Any:
 
 
 @method(str, "translate")
-@compiled
+@from_source
 def translate(text: str, table: dict[int, Any], /) -> str:
     parts = []
     for letter in text:

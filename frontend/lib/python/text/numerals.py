@@ -9,7 +9,7 @@ from tensorscript.frontend.lib.python.text.basics import code_at, from_codes, pi
 from tensorscript.frontend.lib.python.text.parsing import nearest_float
 from tensorscript.frontend.lib.python.text.searching import padded
 from tensorscript.frontend.staging.numbers import apply, assume, is_wide, select
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import emit
 from tensorscript.frontend.staging.wide import narrowed
 from tensorscript.ir import ops
@@ -33,7 +33,7 @@ class Spec(NamedTuple):
     kind: str = ""
 
 
-@compiled
+@from_source
 def aligned(spec: Spec, head: str, body: str) -> str:
     """`head` is a sign and prefix, which "=" puts before the padding."""
     if spec.width is None:
@@ -45,14 +45,14 @@ def aligned(spec: Spec, head: str, body: str) -> str:
     return padded(head + body, spec.fill, before, spare - before)
 
 
-@compiled
+@from_source
 def _sign(spec: Spec, negative: bool) -> Any:
     if spec.sign in ("+", " "):
         return piece(spec.sign + "-", int(negative), int(negative) + 1)
     return piece("-", 0, int(negative))
 
 
-@compiled
+@from_source
 def _grouped(spec: Spec, digits: str, size: int, others: int) -> Any:
     """Separate the groups. Padding with zeros, beside `others` letters, is grouped too."""
     width = spec.width - others if spec.width and (spec.fill, spec.align) == ("0", "=") else 0
@@ -72,7 +72,7 @@ def _last_digit(not_positive: Any, base: int) -> Any:
     return -apply(ops.RemOp, not_positive, base, low=1 - base, high=0)
 
 
-@compiled
+@from_source
 def digits_of(number: int, base: int = 10, ten: str = "a") -> Any:
     """The digits of the number's size, which is kept negative since it may be 2**63."""
     if is_wide(number):
@@ -87,7 +87,7 @@ def digits_of(number: int, base: int = 10, ten: str = "a") -> Any:
             return from_codes(codes)[::-1]
 
 
-@compiled
+@from_source
 def int_text(number: int, spec: Spec) -> str:
     if spec.kind == "c":
         return aligned(spec, "", chr(number))
@@ -105,7 +105,7 @@ def _printed(size: Any, precision: Any, style: str) -> Any:
     return Text(emit(ops.FormatFloatOp, size, precision, style=style))
 
 
-@compiled
+@from_source
 def _shortest(size: float) -> Any:
     """The fewest digits, but for zeros at their end, that give back this float, as by "%e"."""
     count = _SAFE_DIGITS if size >= sys.float_info.min else 1
@@ -121,7 +121,7 @@ def _shortest(size: float) -> Any:
         count += 1
 
 
-@compiled
+@from_source
 def _laid_out(scientific: str, most_whole: int, point_zero: bool) -> Any:
     """Python's choice between 1e+16 and 1000.0, for what "%e" has written."""
     mark = len(scientific) - 4 - (scientific[-4] != "e")
@@ -137,7 +137,7 @@ def _laid_out(scientific: str, most_whole: int, point_zero: bool) -> Any:
     return digits[:point] + "." * (len(digits) > point) + digits[point:]
 
 
-@compiled
+@from_source
 def _finite_text(size: float, spec: Spec, point_zero: bool) -> Any:
     style = spec.kind.lower().replace("%", "f")
     if style:
@@ -148,7 +148,7 @@ def _finite_text(size: float, spec: Spec, point_zero: bool) -> Any:
     return _laid_out(_printed(size, count - 1, "e"), count - point_zero, point_zero)
 
 
-@compiled
+@from_source
 def float_text(number: float, spec: Spec, point_zero: bool = True) -> str:
     """With no `point_zero`, a whole number is written as a part of a complex one is."""
     size = abs(number) * 100 if spec.kind == "%" else abs(number)

@@ -7,7 +7,7 @@ from tensorscript.frontend.core.joins.leaves import codes_of
 from tensorscript.frontend.lib.python.text.basics import code_at, from_codes, piece
 from tensorscript.frontend.lib.python.text.unicode import ASCII, lookup
 from tensorscript.frontend.staging.numbers import number_of, select
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
 
@@ -15,7 +15,7 @@ _NO_DIGIT = 36
 _PREFIXES = (("0x", 16), ("0o", 8), ("0b", 2))
 
 
-@compiled
+@from_source
 def _plain(text: str) -> tuple[bool, str]:
     """Whether it is negative, and the rest without spaces, in lower case with ASCII digits."""
     codes = []
@@ -39,7 +39,7 @@ def _digit(code: Any) -> Any:
     return select(_is_decimal(code), code - ord("0"), as_letter)
 
 
-@compiled
+@from_source
 def parse_int(text: str, base: int) -> int:
     check((base == 0) | (2 <= base <= 36), ValueError, "int() base must be >= 2 and <= 36, or 0")
     negative, digits = _plain(text)
@@ -68,7 +68,7 @@ def nearest_float(digits: Any) -> Any:
     return number_of(stage().builder.value(ops.ParseFloatOp, codes_of(digits).value))
 
 
-@compiled
+@from_source
 def parse_float(text: str) -> float:
     negative, rest = _plain(text)
     if rest in ("inf", "infinity"):
@@ -80,7 +80,7 @@ def parse_float(text: str) -> float:
     return -size if negative else size
 
 
-@compiled
+@from_source
 def _decimal_number(text: str, original: str) -> Any:
     """The text without its underscores, or ValueError."""
     codes = []

@@ -8,7 +8,7 @@ from tensorscript.frontend.lib.python.primitives import definite
 from tensorscript.frontend.lib.python.text.basics import code_at, piece, position, require_text
 from tensorscript.frontend.lib.python.text.unicode import is_space, lookup
 from tensorscript.frontend.staging.numbers import select
-from tensorscript.frontend.staging.registry import compiled, method
+from tensorscript.frontend.staging.registry import from_source, method
 from tensorscript.frontend.staging.stage import check
 
 
@@ -21,7 +21,7 @@ def _window(text: Any, start: Any, end: Any) -> tuple[Any, Any]:
     return low, count if end is None else clamped(end, count)
 
 
-@compiled
+@from_source
 def _is_at(text: str, part: str, start: int) -> bool:
     """Whether `part`, which fits there, is at that position."""
     for offset in range(len(part)):
@@ -30,7 +30,7 @@ def _is_at(text: str, part: str, start: int) -> bool:
     return True
 
 
-@compiled
+@from_source
 def _first(text: str, part: str, low: int, high: int) -> Any:
     for start in range(position(low), position(high) - len(part) + 1):
         if _is_at(text, part, start):
@@ -38,7 +38,7 @@ def _first(text: str, part: str, low: int, high: int) -> Any:
     return -1
 
 
-@compiled
+@from_source
 def _last(text: str, part: str, low: int, high: int) -> Any:
     for start in range(position(high) - len(part), position(low) - 1, -1):
         if _is_at(text, part, start):
@@ -48,12 +48,12 @@ def _last(text: str, part: str, low: int, high: int) -> Any:
 
 def _register_search(prefix: str, search: Any) -> None:
     @method(str, f"{prefix}find")
-    @compiled
+    @from_source
     def find(text: str, sub: str, start: Any = None, end: Any = None, /) -> Any:
         return position(search(text, require_text(sub), *_window(text, start, end)))
 
     @method(str, f"{prefix}index")
-    @compiled
+    @from_source
     def index(text: str, sub: str, start: Any = None, end: Any = None, /) -> Any:
         found = find(text, sub, start, end)
         check(found >= 0, ValueError, "substring not found")
@@ -62,11 +62,11 @@ def _register_search(prefix: str, search: Any) -> None:
 
 _register_search("", _first)
 _register_search("r", _last)
-method(str, "__contains__")(compiled(lambda text, part: text.find(part) >= 0))
+method(str, "__contains__")(from_source(lambda text, part: text.find(part) >= 0))
 
 
 @method(str, "count")
-@compiled
+@from_source
 def count_of(text: str, sub: str, start: Any = None, end: Any = None, /) -> int:
     low, high = _window(text, start, end)
     count = 0
@@ -77,7 +77,7 @@ def count_of(text: str, sub: str, start: Any = None, end: Any = None, /) -> int:
 
 def _register_end_test(name: str) -> None:
     @method(str, name)
-    @compiled
+    @from_source
     def has_at_end(text: str, parts: Any, start: Any = None, end: Any = None, /) -> bool:
         low, high = _window(text, start, end)
         for part in parts if isinstance(parts, tuple) else (parts,):
@@ -92,18 +92,18 @@ _register_end_test("endswith")
 
 
 @method(str, "removeprefix")
-@compiled
+@from_source
 def remove_prefix(text: str, prefix: str, /) -> Any:
     return piece(text, len(prefix) * text.startswith(prefix), len(text))
 
 
 @method(str, "removesuffix")
-@compiled
+@from_source
 def remove_suffix(text: str, suffix: str, /) -> Any:
     return piece(text, 0, len(text) - len(suffix) * text.endswith(suffix))
 
 
-@compiled
+@from_source
 def _is_stripped(text: str, at: int, letters: str | None) -> bool:
     if letters is None:
         return is_space(code_at(text, at))
@@ -111,7 +111,7 @@ def _is_stripped(text: str, at: int, letters: str | None) -> bool:
 
 
 @method(str, "lstrip")
-@compiled
+@from_source
 def strip_left(text: str, chars: str | None = None, /) -> Any:
     for start in range(len(text)):
         if not _is_stripped(text, start, chars):
@@ -122,7 +122,7 @@ def strip_left(text: str, chars: str | None = None, /) -> Any:
 
 
 @method(str, "rstrip")
-@compiled
+@from_source
 def strip_right(text: str, chars: str | None = None, /) -> Any:
     for stop in range(len(text), 0, -1):
         if not _is_stripped(text, stop - 1, chars):
@@ -132,10 +132,10 @@ def strip_right(text: str, chars: str | None = None, /) -> Any:
     return piece(text, 0, stop)
 
 
-method(str, "strip")(compiled(lambda text, chars=None, /: text.lstrip(chars).rstrip(chars)))
+method(str, "strip")(from_source(lambda text, chars=None, /: text.lstrip(chars).rstrip(chars)))
 
 
-@compiled
+@from_source
 def _words(text: str, most: int) -> list[str]:
     words: list[str] = []
     start = -1
@@ -153,14 +153,14 @@ def _words(text: str, most: int) -> list[str]:
     return words
 
 
-@compiled
+@from_source
 def _separator(sep: str) -> str:
     check(len(require_text(sep)) > 0, ValueError, "empty separator")
     return sep
 
 
 @method(str, "split")
-@compiled
+@from_source
 def split(text: str, sep: str | None = None, maxsplit: int = -1) -> list[str]:
     if sep is None:
         return _words(text, maxsplit)
@@ -177,14 +177,14 @@ def split(text: str, sep: str | None = None, maxsplit: int = -1) -> list[str]:
 
 
 @method(str, "rsplit")
-@compiled
+@from_source
 def split_from_right(text: str, sep: str | None = None, maxsplit: int = -1) -> list[str]:
     backwards = split(text[::-1], None if sep is None else sep[::-1], maxsplit)
     return [part[::-1] for part in reversed(backwards)]
 
 
 @method(str, "splitlines")
-@compiled
+@from_source
 def split_lines(text: str, keepends: bool = False) -> list[str]:
     lines: list[str] = []
     start = 0
@@ -198,13 +198,13 @@ def split_lines(text: str, keepends: bool = False) -> list[str]:
     return lines
 
 
-@compiled
+@from_source
 def _around(text: str, start: int, stop: int) -> tuple[str, str, str]:
     return piece(text, 0, start), piece(text, start, stop), piece(text, stop, len(text))
 
 
 @method(str, "partition")
-@compiled
+@from_source
 def partition(text: str, sep: str, /) -> tuple[str, str, str]:
     found = text.find(_separator(sep))
     start, stop = (found, found + len(sep)) if found >= 0 else (len(text), len(text))
@@ -212,7 +212,7 @@ def partition(text: str, sep: str, /) -> tuple[str, str, str]:
 
 
 @method(str, "rpartition")
-@compiled
+@from_source
 def partition_from_right(text: str, sep: str, /) -> tuple[str, str, str]:
     found = text.rfind(_separator(sep))
     start, stop = (found, found + len(sep)) if found >= 0 else (0, 0)
@@ -220,7 +220,7 @@ def partition_from_right(text: str, sep: str, /) -> tuple[str, str, str]:
 
 
 @method(str, "replace")
-@compiled
+@from_source
 def replace(text: str, old: str, new: str, count: int = -1, /) -> str:
     if require_text(old):
         return require_text(new).join(split(text, old, count))  # type: ignore[no-any-return]
@@ -228,19 +228,19 @@ def replace(text: str, old: str, new: str, count: int = -1, /) -> str:
     return "".join([new + text[at : at + 1] for at in range(cuts)]) + text[cuts:]
 
 
-@compiled
+@from_source
 def padded(text: str, fill: str, before: int, after: int) -> str:
     message = "The fill character must be exactly one character long"
     check(len(require_text(fill)) == 1, TypeError, message)
     return fill * before + text + fill * after
 
 
-method(str, "ljust")(compiled(lambda text, n, fill=" ", /: padded(text, fill, 0, n - len(text))))
-method(str, "rjust")(compiled(lambda text, n, fill=" ", /: padded(text, fill, n - len(text), 0)))
+method(str, "ljust")(from_source(lambda text, n, fill=" ", /: padded(text, fill, 0, n - len(text))))
+method(str, "rjust")(from_source(lambda text, n, fill=" ", /: padded(text, fill, n - len(text), 0)))
 
 
 @method(str, "center")
-@compiled
+@from_source
 def center(text: str, width: int, fillchar: str = " ", /) -> str:
     spare = max(width - len(text), 0)
     before = spare // 2 + (spare & width & 1)
@@ -248,14 +248,14 @@ def center(text: str, width: int, fillchar: str = " ", /) -> str:
 
 
 @method(str, "zfill")
-@compiled
+@from_source
 def zero_fill(text: str, width: int, /) -> str:
     signed = int(text.startswith(("+", "-")))
     return text[:signed] + "0" * (width - len(text)) + text[signed:]
 
 
 @method(str, "expandtabs")
-@compiled
+@from_source
 def expand_tabs(text: str, tabsize: int = 8) -> str:
     parts, column = [], 0
     for letter in text:

@@ -26,7 +26,7 @@ from tensorscript.frontend.lib.python.text.numerals import Spec, float_text
 from tensorscript.frontend.lib.python.text.unicode import ASCII, lookup
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import select
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -77,7 +77,7 @@ def plain_text(value: Any) -> Any:
     return value if is_text(value) else invoke(repr, value)
 
 
-@compiled
+@from_source
 def _message(error: BaseException) -> str:
     if len(error.args) != 1:
         return str(error.args) if error.args else ""
@@ -108,17 +108,17 @@ def representation(value: Any, /) -> Any:
     )
 
 
-@compiled
+@from_source
 def _listed(items: Any) -> str:
     return ", ".join([repr(item) for item in items])
 
 
-@compiled
+@from_source
 def _flag(value: bool) -> Any:
     return piece("TrueFalse", select(value, 0, 4), select(value, 4, 9))
 
 
-@compiled
+@from_source
 def _complex(z: complex) -> str:
     bare = z.real == 0.0 and math.copysign(1.0, z.real) > 0.0
     parts = [float_text(x, Spec(sign="+"), False) for x in [z.real, z.imag]]
@@ -127,7 +127,7 @@ def _complex(z: complex) -> str:
     return "(" + parts[0].removeprefix("+") + parts[1] + "j)"
 
 
-@compiled
+@from_source
 def _append_escaped(codes: list[int], code: int) -> None:
     mark, count = (0, 2) if code < 0x100 else (1, 4) if code < 0x10000 else (2, 8)
     codes.extend([ord("\\"), ord("xuU"[mark])])
@@ -135,7 +135,7 @@ def _append_escaped(codes: list[int], code: int) -> None:
         codes.append(ord("0123456789abcdef"[code >> shift & 15]))
 
 
-@compiled
+@from_source
 def _quoted(text: str) -> Any:
     quote = ord('"') if "'" in text and '"' not in text else ord("'")
     codes = [quote]
@@ -154,7 +154,7 @@ def _quoted(text: str) -> Any:
 
 @implements(ascii)
 @folding(ascii)
-@compiled
+@from_source
 def in_ascii(value: Any, /) -> Any:
     codes: list[int] = []
     for letter in repr(value):
@@ -165,25 +165,25 @@ def in_ascii(value: Any, /) -> Any:
     return from_codes(codes)
 
 
-@compiled
+@from_source
 def _dict(table: dict[Any, Any]) -> str:
     return "{" + ", ".join([f"{key!r}: {value!r}" for key, value in table.items()]) + "}"
 
 
-@compiled
+@from_source
 def _set(items: set[Any]) -> str:
     if not items:
         return f"{type(items).__name__}()"
     return f"{{{_listed(items)}}}" if type(items) is set else f"frozenset({{{_listed(items)}}})"
 
 
-@compiled
+@from_source
 def _ordered_dict(table: dict[Any, Any]) -> str:
     shown = _dict(table) if _ORDERED_AS_DICT else f"[{_listed(table.items())}]"
     return f"OrderedDict({shown * bool(table)})"
 
 
-@compiled
+@from_source
 def _deque(queue: deque[Any]) -> str:
     return f"deque([{_listed(queue)}]{'' if queue.maxlen is None else f', maxlen={queue.maxlen}'})"
 
@@ -195,23 +195,25 @@ _WRITERS: dict[type, Callable[[Any], str]] = {
     float: format,
     complex: _complex,
     str: _quoted,
-    list: compiled(lambda items: f"[{_listed(items)}]"),
-    tuple: compiled(lambda items: f"({_listed(items)}{',' * (len(items) == 1)})"),
-    range: compiled(lambda r: f"range({r.start}, {r.stop}{f', {r.step}' * (r.step != 1)})"),
-    slice: compiled(lambda span: f"slice({span.start!r}, {span.stop!r}, {span.step!r})"),
+    list: from_source(lambda items: f"[{_listed(items)}]"),
+    tuple: from_source(lambda items: f"({_listed(items)}{',' * (len(items) == 1)})"),
+    range: from_source(lambda r: f"range({r.start}, {r.stop}{f', {r.step}' * (r.step != 1)})"),
+    slice: from_source(lambda span: f"slice({span.start!r}, {span.stop!r}, {span.step!r})"),
     dict: _dict,
     set: _set,
     frozenset: _set,
     OrderedDict: _ordered_dict,
-    defaultdict: compiled(lambda table: f"defaultdict({table.default_factory!r}, {_dict(table)})"),
+    defaultdict: from_source(
+        lambda table: f"defaultdict({table.default_factory!r}, {_dict(table)})"
+    ),
     deque: _deque,
-    BaseException: compiled(lambda error: f"{type(error).__name__}({_listed(error.args)})"),
-    **dict.fromkeys(views.VIEWS, compiled(lambda v: f"{type(v).__name__}([{_listed(v)}])")),
+    BaseException: from_source(lambda error: f"{type(error).__name__}({_listed(error.args)})"),
+    **dict.fromkeys(views.VIEWS, from_source(lambda v: f"{type(v).__name__}([{_listed(v)}])")),
 }
 
 
 @implements(print)
-@compiled
+@from_source
 def print_values(
     *values: Any,
     sep: str | None = " ",

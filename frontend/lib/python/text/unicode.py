@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorscript.frontend.lib.python.primitives import at
 from tensorscript.frontend.staging.numbers import assume
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.errors import ValueLimitError
 from tensorscript.ir.signature.marshal import decode_text
@@ -76,7 +76,7 @@ def _tables(name: str) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(table.tolist()) for table in (values[:ASCII], starts, values[starts]))
 
 
-@compiled
+@from_source
 def lookup(name: str, code: int) -> Any:
     """A property such as "isalpha", "case" or "digit", as an int."""
     direct, starts, values = _tables(name)
@@ -94,12 +94,12 @@ def _run(number: Any) -> Any:
     return assume(number, 0, sys.maxunicode)
 
 
-@compiled
+@from_source
 def is_space(code: int) -> bool:
     return bool(lookup("isspace", code))
 
 
-@compiled
+@from_source
 def append_mapped(codes: list[int], name: str, code: int) -> None:
     """Append what "lower", "upper", "title" or "casefold" makes of one letter."""
     if name == "lower":

@@ -19,7 +19,7 @@ from tensorscript.frontend.lib.torch.linalg.functions import matrix, square
 from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import size_product
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, broadcast_shapes
 from tensorscript.ir.dtypes import INTEGERS
 
@@ -33,14 +33,14 @@ def _mirrored(x: Tensor, hermitian: bool) -> Any:
     return conjugate(x) if hermitian else x
 
 
-@compiled
+@from_source
 def _exchange_rows(x: Any, i: int, j: int) -> None:
     row = x[i].clone()
     x[i] = x[j]
     x[j] = row
 
 
-@compiled
+@from_source
 def _choose_pivot(rest: Any) -> tuple[int, int]:
     """The row to bring up, and the size of the block."""
     sizes: Any = pivot_size(rest[:, 0])
@@ -57,7 +57,7 @@ def _choose_pivot(rest: Any) -> tuple[int, int]:
     return row, 1 if own >= _THRESHOLD * rival else 2
 
 
-@compiled
+@from_source
 def _block_inverse(block: Any, hermitian: bool) -> Any:
     """Only the lower triangle is read."""
     if len(block) == 1:
@@ -67,7 +67,7 @@ def _block_inverse(block: Any, hermitian: bool) -> Any:
     return torch.stack([d, -b, -c, a]).reshape(2, 2) / (a * d - b * c)
 
 
-@compiled
+@from_source
 def _factor(a: Any, pivots: Any, hermitian: bool) -> int:
     """In place. Gives the place of the first pivot that is 0, counted from 1, or else 0."""
     a += _mirrored(a.tril(-1).T, hermitian)
@@ -89,13 +89,13 @@ def _factor(a: Any, pivots: Any, hermitian: bool) -> int:
     return info
 
 
-@compiled
+@from_source
 def _factor_each(batch: Any, pivots: Any, info: Any, hermitian: bool) -> None:
     for index in range(len(batch)):
         info[index] = _factor(batch[index], pivots[index], hermitian)
 
 
-@compiled
+@from_source
 def _solve(packed: Any, pivots: Any, x: Any, hermitian: bool) -> None:
     k = 0
     while k < len(packed):
@@ -111,7 +111,7 @@ def _solve(packed: Any, pivots: Any, x: Any, hermitian: bool) -> None:
         k = start
 
 
-@compiled
+@from_source
 def _solve_each(batch: Any, pivots: Any, x: Any, hermitian: bool) -> None:
     for index in range(len(batch)):
         _solve(batch[index], pivots[index], x[index], hermitian)

@@ -8,7 +8,7 @@ from torch.distributions import Distribution, constraints, utils
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.values import UNBOUND
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -21,7 +21,7 @@ def _is_deferred(distribution: Any, name: str) -> bool:
 
 
 @implements(Distribution.__init__)
-@compiled
+@from_source
 def _initialise(
     self: Any, batch_shape: Any = (), event_shape: Any = (), validate_args: Any = None
 ) -> None:
@@ -35,14 +35,14 @@ def _initialise(
                 _require_support(constraint, getattr(self, name))
 
 
-@compiled
+@from_source
 def _require_support(constraint: Any, value: Any) -> None:
     if not constraint.check(value).all():
         raise ValueError("a distribution was given a value outside its constraint")
 
 
 @implements(Distribution._validate_sample)
-@compiled
+@from_source
 def _validate_sample(self: Any, value: Any) -> None:
     event = len(self._event_shape)
     if value.dim() < event or value.shape[value.dim() - event :] != self._event_shape:
@@ -51,7 +51,7 @@ def _validate_sample(self: Any, value: Any) -> None:
 
 
 @implements(utils.lazy_property.__get__)
-@compiled
+@from_source
 def _computed_once(self: Any, instance: Any, obj_type: Any = None) -> Any:
     value = self.wrapped(instance)
     setattr(instance, self.wrapped.__name__, value)

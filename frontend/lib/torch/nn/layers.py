@@ -11,7 +11,7 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.torch.linalg import products
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.registry import compiled, implements
+from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.tensors import Tensor
 
 
@@ -40,7 +40,7 @@ def _project(q: Tensor, k: Tensor, v: Tensor, w: Tensor, b: Tensor | None = None
 
 
 @implements(F.triplet_margin_with_distance_loss)
-@compiled
+@from_source
 def _triplet_loss(
     anchor: Any,
     positive: Any,
@@ -70,7 +70,7 @@ def _time_first(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 @implements(nn.MultiheadAttention.forward)
-@compiled
+@from_source
 def _multi_head_attention(
     self: Any,
     query: Any,
@@ -117,7 +117,7 @@ def _has_fast_path() -> bool:
     return bool(session().outside.ask(torch.backends.mha.get_fastpath_enabled))
 
 
-@compiled
+@from_source
 def _is_untracked(layer: Any, src: Any) -> Any:
     """Whether PyTorch takes its fast path, as far as that depends on gradients."""
     if not _has_fast_path() or not torch.is_grad_enabled():
@@ -126,7 +126,7 @@ def _is_untracked(layer: Any, src: Any) -> Any:
 
 
 @implements(nn.TransformerEncoder.forward)
-@compiled
+@from_source
 def _transformer_encoder(
     self: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
 ) -> Any:

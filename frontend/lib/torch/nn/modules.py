@@ -18,7 +18,7 @@ from tensorscript.frontend.lib.python.lists import with_int_slice
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.exceptions import NeedsStatic
 from tensorscript.frontend.staging.numbers import min_int, select
-from tensorscript.frontend.staging.registry import compiled, method, raw
+from tensorscript.frontend.staging.registry import from_source, method, raw
 from tensorscript.ir.errors import CompileError
 
 FAMILY = StandInFamily(may_be_probed=False)
@@ -37,7 +37,7 @@ def _hooks(module: nn.Module, kind: str) -> tuple[tuple[Any, bool], ...]:
 
 
 @method(nn.Module, "__call__")
-@compiled
+@from_source
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     for hook, takes_names in _hooks(module, "forward_pre_hooks"):
         changed = hook(module, args, kwargs) if takes_names else hook(module, args)
@@ -74,7 +74,7 @@ def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwar
 
 
 def _require_no_assigned_tensors(module: nn.Module) -> None:
-    for entry in session().lessons.state.values():
+    for entry in session().speculation.state.values():
         owner = entry.place and entry.place.owner
         if any(owner is member for member in module.modules()) and (
             entry.place.name in owner._buffers or entry.place.name in owner._parameters
@@ -148,7 +148,7 @@ def list_item(module: Any, key: Any) -> Any:
     return containers.pick(members, index)
 
 
-@compiled
+@from_source
 def _search(members: Any, key: Any) -> Any:
     for name, member in members:
         if name == key:

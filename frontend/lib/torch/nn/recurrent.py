@@ -28,7 +28,7 @@ from tensorscript.frontend.lib.torch.tensor import joining, views
 from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False)
@@ -67,7 +67,7 @@ def _with_batch(state: State, batch: Any) -> State:
     return tuple(with_sizes(part, [*part.shape[:-2], batch, part.shape[-1]]) for part in state)
 
 
-@compiled
+@from_source
 def _scan(step: Callable[[Any, Any], Any], length: int, state: Any) -> Any:
     outputs = []
     for time in range(length):

@@ -7,7 +7,7 @@ import torch
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import Mode, gradients
 from tensorscript.frontend.core.state.session import invoke
-from tensorscript.frontend.staging.registry import compiled, implements, raw
+from tensorscript.frontend.staging.registry import from_source, implements, raw
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -40,14 +40,14 @@ def _run_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @implements(vars(torch.autograd.Function)["apply"].__func__)
-@compiled
+@from_source
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     if not _takes_a_context(cls):
         return _run_forward(cls.forward, *args, **kwargs)
     return _run_forward(cls.forward, _Context(args), *args, **kwargs)
 
 
-@compiled
+@from_source
 def _stacked(results: Any, dim: int) -> Any:
     if isinstance(results[0], torch.Tensor):
         return torch.stack(results, dim)
@@ -55,7 +55,7 @@ def _stacked(results: Any, dim: int) -> Any:
 
 
 @implements(torch.vmap)
-@compiled
+@from_source
 def _vmap(func: Any, in_dims: Any = 0, out_dims: int = 0) -> Any:
     """As a loop over the batch, which must not be empty."""
 

@@ -7,7 +7,7 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging.registry import compiled, implements, pure
+from tensorscript.frontend.staging.registry import from_source, implements, pure
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -40,7 +40,7 @@ def _require_no_autocast(device: Any, enabled: bool) -> None:
 
 
 @implements(torch.autocast.__enter__)
-@compiled
+@from_source
 def _enter_autocast(self: Any) -> Any:
     _require_no_autocast(self.device, self._enabled)
     return self

@@ -18,7 +18,7 @@ from tensorscript.frontend.core.state.gradients import (
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import python_type
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, raw
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, raw
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax.try_with import Inert
@@ -124,13 +124,13 @@ def _requires_grad(x: Tensor) -> bool:
 
 
 @attribute(torch.Tensor, "is_leaf")
-@compiled
+@from_source
 def _is_leaf(x: Any) -> Any:
     return not x.requires_grad or _is_held(x)
 
 
 @attribute(torch.Tensor, "grad_fn", "grad")
-@compiled
+@from_source
 def _gradient_attribute(x: Any) -> None:
     if x.requires_grad:
         _refuse_gradients()

@@ -9,7 +9,7 @@ from tensorscript.frontend import markers
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.python import forks, objects
-from tensorscript.frontend.staging.registry import compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import awaitables, futures
 
@@ -17,11 +17,11 @@ FAMILY = StandInFamily(may_be_probed=False)
 
 _JIT: Any = torch.jit
 
-implements(torch.jit.isinstance)(compiled(markers.has_type))
+implements(torch.jit.isinstance)(from_source(markers.has_type))
 implements(torch.jit.fork)(forks.raising_fork)
 implements(torch.jit.wait, _JIT._awaitable_wait)(forks.wait)
-implements(_JIT._awaitable)(compiled(awaitables.awaitable))
-implements(_JIT._awaitable_nowait)(compiled(awaitables.awaitable_nowait))
+implements(_JIT._awaitable)(from_source(awaitables.awaitable))
+implements(_JIT._awaitable_nowait)(from_source(awaitables.awaitable_nowait))
 implements(torch.jit.annotate)(objects.annotated)
 implements(_JIT.is_tracing, torch.compiler.is_compiling)(lambda: False)
 
@@ -43,13 +43,13 @@ def _call_torchscript(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 @implements(torch.futures.wait_all)
-@compiled
+@from_source
 def wait_all(pending: Any) -> Any:
     return [future.wait() for future in pending]
 
 
 @implements(torch.futures.collect_all)
-@compiled
+@from_source
 def collect_all(pending: Any) -> Any:
     def collect() -> Any:
         wait_all(pending)

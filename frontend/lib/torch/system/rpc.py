@@ -18,7 +18,7 @@ from tensorscript.frontend.core.joins.value_specs import Describer
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import BoundMethod, Opaque, is_static, unwrap_script
 from tensorscript.frontend.entry.signatures import annotation_spec
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, method, raw
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, method, raw
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.frontend.translate import translate
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
@@ -249,7 +249,7 @@ def _settle(future: Any) -> None:
 
 
 @method(RemoteFuture, "then")
-@compiled
+@from_source
 def _then(future: Any, callback: Any) -> Any:
     _settle(future)
     return futures.fork(callback, future)

@@ -22,7 +22,7 @@ from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import max_int
-from tensorscript.frontend.staging.registry import compiled
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.signature import specs
 
@@ -53,7 +53,7 @@ def stack(tensors: TensorList, dim: int = 0) -> Tensor:
     return building.stack(_in_one_dtype(tensors), dim, RuntimeError)
 
 
-@compiled
+@from_source
 def _map_list(function: Callable[[Tensor], Tensor], tensors: Any) -> Any:
     return [function(tensor) for tensor in tensors]
 
@@ -133,7 +133,7 @@ def block_diag(tensors: Tensors) -> Tensor:
     return cat(rows) if rows else full([1, 0], 0, "float32")
 
 
-@compiled
+@from_source
 def _longest(sequences: Any) -> Any:
     longest: Any = 0
     for sequence in sequences:

@@ -43,7 +43,7 @@ from tensorscript.frontend.staging.numbers import (
     select,
     size_product,
 )
-from tensorscript.frontend.staging.registry import attribute, compiled, implements, method
+from tensorscript.frontend.staging.registry import attribute, from_source, implements, method
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
@@ -271,7 +271,7 @@ for _rank in (1, 2, 3):
     _define_at_least(_rank)
 
 
-@compiled
+@from_source
 def _run_time_pieces(count: int, piece: Callable[[Any], Tensor]) -> Any:
     return tuple([piece(index) for index in range(count)])
 
@@ -314,7 +314,7 @@ def split(input: Tensor, split_size: Integer, dim: int = 0) -> Any:
     return _runs(input, dim, width, max_int(count, 1))
 
 
-@compiled
+@from_source
 def _split_by_list(x: Any, sizes: list[int], dim: int) -> Any:
     start, pieces = 0, []
     for size in sizes:
@@ -363,7 +363,7 @@ def _split_in_sections(x: Tensor, sections: Any, dim: int) -> Any:
     return _pieces(sections, section)
 
 
-@compiled
+@from_source
 def _split_at(x: Any, places: Any, dim: int) -> Any:
     start, pieces = 0, []
     for place in places:
@@ -424,7 +424,7 @@ def view_copy_as_dtype(input: Tensor, dtype: DType) -> Tensor:
     return prims.copy(view_as_dtype(input, dtype))
 
 
-@compiled
+@from_source
 def _copies(pieces: Any) -> Any:
     return tuple([prims.copy(piece) for piece in pieces])
 

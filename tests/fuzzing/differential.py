@@ -9,6 +9,7 @@ import copy
 import functools
 import gc
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import random
@@ -26,6 +27,7 @@ from fuzzing.programs import seed_libraries, shrink
 import tensorscript as ts
 
 _SECONDS_FOR_ONE = 600
+_PROGRAMS_FOR_ONE_CHILD = 25
 
 
 def random_program(seed):
@@ -108,21 +110,27 @@ def verdict(program, mode, folder):
     return "right", ""
 
 
-def _verdict_apart(program, mode, folder):
-    """From a child process, so that a crash or a hang is a verdict too: "crashed"."""
+def _verdicts_apart(jobs, folder):
+    """The verdict on each program and mode, from a child, so that a crash or a hang is one too."""
     context = multiprocessing.get_context("fork")
     reading, writing = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: writing.send(verdict(program, mode, folder)))
+    child = context.Process(target=lambda: [writing.send(verdict(*job, folder)) for job in jobs])
     child.start()
     writing.close()
+    found = []
     try:
-        return reading.recv() if reading.poll(_SECONDS_FOR_ONE) else ("crashed", "it hangs")
+        while len(found) < len(jobs) and reading.poll(_SECONDS_FOR_ONE):
+            found.append(reading.recv())
+        crash = "it hangs"
     except EOFError:
         child.join()
-        return "crashed", f"exit code {child.exitcode}"
+        crash = f"exit code {child.exitcode}"
     finally:
         child.kill()
         child.join()
+    if len(found) == len(jobs):
+        return found
+    return [*found, ("crashed", crash), *_verdicts_apart(jobs[len(found) + 1 :], folder)]
 
 
 def _shrunk(program, mode, folder, found):
@@ -131,7 +139,7 @@ def _shrunk(program, mode, folder, found):
             compile(program.source(), "generated.py", "exec")
         except SyntaxError:
             return False
-        now = _verdict_apart(program, mode, folder)
+        (now,) = _verdicts_apart([(program, mode)], folder)
         return (now[0], now[1][:24]) == (found[0], found[1][:24])
 
     shrink(program, still_fails)
@@ -153,16 +161,18 @@ def main():
             for seed in range(4):
                 verdict(random_program(seed), mode, folder)
         gc.freeze()  # Or each child's collector would touch, and so copy, all of that.
-        for seed in range(options.start, options.start + options.count):
-            program = random_program(seed)
-            for mode in options.modes:
-                word, reason = found = _verdict_apart(program, mode, folder)
+        seeds = range(options.start, options.start + options.count)
+        for first in range(0, len(seeds), _PROGRAMS_FOR_ONE_CHILD):
+            batch = {seed: random_program(seed) for seed in seeds[first:][:_PROGRAMS_FOR_ONE_CHILD]}
+            pairs = list(itertools.product(batch, options.modes))
+            verdicts = _verdicts_apart([(batch[seed], mode) for seed, mode in pairs], folder)
+            for (seed, mode), (word, reason) in zip(pairs, verdicts, strict=True):
                 totals[mode, word] += 1
                 if word != "right":
                     print(f"seed {seed} {mode} {word}: {reason}", flush=True)
                 if word in options.shrink:
-                    print(_shrunk(program, mode, folder, found), flush=True)
-                    break
+                    program = random_program(seed)
+                    print(_shrunk(program, mode, folder, (word, reason)), flush=True)
     print(", ".join(f"{mode} {count} {word}" for (mode, word), count in sorted(totals.items())))
     return int(any(word in ("wrong", "crashed") for _, word in totals))
 

@@ -1,4 +1,4 @@
-"""Times tensorscript beside its peers, and writes the results into docs/performance.md.
+"""Times tensorscript beside its peers, and writes the results into docs/reference/performance.md.
 
     python benchmarks/speed.py                          everything
     python benchmarks/speed.py --resume                 what an interrupted run left out
@@ -31,7 +31,7 @@ def _options():
     parser.add_argument("--seconds", type=float, default=1, help="of calls for each result")
     parser.add_argument("--limit", type=float, default=120, help="seconds to get each result")
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "speed.json")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/reference/performance.md")
     options = parser.parse_args()
     options.runners = [name for name in options.runners.split(",") if name != "none"]
     unknown = (set(options.workloads) - WORKLOADS.keys()) | (set(options.runners) - set(known))

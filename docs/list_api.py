@@ -9,7 +9,7 @@ from typing import Any
 import tensorscript as ts
 from tensorscript.scripts.live import Scripted
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 _HEAD = """# API reference
 
 Every public name of `import tensorscript as ts`. A *program* is a function, a module or any callable object, and *examples* are a list of argument tuples. The other pages explain their use.
@@ -75,7 +75,10 @@ def page() -> str:
             value = getattr(ts, name)
             parts += _entry(f"`ts.{name}`" if isinstance(value, type) else f"ts.{name}", value)
             parts += _entry("Scripts", Scripted) if name == "define" else []
-    parts += ["## CUDA streams", "`ts.cuda` has the twins of `torch.cuda`: see [tvm.md](tvm.md)."]
+    parts += [
+        "## CUDA streams",
+        "`ts.cuda` has the twins of `torch.cuda`: see [the guide](../guide/tvm.md).",
+    ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

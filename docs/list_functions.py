@@ -10,7 +10,7 @@ from tensorscript.frontend.lib.python.stdlib import refusals
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.translate import load_libraries
 
-PAGE = Path(__file__).with_name("functions.md")
+PAGE = Path(__file__).parent / "reference" / "functions.md"
 _HEAD = """# Supported functions
 
 These names compile with arguments that come at run time. So does any function or `torch.nn` layer whose Python source uses only them. A PyTorch function that is not listed is traced into its ATen operators: see [pytorch.md](pytorch.md).

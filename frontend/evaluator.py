@@ -96,7 +96,7 @@ class Evaluator(Session):
             )
             # `reversed` gives whatever its argument's class chooses.
             if isinstance(callee, type) and callee is not reversed and unmodelled.is_iterator(made):
-                self.iterator_classes[made.origin] = callee
+                self.library.iterator_classes[made.origin] = callee
             return made
         return self._call_object(callee, args, kwargs)
 

@@ -35,6 +35,7 @@ from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
 from tensorscript.frontend.memory.notes import note_returned
 from tensorscript.frontend.staging.assumptions import settle_assumptions
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
+from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -196,13 +197,18 @@ def translate(
                 continue
             except NeedsStatic as error:
                 # The value may come from an earlier loop that would be static if unrolled.
-                if speculation.unroll_everything or not attempt.evaluator.staged_a_static_loop:
+                if (
+                    speculation.unroll_everything
+                    or not attempt.evaluator.loops.staged_a_static_loop
+                ):
                     raise refusal or error from None
                 speculation.unroll_everything, refusal = True, error
             except Error:
                 # What an operator's placeholder led to says less than the missing operator.
-                if attempt.evaluator.missing:
-                    raise missing_operators(attempt.evaluator.missing) from None
+                if attempt.evaluator.diagnostics.missing_operators:
+                    raise missing_operators(
+                        attempt.evaluator.diagnostics.missing_operators
+                    ) from None
                 raise
             except Exception as error:
                 raise _unexpected(error, program) from error
@@ -275,8 +281,8 @@ class _Attempt:
 
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
-        if self.evaluator.missing:
-            raise missing_operators(self.evaluator.missing)
+        if self.evaluator.diagnostics.missing_operators:
+            raise missing_operators(self.evaluator.diagnostics.missing_operators)
         returns, mode_left = paths.has_arrivals(returned), None
         if returns:
             value = paths.resume(returned)
@@ -297,7 +303,9 @@ class _Attempt:
         if mode_left is not None:
             schema = replace(schema, sets_grad_mode=(mode_left,))
         graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)
-        graph.schema = replace(graph.schema, absent_attributes=(*self.evaluator.absent_attributes,))
+        graph.schema = replace(
+            graph.schema, absent_attributes=(*self.evaluator.library.absent_attributes,)
+        )
         if self.is_live:
             arguments.pin_identities(graph)
         require_manageable(graph.module)
@@ -315,7 +323,11 @@ class _Attempt:
 
     def _translation(self, graph: Graph, *, returns: bool) -> Translation:
         evaluator, entries = self.evaluator, _state_names(self.speculation.state)
-        failure = None if returns else evaluator.first_certain_failure or evaluator.first_raise
+        failure = (
+            None
+            if returns
+            else evaluator.diagnostics.first_certain_failure or evaluator.diagnostics.first_raise
+        )
         outside = evaluator.outside
         weights = {key: outside.weight_sources[key] for key in graph.weights}
         changed = {
@@ -337,8 +349,8 @@ class _Attempt:
 
     def _define_named_sizes(self, leaf: SSAValue) -> None:
         for axis, label in enumerate(dims_of(leaf)):
-            if isinstance(label, str):
-                self.evaluator.sizes.setdefault(label, Tensor(leaf).shape[axis])
+            if isinstance(label, str) and isinstance(size := Tensor(leaf).shape[axis], Int):
+                self.evaluator.sizes.setdefault(label, size)
 
     def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
         args: list[Any] = []
@@ -378,7 +390,10 @@ class _Attempt:
     def _graph(self, schema: Signature, leaves: Sequence[SSAValue]) -> Graph:
         signature = self.block.arg_types, [leaf.type for leaf in leaves]
         module = ModuleOp(
-            [FuncOp(ENTRY, signature, Region(self.block)), *self.evaluator.functions.values()]
+            [
+                FuncOp(ENTRY, signature, Region(self.block)),
+                *self.evaluator.recursion.functions.values(),
+            ]
         )
         module.attributes.update(self.evaluator.outside.assumptions)
         state = {name: entry.get() for name, entry in _state_names(self.speculation.state).items()}

@@ -224,7 +224,7 @@ class Mirror:
             for item in content:
                 containers.append(target, item)
         else:
-            session().resized.append(target)
+            session().loops.resized.append(target)
             containers.set_content(target, content)
 
     def write_back(self) -> None:

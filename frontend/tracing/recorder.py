@@ -332,7 +332,7 @@ def _holds_data(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or (isinstance(value, Proxy) and value.from_data)
 
 
-def _source_of(frame: types.FrameType) -> tuple[Definition, ast.AST]:
+def _source_of(frame: types.FrameType) -> tuple[Definition, ast.stmt]:
     """Only the name, the file and the position: the code itself is never read."""
     code = frame.f_code
     _, _, column, _ = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))

@@ -52,9 +52,9 @@ def _emit_check(condition: Any, failure: Raises) -> None:
 
 def fail(failure: Raises) -> NoReturn:
     """Raise what an operation of Python or of a library raises."""
-    if _handler_for(failure.error) is None and session().first_certain_failure is None:
+    if _handler_for(failure.error) is None and session().diagnostics.first_certain_failure is None:
         reason = f"{failure.error.__name__}: {'?'.join(messages.pieces_of(failure))}"
-        session().first_certain_failure = reason, session().chain()
+        session().diagnostics.first_certain_failure = reason, session().chain()
     if _needs_object(failure):
         throw(new_exception(failure.error, messages.arguments_for(failure)))
     _emit_check(False, failure)
@@ -100,9 +100,9 @@ def _raise_to_caller(cls: type, arguments: Any, attributes: dict[str, Any]) -> N
     text = arguments[0] if isinstance(arguments, tuple) and len(arguments) == 1 else None
     if issubclass(cls, LimitError) and _is_named_in_checks(cls) and isinstance(text, str):
         fail(Raises(cls, text))
-    if session().first_raise is None:
+    if session().diagnostics.first_raise is None:
         reason = f"{cls.__name__}: {text}" if isinstance(text, str) else cls.__name__
-        session().first_raise = reason, session().chain()
+        session().diagnostics.first_raise = reason, session().chain()
     contents = arguments, DictObject(dict, None, {CONTENT: attributes})
     # Static arguments stay constants, so that a plain message costs nothing at run time.
     plain = settled(Describer().describe(contents))

@@ -202,7 +202,7 @@ def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
     counters: list[Any] = []
     try:
         paths.tentatively(lambda: _stage_counted(sequence, count, visit, seeds, counters))
-        session().staged_a_static_loop |= isinstance(count, int)
+        session().loops.staged_a_static_loop |= isinstance(count, int)
     except _Resized:
         _follow_length(sequence, visit, seeds)
     except (Unroll, NeedsStatic) as reason:
@@ -241,7 +241,7 @@ def _stage_counted(
     sequence: Any, count: IntLike, visit: Visit, seeds: Sequence[Slot], counters: list[Any]
 ) -> None:
     lists = [part for part in sequences.parts(sequence) if isinstance(part, HeapObject)]
-    before, is_static = len(session().resized), isinstance(count, int)
+    before, is_static = len(session().loops.resized), isinstance(count, int)
 
     def body(trip: IntLike) -> bool:
         mine = (
@@ -250,15 +250,15 @@ def _stage_counted(
             else []
         )
         counters.extend(mine)
-        session().unrollable += mine
+        session().loops.unrollable += mine
         try:
             visit(sequences.item_at(sequence, trip))
         finally:
-            del session().unrollable[len(session().unrollable) - len(mine) :]
+            del session().loops.unrollable[len(session().loops.unrollable) - len(mine) :]
         return True
 
     def review(size: int) -> None:
-        if any(_may_be_one(a, b) for a in lists for b in session().resized[before:]):
+        if any(_may_be_one(a, b) for a in lists for b in session().loops.resized[before:]):
             raise _Resized
         if isinstance(count, int) and count <= _SHORT_TRIPS and size * count <= _SMALL_OPERATIONS:
             counters.append(None)
@@ -298,7 +298,7 @@ def repeat(
             return
     try:
         paths.tentatively(staged)
-        session().staged_a_static_loop |= go is True
+        session().loops.staged_a_static_loop |= go is True
     except NeedsStatic as refusal:
         if go is not True:
             raise

@@ -70,7 +70,7 @@ def arguments_for(failure: Raises) -> Any:
         return (_joined(pieces, [invoke(repr, detail) for detail in staged]),)
     pieces, numbers = pieces_of(failure), numbers_of(failure)
     if len(numbers) < len(staged):
-        here.shortens_messages = True
+        here.diagnostics.shortens_messages = True
         _require_whole_where_read()
     if not numbers:
         return pieces if pieces[0] else ()
@@ -80,7 +80,7 @@ def arguments_for(failure: Raises) -> Any:
 
 
 def _require_whole_where_read() -> None:
-    if session().reads_messages and session().shortens_messages:
+    if session().diagnostics.reads_messages and session().diagnostics.shortens_messages:
         session().speculation.writes_messages = True
         raise Restart(None)
 
@@ -100,7 +100,7 @@ def has_message(arguments: Any) -> bool:
 
 def read(arguments: Any) -> Any:
     """The `args` as the program sees them."""
-    session().reads_messages = True
+    session().diagnostics.reads_messages = True
     _require_whole_where_read()
     return written_out(arguments)
 

@@ -160,8 +160,7 @@ _ALIASES = (ops.ViewOp, ops.ViewOrCopyOp, ops.RegionOp, ops.CallOp, ops.GetOp, o
 
 
 def gradients() -> Gradients:
-    found: Gradients = session().outside.gradients
-    return found
+    return session().outside.gradients
 
 
 def detach(x: Tensor, *, shares_version: bool = True) -> Tensor:

@@ -1,17 +1,30 @@
-"""The state of one evaluation, and the lessons that outlast it."""
+"""The state of one evaluation, and the guesses that outlast it."""
 
+import ast
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
-from tensorscript.frontend.core.state.values import Variables
+from tensorscript.frontend.core.state import bookkeeping
+from tensorscript.frontend.core.state.places import StateEntry
+from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import Raises, Restart
+from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.signature import specs
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.core.state.live_objects import Outside
+    from tensorscript.frontend.syntax.source.definitions import Definition
+
+# A node of the syntax tree that has a position.
+Located: TypeAlias = ast.expr | ast.stmt
+# From the leaves of a call's arguments to those of its result.
+Callback: TypeAlias = Callable[[list[object]], Sequence[object]]
 
 _MOST_LEAVES, _MOST_REPEATS = 2000, 24
 # A type that has grown to hold its own class this deep is taken to grow for ever.
@@ -32,7 +45,7 @@ class Speculation:
     # Containers, by origin, and fields, by origin and name, that must be shared at run time.
     by_reference: dict[Hashable, None] = field(default_factory=dict)
     # The outside places and objects that the program changes.
-    state: dict[Hashable, Any] = field(default_factory=dict)
+    state: dict[Hashable, StateEntry] = field(default_factory=dict)
     # For each call site that starts a recursion: the specs of its arguments and its result.
     recursions: dict[Hashable, tuple[specs.Spec, specs.Spec]] = field(default_factory=dict)
     # The origins of iterators and generators that are used more than once.
@@ -60,7 +73,9 @@ class Speculation:
 
     def pool(self, origins: Sequence[Hashable]) -> None:
         """Start again, if the program makes objects of these origins and does not pool them yet."""
-        found = {origin: cls for origin, cls in session().poolable.items() if origin in origins}
+        found = {
+            origin: cls for origin, cls in session().pooling.candidates.items() if origin in origins
+        }
         # The dicts in a ring of objects need no pool once those objects have one.
         found = {origin: cls for origin, cls in found.items() if cls is not dict} or found
         if found:
@@ -112,21 +127,21 @@ class Handler:
 class CallFrame:
     """One call of a function that is being compiled."""
 
-    definition: Any
+    definition: "Definition"
     variables: Variables
-    cells: dict[str, Any]
-    arguments: tuple[Any, ...]
+    cells: dict[str, Value]
+    arguments: tuple[Value, ...]
     entered: Node
     site: Hashable
     module_path: str
     # The innermost position in the user's own code, which operations take as their location.
     user_place: SourcePlace | None
-    node: Any
+    node: Located
     labels: dict[str, Label] = field(default_factory=dict)
-    on_yield: Callable[[Any], None] | None = None
+    on_yield: Callable[[Value], None] | None = None
     # The loops that it is in, each with the names that are live between trips.
-    loops: list[tuple[Any, frozenset[str]]] = field(default_factory=list)
-    handling: list[Any] = field(default_factory=list)
+    loops: list[tuple[ast.For | ast.While, frozenset[str]]] = field(default_factory=list)
+    handling: list[Value] = field(default_factory=list)
 
     @property
     def place(self) -> SourcePlace:
@@ -135,47 +150,39 @@ class CallFrame:
 
 
 class Session:
-    """What the machinery shares. `Evaluator` adds the methods that need all of the language."""
+    """The state of one evaluation. `Evaluator` adds the methods that need all of the language."""
+
+    outside: "Outside"
 
     def __init__(self, speculation: Speculation) -> None:
         self.speculation = speculation
         self.frames: list[CallFrame] = []
         self.handlers: list[Handler] = []
         # The sizes that the dimension names in specs stand for.
-        self.sizes: dict[str, Any] = {}
-        self.families: dict[Hashable, Any] = {}
-        self.changed_origins: list[Hashable] = []
-        # The loops being staged that could be unrolled, and the run-time lists that changed length.
-        self.unrollable: list[Any] = []
-        self.resized: list[Any] = []
-        self.staged_a_static_loop = False
-        # The first uncaught failure of an operation, and the first uncaught `raise`.
-        self.first_certain_failure: tuple[str, list[SourcePlace]] | None = None
-        self.first_raise: tuple[str, list[SourcePlace]] | None = None
-        # Whether the program reads an exception's text, and whether one has a part left out.
-        self.reads_messages = self.shortens_messages = False
-        self.outside: Any = None
-        # What was not found on a PyTorch tensor that may be the caller's.
-        self.absent_attributes: dict[str, None] = {}
-        # Whether the program has made futures of PyTorch's, and whether of ours.
-        self.makes_torch_futures = self.makes_own_futures = False
-        # By origin, the library's class for which an iterator of ours stands.
-        self.iterator_classes: dict[Hashable, type] = {}
-        # The functions that recursion has needed, by call site, and those being built now.
-        self.functions: dict[Hashable, Any] = {}
-        self.recursing: list[tuple[Any, Hashable]] = []
-        self.inlined_recursions = 0
+        self.sizes: dict[str, Int] = {}
+        # The Python functions that the graph calls, by the names in its `ts.python_call`s.
+        self.callbacks: dict[str, Callback] = {}
         self.started = tick()
-        # The class of each origin whose objects could be pooled, and the pools of those that are.
-        self.poolable: dict[Hashable, type] = {}
+        self.recursion = bookkeeping.Recursion()
+        self.pooling = bookkeeping.Pooling()
+        self.loops = bookkeeping.Loops()
+        self.identities = bookkeeping.Identities()
+        self.diagnostics = bookkeeping.Diagnostics()
+        self.library = bookkeeping.LibraryState()
+        # BRIDGE
+        self.functions = self.recursion.functions
+        self.recursing = self.recursion.building
+        self.inlined_recursions = 0
         self.pools: tuple[Any, ...] = ()
-        # What each context variable holds, as an object on the heap.
-        self.context: dict[Any, Any] = {}
-        # Each operator that has no implementation, with the calls that reached it.
-        self.missing: dict[tuple[str, tuple[SourcePlace, ...]], None] = {}
-        self.callbacks: dict[str, Callable[[list[Any]], Sequence[Any]]] = {}
+        self.poolable = self.pooling.candidates
+        self.families: dict[Hashable, Any] = self.identities.families
+        self.changed_origins = self.identities.changed_origins
+        self.unrollable, self.resized = self.loops.unrollable, self.loops.resized
+        self.absent_attributes = self.library.absent_attributes
+        self.iterator_classes = self.library.iterator_classes
+        # END BRIDGE
 
-    def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Any:
         """Evaluate a call on the evaluator's own values."""
         raise NotImplementedError
 
@@ -183,7 +190,9 @@ class Session:
         """End the current path with an exception."""
         raise NotImplementedError
 
-    def run_generator(self, closure: Any, arguments: Any, on_yield: Callable[[Any], None]) -> None:
+    def run_generator(
+        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None]
+    ) -> None:
         """Evaluate a generator's whole body, with a value for each parameter."""
         raise NotImplementedError
 
@@ -195,7 +204,7 @@ class Session:
         own = [frame.place for frame in self.frames if not frame.definition.is_library]
         return own or [f.place for f in self.frames if not f.definition.is_ours]
 
-    def locate(self, node: Any = None) -> None:
+    def locate(self, node: Located | None = None) -> None:
         """Move the current frame to a node of its source. What is emitted next comes from there."""
         if not self.frames:
             return
@@ -223,5 +232,5 @@ def session() -> Session:
     return cast(Session, stage().host)
 
 
-def invoke(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+def invoke(callee: Value, /, *args: Value, **kwargs: Value) -> Any:
     return session().invoke(callee, *args, **kwargs)

@@ -9,7 +9,7 @@ import sys
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.staging.wide import Formula, Long
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.syntax.source.definitions import Definition
 
 # Whatever an expression gives. A static value is the program's own Python object, of any class,
 # so code narrows this with `isinstance` to a `Staged`, a `Bundle` or a `HeapObject`.
@@ -111,7 +114,7 @@ class Closure(Bundle):
     """A function. `cells` has a cell, ours or Python's, for each free name of the definition."""
 
     STANDS_FOR: ClassVar[type] = types.FunctionType
-    definition: Any
+    definition: "Definition"
     cells: tuple[Any, ...]
     defaults: tuple[Any, ...]
     keyword_defaults: tuple[tuple[str, Any], ...]

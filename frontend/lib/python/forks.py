@@ -51,7 +51,7 @@ class _ConvertFirst(Exception):
 @implements(futures.fork)
 @raw
 def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
-    session().makes_own_futures |= not session().frames[-1].definition.is_ours
+    session().library.makes_own_futures |= not session().frames[-1].definition.is_ours
     call = partial(invoke, function, *args, **kwargs)
     return _forked(lambda: outcomes.outcome(call, (Exception,), outcomes.ForkHandler))
 
@@ -59,7 +59,7 @@ def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
 @raw
 def raising_fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
     """PyTorch's, which raises the callee's exception at once and not at the wait."""
-    session().makes_torch_futures = True
+    session().library.makes_torch_futures = True
     return _forked(lambda: paths.joined(lambda _: invoke(function, *args, **kwargs)))
 
 
@@ -161,7 +161,7 @@ def _then(future: Any, callback: Any) -> Any:
 
 @raw
 def _may_be_torchs() -> bool:
-    return session().makes_torch_futures
+    return session().library.makes_torch_futures
 
 
 @raw
@@ -170,7 +170,7 @@ def _require_torchs() -> None:
         "a callback of `then` raised, in a program with futures of both `ts.fork` and "
         "`torch.jit.fork`, which report that differently. Use one of the two."
     )
-    check(not session().makes_own_futures, UnsupportedLimitError, message)
+    check(not session().library.makes_own_futures, UnsupportedLimitError, message)
 
 
 @from_source

@@ -48,7 +48,7 @@ ALSO_INSTANCE_OF: dict[type, type] = {}
 def _classes(value: Any) -> set[type]:
     cls = python_type(value)
     if is_iterator(value):
-        cls = session().iterator_classes.get(value.origin, cls)
+        cls = session().library.iterator_classes.get(value.origin, cls)
     return {cls, ALSO_INSTANCE_OF.get(cls, cls)}
 
 

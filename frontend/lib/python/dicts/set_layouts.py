@@ -92,11 +92,11 @@ def _layout(table: RunTimeDict) -> Any:
 
 def _run(function: Callable[..., Any], table: RunTimeDict, *args: Any) -> Any:
     # No loop of the program runs over the layout, so none has to follow its length.
-    before = len(session().resized)
+    before = len(session().loops.resized)
     keys = Instance(_Unchecked, _Unchecked, {"items": containers.list_of(table.keys)})
     with for_table():
         result = invoke(function, _layout(table), keys, *args)
-    del session().resized[before:]
+    del session().loops.resized[before:]
     return result
 
 

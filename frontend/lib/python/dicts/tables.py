@@ -61,11 +61,11 @@ def _content(container: Any) -> dict[Any, Any] | RunTimeDict:
 @contextmanager
 def _columns(table: RunTimeDict) -> Iterator[tuple[ListObject, ...]]:
     """The index, keys, values and holes as lists. No loop of the program runs over those."""
-    before = len(session().resized)
+    before = len(session().loops.resized)
     try:
         yield tuple(map(containers.list_of, (table.index, table.keys, table.values, table.holes)))
     finally:
-        del session().resized[before:]
+        del session().loops.resized[before:]
 
 
 def _may_have_holes(table: RunTimeDict) -> bool:
@@ -82,7 +82,7 @@ def _replace(container: Any, entries: dict[Any, Any]) -> None:
 
 
 def _resizing(container: Any) -> None:
-    session().resized.append(table_of(container))
+    session().loops.resized.append(table_of(container))
 
 
 @raw
@@ -103,7 +103,7 @@ def _prefer_static(key: Any) -> None:
     for part in key if isinstance(key, tuple) else ingredients(key):
         if isinstance(part, Int):
             for counter, _ in part.terms:
-                if counter in session().unrollable and counter.high < _MOST_UNROLLED_KEYS:
+                if counter in session().loops.unrollable and counter.high < _MOST_UNROLLED_KEYS:
                     raise Unroll(counter)
         elif isinstance(key, tuple):
             _prefer_static(part)

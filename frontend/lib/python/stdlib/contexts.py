@@ -18,11 +18,11 @@ _VALUE = "value"
 
 def _holder(variable: ContextVar[Any]) -> Instance:
     here = session()
-    if variable not in here.context:
+    if variable not in here.library.context:
         here.outside.guard(variable, lambda: [variable.get(UNBOUND)])
         first = here.outside.lift(variable.get(UNBOUND), variable.name)
-        here.context[variable] = Instance(ContextVar, variable, {_VALUE: first}, born=0)
-    holder: Instance = here.context[variable]
+        here.library.context[variable] = Instance(ContextVar, variable, {_VALUE: first}, born=0)
+    holder: Instance = here.library.context[variable]
     return holder
 
 
@@ -53,7 +53,10 @@ def reset(variable: ContextVar[Any], token: Instance, /) -> None:
 
 def current_values() -> dict[ContextVar[Any], Any]:
     """What each variable that the program has set holds now."""
-    now = {variable: heap.read(holder, _VALUE) for variable, holder in session().context.items()}
+    now = {
+        variable: heap.read(holder, _VALUE)
+        for variable, holder in session().library.context.items()
+    }
     return {v: value for v, value in now.items() if value is not _holder(v).initial[_VALUE]}
 
 

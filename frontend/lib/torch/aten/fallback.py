@@ -64,7 +64,7 @@ class _Call:
             except Exception as error:
                 failures.append(f"{type(error).__name__}: {error}".splitlines()[0])
         reason = f"{self._name} cannot be compiled for these arguments: {failures[0]}"
-        if session().missing and not fixed:
+        if session().diagnostics.missing_operators and not fixed:
             self._note_missing(self._name)
         if fixed:
             raise Raises(UnsupportedLimitError, f"{reason}. {_HINT}")
@@ -72,7 +72,7 @@ class _Call:
 
     def _note_missing(self, name: str) -> None:
         """Evaluation goes on with placeholders, so that one error can list them all."""
-        session().missing[name, tuple(session().chain())] = None
+        session().diagnostics.missing_operators[name, tuple(session().chain())] = None
 
     def version(self, fixed: tuple[Any, ...]) -> Any:
         found = self._trace(fixed)

@@ -121,7 +121,7 @@ def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
         try:
             return stand_ins.to_library(paths.tentatively(lambda: stand_ins.from_library(body())))
         except CompileError as error:
-            if isinstance(error, NeedsStatic) and session().unrollable:
+            if isinstance(error, NeedsStatic) and session().loops.unrollable:
                 raise  # It may compile once a loop around it is unrolled.
             warnings.warn(f"the operator {name} stays in Python, because {error}", stacklevel=1)
     predict = partial(foreign.declared_result, overload._schema, fake=True)

@@ -75,9 +75,9 @@ def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwar
 
 def _require_no_assigned_tensors(module: nn.Module) -> None:
     for entry in session().speculation.state.values():
-        owner = entry.place and entry.place.owner
-        if any(owner is member for member in module.modules()) and (
-            entry.place.name in owner._buffers or entry.place.name in owner._parameters
+        if (place := entry.place) and any(
+            place.owner is it and (place.name in it._buffers or place.name in it._parameters)
+            for it in module.modules()
         ):
             raise CompileError(
                 f"cannot list the module's tensors, because the program assigns {entry.name}",

@@ -5,7 +5,8 @@
     python benchmarks/speed.py nms dtw --runners eager,tensorscript
     python benchmarks/speed.py --runners none           only write the page again
 
-Each result is saved when it comes, over the earlier one of the same workload and runner.
+The README gets the headline of that page. Each result is saved when it comes, over the earlier
+one of the same workload and runner.
 It needs Linux and the `bench` extra, and downloads three models' weights from Hugging Face.
 """
 
@@ -18,6 +19,7 @@ from suite import jobs, page
 from suite.runners import RUNNERS, WORKLOADS, takes
 
 ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/reference/performance.md"
 
 
 def _options():
@@ -31,7 +33,7 @@ def _options():
     parser.add_argument("--seconds", type=float, default=1, help="of calls for each result")
     parser.add_argument("--limit", type=float, default=120, help="seconds to get each result")
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "speed.json")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/reference/performance.md")
+    parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_args()
     options.runners = [name for name in options.runners.split(",") if name != "none"]
     unknown = (set(options.workloads) - WORKLOADS.keys()) | (set(options.runners) - set(known))
@@ -67,6 +69,8 @@ def main():
             print(f"{runner:13} {name:16} {json.dumps(result)}", flush=True)
     if "machine" in results:
         page.write(results, options.page)
+        if options.page.resolve() == PAGE.resolve():
+            page.write_headline(results, ROOT / "README.md")
         print(f"wrote {options.page}")
 
 

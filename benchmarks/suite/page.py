@@ -1,18 +1,19 @@
-"""Writes the results between two markers of a Markdown page, and the chart beside it."""
+"""Writes the results into a Markdown page with a chart, and their headline into the README."""
 
 import importlib
 import importlib.metadata
 import os
 import platform
 import re
+import statistics
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from suite.jobs import OVERHEADS
 from suite.overheads import TRIPS
 from suite.runners import NATIVE, PEERS, PORTABLE, WORKLOADS
-from suite.standings import result_of, standings
-from tensorscript.backends.cpu.builder import host_target
+from suite.standings import DRAW, LOSS, MARGIN, WIN, outcome, result_of, standings
 from tensorscript.backends.runtime.processor import present_features
 
 START, END = "<!-- results: written by benchmarks/speed.py -->", "<!-- end of results -->"
@@ -36,7 +37,7 @@ def describe_machine():
             versions.append(f"{title} {importlib.metadata.version(package).partition('+')[0]}")
     processor = model[1] if model else platform.machine()
     hardware = f"{len(os.sched_getaffinity(0))} cores of {processor}{vectors}"
-    return {"machine": f"{hardware}; {', '.join(versions)}", "target": host_target().name}
+    return {"machine": f"{hardware}; {', '.join(versions)}"}
 
 
 def has_markers(path):
@@ -51,7 +52,16 @@ def write(results, path):
         parts += [f"![Each workload's speed, relative to its fastest peer]({chart.name})"]
         parts += [*_verdict(results, rows), *_times(results, rows), *_starting(results, rows)]
     parts += [*_calls(results), *_memory(results, rows)]
-    text = "\n\n".join([START, *parts, END])
+    _write_between_markers(path, parts)
+
+
+def write_headline(results, path):
+    if rows := standings(results):
+        _write_between_markers(path, [_headline(results, rows)])
+
+
+def _write_between_markers(path, parts):
+    text = "\n\n".join(filter(None, [START, *parts, END]))
     path.write_text(_RESULTS.sub(lambda _: text, path.read_text("utf-8")), "utf-8")
 
 
@@ -64,28 +74,44 @@ def _figure(number):
     return "" if number is None else f"{number:.0f}" if number >= 100 else f"{number:.3g}"
 
 
+def _headline(results, rows):
+    """The sentences that the README repeats."""
+    counts = Counter(outcome(row.ratio) for row in rows)
+    sentences = [
+        f"Against the fastest of its peers on each of {len(rows)} workloads, tensorscript wins "
+        f"{counts[WIN]}, draws {counts[DRAW]} and loses {counts[LOSS]}."
+    ]
+    if ratios := [row.ratio for row in rows if row.ratio]:
+        sentences.append(
+            f"Its speed is from {min(ratios):.2g} to {max(ratios):.2g} times that peer's, with a "
+            f"median of {statistics.median(ratios):.2g}, on {results['machine'].partition(';')[0]}."
+        )
+    return " ".join(sentences)
+
+
 def _verdict(results, rows):
-    def losses(ratios):
+    def named(wanted, ratios):
         return ", ".join(
             f"`{row.name}` ({ratio:.2f} of {row.peer}'s speed)"
             for row, ratio in zip(rows, ratios, strict=True)
-            if ratio and ratio < 1
+            if outcome(ratio) == wanted
         )
 
-    lost, portable = losses([r.ratio for r in rows]), losses([r.portable_ratio for r in rows])
-    wins = sum((row.ratio or 0) >= 1 for row in rows)
-    sentences = [f"tensorscript is the fastest on {wins} of these {len(rows)} workloads."]
-    if lost:
-        sentences.append(f"**It loses** on {lost}.")
-    if missing := ", ".join(f"`{row.name}`" for row in rows if not row.ratio):
-        sentences.append(f"There is no ratio for {missing}.")
-    if results.get("target") == PORTABLE:
-        sentences.append(f"This processor's own instruction set is `{PORTABLE}`, so our two")
-        sentences.append("columns time the same code, and their difference shows the noise.")
-    elif portable:
-        sentences.append(f"Built for `{PORTABLE}`, while the peers use all that the processor has,")
-        sentences.append(f"it loses on {portable}.")
-    return [" ".join(sentences)]
+    ratios = [row.ratio for row in rows]
+    lists = {
+        "**Losses:**": named(LOSS, ratios),
+        "**Draws:**": named(DRAW, ratios),
+        "**No ratio:**": ", ".join(f"`{row.name}`" for row in rows if not row.ratio),
+        f"**Losses when built for `{PORTABLE}`,** while the peers use the whole processor:": named(
+            LOSS, [row.portable_ratio for row in rows]
+        ),
+    }
+    return [
+        _headline(results, rows),
+        "On shared cores, a time can differ by half from one minute to the next. So a ratio from "
+        f"{1 / MARGIN:g} to {MARGIN:g} counts as a draw.",
+        "\n".join(f"- {title} {names}." for title, names in lists.items() if names),
+    ]
 
 
 def _times(results, rows):
@@ -94,14 +120,16 @@ def _times(results, rows):
         text = result.get("failure") or _figure(result.get("ms"))
         return f"**{text}**" if PEERS.get(runner) == row.peer else text
 
-    runners = [*PEERS, NATIVE, PORTABLE]
-    header = ["Workload", *PEERS.values(), NATIVE, f"`{PORTABLE}`", "Ratio"]
+    runners = PEERS | {NATIVE: NATIVE}
+    if any(row.portable_ratio for row in rows):
+        runners[PORTABLE] = f"Built for `{PORTABLE}`"
+    header = ["Workload", *runners.values(), "Ratio"]
     parts = [
-        "## Times",
+        "### Times",
         "Median milliseconds for a call. The fastest peer is bold, and the ratio is its time over "
         "ours.",
     ]
-    for is_held_out, lead in (False, []), (True, ["These were written after the tuning:"]):
+    for is_held_out, lead in (False, []), (True, ["The compiler was not tuned on these:"]):
         cells = [
             [f"`{row.name}`", *(cell(runner, row) for runner in runners), _figure(row.ratio)]
             for row in rows
@@ -112,13 +140,13 @@ def _times(results, rows):
 
 
 def _starting(results, rows):
-    header = ["Workload", "Compile, s", "First call, ms", "Its page faults", "Later calls, ms"]
-    keys = "build_seconds", "first_ms", "first_faults", "ms"
+    header = ["Workload", "Compile, s", "First call, ms", "Its page faults"]
+    keys = "build_seconds", "first_ms", "first_faults"
     cells = [
         [f"`{row.name}`", *(_figure(result_of(results, NATIVE, row.name).get(k)) for k in keys)]
         for row in rows
     ]
-    return ["## Compiling, and the first call", _table(header, cells)]
+    return ["### Compiling, and the first call", _table(header, cells)]
 
 
 def _calls(results):
@@ -128,7 +156,7 @@ def _calls(results):
         if "us" in (result := result_of(results, OVERHEADS, name))
     ]
     header = ["`x + 1` on four items, from", "Compiled, µs", "Eager, µs"]
-    return ["## The cost of a call", _table(header, cells)] if cells else []
+    return ["### The cost of a call", _table(header, cells)] if cells else []
 
 
 def _memory(results, rows):
@@ -145,4 +173,4 @@ def _memory(results, rows):
             f"A loop that makes new tensors on every trip adds {added[0]:.1f} MB to the process "
             f"in {TRIPS[0]} trips, and then {added[1]:.1f} MB in {TRIPS[1]:,}."
         )
-    return ["## Memory", *parts] if parts else []
+    return ["### Memory", *parts] if parts else []

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import tensorscript as ts
+from tensorscript.backends.cpu.builder import host_target
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
 for _file in ("loops", "arrays", "models", "held_out"):
@@ -79,5 +80,7 @@ PEERS = {
 
 def takes(runner, name):
     """Numba is for NumPy programs, and the other compilers among the peers for PyTorch's."""
+    if runner == PORTABLE:
+        return host_target().name != PORTABLE  # or it would time the same code twice
     is_numpy = WORKLOADS[name].group == "numpy"
-    return runner in (NATIVE, PORTABLE, "eager") or is_numpy == (runner == "numba")
+    return runner in (NATIVE, "eager") or is_numpy == (runner == "numba")

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from suite.runners import NATIVE, PEERS, PORTABLE, WORKLOADS
 
+WIN, DRAW, LOSS = "win", "draw", "loss"
+MARGIN = 1.25  # a ratio within this factor of 1 is within the noise
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -13,6 +16,13 @@ class Standing:
     peer: str
     ratio: float | None
     portable_ratio: float | None
+
+
+def outcome(ratio):
+    """Whether a ratio is a win, a draw or a loss."""
+    if ratio is None:
+        return None
+    return WIN if ratio > MARGIN else LOSS if ratio < 1 / MARGIN else DRAW
 
 
 def result_of(results, runner, name):

@@ -1,7 +1,9 @@
-"""`tensorscript show`."""
+"""The command `tensorscript show`, which prints a program, an archive or an ONNX model.
+
+The compiler is imported inside the functions that use it, so that listing an archive is quick.
+"""
 
 import argparse
-import importlib
 import json
 import os
 from typing import TYPE_CHECKING, Any
@@ -75,21 +77,26 @@ def execute(options: argparse.Namespace) -> int:
 def _model_text(options: argparse.Namespace) -> str:
     if options.view or options.method or options.passes or options.examples or options.input:
         raise UsageError("an ONNX model is shown with no options")
-    printing = importlib.import_module("tensorscript.export.onnx.printing")
-    return str(printing.model_text(options.program))
+    from tensorscript.export.onnx.printing import model_text
+
+    return model_text(options.program)
 
 
 def _program_graph(options: argparse.Namespace) -> "Graph":
+    from tensorscript.driver.capture import graph_of
+    from tensorscript.passes.pipeline import optimize
+
     subject = programs.subject_of(options)
-    graph_of = importlib.import_module("tensorscript.driver.capture").graph_of
     graph = graph_of(subject.program, subject.examples, subject.dynamic)
-    importlib.import_module("tensorscript.passes.pipeline").optimize(graph, options.passes)
+    optimize(graph, options.passes)
     return ts.Graph.of(graph)
 
 
 def _graph_of(method: MethodContents) -> "Graph":
     """It has no state, since making that would make objects that the archive names."""
-    return ts.Graph.of(importlib.import_module("tensorscript.driver.build").parse_method(method))
+    from tensorscript.driver.build import parse_method
+
+    return ts.Graph.of(parse_method(method))
 
 
 def _view_of(graph: "Graph", view: str) -> str:

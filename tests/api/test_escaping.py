@@ -77,7 +77,7 @@ def test_printed_code_does_the_same(text):
 def test_drawings_are_well_formed(text):
     _, graph = graph_with(text)
     tags = {node.tag.partition("}")[2] for node in ElementTree.XML(to_svg(graph).encode()).iter()}
-    assert tags == {"svg", "defs", "marker", "path", "rect", "text"}
+    assert tags == {"svg", "g", "title", "path", "polygon", "text"}
     for dot in (graph.to_dot(), graph.alias_db().to_dot()):
         assert dot.replace("\n", "").isprintable()
         outside = re.sub(r'"(?:[^"\\\n]|\\[\\"n])*"', "", dot)

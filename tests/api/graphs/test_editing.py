@@ -189,7 +189,7 @@ def test_pictures_nest_regions_and_show_shapes():
         return %r""")
     check = ts.FileCheck().check("float32[n, 4]").check("if(%c)").check("subgraph cluster")
     check.check('"then"').check("exp(%x)").check('"else"').run(graph.to_dot())
-    texts = [node.text for node in xml.etree.ElementTree.fromstring(graph.to_svg())]
+    texts = [node.text for node in xml.etree.ElementTree.fromstring(graph.to_svg()).iter()]
     assert {"then", "exp(%x)", "%y: float32[?, 4]"} <= set(texts)
 
 

@@ -221,9 +221,24 @@ def test_text_of_a_model(tmp_path):
 
     ts.export_onnx(halve, [(np.ones(2), 1)], tmp_path / "m.onnx", input_names=["a\x1b"])
     text = model_text(tmp_path / "m.onnx")
-    assert "(a\\x1b: float64[2], steps: int64[]) -> (float64[2]):" in text
-    assert "output = Loop(" in text
-    assert f", 2.0)  # /Div test_options.py:{halve.__code__.co_firstlineno + 2}" in text
+    assert r'(double[2] "a\\x1b", int64 steps) => (double[2] output)' in text
+    assert "output = Loop (" in text and "=  {2}" in text
+    assert f'["/Div test_options.py:{halve.__code__.co_firstlineno + 2}"]' in text
+
+
+def test_text_of_a_model_leaves_out_its_weights(tmp_path):
+    weight = np.full(100, 12345.0)
+    ts.export_onnx(lambda x: x * weight, [(np.ones(100),)], tmp_path / "m.onnx")
+    text = model_text(tmp_path / "m.onnx")
+    assert "double[100] weight" in text and "12345" not in text
+
+
+def test_text_of_a_damaged_model(tmp_path):
+    model = onnx.ModelProto()
+    model.graph.initializer.add(name="w", dims=[4], data_type=1, raw_data=b"abc")
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(ts.Error, match="damaged"):
+        model_text(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(

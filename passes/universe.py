@@ -2,7 +2,7 @@
 
 from xdsl.universe import Universe
 
-from tensorscript.ir.dialect import TS
+from tensorscript.ir.dialect import make_dialect
 from tensorscript.passes.pipeline import OUR_PASSES
 
-UNIVERSE = Universe(all_dialects={TS.name: lambda: TS}, all_passes=dict(OUR_PASSES))
+UNIVERSE = Universe(all_dialects={"ts": make_dialect}, all_passes=dict(OUR_PASSES))

@@ -86,6 +86,10 @@ def require_compatible(values: Sequence[SSAValue], types: Sequence[Attribute], w
             raise VerifyException(f"{what}: expected {wanted}, found {value.type}")
 
 
+# The operations of the dialect by name. Each class whose name starts with "ts." adds itself.
+OPERATIONS: dict[str, type["Op"]] = {}
+
+
 class Op(IRDLOperation):
     """An operation of the dialect, written `ts.name(operands) {properties} : types regions`."""
 
@@ -93,6 +97,12 @@ class Op(IRDLOperation):
     READS: ClassVar[bool] = True  # it looks at the contents of its operands, not only the sizes
     WRITES: ClassVar[bool] = False  # it changes the contents of its first operand
     ORDERED: ClassVar[bool] = False  # it has an effect outside memory, such as raising
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # `irdl_op_definition` makes a second class of each, which takes the place of the first.
+        if vars(cls).get("name", "").startswith("ts."):
+            OPERATIONS[cls.name] = cls
 
     @classmethod
     def of(

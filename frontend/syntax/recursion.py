@@ -46,7 +46,7 @@ def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
         # One decorator's wrappers share a definition, and differ in what they wrap.
         and _same_objects(tuple(frame.cells[name] for name in frame.definition.free), closure.cells)
     ]
-    for definition, started in reversed(here.recursing):
+    for definition, started in reversed(here.recursion.building):
         if definition is closure.definition and any(frame.site == started for frame in active):
             return _staged_call(started, closure, arguments)
     if (site, closure.definition) in here.speculation.recursions:
@@ -71,8 +71,8 @@ def _must_be_staged(active: list[CallFrame], arguments: tuple[Any, ...]) -> bool
         return True
     if active[-1].definition.is_ours:
         return False
-    session().inlined_recursions += 1
-    if session().inlined_recursions > _MOST_INLINED_CALLS:
+    session().recursion.inlined_calls += 1
+    if session().recursion.inlined_calls > _MOST_INLINED_CALLS:
         return True
     if not _has_forked_since(active[-1].entered):
         return False
@@ -136,10 +136,10 @@ def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -
     key = (site, closure.definition, *caught)
     here.speculation.recursions.setdefault(key, (specs.NEVER, specs.NEVER))
     leaves = _crossing(key, 0, _passed(closure, arguments))
-    if key not in here.functions:
+    if key not in here.recursion.functions:
         _build(key, site, closure, caught)
     _, given = _layouts(key)
-    name = here.functions[key].sym_name.data
+    name = here.recursion.functions[key].sym_name.data
     results = stage().builder.add(ops.CallOp, *leaves, types=leaf_types(given), callee=name)
     if given == specs.NEVER:
         stage().node.dead = True
@@ -163,13 +163,13 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
     here, caller, callers_pools = session(), stage().node, pools.current()
     taken, given = _layouts(key)
     block = Block(arg_types=leaf_types(taken))
-    name = f"{closure.definition.name.strip('<>')}.{len(here.functions)}"
-    here.functions[key] = FuncOp(
+    name = f"{closure.definition.name.strip('<>')}.{len(here.recursion.functions)}"
+    here.recursion.functions[key] = FuncOp(
         name, (leaf_types(taken), leaf_types(given)), Region(block), "private"
     )
     root = stage().node = Node(None, block)
     leave_function = here.outside.enter_function(block, is_entry=False)
-    here.recursing.append((closure.definition, site))
+    here.recursion.building.append((closure.definition, site))
 
     def run() -> Any:
         return _run_body(rebuild(taken, iter(block.args), shared=True))
@@ -185,17 +185,17 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
             leaves = defined([None] * len(given.leaves), leaf_types(given))
         stage().builder.insert(ReturnOp(*leaves))
     except BaseException:
-        del here.functions[key]
+        del here.recursion.functions[key]
         raise
     finally:
-        here.recursing.pop()
+        here.recursion.building.pop()
         leave_function()
-        here.pools = callers_pools
+        here.pooling.lists = callers_pools
         stage().node = caller
 
 
 def _run_body(passed: tuple[Any, ...]) -> Any:
-    closure, arguments, session().pools, drawing = passed
+    closure, arguments, session().pooling.lists, drawing = passed
     random_generators.receive(drawing)
     own = new_cell(None)
     closure = replace(closure, cells=tuple(own if c is _ITSELF else c for c in closure.cells))

@@ -1,41 +1,17 @@
 """Evaluates `{a, b}`. Python's compiler makes a frozenset of constant items, in its own order."""
 
 import ast
-import dis
-import itertools
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend.core.objects import attributes, containers, set_order
 from tensorscript.frontend.core.state.session import invoke, session
-
-
-def _constants(code: types.CodeType) -> Iterator[tuple[dis.Instruction, bool]]:
-    """The instructions that load a frozenset, and whether the next copies it to a set."""
-    if any(isinstance(constant, frozenset) for constant in code.co_consts):
-        for load, following in itertools.pairwise(dis.get_instructions(code)):
-            if isinstance(load.argval, frozenset):
-                yield load, following.opname == "SET_UPDATE"
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _constants(constant)
-
-
-def mark_constant_sets(function: ast.AST, code: types.CodeType) -> None:
-    """Give each display the frozenset that the code has for it. Its order is not that of the
-    source: it depends on the module's other sets, and on whether the code came from a cache."""
-    found = {load.positions: (load.argval, is_copied) for load, is_copied in _constants(code)}
-    for node in ast.walk(function) if found else ():
-        if isinstance(node, ast.Set):
-            span = dis.Positions(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
-            if span in found and not any(isinstance(item, ast.Starred) for item in node.elts):
-                vars(node)["_folded"] = found[span]
+from tensorscript.frontend.syntax.source.constant_sets import constant_set
 
 
 def evaluate_set(node: ast.Set, evaluate: Callable[[ast.expr], Any]) -> Any:
-    if "_folded" in vars(node):
-        items, is_copied = vars(node)["_folded"]
+    if (constant := constant_set(node)) is not None:
+        items, is_copied = constant
         folded = containers.new_dict(set_order.entries_of(items), frozenset)
         return invoke(set, folded) if is_copied else folded
     made = containers.new_dict({}, set)

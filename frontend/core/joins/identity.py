@@ -7,27 +7,17 @@ containers and the written fields are then run-time lists, which are real refere
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
+from tensorscript.frontend.core.state.bookkeeping import Family
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.stage import MISSING, stage
 
 
-@dataclass
-class Family:
-    origins: list[Hashable]
-    shared: bool = False
-    # The fields that were written while held by value, and whether anything was written at all.
-    written: dict[Any, None] = field(default_factory=dict)
-    changed: bool = False
-
-
 def _family(origin: Hashable) -> Family:
-    found: Family = session().families.setdefault(origin, Family([origin]))
-    return found
+    return session().identities.families.setdefault(origin, Family([origin]))
 
 
 def reference_key(origin: Hashable, key: Any) -> Hashable:
@@ -54,7 +44,7 @@ def unite(first: Hashable, second: Hashable) -> None:
         kept.shared |= merged.shared
         kept.changed |= merged.changed
         kept.written |= merged.written
-        session().families.update(dict.fromkeys(merged.origins, kept))
+        session().identities.families.update(dict.fromkeys(merged.origins, kept))
         _review(kept)
 
 
@@ -91,7 +81,7 @@ def note_conversion(target: HeapObject, key: Any) -> None:
 
 def watch(origins: Iterable[Hashable]) -> Callable[[], bool]:
     """Once all is compiled, this tells whether objects of these origins change after here."""
-    families, log = session().families, session().changed_origins
+    families, log = session().identities.families, session().identities.changed_origins
     watched, start = [_family(origin).origins[0] for origin in origins], len(log)
     return lambda: any(families[a] is families[b] for a in watched for b in log[start:])
 
@@ -100,7 +90,7 @@ def note_write(target: HeapObject, key: Any, *, by_value: bool) -> None:
     note_use(target)
     family = _family(target.origin)
     family.changed = True
-    session().changed_origins.append(target.origin)
+    session().identities.changed_origins.append(target.origin)
     if by_value and (target.is_copy or target.was_moved):
         family.written[key] = None
     _review(family)

@@ -51,8 +51,8 @@ def _empty_pool(origin: Hashable) -> ListObject:
 def current() -> tuple[ListObject, ...]:
     """All the pools, as the function being built has them."""
     here = session()
-    here.pools = here.pools or tuple(_empty_pool(_origin(*key)) for key in _keys())
-    return here.pools
+    here.pooling.lists = here.pooling.lists or tuple(_empty_pool(_origin(*key)) for key in _keys())
+    return here.pooling.lists
 
 
 def column(cls: type, name: str) -> RunTimeList:
@@ -71,7 +71,7 @@ def add_column(cls: type, name: str) -> NoReturn:
 def new_row(cls: type, origin: Hashable, **fields: Any) -> Instance | None:
     """An instance with only these attributes set, if the objects of this origin are pooled."""
     if origin not in session().speculation.nesting:
-        session().poolable[origin] = cls
+        session().pooling.candidates[origin] = cls
         return None
     for name in fields.keys() - names_of(cls):
         add_column(cls, name)

@@ -247,7 +247,7 @@ def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
     if isinstance(value, Tensor) and value.kind == "torch":
         is_weight = value.parts()[0].value in session().outside.weight_values
         if not is_weight and not session().frames[-1].definition.is_ours:
-            session().absent_attributes[name] = None
+            session().library.absent_attributes[name] = None
     return UNBOUND
 
 

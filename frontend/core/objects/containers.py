@@ -147,7 +147,7 @@ def set_item(target: ListObject, position: IntLike, value: Any) -> None:
 
 def _resizing(target: ListObject) -> None:
     identity.note_write(target, CONTENT, by_value=False)
-    session().resized.append(target)
+    session().loops.resized.append(target)
 
 
 def append(target: ListObject, value: Any) -> None:
@@ -173,7 +173,7 @@ def truncate(target: ListObject, kept: IntLike) -> None:
 
 def _prefer_unrolling(values: Sequence[Any], position: IntLike) -> None:
     atoms = dict(position.terms) if isinstance(position, Int) else {}
-    for counter in reversed(session().unrollable):
+    for counter in reversed(session().loops.unrollable):
         if counter in atoms and not all(isinstance(value, int | float) for value in values):
             raise Unroll(counter)
 

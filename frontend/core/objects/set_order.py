@@ -96,7 +96,7 @@ def note_shown() -> None:
 
 def note_leaving(result: specs.Spec, given: Iterable[specs.Spec]) -> None:
     """The caller sees the order of the sets in the result, and of its own that have changed."""
-    families = session().families
+    families = session().identities.families
     origins = (
         part.origin
         for spec in given

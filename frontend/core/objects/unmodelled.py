@@ -57,7 +57,7 @@ def visible_type(value: Any) -> type:
     """`type(value)`, as the program sees it."""
     if not is_iterator(value) or session().frames[-1].definition.is_ours:
         return python_type(value)
-    if (known := session().iterator_classes.get(value.origin)) is not None:
+    if (known := session().library.iterator_classes.get(value.origin)) is not None:
         return known
     call = value.initial.get("call")
     if is_stand_in(value) or (call and call[0].definition.is_ours):

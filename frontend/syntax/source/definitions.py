@@ -15,8 +15,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.syntax.set_displays import mark_constant_sets
 from tensorscript.frontend.syntax.source import bytecode
+from tensorscript.frontend.syntax.source.constant_sets import mark_constant_sets
 from tensorscript.frontend.syntax.source.liveness import Liveness
 from tensorscript.frontend.syntax.source.scopes import (
     Function,

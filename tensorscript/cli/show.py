@@ -14,7 +14,7 @@ from tensorscript.archive.reader import read_archive
 from tensorscript.cli import programs
 from tensorscript.cli.archives import method_named
 from tensorscript.cli.failures import UsageError
-from tensorscript.runtime.targets import BACKENDS, backend_for, best_build
+from tensorscript.runtime.targets import best_build
 
 if TYPE_CHECKING:
     from tensorscript.graphs.graph import Graph
@@ -101,7 +101,9 @@ def _graph_of(method: MethodContents) -> "Graph":
 
 def _view_of(graph: "Graph", view: str) -> str:
     if view == "kernels":
-        return str(BACKENDS[backend_for("cpu")].compiler().kernel_text(graph))
+        from tensorscript.backends.cpu.compiler import kernel_text
+
+        return kernel_text(graph)
     if view == "code":
         return graph.code.rstrip()
     if view in ("dot", "svg"):

@@ -1,11 +1,10 @@
 """Lists whose length comes at run time."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.staging.numbers import Staged, size_of
+from tensorscript.frontend.staging.numbers import IntLike, Staged, size_of
 from tensorscript.frontend.staging.stage import stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.signature import specs
@@ -27,5 +26,5 @@ class RunTimeList(Staged):
     def item(self) -> specs.Spec:
         return self.spec.item
 
-    def length(self) -> Any:
+    def length(self) -> IntLike:
         return size_of(stage().builder.value(ops.LengthOp, self.columns[0]))

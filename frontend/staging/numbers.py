@@ -7,7 +7,7 @@ size arithmetic cancels, and most overflow and range checks are never made.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeGuard
 
 from xdsl.ir import SSAValue
 
@@ -199,7 +199,7 @@ def apply(
     return number_of(stage().pure(cls, *map(operand, numbers)), low, high)
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[NumberLike]:
     return isinstance(value, int | float | Number)
 
 
@@ -207,7 +207,7 @@ def is_bool(value: object) -> bool:
     return isinstance(value, bool | Bool)
 
 
-def is_int(value: object) -> bool:
+def is_int(value: object) -> TypeGuard[IntLike]:
     """An int that is not a bool."""
     return isinstance(value, int | Int) and not isinstance(value, bool)
 

@@ -7,7 +7,7 @@ an `Int` too: code that knows nothing of them gets the number after a check that
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -35,6 +35,8 @@ from tensorscript.frontend.staging.stage import check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.errors import OverflowLimitError
+
+T = TypeVar("T")
 
 WORD = 2**64
 # A right shift by this much takes the upper part of a product. A shorter one scales it.
@@ -158,7 +160,7 @@ def narrowed(number: Any) -> Any:
     return number.narrowed() if isinstance(number, Wide) else number
 
 
-def finished(value: Any) -> Any:
+def finished(value: T) -> T | IntLike:
     """The value, with no arithmetic left waiting."""
     return value.narrowed() if isinstance(value, Formula) else value
 
@@ -168,7 +170,7 @@ def is_negative(number: IntLike) -> BoolLike:
     return found
 
 
-def half_of(number: IntLike) -> Any:
+def half_of(number: IntLike) -> IntLike:
     """`number >> 1` for one of 65 bits, which always fits."""
     if not isinstance(number, Long):
         return number >> 1

@@ -1,12 +1,11 @@
 """Assignment, augmented assignment and deletion."""
 
 import ast
-from typing import Any
 
 from tensorscript.frontend.core.control import iteration
 from tensorscript.frontend.core.objects import attributes, operators, sequences
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.frontend.core.state.values import UNBOUND, Value
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.syntax import masking, variables
 from tensorscript.frontend.syntax.early_masks import masked_early
@@ -14,7 +13,7 @@ from tensorscript.frontend.syntax.expressions import evaluate, evaluate_operand,
 from tensorscript.frontend.syntax.variables import frame
 
 
-def assign(target: ast.expr, value: Any) -> None:
+def assign(target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         variables.bind(target.id, value)
     elif isinstance(target, ast.Attribute):
@@ -37,7 +36,7 @@ def assign(target: ast.expr, value: Any) -> None:
             assign(part.value if isinstance(part, ast.Starred) else part, item)
 
 
-def unpack_around(value: Any, star: int, count: int) -> list[Any]:
+def unpack_around(value: Value, star: int, count: int) -> list[Value]:
     """The values of `count` targets, of which the one at `star` takes a list of the rest."""
     items = iteration.collect(value)
     size, after = sequences.length(items), count - star - 1
@@ -53,18 +52,18 @@ def _is_reduced(statement: ast.stmt) -> bool:
     return statement in masking.masking_of(frame().definition).assignments
 
 
-def _storable(statement: ast.stmt, value: Any) -> Any:
+def _storable(statement: ast.stmt, value: Value) -> Value:
     return masked_early(value, masking.masking_of(frame().definition).updates.get(statement, ()))
 
 
-def assigned_value(statement: ast.stmt, value: ast.expr) -> Any:
+def assigned_value(statement: ast.stmt, value: ast.expr) -> Value:
     if not isinstance(value, ast.BinOp):
         return evaluate(value)
     return _storable(statement, evaluate_operand(value, _is_reduced(statement)))
 
 
 def augment(node: ast.AugAssign) -> None:
-    def updated(current: Any) -> Any:
+    def updated(current: Value) -> Value:
         is_reduced = _is_reduced(node)
         value = evaluate_operand(node.value, masking.reduced_operands(node, is_reduced)[1])
         session().locate(node)

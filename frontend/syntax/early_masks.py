@@ -6,12 +6,11 @@ In `self.h *= p; self.h &= M`, nothing can see the product, and masking twice ch
 import ast
 import types
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.objects import attributes
-from tensorscript.frontend.core.state.values import HeapObject, Union, python_type
+from tensorscript.frontend.core.state.values import HeapObject, Union, Value, python_type
 from tensorscript.frontend.staging import wide
 from tensorscript.frontend.staging.numbers import TOO_BIG, is_int
 from tensorscript.frontend.staging.stage import check
@@ -20,7 +19,7 @@ from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir.errors import OverflowLimitError
 
 
-def _is_plain_attribute(owner: Any, name: str) -> bool:
+def _is_plain_attribute(owner: Value, name: str) -> bool:
     """Whether getting and setting it runs none of the program's code."""
     if isinstance(owner, Union):
         return False
@@ -46,7 +45,7 @@ def _is_plain(node: ast.expr) -> bool:
     return isinstance(owner, HeapObject) and owner.cls in (list, dict)
 
 
-def masked_early(value: Any, updates: Sequence[ast.AugAssign]) -> Any:
+def masked_early(value: Value, updates: Sequence[ast.AugAssign]) -> Value:
     """What to store, so that these updates give what they would from the whole value."""
     if not (updates and isinstance(value, wide.Formula)):
         return value
@@ -54,16 +53,17 @@ def masked_early(value: Any, updates: Sequence[ast.AugAssign]) -> Any:
     if not all(map(_is_plain, [last.target, *(update.value for update in updates)])):
         return value.narrowed()
     operands = [stand_ins.usable(evaluate(update.value)) for update in updates]
-    if not all(map(is_int, operands)):
+    mask = operands[-1]
+    if not (is_int(mask) and all(map(is_int, operands))):
         return value.narrowed()
     if isinstance(last.op, ast.BitAnd):
-        least, most = wide.span(operands[-1])
+        least, most = wide.span(mask)
         return value & (1 << most.bit_length()) - 1 if least >= 0 else value.narrowed()
     if value.is_plain and value.only_adds:
         return value.narrowed()
 
-    def residue() -> Any:
-        check(operands[-1] != 0, OverflowLimitError, TOO_BIG)
-        return value % operands[-1]
+    def residue() -> Value:
+        check(mask != 0, OverflowLimitError, TOO_BIG)
+        return value % mask
 
     return paths.branch(value.fits(), value.bits, residue)

@@ -6,7 +6,7 @@ import operator
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.control import iteration, paths, unions
@@ -17,13 +17,12 @@ from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import (
     BoundMethod,
     Closure,
-    DictObject,
+    ListObject,
     Super,
-    is_static,
+    Value,
 )
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
-from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.wide import Formula
 from tensorscript.frontend.syntax import masking, set_displays, star_args, variables
 from tensorscript.frontend.syntax.source.definitions import definition_of
@@ -31,6 +30,9 @@ from tensorscript.frontend.syntax.source.scopes import Comprehension, Function, 
 from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -62,10 +64,10 @@ CLEANUP_REFUSAL = (
 )
 # Each operand of `and` or `or` nests the next, so a longer chain is taken in halves.
 _LONGEST_CHAIN = 12
-_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_CONVERSIONS: dict[int, Callable[[Value], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-def evaluate(node: ast.expr) -> Any:
+def evaluate(node: ast.expr) -> Value:
     rule = _RULES.get(type(node))
     session().locate(node)
     if rule is None:
@@ -73,7 +75,7 @@ def evaluate(node: ast.expr) -> Any:
     return rule(node)
 
 
-def _at(node: ast.expr, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _at(node: ast.expr, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Do a node's own work, now that its operands have been evaluated."""
     session().locate(node)
     return function(*args, **kwargs)
@@ -85,8 +87,7 @@ def test(node: ast.expr) -> BoolLike:
         return _all_or_any(isinstance(node.op, ast.And), [partial(test, v) for v in node.values])
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return logical_not(test(node.operand))
-    found: BoolLike = _at(node, operators.truth, evaluate(node))
-    return found
+    return _at(node, operators.truth, evaluate(node))
 
 
 def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLike:
@@ -102,7 +103,7 @@ def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLi
         return seen[-1]
 
     arms = (rest, lambda: False) if is_and else (lambda: True, rest)
-    found: BoolLike = paths.branch(first, *arms)
+    found = paths.branch(first, *arms)
     if isinstance(found, Bool) and isinstance(first, Bool):
         # Only the outcome that needs every test says something about them all.
         found = Bool(found.value)
@@ -111,19 +112,19 @@ def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLi
     return found
 
 
-def _short_circuit(is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
-    def keep() -> Any:
+def _short_circuit(is_and: bool, first: Value, rest: Callable[[], Value]) -> Value:
+    def keep() -> Value:
         return paths.decided(first) if isinstance(first, Bool) else heap.resolve(first)
 
     return paths.branch(operators.truth(first), *((rest, keep) if is_and else (keep, rest)))
 
 
-def _halves(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+def _halves(operands: Sequence[R]) -> tuple[Sequence[R], Sequence[R]]:
     return operands[: len(operands) // 2], operands[len(operands) // 2 :]
 
 
-def _boolean(node: ast.BoolOp) -> Any:
-    def of(values: Sequence[ast.expr]) -> Any:
+def _boolean(node: ast.BoolOp) -> Value:
+    def of(values: Sequence[ast.expr]) -> Value:
         if len(values) == 1:
             return evaluate(values[0])
         first, rest = _halves(values) if len(values) > _LONGEST_CHAIN else (values[:1], values[1:])
@@ -132,8 +133,8 @@ def _boolean(node: ast.BoolOp) -> Any:
     return of(node.values)
 
 
-def _conditional(node: ast.IfExp) -> Any:
-    def run(done: Label) -> Any:
+def _conditional(node: ast.IfExp) -> Value:
+    def run(done: Label) -> Value:
         def leave(arm: ast.expr) -> None:
             paths.park(done, evaluate(arm))
 
@@ -149,7 +150,7 @@ def _conditional(node: ast.IfExp) -> Any:
     return paths.branch(test(node.test), lambda: evaluate(node.body), lambda: evaluate(node.orelse))
 
 
-def _compare_pair(op: ast.cmpop, left: Any, right: Any) -> Any:
+def _compare_pair(op: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(op, ast.Is | ast.IsNot):
         same = operators.is_same(left, right)
         return same if isinstance(op, ast.Is) else logical_not(same)
@@ -159,8 +160,8 @@ def _compare_pair(op: ast.cmpop, left: Any, right: Any) -> Any:
     return operators.binary(OPERATORS[type(op)], left, right)
 
 
-def _compare(node: ast.Compare) -> Any:
-    def from_position(left: Any, position: int) -> Any:
+def _compare(node: ast.Compare) -> Value:
+    def from_position(left: Value, position: int) -> Value:
         right = evaluate(node.comparators[position])
         result = _at(node, _compare_pair, node.ops[position], left, right)
         if position == len(node.ops) - 1:
@@ -170,19 +171,19 @@ def _compare(node: ast.Compare) -> Any:
     return from_position(evaluate(node.left), 0)
 
 
-def _unary(node: ast.UnaryOp) -> Any:
+def _unary(node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return test(node)
     return _at(node, operators.unary, OPERATORS[type(node.op)], evaluate(node.operand))
 
 
-def _binary(node: ast.BinOp, is_reduced: bool = False) -> Any:
+def _binary(node: ast.BinOp, is_reduced: bool = False) -> Value:
     on_left, on_right = masking.reduced_operands(node, is_reduced)
     left, right = evaluate_operand(node.left, on_left), evaluate_operand(node.right, on_right)
     return _at(node, operate, node.op, left, right, is_reduced)
 
 
-def evaluate_operand(node: ast.expr, is_reduced: bool) -> Any:
+def evaluate_operand(node: ast.expr, is_reduced: bool) -> Value:
     """Where `&` or `%` will reduce it, an int may be wider than 64 bits."""
     if is_reduced and isinstance(node, ast.BinOp):
         return _binary(node, is_reduced)
@@ -195,18 +196,18 @@ def evaluate_operand(node: ast.expr, is_reduced: bool) -> Any:
 
 
 def operate(
-    op: ast.operator, left: Any, right: Any, is_reduced: bool, in_place: bool = False
-) -> Any:
+    op: ast.operator, left: Value, right: Value, is_reduced: bool, in_place: bool = False
+) -> Value:
     name = OPERATORS[type(op)]
-    found = wide_arithmetic.postponed(name, left, right) if is_reduced else MISSING
-    return operators.binary(name, left, right, in_place=in_place) if found is MISSING else found
+    found = wide_arithmetic.postponed(name, left, right) if is_reduced else None
+    return operators.binary(name, left, right, in_place=in_place) if found is None else found
 
 
-def _items(nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+def _items(nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
     return tuple(map(evaluate, nodes))
 
 
-def _is_reduced_by(callee: Any, position: int) -> bool:
+def _is_reduced_by(callee: Value, position: int) -> bool:
     """Whether a function of the user's starts by masking this argument, as `u32(x)` does."""
     if isinstance(callee, BoundMethod):
         return _is_reduced_by(callee.function, position + 1)
@@ -223,8 +224,8 @@ def _is_reduced_by(callee: Any, position: int) -> bool:
     return not masking.masking_of(definition).parameters.isdisjoint(names)
 
 
-def _arguments(callee: Any, nodes: Sequence[ast.expr]) -> list[Any]:
-    found: list[Any] = []
+def _arguments(callee: Value, nodes: Sequence[ast.expr]) -> list[Value]:
+    found: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             found += _at(node, star_args.spread, evaluate(node.value))
@@ -237,7 +238,7 @@ def _arguments(callee: Any, nodes: Sequence[ast.expr]) -> list[Any]:
     return found
 
 
-def _list(node: ast.List | ast.Tuple) -> Any:
+def _list(node: ast.List | ast.Tuple) -> ListObject:
     if not any(isinstance(item, ast.Starred) for item in node.elts):
         return _at(node, containers.new_list, _items(node.elts))
     made = containers.new_list()
@@ -249,13 +250,13 @@ def _list(node: ast.List | ast.Tuple) -> Any:
     return made
 
 
-def _tuple(node: ast.Tuple) -> Any:
+def _tuple(node: ast.Tuple) -> Value:
     if any(isinstance(item, ast.Starred) for item in node.elts):
         return _at(node, invoke, tuple, _list(node))
     return _items(node.elts)
 
 
-def _dict(node: ast.Dict) -> Any:
+def _dict(node: ast.Dict) -> Value:
     made = containers.new_dict({})
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
@@ -265,25 +266,19 @@ def _dict(node: ast.Dict) -> Any:
     return pools.new_row(dict, made.origin, **{wrapped_containers.ENTRIES: made}) or made
 
 
-def _keywords(node: ast.Call) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _keywords(node: ast.Call) -> dict[str, Value]:
+    found: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(keyword.value)
-        if keyword.arg is None:
-            table = value if isinstance(value, DictObject) else invoke(dict, value)
-            entries = containers.content(table)
-            if not isinstance(entries, dict):
-                raise NeedsStatic("the names in `**`")
-        else:
-            entries = {keyword.arg: value}
+        entries = star_args.keywords(value) if keyword.arg is None else {keyword.arg: value}
         for name in entries.keys() & found.keys():
             raise Raises(TypeError, "got multiple values for the keyword argument '{}'", name)
         found.update(entries)
     return found
 
 
-def _call(node: ast.Call) -> Any:
-    def finish(callee: Any) -> Any:
+def _call(node: ast.Call) -> Value:
+    def finish(callee: Value) -> Value:
         if callee is super and not node.args:
             return _implicit_super()
         result = _at(node, star_args.call, callee, _arguments(callee, node.args), _keywords(node))
@@ -304,7 +299,7 @@ def _call(node: ast.Call) -> Any:
     )
 
 
-def _only_logs(node: ast.Call, receiver: Any) -> bool:
+def _only_logs(node: ast.Call, receiver: Value) -> bool:
     """A library's message is left out whole, since it may show what compiled code cannot."""
     is_message = len(node.args) == 1 and isinstance(node.args[0], ast.JoinedStr)
     return is_message and isinstance(receiver, logging.Logger) and frame().definition.is_third_party
@@ -314,7 +309,9 @@ def _implicit_super() -> Super:
     definition = frame().definition
     if "__class__" not in definition.free or not definition.parameters:
         raise Raises(RuntimeError, "super(): no arguments")
-    return Super(variables.load("__class__"), variables.load(definition.parameters[0]))
+    cls = variables.load("__class__")
+    assert isinstance(cls, type)
+    return Super(cls, variables.load(definition.parameters[0]))
 
 
 def make_function(node: Function) -> Closure:
@@ -324,7 +321,7 @@ def make_function(node: Function) -> Closure:
     return variables.make_closure(node, defaults, keywords)
 
 
-def _comprehension(node: Comprehension) -> Any:
+def _comprehension(node: Comprehension) -> Value:
     source = evaluate(node.generators[0].iter)
     generator = _at(node, invoke, variables.make_closure(as_generator(node)), source)
     if isinstance(node, ast.GeneratorExp):
@@ -333,21 +330,22 @@ def _comprehension(node: Comprehension) -> Any:
     return invoke(kind, generator)
 
 
-def _formatted(node: ast.FormattedValue) -> Any:
+def _formatted(node: ast.FormattedValue) -> Value:
     value = evaluate(node.value)
     if node.conversion in _CONVERSIONS:
         value = _at(node, invoke, _CONVERSIONS[node.conversion], value)
     return invoke(format, value, evaluate(node.format_spec) if node.format_spec else "")
 
 
-def _joined_string(node: ast.JoinedStr) -> Any:
+def _joined_string(node: ast.JoinedStr) -> Value:
     parts = _items(node.values)
-    if is_static(parts):
-        return "".join(parts)
+    known = [part for part in parts if isinstance(part, str)]
+    if len(known) == len(parts):
+        return "".join(known)
     return _at(node, invoke, attributes.get_attribute("", "join"), parts)
 
 
-def _named(node: ast.NamedExpr) -> Any:
+def _named(node: ast.NamedExpr) -> Value:
     value = evaluate(node.value)
     variables.bind(node.target.id, value)
     return value
@@ -365,7 +363,7 @@ def _yield(node: ast.Yield | ast.YieldFrom) -> None:
         _at(node, iteration.iterate, value, on_yield)
 
 
-def _attribute(node: ast.Attribute) -> Any:
+def _attribute(node: ast.Attribute) -> Value:
     name = frame().definition.mangled(node.attr)
     return _at(node, attributes.get_attribute, evaluate(node.value), name)
 
@@ -376,7 +374,7 @@ def _slice(node: ast.Slice) -> slice:
     )
 
 
-_RULES: dict[type, Callable[[Any], Any]] = {
+_RULES: dict[type[ast.expr], Callable[..., Value]] = {
     ast.Constant: operator.attrgetter("value"),
     ast.Name: lambda node: variables.load(node.id),
     ast.Attribute: _attribute,

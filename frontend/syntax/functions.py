@@ -3,13 +3,12 @@
 import ast
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import limits
 from tensorscript.frontend.core.state.session import CallFrame, Label, session
-from tensorscript.frontend.core.state.values import Closure, Variables
+from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.syntax import variables
@@ -21,25 +20,26 @@ from tensorscript.ir.signature.inference import is_module
 def closure_of(function: types.FunctionType) -> Closure:
     lift, name = session().outside.lift, function.__name__
     session().outside.watch_function(function)
-    keywords = tuple((function.__kwdefaults__ or {}).items())
-    defaults = lift(function.__defaults__ or (), name), lift(keywords, name)
-    return Closure(definition_of(function), function.__closure__ or (), *defaults)
+    defaults = lift(function.__defaults__ or (), name)
+    keywords = lift(tuple((function.__kwdefaults__ or {}).items()), name)
+    assert isinstance(defaults, tuple) and isinstance(keywords, tuple)
+    return Closure(definition_of(function), function.__closure__ or (), defaults, keywords)
 
 
 def bind_parameters(
-    closure: Closure, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[Any, ...]:
+    closure: Closure, args: Sequence[Value], kwargs: dict[str, Value]
+) -> tuple[Value, ...]:
     """One value for each of `definition.parameters`, or Python's TypeError."""
     spec: ast.arguments = closure.definition.node.args
 
-    def wrong(problem: str, detail: Any) -> Raises:
+    def wrong(problem: str, detail: int | str) -> Raises:
         return Raises(TypeError, "{}() " + problem, closure.definition.name, detail)
 
     positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
     if len(args) > len(positional) and spec.vararg is None:
         raise wrong("takes at most {} positional arguments", len(positional))
     found = dict(zip(positional, args, strict=False))
-    extra: dict[str, Any] = {}
+    extra: dict[str, Value] = {}
     by_name = {parameter.arg for parameter in (*spec.args, *spec.kwonlyargs)}
     for name, value in kwargs.items():
         if name in by_name and name in found:
@@ -59,7 +59,7 @@ def bind_parameters(
     return tuple(found[name] for name in closure.definition.parameters)
 
 
-def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> CallFrame:
+def _new_frame(closure: Closure, arguments: tuple[Value, ...]) -> CallFrame:
     here, definition = session(), closure.definition
     caller = here.frames[-1] if here.frames else None
     cells = dict(zip(definition.free, closure.cells, strict=True))
@@ -78,8 +78,8 @@ def _new_frame(closure: Closure, arguments: tuple[Any, ...]) -> CallFrame:
 
 
 def run_function(
-    closure: Closure, arguments: tuple[Any, ...], on_yield: Callable[[Any], None] | None = None
-) -> Any:
+    closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None] | None = None
+) -> Value:
     limits.require_room_for_call()
     returned, budget = Label(), limits.Inlining()
     frame = _new_frame(closure, arguments)

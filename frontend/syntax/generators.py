@@ -9,11 +9,10 @@ import ast
 import itertools
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from tensorscript.frontend.core.control.iteration import Yielded
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import UNBOUND, Closure
+from tensorscript.frontend.core.state.values import UNBOUND, Closure, Value
 from tensorscript.frontend.syntax.expressions import CLEANUP_REFUSAL
 from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.syntax.source.scopes import own_nodes
@@ -33,8 +32,11 @@ def _assign(name: str, value: ast.expr) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
-def _given(value: Any) -> ast.Constant:
-    return ast.Constant(value)
+def _given(value: Value) -> ast.Constant:
+    """A node that evaluates to any object, and not only to those that have literals."""
+    node = ast.Constant(None)
+    vars(node)["value"] = value
+    return node
 
 
 def _state_in(states: Sequence[int]) -> ast.expr:
@@ -161,7 +163,7 @@ def _step_definition(definition: Definition) -> Definition:
     )
 
 
-def stepper(closure: Closure, arguments: tuple[Any, ...]) -> Closure:
+def stepper(closure: Closure, arguments: tuple[Value, ...]) -> Closure:
     """A function of a value to send and an exception to throw. It gives a `Yielded`, or
     anything else once the generator has ended."""
     definition = _step_definition(closure.definition)

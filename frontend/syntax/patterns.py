@@ -3,12 +3,11 @@
 import ast
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from tensorscript.frontend.core.control import iteration, paths, unions
 from tensorscript.frontend.core.objects import attributes, operators
 from tensorscript.frontend.core.state.session import Label, invoke
-from tensorscript.frontend.core.state.values import UNBOUND, python_type
+from tensorscript.frontend.core.state.values import UNBOUND, Value, python_type
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.syntax import variables
 from tensorscript.frontend.syntax.assignment import unpack_around
@@ -21,7 +20,7 @@ def require(condition: BoolLike, failed: Label) -> None:
     paths.leave_if(logical_not(condition), lambda: paths.park(failed))
 
 
-def match(pattern: ast.pattern, value: Any, failed: Label) -> None:
+def match(pattern: ast.pattern, value: Value, failed: Label) -> None:
     match pattern:
         case ast.MatchValue():
             require(operators.truth(operators.binary("eq", value, evaluate(pattern.value))), failed)
@@ -42,7 +41,7 @@ def match(pattern: ast.pattern, value: Any, failed: Label) -> None:
             _instance(pattern, value, failed)
 
 
-def _either(patterns: Sequence[ast.pattern], value: Any, failed: Label) -> None:
+def _either(patterns: Sequence[ast.pattern], value: Value, failed: Label) -> None:
     def first_that_fits(matched: Label) -> None:
         for pattern in patterns[:-1]:
             missed = Label()
@@ -53,14 +52,14 @@ def _either(patterns: Sequence[ast.pattern], value: Any, failed: Label) -> None:
     paths.joined(first_that_fits)
 
 
-def _is_sequence(value: Any) -> bool:
+def _is_sequence(value: Value) -> bool:
     cls = python_type(value)
     return issubclass(cls, Sequence) and not issubclass(cls, str | bytes)
 
 
-def _sequence(patterns: Sequence[ast.pattern], value: Any, failed: Label) -> None:
+def _sequence(patterns: Sequence[ast.pattern], value: Value, failed: Label) -> None:
     require(unions.ask(value, _is_sequence), failed)
-    size, count = invoke(len, value), len(patterns)
+    size, count = operators.as_index(invoke(len, value)), len(patterns)
     stars = [i for i, pattern in enumerate(patterns) if isinstance(pattern, ast.MatchStar)]
     require(size >= count - 1 if stars else size == count, failed)
     items = unpack_around(value, stars[0], count) if stars else iteration.unpack(value, count)
@@ -68,7 +67,7 @@ def _sequence(patterns: Sequence[ast.pattern], value: Any, failed: Label) -> Non
         match(pattern, item, failed)
 
 
-def _mapping(pattern: ast.MatchMapping, value: Any, failed: Label) -> None:
+def _mapping(pattern: ast.MatchMapping, value: Value, failed: Label) -> None:
     require(unions.ask(value, lambda option: issubclass(python_type(option), Mapping)), failed)
     keys = [evaluate(key) for key in pattern.keys]
     for key, inner in zip(keys, pattern.patterns, strict=True):
@@ -81,9 +80,9 @@ def _mapping(pattern: ast.MatchMapping, value: Any, failed: Label) -> None:
         variables.bind(pattern.rest, rest)
 
 
-def _instance(pattern: ast.MatchClass, value: Any, failed: Label) -> None:
+def _instance(pattern: ast.MatchClass, value: Value, failed: Label) -> None:
     cls = evaluate(pattern.cls)
-    require(invoke(isinstance, value, cls), failed)
+    require(operators.truth(invoke(isinstance, value, cls)), failed)
     if cls in _MATCH_THEMSELVES and pattern.patterns:
         match(pattern.patterns[0], value, failed)
         return

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
@@ -21,7 +20,7 @@ from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.objects import random_generators
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import CallFrame, Label, require_shallow, session
-from tensorscript.frontend.core.state.values import Closure, Instance, is_static
+from tensorscript.frontend.core.state.values import Closure, Instance, Value, is_static
 from tensorscript.frontend.staging.exceptions import PathEnded, Restart
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.functions import run_function
@@ -36,7 +35,7 @@ _MOST_INLINED_CALLS = 2000
 _ITSELF = ...
 
 
-def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
+def call_function(closure: Closure, arguments: tuple[Value, ...]) -> Value:
     here, site = session(), hash(session().site())
     active = [
         frame
@@ -57,16 +56,16 @@ def call_function(closure: Closure, arguments: tuple[Any, ...]) -> Any:
     return run_function(closure, arguments)
 
 
-def _same_objects(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+def _same_objects(first: tuple[Value, ...], second: tuple[Value, ...]) -> bool:
     """A method that reaches itself on another module is walking a tree, which ends."""
 
-    def is_object(value: Any) -> bool:
+    def is_object(value: Value) -> bool:
         return is_static(value) and not isinstance(value, (tuple, *specs.LITERALS))
 
     return all(a is b for a, b in zip(first, second, strict=True) if is_object(a) and is_object(b))
 
 
-def _must_be_staged(active: list[CallFrame], arguments: tuple[Any, ...]) -> bool:
+def _must_be_staged(active: list[CallFrame], arguments: tuple[Value, ...]) -> bool:
     if len(active) >= _STATIC_DEPTH:
         return True
     if active[-1].definition.is_ours:
@@ -91,14 +90,14 @@ def _has_forked_since(entered: Node) -> bool:
     return False
 
 
-def _stored_spec(value: Any) -> specs.Spec:
+def _stored_spec(value: Value) -> specs.Spec:
     return settled(Describer().describe(value), stored=True)
 
 
-def _passed(closure: Closure, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _passed(closure: Closure, arguments: tuple[Value, ...]) -> tuple[Value, ...]:
     """All that the function needs from its caller. Its own name it can make itself."""
 
-    def names_itself(cell: Any) -> bool:
+    def names_itself(cell: Value) -> bool:
         held = heap.read(cell, CELL) if isinstance(cell, Instance) else None
         return isinstance(held, Closure) and held.definition is closure.definition
 
@@ -115,7 +114,7 @@ def _layouts(key: Hashable) -> list[specs.Spec]:
     return [settled(spec, stored=True) for spec in session().speculation.recursions[key]]
 
 
-def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
+def _crossing(key: Hashable, side: int, value: Value) -> list[SSAValue]:
     """The leaves of the arguments (side 0) or the result (side 1), whose spec may have to grow."""
 
     def layout(own: specs.Spec) -> specs.Spec:
@@ -130,7 +129,7 @@ def _crossing(key: Hashable, side: int, value: Any) -> list[SSAValue]:
     return stored_leaves(value, layout)[1]
 
 
-def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Any, ...]) -> Any:
+def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Value, ...]) -> Value:
     """Inside `try`, the callee is a version that returns the exceptions that are caught."""
     here, caught = session(), _caught_classes()
     key = (site, closure.definition, *caught)
@@ -171,7 +170,7 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
     leave_function = here.outside.enter_function(block, is_entry=False)
     here.recursion.building.append((closure.definition, site))
 
-    def run() -> Any:
+    def run() -> Value:
         return _run_body(rebuild(taken, iter(block.args), shared=True))
 
     try:
@@ -194,7 +193,8 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
         stage().node = caller
 
 
-def _run_body(passed: tuple[Any, ...]) -> Any:
+def _run_body(passed: Value) -> Value:
+    assert isinstance(passed, tuple)
     closure, arguments, session().pooling.lists, drawing = passed
     random_generators.receive(drawing)
     own = new_cell(None)

@@ -2,14 +2,14 @@
 
 import ast
 from collections.abc import Callable
-from typing import Any
 
 from tensorscript.frontend.core.objects import attributes, containers, set_order
 from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.syntax.source.constant_sets import constant_set
 
 
-def evaluate_set(node: ast.Set, evaluate: Callable[[ast.expr], Any]) -> Any:
+def evaluate_set(node: ast.Set, evaluate: Callable[[ast.expr], Value]) -> Value:
     if (constant := constant_set(node)) is not None:
         items, is_copied = constant
         folded = containers.new_dict(set_order.entries_of(items), frozenset)

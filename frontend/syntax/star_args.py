@@ -1,16 +1,23 @@
-"""Calls with `*items`, whose number may be known only at run time."""
+"""Calls with `**entries`, and with `*items`, whose number may be known only at run time."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import iteration, paths
 from tensorscript.frontend.core.objects import containers, sequences
 from tensorscript.frontend.core.state.session import Label, invoke, session
-from tensorscript.frontend.core.state.values import BoundMethod, Closure, ListObject
+from tensorscript.frontend.core.state.values import (
+    BoundMethod,
+    Closure,
+    DictObject,
+    ListObject,
+    Value,
+    python_type,
+    type_name,
+)
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import SPREAD
 from tensorscript.ir.signature.annotations import signature_of
@@ -21,25 +28,38 @@ class _Uncounted:
     items: ListObject
 
 
-def spread(iterable: Any) -> list[Any]:
+def spread(iterable: Value) -> list[Value]:
     """What `*iterable` adds to a call's arguments."""
     value = stand_ins.usable(iterable)
-    if not sequences.is_sequence(value) or not isinstance(sequences.length(value), int):
-        value = iteration.collect(value)
-    count = sequences.length(value)
-    if not isinstance(count, int):
-        return [_Uncounted(value)]
-    return [sequences.item_at(value, position) for position in range(count)]
+    if sequences.is_sequence(value) and isinstance(count := sequences.length(value), int):
+        return [sequences.item_at(value, position) for position in range(count)]
+    items = iteration.collect(value)
+    return spread(items) if isinstance(containers.length(items), int) else [_Uncounted(items)]
 
 
-def call(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    at = next((i for i, arg in enumerate(args) if isinstance(arg, _Uncounted)), None)
-    if at is None:
+def keywords(mapping: Value) -> dict[str, Value]:
+    """What `**mapping` adds to a call's keyword arguments."""
+    is_container = isinstance(mapping, DictObject | ListObject | tuple | str)
+    if is_container and not hasattr(python_type(mapping), "keys"):
+        raise Raises(TypeError, "argument after ** must be a mapping, not {}", type_name(mapping))
+    table = mapping if isinstance(mapping, DictObject) else invoke(dict, mapping)
+    entries = containers.content(table) if isinstance(table, DictObject) else None
+    if not isinstance(entries, dict):
+        raise NeedsStatic("the names in `**`")
+    named = {name: value for name, value in entries.items() if isinstance(name, str)}
+    if len(named) < len(entries):
+        raise Raises(TypeError, "keywords must be strings")
+    return named
+
+
+def call(callee: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    uncounted = [(i, arg.items) for i, arg in enumerate(args) if isinstance(arg, _Uncounted)]
+    if not uncounted:
         return invoke(callee, *args, **kwargs)
-    items = args[at].items
+    at, items = uncounted[0]
     if id(callee) in SPREAD:
         return invoke(SPREAD[id(callee)], items if len(args) == 1 else _in_one_list(args), **kwargs)
-    counts = _possible_counts(callee, sum(not isinstance(arg, _Uncounted) for arg in args))
+    counts = _possible_counts(callee, len(args) - len(uncounted))
 
     def with_count(count: int, called: Label) -> None:
         known = [containers.get_item(items, position) for position in range(count)]
@@ -53,7 +73,7 @@ def call(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return paths.joined(each_count)
 
 
-def _possible_counts(callee: Any, others: int) -> range:
+def _possible_counts(callee: Value, others: int) -> range:
     """How many more positional arguments the callee could take."""
     if isinstance(callee, BoundMethod):
         return _possible_counts(callee.function, others + 1)
@@ -67,14 +87,14 @@ def _possible_counts(callee: Any, others: int) -> range:
     raise NeedsStatic("the number of items after `*`")
 
 
-def _parameters(callee: Any) -> list[inspect.Parameter]:
+def _parameters(callee: Callable[..., Value]) -> list[inspect.Parameter]:
     try:
         return list(signature_of(callee).parameters.values())
     except ValueError:
         return []
 
 
-def _in_one_list(args: Sequence[Any]) -> ListObject:
+def _in_one_list(args: Sequence[Value]) -> ListObject:
     made = containers.new_list((), origin=(session().site(), "arguments"))
     for arg in args:
         source = arg.items if isinstance(arg, _Uncounted) else (arg,)

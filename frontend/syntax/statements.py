@@ -5,13 +5,13 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import iteration, paths
 from tensorscript.frontend.core.objects import attributes
 from tensorscript.frontend.core.state import limits
 from tensorscript.frontend.core.state.session import Label, invoke, session
+from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.syntax import assignment, patterns, try_with, variables
@@ -110,7 +110,7 @@ def _for(node: ast.For) -> None:
     iterable = evaluate(node.iter)
 
     def run(done: Label) -> None:
-        def visit(item: Any) -> None:
+        def visit(item: Value) -> None:
             assignment.assign(node.target, item)
             _trip(node, done, live)
 
@@ -187,14 +187,14 @@ def _return(node: ast.Return) -> None:
 
 def _define(node: ast.FunctionDef) -> None:
     decorators = [evaluate(decorator) for decorator in node.decorator_list]
-    function = make_function(node)
+    function: Value = make_function(node)
     for decorator in reversed(decorators):
         function = invoke(decorator, function)
     variables.bind(node.name, function)
 
 
 def _import(node: ast.Import | ast.ImportFrom) -> None:
-    def module(name: str) -> Any:
+    def module(name: str) -> Value:
         package = frame().definition.globals.get("__package__")
         return stand_ins.run_now(importlib.import_module, [name, package], {})
 
@@ -202,7 +202,7 @@ def _import(node: ast.Import | ast.ImportFrom) -> None:
         if isinstance(node, ast.ImportFrom):
             parent = module("." * node.level + (node.module or ""))
             if not hasattr(parent, alias.name):
-                module(f"{parent.__name__}.{alias.name}")
+                module(f"{attributes.get_attribute(parent, '__name__')}.{alias.name}")
             variables.bind(alias.asname or alias.name, attributes.get_attribute(parent, alias.name))
         else:
             found, top = module(alias.name), alias.name.partition(".")[0]
@@ -218,7 +218,7 @@ def _nothing(node: ast.stmt) -> None:
     pass
 
 
-_RULES: dict[type, Callable[[Any], Any]] = {
+_RULES: dict[type[ast.stmt], Callable[..., object]] = {
     ast.Expr: lambda node: evaluate(node.value),
     ast.Assign: _assign,
     ast.AnnAssign: _annotated_assign,

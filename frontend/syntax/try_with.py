@@ -4,12 +4,12 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tensorscript.frontend.core.control import exceptions, paths, unions
 from tensorscript.frontend.core.objects import attributes, operators
 from tensorscript.frontend.core.state.session import Handler, Label, invoke, session
-from tensorscript.frontend.core.state.values import UNBOUND, Instance, is_static, python_type
+from tensorscript.frontend.core.state.values import UNBOUND, Instance, Value, is_static, python_type
 from tensorscript.frontend.staging.exceptions import NeedsStatic, PathEnded, Raises
 from tensorscript.frontend.syntax import finally_effects, variables
 from tensorscript.frontend.syntax.assignment import assign
@@ -26,7 +26,7 @@ class Inert:
     As a decorator it gives the function back.
     """
 
-    def __call__(self, function: Any) -> Any:
+    def __call__(self, function: Value) -> Value:
         return function
 
     def around(self, body: Action) -> None:
@@ -37,8 +37,8 @@ class Inert:
 INERT = Inert()
 
 
-def throw(value: Any) -> NoReturn:
-    def throw_option(found: Any) -> NoReturn:
+def throw(value: Value) -> NoReturn:
+    def throw_option(found: Value) -> NoReturn:
         if isinstance(found, type):
             found = invoke(found)
         if isinstance(found, BaseException):
@@ -73,11 +73,14 @@ def _catching(label: Label, classes: tuple[type, ...]) -> Iterator[None]:
         session().handlers.pop()
 
 
-def _caught_classes(handler: ast.ExceptHandler) -> tuple[type, ...]:
+def _caught_classes(handler: ast.ExceptHandler) -> tuple[type, ...] | None:
+    """The exception classes that a clause names, or None if it names anything else."""
     found = BaseException if handler.type is None else evaluate(handler.type)
     if not is_static(found):
         raise NeedsStatic("the class of an `except` clause")
-    return found if isinstance(found, tuple) else (found,)
+    named = found if isinstance(found, tuple) else (found,)
+    is_valid = all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in named)
+    return named if is_valid else None
 
 
 def run_try(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
@@ -90,7 +93,9 @@ def run_try(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
 
 
 def _try_except(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
-    classes = [_caught_classes(handler) for handler in node.handlers]
+    named = [_caught_classes(handler) for handler in node.handlers]
+    # Python objects to a clause only once an exception reaches it.
+    classes = [(BaseException,) if found is None else found for found in named]
     done, raised, completed = Label(), Label(), Label()
 
     def carry_on() -> None:
@@ -98,11 +103,13 @@ def _try_except(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
         run_block(node.orelse)
         finish()
 
-    def handle(exception: Any) -> None:
+    def handle(exception: Value) -> None:
         cls = python_type(exception)
-        handler = next(
-            h for h, found in zip(node.handlers, classes, strict=True) if issubclass(cls, found)
-        )
+        position = next(i for i, found in enumerate(classes) if issubclass(cls, found))
+        if named[position] is None:
+            message = "catching classes that do not inherit from BaseException is not allowed"
+            raise Raises(TypeError, message)
+        handler = node.handlers[position]
         if handler.name is not None:
             variables.bind(handler.name, exception)
         frame().handling.append(exception)
@@ -144,7 +151,7 @@ def _with_finally(node: ast.Try, body: Action, cleanup: Action) -> None:
 def _with_cleanup(
     body: Action,
     cleanup: Action,
-    on_error: Callable[[Any], None] | None = None,
+    on_error: Callable[[Value], None] | None = None,
     catches: tuple[type, ...] = (BaseException,),
 ) -> None:
     """Run the body, and then the cleanup on each way out of it."""
@@ -199,8 +206,11 @@ def run_with(items: Sequence[ast.withitem], body: Action) -> None:
         return
     leave = attributes.get_attribute(manager, "__exit__")
 
-    def on_error(exception: Any) -> None:
+    def on_error(exception: Value) -> None:
         handled = invoke(leave, invoke(type, exception), exception, None)
         paths.branch(operators.truth(handled), lambda: None, lambda: throw(exception))
 
-    _with_cleanup(enter_and_run, lambda: invoke(leave, None, None, None), on_error)
+    def on_success() -> None:
+        invoke(leave, None, None, None)
+
+    _with_cleanup(enter_and_run, on_success, on_error)

@@ -2,15 +2,14 @@
 
 import ast
 import types
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import CallFrame, session
-from tensorscript.frontend.core.state.values import DEAD, UNBOUND, Closure, Instance
+from tensorscript.frontend.core.state.values import DEAD, UNBOUND, Closure, Instance, Value
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.syntax.source.scopes import Function
 
@@ -21,11 +20,11 @@ def frame() -> CallFrame:
     return session().frames[-1]
 
 
-def new_cell(origin: Any, value: Any = UNBOUND) -> Instance:
+def new_cell(origin: Hashable, value: Value = UNBOUND) -> Instance:
     return Instance(types.CellType, origin, {CELL: value})
 
 
-def _stored(name: str) -> Any:
+def _stored(name: str) -> Value:
     here = frame()
     if name in here.cells:
         cell = here.cells[name]
@@ -37,7 +36,7 @@ def _stored(name: str) -> Any:
     return session().outside.read_global(here.definition.globals, name)
 
 
-def load(name: str) -> Any:
+def load(name: str) -> Value:
     value = _stored(name)
     assert value is not DEAD, f"{name} was thought to be dead"
     if name in frame().definition.scope.local:
@@ -46,7 +45,7 @@ def load(name: str) -> Any:
     return attributes.bound(value, Raises(NameError, "name '{}' is not defined", name))
 
 
-def bind(name: str, value: Any) -> None:
+def bind(name: str, value: Value) -> None:
     here = frame()
     if name in here.cells:
         cell = here.cells[name]
@@ -78,7 +77,7 @@ def loop_seeds(loop: ast.stmt, live: frozenset[str]) -> list[Slot]:
 
 
 def make_closure(
-    node: Function, defaults: Iterable[Any] = (), keywords: Iterable[Any] = ()
+    node: Function, defaults: Iterable[Value] = (), keywords: Iterable[tuple[str, Value]] = ()
 ) -> Closure:
     definition = frame().definition.inner(node)
     cells = tuple(frame().cells[name] for name in definition.free)

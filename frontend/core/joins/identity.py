@@ -7,7 +7,6 @@ containers and the written fields are then run-time lists, which are real refere
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
 
 from tensorscript.frontend.core.state.bookkeeping import Family
 from tensorscript.frontend.core.state.session import session
@@ -20,7 +19,7 @@ def _family(origin: Hashable) -> Family:
     return session().identities.families.setdefault(origin, Family([origin]))
 
 
-def reference_key(origin: Hashable, key: Any) -> Hashable:
+def reference_key(origin: Hashable, key: Hashable) -> Hashable:
     return origin if key == CONTENT else (origin, key)
 
 
@@ -70,7 +69,7 @@ def note_use(target: HeapObject) -> None:
         mark_shared(target.origin)
 
 
-def note_conversion(target: HeapObject, key: Any) -> None:
+def note_conversion(target: HeapObject, key: Hashable) -> None:
     """A copy that becomes a reference is a new one, and writes to it miss the original."""
     note_use(target)
     if key == CONTENT and (target.is_copy or target.was_moved):
@@ -86,7 +85,7 @@ def watch(origins: Iterable[Hashable]) -> Callable[[], bool]:
     return lambda: any(families[a] is families[b] for a in watched for b in log[start:])
 
 
-def note_write(target: HeapObject, key: Any, *, by_value: bool) -> None:
+def note_write(target: HeapObject, key: Hashable, *, by_value: bool) -> None:
     note_use(target)
     family = _family(target.origin)
     family.changed = True

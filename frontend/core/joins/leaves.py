@@ -1,9 +1,9 @@
 """Takes values apart into SSA values by a spec, and builds them again."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, cast
+from typing import TypeVar
 
 from xdsl.ir import Attribute, Block, SSAValue
 
@@ -34,12 +34,20 @@ from tensorscript.frontend.core.state.values import (
     RunTimeDict,
     Text,
     Union,
-    is_static,
+    Value,
     tuple_like,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Bool, Int, assume, number_of, operand
+from tensorscript.frontend.staging.numbers import (
+    Bool,
+    Int,
+    IntLike,
+    assume,
+    is_number,
+    number_of,
+    operand,
+)
 from tensorscript.frontend.staging.sizes import TORCH_SIZE, Size
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
@@ -54,6 +62,8 @@ from tensorscript.ir.types import NumberType
 
 # None stands for a leaf that is undefined.
 Leaves = list[SSAValue | None]
+# The run-time form of a field or of a container's content.
+Shared = TypeVar("Shared", Boxed, RunTimeList, RunTimeDict)
 # Whether a library call is under way that could be compiled once for each type of an argument.
 SPLITTABLE = ContextVar("splittable", default=False)
 
@@ -85,7 +95,8 @@ def choose(
     condition: Bool, chosen: Leaves, otherwise: Leaves, types: Sequence[Attribute]
 ) -> Leaves:
     """Leaf by leaf, `chosen if condition else otherwise`."""
-    builder, found = stage().builder, cast(Leaves, [])
+    builder = stage().builder
+    found: Leaves = []
     for a, b, wanted in zip(chosen, otherwise, types, strict=True):
         if a is None or b is None or a is b:
             found.append(b if a is None else a)
@@ -115,7 +126,7 @@ class Flattener(Describer):
             target.was_moved = True
             identity.mark_shared(target.origin)
 
-    def flatten(self, value: Any, spec: Spec) -> Leaves:
+    def flatten(self, value: Value, spec: Spec) -> Leaves:
         value = heap.resolve(value)
         is_outdated = isinstance(value, Boxed) and not isinstance(spec, specs.Cell)
         if value is DEAD or is_outdated or isinstance(spec, specs.Constant | specs.Never):
@@ -125,15 +136,15 @@ class Flattener(Describer):
         if isinstance(value, Union):
             return self._retagged(value, spec)
         match spec:
-            case specs.Number():
+            case specs.Number() if is_number(value):
                 return [operand(value)]
-            case specs.Tensor() | specs.Opaque():
+            case specs.Tensor() | specs.Opaque() if isinstance(value, Tensor | Opaque):
                 return [value.value]
-            case specs.Text():
+            case specs.Text() if isinstance(value, str | Text):
                 return [codes_of(value).value]
-            case specs.Complex():
+            case specs.Complex() if isinstance(value, complex | Complex):
                 return [operand(value.real), operand(value.imag)]
-            case specs.Tuple() if spec == specs.LONG:
+            case specs.Tuple() if spec == specs.LONG and isinstance(value, int | Int):
                 return list(map(operand, long_parts(value)))
             case specs.Tuple() if isinstance(value, ComplexTensor):
                 return [part.value for part in value.parts()]
@@ -143,12 +154,13 @@ class Flattener(Describer):
                 return list(self._filled(spec, value).columns)
             case specs.Cell():
                 return list(self._boxed(value, spec).box.columns)
+        assert isinstance(value, HeapObject), f"{spec} does not hold a {type(value).__name__}"
         return self.flatten_object(value, spec, move=True)
 
-    def _each(self, values: Any, parts: Sequence[Spec]) -> Leaves:
+    def _each(self, values: Iterable[Value], parts: Sequence[Spec]) -> Leaves:
         return [leaf for pair in zip(values, parts, strict=True) for leaf in self.flatten(*pair)]
 
-    def _tagged(self, value: Any, spec: specs.Union) -> Leaves:
+    def _tagged(self, value: Value, spec: specs.Union) -> Leaves:
         own = self.describe(value)
         fitting = (tag for tag, option in enumerate(spec.options) if holds(option, own))
         tag = spec.options.index(own) if own in spec.options else next(fitting, None)
@@ -173,13 +185,10 @@ class Flattener(Describer):
         _, leaves = rows.popitem()
         for tag, row in rows.items():
             test = union.tag == tag
-            leaves = (
-                choose(test, row, leaves, types)
-                if isinstance(test, Bool)
-                else row
-                if test
-                else leaves
-            )
+            if isinstance(test, Bool):
+                leaves = choose(test, row, leaves, types)
+            elif test:
+                leaves = row
         return leaves
 
     def flatten_object(self, target: HeapObject, spec: Spec, *, move: bool) -> Leaves:
@@ -198,6 +207,7 @@ class Flattener(Describer):
             content = heap.read(target, CONTENT)
             if isinstance(content, RunTimeList | RunTimeDict):
                 return [None] * len(spec.leaves)
+            assert isinstance(content, tuple | dict)
             return self._each(
                 content.values() if isinstance(content, dict) else content, spec.fields
             )
@@ -209,13 +219,13 @@ class Flattener(Describer):
                 )
         return self._each([values[key] for key in spec.keys], spec.fields)
 
-    def _convert(self, target: HeapObject, key: Any, value: Any) -> Any:
+    def _convert(self, target: HeapObject, key: str, value: Shared) -> Shared:
         identity.note_conversion(target, key)
         heap.write(target, key, value)
         self.converted.append((target, key))
         return value
 
-    def _filled(self, spec: specs.List, values: Sequence[Any]) -> RunTimeList:
+    def _filled(self, spec: specs.List, values: Sequence[Value]) -> RunTimeList:
         items = RunTimeList(spec, ())
         rows = [self.row(items, value) for value in values]
         builder = stage().builder
@@ -225,7 +235,7 @@ class Flattener(Describer):
         ]
         return RunTimeList(spec, tuple(made))
 
-    def row(self, items: RunTimeList, value: Any) -> list[SSAValue]:
+    def row(self, items: RunTimeList, value: Value) -> list[SSAValue]:
         """What each column of the list stores for the value."""
         _, leaves = stored_leaves(value, partial(self._item_spec, items), self.converted)
         return leaves or [operand(False)]
@@ -245,7 +255,7 @@ class Flattener(Describer):
             raise Restart(None)
         return items
 
-    def _boxed(self, value: Any, spec: specs.Cell) -> Boxed:
+    def _boxed(self, value: Value, spec: specs.Cell) -> Boxed:
         if isinstance(value, Boxed):
             return Boxed(self._matching(value.box, spec.item, spec.origin))
         return Boxed(self._filled(specs.List(spec.item, origin=spec.origin), [value]))
@@ -254,8 +264,8 @@ class Flattener(Describer):
         content = heap.read(target, CONTENT)
         if isinstance(content, RunTimeList):
             return self._matching(content, spec.item, spec.origin)
-        made: RunTimeList = self._convert(target, CONTENT, self._filled(spec, content))
-        return made
+        assert isinstance(content, tuple)
+        return self._convert(target, CONTENT, self._filled(spec, content))
 
     def materialise_dict(self, target: HeapObject, spec: specs.Dict) -> RunTimeDict:
         content = heap.read(target, CONTENT)
@@ -263,18 +273,19 @@ class Flattener(Describer):
             self._matching(content.keys, spec.key, (spec.origin, 0))
             self._matching(content.values, spec.value, (spec.origin, 1))
             return content
+        assert isinstance(content, dict)
         if SPLITTABLE.get() and all(type(key) is str for key in content):
             # A library's options. At run time they would take every object in them along.
             raise NeedsStatic("which keys this dict has")
-        columns: Any = [*content], [*content.values()], set_order.run_time_layout(content), []
+        layout = set_order.run_time_layout(content)
+        columns: list[Sequence[Value]] = [[*content], [*content.values()], layout, []]
         lists = zip(_dict_lists(spec), columns, strict=True)
         table = RunTimeDict(spec, *(self._filled(part, values) for part, values in lists))
-        self._convert(target, CONTENT, table)
-        return table
+        return self._convert(target, CONTENT, table)
 
 
 def stored_leaves(
-    value: Any,
+    value: Value,
     layout: Callable[[Spec], Spec] = lambda own: own,
     converted: list[heap.Location] | None = None,
 ) -> tuple[Spec, list[SSAValue]]:
@@ -298,10 +309,10 @@ def _dict_lists(spec: specs.Dict) -> list[specs.List]:
     return [specs.List(item, origin=(spec.origin, part)) for part, item in items]
 
 
-def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> Any:
+def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> Value:
     """The value with the next leaves. Its objects are `shared` if the leaves' owner keeps them."""
 
-    def each(parts: Sequence[Spec]) -> list[Any]:
+    def each(parts: Sequence[Spec]) -> list[Value]:
         return [rebuild(part, leaves, shared=shared) for part in parts]
 
     def run_time_list(found: specs.List) -> RunTimeList:
@@ -315,7 +326,7 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
         case specs.Number():
             return number_of(next(leaves))
         case specs.Complex():
-            return Complex(*each(spec.leaves))
+            return Complex(number_of(next(leaves)), number_of(next(leaves)))
         case specs.Text():
             return Text(Tensor(next(leaves)))
         case specs.Opaque():
@@ -327,9 +338,11 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
             tag, options = number_of(next(leaves), 0, len(spec.options) - 1), each(spec.options)
             return Union(tag, tuple(options)) if isinstance(tag, Int) else options[tag]
         case specs.Tuple() if spec == specs.LONG:
-            return long_of(*each(spec.items))
+            return long_of(number_of(next(leaves)), number_of(next(leaves)))
         case specs.Tuple() if spec.cls == specs.COMPLEX_TENSOR:
-            return ComplexTensor(*each(spec.items))
+            real, imag = each(spec.items)
+            assert isinstance(real, Tensor) and isinstance(imag, Tensor)
+            return ComplexTensor(real, imag)
         case specs.Tuple():
             return _group(spec, each(spec.items))
         case specs.Cell():
@@ -350,18 +363,22 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
     return _object(DictObject, spec, {CONTENT: fields})
 
 
-def _as_size(size: Int | None) -> Any:
+def _as_size(size: Int | None) -> IntLike | None:
     """A named size without the bounds that only some path knew."""
     return None if size is None else assume(Int(size.terms, size.offset), 0, SIZE_MAX)
 
 
-def _object(kind: type[HeapObject], spec: Any, fields: dict[Any, Any]) -> HeapObject:
-    return kind(spec.cls.resolve(), spec.origin, fields, is_copy=True)
+def _object(
+    kind: type[HeapObject], spec: specs.List | specs.Dict | specs.Record, fields: dict[str, Value]
+) -> HeapObject:
+    cls = spec.cls.resolve()
+    assert cls is not None
+    return kind(cls, spec.origin, fields, is_copy=True)
 
 
-def _group(spec: specs.Tuple, items: list[Any]) -> Any:
+def _group(spec: specs.Tuple, items: list[Value]) -> Value:
     cls = Size if spec.cls == TORCH_SIZE else CROSSING_BUNDLES.get(spec.cls) or spec.cls.resolve()
     assert cls is not None
-    if cls is Range and is_static(tuple(items)):
-        return range(*items)
+    if cls is Range and len(known := [item for item in items if isinstance(item, int)]) == 3:
+        return range(*known)
     return cls(*items) if issubclass(cls, Bundle | slice) else tuple_like(cls, items)

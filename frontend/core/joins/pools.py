@@ -6,15 +6,16 @@ These *pools* last for the call, and a function of the graph takes them as hidde
 """
 
 from collections.abc import Hashable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tensorscript.frontend.core.joins.leaves import Flattener, leaf_types
 from tensorscript.frontend.core.joins.value_specs import settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import CONTENT, UNBOUND, Instance, ListObject
+from tensorscript.frontend.core.state.values import CONTENT, UNBOUND, Instance, ListObject, Value
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import IntLike, is_int
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
@@ -56,7 +57,8 @@ def current() -> tuple[ListObject, ...]:
 
 
 def column(cls: type, name: str) -> RunTimeList:
-    found: RunTimeList = heap.read(current()[_keys().index((cls, name))], CONTENT)
+    found = heap.read(current()[_keys().index((cls, name))], CONTENT)
+    assert isinstance(found, RunTimeList)
     return found
 
 
@@ -68,7 +70,7 @@ def add_column(cls: type, name: str) -> NoReturn:
     raise Restart(None)
 
 
-def new_row(cls: type, origin: Hashable, **fields: Any) -> Instance | None:
+def new_row(cls: type, origin: Hashable, **fields: Value) -> Instance | None:
     """An instance with only these attributes set, if the objects of this origin are pooled."""
     if origin not in session().speculation.nesting:
         session().pooling.candidates[origin] = cls
@@ -84,9 +86,10 @@ def new_row(cls: type, origin: Hashable, **fields: Any) -> Instance | None:
     return made
 
 
-def row_of(value: Any) -> Any:
+def row_of(value: Value) -> IntLike | None:
     """The row of a pooled instance, and None for any other value."""
-    return value.initial.get(ROW) if isinstance(value, Instance) else None
+    row = value.initial.get(ROW) if isinstance(value, Instance) else None
+    return row if is_int(row) else None
 
 
 def pooled_class_in(spec: specs.Spec) -> str | None:

@@ -1,7 +1,6 @@
 """The heap locations that a join carries, and how their values become SSA values and back."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -10,15 +9,15 @@ from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, rebuild
 from tensorscript.frontend.core.joins.value_specs import Describer, Indescribable, settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, session
-from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Unusable, Variables
+from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Unusable, Value, Variables
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.specs import Spec
 
 # A heap location, or PAYLOAD: the value that a path takes to its label.
-Slot = tuple[Any, Any]
+Slot = heap.Location
 Layout = dict[Slot, Spec]
-PAYLOAD: Slot = (None, "<payload>")
+PAYLOAD: Slot = (HeapObject(object, None, born=0), "<payload>")
 _MOST_STRING_TAGS = 4
 
 
@@ -38,7 +37,7 @@ def written_slots(paths: Iterable[Node], top: Node, since: int, label: Label) ->
     return list(found)
 
 
-def slot_value(slot: Slot) -> Any:
+def slot_value(slot: Slot) -> Value:
     return stage().node.payload if slot is PAYLOAD else heap.resolve(heap.read(*slot))
 
 
@@ -111,15 +110,18 @@ def moves_below(paths: Iterable[Node], top: Node, since: int) -> list[HeapObject
     return list(found)
 
 
-def restore_slots(layout: Layout, leaves: Iterator[SSAValue]) -> Any:
+def restore_slots(layout: Layout, leaves: Iterator[SSAValue]) -> Value:
     """Write the slots' rebuilt values on the current path, and give the payload."""
-    payload = None
+    payload: Value = None
     for slot, spec in layout.items():
         value = rebuild(spec, leaves)
         if slot is PAYLOAD:
             payload = value
+        elif slot[1] is CONTENT:
+            assert isinstance(value, HeapObject)
+            heap.write(*slot, value.initial[CONTENT])
         else:
-            heap.write(*slot, value.initial[CONTENT] if slot[1] is CONTENT else value)
+            heap.write(*slot, value)
     return payload
 
 

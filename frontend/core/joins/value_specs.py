@@ -4,7 +4,6 @@ import types
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tensorscript.frontend.core.objects import set_order
 from tensorscript.frontend.core.state import heap
@@ -18,15 +17,15 @@ from tensorscript.frontend.core.state.values import (
     Complex,
     HeapObject,
     Instance,
-    ListObject,
     Opaque,
     RunTimeDict,
     Union,
     Unusable,
+    Value,
     python_type,
 )
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Int, Staged
+from tensorscript.frontend.staging.numbers import Int, IntLike, Staged
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.staging.wide import Long
 from tensorscript.ir.errors import CompileError
@@ -48,14 +47,14 @@ class Indescribable(CompileError):
         self.unusable = unusable
 
 
-def parts_of(value: Any) -> tuple[Any, ...] | None:
+def parts_of(value: Value) -> tuple[Value, ...] | None:
     """The members of an immutable group."""
     if isinstance(value, Bundle):
         return value.parts()
     return tuple_items(value) if isinstance(value, tuple | slice | range) else None
 
 
-def instance_fields(target: Instance) -> dict[Any, Any]:
+def instance_fields(target: Instance) -> dict[str, Value]:
     """The attributes that are set, and those that other references to the object may set."""
     shared = session().speculation.by_reference
     late = [k[1] for k in shared if type(k) is tuple and len(k) == 2 and k[0] == target.origin]
@@ -70,7 +69,7 @@ class Describer:
         self.since = since
         self._open: list[HeapObject] = []
 
-    def describe(self, value: Any) -> Spec:
+    def describe(self, value: Value) -> Spec:
         value = heap.resolve(value)
         if value is DEAD:
             return specs.NEVER
@@ -97,7 +96,7 @@ class Describer:
         except Indescribable:
             return specs.Constant(value)
 
-    def _general(self, value: Any) -> Spec:
+    def _general(self, value: Staged | HeapObject) -> Spec:
         if isinstance(value, Tensor):
             dims = tuple(map(self._dim, value.shape))
             return specs.in_parts(specs.Tensor(value.kind, value.dtype, dims))
@@ -109,7 +108,7 @@ class Describer:
             return self.describe_object(value)
         return specs.LONG if isinstance(value, Long) else specs.SCALARS[python_type(value)]
 
-    def _dim(self, size: Any) -> int | str | None:
+    def _dim(self, size: IntLike) -> int | str | None:
         if not isinstance(size, Int):
             return int(size)
         if any(atom.born >= self.since for atom, _ in size.terms):
@@ -140,9 +139,10 @@ class Describer:
         content = heap.read(target, CONTENT)
         if isinstance(content, RunTimeList | RunTimeDict):
             return replace(content.spec, cls=ref)
-        if isinstance(target, ListObject):
+        if isinstance(content, tuple):
             items = tuple(map(self.describe, content))
             return specs.Record(ref, "list", tuple(range(len(items))), items, origin=target.origin)
+        assert isinstance(content, dict)
         values = tuple(map(self.describe, content.values()))
         table = specs.Record(ref, "dict", tuple(content), values, origin=target.origin)
         return specs.as_growable(table) if set_order.has_history(content) else table

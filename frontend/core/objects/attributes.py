@@ -6,7 +6,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import NoReturn
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
@@ -23,6 +23,7 @@ from tensorscript.frontend.core.state.values import (
     Instance,
     Super,
     Union,
+    Value,
     is_static,
     python_type,
     type_name,
@@ -32,6 +33,7 @@ from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
+from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_plain_class, tuple_fields
@@ -39,7 +41,7 @@ from tensorscript.ir.signature.inference import is_plain_class, tuple_fields
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
-def class_member(cls: type, name: str, after: type | None = None) -> Any:
+def class_member(cls: type, name: str, after: type | None = None) -> Value:
     """What the class or a base defines under the name, or MISSING.
 
     A stand-in comes first, and also serves the subclasses that define the member again in C.
@@ -64,13 +66,13 @@ def class_member(cls: type, name: str, after: type | None = None) -> Any:
     return in_c
 
 
-def special_method(value: Any, name: str) -> Any:
+def special_method(value: Value, name: str) -> Value:
     """The bound method that an operator uses, or None."""
     member = class_member(python_type(value), name)
     return None if member is MISSING or member is None else _bind(member, value, name)
 
 
-def _bind(member: Any, receiver: Any, name: str, owner: type | None = None) -> Any:
+def _bind(member: Value, receiver: Value, name: str, owner: type | None = None) -> Value:
     """A class's member as seen from an instance, or from the class itself if `owner` is given."""
     cls = owner or python_type(receiver)
     if isinstance(member, staticmethod):
@@ -91,7 +93,7 @@ def _bind(member: Any, receiver: Any, name: str, owner: type | None = None) -> A
     return _native_attribute(owner or receiver, name)
 
 
-def _cached(member: functools.cached_property[Any], receiver: Any, name: str) -> Any:
+def _cached(member: functools.cached_property[Value], receiver: Value, name: str) -> Value:
     if isinstance(receiver, Instance):
         value = invoke(member.func, receiver)
         containers.set_field(receiver, name, value)
@@ -101,19 +103,19 @@ def _cached(member: functools.cached_property[Any], receiver: Any, name: str) ->
     raise Restart(None)
 
 
-def _definer(cls: type, name: str, member: Any) -> type:
+def _definer(cls: type, name: str, member: Value) -> type:
     holders = [base for base in cls.__mro__ if name in vars(base)]
     return next((base for base in holders if vars(base)[name] is member), holders[0])
 
 
-def _native_attribute(value: Any, name: str) -> Any:
+def _native_attribute(value: Value, name: str) -> Value:
     found = stand_ins.concrete_arguments([value], {})
     if found is None:
         raise unmodelled.refusal(value, name)
     return session().outside.lift(stand_ins.run_now(getattr, [*found[0], name], {}), name)
 
 
-def own_attribute(value: Any, name: str) -> Any:
+def own_attribute(value: Value, name: str) -> Value:
     """What the object itself holds under the name, or UNBOUND, or a union of the two."""
     if isinstance(value, Instance):
         found = containers.get_field(value, name)
@@ -141,7 +143,7 @@ def own_attribute(value: Any, name: str) -> Any:
     return UNBOUND
 
 
-def find_attribute(value: Any, name: str, *, quiet: bool = True) -> Any:
+def find_attribute(value: Value, name: str, *, quiet: bool = True) -> Value:
     """`getattr(value, name)`, with UNBOUND in the place of an AttributeError.
 
     One that the class's own code raises is left to go on, unless the caller is `quiet`.
@@ -172,7 +174,7 @@ def find_attribute(value: Any, name: str, *, quiet: bool = True) -> Any:
     )
 
 
-def _python_hook(cls: type, name: str) -> Any:
+def _python_hook(cls: type, name: str) -> Value:
     """A module's own `__getattr__` is left out, since a `Place` looks where it does."""
     is_python = isinstance(getattr(cls, name, None), types.FunctionType)
     if not is_python and (cls, name) not in registry.METHODS:
@@ -182,7 +184,7 @@ def _python_hook(cls: type, name: str) -> Any:
     return None if is_torch and issubclass(cls, find_imported("torch.nn:Module")) else hook
 
 
-def _unless_missing(get: Callable[[], Any]) -> Any:
+def _unless_missing(get: Callable[[], Value]) -> Value:
     """The value of `get`, or UNBOUND where it raises AttributeError."""
     done, raised = Label(), Label()
     session().handlers.append(Handler(raised, (AttributeError,)))
@@ -191,7 +193,7 @@ def _unless_missing(get: Callable[[], Any]) -> Any:
     finally:
         session().handlers.pop()
 
-    def missing() -> Any:
+    def missing() -> Value:
         paths.resume(raised)
         return UNBOUND
 
@@ -199,7 +201,7 @@ def _unless_missing(get: Callable[[], Any]) -> Any:
     return paths.resume(done)
 
 
-def stored_attribute(value: Any, name: str) -> Any:
+def stored_attribute(value: Value, name: str) -> Value:
     """`object.__getattribute__(value, name)`, with UNBOUND in the place of an AttributeError."""
     if name == "__class__":
         return unmodelled.visible_type(value)
@@ -210,10 +212,10 @@ def stored_attribute(value: Any, name: str) -> Any:
     if isinstance(value, Closure) and name in ("__name__", "__qualname__"):
         return value.definition.name
     member = class_member(python_type(value), name)
-    if isinstance(member, property) or _overrides_instances(member):
+    if isinstance(member, property) or _python_setter(member):
         return _bind(member, value, name)
 
-    def fall_back() -> Any:
+    def fall_back() -> Value:
         return _beyond_the_instance(value, name, member)
 
     own = own_attribute(value, name)
@@ -223,11 +225,13 @@ def stored_attribute(value: Any, name: str) -> Any:
     return paths.branch(missing, fall_back, lambda: heap.resolve(own))
 
 
-def _overrides_instances(member: Any) -> bool:
-    return isinstance(getattr(type(member), "__set__", None), types.FunctionType)
+def _python_setter(member: Value) -> types.FunctionType | None:
+    """The `__set__` of a data descriptor that is written in Python."""
+    setter = getattr(type(member), "__set__", None)
+    return setter if isinstance(setter, types.FunctionType) else None
 
 
-def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
+def _beyond_the_instance(value: Value, name: str, member: Value) -> Value:
     if (
         isinstance(value, Tensor)
         and name in ("kind", "as_kind")
@@ -251,11 +255,11 @@ def _beyond_the_instance(value: Any, name: str, member: Any) -> Any:
     return UNBOUND
 
 
-def _as_kind(tensor: Tensor, kind: Any) -> Tensor:
+def _as_kind(tensor: Tensor, kind: Kind) -> Tensor:
     return tensor.as_kind(kind)
 
 
-def _class_attribute(cls: type, name: str) -> Any:
+def _class_attribute(cls: type, name: str) -> Value:
     member = class_member(cls, name)
     if member is MISSING or issubclass(cls, enum.Enum):
         return session().outside.lift(getattr(cls, name, UNBOUND), name)
@@ -267,7 +271,7 @@ def _class_attribute(cls: type, name: str) -> Any:
     return _bind(member, None, name, cls)
 
 
-def _inherited(found: Super, name: str) -> Any:
+def _inherited(found: Super, name: str) -> Value:
     receiver = found.receiver
     # In a method of a metaclass, a class is the instance.
     owner = receiver if isinstance(receiver, type) and found.after in receiver.__mro__ else None
@@ -275,10 +279,10 @@ def _inherited(found: Super, name: str) -> Any:
     return UNBOUND if member is MISSING else _bind(member, receiver, name, owner)
 
 
-def bound(value: Any, failure: Raises) -> Any:
+def bound(value: Value, failure: Raises) -> Value:
     """The value, which raises where it is UNBOUND."""
 
-    def missing() -> Any:
+    def missing() -> NoReturn:
         raise failure
 
     if value is UNBOUND:
@@ -288,7 +292,7 @@ def bound(value: Any, failure: Raises) -> Any:
     return stand_ins.usable(value)
 
 
-def get_attribute(value: Any, name: str) -> Any:
+def get_attribute(value: Value, name: str) -> Value:
     value = stand_ins.usable(value)
     if isinstance(value, Union):
         return unions.split(value, lambda option: get_attribute(option, name))
@@ -301,7 +305,7 @@ def get_attribute(value: Any, name: str) -> Any:
     return bound(found, missing_attribute(value, name))
 
 
-def missing_attribute(value: Any, name: str) -> Raises:
+def missing_attribute(value: Value, name: str) -> Raises:
     if isinstance(value, type | types.ModuleType):
         kind = "type object" if isinstance(value, type) else "module"
         owner = f"{kind} '{getattr(value, '__name__', '')}'"
@@ -310,7 +314,7 @@ def missing_attribute(value: Any, name: str) -> Raises:
     return Raises(AttributeError, "{} has no attribute '{}'", owner, name)
 
 
-def set_attribute(target: Any, name: str, value: Any) -> None:
+def set_attribute(target: Value, name: str, value: Value) -> None:
     """`setattr(target, name, value)`. UNBOUND deletes the attribute."""
     target = stand_ins.usable(target)
     if isinstance(target, Union):
@@ -327,14 +331,14 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         store_attribute(target, name, value)
 
 
-def store_attribute(target: Any, name: str, value: Any) -> None:
+def store_attribute(target: Value, name: str, value: Value) -> None:
     """`object.__setattr__`."""
     cls = python_type(target)
     member = class_member(cls, name)
     if isinstance(member, property) and member.fset is not None:
         invoke(member.fset, target, value)
-    elif _overrides_instances(member):
-        invoke(type(member).__set__, member, target, value)
+    elif (setter := _python_setter(member)) is not None:
+        invoke(setter, member, target, value)
     elif isinstance(target, ComplexTensor) and name in ("real", "imag") and target.kind != "scalar":
         invoke(operator.setitem, getattr(target, name), ..., value)
     elif isinstance(member, property) and not isinstance(target, Tensor):
@@ -352,7 +356,7 @@ def store_attribute(target: Any, name: str, value: Any) -> None:
         )
 
 
-def has_setter(target: Any, name: str) -> bool:
+def has_setter(target: Value, name: str) -> bool:
     """Whether assigning the attribute may do more than store a reference."""
     if isinstance(target, Union | Instance):
         return True

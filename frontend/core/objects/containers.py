@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar, overload
 
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
@@ -24,16 +24,19 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     RunTimeDict,
     Union,
+    Value,
 )
 from tensorscript.frontend.staging.exceptions import PathEnded
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Int, IntLike, bounds, operand
+from tensorscript.frontend.staging.numbers import Atom, Int, IntLike, bounds, operand
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
 from tensorscript.ir.types import ListType, NumberType
+
+Key = TypeVar("Key", bound=Hashable)
 
 # A longer virtual list becomes a run-time one when it is read at a staged index.
 _MOST_PICKED = 16
@@ -42,15 +45,15 @@ _MOST_PICKED = 16
 class Unroll(Exception):
     """A loop's counter indexes something static, so the loop is better unrolled."""
 
-    def __init__(self, counter: Any) -> None:
+    def __init__(self, counter: Atom | None) -> None:
         self.counter = counter
 
 
-def new_list(items: Iterable[Any] = (), cls: type = list, origin: Hashable = None) -> ListObject:
+def new_list(items: Iterable[Value] = (), cls: type = list, origin: Hashable = None) -> ListObject:
     return ListObject(cls, origin or session().site(), {CONTENT: tuple(items)})
 
 
-def new_dict(entries: Mapping[Any, Any], cls: type = dict, origin: Hashable = None) -> DictObject:
+def new_dict(entries: Mapping[Key, Value], cls: type = dict, origin: Hashable = None) -> DictObject:
     """A dict with static keys. A set is one whose values are None."""
     kept = entries if isinstance(entries, SetEntries) else dict(entries)
     return DictObject(cls, origin or session().site(), {CONTENT: kept})
@@ -64,18 +67,25 @@ def list_of(items: RunTimeList) -> ListObject:
     return made
 
 
-def content(container: HeapObject) -> Any:
+@overload
+def content(container: ListObject) -> tuple[Value, ...] | RunTimeList: ...
+@overload
+def content(container: DictObject) -> dict[Hashable, Value] | RunTimeDict: ...
+@overload
+def content(container: HeapObject) -> Value: ...
+def content(container: HeapObject) -> Value:
+    """What a container holds on this path, in its virtual or its run-time form."""
     identity.note_use(container)
     return heap.read(container, CONTENT)
 
 
-def set_content(container: HeapObject, new: tuple[Any, ...] | dict[Any, Any]) -> None:
+def set_content(container: HeapObject, new: tuple[Value, ...] | dict[Hashable, Value]) -> None:
     """Replace the content of a container that is virtual."""
     identity.note_write(container, CONTENT, by_value=True)
     heap.write(container, CONTENT, new)
 
 
-def run_time_items(target: ListObject, *coming: Any) -> RunTimeList:
+def run_time_items(target: ListObject, *coming: Value) -> RunTimeList:
     """The list in run-time form, made so as to hold the `coming` values too."""
     found = content(target)
     if isinstance(found, RunTimeList):
@@ -86,7 +96,7 @@ def run_time_items(target: ListObject, *coming: Any) -> RunTimeList:
     return Flattener().materialise_list(target, spec)
 
 
-def run_time_table(target: DictObject, *coming: tuple[Any, Any]) -> RunTimeDict:
+def run_time_table(target: DictObject, *coming: tuple[Value, Value]) -> RunTimeDict:
     """The dict in run-time form, made so as to hold the `coming` keys and values too."""
     found = content(target)
     if isinstance(found, RunTimeDict):
@@ -100,8 +110,7 @@ def run_time_table(target: DictObject, *coming: tuple[Any, Any]) -> RunTimeDict:
 
 def length(target: ListObject) -> IntLike:
     items = content(target)
-    found: IntLike = len(items) if isinstance(items, tuple) else items.length()
-    return found
+    return len(items) if isinstance(items, tuple) else items.length()
 
 
 def _unreachable() -> NoReturn:
@@ -110,7 +119,7 @@ def _unreachable() -> NoReturn:
     raise PathEnded
 
 
-def load(items: RunTimeList, position: IntLike) -> Any:
+def load(items: RunTimeList, position: IntLike) -> Value:
     if items.item == specs.NEVER:
         _unreachable()
     builder, index = stage().builder, operand(position)
@@ -118,12 +127,12 @@ def load(items: RunTimeList, position: IntLike) -> Any:
     return rebuild(items.item, leaves, shared=True)
 
 
-def store(items: RunTimeList, position: IntLike, value: Any) -> None:
+def store(items: RunTimeList, position: IntLike, value: Value) -> None:
     for column, leaf in zip(items.columns, Flattener().row(items, value), strict=True):
         stage().builder.add(ops.SetOp, column, operand(position), leaf)
 
 
-def get_item(target: ListObject, position: IntLike) -> Any:
+def get_item(target: ListObject, position: IntLike) -> Value:
     """The item at a position that is in range."""
     items = content(target)
     if isinstance(items, RunTimeList):
@@ -134,7 +143,7 @@ def get_item(target: ListObject, position: IntLike) -> Any:
     return pick(items, position)
 
 
-def set_item(target: ListObject, position: IntLike, value: Any) -> None:
+def set_item(target: ListObject, position: IntLike, value: Value) -> None:
     items = content(target)
     if isinstance(items, tuple) and isinstance(position, int):
         set_content(target, (*items[:position], value, *items[position + 1 :]))
@@ -150,7 +159,7 @@ def _resizing(target: ListObject) -> None:
     session().loops.resized.append(target)
 
 
-def append(target: ListObject, value: Any) -> None:
+def append(target: ListObject, value: Value) -> None:
     items = content(target)
     _resizing(target)
     if isinstance(items, tuple):
@@ -171,14 +180,14 @@ def truncate(target: ListObject, kept: IntLike) -> None:
         stage().builder.add(ops.TruncateOp, column, operand(kept))
 
 
-def _prefer_unrolling(values: Sequence[Any], position: IntLike) -> None:
+def _prefer_unrolling(values: Sequence[Value], position: IntLike) -> None:
     atoms = dict(position.terms) if isinstance(position, Int) else {}
     for counter in reversed(session().loops.unrollable):
         if counter in atoms and not all(isinstance(value, int | float) for value in values):
             raise Unroll(counter)
 
 
-def pick(values: Sequence[Any], position: IntLike) -> Any:
+def pick(values: Sequence[Value], position: IntLike) -> Value:
     """`values[position]`, for a position that is in range and may be staged."""
     if bounds(position)[0] >= len(values) or not values:
         _unreachable()
@@ -206,8 +215,7 @@ def _pick_leaf(leaves: Sequence[SSAValue], leaf_type: Attribute, position: Int) 
         return leaves[0]
     numbers = [ops.constant_number(leaf) for leaf in leaves]
     if isinstance(leaf_type, NumberType) and None not in numbers:
-        table = builder.array(np.array(numbers, leaf_type.DTYPE))
-        return builder.value(ops.ItemOp, builder.value(ops.SelectOp, table, position.value, axis=0))
+        return constant_tables.element(np.array(numbers, leaf_type.DTYPE), position)
     (column,) = builder.add(ops.ListOp, *leaves, types=[ListType(leaf_type)])
     return builder.value(ops.GetOp, column, position.value)
 
@@ -218,7 +226,7 @@ def field_names(target: Instance) -> list[str]:
     return pools.names_of(target.cls) if is_pooled else list(instance_fields(target))
 
 
-def get_field(target: Instance, name: str) -> Any:
+def get_field(target: Instance, name: str) -> Value:
     if (row := pools.row_of(target)) is not None:
         is_known = name in pools.names_of(target.cls)
         return load(pools.column(target.cls, name), row) if is_known else UNBOUND
@@ -227,7 +235,7 @@ def get_field(target: Instance, name: str) -> Any:
     return load(value.box, 0) if isinstance(value, Boxed) else heap.resolve(value)
 
 
-def set_field(target: Instance, name: str, value: Any) -> None:
+def set_field(target: Instance, name: str, value: Value) -> None:
     if (row := pools.row_of(target)) is not None:
         if name not in pools.names_of(target.cls):
             pools.add_column(target.cls, name)

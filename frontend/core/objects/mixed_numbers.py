@@ -6,14 +6,14 @@ from the one value.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.values import Union
+from tensorscript.frontend.core.state.values import Union, Value
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import (
     Int,
+    IntLike,
     assume,
     bounds,
     is_float,
@@ -43,7 +43,7 @@ _COMPARISONS: dict[str, type[ops.ElementwiseOp]] = {
 }
 
 
-def mixed_extreme(new: Any, best: Any, greatest: bool) -> Any:
+def mixed_extreme(new: Value, best: Value, greatest: bool) -> Value:
     """`max(best, new)` or `min`. MISSING unless they differ in type, and one dtype holds both."""
     if (wide := _dtype_for(new, best)) is None:
         return MISSING
@@ -56,13 +56,13 @@ def mixed_extreme(new: Any, best: Any, greatest: bool) -> Any:
     ends = [end for option in options if is_int(option) for end in bounds(option)]
     narrowed = []
     for is_python, dtype in forms:
-        option: Any = prims.cast(value, dtype)
-        option = prims.item(option) if is_python else option.as_kind("scalar")
+        held = prims.cast(value, dtype)
+        option = prims.item(held) if is_python else held.as_kind("scalar")
         narrowed.append(assume(option, min(ends), max(ends)) if is_int(option) else option)
     return Union(tag, tuple(narrowed)) if isinstance(tag, Int) else narrowed[tag]
 
 
-def mixed_comparison(name: str, left: Any, right: Any) -> Any:
+def mixed_comparison(name: str, left: Value, right: Value) -> Value:
     """It is Python's bool only where both operands are Python's. MISSING as above."""
     if (wide := _dtype_for(left, right)) is None:
         return MISSING
@@ -73,7 +73,7 @@ def mixed_comparison(name: str, left: Any, right: Any) -> Any:
     return Union(tag, options) if isinstance(tag, Int) else options[tag]
 
 
-def _options(*values: Any) -> list[Any]:
+def _options(*values: Value) -> list[Value]:
     """An option of a union may be another union."""
     return [
         option
@@ -84,13 +84,13 @@ def _options(*values: Any) -> list[Any]:
     ]
 
 
-def _form(option: Any) -> Form:
+def _form(option: Value) -> Form:
     if isinstance(option, Tensor):
         return False, option.dtype
     return True, "int64" if is_int(option) else "float64"
 
 
-def _dtype_for(*values: Any) -> str | None:
+def _dtype_for(*values: Value) -> str | None:
     options = _options(*values)
     for option in options:
         is_scalar = isinstance(option, Tensor) and option.kind == "scalar"
@@ -101,14 +101,14 @@ def _dtype_for(*values: Any) -> str | None:
     return wide if len(forms) > 1 and all(_is_held(option, wide) for option in options) else None
 
 
-def _is_held(option: Any, wide: str) -> bool:
+def _is_held(option: Value, wide: str) -> bool:
     if not is_int(option):
         return _form(option)[1] in _DTYPES_HELD[wide]
     (low, high), (least, most) = bounds(option), _INTS_HELD[wide]
     return least <= low and high <= most
 
 
-def _by_tag(value: Any, number_for: Callable[[Any], int]) -> Any:
+def _by_tag(value: Value, number_for: Callable[[Value], int]) -> IntLike:
     if not isinstance(value, Union):
         return number_for(value)
     (_, first), *others = heap.live_options(value).items()
@@ -118,12 +118,11 @@ def _by_tag(value: Any, number_for: Callable[[Any], int]) -> Any:
     return found
 
 
-def _widened(value: Any, wide: str) -> Tensor:
+def _widened(value: Value, wide: str) -> Tensor:
     """It takes a branch, since the other options' leaves may be undefined."""
 
-    def widen(option: Any) -> Tensor:
+    def widen(option: Value) -> Tensor:
         held = prims.cast(option, wide) if isinstance(option, Tensor) else scalar(option, wide)
         return held.as_kind("scalar")
 
-    found: Tensor = unions.split(value, widen)
-    return found.as_kind("array")
+    return unions.split(value, widen).as_kind("array")

@@ -1,14 +1,12 @@
 """NaN in containers. Python takes two for equal if they are one object, and a graph has none."""
 
-from typing import Any
-
 from xdsl.ir import Block
 
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.values import Complex, Union, is_static
+from tensorscript.frontend.core.state.values import Complex, Union, Value, is_static
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import Float, logical_not
+from tensorscript.frontend.staging.numbers import BoolLike, Float, logical_not
 from tensorscript.frontend.staging.registry import raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -21,7 +19,7 @@ _BY_IDENTITY = (
 )
 
 
-def _may_be_nan(value: Any) -> bool:
+def _may_be_nan(value: Value) -> bool:
     if isinstance(value, Union):
         return any(map(_may_be_nan, heap.live_options(value).values()))
     if isinstance(value, Tensor):
@@ -30,7 +28,7 @@ def _may_be_nan(value: Any) -> bool:
     return is_known or isinstance(value, Float | Complex)
 
 
-def is_nan(value: Any) -> Any:
+def is_nan(value: Value) -> BoolLike:
     if not _may_be_nan(value := heap.resolve(value)):
         return False
     if isinstance(value, Union):
@@ -39,10 +37,11 @@ def is_nan(value: Any) -> Any:
         return is_nan(prims.item(value))
     if isinstance(value, Complex):
         return is_nan(value.real) | is_nan(value.imag)
-    return value != value
+    unequal: BoolLike = value != value
+    return unequal
 
 
-def is_one_object(first: Any, second: Any) -> bool:
+def is_one_object(first: Value, second: Value) -> bool:
     """Whether they are certainly one object in Python. Two equal sums are one staged float."""
     if first is second and isinstance(first, Float):
         return isinstance(first.value.owner, Block | ops.GetOp | ops.IfOp | ops.LoopOp)
@@ -50,6 +49,6 @@ def is_one_object(first: Any, second: Any) -> bool:
 
 
 @raw
-def require_not_both_nan(first: Any, second: Any) -> None:
+def require_not_both_nan(first: Value, second: Value) -> None:
     if _may_be_nan(first) and _may_be_nan(second) and not is_static((first, second)):
         check(logical_not(is_nan(first) & is_nan(second)), ValueLimitError, _BY_IDENTITY)

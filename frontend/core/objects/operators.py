@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from typing import Any
+from collections.abc import Callable
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import paths, unions
@@ -22,9 +22,9 @@ from tensorscript.frontend.core.state.values import (
     HeapObject,
     Instance,
     ListObject,
-    Opaque,
     RunTimeDict,
     Union,
+    Value,
     is_static,
     python_type,
     type_name,
@@ -36,6 +36,7 @@ from tensorscript.frontend.staging.numbers import (
     BoolLike,
     IntLike,
     Number,
+    NumberLike,
     Staged,
     is_float,
     is_number,
@@ -53,14 +54,19 @@ from tensorscript.ir.signature.marshal import is_torch_tensor
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _NUMBERS = (bool, int, float)
-_NATIVE = {"divmod": divmod, "and": operator.and_, "or": operator.or_, "round": round}
+_NATIVE: dict[str, Callable[..., Value]] = {
+    "divmod": divmod,
+    "and": operator.and_,
+    "or": operator.or_,
+    "round": round,
+}
 
 
-def _native(name: str) -> Any:
+def _native(name: str) -> Callable[..., Value]:
     return _NATIVE.get(name) or getattr(operator, name)
 
 
-def _is_value(value: Any) -> bool:
+def _is_value(value: Value) -> bool:
     """Whether operators on it are pure and need no source: it is known and immutable."""
     if isinstance(value, tuple):
         return (
@@ -74,7 +80,7 @@ def _is_value(value: Any) -> bool:
     return is_static(value) and not is_plain_class(type(value)) and not is_torch_tensor(value)
 
 
-def _run_on_values(name: str, *operands: Any) -> Any:
+def _run_on_values(name: str, *operands: Value) -> Value:
     found = stand_ins.concrete_arguments(operands, {}) if all(map(_is_value, operands)) else None
     return (
         MISSING
@@ -83,12 +89,19 @@ def _run_on_values(name: str, *operands: Any) -> Any:
     )
 
 
-def is_unmodelled(method: Any) -> bool:
-    is_builtin = isinstance(method, BoundMethod) and isinstance(method.function, BuiltinMethod)
-    return is_builtin and not method.function.implementations
+def _unmodelled_owner(method: Value) -> type | None:
+    function = method.function if isinstance(method, BoundMethod) else None
+    if isinstance(function, BuiltinMethod) and not function.implementations:
+        return function.owner
+    return None
 
 
-def _try_methods(attempts: list[tuple[Any, str, Any]], otherwise: Any) -> Any:
+def is_unmodelled(method: Value) -> bool:
+    """Whether it is a bound method that is written in C and has no stand-in."""
+    return _unmodelled_owner(method) is not None
+
+
+def _try_methods(attempts: list[tuple[Value, str, Value]], otherwise: Callable[[], Value]) -> Value:
     """Call each receiver's method until one gives something other than NotImplemented."""
     if not attempts:
         return otherwise()
@@ -103,7 +116,7 @@ def _try_methods(attempts: list[tuple[Any, str, Any]], otherwise: Any) -> Any:
     )
 
 
-def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
+def binary(name: str, left: Value, right: Value, *, in_place: bool = False) -> Value:
     """An arithmetic operator or a comparison, by its name in `operator`."""
     left, right = stand_ins.usable(left), stand_ins.usable(right)
     if isinstance(left, Union) or isinstance(right, Union):
@@ -125,7 +138,7 @@ def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
     return _try_methods(attempts, lambda: _without_methods(name, left, right))
 
 
-def _on_numbers(name: str, left: Any, right: Any) -> Any:
+def _on_numbers(name: str, left: NumberLike, right: NumberLike) -> Value:
     if name in ("lshift", "rshift", "and", "or", "xor") and (is_float(left) or is_float(right)):
         raise type_errors.for_operator(name, left, right)
     return _native(name)(left, right)
@@ -143,12 +156,12 @@ def _may_answer(name: str, owners: set[type], are_alike: bool) -> bool:
     return bool(owners)
 
 
-def _without_methods(name: str, left: Any, right: Any) -> Any:
+def _without_methods(name: str, left: Value, right: Value) -> Value:
     left_type, right_type = python_type(left), python_type(right)
     if name == "ne" and not is_unmodelled(special_method(left, "__eq__")):
         return logical_not(truth(binary("eq", left, right)))
     methods = special_method(left, f"__{name}__"), special_method(right, f"__{_reflected(name)}__")
-    owners = {method.function.owner for method in methods if is_unmodelled(method)}
+    owners = {owner for owner in map(_unmodelled_owner, methods) if owner is not None}
     if _may_answer(name, owners - {object, *_NUMBERS}, left_type is right_type):
         raise CompileError(
             f"the operator {name!r} is not supported between {type_name(left)} "
@@ -161,7 +174,7 @@ def _without_methods(name: str, left: Any, right: Any) -> Any:
     raise type_errors.for_operator(name, left, right)
 
 
-def call_special(value: Any, name: str, *args: Any) -> Any:
+def call_special(value: Value, name: str, *args: Value) -> Value:
     """Call a special method such as `__len__`, or raise Python's TypeError."""
     value = stand_ins.usable(value)
     if isinstance(value, Union):
@@ -172,8 +185,8 @@ def call_special(value: Any, name: str, *args: Any) -> Any:
     return invoke(method, *args)
 
 
-def unary(name: str, value: Any) -> Any:
-    """ "neg", "pos", "invert" or "abs"."""
+def unary(name: str, value: Value) -> Value:
+    """A unary operator, by its name in `operator`: `neg`, `pos`, `invert` or `abs`."""
     value = stand_ins.usable(value)
     if isinstance(value, Union):
         return unions.split(value, lambda option: unary(name, option))
@@ -186,7 +199,7 @@ def unary(name: str, value: Any) -> Any:
     return (value if is_float(value) else to_int(value)) if name == "pos" else _native(name)(value)
 
 
-def truth(value: Any) -> BoolLike:
+def truth(value: Value) -> BoolLike:
     value = stand_ins.usable(value)
     if isinstance(value, Union):
         return _union_truth(value)
@@ -203,7 +216,7 @@ def truth(value: Any) -> BoolLike:
 
 
 def _union_truth(union: Union) -> BoolLike:
-    found: BoolLike = unions.split(union, truth)
+    found = unions.split(union, truth)
     if isinstance(found, bool):
         return found
     narrowing = Bool(found.value)
@@ -212,20 +225,19 @@ def _union_truth(union: Union) -> BoolLike:
     return narrowing
 
 
-def as_index(value: Any) -> IntLike:
+def as_index(value: Value) -> IntLike:
     """`operator.index(value)`."""
     value = stand_ins.usable(value)
     if is_number(value) and not is_float(value):
         return to_int(value)
     if isinstance(value, Union):
-        found: IntLike = unions.split(value, as_index)
-        return found
+        return unions.split(value, as_index)
     if special_method(value, "__index__") is None:
         raise Raises(TypeError, "'{}' object cannot be interpreted as an integer", type_name(value))
     return as_index(call_special(value, "index"))
 
 
-def get_item(container: Any, key: Any) -> Any:
+def get_item(container: Value, key: Value) -> Value:
     container = stand_ins.usable(container)
     if isinstance(container, tuple) and isinstance(key, int):
         if not -len(container) <= key < len(container):
@@ -240,11 +252,10 @@ def get_item(container: Any, key: Any) -> Any:
     return stand_ins.usable(call_special(container, "getitem", key))
 
 
-def contains(container: Any, item: Any) -> BoolLike:
+def contains(container: Value, item: Value) -> BoolLike:
     container = stand_ins.usable(container)
     if isinstance(container, Union):
-        found: BoolLike = unions.split(container, lambda option: contains(option, item))
-        return found
+        return unions.split(container, lambda option: contains(option, item))
     if (known := _run_on_values("contains", container, item)) is not MISSING:
         return bool(known)
     method = special_method(container, "__contains__")
@@ -253,7 +264,7 @@ def contains(container: Any, item: Any) -> BoolLike:
     return truth(invoke(method, item))
 
 
-def is_same(left: Any, right: Any) -> Any:
+def is_same(left: Value, right: Value) -> BoolLike:
     """`left is right`."""
     left, right = stand_ins.usable(left), stand_ins.usable(right)
     if left is right:
@@ -273,12 +284,11 @@ def is_same(left: Any, right: Any) -> Any:
             case (Boxed() as first,), (Boxed() as second,):
                 return _same_list(first.box, second.box)
     if isinstance(left, Bool) or isinstance(right, Bool):
-        return left == right
-    if isinstance(left, Tensor) and (left.dtype, left.ndim) != (right.dtype, right.ndim):
+        equal: BoolLike = left == right
+        return equal
+    if isinstance(left, Tensor) and isinstance(right, Tensor) and _are_distinct(left, right):
         return False
-    if isinstance(left, Staged | ListObject | Opaque) or isinstance(right, Staged):
-        if isinstance(left, Tensor) and _are_distinct(left, right):
-            return False
+    if isinstance(left, Staged | ListObject) or isinstance(right, Staged):
         raise CompileError(
             f"`is` cannot compare two {type_name(left)} values that come at run time",
             "Compare them with `==`, or pass a flag that says whether they are the same.",
@@ -288,6 +298,8 @@ def is_same(left: Any, right: Any) -> Any:
 
 def _are_distinct(left: Tensor, right: Tensor) -> bool:
     """The later one must be a new object, and not the earlier one come through a join."""
+    if (left.dtype, left.ndim) != (right.dtype, right.ndim):
+        return True
     earlier, later = sorted((left, right), key=lambda tensor: tensor.born)
     value = later.parts()[-1].value
     if later.is_another or value is earlier.parts()[-1].value:
@@ -302,20 +314,17 @@ def _reference(target: HeapObject) -> RunTimeList | None:
         fields = sorted(instance_fields(target).items(), key=lambda item: item[0])
         return next((value.box for _, value in fields if isinstance(value, Boxed)), None)
     found = heap.read(target, CONTENT)
-    return (
-        found.keys
-        if isinstance(found, RunTimeDict)
-        else found
-        if isinstance(found, RunTimeList)
-        else None
-    )
+    if isinstance(found, RunTimeDict):
+        return found.keys
+    return found if isinstance(found, RunTimeList) else None
 
 
-def address_of(target: HeapObject) -> Any:
+def address_of(target: HeapObject) -> IntLike:
     """A number that is equal for values that are one object at run time."""
     if (reference := _reference(target)) is None:
         return 0
-    return number_of(stage().builder.value(ops.ListAddressOp, reference.columns[0]))
+    found: IntLike = number_of(stage().builder.value(ops.ListAddressOp, reference.columns[0]))
+    return found
 
 
 def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:

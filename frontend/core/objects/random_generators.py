@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 
 from tensorscript.frontend.core.state.live_objects import LIFTERS
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import CROSSING_BUNDLES, Bundle, type_name
+from tensorscript.frontend.core.state.values import CROSSING_BUNDLES, Bundle, Value, type_name
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Restart
+from tensorscript.frontend.staging.numbers import BoolLike, IntLike, NumberLike
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, emit, scalar
 from tensorscript.ir import ops
@@ -79,7 +80,7 @@ class RandomGenerator(Bundle):
         stage().builder.add(ops.SeedGeneratorOp, self.words.value, *keys, family=self.FAMILY)
 
     def _emit(
-        self, cls: type[ops.DrawingOp], *operands: Any, dtype: str, **settings: str
+        self, cls: type[ops.DrawingOp], *operands: Tensor | NumberLike, dtype: str, **settings: str
     ) -> Tensor:
         kind: Kind = "torch" if self.FAMILY == "torch" else "array"
         drawn = emit(
@@ -90,29 +91,29 @@ class RandomGenerator(Bundle):
             drawn.value.owner.attributes[OTHER_NUMBERS] = UnitAttr()
         return drawn
 
-    def _sizes(self, shape: Sequence[Any]) -> list[Any]:
+    def _sizes(self, shape: Sequence[IntLike]) -> list[IntLike]:
         return prims.checked_sizes(shape, RuntimeError if self.FAMILY == "torch" else ValueError)
 
-    def draw(self, distribution: str, shape: Sequence[Any], dtype: str = "float64") -> Tensor:
+    def draw(self, distribution: str, shape: Sequence[IntLike], dtype: str = "float64") -> Tensor:
         return self._emit(ops.DrawOp, *self._sizes(shape), dtype=dtype, distribution=distribution)
 
-    def integers(self, highest: Tensor, shape: Sequence[Any], dtype: str = "uint64") -> Tensor:
+    def integers(self, highest: Tensor, shape: Sequence[IntLike], dtype: str = "uint64") -> Tensor:
         """From 0 up to and including `highest`, which has rank 0 or this shape."""
         sizes = () if highest.ndim else self._sizes(shape)
         return self._emit(ops.DrawIntegersOp, prims.cast(highest, "uint64"), *sizes, dtype=dtype)
 
-    def positions(self, count: Any, shape: Sequence[Any]) -> Tensor:
+    def positions(self, count: IntLike, shape: Sequence[IntLike]) -> Tensor:
         """Of int64, below a count."""
         return prims.cast(self.integers(scalar(count - 1, "uint64"), shape), "int64")
 
-    def permutation(self, length: Any) -> Tensor:
+    def permutation(self, length: IntLike) -> Tensor:
         return self._emit(ops.DrawPermutationOp, *self._sizes([length]), dtype="int64")
 
-    def sample(self, population: Any, count: Any, shuffle: Any) -> Tensor:
+    def sample(self, population: IntLike, count: IntLike, shuffle: BoolLike) -> Tensor:
         return self._emit(ops.DrawSampleOp, population, count, shuffle, dtype="int64")
 
 
-def _lifted(value: object) -> Any:
+def _lifted(value: object) -> Value:
     """A global generator is an operation's result. Any other one from outside is state."""
     family, here = family_of(value), session()
     if family is None:
@@ -133,12 +134,12 @@ def _in_state() -> list[object]:
     return [value for value in held if family_of(value) is not None]
 
 
-def handed_down() -> tuple[Any, ...]:
+def handed_down() -> tuple[Value, ...]:
     """The generators among the state, which a recursive function takes as arguments."""
     return tuple(map(session().outside.lift, _in_state()))
 
 
-def receive(generators: Sequence[Any]) -> None:
+def receive(generators: Sequence[Value]) -> None:
     for value, generator in zip(_in_state(), generators, strict=True):
         session().outside.bind(value, generator)
 

@@ -3,7 +3,7 @@
 import collections.abc
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, ClassVar
+from typing import TypeAlias, TypeGuard
 
 from tensorscript.frontend.core.joins.leaves import codes_of
 from tensorscript.frontend.core.objects import containers
@@ -17,6 +17,8 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     Range,
     Text,
+    Union,
+    Value,
 )
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
@@ -39,62 +41,80 @@ _MOST_UNROLLED_ITEMS = 16
 
 @dataclass(frozen=True, eq=False)
 class Zipped(Bundle):
-    sequences: tuple[Any, ...]
+    sequences: tuple["Indexable", ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Enumerated(Bundle):
-    sequence: Any
-    start: Any
+    sequence: "Indexable"
+    start: IntLike
 
 
 @dataclass(frozen=True, eq=False)
 class Reversed(Bundle):
-    sequence: Any
-    count: Any
+    sequence: "Indexable"
+    count: IntLike
 
 
 @dataclass(frozen=True, eq=False)
 class Counted(Bundle):
     """The items of a container that is no list. `length` raises once its size has changed."""
 
-    def container(self) -> Any:
+    def container(self) -> Value:
         raise NotImplementedError
 
-    def length(self) -> Any:
+    def length(self) -> IntLike:
         raise NotImplementedError
 
-    def item_at(self, position: IntLike) -> Any:
+    def item_at(self, position: IntLike) -> Value:
         raise NotImplementedError
 
 
-class SequenceIterator(collections.abc.Iterator[Any]):
+Indexable: TypeAlias = (
+    tuple[Value, ...]
+    | str
+    | range
+    | Text
+    | Range
+    | Tensor
+    | ListObject
+    | Zipped
+    | Enumerated
+    | Reversed
+    | Counted
+)
+
+
+class SequenceIterator(collections.abc.Iterator[Value]):
     """The class of an `Instance` with a `sequence` and a `position` in it."""
 
-    __next__: ClassVar[Any] = None
+    def __next__(self) -> Value:
+        raise NotImplementedError
 
 
-def new_iterator(sequence: Any) -> Instance:
+def new_iterator(sequence: Indexable | Union) -> Instance:
     return Instance(SequenceIterator, session().site(), {"sequence": sequence, "position": 0})
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: Value) -> TypeGuard[Indexable]:
     plain = tuple, str, range, Text, Range, Tensor, ListObject
     return isinstance(value, (*plain, Zipped, Enumerated, Reversed, Counted))
 
 
-def length(sequence: Any) -> Any:
+def length(sequence: Indexable) -> IntLike:
     match sequence:
         case ListObject():
             return containers.length(sequence)
         case Tensor() if not sequence.ndim:
             raise Raises(TypeError, "a tensor of rank 0 has no items")
         case Tensor():
-            return sequence.shape[0]
+            count: IntLike = sequence.shape[0]
+            return count
         case Text():
-            return sequence.codes.shape[0]
+            return length(sequence.codes)
         case Range():
-            return range_length(sequence.start, sequence.stop, sequence.step)
+            steps: IntLike = range_length(sequence.start, sequence.stop, sequence.step)
+            return steps
         case Zipped():
             return reduce(min_int, map(length, sequence.sequences)) if sequence.sequences else 0
         case Enumerated():
@@ -106,7 +126,7 @@ def length(sequence: Any) -> Any:
     return len(sequence)
 
 
-def item_at(sequence: Any, position: IntLike) -> Any:
+def item_at(sequence: Indexable, position: IntLike) -> Value:
     """The item at a position that is in range."""
     match sequence:
         case ListObject():
@@ -131,14 +151,14 @@ def item_at(sequence: Any, position: IntLike) -> Any:
     return containers.pick(sequence, position)
 
 
-def _from_the_end(sequence: Reversed, position: Any) -> Any:
+def _from_the_end(sequence: Reversed, position: IntLike) -> IntLike:
     index = assume(sequence.count - 1 - position, 0)
     if isinstance(sequence.sequence, ListObject | Counted):
         check(index < length(sequence.sequence), RuntimeError, "the list shrank while reversed")
     return index
 
 
-def _range_item(numbers: Any, position: Any) -> Any:
+def _range_item(numbers: Range | range, position: IntLike) -> IntLike:
     """It lies between the ends, so computing it cannot overflow."""
     ends = *bounds(numbers.start), *bounds(numbers.stop)
     forward, backward = (numbers.step > 0) is True, (numbers.step < 0) is True
@@ -147,7 +167,7 @@ def _range_item(numbers: Any, position: Any) -> Any:
     return wrapping_sum(numbers.start, position, numbers.step, low, high)
 
 
-def parts(sequence: Any) -> list[Any]:
+def parts(sequence: Indexable) -> list[Value]:
     """The plain sequences that this one runs through."""
     if isinstance(sequence, Counted):
         return [sequence.container()]
@@ -156,10 +176,10 @@ def parts(sequence: Any) -> list[Any]:
     return parts(sequence.sequence) if isinstance(sequence, Enumerated | Reversed) else [sequence]
 
 
-def wants_unrolling(sequence: Any) -> bool:
+def wants_unrolling(sequence: Indexable) -> bool:
     """Whether some part is a container whose items are known one by one."""
 
-    def is_static_container(part: Any) -> bool:
+    def is_static_container(part: Value) -> bool:
         items = heap.read(part, CONTENT) if isinstance(part, HeapObject) else part
         if isinstance(items, dict):
             items = (*items, *items.values())

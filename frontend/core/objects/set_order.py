@@ -4,20 +4,21 @@ A virtual set always has its layout (see `ir.set_layout`). Run-time sets keep th
 program proves to show the order of one, so that testing membership costs nothing more.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypeGuard
 
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.ir.objects import python_sets, set_layout
 from tensorscript.ir.signature import specs
 
 
-class SetEntries(dict[Any, None]):
+class SetEntries(dict[Hashable, Value]):
     """The content of a virtual set. A plain dict stands for one with an empty layout."""
 
-    def __init__(self, keys: Iterable[Any], layout: Sequence[int] = ()) -> None:
+    def __init__(self, keys: Iterable[Hashable], layout: Sequence[int] = ()) -> None:
         super().__init__(dict.fromkeys(keys))
         self.layout = layout
 
@@ -47,32 +48,32 @@ class SetEntries(dict[Any, None]):
         end = set_layout.HEADER + self.whole_layout[set_layout.SIZE]
         return self.whole_layout[:end] == SetEntries(self).whole_layout[:end]
 
-    def in_order(self) -> list[Any]:
+    def in_order(self) -> list[Hashable]:
         keys = list(self)
         return [keys[position] for position in self.positions]
 
 
-def as_entries(content: Mapping[Any, Any]) -> SetEntries:
+def as_entries(content: Mapping[Hashable, Value]) -> SetEntries:
     return content if isinstance(content, SetEntries) else SetEntries(content)
 
 
-def entries_of(items: set[Any] | frozenset[Any]) -> SetEntries:
+def entries_of(items: set[Hashable] | frozenset[Hashable]) -> SetEntries:
     """The content that stands for one of Python's sets."""
     is_ordered = all(map(python_sets.has_fixed_hash, items))
     return SetEntries(items, python_sets.layout_of(items) if is_ordered else ())
 
 
-def python_set(cls: type, content: Mapping[Any, Any]) -> Any:
+def python_set(cls: type, content: Mapping[Hashable, Value]) -> Value:
     """The set of Python's that a virtual one stands for."""
     return python_sets.make_set(cls, list(content), as_entries(content).layout)
 
 
-def has_history(content: Any) -> bool:
+def has_history(content: Value) -> TypeGuard[SetEntries]:
     """Whether it is a virtual set that its keys alone do not describe."""
     return isinstance(content, SetEntries) and not content.is_plain
 
 
-def run_time_layout(content: Any) -> list[int]:
+def run_time_layout(content: Value) -> list[int]:
     """The layout with which a virtual table becomes a run-time one."""
     return list(content.layout) if has_history(content) and is_kept() else []
 

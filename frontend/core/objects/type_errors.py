@@ -1,8 +1,6 @@
 """Python's own words for an operator that its operands do not have."""
 
-from typing import Any
-
-from tensorscript.frontend.core.state.values import python_type, type_name
+from tensorscript.frontend.core.state.values import Value, python_type, type_name
 from tensorscript.frontend.staging.exceptions import Raises
 
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -37,7 +35,7 @@ _FOR_METHODS = {
 }
 
 
-def for_operator(name: str, left: Any, right: Any) -> Raises:
+def for_operator(name: str, left: Value, right: Value) -> Raises:
     first, second = type_name(left), type_name(right)
     if name in _COMPARISONS:
         message = "'{}' not supported between instances of '{}' and '{}'"
@@ -48,6 +46,6 @@ def for_operator(name: str, left: Any, right: Any) -> Raises:
     return Raises(TypeError, message, _SYMBOLS[name], first, second)
 
 
-def for_method(name: str, value: Any) -> Raises:
+def for_method(name: str, value: Value) -> Raises:
     message = _FOR_METHODS.get(name, f"'{{}}' object does not support __{name}__")
     return Raises(TypeError, message, type_name(value))

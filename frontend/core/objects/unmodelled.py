@@ -1,13 +1,15 @@
 """Look-ups on objects that the evaluator does not model, where a failure proves nothing."""
 
+import inspect
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeGuard
 
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     Instance,
     Opaque,
+    Value,
     is_static,
     python_type,
     type_name,
@@ -17,26 +19,26 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_module, is_plain_class
 
 
-def refusal(value: Any, name: str) -> CompileError:
+def refusal(value: Value, name: str) -> CompileError:
     return CompileError(
         f"the attribute {name!r} of {type_name(value)} is not supported",
         "Compute it from other attributes, or outside the compiled function.",
     )
 
 
-def may_have(value: Any, name: str) -> bool:
+def may_have(value: Value, name: str) -> bool:
     """Whether Python may find an attribute that is neither the class's nor known to be stored."""
-    cls: Any = python_type(value)
+    cls = python_type(value)
+    look_up: object = cls.__getattribute__
     if isinstance(value, Opaque):
-        has_own_rule = cls.__getattribute__ is not object.__getattribute__
+        has_own_rule = look_up is not object.__getattribute__
         return cls is object or has_own_rule or bool(cls.__dictoffset__)
     if not is_static(value) or isinstance(value, tuple):
         return False
     if is_module(value):
         # A scripted or wrapping module keeps its attributes elsewhere.
-        home = cls.__getattr__.__module__
+        home = str(inspect.getattr_static(cls, "__getattr__").__module__)
         return home.startswith("torch.") and not home.startswith("torch.nn.")
-    look_up = cls.__getattribute__
     if is_plain_class(cls) or not isinstance(look_up, types.WrapperDescriptorType):
         return False
     try:
@@ -46,21 +48,21 @@ def may_have(value: Any, name: str) -> bool:
     return True
 
 
-def is_iterator(value: Any) -> bool:
+def is_iterator(value: Value) -> TypeGuard[Instance]:
     """Whether it is a generator or an iterator of ours, either of which may stand for another."""
     if not (isinstance(value, Instance) and issubclass(value.cls, Iterator)):
         return False
     return value.cls is types.GeneratorType or is_stand_in(value)
 
 
-def visible_type(value: Any) -> type:
+def visible_type(value: Value) -> type:
     """`type(value)`, as the program sees it."""
     if not is_iterator(value) or session().frames[-1].definition.is_ours:
         return python_type(value)
     if (known := session().library.iterator_classes.get(value.origin)) is not None:
         return known
     call = value.initial.get("call")
-    if is_stand_in(value) or (call and call[0].definition.is_ours):
+    if is_stand_in(value) or (isinstance(call, tuple) and call[0].definition.is_ours):
         raise CompileError(
             "the class of this iterator is not known in compiled code",
             "Use `isinstance` with `collections.abc.Iterator`.",
@@ -68,6 +70,6 @@ def visible_type(value: Any) -> type:
     return python_type(value)
 
 
-def is_stand_in(value: Any) -> bool:
+def is_stand_in(value: Value) -> bool:
     """Whether it is an object of ours, with only some attributes of the one that Python has."""
     return is_front_end(python_type(value).__module__)

@@ -1,20 +1,22 @@
 """Python's operators on ints where an operand or the result may not fit in 64 bits."""
 
 import operator
-from typing import Any
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.state.session import invoke
+from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.staging import limbs, wide
 from tensorscript.frontend.staging.arithmetic import check_exponent, power_of_either_type
 from tensorscript.frontend.staging.numbers import (
     ARITHMETIC,
     TOO_BIG,
     BoolLike,
+    FloatLike,
     Int,
     IntLike,
+    NumberLike,
     apply,
     assume,
     bounds,
@@ -27,7 +29,7 @@ from tensorscript.frontend.staging.numbers import (
     to_float,
     to_int,
 )
-from tensorscript.frontend.staging.stage import MISSING, check, stage
+from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.wide import WORD, Formula, Long, bits_of, half_of, span
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
@@ -39,18 +41,18 @@ _HALF_WORD = 2**32
 _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
-def postponed(name: str, left: Any, right: Any) -> Any:
-    """An operation whose result a mask or a modulus awaits. MISSING unless it is on staged ints."""
+def postponed(name: str, left: Value, right: Value) -> IntLike | None:
+    """An operation whose result a mask or a modulus awaits. None unless it is on staged ints."""
     left, right = stand_ins.usable(left), stand_ins.usable(right)
     is_staged = isinstance(left, Int) or isinstance(right, Int)
-    if name == "rshift" and _has_upper_part(left, right):
-        return _UpperPart(left, right)
+    if name == "rshift" and (upper := _upper_part(left, right)) is not None:
+        return upper
     if not (is_staged and is_int(left) and is_int(right) and name in wide.WRAPPING):
-        return MISSING
+        return None
     return _formula(name, left, right)
 
 
-def power_for_float(base: Any, exponent: Any) -> Any:
+def power_for_float(base: Value, exponent: Value) -> Value:
     """`base ** exponent` inside `float()`, where it may as well be an int or a float."""
     base, exponent = stand_ins.usable(base), stand_ins.usable(exponent)
     if is_int(base) and not is_wide(base) and isinstance(exponent, Int) and exponent.low < 0:
@@ -58,10 +60,10 @@ def power_for_float(base: Any, exponent: Any) -> Any:
     return operators.binary("pow", base, exponent)
 
 
-def _has_upper_part(number: Any, count: Any) -> bool:
+def _upper_part(number: Value, count: Value) -> "_UpperPart | None":
     if not (isinstance(number, Formula) and isinstance(count, int) and count >= wide.LONG_SHIFT):
-        return False
-    return not (number.is_plain and number.only_adds)
+        return None
+    return None if number.is_plain and number.only_adds else _UpperPart(number, count)
 
 
 class _UpperPart(Formula):
@@ -100,13 +102,13 @@ class _UpperPart(Formula):
         return self._low
 
 
-def _formula(name: str, left: Any, right: Any) -> Any:
+def _formula(name: str, left: IntLike, right: IntLike) -> IntLike | None:
     if name in ("lshift", "pow"):
         right = wide.narrowed(right)
         if name == "lshift":
             check(right >= 0, ValueError, "negative shift count")
         elif bounds(right)[1] < 0:
-            return MISSING
+            return None
         else:
             check_exponent(right)
         if isinstance(right, int) and name == "lshift" and right <= 128:
@@ -117,7 +119,8 @@ def _formula(name: str, left: Any, right: Any) -> Any:
         left, right = wide.finished(left), wide.finished(right)
     least, most = wide.span_of(name, left, right)
     if not (is_wide(left) or is_wide(right)) and least >= INT_MIN and most <= INT_MAX:
-        return ARITHMETIC[name](left, right)
+        exact: IntLike = ARITHMETIC[name](left, right)
+        return exact
     made = Formula(name, left, right)
     if least >= 0 and most < WORD and (most <= INT_MAX or not made.is_plain):
         return wide.long_of(made.bits(), False, least, most)
@@ -127,51 +130,51 @@ def _formula(name: str, left: Any, right: Any) -> Any:
     return made
 
 
-def _operate(name: str, left: Any, right: Any) -> Any:
+def _operate(name: str, left: NumberLike, right: NumberLike) -> NumberLike:
     """An operator of `ARITHMETIC`, with an operand that is wide."""
     on_ints = not (is_float(left) or is_float(right))
-    found = _on_ints(name, to_int(left), to_int(right)) if on_ints else MISSING
-    return ARITHMETIC[name](left, right) if found is MISSING else found
+    found = _on_ints(name, to_int(left), to_int(right)) if on_ints else None
+    return ARITHMETIC[name](left, right) if found is None else found
 
 
-def _on_ints(name: str, left: Any, right: Any) -> Any:
+def _on_ints(name: str, left: IntLike, right: IntLike) -> NumberLike | None:
     if name in ("add", "sub") and all(map(_is_near_a_word, (left, right))):
         return _long_sum(name, left, right)
     if name in wide.WRAPPING:
         return wide.finished(_formula(name, left, right))
     if name == "mod":
         return _modulo(left, right)
-    if name == "rshift" and _has_upper_part(left, right):
-        return _UpperPart(left, right).whole()
+    if name == "rshift" and (upper := _upper_part(left, right)) is not None:
+        return upper.whole()
     left, right = wide.finished(left), wide.finished(right)
     if name in ("lt", "le", "eq", "ne") and (isinstance(left, Long) or isinstance(right, Long)):
         return _compare(name, left, right)
     is_fixed = isinstance(right, int) and right > 0
-    if name == "floordiv" and is_fixed and right.bit_count() == 1:
+    if name == "floordiv" and isinstance(right, int) and is_fixed and right.bit_count() == 1:
         name, right = "rshift", right.bit_length() - 1
     if name == "truediv":
         return _true_divide(left, right)
     if not isinstance(left, Long):
-        return left >> right if name == "rshift" and is_fixed and right <= INT_MAX else MISSING
+        return left >> right if name == "rshift" and is_fixed and right <= INT_MAX else None
     if name == "rshift":
         return _shift_right(left, wide.narrowed(right))
     if name == "floordiv" and is_fixed and right <= INT_MAX:
         half = half_of(left)
         rest = half % right
         carry = to_int(rest + (left.word & 1) >= right - rest)
-        return (half // right) * 2 + carry
-    return MISSING
+        return half // right * 2 + carry
+    return None
 
 
-def _true_divide(left: Any, right: Any) -> Any:
-    def is_short(number: Any) -> bool:
+def _true_divide(left: IntLike, right: IntLike) -> FloatLike | None:
+    def is_short(number: IntLike) -> bool:
         """Whether it is a word, times a power of two that leaves the quotient a normal float."""
         if not (isinstance(number, int) and is_wide(number)):
             return not is_wide(number)
         return abs(number) < 2**900 and not is_wide(number // (number & -number))
 
     if is_short(left) and is_short(right):
-        return MISSING
+        return None
     is_scaling = isinstance(right, int) and right.bit_count() == 1 and is_short(right)
     return to_float(left) / float(right) if is_scaling else limbs.true_divide(left, right)
 
@@ -180,7 +183,7 @@ def _is_near_a_word(number: IntLike) -> bool:
     return wide.is_long(number) or (isinstance(number, int) and abs(number) <= 2 * WORD)
 
 
-def _long_sum(name: str, left: Any, right: Any) -> Any:
+def _long_sum(name: str, left: IntLike, right: IntLike) -> Long:
     """Floats give its sign and size, since wrapping is off by 2**64 and rounding by far less."""
     exact, rough = (
         Formula(name, left, right),
@@ -192,7 +195,7 @@ def _long_sum(name: str, left: Any, right: Any) -> Any:
     return total
 
 
-def _shift_right(number: Long, count: Any) -> Any:
+def _shift_right(number: Long, count: IntLike) -> IntLike:
     check(count >= 0, ValueError, "negative shift count")
     if isinstance(count, int):
         return half_of(number) >> (count - 1) if count else number
@@ -201,10 +204,10 @@ def _shift_right(number: Long, count: Any) -> Any:
     return wide.long_of(word, number.negative, min(number.least, 0), max(number.most, 0))
 
 
-def _compare(name: str, left: Any, right: Any) -> Any:
+def _compare(name: str, left: IntLike, right: IntLike) -> BoolLike:
     (low, high), (least, most) = span(left), span(right)
     if high < least or low > most:
-        return getattr(operator, name)(low, least)
+        return bool(getattr(operator, name)(low, least))
     if name in ("eq", "ne"):
         differ = (bits_of(left) != bits_of(right)) | wide.is_negative(left) ^ wide.is_negative(
             right
@@ -212,27 +215,30 @@ def _compare(name: str, left: Any, right: Any) -> Any:
         return differ ^ (name == "eq")
     first, second = half_of(left), half_of(right)
     by_last_bit = getattr(operator, name)(bits_of(left) & 1, bits_of(right) & 1)
-    return (first < second) | (first == second) & by_last_bit
+    ordered: BoolLike = (first < second) | (first == second) & by_last_bit
+    return ordered
 
 
-def _modulo(number: Any, modulus: Any) -> Any:
+def _modulo(number: IntLike, modulus: IntLike) -> IntLike | None:
     modulus = wide.narrowed(modulus)
     if isinstance(modulus, int) and modulus > 0 and modulus.bit_count() == 1:
         return wide.finished(_formula("and", number, modulus - 1))
-    is_plain = isinstance(number, Formula) and number.is_plain
+    plain = number if isinstance(number, Formula) and number.is_plain else None
+    is_sum = plain is not None and plain.only_adds
     is_vast = isinstance(modulus, int) and abs(modulus) > INT_MAX // 4
-    if is_wide(modulus) or not is_wide(number) or (is_plain and number.only_adds and not is_vast):
+    if is_wide(modulus) or not is_wide(number) or (is_sum and not is_vast):
         # A sum of residues seldom overflows, and a check keeps the loops that wrap an index quick.
-        return MISSING
+        return None
     check(modulus != 0, ZeroDivisionError, "integer modulo by zero")
 
-    def residue() -> Any:
+    def residue() -> IntLike:
         return _residue(number, assume(abs(modulus), 1))
 
-    return (paths.branch(number.fits(), number.bits, residue) if is_plain else residue()) % modulus
+    reduced = residue() if plain is None else paths.branch(plain.fits(), plain.bits, residue)
+    return reduced % modulus
 
 
-def _residue(number: Any, modulus: Any) -> Any:
+def _residue(number: IntLike, modulus: IntLike) -> IntLike:
     """`number % modulus`, for a positive modulus, with no step that leaves 64 bits."""
     if isinstance(number, Long):
         half = half_of(number) % modulus
@@ -248,26 +254,30 @@ def _residue(number: Any, modulus: Any) -> Any:
         return number.narrowed() % modulus
     left = _residue(number.left, modulus)
     if number.name == "pow":
-        return invoke(pow, left, number.right, modulus)
+        return _power(left, number.right, modulus)
     if number.name == "lshift":
-        return _product(left, invoke(pow, 2, number.right, modulus), modulus)
+        return _product(left, _power(2, number.right, modulus), modulus)
     right = _residue(number.right, modulus)
     if number.name == "sub":
         return _lifted(apply(ops.SubOp, left, right), modulus)
     return (_sum if number.name == "add" else _product)(left, right, modulus)
 
 
-def _lifted(number: Any, modulus: Any) -> Any:
+def _power(base: IntLike, exponent: IntLike, modulus: IntLike) -> IntLike:
+    return operators.as_index(invoke(pow, base, exponent, modulus))
+
+
+def _lifted(number: IntLike, modulus: IntLike) -> IntLike:
     """The residue of a number that is smaller in size than the modulus."""
     found = select(number < 0, apply(ops.AddOp, number, modulus), number)
     return assume(found, 0, bounds(modulus)[1] - 1)
 
 
-def _sum(first: IntLike, second: IntLike, modulus: Any) -> Any:
+def _sum(first: IntLike, second: IntLike, modulus: IntLike) -> IntLike:
     return _lifted(apply(ops.AddOp, apply(ops.SubOp, first, modulus), second), modulus)
 
 
-def _product(first: Any, second: Any, modulus: Any) -> Any:
+def _product(first: IntLike, second: IntLike, modulus: IntLike) -> IntLike:
     if max(map(abs, bounds(first))) * max(map(abs, bounds(second))) <= INT_MAX:
         return first * second % modulus
     if bounds(second)[1] <= _HALF_WORD:
@@ -276,7 +286,7 @@ def _product(first: Any, second: Any, modulus: Any) -> Any:
     return _sum(upper, _short_product(first, second & (_HALF_WORD - 1), modulus), modulus)
 
 
-def _short_product(residue: Any, factor: Any, modulus: Any) -> Any:
+def _short_product(residue: IntLike, factor: IntLike, modulus: IntLike) -> IntLike:
     """For a factor up to 2**32, floats give the nearest quotient, which leaves a small rest."""
     rough = to_float(residue) * to_float(factor) * (1.0 / to_float(assume(modulus, 1))) + 0.5
     quotient = number_of(stage().pure(ops.CastOp, operand(rough), dtype="int64"))
@@ -284,7 +294,7 @@ def _short_product(residue: Any, factor: Any, modulus: Any) -> Any:
     return _lifted(rest, modulus)
 
 
-def _select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+def _select(condition: BoolLike, chosen: IntLike, otherwise: IntLike) -> IntLike:
     chosen, otherwise = wide.finished(chosen), wide.finished(otherwise)
     pairs = zip(wide.long_parts(chosen), wide.long_parts(otherwise), strict=True)
     word, negative = (select(condition, *pair) for pair in pairs)

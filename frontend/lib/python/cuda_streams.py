@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from tensorscript.frontend import cuda
-from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.objects import containers, operators
 from tensorscript.frontend.core.state.session import Session, session
 from tensorscript.frontend.core.state.values import Instance
 from tensorscript.frontend.staging.numbers import number_of, operand
@@ -35,7 +35,7 @@ def _current() -> Instance:
 @implements(cuda.new_number)
 def _new_number() -> Any:
     """They count down, and so differ from those that were made outside the call."""
-    number = containers.get_field(_current(), "last") - 1
+    number = operators.as_index(containers.get_field(_current(), "last")) - 1
     containers.set_field(_current(), "last", number)
     return number
 

@@ -16,7 +16,7 @@ from tensorscript.frontend.core.objects.sequences import (
 )
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, invoke, session
-from tensorscript.frontend.core.state.values import UNBOUND, Range, Union, is_static
+from tensorscript.frontend.core.state.values import UNBOUND, Instance, Range, Union, is_static
 from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
@@ -98,7 +98,10 @@ class GeneratorContext:
 @raw
 def generator_context(function: Any, args: Any, kwargs: Any) -> Any:
     generator = invoke(function, *args, **containers.content(kwargs))
-    return invoke(GeneratorContext, generators.stepper(*containers.get_field(generator, "call")))
+    assert isinstance(generator, Instance)
+    call = containers.get_field(generator, "call")
+    assert isinstance(call, tuple)
+    return invoke(GeneratorContext, generators.stepper(*call))
 
 
 def _source(iterable: Any) -> tuple[Any, Any]:

@@ -66,7 +66,9 @@ def _like(model: Any, items: Any) -> Any:
 
 def _edit(items: ListObject, change: Callable[..., Any], *args: Any) -> None:
     """Apply a method of Python's own to the items of a virtual list."""
-    edited = list(containers.content(items))
+    content = containers.content(items)
+    assert isinstance(content, tuple)
+    edited = list(content)
     stand_ins.run_now(change, [edited, *args], {})
     if len(edited) != containers.length(items):
         containers.truncate(items, 0)

@@ -52,7 +52,7 @@ def _columns(rows: list[Any], strict: bool) -> Iterator[Any]:
 @spread(zip)
 @raw
 def transposed(rows: ListObject, *, strict: Any = False) -> Any:
-    row = containers.content(rows).item
+    row = containers.run_time_items(rows).item
     if not (isinstance(row, specs.Tuple) and issubclass(row.cls.resolve() or object, tuple)):
         return invoke(_columns, rows, strict)
     columns = tuple(invoke(_column, rows, position) for position in range(len(row.items)))

@@ -9,9 +9,9 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
-from typing import Any
+from operator import methodcaller
 
 from tensorscript.frontend.core.calls import installed
 
@@ -19,8 +19,8 @@ _SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 
 
-def _fingerprint(code: types.CodeType) -> tuple[Any, ...]:
-    def plain(constant: Any) -> Any:
+def _fingerprint(code: types.CodeType) -> tuple[Hashable, ...]:
+    def plain(constant: object) -> Hashable:
         if isinstance(constant, types.CodeType):
             return constant.co_name, _fingerprint(constant)
         return frozenset(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
@@ -89,14 +89,14 @@ def _compiled(statements: list[ast.stmt], code: types.CodeType) -> types.CodeTyp
 
 
 @lru_cache(maxsize=8)
-def _compiled_by_pytest(source: str, file: str, config: Any) -> types.CodeType:
+def _compiled_by_pytest(source: str, file: str, config: Hashable) -> types.CodeType:
     tree = ast.parse(source)
     sys.modules["_pytest.assertion.rewrite"].rewrite_asserts(tree, source.encode(), file, config)
     return compile(tree, file, "exec", dont_inherit=True)
 
 
 def _compilers(
-    source: str, tree: ast.Module, code: types.CodeType, namespace: dict[str, Any]
+    source: str, tree: ast.Module, code: types.CodeType, namespace: dict[str, object]
 ) -> Iterator[Callable[[], types.CodeType]]:
     """The ways in which the text may have become code, the quickest first."""
     own, loader = _statements_at(tree, code.co_firstlineno), namespace.get("__loader__")
@@ -108,22 +108,22 @@ def _compilers(
             _compiled_by_pytest, source, code.co_filename, getattr(loader, "config", None)
         )
     yield partial(_compiled, tree.body, code)
-    if loader is not None:
-        # An import hook may have changed the tree.
-        yield lambda: loader.source_to_code(source.encode(), code.co_filename)
-        # A package's cached code may be from another release of this Python.
-        if installed.is_library(namespace) and _is_current(source, loader, namespace):
-            yield lambda: loader.get_code(namespace["__name__"])
+    # An import hook may have changed the tree.
+    if (source_to_code := getattr(loader, "source_to_code", None)) is not None:
+        yield partial(source_to_code, source.encode(), code.co_filename)
+    # A package's cached code may be from another release of this Python.
+    if installed.is_library(namespace) and _is_current(source, loader, namespace):
+        yield partial(methodcaller("get_code", namespace["__name__"]), loader)
 
 
-def _is_current(source: str, loader: Any, namespace: dict[str, Any]) -> bool:
+def _is_current(source: str, loader: object, namespace: dict[str, object]) -> bool:
     with contextlib.suppress(Exception):
-        return bool(loader.get_source(namespace["__name__"]) == source)
+        return bool(methodcaller("get_source", namespace["__name__"])(loader) == source)
     return False
 
 
 def compiles_to(
-    source: str, tree: ast.Module, code: types.CodeType, namespace: dict[str, Any]
+    source: str, tree: ast.Module, code: types.CodeType, namespace: dict[str, object]
 ) -> bool:
     for compiler in _compilers(source, tree, code, namespace):
         # A loader is anybody's code, and may fail in any way.

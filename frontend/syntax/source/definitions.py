@@ -12,7 +12,6 @@ import types
 import zipimport
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.syntax.source import bytecode
@@ -34,7 +33,7 @@ class Definition:
 
     node: Function
     file: str
-    globals: dict[str, Any]
+    globals: dict[str, object]
     # The names that it takes from enclosing functions.
     free: tuple[str, ...]
     class_name: str
@@ -155,7 +154,7 @@ def remember_source(file: str, source: str) -> None:
     linecache.cache[file] = len(source), None, io.StringIO(source).readlines(), file
 
 
-def _source_in(file: str, namespace: dict[str, Any]) -> str:
+def _source_in(file: str, namespace: dict[str, object]) -> str:
     loader = namespace.get("__loader__")
     if isinstance(loader, zipimport.zipimporter):
         # Its own `get_source` knows neither a byte order mark nor a declared encoding.

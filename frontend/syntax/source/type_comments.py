@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 import typing
-from typing import Any
+from collections.abc import Callable
 
 from tensorscript.frontend.syntax.source.definitions import Definition, definition_of
 from tensorscript.ir.errors import CompileError, SourcePlace
@@ -56,12 +56,12 @@ def _spelling(annotation: ast.expr) -> str:
     return text
 
 
-def type_hints(function: Any) -> dict[str, Any]:
+def type_hints(function: Callable[..., object]) -> dict[str, object]:
     """The annotations that can be evaluated, from the signature and from a type comment."""
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not isinstance(function, types.FunctionType):
         return {}
-    written: dict[str, Any] = annotations_of(function)
+    written = annotations_of(function)
     with contextlib.suppress(CompileError):
         comments = commented_types(definition_of(function))
         written = {name: ast.unparse(found) for name, found in comments.items()} | written

@@ -33,6 +33,7 @@ from tensorscript.frontend.lib.python.primitives import at, definite
 from tensorscript.frontend.lib.python.stdlib.copied_tensors import CopiedTensors
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.numbers import IntLike
 from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -197,7 +198,7 @@ _address = raw(operators.address_of)
 
 @from_source
 def _copied_once(
-    seen: list[tuple[Any, Any, int]], latest: dict[int, int], value: Any, make: Any
+    seen: list[tuple[Any, Any, int]], latest: dict[IntLike, int], value: Any, make: Any
 ) -> Any:
     """`seen` has each original, its copy, and the position of the one before with its address."""
     position = latest.get(_address(value), -1)

@@ -15,7 +15,7 @@ from tensorscript.frontend.core.state.values import Instance, ListObject
 from tensorscript.frontend.lib.python.comparisons import ORDERINGS, equal_items, ordered_items
 from tensorscript.frontend.lib.python.primitives import at, definite, fixed_items, put
 from tensorscript.frontend.staging.arithmetic import wrap_index
-from tensorscript.frontend.staging.numbers import assume
+from tensorscript.frontend.staging.numbers import assume, is_int
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.dtypes import SIZE_MAX
@@ -39,12 +39,15 @@ def make_deque(iterable: Any = (), maxlen: Any = None) -> Instance:
 
 
 def _items(queue: Instance) -> ListObject:
-    found: ListObject = containers.get_field(queue, wrapped_containers.ITEMS)
+    found = containers.get_field(queue, wrapped_containers.ITEMS)
+    assert isinstance(found, ListObject)
     return found
 
 
 def _start(queue: Instance) -> Any:
-    return assume(containers.get_field(queue, wrapped_containers.START), 0, SIZE_MAX)
+    start = containers.get_field(queue, wrapped_containers.START)
+    assert is_int(start)
+    return assume(start, 0, SIZE_MAX)
 
 
 @raw

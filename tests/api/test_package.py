@@ -55,7 +55,7 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works_elsewhere(tmp_path):
         shutil.copytree(ROOT / folder, project / folder, symlinks=True)
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, project)
-    host = (project / "tensorscript" / "library" / "host").iterdir()
+    host = (project / "tensorscript" / "c_library" / "host").iterdir()
     expected = {"tensorscript/py.typed", *(path.relative_to(project).as_posix() for path in host)}
     for folder in (*FOLDERS, "tensorscript"):
         files = (path.relative_to(project).as_posix() for path in (project / folder).rglob("*.py"))
@@ -72,6 +72,7 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works_elsewhere(tmp_path):
         "import heat, tensorscript as ts\n"
         "print(ts.compile(heat.settle, heat.plates())(heat.hot_edge(3, 3), 0.1)[0][1, 1])\n"
         "ours = [m for name, m in sys.modules.items() if name.startswith('tensorscript')]\n"
+        "ours = [m for m in ours if m.__spec__]  # the others are only names in stored files\n"
         f"print(all(m.__file__.startswith({str(site)!r}) for m in ours))"
     )
     printed = run_python(source, elsewhere, without=["torch"], PYTHONPATH=str(site))

@@ -36,14 +36,19 @@ _IN_BOTH_LIBRARIES = (ops.ExpOp, ops.LogOp, ops.SqrtOp, ops.TanhOp, ops.SinOp, o
 # Both libraries have every operator for these.
 _PLAIN_DTYPES = ("float32", "float64", "int32", "int64", "bool")
 
+# The fields are the operands' names in `ops.COMPOSITES`.
 TORCH_COMPOSITES = {
-    "relu": "torch.relu({0})",
-    "gelu": "torch.nn.functional.gelu({0})",
-    "gelu_tanh": 'torch.nn.functional.gelu({0}, approximate="tanh")',
-    "softmax": "torch.softmax({0}, {1})",
-    "log_softmax": "torch.log_softmax({0}, {1})",
-    "layer_norm": "torch.nn.functional.layer_norm({0}, ({1}).shape, {1}, {2}, {4})",
-    "batch_norm": "torch.nn.functional.batch_norm({0}, {3}, {4}, {1}, {2}, eps={5})",
+    "relu": "torch.relu({x})",
+    "gelu": "torch.nn.functional.gelu({x})",
+    "gelu_tanh": 'torch.nn.functional.gelu({x}, approximate="tanh")',
+    "softmax": "torch.softmax({x}, {axis})",
+    "log_softmax": "torch.log_softmax({x}, {axis})",
+    "layer_norm": (
+        "torch.nn.functional.layer_norm({x}, ({weight}).shape, {weight}, {bias}, {epsilon})"
+    ),
+    "batch_norm": (
+        "torch.nn.functional.batch_norm({x}, {mean}, {variance}, {weight}, {bias}, eps={epsilon})"
+    ),
 }
 
 
@@ -84,7 +89,8 @@ class Speller:
 
     def expression(self, op: ops.Op) -> Expression:
         if isinstance(op, ops.CompositeOp):
-            return Expression(TORCH_COMPOSITES[op.function.data].format(*self._texts(op.operands)))
+            texts = {name: self._read(value).text for name, value in op.named_operands().items()}
+            return Expression(TORCH_COMPOSITES[op.function.data].format_map(texts))
         found = None
         if isinstance(op, ops.ValueOp):
             is_number = isinstance(op.result.type, NumberType)

@@ -67,9 +67,14 @@ class _Module:
 
     def _drop_composite_bodies(self) -> None:
         """Those that PyTorch has a function for are printed as calls of it."""
-        composites = [op for op in self._graph.module.walk() if isinstance(op, ops.CompositeOp)]
-        plain = all(dtype_of(r) in ("float32", "float64") for op in composites for r in op.results)
-        inline_composites(self._graph, TORCH_COMPOSITES if plain and self._kind == "torch" else ())
+        walk = self._graph.module.walk()
+        composites = [op for op in walk if isinstance(op, ops.CompositeOp)]
+        plain = self._kind == "torch" and all(
+            ops.composite_name(op) and dtype_of(op.results[0]) in ("float32", "float64")
+            for op in composites
+            if op.function.data in TORCH_COMPOSITES
+        )
+        inline_composites(self._graph, TORCH_COMPOSITES if plain else ())
         remove_dead_code(self._graph)
 
     def source(self) -> Source:

@@ -440,7 +440,7 @@ def pool(x: Tensor, combine: str, **settings: Sequence[int]) -> Tensor:
 
 
 def composite(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) -> Tensor:
-    """Name a decomposition (see `COMPOSITES`). Check the operands first: the body cannot raise."""
+    """Emit a composite that is not transient. Check the operands first: the body cannot raise."""
     if any(isinstance(found, Tensor) and found.dtype in EMULATIONS for found in inputs):
         return body()
     here, outer = stage(), stage().node

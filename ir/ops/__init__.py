@@ -5,6 +5,7 @@
 from tensorscript.ir.ops.addresses import *
 from tensorscript.ir.ops.base import *
 from tensorscript.ir.ops.c_math import *
+from tensorscript.ir.ops.composites import *
 from tensorscript.ir.ops.control import *
 from tensorscript.ir.ops.creation import *
 from tensorscript.ir.ops.effects import *

@@ -1,4 +1,4 @@
-"""Branches, loops, calls and named groups. Each region is one block that ends in a yield."""
+"""Branches, loops, forks and calls. Each region is one block that ends in a yield."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -100,41 +100,6 @@ class LoopOp(RegionOp):
         require_compatible(self.initial, self.result_types, "initial value")
         require_compatible(self.body.block.args, [INT, *self.result_types], "body argument")
         require_compatible(yielded(self.body), [BOOL, *self.result_types], "yield")
-
-
-@irdl_op_definition
-class CompositeOp(RegionOp):
-    """A well-known function with its decomposition: a back end matches it or inlines it.
-
-    The body is the meaning. It uses the operands directly, which are listed for those that
-    match `function`, and it neither writes them nor yields views of them.
-    `COMPOSITES` gives the operands of each. Settings are constant operands.
-    """
-
-    name = "ts.composite"
-    inputs = var_operand_def()
-    function = prop_def(StringAttr)
-    body = region_def("single_block")
-    traits = traits_def(RecursiveMemoryEffect())
-
-    def verify_(self) -> None:
-        require(not self.body.block.args, "the body takes no arguments")
-        require_compatible(yielded(self.body), self.result_types, "yield")
-
-
-COMPOSITES = {
-    "relu": ("x",),
-    "gelu": ("x",),
-    "gelu_tanh": ("x",),
-    "softmax": ("x", "axis"),
-    "log_softmax": ("x", "axis"),
-    # Gives zeros for a row that is all minus infinity.
-    "safe_softmax": ("x", "axis"),
-    # Over the axes from `axis` on. The weight and bias have those axes' shape.
-    "layer_norm": ("x", "weight", "bias", "axis", "epsilon"),
-    # For inference, over axis 1. The other tensors are vectors.
-    "batch_norm": ("x", "weight", "bias", "mean", "variance", "epsilon"),
-}
 
 
 @irdl_op_definition

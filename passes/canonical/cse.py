@@ -8,7 +8,6 @@ from xdsl.ir import Block, Operation
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import references
-from tensorscript.ir.ops.control import COMPOSITES
 from tensorscript.ir.types import ListType, TensorType
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.rewriter import Rewriter, is_contiguous, knows_as_much
@@ -42,8 +41,8 @@ def _barriers(graph: Graph) -> set[Operation]:
 
 def _key(op: Operation) -> Hashable | None:
     if isinstance(op, ops.CompositeOp):
-        known = op.function.data in COMPOSITES and len(op.results) == 1
-        return (op.function.data, *op.operands) if known else None
+        name = ops.composite_name(op)
+        return (name, *op.operands) if name and not ops.is_transient(op) else None
     if not isinstance(op, ops.ValueOp) or op.ORDERED or isinstance(op, ops.ConcatListOp):
         return None
     found = op.result.type

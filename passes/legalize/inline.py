@@ -1,6 +1,6 @@
 """Puts the bodies of composites, forks and calls in their places."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -27,19 +27,26 @@ class Inline(GraphPass):
 
 
 def inline_composites(graph: Graph, keep: Collection[str] = ()) -> None:
-    rewriter = Rewriter(graph)
-    for op in list(graph.module.walk(region_first=True)):
-        if isinstance(op, ops.CompositeOp) and op.function.data not in keep:
-            rewriter.inline(op, op.body.block)
-    rewriter.finish()
+    """Inline all but those that `keep` names."""
+    _inline_regions(
+        graph, lambda op: isinstance(op, ops.CompositeOp) and op.function.data not in keep
+    )
+
+
+def inline_transient_composites(graph: Graph) -> None:
+    """Inline the composites that passes do not expect: see `ops.Composite`."""
+    _inline_regions(graph, ops.is_transient)
 
 
 def inline_forks(graph: Graph) -> None:
     """For a target that does one thing at a time."""
+    _inline_regions(graph, lambda op: isinstance(op, ops.ForkOp))
+
+
+def _inline_regions(graph: Graph, is_chosen: Callable[[Operation], bool]) -> None:
     rewriter = Rewriter(graph)
-    for op in list(graph.module.walk(region_first=True)):
-        if isinstance(op, ops.ForkOp):
-            rewriter.inline(op, op.body.block)
+    for op in list(filter(is_chosen, graph.module.walk(region_first=True))):
+        rewriter.inline(op, op.regions[0].block)
     rewriter.finish()
 
 

@@ -101,24 +101,21 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
 
 
 def _fits_operator(op: ops.CompositeOp) -> bool:
-    tensors = [value for value in op.inputs if ops.constant_number(value) is None]
+    tensors = op.tensors()
     dtypes = {dtype_of(value) for value in (*tensors, *op.results)}
     if len(dtypes) != 1 or not dtypes <= FLOATS or not all(map(dims_of, tensors)):
         return False
     if op.function.data != "layer_norm":
         return True
-    x, weight, bias = map(dims_of, op.inputs[:3])
+    x, weight, bias = map(dims_of, tensors)
     is_fixed = all(isinstance(size, int) for size in weight)
     return is_fixed and x[-len(weight) :] == weight == bias and dtypes != {"float64"}
 
 
 @lowers(ops.CompositeOp)
 def _composite(low: Lowering, op: ops.CompositeOp) -> Any:
-    if op.function.data not in _COMPOSITES or not _fits_operator(op):
+    if ops.composite_name(op) not in _COMPOSITES or not _fits_operator(op):
         return low.block(op.body.block)
     emit, dtype = low.emit, dtype_of(op.results[0])
-    operands = [
-        cast(emit, low[value], accumulator(dtype)) if dims_of(value) else ops.constant_number(value)
-        for value in op.inputs
-    ]
-    return cast(emit, emit.bind(_COMPOSITES[op.function.data](*operands)), dtype)
+    tensors = [cast(emit, low[value], accumulator(dtype)) for value in op.tensors()]
+    return cast(emit, emit.bind(_COMPOSITES[op.function.data](*tensors, **op.settings())), dtype)

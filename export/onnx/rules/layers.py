@@ -96,9 +96,8 @@ def _must_stay(op: ops.AddOp, *terms: Value) -> bool:
     less accurate.
     """
     users = (use.operation for use in op.result.uses)
-    return any(x.array is not None and not x.array.any() for x in terms) or any(
-        isinstance(user, ops.CompositeOp) and user.function.data == "layer_norm" for user in users
-    )
+    adds_zero = any(x.array is not None and not x.array.any() for x in terms)
+    return adds_zero or "layer_norm" in map(ops.composite_name, users)
 
 
 @RULES.of(ops.AddOp)
@@ -197,8 +196,8 @@ def _max_pool(op: ops.PoolOp, x: Value) -> Value:
     def pooled(values: Value) -> Value:
         return values.apply("MaxPool", kernel_shape=op.window.data, **_settings(op))
 
-    peaks, maker = pooled(x), op.source.owner
-    if not isinstance(maker, ops.CompositeOp) or maker.function.data != "relu":
+    peaks = pooled(x)
+    if ops.composite_name(op.source.owner) != "relu":
         peaks = (pooled((x > -math.inf).cast(x.dtype)) < 1).where(-math.inf, peaks)
         x = x.apply("Relu")
     # With nothing negative in it, an average is NaN exactly if its window has one.
@@ -225,45 +224,39 @@ def _gelu(approximation: str) -> Callable[..., Value | None]:
     return build
 
 
-def _log_softmax(x: Value, axis: Value) -> Value | None:
+def _log_softmax(x: Value, axis: int) -> Value | None:
     """In doubles, ONNX Runtime gives finite numbers for the rest of a row that has a NaN."""
-    return x.apply("LogSoftmax", axis=axis.number) if x.dtype in _SINGLE else None
+    return x.apply("LogSoftmax", axis=axis) if x.dtype in _SINGLE else None
 
 
-def _safe_softmax(x: Value, axis: Value) -> Value | None:
+def _safe_softmax(x: Value, axis: int) -> Value | None:
     """Raises a row of -inf to 0, then scales it by 0. NaNs stay, and `Where` would be slower."""
     if x.dtype == "float16":
         return None
-    is_alive = along("ReduceMax", x, [axis.number], keep=True) > -math.inf
+    is_alive = along("ReduceMax", x, [axis], keep=True) > -math.inf
     raised = x.apply("Max", is_alive.where(-math.inf, 0, x.dtype))
-    return raised.apply("Softmax", axis=axis.number) * is_alive.cast(x.dtype)
+    return raised.apply("Softmax", axis=axis) * is_alive.cast(x.dtype)
 
 
-def _layer_norm(x: Value, weight: Value, bias: Value, axis: Value, epsilon: Value) -> Value | None:
-    if x.dtype not in _SINGLE or epsilon.number is None or {weight.dtype, bias.dtype} != {x.dtype}:
-        return None
-    return x.apply(
-        "LayerNormalization", weight, bias, axis=axis.number, epsilon=float(epsilon.number)
-    )
+def _norm(operator: str) -> Callable[..., Value | None]:
+    def build(x: Value, *parameters: Value, **settings: Any) -> Value | None:
+        fits = x.dtype in _SINGLE and {found.dtype for found in parameters} == {x.dtype}
+        return x.apply(operator, *parameters, **settings) if fits else None
+
+    return build
 
 
-def _batch_norm(x: Value, *operands: Value) -> Value | None:
-    *vectors, epsilon = operands
-    if x.dtype not in _SINGLE or epsilon.number is None or {v.dtype for v in vectors} != {x.dtype}:
-        return None
-    return x.apply("BatchNormalization", *vectors, epsilon=float(epsilon.number))
-
-
-# Each gives None where the operator would not do, and the decomposition is then used.
+# Each takes the tensors, and the settings by name.
+# It gives None where the operator would not do, and the decomposition is then used.
 _COMPOSITES: dict[str, Callable[..., Value | None]] = {
     "relu": lambda x: x.apply("Relu") if x.is_float else None,
     "gelu": _gelu("none"),
     "gelu_tanh": _gelu("tanh"),
-    "softmax": lambda x, axis: x.apply("Softmax", axis=axis.number),
+    "softmax": lambda x, axis: x.apply("Softmax", axis=axis),
     "log_softmax": _log_softmax,
     "safe_softmax": _safe_softmax,
-    "layer_norm": _layer_norm,
-    "batch_norm": _batch_norm,
+    "layer_norm": _norm("LayerNormalization"),
+    "batch_norm": _norm("BatchNormalization"),
 }
 
 
@@ -274,9 +267,13 @@ def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[V
         return custom_node(low, op, name, inputs)
     if name == "safe_softmax" and "softmax" in low.options.operators:
         return low.block(op.body.block)
-    # `LayerNormalization` fails on rows of no elements.
-    may_fail = name == "layer_norm" and not all(
-        d and isinstance(d, int) for d in dims_of(op.inputs[1])
-    )
-    found = _COMPOSITES[name](*inputs) if name in _COMPOSITES and not may_fail else None
+    found = None
+    if ops.composite_name(op) in _COMPOSITES and not _may_have_empty_rows(op):
+        found = _COMPOSITES[name](*inputs[: len(op.tensors())], **op.settings())
     return [found] if found else low.block(op.body.block)
+
+
+def _may_have_empty_rows(op: ops.CompositeOp) -> bool:
+    """`LayerNormalization` fails on those."""
+    sizes = dims_of(op.operand("weight")) if op.function.data == "layer_norm" else ()
+    return not all(size and isinstance(size, int) for size in sizes)

@@ -14,7 +14,7 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.canonical.canonicalize import Canonicalize
-from tensorscript.passes.legalize.inline import inline_forks
+from tensorscript.passes.legalize.inline import inline_forks, inline_transient_composites
 from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
 from tensorscript.passes.memory.functionalize.addresses import move_to_heaps
 from tensorscript.passes.memory.functionalize.families import Families
@@ -39,6 +39,7 @@ def functionalize(graph: Graph) -> tuple[int, ...]:
     The last value of each of those inputs follows the graph's own results. Inputs are taken
     to be contiguous and apart, and a Python call to write nothing and to return new memory.
     """
+    inline_transient_composites(graph)
     asks = any(isinstance(op, ops.MemoryQueryOp) for op in graph.module.walk())
     assume_plain_inputs(graph)
     if asks:

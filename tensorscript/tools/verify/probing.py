@@ -21,6 +21,7 @@ from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, NumberType, TensorType, dtype_of
+from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.tools.verify.differences import Difference, as_array
 from tensorscript.tools.verify.runners import Arguments, Runner, with_own_state
 
@@ -42,6 +43,7 @@ def _last_values_of_lines(graph: Graph) -> list[SSAValue]:
 
 def _add_probes(graph: Graph) -> list[SSAValue]:
     """Make the graph return a list for each of the values that this gives."""
+    inline_transient_composites(graph)
     probed, lists = _last_values_of_lines(graph), []
     for value in probed:
         op = value.owner

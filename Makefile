@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 NEWEST_PYTHON ?= 3.15
 NEWEST := $(VENV)/python$(NEWEST_PYTHON)
 
-.PHONY: demo test quick newest lint format clean
+.PHONY: demo test quick newest lint format docs clean
 
 # Compile, save and load a NumPy program, and time it beside Python. It needs no PyTorch.
 demo: $(VENV)/.installed
@@ -33,6 +33,10 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 format: $(VENV)/.installed-lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# The manual as a site, in build/site. A broken link or a page outside the menu fails it.
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m mkdocs build --strict
 
 clean:
 	rm -rf build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache

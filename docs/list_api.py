@@ -1,4 +1,4 @@
-"""Writes api.md from the public names' signatures and docstrings: `python docs/list_api.py`."""
+"""Writes reference/api.md from signatures and docstrings: `python docs/list_api.py`."""
 
 import inspect
 import re
@@ -12,7 +12,7 @@ from tensorscript.scripts.live import Scripted
 PAGE = Path(__file__).parent / "reference" / "api.md"
 _HEAD = """# API reference
 
-Every public name of `import tensorscript as ts`. A *program* is a function, a module or any callable object, and *examples* are a list of argument tuples. The other pages explain their use.
+Every public name of `import tensorscript as ts`. A *program* is a function, a module or any callable object, and *examples* are a list of argument tuples. [The guide](../index.md#guide) explains their use.
 
 `python docs/list_api.py` generates this page from the code.
 """  # noqa: E501
@@ -77,7 +77,7 @@ def page() -> str:
             parts += _entry("Scripts", Scripted) if name == "define" else []
     parts += [
         "## CUDA streams",
-        "`ts.cuda` has the twins of `torch.cuda`: see [the guide](../guide/tvm.md).",
+        "See [`ts.cuda`](../guide/tvm.md#streams-and-events).",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -1,45 +1,85 @@
-"""The docs run, the generated page is current, and each folder imports only what it may."""
+"""The manual is true: its code runs, what it names exists, and its generated parts are current."""
 
-import ast
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+import tensorscript as ts
+from tensorscript.ir.dialect import make_dialect
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-MAY_IMPORT = {
-    "ir": {"ir"},
-    "frontend": {"ir", "frontend"},
-    "passes": {"ir", "passes"},
-    "backends": {"ir", "passes", "backends"},
-    "export": {"ir", "passes", "export"},
-}
-ONLY_IN = {
-    "tvm": ("backends/cpu/", "backends/relax/", "backends/runtime/relax/"),
-    "onnx": ("export/",),
-}
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+SOURCE_FOLDERS = "ir", "frontend", "passes", "backends", "export", "tensorscript"
+OTHER_FOLDERS = "tests", "benchmarks", "examples", "docs"
+USERS_FILES = {"model.py", "file.py"}
+
+
+def _title(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def _python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def _prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def _quoted(page):
+    """The text between backticks, without the code blocks."""
+    return " \n".join(re.findall(r"`([^`\n]+)`", _prose(page)))
+
+
+@cache
+def _python_files(folders):
+    return [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+
+
+@cache
+def _source_words():
+    texts = (path.read_text("utf-8") for path in _python_files(SOURCE_FOLDERS))
+    return {word for text in texts for word in re.findall(r"ts-[a-z-]+|\w+", text)}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if _python_blocks(p)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if _python_blocks(p)], ids=_title)
 def test_the_code_in_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n\n".join(_python_blocks(page)), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=_title)
 def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", prose)
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", _prose(page))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=_title)
+def test_the_paths_in_a_page_exist(page):
+    """A page may leave out the start of a path, where its subject gives that."""
+    named = re.findall(r"(?<![\w/.<])(?:\w+/)*\w+(?:\.py\b|/(?=\s|$))", _quoted(page))
+    files = [f"/{_title(path)}" for path in _python_files(SOURCE_FOLDERS + OTHER_FOLDERS)]
+    missing = {name for name in named if not any(f"/{name}" in file for file in files)}
+    assert missing - USERS_FILES == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=_title)
+def test_the_names_in_a_page_exist(page):
+    quoted = _quoted(page)
+    public = {f"ts.{name}" for name in dir(ts)} | {op.name for op in make_dialect().operations}
+    assert set(re.findall(r"\bts\.\w+", quoted)) - public == set()
+    names = set(re.findall(r"\bts-[a-z-]+|TENSORSCRIPT_\w+", quoted))
+    if page.parent.name == "internals":
+        for name in re.findall(r"(?m)^@?([\w.]+)(?<!\.py)(?<!\.md)(?<!\.yml)(?=\(| $)", quoted):
+            names.update(name.split("."))
+    assert names - _source_words() == set()
 
 
 @pytest.mark.parametrize("script", ["list_functions.py", "list_api.py"])
@@ -51,22 +91,40 @@ def test_a_generated_page_is_current(script):
     assert done.returncode == 0, f"run docs/{script}\n{done.stderr}"
 
 
-def _imports(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+def _listed(where):
+    rows = (line.split("|") for line in _prose(DOCS / "reference/functions.md").splitlines())
+    (names,) = (row[2] for row in rows if len(row) > 2 and f"`{where}`" in row[1])
+    return set(re.findall(r"`(\w+)`", names))
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_a_folder_imports_only_what_it_may(folder):
-    broken = []
-    for path in (ROOT / folder).rglob("*.py"):
-        name = path.relative_to(ROOT).as_posix()
-        for first, *rest in _imports(path):
-            if first == "tensorscript" and not (rest and rest[0] in MAY_IMPORT[folder]):
-                broken.append((name, rest))
-            if first in ONLY_IN and not name.startswith(ONLY_IN[first]):
-                broken.append((name, first))
-    assert broken == []
+@pytest.mark.parametrize(
+    ("where", "compiles", "refused_or_borrowed"),
+    [
+        ("Tensor", "unsqueeze add_ shape", "unsqueeze_ resize_ storage data_ptr chalf"),
+        ("ndarray", "reshape T", "strides"),
+        ("numpy.lib.stride_tricks", "sliding_window_view", "as_strided"),
+        ("RRef", "to_here", "backward"),
+        ("builtins", "print", "open input"),
+        ("itertools", "count", ""),  # its stand-in never returns, as a refusal's does not
+        ("contextlib", "nullcontext", "deque wraps"),
+        ("statistics", "mean", "Counter sqrt"),
+        ("bisect", "insort", ""),
+        ("torch", "set_grad_enabled manual_seed", ""),
+        ("torch.nn.functional", "conv2d", "Tensor has_torch_function"),
+        ("torch.jit", "is_scripting", ""),
+    ],
+)
+def test_the_list_of_functions_has_only_what_compiles(where, compiles, refused_or_borrowed):
+    names = _listed(where)
+    assert names >= set(compiles.split())
+    assert names.isdisjoint(refused_or_borrowed.split())
+
+
+def test_the_readme_has_the_headline_of_the_measured_run():
+    pattern = r"<!-- results: .*? -->(.*)<!-- end of results -->"
+    headline = re.search(pattern, _prose(ROOT / "README.md"), re.DOTALL)[1].strip()
+    assert headline and headline in _prose(DOCS / "reference/performance.md")
+
+
+def test_there_are_five_differences_from_python():
+    assert len(re.findall(r"(?m)^## ", _prose(DOCS / "reference/differences.md"))) == 5

@@ -6,31 +6,25 @@ from collections.abc import Callable
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import paths, unions
-from tensorscript.frontend.core.joins import identity, pools
-from tensorscript.frontend.core.joins.value_specs import instance_fields
-from tensorscript.frontend.core.objects import type_errors
+from tensorscript.frontend.core.objects import references, type_errors
 from tensorscript.frontend.core.objects.attributes import class_member, special_method
 from tensorscript.frontend.core.objects.mixed_numbers import mixed_comparison
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import (
-    CONTENT,
     BoundMethod,
     Boxed,
     BuiltinMethod,
     Bundle,
     HeapObject,
-    Instance,
     ListObject,
-    RunTimeDict,
     Union,
     Value,
     is_static,
     python_type,
     type_name,
 )
-from tensorscript.frontend.staging.exceptions import Raises, Restart
-from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import (
     Bool,
     BoolLike,
@@ -41,13 +35,11 @@ from tensorscript.frontend.staging.numbers import (
     is_float,
     is_number,
     logical_not,
-    number_of,
     to_bool,
     to_int,
 )
-from tensorscript.frontend.staging.stage import MISSING, stage
+from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_plain_class
 from tensorscript.ir.signature.marshal import is_torch_tensor
@@ -278,15 +270,19 @@ def is_same(left: Value, right: Value) -> BoolLike:
     if python_type(left) is not python_type(right):
         return False
     if isinstance(left, HeapObject) and isinstance(right, HeapObject):
-        return _same_object(left, right)
+        return references.same_object(left, right)
     if isinstance(left, Bundle) and isinstance(right, Bundle):
         match left.parts(), right.parts():
             case (Boxed() as first,), (Boxed() as second,):
-                return _same_list(first.box, second.box)
+                return references.same_list(first.box, second.box)
     if isinstance(left, Bool) or isinstance(right, Bool):
         equal: BoolLike = left == right
         return equal
-    if isinstance(left, Tensor) and isinstance(right, Tensor) and _are_distinct(left, right):
+    if (
+        isinstance(left, Tensor)
+        and isinstance(right, Tensor)
+        and references.are_distinct(left, right)
+    ):
         return False
     if isinstance(left, Staged | ListObject) or isinstance(right, Staged):
         raise CompileError(
@@ -294,60 +290,3 @@ def is_same(left: Value, right: Value) -> BoolLike:
             "Compare them with `==`, or pass a flag that says whether they are the same.",
         )
     return False
-
-
-def _are_distinct(left: Tensor, right: Tensor) -> bool:
-    """The later one must be a new object, and not the earlier one come through a join."""
-    if (left.dtype, left.ndim) != (right.dtype, right.ndim):
-        return True
-    earlier, later = sorted((left, right), key=lambda tensor: tensor.born)
-    value = later.parts()[-1].value
-    if later.is_another or value is earlier.parts()[-1].value:
-        return later.is_another
-    owner = value.owner
-    is_new = isinstance(owner, ops.Op) and owner.ALIASING.name in ("FRESH", "VIEW", "CONSTANT")
-    return is_new or isinstance(owner, ops.ReshapeOp)
-
-
-def _reference(target: HeapObject) -> RunTimeList | None:
-    if isinstance(target, Instance):
-        fields = sorted(instance_fields(target).items(), key=lambda item: item[0])
-        return next((value.box for _, value in fields if isinstance(value, Boxed)), None)
-    found = heap.read(target, CONTENT)
-    if isinstance(found, RunTimeDict):
-        return found.keys
-    return found if isinstance(found, RunTimeList) else None
-
-
-def address_of(target: HeapObject) -> IntLike:
-    """A number that is equal for values that are one object at run time."""
-    if (reference := _reference(target)) is None:
-        return 0
-    found: IntLike = number_of(stage().builder.value(ops.ListAddressOp, reference.columns[0]))
-    return found
-
-
-def _same_object(left: HeapObject, right: HeapObject) -> BoolLike:
-    rows = [row for row in map(pools.row_of, (left, right)) if row is not None]
-    if rows:
-        same: BoolLike = len(rows) == 2 and rows[0] == rows[1]
-        return same
-    if not max(left, right, key=lambda target: target.born).is_copy:
-        return False
-    first, second = _reference(left), _reference(right)
-    for target, reference in (left, first), (right, second):
-        if reference is None and target.is_copy:
-            # A copy has no identity, so objects of its origin must be references.
-            key = next(iter(target.initial), "<identity>")
-            session().speculation.by_reference[identity.reference_key(target.origin, key)] = None
-            raise Restart(None)
-    if first is None or second is None:
-        return False
-    return _same_list(first, second)
-
-
-def _same_list(first: RunTimeList, second: RunTimeList) -> BoolLike:
-    found: BoolLike = number_of(
-        stage().builder.value(ops.SameListOp, first.columns[0], second.columns[0])
-    )
-    return found

@@ -10,7 +10,7 @@ from tensorscript.frontend.calls import classes
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.value_specs import Describer, Indescribable, settled
-from tensorscript.frontend.core.objects import attributes, containers, operators
+from tensorscript.frontend.core.objects import attributes, containers, references
 from tensorscript.frontend.core.objects.random_generators import RandomGenerator
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke
@@ -193,7 +193,7 @@ class _DeepCopier:
         return invoke(tuple, items) if value.cls is tuple else items
 
 
-_address = raw(operators.address_of)
+_address = raw(references.address_of)
 
 
 @from_source

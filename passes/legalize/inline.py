@@ -28,22 +28,23 @@ class Inline(GraphPass):
 
 def inline_composites(graph: Graph, keep: Collection[str] = ()) -> None:
     """Inline all but those that `keep` names."""
-    _inline_regions(
+    inline_regions(
         graph, lambda op: isinstance(op, ops.CompositeOp) and op.function.data not in keep
     )
 
 
 def inline_transient_composites(graph: Graph) -> None:
     """Inline the composites that passes do not expect: see `ops.Composite`."""
-    _inline_regions(graph, ops.is_transient)
+    inline_regions(graph, ops.is_transient)
 
 
 def inline_forks(graph: Graph) -> None:
     """For a target that does one thing at a time."""
-    _inline_regions(graph, lambda op: isinstance(op, ops.ForkOp))
+    inline_regions(graph, lambda op: isinstance(op, ops.ForkOp))
 
 
-def _inline_regions(graph: Graph, is_chosen: Callable[[Operation], bool]) -> None:
+def inline_regions(graph: Graph, is_chosen: Callable[[Operation], bool]) -> None:
+    """Put the one region of each chosen operation in its place."""
     rewriter = Rewriter(graph)
     for op in list(filter(is_chosen, graph.module.walk(region_first=True))):
         rewriter.inline(op, op.regions[0].block)

@@ -1,8 +1,7 @@
 """Finds `softmax(scores) @ values`, whose kernel never holds all the scores at once."""
 
-import math
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
@@ -10,13 +9,13 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import Size, Sizes, TensorOp
-from tensorscript.ir.ops.creation import Number
 from tensorscript.ir.types import TensorType, dims_of, dtype_of
-
-T = TypeVar("T", bound=Operation)
+from tensorscript.passes.legalize.inline import inline_composites, inline_regions
+from tensorscript.passes.softmax import Softmax, find_softmax
 
 _WIDTHS = range(8, 257)
 _FEWEST_KEYS = 16
@@ -36,21 +35,31 @@ class AttendOp(TensorOp):
         return ops.MatmulOp.shape(cast(ops.MatmulOp, self), sizes)
 
 
+def inline_all_but_attention(graph: Graph) -> None:
+    """Inline the composites, apart from each softmax that `fuse_attention` is likely to take."""
+    kept = {op for _, found in _matches(graph) if _varies(found.source) for op in found.operations}
+    inline_regions(graph, lambda op: isinstance(op, ops.CompositeOp) and op not in kept)
+
+
 def fuse_attention(graph: Graph) -> None:
-    products = [op for op in graph.module.walk() if isinstance(op, ops.MatmulOp) and _fits(op)]
-    matches = [(op, found) for op in products if (found := _softmax_before(op))]
+    """Make a `cpu.attend` of each softmax and product, and inline the composites that are left."""
+    matches = _matches(graph)
     aliases = AliasDb(graph) if matches else None
-    for op, (scores, chain) in matches:
-        assert aliases is not None and op.parent is not None
-        if not any(map(aliases.has_writers, (scores, *(link.results[0] for link in chain)))):
-            fused = AttendOp.create(operands=[scores, op.rhs], result_types=op.result_types)
-            if any(isinstance(link, ops.WhereOp) for link in chain):
-                fused.is_safe = UnitAttr()
-            fused.location = op.location
-            op.parent.insert_op_before(fused, op)
-            op.result.replace_all_uses_with(fused.result)
-            for link in (op, *chain):
+    for op, found in matches:
+        assert aliases is not None
+        read = found.source, *(link.results[0] for link in found.operations)
+        if not any(map(aliases.has_writers, read)):
+            fused = AttendOp.create(operands=[found.source, op.rhs], result_types=op.result_types)
+            fused.is_safe = UnitAttr() if found.is_safe else None
+            op.result.replace_all_uses_with(Builder.before(op).insert(fused).result)
+            for link in (op, *found.operations):
                 structure.erase(link)
+    inline_composites(graph)
+
+
+def _matches(graph: Graph) -> list[tuple[ops.MatmulOp, Softmax]]:
+    products = (op for op in graph.module.walk() if isinstance(op, ops.MatmulOp) and _fits(op))
+    return [(op, found) for op in products if (found := _softmax_before(op))]
 
 
 def _fits(op: ops.MatmulOp) -> bool:
@@ -63,56 +72,32 @@ def _fits(op: ops.MatmulOp) -> bool:
     return width in _WIDTHS and dtype_of(op.result) in ("float32", "float64")
 
 
-class _Mismatch(Exception):
-    pass
-
-
-def _filling(value: SSAValue) -> Number | None:
-    """The constant that fills a tensor of rank 0."""
-    if not isinstance(value.owner, ops.FullOp) or dims_of(value):
-        return None
-    return ops.constant_number(value.owner.operands[0])
-
-
-def _softmax_before(op: ops.MatmulOp) -> tuple[SSAValue, list[Operation]] | None:
-    """Its operand, and its operations, if nothing else uses them."""
-    chain: list[Operation] = []
-
-    def made_by(value: SSAValue, kind: type[T]) -> T:
-        if not isinstance(value.owner, kind) or value.owner.parent is not op.parent:
-            raise _Mismatch
-        chain.append(value.owner)
-        return value.owner
-
-    def require_reduced(value: SSAValue, combine: str, source: SSAValue) -> None:
-        kept, last = made_by(value, ops.UnsqueezeOp), len(dims_of(source)) - 1
-        reduce = made_by(kept.source, ops.ReduceOp)
-        found = kept.axis.data, tuple(reduce.axes.data), reduce.combine.data, reduce.source
-        if found != (last, (last,), combine, source):
-            raise _Mismatch
-
-    weights = op.lhs
+def _softmax_before(op: ops.MatmulOp) -> Softmax | None:
+    """The softmax that is its left operand, with any copies of that, if nothing else uses it."""
+    weights, copies = op.lhs, list[Operation]()
     while isinstance(copy := weights.owner, ops.CopyOp | ops.CastOp):
         if dtype_of(copy.source) != dtype_of(weights):
             return None
-        chain.append(copy)
+        copies.append(copy)
         weights = copy.source
-    try:
-        top = None
-        if isinstance(weights.owner, ops.WhereOp):
-            choice = made_by(weights, ops.WhereOp)
-            top, lowest = made_by(choice.condition, ops.EqOp).operands
-            if (_filling(lowest), _filling(choice.chosen)) != (-math.inf, 0):
-                return None
-            weights = choice.otherwise
-        quotient = made_by(weights, ops.DivOp)
-        require_reduced(quotient.rhs, "add", quotient.lhs)
-        shifted = made_by(made_by(quotient.lhs, ops.ExpOp).source, ops.SubOp)
-        require_reduced(shifted.rhs, "max", shifted.lhs)
-        if top is not None and top is not shifted.rhs:
-            require_reduced(top, "max", shifted.lhs)
-    except _Mismatch:
+    found = find_softmax(weights)
+    if (
+        found is None
+        or op.rhs is op.lhs
+        or any(it.parent is not op.parent for it in found.operations)
+    ):
         return None
-    chain = list(dict.fromkeys(reversed(chain)))[::-1]  # Each comes after all of its users.
+    chain = [*copies, *found.operations]
     users = {use.operation for link in chain for use in link.results[0].uses}
-    return (shifted.lhs, chain) if users <= {op, *chain} and op.rhs is not op.lhs else None
+    return found._replace(operations=chain) if users <= {op, *chain} else None
+
+
+def _varies(value: SSAValue) -> bool:
+    """Whether it depends on more than constants. If not, it is better computed when compiling."""
+    pending, seen = [value], set[SSAValue]()
+    while pending:
+        if not isinstance(op := pending.pop().owner, ops.ValueOp):
+            return True
+        pending += set(op.operands) - seen
+        seen.update(op.operands)
+    return False

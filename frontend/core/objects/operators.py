@@ -145,7 +145,8 @@ def _may_answer(name: str, owners: set[type], are_alike: bool) -> bool:
     if name in ("eq", "ne") and not are_alike:
         # A built-in or a setting of PyTorch's is equal only to its own kind.
         return any(owner.__module__ not in ("builtins", "collections", "torch") for owner in owners)
-    return bool(owners)
+    # A dict has the slots for `<` and its kin, and declines them all.
+    return bool(owners - {dict} if name in ("lt", "le", "gt", "ge") else owners)
 
 
 def _without_methods(name: str, left: Value, right: Value) -> Value:

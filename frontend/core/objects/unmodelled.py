@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
+    UNBOUND,
     Instance,
     Opaque,
     Value,
@@ -72,4 +73,5 @@ def visible_type(value: Value) -> type:
 
 def is_stand_in(value: Value) -> bool:
     """Whether it is an object of ours, with only some attributes of the one that Python has."""
-    return is_front_end(python_type(value).__module__)
+    # A union may list UNBOUND for a path that is never taken, where any error will do.
+    return value is not UNBOUND and is_front_end(python_type(value).__module__)

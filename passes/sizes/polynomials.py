@@ -4,10 +4,12 @@ These are mathematical integers, which never wrap.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
+
+from tensorscript.passes.polynomial_ring import Polynomial, by_order
 
 _serial = itertools.count()
 
@@ -73,33 +75,17 @@ Monomial: TypeAlias = tuple[Atom, ...]
 PolyLike: TypeAlias = "Poly | int"
 
 
-def _order(atom: Atom) -> tuple[int, int, int]:
-    return atom.order
+class Poly(Polynomial[Atom, PolyLike]):
+    """An integer expression in normal form: a polynomial over atoms."""
 
-
-def _sum(terms: Iterable[tuple[Monomial, int]]) -> "Poly":
-    total: dict[Monomial, int] = {}
-    for monomial, factor in terms:
-        total[monomial] = total.get(monomial, 0) + factor
-    return Poly({monomial: factor for monomial, factor in total.items() if factor})
-
-
-def poly(value: PolyLike) -> "Poly":
-    return value if isinstance(value, Poly) else Poly({(): int(value)} if value else {})
-
-
-class Poly:
-    """Immutable. `==` compares normal forms, so it may miss an equality but never invents one."""
-
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self.offset = terms.get((), 0)
-        self.constant = self.offset if len(terms) == bool(self.offset) else None
+    @classmethod
+    def of(cls, value: PolyLike) -> "Poly":
+        return value if isinstance(value, Poly) else Poly({(): int(value)} if value else {})
 
     @cached_property
     def atoms(self) -> list[Atom]:
         """Earliest first."""
-        return sorted({atom for monomial in self.terms for atom in monomial}, key=_order)
+        return sorted({atom for monomial in self.terms for atom in monomial}, key=by_order)
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
@@ -114,47 +100,6 @@ class Poly:
         """The place in the program of its latest symbol."""
         return self.atoms[-1].order[0] if self.atoms else -1
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self.offset if self.constant is not None else frozenset(self.terms.items()))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Poly) else self.constant == other
-
-    def __add__(self, other: PolyLike) -> "Poly":
-        if not (added := poly(other).terms):
-            return self
-        terms = dict(self.terms)
-        for monomial, factor in added.items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-            if not terms[monomial]:
-                del terms[monomial]
-        return Poly(terms)
-
-    def __neg__(self) -> "Poly":
-        return Poly({monomial: -factor for monomial, factor in self.terms.items()})
-
-    def __sub__(self, other: PolyLike) -> "Poly":
-        return self + -other
-
-    def __rsub__(self, other: int) -> "Poly":
-        return -self + other
-
-    def __mul__(self, other: PolyLike) -> "Poly":
-        if (scale := poly(other).constant) is not None:
-            scaled = {monomial: factor * scale for monomial, factor in self.terms.items()}
-            return Poly(scaled if scale else {})
-        return _sum(
-            (tuple(sorted(mine + theirs, key=_order)) if mine and theirs else mine + theirs, a * b)
-            for theirs, b in poly(other).terms.items()
-            for mine, a in self.terms.items()
-        )
-
-    __radd__, __rmul__ = __add__, __mul__
-
     def __floordiv__(self, other: PolyLike) -> "Poly":
         """For a positive divisor."""
         divisor = poly(other)
@@ -163,7 +108,7 @@ class Poly:
         if (by := divisor.constant) is None:
             return Quotient.of(self, divisor).poly
         by = max(by, 1)
-        whole = _sum((monomial, factor // by) for monomial, factor in self.terms.items())
+        whole = Poly.sum_of((monomial, factor // by) for monomial, factor in self.terms.items())
         rest = self - whole * by
         if rest.constant is not None:
             return whole
@@ -210,13 +155,7 @@ class Poly:
         mapped = {atom: function(atom) for atom in self.atoms}
         if all(new is atom.poly for atom, new in mapped.items()):
             return self
-        total = poly(0)
-        for monomial, factor in self.terms.items():
-            product = poly(factor)
-            for atom in monomial:
-                product *= mapped[atom]
-            total += product
-        return total
+        return self.composed(mapped)
 
     def substitute(self, values: Mapping[Symbol, "Poly"]) -> "Poly":
         def replace(atom: Atom) -> Poly:
@@ -238,6 +177,9 @@ class Poly:
             sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
             text += sign + "*".join(map(str, [*scale, *monomial]))
         return text or "0"
+
+
+poly = Poly.of
 
 
 def ramp(value: Poly) -> Poly:

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
+from tensorscript.passes.polynomial_ring import Polynomial
 
 _serials = itertools.count()
 _NO_AXES: frozenset["Axis"] = frozenset()
@@ -22,7 +23,7 @@ class Expr:
     def __init__(self, dtype: str, children: Sequence["Expr"] = ()) -> None:
         self.dtype = dtype
         self.children = tuple(children)
-        self.serial = next(_serials)  # an order that does not depend on addresses
+        self.order = next(_serials)  # It does not depend on addresses.
         self.axes: frozenset[Axis] = _NO_AXES.union(*[child.axes for child in children])
         self.is_fixed: bool = all(child.is_fixed for child in children)
         self.has_loops: bool = any(child.has_loops for child in children)
@@ -71,58 +72,26 @@ class Axis(Expr):
 Monomial = tuple[Expr, ...]
 
 
-class Index(Expr):
+class Index(Polynomial[Expr, Expr | int], Expr):
     """A size, stride or position: a polynomial whose variables are int64 expressions."""
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
-        super().__init__("int64", list(dict.fromkeys(itertools.chain(*self.terms))))
-        self._hash = hash(frozenset(self.terms.items()))
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        Polynomial.__init__(self, terms)
+        Expr.__init__(self, "int64", list(dict.fromkeys(itertools.chain(*terms))))
 
-    @staticmethod
-    def of(value: "Expr | int") -> "Index":
+    @classmethod
+    def of(cls, value: Expr | int) -> "Index":
         if isinstance(value, Index):
             return value
         if isinstance(value, Const):
-            return Index({(): int(value.value)})
-        return Index({(): value} if isinstance(value, int) else {(value,): 1})
-
-    @property
-    def constant(self) -> int | None:
-        return None if self.children else self.terms.get((), 0)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, int):
-            return self.constant == other
-        return isinstance(other, Index) and self.terms == other.terms
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __add__(self, other: "Expr | int") -> "Index":
-        terms = dict(self.terms)
-        for monomial, factor in Index.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return Index(terms)
-
-    def __mul__(self, other: "Expr | int") -> "Index":
-        terms: dict[Monomial, int] = {}
-        for theirs, their_factor in Index.of(other).terms.items():
-            for ours, our_factor in self.terms.items():
-                monomial = tuple(sorted(ours + theirs, key=lambda atom: atom.serial))
-                terms[monomial] = terms.get(monomial, 0) + our_factor * their_factor
-        return Index(terms)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __sub__(self, other: "Expr | int") -> "Index":
-        return self + Index.of(other) * -1
+            value = int(value.value)
+        return Index(({(): value} if value else {}) if isinstance(value, int) else {(value,): 1})
 
     def __floordiv__(self, other: "Expr | int") -> "Index":
         divisor = Index.of(other).constant
         # Floor division carries over the terms that it divides exactly.
         if divisor and all(f % divisor == 0 for m, f in self.terms.items() if m):
-            return Index({monomial: f // divisor for monomial, f in self.terms.items()})
+            return Index.sum_of((monomial, f // divisor) for monomial, f in self.terms.items())
         return Index.of(Apply(ops.FloorDivOp, [self, Index.of(other)]))
 
     def without(self, axes: frozenset[Axis]) -> "Index":
@@ -142,9 +111,7 @@ class Index(Expr):
         return Index(terms)
 
     def rebuilt(self, children: Sequence[Expr]) -> "Index":
-        new = dict(zip(self.children, children, strict=True))
-        terms = (product(new[atom] for atom in m) * factor for m, factor in self.terms.items())
-        return sum(terms, ZERO)
+        return self.composed(dict(zip(self.children, children, strict=True)))
 
 
 ZERO, ONE = Index.of(0), Index.of(1)

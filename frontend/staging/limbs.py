@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from tensorscript.frontend.staging import wide
+from tensorscript.frontend.staging.exact_floats import exact_product
 from tensorscript.frontend.staging.numbers import (
     BoolLike,
     IntLike,
@@ -107,18 +108,10 @@ def _two_floats(number: int | Long) -> tuple[Any, Any]:
     return near, upper - near + lower
 
 
-def _halves(x: Any) -> tuple[Any, Any]:
-    """Veltkamp's split, into two floats whose products are exact."""
-    scaled = x * (2.0**27 + 1)
-    upper = scaled - (scaled - x)
-    return upper, x - upper
-
-
 def _bracket(a: Any, a_rest: Any, b: Any, b_rest: Any) -> tuple[Any, Any]:
     """Two floats between which the size of the rounded quotient lies. They seldom differ."""
     rough = a / b
-    (p, q), (r, s), product = _halves(rough), _halves(b), rough * b
-    error = p * r - product + p * s + q * r + q * s
+    product, error = exact_product(rough, b)
     correction, doubt = (a - product - error + a_rest - rough * b_rest) / b, rough * 2.0**-90
     return abs(rough + (correction - doubt)), abs(rough + (correction + doubt))
 

@@ -1,6 +1,6 @@
 """Operations that move elements about without computing on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.frontend.lib.algorithms.basics import (
@@ -194,3 +194,27 @@ def triangle(x: Tensor, offset: Any = 0, *, upper: bool) -> Tensor:
     """`triu` or `tril` of the last two axes."""
     offsets = diagonal_offsets(x.shape[-2], x.shape[-1], library_of(x))
     return prims.where(offsets >= offset if upper else offsets <= offset, x, 0)
+
+
+def reversed_axes(x: Tensor) -> Tensor:
+    return prims.permute(x, range(x.ndim)[::-1])
+
+
+def move_axes(x: Tensor, sources: Sequence[int], destinations: Sequence[int]) -> Tensor:
+    """The view with these axes in new places, and the others in their old order."""
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return prims.permute(x, order)
+
+
+def kronecker(
+    a: Tensor, b: Tensor, multiply: Callable[[Tensor, Tensor], Tensor], error: type[Exception]
+) -> Tensor:
+    """The Kronecker product. `error` is raised if it would be too large."""
+    rank = max(a.ndim, b.ndim)
+    a, b = spread(a, rank - a.ndim), spread(b, rank - b.ndim)
+    shape = [first * second for first, second in zip(a.shape, b.shape, strict=True)]
+    for axis in reversed(range(rank)):
+        a, b = prims.unsqueeze(a, axis + 1), prims.unsqueeze(b, axis)
+    return prims.regroup(multiply(a, b), prims.checked_sizes(shape, error))

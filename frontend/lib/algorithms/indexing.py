@@ -55,8 +55,8 @@ class _Selection:
         return self.arrays[0] if alone and self.arrays[0][1].dtype == "bool" else None
 
 
-def unravel(flat: Tensor, shape: Sequence[Any]) -> list[Tensor]:
-    """The coordinates of positions in C order."""
+def unravel(flat: Any, shape: Sequence[Any]) -> list[Any]:
+    """The coordinates of a position in C order, or of a tensor of positions."""
     coordinates = []
     for size in shape[:0:-1]:
         coordinates.append(flat % size)
@@ -97,24 +97,20 @@ def _entry(entry: Any, kind: Kind) -> Any:
     return prims.cast(entry, "int64")
 
 
-def _is_number(item: Any) -> bool:
-    return item.kind == "scalar" if isinstance(item, Tensor) else is_number(item)
-
-
-def _holds_numbers(items: RunTimeList) -> bool:
+def _are_numbers(items: list[Any] | RunTimeList) -> bool:
     return all(
-        option.kind == "scalar"
-        if isinstance(option, specs.Tensor)
-        else isinstance(option, specs.Number | specs.Constant)
-        for option in specs.options_of(items.item)
+        item.kind == "scalar"
+        if isinstance(item, Tensor | specs.Tensor)
+        else is_number(item) or isinstance(item, specs.Number | specs.Constant)
+        for item in (items if isinstance(items, list) else specs.options_of(items.item))
     )
 
 
 def _entries(x: Tensor, index: Any) -> list[Any]:
     # PyTorch reads a short list of anything but numbers as a tuple.
-    if x.kind == "torch" and isinstance(index, list) and not all(map(_is_number, index)):
+    if x.kind == "torch" and isinstance(index, list) and not _are_numbers(index):
         index = index if len(index) >= _SHORT_LIST else tuple(index)
-    elif x.kind == "torch" and isinstance(index, RunTimeList) and not _holds_numbers(index):
+    elif x.kind == "torch" and isinstance(index, RunTimeList) and not _are_numbers(index):
         is_tuple = "PyTorch reads this list as one index for each axis: use a tensor, or a tuple"
         check(
             (index.length() == 0) | (index.length() >= _SHORT_LIST), UnsupportedLimitError, is_tuple

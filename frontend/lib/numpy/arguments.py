@@ -110,10 +110,10 @@ def common_dtype(*values: Any) -> str:
     return str(np.result_type(*kinds).name)
 
 
-def require_same_kind(dtype: str, out: Any) -> None:
-    """NumPy's usual rule for what may be stored in `out`, which is an array, a dtype or None."""
+def require_cast(dtype: str, out: Any, casting: Any = "same_kind") -> None:
+    """NumPy's rule for what may be stored in `out`, which is an array, a dtype or None."""
     wanted = out.dtype if isinstance(out, Tensor) else dtype_name(out, dtype)
-    if not np.can_cast(dtype, wanted, "same_kind"):
+    if not np.can_cast(dtype, wanted, casting):
         raise Raises(TypeError, f"Cannot cast array data from {dtype} to {wanted}")
 
 

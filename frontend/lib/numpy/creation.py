@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms import arranging, building
+from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
 from tensorscript.frontend.lib.algorithms.basics import as_index, spread
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.numpy import installed
@@ -52,10 +53,6 @@ FAMILY = StandInFamily(order=None)
 # Functions of dtypes and constants, which need no implementation.
 pure(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)
 pure(np.min_scalar_type, np.broadcast_shapes, np.binary_repr, np.base_repr)
-
-
-def reversed_axes(x: Tensor) -> Tensor:
-    return prims.permute(x, range(x.ndim)[::-1])
 
 
 def in_any_order(x: Tensor, make: Callable[[str], Tensor]) -> Tensor:

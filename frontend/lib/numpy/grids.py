@@ -10,6 +10,7 @@ import numpy as np
 from tensorscript.frontend.core.state.values import Bundle
 from tensorscript.frontend.lib.algorithms import building, indexing
 from tensorscript.frontend.lib.algorithms.basics import spread
+from tensorscript.frontend.lib.algorithms.indexing import unravel
 from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
     common_dtype,
@@ -128,12 +129,7 @@ def _index_expression(maker: Any, key: Any) -> Any:
 
 
 def _coordinates(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
-    """The position with this number in C order."""
-    found = []
-    for size in shape[:0:-1]:
-        found.append(number % size)
-        number = number // size
-    return (number, *reversed(found)) if shape else ()
+    return tuple(unravel(number, shape)) if shape else ()
 
 
 @from_source

@@ -21,7 +21,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     is_sequence,
     items_of,
     option,
-    require_same_kind,
+    require_cast,
 )
 from tensorscript.frontend.lib.numpy.math import reductions, statistics
 from tensorscript.frontend.lib.numpy.math.formulas import rint
@@ -60,7 +60,7 @@ def _parts(arrays: Any, dtype: Any, prepare: Prepare | None = None) -> building.
 
 def _require_storable(arrays: Any, out: Any) -> None:
     for dtype in () if out is None else sorted(building.element_types(arrays)):
-        require_same_kind(dtype, out)
+        require_cast(dtype, out)
 
 
 def _part_rank(parts: building.Parts) -> int:

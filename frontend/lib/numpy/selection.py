@@ -23,6 +23,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     ints_of,
     items_of,
     option,
+    require_cast,
     require_rank,
     static_int,
 )
@@ -242,8 +243,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = require_array(dst)
     found = common_dtype(target, src) if is_number(src) else data_dtype(src)
-    if not np.can_cast(found, target.dtype, option(casting, "casting", CASTINGS)):
-        raise Raises(TypeError, f"Cannot cast array data from {found} to {target.dtype}")
+    require_cast(found, target, option(casting, "casting", CASTINGS))
     values = as_array(src, target.dtype)
     prims.write(target, values if where is True else prims.where(as_mask(where), values, target))
 

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms import arranging, bits, building
+from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
 from tensorscript.frontend.lib.algorithms.basics import as_index, at, spread, swap_axes
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.numpy.arguments import (
@@ -21,7 +22,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     option,
     static_int,
 )
-from tensorscript.frontend.lib.numpy.creation import in_any_order, reversed_axes
+from tensorscript.frontend.lib.numpy.creation import in_any_order
 from tensorscript.frontend.lib.numpy.registration import (
     ARRAYS,
     SCALARS,
@@ -203,10 +204,7 @@ def _move_axes(a: Tensor, source: Any, destination: Any) -> Tensor:
     sources, destinations = axes_of(source, a.ndim), axes_of(destination, a.ndim)
     if len(sources) != len(destinations):
         raise Raises(ValueError, "`source` and `destination` must name as many axes")
-    order = [axis for axis in range(a.ndim) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
-    return prims.permute(a, order)
+    return arranging.move_axes(a, sources, destinations)
 
 
 @arranges(np.rollaxis)

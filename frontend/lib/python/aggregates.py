@@ -9,8 +9,9 @@ from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.objects.mixed_numbers import mixed_extreme
 from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.lib.python.dicts.views import to_be_ranked
-from tensorscript.frontend.lib.python.numeric.reals import exact_sum, is_finite
+from tensorscript.frontend.lib.python.numeric.reals import is_finite
 from tensorscript.frontend.lib.python.primitives import choose, folding, run_on_constants
+from tensorscript.frontend.staging.exact_floats import exact_sum
 from tensorscript.frontend.staging.numbers import is_int, max_int, min_int
 from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import MISSING

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms import arranging, einsum
-from tensorscript.frontend.lib.algorithms.basics import as_index, at, conjugate, known_as, spread
+from tensorscript.frontend.lib.algorithms.basics import as_index, at, conjugate, known_as
 from tensorscript.frontend.lib.algorithms.building import stack
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
@@ -18,7 +18,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     is_sequence,
     items_of,
     promoted,
-    require_same_kind,
+    require_cast,
     static_int,
 )
 from tensorscript.frontend.lib.numpy.math.reductions import total
@@ -57,7 +57,7 @@ def dot_last(a: Tensor, b: Tensor) -> Tensor:
 def matmul(x1: Tensor, x2: Tensor, /, out: Any = None) -> Tensor:
     if not (x1.ndim and x2.ndim):
         raise Raises(ValueError, "matmul: an operand does not have enough dimensions")
-    require_same_kind(common_dtype(x1, x2), out)
+    require_cast(common_dtype(x1, x2), out)
     return dot_last(x1, x2) if x1.ndim == x2.ndim == 1 else _product(prims.matmul, x1, x2)
 
 
@@ -133,12 +133,7 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Tensor:
 
 @computes(np.kron)
 def _kron(a: Tensor, b: Tensor) -> Tensor:
-    rank = max(a.ndim, b.ndim)
-    a, b = spread(a, rank - a.ndim), spread(b, rank - b.ndim)
-    shape = [first * second for first, second in zip(a.shape, b.shape, strict=True)]
-    for axis in reversed(range(rank)):
-        a, b = prims.unsqueeze(a, axis + 1), prims.unsqueeze(b, axis)
-    return prims.regroup(apply(np.multiply, a, b), prims.checked_sizes(shape, ValueError))
+    return arranging.kronecker(a, b, lambda a, b: apply(np.multiply, a, b), ValueError)
 
 
 def _components(x: Tensor, axis: Any) -> list[Tensor]:

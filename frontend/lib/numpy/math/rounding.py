@@ -18,7 +18,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
     as_floats,
     promoted,
-    require_same_kind,
+    require_cast,
 )
 from tensorscript.frontend.lib.numpy.math.formulas import is_finite, power, rint
 from tensorscript.frontend.lib.numpy.math.ufuncs import apply
@@ -34,7 +34,7 @@ from tensorscript.ir.dtypes import INTEGERS
 @computes(np.round, np.around, method="round")
 def rounded(a: Tensor, decimals: Any = 0, out: Any = None) -> Tensor:
     decimals = as_index(decimals)
-    require_same_kind(a.dtype, out)
+    require_cast(a.dtype, out)
     if a.dtype in INTEGERS and (decimals >= 0) is True:
         return prims.copy(a)
     check(a.dtype != "bool" or decimals == 0, TypeError, "bools cannot be rounded to decimals")
@@ -76,7 +76,7 @@ def clip(
     x, *limits_given = promoted(a, *(bound for _, bound in steps))
     for (pick, _), bound in zip(steps, limits_given, strict=True):
         x = pick(x, bound)
-    require_same_kind(x.dtype, out)
+    require_cast(x.dtype, out)
     return x if steps else prims.copy(x)
 
 

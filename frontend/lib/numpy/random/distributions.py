@@ -133,10 +133,9 @@ def standard_cauchy(source: Any, sizes: Shape) -> Any:
     return at(pairs, -1, 0) / at(pairs, -1, 1)
 
 
-@_distribution
-def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
-    """Marsaglia and Tsang's rejection method. A shape below 1 is raised by 1, then made up for."""
-    base = prims.where(shape < 1, shape + 1, shape) - 1 / 3
+def _gamma_from_one(source: Any, sizes: Shape, shape: Tensor) -> Any:
+    """Marsaglia and Tsang's rejection method, for a shape of at least 1."""
+    base = shape - 1 / 3
 
     def propose() -> tuple[Tensor, Tensor]:
         x = bit_generators.normal(source, sizes)
@@ -145,7 +144,13 @@ def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
         bound = x * x * 0.5 + base * (1 - cube + log(cube))
         return base * cube, (cube <= 0) | (-bit_generators.exponential(source, sizes) >= bound)
 
-    result = _first_accepted(sizes, propose)
+    return _first_accepted(sizes, propose)
+
+
+@_distribution
+def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
+    """A shape below 1 is raised by 1, then made up for."""
+    result = _gamma_from_one(source, sizes, prims.where(shape < 1, shape + 1, shape))
     return prims.where(
         shape < 1, result * power(bit_generators.uniform(source, sizes), 1 / shape), result
     )
@@ -153,7 +158,7 @@ def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
 
 def log_of_gamma(source: Any, sizes: Shape, shape: Tensor) -> Any:
     """The logarithm of a draw, which for a small shape would itself underflow."""
-    raised = standard_gamma(source, sizes, shape + 1)
+    raised = _gamma_from_one(source, sizes, shape + 1)
     return log(raised) - bit_generators.exponential(source, sizes) / shape
 
 

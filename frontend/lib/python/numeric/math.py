@@ -8,6 +8,7 @@ from tensorscript.frontend.core.objects import attributes, containers, operators
 from tensorscript.frontend.lib.python.numeric import reals
 from tensorscript.frontend.lib.python.numeric.reals import is_finite, is_infinite, real
 from tensorscript.frontend.lib.python.primitives import Function, definite, folding
+from tensorscript.frontend.staging.exact_floats import exact_sum
 from tensorscript.frontend.staging.numbers import (
     TOO_BIG,
     apply,
@@ -313,7 +314,7 @@ def add_part(parts: list[float], x: float) -> None:
     """Add to floats that do not overlap, smallest first, so that their sum stays exact."""
     kept = 0
     for position in range(len(parts)):
-        x, lost = reals.exact_sum(x, parts[position])
+        x, lost = exact_sum(x, parts[position])
         if lost != 0.0:
             parts[kept] = lost
             kept += 1
@@ -328,7 +329,7 @@ def add_part(parts: list[float], x: float) -> None:
 def _rounded_sum(parts: list[float]) -> float:
     total, lost = 0.0, 0.0
     while parts and lost == 0.0:
-        total, lost = reals.exact_sum(total, parts.pop())
+        total, lost = exact_sum(total, parts.pop())
     # What was lost may be exactly half a unit, and then the next part decides.
     if parts and (lost < 0.0) == (parts[-1] < 0.0):
         beyond = total + 2.0 * lost

@@ -6,6 +6,7 @@ from typing import Any
 from tensorscript.frontend.core.objects import attributes, operators
 from tensorscript.frontend.core.state.values import type_name
 from tensorscript.frontend.lib.python.primitives import definite
+from tensorscript.frontend.staging.exact_floats import exact_product, exact_sum
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import (
     apply,
@@ -22,7 +23,6 @@ from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ValueLimitError
 
-_SPLITTER = 2.0**27 + 1
 _EXACT_POWERS_OF_TEN = 22
 
 
@@ -71,26 +71,6 @@ def split_exponent(x: Any) -> tuple[Any, Any]:
     size = abs(scaled(x, -guess))
     exponent = select(ordinary, guess + (size >= 1.0) - (size < 0.5), 0)
     return scaled(x, -exponent), exponent
-
-
-def _halves(x: Any) -> tuple[Any, Any]:
-    spread = x * _SPLITTER
-    high = spread - (spread - x)
-    return high, x - high
-
-
-def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
-    """The rounded product, and what the rounding lost."""
-    product = a * b
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    return product, (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def exact_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    """The rounded sum, and what the rounding lost."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
 
 
 def _quotient(a: Any, b: Any) -> Any:

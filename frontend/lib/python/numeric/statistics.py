@@ -4,9 +4,9 @@ import math
 import statistics
 from typing import Any
 
-from tensorscript.frontend.lib.python.numeric import reals
 from tensorscript.frontend.lib.python.numeric.math import add_part, stands_for
 from tensorscript.frontend.lib.python.primitives import Function
+from tensorscript.frontend.staging.exact_floats import exact_product
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.errors import ValueLimitError
@@ -41,7 +41,7 @@ def _parts_of(terms: Any) -> list[float]:
 
 @from_source
 def _products(first: list[float], second: list[float]) -> list[float]:
-    return [term for a in first for b in second for term in reals.exact_product(a, b)]
+    return [term for a in first for b in second for term in exact_product(a, b)]
 
 
 @from_source

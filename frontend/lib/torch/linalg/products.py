@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.lib.algorithms import einsum
+from tensorscript.frontend.lib.algorithms import arranging, einsum
 from tensorscript.frontend.lib.algorithms.arranging import diagonal_offsets, roll
 from tensorscript.frontend.lib.algorithms.basics import (
     conjugate,
@@ -229,12 +229,7 @@ def _einsum_function(equation: Any, *operands: Any) -> Tensor:
 
 @define("kron")
 def kron(input: Tensor, other: Tensor) -> Tensor:
-    rank = max(input.ndim, other.ndim)
-    a, b = spread(input, rank - input.ndim), spread(other, rank - other.ndim)
-    shape = [first * second for first, second in zip(a.shape, b.shape, strict=True)]
-    for axis in reversed(range(rank)):
-        a, b = prims.unsqueeze(a, axis + 1), prims.unsqueeze(b, axis)
-    return prims.regroup(binary.mul(a, b), prims.checked_sizes(shape, RuntimeError))
+    return arranging.kronecker(input, other, binary.mul, RuntimeError)
 
 
 @define("linalg_cross")

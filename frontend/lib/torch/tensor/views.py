@@ -8,6 +8,7 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms import arranging, bits
+from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
 from tensorscript.frontend.lib.algorithms.basics import at, spread, swap_axes
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.binding.axes import (
@@ -154,9 +155,7 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
 
-@attribute(torch.Tensor, "T")
-def reversed_axes(input: Tensor) -> Tensor:
-    return prims.permute(input, range(input.ndim)[::-1])
+attribute(torch.Tensor, "T")(reversed_axes)
 
 
 @define_only("t")
@@ -176,10 +175,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     require(len(source) == len(destination), "source and destination must be equally long")
     moved = axes_of(input, source) if source else []
     places = axes_of(input, destination) if source else []
-    order = [axis for axis in range(input.ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        order.insert(place, axis)
-    return prims.permute(input, order)
+    return arranging.move_axes(input, moved, places)
 
 
 @define_only("expand", "broadcast_to")

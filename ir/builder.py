@@ -97,6 +97,14 @@ class Builder:
     def undefined(self, of_type: Attribute) -> SSAValue:
         return self.add(ops.UndefinedOp, types=[of_type])[0]
 
+    @contextmanager
+    def each_item(self, items: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
+        """Build the body of a loop over a list. Gives the position and the item."""
+        with self.inside(loop_body([])) as body:
+            yield body.args[0], self.value(ops.GetOp, items, body.args[0])
+            self.add(ops.YieldOp, True)
+        self.add(ops.LoopOp, self.value(ops.LengthOp, items), True, blocks=[body])
+
 
 def loop_body(carried: Sequence[Attribute]) -> Block:
     """An empty body for a `ts.loop`: its arguments are the trip number and the carried values."""

@@ -29,6 +29,11 @@ INT_MAX = 2**63 - 1
 SIZE_MAX = 2**47
 
 
+def wrapped(number: int) -> int:
+    """The int64 that has the same low 64 bits."""
+    return (number - INT_MIN) % 2**64 + INT_MIN
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """NumPy learns the name "bfloat16" from a package that is slow to import."""
     if name == "bfloat16":

@@ -154,6 +154,11 @@ def dims_of(value: SSAValue) -> tuple[Dim, ...]:
     return found.dims if isinstance(found, TensorType) else ()
 
 
+def innermost_type(found: Attribute) -> Attribute:
+    """What a list holds, through any lists of lists. Any other type is itself."""
+    return innermost_type(found.item) if isinstance(found, ListType) else found
+
+
 def number_type_for(dtype: str) -> NumberType:
     """The Python number that holds an element of this dtype."""
     return BOOL if dtype == "bool" else FLOAT if "float" in dtype else INT

@@ -9,6 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import is_allocated
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
@@ -55,11 +56,9 @@ def is_undefined(value: SSAValue) -> bool:
 
 def is_contiguous(value: SSAValue) -> bool:
     """Whether its definition shows that the tensor is contiguous in C order."""
-    op = value.owner
-    while isinstance(op, ops.ReshapeOp | ops.UnsqueezeOp):
-        op = op.operands[0].owner
-    fresh = isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
-    return fresh or isinstance(op, ops.ContiguousOp)
+    while isinstance(op := value.owner, ops.ReshapeOp | ops.UnsqueezeOp):
+        value = op.operands[0]
+    return is_allocated(value) or isinstance(op, ops.ContiguousOp)
 
 
 def always_fails(op: Operation) -> bool:

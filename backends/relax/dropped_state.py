@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.backends.relax.preparation import save_on_failure, saved_count
 from tensorscript.ir import ops
-from tensorscript.ir.builder import Builder, loop_body
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.signature import specs
@@ -44,7 +44,5 @@ def _collect(build: Builder, value: SSAValue, tensors: SSAValue) -> None:
     if not isinstance(value.type, ListType):
         build.add(ops.AppendOp, tensors, value)
         return
-    with build.inside(loop_body([])) as body:
-        _collect(build, build.value(ops.GetOp, value, body.args[0]), tensors)
-        build.add(ops.YieldOp, True)
-    build.add(ops.LoopOp, build.value(ops.LengthOp, value), True, blocks=[body])
+    with build.each_item(value) as (_, item):
+        _collect(build, item, tensors)

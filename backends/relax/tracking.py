@@ -23,7 +23,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tensorscript.backends.relax.preparation import save_on_failure, saved_count
 from tensorscript.backends.runtime.relax.aliases import NO_TAG
 from tensorscript.ir import ops
-from tensorscript.ir.builder import Builder, Operand, loop_body
+from tensorscript.ir.builder import Builder, Operand
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph, leaf_spec
 from tensorscript.ir.signature import specs
@@ -210,11 +210,8 @@ class _Tracker:
         if layer == top(value):
             return self._entry(build, *numbers)
         (tags,) = build.add(ops.ListOp, types=[_tag_type(layer)])
-        with build.inside(loop_body([])) as body:
-            item = build.value(ops.GetOp, value, body.args[0])
-            build.add(ops.AppendOp, tags, self._entries(build, (item, level), *numbers, *body.args))
-            build.add(ops.YieldOp, True)
-        build.add(ops.LoopOp, build.value(ops.LengthOp, value), True, blocks=[body])
+        with build.each_item(value) as (position, item):
+            build.add(ops.AppendOp, tags, self._entries(build, (item, level), *numbers, position))
         return tags
 
     def _entry(self, build: Builder, *numbers: Operand) -> SSAValue:

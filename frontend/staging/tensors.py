@@ -21,7 +21,7 @@ from tensorscript.frontend.staging.numbers import (
 from tensorscript.frontend.staging.stage import check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.attributes import Plain
-from tensorscript.ir.dtypes import COMPLEXES, SIZE_MAX, Kind, complex_dtype
+from tensorscript.ir.dtypes import COMPLEXES, SIZE_MAX, Kind, complex_dtype, wrapped
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import type_of_tensor
 
@@ -201,7 +201,7 @@ def emit_as_it_is(
 def scalar(number: Any, dtype: str, kind: Kind = "array") -> Tensor:
     """A tensor of rank 0 that holds a number, converted as C would."""
     if isinstance(number, int) and not isinstance(number, bool) and abs(number) >= 2**63:
-        number = float(number) if dtype in INEXACT else (number + 2**63) % 2**64 - 2**63
+        number = float(number) if dtype in INEXACT else wrapped(number)
     if is_complex(number) and dtype not in COMPLEXES:
         raise Raises(TypeError, f"a complex number cannot be converted to {dtype}")
     return emit(ops.FullOp, number, dtype=dtype, kind=kind)

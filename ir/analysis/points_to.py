@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import joins
 from tensorscript.ir.graph import ENTRY
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, TensorType
@@ -143,20 +144,13 @@ class Flow:
         for region in op.regions:
             self.nodes.update((argument, argument) for argument in references(region.block.args))
             self._add_all(region.block.ops)
-        if isinstance(op, ops.LoopOp):
-            carried = op.body.block.args[1:]
-            self._forward(op.initial, carried)
-            self._forward(ops.yielded(op.body)[1:], carried)
-            self._forward(carried, op.results)
-        else:
-            for region in op.regions:
-                self._forward(ops.yielded(region), op.results)
+        self._forward(joins(op))
 
     def _add_call(self, call: ops.CallOp) -> None:
         block = self._functions[call.callee.data].body.block
         assert block.last_op is not None
-        self._forward(call.arguments, block.args)
-        self._forward(block.last_op.operands, call.results)
+        self._forward(zip(call.arguments, block.args, strict=True))
+        self._forward(zip(block.last_op.operands, call.results, strict=True))
 
     def _add_python_call(self, op: ops.PythonCallOp) -> None:
         for argument in references(op.arguments):
@@ -200,8 +194,8 @@ class Flow:
         if item in self.nodes:
             self._stores[self.nodes[items]].append(self.nodes[item])
 
-    def _forward(self, given: Iterable[SSAValue], received: Iterable[SSAValue]) -> None:
-        for source, target in zip(given, received, strict=True):
+    def _forward(self, pairs: Iterable[tuple[SSAValue, SSAValue]]) -> None:
+        for source, target in pairs:
             if source in self.nodes:
                 self._link(self.nodes[source], target)
 

@@ -39,6 +39,12 @@ def ancestors(op: Operation) -> Iterator[Operation]:
         parent = parent.parent_op()
 
 
+def runs_every_trip(loop: ops.LoopOp) -> bool:
+    """Whether the loop has a count of trips, and no condition that ends it sooner."""
+    conditions = loop.go, ops.yielded(loop.body)[0]
+    return loop.is_counted() and all(ops.constant_number(go) is True for go in conditions)
+
+
 def expected_types(block: Block) -> Sequence[Attribute]:
     """The types that the block's terminator hands on."""
     parent = block.parent_op()

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import IRDLOperation, VariadicDef
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import is_allocated
 from tensorscript.ir.analysis.verify import GraphError
 from tensorscript.ir.attributes import Plain
 from tensorscript.ir.errors import SourcePlace
@@ -115,8 +116,7 @@ class TensorInfo:
 def _strides(value: SSAValue) -> list[int | None]:
     assert isinstance(value.type, TensorType)
     op, dims = value.owner, value.type.dims
-    fresh = isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
-    if fresh or isinstance(op, ops.ContiguousOp | ops.ConstantOp):
+    if is_allocated(value) or isinstance(op, ops.ContiguousOp | ops.ConstantOp):
         tails = [[d for d in dims[axis + 1 :] if isinstance(d, int)] for axis in range(len(dims))]
         return [
             math.prod(tail) if len(tail) == len(dims) - axis - 1 else None

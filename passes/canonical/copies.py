@@ -4,6 +4,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import is_allocated
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import ListType, TensorType, dtype_of
 from tensorscript.passes.rewriter import Rewriter, knows_as_much
@@ -33,10 +34,7 @@ def _is_copy(op: Operation) -> bool:
 
 
 def _is_fresh(value: SSAValue) -> bool:
-    op = value.owner
-    if not isinstance(op, ops.ValueOp) or isinstance(op, ops.GlobalGeneratorOp):
-        return False
-    return op.ALIASING is ops.Aliasing.FRESH
+    return is_allocated(value) and not isinstance(value.owner, ops.GlobalGeneratorOp)
 
 
 def _is_last_owner(op: Operation) -> bool:

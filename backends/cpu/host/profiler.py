@@ -16,6 +16,7 @@ from tensorscript.backends.cpu.plan.placement import Placement, Placements
 from tensorscript.backends.cpu.vectorize.costs import USUAL_EXTENT, function_cost
 from tensorscript.backends.runtime.sampling import OUTSIDE, SAMPLE, STOP, Site
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.types import dims_of
 
@@ -62,16 +63,11 @@ class Sites:
         return tuple((*line, amount / total) for line, amount in sorted(work.items()))
 
     def _parts_of_kernel(self, op: Operation) -> Iterator[tuple[Operation, int]]:
-        seen, pending = {op}, [op]
-        while pending:
-            part = pending.pop()
-            yield part, 1
-            for owner in (operand.owner for operand in part.operands):
-                if not isinstance(owner, Operation) or owner in seen:
-                    continue
-                if isinstance(owner, ops.ViewOp) or self._is_fused(owner):
-                    seen.add(owner)
-                    pending.append(owner)
+        def fused_into(part: Operation) -> list[Operation]:
+            owners = (it.owner for it in part.operands if isinstance(it.owner, Operation))
+            return [it for it in owners if isinstance(it, ops.ViewOp) or self._is_fused(it)]
+
+        return ((part, 1) for part in traverse([op], fused_into))
 
 
 def _parts_of_loop(op: Operation, times: int) -> Iterator[tuple[Operation, int]]:

@@ -4,28 +4,15 @@ A tensor of rank 0 whose memory nothing can observe crosses as its element. Any 
 crosses as a descriptor, which leaves out the strides that are known to be dense.
 """
 
-from collections.abc import Iterator
-
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.plan.arguments import is_read_in_place
 from tensorscript.backends.cpu.plan.fork_footprints import is_fork
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import joins
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import ListType, TensorType, dims_of
-
-
-def joins(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
-    """Each value that a loop or a branch passes on, with the name that receives it."""
-    if isinstance(op, ops.LoopOp):
-        carried = op.body.block.args[1:]
-        yield from zip(op.initial, carried, strict=True)
-        yield from zip(ops.yielded(op.body)[1:], carried, strict=True)
-        yield from zip(carried, op.results, strict=True)
-    elif isinstance(op, ops.IfOp):
-        for region in op.regions:
-            yield from zip(ops.yielded(region), op.results, strict=True)
 
 
 class Boundaries:

@@ -13,11 +13,12 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.passes.attention import AttendOp
-from tensorscript.backends.cpu.plan.descriptors import Boundaries, joins
+from tensorscript.backends.cpu.plan.descriptors import Boundaries
 from tensorscript.backends.cpu.plan.fork_footprints import Claims
 from tensorscript.backends.cpu.vectorize.costs import function_cost
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import joins
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import TensorType, dims_of, dtype_of

@@ -118,3 +118,9 @@ def converted(tensor: Tensor, dtype: str) -> Formula:
 def sliced(tensor: Stored, axis: int, start: Index, length: Index) -> Stored:
     sizes = (*tensor.sizes[:axis], length, *tensor.sizes[axis + 1 :])
     return replace(tensor, sizes=sizes, offset=tensor.offset + start * tensor.strides[axis])
+
+
+def selected(source: Tensor, axis: int, position: Index) -> Tensor:
+    """The view of one position along an axis, without that axis."""
+    sizes = (*source.sizes[:axis], *source.sizes[axis + 1 :])
+    return source.viewed(sizes, lambda index: (*index[:axis], position, *index[axis:]))

@@ -5,15 +5,15 @@ its trip. It may carry only records, such as the best so far, which seldom chang
 those elements, the address of each view, and the values that differ between lanes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering
-from tensorscript.backends.cpu.plan.descriptors import joins
 from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load
-from tensorscript.backends.cpu.plan.tensors import Stored, Tensor
+from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, selected
 from tensorscript.backends.cpu.rules import overlaps
 from tensorscript.backends.cpu.rules.index_checks import counts_from_end
 from tensorscript.backends.cpu.scalar_loops import wavefronts
@@ -25,6 +25,7 @@ from tensorscript.backends.cpu.vectorize.costs import (
     usual_step,
 )
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import joins, traverse
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
 from tensorscript.ir.types import INT, ListType, NumberType, dims_of, dtype_of
@@ -62,8 +63,7 @@ class Cell:
 
 
 def plan_lanes(frame: FunctionLowering, loop: ops.LoopOp) -> "LanePlan | None":
-    always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
-    if not (always and loop.is_counted() and tir.current_target().has_masks):
+    if not (structure.runs_every_trip(loop) and tir.current_target().has_masks):
         return None
     inside = [op for op in usual_operations(loop.body.block) if op not in frame.finished]
     if len(inside) > _MOST_OPERATIONS or not all(_is_scalar(frame, op) for op in inside):
@@ -88,21 +88,16 @@ def _carries_only_records(loop: ops.LoopOp) -> bool:
 
 def _options(value: SSAValue, loop: ops.LoopOp) -> set[SSAValue]:
     """The values of which this one is a choice."""
-    found, pending, seen = set(), [value], set()
-    while pending:
-        op = (value := pending.pop()).owner
-        if value in seen:
-            continue
-        seen.add(value)
-        if not isinstance(op, Operation) or not loop.is_ancestor(op):
-            found.add(value)
-        elif isinstance(op, ops.IfOp):
-            pending += [source for source, name in joins(op) if name is value]
-        elif isinstance(op, (ops.WhereOp, ops.MaxOp, ops.MinOp, *CONVERSIONS)):
-            pending += op.operands[isinstance(op, ops.WhereOp) :]
-        else:
-            found.add(value)
-    return found
+
+    def choices(chosen: SSAValue) -> Sequence[SSAValue]:
+        if not isinstance(op := chosen.owner, Operation) or not loop.is_ancestor(op):
+            return ()
+        if isinstance(op, ops.IfOp):
+            return [source for source, name in joins(op) if name is chosen]
+        is_choice = isinstance(op, (ops.WhereOp, ops.MaxOp, ops.MinOp, *CONVERSIONS))
+        return op.operands[isinstance(op, ops.WhereOp) :] if is_choice else ()
+
+    return {option for option in traverse([value], choices) if not choices(option)}
 
 
 def _is_computed_from(value: SSAValue, name: SSAValue, loop: ops.LoopOp) -> bool:
@@ -171,11 +166,8 @@ class LanePlan:
         if not isinstance(op := value.owner, ops.SelectOp) or value not in self._own:
             return self.frame.tensor(value)
         if value not in self._views:
-            source, axis, at = self.tensor(op.source), op.axis.data, self.position(op.index)
-            self._views[value] = source.viewed(
-                (*source.sizes[:axis], *source.sizes[axis + 1 :]),
-                lambda index: (*index[:axis], at, *index[axis:]),
-            )
+            source, position = self.tensor(op.source), self.position(op.index)
+            self._views[value] = selected(source, op.axis.data, position)
         return self._views[value]
 
     def position(self, value: SSAValue) -> Index:

@@ -26,7 +26,7 @@ from tensorscript.backends.cpu.plan.expressions import (
     replace,
     walk,
 )
-from tensorscript.backends.cpu.plan.tensors import Stored, Tensor
+from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, selected
 from tensorscript.backends.cpu.rules import overlaps
 from tensorscript.backends.cpu.scalar_loops.decided import decided
 from tensorscript.backends.cpu.vectorize.costs import is_elementary
@@ -34,6 +34,7 @@ from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.structure import runs_every_trip
 from tensorscript.ir.types import INT, ListType, NumberType, TensorType, dims_of, dtype_of
 
 _LEAST_TRIPS = 8
@@ -110,10 +111,9 @@ class Trips:
             self.tensors[name] = element(value)
 
     def read_loop(self, loop: ops.LoopOp) -> None:
-        always = all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
         if any(dims_of(result) or isinstance(result.type, ListType) for result in loop.results):
             raise _Unfit
-        if not (always and loop.is_counted()) or self.depth == len(self.firsts):
+        if not runs_every_trip(loop) or self.depth == len(self.firsts):
             raise _Unfit
         trips = self._linear(loop.trips)
         if trips.axes or (trips.constant is not None and trips.constant < _LEAST_TRIPS):
@@ -230,10 +230,7 @@ class Trips:
             # A vector reads it whichever way the branch goes.
             self._assume(Apply(ops.LeOp, [ZERO, position]))
             self._assume(Apply(ops.LtOp, [position, source.sizes[axis]]))
-        self.tensors[op.result] = source.viewed(
-            (*source.sizes[:axis], *source.sizes[axis + 1 :]),
-            lambda index: (*index[:axis], position, *index[axis:]),
-        )
+        self.tensors[op.result] = selected(source, axis, position)
         if is_guarded and isinstance(source, Stored):
             self.assumptions.append(Known(tir.as_value(source.owner) != abi.UNDEFINED_OWNER))
 

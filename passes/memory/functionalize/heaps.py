@@ -13,7 +13,7 @@ from functools import cached_property
 from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.builder import Builder, loop_body
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.types import (
     INT,
     ListType,
@@ -185,10 +185,8 @@ def _map_list(
     build: Builder, items: SSAValue, function: Callable[[SSAValue], SSAValue], wanted: Attribute
 ) -> SSAValue:
     (result,) = build.add(ops.ListOp, types=[wanted])
-    with build.inside(loop_body([])) as body:
-        build.add(ops.AppendOp, result, function(build.value(ops.GetOp, items, body.args[0])))
-        build.add(ops.YieldOp, True)
-    build.add(ops.LoopOp, build.value(ops.LengthOp, items), True, blocks=[body])
+    with build.each_item(items) as (_, item):
+        build.add(ops.AppendOp, result, function(item))
     return result
 
 

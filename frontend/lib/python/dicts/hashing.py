@@ -37,7 +37,7 @@ from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN, wrapped
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.objects.python_sets import NONE_HAS_FIXED_HASH
 
@@ -61,7 +61,7 @@ def for_table() -> Iterator[None]:
 
 
 def _signed(number: Any) -> Any:
-    return (number - INT_MIN) % 2**64 + INT_MIN if isinstance(number, int) else number
+    return wrapped(number) if isinstance(number, int) else number
 
 
 def _wrapping(cls: type[ops.ValueOp], function: Callable[[int, int], int]) -> Callable[..., Any]:

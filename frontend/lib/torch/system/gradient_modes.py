@@ -24,6 +24,7 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax.try_with import Inert
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import is_differentiable
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.locations import place_at
 from tensorscript.ir.types import ListType
@@ -159,11 +160,9 @@ class _Search:
         self.arguments: set[int] = set()
         *_, root = stage().node.chain()
         self._entry = root.block if session().outside.in_entry_function else None
-        pending, seen = [start], {start}
-        while pending and not self.is_tracked:
-            sources = set(self._sources(pending.pop())) - seen
-            seen |= sources
-            pending += sources
+        for _ in traverse([start], self._sources):
+            if self.is_tracked:
+                break
         if self.is_open and self._entry is not None:
             self.arguments.update(range(len(self._entry.args)))
 

@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
-import importlib
 import types
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 
 from tensorscript.frontend import markers
 from tensorscript.frontend.calls import callbacks, classes, third_party
 from tensorscript.frontend.core.calls import installed, probing, stand_ins
+from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.control import exceptions, unions
 from tensorscript.frontend.core.objects import attributes, operators, unmodelled
 from tensorscript.frontend.core.state.live_objects import Outside
@@ -23,6 +23,8 @@ from tensorscript.frontend.core.state.values import (
     Closure,
     Instance,
     Union,
+    Value,
+    expect,
     is_static,
     python_type,
     type_name,
@@ -30,6 +32,7 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.registry import SourceStandIn
 from tensorscript.frontend.staging.tensors import Tensor
@@ -37,9 +40,6 @@ from tensorscript.frontend.syntax import functions, generators, recursion
 from tensorscript.frontend.syntax.source.type_comments import commented_types
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.signature.inference import tensor_spec
-
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
 
 # Their methods are pure, so they run when compiling if the arguments are known.
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, range, slice, np.dtype, np.generic)
@@ -55,22 +55,24 @@ class Evaluator(Session):
         super().__init__(speculation)
         self.outside = Outside()
 
-    def call(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Value, args: Arguments, kwargs: Keywords) -> Value:
         named = {name: stand_ins.from_library(value) for name, value in kwargs.items()}
         return stand_ins.to_library(
             self.invoke(function, *map(stand_ins.from_library, args), **named)
         )
 
-    def check(self, condition: Any, failure: Raises) -> None:
+    def check(self, condition: Bool, failure: Raises) -> None:
         exceptions.check(condition, failure)
 
     def fail(self, failure: Raises) -> NoReturn:
         exceptions.fail(failure)
 
-    def run_generator(self, closure: Any, arguments: Any, on_yield: Callable[[Any], None]) -> None:
+    def run_generator(
+        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None]
+    ) -> None:
         functions.run_function(closure, arguments, on_yield)
 
-    def invoke(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         callee = unwrap_script(stand_ins.usable(callee))
         if isinstance(callee, Union):
             return unions.split(callee, lambda option: self.invoke(option, *args, **kwargs))
@@ -81,11 +83,10 @@ class Evaluator(Session):
         if isinstance(callee, BuiltinMethod):
             return self._call_builtin_method(callee, args, kwargs)
         if isinstance(callee, SourceStandIn):
-            return self._call_closure(
-                functions.closure_of(typing.cast(Any, callee.function)), args, kwargs
-            )
+            source = expect(types.FunctionType, callee.function)
+            return self._call_closure(functions.closure_of(source), args, kwargs)
         if id(callee) in registry.PURE and (known := stand_ins.concrete_arguments(args, kwargs)):
-            result = stand_ins.run_now(callee, *known)
+            result = stand_ins.run_now(registry.PURE[id(callee)], *known)
             # A graph has no constants of some dtypes that a stand-in can still compute with.
             if not isinstance(result, np.ndarray | np.generic) or tensor_spec(result):
                 return stand_ins.from_library(result)
@@ -100,7 +101,7 @@ class Evaluator(Session):
             return made
         return self._call_object(callee, args, kwargs)
 
-    def _call_object(self, callee: Any, args: Arguments, kwargs: Keywords) -> Any:
+    def _call_object(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
         lift = self.outside.lift
         if isinstance(callee, types.FunctionType):
             return self._call_function(callee, args, kwargs)
@@ -137,7 +138,7 @@ class Evaluator(Session):
 
     def _call_function(
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords
-    ) -> Any:
+    ) -> Value:
         marker = markers.marker_of(function)
         # A library's mark is about TorchScript's limits, and Python calls the function.
         if marker == "unused" and not installed.is_library(function.__globals__):
@@ -165,13 +166,15 @@ class Evaluator(Session):
             return third_party.call(function, args, kwargs, from_source)
         return self._call_source(function, args, kwargs)
 
-    def _call_source(self, function: types.FunctionType, args: Arguments, kwargs: Keywords) -> Any:
+    def _call_source(
+        self, function: types.FunctionType, args: Arguments, kwargs: Keywords
+    ) -> Value:
         closure = functions.closure_of(function)
         if not closure.definition.is_library:
             commented_types(closure.definition)
         return self._call_closure(closure, args, kwargs)
 
-    def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Any:
+    def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Value:
         arguments = functions.bind_parameters(closure, args, kwargs)
         if not closure.definition.scope.is_generator:
             return recursion.call_function(closure, arguments)
@@ -181,7 +184,9 @@ class Evaluator(Session):
         generators.require_no_cleanup(closure.definition)
         return Instance(types.GeneratorType, site, {"step": generators.stepper(closure, arguments)})
 
-    def _call_builtin_method(self, method: BuiltinMethod, args: Arguments, kwargs: Keywords) -> Any:
+    def _call_builtin_method(
+        self, method: BuiltinMethod, args: Arguments, kwargs: Keywords
+    ) -> Value:
         real, receiver = getattr(method.owner, method.name, None), args[0] if args else None
         is_value = isinstance(receiver, _IMMUTABLE) or (
             type(receiver).__module__ == "torch" and type(receiver).__name__ not in _MUTABLE
@@ -196,19 +201,14 @@ class Evaluator(Session):
         raise CompileError(f"the method {name} is not supported", _ELSEWHERE)
 
     def _call_unregistered(
-        self, callee: Any, args: Arguments, kwargs: Keywords, *, from_torch: bool = False
-    ) -> Any:
+        self, callee: Value, args: Arguments, kwargs: Keywords, *, from_torch: bool = False
+    ) -> Value:
         if from_torch or str(getattr(callee, "__module__", "")).startswith("torch"):
-            fallback = importlib.import_module("tensorscript.frontend.lib.torch.aten.fallback")
-            return stand_ins.call_directly(
-                fallback.call_unregistered,
-                (callee, tuple(args), stand_ins.from_library(kwargs)),
-                {},
-            )
+            return self.decompose(callee, args, kwargs)
         raise CompileError(f"{_name(callee)} is not supported in compiled code", _ELSEWHERE)
 
 
-def _name(callee: Any) -> str:
+def _name(callee: Value) -> str:
     module = getattr(callee, "__module__", None) or "builtins"
     name = getattr(callee, "__name__", None) or repr(callee)
     public = ".".join(part for part in module.split(".") if not part.startswith("_"))

@@ -4,10 +4,9 @@ import functools
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -15,35 +14,39 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend.calls.third_party import missing_operators
+from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import messages, paths, tree
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.state.bookkeeping import Failure
 from tensorscript.frontend.core.state.gradients import Mode
 from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
 from tensorscript.frontend.core.state.live_objects import as_array
 from tensorscript.frontend.core.state.places import StateEntry
 from tensorscript.frontend.core.state.session import Label, Speculation
-from tensorscript.frontend.core.state.values import UNBOUND, Bundle
+from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.entry.arguments import Arguments
 from tensorscript.frontend.entry.settings import require_settings
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.lib.python.dicts.tables import close_holes_in
 from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
-from tensorscript.frontend.memory.notes import note_returned
-from tensorscript.frontend.staging.assumptions import settle_assumptions
+from tensorscript.frontend.memory.assumptions import settle_assumptions
+from tensorscript.frontend.staging.composites import enclose_spans
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
+from tensorscript.frontend.staging.memory_notes import note_returned
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
+from tensorscript.frontend.staging.stop_gradients import stop_detached, stop_unrecorded
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.gradient_flow import with_gradient_flow
 from tensorscript.ir.analysis.limits import require_manageable
-from tensorscript.ir.errors import ArgumentError, CompileError, Error, SourcePlace
+from tensorscript.ir.errors import ArgumentError, CompileError, Error
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.signature import specs
@@ -70,7 +73,7 @@ class Translation:
     guards: Guards
     state: dict[str, StateEntry]
     # Set if every path raises.
-    certain_failure: tuple[str, list[SourcePlace]] | None
+    certain_failure: Failure | None
     # The conditions whose subjects are the graph's weights, each with its key's suffix, and
     # the state that it changes in place.
     weights: dict[str, tuple[Condition, str]]
@@ -82,15 +85,15 @@ class Translation:
 
 
 def build_graph(
-    program: Any, examples: Sequence[Any], dynamic: signatures.Dynamic | None = None
+    program: object, examples: Sequence[Sequence[object]], dynamic: signatures.Dynamic | None = None
 ) -> Graph:
     return build_graphs([(program, examples)], dynamic)[0]
 
 
 def build_graphs(
-    entries: Sequence[tuple[Any, Sequence[Any]]],
+    entries: Sequence[tuple[object, Sequence[Sequence[object]]]],
     dynamic: signatures.Dynamic | None = None,
-    owner: Any = None,
+    owner: object = None,
 ) -> list[Graph]:
     """One graph for each callable and its examples. They all have the same state."""
     typed = [(it, signatures.from_examples(it, examples)) for it, examples in entries]
@@ -104,7 +107,7 @@ def build_graphs(
 
 
 def translate_together(
-    typed: Sequence[tuple[Any, Sequence[Parameter]]], owner: Any = None
+    typed: Sequence[tuple[object, Sequence[Parameter]]], owner: object = None
 ) -> list[Translation]:
     """Translate each callable for its parameters, until they all have the same state."""
     speculation = Speculation()
@@ -170,18 +173,18 @@ def _compiling() -> Iterator[None]:
 
 
 def translate(
-    program: Any,
+    program: object,
     parameters: Sequence[Parameter],
     speculation: Speculation | None = None,
-    owner: Any = None,
+    owner: object = None,
     *,
     is_live: bool = False,
     records: bool = False,
 ) -> Translation:
-    """Evaluate the program, starting again each time that it teaches a lesson.
+    """Evaluate the program, starting again each time that it proves a guess wrong.
 
     The graph of a program that `is_live` hands back the program's own containers, not copies, and
-    takes only arguments of its very types, since another call can compile again. Any other is
+    takes only arguments of its very types, since another call can compile again. Value other is
     for callers that have gradients off, or on if it `records`.
     """
     speculation = speculation or Speculation()
@@ -211,7 +214,7 @@ def translate(
                     ) from None
                 raise
             except Exception as error:
-                raise _unexpected(error, program) from error
+                raise _unexpected(error, attempt) from error
             finally:
                 CURRENT.reset(token)
     raise CompileError(
@@ -220,9 +223,11 @@ def translate(
     )
 
 
-def _unexpected(error: Exception, program: Any) -> CompileError:
+def _unexpected(error: Exception, attempt: "_Attempt") -> CompileError:
     """A failure in the compiler must not pass for an exception of the program."""
-    chain = vars(error).get("chain") or signatures.definition_place(program)
+    noted, chain = attempt.evaluator.diagnostics.last_error
+    if noted is not error or not chain:
+        chain = signatures.definition_place(attempt.program)
     return CompileError(
         f"this cannot be compiled ({type(error).__name__}: {error})",
         "Check the arguments. If plain Python runs the line, this is a fault in tensorscript: "
@@ -231,7 +236,7 @@ def _unexpected(error: Exception, program: Any) -> CompileError:
     )
 
 
-def _state_spec(entries: dict[Any, StateEntry]) -> specs.Record:
+def _state_spec(entries: dict[Hashable, StateEntry]) -> specs.Record:
     fields = []
     for key, entry in entries.items():
         found = specs.Constant(UNBOUND) if entry.get() is UNBOUND else spec_of(entry.get())
@@ -245,25 +250,45 @@ def _state_spec(entries: dict[Any, StateEntry]) -> specs.Record:
     return specs.Record(DICT, "dict", tuple(_state_names(entries)), tuple(fields))
 
 
-def _state_names(entries: dict[Any, StateEntry]) -> dict[str, StateEntry]:
+def _state_names(entries: dict[Hashable, StateEntry]) -> dict[str, StateEntry]:
     named: dict[str, StateEntry] = {}
     for entry in entries.values():
         named[f"{entry.name}#{len(named)}" if entry.name in named else entry.name] = entry
     return named
 
 
+class _FullEvaluator(Evaluator):
+    """The evaluator, joined to the layers above it. Two of those import PyTorch, so they wait."""
+
+    def trace(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        from tensorscript.frontend.tracing.calls import call_traced
+
+        return call_traced(function, args, kwargs, follows_data=True)
+
+    def decompose(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        from tensorscript.frontend.lib.torch.aten.fallback import call_unregistered
+
+        call = function, tuple(args), stand_ins.from_library(kwargs)
+        return stand_ins.call_directly(call_unregistered, call, {})
+
+    def result_spec(self, program: object, parameters: Sequence[Parameter]) -> Spec:
+        return translate(program, parameters).graph.schema.result
+
+
 class _Attempt:
+    """One try at evaluating the program, with the guesses that the tries before it have left."""
+
     def __init__(
         self,
-        program: Any,
+        program: object,
         parameters: Sequence[Parameter],
         speculation: Speculation,
-        owner: Any,
+        owner: object,
         is_live: bool,
     ) -> None:
         self.program, self.parameters, self.speculation = program, parameters, speculation
         self.is_live = is_live
-        self.evaluator, self.block = Evaluator(speculation), Block()
+        self.evaluator, self.block = _FullEvaluator(speculation), Block()
         self.evaluator.outside.enter_function(self.block, is_entry=True)
         self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
 
@@ -316,7 +341,10 @@ class _Attempt:
         require_settings(graph, self.evaluator.outside)
         self._settle_gradients(graph, aliases)
         settle_assumptions(graph)
-        self.evaluator.outside.gradients.remove_markers()
+        notes = self.evaluator.outside.gradients
+        enclose_spans(graph.module)
+        stop_detached(notes.detached)
+        stop_unrecorded(graph.module, notes.emitted[Mode.OFF])
         if not self.is_live:
             graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
         return self._translation(graph, returns=returns)
@@ -336,7 +364,7 @@ class _Attempt:
         guards, reads_mode = outside.finished_guards(), outside.gradients.depends_on_caller
         return Translation(graph, guards, entries, failure, weights, changed, reads_mode)
 
-    def _argument(self, spec: Spec, name: str) -> Any:
+    def _argument(self, spec: Spec, name: str) -> Value:
         block = self.block
         leaves = [block.insert_arg(leaf_type(leaf), len(block.args)) for leaf in spec.leaves]
         for leaf in leaves:
@@ -352,9 +380,9 @@ class _Attempt:
             if isinstance(label, str) and isinstance(size := Tensor(leaf).shape[axis], Int):
                 self.evaluator.sizes.setdefault(label, size)
 
-    def _call(self, parameters: Sequence[Parameter], values: Sequence[Any]) -> Any:
-        args: list[Any] = []
-        kwargs: dict[str, Any] = {}
+    def _call(self, parameters: Sequence[Parameter], values: Sequence[Value]) -> Value:
+        args: list[Value] = []
+        kwargs: dict[str, Value] = {}
         omitted = signatures.omitted(parameters)
         for parameter, value in zip(parameters, values, strict=True):
             if parameter.name in omitted:
@@ -366,9 +394,9 @@ class _Attempt:
             elif isinstance(value, tuple):
                 args += value
             elif parameter.kind == "VAR_KEYWORD" and isinstance(
-                named := containers.content(value), dict
+                named := containers.content(expect(DictObject, value)), dict
             ):
-                kwargs.update(named)
+                kwargs.update((expect(str, key), item) for key, item in named.items())
             else:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
         result = self.evaluator.invoke(self.program, *args, **kwargs)
@@ -377,7 +405,7 @@ class _Attempt:
             close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
         return result
 
-    def _result(self, value: Any) -> tuple[Spec, list[SSAValue]]:
+    def _result(self, value: Value) -> tuple[Spec, list[SSAValue]]:
         spec, leaves = stored_leaves(value)
         messages.require_written_out(spec)
         _require_returnable(spec, self.program)
@@ -432,7 +460,7 @@ class _Attempt:
             raise Restart(None)
 
 
-def _require_returnable(spec: Spec, program: Any) -> None:
+def _require_returnable(spec: Spec, program: object) -> None:
     for part in specs.walk(spec):
         cls = part.cls.resolve() if isinstance(part, specs.Tuple | specs.Record) else None
         is_ours = cls is not None and is_front_end(cls.__module__)
@@ -447,7 +475,7 @@ def _require_returnable(spec: Spec, program: Any) -> None:
             )
 
 
-def _require_nothing_pooled(schema: Signature, program: Any) -> None:
+def _require_nothing_pooled(schema: Signature, program: object) -> None:
     crossing = specs.Tuple((schema.result, schema.state, *(p.spec for p in schema.parameters)))
     if (name := pools.pooled_class_in(crossing)) is not None:
         raise CompileError(

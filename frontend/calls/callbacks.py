@@ -3,7 +3,6 @@
 import typing
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cache, partial
-from typing import Any
 
 from tensorscript.frontend.core.calls import foreign_exceptions
 from tensorscript.frontend.core.control import messages, paths, unions
@@ -12,7 +11,7 @@ from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.sharing import shared_in
-from tensorscript.frontend.core.state.values import CONTENT, DictObject
+from tensorscript.frontend.core.state.values import CONTENT, DictObject, Value, expect
 from tensorscript.frontend.entry.signatures import annotation_spec
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import Error, LimitError, UnsupportedLimitError
@@ -27,7 +26,9 @@ Predict = Callable[[specs.Spec], specs.Spec]
 _RAISED = specs.Opaque(ClassRef.of(BaseException))
 
 
-def call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_python(
+    function: Callable[..., object], args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
     name = getattr(function, "__qualname__", repr(function))
     predict = partial(annotated_result, function)
     return call_outside(name, function, args, kwargs, predict, is_local=True)
@@ -40,7 +41,7 @@ class _Copying(Marshal):
         super().__init__()
         self._changed, self._shared, self._why = changed, shared, why
 
-    def flatten(self, spec: specs.Spec, value: Any) -> list[Any]:
+    def flatten(self, spec: specs.Spec, value: object) -> list[object]:
         is_changed = isinstance(spec, specs.Mutable) and spec.origin in self._changed
         if is_changed and id(value) in self._shared:
             raise UnsupportedLimitError(self._why)
@@ -49,13 +50,13 @@ class _Copying(Marshal):
 
 def call_outside(
     name: str,
-    function: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    function: Callable[..., object],
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
     predict: Predict,
     *,
     is_local: bool = False,
-) -> Any:
+) -> Value:
     """A `ts.python_call`, which the other back ends refuse by this name.
 
     A function that `is_local` may return what this process holds elsewhere too.
@@ -80,7 +81,7 @@ def call_outside(
         "compiled code has a copy and changes it. Return a copy, or change it in Python."
     )
 
-    def callback(values: list[Any]) -> Sequence[Any]:
+    def callback(values: list[object]) -> Sequence[object]:
         marshal = Marshal()
         positional, named = marshal.rebuild(taken, iter(values))
         try:
@@ -116,13 +117,13 @@ def call_outside(
         foreign_exceptions.python_call(name, callback, leaves, specs.Tuple((status, given)))
     )
     if catching:
-        failed, error = rebuild(status, results)
+        failed, error = expect(tuple, rebuild(status, results))
         paths.leave_if(failed, lambda: foreign_exceptions.throw(error))
     return rebuild(given, results)
 
 
-def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
-    def plain(leaf: Any) -> Any:
+def _unchanged(spec: specs.Spec, value: object, leaves: list[object]) -> bool:
+    def plain(leaf: object) -> object:
         if isinstance(leaf, list):
             return [plain(item) for item in leaf]
         return repr(leaf) if isinstance(leaf, int | float) else getattr(leaf, "shape", None)
@@ -133,7 +134,7 @@ def _unchanged(spec: specs.Spec, value: Any, leaves: list[Any]) -> bool:
         return False
 
 
-def annotated_result(function: Any, taken: specs.Spec) -> specs.Spec:
+def annotated_result(function: Callable[..., object], taken: specs.Spec) -> specs.Spec:
     like = next(filter(None, map(specs.as_one_tensor, specs.walk(taken))), None)
     tensor = like and specs.in_parts(specs.Tensor(like.kind, like.dtype, (None,) * len(like.dims)))
     found = annotation_spec(type_hints(function).get("return", typing.Any), tensor)

@@ -7,7 +7,6 @@ import sys
 import types
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import exceptions, paths, unions
@@ -16,7 +15,15 @@ from tensorscript.frontend.core.joins.value_specs import instance_origin
 from tensorscript.frontend.core.objects import attributes, containers, operators
 from tensorscript.frontend.core.objects.nans import require_not_both_nan
 from tensorscript.frontend.core.state.session import Label, invoke, session
-from tensorscript.frontend.core.state.values import BuiltinMethod, Instance, python_type, tuple_like
+from tensorscript.frontend.core.state.values import (
+    BuiltinMethod,
+    Instance,
+    ListObject,
+    Value,
+    expect,
+    python_type,
+    tuple_like,
+)
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import MISSING, check
@@ -29,15 +36,15 @@ from tensorscript.ir.signature.inference import is_plain_class
 _COMPARES_FIELD_BY_FIELD = sys.version_info >= (3, 13)
 
 
-def is_generated(function: Any) -> bool:
+def is_generated(function: types.FunctionType) -> bool:
     """Whether `dataclass` or `namedtuple` wrote the function, so that it has no source."""
-    name: str = function.__name__
+    name = function.__name__
     # `dataclass` wraps its `__repr__`. Any other wrapper is somebody's own code.
     inner = inspect.unwrap(function) if name == "__repr__" else function
     return name.startswith("__") and inner.__code__.co_filename == "<string>"
 
 
-def new_instance(cls: type) -> Any:
+def new_instance(cls: type) -> ListObject | Instance:
     if wrapped_containers.is_list_subclass(cls):
         return containers.new_list((), cls)
     if wrapped_containers.is_dict_subclass(cls):
@@ -48,14 +55,16 @@ def new_instance(cls: type) -> Any:
     return pools.new_row(cls, origin) or Instance(cls, origin)
 
 
-def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _bound(
+    function: types.FunctionType, args: Sequence[Value], kwargs: dict[str, Value]
+) -> dict[str, Value]:
     try:
         return signature_of(function).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise Raises(TypeError, "{}(): {}", function.__qualname__, error) from None
 
 
-def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def instantiate(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     """`cls(*args, **kwargs)`."""
     call = attributes.class_member(type(cls), "__call__")
     if isinstance(call, types.FunctionType) and call.__module__ != enum.__name__:
@@ -63,14 +72,14 @@ def instantiate(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return construct(cls, args, kwargs)
 
 
-def construct(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def construct(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     """`type.__call__`: `__new__`, and then `__init__` if that gave an instance of the class."""
     if issubclass(cls, enum.Enum):
         return _member(cls, *args)
     if issubclass(cls, find_imported("torch.nn:Module") or ()):
         return _stateless_layer(cls, args, kwargs)
 
-    def initialise(made: Any) -> Any:
+    def initialise(made: Value) -> Value:
         own = python_type(made)
         initialiser = attributes.class_member(own, "__init__")
         if cls not in own.__mro__:
@@ -86,7 +95,7 @@ def construct(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return unions.split(_new(cls, args, kwargs), initialise)
 
 
-def _new(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _new(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     maker = cls.__new__
     if isinstance(maker, types.FunctionType) and not is_generated(maker):
         return invoke(maker, cls, *args, **kwargs)
@@ -106,7 +115,7 @@ def _new(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return new_object(cls)
 
 
-def new_object(cls: type) -> Any:
+def new_object(cls: type) -> Value:
     """`object.__new__(cls)`."""
     if inspect.isabstract(cls):
         raise Raises(TypeError, "cannot instantiate the abstract class {}", cls.__name__)
@@ -114,19 +123,15 @@ def new_object(cls: type) -> Any:
 
 
 def _new_named_tuple(
-    maker: types.FunctionType, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    given = {**_field_defaults(cls), **_bound(maker, (cls, *args), kwargs)}
-    return tuple_like(cls, [given[name] for name in cls._fields])
+    maker: types.FunctionType, cls: type, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    lift, defaults = session().outside.lift, inspect.getattr_static(cls, "_field_defaults")
+    given = {name: lift(value, name) for name, value in defaults.items()}
+    given |= _bound(maker, (cls, *args), kwargs)
+    return tuple_like(cls, [given[name] for name in inspect.getattr_static(cls, "_fields")])
 
 
-def _field_defaults(cls: Any) -> dict[str, Any]:
-    return {
-        name: session().outside.lift(value, name) for name, value in cls._field_defaults.items()
-    }
-
-
-def _member(cls: type[enum.Enum], value: Any) -> Any:
+def _member(cls: type[enum.Enum], value: Value) -> Value:
     if (known := stand_ins.concrete_arguments([value], {})) is not None:
         return stand_ins.run_now(cls, *known)
 
@@ -141,27 +146,28 @@ def _member(cls: type[enum.Enum], value: Any) -> Any:
             message = "compiled code cannot combine the flags of a {} that come at run time"
             raise Raises(ValueLimitError, message, cls.__name__)
         missing = invoke(cls._missing_, value)
-        paths.leave_if(invoke(isinstance, missing, cls), lambda: paths.park(found, missing))
+        is_member = operators.truth(invoke(isinstance, missing, cls))
+        paths.leave_if(is_member, lambda: paths.park(found, missing))
         check(operators.is_same(missing, None), TypeError, "_missing_() must give None or a member")
         raise Raises(ValueError, "the value is not a valid {}", cls.__name__)
 
     return paths.joined(search)
 
 
-def _stateless_layer(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _stateless_layer(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     known = stand_ins.concrete_arguments(args, kwargs)
     if known is not None and cls.__module__.startswith("torch.nn."):
         # On the meta device, making a layer draws no random numbers.
         with find_imported("torch:device")("meta"):
             layer = stand_ins.run_now(cls, *known)
-        if not layer.state_dict():
+        if not expect(find_imported("torch.nn:Module"), layer).state_dict():
             return layer
     raise CompileError(f"cannot make a {cls.__name__} in compiled code", "Make it in `__init__`.")
 
 
 def call_generated(
-    function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
+    function: types.FunctionType, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
     """What a dataclass's generated method does."""
     name, target = function.__name__.strip("_"), args[0]
     cls = next(base for base in python_type(target).__mro__ if _defines(base, function))
@@ -171,7 +177,7 @@ def call_generated(
     wanted = "repr" if name == "repr" else "compare"
     names = [field.name for field in dataclasses.fields(cls) if getattr(field, wanted)]
 
-    def values(value: Any) -> tuple[Any, ...]:
+    def values(value: Value) -> tuple[Value, ...]:
         return tuple(attributes.get_attribute(value, field) for field in names)
 
     if name == "hash":
@@ -190,7 +196,7 @@ def call_generated(
 
 
 @from_source
-def _equal_fields(first: tuple[Any, ...], second: tuple[Any, ...], may_be_one: bool) -> Any:
+def _equal_fields(first: tuple[Value, ...], second: tuple[Value, ...], may_be_one: bool) -> Value:
     if not first:
         return True
     a, b = first[0], second[0]
@@ -206,8 +212,11 @@ def _defines(cls: type, function: types.FunctionType) -> bool:
     return member is not None and inspect.unwrap(member, stop=lambda f: f is function) is function
 
 
-def _initialise(cls: Any, target: Any, function: Any, given: dict[str, Any]) -> None:
-    is_frozen = cls.__dataclass_params__.frozen
+def _initialise(
+    cls: type, target: Value, function: types.FunctionType, given: dict[str, Value]
+) -> None:
+    assert dataclasses.is_dataclass(cls)
+    is_frozen = inspect.getattr_static(cls, "__dataclass_params__").frozen
     store = attributes.store_attribute if is_frozen else attributes.set_attribute
     real, passed_on = {field.name for field in dataclasses.fields(cls)}, []
     for name, field in cls.__dataclass_fields__.items():

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from tensorscript.frontend import markers
 
@@ -20,15 +19,15 @@ def opaque_operators(names: Iterable[str]) -> Iterator[None]:
         _NAMES.reset(token)
 
 
-def opaque_if_asked(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+def opaque_if_asked(name: str, kernel: Callable[..., object]) -> Callable[..., object]:
     """What to compile for an operator: its kernel, or a call of it that stays in Python."""
     if name not in _NAMES.get():
         return kernel
 
     @functools.wraps(kernel)
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
+    def stand_in(*args: object, **kwargs: object) -> object:
         return kernel(*args, **kwargs)
 
     stand_in.__qualname__ = name
-    marked: Callable[..., Any] = markers.ignore(stand_in)
+    marked: Callable[..., object] = markers.ignore(stand_in)
     return marked

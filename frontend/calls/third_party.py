@@ -1,18 +1,17 @@
 """Calls into installed libraries: compiled from their source, and traced where that fails."""
 
-import importlib
 import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.joins.leaves import SPLITTABLE
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.staging.exceptions import NeedsStatic
+from tensorscript.frontend.core.state.values import Value
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Untraceable
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.signature.specs import LITERALS
@@ -30,7 +29,7 @@ def _defines_modules(package: str) -> bool:
     return False
 
 
-def may_be_traced(function: types.FunctionType, args: Sequence[Any]) -> bool:
+def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
     """Tracing runs the function, so it is only for libraries that compute with PyTorch."""
     if "torch" not in sys.modules or not installed.is_third_party(function.__globals__):
         return False
@@ -46,7 +45,9 @@ def is_hint(function: types.FunctionType) -> bool:
     return is_mark and function.__module__ == "torch._dynamo.decorators"
 
 
-def is_computed_once(cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def is_computed_once(
+    cached: Callable[..., object], args: Sequence[Value], kwargs: dict[str, Value]
+) -> bool:
     """Python runs a cached function once for the same plain arguments, so that may be now."""
     function = inspect.unwrap(cached)
     is_library = isinstance(function, types.FunctionType) and may_be_traced(function, ())
@@ -55,10 +56,10 @@ def is_computed_once(cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 def call(
     function: types.FunctionType,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    from_source: Callable[[], Any],
-) -> Any:
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    from_source: Callable[[], Value],
+) -> Value:
     union = unions.first_union((*args, *kwargs.values()))
     token = SPLITTABLE.set(SPLITTABLE.get() or union is not None)
     try:
@@ -70,29 +71,29 @@ def call(
     if isinstance(refusal, NeedsStatic) and union is not None:
         # What the function decides by an argument's type is static for each type alone.
         return unions.split(union, lambda _: call(function, args, kwargs, from_source))
-    if vars(refusal).get("defeats_tracing") or (
-        isinstance(refusal, NeedsStatic) and SPLITTABLE.get()
-    ):
+    if isinstance(refusal, Untraceable) or (isinstance(refusal, NeedsStatic) and SPLITTABLE.get()):
         raise refusal
     return _traced(function, args, kwargs, refusal)
 
 
 def _traced(
-    function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any], refusal: CompileError
-) -> Any:
+    function: types.FunctionType,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    refusal: CompileError,
+) -> Value:
     """If this fails too, the refusal goes to the caller, which may be traced in its turn."""
-    trace = importlib.import_module("tensorscript.frontend.tracing.calls").call_traced
     try:
-        return paths.tentatively(lambda: trace(function, args, kwargs, follows_data=True))
+        return paths.tentatively(lambda: session().trace(function, args, kwargs))
     except CompileError as failure:
         # Unrolling a loop around the call may still make a value static.
-        if vars(failure).get("defeats_tracing") and not isinstance(refusal, NeedsStatic):
+        if isinstance(failure, Untraceable) and not isinstance(refusal, NeedsStatic):
             failure.chain = refusal.chain or tuple(session().chain())
             raise failure from None
-        if not vars(refusal).get("names_the_library"):
+        if refusal not in (attributed := session().diagnostics.attributed):
             name = f"{function.__module__}.{function.__qualname__}"
             refusal.reason += f"\nThis is in {name}, and tracing that fails too: {failure.reason}"
-            vars(refusal)["names_the_library"] = True
+            attributed.add(refusal)
         raise refusal from None
 
 

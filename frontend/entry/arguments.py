@@ -4,12 +4,21 @@ import types
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+
+from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.joins import identity
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import CONTENT, DictObject, HeapObject, Instance, Union
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    DictObject,
+    HeapObject,
+    Instance,
+    Union,
+    Value,
+    expect,
+)
 from tensorscript.frontend.entry.float_arguments import FloatUses
 from tensorscript.frontend.entry.returned_objects import chosen_arguments
 from tensorscript.frontend.staging.exceptions import Restart
@@ -25,26 +34,26 @@ _NUMBER_CLASSES = frozenset(
 )
 
 
-class _WatchedEntries(dict[Any, Any]):
+class _WatchedEntries(dict[Hashable, Value]):
     """The content of a dict, which notes whether anything goes through it in order."""
 
     was_ordered = False
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Value:
         if name in ("keys", "values", "items", "copy"):
             self.was_ordered = True
         return super().__getattribute__(name)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         self.was_ordered = True
         return super().__iter__()
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[Hashable]:
         self.was_ordered = True
         return super().__reversed__()
 
 
-def _objects_in(value: Any) -> Iterator[HeapObject]:
+def _objects_in(value: Value) -> Iterator[HeapObject]:
     """The objects and containers of fixed structure that make up a new argument."""
     if isinstance(value, tuple | Union):
         for part in value if isinstance(value, tuple) else value.options:
@@ -54,7 +63,7 @@ def _objects_in(value: Any) -> Iterator[HeapObject]:
         yield from _objects_in(tuple(dict.values(fields)))
 
 
-def _fields(target: HeapObject) -> Any:
+def _fields(target: HeapObject) -> Value:
     return target.initial if isinstance(target, Instance) else target.initial[CONTENT]
 
 
@@ -76,13 +85,13 @@ def _asks_number_types(code: types.CodeType, *, is_library: bool) -> bool:
 class Arguments:
     """The evaluator's values for the parameters, and for the state under the name ""."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: dict[str, Value]) -> None:
         self._objects = {name: list(_objects_in(value)) for name, value in values.items()}
         self._entries: dict[str, _WatchedEntries] = {}
         self._joined: set[int] = set()
         for name, value in values.items():
             if isinstance(value, DictObject) and type(value.initial[CONTENT]) is dict:
-                entries = _WatchedEntries(value.initial[CONTENT])
+                entries = _WatchedEntries(expect(dict, value.initial[CONTENT]))
                 value.initial[CONTENT] = self._entries[name] = entries
 
     def note_return(self) -> None:
@@ -123,7 +132,9 @@ class Arguments:
 
     def _is_recognised(self, target: HeapObject) -> bool:
         """After a branch or a loop, equal numbers are no sign that it is the same object."""
-        has_memory = any(isinstance(it, Tensor | HeapObject) for it in dict.values(_fields(target)))
+        has_memory = any(
+            isinstance(it, Tensor | HeapObject) for it in dict.values(expect(dict, _fields(target)))
+        )
         return target.was_moved and (has_memory or id(target) not in self._joined)
 
     def with_leniency(self, graph: Graph, functions: Iterable[types.FunctionType]) -> Signature:
@@ -155,7 +166,7 @@ class Arguments:
         )
 
 
-def _float_arguments(graph: Graph) -> Sequence[tuple[str, Any]]:
+def _float_arguments(graph: Graph) -> Sequence[tuple[str, SSAValue]]:
     """Each parameter that is a float, or an optional one, with the input that holds the float."""
     found, inputs = [], iter(graph.inputs)
     for parameter in graph.schema.parameters:

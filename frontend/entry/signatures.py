@@ -5,53 +5,54 @@ import inspect
 import numbers
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.entry.call_forms import has_library_decorator, shows_its_form
+from tensorscript.frontend.entry.call_forms import forward_of, has_library_decorator, shows_its_form
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import ArgumentError, SourcePlace
 from tensorscript.ir.objects.futures import futures_in
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.annotations import signature_of
 from tensorscript.ir.signature.class_refs import DICT, SET, TUPLE, find_imported
-from tensorscript.ir.signature.inference import is_module, spec_of
+from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.schema import Parameter, bind_arguments
 from tensorscript.ir.signature.specs import Spec
 
 _UNIONS = (typing.Union, types.UnionType)
-Call = tuple[Sequence[Any], dict[str, Any]]
+Call = tuple[Sequence[object], dict[str, object]]
 Dynamic = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 
-def require_program(program: Any) -> None:
+def require_program(program: object) -> None:
     if not callable(program):
         raise ArgumentError(
             f"the program must be a function or a module, not {type(program).__name__}"
         )
 
 
-def entry_function(program: Any) -> Any:
+def entry_function(program: object) -> Callable[..., object]:
     """The function whose parameters a call of the program fills."""
     require_program(program)
-    return program.forward if is_module(program) else program
+    function = forward_of(program)
+    assert callable(function)
+    return function
 
 
-def program_name(program: Any) -> str:
+def program_name(program: object) -> str:
     return getattr(program, "__name__", type(program).__name__)
 
 
-def definition_place(program: Any) -> list[SourcePlace]:
+def definition_place(program: object) -> list[SourcePlace]:
     function = inspect.unwrap(entry_function(program))
     code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
     return [SourcePlace(code.co_filename, code.co_firstlineno, 0, code.co_name)] if code else []
 
 
-def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
+def python_signature(program: object, calls: Sequence[Call]) -> inspect.Signature:
     """That of the function under any decorators, unless they change the arguments."""
     function = entry_function(program)
     try:
@@ -66,7 +67,7 @@ def python_signature(program: Any, calls: Sequence[Call]) -> inspect.Signature:
     return found
 
 
-def _is_from_a_library(program: Any) -> bool:
+def _is_from_a_library(program: object) -> bool:
     """Its many options keep their defaults, so that it is compiled only as the examples use it."""
     function = inspect.unwrap(entry_function(program))
     return installed.is_third_party(getattr(function, "__globals__", {})) or has_library_decorator(
@@ -123,7 +124,7 @@ def omitted(parameters: Sequence[Parameter]) -> set[str]:
     return found
 
 
-def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
+def parameters_for(program: object, calls: Sequence[Call]) -> list[Parameter]:
     """Each parameter with the narrowest spec that holds its value in every call."""
     signature, name = python_signature(program, calls), program_name(program)
     if shows_its_form(program):
@@ -146,7 +147,7 @@ def parameters_for(program: Any, calls: Sequence[Call]) -> list[Parameter]:
     return parameters
 
 
-def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
+def annotation_spec(annotation: object, tensor: Spec | None = None) -> Spec | None:
     """What an annotation admits, where it says enough. `tensor` stands for any tensor."""
     origin, members = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is None or annotation is types.NoneType:
@@ -178,7 +179,7 @@ def annotation_spec(annotation: Any, tensor: Spec | None = None) -> Spec | None:
     return specs.Dict(known[0], known[1]) if origin is dict and len(known) == 2 else None
 
 
-def _widen(spec: Spec, annotation: Any) -> Spec:
+def _widen(spec: Spec, annotation: object) -> Spec:
     admitted = annotation_spec(annotation)
     if admitted is None:
         return spec
@@ -198,12 +199,12 @@ def _widen(spec: Spec, annotation: Any) -> Spec:
     return specs.join(spec, admitted) if empty or spec == specs.NONE else spec
 
 
-def _hints(program: Any) -> dict[str, Any]:
+def _hints(program: object) -> dict[str, object]:
     function = entry_function(program)
     return type_hints(function if inspect.isroutine(function) else type(function).__call__)
 
 
-def from_annotations(program: Any) -> list[Parameter] | None:
+def from_annotations(program: object) -> list[Parameter] | None:
     """The parameters, if annotations and defaults give each a full type. A tensor's do not."""
     if shows_its_form(program):
         return None
@@ -220,7 +221,7 @@ def from_annotations(program: Any) -> list[Parameter] | None:
     return parameters
 
 
-def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Parameter]:
+def with_annotations(program: object, parameters: Sequence[Parameter]) -> list[Parameter]:
     hints = {} if _is_from_a_library(program) else _hints(program)
     return [
         replace(p, spec=_widen(p.spec, hints[p.name]))
@@ -230,7 +231,7 @@ def with_annotations(program: Any, parameters: Sequence[Parameter]) -> list[Para
     ]
 
 
-def from_examples(program: Any, examples: Sequence[Any]) -> list[Parameter]:
+def from_examples(program: object, examples: Sequence[Sequence[object]]) -> list[Parameter]:
     is_list = isinstance(examples, list | tuple) and len(examples) > 0
     if not is_list or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError(

@@ -7,7 +7,6 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.memory.joins import Fact, Facts, Joins
 from tensorscript.frontend.memory.layouts import Layouts, long_axes
-from tensorscript.frontend.memory.notes import Notes, viewed
 from tensorscript.frontend.memory.strides import Strides, is_dense, overlap_partly, source_axes
 from tensorscript.frontend.memory.terms import (
     Shapes,
@@ -23,6 +22,7 @@ from tensorscript.frontend.memory.terms import (
     total,
     where,
 )
+from tensorscript.frontend.staging.memory_notes import Notes, viewed
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import numpy_dtype
 from tensorscript.ir.edit.structure import ancestors

@@ -14,15 +14,6 @@ from tensorscript.frontend.memory.exposure import Exposure
 from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
 from tensorscript.frontend.memory.leaving import mark_leaving
-from tensorscript.frontend.memory.notes import (
-    ORDER_IS_ASKED,
-    Ask,
-    Notes,
-    Order,
-    Question,
-    is_fresh,
-    viewed,
-)
 from tensorscript.frontend.memory.strides import keeps_contiguity
 from tensorscript.frontend.memory.terms import (
     Shapes,
@@ -34,6 +25,15 @@ from tensorscript.frontend.memory.terms import (
     negated,
     product,
     require,
+)
+from tensorscript.frontend.staging.memory_notes import (
+    ORDER_IS_ASKED,
+    Ask,
+    Notes,
+    Order,
+    Question,
+    is_fresh,
+    viewed,
 )
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder

@@ -8,7 +8,6 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.memory.joins import Fact, Facts, Joins
-from tensorscript.frontend.memory.notes import Made, Notes, Order
 from tensorscript.frontend.memory.strides import (
     Strides,
     dense_strides,
@@ -31,6 +30,7 @@ from tensorscript.frontend.memory.terms import (
     product,
     where,
 )
+from tensorscript.frontend.staging.memory_notes import Made, Notes, Order
 from tensorscript.ir import ops
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, TensorType, dims_of, type_of_tensor

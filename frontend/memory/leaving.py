@@ -7,8 +7,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.joins import Joins
-from tensorscript.frontend.memory.notes import Notes, viewed
 from tensorscript.frontend.memory.terms import Term, negated, require
+from tensorscript.frontend.staging.memory_notes import Notes, viewed
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure

@@ -1,7 +1,6 @@
 """The exceptions through which evaluation stops, turns back or reports."""
 
 from collections.abc import Hashable
-from typing import Any
 
 from tensorscript.ir.errors import CompileError, MemoryLimitError, RecursionLimitError
 from tensorscript.ir.signature.specs import LITERALS
@@ -10,11 +9,11 @@ from tensorscript.ir.signature.specs import LITERALS
 class Raises(Exception):
     """Python would raise `error` here, whatever the data. `template` formats the details."""
 
-    def __init__(self, error: type[BaseException], template: str, *details: Any) -> None:
+    def __init__(self, error: type[BaseException], template: str, *details: object) -> None:
         super().__init__(template)
         self.error, self.template, self.details = error, template, details
         # The exception's `args`, where they are not one string.
-        self.arguments: tuple[Any, ...] | None = None
+        self.arguments: tuple[object, ...] | None = None
 
     @classmethod
     def like(cls, error: BaseException) -> "Raises":
@@ -38,6 +37,21 @@ class NeedsStatic(CompileError):
             "Use a constant or an attribute of the module, or branch on the value with `if` "
             "and write each case with a constant.",
         )
+
+
+class Untraceable(CompileError):
+    """A refusal that tracing a caller instead would only meet again."""
+
+    @staticmethod
+    def like(refusal: CompileError) -> "Untraceable":
+        made = _NeedsStaticInTrace() if isinstance(refusal, NeedsStatic) else Untraceable("")
+        made.reason, made.hint, made.chain = refusal.reason, refusal.hint, refusal.chain
+        made.args = refusal.args
+        return made
+
+
+class _NeedsStaticInTrace(NeedsStatic, Untraceable):
+    """Tracing a caller cannot help, but unrolling a loop around the trace may."""
 
 
 class NoOverload(CompileError):

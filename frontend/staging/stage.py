@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.ir import ops
@@ -44,6 +44,17 @@ class Node:
             node = node.parent
 
 
+@dataclass(frozen=True)
+class Span:
+    """Consecutive operations of one block, and the composite that they are to become."""
+
+    function: str
+    operands: Sequence[Operand]
+    results: Sequence[SSAValue]
+    first: Operation
+    last: Operation
+
+
 class Host(Protocol):
     """What the evaluator does for library code."""
 
@@ -65,8 +76,10 @@ class Stage:
         self.assumptions: list[Any] = []
         # The parts of complex tensors, which in Python are never contiguous.
         self.complex_parts: set[SSAValue] = set()
-        # What stand-ins have told and asked of memory: see `memory.notes`.
+        # What stand-ins have told and asked of memory: see `memory_notes`.
         self.memory: Any = None
+        # The operations that are to become composites: see `composites`.
+        self.spans: list[Span] = []
 
     @property
     def node(self) -> Node:

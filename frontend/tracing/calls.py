@@ -27,12 +27,12 @@ from tensorscript.frontend.core.state.values import (
     is_static,
 )
 from tensorscript.frontend.lib.python.stdlib.contexts import current_values
-from tensorscript.frontend.staging.exceptions import Raises, Restart
+from tensorscript.frontend.staging.exceptions import Raises, Restart, Untraceable
 from tensorscript.frontend.staging.numbers import Number
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.tracing.effect_guard import Surroundings
 from tensorscript.frontend.tracing.proxies import TRACER, tracer
-from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version, defeat
+from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 _MOST_VERSIONS = 32
@@ -189,7 +189,7 @@ class _Run:
         callee, args, named = mirror.real(self._call)
         self._around = Surroundings([*self._static_roots(self._call, set())])
         if (stale := self._around.stale()) is not None:
-            raise defeat(
+            raise Untraceable(
                 f"a trace cannot read a {type(stale).__name__} that the program changes",
                 "Keep it in a tensor, or pass it as an argument.",
             )
@@ -215,7 +215,7 @@ class _Run:
             self._keep_a_lazy_start(run)
         changed, assigned = self._around.changed(), self._undo()
         if changed:
-            raise defeat(
+            raise Untraceable(
                 f"the traced call changes a {type(changed[0]).__name__} that is not its argument",
                 "Compile it with `ts.script`, or keep what changes in a tensor.",
             )

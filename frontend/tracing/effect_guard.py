@@ -4,13 +4,15 @@ import _ctypes
 import ctypes
 import enum
 import inspect
+import operator
 import sys
+import traceback
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -41,7 +43,7 @@ _FOREIGN = (ctypes.CDLL, ctypes.LibraryLoader, _ctypes.CFuncPtr)
 _CONTAINERS = (list, dict, set, deque)
 
 
-def _effect_of(function: Any) -> str | None:
+def _effect_of(function: types.BuiltinFunctionType) -> str | None:
     if function in (print, input):
         return "prints or asks for input"
     owner = getattr(function, "__self__", None)
@@ -76,20 +78,21 @@ def watching(
 ) -> Iterator[None]:
     """Stop the code before it calls a function that has an effect. None ends the watch for now."""
 
-    def on_event(frame: Any, event: str, function: Any) -> None:
+    def on_event(frame: types.FrameType, event: str, function: types.BuiltinFunctionType) -> None:
         if event == "call" and around is not None:
             around.enter(frame.f_code, frame.f_globals)
             if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
                 refuse("calls a C function through ctypes")
         elif event == "c_call" and (effect := _effect_of(function)) is not None:
-            while frame is not None and installed.package_of(frame.f_globals) != "tensorscript":
-                if installed.package_of(frame.f_globals) in _BYSTANDERS:
+            for caller, _ in traceback.walk_stack(frame):
+                if (package := installed.package_of(caller.f_globals)) == "tensorscript":
+                    break
+                if package in _BYSTANDERS:
                     return
-                frame = frame.f_back
             assert refuse is not None
             refuse(effect)
 
-    before: Any = sys.getprofile()
+    before: object = sys.getprofile()
     sys.setprofile(refuse and on_event)
     try:
         yield
@@ -98,16 +101,16 @@ def watching(
             sys.setprofile(before)
         else:
             sys.setprofile(None)
-            before.enable()
+            operator.methodcaller("enable")(before)  # such as a `cProfile.Profile`
 
 
-def is_object(value: Any) -> bool:
+def is_object(value: object) -> bool:
     """Whether it is an instance whose state is its attributes."""
     is_fixed = isinstance(value, type | enum.Enum | types.ModuleType)
     return not is_fixed and type(value) is not object and is_plain_class(type(value))
 
 
-def _keeps_its_own_books(value: Any) -> bool:
+def _keeps_its_own_books(value: object) -> bool:
     """Such as a script or a logger, whose caches may change without changing a result."""
     if not is_object(value) or type(value) is types.SimpleNamespace:
         return False
@@ -121,7 +124,7 @@ def _followed_globals(function: types.FunctionType) -> Iterable[str]:
     if not installed.is_library(home):
         return names
 
-    def is_followed(value: Any) -> bool:
+    def is_followed(value: object) -> bool:
         is_neighbour = isinstance(value, types.FunctionType) and value.__globals__ is home
         return is_neighbour or type(value) in (*LITERALS, *_CONTAINERS)
 
@@ -129,13 +132,13 @@ def _followed_globals(function: types.FunctionType) -> Iterable[str]:
     return [name for name in names if is_third_party and is_followed(home.get(name, UNBOUND))]
 
 
-def _is_followed(home: dict[str, Any]) -> bool:
+def _is_followed(home: dict[str, object]) -> bool:
     return installed.is_third_party(home) or not installed.is_library(home)
 
 
-def _named_places(code: types.CodeType, home: dict[str, Any]) -> Iterator[Place]:
+def _named_places(code: types.CodeType, home: dict[str, object]) -> Iterator[Place]:
     """The data that the code names: its globals, and those of the modules and classes it names."""
-    owners: list[Any] = [home]
+    owners: list[object] = [home]
     for owner in owners:
         for name in code.co_names:
             value = (owner if isinstance(owner, dict) else vars(owner)).get(name, UNBOUND)
@@ -150,11 +153,11 @@ def _named_places(code: types.CodeType, home: dict[str, Any]) -> Iterator[Place]
                 yield Place(owner, name)
 
 
-def _now(place: Place) -> list[Any]:
+def _now(place: Place) -> list[object]:
     return [place.get()]
 
 
-def _places_of(value: Any) -> Iterator[Place]:
+def _places_of(value: object) -> Iterator[Place]:
     if isinstance(value, types.FunctionType):
         cells = zip(value.__closure__ or (), value.__code__.co_freevars, strict=True)
         yield from (Place(cell, name) for cell, name in cells)
@@ -166,7 +169,7 @@ def _places_of(value: Any) -> Iterator[Place]:
         yield from (Place(value, name) for name in object_fields(value))
 
 
-def _members(value: Any) -> Iterable[Any]:
+def _members(value: object) -> Iterable[object]:
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, partial):
@@ -185,7 +188,7 @@ def _members(value: Any) -> Iterable[Any]:
     return ()
 
 
-def _contents(value: Any) -> list[Any]:
+def _contents(value: object) -> list[object]:
     """What must stay the same about an object that cannot be assigned to."""
     if isinstance(value, np.random.Generator):
         return [repr(value.bit_generator.state)]
@@ -197,25 +200,25 @@ def _contents(value: Any) -> list[Any]:
 class Surroundings:
     """The Python objects that a traced call can reach, as they were before it."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self._objects: dict[int, Any] = {}
-        self._owners: list[Any] = []
-        self._before: dict[Any, tuple[Place, Any]] = {}
-        self._kept: list[tuple[Any, Guard]] = []
-        self._copies: dict[int, Any] = {}
+    def __init__(self, roots: Iterable[object]) -> None:
+        self._objects: dict[int, object] = {}
+        self._owners: list[object] = []
+        self._before: dict[tuple[int, str], tuple[Place, object]] = {}
+        self._kept: list[tuple[object, Guard]] = []
+        self._copies: dict[int, Iterable[object]] = {}
         self._foreign_names: set[str] = set()
         self._entered = session().speculation.traced.setdefault(session().site(), {})
         self._add([*roots, np.random.mtrand._rand])
         for code, home in self._entered.items():
             self._add_named(code, home)
 
-    def enter(self, code: types.CodeType, home: dict[str, Any]) -> None:
+    def enter(self, code: types.CodeType, home: dict[str, object]) -> None:
         """Add what a function names in any module, before it runs for the first time."""
         if code not in self._entered and _is_followed(home):
             self._entered[code] = home
             self._add_named(code, home)
 
-    def may_call_c(self, code: types.CodeType, home: dict[str, Any]) -> bool:
+    def may_call_c(self, code: types.CodeType, home: dict[str, object]) -> bool:
         """The profiler reports no call through ctypes, so naming a function or library counts."""
         if not self._foreign_names or not _is_followed(home):
             return False
@@ -226,13 +229,13 @@ class Surroundings:
         if isinstance(place.get(), _FOREIGN):
             self._foreign_names.add(place.name)
 
-    def _add_named(self, code: types.CodeType, home: dict[str, Any]) -> None:
+    def _add_named(self, code: types.CodeType, home: dict[str, object]) -> None:
         for place in _named_places(code, home):
             if place.key not in self._before:
                 self._note(place)
                 self._add([place.get()])
 
-    def _add(self, pending: list[Any]) -> None:
+    def _add(self, pending: list[object]) -> None:
         while pending:
             value = pending.pop()
             if type(value) in LITERALS or id(value) in self._objects:
@@ -245,14 +248,14 @@ class Surroundings:
                 self._note(place)
                 pending.append(place.get())
             pending += _members(value)
-            if type(value) in (*_CONTAINERS, OrderedDict):
+            if isinstance(value, _CONTAINERS) and type(value) in (*_CONTAINERS, OrderedDict):
                 self._copies[id(value)] = value.copy()
             if isinstance(
                 value, (*_CONTAINERS, np.ndarray, np.random.Generator, np.random.RandomState)
             ):
                 self._kept.append((value, Guard(partial(_contents, value), _contents(value))))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return id(value) in self._objects
 
     def leave_guards(self) -> None:
@@ -277,14 +280,14 @@ class Surroundings:
         in_library = isinstance(place.owner, dict) and installed.is_third_party(place.owner)
         return in_library or place.key in self._before or place.owner in self
 
-    def stale(self) -> Any:
+    def stale(self) -> object:
         """A container or array that the program changes, so that its own contents are old."""
         fixed = (
             entry.fixed for entry in session().speculation.state.values() if entry.place is None
         )
         return next((it for it in fixed if it in self and not is_torch_tensor(it)), None)
 
-    def assigned(self) -> list[tuple[Place, Any]]:
+    def assigned(self) -> list[tuple[Place, object]]:
         """Each place that has a new value, with the one that it had."""
         now = {place.key: place for value in self._owners for place in _places_of(value)}
         places = {**now, **{key: place for key, (place, _) in self._before.items()}}
@@ -295,14 +298,13 @@ class Surroundings:
             (place, old) for place, old in pairs if not Guard(partial(_now, place), [old]).holds()
         ]
 
-    def changed(self) -> list[Any]:
+    def changed(self) -> list[object]:
         """The containers, arrays and generators that were changed in place."""
         return [value for value, guard in self._kept if not guard.holds()]
 
     def restore_containers(self) -> None:
         for value in self.changed():
-            if id(value) in self._copies:
+            if isinstance(value, _CONTAINERS) and id(value) in self._copies:
                 value.clear()
-                (value.extend if isinstance(value, list | deque) else value.update)(
-                    self._copies[id(value)]
-                )
+                refill = "extend" if isinstance(value, list | deque) else "update"
+                getattr(value, refill)(self._copies[id(value)])

@@ -107,7 +107,11 @@ class Mirror:
                 if isinstance(value, Tensor)
                 else proxy
             )
-        if isinstance(value, BoundMethod) and is_static(value.function):
+        if (
+            isinstance(value, BoundMethod)
+            and is_static(value.function)
+            and callable(value.function)
+        ):
             return types.MethodType(value.function, each(value.receiver))
         if isinstance(value, Closure | BoundMethod | BuiltinMethod):
             return self._pair(value, lambda *args, **kwargs: tracer().apply(value, *args, **kwargs))

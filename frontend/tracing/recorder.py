@@ -34,7 +34,7 @@ from tensorscript.frontend.core.state.values import (
     type_name,
 )
 from tensorscript.frontend.staging import registry
-from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.exceptions import Raises, Untraceable
 from tensorscript.frontend.staging.numbers import Bool, Number
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.source.definitions import Definition
@@ -74,13 +74,6 @@ class Version:
     node: Node
     log: list[tuple[str, Any]] = field(default_factory=list)
     branches: int = 0
-
-
-def defeat(reason: str, hint: str) -> CompileError:
-    """A refusal that tracing a caller instead would only meet again."""
-    error = CompileError(reason, hint)
-    vars(error)["defeats_tracing"] = True
-    return error
 
 
 class Recorder(TorchFunctionMode):
@@ -125,7 +118,7 @@ class Recorder(TorchFunctionMode):
                 raise raised.args[0] from None
             except Exception as signal:
                 if isinstance(signal, CompileError):
-                    signal.chain = signal.chain or tuple(here.chain())
+                    here.note_chain(signal)
                 raise Unwind(signal) from None
             finally:
                 here.frames = frames
@@ -159,7 +152,7 @@ class Recorder(TorchFunctionMode):
             log.append((name, make()))
         logged, answer = log[self._position]
         if logged != name:
-            raise defeat(
+            raise Untraceable(
                 "the traced function does something else each time that it runs", _SCRIPT_IT
             )
         self._position += 1
@@ -227,7 +220,7 @@ class Recorder(TorchFunctionMode):
     def truth(self, proxy: Any) -> bool:
         with self._evaluating():
             if proxy.from_data and not self._follows_data:
-                raise defeat(
+                raise Untraceable(
                     "this branch depends on a tensor's values, so a trace cannot follow it",
                     _SCRIPT_IT,
                 )
@@ -247,7 +240,7 @@ class Recorder(TorchFunctionMode):
 
     def refuse(self, reason: str, hint: str) -> NoReturn:
         with self._evaluating():
-            raise defeat(reason, hint)
+            raise Untraceable(reason, hint)
 
     def _refuse_effect(self, effect: str) -> NoReturn:
         self.refuse(
@@ -261,7 +254,9 @@ class Recorder(TorchFunctionMode):
         name = args[1] if is_named else getattr(function, "__name__", "")
         with self._evaluating():
             if torch.is_autocast_enabled("cpu"):
-                raise defeat("autocast is not supported", "Convert the tensors with `.to(dtype)`.")
+                raise Untraceable(
+                    "autocast is not supported", "Convert the tensors with `.to(dtype)`."
+                )
             mirror = Mirror(self)
             given = mirror.value(args), {key: mirror.value(it) for key, it in kwargs.items()}
             result, twins = self._logged(name, lambda: (_outcome(function, *given), mirror.twins()))
@@ -319,8 +314,7 @@ def _outcome(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return failure
     except CompileError as refusal:
         # Tracing a caller would only make this call again.
-        vars(refusal)["defeats_tracing"] = True
-        raise
+        raise Untraceable.like(refusal) from None
 
 
 def _exception(failure: Raises) -> BaseException:

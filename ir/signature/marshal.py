@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,9 +38,13 @@ class Mismatch(Exception):
         self.expected, self.value, self.path = expected, value, path
 
 
-def is_torch_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+if TYPE_CHECKING:
+    import torch
+
+
+def is_torch_tensor(value: object) -> TypeGuard["torch.Tensor"]:
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(value, module.Tensor)
 
 
 @cache
@@ -59,7 +63,7 @@ def decode_text(codes: NDArray[Any]) -> str:
     return codes.tobytes().decode("utf-32-le", "surrogatepass")
 
 
-def arrays_in(leaves: list[Any]) -> Iterator[NDArray[Any]]:
+def arrays_in(leaves: Sequence[Any]) -> Iterator[NDArray[Any]]:
     for leaf in leaves:
         if isinstance(leaf, list):
             yield from arrays_in(leaf)

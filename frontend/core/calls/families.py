@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorscript.frontend.memory.notes import Order
+from tensorscript.frontend.staging.memory_notes import Order
 
 
 @dataclass(frozen=True)

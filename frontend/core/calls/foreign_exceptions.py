@@ -5,7 +5,7 @@ Compiled code holds the real exception as an opaque value, and asks Python about
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, TypeGuard
 
 from xdsl.ir import SSAValue
 
@@ -13,9 +13,10 @@ from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.joins.leaves import leaf_types, rebuild
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import Instance, Opaque, Union
+from tensorscript.frontend.core.state.session import Callback, session
+from tensorscript.frontend.core.state.values import Instance, Opaque, Union, Value, expect
 from tensorscript.frontend.staging.exceptions import PathEnded
+from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.registry import raw
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
@@ -29,14 +30,14 @@ _REAL = "<real>"
 class Foreign:
     """A base of the class that stands for an exception of a known class, or of a subclass."""
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Value:
         return _attribute(name)
 
-    def __str__(self) -> Any:
-        return _shown(self, str)
+    def __str__(self) -> str:
+        return str(_shown(self, str))
 
-    def __repr__(self) -> Any:
-        return _shown(self, repr)
+    def __repr__(self) -> str:
+        return str(_shown(self, repr))
 
 
 @functools.cache
@@ -46,7 +47,7 @@ def _class_for(base: type) -> type:
 
 def python_call(
     name: str,
-    callback: Callable[[list[Any]], Sequence[Any]],
+    callback: Callback,
     operands: Sequence[SSAValue],
     result: specs.Spec,
 ) -> Sequence[SSAValue]:
@@ -55,30 +56,29 @@ def python_call(
     return stage().builder.add(ops.PythonCallOp, *operands, types=leaf_types(result), callee=key)
 
 
-def _ask(real: Opaque, question: Callable[[Any], Any], answer: specs.Spec) -> Any:
-    def callback(values: list[Any]) -> Sequence[Any]:
-        return Marshal().flatten(answer, question(*values))
+def _ask(real: Opaque, question: Callable[[BaseException], object], answer: specs.Spec) -> Value:
+    def callback(values: list[object]) -> Sequence[object]:
+        return Marshal().flatten(answer, question(expect(BaseException, *values)))
 
     return rebuild(answer, iter(python_call("exception", callback, [real.value], answer)))
 
 
-def is_foreign(value: Any) -> bool:
+def is_foreign(value: Value) -> TypeGuard[Instance]:
     return isinstance(value, Instance) and issubclass(value.cls, Foreign)
 
 
-def may_be_foreign(value: Any) -> bool:
+def may_be_foreign(value: Value) -> bool:
     if isinstance(value, Union):
         return any(map(may_be_foreign, heap.live_options(value).values()))
     return is_foreign(value)
 
 
 def real_of(exception: Instance) -> Opaque:
-    real: Opaque = containers.get_field(exception, _REAL)
-    return real
+    return expect(Opaque, containers.get_field(exception, _REAL))
 
 
-def is_instance(real: Opaque, classes: Any) -> Any:
-    return _ask(real, lambda error: isinstance(error, classes), specs.BOOL)
+def is_instance(real: Opaque, classes: type | tuple[type, ...]) -> Bool:
+    return expect(Bool, _ask(real, lambda error: isinstance(error, classes), specs.BOOL))
 
 
 def _raise(error: BaseException) -> NoReturn:
@@ -107,8 +107,8 @@ def refusal(what: str) -> CompileError:
 
 
 @raw
-def _shown(exception: Any, show: Callable[[Any], str]) -> Any:
-    return _ask(real_of(exception), show, specs.TEXT)
+def _shown(exception: Value, show: Callable[[Value], str]) -> Value:
+    return _ask(real_of(expect(Instance, exception)), show, specs.TEXT)
 
 
 @raw

@@ -2,16 +2,16 @@
 
 import sys
 import sysconfig
+from collections.abc import Mapping
 from functools import cache
 from pathlib import PurePath
-from typing import Any
 
 # Most of what these do has a stand-in, and they count as libraries wherever they lie.
 _MODELLED = ("tensorscript", "torch", "numpy")
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def package_of(namespace: dict[str, Any]) -> str:
+def package_of(namespace: Mapping[str, object]) -> str:
     return str(namespace.get("__name__")).partition(".")[0]
 
 
@@ -20,14 +20,14 @@ def _is_in_a_package_folder(file: str) -> bool:
     return not _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
 
 
-def is_third_party(namespace: dict[str, Any]) -> bool:
+def is_third_party(namespace: Mapping[str, object]) -> bool:
     """Whether these are the globals of an installed package that has no stand-ins."""
     package = package_of(namespace)
     is_known = package in _MODELLED or package == "__main__"
     return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
 
 
-def globals_of(cls: type | None) -> dict[str, Any]:
+def globals_of(cls: type | None) -> dict[str, object]:
     return vars(sys.modules.get(getattr(cls, "__module__", ""), sys))
 
 
@@ -35,12 +35,12 @@ def is_third_party_class(cls: type | None) -> bool:
     return is_third_party(globals_of(cls))
 
 
-def is_standard(namespace: dict[str, Any]) -> bool:
+def is_standard(namespace: Mapping[str, object]) -> bool:
     # A user's file may have the name of a standard module.
     return package_of(namespace) in sys.stdlib_module_names and str(
         namespace.get("__file__")
     ).startswith(sysconfig.get_path("stdlib"))
 
 
-def is_library(namespace: dict[str, Any]) -> bool:
+def is_library(namespace: Mapping[str, object]) -> bool:
     return package_of(namespace) in _MODELLED or is_third_party(namespace) or is_standard(namespace)

@@ -10,14 +10,12 @@ business, and changes with its version, so the library is asked:
 """
 
 import contextlib
-import importlib
 import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +24,9 @@ from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.control import tree
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.values import Complex, ListObject
+from tensorscript.frontend.core.state.values import Complex, ListObject, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
-from tensorscript.frontend.staging.numbers import Float, Int, logical_not
+from tensorscript.frontend.staging.numbers import BoolLike, Float, Int, IntLike, logical_not
 from tensorscript.frontend.staging.packages import stands_in_for_tensors
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -64,7 +62,7 @@ class _Sampler:
     # Sizes that the call's constants may ask for.
     constants: set[int] = field(default_factory=set)
 
-    def of(self, value: Any) -> Any:
+    def of(self, value: Value) -> Value:
         value = heap.resolve(value)
         if isinstance(value, Tensor):
             return self._tensor(value)
@@ -80,13 +78,13 @@ class _Sampler:
             return 1.0
         if isinstance(value, Complex):
             return 1j
-        if type(value) in (int, float):
+        if type(value) is int or type(value) is float:
             return self._constant(value)
         if _is_setting(value):
             return value
         raise _NoSample
 
-    def _sequence(self, cls: type, items: Any) -> Any:
+    def _sequence(self, cls: type, items: Value) -> Value:
         if not isinstance(items, tuple) or len(items) > _LONGEST_SEQUENCE:
             raise _NoSample
         self.constants.add(len(items))
@@ -110,12 +108,12 @@ class _Sampler:
         terms = (factor * min(max(wanted, atom.low), atom.high) for atom, factor in number.terms)
         return int(self._constant(min(max(number.offset + sum(terms), number.low), number.high)))
 
-    def _extent(self, size: Any) -> int:
+    def _extent(self, size: IntLike) -> int:
         if isinstance(size, Int):
             return self._staged_int(size, self.size)
         return int(size) if self.is_exact or size < 2 else self.size
 
-    def _tensor(self, x: Tensor) -> Any:
+    def _tensor(self, x: Tensor) -> Value:
         self.tensors.append(x)
         shape = [self._extent(size) for size in x.shape]
         if math.prod(shape) > _MOST_ELEMENTS or min(shape, default=0) < 0:
@@ -127,11 +125,13 @@ class _Sampler:
         array = np.full(shape, self.size > 1, "float32" if x.dtype == "bfloat16" else x.dtype)
         if x.kind != "torch":
             return array[()] if x.kind == "scalar" else array
-        tensor = importlib.import_module("torch").from_numpy(array)
+        import torch
+
+        tensor = torch.from_numpy(array)
         return tensor.bfloat16() if x.dtype == "bfloat16" else tensor
 
 
-def _is_setting(value: Any) -> bool:
+def _is_setting(value: Value) -> bool:
     if type(value) in (type(None), type(...), bool, complex, str):
         return True
     if isinstance(value, type):
@@ -142,9 +142,9 @@ def _is_setting(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Probe:
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
+    function: Callable[..., Value]
+    args: Sequence[Value]
+    kwargs: dict[str, Value]
 
     def error(self, sampler: _Sampler) -> Exception | None:
         """What the library raises for this sample."""
@@ -175,7 +175,7 @@ class _Probe:
         except _NoSample:
             return None
 
-    def is_accepted(self) -> Any:
+    def is_accepted(self) -> BoolLike:
         """Whether the library may take the call: a static or staged bool."""
         empty = _Sampler(0, is_exact=True)
         try:
@@ -185,20 +185,21 @@ class _Probe:
                 return False
         except _NoSample:
             return False
-        has_empty: Any = False
+        has_empty: BoolLike = False
         for x in empty.tensors:
             has_empty = has_empty | (x.numel() == 0)
         return has_empty
 
 
-def _may_probe(function: Any, implementation: Any, kwargs: dict[str, Any]) -> bool:
+def _may_probe(
+    function: object, implementation: Callable[..., Value], kwargs: dict[str, Value]
+) -> bool:
     """Whether it is a tensor library's function, which changes nothing but its arguments."""
     overloads = getattr(implementation, "overloads", None)
     definition = overloads[0].function if overloads else implementation
     name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
     return (
         stands_in_for_tensors(definition.__module__)
-        and callable(function)
         and family_of(definition).may_be_probed
         and not _MAY_DRAW.search(name)
         and kwargs.keys().isdisjoint(("device", "pin_memory"))
@@ -206,15 +207,15 @@ def _may_probe(function: Any, implementation: Any, kwargs: dict[str, Any]) -> bo
 
 
 def call_implementations(
-    function: Any,
+    function: Value,
     name: str,
-    implementations: Sequence[Callable[..., Any]],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> Any:
-    """`library.call_implementations`, for those that stand in for the library's `function`."""
+    implementations: Sequence[Callable[..., Value]],
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+) -> Value:
+    """`stand_ins.call_implementations`, for those that stand in for the library's `function`."""
     stand_in = partial(stand_ins.call_implementations, name, implementations, args, kwargs)
-    if not _may_probe(function, implementations[0], kwargs):
+    if not callable(function) or not _may_probe(function, implementations[0], kwargs):
         return stand_in()
     probe = _Probe(function, args, kwargs)
     try:

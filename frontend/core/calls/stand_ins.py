@@ -1,14 +1,15 @@
 """Calls to registered implementations, and to pure functions that simply run."""
 
-import collections.abc
+import collections
 import inspect
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import TypeGuard, TypeVar, overload
 
 import numpy as np
 
+from tensorscript.frontend.core.calls.devices import note_device_operands
 from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.objects import containers, set_order
 from tensorscript.frontend.core.state import heap, limits
@@ -20,12 +21,13 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     Opaque,
     Unusable,
+    Value,
+    expect,
     is_static,
     map_tuple,
     python_type,
     type_name,
 )
-from tensorscript.frontend.entry.devices import note_device_operands
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic, NoOverload, Raises, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
@@ -40,11 +42,12 @@ from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.torch_arrays import array_of
 
-Arguments = Sequence[Any]
-Keywords = dict[str, Any]
+Arguments = Sequence[Value]
+Keywords = dict[str, Value]
+T = TypeVar("T")
 
 
-def usable(value: Any) -> Any:
+def usable(value: Value) -> Value:
     if isinstance(value, Unusable):
         stepped = session().speculation.stepped
         if value.iterator_origin is not None and value.iterator_origin not in stepped:
@@ -55,7 +58,7 @@ def usable(value: Any) -> Any:
     return heap.resolve(value)
 
 
-def to_library(value: Any) -> Any:
+def to_library(value: Value) -> Value:
     """The value as a registered implementation sees it."""
     value = usable(value)
     if isinstance(value, tuple):
@@ -76,7 +79,7 @@ def to_library(value: Any) -> Any:
     return items if isinstance(items, RunTimeList) else value
 
 
-def from_library(value: Any, origin: Hashable = None) -> Any:
+def from_library(value: Value, origin: Hashable = None) -> Value:
     """The evaluator's value for what library code has made."""
     cls = type(value)
     if isinstance(value, tuple):
@@ -84,11 +87,11 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
     if cls in (list, dict, set, frozenset):
         origin = origin or session().site()
         inner = origin, "item"
-        if cls is list:
+        if isinstance(value, list):
             return containers.new_list([from_library(item, inner) for item in value], list, origin)
-        if cls is not dict:
+        if isinstance(value, set | frozenset):
             return containers.new_dict(set_order.entries_of(value), cls, origin)
-        entries = {k: from_library(v, inner) for k, v in value.items()}
+        entries = {k: from_library(v, inner) for k, v in expect(dict, value).items()}
         return containers.new_dict(entries, cls, origin)
     if isinstance(value, RunTimeList):
         made = containers.list_of(value)
@@ -99,7 +102,9 @@ def from_library(value: Any, origin: Hashable = None) -> Any:
         spec = tensor_spec(value)
         if spec is None:
             raise CompileError(f"values of dtype {value.dtype} are not supported")
-        return prims.constant(array_of(value) if spec.kind == "torch" else value, spec.kind)
+        return prims.constant(
+            value if isinstance(value, np.generic | np.ndarray) else array_of(value), spec.kind
+        )
     return value
 
 
@@ -107,15 +112,15 @@ class _NotStatic(Exception):
     pass
 
 
-def _concrete(value: Any) -> Any:
+def _concrete(value: Value) -> Value:
     value = heap.resolve(value)
     if isinstance(value, Tensor) and value.known is not None:
         return value.known
     if isinstance(value, Complex):
-        value = complex(*_concrete((value.real, value.imag)))
+        value = complex(*expect(tuple, _concrete((value.real, value.imag))))
     if isinstance(value, tuple):
-        items = map_tuple(_concrete, value)
-        return python_type(items)(items) if isinstance(items, Size) else items
+        known = map_tuple(_concrete, value)
+        return python_type(known)(known) if isinstance(known, Size) else known
     if isinstance(value, ListObject | DictObject):
         items = containers.content(value)
         if isinstance(items, tuple):
@@ -139,26 +144,32 @@ def concrete_arguments(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Ke
         return None
 
 
-def run_now(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+@overload
+def run_now(
+    function: Callable[..., Iterator[T]], args: Arguments, kwargs: Keywords
+) -> tuple[T, ...]: ...
+@overload
+def run_now(function: Callable[..., T], args: Arguments, kwargs: Keywords) -> T: ...
+def run_now(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -> Value:
     """Run a pure function when compiling. What it raises is raised at run time."""
     limits.require_small_constant(function, args)
     note_device_operands(function, args)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*args, **kwargs)
-            return tuple(result) if isinstance(result, collections.abc.Iterator) else result
+            return tuple(result) if isinstance(result, Iterator) else result
     except Exception as error:
         raise Raises.like(error) from None
 
 
 @cache
-def _signature(implementation: Callable[..., Any]) -> inspect.Signature:
+def _signature(implementation: Callable[..., Value]) -> inspect.Signature:
     return inspect.signature(implementation)
 
 
 def call_implementations(
-    name: str, implementations: Sequence[Callable[..., Any]], args: Arguments, kwargs: Keywords
-) -> Any:
+    name: str, implementations: Sequence[Callable[..., Value]], args: Arguments, kwargs: Keywords
+) -> Value:
     """Call the first implementation that takes the arguments."""
     reasons = []
     for implementation in implementations:
@@ -189,22 +200,22 @@ def call_implementations(
     )
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Value) -> str:
     value = heap.resolve(value)
     return "a union" if unions.first_union(value) is value else type_name(value)
 
 
-def _plain_signature(implementation: Callable[..., Any]) -> inspect.Signature:
+def _plain_signature(implementation: Callable[..., Value]) -> inspect.Signature:
     found = _signature(implementation)
     parameters = [p.replace(annotation=p.empty) for p in found.parameters.values()]
     return found.replace(parameters=parameters, return_annotation=found.empty)
 
 
-def _takes_raw_values(function: Callable[..., Any]) -> bool:
+def _takes_raw_values(function: Callable[..., Value]) -> bool:
     return getattr(function, "takes_raw_values", False)
 
 
-def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+def call_directly(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -> Value:
     """Run library code now, on staged values."""
     if _takes_raw_values(function):
         return function(*map(usable, args), **{key: usable(v) for key, v in kwargs.items()})
@@ -232,26 +243,30 @@ def call_directly(function: Callable[..., Any], args: Arguments, kwargs: Keyword
         return paths.branch(flag, again, again)
 
 
-def _is_for_tensors(function: Callable[..., Any]) -> bool:
+def _is_for_tensors(function: Callable[..., Value]) -> bool:
     """Such a function takes an awaitable as its result. Python's own may only store it."""
     return not stands_in_for_python(getattr(function, "__module__", ""))
 
 
-def _is_foreign_array(value: Any) -> bool:
+def _is_foreign_array(value: Value) -> bool:
     return isinstance(value, Opaque) and issubclass(python_type(value), np.ndarray)
 
 
-def _has_awaitable(value: Any) -> bool:
-    if type(value) in (list, tuple):
+def _is_plain_sequence(value: Value) -> TypeGuard[list[Value] | tuple[Value, ...]]:
+    return type(value) in (list, tuple)
+
+
+def _has_awaitable(value: Value) -> bool:
+    if _is_plain_sequence(value):
         return any(map(_has_awaitable, value))
     return isinstance(value, Instance) and value.cls is Awaitable
 
 
-def _awaited(value: Any) -> Any:
-    if type(value) in (list, tuple):
+def _awaited(value: Value) -> Value:
+    if _is_plain_sequence(value):
         return from_library(type(value)(map(_awaited, value)))
     return session().invoke(Awaitable.wait, value) if _has_awaitable(value) else from_library(value)
 
 
-def _settled_flag(value: Any) -> Any:
+def _settled_flag(value: Value) -> Value:
     return paths.decided(value) if isinstance(value, Bool) else value

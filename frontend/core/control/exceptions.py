@@ -1,7 +1,7 @@
 """Raising: a jump to the handler that catches the exception, or else a failed check."""
 
 from pathlib import PurePath
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tensorscript.frontend.core.calls import foreign_exceptions
 from tensorscript.frontend.core.control import messages, paths, tree, unions
@@ -9,9 +9,15 @@ from tensorscript.frontend.core.joins.leaves import stored_leaves
 from tensorscript.frontend.core.joins.value_specs import Describer, instance_fields, settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Handler, session
-from tensorscript.frontend.core.state.values import CONTENT, DictObject, Instance, python_type
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    DictObject,
+    Instance,
+    Value,
+    python_type,
+)
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
-from tensorscript.frontend.staging.numbers import Bool, logical_not, operand
+from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not, operand
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.errors import LimitError
@@ -19,7 +25,7 @@ from tensorscript.ir.locations import place_at
 from tensorscript.ir.signature.exceptions import describe_raise
 
 
-def new_exception(cls: type, args: Any, **attributes: Any) -> Instance:
+def new_exception(cls: type, args: Value, **attributes: Value) -> Instance:
     return Instance(cls, cls, {"args": args, **attributes})
 
 
@@ -38,7 +44,7 @@ def _is_named_in_checks(cls: type) -> bool:
     return cls.__module__ in ("builtins", LimitError.__module__)
 
 
-def _emit_check(condition: Any, failure: Raises) -> None:
+def _emit_check(condition: BoolLike, failure: Raises) -> None:
     details = [number.value for number in messages.numbers_of(failure)]
     message = "{}".join(map(messages.escaped, messages.pieces_of(failure)))
     if issubclass(failure.error, LimitError) and (place := place_at(stage().builder.location)):
@@ -93,7 +99,7 @@ def throw(exception: Instance) -> NoReturn:
     _raise_to_caller(exception.cls, arguments, attributes)
 
 
-def _raise_to_caller(cls: type, arguments: Any, attributes: dict[str, Any]) -> NoReturn:
+def _raise_to_caller(cls: type, arguments: Value, attributes: dict[str, Value]) -> NoReturn:
     if isinstance(arguments, messages.Message) and _is_named_in_checks(cls) and not attributes:
         _raise_message(cls, arguments)
     arguments = messages.written_out(arguments)
@@ -120,5 +126,5 @@ def _raise_message(cls: type, message: messages.Message) -> NoReturn:
         _emit_check(False, messages.as_failure(cls, template, message))
         _end_path()
 
-    unions.split(message.template, emit)
+    unions.split_as(messages.Template, message.template, emit)
     raise PathEnded

@@ -7,7 +7,7 @@ import contextlib
 import enum
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeGuard, TypeVar
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import paths, unions
@@ -16,7 +16,7 @@ from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.objects import containers, operators, sequences
 from tensorscript.frontend.core.objects.attributes import special_method
 from tensorscript.frontend.core.objects.containers import Unroll
-from tensorscript.frontend.core.objects.sequences import SequenceIterator
+from tensorscript.frontend.core.objects.sequences import Indexable, SequenceIterator
 from tensorscript.frontend.core.state import heap, limits
 from tensorscript.frontend.core.state.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.state.values import (
@@ -26,14 +26,16 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     Union,
     Unusable,
+    Value,
     type_name,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
-from tensorscript.frontend.staging.numbers import BoolLike, Int, IntLike, bounds, logical_not
+from tensorscript.frontend.staging.numbers import Atom, BoolLike, Int, IntLike, bounds, logical_not
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 
-Visit = Callable[[Any], Any]
+Visit = Callable[[Value], Value]
+T = TypeVar("T")
 
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
@@ -44,7 +46,7 @@ _MOST_LIBRARY_TRIPS = 128
 class Yielded(NamedTuple):
     """What one step of a generator gives, unless the generator has ended."""
 
-    item: Any
+    item: Value
 
 
 def _used_up(iterator: Instance) -> Unusable:
@@ -59,20 +61,20 @@ class _Resized(Exception):
     """The body may change the length of a list that the loop runs over."""
 
 
-def is_generator(value: Any) -> bool:
+def is_generator(value: Value) -> TypeGuard[Instance]:
     return isinstance(value, Instance) and value.cls is types.GeneratorType
 
 
-def _runs_whole(value: Any) -> bool:
+def _runs_whole(value: Value) -> TypeGuard[Instance]:
     """A generator is inlined around its one consumer, and is a state machine otherwise."""
     return is_generator(value) and "call" in value.initial
 
 
-def is_iterator(value: Any) -> bool:
+def is_iterator(value: Value) -> TypeGuard[Instance]:
     return isinstance(value, Instance) and value.cls is SequenceIterator
 
 
-def iterator_of(value: Any) -> Any:
+def iterator_of(value: Value) -> Value:
     """`iter(value)`: an iterator over a sequence, a generator, or an object with `__next__`."""
     value = stand_ins.usable(value)
     if isinstance(value, Union):
@@ -93,7 +95,7 @@ def iterator_of(value: Any) -> Any:
 
 
 @from_source
-def _until_index_error(container: Any) -> Iterator[Any]:
+def _until_index_error(container: Sequence[Value]) -> Iterator[Value]:
     position = 0
     while True:
         try:
@@ -104,7 +106,17 @@ def _until_index_error(container: Any) -> Iterator[Any]:
         position += 1
 
 
-def take_sequence(value: Any) -> Any:
+def _as_sequence(value: Value) -> Indexable:
+    assert sequences.is_sequence(value)
+    return value
+
+
+def split_sequence(value: Value, use: Callable[[Indexable], T]) -> T:
+    """`use(value)`, for a sequence or for each option of a union of sequences."""
+    return unions.split(value, lambda option: use(_as_sequence(option)))
+
+
+def take_sequence(value: Value) -> Value:
     """The sequence, or union of them, that the value runs through, if it can be taken whole."""
     if sequences.is_sequence(value):
         return value
@@ -116,7 +128,7 @@ def take_sequence(value: Any) -> Any:
     return heap.resolve(heap.read(value, "sequence"))
 
 
-def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
+def iterate(iterable: Value, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
     """Call `visit` with each item. It may leave the loop by parking at a label outside it."""
     source = stand_ins.usable(iterable)
     if not sequences.is_sequence(source) and not isinstance(source, Union):
@@ -124,7 +136,7 @@ def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
     if isinstance(source, Union):
         unions.split(source, lambda option: iterate(option, visit, seeds))
     elif (sequence := take_sequence(source)) is not None:
-        unions.split(sequence, lambda option: _count_through(option, visit, seeds))
+        split_sequence(sequence, lambda option: _count_through(option, visit, seeds))
     elif _runs_whole(source):
         _run_generator(source, visit)
     else:
@@ -135,7 +147,7 @@ def iterate(iterable: Any, visit: Visit, seeds: Sequence[Slot] = ()) -> None:
         paths.resume(done)
 
 
-def advance(iterator: Any, exhausted: Label) -> Any:
+def advance(iterator: Value, exhausted: Label) -> Value:
     """The next item. The path on which there is none parks at the label."""
     if _runs_whole(iterator):
 
@@ -148,14 +160,15 @@ def advance(iterator: Any, exhausted: Label) -> Any:
         step = invoke(containers.get_field(iterator, "step"), None, None)
         ended = unions.ask(step, lambda option: not isinstance(option, Yielded))
         paths.leave_if(ended, lambda: paths.park(exhausted))
-        return unions.split(step, lambda found: found.item)
+        return unions.split_as(Yielded, step, lambda found: found.item)
     if is_iterator(iterator):
         sequence = containers.get_field(iterator, "sequence")
         position = stand_ins.usable(containers.get_field(iterator, "position"))
-        count = unions.split(sequence, sequences.length)
+        assert isinstance(position, int | Int)
+        count = split_sequence(sequence, sequences.length)
         paths.leave_if(position >= count, lambda: paths.park(exhausted))
         containers.set_field(iterator, "position", position + 1)
-        return unions.split(sequence, lambda option: sequences.item_at(option, position))
+        return split_sequence(sequence, lambda option: sequences.item_at(option, position))
     stopped, returned = Label(), Label()
     with session().switched(
         session().frames, [*session().handlers, Handler(stopped, (StopIteration,))]
@@ -172,14 +185,14 @@ def _run_generator(generator: Instance, visit: Visit) -> None:
     heap.write(generator, "call", _used_up(generator))
     frames, handlers = list(session().frames), list(session().handlers)
 
-    def on_yield(item: Any) -> None:
+    def on_yield(item: Value) -> None:
         def visit_item(_: Label) -> None:
             visit(item)
 
         with session().switched(frames, handlers):
             paths.joined(visit_item)
 
-    unions.split(call, lambda found: session().run_generator(found[0], found[1], on_yield))
+    unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
 
 
 def _prefers_unrolling(count: int) -> bool:
@@ -189,7 +202,7 @@ def _prefers_unrolling(count: int) -> bool:
     return here.speculation.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
 
 
-def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
+def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
     count = sequences.length(sequence)
     can_unroll = bounds(count)[1] <= MOST_UNROLLED_TRIPS
     always = isinstance(count, int) and _prefers_unrolling(count)
@@ -199,7 +212,7 @@ def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
         except _Resized:
             _follow_length(sequence, visit, seeds)
         return
-    counters: list[Any] = []
+    counters: list[Atom | None] = []
     try:
         paths.tentatively(lambda: _stage_counted(sequence, count, visit, seeds, counters))
         session().loops.staged_a_static_loop |= isinstance(count, int)
@@ -212,7 +225,7 @@ def _count_through(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
         _unroll(sequence, visit)
 
 
-def _unroll(sequence: Any, visit: Visit) -> None:
+def _unroll(sequence: Indexable, visit: Visit) -> None:
     def each(done: Label) -> None:
         position, most = 0, bounds(sequences.length(sequence))[1]
         budget = limits.Unrolling(most)
@@ -238,7 +251,11 @@ def _may_be_one(first: HeapObject, second: HeapObject) -> bool:
 
 
 def _stage_counted(
-    sequence: Any, count: IntLike, visit: Visit, seeds: Sequence[Slot], counters: list[Any]
+    sequence: Indexable,
+    count: IntLike,
+    visit: Visit,
+    seeds: Sequence[Slot],
+    counters: list[Atom | None],
 ) -> None:
     lists = [part for part in sequences.parts(sequence) if isinstance(part, HeapObject)]
     before, is_static = len(session().loops.resized), isinstance(count, int)
@@ -270,8 +287,8 @@ def _stage_counted(
         StagedLoop(body, seeds, review).run(count, True)
 
 
-def _follow_length(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
-    def body(trip: Any) -> BoolLike:
+def _follow_length(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
+    def body(trip: IntLike) -> BoolLike:
         visit(sequences.item_at(sequence, trip))
         more: BoolLike = trip + 1 < sequences.length(sequence)
         return more
@@ -280,7 +297,7 @@ def _follow_length(sequence: Any, visit: Visit, seeds: Sequence[Slot]) -> None:
 
 
 def repeat(
-    test: Callable[[], BoolLike], body: Callable[[], Any], seeds: Sequence[Slot] = ()
+    test: Callable[[], BoolLike], body: Callable[[], Value], seeds: Sequence[Slot] = ()
 ) -> None:
     """`while test(): body()`. It is unrolled only if something in it must be static."""
 
@@ -324,14 +341,14 @@ def _unroll_while(trip: Callable[[IntLike], BoolLike], seeds: Sequence[Slot]) ->
     raise _TooLong
 
 
-def collect(iterable: Any, cls: type = list) -> ListObject:
+def collect(iterable: Value, cls: type = list) -> ListObject:
     """`list(iterable)`."""
     items = containers.new_list((), cls)
     iterate(iterable, lambda item: containers.append(items, item))
     return items
 
 
-def static_items(iterable: Any) -> tuple[Any, ...]:
+def static_items(iterable: Value) -> tuple[Value, ...]:
     """The items of something whose length must be known when compiling, as for `f(*items)`."""
     value = stand_ins.usable(iterable)
     if isinstance(value, tuple):
@@ -344,16 +361,15 @@ def static_items(iterable: Any) -> tuple[Any, ...]:
     return items
 
 
-def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
+def unpack(iterable: Value, count: int) -> tuple[Value, ...]:
     """Exactly `count` items, or Python's ValueError."""
     value = stand_ins.usable(iterable)
     taken = None if isinstance(value, Union) else take_sequence(value)
     value = value if taken is None else taken
     if isinstance(value, Union):
-        found: tuple[Any, ...] = unions.split(value, lambda option: unpack(option, count))
-        return found
-    if (sequence := take_sequence(value)) is None:
-        sequence = collect(value)
+        return unions.split(value, lambda option: unpack(option, count))
+    taken = take_sequence(value)
+    sequence = collect(value) if taken is None else _as_sequence(taken)
     size = sequences.length(sequence)
     check(
         size >= count, ValueError, "not enough values to unpack (expected {}, got {})", count, size

@@ -1,9 +1,8 @@
 """Stages a loop as a `ts.loop`, finding what it carries by iterating to a fixed point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 from xdsl.ir import Attribute, SSAValue
 
@@ -94,7 +93,7 @@ class StagedLoop:
             self._may_peel = False
             paths.branch(go & (trips > 0), lambda: self._peeled(trips), lambda: None)
 
-    def _peeled(self, trips: Any) -> None:
+    def _peeled(self, trips: IntLike) -> None:
         body = self._body
         go = body(0)
         self._body = lambda trip: body(trip + 1)
@@ -119,7 +118,7 @@ class StagedLoop:
             raise CompileError(_UNSTABLE.reason, _UNSTABLE.hint)
         paths.resume(self._ended)
 
-    def _makes(self, slot: Slot, origin: Any) -> bool:
+    def _makes(self, slot: Slot, origin: Hashable) -> bool:
         is_fixed = slot[1] is CONTENT and isinstance(heap.read(*slot), tuple)
         return is_fixed and getattr(self._layout[slot], "origin", False) == origin
 

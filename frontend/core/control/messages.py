@@ -9,12 +9,11 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import Bundle, Union, is_static
+from tensorscript.frontend.core.state.values import Bundle, Union, Value, expect, is_static
 from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.numbers import Int, Number
 from tensorscript.ir.signature import specs
@@ -35,15 +34,15 @@ class Template:
 class Message(Bundle):
     """It stands in the place of an exception's `args`."""
 
-    template: Any
-    numbers: tuple[Any, ...]
+    template: Template | Union
+    numbers: tuple[Value, ...]
 
 
 # A join tells constants apart by their identity.
 _template = functools.cache(Template)
 
 
-def _pieces(failure: Raises, is_gap: Callable[[Any], bool]) -> tuple[str, ...]:
+def _pieces(failure: Raises, is_gap: Callable[[Value], bool]) -> tuple[str, ...]:
     if not failure.details:
         return (failure.template,)
     shown = [_GAP if is_gap(it) else it if is_static(it) else "..." for it in failure.details]
@@ -59,7 +58,7 @@ def numbers_of(failure: Raises) -> list[Number]:
     return [detail for detail in failure.details if isinstance(detail, Number)]
 
 
-def arguments_for(failure: Raises) -> Any:
+def arguments_for(failure: Raises) -> Value:
     """The `args` of the exception, or a `Message` in their place."""
     here = session()
     if failure.arguments is not None:
@@ -85,36 +84,36 @@ def _require_whole_where_read() -> None:
         raise Restart(None)
 
 
-def _joined(pieces: tuple[Any, ...], texts: list[Any]) -> Any:
+def _joined(pieces: tuple[str, ...], texts: list[Value]) -> Value:
     parts = [part for pair in zip(texts, pieces[1:], strict=False) for part in pair]
-    return functools.reduce(functools.partial(invoke, operator.add), parts, pieces[0])
+    return functools.reduce(functools.partial(invoke, operator.add), [pieces[0], *parts])
 
 
-def _options(value: Any) -> list[Any]:
+def _options(value: Value) -> list[Value]:
     return list(heap.live_options(value).values()) if isinstance(value, Union) else [value]
 
 
-def has_message(arguments: Any) -> bool:
+def has_message(arguments: Value) -> bool:
     return any(isinstance(option, Message) for option in _options(arguments))
 
 
-def read(arguments: Any) -> Any:
+def read(arguments: Value) -> Value:
     """The `args` as the program sees them."""
     session().diagnostics.reads_messages = True
     _require_whole_where_read()
     return written_out(arguments)
 
 
-def written_out(arguments: Any) -> Any:
+def written_out(arguments: Value) -> Value:
     return unions.split(arguments, _written_out) if has_message(arguments) else arguments
 
 
-def _written_out(message: Any) -> Any:
+def _written_out(message: Value) -> Value:
     if not isinstance(message, Message):
         return message
-    most = max(len(template.pieces) for template in _options(message.template))
+    most = max(len(expect(Template, it).pieces) for it in _options(message.template))
     texts = [invoke(str, number) for number in message.numbers[: most - 1]]
-    return (unions.split(message.template, lambda template: _joined(template.pieces, texts)),)
+    return (unions.split_as(Template, message.template, lambda it: _joined(it.pieces, texts)),)
 
 
 def as_failure(error: type[BaseException], template: Template, message: Message) -> Raises:

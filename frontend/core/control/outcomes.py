@@ -1,10 +1,10 @@
 """Exceptions as values, so that they can leave a fork or a recursive function."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tensorscript.frontend.core.control import exceptions, paths, unions
 from tensorscript.frontend.core.state.session import Handler, Label, session
+from tensorscript.frontend.core.state.values import Instance, Value
 from tensorscript.ir.objects.futures import Raised
 
 
@@ -17,8 +17,8 @@ def is_inside_try() -> bool:
 
 
 def outcome(
-    evaluate: Callable[[], Any], classes: tuple[type, ...], kind: type[Handler] = Handler
-) -> Any:
+    evaluate: Callable[[], Value], classes: tuple[type, ...], kind: type[Handler] = Handler
+) -> Value:
     """The value of `evaluate`, or a `Raised` where it raises one of these classes."""
     done, raised = Label(), Label()
     session().handlers.append(kind(raised, classes))
@@ -30,11 +30,13 @@ def outcome(
     return paths.resume(done)
 
 
-def result(found: Any) -> Any:
+def result(found: Value) -> Value:
     """The value that an outcome holds. Where that is an exception, it is raised."""
 
     def raise_it() -> None:
-        unions.split(found, lambda failed: unions.split(failed.error, exceptions.throw))
+        unions.split_as(
+            Raised, found, lambda it: unions.split_as(Instance, it.error, exceptions.throw)
+        )
 
     paths.leave_if(unions.ask(found, lambda option: isinstance(option, Raised)), raise_it)
     return unions.split(found, lambda value: value)

@@ -7,7 +7,7 @@ Paths to other labels that lie in between pass through that join behind a tag.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -17,7 +17,7 @@ from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, defined, 
 from tensorscript.frontend.core.joins.slots import PAYLOAD, Layout
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, session
-from tensorscript.frontend.core.state.values import Union
+from tensorscript.frontend.core.state.values import Union, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, number_of, operand, to_bool
 from tensorscript.frontend.staging.stage import Node, stage
@@ -25,10 +25,12 @@ from tensorscript.ir import ops
 from tensorscript.ir.types import INT
 
 _MOST_NESTED_EXITS = 12
-Thunk = Callable[[], Any]
+Thunk = Callable[[], Value]
+T = TypeVar("T")
+U = TypeVar("U")
 
 
-def park(label: Label, payload: Any = None) -> NoReturn:
+def park(label: Label, payload: Value = None) -> NoReturn:
     node = stage().node
     node.label, node.payload = label, payload
     raise PathEnded
@@ -50,23 +52,29 @@ def has_arrivals(label: Label) -> bool:
     return any(path.label is label for path in tree.live_paths(label.node))
 
 
-def resume(label: Label) -> Any:
+def resume(label: Label) -> Value:
     """Join the paths that are parked at the label, go on from there, and give their payload."""
+    return resume_with(label, object)
+
+
+def resume_with(label: Label, made_by: Callable[..., T]) -> T:
+    """`resume`, where each payload is a result of this function, which gives the join its type."""
     live = tree.live_paths(label.node)
     arrived = [path for path in live if path.label is label]
     if not arrived:
         raise PathEnded
     if len(arrived) > 1:
         _merge(tree.common_ancestor(arrived))
-        return resume(label)
+        return resume_with(label, made_by)
     path = stage().node = arrived[0]
-    payload, path.label, path.payload = path.payload, None, None
+    payload: T = path.payload
+    path.label = path.payload = None
     if len(live) == 1 and path is not label.node:
         tree.collapse(label.node, path)
     return payload
 
 
-def joined(evaluate: Callable[[Label], Any]) -> Any:
+def joined(evaluate: Callable[[Label], Value]) -> Value:
     """The value of `evaluate`, joined with what it parks at the label that it is given."""
     label = Label()
     arrive(label, lambda: evaluate(label))
@@ -86,12 +94,12 @@ def keep_shallow(start: Node) -> None:
         resume(going_on)
 
 
-def tentatively(evaluate: Thunk) -> Any:
+def tentatively(evaluate: Callable[[], T]) -> T:
     """The value of `evaluate`. If it refuses or turns back, it leaves no trace."""
     label = Label()
     with tree.trial():
         arrive(label, evaluate)
-    return resume(label)
+    return resume_with(label, evaluate)
 
 
 def by_label(paths: Sequence[Node]) -> dict[Label, list[Node]]:
@@ -161,7 +169,7 @@ def decided(condition: BoolLike) -> BoolLike:
     return condition if isinstance(condition, bool) else to_bool(condition)
 
 
-def branch(condition: BoolLike, then: Thunk, otherwise: Thunk) -> Any:
+def branch(condition: BoolLike, then: Callable[[], T], otherwise: Callable[[], U]) -> T | U:
     """`then() if condition else otherwise()`, with the heap joined afterwards."""
     condition = decided(condition)
     if isinstance(condition, bool):
@@ -171,7 +179,7 @@ def branch(condition: BoolLike, then: Thunk, otherwise: Thunk) -> Any:
         stage().node = node
         arrive(label, evaluate)
         stage().builder.location = location
-    return resume(label)
+    return resume_with(label, then)
 
 
 def leave_if(condition: BoolLike, leave: Thunk) -> None:
@@ -184,7 +192,7 @@ def tag_test(union: Union, tags: Sequence[int]) -> BoolLike:
     others = [tag for tag in heap.live_options(union) if tag not in tags]
     if not tags or not others:
         return bool(tags)
-    test: Any = False
+    test: BoolLike = False
     for tag in tags:
         test = test | (union.tag == tag)
     if isinstance(test, bool):

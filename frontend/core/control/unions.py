@@ -1,19 +1,29 @@
 """Uses of a union: one branch for each option."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from tensorscript.frontend.core.control import paths, tree
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, session
-from tensorscript.frontend.core.state.values import CONTENT, DictObject, ListObject, Union
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    DictObject,
+    ListObject,
+    Union,
+    Value,
+    expect,
+)
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
-from tensorscript.frontend.staging.numbers import Bool, is_number
+from tensorscript.frontend.staging.numbers import Bool, BoolLike, is_number
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
+T = TypeVar("T")
+U = TypeVar("U")
 
-def split(value: Any, use: Callable[[Any], Any]) -> Any:
+
+def split(value: Value, use: Callable[[Value], T]) -> T:
     """`use(value)`, where a union gives each of its options in turn.
 
     A variable often starts as None or 0, and a test that we cannot follow keeps that value
@@ -40,11 +50,16 @@ def split(value: Any, use: Callable[[Any], Any]) -> Any:
         stage().node = rest
     if refusals and not paths.has_arrivals(label):
         raise refusals[0]
-    return paths.resume(label)
+    return paths.resume_with(label, use)
+
+
+def split_as(cls: type[U], value: Value, use: Callable[[U], T]) -> T:
+    """`split`, for a value whose options the evaluator has all made as objects of this class."""
+    return split(value, lambda option: use(expect(cls, option)))
 
 
 def _use_option(
-    label: Label, option: Any, use: Callable[[Any], Any], refusals: list[CompileError]
+    label: Label, option: Value, use: Callable[[Value], Value], refusals: list[CompileError]
 ) -> None:
     if not (option is None or is_number(option)):
         paths.arrive(label, lambda: split(option, use))
@@ -55,7 +70,7 @@ def _use_option(
     except CompileError as error:
         if isinstance(error, NeedsStatic):
             raise
-        error.chain = error.chain or tuple(session().chain())
+        session().note_chain(error)
         refusals.append(error)
         paths.arrive(label, lambda: refuse_at_run_time(refusals[-1]))
 
@@ -65,7 +80,7 @@ def refuse_at_run_time(error: CompileError) -> NoReturn:
     raise Raises(UnsupportedLimitError, f"{error.reason}. {error.hint}".rstrip())
 
 
-def first_union(value: Any) -> Union | None:
+def first_union(value: Value) -> Union | None:
     """A union that the value is, or holds in its tuples and containers of fixed structure."""
     value = heap.resolve(value)
     if isinstance(value, Union):
@@ -81,7 +96,7 @@ def first_union(value: Any) -> Union | None:
     return None
 
 
-def ask(value: Any, question: Callable[[Any], bool]) -> Any:
+def ask(value: Value, question: Callable[[Value], bool]) -> BoolLike:
     """A static yes or no about each option, as one bool that narrows the union."""
     value = heap.resolve(value)
     if not isinstance(value, Union):

@@ -1,6 +1,6 @@
 """The parts of a `Session`: what one evaluation keeps track of, with one class for each concern."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 
 from tensorscript.frontend.core.state.values import HeapObject, Instance, ListObject
 from tensorscript.frontend.staging.numbers import Atom
-from tensorscript.ir.errors import SourcePlace
+from tensorscript.ir.errors import CompileError, SourcePlace
 
 if TYPE_CHECKING:
     from tensorscript.frontend.syntax.source.definitions import Definition
@@ -77,9 +77,13 @@ class Diagnostics:
     # The first uncaught failure of an operation, and the first uncaught `raise`.
     first_certain_failure: Failure | None = None
     first_raise: Failure | None = None
+    # The latest other exception to leave a frame, which may be a fault of ours, and its calls.
+    last_error: tuple[Exception | None, Sequence[SourcePlace]] = None, ()
     # Whether the program reads an exception's text, and whether one has a part left out.
     reads_messages: bool = False
     shortens_messages: bool = False
+    # The refusals that already name the library function that they came from.
+    attributed: set[CompileError] = field(default_factory=set)
     # Each operator that has no implementation, with the calls that reached it.
     missing_operators: dict[tuple[str, tuple[SourcePlace, ...]], None] = field(default_factory=dict)
 

@@ -143,17 +143,6 @@ class Gradients:
         is_off = value.owner in self.emitted[Mode.OFF] and not isinstance(value.owner, _ALIASES)
         return is_off or value in self.detached
 
-    def remove_markers(self) -> None:
-        """Put each detached tensor in the place of the views that stood for it."""
-        for marker in self.detached:
-            if isinstance(select := marker.owner, ops.SelectOp) and select.parent is not None:
-                unsqueeze = select.source.owner
-                assert isinstance(unsqueeze, ops.UnsqueezeOp)
-                marker.replace_all_uses_with(unsqueeze.source)
-                for op in (select, unsqueeze):
-                    if op.parent is not None and not op.result.uses:
-                        op.parent.erase_op(op)
-
 
 # Their result may be their operand, or is one only for the compiler.
 _ALIASES = (ops.ViewOp, ops.ViewOrCopyOp, ops.RegionOp, ops.CallOp, ops.GetOp, ops.ListOp)

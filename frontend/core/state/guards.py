@@ -9,9 +9,10 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorscript.frontend.core.state.places import Guard, Place, fingerprint
 from tensorscript.frontend.core.state.values import UNBOUND
@@ -19,18 +20,23 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 
+if TYPE_CHECKING:
+    import torch
+
 # Gives the variable that stands for an object in generated code. No other text goes in.
 Namer = Callable[[object], str]
+_CODE_AND_DEFAULTS = "__code__", "__defaults__", "__kwdefaults__"
 
 
 class Condition:
-    """What was `seen` on reading a `subject`."""
+    """One thing that a graph depends on: what was `seen` on reading a `subject`."""
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: object) -> None:
         self.subject = subject
         self.seen = self.read(subject)
 
-    def read(self, subject: Any) -> list[Any]:
+    def read(self, subject: object) -> list[object]:
+        """What is there now. Only a tensor or a container can be another than `self.subject`."""
         raise NotImplementedError
 
     def expression(self, name: Namer) -> str:
@@ -39,7 +45,7 @@ class Condition:
 
 
 class SameClass(Condition):
-    def read(self, subject: Any) -> list[Any]:
+    def read(self, subject: object) -> list[object]:
         return [type(subject)]
 
     def expression(self, name: Namer) -> str:
@@ -49,11 +55,11 @@ class SameClass(Condition):
 class SameCode(Condition):
     """A function's code and defaults, which a reloader assigns."""
 
-    def read(self, subject: types.FunctionType) -> list[Any]:
-        return [subject.__code__, subject.__defaults__, subject.__kwdefaults__]
+    def read(self, subject: object) -> list[object]:
+        return [getattr(subject, key) for key in _CODE_AND_DEFAULTS]
 
     def expression(self, name: Namer) -> str:
-        pairs = zip(("__code__", "__defaults__", "__kwdefaults__"), self.seen, strict=True)
+        pairs = zip(_CODE_AND_DEFAULTS, self.seen, strict=True)
         return " and ".join(f"{name(self.subject)}.{key} is {name(it)}" for key, it in pairs)
 
 
@@ -62,8 +68,8 @@ class SameBinding(Condition):
 
     subject: Place
 
-    def read(self, subject: Place) -> list[Any]:
-        return [subject.get()]
+    def read(self, subject: object) -> list[object]:
+        return [self.subject.get()]
 
     def expression(self, name: Namer) -> str:
         owner, key, (value,) = self.subject.owner, name(self.subject.name), self.seen
@@ -89,9 +95,8 @@ class SameBinding(Condition):
 class SameItems(Condition):
     """A container's items."""
 
-    def read(self, subject: Any) -> list[Any]:
-        items: list[Any] = fingerprint(subject)
-        return items
+    def read(self, subject: object) -> list[object]:
+        return fingerprint(subject)
 
     def expression(self, name: Namer) -> str:
         if not self.seen:
@@ -104,10 +109,12 @@ class SameItems(Condition):
 class SameLayout(Condition):
     """All about a tensor but its elements. Its memory may move, which `rebind` allows."""
 
-    def read(self, subject: Any) -> list[Any]:
-        if not is_torch_tensor(subject):
+    subject: "NDArray[np.generic] | torch.Tensor"
+
+    def read(self, subject: object) -> list[object]:
+        if isinstance(subject, np.ndarray):
             return [subject.dtype, subject.shape, subject.strides, subject.flags.writeable]
-        if tensor_spec(subject) is None:
+        if not is_torch_tensor(subject) or tensor_spec(subject) is None:
             return []
         layout = tuple(subject.shape), subject.stride(), subject.storage_offset()
         return [subject.dtype, *layout, subject.requires_grad]
@@ -128,8 +135,10 @@ class SameLayout(Condition):
 class SameAnswer(Condition):
     """What a function of no arguments gives, which is always one of a few objects."""
 
-    def read(self, subject: Callable[[], object]) -> list[Any]:
-        return [subject()]
+    subject: Callable[[], object]
+
+    def read(self, subject: object) -> list[object]:
+        return [self.subject()]
 
     def expression(self, name: Namer) -> str:
         return f"{name(self.subject)}() is {name(self.seen[0])}"
@@ -138,8 +147,10 @@ class SameAnswer(Condition):
 class SameReading(Condition):
     """Any other `Guard`."""
 
-    def read(self, subject: Guard) -> list[Any]:
-        return [subject.holds()]
+    subject: Guard
+
+    def read(self, subject: object) -> list[object]:
+        return [self.subject.holds()]
 
     def expression(self, name: Namer) -> str:
         return f"{name(self.subject.holds)}()"
@@ -148,7 +159,7 @@ class SameReading(Condition):
 class Passed(Condition):
     """An object that is passed as state, whose type each call checks."""
 
-    def read(self, subject: Any) -> list[Any]:
+    def read(self, subject: object) -> list[object]:
         return [subject.requires_grad] if is_torch_tensor(subject) else []
 
     def expression(self, name: Namer) -> str:
@@ -185,15 +196,16 @@ class Guards:
 
     def arm(self) -> None:
         """Make `hold`, for the objects and the memory that are there now."""
-        namespace: dict[str, Any] = {}
+        namespace: dict[str, object] = {}
 
         def name(value: object) -> str:
             namespace[variable := f"v{len(namespace)}"] = value
             return variable
 
         parts = filter(None, (condition.expression(name) for condition in self._conditions))
-        exec(_function_of(" and ".join(parts) or "True"), namespace)
-        self.hold = namespace.pop("hold")
+        made: dict[str, Callable[[], bool]] = {}
+        exec(_function_of(" and ".join(parts) or "True"), namespace, made)
+        self.hold = made["hold"]
 
     def could_hold(self) -> bool:
         return self._follow() is not None
@@ -210,21 +222,21 @@ class Guards:
         self._replaceable = {id(moved[key]) if key in moved else key for key in self._replaceable}
         return True
 
-    def _follow(self) -> tuple[dict[int, Any], list[list[Any]]] | None:
+    def _follow(self) -> tuple[dict[int, object], list[list[object]]] | None:
         """What has taken each replaceable object's place, and what each condition reads now."""
-        moved: dict[int, Any] = {}
+        moved: dict[int, object] = {}
 
-        def matches(old: Any, new: Any) -> bool:
+        def matches(old: object, new: object) -> bool:
             if id(old) in self._replaceable:
                 return type(new) is type(old) and moved.setdefault(id(old), new) is new
-            if type(old) is type(new) and isinstance(old, tuple):
+            if isinstance(old, tuple) and isinstance(new, tuple) and type(old) is type(new):
                 return len(old) == len(new) and all(map(matches, old, new))
-            if type(old) is type(new) and isinstance(old, np.generic):
+            if isinstance(old, np.generic) and type(new) is type(old):
                 return bool(old.dtype == new.dtype and old.tobytes() == new.tobytes())
             return specs.same_constant(old, new)
 
         readings = []
-        subjects: dict[int, Any] = {}
+        subjects: dict[int, object] = {}
         for condition in self._conditions:
             old = condition.subject
             subject = moved.get(id(old), old)

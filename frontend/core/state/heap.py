@@ -1,18 +1,17 @@
 """The virtual heap as the current path sees it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
-from tensorscript.frontend.core.state.values import UNBOUND, HeapObject, Union
+from tensorscript.frontend.core.state.values import UNBOUND, HeapObject, Union, Value
 from tensorscript.frontend.staging.stage import MISSING, stage
 
-Location = tuple[HeapObject, Any]
+Location = tuple[HeapObject, str]
 # The locations read and written so far, for each piece of code that is being watched.
 READS: list[set[Location]] = []
 WRITES: list[set[Location]] = []
 
 
-def read(owner: HeapObject, key: Any) -> Any:
+def read(owner: HeapObject, key: str) -> Value:
     location, node = (owner, key), stage().node
     for seen in READS:
         seen.add(location)
@@ -23,7 +22,7 @@ def read(owner: HeapObject, key: Any) -> Any:
     return node.writes[location]
 
 
-def write(owner: HeapObject, key: Any, value: Any) -> None:
+def write(owner: HeapObject, key: str, value: Value) -> None:
     # `initial` thereby lists each key that any path has set, in order.
     owner.initial.setdefault(key, UNBOUND)
     for written in WRITES:
@@ -31,7 +30,7 @@ def write(owner: HeapObject, key: Any, value: Any) -> None:
     stage().node.writes[owner, key] = value
 
 
-def live_options(union: Union) -> dict[int, Any]:
+def live_options(union: Union) -> dict[int, Value]:
     """The options, by tag, that this path has not ruled out."""
     tags = stage().recall(("tags", union))
     return {
@@ -39,12 +38,12 @@ def live_options(union: Union) -> dict[int, Any]:
     }
 
 
-def narrowing(union: Union, tags: Iterable[int]) -> dict[Any, Any]:
+def narrowing(union: Union, tags: Iterable[int]) -> dict[Hashable, object]:
     """What a node's `known` needs, to leave only these options."""
     return {("tags", union): tuple(tags)}
 
 
-def resolve(value: Any) -> Any:
+def resolve(value: Value) -> Value:
     """The value itself, or a union's one remaining option."""
     while isinstance(value, Union) and len(options := live_options(value)) == 1:
         (value,) = options.values()

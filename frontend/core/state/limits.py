@@ -4,8 +4,7 @@ import ast
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence, Sized
 
 from tensorscript.frontend.core.state.session import CallFrame, session
 from tensorscript.frontend.staging.stage import tick
@@ -23,6 +22,7 @@ _SHOWN_CALLS = 4
 _SPARE_STACK_BYTES = 80 << 10
 # The items of a sequence, or the bits of an integer, that is computed when compiling.
 MOST_CONSTANT_SIZE = 10_000_000
+_POWERS = pow, operator.pow, operator.ipow
 
 
 def _too_long() -> CompileError:
@@ -113,32 +113,24 @@ def require_room_for_call() -> None:
     _require_stack()
 
 
-def _power_bits(base: Any, exponent: Any, modulus: Any = None) -> Any:
-    return 0 if modulus else (base.bit_length() - 1) * exponent
+def _result_size(function: object, args: Sequence[object]) -> int:
+    """About how many items or bits the result has, for the calls that can make a great many."""
+    match args:
+        case [int(base), int(exponent), *modulus] if function in _POWERS and not any(modulus):
+            return (base.bit_length() - 1) * exponent
+        case [int(number), int(by)] if function in (operator.lshift, operator.ilshift):
+            return by * bool(number)
+        case [int(number)] if function is math.factorial:
+            return number * number.bit_length()
+        case [Sized() as items, int(count)] | [int(count), Sized() as items]:
+            return len(items) * count if function in (operator.mul, operator.imul) else 0
+    return 0
 
 
-def _repeated_items(left: Any, right: Any) -> Any:
-    items, count = (right, left) if isinstance(left, int) else (left, right)
-    return len(items) * count
-
-
-_RESULT_SIZES: list[tuple[tuple[Any, ...], Callable[..., Any]]] = [
-    ((pow, operator.pow, operator.ipow), _power_bits),
-    ((operator.mul, operator.imul), _repeated_items),
-    ((operator.lshift, operator.ilshift), lambda number, by: by * bool(number)),
-    ((math.factorial,), lambda number: number * number.bit_length()),
-]
-
-
-def require_small_constant(function: Any, args: Sequence[Any]) -> None:
+def require_small_constant(function: object, args: Sequence[object]) -> None:
     """Refuse the few calls on small constants that could take hours, or all of memory."""
     is_plain = all(type(arg) in (int, str, bytes, tuple, list) for arg in args)
-    size_of = next((rule for known, rule in _RESULT_SIZES if function in known), None)
-    try:
-        size = size_of(*args) if size_of and is_plain else 0
-    except (TypeError, ValueError, AttributeError):
-        return  # The call itself will say what is wrong, if anything.
-    if size > MOST_CONSTANT_SIZE:
+    if is_plain and _result_size(function, args) > MOST_CONSTANT_SIZE:
         raise CompileError(
             f"this constant has more than {MOST_CONSTANT_SIZE:,} items or bits",
             "Use a tensor or an array, or pass its size as an argument.",

@@ -7,8 +7,8 @@ change becomes state instead: evaluation starts again, with it as a hidden argum
 import builtins
 import collections
 import types
-from collections.abc import Callable, Hashable
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, NoReturn, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,8 @@ from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
     Unusable,
+    Value,
+    expect,
     map_tuple,
     unwrap_script,
 )
@@ -48,41 +50,45 @@ from tensorscript.ir.signature.specs import LITERALS
 from tensorscript.ir.signature.torch_arrays import array_of
 from tensorscript.ir.types import tensor_type
 
+if TYPE_CHECKING:
+    import torch
+
 _DICTS = (dict, collections.OrderedDict, collections.Counter)
 _IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
 # By a library's class, what makes the evaluator's value for an object of it.
-LIFTERS: dict[type, Callable[[Any], Any]] = {}
+LIFTERS: dict[type, Callable[..., Value]] = {}
 
 
-def as_array(tensor: Any) -> NDArray[Any]:
-    array: NDArray[Any] = (
-        array_of(tensor.resolve_conj().resolve_neg()) if is_torch_tensor(tensor) else tensor
-    )
-    return array
+def as_array(tensor: object) -> NDArray[np.generic]:
+    """The elements of a PyTorch tensor, or of a NumPy array or scalar."""
+    if is_torch_tensor(tensor):
+        return array_of(tensor.resolve_conj().resolve_neg())
+    return np.asanyarray(tensor)
 
 
-def part_of(tensor: Any, suffix: str) -> NDArray[Any]:
+def part_of(tensor: object, suffix: str) -> NDArray[np.generic]:
     """The memory of the weight whose key has this suffix."""
-    array = np.asanyarray(as_array(tensor))
-    part: NDArray[Any] = getattr(array, suffix[1:]) if suffix else array
-    return part
+    array = as_array(tensor)
+    return getattr(array, suffix[1:]) if suffix else array
 
 
-def _address(part: Any) -> Any:
+def _address(part: object) -> object:
     return (part.data_ptr(), part.numel()) if is_torch_tensor(part) else part
 
 
-def _is_ours(namespace: Any) -> bool:
+def _is_ours(namespace: Mapping[str, object]) -> bool:
     """Whether these are the globals of a stand-in, which never change."""
     return is_front_end(namespace.get("__name__"))
 
 
 class Outside:
+    """Reads and assigns the live objects for one evaluation, and collects the guards on them."""
+
     def __init__(self) -> None:
         self.gradients = Gradients()
         # What the program was told of its surroundings, as attributes of its module.
         self.assumptions: dict[str, Attribute] = {}
-        self.weights: dict[str, NDArray[Any]] = {}
+        self.weights: dict[str, NDArray[np.generic]] = {}
         # For each weight: the condition whose subject is its tensor, and its key's suffix.
         self.weight_sources: dict[str, tuple[guards.Condition, str]] = {}
         self._conditions: dict[Hashable, guards.Condition] = {}
@@ -90,14 +96,14 @@ class Outside:
         self._passed: set[int] = set()
         self._pinned: set[int] = set()
         # Each `ts.weight`, with the tensor that it stands for.
-        self.weight_values: dict[SSAValue, Any] = {}
+        self.weight_values: dict[SSAValue, object] = {}
         # The evaluator's value for each key of `Speculation.state`.
-        self.state: dict[Hashable, Any] = {}
+        self.state: dict[Hashable, Value] = {}
         self.in_entry_function = True
-        self._names: dict[int, tuple[Any, str]] = {}
+        self._names: dict[int, tuple[object, str]] = {}
         self._weight_keys: dict[tuple[int, str], str] = {}
-        self._lifted: dict[int, tuple[Any, Any]] = {}
-        self._containers: dict[Hashable, Any] = {}
+        self._lifted: dict[int, tuple[object, Value]] = {}
+        self._containers: dict[Hashable, object] = {}
         self._root = Block()
 
     def enter_function(self, root: Block, *, is_entry: bool) -> Callable[[], None]:
@@ -110,7 +116,7 @@ class Outside:
 
         return leave
 
-    def name(self, value: Any, name: str) -> str:
+    def name(self, value: object, name: str) -> str:
         """Give an object its dotted path, unless it has one. A module names all that it holds."""
         if id(value) not in self._names:
             self._names[id(value)] = value, name
@@ -125,18 +131,18 @@ class Outside:
     def _path(self, place: Place) -> str:
         return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
 
-    def guard(self, key: Hashable, read: Callable[[], list[Any]]) -> None:
+    def guard(self, key: Hashable, read: Callable[[], list[object]]) -> None:
         """The graph depends on what `read` gives. Each call runs it: prefer the methods below."""
         if key not in self._conditions:
             self._conditions[key] = guards.SameReading(Guard(read, read()))
 
-    def require(self, kind: type[guards.Condition], subject: Any) -> guards.Condition:
+    def require(self, kind: type[guards.Condition], subject: object) -> guards.Condition:
         key: Hashable = id(kind), subject.key if isinstance(subject, Place) else id(subject)
         if key not in self._conditions:
             self._conditions[key] = kind(subject)
         return self._conditions[key]
 
-    def ask(self, setting: Callable[[], Any]) -> Any:
+    def ask(self, setting: Callable[[], object]) -> object:
         """The value of one of the process's settings, on which the graph then depends."""
         return self.require(guards.SameAnswer, setting).seen[0]
 
@@ -159,53 +165,55 @@ class Outside:
             if function.__kwdefaults__:
                 self.require(guards.SameItems, function.__kwdefaults__)
 
-    def watch_table(self, owner: Any, name: str) -> Any:
-        """The container under this attribute, on whose items the graph then depends."""
+    def watch_table(self, owner: object, name: str) -> dict[Hashable, object]:
+        """The dict under this attribute, on whose items the graph then depends."""
         self.watch(place := Place(owner, name))
-        return self.require(guards.SameItems, place.get()).subject
+        return expect(dict, self.require(guards.SameItems, place.get()).subject)
 
     def functions(self) -> list[types.FunctionType]:
         """Those that have been compiled from their source, apart from stand-ins."""
-        return [it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode)]
+        found = (it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode))
+        return [expect(types.FunctionType, function) for function in found]
 
     def finished_guards(self) -> guards.Guards:
         return guards.Guards(list(self._conditions.values()), self._passed - self._pinned)
 
-    def source_tensor(self, value: SSAValue) -> Any:
-        """The tensor that a weight, or an argument for state that is changed in place, is."""
+    def source_tensor(self, value: SSAValue) -> "torch.Tensor | None":
+        """The PyTorch tensor that a weight, or an argument for state changed in place, is."""
+        source = self.weight_values.get(value)
         for key, held in self.state.items():
             if isinstance(held, Tensor) and any(part.value is value for part in held.parts()):
-                return session().speculation.state[key].get()
-        return self.weight_values.get(value)
+                source = session().speculation.state[key].get()
+                break
+        return source if is_torch_tensor(source) else None
 
     def may_track_gradients(self) -> bool:
         """Whether any tensor that the program has read from outside requires gradients."""
         subjects = (condition.subject for condition in self._conditions.values())
         return any(is_torch_tensor(it) and it.requires_grad for it in subjects)
 
-    def read(self, place: Place) -> Any:
+    def read(self, place: Place) -> Value:
         if place.key in self.state:
-            return containers.load(self._state_value(place.key).box, 0)
+            return containers.load(expect(Boxed, self._state_value(place.key)).box, 0)
         self.watch(place)
         return self.lift(place.get(), self._path(place), is_watched=True)
 
-    def read_global(self, namespace: dict[str, Any], name: str) -> Any:
+    def read_global(self, namespace: dict[str, Value], name: str) -> Value:
         if (value := self.read(Place(namespace, name))) is not UNBOUND:
             return value
         if _is_ours(namespace):
             return vars(builtins).get(name, UNBOUND)
         return self.read(Place(vars(builtins), name))
 
-    def assign(self, place: Place, value: Any) -> None:
+    def assign(self, place: Place, value: Value) -> None:
         if place.key not in self.state and is_module(value) and self.read(place) is value:
             return
         if place.key not in self.state:
             session().speculation.state.pop(id(place.get()), None)
             self._make_state(place.key, StateEntry(self._path(place), place))
-        cell: Boxed = self._state_value(place.key)
-        containers.store(cell.box, 0, value)
+        containers.store(expect(Boxed, self._state_value(place.key)).box, 0, value)
 
-    def _state_value(self, key: Hashable) -> Any:
+    def _state_value(self, key: Hashable) -> Value:
         if not self.in_entry_function:
             raise CompileError(
                 f"a recursive function cannot use {session().speculation.state[key].name}, "
@@ -218,7 +226,7 @@ class Outside:
         session().speculation.state[key] = entry
         raise Restart(None)
 
-    def make_state(self, value: Any) -> None:
+    def make_state(self, value: object) -> None:
         """The program changes this tensor or container in place."""
         name = self.name(value, "state")
         session().speculation.state[id(value)] = StateEntry(name, fixed=value)
@@ -231,7 +239,13 @@ class Outside:
             self.make_state(self._containers[origin])
             raise Restart(None)
 
-    def lift(self, value: Any, name: str = "", *, is_watched: bool = False) -> Any:
+    @overload
+    def lift(
+        self, value: tuple[object, ...], name: str = "", *, is_watched: bool = False
+    ) -> tuple[Value, ...]: ...
+    @overload
+    def lift(self, value: object, name: str = "", *, is_watched: bool = False) -> Value: ...
+    def lift(self, value: object, name: str = "", *, is_watched: bool = False) -> Value:
         """The evaluator's value for a Python object.
 
         It `is_watched` if a condition finds it, so that another can take its place between calls.
@@ -258,18 +272,17 @@ class Outside:
             return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
         if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
             return self._tensor(value, name)
-        if type(value) in (list, set, frozenset, *_DICTS) or wrapped_containers.is_wrapped(
-            type(value)
-        ):
+        cls = type(value)
+        if cls in (list, set, frozenset, *_DICTS) or wrapped_containers.is_wrapped(cls):
             return self._container(value, name)
         return value
 
-    def bind(self, value: Any, lifted: Any) -> Any:
+    def bind(self, value: object, lifted: Value) -> Value:
         """Let `lifted` stand for the object in the function that is being built."""
         self._lifted[id(value)] = value, lifted
         return lifted
 
-    def _tensor(self, value: Any, name: str) -> Any:
+    def _tensor(self, value: "NDArray[np.generic] | np.generic | torch.Tensor", name: str) -> Value:
         if is_quantized(value):
             self.guard(id(value), lambda: fingerprint(value))
             return value
@@ -284,7 +297,7 @@ class Outside:
         parts = (
             {".real": array.real, ".imag": array.imag} if array.dtype.kind == "c" else {"": array}
         )
-        if spec.kind == "scalar":
+        if isinstance(value, np.generic):
             constants = (ops.ConstantOp.of_array(part, "scalar") for part in parts.values())
             tensor = from_parts(list(map(self.at_root, constants)))
             tensor.known = value
@@ -294,7 +307,9 @@ class Outside:
         self._lifted[id(value)] = value, tensor
         return tensor
 
-    def _weight(self, value: Any, kind: Kind, name: str, suffix: str, part: NDArray[Any]) -> Tensor:
+    def _weight(
+        self, value: Value, kind: Kind, name: str, suffix: str, part: NDArray[np.generic]
+    ) -> Tensor:
         if (id(value), suffix) not in self._weight_keys:
             key = (name or "weight") + suffix
             key += f"#{len(self.weights)}" if key in self.weights else ""
@@ -319,7 +334,7 @@ class Outside:
         tensor.born = 0
         return tensor
 
-    def _container(self, value: Any, name: str) -> HeapObject:
+    def _container(self, value: object, name: str) -> HeapObject:
         origin = "outside", id(value)
         self._containers[origin] = value
         self.require(guards.SameItems, value)
@@ -333,7 +348,7 @@ class Outside:
             fields = wrapped_containers.fields_of(value)
             whole = Instance(type(value), origin, {**fields, next(iter(fields)): made}, born=0)
         self._lifted[id(value)] = value, whole
-        if is_list:
+        if isinstance(value, list | collections.deque):
             made.initial[CONTENT] = self.lift(tuple(value), name, is_watched=True)
         elif isinstance(value, set | frozenset):
             made.initial[CONTENT] = set_order.entries_of(value)
@@ -343,10 +358,11 @@ class Outside:
                 entries = fields.pop(wrapped_containers.ENTRIES)
                 whole.initial |= {k: self.lift(v, f"{name}.{k}") for k, v in fields.items()}
             made.initial[CONTENT] = {
-                k: self.lift(v, f"{name}.{k}", is_watched=True) for k, v in entries.items()
+                k: self.lift(v, f"{name}.{k}", is_watched=True)
+                for k, v in expect(dict, entries).items()
             }
         return whole
 
-    def source_of(self, container: HeapObject) -> Any:
+    def source_of(self, container: HeapObject) -> object:
         """The Python container that this one was lifted from, or None."""
         return self._containers.get(container.origin)

@@ -4,7 +4,6 @@ import types
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from tensorscript.frontend.core.state.values import UNBOUND
 from tensorscript.ir.signature import specs
@@ -17,7 +16,7 @@ _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 class Place:
     """An object's own attribute, an entry of a module's globals, or a closure cell."""
 
-    owner: Any
+    owner: object
     name: str
 
     @property
@@ -33,14 +32,14 @@ class Place:
         own = getattr(self.owner, "__dict__", {})
         return [table for table in _MODULE_TABLES if isinstance(own.get(table), dict)]
 
-    def _table(self) -> Any:
+    def _table(self) -> dict[str, object]:
         if isinstance(self.owner, dict):
             return self.owner
         own = getattr(self.owner, "__dict__", {})
         tables = (own[table] for table in self.inner_tables())
         return own if self.name in own else next((t for t in tables if self.name in t), own)
 
-    def get(self) -> Any:
+    def get(self) -> object:
         slot = getattr(type(self.owner), self.name, None)
         try:
             if isinstance(self.owner, types.CellType):
@@ -51,7 +50,7 @@ class Place:
             return UNBOUND
         return self._table().get(self.name, UNBOUND)
 
-    def put(self, value: Any) -> None:
+    def put(self, value: object) -> None:
         """As `set`, but without running the owner's own `__setattr__`."""
         slot = getattr(type(self.owner), self.name, None)
         if isinstance(self.owner, types.CellType | type):
@@ -63,7 +62,7 @@ class Place:
         else:
             self._table()[self.name] = value
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         if isinstance(self.owner, types.CellType):
             self.owner.cell_contents = value
         elif isinstance(self.owner, dict):
@@ -80,13 +79,13 @@ class StateEntry:
 
     name: str
     place: Place | None = None
-    fixed: Any = None
+    fixed: object = None
 
-    def get(self) -> Any:
+    def get(self) -> object:
         return self.fixed if self.place is None else self.place.get()
 
 
-def fingerprint(value: Any) -> Any:
+def fingerprint(value: object) -> list[object]:
     """What must stay the same about a value for a graph that read it to stay right."""
     if is_torch_tensor(value):
         return [value, value.data_ptr(), value.dtype, *value.shape, *value.stride()]
@@ -99,15 +98,15 @@ def fingerprint(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Guard:
-    read: Callable[[], Any]
-    seen: list[Any]
+    read: Callable[[], list[object]]
+    seen: list[object]
 
     def holds(self) -> bool:
         now = self.read()
         return len(now) == len(self.seen) and all(map(_same, now, self.seen))
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(first: object, second: object) -> bool:
     if type(first) is tuple and type(second) is tuple:
         return len(first) == len(second) and all(map(_same, first, second))
     return specs.same_constant(first, second)

@@ -1,11 +1,12 @@
 """The state of one evaluation, and the guesses that outlast it."""
 
 import ast
+import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from tensorscript.frontend.core.state import bookkeeping
 from tensorscript.frontend.core.state.places import StateEntry
@@ -16,6 +17,7 @@ from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.schema import Parameter
 
 if TYPE_CHECKING:
     from tensorscript.frontend.core.state.live_objects import Outside
@@ -56,7 +58,7 @@ class Speculation:
     nesting: set[Hashable] = field(default_factory=set)
     pooled: dict[type, dict[str, None]] = field(default_factory=dict)
     # For each traced call: the functions that it has been seen to run, with their globals.
-    traced: dict[Hashable, dict[Any, dict[str, Any]]] = field(default_factory=dict)
+    traced: dict[Hashable, dict[types.CodeType, dict[str, object]]] = field(default_factory=dict)
     unroll_everything: bool = False
     # Whether some run-time dict has entries removed, so that any may have holes.
     makes_holes: bool = False
@@ -65,6 +67,8 @@ class Speculation:
     ignored_set_order: bool = False
     # Whether each caught exception needs its whole text, from the start.
     writes_messages: bool = False
+    # The libraries' warnings that an earlier try has given.
+    warnings: set[Hashable] = field(default_factory=set)
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
@@ -150,7 +154,11 @@ class CallFrame:
 
 
 class Session:
-    """The state of one evaluation. `Evaluator` adds the methods that need all of the language."""
+    """The state of one evaluation.
+
+    Its abstract methods are the only way to call upward. `Evaluator` has those that need all of the
+    language, and `translate` adds those that need the libraries or the tracer.
+    """
 
     outside: "Outside"
 
@@ -169,20 +177,8 @@ class Session:
         self.identities = bookkeeping.Identities()
         self.diagnostics = bookkeeping.Diagnostics()
         self.library = bookkeeping.LibraryState()
-        # BRIDGE
-        self.functions = self.recursion.functions
-        self.recursing = self.recursion.building
-        self.inlined_recursions = 0
-        self.pools: tuple[Any, ...] = ()
-        self.poolable = self.pooling.candidates
-        self.families: dict[Hashable, Any] = self.identities.families
-        self.changed_origins = self.identities.changed_origins
-        self.unrollable, self.resized = self.loops.unrollable, self.loops.resized
-        self.absent_attributes = self.library.absent_attributes
-        self.iterator_classes = self.library.iterator_classes
-        # END BRIDGE
 
-    def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Any:
+    def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         """Evaluate a call on the evaluator's own values."""
         raise NotImplementedError
 
@@ -196,6 +192,18 @@ class Session:
         """Evaluate a generator's whole body, with a value for each parameter."""
         raise NotImplementedError
 
+    def trace(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        """Compile a call by running it on proxies."""
+        raise NotImplementedError
+
+    def decompose(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        """Compile a call of a PyTorch function that has no stand-in, from its ATen operators."""
+        raise NotImplementedError
+
+    def result_spec(self, program: object, parameters: Sequence[Parameter]) -> specs.Spec:
+        """What another program returns, found by translating it on its own."""
+        raise NotImplementedError
+
     def site(self) -> Hashable:
         """Names the expression being evaluated, with the calls that led to it."""
         return (self.frames[-1].site, id(self.frames[-1].node)) if self.frames else ()
@@ -203,6 +211,13 @@ class Session:
     def chain(self) -> list[SourcePlace]:
         own = [frame.place for frame in self.frames if not frame.definition.is_library]
         return own or [f.place for f in self.frames if not f.definition.is_ours]
+
+    def note_chain(self, error: Exception) -> None:
+        """Record the calls that led to an error, unless a deeper frame has."""
+        if isinstance(error, CompileError):
+            error.chain = error.chain or tuple(self.chain())
+        elif self.diagnostics.last_error[0] is not error:
+            self.diagnostics.last_error = error, self.chain()
 
     def locate(self, node: Located | None = None) -> None:
         """Move the current frame to a node of its source. What is emitted next comes from there."""
@@ -229,8 +244,10 @@ class Session:
 
 
 def session() -> Session:
-    return cast(Session, stage().host)
+    host = stage().host
+    assert isinstance(host, Session)
+    return host
 
 
-def invoke(callee: Value, /, *args: Value, **kwargs: Value) -> Any:
+def invoke(callee: Value, /, *args: Value, **kwargs: Value) -> Value:
     return session().invoke(callee, *args, **kwargs)

@@ -4,20 +4,19 @@ import gc
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Any
 
 from tensorscript.ir.signature.inference import is_plain_class
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: object) -> Iterator[object]:
     for part in gc.get_referents(value):
         is_container = isinstance(part, list | tuple | dict | set | deque)
         if is_container or (not callable(part) and is_plain_class(type(part))):
             yield part
 
 
-def _reachable(pending: list[Any]) -> dict[int, Any]:
-    found: dict[int, Any] = {}
+def _reachable(pending: list[object]) -> dict[int, object]:
+    found: dict[int, object] = {}
     while pending:
         if id(value := pending.pop()) not in found:
             found[id(value)] = value
@@ -25,10 +24,10 @@ def _reachable(pending: list[Any]) -> dict[int, Any]:
     return found
 
 
-def shared_in(held: list[Any]) -> set[int]:
+def shared_in(held: list[object]) -> set[int]:
     """Their ids. The caller's only reference to the value is the one item of `held`."""
     # A new list shows how many references the counting itself takes.
-    probe: list[Any] = [[]]
+    probe: list[object] = [[]]
     found = _reachable([*_parts(held), *probe])
     inner = Counter(id(part) for it in (held, probe, *found.values()) for part in _parts(it))
     outer = {key: sys.getrefcount(found[key]) - inner[key] for key in found}

@@ -7,14 +7,15 @@ program makes live on a virtual heap, and reach the graph only as far as they mu
 import enum
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Bool, Float, Int, Staged
+from tensorscript.frontend.staging.numbers import Bool, Float, FloatLike, Int, IntLike, Staged
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.frontend.staging.tensors import Tensor
@@ -28,6 +29,13 @@ if TYPE_CHECKING:
 # Whatever an expression gives. A static value is the program's own Python object, of any class,
 # so code narrows this with `isinstance` to a `Staged`, a `Bundle` or a `HeapObject`.
 Value: TypeAlias = object
+T = TypeVar("T")
+
+
+def expect(cls: type[T], value: Value) -> T:
+    """The value, which the evaluator itself has made as an object of this class."""
+    assert isinstance(value, cls), f"expected a {cls.__name__}, not a {type(value).__name__}"
+    return value
 
 
 class Marker(enum.Enum):
@@ -61,7 +69,7 @@ class Text(Staged):
 class Opaque(Staged):
     """A Python object that the graph only carries."""
 
-    def __init__(self, value: Any, cls: ClassRef) -> None:
+    def __init__(self, value: SSAValue, cls: ClassRef) -> None:
         self.value, self.cls = value, cls
         self.born = tick()
 
@@ -69,12 +77,12 @@ class Opaque(Staged):
 class Union(Staged):
     """`options[tag]`. A path may have ruled some out: see `heap.live_options`."""
 
-    def __init__(self, tag: Int, options: tuple[Any, ...]) -> None:
+    def __init__(self, tag: Int, options: tuple[Value, ...]) -> None:
         self.tag, self.options = tag, options
         self.born = tick()
 
 
-CROSSING_BUNDLES: dict[ClassRef, Any] = {}
+CROSSING_BUNDLES: dict[ClassRef, type["Bundle"]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,24 +97,24 @@ class Bundle:
         if cls.CROSSES_AS is not None:
             CROSSING_BUNDLES[cls.CROSSES_AS] = cls
 
-    def parts(self) -> tuple[Any, ...]:
+    def parts(self) -> tuple[Value, ...]:
         return tuple(getattr(self, part.name) for part in fields(self))
 
 
 @dataclass(frozen=True, eq=False)
 class Complex(Bundle):
     STANDS_FOR: ClassVar[type] = complex
-    real: Any
-    imag: Any
+    real: FloatLike
+    imag: FloatLike
 
 
 @dataclass(frozen=True, eq=False)
 class Range(Bundle):
     STANDS_FOR: ClassVar[type] = range
     CROSSES_AS: ClassVar[ClassRef] = ClassRef.of(range)
-    start: Any
-    stop: Any
-    step: Any
+    start: IntLike
+    stop: IntLike
+    step: IntLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,22 +123,22 @@ class Closure(Bundle):
 
     STANDS_FOR: ClassVar[type] = types.FunctionType
     definition: "Definition"
-    cells: tuple[Any, ...]
-    defaults: tuple[Any, ...]
-    keyword_defaults: tuple[tuple[str, Any], ...]
+    cells: tuple[Value, ...]
+    defaults: tuple[Value, ...]
+    keyword_defaults: tuple[tuple[str, Value], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class BoundMethod(Bundle):
     STANDS_FOR: ClassVar[type] = types.MethodType
-    function: Any
-    receiver: Any
+    function: Value
+    receiver: Value
 
 
 @dataclass(frozen=True, eq=False)
 class Super(Bundle):
     after: type
-    receiver: Any
+    receiver: Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +147,7 @@ class BuiltinMethod:
 
     owner: type
     name: str
-    implementations: tuple[Callable[..., Any], ...]
+    implementations: tuple[Callable[..., Value], ...]
 
 
 @dataclass(eq=False)
@@ -151,7 +159,7 @@ class HeapObject:
 
     cls: type
     origin: Hashable
-    initial: dict[Any, Any] = field(default_factory=dict)
+    initial: dict[str, Value] = field(default_factory=dict)
     born: int = field(default_factory=tick)
     # It was rebuilt from leaves, or taken apart into them. See `identity`.
     is_copy: bool = False
@@ -198,7 +206,7 @@ _STAGED_TYPES: dict[type, type] = {Float: float, Bool: bool, Text: str}
 _STAGED_TYPES |= dict.fromkeys([Int, Long, Formula], int)
 
 
-def python_type(value: Any) -> type:
+def python_type(value: Value) -> type:
     """What `type(value)` is in the program. The value is not a union."""
     cls = type(value)
     if cls in _STAGED_TYPES:
@@ -217,17 +225,19 @@ def python_type(value: Any) -> type:
     return sys.modules["torch"].Size if cls is Size else cls
 
 
-def type_name(value: Any) -> str:
+def type_name(value: Value) -> str:
     return python_type(value).__name__
 
 
-def unwrap_script(value: Any) -> Any:
+_PROGRAM = "__tensorscript_program__"
+
+
+def unwrap_script(value: Value) -> Value:
     """The program behind a script, which a caller compiles as a part of itself."""
-    is_script = hasattr(type(value), "__tensorscript_program__")
-    return value.__tensorscript_program__ if is_script else value
+    return getattr(value, _PROGRAM) if hasattr(type(value), _PROGRAM) else value
 
 
-def is_static(value: Any) -> bool:
+def is_static(value: Value) -> bool:
     """Whether the value is the very object that Python would have, all the way down."""
     if isinstance(value, tuple):
         return all(map(is_static, value))
@@ -236,7 +246,7 @@ def is_static(value: Any) -> bool:
     return not isinstance(value, Staged | Bundle | HeapObject | BuiltinMethod)
 
 
-def tuple_like(cls: type, items: Any) -> Any:
+def tuple_like(cls: type, items: Iterable[Value]) -> tuple[Value, ...]:
     """A tuple of this class, without running the class's own code."""
     if cls is tuple:
         return tuple(items)
@@ -245,5 +255,5 @@ def tuple_like(cls: type, items: Any) -> Any:
     return cls(tuple(items)) if hasattr(cls, "n_sequence_fields") else tuple.__new__(cls, items)
 
 
-def map_tuple(function: Callable[[Any], Any], value: tuple[Any, ...]) -> Any:
+def map_tuple(function: Callable[[Value], Value], value: tuple[Value, ...]) -> tuple[Value, ...]:
     return tuple_like(type(value), [function(item) for item in value])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import family_of
-from tensorscript.frontend.memory.notes import Order
+from tensorscript.frontend.staging.memory_notes import Order
 
 _NAMES = {
     Order.C: (

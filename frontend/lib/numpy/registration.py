@@ -13,10 +13,10 @@ import numpy as np
 
 from tensorscript.frontend.lib.numpy.arguments import as_array, for_each_axis, with_array
 from tensorscript.frontend.lib.numpy.orders import NEW_OBJECTS, order_of
-from tensorscript.frontend.memory.notes import note_result
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.memory_notes import note_result
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, another, emit

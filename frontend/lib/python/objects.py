@@ -163,7 +163,7 @@ def explicit_super(after: type, receiver: Any) -> Super:
 @implements(object.__new__)
 @raw
 def new_object(cls: type) -> Any:
-    return unions.split(cls, classes.new_object)
+    return unions.split_as(type, cls, classes.new_object)
 
 
 _EXCEPTIONS = [

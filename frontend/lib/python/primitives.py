@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.control import paths, unions
+from tensorscript.frontend.core.control import iteration, paths, unions
 from tensorscript.frontend.core.objects import containers, sequences
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke
@@ -54,7 +54,7 @@ def run_on_constants(function: Function, args: Sequence[Any], kwargs: dict[str, 
     if known is None:
         return MISSING
     values = [*known[0], *known[1].values()]
-    if args and type(values[0]) in (list, set):
+    if args and isinstance(values[0], list | set) and type(values[0]) in (list, set):
         values[0] = tuple(values[0])
     if not all(map(is_constant, values)):
         return MISSING
@@ -94,7 +94,7 @@ def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
 @raw
 def at(sequence: Any, position: Any) -> Any:
     """The item at a position that is in range."""
-    return unions.split(sequence, lambda option: sequences.item_at(option, position))
+    return iteration.split_sequence(sequence, lambda option: sequences.item_at(option, position))
 
 
 @raw

@@ -13,7 +13,7 @@ from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.objects import containers, nans, operators
 from tensorscript.frontend.core.state.session import invoke
-from tensorscript.frontend.core.state.values import ListObject
+from tensorscript.frontend.core.state.values import ListObject, expect
 from tensorscript.frontend.lib.python import timsort
 from tensorscript.frontend.lib.python.dicts.views import to_be_ranked
 from tensorscript.frontend.lib.python.primitives import FEW, at, choose, fixed_items, folding, put
@@ -78,7 +78,7 @@ def _order(keys: Any, reverse: bool) -> Any:
         return invoke(_merged_order if _is_total(item) else _pythons_order, keys, reverse)
     order = None
     for path, dtype in reversed(columns):
-        vector = _vector(invoke(_column, keys, path), dtype)
+        vector = _vector(expect(ListObject, invoke(_column, keys, path)), dtype)
         if order is None:
             order = prims.arg_sort(vector, 0, descending=reverse)
         else:

@@ -16,8 +16,8 @@ from tensorscript.frontend.lib.numpy.registration import (
     computes,
     writable,
 )
-from tensorscript.frontend.memory.notes import Order, note_result, read_only
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order, note_result, read_only
 from tensorscript.frontend.staging.numbers import is_number
 from tensorscript.frontend.staging.registry import attribute, implements, method
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar

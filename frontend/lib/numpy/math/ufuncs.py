@@ -16,9 +16,9 @@ from tensorscript.frontend.lib.numpy.arguments import (
 )
 from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS, constant_power
 from tensorscript.frontend.lib.numpy.registration import require_array
-from tensorscript.frontend.memory.notes import Order, note_result, require_writable
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import Order, note_result, require_writable
 from tensorscript.frontend.staging.numbers import bounds, is_int
 from tensorscript.frontend.staging.registry import implements, pure
 from tensorscript.frontend.staging.tensors import Tensor, scalar

@@ -14,6 +14,8 @@ from tensorscript.frontend.core.state.values import (
     DictObject,
     Instance,
     RunTimeDict,
+    Value,
+    expect,
     is_static,
 )
 from tensorscript.frontend.lib.python.dicts.hashing import for_table
@@ -155,9 +157,9 @@ def begin_loop(items: DictObject) -> _Snapshot | None:
 def nth_position(items: DictObject, start: Any, number: Any) -> Any:
     """Where the key is that a loop comes to after `number` others."""
 
-    def since(snapshot: _Snapshot | None) -> Any:
+    def since(snapshot: Value) -> Any:
         found = containers.content(items)
-        if snapshot is not None:
+        if isinstance(snapshot, _Snapshot):
             entries = snapshot.entries
             if isinstance(found, dict) and found is not entries:
                 check(not entries.is_ordered or [*found] == [*entries], ValueLimitError, _CHANGED)
@@ -165,7 +167,7 @@ def nth_position(items: DictObject, start: Any, number: Any) -> Any:
             return containers.pick(entries.positions, number) if is_shuffled else number
         if not follows_order(items):
             return number
-        position = _run(set_layout.nth, found, number)
+        position = _run(set_layout.nth, expect(RunTimeDict, found), number)
         check(position >= 0, ValueLimitError, _CHANGED)
         return assume(position, 0, SIZE_MAX)
 

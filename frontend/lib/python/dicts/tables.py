@@ -33,7 +33,7 @@ from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import FEW, choose, definite, is_constant
 from tensorscript.frontend.lib.python.text.basics import ingredients
 from tensorscript.frontend.staging.exceptions import Restart
-from tensorscript.frontend.staging.numbers import Int, assume, same_int, select
+from tensorscript.frontend.staging.numbers import Int, assume, is_int, same_int, select
 from tensorscript.frontend.staging.registry import from_source, raw
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.errors import CompileError
@@ -120,6 +120,7 @@ def find(container: Any, key: Any) -> Any:
         return _find_static_key(found, key)
     with _columns(found) as (index, keys, _, gaps):
         position = invoke(hash_index.find, index, keys, gaps if _may_have_holes(found) else (), key)
+    assert is_int(position)
     return assume(position, FREE, SIZE_MAX)
 
 
@@ -141,7 +142,8 @@ def _find_static_key(entries: dict[Any, Any], key: Any) -> Any:
     keys = _keys(entries)
     if len(keys) > FEW and all(map(is_constant, entries)):
         position = invoke(hash_index.probe, hash_index.constant_index(keys), keys, key)
-        return assume(position, FREE, len(keys) - 1)
+        assert is_int(position)
+    return assume(position, FREE, len(keys) - 1)
     for number, candidate in enumerate(keys):
         position = select(same_or_equal(candidate, key), number, position)
     return position

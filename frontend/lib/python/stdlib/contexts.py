@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import UNBOUND, Instance
+from tensorscript.frontend.core.state.values import UNBOUND, Instance, expect
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.registry import implements, method, raw
 from tensorscript.frontend.syntax.try_with import INERT
@@ -48,7 +48,9 @@ def set_value(variable: ContextVar[Any], value: Any, /) -> Instance:
 @method(ContextVar, "reset")
 @raw
 def reset(variable: ContextVar[Any], token: Instance, /) -> None:
-    containers.set_field(_holder(variable), _VALUE, *containers.get_field(token, "before"))
+    containers.set_field(
+        _holder(variable), _VALUE, *expect(tuple, containers.get_field(token, "before"))
+    )
 
 
 def current_values() -> dict[ContextVar[Any], Any]:

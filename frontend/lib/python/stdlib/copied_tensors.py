@@ -12,9 +12,9 @@ from xdsl.ir import SSAValue
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import CONTENT, DictObject, ListObject
-from tensorscript.frontend.memory.notes import is_fresh, viewed
 from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.exceptions import Restart
+from tensorscript.frontend.staging.memory_notes import is_fresh, viewed
 from tensorscript.frontend.staging.numbers import number_of
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage

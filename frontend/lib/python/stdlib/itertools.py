@@ -312,6 +312,7 @@ def _register_selection(original: Any, generate: Any, *settings: int) -> None:
     @raw
     def selections(iterable: Any, r: Any = None) -> Any:
         pool = invoke(_pool, iterable)
+        assert sequences.is_sequence(pool)
         count = sequences.length(pool)
         size = count if r is None else r
         check(size >= 0, ValueError, "r must be non-negative")

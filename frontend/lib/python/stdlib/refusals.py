@@ -51,7 +51,7 @@ def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
     in_loop = any(caller.loops for caller in session().frames)
     is_certain = not in_loop and all(node.condition is None for node in stage().node.chain())
     # Evaluation may come here again when it starts anew.
-    given = vars(session().speculation).setdefault("warnings", set())
+    given = session().speculation.warnings
     if is_certain and give.args not in given:
         given.add(give.args)
         give(frame.definition.globals.setdefault("__warningregistry__", {}))

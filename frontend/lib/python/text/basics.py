@@ -21,7 +21,7 @@ from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import assume, logical_not, max_int, min_int
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import MISSING, check, stage
-from tensorscript.frontend.staging.tensors import emit
+from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.signature import specs
@@ -144,7 +144,12 @@ def _joined(parts: Any) -> Any:
 
 def _without_tag(text: Any) -> Any:
     """A choice between a few constant strings as one value, so that no use branches on it."""
-    return text if is_text(text) else Text(unions.split(text, codes_of))
+
+    def codes(option: object) -> Tensor:
+        assert isinstance(option, str | Text)
+        return codes_of(option)
+
+    return text if is_text(text) else Text(unions.split(text, codes))
 
 
 @method(str, "join")

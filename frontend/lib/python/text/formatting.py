@@ -167,7 +167,7 @@ class _Fields:
             parts.append(literal)
             if field is not None:
                 value = self._converted(self._value(field), conversion)
-                parts.append(invoke(format, value, self.fill(spec)))
+                parts.append(invoke(format, value, self.fill(spec or "")))
         return concatenated(*parts)
 
     def _converted(self, value: Any, conversion: str | None) -> Any:

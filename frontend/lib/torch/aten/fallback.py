@@ -1,6 +1,5 @@
 """The route for a PyTorch function that has no entry: trace it down to operators that have one."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -54,11 +53,12 @@ class _Call:
 
     def _trace(self, fixed: Any) -> Any:
         # The tracer takes seconds to import, and most programs never need it.
-        tracing = importlib.import_module("tensorscript.frontend.lib.torch.aten.fake_trace")
+        from tensorscript.frontend.lib.torch.aten import fake_trace
+
         failures = []
         for hint in _hints(self._call[1:], [value for _, value in fixed]):
             try:
-                return tracing.trace(*self._call, lambda op: bool(entry_of(op)), hint, fixed)
+                return fake_trace.trace(*self._call, lambda op: bool(entry_of(op)), hint, fixed)
             except (CompileError, Raises):
                 raise
             except Exception as error:
@@ -87,7 +87,8 @@ class _Call:
 
     def _branched(self, found: Any, fixed: tuple[Any, ...], cases: list[Any]) -> Any:
         if not cases or self._versions_left <= 0:
-            replay = importlib.import_module("tensorscript.frontend.lib.torch.aten.replay")
+            from tensorscript.frontend.lib.torch.aten import replay
+
             # A decomposition need not draw as the kernel does.
             with own_algorithm():
                 return replay.Replay(found, self._name)(entry_of)

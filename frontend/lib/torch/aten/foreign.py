@@ -4,7 +4,6 @@ The type of a result comes from a trial on stand-in arguments where that can hav
 otherwise from the operator's schema.
 """
 
-import importlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -154,9 +153,10 @@ def _of_any_size(value: Any) -> Any:
 
 def _faked(operator: Any, taken: specs.Spec) -> Any:
     """`_of_any_size` of what the operator's fake kernel gives, or None if it has none."""
-    tracing = importlib.import_module("tensorscript.frontend.lib.torch.aten.fake_trace")
+    from tensorscript.frontend.lib.torch.aten import fake_trace
+
     try:
-        with tracing.faking():
+        with fake_trace.faking():
             return _of_any_size(_tried(operator, taken, _TRIAL_SIZES[-1]))
     except Exception:
         return None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.core.calls.families import family_of
-from tensorscript.frontend.memory.notes import (
+from tensorscript.frontend.staging.memory_notes import (
     Order,
     note_result,
     require_apart,

@@ -40,9 +40,9 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 )
 from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.tensor import views
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex

@@ -16,8 +16,8 @@ from tensorscript.frontend.lib.torch.binding.definitions import define
 from tensorscript.frontend.lib.torch.binding.dtypes import require_dtype, require_same_dtype
 from tensorscript.frontend.lib.torch.linalg import factorisations
 from tensorscript.frontend.lib.torch.linalg.functions import matrix, square
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, broadcast_shapes

@@ -12,8 +12,8 @@ from tensorscript.frontend.lib.torch.binding.parameters import DType, Integer, R
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.math.special import polynomial, special
 from tensorscript.frontend.lib.torch.tensor import creation
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.ELEMENTWISE)

@@ -27,9 +27,9 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 )
 from tensorscript.frontend.lib.torch.binding.parameters import Operand, Real, Scalar
 from tensorscript.frontend.lib.torch.math import unary
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT, NUMERIC
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import Float, is_float, is_int
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, is_complex
 from tensorscript.ir import ops

@@ -37,9 +37,9 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor import joining
 from tensorscript.frontend.lib.torch.tensor.arranging import pad
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import real_dtype
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import select, to_float
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
 from tensorscript.ir.dtypes import COMPLEXES

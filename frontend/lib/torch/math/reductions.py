@@ -35,9 +35,9 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 )
 from tensorscript.frontend.lib.torch.binding.parameters import Dims, DType, Integers, Real, Scalar
 from tensorscript.frontend.lib.torch.math import binary, unary
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import (
     logical_not,
     max_int,

@@ -14,9 +14,9 @@ from tensorscript.frontend.lib.torch.binding.dtypes import floating, promote_to_
 from tensorscript.frontend.lib.torch.binding.parameters import Operand
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor import views
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import float_limits
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.ELEMENTWISE)

@@ -15,9 +15,9 @@ from tensorscript.frontend.lib.torch.binding.definitions import (
 )
 from tensorscript.frontend.lib.torch.binding.dtypes import floating, require_dtype, require_float
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, Real
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, NUMERIC, REALS, float_limits
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise, is_complex
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import BITS

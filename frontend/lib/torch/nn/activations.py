@@ -28,9 +28,9 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 from tensorscript.frontend.lib.torch.binding.parameters import DType, Real, Scalar, unsupported
 from tensorscript.frontend.lib.torch.math import unary
 from tensorscript.frontend.lib.torch.math.binary import is_exactly
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import NUMERIC
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.ELEMENTWISE)

@@ -16,8 +16,8 @@ from tensorscript.frontend.lib.torch.binding.definitions import define, stands_f
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, Scalar
 from tensorscript.frontend.lib.torch.math import reductions
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index, index_reduce_
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor

@@ -25,8 +25,8 @@ from tensorscript.frontend.lib.torch.linalg.products import linear
 from tensorscript.frontend.lib.torch.math import reductions, unary
 from tensorscript.frontend.lib.torch.nn import activations
 from tensorscript.frontend.lib.torch.tensor import joining, views
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor

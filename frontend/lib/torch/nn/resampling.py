@@ -47,8 +47,8 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import unary
 from tensorscript.frontend.lib.torch.math.binary import is_exactly
 from tensorscript.frontend.lib.torch.tensor import creation, joining
-from tensorscript.frontend.memory.notes import is_contiguous
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import is_contiguous
 from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
 from tensorscript.frontend.staging.tensors import Tensor
 

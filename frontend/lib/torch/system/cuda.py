@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import torch
 
 from tensorscript.frontend import cuda
+from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.entry.devices import note_device_question
 from tensorscript.frontend.lib.python import objects
 from tensorscript.frontend.staging.registry import (
     ATTRIBUTES,

@@ -20,7 +20,6 @@ from tensorscript.frontend.core.state.values import BoundMethod, Opaque, is_stat
 from tensorscript.frontend.entry.signatures import annotation_spec
 from tensorscript.frontend.staging.registry import attribute, from_source, implements, method, raw
 from tensorscript.frontend.syntax.source.type_comments import type_hints
-from tensorscript.frontend.translate import translate
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.objects import futures
 from tensorscript.ir.objects.remote import (
@@ -59,7 +58,7 @@ def _compiled_result(callee: Any, args: specs.Spec, kwargs: specs.Spec) -> specs
     token = _INFERRING.set((*_INFERRING.get(), callee))
     try:
         parameters = [Parameter("args", args), Parameter("kwargs", kwargs)]
-        return translate(_Calling(callee).call, parameters).graph.schema.result
+        return session().result_spec(_Calling(callee).call, parameters)
     except CompileError:
         return specs.NEVER
     finally:
@@ -81,7 +80,7 @@ def _result_of(callee: Any, args: specs.Spec, kwargs: specs.Spec) -> specs.Spec:
 
 
 def _python_callee(func: Any) -> Any:
-    if isinstance(func, BoundMethod) and is_static(func.parts()):
+    if isinstance(func, BoundMethod) and is_static(func.parts()) and callable(func.function):
         return types.MethodType(func.function, func.receiver)
     if not is_static(func):
         raise CompileError(

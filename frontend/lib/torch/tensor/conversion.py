@@ -36,10 +36,10 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 )
 from tensorscript.frontend.lib.torch.math import binary
 from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse
-from tensorscript.frontend.memory.notes import notes, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import notes, viewed
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
 from tensorscript.frontend.staging.registry import attribute, call, implements, method, pure
 from tensorscript.frontend.staging.sizes import Size

@@ -29,11 +29,11 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 )
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor.conversion import SHORT_NAMES, clone
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import (
     apply,
     is_float,

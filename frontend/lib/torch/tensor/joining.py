@@ -18,9 +18,9 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     read_tensor,
 )
 from tensorscript.frontend.lib.torch.tensor.views import at_least
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor

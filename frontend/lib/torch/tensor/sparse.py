@@ -21,8 +21,8 @@ from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.tensor import joining
 from tensorscript.frontend.lib.torch.tensor.creation import as_tensor
 from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse, SparseTensor
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import attribute, implements
 from tensorscript.frontend.staging.tensors import Tensor

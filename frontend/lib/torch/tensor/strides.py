@@ -18,9 +18,9 @@ from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.binding.axes import replaced, require, with_sizes
 from tensorscript.frontend.lib.torch.binding.definitions import define_only
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, IntegerList
-from tensorscript.frontend.memory.notes import Order, is_fresh, notes, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
+from tensorscript.frontend.staging.memory_notes import Order, is_fresh, notes, viewed
 from tensorscript.frontend.staging.numbers import (
     assume,
     logical_not,
@@ -162,7 +162,7 @@ def _start_of(base: SSAValue) -> int:
     if isinstance(base, BlockArgument):
         stage().assumptions.append(ArgumentLayout(base.index, at_start=True))
     weight = session().outside.weight_values.get(base)
-    return 0 if weight is None else int(weight.storage_offset())
+    return int(weight.storage_offset()) if is_torch_tensor(weight) else 0
 
 
 def _inherited_strides(base: SSAValue) -> Iterator[tuple[SSAValue, Sequence[Any]]]:

@@ -42,5 +42,10 @@ def is_standard(namespace: Mapping[str, object]) -> bool:
     ).startswith(sysconfig.get_path("stdlib"))
 
 
+def is_built_in(namespace: Mapping[str, object]) -> bool:
+    """Whether these are the globals of Python's own library, PyTorch, NumPy or tensorscript."""
+    return package_of(namespace) in _MODELLED or is_standard(namespace)
+
+
 def is_library(namespace: Mapping[str, object]) -> bool:
-    return package_of(namespace) in _MODELLED or is_third_party(namespace) or is_standard(namespace)
+    return is_built_in(namespace) or is_third_party(namespace)

@@ -100,7 +100,7 @@ def run_function(
     except RecursionError:
         raise limits.too_deep(session().chain()) from None
     except Exception as error:
-        vars(error)["chain"] = vars(error).get("chain") or tuple(session().chain())
+        session().note_chain(error)
         raise
     finally:
         session().frames.pop()

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Block
 
-from tensorscript.frontend.memory.notes import is_fresh, require_writable, viewed
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.assumptions import as_view_of, of_no_complex_part
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.memory_notes import is_fresh, require_writable, viewed
 from tensorscript.frontend.staging.numbers import (
     assume,
     exact_quotient,

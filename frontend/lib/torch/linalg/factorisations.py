@@ -28,8 +28,8 @@ from tensorscript.frontend.lib.torch.linalg.functions import (
 )
 from tensorscript.frontend.lib.torch.linalg.products import matmul
 from tensorscript.frontend.lib.torch.math import reductions, unary
-from tensorscript.frontend.memory.notes import Order
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor

@@ -43,7 +43,7 @@ def is_allocated(value: SSAValue) -> bool:
     return isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
 
 
-def view_chain(value: SSAValue) -> list[SSAValue]:
+def viewed(value: SSAValue) -> list[SSAValue]:
     """The value, and each that it may in turn be a view of."""
     chain = [value]
     while isinstance(op := chain[-1].owner, ops.ViewOp | ops.ViewOrCopyOp):

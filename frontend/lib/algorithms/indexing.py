@@ -18,17 +18,17 @@ from tensorscript.frontend.lib.algorithms.basics import (
 )
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.algorithms.limits import require_read_in_range
-from tensorscript.frontend.memory.notes import (
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.arithmetic import wrap_index
+from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.memory_notes import (
     Order,
     note_result,
     require_apart,
     require_unexpanded,
     require_writable,
 )
-from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.arithmetic import wrap_index
-from tensorscript.frontend.staging.exceptions import Raises
-from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_int, is_number
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, another, emit, scalar

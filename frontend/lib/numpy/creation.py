@@ -37,9 +37,9 @@ from tensorscript.frontend.lib.numpy.registration import (
     computes,
     writable,
 )
-from tensorscript.frontend.memory.notes import Order, is_contiguous, note_result, read_only
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import Order, is_contiguous, note_result, read_only
 from tensorscript.frontend.staging.numbers import is_float, is_number, logical_not, max_int, to_int
 from tensorscript.frontend.staging.registry import call, from_source, implements, method, pure
 from tensorscript.frontend.staging.stage import check

@@ -31,14 +31,15 @@ from tensorscript.frontend.lib.numpy.creation import tri
 from tensorscript.frontend.lib.numpy.math.formulas import truth
 from tensorscript.frontend.lib.numpy.math.ufuncs import CASTINGS
 from tensorscript.frontend.lib.numpy.registration import arranges, computes, require_array
-from tensorscript.frontend.memory.notes import is_contiguous, is_fresh, viewed
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import is_contiguous, is_fresh
 from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.dtypes import INTEGERS
 
 

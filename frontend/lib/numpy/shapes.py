@@ -31,9 +31,9 @@ from tensorscript.frontend.lib.numpy.registration import (
     reshapes,
     writable,
 )
-from tensorscript.frontend.memory.notes import ORDER_IS_ASKED, is_ordered, read_only
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import ORDER_IS_ASKED, is_ordered, read_only
 from tensorscript.frontend.staging.numbers import is_number, max_int, select
 from tensorscript.frontend.staging.registry import attribute, implements, method
 from tensorscript.frontend.staging.stage import check

@@ -14,13 +14,14 @@ from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import CONTENT, DictObject, ListObject
 from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.exceptions import Restart
-from tensorscript.frontend.staging.memory_notes import is_fresh, viewed
+from tensorscript.frontend.staging.memory_notes import is_fresh
 from tensorscript.frontend.staging.numbers import number_of
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.errors import ValueLimitError
 
 _SHARED = (

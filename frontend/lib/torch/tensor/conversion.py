@@ -39,12 +39,13 @@ from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
-from tensorscript.frontend.staging.memory_notes import notes, viewed
+from tensorscript.frontend.staging.memory_notes import notes
 from tensorscript.frontend.staging.numbers import size_product, to_bool, to_float, to_int
 from tensorscript.frontend.staging.registry import attribute, call, implements, method, pure
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, another, is_complex
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.dtypes import SIGNED
 
 FAMILY = StandInFamily(order=None, may_be_probed=False)

@@ -20,7 +20,7 @@ from tensorscript.frontend.lib.torch.binding.definitions import define_only
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, IntegerList
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
-from tensorscript.frontend.staging.memory_notes import Order, is_fresh, notes, viewed
+from tensorscript.frontend.staging.memory_notes import Order, is_fresh, notes
 from tensorscript.frontend.staging.numbers import (
     assume,
     logical_not,
@@ -34,6 +34,7 @@ from tensorscript.frontend.staging.numbers import (
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.types import TensorType, dims_of

@@ -31,8 +31,8 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     read_tensor,
     unsupported,
 )
-from tensorscript.frontend.memory.notes import require_view
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import require_view
 from tensorscript.frontend.staging.numbers import (
     assume,
     bounds,

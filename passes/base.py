@@ -1,6 +1,7 @@
-"""What a pass is."""
+"""The base class of our passes."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -23,3 +24,21 @@ class GraphPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # xDSL's own tools have only the module, so nothing that needs a weight is folded.
         self.run(Graph(op, Signature("main", (), NEVER)))
+
+
+PassTable = Mapping[str, type[GraphPass]]
+
+
+def named_passes(rewrites: Mapping[str, Callable[[Graph], object]]) -> PassTable:
+    """A pass without options for each of these functions, which change a graph in place."""
+
+    def pass_for(title: str, rewrite: Callable[[Graph], object]) -> type[GraphPass]:
+        class Rewrite(GraphPass):
+            name = title
+
+            def run(self, graph: Graph) -> None:
+                rewrite(graph)
+
+        return Rewrite
+
+    return {name: pass_for(name, rewrite) for name, rewrite in rewrites.items()}

@@ -1,7 +1,6 @@
 """Runs passes, given by name or as objects, and says which one went wrong."""
 
 import difflib
-import importlib
 import re
 import sys
 import time
@@ -17,7 +16,20 @@ from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.errors import Error
 from tensorscript.ir.graph import Graph
-from tensorscript.passes.base import GraphPass
+from tensorscript.passes.base import GraphPass, PassTable
+from tensorscript.passes.canonical.canonicalize import Canonicalize, PropagateConstants
+from tensorscript.passes.canonical.cse import CommonSubexpressions
+from tensorscript.passes.canonical.dce import DeadCode
+from tensorscript.passes.fusion import Fuse
+from tensorscript.passes.legalize.decompose import Decompose
+from tensorscript.passes.legalize.inline import Inline, inline_transient_composites
+from tensorscript.passes.legalize.streams import ProgramOrder
+from tensorscript.passes.loops.licm import LoopInvariants
+from tensorscript.passes.loops.tail_calls import TailCalls
+from tensorscript.passes.memory.alias_report import AliasReport
+from tensorscript.passes.memory.functionalize import Functionalize
+from tensorscript.passes.sizes.shapes import Shapes
+from tensorscript.passes.weights.freeze import Freeze
 
 # A function is given the graph, and changes it in place.
 Pass = ModulePass | Callable[[Graph], object]
@@ -25,20 +37,24 @@ Pipeline = str | Sequence[str | Pass]
 
 DEFAULT_PIPELINE = "ts-canonicalize,ts-shapes{symbols=false},ts-licm,ts-canonicalize"
 
-_OURS = {
-    "ts-alias": "tensorscript.passes.memory.alias_report:AliasReport",
-    "ts-canonicalize": "tensorscript.passes.canonical.canonicalize:Canonicalize",
-    "ts-constants": "tensorscript.passes.canonical.canonicalize:PropagateConstants",
-    "ts-cse": "tensorscript.passes.canonical.cse:CommonSubexpressions",
-    "ts-dce": "tensorscript.passes.canonical.dce:DeadCode",
-    "ts-freeze": "tensorscript.passes.weights.freeze:Freeze",
-    "ts-functionalize": "tensorscript.passes.memory.functionalize:Functionalize",
-    "ts-fuse": "tensorscript.passes.fusion:Fuse",
-    "ts-inline": "tensorscript.passes.legalize.inline:Inline",
-    "ts-tail-calls": "tensorscript.passes.loops.tail_calls:TailCalls",
-    "ts-licm": "tensorscript.passes.loops.licm:LoopInvariants",
-    "ts-program-order": "tensorscript.passes.legalize.streams:ProgramOrder",
-    "ts-shapes": "tensorscript.passes.sizes.shapes:Shapes",
+OUR_PASSES: PassTable = {
+    cls.name: cls
+    for cls in (
+        AliasReport,
+        Canonicalize,
+        CommonSubexpressions,
+        DeadCode,
+        Decompose,
+        Freeze,
+        Functionalize,
+        Fuse,
+        Inline,
+        LoopInvariants,
+        ProgramOrder,
+        PropagateConstants,
+        Shapes,
+        TailCalls,
+    )
 }
 _STOCK = ("canonicalize", "cse", "dce")
 
@@ -47,36 +63,24 @@ class PassError(Error):
     """A pipeline that cannot be read, or a pass that left the graph broken."""
 
 
-def _loader(path: str) -> Callable[[], type[ModulePass]]:
-    module, _, name = path.partition(":")
-
-    def load() -> type[ModulePass]:
-        found: type[ModulePass] = getattr(importlib.import_module(module), name)
-        return found
-
-    return load
-
-
-OUR_PASSES = {name: _loader(path) for name, path in _OURS.items()}
-
-
-def parse_passes(pipeline: Pipeline) -> list[Pass]:
+def parse_passes(pipeline: Pipeline, table: PassTable = OUR_PASSES) -> list[Pass]:
+    """The passes of a pipeline. A name is one from the table, or that of a stock pass of xDSL."""
     if not isinstance(pipeline, str):
-        return [found for entry in pipeline for found in _passes_of(entry)]
-    available = {**OUR_PASSES, **{name: get_all_passes()[name] for name in _STOCK}}
+        return [found for entry in pipeline for found in _passes_of(entry, table)]
+    available = [*table, *_STOCK]
     try:
         specs = list(parse_pipeline(re.sub(r"\s*,\s*", ",", pipeline.strip())))
         for spec in specs:
             if spec.name not in available:
                 raise PassError(_unknown(spec.name, sorted(available)))
-        return [available[spec.name]().from_spec(spec) for spec in specs]
+        return [(table.get(s.name) or get_all_passes()[s.name]()).from_spec(s) for s in specs]
     except (ArgSpecParseError, ValueError) as error:
         raise PassError(f"cannot read the pipeline {pipeline!r}: {error}") from None
 
 
-def _passes_of(entry: str | Pass) -> list[Pass]:
+def _passes_of(entry: str | Pass, table: PassTable) -> list[Pass]:
     if isinstance(entry, str):
-        return parse_passes(entry)
+        return parse_passes(entry, table)
     if isinstance(entry, type) or not (isinstance(entry, ModulePass) or callable(entry)):
         raise PassError(f"{entry!r} is not a pass. Give a name, a pass object or a function.")
     return [entry]
@@ -109,7 +113,9 @@ def run_passes(
     standard error. `locations` adds source locations to the printed IR.
     """
     stream = stream or sys.stderr
-    for step in parse_passes(passes):
+    if steps := parse_passes(passes):
+        inline_transient_composites(graph)
+    for step in steps:
         start = time.perf_counter()
         if isinstance(step, GraphPass):
             step.run(graph)

@@ -1,8 +1,13 @@
 """What `xdsl-opt` finds through the package's entry point."""
 
+from functools import partial
+
 from xdsl.universe import Universe
 
 from tensorscript.ir.dialect import make_dialect
 from tensorscript.passes.pipeline import OUR_PASSES
 
-UNIVERSE = Universe(all_dialects={"ts": make_dialect}, all_passes=dict(OUR_PASSES))
+UNIVERSE = Universe(
+    all_dialects={"ts": make_dialect},
+    all_passes={name: partial(OUR_PASSES.__getitem__, name) for name in OUR_PASSES},
+)

@@ -12,12 +12,7 @@ from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.generators import using_own_generators
 from tensorscript.backends.cpu.host.profiler import export_sampler
 from tensorscript.backends.cpu.host.program import Program, layout_of
-from tensorscript.backends.cpu.passes.attention import fuse_attention
-from tensorscript.backends.cpu.passes.derived_weights import fold_derived_weights
-from tensorscript.backends.cpu.passes.forks import outline_forks
-from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
-from tensorscript.backends.cpu.passes.if_conversion import flatten_cheap_branches
-from tensorscript.backends.cpu.passes.reshaping import copy_before_reshaping
+from tensorscript.backends.cpu.pipeline import prepare
 from tensorscript.backends.cpu.support import blocks, limits, stacks, tasks
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
@@ -27,11 +22,6 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, OpaqueType, TensorType, dims_of
-from tensorscript.passes.hardening import harden
-from tensorscript.passes.legalize.inline import inline_composites
-from tensorscript.passes.legalize.streams import remove_streams
-from tensorscript.passes.loops.batch_matmuls import batch_products
-from tensorscript.passes.memory.whole_writes import rename_whole_writes
 
 
 def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:
@@ -60,17 +50,7 @@ def kernel_text(graph: Graph, target: str = "cpu") -> str:
 def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program, tir.Module]:
     module = tir.Module(tir.target_named(target))
     _refuse_python(graph)
-    remove_streams(graph)
-    harden(graph)
-    version_loops_in_forks(graph)
-    inline_composites(graph)
-    rename_whole_writes(graph)
-    fold_derived_weights(graph)
-    batch_products(graph)
-    copy_before_reshaping(graph)
-    flatten_cheap_branches(graph)
-    notes = outline_forks(graph)
-    fuse_attention(graph)
+    notes = prepare(graph)
     program = Program(graph, with_sites=with_sites, has_masks=module.target.has_masks)
     program.notes += notes
 

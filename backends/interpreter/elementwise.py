@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,8 +129,8 @@ _ON_NUMBERS: dict[type[ops.Op], Callable[..., Any]] = {
     **{
         cls: getattr(math, cls.name.removeprefix("ts."))
         for cls in ON_ARRAYS
-        if issubclass(cls, ops.FloatUnaryOp)
-        and cls not in (ops.FloorOp, ops.CeilOp, ops.TruncOp, ops.RoundOp, ops.SigmoidOp)
+        if issubclass(cls, ops.FloatUnaryOp) and hasattr(math, cls.name.removeprefix("ts."))
+        if cls not in (ops.FloorOp, ops.CeilOp, ops.TruncOp)
     },
 }
 
@@ -139,7 +140,9 @@ def elementwise_function(op: ops.ElementwiseOp) -> Callable[..., Any]:
     dtype = dtype_of(op.result)
     if isinstance(op, ops.BitcastOp):
         return lambda x: np.array(x, order="C").view(dtype)
-    on_arrays: Callable[..., Any] = ON_ARRAYS.get(type(op), lambda x: convert(x, dtype))
+    on_arrays: Callable[..., Any] = (
+        partial(convert, dtype=dtype) if isinstance(op, ops.CastOp) else ON_ARRAYS[type(op)]
+    )
     if not isinstance(op.result.type, NumberType):
         return lambda *arrays: np.asarray(on_arrays(*arrays), order="C")
     is_float_power = isinstance(op, ops.PowOp) and dtype == "float64"

@@ -11,27 +11,17 @@ from numpy.typing import NDArray
 from tvm import relax
 from tvm.support import cc
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.builder.build import require_room
 from tensorscript.backends.cpu.builder.target import host_target, target_named
 from tensorscript.backends.relax import gpu
-from tensorscript.backends.relax.dropped_state import return_old_tensors
 from tensorscript.backends.relax.emitter import ANY, INT
-from tensorscript.backends.relax.expansions import expand_operations
 from tensorscript.backends.relax.lowering import Lowering, layout_of
 from tensorscript.backends.relax.module import finish, parameters_of
-from tensorscript.backends.relax.preparation import (
-    inputs_taken_as_contiguous,
-    keep_writes_visible,
-    make_functional,
-    simplify,
-)
-from tensorscript.backends.relax.tracking import track_aliases
+from tensorscript.backends.relax.pipeline import prepare
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops
-from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.errors import CompileError
@@ -39,8 +29,6 @@ from tensorscript.ir.graph import ASKS_DEVICE, Graph, leaf_spec
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
-from tensorscript.passes.hardening import harden
-from tensorscript.passes.legalize.streams import remove_streams
 
 
 @dataclass(frozen=True)
@@ -52,19 +40,9 @@ class Lowered:
     metadata: dict[str, Any]
 
 
-def lower(graph: Graph) -> Lowered:
-    """The graph is changed."""
-    harden(graph)
-    simplify(graph)
-    results = [_origin(graph, value) for value in graph.outputs]
-    contiguous = inputs_taken_as_contiguous(graph)
-    written = keep_writes_visible(graph)
-    held = return_old_tensors(graph, written)
-    aliases = track_aliases(graph, written)
-    positions = make_functional(graph)
-    assert positions == tuple(position for position, _ in written)
-    expand_operations(graph)
-    _constants_to_weights(graph)
+def lower(graph: Graph, *, streams: bool = True) -> Lowered:
+    """The module for a graph, which this changes."""
+    boundary = prepare(graph, streams=streams)
     low = Lowering(graph)
     low.log = relax.Var("log", ANY)
     inputs = parameters_of(graph, [f"input{i}" for i in range(len(graph.inputs))])
@@ -84,27 +62,12 @@ def lower(graph: Graph) -> Lowered:
         "inputs": [layout_of(value.type) for value in graph.inputs],
         "argument_count": len(graph.inputs) - len(graph.schema.state.leaves),
         "outputs": [layout_of(value.type) for value in graph.outputs],
-        "origins": results,
-        "written": written,
-        "held": held,
-        "contiguous": contiguous,
-        "aliases": aliases,
+        **boundary,
         "recurses": recurses,
         "events": low.events,
         "uses_host": _uses_host(graph, low),
     }
     return Lowered(module, weights, metadata)
-
-
-def _constants_to_weights(graph: Graph) -> None:
-    """The runner then knows all the memory that outlasts a call, and hands out none of it."""
-    for op in list(graph.module.walk()):
-        if isinstance(op, ops.ConstantOp) and op.known_number() is None:
-            key = f"<constant {len(graph.weights)}>"
-            graph.weights[key] = op.array()
-            (weight,) = Builder.before(op).add(ops.WeightOp, types=[op.result.type], key=key)
-            op.result.replace_all_uses_with(weight)
-            structure.erase(op)
 
 
 def _uses_host(graph: Graph, low: Lowering) -> bool:
@@ -122,13 +85,6 @@ def _uses_host(graph: Graph, low: Lowering) -> bool:
     )
 
 
-def _origin(graph: Graph, result: SSAValue) -> list[Any]:
-    """The input that a result is, or else the first result that it is."""
-    if result in graph.inputs:
-        return ["input", graph.inputs.index(result)]
-    return ["result", graph.outputs.index(result)]
-
-
 def kernel_text(graph: Graph) -> str:
     """The Relax and TIR that the graph compiles to."""
     return str(lower(graph.copy()).module.script())
@@ -144,9 +100,7 @@ def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
     host = {"kind": "llvm", "mtriple": processor.triple, "mcpu": processor.cpu}
     if on_gpu:
         _refuse_known_devices(graph)
-    else:
-        remove_streams(graph)
-    lowered = lower(graph)
+    lowered = lower(graph, streams=on_gpu)
     constants = dict(lowered.weights)
     if on_gpu:
         executable, device_code = gpu.build(lowered.module, name, {**host, "opt-level": 1})

@@ -12,6 +12,7 @@ from tvm import tirx
 
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS, INT_MIN, INTEGERS, SIGNED
+from tensorscript.ir.ops.terms import Algebra, Term
 
 Expr = Any
 Formulas = dict[type[ops.Op], Callable[..., Expr]]
@@ -88,28 +89,13 @@ def _is_negative(value: Expr) -> Expr:
     return tirx.LT(value, _like(value, 0))
 
 
-def _needs_wrapping(rest: Expr, divisor: Expr) -> Expr:
-    opposite = tirx.NE(_cast(_is_negative(rest), "int32"), _cast(_is_negative(divisor), "int32"))
-    return tirx.And(tirx.NE(rest, _like(rest, 0)), opposite)
+def _inlined(formula: Callable[..., Term]) -> Callable[..., Expr]:
+    """A decomposition as one expression, where the graph's would take several kernels."""
+    algebra = Algebra(element, literal)
+    return lambda *values: algebra.evaluate(formula, values, dtype_name(values[0]))
 
 
-def _float_floor_div(lhs: Expr, rhs: Expr) -> Expr:
-    rest, zero, ratio = _library("fmod")(lhs, rhs), _like(lhs, 0), tirx.Div(lhs, rhs)
-    borrowed = _cast(_needs_wrapping(rest, rhs), dtype_name(lhs))
-    near = tirx.Sub(tirx.Div(tirx.Sub(lhs, rest), rhs), borrowed)
-    whole = _library("copysign")(_library("nearbyint")(near), ratio)
-    return tirx.Select(tirx.EQ(rhs, zero), ratio, whole)
-
-
-def _float_mod(lhs: Expr, rhs: Expr) -> Expr:
-    rest = _library("fmod")(lhs, rhs)
-    wrapped = tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
-    return _library("copysign")(wrapped, rhs)
-
-
-def _sigmoid(x: Expr) -> Expr:
-    one, small = _like(x, 1), _library("exp")(_library("copysign")(x, _like(x, -1)))
-    return tirx.Div(tirx.Select(_is_negative(x), small, one), tirx.Add(one, small))
+_signs_differ = _inlined(ops.signs_differ)
 
 
 def _negate(value: Expr) -> Expr:
@@ -130,12 +116,12 @@ def _integer_rem(lhs: Expr, rhs: Expr) -> Expr:
 
 def _integer_mod(lhs: Expr, rhs: Expr) -> Expr:
     rest = tirx.Mod(lhs, rhs)
-    wrapped = tirx.Select(_needs_wrapping(rest, rhs), tirx.Add(rest, rhs), rest)
+    wrapped = tirx.Select(_signs_differ(rest, rhs), tirx.Add(rest, rhs), rest)
     return _by_divisor(rhs, _like(lhs, 0), _like(lhs, 0), wrapped)
 
 
 def _integer_floor_div(lhs: Expr, rhs: Expr) -> Expr:
-    borrowed = _cast(_needs_wrapping(tirx.Mod(lhs, rhs), rhs), dtype_name(lhs))
+    borrowed = _cast(_signs_differ(tirx.Mod(lhs, rhs), rhs), dtype_name(lhs))
     return _by_divisor(rhs, _like(lhs, 0), _negate(lhs), tirx.Sub(tirx.Div(lhs, rhs), borrowed))
 
 
@@ -215,11 +201,11 @@ _ON_FLOATS: Formulas = {
     ops.SubOp: tirx.Sub,
     ops.MulOp: tirx.Mul,
     ops.DivOp: tirx.Div,
-    ops.FloorDivOp: _float_floor_div,
-    ops.ModOp: _float_mod,
+    ops.FloorDivOp: _inlined(ops.FloorDivOp.decompose),
+    ops.ModOp: _inlined(ops.ModOp.decompose),
     ops.RemOp: _library("fmod"),
     ops.MaxOp: lambda a, b: tirx.Select(tirx.Or(tirx.isnan(a), tirx.LT(b, a)), a, b),
     ops.MinOp: lambda a, b: tirx.Select(tirx.Or(tirx.isnan(a), tirx.LT(a, b)), a, b),
-    ops.SigmoidOp: _sigmoid,
+    ops.SigmoidOp: _inlined(ops.SigmoidOp.decompose),
     ops.RoundOp: _library("nearbyint"),
 }

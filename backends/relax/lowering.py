@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tvm
@@ -27,19 +27,11 @@ from tensorscript.ir.edit.structure import body_of, terminator
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.types import ListType, NumberType, TensorType, dims_of, dtype_of
+from tensorscript.passes.legalize.rules import Rules
 
-# Given the lowering and the operation, it gives the result, or a list of the results.
-Rule = Callable[[Any, Any], Any]
-RuleT = TypeVar("RuleT", bound=Rule)
-RULES: dict[type[Operation], Rule] = {}
-
-
-def lowers(*classes: type[Operation]) -> Callable[[RuleT], RuleT]:
-    def register(rule: RuleT) -> RuleT:
-        RULES.update(dict.fromkeys(classes, rule))
-        return rule
-
-    return register
+# Given the lowering and the operation, a rule gives the result, or a list of the results.
+RULES: Rules[Callable[[Any, Any], Any]] = Rules()
+lowers = RULES.of
 
 
 def refusal(op: Operation, what: str) -> Exception:
@@ -68,7 +60,10 @@ def layout_of(found: Attribute) -> Any:
 
 
 class Lowering:
-    """It also answers the questions of a shape rule."""
+    """One graph on its way to Relax: the expression that stands for each of its values.
+
+    It implements `Sizes`, so that an operation's shape rule gives sizes in Relax's terms.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -156,7 +151,7 @@ class Lowering:
         for op in body_of(block):
             if is_remade(op):
                 continue
-            rule = next(filter(None, map(RULES.get, type(op).__mro__)), None)
+            rule = RULES.find(op)
             if rule is None:
                 raise refusal(op, op.name)
             results = self._empty(op) or rule(self, op)

@@ -1,4 +1,4 @@
-"""Brings a graph to the functional form, and keeps what a caller must see of its writes."""
+"""Legalizes a graph for Relax, and keeps what a caller must see of its writes."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,14 @@ from tensorscript.backends.relax.lowering import refusal
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import ListType, OpaqueType, dims_of
-from tensorscript.passes.legalize.inline import inline_calls, inline_forks
-from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
-from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
-from tensorscript.passes.loops.tail_calls import loop_tail_calls
-from tensorscript.passes.memory.functionalize import refuse_shared_state, remove_writes
+from tensorscript.passes.legalize.capabilities import Capabilities, legalize
 from tensorscript.passes.memory.functionalize.families import Families, is_write, level_of, top
 from tensorscript.passes.memory.functionalize.sharing import Sharing
-from tensorscript.passes.pipeline import optimize
 
 # On a check: how many of its last details say what has become of the written inputs.
 _SAVED = "relax.saved"
@@ -36,39 +32,19 @@ def save_on_failure(check: ops.CheckOp, values: Sequence[SSAValue]) -> None:
     check.attributes[_SAVED] = IntAttr(saved_count(check) + len(values))
 
 
-def simplify(graph: Graph) -> None:
-    """Refuse what needs Python, and leave only the calls that must recurse."""
-    if assumes := any(
-        isinstance(op, ops.MemoryQueryOp | ops.IdentityOp) for op in graph.module.walk()
-    ):
-        assume_plain_inputs(graph)
+def legalize_for_relax(graph: Graph, *, streams: bool = False) -> None:
+    """Refuse what needs Python, and rewrite what else Relax lacks. Only a GPU has `streams`."""
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
             raise refusal(op, "a Python object")
-    use_runtime_stream(graph)
-    if assumes or graph.find_all(ops.ForkOp.name):
-        inline_forks(graph)
-        optimize(graph)
-    refuse_shared_state(graph)
-    if graph.find_all(ops.CallOp.name):
-        optimize(graph, "ts-canonicalize")
-        loop_tail_calls(graph)
-        inline_calls(graph)
+    inlined = dict.fromkeys((ops.FloorDivOp, ops.ModOp, ops.SigmoidOp), FLOATS)
+    legalize(graph, Capabilities(inlined, streams=streams))
 
 
 def _layers(found: object) -> list[object]:
     return [found, *_layers(found.item)] if isinstance(found, ListType) else [found]
-
-
-def make_functional(graph: Graph) -> tuple[int, ...]:
-    """Give the positions of the written inputs, whose last values now follow the results."""
-    has_writes = any(map(is_write, graph.module.walk()))
-    written = remove_writes(graph)
-    if has_writes:
-        optimize(graph)
-    return written
 
 
 def inputs_taken_as_contiguous(graph: Graph) -> list[int]:

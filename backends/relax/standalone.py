@@ -13,7 +13,7 @@ from tensorscript.backends.relax.expansions import expand_operations
 from tensorscript.backends.relax.formulas import Expr
 from tensorscript.backends.relax.lowering import Lowering, refusal
 from tensorscript.backends.relax.module import finish, parameters_of
-from tensorscript.backends.relax.preparation import make_functional, simplify
+from tensorscript.backends.relax.preparation import legalize_for_relax
 from tensorscript.backends.relax.rules.lists import copy_of, own_store, size_of
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
@@ -24,7 +24,7 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, NumberType, tensor_type
 from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.hardening import harden
-from tensorscript.passes.legalize.streams import remove_streams
+from tensorscript.passes.legalize.capabilities import make_functional
 from tensorscript.passes.pipeline import optimize
 
 
@@ -36,13 +36,11 @@ def standalone_module(graph: Graph) -> Any:
     for op in graph.module.walk():
         if isinstance(op, ops.CheckOp):
             op.operands = [op.condition]
-    remove_streams(graph)
-    simplify(graph)
+    legalize_for_relax(graph)
     count = len(graph.outputs)
     cells = open_cells(graph, [at for at, is_cell in enumerate(_cell_flags(graph)) if is_cell])
     optimize(graph)
-    extra = len(graph.outputs)
-    last_values = {at: place for place, at in enumerate(make_functional(graph), extra)} | cells
+    last_values = make_functional(graph) | cells
     changed = [graph.outputs[last_values[at]] for at in sorted(last_values)]
     structure.terminator(graph.block).operands = [*graph.outputs[:count], *changed]
     _cross_as_tensors(graph)

@@ -1,7 +1,6 @@
 """The walk over a graph in functional form, and what each rule can ask of it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -13,19 +12,11 @@ from tensorscript.ir.edit.structure import body_of, terminator
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import INT, NumberType, TensorType
+from tensorscript.passes.legalize import rules
 
 # Given the lowering, the operation and its operands' values. It gives the results' values.
 Rule = Callable[..., Value | Sequence[Value]]
-RuleT = TypeVar("RuleT", bound=Rule)
-
-
-class Rules(dict[type[Operation], Rule]):
-    def of(self, *classes: type[Operation]) -> Callable[[RuleT], RuleT]:
-        def register(rule: RuleT) -> RuleT:
-            self.update(dict.fromkeys(classes, rule))
-            return rule
-
-        return register
+Rules = rules.Rules[Rule]
 
 
 class Inexpressible(Exception):
@@ -48,7 +39,9 @@ def _may_round(op: Operation) -> bool:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, options: Options, rules: Mapping[Any, Rule]) -> None:
+    """One graph on its way to ONNX: the nodes so far, and the value for each of the graph's."""
+
+    def __init__(self, graph: Graph, options: Options, table: Rules) -> None:
         self.options = options
         self.build = Nodes(options.opset)
         self.sizes = LocalSizes(graph)
@@ -57,7 +50,7 @@ class Lowering:
         self.weights: dict[str, Value] = {}
         # An int64 zero that exists only if every check so far has passed.
         self.passed: Value | None = None
-        self._rules = rules
+        self._rules = table
 
     def block(self, block: Block) -> list[Value]:
         """Lower the operations, and give the values that the block hands on."""
@@ -71,7 +64,7 @@ class Lowering:
         return [self.values[value] for value in terminator(block).operands]
 
     def _operation(self, op: Operation) -> Sequence[Value]:
-        rule = next(filter(None, map(self._rules.get, type(op).__mro__)), None)
+        rule = self._rules.find(op)
         if rule is None:
             raise Inexpressible(f"ONNX has nothing for {op.name}")
         operands = self.repeated.unexpanded.get(op, op.operands)

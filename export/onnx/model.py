@@ -29,7 +29,6 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.types import ListType, TensorType, dims_of
-from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
 from tensorscript.passes.sizes import Poly
 
 
@@ -52,9 +51,8 @@ def build_model(
 ) -> Model:
     """This changes the graph. `omitted` names parameters that keep their defaults."""
     _require_used(graph, options.operators)
-    use_runtime_stream(graph, drop_state=True)
-    ports, result = Ports.of(graph, omitted), graph.schema.result
-    last_values = prepare(graph, ports)
+    result = graph.schema.result
+    ports, last_values = prepare(graph, omitted)
     ports.note_unread(graph)
     hint = "Name a node for it with operators={{{name!r}: ts.OnnxOperator(...)}}."
     refuse_python_calls(graph, "an ONNX model", hint, but=options.operators)

@@ -5,7 +5,7 @@ follow IEEE 754. On numbers the result is the exact double that Python computes.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
@@ -31,6 +31,7 @@ from tensorscript.ir.ops.base import (
     require_same_dtype,
     require_stretches,
 )
+from tensorscript.ir.ops.terms import Term
 from tensorscript.ir.types import (
     BOOL,
     NUMBER_TYPES,
@@ -43,8 +44,24 @@ from tensorscript.ir.types import (
 
 
 class ElementwiseOp(ValueOp):
+    """An operation that computes each element of its result from its operands' elements there."""
+
     ACCEPTS: ClassVar[frozenset[str]] = NUMERIC
     COMMUTATIVE: ClassVar[bool] = False
+    DECOMPOSES: ClassVar[frozenset[str]] = DTYPES  # the operands' dtypes that `decompose` serves
+
+    @staticmethod
+    def decompose(*operands: Any, **_: Any) -> Term:
+        """The result in simpler operations, given one `Term` for each operand.
+
+        Every back end uses it, unless its `Capabilities` list the operation. The interpreter
+        never does. An operation without one needs a rule in each back end.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def has_decomposition(cls, dtype: str) -> bool:
+        return cls.decompose is not ElementwiseOp.decompose and dtype in cls.DECOMPOSES
 
     def shape(self, sizes: Sizes) -> Sequence[Size]:
         return broadcast_shape(sizes, self.operands)
@@ -138,11 +155,25 @@ class DivOp(BinaryOp):
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS
 
 
+def signs_differ(remainder: Term, divisor: Term) -> Term:
+    """Where a division that truncates has rounded up, as its remainder shows."""
+    return remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))
+
+
 @irdl_op_definition
 class FloorDivOp(BinaryOp):
     """NumPy's `floor_divide`. An integer over 0 gives 0, and the least over -1 wraps."""
 
     name = "ts.floor_div"
+    DECOMPOSES: ClassVar[frozenset[str]] = FLOATS
+
+    @staticmethod
+    def decompose(lhs: Term, rhs: Term) -> Term:
+        rest, ratio = lhs.apply("rem", rhs), lhs / rhs
+        nearly = (lhs - rest) / rhs - signs_differ(rest, rhs).cast(lhs.dtype)
+        floor = nearly.apply("floor")
+        whole = (nearly - floor > 0.5).where(floor + 1, floor)
+        return rhs.equals(0).where(ratio, whole.apply("copysign", ratio))
 
 
 @irdl_op_definition
@@ -150,6 +181,12 @@ class ModOp(BinaryOp):
     """NumPy's `remainder`, with the sign of `rhs`. An integer modulo 0 gives 0."""
 
     name = "ts.mod"
+    DECOMPOSES: ClassVar[frozenset[str]] = FLOATS
+
+    @staticmethod
+    def decompose(lhs: Term, rhs: Term) -> Term:
+        rest = lhs.apply("rem", rhs)
+        return signs_differ(rest, rhs).where(rest + rhs, rest).apply("copysign", rhs)
 
 
 @irdl_op_definition

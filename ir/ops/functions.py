@@ -3,6 +3,7 @@
 from xdsl.irdl import irdl_op_definition
 
 from tensorscript.ir.ops.elementwise import FloatUnaryOp
+from tensorscript.ir.ops.terms import Term
 
 
 @irdl_op_definition
@@ -118,6 +119,11 @@ class LgammaOp(FloatUnaryOp):
 @irdl_op_definition
 class SigmoidOp(FloatUnaryOp):
     name = "ts.sigmoid"
+
+    @staticmethod
+    def decompose(x: Term) -> Term:
+        small = (-abs(x)).apply("exp")
+        return (x < 0).where(small, 1) / (1 + small)
 
 
 @irdl_op_definition

@@ -15,6 +15,7 @@ from tensorscript.ir.ops.base import broadcast_shape
 from tensorscript.ir.ops.indexing import indexed_shape
 from tensorscript.ir.types import INT, NumberType, dims_of
 from tensorscript.passes.hardening.numbers import Emitter, Number, Term, equal
+from tensorscript.passes.legalize.rules import Rules
 from tensorscript.passes.sizes.requirements import equal_sizes, fitting_sizes
 
 _ARITHMETIC: dict[type, str] = {ops.AddOp: "add", ops.SubOp: "sub", ops.MulOp: "mul"}
@@ -84,7 +85,7 @@ class Checker(Emitter):
         self._name = op.name
         if all(isinstance(t, NumberType) for t in (*op.operand_types, *op.result_types)):
             return ()
-        rule = next((RULES[base] for base in type(op).__mro__ if base in RULES), None)
+        rule = RULES.find(op)
         if rule is None:
             raise error_at(op, f"{op.name} cannot be checked, so untrusted IR may not hold it")
         rule(self, op)
@@ -239,7 +240,8 @@ _NEED_NO_MORE = (
     *(ops.IdentityOp, ops.CheckOp, ops.PrintOp, ops.ParseFloatOp, ops.RandomOp),
     *(ops.DrawingOp, ops.GlobalGeneratorOp),
 )
-RULES: dict[type, Callable[[Checker, Any], None]] = {
+RULES: Rules[Callable[[Checker, Any], None]] = Rules()
+RULES |= {
     **dict.fromkeys(_NEED_NO_MORE, lambda checker, op: None),
     ops.SelectOp: _select,
     ops.SliceOp: _slice,

@@ -1,4 +1,4 @@
-"""`tensorscript opt`."""
+"""`tensorscript opt`, which runs passes on IR text: the general ones, and the back ends' own."""
 
 import argparse
 import sys
@@ -7,12 +7,15 @@ from pathlib import Path
 import tensorscript as ts
 from tensorscript.cli.failures import InputError, require_new_output
 from tensorscript.files import replacing
+from tensorscript.passes.base import PassTable
+from tensorscript.passes.pipeline import OUR_PASSES, parse_passes
 
 SUMMARY = "run passes on IR text"
 EPILOG = """\
 examples:
   tensorscript opt in.mlir -p ts-canonicalize,ts-shapes -o out.mlir
   tensorscript show model.py:net --examples calls -p '' | tensorscript opt - -p ts-cse --print-ir
+  tensorscript opt in.mlir -p cpu-pipeline    (or relax-pipeline, or onnx-pipeline)
 """
 
 
@@ -27,6 +30,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--print-times", action="store_true", help="print each pass's time")
 
 
+def _passes_for(pipeline: str) -> PassTable:
+    """A back end takes long to load, so its passes are there only if the pipeline names one."""
+    table = dict(OUR_PASSES)
+    if "cpu-" in pipeline:
+        from tensorscript.backends.cpu.pipeline import PASSES as CPU
+
+        table |= CPU
+    if "relax-" in pipeline:
+        from tensorscript.backends.relax.pipeline import PASSES as RELAX
+
+        table |= RELAX
+    if "onnx-" in pipeline:
+        from tensorscript.export.onnx.preparation import PASSES as ONNX
+
+        table |= ONNX
+    return table
+
+
 def execute(options: argparse.Namespace) -> int:
     require_new_output(options.output, [options.file if options.file != "-" else "/dev/stdin"])
     data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
@@ -36,7 +57,7 @@ def execute(options: argparse.Namespace) -> int:
         raise InputError(f"{options.file} is not valid IR: {error}") from error
     ts.run_passes(
         graph,
-        options.passes,
+        parse_passes(options.passes, _passes_for(options.passes)),
         print_ir=options.print_ir,
         print_times=options.print_times,
         locations=options.locations,

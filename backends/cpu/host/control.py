@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -33,6 +33,7 @@ from tensorscript.backends.cpu.support.blocks import WORDS
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import NumberType, TensorType, dims_of, dtype_of
+from tensorscript.passes.legalize.rules import Rules
 
 # How often a loop looks for an interrupt: one of scalars by its count, and others by fuel.
 _SCALAR_TRIPS = 1 << 18
@@ -73,7 +74,7 @@ def _lower_block(frame: FunctionLowering, block: Block) -> Operation:
     frame.release_dying(block)
     *body, end = block.ops
     for op in body:
-        rule = _rule_for(type(op))
+        rule = _RULES.find(op)
         if rule is None:
             raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
         if op not in frame.finished:
@@ -233,7 +234,8 @@ def _call(frame: FunctionLowering, op: ops.CallOp) -> None:
         words.receive(frame, result, given, owning=True)
 
 
-_RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+_RULES: Rules[Callable[[FunctionLowering, Any], None]] = Rules()
+_RULES |= {
     ops.IfOp: _if,
     ops.LoopOp: _loop,
     ops.CallOp: _call,
@@ -250,8 +252,3 @@ _RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
     **views.RULES,
     **writes.RULES,
 }
-
-
-@cache
-def _rule_for(cls: type) -> Callable[[FunctionLowering, Any], None] | None:
-    return next((_RULES[base] for base in cls.__mro__ if base in _RULES), None)

@@ -1,5 +1,6 @@
 """One rule for each operation, in files by family."""
 
+from tensorscript.export.onnx.lowering import Rules
 from tensorscript.export.onnx.rules import (
     arithmetic,
     control,
@@ -17,4 +18,4 @@ _ON_ELEMENTS = (
     arithmetic.RULES | functions.RULES | reductions.RULES | layers.RULES | selection.RULES
 )
 _ON_STRUCTURE = creation.RULES | views.RULES | indexing.RULES | lists.RULES | control.RULES
-RULES = _ON_ELEMENTS | _ON_STRUCTURE
+RULES = Rules(_ON_ELEMENTS | _ON_STRUCTURE)

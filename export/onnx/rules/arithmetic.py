@@ -1,4 +1,7 @@
-"""Arithmetic, comparisons and bits. ONNX's integer division truncates, and can trap."""
+"""Arithmetic, comparisons and bits. ONNX's integer division truncates, and can trap.
+
+Floor division and modulo arrive here only on integers: `legalize` decomposes those of floats.
+"""
 
 import operator
 from collections.abc import Callable
@@ -91,38 +94,21 @@ def _safe_divisor(low: Lowering, op: ops.BinaryOp, divisor: Value) -> Value:
     return divisor if _is_plain_divisor(low, op, divisor) else _traps(divisor).where(1, divisor)
 
 
-def _signs_differ(remainder: Value, divisor: Value) -> Value:
-    return ~remainder.equals(0) & ((remainder < 0) ^ (divisor < 0))
-
-
-def _float_floor_div(a: Value, b: Value) -> Value:
-    remainder = a.apply("Mod", b, fmod=1)
-    nearly = (a - remainder) / b - _signs_differ(remainder, b).cast(a.dtype)
-    whole = nearly.apply("Floor")
-    whole = whole + (nearly - whole > 0.5).cast(a.dtype)
-    return copysign(b.equals(0).where(a / b, whole), a / b)
-
-
 @RULES.of(ops.FloorDivOp)
 def _floor_div(low: Lowering, op: ops.FloorDivOp, a: Value, b: Value) -> Value:
-    if a.is_float:
-        return _float_floor_div(a, b)
     safe = _safe_divisor(low, op, b)
     quotient = a / safe
     if low.at_least(op.rhs, 0) or (b.number or 0) > 0:
         if not low.at_least(op.lhs, 0):
             quotient = quotient - (quotient * safe > a).cast(a.dtype)
     elif a.dtype not in UNSIGNED:
-        quotient = quotient - _signs_differ(a - quotient * safe, safe).cast(a.dtype)
+        quotient = quotient - (~(a % safe).equals(0) & ((a < 0) ^ (safe < 0))).cast(a.dtype)
     return quotient if safe is b else _traps(b).where(a * b, quotient)
 
 
 @RULES.of(ops.ModOp)
 def _mod(low: Lowering, op: ops.ModOp, a: Value, b: Value) -> Value:
-    if not a.is_float:
-        return a % _safe_divisor(low, op, b)
-    remainder = a.apply("Mod", b, fmod=1)
-    return copysign(_signs_differ(remainder, b).where(remainder + b, remainder), b)
+    return a % _safe_divisor(low, op, b)
 
 
 @RULES.of(ops.RemOp)

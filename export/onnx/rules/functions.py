@@ -272,8 +272,6 @@ def _is_one_of_many_gates(x: SSAValue) -> bool:
 @RULES.of(ops.SigmoidOp)
 def _sigmoid(low: Lowering, op: ops.SigmoidOp, x: Value) -> Value:
     """ONNX Runtime's own has only absolute accuracy, and gives 0 for -20."""
-    if x.dtype == "float64":
-        return _exp(x.minimum(0)) / (1 + _exp(-abs(x)))
     if (inputs := x.made_by("Slice")) and _is_one_of_many_gates(op.source):
         # The gates of a recurrent cell then share these nodes.
         denominator = (1 + _exp(-inputs[0].cast("float32"))).apply("Slice", *inputs[1:])

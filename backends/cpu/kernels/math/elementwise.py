@@ -14,8 +14,9 @@ from tensorscript.backends.cpu.kernels.math.approximation import copysign, neare
 from tensorscript.backends.cpu.support import libm
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED
+from tensorscript.ir.ops.terms import Algebra
 
-Rules = dict[type[ops.Op], Callable[..., Value]]
+Functions = dict[type[ops.Op], Callable[..., Value]]
 
 _MAX_MULTIPLIED_POWER = 4  # each product adds half an ulp
 
@@ -131,23 +132,17 @@ def _fmod(lhs: Value, rhs: Value) -> Value:
     return unless(~is_exact, rest, lambda: libm.call("fmod", lhs, rhs))
 
 
-def _float_divmod(lhs: Value, rhs: Value) -> tuple[Value, Value]:
-    """Python's and NumPy's rule, which starts from the exact remainder."""
-    rest = _fmod(lhs, rhs)
-    wraps = (rest != 0) & ((rest < 0) != (rhs < 0))
-    near = (lhs - rest) / rhs - wraps.cast(lhs.dtype)
-    floor = _rounding("floor")(near)
-    whole = tir.select(near - floor > 0.5, floor + 1, floor)
-    quotient = tir.select(near == 0, copysign(0.0, lhs / rhs), whole)
-    modulus = tir.select(rest == 0, copysign(0.0, rhs), rest)
-    return tir.select(rhs == 0, lhs / rhs, quotient), tir.select(wraps, rest + rhs, modulus)
+def _inlined(op: type[ops.ElementwiseOp]) -> Callable[..., Value]:
+    """Its decomposition, on registers, so that it stays one step of a kernel's formula."""
+    algebra = Algebra[Value](apply, tir.constant)
+    return lambda *values: algebra.evaluate(op.decompose, values, values[0].dtype)
 
 
 def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: tir.intrinsic(f"llvm.{name}", x.type, x)
 
 
-_ON_ANY: Rules = {
+_ON_ANY: Functions = {
     ops.AbsOp: abs,
     ops.MaxOp: tir.maximum,
     ops.MinOp: tir.minimum,
@@ -157,7 +152,7 @@ _ON_ANY: Rules = {
     ops.LeOp: operator.le,
 }
 
-_ON_INTEGERS: Rules = {
+_ON_INTEGERS: Functions = {
     ops.NegOp: lambda x: tir.wrapping("sub", 0, x),
     ops.NotOp: operator.invert,
     ops.AddOp: functools.partial(tir.wrapping, "add"),
@@ -174,14 +169,14 @@ _ON_INTEGERS: Rules = {
     ops.ShiftRightOp: _shift_right,
 }
 
-_ON_FLOATS: Rules = {
+_ON_FLOATS: Functions = {
     ops.NegOp: operator.neg,
     ops.AddOp: operator.add,
     ops.SubOp: operator.sub,
     ops.MulOp: operator.mul,
     ops.DivOp: operator.truediv,
-    ops.FloorDivOp: lambda lhs, rhs: _float_divmod(lhs, rhs)[0],
-    ops.ModOp: lambda lhs, rhs: _float_divmod(lhs, rhs)[1],
+    ops.FloorDivOp: _inlined(ops.FloorDivOp),
+    ops.ModOp: _inlined(ops.ModOp),
     ops.RemOp: _fmod,
     ops.CopysignOp: copysign,
     ops.SqrtOp: sqrt,
@@ -193,7 +188,7 @@ _ON_FLOATS: Rules = {
 }
 
 # A function that is in no table is the C library's function of the same name.
-_APPROXIMATED: Rules = {
+_APPROXIMATED: Functions = {
     ops.PowOp: _float_power,
     ops.ExpOp: elementary.exp,
     ops.Expm1Op: elementary.expm1,

@@ -1,0 +1,47 @@
+"""The rewrites that a graph goes through before the CPU's rules lower it."""
+
+from collections.abc import Callable
+
+from tensorscript.backends.cpu.passes.attention import fuse_attention, inline_all_but_attention
+from tensorscript.backends.cpu.passes.derived_weights import fold_derived_weights
+from tensorscript.backends.cpu.passes.forks import outline_forks
+from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
+from tensorscript.backends.cpu.passes.if_conversion import flatten_cheap_branches
+from tensorscript.backends.cpu.passes.reshaping import copy_before_reshaping
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS
+from tensorscript.ir.graph import Graph
+from tensorscript.passes.base import named_passes
+from tensorscript.passes.legalize.capabilities import Capabilities, legalize
+from tensorscript.passes.loops.batch_matmuls import batch_products
+from tensorscript.passes.memory.whole_writes import rename_whole_writes
+
+CAPABILITIES = Capabilities(
+    dict.fromkeys((ops.FloorDivOp, ops.ModOp, ops.SigmoidOp), FLOATS),
+    forks=True,
+    calls=True,
+    memory=True,
+    generators=True,
+)
+
+# They run in this order. One may give notes, which head the listing of the kernels.
+_REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
+    "cpu-legalize": lambda graph: legalize(graph, CAPABILITIES),
+    "cpu-hoist-fork-checks": version_loops_in_forks,
+    "cpu-inline-composites": inline_all_but_attention,
+    "cpu-whole-writes": rename_whole_writes,
+    "cpu-derived-weights": fold_derived_weights,
+    "cpu-batch-matmuls": batch_products,
+    "cpu-copy-before-reshape": copy_before_reshaping,
+    "cpu-if-conversion": flatten_cheap_branches,
+    "cpu-outline-forks": outline_forks,
+    "cpu-attention": fuse_attention,
+}
+
+
+def prepare(graph: Graph) -> list[str]:
+    """Run every rewrite, in place, and give their notes."""
+    return [note for rewrite in _REWRITES.values() for note in rewrite(graph) or ()]
+
+
+PASSES = named_passes({**_REWRITES, "cpu-pipeline": prepare})

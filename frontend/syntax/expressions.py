@@ -20,6 +20,7 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     Super,
     Value,
+    expect,
 )
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
@@ -102,8 +103,10 @@ def _all_or_any(is_and: bool, tests: Sequence[Callable[[], BoolLike]]) -> BoolLi
         seen.append(_all_or_any(is_and, tests[1:]))
         return seen[-1]
 
-    arms = (rest, lambda: False) if is_and else (lambda: True, rest)
-    found = paths.branch(first, *arms)
+    def settled() -> BoolLike:
+        return not is_and
+
+    found = paths.branch(first, *((rest, settled) if is_and else (settled, rest)))
     if isinstance(found, Bool) and isinstance(first, Bool):
         # Only the outcome that needs every test says something about them all.
         found = Bool(found.value)
@@ -211,7 +214,7 @@ def _is_reduced_by(callee: Value, position: int) -> bool:
     """Whether a function of the user's starts by masking this argument, as `u32(x)` does."""
     if isinstance(callee, BoundMethod):
         return _is_reduced_by(callee.function, position + 1)
-    if isinstance(callee, types.FunctionType) and not installed.is_library(callee.__globals__):
+    if isinstance(callee, types.FunctionType) and not installed.is_built_in(callee.__globals__):
         try:
             definition = definition_of(callee)
         except CompileError:
@@ -309,8 +312,7 @@ def _implicit_super() -> Super:
     definition = frame().definition
     if "__class__" not in definition.free or not definition.parameters:
         raise Raises(RuntimeError, "super(): no arguments")
-    cls = variables.load("__class__")
-    assert isinstance(cls, type)
+    cls = expect(type, variables.load("__class__"))
     return Super(cls, variables.load(definition.parameters[0]))
 
 

@@ -20,7 +20,7 @@ from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.objects import random_generators
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import CallFrame, Label, require_shallow, session
-from tensorscript.frontend.core.state.values import Closure, Instance, Value, is_static
+from tensorscript.frontend.core.state.values import Closure, Instance, Value, expect, is_static
 from tensorscript.frontend.staging.exceptions import PathEnded, Restart
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.functions import run_function
@@ -194,8 +194,7 @@ def _build(key: Hashable, site: Hashable, closure: Closure, caught: tuple[type, 
 
 
 def _run_body(passed: Value) -> Value:
-    assert isinstance(passed, tuple)
-    closure, arguments, session().pooling.lists, drawing = passed
+    closure, arguments, session().pooling.lists, drawing = expect(tuple, passed)
     random_generators.receive(drawing)
     own = new_cell(None)
     closure = replace(closure, cells=tuple(own if c is _ITSELF else c for c in closure.cells))

@@ -35,6 +35,7 @@ from tensorscript.frontend.core.state.values import (
     Text,
     Union,
     Value,
+    expect,
     tuple_like,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
@@ -264,8 +265,7 @@ class Flattener(Describer):
         content = heap.read(target, CONTENT)
         if isinstance(content, RunTimeList):
             return self._matching(content, spec.item, spec.origin)
-        assert isinstance(content, tuple)
-        return self._convert(target, CONTENT, self._filled(spec, content))
+        return self._convert(target, CONTENT, self._filled(spec, expect(tuple, content)))
 
     def materialise_dict(self, target: HeapObject, spec: specs.Dict) -> RunTimeDict:
         content = heap.read(target, CONTENT)
@@ -340,9 +340,7 @@ def rebuild(spec: Spec, leaves: Iterator[SSAValue], *, shared: bool = False) -> 
         case specs.Tuple() if spec == specs.LONG:
             return long_of(number_of(next(leaves)), number_of(next(leaves)))
         case specs.Tuple() if spec.cls == specs.COMPLEX_TENSOR:
-            real, imag = each(spec.items)
-            assert isinstance(real, Tensor) and isinstance(imag, Tensor)
-            return ComplexTensor(real, imag)
+            return ComplexTensor(*(expect(Tensor, part) for part in each(spec.items)))
         case specs.Tuple():
             return _group(spec, each(spec.items))
         case specs.Cell():

@@ -12,7 +12,14 @@ from tensorscript.frontend.core.joins.leaves import Flattener, leaf_types
 from tensorscript.frontend.core.joins.value_specs import settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import CONTENT, UNBOUND, Instance, ListObject, Value
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    UNBOUND,
+    Instance,
+    ListObject,
+    Value,
+    expect,
+)
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import IntLike, is_int
@@ -57,9 +64,7 @@ def current() -> tuple[ListObject, ...]:
 
 
 def column(cls: type, name: str) -> RunTimeList:
-    found = heap.read(current()[_keys().index((cls, name))], CONTENT)
-    assert isinstance(found, RunTimeList)
-    return found
+    return expect(RunTimeList, heap.read(current()[_keys().index((cls, name))], CONTENT))
 
 
 def add_column(cls: type, name: str) -> NoReturn:

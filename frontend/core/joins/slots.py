@@ -9,7 +9,14 @@ from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, rebuild
 from tensorscript.frontend.core.joins.value_specs import Describer, Indescribable, settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, session
-from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Unusable, Value, Variables
+from tensorscript.frontend.core.state.values import (
+    CONTENT,
+    HeapObject,
+    Unusable,
+    Value,
+    Variables,
+    expect,
+)
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.specs import Spec
@@ -118,8 +125,7 @@ def restore_slots(layout: Layout, leaves: Iterator[SSAValue]) -> Value:
         if slot is PAYLOAD:
             payload = value
         elif slot[1] is CONTENT:
-            assert isinstance(value, HeapObject)
-            heap.write(*slot, value.initial[CONTENT])
+            heap.write(*slot, expect(HeapObject, value).initial[CONTENT])
         else:
             heap.write(*slot, value)
     return payload

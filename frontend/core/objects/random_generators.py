@@ -120,7 +120,9 @@ def _lifted(value: object) -> Value:
         return value
     if value is global_generator(family):
         op = ops.GlobalGeneratorOp.inferred([], family=family)
-        return CROSSING_BUNDLES[CLASSES[family]](here.outside.at_root(op))
+        cls = CROSSING_BUNDLES[CLASSES[family]]
+        assert issubclass(cls, RandomGenerator)
+        return cls(here.outside.at_root(op))
     here.outside.make_state(value)
     # Recursive functions take one more argument.
     here.speculation.recursions = dict.fromkeys(

@@ -235,7 +235,8 @@ def _modulo(number: IntLike, modulus: IntLike) -> IntLike | None:
         return _residue(number, assume(abs(modulus), 1))
 
     reduced = residue() if plain is None else paths.branch(plain.fits(), plain.bits, residue)
-    return reduced % modulus
+    found: IntLike = reduced % modulus
+    return found
 
 
 def _residue(number: IntLike, modulus: IntLike) -> IntLike:

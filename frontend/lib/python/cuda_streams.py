@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.frontend import cuda
 from tensorscript.frontend.core.objects import containers, operators
 from tensorscript.frontend.core.state.session import Session, session
-from tensorscript.frontend.core.state.values import Instance
+from tensorscript.frontend.core.state.values import Instance, Value
 from tensorscript.frontend.staging.numbers import number_of, operand
 from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.stage import stage
@@ -27,7 +27,7 @@ def _current() -> Instance:
             "a function that recurses on run-time values cannot use streams",
             "Choose the stream in the function that calls it.",
         )
-    fields = {"number": 0, "priority": 0, "last": 0}
+    fields: dict[str, Value] = {"number": 0, "priority": 0, "last": 0}
     made = Instance(types.SimpleNamespace, cuda.Current, fields, born=0)
     return _CURRENT.setdefault(session(), made)
 

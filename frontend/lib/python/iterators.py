@@ -16,7 +16,14 @@ from tensorscript.frontend.core.objects.sequences import (
 )
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, invoke, session
-from tensorscript.frontend.core.state.values import UNBOUND, Instance, Range, Union, is_static
+from tensorscript.frontend.core.state.values import (
+    UNBOUND,
+    Instance,
+    Range,
+    Union,
+    expect,
+    is_static,
+)
 from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
@@ -97,10 +104,8 @@ class GeneratorContext:
 @implements(contextlib._GeneratorContextManager)
 @raw
 def generator_context(function: Any, args: Any, kwargs: Any) -> Any:
-    generator = invoke(function, *args, **containers.content(kwargs))
-    assert isinstance(generator, Instance)
-    call = containers.get_field(generator, "call")
-    assert isinstance(call, tuple)
+    generator = expect(Instance, invoke(function, *args, **containers.content(kwargs)))
+    call = expect(tuple, containers.get_field(generator, "call"))
     return invoke(GeneratorContext, generators.stepper(*call))
 
 

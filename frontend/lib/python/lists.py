@@ -11,7 +11,13 @@ from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import iteration, unions
 from tensorscript.frontend.core.objects import containers, operators, sequences
 from tensorscript.frontend.core.state.session import invoke
-from tensorscript.frontend.core.state.values import ListObject, is_static, python_type, tuple_like
+from tensorscript.frontend.core.state.values import (
+    ListObject,
+    expect,
+    is_static,
+    python_type,
+    tuple_like,
+)
 from tensorscript.frontend.lib.python.iterators import same_or_equal
 from tensorscript.frontend.lib.python.primitives import at, definite, fixed_items, put, truncate
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
@@ -66,9 +72,7 @@ def _like(model: Any, items: Any) -> Any:
 
 def _edit(items: ListObject, change: Callable[..., Any], *args: Any) -> None:
     """Apply a method of Python's own to the items of a virtual list."""
-    content = containers.content(items)
-    assert isinstance(content, tuple)
-    edited = list(content)
+    edited = list(expect(tuple, containers.content(items)))
     stand_ins.run_now(change, [edited, *args], {})
     if len(edited) != containers.length(items):
         containers.truncate(items, 0)
@@ -328,7 +332,7 @@ def _position(items: Any, value: Any, start: Any, stop: Any) -> Any:
     count, known = sequences.length(items), fixed_items(items)
     start, stop = clamped(start, count), clamped(stop, count)
     if known is not None and is_static((start, stop)):
-        found = invoke(_find_among, known[start:stop], value)
+        found = operators.as_index(invoke(_find_among, known[start:stop], value))
         return select(found < 0, -1, found + start)
     return invoke(_find, items, value, start, stop)
 

@@ -22,6 +22,7 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     RunTimeDict,
     Union,
+    expect,
     is_static,
     map_tuple,
     python_type,
@@ -88,7 +89,7 @@ def shallow(x: Any) -> Any:
         return x
     if _has_own(cls, "__copy__"):
         return invoke(attributes.get_attribute(x, "__copy__"))
-    return _copy_object(x, classes.new_instance(cls), lambda field: field)
+    return _copy_object(x, expect(Instance, classes.new_instance(cls)), lambda field: field)
 
 
 @implements(copy.deepcopy)

@@ -11,7 +11,7 @@ from typing import Any
 from tensorscript.frontend.core.objects import containers, operators, sequences
 from tensorscript.frontend.core.objects.sequences import Counted
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import Instance, ListObject
+from tensorscript.frontend.core.state.values import Instance, ListObject, expect
 from tensorscript.frontend.lib.python.comparisons import ORDERINGS, equal_items, ordered_items
 from tensorscript.frontend.lib.python.primitives import at, definite, fixed_items, put
 from tensorscript.frontend.staging.arithmetic import wrap_index
@@ -39,9 +39,7 @@ def make_deque(iterable: Any = (), maxlen: Any = None) -> Instance:
 
 
 def _items(queue: Instance) -> ListObject:
-    found = containers.get_field(queue, wrapped_containers.ITEMS)
-    assert isinstance(found, ListObject)
-    return found
+    return expect(ListObject, containers.get_field(queue, wrapped_containers.ITEMS))
 
 
 def _start(queue: Instance) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from tensorscript.frontend.lib.algorithms import linalg
 from tensorscript.frontend.lib.algorithms.basics import all_true, conjugate, swap_axes
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
@@ -232,6 +233,7 @@ def _decompose_each(batch: Any, values: Any, vectors: Any) -> None:
         _decompose(batch[index], values[index], None if vectors is None else vectors[index])
 
 
+@composite("eig")
 def eig(a: Tensor, error: linalg.Error, *, with_vectors: bool) -> tuple[Tensor, ...]:
     """The eigenvalues and, if asked, the unit eigenvectors as columns. Both are complex128."""
     a = linalg.square(a, error)

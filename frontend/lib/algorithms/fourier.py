@@ -7,6 +7,7 @@ from tensorscript.frontend.lib.algorithms.arranging import pad
 from tensorscript.frontend.lib.algorithms.basics import at, known_as, minimum, spread, swap_axes
 from tensorscript.frontend.lib.algorithms.control import either, for_range
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int, select
 from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
 from tensorscript.ir import ops
@@ -104,9 +105,12 @@ def _of_any_size(signal: Pair) -> Pair:
 
 def transform(signal: Pair, *, inverse: bool = False) -> Pair:
     """The transform, not scaled, of an axis that is not empty."""
-    if inverse:
-        return transform(signal[::-1])[::-1]
-    shape = signal[0].shape
+    return _forward(*signal[::-1])[::-1] if inverse else _forward(*signal)
+
+
+@composite("fft")
+def _forward(real: Tensor, imag: Tensor) -> Pair:
+    signal, shape = (real, imag), real.shape
     odd = assume(shape[-1] // max_int(shape[-1] & -shape[-1], 1), 1, SIZE_MAX)
     real, imag = either(
         odd <= _LARGEST_MATRIX,

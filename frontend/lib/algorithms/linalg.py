@@ -27,6 +27,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
@@ -128,6 +129,7 @@ def _as_system(a: Tensor, b: Tensor, error: Error) -> tuple[Tensor, Tensor]:
     return prims.expand(a, [*batch, size, size]), prims.expand(b, [*batch, *b.shape[-2:]])
 
 
+@composite("solve_triangular")
 def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: bool) -> Tensor:
     """`b` is a matrix. With `unit`, the diagonal is taken to be ones."""
     a, b = _as_system(a, b, error)
@@ -136,6 +138,7 @@ def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: b
     return x
 
 
+@composite("solve")
 def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
     """`b` is a matrix."""
     a, b = _as_system(a, b, error)
@@ -147,16 +150,19 @@ def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
     return x
 
 
+@composite("inv")
 def inverse(a: Tensor, error: Error) -> Tensor:
     a = square(a, error)
     return solve(a, identity(a, *a.shape[-2:]), error)
 
 
+@composite("det")
 def determinant(a: Tensor, error: Error) -> Tensor:
     reduced = _eliminate(prims.copy(square(a, error)))
     return prims.reduce(reduced.pivots(), "mul", [-1]) * reduced.parity + 0.0
 
 
+@composite("slogdet")
 def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
     """The sign, and the logarithm of the magnitude."""
     reduced = _eliminate(prims.copy(square(a, error)))
@@ -169,6 +175,7 @@ def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
     return prims.reduce(signs, "mul", [-1]) * reduced.parity + 0.0, logarithm
 
 
+@composite("cholesky")
 def cholesky(a: Tensor, error: Error) -> Tensor:
     """The lower factor. Only the lower triangle is read."""
     lower = triangle(square(a, error), upper=False)
@@ -209,6 +216,7 @@ def reflect(target: Tensor, vector: Tensor, weight: Tensor) -> None:
     _subtract(target, _outer(vector * weight, projected))
 
 
+@composite("qr")
 def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tensor]:
     """Householder's factorisation, with LAPACK's signs."""
     require_matrix(a, error)

@@ -28,6 +28,7 @@ from tensorscript.frontend.lib.algorithms.control import either, for_range, repe
 from tensorscript.frontend.lib.algorithms.linalg import Error, identity, qr, require_matrix, square
 from tensorscript.frontend.lib.algorithms.sorting import sort
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import (
@@ -144,6 +145,7 @@ def hermitian(a: Tensor) -> Tensor:
     return whole
 
 
+@composite("eigh")
 def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
     """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
     a = square(adjoint(square(a, error)) if upper else a, error)
@@ -170,6 +172,7 @@ def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, T
     return u, values, prims.where(prims.unsqueeze(signs, -1) < 0, -vh, vh)
 
 
+@composite("svd")
 def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """U, the falling singular values, and the adjoint of V."""
     _require_numbers(a, error)
@@ -188,6 +191,7 @@ def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor,
     )
 
 
+@composite("svdvals")
 def singular_values(a: Tensor, error: Error) -> Tensor:
     _require_numbers(a, error)
     *batch, rows, columns = a.shape

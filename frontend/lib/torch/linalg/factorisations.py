@@ -29,6 +29,7 @@ from tensorscript.frontend.lib.torch.linalg.functions import (
 from tensorscript.frontend.lib.torch.linalg.products import matmul
 from tensorscript.frontend.lib.torch.math import reductions, unary
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
@@ -66,8 +67,14 @@ def _reported(info: Tensor, is_checked: bool) -> Tensor:
 @define("linalg_lu_factor_ex", "_lu_with_info")
 def lu_factor_ex(A: Tensor, pivot: bool = True, check_errors: bool = False) -> Any:
     require(pivot, "LU without pivoting is not implemented on the CPU")
-    work, steps = prims.copy(matrix(A)), min_int(*A.shape[-2:])
-    pivots = full([*A.shape[:-2], steps], 0, "int32")
+    work, pivots = _packed_lu(matrix(A))
+    return work, pivots, _reported(_first_failure(arranging.diagonal(work) == 0), check_errors)
+
+
+@composite("lu")
+def _packed_lu(a: Tensor) -> tuple[Tensor, Tensor]:
+    work, steps = prims.copy(a), min_int(*a.shape[-2:])
+    pivots = full([*a.shape[:-2], steps], 0, "int32")
 
     def eliminate(k: Any) -> None:
         largest = prims.arg_reduce(pivot_size(tail(at(work, -1, k), -1, k)), "max", -1) + k
@@ -80,7 +87,7 @@ def lu_factor_ex(A: Tensor, pivot: bool = True, check_errors: bool = False) -> A
         prims.write(rest, rest - column * tail(row, -1, k + 1))
 
     for_range(steps, eliminate)
-    return work, pivots, _reported(_first_failure(arranging.diagonal(work) == 0), check_errors)
+    return work, pivots
 
 
 @define("linalg_lu_factor")

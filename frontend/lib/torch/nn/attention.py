@@ -21,6 +21,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import DType, Real
 from tensorscript.frontend.lib.torch.linalg import products
 from tensorscript.frontend.lib.torch.nn import activations
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.numbers import max_int, to_float
 from tensorscript.frontend.staging.tensors import Tensor
 
@@ -63,14 +64,20 @@ def scaled_dot_product_attention(
     require(min(query.ndim, key.ndim, value.ndim) >= 2, "attention needs at least 2 dimensions")
     multiply = _grouped_product if enable_gqa else products.matmul
     scale = to_float(max_int(query.shape[-1], 1)) ** -0.5 if scale is None else scale
-    scores = multiply(query, swap_axes(key)) * scale
-    if is_causal:
-        earlier = arranging.diagonal_offsets(scores.shape[-2], scores.shape[-1], "torch") <= 0
-        scores = prims.where(earlier, scores, -math.inf)
-    if attn_mask is not None:
-        scores = _masked(scores, attn_mask)
-    weights = OPERATORS["dropout"](safe_softmax(scores, -1), dropout_p, True)
-    return multiply(weights, value)
+
+    def attend() -> Tensor:
+        scores = multiply(query, swap_axes(key)) * scale
+        if is_causal:
+            earlier = arranging.diagonal_offsets(scores.shape[-2], scores.shape[-1], "torch") <= 0
+            scores = prims.where(earlier, scores, -math.inf)
+        if attn_mask is not None:
+            scores = _masked(scores, attn_mask)
+        return multiply(OPERATORS["dropout"](safe_softmax(scores, -1), dropout_p, True), value)
+
+    if (dropout_p == 0) is not True:
+        return attend()
+    tensors = [query, key, value] + ([] if attn_mask is None else [attn_mask])
+    return named("attention", tensors, [to_float(scale), is_causal, enable_gqa], attend)
 
 
 @define("_safe_softmax")

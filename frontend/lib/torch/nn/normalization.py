@@ -19,12 +19,14 @@ from tensorscript.frontend.lib.torch.binding.parameters import Integer, Integers
 from tensorscript.frontend.lib.torch.math import reductions, unary
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import HALVES, float_limits
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.numbers import to_float
 from tensorscript.frontend.staging.tensors import Tensor
 
 
-def _named(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) -> Tensor:
+def _if_constant(function: str, inputs: Sequence[Any], body: Callable[[], Tensor]) -> Tensor:
     """A composite's settings are constants, so an epsilon that is not one leaves it unnamed."""
     return prims.composite(function, inputs, body) if isinstance(inputs[-1], float) else body()
 
@@ -63,7 +65,7 @@ def layer_norm(
         return prims.cast(wide, input.dtype)
     x, axis = _with_last_sizes(require_float(input), normalized_shape)
     scale, shift = _parameter(weight, x.shape[axis:], 1, x), _parameter(bias, x.shape[axis:], 0, x)
-    return _named(
+    return _if_constant(
         "layer_norm",
         [x, scale, shift, axis, eps],
         lambda: _standardised(x, range(axis, x.ndim), eps) * scale + shift,
@@ -87,10 +89,15 @@ def rms_norm(
 ) -> Tensor:
     x, axis = _with_last_sizes(input, normalized_shape)
     eps = float(float_limits(x.dtype).eps) if eps is None else eps
-    result = x * unary.rsqrt(reductions.mean(x * x, range(axis, x.ndim), True) + eps)
-    if weight is None:
-        return result
-    return result * prims.cast(with_sizes(weight, x.shape[axis:]), x.dtype)
+
+    def normalise() -> Tensor:
+        result = x * unary.rsqrt(reductions.mean(x * x, range(axis, x.ndim), True) + eps)
+        if weight is None:
+            return result
+        return result * prims.cast(with_sizes(weight, x.shape[axis:]), x.dtype)
+
+    tensors = [x] if weight is None else [x, weight]
+    return named("rms_norm", tensors, [axis, to_float(eps)], normalise)
 
 
 def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -145,7 +152,7 @@ def _with_statistics(
         factor = scale * unary.rsqrt(variance + eps)
         return _per_channel(x, factor, shift - mean * factor)
 
-    return _named("batch_norm", [x, scale, shift, mean, variance, eps], body)
+    return _if_constant("batch_norm", [x, scale, shift, mean, variance, eps], body)
 
 
 def _track(running: Tensor | None, batch: Tensor, momentum: Any, is_skipped: Any) -> None:

@@ -7,7 +7,11 @@ import torch
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import Mode, gradients
 from tensorscript.frontend.core.state.session import invoke
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.registry import from_source, implements, raw
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -35,8 +39,19 @@ def _takes_a_context(function: Any) -> bool:
 
 @raw
 def _run_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with gradients().switched(Mode.OFF, is_custom=True):
-        return invoke(forward, *args, **kwargs)
+    tensors = [it for it in (*args, *kwargs.values()) if isinstance(it, Tensor)]
+    last = stage().builder.block.last_op
+
+    def run() -> Any:
+        with gradients().switched(Mode.OFF, is_custom=True):
+            result = invoke(forward, *args, **kwargs)
+        is_tensor = type(result) is Tensor and result.kind == "torch"
+        if is_tensor and stage().builder.block.last_op is last:
+            # It only passes a tensor on. PyTorch gives a view, which has the custom gradient.
+            return prims.select(prims.unsqueeze(result, 0), 0, 0)
+        return result
+
+    return run() if gradients().mode is Mode.OFF else named("custom_gradient", tensors, [], run)
 
 
 @implements(vars(torch.autograd.Function)["apply"].__func__)

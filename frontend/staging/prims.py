@@ -15,7 +15,7 @@ from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
 from tensorscript.frontend.staging.assumptions import as_view_of, of_no_complex_part
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.memory_notes import is_fresh, require_writable, viewed
+from tensorscript.frontend.staging.memory_notes import is_fresh, require_writable
 from tensorscript.frontend.staging.numbers import (
     assume,
     exact_quotient,
@@ -41,6 +41,7 @@ from tensorscript.frontend.staging.tensors import (
     value_of,
 )
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.dtypes import COMPLEXES, INTEGERS, SIZE_MAX, Kind
 from tensorscript.ir.errors import MemoryLimitError, OverflowLimitError
 from tensorscript.ir.graph import leaf_spec

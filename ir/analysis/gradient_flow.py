@@ -4,31 +4,28 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import is_allocated, joins, viewed
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import Signature
-from tensorscript.ir.types import BOOL, ListType, TensorType
+from tensorscript.ir.types import BOOL, ListType, TensorType, innermost_type
 
 _COUNTING = (ops.SizeOp, ops.LengthOp, ops.ArgReduceOp, ops.ArgSortOp, ops.NonzeroOp)
 
 
-def _item_type(found: Attribute) -> Attribute:
-    return _item_type(found.item) if isinstance(found, ListType) else found
-
-
 def is_differentiable(value: SSAValue) -> bool:
     """False for flags, sizes and positions. Other integers may be a float's bits."""
-    found = _item_type(value.type)
+    found = innermost_type(value.type)
     is_flag = found == BOOL or (isinstance(found, TensorType) and found.dtype == "bool")
     return not is_flag and not isinstance(value.owner, _COUNTING)
 
 
 def _holds_tensors(value: SSAValue, *, floating: bool = False) -> bool:
-    found = _item_type(value.type)
+    found = innermost_type(value.type)
     is_torch = isinstance(found, TensorType) and found.kind == "torch"
     return is_torch and (not floating or "float" in getattr(found, "dtype", ""))
 
@@ -98,7 +95,7 @@ def with_gradient_flow(
                 continue
             if op in unrecorded or op in uncertain or not reached[target] & input_bit(position):
                 quietly.add(root)
-            elif op.parent is graph.block and _viewed(target) is root:
+            elif op.parent is graph.block and viewed(target)[-1] is root:
                 recorded.add(root)
             else:
                 perhaps.add(root)
@@ -121,7 +118,7 @@ def with_gradient_flow(
         watched_writes=tuple(at for value, at in positions.items() if value in perhaps),
         calls_python=bool(from_python),
         may_return_views=any(
-            _holds_tensors(it) and it not in positions and not _is_new(_viewed(it))
+            _holds_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
             for it in graph.outputs
         ),
         gradient_sources=() if is_usual else (*results, *given),
@@ -132,37 +129,20 @@ def _may_require_grad(value: SSAValue) -> bool:
     return _holds_tensors(value, floating=True)
 
 
-def _viewed(value: SSAValue) -> SSAValue:
-    while isinstance(op := value.owner, ops.ViewOp | ops.ViewOrCopyOp):
-        value = op.operands[0]
-    return value
-
-
 def _is_new(value: SSAValue) -> bool:
-    op = value.owner
-    is_fresh = isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
-    return (is_fresh and not isinstance(value.type, ListType)) or isinstance(op, ops.CompositeOp)
+    is_tensor = is_allocated(value) and not isinstance(value.type, ListType)
+    return is_tensor or isinstance(value.owner, ops.CompositeOp)
 
 
 def _is_detached(value: SSAValue, stops_at: Callable[[SSAValue], bool]) -> bool:
     """Whether it is a view of what `detach` gave."""
-    while isinstance(op := value.owner, ops.ViewOp | ops.ViewOrCopyOp):
-        if stops_at(value):
-            return True
-        value = op.operands[0]
-    return False
+    return any(map(stops_at, viewed(value)[:-1]))
 
 
 def passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Each value that the operation computes from or forwards, with the value that it gives."""
-    if isinstance(op, ops.LoopOp):
-        carried = op.body.block.args[1:]
-        yield from zip(op.initial, carried, strict=True)
-        yield from zip(ops.yielded(op.body)[1:], carried, strict=True)
-        yield from zip(carried, op.results, strict=True)
-    elif isinstance(op, ops.RegionOp):
-        for region in op.regions:
-            yield from zip(ops.yielded(region), op.results, strict=True)
+    if isinstance(op, ops.RegionOp):
+        yield from joins(op)
     elif isinstance(op, ops.CallOp):
         block = op.function().body.block
         assert block.last_op is not None

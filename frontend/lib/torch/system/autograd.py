@@ -45,8 +45,8 @@ def _run_forward(forward: Any, /, *args: Any, **kwargs: Any) -> Any:
     def run() -> Any:
         with gradients().switched(Mode.OFF, is_custom=True):
             result = invoke(forward, *args, **kwargs)
-        is_tensor = type(result) is Tensor and result.kind == "torch"
-        if is_tensor and stage().builder.block.last_op is last:
+        is_idle = stage().builder.block.last_op is last
+        if is_idle and type(result) is Tensor and result.kind == "torch":
             # It only passes a tensor on. PyTorch gives a view, which has the custom gradient.
             return prims.select(prims.unsqueeze(result, 0), 0, 0)
         return result

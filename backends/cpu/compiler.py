@@ -5,8 +5,6 @@ from contextlib import nullcontext
 from dataclasses import astuple
 from typing import Any
 
-from xdsl.ir import Attribute
-
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.generators import using_own_generators
@@ -21,7 +19,7 @@ from tensorscript.ir.analysis.python_calls import refuse_python_calls
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.ops.base import references
-from tensorscript.ir.types import ListType, OpaqueType, TensorType, dims_of
+from tensorscript.ir.types import OPAQUE, TensorType, dims_of, innermost_type
 
 
 def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:
@@ -88,12 +86,6 @@ def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
     tir.export(name, 1, body)
 
 
-def _holds_object(found: Attribute) -> bool:
-    return (
-        _holds_object(found.item) if isinstance(found, ListType) else isinstance(found, OpaqueType)
-    )
-
-
 def _refuse_python(graph: Graph) -> None:
     hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
     refuse_python_calls(graph, "native code", hint)
@@ -101,7 +93,7 @@ def _refuse_python(graph: Graph) -> None:
         types = (
             graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)
         )
-        if any(map(_holds_object, types)):
+        if OPAQUE in map(innermost_type, types):
             raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)
 
 

@@ -13,7 +13,7 @@ from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import ListType, OpaqueType, dims_of
+from tensorscript.ir.types import OPAQUE, dims_of, innermost_type
 from tensorscript.passes.legalize.capabilities import Capabilities, legalize
 from tensorscript.passes.memory.functionalize.families import Families, is_write, level_of, top
 from tensorscript.passes.memory.functionalize.sharing import Sharing
@@ -37,14 +37,10 @@ def legalize_for_relax(graph: Graph, *, streams: bool = False) -> None:
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
-        if any(isinstance(part, OpaqueType) for found in types for part in _layers(found)):
+        if OPAQUE in map(innermost_type, types):
             raise refusal(op, "a Python object")
     inlined = dict.fromkeys((ops.FloorDivOp, ops.ModOp, ops.SigmoidOp), FLOATS)
     legalize(graph, Capabilities(inlined, streams=streams))
-
-
-def _layers(found: object) -> list[object]:
-    return [found, *_layers(found.item)] if isinstance(found, ListType) else [found]
 
 
 def inputs_taken_as_contiguous(graph: Graph) -> list[int]:

@@ -28,9 +28,7 @@ def batch_products(graph: Graph) -> None:
 
 
 def _runs_every_trip(loop: Operation | None) -> bool:
-    if not isinstance(loop, ops.LoopOp) or not loop.is_counted():
-        return False
-    return all(ops.constant_number(go) is True for go in (loop.go, ops.yielded(loop.body)[0]))
+    return isinstance(loop, ops.LoopOp) and structure.runs_every_trip(loop)
 
 
 def _step_of(operand: SSAValue) -> tuple[Operation | None, list[int]]:

@@ -13,7 +13,14 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import boundary, structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.signature.marshal import Marshal
-from tensorscript.ir.types import OPAQUE, ListType, TensorType, dims_of, type_of_tensor
+from tensorscript.ir.types import (
+    OPAQUE,
+    ListType,
+    TensorType,
+    dims_of,
+    innermost_type,
+    type_of_tensor,
+)
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.canonical.canonicalize import Canonicalize
 from tensorscript.passes.canonical.folding import Array, Folder, add_constant
@@ -53,7 +60,7 @@ def _freeze_state(graph: Graph) -> None:
     kept = []
     for key, field in zip(state.keys, state.fields, strict=True):
         mine = [next(inputs) for _ in field.leaves]
-        if not changing.isdisjoint(mine) or any(map(_holds_object, mine)):
+        if not changing.isdisjoint(mine) or any(innermost_type(it.type) == OPAQUE for it in mine):
             kept.append((key, field))
             continue
         for value in mine:
@@ -91,13 +98,6 @@ def _overlapping(held: dict[SSAValue, Any], changing: frozenset[SSAValue]) -> se
         for value, leaf in held.items()
         if id(leaf) in lists or any(np.may_share_memory(a, b) for a in arrays(leaf) for b in moving)
     }
-
-
-def _holds_object(value: SSAValue) -> bool:
-    found = value.type
-    while isinstance(found, ListType):
-        found = found.item
-    return found == OPAQUE
 
 
 def _constant(build: Builder, graph: Graph, leaf: Any, found: Attribute) -> SSAValue:

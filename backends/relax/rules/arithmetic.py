@@ -13,6 +13,7 @@ from tensorscript.backends.relax.emitter import Emitter, shape_of
 from tensorscript.backends.relax.formulas import Expr, dtype_name
 from tensorscript.backends.relax.lowering import Lowering, lowers
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.types import NumberType, dtype_of
 
@@ -65,17 +66,11 @@ def _map(
     )
 
 
-def _terms(value: SSAValue) -> set[SSAValue]:
-    """What it is a sum of, or a part of such."""
-    found, pending = set(), [value]
-    while pending:
-        if (term := pending.pop()) not in found:
-            found.add(term)
-            if isinstance(op := term.owner, ops.AddOp):
-                pending += op.operands
-            elif isinstance(op, ops.ViewOp | ops.ViewOrCopyOp | ops.CopyOp):
-                pending.append(op.operands[0])
-    return found
+def _parts(term: SSAValue) -> Sequence[SSAValue]:
+    """What it is the sum of, or a part of."""
+    if isinstance(op := term.owner, ops.AddOp):
+        return op.operands
+    return op.operands[:1] if isinstance(op, ops.ViewOp | ops.ViewOrCopyOp | ops.CopyOp) else ()
 
 
 def _would_be_simplified(op: ops.ElementwiseOp) -> bool:
@@ -85,7 +80,8 @@ def _would_be_simplified(op: ops.ElementwiseOp) -> bool:
     """
     if not isinstance(op, ops.SubOp | ops.CompareOp) or dtype_of(op.lhs) not in FLOATS:
         return False
-    return isinstance(op, ops.CompareOp) or not _terms(op.lhs).isdisjoint(_terms(op.rhs))
+    left, right = traverse([op.lhs], _parts), traverse([op.rhs], _parts)
+    return isinstance(op, ops.CompareOp) or not set(left).isdisjoint(right)
 
 
 @lowers(ops.ElementwiseOp)

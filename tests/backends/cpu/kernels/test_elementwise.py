@@ -6,14 +6,19 @@ from native_kernels import HOST, RUNNABLE, run
 
 from tensorscript.backends.cpu import builder as tir
 from tensorscript.backends.cpu.kernels.math import elementwise
+from tensorscript.backends.cpu.pipeline import CAPABILITIES
 from tensorscript.backends.interpreter.elementwise import ON_ARRAYS, convert
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import DTYPES, FLOATS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-FUNCTIONS = [op for op in ON_ARRAYS if issubclass(op, ops.FloatUnaryOp)]
-OTHERS = [op for op in ON_ARRAYS if op not in FUNCTIONS and op is not ops.WhereOp]
+# The others are decomposed before they reach a kernel.
+LOWERED = [
+    op for op in ON_ARRAYS if op in CAPABILITIES.operations or not op.has_decomposition("float32")
+]
+FUNCTIONS = [op for op in LOWERED if issubclass(op, ops.FloatUnaryOp)]
+OTHERS = [op for op in LOWERED if op not in FUNCTIONS and op is not ops.WhereOp]
 ENDS = [RUNNABLE[0], RUNNABLE[-1]]
 
 

@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tensorscript.ir import types
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
-from tensorscript.ir.signature.schema import Parameter, Signature
+from tensorscript.ir.signature.schema import Executor, Parameter, Signature
 from tensorscript.ir.text.parser import TextError, TextPrinter, parse_module
 
 ENTRY = "main"
@@ -133,3 +133,21 @@ class Graph:
         if counts != (len(graph.inputs), len(graph.outputs)):
             raise TextError("the signature does not fit @main", text, text.find(_SIGNATURE))
         return graph
+
+
+class CallableGraph(Graph):
+    """A graph that Python can call, and that the front end inlines where compiled code calls it.
+
+    A subclass supplies what takes a back end or a pass, which `ir/` and the front end lack.
+    """
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run on the reference interpreter."""
+        return self.schema.call(self._executor(), args, kwargs, self.state)
+
+    def _executor(self) -> Executor:
+        raise NotImplementedError
+
+    def inlinable(self) -> Graph:
+        """A copy that a caller can inline. If it is not trusted, checks keep it in bounds."""
+        raise NotImplementedError

@@ -11,14 +11,14 @@ from tensorscript.ir import stored_names
 if TYPE_CHECKING:
     from tensorscript import cuda as cuda
     from tensorscript.driver.compile import compile as compile
-    from tensorscript.driver.hooks import Counters as Counters
-    from tensorscript.driver.hooks import bump as bump
-    from tensorscript.driver.hooks import on_compile as on_compile
-    from tensorscript.driver.hooks import set_logger as set_logger
-    from tensorscript.driver.hooks import time_point as time_point
     from tensorscript.driver.onnx import export_onnx as export_onnx
     from tensorscript.driver.relax import to_relax as to_relax
     from tensorscript.export.onnx.options import OnnxOperator as OnnxOperator
+    from tensorscript.frontend.markers import annotate as annotate
+    from tensorscript.frontend.markers import has_type
+    from tensorscript.frontend.markers import ignore as ignore
+    from tensorscript.frontend.markers import interface as interface
+    from tensorscript.frontend.markers import is_scripting as is_scripting
     from tensorscript.frontend.remote import remote as remote
     from tensorscript.frontend.remote import rpc_async as rpc_async
     from tensorscript.frontend.remote import rpc_sync as rpc_sync
@@ -32,28 +32,30 @@ if TYPE_CHECKING:
     from tensorscript.ir.errors import Error as Error
     from tensorscript.ir.errors import LimitError as LimitError
     from tensorscript.ir.objects.awaitables import Awaitable as Awaitable
+    from tensorscript.ir.objects.awaitables import awaitable as awaitable
+    from tensorscript.ir.objects.awaitables import awaitable_nowait as awaitable_nowait
     from tensorscript.ir.objects.futures import Future as Future
+    from tensorscript.ir.objects.futures import fork as fork
+    from tensorscript.loading import load as load
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
     from tensorscript.runtime.compiled import Compiled as Compiled
-    from tensorscript.runtime.loader import load as load
     from tensorscript.scripts.jit import jit as jit
     from tensorscript.scripts.live import define as define
     from tensorscript.scripts.live import script as script
     from tensorscript.scripts.live import trace as trace
+    from tensorscript.tools.hooks import Counters as Counters
+    from tensorscript.tools.hooks import bump as bump
+    from tensorscript.tools.hooks import on_compile as on_compile
+    from tensorscript.tools.hooks import set_logger as set_logger
+    from tensorscript.tools.hooks import time_point as time_point
     from tensorscript.tools.infer_type import infer_type as infer_type
     from tensorscript.tools.infer_type import tensors_in as tensors_in
     from tensorscript.tools.verify import verify as verify
-    from tensorscript.twins import annotate as annotate
-    from tensorscript.twins import awaitable as awaitable
-    from tensorscript.twins import awaitable_nowait as awaitable_nowait
-    from tensorscript.twins import fork as fork
-    from tensorscript.twins import ignore as ignore
-    from tensorscript.twins import interface as interface
-    from tensorscript.twins import is_scripting as is_scripting
-    from tensorscript.twins import isinstance as isinstance
-    from tensorscript.twins import unused as unused
-    from tensorscript.twins import wait as wait
+
+    isinstance = has_type
+    from tensorscript.frontend.markers import unused as unused
+    from tensorscript.ir.objects.futures import wait as wait
 
 __version__ = "0.1.0"
 
@@ -68,7 +70,7 @@ _NAMES_BY_MODULE = {
     "tensorscript.graphs.file_check": ("FileCheck",),
     "tensorscript.frontend.remote": ("remote", "rpc_async", "rpc_sync"),
     "tensorscript.graphs.graph": ("Graph",),
-    "tensorscript.ir.objects.awaitables": ("Awaitable",),
+    "tensorscript.ir.objects.awaitables": ("Awaitable", "awaitable", "awaitable_nowait"),
     "tensorscript.ir.errors": (
         "ArchiveError",
         "ArgumentError",
@@ -76,32 +78,30 @@ _NAMES_BY_MODULE = {
         "Error",
         "LimitError",
     ),
-    "tensorscript.ir.objects.futures": ("Future",),
+    "tensorscript.ir.objects.futures": ("Future", "fork", "wait"),
     "tensorscript.ir.analysis.verify": ("GraphError",),
     "tensorscript.scripts.jit": ("jit",),
-    "tensorscript.runtime.loader": ("load",),
-    "tensorscript.driver.hooks": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
+    "tensorscript.loading": ("load",),
+    "tensorscript.tools.hooks": ("Counters", "bump", "on_compile", "set_logger", "time_point"),
     "tensorscript.passes.base": ("GraphPass",),
     "tensorscript.passes.pipeline": ("run_passes",),
     "tensorscript.graphs.patterns": ("replace_pattern",),
     "tensorscript.driver.relax": ("to_relax",),
     "tensorscript.scripts.live": ("define", "script", "trace"),
-    "tensorscript.twins": (
+    "tensorscript.frontend.markers": (
         "annotate",
-        "awaitable",
-        "awaitable_nowait",
-        "fork",
         "ignore",
         "interface",
         "is_scripting",
         "isinstance",
         "unused",
-        "wait",
     ),
     "tensorscript.tools.infer_type": ("infer_type", "tensors_in"),
     "tensorscript.tools.verify": ("verify",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+# The names that are others in their modules.
+_OWN_NAMES = {"isinstance": "has_type"}
 
 if not TYPE_CHECKING:
     # Hidden from type checkers, so that they still report a misspelt name.
@@ -113,7 +113,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(_MODULE_OF[name]), name)
+        value = getattr(importlib.import_module(_MODULE_OF[name]), _OWN_NAMES.get(name, name))
         globals()[name] = value
         return value
 

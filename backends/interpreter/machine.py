@@ -39,7 +39,7 @@ class _Step:
 
 
 class Interpreter:
-    """A `Runner` for one graph, which must not change while the interpreter is in use."""
+    """An `Executor` for one graph, which must not change while the interpreter is in use."""
 
     def __init__(self, graph: Graph, observer: Observer | None = None) -> None:
         self._graph = graph

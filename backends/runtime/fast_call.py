@@ -1,4 +1,4 @@
-"""A short way into native code, for a program of plain tensors and numbers.
+"""The fast path into native code, for arguments, state and results that are tensors or numbers.
 
 The general calling convention costs many times what a small program takes to run. So the
 usual case gets one Python function with no loops, written for the signature, which leaves
@@ -7,29 +7,43 @@ every other call to the general convention. Only numbers go from a signature int
 
 import struct
 import sys
+import threading
+from array import array
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.runtime import memory
+from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD, Context
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
 from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.backends.runtime.shared_outputs import OwnedWeight, SharedOutputs
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
 from tensorscript.ir.signature.schema import Call, Signature
 
-# From the weights, whether any requires gradients, and the call for all else, to a call.
-Binder = Callable[..., Call]
+
+class HeldState(Protocol):
+    """A program's state. `read` gives its values in the order of the signature."""
+
+    lock: threading.RLock
+    read: Callable[[], dict[str, Any]]
+    write: Callable[[str, Any], None]
+
+
+# From the weights that are passed in, the state if there is any, and the call for all else.
+Binder = Callable[[Sequence[OwnedWeight], HeldState | None, Call], Call]
 _CODES: dict[specs.Spec, str] = {specs.BOOL: "q", specs.INT: "q", specs.FLOAT: "d"}
 _CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.items()}
 _REHEARSALS = 10  # Python specialises a function's bytecode within so many calls
 
+# The state's values follow the arguments. Each entry that the program assigns is a cell: a list
+# of one item, which lies in `cells` during the call.
 _TEMPLATE = """\
-def make(start, otherwise, weights, weight_words, is_tracked):
+def make(start, otherwise, weights, weight_words, weights_by_key, is_tracked, write):
     def call(args, kwargs):
         try:
             [{arguments}] = args
@@ -40,6 +54,7 @@ def make(start, otherwise, weights, weight_words, is_tracked):
             {measurements}
             if {wrong_sizes}:
                 raise ValueError
+            {fill_cells}
             row = pack({words}){weights}
         except (ValueError, RuntimeError, struct_error):
             row = None
@@ -50,16 +65,15 @@ def make(start, otherwise, weights, weight_words, is_tracked):
         except IndexError:
             frame = runner.new_frame()
         address, values = frame.address, frame.values
-        BYTES[values : values + len(row)] = row
+        BYTES[values : values + {row_bytes}] = row
+        {share_outputs}
         try:
             if status := start(address, getrecursionlimit()):
                 raise runner.failure(status, frame, Crossing())
             words = unpack(BYTES, values)
             return {result}
         finally:
-            finish(address)
-            idle.append(frame)
-            {afterwards}
+{afterwards}
 
     call.weights = weights
     return call
@@ -75,60 +89,76 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
     """What makes a function that checks types and sizes, and hands on the calls that do not fit.
 
     The code takes the weights after the signature's inputs. There is no such function if the
-    program has state, or takes or gives other than plain values.
+    program takes, keeps or gives other than plain values.
     """
-    parameters, result = [parameter.spec for parameter in signature.parameters], signature.result
+    given = [*(parameter.spec for parameter in signature.parameters), *signature.state.fields]
+    result, metadata = signature.result, runner.code.metadata
     is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
     results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
     results = [] if result == specs.NONE else results
-    # The position of the parameter that each input is. A constant is no input.
-    inputs = [at for at, spec in enumerate(parameters) if not isinstance(spec, specs.Constant)]
-    leaves = [parameters[at] for at in inputs]
-    if not (_has_plain_calls(runner, signature) and all(map(_is_plain, [*leaves, *results]))):
+    # The position in `given` of each input. A constant is no input.
+    inputs = [at for at, spec in enumerate(given) if not isinstance(spec, specs.Constant)]
+    leaves = [given[at] for at in inputs]
+    if not _has_plain_calls(runner, signature, leaves, results):
         return None
-    source, passed_back = _Source(runner), runner.code.metadata["passed_back"]
-    for spec, given in zip(results, passed_back, strict=True):
-        if given is not None and (given >= len(leaves) or _kind(spec) != _kind(leaves[given])):
+    for spec, back in zip(results, metadata["passed_back"], strict=True):
+        if back is not None and (back >= len(leaves) or _kind(spec) != _kind(leaves[back])):
             return None  # a weight comes back, or an array as a tensor, or the reverse
-    for spec in parameters:
-        source.add_parameter(spec)
-        if _kind(spec) == "torch":
-            source.require_absent(signature.absent_attributes)
-    strided = runner.code.metadata.get("strided_results", ())
+    source = _Source(runner, signature, shares_outputs=_shares_outputs(runner, signature))
+    for parameter in signature.parameters:
+        source.add_input(parameter.spec)
+    for key, spec in zip(signature.state.keys, signature.state.fields, strict=True):
+        source.add_input(spec, key)
+    strided = metadata.get("strided_results", ())
     decoded = [
         source.decoded(spec, _row(results[:n]).size // WORD, is_dense=n not in strided)
-        if given is None
-        else f"x{inputs[given]:d}" + "[...]" * (n in signature.views)
-        for n, (spec, given) in enumerate(zip(results, passed_back, strict=True))
+        if back is None
+        else f"x{inputs[back]:d}" + "[...]" * (n in signature.views)
+        for n, (spec, back) in enumerate(zip(results, metadata["passed_back"], strict=True))
     ]
     returned = f"({_listed(decoded)})" if is_tuple else [*decoded, "None"][0]
     written = [inputs[position] for position in signature.written]
-    has_weights = len(runner.code.metadata["inputs"]) > len(leaves)
-    make = source.factory(
-        _row(leaves),
-        _row(results),
-        returned,
-        written,
-        has_weights=has_weights,
-        needs_no_grad=signature.needs_no_grad,
-    )
-    _rehearse(make, runner, parameters, results)
+    has_weights = len(metadata["inputs"]) > len(leaves)
+    make = source.factory(_row(leaves), _row(results), returned, written, has_weights=has_weights)
+    _rehearse(make, given, results)
 
-    def bind(weights: Sequence[NDArray[Any]], is_tracked: bool, otherwise: Call = decline) -> Call:
-        if any(stride % it.itemsize for it in weights for stride in it.strides):
+    def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
+        if any(stride % it.itemsize for it, _ in weights for stride in it.strides):
             return otherwise
-        given = weights, b"".join(map(_words_of, weights)), is_tracked
-        in_order = make(runner.start, decline, *given)
-        call: Call = make(runner.start, _with_keywords(signature, in_order, otherwise), *given)
-        return call
+        words = [_words_of(it) for it, _ in weights]
+        packed = array("q", [word for row in words for word in row]).tobytes()
+        objects = [owner if hasattr(owner, "requires_grad") else it for it, owner in weights]
+        by_key = {(it.dtype, *row[1:]): it for it, row in zip(objects, words, strict=True)}
+        is_tracked = any(getattr(it, "requires_grad", False) for it in objects)
+        held = weights, packed, by_key, is_tracked
+        if state is None or not signature.state.keys:
+            in_order = make(runner.start, decline, *held, None)
+            call: Call = make(
+                runner.start, _with_keywords(signature, in_order, otherwise), *held, None
+            )
+            return call
+        inner = make(runner.start, decline, *held, state.write)
+        in_order = _with_state(inner, state, decline)
+        return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
 
     return bind
 
 
-def _words_of(weight: NDArray[Any]) -> bytes:
+def _with_state(inner: Call, state: HeldState, otherwise: Call) -> Call:
+    """Passes the state's values after the arguments. Such calls take turns."""
+    lock, read = state.lock, state.read
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with lock:
+            result = inner((*args, *read().values()), kwargs)
+        return otherwise(args, kwargs) if result is NotImplemented else result
+
+    return call
+
+
+def _words_of(weight: NDArray[Any]) -> tuple[int, ...]:
     strides = [stride // weight.itemsize for stride in weight.strides]
-    words = CONSTANT_OWNER, memory.address_of(weight), *weight.shape, *strides
-    return struct.pack(f"{len(words)}q", *words)
+    return CONSTANT_OWNER, memory.address_of(weight), *weight.shape, *strides
 
 
 def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
@@ -152,22 +182,40 @@ def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Cal
     return call
 
 
-def _has_plain_calls(runner: NativeRunner, signature: Signature) -> bool:
+def _has_plain_calls(
+    runner: NativeRunner,
+    signature: Signature,
+    leaves: Sequence[specs.Spec],
+    results: Sequence[specs.Spec],
+) -> bool:
+    metadata = runner.code.metadata
     if (
-        signature.state.keys
-        or signature.contiguous
+        signature.contiguous
         or signature.read_only
+        or signature.read_only_stores
         or signature.gradient_free
         or signature.sets_grad_mode
     ):
         return False
-    if not runner.code.metadata["has_own_results"]:
+    if not signature.state.keys:
+        if not metadata["has_own_results"]:
+            return False
+    # A stranger's code may make a cell longer than its one item.
+    elif "input_sizes" in metadata or (signature.views and _shares_outputs(runner, signature)):
         return False
-    return all(
-        parameter.kind.startswith("POSITIONAL")
-        and not (isinstance(parameter.spec, specs.Tensor) and parameter.spec.kind == "scalar")
-        for parameter in signature.parameters
+    return (
+        all(it.kind.startswith("POSITIONAL") for it in signature.parameters)
+        and not any(isinstance(it.spec, specs.Cell) for it in signature.parameters)
+        and "scalar" not in map(_kind, leaves)
+        and all(map(_is_plain, [*map(specs.content_of, leaves), *results]))
     )
+
+
+def _shares_outputs(runner: NativeRunner, signature: Signature) -> bool:
+    """Whether what a call stores or returns may share memory with anything else."""
+    stored = (it.item for it in signature.state.fields if isinstance(it, specs.Cell))
+    stores_tensors = any(_kind(spec) in ("torch", "array") for spec in stored)
+    return stores_tensors or not runner.code.metadata["has_own_results"]
 
 
 def _is_plain(spec: specs.Spec) -> bool:
@@ -181,8 +229,9 @@ def _kind(spec: specs.Spec) -> object:
 
 
 def _row(leaves: Sequence[specs.Spec]) -> struct.Struct:
+    """The layout of these values' words. A cell is its address."""
     codes = (
-        f"{2 + 2 * len(leaf.dims)}q" if isinstance(leaf, specs.Tensor) else _CODES[leaf]
+        f"{2 + 2 * len(leaf.dims)}q" if isinstance(leaf, specs.Tensor) else _CODES.get(leaf, "q")
         for leaf in leaves
     )
     return struct.Struct("".join(codes))
@@ -192,6 +241,14 @@ def _listed(texts: Sequence[str]) -> str:
     return "".join(f"{text}, " for text in texts)
 
 
+def _indented(lines: Sequence[str], levels: int) -> list[str]:
+    return ["    " * levels + line for line in lines]
+
+
+def _address_of(variable: str) -> str:
+    return f"WORDS[id({variable}) // {WORD} + {memory.DATA_FIELD}]"
+
+
 def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
     return Crossing().decode_tensor(dtype, words)
 
@@ -199,7 +256,8 @@ def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
 class _Source:
     """The pieces of `_TEMPLATE`, and the objects that they name."""
 
-    def __init__(self, runner: NativeRunner) -> None:
+    def __init__(self, runner: NativeRunner, signature: Signature, *, shares_outputs: bool) -> None:
+        self._signature, self._shares_outputs = signature, shares_outputs
         self._writes: bool = runner.code.metadata["writes_arguments"]
         self._arguments: list[str] = []
         self._wrong_types = ["kwargs"]
@@ -208,11 +266,20 @@ class _Source:
         self._wrong_sizes: list[str] = []
         self._words: list[str] = []
         self._named_sizes: dict[str, str] = {}
+        # By its variable, the key of each tensor or array in `SharedOutputs`.
+        self._keys: dict[str, str] = {}
+        # The layout of `cells`, its words, and the lines that take the new values out of it.
+        self._cell_codes = ""
+        self._cell_words: list[str] = []
+        self._stores: list[str] = []
         self._globals: dict[str, Any] = {
             "BYTES": memory.BYTES,
             "WORDS": memory.WORDS,
             "Crossing": Crossing,
+            "SharedOutputs": SharedOutputs,
             "adopted": _adopted,
+            "array": array,
+            "asarray": np.asarray,
             "finish": runner.finish,
             "getrecursionlimit": sys.getrecursionlimit,
             "idle": runner.idle,
@@ -226,25 +293,45 @@ class _Source:
         self._globals[name] = value
         return name
 
-    def require_absent(self, attributes: Sequence[str]) -> None:
-        """The last parameter must have none of these."""
-        x, has = self._arguments[-1], self._name(hasattr)
-        self._wrong_types += [f"{has}({x}, {self._name(name)})" for name in attributes]
-
-    def add_parameter(self, spec: specs.Spec) -> None:
-        x = f"x{len(self._arguments)}"
+    def add_input(self, spec: specs.Spec, state_key: str | None = None) -> None:
+        x, item = f"x{len(self._arguments)}", specs.content_of(spec)
         self._arguments.append(x)
-        if isinstance(spec, specs.Constant):
-            self._wrong_types.append(f"{x} is not {self._name(spec.value)}")
-        elif not isinstance(spec, specs.Tensor):
-            self._wrong_types.append(f"type({x}) is not {self._name(_CLASSES[spec])}")
-            self._words.append(x)
-        elif spec.kind == "torch":
-            self._add_tensor(x, spec)
+        words: list[str] = []
+        if isinstance(item, specs.Constant):
+            self._wrong_types.append(f"{x} is not {self._name(item.value)}")
+        elif not isinstance(item, specs.Tensor):
+            self._wrong_types.append(f"type({x}) is not {self._name(_CLASSES[item])}")
+            words = [x]
+        elif item.kind == "torch":
+            words = self._tensor_words(x, item, is_state=state_key is not None)
+        elif item.kind == "array":
+            words = self._array_words(x, item)
         else:
-            self._add_array(x, spec)
+            self._wrong_types.append(f"type({x}) is not {self._name(np.dtype(item.dtype).type)}")
+            self._measurements.append(f"{x}_array = asarray({x})")
+            words = [f"{CONSTANT_OWNER}", _address_of(f"{x}_array")]
+        is_cell = isinstance(spec, specs.Cell)
+        self._words += [self._cell(x, item, words, state_key)] if is_cell else words
 
-    def _add_array(self, x: str, spec: specs.Tensor) -> None:
+    def _cell(self, x: str, item: specs.Spec, words: Sequence[str], key: str | None) -> str:
+        """The address of a list with one item, whose words these are."""
+        start = len(self._cell_words)
+        first, end = start + abi.LIST_WORDS, start + abi.LIST_WORDS + len(words)
+        header = ["0"] * abi.LIST_WORDS
+        header[abi.Block.COUNT] = f"{abi.IMMORTAL}"
+        header[abi.Block.ITEM_WORDS] = f"{len(words) if isinstance(item, specs.Tensor) else -1}"
+        header[abi.Block.LENGTH] = header[abi.Block.CAPACITY] = "1"
+        header[abi.Block.ITEMS] = f"at + {first * WORD}"
+        self._cell_words += [*header, *words]
+        self._cell_codes += f"{abi.LIST_WORDS}q{_row([item]).format}"
+        stored = self.decoded(item, first, is_dense=False, is_result=False)
+        self._stores.append(
+            f"if cells[{first}:{end}] != before[{first}:{end}]: "
+            f"write({self._name(key)}, {x} := {stored})"
+        )
+        return f"at + {start * WORD}"
+
+    def _array_words(self, x: str, spec: specs.Tensor) -> list[str]:
         dtype, unit = self._name(np.dtype(spec.dtype)), np.dtype(spec.dtype).itemsize
         self._wrong_types.append(f"type({x}) is not ndarray")
         self._wrong_types.append(f"({x}.dtype is not {dtype} and {x}.dtype != {dtype})")
@@ -253,18 +340,25 @@ class _Source:
         owner = f"{CONSTANT_OWNER}"
         if self._writes:
             owner = f"{UNCOUNTED_OWNER} if {x}.flags.writeable else {owner}"
-        address = f"WORDS[id({x}) // {WORD} + {memory.DATA_FIELD}]"
-        self._words += [owner, address, *sizes, *(f"{stride} // {unit}" for stride in strides)]
+        layout = [_address_of(x), *sizes, *(f"{stride} // {unit}" for stride in strides)]
+        self._keys[x] = _listed([dtype, *layout])
+        return [owner, *layout]
 
-    def _add_tensor(self, x: str, spec: specs.Tensor) -> None:
+    def _tensor_words(self, x: str, spec: specs.Tensor, *, is_state: bool) -> list[str]:
         torch = sys.modules["torch"]
-        self._wrong_types.append(f"type({x}) is not {self._name(torch.Tensor)}")
-        self._wrong_types.append(f"{x}.dtype is not {self._name(getattr(torch, spec.dtype))}")
-        self._wrong_types.append(f"not {x}.is_cpu or {x}.is_neg()")
-        self._wrong_types.append(f"not ({x}_address := {x}.data_ptr())")
+        dtype, has = self._name(getattr(torch, spec.dtype)), self._name(hasattr)
+        classes = [torch.Tensor, torch.nn.Parameter] if is_state else [torch.Tensor]
+        self._wrong_types += [
+            " and ".join(f"type({x}) is not {self._name(cls)}" for cls in classes),
+            f"{x}.dtype is not {dtype} or not {x}.is_cpu or {x}.is_neg()",
+            f"not ({x}_address := {x}.data_ptr())",
+            *(f"{has}({x}, {self._name(name)})" for name in self._signature.absent_attributes),
+        ]
         self._tracked.append(f"{x}.requires_grad")
         sizes, strides = self._measure(x, spec, "stride()")
-        self._words += [f"{UNCOUNTED_OWNER}", f"{x}_address", *sizes, *strides]
+        layout = [f"{x}_address", *sizes, *strides]
+        self._keys[x] = _listed([dtype, *layout])
+        return [f"{UNCOUNTED_OWNER}", *layout]
 
     def _measure(self, x: str, spec: specs.Tensor, read: str) -> tuple[list[str], list[str]]:
         """The names of a tensor's sizes and strides. Unpacking them checks its rank."""
@@ -278,8 +372,10 @@ class _Source:
                 self._wrong_sizes.append(f"{size} != {wanted}")
         return sizes, strides
 
-    def decoded(self, spec: specs.Spec, start: int, *, is_dense: bool) -> str:
-        """An expression for the result whose words begin at `start`."""
+    def decoded(
+        self, spec: specs.Spec, start: int, *, is_dense: bool, is_result: bool = True
+    ) -> str:
+        """An expression for the result, or the cell's item, whose words begin at `start`."""
         if not isinstance(spec, specs.Tensor):
             return f"words[{start}] != 0" if spec == specs.BOOL else f"words[{start}]"
         dtype, rank = self._name(np.dtype(spec.dtype)), len(spec.dims)
@@ -287,12 +383,17 @@ class _Source:
         view = f"ndarray({sizes}, {dtype}, BYTES[words[{start + 1}] :])"
         if spec.kind == "scalar":
             return f"{view}[()]"
-        whole = f"adopted({dtype}, words[{start}:{start + 2 + 2 * rank}])"
-        array = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
-        array = array if is_dense else f"({whole})"
-        return (
-            self._name(sys.modules["torch"].from_numpy) + array if spec.kind == "torch" else array
-        )
+        words = f"words[{start}:{start + 2 + 2 * rank}]"
+        if self._shares_outputs and spec.kind == "array":
+            return f"outputs.array({dtype}, {words})"
+        if self._shares_outputs:
+            torch_dtype = self._name(getattr(sys.modules["torch"], spec.dtype))
+            may_view = is_result and bool(self._signature.may_return_views)
+            return f"outputs.tensor({torch_dtype}, {dtype}, {words}, {may_view})"
+        whole = f"adopted({dtype}, {words})"
+        made = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
+        made = made if is_dense else f"({whole})"
+        return self._name(sys.modules["torch"].from_numpy) + made if spec.kind == "torch" else made
 
     def factory(
         self,
@@ -302,19 +403,42 @@ class _Source:
         written: Sequence[int],
         *,
         has_weights: bool,
-        needs_no_grad: bool,
     ) -> Any:
         """`written` has the positions of the tensors whose version counters are to move."""
-        tracked = ["True"] * needs_no_grad + ["is_tracked"] * has_weights + self._tracked
-        torch, afterwards = sys.modules.get("torch"), "pass"
+        tracked = ["True"] if self._signature.needs_no_grad else []
+        tracked += ["is_tracked"] * has_weights + self._tracked
+        torch, afterwards = sys.modules.get("torch"), ["finish(address)", "idle.append(frame)"]
         if torch is not None and written:
             tensors = _listed([f"x{position:d}" for position in written])
-            afterwards = f"{self._name(torch._C._increment_version)}(({tensors}))"
+            afterwards.append(f"{self._name(torch._C._increment_version)}(({tensors}))")
+        fill_cells = share_outputs = ""
+        if self._stores:
+            cells = struct.Struct(self._cell_codes)
+            fill_cells = (
+                f"cells = array('q', {self._name(bytes(cells.size))}); "
+                "at = cells.buffer_info()[0]; "
+                f"{self._name(cells.pack_into)}(cells, 0, {_listed(self._cell_words)}); "
+                "before = cells[:]"
+            )
+            # A failed call keeps its stores too. They come before `finish` frees what they read.
+            stores = [f"words = {self._name(cells.unpack)}(cells)", *self._stores]
+            afterwards = ["try:", *_indented(stores, 1), "finally:", *_indented(afterwards, 1)]
+        if self._shares_outputs:
+            # Native code cannot tell two objects apart if they show the same memory alike.
+            pairs = _listed([f"({key}): {x}" for x, key in self._keys.items()])
+            self._measurements.append(f"inputs = {{{pairs}}}")
+            if len(self._keys) > 1:
+                ids = _listed([f"id({x})" for x in self._keys])
+                self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
+            share_outputs = "outputs = SharedOutputs(inputs, weights, weights_by_key)"
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         text = _TEMPLATE.format(
             needs_autograd=f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False",
             weights=" + weight_words" if has_weights else "",
-            afterwards=afterwards,
+            row_bytes="len(row)" if has_weights else given.size,
+            fill_cells=fill_cells,
+            share_outputs=share_outputs,
+            afterwards="\n".join(_indented(afterwards, 3)),
             arguments=_listed(self._arguments),
             wrong_types=" or ".join(self._wrong_types),
             measurements="; ".join(self._measurements),
@@ -328,9 +452,7 @@ class _Source:
         return names.pop("make")
 
 
-def _rehearse(
-    make: Any, runner: NativeRunner, parameters: Sequence[specs.Spec], results: Sequence[specs.Spec]
-) -> None:
+def _rehearse(make: Any, given: Sequence[specs.Spec], results: Sequence[specs.Spec]) -> None:
     """Go through all of a call but the program, so that the first one is as quick as the rest."""
     zeros = np.zeros(2)
     empty_results: list[int] = []
@@ -343,7 +465,8 @@ def _rehearse(
         _row(results).pack_into(memory.BYTES, address + Context.VALUES * WORD, *empty_results)
         return 0
 
-    call, arguments = make(pretend, decline, (), b"", False), tuple(map(_sample, parameters))
+    call = make(pretend, decline, (), b"", {}, False, None)
+    arguments = tuple(_sample(specs.content_of(spec)) for spec in given)
     for _ in range(_REHEARSALS):
         call(arguments, {})
 
@@ -356,4 +479,4 @@ def _sample(spec: specs.Spec) -> Any:
     shape = [dim if isinstance(dim, int) else 1 for dim in spec.dims]
     if spec.kind == "torch":
         return sys.modules["torch"].from_numpy(element).expand(shape)
-    return np.broadcast_to(element, shape)
+    return element[()] if spec.kind == "scalar" else np.broadcast_to(element, shape)

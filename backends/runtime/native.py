@@ -96,10 +96,10 @@ def _require_fit(layout: abi.Layout, sizes: Sequence[int | None], leaf: Any) -> 
 
 
 class NativeRunner:
-    """A `Runner` for native code. Several threads may call it at once.
+    """An `Executor` for native code. Several threads may call it at once.
 
     A call takes an `idle` frame, fills it, and passes it to `start` and then to `finish`.
-    `direct.py` does the same for the usual calls.
+    `fast_call.py` does the same for the usual calls.
     """
 
     def __init__(self, code: NativeCode) -> None:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from tensorscript.ir.signature.spec_json import checked, from_json, to_json
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import storage_offset
 
-# Runs a graph on flat values (see `marshal`). It writes to arrays and lists in place, even
-# when it then raises, and a list that it was given comes back as that same object.
-Runner = Callable[[list[Any]], Sequence[Any]]
 # From the positional and the keyword arguments to the result.
 Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -34,6 +31,16 @@ INPUT_POSITIONS = (
     *("read_only_stores", "watched_writes"),
 )
 NO_STATE = specs.Record(DICT, "dict", (), ())
+
+
+class Executor(Protocol):
+    """What runs one graph on flat values (see `marshal`): the interpreter, native code or Relax.
+
+    It writes to arrays and lists in place, even when it then raises, and a list that it was given
+    comes back as that same object.
+    """
+
+    def __call__(self, leaves: list[Any], /) -> Sequence[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -176,26 +183,21 @@ class Signature:
 
     def call(
         self,
-        run: Runner,
+        run: Executor,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         state: dict[str, Any],
         *,
         arrays_for_tensors: bool = False,
-        weights: Iterable[Any] = (),
     ) -> Any:
-        """Call `run` as Python would call the program. `state` has this signature's keys.
-
-        `weights` are the tensors that the graph reads, if the caller can train them.
-        """
+        """Call `run` as Python would call the program. `state` has this signature's keys."""
         marshal = Marshal(arrays_for_tensors=arrays_for_tensors)
-        marshal.add_weights([(weight, weight) for weight in weights])
         return self.call_with(marshal, run, args, kwargs, state)
 
     def call_with(
         self,
         marshal: Marshal,
-        run: Runner,
+        run: Executor,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         state: dict[str, Any],
@@ -211,7 +213,7 @@ class Signature:
             raise failure from None
         return self.run_flat(marshal, run, leaves)
 
-    def run_flat(self, marshal: Marshal, run: Runner, leaves: list[Any]) -> Any:
+    def run_flat(self, marshal: Marshal, run: Executor, leaves: list[Any]) -> Any:
         """The rest of a call, whose arguments `marshal` has flattened."""
         if self.needs_no_grad and autograd.is_recording():
             raise ArgumentError(

@@ -4,18 +4,16 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from tensorscript.archive.contents import CALL
-from tensorscript.archive.reader import read_archive
 from tensorscript.cli.failures import InputError
 from tensorscript.runtime.compiled import Compiled
-from tensorscript.runtime.loader import distrusted
+from tensorscript.runtime.loader import read
 
 _Method = TypeVar("_Method")
 
 
 def inspected(path: str, *, is_trusted: bool = False) -> Compiled:
     """Unlike `ts.load`, this links and compiles nothing."""
-    contents = read_archive(path)
-    return Compiled(contents if is_trusted else distrusted(contents, path), arrays_for_tensors=True)
+    return Compiled(read(path, is_trusted=is_trusted), arrays_for_tensors=True)
 
 
 def method_named(methods: Mapping[str, _Method], name: str | None) -> _Method:

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import copy
 import functools
-import importlib
 import itertools
 import json
 import math
@@ -15,7 +14,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import tensorscript as ts
 from tensorscript.cli import programs
 from tensorscript.cli.failures import UsageError, users_code
 
@@ -51,7 +49,9 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"--seconds must be a finite number, 0 or more, but is {options.seconds}")
     subject = programs.subject_of(options)
     # Importing the compiler is not part of the time.
-    compile_program, line_costs = ts.compile, importlib.import_module("tensorscript.tools.profile")
+    from tensorscript.driver.compile import compile as compile_program
+    from tensorscript.tools.profile import line_costs
+
     start = time.perf_counter()
     compiled = compile_program(subject.program, subject.examples, subject.dynamic)
     figures: dict[str, Any] = {"compile_seconds": time.perf_counter() - start}
@@ -66,9 +66,7 @@ def execute(options: argparse.Namespace) -> int:
         native, python = (1e3 * statistics.median(times(f)) for f in (compiled, subject.program))
         figures |= {"python_ms": python, "native_ms": native, "speedup": python / native}
         if not options.no_lines:
-            figures["lines"] = line_costs.line_costs(
-                subject.program, compiled.graph, times, python, native
-            )
+            figures["lines"] = line_costs(subject.program, compiled.graph, times, python, native)
     print(json.dumps(figures, indent=2) if options.json else _report(figures))
     return 0
 

@@ -1,4 +1,4 @@
-"""Turns an optimised graph into a method's contents: its IR, its weights and its code."""
+"""Builds a program's graphs into what an archive holds: their IR, weights and code."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,16 +14,44 @@ from tensorscript.backends.runtime.memory import address_of
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.driver import cache, progress
 from tensorscript.driver.garbage_collection import rare_collections
+from tensorscript.driver.targets import compile_graph
 from tensorscript.ir import ops
-from tensorscript.ir.errors import ArchiveError, Error
+from tensorscript.ir.errors import ArchiveError, ArgumentError, Error
 from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.specs import Tensor
-from tensorscript.runtime.targets import BACKENDS
+from tensorscript.passes.pipeline import Pipeline, optimize
+from tensorscript.runtime.program import Program
 
 # A target, and the name of the back end that builds for it.
 Choice = tuple[str, str]
+
+
+def frozen(
+    program: Program[Graph], choices: Sequence[Choice], passes: Pipeline | None = None
+) -> Program[MethodContents]:
+    """The program with a copy of its weights, and code for each choice. Its graphs are changed."""
+    graphs = program.methods
+    for graph in graphs.values():
+        progress.step(f"optimising {graph.schema.name}")
+        optimize(graph, passes)
+        if not choices:
+            require_no_python(graph)
+    # A pass may have made constants of some of the state.
+    state = Program.of_graphs(graphs).state
+    if any(graph.schema.state != state.spec for graph in graphs.values()):
+        raise ArgumentError("the passes froze state that another of the methods changes")
+    copier = WeightCopier()
+    built = {name: build_method(it, copier.weights_of(it), choices) for name, it in graphs.items()}
+    return Program(built, state, extra_files=program.extra_files)
+
+
+def require_no_python(graph: Graph) -> None:
+    for op in graph.find_all(ops.PythonCallOp.name):
+        raise error_at(
+            op, "an archive cannot hold a call into Python", "Move it out of the program."
+        )
 
 
 class WeightCopier:
@@ -77,7 +105,7 @@ def build_method(
 
 def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
     def generate() -> Build:
-        code = BACKENDS[backend].compiler().compile_graph(graph.copy(), target)
+        code = compile_graph(graph.copy(), target, backend)
         return Build(backend, code, ABI_VERSION)
 
     return cache.cached([backend, target, text, str(graph.is_trusted)], graph.weights, generate)

@@ -1,31 +1,52 @@
-"""The graph of whatever the API takes as a program: Python code, a script or a graph."""
+"""Makes a `Program` of graphs from whatever the API takes: Python code, or a `ProgramSource`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from tensorscript.driver.hooks import announce
+from tensorscript.archive.contents import CALL
 from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.frontend.entry.signatures import Dynamic, definition_place
+from tensorscript.frontend.importers import graph as _  # noqa: F401  (it registers a stand-in)
 from tensorscript.frontend.translate import TRANSLATING, build_graphs
-from tensorscript.graphs import calls  # noqa: F401  (it registers itself with the front end)
-from tensorscript.graphs.graph import Graph as PublicGraph
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.locks import awaited
-from tensorscript.runtime.compiled import Compiled, Method
-from tensorscript.scripts.loaded import LoadedMethod, LoadedScript
+from tensorscript.runtime.program import Examples, Program, ProgramSource, Request
 
 awaited(TRANSLATING)
 
-Examples = Sequence[tuple[Any, ...]]
+# What `ts.on_compile` has registered.
+OBSERVERS: dict[object, Callable[[Graph], object]] = {}
 
 
-def finished(graph: Graph) -> Graph:
-    """A graph from the front end, as the API hands it on."""
-    announce(graph)
-    return PublicGraph.of(graph)
+def program_of(source: Any, request: Request) -> Program[Graph]:
+    """The program's graphs, which no pass has run on, and which the caller may change."""
+    if isinstance(source, ProgramSource):
+        return source.to_program(request)
+    if isinstance(source, Graph) and not request.methods:
+        return Program.of_graphs({CALL: source.copy()})
+    python, wanted = unwrap_script(source), request.examples_by_method()
+    entries = [
+        (_method(python, name) if request.methods else python, examples)
+        for name, examples in wanted.items()
+    ]
+    graphs = build_graphs(entries, request.dynamic, python if request.methods else None)
+    checked = (_without_python(announced(graph), python) for graph in graphs)
+    return Program.of_graphs(dict(zip(wanted, checked, strict=True)))
+
+
+def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:
+    """The graph of a call of the program."""
+    return program_of(source, Request(examples or (), dynamic, is_call_only=True)).methods[CALL]
+
+
+def announced(graph: Graph) -> Graph:
+    """A new graph from the front end, once the observers have seen it."""
+    for observer in list(OBSERVERS.values()):
+        observer(graph)
+    return graph
 
 
 def _without_python(graph: Graph, program: Any) -> Graph:
@@ -38,41 +59,13 @@ def _without_python(graph: Graph, program: Any) -> Graph:
                     f"{name} holds a {part}, which only the interpreter can carry",
                     "Pass tensors, numbers, strings, containers or objects of plain classes, "
                     "or run the program with ts.script.",
-                    definition_place(unwrap_script(program)),
+                    definition_place(program),
                 )
     return graph
 
 
-def graph_of(program: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:
-    """An unoptimised graph that the caller may change."""
-    if isinstance(program, Graph):
-        return program.copy()
-    if isinstance(program, Compiled | Method):
-        return program.graph
-    if isinstance(program, LoadedScript | LoadedMethod):
-        method = program.main_method if isinstance(program, LoadedScript) else program
-        return method.graph_for_examples(examples or (), dynamic)
-    (graph,) = build_graphs([(unwrap_script(program), examples or ())], dynamic)
-    return _without_python(finished(graph), program)
-
-
-def graphs_of(
-    program: Any, methods: Mapping[str, Examples], dynamic: Dynamic | None = None
-) -> dict[str, Graph]:
-    """A graph for each method. They all have the same state."""
-    program = unwrap_script(program)
-    entries = [(_method(program, name), examples) for name, examples in methods.items()]
-    graphs = build_graphs(entries, dynamic, program)
-    return {
-        name: _without_python(finished(graph), program)
-        for name, graph in zip(methods, graphs, strict=True)
-    }
-
-
 def _method(program: Any, name: str) -> Any:
-    if name == "__call__" or (
-        name == "forward" and (is_module(program) or not hasattr(program, name))
-    ):
+    if name == "__call__" or (name == CALL and (is_module(program) or not hasattr(program, name))):
         return program
     found = getattr(program, name, None)
     if not callable(found):

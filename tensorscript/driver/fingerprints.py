@@ -1,16 +1,18 @@
 """Identifies the installed code, so that nothing made by other code is taken for its own."""
 
 import hashlib
-import importlib
 import time
 from pathlib import Path
+from types import ModuleType
 
-_COMPILER_PACKAGES = ("ir", "frontend", "passes", "backends")
+from tensorscript import backends, frontend, ir, passes
+
+_COMPILER_PACKAGES = ir, frontend, passes, backends
 _IMPORTED_AT = time.time()
 
 
-def _source_files(package: str) -> list[Path]:
-    (folder,) = importlib.import_module(f"tensorscript.{package}").__path__
+def _source_files(package: ModuleType) -> list[Path]:
+    (folder,) = package.__path__
     return sorted(Path(folder).rglob("*.py"))
 
 

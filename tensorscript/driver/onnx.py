@@ -1,4 +1,4 @@
-"""`ts.export_onnx`."""
+"""`ts.export_onnx`: writes a program as an ONNX model."""
 
 import copy
 import errno
@@ -22,8 +22,8 @@ from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.schema import NO_DEFAULT, Signature
+from tensorscript.runtime.program import Examples
 
-Examples = Sequence[tuple[Any, ...]]
 Destination = str | os.PathLike[str] | IO[bytes]
 
 

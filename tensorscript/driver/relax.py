@@ -1,10 +1,11 @@
-"""`ts.to_relax`."""
+"""`ts.to_relax`: hands a program to TVM, as a Relax module."""
 
 from typing import Any
 
 from tensorscript.backends.relax.standalone import standalone_module
-from tensorscript.driver.capture import Examples, graph_of
+from tensorscript.driver.capture import graph_of
 from tensorscript.frontend.entry.signatures import Dynamic
+from tensorscript.runtime.program import Examples
 
 
 def to_relax(program: Any, examples: Examples = (), dynamic: Dynamic | None = None) -> Any:

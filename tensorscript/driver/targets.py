@@ -1,10 +1,23 @@
-"""Reads `compile`'s `target` argument."""
+"""Reads `compile`'s `target` argument, and picks the back end's compiler."""
 
-import importlib
 import sys
 from typing import Any
 
+from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.graph import Graph
+
+
+def compile_graph(graph: Graph, target: str, backend: str) -> NativeCode:
+    """The graph's code, from one of `runtime.targets.BACKENDS`. The graph is changed."""
+    # Both import TVM, which a script or a program in the cache does without.
+    if backend == "relax":
+        from tensorscript.backends.relax import compiler as relax
+
+        return relax.compile_graph(graph, target)
+    from tensorscript.backends.cpu import compiler as cpu
+
+    return cpu.compile_graph(graph, target)
 
 
 def target_names(target: Any) -> list[str]:
@@ -30,14 +43,16 @@ def _name_of(target: Any) -> str:
 
 def _instruction_set_within(target: Any) -> str:
     """The best of our instruction sets that the processor of an LLVM target runs."""
-    codegen = importlib.import_module("tvm.target.codegen")
+    from tvm.target import codegen
+
+    from tensorscript.backends.cpu.builder.target import TARGETS
+
     system = str(codegen.llvm_get_system_triple())
     triple = str(target.attrs.get("mtriple", system))
     if triple == system and not {"mcpu", "mattr"} & set(target.attrs):
         return "cpu"
     features = set(map(str, codegen.llvm_get_cpu_features(target)))
-    known = importlib.import_module("tensorscript.backends.cpu.builder.target").TARGETS
-    for name, ours in known.items():
+    for name, ours in TARGETS.items():
         if ours.triple.split("-")[0] == triple.split("-")[0] and ours.features <= features:
-            return str(name)
-    raise ArgumentError(f"the TVM target {target} runs none of {', '.join(known)}")
+            return name
+    raise ArgumentError(f"the TVM target {target} runs none of {', '.join(TARGETS)}")

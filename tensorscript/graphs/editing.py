@@ -17,7 +17,7 @@ from tensorscript.ir.analysis.verify import GraphError, verify_operation
 from tensorscript.ir.builder import Builder, Operand, loop_body
 from tensorscript.ir.dialect import OPERATIONS
 from tensorscript.ir.edit import boundary, structure
-from tensorscript.ir.graph import ENTRY, Graph
+from tensorscript.ir.graph import ENTRY, CallableGraph, Graph
 from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.text.info import schema_of
@@ -27,8 +27,11 @@ from tensorscript.passes.legalize.inline import clone_body
 from tensorscript.passes.rewriter import can_stand_for, knows_as_much, size_conflict
 
 
-class EditableGraph(Graph):
-    """New operations go at the insertion point, which at first is the end of the entry."""
+class EditableGraph(CallableGraph):
+    """A graph with methods that change it, and that refuse to leave it invalid.
+
+    New operations go at the insertion point, which at first is the end of the entry.
+    """
 
     _anchor: Operation | None = None
 

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.archive.container import Source
+from tensorscript.archive.contents import CALL
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.driver.graph_archive import save_graph
+from tensorscript.driver.build import frozen
 from tensorscript.export import dot
 from tensorscript.export.python import python_source
 from tensorscript.graphs.editing import EditableGraph, is_before
@@ -20,13 +22,18 @@ from tensorscript.ir.edit import boundary, structure
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.text.info import NodeInfo, TensorInfo, identifier
 from tensorscript.ir.types import Dim, TensorType, dims_agree
+from tensorscript.passes.hardening import harden
 from tensorscript.passes.rewriter import size_conflict
 from tensorscript.passes.sizes.shape_graph import shape_graph
 from tensorscript.passes.sizes.shapes import Shapes
+from tensorscript.runtime.program import Program
 
 
 class Graph(EditableGraph):
-    """Its nodes, values and blocks are xDSL's own objects."""
+    """A compiled function as IR, which can be called, inspected, edited and saved.
+
+    Its nodes, values and blocks are xDSL's own objects.
+    """
 
     @classmethod
     def of(cls, graph: ir.Graph) -> Self:
@@ -36,9 +43,15 @@ class Graph(EditableGraph):
         held = graph.weights, graph.callbacks, graph.state
         return cls(graph.module, graph.schema, *held, is_trusted=graph.is_trusted)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Run on the reference interpreter."""
-        return self.schema.call(Interpreter(self), args, kwargs, self.state)
+    def _executor(self) -> Interpreter:
+        return Interpreter(self)
+
+    def inlinable(self) -> Self:
+        """A copy in the form that a compiled caller inlines."""
+        graph = self.copy()
+        harden(graph)
+        inline_transient_composites(graph)
+        return graph
 
     def __repr__(self) -> str:
         return f"<Graph {self.schema}>"
@@ -95,7 +108,7 @@ class Graph(EditableGraph):
 
     def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
         """Write an archive without code, which is compiled where it is loaded."""
-        save_graph(self, path, extra_files)
+        frozen(Program.of_graphs({CALL: self.copy()}), choices=[]).save(path, extra_files)
 
     def refine(self, value: SSAValue, sizes: Sequence[Dim]) -> None:
         """Promise a tensor's sizes: ints, names, or None to leave one. Calls check an input's."""

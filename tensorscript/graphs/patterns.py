@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.frontend.translate import build_graph
 from tensorscript.graphs.graph import Graph
 from tensorscript.ir import graph as ir
@@ -44,6 +45,7 @@ def replace_pattern(graph: ir.Graph, pattern: Function, replacement: Function) -
     """
     if len(_parameters(pattern)) != len(_parameters(replacement)):
         raise GraphError("the pattern and the replacement must take the same number of arguments")
+    inline_transient_composites(graph)
     finder, editable = _Finder(pattern), Graph.of(graph)
     compile_replacement = cache(lambda types: _compile(replacement, types))
     subject, aliases = _side(graph), AliasDb(graph)
@@ -93,6 +95,7 @@ def _example(found: Attribute, unknown_size: int) -> Any:
 def _compile(function: Function, types: Types) -> ir.Graph:
     examples = [tuple(_example(found, size) for found in types) for size in (2, 3)]
     graph = build_graph(function, examples)
+    inline_transient_composites(graph)
     if len(graph.inputs) != len(types) or [*map(type, (v.type for v in graph.outputs))] != [
         TensorType
     ]:

@@ -1,4 +1,4 @@
-"""The twins of the dialect's operations, which the source from `Graph.code` calls.
+"""A Python function for each of the dialect's operations, which printed code calls.
 
 Each compiles back to its operation, and runs on the interpreter when Python calls it.
 `on_torch` and `on_numpy` differ in the tensors that they give. Neither is for hand-written code.
@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorscript.export.python.expressions import prim_name
 from tensorscript.export.python.held import Held
+from tensorscript.frontend.importers.printed import emit
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.translate import translate
 from tensorscript.graphs.graph import Graph
@@ -24,7 +25,7 @@ from tensorscript.ir.dialect import OPERATIONS
 from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Parameter, Signature
-from tensorscript.printed import running, staging
+from tensorscript.printed import running
 
 
 def _of_kind(leaf: specs.Spec, kind: Kind) -> specs.Spec:
@@ -51,22 +52,22 @@ def _signature(kind: Kind, text: str, state: int | None = None) -> Callable[[Any
     return compiled
 
 
-def _twin(cls: type[ops.Op], kind: Kind) -> Callable[..., Any]:
-    def twin(*operands: Any, **settings: Any) -> Any:
+def _function(cls: type[ops.Op], kind: Kind) -> Callable[..., Any]:
+    def function(*operands: Any, **settings: Any) -> Any:
         return running.run(cls, kind, operands, settings)
 
     def staged(*operands: Any, **settings: Any) -> Any:
-        return staging.emit(cls, kind, operands, settings)
+        return emit(cls, kind, operands, settings)
 
-    twin.__name__ = twin.__qualname__ = prim_name(cls)
-    implements(twin)(staged)
-    return twin
+    function.__name__ = function.__qualname__ = prim_name(cls)
+    implements(function)(staged)
+    return function
 
 
-def _twins(kind: Kind) -> ModuleType:
+def _functions(kind: Kind) -> ModuleType:
     module = ModuleType("prim")
     vars(module).update(
-        {prim_name(cls): _twin(cls, kind) for cls in OPERATIONS.values()},
+        {prim_name(cls): _function(cls, kind) for cls in OPERATIONS.values()},
         constant=lambda items, dtype: running.as_kind(np.array(items, dtype), kind),
         weight=lambda number, name: running.as_kind(Held.find(number, name), kind),
         signature=partial(_signature, kind),
@@ -74,4 +75,4 @@ def _twins(kind: Kind) -> ModuleType:
     return module
 
 
-on_torch, on_numpy = _twins("torch"), _twins("array")
+on_torch, on_numpy = _functions("torch"), _functions("array")

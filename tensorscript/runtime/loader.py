@@ -1,68 +1,45 @@
-"""Loads an archive. The compiler is imported only if the archive has no code to use."""
+"""Reads an archive, and gives it code for this machine. Only that may need the compiler."""
 
 import importlib.util
-import os
-import sys
 import warnings
 from dataclasses import replace
-from typing import Any
 
-import tensorscript
-from tensorscript.archive.container import Source, require_file
+from tensorscript.archive.container import Source
 from tensorscript.archive.contents import Contents, MethodContents
 from tensorscript.archive.reader import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
-from tensorscript.ir.errors import ArchiveError, ArgumentError, Error
+from tensorscript.ir.errors import ArchiveError, Error
 from tensorscript.ir.signature.untrusted import require_plain, require_plain_signature
-from tensorscript.runtime.compiled import Compiled
 from tensorscript.runtime.targets import backend_for, best_build, is_current, split_device
 
 
-def load(
-    path: Source, device: str | None = None, native: bool = True, *, mmap: bool = False
-) -> Any:
-    """Open an archive, from a path or a binary file object.
-
-    It gives a `Compiled`, or a script if one was saved.
-    `device` is "cpu", "cuda" or a GPU such as "cuda:1". By default, code for the processor is
-    used if there is any that it runs.
-    With `native=False`, the archive's code is ignored, and its IR is compiled anew, with
-    checks that keep it within its memory.
-    With `mmap=True`, processes share the weights in the file, which must then stay as it is.
-    """
-    require_file(path, "read")
-    if mmap and not isinstance(path, str | os.PathLike):
-        raise ArgumentError("mmap=True needs a path, but got a file object")
-    target = _target_of(device)
+def read(path: Source, *, is_trusted: bool = True, mmap: bool = False) -> Contents:
     contents = read_archive(path, mmap=mmap)
-    if not native:
-        contents = distrusted(contents, path)
-    if contents.script is not None:
-        script = _script_of(contents, path)
-        return script if target == "cpu" else tensorscript.compile(script, target=target)
+    return contents if is_trusted else _distrusted(contents, path)
+
+
+def runnable(contents: Contents, path: Source, device: str | None, *, is_trusted: bool) -> Contents:
+    """The contents, with each method compiled from its IR if it has no code for the device."""
     methods = dict(contents.methods)
     for name, method in contents.methods.items():
         if best_build(method.builds, device) is not None:
             continue
         if method.builds:
             reason = _why_rebuilt(method, device)
-            warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=2)
+            warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=4)
         kept = tuple(filter(is_current, method.builds))
         try:
-            methods[name] = _rebuilt(replace(method, builds=kept), target)
+            methods[name] = _rebuilt(replace(method, builds=kept), target_of(device))
         except ArchiveError as error:
             raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
         except (Error, AssertionError, ArithmeticError, *MALFORMED) as error:
-            if native:
+            if is_trusted:
                 raise
             raise ArchiveError(f"{name_of(path)}: its IR cannot be compiled: {error}") from error
-    loaded = Compiled(replace(contents, methods=methods), device=device, arrays_for_tensors=True)
-    if not _linker_would_import_torch():
-        _link(loaded, path)
-    return loaded
+    return replace(contents, methods=methods)
 
 
-def distrusted(contents: Contents, path: Source) -> Contents:
+def _distrusted(contents: Contents, path: Source) -> Contents:
     """The contents of a stranger's archive: no code, and IR that will be hardened."""
     try:
         for method in contents.methods.values():
@@ -75,39 +52,14 @@ def distrusted(contents: Contents, path: Source) -> Contents:
     return replace(contents, methods=methods)
 
 
-def _script_of(contents: Contents, path: Source) -> Any:
-    assert contents.script is not None
-    if contents.script.parameters is not None and _has_torch():
-        cls = importlib.import_module("tensorscript.scripts.loaded_module").LoadedModule
-    else:
-        cls = importlib.import_module("tensorscript.scripts.loaded").LoadedProgram
-    try:
-        return cls(contents)
-    except (ArchiveError, *MALFORMED) as error:
-        raise ArchiveError(f"{name_of(path)}: its script is malformed: {error}") from error
-
-
-def _linker_would_import_torch() -> bool:
-    """It does where PyTorch is installed, which takes seconds. That waits for the first call."""
-    return "torch" not in sys.modules and _has_torch()
-
-
-def _has_torch() -> bool:
+def has_torch() -> bool:
     try:
         return importlib.util.find_spec("torch") is not None
     except ImportError:
         return False
 
 
-def _link(loaded: Compiled, path: Source) -> None:
-    try:
-        for method in loaded.methods.values():
-            method.link()
-    except (RuntimeError, *MALFORMED) as error:
-        raise ArchiveError(f"{name_of(path)}: its code cannot be linked: {error}") from error
-
-
-def _target_of(device: str | None) -> str:
+def target_of(device: str | None) -> str:
     kind, gpu = split_device(device)
     if kind != "cuda":
         return "cpu"
@@ -124,6 +76,6 @@ def _why_rebuilt(method: MethodContents, device: str | None) -> str:
 
 
 def _rebuilt(method: MethodContents, target: str) -> MethodContents:
-    building = importlib.import_module("tensorscript.driver.build")
-    built: MethodContents = building.rebuild(method, target, backend_for(target))
-    return built
+    from tensorscript.driver.build import rebuild
+
+    return rebuild(method, target, backend_for(target))

@@ -1,6 +1,7 @@
-"""What a compiled program keeps between calls."""
+"""A program's state: the attributes that it writes, and so keeps from one call to the next."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tensorscript.archive import flat_values
@@ -11,56 +12,47 @@ from tensorscript.ir.signature.marshal import Marshal, Mismatch
 from tensorscript.locks import new_lock
 
 
-def flat_copy(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
-    """A copy of the state's flat values."""
-    return flat_values.copied(flat_values_of(spec, values))
-
-
-def flat_values_of(spec: specs.Record, values: dict[str, Any]) -> list[Any]:
-    try:
-        return Marshal(arrays_for_tensors=True).flatten(spec, values)
-    except Mismatch as mismatch:
-        raise _misfit("", mismatch) from None
-
-
-def rebuilt(spec: specs.Record, leaves: list[Any]) -> dict[str, Any]:
-    """The leaves may come from an archive that was altered."""
-    try:
-        values: dict[str, Any] = Marshal().rebuild(spec, iter(leaves))
-    except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
-        raise ArchiveError(f"the archive's state does not fit its signature: {error}") from error
-    return values
-
-
 class State(Mapping[str, Any]):
-    """The attributes that the program writes, by path. An entry can be set, but not removed."""
+    """The attributes that the program writes, by path. An entry can be set, but not removed.
 
-    def __init__(self, spec: specs.Record, leaves: list[Any], *, arrays_for_tensors: bool) -> None:
-        self.spec = spec
+    The values stay with their owner, such as the user's module. `read` gives a new dict of them,
+    in the order of `spec`, and `write` replaces one.
+    """
+
+    def __init__(
+        self,
+        spec: specs.Record,
+        read: Callable[[], dict[str, Any]],
+        write: Callable[[str, Any], None],
+        lock: "threading.RLock | None" = None,
+        *,
+        arrays_for_tensors: bool = False,
+    ) -> None:
+        self.spec, self.read, self.write = spec, read, write
         self.arrays_for_tensors = arrays_for_tensors
         # A call holds it throughout, so that calls take turns.
-        self.lock = new_lock()
-        self._first_leaves = leaves
-        self._live: dict[str, Any] | None = None
+        self.lock = lock or new_lock()
 
-    @property
-    def live(self) -> dict[str, Any]:
-        """The dict that calls write. It is made on first use, since tensors need PyTorch."""
-        with self.lock:
-            if self._live is None:
-                self._live, self._first_leaves = rebuilt(self.spec, self._first_leaves), []
-            return self._live
+    def write_changes(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+        for key, value in after.items():
+            if value is not before[key]:
+                self.write(key, value)
+
+    def leaves(self) -> list[Any]:
+        """The flat values, which share the entries' memory."""
+        try:
+            return Marshal(arrays_for_tensors=True).flatten(self.spec, self.read())
+        except Mismatch as mismatch:
+            raise _misfit("", mismatch) from None
 
     def snapshot(self) -> list[Any]:
         """A copy of the flat values, taken between calls."""
         with self.lock:
-            if self._live is None:
-                return flat_values.copied(self._first_leaves)
-            return flat_copy(self.spec, self._live)
+            return flat_values.copied(self.leaves())
 
     def __getitem__(self, key: str) -> Any:
         with self.lock:
-            return self.live[key]
+            return self.read()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key not in self:
@@ -71,7 +63,7 @@ class State(Mapping[str, Any]):
         except Mismatch as mismatch:
             raise _misfit(f"[{key!r}]", mismatch) from None
         with self.lock:
-            self.live[key] = value
+            self.write(key, value)
 
     def __contains__(self, key: object) -> bool:
         return key in self.spec.keys
@@ -83,7 +75,43 @@ class State(Mapping[str, Any]):
         return len(self.spec.keys)
 
     def __repr__(self) -> str:
-        return f"State({self.live!r})"
+        return f"State({self.read()!r})"
+
+
+class OwnState(State):
+    """A state that owns its values. They are made on first use, since tensors need PyTorch."""
+
+    def __init__(self, spec: specs.Record, leaves: list[Any], *, arrays_for_tensors: bool) -> None:
+        values: dict[str, Any] = {}
+        unmade, lock = [leaves], new_lock()
+
+        def read() -> dict[str, Any]:
+            if unmade:
+                with lock:
+                    if unmade:
+                        values.update(rebuilt(spec, unmade[0]))
+                        unmade.clear()
+            return values.copy()
+
+        def write(key: str, value: Any) -> None:
+            if unmade:
+                read()
+            values[key] = value
+
+        super().__init__(spec, read, write, lock, arrays_for_tensors=arrays_for_tensors)
+        self._unmade = unmade
+
+    def leaves(self) -> list[Any]:
+        return self._unmade[0] if self._unmade else super().leaves()
+
+
+def rebuilt(spec: specs.Record, leaves: list[Any]) -> dict[str, Any]:
+    """The state's values, from flat ones that may come from an archive that was altered."""
+    try:
+        values: dict[str, Any] = Marshal().rebuild(spec, iter(leaves))
+    except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
+        raise ArchiveError(f"the archive's state does not fit its signature: {error}") from error
+    return values
 
 
 def _misfit(step: str, mismatch: Mismatch) -> ArgumentError:

@@ -1,10 +1,8 @@
 """The back ends, the targets that each builds for, and the choice of what to run here."""
 
-import importlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from tensorscript.archive.contents import Build
 from tensorscript.backends.runtime import cuda, processor
@@ -12,28 +10,24 @@ from tensorscript.backends.runtime.abi import ABI_VERSION
 from tensorscript.backends.runtime.native import NativeCode, NativeRunner
 from tensorscript.backends.runtime.tvm_import import import_tvm
 from tensorscript.ir.errors import ArgumentError
-from tensorscript.ir.signature.schema import Runner
+from tensorscript.ir.signature.schema import Executor
 
 
 @dataclass(frozen=True)
 class Backend:
+    """A back end as the run time knows it: its kinds of device, and how to link its code."""
+
     devices: tuple[str, ...]
-    # The module with `compile_graph(graph, target) -> NativeCode` and `kernel_text(graph)`.
-    # It is named, not imported, because loading must not import a compiler.
-    compiler_module: str
     # From the code, and the number of the GPU that it is to run on, if it is for one.
-    runner: Callable[[NativeCode, int], Runner]
-
-    def compiler(self) -> Any:
-        return importlib.import_module(self.compiler_module)
+    runner: Callable[[NativeCode, int], Executor]
 
 
-def _native_runner(code: NativeCode, gpu: int) -> Runner:
+def _native_runner(code: NativeCode, gpu: int) -> Executor:
     import_tvm("tvm_ffi_orcjit")
     return NativeRunner(code)
 
 
-def _relax_runner(code: NativeCode, gpu: int) -> Runner:
+def _relax_runner(code: NativeCode, gpu: int) -> Executor:
     # These import TVM, which the default back end's code does without.
     import_tvm()
     if cuda.is_target(code.target):
@@ -54,8 +48,8 @@ def _runs_here(code: NativeCode, gpu: int) -> bool:
 
 # A device's default is the first that builds for it.
 BACKENDS = {
-    "tir": Backend(("cpu",), "tensorscript.backends.cpu.compiler", _native_runner),
-    "relax": Backend(("cpu", "cuda"), "tensorscript.backends.relax.compiler", _relax_runner),
+    "tir": Backend(("cpu",), _native_runner),
+    "relax": Backend(("cpu", "cuda"), _relax_runner),
 }
 
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from typing import Any, overload
 
-from tensorscript.backends.runtime.fast_call import direct_calls
+from tensorscript.archive.contents import CALL
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.driver import progress
-from tensorscript.driver.build import WeightCopier, build_method
+from tensorscript.driver.build import frozen
 from tensorscript.driver.garbage_collection import rare_collections
-from tensorscript.driver.targets import target_names
 from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.signature.schema import Runner, Signature
-from tensorscript.passes.pipeline import optimize
+from tensorscript.ir.signature.schema import Executor
+from tensorscript.runtime.program import Program
 from tensorscript.scripts.live import live
-from tensorscript.scripts.versions import Executor, Shortcut
+from tensorscript.scripts.versions import Mode
 
 
 @overload
@@ -30,15 +29,10 @@ def jit(program: Any = ...) -> Any:
     return jit if program is ... else live(unwrap_script(program), _NATIVE)
 
 
-def _build(graph: Graph, signature: Signature) -> tuple[Runner, Shortcut | None]:
-    graph = graph.copy()
+def _build(graph: Graph) -> Executor:
     with progress.shown("tensorscript is compiling"), rare_collections():
-        progress.step(f"optimising {signature.name}")
-        optimize(graph)
-        choices = [(name, "tir") for name in target_names("cpu")]
-        (build,) = build_method(graph, WeightCopier().weights_of(graph), choices).builds
-    runner = NativeRunner(build.code)
-    return runner, direct_calls(runner, signature)
+        program = frozen(Program.of_graphs({CALL: graph.copy()}), [("cpu", "tir")])
+    return NativeRunner(program.methods[CALL].builds[0].code)
 
 
-_NATIVE = Executor("jit", jit, _build, generalises=True)
+_NATIVE = Mode("jit", jit, _build, generalises=True)

@@ -11,7 +11,6 @@ from typing import Any
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.driver.capture import Examples
 from tensorscript.frontend import markers
 from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.frontend.entry import signatures
@@ -21,13 +20,14 @@ from tensorscript.ir.errors import Error
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module, is_plain_class
 from tensorscript.ir.signature.schema import Signature
+from tensorscript.runtime.program import Examples
 from tensorscript.scripts.source_text import define_functions
-from tensorscript.scripts.versions import Executor, Specialisation, Specialisations
+from tensorscript.scripts.versions import Mode, Specialisation, Specialisations
 from tensorscript.scripts.writer import save_script
 
 
 class Scripted:
-    """What every script has. It holds the live program, and shares that program's state."""
+    """A script: a view of a live Python program, which shares its weights and state."""
 
     __slots__ = ()
     __tensorscript_program__: Any = None
@@ -99,7 +99,7 @@ class Scripted:
 
     @property
     def _wrap(self) -> Callable[[Any], Any]:
-        return self._specialisations.executor.wrap
+        return self._specialisations.mode.wrap
 
     def __copy__(self) -> Any:
         return self._wrap(copy.copy(self.__tensorscript_program__))
@@ -109,10 +109,10 @@ class Scripted:
 
 
 class ScriptFunction(Scripted):
-    def __init__(self, function: Any, executor: Executor) -> None:
+    def __init__(self, function: Any, mode: Mode) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__tensorscript_program__ = function
-        self._specialisations = Specialisations(function, executor)
+        self._specialisations = Specialisations(function, mode)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         program = untraced(self.__tensorscript_program__)
@@ -127,7 +127,7 @@ class ScriptFunction(Scripted):
         return self._wrap, (self.__tensorscript_program__,)
 
     def __repr__(self) -> str:
-        kind = self._specialisations.executor.name
+        kind = self._specialisations.mode.name
         return f"<{kind} of {signatures.program_name(self.__tensorscript_program__)}>"
 
 
@@ -147,7 +147,7 @@ class ScriptObject(Scripted):
         known = self._methods.get(name)
         if known is None or known.__tensorscript_program__.__func__ is not found.__func__:
             known = self._methods[name] = ScriptFunction(
-                getattr(self.__tensorscript_program__, name), self._specialisations.executor
+                getattr(self.__tensorscript_program__, name), self._specialisations.mode
             )
         return known
 
@@ -205,25 +205,25 @@ def script(program: Any) -> Any:
     return program if isinstance(program, Graph | type) else live(program, _INTERPRETER)
 
 
-_INTERPRETER = Executor("script", script, lambda graph, signature: (Interpreter(graph), None))
+_INTERPRETER = Mode("script", script, Interpreter)
 
 
-def live(program: Any, executor: Executor) -> Any:
-    """A program with the interface of this one, whose calls the executor runs."""
+def live(program: Any, mode: Mode) -> Any:
+    """A program with the interface of this one, whose calls run in this mode."""
     if isinstance(program, Scripted):
-        if program._specialisations.executor is executor:
+        if program._specialisations.mode is mode:
             return program
         program = program.__tensorscript_program__
     owner = untraced(program)
     has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
     if inspect.isroutine(owner) or isinstance(owner, Graph | type) or not has_attributes:
         signatures.require_program(owner)
-        return ScriptFunction(program, executor)
+        return ScriptFunction(program, mode)
     cls: type = type(owner)
     made: Any = object.__new__(_scripted_class(cls))
     object.__setattr__(made, "__dict__", vars(owner))
     object.__setattr__(made, "__tensorscript_program__", program)
-    object.__setattr__(made, "_specialisations", Specialisations(program, executor))
+    object.__setattr__(made, "_specialisations", Specialisations(program, mode))
     object.__setattr__(made, "_methods", {})
     return made
 

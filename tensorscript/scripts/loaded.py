@@ -2,36 +2,37 @@
 
 import inspect
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-import tensorscript
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents
-from tensorscript.archive.writer import with_extra_files, write_archive
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.driver.build import parse_method
 from tensorscript.frontend.entry.signatures import Dynamic, with_dynamic
 from tensorscript.graphs.graph import Graph
+from tensorscript.ir import graph as ir
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, is_torch_tensor
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.signature.torch_arrays import array_of
-from tensorscript.locks import new_lock
 from tensorscript.passes.hardening import require_plain_exceptions
-from tensorscript.runtime.state import flat_values_of
+from tensorscript.runtime.executable import Executable
+from tensorscript.runtime.program import Examples, Program, ProgramSource, Request
+from tensorscript.runtime.state import State
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
-class LoadedMethod:
-    """It runs on the reference interpreter, as the script's own did."""
+class LoadedMethod(ProgramSource):
+    """One entry point of a loaded script, which runs on the reference interpreter."""
 
     def __init__(self, owner: "LoadedScript", graph: Graph) -> None:
         self._owner, self._graph, self._interpreter = owner, graph, Interpreter(graph)
@@ -48,12 +49,12 @@ class LoadedMethod:
     def graph(self) -> Graph:
         """A copy of the graph, which shares the script's weights and state."""
         graph = self._graph.copy()
-        graph.state = self._owner._current_state()
+        graph.state = self._owner._program.state.read()
         return graph
 
     __tensorscript_program__ = graph
 
-    def graph_for_examples(self, examples: Sequence[Any], dynamic: Dynamic | None) -> Graph:
+    def graph_for_examples(self, examples: Examples, dynamic: Dynamic | None) -> Graph:
         """The graph, with the sizes on which the examples agree made constant."""
         graph = self.graph
         if any(getattr(self._owner, hooks, None) for hooks in _HOOKS):
@@ -69,33 +70,29 @@ class LoadedMethod:
         graph.propagate_shapes(examples, {it.name: getattr(it.spec, "dims", ()) for it in named})
         return graph
 
+    def to_program(self, request: Request) -> Program[ir.Graph]:
+        graph = self.graph_for_examples(request.examples_of_call(), request.dynamic)
+        return Program.of_graphs({CALL: graph})
+
+    @cached_property
+    def _executable(self) -> Executable:
+        weights = [(it, it) for it in self._owner._weights.values()]
+        return Executable(self.schema, self._interpreter, self._owner._program.state, weights)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        owner = self._owner
-        with owner._lock:
-            state = owner._current_state()
-            try:
-                return self.schema.call(
-                    self._interpreter,
-                    args,
-                    kwargs,
-                    state,
-                    arrays_for_tensors=True,
-                    weights=owner._weights.values(),
-                )
-            finally:
-                for name, value in state.items():
-                    table, key = owner._place(name)
-                    table[key] = value
+        return self._executable.call(args, kwargs)
 
 
-class LoadedScript:
-    """Its weights and state are attributes, at the paths that they had."""
+class LoadedScript(ProgramSource):
+    """A script from an archive. Its weights and state are attributes, at the paths they had."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, load: Callable[[Source], Any]) -> None:
+        """`load` is the function that opens a pickle of it."""
         assert contents.script is not None
-        self._contents, self._script = contents, contents.script
-        self._state_spec = next(iter(contents.methods.values())).signature.state
-        self._lock = new_lock()
+        self._script, self._load = contents.script, load
+        spec = next(iter(contents.methods.values())).signature.state
+        state = State(spec, self._read_state, self._set, arrays_for_tensors=True)
+        self._program = Program(contents.methods, state, contents.script)
         self.extra_files = dict(contents.extra_files)
         graphs = {name: Graph.of(parse_method(it)) for name, it in contents.methods.items()}
         for graph in graphs.values():
@@ -110,11 +107,11 @@ class LoadedScript:
         # One marshal, so that a tensor with several names is one object.
         marshal = Marshal()
         values = marshal.rebuild(self._script.tensors, iter(self._script.leaves))
-        values |= marshal.rebuild(self._state_spec, iter(contents.state))
+        values |= marshal.rebuild(spec, iter(contents.state))
         for name, value in self._prepared(values).items():
             table, key = self._new_place(name)
             table[key] = value
-            if name not in self._state_spec.keys:
+            if name not in state:
                 self._weights[name], self._addresses[name] = value, _address(value)
 
     def _prepared(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -153,15 +150,19 @@ class LoadedScript:
         table, key = self._place(name)
         return table[key]
 
-    def _current_state(self) -> dict[str, Any]:
-        """The graphs read the weights' first memory, so this checks that those are still in it."""
+    def _set(self, name: str, value: Any) -> None:
+        table, key = self._place(name)
+        table[key] = value
+
+    def _read_state(self) -> dict[str, Any]:
+        """The state's values. It checks that the weights are in the memory that the graphs read."""
         for name, weight in self._weights.items():
             if self._get(name) is not weight or _address(weight) != self._addresses[name]:
                 raise Error(
                     f"{name} was replaced or converted, which a loaded script cannot follow. "
                     "Change its values in place, or with load_state_dict()."
                 )
-        return {name: self._get(name) for name in self._state_spec.keys}
+        return {name: self._get(name) for name in self._program.state}
 
     @property
     def main_method(self) -> LoadedMethod:
@@ -183,18 +184,37 @@ class LoadedScript:
 
     def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
         """Write the graphs, with the current weights and state."""
-        with self._lock:
-            state = flat_values_of(self._state_spec, self._current_state())
+        with self._program.state.lock:
             tensors = {name: self._get(name) for name in self._script.tensors.keys}
-            contents = replace(self._contents, state=state, extra_files=self.extra_files)
-            contents = replace(contents, script=self._script.holding(tensors))
-            write_archive(with_extra_files(contents, extra_files), path)
+            weights = self._script.holding(tensors)
+            program = replace(self._program, weights=weights, extra_files=self.extra_files)
+            program.save(path, extra_files)
+
+    def to_program(self, request: Request) -> Program[ir.Graph]:
+        """By default, all its methods, with the signatures that they were saved with."""
+        if request.is_call_only:
+            return self.main_method.to_program(request)
+        request = replace(request, methods=request.methods or list(self.methods))
+        wanted = request.examples_by_method()
+        if not isinstance(request.methods, Mapping):
+            wanted = dict.fromkeys(wanted, ())
+        if request.examples:
+            wanted[CALL] = wanted.get(CALL) or request.examples
+        for name in wanted.keys() - self.methods.keys():
+            raise ArgumentError(f"{name!r} is not among the saved methods {list(self.methods)}")
+        graphs = {
+            name: self.methods[name].graph_for_examples(examples, request.dynamic)
+            for name, examples in wanted.items()
+        }
+        program = Program.of_graphs(graphs)
+        program.state.arrays_for_tensors = True
+        return replace(program, extra_files=self.extra_files)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         file = io.BytesIO()
         self.save(file)
         file.seek(0)
-        return tensorscript.load, (file,)
+        return self._load, (file,)
 
     def __repr__(self) -> str:
         return f"<loaded script {'; '.join(str(it.schema) for it in self.methods.values())}>"
@@ -230,7 +250,7 @@ class LoadedProgram(LoadedScript):
                     f"the weight {name!r} is {old.dtype}{list(old.shape)}, "
                     f"but got {value.dtype}{list(value.shape)}"
                 )
-        with self._lock:
+        with self._program.state.lock:
             for name, value in given.items():
                 own[name][...] = value
 

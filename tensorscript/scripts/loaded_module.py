@@ -1,20 +1,22 @@
 """A loaded script that was a PyTorch module, and is one again."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 
+from tensorscript.archive.container import Source
 from tensorscript.archive.contents import Contents
 from tensorscript.ir.errors import Error
 from tensorscript.scripts.loaded import LoadedScript
 
 
 class LoadedModule(LoadedScript, torch.nn.Module):
-    """Its submodules only hold parameters and buffers: their code is in the graphs."""
+    """A loaded script as a module. Its submodules hold parameters and buffers, but no code."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, load: Callable[[Source], Any]) -> None:
         torch.nn.Module.__init__(self)
-        LoadedScript.__init__(self, contents)
+        LoadedScript.__init__(self, contents, load)
         torch.nn.Module.train(self, self._script.is_training)
 
     def _prepared(self, values: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """The versions that a live program has compiled, and the choice among them for a call."""
 
 import contextlib
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorscript.backends.runtime.fast_call import decline
-from tensorscript.driver.capture import finished
+from tensorscript.driver.capture import announced
 from tensorscript.frontend.core.state.live_objects import part_of
 from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.session import Speculation
@@ -23,10 +24,12 @@ from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import is_module
-from tensorscript.ir.signature.marshal import Marshal, is_torch_tensor
-from tensorscript.ir.signature.schema import Call, Parameter, Runner, Signature
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.locks import new_lock
 from tensorscript.passes.canonical.dce import remove_dead_code
+from tensorscript.runtime.executable import Executable, fast_calls
+from tensorscript.runtime.state import State
 
 # The least recently used ones are dropped, so that varied calls take bounded memory.
 _MOST_KEPT = 64
@@ -35,47 +38,51 @@ _MOST_STALE = 4
 _LONGEST_KEY = 16
 _CHANGES_OF_A_VARIABLE = 2
 
-# From the weights to a call that gives NotImplemented for arguments that it does not take.
-Shortcut = Callable[[Sequence[NDArray[Any]], bool], Call]
-
 
 @dataclass(frozen=True)
-class Executor:
-    """How a live program runs its graphs, which take their weights as the last inputs."""
+class Mode:
+    """How a live program runs its graphs: as `ts.script` does, or as `ts.jit` does."""
 
     name: str
     # The public function that makes such a program.
     wrap: Callable[[Any], Any]
-    build: Callable[[ir.Graph, Signature], tuple[Runner, Shortcut | None]]
+    # The graph that it is given takes its weights as the last inputs.
+    build: Callable[[ir.Graph], Executor]
     # Whether building costs so much that a version should take all that it can.
     generalises: bool = False
 
 
 class Specialisation:
-    """One graph, ready to run on the program's own weights and state."""
+    """One version of a live program: a graph, its guards, and what runs it."""
 
     def __init__(
-        self, parameters: Sequence[Parameter], translation: Translation, executor: Executor
+        self,
+        parameters: Sequence[Parameter],
+        translation: Translation,
+        mode: Mode,
+        lock: threading.RLock,
     ) -> None:
         self.parameters, self.translation = parameters, translation
         graph = translation.graph
-        remove_dead_code(finished(graph))
+        remove_dead_code(announced(graph))
         self.schema, self.guards = graph.schema, translation.guards
-        self._runner, self._shortcut = executor.build(with_weights_as_inputs(graph), self.schema)
-        self.has_shortcut = self._shortcut is not None
-        self.shortcut: Call = decline
+        executor = mode.build(with_weights_as_inputs(graph))
+        access = partial(_read_state, translation), partial(_write_state, translation)
+        state = State(self.schema.state, *access, lock)
+        self.executable = Executable(self.schema, executor, state, passes_weights=True)
+        self._fast_calls = fast_calls(executor, self.schema)
+        self.has_shortcut, self.has_state = self._fast_calls is not None, bool(state)
         self._bind()
 
     def _bind(self) -> None:
         """Take the memory that the weights have now."""
-        arrays = self.translation.graph.weights
-        tensors = {key: it.subject for key, (it, _) in self.translation.weights.items()}
-        arrays |= {key: part_of(tensors[key], self.translation.weights[key][1]) for key in arrays}
-        self.translation.graph.state = self.state()
-        self._weights = [(array, tensors[key]) for key, array in arrays.items()]
-        if self._shortcut is not None:
-            is_tracked = any(getattr(it, "requires_grad", False) for it in tensors.values())
-            self.shortcut = self._shortcut(list(arrays.values()), is_tracked)
+        graph, sources = self.translation.graph, self.translation.weights
+        graph.weights |= {k: part_of(sources[k][0].subject, sources[k][1]) for k in graph.weights}
+        graph.state = self.executable.state.read()
+        weights = [(array, sources[key][0].subject) for key, array in graph.weights.items()]
+        self.executable = replace(self.executable, weights=weights)
+        # It gives NotImplemented for arguments that it does not take.
+        self.shortcut: Call = self.executable.fast_call(self._fast_calls, decline)
         # This comes last, so that no other thread finds the new guards with the old weights.
         self.guards.arm()
 
@@ -87,44 +94,32 @@ class Specialisation:
             self._bind()
         return is_rebound
 
-    def state(self) -> dict[str, Any]:
-        changed = self.translation.changed
-        return {
-            name: changed[name].subject if name in changed else entry.get()
-            for name, entry in self.translation.state.items()
-        }
-
     @property
     def graph(self) -> Graph:
         """A copy, with the program's own weights and state."""
         graph = Graph.of(self.translation.graph).copy()
-        graph.state = self.state()
+        graph.state = self.executable.state.read()
         return graph
 
-    def prepare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
-        """A call that is ready to run. It raises ArgumentError if the arguments do not fit."""
-        marshal, before, weights = Marshal(), self.state(), self._weights
-        state = dict(before)
-        marshal.add_weights(weights)
-        leaves = self.schema.flatten(marshal, self.schema.bind(args, kwargs), state)
 
-        def with_weights(given: list[Any]) -> Sequence[Any]:
-            return self._runner([*given, *(array for array, _ in weights)])
+def _read_state(translation: Translation) -> dict[str, Any]:
+    changed = translation.changed
+    return {
+        name: changed[name].subject if name in changed else entry.get()
+        for name, entry in translation.state.items()
+    }
 
-        def run() -> Any:
-            try:
-                return self.schema.run_flat(marshal, with_weights, leaves)
-            finally:
-                for name, entry in self.translation.state.items():
-                    if entry.place is not None and state[name] is not before[name]:
-                        entry.place.set(state[name])
 
-        return run
+def _write_state(translation: Translation, name: str, value: Any) -> None:
+    if (place := translation.state[name].place) is not None:
+        place.set(value)
 
 
 class Specialisations:
-    def __init__(self, program: Any, executor: Executor) -> None:
-        self._program, self.executor = program, executor
+    """The cache of a live program's versions. A call takes one whose guards hold, or adds one."""
+
+    def __init__(self, program: Any, mode: Mode) -> None:
+        self._program, self.mode = program, mode
         # The most recently chosen one is last.
         self.kept: list[Specialisation] = []
         self.latest: Specialisation | None = None
@@ -136,19 +131,24 @@ class Specialisations:
         self._lock = new_lock()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Calls that have state take turns."""
+        """Run the version for these arguments. Calls that have state take turns."""
         is_alone = len(self.kept) == 1
         found = self.latest if is_alone else self._by_types.get(_types_of(args, kwargs))
-        if found is not None and found.has_shortcut and found.guards.hold():
-            result = found.shortcut(args, kwargs)
+        if found is not None and found.has_shortcut:
+            if found.has_state:
+                # Another version's call may change what the guards read.
+                with self._lock:
+                    result = found.shortcut(args, kwargs) if found.guards.hold() else NotImplemented
+            else:
+                result = found.shortcut(args, kwargs) if found.guards.hold() else NotImplemented
             if result is not NotImplemented:
                 self.latest = found
                 return result
         futures.wait_for_arguments(args, kwargs)
         with self._lock:
             found, ready = self._choose(args, kwargs)
-            ready = ready or found.prepare(args, kwargs)
-            if found.translation.state:
+            ready = ready or found.executable.prepare(args, kwargs)
+            if found.has_state:
                 return ready()
         return ready()
 
@@ -180,7 +180,7 @@ class Specialisations:
                 stale.append(found)
                 continue
             with contextlib.suppress(ArgumentError):
-                ready = found.prepare(args, kwargs)
+                ready = found.executable.prepare(args, kwargs)
                 break
         else:
             self._note_changes(stale[:1])
@@ -195,7 +195,7 @@ class Specialisations:
 
     def _note_changes(self, stale: Sequence[Specialisation]) -> None:
         """A number that keeps changing, such as a step count, is passed with the state."""
-        for found in stale if self.executor.generalises else ():
+        for found in stale if self.mode.generalises else ():
             for place in found.guards.changed_numbers():
                 self._changes[place.key] += 1
                 if self._changes[place.key] == _CHANGES_OF_A_VARIABLE:
@@ -208,7 +208,7 @@ class Specialisations:
             state={key: StateEntry(it.name, it) for key, it in variables.items()}
         )
         translation = translate(self._program, parameters, speculation, is_live=True)
-        return Specialisation(parameters, translation, self.executor)
+        return Specialisation(parameters, translation, self.mode, self._lock)
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         exact = signatures.parameters_for(self._program, [(args, kwargs)])
@@ -223,7 +223,7 @@ class Specialisations:
         return self._build(exact, {})
 
     def _more_general(self, exact: Sequence[Parameter]) -> Iterator[list[Parameter]]:
-        if self.executor.generalises:
+        if self.mode.generalises:
             yield [replace(it, spec=specs.of_any_size(it.spec)) for it in exact]
         # A size that has changed once is likely to change again, so it becomes dynamic.
         candidates = (_with_dynamic_sizes(exact, other.parameters) for other in reversed(self.kept))

@@ -5,11 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from tensorscript.archive.container import Source
-from tensorscript.archive.contents import Contents, MethodContents, Script, Weight
-from tensorscript.archive.writer import with_extra_files, write_archive
-from tensorscript.driver.build import used_weights
-from tensorscript.driver.capture import finished
-from tensorscript.driver.graph_archive import require_no_python
+from tensorscript.archive.contents import MethodContents, Script, Weight
+from tensorscript.driver.build import require_no_python, used_weights
+from tensorscript.driver.capture import announced
 from tensorscript.frontend.entry.signatures import Dynamic, with_annotations, with_dynamic
 from tensorscript.frontend.translate import Translation, translate_together
 from tensorscript.ir.errors import ArgumentError, CompileError
@@ -17,7 +15,7 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import is_module, tensor_spec
 from tensorscript.ir.signature.schema import Parameter
 from tensorscript.passes.canonical.dce import remove_dead_code
-from tensorscript.runtime.state import flat_values_of
+from tensorscript.runtime.program import Program
 
 # What a method calls, and the types of its arguments.
 Entry = tuple[Any, Sequence[Parameter]]
@@ -33,7 +31,7 @@ def save_script(
     translations = _translated(program, list(entries.values()), dynamic)
     methods = {}
     for name, translation in zip(entries, translations, strict=True):
-        graph = finished(translation.graph)
+        graph = announced(translation.graph)
         remove_dead_code(graph)
         require_no_python(graph)
         weights = {key: Weight(values) for key, values in used_weights(graph).items()}
@@ -43,8 +41,8 @@ def save_script(
     else:
         arrays = {key: it.source for m in methods.values() for key, it in m.weights.items()}
         script = Script().holding(arrays)
-    contents = Contents(methods, flat_values_of(graph.schema.state, graph.state), script=script)
-    write_archive(with_extra_files(contents, extra_files), path)
+    state = Program.of_graphs({name: graph}).state
+    Program(methods, state, script).save(path, extra_files)
 
 
 def _translated(

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_equal
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.graphs.graph import Graph
 
 DOUBLES, SINGLES, INTS = np.arange(3.0), np.arange(3, dtype=np.float32), np.arange(3)

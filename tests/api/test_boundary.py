@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.graphs.graph import Graph
 
 

@@ -21,7 +21,7 @@ DATA = np.random.default_rng(2).normal(size=(200, 8))
 
 def test_each_arrival_has_its_own_state_and_the_code_is_loaded_once(monkeypatch):
     read, reads = loader.read_archive, []
-    monkeypatch.setattr(loader, "read_archive", lambda file: reads.append(file) or read(file))
+    monkeypatch.setattr(loader, "read_archive", lambda f, **how: reads.append(f) or read(f, **how))
     tally, arrivals = ts.compile(Tally(), [(np.ones(4),)]), []
     for _ in range(3):
         tally(np.ones(4))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.ir.errors import ValueLimitError
 from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
 from tensorscript.passes.pipeline import optimize

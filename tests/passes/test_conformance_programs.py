@@ -9,7 +9,7 @@ from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.passes.memory.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 

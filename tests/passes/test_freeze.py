@@ -4,7 +4,9 @@ from conformance import assert_same
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of, graphs_of
+from captured import graph_of
+from tensorscript.driver.capture import program_of
+from tensorscript.runtime.program import Request
 
 
 def test_batch_norms_fold_into_the_weights_before_them():
@@ -37,7 +39,8 @@ class Tunable(nn.Module):
 
 def test_state_that_is_only_read_becomes_constant():
     x = torch.ones(3)
-    graph = ts.Graph.of(graphs_of(Tunable(), {"forward": [(x,)], "tune": [()]})["forward"])
+    request = Request(methods={"forward": [(x,)], "tune": [()]})
+    graph = ts.Graph.of(program_of(Tunable(), request).methods["forward"])
     assert len(graph.schema.state.keys) == 3
     ts.run_passes(graph, "ts-freeze")
     assert graph.schema.state.keys == ("calls",)

@@ -6,7 +6,7 @@ import torch
 from graph_text import FLOATS, transformed
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.passes.pipeline import optimize
 
 

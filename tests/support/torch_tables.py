@@ -16,7 +16,7 @@ import torch
 from conformance import assert_same
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 
 _generator = torch.Generator().manual_seed(0)
 _LENGTHS = (4, 7, 1, 0, 6)

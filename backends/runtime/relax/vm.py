@@ -41,7 +41,7 @@ def load_library(code: NativeCode) -> Any:
 
 
 class RelaxRunner:
-    """A `Runner` on the CPU. A VM has one stack, so calls from several threads take turns."""
+    """An `Executor` on the CPU. A VM has one stack, so calls from several threads take turns."""
 
     def __init__(self, code: NativeCode) -> None:
         # The pooled allocator would keep a block of every size that a loop has ever used.

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tensorscript.driver.capture import graph_of
 from tensorscript.frontend.core.state.values import unwrap_script
+from tensorscript.graphs.graph import Graph as PublicGraph
 from tensorscript.ir import ops
 from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
 from tensorscript.ir.graph import Graph
@@ -52,7 +53,7 @@ def verify(
         raise ArgumentError(f"backends must be among {', '.join(RUNNERS)}, not {backends!r}")
     if not examples or not all(isinstance(example, tuple) for example in examples):
         raise ArgumentError("examples must be a list of one or more argument tuples")
-    graph = with_own_state(graph_of(program, examples))
+    graph = with_own_state(PublicGraph.of(graph_of(program, examples)))
     with watching_strided_draws(graph) as strided:
         trial = _Trial(program, graph, examples, tolerance)
     is_unlike = bool(strided) or uses_other_engine(graph, examples)

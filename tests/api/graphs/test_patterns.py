@@ -4,7 +4,7 @@ import torch
 from conformance import assert_same
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 
 
 def rewritten(program, pattern, replacement, passes=""):

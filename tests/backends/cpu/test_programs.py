@@ -204,7 +204,7 @@ def short_way_in(graph):
     """It gives NotImplemented for what it leaves to the general way."""
     runner = NativeRunner(compile_graph(graph.copy()))
     bind = direct_calls(runner, graph.schema)
-    call = bind((), False) if bind else decline
+    call = bind((), None, decline) if bind else decline
     return lambda args, **kwargs: call(args, kwargs)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.ir import ops
 from tensorscript.passes.memory.functionalize import functionalize
 

@@ -14,7 +14,7 @@ from conformance import assert_same, assert_same_call
 import tensorscript as ts
 from tensorscript.backends.cpu.compiler import kernel_text
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.passes.pipeline import optimize
 
 pytestmark = pytest.mark.slow

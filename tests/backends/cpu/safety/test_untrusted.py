@@ -14,7 +14,7 @@ from graph_text import parse
 from guarded import guarding
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
+from captured import graph_of
 from tensorscript.ir import ops
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.signature import specs

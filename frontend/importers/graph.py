@@ -1,4 +1,4 @@
-"""A call of a graph from compiled code, which inlines the graph."""
+"""Inlines a graph into the program being compiled, where that program calls it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,23 +14,20 @@ from tensorscript.frontend.entry.devices import note_device_question
 from tensorscript.frontend.staging.registry import method, raw
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit
-from tensorscript.graphs.graph import Graph
 from tensorscript.ir import ops
 from tensorscript.ir.edit.structure import body_of
 from tensorscript.ir.errors import ArgumentError, CompileError
-from tensorscript.ir.graph import ASKS_DEVICE
+from tensorscript.ir.graph import ASKS_DEVICE, CallableGraph, Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Parameter
-from tensorscript.passes.hardening import harden
 
 
-@method(Graph, "__call__")
+@method(CallableGraph, "__call__")
 @raw
-def _call_graph(graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
+def _call_graph(callee: CallableGraph, /, *args: Any, **kwargs: Any) -> Any:
     if (union := unions.first_union((*args, *kwargs.values()))) is not None:
-        return unions.split(union, lambda _: _call_graph(graph, *args, **kwargs))
-    if not graph.is_trusted:
-        harden(graph := graph.copy())
+        return unions.split(union, lambda _: _call_graph(callee, *args, **kwargs))
+    graph = callee.inlinable()
     _require_inlinable(graph)
     if ASKS_DEVICE in graph.module.attributes:
         note_device_question(f"call the graph {graph.schema.name}, which asks for its device")

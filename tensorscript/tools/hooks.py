@@ -4,16 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Literal, Protocol
 
+from tensorscript.driver.capture import OBSERVERS
 from tensorscript.frontend.markers import ignore
 from tensorscript.graphs.graph import Graph
-from tensorscript.ir import graph as ir
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.locks import new_lock
 
 Hook = Callable[[Graph], object]
 Aggregation = Literal["sum", "average"]
-
-_hooks: dict[object, Hook] = {}
 
 
 def on_compile(hook: Hook) -> Callable[[], None]:
@@ -24,17 +22,12 @@ def on_compile(hook: Hook) -> Callable[[], None]:
     if not callable(hook):
         raise ArgumentError(f"the hook must be callable, but got {hook!r:.60}")
     key = object()
-    _hooks[key] = hook
+    OBSERVERS[key] = lambda graph: hook(Graph.of(graph.copy()))
 
     def remove() -> None:
-        _hooks.pop(key, None)
+        OBSERVERS.pop(key, None)
 
     return remove
-
-
-def announce(graph: ir.Graph) -> None:
-    for hook in list(_hooks.values()):
-        hook(Graph.of(graph.copy()))
 
 
 class Logger(Protocol):

@@ -1,4 +1,4 @@
-"""Emits one operation while printed source is being compiled."""
+"""Turns each `prim` call in the source that `Graph.code` prints back into its operation."""
 
 from collections.abc import Sequence
 from typing import Any

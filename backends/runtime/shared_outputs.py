@@ -1,0 +1,60 @@
+"""Makes the tensors that a call on the fast path stores or returns, where they may share memory."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime import abi, memory
+from tensorscript.backends.runtime.encoding import Crossing
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.torch_arrays import array_of, as_view_among, tensor_of
+
+# A tensor's dtype, which is NumPy's or PyTorch's, and then its address, sizes and strides.
+Key = tuple[object, ...]
+# The memory of a weight, and the tensor or array that owns it.
+OwnedWeight = tuple[NDArray[Any], Any]
+
+
+class SharedOutputs(Crossing):
+    """The outputs of one call. One that is an input, a weight or another output is that object."""
+
+    def __init__(
+        self, inputs: dict[Key, Any], weights: Sequence[OwnedWeight], by_key: Mapping[Key, Any]
+    ) -> None:
+        super().__init__()
+        self._inputs, self._weights, self._known = inputs, weights, {**by_key, **inputs}
+
+    def array(self, dtype: np.dtype[Any], words: tuple[int, ...]) -> Any:
+        key = dtype, *words[1:]
+        if key not in self._known:
+            self._known[key] = self._decoded(dtype, words)
+        return self._known[key]
+
+    def tensor(
+        self, torch_dtype: object, dtype: np.dtype[Any], words: tuple[int, ...], may_view: bool
+    ) -> Any:
+        """If it `may_view` an input or a weight, it shares that one's version counter."""
+        key = torch_dtype, *words[1:]
+        if key not in self._known:
+            made = tensor_of(sys.modules["torch"], self._decoded(dtype, words))
+            if may_view and words[0] < 0:
+                owners = *self._inputs.values(), *(owner for _, owner in self._weights)
+                made = as_view_among(made, filter(is_torch_tensor, owners))
+            self._known[key] = made
+        return self._known[key]
+
+    def _decoded(self, dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
+        if words[0] >= 0:
+            return self.decode_tensor(dtype, words)
+        # The fast path does not number the caller's arrays, so a view's is found by its address.
+        first = memory.array_at(words[1], dtype, (), (), keeper=None, read_only=True)
+        inputs = (array_of(it) if is_torch_tensor(it) else it for it in self._inputs.values())
+        for array in *inputs, *(array for array, _ in self._weights):
+            if np.may_share_memory(first, array):
+                owner = abi.FIRST_FOREIGN_OWNER - 2 * len(self._arrays)
+                self._arrays.append(array)
+                return self.decode_tensor(dtype, (owner - (not array.flags.writeable), *words[1:]))
+        return self.decode_tensor(dtype, words)

@@ -1,0 +1,136 @@
+"""A call with state takes the fast path, and does there what Python does."""
+
+import copy
+import io
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import tensorscript as ts
+from tensorscript.ir.signature.schema import Signature
+
+
+class Numbers:
+    def __init__(self):
+        self.calls, self.level, self.is_odd = 0, 0.0, False
+        self.total, self.seen = np.float64(0), np.zeros(3)
+
+    def __call__(self, x, scale=-1.0):
+        self.calls += 1
+        self.level *= scale
+        self.is_odd = not self.is_odd
+        self.total = self.total + x.sum()
+        self.seen += x
+        if x[0] < 0:
+            raise ValueError("negative")
+        return x * self.calls, self.level
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 3)
+        self.hidden = torch.zeros(3)
+
+    def forward(self, x):
+        self.hidden = torch.tanh(self.layer(x) + self.hidden)
+        return self.hidden
+
+
+class Delay:
+    """It keeps its argument, a view of it, or a weight, and gives what it kept before."""
+
+    def __init__(self, make):
+        self.kept, self.start = make([0.0, 0.0, 0.0]), make([7.0, 8.0, 9.0])
+
+    def __call__(self, x, way: int):
+        old = self.kept
+        if way == 0:
+            self.kept = x
+        elif way == 1:
+            self.kept = x[1:]
+        elif way == 2:
+            self.kept = self.start
+        return old
+
+
+def _reloaded(program, examples):
+    file = io.BytesIO()
+    ts.compile(program, examples).save(file)
+    return ts.load(io.BytesIO(file.getvalue()))
+
+
+WAYS = pytest.mark.parametrize(
+    "build", [ts.compile, _reloaded, lambda it, _: ts.jit(it)], ids=["compile", "load", "jit"]
+)
+
+
+@pytest.fixture
+def forbid_general_calls(monkeypatch):
+    def forbidden(*args):
+        raise AssertionError("the call took the general path")
+
+    return lambda: monkeypatch.setattr(Signature, "run_flat", forbidden)
+
+
+@WAYS
+def test_numbers_and_arrays_in_the_state(build, forbid_general_calls):
+    x, python = np.arange(3.0), Numbers()
+    program = build(Numbers(), [(x, 2.0)])
+    program(x), python(x)
+    forbid_general_calls()
+    for arguments, keywords in ((x, -2.0), {}), ((x,), {}), ((), {"scale": -1.0, "x": x}):
+        assert repr(program(*arguments, **keywords)) == repr(python(*arguments, **keywords))
+    program.calls = python.calls = 40
+    for it in program, python:
+        with pytest.raises(ValueError, match="negative"):
+            it(x - 1)
+    assert repr({name: getattr(program, name) for name in vars(python)}) == repr(vars(python))
+
+
+@WAYS
+@torch.no_grad()
+def test_a_stored_tensor_is_the_one_that_is_returned(build, forbid_general_calls):
+    x, python = torch.ones(3), Recurrent()
+    program = build(copy.deepcopy(python), [(x,)])
+    program(x), python(x)
+    forbid_general_calls()
+    results = [program(x), program(x)]
+    assert results[1] is program.hidden
+    torch.testing.assert_close(results, [python(x), python(x)])
+    torch.testing.assert_close(program(program.hidden), python(python.hidden))
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_the_state_shares_what_python_shares(make, forbid_general_calls):
+    x, program = make([1.0, 2.0, 3.0]), ts.jit(Delay(make))
+    program(x, 3)
+    forbid_general_calls()
+    program(x, 0)
+    assert program.kept is x
+    assert program(x, 1) is x
+    x[2] = 5.0
+    del x
+    assert program(make([0.0]), 2).tolist() == [2.0, 5.0]
+    assert program.kept is program.start
+
+
+def test_a_tensor_that_needs_gradients_leaves_the_fast_path():
+    program = ts.jit(Recurrent())
+    program(torch.ones(3))
+    with pytest.raises(ts.Error):
+        program(torch.ones(3)).sum().backward()
+
+
+@WAYS
+def test_calls_from_many_threads_take_turns(build):
+    x = np.arange(3.0)
+    program = build(Numbers(), [(x, 2.0)])
+    threads = [threading.Thread(target=lambda: [program(x) for _ in range(200)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (program.calls, program.total) == (800, 2400)

@@ -1,1 +1,1 @@
-"""The `.tsa` file format, which docs/archive.md describes. It needs only NumPy."""
+"""The `.tsa` file format, which docs/reference/archive.md describes. It needs only NumPy."""

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL
 from tensorscript.backends.interpreter import Interpreter
@@ -23,6 +22,7 @@ from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.text.info import NodeInfo, TensorInfo, identifier
 from tensorscript.ir.types import Dim, TensorType, dims_agree
 from tensorscript.passes.hardening import harden
+from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.passes.rewriter import size_conflict
 from tensorscript.passes.sizes.shape_graph import shape_graph
 from tensorscript.passes.sizes.shapes import Shapes

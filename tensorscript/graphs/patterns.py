@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.frontend.translate import build_graph
 from tensorscript.graphs.graph import Graph
 from tensorscript.ir import graph as ir
@@ -23,6 +22,7 @@ from tensorscript.ir.types import BOOL, FLOAT, INT, TensorType, compatible, tens
 from tensorscript.passes.canonical.canonicalize import Canonicalize
 from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.canonical.folding import Folder
+from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.passes.matching import Match, Side, match
 from tensorscript.passes.rewriter import Rewriter
 from tensorscript.passes.sizes import analyze_sizes

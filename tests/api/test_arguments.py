@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 from numpy.testing import assert_equal
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.graphs.graph import Graph
 
 DOUBLES, SINGLES, INTS = np.arange(3.0), np.arange(3, dtype=np.float32), np.arange(3)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 from torch import nn
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.graphs.graph import Graph
 
 

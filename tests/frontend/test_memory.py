@@ -7,9 +7,9 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.ir.errors import ValueLimitError
 from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
 from tensorscript.passes.pipeline import optimize

@@ -5,11 +5,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from captured import graph_of
 from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
-from captured import graph_of
 from tensorscript.passes.memory.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 

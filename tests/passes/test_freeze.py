@@ -1,10 +1,10 @@
 import pytest
 import torch
+from captured import graph_of
 from conformance import assert_same
 from torch import nn
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.driver.capture import program_of
 from tensorscript.runtime.program import Request
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 from graph_text import FLOATS, transformed
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.passes.pipeline import optimize
 
 

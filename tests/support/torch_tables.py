@@ -13,10 +13,10 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 from conformance import assert_same
 
 import tensorscript as ts
-from captured import graph_of
 
 _generator = torch.Generator().manual_seed(0)
 _LENGTHS = (4, 7, 1, 0, 6)

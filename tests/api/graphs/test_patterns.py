@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from captured import graph_of
 from conformance import assert_same
 
 import tensorscript as ts
-from captured import graph_of
 
 
 def rewritten(program, pattern, replacement, passes=""):

@@ -4,9 +4,9 @@ import copy
 
 import numpy as np
 import pytest
+from captured import graph_of
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.ir import ops
 from tensorscript.passes.memory.functionalize import functionalize
 

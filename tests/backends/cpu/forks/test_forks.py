@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from captured import graph_of
 from conformance import assert_same, assert_same_call
 
 import tensorscript as ts
 from tensorscript.backends.cpu.compiler import kernel_text
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
-from captured import graph_of
 from tensorscript.passes.pipeline import optimize
 
 pytestmark = pytest.mark.slow

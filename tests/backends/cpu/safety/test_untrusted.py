@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from api_programs import rewrite_archive
+from captured import graph_of
 from conformance import cases_reaching, check
 from graph_text import parse
 from guarded import guarding
 
 import tensorscript as ts
-from captured import graph_of
 from tensorscript.ir import ops
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.signature import specs

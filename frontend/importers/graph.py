@@ -5,12 +5,13 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.control import outcomes, unions
 from tensorscript.frontend.core.joins import identity
 from tensorscript.frontend.core.joins.leaves import Flattener, defined, holds, leaf_types, rebuild
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.entry.devices import note_device_question
+from tensorscript.frontend.core.state.values import expect
 from tensorscript.frontend.staging.registry import method, raw
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit
@@ -94,5 +95,5 @@ def _inline(graph: Graph, inputs: Sequence[SSAValue]) -> list[SSAValue]:
         clone.location = op.location
         for weight in [inner for inner in clone.walk() if isinstance(inner, ops.WeightOp)]:
             lifted = session().outside.lift(graph.weights[weight.key.data], weight.key.data)
-            weight.key = lifted.value.owner.key
+            weight.key = expect(ops.WeightOp, expect(Tensor, lifted).value.owner).key
     return [values[output] for output in graph.outputs]

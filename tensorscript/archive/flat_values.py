@@ -1,7 +1,7 @@
 """Flat values as JSON data and blocks of bytes. What was shared is shared again."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
 from tensorscript.ir.dtypes import STORED
+from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.spec_json import from_json, to_json
 
 
 def encode(leaves: Sequence[Any]) -> tuple[dict[str, Any], list[NDArray[np.uint8]]]:
     """A description of the values, and a copy of each stretch of memory that they view."""
-    encoder = _Encoder(list(_arrays_in(leaves)))
+    encoder = _Encoder(list(arrays_in(leaves)))
     described = [encoder.describe(leaf) for leaf in leaves]
     return {"leaves": described, "arrays": encoder.arrays, "lists": encoder.lists}, encoder.storages
 
@@ -49,14 +50,6 @@ def _view(storage: NDArray[np.uint8], entry: dict[str, Any]) -> NDArray[Any]:
     if not storage.size:
         raise ValueError("an array of the state has no bytes")
     return np.ndarray(entry["shape"], entry["dtype"], storage, entry["offset"], entry["strides"])
-
-
-def _arrays_in(values: Sequence[Any]) -> Iterator[NDArray[Any]]:
-    for value in values:
-        if isinstance(value, np.ndarray):
-            yield value
-        elif isinstance(value, list):
-            yield from _arrays_in(value)
 
 
 def _bounds(values: NDArray[Any]) -> tuple[int, int]:

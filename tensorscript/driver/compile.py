@@ -8,7 +8,7 @@ from tensorscript.driver.build import frozen
 from tensorscript.driver.capture import program_of
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.targets import target_names
-from tensorscript.frontend.entry.devices import building_for
+from tensorscript.frontend.core.calls.devices import building_for
 from tensorscript.frontend.entry.signatures import Dynamic
 from tensorscript.passes.pipeline import Pipeline
 from tensorscript.runtime.compiled import Compiled

@@ -17,7 +17,7 @@ from tensorscript.backends.runtime.relax.cuda import (
     DeviceTensor,
     require_device,
 )
-from tensorscript.frontend.entry.devices import building_for
+from tensorscript.frontend.core.calls.devices import building_for
 from tensorscript.ir.signature.marshal import Marshal
 
 needs_nvcc = pytest.mark.skipif(not cuda.has_nvcc(), reason="nvcc is not on the PATH")

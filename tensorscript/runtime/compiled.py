@@ -152,8 +152,12 @@ class Compiled(ProgramSource):
             names = ", ".join(self.methods)
             raise ArgumentError(f"only these methods were compiled: {names}") from None
 
+    @functools.cached_property
+    def _call(self) -> Call:
+        return self._main.call
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._main.call(args, kwargs)
+        return self._call(args, kwargs)
 
     @property
     def schema(self) -> Signature:

@@ -8,9 +8,9 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from captured import graph_of
 
 import tensorscript as ts
-from tensorscript.driver.capture import graph_of
 from tensorscript.export.dot import to_svg
 
 TEXTS = {

@@ -27,7 +27,9 @@ def analyze_sizes(graph: Graph) -> "SizeAnalysis":
 
 
 class SizeAnalysis:
-    """The answers are as of each value's definition, and hold wherever it can be used.
+    """The symbolic sizes and integer ranges of one graph.
+
+    The answers are as of each value's definition, and hold wherever it can be used.
 
     A symbol that is defined in a loop stands for its value on the current trip.
     """

@@ -60,6 +60,7 @@ def inequalities(value: SSAValue, truth: bool, state: State) -> Iterator[Poly]:
 
 
 def decide(value: SSAValue, state: State, reach: int = _REACH) -> bool | None:
+    """The value that the facts give a bool, or None if they leave it open."""
     op = value.owner
     known = op.known_number() if isinstance(op, ops.ConstantOp) else state.facts.recall(value)
     if known is not None or not reach:
@@ -106,6 +107,7 @@ def _decide_comparison(op: ops.CompareOp, state: State) -> bool | None:
 
 
 def assume(value: SSAValue, truth: bool, state: State, reach: int = _REACH) -> None:
+    """Add to the facts what follows from a bool having this value."""
     op, facts = value.owner, state.facts
     if isinstance(op, ops.DeclaredOp) or not reach:
         return

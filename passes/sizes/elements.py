@@ -17,7 +17,7 @@ _REARRANGING = (ops.ViewOp, ops.ViewOrCopyOp, ops.CopyOp, ops.GatherOp)
 
 
 def element_bounds(op: ops.ValueOp, state: State) -> Bounds | None:
-    """For an operation whose result is an int64 tensor."""
+    """The least and the greatest element of an operation's int64 result, if known."""
     if isinstance(op, _REARRANGING):
         return state.elements(op.operands[0])
     if isinstance(op, ops.IotaOp):
@@ -43,6 +43,7 @@ def element_bounds(op: ops.ValueOp, state: State) -> Bounds | None:
 
 
 def hull(all_bounds: Sequence[Bounds | None], facts: Facts) -> Bounds | None:
+    """Bounds that contain all of these, or None if one is unknown."""
     known = [bounds for bounds in all_bounds if bounds is not None]
     if len(known) < len(all_bounds):
         return None

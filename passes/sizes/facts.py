@@ -39,7 +39,7 @@ class _Answers:
 
 
 class Facts:
-    """One scope. It sees those around it, and adds nothing to them."""
+    """The inequalities that hold in one block. It reads those of the blocks around it too."""
 
     def __init__(self, parent: "Facts | None" = None) -> None:
         self._scopes: tuple[Facts, ...] = (self, *(parent._scopes if parent else ()))

@@ -20,6 +20,7 @@ _RING: dict[type[ops.Op], Callable[..., Poly]] = {
 
 
 def evaluate(op: ops.ValueOp, state: State) -> Poly:
+    """The polynomial of an operation's int result, or else a new symbol with its bounds."""
     found = _exact_value(op, state)
     if found is not None and is_manageable(found):
         return found

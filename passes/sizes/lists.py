@@ -11,6 +11,8 @@ _READING = (ops.GetOp, ops.LengthOp, ops.ConcatListOp, ops.TruncateOp)
 
 
 class ListItems:
+    """The sizes and element bounds that all the tensors stored in a list share."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         # The sizes and bounds of what each operation stores, as they were known there.

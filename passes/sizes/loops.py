@@ -42,6 +42,8 @@ class Guesses:
 
 
 class LoopSolver:
+    """Finds the invariants of one loop's carried ints and sizes."""
+
     def __init__(self, op: ops.LoopOp, state: State, guesses: Guesses) -> None:
         self._op, self._state, self._guesses = op, state, guesses
         self._outer = state.facts

@@ -40,6 +40,8 @@ class Symbol(Atom):
 
 
 class Compound(Atom):
+    """An atom that is a function of polynomials, its `parts`."""
+
     _made: ClassVar[WeakValueDictionary[Any, Any]] = WeakValueDictionary()
 
     def __init__(self, parts: tuple["Poly", ...]) -> None:

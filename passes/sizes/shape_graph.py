@@ -24,7 +24,9 @@ class _DependsOnData(Exception):
 
 
 def shape_graph(graph: Graph) -> Graph:
-    """It takes a shape for each tensor input, each number as it is, and None for a list.
+    """A graph that computes this one's output shapes.
+
+    It takes a shape for each tensor input, each number as it is, and None for a list.
 
     It gives the shape of each output, with None for a size that depends on data, and for an
     output that is not a tensor. That is the shape of a call that succeeds: nothing is checked.

@@ -23,7 +23,9 @@ from tensorscript.passes.sizes import Poly, SizeAnalysis, analyze_sizes
 
 @dataclass(frozen=True)
 class Shapes(GraphPass):
-    """`symbols` writes expressions into the types, where constants are not known.
+    """The pass that uses the size analysis to drop checks and refine types.
+
+    `symbols` writes expressions into the types, where constants are not known.
 
     `strict` reports a check that fails on every call, which otherwise raises when it is run.
     """

@@ -21,7 +21,10 @@ _MOST_TERMS, _MOST_DEPTH, _MOST_FACTORS = 8, 3, 6
 
 
 class State:
-    """Also answers shape rules. A value's entry holds wherever the value can be used."""
+    """The polynomial of each int and size that the analysis has met, and the current facts.
+
+    A value's entry holds wherever the value can be used. Shape rules take it as their `Sizes`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -13,9 +13,11 @@ from tensorscript.ir.dialect import make_dialect
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md"]  # whose code test_contributing.py runs
 SOURCE_FOLDERS = "ir", "frontend", "passes", "backends", "export", "tensorscript"
 OTHER_FOLDERS = "tests", "benchmarks", "examples", "docs"
+PASS_NAME = r"\b(?:ts|cpu|relax|onnx)-[a-z-]+"
 USERS_FILES = {"model.py", "file.py"}
 
 
@@ -44,11 +46,11 @@ def _python_files(folders):
 @cache
 def _source_words():
     texts = (path.read_text("utf-8") for path in _python_files(SOURCE_FOLDERS))
-    return {word for text in texts for word in re.findall(r"ts-[a-z-]+|\w+", text)}
+    return {word for text in texts for word in re.findall(rf"{PASS_NAME}|\w+", text)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if _python_blocks(p)], ids=_title)
+@pytest.mark.parametrize("page", [p for p in MANUAL if _python_blocks(p)], ids=_title)
 def test_the_code_in_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n\n".join(_python_blocks(page)), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
@@ -75,10 +77,10 @@ def test_the_names_in_a_page_exist(page):
     quoted = _quoted(page)
     public = {f"ts.{name}" for name in dir(ts)} | {op.name for op in make_dialect().operations}
     assert set(re.findall(r"\bts\.\w+", quoted)) - public == set()
-    names = set(re.findall(r"\bts-[a-z-]+|TENSORSCRIPT_\w+", quoted))
+    names = set(re.findall(rf"{PASS_NAME}|TENSORSCRIPT_\w+", quoted))
     if page.parent.name == "internals":
         for name in re.findall(r"(?m)^@?([\w.]+)(?<!\.py)(?<!\.md)(?<!\.yml)(?=\(| $)", quoted):
-            names.update(name.split("."))
+            names.update(re.findall(r"\w+", name))
     assert names - _source_words() == set()
 
 

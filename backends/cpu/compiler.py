@@ -23,9 +23,10 @@ from tensorscript.ir.types import OPAQUE, TensorType, dims_of, innermost_type
 
 
 def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:
-    """`target` is "cpu" for this machine, or an instruction set. The graph is changed.
+    """The native code for a graph, which this changes.
 
-    Code `with_sites` can be sampled for a profile.
+    `target` is "cpu" for this machine, or an instruction set. Code `with_sites` can be sampled
+    for a profile.
     """
     is_trusted = graph.is_trusted
     program, module = _lower(graph, target, with_sites)

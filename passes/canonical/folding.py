@@ -1,4 +1,4 @@
-"""Computes operations on constants now, where the result is cheap to keep."""
+"""Constant folding: computes operations on constants, where the result is cheap to keep."""
 
 import hashlib
 import math
@@ -156,6 +156,8 @@ def add_constant(build: Builder, graph: Graph, array: Array, kind: Kind) -> SSAV
 
 
 class Folder:
+    """The constant tensors of a graph, found in one sweep and computed only when asked for."""
+
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter
         self._weights = rewriter.graph.weights

@@ -118,7 +118,7 @@ def _fold_batch_norms(graph: Graph) -> bool:
         if isinstance(op, ops.ValueOp):
             folder.note(op)
     for op in list(graph.module.walk()):
-        if isinstance(op, ops.CompositeOp) and op.function.data == "batch_norm":
+        if isinstance(op, ops.CompositeOp) and ops.composite_name(op) == "batch_norm":
             _fold_batch_norm(op, folder, rewriter)
     return rewriter.finish()
 

@@ -1,4 +1,4 @@
-"""Computes now the operands of products and convolutions that depend only on weights.
+"""Computes, when compiling, the operands of products and convolutions that depend only on weights.
 
 A normalised, merged or rearranged weight then costs nothing in a call, and can be packed.
 """

@@ -18,7 +18,7 @@ from tensorscript.passes.canonical.dce import remove_dead_code
 
 
 def outline_forks(graph: Graph) -> list[str]:
-    """Gives a line for each fork that will run in sequence, with the reason."""
+    """Rewrite every fork, and give a line with the reason for each that will run in sequence."""
     forks = [op for op in graph.module.walk(region_first=True) if isinstance(op, ops.ForkOp)]
     if not forks:
         return []

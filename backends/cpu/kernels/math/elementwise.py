@@ -24,8 +24,9 @@ _MAX_MULTIPLIED_POWER = 4  # each product adds half an ulp
 def apply(
     op: type[ops.Op], operands: Sequence[Value], to: str = "", *, exact: bool = False
 ) -> Value:
-    """Any `ElementwiseOp`. Scalars among vectors are broadcast, and a cast goes `to` a dtype.
+    """The result of an `ElementwiseOp` that `legalize` leaves for the CPU.
 
+    Scalars among vectors are broadcast, and a cast goes `to` a dtype.
     `exact` is for Python's floats: functions come from the C library, and nothing fuses.
     """
     if op is ops.CastOp:

@@ -15,7 +15,7 @@ from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.stage import MISSING, check, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Operand
-from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX, wrapped
 from tensorscript.ir.errors import OverflowLimitError
 from tensorscript.ir.types import BOOL, INT
 
@@ -131,6 +131,7 @@ class Int(Number):
     @property
     def value(self) -> SSAValue:
         here = stage()
+        # A sum that fits in 64 bits is right even if its parts wrap.
         total: Operand | None = None
         for atom, factor in sorted(self.terms, key=lambda term: term[1] < 0):
             subtract = total is not None and factor == -1
@@ -151,11 +152,6 @@ IntLike: TypeAlias = int | Int
 FloatLike: TypeAlias = float | Float
 BoolLike: TypeAlias = bool | Bool
 NumberLike: TypeAlias = bool | int | float | Number
-
-
-def wrapped(number: int) -> int:
-    """A sum that fits in 64 bits is right even if its parts wrap."""
-    return (number - INT_MIN) % 2**64 + INT_MIN
 
 
 def _sum_bounds(terms: Terms, offset: int) -> tuple[int, int]:

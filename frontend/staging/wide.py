@@ -29,11 +29,10 @@ from tensorscript.frontend.staging.numbers import (
     overflows,
     select,
     to_float,
-    wrapped,
 )
 from tensorscript.frontend.staging.stage import check, stage, tick
 from tensorscript.ir import ops
-from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.dtypes import INT_MAX, INT_MIN, wrapped
 from tensorscript.ir.errors import OverflowLimitError
 
 T = TypeVar("T")

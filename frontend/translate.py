@@ -192,26 +192,22 @@ def translate(
     with _compiling():
         for _ in range(_MOST_RESTARTS):
             attempt = _Attempt(program, parameters, speculation, owner, is_live)
-            attempt.evaluator.outside.gradients.caller_records = None if is_live else records
-            token = CURRENT.set(Stage(attempt.block, attempt.evaluator))
+            evaluator = attempt.evaluator
+            evaluator.outside.gradients.caller_records = None if is_live else records
+            token = CURRENT.set(Stage(attempt.block, evaluator))
             try:
                 return attempt.run()
             except Restart:
                 continue
             except NeedsStatic as error:
                 # The value may come from an earlier loop that would be static if unrolled.
-                if (
-                    speculation.unroll_everything
-                    or not attempt.evaluator.loops.staged_a_static_loop
-                ):
+                if speculation.unroll_everything or not evaluator.loops.staged_a_static_loop:
                     raise refusal or error from None
                 speculation.unroll_everything, refusal = True, error
             except Error:
                 # What an operator's placeholder led to says less than the missing operator.
-                if attempt.evaluator.diagnostics.missing_operators:
-                    raise missing_operators(
-                        attempt.evaluator.diagnostics.missing_operators
-                    ) from None
+                if missing := evaluator.diagnostics.missing_operators:
+                    raise missing_operators(missing) from None
                 raise
             except Exception as error:
                 raise _unexpected(error, attempt) from error

@@ -13,20 +13,15 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Untraceable
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.signature.specs import LITERALS
 
 
 @cache
 def _defines_modules(package: str) -> bool:
-    pending, seen = [sys.modules["torch"].nn.Module], set()
-    while pending:
-        cls = pending.pop()
-        if cls.__module__.partition(".")[0] == package:
-            return True
-        seen.add(cls)
-        pending += set(cls.__subclasses__()) - seen
-    return False
+    classes = traverse([sys.modules["torch"].nn.Module], lambda cls: cls.__subclasses__())
+    return any(cls.__module__.partition(".")[0] == package for cls in classes)
 
 
 def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:

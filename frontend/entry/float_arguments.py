@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.frontend.entry.exact_ints import exact_range
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import passed_on
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import FLOAT, INT, ListType, NumberType, TensorType, dtype_of
 
@@ -90,14 +91,13 @@ class FloatUses:
         self, arguments: Sequence[SSAValue], keeps: Callable[[SSAValue], bool]
     ) -> set[SSAValue]:
         """The arguments, and what is computed from them by way of values that it `keeps`."""
-        pending, seen = [*arguments], set()
-        while pending:
-            if (value := pending.pop()) not in seen:
-                seen.add(value)
-                pending += self._joins.get(value, ())
-                users = (it.operation for it in value.uses)
-                pending += filter(keeps, [op.result for op in users if isinstance(op, ops.ValueOp)])
-        return seen
+
+        def following(value: SSAValue) -> list[SSAValue]:
+            users = (it.operation for it in value.uses)
+            results = (op.result for op in users if isinstance(op, ops.ValueOp))
+            return [*self._joins.get(value, ()), *filter(keeps, results)]
+
+        return set(traverse(arguments, following))
 
     def takes_float64(self, argument: SSAValue) -> bool:
         return self._is_absorbed(argument, as_int=False)

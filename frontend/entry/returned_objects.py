@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import passed_on
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 
@@ -80,9 +81,4 @@ def _sources(graph: Graph) -> dict[SSAValue, list[SSAValue]]:
 
 def _starts(value: SSAValue, sources: dict[SSAValue, list[SSAValue]]) -> set[SSAValue]:
     """The inputs and the computed values that it may be."""
-    pending, seen = [value], {value}
-    while pending:
-        new = set(sources.get(pending.pop(), ())) - seen
-        seen |= new
-        pending += new
-    return seen - sources.keys()
+    return set(traverse([value], lambda it: sources.get(it, ()))) - sources.keys()

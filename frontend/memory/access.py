@@ -22,8 +22,9 @@ from tensorscript.frontend.memory.terms import (
     total,
     where,
 )
-from tensorscript.frontend.staging.memory_notes import Notes, viewed
+from tensorscript.frontend.staging.memory_notes import Notes
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.dtypes import numpy_dtype
 from tensorscript.ir.edit.structure import ancestors
 from tensorscript.ir.locations import error_at

@@ -33,9 +33,9 @@ from tensorscript.frontend.staging.memory_notes import (
     Order,
     Question,
     is_fresh,
-    viewed,
 )
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph

@@ -18,7 +18,7 @@ from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import BOOL, INT, ListType, TensorType
+from tensorscript.ir.types import BOOL, INT, ListType, TensorType, innermost_type
 
 # An operand of an operation: where a join's value comes from.
 Source = tuple[Operation, int]
@@ -36,8 +36,7 @@ class Fact:
 
 
 def _innermost(found: Attribute) -> Any:
-    if isinstance(found, ListType):
-        return _innermost(found.item)
+    found = innermost_type(found)
     return (found.dtype, found.rank) if isinstance(found, TensorType) else None
 
 

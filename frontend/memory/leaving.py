@@ -8,12 +8,13 @@ from xdsl.ir import Attribute, SSAValue
 from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.terms import Term, negated, require
-from tensorscript.frontend.staging.memory_notes import Notes, viewed
+from tensorscript.frontend.staging.memory_notes import Notes
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import ListType, TensorType
+from tensorscript.ir.types import ListType, TensorType, innermost_type
 
 _SOMETIMES_READ_ONLY = (
     "the program returns a read-only view in the place where other calls return a writable array",
@@ -52,8 +53,7 @@ def _may_view_whole_input(value: SSAValue, joins: Joins) -> bool:
 
 
 def _holds_arrays(found: Attribute) -> bool:
-    if isinstance(found, ListType):
-        return _holds_arrays(found.item)
+    found = innermost_type(found)
     return isinstance(found, TensorType) and found.kind != "torch"
 
 

@@ -11,6 +11,7 @@ from tensorscript.frontend.staging.numbers import Bool, BoolLike
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import is_allocated, viewed
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.types import BOOL, TensorType
@@ -79,18 +80,8 @@ def notes() -> Notes:
     return found
 
 
-def viewed(value: SSAValue) -> list[SSAValue]:
-    """The value, and each that it may in turn be a view of."""
-    chain = [value]
-    while isinstance(op := chain[-1].owner, ops.ViewOp | ops.ViewOrCopyOp):
-        chain.append(op.source)
-    return chain
-
-
 def is_fresh(value: SSAValue) -> bool:
-    op = value.owner
-    is_value_op = isinstance(op, ops.ValueOp) and op.ALIASING is ops.Aliasing.FRESH
-    return is_value_op or isinstance(op, ops.CompositeOp)
+    return is_allocated(value) or isinstance(value.owner, ops.CompositeOp)
 
 
 def values_in(value: object) -> Iterator[SSAValue]:

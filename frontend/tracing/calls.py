@@ -3,12 +3,10 @@
 import contextvars
 import logging
 import traceback
-import typing
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -24,6 +22,7 @@ from tensorscript.frontend.core.state.values import (
     HeapObject,
     ListObject,
     Text,
+    expect,
     is_static,
 )
 from tensorscript.frontend.lib.python.stdlib.contexts import current_values
@@ -44,7 +43,7 @@ def is_recording() -> bool:
     return TRACER.get() is not None
 
 
-def call_compiled(program: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_compiled(program: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """From under a trace, compile a call from its source, so that it keeps its control flow."""
     run = _RUNS[-1]
     run.store_state()
@@ -58,7 +57,7 @@ def _modules_from_source(*, every_module: bool) -> Iterator[None]:
     """A library's modules go back to the evaluator, so that their branches join at their ends."""
     before = torch.nn.Module.__call__
 
-    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def call(module: torch.nn.Module, /, *args: object, **kwargs: object) -> object:
         if is_recording() and (every_module or installed.is_third_party_class(type(module))):
             return call_compiled(module, args, kwargs)
         return module._wrapped_call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
@@ -83,13 +82,13 @@ def _without_logs() -> Iterator[None]:
 
 
 def call_traced(
-    callee: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    examples: Sequence[Sequence[Any]] = (),
+    callee: object,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    examples: Sequence[Sequence[object]] = (),
     *,
     follows_data: bool = False,
-) -> Any:
+) -> object:
     """Compile a call by running it. The arguments and the result are the evaluator's values.
 
     Args:
@@ -97,7 +96,7 @@ def call_traced(
             or length of a list, it gets a version for each value that they have.
         follows_data: whether a branch on a tensor's values is traced both ways, or refused.
     """
-    hints: dict[int, list[Any]] = {}
+    hints: dict[int, list[object]] = {}
     for example in examples:
         _collect_hints(tuple(args), tuple(example), hints)
     done, location = Label(), stage().builder.location
@@ -113,9 +112,9 @@ def call_traced(
         )
         with _modules_from_source(every_module=follows_data), _without_logs():
             paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
-        if "Proxy" in str(run.failure):
+        if run.failure is not None and "Proxy" in str(run.failure):
             # The code has met a proxy where it needs the real thing, which Python would give it.
-            raise _always_raises(typing.cast(Exception, run.failure))
+            raise _always_raises(run.failure)
         failures += [run.failure] if run.failure else []
         returned += stage().node.label is done
         if returned >= _MOST_VERSIONS and pending:
@@ -128,7 +127,7 @@ def call_traced(
     return paths.resume(done)
 
 
-def _collect_hints(value: Any, example: Any, hints: dict[int, list[Any]]) -> None:
+def _collect_hints(value: object, example: object, hints: dict[int, list[object]]) -> None:
     value = heap.resolve(value)
     content = containers.content(value) if isinstance(value, ListObject | DictObject) else value
     if isinstance(value, Number | Text | ListObject) and isinstance(
@@ -156,17 +155,21 @@ def _always_raises(error: Exception) -> CompileError:
 
 class _Run:
     def __init__(
-        self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], recorder: Any
+        self,
+        callee: object,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        recorder: Callable[[Callable[[object], bool]], Recorder],
     ) -> None:
         self._call = callee, tuple(args), tuple(kwargs.items())
-        self._recorder: Recorder = recorder(self._existed)
+        self._recorder = recorder(self._existed)
         self._around = Surroundings(())
         # The places of the program's state, each with its real value and the one that it shows.
-        self._state: dict[Place, Any] = {}
-        self._shown: dict[Place, Any] = {}
+        self._state: dict[Place, object] = {}
+        self._shown: dict[Place, object] = {}
         self.failure: Exception | None = None
 
-    def _existed(self, value: Any) -> bool:
+    def _existed(self, value: object) -> bool:
         return value in self._around
 
     def load_state(self) -> None:
@@ -180,13 +183,13 @@ class _Run:
             if place.get() is not self._shown[place]:
                 self._recorder.evaluate("store", partial(self._assign, place, place.get()))
 
-    def _assign(self, place: Place, real: Any) -> None:
+    def _assign(self, place: Place, real: object) -> None:
         session().outside.assign(place, self._recorder.mirror.value(real))
 
-    def finish(self, *, may_warm_up: bool) -> Any:
+    def finish(self, *, may_warm_up: bool) -> object:
         """The result of this version, with its changes made on the evaluator's side."""
         mirror = self._recorder.mirror
-        callee, args, named = mirror.real(self._call)
+        callee, args, named = expect(tuple, mirror.real(self._call))
         self._around = Surroundings([*self._static_roots(self._call, set())])
         if (stale := self._around.stale()) is not None:
             raise Untraceable(
@@ -198,7 +201,7 @@ class _Run:
         for variable, value in current_values().items():
             context.run(variable.set, mirror.real(value))
 
-        def run() -> Any:
+        def run() -> object:
             return context.run(self._run, callee, args, dict(named))
 
         try:
@@ -228,7 +231,7 @@ class _Run:
             raise Raises.like(self.failure)
         return value
 
-    def _static_roots(self, value: Any, seen: set[Any]) -> Iterator[Any]:
+    def _static_roots(self, value: object, seen: set[HeapObject]) -> Iterator[object]:
         """The objects from outside that the arguments hold."""
         value = heap.resolve(value)
         if isinstance(value, BoundMethod):
@@ -244,7 +247,9 @@ class _Run:
                 yield source
             yield from self._static_roots(tuple(heap.read(value, k) for k in value.initial), seen)
 
-    def _run(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _run(
+        self, callee: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
         _RUNS.append(self)
         try:
             with torch.no_grad(), self._recorder.running(self._around):
@@ -260,7 +265,7 @@ class _Run:
         finally:
             _RUNS.pop()
 
-    def _undo(self) -> list[tuple[Place, Any]]:
+    def _undo(self) -> list[tuple[Place, object]]:
         """Put back all that the run has changed, and give what it assigned."""
         for place, real in self._state.items():
             place.put(real)
@@ -271,7 +276,7 @@ class _Run:
         self._around.restore_containers()
         return new
 
-    def _keep_a_lazy_start(self, run: Any) -> None:
+    def _keep_a_lazy_start(self, run: Callable[[], object]) -> None:
         """A change that a second call does not repeat is a library setting itself up."""
         assigned = self._around.assigned()
         if not (assigned or self._around.changed()) or self._recorder.proxies:

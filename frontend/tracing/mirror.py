@@ -5,7 +5,7 @@ import types
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -26,13 +26,15 @@ from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
     Union,
+    Value,
+    expect,
     is_static,
     map_tuple,
     type_name,
 )
 from tensorscript.frontend.lib.python.introspection import OWNER, Attributes
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Bool
+from tensorscript.frontend.staging.numbers import Bool, BoolLike
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.tracing.effect_guard import is_object
@@ -43,6 +45,7 @@ from tensorscript.ir.signature.inference import is_plain_class
 from tensorscript.ir.signature.marshal import object_fields
 from tensorscript.ir.signature.specs import LITERALS
 
+T = TypeVar("T")
 _SETS, _DICTS = (set, frozenset), (dict, OrderedDict)
 
 
@@ -50,19 +53,19 @@ class Choices(Protocol):
     """Settles, for the version that is being traced, what a real object cannot leave open."""
 
     # By the id of a staged tensor, so that `is` works on them.
-    proxies: dict[Any, Any]
+    proxies: dict[int, Proxy]
     # Whether an object was there before the traced call.
-    existed: Callable[[Any], bool]
+    existed: Callable[[object], bool]
 
-    def _decide(self, condition: Callable[[], Any]) -> bool: ...
+    def _decide(self, condition: Callable[[], BoolLike]) -> bool: ...
 
-    def option(self, union: Union) -> Any: ...
+    def option(self, union: Union) -> Value: ...
 
-    def items(self, target: ListObject) -> tuple[Any, ...]: ...
+    def items(self, target: ListObject) -> tuple[Value, ...]: ...
 
-    def fields(self, target: Instance) -> dict[str, Any]: ...
+    def fields(self, target: Instance) -> dict[str, Value]: ...
 
-    def constant(self, value: Any) -> Any: ...
+    def constant(self, value: Value) -> object: ...
 
 
 class Mirror:
@@ -71,16 +74,16 @@ class Mirror:
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
         # By id, which each entry keeps alive.
-        self._reals: dict[int, tuple[Any, Any]] = {}
-        self._values: dict[int, tuple[Any, Any]] = {}
+        self._reals: dict[int, tuple[object, object]] = {}
+        self._values: dict[int, tuple[object, object]] = {}
         # Each mutable twin, with what it held when the two last agreed.
         self._shared: list[tuple[HeapObject, Any, Any]] = []
 
-    def _pair(self, value: Any, real: Any) -> Any:
+    def _pair(self, value: Value, real: T) -> T:
         self._reals[id(value)], self._values[id(real)] = (value, real), (real, value)
         return real
 
-    def real(self, value: Any, from_data: bool = False) -> Any:
+    def real(self, value: Value, from_data: bool = False) -> object:
         """What running code gets for the value."""
         each = partial(self.real, from_data=from_data)
         if isinstance(value, Union):
@@ -89,7 +92,7 @@ class Mirror:
         if id(value) in self._reals:
             return self._reals[id(value)][1]
         if isinstance(value, Size):
-            return torch.Size(map(each, value))
+            return torch.Size(expect(list, [*map(each, value)]))
         if isinstance(value, tuple):
             return map_tuple(each, value) if type(value) is not torch.Size else value
         if isinstance(value, slice):
@@ -119,7 +122,7 @@ class Mirror:
             return self._real_object(value, each)
         return self._choices.constant(value)
 
-    def _real_object(self, target: HeapObject, each: Callable[[Any], Any]) -> Any:
+    def _real_object(self, target: HeapObject, each: Callable[[Value], object]) -> object:
         cls: Any = target.cls
         if (source := session().outside.source_of(target)) is not None:
             return self._pair(target, source)
@@ -157,7 +160,7 @@ class Mirror:
         self._shared.append((target, made, _snapshot(made)))
         return made
 
-    def value(self, real: Any) -> Any:
+    def value(self, real: object) -> Value:
         """The evaluator's value for what running code has given."""
         cls = type(real)
         if isinstance(real, Proxy):
@@ -166,9 +169,9 @@ class Mirror:
             return self._values[id(real)][1]
         if isinstance(real, tuple):
             return map_tuple(self.value, real)
-        if cls is slice:
+        if isinstance(real, slice):
             return slice(*map(self.value, (real.start, real.stop, real.step)))
-        if cls is str and UNKNOWN_TEXT in real:
+        if type(real) is str and UNKNOWN_TEXT in real:
             raise CompileError(
                 "a trace cannot write a tensor or a dynamic number as text",
                 "Use `ts.script`, which compiles the formatting.",
@@ -198,7 +201,7 @@ class Mirror:
         self._shared.append((target, real, _snapshot(real)))
         return target
 
-    def _store(self, target: HeapObject, real: Any, before: Any) -> None:
+    def _store(self, target: HeapObject, real: object, before: Any) -> None:
         now = _snapshot(real)
         if isinstance(target, Instance):
             if (
@@ -268,14 +271,14 @@ def _can_be_rebuilt(cls: type) -> bool:
     return not from_us and (wrapped_containers.is_dict_subclass(cls) or is_plain_class(cls))
 
 
-def _is_copied(real: Any) -> bool:
+def _is_copied(real: object) -> bool:
     """A module is made outside, and an object with no attributes is there for its identity."""
     if wrapped_containers.is_dict_subclass(type(real)):
         return True
     return is_object(real) and not isinstance(real, torch.nn.Module) and bool(object_fields(real))
 
 
-def _snapshot(real: Any) -> Any:
+def _snapshot(real: object) -> Any:
     if wrapped_containers.is_dict_subclass(type(real)):
         return wrapped_containers.fields_of(real)
     if isinstance(real, list):
@@ -290,7 +293,7 @@ def _same(first: Any, second: Any) -> bool:
     return len(old) == len(new) and all(map(operator.is_, old, new))
 
 
-def _fill(real: Any, fields: dict[str, Any]) -> None:
+def _fill(real: object, fields: dict[str, object]) -> None:
     if isinstance(real, dict):
         wrapped_containers.refill(real, fields)
         return

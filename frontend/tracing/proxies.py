@@ -3,15 +3,15 @@
 import builtins
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol, SupportsIndex
 
 import torch
 
 from tensorscript.frontend.core.state.values import python_type
 from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
-from tensorscript.frontend.staging.numbers import Bool, Float, Int
+from tensorscript.frontend.staging.numbers import Bool, Float, Int, Number
 from tensorscript.frontend.staging.tensors import Tensor
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
@@ -21,13 +21,13 @@ UNKNOWN_TEXT = "<a value that comes at run time>"
 
 
 class Tracer(Protocol):
-    def apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def apply(self, function: object, /, *args: object, **kwargs: object) -> object:
         """Have the evaluator make a call, and give proxies for its result."""
 
-    def truth(self, proxy: Any) -> bool:
+    def truth(self, proxy: "Proxy") -> bool:
         """The outcome of a branch, in the version that is being traced."""
 
-    def plain(self, proxy: Any, use: str) -> Any:
+    def plain(self, proxy: "Proxy", use: str) -> float:
         """The Python number that the proxy is, in the version that is being traced."""
 
     def refuse(self, reason: str, hint: str) -> NoReturn: ...
@@ -43,8 +43,16 @@ def tracer() -> Tracer:
     return found
 
 
+def as_index(value: object) -> int:
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"'{type(value).__name__}' object cannot be interpreted as an integer")
+    return operator.index(value)
+
+
 class Proxy:
-    staged: Any
+    """The base of all proxies. `staged` is the value that one stands for."""
+
+    staged: Tensor | Number
     # Whether it comes from a tensor's elements, and not only from sizes and number arguments.
     from_data = False
 
@@ -68,7 +76,9 @@ class TensorProxy(Proxy, torch.Tensor):  # type: ignore[misc]
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: object, types: object, args: object = (), kwargs: object = None
+    ) -> object:
         tracer().refuse(
             f"a trace cannot follow {func}, which is called from C++ or under a transform",
             "Write this part with PyTorch's Python functions.",
@@ -78,11 +88,11 @@ class TensorProxy(Proxy, torch.Tensor):  # type: ignore[misc]
 class _Operand(Proxy):
     """Its operators are set below."""
 
-    def __init__(self, staged: Any, from_data: bool = False) -> None:
+    def __init__(self, staged: Tensor | Number, from_data: bool = False) -> None:
         self.staged, self.from_data = staged, from_data
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> type:
         """So `isinstance` answers as it would in Python."""
         return python_type(self.staged)
 
@@ -90,7 +100,7 @@ class _Operand(Proxy):
         return tracer().truth(self)
 
     def __index__(self) -> int:
-        return operator.index(tracer().plain(self, "as a plain int"))
+        return as_index(tracer().plain(self, "as a plain int"))
 
     def __int__(self) -> int:
         return int(tracer().plain(self, "as a plain int"))
@@ -101,7 +111,7 @@ class _Operand(Proxy):
     def __hash__(self) -> int:
         return hash(tracer().plain(self, "as a key"))
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> object:
         return self
 
 
@@ -119,34 +129,40 @@ class BoolProxy(_Operand, torch.SymBool):
 
 
 class ArrayProxy(_Operand):
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         return tracer().apply(getattr, self, name)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: object, types: object, args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
         return tracer().apply(function, *args, **kwargs)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: object, method: str, *args: object, **kwargs: object
+    ) -> object:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        if len(kwargs.get("out", ())) == 1:
-            (kwargs["out"],) = kwargs["out"]
+        if isinstance(out := kwargs.get("out"), tuple) and len(out) == 1:
+            (kwargs["out"],) = out
         return tracer().apply(function, *args, **kwargs)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         tracer().refuse(
             "a trace cannot follow an array into this function",
             "Use `ts.script`, which compiles the source.",
         )
 
     def __len__(self) -> int:
-        return operator.index(tracer().apply(len, self))
+        return as_index(tracer().apply(len, self))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[object]:
         return (self[position] for position in range(len(self)))  # type: ignore[index]
 
 
-def _forwarding(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+def _forwarding(
+    function: Callable[..., object], *, reflected: bool = False
+) -> Callable[..., object]:
     if reflected:
         return lambda self, other: tracer().apply(function, other, self)
     return lambda self, *others: tracer().apply(function, self, *others)
@@ -171,7 +187,9 @@ for _name in ("max", "min", "float", "int"):
 _NUMBERS: dict[type, type[_Operand]] = {Int: IntProxy, Float: FloatProxy, Bool: BoolProxy}
 
 
-def proxy_of(staged: Any, from_data: bool) -> Proxy | None:
+def proxy_of(staged: object, from_data: bool) -> Proxy | None:
     if isinstance(staged, Tensor):
         return TensorProxy(staged) if staged.kind == "torch" else ArrayProxy(staged, True)
-    return _NUMBERS[type(staged)](staged, from_data) if type(staged) in _NUMBERS else None
+    if isinstance(staged, Number) and type(staged) in _NUMBERS:
+        return _NUMBERS[type(staged)](staged, from_data)
+    return None

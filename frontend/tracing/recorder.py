@@ -10,10 +10,11 @@ import operator
 import sys
 import types
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -30,17 +31,19 @@ from tensorscript.frontend.core.state.values import (
     ListObject,
     Text,
     Union,
+    Value,
     Variables,
+    expect,
     type_name,
 )
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.staging.exceptions import Raises, Untraceable
-from tensorscript.frontend.staging.numbers import Bool, Number
+from tensorscript.frontend.staging.numbers import Bool, BoolLike, Number
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.tracing import effect_guard
 from tensorscript.frontend.tracing.mirror import Mirror
-from tensorscript.frontend.tracing.proxies import TRACER, Proxy
+from tensorscript.frontend.tracing.proxies import TRACER, Proxy, as_index
 from tensorscript.ir.errors import CompileError
 
 # In one run: in all, and at one branch on data.
@@ -50,7 +53,8 @@ _SCRIPT_IT = (
 )
 # What these give of a tensor tells nothing of its elements.
 _ABOUT_SIZES = {"shape", "size", "numel", "nelement", "ndim", "dim", "__len__", "len"}
-_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+T = TypeVar("T")
+_CONVERSIONS: dict[str, Callable[..., object]] = {
     "__bool__": bool,
     "__len__": len,
     "__int__": int,
@@ -81,17 +85,17 @@ class Recorder(TorchFunctionMode):
         self,
         version: Version,
         pending: list[Version],
-        hints: dict[Any, list[Any]],
-        existed: Callable[[Any], bool],
+        hints: dict[int, list[object]],
+        existed: Callable[[object], bool],
         follows_data: bool,
     ) -> None:
         super().__init__()
         self._version, self._pending, self._hints = version, pending, hints
         self._position, self._follows_data, self.existed = 0, follows_data, existed
-        self.proxies: dict[Any, Any] = {}
+        self.proxies: dict[int, Proxy] = {}
         self.mirror = Mirror(self)
-        self._base: Any = None
-        self._visits = Counter[Any]()
+        self._base: types.FrameType | None = None
+        self._visits = Counter[Hashable]()
 
     @contextmanager
     def running(self, around: effect_guard.Surroundings) -> Iterator[None]:
@@ -146,10 +150,11 @@ class Recorder(TorchFunctionMode):
             )
         return frames
 
-    def _logged(self, name: str, make: Callable[[], Any]) -> Any:
+    def _logged(self, name: str, make: Callable[[], T]) -> T:
         log = self._version.log
         if self._position == len(log):
             log.append((name, make()))
+        answer: T
         logged, answer = log[self._position]
         if logged != name:
             raise Untraceable(
@@ -158,7 +163,7 @@ class Recorder(TorchFunctionMode):
         self._position += 1
         return answer
 
-    def _decide(self, condition: Callable[[], Any]) -> bool:
+    def _decide(self, condition: Callable[[], BoolLike]) -> bool:
         """Go on where the condition holds, and leave the other side for a later run."""
 
         def fork() -> bool:
@@ -179,45 +184,46 @@ class Recorder(TorchFunctionMode):
 
         return bool(self._logged("branch", fork))
 
-    def option(self, union: Union) -> Any:
+    def option(self, union: Union) -> object:
         tags = self._logged("options", lambda: list(heap.live_options(union)))
         for tag in tags[:-1]:
-            if self._decide(lambda tag=tag: paths.tag_test(union, [tag])):  # type: ignore[misc]
+            if self._decide(partial(paths.tag_test, union, [tag])):
                 return union.options[tag]
         return union.options[tags[-1]]
 
-    def items(self, target: ListObject) -> tuple[Any, ...]:
+    def items(self, target: ListObject) -> tuple[object, ...]:
         found = self._logged("content", lambda: containers.content(target))
         if isinstance(found, tuple):
             return found
-        count = self._one_of(self._logged("length", found.length), target, "the length of a list")
+        length = self._logged("length", found.length)
+        count = expect(int, self._one_of(length, target, "the length of a list"))
         return tuple(
             self._logged("items", lambda: [containers.load(found, i) for i in range(count)])
         )
 
-    def fields(self, target: Instance) -> dict[str, Any]:
-        def read() -> dict[str, Any]:
+    def fields(self, target: Instance) -> dict[str, object]:
+        def read() -> dict[str, object]:
             names = containers.field_names(target)
             return {name: containers.get_field(target, name) for name in names}
 
         return dict(self._logged("fields", read))
 
-    def constant(self, value: Any) -> Any:
+    def constant(self, value: object) -> object:
         if not isinstance(value, Text):
             raise CompileError(f"a trace cannot take this {type_name(value)}", _SCRIPT_IT)
         return self._one_of(value, value, "a string")
 
-    def _one_of(self, value: Any, key: Any, what: str) -> Any:
+    def _one_of(self, value: object, key: object, what: str) -> object:
         """There is a version for each value that the examples have, and any other is refused."""
         if id(key) not in self._hints:
             raise CompileError(f"a trace needs {what}, which comes at run time", _SCRIPT_IT)
         for candidate in self._hints[id(key)]:
-            if self._decide(lambda it=candidate: operators.binary("eq", value, it)):  # type: ignore[misc]
+            if self._decide(partial(_equals, value, candidate)):
                 return candidate
         listed = " or ".join(map(repr, self._hints[id(key)]))
         refuse_at_run_time(CompileError(f"this was traced for {what} of {listed}", _SCRIPT_IT))
 
-    def truth(self, proxy: Any) -> bool:
+    def truth(self, proxy: Proxy) -> bool:
         with self._evaluating():
             if proxy.from_data and not self._follows_data:
                 raise Untraceable(
@@ -229,11 +235,13 @@ class Recorder(TorchFunctionMode):
                 raise CompileError("a trace cannot follow a loop that data ends", _SCRIPT_IT)
             return self._decide(lambda: operators.truth(proxy.staged))
 
-    def plain(self, proxy: Any, use: str) -> Any:
+    def plain(self, proxy: Proxy, use: str) -> float:
         with self._evaluating():
             value = proxy.staged
             if id(value) in self._hints:
-                return self._one_of(value, value, "a number")
+                number = self._one_of(value, value, "a number")
+                assert isinstance(number, int | float)
+                return number
             what = "a tensor's value" if proxy.from_data else "a dynamic size or number"
             hint = f"Write `x.shape[0]` for `len(x)`, and leave out `int()`.\n{_SCRIPT_IT}"
             raise CompileError(f"{what} is used {use}, so a trace would freeze it", hint)
@@ -248,17 +256,20 @@ class Recorder(TorchFunctionMode):
             "Do it outside the compiled function.",
         )
 
-    def apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def apply(self, function: object, /, *args: object, **kwargs: object) -> object:
         """The evaluator works on copies of any containers, which then show what it changed."""
         is_named = function is getattr or function is _call_method
-        name = args[1] if is_named else getattr(function, "__name__", "")
+        name = str(args[1]) if is_named else getattr(function, "__name__", "")
         with self._evaluating():
             if torch.is_autocast_enabled("cpu"):
                 raise Untraceable(
                     "autocast is not supported", "Convert the tensors with `.to(dtype)`."
                 )
             mirror = Mirror(self)
-            given = mirror.value(args), {key: mirror.value(it) for key, it in kwargs.items()}
+            given = (
+                tuple(map(mirror.value, args)),
+                {key: mirror.value(it) for key, it in kwargs.items()},
+            )
             result, twins = self._logged(name, lambda: (_outcome(function, *given), mirror.twins()))
             mirror.refresh(twins)
             if isinstance(result, Raises):
@@ -268,14 +279,18 @@ class Recorder(TorchFunctionMode):
             )
             return mirror.real(result, from_data)
 
-    def evaluate(self, name: str, action: Callable[[], Any]) -> Any:
+    def evaluate(self, name: str, action: Callable[[], object]) -> object:
         """Act in the evaluator, unless an earlier run has done so, and mirror the result."""
         with self._evaluating():
             return self.mirror.real(self._logged(name, action))
 
     def __torch_function__(
-        self, func: Any, classes: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        func: Any,
+        classes: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name == "__get__":
             descriptor = func.__self__
@@ -288,7 +303,7 @@ class Recorder(TorchFunctionMode):
             return id(args[0])
         if name in _CONVERSIONS:
             found = self.apply(_CONVERSIONS[name], *args)
-            return operator.index(found) if name == "__len__" else _CONVERSIONS[name](found)
+            return as_index(found) if name == "__len__" else _CONVERSIONS[name](found)
         if func in (getattr(torch.Tensor, name, None), getattr(torch._C.TensorBase, name, None)):
             return self.apply(_call_method, args[0], name, *args[1:], **kwargs)
         has_tensors = any(
@@ -303,11 +318,11 @@ class Recorder(TorchFunctionMode):
 
 
 @registry.raw
-def _call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(receiver: object, name: str, /, *args: object, **kwargs: object) -> object:
     return invoke(attributes.get_attribute(receiver, name), *args, **kwargs)
 
 
-def _outcome(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _outcome(function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
     try:
         return invoke(function, *args, **kwargs)
     except Raises as failure:
@@ -317,12 +332,16 @@ def _outcome(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise Untraceable.like(refusal) from None
 
 
+def _equals(value: Value, candidate: object) -> BoolLike:
+    return operators.truth(operators.binary("eq", value, candidate))
+
+
 def _exception(failure: Raises) -> BaseException:
     details = ["?" if isinstance(detail, Number) else detail for detail in failure.details]
     return failure.error(failure.template.format(*details) if details else failure.template)
 
 
-def _holds_data(value: Any) -> bool:
+def _holds_data(value: object) -> bool:
     return isinstance(value, torch.Tensor) or (isinstance(value, Proxy) and value.from_data)
 
 

@@ -143,7 +143,7 @@ def _find_static_key(entries: dict[Any, Any], key: Any) -> Any:
     if len(keys) > FEW and all(map(is_constant, entries)):
         position = invoke(hash_index.probe, hash_index.constant_index(keys), keys, key)
         assert is_int(position)
-    return assume(position, FREE, len(keys) - 1)
+        return assume(position, FREE, len(keys) - 1)
     for number, candidate in enumerate(keys):
         position = select(same_or_equal(candidate, key), number, position)
     return position

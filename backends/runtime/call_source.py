@@ -1,0 +1,287 @@
+"""Writes the Python source of the fast path's function, for one signature.
+
+Only numbers go from the signature into the text.
+"""
+
+import struct
+import sys
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime import abi, memory
+from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
+from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
+from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.backends.runtime.shared_outputs import SharedOutputs
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.schema import Signature
+
+CODES: dict[specs.Spec, str] = {specs.BOOL: "q", specs.INT: "q", specs.FLOAT: "d"}
+CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.items()}
+
+# The state's values follow the arguments. Each entry that the program assigns is a cell: a list
+# of one item, which lies in `cells` during the call.
+_TEMPLATE = """\
+def make(start, otherwise, weights, weight_words, weights_by_key, is_tracked, write):
+    def call(args, kwargs):
+        try:
+            [{arguments}] = args
+            if {wrong_types}:
+                raise ValueError
+            if {needs_autograd}:
+                raise ValueError
+            {measurements}
+            if {wrong_sizes}:
+                raise ValueError
+            {fill_cells}
+            row = pack({words}){weights}
+        except (ValueError, RuntimeError, struct_error):
+            row = None
+        if row is None:
+            return otherwise(args, kwargs)
+        try:
+            frame = idle.pop()
+        except IndexError:
+            frame = runner.new_frame()
+        address, values = frame.address, frame.values
+        BYTES[values : values + {row_bytes}] = row
+        {share_outputs}
+        try:
+            if status := start(address, getrecursionlimit()):
+                raise runner.failure(status, frame, Crossing())
+            words = unpack(BYTES, values)
+            return {result}
+        finally:
+{afterwards}
+
+    call.weights = weights
+    return call
+"""
+
+
+def row_layout(leaves: Sequence[specs.Spec]) -> struct.Struct:
+    """The layout of these values' words. A cell is its address."""
+    codes = (
+        f"{2 + 2 * len(leaf.dims)}q" if isinstance(leaf, specs.Tensor) else CODES.get(leaf, "q")
+        for leaf in leaves
+    )
+    return struct.Struct("".join(codes))
+
+
+def listed(texts: Sequence[str]) -> str:
+    return "".join(f"{text}, " for text in texts)
+
+
+def _indented(lines: Sequence[str], levels: int) -> list[str]:
+    return ["    " * levels + line for line in lines]
+
+
+def _address_of(variable: str) -> str:
+    return f"WORDS[id({variable}) // {WORD} + {memory.DATA_FIELD}]"
+
+
+def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
+    return Crossing().decode_tensor(dtype, words)
+
+
+class CallSource:
+    """The source of one function: the pieces of `_TEMPLATE`, and the objects that they name."""
+
+    def __init__(self, runner: NativeRunner, signature: Signature, *, shares_outputs: bool) -> None:
+        self._signature, self._shares_outputs = signature, shares_outputs
+        self._writes: bool = runner.code.metadata["writes_arguments"]
+        self._arguments: list[str] = []
+        self._wrong_types = ["kwargs"]
+        self._tracked: list[str] = []
+        self._measurements: list[str] = []
+        self._wrong_sizes: list[str] = []
+        self._words: list[str] = []
+        self._named_sizes: dict[str, str] = {}
+        # By its variable, the key of each tensor or array in `SharedOutputs`.
+        self._keys: dict[str, str] = {}
+        # The layout of `cells`, its words, and the lines that take the new values out of it.
+        self._cell_codes = ""
+        self._cell_words: list[str] = []
+        self._stores: list[str] = []
+        self._globals: dict[str, Any] = {
+            "BYTES": memory.BYTES,
+            "WORDS": memory.WORDS,
+            "Crossing": Crossing,
+            "SharedOutputs": SharedOutputs,
+            "adopted": _adopted,
+            "array": array,
+            "asarray": np.asarray,
+            "finish": runner.finish,
+            "getrecursionlimit": sys.getrecursionlimit,
+            "idle": runner.idle,
+            "ndarray": np.ndarray,
+            "runner": runner,
+            "struct_error": struct.error,
+        }
+
+    def _name(self, value: object) -> str:
+        name = f"constant{len(self._globals)}"
+        self._globals[name] = value
+        return name
+
+    def add_input(self, spec: specs.Spec, state_key: str | None = None) -> None:
+        x, item = f"x{len(self._arguments)}", specs.content_of(spec)
+        self._arguments.append(x)
+        words: list[str] = []
+        if isinstance(item, specs.Constant):
+            self._wrong_types.append(f"{x} is not {self._name(item.value)}")
+        elif not isinstance(item, specs.Tensor):
+            self._wrong_types.append(f"type({x}) is not {self._name(CLASSES[item])}")
+            words = [x]
+        elif item.kind == "torch":
+            words = self._tensor_words(x, item, is_state=state_key is not None)
+        elif item.kind == "array":
+            words = self._array_words(x, item)
+        else:
+            self._wrong_types.append(f"type({x}) is not {self._name(np.dtype(item.dtype).type)}")
+            self._measurements.append(f"{x}_array = asarray({x})")
+            words = [f"{CONSTANT_OWNER}", _address_of(f"{x}_array")]
+        is_cell = isinstance(spec, specs.Cell)
+        self._words += [self._cell(x, item, words, state_key)] if is_cell else words
+
+    def _cell(self, x: str, item: specs.Spec, words: Sequence[str], key: str | None) -> str:
+        """The address of a list with one item, whose words these are."""
+        start = len(self._cell_words)
+        first, end = start + abi.LIST_WORDS, start + abi.LIST_WORDS + len(words)
+        header = ["0"] * abi.LIST_WORDS
+        header[abi.Block.COUNT] = f"{abi.IMMORTAL}"
+        header[abi.Block.ITEM_WORDS] = f"{len(words) if isinstance(item, specs.Tensor) else -1}"
+        header[abi.Block.LENGTH] = header[abi.Block.CAPACITY] = "1"
+        header[abi.Block.ITEMS] = f"at + {first * WORD}"
+        self._cell_words += [*header, *words]
+        self._cell_codes += f"{abi.LIST_WORDS}q{row_layout([item]).format}"
+        stored = self.decoded(item, first, is_dense=False, is_result=False)
+        self._stores.append(
+            f"if cells[{first}:{end}] != before[{first}:{end}]: "
+            f"write({self._name(key)}, {x} := {stored})"
+        )
+        return f"at + {start * WORD}"
+
+    def _array_words(self, x: str, spec: specs.Tensor) -> list[str]:
+        dtype, unit = self._name(np.dtype(spec.dtype)), np.dtype(spec.dtype).itemsize
+        self._wrong_types.append(f"type({x}) is not ndarray")
+        self._wrong_types.append(f"({x}.dtype is not {dtype} and {x}.dtype != {dtype})")
+        sizes, strides = self._measure(x, spec, "strides")
+        self._wrong_sizes += [f"{stride} % {unit}" for stride in strides]
+        owner = f"{CONSTANT_OWNER}"
+        if self._writes:
+            owner = f"{UNCOUNTED_OWNER} if {x}.flags.writeable else {owner}"
+        layout = [_address_of(x), *sizes, *(f"{stride} // {unit}" for stride in strides)]
+        self._keys[x] = listed([dtype, *layout])
+        return [owner, *layout]
+
+    def _tensor_words(self, x: str, spec: specs.Tensor, *, is_state: bool) -> list[str]:
+        torch = sys.modules["torch"]
+        dtype, has = self._name(getattr(torch, spec.dtype)), self._name(hasattr)
+        classes = [torch.Tensor, torch.nn.Parameter] if is_state else [torch.Tensor]
+        self._wrong_types += [
+            " and ".join(f"type({x}) is not {self._name(cls)}" for cls in classes),
+            f"{x}.dtype is not {dtype} or not {x}.is_cpu or {x}.is_neg()",
+            f"not ({x}_address := {x}.data_ptr())",
+            *(f"{has}({x}, {self._name(name)})" for name in self._signature.absent_attributes),
+        ]
+        self._tracked.append(f"{x}.requires_grad")
+        sizes, strides = self._measure(x, spec, "stride()")
+        layout = [f"{x}_address", *sizes, *strides]
+        self._keys[x] = listed([dtype, *layout])
+        return [f"{UNCOUNTED_OWNER}", *layout]
+
+    def _measure(self, x: str, spec: specs.Tensor, read: str) -> tuple[list[str], list[str]]:
+        """The names of a tensor's sizes and strides. Unpacking them checks its rank."""
+        sizes = [f"{x}_size{axis}" for axis in range(len(spec.dims))]
+        strides = [f"{x}_stride{axis}" for axis in range(len(spec.dims))]
+        self._measurements.append(f"[{listed(sizes)}] = {x}.shape")
+        self._measurements.append(f"[{listed(strides)}] = {x}.{read}")
+        for size, dim in zip(sizes, spec.dims, strict=True):
+            wanted = self._named_sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            if isinstance(wanted, int | str) and wanted != size:
+                self._wrong_sizes.append(f"{size} != {wanted}")
+        return sizes, strides
+
+    def decoded(
+        self, spec: specs.Spec, start: int, *, is_dense: bool, is_result: bool = True
+    ) -> str:
+        """An expression for the result, or the cell's item, whose words begin at `start`."""
+        if not isinstance(spec, specs.Tensor):
+            return f"words[{start}] != 0" if spec == specs.BOOL else f"words[{start}]"
+        dtype, rank = self._name(np.dtype(spec.dtype)), len(spec.dims)
+        sizes = f"words[{start + 2}:{start + 2 + rank}]"
+        view = f"ndarray({sizes}, {dtype}, BYTES[words[{start + 1}] :])"
+        if spec.kind == "scalar":
+            return f"{view}[()]"
+        words = f"words[{start}:{start + 2 + 2 * rank}]"
+        if self._shares_outputs and spec.kind == "array":
+            return f"outputs.array({dtype}, {words})"
+        if self._shares_outputs:
+            torch_dtype = self._name(getattr(sys.modules["torch"], spec.dtype))
+            may_view = is_result and bool(self._signature.may_return_views)
+            return f"outputs.tensor({torch_dtype}, {dtype}, {words}, {may_view})"
+        whole = f"adopted({dtype}, {words})"
+        made = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
+        made = made if is_dense else f"({whole})"
+        return self._name(sys.modules["torch"].from_numpy) + made if spec.kind == "torch" else made
+
+    def factory(
+        self,
+        given: struct.Struct,
+        taken: struct.Struct,
+        result: str,
+        written: Sequence[int],
+        *,
+        has_weights: bool,
+    ) -> Any:
+        """`written` has the positions of the tensors whose version counters are to move."""
+        tracked = ["True"] if self._signature.needs_no_grad else []
+        tracked += ["is_tracked"] * has_weights + self._tracked
+        torch, afterwards = sys.modules.get("torch"), ["finish(address)", "idle.append(frame)"]
+        if torch is not None and written:
+            tensors = listed([f"x{position:d}" for position in written])
+            afterwards.append(f"{self._name(torch._C._increment_version)}(({tensors}))")
+        fill_cells = share_outputs = ""
+        if self._stores:
+            cells = struct.Struct(self._cell_codes)
+            fill_cells = (
+                f"cells = array('q', {self._name(bytes(cells.size))}); "
+                "at = cells.buffer_info()[0]; "
+                f"{self._name(cells.pack_into)}(cells, 0, {listed(self._cell_words)}); "
+                "before = cells[:]"
+            )
+            # A failed call keeps its stores too. They come before `finish` frees what they read.
+            stores = [f"words = {self._name(cells.unpack)}(cells)", *self._stores]
+            afterwards = ["try:", *_indented(stores, 1), "finally:", *_indented(afterwards, 1)]
+        if self._shares_outputs:
+            # Native code cannot tell two objects apart if they show the same memory alike.
+            pairs = listed([f"({key}): {x}" for x, key in self._keys.items()])
+            self._measurements.append(f"inputs = {{{pairs}}}")
+            if len(self._keys) > 1:
+                ids = listed([f"id({x})" for x in self._keys])
+                self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
+            share_outputs = "outputs = SharedOutputs(inputs, weights, weights_by_key)"
+        is_recording = self._name(torch.is_grad_enabled if torch else bool)
+        text = _TEMPLATE.format(
+            needs_autograd=f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False",
+            weights=" + weight_words" if has_weights else "",
+            row_bytes="len(row)" if has_weights else given.size,
+            fill_cells=fill_cells,
+            share_outputs=share_outputs,
+            afterwards="\n".join(_indented(afterwards, 3)),
+            arguments=listed(self._arguments),
+            wrong_types=" or ".join(self._wrong_types),
+            measurements="; ".join(self._measurements),
+            wrong_sizes=" or ".join(self._wrong_sizes) or "False",
+            words=listed(self._words),
+            result=result,
+        )
+        names = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
+        exec(compile(text, "<call of native code>", "exec"), names)
+        # Left among its own globals, it would keep the runner alive until a collection.
+        return names.pop("make")

@@ -182,17 +182,10 @@ class Signature:
             ) from futures.error_in(mismatch.value)
 
     def call(
-        self,
-        run: Executor,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        state: dict[str, Any],
-        *,
-        arrays_for_tensors: bool = False,
+        self, run: Executor, args: Sequence[Any], kwargs: dict[str, Any], state: dict[str, Any]
     ) -> Any:
         """Call `run` as Python would call the program. `state` has this signature's keys."""
-        marshal = Marshal(arrays_for_tensors=arrays_for_tensors)
-        return self.call_with(marshal, run, args, kwargs, state)
+        return self.call_with(Marshal(), run, args, kwargs, state)
 
     def call_with(
         self,

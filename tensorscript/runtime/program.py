@@ -1,6 +1,6 @@
 """A program: its methods, its weights and its state. The API's callable classes are views of one.
 
-To make a new kind of input compile, export and verify, subclass `ProgramSource`.
+To let `ts.compile` and the exporters take a new kind of input, subclass `ProgramSource`.
 """
 
 from collections.abc import Mapping, Sequence

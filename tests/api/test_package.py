@@ -22,10 +22,15 @@ def test_every_public_name_resolves(name):
     assert name in dir(ts)
 
 
+def _is_an_alias(node):
+    return isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)
+
+
 def test_type_checkers_see_the_same_names():
     tree = ast.parse(Path(ts.__file__).read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     typed = {alias.asname for node in imports for alias in node.names if alias.asname}
+    typed |= {node.targets[0].id for node in ast.walk(tree) if _is_an_alias(node)}
     assert typed == {*ts._MODULE_OF, "cuda"}
 
 

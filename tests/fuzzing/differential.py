@@ -54,7 +54,7 @@ def _seeded(function, seed, later_draws):
 
 
 def _compare_calls(build, function, program):
-    """A call that reaches a limit is a refusal, once the other calls have proved right."""
+    """A limit that one call reaches is raised once the other calls have proved right."""
     compiled, limit = build(function, copy.deepcopy(program.calls[:2])), None
     for seed, args in enumerate(program.calls):
         later_draws = []
@@ -98,13 +98,14 @@ def _load(program, folder):
 
 
 def verdict(program, mode, folder):
-    """ "right", "refused" or "wrong", with the reason."""
+    """ "right", "refused", "limited" (refused at run time) or "wrong", with the reason."""
     function = _load(program, folder)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             COMPARISONS[mode](function, program)
     except (ts.CompileError, ts.LimitError) as error:
-        return "refused", str(error).splitlines()[0]
+        word = "limited" if isinstance(error, ts.LimitError) else "refused"
+        return word, str(error).splitlines()[0]
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"[:300]
     return "right", ""

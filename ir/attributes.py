@@ -11,6 +11,8 @@ Plain = bool | int | str | tuple[int, ...]
 
 @irdl_attr_definition
 class IntsAttr(Data[tuple[int, ...]]):
+    """A tuple of ints, as an operation's property."""
+
     name = "ts.ints"
 
     @classmethod
@@ -25,6 +27,8 @@ class IntsAttr(Data[tuple[int, ...]]):
 
 @irdl_attr_definition
 class FlagAttr(Data[bool]):
+    """A bool, as an operation's property."""
+
     name = "ts.flag"
 
     @classmethod

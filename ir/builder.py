@@ -19,7 +19,7 @@ Operand = SSAValue | bool | int | float
 
 
 class Builder:
-    """Inserts before `anchor`, or at the end of `block` when there is none."""
+    """Creates operations before `anchor`, or at the end of `block` when there is none."""
 
     def __init__(self, block: Block, location: LocationAttr = UNKNOWN_LOC) -> None:
         self.block = block
@@ -30,7 +30,7 @@ class Builder:
 
     @classmethod
     def before(cls, op: Operation) -> Self:
-        """A builder for what replaces `op`, so with its location."""
+        """A builder that inserts before `op`, and uses its source location."""
         assert op.parent is not None
         builder = cls(op.parent, op.location)
         builder.anchor = op

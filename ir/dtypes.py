@@ -35,7 +35,7 @@ def wrapped(number: int) -> int:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """NumPy learns the name "bfloat16" from a package that is slow to import."""
+    """The NumPy dtype of this name. For "bfloat16" it imports a package that is slow to load."""
     if name == "bfloat16":
         importlib.import_module("ml_dtypes")
     return np.dtype(name)

@@ -56,7 +56,10 @@ def plain_signature(function: FuncOp) -> Signature:
 
 @dataclass(eq=False)
 class Graph:
-    """The entry function is `@main`. Any others are there because they recurse."""
+    """A program as IR: a module of functions, with its signature and its weights.
+
+    The entry function is `@main`. Any others are there because they recurse.
+    """
 
     module: ModuleOp
     schema: Signature
@@ -114,7 +117,7 @@ class Graph:
 
     @classmethod
     def parse(cls, text: str, weights: Mapping[str, NDArray[Any]] | None = None) -> Self:
-        """Text that does not parse or verify raises `TextError`, with the line and column."""
+        """Read a graph from IR text. Bad text raises `TextError`, with the line and column."""
         module = parse_module(text)
         graph = cls(
             module, Signature(ENTRY, (), specs.NEVER), dict(weights or {}), is_trusted=False

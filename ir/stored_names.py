@@ -46,6 +46,6 @@ class _StoredModule(types.ModuleType):
 
 
 def register_stored_modules() -> None:
-    """Let `pickle` find them. It looks in `sys.modules` once it has imported our package."""
+    """Put the modules that stored files name in `sys.modules`, where `pickle` looks for them."""
     for stored, _, _ in _ROWS:
         sys.modules[f"tensorscript.{stored}"] = _StoredModule(f"tensorscript.{stored}")

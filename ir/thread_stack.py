@@ -27,7 +27,7 @@ _STACK = _Stack()
 
 
 def bytes_left() -> int | None:
-    """None where the system does not say, as on a coroutine's own stack."""
+    """The bytes left on this thread's C stack, or None if unknown, as on a coroutine's stack."""
     if _POINTER_WORD is None or not _STACK.size.value:
         return None
     _LIBC.getcontext(_STACK.context)

@@ -25,18 +25,24 @@ class NumberType(ParametrizedAttribute, TypeAttribute):
 
 @irdl_attr_definition
 class IntType(NumberType):
+    """A Python int, held in 64 bits."""
+
     name = "ts.int"
     DTYPE: ClassVar[str] = "int64"
 
 
 @irdl_attr_definition
 class FloatType(NumberType):
+    """A Python float."""
+
     name = "ts.float"
     DTYPE: ClassVar[str] = "float64"
 
 
 @irdl_attr_definition
 class BoolType(NumberType):
+    """A Python bool."""
+
     name = "ts.bool"
     DTYPE: ClassVar[str] = "bool"
 
@@ -58,6 +64,8 @@ class ListType(ParametrizedAttribute, TypeAttribute):
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """The parameters of a `TensorType`: its kind, dtype and dimensions."""
+
     kind: Kind
     dtype: str
     dims: tuple[Dim, ...]
@@ -65,7 +73,7 @@ class TensorInfo:
 
 @irdl_attr_definition
 class TensorType(Data[TensorInfo], TypeAttribute):
-    """A view of a storage. The kind tells readers the library; operations ignore it."""
+    """A tensor: a view of a storage. The kind tells readers the library; operations ignore it."""
 
     name = "ts.tensor"
 

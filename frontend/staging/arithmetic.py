@@ -91,7 +91,10 @@ def check_exponent(exponent: Any) -> None:
 
 
 def power_fits(base: Any, exponent: Any) -> Any:
-    """The float power shows whether the exact one fits, except within rounding of 2**63."""
+    """Whether the int `base ** exponent` fits in 64 bits.
+
+    The float power shows that, except within rounding of 2**63, where the sign decides.
+    """
     rough = apply(ops.PowOp, to_float(base), to_float(exponent))
     return (abs(rough) <= 2.0**63) & ((rough < 0.0) == (apply(ops.PowOp, base, exponent) < 0))
 

@@ -27,9 +27,10 @@ T = TypeVar("T")
 def named(
     function: str, tensors: Sequence[Tensor], settings: Sequence[NumberLike], body: Callable[[], T]
 ) -> T:
-    """`body()`, which gives a tensor or a tuple, as the composite `function` of these operands.
+    """Run `body`, and mark what it emits as the composite `function` of these operands.
 
-    It stays unnamed if evaluation forks in it for good, as it does at a check inside a `try`.
+    It gives a tensor or a tuple. Nothing is marked if evaluation ends in another block, as it does
+    after a check inside a `try`.
     """
     block = stage().builder.block
     before = block.last_op
@@ -45,7 +46,10 @@ def named(
 
 
 def composite(function: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Have each call `named`. The parameters have the names that `ops.COMPOSITES` lists."""
+    """A decorator that marks what each call emits as the composite `function`, as `named` does.
+
+    The parameters must have the names that `ops.COMPOSITES` lists.
+    """
     known = ops.COMPOSITES[function]
 
     def decorate(compute: Callable[P, T]) -> Callable[P, T]:

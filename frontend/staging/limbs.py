@@ -79,7 +79,7 @@ def word_at(limbs: Limbs, start: int) -> IntLike:
 
 
 def fits_in(limbs: Limbs, count: int) -> BoolLike:
-    """Whether all bits from this one up are the sign."""
+    """Whether the int fits in `count` bits and a sign."""
     sign, found = limbs[-1] >> 63, True
     for start in range(count, max(len(limbs) * _BITS, count) + 64, 64):
         found = found & (word_at(limbs, start) == sign)

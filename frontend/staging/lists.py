@@ -12,7 +12,7 @@ from tensorscript.ir.signature import specs
 
 @dataclass(frozen=True, eq=False)
 class RunTimeList(Staged):
-    """One `!ts.list` for each leaf of the item. Library code gets such a list in this form.
+    """A list of run-time length, as stand-ins get it: one `!ts.list` for each leaf of the item.
 
     For anything beyond its length and the functions in `prims`, pass it to a `@from_source`
     function, where it is an ordinary list.

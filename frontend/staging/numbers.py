@@ -55,7 +55,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {}
 
 
 class Number(Staged):
-    """Operators follow Python's rules, with its exceptions."""
+    """A staged Python number. Its operators follow Python's rules, with its exceptions."""
 
     # Whether it is an int that may not fit in 64 bits. See `wide`.
     IS_WIDE: ClassVar[bool] = False
@@ -99,11 +99,14 @@ class _Single(Number):
 
 
 class Float(_Single):
-    pass
+    """A staged Python float."""
 
 
 class Bool(_Single):
-    """`narrows` gives, for each outcome, the heap writes that record what it tells of unions."""
+    """A staged Python bool.
+
+    `narrows` gives, for each outcome, the heap writes that record which option a union then holds.
+    """
 
     def __init__(self, value: SSAValue) -> None:
         super().__init__(value)
@@ -112,6 +115,8 @@ class Bool(_Single):
 
 @dataclass(frozen=True, eq=False)
 class Atom:
+    """An SSA int with known bounds: one variable of an `Int`'s linear sum."""
+
     value: SSAValue
     low: int
     high: int
@@ -122,6 +127,8 @@ Terms: TypeAlias = tuple[tuple[Atom, int], ...]
 
 
 class Int(Number):
+    """A staged Python int: `offset` plus a linear sum of atoms, from `low` to `high`."""
+
     def __init__(self, terms: Terms, offset: int, low: int = INT_MIN, high: int = INT_MAX) -> None:
         self.terms, self.offset = terms, offset
         least, most = _sum_bounds(terms, offset)
@@ -191,7 +198,7 @@ def operand(number: NumberLike) -> SSAValue:
 def apply(
     cls: type[ops.ValueOp], *numbers: NumberLike, low: int = INT_MIN, high: int = INT_MAX
 ) -> Any:
-    """An elementwise operation, with no checks, on numbers of one type."""
+    """Emit an elementwise operation, with no checks, on numbers of one type."""
     return number_of(stage().pure(cls, *map(operand, numbers)), low, high)
 
 
@@ -204,12 +211,12 @@ def is_bool(value: object) -> bool:
 
 
 def is_int(value: object) -> TypeGuard[IntLike]:
-    """An int that is not a bool."""
+    """Whether the value is a static or staged int, and not a bool."""
     return isinstance(value, int | Int) and not isinstance(value, bool)
 
 
 def is_wide(value: object) -> bool:
-    """An int that may not fit in 64 bits."""
+    """Whether the value is an int that may not fit in 64 bits."""
     if isinstance(value, Number):
         return value.IS_WIDE
     return isinstance(value, int) and not INT_MIN <= value <= INT_MAX

@@ -89,7 +89,7 @@ def iota(length: Any, kind: Kind = "array") -> Tensor:
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
-    """`x` itself if it has the dtype."""
+    """`x` converted to a dtype, or `x` itself if it has that one."""
     if dtype == "uint64" and x.dtype in ("bfloat16", "float32", "float64"):
         # A float goes through int64, where the upper half of uint64 is negative.
         x = where(x >= 2.0**63, x - 2.0**64, x)
@@ -369,7 +369,7 @@ def to_list(vector: Tensor) -> RunTimeList:
 
 
 def reduce(x: Tensor, combine: str, axes: Sequence[int], *, keep: bool = False) -> Tensor:
-    """ "add", "mul", "max" or "min". With no elements it gives the identity and does not raise."""
+    """Reduce over `axes` by "add", "mul", "max" or "min". No elements give the identity."""
     ordered = tuple(sorted(axis_in(axis, x.ndim) for axis in axes))
     if len(set(ordered)) < len(ordered):
         raise Raises(x.shape_error, "an axis is repeated")
@@ -425,7 +425,7 @@ def _sliding(x: Tensor, widths: Sequence[Any], settings: dict[str, Any]) -> dict
 
 
 def conv(x: Tensor, weight: Tensor, groups: int, **settings: Sequence[int]) -> Tensor:
-    """The settings are static: `strides`, `dilations`, `before` and `after`."""
+    """A convolution. Its settings are static: `strides`, `dilations`, `before` and `after`."""
     channels, wanted = x.shape[1], weight.shape[1] * groups
     fits = (channels == wanted) & (weight.shape[0] % groups == 0)
     check(
@@ -436,7 +436,7 @@ def conv(x: Tensor, weight: Tensor, groups: int, **settings: Sequence[int]) -> T
 
 
 def pool(x: Tensor, combine: str, **settings: Sequence[int]) -> Tensor:
-    """The settings are those of `conv`, and `window`."""
+    """The "max" or "add" of each window. The settings are those of `conv`, and `window`."""
     return emit(ops.PoolOp, x, combine=combine, **_sliding(x, settings["window"], settings))
 
 

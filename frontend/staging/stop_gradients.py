@@ -1,4 +1,4 @@
-"""Writes into a finished graph where PyTorch stops gradients, as `stop_gradient` composites."""
+"""Marks where PyTorch stops gradients in a finished graph, with `stop_gradient` composites."""
 
 from collections.abc import Collection, Iterator
 

@@ -99,7 +99,7 @@ class Tensor(Staged):
 
 
 class ComplexTensor(Tensor):
-    """A graph holds it as two float tensors of one shape. `emit` takes it like any other."""
+    """A complex tensor, which a graph holds as two float tensors. `emit` takes it as it is."""
 
     def __init__(self, real: Tensor, imag: Tensor) -> None:
         same = all(map(same_int, real.shape, imag.shape))
@@ -124,7 +124,7 @@ def from_parts(parts: Sequence[Tensor]) -> Tensor:
 
 
 def another(x: Tensor) -> Tensor:
-    """`x` as a new object, such as `x[...]` is. It takes no operation."""
+    """A new Python object for the same tensor, as `x[...]` is. No operation is emitted."""
     made = x.each(lambda part: Tensor(part.value, part.shape, part.kind))
     made.is_another = True
     return made

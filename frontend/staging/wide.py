@@ -61,7 +61,10 @@ WRAPPING: dict[str, type[ops.ValueOp]] = {
 
 
 class Wide(Int):
-    """`least` and `most` bound the whole number. What an `Int` has is that of `narrowed()`."""
+    """A staged int that may not fit in 64 bits, and lies from `least` to `most`.
+
+    The attributes of an `Int` are those of `narrowed()`, which checks that it fits.
+    """
 
     IS_WIDE = True
 
@@ -135,7 +138,7 @@ def long_of(word: IntLike, negative: BoolLike, least: int = -WORD, most: int = W
 
 
 def is_long(number: IntLike) -> bool:
-    """Whether it has at most 65 bits, which are at hand."""
+    """Whether the int has at most 65 bits, and is not a pending `Formula`."""
     if isinstance(number, int):
         return -WORD <= number < WORD
     return not isinstance(number, Formula)
@@ -160,7 +163,7 @@ def narrowed(number: Any) -> Any:
 
 
 def finished(value: T) -> T | IntLike:
-    """The value, with no arithmetic left waiting."""
+    """The value, with a pending `Formula` computed and checked to fit in 64 bits."""
     return value.narrowed() if isinstance(value, Formula) else value
 
 
@@ -178,7 +181,7 @@ def half_of(number: IntLike) -> IntLike:
 
 
 def long_parts(number: IntLike) -> tuple[IntLike, BoolLike]:
-    """Those of `specs.LONG`: the low word and the sign."""
+    """The int's leaves under `specs.LONG`: its low word, and whether it is negative."""
     number = finished(number)
     check(is_long(number), OverflowLimitError, TOO_BIG)
     return bits_of(number), is_negative(number)
@@ -204,7 +207,10 @@ def span_of(name: str, left: IntLike, right: IntLike) -> tuple[int, int]:
 
 
 class Formula(Wide):
-    """An operation of `WRAPPING`. The count of a shift or a power is not negative, and fits."""
+    """A pending operation of `WRAPPING` on ints, whose result may not fit in 64 bits.
+
+    The count of a shift or a power is not negative, and fits.
+    """
 
     def __init__(self, name: str, left: IntLike, right: IntLike) -> None:
         super().__init__(*span_of(name, left, right))

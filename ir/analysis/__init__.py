@@ -1,1 +1,1 @@
-"""Questions about a graph that change nothing: aliases, motion, validity and size."""
+"""Analyses of a graph, which change nothing: aliases, code motion, validity and size."""

@@ -1,4 +1,4 @@
-"""Which values may share memory, and which operations may write or read it."""
+"""Alias analysis: which values may share memory, and which operations may write or read it."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -20,7 +20,7 @@ _NOTHING: Storages = frozenset()
 
 
 class AliasDb:
-    """A snapshot of one graph. Make a new one after a change to what aliases or writes what.
+    """The alias analysis of one graph. Make a new one after a change to aliases or writes.
 
     Two views of one storage may alias even where their elements are apart. The entry's
     arguments may overlap each other. A view that is made later counts as its operand, and
@@ -85,11 +85,11 @@ class AliasDb:
         return node
 
     def knows(self, value: SSAValue) -> bool:
-        """False only for a tensor or list that is newer than this snapshot."""
+        """Whether the analysis covers the value. It lacks only tensors and lists that are newer."""
         return self._node(value) is not None or not references([value])
 
     def storages(self, value: SSAValue) -> Storages:
-        """Two values may alias exactly when they have one of these in common."""
+        """The storages that it may point into. Values may alias exactly when they share one."""
         if not references([value]):
             return _NOTHING
         node = self._known_node(value)
@@ -272,7 +272,7 @@ class AliasDb:
         )
 
     def to_dot(self) -> str:
-        """Values point at their storages. Those that may be written are red."""
+        """The analysis as a Graphviz graph from values to storages. What may be written is red."""
         lines = ["digraph {", "  rankdir=LR;"]
         for name, storages, notes in self._findings():
             colour = "red" if "written" in notes else "black"

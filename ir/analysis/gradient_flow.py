@@ -18,7 +18,10 @@ _COUNTING = (ops.SizeOp, ops.LengthOp, ops.ArgReduceOp, ops.ArgSortOp, ops.Nonze
 
 
 def is_differentiable(value: SSAValue) -> bool:
-    """False for flags, sizes and positions. Other integers may be a float's bits."""
+    """Whether a gradient can flow through the value.
+
+    It cannot through flags, sizes and positions. Other integers may be a float's bits.
+    """
     found = innermost_type(value.type)
     is_flag = found == BOOL or (isinstance(found, TensorType) and found.dtype == "bool")
     return not is_flag and not isinstance(value.owner, _COUNTING)

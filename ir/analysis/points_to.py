@@ -1,4 +1,4 @@
-"""Where each tensor and list may have come from: the graph under the alias database.
+"""Points-to analysis: where each tensor and list may have come from. `AliasDb` is built on it.
 
 An edge says that whatever one node points at, another may too. Edges have a direction, so
 two tensors that meet in a branch or a list do not become aliases of each other. Only lists
@@ -25,14 +25,14 @@ OUTSIDE_TENSORS = "the caller's tensors"
 
 @dataclass(frozen=True)
 class Contents:
-    """The items of the lists in a storage."""
+    """A node for the items of the lists in a storage."""
 
     storage: Storage
 
 
 @dataclass(frozen=True)
 class Given:
-    """The items, this many lists deep, that a value from outside came with."""
+    """A node for the items, this many lists deep, that a value from outside came with."""
 
     value: SSAValue
     depth: int
@@ -40,7 +40,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Held:
-    """What Python callbacks have been given, of the type that this pool has."""
+    """A node for the values of one pool's type that Python callbacks have been given."""
 
     pool: str
 
@@ -56,7 +56,10 @@ def _outline(found: Attribute) -> str:
 
 
 def outside_pool(found: Attribute) -> str:
-    """Tensors from outside may overlap whatever their dtypes; lists only if of one type."""
+    """The name of the pool of outside values that a value of this type may alias.
+
+    Tensors from outside may overlap whatever their dtypes; lists only if of one type.
+    """
     return OUTSIDE_TENSORS if isinstance(found, TensorType) else f"the caller's {_outline(found)}"
 
 
@@ -72,6 +75,8 @@ def reachable(start: Iterable[Node], edges: Edges, avoiding: Container[Node] = (
 
 
 class Flow:
+    """The points-to graph of a module's functions."""
+
     def __init__(self, functions: Mapping[str, FuncOp]) -> None:
         self.sources: dict[Node, list[Node]] = defaultdict(list)
         self.targets: dict[Node, list[Node]] = defaultdict(list)

@@ -13,7 +13,10 @@ def callee_name(op: ops.PythonCallOp) -> str:
 
 
 def refuse_python_calls(graph: Graph, caller: str, hint: str, but: Collection[str] = ()) -> None:
-    """One error names every call with its line. In `hint`, `{name}` is the first one's name."""
+    """Raise one error that names every call of Python in the graph, with its line.
+
+    The callees in `but` are allowed. In `hint`, `{name}` is the first refused one's name.
+    """
     calls = [op for op in graph.module.walk() if isinstance(op, ops.PythonCallOp)]
     if refused := [op for op in calls if callee_name(op) not in but]:
         first, *others = refused

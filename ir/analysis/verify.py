@@ -1,4 +1,4 @@
-"""Finds what is wrong with a graph, including the uses before definitions that xDSL accepts."""
+"""The graph verifier. It also finds the uses before definitions that xDSL accepts."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp

@@ -30,7 +30,7 @@ def _require_selection(order: Sequence[int], count: int, what: str) -> None:
 
 
 def flat_parameters(graph: Graph) -> list[Parameter]:
-    """One for each input that is not state. A parameter of several leaves is taken apart."""
+    """One parameter for each input that is not state. One of several leaves is taken apart."""
     found = []
     for parameter in graph.schema.parameters:
         leaves = parameter.spec.leaves
@@ -42,7 +42,7 @@ def flat_parameters(graph: Graph) -> list[Parameter]:
 
 
 def set_inputs(graph: Graph, inputs: Sequence[BlockArgument]) -> None:
-    """Drop or reorder the entry's arguments. The parameters are the caller's to change."""
+    """Drop or reorder the entry's arguments. The caller must update the signature's parameters."""
     named = {
         field: [graph.inputs[position] for position in getattr(graph.schema, field)]
         for field in INPUT_POSITIONS
@@ -164,7 +164,7 @@ def update_parameters(graph: Graph) -> None:
 
 
 def open_cells(graph: Graph, cells: Sequence[int]) -> dict[int, int]:
-    """Make each of these inputs the one item of its list, and return that item's last value too.
+    """Pass each of these one-item lists as its item, and add the item's last value as an output.
 
     Gives, for each, the position of that value among the outputs. The signature is not changed.
     """

@@ -73,7 +73,7 @@ def move_before(operations: Sequence[Operation], anchor: Operation) -> None:
 
 
 def set_type(value: SSAValue, new: Attribute) -> None:
-    """Keeps the value's identity, by which analyses know it. xDSL would make a new value."""
+    """Change a value's type in place. xDSL would make a new value, which analyses do not know."""
     value._type = new
 
 

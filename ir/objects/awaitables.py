@@ -1,4 +1,4 @@
-"""Delayed calls. Compiled code runs this module's own source."""
+"""Awaitables: calls that are delayed until needed. Compiled code runs this module's own source."""
 
 import operator
 from collections.abc import Callable

@@ -48,7 +48,7 @@ class Future(concurrent.futures.Future[T]):
 
 
 class Raised(NamedTuple):
-    """The outcome of a call that raised. That of any other call is its result."""
+    """The outcome of a call that raised. The outcome of any other call is its result."""
 
     error: Any
 
@@ -88,7 +88,7 @@ def is_future(value: object) -> bool:
 
 
 def futures_in(value: Any) -> Iterator[Any]:
-    """Those among the items and attributes of an argument, at any depth."""
+    """The futures among the items and attributes of an argument, at any depth."""
     pending, seen = [value], set()
     while pending:
         if id(part := pending.pop()) in seen or callable(part) or ismodule(part):
@@ -105,7 +105,10 @@ def futures_in(value: Any) -> Iterator[Any]:
 
 
 def wait_for_arguments(args: Any, kwargs: Any) -> None:
-    """Do this before taking a program's lock, which whoever completes a future may need."""
+    """Wait for every future in a call's arguments.
+
+    Do this before taking a program's lock, which whoever completes a future may need.
+    """
     for future in futures_in((args, kwargs)):
         outcome_of(future)
 

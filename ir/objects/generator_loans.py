@@ -34,7 +34,10 @@ _HELD = _Held()
 
 
 class Loan:
-    """The words that stand for a generator. Without one, they stand for the family's global one."""
+    """A random generator's state, as the words that compiled code draws from.
+
+    With no `generator`, it is the state of the family's global one.
+    """
 
     def __init__(self, family: Family, generator: Any = None) -> None:
         self.family = family
@@ -95,7 +98,7 @@ class Loan:
             self._lock.release()
 
     def forget_borrower(self) -> None:
-        """For a forked child, which lacks the thread that took the loan."""
+        """Reset the loan in a forked child, which lacks the thread that took it."""
         if self._engine_lock is not None:
             self._engine_lock._at_fork_reinit()
         self._lock, self._engine_lock, self._depth = threading.RLock(), None, 0
@@ -123,7 +126,10 @@ def _give_back_down_to(count: int) -> None:
 
 
 def lending(loans: Sequence[Loan], function: Callable[P, R]) -> Callable[P, R]:
-    """The function, run while it has these generators. They get their state back if it raises."""
+    """Wrap a function so that it holds these loans while it runs.
+
+    The generators get their state back even if it raises.
+    """
     if not loans:
         return function
     # One order for all threads keeps two calls from waiting for each other.
@@ -143,7 +149,7 @@ def lending(loans: Sequence[Loan], function: Callable[P, R]) -> Callable[P, R]:
 
 @contextmanager
 def given_back() -> Iterator[None]:
-    """Let Python code that runs in the middle of a call draw from the generators."""
+    """A context that returns the loans, so that Python code in the middle of a call can draw."""
     loans = list(_HELD.loans)
     _give_back_down_to(0)
     try:
@@ -155,7 +161,7 @@ def given_back() -> Iterator[None]:
 
 @contextmanager
 def rewinding() -> Iterator[None]:
-    """Put the global generators back afterwards, so that the next run draws the same numbers."""
+    """A context that restores the global generators, so the next run draws the same numbers."""
     saved = {family: ACCESS[family].read(global_generator(family)) for family in GLOBAL_FAMILIES}
     try:
         yield
@@ -165,7 +171,7 @@ def rewinding() -> Iterator[None]:
 
 
 class CrossingGenerators:
-    """The generators that cross the boundary of one call."""
+    """The random generators among the arguments and results of one call."""
 
     def __init__(self) -> None:
         self._loans: list[Loan] = []
@@ -185,7 +191,7 @@ class CrossingGenerators:
         return loan.words
 
     def lent_to(self, function: Callable[P, R]) -> Callable[P, R]:
-        """The function, run while it has the generators that have crossed."""
+        """Wrap a function so that it holds the loans of these generators while it runs."""
         return lending(self._loans, function)
 
     def generator_of(self, family: Family, words: NDArray[Any]) -> Any:
@@ -200,6 +206,6 @@ class CrossingGenerators:
         return self._made[id(words)][2]
 
     def read_back(self) -> None:
-        """Show the graph what Python has drawn from the generators that were made for it."""
+        """Update the graph's words from the generators made of them, after Python's draws."""
         for family, words, generator in self._made.values():
             words[:] = np.frombuffer(ACCESS[family].read(generator), np.uint32)

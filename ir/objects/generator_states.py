@@ -34,7 +34,7 @@ _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 
 
 class WithoutPyTorch:
-    """What stands for a `torch.Generator` where PyTorch is not imported."""
+    """A substitute for a `torch.Generator`, where PyTorch is not imported."""
 
     def __init__(self) -> None:
         self.words = _WORDS.pack(os.urandom(_KEY_BYTES), KEY_WORDS, 0, 0.0, 0)
@@ -81,7 +81,7 @@ def _spare_offset() -> int:
 
 
 def has_usual_engine(generator: Any) -> bool:
-    """Whether graphs have its bit generator, if it has one."""
+    """Whether the generator's bit generator, if it has one, is the one that graphs implement."""
     engine = getattr(generator, "_bit_generator", None)
     usual = np.random.MT19937 if isinstance(generator, np.random.RandomState) else np.random.PCG64
     return engine is None or type(engine) is usual
@@ -171,7 +171,7 @@ def _new_torch() -> Any:
 
 @dataclass(frozen=True)
 class Access:
-    """How to reach the generators of one family."""
+    """The functions that read, write and make the generators of one family."""
 
     read: Callable[[Any], bytes]
     write: Callable[[Any, bytes], None]

@@ -28,7 +28,7 @@ TORCH_LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, it takes 64 bits for
 
 
 class Twister(enum.IntEnum):
-    """The words after a Mersenne Twister's key."""
+    """The positions of the words that follow a Mersenne Twister's key."""
 
     POSITION = KEY_WORDS  # from 624 on, the key is used up. PyTorch's is 625 once it is seeded
     HAS_SPARE = 625
@@ -38,7 +38,7 @@ class Twister(enum.IntEnum):
 
 
 class Pcg(enum.IntEnum):
-    """The words of a PCG64, whose numbers of 128 bits start at their low end."""
+    """The positions of a PCG64's words. Its numbers of 128 bits start at their low end."""
 
     STATE = 0
     INCREMENT = 4

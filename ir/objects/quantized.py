@@ -1,4 +1,4 @@
-"""A quantized tensor is an opaque value, whose class says enough to make one like it."""
+"""Quantized tensors, which a graph holds as opaque values."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,8 @@ from tensorscript.ir.signature.marshal import is_torch_tensor
 
 @dataclass(frozen=True)
 class Quantized(ClassRef):
+    """The class of a quantized tensor, with enough of its type to make one like it."""
+
     dtype: Any = None
     dims: tuple[int | None, ...] = ()
     is_per_channel: bool = False

@@ -1,4 +1,4 @@
-"""Values that are on another worker, or on their way from one, as a graph knows them."""
+"""The types of remote references and futures, whose values are on another worker."""
 
 import weakref
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def reference_spec(value: Any, infer: Infer) -> specs.Opaque | None:
 
 
 def held_by(reference: Any, infer: Infer) -> specs.Spec:
-    """A reference that Python made is fetched once, to learn its type."""
+    """The spec of the value behind a reference. One that Python made is fetched once for it."""
     if reference not in HELD:
         try:
             HELD[reference] = without_sizes(infer(reference.to_here()))
@@ -57,7 +57,7 @@ def held_by(reference: Any, infer: Infer) -> specs.Spec:
 
 
 def without_sizes(spec: specs.Spec) -> specs.Spec:
-    """Another worker's weights, and so its results, may have other sizes than ours."""
+    """The spec with every size dynamic, since another worker's weights may have other sizes."""
     match spec:
         case specs.Tensor():
             return replace(spec, dims=(None,) * len(spec.dims))

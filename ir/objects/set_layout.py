@@ -126,7 +126,7 @@ def catch_up(layout: list[int], keys: Sequence[Any]) -> None:
 
 
 def remove(layout: list[int], keys: Sequence[Any], position: int) -> None:
-    """Before a key is removed, and the last one takes its position."""
+    """Update the layout before a key is removed, and the last key takes its position."""
     catch_up(layout, keys)
     del layout[table_end(layout) :]
     slots = HEADER + layout[SIZE]
@@ -142,19 +142,25 @@ def clear(layout: list[int], keys: Sequence[Any]) -> None:
 
 
 def purge(layout: list[int], keys: Sequence[Any]) -> None:
-    """After many keys have been removed at once."""
+    """Rebuild the table, as CPython does, if removing many keys has left it full of dummies."""
     if layout and layout[FILL] - layout[USED] > (layout[SIZE] - 1) // 4:
         _enter_first(layout, keys, len(keys), lambda: _roomy_size(layout))
 
 
 def reserve(layout: list[int], keys: Sequence[Any], before: int, offered: int) -> None:
-    """After a set of `before` keys got those of a dict or set, for which it first made room."""
+    """Grow the table as CPython does before it merges `offered` keys from a dict or set.
+
+    Call it after the merge. The set had `before` keys until then.
+    """
     wanted = 2 * (before + offered)
     _enter_first(layout, keys, before, lambda: wanted if _is_crowded(layout, offered) else -1)
 
 
 def adopt(layout: list[int], keys: Sequence[Any], source: Sequence[int]) -> None:
-    """After `reserve`: an unused table takes the very slots of a source that is like it."""
+    """Copy the slots of `source` to an unused table of its size, if the source has no dummies.
+
+    Call it after `reserve`.
+    """
     if (layout[FILL] == 0) & (layout[SIZE] == source[SIZE]) & (source[FILL] == source[USED]):
         for slot in range(source[SIZE]):
             if source[HEADER + slot] >= 0:
@@ -164,7 +170,7 @@ def adopt(layout: list[int], keys: Sequence[Any], source: Sequence[int]) -> None
 
 
 def imitate(layout: list[int], keys: Sequence[Any], source: Sequence[int]) -> None:
-    """After a set that was cleared got the keys of another in order, and is to have its table."""
+    """Give a set the table of `source`, after it was cleared and got that set's keys in order."""
     _start(layout)
     _reset(layout, source[SIZE])
     adopt(layout, keys, source)

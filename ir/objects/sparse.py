@@ -1,4 +1,4 @@
-"""A sparse COO tensor crosses the boundary as a tuple of its parts."""
+"""Sparse COO tensors as arguments and results, which cross as a tuple of their parts."""
 
 import importlib
 import sys

@@ -27,7 +27,7 @@ def is_dict_subclass(cls: type | None) -> bool:
 
 
 def is_list_subclass(cls: type) -> bool:
-    """Such a one is a list with more methods. Compiled code cannot give it attributes."""
+    """Whether it only adds methods to `list`. Compiled code cannot give such a list attributes."""
     bases = (base for base in cls.__mro__ if base is not list)
     return cls is not list and issubclass(cls, list) and all(map(is_written_in_python, bases))
 
@@ -42,7 +42,7 @@ def _base_of(container: Any) -> Any:
 
 
 def fields_of(container: Any) -> dict[str, Any]:
-    """The first field is a copy of the contents."""
+    """The fields of the object that holds a container. The first is a copy of the contents."""
     if isinstance(container, deque):
         return {ITEMS: list(container), START: 0, "maxlen": container.maxlen}
     if isinstance(container, defaultdict):

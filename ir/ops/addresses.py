@@ -1,4 +1,4 @@
-"""Where lists and tensors lie in memory, which tells quickly whether two can be one."""
+"""Operations that give the address of a list or a tensor, to tell quickly whether two are one."""
 
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ from tensorscript.ir.types import INT, ListType, TensorType
 
 
 class IdentityOp(FixedTypeOp):
-    """A target that has no addresses gives 0."""
+    """The base of the operations that give an address. A target that has no addresses gives 0."""
 
     READS: ClassVar[bool] = False
     source = operand_def()
@@ -22,7 +22,7 @@ class IdentityOp(FixedTypeOp):
 
 @irdl_op_definition
 class ListAddressOp(IdentityOp):
-    """A number that stays the same for as long as the list lives."""
+    """The address of a list: a number that stays the same for as long as the list lives."""
 
     name = "ts.list_address"
     source = operand_def(ListType)
@@ -30,7 +30,10 @@ class ListAddressOp(IdentityOp):
 
 @irdl_op_definition
 class ElementAddressOp(IdentityOp):
-    """Of any tensor's first or `last` element. Unlike `ts.address`, it makes the tensor escape."""
+    """The address of a tensor's first or `last` element.
+
+    Unlike `ts.address`, it works on any tensor, and makes the tensor escape.
+    """
 
     name = "ts.element_address"
     source = operand_def(TensorType)

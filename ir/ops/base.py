@@ -34,7 +34,10 @@ Size = Any
 
 
 class Sizes(Protocol):
-    """What a shape rule may ask. Types, analyses and code generators each answer their way."""
+    """The interface through which a shape rule reads its operands' sizes.
+
+    Type inference, analyses and code generators each implement it for their own kind of size.
+    """
 
     def dims(self, tensor: SSAValue) -> Sequence[Size]: ...
 

@@ -10,15 +10,21 @@ from tensorscript.ir.ops.elementwise import BinaryOp, FloatUnaryOp
 
 @irdl_op_definition
 class CbrtOp(FloatUnaryOp):
+    """The cube root."""
+
     name = "ts.cbrt"
 
 
 @irdl_op_definition
 class Exp2Op(FloatUnaryOp):
+    """2 to the power of the operand."""
+
     name = "ts.exp2"
 
 
 @irdl_op_definition
 class HypotOp(BinaryOp):
+    """The square root of the sum of two squares, as C's `hypot` gives it."""
+
     name = "ts.hypot"
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS

@@ -26,7 +26,7 @@ GradientRule: TypeAlias = Callable[
 
 @dataclass(frozen=True)
 class Composite:
-    """What a composite of one name takes: its tensors, and then numbers as its settings.
+    """The description of a composite: the tensors that it takes, and then numbers as settings.
 
     Attributes:
         optional: tensors that follow `tensors`, and may be left out from the last on. None allows

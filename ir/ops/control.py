@@ -32,6 +32,8 @@ from tensorscript.ir.types import BOOL, INT, BoolType, IntType
 
 @irdl_op_definition
 class YieldOp(Op):
+    """The terminator of a region, which hands its values to the operation around it."""
+
     name = "ts.yield"
     READS: ClassVar[bool] = False
     values = var_operand_def()
@@ -55,6 +57,8 @@ class RegionOp(Op):
 
 @irdl_op_definition
 class IfOp(RegionOp):
+    """Run `then` or `otherwise`, by a bool. The results are what that region yields."""
+
     name = "ts.if"
     condition = operand_def(BoolType)
     then = region_def("single_block")
@@ -81,7 +85,7 @@ class _LoopEffects(RecursiveMemoryEffect):
 
 @irdl_op_definition
 class LoopOp(RegionOp):
-    """`for i in range(trips): if not go: break; go, *carried = body(i, *carried)`.
+    """A loop: `for i in range(trips): if not go: break; go, *carried = body(i, *carried)`.
 
     A `while` loop has the constant 2**63 - 1 as its trips.
     """

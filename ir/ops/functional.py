@@ -1,4 +1,4 @@
-"""The value that each kind of write would leave, as a new tensor or list.
+"""The functional form of each write: an operation that gives a new tensor or list instead.
 
 Only the functionalize pass makes these, so only the targets behind it need them.
 """

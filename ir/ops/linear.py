@@ -20,7 +20,7 @@ from tensorscript.ir.types import TensorType, dims_agree, dims_of, dtype_of
 
 @irdl_op_definition
 class MatmulOp(TensorOp):
-    """[..., m, k] times [..., k, n]. The leading axes broadcast."""
+    """The matrix product of [..., m, k] and [..., k, n]. The leading axes broadcast."""
 
     name = "ts.matmul"
     lhs = operand_def(TensorType)

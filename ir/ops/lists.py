@@ -58,6 +58,8 @@ class ListOp(ValueOp):
 
 @irdl_op_definition
 class LengthOp(FixedTypeOp):
+    """The number of a list's items."""
+
     name = "ts.length"
     source = operand_def(ListType)
 
@@ -67,6 +69,8 @@ class LengthOp(FixedTypeOp):
 
 @irdl_op_definition
 class GetOp(FixedTypeOp):
+    """A list's item at an index."""
+
     name = "ts.get"
     ALIASING: ClassVar[Aliasing] = Aliasing.ITEM
     source = operand_def(ListType)
@@ -90,6 +94,8 @@ class SameListOp(FixedTypeOp):
 
 
 class ListWriteOp(EffectOp):
+    """The base of the operations that change a list in place."""
+
     WRITES: ClassVar[bool] = True
     READS: ClassVar[bool] = False
     target = operand_def(ListType)
@@ -97,6 +103,8 @@ class ListWriteOp(EffectOp):
 
 @irdl_op_definition
 class SetOp(ListWriteOp):
+    """Replace a list's item at an index."""
+
     name = "ts.set"
     target = operand_def(ListType)
     index = operand_def(IntType)
@@ -108,6 +116,8 @@ class SetOp(ListWriteOp):
 
 @irdl_op_definition
 class AppendOp(ListWriteOp):
+    """Add an item at the end of a list."""
+
     name = "ts.append"
     target = operand_def(ListType)
     item = operand_def()

@@ -1,4 +1,4 @@
-"""Questions about the memory of a tensor that the caller gave, which its type does not answer."""
+"""Operations that ask about the memory of an argument: its strides, address and read-only flag."""
 
 from typing import ClassVar
 
@@ -12,7 +12,10 @@ from tensorscript.ir.types import BOOL, INT, IntType, TensorType, dims_of
 
 
 class MemoryQueryOp(FixedTypeOp):
-    """Of any tensor but an argument or an argument's item, the answer is the back end's choice."""
+    """The base of the operations that ask about a tensor's memory.
+
+    For any tensor but an argument or an argument's item, the answer is the back end's choice.
+    """
 
     READS: ClassVar[bool] = False
     source = operand_def(TensorType)
@@ -40,6 +43,8 @@ class StrideOp(MemoryQueryOp):
 
 @irdl_op_definition
 class IsReadOnlyOp(MemoryQueryOp):
+    """Whether the caller's array may not be written."""
+
     name = "ts.is_read_only"
 
     def result_type(self) -> Attribute:

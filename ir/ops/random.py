@@ -32,7 +32,7 @@ def family_of(op: "DrawingOp | SeedGeneratorOp | GlobalGeneratorOp") -> Family:
 
 
 def gives_other_numbers(root: Operation) -> bool:
-    """Whether some draw in the operation has only the library's distribution."""
+    """Whether some draw under `root` has the library's distribution, but not its very numbers."""
     return any(
         isinstance(op, RandomOp)
         or OTHER_NUMBERS in op.attributes
@@ -42,7 +42,7 @@ def gives_other_numbers(root: Operation) -> bool:
 
 
 def global_families(root: Operation) -> list[Family]:
-    """Those whose global generator is used in the operation."""
+    """The families whose global generator is used under `root`."""
     return sorted({family_of(op) for op in root.walk() if isinstance(op, GlobalGeneratorOp)})
 
 

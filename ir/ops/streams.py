@@ -41,7 +41,7 @@ class StreamOp(EffectOp):
 
 @irdl_op_definition
 class DeviceOp(FixedTypeOp):
-    """The `current_device` or the `device_count`, which is `otherwise` outside a CUDA build."""
+    """CUDA's `current_device` or `device_count`. Outside a CUDA build it is `otherwise`."""
 
     name = "ts.device"
     ORDERED: ClassVar[bool] = True

@@ -22,7 +22,10 @@ from tensorscript.ir.types import IntType, TensorType, dims_of
 
 
 class ViewOp(TensorOp):
-    """xDSL puts a subclass's operands first, so one that adds any declares `source` again."""
+    """The base of the operations whose result shares the storage of `source`.
+
+    xDSL puts a subclass's operands first, so one that adds any declares `source` again.
+    """
 
     ALIASING: ClassVar[Aliasing] = Aliasing.VIEW
     READS: ClassVar[bool] = False
@@ -30,6 +33,8 @@ class ViewOp(TensorOp):
 
 
 class AxisViewOp(ViewOp):
+    """A view that changes one axis of its operand."""
+
     axis = prop_def(IntAttr)
 
     def replaced(self, sizes: Sizes, *new: Size) -> list[Size]:
@@ -144,6 +149,8 @@ class DiagonalOp(ViewOp):
 
 
 class ViewOrCopyOp(TensorOp):
+    """An operation whose result is a view where the strides allow it, and otherwise a copy."""
+
     ALIASING: ClassVar[Aliasing] = Aliasing.VIEW_OR_COPY
     source = operand_def(TensorType)
 

@@ -17,7 +17,7 @@ _FROM_PYTHON: ContextVar[list[Any]] = ContextVar("from_python")
 
 
 class GradientError(Error, RuntimeError):
-    """`backward` has reached a result of compiled code."""
+    """The error of a `backward` that has reached a result of compiled code."""
 
 
 def input_bit(position: int) -> int:
@@ -48,7 +48,7 @@ def _is_leaf_memory(tensor: Any) -> bool:
 
 
 def watch_leaves(tensors: Iterable[Any]) -> list[tuple[Any, Any]]:
-    """Each of them that may not be written while autograd records, with a copy."""
+    """Pair each tensor that may not be written while autograd records with a copy of it."""
     return [(it, it.detach().clone()) for it in tensors if _is_leaf_memory(it)]
 
 
@@ -71,7 +71,7 @@ def collecting(run: Callable[[list[Any]], Any], found: list[Any], leaves: list[A
 
 
 def report(tensors: Iterable[Any]) -> None:
-    """A Python callback hands these to compiled code."""
+    """Record the tensors that need gradients among those that a callback hands to compiled code."""
     _FROM_PYTHON.get([]).extend(it for it in tensors if it.requires_grad)
 
 

@@ -22,14 +22,14 @@ def find_imported(path: str) -> Any:
 
 @cache
 def stand_in(path: str, base: type) -> type:
-    """A plain class in place of one that is not imported. It has that name, so it matches."""
+    """A plain class in place of one that is not imported. It has the same name, so it matches."""
     module, _, qualified = path.partition(":")
     return type(ClassRef(path).name, (base,), {"__module__": module, "__qualname__": qualified})
 
 
 @dataclass(frozen=True)
 class ClassRef:
-    """A class by name. `live` is the class itself, in the process that compiled."""
+    """A reference to a class by name. `live` is the class itself, in the process that compiled."""
 
     path: str
     live: type | None = field(default=None, compare=False, repr=False)

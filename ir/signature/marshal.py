@@ -126,7 +126,10 @@ def _unchanged(before: list[list[Any]], leaves: Sequence[Any]) -> bool:
 
 
 class Marshal:
-    """The crossings of one call. It remembers identities, so what is shared stays shared."""
+    """Converts one call's arguments to leaves, and its results back.
+
+    It remembers identities, so what is shared stays shared.
+    """
 
     # The name of a float parameter that was given an `np.float64`.
     float64_argument: str | None = None
@@ -203,7 +206,7 @@ class Marshal:
         raise Mismatch(spec, value)
 
     def add_weights(self, weights: Sequence[tuple[Any, Any]]) -> None:
-        """Note the arrays that a live program is given besides, each with its owner."""
+        """Record the weights that a live program also gets, as (array, owner) pairs."""
         real: Any
         real = last = None
         for array, owner in weights:
@@ -235,14 +238,14 @@ class Marshal:
             self._on_new[id(leaf)] = leaf, action
 
     def detached(self, leaf: Any) -> Any:
-        """A leaf with the same memory, of which a tensor that needs no gradient is made."""
+        """The leaf, or a view of it, such that the tensor made from it needs no gradient."""
         is_tracked = id(leaf) in self._on_new or any(
             it.requires_grad for it in self.tensors_in(leaf)
         )
         return leaf[...] if is_tracked and hasattr(leaf, "shape") else leaf
 
     def view_of(self, leaf: Any) -> Any:
-        """A leaf of which a new object is made, that views all of an input."""
+        """A view of all of an input's leaf, so that the result made from it is a new object."""
         view = leaf[...]
         if id(leaf) in self._originals:
             self._originals[id(view)] = view, self._originals[id(leaf)][1][...]
@@ -381,7 +384,7 @@ class Marshal:
         return leaves
 
     def write_back(self) -> None:
-        """Show the caller's containers and objects what the call did to their leaves."""
+        """Copy the call's changes to the leaves back into the caller's containers and objects."""
         for record, target, key, item, leaves, before in self._cells:
             if not _unchanged(before, leaves):
                 _assign(record, target, key, self._items(item, leaves)[0])

@@ -45,7 +45,10 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class Parameter:
-    """`kind` names an `inspect.Parameter` kind. `*args` is a tuple, and `**kwargs` a dict."""
+    """One parameter of a program: its name, spec, kind and default.
+
+    `kind` names an `inspect.Parameter` kind. `*args` is a tuple, and `**kwargs` a dict.
+    """
 
     name: str
     spec: Spec
@@ -60,7 +63,9 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
-    """The entry function takes the parameters' leaves and then the state's.
+    """The types of a program's parameters, result and state.
+
+    The entry function takes the parameters' leaves and then the state's.
 
     State is what a program keeps between calls, as a dict by attribute path. An entry that
     the program assigns is a `Cell`; the others it only changes in place.
@@ -207,7 +212,7 @@ class Signature:
         return self.run_flat(marshal, run, leaves)
 
     def run_flat(self, marshal: Marshal, run: Executor, leaves: list[Any]) -> Any:
-        """The rest of a call, whose arguments `marshal` has flattened."""
+        """Finish a call whose arguments `marshal` has already flattened into `leaves`."""
         if self.needs_no_grad and autograd.is_recording():
             raise ArgumentError(
                 f"{self.name}() was compiled for gradients being off, and in Python it does "
@@ -329,7 +334,7 @@ class Signature:
 
     @classmethod
     def from_json(cls, data: Any) -> "Signature":
-        """Malformed data raises ValueError or TypeError."""
+        """Read a signature from JSON data. Malformed data raises ValueError or TypeError."""
         name, parameters, *rest = from_json(data)
         made = checked(cls(name, tuple(checked(Parameter(*it)) for it in parameters), *rest))
         for field in INPUT_POSITIONS:

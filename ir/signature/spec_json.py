@@ -79,7 +79,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def checked(made: T) -> T:
-    """A dataclass that was made from a file, once its fields are seen to have their types."""
+    """Check the types of the fields of a dataclass that was read from a file, and return it."""
     for name, hint in _hints_of(type(made)).items():
         if not _fits(getattr(made, name), hint):
             raise ValueError(f"the field {name!r} of a {type(made).__name__} has the wrong type")

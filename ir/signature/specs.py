@@ -21,6 +21,8 @@ COMPLEX_TENSOR = ClassRef("numpy:complexfloating")
 
 @dataclass(frozen=True)
 class Spec:
+    """The type of a Python value, which says how the value is flattened into leaves."""
+
     @cached_property
     def leaves(self) -> tuple["Spec", ...]:
         """One `Number`, `Tensor`, `Opaque` or `List` of such for each flat value."""
@@ -50,6 +52,8 @@ class Never(Spec):
 
 @dataclass(frozen=True)
 class Number(Spec):
+    """A Python bool, int or float."""
+
     name: Literal["bool", "int", "float"]
 
     def __str__(self) -> str:
@@ -58,6 +62,8 @@ class Number(Spec):
 
 @dataclass(frozen=True)
 class Complex(Spec):
+    """A Python complex number, whose leaves are two floats."""
+
     def _leaves(self) -> Iterable[Spec]:
         return FLOAT, FLOAT
 
@@ -67,7 +73,10 @@ class Complex(Spec):
 
 @dataclass(frozen=True)
 class Tensor(Spec):
-    """A dimension is a constant, a name that stands for one size throughout a call, or None."""
+    """A tensor, an array or a NumPy scalar.
+
+    A dimension is a constant, a name that stands for one size throughout a call, or None.
+    """
 
     kind: Kind
     dtype: str
@@ -86,6 +95,8 @@ class Tensor(Spec):
 
 @dataclass(frozen=True)
 class Text(Spec):
+    """A string, whose leaf is an int32 vector of code points."""
+
     def _leaves(self) -> Iterable[Spec]:
         return (Tensor("array", "int32", (None,)),)
 
@@ -95,6 +106,8 @@ class Text(Spec):
 
 @dataclass(frozen=True)
 class Opaque(Spec):
+    """An object that the compiler has no type for. Only the interpreter can pass it along."""
+
     cls: ClassRef
 
     def __str__(self) -> str:
@@ -155,7 +168,10 @@ class Tuple(Spec):
 
 @dataclass(frozen=True)
 class Mutable(Spec):
-    """`origin` is the front end's note of where such a value is made. It is not in the type."""
+    """The base of the specs of mutable values.
+
+    `origin` is the front end's note of where such a value is made. It is not part of the type.
+    """
 
     origin: Hashable = field(default=None, compare=False, repr=False, kw_only=True)
 
@@ -210,12 +226,12 @@ class List(Mutable):
 
 @dataclass(frozen=True)
 class Dict(Mutable):
-    """A dict or set: the columns of its keys and values, in order, its holes and a hash index.
+    """A dict or set: the columns of its keys and values, in order, its tombstones and a hash index.
 
-    The last two are lists of ints, which a caller passes empty. Compiled code builds the index
-    when it finds it empty. Holes are entries that have been removed: their list has their
-    number, the position of the first entry that is none, and a flag for each position up to the
-    last hole. A set's values are None, and in the place of holes it has a `set_layout`.
+    The last two are lists of ints, which a caller passes empty. Compiled code builds the index when
+    it finds it empty. Tombstones are entries that have been removed: their list has their number,
+    the position of the first live entry, and a flag for each position up to the last tombstone. A
+    set's values are None, and in the place of tombstones it has a `set_layout`.
     """
 
     key: Spec
@@ -232,7 +248,10 @@ class Dict(Mutable):
 
 @dataclass(frozen=True)
 class Union(Spec):
-    """An int that picks an option, then every option's leaves. The others are undefined."""
+    """One of several types. Its leaves are an int that picks an option, then every option's.
+
+    The leaves of the other options are undefined.
+    """
 
     options: tuple[Spec, ...]
 

@@ -12,7 +12,7 @@ from tensorscript.ir.signature.class_refs import find_imported
 
 
 def array_of(tensor: Any) -> NDArray[Any]:
-    """The same memory. A tensor that NumPy cannot view raises TypeError or RuntimeError."""
+    """A tensor's memory as a NumPy array, or TypeError or RuntimeError if NumPy cannot view it."""
     tensor = tensor.detach() if tensor.requires_grad else tensor
     is_bfloat16 = tensor.dtype is find_imported("torch:bfloat16")
     array: NDArray[Any] = (
@@ -22,7 +22,7 @@ def array_of(tensor: Any) -> NDArray[Any]:
 
 
 def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
-    """The same memory, if PyTorch can view it."""
+    """An array as a PyTorch tensor, which shares its memory if PyTorch can view it."""
     fits = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
     array = array if fits and array.flags.writeable else array.copy()
     if array.dtype.kind == "V":
@@ -43,7 +43,7 @@ def as_view_among(tensor: Any, owners: Iterable[Any]) -> Any:
 
 
 def storage_offset(array: Any) -> int:
-    """That of the tensor whose `array_of` this is, or else 0."""
+    """The storage offset of the tensor whose `array_of` this is, or else 0."""
     while isinstance(array, np.ndarray):
         array = array.base
     return int(array.storage_offset()) if hasattr(array, "storage_offset") else 0

@@ -1,4 +1,4 @@
-"""Refuses the specs with which a stranger's file could reach memory through Python's objects."""
+"""Refuses the specs with which an untrusted file could reach memory through Python's objects."""
 
 import json
 
@@ -18,7 +18,7 @@ def require_plain_signature(signature: Signature) -> None:
 
 
 def require_plain_exception(error: str, message: str) -> None:
-    """From the two properties of a `ts.check`."""
+    """Refuse a `ts.check` whose `error` and `message` describe an exception with an unsafe spec."""
     if is_raise_statement(error):
         require_plain(from_json(json.loads(message)))
 

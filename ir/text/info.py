@@ -1,4 +1,4 @@
-"""What can be read off an operation or a value, as plain Python values."""
+"""Read-only descriptions of operations and values, as plain Python values."""
 
 import math
 import re
@@ -23,7 +23,7 @@ def settings_of(op: Operation) -> dict[str, Plain]:
 
 
 def schema_of(cls: type[IRDLOperation]) -> str:
-    """Such as "ts.concat(*parts, axis=)": the operands in order, and then the settings."""
+    """An operation's schema, such as "ts.concat(*parts, axis=)": operands, then settings."""
     definition = cls.get_irdl_definition()
     operands = ["*" * isinstance(kind, VariadicDef) + name for name, kind in definition.operands]
     return f"{cls.name}({', '.join([*operands, *(f'{name}=' for name in definition.properties)])})"
@@ -46,7 +46,7 @@ def identifier(name: str) -> str:
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """A view of one operation."""
+    """A read-only description of one operation."""
 
     node: Operation
 
@@ -89,7 +89,10 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A size is an int, a symbolic expression or None. Strides count elements."""
+    """A description of a tensor value: its dtype, sizes and strides.
+
+    A size is an int, a symbolic expression or None. Strides count elements.
+    """
 
     dtype: str
     sizes: tuple[Dim, ...]

@@ -37,7 +37,10 @@ def _along_axis(x: Tensor, indices: Tensor, axis: int, checked: bool, wrap: bool
 def take_along_axis(
     x: Tensor, indices: Tensor, axis: int, *, checked: bool = True, wrap: bool = True
 ) -> Tensor:
-    """The other axes broadcast. Without `wrap`, a negative index is a RuntimeError."""
+    """`np.take_along_axis`. The other axes broadcast.
+
+    Without `wrap`, a negative index is a RuntimeError.
+    """
     return prims.gather(x, _along_axis(x, indices, axis, checked, wrap), checked=False)
 
 
@@ -57,7 +60,7 @@ def put_along_axis(
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """A view."""
+    """The view with these axes reversed."""
     if len({prims.axis_in(axis, x.ndim) for axis in axes}) < len(axes):
         raise Raises(x.shape_error, "an axis is repeated")
     for axis in axes:

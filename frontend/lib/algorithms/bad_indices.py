@@ -1,4 +1,4 @@
-"""What a write that checks each index as it goes has stored when it meets a bad one."""
+"""The partial writes that a library leaves behind when it meets an index out of range."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,10 @@ def if_out_of_range(indices: Tensor, low: Any, high: Any, store: Callable[[Tenso
 def store_rows_before_bad_index(
     x: Tensor, indices: Tensor, values: Any, combine: str, error: type[Exception], *, wrap: bool
 ) -> None:
-    """PyTorch's `x[indices] = values` on one thread, for a handler that could see the result."""
+    """Store the rows that PyTorch's `x[indices] = values` stores on one thread before a bad index.
+
+    Nothing is emitted unless a handler could see the result.
+    """
     if not is_handled(error) or indices.ndim != 1 or indices.dtype not in ("int32", "int64"):
         return
 

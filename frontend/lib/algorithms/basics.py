@@ -74,7 +74,7 @@ def imaginary_part(x: Tensor) -> Tensor:
 
 
 def conjugate(x: Tensor) -> Tensor:
-    """It shares memory with `x`, so it is for reading only."""
+    """The complex conjugate. It shares memory with `x`, so it is for reading only."""
     return ComplexTensor(x.real, -x.imag) if isinstance(x, ComplexTensor) else x
 
 

@@ -1,4 +1,4 @@
-"""Limits for the corners in which a library skips a check that compiled code makes."""
+"""Limit errors for the cases in which a library skips a check that compiled code makes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ from tensorscript.ir.errors import UnsupportedLimitError
 def require_read_in_range(
     indices: Tensor, size: Any, other_sizes: Iterable[Any], error: type[Exception] = IndexError
 ) -> None:
-    """Keep from the program's handlers a bad index that the library may never look at.
+    """Raise a limit error, which no handler catches, for a bad index that the library may not read.
 
     It may not if one of `other_sizes` is 0. Without a handler the usual check ends the call.
     """

@@ -131,7 +131,7 @@ def _as_system(a: Tensor, b: Tensor, error: Error) -> tuple[Tensor, Tensor]:
 
 @composite("solve_triangular")
 def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: bool) -> Tensor:
-    """`b` is a matrix. With `unit`, the diagonal is taken to be ones."""
+    """Solve `a @ x = b` for a triangular `a` and a matrix `b`. `unit` takes a diagonal of ones."""
     a, b = _as_system(a, b, error)
     x = prims.copy(b)
     _substitute(a, x, upper=upper, unit=unit)
@@ -140,7 +140,7 @@ def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: b
 
 @composite("solve")
 def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
-    """`b` is a matrix."""
+    """Solve `a @ x = b` for a matrix `b`."""
     a, b = _as_system(a, b, error)
     size = a.shape[-1]
     reduced = _eliminate(prims.concat([a, b], -1))
@@ -164,7 +164,7 @@ def determinant(a: Tensor, error: Error) -> Tensor:
 
 @composite("slogdet")
 def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
-    """The sign, and the logarithm of the magnitude."""
+    """The determinant's sign, and the logarithm of its magnitude."""
     reduced = _eliminate(prims.copy(square(a, error)))
     pivots = reduced.pivots()
     if is_complex(a):
@@ -177,7 +177,7 @@ def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
 
 @composite("cholesky")
 def cholesky(a: Tensor, error: Error) -> Tensor:
-    """The lower factor. Only the lower triangle is read."""
+    """The lower Cholesky factor. Only the lower triangle is read."""
     lower = triangle(square(a, error), upper=False)
 
     def finish_column(k: Any) -> None:
@@ -218,7 +218,7 @@ def reflect(target: Tensor, vector: Tensor, weight: Tensor) -> None:
 
 @composite("qr")
 def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tensor]:
-    """Householder's factorisation, with LAPACK's signs."""
+    """The QR factorisation by Householder's reflections, with LAPACK's signs."""
     require_matrix(a, error)
     *batch, rows, columns = a.shape
     steps, r = min_int(rows, columns), prims.copy(a)
@@ -246,7 +246,7 @@ def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tens
 
 
 def matrix_power(a: Tensor, exponent: Any, error: Error) -> Tensor:
-    """By repeated squaring. `a` may hold integers, and the exponent is not negative."""
+    """A matrix's power, by squaring. `a` may hold integers. The exponent is not negative."""
     base = prims.copy(square(a, error))
     result, left = identity(base, *base.shape[-2:]), scalar(exponent, "int64")
 

@@ -98,7 +98,7 @@ def as_floats(x: Tensor) -> Tensor:
 
 
 def operand_type(value: Any) -> Any:
-    """The class of a Python number, which is weak, or else the dtype."""
+    """An operand's type for promotion: the class of a Python number, which is weak, or a dtype."""
     if is_complex(value) and not isinstance(value, Tensor):
         return complex
     return int if is_int(value) else float if is_float(value) else np.dtype(data_dtype(value))
@@ -111,7 +111,7 @@ def common_dtype(*values: Any) -> str:
 
 
 def require_cast(dtype: str, out: Any, casting: Any = "same_kind") -> None:
-    """NumPy's rule for what may be stored in `out`, which is an array, a dtype or None."""
+    """Raise unless NumPy lets `dtype` be stored in `out`, which is an array, a dtype or None."""
     wanted = out.dtype if isinstance(out, Tensor) else dtype_name(out, dtype)
     if not np.can_cast(dtype, wanted, casting):
         raise Raises(TypeError, f"Cannot cast array data from {dtype} to {wanted}")
@@ -185,7 +185,7 @@ def axis_of(axis: Any, rank: int) -> int:
 
 
 def for_each_axis(axis: Int, use: Callable[[Any], Any]) -> Any:
-    """`use(axis)`, in one branch for each value that it allows. A first try shows which."""
+    """`use(axis)` for a staged axis, in one branch for each value. A trial run finds the rank."""
     try:
         with tree.trial():
             return use(axis)

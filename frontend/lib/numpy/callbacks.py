@@ -1,4 +1,4 @@
-"""Functions that apply one of the program's own, and NumPy's error settings."""
+"""NumPy's functions that call a function of the program's, and its error settings."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Registers NumPy's functions, and does for all of them what is the same in each.
+"""The decorators that register stand-ins for NumPy, and convert their arguments and results.
 
 An argument whose parameter is annotated `Tensor` is converted as by `np.asarray`. A parameter
 that an implementation leaves out is one that is not supported, so a call with it is refused.
@@ -38,7 +38,7 @@ def rebuilt(like: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
 
 
 def as_result(value: Any) -> Any:
-    """Arrays of rank 0 become NumPy scalars."""
+    """The value with each array of rank 0 made a NumPy scalar."""
     if isinstance(value, tuple):
         return rebuilt(value, map(as_result, value))
     if isinstance(value, Tensor) and not value.ndim and value.kind != "scalar":
@@ -141,7 +141,7 @@ def _registering(
 
 
 def computes(*targets: Any, method: str = "") -> Callable[[F], F]:
-    """For a function of values. A result of rank 0 is a scalar, and `out` receives the result.
+    """Register a function that computes values. A result of rank 0 is a scalar; `out` receives it.
 
     When every argument is static, NumPy's own function runs while compiling.
     """
@@ -150,12 +150,12 @@ def computes(*targets: Any, method: str = "") -> Callable[[F], F]:
 
 
 def arranges(*targets: Any, method: str = "") -> Callable[[F], F]:
-    """For a function that makes, views or writes arrays. Its result is left as it is."""
+    """Register a function that makes, views or writes arrays. Its result is left as it is."""
     return _registering(targets, method, writable, lambda result: result)
 
 
 def reshapes(*targets: Any, method: str = "") -> Callable[[F], F]:
-    """`arranges`, for a view of the parameter `a` that leaves a scalar one while its rank is 0."""
+    """As `arranges`, for a view of the parameter `a`. A scalar stays one if the view has rank 0."""
 
     def register(function: F) -> F:
         @functools.wraps(function)

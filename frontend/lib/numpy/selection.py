@@ -182,7 +182,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 def store_before_bad_flat_index(target: Tensor, index: Any, values: Any) -> None:
-    """What `target.flat[index] = values` has stored by the time that it raises."""
+    """Store what `target.flat[index] = values` has stored by the time that it raises."""
     if not isinstance(index, Tensor | list) or not target.ndim:
         return
     if (given := as_array(index)).dtype in INTEGERS and given.ndim:

@@ -1,4 +1,4 @@
-"""What the twins of `torch.cuda` rest on in compiled code."""
+"""The stand-ins for the primitives under the streams and events of `frontend/cuda.py`."""
 
 import types
 import weakref

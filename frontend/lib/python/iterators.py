@@ -1,4 +1,4 @@
-"""Ranges and iterators. What can be counted through stays a sequence, so its loop is counted."""
+"""Ranges and iterators. One that can be indexed stays a sequence, so its loop has a trip count."""
 
 import contextlib
 import operator
@@ -203,7 +203,7 @@ def contains(container: Any, wanted: Any) -> bool:
 
 @raw
 def same_or_equal(first: Any, second: Any) -> Any:
-    """How containers compare their items."""
+    """Whether two items are one object or equal, which is how containers compare them."""
     if nans.is_one_object(first, second):
         return True
     nans.require_not_both_nan(first, second)

@@ -58,7 +58,7 @@ def make_tuple(iterable: Any = (), /) -> Any:
 @implements(tuple.__new__)
 @raw
 def new_tuple(cls: type, iterable: Any = (), /) -> Any:
-    """The methods of a named tuple are built on this."""
+    """`tuple.__new__`, on which the methods of a named tuple are built."""
     return tuple_like(cls, iteration.static_items(iterable))
 
 

@@ -81,7 +81,7 @@ def is_instance(value: Any, kinds: Any) -> Any:
 @implements(issubclass)
 @raw
 def is_subclass(cls: Any, kinds: Any, /) -> Any:
-    """For a class that is one of several, as that of a caught exception is."""
+    """`issubclass`, also for a class that is one of several, as that of a caught exception is."""
     known = stand_ins.concrete_arguments([kinds], {})
     if known is None:
         raise NeedsStatic("the class")

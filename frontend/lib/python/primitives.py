@@ -1,4 +1,4 @@
-"""What the other modules here are built from: two decorators, and unchecked list operations.
+"""The helpers of Python's stand-ins: two decorators, and unchecked list operations.
 
 Compiled code may call the functions that are marked `raw` or `definite`.
 """
@@ -27,7 +27,7 @@ FEW = 16
 
 
 def definite(function: Function) -> Function:
-    """As `raw`, but an argument that is a union is branched on first."""
+    """A decorator like `raw`, except that an argument that is a union is branched on first."""
 
     @raw
     @functools.wraps(function)
@@ -62,7 +62,7 @@ def run_on_constants(function: Function, args: Sequence[Any], kwargs: dict[str, 
 
 
 def folding(original: Function) -> Callable[[Function], Function]:
-    """Run Python's own function in the place of this implementation, if it gets constants."""
+    """A decorator that runs Python's `original` in place of a stand-in that gets constants."""
 
     def decorate(implementation: Function) -> Function:
         @raw

@@ -131,7 +131,7 @@ def _eigenvalues(a: Tensor) -> Any:
 
 
 def narrowest_eigenvalues(a: Any) -> Any:
-    """Real ones if they all are, in every version of NumPy."""
+    """The eigenvalues, as real numbers if they all are real, in every version of NumPy."""
     return _general_eigen(a, False, True, lambda values: values)
 
 

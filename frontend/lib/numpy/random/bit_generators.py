@@ -29,11 +29,15 @@ FAMILY = StandInFamily(may_be_probed=False)
 
 
 class Generator(RandomGenerator):
+    """The staged form of `np.random.Generator`."""
+
     STANDS_FOR: ClassVar[type] = np.random.Generator
     FAMILY: ClassVar[Family] = "generator"
 
 
 class RandomState(RandomGenerator):
+    """The staged form of `np.random.RandomState`."""
+
     STANDS_FOR: ClassVar[type] = np.random.RandomState
     FAMILY: ClassVar[Family] = "numpy"
 

@@ -149,7 +149,7 @@ def _gamma_from_one(source: Any, sizes: Shape, shape: Tensor) -> Any:
 
 @_distribution
 def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
-    """A shape below 1 is raised by 1, then made up for."""
+    """Draw from the gamma distribution. A shape below 1 is raised by 1, and the draw corrected."""
     result = _gamma_from_one(source, sizes, prims.where(shape < 1, shape + 1, shape))
     return prims.where(
         shape < 1, result * power(bit_generators.uniform(source, sizes), 1 / shape), result
@@ -157,7 +157,7 @@ def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
 
 
 def log_of_gamma(source: Any, sizes: Shape, shape: Tensor) -> Any:
-    """The logarithm of a draw, which for a small shape would itself underflow."""
+    """The logarithm of a gamma draw, which for a small shape would itself underflow."""
     raised = _gamma_from_one(source, sizes, shape + 1)
     return log(raised) - bit_generators.exponential(source, sizes) / shape
 
@@ -205,7 +205,10 @@ def geometric(source: Any, sizes: Shape, p: Probability) -> Any:
 
 @_distribution
 def binomial(source: Any, sizes: Shape, n: NotNegative, p: Probability) -> Any:
-    """Draws the median of the `n` uniform numbers, which settles half of them, and repeats."""
+    """Draw from the binomial distribution.
+
+    Each step draws the median of the `n` uniform numbers, which settles half of them.
+    """
     left, chance = _state(floor(n), sizes), _state(p, sizes)
     count = prims.full(sizes, 0, "float64", "array")
 
@@ -226,7 +229,10 @@ def binomial(source: Any, sizes: Shape, n: NotNegative, p: Probability) -> Any:
 
 @_distribution
 def poisson(source: Any, sizes: Shape, lam: NotNegative = 1.0) -> Any:
-    """Jumps over many arrivals at once. Those of the jump that passes the end are binomial."""
+    """Draw from the Poisson distribution.
+
+    Each step jumps over many arrivals. Those of the jump that passes the end are binomial.
+    """
     check(all_true(lam < 2.0**63), ValueError, "lam value too large")
     left = _state(lam, sizes)
     count, unsettled, chance = (prims.full(sizes, 0, "float64", "array") for _ in range(3))
@@ -278,7 +284,7 @@ def logseries(source: Any, sizes: Shape, p: Probability) -> Any:
 
 @_distribution
 def zipf(source: Any, sizes: Shape, a: Real) -> Any:
-    """Devroye's rejection method."""
+    """Draw from the Zipf distribution, by Devroye's rejection method."""
     check(all_true(a > 1), ValueError, "a must be above 1")
     top = power(2, a - 1)
 
@@ -293,7 +299,7 @@ def zipf(source: Any, sizes: Shape, a: Real) -> Any:
 
 @_distribution
 def vonmises(source: Any, sizes: Shape, mu: Real, kappa: NotNegative) -> Any:
-    """Best and Fisher's rejection method."""
+    """Draw from the von Mises distribution, by Best and Fisher's rejection method."""
     kappa = maximum(kappa, 1e-100)
     centre = (sqrt(kappa * kappa * 4 + 1) + 1) / (kappa * 2)
 
@@ -312,7 +318,7 @@ def vonmises(source: Any, sizes: Shape, mu: Real, kappa: NotNegative) -> Any:
 def hypergeometric(
     source: Any, sizes: Shape, ngood: NotNegative, nbad: NotNegative, nsample: NotNegative
 ) -> Any:
-    """Draws from the urn one by one."""
+    """Draw from the hypergeometric distribution, by taking from the urn one by one."""
     check(all_true(nsample <= ngood + nbad), ValueError, "ngood + nbad < nsample")
     count, drawn = prims.full(sizes, 0, "float64", "array"), scalar(0, "float64")
 

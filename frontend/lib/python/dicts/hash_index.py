@@ -22,7 +22,7 @@ _FEWEST_SLOTS = 16
 
 
 def small(number: Any) -> Any:
-    """Spares a count or position its overflow checks."""
+    """A count or position, with bounds that spare it overflow checks."""
     return assume(number, FREE, SIZE_MAX)
 
 

@@ -1,4 +1,4 @@
-"""Applies the functions of `ir.set_layout` to a virtual or a run-time set."""
+"""Applies the functions of `ir/objects/set_layout.py` to a virtual or a run-time set."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def _is_virtual(table: Any) -> bool:
 
 @definite
 def follows_order(*operands: Any) -> bool:
-    """Whether an operation on these has to take the very steps that CPython takes."""
+    """Whether an operation on these sets must take CPython's very steps, to keep their order."""
     sets = list(filter(is_set, operands))
     return all(map(is_ordered, sets)) and (all(map(_is_virtual, sets)) or set_order.is_kept())
 
@@ -122,7 +122,7 @@ def apply(function: Callable[..., Any], items: DictObject, *args: Any) -> Any:
 
 @definite
 def apply_from(function: Callable[..., Any], items: DictObject, source: DictObject) -> None:
-    """As `apply`, with the layout of another set that a loop has just run over."""
+    """As `apply`, but also pass the layout of `source`, a set that a loop has just run over."""
     if follows_order(items, source):
         found = containers.content(source)
         if isinstance(found, RunTimeDict):
@@ -133,7 +133,7 @@ def apply_from(function: Callable[..., Any], items: DictObject, source: DictObje
 
 @definite
 def show(items: DictObject) -> None:
-    """What the program does next depends on the order of the set."""
+    """Note that what the program does next depends on the order of the set."""
     if not _is_virtual(items) and is_ordered(items):
         set_order.note_shown()
 

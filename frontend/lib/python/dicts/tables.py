@@ -44,7 +44,7 @@ _MOST_UNROLLED_KEYS = 64
 
 
 def table_of(container: Any) -> DictObject:
-    """A `defaultdict`, or a subclass of `dict`, is an object that holds a table."""
+    """The table of a dict or set. A `defaultdict`, or a subclass of `dict`, holds one."""
     container = stand_ins.usable(container)
     if isinstance(container, Instance):
         container = containers.get_field(container, wrapped_containers.ENTRIES)
@@ -165,7 +165,7 @@ def key_at(container: Any, position: Any) -> Any:
 
 @definite
 def note_order(container: Any) -> None:
-    """The program sees the order of the entries, which `value_at` alone does not show."""
+    """Note that the program sees the order of the entries, which `value_at` alone does not note."""
     if isinstance(found := _content(container), dict):
         iter(found)
 
@@ -268,7 +268,7 @@ def nth_position(container: Any, number: Any) -> Any:
 
 
 def close_holes_in(value: Any, seen: set[HeapObject]) -> None:
-    """A dict that an exported model gives has only its keys and values."""
+    """Drop the tombstones of each dict in a value: an exported model gives only keys and values."""
     value = heap.resolve(value)
     if isinstance(value, Union):
         unions.split(value, lambda option: close_holes_in(option, set(seen)))

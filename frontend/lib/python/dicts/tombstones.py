@@ -1,7 +1,7 @@
 """Removal from a run-time dict, which keeps the order of the others and takes constant time.
 
-A removed entry stays as a hole until holes outnumber the entries or a loop needs them gone.
-Their list is laid out as `specs.Dict` says. The last entry is never a hole.
+A removed entry stays as a tombstone until those outnumber the entries or a loop needs them gone.
+Their list is laid out as `specs.Dict` says. The last entry is never a tombstone.
 """
 
 from typing import Any

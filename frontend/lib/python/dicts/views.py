@@ -20,6 +20,8 @@ KEYS, VALUES, ITEMS = VIEWS
 
 @dataclass(frozen=True, eq=False)
 class Keys(Bundle):
+    """The view that `dict.keys` gives."""
+
     STANDS_FOR: ClassVar[type] = KEYS
     table: Any
 
@@ -29,6 +31,8 @@ class Keys(Bundle):
 
 @dataclass(frozen=True, eq=False)
 class Values(Keys):
+    """The view that `dict.values` gives."""
+
     STANDS_FOR: ClassVar[type] = VALUES
 
     def item_at(self, position: Any) -> Any:
@@ -38,6 +42,8 @@ class Values(Keys):
 
 @dataclass(frozen=True, eq=False)
 class Items(Keys):
+    """The view that `dict.items` gives."""
+
     STANDS_FOR: ClassVar[type] = ITEMS
 
     def item_at(self, position: Any) -> Any:
@@ -46,7 +52,7 @@ class Items(Keys):
 
 @dataclass(frozen=True, eq=False)
 class Entries(Counted):
-    """A view as a loop sees it. `size` is the table's when the loop began."""
+    """A dict's view as a loop runs over it. `size` is the table's when the loop began."""
 
     view: Keys
     size: Any
@@ -77,7 +83,7 @@ def _entries(source: Any) -> Entries:
 
 @dataclass(frozen=True, eq=False)
 class Members(Entries):
-    """A set in CPython's order."""
+    """A set as a loop runs over it, in CPython's order."""
 
     start: Any
 
@@ -90,7 +96,10 @@ class Members(Entries):
 
 @definite
 def members(items: Any) -> Any:
-    """For a loop that makes another set: in CPython's order if the program shows any set's."""
+    """An iterator for a loop that makes one set from another.
+
+    It keeps CPython's order if the program depends on the order of any set.
+    """
     if not set_layouts.is_set(items):
         return items
     return sequences.new_iterator(
@@ -100,7 +109,7 @@ def members(items: Any) -> Any:
 
 @definite
 def in_any_order(iterable: Any) -> Any:
-    """For a loop whose outcome does not depend on the order of a set."""
+    """The iterable for a loop whose outcome does not depend on the order of a set."""
     return forwards(iterable) if set_layouts.is_set(iterable) else iterable
 
 
@@ -113,7 +122,10 @@ def in_order(items: Any) -> Any:
 
 @definite
 def to_be_ranked(iterable: Any, key: Any) -> Any:
-    """For `sorted`, `min` and `max`. No two numbers or strings of a set can tie."""
+    """The iterable for `sorted`, `min` and `max`.
+
+    A set of numbers or strings may come in any order, since no two of them can tie.
+    """
     if key is not None or not set_layouts.is_set(iterable):
         return iterable
     found = containers.content(iterable)

@@ -77,7 +77,7 @@ def _operator(name: str, mixed: Function | None = None) -> Callable[[Function], 
 
 
 def hypot(x: Any, y: Any) -> Any:
-    """C's, which rounds differently from `math.hypot`."""
+    """C's `hypot`, which rounds differently from `math.hypot`."""
     return apply(ops.HypotOp, x, y)
 
 

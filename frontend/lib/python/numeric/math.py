@@ -52,7 +52,7 @@ def outside_domain(condition: Any) -> None:
 
 
 def in_range(result: Any, *arguments: Any) -> Any:
-    """The result, which may be infinite only if an argument is."""
+    """The result, after a range check: it may be infinite only if an argument is not finite."""
     excused = logical_not(is_infinite(result))
     for argument in arguments:
         excused = excused | logical_not(is_finite(argument))
@@ -311,7 +311,7 @@ def exact_total(iterable: Any, /) -> float:
 
 @from_source
 def add_part(parts: list[float], x: float) -> None:
-    """Add to floats that do not overlap, smallest first, so that their sum stays exact."""
+    """Add `x` to an exact sum, which is held as floats that do not overlap, smallest first."""
     kept = 0
     for position in range(len(parts)):
         x, lost = exact_sum(x, parts[position])

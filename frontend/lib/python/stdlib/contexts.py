@@ -63,7 +63,7 @@ def current_values() -> dict[ContextVar[Any], Any]:
 
 
 def require_reset() -> None:
-    """At the end of a call: compiled code has no way to leave a value behind."""
+    """Refuse a call that leaves a context variable set, which compiled code cannot do."""
     for variable in current_values():
         raise CompileError(
             f"the context variable {variable.name} is set and not reset",

@@ -1,4 +1,4 @@
-"""Makes sure that nobody can tell that `deepcopy` gives each tensor memory of its own.
+"""Checks that `deepcopy` may give each tensor memory of its own without changing the result.
 
 Python copies an array that comes twice only once, and PyTorch's copies overlap as the originals
 do. If the finished graph may write a copy whose original may share memory with another,
@@ -31,7 +31,7 @@ _SHARED = (
 
 
 class CopiedTensors:
-    """Those of one call of `deepcopy`."""
+    """The tensors that one call of `deepcopy` has copied."""
 
     def __init__(self, memo: DictObject) -> None:
         self._lesson: Hashable = "copied", "tensors", session().site()

@@ -67,7 +67,7 @@ def _position(queue: Instance, index: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Queued(Counted):
-    """A deque as a loop sees it, with where it began and ended then."""
+    """A deque as a loop runs over it, with where it began and ended when the loop started."""
 
     queue: Instance
     start: Any

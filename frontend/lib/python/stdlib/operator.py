@@ -75,7 +75,7 @@ def method_caller(name: str, /, *args: Any, **kwargs: Any) -> Any:
 @method((operator.itemgetter, operator.attrgetter, operator.methodcaller), "__call__")
 @raw
 def call_outside_getter(getter: Any, value: Any, /) -> Any:
-    """One that was made before the call is made again, as pickle would."""
+    """Call an `itemgetter` or the like from outside, by making it again as `pickle` would."""
     maker, args = getter.__reduce__()
     return invoke(invoke(maker, *session().outside.lift(args)), value)
 

@@ -32,7 +32,7 @@ def _refusing(what: str, hint: str, *, in_libraries: bool = True) -> Function:
 @implements(warnings.warn)
 @raw
 def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
-    """A library's warning is raised if the filters say so, and is otherwise given now."""
+    """A library's `warnings.warn`: raised if the filters say so, and else given when compiling."""
     frame = session().frames[-1]
     if not frame.definition.is_library:
         raise CompileError("compiled code cannot issue a warning", _INSTEAD)

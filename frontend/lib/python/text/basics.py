@@ -51,7 +51,10 @@ def remember(text: Any, made_of: list[Any]) -> Any:
 
 
 def ingredients(value: Any) -> list[Any]:
-    """What `remember` noted, or else only the value. It shows the number in `f".{n}f"`."""
+    """The parts that `remember` noted for a string, or else only the value.
+
+    This is how a format finds the number in `f".{n}f"`.
+    """
     found = stage().recall(("ingredients", value)) if isinstance(value, Text) else MISSING
     return [value] if found is MISSING else found
 
@@ -72,7 +75,7 @@ def piece(text: Any, start: Any, stop: Any) -> Any:
 
 
 def position(number: Any) -> Any:
-    """Spares a position in a string its overflow checks."""
+    """A position in a string, with bounds that spare it overflow checks."""
     return assume(number, -1, SIZE_MAX + 1)
 
 

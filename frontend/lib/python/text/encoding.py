@@ -24,7 +24,7 @@ _REPLACEMENT = 0xFFFD
 
 @dataclass(frozen=True, eq=False)
 class Bytes(Counted):
-    """`letters` is a string with one code point for each byte."""
+    """A `bytes` object inside a program. `letters` is a string with a code point for each byte."""
 
     STANDS_FOR: ClassVar[type] = bytes
     letters: Any

@@ -1,4 +1,4 @@
-"""`format`, `str.format` and the `%` operator. A template is static, but for its ints."""
+"""`format`, `str.format` and the `%` operator. A template is static, except for ints in it."""
 
 import operator
 import re

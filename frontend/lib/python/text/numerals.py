@@ -35,7 +35,10 @@ class Spec(NamedTuple):
 
 @from_source
 def aligned(spec: Spec, head: str, body: str) -> str:
-    """`head` is a sign and prefix, which "=" puts before the padding."""
+    """Pad `head + body` to the width.
+
+    `head` is a sign and prefix, which "=" puts before the padding.
+    """
     if spec.width is None:
         return head + body
     spare: int = max(spec.width - len(head) - len(body), 0)
@@ -74,7 +77,7 @@ def _last_digit(not_positive: Any, base: int) -> Any:
 
 @from_source
 def digits_of(number: int, base: int = 10, ten: str = "a") -> Any:
-    """The digits of the number's size, which is kept negative since it may be 2**63."""
+    """The digits of the number's magnitude, which is computed negated since it may be 2**63."""
     if is_wide(number):
         upper, last = narrowed(abs(number) // base), digits_of(abs(number) % base, base, ten)
         return digits_of(upper, base, ten) + last if upper else last
@@ -150,7 +153,7 @@ def _finite_text(size: float, spec: Spec, point_zero: bool) -> Any:
 
 @from_source
 def float_text(number: float, spec: Spec, point_zero: bool = True) -> str:
-    """With no `point_zero`, a whole number is written as a part of a complex one is."""
+    """Format a float. Without `point_zero`, a whole number has no ".0", as in a complex number."""
     size = abs(number) * 100 if spec.kind == "%" else abs(number)
     negative = (math.copysign(1.0, number) < 0.0) & (number == number)
     is_finite = size < math.inf

@@ -36,6 +36,8 @@ Fixed = Sequence[tuple[Int, int]]
 
 @dataclass(frozen=True)
 class Step:
+    """One recorded call of an ATen operator on fake tensors."""
+
     operator: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
@@ -44,6 +46,8 @@ class Step:
 
 @dataclass
 class Trace:
+    """The record of a run on fake tensors: its inputs, steps, guards and result."""
+
     # The staged value of each input: by SymPy symbol, and by the id of a fake tensor.
     symbols: dict[Any, Any] = field(default_factory=dict)
     tensors: dict[int, Tensor] = field(default_factory=dict)
@@ -164,7 +168,7 @@ def _quietly() -> Iterator[None]:
 
 @contextlib.contextmanager
 def faking(shapes: ShapeEnv | None = None) -> Iterator[None]:
-    """Operators run only their fake kernels."""
+    """A context in which operators run only their fake kernels."""
     mode = FakeTensorMode(
         shape_env=shapes or ShapeEnv(), allow_non_fake_inputs=True, allow_fallback_kernels=False
     )
@@ -182,7 +186,7 @@ def trace(
     hint: int,
     fixed: Fixed,
 ) -> Trace:
-    """`hint` is the value that decides a branch on a dynamic size."""
+    """Record a call on fake tensors. `hint` is the value that decides a branch on a size."""
     shapes, found = ShapeEnv(duck_shape=False, specialize_zero_one=False), Trace()
     with faking(shapes), torch.no_grad(), enable_python_dispatcher():
         found.inputs = tree_map(_Faker(shapes, found, hint, fixed), (list(args), kwargs))

@@ -1,4 +1,4 @@
-"""The route for a PyTorch function that has no entry: trace it down to operators that have one."""
+"""Compiles a PyTorch function with no stand-in, by tracing it down to operators that have one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

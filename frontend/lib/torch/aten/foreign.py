@@ -1,6 +1,6 @@
 """Calls that only PyTorch can run. The interpreter makes them, and other back ends refuse them.
 
-The type of a result comes from a trial on stand-in arguments where that can have no effect, and
+The type of a result comes from a trial on made-up arguments where that can have no effect, and
 otherwise from the operator's schema.
 """
 
@@ -55,7 +55,10 @@ def any_quantized(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 def call_pytorch(
     name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], predict: Predict
 ) -> Any:
-    """Only what comes at run time is passed through the graph, so a trial sees the real rest."""
+    """Emit a call of PyTorch.
+
+    Only staged arguments pass through the graph, so a trial sees the real values of the rest.
+    """
     leaves, structure = tree_flatten((tuple(args), kwargs))
     is_staged = [isinstance(leaf, RunTimeList) or not is_static(leaf) for leaf in leaves]
     fixed = [None if staged else leaf for leaf, staged in zip(leaves, is_staged, strict=True)]
@@ -72,7 +75,7 @@ def call_pytorch(
 
 
 def call_pure(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A call of one of PyTorch's own functions, which does nothing but compute."""
+    """Emit a call of one of PyTorch's own functions, which does nothing but compute."""
     writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
     if writes and is_quantized(args[0]):
         raise CompileError(f"{name} would change a quantized attribute", "Assign a new one.")
@@ -188,7 +191,7 @@ def _declared(kind: Any, fake: Any, tensor: specs.Spec) -> specs.Spec:
 
 
 def declared_result(schema: Any, function: Any, taken: specs.Spec, *, fake: bool) -> specs.Spec:
-    """By the schema and, with `fake`, by the operator's fake kernel if it has one."""
+    """The spec of an operator's result, by its schema and, with `fake`, its fake kernel if any."""
     kinds = [result.type for result in schema.returns]
     if not kinds:
         return specs.NONE

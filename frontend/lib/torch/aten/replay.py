@@ -1,4 +1,4 @@
-"""Emits a recorded trace: its guards as checks, and then each operator through its entry."""
+"""Emits a recorded trace: its guards as checks, and then each operator through its stand-in."""
 
 import functools
 import math
@@ -52,6 +52,8 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
 
 
 class Replay:
+    """Emits one `Trace`, with staged values in the place of its symbols and fake tensors."""
+
     def __init__(self, found: Trace, name: str) -> None:
         self._trace, self._name = found, name
         self._symbols, self._tensors = dict(found.symbols), dict(found.tensors)

@@ -1,4 +1,4 @@
-"""What every family needs for axes, sizes and small tensors."""
+"""Helpers for axes, sizes and small tensors, which all of PyTorch's stand-ins share."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -84,7 +84,7 @@ def per_axis(setting: Any, count: int) -> list[Any]:
 
 
 def with_items(x: Tensor) -> Tensor:
-    """`x`, checked to be empty, if at all, only in its first axis: the batch."""
+    """`x`, after a check that only its first axis, the batch, may be empty."""
     for size in x.shape[1:]:
         require(size > 0, "only the batch may have a size of 0")
     return x

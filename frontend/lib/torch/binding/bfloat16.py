@@ -1,4 +1,4 @@
-"""A graph only moves bfloat16. Anything else is computed in float32 and rounded, as in PyTorch."""
+"""Arithmetic on bfloat16, which a graph only moves: done in float32 and rounded, as in PyTorch."""
 
 from typing import Any
 

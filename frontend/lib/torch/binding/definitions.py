@@ -233,12 +233,12 @@ def _definer(
 
 
 def define(*names: str, as_method: bool = True) -> Callable[[F], F]:
-    """A function with a fresh result. Its in-place form stores that in the first argument."""
+    """Register a function with a fresh result, which its in-place form stores in argument 0."""
     return _definer(names, _directly, _then_store, as_method=as_method)
 
 
 def define_pointwise(*names: str) -> Callable[[F], F]:
-    """A function of each element. For 16-bit floats it is computed in float32."""
+    """Register an elementwise function. For 16-bit floats it is computed in float32."""
 
     def register(function: F) -> F:
         _definer(names, _directly, _fit_and_store)(in_float32(function))
@@ -248,27 +248,27 @@ def define_pointwise(*names: str) -> Callable[[F], F]:
 
 
 def define_exact(*names: str) -> Callable[[F], F]:
-    """A function of each element that is computed in its operands' own dtype."""
+    """Register an elementwise function that is computed in its operands' own dtype."""
     return _definer(names, _directly, _fit_and_store)
 
 
 def define_update(*names: str) -> Callable[[F], F]:
-    """A function that writes its first argument. The plain form runs it on a clone."""
+    """Register a function that writes its first argument. The plain form runs it on a clone."""
     return _definer(names, _on_a_clone, _directly)
 
 
 def define_only(*names: str) -> Callable[[F], F]:
-    """A function with no derived in-place form, such as a view."""
+    """Register a function with no derived in-place form, such as a view."""
     return _definer(names, _directly, None)
 
 
 def define_factory(*names: str) -> Callable[[F], F]:
-    """A function that also takes `device`, `layout` and the like."""
+    """Register a function that also takes `device`, `layout` and the like."""
     return _definer(names, _directly, None, placed=True)
 
 
 def define_method(*names: str, placed: bool = False) -> Callable[[F], F]:
-    """A method whose parameters differ from the function's. Define it before the function."""
+    """Register a method whose parameters differ from the function's. Do so before the function."""
 
     def register(function: F) -> F:
         for name in names:

@@ -41,7 +41,7 @@ def default_float() -> str:
 
 
 def category(dtype: str) -> int:
-    """Bools come below integers, integers below floats, and floats below complex numbers."""
+    """A dtype's rank in promotion: bools, then integers, then floats, then complex numbers."""
     return 0 if dtype == "bool" else 3 if dtype in COMPLEXES else 2 if dtype in FLOATS else 1
 
 
@@ -63,7 +63,7 @@ def promote_types(dtypes: Iterable[str]) -> str:
 
 
 def result_type(*operands: Any) -> str:
-    """A 0-d tensor, and then a number, counts only if it is of a higher category."""
+    """`torch.result_type`. A 0-d tensor, and then a number, counts only if of a higher category."""
     tensors = [found for found in operands if isinstance(found, Tensor)]
     ranks = (
         [tensor.dtype for tensor in tensors if tensor.ndim],

@@ -42,11 +42,11 @@ _SYNONYMS = {
 
 
 class Unfit(Exception):
-    """An argument that a parameter does not take."""
+    """The error for an argument that a parameter does not take."""
 
 
 class OpenDimension(Exception):
-    """A `dim` argument that only the running program knows."""
+    """A signal that a `dim` argument is known only at run time."""
 
     def __init__(self, value: Int) -> None:
         self.value = value

@@ -255,7 +255,7 @@ def matrix_rank(
 
 @define("linalg_lstsq")
 def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | None = None) -> Any:
-    """Every driver solves by the pseudo-inverse here. They differ in what else they report."""
+    """Least squares. Every driver uses the pseudo-inverse: they differ in what they report."""
     require_same_dtype(input, b)
     reports = {"gelsy": (True, False), "gelsd": (True, True), "gelss": (True, True)}
     has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
@@ -294,7 +294,7 @@ def matrix_power(input: Tensor, n: Integer) -> Any:
 @define("linalg_matrix_exp", "matrix_exp")
 @in_float32
 def matrix_exp(input: Tensor) -> Tensor:
-    """A Taylor series of the matrix halved until it is small, squared as often."""
+    """The matrix exponential: a Taylor series of the matrix halved until small, then squared."""
     a = square(input).each(lambda part: prims.cast(part, "float64"))
     sums = unary.nan_to_num(prims.reduce(abs(a), "add", [-1]), 0.0, 0.0)
     largest = maximum(prims.reduce(sums, "max", range(a.ndim - 1)), 0)

@@ -23,7 +23,10 @@ def grouped_mm(
     bias: Tensor | None = None,
     out_dtype: DType | None = None,
 ) -> Tensor:
-    """`offs` has the end of each matrix's rows. PyTorch leaves any later rows unset."""
+    """Multiply each group of rows by its own matrix.
+
+    `offs` has the end of each group. PyTorch leaves any later rows unset.
+    """
     if mat2.ndim != 3 or bias is not None or out_dtype not in (None, input.dtype):
         raise unsupported("this form of grouped_mm", "Give it one matrix for each group.")
     require((offs is None) == (input.ndim == 3), "offsets go with a 2D input, and only with it")

@@ -270,7 +270,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: Real = 1e-8) ->
 
 @stands_for(torch.cdist)
 def cdist(x1: Tensor, x2: Tensor, p: Real = 2, compute_mode: str = "") -> Tensor:
-    """Always from the differences, which is the more exact of PyTorch's two ways."""
+    """Pairwise distances, always from the differences: the more exact of PyTorch's two ways."""
     require((min(x1.ndim, x2.ndim) >= 2) & (p >= 0), "cdist takes matrices, and p >= 0")
     require_same_dtype(require_float(x1), x2)
     x2 = with_sizes(x2, [*x2.shape[:-1], x1.shape[-1]])

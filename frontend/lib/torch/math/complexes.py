@@ -83,7 +83,10 @@ def conj_physical(input: Tensor) -> Tensor:
 
 @define_only("resolve_conj")
 def resolve_conj(input: Tensor) -> Tensor:
-    """PyTorch copies only a lazy conjugate, and a graph does not know which tensors are such."""
+    """A copy of a complex tensor, noted as a possible view.
+
+    PyTorch copies only a lazy conjugate, and a graph does not know which tensors are such.
+    """
     return as_view_of(input, prims.clone(input), "resolve_conj") if is_complex(input) else input
 
 

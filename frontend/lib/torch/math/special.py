@@ -55,7 +55,7 @@ def _special_pair(*names: str) -> Callable[[binary.Binary], binary.Binary]:
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The coefficients come in rising order."""
+    """Evaluate a polynomial, whose coefficients come in rising order."""
     start = full((), coefficients[-1], x.dtype)
     return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], start)
 

@@ -82,7 +82,7 @@ def scaled_dot_product_attention(
 
 @define("_safe_softmax")
 def safe_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """A row that is all minus infinity gives zeros."""
+    """A softmax in which a row that is all minus infinity gives zeros."""
     axis, x = axis_of(input, dim), at_least_vector(prims.coerce(input, dtype or input.dtype))
 
     def weights() -> Tensor:

@@ -185,7 +185,7 @@ def ctc_loss(
     reduction: int = _MEAN,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """The forward algorithm, over the labels with a blank before, between and after them."""
+    """The CTC loss, by the forward algorithm over the labels, with blanks around each."""
     require(log_probs.numel() > 0, "log_probs tensor must not be empty")
     chances = log_probs if log_probs.ndim == 3 else prims.unsqueeze(log_probs, 1)
     frames, lengths = (

@@ -208,7 +208,7 @@ def native_batch_norm(
     momentum: Real,
     eps: Real,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Also gives the batch's mean and inverse deviation, which are empty in evaluation."""
+    """Batch normalisation, with the batch's mean and inverse deviation (empty in evaluation)."""
     result = OPERATORS["batch_norm"](
         input, weight, bias, running_mean, running_var, training, momentum, eps
     )

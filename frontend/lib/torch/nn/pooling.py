@@ -283,7 +283,7 @@ def max_unpool(
     stride: PerAxis = (),
     padding: PerAxis = (),
 ) -> Tensor:
-    """The stride and the padding have already gone into the output size."""
+    """Undo max pooling. The stride and the padding have already gone into the output size."""
     sizes = prims.checked_sizes(output_size, RuntimeError)
     lead = input.ndim - len(sizes)
     result = full([*input.shape[:lead], size_product(sizes)], 0, input.dtype)

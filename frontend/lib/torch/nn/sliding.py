@@ -19,7 +19,7 @@ def window_settings(count: int, least: int, setting: Any) -> list[Any]:
 
 
 def are_static(*settings: Sequence[Any]) -> bool:
-    """The dialect's `ts.conv` and `ts.pool` take only such settings."""
+    """Whether all settings are static, as `ts.conv` and `ts.pool` require."""
     return all(isinstance(value, int) for setting in settings for value in setting)
 
 

@@ -1,4 +1,4 @@
-"""What wraps a user's function: autograd functions and `vmap`."""
+"""`torch.autograd.Function` and `vmap`, which wrap a user's function."""
 
 from typing import Any
 

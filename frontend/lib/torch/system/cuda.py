@@ -1,4 +1,4 @@
-"""`torch.cuda`'s streams, events and devices, which compile as their twins do."""
+"""`torch.cuda`'s streams, events and devices, which compile as their counterparts do."""
 
 from operator import attrgetter
 from typing import Any, NoReturn

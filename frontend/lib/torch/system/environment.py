@@ -1,4 +1,4 @@
-"""The questions that PyTorch's own Python code asks about the world around it."""
+"""PyTorch's queries about its environment, which its own Python code makes."""
 
 from collections.abc import Callable
 from typing import Any

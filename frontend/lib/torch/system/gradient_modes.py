@@ -33,7 +33,10 @@ FAMILY = StandInFamily(may_be_probed=False)
 
 
 class GradientMode(Inert):
-    """`before` is the mode to go back to, where making this object has already left it."""
+    """The stand-in for `torch.no_grad` and its kin, as a context manager or a decorator.
+
+    `before` is the mode to go back to, where making this object has already left it.
+    """
 
     def __init__(self, mode: Mode, before: Mode | None = None) -> None:
         self._mode, self._before = mode, before

@@ -28,7 +28,10 @@ implements(_JIT.is_tracing, torch.compiler.is_compiling)(lambda: False)
 
 @implements(_JIT.is_scripting)
 def is_scripting() -> bool:
-    """A library asks so as to avoid TorchScript's limits, which do not hold here."""
+    """`torch.jit.is_scripting`, which is false in third-party code.
+
+    A library asks so as to avoid TorchScript's limits, which do not hold here.
+    """
     asking = session().frames[-1].definition
     return not asking.is_third_party and asking.globals is not vars(parametrize)
 

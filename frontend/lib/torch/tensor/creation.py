@@ -60,7 +60,7 @@ def laid_out(fresh: Tensor, memory_format: Any) -> Tensor:
 
 
 def define_filled(name: str, fill: Filler) -> None:
-    """The three spellings, as in `zeros`, `zeros_like` and `new_zeros`."""
+    """Register a filled tensor's three spellings, as in `zeros`, `zeros_like` and `new_zeros`."""
 
     @define_factory(name)
     def sized(size: Integers, *, dtype: DType | None = None, memory_format: Any = None) -> Tensor:
@@ -245,7 +245,7 @@ def eye(n: Integer, m: Integer | None = None, *, dtype: DType | None = None) -> 
 
 
 def window(length: Any, periodic: bool, dtype: str | None, shape: unary.Unary) -> Tensor:
-    """`shape` maps the places, from 0 to 1, to the window's values."""
+    """A window function's values. `shape` maps the places, from 0 to 1, to those values."""
     require(length >= 0, "the window length must not be negative")
     require(dtype is None or dtype in FLOATS, "a window needs a floating point dtype")
     places = iota(length, "float64") / max_int(length if periodic else length - 1, 1)

@@ -241,7 +241,7 @@ def bernoulli_(input: Tensor, p: Operand = 0.5) -> Tensor:
 
 @define_only("poisson")
 def poisson(input: Tensor) -> Tensor:
-    """Counts the arrivals that fit in each rate."""
+    """Draw from the Poisson distribution, by counting the arrivals that fit in each rate."""
     valid = (require_float(input) >= 0) & unary.isfinite(input)
     require(all_true(valid), "invalid Poisson rate, expected rate to be non-negative")
     left, counts = prims.copy(prims.cast(input, "float64")), full(input.shape, 0, "int64")

@@ -1,4 +1,4 @@
-"""The sparse tensor, which a graph does not have, and a program holds as plain ones.
+"""The type of a sparse tensor, which a program holds as dense ones, since a graph has none.
 
 It takes part in an operator through an overload whose parameter names its class.
 """
@@ -15,7 +15,7 @@ from tensorscript.ir.signature.class_refs import ClassRef
 
 
 class SparseTensor(torch.Tensor):
-    """The class that a program sees, and the owner of the attributes that differ."""
+    """The class that a program sees for a sparse tensor. It owns the attributes that differ."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,8 +114,7 @@ if not TYPE_CHECKING:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(_MODULE_OF[name]), _OWN_NAMES.get(name, name))
-        globals()[name] = value
-        return value
+        return globals().setdefault(name, value)
 
     def __dir__() -> list[str]:
         return [*_MODULE_OF, "cuda", "export", "__version__"]

@@ -1,6 +1,7 @@
 """Writers of formats that other tools run.
 
-`ts.export` is also the twin of `torch.jit.export`, so this package can be called as a decorator.
+`ts.export` is also the counterpart of `torch.jit.export`, so this package can be called as a
+decorator.
 """
 
 import sys

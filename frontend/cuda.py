@@ -125,10 +125,12 @@ def default_stream(device: Any = None) -> Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
+    """The stream that work is being queued on."""
     return _existing(current().number, current().priority, device)
 
 
 def set_stream(stream: Stream | None) -> None:
+    """Make a stream the current one. None changes nothing."""
     if stream is not None:
         current().number, current().priority = stream._number, stream.priority
         order("set_stream", stream._number, stream.priority)

@@ -33,7 +33,10 @@ def unused(function: F) -> F:
 
 
 def interface(cls: F) -> F:
-    """The class. Calls are compiled for the actual object, so an interface only documents."""
+    """Mark a class as an interface, and give it back.
+
+    Calls are compiled for the actual object, so the mark only documents.
+    """
     return cls
 
 
@@ -43,7 +46,7 @@ def is_scripting() -> bool:
 
 
 def annotate(annotation: Any, value: F) -> F:
-    """The value. Types are inferred, so the annotation only documents it."""
+    """Give `value` back. Types are inferred, so the annotation only documents it."""
     return value
 
 

@@ -26,7 +26,7 @@ def rpc_sync(
 def rpc_async(
     to: Any, func: Callee, args: Arguments = None, kwargs: Keywords = None, timeout: float = -1.0
 ) -> Future[Any]:
-    """Start a call of `func` on a worker."""
+    """Start a call of `func` on a worker, and give a future of its result."""
     future = RemoteFuture()
     started = _rpc().rpc_async(to, func, args, kwargs, timeout)
     started.add_done_callback(lambda done: settle(future, done.wait))

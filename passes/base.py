@@ -15,7 +15,10 @@ from tensorscript.ir.signature.specs import NEVER
 
 @dataclass(frozen=True)
 class GraphPass(ModulePass):
-    """An xDSL pass that also sees the weights and the signature. Its fields are its options."""
+    """The base class of passes over a graph.
+
+    It is an xDSL pass that also sees the weights and the signature. Its fields are its options.
+    """
 
     @abstractmethod
     def run(self, graph: Graph) -> None:

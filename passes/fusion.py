@@ -18,6 +18,8 @@ from tensorscript.passes.base import GraphPass
 
 @dataclass(frozen=True)
 class Fuse(GraphPass):
+    """The pass that groups fusible operations into regions."""
+
     name = "ts-fuse"
 
     def run(self, graph: Graph) -> None:

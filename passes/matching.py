@@ -14,6 +14,8 @@ from tensorscript.passes.sizes import Poly, SizeAnalysis
 
 @dataclass
 class Match:
+    """A place where the graph computes the pattern, with its values for the pattern's inputs."""
+
     # The graph's value for each input of the pattern.
     inputs: dict[SSAValue, SSAValue] = field(default_factory=dict)
     # The graph's operations that the pattern covers.
@@ -24,7 +26,7 @@ class Match:
 
 @dataclass(frozen=True)
 class Side:
-    """A graph with the analyses that matching asks."""
+    """The pattern or the subject of a match: a graph, with its constants and its sizes."""
 
     graph: Graph
     constants: Folder

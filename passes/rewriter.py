@@ -1,4 +1,4 @@
-"""Replacing values so that the graph stays valid, whatever their types know."""
+"""Replaces values so that the graph stays valid, even where their types know different sizes."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,7 +30,10 @@ def knows_as_much(new: Attribute, old: Attribute) -> bool:
 
 
 def can_stand_for(new: SSAValue, old: Attribute) -> bool:
-    """A tensor can be told its sizes by `conform`, but a list cannot."""
+    """Whether `new` can replace `old`.
+
+    A tensor can be told its sizes by `conform`, but a list cannot.
+    """
     return not isinstance(old, ListType) or is_undefined(new) or knows_as_much(new.type, old)
 
 
@@ -85,7 +88,7 @@ class Rewriter:
 
     @cached_property
     def aliases(self) -> AliasDb:
-        """As of the first question, which must come between two whole edits."""
+        """The alias analysis, made on first use, which must come between two whole edits."""
         return AliasDb(self.graph)
 
     def forward(self, old: SSAValue, new: SSAValue, build: Builder) -> None:
@@ -149,7 +152,7 @@ class Rewriter:
         self.changed = True
 
     def suspect(self, op: Operation) -> None:
-        """Have `finish` see that the operation's sizes agree."""
+        """Have `finish` check that the operation's sizes agree."""
         self._suspects[op] = None
 
     def _suspect_users(self, value: SSAValue) -> None:

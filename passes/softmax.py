@@ -15,6 +15,8 @@ T = TypeVar("T", bound=Operation)
 
 
 class Softmax(NamedTuple):
+    """A softmax that was found in a graph."""
+
     source: SSAValue
     # Whether a row that is all minus infinity gives zeros, and not NaN.
     is_safe: bool

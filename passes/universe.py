@@ -1,4 +1,4 @@
-"""What `xdsl-opt` finds through the package's entry point."""
+"""Registers our dialect and passes with `xdsl-opt`, through the package's entry point."""
 
 from functools import partial
 

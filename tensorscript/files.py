@@ -33,7 +33,7 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing_all(paths: Sequence[FilePath]) -> Iterator[list[IO[bytes]]]:
-    """A new file for each path. None takes its place until all of them are on the disk."""
+    """A new file for each path. No file is replaced until all the new ones are on the disk."""
     finals = list(map(_destination, paths))
     temporaries = [it.with_name(f".{it.name[:100]}.{secrets.token_hex(4)}.tmp") for it in finals]
     try:

@@ -14,7 +14,7 @@ def new_lock() -> threading.RLock:
 
 
 def awaited(lock: threading.RLock) -> threading.RLock:
-    """Have each fork wait for this lock."""
+    """Make each `fork` of the process wait for this lock."""
     with _CHANGING:
         _LOCKS.add(lock)
     return lock

@@ -23,7 +23,7 @@ from tensorscript.ir.types import OPAQUE, TensorType, dims_of, innermost_type
 
 
 def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False) -> NativeCode:
-    """The native code for a graph, which this changes.
+    """Compile a graph to native code. This changes the graph.
 
     `target` is "cpu" for this machine, or an instruction set. Code `with_sites` can be sampled
     for a profile.

@@ -18,7 +18,7 @@ Array = NDArray[Any]
 
 
 def convert(values: Any, dtype: str) -> Array:
-    """`ts.cast`: floats reach a narrow integer through int64."""
+    """Convert as `ts.cast` does: floats reach a narrow integer through int64."""
     array = np.asarray(values)
     if array.dtype.kind == "f" and dtype in INTEGERS:
         array = array.astype("int64")

@@ -33,7 +33,10 @@ from tensorscript.ir.signature.class_refs import ClassRef
 
 @dataclass(frozen=True)
 class Lowered:
-    """`main` takes a log that starts with the weights, and the graph's inputs. It gives a tuple."""
+    """A graph as a Relax module, with its weights and what its runner needs to know.
+
+    `main` takes a log that starts with the weights, and the graph's inputs. It gives a tuple.
+    """
 
     module: Any
     weights: dict[str, NDArray[Any]]
@@ -41,7 +44,7 @@ class Lowered:
 
 
 def lower(graph: Graph, *, streams: bool = True) -> Lowered:
-    """The module for a graph, which this changes."""
+    """Lower a graph to a Relax module. This changes the graph."""
     boundary = prepare(graph, streams=streams)
     low = Lowering(graph)
     low.log = relax.Var("log", ANY)
@@ -91,7 +94,10 @@ def kernel_text(graph: Graph) -> str:
 
 
 def compile_graph(graph: Graph, target: str = "cpu") -> NativeCode:
-    """`target` is "cpu", an instruction set, "cuda" or a GPU's architecture. The graph changes."""
+    """Compile a graph for the Relax VM.
+
+    `target` is "cpu", an instruction set, "cuda" or a GPU's architecture. The graph changes.
+    """
     on_gpu = cuda.is_target(target)
     name = gpu.architecture(target) if on_gpu else target_named(target).name
     processor = _oldest_host() if on_gpu else target_named(target)

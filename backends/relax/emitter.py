@@ -46,6 +46,8 @@ def symbols_for(dims: Sequence[Any]) -> list[Any]:
 
 
 class Emitter:
+    """Adds bindings and functions to a Relax module, through TVM's `BlockBuilder`."""
+
     def __init__(self) -> None:
         self.builder = relax.BlockBuilder()
         self._named: dict[Any, Any] = {}
@@ -87,7 +89,7 @@ class Emitter:
         return self.builder.match_cast(tensor, wanted)
 
     def as_size(self, number: Expr) -> Any:
-        """The int as a symbol. The VM does arithmetic on sizes only with those."""
+        """An int as a symbol, since the VM does arithmetic on sizes only with symbols."""
         if isinstance(number, tirx.IntImm):
             return int(number)
         if number in self._sizes:

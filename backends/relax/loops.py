@@ -1,4 +1,4 @@
-"""Loops, for a VM that has only recursion, and about 2,000 frames of it.
+"""Lowers loops for a VM that has only recursion, and about 2,000 frames of it.
 
 The trips form a tree. A call at level `n` makes one trip and then two calls at level `n - 1`,
 and stops as soon as the loop does. The first call is at level -1, and a negative level makes
@@ -28,7 +28,7 @@ def emit_loop(
     environment: Sequence[Any],
     depth: Any,
 ) -> list[Expr]:
-    """`ts.loop`. `trip` may use no value from outside but those in `environment`."""
+    """Emit a `ts.loop`. `trip` may use no value from outside but those in `environment`."""
 
     def state_before(index: Any, limit: Any, wanted: Any, carried: Sequence[Any]) -> Expr:
         goes_on = emit.number(

@@ -1,4 +1,4 @@
-"""The walk over a graph in functional form, and what each rule can ask of it."""
+"""Walks a graph in functional form, and offers each rule what it needs to lower an operation."""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
@@ -79,7 +79,7 @@ class Lowering:
         self._tensors = cache(lambda key: _tensor_constant(graph.weights[key]))
 
     def raw(self, value: SSAValue) -> Expr:
-        """A value that is only handed on, so that its sizes need no names."""
+        """The expression of a value that is only handed on, so that its sizes need no names."""
         if value not in self.values:
             self.values[value] = self._constant(value.owner)
         return self.values[value]
@@ -128,7 +128,7 @@ class Lowering:
         return self.emit.pack([self.emit.effect("ffi.List"), 0])
 
     def weight(self, op: ops.WeightOp) -> Expr:
-        """With a log, the weights are the caller's: they are its first entry."""
+        """A weight's tensor. With a log, the weights are the caller's: they are its first entry."""
         key = op.key.data
         if self.log is None:
             return self.emit.bind(self._tensors(key))

@@ -16,7 +16,7 @@ from tensorscript.ir.types import TensorType
 
 
 def parameters_of(graph: Graph, names: Sequence[str]) -> list[Expr]:
-    """One for each input. Dimensions of one name share a symbol."""
+    """A Relax parameter for each of the graph's inputs. Dimensions of one name share a symbol."""
     symbols: dict[str, Any] = {}
     absent = may_be_absent(graph)
 

@@ -44,7 +44,7 @@ def legalize_for_relax(graph: Graph, *, streams: bool = False) -> None:
 
 
 def inputs_taken_as_contiguous(graph: Graph) -> list[int]:
-    """Those whose strides decide whether a reshape sees a later write, or passes one on."""
+    """The inputs whose strides decide whether a reshape sees a later write, or passes one on."""
     found = set(graph.schema.contiguous)
     reshapes = [op for op in graph.module.walk() if isinstance(op, ops.ViewOrCopyOp)]
     if reshapes and any(map(is_write, graph.module.walk())):

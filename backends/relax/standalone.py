@@ -29,7 +29,7 @@ from tensorscript.passes.pipeline import optimize
 
 
 def standalone_module(graph: Graph) -> Any:
-    """The graph is changed."""
+    """Lower a graph to a module that needs no runner of ours. This changes the graph."""
     harden(graph)
     names = [parameter.name for parameter in flat_parameters(graph)]
     names += [f"state{i}" for i in range(len(graph.inputs) - len(names))]

@@ -1,4 +1,4 @@
-"""Has a graph say which memory each value that it hands back is, which functional form forgets.
+"""Makes a graph report which memory each result aliases, which functional form forgets.
 
 Each tensor or list that may be shared gets an int beside it, its *tag*, and a list of those gets
 a list of tags. A tag is a position in one table of ints, where the program adds an entry as it

@@ -92,5 +92,5 @@ def word_count(layout: Layout) -> int:
 
 
 def item_words(item: Layout) -> int:
-    """A list's `Block.ITEM_WORDS`."""
+    """The value of `Block.ITEM_WORDS` for a list of items with this layout."""
     return word_count(item) if item[0] in ("tensor", "list") else -1

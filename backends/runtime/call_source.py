@@ -239,7 +239,10 @@ class CallSource:
         *,
         has_weights: bool,
     ) -> Any:
-        """`written` has the positions of the tensors whose version counters are to move."""
+        """Compile the source to the function that makes a fast path.
+
+        `written` has the positions of the tensors whose version counters are to move.
+        """
         tracked = ["True"] if self._signature.needs_no_grad else []
         tracked += ["is_tracked"] * has_weights + self._tracked
         torch, afterwards = sys.modules.get("torch"), ["finish(address)", "idle.append(frame)"]

@@ -1,4 +1,4 @@
-"""What this machine has of CUDA, found without TVM."""
+"""Finds this machine's GPUs and CUDA compiler, without TVM."""
 
 import ctypes
 import functools
@@ -60,7 +60,7 @@ def has_nvcc() -> bool:
 
 
 def run_nvcc(source: str, architecture: str) -> bytes:
-    """A cubin, with IEEE 754's division, roots and subnormal numbers."""
+    """Compile CUDA source to a cubin, with IEEE 754's division, roots and subnormal numbers."""
     with tempfile.TemporaryDirectory() as folder:
         code, cubin = Path(folder, "kernels.cu"), Path(folder, "kernels.cubin")
         code.write_text(source, encoding="utf-8")

@@ -20,7 +20,10 @@ _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
 
 class Crossing:
-    """It remembers identities, so what is shared on one side is shared on the other."""
+    """Converts one call's values to words and back.
+
+    It remembers identities, so what is shared on one side is shared on the other.
+    """
 
     def __init__(self) -> None:
         self._arrays: list[NDArray[Any]] = []

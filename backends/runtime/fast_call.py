@@ -39,7 +39,7 @@ _REHEARSALS = 10  # Python specialises a function's bytecode within so many call
 
 
 def decline(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The call that takes no arguments at all."""
+    """A fast path that declines every call, by giving `NotImplemented`."""
     return NotImplemented
 
 

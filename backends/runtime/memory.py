@@ -1,4 +1,4 @@
-"""Python's window on the memory of native code."""
+"""Reads and writes the memory of native code from Python."""
 
 import ctypes
 import mmap
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime.abi import WORD, Block
 
 _ALIGNMENT = 64
-# Indexed by address. It is many times faster than a ctypes object for each look.
+# Indexed by address. It is many times faster than a ctypes object for each access.
 BYTES = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 WORDS = BYTES.cast("q")
 # NumPy's C interface fixes where an array keeps its data pointer: just after the object header.
@@ -42,7 +42,7 @@ def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def bring_in(values: NDArray[Any]) -> None:
-    """Read each page of an array in C order, so that no later read waits for it to be mapped."""
+    """Touch each page of an array in C order, so that no later read waits for it to be mapped."""
     values.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
 
 

@@ -75,7 +75,7 @@ def _stop_asking_python() -> None:
 
 
 def _is_any_asking() -> bool:
-    """Whether the last look of some running call was one at which it asked Python."""
+    """Whether some running call asked Python at its latest interrupt poll."""
     running = set(_FRAMES).difference(*(runner.idle for runner in _RUNNERS))
     return any(0 < it.words[Context.LAST_ASKED] == it.words[Context.LAST_LOOKED] for it in running)
 

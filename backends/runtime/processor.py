@@ -1,4 +1,4 @@
-"""Whether this machine can run a piece of object code, found without the compiler."""
+"""Finds whether this machine can run a piece of object code, without the compiler."""
 
 import importlib
 import sys
@@ -23,7 +23,10 @@ def present_features() -> list[str]:
 
 
 def missing_features(features: Iterable[str]) -> list[str]:
-    """Of features under LLVM's names, those not present. An unknown one counts as missing."""
+    """Those of these features, under LLVM's names, that are missing.
+
+    An unknown one counts as missing.
+    """
     present = present_features()
     return [name for name in features if _NUMPY_NAMES.get(name, name.upper()) not in present]
 

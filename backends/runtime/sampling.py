@@ -1,4 +1,4 @@
-"""Samples where native code spends its time. The code must have been built to tell."""
+"""Samples where native code spends its time. The code must have been built for profiling."""
 
 import threading
 from collections import Counter
@@ -18,7 +18,7 @@ STOP = -1  # the word that ends the sampling, counted from the first site's
 
 @contextmanager
 def sampled(runner: NativeRunner) -> Iterator[Counter[Site]]:
-    """After the block, how often each site was found running during it."""
+    """Sample during a block. Afterwards it gives how often each site was found running."""
     sites: list[Site] = runner.code.metadata["sites"]
     words, address = memory.new_words(1 + len(sites))
     # The sampler is native code, so it waits for no lock of Python's and sees calls evenly.

@@ -1,4 +1,4 @@
-"""The loader's part in running a module's worker threads."""
+"""Ends a module's worker threads before the module is unloaded."""
 
 import weakref
 from typing import Any

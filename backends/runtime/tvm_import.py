@@ -9,7 +9,10 @@ _SIGACTION_BYTES = 256  # more than any system's `struct sigaction`
 
 
 def import_tvm(package: str = "tvm") -> None:
-    """They replace `sys.excepthook`, and the handler of SIGSEGV that `faulthandler` may own."""
+    """Import a package of TVM's, and restore `sys.excepthook` and the handler of SIGSEGV.
+
+    TVM replaces both, and `faulthandler` may own the second.
+    """
     if package in sys.modules:
         return
     sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)

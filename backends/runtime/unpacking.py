@@ -11,7 +11,10 @@ Steps = Sequence[Sequence[Any]]
 
 
 def unpacked(values: NDArray[Any], steps: Steps) -> NDArray[Any]:
-    """No step makes more elements than it is given. A malformed one raises ValueError."""
+    """The weight that results from undoing its packing, step by step.
+
+    No step makes more elements than it is given. A malformed step raises ValueError.
+    """
     for action, numbers in steps:
         if action == "transpose":
             values = values.transpose(numbers)

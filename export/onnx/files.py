@@ -35,7 +35,10 @@ def keeps_weights_in(path: Path, location: str) -> bool:
 
 
 def serialized(model: Model, data_file: IO[bytes] | None = None, location: str = "") -> bytes:
-    """With a `data_file`, the weights are written there, and the model calls it `location`."""
+    """The model as the bytes of an ONNX file.
+
+    With a `data_file`, the weights are written there, and the model calls it `location`.
+    """
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     for name, weight in model.initializers.items():

@@ -58,7 +58,10 @@ def _inputs_behind(value: SSAValue, depth: int = 6) -> Iterator[SSAValue]:
 
 
 class LocalSizes(SizeAnalysis):
-    """Also keeps sizes as a check or a broadcast sees them, after the equalities found so far."""
+    """A size analysis that also keeps sizes as each check or broadcast sees them.
+
+    Those follow from the equalities found up to that operation.
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -83,6 +86,8 @@ def _broadcasts(op: Operation) -> bool:
 
 
 class RepeatedChecks:
+    """The checks and broadcasts in a graph that ONNX's operators would only repeat."""
+
     def __init__(self, graph: Graph, sizes: LocalSizes) -> None:
         self._sizes = sizes
         # The operands of each operation that can broadcast them itself.

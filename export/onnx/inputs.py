@@ -1,4 +1,4 @@
-"""How arguments and state appear among a model's inputs."""
+"""Maps a program's arguments and state to a model's inputs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -74,7 +74,10 @@ def placed(spec: specs.Spec, start: int) -> Iterator[tuple[Any, specs.Spec, int]
 
 @dataclass
 class Ports:
-    """Leaves that are not in `inputs` or a tag of one hold nothing that a caller knows."""
+    """A model's inputs, and how the graph's leaves map to them.
+
+    Leaves that are not in `inputs` or a tag of one hold nothing that a caller knows.
+    """
 
     inputs: list[Port] = field(default_factory=list)
     # The leaves that are lists of one item, since the program assigns to them.
@@ -94,7 +97,10 @@ class Ports:
 
     @classmethod
     def of(cls, graph: Graph, omitted: Collection[str] = ()) -> "Ports":
-        """An `omitted` parameter keeps its default, if nothing could write that."""
+        """The inputs of a graph's model.
+
+        An `omitted` parameter keeps its default, if nothing could write that.
+        """
         ports, start = cls(), 0
         for parameter in graph.schema.parameters:
             spec, default = parameter.spec, parameter.default

@@ -1,4 +1,4 @@
-"""The walk over a graph in functional form, and what each rule can ask of it."""
+"""Walks a graph in functional form, and offers each rule what it needs to lower an operation."""
 
 from collections.abc import Callable, Sequence
 
@@ -20,11 +20,11 @@ Rules = rules.Rules[Rule]
 
 
 class Inexpressible(Exception):
-    """A reason and a hint, to which the walk adds the source line."""
+    """Raised for what ONNX cannot express: a reason and a hint, to which the walk adds the line."""
 
 
 def tensor_type_for(found: Attribute) -> Type:
-    """A number is a tensor of rank 0."""
+    """The ONNX type of a tensor, or of a number, which is a tensor of rank 0."""
     if isinstance(found, NumberType):
         return Type(found.DTYPE, ())
     if not isinstance(found, TensorType):

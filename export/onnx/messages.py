@@ -1,4 +1,4 @@
-"""Takes out text for people. A model cannot print, and its errors have no room for values."""
+"""Removes printing and the values in error messages, which an ONNX model has no way to show."""
 
 import warnings
 

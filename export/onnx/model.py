@@ -34,7 +34,10 @@ from tensorscript.passes.sizes import Poly
 
 @dataclass(frozen=True)
 class Model:
-    """`proto` lacks the `initializers`, which may be too large for one message."""
+    """An exported model.
+
+    `proto` lacks the `initializers`, which may be too large for one message.
+    """
 
     proto: onnx.ModelProto
     initializers: dict[str, NDArray[Any]]
@@ -49,7 +52,10 @@ class Model:
 def build_model(
     graph: Graph, options: Options, samples: Samples = list, omitted: Collection[str] = ()
 ) -> Model:
-    """This changes the graph. `omitted` names parameters that keep their defaults."""
+    """Lower a graph to an ONNX model.
+
+    This changes the graph. `omitted` names parameters that keep their defaults.
+    """
     _require_used(graph, options.operators)
     result = graph.schema.result
     ports, last_values = prepare(graph, omitted)

@@ -1,4 +1,4 @@
-"""ONNX nodes while they are being made: unnamed, shared where equal, and cheap to drop."""
+"""ONNX nodes while a model is being built: unnamed, shared where equal, and cheap to drop."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,7 +43,7 @@ def element_type(dtype: str) -> int:
 
 
 def held_dtype(dtype: str) -> str:
-    """What a sequence holds items of this dtype as. No operator on sequences takes bfloat16."""
+    """The dtype in which a sequence holds such items. No operator on sequences takes bfloat16."""
     return "float32" if dtype == "bfloat16" else dtype
 
 
@@ -146,13 +146,16 @@ class Value:
         return picked.cast(dtype)
 
     def rounded(self) -> "Value":
-        """ONNX Runtime keeps float16 as float32 between operators, but not across these two."""
+        """The value, rounded to its dtype.
+
+        ONNX Runtime keeps float16 as float32 between operators, but not across these two.
+        """
         if self.dtype != "float16" or self.array is not None:
             return self
         return self.unsqueeze(0).apply("Squeeze", [0])
 
     def plus_zero(self) -> "Value":
-        """It turns -0.0 into 0.0. ONNX Runtime would drop an `Add` of 0."""
+        """The value plus zero, which turns -0.0 into 0.0. ONNX Runtime would drop an `Add` of 0."""
         return self.apply("Sum", self.like(0))
 
     def __truediv__(self, other: Operand) -> "Value":
@@ -197,6 +200,8 @@ class Value:
 
 @dataclass(eq=False)
 class Node:
+    """One use of an ONNX operator, with its inputs, attributes and outputs."""
+
     op_type: str
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]

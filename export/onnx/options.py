@@ -1,4 +1,4 @@
-"""What the user can choose about an exported model."""
+"""The options of an export to ONNX."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ OLDEST_OPSET, DEFAULT_OPSET, NEWEST_OPSET = 17, 20, 28
 
 @dataclass(frozen=True)
 class OnnxOperator:
-    """The node that stands for one of the user's own operators."""
+    """The ONNX node that `ts.export_onnx` writes for one of the user's own operators."""
 
     op_type: str
     domain: str = ""
@@ -22,6 +22,8 @@ class OnnxOperator:
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `ts.export_onnx`, which are checked when this is made."""
+
     opset: int = DEFAULT_OPSET
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""How a program's result appears among a model's outputs."""
+"""Maps a program's result to a model's outputs."""
 
 import enum
 import operator
@@ -28,6 +28,8 @@ Samples = Callable[[], Sequence[Sequence[Any]]]
 
 @dataclass(frozen=True)
 class Output:
+    """One output of a model."""
+
     name: str
     value: Value
     type: Type
@@ -87,6 +89,8 @@ def _is_setting(whole: specs.Spec, part: specs.Spec) -> bool:
 
 
 class Results:
+    """Builds a model's outputs from the leaves of the program's result."""
+
     def __init__(self, low: Lowering, leaves: Sequence[SSAValue], samples: Samples) -> None:
         self._low = low
         self._leaves = leaves

@@ -32,7 +32,10 @@ class Names:
 
 
 def needed_values(scope: Scope, kept: Collection[Value]) -> set[Value]:
-    """What the outputs depend on. A node that gives one of `kept` stays wherever it is."""
+    """The values that the outputs depend on.
+
+    A node that gives one of `kept` stays wherever it is.
+    """
     needed = set(kept)
 
     def visit(inner: Scope) -> None:
@@ -48,7 +51,10 @@ def needed_values(scope: Scope, kept: Collection[Value]) -> set[Value]:
 
 
 class Writer:
-    """The main graph's inputs and weights have their names already."""
+    """Writes scopes as ONNX's graph messages.
+
+    The main graph's inputs and weights have their names already.
+    """
 
     def __init__(self, options: Options, needed: set[Value], taken: Iterable[str]) -> None:
         self._options = options

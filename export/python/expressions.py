@@ -1,7 +1,7 @@
-"""How each operation is written.
+"""Writes each operation as a Python expression.
 
 Python's or the library's own spelling is used where it means exactly the same. Every other
-operation is a call of its twin in `tensorscript.printed`, which the source imports as `prim`.
+operation is a call of its counterpart in `tensorscript.printed`, imported as `prim`.
 """
 
 import json
@@ -54,6 +54,8 @@ TORCH_COMPOSITES = {
 
 @dataclass(frozen=True)
 class Expression:
+    """The text of a Python expression, and whether it needs brackets as an operand."""
+
     text: str
     # False for a name, a call or a subscript.
     needs_brackets: bool = False
@@ -82,6 +84,8 @@ def prim_name(op: ops.Op | type[ops.Op]) -> str:
 
 
 class Speller:
+    """Writes operations as expressions, in NumPy's or PyTorch's spelling."""
+
     def __init__(
         self, library: str, sizes: SizeAnalysis, read: Callable[[SSAValue], Expression]
     ) -> None:

@@ -1,4 +1,4 @@
-"""What is too big to print, such as a weight. The source names it by a number."""
+"""Holds what is too big to print, such as a weight. The source names it by a number."""
 
 import secrets
 from typing import Any, ClassVar
@@ -8,6 +8,8 @@ from tensorscript.ir.errors import CompileError
 
 
 class Held:
+    """The objects that one printed source refers to, which it finds by number."""
+
     _alive: ClassVar[WeakValueDictionary[int, "Held"]] = WeakValueDictionary()
 
     def __init__(self, values: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ _UNDEFINED_NUMBERS: dict[Attribute, float] = {BOOL: False, INT: 0, FLOAT: 0.0}
 
 
 class Names:
-    """Each is used once in the whole source."""
+    """Hands out Python names, each once in the whole source."""
 
     def __init__(self) -> None:
         self._taken = set(_RESERVED)
@@ -58,7 +58,10 @@ def _is_statement(op: Operation) -> bool:
 
 
 class Printer:
-    """`known` has the expressions of the arguments and of the constant tensors."""
+    """Prints the statements of one function.
+
+    `known` has the expressions of the arguments and of the constant tensors.
+    """
 
     def __init__(
         self, library: str, sizes: SizeAnalysis, names: Names, callees: dict[str, str]
@@ -76,7 +79,7 @@ class Printer:
         return name
 
     def block(self, block: Block) -> list[str]:
-        """All but its terminator."""
+        """Print all of a block but its terminator."""
         stretches, count = {}, 0
         for op in block.ops:
             stretches[op] = count

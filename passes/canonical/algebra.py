@@ -236,6 +236,8 @@ _ON_VIEWS: dict[type[ops.Op], Rule] = {
 
 
 class Algebra:
+    """Applies the algebraic rules to one operation at a time."""
+
     def __init__(self, rewriter: Rewriter, folder: Folder) -> None:
         self._rewriter = rewriter
         self._folder = folder

@@ -23,7 +23,7 @@ _SLOW = (ops.FloatUnaryOp, ops.PowOp, ops.Atan2Op, ops.FloorDivOp, ops.ModOp, op
 
 
 def implied(value: SSAValue, truth: bool, depth: int = 16) -> Iterator[tuple[SSAValue, int]]:
-    """The bools and ints whose values follow from this one's."""
+    """The bools and ints whose values follow from this bool's being `truth`."""
     op = value.owner
     if isinstance(op, ops.DeclaredOp) or depth == 0:
         return
@@ -40,7 +40,7 @@ def implied(value: SSAValue, truth: bool, depth: int = 16) -> Iterator[tuple[SSA
 
 
 def is_cheap(op: Operation) -> bool:
-    """Whether it is quick, and safe to run on any operands."""
+    """Whether an operation is quick, and safe to run on any operands."""
     if isinstance(op, ops.DeclaredOp | ops.OverflowsOp):
         return True
     on_numbers = isinstance(op, ops.ElementwiseOp) and isinstance(op.result.type, NumberType)
@@ -82,7 +82,7 @@ def take_constant_branch(op: ops.IfOp, rewriter: Rewriter) -> bool:
 
 
 def simplify_branch(op: ops.IfOp, rewriter: Rewriter) -> bool:
-    """For a branch whose regions have been simplified."""
+    """Simplify a branch whose regions have been simplified, and tell whether it is gone."""
     if isinstance(negation := op.condition.owner, ops.NotOp):
         op.regions = op.regions[::-1]
         rewriter.set_operand(op, 0, negation.source)
@@ -201,7 +201,7 @@ def skip_empty_loop(op: ops.LoopOp, rewriter: Rewriter) -> bool:
 
 
 def simplify_loop(op: ops.LoopOp, rewriter: Rewriter) -> bool:
-    """For a loop whose body has been simplified."""
+    """Simplify a loop whose body has been simplified, and tell whether it is gone."""
     _forward_carried(op, rewriter)
     _forget_last_values(op, rewriter)
     go = yielded(op.body)[0]

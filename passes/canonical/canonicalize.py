@@ -21,6 +21,8 @@ _STEPS = (
 
 @dataclass(frozen=True)
 class Canonicalize(GraphPass):
+    """The pass that repeats all the clean-up steps, for at most `rounds` rounds."""
+
     name = "ts-canonicalize"
     rounds: int = 8
 
@@ -35,7 +37,7 @@ class Canonicalize(GraphPass):
 
 @dataclass(frozen=True)
 class PropagateConstants(GraphPass):
-    """Only the folding, and the branches and loops that constants decide."""
+    """The pass that only folds constants, and the branches and loops that they decide."""
 
     name = "ts-constants"
 

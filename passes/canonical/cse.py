@@ -1,4 +1,4 @@
-"""Computes each value once, unless a write or the caller could tell the difference."""
+"""Common subexpression elimination, unless a write or the caller could tell the difference."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ Table = dict[Hashable, ops.Op]
 
 @dataclass(frozen=True)
 class CommonSubexpressions(GraphPass):
+    """The pass that eliminates common subexpressions."""
+
     name = "ts-cse"
 
     def run(self, graph: Graph) -> None:

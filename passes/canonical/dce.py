@@ -1,4 +1,4 @@
-"""Removes all that no result, exception or outside effect depends on.
+"""Dead code elimination: removes all that no result, exception or outside effect depends on.
 
 Liveness spreads from those, so a value that only feeds itself around a loop is dead, and so
 is a write to memory that nothing live reads.
@@ -21,6 +21,8 @@ from tensorscript.passes.base import GraphPass
 
 @dataclass(frozen=True)
 class DeadCode(GraphPass):
+    """The pass that removes dead code."""
+
     name = "ts-dce"
 
     def run(self, graph: Graph) -> None:

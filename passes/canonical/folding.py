@@ -142,7 +142,7 @@ class _Known:
 
 
 def add_constant(build: Builder, graph: Graph, array: Array, kind: Kind) -> SSAValue:
-    """A copy of the array: in the text if it is tiny, and otherwise with the weights."""
+    """Add a copy of the array as a constant: in the IR if it is tiny, and otherwise as a weight."""
     array = np.array(array, order="C")
     if array.size <= _TINY:
         return build.array(array, kind)

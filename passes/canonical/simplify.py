@@ -19,7 +19,10 @@ Known = dict[SSAValue, int]
 
 
 def simplify(graph: Graph, *, constants_only: bool = False) -> bool:
-    """Tells whether anything changed. `constants_only` leaves out algebra and restructuring."""
+    """Simplify the graph in place, and tell whether anything changed.
+
+    `constants_only` leaves out algebra and restructuring.
+    """
     rewriter = Rewriter(graph)
     walk = _Walk(rewriter, constants_only)
     for function in graph.functions.values():

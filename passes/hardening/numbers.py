@@ -56,7 +56,7 @@ class Emitter:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Around a region, after which its values are gone."""
+        """Around a region: forget at its end the values that were emitted in it."""
         outer, build = self._done, self.build
         self._done = outer.new_child()
         yield
@@ -77,7 +77,10 @@ class Emitter:
     def value(
         self, cls: type[ops.ValueOp], *terms: Term | float | SSAValue, **settings: Plain
     ) -> Number:
-        """The operation must not read memory that can change."""
+        """Emit an operation, or reuse an equal one.
+
+        The operation must not read memory that can change.
+        """
         operands = tuple(map(self.operand, terms))
         if (key := (cls, operands, *settings.values())) not in self._done:
             dtype = "float64" if cls is ops.CastOp else None
@@ -90,7 +93,7 @@ class Emitter:
         return self.value(ops.NotOp, self.value(ops.OverflowsOp, lhs, rhs, operation=operation))
 
     def is_new(self, fact: str, value: SSAValue) -> bool:
-        """True the first time that it is asked in a scope."""
+        """Whether this is the first time in the scope that a fact is asked about a value."""
         is_new = (fact, value) not in self._done
         self._done[fact, value] = value
         return is_new

@@ -23,7 +23,10 @@ _MOST_DIGITS = 1 << 30
 
 
 class Checker(Emitter):
-    """Answers shape rules with run-time sizes. No tensor has more than `SIZE_MAX` elements."""
+    """Emits each operation's checks, by running its shape rule on run-time sizes.
+
+    No tensor has more than `SIZE_MAX` elements.
+    """
 
     def __init__(self, build: Builder) -> None:
         super().__init__(build)
@@ -52,7 +55,7 @@ class Checker(Emitter):
         return None
 
     def measured(self, tensor: SSAValue) -> list[Term]:
-        """The sizes of a tensor whose type is true."""
+        """The run-time sizes of a tensor whose type can be trusted."""
         return [
             dim if isinstance(dim, int) else self.value(ops.SizeOp, tensor, axis=axis)
             for axis, dim in enumerate(dims_of(tensor))
@@ -70,7 +73,10 @@ class Checker(Emitter):
             self.require(condition, "IndexError", f"an index is out of bounds in {self._name}")
 
     def volume(self, shape: Sequence[Term]) -> None:
-        """The sizes are not negative, and their product, with 1 for each 0, is not too large."""
+        """Check that no size is negative, and that their product is not too large.
+
+        In the product, a size of 0 counts as 1.
+        """
         self.size(*(size >= 0 for size in shape))
         varying = [size for size in shape if isinstance(size, Number)]
         most = SIZE_MAX // math.prod(max(size, 1) for size in shape if isinstance(size, int))

@@ -16,7 +16,10 @@ from tensorscript.passes.rewriter import Rewriter, can_stand_for, conform
 
 @dataclass(frozen=True)
 class Inline(GraphPass):
-    """`keep` names the composites to leave, such as "softmax"."""
+    """The pass that inlines calls and composites.
+
+    `keep` names the composites to leave, such as "softmax".
+    """
 
     name = "ts-inline"
     keep: tuple[str, ...] = ()
@@ -27,7 +30,7 @@ class Inline(GraphPass):
 
 
 def inline_composites(graph: Graph, keep: Collection[str] = ()) -> None:
-    """Inline all but those that `keep` names."""
+    """Inline all composites but those that `keep` names."""
     inline_regions(
         graph, lambda op: isinstance(op, ops.CompositeOp) and op.function.data not in keep
     )
@@ -39,7 +42,7 @@ def inline_transient_composites(graph: Graph) -> None:
 
 
 def inline_forks(graph: Graph) -> None:
-    """For a target that does one thing at a time."""
+    """Inline every fork, for a target that does one thing at a time."""
     inline_regions(graph, lambda op: isinstance(op, ops.ForkOp))
 
 

@@ -10,7 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Rules(dict[type[Operation], Rule]):
-    """Rules by class. That of a base class serves each subclass that has none of its own."""
+    """A table of rules by class of operation. A base class's rule serves subclasses with none."""
 
     def of(self, *classes: type[Operation]) -> Callable[[Function], Function]:
         """A decorator that makes a function the rule for these classes."""

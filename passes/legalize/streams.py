@@ -10,6 +10,8 @@ from tensorscript.passes.base import GraphPass
 
 @dataclass(frozen=True)
 class ProgramOrder(GraphPass):
+    """The pass that removes streams and events."""
+
     name = "ts-program-order"
 
     def run(self, graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""Moves work that is the same on every trip to before its loop.
+"""Loop-invariant code motion: moves work that is the same on every trip to before its loop.
 
 The loop may have no trips, and a check inside it may guard the work. So an operation moves
 only if the facts before the loop prove that it is safe there.
@@ -23,6 +23,8 @@ from tensorscript.passes.sizes.requirements import equal_sizes, other_conditions
 
 @dataclass(frozen=True)
 class LoopInvariants(GraphPass):
+    """The pass that hoists loop invariants."""
+
     name = "ts-licm"
 
     def run(self, graph: Graph) -> None:

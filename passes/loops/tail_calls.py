@@ -17,7 +17,10 @@ from tensorscript.passes.base import GraphPass
 
 @dataclass(frozen=True)
 class TailCalls(GraphPass):
-    """It is not in the default pipeline, since such a loop never raises `RecursionError`."""
+    """The pass that turns tail recursion into loops.
+
+    It is not in the default pipeline, since such a loop never raises `RecursionError`.
+    """
 
     name = "ts-tail-calls"
 

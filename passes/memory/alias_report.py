@@ -10,7 +10,10 @@ from tensorscript.passes.base import GraphPass
 
 @dataclass(frozen=True)
 class AliasReport(GraphPass):
-    """The findings go to standard error as comments, since the IR goes to standard output."""
+    """The pass that prints the alias analysis.
+
+    The findings go to standard error as comments, since the IR goes to standard output.
+    """
 
     name = "ts-alias"
 

@@ -1,4 +1,4 @@
-"""Deciding a bool from the facts, and learning facts from a bool."""
+"""Decides a bool from the known facts, and learns facts from a bool."""
 
 import operator
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def _equalities(value: SSAValue, state: State) -> list[broadcasts.Pair | None]:
 
 
 def inequalities(value: SSAValue, truth: bool, state: State) -> Iterator[Poly]:
-    """What is likely not to be negative when the bool has this value."""
+    """The polynomials that are likely not to be negative when the bool has this value."""
     for part, holds in implied(value, truth):
         op = part.owner
         if isinstance(op, ops.LtOp | ops.LeOp) and op.lhs.type == INT:

@@ -1,4 +1,4 @@
-"""What is known of the symbols at one place in a program, and proofs from it.
+"""Tracks what is known of the symbols at one place in a program, and proves things from it.
 
 A fact says that a polynomial is not negative. A proof eliminates the latest atom of its goal
 with one of that atom's bounds, as Fourier and Motzkin did, until intervals settle it.

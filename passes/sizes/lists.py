@@ -1,4 +1,4 @@
-"""What all the tensors of a list have in common, once the list is complete."""
+"""Finds what all the tensors of a list have in common, once the list is complete."""
 
 from xdsl.ir import Operation, SSAValue
 

@@ -1,4 +1,4 @@
-"""What holds on every trip of a loop: guess, analyse the body, and drop what fails.
+"""Finds loop invariants by guessing, analysing the body, and dropping the guesses that fail.
 
 A carried int or size is first taken to be constant, then to move by a fixed step, and then
 only to keep some bounds. The guesses that survive a whole pass are true by induction.
@@ -27,7 +27,10 @@ _MOST_ASKED = 256
 
 @dataclass
 class Guesses:
-    """What is still believed of one loop. It lasts through the passes over outer loops."""
+    """The guessed invariants of one loop that still stand.
+
+    They last through the passes over outer loops.
+    """
 
     # None where no fixed step fits.
     steps: dict[Slot, int | None] = field(default_factory=dict)

@@ -86,7 +86,7 @@ class Poly(Polynomial[Atom, PolyLike]):
 
     @cached_property
     def atoms(self) -> list[Atom]:
-        """Earliest first."""
+        """The atoms in its terms, the earliest in the program first."""
         return sorted({atom for monomial in self.terms for atom in monomial}, key=by_order)
 
     @cached_property

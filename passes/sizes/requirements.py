@@ -15,7 +15,7 @@ Pair = tuple[Poly, PolyLike]
 
 
 def equal_sizes(op: Operation, sizes: ops.Sizes) -> Iterator[Pair]:
-    """Pairs that must be equal."""
+    """The pairs of sizes that the operation needs to be equal."""
     if isinstance(op, ops.ElementwiseOp):
         if len(op.operands) > 1 and isinstance(op.result.type, TensorType):
             yield from fitting_sizes(op.operands, broadcast_shape(sizes, op.operands), sizes)
@@ -39,7 +39,7 @@ def equal_sizes(op: Operation, sizes: ops.Sizes) -> Iterator[Pair]:
 def fitting_sizes(
     tensors: Sequence[SSAValue], shape: Sequence[PolyLike], sizes: ops.Sizes, skip: int = 0
 ) -> Iterator[Pair]:
-    """Pairs that must be equal for the tensors to broadcast to `shape`."""
+    """The pairs of sizes that must be equal for the tensors to broadcast to `shape`."""
     for tensor in tensors:
         own = list(zip(dims_of(tensor), sizes.dims(tensor), strict=True))
         for (dim, size), wanted in zip(own[::-1][skip:], shape[::-1], strict=False):
@@ -48,7 +48,10 @@ def fitting_sizes(
 
 
 def other_conditions(op: ops.ValueOp, sizes: ops.Sizes) -> list[Poly] | None:
-    """What else must not be negative, or None where that does not say all that it needs."""
+    """What must not be negative, beyond `equal_sizes`.
+
+    None if that cannot say all that the operation needs.
+    """
     if isinstance(op, ops.SelectOp):
         index = sizes.number(op.index)
         return [index, sizes.dims(op.source)[op.axis.data] - index - 1]

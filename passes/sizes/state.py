@@ -114,7 +114,7 @@ class State:
 
 
 def is_manageable(value: Poly) -> bool:
-    """Whether it is small enough to keep. A symbol stands for any other."""
+    """Whether a polynomial is small enough to keep. A symbol stands for any other."""
     if len(value.terms) > _MOST_TERMS or value.depth > _MOST_DEPTH:
         return False
     return all(len(monomial) <= _MOST_FACTORS for monomial in value.terms)

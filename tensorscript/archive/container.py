@@ -31,7 +31,7 @@ _READ_BYTES = 256 << 10  # these stay in the cache between their two copies
 
 
 def require_file(source: object, action: str) -> None:
-    """`action` is "read" or "write"."""
+    """Refuse what is neither a path nor a binary file. `action` is "read" or "write"."""
     is_binary_file = hasattr(source, action) and not isinstance(source, io.TextIOBase)
     if not (is_binary_file or isinstance(source, str | os.PathLike)):
         raise ArgumentError(
@@ -47,7 +47,10 @@ def checksum(pieces: Iterable[bytes | memoryview]) -> int:
 
 
 def write_entries(file: IO[bytes], entries: Mapping[str, Pieces]) -> None:
-    """`file` is empty and seekable. Nothing of the time or the system is written."""
+    """Write the entries as a zip file.
+
+    `file` is empty and seekable. Nothing of the time or the system is written.
+    """
     with zipfile.ZipFile(file, "w") as archive:
         for name, pieces in entries.items():
             info = zipfile.ZipInfo(name)

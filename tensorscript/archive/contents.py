@@ -23,14 +23,17 @@ CALL = "forward"
 
 @dataclass(frozen=True, eq=False)
 class Weight:
-    """A graph's weight, as a rearrangement of an array in C order that kernels may read too."""
+    """A graph's weight, kept as a rearranged array in C order that kernels may read too."""
 
     source: NDArray[Any]
     steps: Steps = ()
 
     @classmethod
     def copy_of(cls, values: NDArray[Any]) -> "Weight":
-        """The order of the strides is kept, since a program can see it."""
+        """A copy of an array as a weight.
+
+        It keeps the order of the strides, which a program sees.
+        """
         if values.flags.c_contiguous:
             return cls(aligned_copy(values))
         axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
@@ -51,6 +54,8 @@ class Build:
 
 @dataclass(frozen=True, eq=False)
 class MethodContents:
+    """One method in an archive: its signature, IR text, weights and code."""
+
     signature: Signature
     ir: str
     weights: dict[str, Weight]
@@ -77,6 +82,8 @@ class Script:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
+    """All that an archive holds."""
+
     methods: dict[str, MethodContents]
     # The flat values of the state that all the methods share.
     state: list[Any]

@@ -31,7 +31,10 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, 
 
 
 def read_archive(source: Source, *, mmap: bool = False) -> Contents:
-    """With `mmap`, the weights are views of the file, which must then stay as it is."""
+    """Read an archive's contents.
+
+    With `mmap`, the weights are views of the file, which must then stay as it is.
+    """
     try:
         container = Container(source, is_mapped=mmap)
         return _Reader(container, _manifest_of(container)).contents()

@@ -46,7 +46,7 @@ class TensorWriter:
         self._names: dict[bytes, str] = {}
 
     def add(self, values: NDArray[Any]) -> dict[str, Any]:
-        """A reference that `TensorReader.get` takes."""
+        """Add an array, and give a reference that `TensorReader.get` takes."""
         data = bytes_of(values)
         digest = hashlib.sha256(data).digest() + values.dtype.name.encode()
         if digest not in self._names:
@@ -101,7 +101,7 @@ class TensorReader:
         self._given: set[str] = set()
 
     def get(self, reference: dict[str, Any]) -> NDArray[Any]:
-        """A read-only array."""
+        """The read-only array that a reference stands for."""
         values = self._view(reference)
         values.flags.writeable = False
         return values

@@ -29,7 +29,7 @@ _IN_MEMORY_BYTES = 64 << 20
 
 
 def with_extra_files(contents: Contents, more: Mapping[str, bytes | str] | None) -> Contents:
-    """Text is kept as UTF-8."""
+    """The contents, with more extra files. Text is kept as UTF-8."""
     files = {**contents.extra_files, **(more or {})}
     return replace(contents, extra_files={key: _file_bytes(key, it) for key, it in files.items()})
 

@@ -17,13 +17,13 @@ _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS}".split())
 
 
 def word(name: str) -> str:
-    """Letters, digits and single underscores, for a part of an identifier."""
+    """The name in letters, digits and single underscores, for a part of an identifier."""
     spelled = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):04x}", name)
     return re.sub(r"[^A-Za-z0-9]+", "_", spelled).strip("_") or "unnamed"
 
 
 def identifier(name: str) -> str:
-    """Neither a keyword, nor what a standard header may define as a type or a macro."""
+    """The name as a C identifier that is no keyword, nor a type or macro of a standard header."""
     plain = word(name)
     if plain[0].isdigit():
         return f"item{plain}"
@@ -47,13 +47,16 @@ class Names:
 
 
 def string(text: str) -> str:
-    """A literal. Octal escapes end after three digits, and "?" could start a trigraph."""
+    """The text as a C literal.
+
+    Octal escapes end after three digits, and "?" could start a trigraph.
+    """
     data = text.replace("\0", "\\x00").encode("utf-8", "surrogatepass")
     escaped = re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], data)
     return f'"{escaped.decode()}"'
 
 
 def comment(text: str) -> str:
-    """One line, whose end cannot join it to the next."""
+    """The text as a C comment of one line, whose end cannot join it to the next."""
     printable = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
     return "// " + re.sub(r"\\\s*$", r"\\.", printable.replace("??/", "?? /"))

@@ -31,7 +31,10 @@ class LeafUse:
 
 @dataclass(frozen=True)
 class CType:
-    """`spelling` is None for a value that is known when compiling, and takes no memory."""
+    """The C type of one spec.
+
+    `spelling` is None for a value that is known when compiling, and takes no memory.
+    """
 
     spelling: str | None
     label: str  # its part in the names of types that hold it
@@ -53,7 +56,10 @@ class CType:
 
 @dataclass
 class Site:
-    """Where a value crosses. A type with no name of its own is named after it."""
+    """Where a value enters or leaves a library.
+
+    A type with no name of its own is named after it.
+    """
 
     name: str
     uses: Iterator[LeafUse] = field(default_factory=lambda: repeat(LeafUse()))
@@ -126,7 +132,7 @@ def _element(dtype: str) -> tuple[str, dict[str, Any]]:
 
 
 class CTypes:
-    """`declarations` are in an order in which C can read them."""
+    """Makes the C type of each spec. `declarations` are in an order in which C can read them."""
 
     def __init__(self, prefix: str, names: Names, tables: Tables) -> None:
         self.declarations: list[str] = []

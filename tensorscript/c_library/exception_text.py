@@ -32,9 +32,10 @@ class _Placeholder:
 
 
 def own_text(cls: type[BaseException], contents: specs.Tuple) -> list[Piece] | None:
-    """None if the text depends on run-time values in another way than by showing them.
+    """The template of an exception's text.
 
-    `contents` describes the exception's arguments and attributes.
+    None if the text depends on run-time values in another way than by showing them. `contents`
+    describes the exception's arguments and attributes.
     """
     try:
         short, long = (_template(cls, contents, padding) for padding in ("", " \t" * 500))

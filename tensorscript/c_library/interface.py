@@ -61,7 +61,7 @@ void {name}_free(const void *error_or_result);
 
 @dataclass(frozen=True)
 class Function:
-    """One method. A parameter or a result that is a constant is left out of C."""
+    """The C function of one method. A parameter or a result that is a constant is left out."""
 
     symbol: str
     method: MethodContents
@@ -71,6 +71,8 @@ class Function:
 
 
 class Interface:
+    """A library's C API: its types, and a function for each method."""
+
     def __init__(self, name: str, methods: Mapping[str, MethodContents]) -> None:
         self.name, self.tables = name, Tables()
         names = Names(*(f"{name}_{own}" for own in _OWN_NAMES))

@@ -44,7 +44,10 @@ endif()
 
 
 def write_library(contents: Contents, folder: str | os.PathLike[str], name: str | None) -> None:
-    """No file is replaced until all of them are written."""
+    """Build the library, and write its files to the folder.
+
+    No file is replaced until all of them are written.
+    """
     folder = Path(folder)
     if name is None:
         name = identifier(folder.resolve().name).rstrip("_")

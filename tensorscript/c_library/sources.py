@@ -46,7 +46,7 @@ int from_tvm{number}(void *handle, const void *arguments, int count, void *resul
 
 
 def abi_header() -> str:
-    """The numbers that native code and the host agree on."""
+    """A C header of the numbers that native code and the host agree on."""
     numbers: dict[str, int] = {
         f"{group.__name__.upper()}_{name}": member.value
         for group in (abi.Block, abi.Context, abi.Status)
@@ -67,7 +67,10 @@ def abi_header() -> str:
 
 
 class Sources:
-    """`codes` has each method's code for each target, the best first."""
+    """The generated C source, objects and weights of one library.
+
+    `codes` has each method's code for each target, the best first.
+    """
 
     def __init__(
         self, interface: Interface, codes: dict[str, list[NativeCode]], state: list[Any]

@@ -1,4 +1,4 @@
-"""The first state, as the blocks that native code reads.
+"""Lays out a program's initial state as the blocks that native code reads.
 
 The image starts with words: the numbers of blocks and of links, each block's size and
 `ITEM_WORDS`, and each link. A link is a block, a word of its contents, and the block whose

@@ -20,10 +20,10 @@ def architecture_of(object_code: bytes) -> str:
 
 
 def renamed(object_code: bytes, rename: Callable[[str, bool], str]) -> bytes:
-    """`rename` takes each global name, and whether the object defines it.
+    """The object code with its symbols renamed.
 
-    A definition that gets a new name is hidden from outside the library. Weak data keeps its
-    name, so that the objects share it.
+    `rename` takes each global name, and whether the object defines it. A definition that gets a new
+    name is hidden from outside the library. Weak data keeps its name, so that the objects share it.
     """
     data = bytearray(object_code)
     first, size, count = _FILE_HEADER.unpack_from(data)

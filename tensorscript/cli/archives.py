@@ -12,12 +12,12 @@ _Method = TypeVar("_Method")
 
 
 def inspected(path: str, *, is_trusted: bool = False) -> Compiled:
-    """Unlike `ts.load`, this links and compiles nothing."""
+    """Open an archive for reading only. Unlike `ts.load`, this links and compiles nothing."""
     return Compiled(read(path, is_trusted=is_trusted), arrays_for_tensors=True)
 
 
 def method_named(methods: Mapping[str, _Method], name: str | None) -> _Method:
-    """With no name: the only method, or else the call."""
+    """The method of this name. With no name: the only method, or else the call."""
     chosen = name or (next(iter(methods)) if len(methods) == 1 else CALL)
     if chosen not in methods:
         raise InputError(f"there is no method {chosen!r}: give --method {' or '.join(methods)}")

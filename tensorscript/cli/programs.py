@@ -29,6 +29,8 @@ The prefix torch: or numpy: chooses between a tensor and an array.
 
 @dataclass(frozen=True)
 class Subject:
+    """The program that a command works on, with its examples and the module that defines it."""
+
     program: Any
     examples: list[tuple[Any, ...]]
     module: ModuleType
@@ -60,7 +62,7 @@ def names_archive(options: argparse.Namespace) -> bool:
 
 
 def input_files(options: argparse.Namespace) -> list[str]:
-    """The texts among the options that may name a file."""
+    """The texts among a command's options that may name an input file."""
     arrays = [split_library(text)[1] for text in options.input]
     return [options.program, options.program.rpartition(":")[0], *arrays]
 

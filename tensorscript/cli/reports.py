@@ -8,7 +8,7 @@ from typing import Any
 
 
 def json_text(report: Any) -> str:
-    """JSON has no NaN, infinity, complex number or bytes, so those are given as strings."""
+    """The report as JSON. NaN, infinities, complex numbers and bytes are given as strings."""
     return json.dumps(_plain(report), indent=2, default=str, allow_nan=False)
 
 

@@ -63,6 +63,8 @@ class _Dimension:
 
 @dataclass(frozen=True)
 class ArrayType:
+    """An array's type as the command line writes it, such as float32[n,4]."""
+
     dtype: str
     dimensions: tuple[_Dimension, ...]
 

@@ -91,7 +91,10 @@ def used_weights(graph: Graph) -> dict[str, NDArray[Any]]:
 def build_method(
     graph: Graph, weights: dict[str, Weight], choices: Sequence[Choice]
 ) -> MethodContents:
-    """`weights` take the place of the graph's own. The graph is not changed."""
+    """Build one method's IR, weights and code, without changing the graph.
+
+    `weights` take the place of the graph's own.
+    """
     text = graph.text(locations=True)
     values = {key: weight.values() for key, weight in weights.items()}
     builds: dict[tuple[str, str], Build] = {}

@@ -43,7 +43,7 @@ def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = N
 
 
 def announced(graph: Graph) -> Graph:
-    """A new graph from the front end, once the observers have seen it."""
+    """Show a new graph from the front end to the observers, and give it back."""
     for observer in list(OBSERVERS.values()):
         observer(graph)
     return graph

@@ -24,7 +24,10 @@ def _digest_of(files: list[Path]) -> str:
 
 
 def compiler_fingerprint() -> str | None:
-    """None once the sources change under a running process, which then runs a mix of both."""
+    """A hash of the compiler's sources.
+
+    It is None once they change under a running process, which then runs a mix of both.
+    """
     files = [file for package in _COMPILER_PACKAGES for file in _source_files(package)]
     try:
         if any(file.stat().st_mtime > _IMPORTED_AT for file in files):

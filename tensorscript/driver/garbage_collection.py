@@ -16,7 +16,10 @@ _first_compile = threading.Lock()
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Around a compile. A fork waits for it, since it holds locks of Python's and of LLVM's."""
+    """Run the cycle collector rarely during a compile.
+
+    A fork waits for the compile, since it holds locks of Python's and of LLVM's.
+    """
     with new_lock(), _raised_threshold():
         yield
 

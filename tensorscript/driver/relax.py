@@ -9,7 +9,7 @@ from tensorscript.runtime.program import Examples
 
 
 def to_relax(program: Any, examples: Examples = (), dynamic: Dynamic | None = None) -> Any:
-    """A program, script or graph as a `tvm.IRModule`, whose entry is "main".
+    """Convert a program, script or graph to a Relax `tvm.IRModule`, whose entry is "main".
 
     Args:
         examples: argument tuples. A dimension that differs between them is dynamic.

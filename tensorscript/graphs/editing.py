@@ -37,7 +37,7 @@ class EditableGraph(CallableGraph):
 
     @contextmanager
     def inserting_before(self, node: Operation) -> Iterator[None]:
-        """New operations take the source location of `node`."""
+        """A `with` block in which new operations go before `node`, and take its source location."""
         self._require_member(node)
         outer, self._anchor = self._anchor, node
         try:
@@ -51,7 +51,7 @@ class EditableGraph(CallableGraph):
         return self.inserting_before(node.next_op)
 
     def inserting_in(self, block: Block) -> AbstractContextManager[None]:
-        """At the end of the block."""
+        """A `with` block in which new operations go at the end of `block`."""
         return self.inserting_before(structure.terminator(block))
 
     @contextmanager
@@ -99,7 +99,7 @@ class EditableGraph(CallableGraph):
         return op
 
     def insert_constant(self, value: Any) -> SSAValue:
-        """A number, or a copy of a tensor or array. Nothing may write it."""
+        """Add a constant: a number, or a copy of a tensor or array. Nothing may write it."""
         spec = tensor_spec(value)
         with self._building() as build:
             if spec is None:
@@ -110,7 +110,7 @@ class EditableGraph(CallableGraph):
     def insert_clone(
         self, node: Operation, replacing: Mapping[SSAValue, SSAValue] | None = None
     ) -> Operation:
-        """A copy of one of this graph's operations, with its regions and these other operands."""
+        """Add a copy of one of this graph's operations, with its regions and other operands."""
         self._require_member(node)
         if not isinstance(node, ops.Op) or node.has_trait(IsTerminator):
             raise GraphError("it cannot be cloned", node)
@@ -141,7 +141,7 @@ class EditableGraph(CallableGraph):
         return outputs
 
     def insert_if(self, condition: SSAValue, types: Sequence[Attribute] = ()) -> ops.IfOp:
-        """A branch with two new blocks. They give undefined values until `set_yield`."""
+        """Add a branch with two new blocks. They give undefined values until `set_yield`."""
         blocks = [Block(), Block()]
         with self._building() as build:
             for block in blocks:
@@ -151,7 +151,7 @@ class EditableGraph(CallableGraph):
             return build.insert(ops.IfOp.of([_operand(build, condition)], types, regions))
 
     def insert_loop(self, trips: Operand, *carried: SSAValue) -> ops.LoopOp:
-        """A loop with a new body, which carries its values unchanged until `set_yield`."""
+        """Add a loop with a new body, which carries its values unchanged until `set_yield`."""
         types = [value.type for value in carried]
         body = loop_body(types)
         with self._building() as build:
@@ -219,7 +219,7 @@ class EditableGraph(CallableGraph):
         boundary.select_inputs(self, _without(position, len(boundary.flat_parameters(self))))
 
     def permute_inputs(self, order: Sequence[int]) -> None:
-        """Input i becomes the one that was at `order[i]`."""
+        """Reorder the inputs, so that input i becomes the one that was at `order[i]`."""
         boundary.select_inputs(self, _permutation(order, len(boundary.flat_parameters(self))))
 
     def add_output(self, value: SSAValue) -> None:

@@ -25,7 +25,10 @@ class _Check:
 
 
 class FileCheck:
-    """Each check looks for plain text after the previous match, and gives this object back."""
+    """Asserts that pieces of text appear in order, as LLVM's FileCheck does.
+
+    Each check looks for plain text after the previous match, and gives this object back.
+    """
 
     def __init__(self) -> None:
         self._checks: list[_Check] = []
@@ -40,23 +43,26 @@ class FileCheck:
         return self._add("check", text)
 
     def check_not(self, text: str) -> Self:
-        """It is absent between the previous match and the next, or the end."""
+        """Require the text to be absent between the previous match and the next, or the end."""
         return self._add("check_not", text)
 
     def check_same(self, text: str) -> Self:
-        """It is on the line of the previous match."""
+        """Require the text on the line of the previous match."""
         return self._add("check_same", text)
 
     def check_next(self, text: str) -> Self:
-        """It is on the line after the previous match."""
+        """Require the text on the line after the previous match."""
         return self._add("check_next", text)
 
     def check_dag(self, text: str) -> Self:
-        """Neighbouring checks of this kind match in any order, each at a place of its own."""
+        """Require the text, in any order with neighbouring checks of this kind.
+
+        Each matches at a place of its own.
+        """
         return self._add("check_dag", text)
 
     def check_count(self, text: str, count: int, exactly: bool = False) -> Self:
-        """It is there `count` times. With `exactly`, no more often before the next match."""
+        """Require the text `count` times. With `exactly`, no more often before the next match."""
         for _ in range(count):
             self.check(text)
         return self.check_not(text) if exactly else self

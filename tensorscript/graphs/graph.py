@@ -32,7 +32,7 @@ from tensorscript.runtime.program import Program
 class Graph(EditableGraph):
     """A compiled function as IR, which can be called, inspected, edited and saved.
 
-    Its nodes, values and blocks are xDSL's own objects.
+    Its operations, values and blocks are xDSL's `Operation`, `SSAValue` and `Block`.
     """
 
     @classmethod
@@ -85,7 +85,7 @@ class Graph(EditableGraph):
         return None
 
     def set_name(self, value: SSAValue, name: str) -> None:
-        """The name that the text shows, as near to this one as it can hold."""
+        """Set the name that the IR text shows for a value, as near to this one as it can hold."""
         value.name_hint = identifier(name)
 
     def lint(self) -> None:

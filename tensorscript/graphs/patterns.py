@@ -38,7 +38,7 @@ _ANNOTATED: dict[object, Attribute] = {
 
 
 def replace_pattern(graph: ir.Graph, pattern: Function, replacement: Function) -> int:
-    """Compute `replacement(...)` wherever the graph computes `pattern(...)`; give how often.
+    """Rewrite each `pattern(...)` in the graph to `replacement(...)`, and give how many.
 
     Both take the same tensors, and numbers where annotated, and give one tensor. A match is
     left alone if a write or the caller could tell the replacement from the original.

@@ -96,7 +96,7 @@ class Method(ProgramSource):
 
     @functools.cached_property
     def call(self) -> Call:
-        """The function that runs it, from a tuple of arguments and a dict of keyword ones."""
+        """The function that runs the method, from a tuple and a dict of arguments."""
         # A fork waits for the linker.
         with new_lock():
             runner, signature = self._runner, self.schema

@@ -21,7 +21,10 @@ def _imported(producer: Any) -> NDArray[Any]:
 
 
 class ExchangingMarshal(Marshal):
-    """Only a program that was loaded, and so has no source, takes a tensor for an array."""
+    """A `Marshal` that also takes other libraries' arrays.
+
+    Only a program that was loaded, and so has no source, takes a tensor for an array.
+    """
 
     _is_exact = False
 

@@ -34,7 +34,7 @@ class Executable:
     marshal_class: type[Marshal] = Marshal
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The general calling convention, which takes all that the signature does."""
+        """Call by the general convention, which takes all arguments that the signature does."""
         signature, state = self.signature, self.state
         if not (signature.state.keys or self.weights):
             return signature.call_with(self._marshal(), self.executor, args, kwargs, {})

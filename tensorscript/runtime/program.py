@@ -1,6 +1,7 @@
-"""A program: its methods, its weights and its state. The API's callable classes are views of one.
+"""The program object, which holds a program's methods, weights and state.
 
-To let `ts.compile` and the exporters take a new kind of input, subclass `ProgramSource`.
+The API's callable classes are views of one. To let `ts.compile` and the exporters take a new kind
+of input, subclass `ProgramSource`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -76,7 +77,7 @@ class Request:
         return {CALL: self.examples, **wanted} if self.examples and CALL not in wanted else wanted
 
     def examples_of_call(self) -> Examples:
-        """The examples for a source that is one method, and has no others to ask for."""
+        """The examples for the call, of a source that has no other method."""
         wanted = self.examples_by_method()
         for name in wanted.keys() - {CALL}:
             raise ArgumentError(f"a method has no method '{name}'")
@@ -84,7 +85,7 @@ class Request:
 
 
 class ProgramSource:
-    """Whatever gives its graphs itself, so that the front end does not read it as Python.
+    """An object that supplies its own graphs, so that the front end does not read it as Python.
 
     Sources subclass it, since a user's own object may have a `to_program` that means another thing.
     """

@@ -106,7 +106,7 @@ class OwnState(State):
 
 
 def rebuilt(spec: specs.Record, leaves: list[Any]) -> dict[str, Any]:
-    """The state's values, from flat ones that may come from an archive that was altered."""
+    """The state's values, rebuilt from flat ones that may come from an altered archive."""
     try:
         values: dict[str, Any] = Marshal().rebuild(spec, iter(leaves))
     except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:

@@ -109,6 +109,8 @@ class Scripted:
 
 
 class ScriptFunction(Scripted):
+    """A script of one function, which binds as a method where the function would."""
+
     def __init__(self, function: Any, mode: Mode) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__tensorscript_program__ = function
@@ -201,7 +203,10 @@ def _scripted_class(cls: type) -> type:
 
 
 def script(program: Any) -> Any:
-    """A script of a function, a module or an object. A class is compiled where it is used."""
+    """Make a script: a live program that is compiled to graphs, and runs on the interpreter.
+
+    It takes a function, a module or an object. A class is compiled where it is used.
+    """
     return program if isinstance(program, Graph | type) else live(program, _INTERPRETER)
 
 
@@ -229,7 +234,7 @@ def live(program: Any, mode: Mode) -> Any:
 
 
 def trace(program: Any, examples: Examples) -> Any:
-    """A script that is compiled by running the program, so it needs no source.
+    """Make a script by running the program on examples, so that it needs no source.
 
     A script that the program calls keeps its loops and branches. A branch on a tensor's values
     is a `CompileError`.
@@ -248,7 +253,7 @@ def trace(program: Any, examples: Examples) -> Any:
 
 
 def define(source: str) -> types.SimpleNamespace:
-    """A script of each function in the text, which sees the caller's names."""
+    """Make a script of each function in a source text. The text sees the caller's names."""
     functions = define_functions(source, inspect.currentframe())
     return types.SimpleNamespace(
         **{name: script(unwrap_script(f)) for name, f in functions.items()}

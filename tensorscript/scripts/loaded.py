@@ -191,7 +191,7 @@ class LoadedScript(ProgramSource):
             program.save(path, extra_files)
 
     def to_program(self, request: Request) -> Program[ir.Graph]:
-        """By default, all its methods, with the signatures that they were saved with."""
+        """The script as a `Program`: by default all its methods, with their saved signatures."""
         if request.is_call_only:
             return self.main_method.to_program(request)
         request = replace(request, methods=request.methods or list(self.methods))

@@ -163,7 +163,7 @@ class Specialisations:
             self.kept.append(self.latest)
 
     def current(self) -> list[Specialisation]:
-        """Those that are right for the program as it is, and then the latest."""
+        """The versions that are right for the program as it is, and then the latest."""
         with self._lock:
             found = [it for it in self.kept if it.is_current() and it is not self.latest]
             return [*found, self.latest] if self.latest else found

@@ -31,6 +31,8 @@ def on_compile(hook: Hook) -> Callable[[], None]:
 
 
 class Logger(Protocol):
+    """What `set_logger` takes: an object that receives each `bump`."""
+
     def add(self, name: str, amount: float, /) -> object: ...
 
 
@@ -60,7 +62,7 @@ _is_logging = False
 
 
 def set_logger(logger: Logger | None) -> Logger | None:
-    """Send what programs bump to this object's `add`, and give the logger that it replaces."""
+    """Send each `bump` to this object's `add`, and give the logger that it replaces."""
     global _logger, _is_logging
     if logger is not None and not callable(getattr(logger, "add", None)):
         raise ArgumentError(f"a logger needs a method add(name, amount), unlike {logger!r:.60}")
@@ -80,11 +82,14 @@ def _clock() -> float:
 
 
 def bump(name: str, amount: float = 1) -> None:
-    """Add to a counter."""
+    """Add to a named counter of the logger that `set_logger` has set."""
     if _is_logging:
         _log(name, amount)
 
 
 def time_point() -> float:
-    """Seconds from an arbitrary start, or 0 without a logger. A timer bumps a difference."""
+    """Read a clock: seconds from an arbitrary start, or 0 without a logger.
+
+    To time some code, `bump` a counter by the difference of two readings.
+    """
     return _clock() if _is_logging else 0.0

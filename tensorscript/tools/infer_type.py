@@ -25,12 +25,18 @@ _UNIONS = (typing.Union, types.UnionType)
 
 @dataclass(frozen=True)
 class Type:
-    """It equals another type, or an annotation, that admits the same values."""
+    """The type of a Python value.
+
+    It equals another type, or an annotation, that admits the same values.
+    """
 
     annotation: Any
 
     def is_subtype_of(self, other: Any) -> bool:
-        """`other` is a type or an annotation. Mutable containers are invariant."""
+        """Whether `other` admits all of this type's values.
+
+        `other` is a type or an annotation. Mutable containers are invariant.
+        """
         return _is_subtype(self.annotation, other.annotation if isinstance(other, Type) else other)
 
     def __eq__(self, other: object) -> bool:

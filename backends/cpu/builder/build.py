@@ -1,4 +1,4 @@
-"""From a finished module to TIR and to object code."""
+"""Compiles a finished module to TIR and to object code."""
 
 import errno
 import os
@@ -28,7 +28,7 @@ def _tvm_target(target: Target) -> Any:
 
 
 def to_tir(module: Module) -> Any:
-    """The `tvm.IRModule`. It is for the code generator alone: TVM's passes change its meaning."""
+    """The module as a `tvm.IRModule`, for code generation only: TVM's passes change its meaning."""
     names = {d.symbol: ir.GlobalVar(d.symbol) for d in module.definitions}
     functions = {names[d.symbol]: lower_function(d, names) for d in module.definitions}
     if module.llvm_lines:

@@ -10,7 +10,10 @@ from tensorscript.backends.cpu.builder.values import Index, Value, as_value, kno
 
 @contextmanager
 def if_(condition: Value | bool, likely: bool | None = None) -> Iterator[None]:
-    """`likely` says which way the branch nearly always goes, if that is known."""
+    """A block that runs if the condition holds.
+
+    `likely` says which way the branch nearly always goes, if that is known.
+    """
     test = as_value(condition, "bool")
     assert test.lanes == 1, "a branch needs a scalar: use any_lane or select"
     with inside(emit("if", operands=[test.node], detail=likely, effect=Effect.WRITES)):
@@ -19,7 +22,7 @@ def if_(condition: Value | bool, likely: bool | None = None) -> Iterator[None]:
 
 @contextmanager
 def else_() -> Iterator[None]:
-    """It must come straight after an `if_` block."""
+    """The other side of a branch. It must come straight after an `if_` block."""
     branch = current_definition().current.nodes[-1]
     assert branch.op == "if" and len(branch.bodies) == 1, "else_ must follow if_"
     with inside(branch):

@@ -83,7 +83,7 @@ def take(place: Pointer, kind: str) -> Any:
 
 @dataclass(frozen=True)
 class Function:
-    """Calling it gives None, its one result, or a tuple of results."""
+    """A function of the module. Calling it emits a call, and gives None, a result or a tuple."""
 
     symbol: str
     params: tuple[str, ...]
@@ -101,7 +101,7 @@ class Function:
 
     @property
     def address(self) -> Value:
-        """For `call_address`. The function must not be inline, and may return only a bool."""
+        """Its address, for `call_address`. It must not be inline, and may return only a bool."""
         assert not self.inline and self.results in ((), ("bool",))
         current_definition().callees.add(self.symbol)
         return Pointer(address_of(declare(self.symbol)), "uint8").address

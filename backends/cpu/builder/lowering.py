@@ -1,4 +1,4 @@
-"""Recorded code as TIR, built node by node so that none of TVM's rewrites sees it.
+"""Lowers the builder's nodes to TIR one by one, so that none of TVM's rewrites sees them.
 
 A value that is used once becomes part of its user's expression. Any other goes in a
 one-item buffer, which LLVM makes a register. `Bind` and `For` are not used for numbers:

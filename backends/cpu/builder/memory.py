@@ -61,7 +61,7 @@ class Pointer:
         self.store(offset, value)
 
     def load(self, offset: Index = 0, lanes: int = 1, mask: Value | None = None) -> Value:
-        """Consecutive items. Lanes that the mask leaves out are not read, and hold zero."""
+        """Read consecutive items. Lanes that the mask leaves out are not read, and hold zero."""
         if mask is None or known(mask):
             operands = [self.node, _offset(offset)]
             node = emit("load", self._stored, lanes, operands, None, Effect.READS)
@@ -95,7 +95,7 @@ class Pointer:
         return Value(node).cast(self.dtype)
 
     def scatter(self, offsets: Value, value: Operand, mask: Value | None = None) -> None:
-        """Where offsets repeat, the last lane wins."""
+        """Write lanes at a vector of offsets. Where offsets repeat, the last lane wins."""
         lanes = offsets.lanes
         if lanes == 1:
             self.store(offsets.cast("int64"), value, mask)
@@ -114,7 +114,7 @@ class Pointer:
         snippet(text, operands=operands, effect=Effect.WRITES)
 
     def prefetch(self, offset: Index = 0, level: int = 1) -> None:
-        """Ask for an item, which need not exist, in the cache of this level."""
+        """Prefetch an item, which need not exist, into the cache of this level."""
         text = (
             f"%p = getelementptr {llvm_type(self._stored)}, $0, $1\n"
             f"call void @llvm.prefetch(ptr %p, i32 0, i32 {4 - level}, i32 1)"
@@ -228,23 +228,23 @@ def _atomic(text: str, result: str, place: Pointer, *values: Index) -> Value:
 
 
 def atomic_load(place: Pointer) -> Value:
-    """Atomic operations are on aligned int64 items, and are sequentially consistent."""
+    """Read an item atomically. All atomics are on aligned int64s, and sequentially consistent."""
     return _atomic("%r = load atomic i64, $0 seq_cst, align 8", "int64", place)
 
 
 def atomic_update(op: str, place: Pointer, value: Index) -> Value:
-    """Apply "add", "sub", "xchg", "or", "max" or the like, and give the value from before."""
+    """Atomically apply "add", "sub", "xchg", "or", "max" or the like, and give the old value."""
     return _atomic(f"%r = atomicrmw {op} $0, $1 seq_cst", "int64", place, value)
 
 
 def compare_and_swap(place: Pointer, expected: Index, value: Index) -> Value:
-    """Whether the item was as expected, and so has been replaced."""
+    """Atomically replace the item if it is `expected`, and tell whether it was."""
     text = "%x = cmpxchg $0, $1, $2 seq_cst seq_cst\n%r = extractvalue {i64, i1} %x, 1"
     return _atomic(text, "bool", place, expected, value)
 
 
 def announce(place: Pointer, number: int) -> None:
-    """Store an int64 for another thread to glance at. It is never dropped, and orders nothing."""
+    """Store an int64 for another thread to sample. It is never dropped, and orders nothing."""
     operands = [place.node, as_value(number, "int64").node]
     snippet(
         "store atomic volatile $1, $0 monotonic, align 8", operands=operands, effect=Effect.WRITES

@@ -26,6 +26,8 @@ def item_size(dtype: str) -> int:
 
 
 class Effect(enum.Enum):
+    """What a node does to memory."""
+
     PURE = enum.auto()
     READS = enum.auto()
     WRITES = enum.auto()
@@ -56,6 +58,8 @@ class Node:
 
 
 class Block:
+    """A sequence of nodes in one function: its body, or that of a branch or a loop."""
+
     __slots__ = ("is_open", "nodes", "owner")
 
     def __init__(self, owner: "Definition") -> None:
@@ -88,7 +92,7 @@ class Definition:
         return param
 
     def reach(self, node: Node) -> Node:
-        """What stands for `node` here: itself, or a parameter that captures it."""
+        """The node as this function sees it: itself, or a parameter that captures it."""
         block = node.block
         if block is None:
             return node
@@ -143,7 +147,10 @@ class Module:
         _MODULE.reset(self._token)
 
     def stack_bytes(self, symbol: str) -> int:
-        """What the arrays of a function and its callees take at most. A recursion counts once."""
+        """The most stack that the arrays of a function and its callees take.
+
+        A recursion counts once.
+        """
         definitions = {definition.symbol: definition for definition in self.definitions}
         found: dict[str, int] = {}
 

@@ -1,4 +1,4 @@
-"""What a schedule may know of the processor that it is for."""
+"""Describes the target processor, as far as schedules need to know it."""
 
 import functools
 import platform

@@ -19,7 +19,7 @@ from tensorscript.backends.cpu.builder.values import (
 
 
 def ramp(start: Index, step: Index, lanes: int, dtype: str = "int64") -> Value:
-    """`start`, `start + step` and so on."""
+    """The vector of `start`, `start + step` and so on."""
     if lanes == 1:
         return as_value(start, dtype)
     return Value(emit("iota", dtype, lanes)) * step + start
@@ -54,7 +54,10 @@ def extract(vector: Value, lane: Index) -> Value:
 
 
 def shuffle(vector: Value, lanes: Sequence[int], second: Value | None = None) -> Value:
-    """The chosen lanes. Those of `second`, which has the same type, count after the first's."""
+    """A vector of the chosen lanes.
+
+    Those of `second`, of the same type, count after the first's.
+    """
     if len(lanes) == 1 or vector.lanes == 1:
         sources = [vector, vector if second is None else second]
         return pack([extract(sources[i // vector.lanes], i % vector.lanes) for i in lanes])

@@ -1,4 +1,4 @@
-"""Constants, weights, undefined values, and the small questions about numbers and sizes."""
+"""Lowers constants, weights, undefined values, and queries about numbers and sizes."""
 
 from collections.abc import Callable
 from typing import Any

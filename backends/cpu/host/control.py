@@ -1,4 +1,4 @@
-"""Functions, blocks, branches and loops."""
+"""Lowers functions, blocks, branches and loops."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,13 +35,16 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import NumberType, TensorType, dims_of, dtype_of
 from tensorscript.passes.legalize.rules import Rules
 
-# How often a loop looks for an interrupt: one of scalars by its count, and others by fuel.
+# How often a loop polls for an interrupt: one of scalars by its count, and others by fuel.
 _SCALAR_TRIPS = 1 << 18
 _FUEL_FOR_KERNELS = 256
 
 
 def native_function(program: Program, function: FuncOp) -> tir.Function:
-    """It borrows its arguments from a row of words, and leaves its results in their place."""
+    """The native code of one of the graph's functions.
+
+    It borrows its arguments from a row of words, and leaves its results in their place.
+    """
 
     def body(context: tir.Pointer, depth: tir.Value, row: tir.Pointer) -> bool:
         frame, block = FunctionLowering(program, function, context, depth), function.body.block
@@ -187,7 +190,7 @@ def _loop_as_written(
 def _trips(
     frame: FunctionLowering, op: ops.LoopOp, trips: tir.Value, go: tir.Variable
 ) -> Iterator[tir.Value]:
-    """The loop itself, which now and then looks for an interrupt."""
+    """The loop itself, which now and then polls for an interrupt."""
     fuel = _fuel_for_trip(op)
     if fuel or 0 <= (tir.known(trips) or -1) <= _SCALAR_TRIPS:
         with tir.loop(0, trips) as trip:
@@ -196,7 +199,7 @@ def _trips(
                 limits.burn_fuel(frame.context, fuel)
             yield trip
         return
-    # It looks between runs of trips: a call in the loop would keep LLVM from improving it.
+    # It polls between runs of trips: a call in the loop would keep LLVM from improving it.
     done = tir.Variable(0)
     with tir.forever():
         start = done.get()

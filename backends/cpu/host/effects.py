@@ -1,4 +1,4 @@
-"""Checks, printing, random numbers and the text of floats."""
+"""Lowers checks, printing, random numbers and conversions between floats and text."""
 
 from collections.abc import Callable
 from dataclasses import replace

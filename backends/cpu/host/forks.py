@@ -62,7 +62,10 @@ def _addresses(frame: FunctionLowering, value: SSAValue) -> tuple[tir.Value, tir
 def call_or_offer(
     frame: FunctionLowering, op: ops.CallOp, callee: tir.Function, row: tir.Pointer
 ) -> None:
-    """Either way the row ends up with the result lists, which an offered task fills later."""
+    """Offer a forked call as a task if there is room, and otherwise make the call now.
+
+    Either way the row ends up with the result lists, which an offered task fills later.
+    """
     with tir.if_(tasks.has_room()):
         results = [_awaiting_list(frame, result) for result in op.results]
         limits.fail_unless(tasks.start(frame.context, _task(frame, op, callee, results)))

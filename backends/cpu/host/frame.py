@@ -37,6 +37,8 @@ _MOST_TERMS = 4
 
 
 class FunctionLowering:
+    """Lowers one function, and tracks what stands for each value and the references it holds."""
+
     def __init__(
         self, program: Program, function: FuncOp, context: tir.Pointer, depth: tir.Value
     ) -> None:
@@ -57,7 +59,7 @@ class FunctionLowering:
         self._stack_left = _RECURSIVE_STACK_BYTES if is_recursive else _STACK_BYTES
 
     def register(self, value: SSAValue) -> tir.Value:
-        """A number, or the address of a list."""
+        """The register that holds a number, or the address of a list."""
         found: tir.Value = self.values[value]
         return found
 
@@ -134,14 +136,14 @@ class FunctionLowering:
         return replace(tensor, strides=strides, origin=name, is_relaid=is_relaid)
 
     def scratch(self, size: tir.Index) -> tir.Pointer:
-        """So many bytes, for a kernel to use as it likes."""
+        """Temporary memory of `size` bytes, for a kernel to use as it likes."""
         known = tir.known(size)
         count = Index.of(Known(size) if known is None else known)
         pointer: tir.Pointer = self.evaluate(self.allocate("uint8", (count,)).pointer)
         return pointer
 
     def allocate_counted(self, dtype: str, sizes: Indices) -> Stored:
-        """On the heap, with one reference that the caller must pass on."""
+        """Allocate a tensor on the heap, with one reference that the caller must pass on."""
         owner = blocks.allocate(self.context, self._bytes(dtype, sizes))
         limits.fail_unless(owner != 0)
         base = Known(tir.pointer_at(owner + abi.HEADER_BYTES, dtype))
@@ -163,7 +165,7 @@ class FunctionLowering:
 
     @contextmanager
     def temporaries(self) -> Iterator[None]:
-        """Release at the end of the block the temporaries that were allocated in it."""
+        """A block at whose end the temporaries that were allocated in it are released."""
         start = len(self._temporaries)
         yield
         for owner in self._temporaries[start:]:
@@ -172,7 +174,7 @@ class FunctionLowering:
 
     @contextmanager
     def without_writes(self, loop: Operation) -> Iterator[None]:
-        """For a version of a loop whose writes are done. Another version may follow it."""
+        """Lower a loop without its writes, which are done already. Another version may follow."""
         indices = dict(self._indices)
         self.finished = {op for op in loop.walk() if isinstance(op, ops.WriteOp)}
         yield
@@ -197,7 +199,10 @@ class FunctionLowering:
         return holder in self._references and self.lifetimes.is_last_operand_use(holder, op)
 
     def hand_over(self, holder: SSAValue | None, owner: tir.Index, op: Operation) -> None:
-        """Make a reference for `op` to keep. It takes the holder's, if that is about to die."""
+        """Make a reference for `op` to keep.
+
+        It takes over the holder's, if that is about to die.
+        """
         if holder is not None and self.holds_last_reference(holder, op):
             del self._references[holder]
         else:
@@ -210,12 +215,15 @@ class FunctionLowering:
 
 
 def typed_sizes(value: SSAValue, sizes: Sequence[Index | int]) -> Indices:
-    """The sizes, with the constants of the value's type. Only dead code has a negative one."""
+    """The sizes, with each that the value's type fixes made constant.
+
+    Only dead code has a negative one.
+    """
     pairs = zip(dims_of(value), map(Index.of, sizes), strict=True)
     found = (Index.of(dim) if isinstance(dim, int) else size for dim, size in pairs)
     return tuple(Index.of(0) if (size.constant or 0) < 0 else size for size in found)
 
 
 def element(value: Expr) -> Formula:
-    """A tensor of rank 0."""
+    """The one element of a tensor of rank 0."""
     return Formula(value.dtype, (), lambda index: value)

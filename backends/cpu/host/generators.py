@@ -1,4 +1,4 @@
-"""Draws from generators, and where the global generators' words lie.
+"""Lowers draws from random generators, and finds the state of the global ones.
 
 The runner lends the libraries' own through a constant that holds their address. In a C library
 that constant stays 0, and the library has words of its own, which one call at a time may use.
@@ -38,7 +38,10 @@ def _own_words(family: Family) -> tir.Pointer:
 
 @contextmanager
 def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[None]:
-    """Around a call. Where nothing is lent, take turns, and seed once in each process."""
+    """Around a call: lock the module's own generators, if the caller lends none.
+
+    They are seeded once in each process.
+    """
     families = global_families(program.graph.module)
     if not families:
         yield

@@ -1,4 +1,4 @@
-"""The operations on lists."""
+"""Lowers the operations on lists."""
 
 from collections.abc import Callable
 from typing import Any

@@ -20,7 +20,7 @@ _INLINE_ELSEWHERE = 8
 
 @dataclass(frozen=True)
 class Nest:
-    """For each position of the axes, store the value in the place or combine it with it."""
+    """Nested loops that, at each position, store `value` in `place` or combine it with `place`."""
 
     axes: Sequence[Axis]
     place: Load
@@ -52,7 +52,10 @@ class Epilogue:
     def of(
         cls, frame: FunctionLowering, nest: Nest, node: Expr, axes: Sequence[Axis]
     ) -> "Epilogue":
-        """`axes` are in the kernel's order, with that of its vectors last."""
+        """The epilogue that computes the rest of the nest from `node`.
+
+        `axes` are in the kernel's order, with that of its vectors last.
+        """
         given = Expr(node.dtype, axes)
         given.is_fixed, given.has_loops = False, True
         (value,) = replace([nest.value], {node: given})
@@ -70,7 +73,10 @@ class Epilogue:
         vector: tir.Value,
         mask: tir.Value | None,
     ) -> None:
-        """With no axis to lie along, the vector has one element."""
+        """Apply the epilogue to a vector of the kernel's results, and store it.
+
+        With no axis to lie along, the vector has one element.
+        """
         lanes = Lanes(along, vector.lanes, mask) if along else None
         scope.inside(positions, lanes).store(
             self.place, self.compute(scope, positions, along, vector, mask)
@@ -84,7 +90,7 @@ class Epilogue:
         vector: tir.Value,
         mask: tir.Value | None,
     ) -> tir.Value:
-        """What `store` stores."""
+        """Apply the epilogue to a vector of the kernel's results, without storing it."""
         lanes = Lanes(along, vector.lanes, mask) if along else None
         given = {self.given: vector if along else tir.extract(vector, 0)}
         value: tir.Value = scope.inside(positions, lanes, given).value(self.value)
@@ -97,12 +103,12 @@ def nest_for(target: Stored, source: Tensor) -> Nest:
 
 
 def fill(frame: FunctionLowering, target: Stored, source: Tensor) -> None:
-    """The source is broadcast. It reads none of the target's memory."""
+    """Compute `source`, broadcast, into `target`. It must read none of the target's memory."""
     run_nest(frame, nest_for(target, source))
 
 
 def copy_of(frame: FunctionLowering, source: Tensor) -> Stored:
-    """In a temporary."""
+    """A copy of the tensor in temporary memory."""
     copy = frame.allocate(source.dtype, source.sizes)
     fill(frame, copy, source)
     return copy
@@ -144,7 +150,10 @@ def run_nest(frame: FunctionLowering, nest: Nest) -> None:
 
 
 def run_inline(frame: FunctionLowering, nest: Nest) -> None:
-    """For one short axis in a hot loop, where a call and the choice of threads would show."""
+    """Emit a nest in place, and not as a kernel.
+
+    This is for one short axis in a hot loop, where a call and the choice of threads would show.
+    """
     vector, _ = schedule.choose_vector_axis(nest.axes, [nest.place, nest.value])
     _emit(frame.scope(), nest, vector, None)
 
@@ -177,7 +186,7 @@ def _store(scope: Scope, nest: Nest) -> None:
 
 
 def with_merged_axes(nest: Nest) -> Nest:
-    """Also in the order of the target's memory, where any order will do."""
+    """The nest with its axes merged, and in the target's memory order where any order will do."""
     axes, offset = list(nest.axes), nest.place.offset
     sequential = nest.sequential.union(axis for axis in axes if axis not in offset.axes)
     has_rows = any(isinstance(node, Row) for node in walk([nest.value], lambda n: n.has_loops))

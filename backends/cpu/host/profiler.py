@@ -1,4 +1,4 @@
-"""Makes code say which source lines it is running, for a profile. Ordinary builds have none.
+"""Instruments code to say which source lines it is running, in a build for profiling.
 
 Before each kernel and each line of scalars, the code stores the number of its *site* in one
 word, which another thread samples. A fused kernel is one site, and its time is divided among
@@ -25,6 +25,8 @@ _FREE = ops.DeclaredOp | ops.ViewOp | ops.SizeOp | ops.YieldOp
 
 
 class Sites:
+    """Numbers the profiler's sites, and emits the stores that say which one is running."""
+
     def __init__(self, placements: Placements) -> None:
         self._placements = placements
         self._numbers: dict[Site, int] = {(): OUTSIDE}
@@ -35,7 +37,7 @@ class Sites:
         return list(self._numbers)
 
     def enter(self, op: Operation) -> None:
-        """What is emitted from here on is this operation's work."""
+        """Attribute the code that is emitted from here on to this operation."""
         if op.prev_op is None:
             self._last = None
         if isinstance(op, _FREE) or self._is_fused(op) or not (site := self._site_of(op)):
@@ -98,7 +100,10 @@ def _current_site() -> tir.Pointer:
 
 
 def export_sampler() -> None:
-    """It counts the sites that it sees, in a row of words, until the word before them is set."""
+    """Add the function that the sampling thread runs.
+
+    It counts the sites that it sees, in a row of words, until the word before them is set.
+    """
 
     def sample(address: tir.Value) -> int:
         counts = tir.pointer_at(address, "int64")

@@ -29,6 +29,8 @@ def layout_of(found: Attribute) -> Layout:
 
 
 class Program:
+    """The analyses of one graph, and the tables of constants and checks that lowering fills."""
+
     def __init__(self, graph: Graph, *, with_sites: bool = False, has_masks: bool = True) -> None:
         self.graph = graph
         self.functions = graph.functions
@@ -55,14 +57,14 @@ class Program:
         self._constant_numbers: dict[str, int] = {}
 
     def constant_number(self, name: str, array: NDArray[Any]) -> int:
-        """Its place in the table of constants, to which this adds it."""
+        """Add an array to the table of constants, and give its position."""
         if name not in self.constants:
             self._constant_numbers[name] = len(self.constants)
             self.constants[name] = np.require(array, requirements="C")
         return self._constant_numbers[name]
 
     def add_check(self, op: Operation, error: str, message: str, details: list[SSAValue]) -> int:
-        """The status that stands for this exception."""
+        """Add a check to the table, and give the status that stands for its exception."""
         place = source_place(op)
         self.checks.append(
             {

@@ -1,4 +1,4 @@
-"""Answers to the questions about a tensor's memory, from its descriptor."""
+"""Lowers queries about a tensor's memory, such as its strides, from its descriptor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,10 @@ def _is_read_only(owner: tir.Index) -> tir.Value:
 
 
 def answer_ahead(frame: FunctionLowering, argument: SSAValue, words: Sequence[tir.Value]) -> None:
-    """Answer from the caller's words, since a strided argument may be replaced by a copy."""
+    """Answer the queries about an argument's memory from the words that the caller passed.
+
+    This comes first, since a strided argument may be replaced by a copy.
+    """
     for use in argument.uses:
         if isinstance(op := use.operation, ops.StrideOp) and use.index == 0:
             frame.values[op.result] = words[2 + len(dims_of(argument)) + op.axis.data]

@@ -1,4 +1,4 @@
-"""Values as the words of `abi`: how they go into lists, calls and results, and across joins."""
+"""Represents values as the words of `abi`, in lists, calls and results, and across joins."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def word_count(found: Attribute) -> int:
 
 
 def is_counted(found: Attribute) -> bool:
-    """Whether its first word is an owner."""
+    """Whether values of this type are reference-counted. Their first word is then the owner."""
     return not isinstance(found, NumberType)
 
 
@@ -30,7 +30,7 @@ def _tensor_words(frame: FunctionLowering, tensor: Stored) -> list[tir.Value]:
 
 
 def words_of(frame: FunctionLowering, value: SSAValue) -> list[tir.Value]:
-    """They are good only while the value lives."""
+    """The words that represent a value. They are valid only while the value lives."""
     if isinstance(value.type, TensorType):
         return _tensor_words(frame, frame.stored(value))
     number = frame.register(value)
@@ -54,7 +54,10 @@ def owning_words(frame: FunctionLowering, value: SSAValue, op: Operation) -> lis
 def tensor_from(
     words: Sequence[tir.Value], found: TensorType, dense: int = 0, origin: SSAValue | None = None
 ) -> Stored:
-    """`dense` says how many of the last axes are known to have the strides of C order."""
+    """The tensor that these words describe.
+
+    `dense` says how many of the last axes are known to have the strides of C order.
+    """
     owner, address, *shape = words
     pairs = zip(found.dims, shape, strict=False)
     sizes = tuple(Index.of(dim if isinstance(dim, int) else Known(size)) for dim, size in pairs)
@@ -85,7 +88,7 @@ def receive(
 
 
 def load_words(place: tir.Pointer, types: Sequence[Attribute]) -> list[list[tir.Value]]:
-    """Those of values that lie one after another."""
+    """Load the words of values that lie one after another, as a list for each value."""
     values, start = [], 0
     for count in map(word_count, types):
         values.append([place[start + number] for number in range(count)])

@@ -48,7 +48,10 @@ def attend(
     *,
     is_safe: bool,
 ) -> None:
-    """If `is_safe`, a row whose scores are all minus infinity has weights of 0, and not NaN."""
+    """Emit the attention kernel.
+
+    If `is_safe`, a row whose scores are all minus infinity has weights of 0, and not NaN.
+    """
     if 0 in map(tir.known, (batches, rows)):
         return
     count = tir.maximum(ceil_div(rows, _MOST_ROWS), 1)

@@ -41,7 +41,7 @@ class Grid:
     depth: Index | None = None
 
     def band_units(self, units: Value) -> Value:
-        """How many of all the units of rows a band has."""
+        """How many of the `units` of rows go in one band."""
         if self.depth is None:
             return tir.maximum(units, 1)
         items, size = self.depth * self.columns, tir.item_size(self.dtype)
@@ -54,7 +54,10 @@ class Grid:
 
 @dataclass(frozen=True)
 class Block:
-    """Part of a strip. `results` has a whole strip's width for each row."""
+    """The results that a schedule computes at once: part of a strip.
+
+    `results` has a whole strip's width for each row.
+    """
 
     grid: Grid
     batch: Value
@@ -74,7 +77,7 @@ class Block:
         return self.width if columns is None else min(columns, self.width)
 
     def mask(self, column: Index, lanes: int) -> Value | None:
-        """The lanes from a column of the block that are in it, unless all are."""
+        """A mask of the lanes from `column` on that are inside the block, or None if all are."""
         if tir.known(self.grid.columns % lanes) == 0:
             return None
         return tir.first_lanes(self.columns - column, lanes)

@@ -30,7 +30,7 @@ def dense_strides(sizes: Sequence[Index]) -> list[Value]:
 
 
 def unravel(index: Index, sizes: Sequence[Index]) -> list[Value]:
-    """The position of a flat index, in C order."""
+    """The position along each axis of a flat index, in C order."""
     position, rest = [], tir.as_value(index)
     for size in reversed(sizes[1:]):
         rest, last = tir.split_index(rest, size)
@@ -45,7 +45,10 @@ def nest(sizes: Sequence[Index]) -> Iterator[list[Value]]:
 
 
 def tail_mask(index: Index, size: Index, lanes: int) -> Value | None:
-    """The lanes from `index`, a multiple of `lanes`, that are below `size`, unless all are."""
+    """A mask of the lanes from `index` that are below `size`, or None if all are.
+
+    `index` is a multiple of `lanes`.
+    """
     return None if tir.known(size % lanes) == 0 else tir.first_lanes(size - index, lanes)
 
 

@@ -8,6 +8,8 @@ from tensorscript.backends.cpu.builder import Index, Pointer, Value
 
 @dataclass(frozen=True)
 class Strided:
+    """A tensor in memory: a pointer, with sizes and strides."""
+
     data: Pointer
     sizes: Sequence[Index]
     strides: Sequence[Index]
@@ -15,6 +17,8 @@ class Strided:
 
 @dataclass(frozen=True)
 class Matrix:
+    """A matrix in memory: a pointer, with the strides of its rows and columns."""
+
     data: Pointer
     row_stride: Index
     column_stride: Index

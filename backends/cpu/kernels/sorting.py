@@ -1,4 +1,4 @@
-"""The first positions of a stable sort of one row.
+"""Argsort and top-k: the first positions of a stable sort of one row.
 
 Items become unsigned keys in the wanted order. A few positions are found without sorting:
 vectors of keys are compared with the worst one kept so far, and the rare better key is

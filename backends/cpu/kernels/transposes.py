@@ -21,7 +21,10 @@ def copy_transposed(
     target_stride: Index,
     places: Callable[[Value], tuple[Pointer, Pointer]],
 ) -> None:
-    """`sizes` are the target's batches, rows and columns. `places` gives a batch's two starts."""
+    """Emit a batch of transposing copies.
+
+    `sizes` are the target's batches, rows and columns. `places` gives a batch's two starts.
+    """
     batches, rows, columns = sizes
     bands = [batches, ceil_div(rows, _BAND), ceil_div(columns, _BAND)]
 

@@ -23,7 +23,7 @@ _FEWEST_KEYS = 16
 
 @irdl_op_definition
 class AttendOp(TensorOp):
-    """`ts.matmul` of the softmax of `lhs`. It exists only inside this back end."""
+    """Attention: `ts.matmul` of the softmax of `lhs`. It exists only inside this back end."""
 
     name = "cpu.attend"
     lhs = operand_def(TensorType)

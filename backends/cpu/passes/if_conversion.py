@@ -56,7 +56,10 @@ def _can_flatten(op: ops.IfOp) -> bool:
 
 
 def _are_twins(one: Operation, other: Operation, same: dict[SSAValue, SSAValue]) -> bool:
-    """`same` maps the results of the second side's earlier twins, and gains these."""
+    """Whether an operation of each side can be merged into one.
+
+    `same` maps the second side's earlier results to their counterparts, and gains these.
+    """
     if type(one) is not type(other) or not isinstance(one, _SHARED):
         return False
     if one.properties != other.properties or len(one.operands) != len(other.operands):

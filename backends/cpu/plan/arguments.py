@@ -12,7 +12,10 @@ from tensorscript.ir.types import dims_of
 
 
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:
-    """Whether only some rows or elements of it are read, or it is a vector that is reduced."""
+    """Whether to leave an argument unpacked.
+
+    That is if only some rows or elements of it are read, or it is a vector that is reduced.
+    """
     return all(_reads_little(use.operation, use.index, is_part) for use in value.uses)
 
 

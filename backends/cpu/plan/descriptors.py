@@ -1,4 +1,4 @@
-"""How a tensor crosses into a loop, out of a branch, or into a function.
+"""Decides how a tensor is passed into a loop, out of a branch, or into a function.
 
 A tensor of rank 0 whose memory nothing can observe crosses as its element. Any other
 crosses as a descriptor, which leaves out the strides that are known to be dense.
@@ -16,6 +16,8 @@ from tensorscript.ir.types import ListType, TensorType, dims_of
 
 
 class Boundaries:
+    """The analysis of how each tensor is passed across the graph's joins and calls."""
+
     def __init__(self, graph: Graph, aliases: AliasDb) -> None:
         self._aliases = aliases
         operations = list(graph.module.walk())

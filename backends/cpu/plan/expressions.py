@@ -20,6 +20,8 @@ _NO_AXES: frozenset["Axis"] = frozenset()
 
 
 class Expr:
+    """A node of an expression, with its dtype, its children and the axes that it depends on."""
+
     def __init__(self, dtype: str, children: Sequence["Expr"] = ()) -> None:
         self.dtype = dtype
         self.children = tuple(children)
@@ -33,6 +35,8 @@ class Expr:
 
 
 class Const(Expr):
+    """A constant number."""
+
     def __init__(self, value: bool | int | float, dtype: str) -> None:
         super().__init__(dtype)
         self.value = value
@@ -148,7 +152,7 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 class Address(Expr):
-    """A pointer `offset` elements after another. A pointer has its elements' dtype."""
+    """A pointer `offset` elements after another. A pointer's dtype is that of its elements."""
 
     def __init__(self, base: Expr, offset: Index) -> None:
         super().__init__(base.dtype, [base, offset])
@@ -211,7 +215,7 @@ class ArgReduce(Loop):
 
 
 class Row(Loop):
-    """A pointer to the body's values along one axis, which it stores once for many to read.
+    """A pointer to a buffer of the body's values along one axis, stored once for many to read.
 
     It stores them at `place`, and is that load's pointer. With none, they go on the stack.
     """
@@ -230,7 +234,7 @@ class Row(Loop):
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = bool) -> Iterator[Expr]:
-    """Each node once, children first. Only the children of nodes that pass `enter` count."""
+    """Visit each node once, children first. It enters only the nodes that pass `enter`."""
     seen: set[Expr] = set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:

@@ -25,7 +25,7 @@ FORKED = "cpu.forked"
 
 
 class Space(enum.IntEnum):
-    """Claims in different spaces never overlap."""
+    """A kind of memory. Claims in different spaces never overlap."""
 
     TENSORS = 0
     LISTS = 1
@@ -34,6 +34,8 @@ class Space(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Claim:
+    """Memory that a fork or another operation reads or writes."""
+
     space: Space
     value: SSAValue | None  # None for the whole space, which stands for the items of a list
     writes: bool
@@ -58,9 +60,10 @@ def _items(aliases: AliasDb, value: SSAValue) -> set[Node]:
 def written_through(
     aliases: AliasDb, call: ops.CallOp
 ) -> Iterator[tuple[SSAValue, SSAValue, bool]]:
-    """Each argument through which the callee may write: with the target, and if that is an item.
+    """The arguments through which the callee may write.
 
-    This follows the values, since a recursion makes its own memory where its caller did.
+    Each comes with the target, and whether that is an item. This follows the values, since a
+    recursion makes its own memory where its caller did.
     """
     flow = aliases.flow
     writes = (op for op in aliases.run_by(call) if isinstance(op, ops.Op) and op.WRITES)
@@ -73,7 +76,10 @@ def written_through(
 
 
 class Claims:
-    """`before` has each operation's claims, if it has any. A fork keeps its own while it runs."""
+    """The claims of a graph's forks, and of the operations that may conflict with them.
+
+    `before` has each operation's claims, if it has any. A fork keeps its own while it runs.
+    """
 
     def __init__(self, aliases: AliasDb) -> None:
         self._aliases = aliases

@@ -26,7 +26,10 @@ _KEEPING = (
 
 
 class Lifetimes:
-    """A view or a formula holds no reference: it keeps its operands alive instead."""
+    """The last use of each value in one function.
+
+    A view or a formula holds no reference: it keeps its operands alive instead.
+    """
 
     def __init__(self, function: FuncOp, placements: Placements) -> None:
         operations = self._operations = list(function.body.walk())

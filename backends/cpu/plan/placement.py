@@ -39,6 +39,8 @@ _MASKED = ("float32", "float64", "int32", "int64")
 
 
 class Placement(enum.Enum):
+    """Where a tensor's elements are kept, if anywhere."""
+
     MEMORY = enum.auto()
     FUSED = enum.auto()
     ROW = enum.auto()  # fused, and kept one row at a time
@@ -71,6 +73,8 @@ def _is_tensor(value: SSAValue) -> bool:
 
 
 class Placements:
+    """The `Placement` of each tensor in a graph."""
+
     def __init__(
         self,
         graph: Graph,

@@ -1,4 +1,4 @@
-"""A tensor while it is compiled: strided memory, or a formula that its users compute."""
+"""A tensor during lowering: strided memory, or a formula that its users compute."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +38,10 @@ def new_axes(sizes: Sequence[Index]) -> tuple[list[Axis], Indices]:
 
 
 class Formula:
-    """One position always gives the same node, so that a kernel computes it once."""
+    """A tensor with no memory: a function from a position to that element's expression.
+
+    One position always gives the same node, so that a kernel computes it once.
+    """
 
     def __init__(self, dtype: str, sizes: Sequence[Index], at: Callable[[Indices], Expr]) -> None:
         self.dtype, self.sizes = dtype, tuple(sizes)
@@ -56,6 +59,8 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Stored:
+    """A tensor in strided memory."""
+
     dtype: str
     sizes: Indices
     strides: Indices
@@ -93,7 +98,7 @@ class Stored:
         return replace(self, sizes=sizes, strides=strides, offset=offset.without(frozenset(axes)))
 
     def has_strides(self, strides: Indices) -> bool:
-        """Whether it is known to. The stride of an axis of size 1 means nothing."""
+        """Whether it is known to have these strides. That of an axis of size 1 is ignored."""
         triples = zip(self.sizes, self.strides, strides, strict=True)
         return all(size == 1 or ours == theirs for size, ours, theirs in triples)
 

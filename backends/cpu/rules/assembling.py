@@ -1,4 +1,4 @@
-"""The operations that build their result piece by piece: joins, scans and compaction."""
+"""Lowers the operations that build a result piece by piece: concatenation, scans, compaction."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""Attention, with the formula of its scores before the softmax and an epilogue after it."""
+"""Lowers attention, with the formula of its scores before the softmax and an epilogue after."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The operations that may fuse into their users: elementwise ones, gathers and sums."""
+"""Lowers the operations that may fuse into their users: elementwise ones, gathers and sums."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -116,7 +116,7 @@ def _full(frame: FunctionLowering, op: ops.FullOp) -> Elements:
 
 
 def indexed(source: Tensor, indices: Sequence[Tensor], axis: int, index: Indices) -> Expr:
-    """The element of `source` that a gather gives at this position."""
+    """The element that a gather from `source` gives at this position."""
     end = len(index) - (len(source.sizes) - axis - len(indices))
     chosen = []
     for size, positions in zip(source.sizes[axis:], indices, strict=False):

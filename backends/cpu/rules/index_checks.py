@@ -53,7 +53,10 @@ def _wrap_after(check: ops.CheckOp, index: SSAValue, size: SSAValue) -> Operatio
 
 @contextmanager
 def unless_plain_index(frame: FunctionLowering, check: ops.CheckOp) -> Iterator[None]:
-    """Around a check's code. For such an index it makes one cold branch, which also wraps."""
+    """Around a check's code: if it tests an index, put it in one cold branch.
+
+    The branch is taken where the index is negative or too large, and it also wraps the index.
+    """
     if (test := _range_test(check.condition)) is None:
         yield
         return

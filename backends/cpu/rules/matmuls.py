@@ -93,7 +93,10 @@ def size_in(scope: Scope, number: Index) -> tir.Index:
 
 
 def matrix_in(scope: Scope, load: Load, down: Axis | None, across: Axis) -> Matrix:
-    """What the load reads as these two axes run. The scope has the positions of its others."""
+    """The matrix that a load reads as these two axes run.
+
+    The scope has the positions of its other axes.
+    """
     corner = load.offset.without(frozenset(filter(None, (down, across))))
     steps = (size_in(scope, _step(load, axis)) for axis in (down, across))
     return Matrix(scope.value(load.pointer) + scope.value(corner), *steps)
@@ -113,7 +116,7 @@ def _packed(frame: FunctionLowering, found: _Product) -> Weight | None:
 
 
 def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
-    """False if the nest is not one for this rule."""
+    """Emit the nest as a matrix product, or give False if it is not built around one."""
     if not (nest.value.has_loops and nest.axes):
         return False
     nest = with_merged_axes(nest)

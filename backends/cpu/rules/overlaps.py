@@ -17,7 +17,7 @@ def reads_of(frame: FunctionLowering, target: SSAValue, roots: Iterable[Expr]) -
 
 
 def distance(first: Expr, second: Load) -> Index | None:
-    """In elements, if both are loads from one base."""
+    """How many elements apart two loads are, or None unless both are loads from one base."""
     ours, theirs = first.pointer if isinstance(first, Load) else None, second.pointer
     if not (isinstance(ours, Address) and isinstance(theirs, Address) and ours.base is theirs.base):
         return None

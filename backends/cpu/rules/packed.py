@@ -54,7 +54,10 @@ def _has_rows_as_columns(table: SSAValue) -> bool:
 
 
 def table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
-    """What a gather reads. An embedding that is also an output matrix is kept only packed."""
+    """The tensor that a gather reads.
+
+    An embedding that is also an output matrix is kept only packed.
+    """
     source, owner = frame.tensor(op.source), op.source.owner
     if not (isinstance(owner, ops.WeightOp) and source.dtype in ("float32", "float64")):
         return source

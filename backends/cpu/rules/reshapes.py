@@ -1,4 +1,4 @@
-"""The operations that give a view or a copy, as the strides decide: now, or at run time."""
+"""Lowers the operations that give a view or a copy, as the strides decide, possibly at run time."""
 
 from collections.abc import Callable
 from dataclasses import replace

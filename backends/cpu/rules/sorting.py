@@ -1,4 +1,4 @@
-"""Sorting and top-k, one row at a time."""
+"""Lowers sorting and top-k, one row at a time."""
 
 from collections.abc import Callable
 from typing import Any

@@ -15,6 +15,8 @@ _FEWEST_ITEMS = 1024
 
 @dataclass(frozen=True)
 class Transposition:
+    """A nest that only copies, between layouts whose contiguous axes differ."""
+
     source: Load
     target: Load
     batch: list[Axis]

@@ -1,4 +1,7 @@
-"""Views, each as a map from its positions to its operand's. They cost only index arithmetic."""
+"""Lowers views, each as a map from its positions to its operand's.
+
+They cost only index arithmetic.
+"""
 
 from collections.abc import Callable
 from typing import Any

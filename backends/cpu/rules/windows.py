@@ -1,4 +1,4 @@
-"""Convolution and pooling. Their kernels give vectors of results to an epilogue."""
+"""Lowers convolution and pooling, whose kernels give vectors of results to an epilogue."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,7 @@
-"""Writes and scatters. Each computes its source in place, unless that would read its own stores."""
+"""Lowers writes and scatters.
+
+Each computes its source in place, unless that would read its own stores.
+"""
 
 from collections.abc import Callable
 from typing import Any

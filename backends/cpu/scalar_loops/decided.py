@@ -1,4 +1,4 @@
-"""Decides the tests whose outcome follows from no axis being negative."""
+"""Folds the tests whose outcome follows from loop axes never being negative."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,10 @@ _OUTCOMES: dict[type, tuple[bool, bool, bool]] = {
 
 
 def decided(function: type[ops.ElementwiseOp], operands: Sequence[Expr]) -> Expr | None:
-    """The result, or the operand that it equals. The ints must be too small to wrap."""
+    """An operation's constant result, or the operand that it equals, if either is certain.
+
+    The ints must be too small to wrap.
+    """
     first, last = operands[0], operands[-1]
     if function in _OUTCOMES and isinstance(first, Index) and isinstance(last, Index):
         pairs = zip(_OUTCOMES[function], _sign(first - last), strict=True)

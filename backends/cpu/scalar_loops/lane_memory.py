@@ -36,7 +36,7 @@ def _load_if_dense(pointer: tir.Pointer, offsets: tir.Value, active: tir.Value) 
 
 
 class LaneMemory:
-    """For the `count` trips from `first` on. `computed` gives the value of an int."""
+    """The memory accesses of the `count` trips from `first` on. `computed` gives an int's value."""
 
     def __init__(
         self,

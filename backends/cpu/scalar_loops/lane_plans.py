@@ -1,8 +1,8 @@
 """Decides whether neighbouring trips of a loop of scalars can run as the lanes of a vector.
 
 The loop may hold branches and other loops. Each element that it writes must move evenly with
-its trip. It may carry only records, such as the best so far, which seldom change. This finds
-those elements, the address of each view, and the values that differ between lanes.
+its trip. It may carry only running extremes, such as the best so far, which seldom change. This
+finds those elements, the address of each view, and the values that differ between lanes.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _COMPUTING = (*CONVERSIONS, ops.ElementwiseOp, ops.ConstantOp, ops.UndefinedOp, 
 _OTHERS = (ops.SelectOp, ops.CheckOp, ops.WriteOp, ops.IfOp, ops.LoopOp, ops.YieldOp)
 _CLAMPING = (ops.ModOp, ops.MaxOp, ops.MinOp, ops.WhereOp)
 _LEAST_TRIPS = 4
-_LEAST_RECORD_TRIPS = 96  # in fewer, a record changes too often
+_LEAST_RECORD_TRIPS = 96  # in fewer, a running extreme changes too often
 _MOST_OPERATIONS = 400
 _MOST_TERMS = 8
 _USUAL_TRIPS = 8  # of an inner loop
@@ -122,6 +122,8 @@ def _joins_scalars(frame: FunctionLowering, op: Operation) -> bool:
 
 
 class LanePlan:
+    """The analysis of one loop for running in lanes: what it writes, and what varies by lane."""
+
     def __init__(self, frame: FunctionLowering, loop: ops.LoopOp, inside: list[Operation]) -> None:
         self.frame, self.loop, self._inside = frame, loop, inside
         self.axis = Axis(frame.index(loop.trips))
@@ -238,7 +240,10 @@ class LanePlan:
         return next((c for c in self.cells if overlaps.is_same_element(element, c.place)), None)
 
     def find_cells(self) -> bool:
-        """False if a write does not move evenly, or a trip is known to need the one before."""
+        """Find the elements that the trips write.
+
+        False if a write does not move evenly, or a trip is known to need the one before.
+        """
         for op in self._inside:
             if isinstance(op, ops.WriteOp) and not self._add_cell(op.target):
                 return False

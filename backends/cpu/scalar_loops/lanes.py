@@ -2,7 +2,8 @@
 
 Each lane does its trip's arithmetic in the order written, so sums keep their rounding. Where
 lanes part, at a branch or in an inner loop, a mask says which are active. At a check that
-fails, a new record, or any other doubt, the lanes give up, and those trips run as they are written.
+fails, a change in a running extreme, or any other doubt, the lanes give up, and those trips run as
+they are written.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
 from tensorscript.ir.types import NumberType, dtype_of
 
-_BUDGET = 1 << 24  # trips of all the loops, between two looks for an interrupt
+_BUDGET = 1 << 24  # trips of all the loops, between two interrupt polls
 _TRIPS_FOR_FUEL = 1 << 12
 _LONGEST_PAUSE = 1 << 16  # trips as written, before the lanes try again
 _SAFE_PRODUCT = 2.0**62
@@ -34,7 +35,7 @@ def run_in_lanes(
     carried: Sequence[tir.Variable],
     as_written: Callable[[tir.Value, tir.Value], None],
 ) -> None:
-    """`as_written` emits so many trips from a first one on."""
+    """Emit the loop in lanes. `as_written` emits so many trips from a first one on."""
     frame, trips = plan.frame, plan.frame.register(plan.loop.trips)
     progress = tir.stack("int64", 2)  # the next trip, and what is left of the budget
     done, pause = tir.Variable(0), tir.Variable(plan.lanes)

@@ -20,13 +20,13 @@ def _without_overflow(condition: SSAValue) -> bool | None:
 
 
 def usual_side(op: ops.IfOp) -> Region | None:
-    """The side that is taken unless something overflows, if that is all that the branch asks."""
+    """The side of a branch that is taken unless something overflows, if it tests only that."""
     outcome = _without_overflow(op.condition)
     return None if outcome is None else op.regions[not outcome]
 
 
 def usual_operations(block: Block) -> Iterator[Operation]:
-    """Those inside the block at any depth, as long as nothing overflows."""
+    """The operations in the block, at any depth, that run as long as nothing overflows."""
     for op in block.ops:
         yield op
         side = usual_side(op) if isinstance(op, ops.IfOp) else None

@@ -59,6 +59,8 @@ class _Unfit(Exception):
 
 @dataclass(frozen=True)
 class Write:
+    """A store that each trip makes."""
+
     target: SSAValue
     place: Load
     value: Expr
@@ -70,6 +72,8 @@ def _write_at(place: Expr, writes: list[Write]) -> Write | None:
 
 @dataclass
 class Trips:
+    """The body of a loop of scalars as expressions: its writes, and the assumptions behind them."""
+
     frame: FunctionLowering
     # For each loop, its first trip that is read, or None to read only trip 0.
     firsts: Sequence[int | None] = (0, 0)
@@ -286,7 +290,7 @@ class Trips:
         return merged
 
     def holds(self) -> tir.Value:
-        """Test the assumptions."""
+        """Emit the test of the assumptions."""
         scope, conditions = self.frame.scope(), list(self.assumptions)
         for number in self.small:
             is_short = all(abs(factor) <= _SHORT for factor in number.terms.values())
@@ -307,7 +311,7 @@ class Trips:
 def read_trips(
     frame: FunctionLowering, loop: ops.LoopOp, firsts: Sequence[int | None] = (0, 0)
 ) -> Trips | None:
-    """None unless all that the loop does is to write a few elements on each trip."""
+    """The loop as `Trips`, or None unless all that it does is write a few elements on each trip."""
     trips = Trips(frame, firsts)
     try:
         trips.read_loop(loop)

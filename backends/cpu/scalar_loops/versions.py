@@ -23,9 +23,10 @@ Version = tuple[tir.Value, Callable[[], None]]
 
 
 def quicker_version(frame: FunctionLowering, loop: ops.LoopOp) -> Version | None:
-    """Whether it does in this run all the loop's writes, and a function that emits it.
+    """A vector version of the loop, if it has one.
 
-    If the loop has results, it must then run again for them, without its writes.
+    It is a run-time test of whether that version does all the loop's writes, and a function that
+    emits it. If the loop has results, it must then run again for them, without its writes.
     """
     if _tests_first_trips(loop) and (version := _with_edges(frame, loop)):
         return version

@@ -26,6 +26,8 @@ _FUEL_FOR_STRIP = 16
 
 
 class Neighbour(NamedTuple):
+    """A nearby cell that a trip reads: its table, and its distance in trips."""
+
     table: int  # the number of the nest that writes it
     shift: Shift
 
@@ -49,14 +51,14 @@ def shift_of(load: Load, place: Load, steps: Sequence[Index]) -> Shift | None:
 
 
 def repays(neighbours: Mapping[Load, Neighbour]) -> bool:
-    """Otherwise the inner loop alone can run in vectors."""
+    """Whether a wavefront is needed. Otherwise the inner loop alone can run in vectors."""
     return any(neighbour.shift == _LEFT for neighbour in neighbours.values())
 
 
 def run(
     frame: FunctionLowering, tables: Sequence[Nest], neighbours: Mapping[Load, Neighbour]
 ) -> None:
-    """The nests have the same two axes."""
+    """Emit the wavefront that fills the tables, whose nests have the same two axes."""
     down, across = tables[0].axes
     wavefront, rows, done = (
         _Wavefront(tables, neighbours),

@@ -1,4 +1,4 @@
-"""Counted blocks of memory, for tensors and lists.
+"""The allocator of reference-counted blocks of memory, for tensors and lists.
 
 Sizes are rounded up to a class, and a freed block waits on its class's list for the next
 request. Every live block is on a ring, so that the end of a call frees them all, even after
@@ -19,7 +19,10 @@ _GIVEN_AWAY = -1  # the class of a block that has changed threads
 
 
 def share_between_threads() -> None:
-    """In this module, several threads may hold references to a block. Only one may free it."""
+    """Declare that several of this module's threads may refer to one block.
+
+    Only one may free it.
+    """
     tir.current_module().memo[share_between_threads] = True
 
 
@@ -44,7 +47,7 @@ def _bytes_of(size_class: tir.Value) -> tir.Value:
 
 @tir.routine([WORDS, "int64"], ["int64"])
 def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
-    """A block with one reference and room for `size` bytes. If there is none, 0."""
+    """A block with one reference and room for `size` bytes, or 0 if there is no memory."""
     size_class = _class_of(tir.minimum(size, LARGEST_BYTES))
     address = tir.Variable(context[Context.FREE_LISTS + size_class])
     with tir.if_(address.get() != 0, likely=True):
@@ -107,7 +110,7 @@ def _release(context: tir.Pointer, owner: tir.Value) -> None:
 
 @tir.routine([WORDS, WORDS, "int64"])
 def release_items(context: tir.Pointer, block: tir.Pointer, start: tir.Value) -> None:
-    """Those of a list from `start` on. The first word of a counted item is its owner."""
+    """Release a list's items from `start` on. The first word of a counted item is its owner."""
     step = block[Block.ITEM_WORDS]
     with tir.if_(step > 0), tir.loop(start, block[Block.LENGTH]) as position:
         release(context, words_at(block[Block.ITEMS])[position * step])
@@ -141,7 +144,10 @@ def trim(context: tir.Pointer) -> None:
 
 
 def give_away(context: tir.Pointer) -> None:
-    """Mark the live blocks, or they would pile up on the lists of a thread that only frees them."""
+    """Mark the context's live blocks as given to another thread.
+
+    Otherwise they would pile up on the free lists of a thread that only frees them.
+    """
     address = tir.Variable(context[Block.NEXT])
     with tir.forever():
         block = words_at(address.get())
@@ -151,7 +157,7 @@ def give_away(context: tir.Pointer) -> None:
 
 
 def move_ring(source: tir.Pointer, target: tir.Pointer) -> None:
-    """Add the blocks round one anchor to those round another. The first is then of no use."""
+    """Move the blocks of the ring at `source` to that at `target`. `source` is then of no use."""
     first, last, following = source[Block.NEXT], source[Block.PREVIOUS], target[Block.NEXT]
     with tir.if_(first != source.address):
         target[Block.NEXT], words_at(first)[Block.PREVIOUS] = first, target.address

@@ -4,7 +4,7 @@ from tensorscript.backends.cpu import builder as tir
 
 
 def call(name: str, *operands: tir.Value) -> tir.Value:
-    """A function of doubles, rounded to the operands' dtype."""
+    """Call a C function of doubles, and round its result to the operands' dtype."""
     first = operands[0]
     wide = [operand.cast("float64") for operand in operands]
     kind = wide[0].type

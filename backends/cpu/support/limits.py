@@ -5,7 +5,7 @@ from tensorscript.backends.cpu.support import stacks
 from tensorscript.backends.cpu.support.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
-# A slow loop gets little fuel, and so looks after each trip. A quick one seldom reads the clock.
+# A slow loop gets little fuel, and so polls after each trip. A quick one seldom reads the clock.
 _FULL_TANK, _LOW_TANK = 4096, 256
 _QUICK_MILLISECONDS = 2
 _ASKING_MILLISECONDS = 100
@@ -19,7 +19,7 @@ def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
 
 
 def fail(context: tir.Pointer, status: int) -> None:
-    """Leave the function that is being built, which gives a bool."""
+    """Fail with this status, and leave the function that is being built, which gives a bool."""
     context[Context.STATUS] = status
     tir.return_(False)
 
@@ -47,7 +47,7 @@ def poll(context: tir.Pointer) -> None:
 
 
 def follow_others(context: tir.Pointer) -> tir.Value:
-    """In code that forks: false if some thread has ended the call, whose status this takes."""
+    """In code that forks: False if some thread has ended the call, whose status this then takes."""
     failure = tir.atomic_load(words_at(context[Context.CALL]) + Context.FAILURE)
     with tir.if_(failure != Status.DONE, likely=False):
         context[Context.STATUS] = failure

@@ -24,7 +24,7 @@ def _here() -> tir.Value:
 
 
 def start(context: tir.Pointer, array_bytes: int) -> tir.Value:
-    """Set the first floor, and tell whether there is room for functions with these arrays."""
+    """Set the first floor, and tell whether the stack has room for functions with these arrays."""
     context[Context.STACK_RESERVE] = array_bytes + _SPARE_BYTES
     here = context[Context.STACK_START] = _here()
     context[Context.STACK_FLOOR] = here - _GUESSED_BYTES

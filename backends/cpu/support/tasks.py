@@ -35,7 +35,7 @@ _SPINS, _NAP_MICROSECONDS = 1 << 12, 50
 
 
 class Task(enum.IntEnum):
-    """A block's words. After them come the held owners, the claims and the callee's row."""
+    """The fields of a task's block. The held owners, the claims and the callee's row follow."""
 
     RING = HEADER_BYTES // WORD  # a block header, which anchors what a taken task leaves
     IS_DONE = RING + Block.NEXT + 1
@@ -52,14 +52,14 @@ class Task(enum.IntEnum):
 
 
 def enable() -> None:
-    """Call this before the module has any code."""
+    """Let the module fork. Call this before it has any code."""
     blocks.share_between_threads()
     threads.give_workers(threads.OtherWork(_worker_context, _is_offered, _work, blocks.trim))
 
 
 @contextmanager
 def running(context: tir.Pointer) -> Iterator[None]:
-    """Around a whole call, which no task outlasts."""
+    """Around a whole call: start the workers, and finish every task before the call returns."""
     context[Context.CALL], context[Context.FAILURE] = context.address, Status.DONE
     threads.start_all()
     yield

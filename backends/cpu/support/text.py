@@ -23,12 +23,12 @@ def _plain_locale() -> Iterator[None]:
 
 
 def format_bytes(precision: Index) -> Index:
-    """The scratch memory that `format_float` needs."""
+    """The bytes of scratch memory that `format_float` needs."""
     return 4 * (precision + _OTHER_CHARACTERS)
 
 
 def format_float(value: Value, precision: Index, style: str, scratch: Pointer) -> Value:
-    """Leave the code points at the start of `scratch`, and give their number."""
+    """Format a float as code points at the start of `scratch`, and give their number."""
     length: Value = _format(value, precision, ord(style), scratch)
     return length
 
@@ -54,7 +54,7 @@ def _format(value: Value, precision: Value, style: Value, characters: Pointer) -
 
 @tir.routine(["int32*", "int64", "uint8*"], ["float64"])
 def parse_float(points: Pointer, length: Value, scratch: Pointer) -> Value:
-    """`scratch` needs `length + 1` bytes."""
+    """Parse code points as a float. `scratch` needs `length + 1` bytes."""
     with tir.loop(0, length) as i:
         scratch[i] = points[i].cast("uint8")
     scratch[length] = 0

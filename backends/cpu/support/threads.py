@@ -36,7 +36,7 @@ _IDLE, _POSTED, _RUNNING, _STOP = range(4)
 
 @dataclass(frozen=True)
 class OtherWork:
-    """Emitters of what the workers do between loops."""
+    """Functions that emit what the workers do between parallel loops."""
 
     start: Callable[[], Pointer]  # makes a worker's own state
     is_waiting: Callable[[], Value]
@@ -107,7 +107,7 @@ def start_all() -> None:
 
 
 def thread_count() -> Value:
-    """With the caller, but only those that have started."""
+    """How many threads have started, counting the caller."""
     return tir.atomic_load(_pool() + _STARTED) + 1
 
 
@@ -121,7 +121,7 @@ def wake_one() -> None:
 
 @contextmanager
 def busy(thread: Value) -> Iterator[None]:
-    """Mark other work that may take long."""
+    """Mark a worker as busy with other work, which may take long."""
     _set(_slot(thread) + _IS_BUSY, 1)
     yield
     _set(_slot(thread) + _IS_BUSY, 0)
@@ -129,7 +129,7 @@ def busy(thread: Value) -> Iterator[None]:
 
 @tir.routine([], ["bool"])
 def stand_in_for_busy_worker() -> bool:
-    """Do its share of the loop that is running, if there is one."""
+    """Do a busy worker's share of the loop that is running, and tell whether there was one."""
     with tir.loop(1, thread_count()) as thread:
         slot = _slot(thread)
         is_posted = tir.atomic_load(slot + _STATE) == _POSTED

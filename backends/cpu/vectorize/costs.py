@@ -26,7 +26,7 @@ _ELEMENTARY = (ops.FloatUnaryOp, ops.PowOp, ops.Atan2Op, ops.FloorDivOp, ops.Mod
 
 
 def is_elementary(function: type[Operation]) -> bool:
-    """Whether it takes more than one instruction of any processor's."""
+    """Whether an elementwise function takes more than one instruction on any processor."""
     return issubclass(function, _ELEMENTARY) and not issubclass(function, _ROUNDING + _DIVIDING)
 
 
@@ -41,7 +41,7 @@ def usual_extent(axis: Axis) -> int:
 
 
 def usual_size(size: Index) -> int:
-    """Of a size or a stride, without its sign."""
+    """An estimate of a size or a stride, without its sign."""
     return sum(
         abs(factor) * USUAL_EXTENT ** sum(not is_usually_one(Index.of(atom)) for atom in monomial)
         for monomial, factor in size.terms.items()
@@ -53,7 +53,7 @@ def is_usually_one(step: Index | None) -> bool:
 
 
 def usual_step(step: Index) -> Index:
-    """The constant that it is where its usual ones are 1, if that makes its loads cheap."""
+    """The step as a constant, with 1 for strides that usually are, if that makes loads cheap."""
     if not all(isinstance(atom, Known) and atom.is_usually_one for atom in step.children):
         return step
     usual = sum(step.terms.values())
@@ -61,7 +61,7 @@ def usual_step(step: Index) -> Index:
 
 
 def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
-    """Of the node alone, once. It is a vector of `lanes` along `vector`, if there is one."""
+    """The cycles of one node, once. It is a vector of `lanes` along `vector`, if there is one."""
     if isinstance(node, Apply):
         return function_cost(node.function)
     if not isinstance(node, Load):
@@ -75,7 +75,7 @@ def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
 
 
 def total_cost(roots: Iterable[Expr], vectors: Collection[Axis], lanes: int) -> int:
-    """Of all trips, where these axes run in vectors."""
+    """The cycles of all trips, where the axes in `vectors` run in vectors."""
 
     def trips(axes: Iterable[Axis]) -> int:
         count = 1

@@ -68,7 +68,10 @@ def _run_as_one(outer: Axis, inner: Axis, roots: Sequence[Expr]) -> bool:
 
 
 def lanes_for(roots: Sequence[Expr]) -> int:
-    """Floats set the width where there are any, and wider integers take several registers."""
+    """The number of lanes for these expressions.
+
+    Floats set the width where there are any, and wider integers take several registers.
+    """
     dtypes = {node.dtype for node in walk(roots) if node.axes and isinstance(node, Load | Apply)}
     floats = [max(tir.item_size(dtype), 4) for dtype in dtypes & FLOATS]
     size = min(floats) if floats else max(map(tir.item_size, dtypes), default=8)
@@ -81,7 +84,7 @@ def _candidates(axes: Sequence[Axis], roots: Sequence[Expr]) -> list[Axis | None
 
 
 def own_vector_axis(loop: Loop) -> Axis | None:
-    """For a loop that gives a scalar."""
+    """The cheapest of a loop's own axes to run in vectors, if any, where it gives a scalar."""
     lanes = lanes_for([loop])
     choices = _candidates(loop.bound, [loop.body])
     return min(choices, key=lambda axis: total_cost([loop], [axis] if axis else [], lanes))
@@ -144,6 +147,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class VectorPlan:
+    """The loops that cover a vectorised axis."""
+
     pieces: tuple[Piece, ...]
     # Steps through memory that the vector pieces take as usual. If not, a scalar piece does all.
     usual_steps: tuple[Index, ...] = ()
@@ -172,7 +177,10 @@ def _in_registers(count: int, lanes: int, can_mask: bool) -> list[Piece]:
 
 
 def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> VectorPlan:
-    """A light body that accumulates takes several registers at once, to hide their latency."""
+    """Choose the loops that cover an axis, and their widths.
+
+    A light body that accumulates takes several registers at once, to hide their latency.
+    """
     target, lanes, nodes = tir.current_target(), lanes_for(roots), _inside(roots, [axis])
     loads = [node for node in nodes if isinstance(node, Load)]
     steps = dict.fromkeys(load.offset.step(axis) for load in loads)

@@ -41,7 +41,7 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Services:
-    """What a scope cannot emit by itself."""
+    """Callbacks that emit what a scope cannot by itself: weights, and nodes with loops."""
 
     weight: Callable[[Weight], tir.Pointer]
     loop: Callable[["Scope", Loop], Any]
@@ -71,11 +71,11 @@ class Scope:
         return scope
 
     def lanes_of(self, node: Expr) -> Lanes | None:
-        """None where the node is a scalar."""
+        """The lanes that a node has here, or None if it is a scalar."""
         return self.lanes if self.lanes and self.lanes.axis in node.axes else None
 
     def value(self, node: Expr) -> Any:
-        """A `tir.Value`, or a `tir.Pointer` for a node that is one."""
+        """Emit a node, and give its `tir.Value`, or its `tir.Pointer` if it is a pointer."""
         if isinstance(node, Known):
             return node.value
         scope: Scope | None = self
@@ -145,7 +145,7 @@ class Scope:
         return tir.ramp(0, self.value(step), count) if isinstance(step, Index) else step
 
     def load(self, node: Load) -> tir.Value:
-        """Read it now, whatever was read before."""
+        """Emit a load now, even if the same element was read before."""
         (pointer, step), lanes = self._locate(node), self.lanes_of(node)
         count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
         known = step.constant if isinstance(step, Index) else None

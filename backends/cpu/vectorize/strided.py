@@ -15,7 +15,10 @@ def reversed_lanes(vector: tir.Value) -> tir.Value:
 
 
 def load_spaced(start: tir.Pointer, step: int, lanes: int) -> tir.Value:
-    """It reads from both ends towards the middle, and so nothing beyond the first and last."""
+    """Load a vector of items that are `step` apart.
+
+    It reads from both ends towards the middle, and so nothing beyond the first and last.
+    """
     lowest, span = min(0, (lanes - 1) * step), (lanes - 1) * abs(step) + 1
     places = [lane * step - lowest for lane in range(lanes)]
     if abs(step) == 1:
@@ -35,7 +38,10 @@ def store_singly(start: tir.Pointer, step: tir.Index, value: tir.Value) -> None:
 
 
 def can_store_spaced(step: int | None, dtype: str) -> bool:
-    """It takes a masked store, since the elements between may be another thread's."""
+    """Whether the target can store a vector to items that are `step` apart.
+
+    It takes a masked store, since the elements between may be another thread's.
+    """
     target = tir.current_target()
     has_masks = "avx512bw" in target.features or (target.has_masks and tir.item_size(dtype) >= 4)
     return step == -1 or (is_short(step) and has_masks)

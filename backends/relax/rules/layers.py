@@ -1,4 +1,4 @@
-"""What networks are made of, as the operators that TVM's passes and tuners know."""
+"""Lowers the layers of neural networks to the operators that TVM's passes and tuners know."""
 
 from collections.abc import Callable
 from typing import Any

@@ -23,7 +23,10 @@ LONGEST_SINGLE_SUM = 1024
 
 
 def accumulator(dtype: str) -> str:
-    """Narrow elements are combined in 32 bits, which a GPU's threads can also exchange."""
+    """The dtype in which a reduction accumulates.
+
+    Narrow elements are combined in 32 bits, which a GPU's threads can also exchange.
+    """
     if dtype.endswith(("32", "64")):
         return dtype
     return "float32" if dtype in FLOATS else "int32"
@@ -35,7 +38,7 @@ def reduction(combine: str, value: Expr, axes: Sequence[Any], start: Expr) -> Ex
 
 
 def neutral(combine: str, dtype: str) -> Expr:
-    """The identity for `dtype`, in its accumulator."""
+    """A reduction's identity for `dtype`, in its accumulator's dtype."""
     if dtype == "bool":
         return formulas.literal(combine == "min", "int32")
     if dtype == accumulator(dtype) or dtype in FLOATS:

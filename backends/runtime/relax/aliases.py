@@ -99,7 +99,10 @@ def _viewed(x: View, name: str, numbers: Sequence[Any], itemsize: int) -> View |
 
 
 class Table:
-    """One call's. `inputs` gives the input at a position, or its item at some indices."""
+    """The alias table of one call.
+
+    `inputs` gives the input at a position, or its item at some indices.
+    """
 
     def __init__(
         self, events: Sequence[dict[str, Any]], entries: Sequence[int], inputs: Callable[..., Any]
@@ -118,7 +121,7 @@ class Table:
         return (event["input"], *indices) if "input" in event else None
 
     def view_at(self, tag: int, itemsize: int) -> View | None:
-        """None for a tag that is not a view's."""
+        """The view that a tag stands for, or None if it is not a view's."""
         chain, at = [], tag
         while at not in self._views and "view" in (entry := self._entry(at))[0]:
             chain.append((at, *entry))

@@ -54,6 +54,8 @@ class DeviceTensor:
 
 
 class DeviceMarshal(Marshal):
+    """A `Marshal` that leaves PyTorch's tensors on their device, as `DeviceTensor`s."""
+
     def _array(self, spec: specs.Tensor, value: Any) -> Any:
         if spec.kind != "torch" or not is_torch_tensor(value) or value.is_cpu:
             return super()._array(spec, value)
@@ -83,6 +85,8 @@ def require_device(code: NativeCode, leaves: Sequence[Any], device: str) -> None
 
 
 class CudaRunner(RelaxRunner):
+    """An `Executor` on one CUDA GPU."""
+
     marshal_class = DeviceMarshal
 
     def __init__(self, code: NativeCode, index: int) -> None:

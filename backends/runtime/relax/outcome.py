@@ -18,6 +18,8 @@ _NUMBERS = {"bool": bool, "int64": int, "float64": float}
 
 
 class Device(Protocol):
+    """The operations on tensors that `Outcome` needs from a runner."""
+
     def download(self, tensor: Any, kind: str) -> Any: ...
 
     def overwrite(self, leaf: Any, tensor: Any) -> None: ...

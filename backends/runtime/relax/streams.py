@@ -20,7 +20,7 @@ _STREAMS, _EVENTS = 32, 1024
 
 
 class OneStream:
-    """For a program that stays on the default stream, whose work is in order already."""
+    """`Streams` for a program that stays on the default stream, whose work is in order already."""
 
     def __init__(self, device: Any) -> None:
         self._device = device

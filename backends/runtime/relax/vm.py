@@ -78,7 +78,7 @@ class RelaxRunner:
         return tvm.runtime.tensor(np.require(tensor, requirements="C"), self._device)
 
     def download(self, tensor: Any, kind: str) -> Any:
-        """A copy that the caller may keep and write."""
+        """A copy of a result's tensor, which the caller may keep and write."""
         return tensor.numpy()
 
     def overwrite(self, leaf: Any, tensor: Any) -> None:

@@ -15,7 +15,7 @@ _MOST_INLINE = 64
 
 
 def converted(x: Value, dtype: str) -> Value:
-    """`ts.cast`: floats reach a narrow integer through int64."""
+    """Convert as `ts.cast` does: floats reach a narrow integer through int64."""
     if (x.dtype, dtype) == ("float64", "float16") and x.array is None:
         return _nearest_half(x)
     return (x.cast("int64") if x.is_float and dtype in INTEGERS else x).cast(dtype)
@@ -41,7 +41,7 @@ def filled(scalar: Value, shape: Value) -> Value:
 
 
 def zeros(build: Nodes, found: Type) -> Value:
-    """Any value of the type."""
+    """A placeholder of this type, for where any value will do."""
     if found.sequence:
         held = element_type(held_dtype(found.dtype))
         return build.node("SequenceEmpty", [], [found], dtype=held).outputs[0]

@@ -131,7 +131,10 @@ def _scattered(
 
 
 def all_in_range(indices: Value, least: Value, limit: Value) -> Value:
-    """Also of no indices: their least is then the greatest integer, and the reverse."""
+    """Whether all indices are in range.
+
+    This holds of no indices too: their least is then the greatest integer, and the reverse.
+    """
     lowest, highest = (indices.apply(name, keepdims=0) for name in ("ReduceMin", "ReduceMax"))
     return (lowest >= least) & (highest < limit)
 

@@ -1,4 +1,4 @@
-"""What networks are made of, as the operators that runtimes and readers know."""
+"""Lowers the layers of neural networks to the operators that ONNX's runtimes and readers know."""
 
 import math
 import string

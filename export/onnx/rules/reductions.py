@@ -39,7 +39,7 @@ def accumulator(low: Lowering, tensor: SSAValue, axes: Sequence[int]) -> str:
 
 
 def from_zero(total: Value, terms: Value) -> Value:
-    """The libraries start a sum from 0.0, so it is never -0.0."""
+    """A sum as the libraries give it: they start from 0.0, so it is never -0.0."""
     return total if has_no_negative_zero(terms) else total.plus_zero()
 
 

@@ -18,7 +18,10 @@ from tensorscript.ir.types import ListType
 
 @dataclass
 class Scan:
-    """Within a trip the list starts empty, so that it ends with that trip's items."""
+    """A list that becomes a loop's scan outputs.
+
+    Within a trip the list starts empty, so that it ends with that trip's items.
+    """
 
     low: Lowering
     loop: ops.LoopOp
@@ -33,7 +36,7 @@ class Scan:
         return type_for(item_type(self.loop.results[self.slot]))
 
     def types(self) -> list[Type]:
-        """Those of the body's scan outputs."""
+        """The types of the body's scan outputs."""
         raise NotImplementedError
 
     def outputs(self, added: Value) -> list[Value]:

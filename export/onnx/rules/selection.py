@@ -15,7 +15,7 @@ RULES = Rules()
 
 
 def has_no_negative_zero(x: Value) -> bool:
-    """Whether that is certain from the way in which it is made."""
+    """Whether the way in which the value is made shows that it holds no -0.0."""
     if x.array is not None:
         return not np.signbit(x.array[x.array == 0]).any()
     if x.node is None:

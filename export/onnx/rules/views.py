@@ -20,7 +20,10 @@ def sliced(x: Value, axis: int, start: Value | int, end: Value | int, step: int 
 
 
 def windows(x: Value, axis: int, length: Value, step: Operand, gap: int = 1) -> Value:
-    """The axis counts sliding windows, and a new one after it runs through each."""
+    """Sliding windows along an axis.
+
+    In the result, that axis counts the windows, and a new one after it runs through each.
+    """
     iota = x.build.iota
     count = (x.size(axis) - (length - 1) * gap - 1) / step + 1
     positions = (iota(count) * step).unsqueeze(1) + iota(length) * gap

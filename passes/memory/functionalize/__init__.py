@@ -27,6 +27,8 @@ __all__ = ["Functionalize", "functionalize", "refuse_shared_state", "remove_writ
 
 @dataclass(frozen=True)
 class Functionalize(GraphPass):
+    """The pass that puts a graph in functional form."""
+
     name = "ts-functionalize"
 
     def run(self, graph: Graph) -> None:

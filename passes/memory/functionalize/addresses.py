@@ -17,7 +17,10 @@ from tensorscript.passes.memory.functionalize.views import Views
 
 
 def move_to_heaps(graph: Graph, families: Families, shared: Collection[Layer]) -> int:
-    """Gives the number of heaps, which each function but the entry now takes last."""
+    """Move the `shared` families to heaps.
+
+    Gives the number of heaps, which each function but the entry now takes last.
+    """
     if not shared:
         return 0
 

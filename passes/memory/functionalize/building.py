@@ -1,4 +1,4 @@
-"""Short sequences of operations that both rewrites need."""
+"""Short sequences of operations that moving to heaps and replacing writes both emit."""
 
 from collections.abc import Sequence
 from functools import reduce

@@ -43,7 +43,10 @@ def stored_items(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
 
 
 class Families:
-    """Layers are in one family if memory can pass from one to the other, in either direction."""
+    """A partition of a graph's memory into families.
+
+    Layers are in one family if memory can pass from one to the other, in either direction.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._functions = graph.functions

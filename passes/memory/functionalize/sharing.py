@@ -66,7 +66,10 @@ class _Facts:
 
 
 class Sharing:
-    """`shared` holds the families that need a heap."""
+    """The analysis of written memory with several names.
+
+    `shared` has the families that need a heap.
+    """
 
     def __init__(self, graph: Graph, families: Families) -> None:
         self._families = families

@@ -1,4 +1,4 @@
-"""State goes from call to call as separate values, so it cannot share written memory."""
+"""Refuses state that shares written memory, since it goes from call to call as separate values."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations

@@ -22,7 +22,10 @@ _WITHOUT_INVERSE = (ops.ExpandOp, ops.WindowOp, ops.DiagonalOp)
 
 
 def replace_writes(graph: Graph, heap_count: int) -> None:
-    """Each function but the entry takes that many heaps last, and will also return them."""
+    """Replace each write with a new value.
+
+    Each function but the entry takes `heap_count` heaps last, and will also return them.
+    """
     for function in graph.functions.values():
         block = function.body.block
         if block is not graph.block:

@@ -11,7 +11,10 @@ from tensorscript.ir.types import dims_of
 
 
 class Views:
-    """A snapshot: a view keeps its parent here after its operand has been replaced."""
+    """Each view's parent tensor.
+
+    It is remembered even after the view's operand has been replaced.
+    """
 
     def __init__(self) -> None:
         self._parents: dict[SSAValue, SSAValue | None] = {}
@@ -43,7 +46,7 @@ def _viewed(value: SSAValue) -> SSAValue | None:
 
 
 def always_copies(op: ops.ViewOrCopyOp) -> bool:
-    """Whether it puts in order two axes that a transpose has swapped."""
+    """Whether a reshape must copy, since it puts in order two axes that a transpose has swapped."""
     swap = op.source.owner
     in_order = isinstance(op, ops.ContiguousOp) or len(dims_of(op.result)) == 1
     if not (in_order and isinstance(swap, ops.TransposeOp) and _is_contiguous(swap.source, set())):

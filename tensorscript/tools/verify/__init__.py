@@ -39,7 +39,9 @@ def verify(
     *,
     tolerance: float = 1e-4,
 ) -> Report:
-    """Compare the back ends with Python, or for a graph with the interpreter.
+    """Run the examples on each back end, and compare with Python.
+
+    A graph is compared with the interpreter.
 
     The examples run in order on copies of the program, so state passes from one to the next.
 

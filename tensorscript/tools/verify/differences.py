@@ -24,7 +24,7 @@ _MARGIN = 64
 
 
 def as_array(value: Any) -> NDArray[Any] | None:
-    """A number's or a tensor's elements."""
+    """The elements of a number or a tensor, as a NumPy array."""
     if is_torch_tensor(value):
         try:
             return array_of(value.resolve_conj().resolve_neg())
@@ -40,7 +40,7 @@ def _described(array: NDArray[Any]) -> str:
 
 @dataclass
 class Difference:
-    """The largest errors so far, and the first that is too large.
+    """Tracks the largest errors so far, and the first that is too large.
 
     An error is *large* past the tolerance times one plus the value's size. Without `samples`,
     only those count. With them, any counts that is past the tolerance times the size, or is in a

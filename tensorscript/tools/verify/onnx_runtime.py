@@ -14,6 +14,8 @@ from tensorscript.ir.errors import Error
 
 
 class Session:
+    """An ONNX Runtime session for one model file."""
+
     def __init__(self, path: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:

@@ -74,7 +74,10 @@ def first_line_unlike_interpreter(
     make_runner: Callable[[Graph, Sequence[Arguments]], Runner],
     tolerance: float,
 ) -> SourcePlace | None:
-    """In the last of the calls. The others bring the state to where it was."""
+    """The first source line on which a back end differs from the interpreter, in the last call.
+
+    The other calls bring the state to where it was.
+    """
     graph = with_own_state(graph)
     probed = {value: index for index, value in enumerate(_add_probes(graph))}
     runner = make_runner(graph, calls)

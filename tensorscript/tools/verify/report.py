@@ -13,7 +13,10 @@ _HEADINGS = ("back end", "example", "status", "absolute error", "relative error"
 
 @dataclass(frozen=True)
 class Row:
-    """One example on one back end. One that ran nothing has a single row, with no example."""
+    """The result of one example on one back end.
+
+    A back end that ran nothing has a single row, with no example.
+    """
 
     backend: str
     example: int | None
@@ -27,6 +30,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
+    """What `ts.verify` gives: a row for each example and back end. It is true if `ok` is."""
+
     rows: Sequence[Row]
     note: str = ""
 

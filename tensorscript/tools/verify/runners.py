@@ -26,6 +26,8 @@ Outcome = dict[str, Any]
 
 
 class Runner(Protocol):
+    """Runs one graph's calls on one back end."""
+
     # Whether an exception keeps its class.
     keeps_exceptions: bool
 

@@ -73,7 +73,10 @@ class _Run:
 
 
 class Sensitivity:
-    """Each run is made when it is first asked for."""
+    """Runs of the examples with noise in every tensor.
+
+    Each run is made when it is first asked for.
+    """
 
     def __init__(self, graph: Graph, examples: Sequence[Arguments]) -> None:
         self._graph, self._examples = graph, examples
@@ -81,7 +84,7 @@ class Sensitivity:
         self._most_steps = math.inf
 
     def samples(self, index: int) -> Iterator[Sample]:
-        """For one example: the interpreter's own outcome, and then the noisy ones."""
+        """One example's outcomes: the interpreter's own, and then the noisy ones."""
         for seed in range(1 + _NOISY_RUNS):
             if seed == len(self._runs):
                 run = _Run(self._graph, seed, self._most_steps)

@@ -17,6 +17,8 @@ from tensorscript.ir.types import dims_of
 
 
 class Depthwise:
+    """The schedule for a convolution whose groups each have one input and one output channel."""
+
     def __init__(self, op: ops.ConvOp) -> None:
         self.op = op
 
@@ -25,7 +27,7 @@ class Depthwise:
         return groups > 1 and dims_of(self.op.weight)[:2] == (groups, 1)
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
-        """[*window, channels]."""
+        """Pack the weight as [*window, channels]."""
         back = [weight.ndim - 1, *range(weight.ndim - 1)]
         return np.ascontiguousarray(np.moveaxis(weight, 0, -1)), [["transpose", back]]
 

@@ -44,6 +44,8 @@ from tensorscript.ir.types import dtype_of
 
 
 class Direct:
+    """The schedule that fits every convolution."""
+
     def __init__(self, op: ops.ConvOp) -> None:
         self.op = op
         self.groups = op.groups.data
@@ -53,7 +55,7 @@ class Direct:
         return True
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
-        """[groups, panels, window * channels, width]."""
+        """Pack the weight as [groups, panels, window * channels, width]."""
         filters, channels, *window = weight.shape
         each, depth = filters // self.groups, channels * int(np.prod(window))
         rows = np.moveaxis(weight, 1, -1).reshape(self.groups, each, depth)

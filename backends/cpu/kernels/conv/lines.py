@@ -51,9 +51,10 @@ def fits(op: ops.SlidingOp, has_channels_last: bool) -> bool:
 
 @dataclass(frozen=True)
 class Lines:
-    """Each of `groups` groups makes `outputs` channels from `inputs` channels.
+    """The schedule that computes a window operation one output line at a time.
 
-    `start` is each total's first value, and that of the padding.
+    Each of `groups` groups makes `outputs` channels from `inputs` channels. `start` is each total's
+    first value, and that of the padding.
     """
 
     source: Strided

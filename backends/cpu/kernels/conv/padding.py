@@ -20,7 +20,7 @@ def padded_items(source: Strided, axes: Sequence[Axis]) -> Value:
 
 
 def padded_copy(source: Strided, axes: Sequence[Axis], target: Pointer) -> Strided:
-    """With the channels last, and zeros for padding."""
+    """Copy the image to `target`, with the channels last and zeros for padding."""
     batches, channels = source.sizes[:2]
     *outer, last = axes
     space = [axis.padded for axis in axes]
@@ -50,7 +50,7 @@ def padded_copy(source: Strided, axes: Sequence[Axis], target: Pointer) -> Strid
 def padded_planes(
     source: Strided, axes: Sequence[Axis], padding: tir.Operand, target: Pointer
 ) -> Strided:
-    """With the axes in their own order."""
+    """Copy the image to `target`, with this padding and the axes in their own order."""
     *outer, last = axes
     sizes = [*source.sizes[:2], *(axis.padded for axis in axes)]
     lanes, step = tir.current_target().lanes(target.dtype), source.strides[-1]

@@ -16,7 +16,7 @@ from tensorscript.ir.types import dtype_of
 
 
 def reduction_of(op: ops.PoolOp) -> tuple[float, Callable[..., Value]]:
-    """The identity, and the step from a total and more items to the next total."""
+    """The pooling's identity, and its step from a total and more items to the next total."""
     dtype = dtype_of(op.source)
     is_sum = op.combine.data == "add" and dtype != "bool"
     start: float = 0

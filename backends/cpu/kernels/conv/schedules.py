@@ -14,6 +14,8 @@ from tensorscript.ir import ops
 
 
 class Schedule(Protocol):
+    """One way to compute a convolution: when it fits, how it packs the weight, and its code."""
+
     def __init__(self, op: ops.ConvOp) -> None: ...
 
     def fits(self, is_constant: bool) -> bool: ...
@@ -31,7 +33,7 @@ _SCHEDULES: list[type[Schedule]] = [Depthwise, Winograd, Direct]
 
 
 class Convolution:
-    """The first schedule that fits the operation's types. The choice ignores the target."""
+    """A convolution, computed by the first schedule that fits its types, whatever the target."""
 
     def __init__(self, op: ops.ConvOp) -> None:
         self._candidates = [schedule(op) for schedule in _SCHEDULES]
@@ -40,11 +42,11 @@ class Convolution:
         return next(schedule for schedule in self._candidates if schedule.fits(is_constant))
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
-        """A constant weight as `Packed` holds it, and the steps back, if there are any."""
+        """A constant weight as `Packed` holds it, and the steps that unpack it, if any."""
         return self._choose(True).pack(weight)
 
     def reserved_items(self, weight: NDArray[Any]) -> int:
-        """How many of the first packed items are read only where a value is not finite."""
+        """The length of the packed weight's cold prefix, read only where a value is not finite."""
         return weight.size if isinstance(self._choose(True), Winograd) else 0
 
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:
@@ -53,5 +55,5 @@ class Convolution:
     def emit(
         self, source: Strided, weight: Packed | Strided, scratch: Pointer, store: WindowStore
     ) -> None:
-        """`source` is [batch, channels, *space], with any strides."""
+        """Emit the convolution. `source` is [batch, channels, *space], with any strides."""
         self._choose(isinstance(weight, Packed)).emit(source, weight, scratch, store)

@@ -32,7 +32,7 @@ _CHUNK = 128  # channels
 def reduce_each_channel(
     source: Strided, axes: Sequence[Axis], start: float, combine: Combine, store: WindowStore
 ) -> None:
-    """By segments if they fit, and otherwise one window at a time."""
+    """Reduce each channel's windows: by segments if they fit, and otherwise one at a time."""
     widths = [tir.known(axis.width) or 0 for axis in axes]
     is_small = 0 < widths[-1] <= _MOST_WIDTH and 0 < math.prod(widths[:-1]) <= _MOST_LINES
     if is_small and tir.known(source.strides[1]) == 1:

@@ -75,6 +75,8 @@ def _best_side(op: ops.ConvOp) -> int | None:
 
 
 class Winograd:
+    """The schedule for Winograd's convolution, which falls back on `Direct`."""
+
     def __init__(self, op: ops.ConvOp) -> None:
         self.op, self.direct = op, Direct(op)
 
@@ -89,7 +91,7 @@ class Winograd:
         return is_wide and _best_side(op) is not None
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
-        """The direct schedule's filters, and then a packed matrix for each point of a square."""
+        """Pack the direct schedule's filters, and then a matrix for each point of a square."""
         plain, steps = self.direct.pack(weight)
         matrices = pack_matrix(transformed_filters(weight, _best_side(self.op) or 0))
         both = aligned_zeros([plain.size + matrices.size], plain.dtype)

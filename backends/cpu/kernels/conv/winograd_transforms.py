@@ -70,7 +70,7 @@ def _transform_square(
 
 
 def image_transform(side: int) -> tir.Function:
-    """From a table of the pixels' addresses to a row of channels for each point."""
+    """The input transform: from a table of pixel addresses to a row of channels for each point."""
     lanes = tir.current_target().lanes(DTYPE)
 
     def body(pixels: Pointer, channels: Value, target: Pointer, stride: Value) -> None:
@@ -87,7 +87,7 @@ def image_transform(side: int) -> tir.Function:
 
 
 def back_transform(side: int) -> tir.Function:
-    """From a row of products for each point to the square's pixels, one after another."""
+    """The output transform: from each point's row of products to the square's pixels, in order."""
     lanes = tir.current_target().lanes(DTYPE)
 
     def body(products: Pointer, stride: Value, filters: Value, results: Pointer) -> None:

@@ -1,4 +1,4 @@
-"""What the elementary functions are made of.
+"""Range reduction and polynomial approximation, for the elementary functions.
 
 Each reduces its argument to a small interval, where a polynomial takes over. Coefficients
 come from Taylor series or from interpolation at Chebyshev points, so none is written out.
@@ -34,7 +34,7 @@ def fit(function: Callable[[float], float], low: float, high: float, degree: int
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The lowest power comes first."""
+    """Evaluate a polynomial by Horner's rule. The coefficient of the lowest power comes first."""
     total = tir.constant(coefficients[-1], x.dtype, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -45,7 +45,10 @@ TABLE_ITEMS = 16
 
 
 def look_up(table: Sequence[float], places: Value) -> Value:
-    """One AVX-512 shuffle for each 16 float32 lanes. Only the lowest four bits of a place count."""
+    """The table's items at a vector of places.
+
+    It takes one AVX-512 shuffle for each 16 float32 lanes. Only a place's lowest four bits count.
+    """
     lanes = places.lanes
     if lanes > TABLE_ITEMS:
         half = 1 << (lanes - 1).bit_length() - 1

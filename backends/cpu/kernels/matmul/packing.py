@@ -35,7 +35,10 @@ def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
-    """In half the room if no bit is lost: as its upper halves, in uint16, or else as float16."""
+    """The matrix in 16 bits, if it is large and no bit is lost, and otherwise as it is.
+
+    The 16 bits are the upper halves of its items, in uint16, or else float16.
+    """
     if matrix.dtype != "float32" or matrix.nbytes < _LEAST_NARROWED_BYTES:
         return matrix
     bits, target = matrix.view("uint32"), tir.current_target()

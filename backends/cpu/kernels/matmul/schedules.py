@@ -30,7 +30,7 @@ def matmul(
     *,
     is_packed: bool = False,
 ) -> None:
-    """[m, k] times [k, n], for the operands and the epilogue of each batch.
+    """Emit [m, k] times [k, n], with the operands and the epilogue of each batch.
 
     Vectors run along n, so a product with one column is faster when it is transposed.
     """

@@ -1,4 +1,4 @@
-"""Each library's way from a generator's bits to floats, bounded integers and permutations."""
+"""Turns a generator's bits into floats, bounded integers and permutations, as each library does."""
 
 import math
 from collections.abc import Callable
@@ -79,7 +79,7 @@ def _paired_normal(family: Family, state: Pointer) -> Value:
 
 
 def draw(family: Family, name: str, dtype: str, state: Pointer) -> Value:
-    """One number of a distribution of `ts.draw`."""
+    """Draw one number from a distribution of `ts.draw`."""
 
     def body(state: Pointer) -> Value:
         if name == "bits":
@@ -213,7 +213,7 @@ def _numpy_integer(family: Family, state: Pointer, highest: Value, *, masks: boo
 
 
 def integer(family: Family, state: Pointer, highest: Value) -> Value:
-    """One uint64 from 0 up to and including `highest`."""
+    """Draw one uint64 from 0 up to and including `highest`."""
 
     def body(state: Pointer, highest: Value) -> Value:
         if family == "python":
@@ -255,7 +255,10 @@ def _narrow_integers(family: Family, state: Pointer, dtype: str) -> Callable[[Va
 def fill_integers(
     family: Family, state: Pointer, out: Pointer, count: Index, highest: Pointer, step: int
 ) -> None:
-    """`step` is 1 if each has its own highest value, and else 0."""
+    """Fill `out` with random integers from 0 up to and including `highest`.
+
+    `step` is 1 if each has its own highest value, and else 0.
+    """
 
     def body(state: Pointer, out: Pointer, count: Value, highest: Pointer) -> None:
         bounded = (
@@ -317,7 +320,11 @@ def sample_room(population: Value, count: Value, shuffle: Value) -> Value:
 def fill_sample(
     state: Pointer, out: Pointer, room: Pointer, population: Value, count: Value, shuffle: Value
 ) -> None:
-    """The end of a partial shuffle, or else Floyd's algorithm with a hash set of what it took."""
+    """Draw a sample without replacement.
+
+    It is the end of a partial shuffle, or else comes from Floyd's algorithm with a hash set of what
+    it took.
+    """
     pick, start = partial(integer, "generator", state), population - count
     with tir.if_(_shuffles_population(population, count, shuffle)):
         _count_up(room, population)

@@ -57,7 +57,7 @@ def _twister_word(state: Pointer) -> Value:
 
 @tir.routine(["uint32*", "uint32*", "int64"])
 def fill_words(state: Pointer, out: Pointer, count: Value) -> None:
-    """The next words of a Mersenne Twister, in vectors."""
+    """Fill `out` with the next words of a Mersenne Twister, in vectors."""
     lanes, done = tir.current_target().lanes("uint32"), tir.Variable(0, "int64")
     with tir.forever():
         start = done.get()

@@ -1,6 +1,6 @@
 """Random numbers from SplitMix64, whose every draw is a hash of its place in the stream.
 
-So a fill reserves its places with one atomic addition, and then runs in vectors.
+So a fill claims its places with one atomic addition, and then runs in vectors.
 """
 
 import math

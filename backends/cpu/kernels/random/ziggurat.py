@@ -56,7 +56,10 @@ def _log_density(name: str, x: Any) -> Any:
 
 @cache
 def tables(name: str, dtype: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], float]:
-    """Each layer's step, its steps under the curve and its height, and then the tail's start."""
+    """The ziggurat's tables.
+
+    They are each layer's step, its steps under the curve and its height, and the tail's start.
+    """
     edges = _widths(name, "float64") * 2.0 ** _FIELDS[name, "float64"].digits
     inner = np.concatenate([edges[-1:], [0], edges[1:-1]])
     counts = np.rint(inner / edges * 2.0 ** _FIELDS[name, dtype].digits)
@@ -66,7 +69,7 @@ def tables(name: str, dtype: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[A
 
 
 def draw(name: str, dtype: str, state: Pointer, uniform: Callable[[Pointer], Value]) -> Value:
-    """One "normal" or "exponential" number. Nearly all lie inside a layer, and need no more."""
+    """Draw a "normal" or "exponential" number. Nearly all lie inside a layer, and need no more."""
     fields, (*arrays, tail) = _FIELDS[name, dtype], tables(name, dtype)
     take = generators.next_bits if dtype == "float64" else generators.next_word
 

@@ -187,7 +187,7 @@ def _binary(node: ast.BinOp, is_reduced: bool = False) -> Value:
 
 
 def evaluate_operand(node: ast.expr, is_reduced: bool) -> Value:
-    """Where `&` or `%` will reduce it, an int may be wider than 64 bits."""
+    """Evaluate an operand. If `&` or `%` will reduce it, an int may be wider than 64 bits."""
     if is_reduced and isinstance(node, ast.BinOp):
         return _binary(node, is_reduced)
     if is_reduced and isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.Invert):

@@ -10,9 +10,10 @@ from tensorscript.frontend.staging.stage import stage
 
 
 class Watch:
-    """A clause has none if it emits nothing, and uses nothing that the body writes or checks.
+    """Watches one `try` statement, to find out whether its `finally` clause has an effect.
 
-    It then does the same wherever the body stops, and only to the virtual heap.
+    It has none if it emits nothing, and uses nothing that the body writes or checks. It then does
+    the same wherever the body stops, and only to the virtual heap.
     """
 
     def __init__(self, statement: ast.Try) -> None:
@@ -41,7 +42,7 @@ class Watch:
             self._learn()
 
     def conclude(self) -> None:
-        """A body that always raises has shown nothing of its clause."""
+        """Take the clause to have an effect if it never ran, as after a body that always raises."""
         if not self._has_run:
             self._learn()
 

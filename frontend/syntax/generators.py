@@ -164,8 +164,10 @@ def _step_definition(definition: Definition) -> Definition:
 
 
 def stepper(closure: Closure, arguments: tuple[Value, ...]) -> Closure:
-    """A function of a value to send and an exception to throw. It gives a `Yielded`, or
-    anything else once the generator has ended."""
+    """The generator's step function, which takes a value to send and an exception to throw.
+
+    It gives a `Yielded`, or anything else once the generator has ended.
+    """
     definition = _step_definition(closure.definition)
     values = {
         **dict(zip(closure.definition.parameters, arguments, strict=True)),
@@ -177,7 +179,10 @@ def stepper(closure: Closure, arguments: tuple[Value, ...]) -> Closure:
 
 
 def require_no_cleanup(definition: Definition) -> None:
-    """Python runs a `finally` when it drops an unfinished generator, which we do not notice."""
+    """Refuse a generator that yields inside a `try` with a `finally`.
+
+    Python runs that clause when it drops an unfinished generator, which we do not notice.
+    """
     for node in own_nodes(definition.body):
         if isinstance(node, ast.Try) and node.finalbody and _has_yield(node):
             place = SourcePlace(definition.file, node.lineno, node.col_offset, definition.name)

@@ -18,7 +18,7 @@ _COMMUTING = {ast.Mod: _RING, ast.BitAnd: (*_RING, ast.BitOr, ast.BitXor)}
 
 
 def reduced_operands(node: ast.BinOp | ast.AugAssign, is_reduced: bool) -> tuple[bool, bool]:
-    """Whether the left and the right operand are, given whether the result is."""
+    """Whether `&` or `%` reduces the left and the right operand, given that of the result."""
     match node:
         case ast.BinOp(op=ast.RShift(), right=ast.Constant(int(count))) if count >= LONG_SHIFT:
             return True, False
@@ -92,7 +92,10 @@ def _updates_to_mask(block: Sequence[ast.stmt], position: int) -> list[ast.AugAs
 
 
 class Masking:
-    """A variable stays wide only through straight code, since a join needs a fixed size."""
+    """The assignments and parameters of a function whose values `&` or `%` reduces later.
+
+    A variable stays wide only through straight code, since a join needs a fixed size.
+    """
 
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         # The assignments whose value is reduced later, and the parameters that are.

@@ -84,7 +84,7 @@ def _caught_classes(handler: ast.ExceptHandler) -> tuple[type, ...] | None:
 
 
 def run_try(node: ast.Try, run_block: RunBlock, finish: Action) -> None:
-    """`finish` ends each way through the statement, before they join."""
+    """Evaluate a `try` statement. `finish` ends each way through it, before they join."""
     guarded = partial(_try_except, node, run_block, finish)
     if node.finalbody:
         _with_finally(node, guarded, partial(run_block, node.finalbody))

@@ -13,7 +13,7 @@ from tensorscript.ir.dtypes import COMPLEXES, Kind, complex_dtype, numpy_dtype
 from tensorscript.ir.signature.class_refs import DICT, LIST, TUPLE, ClassRef
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
-# Where the flags begin in the holes of a `Dict`.
+# Where the flags begin in the tombstones of a `Dict`.
 HOLE_FLAGS = 2
 # The class of the `Tuple` that holds a complex tensor's real and imaginary parts.
 COMPLEX_TENSOR = ClassRef("numpy:complexfloating")

@@ -19,8 +19,11 @@ def _constants(code: types.CodeType) -> Iterator[tuple[dis.Instruction, bool]]:
 
 
 def mark_constant_sets(function: ast.AST, code: types.CodeType) -> None:
-    """Give each display the frozenset that the code has for it. Its order is not that of the
-    source: it depends on the module's other sets, and on whether the code came from a cache."""
+    """Give each set display the frozenset that the code object has for it.
+
+    Its order is not that of the source: it depends on the module's other sets, and on whether the
+    code came from a cache.
+    """
     found = {load.positions: (load.argval, is_copied) for load, is_copied in _constants(code)}
     for node in ast.walk(function) if found else ():
         if isinstance(node, ast.Set):

@@ -67,7 +67,7 @@ class Definition:
 
     @cached_property
     def is_library(self) -> bool:
-        """Errors and locations point at the user's line that called it, and not into it."""
+        """Whether it is a library's, so that errors point at the user's line that called it."""
         return installed.is_library(self.globals)
 
     @cached_property

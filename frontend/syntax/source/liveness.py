@@ -34,6 +34,8 @@ def _reads(*nodes: ast.AST | None) -> Names:
 
 
 class Liveness:
+    """The local variables that are live after each statement of a function."""
+
     def __init__(self, body: Sequence[ast.stmt], always: Names) -> None:
         self.after: dict[ast.stmt, Names] = {}
         # Between two trips of a loop: before a `for` takes its item, or a `while` tests.

@@ -11,7 +11,7 @@ ITERABLE = ".0"
 
 
 def parameter_names(function: Function) -> list[str]:
-    """In the order of `inspect.signature`."""
+    """The names of a function's parameters, in the order of `inspect.signature`."""
     found = function.args
     listed = [*found.posonlyargs, *found.args, found.vararg, *found.kwonlyargs, found.kwarg]
     return [argument.arg for argument in listed if argument is not None]
@@ -96,6 +96,8 @@ def read_names(roots: Iterable[ast.AST]) -> set[str]:
 
 @dataclass(frozen=True)
 class Scope:
+    """The names of one function: its own, those that inner functions capture, and outer ones."""
+
     local: frozenset[str]
     # Local names that inner functions use, which therefore live in cells.
     captured: frozenset[str]

@@ -60,7 +60,7 @@ def _content(container: Any) -> dict[Any, Any] | RunTimeDict:
 
 @contextmanager
 def _columns(table: RunTimeDict) -> Iterator[tuple[ListObject, ...]]:
-    """The index, keys, values and holes as lists. No loop of the program runs over those."""
+    """The index, keys, values and tombstones as lists. No loop of the program runs over those."""
     before = len(session().loops.resized)
     try:
         yield tuple(map(containers.list_of, (table.index, table.keys, table.values, table.holes)))

@@ -117,7 +117,7 @@ class _Recorder(TorchDispatchMode):
 
 
 class _Faker:
-    """Makes the fake twin of each staged argument."""
+    """Makes the fake counterpart of each staged argument."""
 
     def __init__(self, shapes: ShapeEnv, found: Trace, hint: int, fixed: Fixed) -> None:
         self._shapes, self._trace, self._hint = shapes, found, hint

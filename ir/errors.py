@@ -59,7 +59,7 @@ class CompileError(Error):
 
 
 class ArgumentError(Error, TypeError):
-    """An argument that does not fit what was compiled."""
+    """An argument that does not fit the signature that was compiled."""
 
 
 class LimitError(Error):

@@ -231,7 +231,7 @@ def bounds(number: IntLike) -> tuple[int, int]:
 
 
 def assume(number: IntLike, low: int = INT_MIN, high: int = INT_MAX) -> IntLike:
-    """The number with bounds that a check has established."""
+    """The number, narrowed to bounds that a check has established."""
     if not isinstance(number, Int) or max(low, number.low) > min(high, number.high):
         # Bounds that exclude each other are on a path that is never taken.
         return number

@@ -60,7 +60,7 @@ def axis_in(axis: Any, rank: int) -> int:
 
 
 def constant(array: NDArray[Any] | np.generic, kind: Kind = "array") -> Tensor:
-    """A small table of values. It may be written, since it is a copy."""
+    """A constant tensor, from a small array. It may be written, since it is a copy."""
     values = np.asarray(array)
     parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
     inline = from_parts([Tensor(stage().builder.array(part, kind)) for part in parts])

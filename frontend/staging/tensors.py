@@ -81,7 +81,7 @@ class Tensor(Staged):
 
     @property
     def shape_error(self) -> type[Exception]:
-        """What this tensor's library raises for sizes that do not fit."""
+        """The exception class that this tensor's library raises for sizes that do not fit."""
         return RuntimeError if self.kind == "torch" else ValueError
 
     __add__, __radd__ = _operator(ops.AddOp), _operator(ops.AddOp, reflected=True)

@@ -83,7 +83,7 @@ def _at(node: ast.expr, function: Callable[P, R], /, *args: P.args, **kwargs: P.
 
 
 def test(node: ast.expr) -> BoolLike:
-    """The truth of an expression, with what each outcome tells of unions."""
+    """Evaluate an expression's truth, with what each outcome tells of unions."""
     if isinstance(node, ast.BoolOp):
         return _all_or_any(isinstance(node.op, ast.And), [partial(test, v) for v in node.values])
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):

@@ -142,7 +142,7 @@ def may_be_absent(graph: Graph) -> set[SSAValue]:
 
 
 def update_parameters(graph: Graph) -> None:
-    """Have the signature ask of each tensor argument what the input's type now promises."""
+    """Make the signature require of each tensor argument what its input's type promises."""
 
     def updated(spec: specs.Spec, inputs: Iterator[SSAValue]) -> specs.Spec:
         if isinstance(spec, specs.Tuple):

@@ -188,7 +188,7 @@ _NAMES = {cls.name for cls in FAMILIES}
 
 
 def family_of(value: object) -> Family | None:
-    """The family, if this is a generator that a graph can draw from. A subclass's is not."""
+    """The value's family, if it is a generator that a graph can draw from. A subclass is not."""
     cls = type(value)
     if cls.__name__ not in _NAMES:
         return "torch" if cls is WithoutPyTorch else None

@@ -13,7 +13,7 @@ from tensorscript.ir.dtypes import INTEGERS, Kind
 
 
 def library_of(x: Tensor) -> Kind:
-    """The kind of a new tensor that is made for `x`."""
+    """The tensor kind, and so the library, of a new tensor that is made for `x`."""
     return "torch" if x.kind == "torch" else "array"
 
 

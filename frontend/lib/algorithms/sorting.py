@@ -98,7 +98,7 @@ class Groups:
         return prims.gather(self.order, [self.starts], checked=False)
 
     def inverse(self) -> Tensor:
-        """The group of each item, in their first order."""
+        """The group of each item, in the items' original order."""
         groups = prims.scan(prims.cast(self.is_first, "int64"), "add", 0) - 1
         if self.order is None:
             return groups

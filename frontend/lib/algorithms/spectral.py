@@ -147,7 +147,10 @@ def hermitian(a: Tensor) -> Tensor:
 
 @composite("eigh")
 def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
-    """Rising eigenvalues, and the eigenvectors as columns. Only one triangle is read."""
+    """The rising eigenvalues of Hermitian matrices, and the eigenvectors as columns.
+
+    Only one triangle is read.
+    """
     a = square(adjoint(square(a, error)) if upper else a, error)
     whole = hermitian(a)
     scaled = divided(whole, _scale_of(whole))

@@ -85,7 +85,7 @@ def position_in(items: Any, index: Any, what: str = "index") -> Any:
 
 
 def with_int_slice(span: slice, use: Callable[[slice], Any]) -> Any:
-    """`use` of the slice, with each of its parts an int or None."""
+    """`use(span)`, once each of the slice's parts is an int or None."""
     if (union := unions.first_union(span)) is not None:
         return unions.split(union, lambda _: with_int_slice(span, use))
     parts = map(stand_ins.usable, (span.start, span.stop, span.step))

@@ -93,7 +93,7 @@ def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 @raw
 def at(sequence: Any, position: Any) -> Any:
-    """The item at a position that is in range."""
+    """The item at a position that the caller knows to be in range."""
     return iteration.split_sequence(sequence, lambda option: sequences.item_at(option, position))
 
 

@@ -75,7 +75,7 @@ def _power(base: Tensor, exponent: Tensor) -> Any:
 
 
 def constant_power(base: Tensor, exponent: float) -> Tensor | None:
-    """The common powers that need no `pow`, or None."""
+    """`base ** exponent` for the common exponents that need no `pow`, or else None."""
     if exponent in (1, 2, 3, 4):
         low = base * base if exponent > 1 else prims.clone(base)
         return low if exponent < 3 else low * (base if exponent == 3 else low)

@@ -57,7 +57,7 @@ method(dict, "copy")(raw(lambda table: tables.copy_into(_empty_like(table), tabl
 
 @from_source
 def position_of(table: Any, key: Any) -> Any:
-    """As `find`, but with a KeyError."""
+    """The key's position, as `find` gives it, but a missing key raises KeyError."""
     position = find(table, key)
     if not position >= 0:
         raise KeyError(key)

@@ -28,7 +28,7 @@ _HINT = "Write it with other operators, or compute it outside the compiled funct
 
 
 def entry_of(operator: Any) -> Callable[..., Any] | None:
-    """What stands in for an overload or a packet of `torch.ops`."""
+    """The stand-in for an overload or a packet of `torch.ops`."""
     packet = getattr(operator, "overloadpacket", operator)
     namespace, name = packet._qualified_op_name.split("::")
     return OPERATORS.get(name if namespace == "aten" else f"{namespace}::{name}")

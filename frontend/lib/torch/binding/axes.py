@@ -50,7 +50,7 @@ def at_least_vector(x: Tensor) -> Tensor:
 
 
 def with_rank_of(result: Tensor, x: Tensor) -> Tensor:
-    """Undo `at_least_vector(x)`."""
+    """The result without the axis that `at_least_vector(x)` added, if it added one."""
     return result if x.ndim or not result.ndim else prims.select(result, 0, 0)
 
 
@@ -74,7 +74,7 @@ def with_sizes(x: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 
 def per_axis(setting: Any, count: int) -> list[Any]:
-    """One int stands for the same on every axis."""
+    """A setting for each of `count` axes. One int stands for the same on every axis."""
     if isinstance(setting, RunTimeList):
         length = setting.length()
         require((length == 1) | (length == count), f"expected 1 or {count} values")

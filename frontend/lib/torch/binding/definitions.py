@@ -158,7 +158,7 @@ def _stored_in(out: Any, result: Any) -> Any:
 
 
 def store(target: Tensor, result: Tensor) -> Tensor:
-    """Finish an in-place operation."""
+    """Finish an in-place operation, by writing its result to the target."""
     if result is not target:
         require_castable(result.dtype, target.dtype)
         prims.write(target, with_sizes(result, target.shape))
@@ -166,7 +166,7 @@ def store(target: Tensor, result: Tensor) -> Tensor:
 
 
 def fitted(operand: Any, shape: Sequence[Any]) -> Any:
-    """An operand that may broadcast to this shape, but not the shape to it."""
+    """The operand, checked to broadcast to this shape without enlarging it."""
     if not is_tensor(operand):
         return operand
     require(operand.ndim <= len(shape), "the operand has more dimensions than the output")

@@ -108,7 +108,7 @@ def digamma(x: Tensor) -> Tensor:
 
 @_special_pair("special_zeta")
 def zeta(s: Tensor, q: Tensor) -> Tensor:
-    """Hurwitz's function: its first terms, and the rest by Euler and Maclaurin's formula."""
+    """Hurwitz's zeta function: its first terms, and the rest by the Euler-Maclaurin formula."""
     is_defined = (s > 1) & ((q > 0) | ((s == unary.floor(s)) & ~_is_pole(q)))
     lowest = over_all(prims.where(is_defined & (q < 0), q, 0), "min")
     count = prims.item(prims.cast(minimum(-lowest, 2**40), "int64")) + 2 * _LARGE

@@ -26,7 +26,7 @@ def are_static(*settings: Sequence[Any]) -> bool:
 def windows_of(
     padded: Tensor, widths: Sequence[Any], strides: Sequence[Any], dilations: Sequence[Any]
 ) -> Tensor:
-    """The view [batch, channels, *positions, *window]."""
+    """The sliding windows of a padded tensor, as a view [batch, channels, *positions, *window]."""
     for axis, (width, step, gap) in enumerate(zip(widths, strides, dilations, strict=True), 2):
         require(width > 0, "the window must not be empty")
         padded = prims.window(padded, axis, (width - 1) * gap + 1, step)

@@ -65,7 +65,9 @@ def _random_calls(chance, library, orders):
     def call(position, rows, columns):
         sizes, special = {"rows": rows, "columns": columns}, position > 1 and chance.random() < 0.5
         tensors = [tensor(*pair, sizes, special) for pair in zip(shapes, dtypes, strict=True)]
-        picks = wrap(np.array(chance.choices([0, 1, 1, -1], k=2)))
+        # What PyTorch has stored by a bad index depends on its threads, so a bad one comes first.
+        picks = chance.choices([0, 1, 1, -1], k=2)
+        picks = wrap(np.array(sorted(picks, reverse=True) if library == "torch" else picks))
         return *tensors, picks, chance.randint(-1, 2), position % 2 == 0, position / 2
 
     return [call(position, *sizes) for position, sizes in enumerate(_SIZES)]

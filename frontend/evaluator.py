@@ -51,6 +51,8 @@ _ELSEWHERE = (
 
 
 class Evaluator(Session):
+    """The `Session` that evaluates all of the language, by dispatching each call on its callee."""
+
     def __init__(self, speculation: Speculation) -> None:
         super().__init__(speculation)
         self.outside = Outside()

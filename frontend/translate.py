@@ -184,8 +184,8 @@ def translate(
     """Evaluate the program, starting again each time that it proves a guess wrong.
 
     The graph of a program that `is_live` hands back the program's own containers, not copies, and
-    takes only arguments of its very types, since another call can compile again. Value other is
-    for callers that have gradients off, or on if it `records`.
+    takes only arguments of its very types, since another call can compile again. Any other is for
+    callers that have gradients off, or on if it `records`.
     """
     speculation = speculation or Speculation()
     refusal: NeedsStatic | None = None

@@ -1,1 +1,1 @@
-"""The calls that are more than a function's body: classes, libraries and Python itself."""
+"""Calls that take more than inlining a body: of classes, of libraries and back into Python."""

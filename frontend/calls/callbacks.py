@@ -57,7 +57,7 @@ def call_outside(
     *,
     is_local: bool = False,
 ) -> Value:
-    """A `ts.python_call`, which the other back ends refuse by this name.
+    """Emit a `ts.python_call`, which only the interpreter runs. Others refuse it by `name`.
 
     A function that `is_local` may return what this process holds elsewhere too.
     """

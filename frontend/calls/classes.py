@@ -168,7 +168,7 @@ def _stateless_layer(cls: type, args: Sequence[Value], kwargs: dict[str, Value])
 def call_generated(
     function: types.FunctionType, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
-    """What a dataclass's generated method does."""
+    """Evaluate a call of a method that `dataclass` generated."""
     name, target = function.__name__.strip("_"), args[0]
     cls = next(base for base in python_type(target).__mro__ if _defines(base, function))
     if name == "init":

@@ -25,7 +25,10 @@ def _defines_modules(package: str) -> bool:
 
 
 def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
-    """Tracing runs the function, so it is only for libraries that compute with PyTorch."""
+    """Whether a function may be traced.
+
+    Tracing runs it, so this is only for libraries that compute with PyTorch.
+    """
     if "torch" not in sys.modules or not installed.is_third_party(function.__globals__):
         return False
     if inspect.isgeneratorfunction(function):
@@ -43,7 +46,10 @@ def is_hint(function: types.FunctionType) -> bool:
 def is_computed_once(
     cached: Callable[..., object], args: Sequence[Value], kwargs: dict[str, Value]
 ) -> bool:
-    """Python runs a cached function once for the same plain arguments, so that may be now."""
+    """Whether a call of a library's cached function may run when compiling.
+
+    It may if the arguments are literals, since Python too runs it only once for those.
+    """
     function = inspect.unwrap(cached)
     is_library = isinstance(function, types.FunctionType) and may_be_traced(function, ())
     return is_library and all(type(arg) in LITERALS for arg in (*args, *kwargs.values()))
@@ -102,7 +108,7 @@ def _traced(
 
 
 def missing_operators(found: Iterable[tuple[str, tuple[SourcePlace, ...]]]) -> CompileError:
-    """One error for them all, which has the first one's call chain."""
+    """One error for all the missing operators, with the first one's call chain."""
     found = list(found)
     places = dict.fromkeys((name, chain[-1] if chain else None) for name, chain in found)
     names = list(dict.fromkeys(name for name, _ in places))

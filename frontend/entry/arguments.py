@@ -95,7 +95,7 @@ class Arguments:
                 value.initial[CONTENT] = self._entries[name] = entries
 
     def note_return(self) -> None:
-        """From here on, what takes an object apart is the return itself."""
+        """Note that the program has returned: whatever takes an object apart later is no join."""
         self._joined = {id(it) for found in self._objects.values() for it in found if it.was_moved}
 
     def passed_back(self, result: specs.Spec) -> tuple[str, ...]:
@@ -138,8 +138,10 @@ class Arguments:
         return target.was_moved and (has_memory or id(target) not in self._joined)
 
     def with_leniency(self, graph: Graph, functions: Iterable[types.FunctionType]) -> Signature:
-        """The graph's signature, which also takes the arguments that the program cannot tell
-        from those of its specs. `functions` are all that it was compiled from."""
+        """The graph's signature, widened to the arguments that the program cannot tell apart.
+
+        `functions` are all that it was compiled from.
+        """
         unordered = tuple(name for name, it in self._entries.items() if not it.was_ordered)
         schema, floats = replace(graph.schema, unordered=unordered), _float_arguments(graph)
         if not floats:

@@ -1,4 +1,4 @@
-"""Who can tell how a program was called: by position, by keyword, or with a default left out.
+"""Finds whether a program can tell how it was called: by position, by keyword or by default.
 
 A function cannot. A decorator around it can, and so can a module's hooks.
 """
@@ -25,7 +25,10 @@ def shows_its_form(program: object) -> bool:
 
 
 def has_library_decorator(program: object) -> bool:
-    """Whether a library's code does. It is taken to treat an input alike by position or keyword."""
+    """Whether a library's decorator looks at a call's arguments before they are bound.
+
+    It is taken to treat an input alike by position or keyword.
+    """
     wrappers = (it for it in _wrappers(program) if installed.is_third_party(_globals_of(it)))
     return any(map(_looks_at_arguments, wrappers))
 

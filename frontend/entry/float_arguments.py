@@ -34,6 +34,8 @@ def _makes_floats(op: Operation) -> bool:
 
 
 class FloatUses:
+    """An analysis of how a graph uses its float arguments."""
+
     def __init__(self, graph: Graph) -> None:
         self._operations = list(graph.module.walk())
         # Where a loop, a branch or a call hands each value on to.

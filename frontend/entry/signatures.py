@@ -53,7 +53,7 @@ def definition_place(program: object) -> list[SourcePlace]:
 
 
 def python_signature(program: object, calls: Sequence[Call]) -> inspect.Signature:
-    """That of the function under any decorators, unless they change the arguments."""
+    """The signature of the function under any decorators, unless they change the arguments."""
     function = entry_function(program)
     try:
         found = signature_of(function)
@@ -113,7 +113,7 @@ def _with_keywords_kept(signature: inspect.Signature, calls: Sequence[Call]) -> 
 
 
 def omitted(parameters: Sequence[Parameter]) -> set[str]:
-    """Those that the call leaves out, since they only ever have their defaults."""
+    """The parameters that a call leaves out, since they only ever have their defaults."""
     fixed = {it.name for it in parameters if it.spec == specs.Constant(it.default)}
     found = {it.name for it in parameters if it.kind == "KEYWORD_ONLY"} & fixed
     for it in reversed(parameters):

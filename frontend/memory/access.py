@@ -34,6 +34,8 @@ _BEYOND_ARGUMENTS, _ROOM = 2**60, 2**40
 
 
 class Access:
+    """Answers whether a tensor may be written, as terms over the graph's values."""
+
     def __init__(
         self, joins: Joins, notes: Notes, shapes: Shapes, quick: Layouts, exact: Layouts
     ) -> None:
@@ -43,7 +45,10 @@ class Access:
         self._places: dict[SSAValue, int] = {}
 
     def is_read_only(self, value: SSAValue, *, if_given_so: bool) -> Term:
-        """A back end itself refuses a write to the caller's read-only array, but past handlers."""
+        """Whether the tensor is read-only. `if_given_so` also counts the caller's own flag.
+
+        A back end refuses a write to the caller's read-only array, but no handler sees that.
+        """
         if not (if_given_so or self._notes.read_only):
             return False
         return self._facts.of(value, Fact(self._is_read_only, (if_given_so,)))
@@ -75,7 +80,7 @@ class Access:
         return self._facts.at_join(value, fact)
 
     def are_read_only(self, join: SSAValue) -> Term | None:
-        """For all that a join may be or that a list may hold, if they agree."""
+        """Whether all that a join may be, or a list may hold, is read-only. None if they differ."""
         return self._facts.agreed(join, Fact(self._is_read_only, (False,)))
 
     def is_expanded(self, value: SSAValue) -> Term:

@@ -13,6 +13,8 @@ from tensorscript.ir.edit.structure import ancestors
 
 
 class Exposure:
+    """An analysis of whether a program can tell if an operation gives a view or a copy."""
+
     def __init__(self, aliases: AliasDb) -> None:
         self._aliases, self._flow = aliases, aliases.flow
 

@@ -26,7 +26,7 @@ Source = tuple[Operation, int]
 
 @dataclass(frozen=True)
 class Fact:
-    """`rule(value, *details)` gives it for a tensor that is no join."""
+    """A property of tensors. `rule(value, *details)` gives it for a tensor that is no join."""
 
     rule: Callable[..., Term]
     details: tuple[Hashable, ...] = ()
@@ -47,6 +47,8 @@ def _mirrored(found: Attribute, fact: Fact) -> Attribute:
 
 
 class Joins:
+    """Finds where the tensors at a graph's branches, loops, calls and lists come from."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
@@ -65,7 +67,10 @@ class Joins:
         return {_innermost(value.type) for value in crossing if isinstance(value.type, ListType)}
 
     def can_mirror(self, items: SSAValue) -> bool:
-        """A list from outside has no mirror, and any list of its type may turn out to be it."""
+        """Whether the graph can keep a list of facts beside this list.
+
+        It cannot for one from outside, and any list of that type may turn out to be that one.
+        """
         return _innermost(items.type) not in self._types_in_outside_lists
 
     def is_given(self, value: SSAValue) -> bool:
@@ -82,7 +87,10 @@ class Joins:
         return is_named and not isinstance(op, ops.CompositeOp) and not self.is_given(value)
 
     def edges(self, join: SSAValue) -> list[Source]:
-        """For the result of a region or a call, or the argument of a block that is no entry."""
+        """The operands, as (operation, position), that flow to a join.
+
+        That is the result of a region or a call, or the argument of a block that is no entry.
+        """
         assert isinstance(join, OpResult | BlockArgument)
         at, op = join.index, join.owner
         if isinstance(join, BlockArgument):
@@ -122,7 +130,7 @@ class Joins:
         return None
 
     def tensors_in(self, items: SSAValue) -> Iterator[SSAValue | None]:
-        """Those that the list may hold, at any depth. None stands for any from outside."""
+        """The tensors that the list may hold, at any depth. None stands for any from outside."""
         if self.aliases.is_from_outside(items):
             yield None
         makers = [root.owner for root in self.aliases.roots(items)]
@@ -154,7 +162,10 @@ class _MustCarry(Exception):
 
 
 class Facts:
-    """Unless it `may_carry`, the graph is left alone and a join that disagrees is unknown."""
+    """Computes and caches facts about tensors, through joins.
+
+    Unless it `may_carry`, the graph is left alone and a join that disagrees is unknown.
+    """
 
     def __init__(self, joins: Joins, *, may_carry: bool) -> None:
         self._joins, self._may_carry = joins, may_carry
@@ -164,7 +175,7 @@ class Facts:
         self._is_guessing = False
 
     def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
-        """It is forgotten with any guess about a join that it was computed under."""
+        """Cache `compute()`, until a guess about a join that it was computed under is dropped."""
         if key not in self._known:
             self._known[key] = compute()
         return self._known[key]

@@ -71,7 +71,10 @@ def _distinct(value: SSAValue, orders: Sequence[Sequence[int]]) -> list[Axes]:
 
 
 class Layouts:
-    """If it `is_exact`, it may add to what the graph carries. Otherwise it gives up sooner."""
+    """Works out the axis order and the strides that each tensor has in its library.
+
+    If it `is_exact`, it may add to what the graph carries. Otherwise it gives up sooner.
+    """
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class Layouts:
         self._candidates: dict[SSAValue, list[Axes]] = {}
 
     def made(self, value: SSAValue) -> Made | None:
-        """How it was made, if it is a new tensor."""
+        """The note of how the value was made, if it is a new tensor."""
         op = value.owner
         if value in self._notes.made:
             return self._notes.made[value]
@@ -395,7 +398,7 @@ class Layouts:
         return steps is not None and is_dense(before, steps, exactly=False)
 
     def is_always_view(self, op: ops.ViewOrCopyOp) -> bool:
-        """Whether any strides would do, as they do where axes are only split."""
+        """Whether a reshape is a view for any strides, as it is where axes are only split."""
         return self._is_view_in(op, None) is True
 
     def is_copy(self, op: ops.ViewOrCopyOp) -> Term:

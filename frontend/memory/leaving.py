@@ -27,7 +27,7 @@ _STORED_BESIDE_WRITABLE = (
 
 
 def mark_leaving(joins: Joins, notes: Notes, access: Access) -> None:
-    """Have the signature hand out what the library would."""
+    """Record in the signature the flags and the identity that the library gives each result."""
     graph = joins.graph
     views = tuple(
         position

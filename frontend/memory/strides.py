@@ -36,7 +36,10 @@ class Strides:
 
 
 def dense_strides(shape: Terms, order: Sequence[int] | None = None) -> list[Term]:
-    """`order` has the axes from the outermost. It may leave out those of size 1."""
+    """The strides of a tensor with no gaps.
+
+    `order` has the axes from the outermost. It may leave out those of size 1.
+    """
     axes = list(range(len(shape)) if order is None else order)
     inner = {axis: axes[place + 1 :] for place, axis in enumerate(axes)}
     return [product(*(shape[other] for other in inner.get(axis, ()))) for axis in range(len(shape))]
@@ -125,7 +128,7 @@ def is_reshapable(shape: Terms, steps: Terms | None, new: Terms) -> Term:
 
 
 def reshaped_strides(shape: Terms, steps: Terms, new: Terms) -> list[Term]:
-    """Those of the view, where there is one."""
+    """The strides of a reshaped view, where there is such a view."""
     found = starts = dense_strides(new)
     for is_break, inside, step in _breaks(shape, steps):
         found = [
@@ -140,7 +143,10 @@ def reshaped_strides(shape: Terms, steps: Terms, new: Terms) -> list[Term]:
 
 
 def overlap_partly(shapes: Sequence[Terms], first: Strides, second: Strides) -> Term:
-    """PyTorch's test, which tells only for tensors that have no gaps and repeat no element."""
+    """Whether two tensors partly overlap, by PyTorch's test.
+
+    That tells only for tensors that have no gaps and repeat no element.
+    """
     counts = [product(*shape) for shape in shapes]
     found = []
     for shape, count, strides in zip(shapes, counts, (first, second), strict=True):

@@ -28,6 +28,8 @@ _SHAPE_KEEPING = (
 
 
 class Formula:
+    """A term that applies an operation to other terms, and is not yet emitted."""
+
     def __init__(self, op: type[ops.ValueOp], operands: tuple[Term, ...], **settings: Any) -> None:
         self.op, self.operands, self.settings = op, operands, settings
 

@@ -1,4 +1,4 @@
-"""What a stand-in assumed of memory, which only the finished graph or the caller can confirm."""
+"""Assumptions that stand-ins make about memory, for the finished graph or the caller to confirm."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class CopiedView:
 
 @dataclass(frozen=True)
 class ArgumentLayout:
-    """The entry's argument at this position is contiguous, and perhaps starts its storage."""
+    """The assumption that an argument is contiguous and, with `at_start`, starts its storage."""
 
     position: int
     at_start: bool
@@ -29,14 +29,17 @@ class ArgumentLayout:
 
 @dataclass(frozen=True)
 class NoComplexPart:
-    """A part of a complex tensor may be contiguous in the graph, but in Python it never is."""
+    """The assumption that a value is not the real or imaginary part of a complex tensor.
+
+    Such a part may be contiguous in the graph, but in Python it never is.
+    """
 
     made_contiguous: SSAValue
 
 
 @dataclass(frozen=True)
 class AliasReview:
-    """A stand-in's own look at what the graph shares and writes."""
+    """A check that a stand-in runs on the finished graph's alias database."""
 
     run: Callable[[AliasDb], None]
 
@@ -47,7 +50,7 @@ def of_no_complex_part(made_contiguous: Tensor) -> Tensor:
 
 
 def as_view_of(source: Tensor, copy: Tensor, function: str) -> Tensor:
-    """`copy`, a fresh tensor, with a note that Python's `function` gives a view of `source`."""
+    """Return the fresh tensor `copy`, and note that Python's `function` gives a view instead."""
     pairs = ((new.value, old.value) for new in copy.parts() for old in source.parts())
     stage().assumptions += [CopiedView(new, old, function) for new, old in pairs]
     return copy

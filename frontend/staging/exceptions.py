@@ -1,4 +1,4 @@
-"""The exceptions through which evaluation stops, turns back or reports."""
+"""The exceptions that steer the evaluator: they end a path, restart it or refuse a program."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,10 @@ from tensorscript.ir.signature.specs import LITERALS
 
 
 class Raises(Exception):
-    """Python would raise `error` here, whatever the data. `template` formats the details."""
+    """A signal that Python would raise `error` here, whatever the data.
+
+    `template` formats the details into the message.
+    """
 
     def __init__(self, error: type[BaseException], template: str, *details: object) -> None:
         super().__init__(template)
@@ -17,7 +20,7 @@ class Raises(Exception):
 
     @classmethod
     def like(cls, error: BaseException) -> "Raises":
-        """The failure for an exception that Python has raised when compiling."""
+        """The `Raises` for an exception that Python has raised when compiling."""
         if isinstance(error, MemoryError | RecursionError):
             limit = MemoryLimitError() if isinstance(error, MemoryError) else RecursionLimitError()
             return cls(type(limit), str(limit))
@@ -29,7 +32,10 @@ class Raises(Exception):
 
 
 class NeedsStatic(CompileError):
-    """A value must be known when compiling. Unrolling a loop around it may make it so."""
+    """The refusal of a staged value where a static one is needed.
+
+    Unrolling a loop around it may make it static.
+    """
 
     def __init__(self, what: str = "this value") -> None:
         super().__init__(
@@ -40,7 +46,7 @@ class NeedsStatic(CompileError):
 
 
 class Untraceable(CompileError):
-    """A refusal that tracing a caller instead would only meet again."""
+    """A compile error that tracing a caller would not get around, so tracing is not tried."""
 
     @staticmethod
     def like(refusal: CompileError) -> "Untraceable":
@@ -55,15 +61,15 @@ class _NeedsStaticInTrace(NeedsStatic, Untraceable):
 
 
 class NoOverload(CompileError):
-    """The arguments do not fit this implementation. The next one may take them."""
+    """The error of a stand-in that the arguments do not fit. The next overload may take them."""
 
 
 class PathEnded(Exception):
-    """Control does not get past this point: it has returned, raised or left a loop."""
+    """A signal that the current path ends here: it has returned, raised or left a loop."""
 
 
 class Restart(Exception):
-    """An earlier choice about `origin` proved too narrow. Evaluation goes back to remake it."""
+    """A signal to evaluate again, since the speculation about `origin` proved too narrow."""
 
     def __init__(self, origin: Hashable) -> None:
         self.origin = origin

@@ -1,4 +1,4 @@
-"""What stand-ins tell of their results' memory, and what they ask of their operands'."""
+"""Stand-ins' notes on the memory layout of their results, and questions about their operands'."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ class Order(enum.Enum):
 
 @dataclass(frozen=True)
 class Made:
-    """A tensor that is new to the library. The call that made it ended with `last_op`."""
+    """A note that a tensor is new to the library. The call that made it ended with `last_op`."""
 
     order: Order
     operands: Sequence[SSAValue]
@@ -46,6 +46,8 @@ class Made:
 
 
 class Ask(enum.Enum):
+    """The kinds of question about a tensor's memory."""
+
     IS_WRITABLE = enum.auto()
     IS_UNEXPANDED = enum.auto()
     IS_VIEW = enum.auto()  # whether a reshape's result is one
@@ -57,6 +59,8 @@ class Ask(enum.Enum):
 
 @dataclass(frozen=True)
 class Question:
+    """A question about the memory of `values`. `placeholder` stands in the graph for its answer."""
+
     placeholder: OpResult
     ask: Ask
     values: tuple[SSAValue, ...]
@@ -64,6 +68,8 @@ class Question:
 
 @dataclass
 class Notes:
+    """All that stand-ins have noted and asked about memory during one evaluation."""
+
     made: dict[SSAValue, Made] = field(default_factory=dict)
     read_only: set[SSAValue] = field(default_factory=set)
     # The program's own views or copies. Those inside an algorithm rely on the graph's order.
@@ -96,7 +102,7 @@ def values_in(value: object) -> Iterator[SSAValue]:
 
 
 def note_result(result: object, order: Order | None, operands: object) -> None:
-    """Tell how the library lays out a call's new tensors. With None, it does as the graph does."""
+    """Note how the library lays out a call's new tensors. With None, it does as the graph does."""
     given = [*values_in(operands)]
     for value in values_in(result):
         if isinstance(value.type, TensorType):
@@ -150,7 +156,7 @@ def _asked(ask: Ask, *values: SSAValue) -> Bool:
 
 
 def is_contiguous(x: Tensor) -> BoolLike:
-    """A bool, which may come at run time."""
+    """Whether Python's tensor would be contiguous, as a static or staged bool."""
     if is_complex(x):
         raise CompileError(*ORDER_IS_ASKED)
     return _asked(Ask.IS_CONTIGUOUS, x.value)
@@ -165,7 +171,7 @@ def _require(ask: Ask, values: tuple[SSAValue, ...], error: type[Exception], mes
 
 
 def require_writable(target: Tensor) -> None:
-    """NumPy's check before a write."""
+    """Emit NumPy's check that the target of a write is not read-only."""
     value, marked = target.parts()[0].value, notes().read_only
     while value not in marked and isinstance(value.owner, ops.ViewOp):
         value = value.owner.source
@@ -175,7 +181,7 @@ def require_writable(target: Tensor) -> None:
 
 
 def require_unexpanded(target: Tensor) -> None:
-    """PyTorch's check before most writes, that no axis has a stride of 0."""
+    """Emit PyTorch's check before most writes, that no axis has a stride of 0."""
     chain = viewed(target.parts()[0].value)
     is_plain = is_fresh(chain[-1]) and not any(isinstance(v.owner, ops.ExpandOp) for v in chain)
     if target.ndim and not is_plain:
@@ -187,7 +193,7 @@ def require_unexpanded(target: Tensor) -> None:
 
 
 def require_apart(target: Tensor, source: Tensor, *, unless_broadcast: bool = False) -> None:
-    """PyTorch's check that an operand does not partly overlap what is written."""
+    """Emit PyTorch's check that an operand does not partly overlap what is written."""
     if is_complex(target) != is_complex(source) or not (target.ndim or source.ndim):
         return
     pair = target.parts()[0].value, source.parts()[0].value
@@ -216,7 +222,7 @@ def _may_partly_overlap(first: list[SSAValue], second: list[SSAValue]) -> bool:
 
 
 def require_view(source: Tensor, reshaped: Tensor) -> Tensor:
-    """PyTorch's check that the strides allow a reshape without a copy."""
+    """Emit PyTorch's check that the strides allow a reshape without a copy."""
     if source.ndim > 1 and reshaped is not source:
         message = (
             "view size is not compatible with input tensor's size and stride (at least one "

@@ -1,4 +1,4 @@
-"""Tells the evaluator what stands in for a library's functions, methods and attributes.
+"""The registry of stand-ins for libraries' functions, methods and attributes.
 
 An implementation is an ordinary function that runs when compiling, on static and staged
 values. It gets a list or dict of fixed structure as a plain copy, any other list as a

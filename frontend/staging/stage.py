@@ -1,4 +1,4 @@
-"""Where operations go: a tree of blocks that grows as evaluation forks."""
+"""The place where the evaluator emits operations: a tree of blocks that grows as paths fork."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -21,7 +21,7 @@ MISSING: Any = object()
 
 @dataclass(eq=False)
 class Node:
-    """One straight stretch of a path, with what it wrote and what it has computed."""
+    """A stretch of a path with no branch: its block, its heap writes and its cached values."""
 
     parent: "Node | None"
     block: Block = field(default_factory=Block)
@@ -56,7 +56,7 @@ class Span:
 
 
 class Host(Protocol):
-    """What the evaluator does for library code."""
+    """The evaluator's interface to stand-ins."""
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Evaluate a call, with arguments and a result as library code sees them."""
@@ -66,6 +66,8 @@ class Host(Protocol):
 
 
 class Stage:
+    """The state of emission: the builder, the current node, and notes for the finished graph."""
+
     def __init__(self, root: Block, host: Host) -> None:
         self.host = host
         self.builder = Builder(root)
@@ -113,7 +115,7 @@ class Stage:
         return made
 
     def pure(self, cls: type[ops.ValueOp], *operands: Operand, **properties: Plain) -> SSAValue:
-        """An operation on numbers or sizes, which is emitted only once."""
+        """Emit an operation on numbers or sizes, or reuse an equal one that dominates it."""
         values = tuple(map(self.operand, operands))
         settings: dict[str, Any] = properties
         key = cls, values, *properties.values()

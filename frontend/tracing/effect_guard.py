@@ -1,4 +1,4 @@
-"""Keeps a traced function from having an effect once, when Python would have it on each call."""
+"""Refuses the side effects of a traced function, which would happen once and not on each call."""
 
 import _ctypes
 import ctypes
@@ -76,7 +76,7 @@ def _is_unknown_extension(module: str) -> bool:
 def watching(
     refuse: Callable[[str], NoReturn] | None, around: "Surroundings | None" = None
 ) -> Iterator[None]:
-    """Stop the code before it calls a function that has an effect. None ends the watch for now."""
+    """A context that calls `refuse` before a function with an effect runs. None suspends that."""
 
     def on_event(frame: types.FrameType, event: str, function: types.BuiltinFunctionType) -> None:
         if event == "call" and around is not None:
@@ -219,7 +219,7 @@ class Surroundings:
             self._add_named(code, home)
 
     def may_call_c(self, code: types.CodeType, home: dict[str, object]) -> bool:
-        """The profiler reports no call through ctypes, so naming a function or library counts."""
+        """Whether the code names a ctypes function or library. The profiler misses their calls."""
         if not self._foreign_names or not _is_followed(home):
             return False
         return not self._foreign_names.isdisjoint((*code.co_names, *code.co_freevars))
@@ -259,7 +259,7 @@ class Surroundings:
         return id(value) in self._objects
 
     def leave_guards(self) -> None:
-        """A script is compiled again when any of this changes."""
+        """Add guards on all of these objects, so that a script is compiled again if one changes."""
         outside = session().outside
         for place, _ in self._before.values():
             outside.watch(place)

@@ -50,7 +50,7 @@ _SETS, _DICTS = (set, frozenset), (dict, OrderedDict)
 
 
 class Choices(Protocol):
-    """Settles, for the version that is being traced, what a real object cannot leave open."""
+    """The decisions of one traced version, such as a union's option, that a real object needs."""
 
     # By the id of a staged tensor, so that `is` works on them.
     proxies: dict[int, Proxy]
@@ -69,14 +69,17 @@ class Choices(Protocol):
 
 
 class Mirror:
-    """One object is one twin, in each direction, and `write_back` keeps what was changed."""
+    """Pairs each of the evaluator's values with one real Python object, in both directions.
+
+    `write_back` keeps what running code has changed.
+    """
 
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
         # By id, which each entry keeps alive.
         self._reals: dict[int, tuple[object, object]] = {}
         self._values: dict[int, tuple[object, object]] = {}
-        # Each mutable twin, with what it held when the two last agreed.
+        # Each mutable counterpart, with what it held when the two last agreed.
         self._shared: list[tuple[HeapObject, Any, Any]] = []
 
     def _pair(self, value: Value, real: T) -> T:
@@ -242,7 +245,7 @@ class Mirror:
         return [target for target, _, _ in self._shared]
 
     def refresh(self, twins: list[HeapObject]) -> None:
-        """Show the real objects what the evaluator has done to these twins of theirs."""
+        """Show the real objects what the evaluator has done to these counterparts of theirs."""
         pairs = [(twin, real) for twin, (_, real, _) in zip(twins, self._shared, strict=True)]
         for target, real in pairs:
             self._pair(target, real)

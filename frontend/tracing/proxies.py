@@ -21,6 +21,8 @@ UNKNOWN_TEXT = "<a value that comes at run time>"
 
 
 class Tracer(Protocol):
+    """The interface through which proxies reach the trace that is running."""
+
     def apply(self, function: object, /, *args: object, **kwargs: object) -> object:
         """Have the evaluator make a call, and give proxies for its result."""
 
@@ -64,7 +66,7 @@ class Proxy:
 
 
 class TensorProxy(Proxy, torch.Tensor):  # type: ignore[misc]
-    """PyTorch hands each call on it to the tracer, so its own sizes are never read."""
+    """The proxy of a tensor. PyTorch hands each call to the tracer, so its sizes are never read."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     __hash__ = torch.Tensor.__hash__
@@ -117,18 +119,20 @@ class _Operand(Proxy):
 
 # PyTorch's argument parser takes these three wherever it takes a number.
 class IntProxy(_Operand, torch.SymInt):
-    pass
+    """The proxy of a staged int."""
 
 
 class FloatProxy(_Operand, torch.SymFloat):
-    pass
+    """The proxy of a staged float."""
 
 
 class BoolProxy(_Operand, torch.SymBool):
-    pass
+    """The proxy of a staged bool."""
 
 
 class ArrayProxy(_Operand):
+    """The proxy of a staged NumPy array."""
+
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)

@@ -81,6 +81,8 @@ class Version:
 
 
 class Recorder(TorchFunctionMode):
+    """The tracer for one run of a traced function, which hands its calls to the evaluator."""
+
     def __init__(
         self,
         version: Version,
@@ -99,7 +101,7 @@ class Recorder(TorchFunctionMode):
 
     @contextmanager
     def running(self, around: effect_guard.Surroundings) -> Iterator[None]:
-        """For the time that the traced code has control."""
+        """A context for the time that the traced code has control."""
         self._base, token = sys._getframe(2), TRACER.set(self)
         try:
             watch = effect_guard.watching(self._refuse_effect, around)
@@ -257,7 +259,7 @@ class Recorder(TorchFunctionMode):
         )
 
     def apply(self, function: object, /, *args: object, **kwargs: object) -> object:
-        """The evaluator works on copies of any containers, which then show what it changed."""
+        """Have the evaluator make a call. What it changes in containers is copied back to them."""
         is_named = function is getattr or function is _call_method
         name = str(args[1]) if is_named else getattr(function, "__name__", "")
         with self._evaluating():

@@ -11,7 +11,7 @@ _CALLS = "tensorscript.frontend.tracing.calls"
 
 
 class Traced:
-    """In Python it is the program, with the program's attributes."""
+    """A program that is marked for tracing. In Python it acts as the program, attributes too."""
 
     def __init__(
         self, program: Callable[..., object], examples: Sequence[tuple[object, ...]]

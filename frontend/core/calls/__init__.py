@@ -1,1 +1,1 @@
-"""Calls of stand-ins, and what is known of the code that is not the user's."""
+"""Calls of stand-ins, and what the evaluator knows of libraries' code."""

@@ -1,4 +1,4 @@
-"""Whether the program that is being read is to run on a GPU, and whether it asks."""
+"""A program's questions about its device, which a build for a GPU cannot answer."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,10 @@ def building_for(*, gpu: bool) -> Iterator[None]:
 
 
 def note_device_question(question: str) -> None:
-    """The answer will be "the CPU". A library asks only to choose among its kernels."""
+    """Note that the user's code asks about the device, or refuse that in a build for a GPU.
+
+    The answer will be "the CPU". A library is excused: it asks only to choose among its kernels.
+    """
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
     if frame is None or frame.definition.is_library:
         return
@@ -39,7 +42,10 @@ def note_device_question(question: str) -> None:
 
 
 def note_device_operands(function: object, operands: Sequence[object]) -> None:
-    """For a function that runs when compiling. PyTorch's own only hand a device on."""
+    """Note a question about the device if a function that runs when compiling is given one.
+
+    PyTorch's own functions do not count, since they only hand a device on.
+    """
     if function is operator.truth or not _holds_device(operands):
         return
     if str(getattr(function, "__module__", "")).startswith("torch"):

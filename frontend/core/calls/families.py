@@ -9,7 +9,7 @@ from tensorscript.frontend.staging.memory_notes import Order
 
 @dataclass(frozen=True)
 class StandInFamily:
-    """The defaults are for a file that declares nothing."""
+    """The settings that one file's stand-ins share. The defaults are for a file with none."""
 
     # The memory order of the library's results. None if the stand-ins emit just the views and
     # copies that the library makes.

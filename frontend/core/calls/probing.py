@@ -213,7 +213,7 @@ def call_implementations(
     args: Sequence[Value],
     kwargs: dict[str, Value],
 ) -> Value:
-    """`stand_ins.call_implementations`, for those that stand in for the library's `function`."""
+    """As `stand_ins.call_implementations`, but first try the library's `function` on samples."""
     stand_in = partial(stand_ins.call_implementations, name, implementations, args, kwargs)
     if not callable(function) or not _may_probe(function, implementations[0], kwargs):
         return stand_in()

@@ -1,4 +1,4 @@
-"""Calls to registered implementations, and to pure functions that simply run."""
+"""Calls of stand-ins, and of pure functions, which simply run when compiling."""
 
 import collections
 import inspect
@@ -59,7 +59,7 @@ def usable(value: Value) -> Value:
 
 
 def to_library(value: Value) -> Value:
-    """The value as a registered implementation sees it."""
+    """The evaluator's value in the form that a stand-in takes."""
     value = usable(value)
     if isinstance(value, tuple):
         return map_tuple(to_library, value)
@@ -80,7 +80,7 @@ def to_library(value: Value) -> Value:
 
 
 def from_library(value: Value, origin: Hashable = None) -> Value:
-    """The evaluator's value for what library code has made."""
+    """The evaluator's value for what a stand-in has made."""
     cls = type(value)
     if isinstance(value, tuple):
         return map_tuple(lambda item: from_library(item, origin), value)
@@ -216,7 +216,7 @@ def _takes_raw_values(function: Callable[..., Value]) -> bool:
 
 
 def call_directly(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -> Value:
-    """Run library code now, on staged values."""
+    """Run a stand-in's code when compiling, on staged values."""
     if _takes_raw_values(function):
         return function(*map(usable, args), **{key: usable(v) for key, v in kwargs.items()})
     if (union := unions.first_union((*args, *kwargs.values()))) is not None:

@@ -1,4 +1,4 @@
-"""Loops over anything: unrolled where the items must be static, and staged otherwise.
+"""Loops over any iterable: unrolled where the items must be static, and staged otherwise.
 
 The loop's body is a callback. A generator is run with that callback at each of its yields.
 """

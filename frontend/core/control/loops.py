@@ -88,9 +88,10 @@ def _is_attribute(target: HeapObject) -> bool:
 
 
 class StagedLoop:
-    """`seeds` are slots that the body assigns, which saves the round that would find them.
+    """Compiles one loop to a `ts.loop`, by evaluating its body until the carried types settle.
 
-    `review` sees the number of operations in the final body, and may raise to discard it.
+    `seeds` are slots that the body assigns, which saves the round that would find them. `review`
+    sees the number of operations in the final body, and may raise to discard it.
     """
 
     def __init__(

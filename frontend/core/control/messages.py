@@ -25,14 +25,14 @@ _GAP = "<a staged detail>"
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """The text before, between and after the numbers."""
+    """The fixed text of a message: before, between and after its numbers."""
 
     pieces: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Message(Bundle):
-    """It stands in the place of an exception's `args`."""
+    """A message that is not yet formatted, which stands in the place of an exception's `args`."""
 
     template: Template | Union
     numbers: tuple[Value, ...]
@@ -126,7 +126,7 @@ def escaped(text: str) -> str:
 
 
 def require_written_out(crossing: specs.Spec) -> None:
-    """Python knows no `Message`. If one would reach it, start again and make none."""
+    """Restart with every message formatted at once, if a `Message` would cross to Python."""
     for part in specs.walk(crossing):
         if isinstance(part, specs.Tuple) and part.cls.live is Message:
             session().speculation.writes_messages = True

@@ -9,7 +9,7 @@ from tensorscript.ir.objects.futures import Raised
 
 
 class ForkHandler(Handler):
-    """It stands for no `try` of the program's."""
+    """The handler that makes an exception an outcome. It stands for no `try` of the program's."""
 
 
 def is_inside_try() -> bool:

@@ -82,7 +82,7 @@ def joined(evaluate: Callable[[Label], Value]) -> Value:
 
 
 def keep_shallow(start: Node) -> None:
-    """Join what has parked below `start` since a sequence of steps began there, if it is much.
+    """Join the paths that have parked below `start`, if early exits have nested too deep there.
 
     Each early exit nests the rest of the sequence one level deeper, and deep regions
     overflow the stack of whatever walks them.
@@ -95,7 +95,7 @@ def keep_shallow(start: Node) -> None:
 
 
 def tentatively(evaluate: Callable[[], T]) -> T:
-    """The value of `evaluate`. If it refuses or turns back, it leaves no trace."""
+    """The value of `evaluate`. If it refuses or restarts, all that it emitted is discarded."""
     label = Label()
     with tree.trial():
         arrive(label, evaluate)

@@ -12,7 +12,7 @@ from tensorscript.ir import ops
 
 
 def known_outcome(condition: Bool, outcome: bool) -> dict[object, object]:
-    """What a node knows once the condition has had this outcome."""
+    """The facts that a node learns from a condition having this outcome."""
     known = {("holds", condition.value): outcome, **condition.narrows[outcome]}
     if isinstance(owner := condition.value.owner, ops.NotOp):
         known["holds", owner.source] = not outcome
@@ -124,7 +124,7 @@ def discard(top: Node) -> None:
 
 @contextmanager
 def trial() -> Iterator[Node]:
-    """Evaluate on a node of its own, which an exception discards and which is otherwise kept."""
+    """A context that evaluates on a new node, which is discarded if an exception leaves it."""
     outer = stage().node
     inner = stage().node = Node(outer)
     try:

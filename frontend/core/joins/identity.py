@@ -1,4 +1,4 @@
-"""Keeps it sound to pass mutable objects through joins field by field.
+"""Tracks object identity, so that mutable objects can pass through joins field by field.
 
 A join takes an object apart and builds a copy. That is right unless both the original and
 the copy stay in use *and* one of them is written. Objects that flow into each other form a
@@ -36,7 +36,7 @@ def _review(family: Family) -> None:
 
 
 def unite(first: Hashable, second: Hashable) -> None:
-    """Objects of one origin have flowed to where those of another are."""
+    """Merge the families of two origins, since objects of both have flowed to one place."""
     kept, merged = _family(first), _family(second)
     if kept is not merged:
         kept.origins += merged.origins
@@ -58,7 +58,7 @@ def is_moved(target: HeapObject) -> bool:
 
 
 def mark_moved(target: HeapObject) -> None:
-    """From here on a copy stands for the object, so any use of the original is a second one."""
+    """Note that a copy stands for the object from here on, so the original's next use is shared."""
     note_use(target)
     target.was_moved = True
     stage().node.known["moved", target] = target
@@ -70,7 +70,10 @@ def note_use(target: HeapObject) -> None:
 
 
 def note_conversion(target: HeapObject, key: Hashable) -> None:
-    """A copy that becomes a reference is a new one, and writes to it miss the original."""
+    """Note that a container has taken its run-time form.
+
+    If it is a copy, it becomes a new reference, and writes to it miss the original.
+    """
     note_use(target)
     if key == CONTENT and (target.is_copy or target.was_moved):
         family = _family(target.origin)
@@ -79,7 +82,7 @@ def note_conversion(target: HeapObject, key: Hashable) -> None:
 
 
 def watch(origins: Iterable[Hashable]) -> Callable[[], bool]:
-    """Once all is compiled, this tells whether objects of these origins change after here."""
+    """A function that tells, at the end, whether objects of these origins change after here."""
     families, log = session().identities.families, session().identities.changed_origins
     watched, start = [_family(origin).origins[0] for origin in origins], len(log)
     return lambda: any(families[a] is families[b] for a in watched for b in log[start:])

@@ -110,7 +110,7 @@ def choose(
 
 
 class Flattener(Describer):
-    """`moved` lists the objects that it took apart.
+    """Takes values apart into leaves, by a spec. `moved` lists the objects that it took apart.
 
     `converted` lists the heap locations that it changed to their run-time form. A spec from
     before that may be out of date, and then so are the leaves: describe and flatten again.
@@ -122,7 +122,7 @@ class Flattener(Describer):
         self.converted: list[heap.Location] = []
 
     def share_moved(self) -> None:
-        """The leaves go where the objects may be rebuilt any number of times."""
+        """Mark the `moved` objects as shared, since their leaves may be rebuilt many times."""
         for target in self.moved:
             target.was_moved = True
             identity.mark_shared(target.origin)

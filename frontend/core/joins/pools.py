@@ -57,7 +57,7 @@ def _empty_pool(origin: Hashable) -> ListObject:
 
 
 def current() -> tuple[ListObject, ...]:
-    """All the pools, as the function being built has them."""
+    """All the pools, as the function being built sees them."""
     here = session()
     here.pooling.lists = here.pooling.lists or tuple(_empty_pool(_origin(*key)) for key in _keys())
     return here.pooling.lists

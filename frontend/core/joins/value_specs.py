@@ -42,6 +42,8 @@ _CYCLIC = Unusable(
 
 
 class Indescribable(CompileError):
+    """The refusal of a value that no spec can describe."""
+
     def __init__(self, unusable: Unusable) -> None:
         super().__init__(unusable.reason, unusable.hint)
         self.unusable = unusable
@@ -63,7 +65,10 @@ def instance_fields(target: Instance) -> dict[str, Value]:
 
 
 class Describer:
-    """What was born before `since` is visible beyond the join, so it may stay a constant."""
+    """Finds the spec of an evaluator's value.
+
+    What was born before `since` is visible beyond the join, so it may stay a constant.
+    """
 
     def __init__(self, since: int = 0) -> None:
         self.since = since
@@ -149,7 +154,10 @@ class Describer:
 
 
 def settled(spec: Spec, *, stored: bool = False, enclosing: tuple[Hashable, ...] = ()) -> Spec:
-    """The spec with the lessons applied. What is `stored` in a list has no constant parts."""
+    """The spec, widened by what the speculation has learned.
+
+    What is `stored` in a list has no constant parts.
+    """
 
     def item(found: Spec, origin: Hashable) -> Spec:
         learned = session().speculation.items.get(origin, specs.NEVER)

@@ -280,7 +280,7 @@ def _inherited(found: Super, name: str) -> Value:
 
 
 def bound(value: Value, failure: Raises) -> Value:
-    """The value, which raises where it is UNBOUND."""
+    """The value, after raising `failure` on the paths where it is UNBOUND."""
 
     def missing() -> NoReturn:
         raise failure

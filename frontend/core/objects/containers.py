@@ -43,7 +43,7 @@ _MOST_PICKED = 16
 
 
 class Unroll(Exception):
-    """A loop's counter indexes something static, so the loop is better unrolled."""
+    """A signal to unroll a loop, since its counter indexes something static."""
 
     def __init__(self, counter: Atom | None) -> None:
         self.counter = counter
@@ -60,7 +60,7 @@ def new_dict(entries: Mapping[Key, Value], cls: type = dict, origin: Hashable = 
 
 
 def list_of(items: RunTimeList) -> ListObject:
-    """The program's view of a list that library code made."""
+    """The program's list object for a run-time list that a stand-in made."""
     spec = replace(items.spec, origin=items.spec.origin or session().site())
     made = ListObject(spec.cls.resolve() or list, spec.origin, {CONTENT: replace(items, spec=spec)})
     made.is_copy = True

@@ -1,4 +1,4 @@
-"""Compares Python's numbers and NumPy's scalars once, whichever each one is.
+"""Comparisons, `min` and `max` of values that may be Python's numbers or NumPy's scalars.
 
 `max(0.0, x[i])` keeps its winner's own type, and so is a union. Where one dtype holds every
 option exactly, the work is done once in that dtype, and each option of the result is made
@@ -63,7 +63,10 @@ def mixed_extreme(new: Value, best: Value, greatest: bool) -> Value:
 
 
 def mixed_comparison(name: str, left: Value, right: Value) -> Value:
-    """It is Python's bool only where both operands are Python's. MISSING as above."""
+    """Compare numbers of mixed types, or give MISSING as `mixed_extreme` does.
+
+    The result is Python's bool only where both operands are Python's.
+    """
     if (wide := _dtype_for(left, right)) is None:
         return MISSING
     operands = _widened(left, wide), _widened(right, wide)

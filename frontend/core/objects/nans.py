@@ -1,4 +1,4 @@
-"""NaN in containers. Python takes two for equal if they are one object, and a graph has none."""
+"""NaN in containers. Python takes two as equal if they are one object; a graph cannot tell."""
 
 from xdsl.ir import Block
 

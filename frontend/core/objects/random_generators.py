@@ -34,7 +34,7 @@ _IS_OWN_ALGORITHM = ContextVar("is_own_algorithm", default=False)
 
 @dataclass(frozen=True, eq=False)
 class RandomGenerator(Bundle):
-    """A generator's words, which draws write in place. Each library has its subclass."""
+    """A staged random generator: its words, which draws write. Each library has a subclass."""
 
     FAMILY: ClassVar[Family]
     words: Tensor
@@ -46,7 +46,7 @@ class RandomGenerator(Bundle):
 
     @classmethod
     def blank(cls) -> Self:
-        """A new one, which has yet to be seeded."""
+        """A new generator, which has yet to be seeded."""
         return cls(prims.full([word_count(cls.FAMILY)], 0, "uint32", "array"))
 
     @classmethod
@@ -75,7 +75,7 @@ class RandomGenerator(Bundle):
         return type(self)(prims.copy(self.words))
 
     def seed(self, key: Tensor | None) -> None:
-        """See `ts.seed_generator` for the key."""
+        """Restart the generator from a key, as `ts.seed_generator` describes."""
         keys = () if key is None else (key.value,)
         stage().builder.add(ops.SeedGeneratorOp, self.words.value, *keys, family=self.FAMILY)
 
@@ -98,12 +98,12 @@ class RandomGenerator(Bundle):
         return self._emit(ops.DrawOp, *self._sizes(shape), dtype=dtype, distribution=distribution)
 
     def integers(self, highest: Tensor, shape: Sequence[IntLike], dtype: str = "uint64") -> Tensor:
-        """From 0 up to and including `highest`, which has rank 0 or this shape."""
+        """Draw integers from 0 up to and including `highest`, which has rank 0 or this shape."""
         sizes = () if highest.ndim else self._sizes(shape)
         return self._emit(ops.DrawIntegersOp, prims.cast(highest, "uint64"), *sizes, dtype=dtype)
 
     def positions(self, count: IntLike, shape: Sequence[IntLike]) -> Tensor:
-        """Of int64, below a count."""
+        """Draw int64 positions below `count`."""
         return prims.cast(self.integers(scalar(count - 1, "uint64"), shape), "int64")
 
     def permutation(self, length: IntLike) -> Tensor:
@@ -165,13 +165,13 @@ def own_algorithm(is_own: bool = True) -> AbstractContextManager[None]:
 
 
 def key_of_number(number: int) -> Tensor:
-    """The 32-bit words of an int that is not negative, lowest first, and at least one."""
+    """A seed key: the 32-bit words of an int that is not negative, lowest first, at least one."""
     words = [number >> shift & 2**32 - 1 for shift in range(0, number.bit_length() or 1, 32)]
     return prims.constant(np.array(words, np.uint32))
 
 
 def key_of_array(numbers: Tensor) -> Tensor:
-    """The words of each item in turn."""
+    """A seed key: the words of each item in turn."""
     shifts = prims.constant(np.array([0, 32], np.uint64))
     wide = prims.unsqueeze(prims.flatten(prims.cast(numbers, "uint64")), 1)
     shifted = elementwise(ops.ShiftRightOp, wide, shifts)

@@ -1,4 +1,4 @@
-"""Things that a loop can count through: each has a length and an item at each position."""
+"""Sequences that a counted loop can run over: each has a length and an item at each position."""
 
 import collections.abc
 from dataclasses import dataclass
@@ -41,17 +41,23 @@ _MOST_UNROLLED_ITEMS = 16
 
 @dataclass(frozen=True, eq=False)
 class Zipped(Bundle):
+    """`zip` of sequences, as a sequence."""
+
     sequences: tuple["Indexable", ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Enumerated(Bundle):
+    """`enumerate` of a sequence, as a sequence."""
+
     sequence: "Indexable"
     start: IntLike
 
 
 @dataclass(frozen=True, eq=False)
 class Reversed(Bundle):
+    """`reversed` of a sequence of `count` items, as a sequence."""
+
     sequence: "Indexable"
     count: IntLike
 

@@ -1,7 +1,7 @@
 """When a set's order is kept, and the content of a virtual set.
 
-A virtual set always has its layout (see `ir.set_layout`). Run-time sets keep theirs only if the
-program proves to show the order of one, so that testing membership costs nothing more.
+A virtual set always has its layout (see `ir/objects/set_layout.py`). Run-time sets keep theirs only
+if the program proves to show the order of one, so that testing membership costs nothing more.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -79,14 +79,14 @@ def run_time_layout(content: Value) -> list[int]:
 
 
 def is_kept() -> bool:
-    """Asked by whatever would have to bring a run-time set's layout up to date, or follow it."""
+    """Whether run-time sets keep their order. If not, note that evaluation has relied on that."""
     speculation = session().speculation
     speculation.ignored_set_order |= not speculation.shows_set_order
     return speculation.shows_set_order
 
 
 def note_shown() -> None:
-    """The program can tell the order of a run-time set."""
+    """Note that the program can tell the order of a run-time set."""
     python_sets.require_known_layout()
     speculation = session().speculation
     speculation.shows_set_order = True
@@ -96,7 +96,7 @@ def note_shown() -> None:
 
 
 def note_leaving(result: specs.Spec, given: Iterable[specs.Spec]) -> None:
-    """The caller sees the order of the sets in the result, and of its own that have changed."""
+    """Note that the caller sees the order of the result's sets, and of its own that changed."""
     families = session().identities.families
     origins = (
         part.origin

@@ -1,4 +1,4 @@
-"""Python's own words for an operator that its operands do not have."""
+"""Python's own error messages for an operator that its operands do not support."""
 
 from tensorscript.frontend.core.state.values import Value, python_type, type_name
 from tensorscript.frontend.staging.exceptions import Raises

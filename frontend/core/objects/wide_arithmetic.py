@@ -42,7 +42,7 @@ _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
 def postponed(name: str, left: Value, right: Value) -> IntLike | None:
-    """An operation whose result a mask or a modulus awaits. None unless it is on staged ints."""
+    """A pending operation that a mask or a modulus will reduce. None unless on staged ints."""
     left, right = stand_ins.usable(left), stand_ins.usable(right)
     is_staged = isinstance(left, Int) or isinstance(right, Int)
     if name == "rshift" and (upper := _upper_part(left, right)) is not None:

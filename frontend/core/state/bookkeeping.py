@@ -20,7 +20,7 @@ Failure: TypeAlias = tuple[str, list[SourcePlace]]
 
 @dataclass
 class Recursion:
-    """The recursive functions that become functions of the graph."""
+    """The state of the recursive functions, which become functions of the graph."""
 
     # By call site.
     functions: dict[Hashable, FuncOp] = field(default_factory=dict)

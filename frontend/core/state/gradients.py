@@ -27,6 +27,8 @@ REQUIRES_GRAD_IS_UNKNOWN = "whether this tensor requires gradients is not known 
 
 
 class Mode(enum.Enum):
+    """PyTorch's gradient mode at a point of the program."""
+
     CALLERS = enum.auto()
     ON = enum.auto()
     OFF = enum.auto()
@@ -35,6 +37,8 @@ class Mode(enum.Enum):
 
 
 class Gradients:
+    """Tracks the gradient mode during one evaluation, and the values at which gradients stop."""
+
     def __init__(self) -> None:
         self.mode = Mode.CALLERS
         # Whether to take it that the caller records. If None, that is asked and guarded.

@@ -36,7 +36,7 @@ class Condition:
         self.seen = self.read(subject)
 
     def read(self, subject: object) -> list[object]:
-        """What is there now. Only a tensor or a container can be another than `self.subject`."""
+        """Read the subject again. Only a tensor or a container can differ from `self.subject`."""
         raise NotImplementedError
 
     def expression(self, name: Namer) -> str:
@@ -45,6 +45,8 @@ class Condition:
 
 
 class SameClass(Condition):
+    """The condition that an object's class is the same."""
+
     def read(self, subject: object) -> list[object]:
         return [type(subject)]
 
@@ -53,7 +55,7 @@ class SameClass(Condition):
 
 
 class SameCode(Condition):
-    """A function's code and defaults, which a reloader assigns."""
+    """The condition that a function's code and defaults, which a reloader assigns, are the same."""
 
     def read(self, subject: object) -> list[object]:
         return [getattr(subject, key) for key in _CODE_AND_DEFAULTS]
@@ -64,7 +66,7 @@ class SameCode(Condition):
 
 
 class SameBinding(Condition):
-    """What a `Place` holds."""
+    """The condition that a `Place` holds the same value."""
 
     subject: Place
 
@@ -93,7 +95,7 @@ class SameBinding(Condition):
 
 
 class SameItems(Condition):
-    """A container's items."""
+    """The condition that a container has the same items."""
 
     def read(self, subject: object) -> list[object]:
         return fingerprint(subject)
@@ -107,7 +109,10 @@ class SameItems(Condition):
 
 
 class SameLayout(Condition):
-    """All about a tensor but its elements. Its memory may move, which `rebind` allows."""
+    """The condition that all about a tensor but its elements is the same.
+
+    Its memory may move, which `rebind` allows.
+    """
 
     subject: "NDArray[np.generic] | torch.Tensor"
 
@@ -133,7 +138,7 @@ class SameLayout(Condition):
 
 
 class SameAnswer(Condition):
-    """What a function of no arguments gives, which is always one of a few objects."""
+    """The condition that a function of no arguments gives the same one of a few objects."""
 
     subject: Callable[[], object]
 
@@ -145,7 +150,7 @@ class SameAnswer(Condition):
 
 
 class SameReading(Condition):
-    """Any other `Guard`."""
+    """The condition that a `Guard` holds, for what no other condition covers."""
 
     subject: Guard
 
@@ -157,7 +162,7 @@ class SameReading(Condition):
 
 
 class Passed(Condition):
-    """An object that is passed as state, whose type each call checks."""
+    """The condition on an object that is passed as state, whose type each call checks."""
 
     def read(self, subject: object) -> list[object]:
         return [subject.requires_grad] if is_torch_tensor(subject) else []
@@ -195,7 +200,7 @@ class Guards:
         self.hold: Callable[[], bool] = bool
 
     def arm(self) -> None:
-        """Make `hold`, for the objects and the memory that are there now."""
+        """Generate `hold`, for the objects and the memory that are there now."""
         namespace: dict[str, object] = {}
 
         def name(value: object) -> str:

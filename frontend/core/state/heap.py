@@ -52,7 +52,7 @@ def live_options(union: Union) -> dict[int, Value]:
 
 
 def narrowing(union: Union, tags: Iterable[int]) -> dict[Hashable, object]:
-    """What a node's `known` needs, to leave only these options."""
+    """The entry of a node's `known` that narrows a union to these options."""
     return {("tags", union): tuple(tags)}
 
 

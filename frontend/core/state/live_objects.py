@@ -107,7 +107,7 @@ class Outside:
         self._root = Block()
 
     def enter_function(self, root: Block, *, is_entry: bool) -> Callable[[], None]:
-        """Lift values into this function from now on. The result goes back to the one before."""
+        """Lift values into this function from here on. Returns a function that undoes that."""
         saved = self._root, self._lifted, self.in_entry_function
         self._root, self._lifted, self.in_entry_function = root, {}, is_entry
 
@@ -132,7 +132,7 @@ class Outside:
         return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
 
     def guard(self, key: Hashable, read: Callable[[], list[object]]) -> None:
-        """The graph depends on what `read` gives. Each call runs it: prefer the methods below."""
+        """Make the graph depend on what `read` gives. Each call runs it: prefer those below."""
         if key not in self._conditions:
             self._conditions[key] = guards.SameReading(Guard(read, read()))
 
@@ -155,7 +155,7 @@ class Outside:
         self.require(guards.SameBinding, place)
 
     def watch_member(self, cls: type, name: str) -> None:
-        """The graph depends on what this class itself defines under the name, if anything."""
+        """Make the graph depend on what this class itself defines under the name, if anything."""
         if not cls.__flags__ & _IMMUTABLE_TYPE and not cls.__module__.startswith("tensorscript."):
             self.watch(Place(cls, name))
 
@@ -171,7 +171,7 @@ class Outside:
         return expect(dict, self.require(guards.SameItems, place.get()).subject)
 
     def functions(self) -> list[types.FunctionType]:
-        """Those that have been compiled from their source, apart from stand-ins."""
+        """The functions that have been compiled from their source, apart from stand-ins."""
         found = (it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode))
         return [expect(types.FunctionType, function) for function in found]
 
@@ -227,7 +227,7 @@ class Outside:
         raise Restart(None)
 
     def make_state(self, value: object) -> None:
-        """The program changes this tensor or container in place."""
+        """Make a tensor or container state, since the program changes it in place."""
         name = self.name(value, "state")
         session().speculation.state[id(value)] = StateEntry(name, fixed=value)
 
@@ -324,7 +324,7 @@ class Outside:
         return tensor
 
     def at_root(self, op: ops.ValueOp) -> Tensor:
-        """Every path may read the same object, so its tensor comes first in the function."""
+        """Emit a tensor's operation at the start of the function, where every path can read it."""
         op.location = stage().builder.location
         if self._root.first_op is None:
             self._root.add_op(op)

@@ -98,6 +98,8 @@ def fingerprint(value: object) -> list[object]:
 
 @dataclass(frozen=True)
 class Guard:
+    """A reading of the outside world, which holds while `read` gives what was `seen`."""
+
     read: Callable[[], list[object]]
     seen: list[object]
 

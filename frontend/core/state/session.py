@@ -39,8 +39,10 @@ NESTS_FOR_EVER = (
 
 @dataclass
 class Speculation:
-    """What earlier tries found out. The evaluator starts with the narrowest guess about each
-    thing, and starts again when the program proves one wrong."""
+    """The evaluator's guesses about a program, with what earlier attempts have found out.
+
+    It starts with the narrowest guess about each thing, and starts again when one proves wrong.
+    """
 
     # What the run-time lists of each origin must be able to hold.
     items: dict[Hashable, specs.Spec] = field(default_factory=dict)
@@ -62,7 +64,7 @@ class Speculation:
     unroll_everything: bool = False
     # Whether any function may be compiled once for each type of an argument, as a library's is.
     splits_calls: bool = False
-    # Whether some run-time dict has entries removed, so that any may have holes.
+    # Whether some run-time dict has entries removed, so that any may have tombstones.
     makes_holes: bool = False
     # Whether the program can tell a run-time set's order, and whether this try has ignored one's.
     shows_set_order: bool = False
@@ -125,6 +127,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Handler:
+    """An enclosing `except`: the classes that it catches, and the label to jump to."""
+
     label: Label
     catches: tuple[type, ...]
 

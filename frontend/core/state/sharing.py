@@ -25,7 +25,10 @@ def _reachable(pending: list[object]) -> dict[int, object]:
 
 
 def shared_in(held: list[object]) -> set[int]:
-    """Their ids. The caller's only reference to the value is the one item of `held`."""
+    """The ids of the parts of a value that something else refers to as well.
+
+    The caller's only reference to the value must be the one item of `held`.
+    """
     # A new list shows how many references the counting itself takes.
     probe: list[object] = [[]]
     found = _reachable([*_parts(held), *probe])

@@ -39,6 +39,8 @@ def expect(cls: type[T], value: Value) -> T:
 
 
 class Marker(enum.Enum):
+    """What a variable or attribute holds in the place of a value."""
+
     UNBOUND = "a variable or attribute that has no value"
     DEAD = "a variable that nothing will read"
 
@@ -48,7 +50,7 @@ UNBOUND, DEAD = Marker.UNBOUND, Marker.DEAD
 
 @dataclass(frozen=True)
 class Unusable:
-    """What a join could not express. Only reading it is an error."""
+    """A value that a join could not express. Only reading it is an error."""
 
     reason: str
     hint: str = ""
@@ -75,7 +77,10 @@ class Opaque(Staged):
 
 
 class Union(Staged):
-    """`options[tag]`. A path may have ruled some out: see `heap.live_options`."""
+    """A value of one of several types: `options[tag]`.
+
+    A path may have ruled some out: see `heap.live_options`.
+    """
 
     def __init__(self, tag: Int, options: tuple[Value, ...]) -> None:
         self.tag, self.options = tag, options
@@ -87,7 +92,10 @@ CROSSING_BUNDLES: dict[ClassRef, type["Bundle"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """An immutable group of values, which joins part by part. Programs see a `STANDS_FOR`."""
+    """An immutable group of values, which joins part by part.
+
+    To a program its class is `STANDS_FOR`.
+    """
 
     STANDS_FOR: ClassVar[type] = object
     # The name of its spec, if it can be an argument or a result.
@@ -103,6 +111,8 @@ class Bundle:
 
 @dataclass(frozen=True, eq=False)
 class Complex(Bundle):
+    """A complex number, whose parts may be staged."""
+
     STANDS_FOR: ClassVar[type] = complex
     real: FloatLike
     imag: FloatLike
@@ -110,6 +120,8 @@ class Complex(Bundle):
 
 @dataclass(frozen=True, eq=False)
 class Range(Bundle):
+    """A `range`, whose bounds and step may be staged."""
+
     STANDS_FOR: ClassVar[type] = range
     CROSSES_AS: ClassVar[ClassRef] = ClassRef.of(range)
     start: IntLike
@@ -130,6 +142,8 @@ class Closure(Bundle):
 
 @dataclass(frozen=True, eq=False)
 class BoundMethod(Bundle):
+    """A function that is bound to its receiver."""
+
     STANDS_FOR: ClassVar[type] = types.MethodType
     function: Value
     receiver: Value
@@ -137,6 +151,8 @@ class BoundMethod(Bundle):
 
 @dataclass(frozen=True, eq=False)
 class Super(Bundle):
+    """What `super()` gives: the receiver, with look-ups that start behind the class `after`."""
+
     after: type
     receiver: Value
 
@@ -152,7 +168,7 @@ class BuiltinMethod:
 
 @dataclass(eq=False)
 class HeapObject:
-    """Something mutable. `initial` holds its first fields, and each path has its own writes.
+    """A mutable object. `initial` holds its first fields, and each path has its own writes.
 
     `origin` names where it was made, and is the same when evaluation starts again.
     """
@@ -188,6 +204,8 @@ class Variables(HeapObject):
 
 @dataclass(frozen=True, eq=False)
 class RunTimeDict:
+    """The content of a dict or set whose keys come at run time, laid out as `specs.Dict` says."""
+
     spec: specs.Dict
     keys: RunTimeList
     values: RunTimeList

@@ -36,6 +36,8 @@ _REFERENCES = (RunTimeList, RunTimeDict, Boxed)
 
 @dataclass(frozen=True, eq=False)
 class Forked(Bundle):
+    """The future that `fork` gives in compiled code: a cell that holds the outcome."""
+
     STANDS_FOR: ClassVar[type] = Future
     CROSSES_AS: ClassVar[ClassRef] = FUTURE
     outcome: Boxed
@@ -58,7 +60,7 @@ def fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
 
 @raw
 def raising_fork(function: Any, /, *args: Any, **kwargs: Any) -> Forked:
-    """PyTorch's, which raises the callee's exception at once and not at the wait."""
+    """PyTorch's `fork`, which raises the callee's exception at once and not at the wait."""
     session().library.makes_torch_futures = True
     return _forked(lambda: paths.joined(lambda _: invoke(function, *args, **kwargs)))
 

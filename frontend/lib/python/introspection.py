@@ -86,7 +86,10 @@ def parameters_of(found: inspect.Signature) -> dict[str, inspect.Parameter]:
 @method(Sequence, "__iter__")
 @raw
 def sequence_items(sequence: Any) -> Any:
-    """A fixed view of layers or settings is read at once, so that they stay static."""
+    """Iterate over a `Sequence`.
+
+    A fixed view of layers or settings is read at once, so that they stay static.
+    """
     items = None
     with suppress(Raises, PathEnded, CompileError), tree.trial() as node:
         with heap.watching() as (reads, writes):
@@ -116,7 +119,7 @@ def _live_items(sequence: object) -> tuple[object, ...] | None:
 @implements(id)
 @raw
 def identity_of(value: Any, /) -> int:
-    """Only an object from outside has one identity on every call."""
+    """`id`, for objects from outside: only those have one identity on every call."""
     if not is_static(value) or isinstance(value, (tuple, *LITERALS)):
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
@@ -132,7 +135,7 @@ def delete_stored(value: Any, name: Any, /) -> None:
 
 @implements(os.getenv)
 def environment_variable(key: str, default: Any = None) -> Any:
-    """It is read when compiling, as a global is."""
+    """`os.getenv`. The variable is read when compiling and guarded, as a global is."""
     if not isinstance(key, str):
         raise NeedsStatic("the name of an environment variable")
     session().outside.guard((os.getenv, key), lambda: [os.getenv(key)])

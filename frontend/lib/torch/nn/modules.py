@@ -189,7 +189,10 @@ def keep_mode(module: nn.Module, mode: bool = True) -> nn.Module:
 
 @method(nn.Module, "to")
 def keep_type(module: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
-    """Libraries convert a layer on each call, in case it is not yet as they need it."""
+    """Accept a conversion of a module that changes nothing, and refuse any other.
+
+    Libraries convert a layer on each call, in case it is not yet as they need it.
+    """
     wanted = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, bool | None)]
 
     def read() -> list[Any]:

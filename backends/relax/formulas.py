@@ -33,7 +33,7 @@ def _like(value: Expr, number: Any) -> Expr:
 
 
 def element(cls: type[ops.Op], operands: Sequence[Expr], dtype: str) -> Expr:
-    """What an operation of this class gives, which is of `dtype`."""
+    """One element, of `dtype`, of the result of an operation of this class."""
     if cls is ops.CastOp:
         return convert(operands[0], dtype)
     if cls is ops.BitcastOp:
@@ -53,7 +53,7 @@ def element(cls: type[ops.Op], operands: Sequence[Expr], dtype: str) -> Expr:
 
 
 def convert(value: Expr, dtype: str) -> Expr:
-    """`ts.cast`."""
+    """Convert a value as `ts.cast` does."""
     given = dtype_name(value)
     if given == dtype:
         return value
@@ -137,7 +137,10 @@ def _shift_right(value: Expr, count: Expr) -> Expr:
 
 
 def overflows(operation: str, lhs: Expr, rhs: Expr, wrapped: Expr) -> Expr:
-    """`ts.overflows`. The wrapped result comes from another function, so that LLVM cannot tell."""
+    """The test of `ts.overflows`.
+
+    `wrapped` comes from another function, so LLVM cannot fold the test.
+    """
     if operation == "mul":
         lost = tirx.NE(tirx.Div(wrapped, rhs), lhs)
         is_least = tirx.EQ(lhs, _like(lhs, INT_MIN))

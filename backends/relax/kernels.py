@@ -77,7 +77,7 @@ def by_lines(
     *operands: Expr,
     in_place: bool = False,
 ) -> Expr:
-    """A kernel of statements. Its result is the first operand's memory if `in_place` is set.
+    """Emit a kernel of statements. With `in_place`, its result is the first operand's memory.
 
     `lines(result, *operands)` gives a grid and the statement for each of its points. The points
     may run in any order, or at once.

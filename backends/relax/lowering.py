@@ -60,7 +60,7 @@ def layout_of(found: Attribute) -> Any:
 
 
 class Lowering:
-    """One graph on its way to Relax: the expression that stands for each of its values.
+    """Lowers one graph to Relax, and holds the expression that stands for each of its values.
 
     It implements `Sizes`, so that an operation's shape rule gives sizes in Relax's terms.
     """

@@ -39,7 +39,7 @@ def _may_round(op: Operation) -> bool:
 
 
 class Lowering:
-    """One graph on its way to ONNX: the nodes so far, and the value for each of the graph's."""
+    """Lowers one graph to ONNX, and holds the nodes so far and each SSA value's ONNX value."""
 
     def __init__(self, graph: Graph, options: Options, table: Rules) -> None:
         self.options = options

@@ -19,6 +19,8 @@ Kept = Mapping[type[ops.ElementwiseOp], Collection[str]]
 
 @dataclass(frozen=True)
 class Decompose(GraphPass):
+    """The pass that decomposes every elementwise operation that has a decomposition."""
+
     name = "ts-decompose"
 
     def run(self, graph: Graph) -> None:

@@ -1,6 +1,6 @@
-"""Does the products of all steps of a loop at once, before it, where no step needs another's.
+"""Batches the matrix products of all a loop's trips before it, where no trip needs another's.
 
-In `for t in range(len(xs)): ... xs[t] @ w ...` each step would read all of `w` for one row.
+In `for t in range(len(xs)): ... xs[t] @ w ...` each trip would read all of `w` for one row.
 """
 
 from xdsl.ir import Operation, SSAValue

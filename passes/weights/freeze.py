@@ -29,7 +29,10 @@ from tensorscript.passes.rewriter import Rewriter
 
 @dataclass(frozen=True)
 class Freeze(GraphPass):
-    """Folding a batch norm changes the rounding, so `batch_norm=false` leaves those alone."""
+    """The pass that freezes state.
+
+    Folding a batch norm changes the rounding, so `batch_norm=false` leaves those alone.
+    """
 
     name = "ts-freeze"
     batch_norm: bool = True

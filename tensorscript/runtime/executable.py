@@ -50,7 +50,7 @@ class Executable:
                 state.write_changes(before, after)
 
     def prepare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
-        """A call that is yet to run. This raises ArgumentError if the arguments do not fit.
+        """Prepare a call without running it. This raises ArgumentError if the arguments do not fit.
 
         If there is state, the caller holds its lock from now until the call has run.
         """

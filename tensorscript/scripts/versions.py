@@ -87,7 +87,7 @@ class Specialisation:
         self.guards.arm()
 
     def is_current(self) -> bool:
-        """Whether the graph is right for the program as it is. If so, it is made ready for it."""
+        """Whether the version's guards hold, if need be once it is bound to new values."""
         if self.guards.hold():
             return True
         if is_rebound := self.guards.rebind():

@@ -30,7 +30,7 @@ def _operators(op: str) -> tuple[_Method, _Method]:
 
 
 class Value:
-    """The result of an instruction. It may be used in the block that made it, or deeper.
+    """A scalar or vector that an instruction gives, usable in the block that made it or deeper.
 
     Integers wrap, except that `+`, `-` and `*` on int64, the type of indices, must not
     overflow (see `wrapping`). `//` and `%` round down and give 0 for a divisor of 0. A shift
@@ -164,7 +164,7 @@ def constant(number: Number, dtype: str, lanes: int = 1) -> Value:
 
 
 def known(operand: Operand) -> int | None:
-    """The integer or bool that every lane holds, if that is known now."""
+    """The integer or bool that every lane holds, if that is known when compiling."""
     if not isinstance(operand, Value):
         return operand if isinstance(operand, int) else None
     node = operand.node
@@ -197,7 +197,7 @@ def broadcast(operand: Operand, lanes: int, dtype: str | None = None) -> Value:
 
 
 def unify(*operands: Operand) -> list[Value]:
-    """The operands, with one dtype and one number of lanes."""
+    """Convert and broadcast the operands to one dtype and one number of lanes."""
     values = [o for o in operands if isinstance(o, Value)] or [as_value(operands[0])]
     dtype, lanes = values[0].dtype, max(value.lanes for value in values)
     return [broadcast(operand, lanes, dtype) for operand in operands]
@@ -233,12 +233,12 @@ def _extreme(lhs: Operand, rhs: Operand, beats: Callable[[Value, Value], Value])
 
 
 def maximum(lhs: Operand, rhs: Operand) -> Value:
-    """NaN if either operand is."""
+    """The greater operand in each lane, or NaN if either is NaN."""
     return _extreme(lhs, rhs, operator.gt)
 
 
 def minimum(lhs: Operand, rhs: Operand) -> Value:
-    """NaN if either operand is."""
+    """The lesser operand in each lane, or NaN if either is NaN."""
     return _extreme(lhs, rhs, operator.lt)
 
 

@@ -26,7 +26,7 @@ _SOFTMAX_DEPTH = 32  # a score's softmax takes as long as so many of its product
 
 @dataclass(frozen=True)
 class Head:
-    """The operands of one batch.
+    """The operands of one batch of attention.
 
     `score` takes what an epilogue does, with a vector of the `factors`' product if there are
     any, and gives the scores.

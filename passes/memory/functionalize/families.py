@@ -16,7 +16,7 @@ Layer = tuple[SSAValue, int]
 
 
 def level_of(found: Attribute) -> int:
-    """The level of a value of this type. A number has no memory, and is at -1."""
+    """The level of a type's memory: -1 for a number, 0 for a tensor, and 1 more for each list."""
     if isinstance(found, ListType):
         return level_of(found.item) + 1
     return 0 if isinstance(found, TensorType) else -1

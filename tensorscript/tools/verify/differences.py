@@ -42,10 +42,10 @@ def _described(array: NDArray[Any]) -> str:
 class Difference:
     """Tracks the largest errors so far, and the first that is too large.
 
-    An error is *large* past the tolerance times one plus the value's size. Without `samples`,
-    only those count. With them, any counts that is past the tolerance times the size, or is in a
-    Python float, unless rounding explains it. For a path, they give its value without noise and
-    then with some.
+    Without `samples`, an error is too large if it exceeds the tolerance times one plus the value's
+    size: such an error is called *large*. With them, so is one that exceeds the tolerance times the
+    size, or that is in a Python float, but none that rounding explains. `samples` gives the value
+    at a path, first without noise and then with some.
     """
 
     tolerance: float

@@ -54,7 +54,7 @@ def apply(
 
 
 def convert(value: Value, dtype: str) -> Value:
-    """`ts.cast`."""
+    """Convert a value as `ts.cast` does."""
     if value.dtype == dtype:
         return value
     if value.dtype == "float16":

@@ -116,9 +116,18 @@ class Graph:
         return self.text()
 
     @classmethod
-    def parse(cls, text: str, weights: Mapping[str, NDArray[Any]] | None = None) -> Self:
-        """Read a graph from IR text. Bad text raises `TextError`, with the line and column."""
-        module = parse_module(text)
+    def parse(
+        cls,
+        text: str,
+        weights: Mapping[str, NDArray[Any]] | None = None,
+        *,
+        extra_ops: Sequence[type[Operation]] = (),
+    ) -> Self:
+        """Read a graph from IR text. Bad text raises `TextError`, with the line and column.
+
+        `extra_ops` are classes from outside the dialect to accept too, such as a back end's own.
+        """
+        module = parse_module(text, extra_ops)
         graph = cls(
             module, Signature(ENTRY, (), specs.NEVER), dict(weights or {}), is_trusted=False
         )

@@ -1,6 +1,7 @@
 """Reads IR text, and reports what is wrong with it by line and column."""
 
 import re
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Attribute, Operation
@@ -44,8 +45,10 @@ class _Lexer(MLIRLexer):
 
 
 class _Parser(Parser):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, extra_ops: Sequence[type[Operation]]) -> None:
         super().__init__(make_context(), "")
+        for cls in extra_ops:
+            self.ctx.load_op(cls)
         self._parser_state = ParserState(_Lexer(Input(text, "<text>")))
         self.starts: dict[Operation | None, int] = {}
 
@@ -66,10 +69,10 @@ class _Parser(Parser):
         return op
 
 
-def parse_module(text: str) -> ModuleOp:
+def parse_module(text: str, extra_ops: Sequence[type[Operation]] = ()) -> ModuleOp:
     text, parser = text.removeprefix("\N{BYTE ORDER MARK}"), None
     try:
-        parser = _Parser(text)
+        parser = _Parser(text, extra_ops)
         module = parser.parse_module()
     except (ParseError, MultipleSpansParseError) as error:
         raise TextError(error.msg, text, error.span.start) from None

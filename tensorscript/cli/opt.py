@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from xdsl.ir import Operation
+
 import tensorscript as ts
 from tensorscript.cli.failures import InputError, require_new_output
 from tensorscript.files import replacing
@@ -48,11 +50,21 @@ def _passes_for(pipeline: str) -> PassTable:
     return table
 
 
+def _parse(text: str) -> ts.Graph:
+    """The text may hold a back end's own operations, since nothing here runs it."""
+    extra_ops: list[type[Operation]] = []
+    if "cpu.attend" in text:
+        from tensorscript.backends.cpu.passes.attention import AttendOp
+
+        extra_ops.append(AttendOp)
+    return ts.Graph.parse(text, extra_ops=extra_ops)
+
+
 def execute(options: argparse.Namespace) -> int:
     require_new_output(options.output, [options.file if options.file != "-" else "/dev/stdin"])
     data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
     try:
-        graph = ts.Graph.parse(data.decode())
+        graph = _parse(data.decode())
     except (ts.Error, UnicodeDecodeError) as error:
         raise InputError(f"{options.file} is not valid IR: {error}") from error
     ts.run_passes(

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from onnx_models import graph_of
 
 import tensorscript as ts
@@ -113,6 +114,21 @@ def test_opt_runs_one_rewrite_of_the_cpu(opt, name, program, arguments):
     before, after = opt(program, arguments, name)
     assert after != before
     np.testing.assert_allclose(ts.Graph.parse(after)(*arguments), program(*arguments))
+
+
+def test_only_opt_reads_the_cpus_own_operations(opt, tmp_path, capsys):
+    def attends(scores, values):
+        return scores.softmax(-1) @ values
+
+    _, after = opt(attends, (torch.ones(32, 32), torch.ones(32, 16)), "cpu-pipeline")
+    assert "cpu.attend" in after
+    (tmp_path / "out.mlir").write_text(after)
+    assert main(["opt", str(tmp_path / "out.mlir")]) == 0
+    assert capsys.readouterr().out == after
+    assert main(["opt", str(tmp_path / "out.mlir"), "-p", "cpu-pipeline"]) == 1
+    assert "cannot be checked" in capsys.readouterr().err
+    with pytest.raises(ts.Error, match=r"cpu\.attend"):
+        ts.Graph.parse(after)
 
 
 def test_the_cpus_pipeline_is_its_passes_in_order(opt):

@@ -12,6 +12,7 @@ from tvm import tirx
 
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS, INT_MIN, INTEGERS, SIGNED
+from tensorscript.ir.ops import integer_division
 from tensorscript.ir.ops.terms import Algebra, Term
 
 Expr = Any
@@ -89,13 +90,12 @@ def _is_negative(value: Expr) -> Expr:
     return tirx.LT(value, _like(value, 0))
 
 
-def _inlined(formula: Callable[..., Term]) -> Callable[..., Expr]:
+def _inlined(
+    formula: Callable[..., Term], apply: Callable[..., Expr] = element
+) -> Callable[..., Expr]:
     """A decomposition as one expression, where the graph's would take several kernels."""
-    algebra = Algebra(element, literal)
+    algebra = Algebra(apply, literal)
     return lambda *values: algebra.evaluate(formula, values, dtype_name(values[0]))
-
-
-_signs_differ = _inlined(ops.signs_differ)
 
 
 def _negate(value: Expr) -> Expr:
@@ -103,26 +103,17 @@ def _negate(value: Expr) -> Expr:
     return tirx.Add(tirx.BitwiseNot(value), _like(value, 1))
 
 
-def _by_divisor(divisor: Expr, zero: Expr, minus_one: Expr, otherwise: Expr) -> Expr:
-    """Branches around the two divisors that can trap."""
-    if dtype_name(divisor) in SIGNED:
-        otherwise = tirx.if_then_else(tirx.EQ(divisor, _like(divisor, -1)), minus_one, otherwise)
-    return tirx.if_then_else(tirx.EQ(divisor, _like(divisor, 0)), zero, otherwise)
-
-
-def _integer_rem(lhs: Expr, rhs: Expr) -> Expr:
-    return _by_divisor(rhs, _like(lhs, 0), _like(lhs, 0), tirx.Mod(lhs, rhs))
-
-
-def _integer_mod(lhs: Expr, rhs: Expr) -> Expr:
-    rest = tirx.Mod(lhs, rhs)
-    wrapped = tirx.Select(_signs_differ(rest, rhs), tirx.Add(rest, rhs), rest)
-    return _by_divisor(rhs, _like(lhs, 0), _like(lhs, 0), wrapped)
-
-
-def _integer_floor_div(lhs: Expr, rhs: Expr) -> Expr:
-    borrowed = _cast(_signs_differ(tirx.Mod(lhs, rhs), rhs), dtype_name(lhs))
-    return _by_divisor(rhs, _like(lhs, 0), _negate(lhs), tirx.Sub(tirx.Div(lhs, rhs), borrowed))
+def _machine(cls: type[ops.Op], operands: Sequence[Expr], dtype: str) -> Expr:
+    """A step of a formula of `integer_division`."""
+    if cls is ops.WhereOp:
+        # TVM simplifies each side of a choice as if its condition held, which would drop the
+        # divisor's guard, and may then compute that side regardless. Bits hide the choice.
+        condition, chosen, otherwise = operands
+        change = tirx.Mul(tirx.BitwiseXor(chosen, otherwise), tirx.Cast(dtype, condition))
+        return tirx.BitwiseXor(otherwise, change)
+    if cls in (ops.DivOp, ops.RemOp):
+        return (tirx.Div if cls is ops.DivOp else tirx.Mod)(*operands)
+    return element(cls, operands, dtype)
 
 
 def _shift(node: Callable[[Expr, Expr], Expr], value: Expr, count: Expr, beyond: Expr) -> Expr:
@@ -144,7 +135,8 @@ def overflows(operation: str, lhs: Expr, rhs: Expr, wrapped: Expr) -> Expr:
     if operation == "mul":
         lost = tirx.NE(tirx.Div(wrapped, rhs), lhs)
         is_least = tirx.EQ(lhs, _like(lhs, INT_MIN))
-        return _by_divisor(rhs, literal(False, "bool"), is_least, lost)
+        lost = tirx.if_then_else(tirx.EQ(rhs, _like(rhs, -1)), is_least, lost)
+        return tirx.if_then_else(tirx.EQ(rhs, _like(rhs, 0)), literal(False, "bool"), lost)
     other = tirx.BitwiseXor(rhs, wrapped if operation == "add" else lhs)
     return _is_negative(tirx.BitwiseAnd(tirx.BitwiseXor(lhs, wrapped), other))
 
@@ -182,9 +174,9 @@ _ON_INTEGERS: Formulas = {
     ops.AddOp: tirx.Add,
     ops.SubOp: tirx.Sub,
     ops.MulOp: tirx.Mul,
-    ops.FloorDivOp: _integer_floor_div,
-    ops.ModOp: _integer_mod,
-    ops.RemOp: _integer_rem,
+    ops.FloorDivOp: _inlined(integer_division.floor_div, _machine),
+    ops.ModOp: _inlined(integer_division.mod, _machine),
+    ops.RemOp: _inlined(integer_division.rem, _machine),
     ops.MaxOp: tirx.Max,
     ops.MinOp: tirx.Min,
     ops.AndOp: tirx.BitwiseAnd,

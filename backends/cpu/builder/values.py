@@ -14,6 +14,8 @@ import numpy as np
 from tensorscript.backends.cpu.builder.nodes import VOID, Effect, Node, emit, item_size
 from tensorscript.backends.cpu.builder.snippets import snippet
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED, numpy_dtype
+from tensorscript.ir.ops import Op, integer_division
+from tensorscript.ir.ops.terms import Algebra, Term
 
 Number = int | float
 
@@ -264,15 +266,29 @@ def unfused(product: Value) -> Value:
     return intrinsic("llvm.arithmetic.fence", product.type, product)
 
 
-def truncated_divmod(lhs: Operand, rhs: Operand) -> tuple[Value, Value]:
-    """C's integer quotient and remainder. A divisor of 0 gives zeros, and nothing traps."""
-    first, second = unify(lhs, rhs)
-    dtype = first.dtype
-    is_zero = second == 0
-    negates = second == -1 if dtype in SIGNED else constant(False, "bool", second.lanes)
-    safe = select(is_zero | negates, 1, second)
-    quotient = select(negates, wrapping("sub", 0, first), _node("div", dtype, first, safe))
-    return select(is_zero, 0, quotient), _node("rem", dtype, first, safe)
+def truncated_rem(lhs: Value, rhs: Value) -> Value:
+    """C's integer remainder. A divisor of 0 gives 0, and nothing traps."""
+    return _divide(integer_division.rem, *unify(lhs, rhs))
+
+
+def _divide(formula: Callable[[Term, Term], Term], lhs: Value, rhs: Value) -> Value:
+    """The value of a formula of `integer_division`."""
+
+    def apply(cls: type[Op], operands: Sequence[Value], dtype: str) -> Value:
+        match op := cls.name.removeprefix("ts."):
+            case "div" | "rem":
+                return _node(op, dtype, *operands)
+            case "mul":
+                return wrapping(op, *operands)
+            case "where":
+                return select(*operands)
+            case "cast":
+                return operands[0].cast(dtype)
+        result: Value = getattr(operator, f"__{op}__")(*operands)
+        return result
+
+    algebra = Algebra(apply, lambda number, dtype: constant(number, dtype, lhs.lanes))
+    return algebra.evaluate(formula, (lhs, rhs), lhs.dtype)
 
 
 def split_index(index: Index, size: Index) -> tuple[Value, Value]:
@@ -331,13 +347,8 @@ def _floored(op: str, lhs: Value, rhs: Value) -> Value:
         return folded
     if divisor and divisor > 0 and divisor.bit_count() == 1:
         return lhs >> divisor.bit_length() - 1 if op == "floordiv" else lhs & divisor - 1
-    quotient, rest = truncated_divmod(lhs, rhs)
-    if lhs.dtype not in SIGNED:
-        return quotient if op == "floordiv" else rest
-    rounded_up = rest < 0 if divisor and divisor > 0 else (rest != 0) & ((rest ^ rhs) < 0)
-    if op == "floordiv":
-        return quotient - rounded_up.cast(lhs.dtype)
-    return rest + select(rounded_up, rhs, 0)
+    formula = integer_division.floor_div if op == "floordiv" else integer_division.mod
+    return _divide(formula, lhs, rhs)
 
 
 def _compare(op: str, lhs: Value, rhs: Value) -> Value:

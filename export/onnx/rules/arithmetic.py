@@ -4,7 +4,8 @@ Floor division and modulo arrive here only on integers: `legalize` decomposes th
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from tensorscript.export.onnx.lowering import Lowering, Rule, Rules
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN, UNSIGNED
+from tensorscript.ir.ops import integer_division
+from tensorscript.ir.ops.terms import Algebra, Term
 
 RULES = Rules()
 
@@ -84,26 +87,47 @@ def _is_plain_divisor(low: Lowering, op: ops.BinaryOp, divisor: Value) -> bool:
     return low.at_least(op.rhs, 1)
 
 
-def _traps(divisor: Value) -> Value:
-    """Where dividing by it could stop the process."""
-    is_zero = divisor.equals(0)
-    return is_zero if divisor.dtype in UNSIGNED else is_zero | divisor.equals(-1)
+# The steps of the formulas of `integer_division`.
+_MACHINE: dict[type[ops.Op], Callable[..., Value]] = {
+    ops.DivOp: operator.truediv,
+    ops.RemOp: lambda a, b: a - a / b * b,
+    ops.SubOp: operator.sub,
+    ops.MulOp: operator.mul,
+    ops.AndOp: operator.and_,
+    ops.OrOp: operator.or_,
+    ops.XorOp: operator.xor,
+    ops.EqOp: Value.equals,
+    ops.NeOp: lambda a, b: ~a.equals(b),
+    ops.LtOp: operator.lt,
+    ops.WhereOp: Value.where,
+}
+
+
+def _evaluate(formula: Callable[..., Term], *values: Value) -> Value:
+    def apply(cls: type[ops.Op], operands: Sequence[Value], dtype: str) -> Value:
+        return operands[0].cast(dtype) if cls is ops.CastOp else _MACHINE[cls](*operands)
+
+    return Algebra(apply, values[0].build.constant).evaluate(formula, values, values[0].dtype)
 
 
 def _safe_divisor(low: Lowering, op: ops.BinaryOp, divisor: Value) -> Value:
-    return divisor if _is_plain_divisor(low, op, divisor) else _traps(divisor).where(1, divisor)
+    is_plain = _is_plain_divisor(low, op, divisor)
+    return divisor if is_plain else _evaluate(integer_division.safe, divisor)
 
 
 @RULES.of(ops.FloorDivOp)
 def _floor_div(low: Lowering, op: ops.FloorDivOp, a: Value, b: Value) -> Value:
-    safe = _safe_divisor(low, op, b)
-    quotient = a / safe
-    if low.at_least(op.rhs, 0) or (b.number or 0) > 0:
-        if not low.at_least(op.lhs, 0):
-            quotient = quotient - (quotient * safe > a).cast(a.dtype)
-    elif a.dtype not in UNSIGNED:
-        quotient = quotient - (~(a % safe).equals(0) & ((a < 0) ^ (safe < 0))).cast(a.dtype)
-    return quotient if safe is b else _traps(b).where(a * b, quotient)
+    def divide(lhs: Term, rhs: Term) -> Term:
+        """Sizes and constants have known signs, and so take fewer nodes."""
+        if not (low.at_least(op.rhs, 0) or (b.number or 0) > 0):
+            return integer_division.floored(lhs, rhs)
+        quotient = lhs / rhs
+        is_floor = low.at_least(op.lhs, 0)
+        return quotient if is_floor else quotient - (quotient * rhs > lhs).cast(lhs.dtype)
+
+    if _is_plain_divisor(low, op, b):
+        return _evaluate(divide, a, b)
+    return _evaluate(partial(integer_division.floor_div, divide=divide), a, b)
 
 
 @RULES.of(ops.ModOp)
@@ -115,8 +139,7 @@ def _mod(low: Lowering, op: ops.ModOp, a: Value, b: Value) -> Value:
 def _rem(low: Lowering, op: ops.RemOp, a: Value, b: Value) -> Value:
     if a.is_float:
         return a.apply("Mod", b, fmod=1)
-    safe = _safe_divisor(low, op, b)
-    return a - a / safe * safe
+    return _MACHINE[ops.RemOp](a, _safe_divisor(low, op, b))
 
 
 def _constant_power(base: Value, exponent: int) -> Value:

@@ -161,7 +161,7 @@ _ON_INTEGERS: Functions = {
     ops.MulOp: functools.partial(tir.wrapping, "mul"),
     ops.FloorDivOp: operator.floordiv,
     ops.ModOp: operator.mod,
-    ops.RemOp: lambda lhs, rhs: tir.truncated_divmod(lhs, rhs)[1],
+    ops.RemOp: tir.truncated_rem,
     ops.PowOp: _integer_power,
     ops.AndOp: operator.and_,
     ops.OrOp: operator.or_,

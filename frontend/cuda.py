@@ -1,4 +1,4 @@
-"""The twins of `torch.cuda`'s streams, events and devices. Compiled code runs their own source.
+"""Counterparts of `torch.cuda`'s streams, events and devices. Compiled code runs their source.
 
 In plain Python they keep the order of the program, and need no GPU.
 """
@@ -28,7 +28,7 @@ def new_number() -> int:
 
 
 def order(action: str, *numbers: int) -> None:
-    """A `ts.stream` in compiled code."""
+    """Order the device's work: a `ts.stream` in compiled code, and nothing in plain Python."""
 
 
 def current_device() -> int:
@@ -42,7 +42,7 @@ def device_count() -> int:
 
 
 def set_device(device: Any) -> None:
-    """A program runs on one GPU, so this raises for any other. A negative index does nothing."""
+    """Check that this is the program's one GPU, and raise if not. A negative index does nothing."""
     if isinstance(device, str):
         device = int(device.partition(":")[2] or -1)
     index = device if device is None or isinstance(device, int) else device.index
@@ -66,7 +66,7 @@ class Event:
         order("synchronize_event", self._number)
 
     def query(self) -> bool:
-        """Wait for the work, and so give True."""
+        """Wait for the work before the event, and then return True."""
         self.synchronize()
         return True
 
@@ -97,7 +97,7 @@ class Stream:
         order("synchronize_stream", self._number)
 
     def query(self) -> bool:
-        """Wait for the work, and so give True."""
+        """Wait for the stream's work, and then return True."""
         self.synchronize()
         return True
 

@@ -1,4 +1,4 @@
-"""The twins of `torch.jit`'s markers and special forms. Each also works in plain Python."""
+"""Counterparts of `torch.jit`'s markers and special forms. Each also works in plain Python."""
 
 import types
 import typing

@@ -1,4 +1,4 @@
-"""The twins of `torch.distributed.rpc`'s calls. They need PyTorch, and a call of `init_rpc`."""
+"""Counterparts of `torch.distributed.rpc`'s calls. They need PyTorch, and a call of `init_rpc`."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence

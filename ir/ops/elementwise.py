@@ -88,25 +88,33 @@ class ElementwiseOp(ValueOp):
 
 
 class UnaryOp(ElementwiseOp):
+    """An elementwise operation of one operand."""
+
     source = operand_def()
 
 
 class FloatUnaryOp(UnaryOp):
+    """An elementwise operation of one float."""
+
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS
 
 
 class BinaryOp(ElementwiseOp):
+    """An elementwise operation of two operands."""
+
     lhs = operand_def()
     rhs = operand_def()
 
 
 class BitwiseOp(BinaryOp):
+    """An elementwise operation on the bits of two integers or bools."""
+
     ACCEPTS: ClassVar[frozenset[str]] = BITS
     COMMUTATIVE: ClassVar[bool] = True
 
 
 class CompareOp(BinaryOp):
-    """With a NaN operand, only `ts.ne` is true."""
+    """An elementwise comparison. With a NaN operand, only `ts.ne` is true."""
 
     ACCEPTS: ClassVar[frozenset[str]] = DTYPES
 
@@ -116,17 +124,21 @@ class CompareOp(BinaryOp):
 
 @irdl_op_definition
 class NegOp(UnaryOp):
+    """`-x`."""
+
     name = "ts.neg"
 
 
 @irdl_op_definition
 class AbsOp(UnaryOp):
+    """`abs(x)`."""
+
     name = "ts.abs"
 
 
 @irdl_op_definition
 class NotOp(UnaryOp):
-    """Logical on bool, and bitwise on integers."""
+    """Negation: logical on bool, and bitwise on integers."""
 
     name = "ts.not"
     ACCEPTS: ClassVar[frozenset[str]] = BITS
@@ -134,29 +146,37 @@ class NotOp(UnaryOp):
 
 @irdl_op_definition
 class AddOp(BinaryOp):
+    """`lhs + rhs`."""
+
     name = "ts.add"
     COMMUTATIVE: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class SubOp(BinaryOp):
+    """`lhs - rhs`."""
+
     name = "ts.sub"
 
 
 @irdl_op_definition
 class MulOp(BinaryOp):
+    """`lhs * rhs`."""
+
     name = "ts.mul"
     COMMUTATIVE: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class DivOp(BinaryOp):
+    """`lhs / rhs`, on floats."""
+
     name = "ts.div"
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS
 
 
 def signs_differ(remainder: Term, divisor: Term) -> Term:
-    """Where a division that truncates has rounded up, as its remainder shows."""
+    """Whether a truncating division has rounded up: the remainder and divisor differ in sign."""
     return remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))
 
 
@@ -205,19 +225,23 @@ class PowOp(BinaryOp):
 
 @irdl_op_definition
 class Atan2Op(BinaryOp):
+    """C's `atan2(lhs, rhs)`."""
+
     name = "ts.atan2"
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS
 
 
 @irdl_op_definition
 class CopysignOp(BinaryOp):
+    """The magnitude of `lhs` with the sign of `rhs`."""
+
     name = "ts.copysign"
     ACCEPTS: ClassVar[frozenset[str]] = FLOATS
 
 
 @irdl_op_definition
 class MaxOp(BinaryOp):
-    """NaN if either operand is. Between 0.0 and -0.0 it may give either."""
+    """The larger operand, or NaN if either is. Between 0.0 and -0.0 it may give either."""
 
     name = "ts.max"
     ACCEPTS: ClassVar[frozenset[str]] = DTYPES
@@ -226,7 +250,7 @@ class MaxOp(BinaryOp):
 
 @irdl_op_definition
 class MinOp(BinaryOp):
-    """NaN if either operand is. Between 0.0 and -0.0 it may give either."""
+    """The smaller operand, or NaN if either is. Between 0.0 and -0.0 it may give either."""
 
     name = "ts.min"
     ACCEPTS: ClassVar[frozenset[str]] = DTYPES
@@ -235,22 +259,28 @@ class MinOp(BinaryOp):
 
 @irdl_op_definition
 class AndOp(BitwiseOp):
+    """`lhs & rhs`."""
+
     name = "ts.and"
 
 
 @irdl_op_definition
 class OrOp(BitwiseOp):
+    """`lhs | rhs`."""
+
     name = "ts.or"
 
 
 @irdl_op_definition
 class XorOp(BitwiseOp):
+    """`lhs ^ rhs`."""
+
     name = "ts.xor"
 
 
 @irdl_op_definition
 class ShiftLeftOp(BinaryOp):
-    """A count that is negative, or the width or more, gives 0."""
+    """`lhs << rhs`. A count that is negative, or the width or more, gives 0."""
 
     name = "ts.shift_left"
     ACCEPTS: ClassVar[frozenset[str]] = INTEGERS
@@ -258,7 +288,7 @@ class ShiftLeftOp(BinaryOp):
 
 @irdl_op_definition
 class ShiftRightOp(BinaryOp):
-    """A count that is negative, or the width or more, leaves only the sign."""
+    """`lhs >> rhs`. A count that is negative, or the width or more, leaves only the sign."""
 
     name = "ts.shift_right"
     ACCEPTS: ClassVar[frozenset[str]] = INTEGERS
@@ -266,28 +296,38 @@ class ShiftRightOp(BinaryOp):
 
 @irdl_op_definition
 class EqOp(CompareOp):
+    """`lhs == rhs`."""
+
     name = "ts.eq"
     COMMUTATIVE: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class NeOp(CompareOp):
+    """`lhs != rhs`."""
+
     name = "ts.ne"
     COMMUTATIVE: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class LtOp(CompareOp):
+    """`lhs < rhs`."""
+
     name = "ts.lt"
 
 
 @irdl_op_definition
 class LeOp(CompareOp):
+    """`lhs <= rhs`."""
+
     name = "ts.le"
 
 
 @irdl_op_definition
 class WhereOp(ElementwiseOp):
+    """`chosen` where the condition holds, and `otherwise` elsewhere."""
+
     name = "ts.where"
     condition = operand_def()
     chosen = operand_def()

@@ -11,7 +11,7 @@ V = TypeVar("V")
 
 @dataclass(frozen=True)
 class Algebra(Generic[V]):
-    """How to compute on one kind of value: those of a graph, or a kernel's registers."""
+    """The arithmetic that a decomposition runs on: a graph's values, or a kernel's registers."""
 
     # Given an elementwise operation's class, its operands and its result's dtype.
     apply: Callable[[type[Op], Sequence[V], str], V]

@@ -29,7 +29,7 @@ class TextError(GraphError):
 
 
 class TextPrinter(Printer):
-    """A file's name may hold a lone surrogate, which xDSL's own printer and parser refuse."""
+    """An IR printer that accepts a lone surrogate in a file's name, which xDSL's own refuses."""
 
     def print_string_literal(self, string: str) -> None:
         self.print_bytes_literal(string.encode("utf-8", "surrogatepass"))

@@ -31,7 +31,7 @@ from tensorscript.frontend.core.state.values import (
     unwrap_script,
 )
 from tensorscript.frontend.staging import registry
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.registry import SourceStandIn
@@ -163,20 +163,10 @@ class Evaluator(Session):
             return classes.call_generated(function, args, kwargs)
         if third_party.is_hint(function):
             return None
-        may_trace = third_party.may_be_traced(function, args)
-        may_split = self.speculation.splits_calls and not installed.is_built_in(
-            function.__globals__
-        )
-        if may_trace or may_split:
+        if third_party.may_be_traced(function, args):
             from_source = functools.partial(self._call_source, function, args, kwargs)
-            return third_party.call(function, args, kwargs, from_source, may_trace=may_trace)
-        try:
-            return self._call_source(function, args, kwargs)
-        except NeedsStatic:
-            self.diagnostics.passed_a_union |= any(
-                isinstance(it, Union) for it in (*args, *kwargs.values())
-            )
-            raise
+            return third_party.call(function, args, kwargs, from_source)
+        return self._call_source(function, args, kwargs)
 
     def _call_source(
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords

@@ -200,15 +200,10 @@ def translate(
             except Restart:
                 continue
             except NeedsStatic as error:
-                # The value may come from an earlier loop that would be static if unrolled, or
-                # from an argument that would be static for each of its types alone.
-                refusal = refusal or error
-                if evaluator.loops.staged_a_static_loop and not speculation.unroll_everything:
-                    speculation.unroll_everything = True
-                elif evaluator.diagnostics.passed_a_union and not speculation.splits_calls:
-                    speculation.splits_calls, speculation.unroll_everything = True, False
-                else:
-                    raise refusal from None
+                # The value may come from an earlier loop that would be static if unrolled.
+                if speculation.unroll_everything or not evaluator.loops.staged_a_static_loop:
+                    raise refusal or error from None
+                speculation.unroll_everything, refusal = True, error
             except Error:
                 # What an operator's placeholder led to says less than the missing operator.
                 if missing := evaluator.diagnostics.missing_operators:

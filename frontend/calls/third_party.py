@@ -60,10 +60,7 @@ def call(
     args: Sequence[Value],
     kwargs: dict[str, Value],
     from_source: Callable[[], Value],
-    *,
-    may_trace: bool,
 ) -> Value:
-    """Compile a call from its source, else once for each type of an argument, else by tracing."""
     union = unions.first_union((*args, *kwargs.values()))
     token = SPLITTABLE.set(SPLITTABLE.get() or union is not None)
     try:
@@ -74,14 +71,8 @@ def call(
         SPLITTABLE.reset(token)
     if isinstance(refusal, NeedsStatic) and union is not None:
         # What the function decides by an argument's type is static for each type alone.
-        return unions.split(
-            union, lambda _: call(function, args, kwargs, from_source, may_trace=may_trace)
-        )
-    if (
-        not may_trace
-        or isinstance(refusal, Untraceable)
-        or (isinstance(refusal, NeedsStatic) and SPLITTABLE.get())
-    ):
+        return unions.split(union, lambda _: call(function, args, kwargs, from_source))
+    if isinstance(refusal, Untraceable) or (isinstance(refusal, NeedsStatic) and SPLITTABLE.get()):
         raise refusal
     return _traced(function, args, kwargs, refusal)
 

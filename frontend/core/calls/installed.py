@@ -1,8 +1,4 @@
-"""Tells the code of installed libraries from the user's own.
-
-The folder decides which line an error names, and what is excused in code that the user cannot
-edit. It must not decide how a loop or a call is compiled: use a rule on structure for that.
-"""
+"""Tells the code of installed libraries from the user's own."""
 
 import sys
 import sysconfig

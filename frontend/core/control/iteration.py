@@ -3,7 +3,6 @@
 The loop's body is a callback. A generator is run with that callback at each of its yields.
 """
 
-import ast
 import contextlib
 import enum
 import types
@@ -41,6 +40,7 @@ T = TypeVar("T")
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
+_MOST_LIBRARY_TRIPS = 128
 
 
 class Yielded(NamedTuple):
@@ -195,10 +195,17 @@ def _run_generator(generator: Instance, visit: Visit) -> None:
     unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
 
 
+def _prefers_unrolling(count: int) -> bool:
+    """A library's loop of a fixed length walks its layers or settings, which must stay static."""
+    here = session()
+    in_library = bool(here.frames) and here.frames[-1].definition.is_third_party
+    return here.speculation.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
+
+
 def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
     count = sequences.length(sequence)
     can_unroll = bounds(count)[1] <= MOST_UNROLLED_TRIPS
-    always = isinstance(count, int) and session().speculation.unroll_everything
+    always = isinstance(count, int) and _prefers_unrolling(count)
     if can_unroll and (always or sequences.wants_unrolling(sequence)):
         try:
             paths.tentatively(lambda: _unroll(sequence, visit))
@@ -301,11 +308,8 @@ def repeat(
     def staged() -> None:
         StagedLoop(trip, seeds).run(UNBOUNDED, go)
 
-    has_flag = bool(session().frames) and _has_first_trip_flag(session().frames[-1].node)
     go = paths.decided(test())
-    if go is True and has_flag:
-        go = paths.decided(trip(0))
-    if go is True and session().speculation.unroll_everything:
+    if go is True and _prefers_unrolling(0):
         with contextlib.suppress(_TooLong):
             paths.tentatively(lambda: _unroll_while(trip, seeds))
             return
@@ -319,21 +323,6 @@ def repeat(
             _unroll_while(trip, seeds)
         except _TooLong:
             raise refusal from None
-
-
-def _has_first_trip_flag(loop: ast.AST) -> bool:
-    """Whether this `while` loop tests a variable, and then sets it to a bool on every trip.
-
-    Its first trip is then unlike the others, and joining it with them would make unions.
-    """
-    tested: set[str] = set()
-    for statement in loop.body if isinstance(loop, ast.While) else ():
-        match statement:
-            case ast.If(test=ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name))):
-                tested.add(name)
-            case ast.Assign([ast.Name(name)], ast.Constant(bool())) if name in tested:
-                return True
-    return False
 
 
 class _TooLong(Exception):

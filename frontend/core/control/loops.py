@@ -3,17 +3,17 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from types import CellType
 
 from xdsl.ir import Attribute, SSAValue
 
+from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.control import paths, tree
 from tensorscript.frontend.core.joins import identity, slots
 from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, defined, holds, leaf_types
 from tensorscript.frontend.core.joins.slots import PAYLOAD, Layout, Slot
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import Label, require_shallow, session
-from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Instance, Unusable, Value
+from tensorscript.frontend.core.state.session import Label, require_shallow
+from tensorscript.frontend.core.state.values import CONTENT, Unusable
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import (
     BoolLike,
@@ -64,27 +64,6 @@ class _Exit:
 def _openings(spec: specs.Spec) -> int:
     """How many parts of it have a type or a length that comes only at run time."""
     return sum(isinstance(part, specs.Union | specs.List | specs.Dict) for part in specs.walk(spec))
-
-
-def _has_attributes(owner: Value) -> bool:
-    return isinstance(owner, Instance) and owner.cls is not CellType
-
-
-def _is_attribute(target: HeapObject) -> bool:
-    """Whether it is an attribute of some object that the variables of the open calls reach."""
-    pending: list[Value] = [(it.variables, it.cells) for it in session().frames]
-    seen: set[HeapObject] = set()
-    while pending:
-        value = heap.resolve(pending.pop())
-        if isinstance(value, tuple | dict):
-            pending += value.values() if isinstance(value, dict) else value
-        elif isinstance(value, HeapObject) and value not in seen:
-            seen.add(value)
-            held = [heap.read(value, key) for key in value.initial]
-            if _has_attributes(value) and any(it is target for it in held):
-                return True
-            pending += held
-    return False
 
 
 class StagedLoop:
@@ -211,17 +190,13 @@ class StagedLoop:
             raise _Again
 
     def _is_set_up(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
-        """Whether the first trip makes or fills an object that holds tensors, such as a cache."""
-        owner, after = slot[0], slots.join_slot(slot, continuing, self._since)
-        parts = list(specs.walk(after))
-        if not any(isinstance(part, specs.Tensor) for part in parts):
-            return False
-        is_object = (isinstance(it, specs.Record) and it.container == "object" for it in parts)
-        if not (_has_attributes(owner) or any(is_object)):
+        """Whether the first trip makes or fills a library's object, such as a cache."""
+        after = slots.join_slot(slot, continuing, self._since)
+        classes = [part.cls.live for part in specs.walk(after) if isinstance(part, specs.Record)]
+        if not any(map(installed.is_third_party_class, [slot[0].cls, *classes])):
             return False
         both = slots.join_slot(slot, [entry], self._since, after)
-        # A container that no object holds collects results, and grows on every trip.
-        return _openings(both) > _openings(after) and (slot[1] != CONTENT or _is_attribute(owner))
+        return _openings(both) > _openings(after)
 
     def _unchanged(self, slot: Slot, entry: Node, spec: specs.Spec) -> bool:
         return slots.join_slot(slot, [entry], self._since) == spec

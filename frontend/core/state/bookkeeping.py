@@ -82,8 +82,6 @@ class Diagnostics:
     # Whether the program reads an exception's text, and whether one has a part left out.
     reads_messages: bool = False
     shortens_messages: bool = False
-    # Whether a call was refused while it had an argument of several possible types.
-    passed_a_union: bool = False
     # The refusals that already name the library function that they came from.
     attributed: set[CompileError] = field(default_factory=set)
     # Each operator that has no implementation, with the calls that reached it.

@@ -1,7 +1,6 @@
 """The virtual heap as the current path sees it."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 
 from tensorscript.frontend.core.state.values import UNBOUND, HeapObject, Union, Value
 from tensorscript.frontend.staging.stage import MISSING, stage
@@ -10,18 +9,6 @@ Location = tuple[HeapObject, str]
 # The locations read and written so far, for each piece of code that is being watched.
 READS: list[set[Location]] = []
 WRITES: list[set[Location]] = []
-
-
-@contextmanager
-def watching() -> Iterator[tuple[set[Location], set[Location]]]:
-    """Collect the locations that a block of code reads, and those that it writes."""
-    READS.append(set())
-    WRITES.append(set())
-    try:
-        yield READS[-1], WRITES[-1]
-    finally:
-        READS.pop()
-        WRITES.pop()
 
 
 def read(owner: HeapObject, key: str) -> Value:

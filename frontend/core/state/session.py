@@ -62,8 +62,6 @@ class Speculation:
     # For each traced call: the functions that it has been seen to run, with their globals.
     traced: dict[Hashable, dict[types.CodeType, dict[str, object]]] = field(default_factory=dict)
     unroll_everything: bool = False
-    # Whether any function may be compiled once for each type of an argument, as a library's is.
-    splits_calls: bool = False
     # Whether some run-time dict has entries removed, so that any may have tombstones.
     makes_holes: bool = False
     # Whether the program can tell a run-time set's order, and whether this try has ignored one's.

@@ -6,13 +6,11 @@ import inspect
 import os
 import types
 from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.control import tree, unions
+from tensorscript.frontend.core.calls import installed, stand_ins
+from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import attributes, containers, operators
-from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import (
@@ -25,15 +23,8 @@ from tensorscript.frontend.core.state.values import (
     type_name,
 )
 from tensorscript.frontend.lib.python.objects import with_static_name
-from tensorscript.frontend.staging.exceptions import NeedsStatic, PathEnded, Raises
-from tensorscript.frontend.staging.registry import (
-    attribute,
-    implements,
-    method,
-    pure,
-    raw,
-)
-from tensorscript.frontend.staging.stage import tick
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.registry import attribute, implements, method, pure, raw
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.signature.annotations import signature_of
@@ -86,34 +77,11 @@ def parameters_of(found: inspect.Signature) -> dict[str, inspect.Parameter]:
 @method(Sequence, "__iter__")
 @raw
 def sequence_items(sequence: Any) -> Any:
-    """Iterate over a `Sequence`.
-
-    A fixed view of layers or settings is read at once, so that they stay static.
-    """
-    items = None
-    with suppress(Raises, PathEnded, CompileError), tree.trial() as node:
-        with heap.watching() as (reads, writes):
-            start, found = tick(), _live_items(sequence)
-        # Reading early must do nothing, and depend on nothing that the loop's body can change.
-        is_pure = not node.block.first_op and not node.children
-        is_pure &= all(owner.born > start for owner, _ in writes)
-        if is_pure and all(it is sequence or not 0 < it.born < start for it, _ in reads):
-            items = found
-        raise PathEnded  # so that the trial leaves no trace
-    return invoke(Sequence.__iter__, sequence) if items is None else invoke(iter, items)
-
-
-def _live_items(sequence: object) -> tuple[object, ...] | None:
-    """The items, if there are few and each is an object that exists before the call."""
-    count = invoke(len, sequence)
+    """A library's view of its layers or settings is read at once, so that they stay static."""
+    count = invoke(len, sequence) if installed.is_third_party_class(python_type(sequence)) else None
     if not isinstance(count, int) or count > _MOST_ITEMS_AT_ONCE:
-        return None
-    items = []
-    for position in range(count):
-        items.append(item := operators.get_item(sequence, position))
-        if not is_static(item) or isinstance(item, (tuple, *LITERALS)):
-            return None
-    return tuple(items)
+        return invoke(Sequence.__iter__, sequence)
+    return invoke(iter, tuple(operators.get_item(sequence, index) for index in range(count)))
 
 
 @implements(id)

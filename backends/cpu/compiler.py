@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import astuple
 from typing import Any
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.control import native_function
 from tensorscript.backends.cpu.host.generators import using_own_generators
 from tensorscript.backends.cpu.host.profiler import export_sampler

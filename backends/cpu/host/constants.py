@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import FunctionLowering, element
 from tensorscript.backends.cpu.plan.expressions import Const, Expr, Index, Known, Weight

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import constants, effects, forks, lists, queries, words
 from tensorscript.backends.cpu.host.frame import FunctionLowering, element
 from tensorscript.backends.cpu.host.nests import compute_scalar

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import generators, words
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels.random import splitmix

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.program import layout_of

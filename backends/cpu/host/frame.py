@@ -13,7 +13,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.plan.expressions import Const, Expr, Index, Known, Weight, product
 from tensorscript.backends.cpu.plan.lifetimes import Lifetimes

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.program import Program
 from tensorscript.backends.cpu.kernels.random import draws, generators

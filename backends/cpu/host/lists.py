@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import words
 from tensorscript.backends.cpu.host.frame import FunctionLowering, typed_sizes
 from tensorscript.backends.cpu.host.nests import fill

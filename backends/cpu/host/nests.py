@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Index, Load, Row, replace, walk
 from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, broadcast_at, new_axes

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.plan.placement import Placement, Placements
 from tensorscript.backends.cpu.vectorize.costs import USUAL_EXTENT, function_cost
 from tensorscript.backends.runtime.sampling import OUTSIDE, SAMPLE, STOP, Site

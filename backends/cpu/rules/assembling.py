@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host import lists, words
 from tensorscript.backends.cpu.host.frame import FunctionLowering, typed_sizes
 from tensorscript.backends.cpu.host.nests import Nest, fill, launch, run_nest

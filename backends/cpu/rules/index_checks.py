@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.ir import ops
 from tensorscript.ir.types import INT

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul

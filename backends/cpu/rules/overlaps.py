@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import Address, Axis, Expr, Index, Load, walk
 

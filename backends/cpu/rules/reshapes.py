@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import fill
 from tensorscript.backends.cpu.plan.expressions import ONE, ZERO, Index, Known

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.indices import ceil_div

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import unravel
 from tensorscript.backends.cpu.kernels.transposes import copy_transposed
 from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load, product

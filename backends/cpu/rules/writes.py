@@ -8,7 +8,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.host.nests import Nest, copy_of, fill, nest_for, run_nest
 from tensorscript.backends.cpu.plan.expressions import Axis, Index, Load, product

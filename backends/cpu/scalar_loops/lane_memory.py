@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.plan.expressions import Expr, Index, Load, walk
 from tensorscript.backends.cpu.plan.tensors import Stored, new_axes
 from tensorscript.backends.cpu.rules import overlaps

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering
 from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load
 from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, selected

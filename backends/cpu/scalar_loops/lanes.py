@@ -12,7 +12,7 @@ from functools import partial
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.math.approximation import unless
 from tensorscript.backends.cpu.scalar_loops.lane_memory import LaneMemory, give_up_if

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering, element
 from tensorscript.backends.cpu.plan.expressions import (
     ZERO,

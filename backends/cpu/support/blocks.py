@@ -7,7 +7,7 @@ an error.
 
 from contextlib import nullcontext
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Block, Context, Status
 

@@ -1,6 +1,6 @@
 """The C math library, called on each lane in double precision."""
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 
 
 def call(name: str, *operands: tir.Value) -> tir.Value:

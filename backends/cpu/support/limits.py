@@ -1,6 +1,6 @@
 """Stops a call that recurses too deeply, or that its caller interrupts."""
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.support import stacks
 from tensorscript.backends.cpu.support.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status

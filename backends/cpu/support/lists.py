@@ -1,6 +1,6 @@
 """Growable lists. The first few items lie in the list's own block."""
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.support.blocks import (
     LARGEST_BYTES,
     WORDS,

@@ -4,7 +4,7 @@ A context's *floor* is the lowest address at which a function may still be calle
 guess that any thread can afford, so that only deep calls pay for asking the system.
 """
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.support.blocks import WORDS
 from tensorscript.backends.runtime.abi import Context
 

@@ -14,7 +14,7 @@ import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.support import blocks, limits, stacks, threads
 from tensorscript.backends.cpu.support.blocks import WORDS, words_at
 from tensorscript.backends.runtime.abi import HEADER_BYTES, WORD, Block, Context, Status

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Index, Pointer, Value
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
 
 _OTHER_CHARACTERS = 320  # a sign, a point, and the digits of the largest double
 _PRECISION_DIGITS = 10

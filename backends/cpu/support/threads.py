@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Index, Pointer, Value
+from tensorscript.backends.cpu import tir
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
 from tensorscript.backends.runtime.threads import STOP_THREADS, THREADS_VARIABLE
 
 _MIN_SHARE = 4000  # cycles of work that repay one more thread

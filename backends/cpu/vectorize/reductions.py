@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.plan.expressions import (
     Apply,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.plan.expressions import Axis, Expr, walk
 from tensorscript.backends.cpu.support.threads import parallel_for
 from tensorscript.backends.cpu.vectorize.costs import usual_size

@@ -4,7 +4,7 @@ import pytest
 from native_graphs import assert_agrees, assert_same, native
 from random_graphs import random_graph
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.passes.pipeline import optimize
 

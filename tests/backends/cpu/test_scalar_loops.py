@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorscript as ts
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.compiler import kernel_text
 from tensorscript.frontend.translate import build_graph
 from tensorscript.passes.pipeline import optimize

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu.builder import Index, Pointer, Value
 from tensorscript.backends.cpu.kernels.conv.segments import reduce_each_channel
 from tensorscript.backends.cpu.kernels.conv.windows import axes_of, weight_sizes
 from tensorscript.backends.cpu.kernels.indices import load_strided, offset_of, unravel
 from tensorscript.backends.cpu.kernels.matmul.packing import Steps
 from tensorscript.backends.cpu.kernels.matmul.tiles import multiply_add
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Index, Pointer, Value
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv.windows import Axis
 from tensorscript.backends.cpu.kernels.indices import (
     dense_strides,
@@ -13,6 +12,7 @@ from tensorscript.backends.cpu.kernels.indices import (
 )
 from tensorscript.backends.cpu.kernels.operands import Strided
 from tensorscript.backends.cpu.support.threads import parallel_for
+from tensorscript.backends.cpu.tir import Index, Pointer, Value
 
 
 def padded_items(source: Strided, axes: Sequence[Axis]) -> Value:

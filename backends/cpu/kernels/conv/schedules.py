@@ -4,12 +4,12 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu.builder import Index, Pointer
 from tensorscript.backends.cpu.kernels.conv.depthwise import Depthwise
 from tensorscript.backends.cpu.kernels.conv.direct import Direct
 from tensorscript.backends.cpu.kernels.conv.winograd import Winograd
 from tensorscript.backends.cpu.kernels.matmul.packing import Steps
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
+from tensorscript.backends.cpu.tir import Index, Pointer
 from tensorscript.ir import ops
 
 

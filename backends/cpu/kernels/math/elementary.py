@@ -10,8 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Value
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math.approximation import (
     TABLE_ITEMS,
     copysign,
@@ -23,6 +22,7 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     sqrt,
 )
 from tensorscript.backends.cpu.support import libm
+from tensorscript.backends.cpu.tir import Value
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 _BITS = {"float32": "int32", "float64": "int64"}

@@ -3,8 +3,7 @@
 import math
 from fractions import Fraction
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Value
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math.approximation import (
     copysign,
     fit,
@@ -15,6 +14,7 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     unless,
 )
 from tensorscript.backends.cpu.support import libm
+from tensorscript.backends.cpu.tir import Value
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")
 _MAX_ANGLE = 1e5  # past it, our pieces of pi are too few

@@ -7,8 +7,7 @@ those run at once and are summed across lanes together.
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu import builder as tir
-from tensorscript.backends.cpu.builder import Index, Value
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import Block
 from tensorscript.backends.cpu.kernels.matmul.tiles import (
     add_outer_product,
@@ -16,6 +15,7 @@ from tensorscript.backends.cpu.kernels.matmul.tiles import (
     tile_vectors,
 )
 from tensorscript.backends.cpu.kernels.operands import Matrix
+from tensorscript.backends.cpu.tir import Index, Value
 from tensorscript.ir.dtypes import FLOATS
 
 MAX_ROWS = 4

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from native_kernels import HOST, RUNNABLE, run
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.pipeline import CAPABILITIES
 from tensorscript.backends.interpreter.elementwise import ON_ARRAYS, convert

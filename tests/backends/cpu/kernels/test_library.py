@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from native_kernels import build, guarded
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.random import splitmix
 from tensorscript.backends.cpu.support import text

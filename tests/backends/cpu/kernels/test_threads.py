@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from native_kernels import build
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.support import threads
 from tensorscript.backends.cpu.support.threads import parallel_for
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE

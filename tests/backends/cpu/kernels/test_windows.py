@@ -3,7 +3,7 @@ import pytest
 from native_kernels import HOST, RUNNABLE, build, guarded, item_strides, run, sample
 from xdsl.ir import Block
 
-from tensorscript.backends.cpu import builder as tir
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv import lines
 from tensorscript.backends.cpu.kernels.conv.pooling import pool
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution

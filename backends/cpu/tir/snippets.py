@@ -6,7 +6,7 @@ global data or function pointers. TVM links these in through `pragma_import_llvm
 
 from collections.abc import Sequence
 
-from tensorscript.backends.cpu.builder.nodes import (
+from tensorscript.backends.cpu.tir.nodes import (
     POINTER,
     VOID,
     Effect,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import tvm
 
-from tensorscript.backends.cpu.builder.nodes import item_size
+from tensorscript.backends.cpu.tir.nodes import item_size
 from tensorscript.ir.errors import CompileError
 
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorscript.backends.cpu.builder.target import Target
+    from tensorscript.backends.cpu.tir.target import Target
 
 POINTER = "pointer"
 VOID = "void"

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorscript.backends.cpu.builder.control import if_
-from tensorscript.backends.cpu.builder.memory import Pointer, pointer_at, stack
-from tensorscript.backends.cpu.builder.nodes import (
+from tensorscript.backends.cpu.tir.control import if_
+from tensorscript.backends.cpu.tir.memory import Pointer, pointer_at, stack
+from tensorscript.backends.cpu.tir.nodes import (
     POINTER,
     VOID,
     Definition,
@@ -20,8 +20,8 @@ from tensorscript.backends.cpu.builder.nodes import (
     current_module,
     emit,
 )
-from tensorscript.backends.cpu.builder.snippets import address_of, declare, snippet
-from tensorscript.backends.cpu.builder.values import (
+from tensorscript.backends.cpu.tir.snippets import address_of, declare, snippet
+from tensorscript.backends.cpu.tir.values import (
     Operand,
     Value,
     as_value,

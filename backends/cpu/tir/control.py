@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensorscript.backends.cpu.builder.memory import Variable
-from tensorscript.backends.cpu.builder.nodes import Effect, current_definition, emit, inside
-from tensorscript.backends.cpu.builder.values import Index, Value, as_value, known
+from tensorscript.backends.cpu.tir.memory import Variable
+from tensorscript.backends.cpu.tir.nodes import Effect, current_definition, emit, inside
+from tensorscript.backends.cpu.tir.values import Index, Value, as_value, known
 
 
 @contextmanager

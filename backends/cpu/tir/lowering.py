@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import ir, tirx
 
-from tensorscript.backends.cpu.builder.nodes import POINTER, VOID, Block, Definition, Effect, Node
+from tensorscript.backends.cpu.tir.nodes import POINTER, VOID, Block, Definition, Effect, Node
 from tensorscript.ir.dtypes import FLOATS, INT_MAX
 
 Expr = Any

@@ -13,9 +13,9 @@ from typing import Any
 import tvm
 from tvm import ir, tirx
 
-from tensorscript.backends.cpu.builder.lowering import lower_function
-from tensorscript.backends.cpu.builder.nodes import Module
-from tensorscript.backends.cpu.builder.target import Target
+from tensorscript.backends.cpu.tir.lowering import lower_function
+from tensorscript.backends.cpu.tir.nodes import Module
+from tensorscript.backends.cpu.tir.target import Target
 
 # Our loops are vectorised and unrolled already. LLVM's attempts would only cost time.
 _LLVM_OPTIONS = ["-vectorize-loops:bool=false", "-interleave-loops:bool=false"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu.builder.nodes import emit
-from tensorscript.backends.cpu.builder.snippets import snippet
-from tensorscript.backends.cpu.builder.values import (
+from tensorscript.backends.cpu.tir.nodes import emit
+from tensorscript.backends.cpu.tir.snippets import snippet
+from tensorscript.backends.cpu.tir.values import (
     Index,
     Operand,
     Value,

@@ -5,7 +5,7 @@ Any two pointers may alias, and none needs to be aligned. A bool takes one byte.
 
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu.builder.nodes import (
+from tensorscript.backends.cpu.tir.nodes import (
     POINTER,
     Effect,
     Node,
@@ -15,8 +15,8 @@ from tensorscript.backends.cpu.builder.nodes import (
     emit,
     item_size,
 )
-from tensorscript.backends.cpu.builder.snippets import address_of, llvm_type, snippet
-from tensorscript.backends.cpu.builder.values import (
+from tensorscript.backends.cpu.tir.snippets import address_of, llvm_type, snippet
+from tensorscript.backends.cpu.tir.values import (
     Index,
     Operand,
     Value,

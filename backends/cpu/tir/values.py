@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.backends.cpu.builder.nodes import VOID, Effect, Node, emit, item_size
-from tensorscript.backends.cpu.builder.snippets import snippet
+from tensorscript.backends.cpu.tir.nodes import VOID, Effect, Node, emit, item_size
+from tensorscript.backends.cpu.tir.snippets import snippet
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED, numpy_dtype
 from tensorscript.ir.ops import Op, integer_division
 from tensorscript.ir.ops.terms import Algebra, Term

@@ -7,9 +7,9 @@
 Each operation is added to the function that is being built, in the order of the calls.
 """
 
-from tensorscript.backends.cpu.builder.build import listing, object_code, to_tir
-from tensorscript.backends.cpu.builder.control import break_, break_if, else_, forever, if_, loop
-from tensorscript.backends.cpu.builder.functions import (
+from tensorscript.backends.cpu.tir.build import listing, object_code, to_tir
+from tensorscript.backends.cpu.tir.control import break_, break_if, else_, forever, if_, loop
+from tensorscript.backends.cpu.tir.functions import (
     Argument,
     Body,
     Function,
@@ -26,7 +26,7 @@ from tensorscript.backends.cpu.builder.functions import (
     routine,
     take,
 )
-from tensorscript.backends.cpu.builder.memory import (
+from tensorscript.backends.cpu.tir.memory import (
     CACHE_LINE,
     Pointer,
     Variable,
@@ -43,14 +43,9 @@ from tensorscript.backends.cpu.builder.memory import (
     stack,
     zero_bytes,
 )
-from tensorscript.backends.cpu.builder.nodes import (
-    Module,
-    current_module,
-    current_target,
-    item_size,
-)
-from tensorscript.backends.cpu.builder.target import TARGETS, Target, host_target, target_named
-from tensorscript.backends.cpu.builder.values import (
+from tensorscript.backends.cpu.tir.nodes import Module, current_module, current_target, item_size
+from tensorscript.backends.cpu.tir.target import TARGETS, Target, host_target, target_named
+from tensorscript.backends.cpu.tir.values import (
     Index,
     Operand,
     Value,
@@ -71,7 +66,7 @@ from tensorscript.backends.cpu.builder.values import (
     unify,
     wrapping,
 )
-from tensorscript.backends.cpu.builder.vectors import (
+from tensorscript.backends.cpu.tir.vectors import (
     all_lanes,
     any_lane,
     count_lanes,

@@ -129,7 +129,11 @@ class _Settler:
             structure.update_function_type(function)
 
     def _is_written(self, op: ops.ViewOrCopyOp) -> bool:
-        return len(long_axes(op.source)) > 1 and self._joins.aliases.has_writers(op.result)
+        # Any vector can be reshaped in place, but only its stride says if it is contiguous.
+        fewest_axes = 1 if isinstance(op, ops.ContiguousOp) else 2
+        return len(long_axes(op.source)) >= fewest_axes and self._joins.aliases.has_writers(
+            op.result
+        )
 
     def _new_tensors_behind(self, value: SSAValue) -> Iterator[SSAValue]:
         pending, seen = [value], {value}

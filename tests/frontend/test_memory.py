@@ -92,6 +92,7 @@ def table(text, prefix=""):
     w = np.lib.stride_tricks.sliding_window_view(x[0], 1); w.T[0].fill(3); x
     np.lib.stride_tricks.sliding_window_view(x[0], 1, writeable=True)[0] = 9; x
     x.imag[0] = 1; x
+    d = np.diag(x > 1) | try: |     d *= n | except ValueError: |     x[0] = 8 | x
     np.add(x[0, 0], 1, out=np.diag(x)); x
     np.diag(x)[[0, 99]] = 1; x
     d = np.diag(x).copy(); d[0] = 9; d
@@ -124,6 +125,7 @@ def test_read_only_views(snippet):
     poke(x + np.ones(x.shape)), poke(np.where(x > 1, x, 0)), poke(x @ x.T + np.ones((2, 1, 1)))
     poke(t.transpose(1, 0, 2) + 1), poke((t + 1)[0]), poke(np.cumsum(x, 0))
     y = x + 1; r = y.ravel(); y += 1; r
+    y = x + 1; y[:, 0].ravel()[0] = 9; np.ascontiguousarray(y[0])[-1] = 8; y
     poke((x.T if n else x) * 2)
     poke(np.concatenate([x, x])), poke(np.hstack([x.T, x.T * 2])), poke(np.vstack([x, x]).T)
     y = x | for i in range(n): |     y = y.T + 1 | poke(y)
@@ -155,6 +157,7 @@ def test_numpy_memory_order(snippet):
     poke(2**x), poke(x**2)
     poke(x.cumsum(0)), poke(torch.cat([x, x])), poke(x[[0, 0]]), poke(x[:, [0, 0]])
     y = x.T + 1; y.contiguous().add_(1); y
+    y = x * 1; y[:, 0].contiguous().add_(1); y[0].contiguous().add_(2); y
     y = t[None].contiguous(memory_format=torch.channels_last) * 2; poke(y)
     x[0].expand(n + 1, -1).add_(1); x
     x[:1].expand(3, -1)[n].add_(1); x[:1].expand(3, -1).fill_(2); x

@@ -133,6 +133,11 @@ class _Writer:
     def types(self):
         """Each variable's type at the end, or None if the program is not fit to compare."""
         results, found = self.program.results(), set()
+        errors = [result for result in results if isinstance(result, Exception)]
+        # PyTorch's `kron` takes a view of its own, and fails on some strides for that reason.
+        is_for_strides = any("size and stride" in str(error) for error in errors)
+        if is_for_strides and "kron" in self.program.source():
+            return None
         if any(isinstance(result, Exception) for result in results[:2]):
             return None
         for *tensors, _, _ in (result for result in results if isinstance(result, tuple)):

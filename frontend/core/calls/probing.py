@@ -26,6 +26,7 @@ from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.values import Complex, ListObject, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
+from tensorscript.frontend.staging.memory_notes import require_writable
 from tensorscript.frontend.staging.numbers import BoolLike, Float, Int, IntLike, logical_not
 from tensorscript.frontend.staging.packages import stands_in_for_tensors
 from tensorscript.frontend.staging.stage import check
@@ -206,6 +207,14 @@ def _may_probe(
     )
 
 
+def _ufunc_output(function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """What a ufunc, or an in-place operator such as `__iadd__`, is to write."""
+    if isinstance(function, np.ufunc):
+        return args[function.nin] if len(args) > function.nin else kwargs.get("out")
+    is_in_place = len(args) == 2 and getattr(function, "__name__", "").startswith("__i")
+    return args[0] if is_in_place else None
+
+
 def call_implementations(
     function: Value,
     name: str,
@@ -223,6 +232,8 @@ def call_implementations(
             with contextlib.suppress(Raises, PathEnded), tree.trial():
                 stand_in()  # Its refusal, if it has one, says more than the library's error.
                 raise PathEnded
+            if isinstance(target := _ufunc_output(function, args, kwargs), Tensor):
+                require_writable(target)  # NumPy tests this before it looks at the types.
             public = next(cls for cls in type(error).__mro__ if "._" not in cls.__module__)
             raise Raises(public, "{}", str(error).partition("\n")[0])
         return stand_in()

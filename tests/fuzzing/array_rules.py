@@ -69,7 +69,7 @@ EXPRESSIONS = {
         "lib.take(filled({v}), picks, {d})",
         "lib.take_along_axis({t}, ({t} > 0) * 1, {d})",
         "lib.maximum.accumulate({v}, {d})", "lib.subtract.outer({v}, small({v}))",
-        "lib.dot({v}, small({v}))",
+        "lib.dot(finite({v}), finite(small({v})))",
         "lib.convolve({v}, {v})", "lib.delete({v}, {n}, {d})", "lib.append({v}, {v})",
         "lib.searchsorted(lib.sort({v}), {v})", "lib.ptp({v}, {d})", "lib.flatnonzero({v})",
         "lib.lib.stride_tricks.sliding_window_view({v}, 2, {d}).max(-1)", "{v}.flatten()",

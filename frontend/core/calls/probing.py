@@ -11,6 +11,7 @@ business, and changes with its version, so the library is asked:
 
 import contextlib
 import math
+import operator
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.control import tree
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import Complex, ListObject, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.memory_notes import require_writable
@@ -207,12 +209,21 @@ def _may_probe(
     )
 
 
-def _ufunc_output(function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    """What a ufunc, or an in-place operator such as `__iadd__`, is to write."""
+def _check_target(function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+    """Emit the checks that NumPy makes of the array that it writes, before it looks at types."""
+    name = getattr(function, "__name__", "")
     if isinstance(function, np.ufunc):
-        return args[function.nin] if len(args) > function.nin else kwargs.get("out")
-    is_in_place = len(args) == 2 and getattr(function, "__name__", "").startswith("__i")
-    return args[0] if is_in_place else None
+        target = args[function.nin] if len(args) > function.nin else kwargs.get("out")
+    else:
+        is_in_place = name.startswith("__i") and len(args) == 2
+        target = args[0] if is_in_place or name == "__setitem__" else None
+    if not isinstance(target, Tensor) or target.kind != "array":
+        return
+    require_writable(target)
+    if name == "__setitem__":
+        entries = args[1] if isinstance(args[1], tuple) else (args[1],)
+        if all(isinstance(entry, int | Int | slice) for entry in entries):
+            invoke(operator.getitem, target, entries)
 
 
 def call_implementations(
@@ -232,8 +243,7 @@ def call_implementations(
             with contextlib.suppress(Raises, PathEnded), tree.trial():
                 stand_in()  # Its refusal, if it has one, says more than the library's error.
                 raise PathEnded
-            if isinstance(target := _ufunc_output(function, args, kwargs), Tensor):
-                require_writable(target)  # NumPy tests this before it looks at the types.
+            _check_target(function, args, kwargs)
             public = next(cls for cls in type(error).__mro__ if "._" not in cls.__module__)
             raise Raises(public, "{}", str(error).partition("\n")[0])
         return stand_in()

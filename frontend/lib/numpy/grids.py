@@ -26,7 +26,7 @@ from tensorscript.frontend.lib.numpy.registration import arranges
 from tensorscript.frontend.lib.numpy.selection import put, store_before_bad_flat_index
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.numbers import is_number, max_int
 from tensorscript.frontend.staging.registry import attribute, from_source, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -188,7 +188,18 @@ def _flat_item(flat: _Flat, index: Any) -> Tensor:
 @method(np.flatiter, "__setitem__")
 def _set_flat_item(flat: _Flat, index: Any, value: Any) -> None:
     store_before_bad_flat_index(flat.base, index, value)
-    put(flat.base, indexing.get(prims.iota(flat.base.numel()), index), value, "wrap")
+    places = indexing.get(prims.iota(flat.base.numel()), index)
+    if places.kind == "scalar" and is_number(value):
+        value = _single_item(value, flat.base.dtype)
+    put(flat.base, places, value, "wrap")
+
+
+@from_source
+def _single_item(number: float, dtype: str) -> Any:
+    try:
+        return np.array(number, dtype)
+    except OverflowError:
+        raise ValueError("Error setting single item of array.") from None
 
 
 @method(np.flatiter, "__iter__")

@@ -10,6 +10,9 @@ import tensorscript as ts
 @table("""
     x[0] = np.ones(1)
     x[0] = y
+    x[n + 99] = m
+    byte.flat[0] = -1
+    byte.flat[n + 99] = -1
     np.partition(x, y)
     np.repeat(x, y)
     np.sort(s)

@@ -260,6 +260,8 @@ class Layouts:
         return len(axes) < 2 or self._facts.of(value, fact)
 
     def _is_ordered(self, value: SSAValue, axes: Axes, loosely: bool) -> Term:
+        if axes != _only_long(value, axes):  # One arm of a join may have a size of 1.
+            return self.is_ordered(value, axes, loosely=loosely)
         op, shape = value.owner, self._shapes.dims(value)
         if self.made(value) is not None:
             return self._has_order(value, self.orders(value), axes)

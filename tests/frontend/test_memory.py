@@ -127,6 +127,7 @@ def test_read_only_views(snippet):
     y = x + 1; r = y.ravel(); y += 1; r
     y = x + 1; y[:, 0].ravel()[0] = 9; np.ascontiguousarray(y[0])[-1] = 8; y
     poke((x.T if n else x) * 2)
+    y = x[:, :1] + 1 if n else x; poke(x + y)
     poke(np.concatenate([x, x])), poke(np.hstack([x.T, x.T * 2])), poke(np.vstack([x, x]).T)
     y = x | for i in range(n): |     y = y.T + 1 | poke(y)
     ys = [x + i for i in range(n + 1)]; ys.append(x.T * 2); poke(ys[n] + 1), poke(ys[-1])

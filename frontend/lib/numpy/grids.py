@@ -26,7 +26,7 @@ from tensorscript.frontend.lib.numpy.registration import arranges
 from tensorscript.frontend.lib.numpy.selection import put, store_before_bad_flat_index
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.numbers import is_number, max_int
+from tensorscript.frontend.staging.numbers import Number, is_number, max_int
 from tensorscript.frontend.staging.registry import attribute, from_source, implements, method
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -195,7 +195,7 @@ def _set_flat_item(flat: _Flat, index: Any, value: Any) -> None:
 
 
 @from_source
-def _single_item(number: float, dtype: str) -> Any:
+def _single_item(number: float | Number, dtype: str) -> Any:
     try:
         return np.array(number, dtype)
     except OverflowError:

@@ -1,6 +1,7 @@
 """Calls with `**entries`, and with `*items`, whose number may be known only at run time."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +42,8 @@ def keywords(mapping: Value) -> dict[str, Value]:
     """What `**mapping` adds to a call's keyword arguments."""
     is_container = isinstance(mapping, DictObject | ListObject | tuple | str)
     if is_container and not hasattr(python_type(mapping), "keys"):
-        raise Raises(TypeError, "argument after ** must be a mapping, not {}", type_name(mapping))
+        noun = "Value" if sys.version_info >= (3, 15) else "argument"
+        raise Raises(TypeError, "{} after ** must be a mapping, not {}", noun, type_name(mapping))
     table = mapping if isinstance(mapping, DictObject) else invoke(dict, mapping)
     entries = containers.content(table) if isinstance(table, DictObject) else None
     if not isinstance(entries, dict):

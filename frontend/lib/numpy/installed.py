@@ -11,7 +11,7 @@ def _succeeds(attempt: Callable[[], Any]) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             attempt()
-    except (OverflowError, ValueError):
+    except (IndexError, OverflowError, ValueError):
         return False
     return True
 
@@ -21,6 +21,7 @@ _BYTE = np.zeros(1, np.uint8)
 CROSSES_PAIRS = _succeeds(lambda: np.cross([1, 0], [0, 1]))
 EIGENVALUES_MAY_BE_REAL = np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"
 RANKS_NO_LANES = _succeeds(lambda: np.median(np.zeros((0, 1, 1)), axis=(1, 2)))
+RFFTN_TAKES_NO_AXES = _succeeds(lambda: np.fft.rfftn(1.0))
 UNWRAPS_IN_FLOATS = bool(np.unwrap(np.array([1, 0], np.uint8))[1] == 0)
 with np.errstate(invalid="ignore"):
     SPACES_EQUAL_INFINITIES = bool(np.linspace(np.inf, np.inf, 2)[0] == np.inf)

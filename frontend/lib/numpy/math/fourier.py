@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorscript.frontend.lib.algorithms import arranging, fourier
 from tensorscript.frontend.lib.algorithms.basics import as_index, known_as, minimum, real_part, sqrt
+from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
     as_floats,
@@ -96,7 +97,10 @@ def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> No
         sizes = [None] * len(chosen) if s is None else ints_of(s)
         if len(sizes) != len(chosen):
             raise Raises(ValueError, "Shape and axes have different lengths.")
-        check(bool(chosen) or on_last is on_others, IndexError, "there is no axis to transform")
+        if not chosen and on_last is not on_others:
+            message = "there is no axis to transform"
+            check(installed.RFFTN_TAKES_NO_AXES, IndexError, message)
+            check(on_last is _rfft, ValueError, message)
         steps = list(zip([on_others] * (len(chosen) - 1) + [on_last], sizes, chosen, strict=False))
         # The real side of the last axis comes first on the way in, and last on the way out.
         for transform, size, axis in steps if on_last is _irfft else steps[::-1]:

@@ -57,7 +57,7 @@ UPWARD_CALLS = {
 # These tables of names are the only code that may import our modules by string.
 TABLES_OF_NAMES = {"tensorscript", "ir.stored_names"}
 ONLY_IN = {
-    "tvm": ("backends.cpu.", "backends.relax.", "backends.runtime.relax."),
+    "tvm": ("backends.native.tir.", "backends.relax.", "backends.runtime.relax."),
     "onnx": ("export.",),
 }
 

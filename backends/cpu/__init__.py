@@ -1,5 +1,6 @@
-"""Native code for CPUs: one TIR module for the whole program."""
+"""The CPU back end: a graph becomes one module of object code. `tir` is its kernels' builder."""
 
-from tensorscript.backends.runtime.tvm_import import import_tvm
+from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
+from tensorscript.backends.native import tir
 
-import_tvm()
+__all__ = ["compile_graph", "kernel_text", "tir"]

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from dataclasses import astuple
 from typing import Any
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.control import native_function
-from tensorscript.backends.cpu.host.generators import using_own_generators
-from tensorscript.backends.cpu.host.profiler import export_sampler
-from tensorscript.backends.cpu.host.program import Program, layout_of
 from tensorscript.backends.cpu.pipeline import prepare
-from tensorscript.backends.cpu.support import blocks, limits, stacks, tasks
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.control import native_function
+from tensorscript.backends.native.host.generators import using_own_generators
+from tensorscript.backends.native.host.profiler import export_sampler
+from tensorscript.backends.native.host.program import Program, layout_of
+from tensorscript.backends.native.support import blocks, limits, stacks, tasks
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir import ops

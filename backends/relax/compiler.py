@@ -12,8 +12,8 @@ from tvm import relax
 from tvm.support import cc
 from xdsl.dialects.builtin import StringAttr
 
-from tensorscript.backends.cpu.tir.build import require_room
-from tensorscript.backends.cpu.tir.target import host_target, target_named
+from tensorscript.backends.native.tir.build import require_room
+from tensorscript.backends.native.tir.target import host_target, target_named
 from tensorscript.backends.relax import gpu
 from tensorscript.backends.relax.emitter import ANY, INT
 from tensorscript.backends.relax.lowering import Lowering, layout_of

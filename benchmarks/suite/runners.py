@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import tensorscript as ts
-from tensorscript.backends.cpu.tir import host_target
+from tensorscript.backends.native.tir import host_target
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
 for _file in ("loops", "arrays", "models", "held_out"):

@@ -45,7 +45,7 @@ def _instruction_set_within(target: Any) -> str:
     """The best of our instruction sets that the processor of an LLVM target runs."""
     from tvm.target import codegen
 
-    from tensorscript.backends.cpu.tir.target import TARGETS
+    from tensorscript.backends.native.tir.target import TARGETS
 
     system = str(codegen.llvm_get_system_triple())
     triple = str(target.attrs.get("mtriple", system))

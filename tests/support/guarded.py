@@ -23,7 +23,7 @@ from conformance import cases_reaching, check
 from numpy.lib.array_utils import byte_bounds
 
 import tensorscript as ts
-from tensorscript.backends.cpu.support import blocks
+from tensorscript.backends.native.support import blocks
 from tensorscript.backends.runtime import encoding, memory
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.c_library.sources import abi_header

@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 from tvm_ffi_orcjit import default_session
 
-from tensorscript.backends.cpu import tir
+from tensorscript.backends.native import tir
 from tensorscript.backends.runtime.threads import stop_threads_with
 
 HOST = tir.host_target()

@@ -11,12 +11,12 @@ once, however many kinds of tile the schedule has.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import ceil_div, unravel
 from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
 from tensorscript.backends.cpu.kernels.operands import MatrixStore
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 STRIP_PANELS = 4
 MAX_BLOCK_ROWS = 192

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 
 def ceil_div(size: Index, step: Index) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ as tell most of them apart, and then each run of ties by the rest.
 
 import math
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import ceil_div
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS, SIGNED
 
 _ALWAYS_FEW = 32

@@ -6,11 +6,11 @@ for each item.
 
 from collections.abc import Callable
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import ceil_div, product, unravel
 from tensorscript.backends.cpu.kernels.matmul.packing import transposed
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _BAND = 64  # target rows that are filled together
 

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tensorscript.backends.cpu.plan.fork_footprints import FORKED, free_values, written_through
+from tensorscript.backends.native.plan.fork_footprints import FORKED, free_values, written_through
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.builder import Builder

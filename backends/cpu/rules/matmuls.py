@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.frame import FunctionLowering
-from tensorscript.backends.cpu.host.nests import Epilogue, Nest, launch, with_merged_axes
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.rules.packed import packed_view
+from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import Epilogue, Nest, launch, with_merged_axes
+from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Address,
     Apply,
@@ -27,8 +29,6 @@ from tensorscript.backends.cpu.plan.expressions import (
     product,
     walk,
 )
-from tensorscript.backends.cpu.rules.packed import packed_view
-from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.ir import ops
 
 _MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length

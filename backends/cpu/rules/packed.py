@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels.matmul import packing
-from tensorscript.backends.cpu.plan.expressions import Apply, Const, Expr, Load, Weight, cast
-from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Tensor
+from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.plan.expressions import Apply, Const, Expr, Load, Weight, cast
+from tensorscript.backends.native.plan.tensors import Formula, Indices, Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.frame import FunctionLowering
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.indices import ceil_div
-from tensorscript.backends.cpu.plan.expressions import product
-from tensorscript.backends.cpu.rules.reshapes import contiguous
-from tensorscript.backends.cpu.support.threads import parallel_for
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.plan.expressions import product
+from tensorscript.backends.native.rules.reshapes import contiguous
+from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.ir import ops
 
 _SHARES = 16  # of the rows, for threads to take; each has its own scratch memory

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import unravel
 from tensorscript.backends.cpu.kernels.transposes import copy_transposed
-from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load, product
 from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Index, Load, product
 
 _SHORTEST_SIDE = 16
 _FEWEST_ITEMS = 1024

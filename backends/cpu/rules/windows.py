@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.frame import FunctionLowering
-from tensorscript.backends.cpu.host.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.cpu.kernels.conv import lines, pooling
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
-from tensorscript.backends.cpu.plan.expressions import Axis, Expr, Weight
-from tensorscript.backends.cpu.plan.tensors import Formula, Indices, Stored
-from tensorscript.backends.cpu.rules.formulas import define
 from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.native.plan.expressions import Axis, Expr, Weight
+from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
+from tensorscript.backends.native.rules.formulas import define
 from tensorscript.ir import ops
 
 Store = Callable[[tir.Index, Sequence[tir.Index], tir.Index, tir.Value, Any], None]

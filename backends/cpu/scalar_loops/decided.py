@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorscript.backends.cpu.plan.expressions import Axis, Const, Expr, Index
+from tensorscript.backends.native.plan.expressions import Axis, Const, Expr, Index
 from tensorscript.ir import ops
 
 

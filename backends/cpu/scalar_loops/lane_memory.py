@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.plan.expressions import Expr, Index, Load, walk
-from tensorscript.backends.cpu.plan.tensors import Stored, new_axes
-from tensorscript.backends.cpu.rules import overlaps
 from tensorscript.backends.cpu.scalar_loops.lane_plans import Cell, Computed, LanePlan
 from tensorscript.backends.cpu.vectorize.costs import usual_step
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import Expr, Index, Load, walk
+from tensorscript.backends.native.plan.tensors import Stored, new_axes
+from tensorscript.backends.native.rules import overlaps
 
 
 def give_up_if(condition: tir.Value) -> None:

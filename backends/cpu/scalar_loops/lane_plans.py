@@ -10,12 +10,6 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering
-from tensorscript.backends.cpu.plan.expressions import ZERO, Axis, Expr, Index, Load
-from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, selected
-from tensorscript.backends.cpu.rules import overlaps
-from tensorscript.backends.cpu.rules.index_checks import counts_from_end
 from tensorscript.backends.cpu.scalar_loops import wavefronts
 from tensorscript.backends.cpu.scalar_loops.overflows import usual_operations, usual_side
 from tensorscript.backends.cpu.vectorize.costs import (
@@ -24,6 +18,12 @@ from tensorscript.backends.cpu.vectorize.costs import (
     is_usually_one,
     usual_step,
 )
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering
+from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Index, Load
+from tensorscript.backends.native.plan.tensors import Stored, Tensor, selected
+from tensorscript.backends.native.rules import overlaps
+from tensorscript.backends.native.rules.index_checks import counts_from_end
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import joins, traverse
 from tensorscript.ir.dtypes import FLOATS

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.host.frame import INDEX_ARITHMETIC, FunctionLowering, element
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.scalar_loops.decided import decided
+from tensorscript.backends.cpu.vectorize.costs import is_elementary
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering, element
+from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Apply,
     Axis,
@@ -26,10 +28,8 @@ from tensorscript.backends.cpu.plan.expressions import (
     replace,
     walk,
 )
-from tensorscript.backends.cpu.plan.tensors import Stored, Tensor, selected
-from tensorscript.backends.cpu.rules import overlaps
-from tensorscript.backends.cpu.scalar_loops.decided import decided
-from tensorscript.backends.cpu.vectorize.costs import is_elementary
+from tensorscript.backends.native.plan.tensors import Stored, Tensor, selected
+from tensorscript.backends.native.rules import overlaps
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation
 
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.backends.native.plan.expressions import (
     Apply,
     Axis,
     Expr,
@@ -14,7 +15,6 @@ from tensorscript.backends.cpu.plan.expressions import (
     Loop,
     walk,
 )
-from tensorscript.backends.cpu.vectorize import strided
 from tensorscript.ir import ops
 
 USUAL_EXTENT = 100  # stands for a size that is known only at run time

@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementwise
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.vectorize import schedule, sharing
+from tensorscript.backends.cpu.vectorize.costs import total_cost, usual_extent
+from tensorscript.backends.cpu.vectorize.scope import Scope, Span
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import (
     Apply,
     ArgReduce,
     Axis,
@@ -31,10 +34,7 @@ from tensorscript.backends.cpu.plan.expressions import (
     replace,
     walk,
 )
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.vectorize import schedule, sharing
-from tensorscript.backends.cpu.vectorize.costs import total_cost, usual_extent
-from tensorscript.backends.cpu.vectorize.scope import Scope, Span
+from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 

@@ -3,8 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.backends.cpu.vectorize.costs import (
+    is_elementary,
+    node_cost,
+    total_cost,
+    usual_extent,
+    usual_step,
+)
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Address,
     Apply,
@@ -16,14 +24,6 @@ from tensorscript.backends.cpu.plan.expressions import (
     Row,
     replace,
     walk,
-)
-from tensorscript.backends.cpu.vectorize import strided
-from tensorscript.backends.cpu.vectorize.costs import (
-    is_elementary,
-    node_cost,
-    total_cost,
-    usual_extent,
-    usual_step,
 )
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS

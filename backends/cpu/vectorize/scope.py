@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementwise
-from tensorscript.backends.cpu.plan.expressions import (
+from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
+from tensorscript.backends.cpu.vectorize.schedule import SCALAR_PLAN, Piece, VectorPlan
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import (
     ONE,
     Address,
     Apply,
@@ -21,9 +24,6 @@ from tensorscript.backends.cpu.plan.expressions import (
     Weight,
     walk,
 )
-from tensorscript.backends.cpu.vectorize import strided
-from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
-from tensorscript.backends.cpu.vectorize.schedule import SCALAR_PLAN, Piece, VectorPlan
 from tensorscript.ir import ops
 
 Span = tuple[tir.Index, tir.Index]

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.plan.expressions import Axis, Expr, walk
-from tensorscript.backends.cpu.support.threads import parallel_for
 from tensorscript.backends.cpu.vectorize.costs import usual_size
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.expressions import Axis, Expr, walk
+from tensorscript.backends.native.support.threads import parallel_for
 
 LEAST_CYCLES = 8000
 # A part of a vector loop starts on a multiple of this, so that it has only whole vectors.

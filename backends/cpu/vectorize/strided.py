@@ -1,6 +1,6 @@
 """Vectors of elements that lie a few apart, as the x of points do. Shuffles beat gathers."""
 
-from tensorscript.backends.cpu import tir
+from tensorscript.backends.native import tir
 
 MOST_APART = 4
 MOST_SINGLES = 16  # lanes; one load for each is quicker than a gather, but takes more code

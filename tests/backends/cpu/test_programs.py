@@ -10,7 +10,7 @@ from conformance import assert_same
 
 import tensorscript as ts
 from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
-from tensorscript.backends.cpu.host.program import Program
+from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.runtime.fast_call import decline, direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.frontend.translate import build_graph

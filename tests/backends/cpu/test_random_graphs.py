@@ -4,8 +4,8 @@ import pytest
 from native_graphs import assert_agrees, assert_same, native
 from random_graphs import random_graph
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.interpreter import Interpreter
+from tensorscript.backends.native import tir
 from tensorscript.passes.pipeline import optimize
 
 

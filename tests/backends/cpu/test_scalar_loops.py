@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorscript as ts
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.compiler import kernel_text
+from tensorscript.backends.native import tir
 from tensorscript.frontend.translate import build_graph
 from tensorscript.passes.pipeline import optimize
 

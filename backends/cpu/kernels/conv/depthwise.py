@@ -11,7 +11,7 @@ from tensorscript.backends.cpu.kernels.indices import load_strided, offset_of, u
 from tensorscript.backends.cpu.kernels.matmul.packing import Steps
 from tensorscript.backends.cpu.kernels.matmul.tiles import multiply_add
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block, strip_width
 from tensorscript.backends.cpu.kernels.conv.padding import padded_copy, padded_items
 from tensorscript.backends.cpu.kernels.conv.windows import (
@@ -37,8 +36,9 @@ from tensorscript.backends.cpu.kernels.matmul.packing import (
     panel_width,
 )
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 

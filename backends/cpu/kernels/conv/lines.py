@@ -7,7 +7,6 @@ whole vector. A chunk of one output line is then held in registers while the tap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv.padding import padded_items, padded_planes
 from tensorscript.backends.cpu.kernels.conv.pooling import reduction_of
 from tensorscript.backends.cpu.kernels.conv.windows import Axis, axes_of, sum_dtype
@@ -22,8 +21,9 @@ from tensorscript.backends.cpu.kernels.indices import (
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.matmul.tiles import multiply_add
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv.windows import Axis
 from tensorscript.backends.cpu.kernels.indices import (
     dense_strides,
@@ -11,8 +10,9 @@ from tensorscript.backends.cpu.kernels.indices import (
     unravel,
 )
 from tensorscript.backends.cpu.kernels.operands import Strided
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 
 def padded_items(source: Strided, axes: Sequence[Axis]) -> Value:

@@ -9,7 +9,7 @@ from tensorscript.backends.cpu.kernels.conv.direct import Direct
 from tensorscript.backends.cpu.kernels.conv.winograd import Winograd
 from tensorscript.backends.cpu.kernels.matmul.packing import Steps
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
-from tensorscript.backends.cpu.tir import Index, Pointer
+from tensorscript.backends.native.tir import Index, Pointer
 from tensorscript.ir import ops
 
 

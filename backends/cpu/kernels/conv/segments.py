@@ -7,7 +7,6 @@ The pixels' addresses come from a table, in which padding points to a pixel of i
 import math
 from collections.abc import Sequence
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import LEAST_BANDED_ROWS
 from tensorscript.backends.cpu.kernels.conv.windows import Axis, Combine, reduce_windows, sum_dtype
 from tensorscript.backends.cpu.kernels.indices import (
@@ -19,8 +18,9 @@ from tensorscript.backends.cpu.kernels.indices import (
 )
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Pointer, Value
 
 _MOST_TOTALS = 8
 _MOST_WIDTH = 7

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
 from tensorscript.backends.cpu.kernels.indices import (
     ceil_div,
@@ -16,7 +15,8 @@ from tensorscript.backends.cpu.kernels.indices import (
 )
 from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
-from tensorscript.backends.cpu.tir import Index, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 

@@ -15,7 +15,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv.direct import Direct
 from tensorscript.backends.cpu.kernels.conv.padding import padded_copy, padded_items
 from tensorscript.backends.cpu.kernels.conv.windows import Axis, axes_of
@@ -48,8 +47,9 @@ from tensorscript.backends.cpu.kernels.operands import (
     Strided,
     WindowStore,
 )
-from tensorscript.backends.cpu.support.threads import parallel_for
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 DTYPE = "float32"
 # Where the polynomials are evaluated, besides infinity. These round less than 1 and 2 do.

@@ -12,8 +12,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.tir import Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Value
 
 
 def pieces(number: Fraction, bits: int, count: int) -> list[float]:

@@ -10,7 +10,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math.approximation import (
     TABLE_ITEMS,
     copysign,
@@ -21,8 +20,9 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     polynomial,
     sqrt,
 )
-from tensorscript.backends.cpu.support import libm
-from tensorscript.backends.cpu.tir import Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import libm
+from tensorscript.backends.native.tir import Value
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 _BITS = {"float32": "int32", "float64": "int64"}

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
 from tensorscript.backends.cpu.kernels.math.approximation import copysign, nearest, sqrt, unless
-from tensorscript.backends.cpu.support import libm
-from tensorscript.backends.cpu.tir import Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import libm
+from tensorscript.backends.native.tir import Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED
 from tensorscript.ir.ops.terms import Algebra

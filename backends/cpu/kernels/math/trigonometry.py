@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math.approximation import (
     copysign,
     fit,
@@ -13,8 +12,9 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     sqrt,
     unless,
 )
-from tensorscript.backends.cpu.support import libm
-from tensorscript.backends.cpu.tir import Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import libm
+from tensorscript.backends.native.tir import Value
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")
 _MAX_ANGLE = 1e5  # past it, our pieces of pi are too few

@@ -7,7 +7,6 @@ those run at once and are summed across lanes together.
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import Block
 from tensorscript.backends.cpu.kernels.matmul.tiles import (
     add_outer_product,
@@ -15,7 +14,8 @@ from tensorscript.backends.cpu.kernels.matmul.tiles import (
     tile_vectors,
 )
 from tensorscript.backends.cpu.kernels.operands import Matrix
-from tensorscript.backends.cpu.tir import Index, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Value
 from tensorscript.ir.dtypes import FLOATS
 
 MAX_ROWS = 4

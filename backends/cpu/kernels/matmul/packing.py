@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.indices import load_strided
 from tensorscript.backends.cpu.kernels.operands import Matrix
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 Steps = list[list[Any]]  # for `backends.runtime.unpacking`
 

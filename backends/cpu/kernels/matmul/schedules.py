@@ -7,13 +7,13 @@
 
 from collections.abc import Callable
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
 from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.kernels.matmul import few_rows, tiles
 from tensorscript.backends.cpu.kernels.matmul.packing import pack_panel, panel_width
 from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore, Packed
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 Operands = Callable[[Value], tuple[Matrix, Matrix | Packed, MatrixStore]]
 

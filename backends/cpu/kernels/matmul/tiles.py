@@ -8,7 +8,6 @@ image as well as a row of a matrix. The kernels are functions that all products 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.blocks import (
     MAX_BLOCK_ROWS,
     Block,
@@ -16,7 +15,8 @@ from tensorscript.backends.cpu.kernels.blocks import (
 )
 from tensorscript.backends.cpu.kernels.indices import ceil_div, product
 from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS
 
 TILE_ROWS = 6

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
 from tensorscript.backends.cpu.kernels.math.approximation import sqrt
 from tensorscript.backends.cpu.kernels.random import generators, ziggurat
 from tensorscript.backends.cpu.kernels.random.generators import next_bits, next_word
-from tensorscript.backends.cpu.support import libm
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import libm
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.objects.generators import (
     TORCH_BLOCK,
     TORCH_LONG_PERMUTATION,

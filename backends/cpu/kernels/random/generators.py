@@ -5,9 +5,9 @@ Taking a word is a few inline instructions. Renewing a key and seeding are share
 
 from collections.abc import Callable
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.tir import Pointer, Value
-from tensorscript.backends.cpu.tir.snippets import snippet
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Pointer, Value
+from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.ir.objects.generators import KEY_WORDS, Family, Pcg, Twister
 
 _SHIFT = 397

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
 from tensorscript.backends.cpu.kernels.math.approximation import sqrt
-from tensorscript.backends.cpu.tir import Index, Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _GAMMA = 0x9E3779B97F4A7C15
 _PLACE, _IS_SEEDED = range(2)

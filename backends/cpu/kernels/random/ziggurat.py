@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.random import generators
-from tensorscript.backends.cpu.support import libm
-from tensorscript.backends.cpu.tir import Pointer, Value
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import libm
+from tensorscript.backends.native.tir import Pointer, Value
 
 _LAYERS = 256
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from native_kernels import RUNNABLE, build, run
 
-from tensorscript.backends.cpu import tir
+from tensorscript.backends.native import tir
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.errors import CompileError
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from native_kernels import build, guarded
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.random import splitmix
-from tensorscript.backends.cpu.support import text
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import text
 from tensorscript.ir.signature.marshal import decode_text, encode_text
 
 

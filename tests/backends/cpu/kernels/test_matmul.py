@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from native_kernels import HOST, RUNNABLE, build, guarded, run, sample
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.matmul import packing
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
+from tensorscript.backends.native import tir
 from tensorscript.backends.runtime.unpacking import unpacked
 
 BATCHES = 2

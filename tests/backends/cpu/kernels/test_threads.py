@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from native_kernels import build
 
-from tensorscript.backends.cpu import tir
-from tensorscript.backends.cpu.support import threads
-from tensorscript.backends.cpu.support.threads import parallel_for
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import threads
+from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
 

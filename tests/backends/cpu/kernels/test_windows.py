@@ -3,13 +3,13 @@ import pytest
 from native_kernels import HOST, RUNNABLE, build, guarded, item_strides, run, sample
 from xdsl.ir import Block
 
-from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.kernels.conv import lines
 from tensorscript.backends.cpu.kernels.conv.pooling import pool
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
 from tensorscript.backends.cpu.kernels.indices import offset_of
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
 from tensorscript.backends.interpreter.primitives import PRIMITIVES
+from tensorscript.backends.native import tir
 from tensorscript.backends.runtime.unpacking import unpacked
 from tensorscript.ir import ops
 from tensorscript.ir.types import tensor_type

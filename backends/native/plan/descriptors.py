@@ -1,0 +1,112 @@
+"""Decides how a tensor is passed into a loop, out of a branch, or into a function.
+
+A tensor of rank 0 whose memory nothing can observe crosses as its element. Any other
+crosses as a descriptor, which leaves out the strides that are known to be dense.
+"""
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.backends.native.plan.arguments import is_read_in_place
+from tensorscript.backends.native.plan.fork_footprints import is_fork
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import joins
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.types import ListType, TensorType, dims_of
+
+
+class Boundaries:
+    """The analysis of how each tensor is passed across the graph's joins and calls."""
+
+    def __init__(self, graph: Graph, aliases: AliasDb) -> None:
+        self._aliases = aliases
+        operations = list(graph.module.walk())
+        lists = [value for value in graph.inputs if isinstance(value.type, ListType)]
+        handed = map(
+            aliases.contained_storages,
+            [*graph.outputs, *aliases.shown, *filter(aliases.has_writers, lists)],
+        )
+        self._handed_back = frozenset().union(*handed)
+        self._dense: dict[SSAValue, int] = {}
+        is_reentrant = any(
+            isinstance(op, ops.CallOp) and op.callee == graph.entry.sym_name for op in operations
+        )
+        forked = [op.function() for op in operations if isinstance(op, ops.CallOp) and is_fork(op)]
+        for function in graph.functions.values():
+            has_one_caller = function in forked or (function is graph.entry and not is_reentrant)
+            for argument in function.body.block.args:
+                is_copied = has_one_caller and self.is_value(argument)
+                is_copied = is_copied and not is_read_in_place(argument)
+                self._dense[argument] = len(dims_of(argument)) if is_copied else 0
+        while self._lower_densities(operations):
+            pass
+
+    def is_value(self, value: SSAValue) -> bool:
+        """Whether a copy in any layout would serve as well: nothing writes it or hands it out."""
+        if not isinstance(value.type, TensorType) or self._aliases.has_writers(value):
+            return False
+        if not self._aliases.escapes(value):
+            return True
+        return self._handed_back.isdisjoint(self._aliases.storages(value))
+
+    def is_element(self, value: SSAValue) -> bool:
+        """Whether a join's result, or a carried value, is passed in a register."""
+        found = value.type
+        if not isinstance(found, TensorType) or found.rank or self._aliases.has_writers(value):
+            return False
+        if found.kind == "scalar" or self.is_value(value):
+            return True
+        # The caller may see it, but no other memory through it.
+        roots = self._aliases.roots(value)
+        return all(isinstance(root.owner, Operation) and not dims_of(root) for root in roots)
+
+    def grows(self, op: Operation) -> bool:
+        """Whether it adds to a carried tensor, and may leave room to do so again in place."""
+        if not (isinstance(op, ops.ConcatOp) and isinstance(block := op.parts[0].owner, Block)):
+            return False
+        *outer, size = dims_of(op.result)[: op.axis.data + 1]
+        if not isinstance(block.parent_op(), ops.LoopOp) or isinstance(size, int):
+            return False
+        return all(dim == 1 for dim in outer) or self.is_value(op.result)
+
+    def dense_axes(self, value: SSAValue) -> int:
+        """How many of the last axes have the strides of C order, by the dialect's rules."""
+        return self._dense.get(value, len(dims_of(value)))
+
+    def _lower_densities(self, operations: list[Operation]) -> bool:
+        """One round of a fixed point that starts from the hope that all is dense."""
+        has_changed = False
+        for op in operations:
+            found = [(name, self.dense_axes(value)) for value, name in joins(op)]
+            if not op.regions:
+                found += [(result, self._density(op)) for result in op.results if dims_of(result)]
+            if isinstance(op, ops.CallOp) and is_fork(op):
+                pairs = zip(op.arguments, op.function().args, strict=True)
+                found += [(name, 0) for v, name in pairs if self.dense_axes(v) < len(dims_of(v))]
+            for value, dense in found:
+                if dense < self.dense_axes(value):
+                    self._dense[value] = dense
+                    has_changed = True
+        return has_changed
+
+    def _density(self, op: Operation) -> int:
+        result = op.results[0]
+        if isinstance(op, ops.GetOp | ops.CallOp):
+            return 0
+        if isinstance(op, ops.ConcatOp) and self.grows(op):
+            outer = dims_of(result)[: op.axis.data]
+            return len(dims_of(result)) - len(outer) * any(dim != 1 for dim in outer)
+        if not isinstance(op, ops.ViewOp | ops.ReshapeOp):
+            return len(dims_of(result))
+        dense, rank = self.dense_axes(op.source), len(dims_of(op.source))
+        if isinstance(op, ops.ReshapeOp):
+            return len(dims_of(result)) if dense == rank or self.is_value(result) else 0
+        if isinstance(op, ops.UnsqueezeOp):
+            return dense + int(dense >= rank - op.axis.data)
+        if isinstance(op, ops.SelectOp | ops.SliceOp):
+            keeps_axis = isinstance(op, ops.SliceOp) and ops.constant_number(op.step) == 1
+            return min(dense, rank - 1 - int(op.axis.data) + keeps_axis)
+        if isinstance(op, ops.TransposeOp):
+            moved = [axis for axis, source in enumerate(op.order.data) if axis != source]
+            return min(dense, rank - 1 - max(moved, default=-1))
+        return 0

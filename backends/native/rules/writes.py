@@ -1,0 +1,87 @@
+"""Lowers writes and scatters.
+
+Each computes its source in place, unless that would read its own stores.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import Nest, copy_of, fill, nest_for, run_nest
+from tensorscript.backends.native.plan.expressions import Axis, Index, Load, product
+from tensorscript.backends.native.plan.tensors import Tensor, broadcast_at, new_axes
+from tensorscript.backends.native.rules import overlaps
+from tensorscript.backends.native.rules.formulas import indexed
+from tensorscript.backends.native.support import limits
+from tensorscript.ir import ops
+from tensorscript.ir.ops.indexing import indexed_shape
+
+_ALWAYS_COPIED = 256  # elements; a copy of so few costs less than looking for an overlap
+
+
+def _require_writable(frame: FunctionLowering, op: ops.WriteOp | ops.ScatterOp) -> None:
+    storages = frame.program.aliases.storages(op.target)
+    if any(isinstance(s, str) or isinstance(s.owner, ops.ConstantOp) for s in storages):
+        status = frame.program.add_check(
+            op, "ValueError", "assignment destination is read-only", []
+        )
+        with tir.if_(tir.as_value(frame.stored(op.target).owner) & 1 != 0, likely=False):
+            limits.fail(frame.context, status)
+
+
+def _repeats_elements(tensor: SSAValue) -> bool:
+    op = tensor.owner
+    while isinstance(op, ops.ViewOp) and not isinstance(op, ops.WindowOp | ops.ExpandOp):
+        op = op.source.owner
+    return isinstance(op, ops.ViewOp)
+
+
+def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
+    _require_writable(frame, op)
+    target, source = frame.stored(op.target), frame.tensor(op.source)
+    nest = nest_for(target, source)
+    # A load that no loop moves is done before them all.
+    reads = [load for load in overlaps.reads_of(frame, op.target, [nest.value]) if load.axes]
+    if not _repeats_elements(op.target):
+        reads = [load for load in reads if not overlaps.is_same_element(load, nest.place)]
+    if not (reads and nest.axes):
+        run_nest(frame, nest)
+        return
+    count = product(source.sizes).constant
+    is_small = count is not None and count <= _ALWAYS_COPIED
+    are_apart = tir.as_value(False) if is_small else overlaps.are_apart(frame, nest.place, reads)
+    if tir.known(are_apart) is not False:
+        with tir.if_(are_apart):
+            run_nest(frame, nest)
+    with tir.if_(~are_apart), frame.temporaries():
+        fill(frame, target, copy_of(frame, source))
+
+
+def _apart_from(frame: FunctionLowering, target: SSAValue, operand: SSAValue) -> Tensor:
+    tensor = frame.tensor(operand)
+    is_overlapping = overlaps.reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
+    return copy_of(frame, tensor) if is_overlapping else tensor
+
+
+def _scatter(frame: FunctionLowering, op: ops.ScatterOp) -> None:
+    _require_writable(frame, op)
+    target, first = frame.stored(op.target), op.axis.data
+    values, *indices = (_apart_from(frame, op.target, operand) for operand in op.operands[1:])
+    axes, index = new_axes(
+        [Index.of(n) for n in indexed_shape(frame, op.target, op.indices, first)]
+    )
+    place = indexed(target, indices, first, index)
+    assert isinstance(place, Load)
+    chosen = index[first : len(index) - (len(target.sizes) - first - len(indices))]
+    sequential = frozenset[Axis]().union(*(position.axes for position in chosen))
+    combine = None if op.combine.data == "set" else op.combine.data
+    run_nest(frame, Nest(axes, place, broadcast_at(values, index), sequential, combine))
+
+
+RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+    ops.WriteOp: _write,
+    ops.ScatterOp: _scatter,
+}

@@ -1,0 +1,280 @@
+"""Forked calls at run time.
+
+A fork offers a *task* in one of a few slots, or simply runs if they are full. Whoever empties
+the slot runs the task: a worker, a waiting thread, or the owner once it needs the result. A task
+starts only after all that it depends on, and waits only for its own tasks, so none deadlocks.
+
+A task that is *taken* by another thread allocates from that thread's context. It holds a
+reference to each argument, so it frees none of its owner's blocks, and its owner later adopts
+those that it leaves. The program's exceptions are among its results. Any other failure, such as
+an interrupt, ends the whole call.
+"""
+
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import blocks, limits, stacks, threads
+from tensorscript.backends.native.support.blocks import WORDS, words_at
+from tensorscript.backends.runtime.abi import HEADER_BYTES, WORD, Block, Context, Status
+
+CLAIM_WORDS = 3  # the first address, the one after the last, and whether it writes
+IS_AWAITED = Block.ROOM  # in a list that a task has yet to fill; other lists leave it 0
+_EVERYTHING = (0, 1 << 62, 1)
+_NOTHING = (0, 0, 0)
+
+_SLOTS_PER_THREAD, _MOST_SLOTS = 4, 64
+# A slot holds a task's address, under a tag for its call and then its depth in a recursion.
+_TAG_SHIFT, _DEPTH_SHIFT = 48, 56
+_TAGS, _MOST_DEPTH = 251, 126
+_ANY_CALL, _NO_OFFER = -1, (1 << 63) - 1
+
+_STACK_TO_HELP = 3 << 19
+_SPINS, _NAP_MICROSECONDS = 1 << 12, 50
+
+
+class Task(enum.IntEnum):
+    """The fields of a task's block. The held owners, the claims and the callee's row follow."""
+
+    RING = HEADER_BYTES // WORD  # a block header, which anchors what a taken task leaves
+    IS_DONE = RING + Block.NEXT + 1
+    OLDER = enum.auto()  # the owner's next unfinished task
+    SLOT = enum.auto()
+    OFFER = enum.auto()
+    CALL = enum.auto()
+    FUNCTION = enum.auto()
+    DEPTH = enum.auto()
+    RESULT_COUNT = enum.auto()  # the first held owners are the lists that await the results
+    HELD_COUNT = enum.auto()
+    CLAIM_COUNT = enum.auto()
+    HELD = enum.auto()
+
+
+def enable() -> None:
+    """Let the module fork. Call this before it has any code."""
+    blocks.share_between_threads()
+    threads.give_workers(threads.OtherWork(_worker_context, _is_offered, _work, blocks.trim))
+
+
+@contextmanager
+def running(context: tir.Pointer) -> Iterator[None]:
+    """Around a whole call: start the workers, and finish every task before the call returns."""
+    context[Context.CALL], context[Context.FAILURE] = context.address, Status.DONE
+    threads.start_all()
+    yield
+    # After an exception the tasks still finish, since the caller can see what they write.
+    with tir.if_(context[Context.STATUS] < Status.FIRST_CHECK):
+        _end_others(context)
+    finish(context, *_EVERYTHING)
+
+
+def _end_others(context: tir.Pointer) -> None:
+    failure = words_at(context[Context.CALL]) + Context.FAILURE
+    tir.compare_and_swap(failure, Status.DONE, context[Context.STATUS])
+
+
+def _slots() -> tir.Pointer:
+    return tir.global_data("offers", "int64", _MOST_SLOTS)
+
+
+def _slot_count() -> tir.Value:
+    count = threads.thread_count()
+    return tir.select(count > 1, tir.minimum(count * _SLOTS_PER_THREAD, _MOST_SLOTS), 0)
+
+
+def _tag(context: tir.Pointer) -> tir.Value:
+    return (context[Context.CALL] >> 4) % _TAGS
+
+
+def _claims(task: tir.Pointer) -> tir.Pointer:
+    return task + Task.HELD + task[Task.HELD_COUNT]
+
+
+def _row(task: tir.Pointer) -> tir.Pointer:
+    return _claims(task) + task[Task.CLAIM_COUNT] * CLAIM_WORDS
+
+
+@tir.routine([], ["bool"])
+def has_room() -> bool:
+    with tir.loop(0, _slot_count()) as slot, tir.if_(tir.atomic_load(_slots() + slot) == 0):
+        tir.return_(True)
+    return False
+
+
+@tir.routine([WORDS, WORDS], ["bool"])
+def start(context: tir.Pointer, task: tir.Pointer) -> tir.Value:
+    """Offer a task whose words from `FUNCTION` on are filled in."""
+    with tir.loop(0, task[Task.HELD_COUNT]) as position:
+        blocks.retain(task[Task.HELD + position])
+    depth = tir.minimum(task[Task.DEPTH], _MOST_DEPTH)
+    offer = task[Task.OFFER] = task.address | _tag(context) << _TAG_SHIFT | depth << _DEPTH_SHIFT
+    task[Task.CALL], task[Task.IS_DONE] = context[Context.CALL], 0
+    with tir.loop(0, _slot_count()) as number:
+        slot = _slots() + number
+        with tir.if_(tir.atomic_load(slot) == 0), tir.if_(tir.compare_and_swap(slot, 0, offer)):
+            task[Task.SLOT], task[Task.OLDER] = slot.address, context[Context.TASKS]
+            context[Context.TASKS] = task.address
+            threads.wake_one()
+            # This frees the tasks that are done, so that dropped futures do not pile up.
+            tir.return_(finish(context, *_NOTHING))
+    _run(context, task)
+    _deliver(context, task)
+    succeeded: tir.Value = limits.follow_others(context)
+    return succeeded
+
+
+@tir.routine([WORDS, "int64", "int64", "int64"], ["bool"])
+def finish(context: tir.Pointer, low: tir.Value, high: tir.Value, writes: tir.Value) -> tir.Value:
+    """End this context's tasks that conflict with a claim, and those that are done anyway."""
+    first = (context + Context.TASKS).address
+    link = tir.Variable(first)
+    with tir.forever():
+        place = words_at(link.get())
+        tir.break_if(place[0] == 0)
+        task = words_at(place[0])
+        link.set((task + Task.OLDER).address)
+        is_done = tir.atomic_load(task + Task.IS_DONE) != 0
+        with tir.if_(is_done | (high == _EVERYTHING[1]) | _conflicts(task, low, high, writes)):
+            place[0] = task[Task.OLDER]
+            _complete(context, task)
+            _deliver(context, task)
+            link.set(first)  # running it here may have changed the list
+    succeeded: tir.Value = limits.follow_others(context)
+    return succeeded
+
+
+def _conflicts(task: tir.Pointer, low: tir.Value, high: tir.Value, writes: tir.Value) -> tir.Value:
+    found = tir.Variable(False)
+    with tir.loop(0, task[Task.CLAIM_COUNT]) as position:
+        claim = _claims(task) + position * CLAIM_WORDS
+        overlaps = tir.maximum(claim[0], low) < tir.minimum(claim[1], high)
+        found.set(found.get() | (overlaps & (claim[2] | writes != 0)))
+    return found.get()
+
+
+def _complete(context: tir.Pointer, task: tir.Pointer) -> None:
+    with tir.if_(tir.compare_and_swap(words_at(task[Task.SLOT]), task[Task.OFFER], 0)):
+        _run(context, task)
+    with tir.else_():
+        _wait_for(context, task)
+        blocks.move_ring(task + Task.RING, context)
+
+
+@tir.routine([WORDS, WORDS])
+def _run(context: tir.Pointer, task: tir.Pointer) -> None:
+    with tir.if_(limits.follow_others(context)):
+        arguments = context, task[Task.DEPTH], _row(task)
+        with tir.if_(tir.call_address(task[Task.FUNCTION], "int32", *arguments) != 0):
+            _end_others(context)
+
+
+@tir.routine([WORDS, WORDS])
+def _deliver(context: tir.Pointer, task: tir.Pointer) -> None:
+    """Copy each result from the callee's list to the one that was handed out, and free the task."""
+    with tir.if_(limits.follow_others(context)), tir.loop(0, task[Task.RESULT_COUNT]) as position:
+        made, awaiting = words_at(_row(task)[position]), words_at(task[Task.HELD + position])
+        item, step = words_at(made[Block.ITEMS]), made[Block.ITEM_WORDS]
+        with tir.loop(0, abs(step)) as word:
+            words_at(awaiting[Block.ITEMS])[word] = item[word]
+        with tir.if_(step > 0):
+            blocks.retain(item[0])
+        awaiting[IS_AWAITED] = 0
+        blocks.release(context, made.address)
+    with tir.loop(0, task[Task.HELD_COUNT]) as position:
+        blocks.release(context, task[Task.HELD + position])
+    blocks.release(context, task.address)
+
+
+def _wait_for(context: tir.Pointer, task: tir.Pointer) -> None:
+    """Meanwhile this thread does other work, of its own call so that none delays another."""
+    may_help = ~stacks.lacks_room(context, size=_STACK_TO_HELP)
+    spins = tir.Variable(0)
+    with tir.forever():
+        tir.break_if(tir.atomic_load(task + Task.IS_DONE) != 0)
+        tir.spin_hint()
+        spins.set(spins.get() + 1)
+        with tir.if_(threads.stand_in_for_busy_worker()):
+            spins.set(0)
+        with tir.if_(may_help), tir.if_((other := _take(_tag(context))) != 0):
+            _run_taken(context, words_at(other))
+            _mark_done(words_at(other))
+            spins.set(0)
+        with tir.if_(spins.get() > _SPINS):
+            tir.extern("usleep", "int32", tir.constant(_NAP_MICROSECONDS, "int32"))
+        took_long = (spins.get() == 0) | (spins.get() > _SPINS)
+        with tir.if_(took_long), tir.if_(~limits.may_go_on(context)):
+            _end_others(context)
+
+
+@tir.routine(["int64"], ["int64"])
+def _take(tag: tir.Value) -> tir.Value:
+    """The task that is highest in its recursion, and so likely the largest. If there is none, 0."""
+    best, place = tir.Variable(_NO_OFFER), tir.Variable(0)
+    with tir.loop(0, _slot_count()) as slot:
+        offer = tir.atomic_load(_slots() + slot)
+        is_wanted = (tag == _ANY_CALL) | ((offer >> _TAG_SHIFT & 0xFF) == tag)
+        with tir.if_((offer != 0) & is_wanted & (offer < best.get())):
+            best.set(offer)
+            place.set(slot)
+    offer, chosen = best.get(), _slots() + place.get()
+    with tir.if_(offer != _NO_OFFER), tir.if_(tir.compare_and_swap(chosen, offer, 0)):
+        tir.return_(offer & (1 << _TAG_SHIFT) - 1)
+    return tir.as_value(0)
+
+
+@tir.routine([WORDS, WORDS])
+def _run_taken(context: tir.Pointer, task: tir.Pointer) -> None:
+    """The task borrows the context, with a ring and a list of tasks that start empty."""
+    call = words_at(task[Task.CALL])
+    is_own_call = context[Context.CALL] == call.address
+    lent: dict[int, tir.Index] = {
+        Block.PREVIOUS: context.address,
+        Block.NEXT: context.address,
+        Context.TASKS: 0,
+        Context.STATUS: Status.DONE,
+        Context.CALL: call.address,
+        Context.CONSTANTS: call[Context.CONSTANTS],
+        Context.DEPTH_LIMIT: call[Context.DEPTH_LIMIT],
+        Context.STACK_RESERVE: call[Context.STACK_RESERVE],
+        Context.INTERRUPT: tir.select(is_own_call, context[Context.INTERRUPT], 0),
+    }
+    saved = {field: context[field] for field in lent}
+    for field, value in lent.items():
+        context[field] = value
+    _run(context, task)
+    finish(context, *_EVERYTHING)
+    ring = task + Task.RING
+    ring[Block.PREVIOUS] = ring[Block.NEXT] = ring.address
+    blocks.give_away(context)
+    blocks.move_ring(context, ring)
+    for field, value in saved.items():
+        context[field] = value
+
+
+def _mark_done(task: tir.Pointer) -> None:
+    tir.atomic_update("xchg", task + Task.IS_DONE, 1)
+
+
+def _worker_context() -> tir.Pointer:
+    context = tir.stack("int64", Context.VALUES)
+    tir.zero_bytes(context, Context.VALUES * WORD)
+    limits.start_call(context, tir.as_value(0))
+    stacks.start(context, 0)
+    return context
+
+
+def _is_offered() -> tir.Value:
+    offers = tir.Variable(0)
+    with tir.loop(0, _slot_count()) as slot:
+        offers.set(offers.get() | tir.atomic_load(_slots() + slot))
+    return offers.get() != 0
+
+
+def _work(thread: tir.Value, context: tir.Pointer) -> tir.Value:
+    task: tir.Value = _take(_ANY_CALL)
+    with tir.if_(task != 0):
+        with threads.busy(thread):
+            _run_taken(context, words_at(task))
+        _mark_done(words_at(task))
+    return task != 0

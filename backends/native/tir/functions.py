@@ -1,0 +1,266 @@
+"""Private functions, closures, entry points, and calls of the C library.
+
+A type is a dtype ("int64"), a vector ("float32x16") or a pointer ("float32*").
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.backends.native.tir.control import if_
+from tensorscript.backends.native.tir.memory import Pointer, pointer_at, stack
+from tensorscript.backends.native.tir.nodes import (
+    POINTER,
+    VOID,
+    Definition,
+    Effect,
+    Node,
+    current_definition,
+    current_module,
+    emit,
+)
+from tensorscript.backends.native.tir.snippets import address_of, declare, snippet
+from tensorscript.backends.native.tir.values import (
+    Operand,
+    Value,
+    as_value,
+    broadcast,
+    known,
+    split_type,
+)
+
+Argument = Operand | Pointer
+# It takes a Value or a Pointer for each parameter, and gives None, a result or a tuple.
+Body = Callable[..., Any]
+
+_FFI_INT = 1  # TVMFFITypeIndex
+
+
+def _layout(kind: str) -> tuple[str, int]:
+    return (POINTER, 1) if kind.endswith("*") else split_type(kind)
+
+
+def _wrap(node: Node, kind: str) -> Any:
+    return Pointer(node, kind[:-1]) if kind.endswith("*") else Value(node)
+
+
+def _unwrap(argument: Argument, kind: str | None = None) -> Node:
+    if isinstance(argument, Pointer):
+        assert kind is None or kind.endswith("*"), f"expected {kind}, found a pointer"
+        return argument.node
+    if kind is None:
+        return as_value(argument).node
+    dtype, lanes = split_type(kind)
+    return broadcast(argument, lanes, dtype).node
+
+
+def _listed(start: int, stop: int) -> str:
+    return ", ".join(f"${number}" for number in range(start, stop))
+
+
+def _uses_status(results: Sequence[str]) -> bool:
+    """TVM lets a function return only 0 or -1. Any other result goes through memory."""
+    return tuple(results) == ("bool",)
+
+
+def _in_memory(kind: str) -> tuple[str, int]:
+    return ("int64", 1) if kind.endswith("*") else split_type(kind)
+
+
+def put(place: Pointer, argument: Argument, kind: str) -> None:
+    """Store a value or a pointer of this type."""
+    value = argument.address if isinstance(argument, Pointer) else Value(_unwrap(argument, kind))
+    place.cast(value.dtype).store(0, value)
+
+
+def take(place: Pointer, kind: str) -> Any:
+    """Load what `put` stored."""
+    dtype, lanes = _in_memory(kind)
+    value = place.cast(dtype).load(0, lanes)
+    return pointer_at(value, kind[:-1]) if kind.endswith("*") else value
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the module. Calling it emits a call, and gives None, a result or a tuple."""
+
+    symbol: str
+    params: tuple[str, ...]
+    results: tuple[str, ...]
+    inline: bool
+
+    def __call__(self, *arguments: Argument) -> Any:
+        nodes = [_unwrap(a, kind) for a, kind in zip(arguments, self.params, strict=True)]
+        if _uses_status(self.results):
+            return self._status(nodes) == 0
+        places = [stack(*_in_memory(kind)) for kind in self.results]
+        self._status([*nodes, *(place.node for place in places)])
+        results = tuple(map(take, places, self.results))
+        return results if len(results) > 1 else next(iter(results), None)
+
+    @property
+    def address(self) -> Value:
+        """Its address, for `call_address`. It must not be inline, and may return only a bool."""
+        assert not self.inline and self.results in ((), ("bool",))
+        current_definition().callees.add(self.symbol)
+        return Pointer(address_of(declare(self.symbol)), "uint8").address
+
+    def _status(self, nodes: Sequence[Node]) -> Value:
+        current_definition().callees.add(self.symbol)
+        if self.inline:
+            return Value(emit("call", "int32", 1, nodes, self.symbol, Effect.WRITES))
+        listed = _listed(0, len(nodes))
+        text = f"%r = call i32 {declare(self.symbol)}({listed}) noinline nounwind"
+        return Value(snippet(text, "int32", 1, nodes, Effect.WRITES))
+
+
+def return_(*results: Argument) -> None:
+    """Leave the function that is being built."""
+    definition = current_definition()
+    kinds = definition.result_types
+    assert len(results) == len(kinds), f"{definition.symbol} returns {list(kinds)}"
+    if not _uses_status(kinds):
+        for slot, result, kind in zip(definition.result_slots, results, kinds, strict=True):
+            put(Pointer(slot, "uint8"), result, kind)
+    elif not known(succeeded := Value(_unwrap(results[0], "bool"))):
+        with if_(~succeeded):
+            emit("return", detail=False, effect=Effect.WRITES)
+    emit("return", detail=True, effect=Effect.WRITES)
+
+
+def _build(
+    definition: Definition, params: Sequence[str], results: Sequence[str], body: Body
+) -> None:
+    arguments = [_wrap(definition.add_param(*_layout(kind)), kind) for kind in params]
+    definition.result_types = results
+    if not _uses_status(results):
+        definition.result_slots = [definition.add_param(POINTER) for _ in results]
+    with current_module().defining(definition):
+        returned = body(*arguments)
+        if returned is not None:
+            return_(*(returned if isinstance(returned, tuple | list) else [returned]))
+
+
+def function(
+    key: Hashable,
+    params: Sequence[str],
+    results: Sequence[str],
+    body: Body,
+    inline: bool = False,
+) -> Function:
+    """The module's function for this key, which `body` builds the first time.
+
+    `body` may ask for the same key again, to recurse. With `inline`, LLVM inlines the
+    function where it is small or called once; without, never.
+    """
+    module = current_module()
+    found: Function | None = module.memo.get(("function", key))
+    if found is None:
+        name = key[0] if isinstance(key, tuple) else key
+        symbol = module.new_symbol(name if isinstance(name, str) else body.__name__)
+        found = Function(symbol, tuple(params), tuple(results), inline)
+        module.memo["function", key] = found
+        definition = Definition(symbol)
+        definition.is_public = not inline
+        _build(definition, params, results, body)
+        module.definitions.append(definition)
+    return found
+
+
+def routine(
+    params: Sequence[str], results: Sequence[str] = (), inline: bool = False
+) -> Callable[[Body], Callable[..., Any]]:
+    """Make a Python function the body of a private one, built in each module that calls it."""
+
+    def decorate(body: Body) -> Callable[..., Any]:
+        @functools.wraps(body)
+        def call(*arguments: Argument) -> Any:
+            return function(body, params, results, body, inline)(*arguments)
+
+        return call
+
+    return decorate
+
+
+def closure(
+    name: str, params: Sequence[str], results: Sequence[str], body: Body
+) -> tuple[Function, list[Value | Pointer]]:
+    """A function that may use the values around it, and the values that it does use.
+
+    Those are its last arguments. Closures with equal code are one function.
+    """
+    assert not results or _uses_status(results), "a closure may return only a bool"
+    module = current_module()
+    definition = Definition(name, current_definition())
+    _build(definition, params, results, body)
+    captured: list[Value | Pointer] = [
+        Pointer(node, "uint8") if node.dtype == POINTER else Value(node)
+        for node in definition.captures
+    ]
+    key = ("closure", tuple(params), tuple(results), definition.structure())
+    found: Function | None = module.memo.get(key)
+    if found is None:
+        definition.symbol, definition.is_public = module.new_symbol(name), True
+        module.definitions.append(definition)
+        kinds = (*params, *(value.type for value in captured))
+        found = module.memo[key] = Function(definition.symbol, kinds, tuple(results), False)
+    return found, captured
+
+
+def outline(name: str, body: Callable[[], None]) -> None:
+    """Emit `body` as a function of its own, shared with equal ones, and call it."""
+    shared, captured = closure(name, (), (), body)
+    shared(*captured)
+
+
+def export(name: str, count: int, body: Body) -> None:
+    """Add a tvm-ffi function from `count` int64 values to one, which `body` gives.
+
+    Its callers are ours, so the arguments are not checked.
+    """
+    inner = function(("entry", name), ["int64"] * count, ["int64"], body, inline=True)
+
+    def unpack(handle: Pointer, arguments: Pointer, given: Value, result: Pointer) -> None:
+        # A TVMFFIAny is two words: its type, then its value.
+        result[1] = inner(*(arguments[2 * number + 1] for number in range(count)))
+        result[0] = _FFI_INT
+
+    export_c(f"__tvm_ffi_{name}", ["uint8*", "int64*", "int32", "int64*"], unpack)
+
+
+def export_c(symbol: str, params: Sequence[str], body: Body, results: Sequence[str] = ()) -> None:
+    """Add a C function that returns an int: 0, or -1 where its bool result is false."""
+    definition = Definition(symbol)
+    definition.is_public = True
+    _build(definition, params, results, body)
+    current_module().definitions.append(definition)
+
+
+def on_unload(finish: Function) -> None:
+    """Have the loader call a function, the module's only one, before it unmaps the code."""
+    module, entry = current_module(), "{i32, ptr, ptr}"
+    line = f"[1 x {entry}] [{entry} {{i32 65535, ptr {declare(finish.symbol)}, ptr null}}]"
+    module.llvm_lines.append(f"@llvm.global_dtors = appending global {line}")
+
+
+def extern(name: str, result: str, *arguments: Argument, pure: bool = False) -> Any:
+    """Call a C function that is not variadic. `result` is a type, or "void"."""
+    nodes = [_unwrap(argument) for argument in arguments]
+    if pure:
+        # `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
+        promises = "nobuiltin nounwind willreturn memory(none)"
+        text = f"%r = call $r {declare(name)}({_listed(0, len(nodes))}) {promises}"
+        node = snippet(text, *_layout(result), nodes)
+    else:
+        node = emit("extern", *_layout(result), nodes, name, Effect.WRITES)
+    return None if result == VOID else _wrap(node, result)
+
+
+def call_address(address: Value, result: str, *arguments: Argument) -> Any:
+    """Call the C function at an address. One of ours gives "int32": 0, or -1 for false."""
+    nodes = [pointer_at(address, "uint8").node, *map(_unwrap, arguments)]
+    listed = _listed(1, len(nodes))
+    text = f"{'' if result == VOID else '%r = '}call $r %a0({listed}) nounwind"
+    node = snippet(text, *_layout(result), nodes, Effect.WRITES)
+    return None if result == VOID else _wrap(node, result)

@@ -1,0 +1,83 @@
+"""Describes the target processor, as far as schedules need to know it."""
+
+import functools
+import platform
+from dataclasses import dataclass, replace
+
+import tvm
+
+from tensorscript.backends.native.tir.nodes import item_size
+from tensorscript.ir.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set. `features` are what the processor needs, under LLVM's names."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    vector_bytes: int
+    registers: int
+    l2_bytes: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or not self.is_x86
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store of 32-bit or 64-bit lanes is one instruction."""
+        return "avx2" in self.features
+
+    def lanes(self, dtype: str) -> int:
+        """How many items fill a vector register."""
+        return self.vector_bytes // item_size(dtype)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_V1 = frozenset({"sse2"})
+_V2 = _V1 | {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+_V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+
+# Best first, within each architecture.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64-v4", _X86, "x86-64-v4", _V4, 64, 32, l2_bytes=1 << 20),
+        Target("x86-64-v3", _X86, "x86-64-v3", _V3, 32, 16),
+        Target("x86-64-v2", _X86, "x86-64-v2", _V2, 16, 16, l2_bytes=256 << 10),
+        Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 16, 32),
+    )
+}
+
+
+@functools.cache
+def host_target() -> Target:
+    """The best instruction set that this machine runs."""
+    triple = str(tvm.get_global_func("tvm.codegen.llvm.GetProcessTriple")())
+    if triple.startswith(("aarch64", "arm64")):
+        return replace(TARGETS["aarch64"], triple=triple)
+    reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    present = {str(name) for name, on in reported.items() if on}
+    for target in TARGETS.values():
+        if target.is_x86 and target.features <= present:
+            return replace(target, triple=triple)
+    raise CompileError(
+        f"native code is not available for this processor ({platform.machine()})",
+        f"Use ts.script, or compile for one of {', '.join(TARGETS)}.",
+    )
+
+
+def target_named(name: str) -> Target:
+    if name == "cpu":
+        return host_target()
+    if name not in TARGETS:
+        raise CompileError(f"unknown target {name!r}", f"Choose from cpu, {', '.join(TARGETS)}.")
+    return TARGETS[name]

@@ -1,6 +1,5 @@
 """The CPU back end: a graph becomes one module of object code. `tir` is its kernels' builder."""
 
-from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
 from tensorscript.backends.native import tir
 
-__all__ = ["compile_graph", "kernel_text", "tir"]
+__all__ = ["tir"]

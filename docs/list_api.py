@@ -12,7 +12,7 @@ from tensorscript.scripts.live import Scripted
 PAGE = Path(__file__).parent / "reference" / "api.md"
 _HEAD = """# API reference
 
-Every public name of `import tensorscript as ts`. A *program* is a function, a module or any callable object, and *examples* are a list of argument tuples. [The guide](../index.md#guide) explains their use.
+Every public name of `import tensorscript as ts`. A *program* is a function, a module or any callable object, and *examples* are a list of calls: argument tuples, dicts of keyword arguments, or `ts.example(...)`. [The guide](../index.md#guide) explains their use.
 
 `python docs/list_api.py` generates this page from the code.
 """  # noqa: E501

@@ -51,6 +51,7 @@ from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import DICT
+from tensorscript.ir.signature.examples import Examples
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.schema import Parameter, Signature
@@ -85,13 +86,13 @@ class Translation:
 
 
 def build_graph(
-    program: object, examples: Sequence[Sequence[object]], dynamic: signatures.Dynamic | None = None
+    program: object, examples: Examples, dynamic: signatures.Dynamic | None = None
 ) -> Graph:
     return build_graphs([(program, examples)], dynamic)[0]
 
 
 def build_graphs(
-    entries: Sequence[tuple[object, Sequence[Sequence[object]]]],
+    entries: Sequence[tuple[object, Examples]],
     dynamic: signatures.Dynamic | None = None,
     owner: object = None,
 ) -> list[Graph]:

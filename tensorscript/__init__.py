@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tensorscript.ir.objects.awaitables import awaitable_nowait as awaitable_nowait
     from tensorscript.ir.objects.futures import Future as Future
     from tensorscript.ir.objects.futures import fork as fork
+    from tensorscript.ir.signature.examples import example as example
     from tensorscript.loading import load as load
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
@@ -80,6 +81,7 @@ _NAMES_BY_MODULE = {
     ),
     "tensorscript.ir.objects.futures": ("Future", "fork", "wait"),
     "tensorscript.ir.analysis.verify": ("GraphError",),
+    "tensorscript.ir.signature.examples": ("example",),
     "tensorscript.scripts.jit": ("jit",),
     "tensorscript.loading": ("load",),
     "tensorscript.tools.hooks": ("Counters", "bump", "on_compile", "set_logger", "time_point"),

@@ -18,6 +18,7 @@ from tensorscript.ir.objects.futures import futures_in
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.annotations import signature_of
 from tensorscript.ir.signature.class_refs import DICT, SET, TUPLE, find_imported
+from tensorscript.ir.signature.examples import Examples, calls_of
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.schema import Parameter, bind_arguments
 from tensorscript.ir.signature.specs import Spec
@@ -83,7 +84,7 @@ def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -
     if len(forms) > 1:
         raise ArgumentError(
             f"a decorator or hook of {name}() looks at how it is called, so the examples must "
-            "all pass the same number of arguments"
+            "all pass the same number of arguments, and the same keywords in the same order"
         )
     ((count, keywords),) = forms
     kinds, named = inspect.Parameter, list(signature.parameters.values())
@@ -231,18 +232,13 @@ def with_annotations(program: object, parameters: Sequence[Parameter]) -> list[P
     ]
 
 
-def from_examples(program: object, examples: Sequence[Sequence[object]]) -> list[Parameter]:
-    is_list = isinstance(examples, list | tuple) and len(examples) > 0
-    if not is_list or not all(isinstance(example, tuple) for example in examples):
-        raise ArgumentError(
-            "examples must be a list of one or more argument tuples, such as [(x, 3), (y, 5)]"
-        )
-    if not all(future.done() for future in futures_in(examples)):
+def from_examples(program: object, examples: Examples) -> list[Parameter]:
+    calls = [(it.args, it.kwargs) for it in calls_of(examples)]
+    if not all(future.done() for future in futures_in(calls)):
         raise ArgumentError(
             "a future among the examples must be done, since its value gives its type"
         )
-    parameters = parameters_for(program, [(example, {}) for example in examples])
-    return with_annotations(program, parameters)
+    return with_annotations(program, parameters_for(program, calls))
 
 
 def with_dynamic(parameters: Sequence[Parameter], dynamic: Dynamic) -> list[Parameter]:

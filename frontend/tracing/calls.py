@@ -33,6 +33,7 @@ from tensorscript.frontend.tracing.effect_guard import Surroundings
 from tensorscript.frontend.tracing.proxies import TRACER, tracer
 from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version
 from tensorscript.ir.errors import CompileError, SourcePlace
+from tensorscript.ir.signature.examples import Example
 
 _MOST_VERSIONS = 32
 _RUNS: list["_Run"] = []
@@ -85,20 +86,22 @@ def call_traced(
     callee: object,
     args: Sequence[object],
     kwargs: dict[str, object],
-    examples: Sequence[Sequence[object]] = (),
+    examples: Sequence[Example] = (),
     *,
     follows_data: bool = False,
 ) -> object:
     """Compile a call by running it. The arguments and the result are the evaluator's values.
 
     Args:
-        examples: real tuples in the order of `args`. Where the code needs a plain number, string
+        examples: real calls in the form of this one. Where the code needs a plain number, string
             or length of a list, it gets a version for each value that they have.
         follows_data: whether a branch on a tensor's values is traced both ways, or refused.
     """
     hints: dict[int, list[object]] = {}
     for example in examples:
-        _collect_hints(tuple(args), tuple(example), hints)
+        _collect_hints(tuple(args), example.args, hints)
+        for name, given in example.kwargs.items():
+            _collect_hints(kwargs.get(name), given, hints)
     done, location = Label(), stage().builder.location
     pending, failures, returned = [Version(stage().node)], [], 0
     while pending:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.staging.registry import method, raw
+from tensorscript.ir.signature.examples import Example
 
 _CALLS = "tensorscript.frontend.tracing.calls"
 
@@ -13,9 +14,7 @@ _CALLS = "tensorscript.frontend.tracing.calls"
 class Traced:
     """A program that is marked for tracing. In Python it acts as the program, attributes too."""
 
-    def __init__(
-        self, program: Callable[..., object], examples: Sequence[tuple[object, ...]]
-    ) -> None:
+    def __init__(self, program: Callable[..., object], examples: Sequence[Example]) -> None:
         self._program, self._examples = program, examples
         self.__name__ = signatures.program_name(program)
 
@@ -43,7 +42,17 @@ def _record(traced: Traced, /, *args: object, **kwargs: object) -> object:
 
     program = traced._program
     session().outside.name(getattr(program, "__self__", program), "")
-    return call_traced(program, args, kwargs, traced._examples)
+    examples = [_in_form(it, program, len(args)) for it in traced._examples]
+    return call_traced(program, args, kwargs, examples)
+
+
+def _in_form(example: Example, program: object, count: int) -> Example:
+    """The same call, with up to `count` of its arguments passed by position."""
+    signature = signatures.python_signature(program, [(example.args, example.kwargs)])
+    args, kwargs = list(example.args), dict(example.kwargs)
+    for parameter in list(signature.parameters.values())[len(args) : count]:
+        args.append(kwargs.pop(parameter.name, parameter.default))
+    return Example(tuple(args), kwargs)
 
 
 def call_under_trace() -> Callable[[object, Sequence[object], dict[str, object]], object] | None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from tensorscript.cli import programs
 from tensorscript.cli.failures import UsageError, users_code
+from tensorscript.ir.signature.examples import Example
 
 SUMMARY = "time a compiled program beside plain Python, line by line"
 EPILOG = f"""\
@@ -71,13 +72,13 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _call_seconds(example: tuple[Any, ...], seconds: float, run: Callable[..., Any]) -> list[float]:
+def _call_seconds(example: Example, seconds: float, run: Callable[..., Any]) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < _LEAST_CALLS or time.perf_counter() < deadline:
         arguments = copy.deepcopy(example)
         start = time.perf_counter()
-        run(*arguments)
+        run(*arguments.args, **arguments.kwargs)
         times.append(time.perf_counter() - start)
     return times
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from tensorscript.cli.failures import InputError, UsageError, users_code
 from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
+from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.annotations import signature_of
+from tensorscript.ir.signature.examples import Example, calls_of
 from tensorscript.ir.signature.inference import is_module
 
 HELP = """\
@@ -32,7 +34,7 @@ class Subject:
     """The program that a command works on, with its examples and the module that defines it."""
 
     program: Any
-    examples: list[tuple[Any, ...]]
+    examples: list[Example]
     module: ModuleType
     dynamic: dict[str, dict[int, str]] | None = None
 
@@ -118,14 +120,15 @@ def _program_in(module: ModuleType, name: str) -> Any:
     return made.eval() if is_module(made) else made
 
 
-def examples_in(module: ModuleType, name: str) -> list[tuple[Any, ...]]:
+def examples_in(module: ModuleType, name: str) -> list[Example]:
     found = _attribute(module, name)
     if callable(found):
         with users_code(f"{name}()", module.__file__):
             found = found()
-    if not (isinstance(found, list | tuple) and found and all(type(e) is tuple for e in found)):
-        raise InputError(f"{name} must give a list of argument tuples, such as [(x, 0.5)]")
-    return list(found)
+    try:
+        return calls_of(found)
+    except ArgumentError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def _from_inputs(program: Any, inputs: list[Input], module: ModuleType) -> Subject:
@@ -143,7 +146,8 @@ def _from_inputs(program: Any, inputs: list[Input], module: ModuleType) -> Subje
             library = given.library or _library_of(parameter, program, module)
             column = [as_tensor(v.copy()) if library == "torch" else v.copy() for v in column]
         columns.append(column)
-    return Subject(program, list(zip(*columns, strict=True)) or [()], module, dynamic or None)
+    examples = calls_of(list(zip(*columns, strict=True)) or [()])
+    return Subject(program, examples, module, dynamic or None)
 
 
 def _parameters_for(program: Any, count: int) -> list[inspect.Parameter]:

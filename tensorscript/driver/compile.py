@@ -28,7 +28,8 @@ def compile(
     """Compile a snapshot of a program, script, graph or compiled program to native code.
 
     Args:
-        examples: argument tuples. A dimension that differs between them is dynamic.
+        examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
+            them is dynamic.
         dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
         target: "cpu", "cuda", an instruction set, a TVM target, or a list of them.
         backend: "tir" or "relax". By default, the target decides.

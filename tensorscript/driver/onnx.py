@@ -20,6 +20,7 @@ from tensorscript.files import replacing, replacing_all, require_replaceable
 from tensorscript.frontend.calls.exported_operators import opaque_operators
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature.examples import Example, calls_of
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.schema import NO_DEFAULT, Signature
 from tensorscript.runtime.program import Examples
@@ -45,7 +46,8 @@ def export_onnx(
     """Write a program, script or graph as an ONNX model.
 
     Args:
-        examples: argument tuples. A dimension that differs between them is dynamic.
+        examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
+            them is dynamic.
         path: a path, or a binary file object.
         dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
         opset: the version of ONNX's operators.
@@ -75,32 +77,31 @@ def export_onnx(
     )
     with opaque_operators(options.operators):
         graph = graph_of(program, examples, dynamic)
-    model = model_of(graph, examples, options)
+    model = model_of(graph, calls_of(examples) if examples else [], options)
     write_model(model, path, external_data)
     return model.extra_inputs
 
 
-def model_of(graph: Graph, examples: Examples, options: Options) -> Model:
+def model_of(graph: Graph, examples: Sequence[Example], options: Options) -> Model:
     samples = cache(partial(_result_leaves, graph, examples))
     return build_model(graph.copy(), options, samples, _never_passed(graph.schema, examples))
 
 
-def _never_passed(schema: Signature, examples: Examples) -> set[str]:
+def _never_passed(schema: Signature, examples: Sequence[Example]) -> set[str]:
     """The parameters that have their default in every example."""
     if not examples:
         return set()
-    most = max(map(len, examples))
+    most = max(len(it.args) for it in examples)
     positional = [p.name for p in schema.parameters if p.kind.startswith("POSITIONAL")]
-    return {p.name for p in schema.parameters if p.default is not NO_DEFAULT} - set(
-        positional[:most]
-    )
+    optional = {p.name for p in schema.parameters if p.default is not NO_DEFAULT}
+    return optional.difference(positional[:most], *(it.kwargs for it in examples))
 
 
-def _result_leaves(graph: Graph, examples: Examples) -> list[Sequence[Any]]:
+def _result_leaves(graph: Graph, examples: Sequence[Example]) -> list[Sequence[Any]]:
     """The examples and the state are left as they are."""
     found = []
     for example in examples:
-        given = graph.schema.bind(example, {})
+        given = graph.schema.bind(example.args, example.kwargs)
         leaves = graph.schema.flatten(Marshal(arrays_for_tensors=True), given, graph.state)
         # An example may be there to show what the program raises.
         with suppress(Exception):

@@ -12,7 +12,8 @@ def to_relax(program: Any, examples: Examples = (), dynamic: Dynamic | None = No
     """Convert a program, script or graph to a Relax `tvm.IRModule`, whose entry is "main".
 
     Args:
-        examples: argument tuples. A dimension that differs between them is dynamic.
+        examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
+            them is dynamic.
         dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
     """
     return standalone_module(graph_of(program, examples, dynamic))

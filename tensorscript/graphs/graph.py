@@ -18,6 +18,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.edit import boundary, structure
+from tensorscript.ir.signature.examples import Example, Examples, calls_of
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.text.info import NodeInfo, TensorInfo, identifier
 from tensorscript.ir.types import Dim, TensorType, dims_agree
@@ -126,7 +127,7 @@ class Graph(EditableGraph):
 
     def propagate_shapes(
         self,
-        examples: Sequence[tuple[Any, ...]] = (),
+        examples: Examples = (),
         sizes: Mapping[str, Sequence[Dim]] | None = None,
     ) -> None:
         """Give every tensor's type the sizes that follow from these, as ints or expressions.
@@ -134,7 +135,7 @@ class Graph(EditableGraph):
         The inputs take the sizes on which all `examples` agree, and those that `sizes` gives
         by name. A mismatch that is certain raises `CompileError`, and nothing changes.
         """
-        wanted = self._sizes_in(examples)
+        wanted = self._sizes_in(calls_of(examples) if examples else [])
         names = [parameter.name for parameter in boundary.flat_parameters(self)]
         for name, dims in (sizes or {}).items():
             if name not in names:
@@ -146,9 +147,10 @@ class Graph(EditableGraph):
             boundary.update_parameters(graph)
             Shapes(strict=True).run(graph)
 
-    def _sizes_in(self, examples: Sequence[tuple[Any, ...]]) -> dict[int, Sequence[Dim]]:
+    def _sizes_in(self, examples: Sequence[Example]) -> dict[int, Sequence[Dim]]:
         calls = [
-            self.schema.flatten(Marshal(), self.schema.bind(e, {}), self.state) for e in examples
+            self.schema.flatten(Marshal(), self.schema.bind(it.args, it.kwargs), self.state)
+            for it in examples
         ]
         found: dict[int, Sequence[Dim]] = {}
         for position in boundary.tensor_positions(self):

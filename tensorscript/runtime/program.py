@@ -6,18 +6,18 @@ of input, subclass `ProgramSource`.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents, MethodContents, Script
 from tensorscript.archive.writer import with_extra_files, write_archive
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.signature.examples import Examples as Examples
 from tensorscript.runtime.state import State
 
 if TYPE_CHECKING:
     from tensorscript.ir.graph import Graph
 
-Examples = Sequence[tuple[Any, ...]]
 Methods = Mapping[str, Examples] | Sequence[str]
 M = TypeVar("M")
 

@@ -18,6 +18,7 @@ from tensorscript.frontend.tracing.traced import Traced, call_under_trace, untra
 from tensorscript.graphs.graph import Graph
 from tensorscript.ir.errors import Error
 from tensorscript.ir.signature.class_refs import find_imported
+from tensorscript.ir.signature.examples import calls_of
 from tensorscript.ir.signature.inference import is_module, is_plain_class
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.runtime.program import Examples
@@ -241,13 +242,14 @@ def trace(program: Any, examples: Examples) -> Any:
 
     Args:
         program: a function, a module, or a module's bound method.
-        examples: argument tuples. A dimension that differs between them is dynamic.
+        examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
+            them is dynamic.
     """
     if isinstance(program, Scripted | Graph):
         return program
     signatures.require_program(program)
     parameters = signatures.from_examples(program, examples)
-    made = script(Traced(program, copy.copy(examples)))
+    made = script(Traced(program, calls_of(examples)))
     made._specialisations.add(parameters)
     return made
 

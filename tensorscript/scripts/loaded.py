@@ -19,6 +19,7 @@ from tensorscript.graphs.graph import Graph
 from tensorscript.ir import graph as ir
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.examples import calls_of
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, is_torch_tensor
 from tensorscript.ir.signature.schema import Signature
@@ -61,7 +62,8 @@ class LoadedMethod(ProgramSource):
             raise ArgumentError("a loaded script's hooks cannot be compiled: remove them first")
         if not examples:
             return graph
-        columns = zip(*(self.schema.bind(example, {}) for example in examples), strict=True)
+        rows = (self.schema.bind(it.args, it.kwargs) for it in calls_of(examples))
+        columns = zip(*rows, strict=True)
         given = [
             replace(parameter, spec=specs.join_all(map(spec_of, column)))
             for parameter, column in zip(self.schema.parameters, columns, strict=True)

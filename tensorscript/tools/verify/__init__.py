@@ -20,12 +20,13 @@ from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.ops.random import gives_other_numbers
+from tensorscript.ir.signature.examples import Example, Examples, calls_of
 from tensorscript.ir.signature.marshal import Mismatch
 from tensorscript.tools.verify.differences import Difference
 from tensorscript.tools.verify.draws import uses_other_engine, watching_strided_draws
 from tensorscript.tools.verify.probing import first_line_unlike_interpreter
 from tensorscript.tools.verify.report import Report, Row
-from tensorscript.tools.verify.runners import RUNNERS, Arguments, Runner, with_own_state
+from tensorscript.tools.verify.runners import RUNNERS, Runner, with_own_state
 from tensorscript.tools.verify.sensitivity import Sensitivity
 from tensorscript.tools.verify.tracing import first_line_unlike_python
 
@@ -34,7 +35,7 @@ _USUAL = ("interpreter", "native", "onnx")
 
 def verify(
     program: Any,
-    examples: Sequence[Arguments],
+    examples: Examples,
     backends: Sequence[str] | None = None,
     *,
     tolerance: float = 1e-4,
@@ -53,8 +54,7 @@ def verify(
     names = _USUAL if backends is None else [backends] if isinstance(backends, str) else backends
     if not names or not set(names) <= RUNNERS.keys():
         raise ArgumentError(f"backends must be among {', '.join(RUNNERS)}, not {backends!r}")
-    if not examples or not all(isinstance(example, tuple) for example in examples):
-        raise ArgumentError("examples must be a list of one or more argument tuples")
+    examples = calls_of(examples)
     graph = with_own_state(PublicGraph.of(graph_of(program, examples)))
     with watching_strided_draws(graph) as strided:
         trial = _Trial(program, graph, examples, tolerance)
@@ -83,7 +83,7 @@ class _Call:
     """What the reference did with one example."""
 
     result: Any
-    arguments: Arguments
+    arguments: Example
     error: Exception | None = None
 
 
@@ -93,11 +93,11 @@ def _without_gradients() -> AbstractContextManager[Any]:
 
 
 @rewinding()
-def _reference_call(reference: Callable[..., Any], example: Arguments) -> _Call:
+def _reference_call(reference: Callable[..., Any], example: Example) -> _Call:
     arguments = copy.deepcopy(example)
     try:
         with _without_gradients():
-            result = reference(*arguments)
+            result = arguments.passed_to(reference)
     except Exception as error:
         return _Call(None, arguments, error)
     # Later calls may write what this one returned.
@@ -106,7 +106,7 @@ def _reference_call(reference: Callable[..., Any], example: Arguments) -> _Call:
 
 class _Trial:
     def __init__(
-        self, program: Any, graph: Graph, examples: Sequence[Arguments], tolerance: float
+        self, program: Any, graph: Graph, examples: Sequence[Example], tolerance: float
     ) -> None:
         self._program, self._graph = unwrap_script(program), graph
         self._examples, self._tolerance = examples, tolerance
@@ -172,7 +172,7 @@ class _Trial:
 
 
 @rewinding()
-def _compare(runner: Runner, arguments: Arguments, call: _Call, found: Difference) -> str:
+def _compare(runner: Runner, arguments: Example, call: _Call, found: Difference) -> str:
     """Adds the errors to `found`, and gives the first problem."""
     try:
         got = runner.call(arguments)

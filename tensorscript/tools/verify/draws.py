@@ -8,16 +8,17 @@ from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_states import global_generator, has_usual_engine
 from tensorscript.ir.ops.random import family_of, global_families
+from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
 
 
-def uses_other_engine(graph: Graph, examples: Sequence[tuple[Any, ...]]) -> bool:
+def uses_other_engine(graph: Graph, examples: Sequence[Example]) -> bool:
     """Whether some generator is over a bit generator that compiled code only takes seeds from."""
     if not any(isinstance(op, ops.DrawingOp) for op in graph.module.walk()):
         return False
     schema, marshal = graph.schema, Marshal()
     for example in examples:
-        schema.flatten(marshal, schema.bind(example, {}), graph.state)
+        schema.flatten(marshal, schema.bind(example.args, example.kwargs), graph.state)
     found = [*marshal.generators, *map(global_generator, global_families(graph.module))]
     return not all(map(has_usual_engine, found))
 

@@ -20,10 +20,11 @@ from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.types import ListType, NumberType, TensorType, dtype_of
 from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.tools.verify.differences import Difference, as_array
-from tensorscript.tools.verify.runners import Arguments, Runner, with_own_state
+from tensorscript.tools.verify.runners import Runner, with_own_state
 
 
 def _last_values_of_lines(graph: Graph) -> list[SSAValue]:
@@ -70,8 +71,8 @@ def _lists_in(outcome: dict[str, Any]) -> list[Any]:
 
 def first_line_unlike_interpreter(
     graph: Graph,
-    calls: Sequence[Arguments],
-    make_runner: Callable[[Graph, Sequence[Arguments]], Runner],
+    calls: Sequence[Example],
+    make_runner: Callable[[Graph, Sequence[Example]], Runner],
     tolerance: float,
 ) -> SourcePlace | None:
     """The first source line on which a back end differs from the interpreter, in the last call.
@@ -82,7 +83,7 @@ def first_line_unlike_interpreter(
     probed = {value: index for index, value in enumerate(_add_probes(graph))}
     runner = make_runner(graph, calls)
     for arguments in calls[:-1]:
-        for run in (runner.call, lambda given: graph(*given)):
+        for run in (runner.call, lambda given: given.passed_to(graph)):
             with suppress(Exception), rewinding():
                 run(copy.deepcopy(arguments))
     with rewinding():
@@ -97,5 +98,6 @@ def first_line_unlike_interpreter(
                 differing.append(source_place(name.owner))
 
     with rewinding():
-        graph.schema.call(Interpreter(graph, compare), copy.deepcopy(calls[-1]), {}, graph.state)
+        last = copy.deepcopy(calls[-1])
+        graph.schema.call(Interpreter(graph, compare), last.args, last.kwargs, graph.state)
     return next(iter(differing), None)

@@ -16,11 +16,11 @@ from tensorscript.export.onnx.options import Options
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops import c_math
+from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.types import FLOAT
 from tensorscript.tools.verify.onnx_runtime import Session
 
-Arguments = tuple[Any, ...]
 # What a call gave or changed, by a name for the report.
 Outcome = dict[str, Any]
 
@@ -31,9 +31,9 @@ class Runner(Protocol):
     # Whether an exception keeps its class.
     keeps_exceptions: bool
 
-    def call(self, arguments: Arguments) -> Outcome: ...
+    def call(self, arguments: Example) -> Outcome: ...
 
-    def expected(self, result: Any, arguments: Arguments) -> Outcome:
+    def expected(self, result: Any, arguments: Example) -> Outcome:
         """The outcome of a call that gave this result, and left its arguments like this."""
 
 
@@ -45,19 +45,19 @@ class _InPython:
     def __init__(self, graph: Graph, function: Callable[..., Any]) -> None:
         self._schema, self._function = graph.schema, function
 
-    def call(self, arguments: Arguments) -> Outcome:
-        return self.expected(self._function(*arguments), arguments)
+    def call(self, arguments: Example) -> Outcome:
+        return self.expected(arguments.passed_to(self._function), arguments)
 
-    def expected(self, result: Any, arguments: Arguments) -> Outcome:
+    def expected(self, result: Any, arguments: Example) -> Outcome:
         names = (parameter.name for parameter in self._schema.parameters)
-        changed = zip(names, self._schema.bind(arguments, {}), strict=True)
+        changed = zip(names, self._schema.bind(arguments.args, arguments.kwargs), strict=True)
         return {"the result": result, **{f"the argument {name}": it for name, it in changed}}
 
 
 class _OnOnnxRuntime:
     keeps_exceptions = False
 
-    def __init__(self, graph: Graph, examples: Sequence[Arguments]) -> None:
+    def __init__(self, graph: Graph, examples: Sequence[Example]) -> None:
         self._graph, self._model = graph, model_of(graph, examples, Options())
         self._state = dict(self._model.extra_inputs)
         with TemporaryDirectory() as folder:
@@ -68,10 +68,12 @@ class _OnOnnxRuntime:
         self._is_exact = not any(map(_is_elementary, graph.module.walk()))
         self._unread = {self._model.ports.declared[it].name for it in self._model.ports.unread}
 
-    def _feeds(self, arguments: Arguments) -> dict[str, Any]:
+    def _feeds(self, arguments: Example) -> dict[str, Any]:
         schema, ports = self._graph.schema, self._model.ports
         marshal = Marshal(arrays_for_tensors=True)
-        leaves = schema.flatten(marshal, schema.bind(arguments, {}), self._graph.state)
+        leaves = schema.flatten(
+            marshal, schema.bind(arguments.args, arguments.kwargs), self._graph.state
+        )
         feeds = {ports.declared[port].name: it for port, it in ports.feeds(leaves).items()}
         return {name: value for name, value in feeds.items() if name not in self._state}
 
@@ -87,14 +89,14 @@ class _OnOnnxRuntime:
     def _updated_names(self) -> list[str]:
         return [self._model.ports.declared[port].name for port in self._model.updated]
 
-    def call(self, arguments: Arguments) -> Outcome:
+    def call(self, arguments: Example) -> Outcome:
         feeds, count = self._feeds(arguments), len(self._model.results)
         outputs = self._session.run(feeds | self._state)
         last_values = dict(zip(self._updated_names(), outputs[count:], strict=True))
         self._state |= {name: last_values[name] for name in last_values.keys() & self._state}
         return self._outcome(outputs[:count], feeds | last_values)
 
-    def expected(self, result: Any, arguments: Arguments) -> Outcome:
+    def expected(self, result: Any, arguments: Example) -> Outcome:
         leaves = Marshal(arrays_for_tensors=True).flatten(self._graph.schema.result, result)
         results = [as_fed(it.expected(leaves), it.type) for it in self._model.results]
         return self._outcome(results, self._feeds(arguments))
@@ -111,15 +113,15 @@ def with_own_state(graph: Graph) -> tensorscript.Graph:
     return tensorscript.Graph.of(own)
 
 
-def _interpreted(graph: Graph, examples: Sequence[Arguments]) -> Runner:
+def _interpreted(graph: Graph, examples: Sequence[Example]) -> Runner:
     return _InPython(graph, with_own_state(graph))
 
 
-def _compiled(graph: Graph, examples: Sequence[Arguments], backend: str | None = None) -> Runner:
+def _compiled(graph: Graph, examples: Sequence[Example], backend: str | None = None) -> Runner:
     return _InPython(graph, tensorscript.compile(graph, backend=backend))
 
 
-RUNNERS: dict[str, Callable[[Graph, Sequence[Arguments]], Runner]] = {
+RUNNERS: dict[str, Callable[[Graph, Sequence[Example]], Runner]] = {
     "interpreter": _interpreted,
     "native": _compiled,
     "relax": partial(_compiled, backend="relax"),

@@ -18,10 +18,11 @@ from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_loans import rewinding
-from tensorscript.tools.verify.runners import Arguments, with_own_state
+from tensorscript.ir.signature.examples import Example
+from tensorscript.tools.verify.runners import with_own_state
 
 # A result and the arguments as the call left them, or None if it failed.
-Sample = tuple[Any, Arguments] | None
+Sample = tuple[Any, Example] | None
 
 _NOISY_RUNS = 4
 # The noise is far above any kernel's rounding, so that a few runs are sure to exceed that.
@@ -61,12 +62,14 @@ class _Run:
                 self._shake(tensor)
 
     @rewinding()
-    def call(self, example: Arguments) -> Sample:
+    def call(self, example: Example) -> Sample:
         graph, arguments = self._graph, copy.deepcopy(example)
         interpreter = Interpreter(graph, self._observe)
         try:
             with redirect_stdout(io.StringIO()):
-                result = graph.schema.call(interpreter, arguments, {}, graph.state)
+                result = graph.schema.call(
+                    interpreter, arguments.args, arguments.kwargs, graph.state
+                )
         except Exception:
             return None
         return copy.deepcopy((result, arguments))
@@ -78,7 +81,7 @@ class Sensitivity:
     Each run is made when it is first asked for.
     """
 
-    def __init__(self, graph: Graph, examples: Sequence[Arguments]) -> None:
+    def __init__(self, graph: Graph, examples: Sequence[Example]) -> None:
         self._graph, self._examples = graph, examples
         self._runs: list[list[Sample]] = []
         self._most_steps = math.inf

@@ -15,6 +15,7 @@ from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
+from tensorscript.ir.signature.examples import Example
 from tensorscript.tools.verify.differences import Difference, as_array
 
 # A run with more values than this is not searched.
@@ -88,11 +89,13 @@ class _Tracer:
 
 
 def first_line_unlike_python(
-    graph: Graph, arguments: tuple[Any, ...], run_python: Callable[[], Any], tolerance: float
+    graph: Graph, arguments: Example, run_python: Callable[[], Any], tolerance: float
 ) -> SourcePlace | None:
     values = _InterpretedValues(tolerance)
     with suppress(Exception), rewinding():
-        graph.schema.call(Interpreter(graph, values.observe), arguments, {}, graph.state)
+        graph.schema.call(
+            Interpreter(graph, values.observe), arguments.args, arguments.kwargs, graph.state
+        )
     if values.room < 0:
         return None
     files = {place.file for op in graph.module.walk() if (place := source_place(op))}

@@ -124,6 +124,8 @@ class Interpreter:
         if isinstance(op, ops.PythonCallOp):
             with given_back():
                 return self._graph.callbacks[op.callee.data](operands)
+        if isinstance(op, ops.CustomGradientOp):
+            return operands[: len(op.results)]
         if isinstance(op, ops.RegionOp):
             return (yield from self._run(op.regions[0].block, (), values))
         raise error_at(op, f"the interpreter cannot run {op.name}")

@@ -32,6 +32,9 @@ def joins(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
         yield from zip(op.initial, carried, strict=True)
         yield from zip(ops.yielded(op.body)[1:], carried, strict=True)
         yield from zip(carried, op.results, strict=True)
+    elif isinstance(op, ops.CustomGradientOp):
+        yield from zip(op.outputs(), op.results, strict=True)
+        yield from zip(op.outputs(), op.backward.block.args, strict=False)
     elif isinstance(op, ops.RegionOp):
         for region in op.regions:
             yield from zip(ops.yielded(region), op.results, strict=True)

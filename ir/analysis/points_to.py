@@ -121,6 +121,9 @@ class Flow:
                 self._calls.append(op)
             elif isinstance(op, ops.PythonCallOp):
                 self._add_python_call(op)
+            elif isinstance(op, ops.RequestOp):
+                for result in results:
+                    self._originate(result, result, result.type)
 
     def _add_value(self, op: ops.ValueOp) -> None:
         result = op.results[0]

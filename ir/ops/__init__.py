@@ -8,6 +8,7 @@ from tensorscript.ir.ops.c_math import *
 from tensorscript.ir.ops.composites import *
 from tensorscript.ir.ops.control import *
 from tensorscript.ir.ops.creation import *
+from tensorscript.ir.ops.derivatives import *
 from tensorscript.ir.ops.effects import *
 from tensorscript.ir.ops.elementwise import *
 from tensorscript.ir.ops.functional import *

@@ -38,7 +38,7 @@ def inline_composites(graph: Graph, keep: Collection[str] = ()) -> None:
 
 def inline_transient_composites(graph: Graph) -> None:
     """Inline the composites that passes do not expect: see `ops.Composite`."""
-    inline_regions(graph, ops.is_transient)
+    inline_regions(graph, lambda op: ops.is_transient(op) or isinstance(op, ops.CustomGradientOp))
 
 
 def inline_forks(graph: Graph) -> None:
@@ -47,10 +47,13 @@ def inline_forks(graph: Graph) -> None:
 
 
 def inline_regions(graph: Graph, is_chosen: Callable[[Operation], bool]) -> None:
-    """Put the one region of each chosen operation in its place."""
+    """Put the one region of each chosen operation in its place. A custom gradient just goes."""
     rewriter = Rewriter(graph)
     for op in list(filter(is_chosen, graph.module.walk(region_first=True))):
-        rewriter.inline(op, op.regions[0].block)
+        if isinstance(op, ops.CustomGradientOp):
+            rewriter.replace(op, op.outputs())
+        else:
+            rewriter.inline(op, op.regions[0].block)
     rewriter.finish()
 
 

@@ -11,7 +11,7 @@ import types
 _SPECS = "Cell Complex Constant Dict List Never Number Opaque Record Tensor Text Tuple Union"
 # The stored module, today's module, and the names. "Old>New" is one that has changed.
 _ROWS = (
-    ("frontend.core.values", "frontend.core.state.values", "Marker"),
+    ("frontend.core.values", "frontend.core.state.places", "Marker"),
     ("frontend.traced", "frontend.tracing.traced", "Traced"),
     ("graph", "graphs.graph", "Graph"),
     ("ir.awaitables", "ir.objects.awaitables", "Awaitable _Call _Ready"),

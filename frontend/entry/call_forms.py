@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 
 from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.core.state.values import unwrap_script
+from tensorscript.frontend.core.state.places import unwrap_script
 from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_module

@@ -1,13 +1,11 @@
 """The process's settings that change what PyTorch and NumPy compute."""
 
-import functools
 import sys
 from collections.abc import Iterator
 
-import numpy as np
-from numpy._core import umath
 from xdsl.ir import Operation
 
+from tensorscript.frontend.core.state import readings
 from tensorscript.frontend.core.state.live_objects import Outside
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
@@ -15,21 +13,6 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import TensorType
 
 _COMPUTING = (ops.ElementwiseOp, ops.ReduceOp, ops.ScanOp, ops.MatmulOp, ops.ConvOp)
-# It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
-_ERROR_STATE = vars(umath)["_extobj_contextvar"]
-
-
-@functools.lru_cache(maxsize=8)
-def _traps_in(state: object) -> bool:
-    return not {"raise", "call"}.isdisjoint(np.geterr().values())
-
-
-def _numpy_traps() -> bool:
-    return _traps_in(_ERROR_STATE.get())
-
-
-def _autocasts_on_cpu() -> bool:
-    return bool(sys.modules["torch"].is_autocast_enabled("cpu"))
 
 
 def _computations(graph: Graph) -> Iterator[tuple[Operation, TensorType]]:
@@ -51,7 +34,7 @@ def require_settings(graph: Graph, outside: Outside) -> None:
     """Have the graph depend on each setting that bears on it, and refuse what it would ignore."""
     computations = list(_computations(graph))
     trapping = next((op for op, found in computations if _may_trap(op, found)), None)
-    if trapping is not None and outside.ask(_numpy_traps):
+    if trapping is not None and outside.ask(readings.numpy_traps):
         raise error_at(
             trapping,
             'NumPy is set to "raise" or "call" on floating-point errors, which compiled code '
@@ -67,7 +50,7 @@ def require_settings(graph: Graph, outside: Outside) -> None:
         return
     # The first question is much the quicker, and each call asks it again.
     if outside.ask(sys.modules["torch"]._C._is_any_autocast_enabled) and outside.ask(
-        _autocasts_on_cpu
+        readings.autocasts_on_cpu
     ):
         raise error_at(
             cast,

@@ -13,7 +13,7 @@ import torch
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, reads
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import Label, session
 from tensorscript.frontend.core.state.values import (
@@ -97,6 +97,7 @@ def call_traced(
             or length of a list, it gets a version for each value that they have.
         follows_data: whether a branch on a tensor's values is traced both ways, or refused.
     """
+    reads.note_unrepeatable("a call is traced")
     hints: dict[int, list[object]] = {}
     for example in examples:
         _collect_hints(tuple(args), example.args, hints)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorscript.frontend.core.calls.devices import note_device_operands
 from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.objects import containers, set_order
-from tensorscript.frontend.core.state import heap, limits
+from tensorscript.frontend.core.state import heap, limits, reads
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     Complex,
@@ -157,9 +157,12 @@ def run_now(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*args, **kwargs)
-            return tuple(result) if isinstance(result, Iterator) else result
+            result = tuple(result) if isinstance(result, Iterator) else result
     except Exception as error:
+        reads.note_call(function, args, kwargs, error)
         raise Raises.like(error) from None
+    reads.note_call(function, args, kwargs, result)
+    return result
 
 
 @cache

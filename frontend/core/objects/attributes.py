@@ -11,7 +11,7 @@ from typing import NoReturn
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
 from tensorscript.frontend.core.objects import containers, unmodelled
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, reads
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import Handler, Label, invoke, session
 from tensorscript.frontend.core.state.values import (
@@ -262,7 +262,7 @@ def _as_kind(tensor: Tensor, kind: Kind) -> Tensor:
 def _class_attribute(cls: type, name: str) -> Value:
     member = class_member(cls, name)
     if member is MISSING or issubclass(cls, enum.Enum):
-        return session().outside.lift(getattr(cls, name, UNBOUND), name)
+        return session().outside.lift(reads.called(getattr, cls, name, UNBOUND), name)
     if isinstance(member, BuiltinMethod) and not isinstance(
         getattr(cls, name, None), (*_C_METHODS, types.FunctionType)
     ):

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.frontend.core.state.places import Guard, Place, fingerprint
-from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.frontend.core.state.places import UNBOUND, Guard, Place, fingerprint
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor

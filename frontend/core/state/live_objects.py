@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.frontend.core.objects import containers, set_order
-from tensorscript.frontend.core.state import guards
+from tensorscript.frontend.core.state import guards, reads
 from tensorscript.frontend.core.state.gradients import Gradients
 from tensorscript.frontend.core.state.places import Guard, Place, StateEntry, fingerprint
 from tensorscript.frontend.core.state.session import session
@@ -132,14 +132,19 @@ class Outside:
         return f"{self._names.get(id(place.owner), (None, ''))[1]}.{place.name}".lstrip(".")
 
     def guard(self, key: Hashable, read: Callable[[], list[object]]) -> None:
-        """Make the graph depend on what `read` gives. Each call runs it: prefer those below."""
+        """Make the graph depend on what `read` gives. Each call runs it: prefer those below.
+
+        The cache can keep the graph only if `read` is a partial of a function in `readings`.
+        """
         if key not in self._conditions:
             self._conditions[key] = guards.SameReading(Guard(read, read()))
+            reads.note_condition(self._conditions[key])
 
     def require(self, kind: type[guards.Condition], subject: object) -> guards.Condition:
         key: Hashable = id(kind), subject.key if isinstance(subject, Place) else id(subject)
         if key not in self._conditions:
             self._conditions[key] = kind(subject)
+            reads.note_condition(self._conditions[key])
         return self._conditions[key]
 
     def ask(self, setting: Callable[[], object]) -> object:

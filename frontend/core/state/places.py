@@ -1,15 +1,31 @@
 """Places in the Python process that a program reads or assigns, and whether they have changed."""
 
+import enum
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorscript.frontend.core.state.values import UNBOUND
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import is_torch_tensor
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_PROGRAM = "__tensorscript_program__"
+
+
+class Marker(enum.Enum):
+    """What a variable or attribute holds in the place of a value."""
+
+    UNBOUND = "a variable or attribute that has no value"
+    DEAD = "a variable that nothing will read"
+
+
+UNBOUND, DEAD = Marker.UNBOUND, Marker.DEAD
+
+
+def unwrap_script(value: object) -> object:
+    """The program behind a script, which a caller compiles as a part of itself."""
+    return getattr(value, _PROGRAM) if hasattr(type(value), _PROGRAM) else value
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ A tuple or slice is the Python object, whatever it holds. Lists, dicts and objec
 program makes live on a virtual heap, and reach the graph only as far as they must.
 """
 
-import enum
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
@@ -14,6 +13,10 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypeVar
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tensorscript.frontend.core.state.places import DEAD as DEAD
+from tensorscript.frontend.core.state.places import UNBOUND as UNBOUND
+from tensorscript.frontend.core.state.places import Marker as Marker
+from tensorscript.frontend.core.state.places import unwrap_script as unwrap_script
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool, Float, FloatLike, Int, IntLike, Staged
 from tensorscript.frontend.staging.sizes import Size
@@ -36,16 +39,6 @@ def expect(cls: type[T], value: Value) -> T:
     """The value, which the evaluator itself has made as an object of this class."""
     assert isinstance(value, cls), f"expected a {cls.__name__}, not a {type(value).__name__}"
     return value
-
-
-class Marker(enum.Enum):
-    """What a variable or attribute holds in the place of a value."""
-
-    UNBOUND = "a variable or attribute that has no value"
-    DEAD = "a variable that nothing will read"
-
-
-UNBOUND, DEAD = Marker.UNBOUND, Marker.DEAD
 
 
 @dataclass(frozen=True)
@@ -245,14 +238,6 @@ def python_type(value: Value) -> type:
 
 def type_name(value: Value) -> str:
     return python_type(value).__name__
-
-
-_PROGRAM = "__tensorscript_program__"
-
-
-def unwrap_script(value: Value) -> Value:
-    """The program behind a script, which a caller compiles as a part of itself."""
-    return getattr(value, _PROGRAM) if hasattr(type(value), _PROGRAM) else value
 
 
 def is_static(value: Value) -> bool:

@@ -6,11 +6,13 @@ import inspect
 import os
 import types
 from collections.abc import Iterator, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls import installed, stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import attributes, containers, operators
+from tensorscript.frontend.core.state import readings, reads
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import (
@@ -92,7 +94,7 @@ def identity_of(value: Any, /) -> int:
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
-    return id(value)
+    return reads.called(id, value)
 
 
 @method(object, "__delattr__")
@@ -106,7 +108,7 @@ def environment_variable(key: str, default: Any = None) -> Any:
     """`os.getenv`. The variable is read when compiling and guarded, as a global is."""
     if not isinstance(key, str):
         raise NeedsStatic("the name of an environment variable")
-    session().outside.guard((os.getenv, key), lambda: [os.getenv(key)])
+    session().outside.guard((os.getenv, key), partial(readings.environment_variable, key))
     return os.getenv(key, default)
 
 
@@ -166,7 +168,7 @@ def _names(owner: Any) -> tuple[str, ...]:
     if isinstance(owner, Instance):
         found = {k: containers.get_field(owner, k) for k in containers.field_names(owner)}
     else:
-        session().outside.guard((id(owner), "__dict__"), lambda: [*vars(owner)])
+        session().outside.guard((id(owner), "__dict__"), partial(readings.attribute_names, owner))
         places = [entry.place for entry in session().speculation.state.values() if entry.place]
         late = [place.name for place in places if place.owner is owner]
         found = {name: attributes.own_attribute(owner, name) for name in late}

@@ -18,7 +18,7 @@ from typing import Any
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.objects import attributes, containers, operators
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, reads
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import (
     BuiltinMethod,
@@ -234,10 +234,11 @@ def hash_of(value: Any, /) -> Any:
         imaginary = _times(hash_of(value.imag), sys.hash_info.imag)
         return _never_minus_one(_add(hash_of(value.real), imaginary))
     if isinstance(value, str):
-        is_ours = _FOR_TABLE.get()
-        return functools.reduce(_mix_letter, map(ord, value), 0) if is_ours else hash(value)
+        if _FOR_TABLE.get():
+            return functools.reduce(_mix_letter, map(ord, value), 0)
+        return reads.called(hash, value)
     if value is None:
-        return 0 if _FOR_TABLE.get() and not NONE_HAS_FIXED_HASH else hash(None)
+        return 0 if _FOR_TABLE.get() and not NONE_HAS_FIXED_HASH else reads.called(hash, None)
     if isinstance(value, enum.Enum) and type(value).__hash__ is enum.Enum.__hash__:
         return hash_of(value.name)
     return _object_hash(value)
@@ -250,6 +251,8 @@ def _object_hash(value: Any) -> Any:
         return _never_minus_one(code) if INT_MIN <= bounds(code)[0] <= INT_MAX else hash(code)
     if isinstance(value, tuple):
         return _finish_tuple(functools.reduce(_mix_item, map(hash_of, value), _SEED), len(value))
+    if issubclass(cls, str) and not _FOR_TABLE.get():
+        reads.called(hash, "seed")  # the graph holds the process's secret for hashing strings
     of_text = _text_hash if _FOR_TABLE.get() else _sip_hash
     by_value = {str: of_text, tuple: _tuple_hash, frozenset: _set_hash, range: _range_hash}
     for base, function in by_value.items():
@@ -257,7 +260,7 @@ def _object_hash(value: Any) -> Any:
             return invoke(function, stand_ins.from_library(value))
     if not _FOR_TABLE.get():
         if is_static(value):
-            return hash(value)
+            return reads.called(hash, value)
         raise CompileError(f"`hash` is not supported for this {type_name(value)}", _OWN_HASH)
     # Compiled code has no addresses, so what goes by identity has one hash unless it is pooled.
     row = pools.row_of(value)

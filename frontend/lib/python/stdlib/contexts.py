@@ -2,10 +2,11 @@
 
 import contextlib
 from contextvars import ContextVar, Token
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.objects import attributes, containers
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, readings
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Instance, expect
 from tensorscript.frontend.staging.exceptions import Raises
@@ -19,7 +20,7 @@ _VALUE = "value"
 def _holder(variable: ContextVar[Any]) -> Instance:
     here = session()
     if variable not in here.library.context:
-        here.outside.guard(variable, lambda: [variable.get(UNBOUND)])
+        here.outside.guard(variable, partial(readings.context_value, variable))
         first = here.outside.lift(variable.get(UNBOUND), variable.name)
         here.library.context[variable] = Instance(ContextVar, variable, {_VALUE: first}, born=0)
     holder: Instance = here.library.context[variable]

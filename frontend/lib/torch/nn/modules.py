@@ -11,6 +11,7 @@ from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import containers, operators
+from tensorscript.frontend.core.state import readings
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import is_static
 from tensorscript.frontend.lib.algorithms.control import either
@@ -183,7 +184,7 @@ def keep_mode(module: nn.Module, mode: bool = True) -> nn.Module:
         raise CompileError(
             "compiled code cannot change a module's mode", "Call `eval()` before compiling."
         )
-    session().outside.guard((id(module), "mode"), lambda: [m.training for m in module.modules()])
+    session().outside.guard((id(module), "mode"), partial(readings.training_modes, module))
     return module
 
 
@@ -194,10 +195,7 @@ def keep_type(module: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
     Libraries convert a layer on each call, in case it is not yet as they need it.
     """
     wanted = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, bool | None)]
-
-    def read() -> list[Any]:
-        tensors = [*module.parameters(), *module.buffers()]
-        return [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    read = partial(readings.float_dtypes, module)
 
     def holds(option: Any) -> bool:
         if isinstance(option, torch.dtype):

@@ -1,0 +1,55 @@
+"""The functions that guards call to read the process.
+
+They import none of the compiler, so a program from the cache can have its guards without it.
+"""
+
+import functools
+import os
+import sys
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy._core import umath
+
+from tensorscript.frontend.core.state.places import UNBOUND
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
+_ERROR_STATE = vars(umath)["_extobj_contextvar"]
+
+
+@functools.lru_cache(maxsize=8)
+def _traps_in(state: object) -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())
+
+
+def numpy_traps() -> bool:
+    return _traps_in(_ERROR_STATE.get())
+
+
+def autocasts_on_cpu() -> bool:
+    return bool(sys.modules["torch"].is_autocast_enabled("cpu"))
+
+
+def environment_variable(key: str) -> list[object]:
+    return [os.getenv(key)]
+
+
+def context_value(variable: ContextVar[object]) -> list[object]:
+    return [variable.get(UNBOUND)]
+
+
+def attribute_names(owner: object) -> list[object]:
+    return [*vars(owner)]
+
+
+def training_modes(module: "nn.Module") -> list[object]:
+    return [member.training for member in module.modules()]
+
+
+def float_dtypes(module: "nn.Module") -> list[object]:
+    tensors = [*module.parameters(), *module.buffers()]
+    return [tensor.dtype for tensor in tensors if tensor.is_floating_point()]

@@ -25,6 +25,8 @@ FUNCTIONS: dict[int, tuple[Any, list[Callable[..., Any]]]] = {}
 # `np.generic`, `list`, `str` and so on. Its subclasses inherit the entry.
 METHODS: dict[tuple[Hashable, str], list[Callable[..., Any]]] = {}
 ATTRIBUTES: dict[tuple[Hashable, str], Callable[[Any], Any]] = {}
+# What assigning one of those attributes does. It takes the owner and the value.
+SETTERS: dict[tuple[Hashable, str], Callable[[Any, Any], None]] = {}
 # What stands in for `function(*items)` where the number of items comes at run time.
 SPREAD: dict[int, Callable[..., Any]] = {}
 # Library functions without effects, which simply run when all their arguments are static.
@@ -79,6 +81,16 @@ def attribute(owners: type | tuple[type, ...], *names: str) -> Callable[[F], F]:
         for owner in owners if isinstance(owners, tuple) else (owners,):
             for name in names:
                 ATTRIBUTES[owner, name] = function
+        return function
+
+    return register
+
+
+def setter(owner: type, name: str) -> Callable[[F], F]:
+    """Stand in for assigning an attribute that has a stand-in."""
+
+    def register(function: F) -> F:
+        SETTERS[owner, name] = function
         return function
 
     return register

@@ -54,6 +54,8 @@ class Parameter:
     spec: Spec
     kind: str = "POSITIONAL_OR_KEYWORD"
     default: Any = NO_DEFAULT
+    # For each leaf that holds PyTorch's tensors, whether the example's require gradients.
+    requires_grad: tuple[bool, ...] = ()
 
     def __str__(self) -> str:
         stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(self.kind, "")

@@ -142,6 +142,10 @@ class Gradients:
                 "Set it before the call, or on `x.detach()`.",
             )
 
+    def is_own_leaf(self, x: object) -> bool:
+        """Whether it is a tensor that the program has set to require gradients."""
+        return isinstance(x, Tensor) and x.parts()[0].value in self.required
+
     def stops_at(self, value: SSAValue) -> bool:
         """Whether no gradient flows from it to its operands. A view of a tensor keeps that."""
         is_off = value.owner in self.emitted[Mode.OFF] and not isinstance(value.owner, _ALIASES)

@@ -1,0 +1,17 @@
+"""What earlier attempts at a program have found out about its gradients."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class GradientGuesses:
+    """The part of a `Speculation` that is about gradients."""
+
+    # Whether one value depends on another, by the question. None if it does only on some calls.
+    answers: dict[Hashable, bool | None] = field(default_factory=dict)
+    # Whether a snapshot takes it that its caller records, since the program needs that.
+    needs_recording: bool = False
+    # The deferred places whose value on entry the program reads, and those that it changes.
+    read: set[Hashable] = field(default_factory=set)
+    changed: set[Hashable] = field(default_factory=set)

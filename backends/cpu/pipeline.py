@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from tensorscript.backends.cpu.passes.attention import fuse_attention, inline_all_but_attention
-from tensorscript.backends.cpu.passes.derived_weights import fold_derived_weights
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
-from tensorscript.backends.cpu.passes.if_conversion import flatten_cheap_branches
-from tensorscript.backends.cpu.passes.reshaping import copy_before_reshaping
+from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
+from tensorscript.backends.native.passes.derived_weights import fold_derived_weights
+from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
+from tensorscript.backends.native.passes.reshaping import copy_before_reshaping
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.graph import Graph

@@ -54,7 +54,7 @@ def _parse(text: str) -> ts.Graph:
     """The text may hold a back end's own operations, since nothing here runs it."""
     extra_ops: list[type[Operation]] = []
     if "cpu.attend" in text:
-        from tensorscript.backends.cpu.passes.attention import AttendOp
+        from tensorscript.backends.native.passes.attention import AttendOp
 
         extra_ops.append(AttendOp)
     return ts.Graph.parse(text, extra_ops=extra_ops)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, strip_width
 from tensorscript.backends.cpu.kernels.indices import ceil_div, tail_mask
-from tensorscript.backends.cpu.kernels.math import elementary
 from tensorscript.backends.cpu.kernels.matmul import tiles
 from tensorscript.backends.cpu.kernels.matmul.schedules import multiply_block
 from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementary
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import Index, Value
 

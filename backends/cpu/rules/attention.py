@@ -6,12 +6,12 @@ from typing import Any
 
 from tensorscript.backends.cpu.kernels.attention import Head, attend
 from tensorscript.backends.cpu.kernels.indices import unravel
-from tensorscript.backends.cpu.passes.attention import AttendOp
+from tensorscript.backends.cpu.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.cpu.rules import matmuls
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, Reduce, product
 from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
 from tensorscript.backends.native.rules.formulas import define

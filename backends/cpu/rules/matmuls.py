@@ -10,11 +10,11 @@ from typing import Any
 
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
+from tensorscript.backends.cpu.nests import Epilogue, Nest, launch, with_merged_axes
 from tensorscript.backends.cpu.rules.packed import packed_view
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Epilogue, Nest, launch, with_merged_axes
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Address,

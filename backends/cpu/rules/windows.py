@@ -6,10 +6,10 @@ from typing import Any
 from tensorscript.backends.cpu.kernels.conv import lines, pooling
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
+from tensorscript.backends.cpu.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Epilogue, Nest, Produced, launch
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Weight
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
 from tensorscript.backends.native.rules.formulas import define

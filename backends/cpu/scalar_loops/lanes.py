@@ -12,12 +12,12 @@ from functools import partial
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.kernels.math import elementwise
-from tensorscript.backends.cpu.kernels.math.approximation import unless
 from tensorscript.backends.cpu.scalar_loops.lane_memory import LaneMemory, give_up_if
 from tensorscript.backends.cpu.scalar_loops.lane_plans import CONVERSIONS, LanePlan
 from tensorscript.backends.cpu.scalar_loops.overflows import usual_side
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
+from tensorscript.backends.native.math.approximation import unless
 from tensorscript.backends.native.support import limits
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 
+from tensorscript.backends.cpu.nests import Nest, run_inline, run_nest
 from tensorscript.backends.cpu.scalar_loops import wavefronts
 from tensorscript.backends.cpu.scalar_loops.trips import Trips, read_trips
 from tensorscript.backends.cpu.scalar_loops.wavefronts import Neighbour
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Nest, run_inline, run_nest
 from tensorscript.backends.native.plan.expressions import ZERO, Expr, Index, Load, replace
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.ir import ops

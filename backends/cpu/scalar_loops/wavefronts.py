@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorscript.backends.cpu.nests import Nest, launch
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Nest, launch
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, replace
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.backends.native.support import limits

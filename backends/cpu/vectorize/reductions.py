@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.vectorize import schedule, sharing
 from tensorscript.backends.cpu.vectorize.costs import total_cost, usual_extent
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.plan.expressions import (
     Apply,
     ArgReduce,

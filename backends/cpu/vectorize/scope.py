@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.vectorize import strided
 from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
 from tensorscript.backends.cpu.vectorize.schedule import SCALAR_PLAN, Piece, VectorPlan
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.plan.expressions import (
     ONE,
     Address,

@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tensorscript.backends.cpu.nests import compute_scalar
 from tensorscript.backends.cpu.rules import attention, sorting, windows
 from tensorscript.backends.cpu.scalar_loops import versions
 from tensorscript.backends.cpu.scalar_loops.lane_plans import plan_lanes
@@ -15,7 +16,6 @@ from tensorscript.backends.cpu.scalar_loops.lanes import run_in_lanes
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import constants, effects, forks, lists, queries, words
 from tensorscript.backends.native.host.frame import FunctionLowering, element
-from tensorscript.backends.native.host.nests import compute_scalar
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.expressions import Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tensorscript.backends.cpu.kernels.random import splitmix
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import generators, words
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.plan.expressions import Index, Known, product
+from tensorscript.backends.native.random import splitmix
 from tensorscript.backends.native.rules.index_checks import unless_plain_index
 from tensorscript.backends.native.rules.reshapes import contiguous
 from tensorscript.backends.native.support import limits, text

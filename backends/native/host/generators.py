@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.kernels.random import draws, generators
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.expressions import Index, Known, product
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
+from tensorscript.backends.native.random import draws, generators
 from tensorscript.backends.native.rules.reshapes import contiguous
 from tensorscript.backends.native.support import blocks, limits
 from tensorscript.backends.runtime import abi

@@ -5,10 +5,10 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import words
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
-from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.program import layout_of
 from tensorscript.backends.native.plan.expressions import ONE, Address, Index, Known
 from tensorscript.backends.native.plan.tensors import Stored, converted

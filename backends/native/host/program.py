@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tensorscript.backends.cpu.layouts import choose_layouts
 from tensorscript.backends.native.host.profiler import Sites
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
-from tensorscript.backends.native.plan.layouts import choose_layouts
 from tensorscript.backends.native.plan.placement import Placements
 from tensorscript.backends.runtime.abi import Layout, Status
 from tensorscript.ir import ops

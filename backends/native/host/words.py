@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.program import layout_of
 from tensorscript.backends.native.plan.expressions import Index, Known
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.passes.attention import AttendOp
 from tensorscript.backends.cpu.vectorize.costs import function_cost
+from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
 from tensorscript.ir import ops

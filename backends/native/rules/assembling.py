@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tensorscript.backends.cpu.nests import Nest, fill, launch, run_nest
 from tensorscript.backends.cpu.vectorize import schedule
 from tensorscript.backends.cpu.vectorize.reductions import COMBINING, accumulated
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import lists, words
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
-from tensorscript.backends.native.host.nests import Nest, fill, launch, run_nest
 from tensorscript.backends.native.plan.expressions import (
     ONE,
     ZERO,

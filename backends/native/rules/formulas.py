@@ -6,12 +6,12 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.kernels.math import elementwise
+from tensorscript.backends.cpu.nests import compute_scalar, nest_for, run_nest
 from tensorscript.backends.cpu.rules.matmuls import run_as_matmul
 from tensorscript.backends.cpu.rules.packed import table_of
 from tensorscript.backends.cpu.vectorize.reductions import accumulated, reduction
 from tensorscript.backends.native.host.frame import FunctionLowering, element
-from tensorscript.backends.native.host.nests import compute_scalar, nest_for, run_nest
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Apply,

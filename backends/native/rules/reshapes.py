@@ -6,9 +6,9 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.native.plan.tensors import Indices, Stored, dense_strides
 from tensorscript.backends.native.support import blocks

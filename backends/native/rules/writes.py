@@ -8,9 +8,9 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from tensorscript.backends.cpu.nests import Nest, copy_of, fill, nest_for, run_nest
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.host.nests import Nest, copy_of, fill, nest_for, run_nest
 from tensorscript.backends.native.plan.expressions import Axis, Index, Load, product
 from tensorscript.backends.native.plan.tensors import Tensor, broadcast_at, new_axes
 from tensorscript.backends.native.rules import overlaps

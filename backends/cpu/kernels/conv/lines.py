@@ -18,10 +18,10 @@ from tensorscript.backends.cpu.kernels.indices import (
     product,
     unravel,
 )
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.matmul.tiles import multiply_add
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops

@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorscript.backends.cpu.kernels.conv.segments import reduce_each_channel
 from tensorscript.backends.cpu.kernels.conv.windows import axes_of
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.tir import Value
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS

@@ -16,9 +16,9 @@ from tensorscript.backends.cpu.kernels.indices import (
     tail_mask,
     unravel,
 )
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import Pointer, Value
 

@@ -13,9 +13,9 @@ from tensorscript.backends.cpu.kernels.indices import (
     product,
     unravel,
 )
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided, WindowStore
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.tir import Index, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from native_kernels import HOST, RUNNABLE, run
 
-from tensorscript.backends.cpu.kernels.math import elementwise
 from tensorscript.backends.cpu.pipeline import CAPABILITIES
 from tensorscript.backends.interpreter.elementwise import ON_ARRAYS, convert
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementwise
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import DTYPES, FLOATS
 

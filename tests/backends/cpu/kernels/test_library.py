@@ -5,8 +5,8 @@ import pytest
 from native_kernels import build, guarded
 
 from tensorscript.backends.cpu.kernels import sorting
-from tensorscript.backends.cpu.kernels.random import splitmix
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.random import splitmix
 from tensorscript.backends.native.support import text
 from tensorscript.ir.signature.marshal import decode_text, encode_text
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.cpu.kernels.random import generators
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.random import generators
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Pointer, Value
 

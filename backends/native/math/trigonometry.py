@@ -3,7 +3,8 @@
 import math
 from fractions import Fraction
 
-from tensorscript.backends.cpu.kernels.math.approximation import (
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.math.approximation import (
     copysign,
     fit,
     nearest,
@@ -12,7 +13,6 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     sqrt,
     unless,
 )
-from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
 

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
-from tensorscript.backends.cpu.kernels.math.approximation import sqrt
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementary, trigonometry
+from tensorscript.backends.native.math.approximation import sqrt
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _GAMMA = 0x9E3779B97F4A7C15

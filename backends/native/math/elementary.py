@@ -10,7 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensorscript.backends.cpu.kernels.math.approximation import (
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.math.approximation import (
     TABLE_ITEMS,
     copysign,
     fit,
@@ -20,7 +21,6 @@ from tensorscript.backends.cpu.kernels.math.approximation import (
     polynomial,
     sqrt,
 )
-from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
-from tensorscript.backends.cpu.kernels.math.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementary, trigonometry
+from tensorscript.backends.native.math.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
 from tensorscript.ir import ops

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tensorscript.backends.cpu.kernels.math import elementary, trigonometry
-from tensorscript.backends.cpu.kernels.math.approximation import sqrt
-from tensorscript.backends.cpu.kernels.random import generators, ziggurat
-from tensorscript.backends.cpu.kernels.random.generators import next_bits, next_word
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementary, trigonometry
+from tensorscript.backends.native.math.approximation import sqrt
+from tensorscript.backends.native.random import generators, ziggurat
+from tensorscript.backends.native.random.generators import next_bits, next_word
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.objects.generators import (

@@ -1,0 +1,1 @@
+"""The rewrites of a graph that native code wants on every processor."""

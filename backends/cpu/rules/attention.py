@@ -6,13 +6,17 @@ from typing import Any
 
 from tensorscript.backends.cpu.kernels.attention import Head, attend
 from tensorscript.backends.cpu.kernels.indices import unravel
-from tensorscript.backends.cpu.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.cpu.launches import launch
+from tensorscript.backends.cpu.nests import Epilogue
 from tensorscript.backends.cpu.rules import matmuls
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, Reduce, product
+from tensorscript.backends.native.plan.nests import Nest, Produced
+from tensorscript.backends.native.plan.reductions import sum_of_products
 from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
 from tensorscript.backends.native.rules.formulas import define
 
@@ -25,7 +29,7 @@ def _attend(frame: FunctionLowering, op: AttendOp) -> None:
 
 def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, Load] | None:
     """The product of queries and keys, if the scores are built around one."""
-    if (found := matmuls.sum_of_products(scores)) is None:
+    if (found := sum_of_products(scores)) is None:
         return None
     node, *loads = found
     queries, keys = sorted(loads, key=lambda load: key in load.axes)
@@ -84,7 +88,16 @@ def _run(frame: FunctionLowering, op: AttendOp, node: Produced, nest: Nest) -> N
         attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
 
     operands = [values, *(factors[0].children if factors else ())]
-    launch(frame, [*outer_axes, key, *operands, before.value, *after.roots], emit, name="attend")
+    parts = {
+        "batch": batch,
+        "rows": [*down.axes],
+        "keys": [key],
+        "columns": [column],
+        "operands": operands,
+        "scores": [before.value],
+        **after.parts,
+    }
+    launch(frame, "attend", parts, emit, "safe" if op.is_safe is not None else "")
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {AttendOp: _attend}
+RULES: dict[type, Rule] = {AttendOp: _attend}

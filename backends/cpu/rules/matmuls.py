@@ -10,7 +10,8 @@ from typing import Any
 
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
-from tensorscript.backends.cpu.nests import Epilogue, Nest, launch, with_merged_axes
+from tensorscript.backends.cpu.launches import launch
+from tensorscript.backends.cpu.nests import Epilogue
 from tensorscript.backends.cpu.rules.packed import packed_view
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
@@ -18,18 +19,16 @@ from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Address,
-    Apply,
     Axis,
     Expr,
     Index,
     Load,
-    Loop,
     Reduce,
     Weight,
     product,
-    walk,
 )
-from tensorscript.ir import ops
+from tensorscript.backends.native.plan.nests import Nest, with_merged_axes
+from tensorscript.backends.native.plan.reductions import sum_of_products
 
 _MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
 
@@ -50,20 +49,6 @@ class _Product:
     @property
     def tiled(self) -> frozenset[Axis]:
         return frozenset(filter(None, (self.row, self.column, self.inner)))
-
-
-def sum_of_products(value: Expr) -> tuple[Reduce, Load, Load] | None:
-    loops = [node for node in walk([value], lambda n: n.has_loops) if isinstance(node, Loop)]
-    if len(loops) != 1 or not isinstance(node := loops[0], Reduce):
-        return None
-    if node.combine != "add" or len(node.bound) != 1:
-        return None
-    if not isinstance(node.body, Apply) or node.body.function is not ops.MulOp:
-        return None
-    first, second = node.body.children
-    if not (isinstance(first, Load) and isinstance(second, Load)):
-        return None
-    return (node, first, second) if node.dtype in ("float32", "float64") else None
 
 
 def _match(nest: Nest) -> _Product | None:
@@ -126,8 +111,15 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
     axes = [*found.batch, *filter(None, [found.row]), found.column]
     epilogue = Epilogue.of(frame, nest, found.node, axes)
     rhs: Expr = packed or found.rhs
-    roots = [*axes, found.inner, found.lhs, rhs, *epilogue.roots]
-    launch(frame, roots, lambda scope: _emit(scope, found, packed, epilogue), name="matmul")
+    parts = {
+        "batch": found.batch,
+        "rows": [found.row] if found.row else [],
+        "columns": [found.column],
+        "sum over": [found.inner],
+        "factors": [found.lhs, rhs],
+        **epilogue.parts,
+    }
+    launch(frame, "matmul", parts, lambda scope: _emit(scope, found, packed, epilogue))
     return True
 
 

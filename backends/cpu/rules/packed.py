@@ -8,8 +8,10 @@ from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.kernels.matmul import packing
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import Apply, Const, Expr, Load, Weight, cast
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Tensor
+from tensorscript.backends.native.rules.formulas import formula_rule, gathered
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 
@@ -53,7 +55,7 @@ def _has_rows_as_columns(table: SSAValue) -> bool:
     return False
 
 
-def table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
+def _table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
     """The tensor that a gather reads.
 
     An embedding that is also an output matrix is kept only packed.
@@ -73,3 +75,8 @@ def table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
         return cast(Load(packed, (row - place) * depth + item * width + place), source.dtype)
 
     return Formula(source.dtype, source.sizes, at)
+
+
+RULES: dict[type, Rule] = {
+    ops.GatherOp: formula_rule(lambda frame, op: gathered(frame, op, _table_of(frame, op)))
+}

@@ -1,12 +1,10 @@
 """Lowers sorting and top-k, one row at a time."""
 
-from collections.abc import Callable
-from typing import Any
-
 from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import product
 from tensorscript.backends.native.rules.reshapes import contiguous
 from tensorscript.backends.native.support.threads import parallel_for
@@ -41,4 +39,4 @@ def _arg_sort(frame: FunctionLowering, op: ops.ArgSortOp) -> None:
     tir.outline("arg_sort", lambda: parallel_for(shares, sort_shares, cycles))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ArgSortOp: _arg_sort}
+RULES: dict[type, Rule] = {ops.ArgSortOp: _arg_sort}

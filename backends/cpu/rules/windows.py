@@ -6,14 +6,18 @@ from typing import Any
 from tensorscript.backends.cpu.kernels.conv import lines, pooling
 from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
-from tensorscript.backends.cpu.nests import Epilogue, Nest, Produced, launch
+from tensorscript.backends.cpu.launches import host_scope, launch
+from tensorscript.backends.cpu.nests import Epilogue
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
-from tensorscript.backends.native.plan.expressions import Axis, Expr, Weight
+from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Known, Weight
+from tensorscript.backends.native.plan.nests import Nest, Produced
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
 from tensorscript.backends.native.rules.formulas import define
 from tensorscript.ir import ops
+from tensorscript.ir.types import dims_of
 
 Store = Callable[[tir.Index, Sequence[tir.Index], tir.Index, tir.Value, Any], None]
 # Called where the kernel is to run. It gives what the kernel uses, and the kernel itself.
@@ -48,7 +52,11 @@ def _define(
 
             kernel(scope, store)
 
-        launch(frame, [*roots, *epilogue.roots], emit, name=op.name.removeprefix("ts."))
+        parts = {"over": [it or ZERO for it in order], "operands": roots, **epilogue.parts}
+        settings = " ".join(f"{key}={getattr(it, 'data', it)}" for key, it in op.properties.items())
+        types = [dims_of(value) for value in (*op.operands, op.result)]
+        name = op.name.removeprefix("ts.")
+        launch(frame, name, parts, emit, f"{settings} {types}{' lines' * along_lines}")
 
     dtype, sizes = frame.stored(op.source).dtype, frame.sizes_of(op)
     define(frame, op.result, Formula(dtype, sizes, lambda index: Produced(dtype, index, run)))
@@ -68,9 +76,9 @@ def _run_along_lines(frame: FunctionLowering, op: ops.SlidingOp) -> bool:
         return lines.for_convolution(op, source, *weights)
 
     def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
-        scratch = frame.scratch(schedule(frame.scope()).scratch_bytes())
-        roots = [part for operand in operands for part in _parts(operand)]
-        return roots, lambda scope, store: schedule(scope).emit(scratch, store)
+        scratch = Known(frame.scratch(schedule(host_scope(frame)).scratch_bytes()))
+        roots = [scratch, *(part for operand in operands for part in _parts(operand))]
+        return roots, lambda scope, store: schedule(scope).emit(scope.value(scratch), store)
 
     _define(frame, op, prepare, along_lines=True)
     return True
@@ -101,13 +109,14 @@ def _conv(frame: FunctionLowering, op: ops.ConvOp) -> None:
         return Packed(scope.value(packed)) if packed else _strided(scope, weight)
 
     def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
-        host = frame.scope()
-        scratch = frame.scratch(convolution.scratch_bytes(_strided(host, source), filters(host)))
+        host = host_scope(frame)
+        size = convolution.scratch_bytes(_strided(host, source), filters(host))
+        scratch = Known(frame.scratch(size))
 
         def kernel(scope: Scope, store: Store) -> None:
-            convolution.emit(_strided(scope, source), filters(scope), scratch, store)
+            convolution.emit(_strided(scope, source), filters(scope), scope.value(scratch), store)
 
-        return [*_parts(source), *([packed] if packed else _parts(weight))], kernel
+        return [scratch, *_parts(source), *([packed] if packed else _parts(weight))], kernel
 
     _define(frame, op, prepare)
 
@@ -123,4 +132,4 @@ def _pool(frame: FunctionLowering, op: ops.PoolOp) -> None:
     _define(frame, op, lambda: (_parts(source), kernel))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ConvOp: _conv, ops.PoolOp: _pool}
+RULES: dict[type, Rule] = {ops.ConvOp: _conv, ops.PoolOp: _pool}

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
+from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.scalar_loops.lane_plans import Cell, Computed, LanePlan
 from tensorscript.backends.cpu.vectorize.costs import usual_step
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
@@ -125,7 +126,7 @@ class LaneMemory:
             atom: self._computed(atom.name) for atom in walk([node]) if isinstance(atom, Computed)
         }
         lanes = Lanes(self.plan.axis, self.plan.lanes, active, self.plan.usual_steps())
-        return self.plan.frame.scope().inside({self.plan.axis: self.first}, lanes, given)
+        return host_scope(self.plan.frame).inside({self.plan.axis: self.first}, lanes, given)
 
     def _value(self, node: Expr, active: tir.Value | None = None) -> tir.Value:
         found: tir.Value = self._scope(node, active).value(node)

@@ -12,14 +12,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.scalar_loops import wavefronts
 from tensorscript.backends.cpu.scalar_loops.overflows import usual_operations, usual_side
-from tensorscript.backends.cpu.vectorize.costs import (
-    function_cost,
-    is_elementary,
-    is_usually_one,
-    usual_step,
-)
+from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering
+from tensorscript.backends.native.plan.costs import function_cost, is_elementary
 from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Index, Load
 from tensorscript.backends.native.plan.tensors import Stored, Tensor, selected
 from tensorscript.backends.native.rules import overlaps

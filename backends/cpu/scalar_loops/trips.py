@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.scalar_loops.decided import decided
-from tensorscript.backends.cpu.vectorize.costs import is_elementary
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering, element
+from tensorscript.backends.native.plan.costs import is_elementary
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Apply,
@@ -291,7 +292,7 @@ class Trips:
 
     def holds(self) -> tir.Value:
         """Emit the test of the assumptions."""
-        scope, conditions = self.frame.scope(), list(self.assumptions)
+        scope, conditions = host_scope(self.frame), list(self.assumptions)
         for number in self.small:
             is_short = all(abs(factor) <= _SHORT for factor in number.terms.values())
             if not (is_short and set(number.children) <= set(self.axes)):

@@ -5,21 +5,21 @@ neighbours, they become a wavefront. A test before the loop picks the version. W
 row or column takes a branch of its own, those are filled first.
 """
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
 
-from tensorscript.backends.cpu.nests import Nest, run_inline, run_nest
+from tensorscript.backends.cpu.nests import run_inline
 from tensorscript.backends.cpu.scalar_loops import wavefronts
 from tensorscript.backends.cpu.scalar_loops.trips import Trips, read_trips
 from tensorscript.backends.cpu.scalar_loops.wavefronts import Neighbour
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import run_nest
+from tensorscript.backends.native.host.processor import Version
 from tensorscript.backends.native.plan.expressions import ZERO, Expr, Index, Load, replace
+from tensorscript.backends.native.plan.nests import Nest
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.ir import ops
-
-Version = tuple[tir.Value, Callable[[], None]]
 
 
 def quicker_version(frame: FunctionLowering, loop: ops.LoopOp) -> Version | None:

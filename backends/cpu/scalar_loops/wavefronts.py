@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorscript.backends.cpu.nests import Nest, launch
+from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, replace
+from tensorscript.backends.native.plan.nests import Nest
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.backends.native.support import limits
 
@@ -74,7 +75,9 @@ def run(
             # Cells that read no old values may be filled twice, so the last strip can be whole.
             top = tir.minimum(top, tir.maximum(rows - _ROWS, 0))
         count = tir.minimum(rows - top, _ROWS)
-        launch(frame, roots, lambda scope: wavefront.fill_strip(scope, top, count), name="strip")
+        scope = host_scope(frame)
+        scope.hoist(roots, loops=False)
+        tir.outline("strip", lambda: wavefront.fill_strip(scope, top, count))
         done.set(top + count)
 
 

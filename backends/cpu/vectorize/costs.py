@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from xdsl.ir import Operation
-
 from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.backends.native.plan.costs import function_cost, usual_extent, usual_size
 from tensorscript.backends.native.plan.expressions import (
     Apply,
     Axis,
@@ -15,37 +14,8 @@ from tensorscript.backends.native.plan.expressions import (
     Loop,
     walk,
 )
-from tensorscript.ir import ops
 
-USUAL_EXTENT = 100  # stands for a size that is known only at run time
 _ACROSS_LANES = 12
-
-_ROUNDING = (ops.FloorOp, ops.CeilOp, ops.TruncOp, ops.RoundOp)
-_DIVIDING = (ops.DivOp, ops.SqrtOp, ops.GatherOp)
-_ELEMENTARY = (ops.FloatUnaryOp, ops.PowOp, ops.Atan2Op, ops.FloorDivOp, ops.ModOp, ops.RemOp)
-
-
-def is_elementary(function: type[Operation]) -> bool:
-    """Whether an elementwise function takes more than one instruction on any processor."""
-    return issubclass(function, _ELEMENTARY) and not issubclass(function, _ROUNDING + _DIVIDING)
-
-
-def function_cost(function: type[Operation]) -> int:
-    if issubclass(function, _DIVIDING):
-        return 4
-    return 12 if is_elementary(function) else 1
-
-
-def usual_extent(axis: Axis) -> int:
-    return usual_size(axis.extent)
-
-
-def usual_size(size: Index) -> int:
-    """An estimate of a size or a stride, without its sign."""
-    return sum(
-        abs(factor) * USUAL_EXTENT ** sum(not is_usually_one(Index.of(atom)) for atom in monomial)
-        for monomial, factor in size.terms.items()
-    )
 
 
 def is_usually_one(step: Index | None) -> bool:

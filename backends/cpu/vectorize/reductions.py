@@ -4,9 +4,6 @@ Inside a vector loop, each lane accumulates its own result. Otherwise the node's
 runs in vectors, and the lanes are combined at the end.
 """
 
-import functools
-import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,75 +11,28 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.cpu.vectorize import schedule, sharing
-from tensorscript.backends.cpu.vectorize.costs import total_cost, usual_extent
+from tensorscript.backends.cpu.vectorize.costs import total_cost
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementwise
+from tensorscript.backends.native.plan.costs import usual_extent
 from tensorscript.backends.native.plan.expressions import (
     Apply,
     ArgReduce,
     Axis,
-    Expr,
     Index,
     Known,
     Load,
     Loop,
     Reduce,
     Row,
-    cast,
-    product,
-    replace,
-    walk,
 )
+from tensorscript.backends.native.plan.reductions import COMBINING, identity
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 
-COMBINING: dict[str, type[ops.ElementwiseOp]] = {
-    "add": ops.AddOp,
-    "mul": ops.MulOp,
-    "max": ops.MaxOp,
-    "min": ops.MinOp,
-}
 _PARTS = 32
-_MOST_UNROLLED = 4  # trips
-_LARGEST_UNROLLED = 16  # operations
-_LONGEST_SINGLE_SUM = 16384  # a longer float32 sum accumulates in float64
-
-
-def identity(combine: str, dtype: str) -> bool | int | float:
-    if combine in ("add", "mul"):
-        return int(combine == "mul")
-    if dtype == "bool":
-        return combine == "min"
-    if dtype in FLOATS:
-        return -math.inf if combine == "max" else math.inf
-    return int(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max)
-
-
-def accumulated(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype
-
-
-def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = False) -> Expr:
-    """A `Reduce` that keeps its accuracy however long it is. A dot product is left as it is."""
-    if not axes:
-        return body
-    dtype, count = accumulated(body.dtype), product(axis.extent for axis in axes).constant
-    is_long = count is None or count > _LONGEST_SINGLE_SUM
-    if dtype == "float32" and combine == "add" and is_long and not is_dot:
-        dtype = "float64"
-    is_short = count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops)
-    if is_short and sum(isinstance(node, Apply) for node in walk([body])) <= _LARGEST_UNROLLED:
-        return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
-    merged, (term,) = schedule.merge_axes(axes, [cast(body, dtype)])
-    return cast(Reduce(combine, merged, term), body.dtype)
-
-
-def _unrolled(combine: str, axes: Sequence[Axis], body: Expr) -> Expr:
-    places = itertools.product(*(range(axis.extent.constant or 0) for axis in axes))
-    terms = (replace([body], dict(zip(axes, map(Index.of, at), strict=True)))[0] for at in places)
-    return functools.reduce(lambda total, term: Apply(COMBINING[combine], [total, term]), terms)
 
 
 def emit_loop(scope: Scope, node: Loop) -> Any:

@@ -1,19 +1,13 @@
 """Chooses the loops of a nest: which axes merge, which runs in vectors, and how wide."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu.vectorize import strided
-from tensorscript.backends.cpu.vectorize.costs import (
-    is_elementary,
-    node_cost,
-    total_cost,
-    usual_extent,
-    usual_step,
-)
+from tensorscript.backends.cpu.vectorize.costs import node_cost, total_cost, usual_step
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.costs import is_elementary, usual_extent
 from tensorscript.backends.native.plan.expressions import (
-    ZERO,
     Address,
     Apply,
     Axis,
@@ -22,9 +16,9 @@ from tensorscript.backends.native.plan.expressions import (
     Load,
     Loop,
     Row,
-    replace,
     walk,
 )
+from tensorscript.backends.native.plan.nests import moved_by
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 
@@ -32,39 +26,6 @@ _LIGHT_BODY = 12  # cycles; a heavier body is not worth a second copy, or wider 
 _MOST_LANES = 64
 _REPEATS_WORTH_SAVING = 4
 _WORK_WORTH_SAVING = 4
-
-
-def _inside(roots: Sequence[Expr], axes: Collection[Axis]) -> list[Expr]:
-    """The nodes that depend on any of these axes."""
-
-    def moves(node: Expr) -> bool:
-        return not node.axes.isdisjoint(axes)
-
-    return list(filter(moves, walk(roots, moves)))
-
-
-def merge_axes(
-    axes: Sequence[Axis], roots: Sequence[Expr], apart: Collection[Axis] = ()
-) -> tuple[list[Axis], list[Expr]]:
-    """Join each pair of neighbours that every position runs through as if it were one axis."""
-    axes, roots = list(axes), list(roots)
-    for position in reversed(range(len(axes) - 1)):
-        outer, inner = axes[position : position + 2]
-        if outer not in apart and inner not in apart and _run_as_one(outer, inner, roots):
-            merged = Axis(outer.extent * inner.extent)
-            roots = replace(roots, {outer: ZERO, inner: Index.of(merged)})
-            axes[position : position + 2] = [merged]
-    return axes, roots
-
-
-def _run_as_one(outer: Axis, inner: Axis, roots: Sequence[Expr]) -> bool:
-    for node in _inside(roots, (outer, inner)):
-        if isinstance(node, Index) and (outer in node.children or inner in node.children):
-            direct = Index({m: f for m, f in node.terms.items() if outer in m or inner in m})
-            long, short = direct.step(outer), direct.step(inner)
-            if short is None or outer in short.axes or long != short * inner.extent:
-                return False
-    return True
 
 
 def lanes_for(roots: Sequence[Expr]) -> int:
@@ -125,7 +86,7 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
         if repeats >= _REPEATS_WORTH_SAVING and not isinstance(node, Index | Axis | Row | Address):
             work = sum(
                 node_cost(n, along if along in n.axes else None, lanes)
-                for n in _inside([node], loops[-1:])
+                for n in moved_by([node], loops[-1:])
             )
             if work >= _WORK_WORTH_SAVING or isinstance(node, Loop):
                 found[node] = innermost([axis for axis in loops if axis in node.axes], along)
@@ -181,7 +142,7 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
 
     A light body that accumulates takes several registers at once, to hide their latency.
     """
-    target, lanes, nodes = tir.current_target(), lanes_for(roots), _inside(roots, [axis])
+    target, lanes, nodes = tir.current_target(), lanes_for(roots), moved_by(roots, [axis])
     loads = [node for node in nodes if isinstance(node, Load)]
     steps = dict.fromkeys(load.offset.step(axis) for load in loads)
     usual_steps = tuple(step for step in steps if step and usual_step(step) != step)

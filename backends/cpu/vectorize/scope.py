@@ -76,8 +76,6 @@ class Scope:
 
     def value(self, node: Expr) -> Any:
         """Emit a node, and give its `tir.Value`, or its `tir.Pointer` if it is a pointer."""
-        if isinstance(node, Known):
-            return node.value
         scope: Scope | None = self
         while scope is not None:
             if node in scope._values:
@@ -98,6 +96,8 @@ class Scope:
 
     def _emit(self, node: Expr) -> Any:
         match node:
+            case Known():
+                return node.value
             case Const():
                 return tir.constant(node.value, node.dtype)
             case Index():

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tensorscript.backends.cpu.vectorize.costs import usual_size
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.costs import usual_size
 from tensorscript.backends.native.plan.expressions import Axis, Expr, walk
 from tensorscript.backends.native.support.threads import parallel_for
 

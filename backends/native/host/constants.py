@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import words
 from tensorscript.backends.native.host.frame import FunctionLowering, element
-from tensorscript.backends.native.plan.expressions import Const, Expr, Index, Known, Weight
+from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.plan.expressions import Const, Expr, Index, Weight
 from tensorscript.backends.native.plan.placement import Placement
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
 from tensorscript.backends.runtime import abi
@@ -35,7 +36,7 @@ def _constant(frame: FunctionLowering, op: ops.ConstantOp) -> None:
         frame.values[op.result] = tir.constant(number, dtype)
     else:
         array = op.array()
-        _define_array(frame, op, array, lambda: Known(tir.constant_data(array.tobytes(), dtype)))
+        _define_array(frame, op, array, lambda: frame.processor.constant(array, dtype))
 
 
 def _weight(frame: FunctionLowering, op: ops.WeightOp) -> None:
@@ -51,7 +52,7 @@ def _undefined(frame: FunctionLowering, op: ops.UndefinedOp) -> None:
     else:
         zeros = [tir.as_value(0)] * words.word_count(op.result.type)
         if isinstance(op.result.type, TensorType):
-            zeros[1] = frame.context.address
+            zeros[1] = frame.processor.spare_address(frame.context)
         words.receive(frame, op.result, zeros, owning=False)
 
 
@@ -63,7 +64,7 @@ def _overflows(frame: FunctionLowering, op: ops.OverflowsOp) -> None:
     frame.values[op.result] = tir.overflows(op.operation.data, *map(frame.register, op.operands))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.ConstantOp: _constant,
     ops.WeightOp: _weight,
     ops.UndefinedOp: _undefined,

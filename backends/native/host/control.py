@@ -1,21 +1,17 @@
 """Lowers functions, blocks, branches and loops."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.nests import compute_scalar
-from tensorscript.backends.cpu.rules import attention, sorting, windows
-from tensorscript.backends.cpu.scalar_loops import versions
-from tensorscript.backends.cpu.scalar_loops.lane_plans import plan_lanes
-from tensorscript.backends.cpu.scalar_loops.lanes import run_in_lanes
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import constants, effects, forks, lists, queries, words
 from tensorscript.backends.native.host.frame import FunctionLowering, element
+from tensorscript.backends.native.host.nests import compute_scalar
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.expressions import Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork
@@ -69,7 +65,7 @@ def _lower_block(frame: FunctionLowering, block: Block) -> Operation:
     frame.release_dying(block)
     *body, end = block.ops
     for op in body:
-        rule = _RULES.find(op)
+        rule = frame.processor.rules.find(op) or RULES.find(op)
         if rule is None:
             raise error_at(op, f"native code cannot run {op.name}", "Use ts.script to run it.")
         if op not in frame.finished:
@@ -139,7 +135,7 @@ def _loop(frame: FunctionLowering, op: ops.LoopOp) -> None:
     _send(joins, op.initial, op)
     if frame.program.claims.waits_inside(op):
         _loop_as_written(frame, op, joins, 0, frame.register(op.trips))
-    elif frame.finished or (quicker := versions.quicker_version(frame, op)) is None:
+    elif frame.finished or (quicker := frame.processor.quicker_version(frame, op)) is None:
         _loop_in_order(frame, op, joins)
     else:
         fits, emit = quicker
@@ -155,10 +151,7 @@ def _loop(frame: FunctionLowering, op: ops.LoopOp) -> None:
 
 def _loop_in_order(frame: FunctionLowering, op: ops.LoopOp, joins: Sequence[_Join]) -> None:
     as_written = partial(_loop_as_written, frame, op, joins)
-    if (plan := plan_lanes(frame, op)) is None:
-        as_written(0, frame.register(op.trips))
-    else:
-        run_in_lanes(plan, [join.variables[0] for join in joins], as_written)
+    frame.processor.run_trips(frame, op, [join.variables[0] for join in joins], as_written)
 
 
 def _loop_as_written(
@@ -229,18 +222,16 @@ def _call(frame: FunctionLowering, op: ops.CallOp) -> None:
         words.receive(frame, result, given, owning=True)
 
 
-_RULES: Rules[Callable[[FunctionLowering, Any], None]] = Rules()
-_RULES |= {
+# The rules that all processors share.
+RULES = Rules[Rule]()
+RULES |= {
     ops.IfOp: _if,
     ops.LoopOp: _loop,
     ops.CallOp: _call,
     **assembling.RULES,
-    **attention.RULES,
     **constants.RULES,
     **effects.RULES,
     **formulas.RULES,
-    **sorting.RULES,
-    **windows.RULES,
     **lists.RULES,
     **queries.RULES,
     **reshapes.RULES,

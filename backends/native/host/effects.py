@@ -1,12 +1,11 @@
 """Lowers checks, printing, random numbers and conversions between floats and text."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import generators, words
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import Index, Known, product
 from tensorscript.backends.native.random import splitmix
 from tensorscript.backends.native.rules.index_checks import unless_plain_index
@@ -61,7 +60,7 @@ def _parse_float(frame: FunctionLowering, op: ops.ParseFloatOp) -> None:
     frame.values[op.result] = text.parse_float(points, length, frame.scratch(length + 1))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     **generators.RULES,
     ops.CheckOp: _check,
     ops.PrintOp: _print,

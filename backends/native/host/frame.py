@@ -13,9 +13,8 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.vectorize.reductions import emit_loop
-from tensorscript.backends.cpu.vectorize.scope import Scope, Services
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.processor import Processor
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.expressions import Const, Expr, Index, Known, Weight, product
 from tensorscript.backends.native.plan.lifetimes import Lifetimes
@@ -26,7 +25,7 @@ from tensorscript.backends.native.plan.tensors import (
     Tensor,
     dense_strides,
 )
-from tensorscript.backends.native.support import blocks, limits
+from tensorscript.backends.native.support import blocks
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of
@@ -49,6 +48,7 @@ class FunctionLowering:
         self, program: Program, function: FuncOp, context: tir.Pointer, depth: tir.Value
     ) -> None:
         self.program, self.context, self.depth = program, context, depth
+        self.processor = program.processor
         self.lifetimes = Lifetimes(function, program.placements)
         self.loop_depth = 0
         # A register for a number or a list, and a `Tensor` for a tensor.
@@ -60,7 +60,6 @@ class FunctionLowering:
         self._indices: dict[SSAValue, Index] = {}
         self._references: dict[SSAValue, tir.Value] = {}
         self._temporaries: list[tir.Value] = []
-        self._services = Services(self._weight_pointer, emit_loop)
         is_recursive = function.sym_name.data in program.called
         self._stack_left = _RECURSIVE_STACK_BYTES if is_recursive else _STACK_BYTES
 
@@ -108,14 +107,11 @@ class FunctionLowering:
     def sizes_of(self, op: ops.ValueOp) -> Indices:
         return typed_sizes(op.result, op.shape(self))
 
-    def scope(self) -> Scope:
-        return Scope(self._services)
-
     def evaluate(self, node: Expr) -> Any:
         """Emit an expression that has no axes."""
-        return node.value if isinstance(node, Known) else self.scope().value(node)
+        return node.value if isinstance(node, Known) else self.processor.evaluate(self, [node])[0]
 
-    def _weight_pointer(self, weight: Weight) -> tir.Pointer:
+    def weight_pointer(self, weight: Weight) -> tir.Pointer:
         table = blocks.words_at(self.context[abi.Context.CONSTANTS])
         number = self.program.constant_number(weight.name, weight.array)
         return tir.pointer_at(table[number], weight.dtype)
@@ -130,7 +126,7 @@ class FunctionLowering:
         count = product(sizes).constant
         size = None if count is None else count * tir.item_size(dtype)
         fits = size is not None and size <= min(self._stack_left, _LARGEST_ON_STACK)
-        if fits and name not in self.lifetimes.kept:
+        if fits and self.processor.shares_memory and name not in self.lifetimes.kept:
             self._stack_left -= size or 0
             base = Known(tir.stack(dtype, count or 0))
             tensor = Stored(dtype, sizes, dense_strides(sizes), base, abi.UNCOUNTED_OWNER)
@@ -150,9 +146,8 @@ class FunctionLowering:
 
     def allocate_counted(self, dtype: str, sizes: Indices) -> Stored:
         """Allocate a tensor on the heap, with one reference that the caller must pass on."""
-        owner = blocks.allocate(self.context, self._bytes(dtype, sizes))
-        limits.fail_unless(owner != 0)
-        base = Known(tir.pointer_at(owner + abi.HEADER_BYTES, dtype))
+        owner = self.processor.allocate(self.context, self._bytes(dtype, sizes))
+        base = Known(tir.pointer_at(self.processor.storage_of(owner), dtype))
         return Stored(dtype, sizes, dense_strides(sizes), base, owner)
 
     def _bytes(self, dtype: str, sizes: Indices) -> tir.Index:
@@ -192,6 +187,16 @@ class FunctionLowering:
         self.loop_depth += 1
         yield
         self.loop_depth -= 1
+
+    @contextmanager
+    def on(self, processor: Processor) -> Iterator[None]:
+        """Lower for another processor. What is allocated for a value becomes a temporary."""
+        outer, self.processor, held = self.processor, processor, set(self._references)
+        yield
+        self.processor = outer
+        self._temporaries += [
+            self._references.pop(name) for name in list(self._references) if name not in held
+        ]
 
     def own(self, name: SSAValue | None, owner: tir.Value) -> None:
         """Give a reference to a value, or to the scope of temporaries."""

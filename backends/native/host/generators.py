@@ -4,17 +4,17 @@ The runner lends the libraries' own through a constant that holds their address.
 that constant stays 0, and the library has words of its own, which one call at a time may use.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import Program
-from tensorscript.backends.native.plan.expressions import Index, Known, product
+from tensorscript.backends.native.plan.expressions import HostMemory, Index, Known, product
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
 from tensorscript.backends.native.random import draws, generators
 from tensorscript.backends.native.rules.reshapes import contiguous
@@ -66,7 +66,8 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
 def _global(frame: FunctionLowering, op: ops.GlobalGeneratorOp) -> None:
     lent = _lent_address(frame.program, frame.context, family_of(op))
     address = tir.select(lent != 0, lent, _own_words(family_of(op)).address)
-    sizes, base = frame.sizes_of(op), Known(tir.pointer_at(address, "uint32"))
+    sizes = frame.sizes_of(op)
+    base = HostMemory(tir.pointer_at(address, "uint32"), sizes[0])
     frame.values[op.result] = Stored(
         "uint32", sizes, dense_strides(sizes), base, abi.UNCOUNTED_OWNER
     )
@@ -136,7 +137,7 @@ def _sample(frame: FunctionLowering, op: ops.DrawSampleOp) -> None:
     draws.fill_sample(state, out, frame.evaluate(room.pointer), *numbers)
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.GlobalGeneratorOp: _global,
     ops.SeedGeneratorOp: _seed,
     ops.DrawOp: _draw,

@@ -1,16 +1,14 @@
 """Lowers the operations on lists."""
 
-from collections.abc import Callable
-from typing import Any
-
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import words
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
+from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import layout_of
-from tensorscript.backends.native.plan.expressions import ONE, Address, Index, Known
+from tensorscript.backends.native.plan.expressions import ONE, Address, HostMemory, Index, Known
 from tensorscript.backends.native.plan.tensors import Stored, converted
 from tensorscript.backends.native.support import blocks, limits, lists
 from tensorscript.backends.runtime import abi
@@ -101,7 +99,7 @@ def _truncate(frame: FunctionLowering, op: ops.TruncateOp) -> None:
 def _as_vector(frame: FunctionLowering, numbers: SSAValue, length: Index) -> Stored:
     """The words of a list of numbers."""
     dtype = "float64" if item_type(numbers) == FLOAT else "int64"
-    base = Known(_slot(frame, numbers, 0).cast(dtype))
+    base = HostMemory(_slot(frame, numbers, 0).cast(dtype), length)
     return Stored(dtype, (length,), (ONE,), base, abi.UNCOUNTED_OWNER)
 
 
@@ -121,7 +119,7 @@ def _to_list(frame: FunctionLowering, op: ops.ToListOp) -> None:
     fill(frame, target, converted(source, target.dtype))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.ListOp: _list,
     ops.LengthOp: _length,
     ops.GetOp: _get,

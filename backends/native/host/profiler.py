@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.vectorize.costs import USUAL_EXTENT, function_cost
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.costs import USUAL_EXTENT, function_cost
 from tensorscript.backends.native.plan.placement import Placement, Placements
 from tensorscript.backends.runtime.sampling import OUTSIDE, SAMPLE, STOP, Site
 from tensorscript.ir import ops

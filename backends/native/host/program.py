@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.backends.cpu.layouts import choose_layouts
+from tensorscript.backends.native.host.processor import Processor
 from tensorscript.backends.native.host.profiler import Sites
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
@@ -31,14 +31,16 @@ def layout_of(found: Attribute) -> Layout:
 class Program:
     """The analyses of one graph, and the tables of constants and checks that lowering fills."""
 
-    def __init__(self, graph: Graph, *, with_sites: bool = False, has_masks: bool = True) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, processor: Processor, *, with_sites: bool = False) -> None:
+        self.graph, self.processor = graph, processor
         self.functions = graph.functions
         self.aliases = AliasDb(graph)
-        self.boundaries = Boundaries(graph, self.aliases)
+        self.boundaries = Boundaries(graph, self.aliases, has_registers=processor.shares_memory)
         self.claims = Claims(self.aliases)
-        self.placements = Placements(graph, self.aliases, self.boundaries, self.claims, has_masks)
-        self.layouts = choose_layouts(graph, self.boundaries)
+        self.placements = Placements(
+            graph, self.aliases, self.boundaries, self.claims, processor.has_masks
+        )
+        self.layouts = processor.layouts(graph, self.boundaries)
         calls = [op for op in graph.module.walk() if isinstance(op, ops.CallOp)]
         # The functions that may be in a recursion. A forked one that calls nothing is not.
         self.sites = Sites(self.placements) if with_sites else None
@@ -53,6 +55,7 @@ class Program:
         # How many of a constant's first items are read only for unusual data.
         self.reserves: dict[str, int] = {}
         self.checks: list[dict[str, Any]] = []
+        self.kernels: dict[str, None] = {}  # the text of each, in the order of first use
         self.notes: list[str] = []  # for whoever reads the kernels
         self._constant_numbers: dict[str, int] = {}
 

@@ -1,13 +1,13 @@
 """Lowers queries about a tensor's memory, such as its strides, from its descriptor."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.tensors import Stored
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
@@ -46,4 +46,4 @@ def _query(frame: FunctionLowering, op: ops.MemoryQueryOp) -> None:
     frame.values[op.result] = answer
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.MemoryQueryOp: _query}
+RULES: dict[type, Rule] = {ops.MemoryQueryOp: _query}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.program import layout_of
 from tensorscript.backends.native.plan.expressions import Index, Known
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
@@ -24,9 +24,10 @@ def is_counted(found: Attribute) -> bool:
 
 
 def _tensor_words(frame: FunctionLowering, tensor: Stored) -> list[tir.Value]:
-    scope = frame.scope()
-    shape = [scope.value(number) for number in (*tensor.sizes, *tensor.strides)]
-    return [tir.as_value(tensor.owner), scope.value(tensor.pointer).address, *shape]
+    *shape, pointer = frame.processor.evaluate(
+        frame, [*tensor.sizes, *tensor.strides, tensor.pointer]
+    )
+    return [tir.as_value(tensor.owner), pointer.address, *shape]
 
 
 def words_of(frame: FunctionLowering, value: SSAValue) -> list[tir.Value]:

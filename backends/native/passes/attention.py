@@ -23,9 +23,9 @@ _FEWEST_KEYS = 16
 
 @irdl_op_definition
 class AttendOp(TensorOp):
-    """Attention: `ts.matmul` of the softmax of `lhs`. It exists only inside this back end."""
+    """Attention: `ts.matmul` of the softmax of `lhs`. Only the native back ends have it."""
 
-    name = "cpu.attend"
+    name = "native.attend"
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     # Whether a row that is all minus infinity has weights of 0, and not NaN.
@@ -42,7 +42,7 @@ def inline_all_but_attention(graph: Graph) -> None:
 
 
 def fuse_attention(graph: Graph) -> None:
-    """Make a `cpu.attend` of each softmax and product, and inline the composites that are left."""
+    """Make a `native.attend` of each softmax and product, and inline the other composites."""
     matches = _matches(graph)
     aliases = AliasDb(graph) if matches else None
     for op, found in matches:

@@ -6,7 +6,7 @@ do so in the same order and differ only in the value that they write.
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.backends.cpu.vectorize.costs import function_cost
+from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure

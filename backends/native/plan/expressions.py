@@ -29,6 +29,7 @@ class Expr:
         self.axes: frozenset[Axis] = _NO_AXES.union(*[child.axes for child in children])
         self.is_fixed: bool = all(child.is_fixed for child in children)
         self.has_loops: bool = any(child.has_loops for child in children)
+        self.has_loads: bool = any(child.has_loads for child in children)
 
     def rebuilt(self, children: Sequence["Expr"]) -> "Expr":
         raise NotImplementedError
@@ -52,6 +53,14 @@ class Known(Expr):
         super().__init__(value.dtype)
         self.value, self.is_usually_one = value, is_usually_one
         self.is_fixed = False
+
+
+class HostMemory(Known):
+    """A pointer to `count` items that only the host can reach, wherever tensors are kept."""
+
+    def __init__(self, value: Any, count: "Index") -> None:
+        super().__init__(value)
+        self.count = count
 
 
 class Weight(Expr):
@@ -177,6 +186,7 @@ class Load(Expr):
     ) -> None:
         super().__init__(pointer.dtype, [pointer, offset, *filter(None, [guard])])
         self.pointer, self.offset, self.origin, self.guard = pointer, offset, origin, guard
+        self.has_loads = True
 
     def rebuilt(self, children: Sequence[Expr]) -> "Load":
         return Load(children[0], Index.of(children[1]), self.origin, *children[2:])

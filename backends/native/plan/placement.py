@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.vectorize.costs import function_cost
 from tensorscript.backends.native.passes.attention import AttendOp
+from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
 from tensorscript.ir import ops
@@ -31,6 +31,7 @@ _READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp)
 
 _SLIGHT_COST = 4
 _MOST_READS = 8
+_MOST_ELEMENT_READS = 4
 _MOST_DEPTH = 40
 _ROW_BYTES = 16384
 _MOST_PARTS = 3
@@ -228,7 +229,7 @@ class Placements:
         if self._needs_memory(op.result):
             return Placement.MEMORY
         if not dims_of(op.result):
-            return Placement.REGISTER
+            return Placement.FUSED if self._saves_kernel(op, reads) else Placement.REGISTER
         if isinstance(op, ops.FullOp | ops.IotaOp) or not reads:
             return Placement.FUSED
         if len(reads) > _MOST_READS or not self._can_wait(op, reads):
@@ -244,6 +245,12 @@ class Placements:
         if self._is_by_row(reads, len(dims_of(op.result)) - 1) and self._finds_room(op, reads):
             return Placement.ROW
         return Placement.MEMORY
+
+    def _saves_kernel(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
+        """Whether to fuse one element that would otherwise be a kernel of its own."""
+        if self._boundaries.has_registers or not isinstance(op, POINTWISE):
+            return False
+        return 0 < len(reads) <= _MOST_ELEMENT_READS and self._can_wait(op, reads)
 
     def _finds_room(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
         """For one row: in the kernel's result, until that is stored over it, or on the stack."""

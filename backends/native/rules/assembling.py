@@ -1,18 +1,14 @@
-"""Lowers the operations that build a result piece by piece: concatenation, scans, compaction."""
+"""Lowers concatenation, of a few tensors or of a list of them."""
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
-from tensorscript.backends.cpu.nests import Nest, fill, launch, run_nest
-from tensorscript.backends.cpu.vectorize import schedule
-from tensorscript.backends.cpu.vectorize.reductions import COMBINING, accumulated
-from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import lists, words
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
+from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import (
     ONE,
     ZERO,
@@ -22,7 +18,6 @@ from tensorscript.backends.native.plan.expressions import (
     Index,
     Known,
     Load,
-    cast,
     product,
     walk,
 )
@@ -32,14 +27,12 @@ from tensorscript.backends.native.plan.tensors import (
     Indices,
     Stored,
     Tensor,
-    converted,
     dense_strides,
-    new_axes,
     sliced,
 )
 from tensorscript.backends.native.rules.formulas import compute_into
 from tensorscript.backends.native.support import blocks
-from tensorscript.backends.runtime.abi import HEADER_BYTES, Block
+from tensorscript.backends.runtime.abi import Block
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
@@ -112,7 +105,7 @@ def _grown(frame: FunctionLowering, op: ops.ConcatOp) -> Stored:
         owner.set(larger.owner)
     held = owner.get()
     frame.own(op.result, held)
-    base = Known(tir.pointer_at(held + HEADER_BYTES, first.dtype))
+    base = Known(tir.pointer_at(frame.processor.storage_of(held), first.dtype))
     strides = dense_strides(with_room(room.get()))
     return Stored(first.dtype, sizes, strides, base, held, origin=op.result)
 
@@ -123,7 +116,7 @@ def _is_whole_block(frame: FunctionLowering, tensor: Stored, sizes: Indices) -> 
     pairs = [
         (block[Block.COUNT], 1),
         (block[Block.BYTES], frame.evaluate(product(sizes) * tir.item_size(tensor.dtype))),
-        (start, tensor.owner + HEADER_BYTES),
+        (start, frame.processor.storage_of(tensor.owner)),
     ]
     axes = zip(tensor.sizes, tensor.strides, dense_strides(sizes), strict=True)
     pairs += [(frame.evaluate(ours - wanted), 0) for size, ours, wanted in axes if size != 1]
@@ -160,60 +153,7 @@ def _concat_list(frame: FunctionLowering, op: ops.ConcatListOp) -> None:
     frame.values[op.result] = result
 
 
-def _scan(frame: FunctionLowering, op: ops.ScanOp) -> None:
-    source, axis, sizes = frame.tensor(op.source), op.axis.data, frame.sizes_of(op)
-    result = frame.values[op.result] = frame.allocate(source.dtype, sizes, op.result)
-    dtype = accumulated(source.dtype)
-    totals = result if dtype == source.dtype else frame.allocate(dtype, sizes)
-    with tir.if_(frame.evaluate(sizes[axis]) > 0):
-        if isinstance(source, Formula) and totals.strides[axis] == 1:
-            # The totals along a row are scalars, but the formula can run in vectors.
-            fill(frame, totals, converted(source, dtype))
-            source = totals
-        else:
-            fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
-        axes, before = new_axes((*sizes[:axis], sizes[axis] - 1, *sizes[axis + 1 :]))
-        here = (*before[:axis], before[axis] + 1, *before[axis + 1 :])
-        total = Apply(COMBINING[op.combine.data], [totals.at(before), cast(source.at(here), dtype)])
-        run_nest(frame, Nest(axes, totals.at(here), total, before[axis].axes))
-    if totals is not result:
-        fill(frame, result, converted(totals, result.dtype))
-
-
-def _nonzero(frame: FunctionLowering, op: ops.NonzeroOp) -> None:
-    mask = frame.tensor(op.mask)
-    room = frame.allocate("int64", mask.sizes, op.result)
-    axis, found = Axis(mask.sizes[0]), tir.stack("int64", 1)
-    is_chosen = mask.at((Index.of(axis),))
-    can_compress = "avx512f" in tir.current_target().features
-    plan = schedule.plan_vectors(axis, [is_chosen], accumulates=False) if can_compress else None
-
-    def emit(scope: Scope) -> None:
-        count, positions = tir.Variable(0), scope.value(room.pointer)
-
-        def keep(inner: Scope, piece: int) -> None:
-            here = inner.value(axis)
-            chosen = tir.broadcast(inner.value(is_chosen), here.lanes)
-            if inner.lanes and inner.lanes.mask is not None:
-                chosen &= inner.lanes.mask
-            if here.lanes == 1:
-                positions[count.get()] = here  # overwritten unless it counts, so with no branch
-            else:
-                positions.compress_store(count.get(), here, chosen)
-            count.set(count.get() + tir.count_lanes(chosen))
-
-        scope.run([axis], [is_chosen], plan, keep)
-        found[0] = count.get()
-
-    launch(frame, [axis, is_chosen, room.pointer], emit)
-    frame.values[op.result] = replace(
-        room, sizes=typed_sizes(op.result, [Index.of(Known(found[0]))])
-    )
-
-
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.ConcatOp: _concat,
     ops.ConcatListOp: _concat_list,
-    ops.ScanOp: _scan,
-    ops.NonzeroOp: _nonzero,
 }

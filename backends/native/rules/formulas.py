@@ -6,11 +6,9 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.nests import compute_scalar, nest_for, run_nest
-from tensorscript.backends.cpu.rules.matmuls import run_as_matmul
-from tensorscript.backends.cpu.rules.packed import table_of
-from tensorscript.backends.cpu.vectorize.reductions import accumulated, reduction
 from tensorscript.backends.native.host.frame import FunctionLowering, element
+from tensorscript.backends.native.host.nests import compute_scalar, run_nest
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.math import elementwise
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
@@ -26,7 +24,9 @@ from tensorscript.backends.native.plan.expressions import (
     cast,
     replace,
 )
+from tensorscript.backends.native.plan.nests import nest_for
 from tensorscript.backends.native.plan.placement import Placement
+from tensorscript.backends.native.plan.reductions import accumulated, reduction
 from tensorscript.backends.native.plan.tensors import (
     Formula,
     Indices,
@@ -44,13 +44,17 @@ Elements = Callable[[Indices], Expr]
 def compute_into(frame: FunctionLowering, target: Stored, source: Tensor) -> None:
     """`fill`, for a source that may be built around a matrix product."""
     nest = nest_for(target, source)
-    if not run_as_matmul(frame, nest):
+    if not frame.processor.run_product(frame, nest):
         run_nest(frame, nest)
 
 
 def define(frame: FunctionLowering, name: SSAValue, formula: Formula) -> None:
     """Give a value this formula, in the way that its placement says."""
     placement = frame.program.placements[name]
+    if placement is Placement.REGISTER and not frame.processor.shares_memory:
+        # In a register, an element that is read from a device would have to be waited for.
+        value = formula.at(())
+        placement = Placement.MEMORY if value.has_loads or value.has_loops else placement
     if placement is Placement.MEMORY:
         target = frame.values[name] = frame.allocate(formula.dtype, formula.sizes, name)
         compute_into(frame, target, formula)
@@ -82,9 +86,11 @@ def _by_row(frame: FunctionLowering, name: SSAValue, formula: Formula) -> Formul
     return Formula(formula.dtype, formula.sizes, at)
 
 
-def _rule(
+def formula_rule(
     elements: Callable[[FunctionLowering, Any], Elements],
-) -> Callable[[FunctionLowering, Any], None]:
+) -> Rule:
+    """The rule for an operation whose result is a formula of these elements."""
+
     def lower(frame: FunctionLowering, op: ops.ValueOp) -> None:
         formula = Formula(dtype_of(op.result), frame.sizes_of(op), elements(frame, op))
         define(frame, op.result, formula)
@@ -101,7 +107,7 @@ def _elementwise(frame: FunctionLowering, op: ops.ElementwiseOp) -> Elements:
 
 def _lower_elementwise(frame: FunctionLowering, op: ops.ElementwiseOp) -> None:
     if not isinstance(op.result.type, NumberType):
-        _rule(_elementwise)(frame, op)
+        formula_rule(_elementwise)(frame, op)
         return
     if op in frame.wrapped:
         frame.values[op.result] = frame.wrapped.pop(op)
@@ -138,8 +144,8 @@ def _from_start(position: Expr, size: Index) -> Index:
     return Index.of(position) + Apply(ops.AndOp, [sign, size])
 
 
-def _gather(frame: FunctionLowering, op: ops.GatherOp) -> Elements:
-    source, indices = table_of(frame, op), [frame.tensor(index) for index in op.indices]
+def gathered(frame: FunctionLowering, op: ops.GatherOp, source: Tensor) -> Elements:
+    indices = [frame.tensor(index) for index in op.indices]
     return lambda index: indexed(source, indices, op.axis.data, index)
 
 
@@ -207,15 +213,15 @@ def _in_range(frame: FunctionLowering, op: ops.InRangeOp) -> None:
     frame.values[op.result] = ~compute_scalar(frame, reduction("max", axes, is_outside))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.ElementwiseOp: _lower_elementwise,
-    ops.FullOp: _rule(_full),
-    ops.IotaOp: _rule(lambda frame, op: lambda index: index[0]),
-    ops.CopyOp: _rule(lambda frame, op: frame.tensor(op.source).at),
-    ops.GatherOp: _rule(_gather),
-    ops.ReduceOp: _rule(_reduce),
-    ops.ArgReduceOp: _rule(_arg_reduce),
-    ops.MatmulOp: _rule(_matmul),
+    ops.FullOp: formula_rule(_full),
+    ops.IotaOp: formula_rule(lambda frame, op: lambda index: index[0]),
+    ops.CopyOp: formula_rule(lambda frame, op: frame.tensor(op.source).at),
+    ops.GatherOp: formula_rule(lambda frame, op: gathered(frame, op, frame.tensor(op.source))),
+    ops.ReduceOp: formula_rule(_reduce),
+    ops.ArgReduceOp: formula_rule(_arg_reduce),
+    ops.MatmulOp: formula_rule(_matmul),
     ops.ItemOp: _item,
     ops.InRangeOp: _in_range,
 }

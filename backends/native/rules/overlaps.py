@@ -34,6 +34,8 @@ def _address_range(frame: FunctionLowering, load: Load) -> tuple[tir.Value, tir.
     steps = [load.offset.step(axis) for axis in axes]
     if load.has_loops or any(step is None or step.axes for step in steps):
         return None
+    if not frame.processor.shares_memory and any(it.has_loads for it in load.children):
+        return None
     start, size = frame.evaluate(load.pointer).address, tir.item_size(load.dtype)
     low, high = start, start + size
     for axis, step in zip(axes, steps, strict=True):

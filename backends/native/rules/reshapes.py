@@ -1,14 +1,13 @@
 """Lowers the operations that give a view or a copy, as the strides decide, possibly at run time."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.nests import fill
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.native.plan.tensors import Indices, Stored, dense_strides
 from tensorscript.backends.native.support import blocks
@@ -144,7 +143,7 @@ def _contiguous(frame: FunctionLowering, op: ops.ContiguousOp) -> None:
     frame.values[op.result] = contiguous(frame, frame.stored(op.source), op.result)
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.ReshapeOp: _reshape,
     ops.ContiguousOp: _contiguous,
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.native.plan.tensors import IndexMap, Indices
 from tensorscript.ir import ops
@@ -73,4 +74,4 @@ def _view(frame: FunctionLowering, op: ops.ViewOp) -> None:
     frame.values[op.result] = source.viewed(frame.sizes_of(op), _MAPS[type(op)](frame, op))
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {ops.ViewOp: _view}
+RULES: dict[type, Rule] = {ops.ViewOp: _view}

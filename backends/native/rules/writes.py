@@ -3,16 +3,17 @@
 Each computes its source in place, unless that would read its own stores.
 """
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from tensorscript.backends.cpu.nests import Nest, copy_of, fill, nest_for, run_nest
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import copy_of, run_nest
+from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import Axis, Index, Load, product
-from tensorscript.backends.native.plan.tensors import Tensor, broadcast_at, new_axes
+from tensorscript.backends.native.plan.nests import Nest, nest_for
+from tensorscript.backends.native.plan.tensors import Indices, Tensor, broadcast_at, new_axes
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.backends.native.rules.formulas import indexed
 from tensorscript.backends.native.support import limits
@@ -43,8 +44,11 @@ def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
     _require_writable(frame, op)
     target, source = frame.stored(op.target), frame.tensor(op.source)
     nest = nest_for(target, source)
-    # A load that no loop moves is done before them all.
-    reads = [load for load in overlaps.reads_of(frame, op.target, [nest.value]) if load.axes]
+    reads = overlaps.reads_of(frame, op.target, [nest.value])
+    if frame.processor.shares_memory:
+        reads = [load for load in reads if load.axes]  # the others are done before the loops
+    elif _repeats_elements(op.target):
+        nest = replace(nest, sequential=frozenset(nest.axes))
     if not _repeats_elements(op.target):
         reads = [load for load in reads if not overlaps.is_same_element(load, nest.place)]
     if not (reads and nest.axes):
@@ -57,7 +61,8 @@ def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
         with tir.if_(are_apart):
             run_nest(frame, nest)
     with tir.if_(~are_apart), frame.temporaries():
-        fill(frame, target, copy_of(frame, source))
+        copy = nest_for(target, copy_of(frame, source))
+        run_nest(frame, replace(copy, sequential=frozenset(copy.axes if nest.sequential else ())))
 
 
 def _apart_from(frame: FunctionLowering, target: SSAValue, operand: SSAValue) -> Tensor:
@@ -66,7 +71,8 @@ def _apart_from(frame: FunctionLowering, target: SSAValue, operand: SSAValue) ->
     return copy_of(frame, tensor) if is_overlapping else tensor
 
 
-def _scatter(frame: FunctionLowering, op: ops.ScatterOp) -> None:
+def scatter_nest(frame: FunctionLowering, op: ops.ScatterOp) -> tuple[Nest, list[Tensor], Indices]:
+    """The nest of a scatter, its indices, and the nest's position in their common shape."""
     _require_writable(frame, op)
     target, first = frame.stored(op.target), op.axis.data
     values, *indices = (_apart_from(frame, op.target, operand) for operand in op.operands[1:])
@@ -78,10 +84,10 @@ def _scatter(frame: FunctionLowering, op: ops.ScatterOp) -> None:
     chosen = index[first : len(index) - (len(target.sizes) - first - len(indices))]
     sequential = frozenset[Axis]().union(*(position.axes for position in chosen))
     combine = None if op.combine.data == "set" else op.combine.data
-    run_nest(frame, Nest(axes, place, broadcast_at(values, index), sequential, combine))
+    return Nest(axes, place, broadcast_at(values, index), sequential, combine), indices, chosen
 
 
-RULES: dict[type, Callable[[FunctionLowering, Any], None]] = {
+RULES: dict[type, Rule] = {
     ops.WriteOp: _write,
-    ops.ScatterOp: _scatter,
+    ops.ScatterOp: lambda frame, op: run_nest(frame, scatter_nest(frame, op)[0]),
 }

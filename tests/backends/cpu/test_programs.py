@@ -9,7 +9,9 @@ import torch
 from conformance import assert_same
 
 import tensorscript as ts
+from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
+from tensorscript.backends.cpu.processor import Cpu
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.runtime.fast_call import decline, direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
@@ -187,7 +189,7 @@ def test_a_chain_of_row_reductions_and_whole_writes_is_one_kernel():
     calls = [(torch.randn(n, 70), torch.randn(70)) for n in (5, 300)]
     graph = optimised(normalised, *calls)
     rename_whole_writes(graph)
-    placements = Program(graph).placements
+    placements = Program(graph, Cpu(tir.host_target())).placements
     computed = [
         op for op in graph.module.walk() if isinstance(op, ops.ElementwiseOp | ops.ReduceOp)
     ]

@@ -1,0 +1,64 @@
+"""The functions that a module exports, through which the runner calls its host program."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.control import native_function
+from tensorscript.backends.native.host.generators import using_own_generators
+from tensorscript.backends.native.host.profiler import export_sampler
+from tensorscript.backends.native.host.program import Program
+from tensorscript.backends.native.support import blocks, limits, stacks, tasks
+from tensorscript.backends.runtime import abi
+from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.types import OPAQUE, innermost_type
+
+
+def export_program(program: Program) -> None:
+    """Lower the whole graph into the module that is being built."""
+
+    def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
+        context = blocks.words_at(address)
+        limits.start_call(context, depth_limit)
+        entry = native_function(program, program.graph.entry)
+        stack_bytes = tir.current_module().stack_bytes(entry.symbol)
+        with tir.if_(~stacks.start(context, stack_bytes), likely=False):
+            tir.return_(abi.Status.TOO_DEEP)
+        with (
+            using_own_generators(program, context),
+            tasks.running(context) if program.claims.forks else nullcontext(),
+            program.processor.calling(context),
+        ):
+            entry(context, 0, context + abi.Context.VALUES)
+        if program.sites:
+            program.sites.leave()
+        return context[abi.Context.STATUS]
+
+    if program.claims.forks:
+        tasks.enable()
+    tir.export(abi.RUN, 2, run)
+    _export(abi.FINISH, blocks.finish)
+    _export(abi.TRIM, blocks.trim)
+    if program.sites:
+        export_sampler()
+
+
+def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
+    def body(address: tir.Value) -> int:
+        action(blocks.words_at(address))
+        return 0
+
+    tir.export(name, 1, body)
+
+
+def refuse_python(graph: Graph) -> None:
+    hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
+    refuse_python_calls(graph, "native code", hint)
+    for op in [*graph.module.walk(), graph.entry]:
+        types = (
+            graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)
+        )
+        if OPAQUE in map(innermost_type, types):
+            raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)

@@ -1,5 +1,7 @@
 """The plain values that operations take as properties, and their compact text."""
 
+from functools import lru_cache
+
 from xdsl.dialects.builtin import IntAttr, StringAttr
 from xdsl.ir import Attribute, Data
 from xdsl.irdl import irdl_attr_definition
@@ -40,12 +42,17 @@ class FlagAttr(Data[bool]):
         printer.print_string(f"<{str(self.data).lower()}>")
 
 
-def to_attribute(value: Plain) -> Attribute:
+@lru_cache(maxsize=4096, typed=True)
+def _attribute_of(value: Plain) -> Attribute:
     if isinstance(value, bool):
         return FlagAttr(value)
     if isinstance(value, int):
         return IntAttr(value)
-    return StringAttr(value) if isinstance(value, str) else IntsAttr(tuple(value))
+    return StringAttr(value) if isinstance(value, str) else IntsAttr(value)
+
+
+def to_attribute(value: Plain) -> Attribute:
+    return _attribute_of(value if isinstance(value, (int, str)) else tuple(map(int, value)))
 
 
 def print_plain(printer: Printer, attribute: Attribute) -> None:

@@ -11,13 +11,14 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from tensorscript.ir.dtypes import KINDS, STORED, Kind, numpy_dtype
+from tensorscript.ir.xdsl_shortcuts import Concrete
 
 # A constant is a promise that code may rely on. A string is a symbolic expression: on an
 # entry function's arguments equal names promise equal sizes, and elsewhere it only informs.
 Dim = int | str | None
 
 
-class NumberType(ParametrizedAttribute, TypeAttribute):
+class NumberType(ParametrizedAttribute, TypeAttribute, metaclass=Concrete):
     """A Python number, which computes as a scalar of `DTYPE`."""
 
     DTYPE: ClassVar[str]
@@ -55,7 +56,7 @@ class OpaqueType(ParametrizedAttribute, TypeAttribute):
 
 
 @irdl_attr_definition
-class ListType(ParametrizedAttribute, TypeAttribute):
+class ListType(ParametrizedAttribute, TypeAttribute, metaclass=Concrete):
     """A reference to a mutable list. It holds tensors and lists by reference too."""
 
     name = "ts.list"
@@ -72,7 +73,7 @@ class TensorInfo:
 
 
 @irdl_attr_definition
-class TensorType(Data[TensorInfo], TypeAttribute):
+class TensorType(Data[TensorInfo], TypeAttribute, metaclass=Concrete):
     """A tensor: a view of a storage. The kind tells readers the library; operations ignore it."""
 
     name = "ts.tensor"

@@ -162,8 +162,11 @@ NumberLike: TypeAlias = bool | int | float | Number
 
 
 def _sum_bounds(terms: Terms, offset: int) -> tuple[int, int]:
-    ends = [sorted((atom.low * factor, atom.high * factor)) for atom, factor in terms]
-    return offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
+    low = high = offset
+    for atom, factor in terms:
+        least, most = (atom.low, atom.high) if factor > 0 else (atom.high, atom.low)
+        low, high = low + least * factor, high + most * factor
+    return low, high
 
 
 def number_of(value: SSAValue, low: int = INT_MIN, high: int = INT_MAX) -> Any:
@@ -244,11 +247,18 @@ def assume(number: IntLike, low: int = INT_MIN, high: int = INT_MAX) -> IntLike:
 
 def same_int(first: IntLike, second: IntLike) -> bool:
     """Whether two ints are certainly equal."""
-    return difference_bounds(first, second) == (0, 0)
+    if not isinstance(first, Int) and not isinstance(second, Int):
+        return first == second
+    return first is second or difference_bounds(first, second) == (0, 0)
 
 
 def _parts(number: IntLike) -> tuple[Terms, int]:
     return (number.terms, number.offset) if isinstance(number, Int) else ((), number)
+
+
+def in_order(terms: list[tuple[Atom, int]]) -> Terms:
+    """The terms as an `Int` has them, with the newest atom last."""
+    return tuple(sorted(terms, key=lambda term: term[0].born) if len(terms) > 1 else terms)
 
 
 def _linear(first: IntLike, scale: int, second: IntLike, other: int) -> tuple[Terms, int, int, int]:
@@ -258,11 +268,11 @@ def _linear(first: IntLike, scale: int, second: IntLike, other: int) -> tuple[Te
     for number, multiple in (first, scale), (second, other):
         terms, constant = _parts(number)
         offset += constant * multiple
-        least, most = sorted(end * multiple for end in bounds(number))
-        low, high = low + least, high + most
+        least, most = bounds(number) if multiple > 0 else bounds(number)[::-1]
+        low, high = low + least * multiple, high + most * multiple
         for atom, factor in terms:
             factors[atom] = factors.get(atom, 0) + factor * multiple
-    terms = tuple(sorted(((a, f) for a, f in factors.items() if f), key=lambda t: t[0].born))
+    terms = in_order([term for term in factors.items() if term[1]])
     least, most = _sum_bounds(terms, offset)
     return terms, offset, max(low, least), min(high, most)
 
@@ -334,7 +344,9 @@ def size_product(sizes: Any) -> IntLike:
     """The number of elements of an existing tensor with these sizes. It cannot overflow."""
     total: IntLike = 1
     for size in sizes:
-        if isinstance(total, Int) and isinstance(size, Int):
+        if isinstance(total, int) and isinstance(size, int):
+            total *= size
+        elif isinstance(total, Int) and isinstance(size, Int):
             total = _product(total, size, 0, SIZE_MAX)
         else:
             dynamic, fixed = (size, total) if isinstance(size, Int) else (total, size)

@@ -126,8 +126,8 @@ class Stage:
 CURRENT: ContextVar[Stage] = ContextVar("stage")
 
 
-def stage() -> Stage:
-    return CURRENT.get()
+# The evaluator asks for it millions of times, so it is no function of ours.
+stage: Callable[[], Stage] = CURRENT.get
 
 
 def check(condition: Any, error: type[BaseException], template: str, *details: Any) -> None:

@@ -28,6 +28,7 @@ from tensorscript.ir.types import (
     dtype_of,
     tensor_type,
 )
+from tensorscript.ir.xdsl_shortcuts import Concrete, new_operation
 
 # A size in the caller's own arithmetic: an int, or anything with `+`, `-`, `*` and `//`.
 Size = Any
@@ -74,7 +75,7 @@ class DeclaredEffects(MemoryEffect):
 
 def references(values: Iterable[SSAValue]) -> list[SSAValue]:
     """The values that point at mutable memory."""
-    return [value for value in values if isinstance(value.type, TensorType | ListType)]
+    return [value for value in values if isinstance(value.type, (TensorType, ListType))]
 
 
 def require(condition: object, message: str) -> None:
@@ -93,7 +94,7 @@ def require_compatible(values: Sequence[SSAValue], types: Sequence[Attribute], w
 OPERATIONS: dict[str, type["Op"]] = {}
 
 
-class Op(IRDLOperation):
+class Op(IRDLOperation, metaclass=Concrete):
     """An operation of the dialect, written `ts.name(operands) {properties} : types regions`."""
 
     ALIASING: ClassVar[Aliasing] = Aliasing.FRESH
@@ -117,9 +118,7 @@ class Op(IRDLOperation):
     ) -> Self:
         """Make a detached operation with these result types."""
         attributes = {name: to_attribute(value) for name, value in properties.items()}
-        return cls.create(
-            operands=operands, result_types=types, properties=attributes, regions=regions
-        )
+        return new_operation(cls, operands, types, attributes, regions)
 
     def read_operands(self) -> list[SSAValue]:
         return references(self.operands) if self.READS else []

@@ -9,6 +9,7 @@ from tensorscript.frontend.core.joins.leaves import Leaves, defined
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir import ops
+from tensorscript.ir.xdsl_shortcuts import splice
 
 
 def known_outcome(condition: Bool, outcome: bool) -> dict[object, object]:
@@ -38,6 +39,8 @@ def nodes_below(top: Node) -> Iterator[Node]:
 
 
 def live_paths(top: Node) -> list[Node]:
+    if not top.children:
+        return [] if top.dead else [top]
     return [node for node in nodes_below(top) if not node.children and not node.dead]
 
 
@@ -47,11 +50,6 @@ def common_ancestor(paths: Sequence[Node]) -> Node:
         above = set(path.chain())
         shared = [node for node in shared if node in above]
     return shared[0]
-
-
-def _splice(source: Block, target: Block) -> None:
-    for op in list(source.ops):
-        target.add_op(source.detach_op(op))
 
 
 def close(top: Node, results: Mapping[Node, Leaves], types: Sequence[Attribute]) -> Leaves | None:
@@ -93,7 +91,7 @@ def _close_guard(node: Node, arms: list[Leaves | None]) -> Leaves | None:
     for block in blocks:
         block.add_op(ops.YieldOp.of([]))
     _emit_if(node, blocks, [])
-    _splice(node.children[going_on].block, node.block)
+    splice(node.children[going_on].block, node.block)
     return arms[going_on]
 
 
@@ -133,7 +131,7 @@ def trial() -> Iterator[Node]:
         discard(inner)
         stage().node = outer
         raise
-    _splice(inner.block, outer.block)
+    splice(inner.block, outer.block)
     outer.writes.update(inner.writes)
     outer.known.update(inner.known)
     for name in ("condition", "children", "forked_at", "label", "payload", "dead"):

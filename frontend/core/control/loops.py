@@ -12,6 +12,7 @@ from tensorscript.frontend.core.joins import identity, slots
 from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, defined, holds, leaf_types
 from tensorscript.frontend.core.joins.slots import PAYLOAD, Layout, Slot
 from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.session import Label, require_shallow
 from tensorscript.frontend.core.state.values import CONTENT, Unusable
 from tensorscript.frontend.staging.exceptions import Restart
@@ -125,6 +126,9 @@ class StagedLoop:
 
     def _seeded(self, slot: Slot, entry: Node) -> specs.Spec:
         spec = slots.join_slot(slot, [entry], self._since)
+        # A leaf that the body updates in place must stay itself, since it has the `grad`.
+        if isinstance(spec, specs.Constant) and gradients().is_own_leaf(spec.value):
+            return spec
         wider = specs.widened(spec)
         return wider if isinstance(wider, specs.Number) or specs.as_one_tensor(wider) else spec
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from tensorscript.frontend.core.state import bookkeeping
+from tensorscript.frontend.core.state.gradient_guesses import GradientGuesses
 from tensorscript.frontend.core.state.places import StateEntry
 from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import Raises, Restart
@@ -71,6 +72,7 @@ class Speculation:
     writes_messages: bool = False
     # The libraries' warnings that an earlier try has given.
     warnings: set[Hashable] = field(default_factory=set)
+    gradients: GradientGuesses = field(default_factory=GradientGuesses)
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)

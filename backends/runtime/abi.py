@@ -51,6 +51,7 @@ IMMORTAL = 1 << 62  # the count of a list that lies in the caller's memory
 class Context(enum.IntEnum):
     """All that one call uses. It starts as a block header, which anchors the live blocks."""
 
+    DEVICE = 1  # in a program for a GPU: the address of its `cuda.abi.Device` words
     CONSTANTS = 4  # the address of a table with each constant's address
     STATUS = 5
     # C functions of the caller's. A result other than 0 ends the call.

@@ -5,6 +5,7 @@ request. Every live block is on a ring, so that the end of a call frees them all
 an error.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 from tensorscript.backends.native import tir
@@ -30,17 +31,22 @@ def are_shared() -> bool:
     return share_between_threads in tir.current_module().memo
 
 
+def recycle_device_blocks(recycle: Callable[[tir.Pointer, tir.Pointer], None]) -> None:
+    """Name the routine that takes the freed blocks whose class is `SIZE_CLASSES` or more."""
+    tir.current_module().memo[recycle_device_blocks] = recycle
+
+
 def words_at(address: tir.Index) -> tir.Pointer:
     return tir.pointer_at(address, "int64")
 
 
-def _class_of(size: tir.Value) -> tir.Value:
+def class_of(size: tir.Value) -> tir.Value:
     below = tir.maximum(size, tir.CACHE_LINE) - 1
     shift = 63 - _STEP_BITS - tir.leading_zeros(below)
     return (shift << _STEP_BITS) + (below >> shift)
 
 
-def _bytes_of(size_class: tir.Value) -> tir.Value:
+def bytes_of(size_class: tir.Value) -> tir.Value:
     steps = 1 << _STEP_BITS
     return (steps + 1 + (size_class & steps - 1)) << ((size_class >> _STEP_BITS) - 1)
 
@@ -48,13 +54,13 @@ def _bytes_of(size_class: tir.Value) -> tir.Value:
 @tir.routine([WORDS, "int64"], ["int64"])
 def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
     """A block with one reference and room for `size` bytes, or 0 if there is no memory."""
-    size_class = _class_of(tir.minimum(size, LARGEST_BYTES))
+    size_class = class_of(tir.minimum(size, LARGEST_BYTES))
     address = tir.Variable(context[Context.FREE_LISTS + size_class])
     with tir.if_(address.get() != 0, likely=True):
         context[Context.FREE_LISTS + size_class] = words_at(address.get())[Block.NEXT]
-        context[Context.CACHED_BYTES] -= _bytes_of(size_class)
+        context[Context.CACHED_BYTES] -= bytes_of(size_class)
     with tir.else_():
-        total = (_bytes_of(size_class) + abi.HEADER_BYTES + tir.CACHE_LINE - 1) & -tir.CACHE_LINE
+        total = (bytes_of(size_class) + abi.HEADER_BYTES + tir.CACHE_LINE - 1) & -tir.CACHE_LINE
         address.set(tir.extern("aligned_alloc", WORDS, tir.CACHE_LINE, total).address)
         with tir.if_(address.get() == 0, likely=False):
             context[Context.STATUS] = Status.OUT_OF_MEMORY
@@ -121,13 +127,17 @@ def _recycle(context: tir.Pointer, block: tir.Pointer) -> None:
     previous, following = block[Block.PREVIOUS], block[Block.NEXT]
     words_at(previous)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, previous
     size_class = block[Block.CLASS]
+    if on_device := tir.current_module().memo.get(recycle_device_blocks):
+        with tir.if_(size_class >= abi.SIZE_CLASSES):
+            on_device(context, block)
+            tir.return_()
     if are_shared():
         with tir.if_(size_class == _GIVEN_AWAY):
             tir.extern("free", "void", block)
             tir.return_()
     block[Block.NEXT] = context[Context.FREE_LISTS + size_class]
     context[Context.FREE_LISTS + size_class] = block.address
-    cached = context[Context.CACHED_BYTES] = context[Context.CACHED_BYTES] + _bytes_of(size_class)
+    cached = context[Context.CACHED_BYTES] = context[Context.CACHED_BYTES] + bytes_of(size_class)
     with tir.if_(cached > _CACHE_BYTES, likely=False):
         trim(context)
 

@@ -1,4 +1,4 @@
-"""Lowers the functional form to TVM's Relax, and builds it for the CPU or for CUDA."""
+"""Lowers the functional form to TVM's Relax, and builds it for the CPU."""
 
 from tensorscript.backends.runtime.tvm_import import import_tvm
 

@@ -20,9 +20,9 @@ from tensorscript.passes.base import named_passes
 from tensorscript.passes.legalize.capabilities import make_functional
 
 
-def prepare(graph: Graph, *, streams: bool = False) -> dict[str, Any]:
+def prepare(graph: Graph) -> dict[str, Any]:
     """Run every rewrite, in place. Gives what the runner needs to restore writes and aliases."""
-    legalize_for_relax(graph, streams=streams)
+    legalize_for_relax(graph)
     origins = [_origin(graph, value) for value in graph.outputs]
     contiguous = inputs_taken_as_contiguous(graph)
     written = keep_writes_visible(graph)

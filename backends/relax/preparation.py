@@ -32,15 +32,15 @@ def save_on_failure(check: ops.CheckOp, values: Sequence[SSAValue]) -> None:
     check.attributes[_SAVED] = IntAttr(saved_count(check) + len(values))
 
 
-def legalize_for_relax(graph: Graph, *, streams: bool = False) -> None:
-    """Refuse what needs Python, and rewrite what else Relax lacks. Only a GPU has `streams`."""
+def legalize_for_relax(graph: Graph) -> None:
+    """Refuse what needs Python, and rewrite what else Relax lacks."""
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]
         if OPAQUE in map(innermost_type, types):
             raise refusal(op, "a Python object")
     inlined = dict.fromkeys((ops.FloorDivOp, ops.ModOp, ops.SigmoidOp), FLOATS)
-    legalize(graph, Capabilities(inlined, streams=streams))
+    legalize(graph, Capabilities(inlined))
 
 
 def inputs_taken_as_contiguous(graph: Graph) -> list[int]:

@@ -128,16 +128,8 @@ class NativeRunner:
         _RUNNERS.add(self)
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
-        if self._input_sizes is not None:
-            for layout, sizes, leaf in zip(self._inputs, self._input_sizes, leaves, strict=True):
-                _require_fit(layout, sizes, leaf)
         crossing = Crossing()
-        words = array("q")
-        for layout, leaf in zip(self._inputs, leaves, strict=True):
-            words.extend(crossing.encode(layout, leaf))
-        if self._writes_arguments:
-            crossing.require_apart()
-        arguments = words.tobytes()
+        arguments = self._encoded(crossing, leaves)
         try:
             frame = self.idle.pop()
         except IndexError:
@@ -154,6 +146,17 @@ class NativeRunner:
             self.finish(address)
             self.idle.append(frame)
 
+    def _encoded(self, crossing: Crossing, leaves: list[Any]) -> bytes:
+        if self._input_sizes is not None:
+            for layout, sizes, leaf in zip(self._inputs, self._input_sizes, leaves, strict=True):
+                _require_fit(layout, sizes, leaf)
+        words = array("q")
+        for layout, leaf in zip(self._inputs, leaves, strict=True):
+            words.extend(crossing.encode(layout, leaf))
+        if self._writes_arguments:
+            crossing.require_apart()
+        return words.tobytes()
+
     def new_frame(self) -> CallContext:
         frame = CallContext(self.code.metadata["value_words"], self._trim)
         frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
@@ -161,6 +164,9 @@ class NativeRunner:
 
     def failure(self, status: int, frame: CallContext, crossing: Crossing) -> BaseException:
         crossing.write_back()
+        return self._exception(status, frame, crossing)
+
+    def _exception(self, status: int, frame: CallContext, crossing: Crossing) -> BaseException:
         if status == Status.OUT_OF_MEMORY:
             return MemoryLimitError()
         if status == Status.TOO_DEEP:

@@ -100,9 +100,12 @@ class Method(ProgramSource):
         # A fork waits for the linker.
         with new_lock():
             runner, signature = self._runner, self.schema
-        # An executor on a GPU has its own, whose tensors stay there.
-        marshal_class = getattr(runner, "marshal_class", ExchangingMarshal)
-        executable = Executable(signature, runner, self._state, marshal_class=marshal_class)
+        if cuda.is_target(self.target or ""):
+            from tensorscript.runtime.device_marshal import marshal_for
+
+            marshal_class = marshal_for(self._gpu)
+            return Executable(signature, runner, self._state, marshal_class=marshal_class).call
+        executable = Executable(signature, runner, self._state, marshal_class=ExchangingMarshal)
         return executable.fast_call(fast_calls(runner, signature), executable.call)
 
     def link(self) -> None:

@@ -28,8 +28,10 @@ def runnable(contents: Contents, path: Source, device: str | None, *, is_trusted
             reason = _why_rebuilt(method, device)
             warnings.warn(f"{name_of(path)}: compiling {name} from its IR: {reason}", stacklevel=4)
         kept = tuple(filter(is_current, method.builds))
+        is_for_gpu = method.builds and all(cuda.is_target(it.code.target) for it in method.builds)
+        wanted = "cuda" if device is None and is_for_gpu and cuda.capabilities() else device
         try:
-            methods[name] = _rebuilt(replace(method, builds=kept), target_of(device))
+            methods[name] = _rebuilt(replace(method, builds=kept), target_of(wanted))
         except ArchiveError as error:
             raise ArchiveError(f"{name_of(path)}: {error}") from error.__cause__
         except (Error, AssertionError, ArithmeticError, *MALFORMED) as error:

@@ -24,16 +24,16 @@ class Backend:
 
 def _native_runner(code: NativeCode, gpu: int) -> Executor:
     import_tvm("tvm_ffi_orcjit")
+    if cuda.is_target(code.target):
+        from tensorscript.backends.runtime.cuda.runner import CudaRunner
+
+        return CudaRunner(code, gpu)
     return NativeRunner(code)
 
 
 def _relax_runner(code: NativeCode, gpu: int) -> Executor:
     # These import TVM, which the default back end's code does without.
     import_tvm()
-    if cuda.is_target(code.target):
-        from tensorscript.backends.runtime.relax.cuda import CudaRunner
-
-        return CudaRunner(code, gpu)
     from tensorscript.backends.runtime.relax.vm import RelaxRunner
 
     return RelaxRunner(code)
@@ -48,8 +48,8 @@ def _runs_here(code: NativeCode, gpu: int) -> bool:
 
 # A device's default is the first that builds for it.
 BACKENDS = {
-    "tir": Backend(("cpu",), _native_runner),
-    "relax": Backend(("cpu", "cuda"), _relax_runner),
+    "tir": Backend(("cpu", "cuda"), _native_runner),
+    "relax": Backend(("cpu",), _relax_runner),
 }
 
 
@@ -79,7 +79,8 @@ def backend_for(target: str, requested: str | None = None) -> str:
 
 
 def is_current(build: Build) -> bool:
-    return build.backend in BACKENDS and build.runtime == ABI_VERSION
+    backend, device = BACKENDS.get(build.backend), device_of(build.code.target)
+    return backend is not None and device in backend.devices and build.runtime == ABI_VERSION
 
 
 def best_build(builds: Iterable[Build], device: str | None = None) -> Build | None:

@@ -169,7 +169,7 @@ def test_a_tvm_target_stands_for_the_best_instruction_set_that_it_runs(descripti
         ({"target": []}, "empty list"),
         ({"target": 3}, "a name or a TVM target"),
         ({"backend": "relay"}, "unknown backend 'relay'"),
-        ({"backend": "tir", "target": "sm_90"}, "does not build for the target 'sm_90'"),
+        ({"backend": "relax", "target": "sm_90"}, "does not build for the target 'sm_90'"),
         ({"methods": "reset"}, "a list of names"),
         ({"methods": ["missing"]}, "missing"),
         ({"passes": "ts-nothing"}, "no pass 'ts-nothing'"),

@@ -7,8 +7,7 @@ from tensorscript.backends.relax.rules import (
     layers,
     lists,
     reductions,
-    streams,
     views,
 )
 
-__all__ = ["arithmetic", "control", "indexing", "layers", "lists", "reductions", "streams", "views"]
+__all__ = ["arithmetic", "control", "indexing", "layers", "lists", "reductions", "views"]

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from tensorscript.backends.runtime.relax.aliases import NO_TAG, Table, View
+from tensorscript.backends.runtime.relax.aliases import NO_TAG, Table
 
 # A number's dtype, a dict that describes a tensor, or a list of the layout of a list's items.
 Layout = Any
@@ -17,27 +17,18 @@ Tags = dict[int, Any]
 _NUMBERS = {"bool": bool, "int64": int, "float64": float}
 
 
-class Device(Protocol):
-    """The operations on tensors that `Outcome` needs from a runner."""
-
-    def download(self, tensor: Any, kind: str) -> Any: ...
-
-    def overwrite(self, leaf: Any, tensor: Any) -> None: ...
-
-    def empty(self, shape: tuple[int, ...], dtype: str, kind: str) -> Any: ...
-
-    def view_of(self, root: Any, view: View) -> Any: ...
-
-    def is_in_place(self, leaf: Any, kind: str) -> bool: ...
+def _overwrite(leaf: Any, tensor: Any) -> None:
+    values = tensor.numpy()
+    # A write on a path that was not taken must not trouble a read-only array.
+    if leaf.flags.writeable or leaf.tobytes() != values.tobytes():
+        leaf[...] = values
 
 
 class Outcome:
     """One call's results and writes. `leaves` are the caller's inputs, and `given` the code's."""
 
-    def __init__(
-        self, device: Device, metadata: dict[str, Any], leaves: list[Any], given: list[Any]
-    ) -> None:
-        self._device, self._metadata, self._leaves, self._given = device, metadata, leaves, given
+    def __init__(self, metadata: dict[str, Any], leaves: list[Any], given: list[Any]) -> None:
+        self._metadata, self._leaves, self._given = metadata, leaves, given
         self._aliases = metadata["aliases"] or {}
         self._before = _snapshot(leaves if self._aliases else [])
         self._table: Table | None = None
@@ -73,7 +64,7 @@ class Outcome:
             tensors = _tensors_in(self._metadata["inputs"][at], self._leaves[at])
             for leaf, new in zip(tensors, _items(next(extras)), strict=True):
                 if leaf is not None:
-                    self._device.overwrite(leaf, new)
+                    _overwrite(leaf, new)
 
     def _write_back(self, last: Sequence[Any], extras: Iterator[Any]) -> None:
         metadata = self._metadata
@@ -82,57 +73,48 @@ class Outcome:
         all_tags = _tags(self._aliases.get("written", [[]] * len(last)), extras)
         for (at, (depth, *_)), new, tags in zip(metadata["written"], last, all_tags, strict=True):
             trio = self._leaves[at], self._given[at], new
-            is_state = at >= metadata["argument_count"]
-            self._update(metadata["inputs"][at], trio, tags, depth, is_state)
+            self._update(metadata["inputs"][at], trio, tags, depth)
 
     def _input(self, *place: int) -> Any:
         """An input, or an item of one, as it was before the call."""
         return reduce(lambda found, at: found[1][at], place, self._before)[0]
 
-    def _update(
-        self, layout: Layout, trio: Sequence[Any], tags: Tags, depth: int, is_state: bool
-    ) -> None:
+    def _update(self, layout: Layout, trio: Sequence[Any], tags: Tags, depth: int) -> None:
         """Change in place what lies `depth` lists deep in a leaf, from its old value to its new."""
         leaf, old, new = trio
         if leaf is None or (old.same_as(new) and not tags):
             return
         if not isinstance(layout, list):
-            self._device.overwrite(leaf, new)
+            _overwrite(leaf, new)
         elif depth:
             for at, inner in enumerate(zip(leaf, _items(old), _items(new), strict=True)):
-                self._update(layout[0], inner, _of_item(tags, at), depth - 1, is_state)
+                self._update(layout[0], inner, _of_item(tags, at), depth - 1)
         else:
-            leaf[:] = self._decode_items(layout, new, tags, on_host=is_state)
+            leaf[:] = self._decode_items(layout, new, tags)
 
-    def _decode_items(self, layout: Layout, value: Any, tags: Tags, *, on_host: bool) -> list[Any]:
+    def _decode_items(self, layout: Layout, value: Any, tags: Tags) -> list[Any]:
         return [
-            self.decode(layout[0], item, _of_item(tags, at), on_host=on_host)
+            self.decode(layout[0], item, _of_item(tags, at))
             for at, item in enumerate(_items(value))
         ]
 
-    def decode(
-        self, layout: Layout, value: Any, tags: Tags | None = None, *, on_host: bool = False
-    ) -> Any:
+    def decode(self, layout: Layout, value: Any, tags: Tags | None = None) -> Any:
         if isinstance(layout, str):
             return _NUMBERS[layout](value)
         tags = tags or {}
         tag = tags.get(0, NO_TAG)
         if isinstance(layout, list):
-            return self._list(layout, value, tags, on_host=on_host)
-        kind = "array" if on_host else layout["kind"]
-        shared = None if tag == NO_TAG else self._tensor(tag, value, layout["dtype"], kind)
-        if shared is not None and self._device.is_in_place(shared, kind):
-            return shared
-        return self._device.download(value, kind)
+            return self._list(layout, value, tags)
+        return value.numpy() if tag == NO_TAG else self._tensor(tag, value, layout["dtype"])
 
-    def _list(self, layout: Layout, value: Any, tags: Tags, *, on_host: bool) -> Any:
+    def _list(self, layout: Layout, value: Any, tags: Tags) -> Any:
         tag = tags.get(0, NO_TAG)
         if tag in self._made:
             return self._made[tag]
         found, is_stale = self._callers(tag)
         if found is None or is_stale:
             found = [] if found is None else found
-            found[:] = self._decode_items(layout, value, tags, on_host=on_host)
+            found[:] = self._decode_items(layout, value, tags)
         if tag != NO_TAG:
             self._made[tag] = found
         return found
@@ -148,7 +130,7 @@ class Outcome:
         deeper = dict(self._metadata["written"]).get(place[0], ())[1:]
         return self._input(*place), len(place) - 1 in deeper
 
-    def _tensor(self, tag: int, value: Any, dtype: str, kind: str) -> Any:
+    def _tensor(self, tag: int, value: Any, dtype: str) -> Any:
         """Shared memory that is new has only the elements that some result shows."""
         if tag in self._made:
             return self._made[tag]
@@ -157,15 +139,15 @@ class Outcome:
         root_tag = view.root if view else tag
         root, is_stale = self._callers(root_tag)
         if root is None and view is None and tag not in self._roots:
-            root = self._roots[tag] = self._device.download(value, kind)
+            root = self._roots[tag] = value.numpy()
         elif root is None:
             if root_tag not in self._roots:
                 assert view is not None
-                self._roots[root_tag] = self._device.empty(view.root_shape, dtype, kind)
+                self._roots[root_tag] = np.empty(view.root_shape, dtype)
             root, is_stale = self._roots[root_tag], True
-        found = self._made[tag] = self._device.view_of(root, view) if view else root
+        found = self._made[tag] = view.of(root) if view else root
         if is_stale:
-            self._device.overwrite(found, value)
+            _overwrite(found, value)
         return found
 
 

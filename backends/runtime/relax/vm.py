@@ -17,7 +17,7 @@ import tvm
 import tvm_ffi
 
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.backends.runtime.relax.aliases import View, is_contiguous
+from tensorscript.backends.runtime.relax.aliases import is_contiguous
 from tensorscript.backends.runtime.relax.outcome import Layout, Outcome
 from tensorscript.ir.errors import ArgumentError, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.signature.exceptions import build_exception
@@ -40,20 +40,20 @@ def load_library(code: NativeCode) -> Any:
         return tvm.runtime.load_module(str(path))
 
 
+def _tensor(array: Any) -> Any:
+    return tvm.runtime.tensor(np.require(array, requirements="C"))
+
+
 class RelaxRunner:
     """An `Executor` on the CPU. A VM has one stack, so calls from several threads take turns."""
 
     def __init__(self, code: NativeCode) -> None:
-        # The pooled allocator would keep a block of every size that a loop has ever used.
-        self._start(code, load_library(code), tvm.cpu(), "naive")
-
-    def _start(self, code: NativeCode, library: Any, device: Any, allocator: str) -> None:
         self._metadata = code.metadata
-        self._device = device
-        self._machine = tvm.runtime.vm.VirtualMachine(library, device, allocator)
+        # The pooled allocator would keep a block of every size that a loop has ever used.
+        self._machine = tvm.runtime.vm.VirtualMachine(load_library(code), tvm.cpu(), "naive")
         self._main = self._machine["main"]
         self._weights = tvm_ffi.Array(
-            [self._upload(code.constants[key]) for key in code.metadata["weights"]]
+            [_tensor(code.constants[key]) for key in code.metadata["weights"]]
         )
         self._lock = threading.RLock()
 
@@ -72,33 +72,7 @@ class RelaxRunner:
         except Exception as error:
             raise self._replay(log, leaves, given) or _own_error(error) from None
         self._replay(log, leaves, given)
-        return Outcome(self, metadata, leaves, given).finish(outputs)
-
-    def _upload(self, tensor: Any) -> Any:
-        return tvm.runtime.tensor(np.require(tensor, requirements="C"), self._device)
-
-    def download(self, tensor: Any, kind: str) -> Any:
-        """A copy of a result's tensor, which the caller may keep and write."""
-        return tensor.numpy()
-
-    def overwrite(self, leaf: Any, tensor: Any) -> None:
-        values = self.download(tensor, "array")
-        # A write on a path that was not taken must not trouble a read-only array.
-        if leaf.flags.writeable or leaf.tobytes() != values.tobytes():
-            leaf[...] = values
-
-    def empty(self, shape: tuple[int, ...], dtype: str, kind: str) -> Any:
-        return np.empty(shape, dtype)
-
-    def view_of(self, root: Any, view: View) -> Any:
-        return view.of(root)
-
-    def is_in_place(self, leaf: Any, kind: str) -> bool:
-        """Whether it is on the device where a tensor of this kind belongs."""
-        return True
-
-    def _overlap(self, first: Any, second: Any) -> bool:
-        return bool(np.shares_memory(first, second))
+        return Outcome(metadata, leaves, given).finish(outputs)
 
     def _encode(self, layout: Layout, leaf: Any) -> Any:
         if isinstance(layout, list):
@@ -106,7 +80,7 @@ class RelaxRunner:
             return tvm_ffi.Array([tvm_ffi.List(items), len(items)])
         if isinstance(layout, str):
             return leaf
-        return self._upload(np.zeros(layout["least"], layout["dtype"]) if leaf is None else leaf)
+        return _tensor(np.zeros(layout["least"], layout["dtype"]) if leaf is None else leaf)
 
     def _replay(self, log: Any, leaves: list[Any], given: list[Any]) -> BaseException | None:
         """Print what the program printed, and give what it raised."""
@@ -114,8 +88,8 @@ class RelaxRunner:
             event = self._metadata["events"][number]
             count = len(values) - event.get("saved", 0)
             pairs = zip(event["details"], values[:count], strict=False)
-            outcome = Outcome(self, self._metadata, leaves, given)
-            details = [outcome.decode(layout, value, on_host=True) for layout, value in pairs]
+            outcome = Outcome(self._metadata, leaves, given)
+            details = [outcome.decode(layout, value) for layout, value in pairs]
             if "error" not in event:
                 sys.stdout.write(decode_text(*details))
                 continue
@@ -140,7 +114,7 @@ class RelaxRunner:
         for (first, changes), (second, also_changes) in itertools.combinations(held, 2):
             if changes or also_changes:
                 has_list = isinstance(first, list) or isinstance(second, list)
-                if first is second or (not has_list and self._overlap(first, second)):
+                if first is second or (not has_list and np.shares_memory(first, second)):
                     raise _overlap_error()
         if any(changes and _repeats_elements(memory) for memory, changes in held):
             raise _overlap_error()

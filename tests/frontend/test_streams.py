@@ -1,22 +1,10 @@
-"""Streams and events, as far as they can be tested with no GPU."""
+"""Streams and events."""
 
-import contextlib
-import types
-
-import numpy as np
 import onnxruntime
 import pytest
 import torch
-import tvm
-import tvm_ffi
-from tvm import relax
 
 import tensorscript as ts
-from tensorscript.backends.relax import compiler
-from tensorscript.backends.runtime import cuda
-from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.backends.runtime.relax import cuda as relax_cuda
-from tensorscript.backends.runtime.relax import streams as relax_streams
 from tensorscript.ir.analysis.motion import obstacle
 
 X = torch.arange(4.0)
@@ -148,110 +136,6 @@ def test_other_targets_keep_the_order_of_the_program(tmp_path):
     program = two_streams(torch.cuda)
     for backend in ("tir", "relax"):
         assert ts.compile(program, [(X,)], backend=backend)(X).tolist() == [1, 2, 3, 4]
-    assert relax_streams.STREAM_HOOK not in ts.to_relax(program, [(X,)]).script()
     ts.export_onnx(program, [(X,)], tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.run(None, {"x": X.numpy()})[0].tolist() == [1, 2, 3, 4]
-
-
-@pytest.mark.slow
-def test_a_cuda_build_calls_the_runtime():
-    (build,) = (
-        ts.compile(two_streams(torch.cuda), [(X,)], target="sm_90")
-        .methods["forward"]
-        ._contents.builds
-    )
-    assert relax_streams.STREAM_HOOK.encode() in bytes(build.code.object_code)
-    assert not build.code.metadata["uses_host"]
-
-
-class MockCuda:
-    """`torch.cuda`, which logs what is asked of it and where each kernel is launched."""
-
-    def __init__(self):
-        self.log, self.made, self.raw = [], 0, None
-
-    def Stream(self, device=None, priority=0):
-        self.made += 1
-        return self._stream(f"side{self.made}{'!' * -priority}", priority)
-
-    def _stream(self, name, priority=0):
-        def record_event():
-            self.log.append(f"{name} records")
-            return types.SimpleNamespace(synchronize=lambda: self.log.append("host waits"))
-
-        return types.SimpleNamespace(
-            cuda_stream=name,
-            priority=priority,
-            wait_stream=lambda other: self.log.append(f"{name} after {other.cuda_stream}"),
-            wait_event=lambda event: self.log.append(f"{name} after the event"),
-            record_event=record_event,
-        )
-
-    def current_stream(self, device):
-        return self._stream("caller")
-
-    def synchronize(self, device):
-        self.log.append("all done")
-
-    @contextlib.contextmanager
-    def use_raw_stream(self, device, stream):
-        before, self.raw = self.raw, stream
-        yield
-        self.raw = before
-
-    def instrument(self, function, name, before, *values):
-        if before and name.startswith(("multiply", "add", "subtract")) and "int64" not in name:
-            self.log.append(f"{name.rstrip('0123456789')} on {self.raw or 'caller'}")
-        return tvm.runtime.vm.VMInstrumentReturnKind.NO_OP
-
-
-def on_mock(program, examples, monkeypatch):
-    """The module of a CUDA build and its runner, with the kernels built for the processor."""
-    mock, graph = MockCuda(), ts.script(program).graph_for(*examples)
-    ts.run_passes(graph, "ts-canonicalize")
-    lowered = compiler.lower(graph)
-    library = compiler._linked(relax.build(lowered.module, "llvm"))
-    constants = {**lowered.weights, cuda.DEVICE_CODE: np.zeros(0, "uint8")}
-    monkeypatch.setattr(cuda, "capabilities", lambda: (90, 90))
-    monkeypatch.setattr(tvm, "cuda", tvm.cpu)
-    monkeypatch.setattr(tvm_ffi, "use_raw_stream", mock.use_raw_stream)
-    monkeypatch.setattr(relax_cuda, "_torch_cuda", lambda: mock)
-    runner = relax_cuda.CudaRunner(NativeCode("sm_90", (), library, constants, lowered.metadata), 0)
-    runner._machine.set_instrument(mock.instrument)
-    return mock, lambda *given: runner._main(tvm_ffi.List([runner._weights]), *given)
-
-
-def test_each_operation_reaches_the_device_in_order(monkeypatch):
-    mock, call = on_mock(two_streams(torch.cuda), (X,), monkeypatch)
-    assert call(tvm.runtime.tensor(X.numpy()))[0].numpy().tolist() == [1, 2, 3, 4]
-    assert mock.log == [
-        *["side1 after caller"] * 2,
-        *["multiply on side1", "side1 records", "caller after side1"],
-        *["side2! after caller", "side2! after the event", "add on side2!"],
-        *["caller after side2!"] * 2,
-        *["host waits", "all done", "subtract on caller"],
-    ]
-    assert mock.raw is None
-
-
-def test_a_call_ends_on_the_callers_stream_even_if_it_raises(monkeypatch):
-    def program(x, n: int):
-        torch.cuda.set_stream(torch.cuda.Stream())
-        return x * 2, torch.cuda.device_count() // n
-
-    mock, call = on_mock(program, (X, 1), monkeypatch)
-    assert call(tvm.runtime.tensor(X.numpy()), 1)[1] == 2
-    with pytest.raises(RuntimeError):
-        call(tvm.runtime.tensor(X.numpy()), 0)
-    assert (mock.log[-1], mock.raw) == ("caller after side2", None)
-
-
-def test_a_program_that_reads_on_the_host_stays_on_one_stream(monkeypatch):
-    def program(x):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            return (x * 2)[1].item()
-
-    mock, call = on_mock(program, (X,), monkeypatch)
-    assert call(tvm.runtime.tensor(X.numpy()))[0] == 2
-    assert mock.log == ["multiply on caller"]

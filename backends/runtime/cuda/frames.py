@@ -1,0 +1,123 @@
+"""The context of a call on a GPU, with the device memory that it keeps between calls."""
+
+import ctypes
+import functools
+import os
+import sys
+from array import array
+from collections.abc import Callable
+
+from tensorscript.backends.runtime import memory
+from tensorscript.backends.runtime.abi import WORD, Block, Context
+from tensorscript.backends.runtime.cuda import abi
+from tensorscript.backends.runtime.cuda.abi import Device
+from tensorscript.backends.runtime.cuda.arrays import Storage
+from tensorscript.backends.runtime.cuda.gpus import Gpu
+from tensorscript.backends.runtime.memory import WORDS
+from tensorscript.backends.runtime.native import CallContext
+from tensorscript.ir.errors import ArgumentError
+
+CACHE_VARIABLE = "TENSORSCRIPT_CUDA_CACHE_MB"
+_CACHED_SHARE = 8  # of a device's memory, unless that variable is set
+
+_free = ctypes.CDLL(None).free
+_free.argtypes, _free.restype = [ctypes.c_void_p], None
+
+
+def _cache_limit(gpu: Gpu) -> int:
+    text = os.environ.get(CACHE_VARIABLE)
+    if not text:
+        return gpu.total_bytes // _CACHED_SHARE
+    if not (text.isascii() and text.isdigit()):
+        raise ArgumentError(f"{CACHE_VARIABLE} must be a number of megabytes, but is {text!r}")
+    return min(int(text) << 20, gpu.total_bytes)
+
+
+class DeviceState:
+    """The words of `abi.Device`, and what they own. Results keep it after their program is gone."""
+
+    def __init__(self, gpu: Gpu, stream: int, kernels: "array[int]") -> None:
+        self.gpu, self.stream, self._kernels = gpu, stream, kernels
+        self.words, self.address = words, _ = memory.new_words(Device.END)
+        words[Device.CONTEXT], words[Device.STREAM] = gpu.context, stream
+        words[Device.KERNELS], words[Device.PROCESSORS] = kernels.buffer_info()[0], gpu.processors
+        words[Device.CACHE_LIMIT], words[Device.QUEUE] = _cache_limit(gpu), 1
+        words[Device.FUNCTIONS : Device.FREE_HEAPS] = gpu.functions
+        # The blocks of results that have been dropped since the last call began.
+        self.returned: list[int] = []
+        self._room = words[Device.CACHE_LIMIT]
+
+    def open(self) -> None:
+        with self.gpu.current():
+            self.words[Device.MAILBOX] = mailbox = self.gpu.pinned(abi.MAILBOX_BYTES)
+            ctypes.memset(mailbox, 0, abi.MAILBOX_BYTES)
+            scratch = self.gpu.ask("cuMemAllocAsync", abi.SCRATCH_BYTES, self.stream)
+            self.words[Device.SCRATCH] = scratch
+            self.clear_scratch()
+
+    def clear_scratch(self) -> None:
+        scratch = self.words[Device.SCRATCH]
+        self.gpu.attempt("cuMemsetD8Async", scratch, 0, abi.SCRATCH_BYTES, self.stream)
+
+    def take_back(self, block: int) -> None:
+        """Keep a dropped result's block for the next call, if there is room. Any thread may."""
+        self._room -= WORDS[block // WORD + abi.CAPACITY]
+        if self._room >= 0:
+            self.returned.append(block)
+        else:
+            with self.gpu.tidying(waits=False):
+                self._free(block)
+
+    def hand_in_returned(self) -> None:
+        """Chain the returned blocks, for the call that is about to start."""
+        words, returned = self.words, self.returned
+        while returned:
+            block = returned.pop()
+            WORDS[block // WORD + Block.NEXT] = words[Device.RETURNED]
+            words[Device.RETURNED] = block
+        self._room = words[Device.CACHE_LIMIT] - words[Device.CACHED_BYTES]
+
+    def _free(self, block: int) -> None:
+        self.gpu.attempt("cuMemFreeAsync", WORDS[block // WORD + abi.STORAGE], self.stream)
+        _free(block)
+
+    def close(self, trim: Callable[[int], object], context: int) -> None:
+        self._room = -1
+        with self.gpu.tidying():
+            trim(context)
+            while self.returned:
+                self._free(self.returned.pop())
+            if self.words[Device.SCRATCH]:
+                self.gpu.attempt("cuMemFreeAsync", self.words[Device.SCRATCH], self.stream)
+            if self.words[Device.MAILBOX]:
+                self.gpu.attempt("cuMemFreeHost", self.words[Device.MAILBOX])
+
+
+class DeviceContext(CallContext):
+    """The context of one call at a time, always on the same stream."""
+
+    def __init__(self, value_words: int, trim: Callable[[int], object], state: DeviceState) -> None:
+        super().__init__(value_words, functools.partial(state.close, trim))
+        self.state, self.words[Context.DEVICE] = state, state.address
+        state.open()
+
+
+class AdoptedStorage(Storage):
+    """Takes a block off its call's ring, and returns it when the last tensor that shows it goes."""
+
+    def __init__(self, state: DeviceState, block: int) -> None:
+        at = block // WORD
+        previous, following = WORDS[at + Block.PREVIOUS], WORDS[at + Block.NEXT]
+        WORDS[previous // WORD + Block.NEXT] = following
+        WORDS[following // WORD + Block.PREVIOUS] = previous
+        state.words[Device.LIVE_BYTES] -= WORDS[at + abi.CAPACITY]
+        self._state, self._block = state, block
+        super().__init__(state.gpu, state.stream, WORDS[at + abi.STORAGE], WORDS[at + Block.BYTES])
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():
+            return
+        if self.is_on_other_streams:
+            with self.gpu.tidying():
+                pass
+        self._state.take_back(self._block)

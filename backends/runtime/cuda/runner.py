@@ -1,0 +1,116 @@
+"""Loads the CUDA back end's code, and calls it on flat values."""
+
+import ctypes
+import sys
+import weakref
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscript.backends.runtime import cuda, memory
+from tensorscript.backends.runtime.abi import Context, Status
+from tensorscript.backends.runtime.cuda import abi
+from tensorscript.backends.runtime.cuda.abi import Device
+from tensorscript.backends.runtime.cuda.crossing import DeviceCrossing
+from tensorscript.backends.runtime.cuda.frames import DeviceContext, DeviceState
+from tensorscript.backends.runtime.cuda.gpus import Constant, Gpu, gpu_at
+from tensorscript.backends.runtime.memory import BYTES
+from tensorscript.backends.runtime.native import NativeCode, NativeRunner
+from tensorscript.ir.errors import Error
+
+
+class CudaRunner(NativeRunner):
+    """An `Executor` on one GPU. It takes the host's arrays, and `DeviceArray`s.
+
+    A call runs on the caller's stream. Each stream has contexts of its own, so none shares memory
+    with another.
+    """
+
+    def __init__(self, code: NativeCode, index: int) -> None:
+        if not cuda.runs(code.target, index):
+            raise Error(f"cuda:{index} cannot run code for {code.target}: {cuda.describe_gpus()}")
+        self.gpu = gpu = gpu_at(index)
+        self._on_device: list[Constant] = []
+        with gpu.current():
+            self._kernels = self._load_kernels(code)
+            super().__init__(code)
+            on_host = {cuda.DEVICE_CODE, *code.metadata.get("host_constants", ())}
+            for position, name in enumerate(code.metadata["constants"]):
+                if name not in on_host:
+                    self._on_device.append(gpu.constant(self._constants[position]))
+                    self._table[position] = self._on_device[-1].address
+            gpu.wait(0)
+        self._allocate = self.module.get_function(abi.ALLOCATE)
+        self.idle_on: dict[int, list[Any]] = {0: self.idle}
+
+    def _load_kernels(self, code: NativeCode) -> "array[int]":
+        handles = array("q", [0])
+        if count := code.metadata["kernel_count"]:
+            image = memory.aligned_copy(code.constants[cuda.DEVICE_CODE])
+            module = self.gpu.ask("cuModuleLoadData", memory.address_of(image))
+            weakref.finalize(self, _unload, self.gpu, module, image).atexit = False
+            names = [ctypes.create_string_buffer(b"k%d" % number) for number in range(count)]
+            find = self.gpu.ask
+            handles[:0] = array(
+                "q", [find("cuModuleGetFunction", module, ctypes.addressof(it)) for it in names]
+            )
+        return handles
+
+    def new_frame(self, stream: int = 0) -> DeviceContext:
+        state = DeviceState(self.gpu, stream, self._kernels)
+        frame = DeviceContext(self.code.metadata["value_words"], self._trim, state)
+        frame.words[Context.CONSTANTS] = self._table.buffer_info()[0]
+        return frame
+
+    def take_frame(self, stream: int) -> DeviceContext:
+        try:
+            frame: DeviceContext = self.idle_on.setdefault(stream, []).pop()
+        except IndexError:
+            frame = self.new_frame(stream)
+        return frame
+
+    def __call__(self, leaves: list[Any]) -> Sequence[Any]:
+        stream = self.gpu.callers_stream()
+        frame = self.take_frame(stream)
+        try:
+            with self.gpu.current():
+                return self._run(frame, leaves)
+        finally:
+            self.finish(frame.address)
+            self.idle_on[stream].append(frame)
+
+    def _run(self, frame: DeviceContext, leaves: list[Any]) -> Sequence[Any]:
+        frame.state.hand_in_returned()
+        crossing = self.crossing(frame, leaves)
+        arguments = self._encoded(crossing, leaves)
+        BYTES[frame.values : frame.values + len(arguments)] = arguments
+        if status := self.start(frame.address, sys.getrecursionlimit()):
+            raise self.device_failure(status, frame, crossing)
+        if self._writes_arguments:
+            crossing.write_back()
+        return crossing.decode_all(self._outputs, frame.values)
+
+    def crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
+        writes, constants = self._writes_arguments, self._on_device
+        return DeviceCrossing(frame, self._allocate, leaves, constants=constants, writes=writes)
+
+    def device_failure(
+        self, status: int, frame: DeviceContext, crossing: DeviceCrossing
+    ) -> BaseException:
+        """The exception for a status. The GPU's context must be current."""
+        words = frame.state.words
+        number, words[Device.ERROR] = words[Device.ERROR], 0
+        if number != abi.BEING_CAPTURED:
+            frame.state.clear_scratch()
+        if number and status == Status.STOPPED:
+            return self.gpu.error(number)
+        crossing.write_back()
+        crossing.stays_on_device = False
+        if status == Status.OUT_OF_MEMORY and number:
+            return self.gpu.error(number)
+        return self._exception(status, frame, crossing)
+
+
+def _unload(gpu: Gpu, module: int, image: object) -> None:
+    with gpu.tidying():
+        gpu.attempt("cuModuleUnload", module)

@@ -1,0 +1,123 @@
+"""A stand-in for NVIDIA's libraries, which runs CUDA programs on the processor.
+
+`install()` loads it into this process, and `tests/mock_gpu/run COMMAND` into any other. It needs
+g++ on x86-64 Linux. It has two GPUs, and catches overruns, divergent barriers, launches beyond
+the limits, device addresses that the host reads and host addresses that a kernel is given.
+
+| Variable | Sets |
+| --- | --- |
+| `MOCK_GPU_BACKWARDS=1` | blocks and threads run in the other order, which shows races |
+| `MOCK_GPU_OPT=1` | g++'s level for kernels, which is 0 otherwise |
+| `MOCK_GPU_PROCESSORS`, `MOCK_GPU_MB` | the size of a GPU |
+"""
+
+import ctypes
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# Each library's sources. The later ones link to the first.
+LIBRARIES = {
+    "libcuda.so.1": ("driver.cc", "memory.cc", "streams.cc", "threads.cc"),
+    "libnvrtc.so.13": ("nvrtc.cc",),
+}
+COUNTERS = (
+    "launches",  # of kernels, also within graphs, and with one for each call of a library
+    "library_calls",
+    "graph_launches",
+    "waits",
+    "uploads",
+    "downloads",
+    "copies",  # and fills, within a device
+    "allocations",
+)
+SETTINGS = (
+    "total_bytes",
+    "processors",
+    "backwards",
+    "dry",  # launches are checked and counted, but nothing runs
+    "refuses_libraries",  # cuBLASLt and cuDNN find no algorithm
+)
+
+
+class Gpu(ctypes.Structure):
+    """The mock's counters and settings."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64) for name in (*COUNTERS, "held_bytes", "peak_bytes", *SETTINGS)
+    )
+
+    @contextmanager
+    def counting(self) -> Iterator[Counter[str]]:
+        """A block, after which the `Counter` that it gives holds what happened in it."""
+        before, counts = {name: getattr(self, name) for name in COUNTERS}, Counter[str]()
+        yield counts
+        counts.update({name: getattr(self, name) - before[name] for name in COUNTERS})
+
+    @contextmanager
+    def set_to(self, **settings: int) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in settings}
+        try:
+            for name, value in settings.items():
+                setattr(self, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(self, name, value)
+
+
+@functools.cache
+def libraries() -> list[Path]:
+    """The libraries' paths. They are built once for each version of their sources."""
+    sources = sorted([*HERE.glob("*.cc"), *HERE.glob("*.h")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    folder = Path(tempfile.gettempdir(), f"mock-gpu-{os.getuid()}-{digest[:12]}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.stat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} is another user's")
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for position, name in enumerate(LIBRARIES):
+            if not (folder / name).exists():
+                _build(folder, name, [folder / it for it in LIBRARIES][: bool(position)])
+    return [folder / name for name in LIBRARIES]
+
+
+def _build(folder: Path, name: str, linked: list[Path]) -> None:
+    for header in ("device.h", "launch.h"):
+        shutil.copy(HERE / header, folder)
+    # As one unit, the sources read the standard headers once.
+    unit = "".join(f'#include "{source}"\n' for source in LIBRARIES[name])
+    command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{HERE}", f'-DFOLDER="{folder}"']
+    command += ["-x", "c++", "-", "-x", "none", f"-Wl,--no-as-needed,-soname,{name}"]
+    command += [*map(str, linked), f"-Wl,-rpath,{folder}", "-o", str(folder / "built")]
+    subprocess.run(command, input=unit, text=True, check=True)
+    (folder / "built").rename(folder / name)
+
+
+def settings() -> dict[str, str]:
+    """Ours, for a process that runs on the mock. No real GPU must meet what it builds."""
+    return {"TENSORSCRIPT_CACHE_MB": "0"}
+
+
+def environment() -> dict[str, str]:
+    """The environment of a process that is to run on the mock."""
+    preloaded = [*map(str, libraries()), *os.environ.get("LD_PRELOAD", "").split()]
+    return {**os.environ, **settings(), "LD_PRELOAD": " ".join(preloaded)}
+
+
+@functools.cache
+def install() -> Gpu:
+    """Load the mock. Whoever then asks for one of NVIDIA's libraries by its name gets this."""
+    os.environ.update(settings())
+    driver, *_ = [ctypes.CDLL(str(path)) for path in libraries()]
+    return Gpu.in_dll(driver, "mock")

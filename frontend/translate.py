@@ -20,14 +20,14 @@ from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.state import reads
 from tensorscript.frontend.core.state.bookkeeping import Failure
-from tensorscript.frontend.core.state.gradients import Mode
 from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
-from tensorscript.frontend.core.state.live_objects import as_array
 from tensorscript.frontend.core.state.places import StateEntry
+from tensorscript.frontend.core.state.readings import as_array
 from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
-from tensorscript.frontend.entry import signatures
+from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
 from tensorscript.frontend.entry.settings import require_settings
 from tensorscript.frontend.evaluator import Evaluator
@@ -40,11 +40,9 @@ from tensorscript.frontend.staging.memory_notes import note_returned
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
-from tensorscript.frontend.staging.stop_gradients import stop_detached, stop_unrecorded
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.gradient_flow import with_gradient_flow
 from tensorscript.ir.analysis.limits import require_manageable
 from tensorscript.ir.errors import ArgumentError, CompileError, Error
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
@@ -302,6 +300,7 @@ class _Attempt:
         named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
         arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
 
+        gradient_marks.enter_call(parameters)
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
@@ -337,12 +336,10 @@ class _Attempt:
         aliases = functools.cache(lambda: AliasDb(graph))
         self._find_written_weights(graph, aliases)
         require_settings(graph, self.evaluator.outside)
-        self._settle_gradients(graph, aliases)
+        gradient_marks.describe_gradients(graph, aliases)
         settle_assumptions(graph)
-        notes = self.evaluator.outside.gradients
         enclose_spans(graph.module)
-        stop_detached(notes.detached)
-        stop_unrecorded(graph.module, notes.emitted[Mode.OFF])
+        gradient_marks.mark_gradients(graph)
         if not self.is_live:
             graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
         return self._translation(graph, returns=returns)
@@ -360,6 +357,7 @@ class _Attempt:
             k: outside.require(Passed, it.fixed) for k, it in entries.items() if not it.place
         }
         guards, reads_mode = outside.finished_guards(), outside.gradients.depends_on_caller
+        reads.note_state(graph, entries)
         return Translation(graph, guards, entries, failure, weights, changed, reads_mode)
 
     def _argument(self, spec: Spec, name: str) -> Value:
@@ -399,6 +397,7 @@ class _Attempt:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
         result = self.evaluator.invoke(self.program, *args, **kwargs)
         require_reset()
+        gradient_marks.leave_call(is_live=self.is_live)
         if self.speculation.makes_holes:
             close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
         return result
@@ -428,17 +427,6 @@ class _Attempt:
             key: array for key, array in self.evaluator.outside.weights.items() if key in used
         }
         return Graph(module, schema, weights, self.evaluator.callbacks, state)
-
-    def _settle_gradients(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
-        outside = self.evaluator.outside
-        notes, weights = outside.gradients, outside.weight_values
-        tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
-        off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
-        notes.settle_plain(aliases, tracked, self.block)
-        schema = with_gradient_flow(
-            graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
-        )
-        graph.schema = replace(schema, gradient_free=tuple(sorted(notes.assumed_free)))
 
     def _find_written_weights(self, graph: Graph, aliases: Callable[[], AliasDb]) -> None:
         """A tensor that the program writes is state, as is any that shares memory with state."""

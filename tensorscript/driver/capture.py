@@ -13,6 +13,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.locks import awaited
+from tensorscript.passes.autodiff import expand_derivatives
 from tensorscript.runtime.program import Examples, Program, ProgramSource, Request
 
 awaited(TRANSLATING)
@@ -43,7 +44,8 @@ def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = N
 
 
 def announced(graph: Graph) -> Graph:
-    """Show a new graph from the front end to the observers, and give it back."""
+    """Expand the derivatives in a new graph from the front end, and show it to the observers."""
+    expand_derivatives(graph)
     for observer in list(OBSERVERS.values()):
         observer(graph)
     return graph

@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorscript.backends.runtime.fast_call import decline
 from tensorscript.driver.capture import announced
-from tensorscript.frontend.core.state.live_objects import part_of
 from tensorscript.frontend.core.state.places import Place, StateEntry
+from tensorscript.frontend.core.state.readings import part_of
 from tensorscript.frontend.core.state.session import Speculation
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.translate import Translation, translate

@@ -53,7 +53,7 @@ def class_member(cls: type, name: str, after: type | None = None) -> Value:
         if (base, name) in registry.METHODS:
             return BuiltinMethod(base, name, tuple(registry.METHODS[base, name]))
         if (base, name) in registry.ATTRIBUTES:
-            return property(registry.ATTRIBUTES[base, name])
+            return property(registry.ATTRIBUTES[base, name], registry.SETTERS.get((base, name)))
         session().outside.watch_member(base, name)
         if name in vars(base) and in_c is MISSING:
             member = unwrap_script(vars(base)[name])

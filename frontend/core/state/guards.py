@@ -194,7 +194,7 @@ class Guards:
     """
 
     def __init__(self, conditions: Sequence[Condition], replaceable: Collection[int]) -> None:
-        self._conditions, self._replaceable = conditions, set(replaceable)
+        self.conditions, self.replaceable = conditions, set(replaceable)
         # True only if nothing has changed since `arm`. If it is false, `rebind` may succeed.
         self.hold: Callable[[], bool] = bool
 
@@ -206,7 +206,7 @@ class Guards:
             namespace[variable := f"v{len(namespace)}"] = value
             return variable
 
-        parts = filter(None, (condition.expression(name) for condition in self._conditions))
+        parts = filter(None, (condition.expression(name) for condition in self.conditions))
         made: dict[str, Callable[[], bool]] = {}
         exec(_function_of(" and ".join(parts) or "True"), namespace, made)
         self.hold = made["hold"]
@@ -220,10 +220,10 @@ class Guards:
             return False
         moved, readings = found
         self.hold = bool
-        for condition, seen in zip(self._conditions, readings, strict=True):
+        for condition, seen in zip(self.conditions, readings, strict=True):
             condition.subject = moved.get(id(condition.subject), condition.subject)
             condition.seen = seen
-        self._replaceable = {id(moved[key]) if key in moved else key for key in self._replaceable}
+        self.replaceable = {id(moved[key]) if key in moved else key for key in self.replaceable}
         return True
 
     def _follow(self) -> tuple[dict[int, object], list[list[object]]] | None:
@@ -231,7 +231,7 @@ class Guards:
         moved: dict[int, object] = {}
 
         def matches(old: object, new: object) -> bool:
-            if id(old) in self._replaceable:
+            if id(old) in self.replaceable:
                 return type(new) is type(old) and moved.setdefault(id(old), new) is new
             if isinstance(old, tuple) and isinstance(new, tuple) and type(old) is type(new):
                 return len(old) == len(new) and all(map(matches, old, new))
@@ -241,7 +241,7 @@ class Guards:
 
         readings = []
         subjects: dict[int, object] = {}
-        for condition in self._conditions:
+        for condition in self.conditions:
             old = condition.subject
             subject = moved.get(id(old), old)
             readings.append(condition.read(subject))
@@ -255,7 +255,7 @@ class Guards:
         """The places that held an int or a float, and hold another now."""
         return [
             it.subject
-            for it in self._conditions
+            for it in self.conditions
             if isinstance(it, SameBinding) and type(old := it.seen[0]) in (int, float)
             if type(new := it.subject.get()) is type(old) and not specs.same_constant(old, new)
         ]

@@ -18,6 +18,7 @@ from tensorscript.frontend.core.objects import containers, set_order
 from tensorscript.frontend.core.state import guards, reads
 from tensorscript.frontend.core.state.gradients import Gradients
 from tensorscript.frontend.core.state.places import Guard, Place, StateEntry, fingerprint
+from tensorscript.frontend.core.state.readings import as_array
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     CONTENT,
@@ -47,7 +48,6 @@ from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.signature.inference import is_module, tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.specs import LITERALS
-from tensorscript.ir.signature.torch_arrays import array_of
 from tensorscript.ir.types import tensor_type
 
 if TYPE_CHECKING:
@@ -57,19 +57,6 @@ _DICTS = (dict, collections.OrderedDict, collections.Counter)
 _IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
 # By a library's class, what makes the evaluator's value for an object of it.
 LIFTERS: dict[type, Callable[..., Value]] = {}
-
-
-def as_array(tensor: object) -> NDArray[np.generic]:
-    """The elements of a PyTorch tensor, or of a NumPy array or scalar."""
-    if is_torch_tensor(tensor):
-        return array_of(tensor.resolve_conj().resolve_neg())
-    return np.asanyarray(tensor)
-
-
-def part_of(tensor: object, suffix: str) -> NDArray[np.generic]:
-    """The memory of the weight whose key has this suffix."""
-    array = as_array(tensor)
-    return getattr(array, suffix[1:]) if suffix else array
 
 
 def _address(part: object) -> object:

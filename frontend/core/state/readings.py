@@ -1,4 +1,4 @@
-"""The functions that guards call to read the process.
+"""The functions by which a live program and its guards read the process.
 
 They import none of the compiler, so a program from the cache can have its guards without it.
 """
@@ -11,14 +11,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy._core import umath
+from numpy.typing import NDArray
 
 from tensorscript.frontend.core.state.places import UNBOUND
+from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.torch_arrays import array_of
 
 if TYPE_CHECKING:
     from torch import nn
 
 # It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
+
+
+def as_array(tensor: object) -> NDArray[np.generic]:
+    """The elements of a PyTorch tensor, or of a NumPy array or scalar."""
+    if is_torch_tensor(tensor):
+        return array_of(tensor.resolve_conj().resolve_neg())
+    return np.asanyarray(tensor)
+
+
+def part_of(tensor: object, suffix: str) -> NDArray[np.generic]:
+    """The memory of the weight whose key has this suffix."""
+    array = as_array(tensor)
+    return getattr(array, suffix[1:]) if suffix else array
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from tensorscript.frontend.core.state.guards import Condition
+    from tensorscript.frontend.core.state.places import StateEntry
 
 T = TypeVar("T")
 
@@ -27,6 +28,9 @@ class Listener(Protocol):
         outcome: object,
     ) -> None:
         """A function ran when compiling. `outcome` is its result, or the exception it raised."""
+
+    def state(self, graph: object, entries: Mapping[str, "StateEntry"]) -> None:
+        """A graph is finished, and its state lies in these places."""
 
     def give_up(self, reason: str) -> None:
         """The evaluation depends on something that another process cannot read again."""
@@ -48,6 +52,11 @@ def note_call(
 ) -> None:
     if (listener := LISTENER.get()) is not None:
         listener.call(function, args, kwargs, outcome)
+
+
+def note_state(graph: object, entries: Mapping[str, "StateEntry"]) -> None:
+    if (listener := LISTENER.get()) is not None:
+        listener.state(graph, entries)
 
 
 def note_unrepeatable(reason: str) -> None:

@@ -29,6 +29,8 @@ HERE = Path(__file__).parent
 LIBRARIES = {
     "libcuda.so.1": ("driver.cc", "memory.cc", "streams.cc", "threads.cc"),
     "libnvrtc.so.13": ("nvrtc.cc",),
+    "libcublasLt.so.13": ("cublas.cc",),
+    "libcudnn.so.9": ("cudnn.cc",),
 }
 COUNTERS = (
     "launches",  # of kernels, also within graphs, and with one for each call of a library
@@ -98,6 +100,7 @@ def _build(folder: Path, name: str, linked: list[Path]) -> None:
     # As one unit, the sources read the standard headers once.
     unit = "".join(f'#include "{source}"\n' for source in LIBRARIES[name])
     command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{HERE}", f'-DFOLDER="{folder}"']
+    command += ["-Wno-enum-compare"]
     command += ["-x", "c++", "-", "-x", "none", f"-Wl,--no-as-needed,-soname,{name}"]
     command += [*map(str, linked), f"-Wl,-rpath,{folder}", "-o", str(folder / "built")]
     subprocess.run(command, input=unit, text=True, check=True)

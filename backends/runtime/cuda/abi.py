@@ -10,6 +10,8 @@ ALLOCATE = "allocate_on_device"
 MAILBOX_BYTES = 4 << 10
 SCRATCH_BYTES = 256 << 10
 QUEUE_WORDS = 500
+BATCH_WORDS = 8192
+GRAPH_SLOTS, SIGHTING_SLOTS, PLAN_SLOTS = 1024, 4096, 4096
 
 # A block that owns device memory has these words after its header, and `SIZE_CLASSES` in
 # addition to its class.
@@ -33,6 +35,12 @@ DRIVER_FUNCTIONS = (
     "cuMemsetD8Async",
     "cuStreamSynchronize",
     "cuStreamIsCapturing",
+    "cuStreamBeginCapture_v2",
+    "cuStreamEndCapture",
+    "cuGraphInstantiateWithFlags",
+    "cuGraphLaunch",
+    "cuGraphDestroy",
+    "cuGraphExecDestroy",
 )
 
 
@@ -52,7 +60,50 @@ class Device(enum.IntEnum):
     PEAK_BYTES = 10
     RETURNED = 11  # a chain of the blocks that the caller had adopted, and has done with
     QUEUE_THREADS = 12
-    FUNCTIONS = 13
+    BATCH_LENGTH = 13
+    BATCH_COMMANDS = 14
+    USES_GRAPHS = 15
+    CAPTURE_STREAM = 16
+    ALLOWS_TF32 = 17  # a bit for each `Routine`
+    PLANNER = 18  # void (const int64_t *key, int64_t *plan), which leaves 0 there if it fails
+    FUNCTIONS = 19
     FREE_HEAPS = FUNCTIONS + len(DRIVER_FUNCTIONS)
-    QUEUE = FREE_HEAPS + SIZE_CLASSES
+    GRAPHS = FREE_HEAPS + SIZE_CLASSES
+    SIGHTINGS = GRAPHS + GRAPH_SLOTS
+    PLANS = SIGHTINGS + SIGHTING_SLOTS
+    BATCH = PLANS + PLAN_SLOTS
+    # It comes last, since the driver reads the whole of `k0`'s parameter from within a batch.
+    QUEUE = BATCH + BATCH_WORDS
     END = QUEUE + QUEUE_WORDS
+
+
+class Routine(enum.IntEnum):
+    """What a library can be asked for.
+
+    A key is its length, a routine, whether TF32 is allowed, the operands' alignment, and the
+    numbers that `cuda/blas.py` or `cuda/dnn.py` lists.
+    """
+
+    MATMUL = 0
+    CONVOLUTION = 1
+
+
+LIBRARY_DTYPES = ("float32", "float64", "float16", "bfloat16")
+# A library's errors are numbered from a multiple of this, which is one more than its routine.
+LIBRARY_ERRORS = 1 << 20
+PLAN_OPERANDS = 4
+CALL_WORDS = 17
+
+
+class Plan(enum.IntEnum):
+    """How to call a library for one key. Each use first fills in the fields up to `STREAM`."""
+
+    OPERANDS = 0
+    WORKSPACE = PLAN_OPERANDS
+    STREAM = 5
+    SERIAL = 6
+    WORKSPACE_BYTES = 7
+    FIRST_ERROR = 8
+    # Two calls: each a function or 0, and the position in the plan of each of its arguments.
+    CALLS = 9
+    KEY = CALLS + 2 * CALL_WORDS  # after which come the arguments that never change

@@ -13,11 +13,14 @@ from tensorscript.backends.runtime.cuda import abi
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.arrays import Storage
 from tensorscript.backends.runtime.cuda.gpus import Gpu
+from tensorscript.backends.runtime.cuda.plans import Planner
 from tensorscript.backends.runtime.memory import WORDS
 from tensorscript.backends.runtime.native import CallContext
 from tensorscript.ir.errors import ArgumentError
 
 CACHE_VARIABLE = "TENSORSCRIPT_CUDA_CACHE_MB"
+GRAPHS_VARIABLE = "TENSORSCRIPT_CUDA_GRAPHS"
+_NON_BLOCKING = 1
 _CACHED_SHARE = 8  # of a device's memory, unless that variable is set
 
 _free = ctypes.CDLL(None).free
@@ -43,6 +46,8 @@ class DeviceState:
         words[Device.KERNELS], words[Device.PROCESSORS] = kernels.buffer_info()[0], gpu.processors
         words[Device.CACHE_LIMIT], words[Device.QUEUE] = _cache_limit(gpu), 1
         words[Device.FUNCTIONS : Device.FREE_HEAPS] = gpu.functions
+        words[Device.USES_GRAPHS] = os.environ.get(GRAPHS_VARIABLE) != "0"
+        self.planner = Planner(words)
         # The blocks of results that have been dropped since the last call began.
         self.returned: list[int] = []
         self._room = words[Device.CACHE_LIMIT]
@@ -54,6 +59,7 @@ class DeviceState:
             scratch = self.gpu.ask("cuMemAllocAsync", abi.SCRATCH_BYTES, self.stream)
             self.words[Device.SCRATCH] = scratch
             self.clear_scratch()
+            self.words[Device.CAPTURE_STREAM] = self.gpu.ask("cuStreamCreate", _NON_BLOCKING)
 
     def clear_scratch(self) -> None:
         scratch = self.words[Device.SCRATCH]
@@ -85,6 +91,9 @@ class DeviceState:
         self._room = -1
         with self.gpu.tidying():
             trim(context)
+            self.planner.close()
+            if self.words[Device.CAPTURE_STREAM]:
+                self.gpu.attempt("cuStreamDestroy_v2", self.words[Device.CAPTURE_STREAM])
             while self.returned:
                 self._free(self.returned.pop())
             if self.words[Device.SCRATCH]:
@@ -99,6 +108,7 @@ class DeviceContext(CallContext):
     def __init__(self, value_words: int, trim: Callable[[int], object], state: DeviceState) -> None:
         super().__init__(value_words, functools.partial(state.close, trim))
         self.state, self.words[Context.DEVICE] = state, state.address
+        state.planner.errors = self.hooks.errors
         state.open()
 
 

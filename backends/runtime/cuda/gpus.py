@@ -66,6 +66,11 @@ class Gpu:
                 "a compiled program cannot be recorded into a CUDA graph, since it manages its "
                 "own memory and may wait for results. Call it outside the capture."
             )
+        if number >= abi.LIBRARY_ERRORS:
+            routine, status = divmod(number, abi.LIBRARY_ERRORS)
+            return Error(
+                f"{('cuBLASLt', 'cuDNN')[routine - 1]} failed on {self}, with status {status}"
+            )
         text = ctypes.c_char_p()
         self._driver.cuGetErrorString(number, ctypes.byref(text))
         return Error(f"CUDA error {number} on {self}: {(text.value or b'unknown').decode()}")

@@ -38,6 +38,8 @@ def _opened(path: str, mode: int = 0) -> ctypes.CDLL | None:
 
 DRIVER = Library(("libcuda.so.1",), ())
 NVRTC = Library(("libnvrtc.so.13", "libnvrtc.so.12"), ("cu13", "cuda_nvrtc"))
+CUBLAS_LT = Library(("libcublasLt.so.13", "libcublasLt.so.12"), ("cu13", "cublas"))
+CUDNN = Library(("libcudnn.so.9",), ("cudnn",))
 
 
 def address_of(library: ctypes.CDLL, function: str) -> int:

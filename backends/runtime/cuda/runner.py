@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorscript.backends.runtime import cuda, memory
 from tensorscript.backends.runtime.abi import Context, Status
-from tensorscript.backends.runtime.cuda import abi
+from tensorscript.backends.runtime.cuda import abi, plans
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.crossing import DeviceCrossing
 from tensorscript.backends.runtime.cuda.frames import DeviceContext, DeviceState
@@ -82,6 +82,7 @@ class CudaRunner(NativeRunner):
     def _run(self, frame: DeviceContext, leaves: list[Any]) -> Sequence[Any]:
         frame.state.hand_in_returned()
         crossing = self.crossing(frame, leaves)
+        frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
         arguments = self._encoded(crossing, leaves)
         BYTES[frame.values : frame.values + len(arguments)] = arguments
         if status := self.start(frame.address, sys.getrecursionlimit()):
@@ -104,6 +105,8 @@ class CudaRunner(NativeRunner):
             frame.state.clear_scratch()
         if number and status == Status.STOPPED:
             return self.gpu.error(number)
+        if status == Status.STOPPED and not frame.hooks.errors:
+            return KeyboardInterrupt()  # a signal came as the planner was entered
         crossing.write_back()
         crossing.stays_on_device = False
         if status == Status.OUT_OF_MEMORY and number:

@@ -71,6 +71,11 @@ class Cpu(Processor):
     def spare_address(self, context: tir.Pointer) -> tir.Value:
         return context.address
 
+    def export(self, run: Callable[[tir.Value, tir.Value], tir.Value]) -> None:
+        tir.export(abi.RUN, 2, run)
+        _export(abi.FINISH, blocks.finish)
+        _export(abi.TRIM, blocks.trim)
+
     def layouts(self, graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple[int, ...]]:
         return choose_layouts(graph, boundaries)
 
@@ -88,3 +93,11 @@ class Cpu(Processor):
             super().run_trips(frame, loop, carried, as_written)
         else:
             run_in_lanes(plan, carried, as_written)
+
+
+def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
+    def body(address: tir.Value) -> int:
+        action(blocks.words_at(address))
+        return 0
+
+    tir.export(name, 1, body)

@@ -39,6 +39,10 @@ def _passes_for(pipeline: str) -> PassTable:
         from tensorscript.backends.cpu.pipeline import PASSES as CPU
 
         table |= CPU
+    if "cuda-" in pipeline:
+        from tensorscript.backends.cuda.pipeline import PASSES as CUDA
+
+        table |= CUDA
     if "relax-" in pipeline:
         from tensorscript.backends.relax.pipeline import PASSES as RELAX
 

@@ -15,6 +15,7 @@ from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, Reduce, product
+from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, Produced
 from tensorscript.backends.native.plan.reductions import sum_of_products
 from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
@@ -88,7 +89,7 @@ def _run(frame: FunctionLowering, op: AttendOp, node: Produced, nest: Nest) -> N
         attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
 
     operands = [values, *(factors[0].children if factors else ())]
-    parts = {
+    parts: Parts = {
         "batch": batch,
         "rows": [*down.axes],
         "keys": [key],

@@ -27,6 +27,7 @@ from tensorscript.backends.native.plan.expressions import (
     Weight,
     product,
 )
+from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, with_merged_axes
 from tensorscript.backends.native.plan.reductions import sum_of_products
 
@@ -111,7 +112,7 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
     axes = [*found.batch, *filter(None, [found.row]), found.column]
     epilogue = Epilogue.of(frame, nest, found.node, axes)
     rhs: Expr = packed or found.rhs
-    parts = {
+    parts: Parts = {
         "batch": found.batch,
         "rows": [found.row] if found.row else [],
         "columns": [found.column],

@@ -13,6 +13,7 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Known, Weight
+from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, Produced
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
 from tensorscript.backends.native.rules.formulas import define
@@ -52,7 +53,7 @@ def _define(
 
             kernel(scope, store)
 
-        parts = {"over": [it or ZERO for it in order], "operands": roots, **epilogue.parts}
+        parts: Parts = {"over": [it or ZERO for it in order], "operands": roots, **epilogue.parts}
         settings = " ".join(f"{key}={getattr(it, 'data', it)}" for key, it in op.properties.items())
         types = [dims_of(value) for value in (*op.operands, op.result)]
         name = op.name.removeprefix("ts.")

@@ -17,7 +17,7 @@ from tensorscript.ir.types import dtype_of
 
 
 def _check(frame: FunctionLowering, op: ops.CheckOp) -> None:
-    status = frame.program.add_check(op, op.error.data, op.message.data, list(op.details))
+    status = frame.program.add_check(op, op.error.data, op.message.data, op.details.types)
     with unless_plain_index(frame, op), tir.if_(~frame.register(op.condition), likely=False):
         details = [words.words_of(frame, detail) for detail in op.details]
         words.store_words(frame.context + Context.VALUES, details)

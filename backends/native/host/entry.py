@@ -1,6 +1,5 @@
 """The functions that a module exports, through which the runner calls its host program."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 
 from tensorscript.backends.native import tir
@@ -29,7 +28,6 @@ def export_program(program: Program) -> None:
         with (
             using_own_generators(program, context),
             tasks.running(context) if program.claims.forks else nullcontext(),
-            program.processor.calling(context),
         ):
             entry(context, 0, context + abi.Context.VALUES)
         if program.sites:
@@ -38,19 +36,9 @@ def export_program(program: Program) -> None:
 
     if program.claims.forks:
         tasks.enable()
-    tir.export(abi.RUN, 2, run)
-    _export(abi.FINISH, blocks.finish)
-    _export(abi.TRIM, blocks.trim)
+    program.processor.export(run)
     if program.sites:
         export_sampler()
-
-
-def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:
-    def body(address: tir.Value) -> int:
-        action(blocks.words_at(address))
-        return 0
-
-    tir.export(name, 1, body)
 
 
 def refuse_python(graph: Graph) -> None:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -67,9 +66,9 @@ class Processor(ABC):
     def spare_address(self, context: tir.Pointer) -> tir.Value:
         """An address from which a kernel may load one item, and which holds nothing of use."""
 
-    def calling(self, context: tir.Pointer) -> AbstractContextManager[None]:
-        """A block around the host program's whole call, however that ends."""
-        return nullcontext()
+    @abstractmethod
+    def export(self, run: Callable[[tir.Value, tir.Value], tir.Value]) -> None:
+        """Export what its runner calls. `run` emits `abi.RUN`, and gives the call's status."""
 
     def layouts(self, graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple[int, ...]]:
         """The order of tensors' axes in memory, outermost first, where it is not C's."""

@@ -1,11 +1,12 @@
 """What the functions of one module share: the analyses, the constants and the checks."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation
 
 from tensorscript.backends.native.host.processor import Processor
 from tensorscript.backends.native.host.profiler import Sites
@@ -35,7 +36,7 @@ class Program:
         self.graph, self.processor = graph, processor
         self.functions = graph.functions
         self.aliases = AliasDb(graph)
-        self.boundaries = Boundaries(graph, self.aliases, has_registers=processor.shares_memory)
+        self.boundaries = Boundaries(graph, self.aliases, shares_memory=processor.shares_memory)
         self.claims = Claims(self.aliases)
         self.placements = Placements(
             graph, self.aliases, self.boundaries, self.claims, processor.has_masks
@@ -66,14 +67,16 @@ class Program:
             self.constants[name] = np.require(array, requirements="C")
         return self._constant_numbers[name]
 
-    def add_check(self, op: Operation, error: str, message: str, details: list[SSAValue]) -> int:
+    def add_check(
+        self, op: Operation, error: str, message: str, details: Sequence[Attribute]
+    ) -> int:
         """Add a check to the table, and give the status that stands for its exception."""
         place = source_place(op)
         self.checks.append(
             {
                 "error": error,
                 "message": message,
-                "details": [layout_of(detail.type) for detail in details],
+                "details": list(map(layout_of, details)),
                 "place": place and list(astuple(place)),
             }
         )

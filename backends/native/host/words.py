@@ -8,9 +8,10 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.program import layout_of
-from tensorscript.backends.native.plan.expressions import Index, Known
+from tensorscript.backends.native.plan.expressions import HostMemory, Index, Known
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
 from tensorscript.backends.runtime import abi
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import BOOL, FLOAT, ListType, NumberType, TensorType
 
 
@@ -24,6 +25,11 @@ def is_counted(found: Attribute) -> bool:
 
 
 def _tensor_words(frame: FunctionLowering, tensor: Stored) -> list[tir.Value]:
+    if isinstance(tensor.base, HostMemory) and not frame.processor.shares_memory:
+        raise CompileError(
+            "on a GPU, a library's global generator cannot be kept or chosen at run time",
+            "Draw from it directly, or make a generator of your own.",
+        )
     *shape, pointer = frame.processor.evaluate(
         frame, [*tensor.sizes, *tensor.strides, tensor.pointer]
     )

@@ -41,14 +41,16 @@ def inline_all_but_attention(graph: Graph) -> None:
     inline_regions(graph, lambda op: isinstance(op, ops.CompositeOp) and op not in kept)
 
 
-def fuse_attention(graph: Graph) -> None:
+def fuse_attention(graph: Graph, fewest_queries: int = 0) -> None:
     """Make a `native.attend` of each softmax and product, and inline the other composites."""
     matches = _matches(graph)
     aliases = AliasDb(graph) if matches else None
     for op, found in matches:
         assert aliases is not None
         read = found.source, *(link.results[0] for link in found.operations)
-        if not any(map(aliases.has_writers, read)):
+        queries = dims_of(op.lhs)[-2]
+        is_large = not isinstance(queries, int) or queries >= fewest_queries
+        if is_large and not any(map(aliases.has_writers, read)):
             fused = AttendOp.create(operands=[found.source, op.rhs], result_types=op.result_types)
             fused.is_safe = UnitAttr() if found.is_safe else None
             op.result.replace_all_uses_with(Builder.before(op).insert(fused).result)

@@ -18,10 +18,10 @@ from tensorscript.ir.types import ListType, TensorType, dims_of
 class Boundaries:
     """The analysis of how each tensor is passed across the graph's joins and calls."""
 
-    def __init__(self, graph: Graph, aliases: AliasDb, *, has_registers: bool) -> None:
+    def __init__(self, graph: Graph, aliases: AliasDb, *, shares_memory: bool) -> None:
         self._aliases = aliases
-        # Whether the host may keep a tensor of rank 0 in a register.
-        self.has_registers = has_registers
+        # Whether the host can read tensors, and so may keep one of rank 0 in a register.
+        self.shares_memory = shares_memory
         operations = list(graph.module.walk())
         lists = [value for value in graph.inputs if isinstance(value.type, ListType)]
         handed = map(
@@ -56,7 +56,7 @@ class Boundaries:
         found = value.type
         if not isinstance(found, TensorType) or found.rank or self._aliases.has_writers(value):
             return False
-        if not self.has_registers:
+        if not self.shares_memory:
             return False
         if found.kind == "scalar" or self.is_value(value):
             return True

@@ -71,7 +71,7 @@ def close(name: str, parts: Parts, settings: str = "") -> Kernel:
 
     names: dict[Expr, str] = {}
     arguments: list[Expr] = []
-    lines = []
+    lines: list[str] = []
     for node in walk(roots_of(parts), lambda node: not is_parameter(node)):
         if is_parameter(node):
             names[node] = f"p{len(arguments)}"

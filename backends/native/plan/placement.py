@@ -13,6 +13,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.native.passes.attention import AttendOp
+from tensorscript.backends.native.passes.device_numbers import CheckEachOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
@@ -27,7 +28,7 @@ POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
 WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp)
 # The other operations that take formulas as operands.
-_READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp)
+_READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp, CheckEachOp)
 
 _SLIGHT_COST = 4
 _MOST_READS = 8
@@ -248,12 +249,14 @@ class Placements:
 
     def _saves_kernel(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
         """Whether to fuse one element that would otherwise be a kernel of its own."""
-        if self._boundaries.has_registers or not isinstance(op, POINTWISE):
+        if self._boundaries.shares_memory or not isinstance(op, POINTWISE):
             return False
         return 0 < len(reads) <= _MOST_ELEMENT_READS and self._can_wait(op, reads)
 
     def _finds_room(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
         """For one row: in the kernel's result, until that is stored over it, or on the stack."""
+        if not self._boundaries.shares_memory:
+            return True  # a device computes the row again
         result, dims, dtype = reads[0].kernel.results[0], dims_of(op.result), dtype_of(op.result)
         is_alike = dtype_of(result) == dtype and len(dims_of(result)) == len(dims)
         in_place = [read.is_whole and not read.path for read in reads if not read.is_early]

@@ -1,0 +1,1 @@
+"""Lowers the operations that a GPU does in ways of its own."""

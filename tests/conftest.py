@@ -1,5 +1,14 @@
 import os
+import shutil
+import tempfile
 
 # Tests compile afresh, and leave the user's cache alone. ONNX Runtime reports home by default.
 os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_configure(config):
+    """The run's workers and child processes inherit one cache of kernels."""
+    if not os.environ.get("TENSORSCRIPT_KERNEL_CACHE_DIR"):
+        folder = os.environ["TENSORSCRIPT_KERNEL_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernels")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -17,26 +17,28 @@ def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False
     for a profile.
     """
     is_trusted = graph.is_trusted
-    program, module = _lower(graph, target, with_sites)
-    metadata = metadata_of(program, is_trusted=is_trusted)
+    module = tir.Module(tir.target_named(target))
+    with tir.building(module) as build:
+        program = _lower(graph, module, with_sites)
+        metadata = metadata_of(program, is_trusted=is_trusted)
+        code = build.object_code()
     features = tuple(sorted(module.target.features))
-    code = tir.object_code(module)
     return NativeCode(module.target.name, features, code, program.constants, metadata)
 
 
 def kernel_text(graph: Graph, target: str = "cpu") -> str:
     """The graph's kernels as they are planned, and then the code that it compiles to."""
-    program, module = _lower(graph.copy(), target)
+    module = tir.Module(tir.target_named(target))
+    program = _lower(graph.copy(), module)
     notes = "".join(f"# {note}\n" for note in program.notes)
     return notes + "\n\n".join([*program.kernels, tir.listing(module, "tir")])
 
 
-def _lower(graph: Graph, target: str, with_sites: bool = False) -> tuple[Program, tir.Module]:
-    module = tir.Module(tir.target_named(target))
+def _lower(graph: Graph, module: tir.Module, with_sites: bool = False) -> Program:
     refuse_python(graph)
     notes = prepare(graph)
     program = Program(graph, Cpu(module.target), with_sites=with_sites)
     program.notes += notes
     with module:
         export_program(program)
-    return program, module
+    return program

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from tvm import relax
 from tvm.support import cc
 
-from tensorscript.backends.native.tir.build import require_room
+from tensorscript.backends.native.tir.llvm import require_room
 from tensorscript.backends.native.tir.target import host_target, target_named
 from tensorscript.backends.relax.emitter import ANY, INT
 from tensorscript.backends.relax.lowering import Lowering, layout_of
@@ -90,6 +91,6 @@ def _linked(executable: Any) -> bytes:
         path = Path(folder, "module.so")
         for module in executable.mod._collect_dso_modules():
             if module.kind == "llvm":
-                require_room(module, folder)
+                require_room(partial(module.inspect_source, "asm"), folder)
         executable.export_library(str(path))
         return path.read_bytes()

@@ -9,7 +9,7 @@ from typing import Any
 
 # An archive's code is used only by a loader with its version. Raise this with any change to what
 # the two share: this file, a build's metadata, or the packed layouts of weights and generators.
-ABI_VERSION = "2"
+ABI_VERSION = "3"
 
 WORD = 8
 # A value's type as JSON data: ["bool"], ["int"], ["float"], ["list", item] or
@@ -24,7 +24,23 @@ FIRST_FOREIGN_OWNER = -4  # the caller's arrays count down from here, two owners
 
 # The exported functions. Each takes a context, and the first a limit on recursion too.
 RUN, FINISH, TRIM = "run", "finish", "trim"
+# This one gives the address of a C function that Python can call, with a `Binding` as its `self`.
+PYTHON_CALL = "python_call"
+# Code that uses threads takes the pool's address, and gives 1 if it must never be unloaded. Code
+# that forks frees what the workers keep for it.
+JOIN_POOL, LEAVE_POOL = "join_pool", "leave_pool"
 SIZE_CLASSES = 200
+
+
+class Binding(enum.IntEnum):
+    """The addresses through which a built-in function of Python's calls an exported function."""
+
+    ENTRY = 0  # the function object
+    CALL = 1  # TVMFFIFunctionCall
+    FROM_PYTHON = 2  # PyLong_AsLongLong
+    TO_PYTHON = 3  # PyLong_FromLongLong
+    UNLOCK = 4  # PyEval_SaveThread, or 0 to keep the interpreter's lock
+    LOCK = 5  # PyEval_RestoreThread
 
 
 class Block(enum.IntEnum):
@@ -76,6 +92,29 @@ class Context(enum.IntEnum):
     FREE_LISTS = 22
     # The arguments on entry. On exit, the results or the details of the failed check.
     VALUES = FREE_LISTS + SIZE_CLASSES
+
+
+class Pool(enum.IntEnum):
+    """The words of the pool of threads, which start as zeros, and the sizes of its parts."""
+
+    IS_TAKEN = 0  # by a loop
+    WORKERS = 1
+    PROCESS = 2  # the one in which the workers run
+    CALLERS_CORE = 3
+    SERVE = 4  # the workers' function
+    # The loop that is running.
+    PART = 8
+    CAPTURES = 9
+    COUNT = 10
+    THREADS = 11
+    PIECES = 12
+    TAKERS = 16  # the threads below this number take offers
+    OFFERS = 24
+    MOST_OFFERS = 64
+    SEATS = OFFERS + MOST_OFFERS
+    SEAT_WORDS = 32
+    MOST_THREADS = 256
+    WORDS = SEATS + MOST_THREADS * SEAT_WORDS
 
 
 class Status(enum.IntEnum):

@@ -7,7 +7,6 @@ import weakref
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,9 @@ from tensorscript.backends.runtime.abi import WORD, Context, Status
 from tensorscript.backends.runtime.callbacks import NEVER_INTERRUPT, Hooks
 from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.generators import connect_generators
+from tensorscript.backends.runtime.loader import LoadedCode
 from tensorscript.backends.runtime.memory import BYTES
-from tensorscript.backends.runtime.threads import stop_threads_with
+from tensorscript.backends.runtime.threads import join_pool
 from tensorscript.ir.errors import Error, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.objects.generator_loans import lending
 from tensorscript.ir.signature.exceptions import build_exception
@@ -34,14 +34,6 @@ class NativeCode:
     object_code: bytes
     constants: dict[str, NDArray[Any]]  # in C order, and in the form that the kernels read
     metadata: dict[str, Any]  # JSON data
-
-
-@cache
-def _session() -> Any:
-    # Importing tvm_ffi imports PyTorch where that is installed, so it waits for the first load.
-    import tvm_ffi_orcjit
-
-    return tvm_ffi_orcjit.default_session()
 
 
 class CallContext:
@@ -104,11 +96,10 @@ class NativeRunner:
 
     def __init__(self, code: NativeCode) -> None:
         self.code = code
-        self.module = _session().load_module(bytes(code.object_code))
-        stop_threads_with(self, self.module)
-        self.start, self.finish, self._trim = map(
-            self.module.get_function, (abi.RUN, abi.FINISH, abi.TRIM)
-        )
+        self.module = LoadedCode(bytes(code.object_code))
+        join_pool(self, self.module)
+        self.start, self._trim = map(self.module.get_function, (abi.RUN, abi.TRIM))
+        self.finish = self.module.get_function(abi.FINISH, keeps_lock=True)
         self._inputs: list[abi.Layout] = code.metadata["inputs"]
         # Only where the signature, by which the flat values are made, is a stranger's.
         self._input_sizes: list[list[int | None]] | None = code.metadata.get("input_sizes")

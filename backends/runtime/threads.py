@@ -1,20 +1,43 @@
-"""Ends a module's worker threads before the module is unloaded."""
+"""Gives all the loaded programs one pool of threads."""
 
+import ctypes
+import os
 import weakref
-from typing import Any
+
+from tensorscript.backends.runtime.abi import JOIN_POOL, LEAVE_POOL, WORD, Pool
+from tensorscript.backends.runtime.loader import LoadedCode
 
 THREADS_VARIABLE = "TENSORSCRIPT_NUM_THREADS"
-STOP_THREADS = "stop_threads"
+_CACHE_LINE = 64
 
 
-def stop_threads_with(owner: object, module: Any) -> None:
-    """Keep a module loaded until `owner` is gone, and then end its workers first.
-
-    They run the module's code, and the object loader calls no destructors.
-    """
-    if module.implements_function(STOP_THREADS):
-        weakref.finalize(owner, _stop, module)
+def _forever(held: object) -> None:
+    """The workers outlive the interpreter, so not even its exit may free this."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
-def _stop(module: Any) -> None:
-    module.get_function(STOP_THREADS)()
+_MEMORY = ctypes.create_string_buffer(Pool.WORDS * WORD + _CACHE_LINE)
+_forever(_MEMORY)
+_POOL = (ctypes.c_int64 * Pool.WORDS).from_buffer(_MEMORY, -ctypes.addressof(_MEMORY) % _CACHE_LINE)
+
+
+def _free_in_child() -> None:
+    """The thread whose loop has the pool stayed in the parent."""
+    _POOL[Pool.IS_TAKEN] = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_in_child)
+
+
+def join_pool(owner: object, code: LoadedCode) -> None:
+    """Have loaded code use the process's pool, for as long as `owner` lives."""
+    address = ctypes.addressof(_POOL)
+    if code.implements_function(JOIN_POOL) and code.get_function(JOIN_POOL)(address):
+        _forever(code)  # the workers run its code
+    if code.implements_function(LEAVE_POOL):
+        weakref.finalize(owner, _leave, code).atexit = False
+
+
+def _leave(code: LoadedCode) -> None:
+    code.get_function(LEAVE_POOL)()

@@ -23,7 +23,6 @@ class Backend:
 
 
 def _native_runner(code: NativeCode, gpu: int) -> Executor:
-    import_tvm("tvm_ffi_orcjit")
     if cuda.is_target(code.target):
         from tensorscript.backends.runtime.cuda.runner import CudaRunner
 

@@ -124,7 +124,7 @@ def test_an_archive_is_compiled_for_another_target_without_its_source(cli, halvi
         ("--graph", "ts.loop"),
         ("--code", "def halve_until("),
         ("--schema", "limit: float"),
-        ("--kernels", "prim_func"),
+        ("--kernels", "function ts_"),
         ("--dot", "digraph"),
         ("--svg", "<svg"),
     ],

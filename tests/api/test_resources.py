@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from native_kernels import in_child
 
 import tensorscript as ts
 from tensorscript.archive.reader import read_archive
@@ -32,12 +33,15 @@ def thread_ids():
 def test_only_large_work_starts_as_many_threads_as_the_setting_says(archive, threads, monkeypatch):
     monkeypatch.setenv("TENSORSCRIPT_NUM_THREADS", str(threads))
     loaded, affinity = ts.load(archive), os.sched_getaffinity(0)
-    before = thread_ids()
-    assert loaded(SMALL) == pytest.approx(total(SMALL))
-    assert not thread_ids() - before
-    assert loaded(LARGE + 1) == pytest.approx(total(LARGE + 1))
-    assert len(thread_ids() - before) == threads - 1
-    assert os.sched_getaffinity(0) == affinity
+
+    def counts():
+        assert loaded(SMALL) == pytest.approx(total(SMALL))
+        before = len(thread_ids())
+        # The first loop after a fork may be the one that finds the workers gone.
+        assert loaded(LARGE + 1) == loaded(LARGE + 1) == pytest.approx(total(LARGE + 1))
+        return before, len(thread_ids()), os.sched_getaffinity(0)
+
+    assert in_child(counts) == (1, threads, affinity)
 
 
 def test_a_caller_on_one_core_gets_no_workers(archive, monkeypatch):

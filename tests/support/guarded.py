@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conformance import cases_reaching, check
+from native_kernels import fresh_routines
 from numpy.lib.array_utils import byte_bounds
 
 import tensorscript as ts
@@ -107,7 +108,7 @@ def _swapped(values, arrays):
 @contextlib.contextmanager
 def guarding():
     """What is compiled and called inside is guarded."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, fresh_routines():
         # Each freed block goes straight back to the allocator, and Python adopts none.
         patch.setattr(blocks, "_CACHE_BYTES", 0)
         patch.setattr(encoding, "COPIED_BYTES", float("inf"))

@@ -1,16 +1,29 @@
 """Builds a Python function of pointers and integers to native code, for kernel tests."""
 
+import contextlib
 import ctypes
 import mmap
+import os
+import pickle
 
 import numpy as np
-from tvm_ffi_orcjit import default_session
+import pytest
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.runtime.threads import stop_threads_with
+from tensorscript.backends.native.tir import functions
+from tensorscript.backends.runtime.loader import LoadedCode
+from tensorscript.backends.runtime.threads import join_pool
 
 HOST = tir.host_target()
 RUNNABLE = [target for target in tir.TARGETS.values() if target.features <= HOST.features]
+
+
+@contextlib.contextmanager
+def fresh_routines():
+    """Inside, the run-time library is built anew, and so with the constants that are patched."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(functions._LIBRARIES, "modules", {})
+        yield
 
 
 def build(body, *examples, target=HOST):
@@ -26,19 +39,34 @@ def build(body, *examples, target=HOST):
 
     with tir.Module(target) as module:
         tir.export("main", len(examples), entry)
-    loaded = default_session().load_module(tir.object_code(module))
-    main = loaded["main"]
+    loaded = LoadedCode(tir.object_code(module))
+    main = loaded.get_function("main")
 
     def call(*arguments):
-        return main(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments))
+        return main(*(a.ctypes.data if isinstance(a, np.ndarray) else int(a) for a in arguments))
 
     call.module, call.loaded = module, loaded
-    stop_threads_with(call, loaded)
+    join_pool(call, loaded)
     return call
 
 
 def run(body, *arguments, target=HOST):
     return build(body, *arguments, target=target)(*arguments)
+
+
+def in_child(action):
+    """What a function gives in a forked process, whose pool starts with no workers."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.write(writing, pickle.dumps(action()))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        answer = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(answer)
 
 
 def item_strides(array):

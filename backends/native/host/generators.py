@@ -18,7 +18,7 @@ from tensorscript.backends.native.plan.expressions import HostMemory, Index, Kno
 from tensorscript.backends.native.plan.tensors import Stored, dense_strides
 from tensorscript.backends.native.random import draws, generators
 from tensorscript.backends.native.rules.reshapes import contiguous
-from tensorscript.backends.native.support import blocks, limits
+from tensorscript.backends.native.support import blocks, limits, platform
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.generators import ADDRESS_CONSTANTS
 from tensorscript.ir import ops
@@ -50,10 +50,10 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
     # The process whose call has its turn. After a fork, that may be the parent.
     turn = tir.linked_data("generators_turn", "int64", 1)
     with tir.if_(is_own):
-        process = tir.extern("getpid", "int32").cast("int64")
+        process = platform.process_id()
         with tir.forever():
             tir.break_if(tir.atomic_update("xchg", turn, process) != process)
-            tir.extern("usleep", "int32", tir.constant(50, "int32"))
+            platform.sleep(50)
         for family in families:
             seeded_by = tir.linked_data(f"{family}_seeded_by", "int64", 1)
             with tir.if_(tir.atomic_update("xchg", seeded_by, process) != process):

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.plan.costs import USUAL_EXTENT, function_cost
 from tensorscript.backends.native.plan.placement import Placement, Placements
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.runtime.sampling import OUTSIDE, SAMPLE, STOP, Site
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import traverse
@@ -109,7 +110,7 @@ def export_sampler() -> None:
         counts = tir.pointer_at(address, "int64")
         with tir.forever():
             tir.break_if(tir.atomic_load(counts + STOP) != 0)
-            tir.extern("usleep", "int32", tir.constant(_PAUSE_MICROSECONDS, "int32"))
+            platform.sleep(_PAUSE_MICROSECONDS)
             counts[tir.atomic_load(_current_site())] += 1
         return 0
 

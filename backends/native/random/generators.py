@@ -6,6 +6,7 @@ Taking a word is a few inline instructions. Renewing a key and seeding are share
 from collections.abc import Callable
 
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.tir import Pointer, Value
 from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.ir.objects.generators import KEY_WORDS, Family, Pcg, Twister
@@ -207,7 +208,7 @@ def seed_by_number(family: Family, state: Pointer, seed: Value) -> None:
 def seed_from_entropy(family: Family, state: Pointer) -> None:
     key = tir.stack("uint32", _POOL)
     key.cast("int64")[0] = key.cast("int64")[1] = key.address
-    tir.extern("getentropy", "int32", key, 4 * _POOL)
+    platform.fill_with_entropy(key, 4 * _POOL)
     if family == "torch":
         seed_by_number(family, state, key.cast("uint64")[0])
     else:

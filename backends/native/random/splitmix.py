@@ -10,6 +10,7 @@ import numpy as np
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementary, trigonometry
 from tensorscript.backends.native.math.approximation import sqrt
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -48,7 +49,7 @@ def _reserve(draws: Value) -> Value:
     with tir.if_(tir.atomic_load(_state() + _IS_SEEDED) == 0, likely=False):
         entropy = tir.stack("int64", 1)
         entropy[0] = entropy.address
-        tir.extern("getentropy", "int32", entropy, 8)
+        platform.fill_with_entropy(entropy, 8)
         seed(entropy[0])
     span = (draws.cast("uint64") * _GAMMA).cast("int64")
     return tir.atomic_update("add", _state() + _PLACE, span).cast("uint64")

@@ -9,12 +9,16 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Block, Context, Status
 
 WORDS = "int64*"
 LARGEST_BYTES = 1 << 47
 _CACHE_BYTES = 64 << 20
+_HUGE_BYTES = 4 << 20
+# The C library maps a block of this size afresh, and would reuse memory for a smaller one.
+_MAPPED_BYTES = 32 << 20
 _STEP_BITS = 2  # four classes to each doubling
 _GIVEN_AWAY = -1  # the class of a block that has changed threads
 
@@ -24,16 +28,16 @@ def share_between_threads() -> None:
 
     Only one may free it.
     """
-    tir.current_module().memo[share_between_threads] = True
+    tir.current_module().options[share_between_threads] = True
 
 
 def are_shared() -> bool:
-    return share_between_threads in tir.current_module().memo
+    return share_between_threads in tir.current_module().options
 
 
 def recycle_device_blocks(recycle: Callable[[tir.Pointer, tir.Pointer], None]) -> None:
     """Name the routine that takes the freed blocks whose class is `SIZE_CLASSES` or more."""
-    tir.current_module().memo[recycle_device_blocks] = recycle
+    tir.current_module().options[recycle_device_blocks] = recycle
 
 
 def words_at(address: tir.Index) -> tir.Pointer:
@@ -61,16 +65,29 @@ def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
         context[Context.CACHED_BYTES] -= bytes_of(size_class)
     with tir.else_():
         total = (bytes_of(size_class) + abi.HEADER_BYTES + tir.CACHE_LINE - 1) & -tir.CACHE_LINE
-        address.set(tir.extern("aligned_alloc", WORDS, tir.CACHE_LINE, total).address)
+        address.set(platform.allocate(total))
         with tir.if_(address.get() == 0, likely=False):
             context[Context.STATUS] = Status.OUT_OF_MEMORY
             tir.return_(0)
+        with tir.if_(total >= _HUGE_BYTES, likely=False):
+            platform.prefer_huge_pages(address.get(), total)
     block, first = words_at(address.get()), context[Block.NEXT]
     block[Block.COUNT], block[Block.CLASS], block[Block.BYTES] = 1, size_class, size
     block[Block.ITEM_WORDS] = block[Block.ROOM] = 0
     block[Block.PREVIOUS], block[Block.NEXT] = context.address, first
     words_at(first)[Block.PREVIOUS] = context[Block.NEXT] = block.address
     return block.address
+
+
+def zero_untouched(block: tir.Value) -> tir.Value:
+    """Zero a new block if the system can do so page by page on first use, and tell whether it did.
+
+    A large array of zeros is often used sparsely.
+    """
+    size, is_done = words_at(block)[Block.BYTES], tir.Variable(False)
+    with tir.if_(size >= _MAPPED_BYTES, likely=False):
+        is_done.set(platform.zero_lazily(block + abi.HEADER_BYTES, size))
+    return is_done.get()
 
 
 def retain(owner: tir.Index) -> None:
@@ -127,13 +144,13 @@ def _recycle(context: tir.Pointer, block: tir.Pointer) -> None:
     previous, following = block[Block.PREVIOUS], block[Block.NEXT]
     words_at(previous)[Block.NEXT], words_at(following)[Block.PREVIOUS] = following, previous
     size_class = block[Block.CLASS]
-    if on_device := tir.current_module().memo.get(recycle_device_blocks):
+    if on_device := tir.current_module().options.get(recycle_device_blocks):
         with tir.if_(size_class >= abi.SIZE_CLASSES):
             on_device(context, block)
             tir.return_()
     if are_shared():
         with tir.if_(size_class == _GIVEN_AWAY):
-            tir.extern("free", "void", block)
+            platform.free(block)
             tir.return_()
     block[Block.NEXT] = context[Context.FREE_LISTS + size_class]
     context[Context.FREE_LISTS + size_class] = block.address
@@ -149,7 +166,7 @@ def trim(context: tir.Pointer) -> None:
         tir.break_if(context[slot] == 0)
         block = words_at(context[slot])
         context[slot] = block[Block.NEXT]
-        tir.extern("free", "void", block)
+        platform.free(block)
     context[Context.CACHED_BYTES] = 0
 
 

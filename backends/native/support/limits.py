@@ -1,7 +1,7 @@
 """Stops a call that recurses too deeply, or that its caller interrupts."""
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import stacks
+from tensorscript.backends.native.support import platform, stacks
 from tensorscript.backends.native.support.blocks import WORDS, are_shared, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
@@ -9,7 +9,6 @@ from tensorscript.backends.runtime.abi import Context, Status
 _FULL_TANK, _LOW_TANK = 4096, 256
 _QUICK_MILLISECONDS = 2
 _ASKING_MILLISECONDS = 100
-_CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
 
 
 def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
@@ -61,9 +60,7 @@ def may_go_on(context: tir.Pointer) -> bool:
         fail_unless(follow_others(context))
         with tir.if_(context[Context.INTERRUPT] == 0):
             tir.return_(True)  # only the caller's own thread may ask
-    time = tir.stack("int64", 2)
-    tir.extern("clock_gettime", "int32", tir.constant(_CLOCK_REALTIME, "int32"), time)
-    now, last = time[0] * 1000 + time[1] // 1_000_000, context[Context.LAST_ASKED]
+    now, last = platform.milliseconds(), context[Context.LAST_ASKED]
     is_quick = abs(now - context[Context.LAST_LOOKED]) <= _QUICK_MILLISECONDS
     context[Context.FUEL] = tir.select(is_quick, _FULL_TANK, _LOW_TANK)
     context[Context.LAST_LOOKED] = now

@@ -5,6 +5,7 @@ guess that any thread can afford, so that only deep calls pay for asking the sys
 """
 
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.support.blocks import WORDS
 from tensorscript.backends.runtime.abi import Context
 
@@ -13,10 +14,7 @@ _GUESSED_BYTES = 8 << 10
 _UNASKED_BYTES = 16 << 10
 # For spilled registers, the C library, and the caller's own functions.
 _SPARE_BYTES = 32 << 10
-_MOST_BYTES = 128 << 20  # Linux maps nothing else this near the top of the main thread's stack
 _UNKNOWN_BYTES = 2 << 20  # for a stack that is not its thread's own, such as a coroutine's
-_AT_EXECFN, _RLIMIT_STACK = 31, 3
-_ATTRIBUTE_WORDS = 16  # room for a `pthread_attr_t`
 
 
 def _here() -> tir.Value:
@@ -45,30 +43,12 @@ def lacks_room(context: tir.Pointer, here: tir.Pointer | None = None, size: int 
 
 @tir.routine([WORDS, "int64"], ["bool"])
 def _has_room(context: tir.Pointer, size: tir.Value) -> tir.Value:
-    here, thread = _here(), tir.extern("pthread_self", "int64")
-    # A new thread may have an old one's handle, but not its clock.
-    clock = tir.stack("int32", 1)
-    tir.extern("pthread_getcpuclockid", "int32", thread, clock)
-    with tir.if_(context[Context.STACK_OWNER] != clock[0].cast("int64"), likely=False):
-        context[Context.STACK_OWNER] = clock[0].cast("int64")
-        _find_span(thread, here, context + Context.STACK_BOTTOM)
+    here, thread = _here(), platform.thread_id()
+    with tir.if_(context[Context.STACK_OWNER] != thread, likely=False):
+        context[Context.STACK_OWNER] = thread
+        platform.find_stack(here, context + Context.STACK_BOTTOM)
     bottom = context[Context.STACK_BOTTOM]
     is_own = (bottom <= here) & (here < bottom + context[Context.STACK_BYTES])
     bottom = tir.select(is_own, bottom, context[Context.STACK_START] - _UNKNOWN_BYTES)
     floor = context[Context.STACK_FLOOR] = bottom + context[Context.STACK_RESERVE]
     return here - size >= floor
-
-
-def _find_span(thread: tir.Value, here: tir.Value, span: tir.Pointer) -> None:
-    """Store the lowest address of the thread's stack, and then its size."""
-    # The C library would read a file to find the main thread's stack. The program's name tops it.
-    top, limits = tir.extern("getauxval", "int64", _AT_EXECFN), tir.stack("int64", 2)
-    tir.extern("getrlimit", "int32", tir.constant(_RLIMIT_STACK, "int32"), limits)
-    size = span[1] = tir.select(limits[0] < 0, _MOST_BYTES, tir.minimum(limits[0], _MOST_BYTES))
-    span[0], attributes = top - size, tir.stack("int64", _ATTRIBUTE_WORDS)
-    with (
-        tir.if_((here < top - size) | (here > top)),
-        tir.if_(tir.extern("pthread_getattr_np", "int32", thread, attributes) == 0),
-    ):
-        tir.extern("pthread_attr_getstack", "int32", attributes, span, span + 1)
-        tir.extern("pthread_attr_destroy", "int32", attributes)

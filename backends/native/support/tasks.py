@@ -15,20 +15,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import blocks, limits, stacks, threads
+from tensorscript.backends.native.support import blocks, limits, platform, pool, stacks
 from tensorscript.backends.native.support.blocks import WORDS, words_at
-from tensorscript.backends.runtime.abi import HEADER_BYTES, WORD, Block, Context, Status
+from tensorscript.backends.runtime.abi import LEAVE_POOL, WORD, Block, Context, Pool, Status
 
 CLAIM_WORDS = 3  # the first address, the one after the last, and whether it writes
 IS_AWAITED = Block.ROOM  # in a list that a task has yet to fill; other lists leave it 0
 _EVERYTHING = (0, 1 << 62, 1)
 _NOTHING = (0, 0, 0)
 
-_SLOTS_PER_THREAD, _MOST_SLOTS = 4, 64
-# A slot holds a task's address, under a tag for its call and then its depth in a recursion.
-_TAG_SHIFT, _DEPTH_SHIFT = 48, 56
-_TAGS, _MOST_DEPTH = 251, 126
-_ANY_CALL, _NO_OFFER = -1, (1 << 63) - 1
+_TAGS = 251
+_CONTEXT_WORDS = -(-Context.VALUES // 16) * 16  # no two workers share a pair of cache lines
+_CONTEXTS_BYTES = Pool.MOST_THREADS * _CONTEXT_WORDS * WORD
 
 _STACK_TO_HELP = 3 << 19
 _SPINS, _NAP_MICROSECONDS = 1 << 12, 50
@@ -37,9 +35,10 @@ _SPINS, _NAP_MICROSECONDS = 1 << 12, 50
 class Task(enum.IntEnum):
     """The fields of a task's block. The held owners, the claims and the callee's row follow."""
 
-    RING = HEADER_BYTES // WORD  # a block header, which anchors what a taken task leaves
-    IS_DONE = RING + Block.NEXT + 1
-    OLDER = enum.auto()  # the owner's next unfinished task
+    RUNNER = pool.JOB_RUNNER
+    IS_DONE = pool.JOB_IS_DONE
+    RING = IS_DONE + 1  # a block header, which anchors what a taken task leaves
+    OLDER = RING + Block.NEXT + 1  # the owner's next unfinished task
     SLOT = enum.auto()
     OFFER = enum.auto()
     CALL = enum.auto()
@@ -54,14 +53,15 @@ class Task(enum.IntEnum):
 def enable() -> None:
     """Let the module fork. Call this before it has any code."""
     blocks.share_between_threads()
-    threads.give_workers(threads.OtherWork(_worker_context, _is_offered, _work, blocks.trim))
 
 
 @contextmanager
 def running(context: tir.Pointer) -> Iterator[None]:
     """Around a whole call: start the workers, and finish every task before the call returns."""
     context[Context.CALL], context[Context.FAILURE] = context.address, Status.DONE
-    threads.start_all()
+    with tir.if_(tir.atomic_load(_worker_contexts()) == 0, likely=False):
+        _make_worker_contexts()
+    pool.prepare_for_offers()
     yield
     # After an exception the tasks still finish, since the caller can see what they write.
     with tir.if_(context[Context.STATUS] < Status.FIRST_CHECK):
@@ -74,13 +74,9 @@ def _end_others(context: tir.Pointer) -> None:
     tir.compare_and_swap(failure, Status.DONE, context[Context.STATUS])
 
 
-def _slots() -> tir.Pointer:
-    return tir.global_data("offers", "int64", _MOST_SLOTS)
-
-
-def _slot_count() -> tir.Value:
-    count = threads.thread_count()
-    return tir.select(count > 1, tir.minimum(count * _SLOTS_PER_THREAD, _MOST_SLOTS), 0)
+def _slots() -> tuple[tir.Pointer, tir.Value]:
+    slots, count = pool.slots()
+    return slots, tir.select(_worker_contexts()[0] != 0, count, 0)
 
 
 def _tag(context: tir.Pointer) -> tir.Value:
@@ -97,7 +93,8 @@ def _row(task: tir.Pointer) -> tir.Pointer:
 
 @tir.routine([], ["bool"])
 def has_room() -> bool:
-    with tir.loop(0, _slot_count()) as slot, tir.if_(tir.atomic_load(_slots() + slot) == 0):
+    slots, count = _slots()
+    with tir.loop(0, count) as slot, tir.if_(tir.atomic_load(slots + slot) == 0):
         tir.return_(True)
     return False
 
@@ -107,15 +104,16 @@ def start(context: tir.Pointer, task: tir.Pointer) -> tir.Value:
     """Offer a task whose words from `FUNCTION` on are filled in."""
     with tir.loop(0, task[Task.HELD_COUNT]) as position:
         blocks.retain(task[Task.HELD + position])
-    depth = tir.minimum(task[Task.DEPTH], _MOST_DEPTH)
-    offer = task[Task.OFFER] = task.address | _tag(context) << _TAG_SHIFT | depth << _DEPTH_SHIFT
+    offer = task[Task.OFFER] = pool.offer_of(task, _tag(context), task[Task.DEPTH])
+    task[Task.RUNNER] = tir.function("run_on_worker", ["int64", WORDS], [], _run_on_worker).address
     task[Task.CALL], task[Task.IS_DONE] = context[Context.CALL], 0
-    with tir.loop(0, _slot_count()) as number:
-        slot = _slots() + number
+    slots, count = _slots()
+    with tir.loop(0, count) as number:
+        slot = slots + number
         with tir.if_(tir.atomic_load(slot) == 0), tir.if_(tir.compare_and_swap(slot, 0, offer)):
             task[Task.SLOT], task[Task.OLDER] = slot.address, context[Context.TASKS]
             context[Context.TASKS] = task.address
-            threads.wake_one()
+            pool.wake_one()
             # This frees the tasks that are done, so that dropped futures do not pile up.
             tir.return_(finish(context, *_NOTHING))
     _run(context, task)
@@ -194,33 +192,17 @@ def _wait_for(context: tir.Pointer, task: tir.Pointer) -> None:
         tir.break_if(tir.atomic_load(task + Task.IS_DONE) != 0)
         tir.spin_hint()
         spins.set(spins.get() + 1)
-        with tir.if_(threads.stand_in_for_busy_worker()):
+        with tir.if_(pool.stand_in_for_busy_worker()):
             spins.set(0)
-        with tir.if_(may_help), tir.if_((other := _take(_tag(context))) != 0):
+        with tir.if_(may_help), tir.if_((other := pool.take_offer(_tag(context))) != 0):
             _run_taken(context, words_at(other))
-            _mark_done(words_at(other))
+            tir.atomic_update("xchg", words_at(other) + Task.IS_DONE, 1)
             spins.set(0)
         with tir.if_(spins.get() > _SPINS):
-            tir.extern("usleep", "int32", tir.constant(_NAP_MICROSECONDS, "int32"))
+            platform.sleep(_NAP_MICROSECONDS)
         took_long = (spins.get() == 0) | (spins.get() > _SPINS)
         with tir.if_(took_long), tir.if_(~limits.may_go_on(context)):
             _end_others(context)
-
-
-@tir.routine(["int64"], ["int64"])
-def _take(tag: tir.Value) -> tir.Value:
-    """The task that is highest in its recursion, and so likely the largest. If there is none, 0."""
-    best, place = tir.Variable(_NO_OFFER), tir.Variable(0)
-    with tir.loop(0, _slot_count()) as slot:
-        offer = tir.atomic_load(_slots() + slot)
-        is_wanted = (tag == _ANY_CALL) | ((offer >> _TAG_SHIFT & 0xFF) == tag)
-        with tir.if_((offer != 0) & is_wanted & (offer < best.get())):
-            best.set(offer)
-            place.set(slot)
-    offer, chosen = best.get(), _slots() + place.get()
-    with tir.if_(offer != _NO_OFFER), tir.if_(tir.compare_and_swap(chosen, offer, 0)):
-        tir.return_(offer & (1 << _TAG_SHIFT) - 1)
-    return tir.as_value(0)
 
 
 @tir.routine([WORDS, WORDS])
@@ -252,29 +234,34 @@ def _run_taken(context: tir.Pointer, task: tir.Pointer) -> None:
         context[field] = value
 
 
-def _mark_done(task: tir.Pointer) -> None:
-    tir.atomic_update("xchg", task + Task.IS_DONE, 1)
+def _worker_contexts() -> tir.Pointer:
+    """The address of a context for each worker, in which it keeps this module's freed blocks."""
+    return tir.global_data("worker_contexts", "int64", 1)
 
 
-def _worker_context() -> tir.Pointer:
-    context = tir.stack("int64", Context.VALUES)
-    tir.zero_bytes(context, Context.VALUES * WORD)
+@tir.routine([])
+def _make_worker_contexts() -> None:
+    tir.mark_cold()
+    tir.export(LEAVE_POOL, 0, _free_worker_contexts)
+    address = platform.map_zeros(_CONTEXTS_BYTES)
+    with tir.if_(address != 0), tir.if_(~tir.compare_and_swap(_worker_contexts(), 0, address)):
+        platform.unmap(address, _CONTEXTS_BYTES)
+
+
+def _free_worker_contexts() -> int:
+    tir.mark_cold()
+    address = tir.atomic_update("xchg", _worker_contexts(), 0)
+    with tir.if_(address != 0):
+        with tir.loop(1, Pool.MOST_THREADS) as thread:
+            context = words_at(address) + thread * _CONTEXT_WORDS
+            with tir.if_(context[Context.CACHED_BYTES] != 0):
+                blocks.trim(context)
+        platform.unmap(address, _CONTEXTS_BYTES)
+    return 0
+
+
+def _run_on_worker(thread: tir.Value, task: tir.Pointer) -> None:
+    context = words_at(_worker_contexts()[0]) + thread * _CONTEXT_WORDS
     limits.start_call(context, tir.as_value(0))
     stacks.start(context, 0)
-    return context
-
-
-def _is_offered() -> tir.Value:
-    offers = tir.Variable(0)
-    with tir.loop(0, _slot_count()) as slot:
-        offers.set(offers.get() | tir.atomic_load(_slots() + slot))
-    return offers.get() != 0
-
-
-def _work(thread: tir.Value, context: tir.Pointer) -> tir.Value:
-    task: tir.Value = _take(_ANY_CALL)
-    with tir.if_(task != 0):
-        with threads.busy(thread):
-            _run_taken(context, words_at(task))
-        _mark_done(words_at(task))
-    return task != 0
+    _run_taken(context, task)

@@ -1,25 +1,11 @@
 """Floats to and from decimal text, through the C library. Text is int32 code points."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _OTHER_CHARACTERS = 320  # a sign, a point, and the digits of the largest double
 _PRECISION_DIGITS = 10
-
-
-@contextmanager
-def _plain_locale() -> Iterator[None]:
-    """The process's locale may write a comma for the point, which Python never does."""
-    name = tir.constant_data(b"C\0")
-    plain = tir.extern("newlocale", "int64", tir.constant(0, "int32"), name, 0)
-    earlier = tir.extern("uselocale", "int64", plain)
-    yield
-    tir.extern("uselocale", "int64", earlier)
-    with tir.if_(plain != 0):
-        tir.extern("freelocale", "void", plain)
 
 
 def format_bytes(precision: Index) -> Index:
@@ -35,7 +21,6 @@ def format_float(value: Value, precision: Index, style: str, scratch: Pointer) -
 
 @tir.routine(["float64", "int64", "uint8", "uint8*"], ["int64"])
 def _format(value: Value, precision: Value, style: Value, characters: Pointer) -> Value:
-    # `strfromd` takes no "*", so the precision is written into the format.
     pattern, rest = tir.stack("uint8", _PRECISION_DIGITS + 4), tir.Variable(precision)
     pattern[0], pattern[1] = ord("%"), ord(".")
     with tir.loop(_PRECISION_DIGITS + 1, 1, -1) as place:
@@ -43,10 +28,7 @@ def _format(value: Value, precision: Value, style: Value, characters: Pointer) -
         pattern[place] = digit.cast("uint8") + ord("0")
         rest.set(higher)
     pattern[_PRECISION_DIGITS + 2], pattern[_PRECISION_DIGITS + 3] = style, 0
-    with _plain_locale():
-        room = precision + _OTHER_CHARACTERS
-        written: Value = tir.extern("strfromd", "int32", characters, room, pattern, value)
-    length = tir.maximum(written.cast("int64"), 0)
+    length = platform.write_float(characters, precision + _OTHER_CHARACTERS, pattern, value)
     with tir.loop(length - 1, -1, -1) as i:
         characters.cast("int32")[i] = characters[i].cast("int32")
     return length
@@ -58,6 +40,4 @@ def parse_float(points: Pointer, length: Value, scratch: Pointer) -> Value:
     with tir.loop(0, length) as i:
         scratch[i] = points[i].cast("uint8")
     scratch[length] = 0
-    with _plain_locale():
-        number: Value = tir.extern("strtod", "float64", scratch, 0)
-    return number
+    return platform.read_float(scratch)

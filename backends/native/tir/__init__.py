@@ -1,4 +1,4 @@
-"""A small typed builder over TIR, in which all native code is written.
+"""A small typed builder, in which all native code is written.
 
     with tir.Module(tir.target_named("cpu")) as module:
         tir.export("twice", 1, lambda n: n * 2)
@@ -7,7 +7,7 @@
 Each operation is added to the function that is being built, in the order of the calls.
 """
 
-from tensorscript.backends.native.tir.build import listing, object_code, to_tir
+from tensorscript.backends.native.tir.build import building, listing, object_code
 from tensorscript.backends.native.tir.control import break_, break_if, else_, forever, if_, loop
 from tensorscript.backends.native.tir.functions import (
     Argument,
@@ -19,7 +19,7 @@ from tensorscript.backends.native.tir.functions import (
     export_c,
     extern,
     function,
-    on_unload,
+    mark_cold,
     outline,
     put,
     return_,
@@ -103,6 +103,7 @@ __all__ = [
     "break_",
     "break_if",
     "broadcast",
+    "building",
     "call_address",
     "closure",
     "compare_and_swap",
@@ -131,11 +132,11 @@ __all__ = [
     "listing",
     "literal",
     "loop",
+    "mark_cold",
     "mask_bits",
     "maximum",
     "minimum",
     "object_code",
-    "on_unload",
     "outline",
     "overflows",
     "pack",
@@ -153,7 +154,6 @@ __all__ = [
     "stack",
     "take",
     "target_named",
-    "to_tir",
     "trailing_zeros",
     "truncated_rem",
     "unfused",

@@ -1,81 +1,183 @@
-"""Compiles a finished module to TIR and to object code."""
+"""Compiles a module to object code: each function by itself, on all cores, unless it is cached."""
 
-import errno
 import os
-import resource
-import shutil
-import tempfile
+import threading
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager, suppress
 
-import tvm
-from tvm import ir, tirx
-
-from tensorscript.backends.native.tir.lowering import lower_function
-from tensorscript.backends.native.tir.nodes import Module
+from tensorscript.backends.native.tir import elf, llvm, python_call, units
+from tensorscript.backends.native.tir.cache import Cache, key_of
+from tensorscript.backends.native.tir.nodes import Definition, Module
+from tensorscript.backends.native.tir.printer import module_text
 from tensorscript.backends.native.tir.target import Target
+from tensorscript.backends.native.tir.units import Unit
+from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
-# Our loops are vectorised and unrolled already. LLVM's attempts would only cost time.
-_LLVM_OPTIONS = ["-vectorize-loops:bool=false", "-interleave-loops:bool=false"]
-_AMPLE_BYTES = 1 << 30
-
-
-def _tvm_target(target: Target) -> Any:
-    options = {"kind": "llvm", "mtriple": target.triple, "mcpu": target.cpu}
-    return tvm.target.Target({**options, "opt-level": 2, "cl-opt": _LLVM_OPTIONS})
+_MOST_HELPERS = 16
 
 
-def to_tir(module: Module) -> Any:
-    """The module as a `tvm.IRModule`, for code generation only: TVM's passes change its meaning."""
-    names = {d.symbol: ir.GlobalVar(d.symbol) for d in module.definitions}
-    functions = {names[d.symbol]: lower_function(d, names) for d in module.definitions}
-    if module.llvm_lines:
-        text = ir.StringImm("\n".join(module.llvm_lines))
-        body = tirx.AttrStmt(0, "pragma_import_llvm", text, tirx.Evaluate(tirx.const(0)))
-        functions[ir.GlobalVar("snippets")] = tirx.PrimFunc([], body, ir.PrimType("int32"))
-    return tvm.IRModule(functions)
+def _helper_count() -> int:
+    """As many as there are cores, since each often waits for the interpreter's lock."""
+    setting = os.environ.get(THREADS_VARIABLE, "")
+    if setting.isdecimal() and int(setting):
+        cores = int(setting)
+    elif hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return min(cores, _MOST_HELPERS) if cores > 1 else 0
 
 
-def _optimised(module: Module) -> Any:
-    return tvm.get_global_func("target.build.llvm")(to_tir(module), _tvm_target(module.target))
+class _Jobs:
+    """Compiles sources on helper threads, which end when they find nothing waiting."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._cache, self._most_helpers = target, Cache(), _helper_count()
+        self._codes: dict[str, bytes | None] = {}
+        self._waiting: deque[tuple[str, llvm.Source]] = deque()
+        self._helpers: list[threading.Thread] = []
+        self._errors: list[Exception] = []
+
+    def add(self, source: llvm.Source) -> str:
+        key = key_of(source, self._target)
+        if key not in self._codes:
+            self._codes[key] = self._cache.get(key)
+            if self._codes[key] is None:
+                self._waiting.append((key, source))
+                self._start_helper()
+        return key
+
+    def _start_helper(self) -> None:
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
+        if len(self._helpers) < self._most_helpers:
+            helper = threading.Thread(target=self._work, name="tensorscript-llvm")
+            with suppress(RuntimeError):  # the system has no more threads
+                helper.start()
+                self._helpers.append(helper)
+
+    def _work(self) -> None:
+        while not self._errors:
+            try:
+                key, source = self._waiting.popleft()
+            except IndexError:
+                return
+            try:
+                text = llvm.optimised(source, self._target)
+                code = self._codes[key] = llvm.machine_code(text, self._target, source.is_cold)
+                self._cache.put(key, code)
+            except Exception as error:
+                self._errors.append(error)
+
+    def finish(self) -> dict[str, bytes]:
+        self._work()
+        for helper in self._helpers:
+            helper.join()
+        if self._errors:
+            raise self._errors[0]
+        return {key: code for key, code in self._codes.items() if code is not None}
+
+    def abandon(self) -> None:
+        self._waiting.clear()
 
 
-def object_code(module: Module) -> bytes:
-    """A relocatable object file, which needs only the C library."""
-    built = _optimised(module)
-    with _scratch_file() as (path, folder):
-        require_room(built, folder)
-        built.write_to_file(str(path), "o")
-        return path.read_bytes()
+class Build:
+    """The compiling of one module."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._jobs = module, _Jobs(module.target)
+        self._added: dict[str, tuple[Unit, str]] = {}
+
+    def add(self, definition: Definition) -> None:
+        """Begin to compile a function, unless it is inline or part of it is still being built."""
+        functions = self._module.functions
+        if definition.is_inline or definition.symbol in self._added:
+            return
+        if not any(it.body.is_open for it in units.with_inlined(definition, functions)):
+            unit = _unit_of(definition, self._module)
+            self._added[definition.symbol] = unit, self._jobs.add(unit.source)
+
+    def object_code(self) -> bytes:
+        """A relocatable object file, which needs only the C library."""
+        module = self._module
+        if not module.target.is_elf:
+            return _whole_object(module)
+        needed = _needed(module)
+        for definition in needed:
+            self.add(definition)
+        parts = [self._added[definition.symbol] for definition in needed]
+        variables = {data for unit, _ in parts for data in unit.variables}
+        for unit in units.variables_unit(variables), Unit(python_call.SOURCE, {}):
+            parts.append((unit, self._jobs.add(unit.source)))
+        codes, names = self._jobs.finish(), _final_names(needed)
+        objects = (
+            (codes[key], {name: names.get(it, it) for name, it in unit.symbols.items()})
+            for unit, key in parts
+        )
+        exported = {it.symbol for it in needed if it.is_exported}
+        return elf.joined(objects, exported | {python_call.SYMBOL})
+
+    def abandon(self) -> None:
+        self._jobs.abandon()
+
+
+def _unit_of(definition: Definition, module: Module) -> Unit:
+    """A routine's definition serves many modules, and is printed only once."""
+    if not isinstance(definition.printed, Unit):
+        definition.printed = units.function_unit(definition, module.functions)
+    return definition.printed
+
+
+def _needed(module: Module) -> list[Definition]:
+    """The functions that the exported ones reach, apart from those that are inline."""
+    exported = [it for it in module.definitions if it.is_exported]
+    return [it for it in module.reached_from(exported) if not it.is_inline]
+
+
+def _final_names(definitions: list[Definition]) -> dict[str, str]:
+    """Symbols that are numbered in order. A routine's own number depends on what came before."""
+    return {
+        it.symbol: f"{it.symbol.rpartition('_')[0]}_{number}"
+        for number, it in enumerate(definitions)
+        if not it.is_exported
+    }
+
+
+def _whole_object(module: Module) -> bytes:
+    """For a format whose objects we cannot join."""
+    source = units.whole_unit(_needed(module), module.functions).source
+    text = llvm.optimised(source, module.target) + python_call.SOURCE.text
+    return llvm.machine_code(text, module.target, is_cold=False)
 
 
 @contextmanager
-def _scratch_file() -> Iterator[tuple[Path, str | None]]:
-    """A path for LLVM, and the folder whose disk it uses. Where it can be, it is in memory."""
-    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-        with open(os.memfd_create("module.o"), "rb") as file:
-            yield Path(f"/proc/self/fd/{file.fileno()}"), None
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "module.o"), folder
+def building(module: Module) -> Iterator[Build]:
+    """A block in which each function of the module is compiled as soon as it is finished."""
+    build = Build(module)
+    module.on_defined = build.add if module.target.is_elf else None
+    try:
+        yield build
+    finally:
+        module.on_defined = None
+        build.abandon()
 
 
-def require_room(built: Any, folder: str | None = None) -> None:
-    """Raise OSError unless an LLVM module's object fits a file. LLVM would end the process."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    rooms = {} if limit == resource.RLIM_INFINITY else {errno.EFBIG: limit}
-    if folder is not None:
-        rooms[errno.ENOSPC] = shutil.disk_usage(folder).free
-    for code, room in rooms.items():
-        # An object is smaller than twice its assembly text.
-        if room < _AMPLE_BYTES and room < 2 * len(built.inspect_source("asm")):
-            raise OSError(code, f"{os.strerror(code)}: there is no room for the compiled code")
+def object_code(module: Module) -> bytes:
+    """The object file of a finished module."""
+    with building(module) as build:
+        return build.object_code()
 
 
 def listing(module: Module, language: str = "asm") -> str:
     """The module as "tir", as optimised LLVM ("ll") or as "asm", for people to read."""
     if language == "tir":
-        return str(to_tir(module).script())
-    return str(_optimised(module).inspect_source(language))
+        return module_text(module)
+    parts = []
+    for definition in _needed(module):
+        unit = _unit_of(definition, module)
+        text = llvm.optimised(unit.source, module.target)
+        if language != "ll":
+            text = llvm.assembly(text, module.target, unit.source.is_cold)
+        names = ", ".join(f"{name} is {symbol}" for name, symbol in unit.symbols.items())
+        parts.append(f"; {names}\n{text}")
+    return "\n".join(parts)

@@ -4,6 +4,7 @@ A type is a dtype ("int64"), a vector ("float32x16") or a pointer ("float32*").
 """
 
 import functools
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +16,14 @@ from tensorscript.backends.native.tir.nodes import (
     VOID,
     Definition,
     Effect,
+    Module,
     Node,
     current_definition,
     current_module,
     emit,
 )
-from tensorscript.backends.native.tir.snippets import address_of, declare, snippet
+from tensorscript.backends.native.tir.python_call import MOST_ARGUMENTS
+from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.backends.native.tir.values import (
     Operand,
     Value,
@@ -35,6 +38,17 @@ Argument = Operand | Pointer
 Body = Callable[..., Any]
 
 _FFI_INT = 1  # TVMFFITypeIndex
+_LIBRARY_PREFIX = "tsrt"
+
+
+class _Libraries(threading.local):
+    """For each target and set of options, a module with the routines that this thread has built."""
+
+    def __init__(self) -> None:
+        self.modules: dict[Hashable, Module] = {}
+
+
+_LIBRARIES = _Libraries()
 
 
 def _layout(kind: str) -> tuple[str, int]:
@@ -53,10 +67,6 @@ def _unwrap(argument: Argument, kind: str | None = None) -> Node:
         return as_value(argument).node
     dtype, lanes = split_type(kind)
     return broadcast(argument, lanes, dtype).node
-
-
-def _listed(start: int, stop: int) -> str:
-    return ", ".join(f"${number}" for number in range(start, stop))
 
 
 def _uses_status(results: Sequence[str]) -> bool:
@@ -103,16 +113,17 @@ class Function:
     def address(self) -> Value:
         """Its address, for `call_address`. It must not be inline, and may return only a bool."""
         assert not self.inline and self.results in ((), ("bool",))
-        current_definition().callees.add(self.symbol)
-        return Pointer(address_of(declare(self.symbol)), "uint8").address
+        current_definition().callees[self.symbol] = None
+        return Pointer(emit("address", POINTER, detail=self.symbol), "uint8").address
 
     def _status(self, nodes: Sequence[Node]) -> Value:
-        current_definition().callees.add(self.symbol)
-        if self.inline:
-            return Value(emit("call", "int32", 1, nodes, self.symbol, Effect.WRITES))
-        listed = _listed(0, len(nodes))
-        text = f"%r = call i32 {declare(self.symbol)}({listed}) noinline nounwind"
-        return Value(snippet(text, "int32", 1, nodes, Effect.WRITES))
+        current_definition().callees[self.symbol] = None
+        return Value(emit("call", "int32", 1, nodes, self.symbol, Effect.WRITES))
+
+
+def mark_cold() -> None:
+    """Declare that the speed of the function being built does not matter. It compiles quickly."""
+    current_definition().is_cold = True
 
 
 def return_(*results: Argument) -> None:
@@ -151,8 +162,8 @@ def function(
 ) -> Function:
     """The module's function for this key, which `body` builds the first time.
 
-    `body` may ask for the same key again, to recurse. With `inline`, LLVM inlines the
-    function where it is small or called once; without, never.
+    `body` may ask for the same key again, to recurse. An `inline` function, which may not,
+    is always inlined, and any other never.
     """
     module = current_module()
     found: Function | None = module.memo.get(("function", key))
@@ -161,30 +172,51 @@ def function(
         symbol = module.new_symbol(name if isinstance(name, str) else body.__name__)
         found = Function(symbol, tuple(params), tuple(results), inline)
         module.memo["function", key] = found
-        definition = Definition(symbol)
-        definition.is_public = not inline
+        definition = module.functions[symbol] = Definition(symbol)
+        definition.is_inline = inline
         _build(definition, params, results, body)
-        module.definitions.append(definition)
+        module.add([definition])
     return found
 
 
 def routine(
     params: Sequence[str], results: Sequence[str] = (), inline: bool = False
 ) -> Callable[[Body], Callable[..., Any]]:
-    """Make a Python function the body of a private one, built in each module that calls it."""
+    """Make a Python function the body of a function of the run-time library.
+
+    It is built once for each target, and may depend on nothing else but the module's `options`.
+    """
 
     def decorate(body: Body) -> Callable[..., Any]:
         @functools.wraps(body)
         def call(*arguments: Argument) -> Any:
-            return function(body, params, results, body, inline)(*arguments)
+            return _from_library(body, params, results, inline)(*arguments)
 
         return call
 
     return decorate
 
 
+def _from_library(
+    body: Body, params: Sequence[str], results: Sequence[str], inline: bool
+) -> Function:
+    module = current_module()
+    if module.prefix == _LIBRARY_PREFIX or ("function", body) in module.memo:
+        return function(body, params, results, body, inline)
+    key = module.target, frozenset(module.options.items())
+    # It is put back only if it is whole.
+    library = _LIBRARIES.modules.pop(key, None) or Module(module.target, _LIBRARY_PREFIX)
+    library.options = dict(module.options)
+    with library:
+        found = module.memo["function", body] = function(body, params, results, body, inline)
+    _LIBRARIES.modules[key] = library
+    used = library.reached_from([library.functions[found.symbol]])
+    module.add([definition for definition in used if definition.symbol not in module.functions])
+    return found
+
+
 def closure(
-    name: str, params: Sequence[str], results: Sequence[str], body: Body
+    name: str, params: Sequence[str], results: Sequence[str], body: Body, inline: bool = False
 ) -> tuple[Function, list[Value | Pointer]]:
     """A function that may use the values around it, and the values that it does use.
 
@@ -198,13 +230,13 @@ def closure(
         Pointer(node, "uint8") if node.dtype == POINTER else Value(node)
         for node in definition.captures
     ]
-    key = ("closure", tuple(params), tuple(results), definition.structure())
+    key = ("closure", tuple(params), tuple(results), inline, definition.structure())
     found: Function | None = module.memo.get(key)
     if found is None:
-        definition.symbol, definition.is_public = module.new_symbol(name), True
-        module.definitions.append(definition)
+        definition.symbol, definition.is_inline = module.new_symbol(name), inline
+        module.add([definition])
         kinds = (*params, *(value.type for value in captured))
-        found = module.memo[key] = Function(definition.symbol, kinds, tuple(results), False)
+        found = module.memo[key] = Function(definition.symbol, kinds, tuple(results), inline)
     return found, captured
 
 
@@ -219,10 +251,12 @@ def export(name: str, count: int, body: Body) -> None:
 
     Its callers are ours, so the arguments are not checked.
     """
+    assert count <= MOST_ARGUMENTS
     inner = function(("entry", name), ["int64"] * count, ["int64"], body, inline=True)
 
     def unpack(handle: Pointer, arguments: Pointer, given: Value, result: Pointer) -> None:
         # A TVMFFIAny is two words: its type, then its value.
+        current_definition().is_cold = current_module().functions[inner.symbol].is_cold
         result[1] = inner(*(arguments[2 * number + 1] for number in range(count)))
         result[0] = _FFI_INT
 
@@ -232,35 +266,25 @@ def export(name: str, count: int, body: Body) -> None:
 def export_c(symbol: str, params: Sequence[str], body: Body, results: Sequence[str] = ()) -> None:
     """Add a C function that returns an int: 0, or -1 where its bool result is false."""
     definition = Definition(symbol)
-    definition.is_public = True
+    definition.is_exported = True
     _build(definition, params, results, body)
-    current_module().definitions.append(definition)
-
-
-def on_unload(finish: Function) -> None:
-    """Have the loader call a function, the module's only one, before it unmaps the code."""
-    module, entry = current_module(), "{i32, ptr, ptr}"
-    line = f"[1 x {entry}] [{entry} {{i32 65535, ptr {declare(finish.symbol)}, ptr null}}]"
-    module.llvm_lines.append(f"@llvm.global_dtors = appending global {line}")
+    module = current_module()
+    module.add([definition])
+    if module.building:
+        module.building[-1].callees[symbol] = None  # so a routine brings its exports with it
 
 
 def extern(name: str, result: str, *arguments: Argument, pure: bool = False) -> Any:
     """Call a C function that is not variadic. `result` is a type, or "void"."""
     nodes = [_unwrap(argument) for argument in arguments]
-    if pure:
-        # `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
-        promises = "nobuiltin nounwind willreturn memory(none)"
-        text = f"%r = call $r {declare(name)}({_listed(0, len(nodes))}) {promises}"
-        node = snippet(text, *_layout(result), nodes)
-    else:
-        node = emit("extern", *_layout(result), nodes, name, Effect.WRITES)
+    node = emit("extern", *_layout(result), nodes, name, Effect.PURE if pure else Effect.WRITES)
     return None if result == VOID else _wrap(node, result)
 
 
 def call_address(address: Value, result: str, *arguments: Argument) -> Any:
     """Call the C function at an address. One of ours gives "int32": 0, or -1 for false."""
     nodes = [pointer_at(address, "uint8").node, *map(_unwrap, arguments)]
-    listed = _listed(1, len(nodes))
+    listed = ", ".join(f"${number}" for number in range(1, len(nodes)))
     text = f"{'' if result == VOID else '%r = '}call $r %a0({listed}) nounwind"
     node = snippet(text, *_layout(result), nodes, Effect.WRITES)
     return None if result == VOID else _wrap(node, result)

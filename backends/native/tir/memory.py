@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from tensorscript.backends.native.tir.nodes import (
     POINTER,
+    Data,
     Effect,
     Node,
     current_definition,
-    current_module,
     current_target,
     emit,
     item_size,
 )
-from tensorscript.backends.native.tir.snippets import address_of, llvm_type, snippet
+from tensorscript.backends.native.tir.snippets import llvm_type, snippet
 from tensorscript.backends.native.tir.values import (
     Index,
     Operand,
@@ -177,39 +177,29 @@ def stack(dtype: str, count: int) -> Pointer:
     current_definition().stack_bytes += size
     if size < 8 * CACHE_LINE:
         return Pointer(emit("stack", POINTER, detail=size), dtype)
-    # TVM aligns to 16 bytes only, and a vector that spans two cache lines costs double.
+    # The stack is aligned to 16 bytes, and a vector that spans two cache lines costs double.
     start = Pointer(emit("stack", POINTER, detail=size + CACHE_LINE), "uint8")
     return (start + (-start.address & CACHE_LINE - 1)).cast(dtype)
 
 
-def _module_data(key: object, definition: str, dtype: str) -> Pointer:
-    module = current_module()
-    if ("data", key) not in module.memo:
-        symbol = module.memo["data", key] = module.new_symbol("data")
-        module.llvm_lines.append(f"@{symbol} = private {definition}, align {CACHE_LINE}")
-    return Pointer(address_of(f"@{module.memo['data', key]}"), dtype)
+def _address_of(data: Data, dtype: str) -> Pointer:
+    return Pointer(emit("address", POINTER, detail=data), dtype)
 
 
 def constant_data(content: bytes, dtype: str = "uint8") -> Pointer:
     """Read-only bytes in the object file."""
-    escaped = "\\" + content.hex("\\") if content else ""
-    return _module_data(content, f'constant [{len(content)} x i8] c"{escaped}"', dtype)
+    return _address_of(Data(len(content), content), dtype)
 
 
 def global_data(name: str, dtype: str, count: int) -> Pointer:
     """Items that start as zeros and are shared by all calls of the loaded module."""
-    size = count * item_size(dtype)
-    return _module_data(name, f"global [{size} x i8] zeroinitializer", dtype)
+    return _address_of(Data(count * item_size(dtype), symbol=f"global_{name}"), dtype)
 
 
 def linked_data(name: str, dtype: str, count: int) -> Pointer:
     """Global data that all the modules which are linked into one library share."""
-    module, symbol = current_module(), f"linked_{name}"
-    if ("data", symbol) not in module.memo:
-        module.memo["data", symbol] = symbol
-        definition = f"weak hidden global [{count * item_size(dtype)} x i8] zeroinitializer"
-        module.llvm_lines.append(f"@{symbol} = {definition}, align {CACHE_LINE}")
-    return Pointer(address_of(f"@{symbol}"), dtype)
+    size = count * item_size(dtype)
+    return _address_of(Data(size, symbol=f"linked_{name}", is_linked=True), dtype)
 
 
 def copy_bytes(target: Pointer, source: Pointer, size: Index, overlap: bool = False) -> None:

@@ -1,13 +1,14 @@
-"""The code that the builder has recorded, before it becomes TIR.
+"""The code that the builder has recorded, before it is printed for LLVM.
 
 Recording first lets us drop unused values, find equal functions, and see which outer
 values a closure needs.
 """
 
 import enum
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,6 +32,19 @@ class Effect(enum.Enum):
     PURE = enum.auto()
     READS = enum.auto()
     WRITES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Data:
+    """Memory in the object file: constant bytes, or a variable with a symbol that starts as zeros.
+
+    All the modules that are linked into one library share a variable that `is_linked`.
+    """
+
+    size: int
+    content: bytes | None = None
+    symbol: str = ""
+    is_linked: bool = False
 
 
 class Node:
@@ -74,7 +88,7 @@ class Definition:
     def __init__(self, symbol: str, parent: "Definition | None" = None) -> None:
         self.symbol = symbol
         self.parent = parent
-        self.is_public = False
+        self.is_inline = self.is_exported = self.is_cold = False
         self.body = Block(self)
         self.current = self.body
         self.params: list[Node] = []
@@ -83,7 +97,8 @@ class Definition:
         self.result_slots: list[Node] = []
         self.loop_depth = 0
         self.stack_bytes = 0
-        self.callees: set[str] = set()  # with those whose addresses it takes
+        self.callees: dict[str, None] = {}  # with those whose addresses it takes
+        self.printed: object = None
 
     def add_param(self, dtype: str, lanes: int = 1) -> Node:
         param = Node("param", dtype, lanes)
@@ -127,15 +142,18 @@ class Definition:
 class Module:
     """The functions of one object file. The builder adds to it inside `with module:`.
 
-    `prefix` starts every symbol but those of entry points.
+    `prefix` starts every symbol but those of entry points. The `options` are all that a routine
+    may depend on besides the target. They must be set before the module has code.
     """
 
     def __init__(self, target: "Target", prefix: str = "ts") -> None:
         self.target = target
         self.prefix = prefix
-        self.definitions: list[Definition] = []
+        self.options: dict[Hashable, Any] = {}
+        self.definitions: list[Definition] = []  # those that are finished
+        self.functions: dict[str, Definition] = {}  # by symbol, from when they are begun
+        self.on_defined: Callable[[Definition], None] | None = None
         self.memo: dict[Hashable, Any] = {}
-        self.llvm_lines: list[str] = []
         self.building: list[Definition] = []
         self._symbols = 0
 
@@ -151,7 +169,7 @@ class Module:
 
         A recursion counts once.
         """
-        definitions = {definition.symbol: definition for definition in self.definitions}
+        definitions = self.functions
         found: dict[str, int] = {}
 
         def visit(name: str) -> int:
@@ -162,6 +180,23 @@ class Module:
             return found.get(name, 0)
 
         return visit(symbol)
+
+    def add(self, definitions: Sequence[Definition]) -> None:
+        """Add finished functions."""
+        self.definitions += definitions
+        self.functions.update((definition.symbol, definition) for definition in definitions)
+        if self.on_defined:
+            for definition in definitions:
+                self.on_defined(definition)
+
+    def reached_from(self, roots: Iterable[Definition]) -> list[Definition]:
+        """These functions and all that they use, in an order that depends only on their code."""
+        found = list(roots)
+        seen = {definition.symbol for definition in found}
+        for definition in found:
+            found += [self.functions[it] for it in definition.callees if it not in seen]
+            seen.update(definition.callees)
+        return found
 
     def new_symbol(self, name: str) -> str:
         self._symbols += 1
@@ -202,10 +237,12 @@ def emit(
     effect: Effect = Effect.PURE,
 ) -> Node:
     """Add a node at the end of the block that is being built."""
-    definition = current_definition()
-    node = Node(op, dtype, lanes, [definition.reach(o) for o in operands], detail, effect)
-    node.block = definition.current
-    definition.current.nodes.append(node)
+    definition = _MODULE.get().building[-1]
+    block = definition.current
+    reached = [it if it.block is block else definition.reach(it) for it in operands]
+    node = Node(op, dtype, lanes, reached, detail, effect)
+    node.block = block
+    block.nodes.append(node)
     return node
 
 

@@ -2,11 +2,11 @@
 
 import functools
 import platform
+import sys
 from dataclasses import dataclass, replace
 
-import tvm
-
 from tensorscript.backends.native.tir.nodes import item_size
+from tensorscript.backends.runtime.processor import missing_features
 from tensorscript.ir.errors import CompileError
 
 
@@ -25,6 +25,14 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_macos(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
+    def is_elf(self) -> bool:
+        return not self.is_macos
 
     @property
     def has_fma(self) -> bool:
@@ -56,22 +64,23 @@ TARGETS = {
         Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 16, 32),
     )
 }
+MACOS = replace(TARGETS["aarch64"], triple="arm64-apple-darwin", cpu="apple-m1")
 
 
 @functools.cache
 def host_target() -> Target:
     """The best instruction set that this machine runs."""
-    triple = str(tvm.get_global_func("tvm.codegen.llvm.GetProcessTriple")())
-    if triple.startswith(("aarch64", "arm64")):
-        return replace(TARGETS["aarch64"], triple=triple)
-    reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
-    present = {str(name) for name, on in reported.items() if on}
+    system, machine = sys.platform, platform.machine()
+    if (system, machine) == ("darwin", "arm64"):
+        return MACOS
     for target in TARGETS.values():
-        if target.is_x86 and target.features <= present:
-            return replace(target, triple=triple)
+        is_native = system == "linux" and target.triple.startswith(f"{machine}-")
+        if is_native and not missing_features(target.features):
+            return target
     raise CompileError(
-        f"native code is not available for this processor ({platform.machine()})",
-        f"Use ts.script, or compile for one of {', '.join(TARGETS)}.",
+        f"native code is not available for this system and processor ({system}, {machine})",
+        "It needs Linux on x86-64-v2 or aarch64, or macOS on arm64. Use ts.script or "
+        "ts.export_onnx here.",
     )
 
 

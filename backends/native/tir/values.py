@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.native.tir.nodes import VOID, Effect, Node, emit, item_size
-from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.ir.dtypes import FLOATS, INTEGERS, SIGNED, numpy_dtype
 from tensorscript.ir.ops import Op, integer_division
 from tensorscript.ir.ops.terms import Algebra, Term
@@ -83,7 +82,7 @@ class Value:
         return _compare("eq", *unify(self, other))
 
     def __ne__(self, other: "Operand") -> "Value":  # type: ignore[override]
-        return ~(self == other)  # TVM's own NE is false for NaN
+        return ~(self == other)
 
     def __invert__(self) -> "Value":
         if self.dtype != "bool":
@@ -114,10 +113,6 @@ class Value:
             return constant(number, dtype, self.lanes)
         if dtype == "bool":
             return self != 0
-        if self.dtype in FLOATS and dtype in INTEGERS:
-            conversion = "fptosi" if dtype in SIGNED else "fptoui"
-            text = f"%x = {conversion} $0 to $r\n%r = freeze $r %x"
-            return Value(snippet(text, dtype, self.lanes, [self.node]))
         return _node("cast", dtype, self)
 
     def bitcast(self, dtype: str) -> "Value":
@@ -127,7 +122,7 @@ class Value:
         lanes, rest = divmod(self.lanes * item_size(self.dtype), item_size(dtype))
         assert not rest and "bool" not in (dtype, self.dtype), f"{self.type} is not {dtype}"
         if known(self) == 0:
-            return constant(0, dtype, lanes)  # TVM takes a cast of 0 for a null pointer
+            return constant(0, dtype, lanes)
         return Value(emit("bitcast", dtype, lanes, [self.node]))
 
 
@@ -249,16 +244,13 @@ def wrapping(op: str, lhs: Operand, rhs: Operand) -> Value:
     first, second = unify(lhs, rhs)
     if (folded := _fold(op, first, second)) is not None:
         return folded
-    return Value(snippet(f"%r = {op} $0, %a1", first.dtype, first.lanes, [first.node, second.node]))
+    return Value(emit("wrapping", first.dtype, first.lanes, [first.node, second.node], op))
 
 
 def overflows(op: str, lhs: Operand, rhs: Operand) -> Value:
     """Whether the "add", "sub" or "mul" of two scalar integers leaves their range."""
     first, second = unify(lhs, rhs)
-    name = f"llvm.{'s' if first.dtype in SIGNED else 'u'}{op}.with.overflow"
-    pair = f"{{i{8 * item_size(first.dtype)}, i1}}"
-    text = f"%x = call {pair} @{name}($0, $1)\n%r = extractvalue {pair} %x, 1"
-    return Value(snippet(text, "bool", 1, [first.node, second.node]))
+    return Value(emit("overflows", "bool", 1, [first.node, second.node], op))
 
 
 def unfused(product: Value) -> Value:

@@ -208,8 +208,8 @@ def test_the_same_graph_gives_the_same_bytes(target):
     assert first.metadata == second.metadata
 
 
-def test_kernel_text_is_tir():
-    assert "T.prim_func" in kernel_text(parse(ADD_IN_PLACE))
+def test_kernel_text_shows_the_functions():
+    assert "function __tvm_ffi_run(" in kernel_text(parse(ADD_IN_PLACE))
 
 
 def test_the_runtime_imports_no_compiler():

@@ -4,10 +4,10 @@ import threading
 
 import numpy as np
 import pytest
-from native_kernels import build
+from native_kernels import build, fresh_routines, in_child
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import threads
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
@@ -45,20 +45,38 @@ def test_each_index_is_visited_once(native):
     assert os.sched_getaffinity(0) == affinity
 
 
-def test_workers_start_for_large_work_and_stop_with_the_module(monkeypatch):
-    monkeypatch.setenv(THREADS_VARIABLE, "3")
-    native, before = build(count_visits, np.zeros(1, "int64"), 0, 0), thread_ids()
-    assert covers(native, 100, cycles=100) and not thread_ids() - before
-    assert covers(native, 100)
-    workers = thread_ids() - before
-    assert len(workers) == 2
-    del native
-    gc.collect()
-    for _ in range(10_000):  # the kernel lists a thread for a moment after it is joined
-        if not workers & thread_ids():
-            break
-        os.sched_yield()
-    assert not workers & thread_ids()
+def threads_after(native, cycles=10**7):
+    # The first loop after a fork may be the one that finds the workers gone.
+    assert covers(native, 1000, cycles) and covers(native, 1000, cycles)
+    return len(thread_ids())
+
+
+def test_programs_share_one_pool_that_outlives_them(monkeypatch):
+    def counts():
+        found = []
+        for setting, cycles in ("3", 100), ("3", 10**7), ("3", 10**7), ("2", 10**7), ("5", 10**7):
+            monkeypatch.setenv(THREADS_VARIABLE, setting)
+            found.append(threads_after(build(count_visits, np.zeros(1, "int64"), 0, 0), cycles))
+            gc.collect()
+        return found
+
+    assert in_child(counts) == [1, 3, 3, 3, 5]
+
+
+def test_a_program_uses_no_more_of_the_pool_than_its_setting(native, monkeypatch):
+    def note_threads(seen):
+        def part(start, stop):
+            platform.sleep(1000)
+            with tir.loop(start, stop) as i:
+                seen[i] = platform.thread_handle()
+
+        parallel_for(64, part, 10**9)
+
+    assert covers(native, 1000)
+    monkeypatch.setenv(THREADS_VARIABLE, "2")
+    seen = np.zeros(64, "int64")
+    build(note_threads, seen)(seen)
+    assert seen.all() and len(set(seen)) <= 2
 
 
 @pytest.mark.parametrize(
@@ -66,11 +84,11 @@ def test_workers_start_for_large_work_and_stop_with_the_module(monkeypatch):
 )
 def test_the_default_is_the_cores_that_may_be_used(quota, most, monkeypatch, tmp_path):
     (tmp_path / "cpu.max").write_text(f"{quota}\n")
-    monkeypatch.setattr(threads, "QUOTA_FILE", str(tmp_path / "cpu.max"))
+    monkeypatch.setattr(platform, "QUOTA_FILE", str(tmp_path / "cpu.max"))
     monkeypatch.delenv(THREADS_VARIABLE, raising=False)
-    native, before = build(count_visits, np.zeros(1, "int64"), 0, 0), thread_ids()
-    assert covers(native, 1000)
-    assert len(thread_ids() - before) + 1 == min(most, len(os.sched_getaffinity(0)))
+    with fresh_routines():
+        native = build(count_visits, np.zeros(1, "int64"), 0, 0)
+    assert in_child(lambda: threads_after(native)) == min(most, len(os.sched_getaffinity(0)))
 
 
 def test_several_callers_at_once(native):
@@ -104,8 +122,4 @@ def test_loops_nest(monkeypatch):
 
 def test_a_forked_child_starts_its_own_workers(native):
     assert covers(native, 1000)
-    child = os.fork()
-    if child == 0:
-        right = covers(native, 1000) and covers(native, 1000) and len(thread_ids()) == 3
-        os._exit(0 if right else 1)
-    assert os.waitpid(child, 0)[1] == 0
+    assert in_child(lambda: threads_after(native)) == 3

@@ -1,0 +1,422 @@
+"""Prints functions as LLVM text, in units that are compiled and cached one by one.
+
+A unit calls its own function `@f0`, and numbers the symbols that it uses in the order of their
+first use. So equal code has equal text, whatever it is called and whatever it calls.
+"""
+
+import functools
+import re
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorscript.backends.native.tir.llvm import BODY_SUFFIX, Entry, Source
+from tensorscript.backends.native.tir.memory import CACHE_LINE
+from tensorscript.backends.native.tir.nodes import (
+    POINTER,
+    VOID,
+    Block,
+    Data,
+    Definition,
+    Effect,
+    Node,
+    item_size,
+)
+from tensorscript.backends.native.tir.snippets import llvm_type
+from tensorscript.ir.dtypes import FLOATS, SIGNED
+
+# For floats, signed integers and the others.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add nsw", None),
+    "sub": ("fsub", "sub nsw", None),
+    "mul": ("fmul", "mul nsw", None),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": (None, "srem", "urem"),
+    "and": (None, "and", "and"),
+    "or": (None, "or", "or"),
+    "xor": (None, "xor", "xor"),
+    "lshift": (None, "shl", "shl"),
+    "rshift": (None, "ashr", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+}
+_ODDS = {True: "!0", None: "!1", False: "!2"}
+# Our loops are vectorised already. LLVM's attempts would only cost time.
+_METADATA = """\
+!0 = !{!"branch_weights", i32 999, i32 1}
+!1 = !{!"branch_weights", i32 1, i32 1}
+!2 = !{!"branch_weights", i32 1, i32 999}
+!3 = !{!"llvm.loop.vectorize.width", i32 1}
+!4 = !{!"llvm.loop.interleave.count", i32 1}"""
+_FIRST_LOOP = 5
+# `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
+_PURE_CALL = " nobuiltin willreturn memory(none)"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """LLVM text, the module's symbol for each name in it, and the variables that it uses."""
+
+    source: Source
+    symbols: Mapping[str, str]
+    variables: Sequence[Data] = ()
+
+
+def with_inlined(definition: Definition, functions: Mapping[str, Definition]) -> list[Definition]:
+    """A function, and then the inline ones that it reaches."""
+    found = [definition]
+    for caller in found:
+        callees = (functions[symbol] for symbol in caller.callees)
+        found += [callee for callee in callees if callee.is_inline and callee not in found]
+    return found
+
+
+def function_unit(definition: Definition, functions: Mapping[str, Definition]) -> Unit:
+    return _UnitPrinter(functions, is_whole=False).unit([definition], definition.is_cold)
+
+
+def whole_unit(definitions: Sequence[Definition], functions: Mapping[str, Definition]) -> Unit:
+    """One unit that needs no other. Its exported functions have their own names."""
+    return _UnitPrinter(functions, is_whole=True).unit(definitions, is_cold=False)
+
+
+def variables_unit(variables: Iterable[Data]) -> Unit:
+    ordered = sorted(variables, key=lambda data: data.symbol)
+    return Unit(Source("\n".join(_variable(data, data.symbol) for data in ordered)), {})
+
+
+def _variable(data: Data, name: str) -> str:
+    linkage = "weak hidden" if data.is_linked else "hidden"
+    return f"@{name} = {linkage} global [{data.size} x i8] zeroinitializer, align {CACHE_LINE}"
+
+
+class _UnitPrinter:
+    def __init__(self, functions: Mapping[str, Definition], is_whole: bool) -> None:
+        self.functions, self.is_whole = functions, is_whole
+        self.names: dict[str | Data, str] = {}
+        self.symbols: dict[str, str] = {}
+        self.variables: list[Data] = []
+        self.globals: dict[str, str] = {}
+        self.inlined: list[Definition] = []
+        self.loops: list[str] = []
+
+    def unit(self, definitions: Sequence[Definition], is_cold: bool) -> Unit:
+        lines, entries = [], []
+        names = [self._outer_name(definition) for definition in definitions]
+        for definition, name in zip(definitions, names, strict=True):
+            printer = _FunctionPrinter(self, definition)
+            lines += printer.lines(f"dso_local i32 @{name if is_cold else name + BODY_SUFFIX}")
+            params = tuple((param.dtype, param.lanes) for param in definition.params)
+            entries.append(Entry(name, params, printer.can_fail))
+        for definition in self.inlined:
+            head = f"internal i32 @{self.names[definition.symbol]}"
+            lines += _FunctionPrinter(self, definition).lines(head)
+        if is_cold:
+            for name in names:
+                self.globals.pop(name, None)
+        text = "\n".join([*self.globals.values(), *lines, _METADATA, *self.loops])
+        source = Source(text, () if is_cold else tuple(entries), is_cold)
+        return Unit(source, self.symbols, self.variables)
+
+    def _outer_name(self, definition: Definition) -> str:
+        if definition.symbol not in self.names:
+            keeps_name = self.is_whole and definition.is_exported
+            name = definition.symbol if keeps_name else f"f{len(self.names)}"
+            self.names[definition.symbol], self.symbols[name] = name, definition.symbol
+        return self.names[definition.symbol]
+
+    def function(self, symbol: str) -> str:
+        definition = self.functions[symbol]
+        if definition.is_inline:
+            if symbol not in self.names:
+                self.names[symbol] = f"inline{len(self.names)}"
+                self.inlined.append(definition)
+        elif (name := self._outer_name(definition)) not in self.globals:
+            params = ", ".join(llvm_type(it.dtype, it.lanes) for it in definition.params)
+            self.globals[name] = f"declare dso_local i32 @{name}({params}) nounwind"
+        return f"@{self.names[symbol]}"
+
+    def data(self, data: Data) -> str:
+        if data not in self.names:
+            name = self.names[data] = f"data{len(self.names)}"
+            if data.content is not None:
+                escaped = "\\" + data.content.hex("\\") if data.content else ""
+                array = f'[{data.size} x i8] c"{escaped}", align {CACHE_LINE}'
+                self.globals[name] = f"@{name} = private constant {array}"
+            elif self.is_whole:
+                self.globals[name] = _variable(data, name)
+            else:
+                self.globals[name] = f"@{name} = external hidden global i8, align {CACHE_LINE}"
+                self.symbols[name] = data.symbol
+                self.variables.append(data)
+        return f"@{self.names[data]}"
+
+    def extern(self, node: Node) -> str:
+        name: str = node.detail
+        if name not in self.globals:
+            params = ", ".join(llvm_type(it.dtype, it.lanes) for it in node.operands)
+            result = llvm_type(node.dtype, node.lanes)
+            self.globals[name] = f"declare {result} @{name}({params}) nounwind"
+        return f"@{name}"
+
+    def new_loop(self) -> str:
+        name = f"!{_FIRST_LOOP + len(self.loops)}"
+        self.loops.append(f"{name} = distinct !{{{name}, !3, !4}}")
+        return name
+
+
+def _find_needed(block: Block, needed: set[Node]) -> None:
+    for node in reversed(block.nodes):
+        for body in node.bodies:
+            _find_needed(body, needed)
+        if node.effect is Effect.WRITES or node in needed:
+            needed.add(node)
+            needed.update(node.operands)
+
+
+def _constant(node: Node) -> str:
+    if node.dtype == "bool":
+        item = "true" if node.detail else "false"
+    elif node.dtype == "float16":
+        item = "0xH" + struct.pack(">e", node.detail).hex()
+    elif node.dtype in FLOATS:
+        item = "0x" + struct.pack(">d", node.detail).hex()
+    else:
+        item = str(int(node.detail))
+    return item if node.lanes == 1 else f"splat ({llvm_type(node.dtype)} {item})"
+
+
+def _conversion(source: str, result: str) -> str:
+    if source in FLOATS:
+        if result in FLOATS:
+            return "fpext" if item_size(source) < item_size(result) else "fptrunc"
+        return "fptosi" if result in SIGNED else "fptoui"
+    if result in FLOATS:
+        return "sitofp" if source in SIGNED else "uitofp"
+    if source == "bool" or item_size(source) < item_size(result):
+        return "sext" if source in SIGNED else "zext"
+    return "trunc" if item_size(source) > item_size(result) else "bitcast"
+
+
+@functools.lru_cache(maxsize=4096)
+def _template(snippet: str) -> str:
+    """A format, for typed operands `t`, plain operands `a`, the result `r` and its type `k`."""
+
+    def field(found: re.Match[str]) -> str:
+        sign, name = found.groups()
+        if sign == "$":
+            return "{k}" if name == "r" else f"{{t[{name}]}}"
+        if re.fullmatch(r"a\d+", name):
+            return f"{{a[{name[1:]}]}}"
+        return "{r}" if name == "r" else f"{{r}}.{name}"
+
+    return re.sub(r"([$%])(\w+)", field, snippet.replace("{", "{{").replace("}", "}}"))
+
+
+class _FunctionPrinter:
+    def __init__(self, unit: _UnitPrinter, definition: Definition) -> None:
+        self.unit, self.definition = unit, definition
+        self.needed: set[Node] = set()
+        _find_needed(definition.body, self.needed)
+        self.names = {param: f"%p{number}" for number, param in enumerate(definition.params)}
+        self.slots: list[str] = []
+        self.out: list[str] = []
+        self.exits: list[str] = []
+        self.labels = 0
+        self.can_fail = False
+
+    def lines(self, head: str) -> list[str]:
+        self.block(self.definition.body)
+        params = self.listed(self.definition.params)
+        return [f"define {head}({params}) nounwind {{", *self.slots, *self.out, "ret i32 0\n}"]
+
+    def name(self, node: Node) -> str:
+        return _constant(node) if node.block is None else self.names[node]
+
+    def typed(self, node: Node) -> str:
+        return f"{llvm_type(node.dtype, node.lanes)} {self.name(node)}"
+
+    def listed(self, nodes: Sequence[Node]) -> str:
+        return ", ".join(map(self.typed, nodes))
+
+    def label(self) -> str:
+        self.labels += 1
+        return f"b{self.labels}"
+
+    def block(self, block: Block) -> None:
+        for node in block.nodes:
+            if node in self.needed:
+                name = self.names[node] = f"%v{len(self.names)}"
+                line = _RULES[node.op](self, node, name, llvm_type(node.dtype, node.lanes))
+                if line:
+                    self.out.append(line)
+
+    # Each rule takes a node, its name and its type, and gives its instructions.
+
+    def binary(self, node: Node, name: str, kind: str) -> str:
+        lhs, rhs = node.operands
+        family = 0 if lhs.dtype in FLOATS else 1 if lhs.dtype in SIGNED else 2
+        instruction = _INSTRUCTIONS[node.op][family]
+        assert instruction, f"cannot {node.op} {lhs.dtype}"
+        return f"{name} = {instruction} {self.typed(lhs)}, {self.name(rhs)}"
+
+    def wrapping(self, node: Node, name: str, kind: str) -> str:
+        lhs, rhs = node.operands
+        return f"{name} = {node.detail} {self.typed(lhs)}, {self.name(rhs)}"
+
+    def overflows(self, node: Node, name: str, kind: str) -> str:
+        dtype = node.operands[0].dtype
+        function = f"@llvm.{'s' if dtype in SIGNED else 'u'}{node.detail}.with.overflow"
+        pair = f"{{{llvm_type(dtype)}, i1}}"
+        return (
+            f"{name}.x = call {pair} {function}({self.listed(node.operands)})\n"
+            f"{name} = extractvalue {pair} {name}.x, 1"
+        )
+
+    def negation(self, node: Node, name: str, kind: str) -> str:
+        true = "true" if node.lanes == 1 else "splat (i1 true)"
+        return f"{name} = xor {self.typed(node.operands[0])}, {true}"
+
+    def select(self, node: Node, name: str, kind: str) -> str:
+        return f"{name} = select {self.listed(node.operands)}"
+
+    def cast(self, node: Node, name: str, kind: str) -> str:
+        (source,) = node.operands
+        converted = f"{_conversion(source.dtype, node.dtype)} {self.typed(source)} to {kind}"
+        if source.dtype in FLOATS and node.dtype not in FLOATS:
+            return f"{name}.x = {converted}\n{name} = freeze {kind} {name}.x"
+        return f"{name} = {converted}"
+
+    def bitcast(self, node: Node, name: str, kind: str) -> str:
+        (source,) = node.operands
+        instruction = "ptrtoint" if source.dtype == POINTER else "bitcast"
+        instruction = "inttoptr" if node.dtype == POINTER else instruction
+        return f"{name} = {instruction} {self.typed(source)} to {kind}"
+
+    def broadcast(self, node: Node, name: str, kind: str) -> str:
+        order = f"<{node.lanes} x i32> zeroinitializer"
+        return (
+            f"{name}.x = insertelement {kind} poison, {self.typed(node.operands[0])}, i32 0\n"
+            f"{name} = shufflevector {kind} {name}.x, {kind} poison, {order}"
+        )
+
+    def iota(self, node: Node, name: str, kind: str) -> None:
+        item = llvm_type(node.dtype)
+        self.names[node] = f"<{', '.join(f'{item} {lane}' for lane in range(node.lanes))}>"
+
+    def variable(self, node: Node, name: str, kind: str) -> None:
+        self.slots.append(f"{name} = alloca {kind}")
+
+    def stack(self, node: Node, name: str, kind: str) -> None:
+        self.slots.append(f"{name} = alloca [{-(-node.detail // 16) * 16} x i8], align 16")
+
+    def read(self, node: Node, name: str, kind: str) -> str:
+        return f"{name} = load {kind}, ptr {self.names[node.operands[0]]}"
+
+    def assign(self, node: Node, name: str, kind: str) -> str:
+        cell, value = node.operands
+        return f"store {self.typed(value)}, ptr {self.names[cell]}"
+
+    def item(self, node: Node, name: str, dtype: str) -> str:
+        """The address of the item that a node's first two operands name."""
+        pointer, offset = node.operands[:2]
+        if offset.block is None and offset.detail == 0:
+            return self.names[pointer]
+        place = f"{llvm_type(dtype)}, ptr {self.names[pointer]}, i64 {self.name(offset)}"
+        self.out.append(f"{name}.at = getelementptr inbounds {place}")
+        return f"{name}.at"
+
+    def offset(self, node: Node, name: str, kind: str) -> None:
+        self.names[node] = self.item(node, name, node.detail)
+
+    def load(self, node: Node, name: str, kind: str) -> str:
+        place = self.item(node, name, node.dtype)
+        return f"{name} = load {kind}, ptr {place}, align {item_size(node.dtype)}"
+
+    def store(self, node: Node, name: str, kind: str) -> str:
+        value = node.operands[2]
+        place = self.item(node, name, value.dtype)
+        return f"store {self.typed(value)}, ptr {place}, align {item_size(value.dtype)}"
+
+    def address(self, node: Node, name: str, kind: str) -> None:
+        place = node.detail
+        is_data = isinstance(place, Data)
+        self.names[node] = self.unit.data(place) if is_data else self.unit.function(place)
+
+    def calling(self, node: Node, name: str, kind: str, function: str) -> str:
+        result = "" if node.dtype == VOID else f"{name} = "
+        return f"{result}call {kind} {function}({self.listed(node.operands)})"
+
+    def call(self, node: Node, name: str, kind: str) -> str:
+        line = self.calling(node, name, kind, self.unit.function(node.detail))
+        return line if self.unit.functions[node.detail].is_inline else f"{line} noinline"
+
+    def intrinsic(self, node: Node, name: str, kind: str) -> str:
+        return self.calling(node, name, kind, f"@{node.detail}")
+
+    def extern(self, node: Node, name: str, kind: str) -> str:
+        line = self.calling(node, name, kind, self.unit.extern(node))
+        return line + _PURE_CALL if node.effect is Effect.PURE else line
+
+    def snippet(self, node: Node, name: str, kind: str) -> str:
+        typed, plain = list(map(self.typed, node.operands)), list(map(self.name, node.operands))
+        return _template(node.detail).format(t=typed, a=plain, r=name, k=kind)
+
+    def branch(self, node: Node, name: str, kind: str) -> None:
+        (test,) = node.operands
+        if test.block is None:
+            for body in node.bodies[:1] if test.detail else node.bodies[1:]:
+                self.block(body)
+            return
+        labels = [self.label() for _ in range(len(node.bodies) + 1)]
+        targets = f"label %{labels[0]}, label %{labels[1]}"
+        self.out.append(f"br {self.typed(test)}, {targets}, !prof {_ODDS[node.detail]}")
+        for label, body in zip(labels, node.bodies, strict=False):
+            self.out.append(f"{label}:")
+            self.block(body)
+            self.out.append(f"br label %{labels[-1]}")
+        self.out.append(f"{labels[-1]}:")
+
+    def forever(self, node: Node, name: str, kind: str) -> str:
+        head = self.label()
+        self.exits.append(self.label())
+        self.out.append(f"br label %{head}\n{head}:")
+        self.block(node.bodies[0])
+        return f"br label %{head}, !llvm.loop {self.unit.new_loop()}\n{self.exits.pop()}:"
+
+    def leave_loop(self, node: Node, name: str, kind: str) -> str:
+        return f"br label %{self.exits[-1]}\n{self.label()}:"
+
+    def leave_function(self, node: Node, name: str, kind: str) -> str:
+        self.can_fail |= not node.detail
+        return f"ret i32 {0 if node.detail else -1}\n{self.label()}:"
+
+
+_RULES: dict[str, Callable[[_FunctionPrinter, Node, str, str], str | None]] = {
+    **dict.fromkeys(_INSTRUCTIONS, _FunctionPrinter.binary),
+    "address": _FunctionPrinter.address,
+    "assign": _FunctionPrinter.assign,
+    "bitcast": _FunctionPrinter.bitcast,
+    "break": _FunctionPrinter.leave_loop,
+    "broadcast": _FunctionPrinter.broadcast,
+    "call": _FunctionPrinter.call,
+    "cast": _FunctionPrinter.cast,
+    "extern": _FunctionPrinter.extern,
+    "forever": _FunctionPrinter.forever,
+    "if": _FunctionPrinter.branch,
+    "intrinsic": _FunctionPrinter.intrinsic,
+    "iota": _FunctionPrinter.iota,
+    "load": _FunctionPrinter.load,
+    "not": _FunctionPrinter.negation,
+    "offset": _FunctionPrinter.offset,
+    "overflows": _FunctionPrinter.overflows,
+    "read": _FunctionPrinter.read,
+    "return": _FunctionPrinter.leave_function,
+    "select": _FunctionPrinter.select,
+    "snippet": _FunctionPrinter.snippet,
+    "stack": _FunctionPrinter.stack,
+    "store": _FunctionPrinter.store,
+    "variable": _FunctionPrinter.variable,
+    "wrapping": _FunctionPrinter.wrapping,
+}

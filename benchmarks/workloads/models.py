@@ -2,13 +2,15 @@
 
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from workload import workload
 
 
 def weights(model: str) -> dict[str, Tensor]:
+    # The kit for GPU machines needs these classes, and not these packages.
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
     return load_file(hf_hub_download(model, "model.safetensors"))
 
 

@@ -101,10 +101,9 @@ class Method(ProgramSource):
         with new_lock():
             runner, signature = self._runner, self.schema
         if cuda.is_target(self.target or ""):
-            from tensorscript.runtime.device_marshal import marshal_for
+            from tensorscript.runtime.on_gpu import call_on_gpu
 
-            marshal_class = marshal_for(self._gpu)
-            return Executable(signature, runner, self._state, marshal_class=marshal_class).call
+            return call_on_gpu(Executable(signature, runner, self._state))
         executable = Executable(signature, runner, self._state, marshal_class=ExchangingMarshal)
         return executable.fast_call(fast_calls(runner, signature), executable.call)
 

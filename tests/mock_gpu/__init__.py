@@ -20,7 +20,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -78,33 +78,41 @@ class Gpu(ctypes.Structure):
 
 
 @functools.cache
-def libraries() -> list[Path]:
-    """The libraries' paths. They are built once for each version of their sources."""
+def _folder() -> Path:
+    """Where things are built, once for each version of the sources."""
     sources = sorted([*HERE.glob("*.cc"), *HERE.glob("*.h")])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     folder = Path(tempfile.gettempdir(), f"mock-gpu-{os.getuid()}-{digest[:12]}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.stat().st_uid != os.getuid():
         raise PermissionError(f"{folder} is another user's")
+    return folder
+
+
+def built(name: str, sources: Sequence[str], options: Sequence[str]) -> Path:
+    """The path of a shared library of these sources."""
+    folder = _folder()
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for position, name in enumerate(LIBRARIES):
-            if not (folder / name).exists():
-                _build(folder, name, [folder / it for it in LIBRARIES][: bool(position)])
-    return [folder / name for name in LIBRARIES]
+        if not (folder / name).exists():
+            for header in ("device.h", "launch.h"):
+                if not (folder / header).exists():
+                    shutil.copy(HERE / header, folder)
+            # As one unit, the sources read the standard headers once.
+            unit = "".join(f'#include "{source}"\n' for source in sources)
+            command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-w", f"-I{HERE}"]
+            command += [f'-DFOLDER="{folder}"', "-x", "c++", "-", "-x", "none"]
+            command += [f"-Wl,--no-as-needed,-soname,{name},-rpath,{folder}", *options]
+            subprocess.run([*command, "-o", folder / "new"], input=unit, text=True, check=True)
+            (folder / "new").rename(folder / name)
+    return folder / name
 
 
-def _build(folder: Path, name: str, linked: list[Path]) -> None:
-    for header in ("device.h", "launch.h"):
-        shutil.copy(HERE / header, folder)
-    # As one unit, the sources read the standard headers once.
-    unit = "".join(f'#include "{source}"\n' for source in LIBRARIES[name])
-    command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{HERE}", f'-DFOLDER="{folder}"']
-    command += ["-Wno-enum-compare"]
-    command += ["-x", "c++", "-", "-x", "none", f"-Wl,--no-as-needed,-soname,{name}"]
-    command += [*map(str, linked), f"-Wl,-rpath,{folder}", "-o", str(folder / "built")]
-    subprocess.run(command, input=unit, text=True, check=True)
-    (folder / "built").rename(folder / name)
+def libraries() -> list[Path]:
+    paths: list[Path] = []
+    for name, sources in LIBRARIES.items():
+        paths.append(built(name, sources, [*map(str, paths[:1])]))
+    return paths
 
 
 def settings() -> dict[str, str]:

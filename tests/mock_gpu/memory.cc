@@ -124,6 +124,7 @@ int cuMemFree_v2(void* address) {
   return status;
 }
 int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
+int cuMemGetInfo_v2(size_t* free, size_t* total) { return *total = mock.total_bytes, *free = *total - mock.held_bytes, OK; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = mock.total_bytes, OK; }
 
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {

@@ -19,7 +19,7 @@ _BFLOAT = 4
 _KINDS = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
 # A DLTensor: data, kind and number of device, rank, code, bits, lanes, sizes, strides, offset.
 _DL_TENSOR = struct.Struct("QiiiBBHQQQ")
-_DL_DEVICE, _DL_CODE = struct.Struct("8xii"), 20
+_DL_DEVICE, _DL_CODE = struct.Struct("ii"), 20
 _LEGACY_STREAM = 1  # DLPack's name for the stream 0
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -107,16 +107,20 @@ class DeviceArray(np.ndarray[Any, np.dtype[Any]]):
         return view.copy() if storage.is_constant else view
 
     def capsule(self) -> Any:
-        """A DLPack capsule for it. NumPy's own deleter keeps the memory for as long as needed."""
-        is_bfloat16 = self.dtype.kind == "V"
-        capsule = np.ndarray.__dlpack__(self.view("uint16") if is_bfloat16 else self)
-        tensor = _pointer_in(capsule, b"dltensor")
-        data = WORDS[tensor // 8] if self.size else 0
-        _DL_DEVICE.pack_into(BYTES, tensor, CUDA, self.storage.gpu.index)
-        WORDS[tensor // 8] = data
-        if is_bfloat16:
-            BYTES[tensor + _DL_CODE] = _BFLOAT
-        return capsule
+        return capsule_of(self, self.storage.gpu.index)
+
+
+def capsule_of(array: NDArray[Any], index: int) -> Any:
+    """A DLPack capsule for an array whose address is on a GPU. It keeps the array alive."""
+    is_bfloat16 = array.dtype.kind == "V"
+    capsule = (array.view("u2") if is_bfloat16 else array).__dlpack__()
+    tensor = _pointer_in(capsule, b"dltensor")
+    _DL_DEVICE.pack_into(BYTES, tensor + 8, CUDA, index)
+    if not array.size:
+        WORDS[tensor // 8] = 0
+    if is_bfloat16:
+        BYTES[tensor + _DL_CODE] = _BFLOAT
+    return capsule
 
 
 def array_in(

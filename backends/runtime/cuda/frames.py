@@ -22,6 +22,10 @@ CACHE_VARIABLE = "TENSORSCRIPT_CUDA_CACHE_MB"
 GRAPHS_VARIABLE = "TENSORSCRIPT_CUDA_GRAPHS"
 _NON_BLOCKING = 1
 _CACHED_SHARE = 8  # of a device's memory, unless that variable is set
+# Each call reads these, and a member of an enum is slow to look up.
+_PREVIOUS, _NEXT, _RETURNED = int(Block.PREVIOUS), int(Block.NEXT), int(Device.RETURNED)
+_LIVE_BYTES, _CACHED_BYTES = int(Device.LIVE_BYTES), int(Device.CACHED_BYTES)
+_CACHE_LIMIT = int(Device.CACHE_LIMIT)
 
 _free = ctypes.CDLL(None).free
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
@@ -65,6 +69,13 @@ class DeviceState:
         scratch = self.words[Device.SCRATCH]
         self.gpu.attempt("cuMemsetD8Async", scratch, 0, abi.SCRATCH_BYTES, self.stream)
 
+    def adopt(self, block: int) -> None:
+        """Take a block off its call's ring, for a result."""
+        at = block // WORD
+        previous, following = WORDS[at + _PREVIOUS], WORDS[at + _NEXT]
+        WORDS[previous // WORD + _NEXT], WORDS[following // WORD + _PREVIOUS] = following, previous
+        self.words[_LIVE_BYTES] -= WORDS[at + abi.CAPACITY]
+
     def take_back(self, block: int) -> None:
         """Keep a dropped result's block for the next call, if there is room. Any thread may."""
         self._room -= WORDS[block // WORD + abi.CAPACITY]
@@ -79,9 +90,9 @@ class DeviceState:
         words, returned = self.words, self.returned
         while returned:
             block = returned.pop()
-            WORDS[block // WORD + Block.NEXT] = words[Device.RETURNED]
-            words[Device.RETURNED] = block
-        self._room = words[Device.CACHE_LIMIT] - words[Device.CACHED_BYTES]
+            WORDS[block // WORD + _NEXT] = words[_RETURNED]
+            words[_RETURNED] = block
+        self._room = words[_CACHE_LIMIT] - words[_CACHED_BYTES]
 
     def _free(self, block: int) -> None:
         self.gpu.attempt("cuMemFreeAsync", WORDS[block // WORD + abi.STORAGE], self.stream)
@@ -117,10 +128,7 @@ class AdoptedStorage(Storage):
 
     def __init__(self, state: DeviceState, block: int) -> None:
         at = block // WORD
-        previous, following = WORDS[at + Block.PREVIOUS], WORDS[at + Block.NEXT]
-        WORDS[previous // WORD + Block.NEXT] = following
-        WORDS[following // WORD + Block.PREVIOUS] = previous
-        state.words[Device.LIVE_BYTES] -= WORDS[at + abi.CAPACITY]
+        state.adopt(block)
         self._state, self._block = state, block
         super().__init__(state.gpu, state.stream, WORDS[at + abi.STORAGE], WORDS[at + Block.BYTES])
 

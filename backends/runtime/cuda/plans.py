@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import sys
 from array import array
+from collections.abc import Callable
 
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import WORD
@@ -16,6 +17,9 @@ _PLANNERS = (
     (libraries.CUBLAS_LT, "cublasLt", cublas.matmul),
     (libraries.CUDNN, "cudnn", cudnn.convolution),
 )
+_ROUTINES_IN_TF32 = [
+    [a << Routine.MATMUL | b << Routine.CONVOLUTION for b in (0, 1)] for a in (0, 1)
+]
 _MOST_PLANS = 8192
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 
@@ -24,10 +28,10 @@ def allows_tf32() -> int:
     """A bit for each `Routine` in which PyTorch, on a GPU, would now round float32 to TF32."""
     if (torch := sys.modules.get("torch")) is None:
         return 0
-    precision = torch._C._get_fp32_precision_getter
-    products: str = precision("cuda", "matmul")
-    convolutions: str = precision("cuda", "conv")
-    return (products == "tf32") << Routine.MATMUL | (convolutions == "tf32") << Routine.CONVOLUTION
+    precision: Callable[[str, str], str] = torch._C._get_fp32_precision_getter
+    return _ROUTINES_IN_TF32[precision("cuda", "matmul") == "tf32"][
+        precision("cuda", "conv") == "tf32"
+    ]
 
 
 class Planner:

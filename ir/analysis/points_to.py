@@ -124,6 +124,8 @@ class Flow:
             elif isinstance(op, ops.RequestOp):
                 for result in results:
                     self._originate(result, result, result.type)
+            elif isinstance(op, ops.DerivativeOp):
+                self._forward(zip(op.outputs(), op.results, strict=False))
 
     def _add_value(self, op: ops.ValueOp) -> None:
         result = op.results[0]

@@ -106,3 +106,9 @@ def update_function_type(function: FuncOp) -> None:
     function.function_type = FunctionType.from_lists(
         block.arg_types, terminator(block).operand_types
     )
+
+
+def captured_by(op: Operation) -> list[SSAValue]:
+    """The values from outside that the operation's regions use."""
+    used = (value for region in op.regions for inner in region.walk() for value in inner.operands)
+    return [value for value in dict.fromkeys(used) if not op.is_ancestor(value.owner)]

@@ -4,9 +4,8 @@
 is one of them, since a graph from elsewhere may give any operands to any name.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -17,11 +16,6 @@ from tensorscript.ir.ops.base import require, require_compatible
 from tensorscript.ir.ops.control import RegionOp, yielded
 from tensorscript.ir.ops.creation import Number, constant_number
 from tensorscript.ir.types import BOOL, FLOAT, INT, NumberType, TensorType, dims_of
-
-# Given a composite and the gradients of its results, adds those of its tensors to a block.
-GradientRule: TypeAlias = Callable[
-    ["CompositeOp", Sequence[SSAValue], Block], Sequence[SSAValue | None]
-]
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,6 @@ class Composite:
             anything, and its settings need not be constants. Any other composite reaches the back
             ends, which may replace it by name. It has one result, which is a new tensor, and its
             body writes nothing and cannot raise.
-        gradient: the rule to use in place of differentiating the body.
     """
 
     name: str
@@ -43,7 +36,6 @@ class Composite:
     settings: Mapping[str, NumberType] = field(default_factory=dict)
     optional: tuple[str, ...] | None = ()
     is_transient: bool = False
-    gradient: GradientRule | None = None
 
     def accepts(self, operands: Sequence[SSAValue]) -> bool:
         """Whether the operands have the right number and types."""
@@ -105,6 +97,11 @@ _ALL = [
     # U, the singular values, and the adjoint of V.
     *_for_matrices("svd", "a", full=BOOL),
     *_for_matrices("svdvals", "a"),
+    # A copy of `target` after a `ts.scatter`, whose indices follow the values.
+    *(
+        Composite(f"scatter_{combine}", ("target", "values"), {"axis": INT}, None, is_transient=True)
+        for combine in ("mul", "max", "min")
+    ),
     # The memory of `x`, under a name through which no gradient reaches `x`.
     Composite("stop_gradient", ("x",), is_transient=True),
     # The `forward` of a `torch.autograd.Function`. Its gradient is not that of its body.

@@ -1,0 +1,238 @@
+"""Sums up the gradient of each value while a backward pass is being built.
+
+A sum is a plain value for as long as it can be. It gets a buffer, which is written in place, when a
+branch or a loop adds to a value from outside it, or when a write to a part has to be undone.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.types import TensorType
+from tensorscript.passes.autodiff.activity import source_of
+from tensorscript.passes.autodiff.contributions import (
+    Contribution,
+    Piece,
+    Product,
+    add_into,
+    dense,
+    joined,
+    replayed,
+)
+from tensorscript.passes.autodiff.expressions import Expr, new_list, only_if
+from tensorscript.passes.autodiff.shadows import Shadows
+from tensorscript.passes.autodiff.views import Views
+
+# The products of a loop's trips wait until they have this many rows together.
+_BATCHED_ROWS = 512
+# A matrix with a side shorter than this is as cheap to add to as its rows are to keep.
+_THIN = 8
+
+
+class Cotangent(NamedTuple):
+    """A value's gradient.
+
+    Unless it `is_certain`, its zeros may stand for no gradient at all, as on a path that was not
+    taken. They must then stay zeros where a derivative is infinite.
+    """
+
+    value: Expr
+    is_certain: bool
+
+
+@dataclass
+class _Sum:
+    term: Expr | None = None
+    pieces: list[Piece] = field(default_factory=list)
+    buffer: Expr | None = None
+    is_certain: bool = False
+
+
+@dataclass
+class _Frame:
+    """A block of the backward pass, with the forward block that it undoes."""
+
+    forward: Block | None
+    backward: Block
+    is_loop: bool = False
+    # For each matrix from outside this loop, the lists of the operands of its waiting products.
+    waiting: dict[SSAValue, tuple[Expr, Expr]] = field(default_factory=dict)
+
+
+class Adjoints:
+    """The gradients of one function's values, as far as the backward pass has come."""
+
+    def __init__(self, shadows: Shadows, views: Views, build: Builder) -> None:
+        self._shadows, self._activity, self._views = shadows, shadows.activity, views
+        self._build = build
+        self._frames = [_Frame(None, build.block)]
+        self._sums: dict[SSAValue, _Sum] = {}
+
+    @contextmanager
+    def inside(self, forward: Block, backward: Block) -> Iterator[None]:
+        """Build the reverse of a branch or a loop's body. Add its operation before `finish`."""
+        self._frames.append(_Frame(forward, backward, isinstance(forward.parent_op(), ops.LoopOp)))
+        with self._build.inside(backward):
+            yield
+        self._left = self._frames.pop()
+
+    def finish_loop(self) -> None:
+        """Compute the products that are still waiting after the loop that was just added."""
+        for value, lists in self._left.waiting.items():
+            with only_if(lists[0].length() > 0):
+                self._multiply(self.accumulator(value), *lists)
+
+    def add(self, value: SSAValue, part: Contribution, is_certain: bool) -> None:
+        activity = self._activity
+        if value not in activity.active:
+            return
+        depth = self._depth(value)
+        is_here = depth == len(self._frames) - 1
+        if activity.is_view(value):
+            # A later write may change what a view shows, so its gradient cannot wait.
+            moves = activity.is_mutable(value) or isinstance(part, Product)
+            if moves or not (is_here or activity.overlaps(value)):
+                return self.pass_on(value, part, is_certain)
+        if isinstance(part, Product) and self._postpone(value, part, depth):
+            return None
+        if not is_here or value in activity.shared:
+            return add_into(self.accumulator(value), part)
+        found = self._sums.setdefault(value, _Sum())
+        found.is_certain |= is_certain
+        if isinstance(part, Piece):
+            found.pieces.append(part)
+        else:
+            term = dense(part, self._expr(value))
+            found.term = term if found.term is None else found.term + term
+        return None
+
+    def pass_on(self, view: SSAValue, part: Contribution, is_certain: bool) -> None:
+        """Add a contribution to a view's gradient to that of its operand."""
+        assert isinstance(view.owner, Operation)
+        pulled = self._views.pulled(view.owner, part, is_plain=self._is_plain_view(view))
+        self.add(source_of(view), pulled, is_certain)
+
+    def undo_view(self, view: SSAValue) -> None:
+        """Pass all of a view's gradient on. Pieces stay pieces, so that they cost their size."""
+        found = self._sums.get(view)
+        if found is None:
+            return
+        if found.buffer is None and found.pieces and self._is_plain_view(view):
+            if (whole := joined(found.pieces, self._expr(view), with_gaps=False)) is not None:
+                found.term = whole if found.term is None else found.term + whole
+            else:
+                for piece in found.pieces:
+                    self.pass_on(view, piece, found.is_certain)
+            found.pieces = []
+        if total := self.take(view):
+            self.pass_on(view, *total)
+
+    def take(self, value: SSAValue) -> Cotangent | None:
+        """The whole gradient of a value of the present block, which then starts again from none."""
+        found = self._sums.pop(value, None)
+        if found is None:
+            return None
+        like = self._expr(value)
+        if found.pieces and found.buffer is None:
+            if (whole := joined(found.pieces, like, with_gaps=True)) is not None:
+                found.term, found.pieces = whole if found.term is None else found.term + whole, []
+        if found.pieces:
+            self._flush(found, like)
+        total = found.term
+        if found.buffer is not None:
+            held = found.buffer.item() if like.is_number else found.buffer
+            total = held if total is None else held + total
+        return None if total is None else Cotangent(total.typed(value.type), found.is_certain)
+
+    def current(self, value: SSAValue) -> Cotangent | None:
+        """The gradient so far of a tensor that is written. Later additions may change it."""
+        root = self._activity.root(value)
+        found = self._sums.get(root)
+        if self.is_here(root):
+            if found is None:
+                return None
+            if value is root and found.term is not None and found.buffer is None:
+                if not found.pieces:
+                    return Cotangent(found.term.typed(value.type), found.is_certain)
+        return Cotangent(self.accumulator(value), found is not None and found.is_certain)
+
+    def is_here(self, root: SSAValue) -> bool:
+        """Whether only the present block knows its gradient, so that it can be taken."""
+        return root not in self._activity.shared and self._depth(root) == len(self._frames) - 1
+
+    def accumulator(self, value: SSAValue) -> Expr:
+        """A tensor that holds the value's gradient so far, and that takes additions in place."""
+        if self._is_plain_view(value):
+            assert isinstance(value.owner, Operation)
+            return replayed(value.owner, self.accumulator(source_of(value)))
+        if value in self._activity.shared:
+            return self._expr(self._shadows.twin(value))
+        found = self._sums.setdefault(value, _Sum())
+        with self._build.inside(self._frames[self._depth(value)].backward):
+            return self._flush(found, self._expr(value))
+
+    def lend(self, value: SSAValue, buffer: SSAValue) -> None:
+        """Say that the value's gradient is to be added to this tensor, by `settle` at the latest."""
+        self._sums[value] = _Sum(buffer=self._expr(buffer))
+
+    def settle(self, value: SSAValue) -> None:
+        self._flush(self._sums.pop(value), self._expr(value))
+
+    def _expr(self, value: SSAValue) -> Expr:
+        return Expr(self._build, value)
+
+    def _is_plain_view(self, value: SSAValue) -> bool:
+        return self._activity.is_view(value) and not self._activity.overlaps(value)
+
+    def _depth(self, value: SSAValue) -> int:
+        block = structure.home(value)
+        return next((at for at, it in enumerate(self._frames) if it.forward is block), 0)
+
+    def _flush(self, found: _Sum, like: Expr) -> Expr:
+        is_zero = found.buffer is None and found.term is None
+        if found.buffer is None:
+            start = like.zeros() if found.term is None else found.term
+            found.buffer = like.full(start) if like.is_number else start.copy()
+            found.buffer, found.term = found.buffer.typed(like.value.type), None
+        for part in (*([] if found.term is None else [found.term]), *found.pieces):
+            add_into(found.buffer, part, is_zero=is_zero)
+            is_zero = False
+        found.term, found.pieces = None, []
+        return found.buffer
+
+    def _postpone(self, value: SSAValue, part: Product, depth: int) -> bool:
+        """In a loop, keep the operands of a product, so that one product serves many trips."""
+        frames, (left, right) = self._frames, (part.left, part.right)
+        loops = [at for at in range(depth + 1, len(frames)) if frames[at].is_loop]
+        is_thin = any(it.dims[1] is not None and it.dims[1] < _THIN for it in (left, right))
+        is_tall = (left.dims[0] or 0) * 4 > _BATCHED_ROWS
+        if not loops or is_thin or is_tall or self._activity.is_mutable(value):
+            return False
+        waiting = frames[loops[0]].waiting
+        if value not in waiting:
+            with self._build.inside(frames[loops[0] - 1].backward):
+                kinds = (it.value.type for it in (left, right))
+                first, second = (new_list(self._build, _any_rows(it)) for it in kinds)
+            waiting[value] = first, second
+        for items, operand in zip(waiting[value], (left, right), strict=True):
+            items.append(operand)
+        total = self.accumulator(value)
+        with only_if(waiting[value][0].length() * left.size(0) >= _BATCHED_ROWS):
+            self._multiply(total, *waiting[value])
+        return True
+
+    def _multiply(self, total: Expr, *lists: Expr) -> None:
+        add_into(total, Product(*(it.emit(ops.ConcatListOp, axis=0, stack=False) for it in lists)))
+        for items in lists:
+            self._build.add(ops.TruncateOp, items.value, 0)
+
+
+def _any_rows(found: Attribute) -> TensorType:
+    assert isinstance(found, TensorType)
+    return found.with_dims([None, found.dims[1]])

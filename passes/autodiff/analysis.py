@@ -1,0 +1,131 @@
+"""Finds what a request differentiates, and puts that into the form that both modes take."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.passes.autodiff import rules
+from tensorscript.passes.autodiff.activity import Activity, is_group, is_list
+from tensorscript.passes.autodiff.history import History, function_of
+from tensorscript.passes.autodiff.preparation import is_received
+from tensorscript.passes.rewriter import Rewriter
+
+
+def analyse(
+    graph: Graph, end: Operation, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
+) -> tuple[History, Activity]:
+    """The history up to `end`, in which every active operation is one that the modes know.
+
+    `end` takes the inputs and the outputs as operands, so that they follow each replacement.
+    """
+    places = [end.operands.index(value) for value in (*inputs, *outputs)]
+    has_own_functions = False
+    while True:
+        values = [end.operands[at] for at in places]
+        history = History(end, values[: len(inputs)])
+        activity = Activity(history.operations, values[: len(inputs)], values[len(inputs) :])
+        if _open_up(graph, activity):
+            continue
+        calls = [op for found in activity.calls.values() for op in found]
+        if has_own_functions or not any(map(activity.is_active, calls)):
+            _require_one_trip(history, activity)
+            return history, activity
+        _copy_functions(graph, history, activity)
+        has_own_functions = True
+
+
+def _open_up(graph: Graph, activity: Activity) -> bool:
+    """Inline the active groups, and give each active scatter that is not linear a name."""
+    rewriter = Rewriter(graph)
+    for op in reversed(activity.positions):
+        if isinstance(op, ops.ScatterOp):
+            if op.combine.data not in ("set", "add") and activity.is_active(op):
+                _name_scatter(op)
+                rewriter.changed = True
+        elif isinstance(op, ops.CompositeOp | ops.ForkOp) and activity.is_active(op):
+            if is_group(op) or not activity.active.isdisjoint(rules.extra_results(op)):
+                rewriter.inline(op, op.body.block)
+    return rewriter.changed and rewriter.finish()
+
+
+def _name_scatter(op: ops.ScatterOp) -> None:
+    build, target = Builder.before(op), op.target
+    operands = [*op.operands, build.operand(op.axis.data)]
+    with build.inside(Block()) as body:
+        result = build.value(ops.CopyOp, target)
+        build.insert(op.clone()).operands[0] = result
+        build.add(ops.YieldOp, result)
+    name = f"scatter_{op.combine.data}"
+    found = build.add(ops.CompositeOp, *operands, types=[result.type], blocks=[body], function=name)
+    build.add(ops.WriteOp, target, found[0])
+    structure.erase(op)
+
+
+def _copy_functions(graph: Graph, history: History, activity: Activity) -> None:
+    """Let the history call its own copies of the functions, which may then be changed."""
+    if function_of(history.end) in activity.calls:
+        raise error_at(
+            history.end,
+            "a recursive function cannot differentiate its own calls",
+            "Take the derivative outside the recursion.",
+        )
+    names, taken = {}, set(graph.functions)
+    for function in activity.calls:
+        name = function.sym_name.data
+        names[name] = next(it for n in range(len(taken) + 1) if (it := f"{name}.{n}") not in taken)
+    copies = [function.clone() for function in activity.calls]
+    for copy in copies:
+        copy.sym_name = StringAttr(names[copy.sym_name.data])
+        graph.module.body.block.add_op(copy)
+    for op in (inner for outer in (*history.operations, *copies) for inner in outer.walk()):
+        if isinstance(op, ops.CallOp) and op.callee.data in names:
+            op.callee = StringAttr(names[op.callee.data])
+
+
+def _require_one_trip(history: History, activity: Activity) -> None:
+    """Refuse a request in a loop, if its outputs depend on its inputs through earlier trips."""
+    for loop in (op for op in history.entered if isinstance(op, ops.LoopOp)):
+        inputs = [it for it in activity.inputs if not loop.is_ancestor(it.owner)]
+        carried = activity.useful.intersection(loop.body.block.args)
+        before = [op for op in history.operations if not loop.is_ancestor(op)]
+        whole = Activity([*before, loop], inputs, ())
+        for op in filter(loop.is_ancestor, whole.positions):
+            if isinstance(op, ops.WriteOp | ops.ScatterOp | ops.ListWriteOp):
+                memory = traverse([op.operands[0]], lambda it: whole.origins.get(it, ()))  # noqa: B023
+                carried |= {it for it in memory if not loop.is_ancestor(it.owner)}
+        if carried & activity.useful & whole.varied:
+            raise error_at(
+                history.end,
+                "this derivative is taken inside a loop, and goes back through its earlier trips",
+                "Take it after the loop, or detach() what one trip hands to the next.",
+            )
+
+
+def require_one_name(request: ops.RequestOp) -> None:
+    """Refuse an input that the outputs also depend on under another name."""
+    inputs = set(request.inputs())
+    if not any(map(is_received, inputs)):
+        return
+    body = function_of(request).regions[0].block
+    flow = Activity(list(body.ops), (), ())
+    used = set(
+        traverse(request.outputs(), lambda it: () if it in inputs else flow.sources.get(it, ()))
+    )
+    names = traverse(
+        filter(is_received, inputs), lambda it: () if flow.is_view(it) else flow.origins.get(it, ())
+    )
+    is_whole = any(map(is_list, inputs))
+    if any(it in used and it not in inputs and not (is_whole and is_list(it)) for it in names):
+        raise error_at(
+            request,
+            "an input of this derivative comes out of a list, a branch or a loop, and may have "
+            "been used before it went in",
+            "Compute the outputs from that very variable, after it has been chosen.",
+        )

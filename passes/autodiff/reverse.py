@@ -1,0 +1,433 @@
+"""Reverse mode: walks a history backwards, and emits the gradient of each active operation."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder, loop_body
+from tensorscript.ir.edit import structure
+from tensorscript.ir.graph import Graph
+from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of, type_of_tensor
+from tensorscript.passes.autodiff import rules
+from tensorscript.passes.autodiff.activity import Activity, is_list
+from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.expressions import Expr, each_trip, where, without_symbols
+from tensorscript.passes.autodiff.history import History, Overwrites, after
+from tensorscript.passes.autodiff.shadows import Shadows, add_to_shadow, copied_list, emptied
+from tensorscript.passes.autodiff.tape import Tape
+from tensorscript.passes.autodiff.views import Views
+
+
+class BackwardPass:
+    """Builds one backward pass in `block`, and adds what it needs to the forward pass.
+
+    The block is not yet in the graph. It uses the values of the history's own operations directly.
+
+    Args:
+        is_repeated: whether it may run several times, and so must leave its shadows empty.
+    """
+
+    def __init__(
+        self, graph: Graph, history: History, activity: Activity, *, is_repeated: bool
+    ) -> None:
+        self.graph, self.history, self.activity = graph, history, activity
+        self.is_repeated = is_repeated
+        self.block = Block()
+        self.build = Builder(self.block, history.end.location)
+        self.overwrites = Overwrites(graph, history.end)
+        self.views = Views(graph, filter(activity.is_active, activity.positions), self.build)
+        self.tape = Tape(self.overwrites)
+        self.shadows = Shadows(history, activity, self.overwrites)
+        # The reverse of each recursive function, and the calls of both that share their tape.
+        self.functions: dict[FuncOp, FuncOp] = {}
+        self.calls: list[Operation] = []
+
+    def run(
+        self,
+        outputs: Sequence[SSAValue],
+        seeds: Sequence[SSAValue],
+        inputs: Sequence[SSAValue],
+        *,
+        at_entry: bool,
+    ) -> list[Expr]:
+        """The gradients of the inputs: of their first contents if `at_entry`, or else their last."""
+        self.shadows.run()
+        self._declare_functions()
+        sweep = _Sweep(self, at_entry=at_entry)
+        sweep.lend_items(self.history.operations)
+        for output, seed in zip(outputs, seeds, strict=True):
+            sweep.seed(output, Expr(self.build, seed))
+        sweep.operations(self.history.operations)
+        self.build.location = self.history.end.location
+        found = [sweep.gradient_of(value) for value in inputs]
+        for function, backward in self.functions.items():
+            with self.build.inside(backward.body.block):
+                _Sweep(self, at_entry=at_entry).function(function, backward)
+        functions = [*self.functions, *self.functions.values()]
+        self.tape.thread_stacks(functions, self.calls, self.history.start)
+        return found
+
+    def is_summed(self, value: SSAValue) -> bool:
+        """Whether it is active, and has no shadow."""
+        return value in self.activity.active and not self.shadows.has_twin(value)
+
+    def seeded_results(self, function: FuncOp) -> list[int]:
+        calls = self.activity.calls[function]
+        return sorted({it.index for call in calls for it in call.results if self.is_summed(it)})
+
+    def _declare_functions(self) -> None:
+        """A function's reverse takes its place on the tape, the cotangents, and tensors to add to."""
+        for function, calls in self.activity.calls.items():
+            if not any(map(self.activity.is_active, calls)):
+                continue
+            seeds = [calls[0].results[at].type for at in self.seeded_results(function)]
+            summed = filter(self.is_summed, function.body.block.args)
+            totals = [self.shadows.twin_type(it.type) for it in summed]
+            types = [INT, *map(without_symbols, seeds), *totals]
+            name = f"{function.sym_name.data}.backward"
+            self.functions[function] = FuncOp(name, (types, []), Region(Block(arg_types=types)))
+            self.graph.module.body.block.add_op(self.functions[function])
+            for call in calls:
+                structure.add_result(call, INT)
+            self.calls += calls
+
+
+class _Sweep:
+    """The walk over one function."""
+
+    def __init__(self, backward: BackwardPass, *, at_entry: bool) -> None:
+        self._pass, self._activity, self._shadows = backward, backward.activity, backward.shadows
+        self._build, self._tape = backward.build, backward.tape
+        self._adjoints = Adjoints(backward.shadows, backward.views, backward.build)
+        self._at_entry = at_entry
+        self._found: dict[SSAValue, Expr | None] = {}
+        # The outermost loop that is being reversed.
+        self._outer: Operation | None = None
+        # The sums that only their write's own rule deals with.
+        self._absorbed: set[Operation] = set()
+        self._last_writes: dict[Operation, list[SSAValue]] = {}
+        for value in () if at_entry else self._activity.inputs & self._activity.active:
+            for write in self._activity.writes.get(value, [])[-1:]:
+                around = [write, *structure.ancestors(write)]
+                outermost = [op for op in around if op in self._activity.positions][-1]
+                self._last_writes.setdefault(outermost, []).append(value)
+
+    def _expr(self, value: SSAValue) -> Expr:
+        return Expr(self._build, value)
+
+    def seed(self, output: SSAValue, cotangent: Expr) -> None:
+        if not is_list(output):
+            self._adjoints.add(output, cotangent.typed(output.type), True)
+        elif output in self._activity.active:
+            add_to_shadow(self._expr(self._shadows.twin(output)), cotangent)
+
+    def gradient_of(self, value: SSAValue) -> Expr:
+        if value not in self._found:
+            if is_list(value):
+                self._found[value] = emptied(self._expr(self._input_shadow(value)), value.type)
+            else:
+                total = self._take(value)
+                self._found[value] = total.value if total else None
+        found = self._found[value]
+        return self._expr(value).zeros() if found is None else found
+
+    def _input_shadow(self, items: SSAValue) -> SSAValue:
+        twin = self._shadows.twin(items)
+        if not self._at_entry or self._pass.overwrites.is_constant(items):
+            return twin
+        # The program changes the list, after the loop that fills its shadow.
+        filling = after(twin).anchor
+        while not isinstance(filling, ops.LoopOp):
+            assert filling is not None
+            filling = filling.next_op
+        assert filling.next_op is not None
+        return copied_list(Expr(Builder.before(filling.next_op), twin)).value
+
+    def lend_items(self, operations: Sequence[Operation]) -> None:
+        """The gradient of an item that is read from a list goes straight to that item's shadow."""
+        for op in operations:
+            if isinstance(op, ops.GetOp) and self._is_lent(op):
+                self._adjoints.lend(op.result, self._shadows.twins[op.result])
+
+    def _is_lent(self, op: ops.GetOp) -> bool:
+        return self._pass.is_summed(op.result) and op.result not in self._activity.inputs
+
+    def operations(self, operations: Sequence[Operation]) -> None:
+        for op in reversed(operations):
+            self._build.location = op.location
+            for value in self._last_writes.get(op, ()):
+                total = self._adjoints.current(value)
+                self._found[value] = total.value.copy() if total else None
+            if self._activity.is_active(op) and op not in self._absorbed:
+                self._operation(op)
+            self._unbox(op)
+
+    def _block(self, block: Block, seeds: Sequence[tuple[SSAValue, Cotangent | None]]) -> None:
+        body = structure.body_of(block)
+        self.lend_items(body)
+        for value, cotangent in seeds:
+            if cotangent:
+                self._adjoints.add(value, *cotangent)
+        self._unbox(structure.terminator(block))
+        self.operations(body)
+
+    def _unbox(self, op: Operation) -> None:
+        for value, box in self._shadows.boxes.get(op, ()):
+            self._adjoints.add(value, self._contents(box, value), False)
+
+    def _contents(self, shadow: SSAValue, value: SSAValue) -> Expr:
+        """What a shadow holds when the backward pass has come to where it was made."""
+        if self._pass.is_repeated or value.type == FLOAT:
+            return emptied(self._expr(shadow), value.type)
+        return self._expr(shadow)
+
+    def _take(self, value: SSAValue) -> Cotangent | None:
+        """The gradient of a value whose definition has been reached."""
+        if value not in self._activity.active or is_list(value):
+            return None
+        if value in self._activity.shared:
+            total = Cotangent(self._contents(self._shadows.twin(value), value), False)
+            return self._noted(value, total)
+        return self._noted(value, self._adjoints.take(value))
+
+    def _noted(self, value: SSAValue, total: Cotangent | None) -> Cotangent | None:
+        if value in self._activity.inputs:
+            self._found.setdefault(value, total.value if total else None)
+        return total
+
+    def _summed(self, value: SSAValue) -> Cotangent | None:
+        return self._take(value) if self._pass.is_summed(value) else None
+
+    def _summed_or_zeros(self, value: SSAValue) -> Cotangent:
+        return self._summed(value) or Cotangent(self._expr(value).zeros(), False)
+
+    def _operation(self, op: Operation) -> None:
+        if isinstance(op, ops.IfOp):
+            self._branch(op)
+        elif isinstance(op, ops.LoopOp):
+            self._loop(op)
+        elif isinstance(op, ops.CallOp):
+            self._call(op)
+        elif isinstance(op, ops.WriteOp):
+            self._write(op)
+        elif isinstance(op, ops.ScatterOp):
+            self._scatter(op)
+        elif isinstance(op, ops.ViewOp | ops.ViewOrCopyOp):
+            self._view(op)
+        elif isinstance(op, ops.GetOp):
+            self._item(op)
+        elif isinstance(op, ops.ConcatListOp | ops.FromListOp | ops.ToListOp):
+            self._whole_list(op)
+        elif not isinstance(op, ops.ListOp | ops.ListWriteOp):
+            self._computation(op)
+
+    def _computation(self, op: Operation) -> None:
+        totals = [self._take(result) for result in op.results]
+        wanted = [operand in self._activity.active for operand in rules.operands_of(op)]
+        if not any(totals) or not any(wanted):
+            return
+        is_certain = any(total.is_certain for total in totals if total)
+        step = rules.Step(
+            op,
+            [total.value if total else None for total in totals],
+            wanted,
+            lambda value: self._as_it_was(value, op),
+            is_certain,
+        )
+        is_certain &= not isinstance(op, ops.WhereOp)
+        for operand, part in zip(rules.operands_of(op), rules.pull_back(step), strict=False):
+            if part is not None:
+                self._adjoints.add(operand, part, is_certain)
+
+    def _as_it_was(self, value: SSAValue, op: Operation) -> Expr:
+        """An operand or a result of the operation, or a copy if its memory is written later."""
+        if is_list(value) or not self._pass.overwrites.is_overwritten(value, op):
+            return self._expr(value)
+        build = after(value) if value.owner is op else Builder.before(op)
+        self._tape.copies.add(copy := build.value(ops.CopyOp, value))
+        return self._expr(copy)
+
+    def _view(self, op: ops.ViewOp | ops.ViewOrCopyOp) -> None:
+        if self._activity.is_view(op.result):
+            self._adjoints.undo_view(op.result)
+        elif isinstance(op, ops.ViewOrCopyOp) and self._shadows.aliases_source(op):
+            # If the shadow is a view, this takes out and puts back the same numbers.
+            held = emptied(self._expr(self._shadows.twin(op.result)), op.result.type)
+            self._adjoints.pass_on(op.result, held, False)
+        elif (total := self._take(op.result)) and op.source in self._activity.active:
+            self._adjoints.pass_on(op.result, *total)
+
+    def _write(self, op: ops.WriteOp) -> None:
+        adjoints, target, source = self._adjoints, op.target, op.source
+        if (added := _increment(op)) is not None:
+            assert isinstance(source.owner, ops.AddOp | ops.SubOp)
+            self._absorbed.add(source.owner)
+            total = adjoints.current(target) if added in self._activity.active else None
+            if total:
+                g = -total.value if isinstance(source.owner, ops.SubOp) else total.value.copy()
+                adjoints.add(added, g.summed_to(self._expr(added).dims), total.is_certain)
+            return
+        if self._activity.root(target) is target and adjoints.is_here(target):
+            total = adjoints.take(target)
+        elif total := adjoints.current(target):
+            total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.is_certain)
+        if total and source in self._activity.active:
+            adjoints.add(source, total.value.summed_to(self._expr(source).dims), total.is_certain)
+
+    def _scatter(self, op: ops.ScatterOp) -> None:
+        if (total := self._adjoints.current(op.target)) is None:
+            return
+        indices, axis = [self._as_it_was(index, op) for index in op.indices], op.axis.data
+        g = total.value.gather(indices, axis)
+        if op.combine.data == "set":
+            held = self._adjoints.accumulator(op.target)
+            # PyTorch gives a gradient to values that a later one overwrites too.
+            if type_of_tensor(op.target).kind != "torch" and op.values in self._activity.active:
+                g = _of_last_stores(g, held, indices, axis)
+            held.scatter(0, indices, axis, "set")
+        self._adjoints.add(op.values, g.summed_to(self._expr(op.values).dims), total.is_certain)
+
+    def _item(self, op: ops.GetOp) -> None:
+        if self._is_lent(op):
+            self._adjoints.settle(op.result)
+        elif (total := self._summed(op.result)) and op.source in self._activity.active:
+            add_to_shadow(self._expr(self._shadows.twins[op.result]), total.value)
+
+    def _whole_list(self, op: ops.ConcatListOp | ops.FromListOp | ops.ToListOp) -> None:
+        if op.source not in self._activity.active:
+            return
+        shadows = self._expr(self._shadows.snapshots[op])
+        if isinstance(op, ops.ToListOp):
+            g = emptied(shadows, ListType(FLOAT)).emit(ops.FromListOp, dtype="float64")
+            self._adjoints.add(op.source, g.cast(dtype_of(op.source)), False)
+        elif (total := self._take(op.result)) is None:
+            return
+        elif isinstance(op, ops.FromListOp):
+            add_to_shadow(shadows, total.value.widened().emit(ops.ToListOp))
+        else:
+            _add_parts(shadows, total.value, op)
+
+    def _branch(self, op: ops.IfOp) -> None:
+        totals = [self._summed(result) for result in op.results]
+        blocks = []
+        for region in op.regions:
+            with self._adjoints.inside(region.block, block := Block()):
+                self._block(region.block, list(zip(ops.yielded(region), totals, strict=False)))
+                self._build.add(ops.YieldOp)
+            self._tape.restore_branch(region.block, block)
+            blocks.append(block)
+        self._build.location = op.location
+        self._build.add(ops.IfOp, op.condition, blocks=blocks)
+
+    def _loop(self, op: ops.LoopOp) -> None:
+        build, body, is_summed = self._build, op.body.block, self._pass.is_summed
+        slots = [it.index - 1 for it in body.args[1:] if is_summed(it)]
+        last = [self._summed_or_zeros(op.results[at]) for at in slots]
+        types = [without_symbols(op.results[at].type) for at in slots]
+        trips, outer = self._expr(_trips_made(op)), self._outer
+        self._outer = outer or op
+        with self._adjoints.inside(body, block := loop_body(types)):
+            trip = trips - 1 - self._expr(block.args[0])
+            seeds = [
+                (ops.yielded(op.body)[at + 1], Cotangent(self._expr(carried), total.is_certain))
+                for at, carried, total in zip(slots, block.args[1:], last, strict=True)
+            ]
+            self._block(body, seeds)
+            build.location = op.location
+            first = [self._summed_or_zeros(body.args[at + 1]) for at in slots]
+            build.add(ops.YieldOp, True, *(total.value.value for total in first))
+        self._tape.restore_loop(op, block, trip.value, self._outer)
+        self._outer = outer
+        initial = (total.value.value for total in last)
+        results = build.add(ops.LoopOp, trips.value, True, *initial, types=types, blocks=[block])
+        self._adjoints.finish_loop()
+        for at, result, total in zip(slots, results, first, strict=True):
+            self._adjoints.add(op.initial[at], self._expr(result), total.is_certain)
+
+    def _call(self, op: ops.CallOp) -> None:
+        function, activity = op.function(), self._activity
+        if function not in self._pass.functions:
+            return
+        seeds = [self._summed_or_zeros(op.results[at]) for at in self._pass.seeded_results(function)]
+        summed = [op.arguments[it.index] for it in function.body.block.args if self._pass.is_summed(it)]
+        # The callee adds straight to an argument's gradient, where no write can come between.
+        apart = [it for it in summed if it not in activity.active or activity.is_mutable(it)]
+        own = {value: self._shadows.blank(self._expr(value)) for value in apart}
+        totals = [own[it] if it in own else self._adjoints.accumulator(it) for it in summed]
+        operands = [op.results[-1], *(it.value.value for it in seeds), *(it.value for it in totals)]
+        callee = self._pass.functions[function].sym_name.data
+        self._pass.calls.append(self._build.insert(ops.CallOp.of(operands, callee=callee)))
+        for value, total in own.items():
+            self._adjoints.add(value, total.item() if value.type == FLOAT else total, False)
+
+    def function(self, forward: FuncOp, backward: FuncOp) -> None:
+        block, given = forward.body.block, iter(backward.body.block.args[1:])
+        returned = structure.terminator(block).operands
+        seeds = [
+            (returned[at], Cotangent(self._expr(next(given)), False))
+            for at in self._pass.seeded_results(forward)
+        ]
+        summed = list(filter(self._pass.is_summed, block.args))
+        for argument in summed:
+            self._adjoints.lend(argument, next(given))
+        self._block(block, seeds)
+        for argument in summed:
+            self._adjoints.settle(argument)
+        self._build.insert(ReturnOp())
+        self._tape.restore_function(forward, backward.body.block)
+
+
+def _increment(op: ops.WriteOp) -> SSAValue | None:
+    """What the write adds to its target or takes off, if it is `target += x` or `target -= x`."""
+    total = op.source.owner
+    if not isinstance(total, ops.AddOp | ops.SubOp) or not op.source.has_one_use():
+        return None
+    if total.lhs is not op.target or total.parent is not op.parent:
+        return None
+    between = total.next_op
+    while isinstance(between, ops.ValueOp) and not between.WRITES:
+        between = between.next_op
+    return total.rhs if between is op else None
+
+
+def _trips_made(op: ops.LoopOp) -> SSAValue:
+    if structure.runs_every_trip(op):
+        return op.trips
+    body = op.body.block
+    end = structure.terminator(body)
+    structure.add_operands(op, [Builder.before(op).operand(0)])
+    body.insert_arg(INT, len(body.args))
+    structure.add_operands(end, [Builder.before(end).value(ops.AddOp, body.args[0], 1)])
+    return structure.add_result(op, INT)
+
+
+def _of_last_stores(g: Expr, scratch: Expr, indices: Sequence[Expr], axis: int) -> Expr:
+    """Zero for each value of a scatter that a later one replaces. It writes where that does."""
+    rank = max(index.rank for index in indices)
+    last: Expr | None = None
+    # One axis at a time, so that the positions stay exact as floats.
+    for along in range(axis, axis + rank):
+        if g.dims[along] != 1:
+            places = g.positions(along).cast(g.dtype)
+            scratch.scatter(places, indices, axis, "set")
+            is_last = scratch.gather(indices, axis).equals(places)
+            last = is_last if last is None else last & is_last
+    return g if last is None else where(last, g, 0)
+
+
+def _add_parts(shadows: Expr, g: Expr, op: ops.ConcatListOp) -> None:
+    """Add to the shadow of each item its part of the gradient of their concatenation."""
+    build, axis = g.build, op.axis.data
+    if op.stack.data:
+        with each_trip(build, shadows.length()) as at:
+            add_to_shadow(shadows.get(at), g.select(axis, at))
+        return
+    with build.inside(loop_body([INT])) as body:
+        at, start = (Expr(build, argument) for argument in body.args)
+        shadow = shadows.get(at)
+        length = shadow.size(axis)
+        add_to_shadow(shadow, g.narrow(axis, start, length))
+        build.add(ops.YieldOp, True, (start + length).value)
+    build.add(ops.LoopOp, shadows.length().value, True, 0, types=[INT], blocks=[body])

@@ -1,0 +1,25 @@
+"""The rule of `ts.custom_gradient`: a copy of the program's own backward pass."""
+
+from tensorscript.ir import ops
+from tensorscript.ir.edit import structure
+from tensorscript.passes.autodiff.expressions import Expr
+from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Step
+
+
+def _custom(step: Step) -> Contributions:
+    assert isinstance(op := step.op, ops.CustomGradientOp)
+    block, build = op.backward.block, step.results[0].build
+    # The region may write its cotangents, and what it gives may be written later.
+    seeds = [
+        result.zeros() if g is None else g.copy()
+        for result, g in zip(step.results, step.cotangents, strict=True)
+    ]
+    given = zip(block.args, [*step.results, *seeds], strict=True)
+    values = {value: step.read(value).value for value in structure.captured_by(op)}
+    values |= {argument: it.typed(argument.type).value for argument, it in given}
+    for inner in structure.body_of(block):
+        build.insert(inner.clone(values)).location = inner.location
+    return [Expr(build, values.get(value, value)).copy() for value in ops.yielded(op.backward)]
+
+
+RULES[ops.CustomGradientOp] = _custom

@@ -1,0 +1,188 @@
+"""The partial derivatives of the elementwise operations, which serve both modes.
+
+At kinks, ties and NaN they are PyTorch's.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Operation
+
+from tensorscript.ir import ops
+from tensorscript.passes.autodiff.expressions import Expr, where
+from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Key, Step, key_of
+
+# Given `g`, the result and the operands, it multiplies `g` by one partial derivative.
+Partial = Callable[..., Expr]
+
+_LN2, _LN10 = math.log(2), math.log(10)
+_GAUSS = 2 / math.sqrt(math.pi)
+# The Bernoulli numbers of the digamma function's series, each over its index.
+_DIGAMMA = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+_DIGAMMA_SHIFT = 10
+
+
+def _same(g: Expr, *_: Expr) -> Expr:
+    return g
+
+
+def _negated(g: Expr, *_: Expr) -> Expr:
+    return -g
+
+
+def _sign(x: Expr) -> Expr:
+    return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def _digamma(x: Expr) -> Expr:
+    """By the asymptotic series, after a reflection and a shift into its range."""
+    wide = x.cast("float64")
+    is_low = wide < 0.5
+    start = where(is_low, 1 - wide, wide)
+    z = start + _DIGAMMA_SHIFT
+    inverse = 1 / (z * z)
+    series = inverse * _DIGAMMA[-1]
+    for coefficient in reversed(_DIGAMMA[:-1]):
+        series = (series + coefficient) * inverse
+    found = z.apply("log") - 0.5 / z - series
+    for step in range(_DIGAMMA_SHIFT):
+        found -= 1 / (start + step)
+    turn = where(is_low, wide - wide.apply("trunc"), 0.5)
+    reflected = found - math.pi / (turn * math.pi).apply("tan")
+    is_pole = (wide < 0) & turn.equals(0)
+    return where(is_low, where(is_pole, math.nan, reflected), found).cast(x.dtype)
+
+
+def _gelu(g: Expr, y: Expr, x: Expr) -> Expr:
+    density = (x * x * -0.5).apply("exp") * (1 / math.sqrt(2 * math.pi))
+    return g * ((1 + (x * math.sqrt(0.5)).apply("erf")) * 0.5 + x * density)
+
+
+def _tanh_gelu(g: Expr, y: Expr, x: Expr) -> Expr:
+    scale, square = math.sqrt(2 / math.pi), x * x
+    t = ((x + square * x * 0.044715) * scale).apply("tanh")
+    return g * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * (square * (3 * 0.044715) + 1) * scale)
+
+
+def _unless_beaten(g: Expr, is_beaten: Expr, a: Expr, b: Expr) -> Expr:
+    return where(is_beaten, 0, where(a.equals(b), g * 0.5, g))
+
+
+PARTIALS: dict[Key, Sequence[Partial | None]] = {
+    ops.NegOp: [_negated],
+    ops.AbsOp: [lambda g, y, x: g * _sign(x)],
+    ops.CastOp: [_same],
+    ops.AddOp: [_same, _same],
+    ops.SubOp: [_same, _negated],
+    ops.MulOp: [lambda g, y, a, b: g * b, lambda g, y, a, b: g * a],
+    ops.DivOp: [lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)],
+    ops.ModOp: [_same, lambda g, y, a, b: -g * (a // b)],
+    ops.RemOp: [_same, lambda g, y, a, b: -g * (a / b).apply("trunc")],
+    ops.PowOp: [
+        lambda g, y, a, b: where(b.equals(0), 0, g * (b * a.apply("pow", b - 1))),
+        lambda g, y, a, b: g * where(a.equals(0) & (b >= 0), 0, y * a.apply("log")),
+    ],
+    ops.Atan2Op: [
+        lambda g, y, a, b: g * b * _inverse_or_zero(a * a + b * b),
+        lambda g, y, a, b: -g * a * _inverse_or_zero(a * a + b * b),
+    ],
+    ops.HypotOp: [lambda g, y, a, b: g * (a / y), lambda g, y, a, b: g * (b / y)],
+    ops.CopysignOp: [lambda g, y, a, b: g * where(a.equals(0), 0, y / a), None],
+    ops.MaxOp: [
+        lambda g, y, a, b: _unless_beaten(g, a < b, a, b),
+        lambda g, y, a, b: _unless_beaten(g, a > b, a, b),
+    ],
+    ops.MinOp: [
+        lambda g, y, a, b: _unless_beaten(g, a > b, a, b),
+        lambda g, y, a, b: _unless_beaten(g, a < b, a, b),
+    ],
+    ops.WhereOp: [
+        None,
+        lambda g, y, c, a, b: where(c, g, 0),
+        lambda g, y, c, a, b: where(c, 0, g),
+    ],
+    ops.ExpOp: [lambda g, y, x: g * y],
+    ops.Exp2Op: [lambda g, y, x: g * y * _LN2],
+    ops.Expm1Op: [lambda g, y, x: g * (y + 1)],
+    ops.LogOp: [lambda g, y, x: g / x],
+    ops.Log2Op: [lambda g, y, x: g / (x * _LN2)],
+    ops.Log10Op: [lambda g, y, x: g / (x * _LN10)],
+    ops.Log1pOp: [lambda g, y, x: g / (x + 1)],
+    ops.SqrtOp: [lambda g, y, x: g / (y * 2)],
+    ops.CbrtOp: [lambda g, y, x: g / (y * y * 3)],
+    ops.SinOp: [lambda g, y, x: g * x.apply("cos")],
+    ops.CosOp: [lambda g, y, x: g * -x.apply("sin")],
+    ops.TanOp: [lambda g, y, x: g * (1 + y * y)],
+    ops.AsinOp: [lambda g, y, x: g / (1 - x * x).apply("sqrt")],
+    ops.AcosOp: [lambda g, y, x: -g / (1 - x * x).apply("sqrt")],
+    ops.AtanOp: [lambda g, y, x: g / (x * x + 1)],
+    ops.SinhOp: [lambda g, y, x: g * x.apply("cosh")],
+    ops.CoshOp: [lambda g, y, x: g * x.apply("sinh")],
+    ops.TanhOp: [lambda g, y, x: g * (1 - y * y)],
+    ops.AsinhOp: [lambda g, y, x: g / (x * x + 1).apply("sqrt")],
+    ops.AcoshOp: [lambda g, y, x: g / (x * x - 1).apply("sqrt")],
+    ops.AtanhOp: [lambda g, y, x: g / (1 - x * x)],
+    ops.ErfOp: [lambda g, y, x: g * ((-(x * x)).apply("exp") * _GAUSS)],
+    ops.ErfcOp: [lambda g, y, x: g * ((-(x * x)).apply("exp") * -_GAUSS)],
+    ops.LgammaOp: [lambda g, y, x: g * _digamma(x)],
+    ops.SigmoidOp: [lambda g, y, x: g * (1 - y) * y],
+    "relu": [lambda g, y, x: where(y <= 0, 0, g)],
+    "gelu": [_gelu],
+    "gelu_tanh": [_tanh_gelu],
+}
+# They give 0 for a `g` of 0, whatever the operands are.
+_BOUNDED = {
+    *(ops.NegOp, ops.AbsOp, ops.CastOp, ops.AddOp, ops.SubOp, ops.MaxOp, ops.MinOp, ops.WhereOp),
+    "relu",
+}
+
+
+def _inverse_or_zero(x: Expr) -> Expr:
+    return where(x.equals(0), 0, 1 / x)
+
+
+def is_elementwise(op: Operation) -> bool:
+    return key_of(op) in PARTIALS
+
+
+def _times_partial(step: Step, position: int, g: Expr) -> Expr | None:
+    key = key_of(step.op)
+    partial = PARTIALS[key][position]
+    if partial is None:
+        return None
+    if key is ops.CastOp:
+        return g
+    g, y, operands = g.widened(), step.results[0].widened(), [it.widened() for it in step.operands]
+    found = partial(g, y, *operands)
+    is_scaling = key in (ops.MulOp, ops.DivOp) and _is_plain_factor(operands[1 - position])
+    if step.is_certain or key in _BOUNDED or (is_scaling and (key is ops.MulOp or not position)):
+        return found
+    return where(g.equals(0) & found.differs(found), 0, found)
+
+
+def _is_plain_factor(x: Expr) -> bool:
+    op = x.value.owner
+    number = ops.constant_number(op.value if isinstance(op, ops.FullOp) else x.value)
+    return number is not None and math.isfinite(number) and number != 0
+
+
+def _pull_back(step: Step) -> Contributions:
+    found: list[Expr | None] = []
+    for position, operand in enumerate(step.op.operands[: len(PARTIALS[key_of(step.op)])]):
+        like = Expr(step.g.build, operand)
+        part = _times_partial(step, position, step.g) if step.wanted[position] else None
+        found.append(None if part is None else part.summed_to(like.dims).cast(like.dtype))
+    return found
+
+
+def push_forward(step: Step, tangents: Sequence[Expr | None]) -> Expr | None:
+    """A new tensor or a number: the tangent of the result."""
+    given = enumerate(tangents[: len(PARTIALS[key_of(step.op)])])
+    parts = (_times_partial(step, at, tangent) for at, tangent in given if tangent is not None)
+    terms, result = [part for part in parts if part is not None], step.results[0]
+    if not terms:
+        return None
+    return sum(terms[1:], terms[0]).cast(result.dtype).stretched(result).copy()
+
+
+RULES.update(dict.fromkeys(PARTIALS, _pull_back))

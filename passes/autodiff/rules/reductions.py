@@ -1,0 +1,65 @@
+"""The rules of reductions and scans."""
+
+from tensorscript.ir import ops
+from tensorscript.passes.autodiff.contributions import Piece
+from tensorscript.passes.autodiff.expressions import Expr, concat, each_trip, either, where
+from tensorscript.passes.autodiff.rules.table import Contributions, Step, rule
+
+
+def along(values: Expr, places: Expr, axis: int) -> Piece:
+    """The values, each at its place on one axis. `places` has their shape."""
+    indices = [places if at == axis else values.positions(at) for at in range(values.rank)]
+    return Piece(values, indices=tuple(indices))
+
+
+def _is_same(x: Expr, extreme: Expr) -> Expr:
+    """Where an element is the extreme, which is NaN if any of them is."""
+    return x.equals(extreme) | x.differs(x)
+
+
+def _products_before(x: Expr, axis: int) -> Expr:
+    """The product of the elements before each one."""
+    shape = [1 if at == axis else size for at, size in enumerate(x.shape)]
+    return concat([x.full(1, shape), x], axis).narrow(axis, 0, x.size(axis)).scan("mul", axis)
+
+
+@rule(ops.ReduceOp)
+def _reduce(step: Step) -> Contributions:
+    assert isinstance(step.op, ops.ReduceOp)
+    (x,), axes, combine = step.operands, step.op.axes.data, step.op.combine.data
+    g = step.g.unsqueeze(*axes)
+    if combine == "add" or not axes:
+        return [g.stretched(x)]
+    if combine != "mul":
+        wins = _is_same(x, step.results[0].unsqueeze(*axes))
+        return [where(wins, g / wins.cast("int64").sum(*axes).cast(g.dtype), 0)]
+    # No division, so that zeros need no care.
+    order = [*(at for at in range(x.rank) if at not in axes), *axes]
+    moved, last = x.permute(order), x.rank - len(axes)
+    rows = moved.flatten(last, x.rank)
+    others = _products_before(rows, last) * _products_before(rows.flip(last), last).flip(last)
+    return [g * others.reshape(moved.shape).permute([order.index(at) for at in range(x.rank)])]
+
+
+def _sums_from(g: Expr, axis: int) -> Expr:
+    return g.flip(axis).scan("add", axis).flip(axis)
+
+
+@rule(ops.ScanOp)
+def _scan(step: Step) -> Contributions:
+    assert isinstance(step.op, ops.ScanOp)
+    (x,), (y,), g, axis = step.operands, step.results, step.g, step.axis
+    if step.op.combine.data == "add":
+        return [_sums_from(g, axis)]
+    if step.op.combine.data != "mul":
+        return [along(g, where(_is_same(x, y), x.positions(axis), 0).scan("max", axis), axis)]
+
+    def with_zeros() -> Expr:
+        later, last = g.copy(), x.size(axis) - 1
+        with each_trip(g.build, last) as trip:
+            row = later.select(axis, last - 1 - trip)
+            row.write(row + x.select(axis, last - trip) * later.select(axis, last - trip))
+        return later * _products_before(x, axis)
+
+    has_zero = x.equals(0).reduce("max", range(x.rank)).item()
+    return [either(has_zero, with_zeros, lambda: _sums_from(g * y, axis) / x)]

@@ -1,0 +1,107 @@
+"""Shadows: memory for the gradients of what the program reaches under names known only at run time.
+
+The forward pass makes them, full of zeros, and passes them on beside their values. So the backward
+pass finds the right one through any list, branch, loop or call, and only has to add to it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.ops.lists import item_type
+from tensorscript.ir.types import FLOAT, ListType, tensor_type
+from tensorscript.passes.autodiff.activity import Activity, is_list
+from tensorscript.passes.autodiff.contributions import replayed
+from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
+from tensorscript.passes.autodiff.history import History, Overwrites, after
+from tensorscript.passes.autodiff.mirror import Mirror
+
+# The shadow of a float in a list.
+_CELL = tensor_type("array", "float64", ())
+
+
+class Shadows(Mirror):
+    """The shadows of the active lists, and of the tensors that `Activity` finds to be shared."""
+
+    def __init__(self, history: History, activity: Activity, overwrites: Overwrites) -> None:
+        super().__init__(history, activity)
+        self._overwrites = overwrites
+        # The values without a shadow that each operation passes on, with the one made for that.
+        self.boxes: dict[Operation, list[tuple[SSAValue, SSAValue]]] = defaultdict(list)
+        # The shadow list as it was when an operation read or made all of a list.
+        self.snapshots: dict[Operation, SSAValue] = {}
+
+    def has_twin(self, value: SSAValue) -> bool:
+        activity = self.activity
+        return value in activity.active and (is_list(value) or value in activity.shared)
+
+    def twin_type(self, found: Attribute) -> Attribute:
+        if isinstance(found, ListType):
+            return ListType(self.twin_type(found.item))
+        return _CELL if found == FLOAT else super().twin_type(found)
+
+    def blank(self, like: Expr) -> Expr:
+        return like.full(0) if like.is_number else super().blank(like)
+
+    def handed(self, value: SSAValue, user: Operation) -> SSAValue:
+        activity = self.activity
+        if self.has_twin(activity.root(value)):
+            if not any(map(activity.overlaps, activity.views_of(value))):
+                return self.twin(value)
+        box = self.blank(Expr(Builder.before(user), value)).value
+        if value in activity.active:
+            self.boxes[user].append((value, box))
+        return box
+
+    def compute(self, op: Operation) -> None:
+        if isinstance(op, ops.ConcatListOp | ops.FromListOp | ops.ToListOp):
+            items = op.result if isinstance(op, ops.ToListOp) else op.source
+            build = after(op.result)
+            twin = Expr(build, self.twin(items))
+            is_changed = self._overwrites.is_overwritten(items, op)
+            self.snapshots[op] = (copied_list(twin) if is_changed else twin).value
+        elif isinstance(op, ops.ViewOrCopyOp) and self.aliases_source(op):
+            source = self.twin(op.source)
+            self.twins[op.result] = replayed(op, Expr(after(op.result), source)).value
+
+    def aliases_source(self, op: ops.ViewOrCopyOp) -> bool:
+        """Whether the result's shadow is the same reshaping of the operand's: a view or a copy."""
+        activity = self.activity
+        return (
+            op.result not in activity.inputs
+            and self.has_twin(op.result)
+            and self.has_twin(activity.root(op.source))
+            and not any(map(activity.overlaps, activity.views_of(op.source)))
+        )
+
+
+def copied_list(items: Expr) -> Expr:
+    return mapped(items, item_type(items.value), lambda item: item)
+
+
+def mapped(items: Expr, found: Attribute, function: Callable[[Expr], Expr]) -> Expr:
+    """A new list of the function's results, which have the type `found`."""
+    results = new_list(items.build, found)
+    with each_trip(items.build, items.length()) as at:
+        results.append(function(items.get(at)))
+    return results
+
+
+def add_to_shadow(shadow: Expr, cotangent: Expr) -> None:
+    if not is_list(shadow.value):
+        shadow.write(shadow + cotangent)
+        return
+    with each_trip(shadow.build, shadow.length()) as at:
+        add_to_shadow(shadow.get(at), cotangent.get(at))
+
+
+def emptied(shadow: Expr, found: Attribute) -> Expr:
+    """What a shadow holds, as a value of the type `found`. The shadow is left full of zeros."""
+    if isinstance(found, ListType):
+        return mapped(shadow, found.item, lambda item: emptied(item, found.item))
+    held = shadow.item() if found == FLOAT else shadow.copy()
+    shadow.write(0)
+    return held

@@ -1,0 +1,115 @@
+"""Differentiates a whole graph, for a caller that asks for its gradients from outside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import BlockArgument, Region, SSAValue
+
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.graph import ENTRY, Graph, plain_signature
+from tensorscript.passes.autodiff import preparation
+from tensorscript.passes.autodiff.analysis import analyse
+from tensorscript.passes.autodiff.expressions import without_symbols
+from tensorscript.passes.autodiff.forward import copied
+from tensorscript.passes.autodiff.marks import SealedOp
+from tensorscript.passes.autodiff.requests import expand_derivatives
+from tensorscript.passes.autodiff.reverse import BackwardPass
+
+
+@dataclass(frozen=True)
+class Split:
+    """A graph as two, so that its backward pass can run later, and more than once.
+
+    Attributes:
+        forward: takes the graph's inputs, and gives its outputs and then the tape.
+        backward: takes the inputs at `kept`, the tape and the cotangents, and gives the gradients.
+        kept: the positions of the inputs that the backward pass needs.
+    """
+
+    forward: Graph
+    backward: Graph
+    kept: tuple[int, ...]
+
+
+def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
+    """Split a graph that no pass has run on. The graph itself is not changed.
+
+    Args:
+        inputs: the positions of the inputs whose gradients are wanted, of their first contents.
+        outputs: the positions that get a cotangent, among the outputs and then the inputs. An
+            input there stands for its last contents.
+    """
+    graph = graph.copy()
+    expand_derivatives(graph)
+    with preparation.protected_weights(graph):
+        backward = _backward_pass(graph, inputs, outputs, is_repeated=True)
+        block, end = backward.block, structure.terminator(graph.block)
+        seeds, kept, saved = block.args, dict[int, BlockArgument](), list[BlockArgument]()
+
+        def load(value: SSAValue, build: Builder) -> SSAValue:
+            argument = block.insert_arg(without_symbols(value.type), len(block.args))
+            if isinstance(value, BlockArgument):
+                kept[value.index] = argument
+            else:
+                structure.add_operands(end, [value])
+                saved.append(argument)
+            return argument
+
+        backward.tape.restore(graph.block, block, load, {}, at_hand=graph.inputs)
+        structure.set_arguments(block, [*(kept[at] for at in sorted(kept)), *saved, *seeds])
+        entry = FuncOp(ENTRY, ([], []), Region(block))
+        others = [it.clone() for it in graph.functions.values() if it is not graph.entry]
+        reverse = Graph(ModuleOp([entry, *others]), graph.schema, dict(graph.weights))
+        reverse.callbacks, reverse.is_trusted = graph.callbacks, graph.is_trusted
+        _retype(graph)
+        _retype(reverse)
+    with preparation.protected_weights(reverse):
+        expand_derivatives(reverse)
+    return Split(graph, reverse, tuple(sorted(kept)))
+
+
+def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
+    """One graph from the inputs and the cotangents to the outputs and the gradients.
+
+    The arguments are those of `split`. The result can be differentiated again.
+    """
+    graph = graph.copy()
+    expand_derivatives(graph)
+    with preparation.protected_weights(graph):
+        block = _backward_pass(graph, inputs, outputs, is_repeated=False).block
+        for seed in block.args:
+            seed.replace_all_uses_with(graph.block.insert_arg(seed.type, len(graph.block.args)))
+        end = structure.terminator(graph.block)
+        structure.move_before(structure.body_of(block), end)
+        structure.add_operands(end, structure.terminator(block).operands)
+        structure.erase(structure.terminator(block))
+        _retype(graph)
+    expand_derivatives(graph)
+    return graph
+
+
+def _backward_pass(
+    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, is_repeated: bool
+) -> BackwardPass:
+    """Its block takes the cotangents, and returns the gradients."""
+    preparation.simplify(graph)
+    build = Builder.before(structure.terminator(graph.block))
+    values = *graph.outputs, *graph.inputs
+    operands = [*(values[at] for at in outputs), *(graph.inputs[at] for at in inputs)]
+    end = build.insert(SealedOp.of(operands, count=len(outputs)))
+    history, activity = analyse(graph, end, end.inputs(), end.outputs())
+    backward = BackwardPass(graph, history, activity, is_repeated=is_repeated)
+    block = backward.block
+    seeds = [block.insert_arg(without_symbols(it.type), len(block.args)) for it in end.outputs()]
+    found = backward.run(end.outputs(), seeds, end.inputs(), at_entry=True)
+    backward.build.insert(ReturnOp(*[copied(gradient).value for gradient in found]))
+    structure.erase(end)
+    return backward
+
+
+def _retype(graph: Graph) -> None:
+    structure.update_function_type(graph.entry)
+    graph.schema, graph.state = plain_signature(graph.entry), {}

@@ -99,7 +99,9 @@ _ALL = [
     *_for_matrices("svdvals", "a"),
     # A copy of `target` after a `ts.scatter`, whose indices follow the values.
     *(
-        Composite(f"scatter_{combine}", ("target", "values"), {"axis": INT}, None, is_transient=True)
+        Composite(
+            f"scatter_{combine}", ("target", "values"), {"axis": INT}, None, is_transient=True
+        )
         for combine in ("mul", "max", "min")
     ),
     # The memory of `x`, under a name through which no gradient reaches `x`.

@@ -38,7 +38,7 @@ def _reached(start: Iterable[SSAValue], edges: Edges) -> set[SSAValue]:
     return set(traverse(start, lambda value: edges.get(value, ())))
 
 
-class _Handover(NamedTuple):
+class Handover(NamedTuple):
     """Memory that gets another name through a branch, a loop, a list or a call."""
 
     source: SSAValue
@@ -74,7 +74,7 @@ class Activity:
         # For each value, those whose memory it may be.
         self.origins: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         self._targets: dict[SSAValue, list[SSAValue]] = defaultdict(list)
-        self._handovers: list[_Handover] = []
+        self.handovers: list[Handover] = []
         self._views: set[SSAValue] = set()
         # The floats whose bits each integer holds.
         self._bits: dict[SSAValue, list[SSAValue]] = {}
@@ -147,11 +147,11 @@ class Activity:
         if FLOAT in (source.type, receiver.type):
             return
         self.origins[receiver].append(source)
-        self._handovers.append(_Handover(source, receiver, op))
+        self.handovers.append(Handover(source, receiver, op))
         if is_list(source) and is_list(receiver):
             self._flow(receiver, source)
             self.origins[source].append(receiver)
-            self._handovers.append(_Handover(receiver, source, op))
+            self.handovers.append(Handover(receiver, source, op))
 
     def _hand_all(self, op: Operation, skipped: int, receivers: Iterable[SSAValue]) -> None:
         for source, receiver in zip(op.operands[skipped:], receivers, strict=True):
@@ -229,7 +229,7 @@ class Activity:
     def _find_shared(self) -> set[SSAValue]:
         following: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         start: list[SSAValue] = []
-        for source, receiver, op in self._handovers:
+        for source, receiver, op in self.handovers:
             root = self.root(source)
             if any(map(self.overlaps, self.views_of(source))):
                 continue

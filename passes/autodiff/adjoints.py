@@ -53,6 +53,17 @@ class _Sum:
     buffer: Expr | None = None
     is_certain: bool = False
 
+    def add(self, term: Expr) -> None:
+        self.term = term if self.term is None else self.term + term
+
+    def join(self, like: Expr, *, with_gaps: bool) -> None:
+        """Make a term of the pieces, if that needs no buffer."""
+        if self.pieces and self.buffer is None:
+            whole = joined(self.pieces, like, with_gaps=with_gaps)
+            if whole is not None:
+                self.add(whole)
+                self.pieces = []
+
 
 @dataclass
 class _Frame:
@@ -108,8 +119,7 @@ class Adjoints:
         if isinstance(part, Piece):
             found.pieces.append(part)
         else:
-            term = dense(part, self._expr(value))
-            found.term = term if found.term is None else found.term + term
+            found.add(dense(part, self._expr(value)))
         return None
 
     def pass_on(self, view: SSAValue, part: Contribution, is_certain: bool) -> None:
@@ -123,13 +133,10 @@ class Adjoints:
         found = self._sums.get(view)
         if found is None:
             return
-        if found.buffer is None and found.pieces and self._is_plain_view(view):
-            if (whole := joined(found.pieces, self._expr(view), with_gaps=False)) is not None:
-                found.term = whole if found.term is None else found.term + whole
-            else:
-                for piece in found.pieces:
-                    self.pass_on(view, piece, found.is_certain)
-            found.pieces = []
+        if found.buffer is None and self._is_plain_view(view):
+            found.join(self._expr(view), with_gaps=False)
+            while found.pieces:
+                self.pass_on(view, found.pieces.pop(), found.is_certain)
         if total := self.take(view):
             self.pass_on(view, *total)
 
@@ -139,9 +146,7 @@ class Adjoints:
         if found is None:
             return None
         like = self._expr(value)
-        if found.pieces and found.buffer is None:
-            if (whole := joined(found.pieces, like, with_gaps=True)) is not None:
-                found.term, found.pieces = whole if found.term is None else found.term + whole, []
+        found.join(like, with_gaps=True)
         if found.pieces:
             self._flush(found, like)
         total = found.term
@@ -157,9 +162,13 @@ class Adjoints:
         if self.is_here(root):
             if found is None:
                 return None
-            if value is root and found.term is not None and found.buffer is None:
-                if not found.pieces:
-                    return Cotangent(found.term.typed(value.type), found.is_certain)
+            if (
+                value is root
+                and found.term is not None
+                and not found.pieces
+                and found.buffer is None
+            ):
+                return Cotangent(found.term.typed(value.type), found.is_certain)
         return Cotangent(self.accumulator(value), found is not None and found.is_certain)
 
     def is_here(self, root: SSAValue) -> bool:
@@ -178,7 +187,7 @@ class Adjoints:
             return self._flush(found, self._expr(value))
 
     def lend(self, value: SSAValue, buffer: SSAValue) -> None:
-        """Say that the value's gradient is to be added to this tensor, by `settle` at the latest."""
+        """Have the value's gradient added to this tensor, by `settle` at the latest."""
         self._sums[value] = _Sum(buffer=self._expr(buffer))
 
     def settle(self, value: SSAValue) -> None:
@@ -200,7 +209,9 @@ class Adjoints:
             start = like.zeros() if found.term is None else found.term
             found.buffer = like.full(start) if like.is_number else start.copy()
             found.buffer, found.term = found.buffer.typed(like.value.type), None
-        for part in (*([] if found.term is None else [found.term]), *found.pieces):
+        if found.term is not None:
+            add_into(found.buffer, found.term)
+        for part in found.pieces:
             add_into(found.buffer, part, is_zero=is_zero)
             is_zero = False
         found.term, found.pieces = None, []

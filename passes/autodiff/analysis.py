@@ -11,11 +11,13 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.ops.lists import item_type
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_group, is_list
+from tensorscript.passes.autodiff.expressions import placeholder
 from tensorscript.passes.autodiff.history import History, function_of
 from tensorscript.passes.autodiff.preparation import is_received
-from tensorscript.passes.rewriter import Rewriter
+from tensorscript.passes.rewriter import Rewriter, is_undefined
 
 
 def analyse(
@@ -42,17 +44,27 @@ def analyse(
 
 
 def _open_up(graph: Graph, activity: Activity) -> bool:
-    """Inline the active groups, and give each active scatter that is not linear a name."""
+    """Inline groups, name the scatters that are not linear, and define what is undefined."""
     rewriter = Rewriter(graph)
     for op in reversed(activity.positions):
         if isinstance(op, ops.ScatterOp):
             if op.combine.data not in ("set", "add") and activity.is_active(op):
                 _name_scatter(op)
                 rewriter.changed = True
-        elif isinstance(op, ops.CompositeOp | ops.ForkOp) and activity.is_active(op):
-            if is_group(op) or not activity.active.isdisjoint(rules.extra_results(op)):
-                rewriter.inline(op, op.body.block)
+        elif isinstance(op, ops.CompositeOp | ops.ForkOp) and _lacks_rule(op, activity):
+            rewriter.inline(op, op.body.block)
+    for source, receiver, op in () if rewriter.changed else activity.handovers:
+        if is_undefined(source) and receiver in activity.active and source in op.operands:
+            stored = isinstance(op, ops.ListOp | ops.ListWriteOp)
+            made = placeholder(Builder.before(op), item_type(receiver) if stored else receiver.type)
+            rewriter.set_operand(op, op.operands.index(source), made)
     return rewriter.changed and rewriter.finish()
+
+
+def _lacks_rule(op: Operation, activity: Activity) -> bool:
+    if is_group(op):
+        return activity.is_active(op)
+    return not activity.active.isdisjoint(rules.extra_results(op))
 
 
 def _name_scatter(op: ops.ScatterOp) -> None:

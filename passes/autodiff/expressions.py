@@ -82,7 +82,9 @@ class Expr:
     ) -> "Expr":
         """The result of an operation on this value and the operands."""
         values = map(raw, (self, *operands))
-        return Expr(self.build, self.build.value(cls, *values, dtype=dtype, **properties))
+        return Expr(
+            self.build, self.build.value(cls, *values, dtype=dtype, kind=None, **properties)
+        )
 
     def apply(self, name: str, *others: Element) -> "Expr":
         """The elementwise operation `ts.<name>`."""
@@ -308,6 +310,16 @@ def without_symbols(found: Attribute) -> Attribute:
 
 def new_list(build: Builder, item: Attribute) -> Expr:
     return Expr(build, build.add(ops.ListOp, types=[ListType(without_symbols(item))])[0])
+
+
+def placeholder(build: Builder, found: Attribute) -> SSAValue:
+    """A value to stand where nothing reads one. Unlike an undefined value, it has sizes."""
+    if isinstance(found, ListType):
+        return new_list(build, found.item).value
+    if not isinstance(found, TensorType):
+        return build.undefined(found)
+    sizes = [dim if isinstance(dim, int) else 0 for dim in found.dims]
+    return build.add(ops.FullOp, 0, *sizes, types=[without_symbols(found)])[0]
 
 
 @contextmanager

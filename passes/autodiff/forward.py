@@ -75,7 +75,9 @@ class Tangents(Mirror):
             )
             found = [sum(others, first)]
         else:
-            tangents = [Expr(build, self.twin(it)) if self.has_twin(it) else None for it in operands]
+            tangents = [
+                Expr(build, self.twin(it)) if self.has_twin(it) else None for it in operands
+            ]
             found = _by_rule(op, tangents, build)
         for result, tangent in zip(op.results, found, strict=False):
             if tangent is None or not self.has_twin(result):

@@ -91,6 +91,10 @@ class Overwrites:
     def __init__(self, graph: Graph, end: Operation) -> None:
         self.aliases = AliasDb(graph)
         self._end = end
+        # It finds the writers of calls when first asked, which must be before the graph changes.
+        written = next(filter(self.aliases.has_writers, self.aliases.flow.nodes), None)
+        if written is not None:
+            self.aliases.writers(written)
 
     def is_overwritten(self, value: SSAValue, op: Operation) -> bool:
         """Whether what the value holds when `op` has run may have changed by then."""

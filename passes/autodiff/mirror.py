@@ -15,7 +15,6 @@ from tensorscript.passes.autodiff.activity import Activity, is_list, source_of
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list, without_symbols
 from tensorscript.passes.autodiff.history import History, after
-from tensorscript.passes.rewriter import is_undefined
 
 
 class Mirror(ABC):
@@ -44,15 +43,11 @@ class Mirror(ABC):
 
     def blank(self, like: Expr) -> Expr:
         """A new twin that holds zeros."""
-        value, is_real = like.value, not is_undefined(like.value)
-        if not is_list(value):
-            return like.zeros() if is_real or not like.rank else _empty(like)
-        found = self.twin_type(value.type)
-        assert isinstance(found, ListType)
-        items = new_list(like.build, found.item)
-        if is_real:
-            with each_trip(like.build, like.length()) as at:
-                items.append(self.blank(like.get(at)))
+        if not is_list(like.value):
+            return like.zeros()
+        items = new_list(like.build, self.twin_type(item_type(like.value)))
+        with each_trip(like.build, like.length()) as at:
+            items.append(self.blank(like.get(at)))
         return items
 
     def twin(self, value: SSAValue) -> SSAValue:
@@ -145,7 +140,3 @@ class Mirror(ABC):
         if isinstance(op, ops.SetOp | ops.AppendOp):
             operands[-1] = self.handed(op.item, op)
         Builder.before(op).add(type(op), *operands)
-
-
-def _empty(like: Expr) -> Expr:
-    return like.full(0, [dim or 0 for dim in like.dims])

@@ -17,12 +17,21 @@ from tensorscript.passes.autodiff.activity import is_list
 from tensorscript.passes.autodiff.history import after
 from tensorscript.passes.autodiff.marks import VARIABLES, SealedOp, variable
 from tensorscript.passes.autodiff.rules import holds_floats
-from tensorscript.passes.base import GraphPass
+from tensorscript.passes.canonical.canonicalize import Canonicalize
 from tensorscript.passes.canonical.cse import merge_common_subexpressions
 from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.canonical.fixed_lists import dissolve_fixed_lists
+from tensorscript.passes.loops.licm import LoopInvariants
 from tensorscript.passes.memory.whole_writes import rename_whole_writes
-from tensorscript.passes.pipeline import DEFAULT_PIPELINE, parse_passes
+from tensorscript.passes.sizes.shapes import Shapes
+
+_PASSES = (
+    Canonicalize().run,
+    Shapes(symbols=False).run,
+    LoopInvariants().run,
+    rename_whole_writes,
+    Canonicalize().run,
+)
 
 
 def requests_in(graph: Graph) -> list[ops.RequestOp]:
@@ -56,7 +65,10 @@ def protected_weights(graph: Graph) -> Iterator[None]:
 def _unite_weights(graph: Graph) -> dict[str, SSAValue]:
     """Give each weight one name at the start, which the functions take as an argument."""
     found = [op for op in graph.module.walk() if isinstance(op, ops.WeightOp)]
-    build, first = Builder.before(structure.first_op(graph.block)), {op.key.data: op for op in found}
+    build, first = (
+        Builder.before(structure.first_op(graph.block)),
+        {op.key.data: op for op in found},
+    )
     named = {key: variable(build, build.insert(op.clone()).result) for key, op in first.items()}
     inner = dict.fromkeys(op.key.data for op in found if not graph.entry.is_ancestor(op))
     old = set(found)
@@ -89,7 +101,9 @@ def mark_inputs(graph: Graph, *, received: bool) -> bool:
     for value in inputs:
         if is_received(value) and not received:
             is_left = True
-        elif not (is_list(value) or isinstance(value.owner, VARIABLES)) and holds_floats(value.type):
+        elif not (is_list(value) or isinstance(value.owner, VARIABLES)) and holds_floats(
+            value.type
+        ):
             uses, marked = list(value.uses), variable(after(value), value)
             for use in uses:
                 use.operation.operands[use.index] = marked
@@ -108,9 +122,8 @@ def unite_names(graph: Graph) -> None:
 def simplify(graph: Graph) -> None:
     with _sealed(graph) as can_change:
         if can_change:
-            *first, last = parse_passes(DEFAULT_PIPELINE)
-            for step in *first, rename_whole_writes, last:
-                step.run(graph) if isinstance(step, GraphPass) else step(graph)
+            for step in _PASSES:
+                step(graph)
 
 
 @contextmanager
@@ -145,7 +158,9 @@ def _seal(op: ops.CustomGradientOp) -> tuple[Operation, tuple[Block, int]]:
 
 def _unseal(op: SealedOp, block: Block, count: int) -> None:
     kept = len(op.operands) - count
-    for parameter, value in zip(block.args[len(block.args) - count :], op.operands[kept:], strict=True):
+    for parameter, value in zip(
+        block.args[len(block.args) - count :], op.operands[kept:], strict=True
+    ):
         parameter.replace_all_uses_with(value)
         block.erase_arg(parameter)
     custom = ops.CustomGradientOp.of(

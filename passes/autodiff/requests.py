@@ -1,6 +1,5 @@
 """Replaces each request for derivatives by the operations that compute them."""
 
-from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -52,7 +51,7 @@ def _expand(
 ) -> list[Operation]:
     """Gives the operations that now make its results."""
     if isinstance(request, ops.GradientOp):
-        backward = BackwardPass(graph, history, activity, is_repeated=history.is_repeated())
+        backward = BackwardPass(graph, history, activity)
         found = backward.run(request.outputs(), request.seeds(), request.inputs(), at_entry=False)
         structure.move_before(list(backward.block.ops), request)
         values = [it.value for it in found]
@@ -67,7 +66,7 @@ def _expand(
     return list(build.log)
 
 
-def _tangents(request: ops.RequestOp, history: History, activity: Activity) -> Sequence[SSAValue]:
+def _tangents(request: ops.RequestOp, history: History, activity: Activity) -> list[SSAValue]:
     tangents = Tangents(history, activity)
     positions = activity.positions
     for value, seed in zip(request.inputs(), request.seeds(), strict=True):

@@ -26,19 +26,20 @@ class BackwardPass:
     The block is not yet in the graph. It uses the values of the history's own operations directly.
 
     Args:
-        is_repeated: whether it may run several times, and so must leave its shadows empty.
+        is_apart: whether it is to be a graph of its own, which takes the tape from its caller.
     """
 
     def __init__(
-        self, graph: Graph, history: History, activity: Activity, *, is_repeated: bool
+        self, graph: Graph, history: History, activity: Activity, *, is_apart: bool = False
     ) -> None:
         self.graph, self.history, self.activity = graph, history, activity
-        self.is_repeated = is_repeated
+        # If it may run several times, it must leave its shadows empty.
+        self.is_repeated = is_apart or history.is_repeated()
         self.block = Block()
         self.build = Builder(self.block, history.end.location)
         self.overwrites = Overwrites(graph, history.end)
         self.views = Views(graph, filter(activity.is_active, activity.positions), self.build)
-        self.tape = Tape(self.overwrites)
+        self.tape = Tape(self.overwrites, is_returned=is_apart)
         self.shadows = Shadows(history, activity, self.overwrites)
         # The reverse of each recursive function, and the calls of both that share their tape.
         self.functions: dict[FuncOp, FuncOp] = {}
@@ -52,7 +53,7 @@ class BackwardPass:
         *,
         at_entry: bool,
     ) -> list[Expr]:
-        """The gradients of the inputs: of their first contents if `at_entry`, or else their last."""
+        """The inputs' gradients: of their first contents if `at_entry`, or else their last."""
         self.shadows.run()
         self._declare_functions()
         sweep = _Sweep(self, at_entry=at_entry)
@@ -78,7 +79,7 @@ class BackwardPass:
         return sorted({it.index for call in calls for it in call.results if self.is_summed(it)})
 
     def _declare_functions(self) -> None:
-        """A function's reverse takes its place on the tape, the cotangents, and tensors to add to."""
+        """A function's reverse takes a place on the tape, cotangents, and tensors to add to."""
         for function, calls in self.activity.calls.items():
             if not any(map(self.activity.is_active, calls)):
                 continue
@@ -350,8 +351,12 @@ class _Sweep:
         function, activity = op.function(), self._activity
         if function not in self._pass.functions:
             return
-        seeds = [self._summed_or_zeros(op.results[at]) for at in self._pass.seeded_results(function)]
-        summed = [op.arguments[it.index] for it in function.body.block.args if self._pass.is_summed(it)]
+        seeds = [
+            self._summed_or_zeros(op.results[at]) for at in self._pass.seeded_results(function)
+        ]
+        summed = [
+            op.arguments[it.index] for it in function.body.block.args if self._pass.is_summed(it)
+        ]
         # The callee adds straight to an argument's gradient, where no write can come between.
         apart = [it for it in summed if it not in activity.active or activity.is_mutable(it)]
         own = {value: self._shadows.blank(self._expr(value)) for value in apart}

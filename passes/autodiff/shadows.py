@@ -47,12 +47,10 @@ class Shadows(Mirror):
         return like.full(0) if like.is_number else super().blank(like)
 
     def handed(self, value: SSAValue, user: Operation) -> SSAValue:
-        activity = self.activity
-        if self.has_twin(activity.root(value)):
-            if not any(map(activity.overlaps, activity.views_of(value))):
-                return self.twin(value)
+        if self._is_view_of_shadowed(value):
+            return self.twin(value)
         box = self.blank(Expr(Builder.before(user), value)).value
-        if value in activity.active:
+        if value in self.activity.active:
             self.boxes[user].append((value, box))
         return box
 
@@ -69,13 +67,13 @@ class Shadows(Mirror):
 
     def aliases_source(self, op: ops.ViewOrCopyOp) -> bool:
         """Whether the result's shadow is the same reshaping of the operand's: a view or a copy."""
+        is_own = op.result in self.activity.inputs or not self.has_twin(op.result)
+        return not is_own and self._is_view_of_shadowed(op.source)
+
+    def _is_view_of_shadowed(self, value: SSAValue) -> bool:
         activity = self.activity
-        return (
-            op.result not in activity.inputs
-            and self.has_twin(op.result)
-            and self.has_twin(activity.root(op.source))
-            and not any(map(activity.overlaps, activity.views_of(op.source)))
-        )
+        is_plain = not any(map(activity.overlaps, activity.views_of(value)))
+        return is_plain and self.has_twin(activity.root(value))
 
 
 def copied_list(items: Expr) -> Expr:

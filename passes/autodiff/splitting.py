@@ -12,7 +12,7 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph, plain_signature
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.analysis import analyse
-from tensorscript.passes.autodiff.expressions import without_symbols
+from tensorscript.passes.autodiff.expressions import Expr, without_symbols
 from tensorscript.passes.autodiff.forward import copied
 from tensorscript.passes.autodiff.marks import SealedOp
 from tensorscript.passes.autodiff.requests import expand_derivatives
@@ -45,15 +45,18 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
     graph = graph.copy()
     expand_derivatives(graph)
     with preparation.protected_weights(graph):
-        backward = _backward_pass(graph, inputs, outputs, is_repeated=True)
+        backward = _backward_pass(graph, inputs, outputs, is_apart=True)
         block, end = backward.block, structure.terminator(graph.block)
         seeds, kept, saved = block.args, dict[int, BlockArgument](), list[BlockArgument]()
 
         def load(value: SSAValue, build: Builder) -> SSAValue:
             argument = block.insert_arg(without_symbols(value.type), len(block.args))
-            if isinstance(value, BlockArgument):
+            if isinstance(value, BlockArgument) and backward.overwrites.is_constant(value):
                 kept[value.index] = argument
             else:
+                if isinstance(value, BlockArgument):
+                    # The next call would write it again.
+                    value = copied(Expr(Builder.before(end), value)).value
                 structure.add_operands(end, [value])
                 saved.append(argument)
             return argument
@@ -79,7 +82,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
     graph = graph.copy()
     expand_derivatives(graph)
     with preparation.protected_weights(graph):
-        block = _backward_pass(graph, inputs, outputs, is_repeated=False).block
+        block = _backward_pass(graph, inputs, outputs, is_apart=False).block
         for seed in block.args:
             seed.replace_all_uses_with(graph.block.insert_arg(seed.type, len(graph.block.args)))
         end = structure.terminator(graph.block)
@@ -92,7 +95,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
 
 
 def _backward_pass(
-    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, is_repeated: bool
+    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, is_apart: bool
 ) -> BackwardPass:
     """Its block takes the cotangents, and returns the gradients."""
     preparation.simplify(graph)
@@ -101,7 +104,7 @@ def _backward_pass(
     operands = [*(values[at] for at in outputs), *(graph.inputs[at] for at in inputs)]
     end = build.insert(SealedOp.of(operands, count=len(outputs)))
     history, activity = analyse(graph, end, end.inputs(), end.outputs())
-    backward = BackwardPass(graph, history, activity, is_repeated=is_repeated)
+    backward = BackwardPass(graph, history, activity, is_apart=is_apart)
     block = backward.block
     seeds = [block.insert_arg(without_symbols(it.type), len(block.args)) for it in end.outputs()]
     found = backward.run(end.outputs(), seeds, end.inputs(), at_entry=True)

@@ -15,7 +15,7 @@ from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.types import TensorType, dims_of
-from tensorscript.passes.autodiff.expressions import Expr, new_list, without_symbols
+from tensorscript.passes.autodiff.expressions import Expr, new_list, placeholder, without_symbols
 from tensorscript.passes.autodiff.history import Overwrites, after
 from tensorscript.passes.autodiff.marks import VARIABLES
 
@@ -32,7 +32,9 @@ _DEPTH = 6
 class Tape:
     """The saved values of one backward pass."""
 
-    def __init__(self, overwrites: Overwrites) -> None:
+    def __init__(self, overwrites: Overwrites, *, is_returned: bool) -> None:
+        # What a call returns cannot be undefined.
+        self._filler = placeholder if is_returned else Builder.undefined
         self._overwrites = overwrites
         # The values that stand for their contents at one time, and not for their memory.
         self.copies: set[SSAValue] = set()
@@ -64,13 +66,15 @@ class Tape:
                 end = structure.terminator(region.block)
                 is_here = region.block is forward
                 structure.add_operands(
-                    end, [value if is_here else Builder.before(end).undefined(found)]
+                    end, [value if is_here else self._filler(Builder.before(end), found)]
                 )
             return structure.add_result(op, found)
 
         self.restore(forward, backward, load, {})
 
-    def restore_loop(self, op: ops.LoopOp, backward: Block, trip: SSAValue, outer: Operation) -> None:
+    def restore_loop(
+        self, op: ops.LoopOp, backward: Block, trip: SSAValue, outer: Operation
+    ) -> None:
         """Each saved value gets a list, which is made before `outer` and serves all its trips."""
         body = op.body.block
         position: list[SSAValue] = []
@@ -104,7 +108,9 @@ class Tape:
         self.restore(function.body.block, backward, load, {})
         structure.add_operands(end, position or [Builder.before(end).operand(0)])
 
-    def thread_stacks(self, functions: list[FuncOp], calls: list[Operation], start: Operation) -> None:
+    def thread_stacks(
+        self, functions: list[FuncOp], calls: list[Operation], start: Operation
+    ) -> None:
         """Make the functions' lists before `start`, and pass them in each of these calls."""
         for written, read in self._stacks:
             made = Builder.before(start).add(ops.ListOp, types=[written.type])[0]
@@ -118,10 +124,10 @@ class Tape:
 
             for call in calls:
                 structure.add_operands(call, [seen_from(call)])
-            for placeholder in written, read:
-                assert isinstance(placeholder, OpResult)
-                placeholder.replace_all_uses_with(seen_from(placeholder.op))
-                structure.erase(placeholder.op)
+            for stand_in in written, read:
+                assert isinstance(stand_in, OpResult)
+                stand_in.replace_all_uses_with(seen_from(stand_in.op))
+                structure.erase(stand_in.op)
         for function in functions:
             structure.update_function_type(function)
 
@@ -145,7 +151,7 @@ class _Restoring:
         sizes: dict[tuple[SSAValue, int], SSAValue] = {}
         for outer, op in users:
             build = Builder.before(outer)
-            if isinstance(op, ops.SizeOp) and not self._is_free(op.source, _DEPTH, sized=True):
+            if isinstance(op, ops.SizeOp) and self._needs_only_size(op.source):
                 key = _sized_like(op.source), op.axis.data
                 if key not in sizes:
                     is_inside = self._is_inside(key[0])
@@ -166,11 +172,13 @@ class _Restoring:
         if isinstance(op := value.owner, Operation) and _is_renaming(op):
             yield from filter(self._is_inside, op.operands)
 
-    def _is_free(self, value: SSAValue, depth: int, *, sized: bool = False) -> bool:
+    def _needs_only_size(self, value: SSAValue) -> bool:
+        return value not in self._needed and not _may_be_undefined(value)
+
+    def _is_free(self, value: SSAValue, depth: int) -> bool:
         """Whether the backward pass can have it, with no more on the tape."""
-        if not self._is_inside(value) or value in self._needed:
-            return True
-        return not sized and self._is_recomputed(value, depth)
+        is_there = not self._is_inside(value) or value in self._needed
+        return is_there or self._is_recomputed(value, depth)
 
     def _is_recomputed(self, value: SSAValue, depth: int) -> bool:
         op = value.owner
@@ -186,7 +194,9 @@ class _Restoring:
     def _value(self, value: SSAValue, build: Builder) -> SSAValue:
         if value not in self._restored and self._is_inside(value):
             op = value.owner
-            if isinstance(op, Operation) and (_is_renaming(op) or self._is_recomputed(value, _DEPTH)):
+            if isinstance(op, Operation) and (
+                _is_renaming(op) or self._is_recomputed(value, _DEPTH)
+            ):
                 operands = {operand: self._value(operand, build) for operand in op.operands}
                 self._restored[value] = build.insert(op.clone(operands)).results[0]
             else:

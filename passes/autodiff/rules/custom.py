@@ -7,7 +7,8 @@ from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Step
 
 
 def _custom(step: Step) -> Contributions:
-    assert isinstance(op := step.op, ops.CustomGradientOp)
+    op = step.op
+    assert isinstance(op, ops.CustomGradientOp)
     block, build = op.backward.block, step.results[0].build
     # The region may write its cotangents, and what it gives may be written later.
     seeds = [

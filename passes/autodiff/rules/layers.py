@@ -33,4 +33,6 @@ def _layer_norm(step: Step) -> Contributions:
         return (weighted - mean(weighted) - standard * mean(weighted * standard)) * scale
 
     outer = range(axes.start)
-    return step.each(by_x, lambda: (g * standard).reduce("add", outer), lambda: g.reduce("add", outer))
+    return step.each(
+        by_x, lambda: (g * standard).reduce("add", outer), lambda: g.reduce("add", outer)
+    )

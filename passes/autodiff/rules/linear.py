@@ -63,18 +63,28 @@ def _in_groups(x: Expr, axis: int, groups: int) -> Expr:
 
 @rule(ops.ConvOp)
 def _conv(step: Step) -> Contributions:
-    assert isinstance(op := step.op, ops.ConvOp)
+    op = step.op
+    assert isinstance(op, ops.ConvOp)
     (x, weight), g, groups = step.operands, step.g, op.groups.data
 
     def by_source() -> Expr:
         turned = _in_groups(weight, 0, groups).move(1, 2).flatten(0, 2)
         for axis in range(2, weight.rank):
             turned = turned.flip(axis)
-        reaches = [(it - 1) * gap for it, gap in zip(weight.shape[2:], op.dilations.data, strict=True)]
+        reaches = [
+            (it - 1) * gap for it, gap in zip(weight.shape[2:], op.dilations.data, strict=True)
+        ]
         spaced, before, after = _spaced(g, x, op, reaches)
         ones = (1,) * len(reaches)
-        settings = {"dilations": tuple(op.dilations.data), "before": before, "after": after}
-        found = spaced.emit(ops.ConvOp, turned.copy(), groups=groups, strides=ones, **settings)
+        found = spaced.emit(
+            ops.ConvOp,
+            turned.copy(),
+            groups=groups,
+            strides=ones,
+            dilations=tuple(op.dilations.data),
+            before=before,
+            after=after,
+        )
         if spaced is g:
             return found
         for axis, margin in enumerate(op.before.data, 2):
@@ -91,7 +101,11 @@ def _conv(step: Step) -> Contributions:
         windows = _in_groups(windows, 1, groups) if groups > 1 else windows.unsqueeze(1)
         patches = windows.permute([0, 1, 2, *widths, *places]).flatten(3 + count, 3 + 2 * count)
         rows = _in_groups(g, 1, groups).flatten(3, 3 + count)
-        return (rows @ patches.flatten(2, 3 + count).transposed()).reduce("add", [0]).reshape(weight.shape)
+        return (
+            (rows @ patches.flatten(2, 3 + count).transposed())
+            .reduce("add", [0])
+            .reshape(weight.shape)
+        )
 
     return step.each(by_source, by_weight)
 
@@ -112,7 +126,9 @@ def _spaced(
         if min(*before, *after) >= 0:
             return g, before, after
     margins = zip(x.shape[2:], op.before.data, op.after.data, reaches, strict=True)
-    inner = whole = g.full(0, [*g.shape[:2], *(size + (a + b) + reach for size, a, b, reach in margins)])
+    inner = whole = g.full(
+        0, [*g.shape[:2], *(size + (a + b) + reach for size, a, b, reach in margins)]
+    )
     for axis, (reach, stride) in enumerate(zip(reaches, op.strides.data, strict=True), 2):
         inner = inner.narrow(axis, reach, g.size(axis), stride)
     inner.write(g)
@@ -121,7 +137,8 @@ def _spaced(
 
 @rule(ops.PoolOp)
 def _pool(step: Step) -> Contributions:
-    assert isinstance(op := step.op, ops.PoolOp)
+    op = step.op
+    assert isinstance(op, ops.PoolOp)
     (x,), g, widths = step.operands, step.g, op.window.data
     if op.combine.data == "add":
         for axis in range(2, x.rank):
@@ -147,6 +164,8 @@ def _spread_over_windows(g: Expr, size: Size, op: ops.PoolOp, axis: int) -> Expr
     places, reach = (g.iota(size) + before).spread(1), (width - 1) * gap + 1
     windows = places // stride - g.iota(-(-reach // stride))
     offsets = places - windows * stride
-    holds = (windows >= 0) & (windows < g.size(axis)) & (offsets < reach) & (offsets % gap).equals(0)
+    holds = (
+        (windows >= 0) & (windows < g.size(axis)) & (offsets < reach) & (offsets % gap).equals(0)
+    )
     picked = g.gather([where(holds, windows, 0)], axis)
     return where(holds.spread(g.rank - 1 - axis), picked, 0).reduce("add", [axis + 1])

@@ -67,7 +67,9 @@ class Step:
 
     def each(self, *parts: Callable[[], Contribution]) -> "Contributions":
         """The contributions of the first operands, of which only the wanted ones are computed."""
-        return [part() if wanted else None for part, wanted in zip(parts, self.wanted, strict=False)]
+        return [
+            part() if wanted else None for part, wanted in zip(parts, self.wanted, strict=False)
+        ]
 
 
 # One for each of the first operands. It has that operand's shape.

@@ -39,6 +39,7 @@ LAYERS = {
         "files locks",
         "archive",
         "runtime",
+        "cache",
         "driver",
         "graphs c_library",
         "scripts printed",

@@ -1,6 +1,6 @@
 """What an archive holds, and what a compiled program is made from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,15 +29,17 @@ class Weight:
     steps: Steps = ()
 
     @classmethod
-    def copy_of(cls, values: NDArray[Any]) -> "Weight":
+    def copy_of(
+        cls, values: NDArray[Any], copy: Callable[[NDArray[Any]], NDArray[Any]] = aligned_copy
+    ) -> "Weight":
         """A copy of an array as a weight.
 
         It keeps the order of the strides, which a program sees.
         """
         if values.flags.c_contiguous:
-            return cls(aligned_copy(values))
+            return cls(copy(values))
         axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
-        return cls(aligned_copy(values.transpose(axes)), [["transpose", np.argsort(axes).tolist()]])
+        return cls(copy(values.transpose(axes)), [["transpose", np.argsort(axes).tolist()]])
 
     def values(self) -> NDArray[Any]:
         return unpacked(self.source, self.steps)

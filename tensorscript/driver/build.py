@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.archive.contents import Build, MethodContents, Weight
+from tensorscript.archive.contents import CALL, Build, MethodContents, Weight
 from tensorscript.archive.reader import MALFORMED
 from tensorscript.backends.runtime.abi import ABI_VERSION
-from tensorscript.backends.runtime.memory import address_of
+from tensorscript.backends.runtime.memory import address_of, aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.driver import cache, progress
+from tensorscript.cache import builds as cache
+from tensorscript.driver import progress
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.targets import compile_graph
 from tensorscript.ir import ops
@@ -30,8 +31,11 @@ Choice = tuple[str, str]
 
 def frozen(
     program: Program[Graph], choices: Sequence[Choice], passes: Pipeline | None = None
-) -> Program[MethodContents]:
-    """The program with a copy of its weights, and code for each choice. Its graphs are changed."""
+) -> tuple[Program[MethodContents], str | None]:
+    """The program with a copy of its weights, and code for each choice. Its graphs are changed.
+
+    With it comes the key of its methods in the cache, if that has them.
+    """
     graphs = program.methods
     for graph in graphs.values():
         progress.step(f"optimising {graph.schema.name}")
@@ -42,9 +46,18 @@ def frozen(
     state = Program.of_graphs(graphs).state
     if any(graph.schema.state != state.spec for graph in graphs.values()):
         raise ArgumentError("the passes froze state that another of the methods changes")
-    copier = WeightCopier()
-    built = {name: build_method(it, copier.weights_of(it), choices) for name, it in graphs.items()}
-    return Program(built, state, extra_files=program.extra_files)
+    graphs = {name: replace(it, weights=used_weights(it)) for name, it in graphs.items()}
+    texts = {name: it.text(locations=True) for name, it in graphs.items()}
+
+    def generate() -> cache.Methods:
+        copier = _WeightCopier()
+        return {name: _method(it, texts[name], choices, copier) for name, it in graphs.items()}
+
+    inputs = [choices, texts, [(it.is_trusted, *it.weights) for it in graphs.values()]]
+    weights = [values for it in graphs.values() for values in it.weights.values()]
+    methods, key = cache.cached(inputs, weights, generate) if choices else (generate(), None)
+    methods = {name: replace(it, signature=graphs[name].schema) for name, it in methods.items()}
+    return Program(methods, state, extra_files=program.extra_files), key
 
 
 def require_no_python(graph: Graph) -> None:
@@ -54,21 +67,31 @@ def require_no_python(graph: Graph) -> None:
         )
 
 
-class WeightCopier:
+class _WeightCopier:
     """Copies weights out of the program's memory, once for all the methods that share them."""
 
     def __init__(self) -> None:
         # Each original is kept, so that no other array takes its address.
-        self._copies: dict[tuple[Any, ...], tuple[NDArray[Any], Weight]] = {}
+        self._copies: dict[tuple[object, ...], tuple[NDArray[Any], NDArray[Any]]] = {}
 
-    def weights_of(self, graph: Graph) -> dict[str, Weight]:
-        return {key: self._copy(values) for key, values in used_weights(graph).items()}
-
-    def _copy(self, values: NDArray[Any]) -> Weight:
-        place = address_of(values), values.dtype, values.shape, values.strides
+    def array(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A copy in C order."""
+        form = (values.size,) if values.flags.c_contiguous else (values.shape, values.strides)
+        place = address_of(values), values.dtype, *form
         if place not in self._copies:
-            self._copies[place] = values, Weight.copy_of(values)
-        return self._copies[place][1]
+            self._copies[place] = values, aligned_copy(values)
+        return self._copies[place][1].reshape(values.shape)
+
+    def weight(self, values: NDArray[Any]) -> Weight:
+        return Weight.copy_of(values, self.array)
+
+    def build(self, build: Build, originals: Sequence[NDArray[Any]]) -> Build:
+        """The build, with a copy of each constant that is a view of one of the originals."""
+        constants = {
+            name: self.array(it) if any(np.may_share_memory(it, x) for x in originals) else it
+            for name, it in build.code.constants.items()
+        }
+        return replace(build, code=replace(build.code, constants=constants))
 
 
 def used_weights(graph: Graph) -> dict[str, NDArray[Any]]:
@@ -88,30 +111,32 @@ def used_weights(graph: Graph) -> dict[str, NDArray[Any]]:
     return used
 
 
-def build_method(
-    graph: Graph, weights: dict[str, Weight], choices: Sequence[Choice]
+def _method(
+    graph: Graph, text: str, choices: Sequence[Choice], copier: _WeightCopier
 ) -> MethodContents:
-    """Build one method's IR, weights and code, without changing the graph.
+    """One method's IR, weights and code.
 
-    `weights` take the place of the graph's own.
+    A dense weight is copied only once the code is built, since that may pack a copy of its own.
     """
-    text = graph.text(locations=True)
-    values = {key: weight.values() for key, weight in weights.items()}
-    builds: dict[tuple[str, str], Build] = {}
+    dense = {key: it for key, it in graph.weights.items() if it.flags.forc}
+    values = {
+        k: dense[k] if k in dense else copier.weight(x).values() for k, x in graph.weights.items()
+    }
+    builds = _builds(replace(graph, weights=values), choices)
+    builds = tuple(copier.build(it, list(dense.values())) for it in builds)
+    within = {k: it for build in builds for k, it in _weights_within(build.code, values).items()}
+    weights = {key: within.get(key) or copier.weight(it) for key, it in graph.weights.items()}
+    return MethodContents(graph.schema, text, weights, builds, graph.is_trusted)
+
+
+def _builds(graph: Graph, choices: Sequence[Choice]) -> tuple[Build, ...]:
+    """The graph's code for each choice. The graph is not changed."""
+    builds: dict[Choice, Build] = {}
     for target, backend in choices:
         progress.step(f"generating the code of {graph.schema.name} for {target}")
-        build = _build(replace(graph, weights=values), text, target, backend)
-        builds.setdefault((build.code.target, backend), build)
-        weights = {**weights, **_weights_within(build.code, values)}
-    return MethodContents(graph.schema, text, weights, tuple(builds.values()), graph.is_trusted)
-
-
-def _build(graph: Graph, text: str, target: str, backend: str) -> Build:
-    def generate() -> Build:
         code = compile_graph(graph.copy(), target, backend)
-        return Build(backend, code, ABI_VERSION)
-
-    return cache.cached([backend, target, text, str(graph.is_trusted)], graph.weights, generate)
+        builds.setdefault((code.target, backend), Build(backend, code, ABI_VERSION))
+    return tuple(builds.values())
 
 
 def _weights_within(code: NativeCode, values: dict[str, NDArray[Any]]) -> dict[str, Weight]:
@@ -148,5 +173,11 @@ def rebuild(method: MethodContents, target: str, backend: str) -> MethodContents
     """The method, with code for one more target."""
     with progress.shown("tensorscript is compiling an archive"), rare_collections():
         progress.step("reading its IR")
-        built = build_method(parse_method(method), method.weights, [(target, backend)])
-    return replace(method, builds=(*method.builds, *built.builds))
+        graph, choices = parse_method(method), [(target, backend)]
+        inputs = [choices, graph.text(locations=True), graph.is_trusted, *graph.weights]
+
+        def generate() -> cache.Methods:
+            return {CALL: MethodContents(graph.schema, "", {}, _builds(graph, choices))}
+
+        built, _ = cache.cached(inputs, list(graph.weights.values()), generate)
+    return replace(method, builds=(*method.builds, *built[CALL].builds))

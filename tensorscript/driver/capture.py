@@ -1,25 +1,22 @@
 """Makes a `Program` of graphs from whatever the API takes: Python code, or a `ProgramSource`."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tensorscript.archive.contents import CALL
+from tensorscript.driver.entry_points import entry_points
+from tensorscript.driver.observers import OBSERVERS
 from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.frontend.entry.signatures import Dynamic, definition_place
 from tensorscript.frontend.importers import graph as _  # noqa: F401  (it registers a stand-in)
 from tensorscript.frontend.translate import TRANSLATING, build_graphs
-from tensorscript.ir.errors import ArgumentError, CompileError
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.inference import is_module
 from tensorscript.locks import awaited
 from tensorscript.passes.autodiff import expand_derivatives
 from tensorscript.runtime.program import Examples, Program, ProgramSource, Request
 
 awaited(TRANSLATING)
-
-# What `ts.on_compile` has registered.
-OBSERVERS: dict[object, Callable[[Graph], object]] = {}
 
 
 def program_of(source: Any, request: Request) -> Program[Graph]:
@@ -28,14 +25,10 @@ def program_of(source: Any, request: Request) -> Program[Graph]:
         return source.to_program(request)
     if isinstance(source, Graph) and not request.methods:
         return Program.of_graphs({CALL: source.copy()})
-    python, wanted = unwrap_script(source), request.examples_by_method()
-    entries = [
-        (_method(python, name) if request.methods else python, examples)
-        for name, examples in wanted.items()
-    ]
-    graphs = build_graphs(entries, request.dynamic, python if request.methods else None)
+    python, entries = unwrap_script(source), entry_points(source, request)
+    graphs = build_graphs([*entries.values()], request.dynamic, python if request.methods else None)
     checked = (_without_python(announced(graph), python) for graph in graphs)
-    return Program.of_graphs(dict(zip(wanted, checked, strict=True)))
+    return Program.of_graphs(dict(zip(entries, checked, strict=True)))
 
 
 def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:
@@ -64,12 +57,3 @@ def _without_python(graph: Graph, program: Any) -> Graph:
                     definition_place(program),
                 )
     return graph
-
-
-def _method(program: Any, name: str) -> Any:
-    if name == "__call__" or (name == CALL and (is_module(program) or not hasattr(program, name))):
-        return program
-    found = getattr(program, name, None)
-    if not callable(found):
-        raise ArgumentError(f"{type(program).__name__} has no method '{name}'")
-    return found

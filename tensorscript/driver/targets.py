@@ -1,14 +1,16 @@
 """Reads `compile`'s `target` argument, and picks the back end's compiler."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.errors import ArgumentError
-from tensorscript.ir.graph import Graph
+
+if TYPE_CHECKING:
+    from tensorscript.ir.graph import Graph
 
 
-def compile_graph(graph: Graph, target: str, backend: str) -> NativeCode:
+def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
     """The graph's code, from one of `runtime.targets.BACKENDS`. The graph is changed."""
     # Both import TVM, which a script or a program in the cache does without.
     if backend == "relax":

@@ -109,7 +109,8 @@ class Graph(EditableGraph):
 
     def save(self, path: Source, extra_files: Mapping[str, bytes | str] | None = None) -> None:
         """Write an archive without code, which is compiled where it is loaded."""
-        frozen(Program.of_graphs({CALL: self.copy()}), choices=[]).save(path, extra_files)
+        program, _ = frozen(Program.of_graphs({CALL: self.copy()}), choices=[])
+        program.save(path, extra_files)
 
     def refine(self, value: SSAValue, sizes: Sequence[Dim]) -> None:
         """Promise a tensor's sizes: ints, names, or None to leave one. Calls check an input's."""

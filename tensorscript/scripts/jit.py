@@ -3,15 +3,7 @@
 from collections.abc import Callable
 from typing import Any, overload
 
-from tensorscript.archive.contents import CALL
-from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.driver import progress
-from tensorscript.driver.build import frozen
-from tensorscript.driver.garbage_collection import rare_collections
-from tensorscript.frontend.core.state.values import unwrap_script
-from tensorscript.ir.graph import Graph
-from tensorscript.ir.signature.schema import Executor
-from tensorscript.runtime.program import Program
+from tensorscript.frontend.core.state.places import unwrap_script
 from tensorscript.scripts.live import live
 from tensorscript.scripts.versions import Mode
 
@@ -29,10 +21,4 @@ def jit(program: Any = ...) -> Any:
     return jit if program is ... else live(unwrap_script(program), _NATIVE)
 
 
-def _build(graph: Graph) -> Executor:
-    with progress.shown("tensorscript is compiling"), rare_collections():
-        program = frozen(Program.of_graphs({CALL: graph.copy()}), [("cpu", "tir")])
-    return NativeRunner(program.methods[CALL].builds[0].code)
-
-
-_NATIVE = Mode("jit", jit, _build, generalises=True)
+_NATIVE = Mode("jit", jit, is_native=True)

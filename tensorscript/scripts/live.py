@@ -6,16 +6,14 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL
-from tensorscript.backends.interpreter import Interpreter
 from tensorscript.frontend import markers
-from tensorscript.frontend.core.state.values import unwrap_script
+from tensorscript.frontend.core.state.places import unwrap_script
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.tracing.traced import Traced, call_under_trace, untraced
-from tensorscript.graphs.graph import Graph
 from tensorscript.ir.errors import Error
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.examples import calls_of
@@ -24,7 +22,9 @@ from tensorscript.ir.signature.schema import Signature
 from tensorscript.runtime.program import Examples
 from tensorscript.scripts.source_text import define_functions
 from tensorscript.scripts.versions import Mode, Specialisation, Specialisations
-from tensorscript.scripts.writer import save_script
+
+if TYPE_CHECKING:
+    from tensorscript.graphs.graph import Graph
 
 
 class Scripted:
@@ -39,17 +39,17 @@ class Scripted:
             return call_compiled(self.__tensorscript_program__, args, kwargs)
         return self._specialisations.call(args, kwargs)
 
-    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
+    def graph_for(self, *args: Any, **kwargs: Any) -> "Graph":
         """A copy of the graph that a call with these arguments runs."""
         return self._specialisations.find(args, kwargs).graph
 
     @property
-    def graphs(self) -> list[Graph]:
+    def graphs(self) -> "list[Graph]":
         """A copy of each graph that has been compiled, with the latest last."""
         return [found.graph for found in self._specialisations.current()]
 
     @property
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         """A copy of the latest graph."""
         return self._latest().graph
 
@@ -73,6 +73,8 @@ class Scripted:
 
         Every size is dynamic, or else only those that `dynamic` names.
         """
+        from tensorscript.scripts.writer import save_script  # it imports the compiler
+
         entries = {
             name: (script.__tensorscript_program__, script._latest().parameters)
             for name, script in self._saved_scripts().items()
@@ -203,15 +205,23 @@ def _scripted_class(cls: type) -> type:
     )
 
 
+def _is_graph(program: object) -> bool:
+    """Whether it is a `ts.Graph`. Naming that class would import the compiler."""
+    cls = find_imported("tensorscript.graphs.graph:Graph")
+    return cls is not None and isinstance(program, cls)
+
+
 def script(program: Any) -> Any:
     """Make a script: a live program that is compiled to graphs, and runs on the interpreter.
 
     It takes a function, a module or an object. A class is compiled where it is used.
     """
-    return program if isinstance(program, Graph | type) else live(program, _INTERPRETER)
+    return (
+        program if _is_graph(program) or isinstance(program, type) else live(program, _INTERPRETER)
+    )
 
 
-_INTERPRETER = Mode("script", script, Interpreter)
+_INTERPRETER = Mode("script", script)
 
 
 def live(program: Any, mode: Mode) -> Any:
@@ -222,7 +232,12 @@ def live(program: Any, mode: Mode) -> Any:
         program = program.__tensorscript_program__
     owner = untraced(program)
     has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
-    if inspect.isroutine(owner) or isinstance(owner, Graph | type) or not has_attributes:
+    if (
+        inspect.isroutine(owner)
+        or isinstance(owner, type)
+        or _is_graph(owner)
+        or not has_attributes
+    ):
         signatures.require_program(owner)
         return ScriptFunction(program, mode)
     cls: type = type(owner)
@@ -245,7 +260,7 @@ def trace(program: Any, examples: Examples) -> Any:
         examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
             them is dynamic.
     """
-    if isinstance(program, Scripted | Graph):
+    if isinstance(program, Scripted) or _is_graph(program):
         return program
     signatures.require_program(program)
     parameters = signatures.from_examples(program, examples)

@@ -1,35 +1,40 @@
 """The versions that a live program has compiled, and the choice among them for a call."""
 
 import contextlib
+import functools
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorscript.backends.runtime.fast_call import decline
-from tensorscript.driver.capture import announced
-from tensorscript.frontend.core.state.places import Place, StateEntry
+from tensorscript.backends.runtime.native import NativeRunner
+from tensorscript.cache import live as cache
+from tensorscript.cache.live import Bindings
+from tensorscript.cache.programs import Entry
+from tensorscript.cache.recordings import listening
+from tensorscript.driver.garbage_collection import rare_collections
+from tensorscript.driver.observers import OBSERVERS
+from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.readings import part_of
-from tensorscript.frontend.core.state.session import Speculation
 from tensorscript.frontend.entry import signatures
-from tensorscript.frontend.translate import Translation, translate
-from tensorscript.graphs.graph import Graph
-from tensorscript.ir import graph as ir
-from tensorscript.ir.edit.weight_inputs import with_weights_as_inputs
-from tensorscript.ir.errors import ArgumentError, CompileError
+from tensorscript.ir.errors import ArgumentError, CompileError, Error
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.locks import new_lock
-from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.runtime.executable import Executable, fast_calls
 from tensorscript.runtime.state import State
+
+if TYPE_CHECKING:
+    from tensorscript.graphs.graph import Graph
+    from tensorscript.ir import graph as ir
 
 # The least recently used ones are dropped, so that varied calls take bounded memory.
 _MOST_KEPT = 64
@@ -46,10 +51,8 @@ class Mode:
     name: str
     # The public function that makes such a program.
     wrap: Callable[[Any], Any]
-    # The graph that it is given takes its weights as the last inputs.
-    build: Callable[[ir.Graph], Executor]
-    # Whether building costs so much that a version should take all that it can.
-    generalises: bool = False
+    # Native code costs so much to build that it is cached, and a version takes all that it can.
+    is_native: bool = False
 
 
 class Specialisation:
@@ -58,16 +61,15 @@ class Specialisation:
     def __init__(
         self,
         parameters: Sequence[Parameter],
-        translation: Translation,
-        mode: Mode,
+        bindings: Bindings,
+        executor: Executor,
+        graph: "Callable[[], ir.Graph]",
         lock: threading.RLock,
     ) -> None:
-        self.parameters, self.translation = parameters, translation
-        graph = translation.graph
-        remove_dead_code(announced(graph))
-        self.schema, self.guards = graph.schema, translation.guards
-        executor = mode.build(with_weights_as_inputs(graph))
-        access = partial(_read_state, translation), partial(_write_state, translation)
+        """`graph` gives the graph without its weights, which one from the cache has yet to make."""
+        self.parameters, self._bindings, self._graph = parameters, bindings, graph
+        self.schema, self.guards = bindings.schema, bindings.guards
+        access = partial(_read_state, bindings), partial(_write_state, bindings)
         state = State(self.schema.state, *access, lock)
         self.executable = Executable(self.schema, executor, state, passes_weights=True)
         self._fast_calls = fast_calls(executor, self.schema)
@@ -76,10 +78,8 @@ class Specialisation:
 
     def _bind(self) -> None:
         """Take the memory that the weights have now."""
-        graph, sources = self.translation.graph, self.translation.weights
-        graph.weights |= {k: part_of(sources[k][0].subject, sources[k][1]) for k in graph.weights}
-        graph.state = self.executable.state.read()
-        weights = [(array, sources[key][0].subject) for key, array in graph.weights.items()]
+        sources = self._bindings.weights.values()
+        weights = [(part_of(it.subject, suffix), it.subject) for it, suffix in sources]
         self.executable = replace(self.executable, weights=weights)
         # It gives NotImplemented for arguments that it does not take.
         self.shortcut: Call = self.executable.fast_call(self._fast_calls, decline)
@@ -95,23 +95,27 @@ class Specialisation:
         return is_rebound
 
     @property
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         """A copy, with the program's own weights and state."""
-        graph = Graph.of(self.translation.graph).copy()
+        from tensorscript.graphs.graph import Graph
+
+        graph = Graph.of(self._graph()).copy()
+        arrays = (array for array, _ in self.executable.weights)
+        graph.weights = dict(zip(self._bindings.weights, arrays, strict=True))
         graph.state = self.executable.state.read()
         return graph
 
 
-def _read_state(translation: Translation) -> dict[str, Any]:
-    changed = translation.changed
+def _read_state(bindings: Bindings) -> dict[str, Any]:
+    changed = bindings.changed
     return {
         name: changed[name].subject if name in changed else entry.get()
-        for name, entry in translation.state.items()
+        for name, entry in bindings.state.items()
     }
 
 
-def _write_state(translation: Translation, name: str, value: Any) -> None:
-    if (place := translation.state[name].place) is not None:
+def _write_state(bindings: Bindings, name: str, value: Any) -> None:
+    if (place := bindings.state[name].place) is not None:
         place.set(value)
 
 
@@ -195,20 +199,55 @@ class Specialisations:
 
     def _note_changes(self, stale: Sequence[Specialisation]) -> None:
         """A number that keeps changing, such as a step count, is passed with the state."""
-        for found in stale if self.mode.generalises else ():
+        for found in stale if self.mode.is_native else ():
             for place in found.guards.changed_numbers():
                 self._changes[place.key] += 1
                 if self._changes[place.key] == _CHANGES_OF_A_VARIABLE:
                     self._variables[place.key] = place
 
     def _build(
-        self, parameters: Sequence[Parameter], variables: dict[Hashable, Place]
+        self,
+        parameters: Sequence[Parameter],
+        variables: dict[Hashable, Place],
+        *,
+        is_optional: bool = False,
     ) -> Specialisation:
-        speculation = Speculation(
-            state={key: StateEntry(it.name, it) for key, it in variables.items()}
-        )
-        translation = translate(self._program, parameters, speculation, is_live=True)
-        return Specialisation(parameters, translation, self.mode, self._lock)
+        """A new version. If it `is_optional`, nobody reads why it is refused."""
+        program, entry = self._program, None
+        with rare_collections() if self.mode.is_native else contextlib.nullcontext():
+            if self.mode.is_native and not variables and not OBSERVERS:
+                entry = Entry.of(lambda: ("jit", program, tuple(parameters)))
+            if entry is not None and (found := cache.load(entry)) is not None:
+                bindings, code = found
+                graph = functools.cache(partial(_graph_again, program, parameters, bindings))
+                return Specialisation(parameters, bindings, NativeRunner(code), graph, self._lock)
+            if entry is not None and is_optional and cache.was_refused(entry):
+                raise CompileError("the cache says that the program does not take these types")
+            return self._compile(parameters, variables, entry, is_optional=is_optional)
+
+    def _compile(
+        self,
+        parameters: Sequence[Parameter],
+        variables: dict[Hashable, Place],
+        entry: Entry | None,
+        *,
+        is_optional: bool,
+    ) -> Specialisation:
+        # This imports the compiler, which a hit does without.
+        from tensorscript.scripts import compiling
+
+        try:
+            with listening(entry and entry.recorder):
+                graph, bindings = compiling.translated(self._program, parameters, variables)
+        except CompileError:
+            if entry is not None and is_optional:
+                cache.store_refusal(entry)
+            raise
+        executor, key = compiling.executor_of(graph, is_native=self.mode.is_native)
+        if entry is not None and key is not None:
+            cache.store(entry, bindings, key)
+        graph.weights, graph.state = {}, {}
+        return Specialisation(parameters, bindings, executor, lambda: graph, self._lock)
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         exact = signatures.parameters_for(self._program, [(args, kwargs)])
@@ -219,16 +258,28 @@ class Specialisations:
         self._variables = {}
         for parameters in general:
             with contextlib.suppress(CompileError):
-                return self._build(parameters, {})
+                return self._build(parameters, {}, is_optional=True)
         return self._build(exact, {})
 
     def _more_general(self, exact: Sequence[Parameter]) -> Iterator[list[Parameter]]:
-        if self.mode.generalises:
+        if self.mode.is_native:
             yield [replace(it, spec=specs.of_any_size(it.spec)) for it in exact]
         # A size that has changed once is likely to change again, so it becomes dynamic.
         candidates = (_with_dynamic_sizes(exact, other.parameters) for other in reversed(self.kept))
         if (joined := next(filter(None, candidates), None)) is not None:
             yield joined
+
+
+def _graph_again(program: object, parameters: Sequence[Parameter], cached: Bindings) -> "ir.Graph":
+    """The graph of a version that came from the cache."""
+    from tensorscript.scripts import compiling
+
+    if not cached.guards.could_hold():
+        raise Error(
+            "this version came from the cache without its graph, and the program has changed "
+            "since. Call it first, or use graph_for(*arguments)."
+        )
+    return compiling.translated(program, parameters, {})[0]
 
 
 def _types_of(args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, Protocol
 
-from tensorscript.driver.capture import OBSERVERS
+from tensorscript.driver.observers import OBSERVERS
 from tensorscript.frontend.markers import ignore
 from tensorscript.graphs.graph import Graph
 from tensorscript.ir.errors import ArgumentError

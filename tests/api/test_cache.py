@@ -9,10 +9,11 @@ from api_programs import WEIGHT, project, projection_examples
 from numpy.testing import assert_allclose
 
 import tensorscript as ts
-from tensorscript.archive.contents import Build
+from tensorscript.archive.contents import Build, MethodContents
 from tensorscript.backends.cpu import compiler
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.driver import cache, fingerprints
+from tensorscript.cache import builds as cache
+from tensorscript.cache import fingerprints
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +30,11 @@ def is_hit(text, weight=WEIGHT):
 
     def generate():
         generated.append(text)
-        return Build("tir", NativeCode("any", (), text.encode() * 300_000, {}, {}), "runtime")
+        build = Build("tir", NativeCode("any", (), text.encode() * 300_000, {}, {}), "runtime")
+        return {"f": MethodContents(None, "", {}, (build,))}
 
-    assert cache.cached([text], {"w": weight}, generate).code.object_code == text.encode() * 300_000
+    methods, _ = cache.cached([text], [weight], generate)
+    assert methods["f"].builds[0].code.object_code == text.encode() * 300_000
     return not generated
 
 
@@ -53,7 +56,7 @@ def test_the_key_covers_the_graph_the_weights_and_the_compiler(monkeypatch):
 
 def test_sources_edited_under_a_running_process_have_no_fingerprint(monkeypatch):
     monkeypatch.setattr(fingerprints, "_IMPORTED_AT", float("inf"))
-    assert len(fingerprints.compiler_fingerprint()) == 32
+    assert len(fingerprints.compiler_fingerprint()) == 64
     monkeypatch.setattr(fingerprints, "_IMPORTED_AT", -1)
     assert fingerprints.compiler_fingerprint() is None
 

@@ -94,7 +94,8 @@ def identity_of(value: Any, /) -> int:
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
-    return reads.called(id, value)
+    # A library only tells objects apart by it, which is the same in every process.
+    return id(value) if session().frames[-1].definition.is_library else reads.called(id, value)
 
 
 @method(object, "__delattr__")

@@ -4,7 +4,7 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.staging.registry import method, raw
 from tensorscript.frontend.tracing.traced import Traced
-from tensorscript.ir.signature.examples import Example
+from tensorscript.ir.signature.examples import Example, calls_of
 
 
 @method(Traced, "__call__")
@@ -14,7 +14,7 @@ def _record(traced: Traced, /, *args: object, **kwargs: object) -> object:
 
     program = traced._program
     session().outside.name(getattr(program, "__self__", program), "")
-    examples = [_in_form(it, program, len(args)) for it in traced._examples]
+    examples = [_in_form(it, program, len(args)) for it in calls_of(traced._examples)]
     return call_traced(program, args, kwargs, examples)
 
 

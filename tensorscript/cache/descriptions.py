@@ -155,7 +155,7 @@ class Description:
 
     def _add_object(self, value: Any) -> None:
         cls = type(value)
-        if (program := unwrap_script(value)) is not value:
+        if id(program := unwrap_script(value)) != id(value):
             self._add_all(("script", program))
         elif issubclass(cls, type):
             self._add_class(value)
@@ -214,7 +214,7 @@ class Description:
 
     def _add_tensor(self, tensor: Any) -> None:
         if isinstance(tensor, np.ndarray):
-            form = tensor.strides, tensor.flags.writeable
+            form: object = tensor.strides, tensor.flags.writeable
         elif str(tensor.layout) != "torch.strided" or tensor.is_quantized or tensor.is_nested:
             raise Indescribable("a sparse, nested or quantised tensor")
         else:

@@ -32,6 +32,8 @@ StateEntries = Mapping[str, StateEntry]
 
 _CALL = "call"
 _CHECK_LENGTH = 16
+# `transformers` only compares this with what `hash` gives, and a call of that is a step.
+_STORED_HASHES = ("_original_object_hash",)
 _OF_THE_PROCESS = ("hash", "__hash__", "id")
 _C_FUNCTIONS = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 
@@ -59,6 +61,8 @@ class Reading:
             # A package may bind a name only once it is asked for it, as the compiler may have.
             with warnings.catch_warnings(action="ignore"):
                 seen = [getattr(subject.owner, subject.name, UNBOUND)]
+        elif isinstance(subject, Place) and subject.name in _STORED_HASHES:
+            seen = [type(it) for it in seen]
         elif isinstance(condition, guards.SameLayout):
             self._tensors[id(subject)] = subject
         elif isinstance(subject, set):
@@ -295,12 +299,12 @@ def _is_self_contained(function: object, args: Sequence[object], outcome: object
     )
 
 
-def _is_constant(value: object) -> bool:
+def _is_constant(value: Any) -> bool:
     """Whether it holds nothing of the program's. A list or an array here is a fresh one."""
     if is_value(value) or type(value) is np.ndarray:
         return True
     if isinstance(value, tuple) or type(value) in (list, set, frozenset):
-        return _is_constant(type(value)) and all(map(_is_constant, value))  # type: ignore[arg-type]
+        return _is_constant(type(value)) and all(map(_is_constant, value))
     if type(value) is dict:
         return all(map(_is_constant, value.items()))
     if type(value) is slice:

@@ -82,7 +82,8 @@ def decode(data: Any, description: Description) -> Any:
         case "record":
             return find_imported(body[0])(**dict(decode(body[1], description)))
         case "method":
-            return types.MethodType(*(*decode(body, description), object())[:2])
+            function, receiver, *_ = *decode(body, description), object()
+            return types.MethodType(function, receiver)
         case "named":
             return tuple.__new__(*decode(body, description))
         case "scalar":
@@ -96,6 +97,7 @@ def decode(data: Any, description: Description) -> Any:
 
 def _path_of(value: Any) -> str | None:
     """Where a library's module, globals, class or function is found."""
+    paths: list[tuple[object, str]]
     if isinstance(value, types.ModuleType):
         paths = [(value.__name__, "")]
     elif type(value) is dict:

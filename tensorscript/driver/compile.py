@@ -78,7 +78,7 @@ def _compile_afresh(
     from tensorscript.frontend.core.calls.devices import building_for
 
     for_gpu = any(cuda.is_target(name) for name, _ in choices)
-    with building_for(gpu=for_gpu), listening(entry and entry.recorder):
+    with building_for(gpu=for_gpu), listening(entry.recorder if entry else None):
         captured = program_of(program, request)
     built, key = frozen(captured, choices, passes)
     if entry is not None and key is not None:

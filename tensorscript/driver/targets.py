@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.errors import ArgumentError
 
@@ -17,6 +18,10 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
         from tensorscript.backends.relax import compiler as relax
 
         return relax.compile_graph(graph, target)
+    if cuda.is_target(target):
+        from tensorscript.backends.cuda import compiler as gpu
+
+        return gpu.compile_graph(graph, target)
     from tensorscript.backends.cpu import compiler as cpu
 
     return cpu.compile_graph(graph, target)

@@ -237,7 +237,7 @@ class Specialisations:
         from tensorscript.scripts import compiling
 
         try:
-            with listening(entry and entry.recorder):
+            with listening(entry.recorder if entry else None):
                 graph, bindings = compiling.translated(self._program, parameters, variables)
         except CompileError:
             if entry is not None and is_optional:

@@ -25,7 +25,9 @@ import tensorscript as ts
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("tests", "tests/support", "benchmarks/workloads")
 sys.path[:0] = [str(ROOT / folder) for folder in FOLDERS]
-conformance, gpu_scenarios = map(importlib.import_module, ("conformance", "gpu_scenarios"))
+conformance, gpu_programs, gpu_scenarios = map(
+    importlib.import_module, ("conformance", "gpu_programs", "gpu_scenarios")
+)
 for _file in ("loops", "arrays", "models", "held_out"):
     importlib.import_module(_file)
 WORKLOADS = importlib.import_module("workload").WORKLOADS
@@ -58,6 +60,11 @@ def case(it):
     return conformance.seeded(it.build), conformance.seeded(it.calls)[:2], None
 
 
+def kernel(name):
+    program, calls = gpu_programs.CASES[name]
+    return program, conformance.seeded(calls)[:2], None
+
+
 def race(name):
     program, examples = conformance.seeded(WORKLOADS[name].setup)
     make_compressible(program)
@@ -65,8 +72,9 @@ def race(name):
 
 
 def all_items():
-    """By name, a function and its argument, which give a program, examples and what else to keep."""
+    """By name, a function and its argument, which give a program, examples and what to keep."""
     items = {f"scenario/{name}": (scenario, name) for name in gpu_scenarios.SCENARIOS}
+    items |= {f"kernel/{name}": (kernel, name) for name in gpu_programs.CASES}
     items |= {f"case/{it.name}": (case, it) for it in conformance.cases_reaching("native")}
     return items | {f"race/{name}": (race, name) for name in WORKLOADS}
 
@@ -78,7 +86,7 @@ def build_item(folder, name, make, argument, targets):
     path = folder / "items" / name
     path.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{path}.tsa.gz").write_bytes(gzip.compress(archive.getbuffer(), 6))
-    if kept is not None:
+    if kept is not None and "@" not in name:
         Path(f"{path}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(kept), 6))
 
 
@@ -123,6 +131,7 @@ def main():
     parser.add_argument("--target", action="append", help="by default, sm_90")
     parser.add_argument("--python", default="3.12", help="the GPU machine's version")
     parser.add_argument("--every", type=int, default=1, help="take only every n-th case")
+    parser.add_argument("--variant", help="a name for races that are added beside the plain ones")
     options = parser.parse_args()
     folder, failures = options.folder, 0
     folder.mkdir(parents=True, exist_ok=True)
@@ -132,6 +141,7 @@ def main():
         is_left_out = make is case and number % options.every
         if is_left_out or not any(fnmatch.fnmatch(name, it) for it in options.patterns):
             continue
+        name += f"@{options.variant}" if options.variant else ""
         (folder / f"items/{name}.tsa.gz").unlink(missing_ok=True)
         try:
             build_item(folder, name, make, argument, options.target or ["sm_90"])

@@ -1,6 +1,5 @@
 """What the kit does for each of its items, in a process of that item's own."""
 
-import contextlib
 import copy
 import gzip
 import io
@@ -11,6 +10,7 @@ import warnings
 from pathlib import Path
 
 import conformance
+import gpu_programs
 import gpu_scenarios
 import numpy as np
 import torch
@@ -51,6 +51,35 @@ def case(name):
         conformance.check(found, lambda *_: gpu_scenarios.behind_copies(load(name)))
 
 
+def _outcome(function, arguments):
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+def _assert_close(got, want):
+    for one, other in zip(tree_leaves(on_host(got)), tree_leaves(want), strict=True):
+        tolerance = 2e-2 if getattr(other, "itemsize", 4) == 2 else 1e-3
+        if isinstance(other, str | Exception):
+            assert one == other if isinstance(other, str) else type(one) is type(other), one
+        else:
+            torch.testing.assert_close(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def kernel(name):
+    (program, calls), compiled = gpu_programs.CASES[name.partition("/")[2]], load(name)
+    for arguments in conformance.seeded(calls):
+        plain = copy.deepcopy(arguments)
+        want = _outcome(program, plain)
+        for given in (copy.deepcopy(arguments), on_gpu(copy.deepcopy(arguments))):
+            with gpu_scenarios.tf32(False):
+                got = _outcome(compiled, given)
+            if isinstance(got, Exception) and not isinstance(want, Exception):
+                raise got
+            _assert_close((got, given), (want, plain))
+
+
 def _error(got, want):
     """The greatest difference, as a share of the greatest value that is expected."""
     worst = 0.0
@@ -81,10 +110,23 @@ def _seconds(function, arguments):
     return time.perf_counter() - start
 
 
-def race(name, runner, turn=contextlib.nullcontext()):
+def _print_profile(name, function, arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    returned = time.perf_counter() - start
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        _seconds(function, arguments)
+    print(f"{name} returns after {returned * 1e6:.0f} us")
+    for it in sorted(profile.key_averages(), key=lambda it: -it.device_time_total)[:16]:
+        host = f"{it.self_cpu_time_total:9.1f} us on the host"
+        spent = f"{it.device_time_total:9.1f} us" if it.device_time_total else host
+        print(f"  {it.count:5} x {it.key[:44]:44}{spent}")
+
+
+def race(name, runner, turn, *, profiles):
     """The median time of a call until its results are ready. It is timed within `turn`."""
     warnings.simplefilter("ignore")
-    program, arguments, want = pickle.loads(_unpacked(name, "pickle"))
+    program, arguments, want = pickle.loads(_unpacked(name.partition("@")[0], "pickle"))
     if runner != "eager" and runner in PEERS and not any(map(torch.is_tensor, arguments)):
         return {}
     arguments = on_gpu(arguments)
@@ -103,4 +145,6 @@ def race(name, runner, turn=contextlib.nullcontext()):
             while len(times) < 5 or (sum(times) < TIMING_SECONDS and len(times) < MOST_CALLS):
                 times.append(_seconds(function, arguments))
             errors.append(_error(function(*arguments), want))
+            if profiles and runner == OURS:
+                _print_profile(name, function, arguments)
     return {"ms": 1e3 * statistics.median(times), "error": max(errors)}

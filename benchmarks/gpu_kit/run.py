@@ -40,15 +40,18 @@ class Turn:
         pass
 
 
-def work(items, job, pipe):
+def work(items, job, pipe, profiles):
     os.setpgid(0, 0)
     name, *runner = job
     try:
-        function = getattr(items, name.partition("/")[0])
-        pipe.send(function(name, *runner, *[Turn(pipe)] * len(runner)) or {})
+        if runner:
+            outcome = items.race(name, *runner, Turn(pipe), profiles=profiles)
+        else:
+            outcome = getattr(items, name.partition("/")[0])(name) or {}
     except BaseException:
-        pipe.send({"failure": traceback.format_exc(-3)[-900:]})
+        outcome = {"failure": traceback.format_exc(-3)[-900:]}
     sys.stdout.flush()
+    pipe.send(outcome)
     os._exit(0)
 
 
@@ -62,7 +65,7 @@ class Pool:
     def start(self, job):
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(
-            target=work, args=(self.items, job, theirs)
+            target=work, args=(self.items, job, theirs, self.options.profile)
         )
         process.start()
         theirs.close()
@@ -123,13 +126,14 @@ def report(outcomes):
     ours = {job: it for job, it in outcomes.items() if job[1:] in ((), RUNNERS[:1])}
     races = sorted({job[0] for job in outcomes if job[1:]})
     if races:
-        print(f"\n{'ms':16}{''.join(f'{it:>13}' for it in RUNNERS)}{'speed-up':>10}{'error':>9}")
+        print(f"\n{'ms':24}{''.join(f'{it:>13}' for it in RUNNERS)}{'speed-up':>10}{'error':>9}")
     for name in races:
-        row = [outcomes.get((name, runner), {}) for runner in RUNNERS]
+        row = [outcomes.get((name, RUNNERS[0]), {})]
+        row += [outcomes.get((name.partition("@")[0], runner), {}) for runner in RUNNERS[1:]]
         cells = "".join(f"{it['ms']:13.4f}" if "ms" in it else f"{'-':>13}" for it in row)
         peers = [it["ms"] for it in row[1:] if "ms" in it]
         ratio = f"{min(peers) / row[0]['ms']:.2f}" if peers and "ms" in row[0] else "-"
-        print(f"{name[5:]:16}{cells}{ratio:>10}{row[0].get('error', float('nan')):9.0e}")
+        print(f"{name[5:]:24}{cells}{ratio:>10}{row[0].get('error', float('nan')):9.0e}")
     wrong = [job[0] for job, outcome in ours.items() if not is_right(outcome)]
     print(f"\n{len(ours) - len(wrong)} of {len(ours)} are right.", *wrong[:40])
     return not wrong
@@ -143,6 +147,7 @@ def main():
     parser.add_argument("--limit", type=float, default=120, help="seconds for one item")
     parser.add_argument("--seconds", type=float, default=540, help="seconds for all")
     parser.add_argument("--json", type=Path, help="a file for the outcomes")
+    parser.add_argument("--profile", action="store_true", help="print the time of each kernel")
     options = parser.parse_args()
     files = sorted(KIT.glob("items/*/*.tsa.gz"), reverse=True)
     names = [f"{path.parent.name}/{path.name.removesuffix('.tsa.gz')}" for path in files]
@@ -150,6 +155,7 @@ def main():
     races = [
         (it, runner) for runner in options.runners.split(",") for it in names if it[:4] == "race"
     ]
+    races = [(it, runner) for it, runner in races if "@" not in it or runner == RUNNERS[0]]
     checks = [(name,) for name in names if name[:4] != "race"]
     # What measures the device's memory has the device to itself.
     alone = [job for job in checks if "memory_is" in job[0]]

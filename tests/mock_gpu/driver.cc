@@ -13,7 +13,7 @@ Controls mock;
 std::recursive_mutex driver_lock;
 
 namespace {
-constexpr int MOST_PARAMETER_BYTES = 4096;
+constexpr int MOST_PARAMETER_BYTES = 4096, QUEUE_BYTES = 4000;
 struct Context { int gpu; } contexts[GPUS] = {{0}, {1}};
 struct Function { const Kernel* kernel; int gpu; };
 struct Module { void* library; int gpu; std::vector<Function*> functions; };
@@ -41,6 +41,8 @@ int launch(const Function* function, Dim grid, Dim block, unsigned shared_bytes,
                                    " threads, and " + std::to_string(kernel->parameter_bytes) + " bytes of parameters");
   std::vector<uint64_t> words(kernel->parameter_bytes / 8 + 1);
   memcpy(words.data(), given[0], kernel->parameter_bytes);
+  // The kernel of stages is told how many of its words are in use.
+  if (kernel->parameter_bytes == QUEUE_BYTES) std::fill(words.begin() + std::min(words[0], words.size()), words.end(), ~0ull);
   if (std::any_of(words.begin(), words.end(), is_host_address)) return fail(FAULT, name + " was given an address of the host's");
   return enqueue(stream, kernel->name, &mock.launches, [=, gpu = function->gpu] {
     if (mock.dry) return;

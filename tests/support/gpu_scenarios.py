@@ -183,7 +183,7 @@ def each_kind_of_result_comes_back(load):
 def grown(row, steps: int):
     rows = row[None]
     for _ in range(steps):
-        rows = torch.cat([rows[-1:] + 1, rows])
+        rows = torch.cat([rows[:1] + 1, rows])
     return rows
 
 

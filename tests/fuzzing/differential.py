@@ -18,6 +18,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import mock_gpu
 import numpy as np
 import torch
 from conformance import assert_same_call
@@ -80,11 +81,22 @@ def _compare_onnx(function, program):
         raise ts.CompileError(refused[0].reason)
 
 
+def _compare_on_mock_gpu(function, program):
+    """With the threads in both orders, so that a race shows."""
+    gpu = mock_gpu.install()
+    build = functools.partial(ts.compile, target="cuda")
+    compiled = build(function, copy.deepcopy(program.calls[:2]))
+    for backwards in (0, 1):
+        with gpu.set_to(backwards=backwards):
+            _compare_calls(lambda *_: compiled, function, program)
+
+
 COMPARISONS = {
     "interpreter": functools.partial(_compare_calls, lambda program, _: ts.script(program)),
     "native": functools.partial(_compare_calls, ts.compile),
     "relax": functools.partial(_compare_calls, functools.partial(ts.compile, backend="relax")),
     "onnx": _compare_onnx,
+    "cuda": _compare_on_mock_gpu,
 }
 
 

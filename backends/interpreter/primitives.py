@@ -4,7 +4,6 @@ Each takes the operation and its operands' values. A tensor is an array, even at
 """
 
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorscript.backends.interpreter.elementwise import Array, convert
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
+from tensorscript.ir.objects import notices
 from tensorscript.ir.signature.exceptions import build_exception
 from tensorscript.ir.signature.marshal import decode_text, encode_text
 from tensorscript.ir.types import NumberType, dtype_of
@@ -252,7 +252,7 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ToListOp: lambda op, x: (x.astype("int64") if x.dtype == "uint64" else x).tolist(),
     ops.ConcatListOp: _concat_list,
     ops.CheckOp: _check,
-    ops.PrintOp: lambda op, text: sys.stdout.write(decode_text(text)),
+    ops.PrintOp: lambda op, text: notices.deliver(text),
     ops.StreamOp: lambda op, *numbers: None,
     ops.DeviceOp: lambda op, otherwise: otherwise,
     ops.FormatFloatOp: _format_float,

@@ -1,11 +1,13 @@
-"""The two services that native code gets from a Python caller: `sys.stdout`, and Ctrl-C."""
+"""The two services that native code gets from a Python caller: printing, and Ctrl-C."""
 
 import ctypes
 import functools
-import sys
 from collections.abc import Iterator
 
+import numpy as np
+
 from tensorscript.backends.runtime.memory import BYTES
+from tensorscript.ir.objects import notices
 
 _Print = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)
 _Interrupt = ctypes.CFUNCTYPE(ctypes.c_int32)
@@ -31,7 +33,7 @@ class Hooks:
 
 def _print(errors: list[BaseException], address: int, count: int) -> int:
     try:
-        sys.stdout.write(str(BYTES[address : address + 4 * count], "utf-32-le", "surrogatepass"))
+        notices.deliver(np.frombuffer(BYTES[address : address + 4 * count], np.int32))
     except BaseException as error:
         errors.append(error)
         return 1

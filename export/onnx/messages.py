@@ -32,7 +32,7 @@ def drop_messages(graph: Graph) -> None:
             _keep_only(op)
     prints = graph.find_all(ops.PrintOp.name)
     for op in {source_place(op): op for op in prints}.values():
-        warn_at(op, "an ONNX model cannot print, so this line is left out")
+        warn_at(op, "an ONNX model cannot print, warn or log, so this line is left out")
     for op in prints:
         structure.erase(op)
 

@@ -20,7 +20,6 @@ from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
     Value,
-    expect,
     python_type,
     tuple_like,
 )
@@ -30,7 +29,6 @@ from tensorscript.frontend.staging.stage import MISSING, check
 from tensorscript.ir.errors import CompileError, ValueLimitError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.signature.annotations import signature_of
-from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_plain_class
 
 _COMPARES_FIELD_BY_FIELD = sys.version_info >= (3, 13)
@@ -76,8 +74,6 @@ def construct(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Val
     """`type.__call__`: `__new__`, and then `__init__` if that gave an instance of the class."""
     if issubclass(cls, enum.Enum):
         return _member(cls, *args)
-    if issubclass(cls, find_imported("torch.nn:Module") or ()):
-        return _stateless_layer(cls, args, kwargs)
 
     def initialise(made: Value) -> Value:
         own = python_type(made)
@@ -152,17 +148,6 @@ def _member(cls: type[enum.Enum], value: Value) -> Value:
         raise Raises(ValueError, "the value is not a valid {}", cls.__name__)
 
     return paths.joined(search)
-
-
-def _stateless_layer(cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    known = stand_ins.concrete_arguments(args, kwargs)
-    if known is not None and cls.__module__.startswith("torch.nn."):
-        # On the meta device, making a layer draws no random numbers.
-        with find_imported("torch:device")("meta"):
-            layer = stand_ins.run_now(cls, *known)
-        if not expect(find_imported("torch.nn:Module"), layer).state_dict():
-            return layer
-    raise CompileError(f"cannot make a {cls.__name__} in compiled code", "Make it in `__init__`.")
 
 
 def call_generated(

@@ -19,9 +19,13 @@ def opaque_operators(names: Iterable[str]) -> Iterator[None]:
         _NAMES.reset(token)
 
 
+def is_opaque(name: str) -> bool:
+    return name in _NAMES.get()
+
+
 def opaque_if_asked(name: str, kernel: Callable[..., object]) -> Callable[..., object]:
     """What to compile for an operator: its kernel, or a call of it that stays in Python."""
-    if name not in _NAMES.get():
+    if not is_opaque(name):
         return kernel
 
     @functools.wraps(kernel)

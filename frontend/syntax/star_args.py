@@ -1,26 +1,24 @@
-"""Calls with `**entries`, and with `*items`, whose number may be known only at run time."""
+"""Calls with `*items`, whose number may be known only at run time."""
 
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.control import iteration, paths
+from tensorscript.frontend.core.control import iteration, paths, unions
 from tensorscript.frontend.core.objects import containers, sequences
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import (
     BoundMethod,
     Closure,
-    DictObject,
     ListObject,
     Value,
-    python_type,
-    type_name,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import SPREAD
+from tensorscript.frontend.syntax import star_keywords
+from tensorscript.frontend.syntax.star_keywords import keywords as keywords
 from tensorscript.ir.signature.annotations import signature_of
 
 
@@ -38,24 +36,10 @@ def spread(iterable: Value) -> list[Value]:
     return spread(items) if isinstance(containers.length(items), int) else [_Uncounted(items)]
 
 
-def keywords(mapping: Value) -> dict[str, Value]:
-    """What `**mapping` adds to a call's keyword arguments."""
-    is_container = isinstance(mapping, DictObject | ListObject | tuple | str)
-    if is_container and not hasattr(python_type(mapping), "keys"):
-        noun = "Value" if sys.version_info >= (3, 15) else "argument"
-        raise Raises(TypeError, "{} after ** must be a mapping, not {}", noun, type_name(mapping))
-    table = mapping if isinstance(mapping, DictObject) else invoke(dict, mapping)
-    entries = containers.content(table) if isinstance(table, DictObject) else None
-    if not isinstance(entries, dict):
-        raise NeedsStatic("the names in `**`")
-    named = {name: value for name, value in entries.items() if isinstance(name, str)}
-    if len(named) < len(entries):
-        raise Raises(TypeError, "keywords must be strings")
-    return named
-
-
 def call(callee: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     uncounted = [(i, arg.items) for i, arg in enumerate(args) if isinstance(arg, _Uncounted)]
+    if not uncounted and star_keywords.has_unnamed(kwargs):
+        return unions.split(callee, lambda it: star_keywords.call(it, args, kwargs))
     if not uncounted:
         return invoke(callee, *args, **kwargs)
     at, items = uncounted[0]

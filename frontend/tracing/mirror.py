@@ -300,5 +300,9 @@ def _fill(real: object, fields: dict[str, object]) -> None:
     if isinstance(real, dict):
         wrapped_containers.refill(real, fields)
         return
+    if isinstance(real, torch.nn.Module) and not vars(real):
+        # The evaluator keeps the children of a module that it makes among its attributes.
+        torch.nn.Module.__init__(real)
+        real._modules |= {k: it for k, it in fields.items() if isinstance(it, torch.nn.Module)}
     for name, field in fields.items():
         Place(real, name).put(field)

@@ -67,7 +67,7 @@ class SeedOp(EffectOp):
 
 @irdl_op_definition
 class PrintOp(EffectOp):
-    """Write code points to standard output, with nothing added."""
+    """Write code points to standard output, with nothing added, or give one of the `notices`."""
 
     name = "ts.print"
     ORDERED: ClassVar[bool] = True

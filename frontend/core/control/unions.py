@@ -1,6 +1,7 @@
 """Uses of a union: one branch for each option."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NoReturn, TypeVar
 
 from tensorscript.frontend.core.control import paths, tree
@@ -21,6 +22,8 @@ from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 T = TypeVar("T")
 U = TypeVar("U")
+# Whether any option of a union may be one that no call gives it, so that its refusal can wait.
+HAS_FALSE_OPTIONS = ContextVar("has_false_options", default=False)
 
 
 def split(value: Value, use: Callable[[Value], T]) -> T:
@@ -61,7 +64,7 @@ def split_as(cls: type[U], value: Value, use: Callable[[U], T]) -> T:
 def _use_option(
     label: Label, option: Value, use: Callable[[Value], Value], refusals: list[CompileError]
 ) -> None:
-    if not (option is None or is_number(option)):
+    if not (option is None or is_number(option) or HAS_FALSE_OPTIONS.get()):
         paths.arrive(label, lambda: split(option, use))
         return
     try:

@@ -24,6 +24,7 @@ from tensorscript.frontend.core.state.values import (
     Super,
     Union,
     Value,
+    expect,
     is_static,
     python_type,
     type_name,
@@ -36,9 +37,11 @@ from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.class_refs import find_imported
-from tensorscript.ir.signature.inference import is_plain_class, tuple_fields
+from tensorscript.ir.signature.inference import is_module, is_plain_class, tuple_fields
 
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+# What a library sets on its functions for error messages and help.
+_LABELS = ("__name__", "__qualname__", "__doc__")
 
 
 def class_member(cls: type, name: str, after: type | None = None) -> Value:
@@ -115,6 +118,12 @@ def _native_attribute(value: Value, name: str) -> Value:
     return session().outside.lift(stand_ins.run_now(getattr, [*found[0], name], {}), name)
 
 
+def _outside_tensor(x: Value) -> object:
+    """The weight or the state that this is, which may have attributes of its own."""
+    outside, value = session().outside, expect(Tensor, x).parts()[0].value
+    return outside.weight_values.get(value, outside.source_tensor(value))
+
+
 def own_attribute(value: Value, name: str) -> Value:
     """What the object itself holds under the name, or UNBOUND, or a union of the two."""
     if isinstance(value, Instance):
@@ -125,7 +134,7 @@ def own_attribute(value: Value, name: str) -> Value:
             else found
         )
     if isinstance(value, Tensor):
-        weight = session().outside.weight_values.get(value.parts()[0].value)
+        weight = _outside_tensor(value)
         return UNBOUND if weight is None else own_attribute(weight, name)
     if isinstance(value, BuiltinMethod) and name == "__name__":
         return value.name
@@ -248,10 +257,9 @@ def _beyond_the_instance(value: Value, name: str, member: Value) -> Value:
         return find_attribute(value.function, name)
     if unmodelled.may_have(value, name):
         raise unmodelled.refusal(value, name)
-    if isinstance(value, Tensor) and value.kind == "torch":
-        is_weight = value.parts()[0].value in session().outside.weight_values
-        if not is_weight and not session().frames[-1].definition.is_ours:
-            session().library.absent_attributes[name] = None
+    is_torch = isinstance(value, Tensor) and value.kind == "torch"
+    if is_torch and _outside_tensor(value) is None and not session().frames[-1].definition.is_ours:
+        session().library.absent_attributes[name] = None
     return UNBOUND
 
 
@@ -325,7 +333,8 @@ def set_attribute(target: Value, name: str, value: Value) -> None:
     if parameters is not None and parameters.frozen:
         raise Raises(dataclasses.FrozenInstanceError, "cannot assign to field '{}'", name)
     hook = class_member(cls, "__delattr__" if value is UNBOUND else "__setattr__")
-    if isinstance(hook, types.FunctionType) and not hook.__module__.startswith("torch."):
+    is_users = isinstance(hook, types.FunctionType) and not hook.__module__.startswith("torch.")
+    if is_users or (isinstance(hook, BuiltinMethod) and is_module(target) and hook.implementations):
         invoke(hook, target, name, *(() if value is UNBOUND else (value,)))
     else:
         store_attribute(target, name, value)
@@ -347,6 +356,19 @@ def store_attribute(target: Value, name: str, value: Value) -> None:
         )
     elif isinstance(target, Instance):
         containers.set_field(target, name, value)
+    elif (
+        isinstance(target, Tensor)
+        and member is MISSING
+        and not target.is_another
+        and (weight := session().outside.source_tensor(target.parts()[0].value)) is not None
+    ):
+        session().outside.assign(Place(weight, name), value)
+    elif (
+        isinstance(target, Closure)
+        and name in _LABELS
+        and session().frames[-1].definition.is_library
+    ):
+        pass
     elif is_static(target) and (is_plain_class(cls) or isinstance(target, type | types.ModuleType)):
         session().outside.assign(Place(target, name), value)
     else:

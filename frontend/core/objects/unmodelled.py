@@ -17,6 +17,7 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module, is_plain_class
 
 
@@ -34,6 +35,9 @@ def may_have(value: Value, name: str) -> bool:
     if isinstance(value, Opaque):
         has_own_rule = look_up is not object.__getattribute__
         return cls is object or has_own_rule or bool(cls.__dictoffset__)
+    if isinstance(value, Instance) and issubclass(cls, find_imported("torch.nn:Module") or ()):
+        # One that the program makes lacks PyTorch's tables of hooks.
+        return name in find_imported("torch.nn:Module").__annotations__
     if not is_static(value) or isinstance(value, tuple):
         return False
     if is_module(value):

@@ -1,6 +1,7 @@
 """Places in the Python process that a program reads or assigns, and whether they have changed."""
 
 import enum
+import sys
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import is_torch_tensor
 
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _PROGRAM = "__tensorscript_program__"
 
 
@@ -46,7 +47,7 @@ class Place:
     def inner_tables(self) -> list[str]:
         """The attributes in which a module keeps more of its attributes."""
         own = getattr(self.owner, "__dict__", {})
-        return [table for table in _MODULE_TABLES if isinstance(own.get(table), dict)]
+        return [table for table in MODULE_TABLES if isinstance(own.get(table), dict)]
 
     def _table(self) -> dict[str, object]:
         if isinstance(self.owner, dict):
@@ -86,7 +87,13 @@ class Place:
         elif value is UNBOUND:
             delattr(self.owner, self.name)
         else:
-            setattr(self.owner, self.name, value)
+            setattr(self.owner, self.name, self._as_held(value))
+
+    def _as_held(self, value: object) -> object:
+        """Compiled code gives back a parameter that it has made as a plain tensor."""
+        old = getattr(self.owner, "__dict__", {}).get("_parameters", {}).get(self.name)
+        is_plain = is_torch_tensor(old) and is_torch_tensor(value) and type(value) is not type(old)
+        return sys.modules["torch"].nn.Parameter(value, old.requires_grad) if is_plain else value
 
 
 @dataclass(frozen=True)

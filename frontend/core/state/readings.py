@@ -6,6 +6,7 @@ They import none of the compiler, so a program from the cache can have its guard
 import functools
 import os
 import sys
+import warnings
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -69,3 +70,11 @@ def training_modes(module: "nn.Module") -> list[object]:
 def float_dtypes(module: "nn.Module") -> list[object]:
     tensors = [*module.parameters(), *module.buffers()]
     return [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+
+
+def warning_filters() -> list[object]:
+    return [*warnings.filters]
+
+
+def logs_at(name: str, level: int) -> list[object]:
+    return [sys.modules["logging"].getLogger(name).isEnabledFor(level)]

@@ -4,6 +4,7 @@ A tuple or slice is the Python object, whatever it holds. Lists, dicts and objec
 program makes live on a virtual heap, and reach the graph only as far as they must.
 """
 
+import operator
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
@@ -259,4 +260,8 @@ def tuple_like(cls: type, items: Iterable[Value]) -> tuple[Value, ...]:
 
 
 def map_tuple(function: Callable[[Value], Value], value: tuple[Value, ...]) -> tuple[Value, ...]:
-    return tuple_like(type(value), [function(item) for item in value])
+    items = [function(item) for item in value]
+    # Some classes, such as that of `sys.version_info`, make no more objects.
+    if hasattr(value, "n_sequence_fields") and all(map(operator.is_, items, value)):
+        return value
+    return tuple_like(type(value), items)

@@ -29,6 +29,7 @@ from tensorscript.frontend.lib.python.stdlib import (
     deques,
     heapq,
     itertools,
+    notices,
     operator,
     random,
     refusals,

@@ -4,6 +4,7 @@ import builtins
 import functools
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend import markers
@@ -43,13 +44,16 @@ def with_static_name(name: Any, use: Any) -> Any:
 
 # For a class of ours that stands in for a library's, that one.
 ALSO_INSTANCE_OF: dict[type, type] = {}
+# For a class whose staged values may be of a subclass, what finds a value's own.
+OWN_CLASS: dict[type, Callable[..., type]] = {}
 
 
 def _classes(value: Any) -> set[type]:
     cls = python_type(value)
     if is_iterator(value):
         cls = session().library.iterator_classes.get(value.origin, cls)
-    return {cls, ALSO_INSTANCE_OF.get(cls, cls)}
+    own = OWN_CLASS[cls](value) if cls in OWN_CLASS and not is_static(value) else cls
+    return {own, ALSO_INSTANCE_OF.get(cls, cls)}
 
 
 @implements(isinstance)

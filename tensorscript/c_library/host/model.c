@@ -32,12 +32,17 @@ static Word enter(Entry *entry, Word *context) {
     return result[1];
 }
 
+// A warning or a log record has a heading between two negative code points.
 static int print(const int32_t *points, int64_t count) {
     char bytes[4];
     int64_t done = 0;
-    flockfile(stdout);
-    while (done < count && fwrite(bytes, encode_utf8(points[done], bytes), 1, stdout)) done++;
-    funlockfile(stdout);
+    FILE *out = count > 0 && points[0] < 0 ? stderr : stdout;
+    if (out == stderr)
+        for (done = 1; done < count && points[done++] >= 0;) {}
+    flockfile(out);
+    while (done < count && fwrite(bytes, encode_utf8(points[done], bytes), 1, out)) done++;
+    if (out == stderr) fputc('\n', out);
+    funlockfile(out);
     return done < count;
 }
 

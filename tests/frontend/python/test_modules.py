@@ -240,8 +240,8 @@ LOG = logging.getLogger(__name__)
 @pytest.mark.parametrize(
     ("program", "hint"),
     [
-        (lambda: warnings.warn("careful", stacklevel=1), "is_scripting"),
-        (lambda: LOG.info("step"), "print"),
+        (lambda: warnings.simplefilter("ignore"), "catch_warnings"),
+        (lambda: LOG.exception("step"), "exc_info"),
         (lambda: time.perf_counter(), "from outside"),
     ],
 )

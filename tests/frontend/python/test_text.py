@@ -198,12 +198,12 @@ def test_print_runs_on_every_call(capsys):
     assert capsys.readouterr().out == expected
 
 
-def test_tensors_show_only_their_numbers():
+def test_arrays_show_only_their_numbers():
     torch = pytest.importorskip("torch")
     x = torch.tensor([[0.25, 1.0]])
     assert ts.script(lambda x: f"{x.sum():.2f} {x.shape}")(x) == "1.25 torch.Size([1, 2])"
     with pytest.raises(ts.CompileError, match="tolist"):
-        ts.script(lambda x: f"{x}")(x)
+        ts.script(lambda x: f"{x}")(x.numpy())
 
 
 def test_a_formatted_counter_keeps_a_dict_virtual():

@@ -8,7 +8,6 @@ import numpy as np
 
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
-    any_true,
     conjugate,
     direction,
     full_like,
@@ -17,14 +16,13 @@ from tensorscript.frontend.lib.algorithms.basics import (
     minimum,
     sqrt,
 )
-from tensorscript.frontend.lib.algorithms.control import repeat_while
+from tensorscript.frontend.lib.algorithms.divisors import gcd, lcm
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import (
     ComplexTensor,
     Tensor,
-    broadcast_shapes,
     elementwise,
     is_complex,
 )
@@ -129,20 +127,6 @@ def _cube_root(x: Tensor) -> Tensor:
     rough = copysign(power(abs(x), 1 / 3), x)
     refined = rough - (rough - x / (rough * rough)) / 3
     return prims.where(is_finite(refined), refined, rough)
-
-
-def _gcd(a: Tensor, b: Tensor) -> Tensor:
-    shape = broadcast_shapes([a.shape, b.shape], ValueError)
-    a, b = (prims.copy(prims.expand(abs(x), shape)) for x in (a, b))
-
-    def reduce_once() -> Any:
-        larger, remainder = prims.where(b == 0, a, b), a % b
-        prims.write(a, larger)
-        prims.write(b, remainder)
-        return any_true(remainder != 0)
-
-    repeat_while(reduce_once)
-    return abs(a)
 
 
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
@@ -286,8 +270,8 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.radians: lambda x: x * (math.pi / 180),
     np.rad2deg: lambda x: x * (180 / math.pi),
     np.degrees: lambda x: x * (180 / math.pi),
-    np.gcd: _gcd,
-    np.lcm: lambda a, b: abs(a) // _gcd(a, b) * abs(b),
+    np.gcd: gcd,
+    np.lcm: lcm,
     np.ldexp: _ldexp,
     np.frexp: _frexp,
     np.spacing: _signed_spacing,

@@ -59,7 +59,7 @@ def _number_in(tensor: Tensor) -> Any:
 @folding(str)
 @definite
 def make_text(object: Any = "") -> Any:
-    if isinstance(object, Tensor):
+    if isinstance(object, Tensor) and object.kind != "torch":
         return invoke(str, _number_in(object))
     if (own := _python_method(object, "__str__")) is not None:
         return require_text(invoke(own, object))
@@ -89,6 +89,8 @@ def _message(error: BaseException) -> str:
 @definite
 def representation(value: Any, /) -> Any:
     cls = python_type(value)
+    if isinstance(value, Tensor) and value.kind == "torch":
+        return invoke(attributes.special_method(value, "__repr__"))
     if isinstance(value, Tensor):
         number = invoke(repr, _number_in(value))
         around = ("np.", "_") if value.dtype == "bool" else (f"np.{value.dtype}(", ")")

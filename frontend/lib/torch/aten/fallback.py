@@ -7,6 +7,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
+from tensorscript.frontend.calls.exported_operators import is_opaque
 from tensorscript.frontend.core.objects.random_generators import own_algorithm
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.control import either
@@ -132,7 +133,9 @@ for _name in (*torch.masked._ops.__all__, "logaddexp"):
 @method((OpOverload, OpOverloadPacket), "__call__")
 def _call_operator(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     packet = getattr(operator, "overloadpacket", operator)
-    if packet._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES:
+    name, entry = packet._qualified_op_name, entry_of(operator)
+    if name.partition("::")[0] not in _OWN_NAMESPACES and (
+        entry is None or is_opaque(name) or foreign.any_quantized(args, kwargs)
+    ):
         return call_user_operator(operator, args, kwargs)
-    entry = entry_of(operator)
     return call_unregistered(operator, args, kwargs) if entry is None else entry(*args, **kwargs)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.algorithms import divisors
 from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum, real_part
 from tensorscript.frontend.lib.torch.binding.axes import choice, full, require
 from tensorscript.frontend.lib.torch.binding.definitions import (
@@ -198,6 +199,8 @@ _promoting(_primitive(ops.OrOp), "bitwise_or")
 _promoting(_primitive(ops.XorOp), "bitwise_xor")
 _promoting(_primitive(ops.ShiftLeftOp), "bitwise_left_shift")
 _promoting(_primitive(ops.ShiftRightOp), "bitwise_right_shift")
+_promoting(divisors.gcd, "gcd")
+_promoting(divisors.lcm, "lcm")
 _logical(operator.and_, "logical_and")
 _logical(operator.or_, "logical_or")
 _logical(operator.xor, "logical_xor")

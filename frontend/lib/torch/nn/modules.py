@@ -13,9 +13,10 @@ from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import containers, operators
 from tensorscript.frontend.core.state import readings
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import is_static
+from tensorscript.frontend.core.state.values import Instance, is_static, python_type
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.python.lists import with_int_slice
+from tensorscript.frontend.lib.torch.nn import made_modules
 from tensorscript.frontend.staging.arithmetic import wrap_index
 from tensorscript.frontend.staging.exceptions import NeedsStatic
 from tensorscript.frontend.staging.numbers import min_int, select
@@ -32,8 +33,10 @@ _WALKS = ("modules", "children", "parameters", "buffers")
 def _hooks(module: nn.Module, kind: str) -> tuple[tuple[Any, bool], ...]:
     """Each hook, and whether it takes keyword arguments."""
     watch = session().outside.watch_table
-    tables = watch(torch.nn.modules.module, f"_global_{kind}"), watch(module, f"_{kind}")
-    with_names = getattr(module, f"_{kind}_with_kwargs")
+    tables, with_names = [watch(torch.nn.modules.module, f"_global_{kind}")], ()
+    if not isinstance(module, Instance):
+        tables.append(watch(module, f"_{kind}"))
+        with_names = getattr(module, f"_{kind}_with_kwargs")
     return tuple((hook, key in with_names) for table in tables for key, hook in table.items())
 
 
@@ -56,6 +59,8 @@ def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run a method that only reads the module's structure, which the graph then depends on."""
+    if isinstance(module, Instance):
+        return made_modules.structure(module, function.__name__)
     outside = session().outside
     known = stand_ins.concrete_arguments(args, kwargs)
     if known is None:
@@ -141,7 +146,7 @@ def _sliced(module: Any, owner: Any, span: slice) -> Any:
 @method(_LISTS, "__getitem__")
 @raw
 def list_item(module: Any, key: Any) -> Any:
-    owner: Any = next(base for base in _LISTS if isinstance(module, base))
+    owner: Any = next(base for base in _LISTS if issubclass(python_type(module), base))
     if isinstance(key, slice):
         return with_int_slice(key, lambda span: _sliced(module, owner, span))
     members = _inspect(module, owner.__iter__)
@@ -158,7 +163,9 @@ def _search(members: Any, key: Any) -> Any:
 
 
 def _named_members(module: Any) -> Any:
-    return _inspect(module, next(base for base in _DICTS if isinstance(module, base)).items)
+    return _inspect(
+        module, next(base for base in _DICTS if issubclass(python_type(module), base)).items
+    )
 
 
 @method(_DICTS, "__getitem__")
@@ -174,12 +181,14 @@ def dict_contains(module: Any, key: Any) -> Any:
 
 
 @method(nn.Module, "eval")
-def keep_evaluating(module: nn.Module) -> nn.Module:
+def keep_evaluating(module: nn.Module | Instance) -> object:
     return keep_mode(module, False)
 
 
 @method(nn.Module, "train")
-def keep_mode(module: nn.Module, mode: bool = True) -> nn.Module:
+def keep_mode(module: nn.Module | Instance, mode: bool = True) -> object:
+    if isinstance(module, Instance):
+        return made_modules.set_mode(module, mode)
     if any(member.training != mode for member in module.modules()):
         raise CompileError(
             "compiled code cannot change a module's mode", "Call `eval()` before compiling."
@@ -189,11 +198,13 @@ def keep_mode(module: nn.Module, mode: bool = True) -> nn.Module:
 
 
 @method(nn.Module, "to")
-def keep_type(module: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
+def keep_type(module: nn.Module | Instance, *args: Any, **kwargs: Any) -> object:
     """Accept a conversion of a module that changes nothing, and refuse any other.
 
     Libraries convert a layer on each call, in case it is not yet as they need it.
     """
+    if isinstance(module, Instance):
+        return made_modules.convert(module, args, kwargs)
     wanted = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, bool | None)]
     read = partial(readings.float_dtypes, module)
 

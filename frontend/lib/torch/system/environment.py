@@ -7,7 +7,8 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging.registry import from_source, implements, pure
+from tensorscript.frontend.staging.registry import from_source, implements, pure, raw
+from tensorscript.frontend.syntax.try_with import INERT
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -44,3 +45,13 @@ def _require_no_autocast(device: Any, enabled: bool) -> None:
 def _enter_autocast(self: Any) -> Any:
     _require_no_autocast(self.device, self._enabled)
     return self
+
+
+implements(torch.profiler.record_function)(raw(lambda name, args=None: INERT))
+
+
+@implements(torch._assert_async)
+@from_source
+def _assert_async(input: Any, assert_msg: str = "") -> None:
+    if not input:
+        raise RuntimeError(assert_msg or "Expected Tensor with single nonzero value, but got zero")

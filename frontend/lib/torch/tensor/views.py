@@ -306,7 +306,8 @@ def split(input: Tensor, split_size: Integer, dim: int = 0) -> Any:
     valid = (split_size > 0) | ((split_size == 0) & (size == 0))
     require(valid, "cannot split a size of {} by {}", size, split_size)
     width = assume(split_size, 0)
-    count = exact_quotient(size, width) or (size - 1) // max_int(width, 1) + 1
+    if (count := exact_quotient(size, width)) is None:
+        count = (size - 1) // max_int(width, 1) + 1
     return _runs(input, dim, width, max_int(count, 1))
 
 
@@ -443,12 +444,7 @@ def _refuse(names: Sequence[str], what: str, hint: str) -> None:
 
 
 _refuse(
-    ["unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "resize_", "set_"],
-    "changing the shape of a tensor in place",
-    "Use the method without the underscore, and assign its result.",
-)
-_refuse(
-    ["data_ptr", "untyped_storage", "storage", "as_strided_"],
+    ["data_ptr", "untyped_storage", "storage", "set_"],
     "working with a tensor's storage",
     "Use slices, unfold, expand or as_strided.",
 )

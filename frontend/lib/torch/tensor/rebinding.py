@@ -1,0 +1,189 @@
+"""What changes a tensor object itself: `unsqueeze_` and its kin, and assigning `.data`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.objects.rebinding import (
+    References,
+    own_view,
+    rebind,
+    replace_references,
+    value_of,
+)
+from tensorscript.frontend.core.state.readings import as_array
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.torch.binding.axes import full, sizes_equal, with_sizes
+from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_only
+from tensorscript.frontend.lib.torch.binding.parameters import Integers, is_tensor, unsupported
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.assumptions import AliasReview
+from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.numbers import size_product
+from tensorscript.frontend.staging.registry import call, method, setter
+from tensorscript.frontend.staging.stage import check, stage
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.errors import CompileError, SourcePlace, UnsupportedLimitError
+from tensorscript.ir.signature.marshal import is_torch_tensor
+
+FAMILY = StandInFamily(order=None, may_be_probed=False)
+
+_RESHAPE = "change this tensor's shape in place"
+_ASSIGN = "assign this tensor's `.data`"
+
+
+def _define_in_place(name: str) -> None:
+    @method(torch.Tensor, f"{name}_")
+    def apply(x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        # Through `call`, each rank that the result may have gets a branch.
+        return call(_rebind_shape, x, call(getattr(torch.Tensor, name), x, *args, **kwargs))
+
+
+def _rebind_shape(x: Tensor, new: Tensor) -> Tensor:
+    is_same = new.ndim == x.ndim and value_of(new) is value_of(x)
+    return x if is_same else rebind(x, new, _RESHAPE)
+
+
+for _name in ("unsqueeze", "squeeze", "t", "transpose", "swapaxes", "swapdims", "as_strided"):
+    _define_in_place(_name)
+
+
+def resized(x: Tensor, size: Sequence[Any]) -> Any:
+    if sizes_equal(x.shape, size) is True:
+        return x
+    if (x.numel() == 0) is True:
+        return rebind(x, full(size, 0, x.dtype), _RESHAPE)
+    message = "compiled code cannot make a tensor larger in place. Make a new one."
+    check(size_product(size) <= x.numel(), UnsupportedLimitError, message)
+    strides = [size_product(size[axis + 1 :]) for axis in range(len(size))]
+    return rebind(x, OPERATORS["as_strided"](x, size, strides), _RESHAPE)
+
+
+@define_only("resize_")
+def resize_(input: Tensor, size: Integers) -> Any:
+    return resized(input, size)
+
+
+@define_only("resize_as_")
+def resize_as_(input: Tensor, the_template: Tensor) -> Any:
+    return resized(input, the_template.shape)
+
+
+def _data(x: Tensor) -> Tensor:
+    data: Tensor = call(getattr, x, "data")
+    return data
+
+
+@setter(torch.Tensor, "data")
+def assign_data(x: Tensor, value: Any) -> None:
+    if not is_tensor(value):
+        raise Raises(TypeError, "Variable data has to be a tensor")
+    fits = x.dtype == value.dtype and sizes_equal(x.shape, value.shape)
+    if fits is True and _shows_all_of(value, x):
+        return  # as after `x.data += y`
+    if x.is_another or session().outside.source_tensor(value_of(x)) is None:
+        either(
+            x.dtype in INEXACT and fits,
+            # A gradient still goes to where the old elements came from.
+            lambda: _take_elements(rebind(x, prims.clone(x), _ASSIGN), value),
+            lambda: _take_memory(x, value),
+        )
+        return
+    if fits is False:
+        raise unsupported(
+            "giving a module's tensor another shape or dtype through `.data`",
+            "Assign the attribute itself.",
+        )
+    check(fits, UnsupportedLimitError, "compiled code cannot give a module's tensor another shape")
+    _take_elements(x, value)
+
+
+def _take_memory(x: Tensor, value: Tensor) -> None:
+    rebind(x, _data(value), _ASSIGN)
+
+
+def _shows_all_of(view: Tensor, x: Tensor) -> bool:
+    """For two tensors of one shape, whether they are certainly the same elements in order."""
+    chain = viewed(value_of(view))
+    steps = chain[: chain.index(value_of(x))] if value_of(x) in chain else None
+    return steps is not None and all(
+        isinstance(it.owner, ops.SelectOp | ops.UnsqueezeOp) for it in steps
+    )
+
+
+def _take_elements(x: Tensor, value: Tensor) -> None:
+    """Have `x` take the memory of `value`, by writing its own. Its old views get copies first."""
+    target = value_of(x)
+
+    def unshared(it: Tensor) -> Tensor:
+        return prims.clone(it) if it is not x and target in viewed(value_of(it)) else it
+
+    source = unshared(value)
+    replace_references(lambda it: source if it is value else unshared(it))
+    elements = with_sizes(_data(source), x.shape)
+    prims.write(view := _data(own_view(x)), elements)
+    write = stage().builder.block.last_op
+    assert write is not None
+    assignment = _Assignment(target, value_of(source), value_of(view), write, session().chain())
+    stage().assumptions += [assignment, AliasReview(assignment.review)]
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """An assignment of `.data` that is compiled as a write, through the view `mark`."""
+
+    target: SSAValue
+    source: SSAValue
+    mark: SSAValue
+    write: Operation
+    chain: list[SourcePlace]
+
+    def review(self, aliases: AliasDb) -> None:
+        if not aliases.knows(self.mark):
+            return
+        flow = References(aliases, with_views=True)
+        if self._keeps_old_memory(flow, aliases) or self._shares_new_memory(flow, aliases):
+            raise CompileError(
+                f"compiled code cannot {_ASSIGN}, since other tensors share its old or new memory",
+                "Keep a `.clone()` of them, or write the elements with `.data.copy_(...)`.",
+                self.chain,
+            )
+
+    def _keeps_old_memory(self, flow: References, aliases: AliasDb) -> bool:
+        outside = session().outside
+        if (held := outside.source_tensor(self.target)) is None:
+            return False
+        views = flow.holders([self.target]) - {self.target, self.mark}
+        # The next call would write a view that this one has returned.
+        if flow.is_used_after(views, self.mark) or not views.isdisjoint(aliases.graph.outputs):
+            return True
+        state = (entry.fixed for entry in session().speculation.state.values())
+        others = (it for it in (*outside.weight_values.values(), *state) if is_torch_tensor(it))
+        memory = as_array(held)
+        return any(it is not held and np.may_share_memory(as_array(it), memory) for it in others)
+
+    def _shares_new_memory(self, flow: References, aliases: AliasDb) -> bool:
+        origins = flow.origins(self.source)
+        shared, outlasts = flow.holders(origins), any(map(flow.is_from_outside, origins))
+        assignments = {it.write for it in stage().assumptions if isinstance(it, _Assignment)}
+
+        def is_written(values: set[SSAValue]) -> bool:
+            users = {use.operation for it in values for use in it.uses if use.index == 0}
+            return any(
+                isinstance(op, ops.WriteOp | ops.ScatterOp)
+                and (outlasts or aliases.spans[op] > aliases.spans[self.write])
+                for op in users.intersection(aliases.spans) - assignments
+            )
+
+        is_seen = outlasts or flow.is_used_after(shared - {self.write.operands[1]}, self.mark)
+        return is_written(shared) or (is_seen and is_written(flow.holders([self.target])))

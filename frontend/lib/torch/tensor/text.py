@@ -1,0 +1,120 @@
+"""A tensor as text, laid out as PyTorch does it under its print options."""
+
+import math
+
+import torch
+from torch._tensor_str import PRINT_OPTS
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.torch.binding.parameters import unsupported
+from tensorscript.frontend.staging.registry import from_source, method
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
+
+FAMILY = StandInFamily(may_be_probed=False)
+
+_OPENING = "tensor("
+_INDENT = len(_OPENING)
+
+
+@from_source
+def _float_texts(values: list[float]) -> tuple[list[str], int]:
+    """Each number in the one notation that suits them all, and the width of a column."""
+    is_whole, least, most = True, math.inf, 0.0
+    for value in values:
+        if math.isfinite(value) and value != 0:
+            is_whole &= value % 1 == 0
+            least, most = min(least, abs(value)), max(most, abs(value))
+    is_wide = most / least > 1000 or most > 1e8 or least < 1e-4
+    has_exponent = most > 0 and (is_wide if PRINT_OPTS.sci_mode is None else PRINT_OPTS.sci_mode)
+    is_whole &= not has_exponent
+    texts, width, digits = [], 1, 0 if is_whole else PRINT_OPTS.precision
+    for value in values:
+        text = f"{value:.{digits}e}" if has_exponent else f"{value:.{digits}f}"
+        text += "." * (is_whole and math.isfinite(value))
+        if math.isfinite(value) and value != 0:
+            width = max(width, len(text))
+        texts.append(text)
+    return texts, width
+
+
+@from_source
+def _nested(texts: list[str], width: int, sizes: list[int], are_cut: list[bool]) -> str:
+    """Puts brackets around the elements, one axis at a time, from the last."""
+    rank = len(sizes)
+    for axis in range(rank - 1, -1, -1):
+        is_row, groups = axis == rank - 1, []
+        per_line = max(1, (PRINT_OPTS.linewidth - _INDENT - axis) // (width + 2)) if is_row else 1
+        new_line = "," + "\n" * max(rank - axis - 1, 1) + " " * (_INDENT + axis + 1)
+        for start in range(0, len(texts), sizes[axis]):
+            items = texts[start : start + sizes[axis]]
+            if are_cut[axis]:
+                items.insert(PRINT_OPTS.edgeitems, " ..." if is_row else "...")
+            parts = ["["]
+            for position, item in enumerate(items):
+                parts.append((", " if position % per_line else new_line) * (position > 0) + item)
+            groups.append("".join(parts) + "]")
+        texts = groups
+    return texts[0]
+
+
+@from_source
+def _edges(x: torch.Tensor, axis: int, is_long: bool) -> tuple[torch.Tensor, list[bool]]:
+    """The elements that are shown along the axes from this one, and which of those lose some."""
+    if axis == x.ndim:
+        return x, []
+    edge, size = PRINT_OPTS.edgeitems, x.shape[axis]
+    is_cut = is_long & (size > 2 * edge)
+    skipped = (size - 2 * edge) * is_cut
+    kept = torch.arange(size - skipped)
+    shown, are_cut = _edges(
+        x.index_select(axis, kept + (kept >= edge) * skipped), axis + 1, is_long
+    )
+    return shown, [is_cut, *are_cut]
+
+
+@from_source
+def _elements(x: torch.Tensor) -> str:
+    shown, are_cut = _edges(x, 0, x.numel() > PRINT_OPTS.threshold)
+    if x.is_floating_point():
+        texts, width = _float_texts(shown.reshape(-1).double().tolist())
+    else:
+        texts = [str(value) for value in shown.reshape(-1).tolist()]
+        width = max([len(text) for text in texts])
+    texts = [" " * (width - len(text)) + text for text in texts]
+    return _nested(texts, width, list(shown.shape), are_cut) if x.ndim else texts[0]
+
+
+@from_source
+def _text(x: torch.Tensor, is_tracked: bool) -> str:
+    is_empty, notes = x.numel() == 0, []
+    text = _OPENING + ("[]" if is_empty else _elements(x))
+    if is_empty and x.ndim != 1:
+        notes.append(f"size={tuple(x.shape)}")
+    if x.dtype != torch.get_default_dtype() and (
+        is_empty or x.dtype not in (torch.int64, torch.bool)
+    ):
+        notes.append(f"dtype={x.dtype}")
+    if is_tracked:
+        notes.append("requires_grad=True")
+    used = len(text) - text.rfind("\n") + 1
+    for note in notes:
+        fits = used + len(note) + 2 <= PRINT_OPTS.linewidth
+        text += (", " if fits else ",\n" + " " * _INDENT) + note
+        used = (used + 2 if fits else _INDENT) + len(note)
+    return text + ")"
+
+
+@from_source
+def _parameter_text(x: torch.Tensor, is_tracked: bool) -> str:
+    return "Parameter containing:\n" + _text(x, is_tracked)
+
+
+@method(torch.Tensor, "__repr__", "__str__")
+def tensor_text(x: Tensor) -> str:
+    """No `grad_fn` is shown, since compiled code has none of PyTorch's."""
+    if is_complex(x) or not PRINT_OPTS.edgeitems:
+        raise unsupported("this tensor as text", "Write `x.tolist()` instead.")
+    source = None if x.is_another else session().outside.source_tensor(x.value)
+    write = _parameter_text if isinstance(source, torch.nn.Parameter) else _text
+    return write(x, source is not None and source.requires_grad)  # type: ignore[arg-type]

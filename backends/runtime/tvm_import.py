@@ -1,25 +1,12 @@
-"""Imports TVM's packages, and undoes what they change in the process."""
+"""Imports TVM's Python package, and undoes what it changes in the process."""
 
-import ctypes
 import importlib
-import signal
 import sys
 
-_SIGACTION_BYTES = 256  # more than any system's `struct sigaction`
+from tensorscript.backends.runtime.tvm_abi import keeping_handlers
 
 
-def import_tvm(package: str = "tvm") -> None:
-    """Import a package of TVM's, and restore `sys.excepthook` and the handler of SIGSEGV.
-
-    TVM replaces both, and `faulthandler` may own the second.
-    """
-    if package in sys.modules:
-        return
-    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
-    hook = sys.excepthook
-    sigaction(signal.SIGSEGV, None, action)
-    try:
-        importlib.import_module(package)
-    finally:
-        sys.excepthook = hook
-        sigaction(signal.SIGSEGV, action, None)
+def import_tvm() -> None:
+    if "tvm" not in sys.modules:
+        with keeping_handlers():
+            importlib.import_module("tvm")

@@ -35,7 +35,7 @@ def cached(
     It may depend only on the inputs' text, the weights and this machine.
     """
     too_large = sum(values.nbytes for values in weights) >= folders.limit_bytes()
-    if too_large or not folders.is_on() or (compiler := compiler_fingerprint()) is None:
+    if too_large or (compiler := compiler_fingerprint()) is None:
         return generate(), None
     forms = [(values.dtype.name, values.shape, values.strides) for values in weights]
     text = ascii((compiler, inputs, forms, elements_digest(weights)))

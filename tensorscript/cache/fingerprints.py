@@ -19,7 +19,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _IMPORTED_AT = time.time()
 _LIBRARIES = ("tvm", "tvm_ffi", "numpy", "xdsl")
 # These settings change no code.
-_RUN_TIME_VARIABLES = ("TENSORSCRIPT_CACHE_", "TENSORSCRIPT_NUM_THREADS")
+_RUN_TIME_VARIABLES = ("_CACHE_DIR", "_CACHE_MB", "_NUM_THREADS")
 _PIECE_BYTES = 16 << 20
 
 
@@ -38,7 +38,7 @@ def compiler_fingerprint() -> str | None:
     variables = sorted(
         (name, value)
         for name, value in os.environ.items()
-        if name.startswith("TENSORSCRIPT_") and not name.startswith(_RUN_TIME_VARIABLES)
+        if name.startswith("TENSORSCRIPT_") and not name.endswith(_RUN_TIME_VARIABLES)
     )
     return hashlib.sha256(ascii((installed, variables)).encode()).hexdigest()
 

@@ -36,7 +36,7 @@ class Entry:
     @staticmethod
     def of(roots: Callable[[], object]) -> "Entry | None":
         """The entry for all that a translation starts from, unless it cannot be cached."""
-        if not folders.is_on() or (compiler := compiler_fingerprint()) is None:
+        if not folders.limit_bytes() or (compiler := compiler_fingerprint()) is None:
             return None
         # If the fault is the program's, the front end will report it.
         with suppress(Exception):

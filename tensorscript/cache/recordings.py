@@ -193,7 +193,8 @@ class Recorder(Reading):
         if vars(guards).get(kind.__name__) is not kind:
             raise Indescribable(f"a guard of the kind {kind.__name__}")
         owner = subject.owner if isinstance(subject, Place) else subject
-        if self.description.number_of(owner) is None and self._is_fixed(owner):
+        is_of_object = kind not in (guards.SameAnswer, guards.SameReading)
+        if is_of_object and self.description.number_of(owner) is None and self._is_fixed(owner):
             self._own_tables |= {id(it): it for it in _nested(condition.seen)}
             self._conditions[id(condition)] = condition, None
             return

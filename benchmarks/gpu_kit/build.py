@@ -94,9 +94,8 @@ def copy_sources(folder):
     shutil.rmtree(sources := folder / "python", ignore_errors=True)
     options = {"ignore": shutil.ignore_patterns("__pycache__"), "dirs_exist_ok": True}
     shutil.copytree(ROOT / "tensorscript", sources / "tensorscript", **options)
-    shutil.copytree(ROOT / "tests/programs", sources / "programs", **options)
-    for name in FOLDERS[1:]:
-        shutil.copytree(ROOT / name, sources, **options)
+    for name in ("tests/programs", *FOLDERS[1:]):
+        shutil.copytree(ROOT / name, sources / Path(name).name, **options)
     for name in ("run.py", "items.py"):
         shutil.copy(Path(__file__).with_name(name), folder)
 

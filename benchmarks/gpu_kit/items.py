@@ -139,7 +139,7 @@ def race(name, runner, turn, *, profiles):
             program.cuda() if isinstance(program, torch.nn.Module) else program
         )
     with torch.no_grad():
-        errors = [_error(function(*copy.deepcopy(arguments)), want) for _ in range(5)]
+        errors = [_error(function(*arguments), want) for _ in range(5)]
         with turn:
             times = [_seconds(function, arguments) for _ in range(8)][-1:]
             while len(times) < 5 or (sum(times) < TIMING_SECONDS and len(times) < MOST_CALLS):

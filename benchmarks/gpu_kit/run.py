@@ -163,7 +163,7 @@ def main():
     with tempfile.TemporaryDirectory() as site:
         for wheel in KIT.glob("wheels/*.whl"):
             zipfile.ZipFile(wheel).extractall(site)
-        sys.path[:0] = [str(KIT / "python"), site]
+        sys.path[:0] = [*(str(KIT / "python" / it) for it in ("", "support", "workloads")), site]
         pool = Pool(importlib.import_module("items"), options)
         start = time.monotonic()
         pool.run(alone)

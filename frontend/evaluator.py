@@ -14,8 +14,9 @@ from tensorscript.frontend.calls import callbacks, classes, third_party
 from tensorscript.frontend.core.calls import installed, probing, stand_ins
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.control import exceptions, unions
+from tensorscript.frontend.core.memo.questions import RecordingOutside
+from tensorscript.frontend.core.memo.table import Memo
 from tensorscript.frontend.core.objects import attributes, operators, unmodelled
-from tensorscript.frontend.core.state.live_objects import Outside
 from tensorscript.frontend.core.state.session import Session, Speculation
 from tensorscript.frontend.core.state.values import (
     BoundMethod,
@@ -55,7 +56,8 @@ class Evaluator(Session):
 
     def __init__(self, speculation: Speculation) -> None:
         super().__init__(speculation)
-        self.outside = Outside()
+        self.outside = RecordingOutside()
+        self._memo = Memo()
 
     def call(self, function: Value, args: Arguments, kwargs: Keywords) -> Value:
         named = {name: stand_ins.from_library(value) for name, value in kwargs.items()}
@@ -177,10 +179,15 @@ class Evaluator(Session):
         return self._call_closure(closure, args, kwargs)
 
     def _call_closure(self, closure: Closure, args: Arguments, kwargs: Keywords) -> Value:
-        arguments = functions.bind_parameters(closure, args, kwargs)
+        def evaluate() -> Value:
+            return recursion.call_function(
+                closure, functions.bind_parameters(closure, args, kwargs)
+            )
+
         if not closure.definition.scope.is_generator:
-            return recursion.call_function(closure, arguments)
-        site = self.site()
+            follows_index = bool(self.frames) and self.frames[-1].passing is not None
+            return evaluate() if follows_index else self._memo.call(closure, args, kwargs, evaluate)
+        arguments, site = functions.bind_parameters(closure, args, kwargs), self.site()
         if site not in self.speculation.stepped:
             return Instance(types.GeneratorType, site, {"call": (closure, arguments)})
         generators.require_no_cleanup(closure.definition)

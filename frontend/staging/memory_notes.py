@@ -86,6 +86,12 @@ def notes() -> Notes:
     return found
 
 
+def made_notes() -> dict[SSAValue, Made]:
+    """`Notes.made`, for a stand-in that follows a tensor back through the graph."""
+    stage().spoil_records()
+    return notes().made
+
+
 def is_fresh(value: SSAValue) -> bool:
     return is_allocated(value) or isinstance(value.owner, ops.CompositeOp)
 

@@ -120,6 +120,8 @@ class Atom:
     value: SSAValue
     low: int
     high: int
+    # For a loop's counter, the number of trips, which it is below.
+    limit: "Int | None" = None
     born: int = field(default_factory=tick)
 
 
@@ -183,6 +185,14 @@ def number_of(value: SSAValue, low: int = INT_MIN, high: int = INT_MAX) -> Any:
         return low
     atom = stage().once(value, lambda: Atom(value, low, high))
     return assume(Int(((atom, 1),), 0), low, high)
+
+
+def counter_of(value: SSAValue, trips: IntLike, most: int) -> IntLike:
+    """The staged number for a loop's counter, which is below `trips` and at most `most`."""
+    if isinstance(trips, Int) and most > 0:
+        stage().node.known[value] = Atom(value, 0, most, trips)
+    found: IntLike = number_of(value, 0, most)
+    return found
 
 
 def size_of(value: SSAValue) -> IntLike:
@@ -278,7 +288,15 @@ def _linear(first: IntLike, scale: int, second: IntLike, other: int) -> tuple[Te
 
 
 def difference_bounds(first: IntLike, second: IntLike) -> tuple[int, int]:
-    return _linear(first, 1, second, -1)[2:]
+    terms, offset, low, high = _linear(first, 1, second, -1)
+    for atom, factor in reversed(terms):
+        if atom.limit is not None:
+            # With the counter at its greatest, the number of trips may cancel.
+            slack, gap, _, _ = _linear(atom.limit, factor, Int(((atom, 1),), 1), -factor)
+            extreme = _linear(Int(terms, offset), 1, Int(slack, gap), 1)[:2]
+            least, most = _sum_bounds(*extreme)
+            low, high = (low, min(high, most)) if factor > 0 else (max(low, least), high)
+    return low, high
 
 
 def overflows(operation: str, first: IntLike, second: IntLike) -> BoolLike:

@@ -14,9 +14,17 @@ from tensorscript.ir.attributes import Plain
 from tensorscript.ir.builder import Builder, Operand
 
 # Stamps values, objects and forks, so that a join can tell what was there before its fork.
-tick = itertools.count(1).__next__
+_TICKS = itertools.count(1)
+tick = _TICKS.__next__
 
 MISSING: Any = object()
+
+
+def skip_ticks(count: int) -> int:
+    """Set this many ticks aside, and give the first."""
+    first = tick()
+    next(itertools.islice(_TICKS, count, count), None)
+    return first
 
 
 @dataclass(eq=False)
@@ -43,6 +51,14 @@ class Node:
             yield node
             node = node.parent
 
+    def recall(self, key: Hashable) -> Any:
+        node: Node | None = self
+        while node is not None:
+            if key in node.known:
+                return node.known[key]
+            node = node.parent
+        return MISSING
+
 
 @dataclass(frozen=True)
 class Span:
@@ -65,6 +81,16 @@ class Host(Protocol):
         """Go on only where a staged condition holds."""
 
 
+class Recorder(Protocol):
+    """What is told all that one open call reads, so that the call can be repeated."""
+
+    def recalled(self, key: Hashable) -> None: ...
+
+    def read_heap(self, owner: Any, key: str) -> None: ...
+
+    def spoil(self) -> None: ...
+
+
 class Stage:
     """The state of emission: the builder, the current node, and notes for the finished graph."""
 
@@ -82,6 +108,7 @@ class Stage:
         self.memory: Any = None
         # The operations that are to become composites: see `composites`.
         self.spans: list[Span] = []
+        self.recorders: list[Recorder] = []
 
     @property
     def node(self) -> Node:
@@ -93,13 +120,16 @@ class Stage:
         self.builder.block = node.block
 
     def recall(self, key: Hashable) -> Any:
-        node: Node | None = self._node
-        while node is not None:
-            if key in node.known:
-                self.recalls += 1
-                return node.known[key]
-            node = node.parent
-        return MISSING
+        for recorder in self.recorders:
+            recorder.recalled(key)
+        found = self._node.recall(key)
+        self.recalls += found is not MISSING
+        return found
+
+    def spoil_records(self) -> None:
+        """Keep the open calls from being repeated: they depend on more than a recorder sees."""
+        for recorder in self.recorders:
+            recorder.spoil()
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """`make()`, unless a block that dominates this one has made it under the same key."""

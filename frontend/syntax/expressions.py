@@ -1,6 +1,7 @@
 """Evaluates expressions. `_RULES` has one function for each kind of node."""
 
 import ast
+import contextlib
 import logging
 import operator
 import types
@@ -8,9 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from tensorscript.frontend.core.calls import installed
+from tensorscript.frontend.core.calls import installed, stand_ins
 from tensorscript.frontend.core.control import iteration, paths, unions
 from tensorscript.frontend.core.joins import pools
+from tensorscript.frontend.core.memo.questions import outside
 from tensorscript.frontend.core.objects import attributes, containers, operators, wide_arithmetic
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, invoke, session
@@ -24,8 +26,10 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
+from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.wide import Formula
-from tensorscript.frontend.syntax import masking, set_displays, star_args, variables
+from tensorscript.frontend.syntax import layer_keys, masking, set_displays, star_args, variables
+from tensorscript.frontend.syntax.layer_keys import Followed
 from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.frontend.syntax.source.scopes import Comprehension, Function, as_generator
 from tensorscript.frontend.syntax.variables import frame
@@ -65,6 +69,7 @@ CLEANUP_REFUSAL = (
 )
 # Each operand of `and` or `or` nests the next, so a longer chain is taken in halves.
 _LONGEST_CHAIN = 12
+_PLAIN_CALL = contextlib.nullcontext()
 _CONVERSIONS: dict[int, Callable[[Value], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -227,17 +232,22 @@ def _is_reduced_by(callee: Value, position: int) -> bool:
     return not masking.masking_of(definition).parameters.isdisjoint(names)
 
 
-def _arguments(callee: Value, nodes: Sequence[ast.expr]) -> list[Value]:
+def _arguments(callee: Value, nodes: Sequence[ast.expr], followed: Followed) -> list[Value]:
     found: list[Value] = []
+    is_spread = False
     for node in nodes:
         if isinstance(node, ast.Starred):
+            is_spread = True
             found += _at(node, star_args.spread, evaluate(node.value))
         elif callee is float and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
             operands = evaluate(node.left), evaluate(node.right)
             found.append(_at(node, wide_arithmetic.power_for_float, *operands))
+        elif isinstance(node, ast.BinOp):
+            found.append(evaluate_operand(node, _is_reduced_by(callee, len(found))))
+        elif is_spread:
+            found.append(evaluate(node))
         else:
-            is_reduced = isinstance(node, ast.BinOp) and _is_reduced_by(callee, len(found))
-            found.append(evaluate_operand(node, is_reduced))
+            found.append(layer_keys.argument(node, len(found), followed, evaluate))
     return found
 
 
@@ -269,11 +279,13 @@ def _dict(node: ast.Dict) -> Value:
     return pools.new_row(dict, made.origin, **{wrapped_containers.ENTRIES: made}) or made
 
 
-def _keywords(node: ast.Call) -> dict[str, Value]:
+def _keywords(node: ast.Call, followed: Followed) -> dict[str, Value]:
     found: dict[str, Value] = {}
     for keyword in node.keywords:
-        value = evaluate(keyword.value)
-        entries = star_args.keywords(value) if keyword.arg is None else {keyword.arg: value}
+        if (key := keyword.arg) is None:
+            entries = star_args.keywords(evaluate(keyword.value))
+        else:
+            entries = {key: layer_keys.argument(keyword.value, key, followed, evaluate)}
         for name in entries.keys() & found.keys():
             raise Raises(TypeError, "got multiple values for the keyword argument '{}'", name)
         found.update(entries)
@@ -284,7 +296,10 @@ def _call(node: ast.Call) -> Value:
     def finish(callee: Value) -> Value:
         if callee is super and not node.args:
             return _implicit_super()
-        result = _at(node, star_args.call, callee, _arguments(callee, node.args), _keywords(node))
+        followed: Followed = {}
+        args, kwargs = _arguments(callee, node.args, followed), _keywords(node, followed)
+        with layer_keys.passing(callee, followed) if followed else _PLAIN_CALL:
+            result = _at(node, star_args.call, callee, args, kwargs)
         session().locate(node)
         return result
 
@@ -296,7 +311,7 @@ def _call(node: ast.Call) -> Value:
         evaluate(method.value),
         lambda receiver: (
             None
-            if _only_logs(node, receiver)
+            if _only_logs(node, receiver) or layer_keys.finds_nothing(node, receiver)
             else finish(_at(method, attributes.get_attribute, receiver, name))
         ),
     )
@@ -370,6 +385,15 @@ def _attribute(node: ast.Attribute) -> Value:
     return _at(node, attributes.get_attribute, evaluate(node.value), name)
 
 
+def _subscript(node: ast.Subscript) -> Value:
+    container = evaluate(node.value)
+    if (found := layer_keys.follow(node.slice)) is None:
+        return _at(node, operators.get_item, container, evaluate(node.slice))
+    if (item := outside().item_at_index(container, found[1])) is not MISSING:
+        return _at(node, stand_ins.usable, item)
+    return _at(node, operators.get_item, container, session().outside.read(found[1]))
+
+
 def _slice(node: ast.Slice) -> slice:
     return slice(
         *(evaluate(part) if part else None for part in (node.lower, node.upper, node.step))
@@ -380,7 +404,7 @@ _RULES: dict[type[ast.expr], Callable[..., Value]] = {
     ast.Constant: operator.attrgetter("value"),
     ast.Name: lambda node: variables.load(node.id),
     ast.Attribute: _attribute,
-    ast.Subscript: lambda n: _at(n, operators.get_item, evaluate(n.value), evaluate(n.slice)),
+    ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,

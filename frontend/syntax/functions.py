@@ -68,13 +68,14 @@ def _new_frame(closure: Closure, arguments: tuple[Value, ...]) -> CallFrame:
     path = caller.module_path if caller else ""
     if arguments and is_module(arguments[0]):
         path = here.outside.name(arguments[0], path)
-    place = None
-    if caller is not None:
-        place = caller.user_place if caller.definition.is_library else caller.place
+    place = here.user_place()
     storage = Variables(dict, None)
-    return CallFrame(
+    frame = CallFrame(
         definition, storage, cells, arguments, stage().node, site, path, place, definition.node
     )
+    if caller is not None and caller.passing and caller.passing.definition is definition:
+        frame.indices, caller.passing.is_taken = caller.passing.places, True
+    return frame
 
 
 def run_function(

@@ -31,6 +31,8 @@ def _stored(name: str) -> Value:
         if isinstance(cell, Instance):
             return containers.get_field(cell, CELL)
         return session().outside.read(Place(cell, name))
+    if name in here.indices:
+        return session().outside.read(here.indices[name])
     if name in here.definition.scope.local:
         return heap.read(here.variables, name)
     return session().outside.read_global(here.definition.globals, name)

@@ -6,6 +6,7 @@ with one of that atom's bounds, as Fourier and Motzkin did, until intervals sett
 
 import math
 from collections.abc import Hashable, Iterator
+from itertools import islice
 from typing import Any
 
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN, SIZE_MAX
@@ -149,6 +150,9 @@ class Facts:
         if fact.constant is not None or self.interval(fact)[0] >= 0:
             return
         lead = fact.atoms[-1]
+        # Each layer of a model says the same again, which would crowd out the other bounds.
+        if fact in self._newest_bounds(lead):
+            return
         if (parts := fact.split(lead)) is None:
             return
         slope, rest = parts
@@ -209,9 +213,12 @@ class Facts:
         for fact in known:
             self.assume(fact)
 
+    def _newest_bounds(self, atom: Atom) -> list[Poly]:
+        known = (fact for scope in self._scopes for fact in reversed(scope._bounds.get(atom, ())))
+        return list(islice(known, _BOUNDS_PER_ATOM))
+
     def _bounds_of(self, atom: Atom) -> Iterator[Poly]:
-        known = [fact for scope in self._scopes for fact in reversed(scope._bounds.get(atom, ()))]
-        yield from known[:_BOUNDS_PER_ATOM]
+        yield from self._newest_bounds(atom)
         if isinstance(atom, Ramp):
             yield atom.poly - atom.parts[0]
         elif isinstance(atom, Quotient):

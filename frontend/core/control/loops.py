@@ -20,7 +20,7 @@ from tensorscript.frontend.staging.numbers import (
     BoolLike,
     IntLike,
     bounds,
-    number_of,
+    counter_of,
     operand,
     same_int,
 )
@@ -141,7 +141,7 @@ class StagedLoop:
         try:
             counter, *carried = head.block.args
             slots.restore_slots(self._layout, iter(carried))
-            trip = number_of(counter, 0, min(bounds(trips)[1], _MOST_TRIPS) - 1)
+            trip = counter_of(counter, trips, min(bounds(trips)[1], _MOST_TRIPS) - 1)
             again = Label()
             paths.arrive(again, lambda: self._body(trip))
             groups = paths.by_label(tree.live_paths(head))

@@ -131,6 +131,21 @@ def trial() -> Iterator[Node]:
         discard(inner)
         stage().node = outer
         raise
+    _absorb(outer, inner)
+
+
+@contextmanager
+def apart() -> Iterator[Node]:
+    """A context that evaluates on a new node, which then has just what that has added."""
+    outer = stage().node
+    inner = stage().node = Node(outer)
+    try:
+        yield inner
+    finally:
+        _absorb(outer, inner)
+
+
+def _absorb(outer: Node, inner: Node) -> None:
     splice(inner.block, outer.block)
     outer.writes.update(inner.writes)
     outer.known.update(inner.known)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from tensorscript.frontend.core.state.values import UNBOUND, HeapObject, Union, Value
-from tensorscript.frontend.staging.stage import MISSING, stage
+from tensorscript.frontend.staging.stage import MISSING, Node, stage
 
 Location = tuple[HeapObject, str]
 # The locations read and written so far, for each piece of code that is being watched.
@@ -12,14 +12,22 @@ WRITES: list[set[Location]] = []
 
 
 def read(owner: HeapObject, key: str) -> Value:
-    location, node = (owner, key), stage().node
+    location, here = (owner, key), stage()
     for seen in READS:
         seen.add(location)
-    while location not in node.writes:
-        if node.parent is None:
-            return owner.initial.get(key, UNBOUND)
+    for recorder in here.recorders:
+        recorder.read_heap(owner, key)
+    return held_at(here.node, location)
+
+
+def held_at(start: Node, location: Location) -> Value:
+    """What a location holds on the path to this node. No watcher is told."""
+    node: Node | None = start
+    while node is not None:
+        if location in node.writes:
+            return node.writes[location]
         node = node.parent
-    return node.writes[location]
+    return location[0].initial.get(location[1], UNBOUND)
 
 
 def write(owner: HeapObject, key: str, value: Value) -> None:

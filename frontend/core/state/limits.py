@@ -45,6 +45,12 @@ def count_statement() -> None:
     _require_stack()
 
 
+def count_copy(*, skipped: int, operations: int) -> None:
+    """Count a copied call by its operations, and not by the ticks that it has `skipped`."""
+    session().started += skipped - operations
+    count_statement()
+
+
 def _require_stack() -> None:
     if (left := thread_stack.bytes_left()) is not None and left < _SPARE_STACK_BYTES:
         raise CompileError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from tensorscript.frontend.core.state import bookkeeping
 from tensorscript.frontend.core.state.gradient_guesses import GradientGuesses
-from tensorscript.frontend.core.state.places import StateEntry
+from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.numbers import Int
@@ -133,6 +133,16 @@ class Handler:
     catches: tuple[type, ...]
 
 
+@dataclass
+class PassedIndices:
+    """The ints of modules that a call hands to its callee unread. See `syntax.layer_keys`."""
+
+    definition: "Definition | None"
+    # By parameter.
+    places: dict[str, Place] = field(default_factory=dict)
+    is_taken: bool = False
+
+
 @dataclass(eq=False)
 class CallFrame:
     """One call of a function that is being compiled."""
@@ -152,6 +162,9 @@ class CallFrame:
     # The loops that it is in, each with the names that are live between trips.
     loops: list[tuple[ast.For | ast.While, frozenset[str]]] = field(default_factory=list)
     handling: list[Value] = field(default_factory=list)
+    # The unread ints that its parameters hold, and those of the call that it is making.
+    indices: dict[str, Place] = field(default_factory=dict)
+    passing: PassedIndices | None = None
 
     @property
     def place(self) -> SourcePlace:
@@ -217,6 +230,13 @@ class Session:
     def chain(self) -> list[SourcePlace]:
         own = [frame.place for frame in self.frames if not frame.definition.is_library]
         return own or [f.place for f in self.frames if not f.definition.is_ours]
+
+    def user_place(self) -> SourcePlace | None:
+        """The innermost position in the user's own code."""
+        if not self.frames:
+            return None
+        frame = self.frames[-1]
+        return frame.user_place if frame.definition.is_library else frame.place
 
     def note_chain(self, error: Exception) -> None:
         """Record the calls that led to an error, unless a deeper frame has."""

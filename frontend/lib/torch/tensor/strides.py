@@ -20,7 +20,7 @@ from tensorscript.frontend.lib.torch.binding.definitions import define_only
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, IntegerList
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
-from tensorscript.frontend.staging.memory_notes import Order, is_fresh, notes
+from tensorscript.frontend.staging.memory_notes import Order, is_fresh, made_notes
 from tensorscript.frontend.staging.numbers import (
     assume,
     logical_not,
@@ -94,9 +94,9 @@ def _viewed(op: ops.ViewOp, old: _Layout) -> _Layout:
 
 def _layout(value: SSAValue) -> _Layout:
     op, dense = value.owner, _dense_strides(Tensor(value).shape)
-    if value not in notes().made and isinstance(op, ops.ViewOp):
+    if value not in made_notes() and isinstance(op, ops.ViewOp):
         return _viewed(op, _layout(op.source))
-    if value not in notes().made and isinstance(op, ops.ReshapeOp):
+    if value not in made_notes() and isinstance(op, ops.ReshapeOp):
         old = _layout(op.source)
         is_dense = _is_dense(Tensor(op.source).shape, old.strides)
         if is_dense is False:
@@ -122,7 +122,7 @@ def _order_sources(value: SSAValue) -> Sequence[SSAValue]:
     weight: Any = session().outside.weight_values.get(value)
     if value in stage().complex_parts:
         raise _unknown()
-    if (made := notes().made.get(value)) is not None:
+    if (made := made_notes().get(value)) is not None:
         if made.order in (Order.UNKNOWN, Order.COLUMNS):
             raise _unknown()
         return () if made.order is Order.C else made.operands
@@ -171,7 +171,7 @@ def _inherited_strides(base: SSAValue) -> Iterator[tuple[SSAValue, Sequence[Any]
     pending, seen = [base], {base}
     while pending:
         value = pending.pop()
-        op, made = value.owner, notes().made.get(value)
+        op, made = value.owner, made_notes().get(value)
         sources: Sequence[SSAValue] = ()
         if not isinstance(value.type, TensorType) or not value.type.rank:
             continue
@@ -199,7 +199,7 @@ def _inherited_strides(base: SSAValue) -> Iterator[tuple[SSAValue, Sequence[Any]
 def _through_views(value: SSAValue) -> tuple[Sequence[Any], SSAValue]:
     """The strides, if the tensor that it is a view of has the usual ones, and that tensor."""
     op = value.owner
-    if value in notes().made or not isinstance(op, ops.ViewOp):
+    if value in made_notes() or not isinstance(op, ops.ViewOp):
         return _dense_strides(Tensor(value).shape), value
     strides, root = _through_views(op.source)
     return _viewed(op, _Layout(root, 0, strides)).strides, root

@@ -1,0 +1,62 @@
+"""The rest of the evaluator's state, as far as it bears on a call or a call can change it.
+
+This goes by the fields that are there, so that state which it has not heard of makes a miss.
+"""
+
+import contextvars
+import enum
+from collections.abc import Collection, Hashable, Iterator
+from typing import TypeGuard
+
+from tensorscript.frontend.core.state import reads
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import HeapObject
+from tensorscript.frontend.staging.memory_notes import notes
+from tensorscript.frontend.staging.packages import is_front_end
+from tensorscript.frontend.staging.stage import stage
+
+# A record copies what a call adds to these.
+_COPIED = frozenset({"made", "reshapes", "questions", "spans", "assumptions"})
+
+
+def _fields(*owners: object) -> Iterator[tuple[str, object]]:
+    """The attributes of these objects, and of the front end's own objects in them."""
+    for owner in owners:
+        for name, value in vars(owner).items():
+            is_holder = is_front_end(type(value).__module__) and hasattr(value, "__dict__")
+            if is_holder and not isinstance(value, (HeapObject, enum.Enum)):
+                yield from ((f"{name}.{inner}", it) for inner, it in vars(value).items())
+            else:
+                yield name, value
+
+
+def _is_table(value: object) -> TypeGuard[Collection[object]]:
+    return isinstance(value, (dict, set))
+
+
+def tables() -> dict[Hashable, Collection[object]]:
+    """The tables in which stand-ins note and look up what they know of a tensor."""
+    found = dict(_fields(session().outside.gradients, notes()), complex=stage().complex_parts)
+    return {name: table for name, table in found.items() if _is_table(table)}
+
+
+def settings() -> list[object]:
+    """All that a call may depend on without asking a question, such as the gradient mode."""
+    here = session()
+    found: list[object] = [here.outside.in_entry_function, len(here.pooling.lists)]
+    found += [(type(handler), handler.catches) for handler in here.handlers]
+    found += [it for _, it in _fields(here.outside.gradients) if not _is_table(it)]
+    found += [len(it) if _is_table(it) else it for _, it in _fields(here.library)]
+    # A set of the operations that are emitted, and the front end's own context variables.
+    found.append(id(stage().builder.log))
+    variables = contextvars.copy_context().items()
+    found += sorted((id(name), id(it)) for name, it in variables if name is not reads.LISTENER)
+    return found
+
+
+def sizes() -> list[int]:
+    """The lengths of the tables that a recorded call must leave as they are."""
+    here = session()
+    fields = *_fields(here.outside.gradients, notes()), *vars(stage()).items()
+    kept = (it for name, it in fields if name not in _COPIED)
+    return [len(it) for it in kept if isinstance(it, (dict, set, list))]

@@ -1,0 +1,85 @@
+"""Decides which calls are worth recording, and finds the record that a call can repeat."""
+
+import types
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
+from tensorscript.frontend.core.memo import records, surroundings
+from tensorscript.frontend.core.memo.forms import Forms, Unusual
+from tensorscript.frontend.core.memo.records import Record
+from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.values import Closure, Value
+from tensorscript.frontend.staging.stage import MISSING, tick
+
+# A call of fewer ticks is as quick to evaluate as to repeat.
+_LEAST_TICKS = 16
+# A function starts with this credit. A hit adds to it, and a miss takes from it.
+_CREDIT, _HIT, _MISS, _UNUSUAL = 12, 2, -1, -4
+_MOST_RECORDS_OF_A_FORM = 8
+
+
+@dataclass
+class _History:
+    """The calls so far of one function, on one class of first argument."""
+
+    is_costly: bool = False
+    credit: int = _CREDIT
+    # By the form of the arguments and the settings.
+    records: dict[Hashable, list[Record]] = field(default_factory=dict)
+
+
+class Memo:
+    """The records of one evaluation's calls.
+
+    They do not outlast it, so whatever a recorded call has told the session once and for all,
+    such as a guard on a global, need not be repeated.
+    """
+
+    def __init__(self) -> None:
+        self._histories: dict[tuple[object, ...], _History] = defaultdict(_History)
+
+    def call(
+        self, closure: Closure, args: Arguments, kwargs: Keywords, evaluate: Callable[[], Value]
+    ) -> Value:
+        """The value of `evaluate`, which evaluates this call."""
+        # One decorator's wrappers share a definition, and differ in their cells.
+        cells = [id(cell) for cell in closure.cells if type(cell) is types.CellType]
+        history = self._histories[closure.definition, type(args[0]) if args else None, *cells]
+        if not history.is_costly or history.credit <= 0:
+            started = tick()
+            result = evaluate()
+            history.is_costly = tick() - started >= _LEAST_TICKS
+            return result
+        forms = Forms(surroundings.tables())
+        try:
+            key = forms.of((closure, tuple(args), kwargs, surroundings.settings())), _place(closure)
+        except Unusual:
+            history.credit += _UNUSUAL
+            return evaluate()
+        known = history.records.setdefault(key, [])
+        if (result := _repeated(history, known, forms)) is not MISSING:
+            history.credit += _HIT
+            return result
+        result, made = records.record(forms, evaluate)
+        history.credit += _UNUSUAL if made is None else _MISS
+        if made is not None:
+            known[:] = made, *known[: _MOST_RECORDS_OF_A_FORM - 1]
+        return result
+
+
+def _repeated(history: _History, known: list[Record], forms: Forms) -> Value:
+    for found in list(known):
+        try:
+            if (result := found.repeat(forms.copy())) is not MISSING:
+                return result
+        except Unusual:
+            known.remove(found)
+            history.credit += _UNUSUAL
+    return MISSING
+
+
+def _place(closure: Closure) -> Hashable:
+    """The user's line, which a library's operations take as their location."""
+    return session().user_place() if closure.definition.is_library else None

@@ -2,11 +2,15 @@
 
     python benchmarks/operators.py             the three figures that have a bar to reach
     python benchmarks/operators.py interpreter --dtype complex64 -k linalg --samples 5
+    python benchmarks/operators.py native --through pt
 
 The samples are the OpInfo and ModuleInfo entries of the installed PyTorch, which need the package
 `expecttest`. A sample's tensors are the program's arguments, and the rest of it is constant. An
 entry is right if all its samples are, and wrong if any gives another result than PyTorch. The
 status is 1 if an entry is wrong or crashes, or if a figure is below its bar.
+
+With --through, each sample is saved by PyTorch, both scripted and traced or else exported, and
+compiled from the file. A file counts only if PyTorch itself gets the right result from it.
 """
 
 import argparse
@@ -14,12 +18,15 @@ import sys
 import time
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import torch
 from opinfo import samples
+from opinfo.files import FORMATS, through_files
 from opinfo.isolation import Lost, results_of
-from opinfo.judging import BACKENDS, VERDICTS, judge
+from opinfo.judging import BACKENDS, VERDICTS, agrees, judge
 
 # The least share of right entries, for all of a group in float32.
 BARS = {("native", "operators"): 0.97, ("native", "layers"): 0.97, ("onnx", "layers"): 0.90}
@@ -28,13 +35,22 @@ DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64", "complex128"
 SLOW_SECONDS = 10
 
 
+def loaders(name: str, sample: samples.Sample, options: argparse.Namespace) -> Iterable[Any]:
+    if not options.through:
+        return [None]
+    return through_files(
+        options.through, name, sample, partial(agrees, name, sample, options.dtype)
+    )
+
+
 def outcome(entry: samples.Entry, backend: str, options: argparse.Namespace) -> tuple[str, str]:
-    """The worst verdict among the entry's samples. It is empty if they are all random."""
+    """The worst verdict among the entry's samples. It is empty if none of them counts."""
     started = time.process_time()
     with torch.no_grad():
         found = [
-            judge(entry.name, sample, backend, options.dtype, options.dynamic)
+            judge(entry.name, sample, backend, options.dtype, options.dynamic, load)
             for sample in entry.samples(options.samples)
+            for load in loaders(entry.name, sample, options)
         ]
     verdict, why = max(found, key=lambda one: (VERDICTS.index(one[0]), one[1]), default=("", ""))
     seconds = time.process_time() - started
@@ -77,8 +93,11 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=1, help="the most to try for each entry")
     parser.add_argument("--dtype", default="float32", choices=DTYPES)
     parser.add_argument("--dynamic", action="store_true", help="make every size dynamic")
+    parser.add_argument("--through", choices=FORMATS, help="compile from PyTorch's files")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one entry")
     options = parser.parse_args()
+    if options.through and options.dynamic:
+        parser.error("a traced or exported file has fixed sizes: give no --dynamic")
     warnings.simplefilter("ignore")
     # A forked process must not inherit a pool of threads.
     torch.set_num_threads(1)

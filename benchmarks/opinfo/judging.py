@@ -95,8 +95,25 @@ def _in_doubles(name: str, sample: Sample, like: list[Any]) -> list[Any]:
         return []
 
 
-def judge(name: str, sample: Sample, backend: str, dtype: str, dynamic: bool) -> tuple[str, str]:
-    """A verdict and its reason. A right result has one if PyTorch's own is the less exact."""
+def agrees(name: str, sample: Sample, dtype: str, run: Callable[..., Any]) -> bool:
+    """Whether a function of the sample's tensors gives the sample's result."""
+    program, tensors = as_program(sample)
+    found, wanted = (_comparable(name, it(*copy.deepcopy(tensors))) for it in (run, program))
+    return not _difference(found, wanted, TOLERANCES.get(dtype, 1e-3))
+
+
+def judge(
+    name: str,
+    sample: Sample,
+    backend: str,
+    dtype: str,
+    dynamic: bool,
+    load: Callable[[], Any] | None = None,
+) -> tuple[str, str]:
+    """A verdict and its reason. A right result has one if PyTorch's own is the less exact.
+
+    `load` gives the program to compile in place of the sample's own.
+    """
     program, tensors = as_program(sample)
     is_inside_a_storage = any(tensor.storage_offset() for tensor in tensors)
     if backend == "onnx" and is_inside_a_storage and "as_strided" in name:
@@ -108,7 +125,7 @@ def judge(name: str, sample: Sample, backend: str, dtype: str, dynamic: bool) ->
         if dynamic and tensor.ndim
     }
     try:
-        compiled = BACKENDS[backend](program, [tuple(tensors)], sizes)
+        compiled = BACKENDS[backend](load() if load else program, [tuple(tensors)], sizes)
         found = _comparable(name, compiled(*copy.deepcopy(tensors)))
     except ts.Error as error:
         return "refused", str(error)

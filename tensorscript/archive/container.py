@@ -28,6 +28,18 @@ _ZIP64_FIELD_BYTES = 20
 _UNIX = 3
 _PIECE_BYTES = 8 << 20
 _READ_BYTES = 256 << 10  # these stay in the cache between their two copies
+_NO_ZIP = (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, OverflowError)
+# By an entry that only its files have.
+_MAKERS = {
+    "constants.pkl": "TorchScript",
+    "archive_format": "torch.export",
+    "serialized_exported_program.json": "torch.export",
+}
+_PICKLES = [bytes([0x80, protocol]) for protocol in range(2, 6)]
+_CHECKPOINT = (
+    "It has weights or pickled objects, but no program. Load it into the model with "
+    "load_state_dict, and compile that."
+)
 
 
 def require_file(source: object, action: str) -> None:
@@ -71,6 +83,28 @@ def is_archive(path: str | os.PathLike[str]) -> bool:
         return _starts_with_manifest(file.read(_LOCAL_HEADER.size + len(MANIFEST)))
 
 
+def is_pytorch_program(source: Source) -> bool:
+    """Whether it is a file from `torch.jit.save` or `torch.export.save`. It must be seekable."""
+    if isinstance(source, str | os.PathLike):
+        if not os.path.isfile(source) or is_archive(source):
+            return False
+        with open(source, "rb") as file:
+            return is_pytorch_program(file)
+    start = source.tell()
+    try:
+        with zipfile.ZipFile(source) as archive:
+            return MANIFEST not in archive.namelist() and bool(_maker_of(archive.namelist()))
+    except _NO_ZIP:
+        return False
+    finally:
+        source.seek(start)
+
+
+def _maker_of(names: Iterable[str]) -> str | None:
+    inside = (name.partition("/")[2] or name for name in names)
+    return next(filter(None, map(_MAKERS.get, inside)), None)
+
+
 def _starts_with_manifest(data: bytes | memoryview) -> bool:
     name = data[_LOCAL_HEADER.size :][: len(MANIFEST)]
     return data[: len(_MAGIC)] == _MAGIC and name == MANIFEST.encode()
@@ -89,7 +123,7 @@ class Container:
         try:
             with zipfile.ZipFile(cast(IO[bytes], memory)) as archive:
                 self._entries = {info.filename: info for info in archive.infolist()}
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, OverflowError):
+        except _NO_ZIP:
             raise ArchiveError(self._why_unreadable()) from None
         if MANIFEST not in self._entries:
             raise ArchiveError(self._why_no_manifest())
@@ -97,19 +131,19 @@ class Container:
     def _why_unreadable(self) -> str:
         if _starts_with_manifest(self._bytes):
             return "the archive is truncated, or its directory is damaged"
+        if self._bytes[: len(_MAGIC)] == _MAGIC:
+            return "the file is damaged or truncated: it is a zip file that has no directory"
+        if self._bytes[:2] in _PICKLES:
+            return f"it is a pickle, such as torch.save once wrote. {_CHECKPOINT}"
         return "not a tensorscript archive: it is not a zip file"
 
     def _why_no_manifest(self) -> str:
         if _starts_with_manifest(self._bytes):
             return "the archive's directory is damaged"
-        names = {name.rpartition("/")[2] for name in self._entries}
-        if "constants.pkl" in names:
-            return (
-                "not a tensorscript archive: it is a TorchScript file. "
-                "Compile the module's source with ts.compile, and save that."
-            )
-        if "data.pkl" in names:
-            return "not a tensorscript archive: it is a file from torch.save"
+        if maker := _maker_of(self._entries):
+            return f"not a tensorscript archive: it is a file from {maker}. Compile it first."
+        if any(name.rpartition("/")[2] == "data.pkl" for name in self._entries):
+            return f"it is a checkpoint: a file from torch.save. {_CHECKPOINT}"
         return f"not a tensorscript archive: it is a zip file with no {MANIFEST}"
 
     def read(self, name: str, expected_checksum: int | None = None) -> memoryview:

@@ -16,6 +16,7 @@ examples:
   tensorscript compile solver.py:solve --input 'float64[n,n]' --input 1e-6 -o solver.tsa
   tensorscript compile model.py:net --examples calls --target x86-64-v3 --target aarch64 -o net.tsa
   tensorscript compile model.py:net --method encode=texts --method reset -o net.tsa
+  tensorscript compile model.pt --input 'float32[batch,80]' -o model.tsa
   tensorscript compile net.tsa --target x86-64-v2 -o older.tsa
   tensorscript compile net.tsa --target x86-64-v2 --target x86-64-v3 --library build/net
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorscript as ts
 from tensorscript.cli import programs
 from tensorscript.cli.archives import inspected, method_named
-from tensorscript.cli.failures import UsageError, require_new_output
+from tensorscript.cli.failures import require_new_output
 
 SUMMARY = "write a program or an archive as an ONNX model"
 EPILOG = f"""\
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=True)
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ONNX file")
     parser.add_argument("--opset", type=int, help="the version of ONNX's operators to use")
-    parser.add_argument("--method", metavar="NAME", help="which of an archive's methods to write")
+    parser.add_argument("--method", metavar="NAME", help="which method to write")
     for side in ("input", "output"):
         parser.add_argument(
             f"--{side}-name",
@@ -61,7 +61,5 @@ def _program(options: argparse.Namespace) -> dict[str, Any]:
     if programs.names_archive(options):
         method = method_named(inspected(options.program).methods, options.method)
         return {"program": method.graph, "examples": []}
-    if options.method:
-        raise UsageError("--method is for archives. Name a program's method as file.py:net.encode")
-    subject = programs.subject_of(options)
+    subject = programs.subject_of(options, method=options.method)
     return {"program": subject.program, "examples": subject.examples, "dynamic": subject.dynamic}

@@ -12,8 +12,11 @@ from typing import Any
 
 import numpy as np
 
+import tensorscript as ts
+from tensorscript.archive.container import is_pytorch_program
 from tensorscript.cli.failures import InputError, UsageError, users_code
 from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
+from tensorscript.frontend.importers.records import recorded_examples
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.annotations import signature_of
 from tensorscript.ir.signature.examples import Example, calls_of
@@ -21,7 +24,8 @@ from tensorscript.ir.signature.inference import is_module
 
 HELP = """\
 PROGRAM is file.py:name or package.module:name. A class is called with no arguments, and so is
-a name that ends in (). A module made that way is put in evaluation mode.
+a name that ends in (). A module made that way is put in evaluation mode. PROGRAM may also be
+a file from torch.jit.save or torch.export.save. The second kind needs no --input.
 
 An --input is a type, a .npy file or a Python literal. In float32[n,4], n is dynamic, and one
 size wherever it is written; ? is dynamic and independent; n=500 also sets the size of the sample.
@@ -41,12 +45,14 @@ class Subject:
 
 def configure(parser: argparse.ArgumentParser, *, archives: bool) -> None:
     alternative = ", or an archive" if archives else ""
-    parser.add_argument("program", metavar="PROGRAM", help=f"file.py:name{alternative}")
+    parser.add_argument(
+        "program", metavar="PROGRAM", help=f"file.py:name, model.pt, model.pt2{alternative}"
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--examples",
         metavar="NAME",
-        help="a list of argument tuples in the same file, or a function that returns one",
+        help="a list of argument tuples, or a function that gives one: a name, or file.py:name",
     )
     source.add_argument(
         "--input", action="append", default=[], help="one for each argument, in order"
@@ -55,6 +61,8 @@ def configure(parser: argparse.ArgumentParser, *, archives: bool) -> None:
 
 def names_archive(options: argparse.Namespace) -> bool:
     text = options.program
+    if is_pytorch_program(text):
+        return False
     is_archive = text.lower().endswith(".tsa") or (
         Path(text).is_file() and not text.endswith(".py")
     )
@@ -66,16 +74,22 @@ def names_archive(options: argparse.Namespace) -> bool:
 def input_files(options: argparse.Namespace) -> list[str]:
     """The texts among a command's options that may name an input file."""
     arrays = [split_library(text)[1] for text in options.input]
-    return [options.program, options.program.rpartition(":")[0], *arrays]
+    places = [text.rpartition(":")[0] for text in (options.program, options.examples or "")]
+    return [options.program, *places, *arrays]
 
 
-def subject_of(options: argparse.Namespace, *, needs_examples: bool = True) -> Subject:
-    place, _, name = options.program.rpartition(":")
-    if not place or not name:
-        raise UsageError(f"{options.program!r} is not file.py:name or package.module:name")
+def subject_of(
+    options: argparse.Namespace, *, needs_examples: bool = True, method: str | None = None
+) -> Subject:
+    """The program that the options name, or its `method`."""
     inputs = [Input.parse(text) for text in options.input]
-    module = _imported(place)
-    program = _program_in(module, name)
+    module, program = _named(options.program)
+    if method is not None:
+        if not callable(getattr(program, method, None)):
+            raise InputError(f"{options.program} has no method {method!r}")
+        program = getattr(program, method)
+    if not inputs and not options.examples and (recorded := recorded_examples(program)):
+        return Subject(program, calls_of(recorded), module)
     if options.examples:
         return Subject(program, examples_in(module, options.examples), module)
     if not inputs and not needs_examples:
@@ -83,6 +97,20 @@ def subject_of(options: argparse.Namespace, *, needs_examples: bool = True) -> S
     if not callable(program):
         raise InputError(f"{options.program} is a {type(program).__name__}, which is not callable")
     return _from_inputs(program, inputs, module)
+
+
+def _named(text: str) -> tuple[ModuleType, Any]:
+    if is_pytorch_program(text) or text.endswith((".pt", ".pt2", ".pth")):
+        program = getattr(ts.load(text), "__tensorscript_program__", None)
+        if program is not None:
+            module = ModuleType(text)
+            module.__file__ = text
+            return module, program
+    place, _, name = text.rpartition(":")
+    if not place or not name:
+        raise UsageError(f"{text!r} is not file.py:name or package.module:name")
+    module = _imported(place)
+    return module, _program_in(module, name)
 
 
 def _imported(place: str) -> ModuleType:
@@ -121,6 +149,8 @@ def _program_in(module: ModuleType, name: str) -> Any:
 
 
 def examples_in(module: ModuleType, name: str) -> list[Example]:
+    place, _, name = name.rpartition(":")
+    module = _imported(place) if place else module
     found = _attribute(module, name)
     if callable(found):
         with users_code(f"{name}()", module.__file__):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorscript as ts
+from tensorscript.archive.container import is_pytorch_program
 from tensorscript.cli.archives import method_named
 from tensorscript.cli.failures import InputError, UsageError, require_new_output, users_code
 from tensorscript.cli.reports import json_text, output_aside
@@ -57,6 +58,8 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError("the output must be a .npz or .npy file")
     after_names = (text.partition("=")[2] for text in options.arguments)
     require_new_output(options.output, [options.archive, *options.arguments, *after_names])
+    if is_pytorch_program(options.archive):
+        raise InputError(f"{options.archive} is PyTorch's: make an archive of it with `compile`")
     loaded = ts.load(options.archive, native=not options.no_native)
     method = method_named(loaded.methods, options.method)
     args, kwargs = _arguments(method.schema, options.arguments)

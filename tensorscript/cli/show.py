@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     views = parser.add_mutually_exclusive_group()
     for view, meaning in _VIEWS.items():
         views.add_argument(f"--{view}", action="store_const", dest="view", const=view, help=meaning)
-    parser.add_argument("--method", metavar="NAME", help="which of an archive's methods to show")
+    parser.add_argument("--method", metavar="NAME", help="which method to show")
     parser.add_argument(
         "-p", "--passes", metavar="PIPELINE", help="replaces the default pipeline; '' runs none"
     )
@@ -56,8 +56,8 @@ def execute(options: argparse.Namespace) -> int:
     if options.program.lower().endswith(".onnx"):
         print(_model_text(options))
     elif not programs.names_archive(options):
-        if options.view == "json" or options.method:
-            raise UsageError("--json and --method are for archives")
+        if options.view == "json":
+            raise UsageError("--json is for archives")
         print(_view_of(_program_graph(options), options.view or "graph"))
     elif options.passes is not None:
         raise UsageError("--passes is for programs: an archive's graphs are already optimised")
@@ -86,7 +86,7 @@ def _program_graph(options: argparse.Namespace) -> "Graph":
     from tensorscript.driver.capture import graph_of
     from tensorscript.passes.pipeline import optimize
 
-    subject = programs.subject_of(options)
+    subject = programs.subject_of(options, method=options.method)
     graph = graph_of(subject.program, subject.examples, subject.dynamic)
     optimize(graph, options.passes)
     return ts.Graph.of(graph)

@@ -1,13 +1,17 @@
 """Makes a `Program` of graphs from whatever the API takes: Python code, or a `ProgramSource`."""
 
+import contextlib
+import warnings
+from dataclasses import replace
 from typing import Any
 
 from tensorscript.archive.contents import CALL
+from tensorscript.driver.defaults import completed, exported_methods
 from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.observers import OBSERVERS
-from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.frontend.entry.signatures import Dynamic, definition_place
 from tensorscript.frontend.importers import graph as _  # noqa: F401  (it registers a stand-in)
+from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.frontend.translate import TRANSLATING, build_graphs
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
@@ -25,10 +29,32 @@ def program_of(source: Any, request: Request) -> Program[Graph]:
         return source.to_program(request)
     if isinstance(source, Graph) and not request.methods:
         return Program.of_graphs({CALL: source.copy()})
-    python, entries = unwrap_script(source), entry_points(source, request)
-    graphs = build_graphs([*entries.values()], request.dynamic, python if request.methods else None)
-    checked = (_without_python(announced(graph), python) for graph in graphs)
-    return Program.of_graphs(dict(zip(entries, checked, strict=True)))
+    python, request = completed(source, request)
+    graphs = _graphs(python, request)
+    checked = {name: _without_python(announced(it), python) for name, it in graphs.items()}
+    return replace(Program.of_graphs(checked), extra_files=extra_files_of(python))
+
+
+def _graphs(python: Any, request: Request) -> dict[str, Graph]:
+    """The graphs that are asked for, and those of the exported methods that compile."""
+    entries = entry_points(python, request)
+
+    def with_methods(names: list[str]) -> dict[str, Graph]:
+        chosen = [*entries.values(), *((getattr(python, name), None) for name in names)]
+        built = build_graphs(chosen, request.dynamic, python if request.methods or names else None)
+        return dict(zip([*entries, *names], built, strict=True))
+
+    exported = () if request.is_call_only else exported_methods(python)
+    extra = [name for name in exported if name not in entries]
+    with contextlib.suppress(CompileError) if extra else contextlib.nullcontext():
+        return with_methods(extra)
+    found = with_methods([])
+    for name in extra:
+        try:
+            found = with_methods([*(it for it in found if it not in entries), name])
+        except CompileError as error:
+            warnings.warn(f"the exported method {name} is left out, because {error}", stacklevel=1)
+    return found
 
 
 def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = None) -> Graph:

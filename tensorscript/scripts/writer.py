@@ -9,6 +9,7 @@ from tensorscript.archive.contents import MethodContents, Script, Weight
 from tensorscript.driver.build import require_no_python, used_weights
 from tensorscript.driver.capture import announced
 from tensorscript.frontend.entry.signatures import Dynamic, with_annotations, with_dynamic
+from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.frontend.translate import Translation, translate_together
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.signature import specs
@@ -42,7 +43,7 @@ def save_script(
         arrays = {key: it.source for m in methods.values() for key, it in m.weights.items()}
         script = Script().holding(arrays)
     state = Program.of_graphs({name: graph}).state
-    Program(methods, state, script).save(path, extra_files)
+    Program(methods, state, script, extra_files_of(program)).save(path, extra_files)
 
 
 def _translated(

@@ -117,14 +117,11 @@ class Settings:
 
 SETTINGS = Settings()
 PROXY, TWO = weakref.proxy(SETTINGS), decimal.Decimal(2)
-SCRIPTED = torch.jit.script(torch.nn.Linear(2, 2))
 
 
 @pytest.mark.parametrize(
     "use",
     [
-        lambda n: SCRIPTED(torch.ones(2)),
-        lambda n: SCRIPTED.weight,
         lambda n: PROXY.rate,
         lambda n: n + TWO,
         lambda n: n == TWO,

@@ -19,10 +19,3 @@ def test_an_attribute_of_an_argument_is_not_taken_for_missing(make):
         run(x)
     with pytest.raises(ts.ArgumentError, match="'tag'"):
         ts.script(lambda xs: xs[0].tag)([x])
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_module_that_pytorch_traced_is_refused_by_name():
-    traced = torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2))
-    with pytest.raises(ts.CompileError, match="compiled by `torch"):
-        ts.script(lambda x: traced(x))(torch.ones(2))

@@ -7,7 +7,8 @@ change becomes state instead: evaluation starts again, with it as a hidden argum
 import builtins
 import collections
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn, overload
 
 import numpy as np
@@ -45,6 +46,7 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.objects.quantized import is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
+from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module, tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.specs import LITERALS
@@ -54,8 +56,10 @@ if TYPE_CHECKING:
     import torch
 
 _DICTS = (dict, collections.OrderedDict, collections.Counter)
+_CONTAINERS = (ListObject, DictObject)
 _IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
 # By a library's class, what makes the evaluator's value for an object of it.
+# The entry for `nn.Module` serves all modules.
 LIFTERS: dict[type, Callable[..., Value]] = {}
 
 
@@ -167,6 +171,11 @@ class Outside:
         found = (it.subject for it in self._conditions.values() if isinstance(it, guards.SameCode))
         return [expect(types.FunctionType, function) for function in found]
 
+    def modules(self) -> list[object]:
+        """The modules whose attributes the program has read."""
+        found = (it.subject for it in self._conditions.values() if isinstance(it, guards.SameClass))
+        return list(filter(is_module, found))
+
     def finished_guards(self) -> guards.Guards:
         return guards.Guards(list(self._conditions.values()), self._passed - self._pinned)
 
@@ -254,8 +263,9 @@ class Outside:
             self.require(guards.Passed, value)
             return self._state_value(id(value))
         name = self.name(value, name)
-        if type(value) in LIFTERS:
-            return self.bind(value, LIFTERS[type(value)](value))
+        kind = find_imported("torch.nn:Module") if is_module(value) else type(value)
+        if kind in LIFTERS:
+            return self.bind(value, LIFTERS[kind](value))
         if isinstance(value, tuple):
             names = (f"{name}.{position}" for position in range(len(value)))
             return map_tuple(lambda it: self.lift(it, next(names), is_watched=is_watched), value)
@@ -273,6 +283,22 @@ class Outside:
         """Let `lifted` stand for the object in the function that is being built."""
         self._lifted[id(value)] = value, lifted
         return lifted
+
+    @contextmanager
+    def rebound(self, pairs: Sequence[tuple[object, Value]]) -> Iterator[None]:
+        """A context in which other values stand for these tensors, also inside containers."""
+
+        def plain(lifted: dict[int, tuple[object, Value]]) -> dict[int, tuple[object, Value]]:
+            return {k: it for k, it in lifted.items() if not isinstance(it[1], _CONTAINERS)}
+
+        before, replaced = self._lifted, {id(pair[0]): pair for pair in pairs}
+        self._lifted = plain(before) | replaced
+        try:
+            yield
+        finally:
+            new = {k: it for k, it in plain(self._lifted).items() if k not in replaced}
+            before.update(new)
+            self._lifted = before
 
     def _tensor(self, value: "NDArray[np.generic] | np.generic | torch.Tensor", name: str) -> Value:
         if is_quantized(value):

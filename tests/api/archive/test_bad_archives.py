@@ -30,7 +30,6 @@ def checkpoint():
         (b"", "the file is empty"),
         (b"print('hello')", "it is not a zip file"),
         (checkpoint(), "a file from torch.save"),
-        (zip_of({"model/data.pkl": "", "model/constants.pkl": ""}), "a TorchScript file"),
         (zip_of({"x.npy": ""}), "a zip file with no manifest.json"),
         (zip_of({"manifest.json": json.dumps({"name": "app"})}), "another program's"),
         (zip_of({"manifest.json": "{"}), "the manifest is malformed"),

@@ -1,6 +1,6 @@
 """`torch.jit`'s special forms."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch.nn.utils import parametrize
@@ -9,8 +9,7 @@ from tensorscript.frontend import markers
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.python import forks, objects
-from tensorscript.frontend.staging.registry import from_source, implements, method, raw
-from tensorscript.ir.errors import CompileError
+from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.ir.objects import awaitables, futures
 
 FAMILY = StandInFamily(may_be_probed=False)
@@ -34,15 +33,6 @@ def is_scripting() -> bool:
     """
     asking = session().frames[-1].definition
     return not asking.is_third_party and asking.globals is not vars(parametrize)
-
-
-@method((torch.jit.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule), "__call__")
-@raw
-def _call_torchscript(*args: Any, **kwargs: Any) -> NoReturn:
-    raise CompileError(
-        "this has been compiled by `torch.jit`, and is no longer Python",
-        "Call the function or module that it was made from, or use `ts.script` in its place.",
-    )
 
 
 @implements(torch.futures.wait_all)

@@ -1,0 +1,12 @@
+"""The names that a file's attributes get on a Python module."""
+
+import torch
+
+_RESERVED = frozenset(dir(torch.nn.Module())) - {"training", "forward"}
+
+
+def python_name(name: str) -> str:
+    """The name itself, unless Python or `nn.Module` gives it a meaning."""
+    if name.startswith("__") and name.endswith("__"):
+        return name[1:]
+    return f"{name}_" if name in _RESERVED else name

@@ -1,0 +1,1 @@
+"""Translates TorchScript's graphs, classes and modules into Python over `torch.ops`."""

@@ -1,0 +1,151 @@
+"""TorchScript's built-in operators, where their meaning is not that of one Python function."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+T = TypeVar("T")
+
+# TorchScript holds each of these as its position here.
+_DTYPE_NAMES = """
+    uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool qint8
+    quint8 qint32 bfloat16 quint4x2 quint2x4 bits1x8 bits2x4 bits4x2 bits8 bits16 float8_e5m2
+    float8_e4m3fn float8_e5m2fnuz float8_e4m3fnuz uint16 uint32 uint64
+"""
+DTYPES = tuple(getattr(torch, name) for name in _DTYPE_NAMES.split())
+_LAYOUT_NAMES = "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged"
+LAYOUTS = tuple(getattr(torch, name) for name in _LAYOUT_NAMES.split())
+MEMORY_FORMATS = (
+    torch.contiguous_format,
+    torch.preserve_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+)
+_HALF = 1 << 63
+_MASK = (1 << 64) - 1
+
+
+class Builtins:
+    """The operators. They are methods, which the evaluator compiles and Python can run too."""
+
+    @staticmethod
+    def add(a: int, b: int) -> int:
+        return ((a + b + _HALF) & _MASK) - _HALF
+
+    @staticmethod
+    def subtract(a: int, b: int) -> int:
+        return ((a - b + _HALF) & _MASK) - _HALF
+
+    @staticmethod
+    def multiply(a: int, b: int) -> int:
+        return ((a * b + _HALF) & _MASK) - _HALF
+
+    @staticmethod
+    def shift_left(a: int, b: int) -> int:
+        return Builtins.multiply(a, -_HALF if b & 63 == 63 else 1 << (b & 63))
+
+    @staticmethod
+    def divide(a: float, b: float) -> float:
+        return float(a) / float(b) if b != 0 else a * math.copysign(math.inf, b)
+
+    @staticmethod
+    def floor_divide(a: float, b: float) -> float:
+        if isinstance(a, int) and isinstance(b, int):
+            return a // b
+        return float(np.floor(Builtins.divide(a, b)))
+
+    @staticmethod
+    def truncated_divide(a: int, b: int) -> int:
+        return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+    @staticmethod
+    def remainder(a: float, b: float) -> float:
+        if isinstance(a, int) and isinstance(b, int):
+            return a % b
+        return float(np.fmod(b + np.fmod(float(a), float(b)), float(b)))
+
+    @staticmethod
+    def in_c(function: Callable[..., float], *numbers: float) -> float:
+        """A function of C's maths library, which gives NaN or an infinity where Python raises."""
+        return float(function(*[float(number) for number in numbers]))
+
+    @staticmethod
+    def logarithm(a: float, base: float) -> float:
+        return Builtins.divide(Builtins.in_c(np.log, a), Builtins.in_c(np.log, base))
+
+    @staticmethod
+    def minimum(a: float, b: float) -> float:
+        return a if a < b else b
+
+    @staticmethod
+    def maximum(a: float, b: float) -> float:
+        return a if a > b else b
+
+    @staticmethod
+    def range_length(start: int, stop: int, step: int) -> int:
+        return len(range(start, stop, step))
+
+    @staticmethod
+    def range_list(*bounds: int) -> list[int]:
+        return list(range(*bounds))
+
+    @staticmethod
+    def float_text(number: float) -> str:
+        if abs(number) < 1e10 and number == int(number):
+            return f"{number:.0f}."
+        return f"{number:.17g}"
+
+    @staticmethod
+    def list_text(items: Sequence[str]) -> str:
+        return "[" + ", ".join(items) + "]"
+
+    @staticmethod
+    def as_int(value: Any) -> Any:
+        """An argument of type `int`, as which TorchScript also takes a dtype or a tensor."""
+        if isinstance(value, torch.dtype):
+            return DTYPES.index(value)
+        return int(value) if isinstance(value, bool | torch.Tensor) else value
+
+    @staticmethod
+    def as_list(value: Sequence[T]) -> Sequence[T]:
+        return list(value) if isinstance(value, tuple) else value
+
+    @staticmethod
+    def is_int(value: object) -> bool:
+        return isinstance(value, int) and not isinstance(value, bool)
+
+    @staticmethod
+    def present(value: T | None) -> T:
+        """The value, where the graph has established that it is not None."""
+        if value is None:
+            raise RuntimeError("Unwrapping null optional")
+        return value
+
+    @staticmethod
+    def decoded(table: Sequence[T], code: int | None) -> T | None:
+        return None if code is None else table[code]
+
+    @staticmethod
+    def dtype_of(x: torch.Tensor) -> int:
+        return DTYPES.index(x.dtype)
+
+    @staticmethod
+    def layout_of(x: torch.Tensor) -> int:
+        return LAYOUTS.index(x.layout)
+
+    @staticmethod
+    def converted(x: torch.Tensor, device: Any, dtype: int | None, copy: bool) -> torch.Tensor:
+        x = x if device is None else x.to(device)
+        return x.to(x.dtype if dtype is None else DTYPES[dtype], copy=copy)
+
+    @staticmethod
+    def broadcast_shapes(a: Sequence[int], b: Sequence[int]) -> list[int]:
+        return list(torch.broadcast_shapes(a, b))  # type: ignore[no-untyped-call]
+
+    @staticmethod
+    def member(container: torch.nn.Module, key: int | str) -> object:
+        members = container._modules
+        return members[key] if isinstance(key, str) else list(members.values())[key]

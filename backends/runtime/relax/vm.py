@@ -5,7 +5,6 @@ program changes, and logs what the program prints and raises. This carries those
 """
 
 import itertools
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,8 +19,8 @@ from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.backends.runtime.relax.aliases import is_contiguous
 from tensorscript.backends.runtime.relax.outcome import Layout, Outcome
 from tensorscript.ir.errors import ArgumentError, MemoryLimitError, RecursionLimitError, SourcePlace
+from tensorscript.ir.objects import notices
 from tensorscript.ir.signature.exceptions import build_exception
-from tensorscript.ir.signature.marshal import decode_text
 from tensorscript.ir.thread_stack import bytes_left
 
 # The most frames that recursion may use. One takes about half of these bytes of a thread's stack.
@@ -91,7 +90,7 @@ class RelaxRunner:
             outcome = Outcome(self._metadata, leaves, given)
             details = [outcome.decode(layout, value) for layout, value in pairs]
             if "error" not in event:
-                sys.stdout.write(decode_text(*details))
+                notices.deliver(*details)
                 continue
             if event["saved"]:
                 outcome.after_failure(values[count:])

@@ -162,6 +162,7 @@ def _recycle(context: tir.Pointer, block: tir.Pointer) -> None:
 @tir.routine([WORDS])
 def trim(context: tir.Pointer) -> None:
     """Give the freed blocks back to the C library."""
+    tir.mark_cold()
     with tir.loop(Context.FREE_LISTS, Context.VALUES) as slot, tir.forever():
         tir.break_if(context[slot] == 0)
         block = words_at(context[slot])

@@ -30,6 +30,7 @@ def parallel_for(
     captures = tir.stack("uint8", places[-1])
     for value, offset in zip(captured, places, strict=False):
         tir.put(captures + offset, value, value.type)
+    tir.expect_work(cycles)
     with tir.if_((tir.as_value(cycles) >= 2 * pool.MIN_SHARE) & (tir.as_value(count) > 1)):
         pool.run_loop(part.address, captures, count, cycles)
     with tir.else_():
@@ -45,7 +46,11 @@ def _capture_offsets(ranged: tir.Function) -> list[int]:
 
 def _part(ranged: tir.Function) -> tir.Function:
     def unpack(captures: Pointer, start: Value, stop: Value) -> None:
+        if ranged.is_cold:
+            tir.mark_cold()
         places = zip(_capture_offsets(ranged), ranged.params[2:], strict=False)
         ranged(start, stop, *(tir.take(captures + offset, kind) for offset, kind in places))
 
-    return tir.function(("part", ranged.symbol), ["uint8*", "int64", "int64"], [], unpack)
+    return tir.function(
+        ("part", ranged.symbol), ["uint8*", "int64", "int64"], [], unpack, is_part=True
+    )

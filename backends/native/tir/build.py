@@ -15,6 +15,8 @@ from tensorscript.backends.native.tir.units import Unit
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
 _MOST_HELPERS = 16
+# A unit costs LLVM as much as this many nodes do, so a smaller function shares its parts' unit.
+_SMALL_NODES = 150
 
 
 def _helper_count() -> int:
@@ -89,13 +91,20 @@ class Build:
         self._added: dict[str, tuple[Unit, str]] = {}
 
     def add(self, definition: Definition) -> None:
-        """Begin to compile a function, unless it is inline or part of it is still being built."""
+        """Begin to compile a function, unless it is inline or what it needs is not finished."""
         functions = self._module.functions
         if definition.is_inline or definition.symbol in self._added:
             return
-        if not any(it.body.is_open for it in units.with_inlined(definition, functions)):
-            unit = _unit_of(definition, self._module)
-            self._added[definition.symbol] = unit, self._jobs.add(unit.source)
+        if definition.whole and definition.whole.body.is_open:
+            return
+        group = _group_of(definition)
+        if any(it.body.is_open for member in group for it in units.with_inlined(member, functions)):
+            return
+        unit = _unit_of(group, self._module)
+        added = unit, self._jobs.add(unit.source)
+        self._added.update((member.symbol, added) for member in group)
+        for part in definition.parts:
+            self.add(part)
 
     def object_code(self) -> bytes:
         """A relocatable object file, which needs only the C library."""
@@ -105,7 +114,7 @@ class Build:
         needed = _needed(module)
         for definition in needed:
             self.add(definition)
-        parts = [self._added[definition.symbol] for definition in needed]
+        parts = [self._added[it.symbol] for it in needed if _group_of(it)[0] is it]
         variables = {data for unit, _ in parts for data in unit.variables}
         for unit in units.variables_unit(variables), Unit(python_call.SOURCE, {}):
             parts.append((unit, self._jobs.add(unit.source)))
@@ -121,11 +130,19 @@ class Build:
         self._jobs.abandon()
 
 
-def _unit_of(definition: Definition, module: Module) -> Unit:
+def _group_of(definition: Definition) -> list[Definition]:
+    """The functions that are in one unit with this one."""
+    whole = definition.whole or definition
+    if definition.is_cold or whole.is_cold or whole.own_nodes >= _SMALL_NODES:
+        return [definition]
+    return [whole, *(part for part in whole.parts if not part.is_cold)]
+
+
+def _unit_of(group: list[Definition], module: Module) -> Unit:
     """A routine's definition serves many modules, and is printed only once."""
-    if not isinstance(definition.printed, Unit):
-        definition.printed = units.function_unit(definition, module.functions)
-    return definition.printed
+    if not isinstance(group[0].printed, Unit):
+        group[0].printed = units.unit_of(group, module.functions)
+    return group[0].printed
 
 
 def _needed(module: Module) -> list[Definition]:
@@ -174,7 +191,7 @@ def listing(module: Module, language: str = "asm") -> str:
         return module_text(module)
     parts = []
     for definition in _needed(module):
-        unit = _unit_of(definition, module)
+        unit = units.unit_of([definition], module.functions)
         text = llvm.optimised(unit.source, module.target)
         if language != "ll":
             text = llvm.assembly(text, module.target, unit.source.is_cold)

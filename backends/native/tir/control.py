@@ -30,11 +30,11 @@ def else_() -> Iterator[None]:
 
 
 @contextmanager
-def forever() -> Iterator[None]:
+def forever(most_trips: int | None = None) -> Iterator[None]:
     """A loop that only `break_`, `break_if` or `return_` leaves."""
     definition = current_definition()
     definition.loop_depth += 1
-    with inside(emit("forever", effect=Effect.WRITES)):
+    with inside(emit("forever", detail=most_trips, effect=Effect.WRITES)):
         yield
     definition.loop_depth -= 1
 
@@ -54,15 +54,15 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
     """Count as `range` does, in int64. A step that is not a constant must be positive."""
     first, last, stride = known(start), known(stop), known(step)
     counter = Variable(start, "int64")
-    with forever():
+    trips = (
+        max(-((first - last) // stride), 0)
+        if first is not None and last is not None and stride
+        else None
+    )
+    with forever(trips):
         index = counter.get()
-        if (
-            first is not None
-            and last is not None
-            and stride
-            and len(range(first, last, stride)) == 1
-        ):
-            yield as_value(first)
+        if trips == 1:
+            yield as_value(start)
             break_()
             return
         break_if(index <= stop if stride is not None and stride < 0 else index >= stop)

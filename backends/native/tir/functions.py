@@ -5,11 +5,13 @@ A type is a dtype ("int64"), a vector ("float32x16") or a pointer ("float32*").
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.backends.native.tir.control import if_
+from tensorscript.backends.native.tir.costs import least_value, weigh
 from tensorscript.backends.native.tir.memory import Pointer, pointer_at, stack
 from tensorscript.backends.native.tir.nodes import (
     POINTER,
@@ -25,6 +27,7 @@ from tensorscript.backends.native.tir.nodes import (
 from tensorscript.backends.native.tir.python_call import MOST_ARGUMENTS
 from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.backends.native.tir.values import (
+    Index,
     Operand,
     Value,
     as_value,
@@ -110,6 +113,10 @@ class Function:
         return results if len(results) > 1 else next(iter(results), None)
 
     @property
+    def is_cold(self) -> bool:
+        return current_module().functions[self.symbol].is_cold
+
+    @property
     def address(self) -> Value:
         """Its address, for `call_address`. It must not be inline, and may return only a bool."""
         assert not self.inline and self.results in ((), ("bool",))
@@ -124,6 +131,20 @@ class Function:
 def mark_cold() -> None:
     """Declare that the speed of the function being built does not matter. It compiles quickly."""
     current_definition().is_cold = True
+
+
+@contextmanager
+def rarely() -> Iterator[None]:
+    """A block that only unusual data reaches. The closures that are made in it are cold."""
+    module = current_module()
+    outer, module.is_in_rare_code = module.is_in_rare_code, True
+    yield
+    module.is_in_rare_code = outer
+
+
+def expect_work(cycles: Index) -> None:
+    """Declare that the next calls take about so long. Beside much work, a function is cold."""
+    current_definition().current.cycles += max(least_value(as_value(cycles).node), 0)
 
 
 def return_(*results: Argument) -> None:
@@ -151,6 +172,7 @@ def _build(
         returned = body(*arguments)
         if returned is not None:
             return_(*(returned if isinstance(returned, tuple | list) else [returned]))
+    weigh(definition, current_module().functions)
 
 
 def function(
@@ -159,11 +181,13 @@ def function(
     results: Sequence[str],
     body: Body,
     inline: bool = False,
+    *,
+    is_part: bool = False,
 ) -> Function:
     """The module's function for this key, which `body` builds the first time.
 
     `body` may ask for the same key again, to recurse. An `inline` function, which may not,
-    is always inlined, and any other never.
+    is always inlined, and any other never. One that `is_part` may be compiled with its caller.
     """
     module = current_module()
     found: Function | None = module.memo.get(("function", key))
@@ -174,7 +198,12 @@ def function(
         module.memo["function", key] = found
         definition = module.functions[symbol] = Definition(symbol)
         definition.is_inline = inline
+        if is_part and not (whole := current_definition()).is_inline:
+            definition.whole = whole
+            whole.parts.append(definition)
+        is_rare, module.is_in_rare_code = module.is_in_rare_code, False  # it may have other callers
         _build(definition, params, results, body)
+        module.is_in_rare_code = is_rare
         module.add([definition])
     return found
 
@@ -225,12 +254,20 @@ def closure(
     assert not results or _uses_status(results), "a closure may return only a bool"
     module = current_module()
     definition = Definition(name, current_definition())
+    definition.is_cold = module.is_in_rare_code
     _build(definition, params, results, body)
     captured: list[Value | Pointer] = [
         Pointer(node, "uint8") if node.dtype == POINTER else Value(node)
         for node in definition.captures
     ]
-    key = ("closure", tuple(params), tuple(results), inline, definition.structure())
+    key = (
+        "closure",
+        tuple(params),
+        tuple(results),
+        inline,
+        definition.is_cold,
+        definition.structure(),
+    )
     found: Function | None = module.memo.get(key)
     if found is None:
         definition.symbol, definition.is_inline = module.new_symbol(name), inline
@@ -256,7 +293,8 @@ def export(name: str, count: int, body: Body) -> None:
 
     def unpack(handle: Pointer, arguments: Pointer, given: Value, result: Pointer) -> None:
         # A TVMFFIAny is two words: its type, then its value.
-        current_definition().is_cold = current_module().functions[inner.symbol].is_cold
+        if inner.is_cold:
+            mark_cold()
         result[1] = inner(*(arguments[2 * number + 1] for number in range(count)))
         result[0] = _FFI_INT
 

@@ -74,12 +74,13 @@ class Node:
 class Block:
     """A sequence of nodes in one function: its body, or that of a branch or a loop."""
 
-    __slots__ = ("is_open", "nodes", "owner")
+    __slots__ = ("cycles", "is_open", "nodes", "owner")
 
     def __init__(self, owner: "Definition") -> None:
         self.owner = owner
         self.nodes: list[Node] = []
         self.is_open = True
+        self.cycles = 0  # the least work of the parallel loops that it starts
 
 
 class Definition:
@@ -98,6 +99,10 @@ class Definition:
         self.loop_depth = 0
         self.stack_bytes = 0
         self.callees: dict[str, None] = {}  # with those whose addresses it takes
+        # The parts of its parallel loops, which may be compiled with it. Each has it as `whole`.
+        self.parts: list[Definition] = []
+        self.whole: Definition | None = None
+        self.own_nodes, self.cycles = 0.0, 0  # see costs.py
         self.printed: object = None
 
     def add_param(self, dtype: str, lanes: int = 1) -> Node:
@@ -155,6 +160,7 @@ class Module:
         self.on_defined: Callable[[Definition], None] | None = None
         self.memo: dict[Hashable, Any] = {}
         self.building: list[Definition] = []
+        self.is_in_rare_code = False
         self._symbols = 0
 
     def __enter__(self) -> "Module":

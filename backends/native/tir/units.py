@@ -48,8 +48,9 @@ _METADATA = """\
 !1 = !{!"branch_weights", i32 1, i32 1}
 !2 = !{!"branch_weights", i32 1, i32 999}
 !3 = !{!"llvm.loop.vectorize.width", i32 1}
-!4 = !{!"llvm.loop.interleave.count", i32 1}"""
-_FIRST_LOOP = 5
+!4 = !{!"llvm.loop.interleave.count", i32 1}
+!5 = !{!"llvm.loop.unroll.disable"}"""
+_FIRST_LOOP = 6
 # `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
 _PURE_CALL = " nobuiltin willreturn memory(none)"
 
@@ -72,8 +73,9 @@ def with_inlined(definition: Definition, functions: Mapping[str, Definition]) ->
     return found
 
 
-def function_unit(definition: Definition, functions: Mapping[str, Definition]) -> Unit:
-    return _UnitPrinter(functions, is_whole=False).unit([definition], definition.is_cold)
+def unit_of(definitions: Sequence[Definition], functions: Mapping[str, Definition]) -> Unit:
+    """The unit of some functions, which is cold if the first is."""
+    return _UnitPrinter(functions, is_whole=False).unit(definitions, definitions[0].is_cold)
 
 
 def whole_unit(definitions: Sequence[Definition], functions: Mapping[str, Definition]) -> Unit:
@@ -160,9 +162,9 @@ class _UnitPrinter:
             self.globals[name] = f"declare {result} @{name}({params}) nounwind"
         return f"@{name}"
 
-    def new_loop(self) -> str:
+    def new_loop(self, may_unroll: bool) -> str:
         name = f"!{_FIRST_LOOP + len(self.loops)}"
-        self.loops.append(f"{name} = distinct !{{{name}, !3, !4}}")
+        self.loops.append(f"{name} = distinct !{{{name}, !3, !4{'' if may_unroll else ', !5'}}}")
         return name
 
 
@@ -173,6 +175,16 @@ def _find_needed(block: Block, needed: set[Node]) -> None:
         if node.effect is Effect.WRITES or node in needed:
             needed.add(node)
             needed.update(node.operands)
+
+
+def _is_light(block: Block) -> bool:
+    """Whether a trip is so short that unrolling a loop of unknown length can repay its code."""
+    for node in block.nodes:
+        if node.op in ("call", "extern") or (node.op == "forever" and node.detail != 1):
+            return False
+        if not all(map(_is_light, node.bodies)):
+            return False
+    return True
 
 
 def _constant(node: Node) -> str:
@@ -383,7 +395,8 @@ class _FunctionPrinter:
         self.exits.append(self.label())
         self.out.append(f"br label %{head}\n{head}:")
         self.block(node.bodies[0])
-        return f"br label %{head}, !llvm.loop {self.unit.new_loop()}\n{self.exits.pop()}:"
+        hints = self.unit.new_loop(may_unroll=node.detail is not None or _is_light(node.bodies[0]))
+        return f"br label %{head}, !llvm.loop {hints}\n{self.exits.pop()}:"
 
     def leave_loop(self, node: Node, name: str, kind: str) -> str:
         return f"br label %{self.exits[-1]}\n{self.label()}:"

@@ -4,6 +4,7 @@ Operands have one dtype. A Python number takes that of the other operand, and a 
 broadcast to a vector. Integer constants fold; floats never do.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -25,8 +26,8 @@ _Method = Callable[["Value", "Operand"], "Value"]
 def _operators(op: str) -> tuple[_Method, _Method]:
     """An operator's method, and its reflection."""
     return (
-        lambda self, other: _BINARY[op](op, *unify(self, other)),
-        lambda self, other: _BINARY[op](op, *unify(other, self)),
+        lambda self, other: _BINARY[op](op, *_pair(self, other)),
+        lambda self, other: _BINARY[op](op, *_pair(self, other)[::-1]),
     )
 
 
@@ -38,18 +39,10 @@ class Value:
     count must be below the width. Float products may fuse with sums (see `unfused`).
     """
 
-    __slots__ = ("node",)
+    __slots__ = ("dtype", "lanes", "node")
 
     def __init__(self, node: Node) -> None:
-        self.node = node
-
-    @property
-    def dtype(self) -> str:
-        return self.node.dtype
-
-    @property
-    def lanes(self) -> int:
-        return self.node.lanes
+        self.node, self.dtype, self.lanes = node, node.dtype, node.lanes
 
     @property
     def type(self) -> str:
@@ -145,6 +138,12 @@ def _nearest_bfloat16(single: Value) -> Value:
 
 def constant(number: Number, dtype: str, lanes: int = 1) -> Value:
     """A number in every lane. An integer wraps to fit."""
+    if type(number) is int:
+        return Value(_whole_constant(number, dtype, lanes))
+    return Value(_constant(number, dtype, lanes))
+
+
+def _constant(number: Number, dtype: str, lanes: int) -> Node:
     if dtype == "bool":
         number = bool(number)
     elif dtype == "bfloat16":
@@ -157,7 +156,10 @@ def constant(number: Number, dtype: str, lanes: int = 1) -> Value:
         bits = 8 * item_size(dtype)
         least = -(1 << bits - 1) if dtype in SIGNED else 0
         number = (int(number) - least) % (1 << bits) + least
-    return Value(Node("constant", dtype, lanes, detail=number))
+    return Node("constant", dtype, lanes, detail=number)
+
+
+_whole_constant = functools.lru_cache(maxsize=4096)(_constant)
 
 
 def known(operand: Operand) -> int | None:
@@ -198,6 +200,15 @@ def unify(*operands: Operand) -> list[Value]:
     values = [o for o in operands if isinstance(o, Value)] or [as_value(operands[0])]
     dtype, lanes = values[0].dtype, max(value.lanes for value in values)
     return [broadcast(operand, lanes, dtype) for operand in operands]
+
+
+def _pair(value: Value, other: Operand) -> Sequence[Value]:
+    """`unify`, quickly for the usual operands."""
+    if not isinstance(other, Value):
+        return value, constant(other, value.dtype, value.lanes)
+    if (other.dtype, other.lanes) == (value.dtype, value.lanes):
+        return value, other
+    return unify(value, other)
 
 
 def intrinsic(name: str, result: str, *operands: Operand, pure: bool = True) -> Value:

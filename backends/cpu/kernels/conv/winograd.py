@@ -113,7 +113,8 @@ class Winograd:
             with tir.if_(failed[squares.chunk_of(batch, position)]):
                 store(batch, position, *others)
 
-        with tir.if_(~squares.run(weight.data, rest.cast(DTYPE), failed, store), likely=False):
+        is_finite = squares.run(weight.data, rest.cast(DTYPE), failed, store)
+        with tir.if_(~is_finite, likely=False), tir.rarely():
             self.direct.emit(source, weight, rest, store_failed)
 
 

@@ -44,13 +44,6 @@ def _options():
     return options
 
 
-def _save(results, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_suffix(".tmp")
-    temporary.write_text(json.dumps(results, indent=1), "utf-8")
-    temporary.replace(path)
-
-
 def main():
     options = _options()
     os.environ.pop("OMP_WAIT_POLICY", None)  # the peers run as they do by default
@@ -65,7 +58,7 @@ def main():
         for name, result in jobs.run(runner, names, options.seconds, options.limit):
             saved[name] = result
             results |= page.describe_machine()
-            _save(results, options.results)
+            page.save_results(results, options.results)
             print(f"{runner:13} {name:16} {json.dumps(result)}", flush=True)
     if "machine" in results:
         page.write(results, options.page)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import json
 import os
 import platform
 import re
@@ -17,7 +18,6 @@ from suite.standings import DRAW, LOSS, MARGIN, WIN, outcome, result_of, standin
 from tensorscript.backends.runtime.processor import present_features
 
 START, END = "<!-- results: written by benchmarks/speed.py -->", "<!-- end of results -->"
-_RESULTS = re.compile(f"{re.escape(START)}.*{re.escape(END)}", re.DOTALL)
 _PACKAGES = {
     "torch": "PyTorch",
     "numpy": "NumPy",
@@ -40,8 +40,19 @@ def describe_machine():
     return {"machine": f"{hardware}; {', '.join(versions)}"}
 
 
-def has_markers(path):
-    return _RESULTS.search(path.read_text("utf-8")) is not None
+def save_results(results, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_suffix(".tmp")
+    temporary.write_text(json.dumps(results, indent=1), "utf-8")
+    temporary.replace(path)
+
+
+def _results_after(start):
+    return re.compile(f"{re.escape(start)}.*?{re.escape(END)}", re.DOTALL)
+
+
+def has_markers(path, start=START):
+    return _results_after(start).search(path.read_text("utf-8")) is not None
 
 
 def write(results, path):
@@ -52,25 +63,25 @@ def write(results, path):
         parts += [f"![Each workload's speed, relative to its fastest peer]({chart.name})"]
         parts += [*_verdict(results, rows), *_times(results, rows), *_starting(results, rows)]
     parts += [*_calls(results), *_memory(results, rows)]
-    _write_between_markers(path, parts)
+    write_between_markers(path, parts)
 
 
 def write_headline(results, path):
     if rows := standings(results):
-        _write_between_markers(path, [_headline(results, rows)])
+        write_between_markers(path, [_headline(results, rows)])
 
 
-def _write_between_markers(path, parts):
-    text = "\n\n".join(filter(None, [START, *parts, END]))
-    path.write_text(_RESULTS.sub(lambda _: text, path.read_text("utf-8")), "utf-8")
+def write_between_markers(path, parts, start=START):
+    text = "\n\n".join(filter(None, [start, *parts, END]))
+    path.write_text(_results_after(start).sub(lambda _: text, path.read_text("utf-8")), "utf-8")
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _figure(number):
+def figure(number):
     return "" if number is None else f"{number:.0f}" if number >= 100 else f"{number:.3g}"
 
 
@@ -117,7 +128,7 @@ def _verdict(results, rows):
 def _times(results, rows):
     def cell(runner, row):
         result = result_of(results, runner, row.name)
-        text = result.get("failure") or _figure(result.get("ms"))
+        text = result.get("failure") or figure(result.get("ms"))
         return f"**{text}**" if PEERS.get(runner) == row.peer else text
 
     runners = PEERS | {NATIVE: NATIVE}
@@ -131,11 +142,11 @@ def _times(results, rows):
     ]
     for is_held_out, lead in (False, []), (True, ["The compiler was not tuned on these:"]):
         cells = [
-            [f"`{row.name}`", *(cell(runner, row) for runner in runners), _figure(row.ratio)]
+            [f"`{row.name}`", *(cell(runner, row) for runner in runners), figure(row.ratio)]
             for row in rows
             if WORKLOADS[row.name].is_held_out == is_held_out
         ]
-        parts += [*lead, _table(header, cells)] if cells else []
+        parts += [*lead, table(header, cells)] if cells else []
     return parts
 
 
@@ -143,31 +154,31 @@ def _starting(results, rows):
     header = ["Workload", "Compile, s", "First call, ms", "Its page faults"]
     keys = "build_seconds", "first_ms", "first_faults"
     cells = [
-        [f"`{row.name}`", *(_figure(result_of(results, NATIVE, row.name).get(k)) for k in keys)]
+        [f"`{row.name}`", *(figure(result_of(results, NATIVE, row.name).get(k)) for k in keys)]
         for row in rows
     ]
-    return ["### Compiling, and the first call", _table(header, cells)]
+    return ["### Compiling, and the first call", table(header, cells)]
 
 
 def _calls(results):
     cells = [
-        [title, _figure(result["us"]), _figure(result["eager_us"])]
+        [title, figure(result["us"]), figure(result["eager_us"])]
         for name, title in (("numpy_call", "NumPy"), ("torch_call", "PyTorch"))
         if "us" in (result := result_of(results, OVERHEADS, name))
     ]
     header = ["`x + 1` on four items, from", "Compiled, µs", "Eager, µs"]
-    return ["### The cost of a call", _table(header, cells)] if cells else []
+    return ["### The cost of a call", table(header, cells)] if cells else []
 
 
 def _memory(results, rows):
     keys = "source_mb", "weights_mb", "peak_mb"
     cells = [
-        [f"`{row.name}`", *(_figure(result[key]) for key in keys)]
+        [f"`{row.name}`", *(figure(result[key]) for key in keys)]
         for row in rows
         if "peak_mb" in (result := result_of(results, NATIVE, row.name))
     ]
     header = ["Model", "Weights, MB", "As its kernels read them", "Peak, to load and call it"]
-    parts = [_table(header, cells)] if cells else []
+    parts = [table(header, cells)] if cells else []
     if added := result_of(results, OVERHEADS, "loop_memory").get("added_mb"):
         parts.append(
             f"A loop that makes new tensors on every trip adds {added[0]:.1f} MB to the process "

@@ -13,6 +13,7 @@ from tensorscript.archive.contents import CALL
 from tensorscript.frontend import markers
 from tensorscript.frontend.core.state.places import unwrap_script
 from tensorscript.frontend.entry import signatures
+from tensorscript.frontend.importers.programs import as_python
 from tensorscript.frontend.tracing.traced import Traced, call_under_trace, untraced
 from tensorscript.ir.errors import Error
 from tensorscript.ir.signature.class_refs import find_imported
@@ -230,7 +231,7 @@ def live(program: Any, mode: Mode) -> Any:
         if program._specialisations.mode is mode:
             return program
         program = program.__tensorscript_program__
-    owner = untraced(program)
+    owner = untraced(program := as_python(program))
     has_attributes = hasattr(owner, "__dict__") and is_plain_class(type(owner))
     if (
         inspect.isroutine(owner)
@@ -262,6 +263,8 @@ def trace(program: Any, examples: Examples) -> Any:
     """
     if isinstance(program, Scripted) or _is_graph(program):
         return program
+    if (imported := as_python(program)) is not program:
+        return script(imported)
     signatures.require_program(program)
     parameters = signatures.from_examples(program, examples)
     made = script(Traced(program, calls_of(examples)))

@@ -96,7 +96,39 @@ _ALL = [
     *_for_matrices("eigh", "a", upper=BOOL),
     # U, the singular values, and the adjoint of V.
     *_for_matrices("svd", "a", full=BOOL),
+    # The same results, but the vectors of a singular value of zero may be zero.
     *_for_matrices("svdvals", "a"),
+    *_for_matrices("pinv", "a"),
+    # These are named only for their derivatives, which are PyTorch's at kinks and ties.
+    *(
+        Composite(name, tuple(operands.split()), is_transient=True)
+        for name, operands in {
+            "clamp_min": "x bound",
+            "clamp_max": "x bound",
+            "hardtanh": "x low high",
+            "where": "condition chosen otherwise",
+            "log_sigmoid": "x",
+            "mish": "x",
+            "logaddexp": "a b",
+            "hypot": "a b",
+            "xlogy": "x y",
+            "xlog1py": "x y",
+            "binary_cross_entropy": "x target",
+            "median": "x",
+            # The negation of the first.
+            "ctc_loss": "log_likelihood log_probs input_lengths",
+        }.items()
+    ),
+    # A power that is part of a norm, and so is flat at zero.
+    Composite("norm_power", ("x",), {"exponent": FLOAT}, is_transient=True),
+    # The largest or the least along an axis, which is at these indices.
+    Composite("extreme_at", ("x", "indices"), {"axis": INT}, is_transient=True),
+    Composite(
+        "embedding",
+        ("weight", "indices"),
+        {"padding_idx": INT, "scale_grad_by_freq": BOOL},
+        is_transient=True,
+    ),
     # A copy of `target` after a `ts.scatter`, whose indices follow the values.
     *(
         Composite(

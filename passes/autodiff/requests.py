@@ -1,6 +1,5 @@
 """Replaces each request for derivatives by the operations that compute them."""
 
-
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops

@@ -101,6 +101,11 @@ class _Liveness:
         self._pending += op.operands
         if isinstance(op, ops.CompositeOp):
             self._pending += op.results
+            # Its derivative may read what nothing else does.
+            if self._waiting and self._aliases and ops.is_transient(op):
+                for value in *op.operands, *op.results:
+                    for storage in self._aliases.storages(value):
+                        self._pending += self._waiting.pop(storage, ())
         if self._waiting and self._aliases and isinstance(op, ops.Op) and not op.regions:
             read = op.read_operands()
             if any(isinstance(v.type, ListType) or self._aliases.has_writers(v) for v in read):

@@ -194,13 +194,23 @@ def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor,
     )
 
 
-@composite("svdvals")
 def singular_values(a: Tensor, error: Error) -> Tensor:
     _require_numbers(a, error)
+    return _values_and_vectors(a)[1]
+
+
+@composite("svdvals")
+def _values_and_vectors(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Only a derivative reads the vectors, so other programs do not compute them."""
     *batch, rows, columns = a.shape
     wide = either(rows >= columns, lambda: prims.copy(swap_axes(a)), lambda: prims.copy(a))
-    wide = known_as(wide, [*batch, min_int(rows, columns), None])
-    return _orthogonal_rows(wide)[0]
+    least = min_int(rows, columns)
+    values, long, rotations = _orthogonal_rows(known_as(wide, [*batch, least, None]))
+    lengths = sqrt(prims.reduce(squared_size(long), "add", [-1], keep=True))
+    long = divided(long, prims.where(lengths == 0, 1, lengths))
+    u = either(rows >= columns, lambda: swap_axes(long), lambda: adjoint(rotations))
+    vh = either(rows >= columns, lambda: conjugate(rotations), lambda: long)
+    return known_as(u, [*batch, rows, least]), values, known_as(vh, [*batch, least, columns])
 
 
 def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
@@ -210,6 +220,7 @@ def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
     return above
 
 
+@composite("pinv")
 def pseudo_inverse(
     a: Tensor, error: Error, relative: Any, absolute: Any = 0.0
 ) -> tuple[Tensor, Tensor]:

@@ -14,11 +14,13 @@ from tensorscript.passes.autodiff.rules import (  # noqa: F401
     assembling,
     custom,
     layers,
+    linalg,
     linear,
     reductions,
 )
 from tensorscript.passes.autodiff.rules.elementwise import is_elementwise, push_forward
 from tensorscript.passes.autodiff.rules.table import (
+    CONDITIONS,
     RESULTS,
     RULES,
     Contributions,
@@ -41,7 +43,8 @@ __all__ = [
 
 
 def has_rule(op: Operation) -> bool:
-    return key_of(op) in RULES
+    key = key_of(op)
+    return key in RULES and (key not in CONDITIONS or CONDITIONS[key](op))
 
 
 def extra_results(op: Operation) -> Sequence[SSAValue]:
@@ -63,7 +66,8 @@ def _missing(op: Operation) -> CompileError:
             "Compile the function too, or give it a backward pass as a torch.autograd.Function.",
         )
     if ops.composite_name(op) == "custom_gradient":
-        return error_at(op, "the backward pass of this function has not been compiled")
+        reason, hint = (getattr(op.attributes.get(it), "data", "") for it in ("reason", "hint"))
+        return error_at(op, reason or "the backward pass of this function is not known", hint)
     name = op.function.data if isinstance(op, ops.CompositeOp) else op.name
     return error_at(
         op,

@@ -73,3 +73,13 @@ def _scatter_product(step: Step) -> Contributions:
     alone = where(zeros.equals(1), it.picked(step.g * it.combined(it.target, factors, "mul")), 0)
     by_values = where(is_zero, alone, it.picked(step.g * it.result) / factors)
     return [step.g * it.combined(ones, it.values, "mul"), by_values.summed_to(it.given.dims)]
+
+
+@rule("embedding")
+def _embedding(step: Step) -> Contributions:
+    (weight, indices, padding, _), g = step.operands, step.g
+    if step.setting("scale_grad_by_freq"):
+        counts = indices.full(0, [weight.size(0)])
+        counts.scatter(1, [indices], 0, "add")
+        g /= counts.gather([indices], 0).cast(g.dtype).spread(1)
+    return [Piece(where(indices.equals(padding).spread(1), 0, g), indices=(indices,))]

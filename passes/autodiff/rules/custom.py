@@ -1,5 +1,8 @@
 """The rule of `ts.custom_gradient`: a copy of the program's own backward pass."""
 
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Region
+
 from tensorscript.ir import ops
 from tensorscript.ir.edit import structure
 from tensorscript.passes.autodiff.expressions import Expr
@@ -24,3 +27,13 @@ def _custom(step: Step) -> Contributions:
 
 
 RULES[ops.CustomGradientOp] = _custom
+
+
+def refusing(x: Expr, reason: str, hint: str) -> Expr:
+    """The same tensor, with a `CompileError` for any derivative that reaches it."""
+    build = x.build
+    with build.inside(Block()) as body:
+        build.add(ops.YieldOp, x.value)
+    made = ops.CompositeOp.of([x.value], [x.value.type], [Region(body)], function="custom_gradient")
+    made.attributes.update(reason=StringAttr(reason), hint=StringAttr(hint))
+    return Expr(build, build.insert(made).results[0])

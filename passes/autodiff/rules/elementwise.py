@@ -68,6 +68,23 @@ def _unless_beaten(g: Expr, is_beaten: Expr, a: Expr, b: Expr) -> Expr:
     return where(is_beaten, 0, where(a.equals(b), g * 0.5, g))
 
 
+def _mish(g: Expr, y: Expr, x: Expr) -> Expr:
+    t = where(x > 30, x, x.apply("exp").apply("log1p")).apply("tanh")
+    return g * (t + x * x.apply("sigmoid") * (1 - t * t))
+
+
+def _share(a: Expr, b: Expr) -> Expr:
+    """`exp(a) / (exp(a) + exp(b))`, which is a half for two equal infinities."""
+    return where(a.equals(b) & abs(a).equals(math.inf), 0, a - b).apply("sigmoid")
+
+
+def _norm_power(g: Expr, y: Expr, x: Expr, exponent: Expr) -> Expr:
+    is_zero = x.equals(0)
+    if ops.constant_number(exponent.value) == 0.5:
+        return where(is_zero, 0, g / (y * 2))
+    return where(is_zero, 0, g * (y / x) * exponent)
+
+
 PARTIALS: dict[Key, Sequence[Partial | None]] = {
     ops.NegOp: [_negated],
     ops.AbsOp: [lambda g, y, x: g * _sign(x)],
@@ -129,11 +146,37 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
     "relu": [lambda g, y, x: where(y <= 0, 0, g)],
     "gelu": [_gelu],
     "gelu_tanh": [_tanh_gelu],
+    "clamp_min": [
+        lambda g, y, x, low: where(x >= low, g, 0),
+        lambda g, y, x, low: where(x < low, g, 0),
+    ],
+    "clamp_max": [
+        lambda g, y, x, high: where(x <= high, g, 0),
+        lambda g, y, x, high: where(x > high, g, 0),
+    ],
+    "hardtanh": [lambda g, y, x, low, high: where((x <= low) | (x >= high), 0, g)],
+    "mish": [_mish],
+    "log_sigmoid": [lambda g, y, x: g * (-x).apply("sigmoid")],
+    "logaddexp": [lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a)],
+    "xlogy": [
+        lambda g, z, x, y: where((x.equals(0) | g.equals(0)) & (y <= 0), 0, g * y.apply("log")),
+        lambda g, z, x, y: g * x / y,
+    ],
+    "xlog1py": [
+        lambda g, z, x, y: where((x.equals(0) | g.equals(0)) & (y <= -1), 0, g * y.apply("log1p")),
+        lambda g, z, x, y: g * x / (y + 1),
+    ],
+    "binary_cross_entropy": [
+        lambda g, y, x, target: g * (x - target) / ((1 - x) * x).apply("max", 1e-12),
+        lambda g, y, x, target: -g * (x / (1 - x)).apply("log"),
+    ],
+    "norm_power": [_norm_power],
 }
+PARTIALS |= {"where": PARTIALS[ops.WhereOp], "hypot": PARTIALS[ops.HypotOp]}
 # They give 0 for a `g` of 0, whatever the operands are.
 _BOUNDED = {
     *(ops.NegOp, ops.AbsOp, ops.CastOp, ops.AddOp, ops.SubOp, ops.MaxOp, ops.MinOp, ops.WhereOp),
-    "relu",
+    *("relu", "clamp_min", "clamp_max", "hardtanh", "where"),
 }
 
 

@@ -1,6 +1,6 @@
 """The rules of the softmaxes and of normalisation, whose decompositions would cost more."""
 
-from tensorscript.passes.autodiff.expressions import Expr, product
+from tensorscript.passes.autodiff.expressions import Expr, product, where
 from tensorscript.passes.autodiff.rules.table import Contributions, Step, rule
 
 
@@ -36,3 +36,11 @@ def _layer_norm(step: Step) -> Contributions:
     return step.each(
         by_x, lambda: (g * standard).reduce("add", outer), lambda: g.reduce("add", outer)
     )
+
+
+@rule("ctc_loss")
+def _ctc_loss(step: Step) -> Contributions:
+    """PyTorch's gradient has a term that the `log_softmax` before the loss cancels."""
+    (_, log_probs, lengths), g = step.operands, step.g
+    is_counted = log_probs.positions(0) < lengths.spread(1)
+    return [-g, where(is_counted, g.spread(1) * log_probs.apply("exp"), 0)]

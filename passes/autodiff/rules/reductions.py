@@ -1,5 +1,7 @@
 """The rules of reductions and scans."""
 
+from collections.abc import Sequence
+
 from tensorscript.ir import ops
 from tensorscript.passes.autodiff.contributions import Piece
 from tensorscript.passes.autodiff.expressions import Expr, concat, each_trip, either, where
@@ -14,13 +16,32 @@ def along(values: Expr, places: Expr, axis: int) -> Piece:
 
 def _is_same(x: Expr, extreme: Expr) -> Expr:
     """Where an element is the extreme, which is NaN if any of them is."""
-    return x.equals(extreme) | x.differs(x)
+    return x.equals(extreme) | (x.differs(x) & extreme.differs(extreme))
 
 
 def _products_before(x: Expr, axis: int) -> Expr:
     """The product of the elements before each one."""
     shape = [1 if at == axis else size for at, size in enumerate(x.shape)]
     return concat([x.full(1, shape), x], axis).narrow(axis, 0, x.size(axis)).scan("mul", axis)
+
+
+def _shared_by_ties(step: Step, axes: Sequence[int]) -> Expr:
+    wins = _is_same(step.operands[0], step.results[0].unsqueeze(*axes))
+    return where(
+        wins, step.g.unsqueeze(*axes) / wins.cast("int64").sum(*axes).cast(step.g.dtype), 0
+    )
+
+
+@rule("median")
+def _median(step: Step) -> Contributions:
+    return [_shared_by_ties(step, range(step.operands[0].rank))]
+
+
+@rule("extreme_at")
+def _extreme_at(step: Step) -> Contributions:
+    (x, indices, _), axis = step.operands, step.axis
+    is_picked = x.positions(axis).equals(indices.unsqueeze(axis))
+    return [where(is_picked, step.g.unsqueeze(axis), 0)]
 
 
 @rule(ops.ReduceOp)
@@ -31,8 +52,7 @@ def _reduce(step: Step) -> Contributions:
     if combine == "add" or not axes:
         return [g.stretched(x)]
     if combine != "mul":
-        wins = _is_same(x, step.results[0].unsqueeze(*axes))
-        return [where(wins, g / wins.cast("int64").sum(*axes).cast(g.dtype), 0)]
+        return [_shared_by_ties(step, axes)]
     # No division, so that zeros need no care.
     order = [*(at for at in range(x.rank) if at not in axes), *axes]
     moved, last = x.permute(order), x.rank - len(axes)

@@ -81,18 +81,22 @@ Key: TypeAlias = type[Operation] | str
 RULES: dict[Key, Rule] = {}
 # How many results a composite's rule knows, if not one. The front end may have added others.
 RESULTS: dict[Key, int] = {}
+CONDITIONS: dict[Key, Callable[[Operation], bool]] = {}
 
 
 def key_of(op: Operation) -> Key:
     return ops.composite_name(op) or type(op)
 
 
-def rule(*keys: Key, results: int = 1) -> Callable[[Rule], Rule]:
-    """Register a function as the reverse rule of some operations."""
+def rule(
+    *keys: Key, results: int = 1, applies: Callable[[Operation], bool] | None = None
+) -> Callable[[Rule], Rule]:
+    """Register the reverse rule of some operations, or of those of them that it `applies` to."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(keys, function))
         RESULTS.update(dict.fromkeys(keys, results))
+        CONDITIONS.update(dict.fromkeys(keys, applies) if applies else {})
         return function
 
     return register

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.frontend.lib.algorithms.basics import at, known_as, maximum, minimum, same_shape
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.lib.algorithms.basics import at, known_as, same_shape
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import min_int
@@ -108,4 +108,4 @@ def iota(length: Any, dtype: str = "int64") -> Tensor:
 
 
 def clip(x: Tensor, low: Any, high: Any) -> Tensor:
-    return minimum(maximum(x, low), high)
+    return kinks.at_most(kinks.at_least(x, low), high)

@@ -167,9 +167,9 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     return _solve_with_factors(A, B, left=left, check_errors=check_errors)[::3]
 
 
-@define("linalg_cholesky_ex")
-def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    lower = arranging.triangle(swap_axes(square(input)) if upper else square(input), upper=False)
+@composite("cholesky")
+def _unchecked_cholesky(a: Tensor) -> Tensor:
+    lower = arranging.triangle(a, upper=False)
 
     def finish_column(k: Any) -> None:
         column, rest = (
@@ -181,6 +181,12 @@ def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = Fals
         prims.write(rest, rest - arranging.triangle(below * basics.adjoint(below), upper=False))
 
     for_range(lower.shape[-1], finish_column)
+    return lower
+
+
+@define("linalg_cholesky_ex")
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    lower = _unchecked_cholesky(swap_axes(square(input)) if upper else square(input))
     info = _reported(_first_failure(~(arranging.diagonal(real_part(lower)) > 0)), check_errors)
     return swap_axes(lower) if upper else lower, info
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms.basics import (
     at,
     divided,
@@ -36,6 +37,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 from tensorscript.frontend.lib.torch.binding.parameters import Dims, DType, Integers, Real, Scalar
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import (
@@ -158,6 +160,11 @@ def _position(x: Tensor, combine: str, dim: int, keepdim: bool) -> Tensor:
     return prims.unsqueeze(found, axis_of(x, dim)) if keepdim and x.ndim else found
 
 
+def extreme_at(x: Tensor, combine: str, indices: Tensor, axis: int) -> Tensor:
+    """The "max" or "min" along an axis, all of whose gradient goes to these indices."""
+    return named("extreme_at", [x, indices], [axis], lambda: prims.reduce(x, combine, [axis]))
+
+
 def _define_extremes(combine: str) -> None:
     @define(combine)
     def overall(input: Tensor) -> Tensor:
@@ -165,8 +172,13 @@ def _define_extremes(combine: str) -> None:
 
     @define(combine)
     def with_indices(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-        indices = _position(input, combine, dim, keepdim)
-        return reduce(input, combine, [dim], keepdim), indices
+        indices, axis = _position(input, combine, dim, False), axis_of(input, dim)
+        if not input.ndim:
+            return prims.clone(input), indices
+        found = extreme_at(input, combine, indices, axis), indices
+        return (
+            (prims.unsqueeze(found[0], axis), prims.unsqueeze(indices, axis)) if keepdim else found
+        )
 
     @define(f"a{combine}")
     def values(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
@@ -236,7 +248,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = floating(input)
     peak = reduce(real_part(x), "max", dim, keepdim)
     peak = prims.cast(prims.where(unary.isinf(peak), 0.0, peak), x.dtype)
-    shift = peak
+    # The result does not depend on it.
+    shift = peak = detach(peak)
     for axis in () if keepdim else sorted(axes_of(x, dim)):
         shift = prims.unsqueeze(shift, axis)
     return unary.log(reduce(unary.exp(x - shift), "add", dim, keepdim)) + peak
@@ -283,10 +296,14 @@ def _define_spread(name: str, finish: unary.Unary, *, with_mean: bool) -> None:
         return corrected(input, None, unbiased)
 
 
+def _norm_power(x: Tensor, exponent: Any) -> Tensor:
+    return named("norm_power", [x], [to_float(exponent)], lambda: binary.power(x, exponent))
+
+
 _define_spread("var", lambda x: x, with_mean=False)
-_define_spread("std", unary.sqrt, with_mean=False)
+_define_spread("std", lambda x: _norm_power(x, 0.5), with_mean=False)
 _define_spread("var_mean", lambda x: x, with_mean=True)
-_define_spread("std_mean", unary.sqrt, with_mean=True)
+_define_spread("std_mean", lambda x: _norm_power(x, 0.5), with_mean=True)
 
 
 @define("linalg_vector_norm")
@@ -309,8 +326,8 @@ def vector_norm(
     def of_powers() -> Tensor:
         if binary.is_exactly(ord, 1):
             return reduce(abs(x), "add", dim, keepdim)
-        powers = squared_size(x) if binary.is_exactly(ord, 2) else binary.power(abs(x), ord)
-        return binary.power(reduce(powers, "add", dim, keepdim), 1 / ord)
+        powers = squared_size(x) if binary.is_exactly(ord, 2) else _norm_power(abs(x), ord)
+        return _norm_power(reduce(powers, "add", dim, keepdim), 1 / ord)
 
     def finite() -> Any:
         return either(

@@ -28,7 +28,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 from tensorscript.frontend.lib.torch.binding.parameters import DType, Real, Scalar, unsupported
 from tensorscript.frontend.lib.torch.math import unary
 from tensorscript.frontend.lib.torch.math.binary import is_exactly
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
@@ -66,7 +66,10 @@ def silu(input: Tensor) -> Tensor:
 
 @define_pointwise("mish")
 def mish(input: Tensor) -> Tensor:
-    return input * unary.tanh(unary.log1p(unary.exp(require_float(input))))
+    def compute(x: Tensor) -> Tensor:
+        return x * unary.tanh(unary.log1p(unary.exp(x)))
+
+    return kinks.pointwise("mish", compute, require_float(input))
 
 
 @define_pointwise("softplus")
@@ -80,7 +83,10 @@ def softplus(input: Tensor, beta: Real = 1.0, threshold: Real = 20.0) -> Tensor:
 
 @define_pointwise("log_sigmoid")
 def log_sigmoid(input: Tensor) -> Tensor:
-    return minimum(require_float(input), 0) - unary.log1p(unary.exp(-abs(input)))
+    def compute(x: Tensor) -> Tensor:
+        return minimum(x, 0) - unary.log1p(unary.exp(-abs(x)))
+
+    return kinks.pointwise("log_sigmoid", compute, require_float(input))
 
 
 @define_pointwise("leaky_relu")
@@ -130,7 +136,7 @@ def celu(input: Tensor, alpha: Real = 1.0) -> Tensor:
 def hardtanh(input: Tensor, min_val: Scalar = -1, max_val: Scalar = 1) -> Tensor:
     if input.dtype == "uint8":
         require((min_val >= 0) & (max_val >= 0), "an unsigned tensor cannot have negative limits")
-    return clip(require_dtype(input, NUMERIC), min_val, max_val)
+    return kinks.pointwise("hardtanh", clip, require_dtype(input, NUMERIC), min_val, max_val)
 
 
 @define_exact("relu6")

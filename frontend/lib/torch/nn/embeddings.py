@@ -3,6 +3,7 @@
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms.basics import spread
 from tensorscript.frontend.lib.algorithms.sorting import search_sorted
 from tensorscript.frontend.lib.torch.binding.axes import (
@@ -17,8 +18,9 @@ from tensorscript.frontend.lib.torch.binding.parameters import Integer, Scalar
 from tensorscript.frontend.lib.torch.math import reductions
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index, index_reduce_
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.memory_notes import Order
-from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.numbers import max_int, same_int, select
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 
@@ -34,9 +36,14 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     require_rank(weight, 2)
-    return prims.gather(
-        weight, [checked_index(indices, weight.shape[0], IndexError)], checked=False
-    )
+    rows = checked_index(indices, weight.shape[0], IndexError)
+
+    def gathered() -> Tensor:
+        return prims.gather(weight, [rows], checked=False)
+
+    if same_int(padding_idx, -1) and not scale_grad_by_freq:
+        return gathered()
+    return named("embedding", [weight, rows], [padding_idx, scale_grad_by_freq], gathered)
 
 
 @stands_for(torch.nn.functional.embedding)
@@ -54,8 +61,11 @@ def look_up(
         rows = embedding(weight, input)
         norms = reductions.vector_norm(rows, norm_type, [-1], True)
         shrunk = prims.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
-        prims.scatter(weight, [input], shrunk, checked=False)
-    return embedding(weight, input)
+        prims.scatter(detach(weight), [input], shrunk, checked=False)
+    if padding_idx is None:
+        return embedding(weight, input, -1, scale_grad_by_freq)
+    skipped = select(padding_idx < 0, padding_idx + weight.shape[0], padding_idx)
+    return embedding(weight, input, skipped, scale_grad_by_freq)
 
 
 @stands_for(torch.nn.functional.embedding_bag)
@@ -74,7 +84,7 @@ def embedding_bag(
 ) -> Tensor:
     check(input.ndim == (2 if offsets is None else 1), ValueError, "only a vector takes offsets")
     indices = prims.cast(prims.flatten(input), "int64")
-    rows = look_up(indices, weight, padding_idx, max_norm, norm_type)
+    rows = look_up(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
     if per_sample_weights is not None:
         check(mode == "sum", NotImplementedError, "per_sample_weights needs mode='sum'")
         rows = rows * spread(with_sizes(prims.flatten(per_sample_weights), indices.shape), after=1)

@@ -38,7 +38,8 @@ from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.nn import activations
 from tensorscript.frontend.lib.torch.tensor.creation import as_tensor
 from tensorscript.frontend.lib.torch.tensor.indexing import masked_scatter_
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.stage import check
@@ -125,8 +126,13 @@ def binary_cross_entropy(
     require_same_dtype(require_float(input), target)
     for shares in input, target:
         require(all_true((shares >= 0) & (shares <= 1)), "all elements should be between 0 and 1")
-    yes, no = maximum(unary.log(input), -100), maximum(unary.log1p(-input), -100)
-    return _reduced(_weighted((target - 1) * no - target * yes, weight), reduction)
+
+    def compute(x: Tensor, shares: Tensor) -> Tensor:
+        yes, no = maximum(unary.log(x), -100), maximum(unary.log1p(-x), -100)
+        return (shares - 1) * no - shares * yes
+
+    losses = kinks.pointwise("binary_cross_entropy", compute, input, target)
+    return _reduced(_weighted(losses, weight), reduction)
 
 
 @_define_loss("binary_cross_entropy_with_logits")
@@ -156,7 +162,7 @@ def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: int = _MEAN
     matches = (spread(labels, after=1) == iota(classes)) & spread(is_listed, after=1)
     is_other = ~prims.reduce(matches, "max", [-2], keep=True)
     scores = arranging.take_along_axis(x, labels, -1, checked=False)
-    margins = maximum(1 - spread(scores, after=1) + prims.unsqueeze(x, -2), 0)
+    margins = activations.relu(1 - spread(scores, after=1) + prims.unsqueeze(x, -2))
     counted = prims.where(spread(is_listed, after=1) & is_other, margins, 0)
     return _reduced(reductions.total(counted, [-2, -1]) / classes, reduction)
 
@@ -212,7 +218,8 @@ def ctc_loss(
 
     for_range(chances.shape[0], advance)
     finished = prims.where((places == ends) | (places == ends - 1), paths, -math.inf)
-    losses = -reductions.logsumexp(finished, [1])
+    likelihoods = reductions.logsumexp(finished, [1])
+    losses = named("ctc_loss", [likelihoods, chances, frames], [], lambda: -likelihoods)
     losses = prims.where(losses == math.inf, 0, losses) if zero_infinity else losses
     if reduction == _MEAN:
         losses = binary.true_divide(losses, maximum(lengths, 1))

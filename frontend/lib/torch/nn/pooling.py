@@ -128,9 +128,10 @@ def _max_at(x: Tensor, places: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     flat = prims.flatten(flat, -count)
     planes = [spread(positions(x.shape[:2], axis), after=count + 1) for axis in (0, 1)]
     values = prims.gather(prims.flatten(x, 2), [*planes, flat], checked=False)
-    best = spread(prims.arg_reduce(values, "max", -1), after=1)
-    chosen = arranging.take_along_axis(prims.expand(flat, values.shape), best, -1, checked=False)
-    return prims.reduce(values, "max", [-1]), at(chosen, -1, 0)
+    best = prims.arg_reduce(values, "max", -1)
+    wide = prims.expand(flat, values.shape)
+    chosen = arranging.take_along_axis(wide, spread(best, after=1), -1, checked=False)
+    return reductions.extreme_at(values, "max", best, values.ndim - 1), at(chosen, -1, 0)
 
 
 def _adaptive_places(size: Any, count: Any) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Reading and writing at positions: subscripts, gathers, scatters and masks."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -178,7 +179,8 @@ def _reduce_into(
 ) -> None:
     combine = combining(x, choice("reduce", reduce, _REDUCTIONS))
     if not include_self:
-        start = {"add": 0, "mul": 1}.get(combine, values)
+        worst = -math.inf if combine == "max" else math.inf
+        start = {"add": 0, "mul": 1}.get(combine, worst if x.dtype in FLOATS else values)
         prims.scatter(x, places, start, axis, checked=False)
     prims.scatter(x, places, values, axis, combine, checked=False)
     if reduce == "mean":

@@ -28,6 +28,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, Operand
 from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import NUMERIC
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -113,7 +114,7 @@ def _define_median(name: str, *, skips_nan: bool) -> None:
     def overall(input: Tensor) -> Any:
         return either(
             input.numel() > 0,
-            lambda: along(prims.flatten(input), 0)[0],
+            lambda: named("median", [input], [], lambda: along(prims.flatten(input), 0)[0]),
             lambda: convert(math.nan, input.dtype),
         )
 

@@ -5,13 +5,12 @@ import types
 from collections.abc import Callable, Sequence
 
 from tensorscript.frontend.core.control import paths
-from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import limits
 from tensorscript.frontend.core.state.session import CallFrame, Label, session
 from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.stage import MISSING, stage
-from tensorscript.frontend.syntax import variables
+from tensorscript.frontend.syntax import star_keywords, variables
 from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.frontend.syntax.statements import run_block
 from tensorscript.ir.signature.inference import is_module
@@ -52,7 +51,7 @@ def bind_parameters(
     if spec.vararg is not None:
         found[spec.vararg.arg] = tuple(args[len(positional) :])
     if spec.kwarg is not None:
-        found[spec.kwarg.arg] = containers.new_dict(extra)
+        found[spec.kwarg.arg] = star_keywords.gathered(extra)
     for name in closure.definition.parameters:
         if found.get(name, MISSING) is MISSING:
             raise wrong("is missing the argument '{}'", name)

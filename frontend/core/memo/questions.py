@@ -114,6 +114,10 @@ class Recorder:
         if self._is_new((items, place.key)) and self._has_parts(place.owner):
             self._add(_item, (items, place), item, False)
 
+    def asked_id(self, value: object) -> None:
+        if not self.is_spoiled and self._has_parts(value):
+            self._add(lambda other: outside().id_of(other), (value,), id(value), False)
+
     def missed_id(self, keys: Collection[Hashable], module: object) -> None:
         if not self.is_spoiled and self._has_parts(module):
             self._add(lambda other: outside().lacks_id(keys, other), (module,), True, False)
@@ -311,9 +315,15 @@ class RecordingOutside(Outside):
             recorder.indexed(items, place, content[index])
         return content[index]
 
+    def id_of(self, value: object) -> int:
+        """`id(value)`, on which the calls being recorded then depend."""
+        for recorder in self._recorders:
+            recorder.asked_id(value)
+        return id(value)
+
     def lacks_id(self, keys: Collection[Hashable], module: object) -> bool:
         """`id(module) not in keys`. If so, the calls being recorded do not depend on the id."""
-        if self._unrecorded(partial(reads.called, id, module)) in keys:
+        if id(module) in keys:
             return False
         for recorder in self._recorders:
             recorder.missed_id(keys, module)

@@ -10,7 +10,7 @@ from tensorscript.frontend.core.memo import records, surroundings
 from tensorscript.frontend.core.memo.forms import Forms, Unusual
 from tensorscript.frontend.core.memo.records import Record
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import Closure, Value
+from tensorscript.frontend.core.state.values import Closure, HeapObject, Value
 from tensorscript.frontend.staging.stage import MISSING, tick
 
 # A call of fewer ticks is as quick to evaluate as to repeat.
@@ -18,13 +18,16 @@ _LEAST_TICKS = 16
 # A function starts with this credit. A hit adds to it, and a miss takes from it.
 _CREDIT, _HIT, _MISS, _UNUSUAL = 12, 2, -1, -4
 _MOST_RECORDS_OF_A_FORM = 8
+# A call that takes this share of its caller's ticks is all that its caller does.
+_THIN = 0.85
 
 
 @dataclass
 class _History:
     """The calls so far of one function, on one class of first argument."""
 
-    is_costly: bool = False
+    # What the latest call took, or 0 if its result could not have been copied.
+    ticks: int = 0
     credit: int = _CREDIT
     # By the form of the arguments and the settings.
     records: dict[Hashable, list[Record]] = field(default_factory=dict)
@@ -39,6 +42,7 @@ class Memo:
 
     def __init__(self) -> None:
         self._histories: dict[tuple[object, ...], _History] = defaultdict(_History)
+        self._recording: list[_History] = []
 
     def call(
         self, closure: Closure, args: Arguments, kwargs: Keywords, evaluate: Callable[[], Value]
@@ -47,10 +51,10 @@ class Memo:
         # One decorator's wrappers share a definition, and differ in their cells.
         cells = [id(cell) for cell in closure.cells if type(cell) is types.CellType]
         history = self._histories[closure.definition, type(args[0]) if args else None, *cells]
-        if not history.is_costly or history.credit <= 0:
+        if not self._is_worth_recording(history):
             started = tick()
             result = evaluate()
-            history.is_costly = tick() - started >= _LEAST_TICKS
+            history.ticks = 0 if _has_new_object(result, started) else tick() - started
             return result
         forms = Forms(surroundings.tables())
         try:
@@ -62,11 +66,27 @@ class Memo:
         if (result := _repeated(history, known, forms)) is not MISSING:
             history.credit += _HIT
             return result
-        result, made = records.record(forms, evaluate)
+        self._recording.append(history)
+        try:
+            result, made = records.record(forms, evaluate)
+        finally:
+            self._recording.pop()
         history.credit += _UNUSUAL if made is None else _MISS
         if made is not None:
             known[:] = made, *known[: _MOST_RECORDS_OF_A_FORM - 1]
         return result
+
+    def _is_worth_recording(self, history: _History) -> bool:
+        if history.ticks < _LEAST_TICKS or history.credit <= 0:
+            return False
+        # Of a function and its thin wrappers, only the outermost is recorded.
+        return not self._recording or history.ticks < _THIN * self._recording[-1].ticks
+
+
+def _has_new_object(result: Value, started: int) -> bool:
+    if isinstance(result, tuple):
+        return any(_has_new_object(item, started) for item in result)
+    return isinstance(result, HeapObject) and result.born > started
 
 
 def _repeated(history: _History, known: list[Record], forms: Forms) -> Value:

@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 NEWEST_PYTHON ?= 3.15
 NEWEST := $(VENV)/python$(NEWEST_PYTHON)
 
-.PHONY: demo test quick newest lint format docs clean
+.PHONY: demo test quick newest lint format docs gpu-kit clean
 
 # Compile, save and load a NumPy program, and time it beside Python. It needs no PyTorch.
 demo: $(VENV)/.installed
@@ -37,6 +37,10 @@ format: $(VENV)/.installed-lint
 # The manual as a site, in build/site. A broken link or a page outside the menu fails it.
 docs: $(VENV)/.installed-docs
 	$(BIN)/python -m mkdocs build --strict
+
+# A folder that checks and races CUDA programs on any GPU machine: `python build/gpu-kit/run.py`.
+gpu-kit: $(VENV)/.installed-test
+	$(BIN)/python benchmarks/gpu_kit/build.py
 
 clean:
 	rm -rf build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache

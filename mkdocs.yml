@@ -52,6 +52,9 @@ nav:
       - internals/frontend.md
       - internals/adding-functions.md
       - internals/passes.md
+      - internals/native.md
       - internals/cpu.md
       - internals/kernels.md
+      - internals/cuda.md
+      - internals/cache.md
       - internals/testing.md

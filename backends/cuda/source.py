@@ -94,7 +94,7 @@ class Source:
             if it.stage is not None
         )
         body = (
-            f"  {stop}\n"
+            f"  {stop}\n  __syncthreads();\n"
             "  for (int at = 1; at < p.w[0]; at += p.w[at] >> 32) {\n"
             f"    switch (int(p.w[at])) {{\n{cases}    }}\n"
             "    __syncthreads();\n"

@@ -84,7 +84,9 @@ def products(x, w, bias):
     return torch.tanh(y / 10), (x.double().mT @ x.double())[:, :3]
 
 
-@case(lambda: [(torch.randn(b, 6, n, n + 3), torch.randn(12, 6, 3, 3)) for b, n in ((1, 5), (2, 17))])
+@case(
+    lambda: [(torch.randn(b, 6, n, n + 3), torch.randn(12, 6, 3, 3)) for b, n in ((1, 5), (2, 17))]
+)
 def windows(x, w):
     y = F.conv2d(x, w, padding=1).relu()
     return F.max_pool2d(y, 3, 2, 1), F.conv2d(y, w[:, :2], stride=2, groups=6)
@@ -135,7 +137,9 @@ def stops_at_a_bad_index(x, places):
     return x[places] * 2
 
 
-@case(lambda: [(torch.randn(n), torch.tensor(at)) for n, at in ((4, [1]), (6, [0, 5]), (4, [3, 4]))])
+@case(
+    lambda: [(torch.randn(n), torch.tensor(at)) for n, at in ((4, [1]), (6, [0, 5]), (4, [3, 4]))]
+)
 def no_write_after_a_failure(x, places):
     x += 1
     found = x[places]

@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from tensorscript.backends.native.plan.costs import USUAL_EXTENT, is_elementary
+from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.builder import Builder
@@ -24,6 +25,10 @@ from tensorscript.passes.canonical.dce import remove_dead_code
 
 _LARGEST_PICKED = 1 << 18  # elements; to copy more could take longer than the wait
 _MOST_DETAILS = 64
+_READERS = (
+    *(ops.ElementwiseOp, ops.ItemOp, ops.CopyOp, ops.MatmulOp, ops.ReduceOp, ops.ArgReduceOp),
+    *(ops.GatherOp, ops.ConcatOp, ops.SizeOp),
+)
 
 
 @irdl_op_definition
@@ -42,7 +47,7 @@ def keep_numbers_on_device(graph: Graph) -> None:
     operations = list(graph.module.walk())
     if not any(isinstance(op, ops.ItemOp | ops.InRangeOp) for op in operations):
         return
-    movable, lifter = _movable_numbers(operations, AliasDb(graph)), _Lifter()
+    movable, lifter = _movable_numbers(graph, operations), _Lifter()
     for op in operations:
         is_source = isinstance(op, ops.ItemOp | ops.InRangeOp) and op.result in movable
         if op.parent is not None and (
@@ -52,16 +57,18 @@ def keep_numbers_on_device(graph: Graph) -> None:
     remove_dead_code(graph)
 
 
-def _movable_numbers(operations: Sequence[Operation], aliases: AliasDb) -> set[SSAValue]:
+def _movable_numbers(graph: Graph, operations: Sequence[Operation]) -> set[SSAValue]:
     """The numbers that the host has no use for."""
     movable: set[SSAValue] = set()
+    aliases = AliasDb(graph)
+    boundaries = Boundaries(graph, aliases, shares_memory=False)
 
     def can_take(user: Operation, position: int) -> bool:
         if isinstance(user, ops.CheckOp):
             are_numbers = all(isinstance(it.type, NumberType) for it in user.details)
             return are_numbers and len(user.details) <= _MOST_DETAILS
         if isinstance(user, ops.SelectOp):
-            return _only_write(user) is not None or _can_copy(user, aliases)
+            return _only_write(user) is not None or _can_copy(user, aliases, boundaries)
         if isinstance(user, ops.FullOp):
             return position == 0
         return _is_exact(user) and user.results[0] in movable
@@ -102,7 +109,7 @@ def _only_write(op: ops.SelectOp) -> ops.WriteOp | None:
     return None
 
 
-def _can_copy(op: ops.SelectOp, aliases: AliasDb) -> bool:
+def _can_copy(op: ops.SelectOp, aliases: AliasDb, boundaries: Boundaries) -> bool:
     """Whether a copy of the selected part would serve as well as the view."""
     dims = (dim if isinstance(dim, int) else USUAL_EXTENT for dim in dims_of(op.result))
     if math.prod(dims) > _LARGEST_PICKED:
@@ -111,18 +118,11 @@ def _can_copy(op: ops.SelectOp, aliases: AliasDb) -> bool:
     def is_only_read(value: SSAValue, user: Operation) -> bool:
         if isinstance(user, ops.ViewOp):
             return all(is_only_read(user.result, use.operation) for use in user.result.uses)
-        reads = isinstance(
-            user,
-            ops.ElementwiseOp
-            | ops.ItemOp
-            | ops.CopyOp
-            | ops.MatmulOp
-            | ops.ReduceOp
-            | ops.ArgReduceOp
-            | ops.GatherOp
-            | ops.ConcatOp
-            | ops.SizeOp,
-        )
+        if isinstance(user, ops.MemoryQueryOp | ops.IdentityOp):
+            return False
+        if boundaries.is_value(op.result):
+            return True
+        reads = isinstance(user, _READERS)
         is_source = isinstance(user, ops.WriteOp) and user.target is not value
         return (reads or is_source) and not aliases.is_written_between(op.source, op, user)
 

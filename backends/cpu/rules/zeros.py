@@ -1,0 +1,32 @@
+"""Leaves a large new tensor of zeros to the system, which clears each page on its first use."""
+
+import math
+
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.frame import FunctionLowering, element
+from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.plan.expressions import Const, product
+from tensorscript.backends.native.plan.placement import Placement
+from tensorscript.backends.native.rules import formulas
+from tensorscript.backends.native.support import blocks
+from tensorscript.ir import ops
+from tensorscript.ir.types import dtype_of
+
+_LEAST_BYTES = 1 << 20  # anything smaller is not worth a test at run time
+
+
+def _full(frame: FunctionLowering, op: ops.FullOp) -> None:
+    number, dtype, sizes = ops.constant_number(op.value), dtype_of(op.result), frame.sizes_of(op)
+    is_zero = number is not None and number == 0 and math.copysign(1, number) > 0
+    count = product(sizes).constant
+    is_small = count is not None and count * tir.item_size(dtype) < _LEAST_BYTES
+    if not is_zero or is_small or frame.program.placements[op.result] is not Placement.MEMORY:
+        formulas.RULES[ops.FullOp](frame, op)
+        return
+    result = frame.values[op.result] = frame.allocate(dtype, sizes, op.result)
+    with tir.if_(~blocks.zero_untouched(result.owner)):
+        fill(frame, result, element(Const(0, dtype)))
+
+
+RULES: dict[type, Rule] = {ops.FullOp: _full}

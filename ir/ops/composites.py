@@ -111,6 +111,7 @@ _ALL = [
             "mish": "x",
             "logaddexp": "a b",
             "hypot": "a b",
+            "magnitude": "real imag",
             "xlogy": "x y",
             "xlog1py": "x y",
             "binary_cross_entropy": "x target",

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorscript.frontend.lib.algorithms.basics import divided, maximum, minimum, squared_size
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise
 from tensorscript.ir import ops
 
@@ -46,6 +47,10 @@ def is_infinite(z: Z) -> Any:
 
 
 def _magnitude(z: Z) -> Tensor:
+    return named("magnitude", z.parts(), [], lambda: _length(z))
+
+
+def _length(z: Z) -> Tensor:
     if z.dtype == "complex64":
         size = prims.cast(sqrt(squared_size(prims.cast(z, "complex128"))), "float32")
     else:

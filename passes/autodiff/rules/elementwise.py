@@ -158,6 +158,10 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
     "mish": [_mish],
     "log_sigmoid": [lambda g, y, x: g * (-x).apply("sigmoid")],
     "logaddexp": [lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a)],
+    "magnitude": [
+        lambda g, y, a, b: g * where(y.equals(0), 0, a / y),
+        lambda g, y, a, b: g * where(y.equals(0), 0, b / y),
+    ],
     "xlogy": [
         lambda g, z, x, y: where((x.equals(0) | g.equals(0)) & (y <= 0), 0, g * y.apply("log")),
         lambda g, z, x, y: g * x / y,

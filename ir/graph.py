@@ -20,6 +20,9 @@ from tensorscript.ir.text.parser import TextError, TextPrinter, parse_module
 ENTRY = "main"
 # The module's attribute that says where the program was told that it is on the CPU, if it was.
 ASKS_DEVICE = "ts.asks_device"
+ASKS_GPU = "ts.asks_gpu"  # the same, where the answer was a GPU
+# For each result of a program for a GPU, the digit of its `Place`.
+RESULT_PLACES = "ts.result_places"
 _SIGNATURE = "ts.signature"
 _NUMBERS: dict[specs.Spec, Attribute] = {
     specs.BOOL: types.BOOL,

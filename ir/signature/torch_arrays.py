@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.dtypes import complex_dtype, numpy_dtype
 from tensorscript.ir.signature.class_refs import find_imported
+from tensorscript.ir.signature.placement import mirror_of
 
 
 def array_of(tensor: Any) -> NDArray[Any]:
     """A tensor's memory as a NumPy array, or TypeError or RuntimeError if NumPy cannot view it."""
     tensor = tensor.detach() if tensor.requires_grad else tensor
+    tensor = mirror_of(tensor) if tensor.is_cuda else tensor
     is_bfloat16 = tensor.dtype is find_imported("torch:bfloat16")
     array: NDArray[Any] = (
         tensor.view(find_imported("torch:int16")) if is_bfloat16 else tensor

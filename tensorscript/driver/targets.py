@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.errors import ArgumentError, CompileError
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import ClassRef
 
 if TYPE_CHECKING:
     from tensorscript.ir.graph import Graph
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
     """The graph's code, from one of `runtime.targets.BACKENDS`. The graph is changed."""
+    _require_same_answers(graph, is_for_gpu=cuda.is_target(target))
     # Both import TVM, which a script or a program in the cache does without.
     if backend == "relax":
         from tensorscript.backends.relax import compiler as relax
@@ -20,11 +23,38 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
         return relax.compile_graph(graph, target)
     if cuda.is_target(target):
         from tensorscript.backends.cuda import compiler as gpu
+        from tensorscript.ir.graph import RESULT_PLACES
 
-        return gpu.compile_graph(graph, target)
+        places = getattr(graph.module.attributes.get(RESULT_PLACES), "data", "")
+        code = gpu.compile_graph(graph, target)
+        code.metadata["result_places"] = [*map(int, places)]
+        return code
     from tensorscript.backends.cpu import compiler as cpu
 
     return cpu.compile_graph(graph, target)
+
+
+def _require_same_answers(graph: "Graph", *, is_for_gpu: bool) -> None:
+    """A program that was told its kind of device can be built for no other."""
+    from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
+
+    asked = graph.module.attributes.get(ASKS_DEVICE if is_for_gpu else ASKS_GPU)
+    question = getattr(asked, "data", None)
+    for part in specs.walk(graph.schema.result):
+        value = part.value if isinstance(part, specs.Constant) else None
+        is_device = ClassRef.of(type(value)).path == "torch:device"
+        if (
+            is_device
+            and str(value).startswith("cuda") != is_for_gpu
+            and RESULT_PLACES not in graph.module.attributes
+        ):
+            question = "return a device"
+    if question is not None:
+        kinds = ("the CPU", "a GPU") if is_for_gpu else ("a GPU", "the CPU")
+        raise CompileError(
+            "a program that was read for {} and is built for {} cannot {}".format(*kinds, question),
+            "Compile it from its Python source, for this target.",
+        )
 
 
 def target_names(target: Any) -> list[str]:

@@ -101,9 +101,9 @@ class Method(ProgramSource):
         with new_lock():
             runner, signature = self._runner, self.schema
         if cuda.is_target(self.target or ""):
-            from tensorscript.runtime.on_gpu import call_on_gpu
+            from tensorscript.runtime.on_gpu import compiled_call
 
-            return call_on_gpu(Executable(signature, runner, self._state))
+            return compiled_call(Executable(signature, runner, self._state))
         executable = Executable(signature, runner, self._state, marshal_class=ExchangingMarshal)
         return executable.fast_call(fast_calls(runner, signature), executable.call)
 

@@ -29,8 +29,8 @@ def _on_host(leaf: Any) -> Any:
 class DeviceMarshal(ExchangingMarshal):
     """A `Marshal` that leaves tensors on their GPU, as `DeviceArray`s.
 
-    A result that is still there becomes a PyTorch tensor if it is one and the caller gave one.
-    Otherwise it is a `DeviceTensor` if the caller gave any array there, or else is downloaded.
+    A result that is still there becomes a PyTorch tensor if it is one. But a caller that gave only
+    other libraries' arrays gets `DeviceTensor`s. Any other result is downloaded.
     """
 
     gpu: Gpu
@@ -84,6 +84,11 @@ class DeviceMarshal(ExchangingMarshal):
             expected = str(mismatch.expected).replace(str(replace(spec, kind="array")), str(spec))
             raise Mismatch(expected, value if is_torch_tensor(value) else stand_in) from None
 
+    def gives_tensors(self) -> bool:
+        torch = sys.modules.get("torch")
+        is_usable = torch is not None and (torch.cuda.is_initialized() or torch.cuda.is_available())
+        return self._has_tensors or (is_usable and not self._has_foreign_arrays)
+
     def write_back(self) -> None:
         if self._has_foreign_arrays:
             # Their library may use them next on any stream.
@@ -109,7 +114,7 @@ class DeviceMarshal(ExchangingMarshal):
             if is_next and real.strides == imag.strides and real.storage is imag.storage:
                 whole: DeviceArray = real.storage.array(address, dtype, real.shape, real.strides)
                 return whole
-            if self._has_tensors:
+            if self.gives_tensors():
                 parts = map(torch_tensors.tensor_of, (real, imag))
                 return torch_tensors.array_of(sys.modules["torch"].complex(*parts), self.gpu)
         return super()._complex(_on_host(real), _on_host(imag))
@@ -124,7 +129,7 @@ class DeviceMarshal(ExchangingMarshal):
         return self._originals[id(array)][1]
 
     def _result(self, spec: specs.Tensor, array: DeviceArray) -> Any:
-        if spec.kind == "torch" and self._has_tensors:
+        if spec.kind == "torch" and self.gives_tensors():
             tensor = torch_tensors.tensor_of(array)
             if self.may_return_views and id(array) not in self._on_new:
                 return as_view_among(tensor, (owner for _, owner in self.tensors.values()))

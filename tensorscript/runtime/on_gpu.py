@@ -1,17 +1,85 @@
 """The calls of a program that runs on a GPU."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.backends.runtime.cuda import torch_tensors
+from tensorscript.backends.runtime.cuda.arrays import DeviceArray
 from tensorscript.backends.runtime.cuda.fast_call import direct_call
+from tensorscript.backends.runtime.cuda.gpus import gpu_at
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
+from tensorscript.backends.runtime.fast_call import Binder, HeldState
+from tensorscript.backends.runtime.shared_outputs import OwnedWeight
+from tensorscript.ir.signature.marshal import arrays_in, is_torch_tensor
+from tensorscript.ir.signature.placement import Place, placement_of
 from tensorscript.ir.signature.schema import Call
 from tensorscript.runtime.device_marshal import marshal_for
 from tensorscript.runtime.executable import Executable
 
 
-def call_on_gpu(executable: Executable) -> Call:
-    """The function that runs an executable whose executor is a `CudaRunner`."""
-    runner = executable.executor
-    assert isinstance(runner, CudaRunner)
-    general = replace(executable, marshal_class=marshal_for(runner.gpu.index))
-    return direct_call(runner, general.signature, general.weights, general.call)
+def _runner_of(executable: Executable) -> CudaRunner:
+    assert isinstance(executable.executor, CudaRunner)
+    return executable.executor
+
+
+def on_gpu(executable: Executable, *, is_direct: bool = True) -> tuple[Executable, Binder]:
+    """The executable with the marshal of its runner's GPU, and what makes its fast path."""
+    runner, signature = _runner_of(executable), executable.signature
+
+    def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
+        if is_direct and all(isinstance(array, DeviceArray) for array, _ in weights):
+            return direct_call(runner, signature, weights, otherwise)
+        return otherwise
+
+    return replace(executable, marshal_class=marshal_for(runner.gpu.index)), bind
+
+
+def live_weight(
+    index: int, on_host: Callable[[object, str], NDArray[Any]], tensor: object, suffix: str
+) -> NDArray[Any]:
+    """The memory of a live weight, or of its part with this suffix, wherever it is."""
+    if not (is_torch_tensor(tensor) and tensor.is_cuda):
+        return on_host(tensor, suffix)
+    array = torch_tensors.array_of(tensor.resolve_conj().resolve_neg(), gpu_at(index))
+    part: NDArray[Any] = getattr(array, suffix[1:]) if suffix else array
+    return part
+
+
+def compiled_call(executable: Executable) -> Call:
+    """The function that runs a method of a compiled program.
+
+    Its state goes to the GPU with the first call whose tensors are there.
+    """
+    executable, bind = on_gpu(executable)
+    if not executable.signature.state.keys:
+        return executable.fast_call(bind, executable.call)
+    is_on_host = True
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal is_on_host
+        if is_on_host and (
+            Place.GPU in _runner_of(executable).result_places
+            or placement_of((args, kwargs)).has_gpu_tensors
+        ):
+            _move_state(executable)
+            is_on_host = False
+        return executable.call(args, kwargs)
+
+    return call
+
+
+def _move_state(executable: Executable) -> None:
+    """Move each of its PyTorch tensors that shares memory with nothing, as `Module.cuda` does."""
+    state, gpu = executable.state, _runner_of(executable).gpu
+    marshal = marshal_for(gpu.index)(arrays_for_tensors=True)
+    if not marshal.gives_tensors():
+        return
+    with state.lock:
+        arrays = list(arrays_in(marshal.flatten(state.spec, state.read())))
+        for array, tensor in marshal.tensors.values():
+            if tensor.is_cpu and sum(np.may_share_memory(array, it) for it in arrays) <= 1:
+                tensor.data = tensor.data.to(str(gpu))

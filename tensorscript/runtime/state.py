@@ -9,6 +9,7 @@ from tensorscript.ir.errors import ArchiveError, ArgumentError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch
+from tensorscript.ir.signature.placement import mirroring
 from tensorscript.locks import new_lock
 
 
@@ -39,9 +40,10 @@ class State(Mapping[str, Any]):
                 self.write(key, value)
 
     def leaves(self) -> list[Any]:
-        """The flat values, which share the entries' memory."""
+        """The flat values, which share the entries' memory, unless that is a GPU's."""
         try:
-            return Marshal(arrays_for_tensors=True).flatten(self.spec, self.read())
+            with mirroring():
+                return Marshal(arrays_for_tensors=True).flatten(self.spec, self.read())
         except Mismatch as mismatch:
             raise _misfit("", mismatch) from None
 
@@ -59,7 +61,8 @@ class State(Mapping[str, Any]):
             raise KeyError(f"{key!r} is not part of the state, which has {list(self)}")
         spec = specs.content_of(self.spec.fields[self.spec.keys.index(key)])
         try:
-            Marshal(arrays_for_tensors=self.arrays_for_tensors).flatten(spec, value)
+            with mirroring():
+                Marshal(arrays_for_tensors=self.arrays_for_tensors).flatten(spec, value)
         except Mismatch as mismatch:
             raise _misfit(f"[{key!r}]", mismatch) from None
         with self.lock:

@@ -1,6 +1,7 @@
 """Takes the flat values of one call to a GPU and back."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.marshal import arrays_in
+from tensorscript.ir.signature.placement import Place
 
 _WIDEST_ITEM = 16
 
@@ -34,6 +36,12 @@ class _Mirror:
 
 def _is_aligned(array: NDArray[Any]) -> bool:
     return not any(it % array.itemsize for it in (memory.address_of(array), *array.strides))
+
+
+def _on_host(leaf: Any) -> Any:
+    if isinstance(leaf, list) and any(isinstance(it, DeviceArray) for it in arrays_in(leaf)):
+        return list(map(_on_host, leaf))
+    return leaf.on_host() if isinstance(leaf, DeviceArray) else leaf
 
 
 class DeviceCrossing(Crossing):
@@ -137,14 +145,20 @@ class DeviceCrossing(Crossing):
                     array[...] = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)
         super().write_back()
 
-    def decode_all(self, layouts: Sequence[Layout], address: int) -> list[Any]:
+    def decode_all(
+        self, layouts: Sequence[Layout], address: int, places: Sequence[int] = ()
+    ) -> list[Any]:
+        """The first values have these `Place`s."""
+        is_usual = self.stays_on_device
+        self.stays_on_device |= Place.GPU in places
         try:
             values = super().decode_all(layouts, address)
         finally:
             self.settle()
-        if self.stays_on_device:
-            return values
-        return [it.on_host() if isinstance(it, DeviceArray) else it for it in values]
+        return [
+            value if place == Place.GPU or (is_usual and place != Place.HOST) else _on_host(value)
+            for value, place in itertools.zip_longest(values, places[: len(values)])
+        ]
 
     def settle(self) -> None:
         """Wait for the copies between the host and the device."""

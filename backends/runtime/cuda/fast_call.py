@@ -21,6 +21,7 @@ from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.dtypes import STORED, numpy_dtype
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
+from tensorscript.ir.signature.placement import Place
 from tensorscript.ir.signature.schema import Call, Signature
 
 _TEMPLATE = """\
@@ -88,6 +89,7 @@ def _has_plain_calls(runner: CudaRunner, signature: Signature) -> bool:
         signature.absent_attributes,
         signature.state.keys,
         signature.views,
+        Place.HOST in runner.result_places,
     )
     return (
         not any(needs_more)

@@ -40,6 +40,7 @@ class CudaRunner(NativeRunner):
                     self._on_device.append(gpu.constant(self._constants[position]))
                     self._table[position] = self._on_device[-1].address
             gpu.wait(0)
+        self.result_places: Sequence[int] = code.metadata.get("result_places", ())
         self._allocate = self.module.get_function(abi.ALLOCATE)
         self.idle_on: dict[int, list[Any]] = {0: self.idle}
 
@@ -89,7 +90,7 @@ class CudaRunner(NativeRunner):
             raise self.device_failure(status, frame, crossing)
         if self._writes_arguments:
             crossing.write_back()
-        return crossing.decode_all(self._outputs, frame.values)
+        return crossing.decode_all(self._outputs, frame.values, self.result_places)
 
     def crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
         writes, constants = self._writes_arguments, self._on_device

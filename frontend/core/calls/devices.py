@@ -1,44 +1,128 @@
-"""A program's questions about its device, which a build for a GPU cannot answer."""
+"""Which device each tensor is on, and a program's questions about that.
+
+A program computes on one device. In one for a GPU, a tensor is there unless it comes from
+`.cpu()`. That only decides what the program is told, and where its results go.
+"""
 
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, SSAValue
 
 from tensorscript.frontend.core.state.session import session
+from tensorscript.ir import ops
+from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.graph import ASKS_DEVICE
+from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.signature import placement as placements
 from tensorscript.ir.signature.class_refs import find_imported
+from tensorscript.ir.signature.placement import PLACEMENT, Place, Placement
+from tensorscript.ir.types import ListType, TensorType
 
-FOR_GPU: ContextVar[bool] = ContextVar("for_gpu", default=False)
+
+def placement() -> Placement:
+    return PLACEMENT.get() or Placement()
 
 
-@contextmanager
-def building_for(*, gpu: bool) -> Iterator[None]:
-    token = FOR_GPU.set(gpu)
-    try:
-        yield
-    finally:
-        FOR_GPU.reset(token)
+def place_of(value: SSAValue) -> Place:
+    """Where Python would have a tensor, or the tensors in a list."""
+    return _Flows().place_of(value) or Place.WITH_ARGUMENTS
+
+
+class _Flows:
+    """Follows values back to those whose places the program has chosen."""
+
+    def __init__(self) -> None:
+        self._chosen = session().outside.places
+        self._known: dict[SSAValue, Place | None] = {}
+
+    def place_of(self, value: SSAValue) -> Place | None:
+        """None if it is computed from no tensor that has a place."""
+        if value not in self._known and self._chosen:
+            self._known[value] = None
+            self._known[value] = max(self._sources(value), default=None)
+        return self._known.get(value)
+
+    def _sources(self, start: SSAValue) -> Iterator[Place]:
+        seen, pending = set[SSAValue](), [start]
+        while pending:
+            value = pending.pop()
+            if value in seen or not isinstance(value.type, TensorType | ListType):
+                continue
+            seen.add(value)
+            if value in self._chosen:
+                yield self._chosen[value]
+            elif isinstance(value.owner, ops.IfOp):
+                yield from self._of_arms(value, value.owner)
+            elif (inputs := _inputs_of(value)) is None:
+                yield Place.WITH_ARGUMENTS
+            else:
+                pending += inputs
+
+    def _of_arms(self, value: SSAValue, branch: ops.IfOp) -> list[Place]:
+        position = branch.results.index(value)
+        given = (structure.terminator(it.block).operands[position] for it in branch.regions)
+        found = [place for place in map(self.place_of, given) if place is not None]
+        if Place.HOST in found and max(found) != Place.HOST:
+            raise error_at(
+                branch,
+                "this branch decides at run time whether a tensor is on the CPU or on the GPU",
+                "Move it in both arms, or after the branch.",
+            )
+        return found
+
+
+def _inputs_of(value: SSAValue) -> Iterable[SSAValue] | None:
+    """The values that this one is made of or holds, or None if it is an argument."""
+    owner = value.owner
+    users = [use.operation for use in value.uses] if isinstance(value.type, ListType) else []
+    stored = [it for op in users if op.next_op and not op.regions for it in op.operands]
+    loop = owner.parent_op() if isinstance(owner, Block) else owner
+    if isinstance(loop, ops.LoopOp):
+        values = owner.args[1:] if isinstance(owner, Block) else loop.results
+        position = list[SSAValue](values).index(value)
+        next_value = structure.terminator(loop.body.block).operands[position + 1]
+        return [loop.initial[position], next_value, *stored]
+    return None if isinstance(owner, Block) else [*owner.operands, *stored]
+
+
+def note_results(leaves: Sequence[SSAValue]) -> None:
+    """Record where the results go, and refuse what a program for a GPU would not follow."""
+    outside, torch = session().outside, sys.modules.get("torch")
+    if placement().gpu is None or torch is None:
+        return
+    if outside.ask(torch._C._is_any_autocast_enabled) and outside.ask(torch.is_autocast_enabled):
+        raise CompileError(
+            "autocast is enabled for the GPU, and compiled code does not follow it",
+            'Compile and call the program under `torch.autocast("cuda", enabled=False)`, or '
+            "convert its weights and inputs with `.bfloat16()`.",
+        )
+    if outside.places:
+        flows = _Flows()
+        places = (flows.place_of(leaf) or Place.WITH_ARGUMENTS for leaf in leaves)
+        outside.assumptions[RESULT_PLACES] = StringAttr("".join(f"{it:d}" for it in places))
 
 
 def note_device_question(question: str) -> None:
-    """Note that the user's code asks about the device, or refuse that in a build for a GPU.
+    """Note that the user's code asks about the device, so that it is built for no other kind.
 
-    The answer will be "the CPU". A library is excused: it asks only to choose among its kernels.
+    A library is excused: it asks only to choose among its kernels.
     """
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
     if frame is None or frame.definition.is_library:
         return
-    if FOR_GPU.get():
+    if placement().is_also_for_cpu:
         raise CompileError(
-            f"a program that is built for a GPU cannot {question}",
-            "Ask outside the program, and pass the answer in. `device=x.device` needs no answer.",
+            f"a program that is built for both the CPU and a GPU cannot {question}",
+            "Compile it for each apart. `device=x.device` needs no answer.",
         )
     asked = StringAttr(f"{question} ({frame.place.file}, line {frame.place.line})")
-    session().outside.assumptions.setdefault(ASKS_DEVICE, asked)
+    key = ASKS_DEVICE if placement().gpu is None else ASKS_GPU
+    session().outside.assumptions.setdefault(key, asked)
 
 
 def note_device_operands(function: object, operands: Sequence[object]) -> None:
@@ -50,7 +134,7 @@ def note_device_operands(function: object, operands: Sequence[object]) -> None:
         return
     if str(getattr(function, "__module__", "")).startswith("torch"):
         return
-    # Every tensor has one and the same device object, so two tensors' devices may be compared.
+    # Tensors in one place have the same device object, so their devices may be compared.
     if len(operands) != 2 or operands[0] is not operands[1]:
         note_device_question("show a device, or compare one with another than a tensor's")
 
@@ -59,3 +143,7 @@ def _holds_device(value: object) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_holds_device, value))
     return type(value).__name__ == "device" and type(value) is find_imported("torch:device")
+
+
+def building_for(*, gpu: bool) -> AbstractContextManager[None]:
+    return placements.building_for(Placement(0 if gpu else None))

@@ -46,6 +46,7 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.objects.quantized import is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
+from tensorscript.ir.signature import placement
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module, tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
@@ -88,6 +89,8 @@ class Outside:
         self._pinned: set[int] = set()
         # Each `ts.weight`, with the tensor that it stands for.
         self.weight_values: dict[SSAValue, object] = {}
+        # The tensors whose devices the program has chosen, in a program for a GPU.
+        self.places: dict[SSAValue, placement.Place] = {}
         # The evaluator's value for each key of `Speculation.state`.
         self.state: dict[Hashable, Value] = {}
         self.in_entry_function = True
@@ -307,10 +310,11 @@ class Outside:
         spec = tensor_spec(value)
         if spec is None:
             return Unusable(
-                f"{name or 'this value'} is not a dense CPU tensor of a supported dtype "
+                f"{name or 'this value'} is not a dense tensor of a supported dtype "
                 f"(it has {value.dtype})",
-                "Convert it to a bool, integer, float or complex tensor on the CPU.",
+                "Convert it to a bool, integer, float or complex tensor on the CPU or a CUDA GPU.",
             )
+        is_on_gpu = is_torch_tensor(value) and placement.stays_on_gpu(value, name or "a tensor")
         array = np.asarray(as_array(value))
         parts = (
             {".real": array.real, ".imag": array.imag} if array.dtype.kind == "c" else {"": array}
@@ -321,6 +325,7 @@ class Outside:
             tensor.known = value
         else:
             tensor = from_parts([self._weight(value, spec.kind, name, *p) for p in parts.items()])
+        self.places.update({it.value: placement.Place.GPU for it in tensor.parts() if is_on_gpu})
         tensor.born = 0
         self._lifted[id(value)] = value, tensor
         return tensor

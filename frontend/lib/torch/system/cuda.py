@@ -1,5 +1,6 @@
 """`torch.cuda`'s streams, events and devices, which compile as their counterparts do."""
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -9,8 +10,8 @@ from tensorscript.frontend import cuda
 from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.python import objects
+from tensorscript.frontend.lib.torch.binding.devices import device_of
 from tensorscript.frontend.staging.registry import (
-    ATTRIBUTES,
     METHODS,
     attribute,
     call,
@@ -61,9 +62,7 @@ def _made_outside(value: Any) -> NoReturn:
     )
 
 
-def _guard(owner: type, name: str) -> None:
-    read = ATTRIBUTES.get((owner, name), attrgetter(name))
-
+def _guard(owner: type, name: str, read: Callable[[Any], object]) -> None:
     @attribute(owner, name)
     def guarded(value: Any) -> Any:
         note_device_question(f"read .{name}")
@@ -72,11 +71,12 @@ def _guard(owner: type, name: str) -> None:
 
 def _get_device(tensor: Any) -> int:
     note_device_question("call get_device()")
-    return -1
+    return -1 if (index := device_of(tensor).index) is None else index
 
 
-for _name in ("is_cuda", "is_cpu"):
-    _guard(torch.Tensor, _name)
+attribute(torch.Tensor, "device")(device_of)
+_guard(torch.Tensor, "is_cuda", lambda x: device_of(x).type == "cuda")
+_guard(torch.Tensor, "is_cpu", lambda x: device_of(x).type == "cpu")
 for _name in ("type", "index"):
-    _guard(torch.device, _name)
+    _guard(torch.device, _name, attrgetter(_name))
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)

@@ -21,8 +21,8 @@ from tensorscript.frontend.lib.torch.binding.definitions import (
     define_factory,
     define_only,
     fitted,
-    require_cpu,
 )
+from tensorscript.frontend.lib.torch.binding.devices import place_named
 from tensorscript.frontend.lib.torch.binding.dtypes import convert, default_float, require_float
 from tensorscript.frontend.lib.torch.binding.parameters import (
     DType,
@@ -58,7 +58,7 @@ def _source() -> _Generator:
 
 @implements(torch.Generator)
 def _new_generator(device: Any = "cpu") -> _Generator:
-    require_cpu(device)
+    place_named(device)
     return _Generator.seeded(scalar(_DEFAULT_SEED, "uint64"))
 
 

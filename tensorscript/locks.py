@@ -1,8 +1,9 @@
 """Locks that a fork waits for, so that a child never inherits one held, or a state half written."""
 
-import os
 import threading
 import weakref
+
+from tensorscript.ir.system import at_fork
 
 _LOCKS: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 _CHANGING = threading.RLock()
@@ -45,4 +46,4 @@ def _release(locks: list[threading.RLock] = _held_for_fork) -> None:
         lock.release()
 
 
-os.register_at_fork(before=_take_all, after_in_parent=_release, after_in_child=_release)
+at_fork(before=_take_all, after_in_parent=_release, after_in_child=_release)

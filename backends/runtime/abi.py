@@ -53,6 +53,7 @@ class Block(enum.IntEnum):
     BYTES = 4
     ITEM_WORDS = 5  # 0 for a tensor's storage, and -1 for a list of numbers
     ROOM = 6  # the size up to which a tensor can grow in place along one axis, or 0
+    IS_FRESH = 7  # in a very large block: 1 from when the system gives it until it is zeroed
     LENGTH = 8
     ITEMS = 9
     CAPACITY = 10

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime.abi import WORD, Block
+from tensorscript.ir.system import C_LIBRARY
 
 _ALIGNMENT = 64
 # Indexed by address. It is many times faster than a ctypes object for each access.
@@ -18,7 +19,7 @@ WORDS = BYTES.cast("q")
 # NumPy's C interface fixes where an array keeps its data pointer: just after the object header.
 DATA_FIELD = object.__basicsize__ // WORD
 
-_free = ctypes.CDLL(None).free
+_free = C_LIBRARY["free"]
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 

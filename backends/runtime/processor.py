@@ -13,6 +13,7 @@ _NUMPY_NAMES = {
     "sse4.2": "SSE42",
     "xsave": "AVX",  # NumPy reports AVX only after it has used XSAVE to ask the system
 }
+_OBJECT_MAGIC = {"linux": b"\x7fELF", "darwin": b"\xcf\xfa\xed\xfe"}
 
 
 def present_features() -> list[str]:
@@ -32,4 +33,5 @@ def missing_features(features: Iterable[str]) -> list[str]:
 
 
 def has_system_format(object_code: bytes) -> bool:
-    return object_code.startswith(b"\x7fELF") == (sys.platform == "linux")
+    magic = _OBJECT_MAGIC.get(sys.platform)
+    return magic is not None and object_code.startswith(magic)

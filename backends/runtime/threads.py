@@ -1,11 +1,11 @@
 """Gives all the loaded programs one pool of threads."""
 
 import ctypes
-import os
 import weakref
 
 from tensorscript.backends.runtime.abi import JOIN_POOL, LEAVE_POOL, WORD, Pool
 from tensorscript.backends.runtime.loader import LoadedCode
+from tensorscript.ir.system import at_fork
 
 THREADS_VARIABLE = "TENSORSCRIPT_NUM_THREADS"
 _CACHE_LINE = 64
@@ -26,8 +26,7 @@ def _free_in_child() -> None:
     _POOL[Pool.IS_TAKEN] = 0
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_in_child)
+at_fork(after_in_child=_free_in_child)
 
 
 def join_pool(owner: object, code: LoadedCode) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from tensorscript.ir.errors import Error
+from tensorscript.ir.system import C_LIBRARY
 
 # From `TVMFFITypeIndex`, in tvm/ffi/c_api.h.
 _NONE, _INT, _C_STRING, _BYTE_ARRAY, _FIRST_OBJECT = 0, 1, 8, 9, 64
@@ -77,8 +78,8 @@ def keeping_handlers() -> Iterator[None]:
 
     TVM replaces both as it loads, and `faulthandler` may own the second.
     """
-    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
-    hook = sys.excepthook
+    sigaction = getattr(C_LIBRARY, "sigaction", lambda *arguments: 0)  # Windows has none
+    hook, action = sys.excepthook, ctypes.create_string_buffer(_SIGACTION_BYTES)
     sigaction(signal.SIGSEGV, None, action)
     try:
         yield

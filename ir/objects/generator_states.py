@@ -20,6 +20,7 @@ import numpy as np
 from tensorscript.ir.errors import Error
 from tensorscript.ir.objects.generators import FAMILIES, KEY_WORDS, Family
 from tensorscript.ir.signature.class_refs import ClassRef
+from tensorscript.ir.system import at_fork
 
 _KEY_BYTES = 4 * KEY_WORDS
 _WORDS = struct.Struct(f"{_KEY_BYTES}sIIdQ")  # the key, and the words of `Twister`
@@ -197,7 +198,7 @@ def family_of(value: object) -> Family | None:
 
 
 _torch_stand_in = cache(WithoutPyTorch)
-os.register_at_fork(after_in_child=_torch_stand_in.cache_clear)
+at_fork(after_in_child=_torch_stand_in.cache_clear)
 
 
 def global_generator(family: Family) -> Any:

@@ -2,9 +2,11 @@
 
 import importlib.util
 import os
+import platform
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +56,8 @@ def write_library(contents: Contents, folder: str | os.PathLike[str], name: str 
     elif not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ArgumentError(f"a library's name must be a C identifier, but got {name!r:.60}")
     codes = {key: _codes_of(method) for key, method in contents.methods.items()}
+    if not all(it.object_code.startswith(b"\x7fELF") for listed in codes.values() for it in listed):
+        raise ArgumentError("a library is for Linux. Compile with a target such as aarch64.")
     architectures = {architecture_of(it.object_code) for listed in codes.values() for it in listed}
     if len(architectures) > 1:
         raise ArgumentError(
@@ -101,7 +105,11 @@ def _codes_of(method: MethodContents) -> list[NativeCode]:
 
 def _compiler(architecture: str) -> list[str]:
     machine = architecture.replace("-", "_")
-    default = "cc" if machine == os.uname().machine else f"{machine}-linux-gnu-gcc"
+    default = (
+        "cc"
+        if (machine, "linux") == (platform.machine(), sys.platform)
+        else f"{machine}-linux-gnu-gcc"
+    )
     return shlex.split(os.environ.get("CC") or default)
 
 

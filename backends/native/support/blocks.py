@@ -18,7 +18,7 @@ LARGEST_BYTES = 1 << 47
 _CACHE_BYTES = 64 << 20
 _HUGE_BYTES = 4 << 20
 # The C library maps a block of this size afresh, and would reuse memory for a smaller one.
-_MAPPED_BYTES = 32 << 20
+MAPPED_BYTES = 32 << 20
 _STEP_BITS = 2  # four classes to each doubling
 _GIVEN_AWAY = -1  # the class of a block that has changed threads
 
@@ -71,6 +71,7 @@ def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
             tir.return_(0)
         with tir.if_(total >= _HUGE_BYTES, likely=False):
             platform.prefer_huge_pages(address.get(), total)
+            words_at(address.get())[Block.IS_FRESH] = 1
     block, first = words_at(address.get()), context[Block.NEXT]
     block[Block.COUNT], block[Block.CLASS], block[Block.BYTES] = 1, size_class, size
     block[Block.ITEM_WORDS] = block[Block.ROOM] = 0
@@ -85,7 +86,8 @@ def zero_untouched(block: tir.Value) -> tir.Value:
     A large array of zeros is often used sparsely.
     """
     size, is_done = words_at(block)[Block.BYTES], tir.Variable(False)
-    with tir.if_(size >= _MAPPED_BYTES, likely=False):
+    with tir.if_(size >= MAPPED_BYTES, likely=False), tir.if_(words_at(block)[Block.IS_FRESH] != 0):
+        words_at(block)[Block.IS_FRESH] = 0
         is_done.set(platform.zero_lazily(block + abi.HEADER_BYTES, size))
     return is_done.get()
 

@@ -74,6 +74,16 @@ def allocate(size: Index) -> Value:
     return found.address
 
 
+def allocate_words(count: Index) -> Pointer:
+    """Its address is 0 if there is no memory."""
+    found: Pointer = tir.extern("malloc", "int64*", count * 8)
+    return found
+
+
+def are_equal(first: Pointer, second: Pointer, size: Index) -> Value:
+    return _call("memcmp", first, second, size) == 0
+
+
 def free(place: Pointer) -> None:
     tir.extern("free", "void", place)
 

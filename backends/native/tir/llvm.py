@@ -11,7 +11,6 @@ import functools
 import json
 import os
 import re
-import resource
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -75,9 +74,9 @@ def _tvm_target(target: Target) -> Object:
 
 @functools.cache
 def _header(target: Target) -> str:
-    """The lines that give the triple and the data layout."""
-    empty = call("codegen.LLVMModuleCreate", _options(target, _LEVEL), "empty")
-    return "".join(re.findall(r"(?m)^target .*\n", _text_of(empty, "ll")))
+    """The lines that give the name, the triple and the data layout."""
+    empty = call("codegen.LLVMModuleCreate", _options(target, _LEVEL), "unit")
+    return "".join(re.findall(r"(?m)^(?:source_filename|target) .*\n", _text_of(empty, "ll")))
 
 
 def _text_of(module: Object, language: str) -> str:
@@ -181,6 +180,8 @@ def _scratch_file() -> Iterator[tuple[Path, str | None]]:
 
 def require_room(listing: Callable[[], str], folder: str | None = None) -> None:
     """Raise OSError unless the code with this listing fits a file. LLVM would end the process."""
+    import resource  # only a system that compiles has it
+
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     rooms = {} if limit == resource.RLIM_INFINITY else {errno.EFBIG: limit}
     if folder is not None:

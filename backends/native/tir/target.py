@@ -64,7 +64,7 @@ TARGETS = {
         Target("aarch64", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 16, 32),
     )
 }
-MACOS = replace(TARGETS["aarch64"], triple="arm64-apple-darwin", cpu="apple-m1")
+MACOS = replace(TARGETS["aarch64"], name="arm64-macos", triple="arm64-apple-darwin", cpu="apple-m1")
 
 
 @functools.cache
@@ -85,7 +85,7 @@ def host_target() -> Target:
 
 
 def target_named(name: str) -> Target:
-    if name == "cpu":
+    if name == "cpu" or sys.platform not in ("linux", "darwin"):
         return host_target()
     if name not in TARGETS:
         raise CompileError(f"unknown target {name!r}", f"Choose from cpu, {', '.join(TARGETS)}.")

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -28,7 +29,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 )
 from tensorscript.frontend.lib.torch.binding.parameters import Operand, Real, Scalar
 from tensorscript.frontend.lib.torch.math import unary
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT, NUMERIC
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import Float, is_float, is_int
@@ -219,8 +220,8 @@ def _ignoring_nan(pick: Binary) -> Binary:
 
 larger = _extreme(maximum, "maximum", "max")
 smaller = _extreme(minimum, "minimum", "min")
-_extreme(_ignoring_nan(maximum), "fmax")
-_extreme(_ignoring_nan(minimum), "fmin")
+_extreme(_ignoring_nan(kinks.at_least), "fmax")
+_extreme(_ignoring_nan(kinks.at_most), "fmin")
 
 
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
@@ -242,16 +243,18 @@ def _log_add_exp(a: Tensor, b: Tensor, log_base: float = 1.0) -> Tensor:
     return maximum(a, b) + unary.log1p(unary.exp(gap * log_base)) / log_base
 
 
-def _times_log(log: unary.Unary) -> Binary:
-    return lambda x, y: prims.where((x == 0) & (y == y), 0.0, x * log(y))
+def _times_log(name: str, log: unary.Unary) -> Binary:
+    return partial(
+        kinks.pointwise, name, lambda x, y: prims.where((x == 0) & (y == y), 0.0, x * log(y))
+    )
 
 
 atan2 = _on_floats(_primitive(ops.Atan2Op), "atan2", "arctan2")
 copysign = _on_floats(_primitive(ops.CopysignOp), "copysign")
-hypot = _on_floats(_hypot, "hypot")
-logaddexp = _on_floats(_log_add_exp, "logaddexp")
-xlogy = _on_floats(_times_log(unary.log), "xlogy", "special_xlogy")
-_on_floats(_times_log(unary.log1p), "special_xlog1py")
+hypot = _on_floats(partial(kinks.pointwise, "hypot", _hypot), "hypot")
+logaddexp = _on_floats(partial(kinks.pointwise, "logaddexp", _log_add_exp), "logaddexp")
+xlogy = _on_floats(_times_log("xlogy", unary.log), "xlogy", "special_xlogy")
+_on_floats(_times_log("xlog1py", unary.log1p), "special_xlog1py")
 _on_floats(lambda a, b: _log_add_exp(a, b, math.log(2)), "logaddexp2")
 _on_floats(lambda a, b: a * unary.exp2(b), "ldexp")
 
@@ -264,7 +267,11 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 
 @define_exact("clamp", "clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    limits = [(pick, end) for pick, end in ((maximum, min), (minimum, max)) if end is not None]
+    limits = [
+        (pick, end)
+        for pick, end in ((kinks.at_least, min), (kinks.at_most, max))
+        if end is not None
+    ]
     require(bool(limits), "at least one of 'min' or 'max' must not be None")
     dtype = result_type(input, *(end for _, end in limits))
     result = prims.cast(input, dtype)
@@ -292,7 +299,7 @@ def where_method(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
 @define("where")
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     require(condition.dtype in ("bool", "uint8"), "the condition must be a bool tensor")
-    return prims.where(unary.truth(condition), *promote(input, other))
+    return kinks.chosen(unary.truth(condition), *promote(input, other))
 
 
 def fill_value(value: Any, dtype: str) -> Tensor:
@@ -306,7 +313,7 @@ def fill_value(value: Any, dtype: str) -> Tensor:
 @define_exact("masked_fill")
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     require(mask.dtype == "bool", "masked_fill only supports bool masks")
-    return prims.where(mask, fill_value(value, input.dtype), input)
+    return kinks.chosen(mask, fill_value(value, input.dtype), input)
 
 
 @define_pointwise("lerp")

@@ -1,10 +1,10 @@
-"""Compiles architectures of `transformers`, and prints a Markdown table of which are right.
+"""Compiles models of `transformers` and other libraries, and prints a table of which are right.
 
     python benchmarks/architectures.py              all of them
     python benchmarks/architectures.py llama t5
 
 Each is compiled from two examples, and compared with PyTorch at other batch sizes and lengths.
-The exit status is 1 if any is wrong or refused.
+One whose library is not installed is left out. The exit status is 1 if any is wrong or refused.
 """
 
 import argparse
@@ -14,15 +14,18 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import torch
+from libraries import LIBRARIES, Use
 from tiny_models import ARCHITECTURES, Architecture
 
 import tensorscript as ts
+from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import Marshal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
+ENTRIES = ARCHITECTURES | LIBRARIES
 # Pairs of a batch size and a length.
 EXAMPLES = [(2, 5), (3, 8)]
 OTHER_SIZES = [(1, 1), (1, 7), (4, 1), (5, 13)]
@@ -37,7 +40,12 @@ def onnx(program, examples):
         ts.export_onnx(program, examples, path := Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(path)
     names = [found.name for found in session.get_inputs()]
-    return lambda *args: session.run(None, dict(zip(names, map(np.asarray, args), strict=True)))
+
+    def run(*args):
+        leaves = Marshal().flatten(spec_of(args), args)
+        return session.run(None, dict(zip(names, leaves, strict=True)))
+
+    return run
 
 
 def _tensors(result):
@@ -45,9 +53,9 @@ def _tensors(result):
 
 
 @torch.no_grad()
-def check(architecture: Architecture, backend) -> float:
+def check(architecture: Architecture | Use, backend) -> float:
     """Raises unless the back end agrees with PyTorch, and gives the CPU seconds of compiling."""
-    program = architecture.use(architecture.model())
+    program = architecture.program()
     examples = [architecture.arguments(*sizes) for sizes in EXAMPLES]
     started = time.process_time()
     run = backend(program, examples)
@@ -62,7 +70,7 @@ def check(architecture: Architecture, backend) -> float:
 
 def _cell(name, backend):
     try:
-        return f"right, {check(ARCHITECTURES[name], backend):.1f} s"
+        return f"right, {check(ENTRIES[name], backend):.1f} s"
     except Exception as error:
         print(f"{name}, {backend.__name__}: {error}", file=sys.stderr)
         return "refused" if isinstance(error, ts.Error) else "WRONG"
@@ -70,16 +78,19 @@ def _cell(name, backend):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help=", ".join(ARCHITECTURES))
-    names = parser.parse_args().names or list(ARCHITECTURES)
-    if unknown := set(names) - ARCHITECTURES.keys():
+    parser.add_argument("names", nargs="*", help=", ".join(ENTRIES))
+    names = parser.parse_args().names or list(ENTRIES)
+    if unknown := set(names) - ENTRIES.keys():
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    if missing := [name for name in names if not ENTRIES[name].is_installed()]:
+        print(f"Not installed: {', '.join(missing)}\n")
+    names = [name for name in names if name not in missing]
     print("| Architecture | Field | Native | ONNX Runtime |\n| --- | --- | --- | --- |")
     right = 0
     for name in names:
         cells = [_cell(name, backend) for backend in (native, onnx)]
         right += all(cell.startswith("right") for cell in cells)
-        print(f"| {name} | {ARCHITECTURES[name].field} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {ENTRIES[name].field} | {' | '.join(cells)} |", flush=True)
     print(f"\n{right} of {len(names)} are right in both. The times are CPU time for compiling.")
     return int(right < len(names))
 

@@ -84,6 +84,12 @@ class Architecture:
     use: Callable[[Any], Callable[..., Any]]
     arguments: Callable[[int, int], Arguments]
 
+    def is_installed(self) -> bool:
+        return hasattr(transformers, self.model_class)
+
+    def program(self) -> Callable[..., Any]:
+        return self.use(self.model())
+
     def model(self) -> Any:
         cls = getattr(transformers, self.model_class)
         torch.manual_seed(0)
@@ -176,6 +182,7 @@ def _speech(model_class: str, **settings: Any) -> Architecture:
 ARCHITECTURES = {
     "bert": _encoder("BertModel", **_TEXT),
     "roberta": _encoder("RobertaModel", **_TEXT),
+    "longformer": _encoder("LongformerModel", **_TEXT, attention_window=4),
     "distilbert": _encoder(
         "DistilBertModel", vocab_size=VOCABULARY, dim=32, n_layers=2, n_heads=4, hidden_dim=48
     ),

@@ -29,6 +29,15 @@ class SourcePlace:
         return f"{heading}\n    {shown}\n    {' ' * len(before)}^"
 
 
+@dataclass(frozen=True)
+class LibraryCall:
+    """A call as the user wrote it, and the library's function and line that it led to."""
+
+    text: str
+    function: str
+    line: int
+
+
 class Error(Exception):
     """The base of every error of ours."""
 
@@ -41,6 +50,8 @@ class CompileError(Error):
         self.reason = reason
         self.hint = hint
         self.chain = tuple(chain)
+        # Set if the reason lies in a library's code.
+        self.library_call: LibraryCall | None = None
 
     @property
     def file(self) -> str | None:
@@ -55,7 +66,18 @@ class CompileError(Error):
         return self.chain[-1].text if self.chain else None
 
     def __str__(self) -> str:
-        return "\n".join([self.reason, *map(str, self.chain), *filter(None, [self.hint])])
+        reason, hints = self.reason, [self.hint]
+        if call := self.library_call:
+            reason = f"`{call.text}` cannot be compiled here: {reason}"
+            # A hint that speaks of the library's own line would not help.
+            hints = [
+                f"That is in {call.function}, line {call.line}.",
+                "" if "ts.ignore" in self.hint else self.hint,
+                f"If your arguments are not the cause, move `{call.text}` out of the compiled "
+                "function, or mark a function around it with `ts.ignore` to have the interpreter "
+                "call Python.",
+            ]
+        return "\n".join([reason, *map(str, self.chain), *filter(None, hints)])
 
 
 class ArgumentError(Error, TypeError):

@@ -1,14 +1,16 @@
 """Maps a program's arguments and state to a model's inputs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.export.onnx.nodes import Type, Value
 from tensorscript.export.onnx.rules.lists import type_for
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of
@@ -149,6 +151,20 @@ class Ports:
             if port.position >= first and not is_read:
                 self.unread.add(port)
 
+    def constant_state(self, graph: Graph, last: Mapping[int, SSAValue]) -> set[int]:
+        """The leaves of the attributes that no call reads, and every call leaves the same.
+
+        Such as a weight that a hook computes from others, they tell a caller nothing.
+        """
+        state = graph.schema.state
+        found: set[int] = set()
+        for _, part, start in placed(state, len(graph.inputs) - len(state.leaves)):
+            own = range(start, start + len(part.leaves))
+            is_unread = all(it in self.unread for it in self.inputs if it.position in own)
+            if is_unread and all(_is_constant(last[position]) for position in own):
+                found.update(own)
+        return found
+
     def feeds(self, leaves: Sequence[Any], start: int = 0) -> dict[Port, Any]:
         """What a runtime takes for the inputs whose leaves these are, from position `start`."""
         by_position = dict(enumerate(leaves, start))
@@ -156,6 +172,14 @@ class Ports:
             by_position[position] = (by_position[position] or [None])[0]
         given = (it for it in self.inputs if it.position in by_position and it not in self.unread)
         return {port: _feed(port, self.declared[port].type, by_position) for port in given}
+
+
+def _is_constant(value: SSAValue) -> bool:
+    def operands(it: SSAValue) -> Sequence[SSAValue]:
+        return it.owner.operands if isinstance(it.owner, Operation) else ()
+
+    makers = (it.owner for it in traverse([value], operands))
+    return all(isinstance(op, ops.ValueOp | ops.CompositeOp) and not op.ORDERED for op in makers)
 
 
 def _is_immutable(spec: specs.Spec) -> bool:

@@ -65,7 +65,8 @@ def build_model(
     low, end = Lowering(graph, options, RULES), terminator(graph.block)
     last = dict(enumerate(graph.inputs))
     last |= {position: graph.outputs[at] for position, at in last_values.items()}
-    updated = [port for port in ports.inputs if port.position in last_values]
+    idle = ports.constant_state(graph, last) if result.leaves else set()
+    updated = [it for it in ports.inputs if it.position in last_values and it.position not in idle]
     try:
         _declare_inputs(low, graph, ports)
         check_inputs(low, graph.inputs, ports)

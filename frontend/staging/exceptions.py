@@ -52,7 +52,7 @@ class Untraceable(CompileError):
     def like(refusal: CompileError) -> "Untraceable":
         made = _NeedsStaticInTrace() if isinstance(refusal, NeedsStatic) else Untraceable("")
         made.reason, made.hint, made.chain = refusal.reason, refusal.hint, refusal.chain
-        made.args = refusal.args
+        made.args, made.library_call = refusal.args, refusal.library_call
         return made
 
 

@@ -176,7 +176,9 @@ def _members(value: object) -> Iterable[object]:
         return value.func, value.args, value.keywords
     if isinstance(value, dict):
         return dict.values(value)
-    if isinstance(value, (tuple, *_CONTAINERS)):
+    if isinstance(value, tuple):
+        return [*tuple.__iter__(value)]  # a subclass may have no length
+    if isinstance(value, _CONTAINERS):
         return value
     if is_object(value):
         own = [

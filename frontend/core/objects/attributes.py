@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable
 from typing import NoReturn
 
+from xdsl.ir import BlockArgument
+
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
 from tensorscript.frontend.core.objects import containers, unmodelled
@@ -121,7 +123,9 @@ def _native_attribute(value: Value, name: str) -> Value:
 def _outside_tensor(x: Value) -> object:
     """The weight or the state that this is, which may have attributes of its own."""
     outside, value = session().outside, expect(Tensor, x).parts()[0].value
-    return outside.weight_values.get(value, outside.source_tensor(value))
+    if isinstance(value, BlockArgument) and outside.state:
+        return outside.source_tensor(value)
+    return outside.weight_values.get(value)
 
 
 def own_attribute(value: Value, name: str) -> Value:

@@ -33,5 +33,6 @@ from tensorscript.frontend.lib.python.stdlib import (
     operator,
     random,
     refusals,
+    weak_references,
 )
 from tensorscript.frontend.lib.python.text import encoding, formatting, letters, searching, showing

@@ -61,6 +61,12 @@ def _order_of(
         return Order.LIKE
     if name in ("pow", "float_power") and args and not isinstance(args[0], Tensor):
         return Order.C
+    if (
+        name in ("pad", "constant_pad_nd")
+        and getattr(result, "ndim", 4) < 4
+        and _adds_elements(result, args)
+    ):
+        return Order.C
     if family.order_of_low_ranks and getattr(result, "ndim", 4) < 4:
         return family.order_of_low_ranks
     order = _ORDERS.get(name, family.order)
@@ -68,6 +74,13 @@ def _order_of(
         return Order.UNKNOWN
     is_batched = bool(args) and getattr(args[0], "ndim", None) == 4
     return Order.PLAIN if order is Order.CHANNELS and not is_batched else order
+
+
+def _adds_elements(padded: Tensor, args: Sequence[Any]) -> bool:
+    """Padding that only crops is a `clone`."""
+    return bool(args) and any(
+        (new > old) is True for new, old in zip(padded.shape, args[0].shape, strict=True)
+    )
 
 
 def _beside_matrices(result: Any, args: Any) -> list[Tensor]:

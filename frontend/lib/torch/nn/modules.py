@@ -22,6 +22,7 @@ from tensorscript.frontend.staging.exceptions import NeedsStatic
 from tensorscript.frontend.staging.numbers import min_int, select
 from tensorscript.frontend.staging.registry import from_source, method, raw
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -72,7 +73,8 @@ def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwar
         _require_no_assigned_tensors(module)
         tables += ["_parameters", "_buffers"]
     for member in module.modules():
-        for table in tables:
+        # TorchScript's tables are fixed.
+        for table in () if isinstance(member, torch.jit.ScriptModule) else tables:
             outside.watch_table(member, table)
     found = stand_ins.run_now(function, [module, *known[0]], known[1])
     is_view = isinstance(found, KeysView | ValuesView | ItemsView)
@@ -211,7 +213,8 @@ def keep_type(module: nn.Module | Instance, *args: Any, **kwargs: Any) -> object
     def holds(option: Any) -> bool:
         if isinstance(option, torch.dtype):
             return all(dtype == option for dtype in read())
-        return isinstance(option, str | torch.device) and torch.device(option).type == "cpu"
+        here = "cuda" if is_for_gpu() else "cpu"
+        return isinstance(option, str | torch.device) and torch.device(option).type == here
 
     if not all(map(holds, wanted)):
         raise CompileError("compiled code cannot convert a module", "Call `to` before compiling.")

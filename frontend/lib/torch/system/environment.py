@@ -9,6 +9,7 @@ from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
 from tensorscript.frontend.staging.registry import from_source, implements, pure, raw
 from tensorscript.frontend.syntax.try_with import INERT
+from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -35,8 +36,8 @@ pure(
 
 
 def _require_no_autocast(device: Any, enabled: bool) -> None:
-    """Autocast for another device does nothing to a program's tensors, which are on the CPU."""
-    if device == "cpu" and enabled is not False:
+    """Autocast for a device that the program does not use does nothing to its tensors."""
+    if (device == "cpu" or (device == "cuda" and is_for_gpu())) and enabled is not False:
         raise unsupported("autocast", "Convert the weights and inputs with `.bfloat16()`.")
 
 
@@ -48,10 +49,3 @@ def _enter_autocast(self: Any) -> Any:
 
 
 implements(torch.profiler.record_function)(raw(lambda name, args=None: INERT))
-
-
-@implements(torch._assert_async)
-@from_source
-def _assert_async(input: Any, assert_msg: str = "") -> None:
-    if not input:
-        raise RuntimeError(assert_msg or "Expected Tensor with single nonzero value, but got zero")

@@ -25,11 +25,13 @@ FIRST_FOREIGN_OWNER = -4  # the caller's arrays count down from here, two owners
 # The exported functions. Each takes a context, and the first a limit on recursion too.
 RUN, FINISH, TRIM = "run", "finish", "trim"
 # This one gives the address of a C function that Python can call, with a `Binding` as its `self`.
+# Given an argument, it gives the one whose `self` is a stub.
 PYTHON_CALL = "python_call"
 # Code that uses threads takes the pool's address, and gives 1 if it must never be unloaded. Code
 # that forks frees what the workers keep for it.
 JOIN_POOL, LEAVE_POOL = "join_pool", "leave_pool"
 SIZE_CLASSES = 200
+STUB_SLOTS = 256
 
 
 class Binding(enum.IntEnum):
@@ -41,6 +43,24 @@ class Binding(enum.IntEnum):
     TO_PYTHON = 3  # PyLong_FromLongLong
     UNLOCK = 4  # PyEval_SaveThread, or 0 to keep the interpreter's lock
     LOCK = 5  # PyEval_RestoreThread
+
+
+class Step(enum.IntEnum):
+    """What one step of a stub does with its operands A, B and C, which are mostly slots.
+
+    A stub is the number of its slots, their first values, and four words for each step.
+    """
+
+    LOAD = 0  # A from C bytes after the address B
+    STORE = 1  # the reverse
+    ADD = 2  # A from B and C, as the next three
+    MULTIPLY = 3
+    AND = 4
+    SHIFT = 5  # to the right, with the sign
+    CALL = 6  # A from the function B, whose arguments are the slots in the eight bytes of C
+    JUMP_IF_EQUAL = 7  # to step number C, by A and B
+    JUMP_UNLESS_EQUAL = 8
+    RETURN = 9  # A
 
 
 class Block(enum.IntEnum):

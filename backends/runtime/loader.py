@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable
+from typing import Any
 
 from tensorscript.backends.runtime import abi, tvm_abi
 
@@ -23,7 +24,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class _Binding(bytes):
-    """The `self` of a built-in function: the words of `abi.Binding`, and what must outlive it."""
+    """The `self` of a built-in function: an `abi.Binding` or a stub, and what must outlive it."""
 
     kept: tuple[object, ...]
 
@@ -57,6 +58,7 @@ class LoadedCode:
             "tvm_ffi_orcjit.SessionLoadModule", _session(), [object_code], "", None, None
         )
         self._python_call = tvm_abi.call(self._entry(abi.PYTHON_CALL)).word
+        self._stub_call = tvm_abi.call(self._entry(abi.PYTHON_CALL), 1).word
 
     def _entry(self, name: str) -> tvm_abi.Object:
         return tvm_abi.call("ffi.ModuleGetFunction", self._module, name, 0)
@@ -72,8 +74,16 @@ class LoadedCode:
         entry = self._entry(name)
         assert entry, f"the code has no {name}"
         words = _shared_words(keeps_lock) | {abi.Binding.ENTRY: entry.word}
-        binding = _Binding(struct.pack(f"{len(words)}q", *map(words.get, abi.Binding)))
-        definition = _MethodDefinition(name.encode(), self._python_call, _METH_FASTCALL)
-        binding.kept = self._module, entry, definition
-        made: Callable[..., int] = _new_builtin(ctypes.addressof(definition), binding, None)
+        content = struct.pack(f"{len(words)}q", *map(words.get, abi.Binding))
+        return self._builtin(name, self._python_call, content, entry)
+
+    def stub_function(self, stub: bytes, kept: object) -> Callable[..., Any]:
+        """The function that takes a stub's steps. `kept` holds the objects that they point to."""
+        return self._builtin("call", self._stub_call, stub, kept)
+
+    def _builtin(self, name: str, address: int, content: bytes, kept: object) -> Callable[..., Any]:
+        binding = _Binding(content)
+        definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL)
+        binding.kept = self._module, kept, definition
+        made: Callable[..., Any] = _new_builtin(ctypes.addressof(definition), binding, None)
         return made

@@ -54,7 +54,7 @@ def _source_files() -> tuple[str, ...]:
 @functools.lru_cache(maxsize=1)
 def _digest_of(sources: tuple[str, ...]) -> str:
     libraries = [file_stamp(_file_of(name)) for name in _LIBRARIES]
-    machine = sys.version, sys.flags.optimize, os.uname().sysname, present_features()
+    machine = sys.version, sys.flags.optimize, sys.platform, present_features()
     digest = hashlib.sha256(repr((libraries, machine)).encode())
     for source in sources:
         with open(source, "rb", buffering=0) as file:

@@ -82,8 +82,8 @@ def decode(data: Any, description: Description) -> Any:
         case "record":
             return find_imported(body[0])(**dict(decode(body[1], description)))
         case "method":
-            function, receiver, *_ = *decode(body, description), object()
-            return types.MethodType(function, receiver)
+            parts = decode(body, description)
+            return types.MethodType(parts[0], parts[1] if parts[1:] else object())
         case "named":
             return tuple.__new__(*decode(body, description))
         case "scalar":

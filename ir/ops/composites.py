@@ -116,6 +116,8 @@ _ALL = [
             "xlog1py": "x y",
             "binary_cross_entropy": "x target",
             "median": "x",
+            # `x` less its mean, times the inverse deviation, which has size 1 on the mean's axes.
+            "standardise": "x scale",
             # The negation of the first.
             "ctc_loss": "log_likelihood log_probs input_lengths",
         }.items()

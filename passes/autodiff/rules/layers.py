@@ -1,5 +1,7 @@
 """The rules of the softmaxes and of normalisation, whose decompositions would cost more."""
 
+from collections.abc import Sequence
+
 from tensorscript.passes.autodiff.expressions import Expr, product, where
 from tensorscript.passes.autodiff.rules.table import Contributions, Step, rule
 
@@ -15,26 +17,32 @@ def _log_softmax(step: Step) -> Contributions:
     return [step.g - step.results[0].apply("exp") * step.g.sum(step.axis)]
 
 
+def _mean(x: Expr, axes: Sequence[int]) -> Expr:
+    return x.sum(*axes) / product([x.size(axis) for axis in axes])
+
+
+def _before_standardising(g: Expr, standard: Expr, scale: Expr, axes: Sequence[int]) -> Expr:
+    return (g - _mean(g, axes) - standard * _mean(g * standard, axes)) * scale
+
+
+@rule("standardise")
+def _standardise(step: Step) -> Contributions:
+    scale = step.operands[1]
+    axes = [axis for axis, dim in enumerate(scale.dims) if dim == 1]
+    return [_before_standardising(step.g, step.results[0], scale, axes)]
+
+
 @rule("layer_norm")
 def _layer_norm(step: Step) -> Contributions:
     (x, weight, *_), g = step.operands, step.g
     axes = range(step.axis % x.rank, x.rank)
-    count = product([x.size(axis) for axis in axes])
-
-    def mean(values: Expr) -> Expr:
-        return values.sum(*axes) / count
-
-    centred = x - mean(x)
-    scale = 1 / (mean(centred * centred) + step.setting("epsilon")).apply("sqrt")
-    standard = centred * scale
-
-    def by_x() -> Expr:
-        weighted = g * weight
-        return (weighted - mean(weighted) - standard * mean(weighted * standard)) * scale
-
-    outer = range(axes.start)
+    centred = x - _mean(x, axes)
+    scale = 1 / (_mean(centred * centred, axes) + step.setting("epsilon")).apply("sqrt")
+    standard, outer = centred * scale, range(axes.start)
     return step.each(
-        by_x, lambda: (g * standard).reduce("add", outer), lambda: g.reduce("add", outer)
+        lambda: _before_standardising(g * weight, standard, scale, axes),
+        lambda: (g * standard).reduce("add", outer),
+        lambda: g.reduce("add", outer),
     )
 
 

@@ -1,5 +1,6 @@
 """Layer, batch, group and RMS normalisation."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,9 +32,15 @@ def _if_constant(function: str, inputs: Sequence[Any], body: Callable[[], Tensor
     return prims.composite(function, inputs, body) if isinstance(inputs[-1], float) else body()
 
 
-def _standardised(x: Tensor, axes: Sequence[int], eps: Any) -> Tensor:
+def _centred_and_scale(x: Tensor, axes: Sequence[int], eps: Any) -> tuple[Tensor, Tensor]:
     centred = x - reductions.mean(x, axes, True)
-    return centred * unary.rsqrt(reductions.mean(centred * centred, axes, True) + eps)
+    scale = unary.rsqrt(reductions.mean(centred * centred, axes, True) + eps)
+    return centred, scale
+
+
+def _standardised(x: Tensor, axes: Sequence[int], eps: Any) -> Tensor:
+    centred, scale = _centred_and_scale(x, axes, eps)
+    return named("standardise", [x, scale], [], lambda: centred * scale)
 
 
 def _parameter(given: Tensor | None, shape: Sequence[Any], default: int, x: Tensor) -> Tensor:
@@ -68,7 +75,7 @@ def layer_norm(
     return _if_constant(
         "layer_norm",
         [x, scale, shift, axis, eps],
-        lambda: _standardised(x, range(axis, x.ndim), eps) * scale + shift,
+        lambda: operator.mul(*_centred_and_scale(x, range(axis, x.ndim), eps)) * scale + shift,
     )
 
 

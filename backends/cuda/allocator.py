@@ -8,10 +8,10 @@ and a loop or a call uses the same addresses each time, as a CUDA graph needs.
 from tensorscript.backends.cuda import commands
 from tensorscript.backends.cuda.calls import call, current, device_of, succeeded
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import blocks
+from tensorscript.backends.native.support import blocks, platform
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.limits import fail_unless
-from tensorscript.backends.runtime.abi import SIZE_CLASSES, WORD, Block, Context, Status
+from tensorscript.backends.runtime.abi import SIZE_CLASSES, Block, Context, Status
 from tensorscript.backends.runtime.cuda import abi
 from tensorscript.backends.runtime.cuda.abi import Device
 
@@ -53,7 +53,7 @@ def _free(context: tir.Pointer, block: tir.Pointer) -> None:
     with current(context):
         commands.submit(context)
         call(context, "cuMemFreeAsync", block[abi.STORAGE], device_of(context)[Device.STREAM])
-    tir.extern("free", "void", block)
+    platform.free(block)
 
 
 @tir.routine([WORDS, WORDS])
@@ -108,7 +108,7 @@ def _new_block(context: tir.Pointer, capacity: tir.Value) -> tir.Value:
         number.set(call(context, "cuMemAllocAsync", storage.address, capacity, stream))
     with tir.if_(~succeeded(context, number.get())):
         tir.return_(0)
-    block = tir.extern("malloc", WORDS, abi.BLOCK_WORDS * WORD)
+    block = platform.allocate_words(abi.BLOCK_WORDS)
     with tir.if_(block.address == 0):
         call(context, "cuMemFreeAsync", storage[0], stream)
         context[Context.STATUS] = Status.OUT_OF_MEMORY

@@ -62,8 +62,3 @@ def hash_of(words: tir.Pointer, count: tir.Value) -> tir.Value:
         product = tir.wrapping("mul", mixed.get() ^ words[at], 0x2545F4914F6CDD1D)
         mixed.set(product ^ product >> 29)
     return mixed.get()
-
-
-def are_equal(first: tir.Pointer, second: tir.Pointer, size: tir.Value) -> tir.Value:
-    difference: tir.Value = tir.extern("memcmp", "int32", first, second, size)
-    return difference == 0

@@ -11,6 +11,7 @@ import enum
 from tensorscript.backends.cuda import calls
 from tensorscript.backends.cuda.calls import call, device_of, succeeded
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.limits import fail_unless
 from tensorscript.backends.runtime.abi import WORD
@@ -82,7 +83,7 @@ def _issue(context: tir.Pointer, length: tir.Value, stream: tir.Value) -> tir.Va
 def _drop_graph(context: tir.Pointer, slot: tir.Pointer) -> None:
     with tir.if_(slot[0] != 0):
         call(context, "cuGraphExecDestroy", words_at(slot[0])[_Graph.INSTANCE])
-        tir.extern("free", "void", words_at(slot[0]))
+        platform.free(words_at(slot[0]))
         slot[0] = 0
 
 
@@ -103,9 +104,9 @@ def _captured(context: tir.Pointer, length: tir.Value) -> tir.Value:
             call(context, "cuGraphInstantiateWithFlags", (handles + 1).address, handles[0], 0)
         with tir.if_(handles[0] != 0):
             call(context, "cuGraphDestroy", handles[0])
-    graph = tir.extern("malloc", WORDS, (_Graph.BATCH + length) * WORD)
+    graph = platform.allocate_words(_Graph.BATCH + length)
     with tir.if_((handles[1] == 0) | (graph.address == 0)):
-        tir.extern("free", "void", graph)
+        platform.free(graph)
         device[Device.USES_GRAPHS] = 0
         tir.return_(0)
     graph[_Graph.INSTANCE], graph[_Graph.CREDIT], graph[_Graph.LENGTH] = handles[1], _CREDIT, length
@@ -125,7 +126,7 @@ def _graph_for(context: tir.Pointer, length: tir.Value) -> tir.Value:
     with (
         tir.if_(graph.address != 0),
         tir.if_(graph[_Graph.LENGTH] == length),
-        tir.if_(calls.are_equal(graph + _Graph.BATCH, batch, length * WORD)),
+        tir.if_(platform.are_equal(graph + _Graph.BATCH, batch, length * WORD)),
     ):
         graph[_Graph.CREDIT] = _CREDIT
         tir.return_(graph.address)

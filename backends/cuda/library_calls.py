@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorscript.backends.cuda import allocator, calls, commands
 from tensorscript.backends.cuda.calls import device_of
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import blocks
+from tensorscript.backends.native.support import blocks, platform
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.limits import fail, fail_unless
 from tensorscript.backends.runtime.abi import WORD, Status
@@ -24,7 +24,7 @@ def _plan_for(context: tir.Pointer, key: tir.Pointer) -> tir.Value:
     )
     with tir.if_(slot[0] != 0):
         known = words_at(slot[0]) + Plan.KEY
-        with tir.if_(known[0] == key[0]), tir.if_(calls.are_equal(known, key, key[0] * WORD)):
+        with tir.if_(known[0] == key[0]), tir.if_(platform.are_equal(known, key, key[0] * WORD)):
             tir.return_(slot[0])
     # The planner may drop old plans, which commands must then no longer name.
     with tir.if_(~commands.submit(context)):

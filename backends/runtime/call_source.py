@@ -6,7 +6,7 @@ Only numbers go from the signature into the text.
 import struct
 import sys
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def make(start, otherwise, weights, weight_words, weights_by_key, is_tracked, wr
                 raise ValueError
             {fill_cells}
             row = pack({words}){weights}
-        except (ValueError, RuntimeError, struct_error):
+        except (ValueError, RuntimeError, OverflowError, struct_error):
             row = None
         if row is None:
             return otherwise(args, kwargs)
@@ -84,6 +84,13 @@ def _address_of(variable: str) -> str:
     return f"WORDS[id({variable}) // {WORD} + {memory.DATA_FIELD}]"
 
 
+def _absent(leaf: specs.Spec) -> list[str]:
+    """The words of a leaf of an option that a union does not hold."""
+    if not isinstance(leaf, specs.Tensor):
+        return ["0"]
+    return [f"{word}" for word in Crossing().encode(["tensor", leaf.dtype, len(leaf.dims)], None)]
+
+
 def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
     return Crossing().decode_tensor(dtype, words)
 
@@ -113,7 +120,6 @@ class CallSource:
             "Crossing": Crossing,
             "SharedOutputs": SharedOutputs,
             "adopted": _adopted,
-            "array": array,
             "asarray": np.asarray,
             "finish": runner.finish,
             "getrecursionlimit": sys.getrecursionlimit,
@@ -128,43 +134,76 @@ class CallSource:
         self._globals[name] = value
         return name
 
-    def add_input(self, spec: specs.Spec, state_key: str | None = None) -> None:
+    def add_input(self, spec: specs.Spec, state_key: str | None = None, tag: int = 0) -> None:
+        """Take one more argument. Of a cell's union, take only the option `tag`."""
         x, item = f"x{len(self._arguments)}", specs.content_of(spec)
         self._arguments.append(x)
-        words: list[str] = []
+        options = specs.options_of(item)
+        leaves = self._leaf_words(x, options[tag], is_state=state_key is not None)
+        if isinstance(item, specs.Union):
+            before, after = (specs.leaves_of(it) for it in (options[:tag], options[tag + 1 :]))
+            leaves = [[f"{tag}"], *map(_absent, before), *leaves, *map(_absent, after)]
+        if isinstance(spec, specs.Cell):
+            self._words += self._cell(x, item, leaves, state_key)
+        else:
+            self._words += [word for words in leaves for word in words]
+
+    def _leaf_words(self, x: str, item: specs.Spec, *, is_state: bool) -> list[list[str]]:
         if isinstance(item, specs.Constant):
             self._wrong_types.append(f"{x} is not {self._name(item.value)}")
-        elif not isinstance(item, specs.Tensor):
+            return []
+        if isinstance(item, specs.Tuple):
+            count = f"{self._name(len)}({x}) != {len(item.items)}"
+            self._wrong_types.append(f"type({x}) is not {self._name(tuple)} or {count}")
+            leaves = []
+            for at, part in enumerate(item.items):
+                self._wrong_types.append(f"({x}_{at} := {x}[{at}]) is args")  # only names it
+                leaves += self._leaf_words(f"{x}_{at}", part, is_state=is_state)
+            return leaves
+        if not isinstance(item, specs.Tensor):
             self._wrong_types.append(f"type({x}) is not {self._name(CLASSES[item])}")
-            words = [x]
-        elif item.kind == "torch":
-            words = self._tensor_words(x, item, is_state=state_key is not None)
-        elif item.kind == "array":
-            words = self._array_words(x, item)
-        else:
-            self._wrong_types.append(f"type({x}) is not {self._name(np.dtype(item.dtype).type)}")
-            self._measurements.append(f"{x}_array = asarray({x})")
-            words = [f"{CONSTANT_OWNER}", _address_of(f"{x}_array")]
-        is_cell = isinstance(spec, specs.Cell)
-        self._words += [self._cell(x, item, words, state_key)] if is_cell else words
+            return [[x]]
+        if item.kind == "torch":
+            return [self._tensor_words(x, item, is_state=is_state)]
+        if item.kind == "array":
+            return [self._array_words(x, item)]
+        self._wrong_types.append(f"type({x}) is not {self._name(np.dtype(item.dtype).type)}")
+        self._measurements.append(f"{x}_array = asarray({x})")
+        return [[f"{CONSTANT_OWNER}", _address_of(f"{x}_array")]]
 
-    def _cell(self, x: str, item: specs.Spec, words: Sequence[str], key: str | None) -> str:
-        """The address of a list with one item, whose words these are."""
-        start = len(self._cell_words)
-        first, end = start + abi.LIST_WORDS, start + abi.LIST_WORDS + len(words)
-        header = ["0"] * abi.LIST_WORDS
-        header[abi.Block.COUNT] = f"{abi.IMMORTAL}"
-        header[abi.Block.ITEM_WORDS] = f"{len(words) if isinstance(item, specs.Tensor) else -1}"
-        header[abi.Block.LENGTH] = header[abi.Block.CAPACITY] = "1"
-        header[abi.Block.ITEMS] = f"at + {first * WORD}"
-        self._cell_words += [*header, *words]
-        self._cell_codes += f"{abi.LIST_WORDS}q{row_layout([item]).format}"
-        stored = self.decoded(item, first, is_dense=False, is_result=False)
+    def _cell(
+        self, x: str, item: specs.Spec, leaves: Sequence[Sequence[str]], key: str | None
+    ) -> list[str]:
+        """The address of a list with one item for each leaf, whose words these are."""
+        addresses, starts = [], []
+        for leaf, words in zip(item.leaves, leaves, strict=True):
+            addresses.append(f"at + {len(self._cell_words) * WORD}")
+            starts.append(len(self._cell_words) + abi.LIST_WORDS)
+            header, is_tensor = ["0"] * abi.LIST_WORDS, isinstance(leaf, specs.Tensor)
+            header[abi.Block.COUNT] = f"{abi.IMMORTAL}"
+            header[abi.Block.ITEM_WORDS] = f"{len(words) if is_tensor else -1}"
+            header[abi.Block.LENGTH] = header[abi.Block.CAPACITY] = "1"
+            header[abi.Block.ITEMS] = f"at + {starts[-1] * WORD}"
+            self._cell_words += [*header, *words]
+            self._cell_codes += "q" * abi.LIST_WORDS + CODES.get(leaf, "q") * len(words)
+        span = f"{starts[0]}:{len(self._cell_words)}"
         self._stores.append(
-            f"if cells[{first}:{end}] != before[{first}:{end}]: "
-            f"write({self._name(key)}, {x} := {stored})"
+            f"if cells[{span}] != before[{span}]: "
+            f"write({self._name(key)}, {x} := {self._stored(item, iter(starts))})"
         )
-        return f"at + {start * WORD}"
+        return addresses
+
+    def _stored(self, item: specs.Spec, starts: Iterator[int]) -> str:
+        """An expression for a cell's item, whose leaves begin at the next of these words."""
+        if isinstance(item, specs.Constant):
+            return self._name(item.value)
+        if isinstance(item, specs.Tuple):
+            return f"({listed([self._stored(part, starts) for part in item.items])})"
+        if not isinstance(item, specs.Union):
+            return self.decoded(item, next(starts), is_dense=False, is_result=False)
+        tag, *options, last = next(starts), *(self._stored(it, starts) for it in item.options)
+        choices = (f"{it} if words[{tag}] == {n} else " for n, it in enumerate(options))
+        return f"({''.join(choices)}{last})"
 
     def _array_words(self, x: str, spec: specs.Tensor) -> list[str]:
         dtype, unit = self._name(np.dtype(spec.dtype)), np.dtype(spec.dtype).itemsize
@@ -230,6 +269,19 @@ class CallSource:
         made = made if is_dense else f"({whole})"
         return self._name(sys.modules["torch"].from_numpy) + made if spec.kind == "torch" else made
 
+    def _filling_of_cells(self) -> str:
+        """Most words are the same on each call, and come from a template."""
+        words = self._cell_words
+        fixed = {at: int(word) for at, word in enumerate(words) if word.lstrip("-").isdigit()}
+        template = array("q", [fixed.get(at, 0) for at in range(len(words))])
+        lines = [f"cells = {self._name(template)}[:]", "at = cells.buffer_info()[0]"]
+        for at, (word, code) in enumerate(zip(words, self._cell_codes, strict=True)):
+            if at not in fixed and code == "d":
+                lines.append(f"{self._name(struct.pack_into)}('d', cells, {at * WORD}, {word})")
+            elif at not in fixed:
+                lines.append(f"cells[{at}] = {word}")
+        return "; ".join([*lines, "before = cells[:]"])
+
     def factory(
         self,
         given: struct.Struct,
@@ -251,13 +303,7 @@ class CallSource:
             afterwards.append(f"{self._name(torch._C._increment_version)}(({tensors}))")
         fill_cells = share_outputs = ""
         if self._stores:
-            cells = struct.Struct(self._cell_codes)
-            fill_cells = (
-                f"cells = array('q', {self._name(bytes(cells.size))}); "
-                "at = cells.buffer_info()[0]; "
-                f"{self._name(cells.pack_into)}(cells, 0, {listed(self._cell_words)}); "
-                "before = cells[:]"
-            )
+            cells, fill_cells = struct.Struct(self._cell_codes), self._filling_of_cells()
             # A failed call keeps its stores too. They come before `finish` frees what they read.
             stores = [f"words = {self._name(cells.unpack)}(cells)", *self._stores]
             afterwards = ["try:", *_indented(stores, 1), "finally:", *_indented(afterwards, 1)]

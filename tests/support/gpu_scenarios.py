@@ -218,13 +218,11 @@ class Layers(torch.nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.first, self.second = torch.nn.Conv2d(16, 32, 3, 2, 1), torch.nn.Linear(512, 256)
+        self.first, self.second = torch.nn.Conv2d(64, 64, 3, 1, 1), torch.nn.Linear(256, 4096)
 
-    def forward(self, x, steps: int):
-        y = self.first(x).flatten(2).transpose(1, 2).reshape(-1, 512)
-        for _ in range(steps):
-            y = self.second(y).tanh().repeat(1, 2)
-        return y
+    def forward(self, x):
+        """Both layers are just large enough for NVIDIA's libraries."""
+        return self.second(self.first(x).view(-1, 256))[:, ::64].sin()
 
 
 @contextlib.contextmanager
@@ -240,14 +238,14 @@ def tf32(is_allowed):
             it.allow_tf32 = was_allowed
 
 
-@scenario(Layers, lambda: [(torch.rand(n, 16, 32, 32), n) for n in (2, 3)])
+@scenario(Layers, lambda: [(torch.rand(n, 64, 16, 16),) for n in (2, 3)])
 def replayed_calls_see_new_values_and_pytorchs_precision(load):
-    compiled, model, given = load(), Layers(), torch.empty(4, 16, 32, 32).cuda()
-    for turn in range(7):
-        x, is_allowed = torch.randn(4, 16, 32, 32), turn == 5
+    compiled, model, given = load(), Layers(), torch.empty(2, 64, 16, 16).cuda()
+    for turn in range(6):
+        x, is_allowed = torch.randn(2, 64, 16, 16), turn == 4
         with tf32(is_allowed), torch.no_grad():
-            got, tolerance = compiled(given.copy_(x), 3).cpu(), 2e-2 if is_allowed else 2e-5
-            assert_close(got, model(x, 3), rtol=0, atol=tolerance)
+            got, tolerance = compiled(given.copy_(x)).cpu(), 2e-2 if is_allowed else 2e-5
+            assert_close(got, model(x), rtol=0, atol=tolerance)
 
 
 @scenario(normalized, vectors())

@@ -17,6 +17,7 @@ from tensorscript.backends.runtime.cuda.plans import Planner
 from tensorscript.backends.runtime.memory import WORDS
 from tensorscript.backends.runtime.native import CallContext
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.system import C_LIBRARY
 
 CACHE_VARIABLE = "TENSORSCRIPT_CUDA_CACHE_MB"
 GRAPHS_VARIABLE = "TENSORSCRIPT_CUDA_GRAPHS"
@@ -27,7 +28,7 @@ _PREVIOUS, _NEXT, _RETURNED = int(Block.PREVIOUS), int(Block.NEXT), int(Device.R
 _LIVE_BYTES, _CACHED_BYTES = int(Device.LIVE_BYTES), int(Device.CACHED_BYTES)
 _CACHE_LIMIT = int(Device.CACHE_LIMIT)
 
-_free = ctypes.CDLL(None).free
+_free = C_LIBRARY["free"]
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 

@@ -6,12 +6,11 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from conformance import seeded
 from gpu_programs import CASES
 
 import tensorscript as ts
-from tensorscript.backends.cuda import compiler
+from tensorscript.backends.cuda import compiler, nvrtc
 
 _WITHOUT_A_GPU = """
 import io, warnings
@@ -55,10 +54,14 @@ def test_nvrtc_builds_with_no_gpu_and_what_is_missing_is_named(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
-def test_nvcc_builds_the_kernels_too(tmp_path):
+def test_nvcc_builds_the_kernels_too(tmp_path, monkeypatch):
+    def nvcc(source, target):
+        (code := tmp_path / "kernels.cu").write_text(source)
+        subprocess.run(["nvcc", "-cubin", f"-arch={target}", "-o", cubin, code], check=True)
+        return cubin.read_bytes()
+
+    cubin = tmp_path / "kernels.cubin"
+    monkeypatch.setattr(nvrtc, "compile_source", nvcc)
     program, make_calls = CASES["rows_read_twice"]
-    with torch.no_grad():
-        graph = ts.script(program).graph_for(*seeded(make_calls)[0])
-    (source := tmp_path / "kernels.cu").write_text(compiler._lower(graph)[2].text())
-    subprocess.run(["nvcc", "-cubin", "-arch=sm_90", "-o", tmp_path / "cubin", source], check=True)
-    assert b"k0" in (tmp_path / "cubin").read_bytes()
+    compiler.compile_graph(ts.script(program).graph_for(*seeded(make_calls)[0]), "sm_90")
+    assert b"k0" in cubin.read_bytes()

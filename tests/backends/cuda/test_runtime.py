@@ -47,12 +47,12 @@ def layers(images, filters, a, b):
 
 @pytest.mark.slow
 def test_our_own_kernels_stand_in_where_a_library_has_no_algorithm(gpu):
-    shapes = (1, 32, 24, 24), (32, 32, 3, 3), (128, 200), (200, 192)
-    given = tuple(torch.randn(shape) for shape in shapes)
+    shapes = (1, 64, 24, 24), (64, 64, 3, 3), (128, 100), (100, 96)
+    given = tuple(torch.randn(shape).half() / 8 for shape in shapes)
     compiled = ts.compile(layers, [given], target="cuda")
     for refuses in (0, 1):
         with gpu.set_to(refuses_libraries=refuses), gpu.counting() as counted:
-            assert_close(copy.deepcopy(compiled)(*given), layers(*given), rtol=1e-4, atol=1e-4)
+            assert_close(copy.deepcopy(compiled)(*given), layers(*given), rtol=1e-2, atol=1e-2)
         assert counted["library_calls"] == (0 if refuses else 3)
 
 

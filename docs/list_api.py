@@ -77,7 +77,7 @@ def page() -> str:
             parts += _entry("Scripts", Scripted) if name == "define" else []
     parts += [
         "## CUDA streams",
-        "See [`ts.cuda`](../guide/tvm.md#streams-and-events).",
+        "See [`ts.cuda`](../guide/gpu.md#streams-and-events).",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

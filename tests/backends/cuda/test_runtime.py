@@ -75,7 +75,8 @@ def test_arrays_of_any_layout_are_written_and_viewed_in_place(gpu):
         got, want = compiled(x, y), added(*plain)
         assert (ours.tolist(), got[0].tolist()) == (theirs.tolist(), want[0].tolist())
         assert got[1] is y
-    assert np.shares_memory(compiled(x := np.ones(3), np.ones(3))[0], x)
+    x = np.ones(3)
+    assert np.shares_memory(compiled(x, np.ones(3))[0], x)
     with pytest.raises(ValueError, match="read-only"):
         compiled(np.broadcast_to(2.0, 4), np.ones(4))
 

@@ -46,6 +46,7 @@ class _Jobs:
         if key not in self._codes:
             self._codes[key] = self._cache.get(key)
             if self._codes[key] is None:
+                llvm.open_compiler()  # not by several helpers at once
                 self._waiting.append((key, source))
                 self._start_helper()
         return key

@@ -11,6 +11,7 @@ _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<QIIq")  # the offset, the type, the symbol and the addend
 _PROGBITS, _SYMTAB, _STRTAB, _RELA, _NOBITS = 1, 2, 3, 4, 8
+_UNWIND = 0x70000001
 _WRITE, _ALLOC, _EXECUTE, _INFO_LINK = 1, 2, 4, 0x40
 _LOCAL, _GLOBAL, _WEAK = range(3)
 _FUNCTION, _SECTION_SYMBOL = 2, 3
@@ -86,7 +87,7 @@ class _Linker:
         ]
         places: dict[int, tuple[_Section, int]] = {}
         for number, header in enumerate(headers):
-            if header.flags & _ALLOC:
+            if header.flags & _ALLOC and header.type != _UNWIND:
                 section = self.sections[header.type, header.flags & (_WRITE | _ALLOC | _EXECUTE)]
                 places[number] = section, section.add(contents[number], header.alignment or 1)
         table = next(number for number, it in enumerate(headers) if it.type == _SYMTAB)
@@ -166,7 +167,7 @@ class _Linker:
 def joined(objects: Iterable[tuple[bytes, Mapping[str, str]]], exported: Collection[str]) -> bytes:
     """One object, from several that each come with new names for some of their symbols.
 
-    Only the `exported` definitions and weak data stay global. What is not loaded is dropped.
+    Only the `exported` definitions and weak data stay global. Debugging information is dropped.
     """
     linker = _Linker()
     for code, names in objects:

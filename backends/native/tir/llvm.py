@@ -57,7 +57,8 @@ def compiler_path() -> Path:
 
 
 @functools.cache
-def _open_compiler() -> None:
+def open_compiler() -> None:
+    """Load TVM's compiler, which the other functions need."""
     tvm_abi.open_library("tvm", "tvm_runtime", ctypes.RTLD_GLOBAL)
     tvm_abi.open_library("tvm", "tvm_compiler")
 
@@ -129,7 +130,7 @@ def _shell(entry: Entry) -> tuple[Object, Object]:
 
 def optimised(source: Source, target: Target) -> str:
     """The text as LLVM's code generator gets it."""
-    _open_compiler()
+    open_compiler()
     text = _header(target) + source.text
     if not source.entries:
         return text

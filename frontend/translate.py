@@ -48,7 +48,7 @@ from tensorscript.ir.errors import ArgumentError, CompileError, Error
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.locations import make_location
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.class_refs import DICT
+from tensorscript.ir.signature.class_refs import DICT, find_imported
 from tensorscript.ir.signature.examples import Examples
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
@@ -90,12 +90,20 @@ def build_graph(
 
 
 def build_graphs(
-    entries: Sequence[tuple[object, Examples]],
+    entries: Sequence[tuple[object, Examples | None]],
     dynamic: signatures.Dynamic | None = None,
     owner: object = None,
 ) -> list[Graph]:
-    """One graph for each callable and its examples. They all have the same state."""
-    typed = [(it, signatures.from_examples(it, examples)) for it, examples in entries]
+    """One graph for each callable and its examples. They all have the same state.
+
+    With None for examples, the callable's annotations type it.
+    """
+    typed = [
+        (it, signatures.from_annotations(it) or [])
+        if examples is None
+        else (it, signatures.from_examples(it, examples))
+        for it, examples in entries
+    ]
     known = {parameter.name for _, parameters in typed for parameter in parameters}
     for name in (dynamic or {}).keys() - known:
         raise ArgumentError(
@@ -140,7 +148,11 @@ def _compare_gradient_modes(graph: Graph, recording: Callable[[], Translation]) 
             (str(it.module), it.schema.result, it.schema.sets_grad_mode) for it in (graph, other)
         ]
         if seen[0] == seen[1]:
-            graph.schema = replace(graph.schema, gradient_free=other.schema.gradient_free)
+            graph.schema = replace(
+                graph.schema,
+                gradient_free=other.schema.gradient_free,
+                gradient_needed=other.schema.gradient_needed,
+            )
             return
     graph.schema = replace(graph.schema, needs_no_grad=True)
 
@@ -300,7 +312,7 @@ class _Attempt:
         named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
         arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
 
-        gradient_marks.enter_call(parameters)
+        gradient_marks.enter_call(parameters, state)
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
@@ -332,7 +344,7 @@ class _Attempt:
             arguments.pin_identities(graph)
         require_manageable(graph.module)
         messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
-        _require_nothing_pooled(graph.schema, self.program)
+        _require_no_transient_objects(graph.schema, self.program)
         aliases = functools.cache(lambda: AliasDb(graph))
         self._find_written_weights(graph, aliases)
         require_settings(graph, self.evaluator.outside)
@@ -461,8 +473,17 @@ def _require_returnable(spec: Spec, program: object) -> None:
             )
 
 
-def _require_nothing_pooled(schema: Signature, program: object) -> None:
+def _require_no_transient_objects(schema: Signature, program: object) -> None:
     crossing = specs.Tuple((schema.result, schema.state, *(p.spec for p in schema.parameters)))
+    for part in specs.walk(crossing):
+        cls = part.cls.live if isinstance(part, specs.Record) else None
+        if cls is not None and issubclass(cls, find_imported("torch.nn:Module") or ()):
+            raise CompileError(
+                f"a {cls.__name__} that is made during the call cannot be returned, or kept in an "
+                "argument or an attribute",
+                "Make it in `__init__`.",
+                signatures.definition_place(program),
+            )
     if (name := pools.pooled_class_in(crossing)) is not None:
         raise CompileError(
             f"a {name} that holds others to a depth known only at run time exists only during "

@@ -5,13 +5,16 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TextIO
 
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from tensorscript.ir import ops
 from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.dialect import make_context
 from tensorscript.ir.errors import Error
@@ -97,6 +100,13 @@ def _name_of(step: Pass) -> str:
     return step.name if isinstance(step, ModulePass) else getattr(step, "__name__", repr(step))
 
 
+def _bears_on_gradients(op: Operation) -> bool:
+    """Whether a derivative would change, or be lost, if the operation were inlined."""
+    if not isinstance(op, ops.CompositeOp):
+        return isinstance(op, ops.CustomGradientOp)
+    return ops.is_transient(op) and op.function.data not in ("attention", "rms_norm")
+
+
 def run_passes(
     graph: Graph,
     passes: Pipeline,
@@ -114,6 +124,8 @@ def run_passes(
     """
     stream = stream or sys.stderr
     if steps := parse_passes(passes):
+        if graph.schema.is_differentiable and any(map(_bears_on_gradients, graph.module.walk())):
+            graph.schema = replace(graph.schema, is_differentiable=False)
         inline_transient_composites(graph)
     for step in steps:
         start = time.perf_counter()

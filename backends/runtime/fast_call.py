@@ -154,6 +154,8 @@ def _has_plain_calls(
         or signature.read_only
         or signature.read_only_stores
         or signature.gradient_free
+        or signature.gradient_needed
+        or signature.sets_requires_grad
         or signature.sets_grad_mode
     ):
         return False

@@ -3,36 +3,176 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tensorscript.frontend.core.state.gradients import Mode, gradients
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.frontend.core.objects.deferred import store_deferred
+from tensorscript.frontend.core.state.gradients import JoinedLeaf, Mode, Requirement, gradients
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.staging.stop_gradients import stop_detached, stop_unrecorded
+from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
+from tensorscript.frontend.entry.signatures import requires_grad_of
+from tensorscript.frontend.staging import stop_gradients
+from tensorscript.frontend.staging.stage import stage
+from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.gradient_flow import with_gradient_flow
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors, on_paths, with_gradient_flow
+from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.weight_inputs import hand_down_weights
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter
 
 
-def enter_call(parameters: Sequence[Parameter]) -> None:
+def enter_call(parameters: Sequence[Parameter], state: specs.Record) -> None:
     """Before the program runs: note which of its inputs require gradients."""
+    gradients().switch(Mode.CALLERS)
+    arguments = iter(stage().builder.block.args)
+    for parameter in parameters:
+        _track([next(arguments) for _ in parameter.spec.leaves], parameter.requires_grad)
+    for entry, spec in zip(session().speculation.state.values(), state.fields, strict=True):
+        _track([next(arguments) for _ in spec.leaves], requires_grad_of(entry.get()))
+
+
+def _track(leaves: Sequence[SSAValue], flags: Sequence[bool]) -> None:
+    tensors = list(filter(holds_torch_tensors, leaves))
+    if len(tensors) == len(flags):
+        gradients().tracked_inputs.update(it for at, it in enumerate(tensors) if flags[at])
 
 
 def leave_call(*, is_live: bool) -> None:
     """After it has returned: store the gradients and the optimisers' state that it has changed."""
+    for value, leaf in gradients().leaves.items():
+        source = session().outside.source_tensor(value)
+        if source is not None and leaf.fields.read("requires_grad") is not source.requires_grad:
+            raise CompileError(
+                f"the program leaves `requires_grad` of {leaf.fields.label} changed, which "
+                "compiled code cannot do to a weight",
+                "Set it before the call, or set it back before the program returns.",
+            )
+    store_deferred(is_live=is_live)
 
 
 def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
     """Fill in the signature's fields about autograd."""
     notes, weights = gradients(), session().outside.weight_values
-    tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
     off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
-    notes.settle_plain(aliases, tracked, graph.block)
-    schema = with_gradient_flow(
+    if notes.has_requests:
+        # The caller's mode matters only to the operations that a gradient passes through.
+        passed = on_paths(graph, aliases, notes.stops_at, off) & notes.emitted[Mode.CALLERS]
+        if passed and not notes.is_on_in_caller():
+            off.update(passed)
+    tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
+    graph.schema = with_gradient_flow(
         graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
     )
-    graph.schema = replace(schema, gradient_free=tuple(sorted(notes.assumed_free)))
 
 
 def mark_gradients(graph: Graph) -> None:
-    """Put into the graph where gradients stop."""
-    stop_detached(gradients().detached)
-    stop_unrecorded(graph.module, gradients().emitted[Mode.OFF])
+    """Put into the graph where gradients stop, and act on the evaluator's notes."""
+    notes, module = gradients(), graph.module
+    found = [op for op in module.walk() if op in notes.notes] if notes.notes else []
+    _require_fresh_leaves(found)
+    stop_gradients.stop_detached(notes.detached)
+    stop_gradients.stop_numbers(module)
+    stop_gradients.stop_unrecorded(module, notes.emitted[Mode.OFF])
+    stop_gradients.stop_unrecorded(module, notes.emitted[Mode.UNKNOWN], _in_unknown_mode)
+    if found:
+        _apply_requirements(graph, found)
+    if found or notes.has_requests:
+        hand_down_weights(graph)
+        settle_questions(graph, found)
+    if notes.has_requests:
+        _require_no_hooks()
+    elif notes.caller_records is not None and any(map(backward_hooks, session().outside.modules())):
+        graph.schema = replace(graph.schema, is_differentiable=False)
+    for op in found:
+        structure.erase(op)
+    asked, tracked = notes.asked_inputs, notes.tracked_inputs
+    graph.schema = replace(
+        graph.schema,
+        gradient_free=tuple(it.index for it in graph.block.args if it in asked - tracked),
+        gradient_needed=tuple(it.index for it in graph.block.args if it in asked & tracked),
+    )
+
+
+def _in_unknown_mode(value: SSAValue, build: Builder) -> SSAValue:
+    reason = (
+        "whether PyTorch records this is not known when compiling, or it is once_differentiable"
+    )
+    hint = "Set the mode with `with torch.no_grad():` or `with torch.enable_grad():`."
+    return stop_gradients.refusing(reason, hint, [value], [value], build)[0]
+
+
+def _require_no_hooks() -> None:
+    outside = session().outside
+    for module in outside.modules():
+        if backward_hooks(module, outside.watch_table):
+            raise CompileError(
+                f"a {type(module).__name__} has a backward hook, which compiled code cannot run",
+                "Remove the hook, or write it as a `torch.autograd.Function`.",
+            )
+
+
+def _require_fresh_leaves(found: Sequence[Operation]) -> None:
+    """A joined value has a `grad` of its own only if each that it may be is a leaf with none."""
+    notes = gradients()
+    for op in (it for it in found if isinstance(notes.notes[it], JoinedLeaf)):
+        origins = origins_of(op.operands[0])
+        if not origins or any(it not in notes.leaves or it in notes.read_leaves for it in origins):
+            raise error_at(
+                op,
+                "which tensor's `grad` this is, is not known when compiling",
+                "Make the leaf after the branch, or at the start of each trip of the loop, with "
+                "`x = x.detach().requires_grad_()`. Or use `torch.autograd.grad`.",
+            )
+
+
+def _apply_requirements(graph: Graph, found: Sequence[Operation]) -> None:
+    """Stop the uses of a tensor while it requires no gradient, and refuse writes while it does."""
+    changes: dict[SSAValue, list[tuple[Operation, Requirement]]] = {}
+    for op in found:
+        if isinstance(note := gradients().notes[op], Requirement):
+            for value in op.operands:
+                changes.setdefault(value, []).append((op, note))
+    times = {op: time for time, op in enumerate(graph.module.walk())} if changes else {}
+
+    def is_required(value: SSAValue, at: Operation) -> bool:
+        earlier = [note for op, note in changes[value] if times[op] < times[at]]
+        return earlier[-1].is_required if earlier else changes[value][0][1].was_required
+
+    for op in list(stop_gradients.outside_composites(graph.module)) if changes else ():
+        if isinstance(op, ops.WriteOp | ops.ScatterOp):
+            leaf = next((it for it in viewed(op.operands[0]) if it in changes), None)
+            if leaf is not None and is_required(leaf, op) and _is_recorded(op):
+                what = "a leaf" if leaf is op.operands[0] else "a view of a leaf"
+                message = "Variable that requires grad is being used in an in-place operation."
+                build = Builder.before(op)
+                build.add(ops.CheckOp, False, error="RuntimeError", message=f"{what} {message}")
+        for value in dict.fromkeys(it for it in op.operands if it in changes):
+            is_exempt = op in gradients().notes or isinstance(op, ops.SizeOp)
+            if not is_exempt and not is_required(value, op):
+                _stop_use(op, value)
+    set_inputs = (it for it in graph.block.args if it in changes and not _is_state(it))
+    required = tuple(it.index for it in set_inputs if changes[it][-1][1].is_required)
+    graph.schema = replace(graph.schema, sets_requires_grad=required)
+
+
+def _is_state(value: SSAValue) -> bool:
+    return session().outside.source_tensor(value) is not None
+
+
+def _is_recorded(op: Operation) -> bool:
+    notes = gradients()
+    if op in notes.emitted[Mode.CALLERS] and op not in notes.emitted[Mode.OFF]:
+        return notes.is_on_in_caller()
+    return op in notes.emitted[Mode.ON]
+
+
+def _stop_use(op: Operation, value: SSAValue) -> None:
+    stopped = stop_gradients.stopped(value, Builder.before(op))
+    for user in op.walk() if isinstance(op, ops.CompositeOp) else [op]:
+        user.operands = [stopped if it is value else it for it in user.operands]

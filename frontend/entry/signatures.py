@@ -20,6 +20,7 @@ from tensorscript.ir.signature.annotations import signature_of
 from tensorscript.ir.signature.class_refs import DICT, SET, TUPLE, find_imported
 from tensorscript.ir.signature.examples import Examples, calls_of
 from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import Marshal, Mismatch
 from tensorscript.ir.signature.schema import Parameter, bind_arguments
 from tensorscript.ir.signature.specs import Spec
 
@@ -144,8 +145,27 @@ def parameters_for(program: object, calls: Sequence[Call]) -> list[Parameter]:
             spec = specs.Constant(parameter.default)
         if parameter.kind is parameter.VAR_KEYWORD and not any(values):
             spec = specs.Record(DICT, "dict", (), ())
-        parameters.append(Parameter(parameter.name, spec, parameter.kind.name, parameter.default))
+        kind, tracked = parameter.kind.name, max(map(requires_grad_of, values))
+        parameters.append(Parameter(parameter.name, spec, kind, parameter.default, tracked))
     return parameters
+
+
+def requires_grad_of(value: object) -> tuple[bool, ...]:
+    """For each leaf that holds PyTorch's tensors, whether they require gradients, if any does."""
+    spec, marshal = spec_of(value), Marshal()
+    if not any(map(_is_of_torch, spec.leaves)):
+        return ()
+    try:
+        leaves = zip(spec.leaves, marshal.flatten(spec, value), strict=True)
+    except Mismatch:
+        return ()
+    held = (marshal.tensors_in(it) for leaf, it in leaves if _is_of_torch(leaf))
+    found = tuple(any(it.requires_grad for it in tensors) for tensors in held)
+    return found if any(found) else ()
+
+
+def _is_of_torch(leaf: Spec) -> bool:
+    return any(isinstance(it, specs.Tensor) and it.kind == "torch" for it in specs.walk(leaf))
 
 
 def annotation_spec(annotation: object, tensor: Spec | None = None) -> Spec | None:

@@ -8,12 +8,18 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.origins import is_allocated, joins, viewed
+from tensorscript.ir.analysis.origins import is_allocated, joins, traverse, viewed
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.types import BOOL, ListType, TensorType, innermost_type
 
+Edges = dict[SSAValue, list[SSAValue]]
+_TRAITS = {
+    "draws": ops.GlobalGeneratorOp,
+    "prints": ops.PrintOp,
+    "takes gradients": ops.GradientOp,
+}
 _COUNTING = (ops.SizeOp, ops.LengthOp, ops.ArgReduceOp, ops.ArgSortOp, ops.NonzeroOp)
 
 
@@ -27,7 +33,7 @@ def is_differentiable(value: SSAValue) -> bool:
     return not is_flag and not isinstance(value.owner, _COUNTING)
 
 
-def _holds_tensors(value: SSAValue, *, floating: bool = False) -> bool:
+def holds_torch_tensors(value: SSAValue, *, floating: bool = False) -> bool:
     found = innermost_type(value.type)
     is_torch = isinstance(found, TensorType) and found.kind == "torch"
     return is_torch and (not floating or "float" in getattr(found, "dtype", ""))
@@ -51,7 +57,7 @@ def with_gradient_flow(
         uncertain: those that may.
         unversioned: the views whose writes move no version counter.
     """
-    positions = {value: at for at, value in enumerate(graph.inputs) if _holds_tensors(value)}
+    positions = {value: at for at, value in enumerate(graph.inputs) if holds_torch_tensors(value)}
     calls = (op for op in graph.module.walk() if isinstance(op, ops.PythonCallOp))
     # Python may compute these from parameters that the graph does not read.
     from_python = [
@@ -62,27 +68,11 @@ def with_gradient_flow(
     ]
     tracked_weights = [*tracked_weights, *from_python]
     if not positions and not tracked_weights:
-        return graph.schema
-    edges: dict[SSAValue, list[SSAValue]] = defaultdict(list)
-    written: set[SSAValue] = set()
-    writes: list[Operation] = []
-    # What each write brings to the inputs, apart from what they held.
-    stores: list[tuple[SSAValue, frozenset[SSAValue]]] = []
-    for op in graph.module.walk():
-        if isinstance(op, ops.WriteOp | ops.ScatterOp | ops.ListWriteOp):
-            roots, is_list = aliases().roots(op.operands[0]), isinstance(op, ops.ListWriteOp)
-            if not is_list:
-                writes.append(op)
-                written.update(
-                    () if _is_detached(op.operands[0], unversioned.__contains__) else roots
-                )
-            if is_list or not (op in unrecorded or _is_detached(op.operands[0], stops_at)):
-                stores += [(operand, roots) for operand in op.operands[1:]]
-        for source, target in passed_on(op):
-            if is_differentiable(target) and not stops_at(target):
-                edges[source].append(target)
-    for operand, roots in stores:
-        edges[operand] += roots
+        return replace(graph.schema, is_differentiable=True)
+    edges, writes, stores = _flow(graph, aliases, stops_at, unrecorded)
+    changed = {root for op in writes for root in aliases().roots(op.operands[0])}
+    versioned = (op for op in writes if not _is_detached(op.operands[0], unversioned.__contains__))
+    written = {root for op in versioned for root in aliases().roots(op.operands[0])}
     origins: dict[int, list[SSAValue]] = {
         input_bit(it.index): [it] for it in graph.block.args if _may_require_grad(it)
     }
@@ -114,22 +104,84 @@ def with_gradient_flow(
         mask == everything or not _may_require_grad(it)
         for mask, it in zip(results, graph.outputs, strict=True)
     )
+    used = {type(op) for op in graph.module.walk()}
+    is_custom = ops.CustomGradientOp in used
     return replace(
         graph.schema,
         written=tuple(at for value, at in positions.items() if value in written),
         recorded_writes=tuple(at for value, at in positions.items() if value in recorded),
         watched_writes=tuple(at for value, at in positions.items() if value in perhaps),
+        unversioned_writes=tuple(at for it, at in positions.items() if it in changed - written),
         calls_python=bool(from_python),
+        is_differentiable=True,
+        custom_results=tuple(
+            at for at, it in enumerate(graph.outputs) if is_custom and it not in positions
+        ),
+        traits=tuple(
+            name for name, kinds in _TRAITS.items() if any(issubclass(it, kinds) for it in used)
+        ),
         may_return_views=any(
-            _holds_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
+            holds_torch_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
             for it in graph.outputs
         ),
         gradient_sources=() if is_usual else (*results, *given),
     )
 
 
+def _flow(
+    graph: Graph,
+    aliases: Callable[[], AliasDb],
+    stops_at: Callable[[SSAValue], bool],
+    unrecorded: Collection[Operation],
+) -> tuple[Edges, list[Operation], list[tuple[SSAValue, frozenset[SSAValue]]]]:
+    """Where each value flows, the writes to tensors, and what each store brings to which roots."""
+    edges: Edges = defaultdict(list)
+    writes: list[Operation] = []
+    stores = []
+    for op in graph.module.walk():
+        if isinstance(op, ops.WriteOp | ops.ScatterOp | ops.ListWriteOp):
+            target, is_list = op.operands[0], isinstance(op, ops.ListWriteOp)
+            if not is_list:
+                writes.append(op)
+            if is_list or op not in unrecorded:
+                # What `detach` gave is a tensor of its own, to which a write can bring a gradient.
+                detached = frozenset([it for it in viewed(target) if stops_at(it)][:1])
+                roots = detached or aliases().roots(target)
+                stores += [(operand, roots) for operand in op.operands[1:]]
+        for source, target in passed_on(op):
+            if is_differentiable(target) and not stops_at(target):
+                edges[source].append(target)
+    for operand, roots in stores:
+        edges[operand] += roots
+    return edges, writes, stores
+
+
+def on_paths(
+    graph: Graph,
+    aliases: Callable[[], AliasDb],
+    stops_at: Callable[[SSAValue], bool],
+    unrecorded: Collection[Operation],
+) -> set[Operation]:
+    """The operations that may lie between the inputs and the outputs of the derivatives asked."""
+    edges, writes, _ = _flow(graph, aliases, stops_at, unrecorded)
+    sources: Edges = defaultdict(list)
+    for source, targets in edges.items():
+        for target in targets:
+            sources[target].append(source)
+    requests = [op for op in graph.module.walk() if isinstance(op, ops.RequestOp)]
+    inputs = [value for op in requests for value in op.inputs()]
+    # Each function has its own operation for a weight.
+    keys = {it.owner.key for it in inputs if isinstance(it.owner, ops.WeightOp)}
+    inputs += [it for it in edges if isinstance(it.owner, ops.WeightOp) and it.owner.key in keys]
+    after = set(traverse((it for value in inputs for it in edges[value]), edges.__getitem__))
+    outputs = (value for op in requests for value in op.outputs())
+    between = after.intersection(traverse(outputs, sources.__getitem__))
+    found = {value.owner for value in between if isinstance(value.owner, Operation)}
+    return found | {op for op in writes if op.operands[1] in between or op.operands[1] in inputs}
+
+
 def _may_require_grad(value: SSAValue) -> bool:
-    return _holds_tensors(value, floating=True)
+    return holds_torch_tensors(value, floating=True)
 
 
 def _is_new(value: SSAValue) -> bool:
@@ -144,7 +196,7 @@ def _is_detached(value: SSAValue, stops_at: Callable[[SSAValue], bool]) -> bool:
 
 def passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Each value that the operation computes from or forwards, with the value that it gives."""
-    if isinstance(op, ops.RegionOp):
+    if isinstance(op, ops.RegionOp) and ops.composite_name(op) != "custom_gradient":
         yield from joins(op)
     elif isinstance(op, ops.CallOp):
         block = op.function().body.block
@@ -155,9 +207,7 @@ def passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
         yield from ((operand, result) for operand in op.operands for result in op.results)
 
 
-def _masks(
-    origins: dict[int, list[SSAValue]], edges: dict[SSAValue, list[SSAValue]]
-) -> dict[SSAValue, int]:
+def _masks(origins: dict[int, list[SSAValue]], edges: Edges) -> dict[SSAValue, int]:
     """For each value, the sum of the bits whose origins reach it."""
     masks: dict[SSAValue, int] = defaultdict(int)
     for bit, start in origins.items():

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph, leaf_spec
 
@@ -14,29 +15,12 @@ def with_weights_as_inputs(graph: Graph) -> Graph:
     if not graph.weights:
         return graph
     graph = graph.copy()
-    operations = list(graph.module.walk())
-    types = {op.key.data: op.result.type for op in operations if isinstance(op, ops.WeightOp)}
+    hand_down_weights(graph)
+    block, weights = graph.block, _weights_in(graph.entry)
+    types = {op.key.data: op.result.type for op in weights}
     keys = list(graph.weights)
-    # Other functions are there for recursion, and hand on all that any of them reads.
-    inner = {
-        op.key.data
-        for op in operations
-        if isinstance(op, ops.WeightOp) and not graph.entry.is_ancestor(op)
-    }
-    handed_on = [key for key in keys if key in inner]
-    for function in graph.functions.values():
-        block = function.body.block
-        given: dict[str, SSAValue] = {
-            key: block.insert_arg(types[key], len(block.args))
-            for key in (keys if function is graph.entry else handed_on)
-        }
-        for op in list(function.walk()):
-            if isinstance(op, ops.WeightOp):
-                op.result.replace_all_uses_with(given[op.key.data])
-                structure.erase(op)
-            elif isinstance(op, ops.CallOp):
-                structure.add_operands(op, [given[key] for key in handed_on])
-        structure.update_function_type(function)
+    _replace(weights, {key: block.insert_arg(types[key], len(block.args)) for key in keys})
+    structure.update_function_type(graph.entry)
     state = graph.schema.state
     state = replace(
         state,
@@ -45,3 +29,37 @@ def with_weights_as_inputs(graph: Graph) -> Graph:
     )
     graph.schema, graph.weights = replace(graph.schema, state=state, gradient_sources=()), {}
     return graph
+
+
+def hand_down_weights(graph: Graph) -> None:
+    """Have recursive functions take their weights as arguments, which only the entry names."""
+    inner = [function for function in graph.functions.values() if function is not graph.entry]
+    used = {op.key.data: op for function in inner for op in _weights_in(function)}
+    if not used:
+        return
+    start = structure.first_op(graph.block)
+    own = {op.key.data: op for op in _weights_in(graph.entry) if op.parent is graph.block}
+    for key, op in used.items():
+        if key not in own:
+            own[key] = Builder.before(start).insert(op.clone())
+        elif own[key] is not start:
+            structure.move_before([own[key]], start)
+    for function in graph.functions.values():
+        block = function.body.block
+        given: dict[str, SSAValue] = {key: own[key].result for key in used}
+        if function is not graph.entry:
+            given = {key: block.insert_arg(it.type, len(block.args)) for key, it in given.items()}
+            _replace(_weights_in(function), given)
+            structure.update_function_type(function)
+        for call in (op for op in function.walk() if isinstance(op, ops.CallOp)):
+            structure.add_operands(call, list(given.values()))
+
+
+def _weights_in(function: Operation) -> list[ops.WeightOp]:
+    return [op for op in function.walk() if isinstance(op, ops.WeightOp)]
+
+
+def _replace(weights: list[ops.WeightOp], given: dict[str, SSAValue]) -> None:
+    for op in weights:
+        op.result.replace_all_uses_with(given[op.key.data])
+        structure.erase(op)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.objects.generator_states import ACCESS, global_generator, with_key
 from tensorscript.ir.objects.generators import GLOBAL_FAMILIES, KEY_WORDS, Family, word_count
+from tensorscript.ir.system import at_fork
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -116,7 +117,7 @@ def _after_fork() -> None:
             loan.forget_borrower()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
 
 
 def _give_back_down_to(count: int) -> None:
@@ -159,15 +160,30 @@ def given_back() -> Iterator[None]:
             loan.take()
 
 
+States = dict[Family, bytes]
+
+
+def global_states() -> States:
+    return {family: ACCESS[family].read(global_generator(family)) for family in GLOBAL_FAMILIES}
+
+
+def _set_global_states(states: States) -> None:
+    for family, words in states.items():
+        ACCESS[family].write(global_generator(family), words)
+
+
 @contextmanager
-def rewinding() -> Iterator[None]:
-    """A context that restores the global generators, so the next run draws the same numbers."""
-    saved = {family: ACCESS[family].read(global_generator(family)) for family in GLOBAL_FAMILIES}
+def rewinding(start: States | None = None) -> Iterator[None]:
+    """A context that restores the global generators, so the next run draws the same numbers.
+
+    Inside it they begin at `start`, if that is given.
+    """
+    saved = global_states()
     try:
+        _set_global_states(start or {})
         yield
     finally:
-        for family, words in saved.items():
-            ACCESS[family].write(global_generator(family), words)
+        _set_global_states(saved)
 
 
 class CrossingGenerators:

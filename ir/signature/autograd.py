@@ -1,5 +1,7 @@
 """What PyTorch's autograd sees of a call: its writes, and results that refuse `backward`.
 
+`recording` has the calls that do not refuse.
+
 A mask of sources has one bit for the weights, and one for each input leaf.
 """
 
@@ -24,6 +26,13 @@ def input_bit(position: int) -> int:
     return 2 << position
 
 
+def backward_hooks(module: Any, read: Callable[[Any, str], Any] = getattr) -> bool:
+    """Whether PyTorch would run a hook in the module's backward pass."""
+    everywhere = sys.modules["torch"].nn.modules.module
+    names = "_backward_hooks", "_backward_pre_hooks"
+    return any(read(module, name) or read(everywhere, f"_global{name}") for name in names)
+
+
 def is_recording() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and torch.is_grad_enabled()
@@ -37,19 +46,19 @@ def bump_versions(tensors: Sequence[Any]) -> None:
 
 def require_writable(tensor: Any) -> None:
     """Raise as PyTorch does for a write that it would record."""
-    if _is_leaf_memory(tensor):
+    if is_leaf_memory(tensor):
         what = "a leaf Variable" if tensor._base is None else "a view of a leaf Variable"
         raise RuntimeError(f"{what} that requires grad is being used in an in-place operation.")
 
 
-def _is_leaf_memory(tensor: Any) -> bool:
+def is_leaf_memory(tensor: Any) -> bool:
     base = tensor if tensor._base is None else tensor._base
     return bool(tensor.requires_grad and base.is_leaf and base.requires_grad)
 
 
 def watch_leaves(tensors: Iterable[Any]) -> list[tuple[Any, Any]]:
     """Pair each tensor that may not be written while autograd records with a copy of it."""
-    return [(it, it.detach().clone()) for it in tensors if _is_leaf_memory(it)]
+    return [(it, it.detach().clone()) for it in tensors if is_leaf_memory(it)]
 
 
 def require_unwritten(watched: Sequence[tuple[Any, Any]]) -> None:
@@ -97,8 +106,9 @@ def _refusal() -> Any:
     def backward(context: Any, gradient: Any) -> None:
         raise GradientError(
             f"backward() has reached a result of {context.program}(), which is compiled and has "
-            "no gradients. Train with the plain program, or detach() the result to take it as a "
-            "constant."
+            "no backward pass here. Compile it for the CPU, with gradients=True if it is to be "
+            "saved, or detach() the result. A call has none if it runs Python, writes an argument "
+            "that overlaps another, or is itself a training step."
         )
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

@@ -46,6 +46,12 @@ def is_module(value: object) -> bool:
     return torch is not None and isinstance(value, torch.nn.Module)
 
 
+def _is_held(value: object) -> bool:
+    """Whether a program reads it as it does a global, even where it is an argument."""
+    optimizer = find_imported("torch.optim:Optimizer")
+    return is_module(value) or (optimizer is not None and isinstance(value, optimizer))
+
+
 def tuple_fields(cls: type) -> tuple[str, ...]:
     """The field names of a named tuple, or of a result such as `torch.max`'s."""
     return tuple(getattr(cls, "_fields", None) or getattr(cls, "__match_args__", ()))
@@ -79,7 +85,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         members = dict.fromkeys([*type(value), value])
         return specs.join_all(map(specs.Constant, members))
     is_torch_setting = cls.__module__ == "torch" and cls.__name__ in _STATIC_TORCH_CLASSES
-    if cls in specs.LITERALS or isinstance(value, _STATIC) or is_torch_setting or is_module(value):
+    if cls in specs.LITERALS or isinstance(value, _STATIC) or is_torch_setting or _is_held(value):
         return specs.Constant(value)
     if (reference := remote.reference_spec(value, spec_of)) is not None:
         return reference

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
-from tensorscript.ir.objects import futures, python_sets, wrapped_containers
+from tensorscript.ir.objects import futures, owner_links, python_sets, wrapped_containers
 from tensorscript.ir.objects.generator_loans import CrossingGenerators
 from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import family_in
@@ -40,6 +40,8 @@ class Mismatch(Exception):
 
 if TYPE_CHECKING:
     import torch
+
+    from tensorscript.ir.signature.recording import Differentiator
 
 
 def is_torch_tensor(value: object) -> TypeGuard["torch.Tensor"]:
@@ -88,7 +90,7 @@ def object_fields(value: Any) -> dict[str, Any]:
         for name in [slots] if isinstance(slots, str) else slots:
             if not name.startswith("__") and hasattr(value, name):
                 fields[name] = getattr(value, name)
-    return fields
+    return owner_links.with_links(value, fields)
 
 
 def _fields_of(spec: specs.Record, value: Any) -> dict[Any, Any]:
@@ -134,6 +136,8 @@ class Marshal:
     # The name of a float parameter that was given an `np.float64`.
     float64_argument: str | None = None
     may_return_views = False
+    # What gives the call's gradients, if anything does.
+    differentiator: "Differentiator | None" = None
 
     def __init__(self, *, arrays_for_tensors: bool = False) -> None:
         self._arrays_for_tensors = arrays_for_tensors
@@ -141,6 +145,9 @@ class Marshal:
         # By the id of a leaf: that leaf, and the caller's PyTorch tensor that it stands for.
         self.tensors: dict[int, tuple[Any, Any]] = {}
         self.weights: list[Any] = []
+        self.weight_leaves: list[Any] = []
+        # The ids of the leaves whose tensors autograd has made.
+        self._adopted: set[int] = set()
         # Of the argument that is being flattened: a dict in it whose order does not matter, and
         # whether the result may hold its records.
         self.unordered: object = None
@@ -185,7 +192,7 @@ class Marshal:
                 real, imag = array.real, array.imag
                 self._complexes[id(real), id(imag)] = array, real, imag
                 if is_torch_tensor(value):
-                    self.tensors[id(real)] = real, value
+                    self.tensors |= {id(part): (part, value) for part in (real, imag)}
                 return [real, imag]
             case specs.Tuple() if family := family_in(spec):
                 if family == family_of(value):
@@ -209,6 +216,7 @@ class Marshal:
         """Record the weights that a live program also gets, as (array, owner) pairs."""
         real: Any
         real = last = None
+        self.weight_leaves = [array for array, _ in weights]
         for array, owner in weights:
             is_tensor = hasattr(owner, "requires_grad")
             if is_tensor:
@@ -228,6 +236,20 @@ class Marshal:
         if isinstance(leaf, list):
             return [tensor for item in leaf for tensor in self.tensors_in(item)]
         return [self.tensors[id(leaf)][1]] if id(leaf) in self.tensors else []
+
+    def tensor_at(self, leaf: Any) -> Any:
+        """The caller's tensor that an array stands for, or its part if that is complex, or None."""
+        if id(leaf) not in self.tensors:
+            return None
+        tensor = self.tensors[id(leaf)][1]
+        if not tensor.is_complex():
+            return tensor
+        return tensor.real if any(id(leaf) == real for real, _ in self._complexes) else tensor.imag
+
+    def adopt(self, leaf: Any, tensor: Any) -> None:
+        """Take this tensor for a leaf that the call has made."""
+        self.tensors[id(leaf)] = self._originals[id(leaf)] = leaf, tensor
+        self._adopted.add(id(leaf))
 
     def on_new_tensors(self, leaf: Any, action: Callable[[Any], None]) -> None:
         """Call `action` with each tensor that is made of this leaf, or of its items."""
@@ -423,6 +445,9 @@ class Marshal:
                 return spec.value
             case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
                 real, imag = next(leaves), next(leaves)
+                if not self._adopted.isdisjoint((id(real), id(imag))):
+                    parts = map(self.rebuild, spec.items, map(iter, ([real], [imag])))
+                    return sys.modules["torch"].complex(*parts)
                 if id(imag) in self._on_new and id(real) not in self.tensors:
                     self._on_new.setdefault(id(real), (real, self._on_new[id(imag)][1]))
                 return self._made(whole, real, self._tensor(whole, self._complex(real, imag)))
@@ -566,4 +591,5 @@ def _make_object(spec: specs.Record, fields: dict[str, Any]) -> Any:
     made = cls.__new__(cls)
     for key, value in fields.items():
         _assign(spec, made, key, value)
+    owner_links.tie_parts(made)
     return made

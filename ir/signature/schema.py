@@ -14,7 +14,8 @@ from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import autograd, specs
 from tensorscript.ir.signature.class_refs import DICT
 from tensorscript.ir.signature.inference import spec_of
-from tensorscript.ir.signature.marshal import Marshal, Mismatch, is_torch_tensor
+from tensorscript.ir.signature.marshal import Marshal, Mismatch, arrays_in, is_torch_tensor
+from tensorscript.ir.signature.recording import Effects, Recording, each, items_of, overwrite
 from tensorscript.ir.signature.spec_json import checked, from_json, to_json
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import storage_offset
@@ -28,7 +29,8 @@ _ALWAYS_WRITTEN = 4
 # The fields of a signature that hold positions among the input leaves.
 INPUT_POSITIONS = (
     *("contiguous", "at_start", "written", "recorded_writes", "gradient_free"),
-    *("read_only_stores", "watched_writes"),
+    *("read_only_stores", "watched_writes", "gradient_needed", "sets_requires_grad"),
+    "unversioned_writes",
 )
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
@@ -117,6 +119,17 @@ class Signature:
     may_return_views: bool = False
     # The gradient mode that a call leaves, if it sets one.
     sets_grad_mode: tuple[bool, ...] = ()
+    # The input leaves whose `requires_grad` the program takes to be true, and those that it sets.
+    gradient_needed: tuple[int, ...] = ()
+    sets_requires_grad: tuple[int, ...] = ()
+    # The input leaves that the program writes only through `.data`, so that no version moves.
+    unversioned_writes: tuple[int, ...] = ()
+    # Whether the graph says all that a derivative of it needs. Optimising may lose that.
+    is_differentiable: bool = False
+    # Those of "draws", "prints" and "takes gradients" that it does.
+    traits: tuple[str, ...] = ()
+    # The result's leaves that may be the memory of another value, with a gradient of their own.
+    custom_results: tuple[int, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -157,7 +170,19 @@ class Signature:
             leaves += self._checked(marshal, "'state", self.state, state)
         for position in self.contiguous:
             self._require_contiguous(position, marshal.whole_of(leaves[position]))
+        for position in self.gradient_free + self.gradient_needed:
+            self._require_tracking(position, marshal.tensors_in(leaves[position]))
         return leaves
+
+    def _require_tracking(self, position: int, tensors: Sequence[Any]) -> None:
+        is_needed = position in self.gradient_needed
+        if any(tensor.requires_grad != is_needed for tensor in tensors):
+            kind = "requires" if is_needed else "does not require"
+            raise ArgumentError(
+                f"{self._argument_at(position)}: expected a tensor that {kind} gradients, since "
+                "the program asks whether it does. Compile with an example like it, or pass "
+                f"`x.{'requires_grad_' if is_needed else 'detach'}()`."
+            )
 
     def _require_contiguous(self, position: int, leaf: Any) -> None:
         if isinstance(leaf, list):
@@ -230,8 +255,13 @@ class Signature:
             watched += autograd.watch_leaves(sources.get(autograd.input_bit(position), ()))
         if self.calls_python and autograd.is_recording():
             run = partial(autograd.collecting, run, sources.setdefault(autograd.WEIGHTS, []))
+        recording = self._recording(marshal, leaves) if sources else None
+        if recording is not None:
+            run = partial(recording.run, run, len(self.result.leaves))
         try:
             results = marshal.generators.lent_to(run)(leaves)
+            if recording is not None:
+                results, sources = self._attach(recording, marshal, sources, leaves, results), {}
         except (ZeroDivisionError, OverflowError) as error:
             if marshal.float64_argument is None:
                 raise
@@ -276,12 +306,9 @@ class Signature:
 
     def _tracked_inputs(self, marshal: Marshal, leaves: list[Any]) -> dict[int, list[Any]]:
         """The tensors that autograd follows into this call, by their bit in a mask of sources."""
-        for position in self.gradient_free:
-            if any(tensor.requires_grad for tensor in marshal.tensors_in(leaves[position])):
-                raise ArgumentError(
-                    f"{self._argument_at(position)}: expected a tensor that does not require "
-                    "gradients, since the program asks whether it does. Pass `x.detach()`."
-                )
+        for position in self.sets_requires_grad:
+            for tensor in marshal.tensors_in(leaves[position]):
+                tensor.requires_grad_()
         if not (
             autograd.is_recording() and any(it.requires_grad for _, it in marshal.tensors.values())
         ):
@@ -296,6 +323,86 @@ class Signature:
         }
         return {bit: tensors for bit, tensors in tracked.items() if tensors}
 
+    @cached_property
+    def _masks(self) -> tuple[int, ...]:
+        results, inputs = len(self.result.leaves), len(self.input_leaves)
+        is_given = len(self.gradient_sources) == results + inputs
+        return self.gradient_sources if is_given else (-1,) * results + (0,) * inputs
+
+    def differentiable_positions(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The inputs and the outputs that may have gradients, as `recording` counts them."""
+        count, leaves = len(self.result.leaves), (*self.result.leaves, *self.input_leaves)
+        found = [at for at, leaf in enumerate(leaves) if _may_require_grad(leaf)]
+        outputs = (at for at in found if self._masks[at] or at - count in self.written)
+        return tuple(at - count for at in found if at >= count), tuple(outputs)
+
+    @cached_property
+    def _effects(self) -> Effects:
+        written = {*self.written, *self.unversioned_writes}
+        written |= {at for at, it in enumerate(self.input_leaves) if not _is_of_torch(it)}
+        return Effects(frozenset(written), "draws" in self.traits, "prints" in self.traits)
+
+    @cached_property
+    def _outputs(self) -> tuple[int, ...]:
+        return self.differentiable_positions()[1]
+
+    def _recording(self, marshal: Marshal, leaves: list[Any]) -> Recording | None:
+        """The call as autograd is to record it, or None if its results must refuse `backward`."""
+        if marshal.differentiator is None or self.calls_python or not self._outputs:
+            return None
+        written = [it for at in self.written for it in marshal.tensors_in(leaves[at])]
+        if "takes gradients" in self.traits and any(it.requires_grad for it in written):
+            return None  # A training step, whose graph PyTorch has freed.
+        if written and self._writes_shared_memory(leaves):
+            return None
+        inputs = [*leaves, *marshal.weight_leaves]
+        tensors = [each(marshal.tensor_at, leaf) for leaf in inputs]
+        return Recording(marshal.differentiator, self._effects, inputs, tensors, len(leaves))
+
+    def _writes_shared_memory(self, leaves: list[Any]) -> bool:
+        """Whether an argument that it writes may overlap another, which its derivative ignores."""
+        count = len(leaves) - len(self.state.leaves)
+        arguments = list(arrays_in(leaves[:count]))
+        written = arrays_in([leaves[at] for at in self.written if at < count])
+        return any(sum(np.may_share_memory(x, it) for it in arguments) > 1 for x in written)
+
+    def _attach(
+        self,
+        recording: Recording,
+        marshal: Marshal,
+        sources: dict[int, list[Any]],
+        leaves: list[Any],
+        results: Sequence[Any],
+    ) -> list[Any]:
+        """Put the call into autograd's graph. It gives the results to rebuild."""
+        count, bits, values = len(results), sum(sources), [*results, *leaves]
+        is_tracked = [bool(mask & bits) for mask in self._masks]
+        for at in self.custom_results:
+            if at in self._outputs and is_tracked[at]:
+                values[at] = each(lambda it: it if it is None else it[...], values[at])
+        overwritten = {}
+
+        def is_wanted(position: int, array: Any) -> bool:
+            if (tensor := marshal.tensor_at(array)) is None:
+                return is_tracked[position]
+            is_changed = position - count in self.written and not autograd.is_leaf_memory(tensor)
+            if is_changed and (is_tracked[position] or tensor.requires_grad):
+                overwritten[id(array)] = tensor
+            return id(array) in overwritten and position >= count
+
+        wanted = {
+            at: (values[at], each(partial(is_wanted, at), values[at])) for at in self._outputs
+        }
+        made = recording.attach(wanted)
+        for array in items_of([values[at] for at in self._outputs]):
+            if id(array) in overwritten:
+                overwrite(overwritten.pop(id(array)), made.pop(id(array)))
+            elif id(array) in made:
+                marshal.adopt(array, made[id(array)])
+        return [
+            it if is_tracked[at] else marshal.detached(it) for at, it in enumerate(values[:count])
+        ]
+
     def _track(
         self,
         marshal: Marshal,
@@ -304,9 +411,7 @@ class Signature:
         results: Sequence[Any],
     ) -> list[Any]:
         """Have what depends on the sources refuse `backward`. It gives the results to rebuild."""
-        count, masks = len(self.result.leaves), self.gradient_sources
-        if len(masks) != count + len(leaves):
-            masks = (-1,) * count + (0,) * len(leaves)
+        count, masks = len(self.result.leaves), self._masks
 
         def refusal(mask: int) -> Callable[[Any], None] | None:
             found = [it for bit, tensors in sources.items() if mask & bit for it in tensors]
@@ -354,6 +459,16 @@ def bind_arguments(
         raise ArgumentError(f"{name}{signature}: {error}") from None
     bound.apply_defaults()
     return list(bound.arguments.values())
+
+
+def _is_of_torch(leaf: Spec) -> bool:
+    return any(isinstance(it, specs.Tensor) and it.kind == "torch" for it in specs.walk(leaf))
+
+
+def _may_require_grad(leaf: Spec) -> bool:
+    return _is_of_torch(leaf) and any(
+        "float" in getattr(it, "dtype", "") for it in specs.walk(leaf)
+    )
 
 
 def _locked(leaf: Any) -> Any:

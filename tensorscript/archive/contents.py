@@ -13,6 +13,7 @@ from tensorscript.backends.runtime.unpacking import Steps, unpacked
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal
+from tensorscript.ir.signature.recording import Source
 from tensorscript.ir.signature.schema import NO_STATE, Signature
 
 FORMAT, VERSION = "tensorscript", 1
@@ -63,6 +64,20 @@ class MethodContents:
     weights: dict[str, Weight]
     builds: tuple[Build, ...] = ()
     is_trusted: bool = True  # see `Graph.is_trusted`
+    backward: "StoredBackward | None" = None
+    # What compiles its derivatives on demand. An archive does not hold this.
+    derivatives: Callable[[], Source] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBackward:
+    """A method's backward pass, with the forward pass that makes its tape: see `Passes`."""
+
+    forward: MethodContents
+    backward: MethodContents
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    kept: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from tensorscript.archive.contents import (
     Contents,
     MethodContents,
     Script,
+    StoredBackward,
     Weight,
 )
 from tensorscript.archive.safetensors import TensorReader
@@ -121,7 +122,13 @@ class _Reader:
             {key: Weight(self._tensors.get(it), it["steps"]) for key, it in weights},
             tuple(map(self._build, data["builds"])),
             is_trusted=bool(data.get("trusted", True)),
+            backward=self._backward(data["gradients"]) if "gradients" in data else None,
         )
+
+    def _backward(self, data: dict[str, Any]) -> StoredBackward:
+        inputs, outputs, kept = (tuple(map(int, data[it])) for it in ("inputs", "outputs", "kept"))
+        forward, backward = self._method(data["forward"]), self._method(data["backward"])
+        return StoredBackward(forward, backward, inputs, outputs, kept)
 
     def _build(self, data: dict[str, Any]) -> Build:
         code = NativeCode(

@@ -19,7 +19,15 @@ from tensorscript.archive.container import (
     require_file,
     write_entries,
 )
-from tensorscript.archive.contents import FORMAT, TENSORS, VERSION, Build, Contents, MethodContents
+from tensorscript.archive.contents import (
+    FORMAT,
+    TENSORS,
+    VERSION,
+    Build,
+    Contents,
+    MethodContents,
+    StoredBackward,
+)
 from tensorscript.archive.safetensors import TensorWriter
 from tensorscript.files import replacing
 from tensorscript.ir.errors import ArgumentError
@@ -114,6 +122,14 @@ class _Writer:
                 for key, weight in method.weights.items()
             },
             **({} if method.is_trusted else {"trusted": False}),
+            **({"gradients": self._backward(name, method.backward)} if method.backward else {}),
+        }
+
+    def _backward(self, name: str, stored: StoredBackward) -> dict[str, Any]:
+        return {
+            "forward": self._method(f"{name}.taped", stored.forward),
+            "backward": self._method(f"{name}.backward", stored.backward),
+            **{key: getattr(stored, key) for key in ("inputs", "outputs", "kept")},
         }
 
     def _build(self, name: str, build: Build) -> dict[str, Any]:

@@ -1,23 +1,31 @@
 """`ts.compile`: from a program to native code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tensorscript.archive.contents import Contents, MethodContents
 from tensorscript.backends.runtime import cuda
 from tensorscript.cache import frozen as cache
 from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
 from tensorscript.driver import progress
+from tensorscript.driver.defaults import completed, exported_methods
 from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.observers import OBSERVERS
 from tensorscript.driver.targets import target_names
 from tensorscript.frontend.entry.signatures import Dynamic, from_examples
+from tensorscript.frontend.importers.records import extra_files_of
+from tensorscript.ir.errors import ArgumentError
 from tensorscript.runtime.compiled import Compiled
 from tensorscript.runtime.program import Examples, Methods, ProgramSource, Request
 from tensorscript.runtime.targets import backend_for
 
 if TYPE_CHECKING:
+    from tensorscript.driver.gradients import GraphSource
+    from tensorscript.ir.graph import Graph
     from tensorscript.passes.pipeline import Pipeline
 
 
@@ -29,6 +37,8 @@ def compile(
     backend: str | None = None,
     methods: Methods | None = None,
     passes: "Pipeline | None" = None,
+    *,
+    gradients: bool = False,
 ) -> Compiled:
     """Compile a snapshot of a program, script, graph or compiled program to native code.
 
@@ -41,17 +51,28 @@ def compile(
         methods: each method's examples, by name. In a plain list of names, `forward` takes
             `examples` and the others take no arguments.
         passes: a pipeline to run in place of the default one.
+        gradients: whether to compile the backward pass now, so that an archive keeps it.
     """
     choices = [(name, backend_for(name, backend)) for name in target_names(target)]
-    request = Request(examples or (), dynamic, methods)
+    program, request = completed(program, Request(examples or (), dynamic, methods))
     with progress.shown("tensorscript is compiling"), rare_collections():
         progress.step("reading the program")
         is_plain = passes is None and not OBSERVERS and not isinstance(program, ProgramSource)
         entry = Entry.of(lambda: _roots(program, request, choices)) if is_plain else None
-        if entry is not None and (contents := cache.load(entry)) is not None:
-            compiled = Compiled(contents)
+        contents, takes_arrays = entry and cache.load(entry), False
+        if contents is not None:
+            contents = replace(contents, extra_files=extra_files_of(program))
         else:
-            compiled = _compile_afresh(program, request, choices, passes, entry)
+            contents, takes_arrays = _compile_afresh(program, request, choices, passes, entry)
+        on_cpu = [it for it in choices if not cuda.is_target(it[0])]
+        if gradients and not on_cpu:
+            raise ArgumentError("gradients=True needs a target for the CPU")
+        for name, it in contents.methods.items():
+            reread = partial(_graph_again, program, request, name)
+            contents.methods[name] = _differentiable(
+                it, reread, passes, on_cpu if gradients else ()
+            )
+        compiled = Compiled(contents, arrays_for_tensors=takes_arrays)
     for method in compiled.methods.values():
         method.link()
     return compiled
@@ -62,7 +83,15 @@ def _roots(program: object, request: Request, choices: Sequence[tuple[str, str]]
     entries = entry_points(program, request).items()
     typed = [(name, it, from_examples(it, examples)) for name, (it, examples) in entries]
     gpus = cuda.capabilities() if any(cuda.is_target(name) for name, _ in choices) else ()
-    return program, typed, request.dynamic, bool(request.methods), choices, gpus
+    return (
+        program,
+        typed,
+        exported_methods(program),
+        request.dynamic,
+        bool(request.methods),
+        choices,
+        gpus,
+    )
 
 
 def _compile_afresh(
@@ -71,7 +100,8 @@ def _compile_afresh(
     choices: Sequence[tuple[str, str]],
     passes: "Pipeline | None",
     entry: Entry | None,
-) -> Compiled:
+) -> tuple[Contents, bool]:
+    """The contents, and whether they take NumPy's arrays for PyTorch's tensors."""
     # These import the compiler, which a hit does without.
     from tensorscript.driver.build import frozen
     from tensorscript.driver.capture import program_of
@@ -83,4 +113,30 @@ def _compile_afresh(
     built, key = frozen(captured, choices, passes)
     if entry is not None and key is not None:
         cache.store(entry, next(iter(captured.methods.values())), built.methods, key)
-    return Compiled(built.contents(), arrays_for_tensors=captured.state.arrays_for_tensors)
+    return built.contents(), captured.state.arrays_for_tensors
+
+
+def _graph_again(program: object, request: Request, name: str) -> "Graph":
+    from tensorscript.driver.capture import program_of
+
+    return program_of(program, request).methods[name]
+
+
+def _differentiable(
+    method: MethodContents,
+    reread: "Callable[[], Graph]",
+    passes: "Pipeline | None",
+    stored_for: Sequence[tuple[str, str]],
+) -> MethodContents:
+    """The method, with what gives its derivatives. It holds on to the program only if it must."""
+    if not all(method.signature.differentiable_positions()):
+        return method
+    again = None if method.signature.is_differentiable else reread
+
+    def source() -> "GraphSource":
+        from tensorscript.driver.gradients import GraphSource, graph_to_differentiate
+
+        return GraphSource(graph_to_differentiate(method, again, passes))
+
+    stored = source().stored(stored_for) if stored_for else None
+    return replace(method, backward=stored, derivatives=source)

@@ -11,6 +11,7 @@ from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import Marshal
+from tensorscript.ir.signature.recording import Differentiator
 from tensorscript.ir.signature.schema import Call, Executor, Signature
 from tensorscript.runtime.state import State
 
@@ -32,6 +33,7 @@ class Executable:
     # Whether the executor takes those after the state. Otherwise it knows where they are.
     passes_weights: bool = False
     marshal_class: type[Marshal] = Marshal
+    differentiator: Differentiator | None = None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call by the general convention, which takes all arguments that the signature does."""
@@ -72,6 +74,7 @@ class Executable:
 
     def _marshal(self) -> Marshal:
         marshal = self.marshal_class(arrays_for_tensors=self.state.arrays_for_tensors)
+        marshal.differentiator = self.differentiator
         if self.weights:
             marshal.add_weights(self.weights)
         return marshal

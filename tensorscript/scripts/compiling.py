@@ -1,6 +1,9 @@
 """Takes one version of a live program through the compiler."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from tensorscript.archive.contents import CALL
 from tensorscript.backends.interpreter import Interpreter
@@ -9,6 +12,7 @@ from tensorscript.cache.live import Bindings
 from tensorscript.driver import progress
 from tensorscript.driver.build import frozen
 from tensorscript.driver.capture import announced
+from tensorscript.driver.gradients import GraphSource
 from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.session import Speculation
 from tensorscript.frontend.translate import translate
@@ -38,3 +42,9 @@ def executor_of(graph: Graph, *, is_native: bool) -> tuple[Executor, str | None]
     with progress.shown("tensorscript is compiling"):
         program, key = frozen(Program.of_graphs({CALL: graph.copy()}), [("cpu", "tir")])
     return NativeRunner(program.methods[CALL].builds[0].code), key
+
+
+def derivatives_of(graph: Graph, keys: Iterable[str], *, is_native: bool) -> GraphSource:
+    """The derivatives of a version, whose last inputs are the weights with these keys."""
+    graph = with_weights_as_inputs(replace(graph, weights=dict.fromkeys(keys, np.empty(0))))
+    return GraphSource(graph) if is_native else GraphSource(graph, Interpreter)

@@ -14,14 +14,17 @@ from tensorscript.archive.container import Source
 from tensorscript.archive.contents import CALL, Contents
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.driver.build import parse_method
+from tensorscript.driver.gradients import GraphSource
 from tensorscript.frontend.entry.signatures import Dynamic, with_dynamic
 from tensorscript.graphs.graph import Graph
 from tensorscript.ir import graph as ir
+from tensorscript.ir.edit.weight_inputs import with_weights_as_inputs
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.examples import calls_of
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, is_torch_tensor
+from tensorscript.ir.signature.recording import Differentiator
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.signature.torch_arrays import array_of
 from tensorscript.passes.hardening import require_plain_exceptions
@@ -78,8 +81,11 @@ class LoadedMethod(ProgramSource):
 
     @cached_property
     def _executable(self) -> Executable:
-        weights = [(it, it) for it in self._owner._weights.values()]
-        return Executable(self.schema, self._interpreter, self._owner._program.state, weights)
+        owners = {_address(it): it for it in self._owner._weights.values()}
+        weights = [(it, owners.get(_address(it), it)) for it in self._graph.weights.values()]
+        graph, state = self._graph, self._owner._program.state
+        gradients = Differentiator(lambda: GraphSource(with_weights_as_inputs(graph), Interpreter))
+        return Executable(self.schema, self._interpreter, state, weights, differentiator=gradients)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._executable.call(args, kwargs)

@@ -19,14 +19,17 @@ from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.observers import OBSERVERS
+from tensorscript.frontend.core.state.guards import SameClass
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.readings import part_of
 from tensorscript.frontend.entry import signatures
 from tensorscript.ir.errors import ArgumentError, CompileError, Error
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.autograd import GradientError, backward_hooks
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.recording import Differentiator, Source
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.locks import new_lock
 from tensorscript.runtime.executable import Executable, fast_calls
@@ -53,6 +56,8 @@ class Mode:
     wrap: Callable[[Any], Any]
     # Native code costs so much to build that it is cached, and a version takes all that it can.
     is_native: bool = False
+    # The only sizes that vary, where the caller knows them.
+    dynamic: signatures.Dynamic | None = None
 
 
 class Specialisation:
@@ -71,7 +76,13 @@ class Specialisation:
         self.schema, self.guards = bindings.schema, bindings.guards
         access = partial(_read_state, bindings), partial(_write_state, bindings)
         state = State(self.schema.state, *access, lock)
-        self.executable = Executable(self.schema, executor, state, passes_weights=True)
+        source = partial(
+            _derivatives, graph, bindings, is_native=isinstance(executor, NativeRunner)
+        )
+        differentiator = Differentiator(source, partial(_require_no_hooks, bindings))
+        self.executable = Executable(
+            self.schema, executor, state, passes_weights=True, differentiator=differentiator
+        )
         self._fast_calls = fast_calls(executor, self.schema)
         self.has_shortcut, self.has_state = self._fast_calls is not None, bool(state)
         self._bind()
@@ -104,6 +115,21 @@ class Specialisation:
         graph.weights = dict(zip(self._bindings.weights, arrays, strict=True))
         graph.state = self.executable.state.read()
         return graph
+
+
+def _derivatives(graph: "Callable[[], ir.Graph]", bindings: Bindings, *, is_native: bool) -> Source:
+    from tensorscript.scripts import compiling
+
+    return compiling.derivatives_of(graph(), bindings.weights, is_native=is_native)
+
+
+def _require_no_hooks(bindings: Bindings) -> None:
+    for found in bindings.guards.conditions:
+        if type(found) is SameClass and is_module(found.subject) and backward_hooks(found.subject):
+            raise GradientError(
+                f"a {type(found.subject).__name__} in {bindings.schema.name}() has a backward "
+                "hook, which compiled code cannot run. Remove it, or make it an autograd.Function."
+            )
 
 
 def _read_state(bindings: Bindings) -> dict[str, Any]:
@@ -262,7 +288,9 @@ class Specialisations:
         return self._build(exact, {})
 
     def _more_general(self, exact: Sequence[Parameter]) -> Iterator[list[Parameter]]:
-        if self.mode.is_native:
+        if self.mode.dynamic is not None:
+            yield signatures.with_dynamic(exact, self.mode.dynamic)
+        elif self.mode.is_native:
             yield [replace(it, spec=specs.of_any_size(it.spec)) for it in exact]
         # A size that has changed once is likely to change again, so it becomes dynamic.
         candidates = (_with_dynamic_sizes(exact, other.parameters) for other in reversed(self.kept))

@@ -1,4 +1,4 @@
-"""Compiled code has no gradients, and PyTorch's autograd is never left to think that it has."""
+"""What PyTorch's autograd sees of a call: which results require gradients, and its writes."""
 
 import copy
 
@@ -32,21 +32,14 @@ def gradients_on():
         yield
 
 
-def test_backward_through_a_result_raises(build):
+def test_backward_needs_an_archive_that_has_gradients(tmp_path):
     w = torch.ones(1, requires_grad=True)
-    fast = build(penalty, w)
-    with pytest.raises(ts.Error, match=r"penalty\(\), which is compiled"):
+    fast = loaded(penalty, [(w,)], tmp_path)
+    with pytest.raises(ts.Error, match=r"penalty\(\), which is compiled.*gradients=True"):
         (w.sum() + fast(w)).backward()
-    with pytest.raises(RuntimeError, match="compiled"):
-        torch.autograd.grad(w.sum() + fast(w), w)
     assert not fast(w.detach()).requires_grad
     with torch.no_grad():
         assert not fast(w).requires_grad
-
-
-def test_backward_to_a_live_parameter_raises():
-    with pytest.raises(ts.Error, match="compiled"):
-        ts.jit(nn.Linear(2, 2))(torch.ones(2)).sum().backward()
 
 
 class Straight(torch.autograd.Function):
@@ -105,13 +98,6 @@ def test_a_write_to_a_leaf_raises_as_in_pytorch():
     assert w.is_leaf
 
 
-def test_backward_through_a_written_argument_raises():
-    w, out = torch.ones(2, requires_grad=True), torch.zeros(2)
-    ts.script(add_into)(out, w)
-    with pytest.raises(ts.Error, match="compiled"):
-        (out + w).sum().backward()
-
-
 def test_running_statistics_stay_outside_autograd():
     norm = nn.BatchNorm1d(2)
     assert ts.script(norm)(torch.randn(3, 2, requires_grad=True)).requires_grad
@@ -139,8 +125,10 @@ def test_a_program_sees_the_gradient_mode_and_what_requires_gradients():
         for mode in (torch.enable_grad, torch.no_grad):
             with mode():
                 assert fast(x) == model(x)
+    snapshot = ts.compile(lambda x: x.requires_grad, [(x,)])
+    assert fast(x.requires_grad_()) == model(x)
     with pytest.raises(ts.ArgumentError, match="asks whether"):
-        fast(x.requires_grad_())
+        snapshot(x)
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
@@ -169,11 +157,3 @@ def test_a_snapshot_is_for_no_grad_where_the_mode_matters():
     with pytest.raises(ts.ArgumentError, match="no_grad"):
         fast(x)
     assert ts.compile(whatever_the_mode, [(x,)])(x) == 0
-
-
-def test_backward_to_a_loaded_scripts_parameter_raises(tmp_path):
-    script = ts.script(nn.Linear(2, 2))
-    script(torch.ones(2))
-    script.save(tmp_path / "script.tsa")
-    with pytest.raises(ts.Error, match="compiled"):
-        ts.load(tmp_path / "script.tsa").requires_grad_()(torch.ones(2)).sum().backward()

@@ -142,8 +142,8 @@ class Repeater(nn.Linear):
 def test_a_parameter_from_a_branch_is_not_taken_to_need_no_gradient():
     with torch.no_grad():
         assert ts.script(Repeater(2, 2))(torch.ones(2, 2), 3) is False
-        with pytest.raises(ts.CompileError, match="requires gradients is not known"):
-            ts.script(Chooser(2, 2))(torch.ones(2, 2), True)
+        chooser = ts.script(Chooser(2, 2))
+        assert [chooser(torch.ones(2, 2), first) for first in (True, False)] == [True, False]
 
 
 class Needs(torch.autograd.Function):

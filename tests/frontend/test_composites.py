@@ -30,14 +30,6 @@ def composites(graph, name):
     return [op for op in graph.module.walk() if ops.composite_name(op) == name]
 
 
-class Square(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x, factor):
-        if x.sum() > 0:
-            return x * x * factor, x + 1
-        return -x, x - 1
-
-
 class Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -56,7 +48,6 @@ PROGRAMS = {
     "fft": (lambda a: torch.fft.ifft(a), 2),
     "rms_norm": (lambda a: F.rms_norm(a, [len(a)], a[0]), 1),
     "attention": (lambda a: F.scaled_dot_product_attention(a, a, a, a > 0.5, scale=2), 1),
-    "custom_gradient": (lambda a: Square.apply(a, 2), 2),
     "stop_gradient": (lambda a: a.detach() * a, 1),
 }
 
@@ -76,7 +67,7 @@ def test_a_function_is_named_until_the_passes_run(name):
 
 def test_a_function_that_only_has_a_gradient_leaves_no_work():
     graph = graph_of(lambda a: Reverse.apply(a) + a, 2)
-    (op,) = composites(graph, "custom_gradient")
+    (op,) = graph.find_all("ts.custom_gradient")
     assert graph.find("ts.add").operands[0] is op.results[0]
     optimize(graph)
     assert [op.name for op in graph.block.ops] == ["ts.add", "func.return"]

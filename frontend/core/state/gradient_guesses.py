@@ -10,8 +10,8 @@ class GradientGuesses:
 
     # Whether one value depends on another, by the question. None if it does only on some calls.
     answers: dict[Hashable, bool | None] = field(default_factory=dict)
-    # Whether a snapshot takes it that its caller records, since the program needs that.
-    needs_recording: bool = False
+    # The entry points of a snapshot that take it that their caller records, since they need it.
+    recording: set[Hashable] = field(default_factory=set)
     # The deferred places whose value on entry the program reads, and those that it changes.
     read: set[Hashable] = field(default_factory=set)
     changed: set[Hashable] = field(default_factory=set)

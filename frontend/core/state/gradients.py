@@ -1,29 +1,35 @@
-"""PyTorch's gradient mode while a program is evaluated, and where the program stops gradients.
+"""PyTorch's gradient mode while a program is evaluated, and what the program says of gradients.
 
-No gradient is computed. This is what tells which results would have one, and what
-`requires_grad` is.
+Only the finished graph shows what depends on what. So the evaluator leaves *notes* in the graph,
+which `frontend/entry/gradient_marks.py` acts on and removes.
 """
 
 import enum
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Instance
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.staging.exceptions import Restart
+from tensorscript.frontend.staging.numbers import BoolLike, number_of
+from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.errors import CompileError, SourcePlace
+from tensorscript.ir.types import BOOL
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.core.objects.deferred import Deferred
 
 # The field of `Gradients.setting`.
 LEFT = "mode"
-REQUIRES_GRAD_IS_UNKNOWN = "whether this tensor requires gradients is not known when compiling"
 
 
 class Mode(enum.Enum):
@@ -32,8 +38,54 @@ class Mode(enum.Enum):
     CALLERS = enum.auto()
     ON = enum.auto()
     OFF = enum.auto()
-    # Set from a run-time value, or by a call that no `with` undoes.
+    # Set from a run-time value, or on only some paths by a call that no `with` undoes.
     UNKNOWN = enum.auto()
+
+
+@dataclass(frozen=True)
+class Question:
+    """A note that asks whether its first `count` operands depend on the others.
+
+    With no others, it asks whether they require gradients. Evaluation has gone on with `answer`,
+    or else with the note's result.
+    """
+
+    key: Hashable
+    count: int
+    answer: bool | None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A note that its operands are set to require gradients from here on, or not to."""
+
+    is_required: bool
+    was_required: bool
+
+
+@dataclass(frozen=True)
+class JoinedLeaf:
+    """A note that its operand, which a loop or a branch gave, is taken as a leaf with no `grad`."""
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A note of a call of `backward`. Its operands are the outputs, and then their cotangents."""
+
+    time: int
+
+
+Note = Question | Requirement | JoinedLeaf | Backward
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A tensor that has a `grad` and a `requires_grad` of its own, among its `fields`."""
+
+    tensor: Tensor
+    fields: "Deferred"
+    # The same from one attempt to the next.
+    key: Hashable
 
 
 class Gradients:
@@ -44,43 +96,45 @@ class Gradients:
         # Whether to take it that the caller records. If None, that is asked and guarded.
         self.caller_records: bool | None = None
         self.depends_on_caller = False
-        # The operations that were emitted in each of two modes.
-        self.emitted: dict[Mode, set[Operation]] = {Mode.OFF: set(), Mode.UNKNOWN: set()}
+        self.emitted: dict[Mode, set[Operation]] = {mode: set() for mode in Mode}
         # The views that stand for `detach` until the graph is finished.
         self.detached: set[SSAValue] = set()
         # Those of them that stand for `.data`, which has a version counter of its own.
         self.unversioned: set[SSAValue] = set()
-        # What loops and branches gave, that was taken not to be a parameter, and where.
-        self.assumed_plain: dict[SSAValue, SourcePlace | None] = {}
         # What `set_grad_enabled` has left for the caller on each path. None is the caller's mode.
         self.setting = Instance(Gradients, Gradients, {LEFT: None}, born=0)
         # How many blocks are open that put the mode back.
         self.depth = 0
-        # The entry's arguments that were taken not to require gradients.
-        self.assumed_free: set[int] = set()
-        # The program's own tensors that it has set to require gradients, or not to.
-        self.required: dict[SSAValue, bool] = {}
+        # The entry's arguments that require gradients, and those of which the program has asked.
+        self.tracked_inputs: set[SSAValue] = set()
+        self.asked_inputs: set[SSAValue] = set()
+        self.notes: dict[Operation, Note] = {}
+        # By the value of the first part.
+        self.leaves: dict[SSAValue, Leaf] = {}
+        # The leaves whose `grad` the program reads.
+        self.read_leaves: set[SSAValue] = set()
+        # The arguments of the `torch.func` transforms that are under way.
+        self.transformed: list[SSAValue] = []
+        self.deferred: dict[Hashable, Deferred] = {}
+        self.has_requests = False
         self._was_on = False
-        # In the `forward` of an `autograd.Function`, whose `backward` passes what it likes.
-        self.is_custom = False
+        self._entry: Hashable = None
 
     def switch(self, mode: Mode) -> None:
         self.mode = mode
         self._was_on |= mode in (Mode.ON, Mode.UNKNOWN)
-        stage().builder.log = self.emitted.get(Mode.UNKNOWN if self.is_custom else mode)
+        stage().builder.log = self.emitted[mode]
 
     @contextmanager
-    def switched(self, mode: Mode, *, is_custom: bool = False) -> Iterator[None]:
-        before = self.mode, self.is_custom
-        self.is_custom |= is_custom and self.mode is not Mode.OFF
+    def switched(self, mode: Mode) -> Iterator[None]:
+        before = self.mode
         self.switch(mode)
         self.depth += 1
         try:
             yield
         finally:
             self.depth -= 1
-            self.is_custom = before[1]
-            self.switch(before[0])
+            self.switch(before)
 
     def is_enabled(self) -> bool:
         if self.mode is Mode.UNKNOWN:
@@ -89,22 +143,37 @@ class Gradients:
                 "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
             )
         if self.mode is Mode.CALLERS:
-            return self._caller_records()
+            return self.is_on_in_caller()
         return self.mode is Mode.ON
 
     def may_record(self) -> bool:
         """Whether PyTorch may have recorded any of the program's operations so far."""
-        return self._was_on or self._caller_records()
+        return self._was_on or self.is_on_in_caller()
 
-    def _caller_records(self) -> bool:
+    def is_on_in_caller(self) -> bool:
+        if self._entry_point() in session().speculation.gradients.recording:
+            return True
         self.depends_on_caller = True
         if self.caller_records is None:
             return bool(session().outside.ask(sys.modules["torch"].is_grad_enabled))
         return self.caller_records
 
+    def _entry_point(self) -> Hashable:
+        if session().frames:
+            self._entry = session().frames[0].definition
+        return self._entry
+
+    def need_recording(self) -> None:
+        """Have a snapshot take it that its caller records, which a C program has no way to ask."""
+        recording = session().speculation.gradients.recording
+        if self.caller_records is False and self._entry_point() not in recording:
+            recording.add(self._entry_point())
+            if self.depends_on_caller:
+                raise Restart(None)
+
     def is_callers(self, is_enabled: object) -> bool:
         """Whether the program has found the caller's mode to be this one."""
-        return self.depends_on_caller and is_enabled is self._caller_records()
+        return self.depends_on_caller and is_enabled is self.is_on_in_caller()
 
     def mode_left(self, chain: list[SourcePlace]) -> bool | None:
         """At the end of a call: the mode that the caller is to have, if another than before."""
@@ -117,55 +186,77 @@ class Gradients:
             chain,
         )
 
-    def settle_plain(
-        self, aliases: Callable[[], AliasDb], tracked: Collection[SSAValue], entry: Block
-    ) -> None:
-        """Check `assumed_plain` against the finished graph."""
-        for value, place in self.assumed_plain.items():
-            roots = aliases().roots(value) if value in aliases().flow.nodes else frozenset()
-            if not roots.isdisjoint(tracked):
-                hint = "Ask it before the loop or the branch that the tensor comes from."
-                raise CompileError(REQUIRES_GRAD_IS_UNKNOWN, hint, [place] if place else [])
-            self.assumed_free.update(it.index for it in entry.args if it in roots)
-
-    def set_required(self, x: Tensor, is_required: bool) -> None:
-        """`x.requires_grad_()`, which compiled code cannot do to the caller's tensor."""
-        value = x.parts()[0].value
-        source, (*_, root) = session().outside.source_tensor(value), stage().node.chain()
-        if source is None and value.owner is not root.block:
-            self.required[value] = is_required
-        elif source is None and not is_required and isinstance(value, BlockArgument):
-            self.assumed_free.add(value.index)
-        elif source is None or source.requires_grad != is_required:
-            raise CompileError(
-                "compiled code cannot change `requires_grad` of an argument or a weight",
-                "Set it before the call, or on `x.detach()`.",
-            )
-
     def is_own_leaf(self, x: object) -> bool:
-        """Whether it is a tensor that the program has set to require gradients."""
-        return isinstance(x, Tensor) and x.parts()[0].value in self.required
+        """Whether it is a tensor that has a `grad` here."""
+        return isinstance(x, Tensor) and x.parts()[0].value in self.leaves
 
     def stops_at(self, value: SSAValue) -> bool:
-        """Whether no gradient flows from it to its operands. A view of a tensor keeps that."""
-        is_off = value.owner in self.emitted[Mode.OFF] and not isinstance(value.owner, _ALIASES)
+        """Whether no gradient flows from it to its operands."""
+        is_off = value.owner in self.emitted[Mode.OFF] and not isinstance(value.owner, _FORWARDING)
         return is_off or value in self.detached
 
+    def note(self, note: Note, values: Sequence[SSAValue]) -> Operation:
+        """Leave a note here. It is an operation, so that it follows changes to the graph."""
+        unknown = ops.UndefinedOp.of([], [BOOL])
+        body = Region(Block([unknown, ops.YieldOp.of(unknown.results)]))
+        op = ops.CompositeOp.of(values, [BOOL], [body], function="note")
+        with self.unlogged():
+            self.notes[stage().builder.insert(op)] = note
+        return op
 
-# Their result may be their operand, or is one only for the compiler.
-_ALIASES = (ops.ViewOp, ops.ViewOrCopyOp, ops.RegionOp, ops.CallOp, ops.GetOp, ops.ListOp)
+    @contextmanager
+    def unlogged(self) -> Iterator[None]:
+        """A context whose operations are recorded in any mode."""
+        stage().builder.log = None
+        try:
+            yield
+        finally:
+            stage().builder.log = self.emitted[self.mode]
+
+    def ask(
+        self,
+        subject: Hashable,
+        targets: Sequence[SSAValue],
+        sources: Sequence[SSAValue],
+        guess: Callable[[], bool],
+    ) -> BoolLike:
+        """Whether the targets depend on the sources or, if there are none, require gradients.
+
+        If the finished graph shows the answer to be wrong, evaluation starts again.
+        """
+        place = session().site(), subject, self.caller_records
+        earlier = stage().recall(("asked", place))
+        count = stage().node.known["asked", place] = 0 if earlier is MISSING else earlier + 1
+        answers = session().speculation.gradients.answers
+        answer = answers[place, count] if (place, count) in answers else guess()
+        op = self.note(Question((place, count), len(targets), answer), [*targets, *sources])
+        found: BoolLike = number_of(op.results[0]) if answer is None else answer
+        return found
+
+
+# Their result is one of the values that they were given.
+_FORWARDING = (ops.IfOp, ops.LoopOp, ops.ForkOp, ops.CallOp, ops.GetOp, ops.ListOp)
 
 
 def gradients() -> Gradients:
     return session().outside.gradients
 
 
+def values_of(tensors: Iterable[Tensor]) -> list[SSAValue]:
+    return [part.value for x in tensors for part in x.parts()]
+
+
+def alias(x: Tensor) -> Tensor:
+    """The same memory, as a value of its own."""
+    return prims.select(prims.unsqueeze(x, 0), 0, 0)
+
+
 def detach(x: Tensor, *, shares_version: bool = True) -> Tensor:
     """The same memory, as a value of its own at which gradients stop."""
-    if x.dtype[0] in "iu" or x.dtype == "bool" or gradients().is_custom:
+    if x.dtype[0] in "iu" or x.dtype == "bool":
         return x
-    view = prims.select(prims.unsqueeze(x, 0), 0, 0)
-    gradients().detached.update(part.value for part in view.parts())
+    view = alias(x)
+    gradients().detached.update(values_of([view]))
     if not shares_version:
-        gradients().unversioned.update(part.value for part in view.parts())
+        gradients().unversioned.update(values_of([view]))
     return view

@@ -7,6 +7,14 @@ Importing this package registers them all. `binding/definitions.py` says how one
 import torch.distributed.rpc
 
 from tensorscript.frontend.lib.torch.aten import fallback
+from tensorscript.frontend.lib.torch.autograd import (
+    backward,
+    custom,
+    leaves,
+    modes,
+    optimizers,
+    transforms,
+)
 from tensorscript.frontend.lib.torch.binding import bfloat16
 from tensorscript.frontend.lib.torch.linalg import (
     factorisations,
@@ -40,22 +48,25 @@ from tensorscript.frontend.lib.torch.nn import (
     recurrent,
     resampling,
 )
-from tensorscript.frontend.lib.torch.system import autograd, environment, gradient_modes, jit
+from tensorscript.frontend.lib.torch.system import compiled_programs, control_flow, environment, jit
 from tensorscript.frontend.lib.torch.tensor import (
     arranging,
     conversion,
     creation,
     indexing,
     joining,
+    rebinding,
     sampling,
     sorting,
     strides,
+    text,
     views,
 )
 
 # isort: split
 # These build on, or wrap, what the others have registered.
-from tensorscript.frontend.lib.torch.aten import quantized
+from tensorscript.frontend.lib.torch import older_forms, vision
+from tensorscript.frontend.lib.torch.aten import graph_operators, quantized
 from tensorscript.frontend.lib.torch.math import operators
 from tensorscript.frontend.lib.torch.system import cuda
 from tensorscript.frontend.lib.torch.tensor import sparse

@@ -84,6 +84,8 @@ class Operator:
             except OpenDimension as open_dimension:
                 return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
             result = noted(self.__name__, overload.function, result, args, kwargs)
+            if overload.placed and kwargs.get("requires_grad", False) is not False:
+                OPERATORS["requires_grad_"](result, kwargs["requires_grad"])
             return (
                 self._named(result) if out is None else self._named(_stored_in(out, result), "_out")
             )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.core.state.gradients import detach, gradients
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import building
 from tensorscript.frontend.lib.algorithms.basics import all_true, any_true
 from tensorscript.frontend.lib.algorithms.control import either
@@ -144,17 +144,11 @@ _fact(lambda x: False, "is_pinned")
 _fact(_is_put_off, "is_conj", "is_neg")
 _fact(lambda x: -1, "get_device")
 _fact(detach, "detach")
-_fact(lambda x: x, "detach_", "alias", "cpu", "lift_fresh")
+_fact(lambda x: x, "alias", "cpu", "lift_fresh")
 _fact(lambda x: x, "resolve_neg", "to_dense")
 _fact(prims.clone, "lift_fresh_copy", "detach_copy", "alias_copy")
 _fact(prims.item, "item", "_local_scalar_dense")
 _fact(building.to_lists, "tolist")
-
-
-@define_only("requires_grad_")
-def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
-    gradients().set_required(input, requires_grad)
-    return input
 
 
 @define_only("result_type")
@@ -225,9 +219,7 @@ def _contains(x: Tensor, element: Operand) -> Any:
 
 @define_only("__format__")
 def _format(x: Tensor, format_spec: Any) -> Any:
-    if x.ndim:
-        raise unsupported("formatting a tensor that is not 0-d", "Format its .tolist() instead.")
-    return call(format, prims.item(x), format_spec)
+    return call(format, x, format_spec)
 
 
 def in_format(x: Tensor, memory_format: Any, arrange: Callable[[Tensor], Tensor]) -> Tensor:

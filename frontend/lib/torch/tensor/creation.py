@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging, building
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
 from tensorscript.frontend.lib.torch.binding.definitions import define_factory, define_method
@@ -33,6 +35,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import (
     apply,
@@ -122,7 +125,9 @@ def tensor(data: Any, *, dtype: DType | None = None) -> Any:
     chosen = dtype or promote_types(found or [default_float()])
     if dtype in INTEGERS - {"int64"}:
         _require_representable(data, chosen)
-    return building.from_data_or_empty(data, chosen, "torch", dtype or default_float())
+    made = building.from_data_or_empty(data, chosen, "torch", dtype or default_float())
+    has_tensors = any(isinstance(it, Tensor | RunTimeList) for it in tree_leaves(data))
+    return detach(made) if has_tensors and isinstance(made, Tensor) else made
 
 
 @define_factory("new_tensor")

@@ -1,0 +1,1 @@
+"""PyTorch's autograd: its modes, leaves, backward passes, function transforms and optimisers."""

@@ -1,0 +1,44 @@
+"""The derivatives of a compiled method: those that its archive holds, or else those made later."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tensorscript.archive.contents import MethodContents, StoredBackward
+from tensorscript.ir.signature.autograd import GradientError
+from tensorscript.ir.signature.recording import Differentiator, Passes, Run, Selection, Source
+from tensorscript.runtime import loader
+from tensorscript.runtime.targets import BACKENDS
+
+
+def differentiator_of(method: MethodContents) -> Differentiator | None:
+    if (stored := method.backward) is not None:
+        return Differentiator(lambda: _StoredSource(method, stored))
+    return None if method.derivatives is None else Differentiator(method.derivatives)
+
+
+@dataclass(frozen=True)
+class _StoredSource:
+    method: MethodContents
+    stored: StoredBackward
+
+    @cached_property
+    def _passes(self) -> Passes:
+        stored = self.stored
+        runs = map(_runner, (stored.forward, stored.backward))
+        return Passes(Selection(stored.inputs, stored.outputs), next(runs), next(runs), stored.kept)
+
+    def passes(self, selection: Selection) -> Passes:
+        return self._passes
+
+    def gradients(self, selection: Selection) -> tuple[Run, Source]:
+        if self.method.derivatives is None:
+            raise GradientError(
+                f"{self.method.signature.name}() has only its first derivative, so `create_graph` "
+                "needs the original program. Or take the gradient inside the program."
+            )
+        return self.method.derivatives().gradients(selection)
+
+
+def _runner(method: MethodContents) -> Run:
+    build = loader.build_for_cpu(method)
+    return BACKENDS[build.backend].runner(build.code, 0)

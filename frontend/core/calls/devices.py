@@ -146,4 +146,4 @@ def _holds_device(value: object) -> bool:
 
 
 def building_for(*, gpu: bool) -> AbstractContextManager[None]:
-    return placements.building_for(Placement(0 if gpu else None))
+    return placements.building_for(Placement())

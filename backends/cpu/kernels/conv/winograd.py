@@ -23,7 +23,7 @@ from tensorscript.backends.cpu.kernels.conv.winograd_transforms import (
     SIDES,
     back_transform,
     image_transform,
-    transformed_filters,
+    transform_filters,
 )
 from tensorscript.backends.cpu.kernels.indices import (
     ceil_div,
@@ -35,7 +35,6 @@ from tensorscript.backends.cpu.kernels.indices import (
 from tensorscript.backends.cpu.kernels.matmul.packing import (
     Steps,
     aligned_zeros,
-    pack_matrix,
     panel_width,
 )
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
@@ -93,9 +92,11 @@ class Winograd:
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
         """Pack the direct schedule's filters, and then a matrix for each point of a square."""
         plain, steps = self.direct.pack(weight)
-        matrices = pack_matrix(transformed_filters(weight, _best_side(self.op) or 0))
-        both = aligned_zeros([plain.size + matrices.size], plain.dtype)
-        both[: plain.size], both[plain.size :] = plain.ravel(), matrices.ravel()
+        side, (filters, channels) = _best_side(self.op) or 0, weight.shape[:2]
+        both = aligned_zeros([plain.size + (side + 2) ** 2 * filters * channels], plain.dtype)
+        both[: plain.size] = plain.ravel()
+        matrices = both[plain.size :].reshape(-1, filters // _LINE, channels, _LINE)
+        transform_filters(weight, side, matrices)
         return both, [["crop", [plain.size]], ["reshape", list(plain.shape)], *(steps or [])]
 
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:

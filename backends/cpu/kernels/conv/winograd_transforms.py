@@ -39,12 +39,19 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(image, filters, back)
 
 
-def transformed_filters(weight: NDArray[Any], side: int) -> NDArray[Any]:
-    """A [channels, filters] matrix for each point of a square."""
-    filters, taps = _transforms(side).filters, weight.transpose(2, 3, 1, 0).reshape(9, -1)
+def transform_filters(weight: NDArray[Any], side: int, packed: NDArray[Any]) -> None:
+    """Fill a packed [channels, filters] matrix for each point of a square.
+
+    A panel at a time stays in the cache, and its products are too small for BLAS to start threads.
+    """
+    filters, width = _transforms(side).filters, packed.shape[-1]
+    square = np.kron(filters, filters)
     with np.errstate(all="ignore"):
-        points: NDArray[Any] = (np.kron(filters, filters) @ taps).astype(DTYPE)
-    return points.reshape(-1, *weight.shape[1::-1])
+        for panel, start in enumerate(range(0, len(weight), width)):
+            blocks = weight[start : start + width].reshape(width, -1, width, 9)
+            taps = blocks.transpose(1, 3, 2, 0).astype("float64", order="C")
+            points = square @ taps.reshape(-1, 9, width * width)
+            packed[:, panel] = points.swapaxes(0, 1).reshape(len(square), -1, width)
 
 
 def _combined(factors: Sequence[float], vectors: Sequence[Value]) -> Value:

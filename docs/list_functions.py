@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tensorscript.frontend.core.calls.families import load_demanded
 from tensorscript.frontend.lib.python.stdlib import refusals
 from tensorscript.frontend.staging import registry
 from tensorscript.frontend.translate import load_libraries
@@ -96,7 +97,9 @@ def _members(library: str) -> dict[str, set[str]]:
 
 def page() -> str:
     importlib.import_module("torch")
+    importlib.import_module("numpy.random")
     load_libraries()
+    load_demanded()
     lines = [_HEAD]
     for library, modules in _MODULES.items():
         rows = {f"`{name}`": _functions(importlib.import_module(name)) for name in modules.split()}

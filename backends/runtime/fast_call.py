@@ -19,6 +19,7 @@ from tensorscript.backends.runtime.abi import CONSTANT_OWNER, WORD, Context
 from tensorscript.backends.runtime.call_source import CLASSES, CODES, CallSource, listed, row_layout
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
+from tensorscript.backends.runtime.stub_call import stub_calls
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
@@ -81,6 +82,12 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
         row_layout(leaves), row_layout(results), returned, written, has_weights=has_weights
     )
     _rehearse(make, given, results)
+    stubs = None
+    is_own = not strided and all(back is None for back in metadata["passed_back"])
+    if is_own and not (
+        signature.state.keys or signature.needs_no_grad or "input_sizes" in metadata
+    ):
+        stubs = stub_calls(runner, given, results, is_tuple=is_tuple)
 
     def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
         if any(stride % it.itemsize for it, _ in weights for stride in it.strides):
@@ -96,7 +103,7 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
             call: Call = make(
                 runner.start, _with_keywords(signature, in_order, otherwise), *held, None
             )
-            return call
+            return stubs(packed, call) if stubs and not is_tracked else call
         inner = make(runner.start, decline, *held, state.write)
         in_order = _with_state(inner, state, decline)
         return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
@@ -168,7 +175,7 @@ def _has_plain_calls(
     return (
         all(it.kind.startswith("POSITIONAL") for it in signature.parameters)
         and not any(isinstance(it.spec, specs.Cell) for it in signature.parameters)
-        and "scalar" not in map(_kind, leaves)
+        and not (_shares_outputs(runner, signature) and "scalar" in map(_kind, leaves))
         and all(map(_is_plain, [*map(specs.content_of, leaves), *results]))
     )
 

@@ -330,6 +330,8 @@ def _native_parts(value: Any) -> Iterable[object]:
             return value.__name__, vars(np).get(value.__name__) is value
     if isinstance(value, _C_MEMBERS):
         return value.__objclass__, value.__name__
+    if type(value).__name__.endswith(("cython_function_or_method", "cython_function")):
+        return sys.modules.get(value.__module__), value.__qualname__
     return _reduced(value)
 
 

@@ -201,7 +201,8 @@ class Recorder(Reading):
         if isinstance(subject, Place):
             subject = _parts_of_place(subject)
         elif isinstance(subject, Guard):
-            if not isinstance(read := subject.read, functools.partial) or read.keywords:
+            read = functools.partial(subject.read)
+            if read.keywords:
                 raise Indescribable(f"the guard {read}")
             subject = read.func, *read.args
         step = [kind.__name__, self.encode(subject)]

@@ -13,11 +13,11 @@ from tensorscript.frontend.entry.signatures import Dynamic, definition_place
 from tensorscript.frontend.importers import graph as _  # noqa: F401  (it registers a stand-in)
 from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.frontend.translate import TRANSLATING, build_graphs
+from tensorscript.ir import ops
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 from tensorscript.locks import awaited
-from tensorscript.passes.autodiff import expand_derivatives
 from tensorscript.runtime.program import Examples, Program, ProgramSource, Request
 
 awaited(TRANSLATING)
@@ -64,7 +64,11 @@ def graph_of(source: Any, examples: Examples | None, dynamic: Dynamic | None = N
 
 def announced(graph: Graph) -> Graph:
     """Expand the derivatives in a new graph from the front end, and show it to the observers."""
-    expand_derivatives(graph)
+    if any(isinstance(op, ops.RequestOp) for op in graph.module.walk()):
+        # Few programs need it, and it takes a while to import.
+        from tensorscript.passes.autodiff import expand_derivatives
+
+        expand_derivatives(graph)
     for observer in list(OBSERVERS.values()):
         observer(graph)
     return graph

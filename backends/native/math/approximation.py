@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.tir import Value
@@ -29,8 +28,8 @@ def pieces(number: Fraction, bits: int, count: int) -> list[float]:
 
 @functools.cache
 def fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(c) for c in series.convert(kind=Polynomial).coef]
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -1,10 +1,17 @@
-"""What the stand-ins of one file have in common, which the file declares as its `FAMILY`."""
+"""What the stand-ins of one file have in common, which the file declares as its `FAMILY`.
 
+The stand-ins of a library that few programs use are loaded only once it is imported.
+"""
+
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorscript.frontend.staging.memory_notes import Order
+
+# By a library's module, what loads its stand-ins.
+_UNLOADED: dict[str, Callable[[], None]] = {}
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,15 @@ class StandInFamily:
 def family_of(stand_in: Callable[..., object]) -> StandInFamily:
     family: StandInFamily = getattr(sys.modules.get(stand_in.__module__), "FAMILY", StandInFamily())
     return family
+
+
+def on_demand(library: str) -> Callable[[Callable[[], None]], None]:
+    """Have a function that imports stand-ins wait until the library's module is imported."""
+    return functools.partial(_UNLOADED.__setitem__, library)
+
+
+def load_demanded() -> None:
+    """Load the stand-ins of each library that has been imported, as a program may just have."""
+    for library in [name for name in _UNLOADED if name in sys.modules]:
+        _UNLOADED[library]()
+        _UNLOADED.pop(library, None)

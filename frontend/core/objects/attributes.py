@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from xdsl.ir import BlockArgument
 
-from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.calls import families, stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
 from tensorscript.frontend.core.objects import containers, unmodelled
 from tensorscript.frontend.core.state import heap, reads
@@ -167,6 +167,7 @@ def find_attribute(value: Value, name: str, *, quiet: bool = True) -> Value:
     if isinstance(value, Super):
         return _inherited(value, name)
     if isinstance(value, type | types.ModuleType):
+        families.load_demanded()
         return stored_attribute(value, name)
     cls = python_type(value)
     last_resort = _python_hook(cls, "__getattr__")

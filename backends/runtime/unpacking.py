@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 # JSON data. Each step is ["transpose", axes], ["reshape", sizes], ["crop", sizes], or
@@ -23,7 +24,7 @@ def unpacked(values: NDArray[Any], steps: Steps) -> NDArray[Any]:
         elif action == "crop" and len(numbers) == values.ndim:
             values = values[tuple(slice(size) for size in numbers)]
         elif action == "widen" and values.dtype == "uint16":
-            values = (values.astype("uint32") << 16).view("float32")
+            values = np.left_shift(values, 16, dtype="uint32").view("float32")
         elif action == "widen" and values.dtype == "float16":
             values = values.astype("float32")
         else:

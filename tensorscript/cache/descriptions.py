@@ -7,6 +7,7 @@ code, a class's members, an enum's values. A library's own classes go by name an
 
 import _thread
 import contextvars
+import copy
 import dataclasses
 import enum
 import functools
@@ -106,6 +107,12 @@ class Description:
         self._parts = 0
         self._with_elements = False
         self._packages: set[str] = set()
+
+    def copy(self) -> "Description":
+        made = copy.copy(self)
+        for name in "objects", "_numbers", "_words", "_hash", "_packages":
+            setattr(made, name, getattr(self, name).copy())
+        return made
 
     def number_of(self, value: object) -> int | None:
         return self._numbers.get(id(value))

@@ -24,9 +24,12 @@ class Bindings:
     # with its key's suffix. Then those of the state that is changed in place.
     weights: dict[str, tuple[Condition, str]]
     changed: dict[str, Condition]
+    # The graph before any pass, for a version that goes through the cache.
+    text: str = ""
 
 
 def load(entry: Entry) -> tuple[Bindings, NativeCode] | None:
+    """A version for the program as it is now, with its code."""
     for replay, variant in entry.matches():
         with suppress(Exception):
             if (methods := builds.load(variant["build"])) is not None:
@@ -43,6 +46,7 @@ def _bindings(replay: Replay, variant: Variant) -> Bindings:
         replay.state,
         {key: (conditions[number], suffix) for key, number, suffix in variant["weights"]},
         {key: conditions[number] for key, number in variant["changed"]},
+        variant["text"],
     )
 
 
@@ -59,6 +63,7 @@ def store(entry: Entry, bindings: Bindings, build: str) -> None:
             "weights": [(key, step(it), suffix) for key, (it, suffix) in bindings.weights.items()],
             "changed": [(key, step(it)) for key, it in bindings.changed.items()],
             "build": build,
+            "text": bindings.text,
         }
 
     entry.add(describe)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.cache import folders
+from tensorscript.cache.descriptions import Description
 from tensorscript.cache.fingerprints import compiler_fingerprint
 from tensorscript.cache.recordings import Recorder, Replay
 from tensorscript.files import replacing
@@ -29,9 +30,10 @@ class Entry:
     """The file of one program. Whatever goes wrong with it is a miss."""
 
     def __init__(self, roots: object, compiler: str) -> None:
-        self._roots, self._compiler = (compiler, _settings(), roots), compiler
+        self._roots, self._compiler = Description(), compiler
+        self._roots.add((compiler, _settings(), roots))
+        self._name = self._roots.digest() + folders.PROGRAM
         self.recorder = Recorder(self._roots)
-        self._name = self.recorder.key + folders.PROGRAM
 
     @staticmethod
     def of(roots: Callable[[], object]) -> "Entry | None":

@@ -41,10 +41,8 @@ _C_FUNCTIONS = (types.BuiltinFunctionType, types.MethodDescriptorType, types.Wra
 class Reading:
     """What a process shows of a program: its roots, and what each step gives."""
 
-    def __init__(self, roots: object) -> None:
-        self.description = Description()
-        self.description.add(roots)
-        self.key = self.description.digest()
+    def __init__(self, roots: Description) -> None:
+        self.description = roots.copy()
         # By id, the tensors that the program reads.
         self._tensors: dict[int, object] = {}
 
@@ -108,7 +106,7 @@ def _overlaps(arrays: Sequence[NDArray[Any]]) -> tuple[tuple[int, int], ...]:
 class Replay(Reading):
     """Takes the steps of a recording. It raises an exception where this process cannot."""
 
-    def __init__(self, roots: object, recording: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Description, recording: Mapping[str, Any]) -> None:
         super().__init__(roots)
         self._steps: list[Step] = recording["steps"]
         for step in self._steps:
@@ -152,7 +150,7 @@ class Replay(Reading):
 class Recorder(Reading):
     """The `Listener` that makes a recording. It gives up on what it cannot record."""
 
-    def __init__(self, roots: object) -> None:
+    def __init__(self, roots: Description) -> None:
         super().__init__(roots)
         self.failure: str | None = None
         self._steps: list[Step] = []

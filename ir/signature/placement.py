@@ -2,13 +2,15 @@
 
 import enum
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorscript.ir.errors import CompileError
+
+T = TypeVar("T")
 
 
 class Place(enum.IntEnum):
@@ -72,6 +74,17 @@ def building_for(placement: Placement) -> Iterator[None]:
             yield
     finally:
         PLACEMENT.reset(token)
+
+
+def kept_for(function: Callable[[], T]) -> Callable[[], T]:
+    """The function, to be called later for the placement of now."""
+    placement = PLACEMENT.get() or Placement()
+
+    def call() -> T:
+        with building_for(placement):
+            return function()
+
+    return call
 
 
 def mirror_of(tensor: Any) -> Any:

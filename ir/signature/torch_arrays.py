@@ -23,8 +23,26 @@ def array_of(tensor: Any) -> NDArray[Any]:
     return array.view(numpy_dtype("bfloat16")) if is_bfloat16 else array
 
 
+class GpuArray(np.ndarray[Any, np.dtype[Any]]):
+    """An array whose address is a GPU's. The run time for GPUs supplies the class that is used."""
+
+    @classmethod
+    def of_tensor(cls, tensor: Any) -> "GpuArray":
+        raise NotImplementedError
+
+    def to_tensor(self) -> Any:
+        raise NotImplementedError
+
+
+def memory_of(tensor: Any) -> NDArray[Any]:
+    """As `array_of`, but for a tensor that a program has used on a GPU too."""
+    return GpuArray.__subclasses__()[0].of_tensor(tensor) if tensor.is_cuda else array_of(tensor)
+
+
 def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     """An array as a PyTorch tensor, which shares its memory if PyTorch can view it."""
+    if isinstance(array, GpuArray):
+        return array.to_tensor()
     fits = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
     array = array if fits and array.flags.writeable else array.copy()
     if array.dtype.kind == "V":

@@ -6,16 +6,24 @@ from typing import TypeVar
 
 from tensorscript.backends.runtime import cuda
 from tensorscript.driver.targets import target_names
-from tensorscript.ir.signature.placement import NeedsGpu, Placement, building_for
+from tensorscript.ir.signature.placement import PLACEMENT, NeedsGpu, Placement, building_for
+from tensorscript.ir.signature.schema import Executor
+from tensorscript.runtime.targets import BACKENDS
+from tensorscript.backends.runtime.native import NativeCode
 
 T = TypeVar("T")
 
 
-def target_for(placement: Placement) -> str:
-    if placement.gpu is None:
+def current_target() -> str:
+    if (placement := PLACEMENT.get() or Placement()).gpu is None:
         return "cpu"
     present = cuda.capabilities()
     return f"sm_{present[placement.gpu]}" if placement.gpu < len(present) else "cuda"
+
+
+def runner_of(code: NativeCode) -> Executor:
+    """What runs code that was built for the current placement."""
+    return BACKENDS["tir"].runner(code, (PLACEMENT.get() or Placement()).gpu or 0)
 
 
 def on_its_device(placement: Placement, target: object, build: Callable[[list[str]], T]) -> T:
@@ -30,10 +38,10 @@ def on_its_device(placement: Placement, target: object, build: Callable[[list[st
             return build(names)
     try:
         with building_for(placement):
-            return build([target_for(placement)])
+            return build([current_target()])
     except NeedsGpu as error:
         if placement.gpu is not None or not cuda.capabilities():
             raise
         placement = replace(placement, gpu=error.gpu)
     with building_for(placement):
-        return build([target_for(placement)])
+        return build([current_target()])

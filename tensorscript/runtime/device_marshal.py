@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
-from tensorscript.backends.runtime.cuda import arrays, torch_tensors
+from tensorscript.backends.runtime.cuda import arrays
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray, DeviceTensor
 from tensorscript.backends.runtime.cuda.gpus import Gpu, gpu_at
 from tensorscript.ir.dtypes import complex_dtype
@@ -59,7 +59,7 @@ class DeviceMarshal(ExchangingMarshal):
         self._require_here(tensor.device.index)
         try:
             plain = self._resolve(tensor) if tensor.is_conj() else tensor
-            array = torch_tensors.array_of(plain, self.gpu)
+            array = DeviceArray.of_tensor(plain)
         except (TypeError, RuntimeError):
             raise Mismatch(f"{spec}, dense", tensor) from None
         self._require_fit(spec, array, tensor)
@@ -115,8 +115,8 @@ class DeviceMarshal(ExchangingMarshal):
                 whole: DeviceArray = real.storage.array(address, dtype, real.shape, real.strides)
                 return whole
             if self.gives_tensors():
-                parts = map(torch_tensors.tensor_of, (real, imag))
-                return torch_tensors.array_of(sys.modules["torch"].complex(*parts), self.gpu)
+                parts = real.to_tensor(), imag.to_tensor()
+                return DeviceArray.of_tensor(sys.modules["torch"].complex(*parts))
         return super()._complex(_on_host(real), _on_host(imag))
 
     def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:
@@ -130,7 +130,7 @@ class DeviceMarshal(ExchangingMarshal):
 
     def _result(self, spec: specs.Tensor, array: DeviceArray) -> Any:
         if spec.kind == "torch" and self.gives_tensors():
-            tensor = torch_tensors.tensor_of(array)
+            tensor = array.to_tensor()
             if self.may_return_views and id(array) not in self._on_new:
                 return as_view_among(tensor, (owner for _, owner in self.tensors.values()))
             return tensor

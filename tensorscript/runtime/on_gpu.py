@@ -1,13 +1,13 @@
 """The calls of a program that runs on a GPU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.runtime.cuda import torch_tensors
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray
 from tensorscript.backends.runtime.cuda.fast_call import direct_call
 from tensorscript.backends.runtime.cuda.gpus import gpu_at
@@ -15,10 +15,28 @@ from tensorscript.backends.runtime.cuda.runner import CudaRunner
 from tensorscript.backends.runtime.fast_call import Binder, HeldState
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.signature.marshal import arrays_in, is_torch_tensor
-from tensorscript.ir.signature.placement import Place, placement_of
+from tensorscript.ir.signature.placement import Place, Placement, building_for, placement_of
+from tensorscript.ir.signature.recording import Passes, Run, Selection, Source
 from tensorscript.ir.signature.schema import Call
 from tensorscript.runtime.device_marshal import marshal_for
 from tensorscript.runtime.executable import Executable
+
+
+@dataclass(frozen=True)
+class _SourceOnGpu:
+    """The derivatives of a program, built for its GPU."""
+
+    placement: Placement
+    source: Source
+
+    def passes(self, selection: Selection) -> Passes:
+        with building_for(self.placement):
+            return self.source.passes(selection)
+
+    def gradients(self, selection: Selection) -> tuple[Run, Source]:
+        with building_for(self.placement):
+            run, source = self.source.gradients(selection)
+        return run, replace(self, source=source)
 
 
 def _runner_of(executable: Executable) -> CudaRunner:
@@ -35,18 +53,10 @@ def on_gpu(executable: Executable, *, is_direct: bool = True) -> tuple[Executabl
             return direct_call(runner, signature, weights, otherwise)
         return otherwise
 
-    return replace(executable, marshal_class=marshal_for(runner.gpu.index)), bind
-
-
-def live_weight(
-    index: int, on_host: Callable[[object, str], NDArray[Any]], tensor: object, suffix: str
-) -> NDArray[Any]:
-    """The memory of a live weight, or of its part with this suffix, wherever it is."""
-    if not (is_torch_tensor(tensor) and tensor.is_cuda):
-        return on_host(tensor, suffix)
-    array = torch_tensors.array_of(tensor.resolve_conj().resolve_neg(), gpu_at(index))
-    part: NDArray[Any] = getattr(array, suffix[1:]) if suffix else array
-    return part
+    placement, given = Placement(runner.gpu.index), executable.differentiator
+    differentiator = given and given.through(partial(_SourceOnGpu, placement))
+    marshal_class = marshal_for(runner.gpu.index)
+    return replace(executable, marshal_class=marshal_class, differentiator=differentiator), bind
 
 
 def compiled_call(executable: Executable) -> Call:

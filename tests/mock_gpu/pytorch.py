@@ -71,7 +71,7 @@ def _empty_strided(size, stride, dtype=None, device=None, **_):
     storage = arrays.Storage(gpu, 0, address, count * dtype.itemsize)
     weakref.finalize(storage, _free, gpu, address, _raw_stream(gpu.index)).atexit = False
     flat = storage.array(address, np.dtype("uint8"), (storage.size,), (1,))
-    return torch._C._from_dlpack(flat.capsule()).view(dtype).as_strided(size, stride).data
+    return flat.to_tensor().view(dtype).as_strided(size, stride).data
 
 
 def _empty(size, **options):

@@ -2,17 +2,19 @@
 
 import ctypes
 import struct
+import sys
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
-from tensorscript.backends.runtime.cuda.gpus import Gpu
+from tensorscript.backends.runtime.cuda.gpus import Gpu, gpu_at
 from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.dtypes import numpy_dtype
+from tensorscript.ir.signature.torch_arrays import GpuArray
 
 CUDA = 2  # DLPack's number for the kind of device
 _BFLOAT = 4
@@ -72,7 +74,7 @@ def span_of(
     return address + sum(it for it in reaches if it < 0), sum(map(abs, reaches)) + item_size
 
 
-class DeviceArray(np.ndarray[Any, np.dtype[Any]]):
+class DeviceArray(GpuArray):
     """The flat value of a tensor on a GPU: an array whose address is the device's.
 
     NumPy makes its views and answers for its layout, but must never read its elements. So users
@@ -86,8 +88,27 @@ class DeviceArray(np.ndarray[Any, np.dtype[Any]]):
 
     __str__ = __repr__
 
-    def copy(self, order: object = "C") -> NoReturn:
-        raise TypeError("the host cannot read a tensor that is on a GPU")
+    @classmethod
+    def of_tensor(cls, tensor: Any) -> "DeviceArray":
+        """A view of a tensor's memory, or TypeError or RuntimeError if it has no plain one."""
+        if tensor.is_neg():
+            raise TypeError("its negation is put off")
+        gpu, dtype = gpu_at(tensor.get_device()), str(tensor.dtype).removeprefix("torch.")
+        layout = tensor.data_ptr(), numpy_dtype(dtype), tuple(tensor.shape), tensor.stride()
+        return array_in(gpu, gpu.callers_stream(), *layout, keeper=tensor)
+
+    def to_tensor(self) -> Any:
+        """A tensor that shares its memory, if it may and PyTorch can view it."""
+        backwards = [axis for axis, stride in enumerate(self.strides) if stride < 0]
+        steps = (slice(None, None, -1 if it < 0 else 1) for it in self.strides)
+        forwards = self[tuple(steps)] if backwards else self
+        tensor = sys.modules["torch"]._C._from_dlpack(capsule_of(forwards, self.storage.gpu.index))
+        if backwards:
+            return tensor.flip(backwards)
+        return tensor.clone() if self.storage.is_constant else tensor
+
+    def copy(self, order: object = "C") -> "DeviceArray":
+        return self.of_tensor(self.to_tensor().clone())
 
     @property
     def storage(self) -> Storage:
@@ -105,9 +126,6 @@ class DeviceArray(np.ndarray[Any, np.dtype[Any]]):
         view: NDArray[Any]
         view = np.ndarray(self.shape, self.dtype, storage.host_copy, offset, self.strides)
         return view.copy() if storage.is_constant else view
-
-    def capsule(self) -> Any:
-        return capsule_of(self, self.storage.gpu.index)
 
 
 def capsule_of(array: NDArray[Any], index: int) -> Any:
@@ -173,7 +191,7 @@ class DeviceTensor:
             storage.is_on_other_streams = True
             with storage.gpu.current():
                 storage.gpu.wait(storage.stream)
-        return self._array.capsule()
+        return capsule_of(self._array, storage.gpu.index)
 
     def numpy(self) -> NDArray[Any]:
         """A copy in the host's memory."""

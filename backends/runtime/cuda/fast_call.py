@@ -13,7 +13,7 @@ from typing import Any
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
 from tensorscript.backends.runtime.call_source import CLASSES, CODES, listed, row_layout
-from tensorscript.backends.runtime.cuda import plans, torch_tensors
+from tensorscript.backends.runtime.cuda import plans, new_tensors
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.frames import DeviceContext
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
@@ -85,6 +85,8 @@ def _has_plain_calls(runner: CudaRunner, signature: Signature) -> bool:
     needs_more = (
         signature.contiguous,
         signature.gradient_free,
+        signature.gradient_needed,
+        signature.sets_requires_grad,
         signature.sets_grad_mode,
         signature.absent_attributes,
         signature.state.keys,
@@ -201,7 +203,7 @@ def direct_call(
         "getrecursionlimit": sys.getrecursionlimit,
         "idle_on": runner.idle_on,
         "index": runner.gpu.index,
-        "new_tensor": torch_tensors.new_tensor,
+        "new_tensor": new_tensors.new_tensor,
         "otherwise": otherwise,
         "pack": row_layout([given[at] for at in inputs]).pack,
         "raw_stream": raw_stream,

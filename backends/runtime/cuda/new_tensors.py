@@ -1,4 +1,4 @@
-"""PyTorch's tensors on a GPU as `DeviceArray`s, and back."""
+"""Makes the tensors that the fast path returns."""
 
 import sys
 from collections.abc import Callable
@@ -11,27 +11,6 @@ from tensorscript.backends.runtime.cuda.frames import AdoptedStorage, DeviceStat
 from tensorscript.backends.runtime.cuda.gpus import Gpu
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.ir.dtypes import numpy_dtype
-
-
-def array_of(tensor: Any, gpu: Gpu) -> DeviceArray:
-    """A view of a tensor's memory, or TypeError or RuntimeError if it has none that is plain."""
-    if tensor.is_neg():
-        raise TypeError("its negation is put off")
-    dtype = numpy_dtype(str(tensor.dtype).removeprefix("torch."))
-    layout = tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride()
-    return array_in(gpu, gpu.callers_stream(), *layout, keeper=tensor)
-
-
-def tensor_of(array: DeviceArray) -> Any:
-    """A tensor that shares the array's memory, if it may and PyTorch can view it."""
-    backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
-    forwards: Any = array
-    if backwards:
-        forwards = array[tuple(slice(None, None, -1 if it < 0 else 1) for it in array.strides)]
-    tensor = sys.modules["torch"]._C._from_dlpack(forwards.capsule())
-    if backwards:
-        return tensor.flip(backwards)
-    return tensor.clone() if array.storage.is_constant else tensor
 
 
 class _Result(DeviceArray):
@@ -52,10 +31,10 @@ def new_tensor(state: DeviceState, dtype: np.dtype[Any], words: tuple[int, ...])
     owner, address, shape, steps = words[0], words[1], words[2:middle], words[middle:]
     if owner <= 0 or 0 in shape:
         view = array_in(state.gpu, state.stream, address, dtype, shape, steps, None)
-        return tensor_of(view).clone()
+        return view.to_tensor().clone()
     strides = tuple([step * size for step in steps])
     if dtype.kind == "V" or (steps and min(steps) < 0):
-        return tensor_of(AdoptedStorage(state, owner).array(address, dtype, shape, strides))
+        return AdoptedStorage(state, owner).array(address, dtype, shape, strides).to_tensor()
     result = _Result(shape, dtype, BYTES[address:], 0, strides)
     state.adopt(owner)
     result.owner = state, owner

@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend.calls.third_party import missing_operators
-from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.calls import devices, stand_ins
 from tensorscript.frontend.core.control import messages, paths, tree
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
@@ -333,6 +333,7 @@ class _Attempt:
             stage().builder.location = make_location(place.file, place.line, place.column)
         stage().builder.insert(ReturnOp(*leaves))
 
+        devices.note_results(leaves)
         schema = Signature(name, tuple(parameters), result, state)
         if mode_left is not None:
             schema = replace(schema, sets_grad_mode=(mode_left,))

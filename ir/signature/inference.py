@@ -58,9 +58,10 @@ def tuple_fields(cls: type) -> tuple[str, ...]:
 
 
 def tensor_spec(value: Any) -> specs.Tensor | None:
-    """The spec of a dense CPU tensor, array or NumPy scalar whose dtype we have, or is complex."""
+    """The spec of a dense tensor, array or NumPy scalar whose dtype we have, or is complex."""
     if is_torch_tensor(value):
-        dense = value.is_cpu and str(value.layout) == "torch.strided" and not value.is_nested
+        dense = str(value.layout) == "torch.strided" and not value.is_nested
+        dense &= value.is_cpu or value.is_cuda
         dtype = str(value.dtype).removeprefix("torch.")
         found = specs.Tensor("torch", dtype, tuple(value.shape)) if dense else None
     elif type(value) in (np.ndarray, np.memmap) and value.dtype.isnative:

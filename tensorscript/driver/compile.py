@@ -11,14 +11,15 @@ from tensorscript.cache import frozen as cache
 from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
 from tensorscript.driver import progress
-from tensorscript.driver.defaults import completed, exported_methods
+from tensorscript.driver.defaults import exported_methods
+from tensorscript.driver.devices import on_its_device
 from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.observers import OBSERVERS
-from tensorscript.driver.targets import target_names
 from tensorscript.frontend.entry.signatures import Dynamic, from_examples
 from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.signature.placement import PLACEMENT, kept_for, placement_of
 from tensorscript.runtime.compiled import Compiled
 from tensorscript.runtime.program import Examples, Methods, ProgramSource, Request
 from tensorscript.runtime.targets import backend_for
@@ -33,7 +34,7 @@ def compile(
     program: Any,
     examples: Examples = (),
     dynamic: Dynamic | None = None,
-    target: Any = "cpu",
+    target: Any = None,
     backend: str | None = None,
     methods: Methods | None = None,
     passes: "Pipeline | None" = None,
@@ -46,20 +47,33 @@ def compile(
         examples: argument tuples, or dicts of keyword arguments. A dimension that differs between
             them is dynamic.
         dynamic: names for dynamic dimensions, as in `{"x": {0: "batch"}}`.
-        target: "cpu", "cuda", an instruction set, a TVM target, or a list of them.
+        target: "cpu", "cuda", an instruction set, a TVM target, or a list of them. By default,
+            it is the GPU that the examples or the weights are on, or else the CPU.
         backend: "tir" or "relax". By default, the target decides.
         methods: each method's examples, by name. In a plain list of names, `forward` takes
             `examples` and the others take no arguments.
         passes: a pipeline to run in place of the default one.
         gradients: whether to compile the backward pass now, so that an archive keeps it.
     """
-    choices = [(name, backend_for(name, backend)) for name in target_names(target)]
-    program, request = completed(program, Request(examples or (), dynamic, methods))
+    request = Request(examples or (), dynamic, methods)
+    build = partial(_compile, program, request, backend, passes, gradients)
+    return on_its_device(placement_of((examples, methods)), target, build)
+
+
+def _compile(
+    program: object,
+    request: Request,
+    backend: str | None,
+    passes: "Pipeline | None",
+    gradients: bool,
+    targets: list[str],
+) -> Compiled:
+    choices = [(name, backend_for(name, backend)) for name in targets]
     with progress.shown("tensorscript is compiling"), rare_collections():
         progress.step("reading the program")
         is_plain = passes is None and not OBSERVERS and not isinstance(program, ProgramSource)
         entry = Entry.of(lambda: _roots(program, request, choices)) if is_plain else None
-        contents, takes_arrays = entry and cache.load(entry), False
+        contents, takes_arrays = cache.load(entry) if entry else None, False
         if contents is not None:
             contents = replace(contents, extra_files=extra_files_of(program))
         else:
@@ -68,7 +82,7 @@ def compile(
         if gradients and not on_cpu:
             raise ArgumentError("gradients=True needs a target for the CPU")
         for name, it in contents.methods.items():
-            reread = partial(_graph_again, program, request, name)
+            reread = kept_for(partial(_graph_again, program, request, name))
             contents.methods[name] = _differentiable(
                 it, reread, passes, on_cpu if gradients else ()
             )
@@ -82,7 +96,8 @@ def _roots(program: object, request: Request, choices: Sequence[tuple[str, str]]
     """All that a compile starts from. An option that changes the code belongs here."""
     entries = entry_points(program, request).items()
     typed = [(name, it, from_examples(it, examples)) for name, (it, examples) in entries]
-    gpus = cuda.capabilities() if any(cuda.is_target(name) for name, _ in choices) else ()
+    is_for_gpu = any(cuda.is_target(name) for name, _ in choices)
+    gpus = (cuda.capabilities(), str(PLACEMENT.get())) if is_for_gpu else ()
     return (
         program,
         typed,
@@ -105,10 +120,8 @@ def _compile_afresh(
     # These import the compiler, which a hit does without.
     from tensorscript.driver.build import frozen
     from tensorscript.driver.capture import program_of
-    from tensorscript.frontend.core.calls.devices import building_for
 
-    for_gpu = any(cuda.is_target(name) for name, _ in choices)
-    with building_for(gpu=for_gpu), listening(entry.recorder if entry else None):
+    with listening(entry.recorder if entry else None):
         captured = program_of(program, request)
     built, key = frozen(captured, choices, passes)
     if entry is not None and key is not None:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tensorscript.backends.runtime import cuda
+from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.driver.targets import target_names
 from tensorscript.ir.signature.placement import PLACEMENT, NeedsGpu, Placement, building_for
 from tensorscript.ir.signature.schema import Executor
 from tensorscript.runtime.targets import BACKENDS
-from tensorscript.backends.runtime.native import NativeCode
 
 T = TypeVar("T")
 

@@ -24,6 +24,7 @@ from tensorscript.locks import new_lock
 from tensorscript.runtime import loader
 from tensorscript.runtime.dlpack import ExchangingMarshal
 from tensorscript.runtime.executable import Executable, fast_calls
+from tensorscript.runtime.gradients import differentiator_of
 from tensorscript.runtime.program import Program, ProgramSource, Request
 from tensorscript.runtime.state import OwnState, State, rebuilt
 from tensorscript.runtime.targets import BACKENDS, best_build, split_device
@@ -103,8 +104,18 @@ class Method(ProgramSource):
         if cuda.is_target(self.target or ""):
             from tensorscript.runtime.on_gpu import compiled_call
 
-            return compiled_call(Executable(signature, runner, self._state))
-        executable = Executable(signature, runner, self._state, marshal_class=ExchangingMarshal)
+            # The backward pass that an archive keeps is for the CPU.
+            differentiator = differentiator_of(replace(self._contents, backward=None))
+            return compiled_call(
+                Executable(signature, runner, self._state, differentiator=differentiator)
+            )
+        executable = Executable(
+            signature,
+            runner,
+            self._state,
+            marshal_class=ExchangingMarshal,
+            differentiator=differentiator_of(self._contents),
+        )
         return executable.fast_call(fast_calls(runner, signature), executable.call)
 
     def link(self) -> None:

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 
 from tensorscript.archive.container import Source
-from tensorscript.archive.contents import Contents, MethodContents
+from tensorscript.archive.contents import Build, Contents, MethodContents
 from tensorscript.archive.reader import MALFORMED, name_of, read_archive
 from tensorscript.backends.runtime import cuda
 from tensorscript.ir.errors import ArchiveError, Error
@@ -50,8 +50,19 @@ def _distrusted(contents: Contents, path: Source) -> Contents:
             require_plain(contents.script.tensors)
     except (ArchiveError, *MALFORMED) as error:
         raise ArchiveError(f"{name_of(path)}: {error}") from None
-    methods = {k: replace(it, builds=(), is_trusted=False) for k, it in contents.methods.items()}
-    return replace(contents, methods=methods)
+    return replace(contents, methods={k: _without_code(it) for k, it in contents.methods.items()})
+
+
+def _without_code(method: MethodContents) -> MethodContents:
+    if (stored := method.backward) is not None:
+        forward, backward = _without_code(stored.forward), _without_code(stored.backward)
+        stored = replace(stored, forward=forward, backward=backward)
+    return replace(method, builds=(), is_trusted=False, backward=stored)
+
+
+def build_for_cpu(method: MethodContents) -> Build:
+    """The method's code for this machine's processor, compiled from its IR if it has none."""
+    return best_build(method.builds, "cpu") or _rebuilt(method, "cpu").builds[-1]
 
 
 def has_torch() -> bool:

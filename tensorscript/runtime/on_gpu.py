@@ -1,20 +1,18 @@
 """The calls of a program that runs on a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray
 from tensorscript.backends.runtime.cuda.fast_call import direct_call
-from tensorscript.backends.runtime.cuda.gpus import gpu_at
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
 from tensorscript.backends.runtime.fast_call import Binder, HeldState
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
-from tensorscript.ir.signature.marshal import arrays_in, is_torch_tensor
+from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place, Placement, building_for, placement_of
 from tensorscript.ir.signature.recording import Passes, Run, Selection, Source
 from tensorscript.ir.signature.schema import Call
@@ -53,8 +51,7 @@ def on_gpu(executable: Executable, *, is_direct: bool = True) -> tuple[Executabl
             return direct_call(runner, signature, weights, otherwise)
         return otherwise
 
-    placement, given = Placement(runner.gpu.index), executable.differentiator
-    differentiator = given and given.through(partial(_SourceOnGpu, placement))
+    differentiator = None
     marshal_class = marshal_for(runner.gpu.index)
     return replace(executable, marshal_class=marshal_class, differentiator=differentiator), bind
 

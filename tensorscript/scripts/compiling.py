@@ -7,11 +7,11 @@ import numpy as np
 
 from tensorscript.archive.contents import CALL
 from tensorscript.backends.interpreter import Interpreter
-from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.cache.live import Bindings
 from tensorscript.driver import progress
 from tensorscript.driver.build import frozen
 from tensorscript.driver.capture import announced
+from tensorscript.driver.devices import current_target, runner_of
 from tensorscript.driver.gradients import GraphSource
 from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.session import Speculation
@@ -40,8 +40,8 @@ def executor_of(graph: Graph, *, is_native: bool) -> tuple[Executor, str | None]
     if not is_native:
         return Interpreter(graph), None
     with progress.shown("tensorscript is compiling"):
-        program, key = frozen(Program.of_graphs({CALL: graph.copy()}), [("cpu", "tir")])
-    return NativeRunner(program.methods[CALL].builds[0].code), key
+        program, key = frozen(Program.of_graphs({CALL: graph.copy()}), [(current_target(), "tir")])
+    return runner_of(program.methods[CALL].builds[0].code), key
 
 
 def derivatives_of(graph: Graph, keys: Iterable[str], *, is_native: bool) -> GraphSource:

@@ -17,6 +17,7 @@ from tensorscript.cache import live as cache
 from tensorscript.cache.live import Bindings
 from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
+from tensorscript.driver.devices import on_its_device
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.observers import OBSERVERS
 from tensorscript.frontend.core.state.guards import SameClass
@@ -29,6 +30,13 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import GradientError, backward_hooks
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.marshal import is_torch_tensor
+from tensorscript.ir.signature.placement import (
+    PLACEMENT,
+    NeedsGpu,
+    Placement,
+    is_for_gpu,
+    placement_of,
+)
 from tensorscript.ir.signature.recording import Differentiator, Source
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.locks import new_lock
@@ -83,7 +91,14 @@ class Specialisation:
         self.executable = Executable(
             self.schema, executor, state, passes_weights=True, differentiator=differentiator
         )
-        self._fast_calls = fast_calls(executor, self.schema)
+        self.placement = PLACEMENT.get() or Placement()
+        if self.placement.gpu is None:
+            self._fast_calls = fast_calls(executor, self.schema)
+        else:
+            from tensorscript.runtime import on_gpu
+
+            is_direct = not self.placement.has_host_tensors
+            self.executable, self._fast_calls = on_gpu.on_gpu(self.executable, is_direct=is_direct)
         self.has_shortcut, self.has_state = self._fast_calls is not None, bool(state)
         self._bind()
 
@@ -209,12 +224,14 @@ class Specialisations:
             if not found.is_current():
                 stale.append(found)
                 continue
+            if found.placement.gpu is not None and not found.placement.takes((args, kwargs)):
+                continue
             with contextlib.suppress(ArgumentError):
                 ready = found.executable.prepare(args, kwargs)
                 break
         else:
             self._note_changes(stale[:1])
-            found = self._for_call(args, kwargs)
+            found = self._placed(args, kwargs)
             self.kept = [it for it in self.kept if it not in stale[_MOST_STALE:]][1 - _MOST_KEPT :]
             self._by_types = {k: it for k, it in self._by_types.items() if it in self.kept}
         if len(self._by_types) > _MOST_KEPT * _MOST_KEPT:
@@ -241,7 +258,7 @@ class Specialisations:
         """A new version. If it `is_optional`, nobody reads why it is refused."""
         program, entry = self._program, None
         with rare_collections() if self.mode.is_native else contextlib.nullcontext():
-            if self.mode.is_native and not variables and not OBSERVERS:
+            if self.mode.is_native and not variables and not OBSERVERS and not is_for_gpu():
                 entry = Entry.of(lambda: ("jit", program, tuple(parameters)))
             if entry is not None and (found := cache.load(entry)) is not None:
                 bindings, code = found
@@ -274,6 +291,15 @@ class Specialisations:
             cache.store(entry, bindings, key)
         graph.weights, graph.state = {}, {}
         return Specialisation(parameters, bindings, executor, lambda: graph, self._lock)
+
+    def _placed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
+        """A new version for the call. It runs on the GPU that the call or the program uses."""
+        placement = placement_of((args, kwargs))
+        if self.mode.is_native:
+            return on_its_device(placement, None, lambda _: self._for_call(args, kwargs))
+        if placement.gpu is not None:
+            raise NeedsGpu(f"an argument is on cuda:{placement.gpu}")
+        return self._for_call(args, kwargs)
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         exact = signatures.parameters_for(self._program, [(args, kwargs)])
@@ -320,7 +346,7 @@ def _type_of(value: Any) -> object:
     if cls in specs.SCALARS:
         return cls
     if cls is np.ndarray or is_torch_tensor(value):
-        return cls, value.dtype, value.ndim
+        return cls, value.dtype, value.ndim, cls is np.ndarray or value.is_cpu
     if cls is tuple and len(value) <= _LONGEST_KEY:
         return tuple(map(_type_of, value))
     return id(value) if is_module(value) else cls

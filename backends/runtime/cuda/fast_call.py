@@ -13,7 +13,7 @@ from typing import Any
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
 from tensorscript.backends.runtime.call_source import CLASSES, CODES, listed, row_layout
-from tensorscript.backends.runtime.cuda import plans, new_tensors
+from tensorscript.backends.runtime.cuda import new_tensors, plans
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.frames import DeviceContext
 from tensorscript.backends.runtime.cuda.runner import CudaRunner

@@ -8,9 +8,7 @@ import numpy as np
 
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray, array_in, capsule_of
 from tensorscript.backends.runtime.cuda.frames import AdoptedStorage, DeviceState
-from tensorscript.backends.runtime.cuda.gpus import Gpu
 from tensorscript.backends.runtime.memory import BYTES
-from tensorscript.ir.dtypes import numpy_dtype
 
 
 class _Result(DeviceArray):

@@ -7,7 +7,6 @@ A program computes on one device. In one for a GPU, a tensor is there unless it 
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, SSAValue
@@ -18,7 +17,6 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.signature import placement as placements
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.placement import PLACEMENT, Place, Placement
 from tensorscript.ir.types import ListType, TensorType
@@ -143,7 +141,3 @@ def _holds_device(value: object) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_holds_device, value))
     return type(value).__name__ == "device" and type(value) is find_imported("torch:device")
-
-
-def building_for(*, gpu: bool) -> AbstractContextManager[None]:
-    return placements.building_for(Placement())

@@ -121,7 +121,7 @@ class SameLayout(Condition):
         if not is_torch_tensor(subject) or tensor_spec(subject) is None:
             return []
         layout = tuple(subject.shape), subject.stride(), subject.storage_offset()
-        return [subject.dtype, *layout, subject.requires_grad]
+        return [subject.dtype, *layout, subject.get_device(), subject.requires_grad]
 
     def expression(self, name: Namer) -> str:
         x, (dtype, shape, strides) = name(self.subject), map(name, self.seen[:3])

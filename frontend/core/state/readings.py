@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tensorscript.frontend.core.state.places import UNBOUND
 from tensorscript.ir.signature.marshal import is_torch_tensor
-from tensorscript.ir.signature.torch_arrays import array_of
+from tensorscript.ir.signature.torch_arrays import array_of, memory_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,7 +34,10 @@ def as_array(tensor: object) -> NDArray[np.generic]:
 
 def part_of(tensor: object, suffix: str) -> NDArray[np.generic]:
     """The memory of the weight whose key has this suffix."""
-    array = as_array(tensor)
+    if is_torch_tensor(tensor) and tensor.is_cuda:
+        array = memory_of(tensor.resolve_conj().resolve_neg())
+    else:
+        array = as_array(tensor)
     return getattr(array, suffix[1:]) if suffix else array
 
 

@@ -16,6 +16,7 @@ from tensorscript.frontend.core.objects.random_generators import drawing_from
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.aten import foreign
 from tensorscript.frontend.lib.torch.binding.axes import require, sizes_equal, with_sizes
+from tensorscript.frontend.lib.torch.binding.devices import place_named, placed
 from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, require_castable, torch_dtype
 from tensorscript.frontend.lib.torch.binding.memory import check_write, noted
 from tensorscript.frontend.lib.torch.binding.parameters import (
@@ -83,6 +84,8 @@ class Operator:
                 continue
             except OpenDimension as open_dimension:
                 return self._for_each_dimension(open_dimension, args, {**kwargs, "out": out})
+            if overload.placed:
+                result = placed(result, kwargs.get("device"), args[0] if args else None)
             result = noted(self.__name__, overload.function, result, args, kwargs)
             if overload.placed and kwargs.get("requires_grad", False) is not False:
                 OPERATORS["requires_grad_"](result, kwargs["requires_grad"])
@@ -132,17 +135,10 @@ OPERATORS: dict[str, Operator] = {}
 _METHODS: dict[str, Operator] = {}
 
 
-def require_cpu(device: Any) -> None:
-    if device is not None and torch.device(device).type != "cpu":
-        raise unsupported(
-            f"the device {device!r} inside a program",
-            "Write the program for the CPU, and choose where it runs with target=.",
-        )
-
-
 def without_placement(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Drop the options that say where a tensor lives, if they ask for a dense one on the CPU."""
-    require_cpu(kwargs.get("device"))
+    """Drop the options that say where a tensor lives, if they ask for a dense one on our device."""
+    if kwargs.get("device") is not None:
+        place_named(kwargs["device"])
     if kwargs.get("layout") not in (None, torch.strided):
         raise unsupported(f"the layout {kwargs['layout']} here", "Call .to_sparse() on the result.")
     return {name: value for name, value in kwargs.items() if name not in _PLACEMENT}

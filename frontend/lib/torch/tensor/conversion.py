@@ -16,9 +16,9 @@ from tensorscript.frontend.lib.torch.binding.definitions import (
     define_only,
     define_update,
     fitted,
-    require_cpu,
     stands_for,
 )
+from tensorscript.frontend.lib.torch.binding.devices import device_of, moved
 from tensorscript.frontend.lib.torch.binding.dtypes import (
     dtype_name,
     representable,
@@ -70,10 +70,8 @@ _TYPE_NAMES = {
     "torch.ComplexDoubleTensor": "complex128",
 }
 _CONSTANT_ATTRIBUTES = {
-    "device": torch.device("cpu"),
     "layout": torch.strided,
-    "is_cpu": True,
-    **dict.fromkeys(["is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla"], False),
+    **dict.fromkeys(["is_meta", "is_mps", "is_xpu", "is_xla"], False),
     **dict.fromkeys(["is_sparse", "is_sparse_csr", "is_nested", "is_quantized"], False),
     "is_mkldnn": False,
 }
@@ -144,7 +142,7 @@ _fact(lambda x: False, "is_pinned")
 _fact(_is_put_off, "is_conj", "is_neg")
 _fact(lambda x: -1, "get_device")
 _fact(detach, "detach")
-_fact(lambda x: x, "alias", "cpu", "lift_fresh")
+_fact(lambda x: x, "alias", "lift_fresh")
 _fact(lambda x: x, "resolve_neg", "to_dense")
 _fact(prims.clone, "lift_fresh_copy", "detach_copy", "alias_copy")
 _fact(prims.item, "item", "_local_scalar_dense")
@@ -281,7 +279,7 @@ def to_like(
     *,
     memory_format: Any = None,
 ) -> Tensor:
-    return converted(input, other.dtype, copy, memory_format)
+    return converted(moved(input, device_of(other)), other.dtype, copy, memory_format)
 
 
 @define_only("to")
@@ -294,8 +292,19 @@ def to_device(
     *,
     memory_format: Any = None,
 ) -> Tensor:
-    require_cpu(device)
-    return converted(input, dtype, copy, memory_format)
+    return converted(moved(input, device), dtype, copy, memory_format)
+
+
+@define_only("cpu")
+def cpu(input: Tensor, memory_format: Any = None) -> Tensor:
+    return to_device(input, "cpu", memory_format=memory_format)
+
+
+@define_only("cuda")
+def cuda(
+    input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None
+) -> Tensor:
+    return to_device(input, "cuda" if device is None else device, memory_format=memory_format)
 
 
 @define_factory("_to_copy")

@@ -1,0 +1,139 @@
+"""Models, examples and tensors on a GPU, and what a program is told of its device."""
+
+import copy
+import io
+
+import pytest
+import torch
+from mock_gpu import pytorch
+from torch import nn
+from torch.testing import assert_close
+
+import tensorscript as ts
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _gpu():
+    with pytorch.with_gpu(), torch.no_grad():
+        yield
+
+
+def moves(x, n: int):
+    here = x.cuda() + torch.ones(3, device="cuda") + torch.zeros(3, device=x.device).to("cuda:0")
+    there = here.cpu()
+    there += 1
+    kept = []
+    for _ in range(n):
+        there = there * 2
+        kept.append(here.to("cpu", torch.float64))
+    facts = here.is_cuda, there.is_cuda, here.device.type, str(there.device), here.get_device()
+    return [here, there, torch.zeros_like(there), there.to(x.device), x + 1, *[kept]], facts
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_tensors_go_where_the_program_puts_them(device):
+    x = torch.rand(3).to(device)
+    (got, told), (want, facts) = ts.jit(moves)(x, 2), moves(x, 2)
+    assert_close(got, want)
+    assert told == facts
+
+
+def test_a_move_copies_only_where_python_does():
+    def program(x):
+        x.cuda().add_(1)
+        x.cpu().add_(10)
+
+    jitted = ts.jit(program)
+    for device, total in (("cpu", 10), ("cuda", 1), ("cpu", 10)):
+        jitted(x := torch.zeros(2).to(device))
+        assert x.tolist() == [total] * 2
+
+
+class Smoother(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.total += self.layer(x.to(self.total.device))
+        return self.total * 2
+
+
+def test_a_model_on_the_gpu_is_compiled_for_it_and_keeps_its_state_there():
+    model, x = Smoother().cuda(), torch.rand(3).cuda()
+    compiled = ts.compile(model, [(x,)])
+    assert compiled.target == "sm_90"
+    assert_close(compiled(x), model(x))
+    assert_close(compiled.total, model.total)
+    compiled.save(archive := io.BytesIO())
+    compiled.total = torch.ones(3).cuda()
+    assert_close(ts.load(io.BytesIO(archive.getvalue()))(x), model(x))
+    assert_close(copy.deepcopy(compiled).total, torch.ones(3))
+
+
+def test_jit_follows_a_model_to_the_gpu_and_reads_its_weights_there():
+    model, plain = Smoother(), Smoother()
+    plain.load_state_dict(model.state_dict())
+    jitted, x = ts.jit(model), torch.rand(3)
+    assert_close(jitted(x), plain(x))
+    for it in (model, plain):
+        it.cuda()
+    for _ in range(2):
+        assert_close(jitted(x), plain(x))
+        for it in (model, plain):
+            it.layer.weight.mul_(2)
+    assert_close(model.total, plain.total)
+
+
+def test_jit_runs_where_its_arguments_are():
+    jitted, x = ts.jit(lambda x: x * 2 if x.is_cuda else x * 3), torch.ones(2)
+    for device in ("cuda", "cpu", "cuda:1", "cuda", "cpu"):
+        got = jitted(x.to(device))
+        assert (got.device, got.tolist()) == (
+            x.to(device).device,
+            [3 if device == "cpu" else 2] * 2,
+        )
+
+
+def test_an_answer_ties_a_graph_to_its_kind_of_device():
+    def program(x):
+        return x * 2 if x.is_cuda else x
+
+    x = torch.ones(2)
+    for built, other in (("cpu", "sm_90"), ("sm_90", "cpu")):
+        with pytest.raises(ts.CompileError, match=r"cannot read \.is_cuda \(.*, line \d+\)"):
+            ts.compile(ts.compile(program, [(x,)], target=built), target=other)
+    with pytest.raises(ts.CompileError, match="both the CPU and a GPU"):
+        ts.compile(program, [(x,)], target=["cpu", "sm_90"])
+    with pytest.raises(ts.CompileError, match="return a device"):
+        ts.compile(ts.script(lambda x: x.device).graph_for(x), target="sm_90")
+
+
+def either_place(x):
+    return x.cpu() if x.sum() > 0 else x + 1
+
+
+@pytest.mark.parametrize(
+    ("wrap", "program", "message"),
+    [
+        (ts.script, lambda x: x + 1, "an argument is on cuda:0"),
+        (ts.jit, lambda x: x.to("cuda:1"), "runs on one GPU"),
+        (ts.jit, either_place, "decides at run time whether a tensor is on the CPU"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(wrap, program, message):
+    with pytest.raises(ts.CompileError, match=message):
+        wrap(program)(torch.ones(2).cuda())
+
+
+def test_a_build_for_the_cpu_refuses_the_gpu_but_takes_its_weights():
+    x, layer = torch.ones(3), nn.Linear(3, 2).cuda()
+    with pytest.raises(ts.CompileError, match="not being built for a GPU"):
+        ts.compile(lambda x: x.cuda(), [(x,)], target="cpu")
+    with pytest.raises(ts.CompileError, match="weight is on cuda:0"):
+        ts.script(layer)(x)
+    compiled = ts.compile(layer, [(x.cuda(),)], target="cpu")
+    assert_close(compiled(x), layer(x.cuda()).cpu())
+    with pytest.raises(ts.ArgumentError, match="on the CPU"):
+        compiled(x.cuda())

@@ -41,6 +41,11 @@ if TYPE_CHECKING:
     from tensorscript.passes.base import GraphPass as GraphPass
     from tensorscript.passes.pipeline import run_passes as run_passes
     from tensorscript.runtime.compiled import Compiled as Compiled
+    from tensorscript.scripts.derivatives import grad as grad
+    from tensorscript.scripts.derivatives import jacobian as jacobian
+    from tensorscript.scripts.derivatives import jvp as jvp
+    from tensorscript.scripts.derivatives import value_and_grad as value_and_grad
+    from tensorscript.scripts.derivatives import vjp as vjp
     from tensorscript.scripts.jit import jit as jit
     from tensorscript.scripts.live import define as define
     from tensorscript.scripts.live import script as script
@@ -82,6 +87,7 @@ _NAMES_BY_MODULE = {
     "tensorscript.ir.objects.futures": ("Future", "fork", "wait"),
     "tensorscript.ir.analysis.verify": ("GraphError",),
     "tensorscript.ir.signature.examples": ("example",),
+    "tensorscript.scripts.derivatives": ("grad", "jacobian", "jvp", "value_and_grad", "vjp"),
     "tensorscript.scripts.jit": ("jit",),
     "tensorscript.loading": ("load",),
     "tensorscript.tools.hooks": ("Counters", "bump", "on_compile", "set_logger", "time_point"),

@@ -19,7 +19,7 @@ import numpy as np
 
 from tensorscript.ir.objects import generator_loans
 from tensorscript.ir.signature.autograd import GradientError
-from tensorscript.ir.signature.torch_arrays import array_of, tensor_of
+from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
 
@@ -79,6 +79,9 @@ class Differentiator:
         # By the inputs that need gradients, the passes that the last `backward` used.
         self.likely: dict[tuple[int, ...], Passes] = {}
 
+    def through(self, wrap: Callable[[Source], Source]) -> "Differentiator":
+        return Differentiator(lambda: wrap(self._source()), self.check)
+
     def passes(self, selection: Selection) -> Passes:
         if selection not in self._passes:
             self._passes[selection] = self._source().passes(selection)
@@ -109,6 +112,11 @@ def items_of(leaves: Sequence[Any]) -> Iterator[Any]:
 
 def _is_tracked(tensor: Any) -> bool:
     return tensor is not None and tensor.requires_grad
+
+
+def _beside(gradient: Any, tensor: Any) -> Any:
+    """The gradient on its tensor's device, since a program for a GPU takes the host's too."""
+    return gradient if gradient is None or tensor is None else gradient.to(tensor.device)
 
 
 def _copy(leaf: Any) -> Any:
@@ -178,7 +186,7 @@ class Recording:
 
     def _kept_leaf(self, position: int, leaf: Any, given: Any, kept: Any) -> Any:
         if given is not None:
-            return leaf if kept is given else array_of(kept)
+            return leaf if kept is given else memory_of(kept)
         return _copy(leaf) if position < self._fixed or position in self._effects.written else leaf
 
     def attach(self, outputs: dict[int, Any]) -> dict[int, Any]:
@@ -223,6 +231,7 @@ class Recording:
         found = compute(Selection(self._inputs, used), seeds) if used else {}
         nothing = functools.partial(each, lambda _: None)
         gradients = [found[at] if at in found else nothing(self._first[at]) for at in self._inputs]
+        gradients = each(_beside, gradients, [self._first_tensors[at] for at in self._inputs])
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             self._is_freed, self._tape = True, ()
             self._first = self._first_tensors = self._input_versions = self._output_versions = []
@@ -232,7 +241,7 @@ class Recording:
         def array(slot: Any, tensor: Any) -> Any:
             if tensor is None:
                 return None if slot is None else np.zeros(slot[1], slot[2])
-            return array_of(tensor.resolve_neg().contiguous())
+            return memory_of(tensor.resolve_neg().contiguous())
 
         return [each(array, self._outputs[at], seeds[at]) for at in outputs]
 
@@ -267,7 +276,7 @@ class Recording:
     def _is_tape_changed(self) -> bool:
         assert self._passes is not None
         versions = (*self._input_versions, *self._output_versions)
-        changed = [array_of(it) for it, version in versions if it._version != version]
+        changed = [memory_of(it) for it, version in versions if it._version != version]
         read = [*self._tape, *(self._first[at] for at in self._passes.kept)] if changed else []
         arrays = (it for it in items_of(read) if isinstance(it, np.ndarray))
         return any(np.may_share_memory(array, it) for array in arrays for it in changed)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tensorscript.archive.contents import CALL, MethodContents, StoredBackward
-from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.driver import progress
 from tensorscript.driver.build import Choice, frozen, parse_method
+from tensorscript.driver.devices import current_target, runner_of
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.ir import ops
 from tensorscript.ir.edit import structure
@@ -21,7 +21,7 @@ from tensorscript.runtime.program import Program
 
 def native(graph: Graph) -> Run:
     with progress.shown("tensorscript is compiling a backward pass"), rare_collections():
-        return NativeRunner(_built(graph, [("cpu", "tir")]).builds[0].code)
+        return runner_of(_built(graph, [(current_target(), "tir")]).builds[0].code)
 
 
 def _built(graph: Graph, choices: Sequence[Choice]) -> MethodContents:

@@ -51,7 +51,8 @@ def on_gpu(executable: Executable, *, is_direct: bool = True) -> tuple[Executabl
             return direct_call(runner, signature, weights, otherwise)
         return otherwise
 
-    differentiator = None
+    placement, given = Placement(runner.gpu.index), executable.differentiator
+    differentiator = given and given.through(partial(_SourceOnGpu, placement))
     marshal_class = marshal_for(runner.gpu.index)
     return replace(executable, marshal_class=marshal_class, differentiator=differentiator), bind
 

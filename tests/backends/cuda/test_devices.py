@@ -137,3 +137,24 @@ def test_a_build_for_the_cpu_refuses_the_gpu_but_takes_its_weights():
     assert_close(compiled(x), layer(x.cuda()).cpu())
     with pytest.raises(ts.ArgumentError, match="on the CPU"):
         compiled(x.cuda())
+
+
+def test_backward_runs_on_the_gpu():
+    layer, x = nn.Linear(3, 2, bias=False), torch.rand(4, 3, requires_grad=True)
+
+    def loss(x):
+        return layer(x.to(layer.weight.device)).tanh().sum()
+
+    def gradients(program):
+        """PyTorch's engine wants a real GPU, so this calls the program's node itself."""
+        with torch.enable_grad():
+            node = program(x).grad_fn
+        return node.apply(torch.ones(()).cuda())[2:]
+
+    with torch.enable_grad():
+        of_x, of_weight = torch.autograd.grad(loss(x), [x, layer.weight])
+    layer.cuda()
+    jitted = ts.jit(loss)
+    for _ in range(2):
+        assert_close(gradients(jitted), (of_x, of_weight.cuda()))
+    assert_close(gradients(ts.compile(loss, [(x,)])), (of_x,))

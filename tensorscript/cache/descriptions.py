@@ -13,6 +13,7 @@ import enum
 import functools
 import hashlib
 import io
+import re
 import struct
 import sys
 import types
@@ -39,7 +40,7 @@ _TORCH_VALUES = frozenset(
 )
 _NUMPY_VALUES = (np.dtype, np.finfo, np.iinfo)
 # The objects of these packages are read with no guards.
-_READ_WHOLE = frozenset({"dataclasses", "functools", "inspect", "numpy", "torch"})
+_READ_WHOLE = frozenset({"dataclasses", "fractions", "functools", "inspect", "numpy", "torch"})
 _TYPING = frozenset({"typing", "typing_extensions"})
 # Python fills these in when it is first asked for them.
 _CLASS_CACHES = frozenset(
@@ -293,7 +294,9 @@ def _parts_of(value: Any) -> Iterable[object]:
     if cls.__module__ == "torch._ops":
         return _operator_parts(value)
     if is_plain_class(cls):
-        return _flat(object_fields(value)) if package in _READ_WHOLE else ()
+        # As the key of a dict, it is compared by all that it holds.
+        is_key = cls.__hash__ not in (None, object.__hash__) and not is_library(cls.__module__)
+        return _flat(object_fields(value)) if is_key or package in _READ_WHOLE else ()
     return _native_parts(value)
 
 
@@ -329,6 +332,8 @@ def _native_parts(value: Any) -> Iterable[object]:
             return _flat(value)
         case KeysView() | ValuesView() | ItemsView():
             return list(value)
+        case re.Pattern():
+            return value.pattern, value.flags
         case weakref.ref():
             return [value()]
         case contextvars.ContextVar():

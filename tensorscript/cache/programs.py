@@ -19,11 +19,14 @@ from tensorscript.cache.descriptions import Description
 from tensorscript.cache.fingerprints import compiler_fingerprint
 from tensorscript.cache.recordings import Recorder, Replay
 from tensorscript.files import replacing
+from tensorscript.locks import new_lock
 
 # A recording, and more fields that say what was made.
 Variant = dict[str, Any]
 
 _MOST_VARIANTS = 8
+# A replay turns warnings off for a while, which is a setting of the whole process.
+_REPLAYING = new_lock()
 
 
 class Entry:
@@ -49,7 +52,8 @@ class Entry:
         """Each variant whose reads give the same in this process, the latest first."""
         for variant in self._variants():
             try:
-                replay = Replay(self._roots, variant)
+                with _REPLAYING:
+                    replay = Replay(self._roots, variant)
             except Exception:
                 continue
             with suppress(OSError):

@@ -55,7 +55,8 @@ class Reading:
     def _add_condition(self, condition: Condition) -> None:
         subject: Any = condition.subject
         seen = subject.seen if isinstance(subject, Guard) else condition.seen
-        if isinstance(subject, Place) and isinstance(subject.owner, types.ModuleType):
+        is_of_module = isinstance(subject, Place) and isinstance(subject.owner, types.ModuleType)
+        if is_of_module and seen[0] is UNBOUND:
             # A package may bind a name only once it is asked for it, as the compiler may have.
             with warnings.catch_warnings(action="ignore"):
                 seen = [getattr(subject.owner, subject.name, UNBOUND)]

@@ -21,6 +21,7 @@ from tensorscript.backends.native.plan.expressions import (
     product,
 )
 from tensorscript.backends.native.plan.kernels import is_outside, literal, parameter_type
+from tensorscript.backends.native.plan.nests import moved_by
 from tensorscript.backends.native.plan.reductions import identity
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
@@ -28,6 +29,8 @@ from tensorscript.ir.dtypes import FLOATS
 # The words of a stage or a kernel. The first is the address of the context's scratch memory.
 WORDS = "w"
 SCRATCH = f"bitcast<int64*>({WORDS}[0])"
+
+_UNROLLED, _LIGHT_BODY = 4, 16  # trips, and nodes
 
 
 class Share(NamedTuple):
@@ -96,9 +99,27 @@ class Printer:
                 yield
             return
         (first, step), count, i = share or ("0", "1"), self.count(axes), self.fresh("i")
+        if share:
+            self.line("#pragma unroll 1")
         with self.block(f"for (int64 {i} = {first}; {i} < {count}; {i} += {step})"):
             self.unravel(i, axes)
             yield
+
+    @contextmanager
+    def _unrolled(self, axes: Sequence[Axis], share: Share | None) -> Iterator[None]:
+        """A `loop` with several loads in flight. The compiler would divide to count its trips."""
+        assert share is not None
+        count, i, k = self.count(axes), self.fresh("i"), self.fresh("i")
+        self.line("#pragma unroll 1")
+        with self.block(
+            f"for (int64 {i} = {share.first}; {i} < {count}; {i} += {_UNROLLED} * {share.step})"
+        ):
+            self.line("#pragma unroll")
+            with self.block(f"for (int {k} = 0; {k} < {_UNROLLED}; ++{k})"):
+                at = f"{i} + {k} * {share.step}"
+                with self.block(f"if ({at} < {count})"):
+                    self.unravel(at, axes)
+                    yield
 
     def function(
         self,
@@ -179,9 +200,8 @@ class Printer:
         """Write a reduction's loop, over its `axes` in that order, and name what it has found."""
         total, body = self.fresh(), node.body
         self.line(f"auto {total} = {start_of(node)};")
-        if share:
-            self.line("#pragma unroll 8")
-        with self.loop(axes or node.bound, share):
+        is_light = not body.has_loops and len(moved_by([body], node.bound)) <= _LIGHT_BODY
+        with (self._unrolled if share and is_light else self.loop)(axes or node.bound, share):
             is_product = isinstance(body, Apply) and body.function is ops.MulOp
             if is_product and node.combine == "add" and body.dtype in FLOATS:
                 self.line(

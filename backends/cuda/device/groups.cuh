@@ -31,11 +31,17 @@ template <class T, class F> TS_INLINE T across_lanes(T value, unsigned mask, F c
 struct Group {
   unsigned size, slots, slot, lane, mask;
 
-  TS_INLINE Group(int64 threads, bool is_across) : size(threads), slots(blockDim.x / size) {
-    slot = is_across ? threadIdx.x & (slots - 1) : threadIdx.x / size;
-    lane = is_across ? threadIdx.x / slots : threadIdx.x & (size - 1);
+  TS_INLINE Group(int64 threads, bool is_across) : size(threads), slots(over(blockDim.x, size)) {
+    slot = is_across ? threadIdx.x & (slots - 1) : over(threadIdx.x, size);
+    lane = is_across ? over(threadIdx.x, slots) : threadIdx.x & (size - 1);
     mask = (size - 1) * (is_across ? slots : 1);
   }
+
+  // The quotient by a power of two.
+  template <class T> static TS_INLINE T over(T count, unsigned power) {
+    return count >> __popc(power - 1);
+  }
+  TS_INLINE int64 blocks_for(int64 rows) const { return over(rows + slots - 1, slots); }
 
   // Every thread of the block must call it, and each gets its group's result.
   template <class T, class F> TS_INLINE T reduce(T value, F combine) const {
@@ -56,7 +62,7 @@ struct Group {
   // Joins the results of the `parts` blocks that share these rows. Only the last block to finish
   // gets them, and true. The order does not depend on which that is.
   template <class T, class F>
-  TS_INLINE bool join(T& value, T none, F combine, int64 block, int64 parts, int64* scratch) const {
+  TS_INLINE bool join(T& value, T none, F combine, int block, int parts, int64* scratch) const {
     if (parts == 1) return true;
     __shared__ bool is_last;
     unsigned* finished = reinterpret_cast<unsigned*>(scratch + COUNTERS) + block / parts;
@@ -69,7 +75,7 @@ struct Group {
     if (!is_last) return false;
     __threadfence();
     value = none;
-    for (int64 part = lane; part < parts; part += size) {
+    for (int part = lane; part < parts; part += size) {
       volatile uint32* word = results[(block - block % parts + part) * slots].words;
       value = combine(value, by_words(none, [&](uint32) { return uint32(*word++); }));
     }

@@ -47,6 +47,7 @@ from tensorscript.backends.native.support.blocks import WORDS
 _MOST_RECOMPUTED = 96  # nodes
 _LONGEST_ONLY_ROW = 16384
 _MOST_SPLIT_BLOCKS = 256  # their results must fit in the scratch memory
+_SHORTEST_SPLIT = 4096
 _LEAST_SHARE = 8  # elements, for each thread of a row that is split
 
 
@@ -130,7 +131,8 @@ def _run(
 ) -> None:
     frame, body = launcher.frame, Printer()
     is_across = not others and _is_across(rows, loops[0])
-    can_split = not others and len(loops) == 1
+    is_long = (count_of(loops[0].bound).constant or math.inf) >= _SHORTEST_SPLIT
+    can_split = is_long and not others and len(loops) == 1
     small = is_small(frame, work_of(nest.axes, [nest.place, nest.value]))
     lengths = (frame.evaluate(count_of(axes)) for axes in (others, *(it.bound for it in loops)))
     length, count = functools.reduce(tir.maximum, lengths), frame.evaluate(count_of(rows))
@@ -140,7 +142,7 @@ def _run(
 
     row_count, part_count = body.count(rows), body.number(parts if can_split else 1)
     body.line(f"Group group({body.number(size)}, {str(is_across).lower()});")
-    body.line(f"int64 blocks = ({row_count} + group.slots - 1) / group.slots * {part_count};")
+    body.line(f"int64 blocks = group.blocks_for({row_count}) * {part_count};")
     with body.block("for (int64 block = blockIdx.x; block < blocks; block += gridDim.x)"):
         body.line(f"int64 row = block, part = split_off(row, {part_count});")
         body.line("row = row * group.slots + group.slot;")

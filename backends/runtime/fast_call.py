@@ -101,12 +101,12 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
         if state is None or not signature.state.keys:
             in_order = make(runner.start, decline, *held, None)
             call: Call = make(
-                runner.start, _with_keywords(signature, in_order, otherwise), *held, None
+                runner.start, with_keywords(signature, in_order, otherwise), *held, None
             )
             return stubs(packed, call) if stubs and not is_tracked else call
         inner = make(runner.start, decline, *held, state.write)
         in_order = _with_state(inner, state, decline)
-        return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
+        return _with_state(inner, state, with_keywords(signature, in_order, otherwise))
 
     return bind
 
@@ -128,7 +128,7 @@ def _words_of(weight: NDArray[Any]) -> tuple[int, ...]:
     return CONSTANT_OWNER, memory.address_of(weight), *weight.shape, *strides
 
 
-def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
+def with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
     """Puts keyword arguments and defaults in their places, and tries again."""
     # By the number of positional arguments: the names that may follow, and the rest's defaults.
     rests = {}

@@ -39,6 +39,11 @@ def memory_of(tensor: Any) -> NDArray[Any]:
     return GpuArray.__subclasses__()[0].of_tensor(tensor) if tensor.is_cuda else array_of(tensor)
 
 
+def readable(array: NDArray[Any]) -> NDArray[Any]:
+    """The array, or the host's copy of it if it is on a GPU."""
+    return array_of(array.to_tensor().cpu()) if isinstance(array, GpuArray) else array
+
+
 def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     """An array as a PyTorch tensor, which shares its memory if PyTorch can view it."""
     if isinstance(array, GpuArray):

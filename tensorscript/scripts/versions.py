@@ -39,6 +39,7 @@ from tensorscript.ir.signature.placement import (
 )
 from tensorscript.ir.signature.recording import Differentiator, Source
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
+from tensorscript.ir.signature.torch_arrays import readable
 from tensorscript.locks import new_lock
 from tensorscript.runtime.executable import Executable, fast_calls
 from tensorscript.runtime.state import State
@@ -126,7 +127,7 @@ class Specialisation:
         from tensorscript.graphs.graph import Graph
 
         graph = Graph.of(self._graph()).copy()
-        arrays = (array for array, _ in self.executable.weights)
+        arrays = (readable(array) for array, _ in self.executable.weights)
         graph.weights = dict(zip(self._bindings.weights, arrays, strict=True))
         graph.state = self.executable.state.read()
         return graph

@@ -17,6 +17,7 @@ from tensorscript.backends.runtime.cuda import new_tensors, plans
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.frames import DeviceContext
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
+from tensorscript.backends.runtime.fast_call import decline, with_keywords
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.dtypes import STORED, numpy_dtype
 from tensorscript.ir.signature import specs
@@ -204,7 +205,6 @@ def direct_call(
         "idle_on": runner.idle_on,
         "index": runner.gpu.index,
         "new_tensor": new_tensors.new_tensor,
-        "otherwise": otherwise,
         "pack": row_layout([given[at] for at in inputs]).pack,
         "raw_stream": raw_stream,
         "runner": runner,
@@ -214,7 +214,12 @@ def direct_call(
         "weight_words": weight_words.tobytes(),
         "weights": weights,
     }
-    exec(compile(text, "<call of code on a GPU>", "exec"), names)
-    # Left among its own globals, it would keep the runner alive until a collection.
-    call: Call = names.pop("call")
-    return call
+    code = compile(text, "<call of code on a GPU>", "exec")
+
+    def handing_on_to(other: Call) -> Call:
+        exec(code, own := names | {"otherwise": other})
+        # Left among its own globals, it would keep the runner alive until a collection.
+        call: Call = own.pop("call")
+        return call
+
+    return handing_on_to(with_keywords(signature, handing_on_to(decline), otherwise))

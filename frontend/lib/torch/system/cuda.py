@@ -11,6 +11,7 @@ from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.python import objects
 from tensorscript.frontend.lib.torch.binding.devices import device_of
+from tensorscript.frontend.lib.torch.tensor.conversion import legacy_type
 from tensorscript.frontend.staging.registry import (
     METHODS,
     attribute,
@@ -74,9 +75,15 @@ def _get_device(tensor: Any) -> int:
     return -1 if (index := device_of(tensor).index) is None else index
 
 
+def _type_name(tensor: Any) -> str:
+    name: str = legacy_type(tensor)
+    return name.replace("torch.", "torch.cuda.") if device_of(tensor).type == "cuda" else name
+
+
 attribute(torch.Tensor, "device")(device_of)
 _guard(torch.Tensor, "is_cuda", lambda x: device_of(x).type == "cuda")
 _guard(torch.Tensor, "is_cpu", lambda x: device_of(x).type == "cpu")
 for _name in ("type", "index"):
     _guard(torch.device, _name, attrgetter(_name))
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)
+METHODS[torch.Tensor, "type"].insert(0, _type_name)

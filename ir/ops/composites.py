@@ -109,6 +109,7 @@ _ALL = [
             "where": "condition chosen otherwise",
             "log_sigmoid": "x",
             "mish": "x",
+            "softplus": "x threshold",
             "logaddexp": "a b",
             "hypot": "a b",
             "magnitude": "real imag",

@@ -25,6 +25,7 @@ from tensorscript.passes.autodiff.contributions import (
     joined,
     replayed,
 )
+from tensorscript.passes.autodiff.doubts import OF_A_PATH, Doubts, of_sum
 from tensorscript.passes.autodiff.expressions import Expr, new_list, only_if
 from tensorscript.passes.autodiff.shadows import Shadows
 from tensorscript.passes.autodiff.views import Views
@@ -36,14 +37,10 @@ _THIN = 8
 
 
 class Cotangent(NamedTuple):
-    """A value's gradient.
-
-    Unless it `is_certain`, its zeros may stand for no gradient at all, as on a path that was not
-    taken. They must then stay zeros where a derivative is infinite.
-    """
+    """A value's gradient."""
 
     value: Expr
-    is_certain: bool
+    doubts: Doubts
 
 
 @dataclass
@@ -51,7 +48,12 @@ class _Sum:
     term: Expr | None = None
     pieces: list[Piece] = field(default_factory=list)
     buffer: Expr | None = None
-    is_certain: bool = False
+    # Those of what its own block has added. The inner blocks may all have added nothing.
+    own_doubts: Doubts | None = None
+
+    @property
+    def doubts(self) -> Doubts:
+        return OF_A_PATH if self.own_doubts is None else self.own_doubts
 
     def add(self, term: Expr) -> None:
         self.term = term if self.term is None else self.term + term
@@ -99,7 +101,7 @@ class Adjoints:
             with only_if(lists[0].length() > 0):
                 self._multiply(self.accumulator(value), *lists)
 
-    def add(self, value: SSAValue, part: Contribution, is_certain: bool) -> None:
+    def add(self, value: SSAValue, part: Contribution, doubts: Doubts) -> None:
         activity = self._activity
         if value not in activity.active:
             return
@@ -109,24 +111,24 @@ class Adjoints:
             # A later write may change what a view shows, so its gradient cannot wait.
             moves = activity.is_mutable(value) or isinstance(part, Product)
             if moves or not (is_here or activity.overlaps(value)):
-                return self.pass_on(value, part, is_certain)
+                return self.pass_on(value, part, doubts)
         if isinstance(part, Product) and self._postpone(value, part, depth):
             return None
         if not is_here or value in activity.shared:
             return add_into(self.accumulator(value), part)
         found = self._sums.setdefault(value, _Sum())
-        found.is_certain |= is_certain
+        found.own_doubts = doubts if found.own_doubts is None else of_sum(found.own_doubts, doubts)
         if isinstance(part, Piece):
             found.pieces.append(part)
         else:
             found.add(dense(part, self._expr(value)))
         return None
 
-    def pass_on(self, view: SSAValue, part: Contribution, is_certain: bool) -> None:
+    def pass_on(self, view: SSAValue, part: Contribution, doubts: Doubts) -> None:
         """Add a contribution to a view's gradient to that of its operand."""
         assert isinstance(view.owner, Operation)
         pulled = self._views.pulled(view.owner, part, is_plain=self._is_plain_view(view))
-        self.add(source_of(view), pulled, is_certain)
+        self.add(source_of(view), pulled, doubts)
 
     def undo_view(self, view: SSAValue) -> None:
         """Pass all of a view's gradient on. Pieces stay pieces, so that they cost their size."""
@@ -136,7 +138,7 @@ class Adjoints:
         if found.buffer is None and self._is_plain_view(view):
             found.join(self._expr(view), with_gaps=False)
             while found.pieces:
-                self.pass_on(view, found.pieces.pop(), found.is_certain)
+                self.pass_on(view, found.pieces.pop(), found.doubts)
         if total := self.take(view):
             self.pass_on(view, *total)
 
@@ -153,7 +155,7 @@ class Adjoints:
         if found.buffer is not None:
             held = found.buffer.item() if like.is_number else found.buffer
             total = held if total is None else held + total
-        return None if total is None else Cotangent(total.typed(value.type), found.is_certain)
+        return None if total is None else Cotangent(total.typed(value.type), found.doubts)
 
     def current(self, value: SSAValue) -> Cotangent | None:
         """The gradient so far of a tensor that is written. Later additions may change it."""
@@ -168,8 +170,8 @@ class Adjoints:
                 and not found.pieces
                 and found.buffer is None
             ):
-                return Cotangent(found.term.typed(value.type), found.is_certain)
-        return Cotangent(self.accumulator(value), found is not None and found.is_certain)
+                return Cotangent(found.term.typed(value.type), found.doubts)
+        return Cotangent(self.accumulator(value), OF_A_PATH if found is None else found.doubts)
 
     def is_here(self, root: SSAValue) -> bool:
         """Whether only the present block knows its gradient, so that it can be taken."""

@@ -1,5 +1,6 @@
 """Reverse mode: walks a history backwards, and emits the gradient of each active operation."""
 
+import functools
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -13,6 +14,14 @@ from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of, type_of_tensor
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.doubts import (
+    CERTAIN,
+    OF_A_PATH,
+    Doubt,
+    Doubts,
+    of_operand,
+    of_sum,
+)
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, where, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites, after
 from tensorscript.passes.autodiff.shadows import Shadows, add_to_shadow, copied_list, emptied
@@ -58,8 +67,11 @@ class BackwardPass:
         self._declare_functions()
         sweep = _Sweep(self, at_entry=at_entry)
         sweep.lend_items(self.history.operations)
-        for output, seed in zip(outputs, seeds, strict=True):
-            sweep.seed(output, Expr(self.build, seed))
+        for at, (output, seed) in enumerate(zip(outputs, seeds, strict=True)):
+            # A caller gives zeros for the results that it has not used.
+            is_optional = at_entry and len(outputs) > 1
+            doubts = frozenset([Doubt("result", at, len(outputs))]) if is_optional else CERTAIN
+            sweep.seed(output, Expr(self.build, seed), doubts)
         sweep.operations(self.history.operations)
         self.build.location = self.history.end.location
         found = [sweep.gradient_of(value) for value in inputs]
@@ -118,9 +130,9 @@ class _Sweep:
     def _expr(self, value: SSAValue) -> Expr:
         return Expr(self._build, value)
 
-    def seed(self, output: SSAValue, cotangent: Expr) -> None:
+    def seed(self, output: SSAValue, cotangent: Expr, doubts: Doubts) -> None:
         if not is_list(output):
-            self._adjoints.add(output, cotangent.typed(output.type), True)
+            self._adjoints.add(output, cotangent.typed(output.type), doubts)
         elif output in self._activity.active:
             add_to_shadow(self._expr(self._shadows.twin(output)), cotangent)
 
@@ -176,7 +188,7 @@ class _Sweep:
 
     def _unbox(self, op: Operation) -> None:
         for value, box in self._shadows.boxes.get(op, ()):
-            self._adjoints.add(value, self._contents(box, value), False)
+            self._adjoints.add(value, self._contents(box, value), OF_A_PATH)
 
     def _contents(self, shadow: SSAValue, value: SSAValue) -> Expr:
         """What a shadow holds when the backward pass has come to where it was made."""
@@ -189,7 +201,7 @@ class _Sweep:
         if value not in self._activity.active or is_list(value):
             return None
         if value in self._activity.shared:
-            total = Cotangent(self._contents(self._shadows.twin(value), value), False)
+            total = Cotangent(self._contents(self._shadows.twin(value), value), OF_A_PATH)
             return self._noted(value, total)
         return self._noted(value, self._adjoints.take(value))
 
@@ -202,7 +214,7 @@ class _Sweep:
         return self._take(value) if self._pass.is_summed(value) else None
 
     def _summed_or_zeros(self, value: SSAValue) -> Cotangent:
-        return self._summed(value) or Cotangent(self._expr(value).zeros(), False)
+        return self._summed(value) or Cotangent(self._expr(value).zeros(), OF_A_PATH)
 
     def _operation(self, op: Operation) -> None:
         if isinstance(op, ops.IfOp):
@@ -229,18 +241,13 @@ class _Sweep:
         wanted = [operand in self._activity.active for operand in rules.operands_of(op)]
         if not any(totals) or not any(wanted):
             return
-        is_certain = any(total.is_certain for total in totals if total)
-        step = rules.Step(
-            op,
-            [total.value if total else None for total in totals],
-            wanted,
-            lambda value: self._as_it_was(value, op),
-            is_certain,
-        )
-        is_certain &= not isinstance(op, ops.WhereOp)
-        for operand, part in zip(rules.operands_of(op), rules.pull_back(step), strict=False):
+        doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))
+        cotangents = [total.value if total else None for total in totals]
+        step = rules.Step(op, cotangents, wanted, lambda it: self._as_it_was(it, op), not doubts)
+        for position, part in enumerate(rules.pull_back(step)):
             if part is not None:
-                self._adjoints.add(operand, part, is_certain)
+                own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))
+                self._adjoints.add(rules.operands_of(op)[position], part, own)
 
     def _as_it_was(self, value: SSAValue, op: Operation) -> Expr:
         """An operand or a result of the operation, or a copy if its memory is written later."""
@@ -256,7 +263,7 @@ class _Sweep:
         elif isinstance(op, ops.ViewOrCopyOp) and self._shadows.aliases_source(op):
             # If the shadow is a view, this takes out and puts back the same numbers.
             held = emptied(self._expr(self._shadows.twin(op.result)), op.result.type)
-            self._adjoints.pass_on(op.result, held, False)
+            self._adjoints.pass_on(op.result, held, OF_A_PATH)
         elif (total := self._take(op.result)) and op.source in self._activity.active:
             self._adjoints.pass_on(op.result, *total)
 
@@ -268,14 +275,14 @@ class _Sweep:
             total = adjoints.current(target) if added in self._activity.active else None
             if total:
                 g = -total.value if isinstance(source.owner, ops.SubOp) else total.value.copy()
-                adjoints.add(added, g.summed_to(self._expr(added).dims), total.is_certain)
+                adjoints.add(added, g.summed_to(self._expr(added).dims), total.doubts)
             return
         if self._activity.root(target) is target and adjoints.is_here(target):
             total = adjoints.take(target)
         elif total := adjoints.current(target):
-            total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.is_certain)
+            total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.doubts)
         if total and source in self._activity.active:
-            adjoints.add(source, total.value.summed_to(self._expr(source).dims), total.is_certain)
+            adjoints.add(source, total.value.summed_to(self._expr(source).dims), total.doubts)
 
     def _scatter(self, op: ops.ScatterOp) -> None:
         if (total := self._adjoints.current(op.target)) is None:
@@ -288,7 +295,7 @@ class _Sweep:
             if type_of_tensor(op.target).kind != "torch" and op.values in self._activity.active:
                 g = _of_last_stores(g, held, indices, axis)
             held.scatter(0, indices, axis, "set")
-        self._adjoints.add(op.values, g.summed_to(self._expr(op.values).dims), total.is_certain)
+        self._adjoints.add(op.values, g.summed_to(self._expr(op.values).dims), total.doubts)
 
     def _item(self, op: ops.GetOp) -> None:
         if self._is_lent(op):
@@ -302,7 +309,7 @@ class _Sweep:
         shadows = self._expr(self._shadows.snapshots[op])
         if isinstance(op, ops.ToListOp):
             g = emptied(shadows, ListType(FLOAT)).emit(ops.FromListOp, dtype="float64")
-            self._adjoints.add(op.source, g.cast(dtype_of(op.source)), False)
+            self._adjoints.add(op.source, g.cast(dtype_of(op.source)), OF_A_PATH)
         elif (total := self._take(op.result)) is None:
             return
         elif isinstance(op, ops.FromListOp):
@@ -332,7 +339,7 @@ class _Sweep:
         with self._adjoints.inside(body, block := loop_body(types)):
             trip = trips - 1 - self._expr(block.args[0])
             seeds = [
-                (ops.yielded(op.body)[at + 1], Cotangent(self._expr(carried), total.is_certain))
+                (ops.yielded(op.body)[at + 1], Cotangent(self._expr(carried), total.doubts))
                 for at, carried, total in zip(slots, block.args[1:], last, strict=True)
             ]
             self._block(body, seeds)
@@ -345,7 +352,7 @@ class _Sweep:
         results = build.add(ops.LoopOp, trips.value, True, *initial, types=types, blocks=[block])
         self._adjoints.finish_loop()
         for at, result, total in zip(slots, results, first, strict=True):
-            self._adjoints.add(op.initial[at], self._expr(result), total.is_certain)
+            self._adjoints.add(op.initial[at], self._expr(result), total.doubts)
 
     def _call(self, op: ops.CallOp) -> None:
         function, activity = op.function(), self._activity
@@ -365,13 +372,13 @@ class _Sweep:
         callee = self._pass.functions[function].sym_name.data
         self._pass.calls.append(self._build.insert(ops.CallOp.of(operands, callee=callee)))
         for value, total in own.items():
-            self._adjoints.add(value, total.item() if value.type == FLOAT else total, False)
+            self._adjoints.add(value, total.item() if value.type == FLOAT else total, OF_A_PATH)
 
     def function(self, forward: FuncOp, backward: FuncOp) -> None:
         block, given = forward.body.block, iter(backward.body.block.args[1:])
         returned = structure.terminator(block).operands
         seeds = [
-            (returned[at], Cotangent(self._expr(next(given)), False))
+            (returned[at], Cotangent(self._expr(next(given)), OF_A_PATH))
             for at in self._pass.seeded_results(forward)
         ]
         summed = list(filter(self._pass.is_summed, block.args))

@@ -11,7 +11,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import dims_of
 from tensorscript.passes.autodiff.contributions import Contribution, Piece, Product, dense
-from tensorscript.passes.autodiff.expressions import Expr, either
+from tensorscript.passes.autodiff.expressions import Expr, concat, either
 from tensorscript.passes.sizes import analyze_sizes
 
 
@@ -47,7 +47,7 @@ class Views:
         if isinstance(op, ops.UnsqueezeOp):
             return g.select(op.axis.data, 0)
         if isinstance(op, ops.TransposeOp):
-            return g.permute([op.order.data.index(axis) for axis in range(g.rank)])
+            return _permuted(g, [op.order.data.index(axis) for axis in range(g.rank)])
         if isinstance(op, ops.ReshapeOp):
             return g.reshape(source.shape)
         if isinstance(op, ops.WindowOp):
@@ -60,3 +60,11 @@ class Views:
                 is_same = Expr(build, op.sizes[axis]).equals(source.size(axis))
                 g = either(is_same, partial(lambda it: it, g), partial(g.sum, axis))
         return g
+
+
+def _permuted(g: Expr, order: list[int]) -> Expr:
+    """The transposed tensor. The parts of a concatenation go straight to their places."""
+    op = g.value.owner
+    if not isinstance(op, ops.ConcatOp) or g.value.uses or order[-1] != g.rank - 1:
+        return g.permute(order)
+    return concat([Expr(g.build, it).permute(order) for it in op.parts], order.index(op.axis.data))

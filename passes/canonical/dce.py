@@ -99,7 +99,9 @@ class _Liveness:
             self._pending += [op.trips, op.go, ops.yielded(op.body)[0]]
             return
         self._pending += op.operands
-        if isinstance(op, ops.CompositeOp):
+        if isinstance(op, ops.CustomGradientOp):
+            self._pending += [*op.results, *ops.yielded(op.backward)]
+        elif isinstance(op, ops.CompositeOp):
             self._pending += op.results
             # Its derivative may read what nothing else does.
             if self._waiting and self._aliases and ops.is_transient(op):

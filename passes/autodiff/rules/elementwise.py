@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 
 from tensorscript.ir import ops
 from tensorscript.passes.autodiff.expressions import Expr, where
+from tensorscript.passes.autodiff.marks import NumberVariableOp
 from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Key, Step, key_of
 
 # Given `g`, the result and the operands, it multiplies `g` by one partial derivative.
@@ -86,6 +87,7 @@ def _norm_power(g: Expr, y: Expr, x: Expr, exponent: Expr) -> Expr:
 
 
 PARTIALS: dict[Key, Sequence[Partial | None]] = {
+    NumberVariableOp: [_same],
     ops.NegOp: [_negated],
     ops.AbsOp: [lambda g, y, x: g * _sign(x)],
     ops.CastOp: [_same],
@@ -155,6 +157,7 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
         lambda g, y, x, high: where(x > high, g, 0),
     ],
     "hardtanh": [lambda g, y, x, low, high: where((x <= low) | (x >= high), 0, g)],
+    "softplus": [lambda g, y, x, threshold: where(x > threshold, g, g * x.apply("sigmoid"))],
     "mish": [_mish],
     "log_sigmoid": [lambda g, y, x: g * (-x).apply("sigmoid")],
     "logaddexp": [lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a)],
@@ -180,6 +183,7 @@ PARTIALS |= {"where": PARTIALS[ops.WhereOp], "hypot": PARTIALS[ops.HypotOp]}
 # They give 0 for a `g` of 0, whatever the operands are.
 _BOUNDED = {
     *(ops.NegOp, ops.AbsOp, ops.CastOp, ops.AddOp, ops.SubOp, ops.MaxOp, ops.MinOp, ops.WhereOp),
+    NumberVariableOp,
     *("relu", "clamp_min", "clamp_max", "hardtanh", "where"),
 }
 

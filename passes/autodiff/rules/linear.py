@@ -13,20 +13,31 @@ from tensorscript.passes.autodiff.rules.table import Contributions, Step, rule
 def _matmul(step: Step) -> Contributions:
     (a, b), g = step.operands, step.g
 
-    def rows(x: Expr) -> Expr:
-        return x.flatten(0, x.rank - 1)
-
     def by_lhs() -> Contribution:
         if a.rank == 2 and _is_shared(step, 0):
-            return Product(rows(g.transposed()), rows(b.transposed()))
-        return (g @ b.transposed()).summed_to(a.dims)
+            return Product(_rows(g.transposed()), _rows(b.transposed()))
+        return _laid_out_like(a, g, b.transposed())
 
     def by_rhs() -> Contribution:
-        if b.rank == 2:
-            return Product(rows(a), rows(g))
-        return (a.transposed() @ g).summed_to(b.dims)
+        return Product(_rows(a), _rows(g)) if b.rank == 2 else _laid_out_like(b, a.transposed(), g)
 
     return step.each(by_lhs, by_rhs)
+
+
+def _rows(x: Expr) -> Expr:
+    """A batch of matrices as one."""
+    if x.rank > 2 and isinstance(x.value.owner, ops.ReshapeOp):
+        # Two reshapes in a row would be merged, and each would then make its own copy.
+        x = x.emit(ops.ContiguousOp)
+    return x.flatten(0, x.rank - 1)
+
+
+def _laid_out_like(operand: Expr, left: Expr, right: Expr) -> Expr:
+    """The product, computed as its transpose if the operand is one."""
+    op = operand.value.owner
+    if isinstance(op, ops.TransposeOp) and op.order.data[-2] == operand.rank - 1:
+        return (right.transposed() @ left.transposed()).transposed().summed_to(operand.dims)
+    return (left @ right).summed_to(operand.dims)
 
 
 def _is_shared(step: Step, position: int) -> bool:

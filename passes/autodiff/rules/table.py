@@ -31,7 +31,7 @@ class Step:
         cotangents: one for each result, or None if no gradient has reached it.
         wanted: for each operand, whether it needs a contribution.
         read: gives a value as it was when the operation ran.
-        is_certain: as in `Cotangent`.
+        is_certain: whether the cotangents have no `Doubts`.
     """
 
     op: Operation

@@ -75,8 +75,12 @@ def mish(input: Tensor) -> Tensor:
 @define_pointwise("softplus")
 def softplus(input: Tensor, beta: Real = 1.0, threshold: Real = 20.0) -> Tensor:
     require_float(input)
+
+    def unscaled(x: Tensor, bound: Tensor) -> Tensor:
+        return prims.where(x > bound, x, unary.log1p(unary.exp(x)))
+
     if is_exactly(beta, 1):
-        return prims.where(input > threshold, input, unary.log1p(unary.exp(input)))
+        return kinks.pointwise("softplus", unscaled, input, threshold)
     steep = input * beta
     return prims.where(steep > threshold, input, unary.log1p(unary.exp(steep)) / beta)
 

@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.frontend.calls.third_party import missing_operators
-from tensorscript.frontend.core.calls import devices, stand_ins
+from tensorscript.frontend.core.calls import devices, families, stand_ins
 from tensorscript.frontend.core.control import messages, paths, tree
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
@@ -170,6 +170,7 @@ def load_libraries() -> None:
 
     if "torch" in sys.modules:
         from tensorscript.frontend.lib import torch  # noqa: F401
+    families.load_demanded()
 
 
 @contextmanager

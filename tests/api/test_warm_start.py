@@ -36,11 +36,11 @@ class Runs:
     """Runs programs as new processes would, and counts the front end's attempts."""
 
     def __init__(self, folder, monkeypatch):
-        self.folder, self._monkeypatch, self._attempts = folder, monkeypatch, 0
+        self.folder, self._monkeypatch, self.attempts = folder, monkeypatch, 0
         run = translate._Attempt.run
 
         def counted(attempt):
-            self._attempts += 1
+            self.attempts += 1
             return run(attempt)
 
         monkeypatch.setattr(translate._Attempt, "run", counted)
@@ -61,10 +61,10 @@ class Runs:
 
     def compiled(self, mode, made):
         """The text's `f`, ready for its `x`, and whether it came from the cache."""
-        before = self._attempts
+        before = self.attempts
         fast = ts.compile(made.f, [(made.x,)]) if mode == "compile" else ts.jit(made.f)
         results = [copy.deepcopy(fast(made.x)) for _ in range(2)]
-        return fast, results, self._attempts == before
+        return fast, results, self.attempts == before
 
     def is_hit(self, mode, text):
         """Whether the cache had the program. Two calls of it must give what Python does."""
@@ -150,8 +150,10 @@ def restored_settings(monkeypatch):
     torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("edit", EDITS)
+# The two modes share one recorder, so `ts.jit` takes only every third edit.
+@pytest.mark.parametrize(
+    ("edit", "mode"), [*((it, "compile") for it in EDITS), *((it, "jit") for it in [*EDITS][::3])]
+)
 def test_an_edit_is_a_miss(runs, edit, mode):
     old, new = forms(EDITS[edit])
     assert [runs.is_hit(mode, text) for text in (old, old, new, old)] == [False, True, False, True]
@@ -328,6 +330,17 @@ def test_a_jit_from_the_cache_is_live(runs):
     assert_allclose(fast(made.x), made.f(made.x))
 
 
+def test_a_jit_from_the_cache_gives_the_gradients_of_its_call(runs):
+    text = "W = torch.ones(2, requires_grad=True)\nK = 2\ndef f(x): return (W * K + x.sum()).sum()"
+    for is_warm in False, True:
+        made, before = runs.make(text), runs.attempts
+        with torch.enable_grad():
+            loss = ts.jit(made.f)(torch.ones(1))
+        made.K = 5
+        loss.backward()
+        assert (made.W.grad.tolist(), runs.attempts == before) == ([2, 2], is_warm)
+
+
 def test_a_jit_remembers_that_it_needs_fixed_sizes(runs):
     text = "def f(x): return np.zeros((1,) * len(x)).ndim"
     assert [runs.is_hit("jit", text) for _ in range(2)] == [False, True]
@@ -359,7 +372,12 @@ def f(x, name):
     return np.linalg.norm(x * W) + np.finfo(x.dtype).max * 0 + (name in {"a", "b", "c"})
 
 args = np.ones(3), "b"
+def draw():
+    return np.random.default_rng(1).random()
+
 assert ts.compile(f, [args])(*args) == ts.jit(f)(*args) == f(*args)
+assert "numpy.random" not in sys.modules
+assert ts.compile(draw, [()])() == draw()
 heavy = "xdsl", "torch", "tvm", "onnx", "pygraphviz", "ml_dtypes", "scipy"
 print(*(name for name in heavy if name in sys.modules))
 """

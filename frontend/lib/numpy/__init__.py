@@ -1,6 +1,7 @@
 """NumPy's functions, methods and operators. Importing the package registers them all."""
 # ruff: noqa: F401
 
+from tensorscript.frontend.core.calls.families import on_demand
 from tensorscript.frontend.lib.numpy import callbacks, grids, operators, ordering
 from tensorscript.frontend.lib.numpy.math import (
     bits,
@@ -10,4 +11,8 @@ from tensorscript.frontend.lib.numpy.math import (
     polynomials,
     ufunc_methods,
 )
-from tensorscript.frontend.lib.numpy.random import sampling
+
+
+@on_demand("numpy.random")
+def _load_random() -> None:
+    from tensorscript.frontend.lib.numpy.random import sampling

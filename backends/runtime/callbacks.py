@@ -8,11 +8,12 @@ import numpy as np
 
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.ir.objects import notices
+from tensorscript.ir.system import C_LIBRARY
 
 _Print = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)
 _Interrupt = ctypes.CFUNCTYPE(ctypes.c_int32)
 # A C function that gives 0, and needs no Python.
-NEVER_INTERRUPT = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+NEVER_INTERRUPT = ctypes.cast(getattr(C_LIBRARY, "sched_yield", 0), ctypes.c_void_p).value or 0
 
 
 class Hooks:

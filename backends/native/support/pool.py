@@ -282,11 +282,11 @@ def wake_one() -> None:
             tir.break_()
 
 
-def take_offer(tag: Index) -> Value:
+def take_offer(tag: Index, slot_count: Value) -> Value:
     """The job that is highest in its recursion, and so likely the largest. If there is none, 0."""
     pool = _pool()
     best, place, job = tir.Variable(_NO_OFFER), tir.Variable(0), tir.Variable(0)
-    with tir.loop(0, _slots_for(_started(pool))) as slot:
+    with tir.loop(0, slot_count) as slot:
         offer = tir.atomic_load(pool + Pool.OFFERS + slot)
         is_wanted = (tir.as_value(tag) == _ANY_TAG) | ((offer >> _TAG_SHIFT & 0xFF) == tag)
         with tir.if_((offer != 0) & is_wanted & (offer < best.get())):
@@ -310,8 +310,9 @@ def _serve(thread: Value) -> None:
         with tir.if_(is_tired, likely=False):
             _set(seat + _ASLEEP, 1)
         is_posted, job = tir.atomic_load(seat + _STATE) == _POSTED, tir.Variable(0)
-        with tir.if_(~is_posted & (thread < tir.atomic_load(pool + Pool.TAKERS))):
-            job.set(take_offer(_ANY_TAG))
+        takers = tir.atomic_load(pool + Pool.TAKERS)
+        with tir.if_(~is_posted & (thread < takers)):
+            job.set(take_offer(_ANY_TAG, _slots_for(takers)))
         has_work = is_posted | (job.get() != 0)
         with tir.if_(is_tired, likely=False):
             with tir.if_(has_work):

@@ -187,14 +187,14 @@ def _deliver(context: tir.Pointer, task: tir.Pointer) -> None:
 def _wait_for(context: tir.Pointer, task: tir.Pointer) -> None:
     """Meanwhile this thread does other work, of its own call so that none delays another."""
     may_help = ~stacks.lacks_room(context, size=_STACK_TO_HELP)
-    spins = tir.Variable(0)
+    spins, (_, count) = tir.Variable(0), _slots()
     with tir.forever():
         tir.break_if(tir.atomic_load(task + Task.IS_DONE) != 0)
         tir.spin_hint()
         spins.set(spins.get() + 1)
         with tir.if_(pool.stand_in_for_busy_worker()):
             spins.set(0)
-        with tir.if_(may_help), tir.if_((other := pool.take_offer(_tag(context))) != 0):
+        with tir.if_(may_help), tir.if_((other := pool.take_offer(_tag(context), count)) != 0):
             _run_taken(context, words_at(other))
             tir.atomic_update("xchg", words_at(other) + Task.IS_DONE, 1)
             spins.set(0)

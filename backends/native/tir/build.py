@@ -67,7 +67,7 @@ class _Jobs:
                 return
             try:
                 text = llvm.optimised(source, self._target)
-                code = self._codes[key] = llvm.machine_code(text, self._target, source.is_cold)
+                code = self._codes[key] = llvm.machine_code(text, self._target, source.is_quick)
                 self._cache.put(key, code)
             except Exception as error:
                 self._errors.append(error)
@@ -165,7 +165,7 @@ def _whole_object(module: Module) -> bytes:
     """For a format whose objects we cannot join."""
     source = units.whole_unit(_needed(module), module.functions).source
     text = llvm.optimised(source, module.target) + python_call.SOURCE.text
-    return llvm.machine_code(text, module.target, is_cold=False)
+    return llvm.machine_code(text, module.target, is_quick=False)
 
 
 @contextmanager
@@ -195,7 +195,7 @@ def listing(module: Module, language: str = "asm") -> str:
         unit = units.unit_of([definition], module.functions)
         text = llvm.optimised(unit.source, module.target)
         if language != "ll":
-            text = llvm.assembly(text, module.target, unit.source.is_cold)
+            text = llvm.assembly(text, module.target, unit.source.is_quick)
         names = ", ".join(f"{name} is {symbol}" for name, symbol in unit.symbols.items())
         parts.append(f"; {names}\n{text}")
     return "\n".join(parts)

@@ -56,7 +56,7 @@ def _compiler_identity() -> bytes:
 
 
 def key_of(source: llvm.Source, target: Target) -> str:
-    settings = repr((target.triple, target.cpu, source.entries, source.is_cold))
+    settings = repr((target.triple, target.cpu, source.entries, source.is_quick))
     return hashlib.sha256(_compiler_identity() + (settings + source.text).encode()).hexdigest()
 
 

@@ -43,7 +43,7 @@ def weigh(definition: Definition, functions: Mapping[str, Definition]) -> None:
     definition.own_nodes, definition.cycles = cost = _cost(definition.body, functions)
     if _is_hidden(cost):
         definition.is_cold = True
-        definition.stack_bytes += _spilled_bytes(definition.body)
+        definition.stack_bytes += _spilled_bytes(definition)
 
 
 def _is_hidden(cost: _Cost) -> bool:
@@ -70,6 +70,19 @@ def _cost(block: Block, functions: Mapping[str, Definition]) -> _Cost:
     return _Cost(nodes, cycles)
 
 
-def _spilled_bytes(block: Block) -> int:
-    """Unoptimised code may give each value a place on the stack."""
-    return sum(8 * node.lanes + sum(map(_spilled_bytes, node.bodies)) for node in block.nodes)
+def _spilled_bytes(definition: Definition) -> int:
+    """Unoptimised code gives a value a place on the stack if it outlives a call or a branch."""
+    spilled: set[Node] = set()
+
+    def visit(block: Block) -> None:
+        recent: set[Node] = set()
+        for node in block.nodes:
+            spilled.update(it for it in node.operands if it.block and it not in recent)
+            if node.bodies or node.op in ("call", "extern", "snippet"):
+                recent.clear()
+            recent.add(node)
+            for body in node.bodies:
+                visit(body)
+
+    visit(definition.body)
+    return sum(8 * node.lanes for node in spilled)

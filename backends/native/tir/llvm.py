@@ -24,7 +24,7 @@ from tensorscript.backends.runtime import tvm_abi
 from tensorscript.backends.runtime.tvm_abi import Object, call
 
 BODY_SUFFIX = ".body"
-_LEVEL, _COLD_LEVEL = 2, 0
+_LEVEL, _QUICK_LEVEL = 2, 0
 _AMPLE_BYTES = 1 << 30
 _FLAG = "!99999999"  # beyond the numbers of a module's own metadata
 # TVM gives every module weak conversions of float16. Variables of their names displace them.
@@ -45,11 +45,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Source:
-    """LLVM text. One without entries is not optimised, and a cold one gets plain machine code."""
+    """LLVM text. One without entries is not optimised, and a quick one gets plain machine code."""
 
     text: str
     entries: tuple[Entry, ...] = ()
-    is_cold: bool = False
+    is_quick: bool = False
 
 
 def compiler_path() -> Path:
@@ -146,8 +146,8 @@ def optimised(source: Source, target: Target) -> str:
     return _UNWANTED_GLOBALS.sub("", head) + start + rest
 
 
-def _parsed(text: str, target: Target, is_cold: bool) -> Object:
-    options = _options(target, _COLD_LEVEL if is_cold else _LEVEL).replace('"', "\\22")
+def _parsed(text: str, target: Target, is_quick: bool) -> Object:
+    options = _options(target, _QUICK_LEVEL if is_quick else _LEVEL).replace('"', "\\22")
     flag = f'{_FLAG} = !{{i32 2, !"tvm_target", !"{options}"}}'
     with _scratch_file() as (path, folder):
         require_room(lambda: text, folder)
@@ -155,13 +155,13 @@ def _parsed(text: str, target: Target, is_cold: bool) -> Object:
         return call("ffi.Module.load_from_file.ll", str(path), "ll", is_slow=True)
 
 
-def assembly(text: str, target: Target, is_cold: bool) -> str:
-    return _text_of(_parsed(text, target, is_cold), "asm")
+def assembly(text: str, target: Target, is_quick: bool) -> str:
+    return _text_of(_parsed(text, target, is_quick), "asm")
 
 
-def machine_code(text: str, target: Target, is_cold: bool) -> bytes:
+def machine_code(text: str, target: Target, is_quick: bool) -> bytes:
     """An object file, from the text that `optimised` gave."""
-    module = _parsed(text, target, is_cold)
+    module = _parsed(text, target, is_quick)
     with _scratch_file() as (path, folder):
         require_room(lambda: _text_of(module, "asm"), folder)
         call("ffi.ModuleWriteToFile", module, str(path), "o", is_slow=True)

@@ -102,6 +102,7 @@ class _UnitPrinter:
         self.globals: dict[str, str] = {}
         self.inlined: list[Definition] = []
         self.loops: list[str] = []
+        self.has_polynomials = False
 
     def unit(self, definitions: Sequence[Definition], is_cold: bool) -> Unit:
         lines, entries = [], []
@@ -118,7 +119,9 @@ class _UnitPrinter:
             for name in names:
                 self.globals.pop(name, None)
         text = "\n".join([*self.globals.values(), *lines, _METADATA, *self.loops])
-        source = Source(text, () if is_cold else tuple(entries), is_cold)
+        # The quick code generator fuses nothing, and a math function must give one value everywhere.
+        is_quick = is_cold and not self.has_polynomials
+        source = Source(text, () if is_cold else tuple(entries), is_quick)
         return Unit(source, self.symbols, self.variables)
 
     def _outer_name(self, definition: Definition) -> str:
@@ -270,6 +273,9 @@ class _FunctionPrinter:
         lhs, rhs = node.operands
         family = 0 if lhs.dtype in FLOATS else 1 if lhs.dtype in SIGNED else 2
         instruction = _INSTRUCTIONS[node.op][family]
+        if instruction in ("fadd", "fsub"):
+            origins = lhs.op, rhs.op
+            self.unit.has_polynomials |= "mul" in origins and "read" not in origins
         assert instruction, f"cannot {node.op} {lhs.dtype}"
         return f"{name} = {instruction} {self.typed(lhs)}, {self.name(rhs)}"
 

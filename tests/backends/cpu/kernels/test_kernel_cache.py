@@ -8,6 +8,7 @@ from native_kernels import HOST, build, fresh_routines
 
 import tensorscript as ts
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import elementary
 from tensorscript.backends.native.support import blocks
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import cache, llvm
@@ -195,3 +196,18 @@ def test_only_code_that_large_loops_hide_is_cold(cycles, has_own_loop, is_cold):
     assert (items == 1 + has_own_loop).all()
     text = tir.listing(native.module, "tir")
     assert ("cold function ts_host" in text) == is_cold and "cold function ts_part" not in text
+
+
+def test_a_math_function_rounds_alike_in_cold_code():
+    def results(is_cold):
+        def body(items):
+            if is_cold:
+                tir.mark_cold()
+            with tir.loop(0, 4000, 4) as i:
+                items.store(i, elementary.exp(items.load(i, 4)))
+
+        items = np.linspace(-9, 9, 4000, dtype="float32")
+        build(body, items)(items)
+        return items
+
+    np.testing.assert_array_equal(results(True), results(False))

@@ -4,11 +4,14 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from native_kernels import build, fresh_routines, in_child
 
+import tensorscript as ts
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.backends.runtime.abi import LEAVE_POOL
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
 
@@ -123,3 +126,30 @@ def test_loops_nest(monkeypatch):
 def test_a_forked_child_starts_its_own_workers(native):
     assert covers(native, 1000)
     assert in_child(lambda: threads_after(native)) == 3
+
+
+def doubled_by_forks(x):
+    futures = [torch.jit.fork(torch.add, row, row) for row in (x, x + 1, x + 2)]
+    return sum(torch.jit.wait(future).sum() for future in futures)
+
+
+def test_programs_that_fork_come_and_go_while_another_uses_the_pool(native, tmp_path):
+    x = torch.ones(100_000)
+    ts.compile(doubled_by_forks, [(x,)]).save(tmp_path / "forks.tsa")
+    is_over, results = threading.Event(), []
+
+    def call():
+        while not is_over.wait(0.001):
+            results.append(covers(native, 3000))
+
+    other = threading.Thread(target=call)
+    other.start()
+    try:
+        for _ in range(20):
+            loaded = ts.load(tmp_path / "forks.tsa")
+            assert [loaded(x).item() for _ in range(5)] == [1_200_000] * 5
+            assert loaded.methods["forward"]._runner.module.implements_function(LEAVE_POOL)
+    finally:
+        is_over.set()
+        other.join()
+    assert all(results)

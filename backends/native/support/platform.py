@@ -12,7 +12,7 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 
 QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
-_LARGEST_PAGE = 64 << 10
+_LARGEST_PAGE, _HUGE_PAGE = 64 << 10, 2 << 20
 _MADV_DONTNEED, _MADV_HUGEPAGE = 4, 14
 _READ_AND_WRITE, _PRIVATE, _ANONYMOUS, _ANONYMOUS_ON_MACOS = 3, 2, 0x20, 0x1000
 _AT_EXECFN, _RLIMIT_STACK, _SC_NPROCESSORS_ONLN_ON_MACOS = 31, 3, 58
@@ -99,14 +99,14 @@ def unmap(address: Value, size: int) -> None:
     _call("munmap", address, size)
 
 
-def _whole_pages(address: Value, size: Value) -> tuple[Value, Value]:
-    return (address + _LARGEST_PAGE - 1) & -_LARGEST_PAGE, (address + size) & -_LARGEST_PAGE
+def _whole_pages(address: Value, size: Value, page: int) -> tuple[Value, Value]:
+    return (address + page - 1) & -page, (address + size) & -page
 
 
 def prefer_huge_pages(address: Value, size: Value) -> None:
     """For a large block. Each fault then brings in 2 MB at once."""
     if not _is_macos():
-        start, stop = _whole_pages(address, size)
+        start, stop = _whole_pages(address, size, _LARGEST_PAGE)
         _call("madvise", start, stop - start, _int(_MADV_HUGEPAGE))
 
 
@@ -114,7 +114,7 @@ def zero_lazily(address: Value, size: Value) -> Value:
     """Zero a large block without touching most of its pages, and tell whether that could be."""
     if _is_macos():
         return tir.as_value(False)
-    start, stop = _whole_pages(address, size)
+    start, stop = _whole_pages(address, size, _HUGE_PAGE)
     tir.zero_bytes(tir.pointer_at(address, "uint8"), start - address)
     tir.zero_bytes(tir.pointer_at(stop, "uint8"), address + size - stop)
     return _call("madvise", start, stop - start, _int(_MADV_DONTNEED)) == 0

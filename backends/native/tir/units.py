@@ -119,7 +119,7 @@ class _UnitPrinter:
             for name in names:
                 self.globals.pop(name, None)
         text = "\n".join([*self.globals.values(), *lines, _METADATA, *self.loops])
-        # The quick code generator fuses nothing, and a math function must give one value everywhere.
+        # The quick code generator fuses nothing, and a math function must round alike everywhere.
         is_quick = is_cold and not self.has_polynomials
         source = Source(text, () if is_cold else tuple(entries), is_quick)
         return Unit(source, self.symbols, self.variables)

@@ -188,7 +188,7 @@ def test_other_targets_build(name, machine):
     with tir.Module(tir.target_named(name)) as module:
         tir.export("main", 1, lambda n: (tir.spin_hint(), fibonacci(n))[1])
     assert tir.object_code(module)[18] == machine
-    assert "fibonacci" in tir.listing(module, "tir")
+    assert all("fibonacci" in tir.listing(module, it) for it in ("tir", "ll", "asm"))
 
 
 def test_an_unknown_target_is_refused():

@@ -37,13 +37,14 @@ def native(program, examples):
 
 def onnx(program, examples):
     with tempfile.TemporaryDirectory() as folder:
-        ts.export_onnx(program, examples, path := Path(folder, "model.onnx"))
+        state = ts.export_onnx(program, examples, path := Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(path)
-    names = [found.name for found in session.get_inputs()]
+    names = [it.name for it in session.get_inputs() if not it.name.startswith("state.")]
+    results = [it.name for it in session.get_outputs() if not it.name.startswith("new_state.")]
 
     def run(*args):
         leaves = Marshal().flatten(spec_of(args), args)
-        return session.run(None, dict(zip(names, leaves, strict=True)))
+        return session.run(results, dict(zip(names, leaves, strict=True)) | state)
 
     return run
 

@@ -43,7 +43,7 @@ def use(field: str, package: str, arguments: Callable[[int, int], Arguments]):
 
 
 def images(batch: int, length: int) -> Arguments:
-    return (torch.rand(batch, 3, 16 + 8 * (length % 3), 16 + 8 * (length // 6)),)
+    return (torch.rand(batch, 3, 16 + 8 * (batch % 3), 16 + 8 * (length // 6)),)
 
 
 def vectors(*widths: int) -> Callable[[int, int], Arguments]:

@@ -64,6 +64,10 @@ class NoOverload(CompileError):
     """The error of a stand-in that the arguments do not fit. The next overload may take them."""
 
 
+class Misfit(CompileError):
+    """The refusal of a call whose arguments have types that no overload takes."""
+
+
 class PathEnded(Exception):
     """A signal that the current path ends here: it has returned, raised or left a loop."""
 

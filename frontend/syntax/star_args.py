@@ -39,7 +39,10 @@ def spread(iterable: Value) -> list[Value]:
 def call(callee: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     uncounted = [(i, arg.items) for i, arg in enumerate(args) if isinstance(arg, _Uncounted)]
     if not uncounted and star_keywords.has_unnamed(kwargs):
-        return unions.split(callee, lambda it: star_keywords.call(it, args, kwargs))
+        return unions.split(
+            callee,
+            lambda it: invoke(it, *args, **star_keywords.by_parameter(it, len(args), kwargs)),
+        )
     if not uncounted:
         return invoke(callee, *args, **kwargs)
     at, items = uncounted[0]

@@ -6,12 +6,10 @@ Each parameter that such a dict could fill is looked up in it, and otherwise get
 import inspect
 import sys
 import types
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.frontend import markers
-from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import (
@@ -144,17 +142,7 @@ def _closure(function: types.FunctionType) -> Closure:
     return Closure(definition, (), outside.lift(function.__defaults__ or ()), (*named.items(),))
 
 
-def call(callee: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    named = _by_parameter(callee, len(args), kwargs)
-    # A dict's values have one type, so each argument seems to have the types of the others too.
-    token = unions.HAS_FALSE_OPTIONS.set(True)
-    try:
-        return invoke(callee, *args, **named)
-    finally:
-        unions.HAS_FALSE_OPTIONS.reset(token)
-
-
-def _by_parameter(callee: Value, count: int, kwargs: dict[str, Value]) -> dict[str, Value]:
+def by_parameter(callee: Value, count: int, kwargs: dict[str, Value]) -> dict[str, Value]:
     """The keyword arguments by the callee's parameters, for a call with `count` others."""
     if (found := _source_of(callee)) is None:
         raise NeedsStatic("the names in `**`")

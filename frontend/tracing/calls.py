@@ -30,7 +30,7 @@ from tensorscript.frontend.staging.exceptions import Raises, Restart, Untraceabl
 from tensorscript.frontend.staging.numbers import Number
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.tracing.effect_guard import Surroundings
-from tensorscript.frontend.tracing.proxies import TRACER, tracer
+from tensorscript.frontend.tracing.proxies import TRACER, Proxy, TensorProxy, tracer
 from tensorscript.frontend.tracing.recorder import Recorder, Unwind, Version
 from tensorscript.ir.errors import CompileError, SourcePlace
 from tensorscript.ir.signature.examples import Example
@@ -220,6 +220,8 @@ class _Run:
             raise Restart(None)
         if may_warm_up and is_static(self._call) and not self._state:
             self._keep_a_lazy_start(run)
+        elif may_warm_up and not self._around.assigned():
+            self._keep_filled_tables(run)
         changed, assigned = self._around.changed(), self._undo()
         if changed:
             raise Untraceable(
@@ -289,3 +291,18 @@ class _Run:
         run()
         if not after.assigned() and not after.changed():
             raise Restart(None)
+
+    def _keep_filled_tables(self, run: Callable[[], object]) -> None:
+        """The same for a call on tensors, if it only fills a library's global tables by class."""
+        tables = self._around.changed()
+        if not tables or not all(map(self._around.is_library_table, tables)):
+            return
+        after = Surroundings([*self._static_roots(self._call, set())])
+        filled = Surroundings(tables)
+        run()
+        if after.assigned() or after.changed() or filled.holds(Proxy):
+            return
+        for table in map(partial(expect, dict), tables):
+            if TensorProxy in table:
+                table.setdefault(torch.Tensor, table[TensorProxy])
+        raise Restart(None)

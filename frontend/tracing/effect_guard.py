@@ -260,6 +260,16 @@ class Surroundings:
     def __contains__(self, value: object) -> bool:
         return id(value) in self._objects
 
+    def holds(self, cls: type) -> bool:
+        return any(isinstance(it, cls) for it in self._objects.values())
+
+    def is_library_table(self, value: object) -> bool:
+        """Whether it is a dict among the globals of an installed library."""
+        homes = (place.owner for place, held in self._before.values() if held is value)
+        return isinstance(value, dict) and any(
+            isinstance(it, dict) and installed.is_third_party(it) for it in homes
+        )
+
     def leave_guards(self) -> None:
         """Add guards on all of these objects, so that a script is compiled again if one changes."""
         outside = session().outside

@@ -29,7 +29,13 @@ from tensorscript.frontend.core.state.values import (
     type_name,
 )
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.exceptions import NeedsStatic, NoOverload, Raises, Restart
+from tensorscript.frontend.staging.exceptions import (
+    Misfit,
+    NeedsStatic,
+    NoOverload,
+    Raises,
+    Restart,
+)
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.packages import stands_in_for_python
@@ -198,9 +204,7 @@ def call_implementations(
             reasons.append((implementation, error.reason))
     given = [*map(_shown, args), *(f"{key}={_shown(value)}" for key, value in kwargs.items())]
     candidates = "\n".join(f"  {name}{_plain_signature(f)}: {why}" for f, why in reasons)
-    raise CompileError(
-        f"cannot compile {name}({', '.join(given)})", f"Its forms are:\n{candidates}"
-    )
+    raise Misfit(f"cannot compile {name}({', '.join(given)})", f"Its forms are:\n{candidates}")
 
 
 def _shown(value: Value) -> str:

@@ -1,7 +1,6 @@
 """Uses of a union: one branch for each option."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import NoReturn, TypeVar
 
 from tensorscript.frontend.core.control import paths, tree
@@ -15,15 +14,13 @@ from tensorscript.frontend.core.state.values import (
     Value,
     expect,
 )
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import Misfit, NeedsStatic, Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, is_number
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 T = TypeVar("T")
 U = TypeVar("U")
-# Whether any option of a union may be one that no call gives it, so that its refusal can wait.
-HAS_FALSE_OPTIONS = ContextVar("has_false_options", default=False)
 
 
 def split(value: Value, use: Callable[[Value], T]) -> T:
@@ -31,6 +28,7 @@ def split(value: Value, use: Callable[[Value], T]) -> T:
 
     A variable often starts as None or 0, and a test that we cannot follow keeps that value
     from its later uses. So where only such an option is refused, the refusal waits for run time.
+    So does a `Misfit` of any option, such as the type of another of a dict's values.
     """
     value = heap.resolve(value)
     if not isinstance(value, Union):
@@ -64,14 +62,12 @@ def split_as(cls: type[U], value: Value, use: Callable[[U], T]) -> T:
 def _use_option(
     label: Label, option: Value, use: Callable[[Value], Value], refusals: list[CompileError]
 ) -> None:
-    if not (option is None or is_number(option) or HAS_FALSE_OPTIONS.get()):
-        paths.arrive(label, lambda: split(option, use))
-        return
+    is_first_value = option is None or is_number(option)
     try:
         with tree.trial():
-            paths.arrive(label, lambda: use(option))
+            paths.arrive(label, lambda: split(option, use))
     except CompileError as error:
-        if isinstance(error, NeedsStatic):
+        if isinstance(error, NeedsStatic) or not (is_first_value or isinstance(error, Misfit)):
             raise
         session().note_chain(error)
         refusals.append(error)

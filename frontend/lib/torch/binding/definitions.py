@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorscript.frontend.core.objects.random_generators import drawing_from
+from tensorscript.frontend.core.objects.rebinding import rebind
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.aten import foreign
 from tensorscript.frontend.lib.torch.binding.axes import require, sizes_equal, with_sizes
@@ -27,10 +28,11 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     unsupported,
 )
 from tensorscript.frontend.staging import prims, registry
+from tensorscript.frontend.staging.exceptions import Misfit
 from tensorscript.frontend.staging.numbers import Staged
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, stretch
-from tensorscript.ir.errors import CompileError, UnsupportedLimitError
+from tensorscript.ir.errors import UnsupportedLimitError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Invoke = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
@@ -93,7 +95,7 @@ class Operator:
                 self._named(result) if out is None else self._named(_stored_in(out, result), "_out")
             )
         heading = f"no supported form of {self.__name__} takes these arguments"
-        raise CompileError(heading, "\n".join(["Its forms are:", *reasons]))
+        raise Misfit(heading, "\n".join(["Its forms are:", *reasons]))
 
     def _in_pytorch(self, args: Sequence[Any]) -> Any:
         owners = [torch.Tensor] * (not isinstance(args[0], list | tuple)) + _NAMESPACES
@@ -148,6 +150,9 @@ def _stored_in(out: Any, result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(_stored_in(*pair) for pair in zip(out, result, strict=True))
     fits = sizes_equal(out.shape, result.shape)
+    if fits is not True and (out.numel() == 0) is True:
+        require_castable(result.dtype, out.dtype)
+        return rebind(out, prims.copy(prims.cast(result, out.dtype)), "resize the tensor in out=")
     if fits is False:
         raise unsupported("resizing the tensor in out=", "Give it the result's shape.")
     message = "compiled code cannot resize the tensor in out=. Give it the result's shape."

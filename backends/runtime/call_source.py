@@ -17,6 +17,7 @@ from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, W
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.backends.runtime.shared_outputs import SharedOutputs
+from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Signature
 
@@ -84,19 +85,15 @@ def _address_of(variable: str) -> str:
     return f"WORDS[id({variable}) // {WORD} + {memory.DATA_FIELD}]"
 
 
-def _absent(leaf: specs.Spec) -> list[str]:
-    """The words of a leaf of an option that a union does not hold."""
-    if not isinstance(leaf, specs.Tensor):
-        return ["0"]
-    return [f"{word}" for word in Crossing().encode(["tensor", leaf.dtype, len(leaf.dims)], None)]
-
-
 def _adopted(dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
     return Crossing().decode_tensor(dtype, words)
 
 
 class CallSource:
     """The source of one function: the pieces of `_TEMPLATE`, and the objects that they name."""
+
+    DTYPES = DTYPES  # of the PyTorch tensors that it takes
+    IS_ON_HOST = True
 
     def __init__(self, runner: NativeRunner, signature: Signature, *, shares_outputs: bool) -> None:
         self._signature, self._shares_outputs = signature, shares_outputs
@@ -142,11 +139,20 @@ class CallSource:
         leaves = self._leaf_words(x, options[tag], is_state=state_key is not None)
         if isinstance(item, specs.Union):
             before, after = (specs.leaves_of(it) for it in (options[:tag], options[tag + 1 :]))
-            leaves = [[f"{tag}"], *map(_absent, before), *leaves, *map(_absent, after)]
+            leaves = [[f"{tag}"], *map(self._absent, before), *leaves, *map(self._absent, after)]
         if isinstance(spec, specs.Cell):
             self._words += self._cell(x, item, leaves, state_key)
         else:
             self._words += [word for words in leaves for word in words]
+
+    def _absent(self, leaf: specs.Spec) -> list[str]:
+        """The words of a leaf of an option that a union does not hold."""
+        if not isinstance(leaf, specs.Tensor):
+            return ["0"]
+        return [f"{it}" for it in Crossing().encode(["tensor", leaf.dtype, len(leaf.dims)], None)]
+
+    def _is_elsewhere(self, x: str) -> str:
+        return f"not {x}.is_cpu"
 
     def _leaf_words(self, x: str, item: specs.Spec, *, is_state: bool) -> list[list[str]]:
         if isinstance(item, specs.Constant):
@@ -224,7 +230,7 @@ class CallSource:
         classes = [torch.Tensor, torch.nn.Parameter] if is_state else [torch.Tensor]
         self._wrong_types += [
             " and ".join(f"type({x}) is not {self._name(cls)}" for cls in classes),
-            f"{x}.dtype is not {dtype} or not {x}.is_cpu or {x}.is_neg()",
+            f"{x}.dtype is not {dtype} or {self._is_elsewhere(x)} or {x}.is_neg()",
             f"not ({x}_address := {x}.data_ptr())",
             *(f"{has}({x}, {self._name(name)})" for name in self._signature.absent_attributes),
         ]

@@ -8,7 +8,7 @@ every other call to the general convention.
 import sys
 import threading
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,7 +20,6 @@ from tensorscript.backends.runtime.call_source import CLASSES, CODES, CallSource
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.backends.runtime.stub_call import stub_calls
-from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
 from tensorscript.ir.signature.schema import Call, Signature
@@ -44,7 +43,9 @@ def decline(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return NotImplemented
 
 
-def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
+def direct_calls(
+    runner: NativeRunner, signature: Signature, source_class: type[CallSource] = CallSource
+) -> Binder | None:
     """What makes a function that checks types and sizes, and hands on the calls that do not fit.
 
     The code takes the weights after the signature's inputs. There is no such function if the
@@ -58,12 +59,12 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
     # The position in `given` of each input. A constant is no input.
     inputs = [at for at, spec in enumerate(given) if not isinstance(spec, specs.Constant)]
     leaves = [given[at] for at in inputs]
-    if not _has_plain_calls(runner, signature, leaves, results):
+    if not _has_plain_calls(runner, signature, leaves, results, source_class.DTYPES):
         return None
     for spec, back in zip(results, metadata["passed_back"], strict=True):
         if back is not None and (back >= len(leaves) or _kind(spec) != _kind(leaves[back])):
             return None  # a weight comes back, or an array as a tensor, or the reverse
-    source = CallSource(runner, signature, shares_outputs=_shares_outputs(runner, signature))
+    source = source_class(runner, signature, shares_outputs=_shares_outputs(runner, signature))
     for parameter in signature.parameters:
         source.add_input(parameter.spec)
     for key, spec in zip(signature.state.keys, signature.state.fields, strict=True):
@@ -81,11 +82,14 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
     make = source.factory(
         row_layout(leaves), row_layout(results), returned, written, has_weights=has_weights
     )
-    _rehearse(make, given, results)
+    if source.IS_ON_HOST:
+        _rehearse(make, given, results)
     stubs = None
     is_own = not strided and all(back is None for back in metadata["passed_back"])
-    if is_own and not (
-        signature.state.keys or signature.needs_no_grad or "input_sizes" in metadata
+    if (
+        source.IS_ON_HOST
+        and is_own
+        and not (signature.state.keys or signature.needs_no_grad or "input_sizes" in metadata)
     ):
         stubs = stub_calls(runner, given, results, is_tuple=is_tuple)
 
@@ -101,12 +105,12 @@ def direct_calls(runner: NativeRunner, signature: Signature) -> Binder | None:
         if state is None or not signature.state.keys:
             in_order = make(runner.start, decline, *held, None)
             call: Call = make(
-                runner.start, with_keywords(signature, in_order, otherwise), *held, None
+                runner.start, _with_keywords(signature, in_order, otherwise), *held, None
             )
             return stubs(packed, call) if stubs and not is_tracked else call
         inner = make(runner.start, decline, *held, state.write)
         in_order = _with_state(inner, state, decline)
-        return _with_state(inner, state, with_keywords(signature, in_order, otherwise))
+        return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
 
     return bind
 
@@ -128,7 +132,7 @@ def _words_of(weight: NDArray[Any]) -> tuple[int, ...]:
     return CONSTANT_OWNER, memory.address_of(weight), *weight.shape, *strides
 
 
-def with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
+def _with_keywords(signature: Signature, in_order: Call, otherwise: Call) -> Call:
     """Puts keyword arguments and defaults in their places, and tries again."""
     # By the number of positional arguments: the names that may follow, and the rest's defaults.
     rests = {}
@@ -154,6 +158,7 @@ def _has_plain_calls(
     signature: Signature,
     leaves: Sequence[specs.Spec],
     results: Sequence[specs.Spec],
+    dtypes: Collection[str],
 ) -> bool:
     metadata = runner.code.metadata
     if (
@@ -176,7 +181,7 @@ def _has_plain_calls(
         all(it.kind.startswith("POSITIONAL") for it in signature.parameters)
         and not any(isinstance(it.spec, specs.Cell) for it in signature.parameters)
         and not (_shares_outputs(runner, signature) and "scalar" in map(_kind, leaves))
-        and all(map(_is_plain, [*map(specs.content_of, leaves), *results]))
+        and all(_is_plain(it, dtypes) for it in [*map(specs.content_of, leaves), *results])
     )
 
 
@@ -187,10 +192,10 @@ def _shares_outputs(runner: NativeRunner, signature: Signature) -> bool:
     return stores_tensors or not runner.code.metadata["has_own_results"]
 
 
-def _is_plain(spec: specs.Spec) -> bool:
+def _is_plain(spec: specs.Spec, dtypes: Collection[str]) -> bool:
     if not isinstance(spec, specs.Tensor):
         return spec in CODES
-    return spec.kind != "torch" or (spec.dtype in DTYPES and sys.modules.get("torch") is not None)
+    return spec.kind != "torch" or (spec.dtype in dtypes and sys.modules.get("torch") is not None)
 
 
 def _kind(spec: specs.Spec) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray
-from tensorscript.backends.runtime.cuda.fast_call import direct_call
+from tensorscript.backends.runtime.cuda.call_source import direct_calls_on_gpu
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
 from tensorscript.backends.runtime.fast_call import Binder, HeldState
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
@@ -45,10 +45,11 @@ def _runner_of(executable: Executable) -> CudaRunner:
 def on_gpu(executable: Executable, *, is_direct: bool = True) -> tuple[Executable, Binder]:
     """The executable with the marshal of its runner's GPU, and what makes its fast path."""
     runner, signature = _runner_of(executable), executable.signature
+    direct = direct_calls_on_gpu(runner, signature) if is_direct else None
 
     def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
-        if is_direct and all(isinstance(array, DeviceArray) for array, _ in weights):
-            return direct_call(runner, signature, weights, otherwise)
+        if direct and all(isinstance(array, DeviceArray) for array, _ in weights):
+            return direct(weights, state, otherwise)
         return otherwise
 
     placement, given = Placement(runner.gpu.index), executable.differentiator
@@ -63,9 +64,7 @@ def compiled_call(executable: Executable) -> Call:
     Its state goes to the GPU with the first call whose tensors are there.
     """
     executable, bind = on_gpu(executable)
-    if not executable.signature.state.keys:
-        return executable.fast_call(bind, executable.call)
-    is_on_host = True
+    is_on_host = bool(executable.signature.state.keys)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         nonlocal is_on_host
@@ -77,7 +76,7 @@ def compiled_call(executable: Executable) -> Call:
             is_on_host = False
         return executable.call(args, kwargs)
 
-    return call
+    return executable.fast_call(bind, call)
 
 
 def _move_state(executable: Executable) -> None:

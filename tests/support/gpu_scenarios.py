@@ -180,6 +180,39 @@ def each_kind_of_result_comes_back(load):
         assert_close(got, want)
 
 
+class Streamer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+        self.history, self.count = torch.zeros(0, 4), 0
+
+    def forward(self, x, scale: float = 2.0):
+        self.total += x
+        self.history = torch.cat([self.history[-2:], x[None] * scale])
+        self.count += 1
+        if self.count == 3:
+            raise ValueError(f"call {self.count}")
+        return self.history, self.history[-1], self.total[1:], x.bfloat16()
+
+
+@scenario(Streamer, lambda: [(torch.rand(4),)])
+def state_stays_on_the_gpu(load):
+    compiled, plain = load(), Streamer().cuda()
+    plain.history = plain.history.cuda()
+    for count in range(1, 7):
+        x = torch.rand(4).cuda()
+        if count == 3:
+            for program in (compiled, plain):
+                with pytest.raises(ValueError, match="call 3"):
+                    program(x)
+            continue
+        got, want = compiled(x), plain(x)
+        assert got[0] is compiled.history
+        for results in (got, want):
+            results[1].add_(1), results[2].mul_(2)
+        assert_close((got, compiled.total, compiled.count), (want, plain.total, count))
+
+
 def grown(row, steps: int):
     rows = row[None]
     for _ in range(steps):

@@ -79,8 +79,8 @@ class DeviceState:
 
     def take_back(self, block: int) -> None:
         """Keep a dropped result's block for the next call, if there is room. Any thread may."""
-        self._room -= WORDS[block // WORD + abi.CAPACITY]
-        if self._room >= 0:
+        if (room := self._room - WORDS[block // WORD + abi.CAPACITY]) >= 0:
+            self._room = room
             self.returned.append(block)
         else:
             with self.gpu.tidying(waits=False):

@@ -14,8 +14,9 @@ from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.crossing import DeviceCrossing
 from tensorscript.backends.runtime.cuda.frames import DeviceContext, DeviceState
 from tensorscript.backends.runtime.cuda.gpus import Constant, Gpu, gpu_at
+from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.memory import BYTES
-from tensorscript.backends.runtime.native import NativeCode, NativeRunner
+from tensorscript.backends.runtime.native import CallContext, NativeCode, NativeRunner
 from tensorscript.ir.errors import Error
 
 
@@ -41,8 +42,10 @@ class CudaRunner(NativeRunner):
                     self._table[position] = self._on_device[-1].address
             gpu.wait(0)
         self.result_places: Sequence[int] = code.metadata.get("result_places", ())
-        self._allocate = self.module.get_function(abi.ALLOCATE)
         self.idle_on: dict[int, list[Any]] = {0: self.idle}
+        # What an undefined tensor points to: memory that can be read.
+        self.nowhere: int = self.idle_on[0][0].state.words[Device.SCRATCH]
+        self._allocate = self.module.get_function(abi.ALLOCATE)
 
     def _load_kernels(self, code: NativeCode) -> "array[int]":
         handles = array("q", [0])
@@ -68,6 +71,8 @@ class CudaRunner(NativeRunner):
             frame: DeviceContext = self.idle_on.setdefault(stream, []).pop()
         except IndexError:
             frame = self.new_frame(stream)
+        if frame.state.returned:
+            frame.state.hand_in_returned()
         return frame
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
@@ -81,22 +86,27 @@ class CudaRunner(NativeRunner):
             self.idle_on[stream].append(frame)
 
     def _run(self, frame: DeviceContext, leaves: list[Any]) -> Sequence[Any]:
-        frame.state.hand_in_returned()
-        crossing = self.crossing(frame, leaves)
+        crossing = self._crossing(frame, leaves)
         frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
         arguments = self._encoded(crossing, leaves)
         BYTES[frame.values : frame.values + len(arguments)] = arguments
         if status := self.start(frame.address, sys.getrecursionlimit()):
-            raise self.device_failure(status, frame, crossing)
+            raise self._failure(status, frame, crossing)
         if self._writes_arguments:
             crossing.write_back()
         return crossing.decode_all(self._outputs, frame.values, self.result_places)
 
-    def crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
+    def _crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
         writes, constants = self._writes_arguments, self._on_device
         return DeviceCrossing(frame, self._allocate, leaves, constants=constants, writes=writes)
 
-    def device_failure(
+    def failure(self, status: int, frame: CallContext, crossing: Crossing) -> BaseException:
+        """For the fast path, whose tensors are all in place."""
+        assert isinstance(frame, DeviceContext)
+        with self.gpu.current():
+            return self._failure(status, frame, self._crossing(frame, []))
+
+    def _failure(
         self, status: int, frame: DeviceContext, crossing: DeviceCrossing
     ) -> BaseException:
         """The exception for a status. The GPU's context must be current."""

@@ -15,6 +15,7 @@ from tensorscript.driver.defaults import exported_methods
 from tensorscript.driver.devices import on_its_device
 from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.garbage_collection import rare_collections
+from tensorscript.driver.imports import importing_compiler
 from tensorscript.driver.observers import OBSERVERS
 from tensorscript.frontend.entry.signatures import Dynamic, from_examples
 from tensorscript.frontend.importers.records import extra_files_of
@@ -118,8 +119,9 @@ def _compile_afresh(
 ) -> tuple[Contents, bool]:
     """The contents, and whether they take NumPy's arrays for PyTorch's tensors."""
     # These import the compiler, which a hit does without.
-    from tensorscript.driver.build import frozen
-    from tensorscript.driver.capture import program_of
+    with importing_compiler():
+        from tensorscript.driver.build import frozen
+        from tensorscript.driver.capture import program_of
 
     with listening(entry.recorder if entry else None):
         captured = program_of(program, request)

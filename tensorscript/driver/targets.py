@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorscript.backends.runtime import cuda
 from tensorscript.backends.runtime.native import NativeCode
+from tensorscript.driver.imports import importing_compiler
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
@@ -29,7 +30,8 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
         code = gpu.compile_graph(graph, target)
         code.metadata["result_places"] = [*map(int, places)]
         return code
-    from tensorscript.backends.cpu import compiler as cpu
+    with importing_compiler():
+        from tensorscript.backends.cpu import compiler as cpu
 
     return cpu.compile_graph(graph, target)
 

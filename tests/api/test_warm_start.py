@@ -4,6 +4,7 @@ Each run makes the program anew from its text, so it shares no object with the r
 """
 
 import copy
+import dataclasses
 import importlib
 import os
 import subprocess
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose
 
 import tensorscript as ts
 from tensorscript.cache import builds, fingerprints, programs
+from tensorscript.driver.imports import importing_compiler
 from tensorscript.frontend import translate
 
 HEADER = """\
@@ -392,3 +394,15 @@ def test_a_new_process_imports_only_what_it_needs(tmp_path):
         for _ in range(2)
     ]
     assert outputs == [["xdsl"], []]
+
+
+def test_the_compilers_dataclasses_are_whole_and_the_module_is_restored():
+    before = dict(vars(dataclasses))
+    with importing_compiler():
+        fields = {"__annotations__": {"size": int}, "__module__": programs.__name__}
+        point = dataclasses.dataclass(frozen=True)(type("Point", (), fields))(3)
+    assert vars(dataclasses) == before
+    assert (repr(point), point.__repr__.__name__) == ("Point(size=3)", "__repr__")
+    for change in lambda: setattr(point, "size", 4), lambda: delattr(point, "size"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            change()

@@ -295,7 +295,7 @@ def _parts_of(value: Any) -> Iterable[object]:
         return _operator_parts(value)
     if is_plain_class(cls):
         # As the key of a dict, it is compared by all that it holds.
-        is_key = cls.__hash__ not in (None, object.__hash__) and not is_library(cls.__module__)
+        is_key = isinstance(cls.__hash__, types.FunctionType) and not is_library(cls.__module__)
         return _flat(object_fields(value)) if is_key or package in _READ_WHOLE else ()
     return _native_parts(value)
 

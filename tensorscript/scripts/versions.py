@@ -19,12 +19,13 @@ from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
 from tensorscript.driver.devices import on_its_device
 from tensorscript.driver.garbage_collection import rare_collections
+from tensorscript.driver.imports import importing_compiler
 from tensorscript.driver.observers import OBSERVERS
 from tensorscript.frontend.core.state.guards import SameClass
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.readings import part_of
 from tensorscript.frontend.entry import signatures
-from tensorscript.ir.errors import ArgumentError, CompileError, Error
+from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import GradientError, backward_hooks
@@ -80,7 +81,7 @@ class Specialisation:
         graph: "Callable[[], ir.Graph]",
         lock: threading.RLock,
     ) -> None:
-        """`graph` gives the graph without its weights, which one from the cache has yet to make."""
+        """`graph` gives the graph without its weights, which one from the cache must parse."""
         self.parameters, self._bindings, self._graph = parameters, bindings, graph
         self.schema, self.guards = bindings.schema, bindings.guards
         access = partial(_read_state, bindings), partial(_write_state, bindings)
@@ -263,7 +264,7 @@ class Specialisations:
                 entry = Entry.of(lambda: ("jit", program, tuple(parameters)))
             if entry is not None and (found := cache.load(entry)) is not None:
                 bindings, code = found
-                graph = functools.cache(partial(_graph_again, program, parameters, bindings))
+                graph = functools.cache(partial(_parsed, bindings))
                 return Specialisation(parameters, bindings, NativeRunner(code), graph, self._lock)
             if entry is not None and is_optional and cache.was_refused(entry):
                 raise CompileError("the cache says that the program does not take these types")
@@ -278,7 +279,8 @@ class Specialisations:
         is_optional: bool,
     ) -> Specialisation:
         # This imports the compiler, which a hit does without.
-        from tensorscript.scripts import compiling
+        with importing_compiler():
+            from tensorscript.scripts import compiling
 
         try:
             with listening(entry.recorder if entry else None):
@@ -289,7 +291,7 @@ class Specialisations:
             raise
         executor, key = compiling.executor_of(graph, is_native=self.mode.is_native)
         if entry is not None and key is not None:
-            cache.store(entry, bindings, key)
+            cache.store(entry, replace(bindings, text=graph.text(locations=True)), key)
         graph.weights, graph.state = {}, {}
         return Specialisation(parameters, bindings, executor, lambda: graph, self._lock)
 
@@ -325,16 +327,11 @@ class Specialisations:
             yield joined
 
 
-def _graph_again(program: object, parameters: Sequence[Parameter], cached: Bindings) -> "ir.Graph":
+def _parsed(cached: Bindings) -> "ir.Graph":
     """The graph of a version that came from the cache."""
-    from tensorscript.scripts import compiling
+    from tensorscript.ir.graph import Graph
 
-    if not cached.guards.could_hold():
-        raise Error(
-            "this version came from the cache without its graph, and the program has changed "
-            "since. Call it first, or use graph_for(*arguments)."
-        )
-    return compiling.translated(program, parameters, {})[0]
+    return replace(Graph.parse(cached.text), schema=cached.schema, is_trusted=True)
 
 
 def _types_of(args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:

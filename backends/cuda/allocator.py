@@ -104,6 +104,7 @@ def _new_block(context: tir.Pointer, capacity: tir.Value) -> tir.Value:
     number = tir.Variable(call(context, "cuMemAllocAsync", storage.address, capacity, stream))
     with tir.if_(number.get() == abi.OUT_OF_MEMORY):
         trim(context)
+        tir.call_address(device[Device.RECLAIM], "void")
         call(context, "cuStreamSynchronize", stream)
         number.set(call(context, "cuMemAllocAsync", storage.address, capacity, stream))
     with tir.if_(~succeeded(context, number.get())):

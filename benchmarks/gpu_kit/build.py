@@ -34,7 +34,14 @@ WORKLOADS = importlib.import_module("workload").WORKLOADS
 
 WHEELS = ("apache-tvm-ffi", "apache-tvm-ffi-orcjit", "ml_dtypes")
 PERIOD = 2053  # a prime, and short enough for gzip to see each repeat
+LARGE_BYTES = 256 << 10
 MOST_BYTES = 50 << 20
+
+
+def repeating(source, model):
+    """A tensor like `model`, in which the first elements of `source` come again and again."""
+    pattern = source.flatten()[:PERIOD]
+    return pattern.repeat(model.numel() // len(pattern) + 1)[: model.numel()].view_as(model).clone()
 
 
 def make_compressible(model):
@@ -44,10 +51,7 @@ def make_compressible(model):
         return
     for name, tensor in tensors.items():
         if tensor.ndim > 1:
-            pattern = torch.randn(PERIOD) / tensor[0].numel() ** 0.5
-            tensor.copy_(
-                pattern.repeat(tensor.numel() // PERIOD + 1)[: tensor.numel()].view_as(tensor)
-            )
+            tensor.copy_(repeating(torch.randn(PERIOD), tensor) / tensor[0].numel() ** 0.5)
         else:
             tensor.fill_(1 if name.endswith(("weight", "running_var")) else 0)
 
@@ -68,7 +72,17 @@ def kernel(name):
 def race(name):
     program, examples = conformance.seeded(WORKLOADS[name].setup)
     make_compressible(program)
-    return program, examples, (program, examples[0], program(*copy.deepcopy(examples[0])))
+    is_large = [torch.is_tensor(it) and it.nbytes > LARGE_BYTES for it in examples[0]]
+    arguments = [
+        repeating(it, it) if big else it for it, big in zip(examples[0], is_large, strict=True)
+    ]
+    want = program(*copy.deepcopy(arguments))
+    # A large result is computed again where the kit runs.
+    return (
+        program,
+        examples,
+        (program, arguments, want if len(pickle.dumps(want)) < LARGE_BYTES else None),
+    )
 
 
 def all_items():

@@ -129,6 +129,9 @@ def race(name, runner, turn, *, profiles):
     program, arguments, want = pickle.loads(_unpacked(name.partition("@")[0], "pickle"))
     if runner != "eager" and runner in PEERS and not any(map(torch.is_tensor, arguments)):
         return {}
+    if want is None:
+        with torch.no_grad():
+            want = program(*copy.deepcopy(arguments))
     arguments = on_gpu(arguments)
     if runner == OURS:
         function = load(name)

@@ -26,7 +26,6 @@ class Capabilities:
 
     # Of the elementwise operations with a decomposition, those that it lowers itself.
     operations: Kept
-    streams: bool = False
     forks: bool = False
     # Whether a call is cheap. If not, only those that must recurse are left.
     calls: bool = False
@@ -45,8 +44,7 @@ def legalize(graph: Graph, capabilities: Capabilities) -> None:
     arranges what its callers will see, and then calls `make_functional`.
     """
     inline_transient_composites(graph)
-    if not capabilities.streams:
-        remove_streams(graph)
+    remove_streams(graph)
     if not capabilities.bounds_checks:
         harden(graph)
     can_simplify = False

@@ -21,6 +21,13 @@ def current_target() -> str:
     return f"sm_{present[placement.gpu]}" if placement.gpu < len(present) else "cuda"
 
 
+def current_device() -> str | None:
+    """The GPU that the program or its examples have named, if they have."""
+    placement = PLACEMENT.get() or Placement()
+    is_named = placement.gpu is not None and (placement.is_open or placement.has_gpu_tensors)
+    return f"cuda:{placement.gpu}" if is_named else None
+
+
 def runner_of(code: NativeCode) -> Executor:
     """What runs code that was built for the current placement."""
     return BACKENDS["tir"].runner(code, (PLACEMENT.get() or Placement()).gpu or 0)

@@ -147,7 +147,7 @@ def with_gpu():
             operators.impl(name, functools.partial(op.redispatch, _CPU), "CUDA")
         stack.enter_context(torch.library._scoped_library("_", "IMPL")).fallback(_on_host, "CUDA")
         changes = {"_initialized": True, "Stream": Stream, "stream": _on_stream}
-        changes |= {"synchronize": _synchronize, "current_device": lambda: 0}
+        changes |= {"synchronize": _synchronize, "current_device": lambda: 0, "empty_cache": int}
         stack.enter_context(mock.patch.multiple(torch.cuda, **changes, default_generators=()))
         raw = "_cuda_getCurrentRawStream"
         stack.enter_context(mock.patch.object(torch._C, raw, _raw_stream, create=True))

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 import tensorscript as ts
 from tensorscript.backends.runtime import cuda
-from tensorscript.backends.runtime.cuda.arrays import DeviceTensor
+from tensorscript.backends.runtime.cuda.arrays import DeviceArray, DeviceTensor
 from tensorscript.backends.runtime.cuda.gpus import gpu_at
 
 # By the name of its check: a program, a function that gives its examples, and the check.
@@ -48,6 +48,19 @@ def current_context():
     return gpu_at(0).ask("cuCtxGetCurrent")
 
 
+class Foreign:
+    """An array of a library whose DLPack is too old to say that it may be written."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        return torch.to_dlpack(self.tensor)
+
+
 def normalized(x):
     y = (x * 2).exp()
     return y / y.sum()
@@ -74,16 +87,6 @@ def results_outlive_later_calls_and_the_program(load):
 
 @scenario(normalized, vectors())
 def other_libraries_arrays_go_in_place(load):
-    class Foreign:
-        def __init__(self, tensor):
-            self.tensor = tensor
-
-        def __dlpack_device__(self):
-            return 2, 0
-
-        def __dlpack__(self, stream):
-            return torch.to_dlpack(self.tensor)
-
     compiled, x = load(), torch.rand(40)
     once = compiled(Foreign(x.cuda()))
     assert isinstance(once, DeviceTensor)
@@ -146,6 +149,15 @@ def writes_and_views_reach_the_arguments(load):
         got[0].zero_(), want[0].zero_()
         assert_close(ours, theirs)
         assert ours._version > 0
+
+
+@scenario(shifted, vectors(2))
+def another_librarys_array_is_written_only_if_it_may_be(load):
+    compiled, x, y = load(), torch.zeros(3).cuda(), torch.ones(3).cuda()
+    with pytest.raises((RuntimeError, ValueError), match="read-only"):
+        compiled(Foreign(x), Foreign(y))
+    compiled(*(DeviceTensor(DeviceArray.of_tensor(it)) for it in (x, y)))
+    assert (x.tolist(), y.tolist()) == ([1] * 3, [2] * 3)
 
 
 def looked_up(table, positions):

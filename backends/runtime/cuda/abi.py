@@ -66,7 +66,8 @@ class Device(enum.IntEnum):
     CAPTURE_STREAM = 16
     ALLOWS_TF32 = 17  # a bit for each `Routine`
     PLANNER = 18  # void (const int64_t *key, int64_t *plan), which leaves 0 there if it fails
-    FUNCTIONS = 19
+    RECLAIM = 19  # void (void), which asks other libraries for the memory that they keep
+    FUNCTIONS = 20
     FREE_HEAPS = FUNCTIONS + len(DRIVER_FUNCTIONS)
     GRAPHS = FREE_HEAPS + SIZE_CLASSES
     SIGHTINGS = GRAPHS + GRAPH_SLOTS

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
+from tensorscript.backends.runtime.abi import WORD
 from tensorscript.backends.runtime.cuda.gpus import Gpu, gpu_at
 from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.dtypes import numpy_dtype
@@ -24,9 +25,21 @@ _DL_TENSOR = struct.Struct("QiiiBBHQQQ")
 _DL_DEVICE, _DL_CODE = struct.Struct("ii"), 20
 _LEGACY_STREAM = 1  # DLPack's name for the stream 0
 
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
+_VERSIONED, _FLAGS, _READ_ONLY = b"dltensor_versioned", 3, 1  # its DLTensor follows the flags
+
+_Capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_pointer_in = _Capsule(("PyCapsule_GetPointer", ctypes.pythonapi))
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
 )
+
+
+def _tensor_in(capsule: object) -> tuple[int, bool]:
+    """The address of a capsule's DLTensor, and whether it says that it may be written."""
+    start = _pointer_in(capsule, name := _name_of(capsule))
+    if name != _VERSIONED:
+        return start, False
+    return start + (_FLAGS + 1) * WORD, not WORDS[start // WORD + _FLAGS] & _READ_ONLY
 
 
 class Storage:
@@ -128,14 +141,14 @@ class DeviceArray(GpuArray):
         return view.copy() if storage.is_constant else view
 
 
-def capsule_of(array: NDArray[Any], index: int) -> Any:
+def capsule_of(array: NDArray[Any], index: int, version: tuple[int, int] | None = None) -> Any:
     """A DLPack capsule for an array whose address is on a GPU. It keeps the array alive."""
     is_bfloat16 = array.dtype.kind == "V"
-    capsule = (array.view("u2") if is_bfloat16 else array).__dlpack__()
-    tensor = _pointer_in(capsule, b"dltensor")
-    _DL_DEVICE.pack_into(BYTES, tensor + 8, CUDA, index)
+    capsule = (array.view("u2") if is_bfloat16 else array).__dlpack__(max_version=version)
+    tensor = _tensor_in(capsule)[0] if version else _pointer_in(capsule, b"dltensor")
+    _DL_DEVICE.pack_into(BYTES, tensor + WORD, CUDA, index)
     if not array.size:
-        WORDS[tensor // 8] = 0
+        WORDS[tensor // WORD] = 0
     if is_bfloat16:
         BYTES[tensor + _DL_CODE] = _BFLOAT
     return capsule
@@ -158,16 +171,22 @@ def array_in(
 
 def imported(producer: Any, gpu: Gpu, stream: int) -> DeviceArray:
     """Another library's array, which it makes ready for the stream. The capsule keeps it."""
-    capsule = producer.__dlpack__(stream=stream or _LEGACY_STREAM)
-    fields = _DL_TENSOR.unpack_from(BYTES, _pointer_in(capsule, b"dltensor"))
+    try:
+        capsule = producer.__dlpack__(stream=stream or _LEGACY_STREAM, max_version=(1, 0))
+    except TypeError:
+        capsule = producer.__dlpack__(stream=stream or _LEGACY_STREAM)
+    tensor, is_writable = _tensor_in(capsule)
+    fields = _DL_TENSOR.unpack_from(BYTES, tensor)
     data, _, _, rank, code, bits, lanes, sizes, strides, offset = fields
     if code not in _KINDS or lanes != 1:
         raise TypeError("its dtype is none of ours")
     dtype = numpy_dtype("bool" if _KINDS[code] == "bool" else f"{_KINDS[code]}{bits}")
-    shape = tuple(WORDS[sizes // 8 : sizes // 8 + rank])
+    shape = tuple(WORDS[sizes // WORD : sizes // WORD + rank])
     dense = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(rank))
-    steps = tuple(WORDS[strides // 8 : strides // 8 + rank]) if strides else dense
-    return array_in(gpu, stream, data + offset, dtype, shape, steps, capsule)
+    steps = tuple(WORDS[strides // WORD : strides // WORD + rank]) if strides else dense
+    array = array_in(gpu, stream, data + offset, dtype, shape, steps, capsule)
+    array.flags.writeable = is_writable
+    return array
 
 
 class DeviceTensor:
@@ -183,7 +202,13 @@ class DeviceTensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, self._array.storage.gpu.index
 
-    def __dlpack__(self, *, stream: int | None = None, **options: object) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        **options: object,
+    ) -> Any:
         if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
             raise BufferError("it is handed on only where it is. `x.numpy()` gives a host's copy.")
         storage = self._array.storage
@@ -191,7 +216,7 @@ class DeviceTensor:
             storage.is_on_other_streams = True
             with storage.gpu.current():
                 storage.gpu.wait(storage.stream)
-        return capsule_of(self._array, storage.gpu.index)
+        return capsule_of(self._array, storage.gpu.index, max_version)
 
     def numpy(self) -> NDArray[Any]:
         """A copy in the host's memory."""

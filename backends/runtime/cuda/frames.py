@@ -41,6 +41,14 @@ def _cache_limit(gpu: Gpu) -> int:
     return min(int(text) << 20, gpu.total_bytes)
 
 
+def _reclaim() -> None:
+    if (cuda := sys.modules.get("torch.cuda")) is not None:
+        cuda.empty_cache()
+
+
+_RECLAIM = ctypes.CFUNCTYPE(None)(_reclaim)
+
+
 class DeviceState:
     """The words of `abi.Device`, and what they own. Results keep it after their program is gone."""
 
@@ -52,6 +60,7 @@ class DeviceState:
         words[Device.CACHE_LIMIT], words[Device.QUEUE] = _cache_limit(gpu), 1
         words[Device.FUNCTIONS : Device.FREE_HEAPS] = gpu.functions
         words[Device.USES_GRAPHS] = os.environ.get(GRAPHS_VARIABLE) != "0"
+        words[Device.RECLAIM] = ctypes.cast(_RECLAIM, ctypes.c_void_p).value or 0
         self.planner = Planner(words)
         # The blocks of results that have been dropped since the last call began.
         self.returned: list[int] = []

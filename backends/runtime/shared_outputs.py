@@ -38,13 +38,17 @@ class SharedOutputs(Crossing):
     ) -> Any:
         """If it `may_view` an input or a weight, it shares that one's version counter."""
         key = torch_dtype, *words[1:]
-        if key not in self._known:
+        if (made := self._known.get(key)) is not None:
+            return made
+        if words[0] > 0 and min(words[2:], default=0) >= 0 and dtype.kind != "V":
+            made = sys.modules["torch"].from_numpy(self.decode_tensor(dtype, words))
+        else:
             made = tensor_of(sys.modules["torch"], self._decoded(dtype, words))
-            if may_view and words[0] < 0:
-                owners = *self._inputs.values(), *(owner for _, owner in self._weights)
-                made = as_view_among(made, filter(is_torch_tensor, owners))
-            self._known[key] = made
-        return self._known[key]
+        if may_view and words[0] < 0:
+            owners = *self._inputs.values(), *(owner for _, owner in self._weights)
+            made = as_view_among(made, filter(is_torch_tensor, owners))
+        self._known[key] = made
+        return made
 
     def _decoded(self, dtype: np.dtype[Any], words: tuple[int, ...]) -> NDArray[Any]:
         if words[0] >= 0:

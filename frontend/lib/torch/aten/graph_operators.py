@@ -5,8 +5,15 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_only
-from tensorscript.frontend.lib.torch.binding.parameters import Integers
+from tensorscript.frontend.lib.torch.binding.definitions import (
+    OPERATORS,
+    define_only,
+    without_placement,
+)
+from tensorscript.frontend.lib.torch.binding.parameters import Integer, Integers, Real, unsupported
+from tensorscript.frontend.lib.torch.linalg import products
+from tensorscript.frontend.lib.torch.math import fourier
+from tensorscript.frontend.lib.torch.nn import embeddings
 from tensorscript.frontend.lib.torch.tensor import sorting
 from tensorscript.frontend.staging.registry import call, from_source, implements
 from tensorscript.frontend.staging.stage import check
@@ -120,3 +127,74 @@ _SYNONYMS = {
 for _special, _name in _SYNONYMS.items():
     OPERATORS[f"__{_special}__"] = OPERATORS[f"bitwise_{_name}"]
     OPERATORS[f"__i{_special}__"] = OPERATORS[f"bitwise_{_name}_"]
+
+
+@define_only("to")
+def _to_in_format(
+    input: Tensor, target: Any, non_blocking: bool, copy: bool, memory_format: Any
+) -> Any:
+    return OPERATORS["to"](input, target, non_blocking, copy, memory_format=memory_format)
+
+
+@define_only("to")
+def _to_device_in_format(
+    input: Tensor, device: Any, dtype: Any, non_blocking: bool, copy: bool, memory_format: Any
+) -> Any:
+    return OPERATORS["to"](input, device, dtype, non_blocking, copy, memory_format=memory_format)
+
+
+@define_only("to")
+def _to_layout(
+    input: Tensor, *, layout: Any, pin_memory: bool | None = None, **options: Any
+) -> Any:
+    without_placement({"layout": layout})
+    return OPERATORS["to"](input, **options)
+
+
+@define_only("cdist", "_cdist_forward")
+def _distances(x1: Tensor, x2: Tensor, p: Real = 2, compute_mode: int | None = None) -> Tensor:
+    return products.cdist(x1, x2, p)
+
+
+@define_only("stft")
+def _stft(
+    input: Tensor,
+    n_fft: Integer,
+    hop_length: Integer | None = None,
+    win_length: Integer | None = None,
+    window: Tensor | None = None,
+    *options: Any,
+) -> Any:
+    """One overload has `center` and `pad_mode`, and the other goes on with `normalized`."""
+    is_centred = len(options) > 1 and isinstance(options[1], str)
+    given = options if is_centred else (False, "constant", *options)
+    if len(given) > 5 and given[5]:
+        raise unsupported("align_to_window")
+    return fourier.stft(input, n_fft, hop_length, win_length, window, *given[:5])
+
+
+@define_only("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    """The other three results are for PyTorch's own backward pass, and are left empty."""
+    skipped = None if padding_idx is None or padding_idx < 0 else padding_idx
+    options = scale_grad_by_freq, ("sum", "mean", "max")[mode], sparse, per_sample_weights
+    bags = embeddings.embedding_bag(
+        indices, weight, offsets, None, 2, *options, include_last_offset, skipped
+    )
+    return bags, *(call(torch.zeros, 0, dtype=torch.int64) for _ in range(3))
+
+
+@define_only("embedding_renorm_", "_no_grad_embedding_renorm_")
+def _renormalize(input: Tensor, indices: Tensor, max_norm: Real, norm_type: Real) -> Tensor:
+    embeddings.look_up(indices, input, None, max_norm, norm_type)
+    return input

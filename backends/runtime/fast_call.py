@@ -5,6 +5,7 @@ usual case gets one Python function with no loops, written for the signature, wh
 every other call to the general convention.
 """
 
+import functools
 import sys
 import threading
 from array import array
@@ -35,6 +36,9 @@ class HeldState(Protocol):
 
 # From the weights that are passed in, the state if there is any, and the call for all else.
 Binder = Callable[[Sequence[OwnedWeight], HeldState | None, Call], Call]
+# For each argument and each entry of the state, the option of its union, or 0.
+Tags = tuple[int, ...]
+_MOST_OPTIONS = 16
 _REHEARSALS = 10  # Python specialises a function's bytecode within so many calls
 
 
@@ -56,38 +60,47 @@ def direct_calls(
     is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
     results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
     results = [] if result == specs.NONE else results
-    # The position in `given` of each input. A constant is no input.
-    inputs = [at for at, spec in enumerate(given) if not isinstance(spec, specs.Constant)]
+    # The position in `given` of each input. A constant is no input, and a cell may be several.
+    inputs = [at for at, spec in enumerate(given) for _ in spec.leaves]
     leaves = [given[at] for at in inputs]
     if not _has_plain_calls(runner, signature, leaves, results, source_class.DTYPES):
         return None
     for spec, back in zip(results, metadata["passed_back"], strict=True):
         if back is not None and (back >= len(leaves) or _kind(spec) != _kind(leaves[back])):
             return None  # a weight comes back, or an array as a tensor, or the reverse
-    source = source_class(runner, signature, shares_outputs=_shares_outputs(runner, signature))
-    for parameter in signature.parameters:
-        source.add_input(parameter.spec)
-    for key, spec in zip(signature.state.keys, signature.state.fields, strict=True):
-        source.add_input(spec, key)
-    strided = metadata.get("strided_results", ())
-    decoded = [
-        source.decoded(spec, row_layout(results[:n]).size // WORD, is_dense=n not in strided)
-        if back is None
-        else f"x{inputs[back]:d}" + "[...]" * (n in signature.views)
-        for n, (spec, back) in enumerate(zip(results, metadata["passed_back"], strict=True))
-    ]
-    returned = f"({listed(decoded)})" if is_tuple else [*decoded, "None"][0]
     written = [inputs[position] for position in signature.written]
-    has_weights = len(metadata["inputs"]) > len(leaves)
-    make = source.factory(
-        row_layout(leaves), row_layout(results), returned, written, has_weights=has_weights
-    )
-    if source.IS_ON_HOST:
-        _rehearse(make, given, results)
+    if any(isinstance(specs.content_of(given[at]), specs.Union | specs.Tuple) for at in written):
+        return None
+    shares_outputs = _shares_outputs(runner, signature)
+    strided = metadata.get("strided_results", ())
+    keys = [*[None] * len(signature.parameters), *signature.state.keys]
+
+    def factory(tags: Tags) -> Any:
+        source = source_class(runner, signature, shares_outputs=shares_outputs)
+        for spec, key, tag in zip(given, keys, tags, strict=True):
+            source.add_input(spec, key, tag)
+        decoded = [
+            source.decoded(spec, row_layout(results[:n]).size // WORD, is_dense=n not in strided)
+            if back is None
+            else f"x{inputs[back]:d}" + "[...]" * (n in signature.views)
+            for n, (spec, back) in enumerate(zip(results, metadata["passed_back"], strict=True))
+        ]
+        returned = f"({listed(decoded)})" if is_tuple else [*decoded, "None"][0]
+        has_weights = len(metadata["inputs"]) > len(leaves)
+        return source.factory(
+            row_layout(leaves), row_layout(results), returned, written, has_weights=has_weights
+        )
+
+    if any(isinstance(specs.content_of(spec), specs.Union) for spec in given):
+        make = _for_each_option(functools.cache(factory), given)
+    else:
+        make = factory((0,) * len(given))
+        if source_class.IS_ON_HOST:
+            _rehearse(make, given, results)
     stubs = None
     is_own = not strided and all(back is None for back in metadata["passed_back"])
     if (
-        source.IS_ON_HOST
+        source_class.IS_ON_HOST
         and is_own
         and not (signature.state.keys or signature.needs_no_grad or "input_sizes" in metadata)
     ):
@@ -113,6 +126,46 @@ def direct_calls(
         return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
 
     return bind
+
+
+def _for_each_option(factory: Callable[[Tags], Any], given: Sequence[specs.Spec]) -> Any:
+    """State such as a cache that starts as None gets a function for each option that it holds."""
+    choices = [specs.options_of(specs.content_of(spec)) for spec in given]
+
+    def make(start: object, otherwise: Call, *held: object) -> Call:
+        calls: dict[Tags, Call] = {}
+        latest: Call = decline
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            nonlocal latest
+            result = latest(args, kwargs)
+            if result is NotImplemented and not kwargs and len(args) == len(given):
+                tags = tuple(map(_tag_of, choices, args))
+                if tags not in calls and len(calls) < _MOST_OPTIONS:
+                    calls[tags] = factory(tags)(start, decline, *held)
+                latest = calls.get(tags, decline)
+                result = latest(args, kwargs)
+            return otherwise(args, kwargs) if result is NotImplemented else result
+
+        return call
+
+    return make
+
+
+def _tag_of(options: Sequence[specs.Spec], value: object) -> int:
+    """The option that is likely to hold the value. The function for it makes sure."""
+
+    def fits(option: specs.Spec) -> bool:
+        if isinstance(option, specs.Constant):
+            return value is option.value
+        if isinstance(option, specs.Tuple):
+            return type(value) is tuple and len(value) == len(option.items)
+        if isinstance(option, specs.Tensor):
+            dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
+            return (dtype, getattr(value, "ndim", None)) == (option.dtype, len(option.dims))
+        return type(value) is CLASSES[option]
+
+    return next((tag for tag, it in enumerate(options) if len(options) > 1 and fits(it)), 0)
 
 
 def _with_state(inner: Call, state: HeldState, otherwise: Call) -> Call:
@@ -181,15 +234,30 @@ def _has_plain_calls(
         all(it.kind.startswith("POSITIONAL") for it in signature.parameters)
         and not any(isinstance(it.spec, specs.Cell) for it in signature.parameters)
         and not (_shares_outputs(runner, signature) and "scalar" in map(_kind, leaves))
-        and all(_is_plain(it, dtypes) for it in [*map(specs.content_of, leaves), *results])
+        and all(_is_plain_input(it, dtypes) for it in leaves)
+        and all(_is_plain(it, dtypes) for it in results)
     )
 
 
 def _shares_outputs(runner: NativeRunner, signature: Signature) -> bool:
     """Whether what a call stores or returns may share memory with anything else."""
-    stored = (it.item for it in signature.state.fields if isinstance(it, specs.Cell))
+    cells = (it for it in signature.state.fields if isinstance(it, specs.Cell))
+    stored = (leaf for cell in cells for leaf in cell.item.leaves)
     stores_tensors = any(_kind(spec) in ("torch", "array") for spec in stored)
     return stores_tensors or not runner.code.metadata["has_own_results"]
+
+
+def _is_plain_input(spec: specs.Spec, dtypes: Collection[str]) -> bool:
+    """A cell may also hold tuples of plain values and constants, and a union of all those."""
+    if not isinstance(spec, specs.Cell):
+        return _is_plain(spec, dtypes)
+
+    def is_held(item: specs.Spec) -> bool:
+        if isinstance(item, specs.Tuple):
+            return item.cls == TUPLE and all(map(is_held, item.items))
+        return isinstance(item, specs.Constant) or _is_plain(item, dtypes)
+
+    return bool(spec.item.leaves) and all(map(is_held, specs.options_of(spec.item)))
 
 
 def _is_plain(spec: specs.Spec, dtypes: Collection[str]) -> bool:
@@ -223,6 +291,8 @@ def _rehearse(make: Any, given: Sequence[specs.Spec], results: Sequence[specs.Sp
 
 def _sample(spec: specs.Spec) -> Any:
     """An argument of this type, in the memory of one element."""
+    if isinstance(spec, specs.Tuple):
+        return tuple(map(_sample, spec.items))
     if not isinstance(spec, specs.Tensor):
         return spec.value if isinstance(spec, specs.Constant) else CLASSES[spec]()
     element = np.zeros((), spec.dtype)

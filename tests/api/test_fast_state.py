@@ -134,3 +134,33 @@ def test_calls_from_many_threads_take_turns(build):
     for thread in threads:
         thread.join()
     assert (program.calls, program.total) == (800, 2400)
+
+
+class Streaming(torch.nn.Module):
+    """Its state starts as None or as an empty tensor, and may go back to that."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.pair, self.tail, self.gain = torch.nn.LSTMCell(3, 2), None, None, 1
+
+    def forward(self, x, is_last: bool):
+        self.pair = self.cell(x, self.pair)
+        whole = x if self.tail is None else torch.cat([self.tail, x])
+        result, self.tail, self.gain = self.pair[0] + whole.sum(), whole[-2:], self.gain * 0.5
+        if is_last:
+            self.pair, self.tail, self.gain = None, None, 1
+        return result * self.gain
+
+
+@WAYS
+@torch.no_grad()
+def test_optional_state_and_tuples_in_it(build, forbid_general_calls):
+    x, python = torch.ones(1, 3), Streaming()
+    program = build(copy.deepcopy(python), [(x, False)])
+    program(x, False), python(x, False)
+    forbid_general_calls()
+    for step in range(6):
+        torch.testing.assert_close(program(x * step, step == 2), python(x * step, step == 2))
+        for name in ("pair", "tail", "gain"):
+            assert type(getattr(program, name)) is type(getattr(python, name))
+            torch.testing.assert_close(getattr(program, name), getattr(python, name))

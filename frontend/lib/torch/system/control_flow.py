@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch import _higher_order_ops
+from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops import wrap
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.torch.autograd import custom
 from tensorscript.frontend.staging.registry import from_source, implements
 
 FAMILY = StandInFamily(may_be_probed=False)
@@ -191,3 +193,30 @@ def _hinted(function: Function, args: Sequence[Any], kwargs: dict[str, Any], hin
 def _with_effects(token: Any, operator: Function, *args: Any, **kwargs: Any) -> Any:
     result = operator(*args, **kwargs)
     return (token, *result) if isinstance(result, tuple | list) else (token, result)
+
+
+@implements(autograd_function_apply)
+@from_source
+def _custom_function(
+    forward: Function,
+    backward: Function,
+    *args: Any,
+    non_differentiable_idx: Sequence[int],
+    saved_for_backward_idx: Sequence[int],
+    dirty_idx: Sequence[int] = (),
+) -> Any:
+    """A `torch.autograd.Function`, as the two graphs that Dynamo has made of it."""
+    context: Any = custom.Context(args)
+
+    def run() -> Any:
+        result, saved = forward(*args)
+        results = _leaves(result)
+        context.saved_tensors = tuple(saved)
+        context.non_differentiable = tuple([results[at] for at in non_differentiable_idx])
+        context.dirty_tensors = tuple([results[at] for at in dirty_idx])
+        return results if isinstance(result, list) else result
+
+    def pull_back(kept: Any, *cotangents: Any) -> Any:
+        return tuple(backward(*cotangents, *kept.saved_tensors))
+
+    return custom.with_backward("a torch.autograd.Function", run, pull_back, context, args)

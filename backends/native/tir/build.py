@@ -15,6 +15,7 @@ from tensorscript.backends.native.tir.units import Unit
 from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
 _MOST_HELPERS = 16
+_HELPER_STACK_BYTES = 8 << 20
 # A unit costs LLVM as much as this many nodes do, so a smaller function shares its parts' unit.
 _SMALL_NODES = 150
 
@@ -55,9 +56,14 @@ class _Jobs:
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
         if len(self._helpers) < self._most_helpers:
             helper = threading.Thread(target=self._work, name="tensorscript-llvm")
-            with suppress(RuntimeError):  # the system has no more threads
-                helper.start()
-                self._helpers.append(helper)
+            usual = threading.stack_size(_HELPER_STACK_BYTES)  # that may be too little for LLVM
+            try:
+                with suppress(RuntimeError):  # the system has no more threads
+                    helper.start()
+                    self._helpers.append(helper)
+            finally:
+                if usual != _HELPER_STACK_BYTES:  # else another build may be about to restore it
+                    threading.stack_size(usual)
 
     def _work(self) -> None:
         while not self._errors:
@@ -147,9 +153,11 @@ def _unit_of(group: list[Definition], module: Module) -> Unit:
 
 
 def _needed(module: Module) -> list[Definition]:
-    """The functions that the exported ones reach, apart from those that are inline."""
-    exported = [it for it in module.definitions if it.is_exported]
-    return [it for it in module.reached_from(exported) if not it.is_inline]
+    """The functions that the exported ones reach or share a unit with, but for inline ones."""
+    found = module.reached_from(it for it in module.definitions if it.is_exported)
+    while len(grown := dict.fromkeys([*found, *(_group_of(it)[0] for it in found)])) > len(found):
+        found = module.reached_from(grown)
+    return [it for it in found if not it.is_inline]
 
 
 def _final_names(definitions: list[Definition]) -> dict[str, str]:

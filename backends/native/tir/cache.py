@@ -21,6 +21,8 @@ _OWN_FOLDER_BYTES = 256 << 20
 _GENERATION_BYTES = 16 << 20
 # Each has an even part of the limit, so that adding an entry never lists them all.
 _SUBFOLDERS = 32
+# A subfolder is trimmed about once for each such part of its room that is written.
+_TRIMMING_STEP = 1 / 16
 _CHECKSUM_BYTES = 16
 # What is done to the text belongs to the key. It is read now, as the running code was.
 _PIPELINE = Path(llvm.__file__).read_bytes()
@@ -96,9 +98,11 @@ class Cache:
     def put(self, key: str, code: bytes) -> None:
         _MEMORY.put(key, code)
         if path := self._path(key):
+            checksum, room = _checksum(key, code), self._limit / _SUBFOLDERS
             with suppress(OSError):
-                _write(path, _checksum(key, code) + code)
-                cache_folder.trim(path.parent, _SUFFIX, self._limit / _SUBFOLDERS)
+                _write(path, checksum + code)
+                if int.from_bytes(checksum[:4]) / (1 << 32) < len(code) / (room * _TRIMMING_STEP):
+                    cache_folder.trim(path.parent, _SUFFIX, room * (1 - 2 * _TRIMMING_STEP))
 
 
 def _write(path: Path, entry: bytes) -> None:

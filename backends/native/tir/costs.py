@@ -58,8 +58,9 @@ def _cost(block: Block, functions: Mapping[str, Definition]) -> _Cost:
             nodes += callee.own_nodes if callee.is_inline else 0
             cycles += callee.cycles
         elif node.op == "if":
-            usual = node.bodies[1:] if node.detail is False else node.bodies
-            arms = [_cost(body, functions) for body in usual]
+            arms = [_cost(body, functions) for body in node.bodies]
+            if node.detail is False and math.isfinite(arms[0].nodes):
+                del arms[0]  # it is seldom taken, and soon over
             nodes += max((arm.nodes for arm in arms if not _is_hidden(arm)), default=0)
             cycles += min(arm.cycles for arm in arms) if len(arms) == 2 else 0
         elif node.op == "forever":

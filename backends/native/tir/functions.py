@@ -198,7 +198,8 @@ def function(
         module.memo["function", key] = found
         definition = module.functions[symbol] = Definition(symbol)
         definition.is_inline = inline
-        if is_part and not (whole := current_definition()).is_inline:
+        is_own = module.prefix != _LIBRARY_PREFIX  # another module may take only part of a library
+        if is_part and is_own and not (whole := current_definition()).is_inline:
             definition.whole = whole
             whole.parts.append(definition)
         is_rare, module.is_in_rare_code = module.is_in_rare_code, False  # it may have other callers

@@ -211,3 +211,20 @@ def test_a_math_function_rounds_alike_in_cold_code():
         return items
 
     np.testing.assert_array_equal(results(True), results(False))
+
+
+def test_a_loop_that_was_first_made_for_an_unused_function_is_linked():
+    def count_up(items, n):
+        def part(start, stop):
+            with tir.loop(start, stop) as i:
+                items[i] = i
+
+        parallel_for(n, part, n)
+
+    def body(items, n):
+        tir.function("unused", ["int64*", "int64"], [], count_up)
+        count_up(items, n)
+
+    items = np.zeros(5, "int64")
+    build(body, items, 0)(items, 5)
+    assert items.tolist() == [0, 1, 2, 3, 4]

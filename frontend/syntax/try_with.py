@@ -193,7 +193,10 @@ def run_with(items: Sequence[ast.withitem], body: Action) -> None:
         body()
         return
     item, inner = items[0], partial(run_with, items[1:], body)
-    manager = evaluate(item.context_expr)
+    unions.split(evaluate(item.context_expr), partial(_run_within, item, inner))
+
+
+def _run_within(item: ast.withitem, inner: Action, manager: Value) -> None:
     entered = None if isinstance(manager, Inert) else operators.call_special(manager, "enter")
 
     def enter_and_run() -> None:

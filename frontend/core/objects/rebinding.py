@@ -77,8 +77,11 @@ def replace_references(change: Callable[[Tensor], Tensor]) -> None:
         each([frame.variables, *frame.cells.values()])
 
 
-def rebind(old: Tensor, new: Tensor, action: str) -> Tensor:
-    """Make the object `old` be `new` from here on, and give it back."""
+def rebind(old: Tensor, new: Tensor, action: str, *, overwrites: bool = False) -> Tensor:
+    """Make the object `old` be `new` from here on, and give it back.
+
+    If Python `overwrites` the old memory, no view of that may be used again either.
+    """
     before = value_of(old)
     # Other objects that have the same value in the graph must not pass for missed references.
     replace_references(lambda x: own_view(x) if x is not old and value_of(x) is before else x)
@@ -89,7 +92,7 @@ def rebind(old: Tensor, new: Tensor, action: str) -> Tensor:
     def review(aliases: AliasDb) -> None:
         if not aliases.knows(value_of(made)):
             return  # An evaluation that was discarded has left it.
-        flow = References(aliases)
+        flow = References(aliases, with_views=overwrites)
         origins = {before} if is_own else flow.origins(before)
         if not is_own and any(map(flow.is_from_outside, origins)):
             raise CompileError(

@@ -1,9 +1,11 @@
 """PyTorch as published projects write it: older spellings, and objects made during a call."""
 
+import contextlib
 import copy
 
 import pytest
 import torch
+from captured import graph_of
 from conformance import assert_same
 from torch import nn
 from torch.autograd import Variable
@@ -58,6 +60,7 @@ def test_older_spellings_and_modules_made_in_a_call(snippet):
     w = sq * 2; [w.t_().sum() for _ in range(n)]; w
     x.new().resize_(m.size()).fill_(2), m.clone().resize_(len(m)), x.new().resize_as_(t).zero_()
     w = torch.empty(0); torch.add(m, 1, out=w); w
+    w = x.new(); [torch.add(x[at:], 1, out=w).sum() for at in range(len(x))], w
     w = x * 2; old = w[:1]; w.data = w.data.sign(); w, old
     w = x * 2; w.data = grid + 0.5; w
     w = i * 2; new = j + 1; w.data = new; new += 1; w
@@ -135,6 +138,23 @@ class Profiled(nn.Linear):
 @pytest.mark.parametrize("cls", [Decayed, Binarised, Replaced, Registered, Profiled])
 def test_modules_that_change_their_tensors(cls):
     follows_python(cls(4, 3))
+
+
+def test_a_context_manager_that_is_chosen_at_run_time():
+    def program(x):
+        with torch.no_grad() if x.sum() > 0 else contextlib.nullcontext():
+            return x + 1
+
+    assert ts.script(program)(torch.ones(1)).tolist() == [2]
+
+
+def test_a_child_that_fx_has_made():
+    def program(x):
+        return child(x) + 1
+
+    child = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 2), nn.ReLU()))
+    x = torch.randn(3, 4)
+    assert_same(ts.Graph.of(graph_of(program, [(x,), (x[:2],)]))(x), program(x))
 
 
 def test_data_parallel():

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorscript.frontend.core.objects.random_generators import drawing_from
 from tensorscript.frontend.core.objects.rebinding import rebind
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.aten import foreign
 from tensorscript.frontend.lib.torch.binding.axes import require, sizes_equal, with_sizes
@@ -150,9 +151,13 @@ def _stored_in(out: Any, result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(_stored_in(*pair) for pair in zip(out, result, strict=True))
     fits = sizes_equal(out.shape, result.shape)
-    if fits is not True and (out.numel() == 0) is True:
+    # A call that starts with an empty `out` may get that tensor again, on a loop's later trips.
+    resizing, lesson = session().speculation.by_reference, ("out", session().site())
+    if fits is not True and ((out.numel() == 0) is True or lesson in resizing):
+        resizing[lesson] = None
         require_castable(result.dtype, out.dtype)
-        return rebind(out, prims.copy(prims.cast(result, out.dtype)), "resize the tensor in out=")
+        made = prims.copy(prims.cast(result, out.dtype))
+        return rebind(out, made, "resize the tensor in out=", overwrites=True)
     if fits is False:
         raise unsupported("resizing the tensor in out=", "Give it the result's shape.")
     message = "compiled code cannot resize the tensor in out=. Give it the result's shape."

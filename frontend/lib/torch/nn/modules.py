@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.fx.graph_module import _WrappedCall
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -56,6 +57,15 @@ def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if changed is not None:
             result = changed
     return result
+
+
+@method(_WrappedCall, "__call__")
+@from_source
+def call_graph_module(self: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An FX module's call, without the handler that prints its generated source."""
+    if self.cls_call is not None:
+        return self.cls_call(module, *args, **kwargs)
+    return super(self.cls, module).__call__(*args, **kwargs)
 
 
 def _inspect(module: nn.Module, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from tensorscript.cache.programs import Entry
 from tensorscript.cache.recordings import listening
 from tensorscript.driver import progress
 from tensorscript.driver.defaults import exported_methods
-from tensorscript.driver.devices import on_its_device
+from tensorscript.driver.devices import current_device, on_its_device
 from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.imports import importing_compiler
@@ -87,7 +87,7 @@ def _compile(
             contents.methods[name] = _differentiable(
                 it, reread, passes, on_cpu if gradients else ()
             )
-        compiled = Compiled(contents, arrays_for_tensors=takes_arrays)
+        compiled = Compiled(contents, device=current_device(), arrays_for_tensors=takes_arrays)
     for method in compiled.methods.values():
         method.link()
     return compiled

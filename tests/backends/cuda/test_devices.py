@@ -96,6 +96,14 @@ def test_jit_runs_where_its_arguments_are():
         )
 
 
+def test_a_program_is_compiled_for_the_gpu_of_its_examples():
+    x = torch.ones(2).to("cuda:1")
+    compiled = ts.compile(lambda x: x * 2, [(x,)], target=["cpu", "cuda"])
+    assert_close(compiled(x), x * 2)
+    with pytest.raises(ts.ArgumentError, match="runs on cuda:1, but got a tensor on cuda:0"):
+        compiled(x.to("cuda:0"))
+
+
 def test_an_answer_ties_a_graph_to_its_kind_of_device():
     def program(x):
         return x * 2 if x.is_cuda else x

@@ -23,6 +23,7 @@ ASKS_DEVICE = "ts.asks_device"
 ASKS_GPU = "ts.asks_gpu"  # the same, where the answer was a GPU
 # For each result of a program for a GPU, the digit of its `Place`.
 RESULT_PLACES = "ts.result_places"
+STORED_PLACES = "ts.stored_places"  # the same, for what it stores into each input that is a list
 _SIGNATURE = "ts.signature"
 _NUMBERS: dict[specs.Spec, Attribute] = {
     specs.BOOL: types.BOOL,

@@ -24,11 +24,14 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
         return relax.compile_graph(graph, target)
     if cuda.is_target(target):
         from tensorscript.backends.cuda import compiler as gpu
-        from tensorscript.ir.graph import RESULT_PLACES
+        from tensorscript.ir.graph import RESULT_PLACES, STORED_PLACES
 
-        places = getattr(graph.module.attributes.get(RESULT_PLACES), "data", "")
+        places = {
+            name: [*map(int, getattr(graph.module.attributes.get(key), "data", ""))]
+            for name, key in (("result_places", RESULT_PLACES), ("stored_places", STORED_PLACES))
+        }
         code = gpu.compile_graph(graph, target)
-        code.metadata["result_places"] = [*map(int, places)]
+        code.metadata.update(places)
         return code
     with importing_compiler():
         from tensorscript.backends.cpu import compiler as cpu

@@ -80,13 +80,19 @@ def compiled_call(executable: Executable) -> Call:
 
 
 def _move_state(executable: Executable) -> None:
-    """Move each of its PyTorch tensors that shares memory with nothing, as `Module.cuda` does."""
-    state, gpu = executable.state, _runner_of(executable).gpu
+    """Move each of its PyTorch tensors that shares memory with nothing, as `Module.cuda` does.
+
+    Those stay that the program itself keeps on the host.
+    """
+    state, runner = executable.state, _runner_of(executable)
+    gpu, first = runner.gpu, len(executable.signature.input_leaves) - len(state.spec.leaves)
     marshal = marshal_for(gpu.index)(arrays_for_tensors=True)
     if not marshal.gives_tensors():
         return
     with state.lock:
-        arrays = list(arrays_in(marshal.flatten(state.spec, state.read())))
+        leaves = marshal.flatten(state.spec, state.read())
+        staying = [it for at, it in enumerate(leaves, first) if at in runner.host_lists]
+        arrays = list(arrays_in([*leaves, *staying]))
         for array, tensor in marshal.tensors.values():
             if tensor.is_cpu and sum(np.may_share_memory(array, it) for it in arrays) <= 1:
                 tensor.data = tensor.data.to(str(gpu))

@@ -74,6 +74,7 @@ class DeviceCrossing(Crossing):
         self._starts = [mirror.start for mirror in self._mirrors]
         for mirror in self._mirrors:
             self._upload(mirror)
+        self.host_lists: Sequence[Any] = ()  # those whose new items come to the host
         self._shifts: list[int] = []  # for each of `_arrays`
         self._results: dict[int, Storage | NDArray[np.uint8]] = {}
 
@@ -144,6 +145,8 @@ class DeviceCrossing(Crossing):
                     offset = memory.address_of(array) - mirror.start
                     array[...] = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)
         super().write_back()
+        for items in filter(lambda it: isinstance(it, list), self.host_lists):
+            items[:] = [it if id(it) in self._tensor_words else _on_host(it) for it in items]
 
     def decode_all(
         self, layouts: Sequence[Layout], address: int, places: Sequence[int] = ()

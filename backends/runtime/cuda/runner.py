@@ -18,6 +18,7 @@ from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.native import CallContext, NativeCode, NativeRunner
 from tensorscript.ir.errors import Error
+from tensorscript.ir.signature.placement import Place
 
 
 class CudaRunner(NativeRunner):
@@ -42,6 +43,9 @@ class CudaRunner(NativeRunner):
                     self._table[position] = self._on_device[-1].address
             gpu.wait(0)
         self.result_places: Sequence[int] = code.metadata.get("result_places", ())
+        # The positions of the lists into which the program stores only tensors on the host.
+        stored = enumerate(code.metadata.get("stored_places", ()))
+        self.host_lists = [position for position, place in stored if place == Place.HOST]
         self.idle_on: dict[int, list[Any]] = {0: self.idle}
         # What an undefined tensor points to: memory that can be read.
         self.nowhere: int = self.idle_on[0][0].state.words[Device.SCRATCH]
@@ -98,7 +102,9 @@ class CudaRunner(NativeRunner):
 
     def _crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
         writes, constants = self._writes_arguments, self._on_device
-        return DeviceCrossing(frame, self._allocate, leaves, constants=constants, writes=writes)
+        crossing = DeviceCrossing(frame, self._allocate, leaves, constants=constants, writes=writes)
+        crossing.host_lists = [it for at, it in enumerate(leaves) if at in self.host_lists]
+        return crossing
 
     def failure(self, status: int, frame: CallContext, crossing: Crossing) -> BaseException:
         """For the fast path, whose tensors are all in place."""

@@ -12,10 +12,11 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, SSAValue
 
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
+from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES, STORED_PLACES, Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.placement import PLACEMENT, Place, Placement
@@ -34,7 +35,8 @@ def place_of(value: SSAValue) -> Place:
 class _Flows:
     """Follows values back to those whose places the program has chosen."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: SSAValue | None = None) -> None:
+        self._ignored = ignored
         self._chosen = session().outside.places
         self._known: dict[SSAValue, Place | None] = {}
 
@@ -46,7 +48,7 @@ class _Flows:
         return self._known.get(value)
 
     def _sources(self, start: SSAValue) -> Iterator[Place]:
-        seen, pending = set[SSAValue](), [start]
+        seen, pending = {self._ignored}, [start]
         while pending:
             value = pending.pop()
             if value in seen or not isinstance(value.type, TensorType | ListType):
@@ -77,8 +79,7 @@ class _Flows:
 def _inputs_of(value: SSAValue) -> Iterable[SSAValue] | None:
     """The values that this one is made of or holds, or None if it is an argument."""
     owner = value.owner
-    users = [use.operation for use in value.uses] if isinstance(value.type, ListType) else []
-    stored = [it for op in users if op.next_op and not op.regions for it in op.operands]
+    stored = _stored_in(value)
     loop = owner.parent_op() if isinstance(owner, Block) else owner
     if isinstance(loop, ops.LoopOp):
         values = owner.args[1:] if isinstance(owner, Block) else loop.results
@@ -86,6 +87,14 @@ def _inputs_of(value: SSAValue) -> Iterable[SSAValue] | None:
         next_value = structure.terminator(loop.body.block).operands[position + 1]
         return [loop.initial[position], next_value, *stored]
     return None if isinstance(owner, Block) else [*owner.operands, *stored]
+
+
+def _stored_in(value: SSAValue) -> list[SSAValue]:
+    """If it is a list, the other operands of the operations on it."""
+    users = [use.operation for use in value.uses] if isinstance(value.type, ListType) else []
+    return [
+        it for op in users if op.next_op and not op.regions for it in op.operands if it is not value
+    ]
 
 
 def note_results(leaves: Sequence[SSAValue]) -> None:
@@ -99,10 +108,25 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
             'Compile and call the program under `torch.autocast("cuda", enabled=False)`, or '
             "convert its weights and inputs with `.bfloat16()`.",
         )
-    if outside.places:
-        flows = _Flows()
-        places = (flows.place_of(leaf) or Place.WITH_ARGUMENTS for leaf in leaves)
-        outside.assumptions[RESULT_PLACES] = StringAttr("".join(f"{it:d}" for it in places))
+    if not outside.places:
+        return
+    flows = _Flows()
+    for value, told in outside.told_places.items():
+        # Within a loop's body, what it carries had no place yet.
+        if told is not Place.HOST and flows.place_of(value) is Place.HOST:
+            raise CompileError(
+                "a loop asks for the device of a tensor that it carries, and that is on the CPU",
+                "Ask before the loop.",
+            )
+    # What a list held before has no say in where its new items are.
+    stored = (map(_Flows(it).place_of, _stored_in(it)) for it in stage().builder.block.args)
+    places = {
+        RESULT_PLACES: list(map(flows.place_of, leaves)),
+        STORED_PLACES: [max(filter(None, it), default=None) for it in stored],
+    }
+    for key, found in places.items():
+        digits = (f"{place or Place.WITH_ARGUMENTS:d}" for place in found)
+        outside.assumptions[key] = StringAttr("".join(digits))
 
 
 def note_device_question(question: str) -> None:
@@ -121,6 +145,18 @@ def note_device_question(question: str) -> None:
     asked = StringAttr(f"{question} ({frame.place.file}, line {frame.place.line})")
     key = ASKS_DEVICE if placement().gpu is None else ASKS_GPU
     session().outside.assumptions.setdefault(key, asked)
+
+
+def note_inlined(graph: Graph) -> None:
+    """Take over a graph's questions about its device, whose answers must be this program's."""
+    for key in graph.module.attributes.keys() & {ASKS_DEVICE, ASKS_GPU}:
+        question = f"call the graph {graph.schema.name}, which asks for its device"
+        if (key == ASKS_GPU) != (placement().gpu is not None):
+            raise CompileError(
+                f"a program that is built for another kind of device cannot {question}",
+                "Call its Python source instead.",
+            )
+        note_device_question(question)
 
 
 def note_device_operands(function: object, operands: Sequence[object]) -> None:

@@ -91,6 +91,8 @@ class Outside:
         self.weight_values: dict[SSAValue, object] = {}
         # The tensors whose devices the program has chosen, in a program for a GPU.
         self.places: dict[SSAValue, placement.Place] = {}
+        # Those that it has asked the devices of, with the answers.
+        self.told_places: dict[SSAValue, placement.Place] = {}
         # The evaluator's value for each key of `Speculation.state`.
         self.state: dict[Hashable, Value] = {}
         self.in_entry_function = True

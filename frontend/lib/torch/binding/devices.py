@@ -27,6 +27,13 @@ def device_of(x: Any) -> torch.device:
     return _device_in(_place_of(x), gpu)
 
 
+def told_device(x: Any) -> torch.device:
+    """As `device_of`, for an answer that must still hold when the whole program has been read."""
+    if placement().gpu is not None and isinstance(x, Tensor):
+        session().outside.told_places[x.parts()[0].value] = _place_of(x)
+    return device_of(x)
+
+
 def _place_of(x: Any) -> Place:
     return place_of(x.parts()[0].value) if isinstance(x, Tensor) else Place.WITH_ARGUMENTS
 

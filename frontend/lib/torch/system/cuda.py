@@ -10,7 +10,7 @@ from tensorscript.frontend import cuda
 from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.python import objects
-from tensorscript.frontend.lib.torch.binding.devices import device_of
+from tensorscript.frontend.lib.torch.binding.devices import device_of, told_device
 from tensorscript.frontend.lib.torch.tensor.conversion import legacy_type
 from tensorscript.frontend.staging.registry import (
     METHODS,
@@ -72,17 +72,17 @@ def _guard(owner: type, name: str, read: Callable[[Any], object]) -> None:
 
 def _get_device(tensor: Any) -> int:
     note_device_question("call get_device()")
-    return -1 if (index := device_of(tensor).index) is None else index
+    return -1 if (index := told_device(tensor).index) is None else index
 
 
 def _type_name(tensor: Any) -> str:
     name: str = legacy_type(tensor)
-    return name.replace("torch.", "torch.cuda.") if device_of(tensor).type == "cuda" else name
+    return name.replace("torch.", "torch.cuda.") if told_device(tensor).type == "cuda" else name
 
 
 attribute(torch.Tensor, "device")(device_of)
-_guard(torch.Tensor, "is_cuda", lambda x: device_of(x).type == "cuda")
-_guard(torch.Tensor, "is_cpu", lambda x: device_of(x).type == "cpu")
+_guard(torch.Tensor, "is_cuda", lambda x: told_device(x).type == "cuda")
+_guard(torch.Tensor, "is_cpu", lambda x: told_device(x).type == "cpu")
 for _name in ("type", "index"):
     _guard(torch.device, _name, attrgetter(_name))
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)

@@ -95,9 +95,8 @@ class Reading:
 def _overlaps(arrays: Sequence[NDArray[Any]]) -> tuple[tuple[int, int], ...]:
     """For each array, the lowest of those that it overlaps, and its distance from that."""
     found, first, start, end = {}, 0, 0, 0
-    for (low, high), number in sorted(
-        (byte_bounds(it), n) for n, it in enumerate(arrays) if it.size
-    ):
+    spans = sorted((byte_bounds(it), n) for n, it in enumerate(arrays) if it.size)
+    for (low, high), number in spans:
         if low >= end:
             first, start = number, low
         found[number], end = (first, low - start), max(end, high)
@@ -283,14 +282,18 @@ def _is_ours(value: object) -> bool:
     if type(names) is dict:
         return "__spec__" in names and str(names.get("__name__")).startswith("tensorscript.")
     named = value if isinstance(value, type | types.FunctionType) else type(value)
-    return str(named.__module__).startswith("tensorscript.")
+    return _package_of(named) == "tensorscript"
+
+
+def _package_of(named: object) -> str:
+    return str(getattr(named, "__module__", "")).partition(".")[0]
 
 
 def _is_self_contained(function: object, args: Sequence[object], outcome: object) -> bool:
     """Whether a call only computes with constants, or rearranges the evaluator's own values."""
     if function is slice or (args and type(args[0]) is list and outcome is None):
         return True
-    is_numpy = str(getattr(function, "__module__", "")).startswith("numpy")
+    is_numpy = _package_of(function) == "numpy"
     is_c_class = isinstance(function, type) and not is_written_in_python(function)
     computes = is_numpy or is_c_class or isinstance(function, (np.ufunc, *_C_FUNCTIONS))
     if not (computes and args) or getattr(function, "__name__", "") in _OF_THE_PROCESS:
@@ -311,7 +314,5 @@ def _is_constant(value: Any) -> bool:
     if type(value) is slice:
         return _is_constant((value.start, value.stop, value.step))
     if isinstance(value, type):
-        return not is_written_in_python(value) or value.__module__.startswith(
-            ("numpy", "tensorscript.")
-        )
+        return not is_written_in_python(value) or _package_of(value) in ("numpy", "tensorscript")
     return False

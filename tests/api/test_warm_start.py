@@ -119,6 +119,8 @@ EDITS = {
     "def f(x): return x * V.get()",
     "attribute names": "class C: pass\nc = C()\nc.«a|ab» = 1\n"
     "def f(x): return x * len(list(vars(c))[0])",
+    "key of a dict": "@dataclasses.dataclass(frozen=True)\nclass K: a: int\n"
+    "T, Q = {K(«1|2»): 2}, K(1)\ndef f(x): return x * T.get(Q, 7)",
     "array's shape": "W = np.ones(«2|4»)\ndef f(x): return x * W.sum()",
     "state's type": "n = «0|0.5»\ndef f(x):\n global n\n n += 1\n return x * n",
     "shared memory": "A = np.zeros(3)\nB = A«.copy()|[:]»\ndef f(x):\n A[:] += x\n return B + 0",

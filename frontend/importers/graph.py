@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.core.calls.devices import note_device_question
+from tensorscript.frontend.core.calls.devices import note_inlined
 from tensorscript.frontend.core.control import outcomes, unions
 from tensorscript.frontend.core.joins import identity
 from tensorscript.frontend.core.joins.leaves import Flattener, defined, holds, leaf_types, rebuild
@@ -18,7 +18,7 @@ from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.ir import ops
 from tensorscript.ir.edit.structure import body_of
 from tensorscript.ir.errors import ArgumentError, CompileError
-from tensorscript.ir.graph import ASKS_DEVICE, CallableGraph, Graph
+from tensorscript.ir.graph import CallableGraph, Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Parameter
 
@@ -30,8 +30,7 @@ def _call_graph(callee: CallableGraph, /, *args: Any, **kwargs: Any) -> Any:
         return unions.split(union, lambda _: _call_graph(callee, *args, **kwargs))
     graph = callee.inlinable()
     _require_inlinable(graph)
-    if ASKS_DEVICE in graph.module.attributes:
-        note_device_question(f"call the graph {graph.schema.name}, which asks for its device")
+    note_inlined(graph)
     try:
         values = graph.schema.bind(args, kwargs)
     except ArgumentError as error:

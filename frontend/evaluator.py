@@ -45,6 +45,8 @@ from tensorscript.ir.signature.inference import tensor_spec
 # Their methods are pure, so they run when compiling if the arguments are known.
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, range, slice, np.dtype, np.generic)
 _MUTABLE = ("Tensor", "ScriptObject")
+# Their wrappers only give a function to PyTorch's own compiler, or hide it from that.
+_DYNAMO = ("torch._compile", "torch._dynamo.eval_frame")
 _ELSEWHERE = (
     "Write it with supported functions, compute it outside the compiled function, or mark a "
     "function around it with `ts.ignore` to have the interpreter call Python."
@@ -150,10 +152,7 @@ class Evaluator(Session):
             raise Raises(UnsupportedLimitError, message, function.__name__)
         if marker == "ignore" and not function.__module__.startswith("torch."):
             return callbacks.call_python(function, args, kwargs)
-        if function.__globals__.get("__name__") == "torch._compile" and "__wrapped__" in vars(
-            function
-        ):
-            # PyTorch wraps some of its functions later, to hide them from its own compiler.
+        if function.__globals__.get("__name__") in _DYNAMO and "__wrapped__" in vars(function):
             return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
         if _is_library_code(function):
             return stand_ins.call_directly(function, args, kwargs)

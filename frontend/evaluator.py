@@ -164,10 +164,15 @@ class Evaluator(Session):
             return classes.call_generated(function, args, kwargs)
         if third_party.is_hint(function):
             return None
-        if third_party.may_be_traced(function, args):
+        is_lenient = self.speculation.is_lenient and not installed.is_built_in(function.__globals__)
+        if is_lenient or third_party.may_be_traced(function, args):
             from_source = functools.partial(self._call_source, function, args, kwargs)
             return third_party.call(function, args, kwargs, from_source)
-        return self._call_source(function, args, kwargs)
+        try:
+            return self._call_source(function, args, kwargs)
+        except CompileError as error:
+            third_party.note_refusal(function, (*args, *kwargs.values()), error)
+            raise
 
     def _call_source(
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords

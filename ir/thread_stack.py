@@ -5,7 +5,8 @@ import platform
 import sys
 import threading
 
-_LIBC = ctypes.CDLL(None)
+from tensorscript.ir.system import C_LIBRARY
+
 # Which word of a `ucontext_t` is the stack pointer.
 _POINTER_WORD = {"x86_64": 20, "aarch64": 54}.get(platform.machine())
 _CONTEXT_WORDS, _ATTRIBUTE_WORDS = 1024, 16
@@ -15,12 +16,14 @@ class _Stack(threading.local):
     def __init__(self) -> None:
         self.context = (ctypes.c_uint64 * _CONTEXT_WORDS)()
         self.bottom, self.size = ctypes.c_size_t(), ctypes.c_size_t()
-        if sys.platform != "linux" or not hasattr(_LIBC, "getcontext"):
+        if sys.platform != "linux" or not hasattr(C_LIBRARY, "getcontext"):
             return
         attributes = (ctypes.c_uint64 * _ATTRIBUTE_WORDS)()
-        if not _LIBC.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
-            _LIBC.pthread_attr_getstack(attributes, *map(ctypes.byref, (self.bottom, self.size)))
-            _LIBC.pthread_attr_destroy(attributes)
+        if not C_LIBRARY.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
+            C_LIBRARY.pthread_attr_getstack(
+                attributes, *map(ctypes.byref, (self.bottom, self.size))
+            )
+            C_LIBRARY.pthread_attr_destroy(attributes)
 
 
 _STACK = _Stack()
@@ -30,6 +33,6 @@ def bytes_left() -> int | None:
     """The bytes left on this thread's C stack, or None if unknown, as on a coroutine's stack."""
     if _POINTER_WORD is None or not _STACK.size.value:
         return None
-    _LIBC.getcontext(_STACK.context)
+    C_LIBRARY.getcontext(_STACK.context)
     left: int = _STACK.context[_POINTER_WORD] - _STACK.bottom.value
     return left if 0 <= left <= _STACK.size.value else None

@@ -10,7 +10,7 @@ from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.joins.leaves import SPLITTABLE
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import Value
+from tensorscript.frontend.core.state.values import Union, Value
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Untraceable
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.analysis.origins import traverse
@@ -29,12 +29,23 @@ def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
 
     Tracing runs it, so this is only for libraries that compute with PyTorch.
     """
-    if "torch" not in sys.modules or not installed.is_third_party(function.__globals__):
+    home, here = function.__globals__, session()
+    is_library = installed.is_third_party(home) or (
+        here.speculation.is_lenient and installed.is_checkout(home)
+    )
+    if "torch" not in sys.modules or not is_library:
         return False
     if inspect.isgeneratorfunction(function):
         return False
     takes_tensors = any(isinstance(arg, Tensor) and arg.kind == "torch" for arg in args)
     return takes_tensors or _defines_modules(installed.package_of(function.__globals__))
+
+
+def note_refusal(function: types.FunctionType, given: Iterable[Value], error: CompileError) -> None:
+    """Note whether a function might have been compiled, had it been a library's."""
+    has_options = isinstance(error, NeedsStatic) and any(isinstance(it, Union) for it in given)
+    if has_options or ("torch" in sys.modules and installed.is_checkout(function.__globals__)):
+        session().diagnostics.may_need_leniency = True
 
 
 def is_hint(function: types.FunctionType) -> bool:
@@ -61,6 +72,7 @@ def call(
     kwargs: dict[str, Value],
     from_source: Callable[[], Value],
 ) -> Value:
+    """Compile a call from its source, else once for each type of an argument, else by tracing."""
     union = unions.first_union((*args, *kwargs.values()))
     token = SPLITTABLE.set(SPLITTABLE.get() or union is not None)
     try:
@@ -73,6 +85,8 @@ def call(
         # What the function decides by an argument's type is static for each type alone.
         return unions.split(union, lambda _: call(function, args, kwargs, from_source))
     if isinstance(refusal, Untraceable) or (isinstance(refusal, NeedsStatic) and SPLITTABLE.get()):
+        raise refusal
+    if not may_be_traced(function, args):
         raise refusal
     return _traced(function, args, kwargs, refusal)
 

@@ -30,7 +30,7 @@ def run_block(statements: Sequence[ast.stmt]) -> None:
     for statement in statements:
         paths.keep_shallow(start)
         session().locate(statement)
-        limits.count_statement()
+        limits.count_statement(statement)
         rule = _RULES.get(type(statement))
         if rule is None:
             hint = _HINTS.get(type(statement), "Write it with plain functions and loops.")

@@ -23,6 +23,8 @@ Slot = tuple[int, int]
 _PROPOSING_PASSES = 6
 _MOST_INVOLVED = 4
 _MOST_ASKED = 256
+# A loop that lies deeper is repeated only with those around it, or a nest would take its square.
+_MOST_REPEATING_LOOPS = 5
 
 
 @dataclass
@@ -65,8 +67,11 @@ class LoopSolver:
         return [poly(dim) if isinstance(dim, int) else value for dim, value in pairs]
 
     def solve(self, visit: Callable[[Block], None]) -> None:
-        settled, unproved = False, self._state.unproved
+        state = self._state
+        settled, unproved, was_provisional = False, state.unproved, state.is_provisional
+        state.loop_depth += 1
         while not settled:
+            state.is_provisional = False
             self._guesses.passes += 1
             self._state.unproved = {}
             bounds = self._holding_at_first(dict(self._bounds()), self._outer)
@@ -77,6 +82,11 @@ class LoopSolver:
                 self._enter([*bounds.values(), *going.values()])
                 visit(self._op.body.block)
                 settled = ends_in_failure(self._op.body.block) or self._confirm(bounds, going)
+            settled &= not state.is_provisional
+            if state.loop_depth > _MOST_REPEATING_LOOPS:
+                break
+        state.loop_depth -= 1
+        state.is_provisional = was_provisional or not settled
         unproved.update(self._state.unproved)
         self._state.unproved = unproved
         self._leave(list(bounds.values()))

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import tensorscript as ts
+from tensorscript.frontend.core.control import loops
 from tensorscript.frontend.core.state import limits
 from tensorscript.ir.analysis import limits as graph_limits
 
@@ -73,7 +74,7 @@ def test_inlining_that_doubles_at_each_level_is_cut_short(monkeypatch):
 
 def test_inlining_is_refused_long_before_it_reaches_the_limit(monkeypatch):
     counted, count = [], limits.count_statement
-    monkeypatch.setattr(limits, "count_statement", lambda: counted.append(count()))
+    monkeypatch.setattr(limits, "count_statement", lambda *it: counted.append(count(*it)))
     monkeypatch.setattr(limits, "MOST_STEPS", 100_000)
     assert "inlining and unrolling" in refusal(chain(60, "y = {0}(x); return {0}(y)"), 1.0)
     assert len(counted) < 2_000
@@ -91,9 +92,54 @@ def test_unrolling_is_refused_long_before_it_reaches_the_limit(monkeypatch):
         return x
 
     counted, count = [], limits.count_statement
-    monkeypatch.setattr(limits, "count_statement", lambda: counted.append(count()))
+    monkeypatch.setattr(limits, "count_statement", lambda *it: counted.append(count(*it)))
     assert "inlining and unrolling" in refusal(ts.script(program), 1)
     assert len(counted) < limits.MOST_STEPS / 10
+
+
+def test_a_program_earns_steps_by_its_size_and_by_loops_that_will_end(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_STEPS", 300)
+    kinds = (None,) * 200
+    network = torch.nn.Sequential(*(torch.nn.Linear(n, n + 1) for n in range(1, 12)))
+
+    def ending(x):
+        for _ in kinds:
+            x = x + 1
+        return x
+
+    def endless(x):
+        axis = 0
+        while True:
+            x, axis = x.sum(axis % 1, keepdim=True), axis + len(kinds[axis % 2 :: 200])
+            x = x.view((1,) * (1 + axis % 2))
+
+    assert ts.script(ending)(1) == 201
+    assert ts.script(network.requires_grad_(False))(torch.ones(1)).shape == (12,)
+    assert "inlining and unrolling" in refusal(ts.script(endless), torch.ones(1))
+
+
+def test_loops_that_double_at_each_level_are_refused_early(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STEPS", 100_000)
+    counted, count = [], limits.count_statement
+    monkeypatch.setattr(limits, "count_statement", lambda *it: counted.append(count(*it)))
+    assert "inlining and unrolling" in refusal(chain(40, "return [{0}(x) for _ in 'ab']"), 1.0)
+    assert len(counted) < 5_000
+
+
+@pytest.mark.parametrize(
+    ("start", "step"), [("0", "s += x"), ("[0]", "s[0] += 1"), ("[]", "s.append(n)")]
+)
+def test_each_level_of_a_nest_does_not_double_the_rounds(start, step, monkeypatch):
+    heads = "".join(f"{' ' * level}for i{level} in range(n):\n" for level in range(1, 11))
+    source = f"def f(n, x):\n s = {start}\n{heads}{' ' * 11}{step}\n return s"
+    exec(source, plain := {})
+    rounds, attempt = [], loops.StagedLoop._attempt
+    monkeypatch.setattr(
+        loops.StagedLoop, "_attempt", lambda *a, **k: (rounds.append(1), attempt(*a, **k))[1]
+    )
+    script = ts.define(source).f
+    assert [script(n, 0.5) for n in (1, 0, 2)] == [plain["f"](n, 0.5) for n in (1, 0, 2)]
+    assert len(rounds) < 200
 
 
 def test_a_graph_has_a_greatest_size(monkeypatch):

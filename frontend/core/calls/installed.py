@@ -27,6 +27,12 @@ def is_third_party(namespace: Mapping[str, object]) -> bool:
     return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
 
 
+def is_checkout(namespace: Mapping[str, object]) -> bool:
+    """Whether these are the globals of a part of a package that is not installed."""
+    is_in_package = bool(namespace.get("__package__")) and package_of(namespace) != "__main__"
+    return is_in_package and not is_library(namespace)
+
+
 def globals_of(cls: type | None) -> dict[str, object]:
     return vars(sys.modules.get(getattr(cls, "__module__", ""), sys))
 

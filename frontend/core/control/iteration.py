@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, NoReturn, TypeGuard, TypeVar
 
 from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.control import paths, unions
-from tensorscript.frontend.core.control.loops import UNBOUNDED, StagedLoop
+from tensorscript.frontend.core.control import first_trips, paths, unions
+from tensorscript.frontend.core.control.loops import UNBOUNDED, Builds, StagedLoop
 from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.objects import containers, operators, sequences
 from tensorscript.frontend.core.objects.attributes import special_method
@@ -40,7 +40,8 @@ T = TypeVar("T")
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
-_MOST_LIBRARY_TRIPS = 128
+# A loop that builds an object's parts is unrolled if it is this short.
+_MOST_BUILDING_TRIPS = 128
 
 
 class Yielded(NamedTuple):
@@ -195,17 +196,10 @@ def _run_generator(generator: Instance, visit: Visit) -> None:
     unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
 
 
-def _prefers_unrolling(count: int) -> bool:
-    """A library's loop of a fixed length walks its layers or settings, which must stay static."""
-    here = session()
-    in_library = bool(here.frames) and here.frames[-1].definition.is_third_party
-    return here.speculation.unroll_everything or (in_library and count <= _MOST_LIBRARY_TRIPS)
-
-
 def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
     count = sequences.length(sequence)
     can_unroll = bounds(count)[1] <= MOST_UNROLLED_TRIPS
-    always = isinstance(count, int) and _prefers_unrolling(count)
+    always = isinstance(count, int) and session().speculation.unroll_everything
     if can_unroll and (always or sequences.wants_unrolling(sequence)):
         try:
             paths.tentatively(lambda: _unroll(sequence, visit))
@@ -218,7 +212,7 @@ def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> 
         session().loops.staged_a_static_loop |= isinstance(count, int)
     except _Resized:
         _follow_length(sequence, visit, seeds)
-    except (Unroll, NeedsStatic) as reason:
+    except (Builds, Unroll, NeedsStatic) as reason:
         if not can_unroll or (isinstance(reason, Unroll) and reason.counter not in counters):
             raise
         session().locate()
@@ -228,15 +222,15 @@ def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> 
 def _unroll(sequence: Indexable, visit: Visit) -> None:
     def each(done: Label) -> None:
         position, most = 0, bounds(sequences.length(sequence))[1]
-        budget = limits.Unrolling(most)
-        while (more := sequences.length(sequence) > position) is not False:
-            if position >= (MOST_UNROLLED_TRIPS if more is True else most):
-                raise _Resized
-            paths.leave_if(logical_not(more), lambda: paths.park(done))
-            visit(sequences.item_at(sequence, position))
-            position += 1
-            paths.keep_shallow(done.node)
-            budget.trip_ended()
+        with limits.Unrolling(most) as budget:
+            while (more := sequences.length(sequence) > position) is not False:
+                if position >= (MOST_UNROLLED_TRIPS if more is True else most):
+                    raise _Resized
+                paths.leave_if(logical_not(more), lambda: paths.park(done))
+                visit(sequences.item_at(sequence, position))
+                position += 1
+                paths.keep_shallow(done.node)
+                budget.trip_ended()
 
     paths.joined(each)
 
@@ -284,7 +278,8 @@ def _stage_counted(
     if is_static and count == 1:
         body(0)
     else:
-        StagedLoop(body, seeds, review).run(count, True)
+        is_short = is_static and bounds(count)[1] <= _MOST_BUILDING_TRIPS
+        StagedLoop(body, seeds, review, may_unroll=is_short).run(count, True)
 
 
 def _follow_length(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
@@ -305,33 +300,40 @@ def repeat(
         body()
         return test()
 
-    def staged() -> None:
-        StagedLoop(trip, seeds).run(UNBOUNDED, go)
-
-    go = paths.decided(test())
-    if go is True and _prefers_unrolling(0):
-        with contextlib.suppress(_TooLong):
-            paths.tentatively(lambda: _unroll_while(trip, seeds))
-            return
-    try:
-        paths.tentatively(staged)
+    def staged(may_unroll: bool) -> None:
+        paths.tentatively(lambda: StagedLoop(trip, seeds, may_unroll=may_unroll).run(UNBOUNDED, go))
         session().loops.staged_a_static_loop |= go is True
-    except NeedsStatic as refusal:
-        if go is not True:
-            raise
+
+    def unrolls(most: int) -> bool:
+        with contextlib.suppress(_TooLong):
+            paths.tentatively(lambda: _unroll_while(trip, seeds, most))
+            return True
+        return False
+
+    has_flag = bool(session().frames) and first_trips.has_flag(session().frames[-1].node)
+    go = paths.decided(test())
+    if go is True and has_flag:
+        go = paths.decided(trip(0))
+    if go is True and session().speculation.unroll_everything and unrolls(MOST_UNROLLED_TRIPS):
+        return
+    try:
         try:
-            _unroll_while(trip, seeds)
-        except _TooLong:
-            raise refusal from None
+            staged(go is True)
+        except Builds:
+            if not unrolls(_MOST_BUILDING_TRIPS):
+                staged(False)
+    except NeedsStatic:
+        if go is not True or not unrolls(MOST_UNROLLED_TRIPS):
+            raise
 
 
 class _TooLong(Exception):
     """A `while` loop does not end by itself when it is unrolled."""
 
 
-def _unroll_while(trip: Callable[[IntLike], BoolLike], seeds: Sequence[Slot]) -> None:
+def _unroll_while(trip: Callable[[IntLike], BoolLike], seeds: Sequence[Slot], most: int) -> None:
     depth = sum(1 for _ in stage().node.chain())
-    for number in range(MOST_UNROLLED_TRIPS):
+    for number in range(most):
         go = paths.decided(trip(number))
         if go is not True:
             StagedLoop(trip, seeds).run(UNBOUNDED, go)

@@ -1,19 +1,20 @@
 """Stages a loop as a `ts.loop`, finding what it carries by iterating to a fixed point."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 
 from xdsl.ir import Attribute, SSAValue
 
-from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.core.control import paths, tree
+from tensorscript.frontend.core.control import first_trips, paths, tree
+from tensorscript.frontend.core.control.lessons import Lesson
 from tensorscript.frontend.core.joins import identity, slots
 from tensorscript.frontend.core.joins.leaves import Flattener, Leaves, defined, holds, leaf_types
 from tensorscript.frontend.core.joins.slots import PAYLOAD, Layout, Slot
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.gradients import gradients
-from tensorscript.frontend.core.state.session import Label, require_shallow
+from tensorscript.frontend.core.state.session import Label, require_shallow, session
 from tensorscript.frontend.core.state.values import CONTENT, Unusable
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import (
@@ -49,6 +50,10 @@ class _Again(Exception):
     """The layout has grown, so the body is evaluated anew."""
 
 
+class Builds(Exception):
+    """A signal that a loop builds an object's parts, such as a cache's layers. Unroll it."""
+
+
 class _Peel(Exception):
     """Only the first trip sees some type, and is better off outside the loop."""
 
@@ -71,7 +76,8 @@ class StagedLoop:
     """Compiles one loop to a `ts.loop`, by evaluating its body until the carried types settle.
 
     `seeds` are slots that the body assigns, which saves the round that would find them. `review`
-    sees the number of operations in the final body, and may raise to discard it.
+    sees the number of operations in the final body, and may raise to discard it. A loop that
+    `may_unroll` may raise `Builds`.
     """
 
     def __init__(
@@ -79,11 +85,16 @@ class StagedLoop:
         body: Body,
         seeds: Sequence[Slot] = (),
         review: Callable[[int], None] = lambda size: None,
+        *,
+        may_unroll: bool = False,
     ) -> None:
+        self._may_unroll = may_unroll
         self._body, self._seeds, self._review = body, seeds, review
         self._layout: Layout = {}
         self._since = 0
         self._may_peel = True
+        around = session().loops.lessons
+        self._lesson = around[-1].inner(session().site()) if around else Lesson()
 
     def run(self, trips: IntLike, go: BoolLike) -> None:
         go = paths.decided(go)
@@ -92,7 +103,9 @@ class StagedLoop:
         try:
             self._fixed_point(trips, go)
         except _Peel:
-            self._may_peel = False
+            self._may_peel = self._may_unroll = False
+            self._lesson.clear()
+            self._lesson = Lesson()
             paths.branch(go & (trips > 0), lambda: self._peeled(trips), lambda: None)
 
     def _peeled(self, trips: IntLike) -> None:
@@ -103,10 +116,11 @@ class StagedLoop:
 
     def _fixed_point(self, trips: IntLike, go: BoolLike) -> None:
         self._since, entry, self._ended = tick(), stage().node, Label()
-        self._layout = {slot: self._seeded(slot, entry) for slot in self._seeds}
+        known = *self._seeds, *self._lesson.fields
+        self._layout = {slot: self._seeded(slot, entry) for slot in known}
         for round_number in range(4 * _MOST_ROUNDS):
             try:
-                with tree.trial():
+                with tree.trial(), self._round():
                     self._attempt(trips, go, give_up=round_number >= _MOST_ROUNDS)
                 break
             except _Again:
@@ -118,7 +132,23 @@ class StagedLoop:
                 self._layout = {s: slots.join_slot(s, [], 0, t) for s, t in self._layout.items()}
         else:
             raise CompileError(_UNSTABLE.reason, _UNSTABLE.hint)
+        self._lesson.learn(self._layout, self._seeds)
         paths.resume(self._ended)
+
+    @contextmanager
+    def _round(self) -> Iterator[None]:
+        around, budget = session().loops.lessons, session().speculation.budget
+        granted = budget.granted
+        self._lesson.start_round()
+        around.append(self._lesson)
+        try:
+            yield
+        except Exception:
+            self._lesson.drop_objects(self._since)
+            budget.granted = granted
+            raise
+        finally:
+            around.pop()
 
     def _makes(self, slot: Slot, origin: Hashable) -> bool:
         is_fixed = slot[1] is CONTENT and isinstance(heap.read(*slot), tuple)
@@ -129,6 +159,9 @@ class StagedLoop:
         # A leaf that the body updates in place must stay itself, since it has the `grad`.
         if isinstance(spec, specs.Constant) and gradients().is_own_leaf(spec.value):
             return spec
+        learned = self._lesson.spec_of(slot, is_variable=slot in self._seeds)
+        if learned is not None and holds(learned, spec):
+            return slots.join_slot(slot, [entry], self._since, learned)
         wider = specs.widened(spec)
         return wider if isinstance(wider, specs.Number) or specs.as_one_tensor(wider) else spec
 
@@ -172,6 +205,8 @@ class StagedLoop:
 
     def _grow(self, entry: Node, continuing: list[Node], again: Label, *, give_up: bool) -> None:
         written = slots.written_slots(continuing, entry, self._since, again)
+        if self._may_unroll and any(self._builds(slot, entry, continuing) for slot in written):
+            raise Builds
         if self._may_peel and any(self._is_set_up(slot, entry, continuing) for slot in written):
             raise _Peel
         grown = dict(self._layout)
@@ -193,14 +228,19 @@ class StagedLoop:
         if not stable:
             raise _Again
 
-    def _is_set_up(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
-        """Whether the first trip makes or fills a library's object, such as a cache."""
-        after = slots.join_slot(slot, continuing, self._since)
-        classes = [part.cls.live for part in specs.walk(after) if isinstance(part, specs.Record)]
-        if not any(map(installed.is_third_party_class, [slot[0].cls, *classes])):
+    def _builds(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
+        """Whether the loop adds objects to a list that is virtual so far."""
+        if slot[1] is not CONTENT or not isinstance(heap.held_at(entry, slot), tuple):
             return False
+        both = slots.join_slot(slot, [entry, *continuing], self._since)
+        return first_trips.collects_objects(slot, both)
+
+    def _is_set_up(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
+        """Whether the first trip makes or fills an object that holds tensors, such as a cache."""
+        after = slots.join_slot(slot, continuing, self._since)
         both = slots.join_slot(slot, [entry], self._since, after)
-        return _openings(both) > _openings(after)
+        opens = _openings(both) > _openings(after)
+        return opens and first_trips.holds_tensors_of_an_object(slot, after)
 
     def _unchanged(self, slot: Slot, entry: Node, spec: specs.Spec) -> bool:
         return slots.join_slot(slot, [entry], self._since) == spec

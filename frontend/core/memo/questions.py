@@ -13,7 +13,7 @@ from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.memo.forms import PLAIN, Forms, Unusual
 from tensorscript.frontend.core.state import guards, heap, reads
 from tensorscript.frontend.core.state.live_objects import Outside
-from tensorscript.frontend.core.state.places import Place
+from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject, ListObject, Value, expect
 from tensorscript.frontend.staging.exceptions import Raises
@@ -241,6 +241,10 @@ class _Listener:
             recorder.called(function, args, kwargs, outcome)
         if self._other is not None:
             self._other.call(function, args, kwargs, outcome)
+
+    def state(self, graph: object, entries: Mapping[str, StateEntry]) -> None:
+        if self._other is not None:
+            self._other.state(graph, entries)
 
     def give_up(self, reason: str) -> None:
         stage().spoil_records()

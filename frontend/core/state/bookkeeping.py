@@ -12,6 +12,7 @@ from tensorscript.frontend.staging.numbers import Atom
 from tensorscript.ir.errors import CompileError, SourcePlace
 
 if TYPE_CHECKING:
+    from tensorscript.frontend.core.control.lessons import Lesson
     from tensorscript.frontend.syntax.source.definitions import Definition
 
 # The text of an exception, and the calls that led to it.
@@ -48,6 +49,20 @@ class Loops:
     # The run-time containers that have changed length, in order.
     resized: list[HeapObject] = field(default_factory=list)
     staged_a_static_loop: bool = False
+    # One for each loop that is being staged, and the trips to come of each that is being unrolled.
+    lessons: list["Lesson"] = field(default_factory=list)
+    trips_left: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Budget:
+    """What a program has done to deserve more steps than any may take. See `limits`."""
+
+    # The steps of unrolled loops that are on course to end in time.
+    granted: int = 0
+    # The ids of the statements that have been evaluated.
+    statements: set[int] = field(default_factory=set)
+    weights: int = 0
 
 
 @dataclass
@@ -82,6 +97,8 @@ class Diagnostics:
     # Whether the program reads an exception's text, and whether one has a part left out.
     reads_messages: bool = False
     shortens_messages: bool = False
+    # Whether a call was refused that `Speculation.is_lenient` might compile.
+    may_need_leniency: bool = False
     # The refusals that already name the library function that they came from.
     attributed: set[CompileError] = field(default_factory=set)
     # Each operator that has no implementation, with the calls that reached it.

@@ -5,6 +5,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence, Sized
+from typing import Self
 
 from tensorscript.frontend.core.state.session import CallFrame, session
 from tensorscript.frontend.staging.stage import tick
@@ -13,6 +14,9 @@ from tensorscript.ir.errors import CompileError, SourcePlace
 
 MOST_NESTED_CALLS = 500
 MOST_STEPS = 2_000_000
+# A program takes more than this only in proportion to its size, or in loops whose end is in sight.
+FREE_STEPS = 200_000
+_STEPS_OF_A_STATEMENT, _STEPS_OF_A_WEIGHT = 30, 2000
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
 # Calls of one function may differ in cost, so their forecast must be this many times too high.
@@ -25,9 +29,9 @@ MOST_CONSTANT_SIZE = 10_000_000
 _POWERS = pow, operator.pow, operator.ipow
 
 
-def _too_long() -> CompileError:
+def _too_long(most: int | None = None) -> CompileError:
     return CompileError(
-        f"inlining and unrolling this takes more than {MOST_STEPS:,} steps",
+        f"inlining and unrolling this takes more than {most or MOST_STEPS:,} steps",
         "Let the loop run over `range` or a list of one type, with a counter that need not be "
         "known when compiling, or compile the program in parts.",
         session().chain()[-_SHOWN_CALLS:],
@@ -39,9 +43,19 @@ def _steps() -> int:
     return tick() - session().started
 
 
-def count_statement() -> None:
-    if _steps() > MOST_STEPS:
+def count_statement(statement: ast.stmt | None = None) -> None:
+    here, steps = session(), _steps()
+    budget = here.speculation.budget
+    budget.statements.add(id(statement))
+    if steps > MOST_STEPS:
         raise _too_long()
+    if steps > FREE_STEPS:
+        budget.weights = max(budget.weights, len(here.outside.weights))
+        earned = (
+            len(budget.statements) * _STEPS_OF_A_STATEMENT + budget.weights * _STEPS_OF_A_WEIGHT
+        )
+        if steps > (most := FREE_STEPS + earned + budget.granted):
+            raise _too_long(most)
     _require_stack()
 
 
@@ -61,20 +75,31 @@ def _require_stack() -> None:
 
 
 class Unrolling:
-    """Refuses a loop as soon as even its cheapest trip shows that the rest will not fit."""
+    """A context that refuses a loop once its cheapest trip shows that the rest will not fit."""
 
     def __init__(self, trips: int) -> None:
         self._trips, self._done = trips, 0
         self._start = self._before = _steps()
         self._cheapest = MOST_STEPS
+        self._granted = session().speculation.budget.granted
+
+    def __enter__(self) -> Self:
+        session().loops.trips_left.append(self._trips)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        session().loops.trips_left.pop()
 
     def trip_ended(self) -> None:
-        now = _steps()
+        now, left = _steps(), session().loops.trips_left
         self._done += 1
         self._before, self._cheapest = now, min(self._cheapest, now - self._before)
-        rest = self._cheapest * (self._trips - self._done)
-        is_judged = self._done > 1 and now - self._start > _SHARE_TO_JUDGE * MOST_STEPS
-        if is_judged and now + rest > MOST_STEPS:
+        left[-1] = self._trips - self._done
+        session().speculation.budget.granted = self._granted + now - self._start
+        if self._done < 2 or now - self._start <= _SHARE_TO_JUDGE * MOST_STEPS:
+            return
+        in_all = self._cheapest * self._trips * math.prod(left[:-1])
+        if now + self._cheapest * left[-1] > MOST_STEPS or in_all > _FORECAST_MARGIN * MOST_STEPS:
             raise _too_long()
 
 

@@ -12,7 +12,7 @@ from tensorscript.frontend.core.state import bookkeeping
 from tensorscript.frontend.core.state.gradient_guesses import GradientGuesses
 from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.values import Closure, Value, Variables
-from tensorscript.frontend.staging.exceptions import Raises, Restart
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Restart
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.stage import Node, stage, tick
 from tensorscript.ir.errors import CompileError, SourcePlace
@@ -62,7 +62,11 @@ class Speculation:
     pooled: dict[type, dict[str, None]] = field(default_factory=dict)
     # For each traced call: the functions that it has been seen to run, with their globals.
     traced: dict[Hashable, dict[types.CodeType, dict[str, object]]] = field(default_factory=dict)
+    budget: bookkeeping.Budget = field(default_factory=bookkeeping.Budget)
     unroll_everything: bool = False
+    # Whether a refused function gets a library's second chances, wherever its source lies: one
+    # version for each type of an argument and, if it is part of a package, tracing.
+    is_lenient: bool = False
     # Whether some run-time dict has entries removed, so that any may have tombstones.
     makes_holes: bool = False
     # Whether the program can tell a run-time set's order, and whether this try has ignored one's.
@@ -73,6 +77,18 @@ class Speculation:
     # The libraries' warnings that an earlier try has given.
     warnings: set[Hashable] = field(default_factory=set)
     gradients: GradientGuesses = field(default_factory=GradientGuesses)
+
+    def loosen(self, refusal: CompileError, attempt: "Session") -> bool:
+        """Whether there is another way to try after this refusal, which is then chosen."""
+        # A value may come from an earlier loop that would be static if unrolled.
+        may_unroll = attempt.loops.staged_a_static_loop and not self.unroll_everything
+        if isinstance(refusal, NeedsStatic) and may_unroll:
+            self.unroll_everything = True
+        elif attempt.diagnostics.may_need_leniency and not self.is_lenient:
+            self.is_lenient, self.unroll_everything = True, False
+        else:
+            return False
+        return True
 
     def widen(self, origin: Hashable, item: specs.Spec) -> NoReturn:
         self.items[origin] = specs.join(self.items.get(origin, specs.NEVER), item)
@@ -190,6 +206,7 @@ class Session:
         # The Python functions that the graph calls, by the names in its `ts.python_call`s.
         self.callbacks: dict[str, Callback] = {}
         self.started = tick()
+        speculation.budget.granted = 0
         self.recursion = bookkeeping.Recursion()
         self.pooling = bookkeeping.Pooling()
         self.loops = bookkeeping.Loops()

@@ -89,6 +89,9 @@ for _name in ORDERINGS:
 @method(SEQUENCES, "__contains__")
 @raw
 def contains(items: Any, wanted: Any) -> Any:
+    known = fixed_items(items) if type(wanted) is str else None
+    if known is not None and all(type(item) is str for item in known):
+        return wanted in known
     numbers = _few_numbers(items)
     if numbers is None or not is_number(wanted):
         return invoke(_search, items, wanted)

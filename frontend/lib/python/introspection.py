@@ -5,16 +5,17 @@ import dataclasses
 import inspect
 import os
 import types
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core.calls import installed, stand_ins
+from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import unions
-from tensorscript.frontend.core.objects import attributes, containers, operators
+from tensorscript.frontend.core.memo.questions import outside
+from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state import readings, reads
 from tensorscript.frontend.core.state.places import Place
-from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     UNBOUND,
     BoundMethod,
@@ -25,6 +26,7 @@ from tensorscript.frontend.core.state.values import (
     type_name,
 )
 from tensorscript.frontend.lib.python.objects import with_static_name
+from tensorscript.frontend.lib.python.stdlib import sequence_views  # noqa: F401
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import attribute, implements, method, pure, raw
 from tensorscript.ir.errors import CompileError
@@ -34,7 +36,6 @@ from tensorscript.ir.signature.specs import LITERALS
 
 pure(inspect.isclass, inspect.isfunction)
 OWNER = "owner"
-_MOST_ITEMS_AT_ONCE = 1024
 
 
 def _class_of(value: Any) -> Any:
@@ -76,16 +77,6 @@ def parameters_of(found: inspect.Signature) -> dict[str, inspect.Parameter]:
     return dict(found.parameters)
 
 
-@method(Sequence, "__iter__")
-@raw
-def sequence_items(sequence: Any) -> Any:
-    """A library's view of its layers or settings is read at once, so that they stay static."""
-    count = invoke(len, sequence) if installed.is_third_party_class(python_type(sequence)) else None
-    if not isinstance(count, int) or count > _MOST_ITEMS_AT_ONCE:
-        return invoke(Sequence.__iter__, sequence)
-    return invoke(iter, tuple(operators.get_item(sequence, index) for index in range(count)))
-
-
 @implements(id)
 @raw
 def identity_of(value: Any, /) -> int:
@@ -95,7 +86,9 @@ def identity_of(value: Any, /) -> int:
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
     # A library only tells objects apart by it, which is the same in every process.
-    return id(value) if session().frames[-1].definition.is_library else reads.called(id, value)
+    if session().frames[-1].definition.is_library:
+        return outside().id_of(value)
+    return reads.called(id, value)
 
 
 @method(object, "__delattr__")

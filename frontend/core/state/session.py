@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from tensorscript.frontend.core.state import bookkeeping
 from tensorscript.frontend.core.state.gradient_guesses import GradientGuesses
+from tensorscript.frontend.core.state.library_calls import library_call
 from tensorscript.frontend.core.state.places import Place, StateEntry
 from tensorscript.frontend.core.state.values import Closure, Value, Variables
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Restart
@@ -258,7 +259,8 @@ class Session:
     def note_chain(self, error: Exception) -> None:
         """Record the calls that led to an error, unless a deeper frame has."""
         if isinstance(error, CompileError):
-            error.chain = error.chain or tuple(self.chain())
+            if not error.chain:
+                error.chain, error.library_call = tuple(self.chain()), library_call(self.frames)
         elif self.diagnostics.last_error[0] is not error:
             self.diagnostics.last_error = error, self.chain()
 

@@ -4,8 +4,10 @@ They are worked out from the views that lead to a tensor, back to one that PyTor
 make contiguous. If that is an argument, the signature asks for it to be so.
 """
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -92,20 +94,45 @@ def _viewed(op: ops.ViewOp, old: _Layout) -> _Layout:
     return _Layout(old.base, old.offset + number_of(op.start) * stride, strides)
 
 
-def _layout(value: SSAValue) -> _Layout:
-    op, dense = value.owner, _dense_strides(Tensor(value).shape)
-    if value not in made_notes() and isinstance(op, ops.ViewOp):
-        return _viewed(op, _layout(op.source))
-    if value not in made_notes() and isinstance(op, ops.ReshapeOp):
-        old = _layout(op.source)
-        is_dense = _is_dense(Tensor(op.source).shape, old.strides)
-        if is_dense is False:
-            raise _unknown()
-        message = "the strides of this reshape are not known. Call `.contiguous()` first."
-        check(is_dense, ValueLimitError, message)
-        return replace(old, strides=dense)
-    _require_in_order(value)
-    return _Layout(value, 0, dense)
+def _reshaped(old: _Layout, shape: Sequence[Any], new: Sequence[Any]) -> tuple[Any, _Layout]:
+    """Whether a reshape is a view, and its layout if so."""
+    # How many elements apart, in the order of the indices, the neighbours along each axis are.
+    old_steps, new_steps = _dense_strides(shape), _dense_strides(new)
+    is_view: Any = True
+    onward = None
+    for size, stride, step in reversed([*zip(shape, old.strides, old_steps, strict=True)]):
+        if onward is not None:
+            is_kept = reduce(operator.or_, (step == it for it in new_steps), False)
+            is_view &= (size == 1) | (step == 1) | (stride == onward) | is_kept
+        onward = select(size == 1, 0 if onward is None else onward, size * stride)
+    strides: list[Any] = []
+    onward = old.strides[-1] if shape else 1
+    for size, step in zip(reversed(new), reversed(new_steps), strict=True):
+        parts = zip(shape, old.strides, old_steps, strict=True)
+        moved = sum(step // it % max_int(n, 1) * stride for n, stride, it in parts)
+        strides.insert(0, select(size == 1, onward, moved))
+        onward = strides[0] * size
+    return is_view, replace(old, strides=strides)
+
+
+def _with_layout(value: SSAValue, use: Callable[[_Layout], Any]) -> Any:
+    """`use` of the tensor's layout. A reshape that may be a view or a copy gives two branches."""
+    op, shape = value.owner, Tensor(value).shape
+    own = _Layout(value, 0, _dense_strides(shape))
+    if value in made_notes() or not isinstance(op, ops.ViewOp | ops.ReshapeOp):
+        _require_in_order(value)
+        return use(own)
+    if isinstance(op, ops.ViewOp):
+        return _with_layout(op.source, lambda old: use(_viewed(op, old)))
+    old_shape = Tensor(op.source).shape
+
+    def view_or_copy(old: _Layout) -> Any:
+        if _is_dense(old_shape, old.strides) is True:
+            return use(replace(old, strides=own.strides))
+        is_view, view = _reshaped(old, old_shape, shape)
+        return either(is_view & (size_product(shape) > 0), lambda: use(view), lambda: use(own))
+
+    return _with_layout(op.source, view_or_copy)
 
 
 def _require_in_order(value: SSAValue) -> None:
@@ -145,12 +172,12 @@ def _is_argument(value: SSAValue) -> bool:
     return value.owner is root.block and session().outside.in_entry_function
 
 
-def _layout_of(x: Tensor) -> _Layout:
+def _with_layout_of(x: Tensor, use: Callable[[_Layout], Any]) -> Any:
     if is_complex(x):
         raise CompileError(
             "the strides of a complex tensor are not supported", "Use slices, unfold or expand."
         )
-    return _layout(x.value)
+    return _with_layout(x.value, use)
 
 
 def _start_of(base: SSAValue) -> int:
@@ -164,6 +191,10 @@ def _start_of(base: SSAValue) -> int:
         stage().assumptions.append(ArgumentLayout(base.index, at_start=True))
     weight = session().outside.weight_values.get(base)
     return int(weight.storage_offset()) if is_torch_tensor(weight) else 0
+
+
+def _offset_in(layout: _Layout, storage_offset: Any) -> Any:
+    return layout.offset if storage_offset is None else storage_offset - _start_of(layout.base)
 
 
 def _inherited_strides(base: SSAValue) -> Iterator[tuple[SSAValue, Sequence[Any]]]:
@@ -224,11 +255,14 @@ def _require_usual_strides(base: SSAValue) -> None:
 
 @define_only("stride", "sym_stride")
 def stride(input: Tensor, dim: int | None = None) -> Any:
-    layout = _layout_of(input)
     axes = range(input.ndim) if dim is None else [prims.axis_in(dim, input.ndim)]
-    if any((input.shape[axis] == 1) is not False for axis in axes):
-        _require_usual_strides(layout.base)
-    return tuple(layout.strides) if dim is None else layout.strides[axes[0]]
+
+    def read(layout: _Layout) -> Any:
+        if any((input.shape[axis] == 1) is not False for axis in axes):
+            _require_usual_strides(layout.base)
+        return tuple(layout.strides) if dim is None else layout.strides[axes[0]]
+
+    return _with_layout_of(input, read)
 
 
 @define_only("is_contiguous")
@@ -237,13 +271,12 @@ def is_contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -
     if rank not in (None, input.ndim):
         return False
     x = input if rank is None else prims.move_axis(input, 1, -1)
-    return _is_dense(x.shape, _layout_of(x).strides)
+    return _with_layout_of(x, lambda layout: _is_dense(x.shape, layout.strides))
 
 
 @define_only("storage_offset", "sym_storage_offset")
 def storage_offset(input: Tensor) -> Any:
-    layout = _layout_of(input)
-    return layout.offset + _start_of(layout.base)
+    return _with_layout_of(input, lambda layout: layout.offset + _start_of(layout.base))
 
 
 def _strided(flat: Tensor, offset: Any, sizes: Sequence[Any], strides: Sequence[Any]) -> Tensor:
@@ -268,13 +301,15 @@ def as_strided(
 ) -> Tensor:
     require(len(size) == len(stride), "mismatch in length of strides and shape")
     sizes, steps = (prims.checked_sizes(given, RuntimeError) for given in (size, stride))
-    layout = _layout_of(input)
-    offset = layout.offset if storage_offset is None else storage_offset - _start_of(layout.base)
-    flat = prims.flatten(Tensor(layout.base, kind="torch"))
+
+    def strided(layout: _Layout) -> Tensor:
+        flat = prims.flatten(Tensor(layout.base, kind="torch"))
+        return _strided(flat, _offset_in(layout, storage_offset), sizes, steps)
+
     view = either(
         size_product(sizes) == 0,
         lambda: full_like(input, 0, sizes),
-        lambda: _strided(flat, offset, sizes, steps),
+        lambda: _with_layout_of(input, strided),
     )
     return known_as(view, sizes)
 
@@ -294,8 +329,10 @@ def as_strided_scatter(
     stride: IntegerList,
     storage_offset: Integer | None = None,
 ) -> Tensor:
-    layout = _layout_of(input)
-    base = prims.copy(Tensor(layout.base, kind="torch"))
-    offset = layout.offset if storage_offset is None else storage_offset - _start_of(layout.base)
-    prims.write(as_strided(base, size, stride, offset), with_sizes(src, size))
-    return as_strided(base, input.shape, layout.strides, layout.offset)
+    def scattered(layout: _Layout) -> Tensor:
+        base = prims.copy(Tensor(layout.base, kind="torch"))
+        target = as_strided(base, size, stride, _offset_in(layout, storage_offset))
+        prims.write(target, with_sizes(src, size))
+        return as_strided(base, input.shape, layout.strides, layout.offset)
+
+    return known_as(_with_layout_of(input, scattered), input.shape)

@@ -44,7 +44,8 @@ def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
 def note_refusal(function: types.FunctionType, given: Iterable[Value], error: CompileError) -> None:
     """Note whether a function might have been compiled, had it been a library's."""
     has_options = isinstance(error, NeedsStatic) and any(isinstance(it, Union) for it in given)
-    if has_options or ("torch" in sys.modules and installed.is_checkout(function.__globals__)):
+    may_trace = "torch" in sys.modules and not isinstance(error, Untraceable)
+    if has_options or (may_trace and installed.is_checkout(function.__globals__)):
         session().diagnostics.may_need_leniency = True
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.types import INT, dims_of
@@ -23,8 +23,8 @@ Slot = tuple[int, int]
 _PROPOSING_PASSES = 6
 _MOST_INVOLVED = 4
 _MOST_ASKED = 256
-# A loop that lies deeper is repeated only with those around it, or a nest would take its square.
-_MOST_REPEATING_LOOPS = 5
+# Nothing is guessed of a loop with more levels inside, since each guess analyses those again.
+_MOST_INNER_LEVELS = 7
 
 
 @dataclass
@@ -67,26 +67,24 @@ class LoopSolver:
         return [poly(dim) if isinstance(dim, int) else value for dim, value in pairs]
 
     def solve(self, visit: Callable[[Block], None]) -> None:
-        state = self._state
-        settled, unproved, was_provisional = False, state.unproved, state.is_provisional
-        state.loop_depth += 1
+        settled, unproved = False, self._state.unproved
+        guesses_nothing = _has_levels(self._op, _MOST_INNER_LEVELS + 1)
+        if guesses_nothing:
+            self._guesses.steps = dict.fromkeys(self._first)
+            self._guesses.elements = dict.fromkeys(range(len(self._carried)))
         while not settled:
-            state.is_provisional = False
             self._guesses.passes += 1
             self._state.unproved = {}
-            bounds = self._holding_at_first(dict(self._bounds()), self._outer)
+            proposed = {} if guesses_nothing else dict(self._bounds())
+            bounds = self._holding_at_first(proposed, self._outer)
             with self._state.within(self._outer.child()) as entered:
                 conditions.assume(self._op.go, True, self._state)
                 entered.assume(self._state.number(self._op.trips) - 1)
                 going = self._holding_at_first({f: f for f in self._guesses.while_going}, entered)
                 self._enter([*bounds.values(), *going.values()])
                 visit(self._op.body.block)
-                settled = ends_in_failure(self._op.body.block) or self._confirm(bounds, going)
-            settled &= not state.is_provisional
-            if state.loop_depth > _MOST_REPEATING_LOOPS:
-                break
-        state.loop_depth -= 1
-        state.is_provisional = was_provisional or not settled
+                is_final = guesses_nothing or ends_in_failure(self._op.body.block)
+                settled = is_final or self._confirm(bounds, going)
         unproved.update(self._state.unproved)
         self._state.unproved = unproved
         self._leave(list(bounds.values()))
@@ -246,6 +244,16 @@ class LoopSolver:
             state.bound_elements(result, self._elements(position))
             state.assume_valid(result)
         _assume_all([fact.substitute(values) for fact in bounds], self._outer)
+
+
+def _has_levels(op: Operation, count: int) -> bool:
+    """Whether loops nest this deep inside the operation."""
+    return not count or any(
+        _has_levels(inner, count - isinstance(inner, ops.LoopOp))
+        for region in op.regions
+        for inner in region.block.ops
+        if inner.regions
+    )
 
 
 def _assume_all(believed: list[Poly], facts: Facts) -> None:

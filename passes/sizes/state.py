@@ -33,8 +33,6 @@ class State:
         self.entries: dict[SSAValue, tuple[Poly, ...]] = {}
         # What comparisons have asked, and could not be shown not to be negative.
         self.unproved: dict[Poly, None] = {}
-        # How many loops are open, and whether one that has ended must be analysed again.
-        self.loop_depth, self.is_provisional = 0, False
         self.ranks: dict[SSAValue, int] = {}
         # For an operation with regions, the rank of the first value inside.
         self.starts: dict[Operation, int] = {}

@@ -28,9 +28,11 @@ def is_third_party(namespace: Mapping[str, object]) -> bool:
 
 
 def is_checkout(namespace: Mapping[str, object]) -> bool:
-    """Whether these are the globals of a part of a package that is not installed."""
-    is_in_package = bool(namespace.get("__package__")) and package_of(namespace) != "__main__"
-    return is_in_package and not is_library(namespace)
+    """Whether these are the globals of a library that is not installed: it has a `__version__`."""
+    package = vars(sys.modules.get(package_of(namespace), sys))
+    return (
+        "__version__" in package and package["__name__"] != "__main__" and not is_library(namespace)
+    )
 
 
 def globals_of(cls: type | None) -> dict[str, object]:

@@ -18,6 +18,8 @@ class Lesson:
     # Variables go by name, since each round may make their frame anew.
     variables: dict[str, specs.Spec] = field(default_factory=dict)
     fields: Layout = field(default_factory=dict)
+    # How many loops deep it is, counting itself.
+    height: int = 0
     _inner: dict[Hashable, "Lesson"] = field(default_factory=dict)
     _visits: Counter[Hashable] = field(default_factory=Counter)
 

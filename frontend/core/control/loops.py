@@ -36,7 +36,7 @@ from tensorscript.ir.types import BOOL, INT
 UNBOUNDED = INT_MAX
 _MOST_TRIPS = 2**62  # no loop runs this long, so counting its trips cannot overflow
 _MOST_ROUNDS = 16
-_MOST_PEELED_OPERATIONS = 400
+_MOST_PEELED_OPERATIONS, _MOST_PEELED_LEVELS = 400, 3
 _UNSTABLE = Unusable(
     "this variable has a new type or structure on every trip of a loop",
     "Keep its type the same. For a linked structure, keep the nodes in a list and link by index.",
@@ -141,6 +141,8 @@ class StagedLoop:
         granted = budget.granted
         self._lesson.start_round()
         around.append(self._lesson)
+        for height, lesson in enumerate(reversed(around), 1):
+            lesson.height = max(lesson.height, height)
         try:
             yield
         except Exception:
@@ -163,7 +165,11 @@ class StagedLoop:
         if learned is not None and holds(learned, spec):
             return slots.join_slot(slot, [entry], self._since, learned)
         wider = specs.widened(spec)
-        return wider if isinstance(wider, specs.Number) or specs.as_one_tensor(wider) else spec
+        options = (
+            [*map(specs.widened, wider.options)] if isinstance(wider, specs.Union) else [wider]
+        )
+        is_plain = all(isinstance(it, specs.Number) or specs.as_one_tensor(it) for it in options)
+        return specs.join_all(options) if is_plain else spec
 
     def _attempt(self, trips: IntLike, go: BoolLike, *, give_up: bool) -> None:
         entry, location = stage().node, stage().builder.location
@@ -182,7 +188,10 @@ class StagedLoop:
             self._grow(entry, continuing, again, give_up=give_up)
             size = sum(1 for node in tree.nodes_below(head) for _ in node.block.walk())
             self._review(size)
-            if self._may_peel and size <= _MOST_PEELED_OPERATIONS and self._settles(continuing):
+            is_small = (
+                size <= _MOST_PEELED_OPERATIONS and self._lesson.height <= _MOST_PEELED_LEVELS
+            )
+            if self._may_peel and is_small and self._settles(continuing):
                 raise _Peel
             exits = [self._plan_exit(entry, label, found) for label, found in groups.items()]
             stage().builder.location = location

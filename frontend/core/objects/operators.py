@@ -1,10 +1,11 @@
 """Python's operators, through each operand's special methods."""
 
+import contextlib
 import enum
 import operator
 from collections.abc import Callable
 
-from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.calls import installed, stand_ins
 from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.objects import references, type_errors
 from tensorscript.frontend.core.objects.attributes import class_member, special_method
@@ -202,6 +203,10 @@ def truth(value: Value) -> BoolLike:
         return bool(len(value))
     if (known := _run_on_values("truth", value)) is not MISSING:
         return bool(known)
+    if "__bool__" in vars(type(value)) and installed.is_third_party_class(type(value)):
+        # A library's flag may work itself out on first use, in ways that cannot be compiled.
+        with contextlib.suppress(Raises):
+            stand_ins.run_now(bool, [value], {})
     for name in ("__bool__", "__len__"):
         if (method := special_method(value, name)) is not None:
             return truth(invoke(method))

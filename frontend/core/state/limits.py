@@ -8,6 +8,7 @@ from collections.abc import Sequence, Sized
 from typing import Self
 
 from tensorscript.frontend.core.state.session import CallFrame, session
+from tensorscript.frontend.staging.exceptions import Untraceable
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.ir import thread_stack
 from tensorscript.ir.errors import CompileError, SourcePlace
@@ -30,7 +31,7 @@ _POWERS = pow, operator.pow, operator.ipow
 
 
 def _too_long(most: int | None = None) -> CompileError:
-    return CompileError(
+    return Untraceable(
         f"inlining and unrolling this takes more than {most or MOST_STEPS:,} steps",
         "Let the loop run over `range` or a list of one type, with a counter that need not be "
         "known when compiling, or compile the program in parts.",

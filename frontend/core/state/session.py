@@ -66,7 +66,7 @@ class Speculation:
     budget: bookkeeping.Budget = field(default_factory=bookkeeping.Budget)
     unroll_everything: bool = False
     # Whether a refused function gets a library's second chances, wherever its source lies: one
-    # version for each type of an argument and, if it is part of a package, tracing.
+    # version for each type of an argument and, in a library's checkout, tracing.
     is_lenient: bool = False
     # Whether some run-time dict has entries removed, so that any may have tombstones.
     makes_holes: bool = False

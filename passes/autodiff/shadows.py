@@ -12,19 +12,19 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.ops.lists import item_type
-from tensorscript.ir.types import FLOAT, ListType, tensor_type
+from tensorscript.ir.types import FLOAT, ListType, TensorType, tensor_type
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
 from tensorscript.passes.autodiff.history import History, Overwrites, after
 from tensorscript.passes.autodiff.mirror import Mirror
 
-# The shadow of a float in a list.
-_CELL = tensor_type("array", "float64", ())
-
 
 class Shadows(Mirror):
-    """The shadows of the active lists, and of the tensors that `Activity` finds to be shared."""
+    """The shadows of the active lists, and of the tensors that `Activity` finds to be shared.
+
+    That of a float in a list is a tensor of rank 0.
+    """
 
     def __init__(self, history: History, activity: Activity, overwrites: Overwrites) -> None:
         super().__init__(history, activity)
@@ -41,10 +41,16 @@ class Shadows(Mirror):
     def twin_type(self, found: Attribute) -> Attribute:
         if isinstance(found, ListType):
             return ListType(self.twin_type(found.item))
-        return _CELL if found == FLOAT else super().twin_type(found)
+        if isinstance(found, TensorType) and found.rank:
+            return super().twin_type(found)
+        return tensor_type("array", found.dtype if isinstance(found, TensorType) else "float64", ())
 
     def blank(self, like: Expr) -> Expr:
-        return like.full(0) if like.is_number else super().blank(like)
+        if is_list(like.value) or like.rank:
+            return super().blank(like)
+        # A back end may pass a lone element by value, where the shadow must keep its address.
+        vector = like.build.value(ops.FullOp, 0, 1, dtype=like.dtype)
+        return Expr(like.build, vector).select(0, 0)
 
     def handed(self, value: SSAValue, user: Operation) -> SSAValue:
         if self._is_view_of_shadowed(value):

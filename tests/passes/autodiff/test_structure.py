@@ -118,6 +118,13 @@ def lists(x, y):
     return whole, torch.cat(kept), kept[-1] * y
 
 
+def list_of_scalars(x, y):
+    kept = [row.mean() for row in x]
+    if y.sum() < 100:
+        kept.append(y.prod())
+    return torch.stack(kept)
+
+
 def writes_to_items(x, y):
     rows = [row * 2 for row in x]
     for at in range(1, len(rows)):
@@ -195,6 +202,7 @@ PROGRAMS = [
     swaps_buffers,
     fresh_on_each_trip,
     lists,
+    list_of_scalars,
     writes_to_items,
     nested_lists,
     folded,

@@ -30,7 +30,6 @@ class Placement:
     has_gpu_tensors: bool = False
     # Whether no target was named, so that the first sign of a GPU moves the program there.
     is_open: bool = False
-    is_also_for_cpu: bool = False
 
     def takes(self, arguments: object) -> bool:
         """Whether these arguments are where this one's were."""

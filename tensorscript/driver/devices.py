@@ -37,11 +37,8 @@ def on_its_device(placement: Placement, target: object, build: Callable[[list[st
     """Build for these targets. With none, take the GPU that the program or its examples use."""
     if target is not None:
         names = target_names(target)
-        kinds = set(map(cuda.is_target, names))
-        gpu = (placement.gpu or 0) if True in kinds else None
-        with building_for(
-            replace(placement, gpu=gpu, is_open=False, is_also_for_cpu=len(kinds) > 1)
-        ):
+        gpu = (placement.gpu or 0) if any(map(cuda.is_target, names)) else None
+        with building_for(replace(placement, gpu=gpu, is_open=False)):
             return build(names)
     try:
         with building_for(placement):

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
     """The graph's code, from one of `runtime.targets.BACKENDS`. The graph is changed."""
-    _require_same_answers(graph, is_for_gpu=cuda.is_target(target))
+    answers = _answers_of(graph)
+    if "cuda" in answers and not cuda.is_target(target):
+        raise CompileError(
+            f"a program that was read for a GPU and is built for the CPU cannot {answers['cuda']}",
+            "Compile it from its Python source, for the CPU alone.",
+        )
     # Both import TVM, which a script or a program in the cache does without.
     if backend == "relax":
         from tensorscript.backends.relax import compiler as relax
@@ -31,7 +36,7 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
             for name, key in (("result_places", RESULT_PLACES), ("stored_places", STORED_PLACES))
         }
         code = gpu.compile_graph(graph, target)
-        code.metadata.update(places)
+        code.metadata.update(places, answers=answers)
         return code
     with importing_compiler():
         from tensorscript.backends.cpu import compiler as cpu
@@ -39,27 +44,19 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
     return cpu.compile_graph(graph, target)
 
 
-def _require_same_answers(graph: "Graph", *, is_for_gpu: bool) -> None:
-    """A program that was told its kind of device can be built for no other."""
+def _answers_of(graph: "Graph") -> dict[str, str]:
+    """By the kind of device that the program was told its arguments are on, what it had asked."""
     from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
 
-    asked = graph.module.attributes.get(ASKS_DEVICE if is_for_gpu else ASKS_GPU)
-    question = getattr(asked, "data", None)
-    for part in specs.walk(graph.schema.result):
+    attributes, answers = graph.module.attributes, {}
+    for part in () if RESULT_PLACES in attributes else specs.walk(graph.schema.result):
         value = part.value if isinstance(part, specs.Constant) else None
-        is_device = ClassRef.of(type(value)).path == "torch:device"
-        if (
-            is_device
-            and str(value).startswith("cuda") != is_for_gpu
-            and RESULT_PLACES not in graph.module.attributes
-        ):
-            question = "return a device"
-    if question is not None:
-        kinds = ("the CPU", "a GPU") if is_for_gpu else ("a GPU", "the CPU")
-        raise CompileError(
-            "a program that was read for {} and is built for {} cannot {}".format(*kinds, question),
-            "Compile it from its Python source, for this target.",
-        )
+        if ClassRef.of(type(value)).path == "torch:device":
+            answers[str(value).partition(":")[0]] = "return a device"
+    for kind, key in (("cpu", ASKS_DEVICE), ("cuda", ASKS_GPU)):
+        if key in attributes:
+            answers[kind] = getattr(attributes[key], "data", "")
+    return answers
 
 
 def target_names(target: Any) -> list[str]:

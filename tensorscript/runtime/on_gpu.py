@@ -12,6 +12,7 @@ from tensorscript.backends.runtime.cuda.call_source import direct_calls_on_gpu
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
 from tensorscript.backends.runtime.fast_call import Binder, HeldState
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
+from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place, Placement, building_for, placement_of
 from tensorscript.ir.signature.recording import Passes, Run, Selection, Source
@@ -68,6 +69,8 @@ def compiled_call(executable: Executable) -> Call:
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         nonlocal is_on_host
+        if answers := _runner_of(executable).answers:
+            _require_as_told(answers, placement_of((args, kwargs)))
         if is_on_host and (
             Place.GPU in _runner_of(executable).result_places
             or placement_of((args, kwargs)).has_gpu_tensors
@@ -77,6 +80,15 @@ def compiled_call(executable: Executable) -> Call:
         return executable.call(args, kwargs)
 
     return executable.fast_call(bind, call)
+
+
+def _require_as_told(answers: dict[str, str], given: Placement) -> None:
+    for kind, is_elsewhere in (("cpu", given.has_gpu_tensors), ("cuda", given.has_host_tensors)):
+        if kind in answers and is_elsewhere:
+            raise ArgumentError(
+                f'expected tensors on "{kind}", as in the examples, since the program '
+                f"does this: {answers[kind]}. Compile it with examples like these, or use ts.jit."
+            )
 
 
 def _move_state(executable: Executable) -> None:

@@ -326,6 +326,10 @@ def behind_copies(compiled):
         moved = {id(it): it.cuda() for it in tensors}
         try:
             return _on_host(compiled(*(moved.get(id(it), it) for it in arguments)))
+        except ts.ArgumentError as error:
+            if "as in the examples" not in str(error):
+                raise
+            return compiled(*arguments)  # it has been told that they are on the host
         finally:
             for tensor in tensors:
                 tensor.detach().copy_(moved[id(tensor)].detach())

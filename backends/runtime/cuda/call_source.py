@@ -35,7 +35,7 @@ def direct_calls_on_gpu(runner: CudaRunner, signature: Signature) -> Binder | No
         {it.kind for it in specs.walk(specs.Tuple(tuple(listed))) if isinstance(it, specs.Tensor)}
         for listed in (given, [signature.result])
     ]
-    uses_host = Place.HOST in runner.result_places or runner.host_lists
+    uses_host = Place.HOST in runner.result_places or runner.host_lists or "cpu" in runner.answers
     if kinds[0] != {"torch"} or not kinds[1] <= {"torch"} or uses_host:
         return None
     return direct_calls(runner, signature, _DeviceCallSource)

@@ -46,6 +46,8 @@ class CudaRunner(NativeRunner):
         # The positions of the lists into which the program stores only tensors on the host.
         stored = enumerate(code.metadata.get("stored_places", ()))
         self.host_lists = [position for position, place in stored if place == Place.HOST]
+        # By the kind of device that the program was told its arguments are on, what it had asked.
+        self.answers: dict[str, str] = code.metadata.get("answers", {})
         self.idle_on: dict[int, list[Any]] = {0: self.idle}
         # What an undefined tensor points to: memory that can be read.
         self.nowhere: int = self.idle_on[0][0].state.words[Device.SCRATCH]

@@ -1,7 +1,7 @@
 """Which device each tensor is on, and a program's questions about that.
 
-A program computes on one device. In one for a GPU, a tensor is there unless it comes from
-`.cpu()`. That only decides what the program is told, and where its results go.
+A program computes on one device. In one for a GPU, a tensor counts as being where the arguments
+are, unless the program has moved it. That decides what the program is told, and where results go.
 """
 
 import operator
@@ -25,6 +25,10 @@ from tensorscript.ir.types import ListType, TensorType
 
 def placement() -> Placement:
     return PLACEMENT.get() or Placement()
+
+
+def are_arguments_on_gpu() -> bool:
+    return placement().gpu is not None and placement().has_gpu_tensors
 
 
 def place_of(value: SSAValue) -> Place:
@@ -97,6 +101,10 @@ def _stored_in(value: SSAValue) -> list[SSAValue]:
     ]
 
 
+def is_on_gpu(place: Place) -> bool:
+    return place is Place.GPU or (place is Place.WITH_ARGUMENTS and are_arguments_on_gpu())
+
+
 def note_results(leaves: Sequence[SSAValue]) -> None:
     """Record where the results go, and refuse what a program for a GPU would not follow."""
     outside, torch = session().outside, sys.modules.get("torch")
@@ -113,9 +121,9 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
     flows = _Flows()
     for value, told in outside.told_places.items():
         # Within a loop's body, what it carries had no place yet.
-        if told is not Place.HOST and flows.place_of(value) is Place.HOST:
+        if is_on_gpu(told) != is_on_gpu(flows.place_of(value) or told):
             raise CompileError(
-                "a loop asks for the device of a tensor that it carries, and that is on the CPU",
+                "a loop asks for the device of a tensor that it carries, and that has been moved",
                 "Ask before the loop.",
             )
     # What a list held before has no say in where its new items are.
@@ -130,20 +138,20 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
 
 
 def note_device_question(question: str) -> None:
-    """Note that the user's code asks about the device, so that it is built for no other kind.
+    """Note that the user's code asks for a device, which ties it to where its examples are.
 
     A library is excused: it asks only to choose among its kernels.
     """
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
     if frame is None or frame.definition.is_library:
         return
-    if placement().is_also_for_cpu:
+    if are_arguments_on_gpu() and placement().has_host_tensors:
         raise CompileError(
-            f"a program that is built for both the CPU and a GPU cannot {question}",
-            "Compile it for each apart. `device=x.device` needs no answer.",
+            f"a program with arguments on both the CPU and a GPU cannot {question}",
+            "Ask outside the program, and pass the answer in. `device=x.device` needs no answer.",
         )
     asked = StringAttr(f"{question} ({frame.place.file}, line {frame.place.line})")
-    key = ASKS_DEVICE if placement().gpu is None else ASKS_GPU
+    key = ASKS_GPU if are_arguments_on_gpu() else ASKS_DEVICE
     session().outside.assumptions.setdefault(key, asked)
 
 
@@ -151,9 +159,9 @@ def note_inlined(graph: Graph) -> None:
     """Take over a graph's questions about its device, whose answers must be this program's."""
     for key in graph.module.attributes.keys() & {ASKS_DEVICE, ASKS_GPU}:
         question = f"call the graph {graph.schema.name}, which asks for its device"
-        if (key == ASKS_GPU) != (placement().gpu is not None):
+        if (key == ASKS_GPU) != are_arguments_on_gpu():
             raise CompileError(
-                f"a program that is built for another kind of device cannot {question}",
+                f"a program whose arguments are on another kind of device cannot {question}",
                 "Call its Python source instead.",
             )
         note_device_question(question)

@@ -104,18 +104,22 @@ def test_a_program_is_compiled_for_the_gpu_of_its_examples():
         compiled(x.to("cuda:0"))
 
 
-def test_an_answer_ties_a_graph_to_its_kind_of_device():
-    def program(x):
-        return x * 2 if x.is_cuda else x
+def test_an_answer_ties_a_program_to_where_its_examples_were():
+    def program(x, y):
+        return x * 2 if x.is_cuda else x + 2
 
-    x = torch.ones(2)
-    for built, other in (("cpu", "sm_90"), ("sm_90", "cpu")):
-        with pytest.raises(ts.CompileError, match=r"cannot read \.is_cuda \(.*, line \d+\)"):
-            ts.compile(ts.compile(program, [(x,)], target=built), target=other)
+    host, there = torch.ones(2), torch.ones(2).cuda()
+    for x, other in ((host, there), (there, host)):
+        compiled = ts.compile(program, [(x, x)], target="cuda")
+        assert_close(compiled(x, x), program(x, x))
+        with pytest.raises(ts.ArgumentError, match=r"read \.is_cuda \(.*, line \d+\)"):
+            compiled(other, other)
+    with pytest.raises(ts.CompileError, match=r"built for the CPU cannot read \.is_cuda"):
+        ts.compile(compiled, target="cpu")
     with pytest.raises(ts.CompileError, match="both the CPU and a GPU"):
-        ts.compile(program, [(x,)], target=["cpu", "sm_90"])
-    with pytest.raises(ts.CompileError, match="return a device"):
-        ts.compile(ts.script(lambda x: x.device).graph_for(x), target="sm_90")
+        ts.compile(program, [(host, there)])
+    with pytest.raises(ts.ArgumentError, match="return a device"):
+        ts.compile(lambda x: x.device, [(host,)], target="cuda")(there)
 
 
 def either_place(x):

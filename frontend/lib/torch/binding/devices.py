@@ -5,26 +5,30 @@ from typing import Any
 
 import torch
 
-from tensorscript.frontend.core.calls.devices import place_of, placement
+from tensorscript.frontend.core.calls.devices import is_on_gpu, place_of, placement
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.placement import NeedsGpu, Place
 
-_CPU = torch.device("cpu")
-
 
 @functools.cache
-def _device_in(place: Place, gpu: int) -> torch.device:
-    """One object for each, by which `device=x.device` is told from `device="cuda"`."""
-    return _CPU if place is Place.HOST else torch.device("cuda", gpu)
+def _device(place: Place, gpu: int | None) -> torch.device:
+    """One object for each place, by which `device=x.device` is told from a named device."""
+    return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
+def _device_in(place: Place) -> torch.device:
+    return _device(place, placement().gpu if is_on_gpu(place) else None)
 
 
 def device_of(x: Any) -> torch.device:
-    if (gpu := placement().gpu) is None:
-        return _CPU
-    return _device_in(_place_of(x), gpu)
+    return _device_in(_place_of(x))
+
+
+def is_of_arguments(device: torch.device) -> bool:
+    return device is _device_in(Place.WITH_ARGUMENTS)
 
 
 def told_device(x: Any) -> torch.device:
@@ -41,7 +45,7 @@ def _place_of(x: Any) -> Place:
 def place_named(device: Any) -> Place:
     """The place that a `device` argument stands for, which must be one that the program has."""
     gpu = placement().gpu
-    if gpu is not None and device is _device_in(Place.WITH_ARGUMENTS, gpu):
+    if is_of_arguments(device):
         return Place.WITH_ARGUMENTS
     found = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if found.type == "cpu":

@@ -1,7 +1,5 @@
 """`torch.cuda`'s streams, events and devices, which compile as their counterparts do."""
 
-from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
@@ -10,7 +8,7 @@ from tensorscript.frontend import cuda
 from tensorscript.frontend.core.calls.devices import note_device_question
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.python import objects
-from tensorscript.frontend.lib.torch.binding.devices import device_of, told_device
+from tensorscript.frontend.lib.torch.binding.devices import device_of, is_of_arguments, told_device
 from tensorscript.frontend.lib.torch.tensor.conversion import legacy_type
 from tensorscript.frontend.staging.registry import (
     METHODS,
@@ -63,27 +61,28 @@ def _made_outside(value: Any) -> NoReturn:
     )
 
 
-def _guard(owner: type, name: str, read: Callable[[Any], object]) -> None:
-    @attribute(owner, name)
-    def guarded(value: Any) -> Any:
-        note_device_question(f"read .{name}")
-        return read(value)
+def _asked(value: Any, question: str) -> torch.device:
+    """The device that a question about a tensor or a device is about."""
+    device = value if isinstance(value, torch.device) else told_device(value)
+    if is_of_arguments(device):
+        note_device_question(question)
+    return device
 
 
 def _get_device(tensor: Any) -> int:
-    note_device_question("call get_device()")
-    return -1 if (index := told_device(tensor).index) is None else index
+    return -1 if (index := _asked(tensor, "call get_device()").index) is None else index
 
 
 def _type_name(tensor: Any) -> str:
     name: str = legacy_type(tensor)
-    return name.replace("torch.", "torch.cuda.") if told_device(tensor).type == "cuda" else name
+    is_cuda = _asked(tensor, "call type()").type == "cuda"
+    return name.replace("torch.", "torch.cuda.") if is_cuda else name
 
 
 attribute(torch.Tensor, "device")(device_of)
-_guard(torch.Tensor, "is_cuda", lambda x: told_device(x).type == "cuda")
-_guard(torch.Tensor, "is_cpu", lambda x: told_device(x).type == "cpu")
-for _name in ("type", "index"):
-    _guard(torch.device, _name, attrgetter(_name))
+attribute(torch.Tensor, "is_cuda")(lambda x: _asked(x, "read .is_cuda").type == "cuda")
+attribute(torch.Tensor, "is_cpu")(lambda x: _asked(x, "read .is_cpu").type == "cpu")
+attribute(torch.device, "type")(lambda device: _asked(device, "read .type").type)
+attribute(torch.device, "index")(lambda device: _asked(device, "read .index").index)
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)
 METHODS[torch.Tensor, "type"].insert(0, _type_name)

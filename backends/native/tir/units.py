@@ -51,6 +51,7 @@ _METADATA = """\
 !4 = !{!"llvm.loop.interleave.count", i32 1}
 !5 = !{!"llvm.loop.unroll.disable"}"""
 _FIRST_LOOP = 6
+_DEEPEST_DEFERRED = 24
 # `nobuiltin` keeps LLVM from calling another function, which may round otherwise.
 _PURE_CALL = " nobuiltin willreturn memory(none)"
 
@@ -171,13 +172,15 @@ class _UnitPrinter:
         return name
 
 
-def _find_needed(block: Block, needed: set[Node]) -> None:
+def _count_uses(block: Block, uses: dict[Node, int]) -> None:
+    """Count the uses by nodes that are needed. One in a deeper block counts as several."""
     for node in reversed(block.nodes):
         for body in node.bodies:
-            _find_needed(body, needed)
-        if node.effect is Effect.WRITES or node in needed:
-            needed.add(node)
-            needed.update(node.operands)
+            _count_uses(body, uses)
+        if node.effect is Effect.WRITES or node in uses:
+            uses.setdefault(node, 0)
+            for operand in node.operands:
+                uses[operand] = uses.get(operand, 0) + (1 if operand.block is block else 2)
 
 
 def _is_light(block: Block) -> bool:
@@ -232,8 +235,9 @@ def _template(snippet: str) -> str:
 class _FunctionPrinter:
     def __init__(self, unit: _UnitPrinter, definition: Definition) -> None:
         self.unit, self.definition = unit, definition
-        self.needed: set[Node] = set()
-        _find_needed(definition.body, self.needed)
+        self.uses: dict[Node, int] = {}
+        _count_uses(definition.body, self.uses)
+        self.deferred: dict[Node, int] = {}  # with the depth of each one's expression
         self.names = {param: f"%p{number}" for number, param in enumerate(definition.params)}
         self.slots: list[str] = []
         self.out: list[str] = []
@@ -260,12 +264,24 @@ class _FunctionPrinter:
         return f"b{self.labels}"
 
     def block(self, block: Block) -> None:
+        """A vector that is used once is computed at its use. LLVM mostly keeps the order."""
         for node in block.nodes:
-            if node in self.needed:
-                name = self.names[node] = f"%v{len(self.names)}"
-                line = _RULES[node.op](self, node, name, llvm_type(node.dtype, node.lanes))
-                if line:
-                    self.out.append(line)
+            if node not in self.uses:
+                continue
+            if node.lanes > 1 and node.effect is Effect.PURE and self.uses[node] == 1:
+                depth = 1 + max((self.deferred.get(it, 0) for it in node.operands), default=0)
+                if depth < _DEEPEST_DEFERRED:
+                    self.deferred[node] = depth
+                    continue
+            self.node(node)
+
+    def node(self, node: Node) -> None:
+        for operand in node.operands:
+            if self.deferred.pop(operand, 0):
+                self.node(operand)
+        name = self.names[node] = f"%v{len(self.names)}"
+        if line := _RULES[node.op](self, node, name, llvm_type(node.dtype, node.lanes)):
+            self.out.append(line)
 
     # Each rule takes a node, its name and its type, and gives its instructions.
 

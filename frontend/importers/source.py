@@ -30,7 +30,7 @@ def refuse(reason: str, hint: str) -> NoReturn:
 
 def places_in(trace: str) -> list[str]:
     """Each place that a traceback names, as `file.py:line`."""
-    return [f"{file}:{line}" for file, line in _PLACE.findall(trace)]
+    return [f"{file}:{line}" for file, line in _PLACE.findall(trace) if file]
 
 
 class FunctionSource:

@@ -7,7 +7,20 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import fx
 
-from tensorscript.frontend.importers.source import FunctionSource, call_of, places_in, tuple_of
+from tensorscript.frontend.importers.source import (
+    FunctionSource,
+    call_of,
+    places_in,
+    refuse,
+    tuple_of,
+)
+
+# Their functions switch on state inside PyTorch, which no tensor shows.
+_TRANSFORMS = ("torch._C._functorch", "torch._functorch.predispatch", "torch.autograd.forward_ad")
+_NO_TRANSFORMS = (
+    "PyTorch has taken a transform of torch.func apart, into steps that cannot be compiled",
+    "Start from the source of such transforms: ts.jit compiles them.",
+)
 
 
 def function_of(graph: fx.Graph, owner: torch.nn.Module | None) -> types.FunctionType:
@@ -44,10 +57,14 @@ class GraphWriter:
         kwargs = {name: self.spelled(arg) for name, arg in node.kwargs.items()}
         target = node.target
         if not isinstance(target, str):
+            if str(getattr(target, "__module__", "")).startswith(_TRANSFORMS):
+                return self._source.call(refuse, *map(ascii, _NO_TRANSFORMS))
             if target is operator.getitem:
                 return f"{args[0]}[{args[1]}]"
             hint = getattr(target, "__name__", "function").partition(".")[0]
             return call_of(self._source.refer(target, f"call_{hint}"), args, kwargs)
+        if (node.op, target) == ("call_method", "__round__"):
+            return self._source.call(round, *args)
         if node.op == "call_method":
             return call_of(self._source.attribute(f"({args[0]})", target), args[1:], kwargs)
         member = self._member(target)

@@ -19,7 +19,7 @@ from tensorscript.frontend.importers.source import (
 )
 from tensorscript.frontend.importers.torchscript import operators
 from tensorscript.frontend.importers.torchscript.operators import Operand
-from tensorscript.frontend.importers.torchscript.semantics import Builtins
+from tensorscript.frontend.importers.torchscript.semantics import DTYPES, Builtins
 from tensorscript.frontend.importers.torchscript.types import (
     Types,
     exception_class,
@@ -125,7 +125,12 @@ class _Writer:
             self._convert(name, parameter.type)
             annotations[name] = self._definitions.types.annotation(parameter.type)
             if parameter.has_default_value():
-                default = self._definitions.types.default_of(parameter)
+                default = parameter.default_value
+                # As an int, it would be compiled for every dtype.
+                if type(default) is int and any(
+                    map(operators.takes_dtype, inputs[position].uses())
+                ):
+                    default, annotations[name] = DTYPES[default], Any
                 parameters[position] += f"={source.literal(default)}"
         keywords = [position for position, it in enumerate(declared) if it.kwarg_only]
         if keywords:
@@ -180,7 +185,7 @@ class _Writer:
         while position < len(nodes):
             node, position = nodes[position], position + 1
             kind = node.kind()
-            if kind == "prim::Constant":
+            if kind in ("prim::Constant", "prim::ConstantMKLDNNTensor"):
                 self._constants[node.output().unique()] = node
                 continue
             self._source.remark = "".join(places_in(node.sourceRange())[:1])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from tensorscript.frontend.importers.source import FunctionSource, call_of, refuse
 from tensorscript.frontend.importers.torchscript import semantics
@@ -21,6 +22,7 @@ _ENUMERATIONS = {
     "MemoryFormatType": semantics.MEMORY_FORMATS,
 }
 _CONTAINERS = {"ListType": list, "DictType": dict, "StringType": str}
+_BOUNDS = ("min_val", "max_val")
 _TOUCH_FILES = ("aten::save", "aten::from_file")
 
 # A template over the operands, or a function to call on them.
@@ -61,7 +63,7 @@ _ANY: dict[str, _Spelling] = {
     "aten::__derive_index": "{1} + {0} * {2}",
     "aten::__range_length": Builtins.range_length,
     "aten::__round_to_zero_floordiv": Builtins.truncated_divide,
-    "aten::__interpolate": torch.nn.functional.interpolate,
+    "aten::__interpolate": functional.interpolate,
     "aten::_infer_size": Builtins.broadcast_shapes,
     "aten::_get_tracing_state": "False",
     "aten::has_torch_function": "False",
@@ -92,6 +94,16 @@ _ANY: dict[str, _Spelling] = {
     "aten::list": list,
     "aten::dict": dict,
     "aten::sorted": sorted,
+    # `optimize_for_inference` changes the layout of tensors, which is the compiler's business.
+    "aten::to_mkldnn": "{0}",
+    "prim::BroadcastMKLDNNTensors": torch.broadcast_tensors,
+    "prim::mkldnn_convolution": Builtins.convolution,
+    "prim::MKLDNNHardSwish": functional.hardswish,
+    "prim::MKLDNNHardSigmoid": functional.hardsigmoid,
+    "prim::MKLDNNClamp": torch.clamp,
+    "prim::MKLDNNHardTanh": functional.hardtanh,
+    "prim::MKLDNNLayerNorm": torch.layer_norm,
+    "prim::MKLDNNScalarMul": "{} * {}",
 }
 _EXACT_MATH = "ceil copysign degrees erf erfc fabs factorial floor frexp gamma gcd isfinite isinf"
 _EXACT_MATH += " isnan ldexp lgamma modf radians"
@@ -163,6 +175,10 @@ class Operand:
 def spelled(source: FunctionSource, node: Any, operands: Sequence[Operand]) -> str:
     """The expression for a node that has no blocks, and does nothing to a class or a function."""
     name, texts = node.kind(), [operand.text for operand in operands]
+    if name.startswith("prim::MKLDNN"):
+        # The pass that writes these makes one in place only if its input is dead.
+        name = name.removesuffix("_")
+        texts += [source.literal(node.f(it)) for it in _BOUNDS if node.hasAttribute(it)]
     if name in _ANY:
         return _applied(source, _ANY[name], texts)
     if name in _SPECIAL and (special := _SPECIAL[name](source, node, operands)):
@@ -198,6 +214,13 @@ def _operator_of(node: Any) -> Any:
     namespace, name, overload = found.groups()
     packet = getattr(getattr(torch.ops, namespace), name, None)
     return getattr(packet, overload or "default", None)
+
+
+def takes_dtype(use: Any) -> bool:
+    """Whether a node reads this input, an int, as a dtype."""
+    operator = _operator_of(use.user)
+    names = [it.name for it in operator._schema.arguments] if operator else []
+    return names[use.offset : use.offset + 1] == ["dtype"]
 
 
 def _is_default(parameter: Any, operand: Operand) -> bool:
@@ -239,7 +262,9 @@ def _operator_call(source: FunctionSource, operator: Any, operands: Sequence[Ope
         else:
             args.append(text)
     args += [operand.text for operand in operands[len(schema.arguments) :]]
-    call = call_of(source.refer(operator, schema.name.replace("::", "_")), args, kwargs)
+    # An overload that takes objects has a `__call__` of its own, which only serves tracing.
+    callee = operator if type(operator) is torch._ops.OpOverload else operator.overloadpacket
+    call = call_of(source.refer(callee, schema.name.replace("::", "_")), args, kwargs)
     result = schema.returns[0].real_type if len(schema.returns) == 1 else None
     if result is not None and (table := _table_of(result)) is not None:
         return f"{source.refer(table, 'by_code')}.index({call})"

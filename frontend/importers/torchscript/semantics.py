@@ -146,6 +146,10 @@ class Builtins:
         return list(torch.broadcast_shapes(a, b))  # type: ignore[no-untyped-call]
 
     @staticmethod
+    def convolution(x: torch.Tensor, *options: Any) -> torch.Tensor:
+        return torch.conv2d(x, *options) if x.ndim == 4 else torch.conv3d(x, *options)
+
+    @staticmethod
     def member(container: torch.nn.Module, key: int | str) -> object:
         members = container._modules
         return members[key] if isinstance(key, str) else list(members.values())[key]

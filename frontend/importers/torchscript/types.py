@@ -124,7 +124,3 @@ class Types:
         if name in _GENERICS:
             return _GENERICS[name][tuple(map(self.annotation, kind.containedTypes()))]
         return _ANNOTATIONS.get(name, Any)
-
-    def default_of(self, parameter: Any) -> object:
-        default = parameter.default_value
-        return float(default) if parameter.type.kind() == "FloatType" else default

@@ -70,6 +70,8 @@ class Unit:
         return self._functions[key]
 
     def constant(self, node: Any) -> object:
+        if node.kind() == "prim::ConstantMKLDNNTensor":
+            return node.t("value").to_dense()
         value = node.output()
         found = (
             value.toIValue()

@@ -66,7 +66,7 @@ from tensorscript.frontend.lib.torch.tensor import (
 # isort: split
 # These build on, or wrap, what the others have registered.
 from tensorscript.frontend.lib.torch import older_forms, vision
-from tensorscript.frontend.lib.torch.aten import graph_operators, quantized
+from tensorscript.frontend.lib.torch.aten import fused_layers, graph_operators, quantized
 from tensorscript.frontend.lib.torch.math import operators
 from tensorscript.frontend.lib.torch.system import cuda
 from tensorscript.frontend.lib.torch.tensor import sparse

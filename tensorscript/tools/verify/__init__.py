@@ -20,6 +20,7 @@ from tensorscript.ir.errors import ArgumentError, Error, SourcePlace
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.ops.random import gives_other_numbers
+from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.examples import Example, Examples, calls_of
 from tensorscript.ir.signature.marshal import Mismatch
 from tensorscript.tools.verify.differences import Difference
@@ -109,6 +110,8 @@ class _Trial:
         self, program: Any, graph: Graph, examples: Sequence[Example], tolerance: float
     ) -> None:
         self._program, self._graph = unwrap_script(program), graph
+        if isinstance(program, find_imported("torch.export:ExportedProgram") or ()):
+            self._program = program.module()
         self._examples, self._tolerance = examples, tolerance
         self._sensitivity = Sensitivity(graph, examples)
         self._calls = list(map(partial(_reference_call, self._reference()), examples))

@@ -39,7 +39,9 @@ class Model(nn.Module):
 
     def forward(self, x):
         y = self.norm(Reversal.apply(self.first(x))) / np.sqrt(5)
-        return self.last(y.tanh())
+        with torch.no_grad():
+            scale = y.abs().max()
+        return self.last(y.tanh()) / scale
 
 
 def test_training(graphs):
@@ -70,3 +72,9 @@ def test_numpy_is_not_left_to_dynamos_imitation():
     ours = torch.compile(lambda a, b: a / b, backend="tensorscript")
     with pytest.warns(UserWarning, match="jit compiles NumPy"):
         assert ours(np.arange(3), np.arange(1, 4)).dtype == np.float64
+
+
+def test_a_function_transform_is_refused_by_name():
+    ours = torch.compile(lambda x: torch.vmap(torch.sum)(x), backend="tensorscript")
+    with pytest.raises(ts.CompileError, match="jit compiles them"):
+        ours(X)

@@ -175,6 +175,26 @@ def test_each_form_takes_other_sizes(form):
         torch.testing.assert_close(ours(given), model(given))
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_the_fused_kernels_of_a_scripted_transformer(norm_first):
+    options = {"batch_first": True, "norm_first": norm_first}
+    layer, x = nn.TransformerEncoderLayer(4, 2, 8, **options).eval(), torch.randn(2, 3, 4)
+    padding, causal = torch.tensor([[0, 0, 1], [0, 0, 0]]).bool(), torch.ones(3, 3).triu(1).bool()
+    ours, theirs = both(saved(torch.jit.script(layer)))
+    for masks in ((None, padding), (causal, padding))[: 1 + norm_first]:
+        torch.testing.assert_close(ours(x, *masks), theirs(x, *masks))
+
+
+def test_a_parameter_that_is_a_dtype():
+    class Converter(nn.Module):
+        def forward(self, x, dtype: torch.dtype = torch.float64):
+            return x.to(dtype)
+
+    ours, _ = both(saved(torch.jit.script(Converter())))
+    assert (ours(X).dtype, ours(X, torch.int32).dtype) == (torch.float64, torch.int32)
+
+
 def test_an_older_operator_keeps_its_meaning():
     data = function_file("a, b", "return torch.div(a, b)")
     ours, theirs = both(rewritten(data, lambda name, it: b"3\n" if "version" in name else it))

@@ -115,3 +115,9 @@ def test_an_exported_method_that_does_not_compile_is_left_out():
 
     with pytest.warns(UserWarning, match="log is left out"):
         assert list(ts.compile(Logging(), [(1,)]).methods) == ["forward"]
+
+
+def test_a_module_that_is_optimized_for_inference():
+    model = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Hardswish(), nn.Conv2d(2, 2, 1), nn.ReLU6()).eval()
+    optimized, x = torch.jit.optimize_for_inference(torch.jit.script(model)), X[None, None] * 9
+    torch.testing.assert_close(ts.script(optimized)(x), model(x))

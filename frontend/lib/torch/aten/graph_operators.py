@@ -198,3 +198,27 @@ def _embedding_bag(
 def _renormalize(input: Tensor, indices: Tensor, max_norm: Real, norm_type: Real) -> Tensor:
     embeddings.look_up(indices, input, None, max_norm, norm_type)
     return input
+
+
+@implements(torch._C._set_grad_enabled, torch.autograd.grad_mode._exit_inference_mode)
+@from_source
+def _set_gradient_mode(enabled: bool) -> None:
+    torch.set_grad_enabled(enabled)
+
+
+@implements(torch.autograd.grad_mode._enter_inference_mode)
+@from_source
+def _enter_inference_mode(mode: bool) -> bool:
+    before = torch.is_grad_enabled()
+    torch.set_grad_enabled(not mode)
+    return before
+
+
+@implements(torch.amp.autocast_mode._enter_autocast)
+@from_source
+def _enter_autocast(*options: Any) -> None:
+    with torch.autocast(*options):  # It is refused wherever it would have an effect.
+        pass
+
+
+implements(torch.amp.autocast_mode._exit_autocast)(lambda _: None)

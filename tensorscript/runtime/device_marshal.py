@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.cuda import arrays
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray, DeviceTensor
+from tensorscript.backends.runtime.cuda.crossing import on_host
 from tensorscript.backends.runtime.cuda.gpus import Gpu, gpu_at
 from tensorscript.ir.dtypes import complex_dtype
 from tensorscript.ir.errors import ArgumentError
@@ -20,10 +21,6 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import Mismatch, is_torch_tensor
 from tensorscript.ir.signature.torch_arrays import as_view_among
 from tensorscript.runtime.dlpack import ExchangingMarshal
-
-
-def _on_host(leaf: Any) -> Any:
-    return leaf.on_host() if isinstance(leaf, DeviceArray) else leaf
 
 
 class DeviceMarshal(ExchangingMarshal):
@@ -98,7 +95,7 @@ class DeviceMarshal(ExchangingMarshal):
 
     def rebuild(self, spec: specs.Spec, leaves: Iterator[Any]) -> Any:
         if isinstance(spec, specs.Text) or (isinstance(spec, specs.Tuple) and family_in(spec)):
-            leaves = iter([_on_host(next(leaves))])
+            leaves = iter([on_host(next(leaves))])
         return super().rebuild(spec, leaves)
 
     def _complex(self, real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
@@ -117,7 +114,7 @@ class DeviceMarshal(ExchangingMarshal):
             if self.gives_tensors():
                 parts = real.to_tensor(), imag.to_tensor()
                 return DeviceArray.of_tensor(sys.modules["torch"].complex(*parts))
-        return super()._complex(_on_host(real), _on_host(imag))
+        return super()._complex(on_host(real), on_host(imag))
 
     def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:
         if not isinstance(array, DeviceArray):

@@ -232,14 +232,14 @@ def grown(row, steps: int):
     return rows
 
 
-@scenario(grown, lambda: [(torch.rand(n), n) for n in (3, 5)])
+@scenario(grown, lambda: [(torch.rand(n).double(), n) for n in (3, 5)])
 def memory_is_bounded_and_goes_back(load):
-    row = torch.zeros(1500).cuda()
+    row = torch.zeros(1500).double().cuda()
     load()(row, 1)  # which may set the driver up
     gc.collect()
     before = used_bytes()
     compiled = load()
-    assert compiled(row, 150)[0, 0] == 150
+    assert compiled(row, 120)[0, 0] == 120
     assert used_bytes() - before <= 64 << 20
     del compiled
     gc.collect()

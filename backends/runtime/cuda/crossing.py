@@ -38,9 +38,10 @@ def _is_aligned(array: NDArray[Any]) -> bool:
     return not any(it % array.itemsize for it in (memory.address_of(array), *array.strides))
 
 
-def _on_host(leaf: Any) -> Any:
+def on_host(leaf: Any) -> Any:
+    """A flat value, with a copy for each array in it that is on a GPU."""
     if isinstance(leaf, list) and any(isinstance(it, DeviceArray) for it in arrays_in(leaf)):
-        return list(map(_on_host, leaf))
+        return list(map(on_host, leaf))
     return leaf.on_host() if isinstance(leaf, DeviceArray) else leaf
 
 
@@ -146,7 +147,7 @@ class DeviceCrossing(Crossing):
                     array[...] = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)
         super().write_back()
         for items in filter(lambda it: isinstance(it, list), self.host_lists):
-            items[:] = [it if id(it) in self._tensor_words else _on_host(it) for it in items]
+            items[:] = [it if id(it) in self._tensor_words else on_host(it) for it in items]
 
     def decode_all(
         self, layouts: Sequence[Layout], address: int, places: Sequence[int] = ()
@@ -159,7 +160,7 @@ class DeviceCrossing(Crossing):
         finally:
             self.settle()
         return [
-            value if place == Place.GPU or (is_usual and place != Place.HOST) else _on_host(value)
+            value if place == Place.GPU or (is_usual and place != Place.HOST) else on_host(value)
             for value, place in itertools.zip_longest(values, places[: len(values)])
         ]
 

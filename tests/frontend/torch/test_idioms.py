@@ -53,6 +53,7 @@ def test_older_spellings_and_modules_made_in_a_call(snippet):
     w = m * 2; row = w[:1]; w.t_(); w += 1; w, row
     w = x * 2; view = w.view(-1); view.unsqueeze_(0); w, view
     x.view(-1).unsqueeze_(0), x
+    w = v * 2; w.split(9)[0].unsqueeze_(0), w.T.unsqueeze_(0), w.chunk(1)[0].unsqueeze_(1), w
     w = m * 2 if flag else m * 3; w.t_(); w, m
     w = sq * 2; flag and w.t_() is None; w
     w = m[:, :1] * 2; w.squeeze_(); w

@@ -17,6 +17,9 @@ import tensorscript as ts
     a.as_strided((3,), (4,)).add_(v); a.T.as_strided((2, 2), (1, 2))
     (a + 1).as_strided((n + 1, 2), (3, 1))
     wave.as_strided((2,), (k,))
+    a.T.reshape(9).stride(), a.T.reshape(3, 1, 3).stride(), a[:, :2].reshape(2, 3).is_contiguous()
+    s = t.transpose(0, 1).reshape(-1, 2, 2); s.as_strided(s.shape[::-1], s.stride()[::-1])
+    F.pad(a.T, (1, 0)).stride()
     torch.as_strided_scatter(a, v, (3,), (2,), 1), torch.as_strided_copy(a, (2,), (5,))
 """)
 def test_strides(snippet):
@@ -39,7 +42,6 @@ def test_view_as_another_dtype(snippet):
     [
         ("(a.T * 2).stride()", "not known"),
         ("torch.linalg.inv(a).is_contiguous()", "not known"),
-        ("a.T.reshape(9).stride()", "not known"),
         ("m.contiguous().storage_offset()", "storage offset"),
         ("x.view(torch.int32).add_(1)", "shares memory"),
         ("c = torch.complex(x, y); d = c.conj(); c += 1; d", "shares memory"),

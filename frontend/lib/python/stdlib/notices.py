@@ -24,7 +24,7 @@ from tensorscript.frontend.staging.stage import Node, check, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax.try_with import Inert, throw
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError, SourcePlace
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import notices
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.exceptions import describe_raise
@@ -206,7 +206,11 @@ def is_enabled_for(logger: logging.Logger, level: Value) -> bool:
 def _log_text(message: object, args: tuple[object, ...]) -> str:
     if not args:
         return str(message)
-    return str(message) % (args[0] if len(args) == 1 and isinstance(args[0], dict) else args)
+    try:
+        return str(message) % (args[0] if len(args) == 1 and isinstance(args[0], dict) else args)
+    except (TypeError, ValueError, KeyError):
+        # `logging` too reports such a mistake, and lets the program go on.
+        return f"logging error: the arguments do not fit {message!r}"
 
 
 def _log(logger: logging.Logger | None, level: Value, *args: Value, **options: Value) -> None:
@@ -216,10 +220,10 @@ def _log(logger: logging.Logger | None, level: Value, *args: Value, **options: V
     if not is_enabled_for(logger or logging.root, level):
         return
     check(bool(args), TypeError, "a log call is missing its message")
-    place: SourcePlace = _caller(options.pop("stacklevel", 1)).place
-    if logger and (logging.getLogger(logger.name) is not logger):
-        options["a logger that `getLogger` has not made"] = True
-    for name in (name for name, value in options.items() if value not in (None, False)):
+    place = _caller(options.pop("stacklevel", 1)).place
+    if logger and logging.getLogger(logger.name) is not logger:
+        raise CompileError("compiled code finds a logger by its name", "Use `logging.getLogger`.")
+    for name in (name for name, it in options.items() if it is not None and it is not False):
         raise CompileError(f"compiled code cannot log with {name}", "Leave it out.")
     heading = notices.log_heading(place, logger.name if logger else "", expect(int, level))
     _give(heading, invoke(_log_text, args[0], args[1:]))

@@ -42,7 +42,8 @@ _ORDERS = {name: order for order, names in _NAMES.items() for name in names.spli
 _NEW_OBJECTS = (
     *("alias", "detach", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as"),
     *("broadcast_to", "permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis"),
-    *("narrow", "slice", "squeeze", "unflatten"),
+    *("narrow", "slice", "squeeze", "unflatten", "einsum", "meshgrid", "split", "chunk"),
+    *("split_with_sizes", "tensor_split", "hsplit", "vsplit", "dsplit"),
 )
 # The in-place operators that write no element, or that let several share their memory.
 _TAKING_EXPANDED = (
@@ -98,7 +99,15 @@ def noted(
     note_result(result, order, operands)
     if order is Order.COLUMNS:
         note_result(_beside_matrices(result, args), Order.C, operands)
-    return another(result) if name in _NEW_OBJECTS and args and result is args[0] else result
+    return _as_new_objects(result, operands) if name in _NEW_OBJECTS else result
+
+
+def _as_new_objects(result: Any, operands: list[Any]) -> Any:
+    if type(result) is tuple:
+        return tuple(_as_new_objects(it, operands) for it in result)
+    given = (it for part in operands for it in (part if type(part) in (list, tuple) else [part]))
+    is_operand = isinstance(result, Tensor) and any(result is it for it in given)
+    return another(result) if is_operand else result
 
 
 def check_write(name: str, args: Sequence[Any], out: Any, *, is_pointwise: bool) -> None:

@@ -68,6 +68,7 @@ def _as_parameter(x: Tensor) -> Tensor:
 @implements(nn.Parameter)
 @from_source
 def parameter(data: Any = None, requires_grad: bool = True) -> Any:
+    # By way of a view, it is a value of its own in every dtype.
     made = (torch.empty(0) if data is None else data)[None].detach()[0]
     return _as_parameter(made.requires_grad_() if requires_grad else made)  # type: ignore[arg-type]
 

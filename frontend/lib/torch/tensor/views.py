@@ -47,7 +47,7 @@ from tensorscript.frontend.staging.numbers import (
 from tensorscript.frontend.staging.registry import attribute, from_source, implements, method
 from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
+from tensorscript.frontend.staging.tensors import Tensor, another, broadcast_shapes
 
 FAMILY = StandInFamily(order=None)
 
@@ -155,7 +155,7 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
 
-attribute(torch.Tensor, "T")(reversed_axes)
+attribute(torch.Tensor, "T")(lambda x: reversed_axes(x) if x.ndim > 1 else another(x))
 
 
 @define_only("t")

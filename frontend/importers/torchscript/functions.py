@@ -48,6 +48,8 @@ _ON_SIZES: dict[tuple[str, tuple[object, ...]], str] = {
     ("aten::remainder", ()): "{} % {}",
     ("aten::div", ("trunc",)): "{truncated}({}, {})",
 }
+# These ask whether the query is the key only so as to project both at once.
+_ATTENTION = ("MultiheadAttention.forward", "functional.multi_head_attention_forward")
 _ASSERTION = "AssertionError: "
 # For a class that is raised without a call, only the quoted source has the name.
 _BARE_RAISE = re.compile(r"raise (\w+).*\n *~+.* <--- HERE")
@@ -343,6 +345,11 @@ class _Writer:
                 return source.call(start, source.refer(body), *self._texts(node))
             case "prim::PythonOp":
                 return self._python_call(node)
+            case "aten::__is__" | "aten::__isnot__" if self._title in _ATTENTION and all(
+                value.type().kind() == "TensorType" for value in node.inputs()
+            ):
+                is_same = source.call(Builtins.is_known_same, *self._texts(node))
+                return is_same if node.kind() == "aten::__is__" else f"not {is_same}"
             case "aten::Int" | "aten::ScalarImplicit" if node.input().unique() in self._sizes:
                 return self._sizes[node.input().unique()]
         return operators.spelled(source, node, [self._operand(value) for value in node.inputs()])

@@ -118,6 +118,11 @@ class Builtins:
         return isinstance(value, int) and not isinstance(value, bool)
 
     @staticmethod
+    def is_known_same(a: torch.Tensor, b: torch.Tensor) -> bool:
+        """`a is b`, where the answer False would only cost time."""
+        return a is b
+
+    @staticmethod
     def present(value: T | None) -> T:
         """The value, where the graph has established that it is not None."""
         if value is None:

@@ -186,6 +186,13 @@ def test_the_fused_kernels_of_a_scripted_transformer(norm_first):
         torch.testing.assert_close(ours(x, *masks), theirs(x, *masks))
 
 
+@torch.no_grad()
+def test_attention_between_two_arguments():
+    attention, x = nn.MultiheadAttention(4, 2, batch_first=True).eval(), X[None]
+    ours, theirs = both(saved(torch.jit.script(attention)))
+    torch.testing.assert_close(ours(x, x, x), theirs(x, x, x))
+
+
 def test_a_parameter_that_is_a_dtype():
     class Converter(nn.Module):
         def forward(self, x, dtype: torch.dtype = torch.float64):

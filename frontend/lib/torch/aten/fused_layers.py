@@ -59,7 +59,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *given: Any) -> Tensor:
         return functional.layer_norm(y, [width], norm[0], norm[1], eps)
 
     def attended(y: Tensor) -> Tensor:
-        options = (*projections, mask, False, True, mask_type)
+        options: Any = (*projections, mask, False, True, mask_type)
         return _attention(y, y, y, width, heads, *options)[0]
 
     def fed_forward(y: Tensor) -> Tensor:

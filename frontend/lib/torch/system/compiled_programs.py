@@ -106,6 +106,7 @@ def _wrapping(
     return compute
 
 
+implements(Builtins.is_known_same)(lambda a, b: a is b)
 implements(Builtins.add)(_wrapping(lambda a, b: a + b, ops.AddOp, any))
 implements(Builtins.subtract)(_wrapping(lambda a, b: a - b, ops.SubOp, any))
 implements(Builtins.multiply)(_wrapping(lambda a, b: a * b, ops.MulOp, all))

@@ -3,6 +3,7 @@
 import copy
 import random
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,7 +37,10 @@ def line(text):
 
 @dataclass
 class Program:
-    """Shrinking changes `body` alone, so `start` sets every name that `result` needs."""
+    """Shrinking changes `body` alone, so `start` sets every name that `result` needs.
+
+    Each call goes through `around(function)`, for Python's function and the compiled one alike.
+    """
 
     head: str
     parameters: str
@@ -45,6 +49,7 @@ class Program:
     result: str
     calls: list[tuple]
     draws: bool = False
+    around: Callable = lambda function: function
 
     def source(self):
         body = [*map(line, self.start), *self.body, line(f"return {self.result}")]
@@ -60,7 +65,7 @@ class Program:
                 seed_libraries(position)
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    found.append(names["program"](*arguments))
+                    found.append(self.around(names["program"])(*arguments))
             except Exception as error:
                 found.append(error)
         return found

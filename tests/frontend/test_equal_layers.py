@@ -141,7 +141,7 @@ def evaluations(model, monkeypatch):
     quick, counts = translated(model, monkeypatch, repeats=True)
     slow, _ = translated(model, monkeypatch, repeats=False)
     assert quick.graph.text(locations=True) == slow.graph.text(locations=True)
-    assert {*map(described, quick.guards._conditions)} == {*map(described, slow.guards._conditions)}
+    assert {*map(described, quick.guards.conditions)} == {*map(described, slow.guards.conditions)}
     return counts[model.layers[0].extra.__name__]
 
 
@@ -250,3 +250,17 @@ def test_a_loop_knows_that_its_counter_is_in_range():
     assert not [op for op in graph.find_all("ts.check") if op.error.data != "OverflowLimitError"]
     for x in map(torch.randn, (0, 1, 4)):
         assert_close(ts.script(rows)(x), rows(x))
+
+
+def test_the_settings_of_many_layers_stay_static():
+    slides, widths = [index % 3 == 0 for index in range(40)], list(range(40))
+
+    def program(x):
+        full = [not flag for flag in slides]
+        odd = [width % 2 == 1 for width in widths]
+        steps = [index // 4 for index in range(40)]
+        return x * full.index(True) + odd.index(True) + steps[-1]
+
+    graph = translate.build_graph(program, [(1,)])
+    assert not graph.find_all("ts.loop")
+    assert ts.script(program)(5) == program(5)

@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 # Most of what these do has a stand-in, and they count as libraries wherever they lie.
 _MODELLED = ("tensorscript", "torch", "numpy")
+_STANDARD_FOLDER = sysconfig.get_path("stdlib")
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -47,7 +48,7 @@ def is_standard(namespace: Mapping[str, object]) -> bool:
     # A user's file may have the name of a standard module.
     return package_of(namespace) in sys.stdlib_module_names and str(
         namespace.get("__file__")
-    ).startswith(sysconfig.get_path("stdlib"))
+    ).startswith(_STANDARD_FOLDER)
 
 
 def is_built_in(namespace: Mapping[str, object]) -> bool:

@@ -1,13 +1,20 @@
 """Tells, by a loop's structure, when its first trips set something up and are better unrolled."""
 
 import ast
+from collections.abc import Iterable, Sequence
 from types import CellType
+
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Instance, Value
+from tensorscript.ir import ops
 from tensorscript.ir.signature import specs
+from tensorscript.ir.types import TensorType
+
+_MOST_FOLDED_OPERATIONS = 100
 
 
 def has_flag(loop: ast.AST) -> bool:
@@ -50,6 +57,31 @@ def collects_objects(slot: Slot, spec: specs.Spec) -> bool:
     """Whether a slot with this spec is a growing list of objects that an object holds."""
     is_growing = slot[1] == CONTENT and isinstance(spec, specs.List)
     return is_growing and any(map(_is_object, specs.walk(spec))) and _is_attribute(slot[0])
+
+
+def needs_no_data(given: Iterable[SSAValue | None], head: Block, body: Sequence[Operation]) -> bool:
+    """Whether a loop only works out settings from constants, so that unrolled it leaves nothing."""
+    if len(body) > _MOST_FOLDED_OPERATIONS or not all(map(_may_fold, body)):
+        return False
+    inside = {head, *body}
+    used = (*filter(None, given), *(operand for op in body for operand in op.operands))
+    return all(value.owner in inside or _is_constant(value) for value in used)
+
+
+def _may_fold(op: Operation) -> bool:
+    if isinstance(op, ops.LoopOp) or (
+        getattr(op, "ORDERED", True) and not isinstance(op, ops.CheckOp)
+    ):
+        return False
+    # Text and tables of constants are vectors of ints or bools.
+    tensors = [it for it in op.result_types if isinstance(it, TensorType)]
+    return all(it.kind != "torch" and it.rank < 2 and "float" not in it.dtype for it in tensors)
+
+
+def _is_constant(value: SSAValue) -> bool:
+    if isinstance(op := value.owner, ops.ListOp):
+        return all(map(_is_constant, op.operands))
+    return isinstance(op, ops.ConstantOp | ops.UndefinedOp)
 
 
 def _is_attribute(target: HeapObject) -> bool:

@@ -40,7 +40,7 @@ T = TypeVar("T")
 MOST_UNROLLED_TRIPS = 20_000
 # A loop is unrolled for its own sake only if it is this short and this small in all.
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
-# A loop that builds an object's parts is unrolled if it is this short.
+# A loop that builds settings or an object's parts is unrolled if it is this short.
 _MOST_BUILDING_TRIPS = 128
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.frontend.core.control import first_trips, paths, tree
 from tensorscript.frontend.core.control.lessons import Lesson
@@ -51,7 +51,7 @@ class _Again(Exception):
 
 
 class Builds(Exception):
-    """A signal that a loop builds an object's parts, such as a cache's layers. Unroll it."""
+    """A signal that a loop builds settings, or an object's parts, and is better unrolled."""
 
 
 class _Peel(Exception):
@@ -186,8 +186,10 @@ class StagedLoop:
             groups = paths.by_label(tree.live_paths(head))
             continuing = groups.pop(again, [])
             self._grow(entry, continuing, again, give_up=give_up)
-            size = sum(1 for node in tree.nodes_below(head) for _ in node.block.walk())
-            self._review(size)
+            body = [op for node in tree.nodes_below(head) for op in node.block.walk()]
+            self._review(size := len(body))
+            if self._may_unroll and self._needs_no_data(initial, head, body):
+                raise Builds
             is_small = (
                 size <= _MOST_PEELED_OPERATIONS and self._lesson.height <= _MOST_PEELED_LEVELS
             )
@@ -236,6 +238,11 @@ class StagedLoop:
         self._layout = grown
         if not stable:
             raise _Again
+
+    def _needs_no_data(self, initial: Leaves, head: Node, body: list[Operation]) -> bool:
+        # The branches are still open, so their conditions are no operands yet.
+        held = [node.condition for node in tree.nodes_below(head)]
+        return first_trips.needs_no_data([*initial, *held], head.block, body)
 
     def _builds(self, slot: Slot, entry: Node, continuing: list[Node]) -> bool:
         """Whether the loop adds objects to a list that is virtual so far."""

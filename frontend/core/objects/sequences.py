@@ -37,6 +37,8 @@ from tensorscript.ir import ops
 
 # A longer container of plain numbers or tensors is looped over, and not unrolled.
 _MOST_UNROLLED_ITEMS = 16
+# Known bools are mostly a model's settings, one for each layer.
+_MOST_UNROLLED_FLAGS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +193,8 @@ def wants_unrolling(sequence: Indexable) -> bool:
             items = (*items, *items.values())
         if not isinstance(items, tuple | str):
             return False
+        if len(items) <= _MOST_UNROLLED_FLAGS and all(type(item) is bool for item in items):
+            return True
         is_table = isinstance(items, str) or all(is_number(i) for i in items)
         return len(items) <= _MOST_UNROLLED_ITEMS or not is_table
 

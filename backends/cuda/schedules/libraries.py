@@ -96,7 +96,7 @@ def run_product(frame: FunctionLowering, nest: Nest) -> bool:
             c = _matrix(place, batch, rows, columns)
         batches, m, n, k = (frame.evaluate(count_of(axes)) for axes in found.groups)
         left, right, out = (tuple(map(frame.evaluate, it or ())) for it in (a, b, c))
-        row = bias and frame.evaluate(bias)
+        row = None if bias is None else frame.evaluate(bias)
         is_done = blas.matmul(
             frame.context,
             lhs.dtype,

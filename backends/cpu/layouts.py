@@ -18,6 +18,15 @@ def _resamples(op: Operation) -> TypeGuard[ops.GatherOp]:
     return isinstance(op, ops.GatherOp) and [len(dims_of(index)) for index in op.indices] == [1]
 
 
+def _brings_channels_forward(op: Operation) -> bool:
+    """Whether it is a view, with the channels second, of an image that has them last."""
+    if isinstance(op, ops.SliceOp):
+        return isinstance(op.source.owner, Operation) and _brings_channels_forward(op.source.owner)
+    if not isinstance(op, ops.TransposeOp) or (rank := len(op.order.data)) < 4:
+        return False
+    return tuple(op.order.data) == (0, rank - 1, *range(1, rank - 1))
+
+
 def choose_layouts(graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple[int, ...]]:
     """The order of the axes in memory, outermost first, where it is not C's."""
     orders: dict[SSAValue, tuple[int, ...]] = {}
@@ -25,6 +34,8 @@ def choose_layouts(graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple
         if isinstance(op, ops.SlidingOp):
             if not lines.fits(op, op.source in orders):
                 orders[op.result] = (0, *range(2, len(dims_of(op.result))), 1)
+        elif _brings_channels_forward(op):
+            orders[op.results[0]] = (0, *range(2, len(dims_of(op.results[0]))), 1)
         elif isinstance(op, _KEEPING_LAYOUT) or _resamples(op):
             for operand in op.operands:
                 if operand in orders and len(orders[operand]) == len(dims_of(op.result)):

@@ -17,6 +17,10 @@ from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list, 
 from tensorscript.passes.autodiff.history import History, after
 
 
+def list_of(op: ops.ListOp | ops.ListWriteOp) -> SSAValue:
+    return op.result if isinstance(op, ops.ListOp) else op.target
+
+
 class Mirror(ABC):
     """Adds the twins to a history. Twins share memory exactly where their values do.
 
@@ -96,7 +100,7 @@ class Mirror(ABC):
                     self._operations(structure.body_of(region.block))
             elif isinstance(op, ops.IfOp | ops.LoopOp):
                 self._regions(op)
-            elif isinstance(op, ops.ListOp | ops.ListWriteOp):
+            elif isinstance(op, ops.ListOp | ops.ListWriteOp) and self.has_twin(list_of(op)):
                 self._change_list(op)
             elif isinstance(op, ops.GetOp):
                 items = Expr(after(op.result), self.twin(op.source))

@@ -13,6 +13,7 @@ from tensorscript.passes.autodiff.analysis import analyse, require_one_name
 from tensorscript.passes.autodiff.expressions import Expr
 from tensorscript.passes.autodiff.forward import Tangents, copied
 from tensorscript.passes.autodiff.history import History
+from tensorscript.passes.autodiff.operands import lay_out_operands
 from tensorscript.passes.autodiff.reverse import BackwardPass
 
 
@@ -23,10 +24,11 @@ def expand_derivatives(graph: Graph) -> None:
     """
     if preparation.requests_in(graph):
         with preparation.protected_weights(graph):
-            expand_protected(graph)
+            _expand_all(graph)
+        lay_out_operands(graph)
 
 
-def expand_protected(graph: Graph) -> None:
+def _expand_all(graph: Graph) -> None:
     if preparation.mark_inputs(graph, received=False):
         preparation.unite_names(graph)
         for request in preparation.requests_in(graph):

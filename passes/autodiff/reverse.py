@@ -14,6 +14,7 @@ from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of, type_of_tensor
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.collecting import Parts
 from tensorscript.passes.autodiff.doubts import (
     CERTAIN,
     OF_A_PATH,
@@ -22,8 +23,9 @@ from tensorscript.passes.autodiff.doubts import (
     of_operand,
     of_sum,
 )
-from tensorscript.passes.autodiff.expressions import Expr, each_trip, where, without_symbols
+from tensorscript.passes.autodiff.expressions import Expr, Size, each_trip, where, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites, after
+from tensorscript.passes.autodiff.mirror import list_of
 from tensorscript.passes.autodiff.shadows import Shadows, add_to_shadow, copied_list, emptied
 from tensorscript.passes.autodiff.tape import Tape
 from tensorscript.passes.autodiff.views import Views
@@ -120,6 +122,7 @@ class _Sweep:
         self._outer: Operation | None = None
         # The sums that only their write's own rule deals with.
         self._absorbed: set[Operation] = set()
+        self._parts: dict[SSAValue, tuple[Parts, Doubts]] = {}
         self._last_writes: dict[Operation, list[SSAValue]] = {}
         for value in () if at_entry else self._activity.inputs & self._activity.active:
             for write in self._activity.writes.get(value, [])[-1:]:
@@ -233,8 +236,20 @@ class _Sweep:
             self._item(op)
         elif isinstance(op, ops.ConcatListOp | ops.FromListOp | ops.ToListOp):
             self._whole_list(op)
-        elif not isinstance(op, ops.ListOp | ops.ListWriteOp):
+        elif isinstance(op, ops.ListOp | ops.ListWriteOp):
+            self._collection(op)
+        else:
             self._computation(op)
+
+    def _collection(self, op: ops.ListOp | ops.ListWriteOp) -> None:
+        if list_of(op) not in self._parts:
+            return
+        parts, doubts = self._parts[list_of(op)]
+        placed: list[tuple[Size, SSAValue]] = list(enumerate(op.operands))
+        if isinstance(op, ops.AppendOp):
+            placed = [(self._expr(Builder.before(op).value(ops.LengthOp, op.target)), op.item)]
+        for position, item in placed:
+            self._adjoints.add(item, parts.part(position, self._expr(item)), doubts)
 
     def _computation(self, op: Operation) -> None:
         totals = [self._take(result) for result in op.results]
@@ -305,6 +320,10 @@ class _Sweep:
 
     def _whole_list(self, op: ops.ConcatListOp | ops.FromListOp | ops.ToListOp) -> None:
         if op.source not in self._activity.active:
+            return
+        if isinstance(op, ops.ConcatListOp) and op.source in self._shadows.collected:
+            if total := self._take(op.result):
+                self._parts[op.source] = Parts(op, total.value), total.doubts
             return
         shadows = self._expr(self._shadows.snapshots[op])
         if isinstance(op, ops.ToListOp):

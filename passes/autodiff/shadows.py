@@ -6,6 +6,7 @@ pass finds the right one through any list, branch, loop or call, and only has to
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -14,6 +15,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.types import FLOAT, ListType, TensorType, tensor_type
 from tensorscript.passes.autodiff.activity import Activity, is_list
+from tensorscript.passes.autodiff.collecting import is_collected
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
 from tensorscript.passes.autodiff.history import History, Overwrites, after
@@ -33,9 +35,12 @@ class Shadows(Mirror):
         self.boxes: dict[Operation, list[tuple[SSAValue, SSAValue]]] = defaultdict(list)
         # The shadow list as it was when an operation read or made all of a list.
         self.snapshots: dict[Operation, SSAValue] = {}
+        self.collected = set(filter(partial(is_collected, activity), activity.active))
 
     def has_twin(self, value: SSAValue) -> bool:
         activity = self.activity
+        if value in self.collected:
+            return False
         return value in activity.active and (is_list(value) or value in activity.shared)
 
     def twin_type(self, found: Attribute) -> Attribute:
@@ -61,6 +66,8 @@ class Shadows(Mirror):
         return box
 
     def compute(self, op: Operation) -> None:
+        if isinstance(op, ops.ConcatListOp) and op.source in self.collected:
+            return
         if isinstance(op, ops.ConcatListOp | ops.FromListOp | ops.ToListOp):
             items = op.result if isinstance(op, ops.ToListOp) else op.source
             build = after(op.result)

@@ -15,6 +15,8 @@ from tensorscript.passes.autodiff.analysis import analyse
 from tensorscript.passes.autodiff.expressions import Expr, without_symbols
 from tensorscript.passes.autodiff.forward import copied
 from tensorscript.passes.autodiff.marks import SealedOp
+from tensorscript.passes.autodiff.operands import lay_out_operands
+from tensorscript.passes.autodiff.packing import cross_joined, has_channels_last, is_worth_joining
 from tensorscript.passes.autodiff.requests import expand_derivatives
 from tensorscript.passes.autodiff.reverse import BackwardPass
 
@@ -46,23 +48,7 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
     expand_derivatives(graph)
     with preparation.protected_weights(graph):
         backward = _backward_pass(graph, inputs, outputs, is_apart=True)
-        block, end = backward.block, structure.terminator(graph.block)
-        seeds, kept, saved = block.args, dict[int, BlockArgument](), list[BlockArgument]()
-
-        def load(value: SSAValue, build: Builder) -> SSAValue:
-            argument = block.insert_arg(without_symbols(value.type), len(block.args))
-            if isinstance(value, BlockArgument) and backward.overwrites.is_constant(value):
-                kept[value.index] = argument
-            else:
-                if isinstance(value, BlockArgument):
-                    # The next call would write it again.
-                    value = copied(Expr(Builder.before(end), value)).value
-                structure.add_operands(end, [value])
-                saved.append(argument)
-            return argument
-
-        backward.tape.restore(graph.block, block, load, {}, at_hand=graph.inputs)
-        structure.set_arguments(block, [*(kept[at] for at in sorted(kept)), *saved, *seeds])
+        block, kept = backward.block, _hand_over_tape(graph, backward)
         entry = FuncOp(ENTRY, ([], []), Region(block))
         others = [it.clone() for it in graph.functions.values() if it is not graph.entry]
         reverse = Graph(ModuleOp([entry, *others]), graph.schema, dict(graph.weights))
@@ -71,7 +57,45 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
         _retype(reverse)
     with preparation.protected_weights(reverse):
         expand_derivatives(reverse)
-    return Split(graph, reverse, tuple(sorted(kept)))
+    lay_out_operands(graph)
+    lay_out_operands(reverse)
+    return Split(graph, reverse, kept)
+
+
+def _hand_over_tape(graph: Graph, backward: BackwardPass) -> tuple[int, ...]:
+    """Have the graph return what the backward block reads, and that take it. Gives `kept`."""
+    block, end = backward.block, structure.terminator(graph.block)
+    seeds, kept, saved = block.args, dict[int, BlockArgument](), list[BlockArgument]()
+    joined: list[tuple[Expr, BlockArgument]] = []
+
+    def argument_for(value: SSAValue) -> BlockArgument:
+        return block.insert_arg(without_symbols(value.type), len(block.args))
+
+    def cross(value: Expr) -> SSAValue:
+        structure.add_operands(end, [value.value])
+        saved.append(argument_for(value.value))
+        return saved[-1]
+
+    def load(value: SSAValue, build: Builder) -> SSAValue:
+        given = Expr(Builder.before(end), value)
+        if isinstance(value, BlockArgument):
+            if not backward.overwrites.is_constant(value):
+                return cross(copied(given))  # the next call would write it again
+            return kept.setdefault(value.index, argument_for(value))
+        if not backward.tape.is_constant(backward.tape.items.get(value, value)):
+            return cross(given)
+        if value in backward.tape.items and is_worth_joining(backward.tape.items[value]):
+            joined.append((given, argument_for(value)))
+            return joined[-1][1]
+        if has_channels_last(value) and value not in graph.outputs:
+            return Expr(build, cross(given.move(1, -1).copy())).move(-1, 1).value
+        return cross(given)
+
+    backward.tape.restore(graph.block, block, load, {}, at_hand=graph.inputs)
+    for items, argument in joined:
+        cross_joined(items, argument, cross)
+    structure.set_arguments(block, [*(kept[at] for at in sorted(kept)), *saved, *seeds])
+    return tuple(sorted(kept))
 
 
 def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:

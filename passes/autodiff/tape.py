@@ -38,6 +38,8 @@ class Tape:
         self._overwrites = overwrites
         # The values that stand for their contents at one time, and not for their memory.
         self.copies: set[SSAValue] = set()
+        # For each loop's list, the value that it holds.
+        self.items: dict[SSAValue, SSAValue] = {}
         # The lists of the recursive functions, each with the placeholders that stand for it.
         self._stacks: list[list[SSAValue]] = []
 
@@ -82,6 +84,7 @@ class Tape:
         def load(value: SSAValue, build: Builder) -> SSAValue:
             items = new_list(Builder.before(outer), value.type).value
             Builder.before(structure.terminator(body)).add(ops.AppendOp, items, value)
+            self.items[items] = value
             if outer is op:
                 return build.value(ops.GetOp, items, trip)
             if not position:

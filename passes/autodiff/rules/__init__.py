@@ -17,6 +17,7 @@ from tensorscript.passes.autodiff.rules import (  # noqa: F401
     linalg,
     linear,
     reductions,
+    windows,
 )
 from tensorscript.passes.autodiff.rules.elementwise import is_elementwise, push_forward
 from tensorscript.passes.autodiff.rules.table import (

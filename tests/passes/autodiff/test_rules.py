@@ -98,7 +98,8 @@ SMOOTH = {
         lambda x, w: [
             F.conv2d(x, w, padding=1, groups=2),
             F.conv2d(x[:, :2], w, stride=(2, 3), padding=(3, 0), dilation=(2, 1)),
-            F.conv2d(x, w[:, :1], groups=4),
+            F.conv2d(x, w[:, :1], stride=2, groups=4),
+            F.conv2d(x, w, stride=2, groups=2),
             F.conv_transpose2d(x, w, stride=2),
         ],
         [(2, 4, 5, 6), (4, 2, 3, 2)],
@@ -106,6 +107,7 @@ SMOOTH = {
     "pools": (
         lambda x: [
             F.max_pool2d(x, 3, 2, 1),
+            F.max_pool2d(x, 5, 2, 2),
             F.max_pool2d(x, 2, 1, dilation=2, return_indices=True)[0],
             F.avg_pool2d(x, (3, 2), 2, 1, ceil_mode=True),
         ],

@@ -118,11 +118,21 @@ def lists(x, y):
     return whole, torch.cat(kept), kept[-1] * y
 
 
+def collects(x, y):
+    stacked, joined = [y], []
+    for at, row in enumerate(x):
+        y = (row * y).sin()
+        stacked.append(y)
+        if at != 1:
+            joined.append(x[: at + 1] * y)
+    return torch.stack(stacked, 1), torch.cat(joined)
+
+
 def list_of_scalars(x, y):
     kept = [row.mean() for row in x]
     if y.sum() < 100:
         kept.append(y.prod())
-    return torch.stack(kept)
+    return torch.stack(kept) * kept[1]
 
 
 def writes_to_items(x, y):
@@ -202,6 +212,7 @@ PROGRAMS = [
     swaps_buffers,
     fresh_on_each_trip,
     lists,
+    collects,
     list_of_scalars,
     writes_to_items,
     nested_lists,

@@ -22,7 +22,7 @@ import mock_gpu
 import numpy as np
 import torch
 from conformance import assert_same_call
-from fuzzing import array_programs, control_programs
+from fuzzing import array_programs, control_programs, gradient_programs
 from fuzzing.programs import seed_libraries, shrink
 
 import tensorscript as ts
@@ -59,7 +59,7 @@ def _compare_calls(build, function, program):
     compiled, limit = build(function, copy.deepcopy(program.calls[:2])), None
     for seed, args in enumerate(program.calls):
         later_draws = []
-        both = (_seeded(it, seed, later_draws) for it in (function, compiled))
+        both = (_seeded(program.around(it), seed, later_draws) for it in (function, compiled))
         try:
             assert_same_call(*both, copy.deepcopy(args), copy.deepcopy(args))
         except _LimitReached as reached:
@@ -165,18 +165,20 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--shrink", nargs="*", default=["wrong", "crashed"], metavar="VERDICT")
+    parser.add_argument("--gradients", action="store_true", help="write programs that take them")
     options = parser.parse_args()
+    write = gradient_programs.random_program if options.gradients else random_program
     os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
     torch.set_num_threads(1)  # Its pool does not survive a fork.
     totals = collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
         for mode in options.modes:  # Every child inherits what these import.
             for seed in range(4):
-                verdict(random_program(seed), mode, folder)
+                verdict(write(seed), mode, folder)
         gc.freeze()  # Or each child's collector would touch, and so copy, all of that.
         seeds = range(options.start, options.start + options.count)
         for first in range(0, len(seeds), _PROGRAMS_FOR_ONE_CHILD):
-            batch = {seed: random_program(seed) for seed in seeds[first:][:_PROGRAMS_FOR_ONE_CHILD]}
+            batch = {seed: write(seed) for seed in seeds[first:][:_PROGRAMS_FOR_ONE_CHILD]}
             pairs = list(itertools.product(batch, options.modes))
             verdicts = _verdicts_apart([(batch[seed], mode) for seed, mode in pairs], folder)
             for (seed, mode), (word, reason) in zip(pairs, verdicts, strict=True):
@@ -184,7 +186,7 @@ def main():
                 if word != "right":
                     print(f"seed {seed} {mode} {word}: {reason}", flush=True)
                 if word in options.shrink:
-                    program = random_program(seed)
+                    program = write(seed)
                     print(_shrunk(program, mode, folder, (word, reason)), flush=True)
     print(", ".join(f"{mode} {count} {word}" for (mode, word), count in sorted(totals.items())))
     return int(any(word in ("wrong", "crashed") for _, word in totals))

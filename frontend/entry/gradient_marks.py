@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tensorscript.frontend.core.objects.deferred import store_deferred
-from tensorscript.frontend.core.state.gradients import JoinedLeaf, Mode, Requirement, gradients
+from tensorscript.frontend.core.state.gradients import GradRead, JoinedLeaf, Leaf, Mode, Requirement, gradients, values_of
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
 from tensorscript.frontend.entry.signatures import requires_grad_of
@@ -53,7 +53,20 @@ def leave_call(*, is_live: bool) -> None:
                 "compiled code cannot do to a weight",
                 "Set it before the call, or set it back before the program returns.",
             )
+        if isinstance(value, BlockArgument) and value.owner is _entry_block():
+            _return_gradient(value.index, leaf)
     store_deferred(is_live=is_live)
+
+
+def _entry_block() -> Block:
+    *_, root = stage().node.chain()
+    return root.block
+
+
+def _return_gradient(position: int, leaf: Leaf) -> None:
+    if (cells := gradients().argument_cells.get(position)) is not None:
+        session().outside.assign(cells[1], leaf.fields.read("grad"))
+        session().outside.assign(cells[0], None)
 
 
 def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
@@ -75,7 +88,8 @@ def mark_gradients(graph: Graph) -> None:
     """Put into the graph where gradients stop, and act on the evaluator's notes."""
     notes, module = gradients(), graph.module
     found = [op for op in module.walk() if op in notes.notes] if notes.notes else []
-    _require_fresh_leaves(found)
+    if found:
+        _settle_leaves(graph, found)
     stop_gradients.stop_detached(notes.detached)
     stop_gradients.stop_numbers(module)
     stop_gradients.stop_unrecorded(module, notes.emitted[Mode.OFF])
@@ -96,6 +110,8 @@ def mark_gradients(graph: Graph) -> None:
         graph.schema,
         gradient_free=tuple(it.index for it in graph.block.args if it in asked - tracked),
         gradient_needed=tuple(it.index for it in graph.block.args if it in asked & tracked),
+        uses_grad=tuple(notes.argument_cells),
+        grad_cells=tuple(place.name for it in notes.argument_cells.values() for place in it),
     )
 
 
@@ -117,18 +133,54 @@ def _require_no_hooks() -> None:
             )
 
 
-def _require_fresh_leaves(found: Sequence[Operation]) -> None:
-    """A joined value has a `grad` of its own only if each that it may be is a leaf with none."""
-    notes = gradients()
+def _settle_leaves(graph: Graph, found: Sequence[Operation]) -> None:
+    notes, outside = gradients(), session().outside
+    read = {it for op in found if isinstance(notes.notes[op], GradRead) for it in op.operands}
+    own = {
+        value
+        for first, leaf in notes.leaves.items()
+        if outside.source_tensor(first) is None and first.owner is not graph.block
+        for value in values_of([leaf.tensor])
+    }
+    requests = [op for op in graph.module.walk() if isinstance(op, ops.GradientOp)]
+    requests = [op for op in requests if op in notes.accumulating]
     for op in (it for it in found if isinstance(notes.notes[it], JoinedLeaf)):
-        origins = origins_of(op.operands[0])
-        if not origins or any(it not in notes.leaves or it in notes.read_leaves for it in origins):
+        if not _is_fresh_leaf(op.operands[0], own - read, requests):
             raise error_at(
                 op,
                 "which tensor's `grad` this is, is not known when compiling",
                 "Make the leaf after the branch, or at the start of each trip of the loop, with "
                 "`x = x.detach().requires_grad_()`. Or use `torch.autograd.grad`.",
             )
+    for request in requests:
+        _drop_inputs(request, own - read)
+
+
+def _is_fresh_leaf(value: SSAValue, unread: set[SSAValue], requests: list[ops.GradientOp]) -> bool:
+    """Whether all that a joined value may be is a leaf that has no `grad` yet, and no other name."""
+    join = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
+    origins = origins_of(value)
+    if join is None or not origins or not unread.issuperset(origins):
+        return False
+    return all(
+        join.is_ancestor(op) and not join.is_ancestor(origin.owner)
+        for op in requests
+        for origin in origins
+        if origin in op.inputs()
+    )
+
+
+def _drop_inputs(request: ops.GradientOp, unread: set[SSAValue]) -> None:
+    """Do not differentiate by the leaves whose `grad` nothing reads. Any tensor will do for it."""
+    pairs, build = list(zip(request.inputs(), request.results, strict=True)), Builder.before(request)
+    for value, result in pairs:
+        if value in unread:
+            result.replace_all_uses_with(build.value(ops.CopyOp, value))
+    kept = [pair for pair in pairs if pair[0] not in unread]
+    request.operands = [*request.outputs(), *(value for value, _ in kept), *request.seeds()]
+    structure.set_results(request, [result for _, result in kept])
+    if not kept:
+        structure.erase(request)
 
 
 def _apply_requirements(graph: Graph, found: Sequence[Operation]) -> None:

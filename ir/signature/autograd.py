@@ -70,6 +70,22 @@ def require_unwritten(watched: Sequence[tuple[Any, Any]]) -> None:
         require_writable(tensor)
 
 
+def lend_grad(tensor: Any, state: dict[str, Any], given: str, taken: str) -> Callable[[], None]:
+    """Put an argument's `grad` into the state. The function that this gives takes it back."""
+    if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        raise GradientError("compiled code cannot run the hooks of an argument. Remove them.")
+    state[given] = state[taken] = tensor.grad if tensor.is_leaf else None
+
+    def take_back() -> None:
+        gradient, state[given], state[taken] = state[taken], None, None
+        if tensor.is_leaf:
+            tensor.grad = gradient
+        elif gradient is not None:
+            tensor.backward(gradient, retain_graph=True)
+
+    return take_back
+
+
 def collecting(run: Callable[[list[Any]], Any], found: list[Any], leaves: list[Any]) -> Any:
     """Run a graph, and add to `found` what its callbacks `report`."""
     token = _FROM_PYTHON.set(found)

@@ -146,6 +146,8 @@ class Marshal:
         self.tensors: dict[int, tuple[Any, Any]] = {}
         self.weights: list[Any] = []
         self.weight_leaves: list[Any] = []
+        # What `write_back` ends with.
+        self.afterwards: list[Callable[[], None]] = []
         # The ids of the leaves whose tensors autograd has made.
         self._adopted: set[int] = set()
         # Of the argument that is being flattened: a dict in it whose order does not matter, and
@@ -428,6 +430,8 @@ class Marshal:
         for tensor, copy in self._resolved:
             if not copy.allclose(tensor, 0, 0, equal_nan=True):
                 tensor.detach().copy_(copy)
+        for action in self.afterwards:
+            action()
 
     def rebuild(self, spec: Spec, leaves: Iterator[Any]) -> Any:
         """Take the leaves of one value from the iterator, and make the value."""

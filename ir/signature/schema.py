@@ -30,7 +30,7 @@ _ALWAYS_WRITTEN = 4
 INPUT_POSITIONS = (
     *("contiguous", "at_start", "written", "recorded_writes", "gradient_free"),
     *("read_only_stores", "watched_writes", "gradient_needed", "sets_requires_grad"),
-    "unversioned_writes",
+    *("unversioned_writes", "uses_grad"),
 )
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
@@ -130,6 +130,9 @@ class Signature:
     traits: tuple[str, ...] = ()
     # The result's leaves that may be the memory of another value, with a gradient of their own.
     custom_results: tuple[int, ...] = ()
+    # The input leaves whose `grad` it uses, and for each the state that brings it and takes it back.
+    uses_grad: tuple[int, ...] = ()
+    grad_cells: tuple[str, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -165,6 +168,10 @@ class Signature:
             elif type(value) is np.float64 and name in self.takes_float64:
                 value, marshal.float64_argument = value.item(), name
             leaves += self._checked(marshal, f"argument '{name}", parameter.spec, value)
+        for at, position in enumerate(self.uses_grad):
+            for tensor in marshal.tensors_in(leaves[position]):
+                cells = self.grad_cells[2 * at : 2 * at + 2]
+                marshal.afterwards.append(autograd.lend_grad(tensor, state, *cells))
         if self.state.keys:
             marshal.may_pass_back = "" in self.passed_back
             leaves += self._checked(marshal, "'state", self.state, state)

@@ -96,7 +96,7 @@ def store_deferred(*, is_live: bool) -> None:
             elif new := [it for it in _options(value) if not _is_unchanged(it, place)]:
                 guesses.changed.add(place.key)
                 if is_live or fields.is_kept or place.key in guesses.read:
-                    _make_state(place, f"{fields.label}.{name}".lstrip("."), new)
+                    make_state(place, f"{fields.label}.{name}".lstrip("."), new)
                     is_settled = False
     if not is_settled:
         raise Restart(None)
@@ -117,7 +117,8 @@ def _is_unchanged(value: Value, place: Place) -> bool:
     return was_read and value is _on_entry(place)
 
 
-def _make_state(place: Place, name: str, values: list[Value]) -> None:
+def make_state(place: Place, name: str, values: list[Value]) -> None:
+    """Have the next attempt keep the place as state, which can hold these values too."""
     speculation, now = session().speculation, place.get()
     described = [settled(Describer().describe(it), stored=True) for it in values]
     first = specs.Constant(UNBOUND) if now is UNBOUND else spec_of(now)

@@ -15,3 +15,5 @@ class GradientGuesses:
     # The deferred places whose value on entry the program reads, and those that it changes.
     read: set[Hashable] = field(default_factory=set)
     changed: set[Hashable] = field(default_factory=set)
+    # The state through which the `grad` of an argument passes. It is None between calls.
+    cells: dict[str, None] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Instance
 from tensorscript.frontend.staging import prims
@@ -69,13 +70,18 @@ class JoinedLeaf:
 
 
 @dataclass(frozen=True)
+class GradRead:
+    """A note that the program reads the `grad` of its operand."""
+
+
+@dataclass(frozen=True)
 class Backward:
     """A note of a call of `backward`. Its operands are the outputs, and then their cotangents."""
 
     time: int
 
 
-Note = Question | Requirement | JoinedLeaf | Backward
+Note = Question | Requirement | JoinedLeaf | GradRead | Backward
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +117,14 @@ class Gradients:
         self.notes: dict[Operation, Note] = {}
         # By the value of the first part.
         self.leaves: dict[SSAValue, Leaf] = {}
-        # The leaves whose `grad` the program reads.
-        self.read_leaves: set[SSAValue] = set()
+        # By the position of an argument whose `grad` the program uses: where it comes and goes.
+        self.argument_cells: dict[int, tuple[Place, Place]] = {}
         # The arguments of the `torch.func` transforms that are under way.
         self.transformed: list[SSAValue] = []
         self.deferred: dict[Hashable, Deferred] = {}
         self.has_requests = False
+        # The requests that `backward` has made.
+        self.accumulating: set[Operation] = set()
         self._was_on = False
         self._entry: Hashable = None
 

@@ -38,7 +38,7 @@ def total(found):
 
 
 def written(x, y):
-    x[0] = y[1].sin()
+    x[0] = y[1].clone().sin()
     y.mul_(2)
 
 
@@ -195,7 +195,7 @@ def test_an_archive_keeps_the_backward_pass(tmp_path, monkeypatch):
     ts.compile(model, [(x,)], gradients=True).save(tmp_path / "model.tsa")
     monkeypatch.delattr(GraphSource, "passes")
     for is_trusted in (True, False):
-        fast = ts.load(tmp_path / "model.tsa", trusted=is_trusted)
+        fast = ts.load(tmp_path / "model.tsa", native=is_trusted)
         for _ in range(2):
             assert_close(*(torch.autograd.grad(it(x).square().sum(), x) for it in (fast, model)))
 

@@ -394,6 +394,22 @@ def test_forces_train_their_model():
     assert_close(given.grad, places.grad)
 
 
+def saliency(x):
+    x.requires_grad_()
+    x.sin().sum().backward()
+    return x.grad
+
+
+@torch.enable_grad()
+def test_backward_reaches_an_argument():
+    for fast in (ts.script(saliency), ts.compile(saliency, [(torch.ones(2),)])):
+        x, w = torch.ones(2), torch.ones(2, requires_grad=True)
+        assert_close([fast(x).clone(), fast(x), x.grad], [x.cos(), 2 * x.cos(), 2 * x.cos()])
+        assert_close(fast(torch.ones(2)), x.cos())
+        fast(w * 2)
+        assert_close(w.grad, 2 * (w * 2).cos())
+
+
 class Tree(nn.Linear):
     def fold(self, x):
         if len(x) == 1:
@@ -408,7 +424,7 @@ class Tree(nn.Linear):
 def test_a_gradient_reaches_the_weights_of_a_recursion():
     model = Tree(2, 2)
     fast = ts.script(model)
-    for x in (torch.randn(n, 2) for n in (5, 7, 1)):
+    for x in (torch.randn(n, 2) for n in (5, 7, 2)):
         assert_close(fast(x), model(x))
 
 

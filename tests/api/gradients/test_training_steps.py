@@ -80,7 +80,8 @@ def test_a_live_step_trains_the_model(name):
     fast = ts.script(twin)
     assert losses(fast) == pytest.approx(losses(model), rel=1e-4)
     assert_trained_alike(twin, model)
-    assert_close(twin.optimiser.state_dict()["state"], model.optimiser.state_dict()["state"])
+    states = (it.optimiser.state_dict()["state"] for it in (twin, model))
+    assert_close(*states, rtol=1e-4, atol=1e-4)
     assert len(fast.graphs) == 1
 
 

@@ -21,7 +21,7 @@ from tensorscript.frontend.core.state.values import Value, expect
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.algorithms.derivatives import like, request
 from tensorscript.frontend.lib.torch.autograd.leaves import (
-    is_argument,
+    argument_leaf,
     leaf_of,
     requires_grad,
     source_of,
@@ -39,9 +39,11 @@ from tensorscript.frontend.staging.stage import stage, tick
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature import specs
+from tensorscript.ir.types import TensorType
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -211,19 +213,22 @@ def _is_plain_leaf(source: torch.Tensor) -> list[object]:
     return [source.is_leaf and not (source._backward_hooks or source._post_accumulate_grad_hooks)]
 
 
-def _require_no_arguments(outputs: Sequence[Tensor]) -> None:
-    """`backward` must not reach the caller's own tensors, which would need their gradients."""
+def _add_arguments(outputs: Sequence[Tensor]) -> None:
+    """Take the arguments that require gradients as leaves."""
     notes = gradients()
     *_, root = stage().node.chain()
     for value in filter(partial(holds_torch_tensors, floating=True), root.block.args):
-        is_known = value in notes.leaves or session().outside.source_tensor(value) is not None
-        if is_known and session().outside.source_tensor(value) is not None:
+        if value in notes.leaves or session().outside.source_tensor(value) is not None:
             continue
-        if not is_known and value not in notes.tracked_inputs:
+        if value not in notes.tracked_inputs:
             notes.asked_inputs.add(value)
+        elif isinstance(value.type, TensorType) and value not in stage().complex_parts:
+            argument = Tensor(value)
+            argument.born = 0
+            argument_leaf(argument)
         elif notes.ask(value.index, values_of(outputs), [value], lambda: False) is not False:
             raise CompileError(
-                "`backward` reaches an argument that requires gradients",
+                "`backward` reaches a tensor from an earlier call, a list or a complex argument",
                 "Use `x.detach().requires_grad_()`, or `torch.autograd.grad`.",
             )
 
@@ -240,7 +245,7 @@ def backward(
     keeps_graph = _flag(create_graph, "create_graph")
     outputs, seeds = _seeded(tensors, grad_tensors)
     if inputs is None:
-        _require_no_arguments(outputs)
+        _add_arguments(outputs)
         leaves = _visible_leaves()
         gradients().note(Backward(tick()), values_of([*outputs, *seeds]))
     else:
@@ -250,6 +255,8 @@ def backward(
     _require_tracked(outputs, reached)
     chosen = [(leaf, it) for leaf, it in zip(leaves, reached, strict=True) if it is not False]
     made = _gradients(outputs, [leaf.tensor for leaf, _ in chosen], seeds, keeps_graph)
+    if made:
+        gradients().accumulating.add(expect(ops.GradientOp, viewed(value_of(made[0]))[-1].owner))
     with gradients().switched(Mode.ON if keeps_graph else Mode.OFF):
         for (leaf, is_reached), gradient in zip(chosen, made, strict=True):
             _require_plain_leaf(leaf)
@@ -258,8 +265,6 @@ def backward(
 
 def _chosen_leaf(x: Tensor) -> Leaf:
     require(requires_grad(x), "can't retain_grad on Tensor that has requires_grad=False")
-    if is_argument(value_of(x)) and source_of(x) is None:
-        raise unsupported("`backward` into an argument", "Use `torch.autograd.grad`.")
     return leaf_of(x, is_required=True)
 
 

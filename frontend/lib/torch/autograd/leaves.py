@@ -1,15 +1,17 @@
 """A tensor's `requires_grad` and `grad`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.core.objects.deferred import Deferred
+from tensorscript.frontend.core.objects.deferred import Deferred, make_state
 from tensorscript.frontend.core.state.gradients import (
     Backward,
+    GradRead,
     JoinedLeaf,
     Leaf,
     Mode,
@@ -25,6 +27,7 @@ from tensorscript.frontend.lib.algorithms.derivatives import request
 from tensorscript.frontend.lib.torch.binding.axes import require, sizes_equal
 from tensorscript.frontend.lib.torch.binding.definitions import define_only
 from tensorscript.frontend.staging.dtypes import INEXACT
+from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import BoolLike
 from tensorscript.frontend.staging.registry import attribute, from_source, method, raw, setter
 from tensorscript.frontend.staging.stage import stage
@@ -84,7 +87,10 @@ def leaf_of(x: Tensor, *, is_required: bool = False) -> Leaf:
         return leaves[value]
     if (source := source_of(x)) is None:
         leaf = Leaf(x, Deferred.own(x.born), session().site())
-        leaf.fields.holder.initial["grad"] = None
+        if isinstance(value, BlockArgument) and is_argument(value):
+            leaf.fields.place = partial(_argument_place, x, value.index)
+        else:
+            leaf.fields.holder.initial["grad"] = None
     else:
         # No other tensor may take its place between calls.
         outside.lift(source)
@@ -95,6 +101,30 @@ def leaf_of(x: Tensor, *, is_required: bool = False) -> Leaf:
     leaf.fields.holder.initial["requires_grad"] = is_required
     leaves[value] = leaf
     return leaf
+
+
+def _argument_place(x: Tensor, position: int, name: str) -> Place | None:
+    """The state that brings an argument's `grad`. Another entry takes it back.
+
+    With one for both, a caller in C would find the last call's gradient in a new tensor.
+    """
+    if name != "grad":
+        return None
+    speculation, label = session().speculation, f"{value_of(x).name_hint}[{position}]"
+    cells = speculation.gradients.cells
+    given, taken = places = Place(cells, f"{label}.grad"), Place(cells, f"{label}.new_grad")
+    if given.key not in speculation.state:
+        for place in places:
+            cells[place.name] = None
+            make_state(place, place.name, [x])
+        raise Restart(None)
+    gradients().argument_cells[position] = given, taken
+    return given
+
+
+def argument_leaf(x: Tensor) -> Leaf:
+    is_known = value_of(x) in gradients().leaves
+    return leaf_of(x, is_required=not is_known and requires_grad(x) is True)
 
 
 class _Search:
@@ -285,11 +315,8 @@ def _refuse_grad_fn() -> None:
 
 def _holder_of_grad(x: Tensor) -> Leaf | None:
     value = value_of(x)
-    if is_argument(value) and source_of(x) is None and requires_grad(x) is not False:
-        raise CompileError(
-            "compiled code cannot use the `grad` of an argument",
-            "Use that of `x.detach().requires_grad_()`, or `torch.autograd.grad`.",
-        )
+    if is_argument(value) and source_of(x) is None:
+        return argument_leaf(x)
     if value in gradients().leaves or source_of(x) is not None:
         return leaf_of(x)
     if is_joined(value) and requires_grad(x) is not False:
@@ -329,7 +356,8 @@ def _joined_leaf(x: Tensor) -> Leaf:
 def _grad(x: Tensor) -> Value:
     if (leaf := _holder_of_grad(x)) is None:
         return None
-    gradients().read_leaves.add(value_of(x))
+    if source_of(x) is None:
+        gradients().note(GradRead(), values_of([x]))
     return leaf.fields.read("grad")
 
 
@@ -342,7 +370,7 @@ def _set_grad(x: Tensor, gradient: Tensor | None) -> None:
     if (leaf := _holder_of_grad(x)) is not None:
         leaf.fields.write("grad", gradient)
     elif gradient is not None:
-        if is_joined(value_of(x)) or is_argument(value_of(x)):
+        if is_joined(value_of(x)):
             raise CompileError(
                 "which tensor's `grad` this assigns is not known when compiling",
                 "Assign it to a parameter, or to a tensor that the program has just made.",

@@ -25,7 +25,7 @@ from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import UNBOUND, BoundMethod, Instance, Value
 from tensorscript.frontend.lib.torch.autograd.leaves import is_joined, source_of, value_of
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging.exceptions import NeedsStatic
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import (
     attribute,
     from_source,
@@ -80,7 +80,15 @@ def _has(table: _Table, key: Value) -> Value:
 
 @raw
 def _read(table: _Table, key: Value) -> Value:
-    return table.fields.read(_static(key))
+    def present(found: Value) -> Value:
+        if found is UNBOUND:
+            raise Raises(KeyError, "{}", key)
+        return found
+
+    found = table.fields.read(_static(key))
+    if (value := unions.split(found, present)) is not found:
+        table.fields.write(_static(key), value)
+    return value
 
 
 @raw
@@ -98,8 +106,6 @@ class Entries:
         return _has(self._table, key)
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self:
-            raise KeyError(key)
         return _read(self._table, key)
 
     def __setitem__(self, key: str, value: Any) -> None:

@@ -22,10 +22,10 @@ from tensorscript.frontend.core.state import reads
 from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import UNBOUND, BoundMethod, Instance, Value
+from tensorscript.frontend.core.state.values import UNBOUND, BoundMethod, Instance, Value, expect
 from tensorscript.frontend.lib.torch.autograd.leaves import is_joined, source_of, value_of
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Restart
 from tensorscript.frontend.staging.registry import (
     attribute,
     from_source,
@@ -36,6 +36,7 @@ from tensorscript.frontend.staging.registry import (
 )
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature.marshal import is_torch_tensor
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -283,6 +284,7 @@ def _step(bound: Any, closure: Any = None) -> Any:
     if closure is not None:
         with torch.enable_grad():
             loss = closure()
+    _expect_writes(optimizer)
     with torch.no_grad():
         for group in optimizer.param_groups:
             if group.get("differentiable"):
@@ -292,6 +294,27 @@ def _step(bound: Any, closure: Any = None) -> Any:
                 if parameter.grad is not None:
                     update(_Part(optimizer, group, parameter))
     return loss
+
+
+@raw
+def _expect_writes(optimizer: Optimizer | Instance) -> None:
+    """Make state of what the step will write, which saves evaluating the step to find that out."""
+    if isinstance(optimizer, Instance):
+        return
+    outside, written = session().outside, []
+    for source in (it for group in optimizer.param_groups for it in group["params"]):
+        leaf = gradients().deferred.get(id(source))
+        if leaf is not None and leaf.read("grad") is not None:
+            table = _state_of(optimizer, expect(Tensor, outside.lift(source)))
+            for key, value in table.source.items():
+                outside.name(value, f"{table.fields.label}.{key}")
+            written += [source, *filter(is_torch_tensor, table.source.values())]
+    state = session().speculation.state
+    held = {id(entry.get()) for entry in state.values()}
+    if new := [it for it in written if id(it) not in held]:
+        for tensor in new:
+            outside.make_state(tensor)
+        raise Restart(None)
 
 
 def _refuse_differentiable() -> None:

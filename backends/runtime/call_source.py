@@ -302,7 +302,8 @@ class CallSource:
         `written` has the positions of the tensors whose version counters are to move.
         """
         tracked = ["True"] if self._signature.needs_no_grad else []
-        tracked += ["is_tracked"] * has_weights + self._tracked
+        if self._signature.concerns_autograd:
+            tracked += ["is_tracked"] * has_weights + self._tracked
         torch, afterwards = sys.modules.get("torch"), ["finish(address)", "idle.append(frame)"]
         if torch is not None and written:
             tensors = listed([f"x{position:d}" for position in written])

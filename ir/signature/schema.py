@@ -317,7 +317,8 @@ class Signature:
             for tensor in marshal.tensors_in(leaves[position]):
                 tensor.requires_grad_()
         if not (
-            autograd.is_recording() and any(it.requires_grad for _, it in marshal.tensors.values())
+            self.concerns_autograd
+            and autograd.is_recording() and any(it.requires_grad for _, it in marshal.tensors.values())
         ):
             return {}
         given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
@@ -335,6 +336,15 @@ class Signature:
         results, inputs = len(self.result.leaves), len(self.input_leaves)
         is_given = len(self.gradient_sources) == results + inputs
         return self.gradient_sources if is_given else (-1,) * results + (0,) * inputs
+
+    @cached_property
+    def concerns_autograd(self) -> bool:
+        """Whether a call needs more than its version counters moved, if autograd records it."""
+        leaves = *self.result.leaves, *self.input_leaves
+        tensors = [at for at, leaf in enumerate(leaves) if _may_require_grad(leaf)]
+        has_gradients = any(self._masks[at] for at in tensors)
+        may_pass_back = self.may_return_views and any(at < len(self.result.leaves) for at in tensors)
+        return has_gradients or may_pass_back or bool(self.recorded_writes or self.watched_writes)
 
     def differentiable_positions(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The inputs and the outputs that may have gradients, as `recording` counts them."""

@@ -260,6 +260,23 @@ def a_custom_function_in_place(x):
     return grad(y.square().sum(), [x, shift])
 
 
+@torch.library.custom_op("gradients_test::rounded", mutates_args=())
+def rounded(x: torch.Tensor, scale: float) -> torch.Tensor:
+    return (x * scale).round()
+
+
+rounded.register_autograd(
+    lambda ctx, slope: (slope * ctx.scale, None),
+    setup_context=lambda ctx, inputs, output: setattr(ctx, "scale", inputs[1]),
+)
+
+
+@program
+def an_operator_with_a_formula(x):
+    x = leaf(x)
+    return grad((rounded(x, 3.0) * x).sum(), x)
+
+
 @program
 def checkpoints(x):
     x = leaf(x)

@@ -18,6 +18,7 @@ from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.joins.value_specs import Describer
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.torch.aten import foreign
+from tensorscript.frontend.lib.torch.autograd.custom import as_operator
 from tensorscript.frontend.staging.exceptions import NeedsStatic
 from tensorscript.frontend.staging.registry import call, method
 from tensorscript.ir.errors import CompileError
@@ -107,6 +108,12 @@ def _in_schema_order(schema: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     return [call(float, value) if kind == "FloatType" else value for value, kind in pairs], named
 
 
+def _has_own_gradient(overload: Any) -> bool:
+    """Whether autograd does not look into its kernel."""
+    keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.AutogradCPU
+    return any(map(overload.has_kernel_for_dispatch_key, keys))
+
+
 def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(operator, "overloadpacket", operator)._qualified_op_name
     if name.partition("::")[0] in _QUANTIZED_NAMESPACES:
@@ -118,6 +125,10 @@ def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
     if kernel is not None and not foreign.any_quantized(args, kwargs):
         positional, named = _in_schema_order(overload._schema, args, kwargs)
         body = partial(call, opaque_if_asked(name, kernel), *positional, **named)
+        if _has_own_gradient(overload):
+            custom = OPDEFS.get(name)
+            rules = (custom._setup_context_fn, custom._backward_fn) if custom else (None, None)
+            body = partial(as_operator, name, lambda run=body: run(), *rules, positional, named)
         try:
             return stand_ins.to_library(paths.tentatively(lambda: stand_ins.from_library(body())))
         except CompileError as error:

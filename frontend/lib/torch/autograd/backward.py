@@ -33,7 +33,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Bool, BoolLike
+from tensorscript.frontend.staging.numbers import Bool, BoolLike, operand
 from tensorscript.frontend.staging.registry import from_source, implements, method
 from tensorscript.frontend.staging.stage import stage, tick
 from tensorscript.frontend.staging.tensors import Tensor
@@ -82,12 +82,17 @@ def _seed(output: Tensor, given: Tensor | None) -> Tensor:
     return prims.full(output.shape, 1, output.dtype, "torch")
 
 
+def _require_path(is_there: BoolLike, message: str) -> None:
+    """It raises only when the program runs, so that a wrong guess does not hide what follows."""
+    require(Bool(operand(False)) if is_there is False else is_there, message)
+
+
 def _require_tracked(outputs: Sequence[Tensor], reached: Sequence[BoolLike]) -> None:
     for position, output in enumerate(outputs):
         # What a leaf reaches does require gradients, whatever the arguments do.
         if len(outputs) > 1 or output.dtype not in INEXACT or all(it is False for it in reached):
             message = f"element {position} of tensors does not require grad and does not have a "
-            require(requires_grad(output), message + "grad_fn")
+            _require_path(requires_grad(output), message + "grad_fn")
 
 
 def _reaches(subject: Hashable, source: Sequence[SSAValue], outputs: Sequence[Tensor]) -> BoolLike:
@@ -143,7 +148,7 @@ def grad(
     for is_tracked in tracked:
         require(is_tracked, "One of the differentiated Tensors does not require grad")
     for position, is_reached in enumerate(reached if not (allow_unused or gives_zeros) else ()):
-        require(
+        _require_path(
             is_reached,
             f"The differentiated Tensor at index {position} appears to not have been used in the "
             "graph. Set allow_unused=True if this is the desired behavior.",

@@ -294,6 +294,30 @@ def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     return with_backward(cls.__name__, forward, _backward_of(cls), context, args)
 
 
+@from_source
+def as_operator(name: str, forward: Any, setup: Any, backward: Any, args: Any, named: Any) -> Any:
+    """A user's operator, whose gradient is what `register_autograd` was given."""
+    args = tuple(args)
+    context: Any = Context(args)
+
+    def with_setup() -> Any:
+        result = forward()
+        if setup is not None and named:
+            setup(context, args, named, result)
+        elif setup is not None:
+            setup(context, args, result)
+        return result
+
+    return with_backward(name, with_setup, backward or _no_backward, context, args)
+
+
+def _no_backward(*args: Any) -> None:
+    raise CompileError(
+        "it has no autograd formula in Python",
+        "Define it with `torch.library.custom_op`, and give it one with `register_autograd`.",
+    )
+
+
 @implements(torch.utils.checkpoint.checkpoint)
 @from_source
 def _checkpoint(

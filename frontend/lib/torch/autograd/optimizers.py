@@ -261,14 +261,10 @@ class _Part:
 
     grad_scale = found_inf = None
 
-    def __init__(self, optimizer: Any, group: Any, parameter: Any) -> None:
-        self._class, self.state, self.defaults = (
-            type(optimizer),
-            optimizer.state,
-            optimizer.defaults,
-        )
-        own = {key: value for key, value in group.items() if key != "params"}
-        self.param_groups = ({**own, "params": (parameter,), "foreach": False, "fused": False},)
+    def __init__(self, optimizer: Any, options: dict[str, Any], parameter: Any) -> None:
+        self._class, self.state = type(optimizer), optimizer.state
+        self.defaults = optimizer.defaults
+        self.param_groups = ({**options, "params": (parameter,)},)
 
     def _init_group(self, *args: Any) -> Any:
         return self._class._init_group(self, *args)
@@ -287,12 +283,13 @@ def _step(bound: Any, closure: Any = None) -> Any:
     _expect_writes(optimizer)
     with torch.no_grad():
         for group in optimizer.param_groups:
-            if group.get("differentiable"):
+            options = {**dict(group.items()), "foreach": False, "fused": False}
+            if options.get("differentiable"):
                 _refuse_differentiable()
             for parameter in group["params"]:
                 # One at a time, since a list of those that have a gradient would not be static.
                 if parameter.grad is not None:
-                    update(_Part(optimizer, group, parameter))
+                    update(_Part(optimizer, options, parameter))
     return loss
 
 

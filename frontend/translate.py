@@ -201,7 +201,7 @@ def translate(
     callers that have gradients off, or on if it `records`.
     """
     speculation = speculation or Speculation()
-    refusal: NeedsStatic | None = None
+    refusal: CompileError | None = None
     with _compiling():
         for _ in range(_MOST_RESTARTS):
             attempt = _Attempt(program, parameters, speculation, owner, is_live)
@@ -212,13 +212,18 @@ def translate(
                 return attempt.run()
             except Restart:
                 continue
-            except NeedsStatic as error:
-                # The value may come from an earlier loop that would be static if unrolled.
-                if speculation.unroll_everything or not evaluator.loops.staged_a_static_loop:
-                    raise refusal or error from None
-                speculation.unroll_everything, refusal = True, error
-            except Error:
+            except CompileError as error:
                 # What an operator's placeholder led to says less than the missing operator.
+                missing = evaluator.diagnostics.missing_operators
+                if missing and not isinstance(error, NeedsStatic):
+                    raise missing_operators(missing) from None
+                if speculation.loosen(error, evaluator):
+                    refusal = refusal or error
+                elif refusal and (isinstance(error, NeedsStatic) or speculation.is_lenient):
+                    raise refusal from None
+                else:
+                    raise
+            except Error:
                 if missing := evaluator.diagnostics.missing_operators:
                     raise missing_operators(missing) from None
                 raise

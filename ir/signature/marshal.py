@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
-from tensorscript.ir.objects import futures, owner_links, python_sets, wrapped_containers
+from tensorscript.ir.objects import futures, linked, owner_links, python_sets, wrapped_containers
 from tensorscript.ir.objects.generator_loans import CrossingGenerators
 from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import family_in
@@ -158,6 +158,7 @@ class Marshal:
         # By the id of a leaf: that leaf, and what to do with the tensor that is made of it.
         self._on_new: dict[int, tuple[Any, Callable[[Any], None]]] = {}
         self._named_sizes: dict[str, int] = {}
+        self._nodes: linked.Nodes = {}
         self._flattened: dict[tuple[int, Spec], list[Any]] = {}
         # By the id of a leaf, which the entry keeps alive.
         self._originals: dict[int, tuple[Any, Any]] = {}
@@ -459,6 +460,9 @@ class Marshal:
                 return self.generators.generator_of(family, next(leaves))
             case specs.Tuple() if spec == specs.LONG:
                 return next(leaves) % 2**64 - next(leaves) * 2**64
+            case specs.Tuple() if spec.cls == linked.LINKED:
+                items = [self.rebuild(item, leaves) for item in spec.items]
+                return linked.link(self._nodes, linked.Linked(*items))
             case specs.Tuple() if spec.cls != futures.FUTURE:
                 return _make_tuple(spec, [self.rebuild(item, leaves) for item in spec.items])
         mine = [next(leaves) for _ in spec.leaves]
@@ -523,6 +527,8 @@ class Marshal:
         return dict(pair for position, pair in enumerate(pairs) if position not in holes)
 
     def _rebuild_record(self, spec: specs.Record, leaves: list[Any]) -> Any:
+        if spec.keys == (linked.ROW,):
+            return linked.node(self._nodes, spec.cls, self.rebuild(spec.fields[0], iter(leaves)))
         cells = [i for i, field in enumerate(spec.fields) if isinstance(field, specs.Cell)]
         # A record that is held by reference is known by its first cell.
         identity = leaves[len(specs.leaves_of(spec.fields[: cells[0]]))] if cells else _MISSING

@@ -6,6 +6,7 @@ gradient. The simulation, with the forces that it takes by `autograd.grad`, is t
 
     python examples/molecular_dynamics.py build/dynamics
     cc examples/c/dynamics.c -Ibuild/dynamics -Lbuild/dynamics -ldynamics -o build/dynamics/run
+    LD_LIBRARY_PATH=build/dynamics build/dynamics/run
 """
 
 import argparse

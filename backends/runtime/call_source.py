@@ -101,6 +101,8 @@ class CallSource:
         self._arguments: list[str] = []
         self._wrong_types = ["kwargs"]
         self._tracked: list[str] = []
+        # Among the input leaves, that of the next argument.
+        self._position = 0
         self._measurements: list[str] = []
         self._wrong_sizes: list[str] = []
         self._words: list[str] = []
@@ -137,6 +139,7 @@ class CallSource:
         self._arguments.append(x)
         options = specs.options_of(item)
         leaves = self._leaf_words(x, options[tag], is_state=state_key is not None)
+        self._require_tracking(x, options[tag], len(spec.leaves))
         if isinstance(item, specs.Union):
             before, after = (specs.leaves_of(it) for it in (options[:tag], options[tag + 1 :]))
             leaves = [[f"{tag}"], *map(self._absent, before), *leaves, *map(self._absent, after)]
@@ -144,6 +147,15 @@ class CallSource:
             self._words += self._cell(x, item, leaves, state_key)
         else:
             self._words += [word for words in leaves for word in words]
+
+    def _require_tracking(self, x: str, item: specs.Spec, count: int) -> None:
+        """Decline an input whose `requires_grad` is not what the program takes it to be."""
+        signature, positions = self._signature, range(self._position, self._position + count)
+        self._position += count
+        for wanted, asked in (False, signature.gradient_free), (True, signature.gradient_needed):
+            if any(position in asked for position in positions):
+                is_tensor = isinstance(item, specs.Tensor)
+                self._wrong_types.append(f"{x}.requires_grad is not {wanted}" if is_tensor else "1")
 
     def _absent(self, leaf: specs.Spec) -> list[str]:
         """The words of a leaf of an option that a union does not hold."""

@@ -6,7 +6,15 @@ from dataclasses import replace
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tensorscript.frontend.core.objects.deferred import store_deferred
-from tensorscript.frontend.core.state.gradients import GradRead, JoinedLeaf, Leaf, Mode, Requirement, gradients, values_of
+from tensorscript.frontend.core.state.gradients import (
+    GradRead,
+    JoinedLeaf,
+    Leaf,
+    Mode,
+    Requirement,
+    gradients,
+    values_of,
+)
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
 from tensorscript.frontend.entry.signatures import requires_grad_of
@@ -157,7 +165,7 @@ def _settle_leaves(graph: Graph, found: Sequence[Operation]) -> None:
 
 
 def _is_fresh_leaf(value: SSAValue, unread: set[SSAValue], requests: list[ops.GradientOp]) -> bool:
-    """Whether all that a joined value may be is a leaf that has no `grad` yet, and no other name."""
+    """Whether a joined value is always a leaf that has no `grad` yet, and no other name."""
     join = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
     origins = origins_of(value)
     if join is None or not origins or not unread.issuperset(origins):
@@ -172,7 +180,10 @@ def _is_fresh_leaf(value: SSAValue, unread: set[SSAValue], requests: list[ops.Gr
 
 def _drop_inputs(request: ops.GradientOp, unread: set[SSAValue]) -> None:
     """Do not differentiate by the leaves whose `grad` nothing reads. Any tensor will do for it."""
-    pairs, build = list(zip(request.inputs(), request.results, strict=True)), Builder.before(request)
+    pairs, build = (
+        list(zip(request.inputs(), request.results, strict=True)),
+        Builder.before(request),
+    )
     for value, result in pairs:
         if value in unread:
             result.replace_all_uses_with(build.value(ops.CopyOp, value))

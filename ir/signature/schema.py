@@ -130,7 +130,7 @@ class Signature:
     traits: tuple[str, ...] = ()
     # The result's leaves that may be the memory of another value, with a gradient of their own.
     custom_results: tuple[int, ...] = ()
-    # The input leaves whose `grad` it uses, and for each the state that brings it and takes it back.
+    # The input leaves whose `grad` it uses, and the state that brings and returns each.
     uses_grad: tuple[int, ...] = ()
     grad_cells: tuple[str, ...] = ()
 
@@ -318,7 +318,8 @@ class Signature:
                 tensor.requires_grad_()
         if not (
             self.concerns_autograd
-            and autograd.is_recording() and any(it.requires_grad for _, it in marshal.tensors.values())
+            and autograd.is_recording()
+            and any(it.requires_grad for _, it in marshal.tensors.values())
         ):
             return {}
         given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
@@ -343,7 +344,9 @@ class Signature:
         leaves = *self.result.leaves, *self.input_leaves
         tensors = [at for at, leaf in enumerate(leaves) if _may_require_grad(leaf)]
         has_gradients = any(self._masks[at] for at in tensors)
-        may_pass_back = self.may_return_views and any(at < len(self.result.leaves) for at in tensors)
+        may_pass_back = self.may_return_views and any(
+            at < len(self.result.leaves) for at in tensors
+        )
         return has_gradients or may_pass_back or bool(self.recorded_writes or self.watched_writes)
 
     def differentiable_positions(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -450,7 +450,9 @@ def test_functional_call_reaches_weights_that_a_list_holds():
 
     def slopes(x):
         weights = {name: it.detach() * 2 for name, it in layer.named_parameters()}
-        return torch.func.grad(lambda it: torch.func.functional_call(layer, it, x)[0].sum())(weights)
+        return torch.func.grad(lambda it: torch.func.functional_call(layer, it, x)[0].sum())(
+            weights
+        )
 
     assert_close(ts.script(slopes)(x), slopes(x))
 
@@ -493,7 +495,7 @@ def test_what_is_not_modelled_is_refused():
     layer = nn.Linear(3, 1)
     layer.register_full_backward_hook(lambda *_: None)
     refused = {
-        "register_hook": hooked,
+        "register a hook": hooked,
         "not known when compiling": in_an_unknown_mode,
         "another name": under_two_names,
         "backward hook": lambda x: grad(layer(x), layer.weight),

@@ -139,5 +139,5 @@ def test_a_loop_of_steps_with_a_frozen_part():
 def test_a_hook_on_a_parameter_is_refused():
     model = Trainer(OPTIMISERS["sgd"])
     model.net[0].weight.register_hook(lambda slope: slope * 2)
-    with pytest.raises(ts.CompileError, match="net.0.weight, which has a hook"):
+    with pytest.raises(ts.CompileError, match=r"net\.0\.weight, which has a hook"):
         losses(ts.script(model))

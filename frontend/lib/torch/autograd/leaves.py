@@ -282,6 +282,15 @@ def _retain_grad(x: Tensor) -> None:
         leaf_of(x, is_required=True).fields.write("is_retained", True)
 
 
+@method(torch.Tensor, "register_hook", "register_post_accumulate_grad_hook")
+@raw
+def _register_hook(x: Tensor, hook: Value) -> None:
+    raise CompileError(
+        "compiled code cannot register a hook on a tensor",
+        "Change the gradient with a `torch.autograd.Function`, or read it with `retain_grad`.",
+    )
+
+
 def is_made_as_leaf(x: Tensor) -> bool:
     if (source := source_of(x)) is not None:
         return source.is_leaf

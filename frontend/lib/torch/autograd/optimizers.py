@@ -302,10 +302,15 @@ def _expect_writes(optimizer: Optimizer | Instance) -> None:
     for source in (it for group in optimizer.param_groups for it in group["params"]):
         leaf = gradients().deferred.get(id(source))
         if leaf is not None and leaf.read("grad") is not None:
+            written.append(source)
+            if not optimizer.state.get(source):
+                _initialise(optimizer, source)
+            if source not in optimizer.state:
+                continue
             table = _state_of(optimizer, expect(Tensor, outside.lift(source)))
             for key, value in table.source.items():
                 outside.name(value, f"{table.fields.label}.{key}")
-            written += [source, *filter(is_torch_tensor, table.source.values())]
+            written += filter(is_torch_tensor, table.source.values())
     state = session().speculation.state
     held = {id(entry.get()) for entry in state.values()}
     if new := [it for it in written if id(it) not in held]:

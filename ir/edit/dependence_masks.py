@@ -108,7 +108,8 @@ def computed_flags(
     graph: Graph, known: StaticWalk, wanted: Sequence[tuple[Operation, int]]
 ) -> list[SSAValue]:
     """For each probe and mask, a bool before the probe: whether one of those sources reaches it."""
-    masks, found = list(dict.fromkeys(mask for _, mask in wanted)), {}
+    masks = list(dict.fromkeys(mask for _, mask in wanted))
+    found: dict[tuple[Operation, int], SSAValue] = {}
     for start in range(0, len(masks), _MOST_BITS):
         walk = _RunTimeWalk(known, chosen := masks[start : start + _MOST_BITS])
         for function in graph.functions.values():

@@ -71,7 +71,7 @@ class Effects:
 class Differentiator:
     """Keeps the derivatives of one program, which it gets when they are first needed."""
 
-    def __init__(self, source: Callable[[], Source], check: Callable[[], None] = bool) -> None:
+    def __init__(self, source: Callable[[], Source], check: Callable[[], object] = bool) -> None:
         """`check` raises if a backward pass would not be PyTorch's."""
         self._source, self.check = functools.cache(source), check
         self._passes: dict[Selection, Passes] = {}

@@ -88,7 +88,7 @@ def _program(transform: Function, function: Function, argnums: Any, *options: An
         raise ArgumentError(f"argnums must be an int or a tuple of ints, but got {argnums!r:.60}")
     function = unwrap_script(function)  # type: ignore[assignment]
     made = transform(function, argnums if type(argnums) is int else tuple(numbers), *options)
-    vars(made)["__wrapped__"] = entry_function(function)
+    made.__wrapped__ = entry_function(function)
     return jit(_named(made, transform.__name__.lstrip("_"), function))
 
 
@@ -158,11 +158,12 @@ def _value(function: Function) -> Function:
     return lambda primals: _linearised(function, primals)[0]
 
 
-for _public, _source in [
+_IN_COMPILED_CODE: list[tuple[Function, Function]] = [
     (grad, _grad),
     (value_and_grad, _value_and_grad),
     (jacobian, _jacobian),
     (jvp, _jvp),
     (vjp, _vjp),
-]:
+]
+for _public, _source in _IN_COMPILED_CODE:
     implements(_public)(from_source(_source))

@@ -127,8 +127,10 @@ def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
         body = partial(call, opaque_if_asked(name, kernel), *positional, **named)
         if _has_own_gradient(overload):
             custom = OPDEFS.get(name)
-            rules = (custom._setup_context_fn, custom._backward_fn) if custom else (None, None)
-            body = partial(as_operator, name, lambda run=body: run(), *rules, positional, named)
+            setup, backward = custom and custom._setup_context_fn, custom and custom._backward_fn
+            body = partial(
+                as_operator, name, lambda run=body: run(), setup, backward, positional, named
+            )
         try:
             return stand_ins.to_library(paths.tentatively(lambda: stand_ins.from_library(body())))
         except CompileError as error:

@@ -209,8 +209,8 @@ class Adjoints:
         is_zero = found.buffer is None and found.term is None
         if found.buffer is None:
             start = like.zeros() if found.term is None else found.term
-            found.buffer = like.full(start) if like.is_number else start.copy()
-            found.buffer, found.term = found.buffer.typed(like.value.type), None
+            is_number, found.term = like.is_number, None
+            found.buffer = like.full(start) if is_number else start.typed(like.value.type).copy()
         if found.term is not None:
             add_into(found.buffer, found.term)
         for part in found.pieces:

@@ -258,7 +258,8 @@ class _Sweep:
             return
         doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))
         cotangents = [total.value if total else None for total in totals]
-        step = rules.Step(op, cotangents, wanted, lambda it: self._as_it_was(it, op), not doubts)
+        read = functools.cache(lambda value: self._as_it_was(value, op))
+        step = rules.Step(op, cotangents, wanted, read, not doubts)
         for position, part in enumerate(rules.pull_back(step)):
             if part is not None:
                 own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))

@@ -1,6 +1,5 @@
 """The rule of matrix products."""
 
-
 from tensorscript.ir import ops
 from tensorscript.passes.autodiff.contributions import Contribution, Product
 from tensorscript.passes.autodiff.expressions import Expr
@@ -24,10 +23,8 @@ def _matmul(step: Step) -> Contributions:
 
 def _rows(x: Expr) -> Expr:
     """A batch of matrices as one."""
-    if x.rank > 2 and isinstance(x.value.owner, ops.ReshapeOp):
-        # Two reshapes in a row would be merged, and each would then make its own copy.
-        x = x.emit(ops.ContiguousOp)
-    return x.flatten(0, x.rank - 1)
+    # A reshape alone may be merged with one before it, and then makes a second copy.
+    return x if x.rank == 2 else x.emit(ops.ContiguousOp).flatten(0, x.rank - 1)
 
 
 def _laid_out_like(operand: Expr, left: Expr, right: Expr) -> Expr:

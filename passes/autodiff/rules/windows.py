@@ -84,7 +84,7 @@ def _in_groups(x: Expr, axis: int, groups: int) -> Expr:
 def _group_rows(x: Expr, groups: int, count: int) -> Expr:
     """[groups, batch * positions, rest * channels], from [batch, channels, *positions, *rest]."""
     x = _in_groups(x, 1, groups) if groups > 1 else x.unsqueeze(1)
-    x = x.permute([1, 0, *range(3, x.rank), 2])
+    x = x.permute([1, 0, *range(3, x.rank), 2]).emit(ops.ContiguousOp)
     return x.flatten(2 + count, x.rank).flatten(1, 2 + count)
 
 

@@ -21,8 +21,13 @@ _NUMPY = (
 )
 
 
-def backend(module: fx.GraphModule, examples: Sequence[object]) -> Callable[..., Any]:
-    """Compile one of Dynamo's graphs to native code, with the sizes that Dynamo has left open."""
+def backend(
+    module: fx.GraphModule, examples: Sequence[object], **tuning: object
+) -> Callable[..., Any]:
+    """Compile one of Dynamo's graphs to native code, with the sizes that Dynamo has left open.
+
+    `tuning` has the `mode` and `options` of `torch.compile`, which are for Inductor.
+    """
     _require_no_numpy(module.graph)
     function = function_of(module.graph, module)
     inputs = (it.meta.get("example_value") for it in module.graph.find_nodes(op="placeholder"))

@@ -54,7 +54,7 @@ BACKENDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _comparable(name: str, result: Any) -> list[Any]:
+def comparable(name: str, result: Any) -> list[Any]:
     """What the result must agree in. A vector's sign or phase is arbitrary."""
     leaves = [leaf for leaf in tree_leaves(result) if leaf is not None]
     if name in ("svd", "linalg.svd"):
@@ -89,7 +89,7 @@ def _in_doubles(name: str, sample: Sample, like: list[Any]) -> list[Any]:
         for x in copy.deepcopy(tensors)
     ]
     try:
-        exact = zip(_comparable(name, program(*wide)), like, strict=True)
+        exact = zip(comparable(name, program(*wide)), like, strict=True)
         return [x.to(other.dtype) if torch.is_tensor(x) else x for x, other in exact]
     except (RuntimeError, ValueError):
         return []
@@ -98,7 +98,7 @@ def _in_doubles(name: str, sample: Sample, like: list[Any]) -> list[Any]:
 def agrees(name: str, sample: Sample, dtype: str, run: Callable[..., Any]) -> bool:
     """Whether a function of the sample's tensors gives the sample's result."""
     program, tensors = as_program(sample)
-    found, wanted = (_comparable(name, it(*copy.deepcopy(tensors))) for it in (run, program))
+    found, wanted = (comparable(name, it(*copy.deepcopy(tensors))) for it in (run, program))
     return not _difference(found, wanted, TOLERANCES.get(dtype, 1e-3))
 
 
@@ -118,7 +118,7 @@ def judge(
     is_inside_a_storage = any(tensor.storage_offset() for tensor in tensors)
     if backend == "onnx" and is_inside_a_storage and "as_strided" in name:
         return "refused", "an input of an ONNX model has no storage around it"
-    wanted = _comparable(name, as_program(sample)[0](*copy.deepcopy(tensors)))
+    wanted = comparable(name, as_program(sample)[0](*copy.deepcopy(tensors)))
     sizes = {
         f"t{index}": {axis: f"t{index}_{axis}" for axis in range(tensor.ndim)}
         for index, tensor in enumerate(tensors)
@@ -126,7 +126,7 @@ def judge(
     }
     try:
         compiled = BACKENDS[backend](load() if load else program, [tuple(tensors)], sizes)
-        found = _comparable(name, compiled(*copy.deepcopy(tensors)))
+        found = comparable(name, compiled(*copy.deepcopy(tensors)))
     except ts.Error as error:
         return "refused", str(error)
     except Exception as error:

@@ -2,7 +2,9 @@
 
 import torch
 
-_RESERVED = frozenset(dir(torch.nn.Module())) - {"training", "forward"}
+from tensorscript.frontend.importers.records import EXAMPLES, EXTRA_FILES
+
+_RESERVED = {*dir(torch.nn.Module()), EXAMPLES, EXTRA_FILES} - {"training", "forward"}
 
 
 def python_name(name: str) -> str:

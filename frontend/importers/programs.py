@@ -22,22 +22,26 @@ def as_python(program: Any) -> Any:
     if isinstance(program, find_imported("torch._dynamo.eval_frame:OptimizedModule") or ()):
         return as_python(program._orig_mod)
     if isinstance(program, torch.fx.GraphModule):
-        if hasattr(program, "real_recompile"):
-            program.real_recompile()
-        if not hasattr(program, "range_constraints"):
-            return program
-    elif not isinstance(program, _compiled_classes(torch)):
-        return program
-    # Editing an FX graph gives its module a new `forward`.
-    key = type(program).forward if isinstance(program, torch.fx.GraphModule) else program
-    if key not in _TRANSLATED:
-        _TRANSLATED[key] = _translated(torch, program)
-    return _TRANSLATED[key]
-
-
-def _compiled_classes(torch: Any) -> tuple[type, ...]:
+        return _of_graph_module(torch, program)
     scripted = torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptMethod
-    return *scripted, torch.export.ExportedProgram
+    if not isinstance(program, (*scripted, torch.export.ExportedProgram)):
+        return program
+    if program not in _TRANSLATED:
+        _TRANSLATED[program] = _translated(torch, program)
+    return _TRANSLATED[program]
+
+
+def _of_graph_module(torch: Any, module: Any) -> Any:
+    """Its `forward` is plain Python, unless it takes containers apart with PyTorch's help."""
+    if hasattr(module, "real_recompile"):
+        module.real_recompile()
+    if not hasattr(module.graph._codegen, "pytree_info"):
+        return module
+    # Each module has a `forward` of its own, and gets a new one when its graph is edited.
+    kept = vars(type(module).forward)
+    if __name__ not in kept:
+        kept[__name__] = _translated(torch, module)
+    return kept[__name__]
 
 
 def _translated(torch: Any, program: Any) -> object:

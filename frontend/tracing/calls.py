@@ -5,7 +5,7 @@ import logging
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import torch
@@ -71,6 +71,26 @@ def _modules_from_source(*, every_module: bool) -> Iterator[None]:
 
 
 @contextmanager
+def _scripts_from_graphs() -> Iterator[None]:
+    """TorchScript's interpreter cannot run on proxies, so its functions are compiled instead."""
+
+    def compiling(run: Callable[..., object]) -> Callable[..., object]:
+        def call(function: object, /, *args: object, **kwargs: object) -> object:
+            if is_recording():
+                return call_compiled(function, args, kwargs)
+            return run(function, *args, **kwargs)
+
+        return call
+
+    with ExitStack() as patches:
+        for cls in (torch.jit.ScriptFunction, torch.ScriptMethod):
+            before = vars(cls)["__call__"]
+            patches.callback(setattr, cls, "__call__", before)
+            setattr(cls, "__call__", compiling(cls.__call__))  # noqa: B010
+        yield
+
+
+@contextmanager
 def _without_logs() -> Iterator[None]:
     """A run may be down a path that no call will take, so its messages would mislead."""
     before = logging.root.manager.disable
@@ -114,7 +134,11 @@ def call_traced(
             kwargs,
             partial(Recorder, version, pending, hints, follows_data=follows_data),
         )
-        with _modules_from_source(every_module=follows_data), _without_logs():
+        with (
+            _modules_from_source(every_module=follows_data),
+            _scripts_from_graphs(),
+            _without_logs(),
+        ):
             paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
         if run.failure is not None and "Proxy" in str(run.failure):
             # The code has met a proxy where it needs the real thing, which Python would give it.

@@ -21,6 +21,7 @@ from tensorscript.frontend.core.state.guards import SameItems
 from tensorscript.frontend.core.state.places import Guard, Place, fingerprint
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module, is_plain_class
 from tensorscript.ir.signature.marshal import is_torch_tensor, object_fields
 from tensorscript.ir.signature.specs import LITERALS
@@ -114,6 +115,8 @@ def _keeps_its_own_books(value: object) -> bool:
     """Such as a script or a logger, whose caches may change without changing a result."""
     if not is_object(value) or type(value) is types.SimpleNamespace:
         return False
+    if isinstance(value, find_imported("torch.jit:ScriptModule") or ()):
+        return True
     home = installed.globals_of(type(value))
     return installed.package_of(home) == "tensorscript" or installed.is_standard(home)
 

@@ -14,6 +14,7 @@ from tensorscript.frontend.importers.fx.guards import GuardWriter, Symbolic, Ten
 from tensorscript.frontend.importers.fx.trees import Tree
 from tensorscript.frontend.importers.records import EXAMPLES
 from tensorscript.frontend.importers.source import FunctionSource
+from tensorscript.ir.errors import CompileError
 
 _GUARDS = "_guards_fn"
 _GUARD_FAILED = "Guard failed: "
@@ -29,8 +30,8 @@ class Exported:
     arguments: Tree
     names: Sequence[str] | None
     result: Tree
-    # For each placeholder: a `TensorInput`, a `Symbolic` or a constant.
-    inputs: Sequence[object]
+    # For each placeholder: a `TensorInput`, a `Symbolic` or a constant. None if any will do.
+    inputs: Sequence[object] | None
     ranges: Mapping[str, tuple[int | None, int | None]]
     guards: Sequence[str]
 
@@ -39,7 +40,8 @@ class Exported:
         members = {"forward": self._forward(attributes), "__module__": "__torch__"}
         made: nn.Module = object.__new__(type("ExportedModule", (nn.Module,), members))
         vars(made).update(vars(attributes))
-        vars(made)[EXAMPLES] = functools.partial(_examples, self.arguments, self.inputs)
+        if self.inputs is not None:
+            vars(made)[EXAMPLES] = functools.partial(_examples, self.arguments, self.inputs)
         for table in _HOOKS:
             # The checks that PyTorch makes in its hooks are lines of `forward`.
             hooks = getattr(attributes, table).items()
@@ -57,12 +59,13 @@ class Exported:
         pairs = zip(trees, arguments.values(), strict=True)
         leaves = [leaf for tree, name in pairs for leaf in tree.unpack(source, name)]
         guards = GuardWriter(source, self.ranges)
-        for leaf, exported in zip(leaves, self.inputs, strict=True):
+        for leaf, exported in () if self.inputs is None else zip(leaves, self.inputs, strict=True):
             guards.require_like(leaf, exported)
         for text in self.guards:
             guards.require(text, arguments, leaves)
         writer = GraphWriter(source, attributes, owner)
         results: Any = writer.write(self.graph, leaves, skipped=_GUARDS)
+        results = results if isinstance(results, tuple | list) else [results]
         source.line(f"return {self.result.packed(source, map(writer.spelled, results))}")
         return source.define([owner, *arguments.values()])
 
@@ -88,18 +91,26 @@ def _examples(arguments: Tree, inputs: Sequence[object]) -> Iterator[tuple[Any, 
 
 
 def module_of(unlifted: Any) -> nn.Module:
-    """The Python module for what `ExportedProgram.module` gives."""
+    """The Python module for one with containers around its graph, as an exported program has."""
     graph, call = unlifted.graph, unlifted.graph._codegen.pytree_info
-    inputs = [_input_like(node.meta.get("val")) for node in graph.find_nodes(op="placeholder")]
+    values = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
+    is_exported = hasattr(unlifted, "range_constraints") or hasattr(unlifted, _GUARDS)
     ranges = {
         str(symbol): (_bound(found.lower), _bound(found.upper))
-        for symbol, found in dict(unlifted.range_constraints).items()
+        for symbol, found in dict(getattr(unlifted, "range_constraints", ())).items()
     }
-    trees = Tree.of_spec(call.in_spec), Tree.of_spec(call.out_spec)
-    guards = _guards_of(unlifted)
-    return Exported(graph, trees[0], call.orig_args, trees[1], inputs, ranges, guards).module(
-        unlifted
-    )
+    arguments = Tree.of_spec(call.in_spec)
+    if [child.cls for child in arguments.children] != [tuple, dict]:
+        arguments = Tree(tuple, None, (arguments, Tree(dict, [])))
+    result = Tree() if call.out_spec is None else Tree.of_spec(call.out_spec)
+    inputs = list(map(_input_like, values)) if is_exported else None
+    try:
+        guards = _guards_of(unlifted)
+        exported = Exported(graph, arguments, call.orig_args, result, inputs, ranges, guards)
+        return exported.module(unlifted)
+    except (ValueError, LookupError) as error:
+        reason = f"the checks of the exported program's arguments cannot be read: {error}"
+        raise CompileError(reason, "Compile the module that it was exported from.") from error
 
 
 def _bound(value: Any) -> int | None:

@@ -17,7 +17,7 @@ from tensorscript.frontend.importers.source import (
     places_in,
     tuple_of,
 )
-from tensorscript.frontend.importers.torchscript import operators
+from tensorscript.frontend.importers.torchscript import analysis, operators
 from tensorscript.frontend.importers.torchscript.operators import Operand
 from tensorscript.frontend.importers.torchscript.semantics import DTYPES, Builtins
 from tensorscript.frontend.importers.torchscript.types import (
@@ -29,8 +29,6 @@ from tensorscript.frontend.importers.torchscript.types import (
 from tensorscript.ir.dtypes import INT_MAX
 
 _JIT: Any = torch.jit
-_ZEROS = {"IntType": "0", "FloatType": "0.0", "BoolType": "False"}
-_HOLD_NONE = ("OptionalType", "NoneType", "UnionType", "AnyType")
 # What Python's callers may pass for a parameter of each type is converted with these.
 _CONVERSIONS: dict[str, Callable[..., object]] = {
     "IntType": Builtins.as_int,
@@ -82,27 +80,6 @@ def translated(
     return _Writer(definitions, title, graph).function(schema, on_entry)
 
 
-def _maybe_uninitialized(graph: Any) -> set[int]:
-    """The values that may be the placeholder which an early exit leaves in a variable."""
-    found: set[int] = set()
-    pending = [node.output() for node in graph.findAllNodes("prim::Uninitialized")]
-    while pending:
-        value = pending.pop()
-        if value.unique() in found or value.type().kind() in (*_ZEROS, *_HOLD_NONE):
-            continue
-        found.add(value.unique())
-        for use in value.uses():
-            is_result = use.user.kind() == "prim::Return"
-            owner = use.user.owningBlock().owningNode() if is_result else use.user
-            if owner is not None and owner.kind() == "prim::If":
-                pending.append(owner.outputsAt(use.offset))
-            elif owner is not None and owner.kind() == "prim::Loop":
-                position = use.offset - (1 if is_result else 2)
-                carried = list(next(owner.blocks()).inputs())[1:]
-                pending += [owner.outputsAt(position), carried[position]]
-    return found
-
-
 class _Writer:
     def __init__(self, definitions: Definitions, title: str, graph: Any) -> None:
         self._definitions, self._title, self._graph = definitions, title, graph
@@ -111,7 +88,7 @@ class _Writer:
         self._constants: dict[int, Any] = {}
         # The int that a tensor is known to hold.
         self._sizes: dict[int, str] = {}
-        self._uninitialized = _maybe_uninitialized(graph)
+        self._uninitialized = analysis.maybe_uninitialized(graph)
 
     def function(self, schema: Any, on_entry: Callable[..., None] | None) -> FunctionType:
         source, inputs = self._source, list(self._graph.inputs())
@@ -194,7 +171,10 @@ class _Writer:
             if kind == "prim::RaiseException":
                 self._raise(node)
                 return False
-            if kind == "prim::Enter" and (end := _exit_of(node, nodes, position)) is not None:
+            if (
+                kind == "prim::Enter"
+                and (end := analysis.exit_of(node, nodes, position)) is not None
+            ):
                 if not self._with(node, nodes[position:end], nodes[end]):
                     return False
                 position = end + 1
@@ -241,7 +221,7 @@ class _Writer:
     def _if(self, node: Any) -> bool:
         source, (then, otherwise) = self._source, node.blocks()
         condition, names = self._use(node.input()).text, self._variables(node.outputs())
-        if _raises(otherwise):
+        if analysis.raises(otherwise):
             then, otherwise, condition = otherwise, then, f"not {condition}"
         with source.block(f"if {condition}"):
             ends = self._branch(then, names)
@@ -262,7 +242,7 @@ class _Writer:
             self._bind(result, name)
         most, again = self._use(trips), next(body.outputs())
         (index,) = self._variables([counter])
-        is_counted = all(_is_true(value) for value in (start, again))
+        is_counted = all(analysis.is_true(value) for value in (start, again))
         if is_counted and most.value != INT_MAX:
             with source.block(f"for {index} in {source.call(range, most.text)}"):
                 if self._nodes(list(body.nodes())):
@@ -288,7 +268,7 @@ class _Writer:
     def _statement(self, node: Any) -> None:
         source, kind, results = self._source, node.kind(), list(node.outputs())
         if kind == "prim::Uninitialized":
-            self._bind(results[0], _ZEROS.get(results[0].type().kind(), "None"))
+            self._bind(results[0], analysis.ZEROS.get(results[0].type().kind(), "None"))
         elif kind == "prim::SetAttr":
             (owner, value), name = self._texts(node), python_name(node.s("name"))
             plain = f"{owner}.{name} = {value}"
@@ -406,7 +386,7 @@ class _Writer:
         known = (it for key, it in _ON_SIZES.items() if key == (node.kind(), options))
         template = "{}" if is_start else next(known, None)
         sizes = [self._size_in(value) for value in inputs[:2]] if template else [None]
-        if template and all(sizes) and not any(map(_may_write, node.output().uses())):
+        if template and all(sizes) and not any(map(analysis.may_write, node.output().uses())):
             divide = self._source.refer(Builtins.truncated_divide)
             size = self._source.assign(template.format(*sizes, truncated=divide), "size")
             self._sizes[node.output().unique()] = size
@@ -415,26 +395,3 @@ class _Writer:
 def _hint(value: Any) -> str:
     name = re.sub(r"\.\d+$", "", value.debugName())
     return f"v{name}" if name.isdigit() else name
-
-
-def _is_true(value: Any) -> bool:
-    return value.node().kind() == "prim::Constant" and value.toIValue() is True
-
-
-def _raises(block: Any) -> bool:
-    return any(node.kind() == "prim::RaiseException" for node in block.nodes())
-
-
-def _may_write(use: Any) -> bool:
-    """Whether the user may change the tensor, or hand it to something that does."""
-    schema = use.user.schema()
-    return not schema.startswith("aten::") or bool(re.search(r"Tensor\(", schema))
-
-
-def _exit_of(enter: Any, nodes: list[Any], start: int) -> int | None:
-    """The position of the node that leaves the context, if it is in the same block."""
-    for position in range(start, len(nodes)):
-        node = nodes[position]
-        if node.kind() == "prim::Exit" and node.input().unique() == enter.input().unique():
-            return position
-    return None

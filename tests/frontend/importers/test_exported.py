@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_rows
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tensorscript as ts
 from tensorscript.cli import main
@@ -49,7 +50,7 @@ def saved(program):
 
 FORMS = {
     "program": ts.script,
-    "module": lambda it: ts.script(it.module()),
+    "module": lambda it: ts.script(copy.deepcopy(it.module())),
     "inside": lambda it: (lambda m: ts.script(lambda *a, shift: m(*a, shift=shift)))(it.module()),
     "file": lambda it: ts.load(io.BytesIO(saved(it))),
     "functional file": lambda it: ts.load(io.BytesIO(saved(it.run_decompositions()))),
@@ -128,6 +129,9 @@ def test_any_graph_module():
     model = nn.Sequential(nn.Linear(3, 2), nn.GELU())
     traced = torch.fx.symbolic_trace(model)
     torch.testing.assert_close(ts.script(traced)(X), model(X))
+    with_containers = make_fx(lambda given: {"sum": given["a"] + given["b"]})({"a": X, "b": X + 1})
+    found = ts.script(with_containers)({"a": X[0], "b": X[1]})
+    torch.testing.assert_close(found, {"sum": X[0] + X[1]})
 
 
 def halved(x):

@@ -43,6 +43,12 @@ def test_a_function_as_the_program_and_as_a_helper():
         torch.testing.assert_close(ts.script(program)(X), softened(X))
 
 
+def test_under_a_trace():
+    helper, layer = torch.jit.script(softened), torch.jit.script(nn.Linear(4, 2))
+    traced = ts.trace(lambda x: helper(layer(x), 2.0), [(X,)])
+    torch.testing.assert_close(traced(X * 50), helper(layer(X * 50)))
+
+
 def test_scripted_and_traced_children():
     inner = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
     model = nn.Sequential(torch.jit.script(inner), torch.jit.trace(inner, X), torch.compile(inner))

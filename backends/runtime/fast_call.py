@@ -218,8 +218,7 @@ def _has_plain_calls(
         signature.contiguous
         or signature.read_only
         or signature.read_only_stores
-        or signature.gradient_free
-        or signature.gradient_needed
+        or signature.uses_grad
         or signature.sets_requires_grad
         or signature.sets_grad_mode
     ):

@@ -416,6 +416,7 @@ class _Attempt:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
         result = self.evaluator.invoke(self.program, *args, **kwargs)
         require_reset()
+        result = pools.with_pools(result)
         gradient_marks.leave_call(is_live=self.is_live)
         if self.speculation.makes_holes:
             close_holes_in((result, *values, *self.evaluator.outside.state.values()), set())
@@ -491,10 +492,10 @@ def _require_no_transient_objects(schema: Signature, program: object) -> None:
                 "Make it in `__init__`.",
                 signatures.definition_place(program),
             )
-    if (name := pools.pooled_class_in(crossing)) is not None:
+    for ref in pools.classes_in(specs.Tuple(crossing.items[1:])):
         raise CompileError(
-            f"a {name} that holds others to a depth known only at run time exists only during "
-            "the call, so it cannot be returned, or kept in an argument or an attribute",
-            "Hand over what it holds, or keep the nodes in a list and link them by index.",
+            f"a {ref.name} that holds others to a depth known only at run time cannot be kept in "
+            "an argument or an attribute",
+            "Return it, or keep the nodes in a list and link them by index.",
             signatures.definition_place(program),
         )

@@ -2,6 +2,7 @@
 
 import importlib.util
 import linecache
+import textwrap
 import time
 
 import numpy as np
@@ -100,10 +101,9 @@ class Stack:
         self.top = chain_of(count)
 
 
-@pytest.mark.parametrize("program", [chain_of, Stack()])
-def test_a_linked_structure_cannot_outlast_the_call(program):
-    with pytest.raises(ts.CompileError, match=r"Link.*only during the call"):
-        ts.script(program)(3)
+def test_a_linked_structure_cannot_be_state():
+    with pytest.raises(ts.CompileError, match=r"Link.*cannot be kept"):
+        ts.script(Stack())(3)
 
 
 def test_a_function_cannot_be_returned():
@@ -210,3 +210,14 @@ def test_source_that_changed_after_its_import_is_refused(tmp_path, change):
 def test_missing_source_is_refused():
     with pytest.raises(ts.CompileError, match=r"source of <lambda> is not available"):
         ts.script(eval("lambda x: x"))(1)
+
+
+def test_a_refusal_inside_a_library_names_the_call_that_the_user_wrote():
+    def program(text):
+        return textwrap.wrap(text)
+
+    with pytest.raises(ts.CompileError) as raised:
+        ts.script(program)("some words")
+    assert str(raised.value).startswith("`textwrap.wrap` cannot be compiled here: ")
+    assert "move `textwrap.wrap` out of the compiled function" in str(raised.value)
+    assert raised.value.source.strip() == "return textwrap.wrap(text)"

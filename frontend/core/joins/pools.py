@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import NoReturn
 
 from tensorscript.frontend.core.joins.leaves import Flattener, leaf_types
-from tensorscript.frontend.core.joins.value_specs import settled
+from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
@@ -25,11 +25,11 @@ from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import IntLike, is_int
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.objects.linked import ROW, Linked
 from tensorscript.ir.signature import specs
-
-# The one field of a pooled instance. Its pool holds nothing, and counts the instances.
-ROW = "<row>"
+from tensorscript.ir.signature.class_refs import ClassRef
 
 
 def _origin(cls: type, name: str) -> Hashable:
@@ -42,6 +42,7 @@ def names_of(cls: type) -> list[str]:
 
 
 def _keys() -> list[tuple[type, str]]:
+    """The pool of `ROW` holds nothing, and counts the instances."""
     return [(cls, name) for cls in session().speculation.pooled for name in (ROW, *names_of(cls))]
 
 
@@ -97,6 +98,26 @@ def row_of(value: Value) -> IntLike | None:
     return row if is_int(row) else None
 
 
-def pooled_class_in(spec: specs.Spec) -> str | None:
+def classes_in(spec: specs.Spec) -> list[ClassRef]:
+    """The class of each pooled instance that a value of this spec holds."""
     rows = (part for part in specs.walk(spec) if isinstance(part, specs.Record))
-    return next((row.cls.name for row in rows if row.keys == (ROW,)), None)
+    return [row.cls for row in rows if row.keys == (ROW,)]
+
+
+def with_pools(result: Value) -> Value:
+    """The result as it leaves the graph: with the pools of its nodes, if it has any."""
+    if not session().speculation.pooled:
+        return result
+    pools = [
+        (ClassRef.of(cls), name, pool)
+        for (cls, name), pool in zip(_keys(), current(), strict=True)
+        if name != ROW
+    ]
+
+    def held_by(ref: ClassRef) -> list[ClassRef]:
+        own = tuple(pool for cls, _, pool in pools if cls == ref)
+        return classes_in(Describer().describe(own))
+
+    needed = set(traverse(classes_in(Describer().describe(result)), held_by))
+    kept = tuple((cls.path, name, pool) for cls, name, pool in pools if cls in needed)
+    return Linked(result, kept, UNBOUND) if needed else result

@@ -14,7 +14,7 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -49,6 +49,11 @@ _ABOUT_TYPES = re.compile(
 # A sample has plain strides and may be written, so it cannot show such an error.
 _ABOUT_MEMORY = re.compile(r"read-only|writeable|stride|memory|contiguous|overlap|grad")
 _MAY_DRAW = re.compile(r"rand|dropout|rrelu|attention|gumbel")
+
+
+# The calls whose smallest sample the library has taken.
+_ACCEPTED: set[Hashable] = set()
+_MOST_REMEMBERED = 10_000
 
 
 class _NoSample(Exception):
@@ -134,6 +139,13 @@ class _Sampler:
         return tensor.bfloat16() if x.dtype == "bfloat16" else tensor
 
 
+class _Outliner(_Sampler):
+    """Describes a sample without making it."""
+
+    def _tensor(self, x: Tensor) -> Value:
+        return x.kind, x.dtype, [self._extent(size) for size in x.shape]
+
+
 def _is_setting(value: Value) -> bool:
     if type(value) in (type(None), type(...), bool, complex, str):
         return True
@@ -162,12 +174,21 @@ class _Probe:
             return error
         return None
 
+    def _outline(self) -> Hashable:
+        """What decides whether the library takes the smallest sample."""
+        describe = _Outliner(1).of
+        given = [*map(describe, self.args)], {k: describe(it) for k, it in self.kwargs.items()}
+        return self.function, repr(given)
+
     def type_error(self) -> Exception | None:
         """The library's error, if no sizes and no values can avoid it."""
         # Most calls need only this sample. It is too small to start the library's threads.
         first = _Sampler(1)
         try:
-            found = self.error(first)
+            if (outline := self._outline()) in _ACCEPTED:
+                return None
+            if (found := self.error(first)) is None and len(_ACCEPTED) < _MOST_REMEMBERED:
+                _ACCEPTED.add(outline)
             if not isinstance(found, _TYPE_ERRORS) and not _ABOUT_TYPES.search(str(found)):
                 return None
             if self.is_accepted() is True:

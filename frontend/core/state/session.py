@@ -289,9 +289,8 @@ class Session:
 
 
 def session() -> Session:
-    host = stage().host
-    assert isinstance(host, Session)
-    return host
+    # This is asked too often to check the class.
+    return stage().host  # type: ignore[return-value]
 
 
 def invoke(callee: Value, /, *args: Value, **kwargs: Value) -> Value:

@@ -10,6 +10,7 @@ import linecache
 import os
 import types
 import zipimport
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -87,18 +88,21 @@ class Definition:
 
 
 @lru_cache(maxsize=64)
-def _parsed(source: str) -> tuple[ast.Module, dict[int, list[Function]]]:
-    """The tree, and its functions by their first lines."""
-    found: dict[int, list[Function]] = {}
+def _parsed(source: str) -> ast.Module:
     try:
-        tree = ast.parse(source, type_comments=True)
+        return ast.parse(source, type_comments=True)
     except SyntaxError:
         # A `# type:` comment in an odd place is no error to Python.
-        tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, Function):
-            found.setdefault(bytecode.first_line(node), []).append(node)
-    return tree, found
+        return ast.parse(source)
+
+
+def _functions_at(parent: ast.AST, line: int) -> Iterator[Function]:
+    """The functions that start on this line. Statements that lie elsewhere are not searched."""
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, Function) and bytecode.first_line(node) == line:
+            yield node
+        if not isinstance(node, ast.stmt) or bytecode.first_line(node) <= line <= _span(node)[1][0]:
+            yield from _functions_at(node, line)
 
 
 def _span(node: ast.expr | ast.stmt) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -175,10 +179,10 @@ def _find_node(function: types.FunctionType) -> Function:
             "Define it in a file or a notebook cell, or pass its text to `ts.define`.",
         )
     try:
-        tree, by_line = _parsed(source)
+        tree = _parsed(source)
     except SyntaxError:
-        by_line = {}
-    matches = [node for node in by_line.get(code.co_firstlineno, []) if _made_from(code, node)]
+        tree = ast.Module([], [])
+    matches = [node for node in _functions_at(tree, code.co_firstlineno) if _made_from(code, node)]
     if not matches or not bytecode.compiles_to(source, tree, code, function.__globals__):
         raise CompileError(
             f"the source of {name} in {code.co_filename} has changed since it was imported",

@@ -15,7 +15,7 @@ from tensorscript.frontend.core.calls import installed, probing, stand_ins
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.control import exceptions, unions
 from tensorscript.frontend.core.memo.questions import RecordingOutside
-from tensorscript.frontend.core.memo.table import Memo
+from tensorscript.frontend.core.memo.table import Memo, note_stand_in
 from tensorscript.frontend.core.objects import attributes, operators, unmodelled
 from tensorscript.frontend.core.state.session import Session, Speculation
 from tensorscript.frontend.core.state.values import (
@@ -98,6 +98,7 @@ class Evaluator(Session):
                 return stand_ins.from_library(result)
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
+            note_stand_in(implementations[0], args, kwargs)
             made = probing.call_implementations(
                 callee, _name(callee), implementations, args, kwargs
             )
@@ -155,6 +156,7 @@ class Evaluator(Session):
         if function.__globals__.get("__name__") in _DYNAMO and "__wrapped__" in vars(function):
             return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
         if _is_library_code(function):
+            note_stand_in(function, args, kwargs)
             return stand_ins.call_directly(function, args, kwargs)
         if (
             classes.is_generated(function)
@@ -208,6 +210,7 @@ class Evaluator(Session):
             return stand_ins.from_library(stand_ins.run_now(real, *known))
         name = f"{method.owner.__name__}.{method.name}"
         if method.implementations:
+            note_stand_in(method.implementations[0], args, kwargs)
             return probing.call_implementations(real, name, method.implementations, args, kwargs)
         if isinstance(receiver, Tensor) and receiver.kind == "torch":
             return self._call_unregistered(real, args, kwargs, from_torch=True)

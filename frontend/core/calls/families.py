@@ -26,6 +26,8 @@ class StandInFamily:
     # False if the real functions have effects, start threads, or trust their indices, so that
     # they must not be tried on samples.
     may_be_probed: bool = True
+    # True if they leave a guard on all that they read of a module, so that equal layers can share.
+    guards_modules: bool = False
 
 
 def family_of(stand_in: Callable[..., object]) -> StandInFamily:

@@ -181,7 +181,7 @@ def _callers_path() -> str:
 def record(forms: Forms, evaluate: Callable[[], Value]) -> tuple[Value, Record | None]:
     """The value of a call with arguments of these `forms`, and its record unless it is unusual."""
     recorder, counts = Recorder(forms), _Notes.counts()
-    before = surroundings.settings(), surroundings.sizes()
+    before = surroundings.settings(), surroundings.context(), surroundings.sizes()
     resized = len(session().loops.resized)
     with tree.apart() as node, outside().recording(recorder):
         result = evaluate()
@@ -191,7 +191,7 @@ def record(forms: Forms, evaluate: Callable[[], Value]) -> tuple[Value, Record |
     has_moved = any(part.was_moved for part in forms.parts if isinstance(part, HeapObject))
     if recorder.is_spoiled or not is_straight or has_moved:
         return result, None
-    if (surroundings.settings(), surroundings.sizes()) != before:
+    if (surroundings.settings(), surroundings.context(), surroundings.sizes()) != before:
         return result, None
     try:
         noted = _Notes.since(counts)

@@ -6,6 +6,7 @@ This goes by the fields that are there, so that state which it has not heard of 
 import contextvars
 import enum
 from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from tensorscript.frontend.core.state import reads
@@ -47,11 +48,21 @@ def settings() -> list[object]:
     found += [(type(handler), handler.catches) for handler in here.handlers]
     found += [it for _, it in _fields(here.outside.gradients) if not _is_table(it)]
     found += [len(it) if _is_table(it) else it for _, it in _fields(here.library)]
-    # A set of the operations that are emitted, and the front end's own context variables.
-    found.append(id(stage().builder.log))
+    return [*found, id(stage().builder.log)]
+
+
+@dataclass(frozen=True)
+class _Same:
+    """An object that compares by identity, and is kept so that no other takes its id."""
+
+    address: int
+    held: object = field(compare=False)
+
+
+def context() -> Hashable:
+    """The values of the context variables, in which stand-ins keep their modes."""
     variables = contextvars.copy_context().items()
-    found += sorted((id(name), id(it)) for name, it in variables if name is not reads.LISTENER)
-    return found
+    return frozenset((key, _Same(id(it), it)) for key, it in variables if key is not reads.LISTENER)
 
 
 def sizes() -> list[int]:

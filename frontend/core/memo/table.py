@@ -5,13 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.memo import records, surroundings
 from tensorscript.frontend.core.memo.forms import Forms, Unusual
 from tensorscript.frontend.core.memo.records import Record
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Closure, HeapObject, Value
-from tensorscript.frontend.staging.stage import MISSING, tick
+from tensorscript.frontend.staging.packages import stands_in_for_tensors
+from tensorscript.frontend.staging.registry import SourceStandIn
+from tensorscript.frontend.staging.stage import MISSING, stage, tick
+from tensorscript.ir.signature.inference import is_module
 
 # A call of fewer ticks is as quick to evaluate as to repeat.
 _LEAST_TICKS = 16
@@ -58,11 +62,11 @@ class Memo:
             return result
         forms = Forms(surroundings.tables())
         try:
-            key = forms.of((closure, tuple(args), kwargs, surroundings.settings())), _place(closure)
+            form = forms.of((closure, tuple(args), kwargs, surroundings.settings()))
         except Unusual:
             history.credit += _UNUSUAL
             return evaluate()
-        known = history.records.setdefault(key, [])
+        known = history.records.setdefault((form, surroundings.context(), _place(closure)), [])
         if (result := _repeated(history, known, forms)) is not MISSING:
             history.credit += _HIT
             return result
@@ -81,6 +85,16 @@ class Memo:
             return False
         # Of a function and its thin wrappers, only the outermost is recorded.
         return not self._recording or history.ticks < _THIN * self._recording[-1].ticks
+
+
+def note_stand_in(stand_in: Callable[..., Value], args: Arguments, kwargs: Keywords) -> None:
+    """Spoil the open records if a stand-in gets a module, which it may read with no guard."""
+    if not stage().recorders or isinstance(stand_in, SourceStandIn):
+        return
+    has_module = any(map(is_module, (*args, *kwargs.values())))
+    is_tensors = has_module and stands_in_for_tensors(stand_in.__module__)
+    if is_tensors and not family_of(stand_in).guards_modules:
+        stage().spoil_records()
 
 
 def _has_new_object(result: Value, started: int) -> bool:

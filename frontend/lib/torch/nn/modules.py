@@ -25,7 +25,7 @@ from tensorscript.frontend.staging.registry import from_source, method, raw
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.placement import is_for_gpu
 
-FAMILY = StandInFamily(may_be_probed=False)
+FAMILY = StandInFamily(may_be_probed=False, guards_modules=True)
 
 _LISTS = (nn.Sequential, nn.ModuleList, nn.ParameterList)
 _DICTS = (nn.ModuleDict, nn.ParameterDict)

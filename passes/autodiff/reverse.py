@@ -285,6 +285,8 @@ class _Sweep:
 
     def _write(self, op: ops.WriteOp) -> None:
         adjoints, target, source = self._adjoints, op.target, op.source
+        if source is target:  # the second half of `x[i] += y`
+            return
         if (added := _increment(op)) is not None:
             assert isinstance(source.owner, ops.AddOp | ops.SubOp)
             self._absorbed.add(source.owner)

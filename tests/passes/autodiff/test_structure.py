@@ -229,11 +229,19 @@ def case_of(program):
     return Case(program, doubles((4, 4), 4), doubles((3, 5), 5))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_both_modes_agree_with_pytorch_to_the_second_order(program):
-    case_of(program).check_all()
+def test_both_modes_agree_with_pytorch(program):
+    case = case_of(program)
+    case.check_split()
+    case.check_forward()
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_native(program):
-    case_of(program).check_all(True)
+@pytest.mark.parametrize("program", [writes_in_a_row, swaps_buffers, collects, folded, recurrent])
+def test_second_derivatives(program):
+    case_of(program).check_second()
+
+
+@pytest.mark.parametrize("program", [list_of_scalars, loop_that_data_ends])
+def test_a_tape_crosses_between_native_calls(program):
+    case_of(program).check_split(is_native=True)

@@ -125,6 +125,12 @@ class Activity:
             return not self.active.isdisjoint(op.arguments)
         return any(self.is_active(inner) for region in op.regions for inner in region.ops)
 
+    def active_operands(self, op: Operation) -> list[bool]:
+        """For each operand of an active operation that computes, whether it has a derivative."""
+        if isinstance(op, ops.BitcastOp):
+            return [True]  # the bits of a float
+        return [operand in self.active for operand in rules.operands_of(op)]
+
     def _is_contiguous(self, value: SSAValue) -> bool:
         op = value.owner
         if value in self.inputs or is_allocated(value):
@@ -142,6 +148,7 @@ class Activity:
 
     def _hand(self, source: SSAValue, receiver: SSAValue, op: Operation) -> None:
         if not holds_floats(source.type):
+            self._pass_bits([source], receiver)
             return
         self._flow(source, receiver)
         if FLOAT in (source.type, receiver.type):
@@ -191,6 +198,8 @@ class Activity:
             if holds_floats(op.target.type):
                 self.writes[self.root(op.target)].append(op)
                 self._flow(op.operands[1], op.target)
+            else:
+                self._pass_bits([op.operands[1]], self.root(op.target))
         elif isinstance(op, ops.SetOp | ops.AppendOp):
             self._hand(op.item, op.target, op)
         elif isinstance(op, ops.ListOp):
@@ -216,15 +225,20 @@ class Activity:
             return
         operands = op.inputs() if isinstance(op, ops.CustomGradientOp) else op.operands
         sources = [value for value in operands if holds_floats(value.type)]
-        bits = [found for value in operands for found in self._bits.get(value, ())]
         if isinstance(op, ops.BitcastOp):
-            sources = bits = [*sources, *bits]
+            sources = sources or self._bits.get(op.source, [])
+            self._bits[op.result] = [] if holds_floats(op.result.type) else sources
         for result in op.results:
             if holds_floats(result.type):
                 for source in sources:
                     self._flow(source, result)
-            elif bits and not isinstance(op, ops.CompareOp | ops.SizeOp):
-                self._bits[result] = list(dict.fromkeys(bits))
+            elif not isinstance(op, ops.CompareOp | ops.SizeOp):
+                self._pass_bits(operands, result)
+
+    def _pass_bits(self, sources: Iterable[SSAValue], target: SSAValue) -> None:
+        if self._bits:
+            found = (it for value in (target, *sources) for it in self._bits.get(value, ()))
+            self._bits[target] = list(dict.fromkeys(found))
 
     def _find_shared(self) -> set[SSAValue]:
         following: dict[SSAValue, list[SSAValue]] = defaultdict(list)

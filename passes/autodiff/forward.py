@@ -59,7 +59,7 @@ class Tangents(Mirror):
 
     def compute(self, op: Operation) -> None:
         operands = rules.operands_of(op)
-        if not any(map(self.has_twin, operands)):
+        if not any(self.activity.active_operands(op)):
             return
         assert op.next_op is not None
         build = Builder.before(op.next_op)

@@ -253,7 +253,7 @@ class _Sweep:
 
     def _computation(self, op: Operation) -> None:
         totals = [self._take(result) for result in op.results]
-        wanted = [operand in self._activity.active for operand in rules.operands_of(op)]
+        wanted = self._activity.active_operands(op)
         if not any(totals) or not any(wanted):
             return
         doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))

@@ -64,6 +64,12 @@ def _scatter_extreme(step: Step) -> Contributions:
     return [stays * share, (wins * it.picked(share)).summed_to(it.given.dims)]
 
 
+@rule("scatter_max_anew", "scatter_min_anew")
+def _scatter_extreme_anew(step: Step) -> Contributions:
+    """PyTorch sets a share aside for a tie with what the target held, and then drops it."""
+    return [_Scatter(step).combined(step.g, step.g.full(0), "set"), _scatter_extreme(step)[1]]
+
+
 @rule("scatter_mul")
 def _scatter_product(step: Step) -> Contributions:
     it = _Scatter(step)

@@ -156,6 +156,11 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
         lambda g, y, x, high: where(x <= high, g, 0),
         lambda g, y, x, high: where(x > high, g, 0),
     ],
+    "clamp": [
+        lambda g, y, x, low, high: where((x >= low) & (x <= high), g, 0),
+        lambda g, y, x, low, high: where((x < low) & (low < high), g, 0),
+        lambda g, y, x, low, high: where((x > high) | (high < low), g, 0),
+    ],
     "hardtanh": [lambda g, y, x, low, high: where((x <= low) | (x >= high), 0, g)],
     "softplus": [lambda g, y, x, threshold: where(x > threshold, g, g * x.apply("sigmoid"))],
     "mish": [_mish],
@@ -178,13 +183,14 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
         lambda g, y, x, target: -g * (x / (1 - x)).apply("log"),
     ],
     "norm_power": [_norm_power],
+    "with_slope": [None, lambda g, y, value, x, slope: g * slope],
 }
 PARTIALS |= {"where": PARTIALS[ops.WhereOp], "hypot": PARTIALS[ops.HypotOp]}
 # They give 0 for a `g` of 0, whatever the operands are.
 _BOUNDED = {
     *(ops.NegOp, ops.AbsOp, ops.CastOp, ops.AddOp, ops.SubOp, ops.MaxOp, ops.MinOp, ops.WhereOp),
     NumberVariableOp,
-    *("relu", "clamp_min", "clamp_max", "hardtanh", "where"),
+    *("relu", "clamp_min", "clamp_max", "clamp", "hardtanh", "where"),
 }
 
 

@@ -14,6 +14,7 @@ from tensorscript.passes.autodiff.expressions import Expr, Size, each_trip, eith
 from tensorscript.passes.autodiff.rules.custom import refusing
 from tensorscript.passes.autodiff.rules.matrices import (
     Matrix,
+    cholesky_solve,
     eliminated,
     identity,
     over_adjoint,
@@ -139,6 +140,13 @@ def _solve_triangular(call: _Call) -> list[Matrix]:
     upper, unit = (bool(call.step.setting(name)) for name in ("upper", "unit"))
     by_a, by_b = _of_system(call, lambda a, b: solve_triangular(a, b, upper=not upper, unit=unit))
     return [by_a.where(triangle(by_a, upper=upper, strict=unit)), by_b]
+
+
+@_matrix_rule("cholesky_solve", "m")
+def _cholesky_solve(call: _Call) -> list[Matrix]:
+    """PyTorch also gives a gradient to the triangle that is not read."""
+    by_product, by_b = _of_system(call, lambda a, b: cholesky_solve(a.adjoint(), b))
+    return [(by_product + by_product.adjoint()) @ call.operands[0], by_b]
 
 
 @_matrix_rule("inv", "m")

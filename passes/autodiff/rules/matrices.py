@@ -8,6 +8,7 @@ from functools import partial
 from xdsl.ir import Block
 
 from tensorscript.ir import ops
+from tensorscript.ir.builder import Operand
 from tensorscript.passes.autodiff.expressions import Expr, concat, each_trip, either, where
 
 
@@ -100,7 +101,7 @@ def summed_to_batch(g: Expr, like: Expr) -> Expr:
 def _named(name: str, a: Expr, b: Expr, *settings: bool) -> Iterator[list[Expr]]:
     """Build the body of a composite. Add its result to the list, which then holds the outer one."""
     build, results = a.build, list[Expr]()
-    operands = [a.value, b.value, *settings]
+    operands: list[Operand] = [a.value, b.value, *settings]
     with build.inside(Block()) as body:
         yield results
         build.add(ops.YieldOp, results[0].value)
@@ -180,6 +181,20 @@ def solve_triangular(a: Matrix, b: Matrix, *, upper: bool, unit: bool = False) -
         return results[0]
 
     return b.each(solved)
+
+
+def cholesky_solve(lower: Matrix, b: Matrix) -> Matrix:
+    """The same for `lower @ lower.H`."""
+
+    def solved() -> Matrix:
+        halfway = solve_triangular(lower, b, upper=False)
+        return solve_triangular(lower.adjoint(), halfway, upper=True)
+
+    if lower.imag is not None or b.imag is not None:
+        return solved()
+    with _named("cholesky_solve", lower.real, b.real) as results:
+        results.append(solved().real)
+    return Matrix(results[0])
 
 
 def over_adjoint(b: Matrix, upper: Matrix) -> Matrix:

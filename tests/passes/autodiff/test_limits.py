@@ -53,7 +53,7 @@ def test_the_tape_has_only_what_the_backward_pass_reads():
 def test_the_trips_of_a_loop_share_the_product_for_a_weight():
     def recurrent(weight, h, count: int):
         for _ in range(count):
-            h = (h @ weight).tanh()
+            h = h + (h @ weight).tanh() * 0.01
         return h
 
     weight, h = (it.numpy() for it in doubles((8, 8), (2, 8)))

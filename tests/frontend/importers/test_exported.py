@@ -125,6 +125,13 @@ def test_nothing_in_a_file_is_run(exported, tmp_path):
     assert not target.exists()
 
 
+def test_a_sparse_tensor_in_an_exported_program():
+    def spread(x):
+        return torch.sparse_coo_tensor(torch.arange(4)[None], x[:, 0], [6]).to_dense()
+
+    torch.testing.assert_close(ts.script(torch.export.export(Wrapper(spread), (X,)))(X), spread(X))
+
+
 def test_any_graph_module():
     model = nn.Sequential(nn.Linear(3, 2), nn.GELU())
     traced = torch.fx.symbolic_trace(model)

@@ -37,6 +37,12 @@ def _coordinates(x: Sparse) -> list[Tensor]:
     return [at(x.indices, 0, axis) for axis in range(x.ndim - x.values.ndim + 1)]
 
 
+@define_only("sparse_coo_tensor")
+def _with_layout(*args: Any, layout: Any, **options: Any) -> Any:
+    """ATen's form also names the layout."""
+    return OPERATORS["sparse_coo_tensor"](*args, **options)
+
+
 @define_factory("sparse_coo_tensor")
 def sparse_coo_tensor(
     indices: Any,

@@ -12,7 +12,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import Reach, Setting, StaticWalk
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.origins import joins
-from tensorscript.ir.analysis.points_to import Flow
+from tensorscript.ir.analysis.points_to import Flow, reachable
 from tensorscript.ir.edit.dependence_masks import computed_flags
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
@@ -60,6 +60,10 @@ class _Bits:
     def around(self, value: SSAValue) -> int:
         """A bit for what a joined value may be, which gets anywhere but through that value."""
         origins = [it for it in origins_of(value) if it is not value]
+        if isinstance(value.owner, ops.GetOp):
+            flow = self.setting.flow
+            behind = reachable([flow.nodes[value]], flow.sources) - {value}
+            origins += [it for it in behind if isinstance(it, SSAValue)]
         bit = self._new(origins) if origins else 0
         self.setting.absorbed[value] = self.setting.absorbed.get(value, 0) | bit
         return bit

@@ -11,7 +11,7 @@ import sys
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -25,6 +25,7 @@ from tensorscript.frontend.core.control import paths, tree
 from tensorscript.frontend.core.control.unions import refuse_at_run_time
 from tensorscript.frontend.core.objects import attributes, containers, operators
 from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.session import CallFrame, invoke, session
 from tensorscript.frontend.core.state.values import (
     Instance,
@@ -42,6 +43,7 @@ from tensorscript.frontend.staging.numbers import Bool, BoolLike, Number
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.tracing import effect_guard
+from tensorscript.frontend.tracing.gradients import TracedModes
 from tensorscript.frontend.tracing.mirror import Mirror
 from tensorscript.frontend.tracing.proxies import TRACER, Proxy, as_index
 from tensorscript.ir.errors import CompileError
@@ -98,6 +100,7 @@ class Recorder(TorchFunctionMode):
         self.mirror = Mirror(self)
         self._base: types.FrameType | None = None
         self._visits = Counter[Hashable]()
+        self._modes = TracedModes()
 
     @contextmanager
     def running(self, around: effect_guard.Surroundings) -> Iterator[None]:
@@ -105,7 +108,7 @@ class Recorder(TorchFunctionMode):
         self._base, token = sys._getframe(2), TRACER.set(self)
         try:
             watch = effect_guard.watching(self._refuse_effect, around)
-            with torch._C._EnableTorchFunction(), self, watch:
+            with torch._C._EnableTorchFunction(), self._modes.following(), self, watch:
                 yield
         finally:
             TRACER.reset(token)
@@ -272,7 +275,11 @@ class Recorder(TorchFunctionMode):
                 tuple(map(mirror.value, args)),
                 {key: mirror.value(it) for key, it in kwargs.items()},
             )
-            result, twins = self._logged(name, lambda: (_outcome(function, *given), mirror.twins()))
+            mode = self._modes.mode(gradients().mode)
+            with nullcontext() if mode is gradients().mode else gradients().switched(mode):
+                result, twins = self._logged(
+                    name, lambda: (_outcome(function, *given), mirror.twins())
+                )
             mirror.refresh(twins)
             if isinstance(result, Raises):
                 raise _Raised(_exception(result))
@@ -303,6 +310,8 @@ class Recorder(TorchFunctionMode):
             return self.apply(setattr, args[0], func.__self__.__name__, args[1])
         if name == "__hash__":
             return id(args[0])
+        if func is torch._C._set_grad_enabled:
+            return func(bool(*args))  # `TracedModes` follows it.
         if name in _CONVERSIONS:
             found = self.apply(_CONVERSIONS[name], *args)
             return as_index(found) if name == "__len__" else _CONVERSIONS[name](found)
@@ -312,7 +321,6 @@ class Recorder(TorchFunctionMode):
             isinstance(it, torch.Tensor | Proxy) for it in tree_leaves((args, kwargs))
         )
         if not has_tensors and id(func) not in registry.FUNCTIONS:
-            # Such as a change of the gradient mode.
             result = func(*args, **kwargs)
             if not any(isinstance(it, torch.Tensor) for it in tree_leaves(result)):
                 return result

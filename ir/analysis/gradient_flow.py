@@ -86,7 +86,8 @@ def with_gradient_flow(
         for position, root in enumerate(graph.inputs):
             if root not in roots:
                 continue
-            if op in unrecorded or op in uncertain or not reached[target] & input_bit(position):
+            is_quiet = op in unrecorded or op in uncertain or _is_detached(target, stops_at)
+            if is_quiet or not reached[target] & input_bit(position):
                 quietly.add(root)
             elif op.parent is graph.block and viewed(target)[-1] is root:
                 recorded.add(root)
@@ -104,8 +105,9 @@ def with_gradient_flow(
         mask == everything or not _may_require_grad(it)
         for mask, it in zip(results, graph.outputs, strict=True)
     )
-    used = {type(op) for op in graph.module.walk()}
-    is_custom = ops.CustomGradientOp in used
+    operations = list(graph.module.walk())
+    used = set(map(type, operations))
+    is_custom = ops.CustomGradientOp in used or any(map(_refuses_gradients, operations))
     return replace(
         graph.schema,
         written=tuple(at for value, at in positions.items() if value in written),
@@ -184,6 +186,10 @@ def _may_require_grad(value: SSAValue) -> bool:
     return holds_torch_tensors(value, floating=True)
 
 
+def _refuses_gradients(op: Operation) -> bool:
+    return isinstance(op, ops.CompositeOp) and op.function.data == "custom_gradient"
+
+
 def _is_new(value: SSAValue) -> bool:
     is_tensor = is_allocated(value) and not isinstance(value.type, ListType)
     return is_tensor or isinstance(value.owner, ops.CompositeOp)
@@ -196,7 +202,7 @@ def _is_detached(value: SSAValue, stops_at: Callable[[SSAValue], bool]) -> bool:
 
 def passed_on(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Each value that the operation computes from or forwards, with the value that it gives."""
-    if isinstance(op, ops.RegionOp) and ops.composite_name(op) != "custom_gradient":
+    if isinstance(op, ops.RegionOp) and not _refuses_gradients(op):
         yield from joins(op)
     elif isinstance(op, ops.CallOp):
         block = op.function().body.block

@@ -98,6 +98,12 @@ def test_a_write_to_a_leaf_raises_as_in_pytorch():
     assert w.is_leaf
 
 
+def test_a_write_through_detach_is_not_one_to_the_leaf():
+    table = nn.Embedding(3, 2, max_norm=0.1)
+    ts.script(table)(torch.tensor([1])).sum().backward()
+    assert table.weight.grad.tolist() == [[0, 0], [1, 1], [0, 0]]
+
+
 def test_running_statistics_stay_outside_autograd():
     norm = nn.BatchNorm1d(2)
     assert ts.script(norm)(torch.randn(3, 2, requires_grad=True)).requires_grad

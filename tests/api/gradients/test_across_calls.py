@@ -168,6 +168,20 @@ def test_the_tape_goes_with_the_graph():
         gc.enable()
 
 
+def test_a_trace_follows_the_modes_and_refuses_what_it_cannot_see():
+    def scaled(x):
+        with torch.no_grad():
+            scale = x.exp()
+        return x * scale
+
+    x = torch.ones(2, requires_grad=True)
+    with torch.no_grad():
+        fast = ts.trace(scaled, [(x,)])
+    assert_close(torch.autograd.grad(fast(x).sum(), x)[0], x.exp())
+    with pytest.raises(ts.CompileError, match="does not see the `backward` of Reversed"):
+        ts.trace(lambda x: Reversed.apply(x), [(x,)])(x).sum().backward()
+
+
 def test_a_backward_hook_is_refused():
     model = nn.Sequential(nn.Linear(2, 2))
     fast = ts.script(model)

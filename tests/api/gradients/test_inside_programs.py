@@ -490,6 +490,13 @@ def under_two_names(x):
     return grad((x * chosen).sum(), chosen)
 
 
+def by_an_item_that_data_picks(x):
+    states = [state := leaf(x)]
+    for _ in range(len(x) + 6):
+        states.append(state := state.tanh())
+    return grad(state.sum(), states[int(x[0])], allow_unused=True)
+
+
 @torch.enable_grad()
 def test_what_is_not_modelled_is_refused():
     layer = nn.Linear(3, 1)
@@ -498,6 +505,7 @@ def test_what_is_not_modelled_is_refused():
         "register a hook": hooked,
         "not known when compiling": in_an_unknown_mode,
         "another name": under_two_names,
+        "a list has given": by_an_item_that_data_picks,
         "backward hook": lambda x: grad(layer(x), layer.weight),
         "outlives": lambda x: grad(Logged.apply(y := leaf(x)).sum(), y),
     }

@@ -279,7 +279,7 @@ def _with_defaults(forward: Any, args: tuple[Value, ...], kwargs: Any) -> tuple[
 
 @implements(vars(torch.autograd.Function)["apply"].__func__)
 @from_source
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     if not _takes_a_context(cls):
         args = _with_defaults(cls.forward, args, kwargs)
     context: Any = Context(args)

@@ -14,13 +14,16 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import expect
 from tensorscript.frontend.staging.registry import method, raw
 from tensorscript.frontend.staging.stage import check, stage
+from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.edit.structure import body_of
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import CallableGraph, Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Parameter
+from tensorscript.ir.types import TensorType
 
 
 @method(CallableGraph, "__call__")
@@ -39,7 +42,19 @@ def _call_graph(callee: CallableGraph, /, *args: Any, **kwargs: Any) -> Any:
     pairs = zip(graph.schema.parameters, values, strict=True)
     inputs = [leaf for parameter, value in pairs for leaf in _leaves(parameter, value, named)]
     result = settled(with_origins(graph.schema.result, session().site()), stored=True)
-    return rebuild(result, iter(_inline(graph, inputs)))
+    outputs = _inline(graph, inputs)
+    if not graph.schema.is_differentiable:
+        outputs = [_without_gradient(graph, inputs, it) for it in outputs]
+    return rebuild(result, iter(outputs))
+
+
+def _without_gradient(graph: Graph, inputs: Sequence[SSAValue], output: SSAValue) -> SSAValue:
+    if not (holds_torch_tensors(output, floating=True) and isinstance(output.type, TensorType)):
+        return output
+    reason = f"the graph {graph.schema.name} does not say where gradients stop"
+    tensors = [it for it in inputs if isinstance(it.type, TensorType)]
+    hint = "Call the program that it came from."
+    return refusing(reason, hint, tensors, [output], stage().builder)[0]
 
 
 def _require_inlinable(graph: Graph) -> None:

@@ -32,7 +32,11 @@ class TextPrinter(Printer):
     """An IR printer that accepts a lone surrogate in a file's name, which xDSL's own refuses."""
 
     def print_string_literal(self, string: str) -> None:
-        self.print_bytes_literal(string.encode("utf-8", "surrogatepass"))
+        # xDSL prints byte by byte, and each operation's location has a file's name.
+        if string.isascii() and string.isprintable() and '"' not in string and "\\" not in string:
+            self.print_string(f'"{string}"')
+        else:
+            self.print_bytes_literal(string.encode("utf-8", "surrogatepass"))
 
 
 class _Lexer(MLIRLexer):

@@ -143,7 +143,8 @@ def parameters_for(program: object, calls: Sequence[Call]) -> list[Parameter]:
         spec = specs.join_all(map(spec_of, values))
         if parameter.name in unused and type(parameter.default) in specs.LITERALS:
             spec = specs.Constant(parameter.default)
-        if parameter.kind is parameter.VAR_KEYWORD and not any(values):
+        is_options = parameter.name in unused and type(parameter.default) is dict
+        if (parameter.kind is parameter.VAR_KEYWORD or is_options) and not any(values):
             spec = specs.Record(DICT, "dict", (), ())
         kind, tracked = parameter.kind.name, max(map(requires_grad_of, values))
         parameters.append(Parameter(parameter.name, spec, kind, parameter.default, tracked))

@@ -16,6 +16,7 @@ from tensorscript.frontend.core.objects.rebinding import (
     replace_references,
     value_of,
 )
+from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.readings import as_array
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.control import either
@@ -91,7 +92,9 @@ def assign_data(x: Tensor, value: Any) -> None:
     fits = x.dtype == value.dtype and sizes_equal(x.shape, value.shape)
     if fits is True and _shows_all_of(value, x):
         return  # as after `x.data += y`
-    if x.is_another or session().outside.source_tensor(value_of(x)) is None:
+    is_held = session().outside.source_tensor(value_of(x)) is not None
+    # A leaf must stay the tensor that has the `grad`.
+    if x.is_another or not (is_held or (fits is not False and gradients().is_own_leaf(x))):
         either(
             x.dtype in INEXACT and fits,
             # A gradient still goes to where the old elements came from.

@@ -7,6 +7,7 @@ through a tape. But they would also fold an input that is a constant, or merge t
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.ir import ops
@@ -25,6 +26,8 @@ from tensorscript.passes.loops.licm import LoopInvariants
 from tensorscript.passes.memory.whole_writes import rename_whole_writes
 from tensorscript.passes.sizes.shapes import Shapes
 
+# The attribute of a sealed custom gradient that numbers its region.
+_REGION = "region"
 _PASSES = (
     Canonicalize().run,
     Shapes(symbols=False).run,
@@ -138,35 +141,40 @@ def _sealed(graph: Graph) -> Iterator[bool]:
         yield False
         return
     nested = set(inner)
-    regions = dict(_seal(op) for op in customs if op not in nested)
+    outermost = [op for op in customs if op not in nested]
+    regions = [_seal(op, number) for number, op in enumerate(outermost)]
     yield True
-    for op in [op for op in graph.module.walk() if op in regions]:
-        assert isinstance(op, SealedOp)
-        _unseal(op, *regions[op])
+    # A pass may have copied some.
+    for op in [op for op in graph.module.walk() if _REGION in op.attributes]:
+        number = op.attributes[_REGION]
+        assert isinstance(op, SealedOp) and isinstance(number, IntAttr)
+        _unseal(op, regions[number.data].clone())
 
 
-def _seal(op: ops.CustomGradientOp) -> tuple[Operation, tuple[Block, int]]:
-    captured, block = structure.captured_by(op), op.backward.block
+def _seal(op: ops.CustomGradientOp, number: int) -> Region:
+    """Gives the region, which takes what it had captured as further arguments."""
+    captured, region = structure.captured_by(op), op.backward
+    block = region.block
     parameters = {value: block.insert_arg(value.type, len(block.args)) for value in captured}
     for inner in block.walk():
         inner.operands = [parameters.get(value, value) for value in inner.operands]
-    op.backward.detach_block(block)
+    op.detach_region(region)
     sealed = SealedOp.of([*op.operands, *captured], op.result_types, count=op.count.data)
+    sealed.attributes[_REGION] = IntAttr(number)
     _replace(op, sealed)
-    return sealed, (block, len(captured))
+    return region
 
 
-def _unseal(op: SealedOp, block: Block, count: int) -> None:
-    kept = len(op.operands) - count
-    for parameter, value in zip(
-        block.args[len(block.args) - count :], op.operands[kept:], strict=True
-    ):
+def _unseal(op: SealedOp, region: Region) -> None:
+    parameters = region.block.args[2 * len(op.results) :]
+    kept = len(op.operands) - len(parameters)
+    for parameter, value in zip(parameters, op.operands[kept:], strict=True):
         parameter.replace_all_uses_with(value)
-        block.erase_arg(parameter)
-    custom = ops.CustomGradientOp.of(
-        op.operands[:kept], op.result_types, [Region(block)], count=op.count.data
+        region.block.erase_arg(parameter)
+    count = op.count.data
+    _replace(
+        op, ops.CustomGradientOp.of(op.operands[:kept], op.result_types, [region], count=count)
     )
-    _replace(op, custom)
 
 
 def _replace(old: Operation, new: Operation) -> None:

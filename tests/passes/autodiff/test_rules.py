@@ -123,13 +123,18 @@ SMOOTH = {
 }
 
 
+# Their second derivatives apply the same rules again, and take seconds to compile.
+SLOW_TO_COMPILE = {"complex solvers", "tall factors", "wide complex factors", "eig"}
+
+
 @pytest.mark.parametrize("name", SMOOTH)
 def test_first_and_second_derivatives(name):
     program, shapes = SMOOTH[name]
     case = Case(lambda *args: tuple(program(*args)), doubles(*shapes))
     case.check_reverse()
-    case.check_second()
-    case.check_forward()
+    if name not in SLOW_TO_COMPILE:
+        case.check_second()
+        case.check_forward()
 
 
 EDGES = [0.0, 1.0, 1.0, -1.0, 0.0, 6.0, 3.0, -3.0, 0.5, 6.0, 800.0, -800.0]

@@ -88,6 +88,8 @@ _ALL = [
     *_for_matrices("slogdet", "a"),
     # The lower factor.
     *_for_matrices("cholesky", "a"),
+    # `a` is the lower factor.
+    *_for_matrices("cholesky_solve", "a", "b"),
     # Both factors in one matrix, and LAPACK's pivots.
     *_for_matrices("lu", "a"),
     *_for_matrices("qr", "a", complete=BOOL),
@@ -105,6 +107,7 @@ _ALL = [
         for name, operands in {
             "clamp_min": "x bound",
             "clamp_max": "x bound",
+            "clamp": "x low high",
             "hardtanh": "x low high",
             "where": "condition chosen otherwise",
             "log_sigmoid": "x",
@@ -117,6 +120,8 @@ _ALL = [
             "xlog1py": "x y",
             "binary_cross_entropy": "x target",
             "median": "x",
+            # A copy of `value`, whose derivative is `slope` times that of `x`.
+            "with_slope": "value x slope",
             # `x` less its mean, times the inverse deviation, which has size 1 on the mean's axes.
             "standardise": "x scale",
             # The negation of the first.
@@ -133,12 +138,13 @@ _ALL = [
         {"padding_idx": INT, "scale_grad_by_freq": BOOL},
         is_transient=True,
     ),
-    # A copy of `target` after a `ts.scatter`, whose indices follow the values.
+    # A copy of `target` after a `ts.scatter`, whose indices follow the values. With "anew",
+    # what the target holds at those places does not count.
     *(
         Composite(
             f"scatter_{combine}", ("target", "values"), {"axis": INT}, None, is_transient=True
         )
-        for combine in ("mul", "max", "min")
+        for combine in ("mul", "max", "min", "max_anew", "min_anew")
     ),
     # The memory of `x`, under a name through which no gradient reaches `x`.
     Composite("stop_gradient", ("x",), is_transient=True),

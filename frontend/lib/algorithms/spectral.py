@@ -208,6 +208,9 @@ def _values_and_vectors(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     values, long, rotations = _orthogonal_rows(known_as(wide, [*batch, least, None]))
     lengths = sqrt(prims.reduce(squared_size(long), "add", [-1], keep=True))
     long = divided(long, prims.where(lengths == 0, 1, lengths))
+    # LAPACK takes the unit vectors for a matrix of zeros.
+    is_zero = prims.reduce(lengths, "add", [-2], keep=True) == 0
+    long = prims.where(is_zero, identity(a, *long.shape[-2:]), long)
     u = either(rows >= columns, lambda: swap_axes(long), lambda: adjoint(rotations))
     vh = either(rows >= columns, lambda: conjugate(rotations), lambda: long)
     return known_as(u, [*batch, rows, least]), values, known_as(vh, [*batch, least, columns])
@@ -222,10 +225,10 @@ def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
 
 @composite("pinv")
 def pseudo_inverse(
-    a: Tensor, error: Error, relative: Any, absolute: Any = 0.0
+    a: Tensor, error: Error, relative: Any, absolute: Any = 0.0, *, is_hermitian: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The pseudo-inverse, which leaves out what is not `significant`, and the singular values."""
-    u, values, vh = svd(a, error)
+    u, values, vh = svd(hermitian(a) if is_hermitian else a, error)
     inverted = prims.where(significant(values, relative, absolute), 1 / values, 0)
     scaled = adjoint(vh).each(lambda part: part * prims.unsqueeze(inverted, -2))
     return prims.matmul(scaled, adjoint(u)), values

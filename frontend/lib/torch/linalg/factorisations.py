@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging, basics, linalg
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
@@ -159,7 +160,7 @@ def _solve_with_factors(
 ) -> Any:
     packed, pivots, info = lu_factor_ex(square(A), True, check_errors)
     solution = for_either_shape(A, B, lambda b: lu_solve(packed, pivots, b, left=left))
-    return solution, packed, pivots, info
+    return solution, detach(packed), pivots, info
 
 
 @define("linalg_solve_ex")
@@ -237,4 +238,8 @@ def ormqr(
 
 @define("linalg_householder_product", "orgqr")
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
-    return ormqr(input, tau, linalg.identity(matrix(input), *input.shape[-2:]))
+    rows, columns = matrix(input).shape[-2:]
+    require(tau.ndim == input.ndim - 1, "tau must have one dimension fewer than the input")
+    count = tau.shape[-1]
+    require((count <= columns) & (columns <= rows), "the reflections do not fit the matrix")
+    return ormqr(prims.narrow(input, -1, 0, count), tau, linalg.identity(input, rows, columns))

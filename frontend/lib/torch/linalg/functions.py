@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import eigen, linalg, spectral
 from tensorscript.frontend.lib.algorithms.basics import (
     adjoint,
@@ -41,6 +42,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
@@ -127,9 +129,12 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 
 @define("cholesky_solve")
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    lower = adjoint(square(input2)) if upper else input2
-    halfway = solve_triangular(lower, input, upper=False)
-    return solve_triangular(adjoint(lower), halfway, upper=True)
+    return _solve_by_factor(adjoint(square(input2)) if upper else input2, input)
+
+
+@composite("cholesky_solve")
+def _solve_by_factor(a: Tensor, b: Tensor) -> Tensor:
+    return solve_triangular(adjoint(a), solve_triangular(a, b, upper=False), upper=True)
 
 
 @define("cholesky_inverse")
@@ -229,9 +234,9 @@ def pinv(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Tensor:
-    a = spectral.hermitian(square(input)) if hermitian else matrix(input)
-    tolerances = _tolerances(a, atol, rtol if rcond is None else rcond)
-    return spectral.pseudo_inverse(a, FAILURE, *tolerances)[0]
+    tolerances = _tolerances(matrix(input), atol, rtol if rcond is None else rcond)
+    a = square(input) if hermitian else input
+    return spectral.pseudo_inverse(a, FAILURE, *tolerances, is_hermitian=hermitian)[0]
 
 
 @define("pinverse")
@@ -274,7 +279,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
             at(x, -1, 0) if is_vector else x,
             either(is_determined, lambda: misses, lambda: full([0], 0, misses.dtype)),
             rank if has_rank else full([0], 0, "int64"),
-            svdvals(input) if has_values else full([0], 0, misses.dtype),
+            svdvals(detach(input)) if has_values else full([0], 0, misses.dtype),
         )
 
     return either(

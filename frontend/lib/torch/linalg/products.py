@@ -38,7 +38,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 )
 from tensorscript.frontend.lib.torch.math import binary, reductions
 from tensorscript.frontend.lib.torch.tensor.views import broadcast_tensors
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import INEXACT, NUMERIC
 from tensorscript.frontend.staging.numbers import select, to_int
 from tensorscript.frontend.staging.stage import check
@@ -276,6 +276,10 @@ def cdist(x1: Tensor, x2: Tensor, p: Real = 2, compute_mode: str = "") -> Tensor
     x2 = with_sizes(x2, [*x2.shape[:-1], x1.shape[-1]])
     gaps = prims.unsqueeze(x1, -2) - prims.unsqueeze(x2, -3)
     distances = reductions.vector_norm(gaps, p, [-1])
+    if (p == math.inf) is True:
+        # Unlike in a norm, each of the tied differences gets the whole gradient.
+        tied = prims.where(abs(gaps) == prims.unsqueeze(distances, -1), abs(gaps), 0)
+        return kinks.with_slope(distances, reductions.total(tied, [-1]))
     if (p == 0) is False:
         return distances
     # Unlike a norm, this does not count a NaN as one difference.

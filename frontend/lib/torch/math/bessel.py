@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _FAR = 25.0
 _HANKEL_TERMS = 20
 # An integrand that has fallen by this power of e no longer counts.
 _NEGLIGIBLE = 40.0
+_constant = partial(special, has_gradient=False)
 
 
 def _integral(
@@ -76,12 +78,13 @@ def _scaled_growing(order: int, x: Tensor) -> Tensor:
     """I, times exp(-|x|)."""
 
     def integrand(x: Tensor, t: Tensor) -> Tensor:
-        return unary.exp(x * (unary.cos(t) - 1)) * (x * unary.square(unary.sin(t)) if order else 1)
+        factor = x * unary.square(unary.sin(t)) if order else 1
+        return unary.exp(abs(x) * (unary.cos(t) - 1)) * factor
 
     size = abs(x)
     far = polynomial(-1 / size, _hankel_terms(order)) * unary.rsqrt(size * math.tau)
-    result = prims.where(size < _FAR, _integral(integrand, size, math.pi) / math.pi, far)
-    return binary.copysign(result, x) if order else result
+    near = _integral(integrand, x, math.pi) / math.pi
+    return prims.where(size < _FAR, near, binary.copysign(far, x) if order else far)
 
 
 def _scaled_decaying(order: float, x: Tensor) -> Tensor:
@@ -100,16 +103,17 @@ def _growing(order: int, x: Tensor) -> Tensor:
 
 
 def _define_order(order: int) -> None:
-    @special(f"special_bessel_j{order}")
+    @_constant(f"special_bessel_j{order}")
     def first_kind(x: Tensor) -> Tensor:
         result = _first_kind(order, abs(x))
         return result * unary.sign(x) if order else result
 
-    special(f"special_bessel_y{order}")(lambda x: _second_kind(order, x))
+    _constant(f"special_bessel_y{order}")(lambda x: _second_kind(order, x))
     special(f"special_i{order}e")(lambda x: _scaled_growing(order, x))
-    special(f"special_i{order}", f"special_modified_bessel_i{order}")(lambda x: _growing(order, x))
-    special(f"special_scaled_modified_bessel_k{order}")(lambda x: _scaled_decaying(order, x))
-    special(f"special_modified_bessel_k{order}")(
+    special(f"special_i{order}")(lambda x: _growing(order, x))
+    _constant(f"special_modified_bessel_i{order}")(lambda x: _growing(order, x))
+    _constant(f"special_scaled_modified_bessel_k{order}")(lambda x: _scaled_decaying(order, x))
+    _constant(f"special_modified_bessel_k{order}")(
         lambda x: _scaled_decaying(order, x) * unary.exp(-x)
     )
 
@@ -119,12 +123,12 @@ _define_order(1)
 special("i0")(lambda x: _growing(0, x))
 
 
-@special("special_spherical_bessel_j0")
+@_constant("special_spherical_bessel_j0")
 def _spherical(x: Tensor) -> Tensor:
     return prims.where(unary.isinf(x), 0, prims.where(x == 0, 1, unary.sin(x) / x))
 
 
-@special("special_airy_ai")
+@_constant("special_airy_ai")
 def _airy(x: Tensor) -> Tensor:
     size = abs(x)
     phase = size * unary.sqrt(size) * (2 / 3)

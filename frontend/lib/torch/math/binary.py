@@ -215,7 +215,7 @@ def _extreme(pick: Binary, *names: str) -> Binary:
 
 
 def _ignoring_nan(pick: Binary) -> Binary:
-    return lambda a, b: prims.where(a != a, b, prims.where(b != b, a, pick(a, b)))
+    return lambda a, b: prims.where(b != b, a, prims.where(a != a, b, pick(a, b)))
 
 
 larger = _extreme(maximum, "maximum", "max")
@@ -267,18 +267,15 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 
 @define_exact("clamp", "clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    limits = [
-        (pick, end)
-        for pick, end in ((kinks.at_least, min), (kinks.at_most, max))
-        if end is not None
-    ]
-    require(bool(limits), "at least one of 'min' or 'max' must not be None")
-    dtype = result_type(input, *(end for _, end in limits))
-    result = prims.cast(input, dtype)
-    for pick, end in limits:
-        checked = end if isinstance(end, Tensor) or dtype in FLOATS else representable(end, dtype)
-        result = pick(result, convert(checked, dtype))
-    return result
+    ends = [end for end in (min, max) if end is not None]
+    require(bool(ends), "at least one of 'min' or 'max' must not be None")
+    dtype = result_type(input, *ends)
+    if dtype not in FLOATS:
+        ends = [end if isinstance(end, Tensor) else representable(end, dtype) for end in ends]
+    x, first, *rest = (convert(it, dtype) for it in (input, *ends))
+    if rest:
+        return kinks.between(x, first, *rest)
+    return kinks.at_most(x, first) if min is None else kinks.at_least(x, first)
 
 
 @define_exact("clamp_min")

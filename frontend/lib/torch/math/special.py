@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms.basics import any_true, maximum, minimum, over_all, spread
 from tensorscript.frontend.lib.algorithms.control import for_range, repeat_while
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
@@ -14,7 +15,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import floating, promote_to_
 from tensorscript.frontend.lib.torch.binding.parameters import Operand
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor import views
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import float_limits
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
@@ -28,13 +29,16 @@ _LARGE = 12
 _MOST_TERMS = 10_000
 
 
-def special(*names: str) -> Callable[[unary.Unary], unary.Unary]:
-    """Define a function of one float64 tensor for every dtype."""
+def special(*names: str, has_gradient: bool = True) -> Callable[[unary.Unary], unary.Unary]:
+    """Define a function of one float64 tensor for every dtype.
+
+    PyTorch takes the results of some such functions as constants.
+    """
 
     def register(compute: unary.Unary) -> unary.Unary:
         @define_exact(*names)
         def apply(input: Tensor) -> Tensor:
-            x = floating(input)
+            x = floating(input if has_gradient else detach(input))
             return prims.cast(compute(prims.cast(x, "float64")), x.dtype)
 
         return compute
@@ -52,6 +56,13 @@ def _special_pair(*names: str) -> Callable[[binary.Binary], binary.Binary]:
         return compute
 
     return register
+
+
+def _by_second(name: str, value: Tensor, first: Tensor, second: Tensor, slope: Tensor) -> Tensor:
+    """The value of a function that PyTorch differentiates only by its second argument."""
+    reason = f"{name} has no derivative by its first argument"
+    refused = kinks.without_derivative(first, reason, "Detach that argument.")
+    return kinks.with_slope(value, second + refused, slope)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -81,13 +92,21 @@ def _inverse_erfc(tail: Tensor, rest: Tensor) -> Tensor:
 
 @special("erfinv", "special_erfinv")
 def erfinv(x: Tensor) -> Tensor:
-    return binary.copysign(_inverse_erfc(1 - abs(x), abs(x)), x)
+    y = binary.copysign(_inverse_erfc(1 - abs(x), abs(x)), x)
+    return kinks.with_slope(y, x, unary.exp(y * y) * (math.sqrt(math.pi) / 2))
 
 
 @special("special_ndtri")
 def ndtri(p: Tensor) -> Tensor:
     y = _inverse_erfc(minimum(p, 1 - p) * 2, abs(p * 2 - 1))
-    return binary.copysign(y * math.sqrt(2), p - 0.5)
+    slope = unary.exp(y * y) * math.sqrt(math.tau)
+    return kinks.with_slope(binary.copysign(y * math.sqrt(2), p - 0.5), p, slope)
+
+
+@special("special_entr")
+def _entropy(x: Tensor) -> Tensor:
+    value = prims.where(x < 0, -math.inf, prims.where(x == 0, 0, -x * unary.log(x)))
+    return kinks.with_slope(value, x, -1 - unary.log(x))
 
 
 def _is_pole(x: Tensor) -> Tensor:
@@ -107,6 +126,10 @@ def digamma(x: Tensor) -> Tensor:
 
 
 @_special_pair("special_zeta")
+def _zeta_with_slope(s: Tensor, q: Tensor) -> Tensor:
+    return _by_second("zeta", zeta(s, q), s, q, -s * zeta(s + 1, q))
+
+
 def zeta(s: Tensor, q: Tensor) -> Tensor:
     """Hurwitz's zeta function: its first terms, and the rest by the Euler-Maclaurin formula."""
     is_defined = (s > 1) & ((q > 0) | ((s == unary.floor(s)) & ~_is_pole(q)))
@@ -179,7 +202,9 @@ def _incomplete_gamma(a: Tensor, x: Tensor, *, lower: bool) -> Tensor:
     far = prims.where(unary.isposinf(x) | (a == 0), 0, far)
     near = prims.where(a == 0, prims.where(x > 0, 1, x * math.nan), near)
     result = prims.where(is_near, near, 1 - far) if lower else prims.where(is_near, 1 - near, far)
-    return prims.where(~(a < 0) & (x >= 0) & ~(unary.isinf(a) & unary.isinf(x)), result, math.nan)
+    result = prims.where(~(a < 0) & (x >= 0) & ~(unary.isinf(a) & unary.isinf(x)), result, math.nan)
+    slope = unary.exp((a - 1) * unary.log(x) - x - unary.lgamma(a))
+    return _by_second("igamma" if lower else "igammac", result, a, x, slope if lower else -slope)
 
 
 _special_pair("igamma", "special_gammainc")(functools.partial(_incomplete_gamma, lower=True))
@@ -210,7 +235,7 @@ _FAMILIES: dict[str, tuple[unary.Unary, Recurrence]] = {
 def _define_polynomial(name: str, first: unary.Unary, following: Recurrence) -> None:
     @_special_pair(f"special_{name}")
     def evaluate(x: Tensor, n: Tensor) -> Tensor:
-        x, degrees = x * 2 - 1 if name.startswith("shifted") else x, prims.cast(n, "int64")
+        x, degrees = detach(x * 2 - 1 if name.startswith("shifted") else x), prims.cast(n, "int64")
         earlier, latest = full(x.shape, 1, x.dtype), prims.copy(first(x))
 
         def raise_degree(done: Any) -> None:
@@ -258,4 +283,5 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     gap = unary.exp2(exponents - prims.cast(is_denser, x.dtype) - (limits.nmant + 1))
     moved = x + direction * maximum(gap, float(limits.smallest_subnormal))
     moved = prims.where(unary.isinf(x), unary.sign(x) * float(limits.max), moved)
-    return prims.where((start == goal) | unary.isnan(goal), goal, prims.cast(moved, start.dtype))
+    found = prims.where((start == goal) | unary.isnan(goal), goal, prims.cast(moved, start.dtype))
+    return kinks.with_slope(found, prims.where(start == goal, 0, start))

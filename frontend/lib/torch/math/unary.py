@@ -180,7 +180,7 @@ def angle(input: Tensor) -> Tensor:
     x = floating(input)
     if isinstance(x, ComplexTensor):
         return elementwise(ops.Atan2Op, x.imag, x.real)
-    return prims.where(isnan(x), x, prims.cast(x < 0, x.dtype) * math.pi)
+    return prims.where(isnan(x), math.nan, prims.cast(x < 0, x.dtype) * math.pi)
 
 
 def _classifier(name: str, on_floats: Unary, otherwise: bool) -> Unary:

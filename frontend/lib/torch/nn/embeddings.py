@@ -4,6 +4,7 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
+from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import spread
 from tensorscript.frontend.lib.algorithms.sorting import search_sorted
 from tensorscript.frontend.lib.torch.binding.axes import (
@@ -17,7 +18,7 @@ from tensorscript.frontend.lib.torch.binding.definitions import define, stands_f
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, Scalar
 from tensorscript.frontend.lib.torch.math import reductions
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index, index_reduce_
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int, same_int, select
@@ -99,4 +100,16 @@ def embedding_bag(
     how = choice("mode", mode, {"sum": "sum", "mean": "mean", "max": "amax"})
     result = full([count + 1, weight.shape[1]], 0, weight.dtype)
     index_reduce_(result, 0, bags, rows, how, include_self=False)
+    if mode == "max":
+        result = kinks.with_slope(result, _first_maxima(rows, bags, result))
     return prims.narrow(result, 0, 0, count)
+
+
+def _first_maxima(rows: Tensor, bags: Tensor, maxima: Tensor) -> Tensor:
+    """The maxima again, each read from the first row of its bag that has it."""
+    length, places = rows.shape[0], spread(iota(rows.shape[0]), after=1)
+    is_largest = rows == prims.gather(maxima, [bags], checked=False)
+    first = full(maxima.shape, length, "int64")
+    prims.scatter(first, [bags], prims.where(is_largest, places, length), 0, "min", checked=False)
+    padded = arranging.pad(rows, [(0, 1), (0, 0)])
+    return arranging.take_along_axis(padded, first, 0, checked=False)

@@ -37,7 +37,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import Integer, Real
 from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.nn import activations
 from tensorscript.frontend.lib.torch.tensor.creation import as_tensor
-from tensorscript.frontend.lib.torch.tensor.indexing import masked_scatter_
+from tensorscript.frontend.lib.torch.tensor.indexing import checked_index, masked_scatter_
 from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import FLOATS
@@ -97,8 +97,9 @@ def smooth_l1_loss(
     input: Tensor, target: Tensor, reduction: int = _MEAN, beta: Real = 1.0
 ) -> Tensor:
     require(beta >= 0, "smooth_l1_loss does not support negative values for beta.")
-    gap = abs(require_float(binary.sub(input, target)))
-    return _reduced(prims.where(gap < beta, gap * gap * 0.5 / beta, gap - 0.5 * beta), reduction)
+    gap = require_float(binary.sub(input, target))
+    losses = prims.where(abs(gap) >= beta, abs(gap) - 0.5 * beta, gap * gap * 0.5 / beta)
+    return _reduced(losses, reduction)
 
 
 @_define_loss("huber_loss")
@@ -151,6 +152,31 @@ def binary_cross_entropy_with_logits(
         log_chance = log_chance * ((prims.cast(pos_weight, x.dtype) - 1) * shares + 1)
     losses = _weighted((1 - shares) * x - log_chance, weight)
     return prims.cast(_reduced(losses, reduction), target.dtype)
+
+
+@_define_loss("multi_margin_loss")
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: Real = 1,
+    margin: Real = 1,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    require((p == 1) | (p == 2), "only p == 1 and p == 2 supported")
+    require(input.ndim <= 2 and target.ndim <= 1, "expected a matrix of scores and a vector")
+    require_same_dtype(require_float(input), weight)
+    x = spread(input, 2 - input.ndim)
+    count, classes = x.shape
+    require(classes > 0, "expected at least one class")
+    labels = checked_index(with_sizes(at_least_vector(target), [count]), classes, RuntimeError)
+    places = spread(labels, after=1)
+    gaps = margin - arranging.take_along_axis(x, places, 1, checked=False) + x
+    costs = binary.power(prims.where((gaps > 0) & (places != iota(classes)), gaps, 0), p)
+    losses = reductions.mean(costs, [1])
+    if weight is not None:
+        losses = losses * prims.gather(with_sizes(weight, [classes]), [labels], checked=False)
+    return _reduced(losses if target.ndim else at(losses, 0, 0), reduction)
 
 
 @_define_loss("multilabel_margin_loss")

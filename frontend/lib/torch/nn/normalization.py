@@ -84,9 +84,9 @@ def native_layer_norm(
     input: Tensor, normalized_shape: Integers, weight: Tensor | None, bias: Tensor | None, eps: Real
 ) -> tuple[Tensor, Tensor, Tensor]:
     result = layer_norm(input, normalized_shape, weight, bias, eps)
-    axes = range(-len(normalized_shape), 0)
-    scale = unary.rsqrt(reductions.variance(input, axes, 0, True) + eps)
-    return result, reductions.mean(input, axes, True), scale
+    x, axes = detach(input), range(-len(normalized_shape), 0)
+    scale = unary.rsqrt(reductions.variance(x, axes, 0, True) + eps)
+    return result, reductions.mean(x, axes, True), scale
 
 
 @define("rms_norm")
@@ -142,7 +142,7 @@ def native_group_norm(
     group: Integer,
     eps: Real,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    groups = prims.flatten(views.unflatten(input, 1, [group, -1]), 2)
+    groups = prims.flatten(views.unflatten(detach(input), 1, [group, -1]), 2)
     scale = unary.rsqrt(reductions.variance(groups, [2], 0, False) + eps)
     return group_norm(input, group, weight, bias, eps), reductions.mean(groups, [2]), scale
 
@@ -221,9 +221,9 @@ def native_batch_norm(
     )
     if not training:
         return result, full([0], 0, input.dtype), full([0], 0, input.dtype)
-    axes = [0, *range(2, input.ndim)]
-    variance = in_float32(reductions.variance)(input, axes, 0, False)
-    return result, reductions.mean(input, axes), unary.rsqrt(variance + eps)
+    x, axes = detach(input), [0, *range(2, input.ndim)]
+    variance = in_float32(reductions.variance)(x, axes, 0, False)
+    return result, reductions.mean(x, axes), unary.rsqrt(variance + eps)
 
 
 @define("_native_batch_norm_legit")

@@ -47,7 +47,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import unary
 from tensorscript.frontend.lib.torch.math.binary import is_exactly
 from tensorscript.frontend.lib.torch.tensor import creation, joining
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.memory_notes import is_contiguous
 from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
 from tensorscript.frontend.staging.tensors import Tensor
@@ -256,7 +256,8 @@ def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool
         low, span = (0.0, size - 1) if align_corners else (-0.5, size)
         phase = abs(place - low) % (2 * max_int(span, 1))
         place = minimum(phase, 2 * span - phase) + low
-    return place if padding == _ZEROS else clip(place, 0, size - 1)
+    # A position on the border has no gradient.
+    return place if padding == _ZEROS else kinks.pointwise("hardtanh", clip, place, 0, size - 1)
 
 
 def _grid_taps(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging, indexing
 from tensorscript.frontend.lib.algorithms.bad_indices import is_handled, store_rows_before_bad_index
 from tensorscript.frontend.lib.algorithms.basics import maximum, over_all, positions, spread
@@ -43,7 +44,8 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor import joining, views
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.dtypes import FLOATS
+from tensorscript.frontend.staging.composites import named
+from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import assume, is_number, max_int, select
 from tensorscript.frontend.staging.tensors import Tensor
@@ -178,11 +180,21 @@ def _reduce_into(
     x: Tensor, places: list[Tensor], axis: int, values: Tensor, reduce: str, include_self: bool
 ) -> None:
     combine = combining(x, choice("reduce", reduce, _REDUCTIONS))
-    if not include_self:
-        worst = -math.inf if combine == "max" else math.inf
-        start = {"add": 0, "mul": 1}.get(combine, worst if x.dtype in FLOATS else values)
-        prims.scatter(x, places, start, axis, checked=False)
-    prims.scatter(x, places, values, axis, combine, checked=False)
+
+    def scattered(target: Tensor) -> Tensor:
+        if not include_self:
+            worst = -math.inf if combine == "max" else math.inf
+            start = {"add": 0, "mul": 1}.get(combine, worst if x.dtype in FLOATS else values)
+            prims.scatter(target, places, start, axis, checked=False)
+        prims.scatter(target, places, values, axis, combine, checked=False)
+        return target
+
+    if include_self or combine not in ("max", "min") or x.dtype not in FLOATS:
+        scattered(x)
+    else:
+        name, operands = f"scatter_{combine}_anew", [x, values, *places]
+        result = named(name, operands, [axis_of(x, axis)], lambda: scattered(prims.copy(x)))
+        prims.write(x, result)
     if reduce == "mean":
         counts = full(x.shape, int(include_self), x.dtype)
         prims.scatter(counts, places, 1, axis, "add", checked=False)
@@ -274,8 +286,19 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
     fill = binary.fill_value(value, x.dtype)
     if axis_of(x, dim) == 0:
         store_rows_before_bad_index(x, index, fill, "set", IndexError, wrap=True)
-    prims.scatter(x, [_index_vector(x, dim, index, wrap=True)], fill, dim, checked=False)
+    places = _index_vector(x, dim, index, wrap=True)
+    if isinstance(value, Tensor) and x.dtype in INEXACT:
+        fill = _counted_once(fill, places, x.shape[dim], x.ndim - 1 - axis_of(x, dim))
+    prims.scatter(x, [places], fill, dim, checked=False)
     return input
+
+
+def _counted_once(fill: Tensor, places: Tensor, size: Any, later_axes: int) -> Tensor:
+    """The value for each place. Of places that repeat, only one gives it a gradient."""
+    turns, owners = iota(places.shape[0]), full([size], 0, "int64")
+    prims.scatter(owners, [places], turns, checked=False)
+    is_owner = prims.gather(owners, [places], checked=False) == turns
+    return prims.where(spread(is_owner, after=later_axes), fill, detach(fill))
 
 
 @define("take")

@@ -13,7 +13,7 @@ from fuzzing.programs import Program, Statement, line
 _PARAMETERS = "x, y, w, picks, n, flag"
 _START = [
     "a, b, c, d = x * 1, x.sin() + y, x @ w, torch.ones_like(x)",
-    "u, v, s, k, items = y * 1, w.sum(0), y.mean(), 0.5, [x.cos()]",
+    "u, v, s, k, trips, items = y * 1, w.sum(0), y.mean(), 0.5, 0, [x.cos()]",
 ]
 _LEAVES = "x, y, w = inputs = [it.detach().requires_grad_() for it in (x, y, w)]"
 _OUTPUTS = ["a", "b", "c", "d", "u", "v", "s", "torch.stack(items)"]
@@ -26,7 +26,16 @@ _ENDINGS = [
     ("{outputs}", 1),
     ("{outputs}", 2),
     ("slopes({outputs}, [x, y, w], True)", 1),
+    ("{outputs}", 0),
 ]
+# For a program that takes no derivative, and whose caller takes none.
+_FORWARD_MODE = """
+plain = program
+
+def program(x, y, w, *others):
+    tangents = x.cos(), y.cos(), w.cos()
+    return torch.func.jvp(lambda *inputs: plain(*inputs, *others), (x, y, w), tangents)[1]
+"""
 # Rows, columns, `n` and `flag` of each call.
 _CALLS = [(3, 4, 2, True), (4, 5, 1, False), (2, 3, 0, True), (3, 2, 3, False)]
 _LARGEST = 1e4
@@ -116,9 +125,11 @@ _RULES = {
         "{M} = items.pop() if len(items) > 1 else {M}", "items.reverse()", "items = [{m}, {e}]",
         "{M} = sum(items[1:], {e})",
     ],
+    "failing": ["{M}[n + 1] += {r} * 1", "{R} = {m}[n + 1] * {r}", "{M} = items[n] * {z}"],
     "branch": ["if flag:", "if n > 1:", "if {z} > 0.05:", "if {m}.sum() > 0.05:"],
     "loop": [
         "for _ in range(n):", "for _ in range(2):", "for {M} in items[:2]:", "for {R} in {m}:",
+        "while (trips := trips + 1) < 5 and {z} > -0.3:",
     ],
 }  # fmt: skip
 
@@ -157,10 +168,12 @@ class _Writer:
         self.random = random.Random(seed)
         ending, order = _ENDINGS[seed % len(_ENDINGS)]
         outputs = ", ".join(self.random.sample(_OUTPUTS, self.random.randint(2, 6)))
-        start, result = _START if order else [_LEAVES, *_START], ending.format(outputs=f"[{outputs}]")
+        start = [_LEAVES, *_START] if "inputs" in ending else _START
+        result = ending.format(outputs=f"[{outputs}]")
         calls = _random_calls(seed, order > 0)
         self.program = Program(_HEAD, _PARAMETERS, start, [], result, calls)
         self.program.around = _differentiating(order)
+        self.program.tail = "" if order or "inputs" in ending else _FORWARD_MODE
 
     def fill(self, kind):
         writer = self
@@ -180,8 +193,12 @@ class _Writer:
         if depth > 1 or chance.random() < 0.6:
             return line(self.fill(chance.choice(["assignment"] * 2 + ["write"] * 2 + ["list"])))
         body, kind = self.block(depth + 1), chance.random()
+        if kind < 0.1:
+            body.insert(chance.randint(0, len(body)), line(self.fill("failing")))
+            return Statement([("try:", body), ("except IndexError:", self.block(depth + 1))])
         if kind < 0.4:
-            otherwise = [("else:", self.block(depth + 1))] if kind < 0.2 else []
+            body += [line(f"return {self.program.result}")] * (kind > 0.37)
+            otherwise = [("else:", self.block(depth + 1))] if kind < 0.25 else []
             return Statement([(self.fill("branch"), body), *otherwise])
         if kind < 0.5:
             return Statement([("with torch.no_grad():", body)])

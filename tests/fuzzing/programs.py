@@ -49,12 +49,13 @@ class Program:
     result: str
     calls: list[tuple]
     draws: bool = False
+    tail: str = ""
     around: Callable = lambda function: function
 
     def source(self):
         body = [*map(line, self.start), *self.body, line(f"return {self.result}")]
         function = Statement([(f"def program({self.parameters}):", body)])
-        return "\n".join([self.head, *function.lines(0), ""])
+        return "\n".join([self.head, *function.lines(0), self.tail])
 
     def results(self):
         """What Python gives for each call, or the exception that it raises."""

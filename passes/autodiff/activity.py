@@ -125,6 +125,11 @@ class Activity:
             return not self.active.isdisjoint(op.arguments)
         return any(self.is_active(inner) for region in op.regions for inner in region.ops)
 
+    def functions(self) -> list[FuncOp]:
+        """The functions to differentiate. They may call each other, so that is all or none."""
+        calls = (op for found in self.calls.values() for op in found)
+        return list(self.calls) if any(map(self.is_active, calls)) else []
+
     def active_operands(self, op: Operation) -> list[bool]:
         """For each operand of an active operation that computes, whether it has a derivative."""
         if isinstance(op, ops.BitcastOp):

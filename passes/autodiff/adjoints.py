@@ -35,6 +35,9 @@ _BATCHED_ROWS = 512
 # A matrix with a side shorter than this is as cheap to add to as its rows are to keep.
 _THIN = 8
 
+# For each matrix from outside a loop, the lists of the operands of its waiting products.
+Waiting = dict[SSAValue, tuple[Expr, Expr]]
+
 
 class Cotangent(NamedTuple):
     """A value's gradient."""
@@ -74,35 +77,34 @@ class _Frame:
     forward: Block | None
     backward: Block
     is_loop: bool = False
-    # For each matrix from outside this loop, the lists of the operands of its waiting products.
-    waiting: dict[SSAValue, tuple[Expr, Expr]] = field(default_factory=dict)
+    waiting: Waiting = field(default_factory=dict)
 
 
 class Adjoints:
     """The gradients of one function's values, as far as the backward pass has come."""
 
     def __init__(self, shadows: Shadows, views: Views, build: Builder) -> None:
-        self._shadows, self._activity, self._views = shadows, shadows.activity, views
+        self._shadows, self.activity, self._views = shadows, shadows.activity, views
         self._build = build
         self._frames = [_Frame(None, build.block)]
         self._sums: dict[SSAValue, _Sum] = {}
 
     @contextmanager
-    def inside(self, forward: Block, backward: Block) -> Iterator[None]:
-        """Build the reverse of a branch or a loop's body. Add its operation before `finish`."""
+    def inside(self, forward: Block, backward: Block) -> Iterator[Waiting]:
+        """Build the reverse of a branch or a loop's body. Gives what `finish` takes after it."""
         self._frames.append(_Frame(forward, backward, isinstance(forward.parent_op(), ops.LoopOp)))
         with self._build.inside(backward):
-            yield
-        self._left = self._frames.pop()
+            yield self._frames[-1].waiting
+        self._frames.pop()
 
-    def finish_loop(self) -> None:
-        """Compute the products that are still waiting after the loop that was just added."""
-        for value, lists in self._left.waiting.items():
+    def finish(self, waiting: Waiting) -> None:
+        """Compute the products that are still waiting after a loop."""
+        for value, lists in waiting.items():
             with only_if(lists[0].length() > 0):
                 self._multiply(self.accumulator(value), *lists)
 
     def add(self, value: SSAValue, part: Contribution, doubts: Doubts) -> None:
-        activity = self._activity
+        activity = self.activity
         if value not in activity.active:
             return
         depth = self._depth(value)
@@ -121,7 +123,7 @@ class Adjoints:
         if isinstance(part, Piece):
             found.pieces.append(part)
         else:
-            found.add(dense(part, self._expr(value)))
+            found.add(dense(part, self.expr(value)))
         return None
 
     def pass_on(self, view: SSAValue, part: Contribution, doubts: Doubts) -> None:
@@ -136,7 +138,7 @@ class Adjoints:
         if found is None:
             return
         if found.buffer is None and self._is_plain_view(view):
-            found.join(self._expr(view), with_gaps=False)
+            found.join(self.expr(view), with_gaps=False)
             while found.pieces:
                 self.pass_on(view, found.pieces.pop(), found.doubts)
         if total := self.take(view):
@@ -147,7 +149,7 @@ class Adjoints:
         found = self._sums.pop(value, None)
         if found is None:
             return None
-        like = self._expr(value)
+        like = self.expr(value)
         found.join(like, with_gaps=True)
         if found.pieces:
             self._flush(found, like)
@@ -159,7 +161,7 @@ class Adjoints:
 
     def current(self, value: SSAValue) -> Cotangent | None:
         """The gradient so far of a tensor that is written. Later additions may change it."""
-        root = self._activity.root(value)
+        root = self.activity.root(value)
         found = self._sums.get(root)
         if self.is_here(root):
             if found is None:
@@ -175,31 +177,31 @@ class Adjoints:
 
     def is_here(self, root: SSAValue) -> bool:
         """Whether only the present block knows its gradient, so that it can be taken."""
-        return root not in self._activity.shared and self._depth(root) == len(self._frames) - 1
+        return root not in self.activity.shared and self._depth(root) == len(self._frames) - 1
 
     def accumulator(self, value: SSAValue) -> Expr:
         """A tensor that holds the value's gradient so far, and that takes additions in place."""
         if self._is_plain_view(value):
             assert isinstance(value.owner, Operation)
             return replayed(value.owner, self.accumulator(source_of(value)))
-        if value in self._activity.shared:
-            return self._expr(self._shadows.twin(value))
+        if value in self.activity.shared:
+            return self.expr(self._shadows.twin(value))
         found = self._sums.setdefault(value, _Sum())
         with self._build.inside(self._frames[self._depth(value)].backward):
-            return self._flush(found, self._expr(value))
+            return self._flush(found, self.expr(value))
 
     def lend(self, value: SSAValue, buffer: SSAValue) -> None:
         """Have the value's gradient added to this tensor, by `settle` at the latest."""
-        self._sums[value] = _Sum(buffer=self._expr(buffer))
+        self._sums[value] = _Sum(buffer=self.expr(buffer))
 
     def settle(self, value: SSAValue) -> None:
-        self._flush(self._sums.pop(value), self._expr(value))
+        self._flush(self._sums.pop(value), self.expr(value))
 
-    def _expr(self, value: SSAValue) -> Expr:
+    def expr(self, value: SSAValue) -> Expr:
         return Expr(self._build, value)
 
     def _is_plain_view(self, value: SSAValue) -> bool:
-        return self._activity.is_view(value) and not self._activity.overlaps(value)
+        return self.activity.is_view(value) and not self.activity.overlaps(value)
 
     def _depth(self, value: SSAValue) -> int:
         block = structure.home(value)
@@ -225,7 +227,7 @@ class Adjoints:
         loops = [at for at in range(depth + 1, len(frames)) if frames[at].is_loop]
         is_thin = any(it.dims[1] is not None and it.dims[1] < _THIN for it in (left, right))
         is_tall = (left.dims[0] or 0) * 4 > _BATCHED_ROWS
-        if not loops or is_thin or is_tall or self._activity.is_mutable(value):
+        if not loops or is_thin or is_tall or self.activity.is_mutable(value):
             return False
         waiting = frames[loops[0]].waiting
         if value not in waiting:

@@ -35,8 +35,7 @@ def analyse(
         activity = Activity(history.operations, values[: len(inputs)], values[len(inputs) :])
         if _open_up(graph, activity):
             continue
-        calls = [op for found in activity.calls.values() for op in found]
-        if has_own_functions or not any(map(activity.is_active, calls)):
+        if has_own_functions or not activity.functions():
             _require_one_trip(history, activity)
             return history, activity
         _copy_functions(graph, history, activity)
@@ -92,13 +91,14 @@ def _copy_functions(graph: Graph, history: History, activity: Activity) -> None:
     for function in activity.calls:
         name = function.sym_name.data
         names[name] = next(it for n in range(len(taken) + 1) if (it := f"{name}.{n}") not in taken)
-    copies = [function.clone() for function in activity.calls]
-    for copy in copies:
+    twins: dict[Operation, Operation] = {}
+    for function in activity.calls:
+        copy = function.clone()
         copy.sym_name = StringAttr(names[copy.sym_name.data])
         graph.module.body.block.add_op(copy)
-    for op in (inner for outer in (*history.operations, *copies) for inner in outer.walk()):
-        if isinstance(op, ops.CallOp) and op.callee.data in names:
-            op.callee = StringAttr(names[op.callee.data])
+        twins.update(zip(function.walk(), copy.walk(), strict=True))
+    for op in (op for calls in activity.calls.values() for op in calls):
+        twins.get(op, op).properties["callee"] = StringAttr(names[op.callee.data])
 
 
 def _require_one_trip(history: History, activity: Activity) -> None:

@@ -12,6 +12,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import references
+from tensorscript.ir.types import TensorType, innermost_type
 
 
 class History:
@@ -84,8 +85,8 @@ def function_of(op: Operation) -> Operation:
 class Overwrites:
     """Tells which memory changes between an operation and the backward pass, which is at `end`.
 
-    Unlike the alias database, it takes the entry's arguments to be apart. Where they are not,
-    PyTorch refuses the backward pass.
+    Unlike the alias database, it takes the tensors that PyTorch passes to be apart. Where they are
+    not, PyTorch refuses the backward pass.
     """
 
     def __init__(self, graph: Graph, end: Operation) -> None:
@@ -119,7 +120,9 @@ class Overwrites:
 
     def _may_reach(self, writer: Operation, value: SSAValue) -> bool:
         aliases = self.aliases
-        if not isinstance(writer, ops.Op) or not writer.WRITES:
+        found = innermost_type(value.type)
+        is_torch = isinstance(found, TensorType) and found.kind == "torch"
+        if not (is_torch and isinstance(writer, ops.Op) and writer.WRITES):
             return True
         return not aliases.roots(writer.operands[0]).isdisjoint(aliases.roots(value))
 

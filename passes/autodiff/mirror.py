@@ -30,6 +30,10 @@ class Mirror(ABC):
     def __init__(self, history: History, activity: Activity) -> None:
         self.history, self.activity = history, activity
         self.twins: dict[SSAValue, SSAValue] = {}
+        # The values with a twin whose definition is not in the history.
+        self.earlier: list[SSAValue] = []
+        # For each function, the positions of the parameters and the results that have twins.
+        self._slots: dict[FuncOp, tuple[list[int], list[int]]] = {}
 
     @abstractmethod
     def has_twin(self, value: SSAValue) -> bool: ...
@@ -61,13 +65,15 @@ class Mirror(ABC):
             build = self.history.after(value)
             if source is None:
                 self.twins[value] = self.blank(Expr(build, value)).value
+                if value.owner not in self.activity.positions:
+                    self.earlier.append(value)
             else:
                 assert isinstance(value.owner, Operation)
                 self.twins[value] = replayed(value.owner, Expr(build, source)).value
         return self.twins[value]
 
     def run(self) -> None:
-        functions = [it for it, calls in self.activity.calls.items() if self._any_active(calls)]
+        functions = self.activity.functions()
         self._slots = {function: self._signature(function) for function in functions}
         self._operations(self.history.operations)
         for function in functions:
@@ -76,11 +82,8 @@ class Mirror(ABC):
             self._pass(structure.terminator(block), self._slots[function][1])
             structure.update_function_type(function)
 
-    def _any_active(self, operations: Iterable[Operation]) -> bool:
-        return any(map(self.activity.is_active, operations))
-
     def _signature(self, function: FuncOp) -> tuple[list[int], list[int]]:
-        """Add parameters, and give the positions of the parameters and results with twins."""
+        """Add the parameters' twins, and give the function's slots."""
         block, calls = function.body.block, self.activity.calls[function]
         taken = [it.index for it in block.args if self.has_twin(it)]
         for at in taken:

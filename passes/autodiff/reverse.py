@@ -10,7 +10,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of, type_of_tensor
+from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
@@ -23,12 +23,19 @@ from tensorscript.passes.autodiff.doubts import (
     of_operand,
     of_sum,
 )
-from tensorscript.passes.autodiff.expressions import Expr, Size, each_trip, where, without_symbols
+from tensorscript.passes.autodiff.expressions import Expr, Size, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites, after
 from tensorscript.passes.autodiff.mirror import list_of
-from tensorscript.passes.autodiff.shadows import Shadows, add_to_shadow, copied_list, emptied
+from tensorscript.passes.autodiff.shadows import (
+    Shadows,
+    add_parts,
+    add_to_shadow,
+    copied_list,
+    emptied,
+)
 from tensorscript.passes.autodiff.tape import Tape
 from tensorscript.passes.autodiff.views import Views
+from tensorscript.passes.autodiff.writes import undo_scatter, undo_write
 
 
 class BackwardPass:
@@ -77,6 +84,8 @@ class BackwardPass:
         sweep.operations(self.history.operations)
         self.build.location = self.history.end.location
         found = [sweep.gradient_of(value) for value in inputs]
+        for value in self.shadows.earlier if self.is_repeated else ():
+            emptied(Expr(self.build, self.shadows.twin(value)), value.type)
         for function, backward in self.functions.items():
             with self.build.inside(backward.body.block):
                 _Sweep(self, at_entry=at_entry).function(function, backward)
@@ -94,9 +103,8 @@ class BackwardPass:
 
     def _declare_functions(self) -> None:
         """A function's reverse takes a place on the tape, cotangents, and tensors to add to."""
-        for function, calls in self.activity.calls.items():
-            if not any(map(self.activity.is_active, calls)):
-                continue
+        for function in self.activity.functions():
+            calls = self.activity.calls[function]
             seeds = [calls[0].results[at].type for at in self.seeded_results(function)]
             summed = filter(self.is_summed, function.body.block.args)
             totals = [self.shadows.twin_type(it.type) for it in summed]
@@ -227,9 +235,9 @@ class _Sweep:
         elif isinstance(op, ops.CallOp):
             self._call(op)
         elif isinstance(op, ops.WriteOp):
-            self._write(op)
+            self._absorbed.update(undo_write(op, self._adjoints))
         elif isinstance(op, ops.ScatterOp):
-            self._scatter(op)
+            undo_scatter(op, [self._as_it_was(it, op) for it in op.indices], self._adjoints)
         elif isinstance(op, ops.ViewOp | ops.ViewOrCopyOp):
             self._view(op)
         elif isinstance(op, ops.GetOp):
@@ -283,38 +291,6 @@ class _Sweep:
         elif (total := self._take(op.result)) and op.source in self._activity.active:
             self._adjoints.pass_on(op.result, *total)
 
-    def _write(self, op: ops.WriteOp) -> None:
-        adjoints, target, source = self._adjoints, op.target, op.source
-        if source is target:  # the second half of `x[i] += y`
-            return
-        if (added := _increment(op)) is not None:
-            assert isinstance(source.owner, ops.AddOp | ops.SubOp)
-            self._absorbed.add(source.owner)
-            total = adjoints.current(target) if added in self._activity.active else None
-            if total:
-                g = -total.value if isinstance(source.owner, ops.SubOp) else total.value.copy()
-                adjoints.add(added, g.summed_to(self._expr(added).dims), total.doubts)
-            return
-        if self._activity.root(target) is target and adjoints.is_here(target):
-            total = adjoints.take(target)
-        elif total := adjoints.current(target):
-            total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.doubts)
-        if total and source in self._activity.active:
-            adjoints.add(source, total.value.summed_to(self._expr(source).dims), total.doubts)
-
-    def _scatter(self, op: ops.ScatterOp) -> None:
-        if (total := self._adjoints.current(op.target)) is None:
-            return
-        indices, axis = [self._as_it_was(index, op) for index in op.indices], op.axis.data
-        g = total.value.gather(indices, axis)
-        if op.combine.data == "set":
-            held = self._adjoints.accumulator(op.target)
-            # PyTorch gives a gradient to values that a later one overwrites too.
-            if type_of_tensor(op.target).kind != "torch" and op.values in self._activity.active:
-                g = _of_last_stores(g, held, indices, axis)
-            held.scatter(0, indices, axis, "set")
-        self._adjoints.add(op.values, g.summed_to(self._expr(op.values).dims), total.doubts)
-
     def _item(self, op: ops.GetOp) -> None:
         if self._is_lent(op):
             self._adjoints.settle(op.result)
@@ -337,7 +313,7 @@ class _Sweep:
         elif isinstance(op, ops.FromListOp):
             add_to_shadow(shadows, total.value.widened().emit(ops.ToListOp))
         else:
-            _add_parts(shadows, total.value, op)
+            add_parts(shadows, total.value, op)
 
     def _branch(self, op: ops.IfOp) -> None:
         totals = [self._summed(result) for result in op.results]
@@ -358,7 +334,7 @@ class _Sweep:
         types = [without_symbols(op.results[at].type) for at in slots]
         trips, outer = self._expr(_trips_made(op)), self._outer
         self._outer = outer or op
-        with self._adjoints.inside(body, block := loop_body(types)):
+        with self._adjoints.inside(body, block := loop_body(types)) as waiting:
             trip = trips - 1 - self._expr(block.args[0])
             seeds = [
                 (ops.yielded(op.body)[at + 1], Cotangent(self._expr(carried), total.doubts))
@@ -372,7 +348,7 @@ class _Sweep:
         self._outer = outer
         initial = (total.value.value for total in last)
         results = build.add(ops.LoopOp, trips.value, True, *initial, types=types, blocks=[block])
-        self._adjoints.finish_loop()
+        self._adjoints.finish(waiting)
         for at, result, total in zip(slots, results, first, strict=True):
             self._adjoints.add(op.initial[at], self._expr(result), total.doubts)
 
@@ -413,19 +389,6 @@ class _Sweep:
         self._tape.restore_function(forward, backward.body.block)
 
 
-def _increment(op: ops.WriteOp) -> SSAValue | None:
-    """What the write adds to its target or takes off, if it is `target += x` or `target -= x`."""
-    total = op.source.owner
-    if not isinstance(total, ops.AddOp | ops.SubOp) or not op.source.has_one_use():
-        return None
-    if total.lhs is not op.target or total.parent is not op.parent:
-        return None
-    between = total.next_op
-    while isinstance(between, ops.ValueOp) and not between.WRITES:
-        between = between.next_op
-    return total.rhs if between is op else None
-
-
 def _trips_made(op: ops.LoopOp) -> SSAValue:
     if structure.runs_every_trip(op):
         return op.trips
@@ -435,33 +398,3 @@ def _trips_made(op: ops.LoopOp) -> SSAValue:
     body.insert_arg(INT, len(body.args))
     structure.add_operands(end, [Builder.before(end).value(ops.AddOp, body.args[0], 1)])
     return structure.add_result(op, INT)
-
-
-def _of_last_stores(g: Expr, scratch: Expr, indices: Sequence[Expr], axis: int) -> Expr:
-    """Zero for each value of a scatter that a later one replaces. It writes where that does."""
-    rank = max(index.rank for index in indices)
-    last: Expr | None = None
-    # One axis at a time, so that the positions stay exact as floats.
-    for along in range(axis, axis + rank):
-        if g.dims[along] != 1:
-            places = g.positions(along).cast(g.dtype)
-            scratch.scatter(places, indices, axis, "set")
-            is_last = scratch.gather(indices, axis).equals(places)
-            last = is_last if last is None else last & is_last
-    return g if last is None else where(last, g, 0)
-
-
-def _add_parts(shadows: Expr, g: Expr, op: ops.ConcatListOp) -> None:
-    """Add to the shadow of each item its part of the gradient of their concatenation."""
-    build, axis = g.build, op.axis.data
-    if op.stack.data:
-        with each_trip(build, shadows.length()) as at:
-            add_to_shadow(shadows.get(at), g.select(axis, at))
-        return
-    with build.inside(loop_body([INT])) as body:
-        at, start = (Expr(build, argument) for argument in body.args)
-        shadow = shadows.get(at)
-        length = shadow.size(axis)
-        add_to_shadow(shadow, g.narrow(axis, start, length))
-        build.add(ops.YieldOp, True, (start + length).value)
-    build.add(ops.LoopOp, shadows.length().value, True, 0, types=[INT], blocks=[body])

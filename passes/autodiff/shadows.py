@@ -11,9 +11,9 @@ from functools import partial
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.builder import Builder
+from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.ops.lists import item_type
-from tensorscript.ir.types import FLOAT, ListType, TensorType, tensor_type
+from tensorscript.ir.types import FLOAT, INT, ListType, TensorType, tensor_type
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.collecting import is_collected
 from tensorscript.passes.autodiff.contributions import replayed
@@ -116,3 +116,19 @@ def emptied(shadow: Expr, found: Attribute) -> Expr:
     held = shadow.item() if found == FLOAT else shadow.copy()
     shadow.write(0)
     return held
+
+
+def add_parts(shadows: Expr, g: Expr, op: ops.ConcatListOp) -> None:
+    """Add to the shadow of each item its part of the gradient of their concatenation."""
+    build, axis = g.build, op.axis.data
+    if op.stack.data:
+        with each_trip(build, shadows.length()) as at:
+            add_to_shadow(shadows.get(at), g.select(axis, at))
+        return
+    with build.inside(loop_body([INT])) as body:
+        at, start = (Expr(build, argument) for argument in body.args)
+        shadow = shadows.get(at)
+        length = shadow.size(axis)
+        add_to_shadow(shadow, g.narrow(axis, start, length))
+        build.add(ops.YieldOp, True, (start + length).value)
+    build.add(ops.LoopOp, shadows.length().value, True, 0, types=[INT], blocks=[body])

@@ -96,6 +96,25 @@ def test_numpy_gradients_agree_with_differences(program):
     assert (found * direction).sum() == pytest.approx((ahead - behind) / 2e-6, 1e-6)
 
 
+def swapping(x, spare):
+    old, new = x.copy(), spare
+    for _ in range(len(x)):
+        new[:] = np.sin(old) + new * old
+        old, new = new, old
+    return old * 1
+
+
+def test_a_tape_serves_again_when_another_argument_is_written():
+    x, spare, seed = (it.numpy() for it in doubles(3, 3, 3))
+    parts = split(build_graph(swapping, [(x, spare), (x[:2], spare[:2])]), [0], [0])
+    given = [x, spare.copy()]
+    taken = [*(given[at] for at in parts.kept), *Interpreter(parts.forward)(given)[1:], seed]
+    ahead, behind = (swapping(x + step, spare.copy()) for step in (1e-6, -1e-6))
+    for _ in range(2):
+        (found,) = Interpreter(parts.backward)(taken)
+        np.testing.assert_allclose(found, seed * (ahead - behind) / 2e-6, 1e-6)
+
+
 def through_bits(x):
     return x.view(np.int64).copy().view(np.float64).sum()
 

@@ -153,6 +153,16 @@ def folded(x, y):
     return torch.tanh(folded(x[: len(x) // 2], y) * 0.5 + folded(x[len(x) // 2 :], y.sin()))
 
 
+def depth(count):
+    return (
+        0 if count < 1 else 1 + depth(count // 2) + len(folded(torch.ones(count, 2), torch.ones(2)))
+    )
+
+
+def two_recursions(x, y):
+    return folded(x, y) * depth(len(x))
+
+
 def fill(out, x, y):
     if len(x):
         out[0] = (x[0] * y).sin()
@@ -217,6 +227,7 @@ PROGRAMS = [
     writes_to_items,
     nested_lists,
     folded,
+    two_recursions,
     recursion_that_writes,
     forks,
     stops,

@@ -19,6 +19,7 @@ from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.torch_arrays import array_of, memory_of
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
 # It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
@@ -81,3 +82,8 @@ def warning_filters() -> list[object]:
 
 def logs_at(name: str, level: int) -> list[object]:
     return [sys.modules["logging"].getLogger(name).isEnabledFor(level)]
+
+
+def is_plain_leaf(tensor: "torch.Tensor") -> list[object]:
+    """Whether its gradient only goes to its `grad`."""
+    return [tensor.is_leaf and not (tensor._backward_hooks or tensor._post_accumulate_grad_hooks)]

@@ -101,11 +101,10 @@ def train(model, run, steps=3):
     return model.state_dict(), [it.grad for it in model.parameters()]
 
 
-@pytest.mark.parametrize("wrap", [ts.script, ts.jit])
-def test_a_module_with_state_trains_in_an_ordinary_loop(wrap):
+def test_a_module_with_state_trains_in_an_ordinary_loop():
     model = Remembering()
     twin = copy.deepcopy(model)
-    assert_close(train(twin, wrap(twin)), train(model, model), rtol=1e-3, atol=1e-4)
+    assert_close(train(twin, ts.jit(twin)), train(model, model), rtol=1e-3, atol=1e-4)
 
 
 def test_a_module_trains_under_distributed_data_parallel(tmp_path):

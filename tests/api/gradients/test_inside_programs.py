@@ -391,6 +391,12 @@ def test_a_program_raises_as_pytorch_does(function):
             ts.script(function)(torch.ones(3))
 
 
+def test_a_snapshot_raises_for_a_missing_path_when_it_is_called():
+    fast = ts.compile(no_path, [(torch.ones(3),)])
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        fast(torch.ones(3))
+
+
 class Forces(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))

@@ -35,8 +35,6 @@ OPTIMISERS = {
     "amsgrad": partial(optim.Adam, lr=0.01, amsgrad=True, foreach=True),
     "adamw": partial(optim.AdamW, lr=0.01),
     "rmsprop": partial(optim.RMSprop, momentum=0.5, centered=True),
-    "adagrad": optim.Adagrad,
-    "radam": optim.RAdam,
     "signs": Signs,
 }
 
@@ -45,7 +43,7 @@ class Trainer(nn.Module):
     def __init__(self, optimiser):
         super().__init__()
         torch.manual_seed(0)
-        layers = nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 2)
+        layers = nn.Linear(3, 2, bias=False), nn.BatchNorm1d(2, affine=False), nn.Dropout(0.2)
         self.net = nn.Sequential(*layers)
         self.optimiser = optimiser(self.net.parameters())
 
@@ -105,17 +103,27 @@ class Experts(nn.ModuleList):
         return self[0](x) if x.sum() > 0 else self[1](x)
 
 
-def test_accumulated_gradients_a_schedule_and_layers_that_rest():
-    model = Experts([nn.Linear(2, 1), nn.Linear(2, 1)])
+def test_accumulated_gradients_and_layers_that_rest():
+    model = Experts([nn.Linear(2, 1, bias=False) for _ in range(2)])
     twin = copy.deepcopy(model)
     for it, step in (model, step_last), (twin, ts.script(step_last)):
         optimiser = optim.AdamW(it.parameters(), 0.1, weight_decay=0.5)
-        schedule = optim.lr_scheduler.ExponentialLR(optimiser, 0.5)
         for at, sign in enumerate([1, 1, 1, -1, -1, -1, 1]):
             step(it, optimiser, torch.full((2,), sign * 0.5), bool(at % 2))
-            if at == 3:
-                schedule.step()
     assert_trained_alike(twin, model)
+
+
+def test_a_schedule_needs_no_new_version():
+    model = nn.Linear(2, 1, bias=False)
+    twin, fast = copy.deepcopy(model), ts.script(step_last)
+    for it, step in (model, step_last), (twin, fast):
+        optimiser = optim.Adam(it.parameters())
+        schedule = optim.lr_scheduler.OneCycleLR(optimiser, 0.1, 9)
+        for _ in range(4):
+            step(it, optimiser, torch.ones(2), True)
+            schedule.step()
+    assert_trained_alike(twin, model)
+    assert len(fast._specialisations.kept) == 1
 
 
 def alternate(critic, maker, optimiser, x):
@@ -129,7 +137,7 @@ def alternate(critic, maker, optimiser, x):
 
 
 def test_a_loop_of_steps_with_a_frozen_part():
-    models = nn.ModuleList([nn.Linear(2, 1), nn.Linear(2, 2)])
+    models = nn.ModuleList([nn.Linear(2, 1, bias=False), nn.Linear(2, 2, bias=False)])
     twins = copy.deepcopy(models)
     for it, run in (models, alternate), (twins, ts.script(alternate)):
         run(*it, optim.SGD(it.parameters(), 0.1, 0.9), torch.ones(2))

@@ -16,6 +16,7 @@ from tensorscript.frontend.core.state.gradients import (
     gradients,
     values_of,
 )
+from tensorscript.frontend.core.state.readings import is_plain_leaf
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Value, expect
 from tensorscript.frontend.lib.algorithms.control import either
@@ -33,7 +34,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.numbers import Bool, BoolLike, operand
+from tensorscript.frontend.staging.numbers import Bool, BoolLike
 from tensorscript.frontend.staging.registry import from_source, implements, method
 from tensorscript.frontend.staging.stage import stage, tick
 from tensorscript.frontend.staging.tensors import Tensor
@@ -83,8 +84,11 @@ def _seed(output: Tensor, given: Tensor | None) -> Tensor:
 
 
 def _require_path(is_there: BoolLike, message: str) -> None:
-    """It raises only when the program runs, so that a wrong guess does not hide what follows."""
-    require(Bool(operand(False)) if is_there is False else is_there, message)
+    """It raises only when the program runs: until the graph is whole, the answer is a guess."""
+    if is_there is False and not session().handlers:
+        stage().builder.add(ops.CheckOp, False, error="RuntimeError", message=message)
+    else:
+        require(is_there, message)
 
 
 def _require_tracked(outputs: Sequence[Tensor], reached: Sequence[BoolLike]) -> None:
@@ -153,6 +157,8 @@ def grad(
             f"The differentiated Tensor at index {position} appears to not have been used in the "
             "graph. Set allow_unused=True if this is the desired behavior.",
         )
+    for x in starts:
+        _require_plain_leaf(x)
     made = _gradients(ends, starts, seeds, keeps_graph)
     if gives_zeros or not allow_unused:
         return tuple(made)
@@ -202,20 +208,17 @@ def _changed_in_place() -> list[Any]:
     return [entry for entry in session().speculation.state.values() if entry.place is None]
 
 
-def _require_plain_leaf(leaf: Leaf) -> None:
-    if (source := source_of(leaf.tensor)) is None:
+def _require_plain_leaf(x: Tensor) -> None:
+    """PyTorch would run a weight's hooks, and go on into the graph that it came from."""
+    if (source := source_of(x)) is None:
         return
-    read = partial(_is_plain_leaf, source)
-    session().outside.guard((id(source), "hooks"), read)
+    outside = session().outside
+    outside.guard((id(source), "hooks"), read := partial(is_plain_leaf, source))
     if not read()[0]:
         raise CompileError(
-            f"`backward` reaches {leaf.fields.label}, which has a hook or is not a leaf",
-            "Call `backward` on the program's result, outside the compiled function.",
+            f"a gradient reaches {outside.name(source, '')}, which has a hook or is not a leaf",
+            "Take the gradient of the program's result, outside the compiled function.",
         )
-
-
-def _is_plain_leaf(source: torch.Tensor) -> list[object]:
-    return [source.is_leaf and not (source._backward_hooks or source._post_accumulate_grad_hooks)]
 
 
 def _add_arguments(outputs: Sequence[Tensor]) -> None:
@@ -264,7 +267,7 @@ def backward(
         gradients().accumulating.add(expect(ops.GradientOp, viewed(value_of(made[0]))[-1].owner))
     with gradients().switched(Mode.ON if keeps_graph else Mode.OFF):
         for (leaf, is_reached), gradient in zip(chosen, made, strict=True):
-            _require_plain_leaf(leaf)
+            _require_plain_leaf(leaf.tensor)
             either(is_reached, partial(_accumulate, leaf, gradient, keeps_graph), lambda: None)
 
 

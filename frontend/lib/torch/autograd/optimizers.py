@@ -17,7 +17,7 @@ from torch.optim import SGD, Optimizer
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.objects.deferred import Deferred
+from tensorscript.frontend.core.objects.deferred import Deferred, make_state
 from tensorscript.frontend.core.state import reads
 from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.places import Place
@@ -42,6 +42,8 @@ FAMILY = StandInFamily(may_be_probed=False)
 
 # Each updates every parameter on its own.
 _SEPARABLE = "SGD Adam AdamW Adamax NAdam RAdam RMSprop Adagrad Adadelta ASGD Rprop Adafactor Muon"
+# By the entry that a scheduler adds to a group, the options that it changes.
+_SCHEDULED = {"initial_lr": ("lr",), "max_momentum": ("momentum", "betas")}
 
 
 @dataclass(eq=False)
@@ -199,7 +201,23 @@ def _param_groups(optimizer: Optimizer | Instance) -> Value:
     outside.guard((id(optimizer), "groups"), lambda: [*optimizer.param_groups])
     label = f"{outside.name(optimizer, 'optimizer')}.param_groups".lstrip(".")
     groups = enumerate(optimizer.param_groups)
-    return tuple(invoke(Entries, _Table.of(group, f"{label}.{at}")) for at, group in groups)
+    tables = [_Table.of(group, f"{label}.{at}") for at, group in groups]
+    _expect_schedule(tables)
+    return tuple(invoke(Entries, table) for table in tables)
+
+
+def _expect_schedule(groups: list[_Table]) -> None:
+    """Make state of the options that a scheduler will change, so that they are no constants."""
+    state = session().speculation.state
+    count = len(state)
+    for group in groups:
+        for mark, names in _SCHEDULED.items():
+            for name in filter(group.source.__contains__, names) if mark in group.source else ():
+                place = Place(group.source, name)
+                if place.key not in state and not is_torch_tensor(place.get()):
+                    make_state(place, f"{group.fields.label}.{name}", [])
+    if len(state) > count:
+        raise Restart(None)
 
 
 def _refuse_assignment(optimizer: Any, value: Any) -> None:

@@ -22,9 +22,7 @@ def _brings_channels_forward(op: Operation) -> bool:
     """Whether it is a view, with the channels second, of an image that has them last."""
     if isinstance(op, ops.SliceOp):
         return isinstance(op.source.owner, Operation) and _brings_channels_forward(op.source.owner)
-    if not isinstance(op, ops.TransposeOp) or (rank := len(op.order.data)) < 4:
-        return False
-    return tuple(op.order.data) == (0, rank - 1, *range(1, rank - 1))
+    return isinstance(op, ops.TransposeOp) and ops.CHANNELS_LAST in op.attributes
 
 
 def choose_layouts(graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple[int, ...]]:

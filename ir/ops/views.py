@@ -20,6 +20,10 @@ from tensorscript.ir.ops.base import (
 )
 from tensorscript.ir.types import IntType, TensorType, dims_of
 
+# The attribute of a transpose whose operand is an image with its channels last. It asks a back end
+# to keep that order in what is computed from the image.
+CHANNELS_LAST = "channels_last"
+
 
 class ViewOp(TensorOp):
     """The base of the operations whose result shares the storage of `source`.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.ir import ops
@@ -158,6 +159,13 @@ class Expr:
         order = [axis for axis in range(self.rank) if axis != source % self.rank]
         order.insert(destination % self.rank, source % self.rank)
         return self.permute(order)
+
+    def as_image(self) -> "Expr":
+        """The view with the channels second, of an image that has them last."""
+        view = self.move(-1, 1)
+        assert isinstance(view.value.owner, ops.TransposeOp)
+        view.value.owner.attributes[ops.CHANNELS_LAST] = UnitAttr()
+        return view
 
     def transposed(self) -> "Expr":
         return self.move(-1, -2)

@@ -88,7 +88,7 @@ def _hand_over_tape(graph: Graph, backward: BackwardPass) -> tuple[int, ...]:
             joined.append((given, argument_for(value)))
             return joined[-1][1]
         if has_channels_last(value) and value not in graph.outputs:
-            return Expr(build, cross(given.move(1, -1).copy())).move(-1, 1).value
+            return Expr(build, cross(given.move(1, -1).copy())).as_image().value
         return cross(given)
 
     backward.tape.restore(graph.block, block, load, {}, at_hand=graph.inputs)

@@ -27,7 +27,7 @@ class _Sliding:
         x, op = self.source, self.op
         margins = zip(x.shape[2:], op.before.data, op.after.data, strict=True)
         space = [size + (before + after) for size, before, after in margins]
-        return x.full(fill, [x.size(0), *space, x.size(1)]).move(-1, 1)
+        return x.full(fill, [x.size(0), *space, x.size(1)]).as_image()
 
     def inside(self, padded: Expr) -> Expr:
         for axis, before in zip(self.axes, self.op.before.data, strict=True):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 
+import onnx
 import pytest
 import torch
 from captured import graph_of
@@ -215,3 +216,11 @@ def test_the_text_of_a_tensor_follows_the_print_options():
     script = ts.script(lambda: str(layer.weight))
     with torch._tensor_str.printoptions(precision=2, linewidth=30):
         assert script() == str(layer.weight)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_weight_that_a_hook_computes_is_no_output_of_an_onnx_model(tmp_path):
+    layer = nn.utils.weight_norm(nn.Linear(4, 3))
+    with torch.no_grad():
+        ts.export_onnx(layer, [(torch.ones(2, 4),)], tmp_path / "layer.onnx")
+    assert len(onnx.load(tmp_path / "layer.onnx").graph.output) == 1

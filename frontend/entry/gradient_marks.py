@@ -125,9 +125,10 @@ def mark_gradients(graph: Graph) -> None:
 
 def _in_unknown_mode(value: SSAValue, build: Builder) -> SSAValue:
     reason = (
-        "whether PyTorch records this is not known when compiling, or it is once_differentiable"
+        "a derivative reaches code whose gradient mode is not known when compiling, that is "
+        "once_differentiable, or that is under `no_grad` in forward mode"
     )
-    hint = "Set the mode with `with torch.no_grad():` or `with torch.enable_grad():`."
+    hint = "Set the mode with `with torch.no_grad():`, or in forward mode use `detach()`."
     return stop_gradients.refusing(reason, hint, [value], [value], build)[0]
 
 

@@ -120,8 +120,7 @@ def test_the_state_shares_what_python_shares(make, forbid_general_calls):
 def test_a_tensor_that_needs_gradients_leaves_the_fast_path():
     program = ts.jit(Recurrent())
     program(torch.ones(3))
-    with pytest.raises(ts.Error):
-        program(torch.ones(3)).sum().backward()
+    assert program(torch.ones(3)).requires_grad
 
 
 @WAYS

@@ -490,6 +490,11 @@ def in_an_unknown_mode(x):
     return grad((x * y).sum(), x)
 
 
+@torch.no_grad()
+def quietly(x):
+    return x.sin()
+
+
 def under_two_names(x):
     x = leaf(x)
     chosen = x if x.sum() > 0 else x * 2
@@ -510,6 +515,7 @@ def test_what_is_not_modelled_is_refused():
     refused = {
         "register a hook": hooked,
         "not known when compiling": in_an_unknown_mode,
+        "in forward mode": lambda x: torch.func.jvp(quietly, (x,), (x,)),
         "another name": under_two_names,
         "a list has given": by_an_item_that_data_picks,
         "backward hook": lambda x: grad(layer(x), layer.weight),

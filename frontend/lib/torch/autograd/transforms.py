@@ -7,6 +7,7 @@ from torch import nn
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state.gradients import Mode, gradients
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import DictObject, Value, expect
 from tensorscript.frontend.lib.algorithms import derivatives
@@ -56,6 +57,22 @@ def _vjp(func: Any, *primals: Any, has_aux: bool = False) -> Any:
     return (released(outputs), pull, released(aux)) if has_aux else (released(outputs), pull)
 
 
+@raw
+def _call_in_forward_mode(func: Value, args: tuple[Value, ...]) -> Value:
+    """`no_grad` does not stop a tangent, but `stop_gradient` would. So that is refused."""
+    off, unknown = gradients().emitted[Mode.OFF], gradients().emitted[Mode.UNKNOWN]
+    before = set(off)
+    result = invoke(func, *args)
+    unknown |= off - before
+    off &= before
+    return result
+
+
+@from_source
+def _in_forward_mode(func: Any) -> Any:
+    return lambda *args: _call_in_forward_mode(func, args)
+
+
 @implements(torch.func.jvp)
 @from_source
 def _jvp(
@@ -63,7 +80,7 @@ def _jvp(
 ) -> Any:
     if not isinstance(primals, tuple):
         raise RuntimeError("jvp(f, primals, tangents): Expected primals to be a tuple.")
-    found = derivatives.jvp(func, primals, tangents, has_aux, RuntimeError)
+    found = derivatives.jvp(_in_forward_mode(func), primals, tangents, has_aux, RuntimeError)
     return found if has_aux else found[:2]
 
 
@@ -88,13 +105,13 @@ def _jacrev(func: Any, argnums: Any = 0, *, has_aux: bool = False, chunk_size: A
 def _jacfwd(
     func: Any, argnums: Any = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Any:
-    return _jacobian(func, argnums, has_aux, derivatives.jacobian_by_columns)
+    return _jacobian(_in_forward_mode(func), argnums, has_aux, derivatives.jacobian_by_columns)
 
 
 @implements(torch.func.hessian)
 @from_source
 def _hessian(func: Any, argnums: Any = 0) -> Any:
-    return _jacrev(_jacrev(func, argnums), argnums)
+    return _jacrev(_jacrev(_in_forward_mode(func), argnums), argnums)
 
 
 @from_source
@@ -255,7 +272,8 @@ def _functional_vjp(func: Any, inputs: Any, v: Any = None, create_graph: bool = 
 def _functional_jvp(func: Any, inputs: Any, v: Any = None, create_graph: bool = False) -> Any:
     with torch.enable_grad():
         vector = _ones(inputs) if v is None else v
-        return _detached(_jvp(_of_tuple(func, inputs), (inputs,), (vector,)), create_graph)
+        found = derivatives.jvp(_of_tuple(func, inputs), (inputs,), (vector,), False, RuntimeError)
+        return _detached(found[:2], create_graph)
 
 
 @implements(_FUNCTIONAL.vhp, _FUNCTIONAL.hvp)

@@ -172,6 +172,16 @@ def a_leaf_updated_in_place(x):
 
 
 @program
+def a_leaf_whose_data_is_assigned(x):
+    change = torch.zeros_like(x, requires_grad=True)
+    for _ in range(len(x) + 6):
+        (x + change).sin().sum().backward()
+        change.data = (change + 0.1 * change.grad.sign()).clamp(-0.3, 0.3)
+        change.grad.zero_()
+    return change.detach()
+
+
+@program
 def through_steps_of_descent(x):
     start = w = leaf(x)
     for _ in range(len(x) + 6):

@@ -46,7 +46,13 @@ AT_TIES = {
         F.smooth_l1_loss(x + x.detach().log(), x.flip(0), reduction="none"),
         torch.fmax(x + math.nan, x.flip(0) + math.nan),
     ],
+    "guards of a decomposition": lambda x: [S.log_ndtr(x * 40)],
+    "detached storage": lambda x: [
+        x * x.detach().as_strided([12], [1]),
+        x.detach().as_strided_scatter(x[:3], [3], [2]),
+    ],
     "constants": lambda x: [
+        x * x.view(torch.int64).view(torch.float64),
         x * S.bessel_j0(x),
         x * S.hermite_polynomial_he(x, 3),
         x * torch.native_layer_norm(x, [12], None, None, 1e-5)[2],
@@ -65,6 +71,19 @@ def test_the_triangle_that_is_not_read_has_a_gradient():
     case = Case(lambda b, lower: torch.cholesky_solve(b, lower), (b, a.tril()))
     case.check_reverse()
     case.check_second()
+
+
+def test_random_draws():
+    def program(x):
+        dropped = F.alpha_dropout(x, 0.3, True) + F.feature_alpha_dropout(x, 0.4, True)
+        return dropped * torch.normal(x, x.exp())
+
+    found = []
+    for function in (program, ts.script(program)):
+        torch.manual_seed(0)
+        x = doubles((2, 3, 2))[0].requires_grad_()
+        found.append((y := function(x), torch.autograd.grad(y.sum(), x)))
+    torch.testing.assert_close(*found)
 
 
 def test_fewer_reflections_than_columns():

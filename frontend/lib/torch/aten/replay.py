@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from tensorscript.frontend.lib.torch.aten.fake_trace import Step, Trace
-from tensorscript.frontend.lib.torch.binding.dtypes import dtype_name
+from tensorscript.frontend.lib.torch.binding.dtypes import dtype_name, promote
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import logical_not, max_int, min_int, to_float, to_int
@@ -103,6 +103,9 @@ class Replay:
         elif step.operator.overloadpacket is torch.ops.aten.squeeze:
             # The trace has already settled which sizes are 1.
             result = prims.reshape(args[0], [self._staged(size) for size in step.result.shape])
+        elif step.operator is torch.ops.aten.where.self:
+            # A decomposition's guard must not turn the other side's infinite slope into NaN.
+            result = prims.where(prims.cast(args[0], "bool"), *promote(*args[1:]))
         else:
             result = entry(*args, **kwargs)
         fakes, values = tree_leaves(step.result), tree_leaves(result)

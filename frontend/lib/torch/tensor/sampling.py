@@ -12,6 +12,7 @@ from tensorscript.frontend.core.objects.random_generators import (
     RandomGenerator,
     own_algorithm,
 )
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms.basics import all_true, as_index, at, known_as
 from tensorscript.frontend.lib.algorithms.control import either, repeat_while
 from tensorscript.frontend.lib.algorithms.sorting import search_sorted
@@ -30,7 +31,6 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     IntegerList,
     Operand,
     Real,
-    unsupported,
 )
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor.creation import define_filled
@@ -45,6 +45,7 @@ from tensorscript.ir.objects.generators import Family, Twister
 FAMILY = StandInFamily(may_be_probed=False)
 
 _DEFAULT_SEED = 67280421310721
+_SELU_DEPTH = 1.7580993408473766
 
 
 class _Generator(RandomGenerator):
@@ -217,7 +218,7 @@ def normal(
     shape = broadcast_shapes([found.shape for found in tensors], RuntimeError)
     dtype = dtype or (tensors[0].dtype if tensors else default_float())
     noise = gaussian(shape if size is None else size, dtype)
-    return noise * convert(std, dtype) + convert(mean, dtype)
+    return noise * detach(convert(std, dtype)) + detach(convert(mean, dtype))
 
 
 def _coin_flips(shape: Sequence[Any], chance: Any, dtype: str) -> Tensor:
@@ -290,17 +291,28 @@ def _scales(kept: Tensor, p: Any, dtype: str) -> Tensor:
     return prims.where(kept, 1 / convert(1 - p, dtype), 0)
 
 
+def _alpha_dropped(x: Tensor, kept: Tensor, p: Any) -> Tensor:
+    """What is dropped becomes SELU's least value, and the mean and the variance are restored."""
+    scale = unary.rsqrt(convert((_SELU_DEPTH**2 * p + 1) * (1 - p), x.dtype))
+    mask = prims.cast(kept, x.dtype)
+    return x * (mask * scale) + (mask - 1 + p) * (scale * _SELU_DEPTH)
+
+
+def _per_channel(x: Tensor) -> list[Any]:
+    return [*x.shape[:2], *[1] * (x.ndim - 2)]
+
+
 def _define_dropout(name: str, mask_shape: Callable[[Tensor], Sequence[Any]]) -> None:
     @define(name)
     def apply(input: Tensor, p: Real, train: bool) -> Tensor:
         require((p >= 0) & (p <= 1), "dropout probability has to be between 0 and 1")
         if not train or binary.is_exactly(p, 0):
             return input
-        if "alpha" in name:
-            raise unsupported(f"{name} in training mode", "Call .eval() on the module.")
 
         def dropped() -> Tensor:
             kept = uniform(mask_shape(input)) < 1 - p
+            if "alpha" in name:
+                return _alpha_dropped(require_float(input), kept, p)
             return input * _scales(kept, p, require_float(input).dtype)
 
         def unless_all() -> Any:
@@ -319,5 +331,5 @@ def native_dropout(input: Tensor, p: Real, train: bool | None) -> tuple[Tensor, 
 
 _define_dropout("dropout", lambda x: x.shape)
 _define_dropout("alpha_dropout", lambda x: x.shape)
-_define_dropout("feature_dropout", lambda x: [*x.shape[:2], *[1] * (x.ndim - 2)])
-_define_dropout("feature_alpha_dropout", lambda x: x.shape)
+_define_dropout("feature_dropout", _per_channel)
+_define_dropout("feature_alpha_dropout", _per_channel)

@@ -14,13 +14,14 @@ import torch
 from xdsl.ir import BlockArgument, SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach, gradients
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.basics import at, full_like, known_as
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.binding.axes import replaced, require, with_sizes
 from tensorscript.frontend.lib.torch.binding.definitions import define_only
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, IntegerList
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.assumptions import ArgumentLayout
 from tensorscript.frontend.staging.memory_notes import Order, is_fresh, made_notes
 from tensorscript.frontend.staging.numbers import (
@@ -193,6 +194,12 @@ def _start_of(base: SSAValue) -> int:
     return int(weight.storage_offset()) if is_torch_tensor(weight) else 0
 
 
+def _storage(x: Tensor, layout: _Layout) -> Tensor:
+    """The base of `x`, through which a gradient passes only if it does through `x`."""
+    base = Tensor(layout.base, kind="torch")
+    return detach(base) if any(map(gradients().stops_at, viewed(x.value))) else base
+
+
 def _offset_in(layout: _Layout, storage_offset: Any) -> Any:
     return layout.offset if storage_offset is None else storage_offset - _start_of(layout.base)
 
@@ -303,7 +310,7 @@ def as_strided(
     sizes, steps = (prims.checked_sizes(given, RuntimeError) for given in (size, stride))
 
     def strided(layout: _Layout) -> Tensor:
-        flat = prims.flatten(Tensor(layout.base, kind="torch"))
+        flat = prims.flatten(_storage(input, layout))
         return _strided(flat, _offset_in(layout, storage_offset), sizes, steps)
 
     view = either(
@@ -330,7 +337,9 @@ def as_strided_scatter(
     storage_offset: Integer | None = None,
 ) -> Tensor:
     def scattered(layout: _Layout) -> Tensor:
-        base = prims.copy(Tensor(layout.base, kind="torch"))
+        reason = "PyTorch's gradient of as_strided_scatter by its input is not the derivative"
+        hint = "Write into a view of a clone, with `as_strided` and `copy_`."
+        base = prims.copy(kinks.without_derivative(_storage(input, layout), reason, hint))
         target = as_strided(base, size, stride, _offset_in(layout, storage_offset))
         prims.write(target, with_sizes(src, size))
         return as_strided(base, input.shape, layout.strides, layout.offset)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging, bits
 from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
 from tensorscript.frontend.lib.algorithms.basics import at, spread, swap_axes
@@ -79,7 +80,7 @@ def view(input: Tensor, size: Integers) -> Tensor:
 
 @define_only("view")
 def view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
-    return bits.viewed_as(input, dtype)
+    return bits.viewed_as(detach(input), dtype)
 
 
 @define_only("reshape_as")

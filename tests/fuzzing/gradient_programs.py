@@ -197,7 +197,7 @@ class _Writer:
             body.insert(chance.randint(0, len(body)), line(self.fill("failing")))
             return Statement([("try:", body), ("except IndexError:", self.block(depth + 1))])
         if kind < 0.4:
-            body += [line(f"return {self.program.result}")] * (kind > 0.37)
+            body += [line(f"return {self.program.result}")] * (kind > 0.36 and not depth)
             otherwise = [("else:", self.block(depth + 1))] if kind < 0.25 else []
             return Statement([(self.fill("branch"), body), *otherwise])
         if kind < 0.5:

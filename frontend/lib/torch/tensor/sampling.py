@@ -295,7 +295,8 @@ def _alpha_dropped(x: Tensor, kept: Tensor, p: Any) -> Tensor:
     """What is dropped becomes SELU's least value, and the mean and the variance are restored."""
     scale = unary.rsqrt(convert((_SELU_DEPTH**2 * p + 1) * (1 - p), x.dtype))
     mask = prims.cast(kept, x.dtype)
-    return x * (mask * scale) + (mask - 1 + p) * (scale * _SELU_DEPTH)
+    scaled: Tensor = x * (mask * scale) + (mask - 1 + p) * (scale * _SELU_DEPTH)
+    return scaled
 
 
 def _per_channel(x: Tensor) -> list[Any]:

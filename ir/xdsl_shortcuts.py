@@ -16,6 +16,7 @@ from xdsl.ir import (
     BlockArgument,
     BlockOps,
     Operation,
+    OpOperands,
     OpResult,
     Region,
     SSAValue,
@@ -26,6 +27,7 @@ from xdsl.irdl import IRDLOperation, VarIRConstruct
 from xdsl.irdl.operations import BeforeVariadicSingleAccessor
 
 OpT = TypeVar("OpT", bound=Operation)
+_tuple_item = tuple.__getitem__
 
 
 class Concrete(ABCMeta):
@@ -80,12 +82,21 @@ def splice(source: Block, target: Block) -> None:
 
 
 def _accessor(construct: VarIRConstruct, index: int) -> property:
-    item = tuple.__getitem__
     if construct is VarIRConstruct.OPERAND:
-        return property(lambda op: item(op._operands, index))
+        return property(lambda op: _tuple_item(op._operands, index))
     if construct is VarIRConstruct.RESULT:
-        return property(lambda op: item(op.results, index))
+        return property(lambda op: _tuple_item(op.results, index))
     return property(lambda op: op.regions[index])
+
+
+def _item(values: SSAValues, index: int | slice) -> object:
+    found = _tuple_item(values, index)
+    return SSAValues(found) if isinstance(found, tuple) else found
+
+
+def _operand(operands: OpOperands, index: int | slice) -> object:
+    found = _tuple_item(operands._op._operands, index)
+    return SSAValues(found) if isinstance(found, tuple) else found
 
 
 def _operations(ops: BlockOps) -> Iterator[Operation]:
@@ -123,6 +134,9 @@ def _install() -> None:
         (Operation, "next_op", property(attrgetter("_next_op"))),
         (Operation, "prev_op", property(attrgetter("_prev_op"))),
         (Operation, "walk", _walk),
+        (Operation, "operands", property(OpOperands, vars(Operation)["operands"].fset)),
+        (OpOperands, "__getitem__", _operand),
+        (SSAValues, "__getitem__", _item),
         (BlockOps, "__iter__", _operations),
     ]
     # They compare by identity already, but in Python code.

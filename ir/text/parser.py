@@ -1,7 +1,9 @@
 """Reads IR text, and reports what is wrong with it by line and column."""
 
+import io
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Attribute, Operation
@@ -30,6 +32,19 @@ class TextError(GraphError):
 
 class TextPrinter(Printer):
     """An IR printer that accepts a lone surrogate in a file's name, which xDSL's own refuses."""
+
+    @cached_property
+    def _texts(self) -> dict[int, tuple[Attribute, str]]:
+        """By identity, which is quicker to hash. Holding each keeps its identity its own."""
+        return {}
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        """Many operations share a type or a location, so each is put into words once."""
+        if id(attribute) not in self._texts:
+            stream, self.stream = self.stream, (text := io.StringIO())
+            super().print_attribute(attribute)
+            self.stream, self._texts[id(attribute)] = stream, (attribute, text.getvalue())
+        self.print_string(self._texts[id(attribute)][1], indent=0)
 
     def print_string_literal(self, string: str) -> None:
         # xDSL prints byte by byte, and each operation's location has a file's name.

@@ -12,7 +12,6 @@ from tensorscript.archive.reader import MALFORMED
 from tensorscript.backends.runtime.abi import ABI_VERSION
 from tensorscript.backends.runtime.memory import address_of, aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
-from tensorscript.backends.runtime.unpacking import unpacked
 from tensorscript.cache import builds as cache
 from tensorscript.driver import progress
 from tensorscript.driver.garbage_collection import rare_collections
@@ -28,7 +27,6 @@ from tensorscript.runtime.program import Program
 
 # A target, and the name of the back end that builds for it.
 Choice = tuple[str, str]
-_PIECE_BYTES = 4 << 20
 
 
 def frozen(
@@ -143,27 +141,11 @@ def _builds(graph: Graph, choices: Sequence[Choice]) -> tuple[Build, ...]:
 
 def _weights_within(code: NativeCode, values: dict[str, NDArray[Any]]) -> dict[str, Weight]:
     """The weights that can be had again from the code's constants, and need no other copy."""
-    found = {}
-    for name, origin in code.metadata.get("unpack", {}).items():
-        weight, key = Weight(code.constants[name], origin["steps"]), origin["weight"]
-        if key in values and _unpacks_to(weight, values[key]):
-            found[key] = weight
-    return found
-
-
-def _unpacks_to(weight: Weight, original: NDArray[Any]) -> bool:
-    """Whether the bits are the same. A large weight is widened in pieces, to spare memory."""
-    widening = [step for step in weight.steps if step[0] == "widen"]
-    narrow = unpacked(weight.source, [step for step in weight.steps if step not in widening])
-    if narrow.shape != original.shape:
-        return False
-    count, bits = 1 + original.nbytes // _PIECE_BYTES, f"u{original.itemsize}"
-    pieces = (np.array_split(np.atleast_1d(it), count) for it in (narrow, original))
-    for piece, wanted in zip(*pieces, strict=True):
-        found = unpacked(piece, widening)
-        if found.dtype != wanted.dtype or not np.array_equal(found.view(bits), wanted.view(bits)):
-            return False
-    return True
+    return {
+        origin["weight"]: Weight(code.constants[name], origin["steps"])
+        for name, origin in code.metadata.get("unpack", {}).items()
+        if origin["weight"] in values
+    }
 
 
 def parse_method(method: MethodContents) -> Graph:

@@ -269,6 +269,22 @@ def test_a_jit_follows_the_gradient_mode(runs):
         assert [runs.is_hit("jit", text) for _ in range(2)] == [False, True]
 
 
+def test_a_decoding_loop_around_a_transformers_model_is_a_hit(runs):
+    text = """
+    from transformers import LlamaConfig, LlamaForCausalLM
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=16, num_hidden_layers=3, **sizes)).eval()
+    x = torch.arange(4)
+    def f(x):
+        output = model(x[None, :2], use_cache=True)
+        cache, logits = output.cache, output.logits[0, -1]
+        for t in range(2, len(x)):
+            logits = model(x[None, t : t + 1], cache=cache).logits[0, -1]
+        return logits
+    """
+    assert [runs.is_hit("compile", text) for _ in range(2)] == [False, True]
+
+
 def test_a_trace_is_always_made_again(runs):
     text = "x = torch.ones(3)\ndef g(x): return x + 1\nf = ts.trace(g, [(x,)])"
     assert [runs.is_hit("compile", text) for _ in range(2)] == [False, False]

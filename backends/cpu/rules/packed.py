@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.kernels.matmul import packing
+from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import Apply, Const, Expr, Load, Weight, cast
@@ -34,7 +35,7 @@ def packed_view(
         back = [*packing.unpacking_steps(depth, columns), *turn, ["reshape", list(array.shape)]]
         back += [] if items is matrix else [["widen", []]]
         frame.program.unpacking[name] = {"weight": weight.name, "steps": back}
-    return _as_weight(name, packing.pack_matrix(items, weight.dtype))
+    return _as_weight(name, packing.pack_matrix(items, weight.dtype, tir.in_background))
 
 
 def _as_weight(name: str, packed: NDArray[Any]) -> Weight:

@@ -26,10 +26,17 @@ class Expr:
         self.dtype = dtype
         self.children = tuple(children)
         self.order = next(_serials)  # It does not depend on addresses.
-        self.axes: frozenset[Axis] = _NO_AXES.union(*[child.axes for child in children])
-        self.is_fixed: bool = all(child.is_fixed for child in children)
-        self.has_loops: bool = any(child.has_loops for child in children)
-        self.has_loads: bool = any(child.has_loads for child in children)
+        axes, is_fixed, has_loops, has_loads = _NO_AXES, True, False, False
+        for child in children:
+            if child.axes:
+                axes = axes | child.axes if axes else child.axes
+            is_fixed &= child.is_fixed
+            has_loops |= child.has_loops
+            has_loads |= child.has_loads
+        self.axes: frozenset[Axis] = axes
+        self.is_fixed: bool = is_fixed
+        self.has_loops: bool = has_loops
+        self.has_loads: bool = has_loads
 
     def rebuilt(self, children: Sequence["Expr"]) -> "Expr":
         raise NotImplementedError
@@ -253,9 +260,13 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = bool) -> Iterato
             yield node
         elif node not in seen:
             seen.add(node)
-            pending.append((node, True))
-            if enter(node):
-                pending += [(child, False) for child in reversed(node.children)]
+            if node.children and enter(node):
+                pending.append((node, True))
+                for child in reversed(node.children):
+                    if child not in seen:
+                        pending.append((child, False))
+            else:
+                yield node
 
 
 def replace(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:

@@ -28,6 +28,7 @@ from tensorscript.backends.native.tir.functions import (
     routine,
     take,
 )
+from tensorscript.backends.native.tir.helpers import in_background
 from tensorscript.backends.native.tir.memory import (
     CACHE_LINE,
     Pointer,
@@ -127,6 +128,7 @@ __all__ = [
     "global_data",
     "host_target",
     "if_",
+    "in_background",
     "intrinsic",
     "item_size",
     "known",

@@ -1,46 +1,27 @@
 """Compiles a module to object code: each function by itself, on all cores, unless it is cached."""
 
-import os
-import threading
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 
 from tensorscript.backends.native.tir import elf, llvm, python_call, units
 from tensorscript.backends.native.tir.cache import Cache, key_of
+from tensorscript.backends.native.tir.helpers import Helpers, helping
 from tensorscript.backends.native.tir.nodes import Definition, Module
 from tensorscript.backends.native.tir.printer import module_text
 from tensorscript.backends.native.tir.target import Target
 from tensorscript.backends.native.tir.units import Unit
-from tensorscript.backends.runtime.threads import THREADS_VARIABLE
 
-_MOST_HELPERS = 16
-_HELPER_STACK_BYTES = 8 << 20
 # A unit costs LLVM as much as this many nodes do, so a smaller function shares its parts' unit.
 _SMALL_NODES = 150
 
 
-def _helper_count() -> int:
-    """As many as there are cores, since each often waits for the interpreter's lock."""
-    setting = os.environ.get(THREADS_VARIABLE, "")
-    if setting.isdecimal() and int(setting):
-        cores = int(setting)
-    elif hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    return min(cores, _MOST_HELPERS) if cores > 1 else 0
-
-
 class _Jobs:
-    """Compiles sources on helper threads, which end when they find nothing waiting."""
+    """Compiles sources on helper threads."""
 
-    def __init__(self, target: Target) -> None:
-        self._target, self._cache, self._most_helpers = target, Cache(), _helper_count()
+    def __init__(self, target: Target, helpers: Helpers) -> None:
+        self._target, self._cache, self._helpers = target, Cache(), helpers
         self._codes: dict[str, bytes | None] = {}
-        self._waiting: deque[tuple[str, llvm.Source]] = deque()
-        self._helpers: list[threading.Thread] = []
-        self._errors: list[Exception] = []
 
     def add(self, source: llvm.Source) -> str:
         key = key_of(source, self._target)
@@ -48,53 +29,24 @@ class _Jobs:
             self._codes[key] = self._cache.get(key)
             if self._codes[key] is None:
                 llvm.open_compiler()  # not by several helpers at once
-                self._waiting.append((key, source))
-                self._start_helper()
+                self._helpers.start(partial(self._compile, key, source))
         return key
 
-    def _start_helper(self) -> None:
-        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
-        if len(self._helpers) < self._most_helpers:
-            helper = threading.Thread(target=self._work, name="tensorscript-llvm")
-            usual = threading.stack_size(_HELPER_STACK_BYTES)  # that may be too little for LLVM
-            try:
-                with suppress(RuntimeError):  # the system has no more threads
-                    helper.start()
-                    self._helpers.append(helper)
-            finally:
-                if usual != _HELPER_STACK_BYTES:  # else another build may be about to restore it
-                    threading.stack_size(usual)
-
-    def _work(self) -> None:
-        while not self._errors:
-            try:
-                key, source = self._waiting.popleft()
-            except IndexError:
-                return
-            try:
-                text = llvm.optimised(source, self._target)
-                code = self._codes[key] = llvm.machine_code(text, self._target, source.is_quick)
-                self._cache.put(key, code)
-            except Exception as error:
-                self._errors.append(error)
+    def _compile(self, key: str, source: llvm.Source) -> None:
+        text = llvm.optimised(source, self._target)
+        code = self._codes[key] = llvm.machine_code(text, self._target, source.is_quick)
+        self._cache.put(key, code)
 
     def finish(self) -> dict[str, bytes]:
-        self._work()
-        for helper in self._helpers:
-            helper.join()
-        if self._errors:
-            raise self._errors[0]
+        self._helpers.finish()
         return {key: code for key, code in self._codes.items() if code is not None}
-
-    def abandon(self) -> None:
-        self._waiting.clear()
 
 
 class Build:
     """The compiling of one module."""
 
-    def __init__(self, module: Module) -> None:
-        self._module, self._jobs = module, _Jobs(module.target)
+    def __init__(self, module: Module, helpers: Helpers) -> None:
+        self._module, self._jobs = module, _Jobs(module.target, helpers)
         self._added: dict[str, tuple[Unit, str]] = {}
 
     def add(self, definition: Definition) -> None:
@@ -132,9 +84,6 @@ class Build:
         )
         exported = {it.symbol for it in needed if it.is_exported}
         return elf.joined(objects, exported | {python_call.SYMBOL})
-
-    def abandon(self) -> None:
-        self._jobs.abandon()
 
 
 def _group_of(definition: Definition) -> list[Definition]:
@@ -179,13 +128,13 @@ def _whole_object(module: Module) -> bytes:
 @contextmanager
 def building(module: Module) -> Iterator[Build]:
     """A block in which each function of the module is compiled as soon as it is finished."""
-    build = Build(module)
-    module.on_defined = build.add if module.target.is_elf else None
-    try:
-        yield build
-    finally:
-        module.on_defined = None
-        build.abandon()
+    with helping() as helpers:
+        build = Build(module, helpers)
+        module.on_defined = build.add if module.target.is_elf else None
+        try:
+            yield build
+        finally:
+            module.on_defined = None
 
 
 def object_code(module: Module) -> bytes:

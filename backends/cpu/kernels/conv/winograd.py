@@ -96,8 +96,8 @@ class Winograd:
         both = aligned_zeros([plain.size + (side + 2) ** 2 * filters * channels], plain.dtype)
         both[: plain.size] = plain.ravel()
         matrices = both[plain.size :].reshape(-1, filters // _LINE, channels, _LINE)
-        transform_filters(weight, side, matrices)
-        return both, [["crop", [plain.size]], ["reshape", list(plain.shape)], *(steps or [])]
+        tir.in_background(lambda: transform_filters(weight, side, matrices))
+        return both, steps and [["crop", [plain.size]], ["reshape", list(plain.shape)], *steps]
 
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:
         squares = _Squares(self.op, source)

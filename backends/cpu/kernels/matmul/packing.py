@@ -6,7 +6,9 @@ so the one layout serves every target. float32 weights that came from 16 bits, a
 kept in 16 bits, and widened as they are loaded. That loses nothing.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 Steps = list[list[Any]]  # for `backends.runtime.unpacking`
 
 _LEAST_NARROWED_BYTES = 256 << 10  # a smaller matrix comes from the cache
+_PIECE_ITEMS = 4 << 20  # a larger matrix is packed by several threads
 _LOST_IN_FLOAT16 = (1 << 13) - 1
 
 
@@ -42,9 +45,8 @@ def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
     if matrix.dtype != "float32" or matrix.nbytes < _LEAST_NARROWED_BYTES:
         return matrix
     bits, target = matrix.view("uint32"), tir.current_target()
-    if not (bits[0] & 0xFFFF).any() and not (bits & 0xFFFF).any():
-        upper: NDArray[Any] = (bits >> 16).astype("uint16")
-        return upper
+    if not (bits[0] & 0xFFFF).any() and not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
+        return bits[..., None].view("uint16")[..., 1]  # every target is little-endian
     if ("f16c" in target.features or not target.is_x86) and not (bits[0] & _LOST_IN_FLOAT16).any():
         with np.errstate(over="ignore"):
             halves = matrix.astype("float16")
@@ -53,14 +55,22 @@ def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
     return matrix
 
 
-def pack_matrix(matrix: NDArray[Any], dtype: str | None = None) -> NDArray[Any]:
-    """Pack the last two axes, for sums of this dtype."""
+def pack_matrix(
+    matrix: NDArray[Any],
+    dtype: str | None = None,
+    run: Callable[[Callable[[], None]], None] = operator.call,
+) -> NDArray[Any]:
+    """Pack the last two axes, for sums of this dtype. `run` gets the jobs that fill the result."""
     *batch, depth, columns = matrix.shape
     width = panel_width(dtype or matrix.dtype.name)
     whole, rest = divmod(columns, width)
     packed = aligned_zeros([*batch, whole + bool(rest), depth, width], matrix.dtype)
     panels = matrix[..., : whole * width].reshape(*batch, depth, whole, width)
-    packed[..., :whole, :, :] = panels.swapaxes(-3, -2)
+    target, source = packed[..., :whole, :, :], panels.swapaxes(-3, -2)
+    step = _PIECE_ITEMS // max(depth * width, 1) + 1
+    for start in range(0, whole, step):
+        piece = np.s_[..., start : start + step, :, :]
+        run(partial(np.copyto, target[piece], source[piece]))
     if rest:
         packed[..., whole, :, :rest] = matrix[..., whole * width :]
     return packed

@@ -20,11 +20,14 @@ nav:
       - guide/deployment.md
       - guide/verifying.md
       - guide/profiling.md
+      - guide/gradients.md
       - guide/models.md
       - guide/tracing.md
       - guide/torchscript.md
+      - guide/torch-export.md
       - guide/onnx.md
       - guide/c-library.md
+      - guide/gpu.md
       - guide/tvm.md
       - guide/concurrency.md
       - guide/distributed.md
@@ -34,6 +37,7 @@ nav:
       - reference/python.md
       - reference/numpy.md
       - reference/pytorch.md
+      - reference/idioms.md
       - reference/random.md
       - reference/functions.md
       - reference/differences.md
@@ -51,7 +55,10 @@ nav:
       - internals/architecture.md
       - internals/frontend.md
       - internals/adding-functions.md
+      - internals/importers.md
+      - internals/autograd.md
       - internals/passes.md
+      - internals/gradients.md
       - internals/native.md
       - internals/cpu.md
       - internals/kernels.md

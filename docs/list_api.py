@@ -17,7 +17,8 @@ Every public name of `import tensorscript as ts`. A *program* is a function, a m
 `python docs/list_api.py` generates this page from the code.
 """  # noqa: E501
 _GROUPS = {
-    "Compiling and running": "compile jit Compiled load script trace define",
+    "Compiling and running": "compile jit Compiled load script trace define example",
+    "Gradients": "grad value_and_grad jacobian jvp vjp",
     "Exporting and checking": "export_onnx OnnxOperator to_relax verify",
     "Errors": "Error CompileError LimitError ArgumentError ArchiveError GraphError",
     "Inside programs": "ignore unused export interface annotate isinstance is_scripting",

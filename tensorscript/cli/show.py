@@ -34,7 +34,7 @@ _VIEWS = {
     "graph": "the IR; the default for a program",
     "code": "Python source printed from the graph",
     "schema": "the typed signature",
-    "kernels": "the TIR that the graph compiles to",
+    "kernels": "the kernels and the host code that the graph compiles to",
     "dot": "a drawing of the graph, for Graphviz",
     "svg": "a drawing of the graph, as SVG",
     "json": "the listing of an archive, as JSON",

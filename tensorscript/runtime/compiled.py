@@ -256,7 +256,7 @@ def loaded(
     """The program that was read from an archive, ready to run on the device."""
     contents = loader.runnable(contents, path, device, is_trusted=is_trusted)
     program = Compiled(contents, device=device, arrays_for_tensors=True)
-    # The linker imports PyTorch if it is installed, which takes seconds. That waits for a call.
+    # The fast path takes tensors only if PyTorch is imported by then, so it may wait for a call.
     if "torch" in sys.modules or not loader.has_torch():
         try:
             for method in program.methods.values():

@@ -112,6 +112,7 @@ def test_every_operation_on_memory_has_a_rule():
     known = [cls for cls in make_context().loaded_ops if issubclass(cls, ops.Op)]
     of_numbers = {"ts.overflows", "ts.seed", "ts.stream", "ts.device"}
     never_native = {"ts.python_call", "ts.scattered", "ts.replaced", "ts.appended", "ts.truncated"}
+    never_native |= {"ts.gradient", "ts.tangent", "ts.custom_gradient"}
     assert {cls.name for cls in known if not issubclass(cls, handled)} <= of_numbers | never_native
 
 

@@ -78,6 +78,8 @@ class Outside:
 
     def __init__(self) -> None:
         self.gradients = Gradients()
+        # Whether the program will run on these very objects, and not on a snapshot of them.
+        self.is_live = False
         # What the program was told of its surroundings, as attributes of its module.
         self.assumptions: dict[str, Attribute] = {}
         self.weights: dict[str, NDArray[np.generic]] = {}

@@ -40,7 +40,10 @@ def chosen(condition: Tensor, first: Any, second: Any) -> Tensor:
 
 
 def with_slope(value: Tensor, x: Tensor, slope: Any = 1.0) -> Tensor:
-    """A copy of `value` whose derivative is `slope` times that of `x`, however it was computed."""
+    """A copy of `value` whose derivative is `slope` times that of `x`, however it was computed.
+
+    Whether the result needs a gradient at all is still told from `value`, so do not detach that.
+    """
     return pointwise("with_slope", lambda it, *_: prims.clone(it), value, x, slope)
 
 

@@ -132,6 +132,8 @@ _ALL = [
     Composite("norm_power", ("x",), {"exponent": FLOAT}, is_transient=True),
     # The largest or the least along an axis, which is at these indices.
     Composite("extreme_at", ("x", "indices"), {"axis": INT}, is_transient=True),
+    # `amax` or `amin`, over the axes whose bits are set. The result may keep them.
+    Composite("extreme_over", ("x",), {"axes": INT}, is_transient=True),
     Composite(
         "embedding",
         ("weight", "indices"),

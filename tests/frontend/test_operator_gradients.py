@@ -44,6 +44,8 @@ AT_TIES = {
     "zero matrix": lambda x: [L.matrix_norm(rows(x - x.detach()), "nuc")],
     "not a number": lambda x: [
         F.smooth_l1_loss(x + x.detach().log(), x.flip(0), reduction="none"),
+        rows(x + x.detach().log()).amax(1),
+        rows(x).amin((0, 1), keepdim=True),
         torch.fmax(x + math.nan, x.flip(0) + math.nan),
     ],
     "guards of a decomposition": lambda x: [S.log_ndtr(x * 40)],
@@ -73,10 +75,20 @@ def test_the_triangle_that_is_not_read_has_a_gradient():
     case.check_second()
 
 
-def test_random_draws():
+def test_an_upper_factor_of_a_complex_matrix():
+    def program(real, imag):
+        a = torch.complex(real, imag)
+        return torch.view_as_real(L.cholesky(a, upper=True))
+
+    a = torch.complex(*doubles((3, 3), (3, 3)))
+    a = a @ a.mH
+    Case(program, (a.real.contiguous(), a.imag.contiguous())).check_reverse()
+
+
+def test_random_draws_and_slopes_across_a_call():
     def program(x):
         dropped = F.alpha_dropout(x, 0.3, True) + F.feature_alpha_dropout(x, 0.4, True)
-        return dropped * torch.normal(x, x.exp())
+        return dropped * torch.normal(x, x.exp()) + torch.igamma(x.detach().exp(), x * x)
 
     found = []
     for function in (program, ts.script(program)):

@@ -44,6 +44,19 @@ def _extreme_at(step: Step) -> Contributions:
     return [where(is_picked, step.g.unsqueeze(axis), 0)]
 
 
+@rule("extreme_over")
+def _extreme_over(step: Step) -> Contributions:
+    """Ties share the gradient. Nothing equals a NaN, so all of its row gets NaN."""
+    x, y, g = step.operands[0], step.results[0], step.g
+    axes = [axis for axis in range(x.rank) if int(step.setting("axes")) >> axis & 1]
+    if y.rank < x.rank:
+        y, g = y.unsqueeze(*axes), g.unsqueeze(*axes)
+    wins = x.equals(y)
+    counts = wins.cast("int64").sum(*axes)
+    is_lost = counts.equals(0) if step.is_certain else counts.equals(0) & g.differs(0)
+    return [where(wins, g / counts.cast(g.dtype), where(is_lost, y, 0))]
+
+
 @rule(ops.ReduceOp)
 def _reduce(step: Step) -> Contributions:
     assert isinstance(step.op, ops.ReduceOp)

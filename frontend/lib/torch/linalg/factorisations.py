@@ -22,6 +22,7 @@ from tensorscript.frontend.lib.torch.binding.axes import full, iota, require, si
 from tensorscript.frontend.lib.torch.binding.definitions import define
 from tensorscript.frontend.lib.torch.linalg.functions import (
     FAILURE,
+    cholesky_by,
     for_either_shape,
     matrix,
     solve_triangular,
@@ -187,9 +188,9 @@ def _unchecked_cholesky(a: Tensor) -> Tensor:
 
 @define("linalg_cholesky_ex")
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    lower = _unchecked_cholesky(swap_axes(square(input)) if upper else square(input))
-    info = _reported(_first_failure(~(arranging.diagonal(real_part(lower)) > 0)), check_errors)
-    return swap_axes(lower) if upper else lower, info
+    factor = cholesky_by(_unchecked_cholesky, square(input), upper)
+    failure = _first_failure(~(arranging.diagonal(real_part(factor)) > 0))
+    return factor, _reported(failure, check_errors)
 
 
 def _reflect(target: Tensor, packed: Tensor, tau: Tensor, k: Any) -> None:

@@ -42,7 +42,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
 from tensorscript.frontend.lib.torch.math import binary, reductions, unary
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.composites import composite
+from tensorscript.frontend.staging.composites import composite, named
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import max_int
@@ -122,9 +122,14 @@ def triangular_solve(
 
 @define("linalg_cholesky", "cholesky")
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    if upper:
-        return swap_axes(cholesky(swap_axes(square(input))))
-    return linalg.cholesky(square(input), FAILURE)
+    return cholesky_by(lambda a: linalg.cholesky(a, FAILURE), square(input), upper)
+
+
+def cholesky_by(lower_factor: Callable[[Tensor], Tensor], a: Tensor, upper: bool) -> Tensor:
+    """Either factor. PyTorch's gradient is the same whichever triangle is read."""
+    if not upper:
+        return lower_factor(a)
+    return adjoint(named("cholesky", [a], [], lambda: lower_factor(adjoint(a))))
 
 
 @define("cholesky_solve")
@@ -266,7 +271,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
     has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
     rows, columns = matrix(input).shape[-2:]
     require(input.ndim - b.ndim in (0, 1), "b must have the dimensions of the input, or one fewer")
-    rank, named = matrix_rank(input, rtol=rcond), vars(torch.return_types)["linalg_lstsq"]
+    rank, fields = matrix_rank(input, rtol=rcond), vars(torch.return_types)["linalg_lstsq"]
 
     def solved(rhs: Tensor, is_vector: bool) -> Any:
         if rhs.ndim < input.ndim:
@@ -284,8 +289,8 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
 
     return either(
         _holds_vectors(input, b),
-        lambda: named(solved(spread(b, after=1), True)),
-        lambda: named(solved(b, False)),
+        lambda: fields(solved(spread(b, after=1), True)),
+        lambda: fields(solved(b, False)),
     )
 
 

@@ -182,7 +182,8 @@ def _define_extremes(combine: str) -> None:
 
     @define(f"a{combine}")
     def values(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
-        return extreme(input, combine, dim, keepdim)
+        axes = sum(1 << axis for axis in axes_of(input, dim))
+        return named("extreme_over", [input], [axes], lambda: extreme(input, combine, dim, keepdim))
 
     @define(f"arg{combine}")
     def indices(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:

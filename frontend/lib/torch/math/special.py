@@ -62,7 +62,7 @@ def _by_second(name: str, value: Tensor, first: Tensor, second: Tensor, slope: T
     """The value of a function that PyTorch differentiates only by its second argument."""
     reason = f"{name} has no derivative by its first argument"
     refused = kinks.without_derivative(first, reason, "Detach that argument.")
-    return kinks.with_slope(detach(value), second + refused, slope)
+    return kinks.with_slope(value, second + refused, slope)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

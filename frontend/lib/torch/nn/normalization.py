@@ -142,7 +142,7 @@ def native_group_norm(
     group: Integer,
     eps: Real,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    groups = prims.flatten(views.unflatten(detach(input), 1, [group, -1]), 2)
+    groups = prims.flatten(views.unflatten(input, 1, [group, -1]), 2)
     scale = unary.rsqrt(reductions.variance(groups, [2], 0, False) + eps)
     return group_norm(input, group, weight, bias, eps), reductions.mean(groups, [2]), scale
 

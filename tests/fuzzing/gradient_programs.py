@@ -200,7 +200,7 @@ class _Writer:
             body += [line(f"return {self.program.result}")] * (kind > 0.36 and not depth)
             otherwise = [("else:", self.block(depth + 1))] if kind < 0.25 else []
             return Statement([(self.fill("branch"), body), *otherwise])
-        if kind < 0.5:
+        if kind < 0.5 and not self.program.tail:  # Forward mode through it is refused.
             return Statement([("with torch.no_grad():", body)])
         if kind < 0.7:
             leave = Statement([(self.fill("branch"), [line(chance.choice(["break", "continue"]))])])

@@ -40,6 +40,7 @@ from tensorscript.frontend.staging.tensors import (
     stretch,
     value_of,
 )
+from tensorscript.frontend.staging.uniform import certain_truth
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.dtypes import COMPLEXES, INTEGERS, SIZE_MAX, Kind
@@ -145,6 +146,8 @@ def item(x: Tensor) -> Any:
     if isinstance(x, ComplexTensor):
         return call(complex, item(x.real), item(x.imag))
     value = stage().builder.value(ops.ItemOp, widened(x).value)
+    if x.dtype == "bool" and (truth := certain_truth(x.value)) is not None:
+        return truth
     if x.dtype not in INTEGERS:
         return number_of(value)
     if x.dtype == "uint64":

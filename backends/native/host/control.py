@@ -13,6 +13,7 @@ from tensorscript.backends.native.host.frame import FunctionLowering, element
 from tensorscript.backends.native.host.nests import compute_scalar
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import Program
+from tensorscript.backends.native.plan.costs import is_heavy
 from tensorscript.backends.native.plan.expressions import Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork
 from tensorscript.backends.native.rules import assembling, formulas, reshapes, views, writes
@@ -162,7 +163,8 @@ def _loop_as_written(
     trips: tir.Value,
 ) -> None:
     (trip, *carried), go = op.body.block.args, tir.Variable(frame.register(op.go))
-    with frame.repeating(), _trips(frame, op, trips, go) as position:
+    repeating = frame.repeating(is_heavy=is_heavy(op.body.block))
+    with repeating, _trips(frame, op, trips, go) as position:
         frame.values[trip] = first + position
         _receive(joins, carried)
         end = _lower_block(frame, op.body.block)

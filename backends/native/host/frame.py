@@ -50,7 +50,7 @@ class FunctionLowering:
         self.program, self.context, self.depth = program, context, depth
         self.processor = program.processor
         self.lifetimes = Lifetimes(function, program.placements)
-        self.loop_depth = 0
+        self.loop_depth = 0  # inside the innermost heavy loop
         # A register for a number or a list, and a `Tensor` for a tensor.
         self.values: dict[SSAValue, Any] = {}
         # Writes that a quicker version of their loop has done already.
@@ -182,11 +182,11 @@ class FunctionLowering:
         self.finished, self._indices = set(), indices
 
     @contextmanager
-    def repeating(self) -> Iterator[None]:
-        """Mark code that runs many times."""
-        self.loop_depth += 1
+    def repeating(self, *, is_heavy: bool = False) -> Iterator[None]:
+        """Mark code that runs many times. A heavy trip gains nothing by inlining its kernels."""
+        outer, self.loop_depth = self.loop_depth, 0 if is_heavy else self.loop_depth + 1
         yield
-        self.loop_depth -= 1
+        self.loop_depth = outer
 
     @contextmanager
     def on(self, processor: Processor) -> Iterator[None]:

@@ -2,12 +2,16 @@
 
 import math
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Known
 from tensorscript.ir import ops
+from tensorscript.ir.types import dims_of
 
 USUAL_EXTENT = 100  # stands for a size that is known only at run time
+
+# Beside so many multiplications, the cost of calling a kernel does not show.
+_HEAVY_MULTIPLICATIONS = 8192
 
 
 _ROUNDING = (ops.FloorOp, ops.CeilOp, ops.TruncOp, ops.RoundOp)
@@ -28,6 +32,14 @@ def function_cost(function: type[Operation]) -> int:
     if issubclass(function, _DIVIDING):
         return 4
     return 12 if is_elementary(function) else 1
+
+
+def is_heavy(block: Block) -> bool:
+    """Whether the matrix products that it always runs dwarf a call for each of its operations."""
+    products = (op for op in block.ops if isinstance(op, ops.MatmulOp))
+    sizes = ((*dims_of(op.result), dims_of(op.lhs)[-1]) for op in products)
+    work = sum(math.prod(size for size in each if isinstance(size, int)) for each in sizes)
+    return work > 0 and work >= _HEAVY_MULTIPLICATIONS * sum(1 for _ in block.walk())
 
 
 def usual_extent(axis: Axis) -> int:

@@ -31,7 +31,7 @@ from tensorscript.backends.native.plan.tensors import (
     sliced,
 )
 from tensorscript.backends.native.rules.formulas import compute_into
-from tensorscript.backends.native.support import blocks
+from tensorscript.backends.native.support import blocks, limits
 from tensorscript.backends.runtime.abi import Block
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
@@ -145,11 +145,18 @@ def _concat_list(frame: FunctionLowering, op: ops.ConcatListOp) -> None:
             total.set(total.get() + frame.evaluate(part_at(position).sizes[axis]))
         sizes[axis] = Index.of(Known(total.get()))
     result = frame.allocate(dtype_of(op.result), typed_sizes(op.result, sizes), op.result)
-    done = tir.Variable(0)
-    with frame.repeating(), tir.loop(0, count) as position:
-        part, start = part_at(position), done.get()
-        fill(frame, sliced(result, axis, Index.of(Known(start)), part.sizes[axis]), part)
-        done.set(start + frame.evaluate(part.sizes[axis]))
+
+    def copy_parts() -> bool:
+        done = tir.Variable(0)
+        with frame.repeating(), tir.loop(0, count) as position:
+            part, start = part_at(position), done.get()
+            fill(frame, sliced(result, axis, Index.of(Known(start)), part.sizes[axis]), part)
+            done.set(start + frame.evaluate(part.sizes[axis]))
+        return True
+
+    # In a function of its own, the loop does not keep a model's host code from being cold.
+    copy, captured = tir.closure("concat_list", [], ["bool"], copy_parts)
+    limits.fail_unless(copy(*captured))
     frame.values[op.result] = result
 
 

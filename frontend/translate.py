@@ -29,6 +29,7 @@ from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
 from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
+from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
 from tensorscript.frontend.entry.settings import require_settings
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.lib.python.dicts.tables import close_holes_in
@@ -303,6 +304,7 @@ class _Attempt:
         self.program, self.parameters, self.speculation = program, parameters, speculation
         self.is_live = is_live
         self.evaluator, self.block = _FullEvaluator(speculation), Block()
+        self.evaluator.outside.is_live = is_live
         self.evaluator.outside.enter_function(self.block, is_entry=True)
         self.evaluator.outside.name(owner or getattr(program, "__self__", program), "")
 
@@ -318,7 +320,7 @@ class _Attempt:
         named = {parameter.name: it for parameter, it in zip(parameters, values, strict=True)}
         arguments = Arguments({**named, "": tuple(self.evaluator.outside.state.values())})
 
-        gradient_marks.enter_call(parameters, state)
+        gradient_marks.enter_call(parameters, state, is_live=self.is_live)
         root, returned = stage().node, Label()
         paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
@@ -337,10 +339,10 @@ class _Attempt:
         set_order.note_leaving(result, [state, *(parameter.spec for parameter in parameters)])
         for place in signatures.definition_place(self.program):
             stage().builder.location = make_location(place.file, place.line, place.column)
+        schema = with_returned_leaves(Signature(name, tuple(parameters), result, state), leaves)
         stage().builder.insert(ReturnOp(*leaves))
 
         devices.note_results(leaves)
-        schema = Signature(name, tuple(parameters), result, state)
         if mode_left is not None:
             schema = replace(schema, sets_grad_mode=(mode_left,))
         graph = self._graph(replace(schema, passed_back=arguments.passed_back(result)), leaves)

@@ -335,8 +335,11 @@ class CallSource:
                 self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
             share_outputs = "outputs = SharedOutputs(inputs, weights, weights_by_key)"
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
+        needs_autograd = f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False"
+        if torch is not None and self._signature.needs_recording:
+            needs_autograd += f" or not {is_recording}()"
         text = _TEMPLATE.format(
-            needs_autograd=f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False",
+            needs_autograd=needs_autograd,
             weights=" + weight_words" if has_weights else "",
             row_bytes="len(row)" if has_weights else given.size,
             fill_cells=fill_cells,

@@ -102,7 +102,8 @@ def direct_calls(
     if (
         source_class.IS_ON_HOST
         and is_own
-        and not (signature.state.keys or signature.needs_no_grad or "input_sizes" in metadata)
+        and not (signature.state.keys or "input_sizes" in metadata)
+        and not (signature.needs_no_grad or signature.needs_recording)
     ):
         stubs = stub_calls(runner, given, results, is_tuple=is_tuple)
 
@@ -219,6 +220,8 @@ def _has_plain_calls(
         or signature.read_only
         or signature.read_only_stores
         or signature.uses_grad
+        or signature.apart
+        or signature.leaf_results
         or signature.sets_requires_grad
         or signature.sets_grad_mode
     ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -17,12 +18,13 @@ from tensorscript.frontend.core.state.gradients import (
 )
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
+from tensorscript.frontend.entry.saved_tensors import check_freed_graphs, refuse_writes_to_saved
 from tensorscript.frontend.entry.signatures import requires_grad_of
 from tensorscript.frontend.staging import stop_gradients
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors, on_paths, with_gradient_flow
+from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors, with_gradient_flow
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
@@ -35,9 +37,10 @@ from tensorscript.ir.signature.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter
 
 
-def enter_call(parameters: Sequence[Parameter], state: specs.Record) -> None:
+def enter_call(parameters: Sequence[Parameter], state: specs.Record, *, is_live: bool) -> None:
     """Before the program runs: note which of its inputs require gradients."""
     gradients().switch(Mode.CALLERS)
+    gradients().before_raising = partial(_store_gradients, is_live=is_live)
     arguments = iter(stage().builder.block.args)
     for parameter in parameters:
         _track([next(arguments) for _ in parameter.spec.leaves], parameter.requires_grad)
@@ -61,6 +64,11 @@ def leave_call(*, is_live: bool) -> None:
                 "compiled code cannot do to a weight",
                 "Set it before the call, or set it back before the program returns.",
             )
+    _store_gradients(is_live=is_live)
+
+
+def _store_gradients(*, is_live: bool) -> None:
+    for value, leaf in gradients().leaves.items():
         if isinstance(value, BlockArgument) and value.owner is _entry_block():
             _return_gradient(value.index, leaf)
     store_deferred(is_live=is_live)
@@ -83,13 +91,18 @@ def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
     off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
     if notes.has_requests:
         # The caller's mode matters only to the operations that a gradient passes through.
-        passed = on_paths(graph, aliases, notes.stops_at, off) & notes.emitted[Mode.CALLERS]
+        paths = Paths(graph, aliases, notes.stops_at, off)
+        passed = paths.operations() & notes.emitted[Mode.CALLERS]
         if passed and not notes.is_on_in_caller():
             off.update(passed)
+        refuse_writes_to_saved(paths, aliases)
+        graph.schema = replace(graph.schema, apart=paths.written_inputs())
     tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
     graph.schema = with_gradient_flow(
         graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
     )
+    if notes.keeps_graph:
+        check_freed_graphs(graph, aliases)
 
 
 def mark_gradients(graph: Graph) -> None:
@@ -118,6 +131,7 @@ def mark_gradients(graph: Graph) -> None:
         graph.schema,
         gradient_free=tuple(it.index for it in graph.block.args if it in asked - tracked),
         gradient_needed=tuple(it.index for it in graph.block.args if it in asked & tracked),
+        needs_recording=notes.needs_recording,
         uses_grad=tuple(notes.argument_cells),
         grad_cells=tuple(place.name for it in notes.argument_cells.values() for place in it),
     )

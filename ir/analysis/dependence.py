@@ -24,7 +24,7 @@ _LINEAR = (
     *(ops.AddOp, ops.SubOp, ops.NegOp, ops.CastOp, ops.CopyOp, ops.WhereOp, ops.ConcatOp),
     *(ops.GatherOp, ops.ViewOrCopyOp, ops.ListOp, ops.GetOp, ops.ConcatListOp),
 )
-_BILINEAR = (ops.MulOp, ops.MatmulOp, ops.ConvOp)
+BILINEAR = (ops.MulOp, ops.MatmulOp, ops.ConvOp)
 
 
 def holds_floats(value: SSAValue) -> bool:
@@ -268,7 +268,7 @@ class StaticWalk(Walk[Reach]):
 def _is_linear(op: Operation, masks: Sequence[Reach]) -> bool:
     if isinstance(op, ops.ReduceOp | ops.ScanOp | ops.PoolOp):
         return op.combine.data == "add"
-    if isinstance(op, _BILINEAR):
+    if isinstance(op, BILINEAR):
         return not all(mask.maybe for mask in masks)
     return isinstance(op, _LINEAR) or (isinstance(op, ops.DivOp) and not masks[1].maybe)
 

@@ -1,13 +1,15 @@
 """Which of a graph's inputs PyTorch would send each result's gradient to, and which it writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.dependence import holds_floats
 from tensorscript.ir.analysis.origins import is_allocated, joins, traverse, viewed
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
@@ -126,6 +128,7 @@ def with_gradient_flow(
             holds_torch_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
             for it in graph.outputs
         ),
+        view_bases=tuple(_view_bases(graph, stops_at, uncertain)),
         gradient_sources=() if is_usual else (*results, *given),
     )
 
@@ -158,28 +161,72 @@ def _flow(
     return edges, writes, stores
 
 
-def on_paths(
-    graph: Graph,
-    aliases: Callable[[], AliasDb],
-    stops_at: Callable[[SSAValue], bool],
-    unrecorded: Collection[Operation],
-) -> set[Operation]:
-    """The operations that may lie between the inputs and the outputs of the derivatives asked."""
-    edges, writes, _ = _flow(graph, aliases, stops_at, unrecorded)
-    sources: Edges = defaultdict(list)
-    for source, targets in edges.items():
-        for target in targets:
-            sources[target].append(source)
-    requests = [op for op in graph.module.walk() if isinstance(op, ops.RequestOp)]
-    inputs = [value for op in requests for value in op.inputs()]
-    # Each function has its own operation for a weight.
-    keys = {it.owner.key for it in inputs if isinstance(it.owner, ops.WeightOp)}
-    inputs += [it for it in edges if isinstance(it.owner, ops.WeightOp) and it.owner.key in keys]
-    after = set(traverse((it for value in inputs for it in edges[value]), edges.__getitem__))
-    outputs = (value for op in requests for value in op.outputs())
-    between = after.intersection(traverse(outputs, sources.__getitem__))
-    found = {value.owner for value in between if isinstance(value.owner, Operation)}
-    return found | {op for op in writes if op.operands[1] in between or op.operands[1] in inputs}
+class Paths:
+    """What may lie between the inputs and the outputs of the derivatives that a graph asks for."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        aliases: Callable[[], AliasDb],
+        stops_at: Callable[[SSAValue], bool],
+        unrecorded: Collection[Operation],
+    ) -> None:
+        self._edges, self.writes, self._stores = _flow(graph, aliases, stops_at, unrecorded)
+        self._sources: Edges = defaultdict(list)
+        for source, targets in self._edges.items():
+            for target in targets:
+                self._sources[target].append(source)
+        self._inputs = graph.inputs
+        self.requests = [op for op in graph.module.walk() if isinstance(op, ops.RequestOp)]
+
+    def _varied(self, requests: Sequence[ops.RequestOp]) -> tuple[set[SSAValue], list[SSAValue]]:
+        edges, inputs = self._edges, [value for op in requests for value in op.inputs()]
+        # Each function has its own operation for a weight.
+        keys = {it.owner.key for it in inputs if isinstance(it.owner, ops.WeightOp)}
+        inputs += [
+            it for it in edges if isinstance(it.owner, ops.WeightOp) and it.owner.key in keys
+        ]
+        following = [it for value in inputs for it in edges[value]]
+        return set(traverse(following, edges.__getitem__)), inputs
+
+    def between(self, requests: Sequence[ops.RequestOp]) -> tuple[set[SSAValue], list[SSAValue]]:
+        """The values on the paths of these requests, and the inputs at which those start."""
+        after, inputs = self._varied(requests)
+        outputs = (value for op in requests for value in op.outputs())
+        return after.intersection(traverse(outputs, self._sources.__getitem__)), inputs
+
+    def operations(self) -> set[Operation]:
+        between, inputs = self.between(self.requests)
+        found = {value.owner for value in between if isinstance(value.owner, Operation)}
+        between.update(inputs)
+        return found | {op for op in self.writes if op.operands[1] in between}
+
+    def written_inputs(self) -> tuple[int, ...]:
+        """The graph's inputs with a write that a derivative may have to follow into another."""
+        given = [it for it in self._inputs if holds_floats(it)]
+        stores = [(it, roots) for it, roots in self._stores if not roots.isdisjoint(given)]
+        if not stores or len(given) < 2:
+            return ()
+        after, inputs = self._varied(self.requests)
+        after.update(inputs)
+        is_given = not set(inputs).isdisjoint(given)
+        written = {root for it, roots in stores if is_given or it in after for root in roots}
+        tensors = (it for it in given if not isinstance(it.type, ListType) and it in written)
+        return tuple(self._inputs.index(it) for it in tensors)
+
+
+def _view_bases(
+    graph: Graph, stops_at: Callable[[SSAValue], bool], uncertain: Collection[Operation]
+) -> Iterator[int]:
+    """Each result that is a plain view of an input or of another result, and then that one."""
+    values = [*graph.outputs, *graph.inputs]
+    places = {value: at for at, value in enumerate(values)}
+    for position, result in enumerate(graph.outputs):
+        chain = viewed(result) if _may_require_grad(result) else []
+        plain = takewhile(lambda it: not stops_at(it) and it.owner not in uncertain, chain)
+        bases = chain[1 : len(list(plain)) + 1]
+        if bases and bases[-1] in places:
+            yield from (position, places[bases[-1]])
 
 
 def _may_require_grad(value: SSAValue) -> bool:

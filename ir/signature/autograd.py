@@ -86,6 +86,19 @@ def lend_grad(tensor: Any, state: dict[str, Any], given: str, taken: str) -> Cal
     return take_back
 
 
+def take_grad(found: dict[str, Any], state: dict[str, Any], cell: str) -> None:
+    found[cell], state[cell] = state[cell], None
+
+
+def make_leaf(gradient: Any, tensor: Any) -> None:
+    if hasattr(tensor, "requires_grad"):
+        tensor.requires_grad_().grad = gradient
+
+
+def is_switched_off() -> bool:
+    return "torch" in sys.modules and not is_recording()
+
+
 def collecting(run: Callable[[list[Any]], Any], found: list[Any], leaves: list[Any]) -> Any:
     """Run a graph, and add to `found` what its callbacks `report`."""
     token = _FROM_PYTHON.set(found)

@@ -148,6 +148,8 @@ class Marshal:
         self.weight_leaves: list[Any] = []
         # What `write_back` ends with.
         self.afterwards: list[Callable[[], None]] = []
+        # By the name of its cell, the `grad` of a leaf that the call has made.
+        self.new_grads: dict[str, Any] = {}
         # The ids of the leaves whose tensors autograd has made.
         self._adopted: set[int] = set()
         # Of the argument that is being flattened: a dict in it whose order does not matter, and
@@ -253,6 +255,18 @@ class Marshal:
         """Take this tensor for a leaf that the call has made."""
         self.tensors[id(leaf)] = self._originals[id(leaf)] = leaf, tensor
         self._adopted.add(id(leaf))
+
+    def is_view_of(self, leaf: Any, base: Any) -> bool:
+        """Whether a result shows the memory of another real leaf, under a name of its own."""
+        is_new = isinstance(leaf, np.ndarray) and id(leaf) not in self.tensors and leaf is not base
+        is_real = not any(id(base) in ids for ids in self._complexes)
+        return is_new and is_real and type(leaf) is type(base) and np.may_share_memory(leaf, base)
+
+    def adopt_view(self, leaf: Any, base: Any) -> None:
+        """Make a result a view for autograd too, so that a write to it is one to its base."""
+        if (owner := self.tensor_at(base)) is not None:
+            tensor = tensor_of(sys.modules["torch"], leaf)
+            self.adopt(leaf, as_view_among(tensor, [owner], is_detached=False))
 
     def on_new_tensors(self, leaf: Any, action: Callable[[Any], None]) -> None:
         """Call `action` with each tensor that is made of this leaf, or of its items."""

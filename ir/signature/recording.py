@@ -189,11 +189,12 @@ class Recording:
             return leaf if kept is given else memory_of(kept)
         return _copy(leaf) if position < self._fixed or position in self._effects.written else leaf
 
-    def attach(self, outputs: dict[int, Any]) -> dict[int, Any]:
+    def attach(self, outputs: dict[int, Any], lent: Sequence[Any] = ()) -> dict[int, Any]:
         """Make the node, and give a tensor for each array that is wanted, by the array's id.
 
         `outputs` has a flat value and whether each of its items is wanted, by position. An array
-        gets its cotangent at the first place that has it.
+        gets its cotangent at the first place that has it. PyTorch will refuse a write to one that
+        shows the memory of a `lent` array, since it could not follow that write.
         """
         arrays: dict[int, Any] = {}
 
@@ -207,7 +208,7 @@ class Recording:
 
         self._outputs = {at: each(numbered, *pair) for at, pair in outputs.items()}
         sources = items_of([self._tensors[at] for at in self._inputs])
-        made = _node().apply(self, list(arrays.values()), *sources) if arrays else ()
+        made = _node().apply(self, (list(arrays.values()), lent), *sources) if arrays else ()
         self._output_versions = [(it.detach(), it._version) for it in made if self._passes]
         self._leaves = self._tensors = []
         return dict(zip(arrays, made, strict=True))
@@ -304,10 +305,15 @@ def overwrite(tensor: Any, contents: Any) -> None:
 def _node() -> Any:
     torch = sys.modules["torch"]
 
-    def forward(context: Any, recording: Recording, arrays: list[Any], *sources: Any) -> Any:
+    def forward(context: Any, recording: Recording, arrays: Any, *sources: Any) -> Any:
         context.recording = recording
         context.set_materialize_grads(False)
-        return tuple(tensor_of(torch, array) for array in arrays)
+        own, lent = arrays
+        made = [tensor_of(torch, array) for array in own]
+        for at, array in enumerate(own if lent else ()):
+            if any(it is not array and np.may_share_memory(array, it) for it in lent):
+                made[at] = made[at].view_as(made[at])
+        return tuple(made)
 
     def backward(context: Any, *cotangents: Any) -> Any:
         found = context.recording.backward(cotangents)

@@ -30,7 +30,7 @@ _ALWAYS_WRITTEN = 4
 INPUT_POSITIONS = (
     *("contiguous", "at_start", "written", "recorded_writes", "gradient_free"),
     *("read_only_stores", "watched_writes", "gradient_needed", "sets_requires_grad"),
-    *("unversioned_writes", "uses_grad"),
+    *("unversioned_writes", "uses_grad", "apart"),
 )
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
@@ -133,6 +133,15 @@ class Signature:
     # The input leaves whose `grad` it uses, and the state that brings and returns each.
     uses_grad: tuple[int, ...] = ()
     grad_cells: tuple[str, ...] = ()
+    # Whether the program takes gradients in its caller's mode, which it takes to be on.
+    needs_recording: bool = False
+    # The written input leaves that its derivatives take to overlap no other.
+    apart: tuple[int, ...] = ()
+    # In turn: a result leaf that is a view for autograd, and its base among results and inputs.
+    view_bases: tuple[int, ...] = ()
+    # The result's leaves that require gradients, and the state that returns each one's `grad`.
+    leaf_results: tuple[int, ...] = ()
+    leaf_cells: tuple[str, ...] = ()
 
     @cached_property
     def input_leaves(self) -> list[Spec]:
@@ -172,6 +181,8 @@ class Signature:
             for tensor in marshal.tensors_in(leaves[position]):
                 cells = self.grad_cells[2 * at : 2 * at + 2]
                 marshal.afterwards.append(autograd.lend_grad(tensor, state, *cells))
+        for cell in filter(None, self.leaf_cells):
+            marshal.afterwards.append(partial(autograd.take_grad, marshal.new_grads, state, cell))
         if self.state.keys:
             marshal.may_pass_back = "" in self.passed_back
             leaves += self._checked(marshal, "'state", self.state, state)
@@ -179,7 +190,19 @@ class Signature:
             self._require_contiguous(position, marshal.whole_of(leaves[position]))
         for position in self.gradient_free + self.gradient_needed:
             self._require_tracking(position, marshal.tensors_in(leaves[position]))
+        for position in self.apart:
+            self._require_apart(position, leaves)
         return leaves
+
+    def _require_apart(self, position: int, leaves: list[Any]) -> None:
+        for at, leaf in enumerate(leaves if leaves[position] is not None else ()):
+            others = arrays_in([leaf]) if at != position else ()
+            if any(np.shares_memory(leaves[position], it) for it in others):
+                raise ArgumentError(
+                    f"{self._argument_at(position)}: it overlaps {self._argument_at(at)}. The "
+                    "program writes it, and its gradients cannot follow that write into the other. "
+                    "Pass a copy, or pass one tensor and take the views inside the program."
+                )
 
     def _require_tracking(self, position: int, tensors: Sequence[Any]) -> None:
         is_needed = position in self.gradient_needed
@@ -252,6 +275,11 @@ class Signature:
                 f"{self.name}() was compiled for gradients being off, and in Python it does "
                 "something else while they are on. Call it under `torch.no_grad()`, or use ts.jit."
             )
+        if self.needs_recording and autograd.is_switched_off():
+            raise autograd.GradientError(
+                f"{self.name}() takes the gradient of a tensor that does not require grad under "
+                "`torch.no_grad()`. Call it under `torch.enable_grad()`, or put that inside it."
+            )
         for name in self.absent_attributes:
             self._require_absent(name, marshal, leaves)
         sources = self._tracked_inputs(marshal, leaves) if marshal.tensors else {}
@@ -267,6 +295,11 @@ class Signature:
             run = partial(recording.run, run, len(self.result.leaves))
         try:
             results = marshal.generators.lent_to(run)(leaves)
+            if self.leaf_results:
+                results = self._with_own_leaves(marshal, results)
+            if self.view_bases and autograd.is_recording():
+                for view, base in self._views(marshal, [*results, *leaves]):
+                    marshal.adopt_view(view, base)
             if recording is not None:
                 results, sources = self._attach(recording, marshal, sources, leaves, results), {}
         except (ZeroDivisionError, OverflowError) as error:
@@ -301,6 +334,26 @@ class Signature:
         if self.read_only:
             results = [_locked(it) if at in self.read_only else it for at, it in enumerate(results)]
         return marshal.rebuild(self.result, iter(results))
+
+    def _with_own_leaves(self, marshal: Marshal, results: Sequence[Any]) -> list[Any]:
+        """The results, with a new name for each leaf that the program has made."""
+        found = list(results)
+        renamed: dict[int, Any] = {}
+
+        def make_leaf(cell: str, tensor: Any) -> None:
+            autograd.make_leaf(marshal.new_grads.get(cell), tensor)
+
+        for at, cell in zip(self.leaf_results, self.leaf_cells, strict=True):
+            if found[at] is not None:
+                found[at] = renamed.setdefault(id(found[at]), found[at][...])
+                marshal.on_new_tensors(found[at], partial(make_leaf, cell))
+        return found
+
+    def _views(self, marshal: Marshal, values: list[Any]) -> list[tuple[Any, Any]]:
+        """The results that are views and have no tensor yet, each with its base."""
+        places = zip(self.view_bases[::2], self.view_bases[1::2], strict=True)
+        pairs = [(values[at], values[base]) for at, base in places]
+        return [pair for pair in pairs if marshal.is_view_of(*pair)]
 
     def _require_absent(self, name: str, marshal: Marshal, leaves: list[Any]) -> None:
         for position, leaf in enumerate(leaves):
@@ -400,11 +453,11 @@ class Signature:
         for at in self.custom_results:
             if at in self._outputs and is_tracked[at]:
                 values[at] = each(lambda it: it if it is None else it[...], values[at])
-        overwritten = {}
+        overwritten, views = {}, self._views(marshal, values) if self.view_bases else []
 
         def is_wanted(position: int, array: Any) -> bool:
             if (tensor := marshal.tensor_at(array)) is None:
-                return is_tracked[position]
+                return is_tracked[position] and all(array is not it for it, _ in views)
             is_changed = position - count in self.written and not autograd.is_leaf_memory(tensor)
             if is_changed and (is_tracked[position] or tensor.requires_grad):
                 overwritten[id(array)] = tensor
@@ -413,14 +466,18 @@ class Signature:
         wanted = {
             at: (values[at], each(partial(is_wanted, at), values[at])) for at in self._outputs
         }
-        made = recording.attach(wanted)
+        lent = [it for it, _ in marshal.tensors.values()] if self.may_return_views else []
+        made = recording.attach(wanted, lent)
         for array in items_of([values[at] for at in self._outputs]):
             if id(array) in overwritten:
                 overwrite(overwritten.pop(id(array)), made.pop(id(array)))
             elif id(array) in made:
                 marshal.adopt(array, made[id(array)])
+        for view, base in views:
+            marshal.adopt_view(view, base)
         return [
-            it if is_tracked[at] else marshal.detached(it) for at, it in enumerate(values[:count])
+            it if is_tracked[at] or at in self.leaf_results else marshal.detached(it)
+            for at, it in enumerate(values[:count])
         ]
 
     def _track(
@@ -446,8 +503,10 @@ class Signature:
         for leaf, refuse in zip(results, refusals, strict=True):
             if refuse:
                 marshal.on_new_tensors(leaf, refuse)
-        pairs = zip(results, refusals, strict=True)
-        return [leaf if refuse else marshal.detached(leaf) for leaf, refuse in pairs]
+        return [
+            it if refusals[at] or at in self.leaf_results else marshal.detached(it)
+            for at, it in enumerate(results)
+        ]
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))}) -> {self.result}"
@@ -467,6 +526,10 @@ class Signature:
         for field in INPUT_POSITIONS:
             if not all(0 <= position < len(made.input_leaves) for position in getattr(made, field)):
                 raise ValueError(f"a {field} input is not among the inputs")
+        count = len(made.result.leaves)
+        limits = (made.leaf_results, count), (made.view_bases, count + len(made.input_leaves))
+        if not all(0 <= at < limit for positions, limit in limits for at in positions):
+            raise ValueError("a view or a leaf is not among the results")
         return made
 
 

@@ -55,15 +55,19 @@ def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     return torch.from_numpy(array)
 
 
-def as_view_among(tensor: Any, owners: Iterable[Any]) -> Any:
-    """The tensor, with the version counter of the one of `owners` whose memory it shows."""
+def as_view_among(tensor: Any, owners: Iterable[Any], *, is_detached: bool = True) -> Any:
+    """The tensor, as a view of the one of `owners` whose memory it shows.
+
+    If it `is_detached`, they share only their version counter.
+    """
     address = tensor.data_ptr()
     for owner in owners:
         if owner.dtype is tensor.dtype and not owner.is_conj():
             storage = owner.untyped_storage()
             if 0 <= (start := address - storage.data_ptr()) < storage.nbytes():
                 offset = start // tensor.itemsize
-                return owner.detach().as_strided(tensor.shape, tensor.stride(), offset)
+                base = owner.detach() if is_detached else owner
+                return base.as_strided(tensor.shape, tensor.stride(), offset)
     return tensor
 
 

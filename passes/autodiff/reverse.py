@@ -23,7 +23,7 @@ from tensorscript.passes.autodiff.doubts import (
     of_operand,
     of_sum,
 )
-from tensorscript.passes.autodiff.expressions import Expr, Size, without_symbols
+from tensorscript.passes.autodiff.expressions import Expr, Size, new_list, only_if, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites, after
 from tensorscript.passes.autodiff.mirror import list_of
 from tensorscript.passes.autodiff.shadows import (
@@ -132,11 +132,14 @@ class _Sweep:
         self._absorbed: set[Operation] = set()
         self._parts: dict[SSAValue, tuple[Parts, Doubts]] = {}
         self._last_writes: dict[Operation, list[SSAValue]] = {}
-        for value in () if at_entry else self._activity.inputs & self._activity.active:
-            for write in self._activity.writes.get(value, [])[-1:]:
-                around = [write, *structure.ancestors(write)]
-                outermost = [op for op in around if op in self._activity.positions][-1]
-                self._last_writes.setdefault(outermost, []).append(value)
+        # For an input whose last write is known only at run time: a list that gets its gradient.
+        self._caught: dict[SSAValue, Expr] = {}
+        for value, writes in () if at_entry else self._activity.writes.items():
+            if writes and value in self._activity.inputs and value in self._activity.active:
+                if writes[-1].parent_op() in self._activity.positions:
+                    self._caught[value] = new_list(self._build, value.type)
+                for write in writes if value in self._caught else writes[-1:]:
+                    self._last_writes.setdefault(write, []).append(value)
 
     def _expr(self, value: SSAValue) -> Expr:
         return Expr(self._build, value)
@@ -155,7 +158,20 @@ class _Sweep:
                 total = self._take(value)
                 self._found[value] = total.value if total else None
         found = self._found[value]
-        return self._expr(value).zeros() if found is None else found
+        found = self._expr(value).zeros() if found is None else found
+        if value not in self._caught:
+            return found
+        self._caught[value].append(found)
+        return self._caught[value].get(0).typed(value.type)
+
+    def _catch(self, value: SSAValue) -> None:
+        """The gradient of an input is that of what its last write has left."""
+        total = self._adjoints.current(value)
+        if value not in self._caught:
+            self._found[value] = total.value.copy() if total else None
+            return
+        with only_if(self._caught[value].length() < 1):
+            self._caught[value].append(total.value.copy() if total else self._expr(value).zeros())
 
     def _input_shadow(self, items: SSAValue) -> SSAValue:
         twin = self._shadows.twin(items)
@@ -182,8 +198,7 @@ class _Sweep:
         for op in reversed(operations):
             self._build.location = op.location
             for value in self._last_writes.get(op, ()):
-                total = self._adjoints.current(value)
-                self._found[value] = total.value.copy() if total else None
+                self._catch(value)
             if self._activity.is_active(op) and op not in self._absorbed:
                 self._operation(op)
             self._unbox(op)

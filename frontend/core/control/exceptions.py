@@ -91,6 +91,9 @@ def throw(exception: Instance) -> NoReturn:
     handler = _handler_for(python_type(exception))
     if handler is not None:
         paths.park(handler.label, exception)
+    outside = session().outside
+    if outside.gradients.before_raising is not None and outside.in_entry_function:
+        outside.gradients.before_raising()
     attributes = instance_fields(exception)
     arguments = heap.resolve(attributes.pop("args"))
     if messages.has_message(arguments):

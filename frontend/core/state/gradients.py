@@ -125,6 +125,12 @@ class Gradients:
         self.has_requests = False
         # The requests that `backward` has made.
         self.accumulating: set[Operation] = set()
+        # The requests of `torch.autograd`, and whether each retains what PyTorch has saved.
+        self.keeps_graph: dict[Operation, bool] = {}
+        # Whether it is a snapshot that has taken it that its caller records.
+        self.needs_recording = False
+        # Stores the gradients so far, on a path that raises to the caller.
+        self.before_raising: Callable[[], None] | None = None
         self._was_on = False
         self._entry: Hashable = None
 
@@ -174,6 +180,7 @@ class Gradients:
     def need_recording(self) -> None:
         """Have a snapshot take it that its caller records, which a C program has no way to ask."""
         recording = session().speculation.gradients.recording
+        self.needs_recording = self.caller_records is not None
         if self.caller_records is False and self._entry_point() not in recording:
             recording.add(self._entry_point())
             if self.depends_on_caller:

@@ -104,11 +104,18 @@ def _reaches(subject: Hashable, source: Sequence[SSAValue], outputs: Sequence[Te
 
 
 def _gradients(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], seeds: Sequence[Tensor], keeps_graph: bool
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    keeps_graph: bool,
+    retains: Any,
 ) -> list[Tensor]:
     if not inputs:
         return []
-    found = iter(request(ops.GradientOp, values_of(outputs), values_of(inputs), values_of(seeds)))
+    results = request(ops.GradientOp, values_of(outputs), values_of(inputs), values_of(seeds))
+    is_retained = keeps_graph if retains is None else retains is not False
+    gradients().keeps_graph[expect(ops.GradientOp, results[0].owner)] = is_retained
+    found = iter(results)
     made = [x.each(lambda part: Tensor(next(found), part.shape, part.kind)) for x in inputs]
     return made if keeps_graph else list(map(detach, made))
 
@@ -159,7 +166,7 @@ def grad(
         )
     for x in starts:
         _require_plain_leaf(x)
-    made = _gradients(ends, starts, seeds, keeps_graph)
+    made = _gradients(ends, starts, seeds, keeps_graph, retain_graph)
     if gives_zeros or not allow_unused:
         return tuple(made)
     return _where_reached(tuple(made), tuple(reached))
@@ -262,7 +269,9 @@ def backward(
     reached = [_reaches(leaf.key, values_of([leaf.tensor]), outputs) for leaf in leaves]
     _require_tracked(outputs, reached)
     chosen = [(leaf, it) for leaf, it in zip(leaves, reached, strict=True) if it is not False]
-    made = _gradients(outputs, [leaf.tensor for leaf, _ in chosen], seeds, keeps_graph)
+    made = _gradients(
+        outputs, [leaf.tensor for leaf, _ in chosen], seeds, keeps_graph, retain_graph
+    )
     if made:
         gradients().accumulating.add(expect(ops.GradientOp, viewed(value_of(made[0]))[-1].owner))
     with gradients().switched(Mode.ON if keeps_graph else Mode.OFF):

@@ -17,7 +17,7 @@ from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.gradients import Mode, detach, gradients, values_of
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import Instance, Value, expect, map_tuple
-from tensorscript.frontend.lib.algorithms.trees import map_fixed
+from tensorscript.frontend.lib.algorithms.trees import map_fixed, map_floats
 from tensorscript.frontend.lib.torch.autograd.leaves import is_argument, may_require_grad
 from tensorscript.frontend.lib.torch.binding.axes import require, with_sizes
 from tensorscript.frontend.lib.torch.binding.parameters import is_tensor
@@ -30,6 +30,7 @@ from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.errors import CompileError
 
 FAMILY = StandInFamily(may_be_probed=False)
@@ -203,6 +204,7 @@ def _region(
     answers, state = here.speculation.gradients.answers, dict(here.speculation.state)
     missing, location = dict(here.diagnostics.missing_operators), stage().builder.location
     node = stage().node = Node(outer, block)
+    before_raising, gradients().before_raising = gradients().before_raising, None
     try:
         if (site, _HAS_EFFECTS) in answers:
             raise CompileError(_HAS_EFFECTS)
@@ -219,6 +221,7 @@ def _region(
         raise
     finally:
         stage().node, stage().builder.location = outer, location
+        gradients().before_raising = before_raising
     return block
 
 
@@ -335,4 +338,23 @@ def _checkpoint(
     if use_reentrant is not False and not any(_may_need_gradient(x) for x in args):
         with torch.no_grad():
             return function(*args, **kwargs)
-    return function(*args, **kwargs)
+    return _run_once(lambda: function(*args, **kwargs))
+
+
+@raw
+def _run_once(function: Value) -> Value:
+    """Call what PyTorch calls again in the backward pass, which must then repeat no write."""
+    logs, outside = gradients().emitted.values(), session().outside
+    stage().spoil_records()
+    before = set().union(*logs)
+    result = invoke(function)
+    writes = (
+        op for log in logs for op in log - before if isinstance(op, ops.WriteOp | ops.ScatterOp)
+    )
+    held = (outside.source_tensor(viewed(op.target)[-1]) for op in writes)
+    names = sorted(outside.name(it, "a tensor") for it in held if it is not None)
+    if not names or gradients().mode is Mode.OFF:
+        return result
+    reason = f"`checkpoint` would update {names[0]} a second time in the backward pass"
+    hint = "Call the function directly. In compiled code, `checkpoint` saves no memory."
+    return map_floats(lambda it: refusing(reason, hint, [it], [it], stage().builder)[0], result)

@@ -15,10 +15,14 @@ def _status_megabytes(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) * 1024 / 1e6
 
 
+def resident_megabytes():
+    return _status_megabytes("VmRSS")
+
+
 def added_megabytes(action):
     """How far above its present size the process rises."""
     Path("/proc/self/clear_refs").write_text("5")  # forgets the earlier peak
-    before = _status_megabytes("VmRSS")
+    before = resident_megabytes()
     action()
     return _status_megabytes("VmHWM") - before
 

@@ -50,3 +50,15 @@ def exit_of(enter: Any, nodes: list[Any], start: int) -> int | None:
         if node.kind() == "prim::Exit" and node.input().unique() == enter.input().unique():
             return position
     return None
+
+
+def nesting(graph: Any) -> tuple[Any, Any] | None:
+    """Where an encoder makes a nested tensor: that node, and the mask that its branch drops."""
+    made = graph.findAllNodes("aten::_nested_tensor_from_mask")
+    if len(made) != 1 or len(graph.findAllNodes("aten::to_padded_tensor")) != 1:
+        return None
+    block, mask = made[0].owningBlock(), made[0].inputsAt(1).node()
+    if block.owningNode() is None or mask.kind() != "aten::logical_not":
+        return None
+    dropped = [it for it in block.outputs() if it.type().kind() == "NoneType"]
+    return (made[0], dropped[0]) if len(dropped) == 1 else None

@@ -17,7 +17,7 @@ from tensorscript.frontend.importers.source import (
     places_in,
     tuple_of,
 )
-from tensorscript.frontend.importers.torchscript import analysis, operators
+from tensorscript.frontend.importers.torchscript import analysis, copies, operators
 from tensorscript.frontend.importers.torchscript.operators import Operand
 from tensorscript.frontend.importers.torchscript.semantics import DTYPES, Builtins
 from tensorscript.frontend.importers.torchscript.types import (
@@ -72,12 +72,14 @@ def translated(
     graph: Any,
     schema: Any = None,
     on_entry: Callable[..., None] | None = None,
+    *,
+    shares: bool = False,
 ) -> FunctionType:
     """The Python function for a graph. With a schema, it takes what TorchScript's callers may pass.
 
-    It first calls `on_entry` with its first argument.
+    It first calls `on_entry` with its first argument, and copies its arguments unless it `shares`.
     """
-    return _Writer(definitions, title, graph).function(schema, on_entry)
+    return _Writer(definitions, title, graph).function(schema, on_entry, shares=shares)
 
 
 class _Writer:
@@ -89,8 +91,13 @@ class _Writer:
         # The int that a tensor is known to hold.
         self._sizes: dict[int, str] = {}
         self._uninitialized = analysis.maybe_uninitialized(graph)
+        # An encoder's nested tensor stays padded and masked. This variable says what it holds.
+        self._nesting = analysis.nesting(graph)
+        self._kept = self._source.assign("None", "kept") if self._nesting else ""
 
-    def function(self, schema: Any, on_entry: Callable[..., None] | None) -> FunctionType:
+    def function(
+        self, schema: Any, on_entry: Callable[..., None] | None, *, shares: bool
+    ) -> FunctionType:
         source, inputs = self._source, list(self._graph.inputs())
         declared = schema.arguments if schema else []
         hints = [it.name for it in declared] or [_hint(value) for value in inputs]
@@ -102,6 +109,9 @@ class _Writer:
         parameters, annotations = list(names), {}
         for position, (name, parameter) in enumerate(zip(names, declared, strict=False)):
             self._convert(name, parameter.type)
+            if not shares and copies.is_copied(parameter.type):
+                copy = copies.copied(source, self._definitions.types, name, parameter.type)
+                source.line(f"{name} = {copy}")
             annotations[name] = self._definitions.types.annotation(parameter.type)
             if parameter.has_default_value():
                 default = parameter.default_value
@@ -215,7 +225,12 @@ class _Writer:
 
     def _branch(self, block: Any, names: Sequence[str]) -> bool:
         if ends := self._nodes(list(block.nodes())):
-            self._assign(names, block.outputs())
+            outputs = list(block.outputs())
+            if self._nesting and self._nesting[0] in list(block.nodes()):
+                made, dropped = self._nesting
+                mask = made.inputsAt(1).node().input()
+                outputs = [mask if it.unique() == dropped.unique() else it for it in outputs]
+            self._assign(names, outputs)
         return ends
 
     def _if(self, node: Any) -> bool:
@@ -323,6 +338,13 @@ class _Writer:
                 body = translated(self._definitions, self._title, node.g("Subgraph"))
                 start = torch.jit.fork if node.kind() == "prim::fork" else _JIT._awaitable
                 return source.call(start, source.refer(body), *self._texts(node))
+            case "aten::_nested_tensor_from_mask" if self._nesting:
+                x, kept, *_ = self._texts(node)
+                source.line(f"{self._kept} = {source.call(Builtins.unpadded, kept)}")
+                return x
+            case "aten::to_padded_tensor" if self._nesting:
+                x, padding, *_ = self._texts(node)
+                return source.call(Builtins.padded, x, self._kept, padding)
             case "prim::PythonOp":
                 return self._python_call(node)
             case "aten::__is__" | "aten::__isnot__" if self._title in _ATTENTION and all(
@@ -356,7 +378,10 @@ class _Writer:
             return call_of(f"{owner}.{name}", args) if is_context else "None"
         is_native = kind.annotation_str.startswith("__torch__.torch.classes.")
         if is_native or kind.kind() == "InterfaceType" or is_module_type(kind):
-            return call_of(self._source.attribute(owner, python_name(name)), args)
+            given = list(node.inputs())[1:]
+            shares = not is_native and any(copies.is_copied(it.type()) for it in given)
+            callee = copies.sharing_name(name) if shares else python_name(name)
+            return call_of(self._source.attribute(owner, callee), args)
         # The caller's own class may stand in for the file's, whose method is the one to run.
         return self._source.call(self._definitions.method(kind, name), owner, *args)
 

@@ -2,8 +2,9 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,6 @@ _ANY: dict[str, _Spelling] = {
     "aten::_get_tracing_state": "False",
     "aten::has_torch_function": "False",
     "aten::is_scripting": "True",
-    "aten::warn": "None",
     "aten::is_grad_enabled": torch.is_grad_enabled,
     "aten::set_grad_enabled": torch.set_grad_enabled,
     "aten::is_autocast_enabled": torch.is_autocast_enabled,
@@ -148,6 +148,17 @@ _C_MATH_NAMES = "acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 fmod 
 _C_MATH_NAMES += " pow sin sinh sqrt tan tanh"
 _C_MATH = {f"aten::{name}": getattr(np, name) for name in _C_MATH_NAMES.split()}
 _C_MATH["aten::round"] = np.rint
+# TorchScript's strings are bytes. Where that shows, these stand in, or the text must be ASCII.
+_OF_TEXT: dict[str, _Spelling] = {
+    "aten::len": Builtins.byte_count,
+    "aten::lower": Builtins.lower,
+    "aten::upper": Builtins.upper,
+}
+_BY_BYTE = """
+    __getitem__ StringIndex slice list ord find rfind index rindex center ljust rjust zfill
+    expandtabs capitalize title swapcase splitlines isalnum isalpha isdecimal isdigit isidentifier
+    islower isnumeric isprintable isspace istitle isupper
+""".split()  # noqa: SIM905
 # Statements that change a container, which is also their result.
 UPDATES = {
     "aten::append": "{}.append({})",
@@ -174,6 +185,18 @@ class Operand:
 
 def spelled(source: FunctionSource, node: Any, operands: Sequence[Operand]) -> str:
     """The expression for a node that has no blocks, and does nothing to a class or a function."""
+    if operands and operands[0].kind == "StringType":
+        text, short = operands[0].text, node.kind().partition("::")[2]
+        if node.kind() in _OF_TEXT:
+            return _applied(source, _OF_TEXT[node.kind()], [text])
+        if short in ("strip", "lstrip", "rstrip"):
+            return f"{text}.{short}({source.call(Builtins.in_ascii, operands[1].text)})"
+        has_range = short in ("count", "startswith", "endswith") and any(
+            it.value not in (0, -1) for it in operands[2:]
+        )
+        if short in _BY_BYTE or has_range:
+            checked = replace(operands[0], text=source.call(Builtins.in_ascii, text))
+            operands = [checked, *operands[1:]]
     name, texts = node.kind(), [operand.text for operand in operands]
     if name.startswith("prim::MKLDNN"):
         # The pass that writes these makes one in place only if its input is dead.
@@ -352,6 +375,7 @@ def _sizes(source: FunctionSource, node: Any, operands: Sequence[Operand]) -> st
 # Each gives None for the overloads that need nothing special.
 _SPECIAL: dict[str, Callable[[FunctionSource, Any, Sequence[Operand]], str | None]] = {
     "aten::format": _format,
+    "aten::warn": lambda source, _, given: source.call(warnings.warn, given[0].text),
     "aten::str": lambda source, _, given: source.call(str, *_all_shown(source, given)),
     "prim::Print": lambda source, _, given: source.call(print, *_all_shown(source, given)),
     "prim::TupleSlice": lambda _, node, given: f"{given[0].text}[{node.i('beg')}:{node.i('end')}]",

@@ -1,11 +1,14 @@
 """TorchScript's built-in operators, where their meaning is not that of one Python function."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+
+from tensorscript.ir.errors import UnsupportedLimitError
 
 T = TypeVar("T")
 
@@ -114,6 +117,62 @@ class Builtins:
         return list(value) if isinstance(value, tuple) else value
 
     @staticmethod
+    def copied_list(value: Any) -> Any:
+        """A list of a fixed length may also be given as one number."""
+        return list(value) if isinstance(value, list | tuple) else value
+
+    @staticmethod
+    def copied_object(value: T, *fields: tuple[str, object]) -> T:
+        made = copy.copy(value)
+        for name, field in fields:
+            setattr(made, name, field)
+        return made
+
+    @staticmethod
+    def copied_any(value: object) -> object:
+        if isinstance(value, list):
+            return [Builtins.copied_any(item) for item in value]
+        if isinstance(value, dict):
+            return {key: Builtins.copied_any(item) for key, item in value.items()}
+        return value
+
+    @staticmethod
+    def byte_count(text: str) -> int:
+        return len(text.encode())
+
+    @staticmethod
+    def lower(text: str) -> str:
+        return "".join([it.lower() if it.isascii() else it for it in text])
+
+    @staticmethod
+    def upper(text: str) -> str:
+        return "".join([it.upper() if it.isascii() else it for it in text])
+
+    @staticmethod
+    def in_ascii(text: str) -> str:
+        """The text, for an operator that takes each of its bytes for a character."""
+        if not text.isascii():
+            raise UnsupportedLimitError(
+                "TorchScript works on the bytes of this string, which is not ASCII. "
+                "Prepare the text outside the program."
+            )
+        return text
+
+    @staticmethod
+    def unpadded(kept: torch.Tensor) -> torch.Tensor:
+        """The mask of the positions that a nested tensor would hold."""
+        if not (kept[:, :-1] >= kept[:, 1:]).all():
+            raise UnsupportedLimitError(
+                "this padding is not at the ends of the sequences. "
+                "Make the encoder with mask_check=True."
+            )
+        return kept
+
+    @staticmethod
+    def padded(x: torch.Tensor, kept: torch.Tensor | None, padding: float) -> torch.Tensor:
+        return x if kept is None else x.masked_fill(~kept[:, :, None], padding)
+
+    @staticmethod
     def is_int(value: object) -> bool:
         return isinstance(value, int) and not isinstance(value, bool)
 
@@ -142,9 +201,9 @@ class Builtins:
         return LAYOUTS.index(x.layout)
 
     @staticmethod
-    def converted(x: torch.Tensor, device: Any, dtype: int | None, copy: bool) -> torch.Tensor:
+    def converted(x: torch.Tensor, device: Any, dtype: int | None, copies: bool) -> torch.Tensor:
         x = x if device is None else x.to(device)
-        return x.to(x.dtype if dtype is None else DTYPES[dtype], copy=copy)
+        return x.to(x.dtype if dtype is None else DTYPES[dtype], copy=copies)
 
     @staticmethod
     def broadcast_shapes(a: Sequence[int], b: Sequence[int]) -> list[int]:

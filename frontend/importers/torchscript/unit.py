@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tensorscript.frontend.importers.attribute_names import python_name
-from tensorscript.frontend.importers.torchscript import live
+from tensorscript.frontend.importers.torchscript import copies, live
 from tensorscript.frontend.importers.torchscript.functions import translated
 from tensorscript.frontend.importers.torchscript.types import Types, path_of
 from tensorscript.frontend.importers.torchscript.values import Access, Reader, is_plain
@@ -61,12 +61,18 @@ class Unit:
             self._functions[key] = translated(self, title, graph)
         return self._functions[key]
 
-    def method(self, kind: Any, name: str, *, is_module: bool = False) -> types.FunctionType:
-        if (key := (kind.annotation_str, name)) not in self._functions:
+    def method(
+        self, kind: Any, name: str, *, is_module: bool = False, shares: bool = True
+    ) -> types.FunctionType:
+        if (
+            key := (kind.annotation_str, name if shares else f"{name}, copying")
+        ) not in self._functions:
             found = _C._create_object_with_type(kind)._get_method(name)
             title = f"{path_of(kind).rpartition('.')[2]}.{name}"
             on_entry = live.Origin.follow if is_module and self._is_live else None
-            self._functions[key] = translated(self, title, found.graph, found.schema, on_entry)
+            self._functions[key] = translated(
+                self, title, found.graph, found.schema, on_entry, shares=shares
+            )
         return self._functions[key]
 
     def constant(self, node: Any) -> object:
@@ -85,6 +91,10 @@ class Unit:
         is_module = issubclass(cls, nn.Module)
         for name in set(kind.method_names()) - {"__getstate__", "__setstate__"}:
             method = self.method(kind, name, is_module=is_module)
+            declared = _C._create_object_with_type(kind)._get_method(name).schema.arguments
+            if any(copies.is_copied(it.type) for it in declared[1:]):
+                setattr(cls, copies.sharing_name(name), method)
+                method = self.method(kind, name, is_module=is_module, shares=not is_module)
             is_operator = name in _COMPARISONS and not is_module
             setattr(cls, name if is_operator else python_name(name), method)
             if is_module and name != "forward" and not name.startswith("_"):

@@ -96,13 +96,13 @@ class Reader:
         if address not in self._objects:
             made: object = object.__new__(self._types.class_of(access.kind))
             self._objects[address] = made
-            for name, kind in _fields(access.kind):
+            for name, kind in fields_of(access.kind):
                 value = self.read(access.then("prim::GetAttr", kind, name=name))
                 object.__setattr__(made, python_name(name), value)
         return self._objects[address]
 
 
-def _fields(kind: Any) -> list[tuple[str, Any]]:
+def fields_of(kind: Any) -> list[tuple[str, Any]]:
     """A class has the attributes that its `__init__` assigns, in that order."""
     if not kind.containedTypes():
         return []

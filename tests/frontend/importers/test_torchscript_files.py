@@ -5,6 +5,7 @@ import io
 import math
 import subprocess
 import sys
+import warnings
 import zipfile
 from typing import Any, NamedTuple
 
@@ -273,3 +274,56 @@ def test_opening_a_file_writes_no_other(tmp_path):
     with pytest.raises(ts.ArchiveError, match=r"torch\.save"):
         ts.load(io.BytesIO(data))
     assert not target.exists()
+
+
+def test_a_warning_is_given():
+    def warns(a: int):
+        if a > 0:
+            warnings.warn("large", stacklevel=1)
+        return a
+
+    ours, _ = both(saved(torch.jit.script(warns)))
+    assert ours(0) == 0
+    with pytest.warns(UserWarning, match="large"):
+        ours(1)
+
+
+def test_strings_are_bytes():
+    ours, theirs = both(function_file("s: str", "return len(s), s.upper(), s.strip() + s"))
+    assert ours(" é a") == theirs(" é a")
+    ours, _ = both(function_file("s: str", "return s.find('a')"))
+    with pytest.raises(ts.LimitError, match="not ASCII"):
+        ours("é a")
+
+
+class Box:
+    def __init__(self, items: list[int]):
+        self.items = items
+
+
+class Appends(nn.Module):
+    def grow(self, items: list[int]):
+        items.append(1)
+
+    def forward(self, items: list[int], table: dict[str, list[int]], box: Box):
+        for it in (items, table["a"], box.items):
+            self.grow(it)
+        return items, table, box.items
+
+
+def test_only_the_arguments_from_python_are_copied():
+    ours, theirs = both(saved(torch.jit.script(Appends())))
+    items, table, box = given = [0], {"a": [2]}, Box([3])
+    assert ours(*given) == theirs(*given)
+    assert (items, table, box.items) == ([0], {"a": [2]}, [3])
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_encoder_zeroes_padding_at_the_ends():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    ours, theirs = both(saved(torch.jit.script(encoder.eval())))
+    x = torch.randn(2, 3, 4)
+    for row in ([0, 0, 1], [1, 0, 0]):
+        padding = torch.tensor([row, [0, 0, 0]]).bool()
+        torch.testing.assert_close(ours(x, None, padding), theirs(x, None, padding))

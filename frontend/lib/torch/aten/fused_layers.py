@@ -74,8 +74,10 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *given: Any) -> Tensor:
     return normalized(x + fed_forward(x), second_norm)
 
 
-# An encoder then keeps its padding, as it does while autograd records.
-implements(_ATEN._nested_tensor_from_mask_left_aligned.default)(lambda x, mask: False)
+@implements(_ATEN._nested_tensor_from_mask_left_aligned.default)
+@from_source
+def _is_left_aligned(x: Tensor, mask: Tensor) -> bool:
+    return bool((mask[:, :-1] >= mask[:, 1:]).all())
 
 
 @implements(_ATEN._nested_tensor_from_mask.default)

@@ -24,6 +24,10 @@ ASKS_GPU = "ts.asks_gpu"  # the same, where the answer was a GPU
 # For each result of a program for a GPU, the digit of its `Place`.
 RESULT_PLACES = "ts.result_places"
 STORED_PLACES = "ts.stored_places"  # the same, for what it stores into each input that is a list
+# For each result, the positions of the inputs whose devices decide its own, as in "0 2,,1".
+RESULT_SOURCES = "ts.result_sources"
+ASKS_INDEX = "ts.asks_index"  # the GPU whose number it was told, a space, and where it asked
+DRAWS_PLACE = "ts.draws_place"  # the digit of the `Place` of its draws, unless that is the host
 _SIGNATURE = "ts.signature"
 _NUMBERS: dict[specs.Spec, Attribute] = {
     specs.BOOL: types.BOOL,

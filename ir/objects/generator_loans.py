@@ -6,7 +6,9 @@ and PyTorch have no lock to hold, so other threads find their generator in a fre
 If one does draw, the generator goes on from there.
 """
 
+import hashlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,7 @@ from tensorscript.ir.system import at_fork
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_PHILOX_STEP = 4  # the offset of a CUDA generator is a multiple of this
 
 
 class _Held(threading.local):
@@ -160,16 +163,49 @@ def given_back() -> Iterator[None]:
             loan.take()
 
 
-States = dict[Family, bytes]
+def _gpu_generators() -> Sequence[Any]:
+    return getattr(sys.modules.get("torch.cuda"), "default_generators", ())
+
+
+def seeded_by_gpu(index: int, function: Callable[P, R]) -> Callable[P, R]:
+    """Wrap a function so that PyTorch's generator for this GPU seeds its draws, and moves on.
+
+    The CPU's generator lends only its words. It serves where PyTorch has none for the GPU.
+    """
+    loan = GLOBAL_LOANS["torch"]
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if index >= len(generators := _gpu_generators()):
+            return function(*args, **kwargs)
+        seed, offset = generators[index].initial_seed(), generators[index].get_offset()
+        generators[index].set_offset(offset + _PHILOX_STEP)
+        key = hashlib.shake_128(f"{seed} {offset}".encode()).digest(4 * KEY_WORDS)
+        before = loan.words.copy()
+        loan.words[:] = np.frombuffer(with_key(before.tobytes(), key), np.uint32)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            loan.words[:] = before
+
+    return lending([loan], run)
+
+
+# By its family, or by the number of its GPU.
+States = dict[Family | int, Any]
 
 
 def global_states() -> States:
-    return {family: ACCESS[family].read(global_generator(family)) for family in GLOBAL_FAMILIES}
+    states: States = {it: ACCESS[it].read(global_generator(it)) for it in GLOBAL_FAMILIES}
+    states.update((index, it.get_state()) for index, it in enumerate(_gpu_generators()))
+    return states
 
 
 def _set_global_states(states: States) -> None:
-    for family, words in states.items():
-        ACCESS[family].write(global_generator(family), words)
+    for key, state in states.items():
+        if isinstance(key, int):
+            _gpu_generators()[key].set_state(state)
+        else:
+            ACCESS[key].write(global_generator(key), state)
 
 
 @contextmanager

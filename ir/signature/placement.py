@@ -31,6 +31,11 @@ class Placement:
     # Whether no target was named, so that the first sign of a GPU moves the program there.
     is_open: bool = False
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it is for a GPU, and has arguments both there and on the host."""
+        return self.gpu is not None and self.has_gpu_tensors and self.has_host_tensors
+
     def takes(self, arguments: object) -> bool:
         """Whether these arguments are where this one's were."""
         given = placement_of(arguments)

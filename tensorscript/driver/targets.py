@@ -29,14 +29,20 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
         return relax.compile_graph(graph, target)
     if cuda.is_target(target):
         from tensorscript.backends.cuda import compiler as gpu
-        from tensorscript.ir.graph import RESULT_PLACES, STORED_PLACES
+        from tensorscript.ir.graph import DRAWS_PLACE, RESULT_PLACES, RESULT_SOURCES, STORED_PLACES
 
         places = {
             name: [*map(int, getattr(graph.module.attributes.get(key), "data", ""))]
-            for name, key in (("result_places", RESULT_PLACES), ("stored_places", STORED_PLACES))
+            for name, key in (
+                ("result_places", RESULT_PLACES),
+                ("stored_places", STORED_PLACES),
+                ("draws_place", DRAWS_PLACE),
+            )
         }
+        behind = getattr(graph.module.attributes.get(RESULT_SOURCES), "data", "")
+        sources = [[*map(int, it.split())] for it in behind.split(",")] if behind else []
         code = gpu.compile_graph(graph, target)
-        code.metadata.update(places, answers=answers)
+        code.metadata.update(places, answers=answers, result_sources=sources)
         return code
     with importing_compiler():
         from tensorscript.backends.cpu import compiler as cpu
@@ -45,14 +51,23 @@ def compile_graph(graph: "Graph", target: str, backend: str) -> NativeCode:
 
 
 def _answers_of(graph: "Graph") -> dict[str, str]:
-    """By the kind of device that the program was told its arguments are on, what it had asked."""
-    from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES
+    """By the kind of device that the program was told its arguments are on, what it had asked.
+
+    A GPU's full name is there if the program was told its number.
+    """
+    from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, ASKS_INDEX, RESULT_PLACES
 
     attributes, answers = graph.module.attributes, {}
-    for part in () if RESULT_PLACES in attributes else specs.walk(graph.schema.result):
+    if ASKS_INDEX in attributes:
+        gpu, _, answers_to = getattr(attributes[ASKS_INDEX], "data", "").partition(" ")
+        answers[gpu] = answers_to
+    for part in specs.walk(graph.schema.result):
         value = part.value if isinstance(part, specs.Constant) else None
         if ClassRef.of(type(value)).path == "torch:device":
-            answers[str(value).partition(":")[0]] = "return a device"
+            if RESULT_PLACES not in attributes:
+                answers[str(value).partition(":")[0]] = "return a device"
+            if ":" in str(value):
+                answers[str(value)] = "return a device"
     for kind, key in (("cpu", ASKS_DEVICE), ("cuda", ASKS_GPU)):
         if key in attributes:
             answers[kind] = getattr(attributes[key], "data", "")

@@ -38,6 +38,31 @@ class Stream:
             gpu_at(0).wait(self.cuda_stream)
 
 
+class Generator:
+    """The seed and the offset of a CUDA generator. The mock's own operators do not use it."""
+
+    def __init__(self):
+        self.manual_seed(0)
+
+    def manual_seed(self, seed):
+        self._seed, self._offset = seed, 0
+
+    def initial_seed(self):
+        return self._seed
+
+    def get_offset(self):
+        return self._offset
+
+    def set_offset(self, offset):
+        self._offset = offset
+
+    def get_state(self):
+        return self._seed, self._offset
+
+    def set_state(self, state):
+        self._seed, self._offset = state
+
+
 def _raw_stream(index):
     return 0 if index else getattr(_current, "stream", 0)
 
@@ -148,7 +173,9 @@ def with_gpu():
         stack.enter_context(torch.library._scoped_library("_", "IMPL")).fallback(_on_host, "CUDA")
         changes = {"_initialized": True, "Stream": Stream, "stream": _on_stream}
         changes |= {"synchronize": _synchronize, "current_device": lambda: 0, "empty_cache": int}
-        stack.enter_context(mock.patch.multiple(torch.cuda, **changes, default_generators=()))
+        changes |= {"default_generators": (Generator(), Generator())}
+        stack.enter_context(mock.patch.multiple(torch.cuda, **changes))
+        stack.enter_context(mock.patch.object(torch._C, "_cuda_getDevice", int, create=True))
         raw = "_cuda_getCurrentRawStream"
         stack.enter_context(mock.patch.object(torch._C, raw, _raw_stream, create=True))
         yield

@@ -11,13 +11,17 @@ from tensorscript.backends.runtime import cuda, memory
 from tensorscript.backends.runtime.abi import Context, Status
 from tensorscript.backends.runtime.cuda import abi, plans
 from tensorscript.backends.runtime.cuda.abi import Device
+from tensorscript.backends.runtime.cuda.arrays import DeviceArray
 from tensorscript.backends.runtime.cuda.crossing import DeviceCrossing
 from tensorscript.backends.runtime.cuda.frames import DeviceContext, DeviceState
 from tensorscript.backends.runtime.cuda.gpus import Constant, Gpu, gpu_at
+from tensorscript.backends.runtime.cuda.other_streams import follow_record_stream
 from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.native import CallContext, NativeCode, NativeRunner
-from tensorscript.ir.errors import Error
+from tensorscript.ir.errors import ArgumentError, Error
+from tensorscript.ir.objects.generator_loans import seeded_by_gpu
+from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place
 
 
@@ -32,6 +36,16 @@ class CudaRunner(NativeRunner):
         if not cuda.runs(code.target, index):
             raise Error(f"cuda:{index} cannot run code for {code.target}: {cuda.describe_gpus()}")
         self.gpu = gpu = gpu_at(index)
+        # By the device, or the kind of device, that the program was told of, what it had asked.
+        self.answers: dict[str, str] = code.metadata.get("answers", {})
+        for told, question in self.answers.items():
+            if told.startswith("cuda:") and told != str(gpu):
+                raise ArgumentError(
+                    f"the program runs only on {told}, since it does this: {question}. "
+                    f"Compile it for {gpu}, or choose the GPU with CUDA_VISIBLE_DEVICES."
+                )
+        if (torch := sys.modules.get("torch")) is not None:
+            follow_record_stream(torch)
         self._on_device: list[Constant] = []
         with gpu.current():
             self._kernels = self._load_kernels(code)
@@ -46,8 +60,11 @@ class CudaRunner(NativeRunner):
         # The positions of the lists into which the program stores only tensors on the host.
         stored = enumerate(code.metadata.get("stored_places", ()))
         self.host_lists = [position for position, place in stored if place == Place.HOST]
-        # By the kind of device that the program was told its arguments are on, what it had asked.
-        self.answers: dict[str, str] = code.metadata.get("answers", {})
+        self._result_sources: Sequence[Sequence[int]] = code.metadata.get("result_sources", ())
+        self._start_for_host = self.start
+        for place in code.metadata.get("draws_place", ()):
+            self.start = seeded_by_gpu(index, self.start)
+            self._start_for_host = self.start if place == Place.GPU else self._start_for_host
         self.idle_on: dict[int, list[Any]] = {0: self.idle}
         # What an undefined tensor points to: memory that can be read.
         self.nowhere: int = self.idle_on[0][0].state.words[Device.SCRATCH]
@@ -96,11 +113,21 @@ class CudaRunner(NativeRunner):
         frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
         arguments = self._encoded(crossing, leaves)
         BYTES[frame.values : frame.values + len(arguments)] = arguments
-        if status := self.start(frame.address, sys.getrecursionlimit()):
+        start = self.start if crossing.stays_on_device else self._start_for_host
+        if status := start(frame.address, sys.getrecursionlimit()):
             raise self._failure(status, frame, crossing)
         if self._writes_arguments:
             crossing.write_back()
-        return crossing.decode_all(self._outputs, frame.values, self.result_places)
+        return crossing.decode_all(self._outputs, frame.values, self._places(leaves))
+
+    def _places(self, leaves: list[Any]) -> Sequence[int]:
+        """The results' places in this call. What is made only of the host's arrays is there."""
+        places = [*self.result_places] or [Place.WITH_ARGUMENTS] * len(self._result_sources)
+        for at, sources in enumerate(self._result_sources):
+            given = list(arrays_in([leaves[it] for it in sources if it < len(leaves)]))
+            if given and not any(isinstance(it, DeviceArray) for it in given):
+                places[at] = Place.HOST
+        return places
 
     def _crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
         writes, constants = self._writes_arguments, self._on_device

@@ -9,15 +9,26 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.graph import ASKS_DEVICE, ASKS_GPU, RESULT_PLACES, STORED_PLACES, Graph
+from tensorscript.ir.graph import (
+    ASKS_DEVICE,
+    ASKS_GPU,
+    ASKS_INDEX,
+    DRAWS_PLACE,
+    RESULT_PLACES,
+    RESULT_SOURCES,
+    STORED_PLACES,
+    Graph,
+)
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.ops.random import family_of
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.placement import PLACEMENT, Place, Placement
 from tensorscript.ir.types import ListType, TensorType
@@ -36,22 +47,35 @@ def place_of(value: SSAValue) -> Place:
     return _Flows().place_of(value) or Place.WITH_ARGUMENTS
 
 
+# What decides a tensor's place: the program's choice, an input, or None for no device at all.
+_Source = Place | BlockArgument | None
+
+
+def _place_from(sources: Iterable[_Source]) -> Place | None:
+    found = set(sources)
+    places = (it if isinstance(it, Place) else Place.WITH_ARGUMENTS for it in found - {None})
+    return max(places, default=Place.HOST if found else None)
+
+
 class _Flows:
     """Follows values back to those whose places the program has chosen."""
 
     def __init__(self, ignored: SSAValue | None = None) -> None:
         self._ignored = ignored
         self._chosen = session().outside.places
-        self._known: dict[SSAValue, Place | None] = {}
+        self._known: dict[SSAValue, set[_Source]] = {}
 
     def place_of(self, value: SSAValue) -> Place | None:
         """None if it is computed from no tensor that has a place."""
-        if value not in self._known and self._chosen:
-            self._known[value] = None
-            self._known[value] = max(self._sources(value), default=None)
-        return self._known.get(value)
+        return _place_from(self.sources_of(value)) if self._chosen else None
 
-    def _sources(self, start: SSAValue) -> Iterator[Place]:
+    def sources_of(self, value: SSAValue) -> set[_Source]:
+        if value not in self._known:
+            self._known[value] = set()
+            self._known[value] = set(self._sources(value))
+        return self._known[value]
+
+    def _sources(self, start: SSAValue) -> Iterator[_Source]:
         seen, pending = {self._ignored}, [start]
         while pending:
             value = pending.pop()
@@ -59,25 +83,53 @@ class _Flows:
                 continue
             seen.add(value)
             if value in self._chosen:
-                yield self._chosen[value]
+                if isinstance(chosen := self._chosen[value], SSAValue):
+                    pending.append(chosen)
+                else:
+                    yield chosen
             elif isinstance(value.owner, ops.IfOp):
                 yield from self._of_arms(value, value.owner)
             elif (inputs := _inputs_of(value)) is None:
-                yield Place.WITH_ARGUMENTS
+                assert isinstance(value, BlockArgument)
+                yield value
             else:
                 pending += inputs
 
-    def _of_arms(self, value: SSAValue, branch: ops.IfOp) -> list[Place]:
+    def _of_arms(self, value: SSAValue, branch: ops.IfOp) -> set[_Source]:
         position = branch.results.index(value)
         given = (structure.terminator(it.block).operands[position] for it in branch.regions)
-        found = [place for place in map(self.place_of, given) if place is not None]
-        if Place.HOST in found and max(found) != Place.HOST:
+        arms = list(map(self.sources_of, given))
+        found = {_place_from(it - {None}) for it in arms} - {None}
+        if Place.HOST in found and len(found) > 1:
             raise error_at(
                 branch,
                 "this branch decides at run time whether a tensor is on the CPU or on the GPU",
                 "Move it in both arms, or after the branch.",
             )
-        return found
+        return set[_Source]().union(*arms)
+
+    def inputs_behind(self, value: SSAValue) -> list[int]:
+        """The positions of the inputs that alone decide its place, or else none."""
+        found = self.sources_of(value) - {None, Place.HOST}
+        inputs = [it.index for it in stage().builder.block.args if it in found]
+        return inputs if len(inputs) == len(found) else []
+
+    def place_of_draw(self, drawn: SSAValue) -> Place:
+        """That of the first tensor with a place that is made of the numbers."""
+        for value in traverse([drawn], _made_of):
+            if (place := _place_from(self.sources_of(value))) is not None:
+                return place
+        return Place.WITH_ARGUMENTS
+
+
+def _made_of(value: SSAValue) -> list[SSAValue]:
+    """The results of the operations that use it, and what those write or hand on."""
+    found: list[SSAValue] = []
+    for op in (use.operation for use in value.uses):
+        parent = op.parent_op()
+        is_yield = isinstance(op, ops.YieldOp) and parent is not None
+        found += parent.results if is_yield and parent else op.results or op.operands[:1]
+    return found
 
 
 def _inputs_of(value: SSAValue) -> Iterable[SSAValue] | None:
@@ -116,9 +168,13 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
             'Compile and call the program under `torch.autocast("cuda", enabled=False)`, or '
             "convert its weights and inputs with `.bfloat16()`.",
         )
-    if not outside.places:
-        return
     flows = _Flows()
+    behind = (" ".join(map(str, flows.inputs_behind(it))) for it in leaves)
+    outside.assumptions[RESULT_SOURCES] = StringAttr(",".join(behind))
+    _note_draws(flows)
+    is_moved = any(isinstance(it, Place) for it in outside.places.values())
+    if not is_moved and Place.HOST not in map(flows.place_of, leaves):
+        return
     for value, told in outside.told_places.items():
         # Within a loop's body, what it carries had no place yet.
         if is_on_gpu(told) != is_on_gpu(flows.place_of(value) or told):
@@ -137,22 +193,53 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
         outside.assumptions[key] = StringAttr("".join(digits))
 
 
-def note_device_question(question: str) -> None:
-    """Note that the user's code asks for a device, which ties it to where its examples are.
+def _note_draws(flows: _Flows) -> None:
+    """A program has one of PyTorch's global generators: the CPU's, or its GPU's."""
+    uses = {
+        op: flows.place_of_draw(op.results[0]) if op.results else Place.HOST
+        for made in stage().builder.block.ops
+        if isinstance(made, ops.GlobalGeneratorOp) and family_of(made) == "torch"
+        for op in (use.operation for use in made.result.uses)
+        if isinstance(op, ops.DrawingOp | ops.SeedGeneratorOp)
+        and stage().builder.block.is_ancestor(op)
+    }
+    on_host = [op for op, place in uses.items() if not is_on_gpu(place)]
+    if on_host and len(on_host) < len(uses):
+        raise error_at(
+            on_host[0],
+            "a program that draws on a GPU cannot also seed or draw from the CPU's generator",
+            "Draw with `device=x.device`, and call `torch.manual_seed` outside the program.",
+        )
+    if uses and (place := min(uses.values())) is not Place.HOST:
+        session().outside.assumptions[DRAWS_PLACE] = StringAttr(f"{place:d}")
 
-    A library is excused: it asks only to choose among its kernels.
-    """
+
+def _as_asked(question: str) -> str | None:
+    """The question with its line. A library is excused: it asks only to choose among kernels."""
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
     if frame is None or frame.definition.is_library:
+        return None
+    return f"{question} ({frame.place.file}, line {frame.place.line})"
+
+
+def note_index_question(question: str) -> None:
+    """Note that the user's code is told the number of its GPU, which ties it to that one."""
+    if placement().gpu is not None and (asked := _as_asked(question)):
+        told = StringAttr(f"cuda:{placement().gpu} {asked}")
+        session().outside.assumptions.setdefault(ASKS_INDEX, told)
+
+
+def note_device_question(question: str) -> None:
+    """Note that the user's code asks for a device, which ties it to where its examples are."""
+    if (asked := _as_asked(question)) is None:
         return
-    if are_arguments_on_gpu() and placement().has_host_tensors:
+    if placement().is_mixed:
         raise CompileError(
             f"a program with arguments on both the CPU and a GPU cannot {question}",
             "Ask outside the program, and pass the answer in. `device=x.device` needs no answer.",
         )
-    asked = StringAttr(f"{question} ({frame.place.file}, line {frame.place.line})")
     key = ASKS_GPU if are_arguments_on_gpu() else ASKS_DEVICE
-    session().outside.assumptions.setdefault(key, asked)
+    session().outside.assumptions.setdefault(key, StringAttr(asked))
 
 
 def note_inlined(graph: Graph) -> None:
@@ -176,9 +263,14 @@ def note_device_operands(function: object, operands: Sequence[object]) -> None:
         return
     if str(getattr(function, "__module__", "")).startswith("torch"):
         return
-    # Tensors in one place have the same device object, so their devices may be compared.
-    if len(operands) != 2 or operands[0] is not operands[1]:
-        note_device_question("show a device, or compare one with another than a tensor's")
+    # The devices of tensors in one place may be compared.
+    read = session().outside.read_devices
+    are_read = all(id(it) in read for it in operands) and not placement().is_mixed
+    if len(operands) != 2 or not (are_read or operands[0] is operands[1]):
+        question = "show a device, or compare one with another than a tensor's"
+        note_device_question(question)
+        if any(getattr(it, "type", None) == "cuda" for it in operands):
+            note_index_question(question)
 
 
 def _holds_device(value: object) -> bool:

@@ -91,8 +91,11 @@ class Outside:
         self._pinned: set[int] = set()
         # Each `ts.weight`, with the tensor that it stands for.
         self.weight_values: dict[SSAValue, object] = {}
-        # The tensors whose devices the program has chosen, in a program for a GPU.
-        self.places: dict[SSAValue, placement.Place] = {}
+        # The tensors whose devices the program has chosen, in a program for a GPU. Each has a
+        # place, or follows another tensor. None is for one that was made with no device.
+        self.places: dict[SSAValue, placement.Place | SSAValue | None] = {}
+        # By id, each device object that was read from a tensor that follows the arguments.
+        self.read_devices: dict[int, tuple[object, SSAValue]] = {}
         # Those that it has asked the devices of, with the answers.
         self.told_places: dict[SSAValue, placement.Place] = {}
         # The evaluator's value for each key of `Speculation.state`.

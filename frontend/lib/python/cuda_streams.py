@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from tensorscript.frontend import cuda
-from tensorscript.frontend.core.calls.devices import placement
+from tensorscript.frontend.core.calls.devices import note_index_question, placement
 from tensorscript.frontend.core.objects import containers, operators
 from tensorscript.frontend.core.state.session import Session, session
 from tensorscript.frontend.core.state.values import Instance, Value
@@ -50,7 +50,11 @@ def _asked(question: str, otherwise: int) -> Any:
     return number_of(stage().builder.value(ops.DeviceOp, otherwise, question=question))
 
 
-current_device = implements(cuda.current_device)(
-    lambda: _asked("current_device", placement().gpu or 0)
-)
+@implements(cuda.current_device)
+def current_device() -> Any:
+    if not session().frames[-1].definition.is_ours:
+        note_index_question("call current_device()")
+    return _asked("current_device", placement().gpu or 0)
+
+
 device_count = implements(cuda.device_count)(lambda: _asked("device_count", cuda.device_count()))

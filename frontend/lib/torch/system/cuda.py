@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import torch
 
 from tensorscript.frontend import cuda
-from tensorscript.frontend.core.calls.devices import note_device_question
+from tensorscript.frontend.core.calls.devices import note_device_question, note_index_question
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.python import objects
 from tensorscript.frontend.lib.torch.binding.devices import device_of, is_of_arguments, told_device
@@ -69,8 +69,15 @@ def _asked(value: Any, question: str) -> torch.device:
     return device
 
 
+def _index(value: Any, question: str) -> int | None:
+    index: int | None = _asked(value, question).index
+    if index is not None:
+        note_index_question(question)
+    return index
+
+
 def _get_device(tensor: Any) -> int:
-    return -1 if (index := _asked(tensor, "call get_device()").index) is None else index
+    return -1 if (index := _index(tensor, "call get_device()")) is None else index
 
 
 def _type_name(tensor: Any) -> str:
@@ -83,6 +90,6 @@ attribute(torch.Tensor, "device")(device_of)
 attribute(torch.Tensor, "is_cuda")(lambda x: _asked(x, "read .is_cuda").type == "cuda")
 attribute(torch.Tensor, "is_cpu")(lambda x: _asked(x, "read .is_cpu").type == "cpu")
 attribute(torch.device, "type")(lambda device: _asked(device, "read .type").type)
-attribute(torch.device, "index")(lambda device: _asked(device, "read .index").index)
+attribute(torch.device, "index")(lambda device: _index(device, "read .index"))
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)
 METHODS[torch.Tensor, "type"].insert(0, _type_name)

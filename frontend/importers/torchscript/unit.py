@@ -115,7 +115,12 @@ class Unit:
         made = known[hash(held)] = object.__new__(cls)
         nn.Module.__init__(made)
         attributes = self._copy_attributes(scripted, made)
-        for name, child in scripted._modules.items():
+        children = dict(scripted._modules.items())
+        # Freezing hides from Python those that it keeps.
+        for name, child in _C.ModuleDict(held).items():
+            if name not in children:
+                children[name] = _JIT._recursive.wrap_cpp_module(child)
+        for name, child in children.items():
             made._modules[python_name(name)] = self.module(child)
         for table in ("_forward_pre_hooks", "_forward_hooks"):
             for key, hook in getattr(scripted, table).items():

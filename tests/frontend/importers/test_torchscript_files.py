@@ -327,3 +327,5 @@ def test_an_encoder_zeroes_padding_at_the_ends():
     for row in ([0, 0, 1], [1, 0, 0]):
         padding = torch.tensor([row, [0, 0, 0]]).bool()
         torch.testing.assert_close(ours(x, None, padding), theirs(x, None, padding))
+    frozen, padding = torch.jit.freeze(torch.jit.script(encoder)), padding.flip(1)
+    torch.testing.assert_close(ts.script(frozen)(x, None, padding), frozen(x, None, padding))

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from unittest import mock
 
 import pytest
 import torch
@@ -170,3 +171,70 @@ def test_backward_runs_on_the_gpu():
     for _ in range(2):
         assert_close(gradients(jitted), (of_x, of_weight.cuda()))
     assert_close(gradients(ts.compile(loss, [(x,)])), (of_x,))
+
+
+def test_each_result_is_where_its_own_arguments_are():
+    def program(x, y):
+        made = torch.zeros_like(x), torch.ones(2, device=y.device), torch.arange(2)
+        return x + 1, y + x.to(y.device), *made
+
+    host, there = torch.ones(2), torch.ones(2).cuda()
+    compiled = ts.compile(program, [(host, there)])
+    for given in ((host, there), (there, host), (there, there)):
+        assert_close(compiled(*given), program(*given))
+
+
+def test_what_is_made_like_a_carried_tensor_follows_it():
+    def program(x, n: int):
+        y = like = named = x.cpu()
+        for _ in range(n):
+            like, named, y = torch.zeros_like(y), torch.ones(2, device=y.device), y + 1
+        return like, named
+
+    x = torch.ones(2).cuda()
+    assert_close(ts.jit(program)(x, 2), program(x, 2))
+
+
+def test_a_program_that_was_told_its_gpu_stays_there():
+    compiled = ts.compile(lambda x: x + x.get_device(), [(torch.ones(2).cuda(),)])
+    compiled.save(archive := io.BytesIO())
+    with pytest.raises(ts.Error, match=r"only on cuda:0.*get_device\(\) \(.*line"):
+        ts.load(io.BytesIO(archive.getvalue()), device="cuda:1")(torch.ones(2).to("cuda:1"))
+
+
+def test_a_move_whose_copy_shows_ties_a_program_to_its_examples():
+    compiled = ts.compile(lambda x: x.cuda().add_(1) * 2, [(torch.ones(2),)])
+    with pytest.raises(ts.ArgumentError, match=r"a move may have copied \(.*line"):
+        compiled(torch.ones(2).cuda())
+
+
+def test_draws_on_the_gpu_are_seeded_by_its_generator():
+    def program(x):
+        return x * torch.rand(4, device="cuda") * nn.functional.dropout(x, 0.1)
+
+    jitted, x, before = ts.jit(program), torch.ones(4).cuda(), torch.get_rng_state()
+    torch.cuda.manual_seed(1)
+    first, second = jitted(x).tolist(), jitted(x).tolist()
+    torch.cuda.manual_seed(1)
+    assert jitted(x).tolist() == first != second
+    with torch.enable_grad():
+        y = jitted(x.requires_grad_())
+    assert_close(y.grad_fn.apply(torch.ones(4).cuda())[-1], y * 2)
+    assert_close(torch.get_rng_state(), before)
+    with pytest.raises(ts.CompileError, match="CPU's generator"):
+        ts.jit(lambda x: torch.rand_like(x) * torch.rand(()))(x)
+
+
+def test_a_recorded_result_waits_for_its_stream_when_its_last_view_goes():
+    x, stream = torch.ones(2).cuda(), mock.Mock()
+    result = ts.jit(lambda x: x * 2)(x)
+    result.record_stream(stream)
+    view = result[:1]
+    del result
+    stream.synchronize.assert_not_called()
+    del view
+    stream.synchronize.assert_called_once()
+
+
+def test_the_text_of_a_tensor_names_its_gpu():
+    assert ts.jit(lambda x: str(x))(torch.ones(1).cuda()) == "tensor([1.], device='cuda:0')"

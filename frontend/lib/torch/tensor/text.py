@@ -1,15 +1,22 @@
 """A tensor as text, laid out as PyTorch does it under its print options."""
 
+import ast
 import math
 
 import torch
 from torch._tensor_str import PRINT_OPTS
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.torch.autograd import leaves
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging.registry import from_source, method
+from tensorscript.frontend.staging.numbers import BoolLike
+from tensorscript.frontend.staging.registry import call, from_source, method
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.ir.errors import UnsupportedLimitError
+from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -86,8 +93,8 @@ def _elements(x: torch.Tensor) -> str:
 
 
 @from_source
-def _text(x: torch.Tensor, is_tracked: bool) -> str:
-    is_empty, notes = x.numel() == 0, []
+def _text(x: torch.Tensor, is_tracked: bool, device: str) -> str:
+    is_empty, notes = x.numel() == 0, [f"device='{device}'"] if device else []
     text = _OPENING + ("[]" if is_empty else _elements(x))
     if is_empty and x.ndim != 1:
         notes.append(f"size={tuple(x.shape)}")
@@ -106,15 +113,44 @@ def _text(x: torch.Tensor, is_tracked: bool) -> str:
 
 
 @from_source
-def _parameter_text(x: torch.Tensor, is_tracked: bool) -> str:
-    return "Parameter containing:\n" + _text(x, is_tracked)
+def _parameter_text(x: torch.Tensor, is_tracked: bool, device: str) -> str:
+    return "Parameter containing:\n" + _text(x, is_tracked, device)
+
+
+def _is_for_exception() -> bool:
+    """Whether a `raise` or an `assert` is making its message."""
+    return any(
+        node.lineno <= frame.node.lineno <= (node.end_lineno or node.lineno)
+        for frame in session().frames
+        if not frame.definition.is_ours
+        for statement in frame.definition.body
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Raise | ast.Assert)
+    )
+
+
+def _is_tracked_leaf(x: Tensor) -> BoolLike:
+    """Any other tensor that requires gradients would show its `grad_fn`, which has no name here."""
+    value = leaves.value_of(x)
+    is_recorded = value in gradients().leaves or leaves.source_of(x) is not None
+    is_given = leaves.is_argument(value) and leaves.source_of(x) is None
+    if is_recorded and not x.is_another and not is_given and leaves.is_made_as_leaf(x):
+        return leaves.requires_grad(x)
+    if _is_for_exception():
+        return False  # Asking would tie every call to a gradient mode, and replace the exception.
+    message = (
+        "compiled code cannot show the `grad_fn` of a tensor that requires gradients. "
+        "Show `x.detach()`, or call the program under `torch.no_grad()`."
+    )
+    check(leaves.requires_grad(x) ^ True, UnsupportedLimitError, message)
+    return False
 
 
 @method(torch.Tensor, "__repr__", "__str__")
 def tensor_text(x: Tensor) -> str:
-    """No `grad_fn` is shown, since compiled code has none of PyTorch's."""
     if is_complex(x) or not PRINT_OPTS.edgeitems:
         raise unsupported("this tensor as text", "Write `x.tolist()` instead.")
-    source = None if x.is_another else session().outside.source_tensor(x.value)
-    write = _parameter_text if isinstance(source, torch.nn.Parameter) else _text
-    return write(x, source is not None and source.requires_grad)  # type: ignore[arg-type]
+    write = _parameter_text if call(isinstance, x, torch.nn.Parameter) else _text
+    is_on_gpu = is_for_gpu() and call(getattr, x, "is_cuda")
+    device = f"cuda:{call(call(getattr, x, 'get_device'))}" if is_on_gpu else ""
+    return write(x, _is_tracked_leaf(x), device)  # type: ignore[arg-type]

@@ -142,6 +142,51 @@ def test_modules_that_change_their_tensors(cls):
     follows_python(cls(4, 3))
 
 
+class Sometimes(nn.Linear):
+    def forward(self, x):
+        self.weight.data += 1
+        if len(x) > 2:
+            self.weight.data = self.weight.data * 2
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    ("cls", "route"), [(Decayed, ts.jit), (Binarised, ts.script), (Sometimes, ts.script)]
+)
+def test_the_callers_views_stay_with_the_old_memory(cls, route):
+    def seen(module, run):
+        views = []
+        for size in 2, 3, 1:
+            views.append(module.weight.detach())
+            result = run(torch.ones(size, 4))
+            if cls is not Binarised:
+                result.sum().backward()
+            module.weight.data.add_(1)
+        return views, module.weight.detach(), module.weight.grad
+
+    plain = copy.deepcopy(module := cls(4, 3))
+    torch.testing.assert_close(seen(module, route(module)), seen(plain, plain))
+
+
+def test_the_text_of_a_tensor_that_requires_gradients():
+    def program(x):
+        return str(x.detach().requires_grad_()), str(layer(x))
+
+    layer, x = nn.Linear(2, 1), torch.ones(2)
+    with torch.no_grad():
+        assert ts.script(program)(x) == program(x)
+    with pytest.raises(ts.LimitError, match="grad_fn"):
+        ts.script(program)(x)
+
+
+def test_a_tensor_in_a_message_does_not_replace_the_exception():
+    def program(x):
+        raise ValueError(f"got {x * 2}")
+
+    with pytest.raises(ValueError, match=r"got tensor\(\[2\.\]"):
+        ts.script(program)(torch.ones(1, requires_grad=True))
+
+
 def test_a_context_manager_that_is_chosen_at_run_time():
     def program(x):
         with torch.no_grad() if x.sum() > 0 else contextlib.nullcontext():

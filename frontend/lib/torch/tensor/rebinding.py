@@ -16,9 +16,11 @@ from tensorscript.frontend.core.objects.rebinding import (
     replace_references,
     value_of,
 )
+from tensorscript.frontend.core.state import reads
 from tensorscript.frontend.core.state.gradients import gradients
+from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.readings import as_array
-from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.binding.axes import full, sizes_equal, with_sizes
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_only
@@ -28,8 +30,8 @@ from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import size_product
-from tensorscript.frontend.staging.registry import call, method, setter
-from tensorscript.frontend.staging.stage import check, stage
+from tensorscript.frontend.staging.registry import call, from_source, method, setter
+from tensorscript.frontend.staging.stage import MISSING, check, stage
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
@@ -124,14 +126,65 @@ def _shows_all_of(view: Tensor, x: Tensor) -> bool:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _OldElements(Place):
+    """What a live tensor held when `.data` was first assigned in a call, or None.
+
+    The call writes its memory. Afterwards the tensor moves out, and leaves these for its old views.
+    """
+
+    owner: torch.Tensor
+
+    def is_in_own_dict(self) -> bool:
+        return False
+
+    def get(self) -> None:
+        return None
+
+    def set(self, value: Any) -> None:
+        if value is not None:
+            with torch.inference_mode(self.owner.is_inference()):
+                memory = self.owner.data
+                self.owner.data = memory.clone()
+                memory.copy_(value)
+
+    put = set
+
+
+def _old_elements_of(x: Tensor) -> _OldElements | None:
+    outside = session().outside
+    if not outside.is_live or (held := outside.source_tensor(value_of(x))) is None:
+        return None
+    reads.note_unrepeatable("it assigns a tensor's `.data`")
+    if (place := _OldElements(held, "old_data")).key not in outside.state:
+        outside.assign(place, None)
+    return place
+
+
+@from_source
+def _first(earlier: Any, x: Any) -> Any:
+    return x.detach().clone() if earlier is None else earlier
+
+
 def _take_elements(x: Tensor, value: Tensor) -> None:
     """Have `x` take the memory of `value`, by writing its own. Its old views get copies first."""
-    target = value_of(x)
+    target, outside = value_of(x), session().outside
+    place = _old_elements_of(x)
+    earlier = place and outside.read(place)
 
     def unshared(it: Tensor) -> Tensor:
-        return prims.clone(it) if it is not x and target in viewed(value_of(it)) else it
+        if it is x or target not in viewed(value_of(it)):
+            return it
+        copy = prims.clone(it)
+        if sizes_equal(it.shape, x.shape) is True and _shows_all_of(it, x):
+            # Assigning it back returns the tensor to the memory that it has now.
+            stage().node.known[target, value_of(copy)] = earlier
+        return copy
 
     source = unshared(value)
+    if place is not None:
+        restored = stage().recall((target, value_of(source)))
+        outside.assign(place, invoke(_first, earlier, x) if restored is MISSING else restored)
     replace_references(lambda it: source if it is value else unshared(it))
     elements = with_sizes(_data(source), x.shape)
     prims.write(view := _data(own_view(x)), elements)

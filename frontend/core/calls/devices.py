@@ -252,6 +252,13 @@ def note_inlined(graph: Graph) -> None:
                 "Call its Python source instead.",
             )
         note_device_question(question)
+    if isinstance(told := graph.module.attributes.get(ASKS_INDEX), StringAttr):
+        if not told.data.startswith(f"cuda:{placement().gpu} "):
+            raise CompileError(
+                f"the graph {graph.schema.name} was told the number of another GPU",
+                "Call its Python source instead.",
+            )
+        session().outside.assumptions.setdefault(ASKS_INDEX, told)
 
 
 def note_device_operands(function: object, operands: Sequence[object]) -> None:

@@ -44,10 +44,13 @@ AT_TIES = {
     "zero matrix": lambda x: [L.matrix_norm(rows(x - x.detach()), "nuc")],
     "not a number": lambda x: [
         F.smooth_l1_loss(x + x.detach().log(), x.flip(0), reduction="none"),
-        rows(x + x.detach().log()).amax(1),
-        rows(x).amin((0, 1), keepdim=True),
         torch.fmax(x + math.nan, x.flip(0) + math.nan),
     ],
+    "extremes of NaN": lambda x: [
+        rows(x + x.detach().log()).amax(1),
+        rows(x).amin((0, 1), keepdim=True),
+    ],
+    "products of NaN": lambda x: [(x + (x.detach() + 0.5).log()).view(6, 2).prod(1)],
     "guards of a decomposition": lambda x: [S.log_ndtr(x * 40)],
     "detached storage": lambda x: [
         x * x.detach().as_strided([12], [1]),

@@ -1,5 +1,6 @@
 """The rules of reductions and scans."""
 
+import math
 from collections.abc import Sequence
 
 from tensorscript.ir import ops
@@ -71,7 +72,10 @@ def _reduce(step: Step) -> Contributions:
     moved, last = x.permute(order), x.rank - len(axes)
     rows = moved.flatten(last, x.rank)
     others = _products_before(rows, last) * _products_before(rows.flip(last), last).flip(last)
-    return [g * others.reshape(moved.shape).permute([order.index(at) for at in range(x.rank)])]
+    others = others.reshape(moved.shape).permute([order.index(at) for at in range(x.rank)])
+    # PyTorch does divide if there is no zero, and so gets NaN for an element that is not finite.
+    is_defined = (abs(x) < math.inf) | x.equals(0).reduce("max", range(x.rank))
+    return [g * where(is_defined, others, math.nan)]
 
 
 def _sums_from(g: Expr, axis: int) -> Expr:

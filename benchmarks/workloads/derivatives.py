@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
 from workload import workload
 
 
@@ -141,7 +140,7 @@ class Encoder(nn.Module):
         x = x + self.mix(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
         x = x + self.down(F.gelu(self.up(self.norm2(x))))
         weights = [self.qkv.weight, self.mix.weight, self.up.weight, self.down.weight]
-        return slopes(x.square().mean(2).sum(), [self.norm1.weight, self.norm2.weight] + weights)
+        return slopes(x.square().mean(2).sum(), [self.norm1.weight, self.norm2.weight, *weights])
 
 
 @workload("gradients")

@@ -9,7 +9,7 @@ from tensorscript.frontend.core.state.gradients import Mode, Question, Requireme
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.dependence import Reach, Setting, StaticWalk
+from tensorscript.ir.analysis.dependence import PASSED, Reach, Setting, StaticWalk
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.origins import joins
 from tensorscript.ir.analysis.points_to import Flow, reachable
@@ -17,8 +17,8 @@ from tensorscript.ir.edit.dependence_masks import computed_flags
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 
-# The bit of all that requires gradients, and that of a recursive function's arguments.
-_TRACKED, _PASSED = 1, 2
+# The bit of all that requires gradients.
+_TRACKED = 2
 
 
 def origins_of(value: SSAValue) -> list[SSAValue]:
@@ -90,7 +90,7 @@ def settle_questions(graph: Graph, found: Sequence[Operation]) -> None:
     if any(mask & _TRACKED for mask in wanted.values()) and not notes.is_on_in_caller():
         callers = notes.emitted[Mode.CALLERS]
         bits.setting.is_recorded = lambda op: not any(it in callers for it in op.walk())
-    known = _walk(graph, bits.setting)
+    known = StaticWalk(bits.setting, graph)
     answers = {op: _answer(op, known.probed[op], mask) for op, mask in wanted.items()}
     _require_answers(questions, answers)
     for op, mask in wanted.items():
@@ -109,20 +109,10 @@ def settle_questions(graph: Graph, found: Sequence[Operation]) -> None:
         op.results[0].replace_all_uses_with(flag)
 
 
-def _walk(graph: Graph, setting: Setting) -> StaticWalk:
-    known = StaticWalk(setting)
-    known.block(graph.block, [known.nothing] * len(graph.inputs))
-    given = Reach(0, known.passed | _PASSED, known.passed) if known.passed else known.nothing
-    for function in graph.functions.values():
-        if function is not graph.entry:
-            known.block(function.body.block, [given] * len(function.body.block.args))
-    return known
-
-
 def _answer(op: Operation, reach: Reach, mask: int) -> bool | None:
     if reach.always & mask or not reach.maybe & mask:
         return bool(reach.always & mask)
-    if reach.maybe & _PASSED:
+    if reach.maybe & PASSED:
         raise error_at(
             op,
             "in a recursive function, whether this tensor has a gradient is not known",

@@ -2,7 +2,9 @@
 
 It decides `requires_grad`, and whether a gradient is None. Each source has a bit, and a walk takes
 masks of those through the graph. A write makes all of its target's memory depend on what it stores,
-as in PyTorch. A list counts as one value, so each item depends on all that any of them does.
+as in PyTorch. The items of a *plain* list, which is never confused with another, are followed one
+by one. Any other list counts as one value, as does a recursion that takes lists or writes tensors
+that it is given.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,11 +12,13 @@ from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Generic, NamedTuple, TypeVar
 
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import traverse
-from tensorscript.ir.analysis.points_to import Flow, Given, Node
+from tensorscript.ir.analysis.origins import is_allocated, traverse, viewed
+from tensorscript.ir.analysis.points_to import Flow, Given, Node, reachable
+from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.types import FLOAT, ListType, TensorType, innermost_type
 
 M = TypeVar("M")
@@ -25,6 +29,13 @@ _LINEAR = (
     *(ops.GatherOp, ops.ViewOrCopyOp, ops.ListOp, ops.GetOp, ops.ConcatListOp),
 )
 BILINEAR = (ops.MulOp, ops.MatmulOp, ops.ConvOp)
+_LIST_USES = (
+    *(ops.GetOp, ops.SetOp, ops.AppendOp, ops.TruncateOp),
+    *(ops.LengthOp, ops.ConcatListOp, ops.FromListOp),
+)
+_HANDING_ON = (ops.LoopOp, ops.YieldOp, ReturnOp)
+# The bit of a recursive function's arguments. A source has a higher one.
+PASSED = 1
 
 
 def holds_floats(value: SSAValue) -> bool:
@@ -34,6 +45,20 @@ def holds_floats(value: SSAValue) -> bool:
 
 def is_stopped(value: Node) -> bool:
     return isinstance(value, SSAValue) and ops.composite_name(value.owner) == "stop_gradient"
+
+
+def has_plain_calls(graph: Graph) -> bool:
+    """Whether floats pass between its functions only as arguments and results that are no lists."""
+    for op in graph.module.walk() if len(graph.functions) > 1 else ():
+        if isinstance(op, ops.CallOp):
+            passed = filter(holds_floats, [*op.operands, *op.results])
+            if op.callee.data == ENTRY or any(isinstance(it.type, ListType) for it in passed):
+                return False
+        elif isinstance(op, ops.WriteOp | ops.ScatterOp) and not graph.entry.is_ancestor(op):
+            is_own = is_allocated(viewed(op.target)[-1])
+            if holds_floats(op.target) and not is_own:
+                return False
+    return True
 
 
 @dataclass
@@ -54,6 +79,8 @@ class Setting:
     is_recorded: Callable[[Operation], bool] = lambda op: True
 
     def __post_init__(self) -> None:
+        self.plain_list = cache(self._plain_list)
+        self._is_plain = cache(self._is_plain_list)
         self.owners = cache(self._owners)
         self.read_owners = cache(self._read_owners)
 
@@ -73,6 +100,28 @@ class Setting:
             return self._behind(self.flow.with_contents([self.flow.nodes[value]]))
         return self.owners(value)
 
+    def _plain_list(self, name: SSAValue) -> SSAValue | None:
+        """The first name of the list, if that is plain."""
+        first, *others = self.flow.lists.get(name) or [None]
+        return (
+            first if isinstance(first, SSAValue) and not others and self._is_plain(first) else None
+        )
+
+    def _is_plain_list(self, first: SSAValue) -> bool:
+        made, flow = first.owner, self.flow
+        is_flat = isinstance(first.type, ListType) and not isinstance(first.type.item, ListType)
+        if not (is_flat and isinstance(made, ops.ListOp) and holds_floats(first)):
+            return False
+        names = [it for it in reachable([first], flow.targets) if isinstance(it, SSAValue)]
+        users = [use.operation for name in names for use in name.uses]
+        return (
+            any(isinstance(op, ops.GetOp) for op in users)
+            and all(isinstance(op, (*_LIST_USES, *_HANDING_ON)) for op in users)
+            and all(made.parent is not None and made.parent.is_ancestor(op) for op in users)
+            and all(flow.lists[name] == {first} for name in names)
+            and self.has_one_instance(first)
+        )
+
     def has_one_instance(self, owner: SSAValue) -> bool:
         """Whether nothing can hold what an earlier trip of a loop has made under this name."""
         start: list[Node] = [owner]
@@ -87,8 +136,8 @@ class Setting:
 class Walk(Generic[M]):
     """Takes masks through the operations in order. A subclass says what a mask is."""
 
-    def __init__(self, setting: Setting, nothing: M) -> None:
-        self.setting, self.nothing = setting, nothing
+    def __init__(self, setting: Setting, nothing: M, *, follows_calls: bool) -> None:
+        self.setting, self.nothing, self.follows_calls = setting, nothing, follows_calls
         self.values: dict[SSAValue, M] = {}
         # What writes have brought to the memory of each owner.
         self.memory: dict[Node, M] = {}
@@ -108,6 +157,17 @@ class Walk(Generic[M]):
         raise NotImplementedError
 
     def loop(self, op: ops.LoopOp) -> list[M]:
+        raise NotImplementedError
+
+    def call(self, op: ops.CallOp, masks: Sequence[M]) -> list[M]:
+        """The masks of the results, if the walk `follows_calls`."""
+        raise NotImplementedError
+
+    def change_items(self, op: Operation, items: SSAValue, masks: Sequence[M]) -> None:
+        """Follow the making or a change of a plain list, which stores these masks."""
+        raise NotImplementedError
+
+    def item(self, op: ops.GetOp, items: SSAValue) -> M:
         raise NotImplementedError
 
     def union_of(self, masks: Iterable[M], at: Operation) -> M:
@@ -141,7 +201,15 @@ class Walk(Generic[M]):
             self.define(results, self._results_of(op) or [self.nothing] * len(results), following)
         return [self.own(value) for value in end.operands]
 
+    def _note_items(self, op: ops.ListOp | ops.ListWriteOp) -> None:
+        name = op.result if isinstance(op, ops.ListOp) else op.operands[0]
+        if items := self.setting.plain_list(name):
+            stored = (it for it in op.operands if it is not name and holds_floats(it))
+            self.change_items(op, items, [self.read(it, op) for it in stored])
+
     def _results_of(self, op: Operation) -> list[M] | None:
+        if isinstance(op, ops.ListOp | ops.ListWriteOp):
+            self._note_items(op)
         if op in self.setting.probes:
             self.probed[op] = self._read_all(self.setting.probes[op], op)
         elif isinstance(op, ops.IfOp):
@@ -160,6 +228,12 @@ class Walk(Generic[M]):
             self.block(op.backward.block, [])
             self.memory = memory
             return self._computed(op, op.inputs())
+        elif isinstance(op, ops.GetOp) and (items := self.setting.plain_list(op.source)):
+            return [
+                self.started(self.item(op, items), self.setting.sources.get(op.source, 0), 0, op)
+            ]
+        elif isinstance(op, ops.CallOp) and self.follows_calls:
+            return self.call(op, [self.read(value, op) for value in op.operands])
         elif isinstance(op, ops.CallOp):
             mask = self.computed(op, [self.read(value, op) for value in op.operands])
             for argument in op.arguments:
@@ -198,12 +272,29 @@ class Reach(NamedTuple):
 class StaticWalk(Walk[Reach]):
     """Finds what is known when compiling."""
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting, Reach())
+    def __init__(self, setting: Setting, graph: Graph) -> None:
+        super().__init__(setting, Reach(), follows_calls=has_plain_calls(graph))
+        # For each plain list, what may be said of any of its items.
+        self.items: dict[SSAValue, Reach] = {}
         # For each loop, all that the memory may hold after it.
         self.after_loops: dict[Operation, Mapping[Node, Reach]] = {}
         # All that calls have been given.
         self.passed = 0
+        self.block(graph.block, [self.nothing] * len(graph.inputs))
+        given = Reach(0, self.passed | PASSED, self.passed) if self.passed else self.nothing
+        for function in graph.functions.values():
+            if function is not graph.entry:
+                self.block(function.body.block, [given] * len(function.body.block.args))
+
+    def call(self, op: ops.CallOp, masks: Sequence[Reach]) -> list[Reach]:
+        return [self.computed(op, masks)._replace(always=0)] * len(op.results)
+
+    def change_items(self, op: Operation, items: SSAValue, masks: Sequence[Reach]) -> None:
+        for mask in masks:
+            self.items[items] = mask.either(self.items.get(items, mask))
+
+    def item(self, op: ops.GetOp, items: SSAValue) -> Reach:
+        return self.items.get(items, self.nothing)
 
     def union(self, first: Reach, second: Reach, at: Operation) -> Reach:
         if not first.maybe or not second.maybe:
@@ -246,11 +337,11 @@ class StaticWalk(Walk[Reach]):
     def loop(self, op: ops.LoopOp) -> list[Reach]:
         carried, entry = [self.own(value) for value in op.initial], self.memory
         while True:
-            self.memory = dict(entry)
+            self.memory, items = dict(entry), dict(self.items)
             yielded = self.block(op.body.block, [self.nothing, *carried])[1:]
             joined = [a.either(b) for a, b in zip(carried, yielded, strict=True)]
             memory = self._either(entry, self.memory)
-            if (joined, memory) == (carried, entry):
+            if (joined, memory, items) == (carried, entry, self.items):
                 break
             carried, entry = joined, memory
         self.after_loops[op] = memory

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.dependence import Reach, Setting, StaticWalk, Walk
+from tensorscript.ir.analysis.dependence import Reach, Setting, StaticWalk, Walk, holds_floats
 from tensorscript.ir.analysis.points_to import Flow
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import INT
+from tensorscript.ir.types import INT, ListType
 
 Mask: TypeAlias = int | SSAValue
 # So many sources fit in one int.
@@ -25,8 +26,45 @@ class _RunTimeWalk(Walk[Mask]):
     """
 
     def __init__(self, known: StaticWalk, bits: Sequence[int]) -> None:
-        super().__init__(known.setting, 0)
         self._known, self._bits = known, bits
+        is_passed = bool(self.packed(known.passed))
+        super().__init__(known.setting, 0, follows_calls=known.follows_calls and is_passed)
+        # For a plain list, the list of its items' masks.
+        self._twins: dict[SSAValue, SSAValue] = {}
+
+    def function(self, function: FuncOp, *, is_entry: bool) -> None:
+        """A recursive one gets a mask with each argument, and returns one with each result."""
+        block, self.memory = function.body.block, {}
+        if is_entry or not self.follows_calls:
+            self.block(block, [0] * len(block.args))
+            return
+        given = [holds_floats(it) and block.insert_arg(INT, len(block.args)) for it in block.args]
+        self.block(block, [it or 0 for it in given])
+        end = structure.terminator(block)
+        for value in list(filter(holds_floats, end.operands)):
+            _yield_too(block, self.read(value, end))
+        structure.update_function_type(function)
+
+    def call(self, op: ops.CallOp, masks: Sequence[Mask]) -> list[Mask]:
+        given = [mask for mask, it in zip(masks, op.operands, strict=True) if holds_floats(it)]
+        structure.add_operands(op, list(map(Builder.before(op).operand, given)))
+        return [structure.add_result(op, INT) if holds_floats(it) else 0 for it in list(op.results)]
+
+    def change_items(self, op: Operation, items: SSAValue, masks: Sequence[Mask]) -> None:
+        if not self.packed(self._known.items.get(items, Reach()).maybe):
+            return
+        build = Builder.before(op)
+        if isinstance(op, ops.ListOp):
+            (self._twins[items],) = build.add(ops.ListOp, *masks, types=[ListType(INT)])
+        else:
+            positions = (it for it in op.operands[1:] if not holds_floats(it))
+            operands = [self._twins[items], *positions, *map(build.operand, masks)]
+            build.insert(op.clone()).operands = operands
+
+    def item(self, op: ops.GetOp, items: SSAValue) -> Mask:
+        if items not in self._twins:
+            return 0
+        return Builder.before(op).value(ops.GetOp, self._twins[items], op.operands[1])
 
     def packed(self, mask: int) -> int:
         return sum(1 << at for at, bit in enumerate(self._bits) if mask & bit)
@@ -113,7 +151,7 @@ def computed_flags(
     for start in range(0, len(masks), _MOST_BITS):
         walk = _RunTimeWalk(known, chosen := masks[start : start + _MOST_BITS])
         for function in graph.functions.values():
-            walk.block(function.body.block, [0] * len(function.body.block.args))
+            walk.function(function, is_entry=function is graph.entry)
         found |= {pair: walk.has_any(*pair) for pair in wanted if pair[1] in chosen}
     return [found[pair] for pair in wanted]
 
@@ -127,9 +165,8 @@ def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequenc
     build = Builder.before(end)
     probe = build.insert(ops.UndefinedOp.of([], [INT]))
     setting = Setting(Flow(graph.functions), probes={probe: [values[at] for at in outputs]})
-    setting.sources = {graph.inputs[position]: 1 << at for at, position in enumerate(inputs)}
-    known = StaticWalk(setting)
-    known.block(graph.block, [known.nothing] * len(graph.inputs))
+    setting.sources = {graph.inputs[position]: 2 << at for at, position in enumerate(inputs)}
+    known = StaticWalk(setting, graph)
     reach, bits = known.probed[probe], list(setting.sources.values())
     varying = [bit for bit in bits if reach.maybe & ~reach.always & bit]
     flags = computed_flags(graph, known, [(probe, bit) for bit in varying])

@@ -199,3 +199,49 @@ def test_a_second_backward_needs_retain_graph(function):
     for run in (lambda x: function(x, False), ts.script(lambda x: function(x, False))):
         with pytest.raises(RuntimeError, match="a second time"):
             run(x)
+
+
+def picked(x, other):
+    items = [x * 2]
+    for row in x:
+        items.append(other * row)
+    items[-1] = items[1] if len(x) > 3 else items[0]
+    return items[len(x) - 2].sum() + items.pop().sum()
+
+
+def folded(x, other):
+    if len(x) <= 2:
+        for _ in range(len(x)):
+            x = x.sin()
+        return x.sum()
+    return folded(x[1:], other) * other.sum()
+
+
+@pytest.mark.parametrize("function", [picked, folded])
+def test_an_input_that_a_list_or_a_recursion_leaves_unused_has_no_gradient(function):
+    def slopes(function, x):
+        inputs = leaf(x), leaf(x + 1)
+        return grad(function(*inputs), inputs, allow_unused=True)
+
+    inside, across = ts.script(lambda x: slopes(function, x)), ts.script(function)
+    for x in map(torch.randn, (3, 2, 4)):
+        assert_close([inside(x), slopes(across, x)], [slopes(function, x)] * 2)
+
+
+class Counting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        return x + y
+
+    @staticmethod
+    def backward(ctx, slope):
+        return slope * sum(ctx.needs_input_grad), slope
+
+
+def test_a_backward_method_knows_which_inputs_need_gradients():
+    fast = ts.script(lambda x, y: Counting.apply(x, y * 2))
+    for is_needed in (False, True):
+        x, y = leaf(torch.ones(1)), torch.ones(1, requires_grad=is_needed)
+        with torch.no_grad():
+            fast(x, y)
+        assert grad(fast(x, y), x)[0] == 1 + is_needed

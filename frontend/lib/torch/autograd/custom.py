@@ -43,7 +43,7 @@ class Context:
 
     def __init__(self, inputs: tuple[Any, ...]) -> None:
         self._inputs = inputs
-        # `backward` may compute more than is needed, so that one graph serves all callers.
+        # A snapshot's `backward` may compute more than is needed, so that it serves all callers.
         self.may_need = tuple([_may_need_gradient(x) for x in inputs])
         self.is_in_backward = False
         self.saved_tensors: tuple[Any, ...] = ()
@@ -52,7 +52,7 @@ class Context:
 
     @property
     def needs_input_grad(self) -> tuple[bool, ...]:
-        if self.is_in_backward:
+        if self.is_in_backward and not _can_ask():
             return self.may_need
         return tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in self._inputs])
 
@@ -70,6 +70,12 @@ class Context:
 
     def set_materialize_grads(self, value: bool) -> None:
         pass
+
+
+@raw
+def _can_ask() -> bool:
+    """Whether a caller for whom other tensors require gradients would get another graph."""
+    return session().outside.is_live and session().outside.in_entry_function
 
 
 @raw

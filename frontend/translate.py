@@ -485,9 +485,13 @@ def _require_returnable(spec: Spec, program: object) -> None:
 
 def _require_no_transient_objects(schema: Signature, program: object) -> None:
     crossing = specs.Tuple((schema.result, schema.state, *(p.spec for p in schema.parameters)))
+    kept = list(specs.walk(specs.Tuple(crossing.items[1:])))
     for part in specs.walk(crossing):
         cls = part.cls.live if isinstance(part, specs.Record) else None
-        if cls is not None and issubclass(cls, find_imported("torch.nn:Module") or ()):
+        if cls is None or not issubclass(cls, find_imported("torch.nn:Module") or ()):
+            continue
+        # The graph does not say which of a module's tensors are parameters or buffers.
+        if part in kept or any(isinstance(it, specs.Tensor) for it in specs.walk(part)):
             raise CompileError(
                 f"a {cls.__name__} that is made during the call cannot be returned, or kept in an "
                 "argument or an attribute",

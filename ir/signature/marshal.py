@@ -23,7 +23,7 @@ from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import family_in
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse, make_sparse, sparse_parts
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.class_refs import stand_in
+from tensorscript.ir.signature.class_refs import find_imported, stand_in
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import array_of, as_view_among, joined, tensor_of
 
@@ -613,7 +613,10 @@ def _plain_named_tuple(name: str, fields: tuple[str, ...]) -> type:
 def _make_object(spec: specs.Record, fields: dict[str, Any]) -> Any:
     cls: Any = spec.cls.resolve() or stand_in(spec.cls.path, SimpleNamespace)
     made = cls.__new__(cls)
+    is_module = isinstance(made, module := find_imported("torch.nn:Module") or ())
+    if is_module:
+        module.__init__(made)  # type: ignore[misc]
     for key, value in fields.items():
-        _assign(spec, made, key, value)
+        setattr(made, key, value) if is_module else _assign(spec, made, key, value)
     owner_links.tie_parts(made)
     return made

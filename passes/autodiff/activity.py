@@ -81,8 +81,9 @@ class Activity:
         self._visit_all(operations)
         for value in outputs:
             self._note_views(value)
-        writes = (op for found in self.writes.values() for op in found)
-        self.written = _reached((op.operands[0] for op in writes), self.origins)
+        targets = [op.operands[0] for found in self.writes.values() for op in found]
+        self._written_views = {view for target in targets for view in self.views_of(target)}
+        self.written = _reached(targets, self.origins)
         for value in self.written:
             for origin in self.origins.get(value, ()):
                 self._flow(value, origin)
@@ -106,8 +107,13 @@ class Activity:
         return value
 
     def overlaps(self, view: SSAValue) -> bool:
-        """Whether a view may show one element of its operand in several places."""
-        return isinstance(view.owner, ops.ExpandOp | ops.WindowOp) and view not in self.written
+        """Whether a view may show one element of its operand in several places.
+
+        One that is written does not. That a branch, a loop or a list may hand it to a write says
+        nothing, since that write may never get it.
+        """
+        is_repeating = isinstance(view.owner, ops.ExpandOp | ops.WindowOp)
+        return is_repeating and view not in self._written_views
 
     def is_mutable(self, value: SSAValue) -> bool:
         root = self.root(value)

@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import torch
 from libraries import LIBRARIES, Use
@@ -43,7 +44,7 @@ def onnx(program, examples):
     results = [it.name for it in session.get_outputs() if not it.name.startswith("new_state.")]
 
     def run(*args):
-        leaves = Marshal().flatten(spec_of(args), args)
+        leaves = map(np.asarray, Marshal().flatten(spec_of(args), args))
         return session.run(results, dict(zip(names, leaves, strict=True)) | state)
 
     return run

@@ -43,6 +43,10 @@ def stop_detached(markers: Collection[SSAValue]) -> None:
         if isinstance(select := marker.owner, ops.SelectOp) and select.parent is not None:
             unsqueeze = select.source.owner
             assert isinstance(unsqueeze, ops.UnsqueezeOp)
+            if unsqueeze.source.type != marker.type:
+                # The views also turn an array into a tensor, and so stay.
+                unsqueeze.operands[0] = stopped(unsqueeze.source, Builder.before(unsqueeze))
+                continue
             marker.replace_all_uses_with(stopped(unsqueeze.source, Builder.before(select)))
             structure.erase(select)
             if not unsqueeze.result.uses:

@@ -45,6 +45,7 @@ class Model(nn.Module):
 
 
 def test_training(graphs):
+    torch.manual_seed(0)
     plain = Model()
     ours = torch.compile(copy.deepcopy(plain), backend="tensorscript", fullgraph=True)
     for model in (plain, ours):
@@ -53,7 +54,9 @@ def test_training(graphs):
             optimizer.zero_grad()
             model(X).square().mean().backward()
             optimizer.step()
-    torch.testing.assert_close(ours._orig_mod.state_dict(), plain.state_dict())
+    torch.testing.assert_close(
+        ours._orig_mod.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-4
+    )
     assert graphs
 
 

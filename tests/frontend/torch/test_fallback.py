@@ -48,7 +48,7 @@ def test_library_code_compiles_from_its_source(snippet):
         ("x.unsqueeze_(0)", "in place"),
         ("x.data_ptr()", "storage"),
         ("x.sum(dim=0, fast=True)", "fast"),
-        ("torch.add(v, 1, out=torch.empty(0))", "resizing"),
+        ("torch.add(v, 1, out=torch.empty(7))", "resizing"),
         ("x.view(ints)", "length"),
         ("x.diff(n)", "'n'"),
         ("torch.rand(2, generator=x)", "generator"),

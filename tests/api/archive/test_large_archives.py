@@ -13,7 +13,6 @@ from api_programs import run_python
 
 import tensorscript as ts
 from tensorscript.archive import writer
-from tensorscript.archive.contents import Weight
 from tensorscript.backends.runtime import memory
 
 EDGE = 1 << 20
@@ -69,7 +68,7 @@ class SparseFile(io.FileIO):
 def test_weights_may_lie_past_four_gigabytes(tmp_path, monkeypatch):
     """To stay cheap, nothing here reads or writes the zeros. The offsets and sizes are real."""
     sha256 = hashlib.sha256
-    monkeypatch.setattr(Weight, "copy_of", Weight)
+    monkeypatch.setattr("tensorscript.driver.build.aligned_copy", np.asarray)
     monkeypatch.setattr(memory, "bring_in", len)
     monkeypatch.setattr(hashlib, "sha256", lambda data=b"": sha256(data[:EDGE]))
     for module in (zlib, zipfile):

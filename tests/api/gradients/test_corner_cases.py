@@ -245,3 +245,9 @@ def test_a_backward_method_knows_which_inputs_need_gradients():
         with torch.no_grad():
             fast(x, y)
         assert grad(fast(x, y), x)[0] == 1 + is_needed
+
+
+def test_forward_mode_refuses_a_write_to_a_primal():
+    fast = ts.script(lambda x: torch.func.jvp(lambda y: y[1:].mul_(2), (x,), (x + 1,)))
+    with pytest.raises(ts.CompileError, match="cannot write its argument"):
+        fast(torch.ones(2))

@@ -1,21 +1,27 @@
 """`torch.func` and `torch.autograd.functional`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
+from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.state.gradients import Mode, gradients
+from tensorscript.frontend.core.state.gradients import Mode, gradients, values_of
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import DictObject, Value, expect
 from tensorscript.frontend.lib.algorithms import derivatives
 from tensorscript.frontend.lib.algorithms.derivatives import linearised, pulled, released
-from tensorscript.frontend.lib.algorithms.trees import tree_map
+from tensorscript.frontend.lib.algorithms.trees import map_fixed, tree_map
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import from_source, implements, raw
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.locations import error_at
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -65,7 +71,30 @@ def _call_in_forward_mode(func: Value, args: tuple[Value, ...]) -> Value:
     result = invoke(func, *args)
     unknown |= off - before
     off &= before
+    map_fixed(_require_unwritten, args)
     return result
+
+
+def _require_unwritten(given: Value) -> Value:
+    """The function has a copy of each primal, where PyTorch would write the caller's."""
+
+    def names(value: SSAValue) -> Iterator[SSAValue]:
+        for use in value.uses:
+            if isinstance(op := use.operation, ops.WriteOp | ops.ScatterOp) and not use.index:
+                raise error_at(
+                    op,
+                    "a function that is differentiated in forward mode cannot write its argument",
+                    "Write to a `clone()` of it.",
+                )
+            if isinstance(op, ops.ViewOp):
+                yield op.result
+            elif isinstance(op, ops.LoopOp):
+                yield op.body.block.args[use.index - 1]
+
+    for value in values_of([given]) if isinstance(given, Tensor) else ():
+        if isinstance(value.owner, ops.CastOp) and value.owner.source in gradients().transformed:
+            list(traverse([value], names))
+    return given
 
 
 @from_source

@@ -269,3 +269,13 @@ def test_the_weight_that_a_hook_computes_is_no_output_of_an_onnx_model(tmp_path)
     with torch.no_grad():
         ts.export_onnx(layer, [(torch.ones(2, 4),)], tmp_path / "layer.onnx")
     assert len(onnx.load(tmp_path / "layer.onnx").graph.output) == 1
+
+
+def test_a_layer_with_no_tensors_can_be_returned():
+    def program(slope: float):
+        return nn.Sequential(nn.LeakyReLU(slope), nn.Flatten(0)).eval()
+
+    got, x = ts.script(program)(0.5), -torch.ones(1, 2)
+    assert (repr(got), got[0].training, got(x).tolist()) == (repr(program(0.5)), False, [-0.5] * 2)
+    with pytest.raises(ts.CompileError, match="cannot be returned"):
+        ts.script(lambda: nn.Linear(2, 2))()

@@ -57,10 +57,11 @@ def _passes_for(pipeline: str) -> PassTable:
 def _parse(text: str) -> ts.Graph:
     """The text may hold a back end's own operations, since nothing here runs it."""
     extra_ops: list[type[Operation]] = []
-    if "cpu.attend" in text:
+    if "native." in text:
         from tensorscript.backends.native.passes.attention import AttendOp
+        from tensorscript.backends.native.passes.device_numbers import CheckEachOp
 
-        extra_ops.append(AttendOp)
+        extra_ops += [AttendOp, CheckEachOp]
     return ts.Graph.parse(text, extra_ops=extra_ops)
 
 

@@ -62,6 +62,8 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works_elsewhere(tmp_path):
         shutil.copy(ROOT / file, project)
     host = (project / "tensorscript" / "c_library" / "host").iterdir()
     expected = {"tensorscript/py.typed", *(path.relative_to(project).as_posix() for path in host)}
+    templates = (project / "backends" / "cuda" / "device").iterdir()
+    expected |= {f"tensorscript/backends/cuda/device/{path.name}" for path in templates}
     for folder in (*FOLDERS, "tensorscript"):
         files = (path.relative_to(project).as_posix() for path in (project / folder).rglob("*.py"))
         expected |= {f"tensorscript/{file.removeprefix('tensorscript/')}" for file in files}

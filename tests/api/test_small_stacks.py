@@ -74,7 +74,9 @@ def test_compiling_deep_calls_on_a_small_stack_is_an_error():
 
 
 def test_no_room_for_the_code_is_an_error(tmp_path):
-    printed = run_python(NO_ROOM, tmp_path, ["torch"], TENSORSCRIPT_CACHE_MB="0")
+    printed = run_python(
+        NO_ROOM, tmp_path, ["torch"], TENSORSCRIPT_CACHE_MB="0", TENSORSCRIPT_KERNEL_CACHE_DIR=""
+    )
     assert printed == "File too large: there is no room for the compiled code"
 
 

@@ -121,13 +121,13 @@ def test_only_opt_reads_the_cpus_own_operations(opt, tmp_path, capsys):
         return scores.softmax(-1) @ values
 
     _, after = opt(attends, (torch.ones(32, 32), torch.ones(32, 16)), "cpu-pipeline")
-    assert "cpu.attend" in after
+    assert "native.attend" in after
     (tmp_path / "out.mlir").write_text(after)
     assert main(["opt", str(tmp_path / "out.mlir")]) == 0
     assert capsys.readouterr().out == after
     assert main(["opt", str(tmp_path / "out.mlir"), "-p", "cpu-pipeline"]) == 1
     assert "cannot be checked" in capsys.readouterr().err
-    with pytest.raises(ts.Error, match=r"cpu\.attend"):
+    with pytest.raises(ts.Error, match=r"native\.attend"):
         ts.Graph.parse(after)
 
 

@@ -47,7 +47,18 @@ def plain(value):
 
 
 def test_a_c_caller_gets_every_kind_of_value_and_leaks_nothing(folder):
-    checker = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full"]
+    # The pool's workers live until the process ends, and so does what libc keeps for each.
+    known = folder / "workers.supp"
+    known.write_text(
+        "{\nworkers\nMemcheck:Leak\nmatch-leak-kinds: possible\n...\nfun:_dl_allocate_tls\n}\n"
+    )
+    checker = [
+        "valgrind",
+        "-q",
+        "--error-exitcode=9",
+        "--leak-check=full",
+        f"--suppressions={known}",
+    ]
     done = run(*(checker if shutil.which("valgrind") else []), build_caller(CALLER, folder))
     assert done.stdout == "half of 2 😀\n"
 

@@ -10,7 +10,8 @@ from api_programs import run_python
 import tensorscript as ts
 
 NO_ROOM = """
-import resource, tensorscript as ts
+import resource, sys, tensorscript as ts
+sys.dont_write_bytecode = True  # or the limit would leave modules cut short for other processes
 fast = ts.define("def f(x: int): return x + 1").f
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 try:

@@ -101,6 +101,17 @@ def test_random_draws_and_slopes_across_a_call():
     torch.testing.assert_close(*found)
 
 
+def test_a_write_into_a_detached_item():
+    def program(x, n):
+        items = [x * it for it in range(n)]
+        items[0] = x.sin().detach()
+        items[-1][0] = x[1]
+        return torch.stack(items)
+
+    for count in (1, 2):
+        Case(program, (*doubles(3), count)).check_all()
+
+
 def test_fewer_reflections_than_columns():
     Case(lambda a, tau: L.householder_product(a, tau), doubles((4, 3), 2)).check_reverse()
 

@@ -27,6 +27,8 @@ def _custom(step: Step) -> Contributions:
 
 
 RULES[ops.CustomGradientOp] = _custom
+# Its result has a gradient once something that has one is written into it.
+RULES["stop_gradient"] = lambda step: []
 
 
 def refusing(x: Expr, reason: str, hint: str) -> Expr:

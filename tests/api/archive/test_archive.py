@@ -265,7 +265,8 @@ def test_a_full_disk_leaves_the_earlier_file_whole(halving_archive, tmp_path):
     (tmp_path / "a.tsa").write_bytes(b"earlier")
     size = halving_archive.stat().st_size
     source = (
-        "import resource, tensorscript as ts\n"
+        "import resource, sys, tensorscript as ts\n"
+        "sys.dont_write_bytecode = True\n"
         f"loaded = ts.load({str(halving_archive)!r})\n"
         f"for room in ({size - 1}, {size // 2}, 0):\n"
         "    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))\n"

@@ -102,7 +102,7 @@ def _listed(where):
 @pytest.mark.parametrize(
     ("where", "compiles", "refused_or_borrowed"),
     [
-        ("Tensor", "unsqueeze add_ shape", "unsqueeze_ resize_ storage data_ptr chalf"),
+        ("Tensor", "unsqueeze add_ shape unsqueeze_ resize_", "storage data_ptr chalf"),
         ("ndarray", "reshape T", "strides"),
         ("numpy.lib.stride_tricks", "sliding_window_view", "as_strided"),
         ("RRef", "to_here", "backward"),

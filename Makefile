@@ -39,8 +39,9 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/python -m mkdocs build --strict
 
 # A folder that checks and races CUDA programs on any GPU machine: `python build/gpu-kit/run.py`.
+# It takes a tenth of the whole programs, to stay under 50 MB.
 gpu-kit: $(VENV)/.installed-test
-	$(BIN)/python benchmarks/gpu_kit/build.py
+	$(BIN)/python benchmarks/gpu_kit/build.py --every 10
 
 clean:
 	rm -rf build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache

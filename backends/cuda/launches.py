@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cuda import driver
 from tensorscript.backends.cuda.printer import Printer
 from tensorscript.backends.cuda.source import MOST_THREADS, Source
@@ -55,10 +56,6 @@ def power_from(number: tir.Index) -> tir.Value:
     if (known := tir.known(number)) is not None:
         return tir.as_value(1 << max(known - 1, 0).bit_length())
     return 1 << 64 - tir.leading_zeros(tir.maximum(number, 1) - 1)
-
-
-def ceil_div(number: tir.Index, step: tir.Index) -> tir.Value:
-    return tir.split_index(number + step - 1, step)[0]
 
 
 def one_block(count: tir.Index) -> tir.Value:

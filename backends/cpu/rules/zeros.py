@@ -13,14 +13,12 @@ from tensorscript.backends.native.support import blocks
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
-_LEAST_BYTES = 1 << 20  # anything smaller is not worth a test at run time
-
 
 def _full(frame: FunctionLowering, op: ops.FullOp) -> None:
     number, dtype, sizes = ops.constant_number(op.value), dtype_of(op.result), frame.sizes_of(op)
     is_zero = number is not None and number == 0 and math.copysign(1, number) > 0
     count = product(sizes).constant
-    is_small = count is not None and count * tir.item_size(dtype) < _LEAST_BYTES
+    is_small = count is not None and count * tir.item_size(dtype) < blocks.MAPPED_BYTES
     if not is_zero or is_small or frame.program.placements[op.result] is not Placement.MEMORY:
         formulas.RULES[ops.FullOp](frame, op)
         return

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tensorscript.backends.cuda.launches import Launcher, ceil_div, count_of
+from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cuda.launches import Launcher, count_of
 from tensorscript.backends.cuda.printer import Printer
-from tensorscript.backends.cuda.schedules.products import TILE, factors_of
+from tensorscript.backends.cuda.schedules.products import TILE
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.plan.expressions import ZERO, Axis, Const, Expr, Index, Reduce
 from tensorscript.backends.native.plan.nests import Nest, Produced
+from tensorscript.backends.native.plan.reductions import factors_of
 from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
 from tensorscript.backends.native.rules.formulas import define
 

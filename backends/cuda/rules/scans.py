@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cuda import driver, elementwise, mailbox
 from tensorscript.backends.cuda.launches import (
     BLOCK,
     WARP,
     Launcher,
-    ceil_div,
     count_of,
     is_small,
     one_block,

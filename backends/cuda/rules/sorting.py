@@ -1,6 +1,7 @@
 """Lowers sorting and top-k, as one stage that sorts short runs and others that merge them."""
 
-from tensorscript.backends.cuda.launches import Launcher, ceil_div, count_of, is_small
+from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cuda.launches import Launcher, count_of, is_small
 from tensorscript.backends.cuda.printer import Printer
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.plan.expressions import Axis, Index, Known

@@ -8,7 +8,7 @@ from dataclasses import replace as changed
 
 from tensorscript.backends.cuda import blas, dnn
 from tensorscript.backends.cuda.launches import count_of
-from tensorscript.backends.cuda.schedules.products import MatrixProduct, factors_of, match_product
+from tensorscript.backends.cuda.schedules.products import MatrixProduct, match_product
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.nests import run_nest
@@ -25,7 +25,7 @@ from tensorscript.backends.native.plan.expressions import (
     replace,
 )
 from tensorscript.backends.native.plan.nests import Nest, Produced, with_merged_axes
-from tensorscript.backends.native.plan.reductions import accumulated
+from tensorscript.backends.native.plan.reductions import accumulated, factors_of
 from tensorscript.backends.native.plan.tensors import Stored
 from tensorscript.backends.native.rules.formulas import Elements
 from tensorscript.ir import ops

@@ -7,22 +7,21 @@ is the kernel's epilogue.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorscript.backends.cuda.launches import Launcher, ceil_div, count_of, is_small, work_of
+from tensorscript.backends.cpu.kernels.indices import ceil_div
+from tensorscript.backends.cuda.launches import Launcher, count_of, is_small, work_of
 from tensorscript.backends.cuda.printer import Printer
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.plan.costs import usual_size
 from tensorscript.backends.native.plan.expressions import (
-    Apply,
     Axis,
     Expr,
     Load,
-    Loop,
     Reduce,
     walk,
 )
 from tensorscript.backends.native.plan.nests import Nest
-from tensorscript.ir import ops
+from tensorscript.backends.native.plan.reductions import factors_of
 
 TILE = 32
 _LEAST_SIDE, _LEAST_DEPTH = 5, 8  # below these, most of a tile's work would be wasted
@@ -43,17 +42,6 @@ class MatrixProduct:
     @property
     def groups(self) -> tuple[Sequence[Axis], ...]:
         return self.batch, self.rows, self.columns, self.node.bound
-
-
-def factors_of(value: Expr) -> tuple[Reduce, Expr, Expr] | None:
-    """The value's only loop and its two factors, if that is a sum of products of floats."""
-    loops = [node for node in walk([value], lambda it: it.has_loops) if isinstance(node, Loop)]
-    if len(loops) != 1 or not isinstance(node := loops[0], Reduce) or node.combine != "add":
-        return None
-    if not (isinstance(node.body, Apply) and node.body.function is ops.MulOp):
-        return None
-    lhs, rhs = node.body.children
-    return (node, lhs, rhs) if node.dtype in ("float32", "float64") else None
 
 
 def match_product(nest: Nest) -> MatrixProduct | None:

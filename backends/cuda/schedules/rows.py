@@ -10,12 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace as changed
 
+from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cuda import driver
 from tensorscript.backends.cuda.launches import (
     BLOCK,
     WARP,
     Launcher,
-    ceil_div,
     count_of,
     is_small,
     one_block,
@@ -42,6 +42,7 @@ from tensorscript.backends.native.plan.expressions import (
     walk,
 )
 from tensorscript.backends.native.plan.nests import Nest, moved_by
+from tensorscript.backends.native.plan.reductions import loops_in
 from tensorscript.backends.native.support.blocks import WORDS
 
 _MOST_RECOMPUTED = 96  # nodes
@@ -53,7 +54,7 @@ _LEAST_SHARE = 8  # elements, for each thread of a row that is split
 
 def without_buffers(frame: FunctionLowering, nest: Nest) -> Nest:
     """The nest with no `Row`. To compute one again costs a GPU less than to store it."""
-    while row := next((it for it in _loops(nest.value) if isinstance(it, Row)), None):
+    while row := next((it for it in loops_in(nest.value) if isinstance(it, Row)), None):
         loads = [it for it in walk([nest.value]) if isinstance(it, Load) and it.pointer is row]
         (axis,) = row.bound
         body = row.body
@@ -73,10 +74,6 @@ def _read_as(load: Load, value: Expr) -> Expr:
     return Load(value.pointer, value.offset, value.origin, load.guard)
 
 
-def _loops(value: Expr) -> list[Loop]:
-    return [node for node in walk([value], lambda it: it.has_loops) if isinstance(node, Loop)]
-
-
 def _saved(frame: FunctionLowering, node: Expr, axes: Sequence[Axis]) -> Load:
     """Compute a node into a temporary, by a stage of its own."""
     temporary = frame.allocate(node.dtype, tuple(axis.extent for axis in axes))
@@ -89,7 +86,7 @@ def run_rows(launcher: Launcher, nest: Nest) -> None:
     frame = launcher.frame
     loops = [
         it
-        for it in _loops(nest.value)
+        for it in loops_in(nest.value)
         if isinstance(it, Reduce | ArgReduce) and it.axes <= set(nest.axes)
     ]
     if not loops:

@@ -76,16 +76,26 @@ def _unrolled(combine: str, axes: Sequence[Axis], body: Expr) -> Expr:
     return functools.reduce(lambda total, term: Apply(COMBINING[combine], [total, term]), terms)
 
 
+def loops_in(value: Expr) -> list[Loop]:
+    return [node for node in walk([value], lambda it: it.has_loops) if isinstance(node, Loop)]
+
+
+def factors_of(value: Expr) -> tuple[Reduce, Expr, Expr] | None:
+    """The value's only loop and its two factors, if that is a sum of products of floats."""
+    loops = loops_in(value)
+    if len(loops) != 1 or not isinstance(node := loops[0], Reduce) or node.combine != "add":
+        return None
+    if not (isinstance(node.body, Apply) and node.body.function is ops.MulOp):
+        return None
+    lhs, rhs = node.body.children
+    return (node, lhs, rhs) if node.dtype in ("float32", "float64") else None
+
+
 def sum_of_products(value: Expr) -> tuple[Reduce, Load, Load] | None:
-    """The value's only loop and its two factors, if it is a dot product of floats in memory."""
-    loops = [node for node in walk([value], lambda n: n.has_loops) if isinstance(node, Loop)]
-    if len(loops) != 1 or not isinstance(node := loops[0], Reduce):
+    """What `factors_of` finds, if the sum is along one axis and both factors are in memory."""
+    if (found := factors_of(value)) is None:
         return None
-    if node.combine != "add" or len(node.bound) != 1:
-        return None
-    if not isinstance(node.body, Apply) or node.body.function is not ops.MulOp:
-        return None
-    first, second = node.body.children
-    if not (isinstance(first, Load) and isinstance(second, Load)):
-        return None
-    return (node, first, second) if node.dtype in ("float32", "float64") else None
+    node, lhs, rhs = found
+    if len(node.bound) == 1 and isinstance(lhs, Load) and isinstance(rhs, Load):
+        return node, lhs, rhs
+    return None

@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.ir import types
-from tensorscript.ir.signature import specs
+from tensorscript.ir.signature import calling, specs
 from tensorscript.ir.signature.class_refs import ClassRef
 from tensorscript.ir.signature.schema import Executor, Parameter, Signature
 from tensorscript.ir.text.parser import TextError, TextPrinter, parse_module
@@ -163,7 +163,7 @@ class CallableGraph(Graph):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run on the reference interpreter."""
-        return self.schema.call(self._executor(), args, kwargs, self.state)
+        return calling.call(self.schema, self._executor(), args, kwargs, self.state)
 
     def _executor(self) -> Executor:
         raise NotImplementedError

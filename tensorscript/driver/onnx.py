@@ -20,6 +20,7 @@ from tensorscript.files import replacing, replacing_all, require_replaceable
 from tensorscript.frontend.calls.exported_operators import opaque_operators
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example, calls_of
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.schema import NO_DEFAULT, Signature
@@ -102,7 +103,9 @@ def _result_leaves(graph: Graph, examples: Sequence[Example]) -> list[Sequence[A
     found = []
     for example in examples:
         given = graph.schema.bind(example.args, example.kwargs)
-        leaves = graph.schema.flatten(Marshal(arrays_for_tensors=True), given, graph.state)
+        leaves = flatten_arguments(
+            graph.schema, Marshal(arrays_for_tensors=True), given, graph.state
+        )
         # An example may be there to show what the program raises.
         with suppress(Exception):
             found.append(Interpreter(graph)(copy.deepcopy(leaves)))

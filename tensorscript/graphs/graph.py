@@ -18,6 +18,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.edit import boundary, structure
+from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example, Examples, calls_of
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.text.info import NodeInfo, TensorInfo, identifier
@@ -150,7 +151,9 @@ class Graph(EditableGraph):
 
     def _sizes_in(self, examples: Sequence[Example]) -> dict[int, Sequence[Dim]]:
         calls = [
-            self.schema.flatten(Marshal(), self.schema.bind(it.args, it.kwargs), self.state)
+            flatten_arguments(
+                self.schema, Marshal(), self.schema.bind(it.args, it.kwargs), self.state
+            )
             for it in examples
         ]
         found: dict[int, Sequence[Dim]] = {}

@@ -9,7 +9,8 @@ from tensorscript.backends.runtime.fast_call import Binder, direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.objects import futures
-from tensorscript.ir.signature import specs
+from tensorscript.ir.signature import calling, specs
+from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.recording import Differentiator
 from tensorscript.ir.signature.schema import Call, Executor, Signature
@@ -39,7 +40,7 @@ class Executable:
         """Call by the general convention, which takes all arguments that the signature does."""
         signature, state = self.signature, self.state
         if not (signature.state.keys or self.weights):
-            return signature.call_with(self._marshal(), self.executor, args, kwargs, {})
+            return calling.call_with(signature, self._marshal(), self.executor, args, kwargs, {})
         if self._takes_futures:
             # The work behind one may need the lock.
             futures.wait_for_arguments(args, kwargs)
@@ -47,7 +48,7 @@ class Executable:
             before = state.read()
             after = before.copy()
             try:
-                return signature.call_with(self._marshal(), self._run, args, kwargs, after)
+                return calling.call_with(signature, self._marshal(), self._run, args, kwargs, after)
             finally:
                 state.write_changes(before, after)
 
@@ -58,11 +59,13 @@ class Executable:
         """
         marshal, before = self._marshal(), self.state.read()
         after = before.copy()
-        leaves = self.signature.flatten(marshal, self.signature.bind(args, kwargs), after)
+        leaves = flatten_arguments(
+            self.signature, marshal, self.signature.bind(args, kwargs), after
+        )
 
         def run() -> Any:
             try:
-                return self.signature.run_flat(marshal, self._run, leaves)
+                return calling.run_flat(self.signature, marshal, self._run, leaves)
             finally:
                 self.state.write_changes(before, after)
 

@@ -14,6 +14,7 @@ from tensorscript.backends.runtime.sampling import sampled
 from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
+from tensorscript.ir.signature import calling
 
 Line = tuple[str, int]
 # It calls the function that it is given for a while, on the arguments to profile.
@@ -59,7 +60,7 @@ def _native_costs(graph: Graph, exercise: Exercise) -> dict[Line, _NativeCost]:
     """From samples of a build that says where it is. A line that none fell in is left out."""
     runner = NativeRunner(compile_graph(graph.copy(), with_sites=True))
     with sampled(runner) as counts:
-        exercise(lambda *args: graph.schema.call(runner, args, {}, graph.state))
+        exercise(lambda *args: calling.call(graph.schema, runner, args, {}, graph.state))
     costs: dict[Line, _NativeCost] = defaultdict(_NativeCost)
     parts = [
         ((file, line), portion * count / counts.total(), site)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tensorscript as ts
-from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.signature import calling
 
 
 class Numbers:
@@ -72,7 +72,7 @@ def forbid_general_calls(monkeypatch):
     def forbidden(*args):
         raise AssertionError("the call took the general path")
 
-    return lambda: monkeypatch.setattr(Signature, "run_flat", forbidden)
+    return lambda: monkeypatch.setattr(calling, "run_flat", forbidden)
 
 
 @WAYS

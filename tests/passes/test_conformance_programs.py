@@ -10,6 +10,7 @@ from conformance import cases_reaching, check, seeded
 
 import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
+from tensorscript.ir.signature import calling
 from tensorscript.passes.memory.functionalize import functionalize
 from tensorscript.passes.pipeline import DEFAULT_PIPELINE, OUR_PASSES
 
@@ -35,7 +36,7 @@ def functionalized(graph):
             leaves[position][... if isinstance(last, np.ndarray) else slice(None)] = last
         return results[:count]
 
-    return lambda *args: schema.call(run, args, {}, graph.state)
+    return lambda *args: calling.call(schema, run, args, {}, graph.state)
 
 
 def variants(original, reach):

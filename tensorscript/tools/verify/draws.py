@@ -8,6 +8,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_states import global_generator, has_usual_engine
 from tensorscript.ir.ops.random import family_of, global_families
+from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
 
@@ -18,7 +19,7 @@ def uses_other_engine(graph: Graph, examples: Sequence[Example]) -> bool:
         return False
     schema, marshal = graph.schema, Marshal()
     for example in examples:
-        schema.flatten(marshal, schema.bind(example.args, example.kwargs), graph.state)
+        flatten_arguments(schema, marshal, schema.bind(example.args, example.kwargs), graph.state)
     found = [*marshal.generators, *map(global_generator, global_families(graph.module))]
     return not all(map(has_usual_engine, found))
 

@@ -19,7 +19,7 @@ from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.graph import Graph, leaf_spec
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
-from tensorscript.ir.signature import specs
+from tensorscript.ir.signature import calling, specs
 from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.types import ListType, NumberType, TensorType, dtype_of
 from tensorscript.passes.legalize.inline import inline_transient_composites
@@ -99,5 +99,5 @@ def first_line_unlike_interpreter(
 
     with rewinding():
         last = copy.deepcopy(calls[-1])
-        graph.schema.call(Interpreter(graph, compare), last.args, last.kwargs, graph.state)
+        calling.call(graph.schema, Interpreter(graph, compare), last.args, last.kwargs, graph.state)
     return next(iter(differing), None)

@@ -16,6 +16,7 @@ from tensorscript.export.onnx.options import Options
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops import c_math
+from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.types import FLOAT
@@ -71,8 +72,8 @@ class _OnOnnxRuntime:
     def _feeds(self, arguments: Example) -> dict[str, Any]:
         schema, ports = self._graph.schema, self._model.ports
         marshal = Marshal(arrays_for_tensors=True)
-        leaves = schema.flatten(
-            marshal, schema.bind(arguments.args, arguments.kwargs), self._graph.state
+        leaves = flatten_arguments(
+            schema, marshal, schema.bind(arguments.args, arguments.kwargs), self._graph.state
         )
         feeds = {ports.declared[port].name: it for port, it in ports.feeds(leaves).items()}
         return {name: value for name, value in feeds.items() if name not in self._state}

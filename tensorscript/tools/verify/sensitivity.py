@@ -18,6 +18,7 @@ from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_loans import rewinding
+from tensorscript.ir.signature import calling
 from tensorscript.ir.signature.examples import Example
 from tensorscript.tools.verify.runners import with_own_state
 
@@ -67,8 +68,8 @@ class _Run:
         interpreter = Interpreter(graph, self._observe)
         try:
             with redirect_stdout(io.StringIO()):
-                result = graph.schema.call(
-                    interpreter, arguments.args, arguments.kwargs, graph.state
+                result = calling.call(
+                    graph.schema, interpreter, arguments.args, arguments.kwargs, graph.state
                 )
         except Exception:
             return None

@@ -15,6 +15,7 @@ from tensorscript.ir.errors import SourcePlace
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
+from tensorscript.ir.signature import calling
 from tensorscript.ir.signature.examples import Example
 from tensorscript.tools.verify.differences import Difference, as_array
 
@@ -93,8 +94,12 @@ def first_line_unlike_python(
 ) -> SourcePlace | None:
     values = _InterpretedValues(tolerance)
     with suppress(Exception), rewinding():
-        graph.schema.call(
-            Interpreter(graph, values.observe), arguments.args, arguments.kwargs, graph.state
+        calling.call(
+            graph.schema,
+            Interpreter(graph, values.observe),
+            arguments.args,
+            arguments.kwargs,
+            graph.state,
         )
     if values.room < 0:
         return None

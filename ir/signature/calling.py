@@ -1,0 +1,272 @@
+"""The calling convention that all back ends share, with what autograd needs of a call."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.signature import autograd
+from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
+from tensorscript.ir.signature.marshal import Marshal, arrays_in
+from tensorscript.ir.signature.recording import Recording, each, items_of, overwrite
+from tensorscript.ir.signature.schema import Executor, Signature
+
+
+def call(
+    signature: Signature,
+    run: Executor,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    state: dict[str, Any],
+) -> Any:
+    """Call `run` as Python would call the program. `state` has this signature's keys."""
+    return call_with(signature, Marshal(), run, args, kwargs, state)
+
+
+def call_with(
+    signature: Signature,
+    marshal: Marshal,
+    run: Executor,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    state: dict[str, Any],
+) -> Any:
+    try:
+        leaves = flatten_arguments(signature, marshal, signature.bind(args, kwargs), state)
+    except ArgumentError as refusal:
+        if (failure := refusal.__cause__) is None:
+            raise
+        # A future has failed in a way that the program has no type for.
+        if str(refusal) not in getattr(failure, "__notes__", ()):
+            failure.add_note(str(refusal))
+        raise failure from None
+    return run_flat(signature, marshal, run, leaves)
+
+
+def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list[Any]) -> Any:
+    """Finish a call whose arguments `marshal` has already flattened into `leaves`."""
+    if signature.needs_no_grad and autograd.is_recording():
+        raise ArgumentError(
+            f"{signature.name}() was compiled for gradients being off, and in Python it does "
+            "something else while they are on. Call it under `torch.no_grad()`, or use ts.jit."
+        )
+    if signature.needs_recording and autograd.is_switched_off():
+        raise autograd.GradientError(
+            f"{signature.name}() takes the gradient of a tensor that does not require grad under "
+            "`torch.no_grad()`. Call it under `torch.enable_grad()`, or put that inside it."
+        )
+    for name in signature.absent_attributes:
+        require_absent(signature, name, marshal, leaves)
+    sources = _tracked_inputs(signature, marshal, leaves) if marshal.tensors else {}
+    results: Sequence[Any] = ()
+    held = [(leaves[at], list(leaves[at] or ())) for at in signature.read_only_stores]
+    watched: list[tuple[Any, Any]] = []
+    for position in signature.watched_writes if sources else ():
+        watched += autograd.watch_leaves(sources.get(autograd.input_bit(position), ()))
+    if signature.calls_python and autograd.is_recording():
+        run = partial(autograd.collecting, run, sources.setdefault(autograd.WEIGHTS, []))
+    recording = _recording(signature, marshal, leaves) if sources else None
+    if recording is not None:
+        run = partial(recording.run, run, len(signature.result.leaves))
+    try:
+        results = marshal.generators.lent_to(run)(leaves)
+        if signature.leaf_results:
+            results = _with_own_leaves(signature, marshal, results)
+        if signature.view_bases and autograd.is_recording():
+            for view, base in _views(signature, marshal, [*results, *leaves]):
+                marshal.adopt_view(view, base)
+        if recording is not None:
+            results, sources = _attach(signature, recording, marshal, sources, leaves, results), {}
+    except (ZeroDivisionError, OverflowError) as error:
+        if marshal.float64_argument is None:
+            raise
+        raise ArgumentError(
+            f"{signature.name}() argument '{marshal.float64_argument}': an np.float64 was taken "
+            f"for a float, and arithmetic failed ({error}) where NumPy may give inf or NaN. "
+            "To accept it, compile with an example like it."
+        ) from error
+    finally:
+        for position in signature.written:
+            tensors = marshal.tensors_in(leaves[position])
+            if watched:
+                tensors = [it for it in tensors if all(it is not leaf for leaf, _ in watched)]
+            autograd.bump_versions(tensors)
+        if sources:
+            results = _track(signature, marshal, sources, leaves, results)
+        for items, before in held:
+            _lock_new_items(items or [], before)
+        marshal.write_back()
+        if watched:
+            autograd.require_unwritten(watched)
+    if signature.sets_grad_mode:
+        autograd.set_recording(signature.sets_grad_mode[0])
+    marshal.may_return_views = signature.may_return_views
+    if signature.views:
+        results = [
+            marshal.view_of(it) if at in signature.views and id(it) in map(id, leaves) else it
+            for at, it in enumerate(results)
+        ]
+    if signature.read_only:
+        results = [
+            _locked(it) if at in signature.read_only else it for at, it in enumerate(results)
+        ]
+    return marshal.rebuild(signature.result, iter(results))
+
+
+def _with_own_leaves(signature: Signature, marshal: Marshal, results: Sequence[Any]) -> list[Any]:
+    """The results, with a new name for each leaf that the program has made."""
+    found = list(results)
+    renamed: dict[int, Any] = {}
+
+    def make_leaf(cell: str, tensor: Any) -> None:
+        autograd.make_leaf(marshal.new_grads.get(cell), tensor)
+
+    for at, cell in zip(signature.leaf_results, signature.leaf_cells, strict=True):
+        if found[at] is not None:
+            found[at] = renamed.setdefault(id(found[at]), found[at][...])
+            marshal.on_new_tensors(found[at], partial(make_leaf, cell))
+    return found
+
+
+def _views(signature: Signature, marshal: Marshal, values: list[Any]) -> list[tuple[Any, Any]]:
+    """The results that are views and have no tensor yet, each with its base."""
+    places = zip(signature.view_bases[::2], signature.view_bases[1::2], strict=True)
+    pairs = [(values[at], values[base]) for at, base in places]
+    return [pair for pair in pairs if marshal.is_view_of(*pair)]
+
+
+def _tracked_inputs(
+    signature: Signature, marshal: Marshal, leaves: list[Any]
+) -> dict[int, list[Any]]:
+    """The tensors that autograd follows into this call, by their bit in a mask of sources."""
+    for position in signature.sets_requires_grad:
+        for tensor in marshal.tensors_in(leaves[position]):
+            tensor.requires_grad_()
+    if not (
+        signature.concerns_autograd
+        and autograd.is_recording()
+        and any(it.requires_grad for _, it in marshal.tensors.values())
+    ):
+        return {}
+    given = {autograd.input_bit(at): marshal.tensors_in(it) for at, it in enumerate(leaves)}
+    for position in signature.recorded_writes:
+        for tensor in given[autograd.input_bit(position)]:
+            autograd.require_writable(tensor)
+    given[autograd.WEIGHTS] = marshal.weights
+    tracked = {bit: [it for it in tensors if it.requires_grad] for bit, tensors in given.items()}
+    return {bit: tensors for bit, tensors in tracked.items() if tensors}
+
+
+def _recording(signature: Signature, marshal: Marshal, leaves: list[Any]) -> Recording | None:
+    """The call as autograd is to record it, or None if its results must refuse `backward`."""
+    if marshal.differentiator is None or signature.calls_python or not signature.gradient_outputs:
+        return None
+    written = [it for at in signature.written for it in marshal.tensors_in(leaves[at])]
+    if "takes gradients" in signature.traits and any(it.requires_grad for it in written):
+        return None  # A training step, whose graph PyTorch has freed.
+    if written and _writes_shared_memory(signature, leaves):
+        return None
+    inputs = [*leaves, *marshal.weight_leaves]
+    tensors = [each(marshal.tensor_at, leaf) for leaf in inputs]
+    return Recording(marshal.differentiator, signature.effects, inputs, tensors, len(leaves))
+
+
+def _writes_shared_memory(signature: Signature, leaves: list[Any]) -> bool:
+    """Whether an argument that it writes may overlap another, which its derivative ignores."""
+    count = len(leaves) - len(signature.state.leaves)
+    arguments = list(arrays_in(leaves[:count]))
+    written = arrays_in([leaves[at] for at in signature.written if at < count])
+    return any(sum(np.may_share_memory(x, it) for it in arguments) > 1 for x in written)
+
+
+def _attach(
+    signature: Signature,
+    recording: Recording,
+    marshal: Marshal,
+    sources: dict[int, list[Any]],
+    leaves: list[Any],
+    results: Sequence[Any],
+) -> list[Any]:
+    """Put the call into autograd's graph. It gives the results to rebuild."""
+    count, bits, values = len(results), sum(sources), [*results, *leaves]
+    is_tracked = [bool(mask & bits) for mask in signature.gradient_masks]
+    for at in signature.custom_results:
+        if at in signature.gradient_outputs and is_tracked[at]:
+            values[at] = each(lambda it: it if it is None else it[...], values[at])
+    overwritten, views = {}, _views(signature, marshal, values) if signature.view_bases else []
+
+    def is_wanted(position: int, array: Any) -> bool:
+        if (tensor := marshal.tensor_at(array)) is None:
+            return is_tracked[position] and all(array is not it for it, _ in views)
+        is_changed = position - count in signature.written and not autograd.is_leaf_memory(tensor)
+        if is_changed and (is_tracked[position] or tensor.requires_grad):
+            overwritten[id(array)] = tensor
+        return id(array) in overwritten and position >= count
+
+    wanted = {
+        at: (values[at], each(partial(is_wanted, at), values[at]))
+        for at in signature.gradient_outputs
+    }
+    lent = [it for it, _ in marshal.tensors.values()] if signature.may_return_views else []
+    made = recording.attach(wanted, lent)
+    for array in items_of([values[at] for at in signature.gradient_outputs]):
+        if id(array) in overwritten:
+            overwrite(overwritten.pop(id(array)), made.pop(id(array)))
+        elif id(array) in made:
+            marshal.adopt(array, made[id(array)])
+    for view, base in views:
+        marshal.adopt_view(view, base)
+    return [
+        it if is_tracked[at] or at in signature.leaf_results else marshal.detached(it)
+        for at, it in enumerate(values[:count])
+    ]
+
+
+def _track(
+    signature: Signature,
+    marshal: Marshal,
+    sources: dict[int, list[Any]],
+    leaves: list[Any],
+    results: Sequence[Any],
+) -> list[Any]:
+    """Have what depends on the sources refuse `backward`. It gives the results to rebuild."""
+    count, masks = len(signature.result.leaves), signature.gradient_masks
+
+    def refusal(mask: int) -> Callable[[Any], None] | None:
+        found = [it for bit, tensors in sources.items() if mask & bit for it in tensors]
+        return partial(autograd.refuse_backward, signature.name, found) if found else None
+
+    for position, leaf in enumerate(leaves):
+        if refuse := refusal(masks[count + position]):
+            marshal.on_new_tensors(leaf, refuse)
+            for tensor in marshal.tensors_in(leaf) if position in signature.written else ():
+                refuse(tensor)
+    refusals = list(map(refusal, masks[: len(results)]))
+    for leaf, refuse in zip(results, refusals, strict=True):
+        if refuse:
+            marshal.on_new_tensors(leaf, refuse)
+    return [
+        it if refusals[at] or at in signature.leaf_results else marshal.detached(it)
+        for at, it in enumerate(results)
+    ]
+
+
+def _locked(leaf: Any) -> Any:
+    """A read-only view of an array, or of each that a list holds."""
+    if isinstance(leaf, list):
+        return [_locked(item) for item in leaf]
+    if leaf is not None:
+        leaf = leaf.view()
+        leaf.flags.writeable = False
+    return leaf
+
+
+def _lock_new_items(items: list[Any], before: list[Any]) -> None:
+    old = Counter(map(id, before))
+    for at, item in enumerate(items):
+        old[id(item)] -= 1
+        if old[id(item)] < 0:
+            items[at] = _locked(item)

@@ -6,12 +6,19 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist worksteal
 BIN := $(VENV)/bin
 NEWEST_PYTHON ?= 3.15
 NEWEST := $(VENV)/python$(NEWEST_PYTHON)
+# Python compiles the few modules that get imported. pip would compile them all.
+INSTALL := -m pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick newest lint format docs gpu-kit clean
+.PHONY: install demo test quick newest lint format docs gpu-kit clean
 
 # Compile, save and load a NumPy program, and time it beside Python. It needs no PyTorch.
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
+
+# What the tests, the linters and the manual need, in one step.
+install: $(VENV)/.installed-test,lint,docs
+	touch $(addprefix $(VENV)/.installed-,test lint docs)
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
@@ -50,11 +57,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python $(INSTALL) .
 	touch $@
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/python $(INSTALL) ".[$*]"
 	touch $@ $(VENV)/.installed
 
 $(NEWEST)/bin/python:
@@ -67,8 +74,7 @@ $(NEWEST)/bin/python:
 	fi
 
 $(NEWEST)/.installed: pyproject.toml | $(NEWEST)/bin/python
-	$(NEWEST)/bin/python -m pip install --quiet --no-compile --upgrade --editable . \
-		numpy pytest pytest-xdist
+	$(NEWEST)/bin/python $(INSTALL) . --upgrade numpy pytest pytest-xdist
 	touch $@
 
 .NOTPARALLEL:

@@ -166,7 +166,7 @@ def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
 
 def load_libraries() -> None:
     """Register the stand-ins. PyTorch's are left out until something else has imported it."""
-    from tensorscript.frontend.lib import numpy, python  # noqa: F401
+    from tensorscript.frontend.lib import numba, numpy, python  # noqa: F401
     from tensorscript.frontend.tracing import traced_calls  # noqa: F401
 
     if "torch" in sys.modules:

@@ -165,7 +165,7 @@ def _compare_pair(op: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(op, ast.In | ast.NotIn):
         inside = operators.contains(right, left)
         return inside if isinstance(op, ast.In) else logical_not(inside)
-    return operators.binary(OPERATORS[type(op)], left, right)
+    return operate(op, left, right, False)
 
 
 def _compare(node: ast.Compare) -> Value:
@@ -182,7 +182,13 @@ def _compare(node: ast.Compare) -> Value:
 def _unary(node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return test(node)
-    return _at(node, operators.unary, OPERATORS[type(node.op)], evaluate(node.operand))
+    return _apply_unary(node, evaluate(node.operand))
+
+
+def _apply_unary(node: ast.UnaryOp, operand: Value) -> Value:
+    dialect = frame().definition.dialect
+    unary = operators.unary if dialect is None else dialect.unary
+    return _at(node, unary, OPERATORS[type(node.op)], operand)
 
 
 def _binary(node: ast.BinOp, is_reduced: bool = False) -> Value:
@@ -199,14 +205,20 @@ def evaluate_operand(node: ast.expr, is_reduced: bool) -> Value:
         value = evaluate_operand(node.operand, is_reduced)
         if isinstance(value, Formula):
             return _at(node, operate, ast.Sub(), -isinstance(node.op, ast.Invert), value, True)
-        return _at(node, operators.unary, OPERATORS[type(node.op)], value)
+        return _apply_unary(node, value)
     return evaluate(node)
 
 
 def operate(
-    op: ast.operator, left: Value, right: Value, is_reduced: bool, in_place: bool = False
+    op: ast.operator | ast.cmpop,
+    left: Value,
+    right: Value,
+    is_reduced: bool,
+    in_place: bool = False,
 ) -> Value:
     name = OPERATORS[type(op)]
+    if (dialect := frame().definition.dialect) is not None:
+        return dialect.binary(name, left, right, in_place=in_place)
     found = wide_arithmetic.postponed(name, left, right) if is_reduced else None
     return operators.binary(name, left, right, in_place=in_place) if found is None else found
 
@@ -299,7 +311,9 @@ def _call(node: ast.Call) -> Value:
         followed: Followed = {}
         args, kwargs = _arguments(callee, node.args, followed), _keywords(node, followed)
         with layer_keys.passing(callee, followed) if followed else _PLAIN_CALL:
-            result = _at(node, star_args.call, callee, args, kwargs)
+            dialect = frame().definition.dialect
+            call = star_args.call if dialect is None else dialect.call
+            result = _at(node, call, callee, args, kwargs)
         session().locate(node)
         return result
 

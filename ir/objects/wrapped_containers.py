@@ -4,6 +4,8 @@ import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
+from tensorscript.ir.objects import typed_containers
+
 # A deque's items begin at `_start`, so that taking one from the left moves none.
 ITEMS, START, ENTRIES = "_items", "_start", "_entries"
 CLASSES = (deque, defaultdict)
@@ -33,7 +35,7 @@ def is_list_subclass(cls: type) -> bool:
 
 
 def is_wrapped(cls: type | None) -> bool:
-    return cls in CLASSES or is_dict_subclass(cls)
+    return cls in CLASSES or is_dict_subclass(cls) or typed_containers.is_typed(cls)
 
 
 def _base_of(container: Any) -> Any:
@@ -43,6 +45,8 @@ def _base_of(container: Any) -> Any:
 
 def fields_of(container: Any) -> dict[str, Any]:
     """The fields of the object that holds a container. The first is a copy of the contents."""
+    if typed_containers.is_typed(type(container)):
+        return typed_containers.fields_of(container)
     if isinstance(container, deque):
         return {ITEMS: list(container), START: 0, "maxlen": container.maxlen}
     if isinstance(container, defaultdict):
@@ -54,6 +58,8 @@ def fields_of(container: Any) -> dict[str, Any]:
 
 
 def make(fields: dict[str, Any], cls: Any = None) -> Any:
+    if typed_containers.is_typed(cls):
+        return typed_containers.make(cls, fields)
     if is_dict_subclass(cls):
         made = dict.__new__(cls)
         refill(made, fields)
@@ -69,6 +75,9 @@ def members(container: Any) -> list[Any]:
 
 def refill(container: Any, fields: dict[str, Any]) -> None:
     """Give the container these contents. One that has them is not touched."""
+    if typed_containers.is_typed(type(container)):
+        typed_containers.refill(container, fields)
+        return
     if is_dict_subclass(type(container)):
         _refill_subclass(container, fields)
         return

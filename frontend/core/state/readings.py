@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy._core import umath
@@ -87,3 +87,14 @@ def logs_at(name: str, level: int) -> list[object]:
 def is_plain_leaf(tensor: "torch.Tensor") -> list[object]:
     """Whether its gradient only goes to its `grad`."""
     return [tensor.is_leaf and not (tensor._backward_hooks or tensor._post_accumulate_grad_hooks)]
+
+
+def numba_options(compiled: Any) -> str:
+    """What the decorator of a Numba function was told, as far as that changes its results."""
+    if hasattr(compiled, "py_func"):
+        declared = () if compiled._can_compile else compiled.nopython_signatures
+        options = map(compiled.targetoptions.get, ("error_model", "forceobj"))
+        return repr((declared, *options, compiled.locals))
+    builder = getattr(compiled, "gufunc_builder", None)
+    declared = builder._sigs if builder else compiled.types
+    return repr((compiled._frozen and declared, builder and builder.signature))

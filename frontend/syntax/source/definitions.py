@@ -10,9 +10,10 @@ import linecache
 import os
 import types
 import zipimport
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Protocol
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.syntax.source import bytecode
@@ -28,6 +29,18 @@ from tensorscript.frontend.syntax.source.scopes import (
 from tensorscript.ir.errors import CompileError
 
 
+class Dialect(Protocol):
+    """What operators and calls mean in a function that another compiler runs, such as Numba."""
+
+    def binary(
+        self, name: str, left: object, right: object, *, in_place: bool = False
+    ) -> object: ...
+
+    def unary(self, name: str, operand: object) -> object: ...
+
+    def call(self, callee: object, args: Sequence[object], kwargs: dict[str, object]) -> object: ...
+
+
 @dataclass(eq=False)
 class Definition:
     """What all closures of one `def`, `lambda` or comprehension share."""
@@ -38,6 +51,7 @@ class Definition:
     # The names that it takes from enclosing functions.
     free: tuple[str, ...]
     class_name: str
+    dialect: Dialect | None = None
     _inner: dict[ast.AST, "Definition"] = field(default_factory=dict)
 
     @property
@@ -79,7 +93,7 @@ class Definition:
         if node not in self._inner:
             visible = self.scope.captured | set(self.free)
             free = tuple(sorted(scope_of(node).outer & visible))
-            self._inner[node] = Definition(node, self.file, self.globals, free, self.class_name)
+            self._inner[node] = replace(self, node=node, free=free, _inner={})
         return self._inner[node]
 
     def mangled(self, name: str) -> str:

@@ -1,0 +1,151 @@
+"""Calls of functions under `@njit` and `@jit`, and the small helpers that those use."""
+
+import ast
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+from numba.core.dispatcher import Dispatcher
+from numba.experimental.jitclass.base import JitClassType
+from numba.stencils.stencil import StencilFunc
+
+from tensorscript.frontend.core.control import unions
+from tensorscript.frontend.core.objects.attributes import get_attribute
+from tensorscript.frontend.core.state import heap, readings, reads
+from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.values import Closure, Union, Value, expect
+from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
+from tensorscript.frontend.lib.numba import scalar_types
+from tensorscript.frontend.lib.numba.dialect import NumbaDialect
+from tensorscript.frontend.lib.numba.scalar_types import boxed, cast, type_of, unified
+from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import is_contiguous
+from tensorscript.frontend.staging.numbers import is_int
+from tensorscript.frontend.staging.registry import from_source, implements, method, raw
+from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.frontend.syntax.functions import bind_parameters
+from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects.typed_containers import dtype_of
+
+_NO_MATCH = "No matching definition for the types of the arguments"
+
+
+def source_of(compiled: Any, name: str, raises_on_zero: bool) -> Closure:
+    """The Python function under this attribute, to be evaluated by Numba's rules."""
+    reads.called(readings.numba_options, compiled)
+    function = expect(types.FunctionType, get_attribute(compiled, name))
+    return NumbaDialect(raises_on_zero).closure(function)
+
+
+@method(Dispatcher, "__call__")
+@raw
+def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
+    options = dispatcher.targetoptions
+    if options.get("forceobj"):
+        return invoke(get_attribute(dispatcher, "py_func"), *args, **kwargs)
+    if dispatcher.locals:
+        raise CompileError(
+            "Numba's option `locals` is not supported",
+            "Cast each of those variables where it is assigned, as with `np.float32(x)`.",
+        )
+    closure = source_of(dispatcher, "py_func", options.get("error_model") != "numpy")
+    frames = session().frames
+    is_from_python = not frames or frames[-1].definition.dialect is None
+    args = tuple(map(unified, args))
+    if dispatcher._can_compile:
+        result = invoke(closure, *args, **kwargs)
+        if is_from_python and _may_be_too_narrow(result, closure, (*args, *kwargs.values())):
+            result = _as_inferred(dispatcher, bind_parameters(closure, args, kwargs), result)
+    else:
+        given = bind_parameters(closure, args, kwargs)
+        result = _call_declared(closure, dispatcher.nopython_signatures, given, is_from_python)
+    return boxed(result) if is_from_python else unified(result)
+
+
+def _may_be_too_narrow(result: Value, closure: Closure, args: Sequence[Value]) -> bool:
+    """Whether a path that constants have ruled out may make Numba type an int as a float."""
+    if isinstance(result, tuple):
+        return any(_may_be_too_narrow(it, closure, args) for it in result)
+    returns = sum(isinstance(it, ast.Return) for it in ast.walk(closure.definition.node))
+    may_be_pruned = returns > 1 and any(isinstance(it, int | float) for it in args)
+    return isinstance(result, int) or (is_int(result) and may_be_pruned)
+
+
+def _as_inferred(dispatcher: Any, args: Sequence[Value], result: Value) -> Value:
+    given = tuple(type_of(it, "C") for it in args)
+    if None in given:
+        return result
+    try:
+        dispatcher.compile(given)
+    except numba.NumbaError:
+        return result
+    return _converted(result, dispatcher.overloads[given].signature.return_type)
+
+
+def _call_declared(
+    closure: Closure, signatures: Sequence[Any], args: Sequence[Value], is_from_python: bool
+) -> Value:
+    """Cast the arguments and the result, as the signature that Numba would choose says."""
+    union = next((it for it in args if isinstance(it, Union)), None)
+    if union is not None:
+        return unions.split(
+            union,
+            lambda _: _call_declared(
+                closure, signatures, [*map(heap.resolve, args)], is_from_python
+            ),
+        )
+    chosen = _choose(signatures, args)
+    for value, wanted in zip(args, chosen.args, strict=True):
+        if is_from_python and isinstance(value, Tensor) and not is_complex(value):
+            layout = getattr(wanted, "layout", "A")
+            if layout != "A" and len(signatures) == 1:
+                ordered = value if layout == "C" else reversed_axes(value)
+                check(is_contiguous(ordered), TypeError, _NO_MATCH)
+    result = invoke(closure, *map(_converted, args, chosen.args))
+    return _converted(result, chosen.return_type)
+
+
+def _choose(signatures: Sequence[Any], args: Sequence[Value]) -> Any:
+    for layout in "ACF":
+        # A container, a string or a function is taken to have the type that is declared for it.
+        given = [
+            type_of(it, layout) or like for it, like in zip(args, signatures[0].args, strict=True)
+        ]
+        context = scalar_types.typing_context()
+        try:
+            found = context.resolve_overload("", signatures, given, {}, allow_ambiguous=False)
+        except TypeError as error:
+            raise Raises(TypeError, "{}", str(error)) from None
+        if found is not None:
+            return found
+    raise Raises(TypeError, _NO_MATCH)
+
+
+def _converted(value: Value, wanted: Any) -> Value:
+    if isinstance(wanted, numba.types.BaseTuple) and type(value) is tuple:
+        return tuple(map(_converted, value, wanted))
+    if isinstance(wanted, numba.types.Optional):
+        wanted = wanted.type
+    return cast(value, dtype_of(wanted))
+
+
+@implements(numba.prange)
+@from_source
+def _parallel_range(*args: int) -> range:
+    """Independent trips run on all cores anyway."""
+    return range(*args)
+
+
+implements(numba.literal_unroll, numba.literally)(raw(lambda value: value))
+
+
+@method(JitClassType, "__call__")
+@method(StencilFunc, "__call__")
+@raw
+def _refuse(decorated: Any, /, *args: Value, **kwargs: Value) -> None:
+    raise CompileError(
+        "Numba's `@jitclass` and `@stencil` are not supported",
+        "Use a plain class, or write the stencil with slices or loops.",
+    )

@@ -1,0 +1,161 @@
+"""Functions under Numba's decorators give what Numba gives, which is not always Python's result.
+
+Numba takes long to compile, so each function here tries many things at once.
+"""
+
+import math
+
+import numpy as np
+import pytest
+from numpy_tables import assert_same, outcome
+
+import tensorscript as ts
+
+numba = pytest.importorskip("numba")
+njit, prange, types = numba.njit, numba.prange, numba.types
+Dict, List = numba.typed.Dict, numba.typed.List
+
+X = np.array([1.5, -2.0, 0.0, 4.25])
+BYTES = np.array([200, 100, 7], np.uint8)
+SINGLES = np.array([0.1, 2.5, -3.3], np.float32)
+
+
+def agree(program, *calls, build=ts.script):
+    compiled = build(program)
+    for call in calls:
+        assert_same(outcome(compiled, call), outcome(program, call))
+
+
+@njit
+def total(x):
+    found = 0
+    for i in prange(len(x)):
+        found += x[i]
+    return found
+
+
+def test_a_helper_gives_numbers_of_python_and_of_one_type():
+    agree(lambda x: (total(x), total(x[:0]), total.py_func(x)), (X,))
+
+
+def test_a_numba_function_may_be_the_program():
+    agree(total, (X,), (X[:1],), build=ts.jit)
+
+
+@njit
+def narrow(b, s):
+    scalars = (
+        b[0] + b[1],
+        np.int64(b[2] - b[0]),
+        b[0] * -2,
+        -b[2],
+        b[0] << 4,
+        b[0] / b[2],
+        np.uint8(b[0] * 3),
+    )
+    singles = s[0] * 3.0, s[0] * s[1], s[0] ** 2, math.sqrt(s[1]), max(s[0], 0), s[0] > 0.1
+    return scalars, singles, b + 100, b + b, s * 2.0, s * 2, s > 0.1, np.maximum(s, 0.0)
+
+
+def test_narrow_numbers_are_promoted_as_in_numba():
+    agree(narrow, (BYTES, SINGLES))
+
+
+@njit
+def arithmetic(x, n):
+    hashed = (n * 6364136223846793005 + 1442695040888963407) % 1000003
+    roots = math.sqrt(x[1]), math.log(x[2]), math.exp(x[3] * 1000), float(x[1]) ** 0.5
+    return hashed, n << 62, n ** (2 - n), ~(n > 2), roots, x[0] / x[n]
+
+
+@njit(error_model="numpy")
+def quotients(a, n):
+    return a / n, n // n
+
+
+def test_overflow_and_errors_are_numbas():
+    agree(arithmetic, (X, 3), (X, 1), (X, 2))
+    agree(quotients, (1.0, 0), (1.0, 2))
+
+
+@njit(["float32(float32, int32)", "int64(float64[::1], int64)"])
+def declared(a, n):
+    return np.sum(a) / 3 + n
+
+
+def test_a_signature_casts():
+    agree(lambda x, r: (declared(r, r), declared(x, 1)), (X, 2.7), (X[::2].copy(), 0.1))
+    with pytest.raises(TypeError):
+        ts.script(declared)(BYTES, 1)
+
+
+@numba.vectorize(["float32(float32, float32)", "float64(float64, float64)"])
+def ratio(a, b):
+    return a / b if a > 0 else 0
+
+
+@numba.vectorize
+def doubled(a):
+    return a + a
+
+
+def test_vectorize():
+    def program(x, s, b):
+        out = np.zeros(len(x))
+        ratio(x, 2, out=out)
+        return ratio(x[:, None], x), ratio(s, 2.0), ratio(1, 0), doubled(b), out
+
+    agree(program, (X, SINGLES, BYTES))
+    agree(ratio, (X, X))
+
+
+@numba.guvectorize(["void(float64[:], float64, float64[:], float64[:])"], "(n),()->(n),()")
+def running(x, decay, sums, last):
+    level = 0.0
+    for i in range(len(x)):
+        level = level * decay + x[i]
+        sums[i] = level
+    last[0] = level
+
+
+def test_guvectorize():
+    agree(lambda x: (running(np.outer(x, x), x), running(x.astype(int), 0.5)), (X,))
+    agree(running, (X, 0.5))
+
+
+@njit
+def tally(items, counts):
+    squares = List.empty_list(types.float64)
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+        squares.append(item * item)
+    items.append(len(counts))
+    return squares, [X[i] for i in range(len(items))]
+
+
+@pytest.mark.slow
+def test_typed_containers():
+    def run(function):
+        items, counts = List([3, 1, 3]), Dict.empty(types.int64, types.float64)
+        squares, plain = function(items, counts)
+        return type(squares), list(squares), plain, list(items), dict(counts)
+
+    assert_same(run(ts.script(tally)), run(tally))
+
+
+@numba.extending.register_jitable
+def added(a, b):
+    return a + b
+
+
+def overloaded(a):
+    return a
+
+
+numba.extending.overload(overloaded)(lambda a: lambda a: a + 1)
+
+
+def test_plain_functions_that_numba_calls():
+    assert ts.script(njit(lambda b: added(b[0], b[1])))(BYTES) == 300
+    with pytest.raises(ts.CompileError, match="overload"):
+        ts.script(njit(lambda a: overloaded(a)))(1)

@@ -184,6 +184,22 @@ def _pool(op: ops.PoolOp, x: Array) -> Array:
     return _fresh(_COMBINE[combine].reduce(windows, tuple(range(-len(window), 0))), op)
 
 
+def _spectrum(op: ops.FourierOp, real: Array, imag: Array | None = None) -> Array:
+    signal = real.astype("float64") if imag is None else _complex(real, imag)
+    found = (np.fft.rfft if imag is None else np.fft.fft)(signal, axis=op.axis.data)
+    return _fresh([found.real, found.imag], op)
+
+
+def _real_signal(op: ops.InverseRealFftOp, real: Array, imag: Array, length: int) -> Array:
+    return _fresh(np.fft.irfft(_complex(real, imag), length, op.axis.data, "forward"), op)
+
+
+def _complex(real: Array, imag: Array) -> Array:
+    whole = real.astype("complex128")
+    whole.imag = imag
+    return whole
+
+
 def _truncate(op: ops.TruncateOp, items: list[Any], length: int) -> None:
     del items[length:]
 
@@ -238,6 +254,10 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.MatmulOp: lambda op, lhs, rhs: _fresh(_widened(lhs) @ _widened(rhs), op),
     ops.ConvOp: _conv,
     ops.PoolOp: _pool,
+    ops.FftOp: _spectrum,
+    ops.RealFftOp: _spectrum,
+    ops.InverseRealFftOp: _real_signal,
+    ops.HasLapackOp: lambda op: False,
     ops.ListOp: lambda op, *items: list(items),
     ops.LengthOp: lambda op, items: len(items),
     ops.GetOp: lambda op, items, index: items[index],

@@ -12,7 +12,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import TensorType
 
-_COMPUTING = (ops.ElementwiseOp, ops.ReduceOp, ops.ScanOp, ops.MatmulOp, ops.ConvOp)
+_COMPUTING = (ops.ElementwiseOp, ops.ReduceOp, ops.ScanOp, ops.MatmulOp, ops.ConvOp, ops.FourierOp)
 
 
 def _computations(graph: Graph) -> Iterator[tuple[Operation, TensorType]]:

@@ -11,9 +11,11 @@ from tensorscript.ir.ops.creation import *
 from tensorscript.ir.ops.derivatives import *
 from tensorscript.ir.ops.effects import *
 from tensorscript.ir.ops.elementwise import *
+from tensorscript.ir.ops.fourier import *
 from tensorscript.ir.ops.functional import *
 from tensorscript.ir.ops.functions import *
 from tensorscript.ir.ops.indexing import *
+from tensorscript.ir.ops.lapack import *
 from tensorscript.ir.ops.linear import *
 from tensorscript.ir.ops.lists import *
 from tensorscript.ir.ops.memory import *

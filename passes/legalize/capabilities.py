@@ -12,6 +12,7 @@ from tensorscript.passes.legalize.inline import (
     inline_transient_composites,
 )
 from tensorscript.passes.legalize.plain_inputs import assume_plain_inputs
+from tensorscript.passes.legalize.routines import remove_routines
 from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
 from tensorscript.passes.legalize.streams import remove_streams
 from tensorscript.passes.loops.tail_calls import loop_tail_calls
@@ -33,6 +34,8 @@ class Capabilities:
     memory: bool = False
     # Whether it draws the very numbers that the libraries' random generators do.
     generators: bool = False
+    # Whether it has Fourier transforms, and can call LAPACK.
+    routines: bool = False
     # Whether its runtime checks each access, so that an untrusted graph can do no harm.
     bounds_checks: bool = False
 
@@ -47,7 +50,7 @@ def legalize(graph: Graph, capabilities: Capabilities) -> None:
     remove_streams(graph)
     if not capabilities.bounds_checks:
         harden(graph)
-    can_simplify = False
+    can_simplify = not capabilities.routines and remove_routines(graph)
     if not capabilities.memory and _holds(graph, ops.MemoryQueryOp, ops.IdentityOp):
         assume_plain_inputs(graph)
         can_simplify = True

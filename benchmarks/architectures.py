@@ -2,6 +2,7 @@
 
     python benchmarks/architectures.py              all of them
     python benchmarks/architectures.py llama t5
+    python benchmarks/architectures.py --interpreter    the front end alone, which is much quicker
 
 Each is compiled from two examples, and compared with PyTorch at other batch sizes and lengths.
 One whose library is not installed is left out. The exit status is 1 if any is wrong or refused.
@@ -21,6 +22,7 @@ from libraries import LIBRARIES, Use
 from tiny_models import ARCHITECTURES, Architecture
 
 import tensorscript as ts
+from tensorscript.driver.capture import graph_of
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal
 
@@ -30,6 +32,10 @@ ENTRIES = ARCHITECTURES | LIBRARIES
 # Pairs of a batch size and a length.
 EXAMPLES = [(2, 5), (3, 8)]
 OTHER_SIZES = [(1, 1), (1, 7), (4, 1), (5, 13)]
+
+
+def interpreter(program, examples):
+    return ts.Graph.of(graph_of(program, examples))
 
 
 def native(program, examples):
@@ -81,19 +87,23 @@ def _cell(name, backend):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help=", ".join(ENTRIES))
-    names = parser.parse_args().names or list(ENTRIES)
+    parser.add_argument("--interpreter", action="store_true", help="run only the interpreter")
+    options = parser.parse_args()
+    names, backends = options.names or list(ENTRIES), {"Native": native, "ONNX Runtime": onnx}
+    if options.interpreter:
+        backends = {"Interpreter": interpreter}
     if unknown := set(names) - ENTRIES.keys():
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     if missing := [name for name in names if not ENTRIES[name].is_installed()]:
         print(f"Not installed: {', '.join(missing)}\n")
     names = [name for name in names if name not in missing]
-    print("| Architecture | Field | Native | ONNX Runtime |\n| --- | --- | --- | --- |")
+    print(f"| Architecture | Field | {' | '.join(backends)} |\n|{' --- |' * (2 + len(backends))}")
     right = 0
     for name in names:
-        cells = [_cell(name, backend) for backend in (native, onnx)]
+        cells = [_cell(name, backend) for backend in backends.values()]
         right += all(cell.startswith("right") for cell in cells)
         print(f"| {name} | {ENTRIES[name].field} | {' | '.join(cells)} |", flush=True)
-    print(f"\n{right} of {len(names)} are right in both. The times are CPU time for compiling.")
+    print(f"\n{right} of {len(names)} are right throughout. The times are CPU time for compiling.")
     return int(right < len(names))
 
 

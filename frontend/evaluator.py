@@ -122,7 +122,11 @@ class Evaluator(Session):
         if isinstance(callee, functools._lru_cache_wrapper):
             if third_party.is_computed_once(callee, args, kwargs):
                 return lift(stand_ins.run_now(callee, args, kwargs), _name(callee))
-            return self.invoke(callee.__wrapped__, *args, **kwargs)
+            self.library.cached_calls += 1
+            try:
+                return self.invoke(callee.__wrapped__, *args, **kwargs)
+            finally:
+                self.library.cached_calls -= 1
         if isinstance(origin := typing.get_origin(callee) if is_static(callee) else None, type):
             return self.invoke(origin, *args, **kwargs)
         if isinstance(callee, type):
@@ -147,12 +151,21 @@ class Evaluator(Session):
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords
     ) -> Value:
         marker = markers.marker_of(function)
-        # A library's mark is about TorchScript's limits, and Python calls the function.
-        if marker == "unused" and not installed.is_library(function.__globals__):
+        if marker == "unused" and not installed.is_built_in(function.__globals__):
+            # A package's mark is about TorchScript's limits, and Python calls the function.
+            if installed.is_packaged(function.__globals__) and not markers.is_our_mark(function):
+                call = functools.partial(self._call_unmarked, function, args, kwargs)
+                return third_party.unless_refused(function.__name__, call)
             message = "{} is marked as unused, but it was called. Remove the mark to compile it."
             raise Raises(UnsupportedLimitError, message, function.__name__)
         if marker == "ignore" and not function.__module__.startswith("torch."):
+            third_party.before_calling_python()
             return callbacks.call_python(function, args, kwargs)
+        return self._call_unmarked(function, args, kwargs)
+
+    def _call_unmarked(
+        self, function: types.FunctionType, args: Arguments, kwargs: Keywords
+    ) -> Value:
         if function.__globals__.get("__name__") in _DYNAMO and "__wrapped__" in vars(function):
             return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
         if _is_library_code(function):
@@ -173,14 +186,14 @@ class Evaluator(Session):
         try:
             return self._call_source(function, args, kwargs)
         except CompileError as error:
-            third_party.note_refusal(function, (*args, *kwargs.values()), error)
+            third_party.note_refusal((*args, *kwargs.values()), error)
             raise
 
     def _call_source(
         self, function: types.FunctionType, args: Arguments, kwargs: Keywords
     ) -> Value:
         closure = functions.closure_of(function)
-        if not closure.definition.is_library:
+        if not (installed.is_built_in(home := function.__globals__) or installed.is_packaged(home)):
             commented_types(closure.definition)
         return self._call_closure(closure, args, kwargs)
 

@@ -17,6 +17,10 @@ def marker_of(function: Any) -> Marker | None:
     return _MARKERS.get(str(found).strip("_").partition(" ")[0])
 
 
+def is_our_mark(function: object) -> bool:
+    return hasattr(function, _OURS)
+
+
 def _marked(function: F, marker: Marker) -> F:
     setattr(function.fget if isinstance(function, property) else function, _OURS, marker)
     return function

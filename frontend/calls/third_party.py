@@ -1,9 +1,10 @@
-"""Calls into installed libraries: compiled from their source, and traced where that fails."""
+"""Calls into packages: compiled from their source, and traced where that fails."""
 
 import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import cache
 
 from tensorscript.frontend.core.calls import installed
@@ -11,11 +12,14 @@ from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.joins.leaves import SPLITTABLE
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Union, Value
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Untraceable
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Restart, Untraceable
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.analysis.origins import traverse
-from tensorscript.ir.errors import CompileError, SourcePlace
+from tensorscript.ir.errors import CompileError, SourcePlace, UnsupportedLimitError
+from tensorscript.ir.signature.placement import NeedsGpu
 from tensorscript.ir.signature.specs import LITERALS
+
+_AVOIDS_PYTHON = ContextVar("avoids_python", default=False)
 
 
 @cache
@@ -29,11 +33,7 @@ def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
 
     Tracing runs it, so this is only for libraries that compute with PyTorch.
     """
-    home, here = function.__globals__, session()
-    is_library = installed.is_third_party(home) or (
-        here.speculation.is_lenient and installed.is_checkout(home)
-    )
-    if "torch" not in sys.modules or not is_library:
+    if "torch" not in sys.modules or not installed.is_packaged(function.__globals__):
         return False
     if inspect.isgeneratorfunction(function):
         return False
@@ -41,12 +41,38 @@ def may_be_traced(function: types.FunctionType, args: Sequence[Value]) -> bool:
     return takes_tensors or _defines_modules(installed.package_of(function.__globals__))
 
 
-def note_refusal(function: types.FunctionType, given: Iterable[Value], error: CompileError) -> None:
-    """Note whether a function might have been compiled, had it been a library's."""
-    has_options = isinstance(error, NeedsStatic) and any(isinstance(it, Union) for it in given)
-    may_trace = "torch" in sys.modules and not isinstance(error, Untraceable)
-    if has_options or (may_trace and installed.is_checkout(function.__globals__)):
+def note_refusal(given: Iterable[Value], error: CompileError) -> None:
+    """Note whether a refused function might compile once for each type of an argument."""
+    if isinstance(error, NeedsStatic) and any(isinstance(it, Union) for it in given):
         session().diagnostics.may_need_leniency = True
+
+
+def unless_refused(name: str, call: Callable[[], Value]) -> Value:
+    """A call of a package's function under `torch.jit.unused`, which Python would carry out."""
+    here, token = session(), _AVOIDS_PYTHON.set(True)
+    missing = dict(here.diagnostics.missing_operators)
+    try:
+        return paths.tentatively(call)
+    except CompileError as error:
+        may_unroll = here.loops.staged_a_static_loop and not here.speculation.unroll_everything
+        if isinstance(error, NeedsGpu) or (isinstance(error, NeedsStatic) and may_unroll):
+            raise
+        here.diagnostics.missing_operators = missing
+        reason = error.reason.replace("{", "{{").replace("}", "}}")
+        message = f"{name} is marked as unused and cannot be compiled, but it was called: {reason}"
+        raise Raises(UnsupportedLimitError, message) from None
+    finally:
+        _AVOIDS_PYTHON.reset(token)
+
+
+def before_calling_python() -> None:
+    """Leave a function under `ignore` out, if a package has given a way around it."""
+    here = session()
+    if _AVOIDS_PYTHON.get():
+        raise Untraceable("it calls a function that is left to Python")
+    if askers := here.diagnostics.told_not_scripting & {it.definition for it in here.frames}:
+        here.speculation.scripting |= askers
+        raise Restart(None)
 
 
 def is_hint(function: types.FunctionType) -> bool:
@@ -99,17 +125,23 @@ def _traced(
     refusal: CompileError,
 ) -> Value:
     """If this fails too, the refusal goes to the caller, which may be traced in its turn."""
+    askers = session().diagnostics.refused_not_scripting
     try:
         return paths.tentatively(lambda: session().trace(function, args, kwargs))
     except CompileError as failure:
+        session().diagnostics.refused_not_scripting = askers
         # Unrolling a loop around the call may still make a value static.
-        if isinstance(failure, Untraceable) and not isinstance(refusal, NeedsStatic):
+        is_final = isinstance(failure, Untraceable) and not isinstance(refusal, NeedsStatic)
+        if is_final and installed.is_library(function.__globals__):
             failure.chain = refusal.chain or tuple(session().chain())
             raise failure from None
         if refusal not in (attributed := session().diagnostics.attributed):
             name = f"{function.__module__}.{function.__qualname__}"
             refusal.reason += f"\nThis is in {name}, and tracing that fails too: {failure.reason}"
             attributed.add(refusal)
+        if is_final:
+            # The user can edit the refused line, so its advice is the better one.
+            raise Untraceable.like(refusal) from None
         raise refusal from None
 
 

@@ -147,7 +147,7 @@ class Arguments:
         if not floats:
             return schema
         codes = {
-            code: installed.is_library(function.__globals__)
+            code: installed.is_released(function.__globals__)
             for function in functions
             for code in _codes_in(function.__code__)
         }

@@ -16,21 +16,49 @@ from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_module
 
+_MANY_OPTIONS = 6
+
 
 def shows_its_form(program: object) -> bool:
-    """Whether the user's own code looks at a call's arguments before they are bound."""
-    wrappers = (it for it in _wrappers(program) if not installed.is_library(_globals_of(it)))
-    hooks = (it for it in _hooks(program) if not installed.is_library(_globals_of(it)))
+    """Whether code that is not trusted looks at a call's arguments before they are bound."""
+    wrappers = (it for it in _wrappers(program) if not _is_trusted(it, program))
+    hooks = (it for it in _hooks(program) if not _is_trusted(it, program))
     return any(map(_looks_at_arguments, wrappers)) or any(map(_reads_arguments, hooks))
 
 
 def has_library_decorator(program: object) -> bool:
-    """Whether a library's decorator looks at a call's arguments before they are bound.
+    """Whether a library's decorator looks at a call's arguments before they are bound."""
+    wrappers = (it for it in _wrappers(program) if not installed.is_built_in(_globals_of(it)))
+    return any(_is_trusted(it, program) and _looks_at_arguments(it) for it in wrappers)
 
-    It is taken to treat an input alike by position or keyword.
-    """
-    wrappers = (it for it in _wrappers(program) if installed.is_third_party(_globals_of(it)))
-    return any(map(_looks_at_arguments, wrappers))
+
+def home_of(program: object) -> dict[str, object]:
+    """The globals of the function under any decorators."""
+    return getattr(_unwrapped(program), "__globals__", {})
+
+
+def has_many_options(program: object) -> bool:
+    """Whether it is a package's function that serves many uses, of which a caller needs few."""
+    function, home = _unwrapped(program), home_of(program)
+    if not isinstance(function, types.FunctionType) or not installed.is_packaged(home):
+        return False
+    options = len(function.__defaults__ or ()) + len(function.__kwdefaults__ or ())
+    takes_more = bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
+    return options >= _MANY_OPTIONS or (takes_more and installed.is_released(home))
+
+
+def _unwrapped(program: object) -> object:
+    function = forward_of(program)
+    function = inspect.unwrap(function) if callable(function) else function
+    return getattr(function, "__func__", function)
+
+
+def _is_trusted(callee: object, program: object) -> bool:
+    """Whether a decorator or hook is taken to treat an input alike by position or keyword."""
+    home = _globals_of(callee)
+    is_foreign = installed.package_of(home) != installed.package_of(home_of(program))
+    is_general = installed.is_built_in(home) or is_foreign or has_many_options(program)
+    return is_general and installed.is_released(home)
 
 
 def forward_of(program: object) -> object:

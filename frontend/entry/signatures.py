@@ -11,7 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.entry.call_forms import forward_of, has_library_decorator, shows_its_form
+from tensorscript.frontend.entry.call_forms import (
+    forward_of,
+    has_library_decorator,
+    has_many_options,
+    home_of,
+    shows_its_form,
+)
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import ArgumentError, SourcePlace
 from tensorscript.ir.objects.futures import futures_in
@@ -69,12 +75,13 @@ def python_signature(program: object, calls: Sequence[Call]) -> inspect.Signatur
     return found
 
 
-def _is_from_a_library(program: object) -> bool:
-    """Its many options keep their defaults, so that it is compiled only as the examples use it."""
-    function = inspect.unwrap(entry_function(program))
-    return installed.is_third_party(getattr(function, "__globals__", {})) or has_library_decorator(
-        program
-    )
+def _keeps_defaults(program: object) -> bool:
+    """Whether it is compiled only as the examples use it, whatever its annotations admit."""
+    return has_many_options(program) or has_library_decorator(program)
+
+
+def _is_narrow(program: object, is_asked: bool) -> bool:
+    return _keeps_defaults(program) or (is_asked and installed.is_packaged(home_of(program)))
 
 
 def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
@@ -126,24 +133,31 @@ def omitted(parameters: Sequence[Parameter]) -> set[str]:
     return found
 
 
-def parameters_for(program: object, calls: Sequence[Call]) -> list[Parameter]:
-    """Each parameter with the narrowest spec that holds its value in every call."""
+def parameters_for(
+    program: object, calls: Sequence[Call], *, is_narrow: bool = False
+) -> list[Parameter]:
+    """Each parameter with the narrowest spec that holds its value in every call.
+
+    With `is_narrow`, a package's option that no call passes is a constant.
+    """
+    is_narrow = _is_narrow(program, is_narrow)
     signature, name = python_signature(program, calls), program_name(program)
     if shows_its_form(program):
         signature = _as_called(name, signature, calls)
-    elif _is_from_a_library(program) and hasattr(entry_function(program), "__wrapped__"):
+    elif _keeps_defaults(program) and hasattr(entry_function(program), "__wrapped__"):
         signature = _with_keywords_kept(signature, calls)
     rows = [bind_arguments(name, signature, *call) for call in calls]
-    parameters, unused = [], set(signature.parameters if _is_from_a_library(program) else ())
-    for args, kwargs in calls if unused else ():
+    parameters, unused = [], set(signature.parameters)
+    for args, kwargs in calls:
         unused -= signature.bind(*args, **kwargs).arguments.keys()
     for parameter, values in zip(
         signature.parameters.values(), zip(*rows, strict=True), strict=True
     ):
         spec = specs.join_all(map(spec_of, values))
-        if parameter.name in unused and type(parameter.default) in specs.LITERALS:
+        if is_narrow and parameter.name in unused and type(parameter.default) in specs.LITERALS:
             spec = specs.Constant(parameter.default)
         is_options = parameter.name in unused and type(parameter.default) is dict
+        is_options &= is_narrow or installed.is_released(home_of(program))
         if (parameter.kind is parameter.VAR_KEYWORD or is_options) and not any(values):
             spec = specs.Record(DICT, "dict", (), ())
         kind, tracked = parameter.kind.name, max(map(requires_grad_of, values))
@@ -244,7 +258,7 @@ def from_annotations(program: object) -> list[Parameter] | None:
 
 
 def with_annotations(program: object, parameters: Sequence[Parameter]) -> list[Parameter]:
-    hints = {} if _is_from_a_library(program) else _hints(program)
+    hints = {} if _keeps_defaults(program) else _hints(program)
     return [
         replace(p, spec=_widen(p.spec, hints[p.name]))
         if p.name in hints and not p.kind.startswith("VAR")
@@ -253,13 +267,16 @@ def with_annotations(program: object, parameters: Sequence[Parameter]) -> list[P
     ]
 
 
-def from_examples(program: object, examples: Examples) -> list[Parameter]:
+def from_examples(
+    program: object, examples: Examples, *, is_narrow: bool = False
+) -> list[Parameter]:
     calls = [(it.args, it.kwargs) for it in calls_of(examples)]
     if not all(future.done() for future in futures_in(calls)):
         raise ArgumentError(
             "a future among the examples must be done, since its value gives its type"
         )
-    return with_annotations(program, parameters_for(program, calls))
+    parameters = parameters_for(program, calls, is_narrow=is_narrow)
+    return parameters if _is_narrow(program, is_narrow) else with_annotations(program, parameters)
 
 
 def with_dynamic(parameters: Sequence[Parameter], dynamic: Dynamic) -> list[Parameter]:

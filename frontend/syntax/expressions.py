@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import logging
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -28,7 +27,14 @@ from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not
 from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.wide import Formula
-from tensorscript.frontend.syntax import layer_keys, masking, set_displays, star_args, variables
+from tensorscript.frontend.syntax import (
+    layer_keys,
+    log_calls,
+    masking,
+    set_displays,
+    star_args,
+    variables,
+)
 from tensorscript.frontend.syntax.layer_keys import Followed
 from tensorscript.frontend.syntax.source.definitions import definition_of
 from tensorscript.frontend.syntax.source.scopes import Comprehension, Function, as_generator
@@ -325,16 +331,11 @@ def _call(node: ast.Call) -> Value:
         evaluate(method.value),
         lambda receiver: (
             None
-            if _only_logs(node, receiver) or layer_keys.finds_nothing(node, receiver)
+            if log_calls.is_handled(node, receiver, evaluate)
+            or layer_keys.finds_nothing(node, receiver)
             else finish(_at(method, attributes.get_attribute, receiver, name))
         ),
     )
-
-
-def _only_logs(node: ast.Call, receiver: Value) -> bool:
-    """A library's message is left out whole, since it may show what compiled code cannot."""
-    is_message = len(node.args) == 1 and isinstance(node.args[0], ast.JoinedStr)
-    return is_message and isinstance(receiver, logging.Logger) and frame().definition.is_third_party
 
 
 def _implicit_super() -> Super:

@@ -2,6 +2,7 @@
 
 import contextvars
 import logging
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,7 @@ from tensorscript.frontend.core.state.values import (
 from tensorscript.frontend.lib.python.stdlib.contexts import current_values
 from tensorscript.frontend.staging.exceptions import Raises, Restart, Untraceable
 from tensorscript.frontend.staging.numbers import Number
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.tracing.effect_guard import Surroundings
 from tensorscript.frontend.tracing.proxies import TRACER, Proxy, TensorProxy, tracer
@@ -55,11 +57,11 @@ def call_compiled(program: object, args: Sequence[object], kwargs: dict[str, obj
 
 @contextmanager
 def _modules_from_source(*, every_module: bool) -> Iterator[None]:
-    """A library's modules go back to the evaluator, so that their branches join at their ends."""
+    """A package's modules go back to the evaluator, so that their branches join at their ends."""
     before = torch.nn.Module.__call__
 
     def call(module: torch.nn.Module, /, *args: object, **kwargs: object) -> object:
-        if is_recording() and (every_module or installed.is_third_party_class(type(module))):
+        if is_recording() and (every_module or installed.is_packaged_class(type(module))):
             return call_compiled(module, args, kwargs)
         return module._wrapped_call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
 
@@ -90,16 +92,34 @@ def _scripts_from_graphs() -> Iterator[None]:
         yield
 
 
+@from_source
+def _log(logger: logging.Logger, level: int, message: object, args: tuple[object, ...]) -> None:
+    logger.log(level, message, *args)
+
+
 @contextmanager
-def _without_logs() -> Iterator[None]:
-    """A run may be down a path that no call will take, so its messages would mislead."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
+def _messages_at_run_time() -> Iterator[None]:
+    """A run may be down a path that no call will take, so its messages go into the graph."""
+
+    def is_the_programs() -> bool:
+        homes = (frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe(2)))
+        home = next(it for it in homes if not installed.is_standard(it))
+        return is_recording() and not installed.is_built_in(home)
+
+    def warn(message: Warning | str, category: type[Warning], *_: object) -> None:
+        if is_the_programs():
+            call_compiled(warnings.warn, (str(message), category), {})
+
+    def log(logger: logging.Logger, level: int, message: object, args: object, **_: object) -> None:
+        if is_the_programs():
+            call_compiled(_log, (logger, level, message, args), {})
+
+    with ExitStack() as patches:
+        patches.enter_context(warnings.catch_warnings(action="always"))
+        patches.callback(setattr, logging.Logger, "_log", logging.Logger._log)
+        setattr(logging.Logger, "_log", log)  # noqa: B010
+        setattr(warnings, "showwarning", warn)  # noqa: B010
+        yield
 
 
 def call_traced(
@@ -137,7 +157,7 @@ def call_traced(
         with (
             _modules_from_source(every_module=follows_data),
             _scripts_from_graphs(),
-            _without_logs(),
+            _messages_at_run_time(),
         ):
             paths.arrive(done, partial(run.finish, may_warm_up=follows_data))
         if run.failure is not None and "Proxy" in str(run.failure):

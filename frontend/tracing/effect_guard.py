@@ -68,9 +68,9 @@ def _definer(cls: type, method: str) -> type:
 @cache
 def _is_unknown_extension(module: str) -> bool:
     package = module.partition(".")[0]
-    return package not in _NUMERICAL and installed.is_third_party(
-        vars(sys.modules.get(package, sys))
-    )
+    if package in _NUMERICAL or package in sys.stdlib_module_names or package not in sys.modules:
+        return False
+    return not installed.is_built_in(vars(sys.modules[package]))
 
 
 @contextmanager
@@ -84,6 +84,9 @@ def watching(
             around.enter(frame.f_code, frame.f_globals)
             if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
                 refuse("calls a C function through ctypes")
+        elif event == "c_call" and function is next and around and around.has_iterator:
+            if refuse is not None and _is_followed(frame.f_globals):
+                refuse("may advance an iterator that outlives the call")
         elif event == "c_call" and (effect := _effect_of(function)) is not None:
             for caller, _ in traceback.walk_stack(frame):
                 if (package := installed.package_of(caller.f_globals)) == "tensorscript":
@@ -124,19 +127,20 @@ def _keeps_its_own_books(value: object) -> bool:
 def _followed_globals(function: types.FunctionType) -> Iterable[str]:
     """All that a user's function names. Of a library's, only what its own module may change."""
     home, names = function.__globals__, function.__code__.co_names
-    if not installed.is_library(home):
+    if installed.is_built_in(home):
+        return ()
+    if not installed.is_released(home):
         return names
 
     def is_followed(value: object) -> bool:
         is_neighbour = isinstance(value, types.FunctionType) and value.__globals__ is home
         return is_neighbour or type(value) in (*LITERALS, *_CONTAINERS)
 
-    is_third_party = installed.is_third_party(home)
-    return [name for name in names if is_third_party and is_followed(home.get(name, UNBOUND))]
+    return [name for name in names if is_followed(home.get(name, UNBOUND))]
 
 
 def _is_followed(home: dict[str, object]) -> bool:
-    return installed.is_third_party(home) or not installed.is_library(home)
+    return not installed.is_built_in(home)
 
 
 def _named_places(code: types.CodeType, home: dict[str, object]) -> Iterator[Place]:
@@ -187,7 +191,7 @@ def _members(value: object) -> Iterable[object]:
         own = [
             cls
             for cls in type(value).__mro__
-            if not installed.is_library(installed.globals_of(cls))
+            if not installed.is_released(installed.globals_of(cls))
         ]
         return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
     return ()
@@ -212,6 +216,7 @@ class Surroundings:
         self._kept: list[tuple[object, Guard]] = []
         self._copies: dict[int, Iterable[object]] = {}
         self._foreign_names: set[str] = set()
+        self.has_iterator = False
         self._entered = session().speculation.traced.setdefault(session().site(), {})
         self._add([*roots, np.random.mtrand._rand])
         for code, home in self._entered.items():
@@ -249,6 +254,7 @@ class Surroundings:
             if is_torch_tensor(value) or _keeps_its_own_books(value):
                 continue
             self._owners.append(value)
+            self.has_iterator |= isinstance(value, Iterator) and not hasattr(value, "write")
             for place in _places_of(value):
                 self._note(place)
                 pending.append(place.get())
@@ -267,10 +273,10 @@ class Surroundings:
         return any(isinstance(it, cls) for it in self._objects.values())
 
     def is_library_table(self, value: object) -> bool:
-        """Whether it is a dict among the globals of an installed library."""
+        """Whether it is a dict among the globals of a package."""
         homes = (place.owner for place, held in self._before.values() if held is value)
         return isinstance(value, dict) and any(
-            isinstance(it, dict) and installed.is_third_party(it) for it in homes
+            isinstance(it, dict) and installed.is_packaged(it) for it in homes
         )
 
     def leave_guards(self) -> None:
@@ -292,7 +298,7 @@ class Surroundings:
         return [place for place in places if self._may_reach(place)]
 
     def _may_reach(self, place: Place) -> bool:
-        in_library = isinstance(place.owner, dict) and installed.is_third_party(place.owner)
+        in_library = isinstance(place.owner, dict) and installed.is_packaged(place.owner)
         return in_library or place.key in self._before or place.owner in self
 
     def stale(self) -> object:

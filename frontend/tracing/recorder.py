@@ -63,6 +63,7 @@ _CONVERSIONS: dict[str, Callable[..., object]] = {
     "__float__": float,
     "__index__": operator.index,
 }
+_GO_BETWEENS = ("tensorscript", "contextlib", "torch", "logging", "warnings", "_py_warnings")
 
 
 class Unwind(BaseException):
@@ -136,7 +137,7 @@ class Recorder(TorchFunctionMode):
     def _with_traced_frames(self, outer: list[CallFrame]) -> list[CallFrame]:
         running, frame = [], sys._getframe()
         while frame is not None and frame is not self._base:
-            if installed.package_of(frame.f_globals) not in ("tensorscript", "contextlib", "torch"):
+            if installed.package_of(frame.f_globals) not in _GO_BETWEENS:
                 running.append(frame)
             frame = frame.f_back  # type: ignore[assignment]
         frames = list(outer)

@@ -19,6 +19,7 @@ from tensorscript.ir.signature.marshal import decode_text, encode_text
 MARK = -1
 # Which warnings have been shown, for the modules that this process has not imported.
 _REGISTRIES: dict[str, dict[Any, Any]] = {}
+_LOGGED_ONCE: set[tuple[str, int, str]] = set()
 
 
 def _heading(*header: object) -> NDArray[np.int32]:
@@ -32,9 +33,12 @@ def warning_heading(
     return _heading("warning", place.file, place.line, category, module, is_filtered)
 
 
-def log_heading(place: SourcePlace, logger: str, level: int) -> NDArray[np.int32]:
-    """What comes before a log record's text. With no `logger`, it is a call of `logging.log`."""
-    return _heading("log", place.file, place.line, place.function, logger, level)
+def log_heading(place: SourcePlace, logger: str, level: int, is_once: bool) -> NDArray[np.int32]:
+    """What comes before a log record's text. With no `logger`, it is a call of `logging.log`.
+
+    A record that `is_once`, such as one from a cached function, is not repeated with the same text.
+    """
+    return _heading("log", place.file, place.line, place.function, logger, level, is_once)
 
 
 def deliver(codes: NDArray[np.int32]) -> None:
@@ -58,9 +62,15 @@ def _warn(text: str, file: str, line: int, category: str, module: str, is_filter
     warnings.warn_explicit(text, cls, file, line, module, registry)
 
 
-def _log(text: str, file: str, line: int, function: str, name: str, level: int) -> None:
+def _log(
+    text: str, file: str, line: int, function: str, name: str, level: int, is_once: bool = False
+) -> None:
     import logging  # loading an archive does without it
 
+    if is_once:
+        if (file, line, text) in _LOGGED_ONCE:
+            return
+        _LOGGED_ONCE.add((file, line, text))
     logger = logging.getLogger(name)
     if not name and not logger.handlers:
         logging.basicConfig()

@@ -306,6 +306,16 @@ class Specialisations:
 
     def _for_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         exact = signatures.parameters_for(self._program, [(args, kwargs)])
+        try:
+            return self._for_parameters(exact)
+        except CompileError:
+            narrow = signatures.parameters_for(self._program, [(args, kwargs)], is_narrow=True)
+            if [it.spec for it in narrow] != [it.spec for it in exact]:
+                with contextlib.suppress(CompileError):
+                    return self._for_parameters(narrow)
+            raise
+
+    def _for_parameters(self, exact: list[Parameter]) -> Specialisation:
         general = [it for it in self._more_general(exact) if it != exact]
         for parameters in [*general, exact] if self._variables else ():
             with contextlib.suppress(CompileError):

@@ -76,7 +76,7 @@ def test_a_type_test_in_a_library_is_seen(monkeypatch):
         return s * 0.5 + isinstance(s, int)
 
     monkeypatch.setattr(
-        "tensorscript.frontend.entry.arguments.installed.is_library", lambda _: True
+        "tensorscript.frontend.entry.arguments.installed.is_released", lambda _: True
     )
     with pytest.raises(ts.ArgumentError, match="expected float"):
         frozen(by_type, 0.5)(2)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, BlockArgument, SSAValue
 
+from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
@@ -217,7 +218,7 @@ def _note_draws(flows: _Flows) -> None:
 def _as_asked(question: str) -> str | None:
     """The question with its line. A library is excused: it asks only to choose among kernels."""
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
-    if frame is None or frame.definition.is_library:
+    if frame is None or installed.is_released(frame.definition.globals):
         return None
     return f"{question} ({frame.place.file}, line {frame.place.line})"
 

@@ -1,4 +1,8 @@
-"""Tells the code of installed libraries from the user's own."""
+"""Tells whose code a function is: Python's or PyTorch's, a package's, or a plain module's.
+
+What compiles, and what it computes, never depends on the folder that a file lies in. Only
+`is_library` looks at that.
+"""
 
 import sys
 import sysconfig
@@ -6,7 +10,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import PurePath
 
-# Most of what these do has a stand-in, and they count as libraries wherever they lie.
+# Most of what these do has a stand-in.
 _MODELLED = ("tensorscript", "torch", "numpy")
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
@@ -21,27 +25,32 @@ def _is_in_a_package_folder(file: str) -> bool:
     return not _PACKAGE_FOLDERS.isdisjoint(PurePath(file).parts)
 
 
-def is_third_party(namespace: Mapping[str, object]) -> bool:
-    """Whether these are the globals of an installed package that has no stand-ins."""
-    package = package_of(namespace)
-    is_known = package in _MODELLED or package == "__main__"
-    return not is_known and _is_in_a_package_folder(str(namespace.get("__file__")))
+def is_packaged(namespace: Mapping[str, object]) -> bool:
+    """Whether these are the globals of a package with no stand-ins, or of a released module.
+
+    Its author need not know of tensorscript, so its code gets second chances, such as tracing.
+    """
+    name = package_of(namespace)
+    top = getattr(sys.modules.get(name), "__dict__", {})
+    is_package = "__path__" in top or "__version__" in top
+    return is_package and name != "__main__" and not is_built_in(namespace)
 
 
-def is_checkout(namespace: Mapping[str, object]) -> bool:
-    """Whether these are the globals of a library that is not installed: it has a `__version__`."""
-    package = vars(sys.modules.get(package_of(namespace), sys))
-    return (
-        "__version__" in package and package["__name__"] != "__main__" and not is_library(namespace)
-    )
+def is_released(namespace: Mapping[str, object]) -> bool:
+    """Whether they are built in, or those of a package that has a `__version__`.
+
+    Such code is taken to serve any caller alike: it asks for a device only to choose a kernel.
+    """
+    top = getattr(sys.modules.get(package_of(namespace)), "__dict__", {})
+    return is_built_in(namespace) or ("__version__" in top and is_packaged(namespace))
 
 
 def globals_of(cls: type | None) -> dict[str, object]:
     return vars(sys.modules.get(getattr(cls, "__module__", ""), sys))
 
 
-def is_third_party_class(cls: type | None) -> bool:
-    return is_third_party(globals_of(cls))
+def is_packaged_class(cls: type | None) -> bool:
+    return is_packaged(globals_of(cls))
 
 
 def is_standard(namespace: Mapping[str, object]) -> bool:
@@ -57,4 +66,9 @@ def is_built_in(namespace: Mapping[str, object]) -> bool:
 
 
 def is_library(namespace: Mapping[str, object]) -> bool:
-    return is_built_in(namespace) or is_third_party(namespace)
+    """Whether they are built in or installed, so that the user cannot edit the source.
+
+    It decides which line an error names first, and how the cache recognises a changed file.
+    """
+    is_installed = _is_in_a_package_folder(str(namespace.get("__file__")))
+    return is_built_in(namespace) or (is_installed and package_of(namespace) != "__main__")

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from xdsl.ir import BlockArgument
 
-from tensorscript.frontend.core.calls import families, stand_ins
+from tensorscript.frontend.core.calls import families, installed, stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
 from tensorscript.frontend.core.objects import containers, unmodelled
 from tensorscript.frontend.core.state import heap, reads
@@ -371,7 +371,7 @@ def store_attribute(target: Value, name: str, value: Value) -> None:
     elif (
         isinstance(target, Closure)
         and name in _LABELS
-        and session().frames[-1].definition.is_library
+        and installed.is_released(session().frames[-1].definition.globals)
     ):
         pass
     elif is_static(target) and (is_plain_class(cls) or isinstance(target, type | types.ModuleType)):

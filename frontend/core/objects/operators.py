@@ -203,7 +203,7 @@ def truth(value: Value) -> BoolLike:
         return bool(len(value))
     if (known := _run_on_values("truth", value)) is not MISSING:
         return bool(known)
-    if "__bool__" in vars(type(value)) and installed.is_third_party_class(type(value)):
+    if "__bool__" in vars(type(value)) and installed.is_packaged_class(type(value)):
         # A library's flag may work itself out on first use, in ways that cannot be compiled.
         with contextlib.suppress(Raises):
             stand_ins.run_now(bool, [value], {})

@@ -99,6 +99,9 @@ class Diagnostics:
     shortens_messages: bool = False
     # Whether a call was refused that `Speculation.is_lenient` might compile.
     may_need_leniency: bool = False
+    # The functions for which `is_scripting()` was false, and those that the latest refusal was in.
+    told_not_scripting: set[Hashable] = field(default_factory=set)
+    refused_not_scripting: set[Hashable] = field(default_factory=set)
     # The refusals that already name the library function that they came from.
     attributed: set[CompileError] = field(default_factory=set)
     # Each operator that has no implementation, with the calls that reached it.
@@ -114,6 +117,8 @@ class LibraryState:
     # Whether the program has made futures of PyTorch's, and whether of ours.
     makes_torch_futures: bool = False
     makes_own_futures: bool = False
+    # How many calls of functions under `lru_cache` are open, whose messages Python gives once.
+    cached_calls: int = 0
     # By origin, the library's class for which an iterator of ours stands.
     iterator_classes: dict[Hashable, type] = field(default_factory=dict)
     # What each context variable holds, as an object on the heap.

@@ -65,9 +65,10 @@ class Speculation:
     traced: dict[Hashable, dict[types.CodeType, dict[str, object]]] = field(default_factory=dict)
     budget: bookkeeping.Budget = field(default_factory=bookkeeping.Budget)
     unroll_everything: bool = False
-    # Whether a refused function gets a library's second chances, wherever its source lies: one
-    # version for each type of an argument and, in a library's checkout, tracing.
+    # Whether any refused function is tried once for each type of an argument, as a package's is.
     is_lenient: bool = False
+    # The functions of packages that compile only if `is_scripting()` is true.
+    scripting: set[Hashable] = field(default_factory=set)
     # Whether some run-time dict has entries removed, so that any may have tombstones.
     makes_holes: bool = False
     # Whether the program can tell a run-time set's order, and whether this try has ignored one's.
@@ -87,6 +88,9 @@ class Speculation:
             self.unroll_everything = True
         elif attempt.diagnostics.may_need_leniency and not self.is_lenient:
             self.is_lenient, self.unroll_everything = True, False
+        elif attempt.diagnostics.refused_not_scripting:
+            self.scripting |= attempt.diagnostics.refused_not_scripting
+            self.unroll_everything = False
         else:
             return False
         return True
@@ -261,6 +265,8 @@ class Session:
         if isinstance(error, CompileError):
             if not error.chain:
                 error.chain, error.library_call = tuple(self.chain()), library_call(self.frames)
+                askers, inside = self.diagnostics.told_not_scripting, self.frames
+                self.diagnostics.refused_not_scripting = askers & {it.definition for it in inside}
         elif self.diagnostics.last_error[0] is not error:
             self.diagnostics.last_error = error, self.chain()
 

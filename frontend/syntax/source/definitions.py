@@ -85,10 +85,6 @@ class Definition:
         """Whether it is a library's, so that errors point at the user's line that called it."""
         return installed.is_library(self.globals)
 
-    @cached_property
-    def is_third_party(self) -> bool:
-        return installed.is_third_party(self.globals)
-
     def inner(self, node: Function) -> "Definition":
         if node not in self._inner:
             visible = self.scope.captured | set(self.free)

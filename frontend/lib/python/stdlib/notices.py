@@ -1,4 +1,4 @@
-"""`warnings` and `logging`. The user's messages are given when the program runs."""
+"""`warnings` and `logging`. Messages are given when the program runs."""
 
 import logging
 import re
@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.calls import installed, stand_ins
+from tensorscript.frontend.core.control import paths
 from tensorscript.frontend.core.joins.leaves import codes_of
 from tensorscript.frontend.core.state import readings, reads
 from tensorscript.frontend.core.state.session import CallFrame, invoke, session
@@ -145,7 +146,7 @@ def warn(
     cls = UserWarning if cls is None else cls
     if not isinstance(cls, type) or not issubclass(cls, Warning):
         raise Raises(TypeError, "category must be a Warning subclass")
-    is_users = not session().frames[-1].definition.is_library
+    is_users = not installed.is_built_in(session().frames[-1].definition.globals)
     frame, text = _caller(stacklevel if is_users else 1), invoke(str, message)
     place = frame.place if is_users else frame.user_place or frame.place
     module = str(frame.definition.globals.get("__name__"))
@@ -177,7 +178,7 @@ def _raises(give: Callable[[], None]) -> bool:
 
 
 def _give_when_compiling(give: partial[None], frame: CallFrame) -> None:
-    """A library's warning is given once, and only if every call would give it."""
+    """PyTorch's or NumPy's own warning is given once, and only if every call would give it."""
     in_loop = any(caller.loops for caller in session().frames)
     is_certain = not in_loop and all(node.condition is None for node in stage().node.chain())
     # Evaluation may come here again when it starts anew.
@@ -214,8 +215,8 @@ def _log_text(message: object, args: tuple[object, ...]) -> str:
 
 
 def _log(logger: logging.Logger | None, level: Value, *args: Value, **options: Value) -> None:
-    # A library's own logs are left out, since the user cannot take them away.
-    if session().frames[-1].definition.is_library:
+    caller = _caller(1).definition.globals
+    if installed.is_built_in(caller):
         return
     if not is_enabled_for(logger or logging.root, level):
         return
@@ -223,10 +224,20 @@ def _log(logger: logging.Logger | None, level: Value, *args: Value, **options: V
     place = _caller(options.pop("stacklevel", 1)).place
     if logger and logging.getLogger(logger.name) is not logger:
         raise CompileError("compiled code finds a logger by its name", "Use `logging.getLogger`.")
-    for name in (name for name, it in options.items() if it is not None and it is not False):
-        raise CompileError(f"compiled code cannot log with {name}", "Leave it out.")
-    heading = notices.log_heading(place, logger.name if logger else "", expect(int, level))
-    _give(heading, invoke(_log_text, args[0], args[1:]))
+    name, is_once = logger.name if logger else "", session().library.cached_calls > 0
+    heading = notices.log_heading(place, name, expect(int, level), is_once)
+
+    def text() -> Value:
+        for name in (name for name, it in options.items() if it is not None and it is not False):
+            raise CompileError(f"compiled code cannot log with {name}", "Leave it out.")
+        return invoke(_log_text, args[0], args[1:])
+
+    try:
+        _give(heading, paths.tentatively(text))
+    except CompileError:
+        if not installed.is_packaged(caller):
+            raise
+        _give(heading, args[0] if isinstance(args[0], str | Text) else "a message")
 
 
 def _define_log(name: str, *level: int, **fixed: Value) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch.nn.utils import parametrize
 
 from tensorscript.frontend import markers
+from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.python import forks, objects
@@ -27,12 +28,16 @@ implements(_JIT.is_tracing, torch.compiler.is_compiling)(lambda: False)
 
 @implements(_JIT.is_scripting)
 def is_scripting() -> bool:
-    """`torch.jit.is_scripting`, which is false in third-party code.
+    """`torch.jit.is_scripting`. In a package it is false, unless the function is then refused.
 
-    A library asks so as to avoid TorchScript's limits, which do not hold here.
+    A package asks so as to avoid TorchScript's limits, and few of those hold here.
     """
-    asking = session().frames[-1].definition
-    return not asking.is_third_party and asking.globals is not vars(parametrize)
+    here = session()
+    asking = here.frames[-1].definition
+    if not installed.is_packaged(asking.globals) or asking in here.speculation.scripting:
+        return asking.globals is not vars(parametrize)
+    here.diagnostics.told_not_scripting.add(asking)
+    return False
 
 
 @implements(torch.futures.wait_all)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
+from tensorscript.backends.cpu.passes.sorts import name_sorts
 from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
 from tensorscript.backends.native.passes.derived_weights import fold_derived_weights
 from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
@@ -28,6 +29,7 @@ CAPABILITIES = Capabilities(
 _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-legalize": lambda graph: legalize(graph, CAPABILITIES),
     "cpu-hoist-fork-checks": version_loops_in_forks,
+    "cpu-sorts": name_sorts,
     "cpu-inline-composites": inline_all_but_attention,
     "cpu-whole-writes": rename_whole_writes,
     "cpu-derived-weights": fold_derived_weights,

@@ -69,6 +69,12 @@ _ALL = [
     Composite("layer_norm", ("x", "weight", "bias"), {"axis": INT, "epsilon": FLOAT}),
     # For inference, over axis 1. The other tensors are vectors.
     Composite("batch_norm", ("x", "weight", "bias", "mean", "variance"), {"epsilon": FLOAT}),
+    # Along the last axis, rising.
+    Composite("sort", ("x",)),
+    # The values or the positions of that sort. Only those at the int64 `places` must be the body's,
+    # if no greater item comes before one of them, and no lesser item after.
+    Composite("partition", ("x", "places")),
+    Composite("arg_partition", ("x", "places")),
     Composite("rms_norm", ("x",), {"axis": INT, "epsilon": FLOAT}, ("weight",), is_transient=True),
     # PyTorch's scaled dot-product attention, without dropout.
     Composite(
@@ -148,6 +154,8 @@ _ALL = [
         )
         for combine in ("mul", "max", "min", "max_anew", "min_anew")
     ),
+    # What PyTorch keeps for a backward pass: see `ir/ops/saved_tensors.py`. It has no results.
+    Composite("saved", (), {"inputs": INT, "outputs": INT, "is_inner": BOOL}, None, True),
     # The memory of `x`, under a name through which no gradient reaches `x`.
     Composite("stop_gradient", ("x",), is_transient=True),
     # The `forward` of a `torch.autograd.Function`. Its gradient is not that of its body.

@@ -32,6 +32,36 @@ def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Ten
     return take_along_axis(x, order, axis, checked=False), order
 
 
+def _along_last(function: str, x: Tensor, axis: int, *places: Tensor) -> Tensor:
+    """One of the composites that sort, which a back end may do with less work than this."""
+    rows = prims.move_axis(x, axis, -1)
+
+    def whole_sort() -> Tensor:
+        return prims.arg_sort(rows, -1) if function == "arg_partition" else sort(rows, -1)[0]
+
+    found = prims.composite(function, [rows, *places], whole_sort)
+    return found if rows is x else prims.copy(prims.move_axis(found, -1, axis))
+
+
+def sorted_values(x: Tensor, axis: int) -> Tensor:
+    return _along_last("sort", x, axis)
+
+
+def partition(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """The values, with each of the int64 `places` as in a sort. None is negative."""
+    return _along_last("partition", x, axis, prims.flatten(places))
+
+
+def arg_partition(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """The positions of `partition`."""
+    return _along_last("arg_partition", x, axis, prims.flatten(places))
+
+
+def order_statistics(x: Tensor, *ranks: Tensor) -> Tensor:
+    """A `partition` of the last axis at all of these ranks."""
+    return partition(x, prims.concat([prims.flatten(rank) for rank in ranks], 0), -1)
+
+
 def lexical_order(keys: Tensor) -> Tensor:
     """`np.lexsort` along the last axis: the last item of the first axis is the primary key."""
     shape = keys.shape[1:]
@@ -77,6 +107,23 @@ def search_sorted(items: Tensor, values: Tensor, *, right: bool = False) -> Tens
 
     for_range(min_int(size, 1), lambda _: repeat_while(bisect))
     return found
+
+
+def bins_of(edges: Tensor, values: Tensor) -> Tensor:
+    """The bin of each value, among at least one between evenly spaced edges that rise.
+
+    Only the last bin holds its upper edge. A value outside them all gets one of them.
+    """
+    last, low, high = edges.shape[0] - 2, at(edges, 0, 0), at(edges, 0, edges.shape[0] - 1)
+    wide = "float32" if edges.dtype == "float16" else edges.dtype
+    start, end, points = (prims.cast(x, wide) for x in (low, high, values))
+    place = (points - start) / (end - start) * (last + 1)
+    guess = prims.cast(prims.where(place > 0, minimum(place, last), 0), "int64")
+    guess = minimum(guess, last)
+    # Rounding may have put it one off.
+    below, above = (prims.gather(edges, [guess + n], checked=False) for n in (0, 1))
+    moved = guess + prims.cast(values >= above, "int64") - prims.cast(values < below, "int64")
+    return maximum(minimum(moved, last), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +172,13 @@ def runs(items: Tensor, *, equal_nan: bool = False, order: Tensor | None = None)
     return Groups(items, order, is_first, prims.nonzero(is_first))
 
 
-def unique(items: Tensor, *, equal_nan: bool = False) -> Groups:
-    """Sort the items of the first axis, and group those that are equal."""
+def unique(items: Tensor, *, equal_nan: bool = False, needs_order: bool = True) -> Groups:
+    """Sort the items of the first axis, and group those that are equal.
+
+    Without `needs_order`, only the groups' values and counts may be asked for.
+    """
+    if items.ndim == 1 and not needs_order:
+        return runs(sorted_values(items, 0), equal_nan=equal_nan)
     if items.ndim == 1:
         order = prims.arg_sort(items, 0)
     else:
@@ -141,7 +193,7 @@ def is_in(x: Tensor, others: Tensor) -> Tensor:
     size = others.shape[0]
     if isinstance(size, int) and size <= _MOST_SCANNED:
         return prims.reduce(spread(others, after=x.ndim) == x, "max", [0])
-    ordered = sort(others, 0)[0]
+    ordered = sorted_values(others, 0)
     places = search_sorted(ordered, x)
     # One more item gives a place past the end something to read.
     padded = prims.concat([ordered, prims.full([1], 0, x.dtype, ordered.kind)], 0)

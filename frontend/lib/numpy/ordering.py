@@ -41,7 +41,7 @@ def _argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None)
 @computes(np.sort)
 def _sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     option(kind, "kind", _KINDS)
-    return sorting.sort(*along(a, axis))[0]
+    return sorting.sorted_values(*along(a, axis))
 
 
 @method(np.ndarray, "sort")
@@ -49,20 +49,22 @@ def _sort_in_place(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any =
     prims.write(a, _sort(a, axis_of(axis, a.ndim), kind))
 
 
-@computes(np.argpartition, method="argpartition")
-def _argpartition(a: Tensor, kth: Tensor, axis: Any = -1) -> Tensor:
-    """A full sort is one of the orders that a partition allows."""
+def _partitioning(a: Tensor, kth: Tensor, axis: Any) -> tuple[Tensor, Tensor, int]:
     x, position = along(a, axis)
     # NumPy does not look at `kth` if there is nothing to partition.
-    size = select(x.numel() == 0, SIZE_MAX, x.shape[position])
-    prims.require_in_range(prims.cast(kth, "int64"), -size, size, ValueError)
-    return prims.arg_sort(x, position)
+    size, places = select(x.numel() == 0, SIZE_MAX, x.shape[position]), prims.cast(kth, "int64")
+    prims.require_in_range(places, -size, size, ValueError)
+    return x, prims.where(places < 0, places + size, places), position
+
+
+@computes(np.argpartition, method="argpartition")
+def _argpartition(a: Tensor, kth: Tensor, axis: Any = -1) -> Tensor:
+    return sorting.arg_partition(*_partitioning(a, kth, axis))
 
 
 @computes(np.partition)
 def _partition(a: Tensor, kth: Tensor, axis: Any = -1) -> Tensor:
-    x, position = along(a, axis)
-    return arranging.take_along_axis(x, _argpartition(x, kth, position), position, checked=False)
+    return sorting.partition(*_partitioning(a, kth, axis))
 
 
 @method(np.ndarray, "partition")
@@ -124,7 +126,9 @@ def _unique(
 ) -> Any:
     x, position = along(ar, axis)
     groups = sorting.unique(
-        prims.move_axis(x, position, 0), equal_nan=x.ndim == 1 and bool(equal_nan)
+        prims.move_axis(x, position, 0),
+        equal_nan=x.ndim == 1 and bool(equal_nan),
+        needs_order=bool(return_index or return_inverse),
     )
     results = [prims.move_axis(groups.values(), 0, position)]
     if return_index:
@@ -188,7 +192,10 @@ def _union(ar1: Any, ar2: Any) -> Any:
 def _intersection(
     ar1: Tensor, ar2: Tensor, assume_unique: Any = False, return_indices: Any = False
 ) -> Any:
-    first, second = (sorting.unique(prims.flatten(x)) for x in promoted(ar1, ar2))
+    first, second = (
+        sorting.unique(prims.flatten(x), needs_order=bool(return_indices))
+        for x in promoted(ar1, ar2)
+    )
     values, others = first.values(), second.values()
     shared = sorting.is_in(values, others)
     common = _kept(values, shared)
@@ -206,7 +213,7 @@ def _difference(ar1: Tensor, ar2: Tensor, assume_unique: Any = False) -> Tensor:
 
 @computes(np.setxor1d)
 def _symmetric_difference(ar1: Tensor, ar2: Tensor, assume_unique: Any = False) -> Tensor:
-    groups = sorting.unique(concatenate([_unique(ar1), _unique(ar2)]))
+    groups = sorting.unique(concatenate([_unique(ar1), _unique(ar2)]), needs_order=False)
     return _kept(groups.values(), groups.counts() == 1)
 
 

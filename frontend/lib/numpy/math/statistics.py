@@ -55,7 +55,7 @@ from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 
 class _Ranked:
-    """The elements of the reduced axes in order, along a last axis."""
+    """The elements of the reduced axes, along a last axis, from which ranks are picked."""
 
     def __init__(self, a: Tensor, axis: Any, skip_nan: bool) -> None:
         self.axes = reductions.reduced_axes(a, axis)
@@ -64,26 +64,27 @@ class _Ranked:
         if not (installed.RANKS_NO_LANES or skip_nan or axis is None or len(self.axes) == 1):
             has_lanes = reductions.count_of(a, others) > 0
             check(has_lanes, ValueError, "cannot reshape array of size 0")
-        lanes = prims.regroup(
+        self._lanes = lanes = prims.regroup(
             prims.permute(a, [*others, *self.axes]), [*(a.shape[o] for o in others), size]
         )
-        # One more item gives an empty lane something to read.
-        self._sorted = arranging.pad_constant(sorting.sort(lanes, -1)[0], -1, 0, 1, (0, 0))
         self.count = scalar(size, "int64")
         if a.dtype in INEXACT:
             numbers = reductions.count_nonzero(~is_nan(lanes), -1)
             self.count = numbers if skip_nan else prims.where(numbers == size, numbers, 0)
 
-    def item(self, rank: Tensor) -> Tensor:
-        """`rank` broadcasts against the lanes, and may have further axes in front."""
-        lanes = self._sorted.shape[:-1]
+    def items(self, *ranks: Tensor) -> list[Tensor]:
+        """Each rank broadcasts against the lanes, and may have further axes in front."""
+        lanes = self._lanes.shape[:-1]
         where = [positions(lanes, axis) for axis in range(len(lanes))]
-        inside = maximum(minimum(prims.cast(rank, "int64"), self.count - 1), 0)
-        return prims.gather(self._sorted, [*where, inside], checked=False)
+        inside = [maximum(minimum(prims.cast(rank, "int64"), self.count - 1), 0) for rank in ranks]
+        ordered = sorting.order_statistics(self._lanes, *inside)
+        # One more item gives an empty lane something to read.
+        padded = arranging.pad_constant(ordered, -1, 0, 1, (0, 0))
+        return [prims.gather(padded, [*where, rank], checked=False) for rank in inside]
 
     def finished(self, x: Tensor, keepdims: Any) -> Tensor:
         x = prims.where(self.count == 0, math.nan, x) if x.dtype in INEXACT else x
-        extra = x.ndim - self._sorted.ndim + 1
+        extra = x.ndim - self._lanes.ndim + 1
         return reductions.with_kept_axes(x, self.axes, extra) if keepdims else x
 
 
@@ -95,7 +96,7 @@ def _midpoint(low: Tensor, high: Tensor) -> Tensor:
 def _median(*, skip_nan: bool) -> Callable[..., Tensor]:
     def median(a: Tensor, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Tensor:
         ranked = _Ranked(a, axis, skip_nan)
-        low, high = (as_floats(ranked.item((ranked.count - odd) // 2)) for odd in (1, 0))
+        low, high = map(as_floats, ranked.items((ranked.count - 1) // 2, ranked.count // 2))
         middle = prims.where(ranked.count % 2 == 1, low, _midpoint(low, high))
         return ranked.finished(middle, keepdims)
 
@@ -117,7 +118,7 @@ def _interpolated(ranked: _Ranked, place: Tensor, dtype: str, method: str) -> Te
     share = prims.cast(place - below, dtype)
     if method == "midpoint":
         share = prims.cast(share != 0, dtype) * 0.5
-    low, high = ranked.item(below), ranked.item(below + 1)
+    low, high = ranked.items(below, below + 1)
     # The difference is taken in the array's own dtype, where it may wrap.
     low, high, gap = (prims.cast(x, dtype) for x in (low, high, high - low))
     return prims.where(share >= 0.5, high - gap * (1 - share), low + gap * share)
@@ -150,9 +151,9 @@ def _quantile(whole: int, *, skip_nan: bool) -> Callable[..., Tensor]:
         last = prims.cast(ranked.count - 1, "float64")
         place = spread(shares, after=a.ndim - len(ranked.axes)) * last
         if is_whole:
-            return ranked.finished(ranked.item(place), keepdims)
+            return ranked.finished(ranked.items(place)[0], keepdims)
         if method in _PICKING:
-            return ranked.finished(ranked.item(_PICKING[method](place)), keepdims)
+            return ranked.finished(ranked.items(_PICKING[method](place))[0], keepdims)
         check(a.dtype != "bool", TypeError, "bools cannot be subtracted")
         dtype = float_dtype(a.dtype if is_number(q) else common_dtype(a, as_floats(as_array(q))))
         return ranked.finished(_interpolated(ranked, place, dtype, method), keepdims)
@@ -278,7 +279,6 @@ def _outer_edges(x: Tensor, limits: Any) -> tuple[Tensor, Tensor]:
     return low - margin, high + margin
 
 
-@computes(np.histogram_bin_edges)
 def _bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
     if is_complex(a):
         raise complex_refusal()
@@ -296,18 +296,33 @@ def _bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
     return even
 
 
+@computes(np.histogram_bin_edges)
+def _distinct_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
+    edges = _bin_edges(a, bins, range)
+    if not is_sequence(bins):
+        check(all_true(~(_widths(edges) <= 0)), ValueError, "Too many bins for data range.")
+    return edges
+
+
 def _widths(edges: Tensor) -> Tensor:
     count = max_int(edges.shape[0] - 1, 0)
     return prims.narrow(edges, 0, 1, count) - prims.narrow(edges, 0, 0, count)
 
 
-def _counted(columns: list[Tensor], edges: list[Tensor], weights: Tensor | None) -> Tensor:
-    """Count in a table that has one more bin at each end of each axis, for what lies outside."""
-    places = []
-    for column, bounds in zip(columns, edges, strict=True):
-        values, bounds = promoted(column, bounds)
-        is_last = prims.cast(values == prims.select(bounds, 0, -1), "int64")
-        places.append(sorting.search_sorted(bounds, values, right=True) - is_last)
+def _places(column: Tensor, edges: Tensor, *, is_even: bool) -> Tensor:
+    """Each value's bin, where one more at each end is for what lies outside."""
+    values, bounds = promoted(column, edges)
+    high = prims.select(bounds, 0, -1)
+    if not is_even:
+        return sorting.search_sorted(bounds, values, right=True) - prims.cast(
+            values == high, "int64"
+        )
+    is_inside = (values >= prims.select(bounds, 0, 0)) & (values <= high)
+    return prims.where(is_inside, sorting.bins_of(bounds, values) + 1, 0)
+
+
+def _counted(places: list[Tensor], edges: list[Tensor], weights: Tensor | None) -> Tensor:
+    """The count in each bin, from the `_places` along each axis."""
     dtype = "int64" if weights is None else weights.dtype
     wide = common_dtype(weights, scalar(0, "float64")) if dtype in INEXACT else dtype
     table = prims.full([bounds.shape[0] + 1 for bounds in edges], 0, wide, "array")
@@ -332,8 +347,9 @@ def _density(counts: Tensor, edges: list[Tensor]) -> Tensor:
 def _histogram(
     a: Tensor, bins: Any = 10, range: Any = None, density: Any = None, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    edges = _bin_edges(a, bins, range)
-    counts = _counted([prims.flatten(a)], [edges], weights)
+    edges = _distinct_edges(a, bins, range)
+    is_even = not is_sequence(bins)
+    counts = _counted([_places(prims.flatten(a), edges, is_even=is_even)], [edges], weights)
     counts = counts if weights is None else prims.cast(counts, weights.dtype)
     return _density(counts, [edges]) if density else counts, edges
 
@@ -371,7 +387,8 @@ def _histogram2d(
     x, y = promoted(x, y)
     settings = zip((x, y), bins if is_pair else (bins, bins), limits, strict=True)
     edges = [_joint_edges(*setting) for setting in settings]
-    counts = prims.cast(_counted([x, y], edges, weights), "float64")
+    places = [_places(*pair, is_even=False) for pair in zip((x, y), edges, strict=True)]
+    counts = prims.cast(_counted(places, edges, weights), "float64")
     return _density(counts, edges) if density else counts, *edges
 
 

@@ -14,7 +14,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     spread,
 )
 from tensorscript.frontend.lib.algorithms.control import either
-from tensorscript.frontend.lib.algorithms.sorting import search_sorted
+from tensorscript.frontend.lib.algorithms.sorting import bins_of, search_sorted
 from tensorscript.frontend.lib.torch.binding.axes import (
     at_least_vector,
     axes_of,
@@ -170,7 +170,10 @@ def histogramdd(
         found = _edges(x, each[axis], range and range[2 * axis : 2 * axis + 2])
         last = found.shape[0] - 1
         require(last > 0, "a histogram needs at least one bin")
-        places.append(clip(search_sorted(found, x, right=True) - 1, 0, last - 1))
+        if isinstance(each[axis], Tensor):
+            places.append(clip(search_sorted(found, x, right=True) - 1, 0, last - 1))
+        else:
+            places.append(bins_of(found, x))
         weights = prims.where((x >= at(found, 0, 0)) & (x <= at(found, 0, last)), weights, 0)
         volumes = spread(volumes, after=1) * diff(found)
         edges.append(found)

@@ -1,6 +1,7 @@
 """Sorting, order statistics, searching and counting."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ def argsort(
 
 @define("msort")
 def msort(input: Tensor) -> Tensor:
-    return sort(input, 0)[0]
+    return with_rank_of(sorting.sorted_values(at_least_vector(input), 0), input)
 
 
 @define("topk")
@@ -108,7 +109,8 @@ def _define_median(name: str, *, skips_nan: bool) -> None:
         middle = maximum(numbers - 1, 0) // 2
         # NaNs sort last, so the first of them comes just after the numbers.
         place = middle if skips_nan else prims.where(numbers < size, numbers, middle)
-        return _picked(input, dim, keepdim, _take(prims.arg_sort(x, dim), place, dim))
+        order = sorting.arg_partition(x, place, dim)
+        return _picked(input, dim, keepdim, _take(order, place, dim))
 
     @define(name)
     def overall(input: Tensor) -> Any:
@@ -134,16 +136,19 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
     return _picked(input, dim, keepdim, _take(order, longest, dim))
 
 
-def _interpolated(ordered: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
-    def read(rounding: unary.Unary) -> Tensor:
-        return _take(ordered, prims.cast(rounding(ranks), "int64"), -1)
+def _interpolated(x: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
+    def read(*roundings: unary.Unary) -> list[Tensor]:
+        places = [prims.cast(rounding(ranks), "int64") for rounding in roundings]
+        ordered = sorting.order_statistics(x, *places)
+        return [_take(ordered, place, -1) for place in places]
 
     roundings = {"lower": unary.floor, "higher": unary.ceil, "nearest": unary.nearest}
     if interpolation in roundings:
-        return read(roundings[interpolation])
+        return read(roundings[interpolation])[0]
     is_linear = choice("interpolation", interpolation, {"linear": True, "midpoint": False})
     share = ranks - unary.floor(ranks) if is_linear else 0.5
-    return binary.lerp(read(unary.floor), read(unary.ceil), share)
+    low, high = read(unary.floor, unary.ceil)
+    return binary.lerp(low, high, share)
 
 
 def _define_quantile(name: str, *, skips_nan: bool) -> None:
@@ -169,7 +174,7 @@ def _define_quantile(name: str, *, skips_nan: bool) -> None:
         ranks = at_least_vector(shares) * maximum(numbers - 1, 0)
         if not skips_nan:
             ranks = prims.where(numbers < x.shape[-1], x.shape[-1] - 1, ranks)
-        found = prims.move_axis(_interpolated(sort(x)[0], ranks, interpolation), -1, 0)
+        found = prims.move_axis(_interpolated(x, ranks, interpolation), -1, 0)
         if keepdim and input.ndim:
             kept = axis_of(input, dim or 0) + 1
             found = spread(found, after=input.ndim) if dim is None else prims.unsqueeze(found, kept)
@@ -200,7 +205,8 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    return _grouped(input, sorting.unique, dim, return_inverse, return_counts)
+    group = partial(sorting.unique, needs_order=return_inverse)
+    return _grouped(input, group, dim, return_inverse, return_counts)
 
 
 @define_method("unique_consecutive")

@@ -4,42 +4,10 @@ import numpy as np
 import pytest
 from native_kernels import build, guarded
 
-from tensorscript.backends.cpu.kernels import sorting
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.random import splitmix
 from tensorscript.backends.native.support import text
 from tensorscript.ir.signature.marshal import decode_text, encode_text
-
-
-@pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize(
-    "dtype", ["bool", "int8", "uint32", "int64", "float16", "float32", "float64"]
-)
-def test_arg_sort_is_stable(dtype, descending):
-    def body(row, length, count, out, scratch):
-        sorting.arg_sort(row, length, count, descending, out, scratch)
-
-    native = build(body, np.zeros(1, dtype), 0, 0, np.zeros(1, "int64"), np.zeros(1, "uint8"))
-    rng = np.random.default_rng(0)
-    for length, count in [
-        (0, 0),
-        (1, 1),
-        (9, 0),
-        (9, 9),
-        (33, 33),
-        (700, 4),
-        (700, 650),
-        (9000, 99),
-    ]:
-        row = guarded(rng.integers(-500, 500, length).astype(dtype))
-        if row.dtype.kind == "f":
-            row[::5] = np.resize([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 0.1], len(row[::5]))
-        out = guarded(np.zeros(count, "int64"))
-        native(row, length, count, out, guarded(np.zeros(sorting.scratch_bytes(length), "uint8")))
-        order = np.argsort(row[::-1] if descending else row, kind="stable")
-        np.testing.assert_array_equal(
-            out, (length - 1 - order[::-1] if descending else order)[:count]
-        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,0 +1,1 @@
+"""Sorting and selection, of values and of their positions."""

@@ -32,7 +32,7 @@ def _result(op: ops.FourierOp, build: Builder) -> Expr:
         return _real_signal((parts[0], parts[1]), length).move(-1, axis).copy()
     size = parts[0].size(-1)
     spectrum = _spectrum(parts, size if isinstance(op, ops.FftOp) else size // 2 + 1)
-    return _stacked(*(part.move(-1, axis) for part in spectrum), axis=0)
+    return _stacked(spectrum[0].move(-1, axis), spectrum[1].move(-1, axis), axis=0)
 
 
 def _stacked(real: Expr, imag: Expr, axis: int) -> Expr:

@@ -98,6 +98,12 @@ def _settle() -> None:
     _set(_limit(), tir.minimum(tir.maximum(wanted.get(), 1), Pool.MOST_THREADS))
 
 
+def free_threads() -> Value:
+    """How many threads a loop that started now could use."""
+    is_taken = tir.atomic_load(_settled_pool() + Pool.IS_TAKEN) != 0
+    return tir.select(is_taken, 1, _limit()[0])
+
+
 def _own_pool() -> Pointer:
     return tir.linked_data("pool", "int64", Pool.WORDS)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from tensorscript.frontend.core.objects.deferred import store_deferred
+from tensorscript.frontend.core.objects.deferred import settle_deferred, store_deferred
 from tensorscript.frontend.core.state.gradients import (
     GradRead,
     JoinedLeaf,
@@ -18,7 +19,8 @@ from tensorscript.frontend.core.state.gradients import (
 )
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
-from tensorscript.frontend.entry.saved_tensors import check_freed_graphs, refuse_writes_to_saved
+from tensorscript.frontend.entry.returned_leaves import compute_leaf_flags, refuse_gradients_of_leaves
+from tensorscript.frontend.entry.saved_tensors import mark_saved_tensors
 from tensorscript.frontend.entry.signatures import requires_grad_of
 from tensorscript.frontend.staging import stop_gradients
 from tensorscript.frontend.staging.stage import stage
@@ -36,11 +38,14 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter
 
+_CLIPPING = ("nn", "utils", "clip_grad.py")
+
 
 def enter_call(parameters: Sequence[Parameter], state: specs.Record, *, is_live: bool) -> None:
     """Before the program runs: note which of its inputs require gradients."""
     gradients().switch(Mode.CALLERS)
     gradients().before_raising = partial(_store_gradients, is_live=is_live)
+    gradients().before_failing = partial(_keep_gradients, is_live=is_live)
     arguments = iter(stage().builder.block.args)
     for parameter in parameters:
         _track([next(arguments) for _ in parameter.spec.leaves], parameter.requires_grad)
@@ -74,6 +79,18 @@ def _store_gradients(*, is_live: bool) -> None:
     store_deferred(is_live=is_live)
 
 
+def _keep_gradients(*, is_live: bool) -> None:
+    """If the next check fails, the caller is to find the gradients that there are so far.
+
+    Those of PyTorch's optimisers and clipping do not count. They are about the parameters' shapes
+    and the settings, and would cost each training step a copy of all its gradients.
+    """
+    files = (Path(it.place.file).parts for it in session().frames)
+    is_updating = any(parts[-3:-1] == ("torch", "optim") or parts[-3:] == _CLIPPING for parts in files)
+    if gradients().before_raising is not None and not is_updating:
+        settle_deferred(is_live=is_live)
+
+
 def _entry_block() -> Block:
     *_, root = stage().node.chain()
     return root.block
@@ -89,20 +106,21 @@ def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
     """Fill in the signature's fields about autograd."""
     notes, weights = gradients(), session().outside.weight_values
     off, unknown = notes.emitted[Mode.OFF], notes.emitted[Mode.UNKNOWN]
-    if notes.has_requests:
+    paths = cache(lambda: Paths(graph, aliases, notes.stops_at, off))
+    if notes.requests:
         # The caller's mode matters only to the operations that a gradient passes through.
-        paths = Paths(graph, aliases, notes.stops_at, off)
-        passed = paths.operations() & notes.emitted[Mode.CALLERS]
+        passed = paths().operations() & notes.emitted[Mode.CALLERS]
         if passed and not notes.is_on_in_caller():
             off.update(passed)
-        refuse_writes_to_saved(paths, aliases)
-        graph.schema = replace(graph.schema, apart=paths.written_inputs())
+        graph.schema = replace(graph.schema, apart=paths().written_inputs())
     tracked = [it for it in weights if getattr(weights[it], "requires_grad", False)]
     graph.schema = with_gradient_flow(
         graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
     )
-    if notes.keeps_graph:
-        check_freed_graphs(graph, aliases)
+    mark_saved_tensors(graph, aliases, paths, tracked)
+    if graph.schema.leaf_results:
+        refuse_gradients_of_leaves(graph, paths())
+        compute_leaf_flags(graph)
 
 
 def mark_gradients(graph: Graph) -> None:
@@ -117,10 +135,10 @@ def mark_gradients(graph: Graph) -> None:
     stop_gradients.stop_unrecorded(module, notes.emitted[Mode.UNKNOWN], _in_unknown_mode)
     if found:
         _apply_requirements(graph, found)
-    if found or notes.has_requests:
+    if found or notes.requests:
         hand_down_weights(graph)
         settle_questions(graph, found)
-    if notes.has_requests:
+    if notes.requests:
         _require_no_hooks()
     elif notes.caller_records is not None and any(map(backward_hooks, session().outside.modules())):
         graph.schema = replace(graph.schema, is_differentiable=False)

@@ -49,7 +49,8 @@ class _Bits:
         leaves = [op.results[0] for op in graph.block.ops if getattr(op, "key", None) in keys]
         self.setting.sources |= dict.fromkeys(leaves, _TRACKED)
         self.setting.sources |= {value: _TRACKED for op in marked for value in op.operands}
-        self.inputs = {it: self.of([it]) for it in graph.inputs if holds_torch_tensors(it)}
+        self.inputs = {it: self._new([it]) for it in graph.inputs if holds_torch_tensors(it)}
+        self.setting.tracking = _TRACKED | sum(self.inputs.values())
         self.tracked = sum(bit for it, bit in self.inputs.items() if it in notes.tracked_inputs)
 
     def of(self, values: Sequence[SSAValue]) -> int:

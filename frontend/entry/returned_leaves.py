@@ -1,18 +1,26 @@
 """Has the leaves that a program makes and returns keep their `requires_grad` and their `grad`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.objects.deferred import make_state
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.gradients import GradRead, Leaf, gradients, values_of
+from tensorscript.frontend.core.state.gradients import GradRead, IsLeaf, Leaf, gradients, values_of
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import session
-from tensorscript.frontend.core.state.values import UNBOUND
+from tensorscript.frontend.core.state.values import UNBOUND, Value, expect
 from tensorscript.frontend.entry.gradient_questions import origins_of
 from tensorscript.frontend.staging.exceptions import Restart
+from tensorscript.frontend.staging.numbers import number_of
+from tensorscript.frontend.staging.stop_gradients import refusing
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.dependence import is_list
+from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit.companions import Companions
+from tensorscript.ir.graph import Graph
 from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.edit import structure
 from tensorscript.ir.locations import error_at
@@ -25,8 +33,8 @@ def with_returned_leaves(schema: Signature, results: Sequence[SSAValue]) -> Sign
     for position, value in enumerate(results if gradients().leaves else ()):
         if (leaf := _own_leaf(value)) is not None:
             cells[position] = _return_grad(leaf, f"{schema.name}()[{position}].grad")
-        elif _is_joined_leaf(value):
-            cells[position] = ""
+        elif starts := _leaves_among(value):
+            cells[position] = _return_flag(value, starts, f"{schema.name}()[{position}].is_leaf")
     return replace(schema, leaf_results=tuple(cells), leaf_cells=tuple(cells.values()))
 
 
@@ -41,31 +49,92 @@ def _own_leaf(value: SSAValue) -> Leaf | None:
 def _return_grad(leaf: Leaf, name: str) -> str:
     if (gradient := heap.resolve(leaf.fields.read("grad"))) is None:
         return ""
-    speculation = session().speculation
-    place = Place(speculation.gradients.cells, name)
-    if place.key not in speculation.state:
-        speculation.gradients.cells[name] = None
-        make_state(place, name, [leaf.tensor])
-        raise Restart(None)
+    place = _cell(name, leaf.tensor)
     gradients().note(GradRead(), values_of([leaf.tensor]))
     session().outside.assign(place, gradient)
     return name
 
 
-def _is_joined_leaf(value: SSAValue) -> bool:
-    """Whether a loop or a branch has chosen it among leaves. None of them may have a `grad`."""
-    names = set(traverse([value], origins_of))
-    starts = {it for it in names if not origins_of(it)}
-    if value in starts or not all(map(_own_leaf, starts)):
-        return False
-    for request in gradients().accumulating:
-        if not starts.isdisjoint(request.operands) and request.parent in map(
-            structure.home, starts
-        ):
+def _cell(name: str, example: Value) -> Place:
+    speculation = session().speculation
+    place = Place(speculation.gradients.cells, name)
+    if place.key not in speculation.state:
+        speculation.gradients.cells[name] = None
+        make_state(place, name, [example])
+        raise Restart(None)
+    return place
+
+
+def _sources(value: SSAValue) -> list[SSAValue]:
+    """What a loop, a branch or a look-up has taken it from, and what a list is given."""
+    found, op = origins_of(value), value.owner
+    if is_list(value):
+        found += op.items if isinstance(op, ops.ListOp) else ()
+        stores = (use.operation for use in value.uses if not use.index)
+        found += [it.item for it in stores if isinstance(it, ops.SetOp | ops.AppendOp)]
+    return found
+
+
+def _leaves_among(value: SSAValue) -> dict[SSAValue, bool]:
+    """The tensors that it may be or hold, and which are leaves, if any is. None may have a `grad`."""
+    names = traverse([value], _sources) if holds_torch_tensors(value, floating=True) else ()
+    starts = {it: bool(_own_leaf(it)) for it in names if not is_list(it) and not origins_of(it)}
+    leaves = [it for it in starts if starts[it]]
+    is_item = any(map(is_list, traverse([value], _sources))) if leaves else False
+    for request in gradients().accumulating if leaves else ():
+        is_given = request.parent is not None and not set(leaves).isdisjoint(request.operands)
+        if is_given and (is_item or request.parent in map(structure.home, leaves)):
             raise error_at(
                 request,
-                "the program returns a leaf that a loop or a branch has chosen, and compiled code "
-                "cannot tell whether this has given it a `grad`",
+                "the program returns a leaf that a loop, a branch or a list has given, and "
+                "compiled code cannot tell whether this has given it a `grad`",
                 "Return `x.detach()`, and beside it the `x.grad` that you need.",
             )
-    return True
+    if is_item and len(leaves) < len(starts):
+        raise error_at(
+            expect(Operation, leaves[0].owner),
+            "the program returns this leaf from a list in which other tensors are no leaves",
+            "Put `x.detach()` into the list.",
+        )
+    return starts if leaves else {}
+
+
+def _return_flag(value: SSAValue, starts: dict[SSAValue, bool], name: str) -> str:
+    """If it is a leaf on only some paths, its cell says whether this call has taken one."""
+    if all(starts.values()):
+        return ""
+    unknown = gradients().note(IsLeaf(frozenset(it for it in starts if starts[it])), [value])
+    flag = number_of(unknown.results[0])
+    session().outside.assign(_cell(name, flag), flag)
+    return name
+
+
+class _LeafFlags(Companions):
+    def __init__(self, graph: Graph, leaves: Collection[SSAValue]) -> None:
+        super().__init__(graph)
+        self._leaves = leaves
+
+    def start(self, value: SSAValue, build: Builder) -> int:
+        return int(value in self._leaves)
+
+
+def compute_leaf_flags(graph: Graph) -> None:
+    for op, note in gradients().notes.items():
+        if isinstance(note, IsLeaf):
+            flags, build = _LeafFlags(graph, note.leaves), Builder.before(op)
+            is_leaf = build.value(ops.NeOp, flags.of(op.operands[0], build), 0)
+            op.results[0].replace_all_uses_with(is_leaf)
+            flags.finish()
+
+
+def refuse_gradients_of_leaves(graph: Graph, paths: Paths) -> None:
+    """The caller's backward pass cannot get to a returned leaf through another result."""
+    end, positions = structure.terminator(graph.block), graph.schema.leaf_results
+    names = traverse([graph.outputs[at] for at in positions], _sources)
+    after = paths.after(list(filter(_own_leaf, names)))
+    for at, value in enumerate(graph.outputs):
+        is_tensor = not is_list(value) and holds_torch_tensors(value, floating=True)
+        if at not in positions and value in after and is_tensor:
+            reason = "a gradient would have to reach a leaf that the program has made and returned"
+            hint = "Make that tensor outside the program and pass it in, or return it detached."
+            (end.operands[at],) = refusing(reason, hint, [value], [value], Builder.before(end))

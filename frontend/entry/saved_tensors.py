@@ -1,122 +1,198 @@
-"""Finds where what PyTorch saves for a backward pass is freed or changed before that pass runs."""
+"""Marks the calls whose saved tensors may be written or freed before a backward pass needs them.
+
+`passes/autodiff/saved_tensors.py` turns the marks into checks, which raise as PyTorch does.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, cached_property
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.frontend.core.state.gradients import Requirement, gradients
+from tensorscript.frontend.core.calls.saving import Kept, parts_at
+from tensorscript.frontend.core.state.gradients import Mode, Requirement, gradients
+from tensorscript.frontend.staging.stage import Call, stage
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.dependence import BILINEAR, holds_floats
-from tensorscript.ir.analysis.gradient_flow import Paths
-from tensorscript.ir.analysis.origins import traverse, viewed
+from tensorscript.ir.analysis.dependence import holds_floats
+from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors
+from tensorscript.ir.analysis.origins import is_allocated, viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, KEEPS, Saved
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.locations import error_at
-from tensorscript.ir.ops.base import references
-
-_STEPS = (ops.FloorOp, ops.CeilOp, ops.TruncOp, ops.RoundOp)
-_SAVING_RESULTS = (ops.ExpOp, ops.Expm1Op, ops.SqrtOp, ops.TanOp, ops.TanhOp, ops.SigmoidOp)
-_SAVING_OPERANDS = (ops.FloatUnaryOp, ops.AbsOp, ops.PowOp, ops.Atan2Op, ops.MaxOp, ops.MinOp)
-_FREED = (
-    "Trying to backward through the graph a second time. Specify retain_graph=True if you need "
-    "to backward through the graph a second time."
-)
 
 
-def _saved_by(op: Operation, varied: Collection[SSAValue]) -> list[SSAValue]:
-    """The tensors that PyTorch keeps for the gradient of those operands that are `varied`."""
-    found: list[SSAValue] = []
-    if isinstance(op, _SAVING_RESULTS):
-        found = [*op.results]
-    elif isinstance(op, _SAVING_OPERANDS) and not isinstance(op, _STEPS):
-        found = [*op.operands]
-    elif isinstance(op, (*BILINEAR, ops.DivOp)):
-        left, right = op.operands[:2]
-        found = [left] * (right in varied) + [right] * (left in varied or isinstance(op, ops.DivOp))
-    return references(found)
+def mark_saved_tensors(
+    graph: Graph,
+    aliases: Callable[[], AliasDb],
+    paths: Callable[[], Paths],
+    tracked_weights: Sequence[SSAValue],
+) -> None:
+    notes, schema = gradients(), graph.schema
+    given = [it for it in graph.inputs if holds_torch_tensors(it, floating=True)]
+    is_followed = bool(given or tracked_weights) and not schema.calls_python
+    operations = list(graph.module.walk()) if notes.keeps_graph or is_followed else []
+    requests = [op for op in operations if isinstance(op, ops.GradientOp)]
+    requests = [op for op in requests if op in notes.keeps_graph]
+    writes = [op for op in operations if isinstance(op, ops.WriteOp | ops.ScatterOp)]
+    if not requests and not any(holds_torch_tensors(op.target) for op in writes):
+        return
+    search = _Search(graph, aliases(), paths, writes, [*given, *tracked_weights])
+    marks = list(search.marks(requests, is_followed=is_followed))
+    for call, mark in marks:
+        build = Builder.before(call.last)
+        build.anchor = call.last.next_op
+        mark.insert(build)
+    for request in requests if any(mark.is_inner for _, mark in marks) else ():
+        request.attributes[AS_AUTOGRAD] = KEEPS if notes.keeps_graph[request] else FREES
 
 
 def _loops_around(op: Operation) -> set[Operation]:
     return {it for it in structure.ancestors(op) if isinstance(it, ops.LoopOp)}
 
 
-def refuse_writes_to_saved(paths: Paths, aliases: Callable[[], AliasDb]) -> None:
-    """PyTorch does not notice a write through `.data`, and differentiates with the new elements."""
-    hidden = gradients().unversioned
-    writes = [op for op in paths.writes if not hidden.isdisjoint(viewed(op.operands[0]))]
-    for request in paths.requests if writes else ():
-        spans, roots = aliases().spans, aliases().roots
-        earlier = [op for op in writes if spans[op] < spans[request]]
-        between, inputs = paths.between([request]) if earlier else (set(), [])
-        varied, readers = between.union(inputs), defaultdict(list)
-        for op in (it.owner for it in between if isinstance(it.owner, Operation)):
-            for root in (root for value in _saved_by(op, varied) for root in roots(value)):
-                readers[root].append(op)
-        for write in earlier:
-            for root in roots(write.operands[0]):
-                loops = _loops_around(write) - _loops_around(request)
-                loops = {it for it in loops if not it.is_ancestor(root.owner)}
-                if any(
-                    spans[op] < spans[write] or loops & _loops_around(op) for op in readers[root]
-                ):
-                    raise error_at(
-                        write,
-                        "this write through `.data` changes a tensor that a later backward pass "
-                        "needs, so PyTorch's gradient would not be that of the forward pass",
-                        "Write to a `clone()`, or write after the backward pass.",
-                    )
+def _results(call: Call) -> list[SSAValue]:
+    return [part for parts in call.results for part in parts if holds_floats(part)]
 
 
-def check_freed_graphs(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
-    """Raise as PyTorch does, where a backward pass is certain to need what another has freed."""
-    keeps = gradients().keeps_graph
-    requests = [op for op in graph.entry.walk() if isinstance(op, ops.GradientOp) and op in keeps]
-    freed: list[tuple[Operation, set[Operation]]] = []
-    for request in requests:
-        loop = request.parent_op()
-        is_repeated = isinstance(loop, ops.LoopOp) and not keeps[request]
-        if len(requests) == 1 and not is_repeated:
-            return
-        needed, build = set(_certainly_needed(request, aliases())), Builder.before(request)
-        if any(
-            needed & found and op.parent and op.parent.is_ancestor(request) for op, found in freed
-        ):
-            build.add(ops.CheckOp, False, error="RuntimeError", message=_FREED)
-        elif (
-            is_repeated and isinstance(loop, ops.LoopOp) and not all(map(loop.is_ancestor, needed))
-        ):
-            is_first = build.value(ops.EqOp, loop.body.block.args[0], 0)
-            build.add(ops.CheckOp, is_first, error="RuntimeError", message=_FREED)
-        if not keeps[request]:
-            freed.append((request, needed))
+def _kept(call: Call, operand: int) -> Kept:
+    found: Kept = call.kept(operand)
+    return found
 
 
-def _certainly_needed(request: ops.GradientOp, aliases: AliasDb) -> Iterator[Operation]:
-    """The operations that have saved tensors, and that the request goes through on every call."""
-    notes, inputs, spans = gradients(), set(request.inputs()), aliases.spans
-    # What was computed before a leaf came to require gradients has saved nothing.
-    marks = (op for op, note in notes.notes.items() if isinstance(note, Requirement))
-    times = (spans[op] for op in marks if op in spans and not inputs.isdisjoint(op.operands))
-    start = max((it for it in times if it < spans[request]), default=(0, 0))
-    users = defaultdict(list)
+class _Search:
+    """A backward pass is a request here, or else the graph's end, which stands for the caller's."""
 
-    def sources(value: SSAValue) -> list[SSAValue]:
-        op = value.owner
-        is_open = value not in inputs and holds_floats(value) and not notes.stops_at(value)
-        if not is_open or not isinstance(op, ops.TensorOp | ops.ElementwiseOp | ops.ViewOp):
+    def __init__(
+        self,
+        graph: Graph,
+        aliases: AliasDb,
+        paths: Callable[[], Paths],
+        writes: Sequence[ops.WriteOp | ops.ScatterOp],
+        starts: Sequence[SSAValue],
+    ) -> None:
+        self._graph, self._aliases, self._paths, self._starts = graph, aliases, paths, starts
+        self._end = structure.terminator(graph.block)
+        self._roots = cache(aliases.roots)
+        self._writes: dict[SSAValue, list[Operation]] = defaultdict(list)
+        for op in writes:
+            for root in self._roots(op.target):
+                self._writes[root].append(op)
+        unrecorded = gradients().emitted[Mode.OFF]
+        self._calls = [it for it in stage().calls if self._is_there(it, unrecorded)]
+
+    def _is_there(self, call: Call, unrecorded: Collection[Operation]) -> bool:
+        if call.last not in self._aliases.spans or call.last in unrecorded:
+            return False
+        parts = (part for parts in (*call.operands, *call.results) for part in parts)
+        return all(map(self._aliases.knows, parts)) and bool(_results(call))
+
+    def marks(
+        self, requests: Sequence[ops.GradientOp], *, is_followed: bool
+    ) -> Iterator[tuple[Call, Saved]]:
+        found: dict[tuple[int, bool, object], tuple[Call, Saved]] = {}
+        for end in [*requests, *[self._end] * is_followed]:
+            freed = self._freed_before(end, requests)
+            marks = [(call, Saved((), _results(call), None, end is not self._end)) for call in freed]
+            marks += [(it, mark) for it in self._calls for mark in self._written(it, end, freed)]
+            for call, mark in marks:
+                found[id(call), mark.is_inner, (mark.tensor, *mark.inputs)] = call, mark
+        yield from found.values()
+
+    def _ends(self, end: Operation) -> tuple[Sequence[SSAValue], Sequence[SSAValue]]:
+        """The inputs and the outputs of a backward pass."""
+        if isinstance(end, ops.GradientOp):
+            return end.inputs(), end.outputs()
+        changed = (it for it in self._graph.inputs if self._aliases.has_writers(it))
+        return self._starts, [*self._graph.outputs, *changed]
+
+    @cached_property
+    def _passed(self) -> Callable[[Operation], set[SSAValue]]:
+        return cache(lambda end: self._paths().between(*self._ends(end)))
+
+    @cached_property
+    def _tracked(self) -> set[SSAValue]:
+        """The values that may require gradients, whatever the arguments do."""
+        notes = gradients().notes
+        leaves = (it for op in notes if isinstance(notes[op], Requirement) for it in op.operands)
+        weights = (it for it in self._starts if it.owner is not self._graph.block)
+        return self._paths().after([*leaves, *weights])
+
+    def _freed_before(self, end: Operation, requests: Sequence[ops.GradientOp]) -> list[Call]:
+        """The calls nearest to a pass's outputs among those that another pass may have freed."""
+        spans, keeps = self._aliases.spans, gradients().keeps_graph
+        found: dict[SSAValue, Call] = {}
+        for request in (it for it in requests if not keeps[it]):
+            loops = _loops_around(request) & _loops_around(end)
+            is_earlier = spans[request] < spans[end]
+            for call in self._calls if is_earlier or loops else ():
+                if is_earlier or loops - _loops_around(call.last):
+                    found |= dict.fromkeys(self._freed_results(call, request), call)
+        if not found:
             return []
-        found = [] if spans[op] < start or aliases.has_writers(value) else references(op.operands)
-        for operand in found:
-            users[operand].append(value)
-        return found
 
-    behind = set(traverse(request.outputs(), sources))
-    varied = set(traverse(inputs & behind, users.__getitem__))
-    for op in (it.owner for it in varied - inputs if isinstance(it.owner, Operation)):
-        # A constant that a decomposition has made is not one that PyTorch saves.
-        saved = _saved_by(op, varied)
-        if any(it in varied or viewed(it)[-1].owner is aliases.graph.block for it in saved):
-            yield op
+        def is_saving(value: SSAValue) -> bool:
+            call, varied = found[value], self._paths().after(self._ends(end)[0])
+            operands = (at for at, it in enumerate(call.operands) if not varied.isdisjoint(it))
+            return any(_kept(call, at).keeps_any for at in operands)
+
+        passed = self._passed(end)
+        nearest = self._paths().nearest(
+            self._ends(end)[1], lambda it: it in found and it in passed and is_saving(it)
+        )
+        return list({id(found[it]): found[it] for it in nearest}.values())
+
+    def _freed_results(self, call: Call, request: Operation) -> list[SSAValue]:
+        if not self._may_precede(call.last, request):
+            return []
+        return [it for it in _results(call) if it in self._passed(request)]
+
+    def _may_precede(self, op: Operation, end: Operation) -> bool:
+        spans = self._aliases.spans
+        return not self._graph.entry.is_ancestor(op) or spans[op] < spans[end]
+
+    def _written(self, call: Call, end: Operation, freed: Sequence[Call]) -> Iterator[Saved]:
+        everything = enumerate((*call.operands, *call.results))
+        changed = [at for at, parts in everything if self._is_written(parts, call.last, end)]
+        if not changed or not self._may_precede(call.last, end):
+            return
+        is_inner, results = end is not self._end, _results(call)
+        for operand, parts in enumerate(call.operands):
+            positions = _kept(call, operand).tensors if holds_floats(parts[0]) else frozenset()
+            if positions.isdisjoint(changed) or not self._is_reached(results, end, freed):
+                continue
+            inputs = results if is_inner and not self._tracked.isdisjoint(parts) else parts
+            for position in positions.intersection(changed):
+                for tensor in parts_at(call, position):
+                    yield Saved(inputs, results, tensor, is_inner)
+
+    def _is_reached(self, results: Sequence[SSAValue], end: Operation, freed: Sequence[Call]) -> bool:
+        if self._passed(end).isdisjoint(results):
+            return False
+        # The caller's pass ends at the first call that is freed.
+        stops = {it for call in freed for it in _results(call)} if end is self._end else set()
+        behind = self._paths().before(self._ends(end)[1], stops) if stops else results
+        return any(it in behind and it not in stops for it in results)
+
+    def _is_written(self, parts: Sequence[SSAValue], op: Operation, end: Operation) -> bool:
+        written = filter(self._aliases.has_writers, parts)
+        writes = (it for x in written for root in self._roots(x) for it in self._writes[root])
+        return any(self._may_come_between(write, op, end) for write in writes)
+
+    def _may_come_between(self, write: Operation, op: Operation, end: Operation) -> bool:
+        spans, entry = self._aliases.spans, self._graph.entry
+        root, loops = viewed(write.operands[0])[-1], _loops_around(write)
+        is_new = is_allocated(root) or isinstance(root.owner, ops.CompositeOp)
+        is_new &= root not in gradients().detached
+        if is_new and isinstance(root.owner, Operation):
+            # It writes only what has been made since the last time.
+            if spans[root.owner] > spans[op]:
+                return False
+            loops -= _loops_around(root.owner)
+        elif not entry.is_ancestor(op) or not entry.is_ancestor(write):
+            return True
+        around_op, around_end = _loops_around(op), _loops_around(end)
+        is_after = spans[write] > spans[op] or bool((loops & around_op) - around_end)
+        is_before = self._may_precede(write, end) or bool((loops & around_end) - around_op)
+        return is_after and is_before

@@ -71,6 +71,19 @@ class Span:
     last: Operation
 
 
+@dataclass(frozen=True)
+class Call:
+    """A call of PyTorch, with the parts of each of its tensors. `last` is its last operation.
+
+    `kept` tells what PyTorch keeps for the gradient of one operand: see `core/calls/saving.py`.
+    """
+
+    kept: Callable[[int], Any]
+    operands: Sequence[Sequence[SSAValue]]
+    results: Sequence[Sequence[SSAValue]]
+    last: Operation
+
+
 class Host(Protocol):
     """The evaluator's interface to stand-ins."""
 
@@ -108,6 +121,7 @@ class Stage:
         self.memory: Any = None
         # The operations that are to become composites: see `composites`.
         self.spans: list[Span] = []
+        self.calls: list[Call] = []
         self.recorders: list[Recorder] = []
 
     @property

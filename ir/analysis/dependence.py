@@ -2,22 +2,22 @@
 
 It decides `requires_grad`, and whether a gradient is None. Each source has a bit, and a walk takes
 masks of those through the graph. A write makes all of its target's memory depend on what it stores,
-as in PyTorch. The items of a *plain* list, which is never confused with another, are followed one
-by one. Any other list counts as one value, as does a recursion that takes lists or writes tensors
-that it is given.
+as in PyTorch. A list that is only filled and then joined counts as one value. The items of any
+other are followed one by one.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import Generic, NamedTuple, TypeVar
 
-from xdsl.dialects.func import ReturnOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import is_allocated, traverse, viewed
+from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.analysis.points_to import Flow, Given, Node, reachable
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.types import FLOAT, ListType, TensorType, innermost_type
 
@@ -29,11 +29,9 @@ _LINEAR = (
     *(ops.GatherOp, ops.ViewOrCopyOp, ops.ListOp, ops.GetOp, ops.ConcatListOp),
 )
 BILINEAR = (ops.MulOp, ops.MatmulOp, ops.ConvOp)
-_LIST_USES = (
-    *(ops.GetOp, ops.SetOp, ops.AppendOp, ops.TruncateOp),
-    *(ops.LengthOp, ops.ConcatListOp, ops.FromListOp),
-)
-_HANDING_ON = (ops.LoopOp, ops.YieldOp, ReturnOp)
+_BY_ITEM = (ops.GetOp, ops.SetOp, ops.TruncateOp, ops.CallOp, ops.ListOp)
+# The attribute of the zeros that stand for a None from a `backward` method.
+NO_GRADIENT = "no_gradient"
 # The bit of a recursive function's arguments. A source has a higher one.
 PASSED = 1
 
@@ -47,18 +45,8 @@ def is_stopped(value: Node) -> bool:
     return isinstance(value, SSAValue) and ops.composite_name(value.owner) == "stop_gradient"
 
 
-def has_plain_calls(graph: Graph) -> bool:
-    """Whether floats pass between its functions only as arguments and results that are no lists."""
-    for op in graph.module.walk() if len(graph.functions) > 1 else ():
-        if isinstance(op, ops.CallOp):
-            passed = filter(holds_floats, [*op.operands, *op.results])
-            if op.callee.data == ENTRY or any(isinstance(it.type, ListType) for it in passed):
-                return False
-        elif isinstance(op, ops.WriteOp | ops.ScatterOp) and not graph.entry.is_ancestor(op):
-            is_own = is_allocated(viewed(op.target)[-1])
-            if holds_floats(op.target) and not is_own:
-                return False
-    return True
+def is_list(value: SSAValue) -> bool:
+    return isinstance(value.type, ListType)
 
 
 @dataclass
@@ -70,6 +58,8 @@ class Setting:
         absorbed: the bits that end at a value.
         probes: the operations at which to note the mask of some values.
         is_recorded: whether an operation passes masks on.
+        tracking: the bits that stand for `requires_grad`, and not for where a gradient goes.
+        itemised: lists whose items are to be followed, however they are used.
     """
 
     flow: Flow
@@ -77,50 +67,84 @@ class Setting:
     absorbed: dict[SSAValue, int] = field(default_factory=dict)
     probes: dict[Operation, Sequence[SSAValue]] = field(default_factory=dict)
     is_recorded: Callable[[Operation], bool] = lambda op: True
+    tracking: int = 0
+    itemised: Collection[SSAValue] = ()
 
     def __post_init__(self) -> None:
-        self.plain_list = cache(self._plain_list)
-        self._is_plain = cache(self._is_plain_list)
         self.owners = cache(self._owners)
         self.read_owners = cache(self._read_owners)
+        self.is_single = cache(self._is_single)
+        self.is_confused = cache(self._is_confused)
 
-    def _behind(self, nodes: Iterable[Node]) -> list[Node]:
+    def _behind(self, nodes: Iterable[Node]) -> list[SSAValue]:
         """The result of a `stop_gradient` owns its memory, as far as autograd knows."""
         flow = self.flow
         found = traverse(nodes, lambda it: () if is_stopped(it) else flow.sources.get(it, ()))
-        owners = (it for it in found if it in flow.origins or is_stopped(it))
-        return [it.value if isinstance(it, Given) else it for it in owners]
+        origins = (it for it in found if it in flow.origins or is_stopped(it))
+        owners = (it.value if isinstance(it, Given) else it for it in origins)
+        values = dict.fromkeys(it for it in owners if isinstance(it, SSAValue))
+        return [it for it in values if not isinstance(it.owner, ops.ViewOrCopyOp)]
 
-    def _owners(self, value: SSAValue) -> list[Node]:
+    def _owners(self, value: SSAValue) -> list[SSAValue]:
         """What made the memory that a write to the value may change."""
         return self._behind([self.flow.nodes[value]] if value in self.flow.nodes else [])
 
-    def _read_owners(self, value: SSAValue) -> list[Node]:
-        if isinstance(value.type, ListType) and value in self.flow.nodes:
+    def _read_owners(self, value: SSAValue) -> list[SSAValue]:
+        if is_list(value) and value in self.flow.nodes:
             return self._behind(self.flow.with_contents([self.flow.nodes[value]]))
         return self.owners(value)
 
-    def _plain_list(self, name: SSAValue) -> SSAValue | None:
-        """The first name of the list, if that is plain."""
-        first, *others = self.flow.lists.get(name) or [None]
-        return (
-            first if isinstance(first, SSAValue) and not others and self._is_plain(first) else None
+    def is_itemised(self, items: SSAValue) -> bool:
+        """Whether it is a list whose items are followed one by one."""
+        return is_list(items) and not self._itemised.isdisjoint(self.owners(items))
+
+    def is_given(self, items: SSAValue) -> bool:
+        """Whether it is an argument of the entry. Each item of such a list has its source."""
+        return isinstance(items.owner, Block) and items in self.flow.origins
+
+    @cached_property
+    def _itemised(self) -> set[SSAValue]:
+        names = [it for it in self.flow.nodes if is_list(it) and holds_floats(it)]
+        return {owner for it in names if self._needs_items(it) for owner in self.owners(it)}
+
+    def _needs_items(self, name: SSAValue) -> bool:
+        owners, found = self.owners(name), name.type
+        assert isinstance(found, ListType)
+        if len(owners) != 1 or not self.is_single(owners[0]) or name in self.itemised:
+            return True
+        return isinstance(found.item, ListType) or any(
+            isinstance(use.operation, _BY_ITEM)
+            or (isinstance(use.operation, ops.AppendOp) and use.index > 0)
+            for use in name.uses
         )
 
-    def _is_plain_list(self, first: SSAValue) -> bool:
-        made, flow = first.owner, self.flow
-        is_flat = isinstance(first.type, ListType) and not isinstance(first.type.item, ListType)
-        if not (is_flat and isinstance(made, ops.ListOp) and holds_floats(first)):
-            return False
-        names = [it for it in reachable([first], flow.targets) if isinstance(it, SSAValue)]
-        users = [use.operation for name in names for use in name.uses]
-        return (
-            any(isinstance(op, ops.GetOp) for op in users)
-            and all(isinstance(op, (*_LIST_USES, *_HANDING_ON)) for op in users)
-            and all(made.parent is not None and made.parent.is_ancestor(op) for op in users)
-            and all(flow.lists[name] == {first} for name in names)
-            and self.has_one_instance(first)
+    def is_certain(self, value: SSAValue, owner: SSAValue) -> bool:
+        """Whether the value has the memory that this owner of it has made last."""
+        if viewed(value)[-1] is owner:
+            return True
+        is_only = len(self.owners(value)) == 1 and is_list(value) == is_list(owner)
+        return is_only and self.is_single(owner)
+
+    def _is_confused(self, owner: SSAValue) -> bool:
+        """Whether only a run-time test can tell which tensors have this one's memory."""
+        if is_list(owner):
+            return self.is_itemised(owner)
+        for node in reachable([owner], self.flow.targets):
+            if not isinstance(node, SSAValue):
+                return True
+            owners = self.owners(node)
+            if owner in owners and not (self.is_certain(node, owner) and _are_near(node, owner)):
+                return True
+        return False
+
+    def _is_single(self, owner: SSAValue) -> bool:
+        """Whether no two tensors or lists that it has made are ever in use together."""
+        first = owner.owner if isinstance(owner.owner, Operation) else None
+        around = list(structure.ancestors(first)) if first else []
+        is_repeated = any(isinstance(op, ops.LoopOp) for op in around) or any(
+            isinstance(op, FuncOp) and op.sym_name.data != ENTRY for op in around
         )
+        return not is_repeated or self.has_one_instance(owner)
 
     def has_one_instance(self, owner: SSAValue) -> bool:
         """Whether nothing can hold what an earlier trip of a loop has made under this name."""
@@ -130,17 +154,30 @@ class Setting:
                 return False
             if isinstance(node.owner, Block) and node.owner.is_ancestor(owner.owner):
                 return False
+            if isinstance(node.owner, ops.CallOp):
+                return False
         return True
+
+
+def _are_near(first: SSAValue, second: SSAValue) -> bool:
+    """Whether they are in one function."""
+
+    def function_of(value: SSAValue) -> Operation:
+        op = value.owner.parent_op()
+        assert op is not None
+        return [op, *structure.ancestors(op)][-2]
+
+    return function_of(first) is function_of(second)
 
 
 class Walk(Generic[M]):
     """Takes masks through the operations in order. A subclass says what a mask is."""
 
-    def __init__(self, setting: Setting, nothing: M, *, follows_calls: bool) -> None:
-        self.setting, self.nothing, self.follows_calls = setting, nothing, follows_calls
+    def __init__(self, setting: Setting, nothing: M) -> None:
+        self.setting, self.nothing = setting, nothing
         self.values: dict[SSAValue, M] = {}
         # What writes have brought to the memory of each owner.
-        self.memory: dict[Node, M] = {}
+        self.memory: dict[SSAValue, M] = {}
         self.probed: dict[Operation, M] = {}
 
     def union(self, first: M, second: M, at: Operation) -> M:
@@ -159,15 +196,28 @@ class Walk(Generic[M]):
     def loop(self, op: ops.LoopOp) -> list[M]:
         raise NotImplementedError
 
-    def call(self, op: ops.CallOp, masks: Sequence[M]) -> list[M]:
-        """The masks of the results, if the walk `follows_calls`."""
+    def call(self, op: ops.CallOp) -> list[M]:
         raise NotImplementedError
 
-    def change_items(self, op: Operation, items: SSAValue, masks: Sequence[M]) -> None:
-        """Follow the making or a change of a plain list, which stores these masks."""
+    def change_items(self, op: Operation, masks: Mapping[int, M]) -> None:
+        """Follow the making or a change of an itemised list, by the positions of what it stores."""
         raise NotImplementedError
 
-    def item(self, op: ops.GetOp, items: SSAValue) -> M:
+    def item(self, op: ops.GetOp) -> M:
+        raise NotImplementedError
+
+    def all_items(self, items: SSAValue, at: Operation) -> M:
+        """The mask of all that an itemised list holds."""
+        raise NotImplementedError
+
+    def written(self, value: SSAValue, at: Operation) -> M:
+        """What writes have brought to the value's memory."""
+        raise NotImplementedError
+
+    def write(self, target: SSAValue, mask: M, at: Operation) -> None:
+        raise NotImplementedError
+
+    def only(self, mask: M, bits: int, at: Operation) -> M:
         raise NotImplementedError
 
     def union_of(self, masks: Iterable[M], at: Operation) -> M:
@@ -177,17 +227,22 @@ class Walk(Generic[M]):
         return self.values.get(value, self.nothing)
 
     def read(self, value: SSAValue, at: Operation) -> M:
-        if not self.memory or not holds_floats(value):
-            return self.own(value)
-        owners = self.setting.read_owners(value)
-        written = [self.memory[it] for it in owners if it in self.memory]
-        return self.union_of([self.own(value), *written], at)
+        if not holds_floats(value):
+            return self.nothing
+        is_itemised = self.setting.is_itemised(value)
+        found = self.all_items(value, at) if is_itemised else self.nothing
+        return self.union_of([self.own(value), found, self.written(value, at)], at)
+
+    def handed(self, value: SSAValue, at: Operation) -> M:
+        """The mask that goes with the value to another name."""
+        return self.own(value) if is_list(value) else self.read(value, at)
 
     def define(self, values: Sequence[SSAValue], masks: Sequence[M], before: Operation) -> None:
         sources, absorbed = self.setting.sources, self.setting.absorbed
         for value, mask in zip(values, masks, strict=True):
             if holds_floats(value):
-                bits = sources.get(value, 0), absorbed.get(value, 0)
+                is_given = self.setting.is_itemised(value) and self.setting.is_given(value)
+                bits = 0 if is_given else sources.get(value, 0), absorbed.get(value, 0)
                 self.values[value] = self.started(mask, *bits, before) if any(bits) else mask
                 if value in self.memory and self.setting.has_one_instance(value):
                     self.memory[value] = self.nothing
@@ -199,50 +254,49 @@ class Walk(Generic[M]):
         for op, following in zip(body, [*body[1:], end], strict=False):
             results = list(op.results)
             self.define(results, self._results_of(op) or [self.nothing] * len(results), following)
-        return [self.own(value) for value in end.operands]
-
-    def _note_items(self, op: ops.ListOp | ops.ListWriteOp) -> None:
-        name = op.result if isinstance(op, ops.ListOp) else op.operands[0]
-        if items := self.setting.plain_list(name):
-            stored = (it for it in op.operands if it is not name and holds_floats(it))
-            self.change_items(op, items, [self.read(it, op) for it in stored])
+        return [self.handed(value, end) for value in end.operands]
 
     def _results_of(self, op: Operation) -> list[M] | None:
-        if isinstance(op, ops.ListOp | ops.ListWriteOp):
-            self._note_items(op)
-        if op in self.setting.probes:
-            self.probed[op] = self._read_all(self.setting.probes[op], op)
+        setting = self.setting
+        if op in setting.probes:
+            self.probed[op] = self._read_all(setting.probes[op], op)
         elif isinstance(op, ops.IfOp):
             return self.branch(op)
         elif isinstance(op, ops.LoopOp):
             return self.loop(op)
         elif isinstance(op, ops.ForkOp):
             return self.block(op.body.block, [])
+        elif isinstance(op, ops.CallOp):
+            return self.call(op)
         elif isinstance(op, ops.ViewOp):
             return [self.own(op.source)]
+        elif isinstance(op, ops.ListOp | ops.ListWriteOp) and setting.is_itemised(list_of(op)):
+            stored = [(at, it) for at, it in enumerate(op.operands) if not is_list(it)]
+            self.change_items(op, {at: self.read(it, op) for at, it in stored if holds_floats(it)})
         elif isinstance(op, ops.ListWriteOp) or getattr(op, "WRITES", False):
-            if isinstance(op, ops.ListWriteOp) or self.setting.is_recorded(op):
-                self._store(op.operands[0], self._read_all(op.operands[1:], op), op)
+            is_passed = isinstance(op, ops.ListWriteOp) or setting.is_recorded(op)
+            if is_passed and (mask := self._read_all(op.operands[1:], op)) != self.nothing:
+                self.write(op.operands[0], mask, op)
         elif isinstance(op, ops.CustomGradientOp):
-            memory = dict(self.memory)
-            self.block(op.backward.block, [])
-            self.memory = memory
-            return self._computed(op, op.inputs())
-        elif isinstance(op, ops.GetOp) and (items := self.setting.plain_list(op.source)):
-            return [
-                self.started(self.item(op, items), self.setting.sources.get(op.source, 0), 0, op)
-            ]
-        elif isinstance(op, ops.CallOp) and self.follows_calls:
-            return self.call(op, [self.read(value, op) for value in op.operands])
-        elif isinstance(op, ops.CallOp):
-            mask = self.computed(op, [self.read(value, op) for value in op.operands])
-            for argument in op.arguments:
-                if isinstance(argument.type, ListType):
-                    self._store(argument, mask, op)
-            return [mask] * len(op.results)
+            return self._custom(op)
+        elif isinstance(op, ops.GetOp) and setting.is_itemised(op.source):
+            item = self.nothing if is_list(op.result) else self.item(op)
+            return [self.union(self.own(op.source), item, op)]
         elif any(map(holds_floats, op.results)) and not is_stopped(op.results[0]):
             return self._computed(op, op.operands)
         return None
+
+    def _custom(self, op: ops.CustomGradientOp) -> list[M] | None:
+        memory = dict(self.memory)
+        self.block(op.backward.block, [])
+        self.memory = memory
+        if not self.setting.is_recorded(op):
+            return None
+        masks = [self.read(value, op) for value in op.inputs()]
+        for at, gradient in enumerate(ops.yielded(op.backward)):
+            if NO_GRADIENT in getattr(gradient.owner, "attributes", ()):
+                masks[at] = self.only(masks[at], self.setting.tracking, op)
+        return [self.computed(op, masks)] * len(op.results)
 
     def _computed(self, op: Operation, operands: Sequence[SSAValue]) -> list[M] | None:
         if not isinstance(op, ops.ListOp | ops.GetOp) and not self.setting.is_recorded(op):
@@ -252,9 +306,9 @@ class Walk(Generic[M]):
     def _read_all(self, values: Sequence[SSAValue], at: Operation) -> M:
         return self.union_of([self.read(value, at) for value in values], at)
 
-    def _store(self, target: SSAValue, mask: M, at: Operation) -> None:
-        for owner in self.setting.owners(target) if mask != self.nothing else ():
-            self.memory[owner] = self.union(self.memory.get(owner, self.nothing), mask, at)
+
+def list_of(op: ops.ListOp | ops.ListWriteOp) -> SSAValue:
+    return op.result if isinstance(op, ops.ListOp) else op.target
 
 
 class Reach(NamedTuple):
@@ -273,28 +327,81 @@ class StaticWalk(Walk[Reach]):
     """Finds what is known when compiling."""
 
     def __init__(self, setting: Setting, graph: Graph) -> None:
-        super().__init__(setting, Reach(), follows_calls=has_plain_calls(graph))
-        # For each plain list, what may be said of any of its items.
-        self.items: dict[SSAValue, Reach] = {}
+        super().__init__(setting, Reach())
+        # For the owner of each itemised list, what may be said of any of its items.
+        self.items: dict[SSAValue, Reach] = {
+            it: Reach(bits, bits) for it in graph.inputs if (bits := setting.sources.get(it, 0))
+        }
         # For each loop, all that the memory may hold after it.
-        self.after_loops: dict[Operation, Mapping[Node, Reach]] = {}
+        self.after_loops: dict[Operation, Mapping[SSAValue, Reach]] = {}
+        # For each owner, all that is ever written to it.
+        self.ever_written: dict[SSAValue, int] = {}
         # All that calls have been given.
         self.passed = 0
+        self._inner = [it for it in graph.functions.values() if it is not graph.entry]
         self.block(graph.block, [self.nothing] * len(graph.inputs))
         given = Reach(0, self.passed | PASSED, self.passed) if self.passed else self.nothing
-        for function in graph.functions.values():
-            if function is not graph.entry:
-                self.block(function.body.block, [given] * len(function.body.block.args))
+        for function in self._inner:
+            self.block(function.body.block, [given] * len(function.body.block.args))
 
-    def call(self, op: ops.CallOp, masks: Sequence[Reach]) -> list[Reach]:
-        return [self.computed(op, masks)._replace(always=0)] * len(op.results)
+    def call(self, op: ops.CallOp) -> list[Reach]:
+        """Any of the arguments may reach each result, and all that the callees change."""
+        masks = [self.read(value, op) for value in op.operands]
+        mask = self.computed(op, masks)._replace(always=0)
+        for value in self._changed_by_calls if mask.maybe else ():
+            if self.setting.is_itemised(value):
+                self._add_item(value, mask)
+            else:
+                self.write(value, mask, op)
+        return [self.nothing if is_list(it) else mask for it in op.results]
 
-    def change_items(self, op: Operation, items: SSAValue, masks: Sequence[Reach]) -> None:
-        for mask in masks:
-            self.items[items] = mask.either(self.items.get(items, mask))
+    @cached_property
+    def _changed_by_calls(self) -> list[SSAValue]:
+        inner = [op for function in self._inner for op in function.walk()]
+        lists = [list_of(op) for op in inner if isinstance(op, ops.ListOp | ops.ListWriteOp)]
+        targets = [op.target for op in inner if isinstance(op, ops.WriteOp | ops.ScatterOp)]
+        return list(filter(holds_floats, [*lists, *targets]))
 
-    def item(self, op: ops.GetOp, items: SSAValue) -> Reach:
-        return self.items.get(items, self.nothing)
+    def change_items(self, op: Operation, masks: Mapping[int, Reach]) -> None:
+        assert isinstance(op, ops.ListOp | ops.ListWriteOp)
+        for mask in masks.values():
+            self._add_item(list_of(op), mask)
+
+    def _add_item(self, items: SSAValue, mask: Reach) -> None:
+        for owner in self.setting.owners(items):
+            self.items[owner] = mask.either(self._items_of(owner) or mask)
+
+    def _items_of(self, owner: SSAValue) -> Reach | None:
+        """None for a list that is empty so far."""
+        return self.items.get(owner, None if isinstance(owner.owner, ops.ListOp) else self.nothing)
+
+    def item(self, op: ops.GetOp) -> Reach:
+        found = list(filter(None, map(self._items_of, self.setting.owners(op.source))))
+        return reduce(Reach.either, found) if found else self.nothing
+
+    def all_items(self, items: SSAValue, at: Operation) -> Reach:
+        owners = filter(is_list, self.setting.read_owners(items))
+        found = list(filter(None, map(self._items_of, owners)))
+        mask = reduce(Reach.either, found) if found else self.nothing
+        # Only a list that has items can be joined.
+        return mask if isinstance(at, ops.ConcatListOp) else mask._replace(always=0)
+
+    def written(self, value: SSAValue, at: Operation) -> Reach:
+        found, setting = self.nothing, self.setting
+        for owner in setting.read_owners(value) if self.memory else ():
+            if (mask := self.memory.get(owner)) is not None:
+                is_certain = setting.is_certain(value, owner)
+                found = self.union(found, mask if is_certain else mask._replace(always=0), at)
+        return found
+
+    def write(self, target: SSAValue, mask: Reach, at: Operation) -> None:
+        for owner in self.setting.owners(target):
+            stored = mask if self.setting.is_certain(target, owner) else mask._replace(always=0)
+            self.memory[owner] = self.union(self.memory.get(owner, self.nothing), stored, at)
+            self.ever_written[owner] = self.ever_written.get(owner, 0) | mask.maybe
+
+    def only(self, mask: Reach, bits: int, at: Operation) -> Reach:
+        return Reach(*(it & bits for it in mask))
 
     def union(self, first: Reach, second: Reach, at: Operation) -> Reach:
         if not first.maybe or not second.maybe:
@@ -335,7 +442,7 @@ class StaticWalk(Walk[Reach]):
         ]
 
     def loop(self, op: ops.LoopOp) -> list[Reach]:
-        carried, entry = [self.own(value) for value in op.initial], self.memory
+        carried, entry = [self.handed(value, op) for value in op.initial], self.memory
         while True:
             self.memory, items = dict(entry), dict(self.items)
             yielded = self.block(op.body.block, [self.nothing, *carried])[1:]
@@ -351,7 +458,9 @@ class StaticWalk(Walk[Reach]):
         self.memory = dict(memory)
         return carried
 
-    def _either(self, first: dict[Node, Reach], second: dict[Node, Reach]) -> dict[Node, Reach]:
+    def _either(
+        self, first: dict[SSAValue, Reach], second: dict[SSAValue, Reach]
+    ) -> dict[SSAValue, Reach]:
         nothing = self.nothing
         return {it: first.get(it, nothing).either(second.get(it, nothing)) for it in first | second}
 

@@ -1,8 +1,9 @@
 """Which of a graph's inputs PyTorch would send each result's gradient to, and which it writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
@@ -178,25 +179,41 @@ class Paths:
                 self._sources[target].append(source)
         self._inputs = graph.inputs
         self.requests = [op for op in graph.module.walk() if isinstance(op, ops.RequestOp)]
+        self._after = cache(self._following)
 
-    def _varied(self, requests: Sequence[ops.RequestOp]) -> tuple[set[SSAValue], list[SSAValue]]:
-        edges, inputs = self._edges, [value for op in requests for value in op.inputs()]
+    def _following(self, inputs: tuple[SSAValue, ...]) -> set[SSAValue]:
+        edges = self._edges
         # Each function has its own operation for a weight.
         keys = {it.owner.key for it in inputs if isinstance(it.owner, ops.WeightOp)}
-        inputs += [
-            it for it in edges if isinstance(it.owner, ops.WeightOp) and it.owner.key in keys
-        ]
-        following = [it for value in inputs for it in edges[value]]
-        return set(traverse(following, edges.__getitem__)), inputs
+        named = [it for it in edges if isinstance(it.owner, ops.WeightOp) and it.owner.key in keys]
+        return set(traverse([*inputs, *named], edges.__getitem__))
 
-    def between(self, requests: Sequence[ops.RequestOp]) -> tuple[set[SSAValue], list[SSAValue]]:
-        """The values on the paths of these requests, and the inputs at which those start."""
-        after, inputs = self._varied(requests)
-        outputs = (value for op in requests for value in op.outputs())
-        return after.intersection(traverse(outputs, self._sources.__getitem__)), inputs
+    def after(self, inputs: Iterable[SSAValue]) -> set[SSAValue]:
+        """These values, and those that may depend on them."""
+        return self._after(tuple(inputs))
+
+    def before(self, outputs: Iterable[SSAValue], stops: Container[SSAValue] = ()) -> set[SSAValue]:
+        """These values, and those that they may depend on, as far back as the stops."""
+        return set(traverse(outputs, lambda it: () if it in stops else self._sources[it]))
+
+    def nearest(
+        self, outputs: Iterable[SSAValue], is_wanted: Callable[[SSAValue], bool]
+    ) -> list[SSAValue]:
+        """The first wanted value on each way back from the outputs."""
+        found = traverse(outputs, lambda it: () if is_wanted(it) else self._sources[it])
+        return list(filter(is_wanted, found))
+
+    def between(self, inputs: Sequence[SSAValue], outputs: Iterable[SSAValue]) -> set[SSAValue]:
+        """The values on the paths from the inputs to the outputs. An input must be written."""
+        following = [it for value in self.after(inputs) for it in self._edges[value]]
+        return self.before(outputs).intersection(following)
+
+    def _request_inputs(self) -> list[SSAValue]:
+        return [value for op in self.requests for value in op.inputs()]
 
     def operations(self) -> set[Operation]:
-        between, inputs = self.between(self.requests)
+        inputs = self._request_inputs()
+        between = self.between(inputs, (value for op in self.requests for value in op.outputs()))
         found = {value.owner for value in between if isinstance(value.owner, Operation)}
         between.update(inputs)
         return found | {op for op in self.writes if op.operands[1] in between}
@@ -204,15 +221,14 @@ class Paths:
     def written_inputs(self) -> tuple[int, ...]:
         """The graph's inputs with a write that a derivative may have to follow into another."""
         given = [it for it in self._inputs if holds_floats(it)]
-        stores = [(it, roots) for it, roots in self._stores if not roots.isdisjoint(given)]
-        if not stores or len(given) < 2:
+        stored = {op.operands[1] for op in self.writes}
+        stores = [it for it in self._stores if it[0] in stored and not it[1].isdisjoint(given)]
+        if not stores or (len(given) < 2 and not isinstance(given[0].type, ListType)):
             return ()
-        after, inputs = self._varied(self.requests)
-        after.update(inputs)
+        after = self.after(inputs := self._request_inputs())
         is_given = not set(inputs).isdisjoint(given)
         written = {root for it, roots in stores if is_given or it in after for root in roots}
-        tensors = (it for it in given if not isinstance(it.type, ListType) and it in written)
-        return tuple(self._inputs.index(it) for it in tensors)
+        return tuple(self._inputs.index(it) for it in given if it in written)
 
 
 def _view_bases(

@@ -15,6 +15,10 @@ from xdsl.irdl import irdl_op_definition, prop_def, region_def, var_operand_def,
 
 from tensorscript.ir.ops.base import Aliasing, EffectOp, require, require_compatible
 from tensorscript.ir.ops.control import yielded
+from tensorscript.ir.types import BOOL
+
+# The attribute of an operation whose result a backward pass computes again, and does not keep.
+RECOMPUTED = "recomputed"
 
 
 class DerivativeOp(EffectOp):
@@ -81,8 +85,8 @@ class CustomGradientOp(DerivativeOp):
     """Gives the memory of its outputs, under names whose gradient `backward` takes to its inputs.
 
     No gradient reaches the outputs themselves. The region runs only in a backward pass. Its
-    arguments are the results and then a cotangent of each, and it yields a gradient of each input.
-    It may use any value that is defined before the operation.
+    arguments are the results, a cotangent of each, and whether each has got one rather than zeros.
+    It yields a gradient of each input, and may use any value that is defined before the operation.
     """
 
     name = "ts.custom_gradient"
@@ -91,5 +95,6 @@ class CustomGradientOp(DerivativeOp):
 
     def verify_(self) -> None:
         require_compatible(self.outputs(), self.result_types, "output")
-        require_compatible(self.backward.block.args, [*self.result_types] * 2, "argument")
+        types = [*self.result_types] * 2 + [BOOL] * len(self.results)
+        require_compatible(self.backward.block.args, types, "argument")
         require_compatible(yielded(self.backward), [it.type for it in self.inputs()], "yield")

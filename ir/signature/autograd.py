@@ -14,6 +14,14 @@ from typing import Any
 from tensorscript.ir.errors import Error
 
 WEIGHTS = 1
+MODIFIED = (
+    "one of the variables needed for gradient computation has been modified by an inplace "
+    "operation, or through `.data`. Write to a `clone()` of it, or after the backward pass"
+)
+FREED = (
+    "Trying to backward through the graph a second time. Specify retain_graph=True if you need "
+    "to backward through the graph a second time"
+)
 # The tensors that require gradients, which Python callbacks have given to the call in progress.
 _FROM_PYTHON: ContextVar[list[Any]] = ContextVar("from_python")
 
@@ -91,8 +99,9 @@ def take_grad(found: dict[str, Any], state: dict[str, Any], cell: str) -> None:
 
 
 def make_leaf(gradient: Any, tensor: Any) -> None:
-    if hasattr(tensor, "requires_grad"):
-        tensor.requires_grad_().grad = gradient
+    """In place of its `grad` there may be a bool, which says whether it is a leaf at all."""
+    if hasattr(tensor, "requires_grad") and gradient is not False:
+        tensor.requires_grad_().grad = None if gradient is True else gradient
 
 
 def is_switched_off() -> bool:

@@ -9,6 +9,7 @@ Positions are those of flat values: `inputs` among the arguments, the state and 
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,12 +17,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tensorscript.ir.objects import generator_loans
-from tensorscript.ir.signature.autograd import GradientError
+from tensorscript.ir.signature.autograd import FREED, MODIFIED, GradientError
+from tensorscript.ir.signature.fingerprints import Watch
+from tensorscript.ir.signature.reached import count_of_masks, reached_inputs
 from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
+
+# After so many calls with no backward pass at all, a program is taken to be for inference.
+_PATIENCE = 16
 
 
 class Selection(NamedTuple):
@@ -36,7 +43,7 @@ class Passes:
     """The code for one selection.
 
     Attributes:
-        forward: gives the results, whether the outputs depend on each input, and the tape.
+        forward: gives the results, the masks of `reached.py`, and the tape.
         backward: takes the inputs at `kept`, the tape and the cotangents, and gives the gradients.
     """
 
@@ -55,7 +62,7 @@ class Source(Protocol):
     def gradients(self, selection: Selection) -> tuple[Run, "Source"]:
         """One function of the inputs and the cotangents, with the source of its own derivatives.
 
-        It gives whether the outputs depend on each input, and then the gradients.
+        It gives the masks of `reached.py`, and then the gradients.
         """
 
 
@@ -78,6 +85,7 @@ class Differentiator:
         self._higher: dict[Selection, tuple[Run, Differentiator]] = {}
         # By the inputs that need gradients, the passes that the last `backward` used.
         self.likely: dict[tuple[int, ...], Passes] = {}
+        self.calls = 0
 
     def through(self, wrap: Callable[[Source], Source]) -> "Differentiator":
         return Differentiator(lambda: wrap(self._source()), self.check)
@@ -111,6 +119,8 @@ def items_of(leaves: Sequence[Any]) -> Iterator[Any]:
 
 
 def _is_tracked(tensor: Any) -> bool:
+    if isinstance(tensor, list):
+        return any(map(_is_tracked, tensor))
     return tensor is not None and tensor.requires_grad
 
 
@@ -121,6 +131,30 @@ def _beside(gradient: Any, tensor: Any) -> Any:
 
 def _copy(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
+
+
+def _overlapping(arrays: Sequence[Any], lent: Sequence[Any]) -> set[int]:
+    """The positions of the arrays that share memory with another, or with one that is lent."""
+    found = {
+        at
+        for at, array in enumerate(arrays if lent else ())
+        if any(it is not array and np.may_share_memory(array, it) for it in lent)
+    }
+    if len(arrays) < 2:
+        return found
+    started: list[tuple[int, int]] = []
+    for (start, end), at in sorted((byte_bounds(it), at) for at, it in enumerate(arrays)):
+        started = [pair for pair in started if pair[0] > start]
+        shared = [it for _, it in started if np.shares_memory(arrays[it], arrays[at])]
+        found.update([at, *shared] if shared else ())
+        started.append((end, at))
+    return found
+
+
+def _where(flags: Any, gradient: Any, convert: Callable[[Any], Any]) -> Any:
+    """An input's gradient, with None where no cotangent has got to. See `reached_inputs`."""
+    each_flag = iter(flags) if isinstance(flags, list) else itertools.repeat(flags)
+    return each(lambda it: convert(it) if next(each_flag) else None, gradient)
 
 
 class Recording:
@@ -139,15 +173,15 @@ class Recording:
     ) -> None:
         self._differentiator, self._effects = differentiator, effects
         self._leaves, self._tensors, self._fixed = list(leaves), list(tensors), fixed
-        self._inputs = tuple(
-            at for at, it in enumerate(tensors) if any(map(_is_tracked, items_of([it])))
-        )
+        self._inputs = tuple([at for at, it in enumerate(tensors) if _is_tracked(it)])
         self._passes = None if effects.prints else differentiator.likely.get(self._inputs)
-        # The inputs as they were, and the version of each tensor that may still change.
+        # The inputs as they were.
         self._first: list[Any] = []
         self._first_tensors: list[Any] = []
-        self._input_versions: list[tuple[Any, int]] = []
-        self._output_versions: list[tuple[Any, int]] = []
+        # Each tensor that the caller may change, its array, its position, and if it was copied.
+        self._given: list[tuple[Any, Any, int, bool]] = []
+        self._watch = Watch(())
+        self._results: Sequence[Any] = ()
         self._tape: Sequence[Any] = ()
         self._generators: generator_loans.States = {}
         self._count = 0
@@ -158,43 +192,41 @@ class Recording:
     def run(self, plain: Run, count: int, given: list[Any]) -> Sequence[Any]:
         """Make the call, which has `count` results. `plain` takes the `given` inputs."""
         self._count = count
-        self._keep_inputs()
+        for at, (leaf, tensor) in enumerate(zip(self._leaves, self._tensors, strict=True)):
+            first, kept = self._kept(at, leaf, tensor)
+            self._first.append(first)
+            self._first_tensors.append(kept)
         if self._effects.draws:
             self._generators = generator_loans.global_states()
         if self._passes is None:
             return plain(given)
         found = self._passes.forward(self._leaves)
-        self._tape = found[count:]
-        return found[:count]
+        self._results, self._tape = found[:count], found[count:]
+        return self._results
 
-    def _keep_inputs(self) -> None:
-        for at, (leaf, tensors) in enumerate(zip(self._leaves, self._tensors, strict=True)):
-            kept = each(functools.partial(self._kept_tensor, at), tensors)
-            self._first_tensors.append(kept)
-            self._first.append(each(functools.partial(self._kept_leaf, at), leaf, tensors, kept))
-
-    def _kept_tensor(self, position: int, tensor: Any) -> Any:
+    def _kept(self, position: int, leaf: Any, tensor: Any) -> tuple[Any, Any]:
+        """An input and its tensor, as a backward pass can have them."""
+        if isinstance(leaf, list):
+            pairs = [self._kept(position, *pair) for pair in zip(leaf, tensor, strict=True)]
+            return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        is_written = position in self._effects.written
         if tensor is None:
-            return None
+            return _copy(leaf) if position < self._fixed or is_written else leaf, None
         # With no tape, this needs more of the arguments than PyTorch would have kept.
-        is_needed = position < self._fixed and self._passes is None
-        is_variable = not (tensor.requires_grad and tensor.is_leaf)
-        if position in self._effects.written or (is_needed and is_variable):
-            return tensor.clone()
-        self._input_versions.append((tensor, tensor._version))
-        return tensor
-
-    def _kept_leaf(self, position: int, leaf: Any, given: Any, kept: Any) -> Any:
-        if given is not None:
-            return leaf if kept is given else memory_of(kept)
-        return _copy(leaf) if position < self._fixed or position in self._effects.written else leaf
+        is_needed = self._passes is None and position < self._fixed
+        is_copied = is_needed and not (tensor.requires_grad and tensor.is_leaf)
+        if not is_written:
+            self._given.append((tensor, leaf, position, is_copied))
+        if is_written or is_copied:
+            return memory_of(copy := tensor.clone()), copy
+        return leaf, tensor
 
     def attach(self, outputs: dict[int, Any], lent: Sequence[Any] = ()) -> dict[int, Any]:
         """Make the node, and give a tensor for each array that is wanted, by the array's id.
 
         `outputs` has a flat value and whether each of its items is wanted, by position. An array
         gets its cotangent at the first place that has it. PyTorch will refuse a write to one that
-        shows the memory of a `lent` array, since it could not follow that write.
+        shares memory with another or with a `lent` array, since it could not follow that write.
         """
         arrays: dict[int, Any] = {}
 
@@ -207,20 +239,22 @@ class Recording:
             return len(arrays) - 1 if is_new else None, array.shape, array.dtype
 
         self._outputs = {at: each(numbered, *pair) for at, pair in outputs.items()}
-        sources = items_of([self._tensors[at] for at in self._inputs])
-        made = _node().apply(self, (list(arrays.values()), lent), *sources) if arrays else ()
-        self._output_versions = [(it.detach(), it._version) for it in made if self._passes]
+        sources, own = items_of([self._tensors[at] for at in self._inputs]), list(arrays.values())
+        made = _node().apply(self, (own, _overlapping(own, lent)), *sources) if own else ()
         self._leaves = self._tensors = []
+        differentiator = self._differentiator
+        differentiator.calls += 1
+        watched = [it[:2] for it in self._given]
+        watched += [(it.detach(), array) for it, array in zip(made, own, strict=True)]
+        is_trained = bool(differentiator.likely) or differentiator.calls <= _PATIENCE
+        self._watch = Watch(watched, is_thorough=is_trained)
         return dict(zip(arrays, made, strict=True))
 
     def backward(self, cotangents: Sequence[Any]) -> list[Any]:
         """The gradient of each item of the inputs that need one."""
         torch = sys.modules["torch"]
         if self._is_freed:
-            raise RuntimeError(
-                "Trying to backward through the graph a second time. Specify retain_graph=True "
-                "if you need to backward through the graph a second time."
-            )
+            raise RuntimeError(f"{FREED}.")
         self._differentiator.check()
 
         def given(slot: Any) -> Any:
@@ -230,12 +264,14 @@ class Recording:
         used = tuple(at for at, it in seeds.items() if any(x is not None for x in items_of([it])))
         compute = self._differentiable if torch.is_grad_enabled() else self._plain
         found = compute(Selection(self._inputs, used), seeds) if used else {}
-        nothing = functools.partial(each, lambda _: None)
-        gradients = [found[at] if at in found else nothing(self._first[at]) for at in self._inputs]
-        gradients = each(_beside, gradients, [self._first_tensors[at] for at in self._inputs])
+        gradients: list[Any] = []
+        for at in self._inputs:
+            tensors = self._first_tensors[at]
+            gradient = found[at] if at in found else each(lambda _: None, tensors)
+            gradients.append(each(_beside, gradient, tensors))
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._is_freed, self._tape = True, ()
-            self._first = self._first_tensors = self._input_versions = self._output_versions = []
+            self._is_freed, self._watch = True, Watch(())
+            self._first = self._first_tensors = self._given = self._results = self._tape = []
         return list(items_of(gradients))
 
     def _seed_arrays(self, outputs: Sequence[int], seeds: dict[int, Any]) -> list[Any]:
@@ -247,48 +283,69 @@ class Recording:
         return [each(array, self._outputs[at], seeds[at]) for at in outputs]
 
     def _plain(self, selection: Selection, seeds: dict[int, Any]) -> dict[int, Any]:
-        passes = self._differentiator.passes(selection)
-        if passes is not self._passes or self._is_tape_changed():
-            with self._as_at_first() as leaves:
-                self._passes, self._tape = passes, passes.forward(leaves)[self._count :]
-            self._output_versions = []
+        passes = self._ready(selection)
         inputs, outputs = passes.selection
-        reached, tape = self._tape[: len(inputs)], self._tape[len(inputs) :]
+        count = count_of_masks(len(inputs), len(outputs))
+        reached = reached_inputs(self._tape[:count], len(inputs), [seeds[at] for at in outputs])
         kept = [self._first[at] for at in passes.kept]
-        found = passes.backward([*kept, *tape, *self._seed_arrays(outputs, seeds)])
-        convert = functools.partial(each, functools.partial(tensor_of, sys.modules["torch"]))
+        found = passes.backward([*kept, *self._tape[count:], *self._seed_arrays(outputs, seeds)])
+        convert = functools.partial(tensor_of, sys.modules["torch"])
         rows = zip(inputs, found, reached, strict=True)
-        return {at: convert(it) for at, it, is_reached in rows if is_reached and at in self._inputs}
+        return {at: _where(flags, it, convert) for at, it, flags in rows if flags}
+
+    def _ready(self, selection: Selection) -> Passes:
+        """The passes, with a tape for them that the caller has not changed."""
+        passes, changed = self._differentiator.passes(selection), self._watch.changed()
+        if passes is not self._passes:
+            with self._as_at_first(changed) as leaves:
+                found = passes.forward(leaves)
+            self._passes, self._results, self._tape = passes, found[: self._count], found[self._count :]
+        if changed and self._is_needed(changed, passes):
+            raise GradientError(f"{MODIFIED}.")
+        return passes
+
+    def _is_needed(self, changed: Sequence[int], passes: Passes) -> bool:
+        """Whether the backward pass reads one of these watched tensors."""
+        given = [self._given[at] for at in changed if at < len(self._given)]
+        if any(position in passes.kept for _, _, position, _ in given):
+            return True
+        arrays = [array for _, array, _, _ in given]
+        for at in filter(self._count.__gt__, self._outputs):
+            pairs = zip(items_of([self._outputs[at]]), items_of([self._results[at]]), strict=False)
+            numbered = ((slot[0], array) for slot, array in pairs if slot and slot[0] is not None)
+            arrays += [array for number, array in numbered if number + len(self._given) in changed]
+        read = (it for it in items_of(self._tape) if isinstance(it, np.ndarray))
+        return any(np.may_share_memory(array, it) for it in read for array in arrays)
 
     def _differentiable(self, selection: Selection, seeds: dict[int, Any]) -> dict[int, Any]:
         """The gradients as the results of another recorded call, for `create_graph=True`."""
+        if changed := self._watch.changed():
+            self._ready(selection)
         run, differentiator = self._differentiator.higher(selection)
-        count, given = len(selection.inputs), [seeds[at] for at in selection.outputs]
-        with self._as_at_first() as first:
-            leaves = [*first, *self._seed_arrays(selection.outputs, seeds)]
+        inputs, outputs = selection
+        count, given = count_of_masks(len(inputs), len(outputs)), [seeds[at] for at in outputs]
+        with self._as_at_first(changed) as first:
+            leaves = [*first, *self._seed_arrays(outputs, seeds)]
             tensors = [*self._first_tensors, *given]
             inner = Recording(differentiator, self._effects, leaves, tensors, 0)
-            found = inner.run(run, 2 * count, leaves)
-        chosen = {at: found[at] for at in range(count, 2 * count) if found[at - count]}
-        made = inner.attach({at: (it, each(lambda _: True, it)) for at, it in chosen.items()})
-        convert = functools.partial(each, lambda array: made[id(array)])
-        return {selection.inputs[at - count]: convert(it) for at, it in chosen.items()}
-
-    def _is_tape_changed(self) -> bool:
-        assert self._passes is not None
-        versions = (*self._input_versions, *self._output_versions)
-        changed = [memory_of(it) for it, version in versions if it._version != version]
-        read = [*self._tape, *(self._first[at] for at in self._passes.kept)] if changed else []
-        arrays = (it for it in items_of(read) if isinstance(it, np.ndarray))
-        return any(np.may_share_memory(array, it) for array in arrays for it in changed)
+            found = inner.run(run, count + len(inputs), leaves)
+        flags = reached_inputs(found[:count], len(inputs), given)
+        chosen = {at: it for at, it in enumerate(flags, count) if it}
+        wanted = {at: (found[at], _where(it, found[at], lambda _: True)) for at, it in chosen.items()}
+        made = inner.attach(wanted)
+        return {
+            inputs[at - count]: _where(it, found[at], lambda array: made[id(array)])
+            for at, it in chosen.items()
+        }
 
     @contextmanager
-    def _as_at_first(self) -> Iterator[list[Any]]:
+    def _as_at_first(self, changed: Sequence[int]) -> Iterator[list[Any]]:
         """A context for running the call again. It gives inputs that may be written."""
-        if any(tensor._version != version for tensor, version in self._input_versions):
+        if any(at < len(self._given) and not self._given[at][3] for at in changed):
             raise GradientError(
-                "one of the variables needed for gradient computation has been modified by an "
-                "inplace operation: an argument or a weight of a compiled call has changed since."
+                "an argument or a weight of a compiled call has been modified by an inplace "
+                "operation, or through `.data`, and this backward pass has to run the call again. "
+                "Write to a `clone()` of it, or after the backward pass."
             )
         written = self._effects.written
         with generator_loans.rewinding(self._generators) if self._generators else nullcontext():
@@ -308,11 +365,10 @@ def _node() -> Any:
     def forward(context: Any, recording: Recording, arrays: Any, *sources: Any) -> Any:
         context.recording = recording
         context.set_materialize_grads(False)
-        own, lent = arrays
+        own, shared = arrays
         made = [tensor_of(torch, array) for array in own]
-        for at, array in enumerate(own if lent else ()):
-            if any(it is not array and np.may_share_memory(array, it) for it in lent):
-                made[at] = made[at].view_as(made[at])
+        for at in shared:
+            made[at] = made[at].view_as(made[at])
         return tuple(made)
 
     def backward(context: Any, *cotangents: Any) -> Any:

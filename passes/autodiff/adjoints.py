@@ -175,6 +175,14 @@ class Adjoints:
                 return Cotangent(found.term.typed(value.type), found.doubts)
         return Cotangent(self.accumulator(value), OF_A_PATH if found is None else found.doubts)
 
+    def is_reached(self, value: SSAValue) -> bool:
+        """Whether the backward pass may have brought the value a gradient so far."""
+        if value not in self.activity.active:
+            return False
+        root = self.activity.root(value)
+        names = (*self.activity.views_of(value), root)
+        return not self.is_here(root) or any(it in self._sums for it in names)
+
     def is_here(self, root: SSAValue) -> bool:
         """Whether only the present block knows its gradient, so that it can be taken."""
         return root not in self.activity.shared and self._depth(root) == len(self._frames) - 1

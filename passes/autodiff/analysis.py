@@ -17,6 +17,7 @@ from tensorscript.passes.autodiff.activity import Activity, is_group, is_list
 from tensorscript.passes.autodiff.expressions import placeholder
 from tensorscript.passes.autodiff.history import History, function_of
 from tensorscript.passes.autodiff.preparation import is_received
+from tensorscript.passes.autodiff.stretched import refuse_handed_writes, separate_written_views
 from tensorscript.passes.rewriter import Rewriter, is_undefined
 
 
@@ -28,12 +29,15 @@ def analyse(
     `end` takes the inputs and the outputs as operands, so that they follow each replacement.
     """
     places = [end.operands.index(value) for value in (*inputs, *outputs)]
-    has_own_functions = False
+    has_own_functions = has_checks = False
     while True:
         values = [end.operands[at] for at in places]
         history = History(end, values[: len(inputs)])
         activity = Activity(history.operations, values[: len(inputs)], values[len(inputs) :])
-        if _open_up(graph, activity):
+        if _open_up(graph, activity) or separate_written_views(activity):
+            continue
+        if not has_checks and refuse_handed_writes(graph, activity):
+            has_checks = True
             continue
         if has_own_functions or not activity.functions():
             _require_one_trip(history, activity)

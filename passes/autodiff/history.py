@@ -10,6 +10,7 @@ from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.origins import is_allocated, viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import after
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import TensorType, innermost_type
@@ -58,15 +59,6 @@ class History:
     def is_repeated(self) -> bool:
         """Whether `end` may run several times after one run of the first operations."""
         return any(isinstance(op, ops.LoopOp) for op in self.entered)
-
-
-def after(value: SSAValue) -> Builder:
-    """A builder that inserts just after the value's definition."""
-    if isinstance(value.owner, Block):
-        return Builder.before(structure.first_op(value.owner))
-    build = Builder.before(value.owner)
-    build.anchor = value.owner.next_op
-    return build
 
 
 def loops_around(op: Operation) -> set[Operation]:

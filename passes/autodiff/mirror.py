@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.dependence import list_of
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.ops.lists import item_type
@@ -14,11 +15,8 @@ from tensorscript.ir.types import ListType
 from tensorscript.passes.autodiff.activity import Activity, is_list, source_of
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list, without_symbols
-from tensorscript.passes.autodiff.history import History, after
-
-
-def list_of(op: ops.ListOp | ops.ListWriteOp) -> SSAValue:
-    return op.result if isinstance(op, ops.ListOp) else op.target
+from tensorscript.ir.edit.companions import after
+from tensorscript.passes.autodiff.history import History
 
 
 class Mirror(ABC):

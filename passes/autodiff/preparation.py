@@ -15,7 +15,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.autodiff.activity import is_list
-from tensorscript.passes.autodiff.history import after
+from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.marks import VARIABLES, SealedOp, variable
 from tensorscript.passes.autodiff.rules import holds_floats
 from tensorscript.passes.canonical.canonicalize import Canonicalize
@@ -166,7 +166,7 @@ def _seal(op: ops.CustomGradientOp, number: int) -> Region:
 
 
 def _unseal(op: SealedOp, region: Region) -> None:
-    parameters = region.block.args[2 * len(op.results) :]
+    parameters = region.block.args[3 * len(op.results) :]
     kept = len(op.operands) - len(parameters)
     for parameter, value in zip(parameters, op.operands[kept:], strict=True):
         parameter.replace_all_uses_with(value)

@@ -7,6 +7,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.analysis import analyse, require_one_name
@@ -15,6 +16,7 @@ from tensorscript.passes.autodiff.forward import Tangents, copied
 from tensorscript.passes.autodiff.history import History
 from tensorscript.passes.autodiff.operands import lay_out_operands
 from tensorscript.passes.autodiff.reverse import BackwardPass
+from tensorscript.passes.autodiff.saved_tensors import checked_marks
 
 
 def expand_derivatives(graph: Graph) -> None:
@@ -23,7 +25,7 @@ def expand_derivatives(graph: Graph) -> None:
     The graph keeps its stops, its custom gradients and its weights, so it can be differentiated.
     """
     if preparation.requests_in(graph):
-        with preparation.protected_weights(graph):
+        with checked_marks(graph, is_inner=True), preparation.protected_weights(graph):
             _expand_all(graph)
         lay_out_operands(graph)
 
@@ -54,6 +56,8 @@ def _expand(
     if isinstance(request, ops.GradientOp):
         backward = BackwardPass(graph, history, activity)
         found = backward.run(request.outputs(), request.seeds(), request.inputs(), at_entry=False)
+        if any(RECOMPUTED in op.attributes for op in activity.positions):
+            backward.tape.recompute_dropped(backward.block)
         structure.move_before(list(backward.block.ops), request)
         values = [it.value for it in found]
     else:

@@ -7,6 +7,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.dependence import list_of
 from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
@@ -24,8 +25,9 @@ from tensorscript.passes.autodiff.doubts import (
     of_sum,
 )
 from tensorscript.passes.autodiff.expressions import Expr, Size, new_list, only_if, without_symbols
-from tensorscript.passes.autodiff.history import History, Overwrites, after
-from tensorscript.passes.autodiff.mirror import list_of
+from tensorscript.ir.edit.companions import after
+from tensorscript.passes.autodiff.history import History, Overwrites
+from tensorscript.passes.autodiff.saved_tensors import SavedCheckOp, check_saved
 from tensorscript.passes.autodiff.shadows import (
     Shadows,
     add_parts,
@@ -199,7 +201,10 @@ class _Sweep:
             self._build.location = op.location
             for value in self._last_writes.get(op, ()):
                 self._catch(value)
-            if self._activity.is_active(op) and op not in self._absorbed:
+            if isinstance(op, SavedCheckOp):
+                is_varied, request = self._activity.varied.__contains__, self._pass.history.end
+                check_saved(op, request, is_varied, self._adjoints.is_reached, self._build)
+            elif self._activity.is_active(op) and op not in self._absorbed:
                 self._operation(op)
             self._unbox(op)
 
@@ -282,7 +287,8 @@ class _Sweep:
         doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))
         cotangents = [total.value if total else None for total in totals]
         read = functools.cache(lambda value: self._as_it_was(value, op))
-        step = rules.Step(op, cotangents, wanted, read, not doubts)
+        doubtful = {at for at, total in enumerate(totals) if total and total.doubts}
+        step = rules.Step(op, cotangents, wanted, read, not doubts, doubtful)
         for position, part in enumerate(rules.pull_back(step)):
             if part is not None:
                 own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))

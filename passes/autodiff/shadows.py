@@ -18,7 +18,8 @@ from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.collecting import is_collected
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
-from tensorscript.passes.autodiff.history import History, Overwrites, after
+from tensorscript.ir.edit.companions import after
+from tensorscript.passes.autodiff.history import History, Overwrites
 from tensorscript.passes.autodiff.mirror import Mirror
 
 

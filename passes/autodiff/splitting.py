@@ -7,6 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import BlockArgument, Region, SSAValue
 
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph, plain_signature
@@ -19,6 +21,10 @@ from tensorscript.passes.autodiff.operands import lay_out_operands
 from tensorscript.passes.autodiff.packing import cross_joined, has_channels_last, is_worth_joining
 from tensorscript.passes.autodiff.requests import expand_derivatives
 from tensorscript.passes.autodiff.reverse import BackwardPass
+from tensorscript.passes.autodiff.saved_tensors import checked_marks, disarm
+
+
+_OWN_RULES = ("standardise", "magnitude", "norm_power")
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
     """
     graph = graph.copy()
     expand_derivatives(graph)
-    with preparation.protected_weights(graph):
+    with checked_marks(graph, is_inner=False), preparation.protected_weights(graph):
         backward = _backward_pass(graph, inputs, outputs, is_apart=True)
         block, kept = backward.block, _hand_over_tape(graph, backward)
         entry = FuncOp(ENTRY, ([], []), Region(block))
@@ -55,6 +61,7 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
         reverse.callbacks, reverse.is_trusted = graph.callbacks, graph.is_trusted
         _retype(graph)
         _retype(reverse)
+        disarm(reverse)
     with preparation.protected_weights(reverse):
         expand_derivatives(reverse)
     lay_out_operands(graph)
@@ -82,6 +89,8 @@ def _hand_over_tape(graph: Graph, backward: BackwardPass) -> tuple[int, ...]:
             if not backward.overwrites.is_constant(value):
                 return cross(copied(given))  # the next call would write it again
             return kept.setdefault(value.index, argument_for(value))
+        if value in backward.tape.results and _is_kept_only_here(value):
+            return cross(given.copy())
         if not backward.tape.is_constant(backward.tape.items.get(value, value)):
             return cross(given)
         if value in backward.tape.items and is_worth_joining(backward.tape.items[value]):
@@ -91,11 +100,18 @@ def _hand_over_tape(graph: Graph, backward: BackwardPass) -> tuple[int, ...]:
             return Expr(build, cross(given.move(1, -1).copy())).as_image().value
         return cross(given)
 
+    backward.tape.results = {viewed(it)[-1] for it in graph.outputs}
     backward.tape.restore(graph.block, block, load, {}, at_hand=graph.inputs)
     for items, argument in joined:
         cross_joined(items, argument, cross)
     structure.set_arguments(block, [*(kept[at] for at in sorted(kept)), *saved, *seeds])
     return tuple(sorted(kept))
+
+
+def _is_kept_only_here(value: SSAValue) -> bool:
+    """Whether its rule reads this result where PyTorch's does not, so the caller may write it."""
+    kinds = ops.DivOp | ops.PoolOp | ops.CopysignOp
+    return isinstance(value.owner, kinds) or ops.composite_name(value.owner) in _OWN_RULES
 
 
 def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
@@ -105,7 +121,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
     """
     graph = graph.copy()
     expand_derivatives(graph)
-    with preparation.protected_weights(graph):
+    with checked_marks(graph, is_inner=False), preparation.protected_weights(graph):
         block = _backward_pass(graph, inputs, outputs, is_apart=False).block
         for seed in block.args:
             seed.replace_all_uses_with(graph.block.insert_arg(seed.type, len(graph.block.args)))

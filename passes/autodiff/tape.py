@@ -11,12 +11,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import traverse
+from tensorscript.ir.analysis.origins import traverse, viewed
+from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.types import TensorType, dims_of
 from tensorscript.passes.autodiff.expressions import Expr, new_list, placeholder, without_symbols
-from tensorscript.passes.autodiff.history import Overwrites, after
+from tensorscript.ir.edit.companions import after
+from tensorscript.passes.autodiff.history import Overwrites
 from tensorscript.passes.autodiff.marks import VARIABLES
 
 # Saves a forward value, and gives it back where the builder is.
@@ -38,6 +40,8 @@ class Tape:
         self._overwrites = overwrites
         # The values that stand for their contents at one time, and not for their memory.
         self.copies: set[SSAValue] = set()
+        # What the caller gets, and may write. Only what is saved shows that it has.
+        self.results: set[SSAValue] = set()
         # For each loop's list, the value that it holds.
         self.items: dict[SSAValue, SSAValue] = {}
         # The lists of the recursive functions, each with the placeholders that stand for it.
@@ -137,6 +141,36 @@ class Tape:
     def is_constant(self, value: SSAValue) -> bool:
         return value in self.copies or self._overwrites.is_constant(value)
 
+    def is_dropped(self, value: SSAValue) -> bool:
+        """Whether the program has asked to compute it again, and that would give the same."""
+        op = maker = value.owner
+        if isinstance(op, ops.CompositeOp) and len(op.results) == 1:
+            maker = viewed(ops.yielded(op.body)[0])[-1].owner
+            maker = op if not ops.is_transient(op) else maker
+        if not isinstance(op, Operation) or RECOMPUTED not in getattr(maker, "attributes", ()):
+            return False
+        if value in self.results or len(op.results) > 1 or any(map(_is_ordered, op.walk())):
+            return False
+        return all(map(self.is_constant, [value, *op.operands, *structure.captured_by(op)]))
+
+    def recompute_dropped(self, backward: Block) -> None:
+        """Have a backward block that sees the forward values compute those again too."""
+        made: dict[SSAValue, SSAValue] = {}
+
+        def restored(value: SSAValue, build: Builder) -> SSAValue:
+            op = value.owner
+            if value not in made and isinstance(op, Operation) and not backward.is_ancestor(op):
+                if self.is_dropped(viewed(value)[-1]):
+                    used = *op.operands, *structure.captured_by(op)
+                    made[value] = _again(op, {it: restored(it, build) for it in used}, build)
+            return made.get(value, value)
+
+        for outer in list(backward.ops):
+            build = Builder.before(outer)
+            for op in outer.walk():
+                if not isinstance(op, ops.SizeOp):
+                    op.operands = [restored(it, build) for it in op.operands]
+
 
 class _Restoring:
     def __init__(
@@ -181,11 +215,11 @@ class _Restoring:
     def _is_free(self, value: SSAValue, depth: int) -> bool:
         """Whether the backward pass can have it, with no more on the tape."""
         is_there = not self._is_inside(value) or value in self._needed
-        return is_there or self._is_recomputed(value, depth)
+        return is_there or self._is_recomputed(value, depth) or self._tape.is_dropped(value)
 
     def _is_recomputed(self, value: SSAValue, depth: int) -> bool:
         op = value.owner
-        if not isinstance(op, Operation) or not depth:
+        if not isinstance(op, Operation) or not depth or value in self._tape.results:
             return False
         if not _is_renaming(op):
             if not isinstance(op, _CHEAP) or isinstance(op, _COSTLY):
@@ -198,10 +232,10 @@ class _Restoring:
         if value not in self._restored and self._is_inside(value):
             op = value.owner
             if isinstance(op, Operation) and (
-                _is_renaming(op) or self._is_recomputed(value, _DEPTH)
+                _is_renaming(op) or self._tape.is_dropped(value) or self._is_recomputed(value, _DEPTH)
             ):
-                operands = {operand: self._value(operand, build) for operand in op.operands}
-                self._restored[value] = build.insert(op.clone(operands)).results[0]
+                used = *op.operands, *structure.captured_by(op)
+                self._restored[value] = _again(op, {it: self._value(it, build) for it in used}, build)
             else:
                 self._restored[value] = self._saved(value, build)
         return self._restored.get(value, value)
@@ -215,6 +249,18 @@ class _Restoring:
         assert isinstance(found, TensorType)
         number = Expr(Builder.before(structure.terminator(self._forward)), value).item()
         return build.add(ops.FullOp, self._load(number.value, build), types=[found])[0]
+
+
+def _is_ordered(op: Operation) -> bool:
+    return getattr(op, "ORDERED", False) and not isinstance(op, ops.CheckOp)
+
+
+def _again(op: Operation, operands: dict[SSAValue, SSAValue], build: Builder) -> SSAValue:
+    clone = build.insert(op.clone(operands))
+    for inner in clone.walk():
+        # That also keeps it from being merged with the original.
+        inner.attributes.pop(RECOMPUTED, None)
+    return clone.results[0]
 
 
 def _is_renaming(op: Operation) -> bool:

@@ -66,7 +66,8 @@ def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...
     for op in graph.find_all(ops.PrintOp.name):
         structure.erase(op)
     add_dependence_outputs(graph, *selection)
-    outputs = [at if at < count else at + len(selection.inputs) for at in selection.outputs]
+    added = len(graph.outputs) - count
+    outputs = [at if at < count else at + added for at in selection.outputs]
     return graph, selection.inputs, outputs
 
 

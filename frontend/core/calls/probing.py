@@ -20,7 +20,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorscript.frontend.core.calls import stand_ins
+from tensorscript.frontend.core.calls import saving, stand_ins
 from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.control import tree
 from tensorscript.frontend.core.objects import containers
@@ -218,14 +218,12 @@ class _Probe:
 def _may_probe(
     function: object, implementation: Callable[..., Value], kwargs: dict[str, Value]
 ) -> bool:
-    """Whether it is a tensor library's function, which changes nothing but its arguments."""
+    """Whether it is a tensor library's function, which changes only arguments and generators."""
     overloads = getattr(implementation, "overloads", None)
     definition = overloads[0].function if overloads else implementation
-    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
     return (
         stands_in_for_tensors(definition.__module__)
         and family_of(definition).may_be_probed
-        and not _MAY_DRAW.search(name)
         and kwargs.keys().isdisjoint(("device", "pin_memory"))
     )
 
@@ -258,6 +256,10 @@ def call_implementations(
     stand_in = partial(stand_ins.call_implementations, name, implementations, args, kwargs)
     if not callable(function) or not _may_probe(function, implementations[0], kwargs):
         return stand_in()
+    noted = partial(saving.noting, function, args, kwargs, stand_in)
+    path = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    if _MAY_DRAW.search(path):
+        return noted()
     probe = _Probe(function, args, kwargs)
     try:
         if (error := probe.type_error()) is not None:
@@ -267,7 +269,7 @@ def call_implementations(
             _check_target(function, args, kwargs)
             public = next(cls for cls in type(error).__mro__ if "._" not in cls.__module__)
             raise Raises(public, "{}", str(error).partition("\n")[0])
-        return stand_in()
+        return noted()
     except Raises as failure:
         if not _ABOUT_MEMORY.search(failure.template):
             template = (

@@ -52,6 +52,8 @@ def _emit_check(condition: BoolLike, failure: Raises) -> None:
     if issubclass(failure.error, LimitError) and session().handlers:
         # This may be in a fork, from whose thread no details come back.
         message, details = messages.escaped(message.format(*["..."] * len(details))), []
+    if session().outside.gradients.unstored:
+        session().outside.gradients.before_failing()
     name = failure.error.__name__
     stage().builder.add(ops.CheckOp, operand(condition), *details, error=name, message=message)
 

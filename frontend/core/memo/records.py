@@ -20,7 +20,7 @@ from tensorscript.frontend.core.state.values import HeapObject, Instance, Value
 from tensorscript.frontend.staging import memory_notes
 from tensorscript.frontend.staging.assumptions import CopiedView, NoComplexPart
 from tensorscript.frontend.staging.memory_notes import Made, notes
-from tensorscript.frontend.staging.stage import MISSING, Span, skip_ticks, stage, tick
+from tensorscript.frontend.staging.stage import MISSING, Call, Span, skip_ticks, stage, tick
 from tensorscript.ir import ops
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.xdsl_shortcuts import splice
@@ -36,12 +36,13 @@ class _Notes:
     reshapes: list[ops.ViewOrCopyOp]
     questions: list[memory_notes.Question]
     spans: list[Span]
+    calls: list[Call]
     assumptions: list[CopiedView | NoComplexPart]
 
     @staticmethod
     def _tables() -> list[Sized]:
-        found = notes()
-        return [found.made, found.reshapes, found.questions, stage().spans, stage().assumptions]
+        found, here = notes(), stage()
+        return [found.made, found.reshapes, found.questions, here.spans, here.calls, here.assumptions]
 
     @classmethod
     def counts(cls) -> list[int]:
@@ -61,6 +62,7 @@ class _Notes:
             newest(notes().reshapes, lambda op: op),
             newest(notes().questions, lambda note: note.placeholder.op),
             newest(stage().spans, lambda span: span.first),
+            newest(stage().calls, lambda call: call.last),
             newest(stage().assumptions, _assumed_of),
         )
 
@@ -69,6 +71,7 @@ class _Notes:
         notes().reshapes.update(dict.fromkeys(self.reshapes))
         notes().questions += self.questions
         stage().spans += self.spans
+        stage().calls += self.calls
         stage().assumptions += self.assumptions
 
 

@@ -17,7 +17,7 @@ from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import stage
 
 # A record copies what a call adds to these.
-_COPIED = frozenset({"made", "reshapes", "questions", "spans", "assumptions"})
+_COPIED = frozenset({"made", "reshapes", "questions", "spans", "calls", "assumptions"})
 
 
 def _fields(*owners: object) -> Iterator[tuple[str, object]]:

@@ -31,12 +31,14 @@ class Deferred:
     Attributes:
         place: gives the outside place of a field, or None if the program has made it.
         is_kept: whether a snapshot keeps what it never reads.
+        taken: where the caller takes the field from, if not where it has put it.
     """
 
     holder: Instance
     place: Callable[[str], Place | None] = lambda name: None
     label: str = ""
     is_kept: bool = False
+    taken: Place | None = None
 
     @classmethod
     def own(cls, born: int) -> "Deferred":
@@ -58,6 +60,15 @@ class Deferred:
     def write(self, name: str, value: Value) -> None:
         _require_entry_function()
         containers.set_field(self.holder, name, value)
+
+    def assign(self, name: str, value: Value) -> None:
+        """Write it for the program. A place that is state gets it at once, in case that fails."""
+        self.write(name, value)
+        place = self.place(name)
+        if place is not None and place.key in session().speculation.state:
+            unions.split(value, partial(_store, self.taken or place))
+        elif place is not None:
+            gradients().unstored.add(place.key)
 
 
 def _require_entry_function() -> None:
@@ -83,7 +94,13 @@ def _on_entry(place: Place) -> Value:
 
 
 def store_deferred(*, is_live: bool) -> None:
-    """Store what the program has changed. All the places that need it become state at once."""
+    """Store what the program has changed."""
+    for place, value in settle_deferred(is_live=is_live):
+        unions.split(value, partial(_store, place))
+
+
+def settle_deferred(*, is_live: bool) -> list[tuple[Place, Value]]:
+    """What has to be stored if the call ends here. All those places become state at once."""
     speculation = session().speculation
     guesses, stores, is_settled = speculation.gradients, [], True
     for fields in gradients().deferred.values():
@@ -100,8 +117,7 @@ def store_deferred(*, is_live: bool) -> None:
                     is_settled = False
     if not is_settled:
         raise Restart(None)
-    for place, value in stores:
-        unions.split(value, partial(_store, place))
+    return stores
 
 
 def _store(place: Place, value: Value) -> None:

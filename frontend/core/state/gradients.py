@@ -81,7 +81,14 @@ class Backward:
     time: int
 
 
-Note = Question | Requirement | JoinedLeaf | GradRead | Backward
+@dataclass(frozen=True)
+class IsLeaf:
+    """A note whose result is whether its operand, which a loop or a branch gave, is one of these."""
+
+    leaves: frozenset[SSAValue]
+
+
+Note = IsLeaf | Question | Requirement | JoinedLeaf | GradRead | Backward
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +129,7 @@ class Gradients:
         # The arguments of the `torch.func` transforms that are under way.
         self.transformed: list[SSAValue] = []
         self.deferred: dict[Hashable, Deferred] = {}
-        self.has_requests = False
+        self.requests: dict[Operation, None] = {}
         # The requests that `backward` has made.
         self.accumulating: set[Operation] = set()
         # The requests of `torch.autograd`, and whether each retains what PyTorch has saved.
@@ -131,6 +138,9 @@ class Gradients:
         self.needs_recording = False
         # Stores the gradients so far, on a path that raises to the caller.
         self.before_raising: Callable[[], None] | None = None
+        # Makes state of them, before an operation that may fail. It is needed if any is unstored.
+        self.before_failing: Callable[[], None] = lambda: None
+        self.unstored: set[Hashable] = set()
         self._was_on = False
         self._entry: Hashable = None
 

@@ -40,10 +40,11 @@ def request(
     seeds: Sequence[SSAValue],
 ) -> Sequence[SSAValue]:
     """Ask for the gradient of each input, or for the tangent of each output."""
-    gradients().has_requests = True
     types = [value.type for value in (inputs if cls is ops.GradientOp else outputs)]
     with gradients().unlogged():
-        return stage().builder.add(cls, *outputs, *inputs, *seeds, types=types, count=len(outputs))
+        op = cls.of([*outputs, *inputs, *seeds], types, count=len(outputs))
+        gradients().requests[stage().builder.insert(op)] = None
+    return op.results
 
 
 def _copy(value: SSAValue) -> SSAValue:

@@ -5,8 +5,16 @@ from xdsl.ir import Block, Region
 
 from tensorscript.ir import ops
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import add_check
+from tensorscript.ir.errors import UnsupportedLimitError
 from tensorscript.passes.autodiff.expressions import Expr
 from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Step
+
+
+_ZEROS_OR_NONE = (
+    "a `backward` method has got zeros, and compiled code cannot tell whether PyTorch would pass "
+    "None for them. Leave out `set_materialize_grads(False)`"
+)
 
 
 def _custom(step: Step) -> Contributions:
@@ -18,9 +26,14 @@ def _custom(step: Step) -> Contributions:
         result.zeros() if g is None else g.copy()
         for result, g in zip(step.results, step.cotangents, strict=True)
     ]
-    given = zip(block.args, [*step.results, *seeds], strict=True)
+    given = zip(block.args, [*step.results, *seeds], strict=False)
     values = {value: step.read(value).value for value in structure.captured_by(op)}
     values |= {argument: it.typed(argument.type).value for argument, it in given}
+    for at, flag in enumerate(block.args[2 * len(seeds) :]):
+        values[flag] = build.operand(step.cotangents[at] is not None)
+        if flag.uses and at in step.doubtful:
+            is_given = seeds[at].differs(0).reduce("max", range(seeds[at].rank)).item()
+            add_check(build, is_given.value, UnsupportedLimitError, _ZEROS_OR_NONE)
     for inner in structure.body_of(block):
         build.insert(inner.clone(values)).location = inner.location
     return [Expr(build, values.get(value, value)).copy() for value in ops.yielded(op.backward)]

@@ -1,6 +1,6 @@
 """The table of rules, and what a rule is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -32,6 +32,7 @@ class Step:
         wanted: for each operand, whether it needs a contribution.
         read: gives a value as it was when the operation ran.
         is_certain: whether the cotangents have no `Doubts`.
+        doubtful: the results whose own cotangents have some.
     """
 
     op: Operation
@@ -39,6 +40,7 @@ class Step:
     wanted: Sequence[bool]
     read: Callable[[SSAValue], Expr]
     is_certain: bool
+    doubtful: Collection[int] = ()
 
     @cached_property
     def operands(self) -> list[Expr]:

@@ -42,7 +42,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.edit import structure
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.types import TensorType
 
@@ -147,7 +147,7 @@ def grad(
         return _batched(outputs, inputs, grad_outputs, *options)
     ends, seeds = _seeded(outputs, grad_outputs)
     if isinstance(inputs, RunTimeList):
-        return _grad_of_list(ends, inputs, seeds, keeps_graph)
+        return _grad_of_list(ends, inputs, seeds, keeps_graph, gives_zeros)
     starts = _tensors(inputs, "inputs")
     require(bool(starts), "grad requires non-empty inputs.")
     tracked = [requires_grad(x) for x in starts]
@@ -186,17 +186,22 @@ def _batched(outputs: Any, inputs: Any, vectors: Any, keeps: Any, unused: Any, z
 
 
 def _grad_of_list(
-    outputs: list[Tensor], inputs: RunTimeList, seeds: list[Tensor], keeps_graph: bool
+    outputs: list[Tensor], inputs: RunTimeList, seeds: list[Tensor], keeps_graph: bool, gives_zeros: bool
 ) -> Any:
     if not all(map(holds_torch_tensors, inputs.columns)) or not specs.as_one_tensor(inputs.item):
         raise unsupported("a list of tensors of several types as the inputs", "Pass a tuple.")
     _require_tracked(outputs, [_reaches(0, inputs.columns, outputs)])
     found = request(ops.GradientOp, values_of(outputs), inputs.columns, values_of(seeds))
-    return _as_tuple(RunTimeList(specs.List(inputs.item), tuple(found)), keeps_graph)
+    return _as_tuple(RunTimeList(specs.List(inputs.item), tuple(found)), keeps_graph, gives_zeros)
 
 
 @from_source
-def _as_tuple(made: Any, keeps_graph: bool) -> Any:
+def _as_tuple(made: Any, keeps_graph: bool, gives_zeros: bool) -> Any:
+    if not gives_zeros and not all(it.any() or not it.numel() for it in made):
+        raise UnsupportedLimitError(
+            "an item of this list has a gradient of zeros, and compiled code cannot tell whether "
+            "PyTorch would give None. Pass `materialize_grads=True`."
+        )
     return tuple([it if keeps_graph else it.detach() for it in made])
 
 
@@ -287,7 +292,7 @@ def _chosen_leaf(x: Tensor) -> Leaf:
 
 def _accumulate(leaf: Leaf, gradient: Tensor, keeps_graph: bool) -> None:
     total: Value = invoke(_sum, leaf.fields.read("grad"), gradient, keeps_graph)
-    leaf.fields.write("grad", total)
+    leaf.fields.assign("grad", total)
 
 
 @from_source

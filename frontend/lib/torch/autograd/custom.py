@@ -1,13 +1,13 @@
 """`torch.autograd.Function`, whose `backward` becomes a region beside its `forward`."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.calls.stand_ins import usable
@@ -17,25 +17,29 @@ from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.gradients import Mode, detach, gradients, values_of
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import Instance, Value, expect, map_tuple
-from tensorscript.frontend.lib.algorithms.trees import map_fixed, map_floats
+from tensorscript.frontend.lib.algorithms.trees import map_fixed
 from tensorscript.frontend.lib.torch.autograd.leaves import is_argument, may_require_grad
 from tensorscript.frontend.lib.torch.binding.axes import require, with_sizes
 from tensorscript.frontend.lib.torch.binding.parameters import is_tensor
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Restart
-from tensorscript.frontend.staging.numbers import same_int
+from tensorscript.frontend.staging.numbers import number_of, same_int
 from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.analysis.origins import traverse, viewed
+from tensorscript.ir.analysis.dependence import NO_GRADIENT
+from tensorscript.ir.builder import Builder
+from tensorscript.ir.types import BOOL
 from tensorscript.ir.errors import CompileError
 
 FAMILY = StandInFamily(may_be_probed=False)
 
 _HAS_EFFECTS = "it changes an object that outlives it"
+_ASKS = "it depends on which inputs need a gradient"
 
 
 class Context:
@@ -43,17 +47,18 @@ class Context:
 
     def __init__(self, inputs: tuple[Any, ...]) -> None:
         self._inputs = inputs
+        self.may_need = tuple([may_need_gradient(x) for x in inputs])
         # A snapshot's `backward` may compute more than is needed, so that it serves all callers.
-        self.may_need = tuple([_may_need_gradient(x) for x in inputs])
-        self.is_in_backward = False
+        self.assumed_needs: tuple[bool, ...] | None = None
+        self.gives_zeros = True
         self.saved_tensors: tuple[Any, ...] = ()
         self.dirty_tensors: tuple[Any, ...] = ()
         self.non_differentiable: tuple[Any, ...] = ()
 
     @property
     def needs_input_grad(self) -> tuple[bool, ...]:
-        if self.is_in_backward and not _can_ask():
-            return self.may_need
+        if self.assumed_needs is not None:
+            return self.assumed_needs
         return tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in self._inputs])
 
     def save_for_backward(self, *tensors: Any) -> None:
@@ -69,17 +74,11 @@ class Context:
         pass
 
     def set_materialize_grads(self, value: bool) -> None:
-        pass
+        self.gives_zeros = value
 
 
 @raw
-def _can_ask() -> bool:
-    """Whether a caller for whom other tensors require gradients would get another graph."""
-    return session().outside.is_live and session().outside.in_entry_function
-
-
-@raw
-def _may_need_gradient(x: Value) -> bool:
+def may_need_gradient(x: Value) -> bool:
     return gradients().mode is not Mode.OFF and (unions.first_union(x) is x or may_require_grad(x))
 
 
@@ -121,7 +120,7 @@ def _attached(
     inputs = [expect(Tensor, it) for it in args if _is_inexact(it)]
     is_dirty = partial(_among, context=context, field="dirty_tensors")
     ends = values_of(prims.clone(it) if is_dirty(it) else it for it in outputs)
-    types = [value.type for value in ends]
+    types, site = [value.type for value in ends], session().site()
 
     def run(given: Sequence[SSAValue]) -> list[SSAValue]:
         values = iter(given)
@@ -131,12 +130,19 @@ def _attached(
         saved = containers.get_field(context, "saved_tensors")
         saved = map_fixed(lambda it: renamed.get(id(it), it), saved)
         containers.set_field(context, "saved_tensors", saved)
-        containers.set_field(context, "is_in_backward", True)
+        are_given = dict(_renamed_flags(outputs, values))
+        needs = _assume_needs(context, site)
         seeds = [_cotangent(it, cotangents.get(id(it))) for it in returned]
-        return _gradients_of(name, invoke(backward, context, *seeds), args)
+        if (gives_zeros := containers.get_field(context, "gives_zeros")) is not True:
+            # With one output, PyTorch calls `backward` only if that has a cotangent.
+            flags = [id(it) in are_given and (len(outputs) == 1 or are_given[id(it)]) for it in returned]
+            seeds = [invoke(_or_none, *pair, gives_zeros) for pair in zip(seeds, flags, strict=True)]
+        found = _gradients_of(name, invoke(backward, context, *seeds), args)
+        _settle_needs(needs, found, args, site)
+        return found
 
     try:
-        body = _region(run, Block(arg_types=types * 2), context, values_of(inputs))
+        body = _region(run, Block(arg_types=types * 2 + [BOOL] * len(ends)), context, values_of(inputs))
     except CompileError as error:
         # That matters only if a gradient gets here.
         reason = f"the `backward` of {name} does not compile: {error.reason}"
@@ -160,6 +166,55 @@ def _attached(
 
 def _renamed(tensors: Sequence[Tensor], values: Any) -> list[tuple[int, Tensor]]:
     return [(id(x), x.each(lambda it: Tensor(next(values), it.shape, it.kind))) for x in tensors]
+
+
+def _renamed_flags(tensors: Sequence[Tensor], values: Any) -> list[tuple[int, Value]]:
+    return [(id(x), [number_of(next(values)) for _ in x.parts()][0]) for x in tensors]
+
+
+@from_source
+def _or_none(cotangent: Any, is_given: bool, gives_zeros: bool) -> Any:
+    return cotangent if is_given or gives_zeros else None
+
+
+def _assume_needs(context: Instance, site: Hashable) -> dict[int, SSAValue]:
+    """Where asking would tie a graph to its examples, give `needs_input_grad` unknown flags."""
+    outside, answers = session().outside, session().speculation.gradients.answers
+    if (outside.is_live and outside.in_entry_function) or (site, _ASKS) in answers:
+        return {}
+    may_need = expect(tuple, containers.get_field(context, "may_need"))
+    flags = {at: stage().builder.undefined(BOOL) for at, it in enumerate(may_need) if it}
+    needs = tuple(at in flags and number_of(flags[at]) for at in range(len(may_need)))
+    containers.set_field(context, "assumed_needs", needs)
+    return flags
+
+
+def _settle_needs(
+    flags: dict[int, SSAValue], found: Sequence[SSAValue], args: tuple[Value, ...], site: Hashable
+) -> None:
+    """A flag that bears only on its own input's gradient may as well be true. Else start again."""
+    places = [at for at, x in enumerate(args) if _is_inexact(x) for _ in expect(Tensor, x).parts()]
+    for position, flag in flags.items():
+        affected = set(traverse([flag], _affected_by))
+        others = (it for at, it in zip(places, found, strict=True) if at != position)
+        prints = any(isinstance(it, ops.PrintOp) for it in affected)
+        if prints or not affected.isdisjoint(others):
+            session().speculation.gradients.answers[site, _ASKS] = True
+            raise Restart(None)
+        assert isinstance(flag.owner, Operation)
+        flag.replace_all_uses_with(Builder.before(flag.owner).operand(True))
+
+
+def _affected_by(cause: SSAValue | Operation) -> Iterator[SSAValue | Operation]:
+    if isinstance(cause, SSAValue):
+        yield from (use.operation for use in cause.uses)
+        return
+    yield from cause.results
+    yield from (op for region in cause.regions for op in region.ops)
+    if isinstance(cause, ops.YieldOp) and (parent := cause.parent_op()) is not None:
+        yield from parent.results
+    elif getattr(cause, "WRITES", False):
+        yield from viewed(cause.operands[0])
 
 
 def _cotangent(output: Value, given: Tensor | None) -> Tensor | None:
@@ -187,7 +242,10 @@ def _gradients_of(name: str, returned: Value, args: tuple[Value, ...]) -> list[S
 def _fitted(x: Tensor, gradient: Value) -> Tensor:
     """A gradient with the dtype of its tensor, and summed over what that was broadcast to."""
     if gradient is None:
-        return prims.full(x.shape, 0, x.dtype, "torch")
+        zeros = prims.full(x.shape, 0, x.dtype, "torch")
+        for op in (it.owner for it in values_of([zeros]) if isinstance(it.owner, Operation)):
+            op.attributes[NO_GRADIENT] = UnitAttr()
+        return zeros
     require(is_tensor(gradient), "`backward` must return tensors or None")
     found = expect(Tensor, gradient)
     require(found.ndim >= x.ndim, "`backward` returned a gradient of too few dimensions")
@@ -325,42 +383,3 @@ def _no_backward(*args: Any) -> None:
         "it has no autograd formula in Python",
         "Define it with `torch.library.custom_op`, and give it one with `register_autograd`.",
     )
-
-
-@implements(torch.utils.checkpoint.checkpoint)
-@from_source
-def _checkpoint(
-    function: Any,
-    *args: Any,
-    use_reentrant: bool | None = None,
-    context_fn: Any = None,
-    determinism_check: str = "default",
-    debug: bool = False,
-    early_stop: bool = True,
-    preserve_rng_state: bool = True,
-    **kwargs: Any,
-) -> Any:
-    """It changes only what autograd keeps, which our backward pass chooses for itself."""
-    if use_reentrant is not False and not any(_may_need_gradient(x) for x in args):
-        with torch.no_grad():
-            return function(*args, **kwargs)
-    return _run_once(lambda: function(*args, **kwargs))
-
-
-@raw
-def _run_once(function: Value) -> Value:
-    """Call what PyTorch calls again in the backward pass, which must then repeat no write."""
-    logs, outside = gradients().emitted.values(), session().outside
-    stage().spoil_records()
-    before = set().union(*logs)
-    result = invoke(function)
-    writes = (
-        op for log in logs for op in log - before if isinstance(op, ops.WriteOp | ops.ScatterOp)
-    )
-    held = (outside.source_tensor(viewed(op.target)[-1]) for op in writes)
-    names = sorted(outside.name(it, "a tensor") for it in held if it is not None)
-    if not names or gradients().mode is Mode.OFF:
-        return result
-    reason = f"`checkpoint` would update {names[0]} a second time in the backward pass"
-    hint = "Call the function directly. In compiled code, `checkpoint` saves no memory."
-    return map_floats(lambda it: refusing(reason, hint, [it], [it], stage().builder)[0], result)

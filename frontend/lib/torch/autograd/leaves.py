@@ -119,6 +119,7 @@ def _argument_place(x: Tensor, position: int, name: str) -> Place | None:
             make_state(place, place.name, [x])
         raise Restart(None)
     gradients().argument_cells[position] = given, taken
+    leaf_of(x).fields.taken = taken
     return given
 
 
@@ -377,7 +378,7 @@ def _set_grad(x: Tensor, gradient: Tensor | None) -> None:
         require(gradient.dtype == x.dtype, "attempting to assign a gradient of another dtype")
         require(sizes_equal(gradient.shape, x.shape), "assigned grad has data of a different size")
     if (leaf := _holder_of_grad(x)) is not None:
-        leaf.fields.write("grad", gradient)
+        leaf.fields.assign("grad", gradient)
     elif gradient is not None:
         if is_joined(value_of(x)):
             raise CompileError(

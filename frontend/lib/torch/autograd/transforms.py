@@ -28,12 +28,23 @@ FAMILY = StandInFamily(may_be_probed=False)
 _FUNCTIONAL = torch.autograd.functional
 
 
+@raw
+def _as_autograd(function: Value) -> Value:
+    """Call a transform whose backward pass, like PyTorch's, needs the saved tensors unchanged."""
+    notes = gradients()
+    count = len(notes.requests)
+    result = invoke(function)
+    for op in list(notes.requests)[count:][-1:]:
+        notes.keeps_graph.setdefault(op, True)
+    return result
+
+
 @implements(torch.func.grad_and_value)
 @from_source
 def _grad_and_value(func: Any, argnums: Any = 0, has_aux: bool = False) -> Any:
     def both(*args: Any, **kwargs: Any) -> Any:
-        value, aux, slope = derivatives.value_and_grad(
-            func, argnums, args, kwargs, has_aux, RuntimeError
+        value, aux, slope = _as_autograd(
+            lambda: derivatives.value_and_grad(func, argnums, args, kwargs, has_aux, RuntimeError)
         )
         return slope, (value, aux) if has_aux else value
 
@@ -57,7 +68,7 @@ def _vjp(func: Any, *primals: Any, has_aux: bool = False) -> Any:
     inputs, outputs, aux = linearised(func, everything, primals, {}, has_aux, RuntimeError)
 
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: Any = None) -> Any:
-        found = released(pulled(outputs, inputs, cotangents))
+        found = released(_as_autograd(lambda: pulled(outputs, inputs, cotangents)))
         return _detached(found, create_graph is not False)
 
     return (released(outputs), pull, released(aux)) if has_aux else (released(outputs), pull)
@@ -126,7 +137,9 @@ def _jacobian(func: Any, argnums: Any, has_aux: bool, compute: Any) -> Any:
 @implements(torch.func.jacrev)
 @from_source
 def _jacrev(func: Any, argnums: Any = 0, *, has_aux: bool = False, chunk_size: Any = None) -> Any:
-    return _jacobian(func, argnums, has_aux, derivatives.jacobian_by_rows)
+    return _jacobian(
+        func, argnums, has_aux, lambda *it: _as_autograd(lambda: derivatives.jacobian_by_rows(*it))
+    )
 
 
 @implements(torch.func.jacfwd)

@@ -16,7 +16,7 @@ from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
 from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.backends.runtime.shared_outputs import SharedOutputs
+from tensorscript.backends.runtime.shared_outputs import ParkedState, SharedOutputs
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Signature
@@ -25,9 +25,13 @@ CODES: dict[specs.Spec, str] = {specs.BOOL: "q", specs.INT: "q", specs.FLOAT: "d
 CLASSES: dict[specs.Spec, type] = {spec: cls for cls, spec in specs.SCALARS.items()}
 
 # The state's values follow the arguments. Each entry that the program assigns is a cell: a list
-# of one item, which lies in `cells` during the call.
+# of one item, which lies in `cells` during the call. A state with `parking` keeps those words
+# between calls, and the function that takes a parked state has it in the place of the cells.
 _TEMPLATE = """\
-def make(start, otherwise, weights, weight_words, weights_by_key, is_tracked, write):
+def make(start, otherwise, weights, weight_words, weights_by_key, is_tracked, write, parking):
+    def unpark(parked, write):
+        {unpark}
+
     def call(args, kwargs):
         try:
             [{arguments}] = args
@@ -112,11 +116,16 @@ class CallSource:
         # The layout of `cells`, its words, and the lines that take the new values out of it.
         self._cell_codes = ""
         self._cell_words: list[str] = []
-        self._stores: list[str] = []
+        self._stores: list[tuple[str, str]] = []
+        # Where in `cells` each tensor's owner lies, and the state's other variables.
+        self._owners: list[int] = []
+        self._rest: list[str] = []
+        self._parked: list[str] = []
         self._globals: dict[str, Any] = {
             "BYTES": memory.BYTES,
             "WORDS": memory.WORDS,
             "Crossing": Crossing,
+            "ParkedState": ParkedState,
             "SharedOutputs": SharedOutputs,
             "adopted": _adopted,
             "asarray": np.asarray,
@@ -124,6 +133,7 @@ class CallSource:
             "getrecursionlimit": sys.getrecursionlimit,
             "idle": runner.idle,
             "ndarray": np.ndarray,
+            "new_tuple": tuple.__new__,
             "runner": runner,
             "struct_error": struct.error,
         }
@@ -147,6 +157,15 @@ class CallSource:
             self._words += self._cell(x, item, leaves, state_key)
         else:
             self._words += [word for words in leaves for word in words]
+            self._rest += [x] * (state_key is not None)
+
+    def add_parked(self, spec: specs.Cell, state_key: str) -> None:
+        """Take one more cell, from a parked state."""
+        x = f"x{len(self._arguments)}"
+        self._arguments.append(x)
+        self._parked.append(x)
+        self._position += len(spec.leaves)
+        self._words += self._cell(x, spec.item, [*map(self._absent, spec.item.leaves)], state_key)
 
     def _require_tracking(self, x: str, item: specs.Spec, count: int) -> None:
         """Decline an input whose `requires_grad` is not what the program takes it to be."""
@@ -202,13 +221,12 @@ class CallSource:
             header[abi.Block.ITEM_WORDS] = f"{len(words) if is_tensor else -1}"
             header[abi.Block.LENGTH] = header[abi.Block.CAPACITY] = "1"
             header[abi.Block.ITEMS] = f"at + {starts[-1] * WORD}"
+            self._owners += starts[-1:] * is_tensor
             self._cell_words += [*header, *words]
             self._cell_codes += "q" * abi.LIST_WORDS + CODES.get(leaf, "q") * len(words)
         span = f"{starts[0]}:{len(self._cell_words)}"
-        self._stores.append(
-            f"if cells[{span}] != before[{span}]: "
-            f"write({self._name(key)}, {x} := {self._stored(item, iter(starts))})"
-        )
+        store = f"write({self._name(key)}, {x} := {self._stored(item, iter(starts))})"
+        self._stores.append((f"cells[{span}] != before[{span}]", store))
         return addresses
 
     def _stored(self, item: specs.Spec, starts: Iterator[int]) -> str:
@@ -292,13 +310,30 @@ class CallSource:
         words = self._cell_words
         fixed = {at: int(word) for at, word in enumerate(words) if word.lstrip("-").isdigit()}
         template = array("q", [fixed.get(at, 0) for at in range(len(words))])
-        lines = [f"cells = {self._name(template)}[:]", "at = cells.buffer_info()[0]"]
+        source = "parked.cells" if self._parked else self._name(template)
+        lines = [f"cells = {source}[:]", "at = cells.buffer_info()[0]"]
         for at, (word, code) in enumerate(zip(words, self._cell_codes, strict=True)):
             if at not in fixed and code == "d":
                 lines.append(f"{self._name(struct.pack_into)}('d', cells, {at * WORD}, {word})")
             elif at not in fixed:
                 lines.append(f"cells[{at}] = {word}")
-        return "; ".join([*lines, "before = cells[:]"])
+        return "; ".join(lines if self._parked else [*lines, "before = cells[:]"])
+
+    def _storing(self, unpack: str) -> list[str]:
+        """The lines that take the new values out of `cells`, or else park them."""
+        stores = [f"if {is_changed}: {store}" for is_changed, store in self._stores]
+        if self._parked:
+            stores = ["parking[0] = None", *(store for _, store in self._stores)]
+        stores = [f"words = {unpack}(cells)", *stores]
+        if not (self.IS_ON_HOST and self._shares_outputs and self._owners):
+            return stores
+        owners, rest = listed([f"cells[{at}]" for at in self._owners]), listed(self._rest)
+        return [
+            f"if parking and (blocks := outputs.blocks_to_park(({owners}))) is not None:",
+            f"    parking[0] = new_tuple(ParkedState, (cells, blocks, ({rest}), unpark))",
+            "else:",
+            *_indented(stores, 1),
+        ]
 
     def factory(
         self,
@@ -317,14 +352,19 @@ class CallSource:
         if self._signature.concerns_autograd:
             tracked += ["is_tracked"] * has_weights + self._tracked
         torch, afterwards = sys.modules.get("torch"), ["finish(address)", "idle.append(frame)"]
-        if torch is not None and written:
-            tensors = listed([f"x{position:d}" for position in written])
+        names = [f"x{position:d}" for position in written]
+        if torch is not None and (tensors := listed([x for x in names if x not in self._parked])):
             afterwards.append(f"{self._name(torch._C._increment_version)}(({tensors}))")
-        fill_cells = share_outputs = ""
+        fill_cells, share_outputs, unpark = "", "", ["pass"]
         if self._stores:
             cells, fill_cells = struct.Struct(self._cell_codes), self._filling_of_cells()
             # A failed call keeps its stores too. They come before `finish` frees what they read.
-            stores = [f"words = {self._name(cells.unpack)}(cells)", *self._stores]
+            stores = self._storing(unpack := self._name(cells.unpack))
+            unpark = [
+                f"words = {unpack}(parked.cells)",
+                "outputs = SharedOutputs({}, (), {}, parked.blocks)",
+                *(store for _, store in self._stores),
+            ]
             afterwards = ["try:", *_indented(stores, 1), "finally:", *_indented(afterwards, 1)]
         if self._shares_outputs:
             # Native code cannot tell two objects apart if they show the same memory alike.
@@ -333,11 +373,13 @@ class CallSource:
             if len(self._keys) > 1:
                 ids = listed([f"id({x})" for x in self._keys])
                 self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
-            share_outputs = "outputs = SharedOutputs(inputs, weights, weights_by_key)"
+            blocks = ", parked.blocks" if self._parked else ""
+            share_outputs = f"outputs = SharedOutputs(inputs, weights, weights_by_key{blocks})"
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         needs_autograd = f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False"
         if torch is not None and self._signature.needs_recording:
             needs_autograd += f" or not {is_recording}()"
+        arguments = [x for x in self._arguments if x not in self._parked]
         text = _TEMPLATE.format(
             needs_autograd=needs_autograd,
             weights=" + weight_words" if has_weights else "",
@@ -345,14 +387,15 @@ class CallSource:
             fill_cells=fill_cells,
             share_outputs=share_outputs,
             afterwards="\n".join(_indented(afterwards, 3)),
-            arguments=listed(self._arguments),
+            unpark="; ".join(unpark),
+            arguments=listed(arguments + ["parked"] * bool(self._parked)),
             wrong_types=" or ".join(self._wrong_types),
             measurements="; ".join(self._measurements),
             wrong_sizes=" or ".join(self._wrong_sizes) or "False",
             words=listed(self._words),
             result=result,
         )
-        names = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
-        exec(compile(text, "<call of native code>", "exec"), names)
+        scope = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
+        exec(compile(text, "<call of native code>", "exec"), scope)
         # Left among its own globals, it would keep the runner alive until a collection.
-        return names.pop("make")
+        return scope.pop("make")

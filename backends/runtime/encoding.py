@@ -15,6 +15,7 @@ from tensorscript.ir.errors import ArgumentError
 
 # A result up to this size is copied, which is quicker than taking over its block.
 COPIED_BYTES = 16384
+_SIZE = int(Block.BYTES)
 _SPARE = np.zeros(1)
 _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
@@ -156,7 +157,7 @@ class Crossing:
 
     def _storage(self, block: int) -> bytearray | memory.AdoptedBlock:
         if block not in self._storages:
-            start, size = block + abi.HEADER_BYTES, WORDS[block // WORD + Block.BYTES]
+            start, size = block + abi.HEADER_BYTES, WORDS[block // WORD + _SIZE]
             if size <= COPIED_BYTES:
                 self._storages[block] = bytearray(BYTES[start : start + size])
             else:

@@ -19,7 +19,7 @@ from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, WORD, Context
 from tensorscript.backends.runtime.call_source import CLASSES, CODES, CallSource, listed, row_layout
 from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.backends.runtime.shared_outputs import OwnedWeight
+from tensorscript.backends.runtime.shared_outputs import OwnedWeight, ParkedState
 from tensorscript.backends.runtime.stub_call import stub_calls
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
@@ -32,6 +32,8 @@ class HeldState(Protocol):
     lock: threading.RLock
     read: Callable[[], dict[str, Any]]
     write: Callable[[str, Any], None]
+    # One place for the parked state, or none if the values must be up to date after each call.
+    parking: list[ParkedState | None]
 
 
 # From the weights that are passed in, the state if there is any, and the call for all else.
@@ -75,10 +77,14 @@ def direct_calls(
     strided = metadata.get("strided_results", ())
     keys = [*[None] * len(signature.parameters), *signature.state.keys]
 
-    def factory(tags: Tags) -> Any:
+    def factory(tags: Tags | None) -> Any:
+        """With no tags, the function is for a parked state."""
         source = source_class(runner, signature, shares_outputs=shares_outputs)
-        for spec, key, tag in zip(given, keys, tags, strict=True):
-            source.add_input(spec, key, tag)
+        for spec, key, tag in zip(given, keys, tags or (0,) * len(given), strict=True):
+            if tags is None and isinstance(spec, specs.Cell) and key is not None:
+                source.add_parked(spec, key)
+            else:
+                source.add_input(spec, key, tag)
         decoded = [
             source.decoded(spec, row_layout(results[:n]).size // WORD, is_dense=n not in strided)
             if back is None
@@ -97,6 +103,8 @@ def direct_calls(
         make = factory((0,) * len(given))
         if source_class.IS_ON_HOST:
             _rehearse(make, given, results)
+    may_park = source_class.IS_ON_HOST and _stores_tensors(signature)
+    may_park &= not signature.gradient_needed
     stubs = None
     is_own = not strided and all(back is None for back in metadata["passed_back"])
     if (
@@ -117,14 +125,16 @@ def direct_calls(
         is_tracked = any(getattr(it, "requires_grad", False) for it in objects)
         held = weights, packed, by_key, is_tracked
         if state is None or not signature.state.keys:
-            in_order = make(runner.start, decline, *held, None)
+            in_order = make(runner.start, decline, *held, None, None)
             call: Call = make(
-                runner.start, _with_keywords(signature, in_order, otherwise), *held, None
+                runner.start, _with_keywords(signature, in_order, otherwise), *held, None, None
             )
             return stubs(packed, call) if stubs and not is_tracked else call
-        inner = make(runner.start, decline, *held, state.write)
-        in_order = _with_state(inner, state, decline)
-        return _with_state(inner, state, _with_keywords(signature, in_order, otherwise))
+        own = *held, state.write, state.parking if may_park else []
+        inner = make(runner.start, decline, *own)
+        on_parked = factory(None)(runner.start, decline, *own) if own[-1] else None
+        in_order = _with_state(inner, on_parked, state, decline)
+        return _with_state(inner, on_parked, state, _with_keywords(signature, in_order, otherwise))
 
     return bind
 
@@ -169,13 +179,16 @@ def _tag_of(options: Sequence[specs.Spec], value: object) -> int:
     return next((tag for tag, it in enumerate(options) if len(options) > 1 and fits(it)), 0)
 
 
-def _with_state(inner: Call, state: HeldState, otherwise: Call) -> Call:
+def _with_state(inner: Call, on_parked: Call | None, state: HeldState, otherwise: Call) -> Call:
     """Passes the state's values after the arguments. Such calls take turns."""
-    lock, read = state.lock, state.read
+    lock, read, parking = state.lock, state.read, state.parking
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with lock:
-            result = inner((*args, *read().values()), kwargs)
+            if on_parked and (parked := parking[0]):
+                result = on_parked((*args, *parked.rest, parked), kwargs)
+            else:
+                result = inner((*args, *read().values()), kwargs)
         return otherwise(args, kwargs) if result is NotImplemented else result
 
     return call
@@ -243,10 +256,12 @@ def _has_plain_calls(
 
 def _shares_outputs(runner: NativeRunner, signature: Signature) -> bool:
     """Whether what a call stores or returns may share memory with anything else."""
+    return _stores_tensors(signature) or not runner.code.metadata["has_own_results"]
+
+
+def _stores_tensors(signature: Signature) -> bool:
     cells = (it for it in signature.state.fields if isinstance(it, specs.Cell))
-    stored = (leaf for cell in cells for leaf in cell.item.leaves)
-    stores_tensors = any(_kind(spec) in ("torch", "array") for spec in stored)
-    return stores_tensors or not runner.code.metadata["has_own_results"]
+    return any(_kind(leaf) in ("torch", "array") for cell in cells for leaf in cell.item.leaves)
 
 
 def _is_plain_input(spec: specs.Spec, dtypes: Collection[str]) -> bool:
@@ -285,7 +300,7 @@ def _rehearse(make: Any, given: Sequence[specs.Spec], results: Sequence[specs.Sp
         row_layout(results).pack_into(memory.BYTES, address + Context.VALUES * WORD, *empty_results)
         return 0
 
-    call = make(pretend, decline, (), b"", {}, False, None)
+    call = make(pretend, decline, (), b"", {}, False, None, None)
     arguments = tuple(_sample(specs.content_of(spec)) for spec in given)
     for _ in range(_REHEARSALS):
         call(arguments, {})

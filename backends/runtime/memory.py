@@ -13,6 +13,8 @@ from tensorscript.backends.runtime.abi import WORD, Block
 from tensorscript.ir.system import C_LIBRARY
 
 _ALIGNMENT = 64
+# Plain ints, since an enum's members are slow to look up.
+_PREVIOUS, _NEXT = int(Block.PREVIOUS), int(Block.NEXT)
 # Indexed by address. It is many times faster than a ctypes object for each access.
 BYTES = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 WORDS = BYTES.cast("q")
@@ -53,9 +55,9 @@ class AdoptedBlock:
     _address = 0
 
     def __init__(self, address: int) -> None:
-        previous, following = (WORDS[address // WORD + at] for at in (Block.PREVIOUS, Block.NEXT))
-        WORDS[previous // WORD + Block.NEXT] = following
-        WORDS[following // WORD + Block.PREVIOUS] = previous
+        previous, following = WORDS[address // WORD + _PREVIOUS], WORDS[address // WORD + _NEXT]
+        WORDS[previous // WORD + _NEXT] = following
+        WORDS[following // WORD + _PREVIOUS] = previous
         self._address = address
 
     def __del__(self, free: Callable[[int], None] = _free) -> None:

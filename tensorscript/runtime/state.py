@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tensorscript.archive import flat_values
+from tensorscript.backends.runtime.shared_outputs import ParkedState
 from tensorscript.ir.errors import ArchiveError, ArgumentError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of
@@ -31,6 +32,8 @@ class State(Mapping[str, Any]):
     ) -> None:
         self.spec, self.read, self.write = spec, read, write
         self.arrays_for_tensors = arrays_for_tensors
+        # Empty, unless the fast path may leave the values in native memory.
+        self.parking: list[ParkedState | None] = []
         # A call holds it throughout, so that calls take turns.
         self.lock = lock or new_lock()
 
@@ -82,27 +85,34 @@ class State(Mapping[str, Any]):
 
 
 class OwnState(State):
-    """A state that owns its values. They are made on first use, since tensors need PyTorch."""
+    """A state that owns its values. They are made on first use, since tensors need PyTorch.
+
+    After a call that has parked them, they are likewise made when they are next read.
+    """
 
     def __init__(self, spec: specs.Record, leaves: list[Any], *, arrays_for_tensors: bool) -> None:
         values: dict[str, Any] = {}
         unmade, lock = [leaves], new_lock()
+        parking: list[ParkedState | None] = [None]
 
         def read() -> dict[str, Any]:
-            if unmade:
+            if unmade or parking[0]:
                 with lock:
+                    if parked := parking[0]:
+                        parked.unpark(parked, values.__setitem__)
+                        parking[0] = None
                     if unmade:
                         values.update(rebuilt(spec, unmade[0]))
                         unmade.clear()
             return values.copy()
 
         def write(key: str, value: Any) -> None:
-            if unmade:
+            if unmade or parking[0]:
                 read()
             values[key] = value
 
         super().__init__(spec, read, write, lock, arrays_for_tensors=arrays_for_tensors)
-        self._unmade = unmade
+        self._unmade, self.parking = unmade, parking
 
     def leaves(self) -> list[Any]:
         return self._unmade[0] if self._unmade else super().leaves()

@@ -1,5 +1,6 @@
 """A call with state takes the fast path, and does there what Python does."""
 
+import contextlib
 import copy
 import io
 import threading
@@ -163,3 +164,50 @@ def test_optional_state_and_tuples_in_it(build, forbid_general_calls):
         for name in ("pair", "tail", "gain"):
             assert type(getattr(program, name)) is type(getattr(python, name))
             torch.testing.assert_close(getattr(program, name), getattr(python, name))
+
+
+class Window(torch.nn.Module):
+    """Two of its entries share memory, and it gives or writes one of them on request."""
+
+    def __init__(self):
+        super().__init__()
+        self.whole, self.tail, self.count = torch.zeros(4), torch.zeros(2), 0
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x, way: int):
+        self.count += 1
+        self.total += self.whole.sum()
+        if way == 0:
+            self.whole = torch.cat([self.tail, x])
+            self.tail = self.whole[2:]
+        elif way == 1:
+            self.tail += 1
+        elif way == 2:
+            return self.tail
+        elif way == 3:
+            self.whole = self.whole * 2
+            raise ValueError("after a store")
+        elif way == 4:
+            self.tail = x
+        return self.tail * 2
+
+
+@torch.no_grad()
+def test_a_parked_state_is_what_python_has():
+    python, ways = Window(), np.random.default_rng(0).choice([0, 0, 0, 1, 1, 2, 3, 4, 5, 6], 400)
+    program, parked = ts.compile(Window(), [(torch.ones(2), 0)]), 0
+    for step, way in enumerate(ways.tolist()):
+        results = []
+        for it in program, python:
+            with contextlib.suppress(ValueError):
+                results.append(it(torch.full((2,), step % 7.0), way))
+            if way == 2:
+                assert results[-1] is it.tail
+            elif way == 6:
+                it.whole[3] = -1.0
+        assert len(results) != 1 and (not results or torch.equal(*results))
+        parked += program.state.parking[0] is not None
+    assert parked > 100
+    for copied in program, copy.deepcopy(program):
+        for name in "whole", "tail", "count", "total":
+            torch.testing.assert_close(getattr(copied, name), getattr(python, name))

@@ -9,7 +9,16 @@ from xdsl.ir import SSAValue
 from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.layouts import choose_layouts
 from tensorscript.backends.cpu.nests import emit_nest
-from tensorscript.backends.cpu.rules import attention, packed, scans, sorting, windows, zeros
+from tensorscript.backends.cpu.rules import (
+    attention,
+    fourier,
+    lapack,
+    packed,
+    scans,
+    sorting,
+    windows,
+    zeros,
+)
 from tensorscript.backends.cpu.rules.matmuls import run_as_matmul
 from tensorscript.backends.cpu.scalar_loops import versions
 from tensorscript.backends.cpu.scalar_loops.lane_plans import plan_lanes
@@ -29,7 +38,7 @@ from tensorscript.passes.legalize.rules import Rules
 
 _RULES = Rules[Rule]()
 _RULES |= attention.RULES | packed.RULES | scans.RULES | sorting.RULES | windows.RULES
-_RULES |= zeros.RULES
+_RULES |= fourier.RULES | lapack.RULES | zeros.RULES
 
 
 class Cpu(Processor):

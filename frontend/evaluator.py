@@ -74,9 +74,9 @@ class Evaluator(Session):
         exceptions.fail(failure)
 
     def run_generator(
-        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None]
-    ) -> None:
-        functions.run_function(closure, arguments, on_yield)
+        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], Value]
+    ) -> Value:
+        return functions.run_function(closure, arguments, on_yield)
 
     def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         callee = unwrap_script(stand_ins.usable(callee))
@@ -168,6 +168,8 @@ class Evaluator(Session):
     ) -> Value:
         if function.__globals__.get("__name__") in _DYNAMO and "__wrapped__" in vars(function):
             return self.invoke(vars(function)["__wrapped__"], *args, **kwargs)
+        if (wrapper := generators.WRAPPERS.get(function.__code__)) is not None:
+            return self.invoke(wrapper(function), *args, **kwargs)
         if _is_library_code(function):
             note_stand_in(function, args, kwargs)
             return stand_ins.call_directly(function, args, kwargs)

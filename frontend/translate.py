@@ -31,6 +31,7 @@ from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
 from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
 from tensorscript.frontend.entry.settings import require_settings
+from tensorscript.frontend.entry.streams import Streaming
 from tensorscript.frontend.evaluator import Evaluator
 from tensorscript.frontend.lib.python.dicts.tables import close_holes_in
 from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
@@ -302,7 +303,7 @@ class _Attempt:
         is_live: bool,
     ) -> None:
         self.program, self.parameters, self.speculation = program, parameters, speculation
-        self.is_live = is_live
+        self.is_live, self.streaming = is_live, Streaming(program, parameters)
         self.evaluator, self.block = _FullEvaluator(speculation), Block()
         self.evaluator.outside.is_live = is_live
         self.evaluator.outside.enter_function(self.block, is_entry=True)
@@ -336,6 +337,7 @@ class _Attempt:
         else:
             tree.close(root, {}, [])
             result, leaves = specs.NEVER, []
+        result = self.streaming.result_spec(result)
         set_order.note_leaving(result, [state, *(parameter.spec for parameter in parameters)])
         for place in signatures.definition_place(self.program):
             stage().builder.location = make_location(place.file, place.line, place.column)
@@ -352,6 +354,7 @@ class _Attempt:
         if self.is_live:
             arguments.pin_identities(graph)
         require_manageable(graph.module)
+        self.streaming.finish(graph)
         messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
         _require_no_transient_objects(graph.schema, self.program)
         aliases = functools.cache(lambda: AliasDb(graph))
@@ -363,7 +366,7 @@ class _Attempt:
         gradient_marks.mark_gradients(graph)
         if not self.is_live:
             graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
-        return self._translation(graph, returns=returns)
+        return self._translation(graph, returns=returns or self.streaming.is_stream)
 
     def _translation(self, graph: Graph, *, returns: bool) -> Translation:
         evaluator, entries = self.evaluator, _state_names(self.speculation.state)
@@ -416,7 +419,7 @@ class _Attempt:
                 kwargs.update((expect(str, key), item) for key, item in named.items())
             else:
                 raise CompileError(f"the examples must all pass the same arguments in {parameter}")
-        result = self.evaluator.invoke(self.program, *args, **kwargs)
+        result = self.streaming.drained(self.evaluator.invoke(self.program, *args, **kwargs))
         require_reset()
         result = pools.with_pools(result)
         gradient_marks.leave_call(is_live=self.is_live)
@@ -478,7 +481,8 @@ def _require_returnable(spec: Spec, program: object) -> None:
             raise CompileError(
                 f"{signatures.program_name(program)} returns a {kind.__name__}, "
                 "which cannot leave compiled code",
-                "Return tensors, numbers, strings, containers or objects of your own classes.",
+                "Return tensors, numbers, strings, containers or objects of your own classes. "
+                "A generator must be the whole result.",
                 signatures.definition_place(program),
             )
 

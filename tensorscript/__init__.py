@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tensorscript.ir.objects.awaitables import awaitable_nowait as awaitable_nowait
     from tensorscript.ir.objects.futures import Future as Future
     from tensorscript.ir.objects.futures import fork as fork
+    from tensorscript.ir.objects.yielding import yielding as yielding
     from tensorscript.ir.signature.examples import example as example
     from tensorscript.loading import load as load
     from tensorscript.passes.base import GraphPass as GraphPass
@@ -85,6 +86,7 @@ _NAMES_BY_MODULE = {
         "LimitError",
     ),
     "tensorscript.ir.objects.futures": ("Future", "fork", "wait"),
+    "tensorscript.ir.objects.yielding": ("yielding",),
     "tensorscript.ir.analysis.verify": ("GraphError",),
     "tensorscript.ir.signature.examples": ("example",),
     "tensorscript.scripts.derivatives": ("grad", "jacobian", "jvp", "value_and_grad", "vjp"),

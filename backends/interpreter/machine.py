@@ -12,20 +12,22 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.interpreter.elementwise import elementwise_function
 from tensorscript.backends.interpreter.primitives import PRIMITIVES
 from tensorscript.backends.interpreter.random import DRAWS
+from tensorscript.backends.interpreter.suspension import InterpretedCoroutine
 from tensorscript.ir import ops
 from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS, given_back, lending
 from tensorscript.ir.ops.random import global_families
+from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import arrays_in
-from tensorscript.ir.types import TensorType, dtype_of
+from tensorscript.ir.types import ListType, TensorType, dtype_of
 
 Values = dict[SSAValue, Any]
 # Called with each tensor, number or list that an operation or a block argument defines.
 Observer = Callable[[SSAValue, Any], None]
-# Yields each function that it calls with the arguments, is sent the results, and returns its own.
-Running = Generator[tuple[ops.CallOp, Sequence[Any]], Sequence[Any], Sequence[Any]]
+# Yields each call or suspension with its operands, is sent the results, and returns its own.
+Running = Generator[tuple[ops.CallOp | ops.SuspendOp, Sequence[Any]], Sequence[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class _Step:
     operands: tuple[SSAValue, ...]
     # From the operands' values to the result. None for an operation that the machine runs.
     function: Callable[..., Any] | None
-    # The tensors whose last use this is.
+    # The tensors and lists whose last use this is.
     dying: tuple[SSAValue, ...]
 
 
@@ -49,18 +51,27 @@ class Interpreter:
         self._loans = [GLOBAL_LOANS[family] for family in global_families(graph.module)]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
-        given = _ReadOnlyArguments(leaves)
-        try:
-            with np.errstate(all="ignore"):
-                results = lending(self._loans, self._call)(leaves)
-                return [given.released(result) for result in results]
-        finally:
-            given.released(leaves)
+        given, values = _ReadOnlyArguments(leaves), Values()
+        stack = [self._run(self._graph.block, leaves, values)]
 
-    def _call(self, leaves: list[Any]) -> list[Any]:
-        """Keeps the stack of calls itself, so that a program may recurse as deep as in Python."""
-        stack = [self._run(self._graph.block, leaves, {})]
-        results: Any = None
+        def advance(sent: Sequence[Any] | None) -> tuple[Sequence[Any], list[Any] | None]:
+            try:
+                with np.errstate(all="ignore"):
+                    results = lending(self._loans, self._go_on)(stack, sent)
+                    found = [given.released(result) for result in results]
+                    return found, [*leaves, *values.values()] if stack else None
+            finally:
+                given.released(leaves)
+
+        if isinstance(self._graph.schema.result, specs.Stream):
+            return [InterpretedCoroutine(advance)]
+        return advance(None)[0]
+
+    def _go_on(self, stack: list[Running], results: Any) -> list[Any]:
+        """Run until the stack is empty, or to a suspension, and give the results or its operands.
+
+        With a stack of calls of its own, a program may recurse as deep as in Python.
+        """
         while stack:
             try:
                 call, arguments = stack[-1].send(results)
@@ -68,6 +79,8 @@ class Interpreter:
                 stack.pop()
                 results = returned.value
                 continue
+            if isinstance(call, ops.SuspendOp):
+                return list(arguments)
             if len(stack) >= sys.getrecursionlimit():
                 _note_place(limit := RecursionLimitError(), call)
                 raise limit
@@ -82,6 +95,12 @@ class Interpreter:
             self._plans[block] = self._plan(block)
         for step in self._plans[block]:
             operands = [values[operand] for operand in step.operands]
+            if isinstance(step.op, ops.SuspendOp):
+                # The caller is told what the call still holds.
+                for value in step.dying:
+                    del values[value]
+                self._define(step.op.results, (yield step.op, operands), values)
+                continue
             if step.function is None:
                 results = yield from self._control(step.op, operands, values)
                 self._define(step.op.results, results, values)
@@ -136,7 +155,9 @@ class Interpreter:
         for op in reversed(block.ops):
             used = {operand for inner in op.walk() for operand in inner.operands} - seen
             seen |= used
-            dying = [v for v in used if isinstance(v.type, TensorType) and _home(v) is block]
+            dying = [
+                v for v in used if isinstance(v.type, TensorType | ListType) and _home(v) is block
+            ]
             steps.append(_Step(op, tuple(op.operands), self._function(op), tuple(dying)))
         return steps[:0:-1]
 

@@ -9,6 +9,7 @@ from tensorscript.backends.relax.lowering import refusal
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.analysis.suspensions import refuse_stream
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph
@@ -34,6 +35,7 @@ def save_on_failure(check: ops.CheckOp, values: Sequence[SSAValue]) -> None:
 
 def legalize_for_relax(graph: Graph) -> None:
     """Refuse what needs Python, and rewrite what else Relax lacks."""
+    refuse_stream(graph, "Relax cannot suspend", "Return a list of its items, or use ts.compile.")
     refuse_python_calls(graph, "Relax", "Move it out of the program.")
     for op in graph.module.walk():
         types = [*op.result_types, *(graph.block.arg_types if op is graph.entry else ())]

@@ -30,6 +30,8 @@ PYTHON_CALL = "python_call"
 # Code that uses threads takes the pool's address, and gives 1 if it must never be unloaded. Code
 # that forks frees what the workers keep for it.
 JOIN_POOL, LEAVE_POOL = "join_pool", "leave_pool"
+# A stream's code has two more: to drop a reference to a block, and to free the call's stack.
+RELEASE, ABANDON = "release", "abandon"
 SIZE_CLASSES = 200
 STUB_SLOTS = 256
 
@@ -88,6 +90,7 @@ IMMORTAL = 1 << 62  # the count of a list that lies in the caller's memory
 class Context(enum.IntEnum):
     """All that one call uses. It starts as a block header, which anchors the live blocks."""
 
+    COROUTINE = 0  # in a stream: the address of the top of the call's own stack, or 0
     DEVICE = 1  # in a program for a GPU: the address of its `cuda.abi.Device` words
     CONSTANTS = 4  # the address of a table with each constant's address
     STATUS = 5
@@ -141,6 +144,7 @@ class Pool(enum.IntEnum):
 class Status(enum.IntEnum):
     """How a call ended. From `FIRST_CHECK` on, it counts through the table of checks."""
 
+    SUSPENDED = -1  # a stream has an item. The next run goes on from there.
     DONE = 0
     OUT_OF_MEMORY = 1
     TOO_DEEP = 2

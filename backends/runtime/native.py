@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Context, Status
 from tensorscript.backends.runtime.callbacks import NEVER_INTERRUPT, Hooks
+from tensorscript.backends.runtime.coroutines import NativeCoroutine, StreamCrossing
 from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.generators import connect_generators
+from tensorscript.backends.runtime.lapack import connect_lapack
 from tensorscript.backends.runtime.loader import LoadedCode
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.backends.runtime.threads import join_pool
@@ -98,8 +100,13 @@ class NativeRunner:
         self.code = code
         self.module = LoadedCode(bytes(code.object_code))
         join_pool(self, self.module)
+        connect_lapack(self.module)
         self.start, self._trim = map(self.module.get_function, (abi.RUN, abi.TRIM))
         self.finish = self.module.get_function(abi.FINISH, keeps_lock=True)
+        self.is_stream = "stream" in code.metadata
+        if self.is_stream:
+            self.release = self.module.get_function(abi.RELEASE, keeps_lock=True)
+            self.abandon = self.module.get_function(abi.ABANDON, keeps_lock=True)
         self._inputs: list[abi.Layout] = code.metadata["inputs"]
         # Only where the signature, by which the flat values are made, is a stranger's.
         self._input_sizes: list[list[int | None]] | None = code.metadata.get("input_sizes")
@@ -119,12 +126,12 @@ class NativeRunner:
         _RUNNERS.add(self)
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
+        if self.is_stream:
+            coroutine = NativeCoroutine(self, self._idle_frame(), StreamCrossing())
+            coroutine.pass_arguments(leaves)
+            return [coroutine]
         crossing = Crossing()
-        arguments = self._encoded(crossing, leaves)
-        try:
-            frame = self.idle.pop()
-        except IndexError:
-            frame = self.new_frame()
+        arguments, frame = self.encoded(crossing, leaves), self._idle_frame()
         address, values = frame.address, frame.values
         BYTES[values : values + len(arguments)] = arguments
         try:
@@ -137,7 +144,13 @@ class NativeRunner:
             self.finish(address)
             self.idle.append(frame)
 
-    def _encoded(self, crossing: Crossing, leaves: list[Any]) -> bytes:
+    def _idle_frame(self) -> CallContext:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return self.new_frame()
+
+    def encoded(self, crossing: Crossing, leaves: list[Any]) -> bytes:
         if self._input_sizes is not None:
             for layout, sizes, leaf in zip(self._inputs, self._input_sizes, leaves, strict=True):
                 _require_fit(layout, sizes, leaf)

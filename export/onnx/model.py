@@ -23,6 +23,7 @@ from tensorscript.export.onnx.rules.creation import zeros
 from tensorscript.export.onnx.rules.lists import list_of, type_for
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.analysis.suspensions import refuse_stream
 from tensorscript.ir.edit.structure import terminator
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import Graph
@@ -56,6 +57,9 @@ def build_model(
 
     This changes the graph. `omitted` names parameters that keep their defaults.
     """
+    refuse_stream(
+        graph, "an ONNX model cannot suspend", "Return a list of its items, or use ts.compile."
+    )
     _require_used(graph, options.operators)
     result = graph.schema.result
     ports, last_values = prepare(graph, omitted)

@@ -18,6 +18,7 @@ from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor, emit
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
+from tensorscript.ir.analysis.suspensions import refuse_stream
 from tensorscript.ir.edit.structure import body_of
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.graph import CallableGraph, Graph
@@ -58,6 +59,7 @@ def _without_gradient(graph: Graph, inputs: Sequence[SSAValue], output: SSAValue
 
 
 def _require_inlinable(graph: Graph) -> None:
+    refuse_stream(graph, "compiled code cannot take", "Call the program that it came from.")
     schema = graph.schema
     parts = [part for p in schema.parameters for part in specs.walk(p.spec)]
     changes_objects = schema.state.keys or any(isinstance(part, specs.Cell) for part in parts)

@@ -43,7 +43,7 @@ def _value_of(operand: Any) -> SSAValue:
 
 def emit(cls: type[ops.Op], kind: Kind, operands: Sequence[Any], settings: dict[str, Any]) -> Any:
     builder = stage().builder
-    if cls is ops.PythonCallOp:
+    if issubclass(cls, ops.CallOutOp):
         raise CompileError("printed code cannot call back into Python", "Compile the original.")
     if cls is ops.CheckOp:
         condition, error, message, *details = operands

@@ -102,7 +102,7 @@ class _Settler:
     def run(self) -> None:
         reshapes = [*filter(self._is_kept, self._notes.reshapes)]
         has_writes = reshapes and any(
-            isinstance(op, ops.WriteOp | ops.ScatterOp | ops.PythonCallOp)
+            isinstance(op, ops.WriteOp | ops.ScatterOp | ops.CallOutOp)
             for op in self._graph.module.walk()
         )
         written = [op for op in reshapes if has_writes and self._is_written(op)]

@@ -62,7 +62,7 @@ class Joins:
 
     @cached_property
     def _types_in_outside_lists(self) -> set[Any]:
-        calls = [op for op in self.graph.module.walk() if isinstance(op, ops.PythonCallOp)]
+        calls = [op for op in self.graph.module.walk() if isinstance(op, ops.CallOutOp)]
         crossing = [*self.graph.inputs, *(v for op in calls for v in (*op.operands, *op.results))]
         return {_innermost(value.type) for value in crossing if isinstance(value.type, ListType)}
 
@@ -78,7 +78,7 @@ class Joins:
         op = value.owner
         if isinstance(op, ops.GetOp):
             return self.is_given(op.source) and not self._stored(op.source)
-        return op is self.graph.block or isinstance(op, ops.PythonCallOp)
+        return op is self.graph.block or isinstance(op, ops.CallOutOp)
 
     def is_join(self, value: SSAValue) -> bool:
         op = value.owner

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.joins import Joins
@@ -11,9 +11,11 @@ from tensorscript.frontend.memory.terms import Term, negated, require
 from tensorscript.frontend.staging.memory_notes import Notes
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, TensorType, innermost_type
 
 _SOMETIMES_READ_ONLY = (
@@ -38,8 +40,12 @@ def mark_leaving(joins: Joins, notes: Notes, access: Access) -> None:
     if notes.read_only:
         graph.schema = replace(
             graph.schema,
-            read_only=_read_only_results(joins, access),
+            read_only=_read_only_among(structure.terminator(graph.block), access),
             read_only_stores=_read_only_stores(joins, access),
+        )
+    if notes.read_only and isinstance(stream := graph.schema.result, specs.Stream):
+        graph.schema = replace(
+            graph.schema, result=replace(stream, read_only=_read_only_items(joins, access))
         )
 
 
@@ -63,8 +69,18 @@ def _flag(value: SSAValue, access: Access) -> Term | None:
     return access.is_read_only(value, if_given_so=False)
 
 
-def _read_only_results(joins: Joins, access: Access) -> tuple[int, ...]:
-    end, locked = structure.terminator(joins.graph.block), []
+def _read_only_items(joins: Joins, access: Access) -> tuple[int, ...]:
+    yields = [op for op in suspensions(joins.graph) if len(op.operands) > 1]
+    found = [_read_only_among(op, access) for op in yields]
+    for op, locked in zip(yields, found, strict=True):
+        if locked != found[0]:
+            raise error_at(op, *_SOMETIMES_READ_ONLY)
+    return tuple(at - 1 for at in next(iter(found), ()))
+
+
+def _read_only_among(end: Operation, access: Access) -> tuple[int, ...]:
+    """The positions of the read-only arrays that this operation hands to the caller."""
+    locked = []
     for position, value in enumerate(end.operands):
         if not _holds_arrays(value.type):
             continue

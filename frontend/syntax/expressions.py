@@ -69,10 +69,6 @@ OPERATORS: dict[type, str] = {
     ast.UAdd: "pos",
     ast.Invert: "invert",
 }
-CLEANUP_REFUSAL = (
-    "a generator cannot yield inside `with` or `try ... finally`",
-    "Move the `with` or `try` statement around the loop that uses the generator.",
-)
 # Each operand of `and` or `or` nests the next, so a longer chain is taken in halves.
 _LONGEST_CHAIN = 12
 _PLAIN_CALL = contextlib.nullcontext()
@@ -383,16 +379,13 @@ def _named(node: ast.NamedExpr) -> Value:
     return value
 
 
-def _yield(node: ast.Yield | ast.YieldFrom) -> None:
+def _yield(node: ast.Yield | ast.YieldFrom) -> Value:
     on_yield = frame().on_yield
     assert on_yield is not None
-    if "cleanup" in frame().labels:
-        raise CompileError(*CLEANUP_REFUSAL)
     value = evaluate(node.value) if node.value else None
     if isinstance(node, ast.Yield):
-        on_yield(value)
-    else:
-        _at(node, iteration.iterate, value, on_yield)
+        return _at(node, on_yield, value)
+    return _at(node, iteration.delegate, value, on_yield)
 
 
 def _attribute(node: ast.Attribute) -> Value:

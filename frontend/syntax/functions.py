@@ -78,7 +78,7 @@ def _new_frame(closure: Closure, arguments: tuple[Value, ...]) -> CallFrame:
 
 
 def run_function(
-    closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None] | None = None
+    closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], Value] | None = None
 ) -> Value:
     limits.require_room_for_call()
     returned, budget = Label(), limits.Inlining()

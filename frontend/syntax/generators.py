@@ -7,13 +7,14 @@ statement and test until it reaches that yield.
 
 import ast
 import itertools
-from collections.abc import Sequence
+import types
+from collections.abc import Callable, Sequence
 from functools import cache
 
+from tensorscript.frontend.core.control.closing import CLEANUP_REFUSAL
 from tensorscript.frontend.core.control.iteration import Yielded
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Closure, Value
-from tensorscript.frontend.syntax.expressions import CLEANUP_REFUSAL
 from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.syntax.source.scopes import own_nodes
 from tensorscript.frontend.syntax.variables import new_cell
@@ -22,6 +23,8 @@ from tensorscript.ir.errors import CompileError, SourcePlace
 _STATE, _SENT, _THROWN, _ITEM = ".state", ".sent", ".thrown", ".item"
 _RUNNING, _UNSTARTED = 0, -1
 _END = object()
+# By the code of a library's wrapper around a generator function, what gives its stand-in.
+WRAPPERS: dict[types.CodeType, Callable[[types.FunctionType], Value]] = {}
 
 
 def _load(name: str) -> ast.Name:

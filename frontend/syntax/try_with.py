@@ -65,8 +65,8 @@ def run_raise(node: ast.Raise) -> NoReturn:
 
 
 @contextmanager
-def _catching(label: Label, classes: tuple[type, ...]) -> Iterator[None]:
-    session().handlers.append(Handler(label, classes))
+def _catching(label: Label, classes: tuple[type, ...], is_finally: bool = False) -> Iterator[None]:
+    session().handlers.append(Handler(label, classes, is_finally))
     try:
         yield
     finally:
@@ -178,7 +178,7 @@ def _with_cleanup(
 
     here.labels = {**detours, "cleanup": completed}
     try:
-        with _catching(raised, catches):
+        with _catching(raised, catches, is_finally=on_error is None):
             paths.arrive(completed, body)
     finally:
         here.labels = outer

@@ -53,7 +53,7 @@ class AliasDb:
                 position = self._number(region.block.ops, position)
             self.spans[op] = start, position
             if isinstance(op, ops.Op):
-                if op.WRITES or isinstance(op, ops.CallOp | ops.PythonCallOp):
+                if op.WRITES or isinstance(op, ops.CallOp | ops.CallOutOp):
                     self._writes.append(op)
                 elif isinstance(op, ops.CheckOp):
                     self.shown += op.details
@@ -67,7 +67,7 @@ class AliasDb:
 
     def _targets(self, op: Operation) -> list[Node]:
         """What the operation itself writes, apart from its regions and callees."""
-        if isinstance(op, ops.PythonCallOp):
+        if isinstance(op, ops.CallOutOp):
             return [*self.flow.held, *self._outside_origins()]
         writes = isinstance(op, ops.Op) and op.WRITES
         return [self._known_node(op.operands[0])] if writes else []
@@ -161,7 +161,7 @@ class AliasDb:
             if isinstance(inner, ops.CallOp) or not isinstance(inner, ops.Op):
                 continue
             read: list[Node] = [self._known_node(value) for value in inner.read_operands()]
-            if isinstance(inner, ops.PythonCallOp):
+            if isinstance(inner, ops.CallOutOp):
                 read += self._targets(inner)
             shallow = isinstance(inner, ops.GetOp | ops.LengthOp)
             nodes.update(read if shallow else self.flow.with_contents(read))

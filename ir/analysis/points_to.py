@@ -119,7 +119,7 @@ class Flow:
                 self._store(op.target, op.item)
             elif isinstance(op, ops.CallOp):
                 self._calls.append(op)
-            elif isinstance(op, ops.PythonCallOp):
+            elif isinstance(op, ops.CallOutOp):
                 self._add_python_call(op)
             elif isinstance(op, ops.RequestOp):
                 for result in results:
@@ -162,7 +162,7 @@ class Flow:
         self._forward(zip(call.arguments, block.args, strict=True))
         self._forward(zip(block.last_op.operands, call.results, strict=True))
 
-    def _add_python_call(self, op: ops.PythonCallOp) -> None:
+    def _add_python_call(self, op: ops.CallOutOp) -> None:
         for argument in references(op.arguments):
             self._link(self.nodes[argument], self._held(argument.type))
         for result in references(op.results):

@@ -257,6 +257,11 @@ class CrossingGenerators:
             ACCESS[family].write(self._made[id(words)][2], words.tobytes())
         return self._made[id(words)][2]
 
+    def write_out(self) -> None:
+        """Update the generators that were made of the graph's words, after the graph's draws."""
+        for family, words, generator in self._made.values():
+            ACCESS[family].write(generator, words.tobytes())
+
     def read_back(self) -> None:
         """Update the graph's words from the generators made of them, after Python's draws."""
         for family, words, generator in self._made.values():

@@ -17,7 +17,16 @@ from tensorscript.ir.ops.base import (
     require,
     require_compatible,
 )
-from tensorscript.ir.types import FLOAT, TEXT, BoolType, FloatType, IntType, TensorType, dtype_of
+from tensorscript.ir.types import (
+    FLOAT,
+    INT,
+    TEXT,
+    BoolType,
+    FloatType,
+    IntType,
+    TensorType,
+    dtype_of,
+)
 
 
 @irdl_op_definition
@@ -110,16 +119,35 @@ class ParseFloatOp(FixedTypeOp):
         require_compatible(self.operands, [TEXT], "text")
 
 
+class CallOutOp(EffectOp):
+    """Runs code outside the graph, which may keep, write and return any operand."""
+
+    ALIASING: ClassVar[Aliasing] = Aliasing.FORWARDED
+    ORDERED: ClassVar[bool] = True
+    arguments = var_operand_def()
+    outputs = var_result_def()
+
+
 @irdl_op_definition
-class PythonCallOp(EffectOp):
-    """Call `graph.callbacks[callee]`, which may write and return any operand.
+class PythonCallOp(CallOutOp):
+    """Call `graph.callbacks[callee]`.
 
     Only the interpreter runs it. The other back ends refuse it by name.
     """
 
     name = "ts.python_call"
-    ALIASING: ClassVar[Aliasing] = Aliasing.FORWARDED
-    ORDERED: ClassVar[bool] = True
-    arguments = var_operand_def()
-    outputs = var_result_def()
     callee = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class SuspendOp(CallOutOp):
+    """Hand an item of a stream to the caller, and wait until it asks for the next one.
+
+    The operands are a constant `coroutines.Point`, and the item's leaves. The results are whether
+    the stream is being closed, and the leaves of what is sent.
+    """
+
+    name = "ts.suspend"
+
+    def verify_(self) -> None:
+        require(bool(self.operands) and self.operands[0].type == INT, "expected a point first")

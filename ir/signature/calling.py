@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.errors import ArgumentError
-from tensorscript.ir.signature import autograd
+from tensorscript.ir.signature import autograd, specs
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
+from tensorscript.ir.signature.marshal.streaming import for_streams
 from tensorscript.ir.signature.recording import Recording, each, items_of, overwrite
 from tensorscript.ir.signature.schema import Executor, Signature
+from tensorscript.ir.signature.streams import start_stream
 
 
 def call(
@@ -23,7 +25,12 @@ def call(
     state: dict[str, Any],
 ) -> Any:
     """Call `run` as Python would call the program. `state` has this signature's keys."""
-    return call_with(signature, Marshal(), run, args, kwargs, state)
+    return call_with(signature, marshal_class(signature)(), run, args, kwargs, state)
+
+
+def marshal_class(signature: Signature, plain: type[Marshal] = Marshal) -> type[Marshal]:
+    """The class that serves this signature as `plain` serves an ordinary call."""
+    return for_streams(plain) if isinstance(signature.result, specs.Stream) else plain
 
 
 def call_with(
@@ -48,6 +55,8 @@ def call_with(
 
 def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list[Any]) -> Any:
     """Finish a call whose arguments `marshal` has already flattened into `leaves`."""
+    if isinstance(signature.result, specs.Stream):
+        return start_stream(signature, marshal, run, leaves, run_flat)
     if signature.needs_no_grad and autograd.is_recording():
         raise ArgumentError(
             f"{signature.name}() was compiled for gradients being off, and in Python it does "

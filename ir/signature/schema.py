@@ -32,7 +32,7 @@ class Executor(Protocol):
     """What runs one graph on flat values (see `marshal`): the interpreter, native code or Relax.
 
     It writes to arrays and lists in place, even when it then raises, and a list that it was given
-    comes back as that same object.
+    comes back as that same object. For a stream, its one result is a `Coroutine` of the call.
     """
 
     def __call__(self, leaves: list[Any], /) -> Sequence[Any]: ...

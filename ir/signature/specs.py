@@ -262,6 +262,32 @@ class Union(Spec):
         return " | ".join(map(str, self.options))
 
 
+@dataclass(frozen=True)
+class Stream(Spec):
+    """A program's result that is a generator. Its leaves are those of the `value` that it returns.
+
+    Its items, and what it is `sent`, cross at each `ts.suspend`.
+    """
+
+    item: Spec
+    sent: Spec
+    value: Spec
+    # Whether some calls give a plain `value`, and no generator.
+    is_optional: bool = False
+    # The entries of the state that it does not read again after an item.
+    unread: tuple[str, ...] = ()
+    # For the item's leaves, what a signature's fields of these names say of the result's.
+    gradient_sources: tuple[int, ...] = ()
+    read_only: tuple[int, ...] = ()
+
+    def _leaves(self) -> Iterable[Spec]:
+        return self.value.leaves
+
+    def __str__(self) -> str:
+        whole = _subscripted("Generator", [self.item, self.sent, self.value])
+        return f"{whole} | {self.value}" if self.is_optional else whole
+
+
 NEVER, NONE, TEXT, COMPLEX = Never(), Constant(None), Text(), Complex()
 BOOL, INT, FLOAT = Number("bool"), Number("int"), Number("float")
 SCALARS: dict[type, Spec] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX, str: TEXT}
@@ -301,7 +327,7 @@ def columns(item: Spec) -> list[Spec]:
 
 
 def members(spec: Spec) -> Iterator[Spec]:
-    for name in ("items", "fields", "options", "item", "key", "value"):
+    for name in ("items", "fields", "options", "item", "key", "sent", "value"):
         held = () if isinstance(spec, Constant) else getattr(spec, name, ())
         yield from held if isinstance(held, tuple) else (held,)
 

@@ -78,7 +78,7 @@ class NodeInfo:
     @property
     def is_random(self) -> bool:
         """Whether it may draw random numbers. A call may."""
-        drawing = ops.DrawingOp, ops.RandomOp, ops.CallOp, ops.PythonCallOp
+        drawing = ops.DrawingOp, ops.RandomOp, ops.CallOp, ops.CallOutOp
         return any(isinstance(inner, drawing) for inner in self.node.walk())
 
     @property

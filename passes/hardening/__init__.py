@@ -17,6 +17,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.suspensions import require_valid_suspensions
 from tensorscript.ir.analysis.verify import GraphError, lint
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
@@ -24,7 +25,7 @@ from tensorscript.ir.edit.boundary import may_be_absent
 from tensorscript.ir.graph import ENTRY, Graph, leaf_type
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.untrusted import require_plain_exception, require_plain_signature
-from tensorscript.ir.types import ListType, TensorType, compatible, dims_of
+from tensorscript.ir.types import INT, ListType, TensorType, compatible, dims_of
 from tensorscript.passes.canonical.dce import remove_dead_code
 from tensorscript.passes.hardening.numbers import Term, equal
 from tensorscript.passes.hardening.preconditions import Checker
@@ -44,6 +45,7 @@ def harden(graph: Graph) -> None:
     inline_composites(graph)
     inline_forks(graph)
     lint(graph.module)
+    require_valid_suspensions(graph)
     _rename_weights(graph)
     _Hardener(graph).run()
     remove_dead_code(graph)
@@ -151,6 +153,9 @@ class _Hardener:
         elif isinstance(op, ops.LoopOp):
             true_types = list(op.body.block.arg_types[1:])
             self._pass_on(op, [op.trips.type, op.go.type, *true_types])
+        elif isinstance(op, ops.SuspendOp):
+            self._suspension(op)
+            return
         elif not isinstance(op, ops.IfOp):
             shape = checker.check(op)
             if isinstance(op, ops.GetOp) or None in shape:
@@ -163,6 +168,15 @@ class _Hardener:
         checker.build.anchor = op.next_op
         for result, true_type in zip(op.results, true_types, strict=True):
             self._receive(result, true_type, self._has_unions and isinstance(op, ops.GetOp))
+
+    def _suspension(self, op: ops.SuspendOp) -> None:
+        """An item is checked as a result is, and what is sent as an argument is."""
+        stream = self._graph.schema.result
+        assert isinstance(stream, specs.Stream)
+        self._pass_on(op, [INT, *map(leaf_type, stream.item.leaves)][: len(op.operands)])
+        self._checker.build.anchor = op.next_op
+        for result, leaf in zip(op.results, (specs.BOOL, *stream.sent.leaves), strict=True):
+            self._receive(result, _unsized(leaf_type(leaf)), True)
 
     def _wanted_by(self, end: Operation) -> Sequence[Attribute]:
         parent = end.parent_op()

@@ -91,7 +91,12 @@ class Specialisation:
         )
         differentiator = Differentiator(source, partial(_require_no_hooks, bindings))
         self.executable = Executable(
-            self.schema, executor, state, passes_weights=True, differentiator=differentiator
+            self.schema,
+            executor,
+            state,
+            passes_weights=True,
+            differentiator=differentiator,
+            watch=self.guards.watch,
         )
         self.placement = PLACEMENT.get() or Placement()
         if self.placement.gpu is None:

@@ -1,4 +1,4 @@
-"""Lowers checks, printing, random numbers and conversions between floats and text."""
+"""Lowers checks, printing, suspensions, random numbers and conversions between floats and text."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from tensorscript.backends.native.plan.expressions import Index, Known, product
 from tensorscript.backends.native.random import splitmix
 from tensorscript.backends.native.rules.index_checks import unless_plain_index
 from tensorscript.backends.native.rules.reshapes import contiguous
-from tensorscript.backends.native.support import limits, text
+from tensorscript.backends.native.support import coroutines, limits, tasks, text
 from tensorscript.backends.runtime.abi import Context, Status
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
@@ -35,6 +35,18 @@ def _print(frame: FunctionLowering, op: ops.PrintOp) -> None:
     status = tir.call_address(frame.context[Context.PRINT], "int32", *_text(frame, op))
     with tir.if_(status != 0, likely=False):
         limits.fail(frame.context, Status.STOPPED)
+
+
+def _suspend(frame: FunctionLowering, op: ops.SuspendOp) -> None:
+    row = frame.context + Context.VALUES
+    if frame.program.claims.forks:
+        limits.fail_unless(tasks.finish_all(frame.context))
+    words.store_words(row, [words.owning_words(frame, value, op) for value in op.operands])
+    # The caller tells by the counts which of its items the call still holds.
+    frame.release_dying(op)
+    coroutines.suspend(frame.context)
+    for result, given in zip(op.results, words.load_words(row, op.result_types), strict=True):
+        words.receive(frame, result, given, owning=True)
 
 
 def _random(frame: FunctionLowering, op: ops.RandomOp) -> None:
@@ -64,6 +76,7 @@ RULES: dict[type, Rule] = {
     **generators.RULES,
     ops.CheckOp: _check,
     ops.PrintOp: _print,
+    ops.SuspendOp: _suspend,
     ops.RandomOp: _random,
     ops.SeedOp: lambda frame, op: splitmix.seed(frame.register(op.seed)),
     ops.FormatFloatOp: _format_float,

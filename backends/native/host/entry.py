@@ -7,29 +7,34 @@ from tensorscript.backends.native.host.control import native_function
 from tensorscript.backends.native.host.generators import using_own_generators
 from tensorscript.backends.native.host.profiler import export_sampler
 from tensorscript.backends.native.host.program import Program
-from tensorscript.backends.native.support import blocks, limits, stacks, tasks
+from tensorscript.backends.native.support import blocks, coroutines, limits, stacks, tasks
 from tensorscript.backends.runtime import abi
 from tensorscript.ir.analysis.python_calls import refuse_python_calls
+from tensorscript.ir.analysis.suspensions import require_valid_suspensions
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import OPAQUE, innermost_type
 
 
 def export_program(program: Program) -> None:
     """Lower the whole graph into the module that is being built."""
 
-    def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
-        context = blocks.words_at(address)
-        limits.start_call(context, depth_limit)
+    is_stream = isinstance(program.graph.schema.result, specs.Stream)
+
+    def call_entry(context: tir.Pointer) -> None:
         entry = native_function(program, program.graph.entry)
         stack_bytes = tir.current_module().stack_bytes(entry.symbol)
         with tir.if_(~stacks.start(context, stack_bytes), likely=False):
-            tir.return_(abi.Status.TOO_DEEP)
-        with (
-            using_own_generators(program, context),
-            tasks.running(context) if program.claims.forks else nullcontext(),
-        ):
+            context[abi.Context.STATUS] = abi.Status.TOO_DEEP
+        with tir.else_(), tasks.running(context) if program.claims.forks else nullcontext():
             entry(context, 0, context + abi.Context.VALUES)
+
+    def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
+        context = blocks.words_at(address)
+        limits.start_call(context, depth_limit)
+        with using_own_generators(program, context):
+            coroutines.enter(context, call_entry) if is_stream else call_entry(context)
         if program.sites:
             program.sites.leave()
         return context[abi.Context.STATUS]
@@ -37,6 +42,8 @@ def export_program(program: Program) -> None:
     if program.claims.forks:
         tasks.enable()
     program.processor.export(run)
+    if is_stream:
+        coroutines.export_services()
     if program.sites:
         export_sampler()
 
@@ -44,6 +51,7 @@ def export_program(program: Program) -> None:
 def refuse_python(graph: Graph) -> None:
     hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
     refuse_python_calls(graph, "native code", hint)
+    require_valid_suspensions(graph)
     for op in [*graph.module.walk(), graph.entry]:
         types = (
             graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)

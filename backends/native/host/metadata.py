@@ -7,9 +7,10 @@ from typing import Any
 from tensorscript.backends.native.host.program import Program, layout_of
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
-from tensorscript.ir.graph import Graph
+from tensorscript.ir.graph import Graph, leaf_type
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.ops.base import references
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import TensorType, dims_of
 
 
@@ -18,6 +19,8 @@ def metadata_of(program: Program, *, is_trusted: bool) -> dict[str, Any]:
     inputs = [layout_of(value.type) for value in graph.inputs]
     outputs = [layout_of(value.type) for value in graph.outputs]
     rows: list[Sequence[abi.Layout]] = [inputs, outputs, *(c["details"] for c in program.checks)]
+    stream = _stream_layouts(graph)
+    rows += [[["int"], *layouts] for layouts in stream.values()]
     storages = frozenset().union(*map(program.aliases.contained_storages, graph.inputs))
     return {
         "inputs": inputs,
@@ -33,8 +36,17 @@ def metadata_of(program: Program, *, is_trusted: bool) -> dict[str, Any]:
         "checks": program.checks,
         "recursive_calls": _recursive_calls(graph),
         **({} if is_trusted else {"input_sizes": _input_sizes(graph)}),
+        **({"stream": stream} if stream else {}),
         **({"sites": program.sites.table()} if program.sites else {}),
     }
+
+
+def _stream_layouts(graph: Graph) -> dict[str, list[abi.Layout]]:
+    """The layouts of an item, and of what the call is given as it goes on."""
+    if not isinstance(stream := graph.schema.result, specs.Stream):
+        return {}
+    leaves = {"item": stream.item.leaves, "given": (specs.BOOL, *stream.sent.leaves)}
+    return {name: [layout_of(leaf_type(it)) for it in found] for name, found in leaves.items()}
 
 
 def _recursive_calls(graph: Graph) -> list[tuple[Any, ...]]:

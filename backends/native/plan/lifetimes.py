@@ -20,6 +20,7 @@ _KEEPING = (
     ops.LoopOp,
     ops.CallOp,
     ops.CheckOp,
+    ops.SuspendOp,
     ops.ListOp,
     ops.ListWriteOp,
 )
@@ -90,4 +91,4 @@ class Lifetimes:
 def _may_remove_items(op: Operation) -> bool:
     if isinstance(op, ops.SetOp | ops.TruncateOp):
         return not isinstance(item_type(op.target), NumberType)
-    return isinstance(op, ops.CallOp)
+    return isinstance(op, ops.CallOp | ops.SuspendOp)

@@ -13,7 +13,7 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 _CLOCK_REALTIME = 0  # the one clock whose number is the same on every system
 _LARGEST_PAGE, _HUGE_PAGE = 64 << 10, 2 << 20
-_MADV_DONTNEED, _MADV_HUGEPAGE = 4, 14
+_MADV_DONTNEED, _MADV_HUGEPAGE, _MADV_NOHUGEPAGE = 4, 14, 15
 _READ_AND_WRITE, _PRIVATE, _ANONYMOUS, _ANONYMOUS_ON_MACOS = 3, 2, 0x20, 0x1000
 _AT_EXECFN, _RLIMIT_STACK, _SC_NPROCESSORS_ONLN_ON_MACOS = 31, 3, 58
 _ATTRIBUTE_WORDS = 16  # room for a `pthread_attr_t`
@@ -54,10 +54,14 @@ def number_setting(variable: str) -> Value:
     return number.get()
 
 
-def milliseconds() -> Value:
+def nanoseconds() -> Value:
     time = tir.stack("int64", 2)
     _call("clock_gettime", _int(_CLOCK_REALTIME), time)
-    return time[0] * 1000 + time[1] // 1_000_000
+    return time[0] * 1_000_000_000 + time[1]
+
+
+def milliseconds() -> Value:
+    return nanoseconds() // 1_000_000
 
 
 def fill_with_entropy(place: Pointer, size: int) -> None:
@@ -93,6 +97,15 @@ def map_zeros(size: int) -> Value:
     flags = _PRIVATE | (_ANONYMOUS_ON_MACOS if _is_macos() else _ANONYMOUS)
     arguments = 0, size, _int(_READ_AND_WRITE), _int(flags), _int(-1), 0
     return tir.maximum(_call("mmap", *arguments, result="int64"), 0)
+
+
+def map_stack(size: int) -> Value:
+    """As `map_zeros`, in small pages, since most stacks stay shallow."""
+    address = map_zeros(size)
+    if not _is_macos():
+        with tir.if_(address != 0):
+            _call("madvise", address, size, _int(_MADV_NOHUGEPAGE))
+    return address
 
 
 def unmap(address: Value, size: int) -> None:

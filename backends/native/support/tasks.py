@@ -66,7 +66,13 @@ def running(context: tir.Pointer) -> Iterator[None]:
     # After an exception the tasks still finish, since the caller can see what they write.
     with tir.if_(context[Context.STATUS] < Status.FIRST_CHECK):
         _end_others(context)
-    finish(context, *_EVERYTHING)
+    finish_all(context)
+
+
+def finish_all(context: tir.Pointer) -> tir.Value:
+    """Wait for every task of the call, and tell whether they all succeeded."""
+    succeeded: tir.Value = finish(context, *_EVERYTHING)
+    return succeeded
 
 
 def _end_others(context: tir.Pointer) -> None:

@@ -111,7 +111,7 @@ class CudaRunner(NativeRunner):
     def _run(self, frame: DeviceContext, leaves: list[Any]) -> Sequence[Any]:
         crossing = self._crossing(frame, leaves)
         frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
-        arguments = self._encoded(crossing, leaves)
+        arguments = self.encoded(crossing, leaves)
         BYTES[frame.values : frame.values + len(arguments)] = arguments
         start = self.start if crossing.stays_on_device else self._start_for_host
         if status := start(frame.address, sys.getrecursionlimit()):

@@ -7,10 +7,11 @@ import contextlib
 import enum
 import types
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn, TypeGuard, TypeVar
 
 from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.control import first_trips, paths, unions
+from tensorscript.frontend.core.control import closing, first_trips, paths, unions
 from tensorscript.frontend.core.control.loops import UNBOUNDED, Builds, StagedLoop
 from tensorscript.frontend.core.joins.slots import Slot
 from tensorscript.frontend.core.objects import containers, operators, sequences
@@ -24,15 +25,18 @@ from tensorscript.frontend.core.state.values import (
     HeapObject,
     Instance,
     ListObject,
+    RunTimeDict,
     Union,
     Unusable,
     Value,
     type_name,
 )
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Restart
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Atom, BoolLike, Int, IntLike, bounds, logical_not
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check, stage
+from tensorscript.ir.errors import UnsupportedLimitError
 
 Visit = Callable[[Value], Value]
 T = TypeVar("T")
@@ -42,6 +46,8 @@ MOST_UNROLLED_TRIPS = 20_000
 _SHORT_TRIPS, _SMALL_OPERATIONS = 32, 192
 # A loop that builds settings or an object's parts is unrolled if it is this short.
 _MOST_BUILDING_TRIPS = 128
+# Among the lists that were resized, it stands for all that the program's caller can reach.
+ANY_SHARED_LIST = HeapObject(list, None, born=0)
 
 
 class Yielded(NamedTuple):
@@ -181,19 +187,49 @@ def advance(iterator: Value, exhausted: Label) -> Value:
     return paths.resume(returned)
 
 
-def _run_generator(generator: Instance, visit: Visit) -> None:
+def _inline(generator: Instance, on_yield: closing.OnYield) -> Value:
     call = stand_ins.usable(containers.get_field(generator, "call"))
     heap.write(generator, "call", _used_up(generator))
+    return unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
+
+
+def _run_generator(generator: Instance, visit: Visit) -> None:
+    cleanups = session().speculation.cleanups
+    if generator.origin in cleanups:
+        closing.Closing(generator, visit).run(partial(_inline, generator))
+        return
     frames, handlers = list(session().frames), list(session().handlers)
 
     def on_yield(item: Value) -> None:
         def visit_item(_: Label) -> None:
             visit(item)
 
+        if closing.is_in_cleanup(frames, handlers):
+            cleanups.add(generator.origin)
+            raise Restart(None)
         with session().switched(frames, handlers):
             paths.joined(visit_item)
 
-    unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
+    _inline(generator, on_yield)
+
+
+def delegate(iterable: Value, on_yield: closing.OnYield) -> Value:
+    """`yield from iterable`, in a generator that does this at each of its own yields."""
+    source = heap.resolve(stand_ins.usable(iterable))
+    if isinstance(source, Union):
+        return unions.split(source, lambda option: delegate(option, on_yield))
+    if _runs_whole(source):
+        return closing.delegated(partial(_inline, source), on_yield)
+
+    def require_none(sent: Value) -> None:
+        if sent is not None and is_generator(source):
+            raise Raises(UnsupportedLimitError, "a generator that has begun cannot be sent a value")
+        if sent is not None:
+            raise Raises(AttributeError, "'{}_iterator' object has no attribute 'send'", name)
+
+    name = type_name(source)
+    iterate(source, lambda item: unions.split(on_yield(item), require_none))
+    return None
 
 
 def _count_through(sequence: Indexable, visit: Visit, seeds: Sequence[Slot]) -> None:
@@ -236,6 +272,8 @@ def _unroll(sequence: Indexable, visit: Visit) -> None:
 
 
 def _may_be_one(first: HeapObject, second: HeapObject) -> bool:
+    if second is ANY_SHARED_LIST:
+        return isinstance(heap.read(first, CONTENT), RunTimeList | RunTimeDict)
     if first is second or type(first) is not type(second):
         return first is second
     contents = [heap.read(target, CONTENT) for target in (first, second)]

@@ -20,6 +20,8 @@ class Lesson:
     fields: Layout = field(default_factory=dict)
     # How many loops deep it is, counting itself.
     height: int = 0
+    # When the loop began, in the round that is under way.
+    since: int = 0
     _inner: dict[Hashable, "Lesson"] = field(default_factory=dict)
     _visits: Counter[Hashable] = field(default_factory=Counter)
 
@@ -28,7 +30,8 @@ class Lesson:
         self._visits[site] += 1
         return self._inner.setdefault((site, self._visits[site]), Lesson())
 
-    def start_round(self) -> None:
+    def start_round(self, since: int) -> None:
+        self.since = since
         self._visits.clear()
 
     def learn(self, layout: Layout, seeds: Sequence[Slot]) -> None:

@@ -139,7 +139,7 @@ class StagedLoop:
     def _round(self) -> Iterator[None]:
         around, budget = session().loops.lessons, session().speculation.budget
         granted = budget.granted
-        self._lesson.start_round()
+        self._lesson.start_round(self._since)
         around.append(self._lesson)
         for height, lesson in enumerate(reversed(around), 1):
             lesson.height = max(lesson.height, height)

@@ -114,7 +114,7 @@ class Copier:
     def add_operations(self, recorded: Iterable[Operation], block: Block) -> None:
         """Add a copy of each operation to the block."""
         for old in recorded:
-            if isinstance(old, (ops.CallOp, ops.PythonCallOp)):
+            if isinstance(old, (ops.CallOp, ops.CallOutOp)):
                 raise Unusual
             operands = [self.copy(operand) for operand in old.operands]
             types = [result.type for result in old.results]

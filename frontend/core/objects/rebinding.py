@@ -136,7 +136,7 @@ class References:
             yield op.operands[0], op.results[0]
         elif isinstance(op, ops.AppendOp | ops.SetOp):
             yield op.item, op.target
-        elif isinstance(op, ops.ListOp | ops.CallOp | ops.PythonCallOp):
+        elif isinstance(op, ops.ListOp | ops.CallOp | ops.CallOutOp):
             held = [it for it in op.operands if isinstance(it.type, TensorType | ListType)]
             yield from ((operand, result) for operand in held for result in op.results)
 
@@ -150,7 +150,7 @@ class References:
         """Whether it is a weight, a function's argument, or the result of a call."""
         functions = self._aliases.graph.functions.values()
         is_argument = any(value.owner is function.body.block for function in functions)
-        return is_argument or isinstance(value.owner, ops.WeightOp | ops.CallOp | ops.PythonCallOp)
+        return is_argument or isinstance(value.owner, ops.WeightOp | ops.CallOp | ops.CallOutOp)
 
     def is_used_after(self, values: Iterable[SSAValue], mark: SSAValue) -> bool:
         """Whether any that exists before `mark` is made outlasts the call, or is used after it."""

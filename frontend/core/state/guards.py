@@ -211,6 +211,21 @@ class Guards:
         exec(_function_of(" and ".join(parts) or "True"), namespace, made)
         self.hold = made["hold"]
 
+    def watch(self) -> Callable[[], bool]:
+        """A function that tells whether all is as it is now, whatever is rebound meanwhile."""
+        subjects = [(it, it.subject) for it in self.conditions]
+        tensors = [subject for _, subject in subjects if is_torch_tensor(subject)]
+        addresses = [it.data_ptr() for it in tensors if not it.is_sparse]
+        # Compiling may itself have changed what it read, as by a lazy import.
+        hold = self.hold if self.hold() else bool
+        seen = [it.read(subject) if hold is bool else it.seen for it, subject in subjects]
+
+        def read() -> list[object]:
+            now = [it.data_ptr() for it in tensors if not it.is_sparse]
+            return [*now, *(tuple(it.read(subject)) for it, subject in subjects)]
+
+        return lambda: hold() or Guard(read, [*addresses, *map(tuple, seen)]).holds()
+
     def could_hold(self) -> bool:
         return self._follow() is not None
 

@@ -56,7 +56,8 @@ class Speculation:
     recursions: dict[Hashable, tuple[specs.Spec, specs.Spec]] = field(default_factory=dict)
     # The origins of iterators and generators that are used more than once.
     stepped: set[Hashable] = field(default_factory=set)
-    # The `finally` clauses that matter when an exception ends the call.
+    # The `finally` clauses that matter when an exception ends the call, and the origins of the
+    # generators that have something to do when they are closed.
     cleanups: set[Hashable] = field(default_factory=set)
     # The origins of objects that hold each other to any depth, and the fields of their classes.
     nesting: set[Hashable] = field(default_factory=set)
@@ -152,6 +153,8 @@ class Handler:
 
     label: Label
     catches: tuple[type, ...]
+    # Whether it does the same for any exception, and then raises that again.
+    is_finally: bool = False
 
 
 @dataclass
@@ -179,7 +182,7 @@ class CallFrame:
     user_place: SourcePlace | None
     node: Located
     labels: dict[str, Label] = field(default_factory=dict)
-    on_yield: Callable[[Value], None] | None = None
+    on_yield: Callable[[Value], Value] | None = None
     # The loops that it is in, each with the names that are live between trips.
     loops: list[tuple[ast.For | ast.While, frozenset[str]]] = field(default_factory=list)
     handling: list[Value] = field(default_factory=list)
@@ -228,9 +231,9 @@ class Session:
         raise NotImplementedError
 
     def run_generator(
-        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], None]
-    ) -> None:
-        """Evaluate a generator's whole body, with a value for each parameter."""
+        self, closure: Closure, arguments: tuple[Value, ...], on_yield: Callable[[Value], Value]
+    ) -> Value:
+        """Evaluate a generator's whole body. `on_yield` gives the value of each yield."""
         raise NotImplementedError
 
     def trace(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

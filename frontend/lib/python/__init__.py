@@ -13,6 +13,7 @@ from tensorscript.frontend.lib.python import (
     ranges,
     sorting,
     star_calls,
+    yielding,
 )
 from tensorscript.frontend.lib.python.dicts import methods, sets, views
 from tensorscript.frontend.lib.python.numeric import (

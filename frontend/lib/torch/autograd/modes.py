@@ -1,18 +1,23 @@
 """`torch.no_grad` and its kin."""
 
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._contextlib import _wrap_generator
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state.gradients import LEFT, Mode, gradients
+from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import python_type
+from tensorscript.frontend.core.state.values import BoundMethod, Closure, python_type
+from tensorscript.frontend.lib.python.yielding import within
 from tensorscript.frontend.staging.registry import implements, raw
 from tensorscript.frontend.staging.stage import stage
+from tensorscript.frontend.syntax import generators
 from tensorscript.frontend.syntax.try_with import Inert
 
 FAMILY = StandInFamily(may_be_probed=False)
@@ -37,12 +42,22 @@ class GradientMode(Inert):
             with manager:
                 return function(*args, **kwargs)
 
-        return decorated
+        def decorated_generator(*args: Any, **kwargs: Any) -> Any:
+            return within(lambda: manager, function, *args, **kwargs)
+
+        return decorated_generator if _makes_generators(function) else decorated
 
     def around(self, body: Callable[[], None]) -> None:
         _go_back(self)
         with gradients().switched(self._mode):
             body()
+
+
+@raw
+def _makes_generators(function: Any) -> bool:
+    if isinstance(function, Closure):
+        return function.definition.scope.is_generator
+    return inspect.isgeneratorfunction(function)
 
 
 def _go_back(manager: GradientMode) -> None:
@@ -93,6 +108,20 @@ def _set_grad_enabled(mode: Any) -> GradientMode:
         containers.set_field(setting, LEFT, None if gradients().is_callers(mode) else mode)
     gradients().switch(wanted if _is_only_path() else Mode.UNKNOWN)
     return manager
+
+
+def _decorated_generator(wrapper: types.FunctionType) -> Any:
+    """PyTorch's wrapper sets the mode around each step, and passes on what is sent and thrown."""
+    cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
+    read = (session().outside.read(Place(cells[name], name)) for name in ("ctx_factory", "func"))
+    return BoundMethod(BoundMethod(within, next(read)), next(read))
+
+
+generators.WRAPPERS |= {
+    code: _decorated_generator
+    for code in _wrap_generator.__code__.co_consts
+    if inspect.iscode(code)
+}
 
 
 def _is_only_path() -> bool:

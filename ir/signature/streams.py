@@ -1,0 +1,170 @@
+"""The Python generator over a suspended call."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
+from tensorscript.ir.signature import autograd, specs
+from tensorscript.ir.signature.coroutines import Coroutine, Point
+from tensorscript.ir.signature.inference import spec_of
+from tensorscript.ir.signature.marshal import Marshal, Mismatch
+from tensorscript.ir.signature.marshal.streaming import Changed, StreamMarshal
+from tensorscript.ir.signature.schema import Executor, Signature
+
+# The calling convention for one run of an executor.
+RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
+
+# In the place of a leaf that a step has not given.
+_ABSENT = np.empty(0)
+_SETS_MODE = Point.GRADIENTS_ON | Point.GRADIENTS_OFF
+
+
+def start_stream(
+    signature: Signature, marshal: Marshal, run: Executor, leaves: list[Any], run_flat: RunFlat
+) -> Any:
+    """Run a call until it returns its generator, or some other result, and give that."""
+    assert isinstance(marshal, StreamMarshal)
+    (coroutine,) = run(leaves)
+    steps = _Steps(signature, marshal, coroutine, leaves, run_flat)
+    result = steps.run((), ())
+    if steps.point is None:
+        return result
+    generator: Any = steps.items()
+    generator.__name__ = generator.__qualname__ = signature.name
+    return generator
+
+
+def _signature_of_a_step(signature: Signature, stream: specs.Stream) -> Signature:
+    """A step is a call whose results are the return value and then an item."""
+    count, masks = len(stream.leaves), signature.gradient_masks
+    items = stream.gradient_sources or (0,) * len(stream.item.leaves)
+    return replace(
+        signature,
+        result=specs.Tuple((stream.value, stream.item)),
+        gradient_sources=(*masks[:count], *items, *masks[count:]),
+        read_only=(*signature.read_only, *(count + at for at in stream.read_only)),
+        view_bases=(),
+        sets_grad_mode=(),
+    )
+
+
+class _Steps:
+    """One call of a stream. Each of its steps goes through the usual calling convention."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        marshal: StreamMarshal,
+        coroutine: Coroutine,
+        leaves: list[Any],
+        run_flat: RunFlat,
+    ) -> None:
+        assert isinstance(signature.result, specs.Stream)
+        self._signature, self._stream = signature, signature.result
+        self._marshal, self._coroutine = marshal, coroutine
+        step = _signature_of_a_step(signature, signature.result)
+        assert isinstance(step.result, specs.Tuple)
+        marshal.step_spec = step.result
+        marshal.begin()
+        self._run_flat: Callable[[Executor], Any] = lambda run: run_flat(step, marshal, run, leaves)
+        self._nothing = marshal.flatten(self._stream.sent, None)
+        self.point: Point | None = None
+        # The caller's gradient mode, while the program has left another one in force.
+        self._callers_mode: bool | None = None
+
+    def items(self) -> Generator[Any, Any, Any]:
+        try:
+            # The list keeps this frame from holding on to an item.
+            given = [self._resume(None)]
+            while self.point is not None:
+                try:
+                    sent = yield given.pop()
+                except BaseException as error:
+                    given.append(self._throw(error))
+                else:
+                    given.append(self._resume(sent))
+            return given[0]
+        finally:
+            self._coroutine.abandon()
+            self._restore_mode()
+            if self.point is None and self._signature.sets_grad_mode:
+                autograd.set_recording(self._signature.sets_grad_mode[0])
+
+    def _throw(self, error: BaseException) -> Any:
+        """The program knows only `GeneratorExit`, which a `finally` cannot tell from others."""
+        assert self.point is not None
+        if self.point & Point.SEES_ERRORS and not isinstance(error, GeneratorExit):
+            raise UnsupportedLimitError(
+                f"{self._signature.name}() cannot have a {type(error).__name__} thrown into it "
+                "while it is inside `except` or `with`. Use close(), or send() it a value."
+            ) from error
+        if self.point & Point.CLEANS_UP:
+            try:
+                return self._resume(None, is_closing=True)
+            except GeneratorExit:
+                pass
+        raise error
+
+    def _resume(self, sent: Any, *, is_closing: bool = False) -> Any:
+        self._restore_mode()
+        marshal, name = self._marshal, self._signature.name
+        with marshal.turn():
+            try:
+                edited = marshal.read_again(self._coroutine.holds, self._stream.unread)
+            except Changed as change:
+                raise UnsupportedLimitError(
+                    f"{name}() cannot go on, since {change.what} has changed while it was "
+                    "suspended. Write into tensors and lists in place, or start a new stream."
+                ) from None
+            except Mismatch as mismatch:
+                raise ArgumentError(
+                    f"{name}() cannot go on, since a value that it shares with its caller has "
+                    f"changed its type: expected {mismatch.expected} at '{mismatch.path}', but "
+                    f"got {spec_of(mismatch.value)}"
+                ) from None
+            return self.run([is_closing, *self._sent_leaves(sent)], edited)
+
+    def _sent_leaves(self, sent: Any) -> list[Any]:
+        if sent is None or not Point.RECEIVES & (self.point or 0):
+            return self._nothing
+        try:
+            return self._marshal.flatten(self._stream.sent, sent)
+        except Mismatch:
+            raise ArgumentError(
+                f"{self._signature.name}() can be sent {self._stream.sent}, but got "
+                f"{spec_of(sent)}. Annotate its result as `Generator[Item, Sent, Result]`."
+            ) from None
+
+    def run(self, given: Sequence[Any], edited: Sequence[list[Any]]) -> Any:
+        """Take one step, and give its item or the result."""
+        result = self._run_flat(partial(self._step, given, edited))
+        self._marshal.sweep(self._coroutine.holds)
+        if self.point is not None and self.point & _SETS_MODE:
+            self._callers_mode = autograd.is_recording()
+            autograd.set_recording(Point.GRADIENTS_ON in self.point)
+        return result
+
+    def _step(
+        self, given: Sequence[Any], edited: Sequence[list[Any]], _: list[Any]
+    ) -> Sequence[Any]:
+        marshal, stream = self._marshal, self._stream
+        try:
+            self.point, leaves = self._coroutine.step(given, edited)
+        finally:
+            marshal.changed = self._coroutine.changed
+        if self.point is None:
+            marshal.taken = 0
+            return [*leaves, *[_ABSENT] * len(stream.item.leaves)]
+        is_start = Point.START in self.point
+        marshal.taken = None if is_start else 1
+        items = [_ABSENT] * len(stream.item.leaves) if is_start else leaves
+        return [*[_ABSENT] * len(stream.leaves), *items]
+
+    def _restore_mode(self) -> None:
+        if self._callers_mode is not None:
+            autograd.set_recording(self._callers_mode)
+            self._callers_mode = None

@@ -6,6 +6,7 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.entry import export_program, refuse_python
 from tensorscript.backends.native.host.metadata import metadata_of
 from tensorscript.backends.native.host.program import Program
+from tensorscript.backends.native.passes.narrow_operations import NarrowOp
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.graph import Graph
 
@@ -17,7 +18,7 @@ def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False
     for a profile.
     """
     is_trusted = graph.is_trusted
-    module = tir.Module(tir.target_named(target))
+    module, _ = _prepared(graph, target)
     with tir.building(module) as build:
         program = _lower(graph, module, with_sites)
         metadata = metadata_of(program, is_trusted=is_trusted)
@@ -28,17 +29,23 @@ def compile_graph(graph: Graph, target: str = "cpu", *, with_sites: bool = False
 
 def kernel_text(graph: Graph, target: str = "cpu") -> str:
     """The graph's kernels as they are planned, and then the code that it compiles to."""
-    module = tir.Module(tir.target_named(target))
-    program = _lower(graph.copy(), module)
-    notes = "".join(f"# {note}\n" for note in program.notes)
-    return notes + "\n\n".join([*program.kernels, tir.listing(module, "tir")])
+    module, notes = _prepared(graph := graph.copy(), target)
+    program = _lower(graph, module)
+    head = "".join(f"# {note}\n" for note in [*notes, *program.notes])
+    return head + "\n\n".join([*program.kernels, tir.listing(module, "tir")])
+
+
+def _prepared(graph: Graph, name: str) -> tuple[tir.Module, list[str]]:
+    """Rewrite the graph. Gives an empty module for its code, and the rewrites' notes."""
+    target = tir.target_named(name)
+    refuse_python(graph)
+    notes = prepare(graph, target)
+    is_narrow = any(isinstance(op, NarrowOp) for op in graph.module.walk())
+    return tir.Module(target.extended() if is_narrow else target), notes
 
 
 def _lower(graph: Graph, module: tir.Module, with_sites: bool = False) -> Program:
-    refuse_python(graph)
-    notes = prepare(graph)
     program = Program(graph, Cpu(module.target), with_sites=with_sites)
-    program.notes += notes
     with module:
         export_program(program)
     return program

@@ -5,6 +5,7 @@ from typing import TypeGuard
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.cpu.kernels.conv import lines
+from tensorscript.backends.native.passes.narrow_operations import NarrowConvOp
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
@@ -30,7 +31,7 @@ def choose_layouts(graph: Graph, boundaries: Boundaries) -> dict[SSAValue, tuple
     orders: dict[SSAValue, tuple[int, ...]] = {}
     for op in graph.module.walk():
         if isinstance(op, ops.SlidingOp):
-            if not lines.fits(op, op.source in orders):
+            if isinstance(op, NarrowConvOp) or not lines.fits(op, op.source in orders):
                 orders[op.result] = (0, *range(2, len(dims_of(op.result))), 1)
         elif _brings_channels_forward(op):
             orders[op.results[0]] = (0, *range(2, len(dims_of(op.results[0]))), 1)

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
+from tensorscript.backends.cpu.passes.narrow_products import narrow_products
 from tensorscript.backends.cpu.passes.sorts import name_sorts
+from tensorscript.backends.native import tir
 from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
 from tensorscript.backends.native.passes.derived_weights import fold_derived_weights
 from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
@@ -41,9 +43,13 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
 }
 
 
-def prepare(graph: Graph) -> list[str]:
-    """Run every rewrite, in place, and give their notes."""
-    return [note for rewrite in _REWRITES.values() for note in rewrite(graph) or ()]
+def prepare(graph: Graph, target: tir.Target | None = None) -> list[str]:
+    """Run every rewrite, in place, and give their notes. The target is this machine by default."""
+    notes = [note for rewrite in _REWRITES.values() for note in rewrite(graph) or ()]
+    narrow_products(graph, target)
+    return notes
 
 
-PASSES = named_passes({**_REWRITES, "cpu-pipeline": prepare})
+PASSES = named_passes(
+    {**_REWRITES, "cpu-narrow-products": narrow_products, "cpu-pipeline": prepare}
+)

@@ -13,6 +13,8 @@ from tensorscript.backends.cpu.rules import (
     attention,
     fourier,
     lapack,
+    narrow,
+    narrow_weights,
     packed,
     scans,
     sorting,
@@ -39,6 +41,7 @@ from tensorscript.passes.legalize.rules import Rules
 _RULES = Rules[Rule]()
 _RULES |= attention.RULES | packed.RULES | scans.RULES | sorting.RULES | windows.RULES
 _RULES |= fourier.RULES | lapack.RULES | zeros.RULES
+_RULES |= narrow.RULES | narrow_weights.RULES
 
 
 class Cpu(Processor):

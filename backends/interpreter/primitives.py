@@ -200,6 +200,17 @@ def _complex(real: Array, imag: Array) -> Array:
     return whole
 
 
+def _dequantize(op: ops.DequantizeOp, codes: Array, scales: Array | None = None) -> Array:
+    if scales is None:
+        return _fresh(codes, op)
+    if op.bits.data == 4:
+        codes = np.stack([codes & 15, codes >> 4], -1)
+    items = codes.reshape(*scales.shape, ops.GROUP).astype("float32") - 2 ** (op.bits.data - 1)
+    items *= scales.astype("float32")[..., None]
+    rows = items.reshape(*scales.shape[:-1], scales.shape[-1] * ops.GROUP)
+    return _fresh(rows[..., : op.length.data], op)
+
+
 def _truncate(op: ops.TruncateOp, items: list[Any], length: int) -> None:
     del items[length:]
 
@@ -258,6 +269,7 @@ PRIMITIVES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.RealFftOp: _spectrum,
     ops.InverseRealFftOp: _real_signal,
     ops.HasLapackOp: lambda op: False,
+    ops.DequantizeOp: _dequantize,
     ops.ListOp: lambda op, *items: list(items),
     ops.LengthOp: lambda op, items: len(items),
     ops.GetOp: lambda op, items, index: items[index],

@@ -165,7 +165,25 @@ def _concat_list(build: Builder, op: ops.ConcatListOp) -> SSAValue:
     return _loop(build, length, [room, 0], place)[0]
 
 
+def _dequantize(build: Builder, op: ops.DequantizeOp) -> SSAValue:
+    if op.scales is None:
+        return build.value(ops.CastOp, op.codes, dtype="float32")
+    *leading, groups = (int(dim or 0) for dim in dims_of(op.scales))
+    codes, last = op.codes, len(leading) + 1
+    if op.bits.data == 4:
+        pairs = build.value(ops.UnsqueezeOp, codes, axis=last)
+        halves = build.value(ops.ShiftRightOp, pairs, build.array(np.array([0, 4], "uint8")))
+        codes = build.value(ops.AndOp, halves, _scalar(build, 15, "uint8"))
+    grouped = build.value(ops.ReshapeOp, codes, *leading, groups, ops.GROUP)
+    items, scales = (build.value(ops.CastOp, it, dtype="float32") for it in (grouped, op.scales))
+    items = build.value(ops.SubOp, items, _scalar(build, 2 ** (op.bits.data - 1), "float32"))
+    items = build.value(ops.MulOp, items, build.value(ops.UnsqueezeOp, scales, axis=last))
+    rows = build.value(ops.ReshapeOp, items, *leading, groups * ops.GROUP)
+    return build.value(ops.SliceOp, rows, 0, op.length.data, 1, axis=last - 1)
+
+
 _EXPANSIONS: Expansions = {
+    ops.DequantizeOp: _dequantize,
     ops.InRangeOp: _in_range,
     ops.NonzeroOp: _nonzero,
     ops.ArgReduceOp: _arg_reduce,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 # From LLVM's name of a feature to NumPy's, where that is not just its capitals.
 _NUMPY_NAMES = {
+    "dotprod": "ASIMDDP",
     "fma": "FMA3",
     "neon": "ASIMD",
     "sahf": "LAHF",

@@ -19,6 +19,7 @@ from tensorscript.ir.ops.lapack import *
 from tensorscript.ir.ops.linear import *
 from tensorscript.ir.ops.lists import *
 from tensorscript.ir.ops.memory import *
+from tensorscript.ir.ops.quantized import *
 from tensorscript.ir.ops.random import *
 from tensorscript.ir.ops.reductions import *
 from tensorscript.ir.ops.streams import *

@@ -113,8 +113,11 @@ _COMPUTED: dict[type[ops.Op], Callable[..., Any]] = {
 }
 
 
-def _evaluate(op: ops.ValueOp, operands: Sequence[Any]) -> Array | None:
-    """None where the operands break the operation's rules, as they may behind a check."""
+def evaluated(op: ops.ValueOp, operands: Sequence[Any]) -> Array | None:
+    """The result in NumPy's dtype, if there is a rule for it.
+
+    None too where the operands break the operation's rules, as they may behind a check.
+    """
     kind = type(op)
     try:
         with np.errstate(all="ignore"):
@@ -122,10 +125,10 @@ def _evaluate(op: ops.ValueOp, operands: Sequence[Any]) -> Array | None:
                 result = rule(op, *operands)
             else:
                 result = (_UFUNCS.get(kind) or _TENSOR_UFUNCS[kind])(*map(np.asarray, operands))
-    except (IndexError, ValueError):
+    except (LookupError, ValueError):
         return None
     fits = result is not None and np.shape(result) == dims_of(op.result)
-    return np.asarray(result, dtype_of(op.result)) if fits else None
+    return np.asarray(result) if fits else None
 
 
 def _element_count(value: SSAValue) -> int | None:
@@ -141,7 +144,9 @@ class _Known:
     from_weight: bool = False
 
 
-def add_constant(build: Builder, graph: Graph, array: Array, kind: Kind) -> SSAValue:
+def add_constant(
+    build: Builder, graph: Graph, array: Array, kind: Kind, prefix: str = ""
+) -> SSAValue:
     """Add a copy of the array as a constant: in the IR if it is tiny, and otherwise as a weight."""
     array = np.array(array, order="C")
     if array.size <= _TINY:
@@ -149,7 +154,7 @@ def add_constant(build: Builder, graph: Graph, array: Array, kind: Kind) -> SSAV
     # Named by its contents, since the graphs of one module's methods pool their weights.
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     digest.update(array.data)
-    key = f"folded.{digest.hexdigest()[:16]}"
+    key = f"{prefix}folded.{digest.hexdigest()[:16]}"
     graph.weights[key] = array
     found = tensor_type(kind, array.dtype.name, array.shape)
     return build.add(ops.WeightOp, types=[found], key=key)[0]
@@ -235,6 +240,8 @@ class Folder:
             return False
         if not self._uses_weight(op):
             return count <= _INLINE
+        if count >= _INLINE and widens_bytes(op):
+            return False
         large = [tensor for tensor in tensors if self._known[tensor].stored > _DUPLICABLE]
         return count <= _DUPLICABLE or all(map(_is_used_once, large))
 
@@ -243,7 +250,8 @@ class Folder:
             self.array(operand) if operand in self._known else ops.constant_number(operand)
             for operand in op.operands
         ]
-        return None if any(operand is None for operand in operands) else _evaluate(op, operands)
+        result = None if any(operand is None for operand in operands) else evaluated(op, operands)
+        return None if result is None else np.asarray(result, dtype_of(op.result))
 
 
 def _is_used_once(value: SSAValue) -> bool:
@@ -251,3 +259,8 @@ def _is_used_once(value: SSAValue) -> bool:
     while value.has_one_use() and isinstance(value.owner, ops.ViewOp | ops.ViewOrCopyOp):
         value = value.owner.operands[0]
     return value.has_one_use()
+
+
+def widens_bytes(op: object) -> bool:
+    """Whether it is a cast of 8-bit integers. A weight of those is kept as it is."""
+    return isinstance(op, ops.CastOp) and dtype_of(op.source) in ("int8", "uint8")

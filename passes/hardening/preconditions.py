@@ -241,6 +241,7 @@ def _sample(checker: Checker, op: ops.DrawSampleOp) -> None:
 _NEED_NO_MORE = (
     *(ops.ElementwiseOp, ops.DeclaredOp, ops.FullOp, ops.IotaOp, ops.CopyOp, ops.ContiguousOp),
     *(ops.SizeOp, ops.ItemOp, ops.MemoryQueryOp, ops.InRangeOp, ops.NonzeroOp, ops.WriteOp),
+    ops.DequantizeOp,
     *(ops.UnsqueezeOp, ops.TransposeOp, ops.DiagonalOp, ops.MatmulOp, ops.ReduceOp, ops.ScanOp),
     *(ops.ListOp, ops.LengthOp, ops.SameListOp, ops.AppendOp, ops.FromListOp, ops.ToListOp),
     *(ops.IdentityOp, ops.CheckOp, ops.PrintOp, ops.ParseFloatOp, ops.RandomOp),

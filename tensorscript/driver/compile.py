@@ -1,6 +1,6 @@
 """`ts.compile`: from a program to native code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from tensorscript.driver.entry_points import entry_points
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.driver.imports import importing_compiler
 from tensorscript.driver.observers import OBSERVERS
+from tensorscript.driver.precision import Precision
 from tensorscript.frontend.entry.signatures import Dynamic, from_examples
 from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.ir.errors import ArgumentError
@@ -41,6 +42,8 @@ def compile(
     passes: "Pipeline | None" = None,
     *,
     gradients: bool = False,
+    precision: str | None = None,
+    keep_float32: Iterable[str] = (),
 ) -> Compiled:
     """Compile a snapshot of a program, script, graph or compiled program to native code.
 
@@ -55,9 +58,13 @@ def compile(
             `examples` and the others take no arguments.
         passes: a pipeline to run in place of the default one.
         gradients: whether to compile the backward pass now, so that an archive keeps it.
+        precision: "bfloat16", "int8" or "int4", to round the weights of products, convolutions
+            and embeddings, and compute with them so. Arguments and results keep their dtypes.
+        keep_float32: names of layers or weights that `precision` leaves alone. `*` is a wildcard.
     """
     request = Request(examples or (), dynamic, methods)
-    build = partial(_compile, program, request, backend, passes, gradients)
+    lower = Precision.of(precision, keep_float32)
+    build = partial(_compile, program, request, backend, passes, gradients, lower)
     return on_its_device(placement_of((examples, methods)), target, build)
 
 
@@ -67,23 +74,26 @@ def _compile(
     backend: str | None,
     passes: "Pipeline | None",
     gradients: bool,
+    precision: Precision,
     targets: list[str],
 ) -> Compiled:
     choices = [(name, backend_for(name, backend)) for name in targets]
     with progress.shown("tensorscript is compiling"), rare_collections():
         progress.step("reading the program")
         is_plain = passes is None and not OBSERVERS and not isinstance(program, ProgramSource)
-        entry = Entry.of(lambda: _roots(program, request, choices)) if is_plain else None
+        entry = Entry.of(lambda: _roots(program, request, choices, precision)) if is_plain else None
         contents, takes_arrays = cache.load(entry) if entry else None, False
         if contents is not None:
             contents = replace(contents, extra_files=extra_files_of(program))
         else:
-            contents, takes_arrays = _compile_afresh(program, request, choices, passes, entry)
+            contents, takes_arrays = _compile_afresh(
+                program, request, choices, passes, precision, entry
+            )
         on_cpu = [it for it in choices if not cuda.is_target(it[0])]
         if gradients and not on_cpu:
             raise ArgumentError("gradients=True needs a target for the CPU")
         for name, it in contents.methods.items():
-            reread = kept_for(partial(_graph_again, program, request, name))
+            reread = kept_for(partial(_graph_again, program, request, precision, name))
             contents.methods[name] = _differentiable(
                 it, reread, passes, on_cpu if gradients else ()
             )
@@ -93,7 +103,9 @@ def _compile(
     return compiled
 
 
-def _roots(program: object, request: Request, choices: Sequence[tuple[str, str]]) -> object:
+def _roots(
+    program: object, request: Request, choices: Sequence[tuple[str, str]], precision: Precision
+) -> object:
     """All that a compile starts from. An option that changes the code belongs here."""
     entries = entry_points(program, request).items()
     typed = [(name, it, from_examples(it, examples)) for name, (it, examples) in entries]
@@ -107,6 +119,7 @@ def _roots(program: object, request: Request, choices: Sequence[tuple[str, str]]
         bool(request.methods),
         choices,
         gpus,
+        (precision.name, precision.kept),
     )
 
 
@@ -115,6 +128,7 @@ def _compile_afresh(
     request: Request,
     choices: Sequence[tuple[str, str]],
     passes: "Pipeline | None",
+    precision: Precision,
     entry: Entry | None,
 ) -> tuple[Contents, bool]:
     """The contents, and whether they take NumPy's arrays for PyTorch's tensors."""
@@ -125,16 +139,19 @@ def _compile_afresh(
 
     with listening(entry.recorder if entry else None):
         captured = program_of(program, request)
+    precision.apply(captured.methods.values())
     built, key = frozen(captured, choices, passes)
     if entry is not None and key is not None:
         cache.store(entry, next(iter(captured.methods.values())), built.methods, key)
     return built.contents(), captured.state.arrays_for_tensors
 
 
-def _graph_again(program: object, request: Request, name: str) -> "Graph":
+def _graph_again(program: object, request: Request, precision: Precision, name: str) -> "Graph":
     from tensorscript.driver.capture import program_of
 
-    return program_of(program, request).methods[name]
+    graphs = program_of(program, request).methods
+    precision.apply(graphs.values())
+    return graphs[name]
 
 
 def _differentiable(

@@ -10,7 +10,15 @@ from tensorscript.backends.cpu.kernels.matmul import packing
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
-from tensorscript.backends.native.plan.expressions import Apply, Const, Expr, Load, Weight, cast
+from tensorscript.backends.native.plan.expressions import (
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Weight,
+    cast,
+)
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Tensor
 from tensorscript.backends.native.rules.formulas import formula_rule, gathered
 from tensorscript.ir import ops
@@ -67,13 +75,23 @@ def _table_of(frame: FunctionLowering, op: ops.GatherOp) -> Tensor:
     array = frame.program.graph.weights[owner.key.data]
     if array.ndim != 2 or array.nbytes < _LARGE_BYTES or not _has_rows_as_columns(op.source):
         return source
-    (rows, depth), width = array.shape, packing.panel_width(source.dtype)
+    rows, depth = array.shape
     packed = packed_view(frame, Weight(owner.key.data, array), 0, depth, rows, 1, depth)
+    return packed_items(packed, source, packing.panel_width(source.dtype))
+
+
+def packed_items(packed: Weight, source: Tensor, width: int, per_word: int = 1) -> Formula:
+    """A matrix that is packed with one row in each column, and `per_word` items together."""
+    depth = -(-(source.sizes[1].constant or 0) // per_word) * per_word
+
+    def rest(position: Index, size: int) -> Index:
+        return Index.of(0 if size == 1 else Apply(ops.AndOp, [position, Const(size - 1, "int64")]))
 
     def at(index: Indices) -> Expr:
         row, item = index
-        place = Apply(ops.AndOp, [row, Const(width - 1, "int64")])
-        return cast(Load(packed, (row - place) * depth + item * width + place), source.dtype)
+        column, part = rest(row, width), rest(item, per_word)
+        offset = (row - column) * depth + (item - part) * width + column * per_word + part
+        return cast(Load(packed, offset), source.dtype)
 
     return Formula(source.dtype, source.sizes, at)
 

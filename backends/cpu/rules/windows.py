@@ -18,25 +18,25 @@ from tensorscript.backends.native.plan.nests import Nest, Produced
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
 from tensorscript.backends.native.rules.formulas import define
 from tensorscript.ir import ops
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.types import dims_of, dtype_of
 
 Store = Callable[[tir.Index, Sequence[tir.Index], tir.Index, tir.Value, Any], None]
 # Called where the kernel is to run. It gives what the kernel uses, and the kernel itself.
 Preparation = Callable[[], tuple[list[Expr], Callable[[Scope, Store], None]]]
 
 
-def _parts(tensor: Stored) -> list[Expr]:
+def parts_of(tensor: Stored) -> list[Expr]:
     return [tensor.pointer, *tensor.sizes, *tensor.strides]
 
 
-def _strided(scope: Scope, tensor: Stored) -> Strided:
+def strided_in(scope: Scope, tensor: Stored) -> Strided:
     def numbers(row: Indices) -> tuple[tir.Index, ...]:
         return tuple(scope.value(n) if n.constant is None else n.constant for n in row)
 
     return Strided(scope.value(tensor.pointer), numbers(tensor.sizes), numbers(tensor.strides))
 
 
-def _define(
+def define_sliding(
     frame: FunctionLowering, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
 ) -> None:
     def run(node: Produced, nest: Nest) -> None:
@@ -56,10 +56,10 @@ def _define(
         parts: Parts = {"over": [it or ZERO for it in order], "operands": roots, **epilogue.parts}
         settings = " ".join(f"{key}={getattr(it, 'data', it)}" for key, it in op.properties.items())
         types = [dims_of(value) for value in (*op.operands, op.result)]
-        name = op.name.removeprefix("ts.")
+        name = op.name.partition(".")[2]
         launch(frame, name, parts, emit, f"{settings} {types}{' lines' * along_lines}")
 
-    dtype, sizes = frame.stored(op.source).dtype, frame.sizes_of(op)
+    dtype, sizes = dtype_of(op.result), frame.sizes_of(op)
     define(frame, op.result, Formula(dtype, sizes, lambda index: Produced(dtype, index, run)))
 
 
@@ -70,7 +70,7 @@ def _run_along_lines(frame: FunctionLowering, op: ops.SlidingOp) -> bool:
         return False
 
     def schedule(scope: Scope) -> lines.Lines:
-        source, *weights = (_strided(scope, operand) for operand in operands)
+        source, *weights = (strided_in(scope, operand) for operand in operands)
         if isinstance(op, ops.PoolOp):
             return lines.for_pool(op, source)
         assert isinstance(op, ops.ConvOp)
@@ -78,10 +78,10 @@ def _run_along_lines(frame: FunctionLowering, op: ops.SlidingOp) -> bool:
 
     def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
         scratch = Known(frame.scratch(schedule(host_scope(frame)).scratch_bytes()))
-        roots = [scratch, *(part for operand in operands for part in _parts(operand))]
+        roots = [scratch, *(part for operand in operands for part in parts_of(operand))]
         return roots, lambda scope, store: schedule(scope).emit(scope.value(scratch), store)
 
-    _define(frame, op, prepare, along_lines=True)
+    define_sliding(frame, op, prepare, along_lines=True)
     return True
 
 
@@ -107,19 +107,19 @@ def _conv(frame: FunctionLowering, op: ops.ConvOp) -> None:
     packed = _packed_filters(frame, op, convolution)
 
     def filters(scope: Scope) -> Any:
-        return Packed(scope.value(packed)) if packed else _strided(scope, weight)
+        return Packed(scope.value(packed)) if packed else strided_in(scope, weight)
 
     def prepare() -> tuple[list[Expr], Callable[[Scope, Store], None]]:
         host = host_scope(frame)
-        size = convolution.scratch_bytes(_strided(host, source), filters(host))
+        size = convolution.scratch_bytes(strided_in(host, source), filters(host))
         scratch = Known(frame.scratch(size))
 
         def kernel(scope: Scope, store: Store) -> None:
-            convolution.emit(_strided(scope, source), filters(scope), scope.value(scratch), store)
+            convolution.emit(strided_in(scope, source), filters(scope), scope.value(scratch), store)
 
-        return [scratch, *_parts(source), *([packed] if packed else _parts(weight))], kernel
+        return [scratch, *parts_of(source), *([packed] if packed else parts_of(weight))], kernel
 
-    _define(frame, op, prepare)
+    define_sliding(frame, op, prepare)
 
 
 def _pool(frame: FunctionLowering, op: ops.PoolOp) -> None:
@@ -128,9 +128,9 @@ def _pool(frame: FunctionLowering, op: ops.PoolOp) -> None:
     source = frame.stored(op.source)
 
     def kernel(scope: Scope, store: Store) -> None:
-        pooling.pool(op, _strided(scope, source), store)
+        pooling.pool(op, strided_in(scope, source), store)
 
-    _define(frame, op, lambda: (_parts(source), kernel))
+    define_sliding(frame, op, lambda: (parts_of(source), kernel))
 
 
 RULES: dict[type, Rule] = {ops.ConvOp: _conv, ops.PoolOp: _pool}

@@ -16,7 +16,14 @@ from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.costs import is_heavy
 from tensorscript.backends.native.plan.expressions import Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork
-from tensorscript.backends.native.rules import assembling, formulas, reshapes, views, writes
+from tensorscript.backends.native.rules import (
+    assembling,
+    formulas,
+    quantized,
+    reshapes,
+    views,
+    writes,
+)
 from tensorscript.backends.native.support import limits
 from tensorscript.backends.native.support.blocks import WORDS
 from tensorscript.ir import ops
@@ -235,6 +242,7 @@ RULES |= {
     **effects.RULES,
     **formulas.RULES,
     **lists.RULES,
+    **quantized.RULES,
     **queries.RULES,
     **reshapes.RULES,
     **views.RULES,

@@ -4,6 +4,7 @@ import math
 
 from xdsl.ir import Block, Operation
 
+from tensorscript.backends.native.passes.narrow_operations import NarrowMatmulOp
 from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Known
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
@@ -36,8 +37,12 @@ def function_cost(function: type[Operation]) -> int:
 
 def is_heavy(block: Block) -> bool:
     """Whether the matrix products that it always runs dwarf a call for each of its operations."""
-    products = (op for op in block.ops if isinstance(op, ops.MatmulOp))
-    sizes = ((*dims_of(op.result), dims_of(op.lhs)[-1]) for op in products)
+    sizes = [
+        (*dims_of(op.result), dims_of(op.lhs)[-1])
+        for op in block.ops
+        if isinstance(op, ops.MatmulOp)
+    ]
+    sizes += [dims_of(op.weights[0])[-2:] for op in block.ops if isinstance(op, NarrowMatmulOp)]
     work = sum(math.prod(size for size in each if isinstance(size, int)) for each in sizes)
     return work > 0 and work >= _HEAVY_MULTIPLICATIONS * sum(1 for _ in block.walk())
 
@@ -48,6 +53,8 @@ def usual_extent(axis: Axis) -> int:
 
 def usual_size(size: Index) -> int:
     """An estimate of a size or a stride, without its sign."""
+    if size.constant is not None:
+        return abs(size.constant)
 
     def guess(atom: Expr) -> int:
         return 1 if isinstance(atom, Known) and atom.is_usually_one else USUAL_EXTENT

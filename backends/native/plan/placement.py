@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.passes.device_numbers import CheckEachOp
+from tensorscript.backends.native.passes.narrow_operations import NarrowMatmulOp, NarrowOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
@@ -24,9 +25,9 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import TensorType, dims_of, dtype_of
 
-POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp)
+POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp, ops.DequantizeOp)
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
-WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp)
+WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp, NarrowMatmulOp)
 # The other operations that take formulas as operands.
 _READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp, CheckEachOp)
 
@@ -125,6 +126,8 @@ class Placements:
             elif isinstance(op, (*POINTWISE, *REDUCING, *WITH_EPILOGUE)):
                 if _is_tensor(op.result):
                     self._place(op)
+            elif isinstance(op, NarrowOp):
+                self._read(op.source, _Read(op, rows=len(dims_of(op.source)), is_whole=True))
             elif isinstance(op, ops.ConcatOp) and self._fuses_parts(op):
                 self._place_parts(op)
             elif isinstance(op, ops.ConstantOp | ops.WeightOp | ops.UndefinedOp):
@@ -219,7 +222,7 @@ class Placements:
             self._read(op.lhs, _Read(op, is_whole=True))
             self._addressed.add(op.rhs)
             return
-        if isinstance(op, WITH_EPILOGUE):
+        if isinstance(op, (*WITH_EPILOGUE, ops.DequantizeOp)):
             self._addressed.update(op.operands)
             return
         for position, operand in enumerate(op.operands):
@@ -231,14 +234,14 @@ class Placements:
             return Placement.MEMORY
         if not dims_of(op.result):
             return Placement.FUSED if self._saves_kernel(op, reads) else Placement.REGISTER
-        if isinstance(op, ops.FullOp | ops.IotaOp) or not reads:
+        if isinstance(op, ops.FullOp | ops.IotaOp | ops.DequantizeOp) or not reads:
             return Placement.FUSED
         if len(reads) > _MOST_READS or not self._can_wait(op, reads):
             return Placement.MEMORY
         if isinstance(op, AttendOp) and not _follows_directly(reads[0].kernel, op):
             return Placement.MEMORY  # the formula of its scores may wait only as far as itself
         if isinstance(op, WITH_EPILOGUE):
-            return Placement.FUSED if self._takes_epilogue(reads) else Placement.MEMORY
+            return Placement.FUSED if self._takes_epilogue(op, reads) else Placement.MEMORY
         if isinstance(op, REDUCING):
             return Placement.FUSED if self._reduces_by_row(op, reads) else Placement.MEMORY
         if sum(read.share for read in reads) <= 1.001 or self._costs[op.result] <= _SLIGHT_COST:
@@ -260,6 +263,7 @@ class Placements:
         result, dims, dtype = reads[0].kernel.results[0], dims_of(op.result), dtype_of(op.result)
         is_alike = dtype_of(result) == dtype and len(dims_of(result)) == len(dims)
         in_place = [read.is_whole and not read.path for read in reads if not read.is_early]
+        is_alike = is_alike and not isinstance(reads[0].kernel, NarrowOp)
         if is_alike and in_place == [True] and result not in self.row_keepers.values():
             self.row_keepers[op.result] = result
             return True
@@ -275,21 +279,26 @@ class Placements:
         is_overwritten = self._aliases.is_written_between
         return not any(is_overwritten(v, op, read.kernel) for v in written for read in reads)
 
-    def _takes_epilogue(self, reads: list[_Read]) -> bool:
+    def _takes_epilogue(self, op: ops.ValueOp, reads: list[_Read]) -> bool:
         kernel = reads[0].kernel
+        if isinstance(kernel, NarrowOp) and not isinstance(op, NarrowMatmulOp):
+            return False
         is_taken = reads[0].nest in self._with_product or kernel in self._with_rows
         return len(reads) == 1 and reads[0].is_whole and not is_taken
 
     def _is_by_row(self, reads: list[_Read], rows: int) -> bool:
         kernel = reads[0].kernel
-        if kernel in self._with_product or not isinstance(kernel, (*POINTWISE, *REDUCING)):
+        if kernel in self._with_product or not isinstance(
+            kernel, (*POINTWISE, *REDUCING, NarrowOp)
+        ):
             return False
         return all(read.kernel is kernel and read.rows >= rows for read in reads)
 
     def _reduces_by_row(self, op: ops.ReduceOp | ops.ArgReduceOp, reads: list[_Read]) -> bool:
         rank = len(dims_of(op.result))
         is_trailing = min(_reduced_axes(op), default=rank) >= rank
-        return self._is_by_row(reads, rank) and (is_trailing or all(r.is_whole for r in reads))
+        is_whole = all(r.is_whole and not isinstance(r.kernel, NarrowOp) for r in reads)
+        return self._is_by_row(reads, rank) and (is_trailing or is_whole)
 
 
 def _follows_directly(later: Operation, op: Operation) -> bool:

@@ -65,7 +65,8 @@ def open_compiler() -> None:
 
 def _options(target: Target, level: int) -> str:
     options = {"kind": "llvm", "mtriple": target.triple, "mcpu": target.cpu, "opt-level": level}
-    return json.dumps(options)
+    extensions = [f"+{name}" for name in target.name.split("+")[1:]]
+    return json.dumps(options | ({"mattr": extensions} if extensions else {}))
 
 
 @functools.cache

@@ -245,3 +245,8 @@ def spin_hint() -> None:
     """Tell the processor that this loop waits for another thread."""
     call = "x86.sse2.pause()" if current_target().is_x86 else "aarch64.hint(i32 1)"
     snippet(f"call void @llvm.{call}", effect=Effect.WRITES)
+
+
+def barrier() -> None:
+    """Keep LLVM from moving loads and stores past this point, or holding memory in registers."""
+    snippet('call void asm sideeffect "", "~{memory}"()', effect=Effect.WRITES)

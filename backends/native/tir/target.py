@@ -3,7 +3,7 @@
 import functools
 import platform
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tensorscript.backends.native.tir.nodes import item_size
 from tensorscript.backends.runtime.processor import missing_features
@@ -12,7 +12,11 @@ from tensorscript.ir.errors import CompileError
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set. `features` are what the processor needs, under LLVM's names."""
+    """An instruction set. `features` are what the processor needs, under LLVM's names.
+
+    `extensions` are dot-product instructions that it has as well. Only code with narrow products
+    is built for those, so that any other runs on more processors.
+    """
 
     name: str
     triple: str
@@ -21,6 +25,14 @@ class Target:
     vector_bytes: int
     registers: int
     l2_bytes: int = 512 << 10
+    extensions: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def extended(self) -> "Target":
+        """The instruction set that includes the extensions."""
+        name = "+".join([self.name, *sorted(self.extensions)])
+        return replace(
+            self, name=name, features=self.features | self.extensions, extensions=frozenset()
+        )
 
     @property
     def is_x86(self) -> bool:
@@ -65,6 +77,11 @@ TARGETS = {
     )
 }
 MACOS = replace(TARGETS["aarch64"], name="arm64-macos", triple="arm64-apple-darwin", cpu="apple-m1")
+EXTENSIONS = {
+    "x86-64-v4": frozenset({"avx512bf16", "avx512vnni"}),
+    "aarch64": frozenset({"dotprod"}),
+    MACOS.name: frozenset({"dotprod"}),
+}
 
 
 @functools.cache
@@ -85,8 +102,13 @@ def host_target() -> Target:
 
 
 def target_named(name: str) -> Target:
+    """The target "cpu", or an instruction set with any extensions, as in "aarch64+dotprod"."""
     if name == "cpu" or sys.platform not in ("linux", "darwin"):
-        return host_target()
-    if name not in TARGETS:
-        raise CompileError(f"unknown target {name!r}", f"Choose from cpu, {', '.join(TARGETS)}.")
-    return TARGETS[name]
+        known = EXTENSIONS.get(host_target().name, frozenset())
+        return replace(host_target(), extensions=known.difference(missing_features(known)))
+    base, *extensions = name.split("+")
+    if base not in TARGETS or not EXTENSIONS.get(base, frozenset()).issuperset(extensions):
+        extended = ("+".join([it, *sorted(EXTENSIONS[it])]) for it in TARGETS if it in EXTENSIONS)
+        choices = ", ".join(["cpu", *TARGETS, *extended])
+        raise CompileError(f"unknown target {name!r}", f"Choose from {choices}.")
+    return replace(TARGETS[base], extensions=frozenset(extensions))

@@ -218,6 +218,11 @@ def intrinsic(name: str, result: str, *operands: Operand, pure: bool = True) -> 
     return Value(emit("intrinsic", *split_type(result), nodes, name, effect))
 
 
+def instructions(text: str, result: str, *operands: Value) -> Value:
+    """A pure value of the type `result`, spelled as for `snippet`."""
+    return Value(emit("snippet", *split_type(result), [it.node for it in operands], text))
+
+
 def select(condition: Value | bool, chosen: Operand, otherwise: Operand) -> Value:
     """Choose lane by lane. Both sides are computed."""
     test = as_value(condition, "bool")

@@ -102,7 +102,7 @@ class Direct:
             matrix = packed + block.batch * self._group_items(weight)
             panels = tiles.constant_panels(block, matrix, depth)
             addresses = tiles.row_addresses(block, window_start)
-            _multiply_windows(block, addresses, _runs(image, axes, channels), panels)
+            multiply_windows(block, addresses, window_loops(image, axes, channels), panels)
             drain_windows(block, sizes, block.batch * each, source.data.dtype, store)
 
         grid = Grid(self.groups, product(sizes), each, self.dtype, tiles.TILE_ROWS, depth)
@@ -143,7 +143,9 @@ class Direct:
         parallel_for(filters, pack_filters, filters * depth)
 
 
-def _runs(image: Strided, axes: Sequence[Axis], channels: Index) -> list[tuple[Index, Index]]:
+def window_loops(
+    image: Strided, axes: Sequence[Axis], channels: Index
+) -> list[tuple[Index, Index]]:
     """The count and stride of each loop over a window, outermost first. Neighbours may merge."""
     loops = [(a.width, s * a.dilation) for a, s in zip(axes, image.strides[2:], strict=True)]
     merged: list[tuple[Index, Index]] = []
@@ -156,13 +158,15 @@ def _runs(image: Strided, axes: Sequence[Axis], channels: Index) -> list[tuple[I
     return [(1, 1)] * (2 - len(merged)) + merged
 
 
-def _multiply_windows(
+def multiply_windows(
     block: Block, addresses: Pointer, loops: list[tuple[Index, Index]], panels: tiles.Panels
 ) -> None:
     """The tiles take the two innermost loops, or one if the filters would leave the cache."""
     (runs, run_stride), (depth, step) = loops[-2:]
     outer = loops[:-2]
-    if tir.known(tir.as_value(runs * depth) > tiles.max_depth(block.grid.dtype)):
+    if tir.known(
+        tir.as_value(runs * depth * panels.steps.lines) > tiles.max_depth(block.grid.dtype)
+    ):
         outer, runs = loops[:-1], 1
     counts = [count for count, _ in outer]
     with tir.loop(0, product(counts)) as number:

@@ -40,7 +40,7 @@ def matmul(
     def compute(block: Block) -> None:
         lhs, rhs, store = operands(block.batch)
         if isinstance(rhs, Packed):
-            _with_constant(block, lhs, rhs, k)
+            multiply_constant(block, lhs, tiles.constant_panels(block, rhs.data, k), k)
         else:
             multiply_block(block, lhs, rhs, k)
         block.drain(store)
@@ -53,10 +53,10 @@ def _row_addresses(block: Block, lhs: Matrix) -> Pointer:
     return tiles.row_addresses(block, lambda row: lhs.data + row * lhs.row_stride)
 
 
-def _with_constant(block: Block, lhs: Matrix, rhs: Packed, depth: Index) -> None:
-    addresses, panels = _row_addresses(block, lhs), tiles.constant_panels(block, rhs.data, depth)
-    some = tir.maximum(depth, 1)
-    share = ceil_div(some, ceil_div(some, tiles.max_depth(block.grid.dtype)))
+def multiply_constant(block: Block, lhs: Matrix, panels: tiles.Panels, depth: Index) -> None:
+    """Fill the block's results, with a right operand that is packed. `depth` counts steps."""
+    addresses, some = _row_addresses(block, lhs), tir.maximum(depth, 1)
+    share = ceil_div(some, ceil_div(some, tiles.max_depth(block.grid.dtype) // panels.steps.lines))
     with tir.loop(0, some, share) as first:
         count = tir.minimum(share, depth - first)
         rows = tiles.Rows(addresses, first * lhs.column_stride, lhs.column_stride, count)

@@ -5,8 +5,10 @@ of up to six rows. The rows' addresses come from a table, so a row may be a wind
 image as well as a row of a matrix. The kernels are functions that all products share.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from tensorscript.backends.cpu.kernels.blocks import (
     MAX_BLOCK_ROWS,
@@ -34,14 +36,46 @@ class Rows:
     run_stride: Index = 0
 
 
+class Steps:
+    """How a tile takes one step along the summed axis. This one takes a line of plain items.
+
+    Attributes:
+        key: tells apart those whose code differs.
+        lines: how many lines of a panel a step reads.
+    """
+
+    key = "plain"
+    lines = 1
+
+    @property
+    def arguments(self) -> Sequence[Pointer]:
+        """What else a step reads."""
+        return ()
+
+    def with_arguments(self, *arguments: Pointer) -> "Steps":
+        return self
+
+    def start(self, tile: "Tile") -> None:
+        tile.keep_sums()
+
+    def add(self, tile: "Tile", lefts: Sequence[Pointer], rights: Sequence[Pointer]) -> None:
+        tile.prefetch()
+        vectors = [right.load(0, tile.lanes).cast(tile.dtype) for right in rights]
+        add_outer_product(tile.sums, lefts, vectors)
+
+
+PLAIN = Steps()
+
+
 @dataclass(frozen=True)
 class Panels:
-    """The right operand. The kernel also prefetches `ahead`, `ahead_step` bytes in each step."""
+    """The right operand. The kernel also prefetches `ahead`, `ahead_step` bytes for each line."""
 
     data: Pointer
     stride: Index
     ahead: Index = 0
     ahead_step: Index = 0
+    steps: Steps = PLAIN
 
 
 def multiply_add(lhs: Value, rhs: Value, total: Value) -> Value:
@@ -70,7 +104,7 @@ def row_addresses(block: Block, row_start: Callable[[Value], Pointer]) -> Pointe
     return addresses
 
 
-def constant_panels(block: Block, packed: Pointer, depth: Index) -> Panels:
+def constant_panels(block: Block, packed: Pointer, depth: Index, steps: Steps = PLAIN) -> Panels:
     """A block's strip of a packed matrix.
 
     While the strip's tiles run, they fetch the next strip between them, from memory to cache.
@@ -80,13 +114,14 @@ def constant_panels(block: Block, packed: Pointer, depth: Index) -> Panels:
     step = tir.minimum(ceil_div(block.width * tir.item_size(packed.dtype), tiles), tir.CACHE_LINE)
     done = tir.split_index(block.first_row, TILE_ROWS)[0] * step * depth
     ahead = (strip + block.width * depth).address + done
-    return Panels(strip, depth * panel_width(block.grid.dtype), ahead, step)
+    return Panels(strip, depth * panel_width(block.grid.dtype), ahead, step, steps)
 
 
 def advanced(block: Block, panels: Panels, steps: Index) -> Panels:
-    """The same panels, some rows further down."""
-    ahead = panels.ahead + steps * panels.ahead_step * ceil_div(block.rows, TILE_ROWS)
-    return replace(panels, data=panels.data + steps * panel_width(block.grid.dtype), ahead=ahead)
+    """The same panels, some steps further down."""
+    lines = steps * panels.steps.lines
+    ahead = panels.ahead + lines * panels.ahead_step * ceil_div(block.rows, TILE_ROWS)
+    return replace(panels, data=panels.data + lines * panel_width(block.grid.dtype), ahead=ahead)
 
 
 def max_depth(dtype: str) -> int:
@@ -112,13 +147,11 @@ def _multiply_panels(
     block: Block, rows: Rows, panels: Panels, accumulate: Value | bool, count: int
 ) -> None:
     def run(height: int, first: Index, tiles: Index) -> None:
-        kernel = _kernel(
-            block.grid.dtype, panels.data.dtype, height, count, tir.known(rows.step) == 1
-        )
+        kernel = _kernel(block.grid.dtype, panels, height, count, rows.step)
         left = rows.addresses + first, rows.offset, rows.step, rows.depth, rows.runs
         right = panels.data, panels.stride, panels.ahead, panels.ahead_step
         results = block.results + first * block.width
-        kernel(results, tiles, accumulate, *left, rows.run_stride, *right)
+        kernel(results, tiles, accumulate, *left, rows.run_stride, *right, *panels.steps.arguments)
 
     fixed = tir.known(block.grid.rows)
     tiles, rest = tir.split_index(block.rows, TILE_ROWS)
@@ -131,69 +164,84 @@ def _multiply_panels(
                 run(height, tiles * TILE_ROWS, 1)
 
 
-def _kernel(dtype: str, stored: str, height: int, panel_count: int, is_dense: bool) -> tir.Function:
-    """`stored` is the panels' dtype."""
+def _kernel(dtype: str, model: Panels, height: int, panel_count: int, step: Index) -> tir.Function:
+    """The function for panels of the model's kind, and rows with this step."""
     vectors = panel_count * panel_width(dtype) // tir.current_target().lanes(dtype)
+    fixed = tir.known(step) if model.steps is not PLAIN or tir.known(step) == 1 else None
 
-    def body(results: Pointer, tiles: Value, accumulate: Value, *operands: tir.Argument) -> None:
-        rows, panels = Rows(*operands[:6]), Panels(*operands[6:])  # type: ignore[arg-type]
-        rows = replace(rows, step=1) if is_dense else rows
+    def body(results: Pointer, tiles: Value, accumulate: Value, *operands: Any) -> None:
+        steps = model.steps.with_arguments(*operands[10:])
+        rows, panels = Rows(*operands[:6]), replace(Panels(*operands[6:10]), steps=steps)
+        rows = rows if fixed is None else replace(rows, step=fixed)
         ahead, group = tir.Variable(panels.ahead), tile_vectors(height, vectors)
+        ahead_step = ceil_div(panels.ahead_step, vectors // group)
         with tir.loop(0, tiles * height, height) as first:
             starts = [tir.pointer_at(rows.addresses[first + i], dtype) for i in range(height)]
             with tir.loop(0, vectors, group) as vector:
-                tile = _Tile(
-                    results + first * strip_width(dtype), height, vector, group, accumulate
-                )
-                tile.add_products(starts, rows, panels, ahead, vectors // group)
-                tile.save()
+                corner = results + first * strip_width(dtype)
+                tile = Tile(corner, (height, group), vector, accumulate, (ahead, ahead_step))
+                tile.run(starts, rows, panels)
 
-    words = ["int64"]
+    words, stored = ["int64"], model.data.dtype
     params = [f"{dtype}*", "int64", "bool", "int64*", *words * 5, f"{stored}*", *words * 3]
-    return tir.function(("tile", dtype, stored, height, panel_count, is_dense), params, [], body)
+    params += [argument.type for argument in model.steps.arguments]
+    key = "tile", dtype, stored, model.steps.key, height, panel_count, fixed
+    return tir.function(key, params, [], body)
 
 
-class _Tile:
-    """The sums of `height` rows and `group` vectors, from the strip's vector `first`."""
+class Tile:
+    """The sums of some rows and vectors, from the strip's vector `first`.
 
-    def __init__(self, results: Pointer, height: int, first: Value, group: int, resume: Value):
-        self.dtype = results.dtype
+    They start from the results that are there if it is to `resume`, and otherwise from zero.
+    """
+
+    def __init__(
+        self,
+        results: Pointer,
+        shape: tuple[int, int],
+        first: Value,
+        resume: Value,
+        ahead: tuple[tir.Variable, Index],
+    ) -> None:
+        self.dtype, self.resume, self._ahead = results.dtype, resume, ahead
         self.lanes = tir.current_target().lanes(self.dtype)
+        height, group = shape
         self.columns = [(first + i) * self.lanes for i in range(group)]
-        zero = tir.constant(0, self.dtype, self.lanes)
-        self.sums = [[tir.Variable(zero) for _ in range(group)] for _ in range(height)]
         corner = results + self.columns[0]
         self.places = [
-            (total, corner + (i * strip_width(self.dtype) + j * self.lanes))
-            for i, row in enumerate(self.sums)
-            for j, total in enumerate(row)
+            [corner + (i * strip_width(self.dtype) + j * self.lanes) for j in range(group)]
+            for i in range(height)
         ]
-        with tir.if_(resume):
-            for total, place in self.places:
+        self.sums: list[list[tir.Variable]] = []
+
+    def keep_sums(self) -> None:
+        """Hold the sums in registers, until the last step."""
+        zero = tir.constant(0, self.dtype, self.lanes)
+        self.sums = [[tir.Variable(zero) for _ in row] for row in self.places]
+        with tir.if_(self.resume):
+            for total, place in self._kept():
                 total.set(place.load(0, self.lanes))
 
-    def add_products(
-        self,
-        starts: Sequence[Pointer],
-        rows: Rows,
-        panels: Panels,
-        ahead: tir.Variable,
-        passes: int,
-    ) -> None:
-        width, ahead_step = panel_width(self.dtype), ceil_div(panels.ahead_step, passes)
+    def _kept(self) -> Iterator[tuple[tir.Variable, Pointer]]:
+        return zip(chain(*self.sums), chain(*self.places), strict=False)
+
+    def prefetch(self) -> None:
+        ahead, step = self._ahead
+        tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
+        ahead.set(ahead.get() + step)
+
+    def run(self, starts: Sequence[Pointer], rows: Rows, panels: Panels) -> None:
+        width = panel_width(self.dtype)
         splits = [tir.split_index(column, width) for column in self.columns]
         columns = [panels.data + (panel * panels.stride + place) for panel, place in splits]
+        panels.steps.start(self)
         with tir.loop(0, rows.runs) as run:
             lefts = [start + (rows.offset + run * rows.run_stride) for start in starts]
-            rights = [column + run * rows.depth * width for column in columns]
             with tir.loop(0, rows.depth) as k:
-                tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
-                ahead.set(ahead.get() + ahead_step)
-                vectors = [right.load(k * width, self.lanes).cast(self.dtype) for right in rights]
-                add_outer_product(self.sums, [left + k * rows.step for left in lefts], vectors)
-
-    def save(self) -> None:
-        for total, place in self.places:
+                line = (run * rows.depth + k) * (panels.steps.lines * width)
+                rights = [column + line for column in columns]
+                panels.steps.add(self, [left + k * rows.step for left in lefts], rights)
+        for total, place in self._kept():
             place.store(0, total.get())
 
 

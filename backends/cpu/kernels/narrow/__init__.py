@@ -1,0 +1,1 @@
+"""Products whose operands have 16 bits or fewer: their codings, tiles and packed layout."""

@@ -1,0 +1,80 @@
+"""The register tile of a narrow product.
+
+Without scales, its sums stay in registers to the end. With them, each group's integer sums are
+scaled and added to the results in memory, which leaves all the registers to the integers.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from tensorscript.backends.cpu.kernels.matmul import tiles
+from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
+from tensorscript.backends.cpu.kernels.narrow.codings import Coding
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.tir import Index, Pointer, Value
+
+_WIDTH = panel_width("int32")
+
+
+class NarrowSteps(tiles.Steps):
+    """The steps of a coding's tiles. `codes` and `scales` are where the packed weights start."""
+
+    def __init__(self, coding: Coding, codes: Pointer, scales: Pointer) -> None:
+        self.coding, self.codes, self.scales = coding, codes, scales
+        self.key, self.lines = coding.name, coding.step_lines
+
+    @property
+    def arguments(self) -> Sequence[Pointer]:
+        return self.codes, self.scales
+
+    def with_arguments(self, *arguments: Pointer) -> "NarrowSteps":
+        return NarrowSteps(self.coding, *arguments)
+
+    def start(self, tile: tiles.Tile) -> None:
+        if not self.coding.is_scaled:
+            tile.keep_sums()
+            return
+        with tir.if_(~tile.resume):
+            for place in chain(*tile.places):
+                place.store(0, tir.constant(0, tile.dtype, tile.lanes))
+
+    def add(self, tile: tiles.Tile, lefts: Sequence[Pointer], rights: Sequence[Pointer]) -> None:
+        lefts = [left.cast("int32") for left in lefts]
+        if not self.coding.is_scaled:
+            self._add_line(tile, tile.sums, lefts, rights, 0)
+            return
+        coding, end = self.coding, self.coding.step_words - 2
+        starts = [tir.constant(0, "int32") if coding.finish else left[end + 1] for left in lefts]
+        sums = [[tir.Variable(tir.broadcast(it, tile.lanes)) for _ in rights] for it in starts]
+        with tir.loop(0, self.lines) as line:
+            self._add_line(tile, sums, lefts, rights, line)
+        tir.barrier()  # or the results would take the registers of the sums
+        scales = [self._scales_of(right, tile.lanes) for right in rights]
+        for row, left, places in zip(sums, lefts, tile.places, strict=True):
+            for total, scale, place in zip(row, scales, places, strict=True):
+                whole = coding.finish(total.get()) + left[end + 1] if coding.finish else total.get()
+                factor = tir.unfused(scale * left.cast("float32")[end])
+                place.store(0, whole.cast("float32") * factor + place.load(0, tile.lanes))
+
+    def _scales_of(self, right: Pointer, lanes: int) -> Value:
+        """A step of a panel has one scale for each column, where its codes have several lines."""
+        words = (right.address - self.codes.address) >> 2
+        step, column = tir.split_index(words, self.lines * _WIDTH)
+        return self.scales.load(step * _WIDTH + column, lanes).cast("float32")
+
+    def _add_line(
+        self,
+        tile: tiles.Tile,
+        sums: Sequence[Sequence[tir.Variable]],
+        lefts: Sequence[Pointer],
+        rights: Sequence[Pointer],
+        line: Index,
+    ) -> None:
+        tile.prefetch()
+        parts = self.coding.parts
+        for word, part in enumerate(parts):
+            vectors = [part(right.load(line * _WIDTH, tile.lanes)) for right in rights]
+            for row, left in zip(sums, lefts, strict=True):
+                factor = tir.broadcast(left[line * len(parts) + word], tile.lanes)
+                for total, vector in zip(row, vectors, strict=True):
+                    total.set(self.coding.add(total.get(), factor, vector))

@@ -1,0 +1,168 @@
+"""Narrow products and convolutions, beside the interpreter.
+
+The activations are whole numbers with 127 in every group, so that rounding them loses nothing.
+"""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from c_programs import build_caller
+from native_kernels import RUNNABLE
+from torch import nn
+
+import tensorscript as ts
+from tensorscript.archive.reader import read_archive
+from tensorscript.backends.cpu.compiler import kernel_text
+from tensorscript.backends.interpreter.machine import Interpreter
+from tensorscript.driver.capture import graph_of
+from tensorscript.driver.precision import Precision
+from tensorscript.passes.pipeline import optimize
+from tensorscript.passes.weights.precision import Rounding
+
+PRECISIONS = ["bfloat16", "int8", "int4"]
+TARGETS = ["cpu", *(target.name for target in RUNNABLE)]
+
+
+def whole_numbers(*shape, axis=-1):
+    numbers = torch.randint(-127, 128, shape).float()
+    numbers.movedim(axis, -1)[..., ::32] = 127
+    return numbers
+
+
+class Layers(nn.Module):
+    """Odd sizes, a stack of experts, a weight on the left, and convolutions."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear, self.experts = nn.Linear(71, 83), nn.Parameter(torch.randn(3, 20, 71))
+        self.strided = nn.Conv2d(21, 40, 3, 2, (1, 2))
+        self.grouped = nn.Conv1d(64, 36, 3, dilation=2, groups=2)
+
+    def forward(self, x, image, signal, expert):
+        products = self.linear(x).relu(), self.experts[expert] @ x[0]
+        return *products, self.strided(image), self.grouped(signal)
+
+
+def calls():
+    images = whole_numbers(1, 21, 7, 5, axis=1), whole_numbers(2, 64, 9, axis=1)
+    return [(whole_numbers(rows, 71), *images, rows % 3) for rows in (1, 14)]
+
+
+def rounded_graph(program, examples, precision):
+    graph = graph_of(program, examples)
+    Precision.of(precision).apply([graph])
+    return graph
+
+
+def assert_alike(got, wanted):
+    for ours, theirs in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())
+
+
+@pytest.mark.parametrize("target", TARGETS[:1] + TARGETS[2:])
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_each_coding_gives_the_product_with_the_rounded_weights(precision, target):
+    model, examples = Layers(), calls()
+    reference = Interpreter(rounded_graph(model, examples, precision))
+    compiled = ts.compile(model, examples, target=target, precision=precision)
+    with torch.no_grad():
+        for example in examples:
+            wanted = reference([it.numpy() if torch.is_tensor(it) else it for it in example])
+            assert_alike(compiled(*example), wanted)
+
+
+WEIGHTS = np.random.default_rng(0).integers(-128, 128, (70, 37)).astype(np.int8)
+
+
+def exact_products(unsigned, signed):
+    return tuple(it.astype(np.int32) @ WEIGHTS.astype(np.int32) for it in (unsigned, signed))
+
+
+def extreme_bytes():
+    unsigned = np.random.default_rng(1).choice(np.uint8([0, 1, 127, 128, 255]), (7, 70))
+    return unsigned, unsigned.view(np.int8).copy()
+
+
+@pytest.mark.parametrize("target", TARGETS[:1] + TARGETS[2:3])
+def test_products_of_bytes_are_exact(target):
+    example = extreme_bytes()
+    assert (
+        kernel_text(graph_of(exact_products, [example]), target).count("kernel narrow_matmul") == 2
+    )
+    compiled = ts.compile(exact_products, [example], target=target)
+    np.testing.assert_array_equal(compiled(*example), exact_products(*example))
+
+
+def test_a_row_that_is_not_finite_gives_no_numbers_and_spoils_no_other():
+    layer, x = nn.Linear(64, 32, bias=False), torch.zeros(4, 64)
+    x[0, 3], x[1, 40], x[3] = torch.nan, torch.inf, 1e-42
+    with torch.no_grad():
+        got = ts.compile(layer, [(x,)], precision="int8")(x)
+    assert not got[:2].isfinite().any()
+    assert not got[2].any() and got[3].abs().max() < 1e-38
+
+
+def test_activations_are_rounded_by_the_kernel_that_computes_them():
+    model = nn.Sequential(nn.RMSNorm(64), nn.Linear(64, 200), nn.GELU(), nn.Linear(200, 64))
+    x = torch.randn(9, 64)
+    optimize(graph := rounded_graph(model, [(x,)], "int8"))
+    text = kernel_text(graph)
+    names = [line.split("(")[0] for line in text.splitlines() if line.startswith("kernel ")]
+    # The first one copies an argument that has gaps.
+    assert names[1:] == ["kernel narrow", "kernel narrow_matmul", "kernel narrow_matmul"]
+    assert "reduce_add" in text.split("kernel ")[2]
+    with torch.no_grad():
+        torch.testing.assert_close(
+            ts.compile(model, [(x,)], precision="int8")(x), model(x), atol=0.02, rtol=0
+        )
+
+
+MATRICES = [np.random.default_rng(seed).normal(size=(70, 37)).astype("f4") for seed in range(3)]
+CALLER = """
+#include <stdio.h>
+#include "dots.h"
+
+int main(void) {
+    dots_model *model;
+    dots_error *error = dots_open(NULL, &model);
+    double found;
+    if (error || (error = dots_forward(model, 7, &found))) puts(error->message);
+    else printf("%.9g\\n", found);
+    return 0;
+}
+"""
+
+
+def checksum(rows: int):
+    numbers = np.arange(rows * 70).reshape(rows, 70) * 37 % 255 - 127
+    numbers[:, ::32] = 127
+    unsigned, signed = exact_products(numbers.astype(np.uint8), numbers.astype(np.int8))
+    rounded = np.stack([numbers.astype(np.float32) @ matrix for matrix in MATRICES])
+    return float(np.abs(rounded).sum()) + int((unsigned % 1000).sum() + (signed % 1000).sum())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+def test_arm_runs_them_with_and_without_its_dot_products(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    graph = graph_of(checksum, [(7,)])
+    names = [name for name, weight in graph.weights.items() if weight.dtype == "float32"]
+    for name, bits in zip(names, (16, 8, 4), strict=True):
+        Rounding(bits, name.__ne__).run(graph)
+    (wanted,) = Interpreter(graph)([7])
+    targets = ["aarch64", "aarch64+dotprod"]
+    ts.compile(graph, target=targets).save(tmp_path / "arm.tsa")
+    ts.Compiled(read_archive(tmp_path / "arm.tsa")).save_library(tmp_path / "dots")
+    (tmp_path / "caller.c").write_text(CALLER)
+    caller = build_caller(tmp_path / "caller.c", tmp_path / "dots", "aarch64-linux-gnu-gcc")
+    for processor in ("cortex-a53", "cortex-a76"):
+        command = ["qemu-aarch64", "-cpu", processor, "-L", "/usr/aarch64-linux-gnu", caller]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert float(printed) == pytest.approx(wanted, rel=2e-6)

@@ -14,6 +14,7 @@ from tensorscript.ir.locations import error_at
 from tensorscript.ir.ops.base import broadcast_shape
 from tensorscript.ir.ops.indexing import indexed_shape
 from tensorscript.ir.types import INT, NumberType, dims_of
+from tensorscript.passes.hardening import routines
 from tensorscript.passes.hardening.numbers import Emitter, Number, Term, equal
 from tensorscript.passes.legalize.rules import Rules
 from tensorscript.passes.sizes.requirements import equal_sizes, fitting_sizes
@@ -249,6 +250,7 @@ _NEED_NO_MORE = (
 )
 RULES: Rules[Callable[[Checker, Any], None]] = Rules()
 RULES |= {
+    **routines.RULES,
     **dict.fromkeys(_NEED_NO_MORE, lambda checker, op: None),
     ops.SelectOp: _select,
     ops.SliceOp: _slice,

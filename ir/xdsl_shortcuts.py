@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import (
     Attribute,
     Block,
@@ -144,6 +145,8 @@ def _install() -> None:
         shortcuts += [(cls, "__eq__", object.__eq__), (cls, "__hash__", object.__hash__)]
     for owner, name, shortcut in shortcuts:
         setattr(owner, name, shortcut)
+    for checked in SSAValue, OpResult, BlockArgument, Block, Operation, FuncOp, ReturnOp:
+        checked.__class__ = Concrete
 
 
 _install()

@@ -20,7 +20,6 @@ from tensorscript.frontend.core.state.values import BoundMethod, DictObject, Val
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.syntax import variables
 from tensorscript.frontend.syntax.source.definitions import Definition, definition_of
-from tensorscript.frontend.syntax.source.scopes import bound_names
 from tensorscript.frontend.syntax.variables import frame
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_module
@@ -116,5 +115,5 @@ def _parameter(definition: Definition, key: int | str, skipped: int) -> str | No
         names = [it.arg for it in (*listed.posonlyargs, *listed.args)][key + skipped :][:1]
     else:
         names = [it.arg for it in (*listed.args, *listed.kwonlyargs) if it.arg == key]
-    changing = {*bound_names(definition.body), *definition.scope.captured}
+    changing = definition.scope.bound | definition.scope.captured
     return next((name for name in names if name not in changing), None)

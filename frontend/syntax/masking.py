@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from tensorscript.frontend.staging.wide import LONG_SHIFT
 from tensorscript.frontend.syntax.source.definitions import Definition
+from tensorscript.frontend.syntax.source.scopes import all_nodes
 
 # The operands of the first are reduced. Those of the second are where their result is.
 _REDUCING = (ast.BitAnd, ast.Mod)
@@ -102,7 +103,11 @@ class Masking:
         self.assignments: set[ast.stmt] = set()
         # For those of them that assign an attribute or an item, the statements up to its mask.
         self.updates: dict[ast.stmt, list[ast.AugAssign]] = {}
-        for node in ast.walk(ast.Module(list(body), [])):
+        self.parameters: set[str] = set()
+        nodes = all_nodes([ast.Module(list(body), [])])
+        if {*_REDUCING, ast.RShift}.isdisjoint(map(type, nodes)):
+            return
+        for node in nodes:
             for field in ("body", "orelse", "finalbody"):
                 if isinstance(block := getattr(node, field, None), list):
                     self._block(block)

@@ -9,11 +9,22 @@ from tensorscript.frontend.core.objects import attributes, containers
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import CallFrame, session
-from tensorscript.frontend.core.state.values import DEAD, UNBOUND, Closure, Instance, Value
+from tensorscript.frontend.core.state.values import (
+    DEAD,
+    UNBOUND,
+    Closure,
+    Instance,
+    Marker,
+    Union,
+    Unusable,
+    Value,
+)
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.syntax.source.scopes import Function
 
 CELL = "contents"
+# A variable that holds anything else can just be read.
+_DOUBTFUL = frozenset({Marker, Union, Unusable})
 
 
 def frame() -> CallFrame:
@@ -24,8 +35,7 @@ def new_cell(origin: Hashable, value: Value = UNBOUND) -> Instance:
     return Instance(types.CellType, origin, {CELL: value})
 
 
-def _stored(name: str) -> Value:
-    here = frame()
+def _stored(here: CallFrame, name: str) -> Value:
     if name in here.cells:
         cell = here.cells[name]
         if isinstance(cell, Instance):
@@ -39,9 +49,11 @@ def _stored(name: str) -> Value:
 
 
 def load(name: str) -> Value:
-    value = _stored(name)
+    here = session().frames[-1]
+    if type(value := _stored(here, name)) not in _DOUBTFUL:
+        return value
     assert value is not DEAD, f"{name} was thought to be dead"
-    if name in frame().definition.scope.local:
+    if name in here.definition.scope.local:
         message = "cannot access local variable '{}' where it is not associated with a value"
         return attributes.bound(value, Raises(UnboundLocalError, message, name))
     return attributes.bound(value, Raises(NameError, "name '{}' is not defined", name))
@@ -61,21 +73,22 @@ def bind(name: str, value: Value) -> None:
         session().outside.assign(Place(here.definition.globals, name), value)
 
 
-def _plain_locals(statement: ast.stmt) -> Iterable[str]:
-    definition = frame().definition
-    plain = definition.scope.local - definition.scope.captured
-    return (name for name in definition.liveness.assigned(statement) if name in plain)
+def _plain_locals(here: CallFrame, statement: ast.stmt) -> list[str]:
+    scope, assigned = here.definition.scope, here.definition.liveness.assigned(statement)
+    return [name for name in assigned if name in scope.local and name not in scope.captured]
 
 
 def forget_dead(statement: ast.stmt, live: frozenset[str]) -> None:
     """Before a join, drop what the statement assigns and nothing reads afterwards."""
-    for name in _plain_locals(statement):
+    here = frame()
+    for name in _plain_locals(here, statement):
         if name not in live:
-            heap.write(frame().variables, name, DEAD)
+            heap.write(here.variables, name, DEAD)
 
 
 def loop_seeds(loop: ast.stmt, live: frozenset[str]) -> list[Slot]:
-    return [(frame().variables, name) for name in _plain_locals(loop) if name in live]
+    here = frame()
+    return [(here.variables, name) for name in _plain_locals(here, loop) if name in live]
 
 
 def make_closure(

@@ -60,7 +60,8 @@ def resume(label: Label) -> Value:
 def resume_with(label: Label, made_by: Callable[..., T]) -> T:
     """`resume`, where each payload is a result of this function, which gives the join its type."""
     live = tree.live_paths(label.node)
-    arrived = [path for path in live if path.label is label]
+    is_alone = len(live) == 1 and live[0].label is label
+    arrived = live if is_alone else [path for path in live if path.label is label]
     if not arrived:
         raise PathEnded
     if len(arrived) > 1:
@@ -87,7 +88,8 @@ def keep_shallow(start: Node) -> None:
     Each early exit nests the rest of the sequence one level deeper, and deep regions
     overflow the stack of whatever walks them.
     """
-    if start not in islice(stage().node.chain(), _MOST_NESTED_EXITS):
+    node = stage().node
+    if start is not node and start not in islice(node.chain(), _MOST_NESTED_EXITS):
         going_on = stage().node.label = Label()
         going_on.node = start
         _merge(start)

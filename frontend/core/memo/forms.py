@@ -3,9 +3,11 @@
 import collections
 import copy
 import dataclasses
+import enum
 import functools
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import cast
 
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
@@ -26,8 +28,8 @@ from tensorscript.frontend.staging.numbers import Atom, Bool, Float, Int, Staged
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor
 from tensorscript.ir import ops
+from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.inference import is_module
-from tensorscript.ir.signature.marshal import is_torch_tensor
 
 # These are their own form. A bool is not, since it equals an int.
 PLAIN = frozenset({type(None), int, str, type(...)})
@@ -43,11 +45,37 @@ class Unusual(Exception):
     """A signal that a call cannot be recorded, or that its record cannot be copied."""
 
 
+class _Kind(enum.Enum):
+    """What a form does with the objects of a class."""
+
+    REPLACEABLE = enum.auto()
+    OWN = enum.auto()  # the graph's or the heap's
+    COLLECTION = enum.auto()
+    DICT = enum.auto()
+    OTHER = enum.auto()
+
+
+_REPLACEABLE, _OWN, _COLLECTION, _DICT, _OTHER = _Kind
+
+
+@functools.cache
+def _kind_of(cls: type) -> _Kind:
+    """`isinstance` would be slower, and would run the `__getattribute__` of a live object."""
+    if issubclass(cls, find_imported("torch.nn:Module") or ()):
+        return _REPLACEABLE if cls.__eq__ is object.__eq__ else _OTHER
+    if issubclass(cls, (np.ndarray, find_imported("torch:Tensor") or ())):
+        return _REPLACEABLE
+    if issubclass(cls, (SSAValue, Operation, HeapObject, Atom)):
+        return _OWN
+    if issubclass(cls, (tuple, list, set, frozenset)):
+        return _COLLECTION
+    return _DICT if issubclass(cls, dict) else _OTHER
+
+
 def is_replaceable(value: Value) -> bool:
     """Whether it is a live object that a program sees only through guards: a module or a weight."""
-    if is_module(value):
-        return type(value).__eq__ is object.__eq__
-    return isinstance(value, np.ndarray) or is_torch_tensor(value)
+    cls: type = type(value)
+    return _kind_of(cls) is _REPLACEABLE
 
 
 def field_names(value: Value) -> tuple[str, ...] | None:
@@ -97,11 +125,13 @@ class Forms:
             return Forms, position
         if (rule := _RULES.get(cls)) is not None:
             return cls, rule(self, value)
-        if isinstance(value, tuple):
-            return cls, self._each(value, is_live)
-        if is_live and isinstance(value, LIVE_CONTAINERS):
+        if is_live and issubclass(cls, LIVE_CONTAINERS):
             self._add(value)  # A guard of its own covers its items.
             return cls
+        if _kind_of(cls) not in (_COLLECTION, _DICT):
+            return cls, self._object(value)
+        if isinstance(value, tuple):
+            return cls, self._each(value, is_live)
         if isinstance(value, dict) and cls in (dict, SetEntries):
             layout = tuple(getattr(value, "layout", ()))
             return cls, self._each(value), self._each(value.values()), layout
@@ -127,7 +157,7 @@ class Forms:
     def _each(self, values: Collection[Value], is_live: bool = False) -> Hashable:
         if len(values) > _MOST_ITEMS:
             raise Unusual
-        return tuple([self.of(value, is_live) for value in values])
+        return tuple([it if type(it) in PLAIN else self.of(it, is_live) for it in values])
 
     def _object(self, value: Value) -> Hashable:
         if isinstance(value, HeapObject):
@@ -182,23 +212,25 @@ class Forms:
 
     def are_parts(self, value: Value, is_live: bool = False) -> bool:
         """Whether the value holds any of the parts. It is unusual if it holds others like them."""
-        if type(value) in PLAIN:
+        cls: type = type(value)
+        if cls in PLAIN:
             return False
         if id(value) in self._positions:
             return True
-        is_part = isinstance(value, (SSAValue, Operation, HeapObject, Atom)) or is_replaceable(
-            value
-        )
-        if is_part or (is_live and isinstance(value, LIVE_CONTAINERS)):
+        kind = _kind_of(cls)
+        if kind is _OWN or kind is _REPLACEABLE or (is_live and issubclass(cls, LIVE_CONTAINERS)):
             raise Unusual
         members: Iterable[Value]
-        if isinstance(value, (tuple, list, set, frozenset)):
-            members = value
-        elif isinstance(value, dict):
-            members = value.items()
+        if kind is _OTHER:
+            if (names := _field_names(cls)) is None:
+                return False
+            members = map(value.__getattribute__, names)
         else:
-            members = [getattr(value, name) for name in field_names(value) or ()]
-        return True in [self.are_parts(member, is_live) for member in members]
+            members = value.items() if isinstance(value, dict) else cast(Iterable[Value], value)
+        found = False
+        for member in members:
+            found |= type(member) not in PLAIN and self.are_parts(member, is_live)
+        return found
 
 
 def attributes_of(value: Staged) -> list[tuple[str, Value]]:

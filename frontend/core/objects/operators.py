@@ -47,6 +47,7 @@ from tensorscript.ir.signature.marshal import is_torch_tensor
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _NUMBERS = (bool, int, float)
+_PLAIN = frozenset({*_NUMBERS, str, type(None)})
 _NATIVE: dict[str, Callable[..., Value]] = {
     "divmod": divmod,
     "and": operator.and_,
@@ -61,6 +62,8 @@ def _native(name: str) -> Callable[..., Value]:
 
 def _is_value(value: Value) -> bool:
     """Whether operators on it are pure and need no source: it is known and immutable."""
+    if type(value) in _PLAIN:
+        return True
     if isinstance(value, tuple):
         return (
             all(map(_is_value, value))
@@ -194,6 +197,8 @@ def unary(name: str, value: Value) -> Value:
 
 
 def truth(value: Value) -> BoolLike:
+    if type(value) in _PLAIN:
+        return bool(value)
     value = stand_ins.usable(value)
     if isinstance(value, Union):
         return _union_truth(value)

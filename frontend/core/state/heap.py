@@ -53,6 +53,6 @@ def narrowing(union: Union, tags: Iterable[int]) -> dict[Hashable, object]:
 
 def resolve(value: Value) -> Value:
     """The value itself, or a union's one remaining option."""
-    while isinstance(value, Union) and len(options := live_options(value)) == 1:
+    while type(value) is Union and len(options := live_options(value)) == 1:
         (value,) = options.values()
     return value

@@ -57,7 +57,8 @@ def count_statement(statement: ast.stmt | None = None) -> None:
         )
         if steps > (most := FREE_STEPS + earned + budget.granted):
             raise _too_long(most)
-    _require_stack()
+    if statement is None or "body" in statement._fields:
+        _require_stack()
 
 
 def count_copy(*, skipped: int, operations: int) -> None:

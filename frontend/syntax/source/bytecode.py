@@ -122,6 +122,13 @@ def _is_current(source: str, loader: object, namespace: dict[str, object]) -> bo
     return False
 
 
+def is_part_of(code: types.CodeType, excerpt: ast.Module, opening: ast.Module) -> bool:
+    """Whether these statements make the code, in a file that starts with `opening`."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        return _contains(_compiled([*_imports(opening), *excerpt.body], code), code)
+    return False
+
+
 def compiles_to(
     source: str, tree: ast.Module, code: types.CodeType, namespace: dict[str, object]
 ) -> bool:

@@ -16,7 +16,7 @@ from functools import cached_property, lru_cache
 from typing import Protocol
 
 from tensorscript.frontend.core.calls import installed
-from tensorscript.frontend.syntax.source import bytecode
+from tensorscript.frontend.syntax.source import bytecode, excerpts
 from tensorscript.frontend.syntax.source.constant_sets import mark_constant_sets
 from tensorscript.frontend.syntax.source.liveness import Liveness
 from tensorscript.frontend.syntax.source.scopes import (
@@ -97,7 +97,7 @@ class Definition:
         return f"_{self.class_name.lstrip('_')}{name}" if is_private else name
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _parsed(source: str) -> ast.Module:
     try:
         return ast.parse(source, type_comments=True)
@@ -168,13 +168,30 @@ def remember_source(file: str, source: str) -> None:
     linecache.cache[file] = len(source), None, io.StringIO(source).readlines(), file
 
 
-def _source_in(file: str, namespace: dict[str, object]) -> str:
+def _lines_in(file: str, namespace: dict[str, object]) -> list[str]:
     loader = namespace.get("__loader__")
     if isinstance(loader, zipimport.zipimporter):
         # Its own `get_source` knows neither a byte order mark nor a declared encoding.
         with contextlib.suppress(OSError):
             remember_source(file, importlib.util.decode_source(loader.get_data(file)))
-    return "".join(linecache.getlines(file, namespace))
+    return linecache.getlines(file, namespace)
+
+
+def _innermost_match(tree: ast.Module, code: types.CodeType) -> Function | None:
+    """Of nested lambdas that contain the code, the innermost is the one."""
+    matches = [node for node in _functions_at(tree, code.co_firstlineno) if _made_from(code, node)]
+    return max(matches, key=lambda node: node.col_offset, default=None)
+
+
+def _in_excerpt(lines: Sequence[str], code: types.CodeType) -> Function | None:
+    if (text := excerpts.outermost_function(lines, code)) is None:
+        return None
+    try:
+        tree, opening = _parsed(text), _parsed(excerpts.opening(lines))
+    except SyntaxError:
+        return None
+    node = _innermost_match(tree, code)
+    return node if node and bytecode.is_part_of(code, tree, opening) else None
 
 
 def _find_node(function: types.FunctionType) -> Function:
@@ -182,8 +199,10 @@ def _find_node(function: types.FunctionType) -> Function:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CompileError(f"{name} is an `async` function", "Write it with a plain `def`.")
     file = function.__globals__.get("__file__") if code.co_filename.startswith("<frozen") else None
-    source = _source_in(file or code.co_filename, function.__globals__)
-    if not source:
+    lines = _lines_in(file or code.co_filename, function.__globals__)
+    if node := _in_excerpt(lines, code):
+        return node
+    if not (source := "".join(lines)):
         raise CompileError(
             f"the source of {name} is not available ({code.co_filename})",
             "Define it in a file or a notebook cell, or pass its text to `ts.define`.",
@@ -192,11 +211,10 @@ def _find_node(function: types.FunctionType) -> Function:
         tree = _parsed(source)
     except SyntaxError:
         tree = ast.Module([], [])
-    matches = [node for node in _functions_at(tree, code.co_firstlineno) if _made_from(code, node)]
-    if not matches or not bytecode.compiles_to(source, tree, code, function.__globals__):
+    node = _innermost_match(tree, code)
+    if node is None or not bytecode.compiles_to(source, tree, code, function.__globals__):
         raise CompileError(
             f"the source of {name} in {code.co_filename} has changed since it was imported",
             "Import it again, or restart Python.",
         )
-    # Of nested lambdas that contain the code, the innermost is the one.
-    return max(matches, key=lambda node: node.col_offset)
+    return node

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tensorscript.frontend.syntax.source.scopes import bound_names, read_names
+from tensorscript.frontend.syntax.source.scopes import bound_names, own_nodes, read_names
 
 Names = frozenset[str]
 _NOTHING: Names = frozenset()
@@ -30,7 +30,7 @@ def _surely_bound(targets: Sequence[ast.expr]) -> set[str]:
 
 
 def _reads(*nodes: ast.AST | None) -> Names:
-    return frozenset(read_names(filter(None, nodes)))
+    return frozenset(read_names(own_nodes(filter(None, nodes))))
 
 
 class Liveness:
@@ -45,7 +45,7 @@ class Liveness:
 
     def assigned(self, statement: ast.stmt) -> list[str]:
         if statement not in self._assigned:
-            self._assigned[statement] = bound_names([statement])
+            self._assigned[statement] = bound_names(own_nodes([statement]))
         return self._assigned[statement]
 
     def _block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:

@@ -1,13 +1,17 @@
 """Which names a function binds, which it shares with inner functions, and which it inherits."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import get_args
 
 Function = ast.FunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 # The one parameter of a comprehension's function: its outermost iterable.
 ITERABLE = ".0"
+_LEAVES = frozenset({ast.Name, ast.Constant})
+_WITH_OWN_SCOPE = frozenset({*get_args(Function), *get_args(Comprehension)})
+_BINDING_A_NAME = ast.FunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar
 
 
 def parameter_names(function: Function) -> list[str]:
@@ -41,7 +45,7 @@ def as_generator(node: Comprehension) -> ast.FunctionDef:
                 body = ast.If(condition, [body], [])
             source = ast.Name(ITERABLE, ast.Load()) if clause is node.generators[0] else clause.iter
             body = ast.For(clause.target, source, [body], [])
-        assigned = [n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+        assigned = [n.target.id for n in all_nodes([node]) if isinstance(n, ast.NamedExpr)]
         arguments = ast.arguments([], [ast.arg(ITERABLE)], None, [], [], None, [])
         name = "<dictcomp>" if is_dict else "<comprehension>"
         function = ast.FunctionDef(name, arguments, [ast.Nonlocal(assigned), body], [])
@@ -50,46 +54,69 @@ def as_generator(node: Comprehension) -> ast.FunctionDef:
     return generator
 
 
-def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def _add_children(node: ast.AST, found: list[ast.AST]) -> None:
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif field != "ctx" and isinstance(value, ast.AST):
+            found.append(value)
+
+
+def all_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
+    """What `ast.walk` gives, less the contexts, and several times sooner."""
+    found = list(roots)
+    for node in found:
+        if type(node) not in _LEAVES:
+            _add_children(node, found)
+    return found
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
     """The nodes that run in this scope. An inner function appears, but not its body."""
-    pending = list(roots)
-    while pending:
-        node = pending.pop()
-        yield node
-        if isinstance(node, Function):
-            pending += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-            pending += getattr(node, "decorator_list", [])
-        elif isinstance(node, Comprehension):
-            pending.append(node.generators[0].iter)
-            pending += [n.target for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+    found = list(roots)
+    for node in found:
+        if type(node) in _LEAVES:
+            continue
+        if type(node) not in _WITH_OWN_SCOPE and not isinstance(node, ast.AnnAssign):
+            _add_children(node, found)
         elif isinstance(node, ast.AnnAssign):
-            pending += filter(None, [node.target, node.value])
-        else:
-            pending += ast.iter_child_nodes(node)
+            found += filter(None, [node.target, node.value])
+        elif isinstance(node, Function):
+            found += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+            found += getattr(node, "decorator_list", [])
+        elif isinstance(node, Comprehension):
+            found.append(node.generators[0].iter)
+            found += [n.target for n in all_nodes([node]) if isinstance(n, ast.NamedExpr)]
+    return found
 
 
-def bound_names(roots: Iterable[ast.AST]) -> list[str]:
+def bound_names(nodes: Iterable[ast.AST]) -> list[str]:
+    """The names that some of a scope's own nodes bind."""
     names: list[str | None] = []
-    for node in own_nodes(roots):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.append(node.id)
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                names.append(node.id)
+        elif isinstance(node, ast.expr):
+            continue
         elif isinstance(node, ast.alias):
             names.append(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.MatchMapping):
             names.append(node.rest)
-        elif isinstance(
-            node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
-        ):
+        elif isinstance(node, _BINDING_A_NAME):
             names.append(node.name)
     return sorted({name for name in names if name is not None})
 
 
-def read_names(roots: Iterable[ast.AST]) -> set[str]:
+def read_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names that some of a scope's own nodes read."""
     names = set()
-    for node in own_nodes(roots):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+    for node in nodes:
+        if type(node) is ast.Name:
+            if not isinstance(node.ctx, ast.Store):
+                names.add(node.id)
+        elif type(node) is ast.AugAssign and isinstance(node.target, ast.Name):
             names.add(node.target.id)
     return names
 
@@ -99,6 +126,8 @@ class Scope:
     """The names of one function: its own, those that inner functions capture, and outer ones."""
 
     local: frozenset[str]
+    # The names that its body binds.
+    bound: frozenset[str]
     # Local names that inner functions use, which therefore live in cells.
     captured: frozenset[str]
     # Names that it or an inner function takes from an enclosing function, or from the globals.
@@ -114,20 +143,22 @@ def scope_of(function: Function) -> Scope:
 
 
 def _analyse(function: Function) -> Scope:
-    body = body_of(function)
-    nodes = list(own_nodes(body))
-    declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    inherited = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
-    local = {*parameter_names(function), *bound_names(body)} - declared - inherited
-    inner = [as_generator(node) for node in nodes if isinstance(node, Comprehension)]
-    functions = [*inner, *(node for node in nodes if isinstance(node, Function))]
+    nodes = own_nodes(body_of(function))
+    declared = {name for node in nodes if type(node) is ast.Global for name in node.names}
+    inherited = {name for node in nodes if type(node) is ast.Nonlocal for name in node.names}
+    bound = frozenset(bound_names(nodes))
+    local = {*parameter_names(function), *bound} - declared - inherited
+    scopes = [node for node in nodes if type(node) in _WITH_OWN_SCOPE]
+    inner = [as_generator(node) for node in scopes if isinstance(node, Comprehension)]
+    functions = [*inner, *(node for node in scopes if isinstance(node, Function))]
     wanted = {name for nested in functions for name in scope_of(nested).outer}
-    used = read_names(body) | wanted | inherited
+    used = read_names(nodes) | wanted | inherited
     if "super" in used:
         used.add("__class__")
     return Scope(
         frozenset(local),
+        bound,
         frozenset(local & wanted),
         frozenset(used - local - declared),
-        any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes),
+        not {ast.Yield, ast.YieldFrom}.isdisjoint(map(type, nodes)),
     )

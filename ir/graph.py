@@ -16,6 +16,7 @@ from tensorscript.ir.signature import calling, specs
 from tensorscript.ir.signature.class_refs import ClassRef
 from tensorscript.ir.signature.schema import Executor, Parameter, Signature
 from tensorscript.ir.text.parser import TextError, TextPrinter, parse_module
+from tensorscript.ir.xdsl_shortcuts import copy_of
 
 ENTRY = "main"
 # The module's attribute that says where the program was told that it is on the CPU, if it was.
@@ -108,7 +109,7 @@ class Graph:
     def copy(self) -> Self:
         """A graph that can be changed on its own. The weights' memory is shared."""
         held = dict(self.weights), dict(self.callbacks), dict(self.state)
-        return type(self)(self.module.clone(), self.schema, *held, is_trusted=self.is_trusted)
+        return type(self)(copy_of(self.module), self.schema, *held, is_trusted=self.is_trusted)
 
     def text(self, *, locations: bool = False) -> str:
         """The IR, which `parse` reads back."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import ClassVar, cast
 
 from xdsl.ir import Attribute, Data, ParametrizedAttribute, SSAValue, TypeAttribute
@@ -78,19 +78,19 @@ class TensorType(Data[TensorInfo], TypeAttribute, metaclass=Concrete):
 
     name = "ts.tensor"
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         return self.data.kind
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         return self.data.dtype
 
-    @property
+    @cached_property
     def dims(self) -> tuple[Dim, ...]:
         return self.data.dims
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.data.dims)
 
@@ -154,13 +154,16 @@ def type_of_tensor(value: SSAValue) -> TensorType:
 def dtype_of(value: SSAValue) -> str:
     """The dtype of a tensor or a number."""
     found = value.type
-    return found.DTYPE if isinstance(found, NumberType) else type_of_tensor(value).dtype
+    if type(found) is TensorType:
+        return found.dtype
+    assert isinstance(found, NumberType), f"expected a tensor or a number, found {found}"
+    return found.DTYPE
 
 
 def dims_of(value: SSAValue) -> tuple[Dim, ...]:
     """The dimensions of a tensor. Anything else has none."""
     found = value.type
-    return found.dims if isinstance(found, TensorType) else ()
+    return found.dims if type(found) is TensorType else ()
 
 
 def innermost_type(found: Attribute) -> Attribute:

@@ -5,9 +5,10 @@ minor version, and `tests/ir/test_xdsl_shortcuts.py` compares the two.
 """
 
 from abc import ABCMeta
-from collections.abc import Iterator, Sequence
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -25,10 +26,18 @@ from xdsl.ir import (
     Use,
 )
 from xdsl.irdl import IRDLOperation, VarIRConstruct
-from xdsl.irdl.operations import BeforeVariadicSingleAccessor
+from xdsl.irdl.operations import BeforeVariadicSingleAccessor, UniqueVariadicAccessor
 
 OpT = TypeVar("OpT", bound=Operation)
 _tuple_item = tuple.__getitem__
+_FIELDS = {
+    VarIRConstruct.OPERAND: "_operands",
+    VarIRConstruct.RESULT: "results",
+    VarIRConstruct.REGION: "regions",
+}
+# Its fields read the first items of any tuple, with no Python code.
+_Items = namedtuple("_Items", "item0 item1 item2 item3")
+_set_xdsl_operands = vars(Operation)["operands"].fset
 
 
 class Concrete(ABCMeta):
@@ -43,8 +52,36 @@ class Concrete(ABCMeta):
     def __setattr__(cls, name: str, value: object) -> None:
         # `irdl_op_definition` adds accessors that take five calls to read an operand.
         if isinstance(value, BeforeVariadicSingleAccessor):
-            value = _accessor(value.construct, value.idx)
+            value = _accessor(_FIELDS[value.construct], value.idx)
+        elif isinstance(value, UniqueVariadicAccessor):
+            after = value.num_defs - 1 - value.idx
+            value = _run_accessor(_FIELDS[value.construct], slice(value.idx, -after or None))
         super().__setattr__(name, value)
+
+
+class Operands(SSAValues):
+    """The operands that one of our operations has at some time. Assigning one changes that."""
+
+    op: Operation
+
+    def __setitem__(self, index: int, value: SSAValue) -> None:
+        OpOperands(self.op)[index] = value
+        _hold(self.op, self.op._operands)
+
+
+def _hold(op: Operation, values: Iterable[SSAValue]) -> None:
+    op._operands = held = Operands(values)
+    held.op = op
+
+
+def _set_operands(op: Operation, values: Sequence[SSAValue]) -> None:
+    _set_xdsl_operands(op, values)
+    _hold(op, op._operands)
+
+
+def hold_operands(cls: type[Operation]) -> None:
+    """Have a class give `Operands`. xDSL makes a view each time, whose methods are Python code."""
+    cls.operands = property(attrgetter("_operands"), _set_operands)  # type: ignore[assignment]
 
 
 def new_operation(
@@ -56,7 +93,7 @@ def new_operation(
 ) -> OpT:
     """`cls.create`, for a class without successors or default values. It keeps `properties`."""
     op = cls.__new__(cls)
-    op._operands = SSAValues(operands)
+    _hold(op, operands)
     uses = []
     for index, operand in enumerate(op._operands):
         uses.append(use := Use(op, index))
@@ -67,6 +104,38 @@ def new_operation(
     for region in regions:
         op.add_region(region)
     return op
+
+
+def copy_of(op: OpT) -> OpT:
+    """`op.clone()`, for one that uses no outer values."""
+    try:
+        return _copy(op, {})
+    except (KeyError, ValueError):  # a use precedes its definition, or a region is not one block
+        return op.clone()
+
+
+def _copy(old: OpT, values: dict[SSAValue, SSAValue]) -> OpT:
+    operands = [values[operand] for operand in old._operands]
+    types = [result._type for result in old.results]
+    new = new_operation(type(old), operands, types, dict(old.properties))
+    new.attributes, new.location = dict(old.attributes), old.location
+    _pair(old.results, new.results, values)
+    for region in old.regions:
+        block = Block(arg_types=region.block.arg_types)
+        _pair(region.block.args, block.args, values)
+        for given, made in zip(region.block.args, block.args, strict=True):
+            made.location = given.location
+        for inner in region.block.ops:
+            block.add_op(_copy(inner, values))
+        new.add_region(Region(block))
+    return new
+
+
+def _pair(
+    olds: Sequence[SSAValue], news: Sequence[SSAValue], values: dict[SSAValue, SSAValue]
+) -> None:
+    for old, new in zip(olds, news, strict=True):
+        values[old], new._name = new, old._name
 
 
 def splice(source: Block, target: Block) -> None:
@@ -82,21 +151,18 @@ def splice(source: Block, target: Block) -> None:
     target._last_op, source._first_op, source._last_op = source._last_op, None, None
 
 
-def _accessor(construct: VarIRConstruct, index: int) -> property:
-    if construct is VarIRConstruct.OPERAND:
-        return property(lambda op: _tuple_item(op._operands, index))
-    if construct is VarIRConstruct.RESULT:
-        return property(lambda op: _tuple_item(op.results, index))
-    return property(lambda op: op.regions[index])
+def _accessor(field: str, index: int) -> property:
+    if field != "regions" and index < len(_Items._fields):
+        return property(attrgetter(f"{field}.{_Items._fields[index]}"))
+    return property(lambda op: _tuple_item(getattr(op, field), index))
+
+
+def _run_accessor(field: str, run: slice) -> property:
+    return property(lambda op: getattr(op, field)[run])
 
 
 def _item(values: SSAValues, index: int | slice) -> object:
     found = _tuple_item(values, index)
-    return SSAValues(found) if isinstance(found, tuple) else found
-
-
-def _operand(operands: OpOperands, index: int | slice) -> object:
-    found = _tuple_item(operands._op._operands, index)
     return SSAValues(found) if isinstance(found, tuple) else found
 
 
@@ -108,23 +174,53 @@ def _operations(ops: BlockOps) -> Iterator[Operation]:
         yield op
 
 
-_xdsl_walk = Operation.walk
+def _walk_blocks(blocks: Iterable[Block], region_first: bool) -> Iterator[Operation]:
+    for block in blocks:
+        following = block._first_op
+        while (op := following) is not None:
+            following = op._next_op
+            if op.regions:
+                yield from _walk_operation(op, region_first)
+            else:
+                yield op
 
 
-def _walk(
-    op: Operation, *, reverse: bool = False, region_first: bool = False
-) -> Iterator[Operation]:
-    if reverse or region_first:
-        yield from _xdsl_walk(op, reverse=reverse, region_first=region_first)
-        return
-    yield op
+def _walk_operation(op: Operation, region_first: bool) -> Iterator[Operation]:
+    if not region_first:
+        yield op
     for region in op.regions:
-        for block in region.blocks:
-            for inner in block.ops:
-                if inner.regions:
-                    yield from _walk(inner)
-                else:
-                    yield inner
+        first = region._first_block
+        is_alone = first is not None and first is region._last_block
+        yield from _walk_blocks([region.block] if is_alone else region.blocks, region_first)
+    if region_first:
+        yield op
+
+
+def _forwards(cls: type, walk: Callable[[Any, bool], Iterator[Operation]]) -> object:
+    """A method that walks in this way, unless it is to go backwards."""
+    backwards = vars(cls)["walk"]
+
+    def method(it: object, *, reverse: bool = False, region_first: bool = False) -> object:
+        if reverse:
+            return backwards(it, reverse=True, region_first=region_first)
+        return walk(it, region_first)
+
+    return method
+
+
+def _parent_op(op: Operation) -> Operation | None:
+    block = op.parent
+    return None if block is None or block.parent is None else block.parent.parent
+
+
+_xdsl_attach = Block._attach_op
+
+
+def _attach(block: Block, op: Operation) -> None:
+    """One without regions cannot hold the block, so the block's ancestors need no visit."""
+    if op.regions or op.parent is not None:
+        _xdsl_attach(block, op)
+    op.parent = block
 
 
 def _install() -> None:
@@ -134,19 +230,25 @@ def _install() -> None:
         (BlockArgument, "owner", property(attrgetter("block"))),
         (Operation, "next_op", property(attrgetter("_next_op"))),
         (Operation, "prev_op", property(attrgetter("_prev_op"))),
-        (Operation, "walk", _walk),
-        (Operation, "operands", property(OpOperands, vars(Operation)["operands"].fset)),
-        (OpOperands, "__getitem__", _operand),
+        (Operation, "parent_op", _parent_op),
+        (Operation, "walk", _forwards(Operation, _walk_operation)),
+        (Region, "walk", _forwards(Region, lambda it, first: _walk_blocks(it.blocks, first))),
+        (Block, "walk", _forwards(Block, lambda it, first: _walk_blocks([it], first))),
+        (Block, "args", property(attrgetter("_args"))),
+        (Block, "first_op", property(attrgetter("_first_op"))),
+        (Block, "last_op", property(attrgetter("_last_op"))),
+        (Block, "_attach_op", _attach),
+        *((SSAValues, name, vars(_Items)[name]) for name in _Items._fields),
         (SSAValues, "__getitem__", _item),
         (BlockOps, "__iter__", _operations),
     ]
     # They compare by identity already, but in Python code.
     for cls in SSAValue, Operation, IRDLOperation, Block, Use:
         shortcuts += [(cls, "__eq__", object.__eq__), (cls, "__hash__", object.__hash__)]
+    checked = SSAValue, OpResult, BlockArgument, Block, Operation, FuncOp, ReturnOp
+    shortcuts += [(cls, "__class__", Concrete) for cls in checked]
     for owner, name, shortcut in shortcuts:
         setattr(owner, name, shortcut)
-    for checked in SSAValue, OpResult, BlockArgument, Block, Operation, FuncOp, ReturnOp:
-        checked.__class__ = Concrete
 
 
 _install()

@@ -56,6 +56,8 @@ class Polynomial(Generic[Variable, Operand]):
         # Most operands are ints, and it is quicker to make no polynomial of them.
         if not (added := {(): other} if type(other) is int and other else self.of(other).terms):
             return self
+        if not self.terms and sign == 1 and isinstance(other, type(self)):
+            return other
         terms = dict(self.terms)
         for monomial, factor in added.items():
             terms[monomial] = terms.get(monomial, 0) + factor * sign

@@ -28,7 +28,7 @@ from tensorscript.ir.types import (
     dtype_of,
     tensor_type,
 )
-from tensorscript.ir.xdsl_shortcuts import Concrete, new_operation
+from tensorscript.ir.xdsl_shortcuts import Concrete, hold_operands, new_operation
 
 # A size in the caller's own arithmetic: an int, or anything with `+`, `-`, `*` and `//`.
 Size = Any
@@ -73,9 +73,12 @@ class DeclaredEffects(MemoryEffect):
         return effects
 
 
+_REFERENCES = TensorType, ListType
+
+
 def references(values: Iterable[SSAValue]) -> list[SSAValue]:
     """The values that point at mutable memory."""
-    return [value for value in values if isinstance(value.type, (TensorType, ListType))]
+    return [value for value in values if type(value.type) in _REFERENCES]
 
 
 def require(condition: object, message: str) -> None:
@@ -176,6 +179,9 @@ class Op(IRDLOperation, metaclass=Concrete):
             attributes=extra.data if extra else {},
             regions=regions,
         )
+
+
+hold_operands(Op)
 
 
 class _Unknown:

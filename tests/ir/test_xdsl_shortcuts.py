@@ -1,11 +1,12 @@
 """The quick forms of xDSL's methods give what its own do."""
 
+import pytest
 from xdsl.ir import Block, Region
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.types import INT
-from tensorscript.ir.xdsl_shortcuts import new_operation, splice
+from tensorscript.ir.xdsl_shortcuts import copy_of, new_operation, splice
 
 
 def numbers(*values):
@@ -34,6 +35,25 @@ def test_splicing_keeps_the_order_in_both_directions():
     assert [op.known_number() for op in target.ops] == [1, 2, 3]
     assert [op.known_number() for op in reversed(target.ops)] == [3, 2, 1]
     assert all(op.parent is target for op in target.ops)
+
+
+def test_assigning_an_operand_moves_its_use():
+    first, second, third = Block(arg_types=[INT] * 3).args
+    operands = (op := ops.AddOp.of([first, first], [INT])).operands
+    operands[0], operands[1] = second, third
+    assert (op.lhs, op.rhs) == (second, third) == tuple(op.operands)
+    assert (first.first_use, second.first_use.index, third.first_use.index) == (None, 0, 1)
+
+
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_a_copy_is_a_clone(is_in_order):
+    number = ops.ConstantOp.of_number(3)
+    number.result.name_hint = "three"
+    inner = ops.ForkOp.of([], [], [Region(Block([ops.AddOp.of([number.result] * 2, [INT])]))])
+    outer = ops.ForkOp.of([], [], [Region(Block([number, inner][:: 1 if is_in_order else -1]))])
+    copy = copy_of(outer)
+    assert str(copy) == str(outer.clone())
+    assert all(copy.is_ancestor(it.owner) for op in copy.walk() for it in op.operands)
 
 
 def test_a_walk_goes_through_regions_and_may_erase():

@@ -44,20 +44,28 @@ def node_cost(node: Expr, vector: Axis | None, lanes: int) -> int:
     return 2 * min(lanes, usual_extent(vector)) + 2
 
 
-def total_cost(roots: Iterable[Expr], vectors: Collection[Axis], lanes: int) -> int:
+def costly_nodes(roots: Iterable[Expr]) -> list[Expr]:
+    """The nodes that count towards a total."""
+    nodes = walk(roots, lambda node: bool(node.axes) or node.has_loops)
+    return [node for node in nodes if isinstance(node, (Apply, Load, Loop))]
+
+
+def total_cost(nodes: Iterable[Expr], vectors: Collection[Axis], lanes: int) -> int:
     """The cycles of all trips, where the axes in `vectors` run in vectors."""
 
-    def trips(axes: Iterable[Axis]) -> int:
+    def trips(axes: frozenset[Axis]) -> int:
         count = 1
         for axis in axes:
             count *= -(-usual_extent(axis) // lanes) if axis in vectors else usual_extent(axis)
         return count
 
     cost = 0
-    for node in walk(roots, lambda node: bool(node.axes) or node.has_loops):
-        vector = next((axis for axis in vectors if axis in node.axes), None)
-        cost += trips(node.axes) * node_cost(node, vector, lanes)
+    for node in nodes:
         if isinstance(node, Loop):
             is_across = any(axis in vectors for axis in node.bound)
-            cost += trips({*node.axes, *node.bound}) + is_across * _ACROSS_LANES * trips(node.axes)
+            cost += trips(node.axes.union(node.bound))
+            cost += is_across * _ACROSS_LANES * trips(node.axes)
+        else:
+            vector = next((axis for axis in vectors if axis in node.axes), None)
+            cost += trips(node.axes) * node_cost(node, vector, lanes)
     return cost

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.cpu.vectorize import schedule, sharing
-from tensorscript.backends.cpu.vectorize.costs import total_cost
+from tensorscript.backends.cpu.vectorize.costs import costly_nodes, total_cost
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementwise
@@ -41,7 +41,9 @@ def emit_loop(scope: Scope, node: Loop) -> Any:
     assert isinstance(node, Reduce | ArgReduce)
     vector = None if scope.lanes_of(node) else schedule.own_vector_axis(node)
     if isinstance(node, Reduce) and not scope.positions:
-        cost = total_cost([node], [vector] if vector else [], schedule.lanes_for([node]))
+        cost = total_cost(
+            costly_nodes([node]), [vector] if vector else [], schedule.lanes_for([node])
+        )
         if (cycles := sharing.estimate_cycles(scope, [node], cost)) is not None:
             return _in_parts(scope, node, vector, cycles)
     return _accumulate(scope, node, vector)

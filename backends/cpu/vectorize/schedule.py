@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu.vectorize import strided
-from tensorscript.backends.cpu.vectorize.costs import node_cost, total_cost, usual_step
+from tensorscript.backends.cpu.vectorize.costs import (
+    costly_nodes,
+    node_cost,
+    total_cost,
+    usual_step,
+)
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.plan.costs import is_elementary, usual_extent
 from tensorscript.backends.native.plan.expressions import (
@@ -46,20 +51,20 @@ def _candidates(axes: Sequence[Axis], roots: Sequence[Expr]) -> list[Axis | None
 
 def own_vector_axis(loop: Loop) -> Axis | None:
     """The cheapest of a loop's own axes to run in vectors, if any, where it gives a scalar."""
-    lanes = lanes_for([loop])
+    lanes, nodes = lanes_for([loop]), costly_nodes([loop])
     choices = _candidates(loop.bound, [loop.body])
-    return min(choices, key=lambda axis: total_cost([loop], [axis] if axis else [], lanes))
+    return min(choices, key=lambda axis: total_cost(nodes, [axis] if axis else [], lanes))
 
 
 def choose_vector_axis(axes: Sequence[Axis], roots: Sequence[Expr]) -> tuple[Axis | None, int]:
     """The best of these axes, if any is better than none, and the cost of the whole nest."""
-    lanes = lanes_for(roots)
-    loops = [node for node in walk(roots, lambda node: node.has_loops) if isinstance(node, Loop)]
+    lanes, nodes = lanes_for(roots), costly_nodes(roots)
+    loops = [node for node in nodes if isinstance(node, Loop)]
     own = {loop: own_vector_axis(loop) for loop in loops}
     costs = {}
     for axis in _candidates(axes, roots):
         vectors = [axis, *(own[loop] for loop in loops if axis not in loop.axes)]
-        costs[axis] = total_cost(roots, list(filter(None, vectors)), lanes)
+        costs[axis] = total_cost(nodes, list(filter(None, vectors)), lanes)
     best = min(costs, key=costs.__getitem__)
     return best, costs[best]
 

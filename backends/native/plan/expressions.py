@@ -4,6 +4,7 @@ A node knows the axes that it depends on, so it is computed in the outermost loo
 Nodes are equal only if they are one object, except that an `Index` compares by its terms.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -70,11 +71,17 @@ class HostMemory(Known):
         self.count = count
 
 
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out in Python code each time."""
+    return dtype.name
+
+
 class Weight(Expr):
     """A pointer to a constant. Only those that some code reads are kept."""
 
     def __init__(self, name: str, array: np.ndarray[Any, Any], dtype: str | None = None) -> None:
-        super().__init__(dtype or array.dtype.name)
+        super().__init__(dtype or _name_of(array.dtype))
         self.name, self.array = name, array
         self.is_fixed = False
 
@@ -97,7 +104,8 @@ class Index(Polynomial[Expr, Expr | int], Expr):
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         Polynomial.__init__(self, terms)
-        Expr.__init__(self, "int64", list(dict.fromkeys(itertools.chain(*terms))))
+        atoms = () if self.constant is not None else dict.fromkeys(itertools.chain(*terms))
+        Expr.__init__(self, "int64", tuple(atoms))
 
     @classmethod
     def of(cls, value: Expr | int) -> "Index":
@@ -105,7 +113,7 @@ class Index(Polynomial[Expr, Expr | int], Expr):
             return value
         if isinstance(value, Const):
             value = int(value.value)
-        return Index(({(): value} if value else {}) if isinstance(value, int) else {(value,): 1})
+        return _constant_index(value) if isinstance(value, int) else Index({(value,): 1})
 
     def __floordiv__(self, other: "Expr | int") -> "Index":
         divisor = Index.of(other).constant
@@ -116,11 +124,15 @@ class Index(Polynomial[Expr, Expr | int], Expr):
 
     def without(self, axes: frozenset[Axis]) -> "Index":
         """The terms that depend on none of these axes."""
+        if self.axes.isdisjoint(axes):
+            return self
         kept = self.terms.items()
         return Index({m: f for m, f in kept if all(axes.isdisjoint(atom.axes) for atom in m)})
 
     def step(self, axis: Axis) -> "Index | None":
         """How much it grows with each step of the axis, or None if it is not linear in it."""
+        if axis not in self.axes:
+            return ZERO
         terms: dict[Monomial, int] = {}
         for monomial, factor in self.terms.items():
             moving = [atom for atom in monomial if axis in atom.axes]
@@ -132,6 +144,11 @@ class Index(Polynomial[Expr, Expr | int], Expr):
 
     def rebuilt(self, children: Sequence[Expr]) -> "Index":
         return self.composed(dict(zip(self.children, children, strict=True)))
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _constant_index(value: int) -> Index:
+    return Index({(): value} if value else {})
 
 
 ZERO, ONE = Index.of(0), Index.of(1)

@@ -80,10 +80,13 @@ class Stored:
     def _loads(self) -> dict[Indices, Load]:
         return {}
 
+    def _offset_of(self, index: Sequence[Index]) -> Index:
+        steps = zip(index, self.strides, strict=True)
+        return sum((at * stride for at, stride in steps if at.terms), self.offset)
+
     def at(self, index: Indices) -> Load:
         if index not in self._loads:
-            steps = (i * stride for i, stride in zip(index, self.strides, strict=True))
-            offset = sum(steps, self.offset)
+            offset = self._offset_of(index)
             # What no loop moves goes in the pointer, so that more kernels are equal.
             fixed = offset.without(offset.axes)
             pointer = self.pointer if fixed == self.offset else Address(self.base, fixed)
@@ -92,8 +95,7 @@ class Stored:
 
     def viewed(self, sizes: Indices, source_index: IndexMap) -> "Stored":
         axes = [Axis(size) for size in sizes]
-        positions = source_index(tuple(map(Index.of, axes)))
-        offset = sum((p * s for p, s in zip(positions, self.strides, strict=True)), self.offset)
+        offset = self._offset_of(source_index(tuple(map(Index.of, axes))))
         strides = tuple(offset.step(axis) or ZERO for axis in axes)
         return replace(self, sizes=sizes, strides=strides, offset=offset.without(frozenset(axes)))
 

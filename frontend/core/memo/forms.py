@@ -7,6 +7,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from inspect import getattr_static
 from typing import cast
 
 import numpy as np
@@ -62,7 +63,7 @@ _REPLACEABLE, _OWN, _COLLECTION, _DICT, _OTHER = _Kind
 def _kind_of(cls: type) -> _Kind:
     """`isinstance` would be slower, and would run the `__getattribute__` of a live object."""
     if issubclass(cls, find_imported("torch.nn:Module") or ()):
-        return _REPLACEABLE if cls.__eq__ is object.__eq__ else _OTHER
+        return _REPLACEABLE if getattr_static(cls, "__eq__") is object.__eq__ else _OTHER
     if issubclass(cls, (np.ndarray, find_imported("torch:Tensor") or ())):
         return _REPLACEABLE
     if issubclass(cls, (SSAValue, Operation, HeapObject, Atom)):

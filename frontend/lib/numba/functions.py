@@ -124,8 +124,8 @@ def _choose(signatures: Sequence[Any], args: Sequence[Value]) -> Any:
 
 
 def _converted(value: Value, wanted: Any) -> Value:
-    if isinstance(wanted, numba.types.BaseTuple) and type(value) is tuple:
-        return tuple(map(_converted, value, wanted))
+    if type(value) is tuple and hasattr(wanted, "types"):
+        return tuple(map(_converted, value, wanted.types))
     if isinstance(wanted, numba.types.Optional):
         wanted = wanted.type
     return cast(value, dtype_of(wanted))
@@ -138,7 +138,7 @@ def _parallel_range(*args: int) -> range:
     return range(*args)
 
 
-implements(numba.literal_unroll, numba.literally)(raw(lambda value: value))
+implements(numba.literal_unroll)(raw(lambda value: value))
 
 
 @method(JitClassType, "__call__")

@@ -36,7 +36,7 @@ _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c"
 # In these, Numba's arithmetic has NumPy's types.
 WIDE = ("int64", "float64", "complex128")
 
-_types = numba.types
+_types: Any = numba.types
 pure(_types.Tuple, _types.UniTuple, _types.ListType, _types.DictType, _types.Array)
 method(_types.Type, "__getitem__")(lambda numba_type, axes: operator.getitem(numba_type, axes))
 

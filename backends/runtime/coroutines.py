@@ -31,7 +31,7 @@ _LENGTH, _ITEMS, _STORE = int(Block.LENGTH), int(Block.ITEMS), int(Block.STORE)
 
 
 @dataclass(eq=False)
-class _PinnedTensor:
+class PinnedTensor:
     """A storage that Python owns, and the words of the arrays that show it."""
 
     keeper: Any
@@ -72,7 +72,7 @@ class StreamCrossing(Crossing):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._pinned_tensors: dict[int, _PinnedTensor] = {}
+        self._pinned_tensors: dict[int, PinnedTensor] = {}
         self._pinned_lists: dict[int, _PinnedList] = {}
         self._next_sweep = 0
         self._are_lasting = False
@@ -98,7 +98,7 @@ class StreamCrossing(Crossing):
             return words
         header, owner = memory.new_words(_HEADER_WORDS)
         header[Block.COUNT], counted = IMMORTAL, (owner, *words[1:])
-        self._pinned_tensors[owner] = _PinnedTensor(header, words[0], [counted])
+        self._pinned_tensors[owner] = PinnedTensor(header, words[0], [counted])
         self._tensor_words[id(value)], self._tensors[counted] = counted, self._tensors.pop(words)
         return counted
 
@@ -109,6 +109,11 @@ class StreamCrossing(Crossing):
             header, _, contents = self._given.pop()
             self._pinned_lists[address] = _PinnedList(value, item, contents, header)
         return address
+
+    def catch_up(self) -> None:
+        """Show the call what the caller has written to the arrays of which it has copies."""
+        for original, stand_in in self._stand_ins:
+            stand_in[...] = original
 
     def refill(self, values: list[Any]) -> None:
         """Show the call what the caller has done to a list."""
@@ -163,7 +168,7 @@ class StreamCrossing(Crossing):
             return self.decode_tensor(np.dtype(layout[1]), words)
         if (pinned := self._pinned_tensors.get(owner)) is None:
             WORDS[owner // WORD] += IMMORTAL
-            pinned = self._pinned_tensors[owner] = _PinnedTensor(self._adopt(owner))
+            pinned = self._pinned_tensors[owner] = PinnedTensor(self._adopt(owner))
         found = self.decode_tensor(np.dtype(layout[1]), (pinned.foreign or owner, *words[1:]))
         self._tensors[words], self._tensor_words[id(found)] = found, words
         pinned.views.append(words)
@@ -196,7 +201,7 @@ class StreamCrossing(Crossing):
             self._unpin(owner, tensors.pop(owner))
         self._next_sweep = 2 * (len(lists) + len(tensors))
 
-    def _unpin(self, owner: int, pinned: _PinnedTensor) -> None:
+    def _unpin(self, owner: int, pinned: PinnedTensor) -> None:
         for words in pinned.views:
             del self._tensor_words[id(self._tensors.pop(words))]
         if pinned.foreign:
@@ -229,6 +234,7 @@ class NativeCoroutine:
         frame, crossing = self._frame, self._crossing
         assert frame is not None
         crossing.changed.clear()
+        crossing.catch_up()
         for values in edited:
             crossing.refill(values)
         if given:
@@ -240,10 +246,11 @@ class NativeCoroutine:
             raise self._failure(status, frame)
         crossing.write_back()
         if status == Status.DONE:
-            return Stop(None, self._decoded(self._runner.code.metadata["outputs"], frame.values))
+            outputs = self._runner.code.metadata["outputs"]
+            return Stop(None, self._decoded(outputs, frame.values, is_item=False))
         point = Point(WORDS[frame.values // WORD])
         layouts = () if Point.START in point else self._layouts["item"]
-        leaves = self._decoded(layouts, frame.values + WORD)
+        leaves = self._decoded(layouts, frame.values + WORD, is_item=True)
         crossing.take(layouts, frame.values + WORD)
         crossing.sweep()
         return Stop(point, leaves)
@@ -254,7 +261,7 @@ class NativeCoroutine:
     def _failure(self, status: int, frame: "CallContext") -> BaseException:
         return self._runner.failure(status, frame, self._crossing)
 
-    def _decoded(self, layouts: Sequence[Layout], address: int) -> list[Any]:
+    def _decoded(self, layouts: Sequence[Layout], address: int, *, is_item: bool) -> list[Any]:
         return self._crossing.decode_all(layouts, address)
 
     def abandon(self) -> None:

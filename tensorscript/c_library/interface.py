@@ -9,6 +9,7 @@ from tensorscript.c_library.c_types import CType, CTypes, LeafUse, Site, Tables
 from tensorscript.driver.build import parse_method
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType
 
@@ -57,6 +58,25 @@ void {name}_free(const void *error_or_result);
 
 #endif
 """
+_STREAM = """\
+// One call, which runs only as its items are asked for. The data of its tensor arguments must last
+// until it is closed. One thread at a time may use it, and it may outlive its model.
+typedef struct {type} {type};
+{opening};
+// Once the stream has ended, with or without an error, `*has_item` is false.
+{functions[next]};{result}
+// Runs the `finally` clauses that are open, and frees the stream. Call it for every stream.
+{functions[close]};"""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The C side of a method that gives a generator: a type, and a function for each action."""
+
+    type_name: str
+    item: CType
+    sent: CType
+    symbols: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -68,6 +88,7 @@ class Function:
     parameters: list[tuple[str, CType]]
     result: CType
     named_sizes: int
+    stream: Stream | None
 
 
 class Interface:
@@ -77,13 +98,13 @@ class Interface:
         self.name, self.tables = name, Tables()
         names = Names(*(f"{name}_{own}" for own in _OWN_NAMES))
         symbols = {key: names.new(f"{name}_{word(key)}") for key in methods}
-        self.types = CTypes(name, names, self.tables)
+        self._names, self.types = names, CTypes(name, names, self.tables)
         self.functions = {key: self._function(symbols[key], it) for key, it in methods.items()}
         declarations, self.types.declarations = self.types.declarations, []
         for key, function in self.functions.items():
             signature = function.method.signature
             described = key + str(signature).removeprefix(signature.name)
-            declarations.append(f"{comment(described)}\n{self.prototype(function)};")
+            declarations.append(f"{comment(described)}\n{self._declaration(function)}")
         self.header = _HEADER.format(name=name, declarations="\n\n".join(declarations))
 
     def _function(self, symbol: str, method: MethodContents) -> Function:
@@ -92,8 +113,52 @@ class Interface:
             (it.name, self.types.of(it.spec, site.within(word(it.name))))
             for it in method.signature.parameters
         ]
-        result = self.types.of(method.signature.result, Site(f"{site.name}_result"))
-        return Function(symbol, method, parameters, result, len(site.named_sizes))
+        spec, stream = method.signature.result, None
+        if isinstance(spec, specs.Stream):
+            spec, stream = spec.value, self._stream(symbol, site.name, spec)
+        result = self.types.of(spec, Site(f"{site.name}_result"))
+        return Function(symbol, method, parameters, result, len(site.named_sizes), stream)
+
+    def _stream(self, symbol: str, label: str, spec: specs.Stream) -> Stream:
+        if spec.is_optional:
+            raise CompileError(
+                f"{label} returns a generator on only some calls, which a C function cannot",
+                "Make the two kinds of call two methods.",
+            )
+        new = self._names.new
+        symbols = {it: new(f"{symbol}_{it}") for it in ("next", "close")}
+        if spec.value.leaves:
+            symbols["result"] = new(f"{symbol}_returned")
+        type_name = new(f"{symbol}_stream")
+        item = self.types.of(spec.item, Site(f"{label}_item"))
+        return Stream(type_name, item, self.types.of(spec.sent, Site(f"{label}_sent")), symbols)
+
+    def _declaration(self, function: Function) -> str:
+        if function.stream is None:
+            return f"{self.prototype(function)};"
+        found = self.stream_prototypes(function)
+        result = found.get("result", "")
+        return _STREAM.format(
+            type=function.stream.type_name,
+            opening=self.prototype(function),
+            functions=found,
+            result=result and f"\n// Takes what the generator has returned.\n{result};",
+        )
+
+    def stream_prototypes(self, function: Function) -> dict[str, str]:
+        """The functions that take a stream, by their actions."""
+        stream = function.stream
+        assert stream is not None
+        others = {
+            "next": ["bool *has_item", *_place_for(stream.item, "item")],
+            "result": _place_for(function.result, "result"),
+            "close": [],
+        }
+        first = f"{stream.type_name} *stream"
+        return {
+            action: f"{self.name}_error *{symbol}({', '.join([first, *others[action]])})"
+            for action, symbol in stream.symbols.items()
+        }
 
     def parameter_names(self, function: Function) -> list[str]:
         types = [it.spelling or "" for _, it in function.parameters]
@@ -104,15 +169,22 @@ class Interface:
         types = [it for _, it in function.parameters if it.spelling]
         listed = [f"{self.name}_model *model"]
         listed += map(CType.declare, types, names or self.parameter_names(function))
-        if (result := function.result).spelling:
-            is_direct = result.is_number or result.is_pointer
-            listed.append(result.declare("*result" if is_direct else "**result"))
+        if function.stream is not None:
+            listed.append(f"{function.stream.type_name} **result")
+        else:
+            listed += _place_for(function.result, "result")
         return f"{self.name}_error *{function.symbol}({', '.join(listed)})"
 
     def arguments_of(self, function: Function) -> CType:
         """A private struct of all the parameters."""
         spec = specs.Tuple(tuple(it.spec for it in function.method.signature.parameters))
         return self.types.struct_of(spec, "TUPLE", "arguments", function.parameters)
+
+
+def _place_for(given: CType, name: str) -> list[str]:
+    """The parameter through which a function gives a value, unless that is a constant."""
+    stars = "*" if given.is_number or given.is_pointer else "**"
+    return [given.declare(stars + name)] if given.spelling else []
 
 
 def _uses_of_arguments(method: MethodContents) -> Iterator[LeafUse]:

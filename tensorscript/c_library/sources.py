@@ -15,6 +15,7 @@ from tensorscript.c_library.state_image import state_image
 from tensorscript.c_library.symbols import renamed
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.coroutines import Point
 
 _TVM_PREFIX = "__tvm_ffi_"
 _FUNCTIONS = """
@@ -35,7 +36,7 @@ void {name}_free(const void *answer) {{ free_answer(answer); }}
 _METHOD = """
 {prototype} {{
     {arguments} arguments = {{{values}}};
-    return ({name}_error *)call_from_c((Model *)model, {method}, &arguments, {result});
+    return ({name}_error *){call}((Model *)model, {method}, &arguments, {result});
 }}
 
 int from_tvm{number}(void *, const void *, int, void *) __asm__({tvm_symbol});
@@ -43,13 +44,18 @@ int from_tvm{number}(void *handle, const void *arguments, int count, void *resul
     return call_from_tvm(&program, {method}, arguments, count, result);
 }}
 """
+_STREAM_CALLS = {
+    "next": "next_item((Stream *)stream, has_item, {item})",
+    "result": "take_result((Stream *)stream, result)",
+    "close": "close_stream((Stream *)stream)",
+}
 
 
 def abi_header() -> str:
     """A C header of the numbers that native code and the host agree on."""
     numbers: dict[str, int] = {
         f"{group.__name__.upper()}_{name}": member.value
-        for group in (abi.Block, abi.Context, abi.Status)
+        for group in (abi.Block, abi.Context, abi.Status, Point)
         for name, member in group.__members__.items()
     }
     numbers |= {f"DTYPE_{family.upper()}": code for family, code in DLPACK_CODES.items()}
@@ -101,13 +107,15 @@ class Sources:
     def _build(self, code: NativeCode, constants: list[dict[str, Any]]) -> str:
         prefix, tables = f"code{len(self.objects)}_", self._tables
         self.objects.append(renamed(code.object_code, lambda name, is_own: prefix * is_own + name))
-        entries = [f"{prefix}{_TVM_PREFIX}{name}" for name in (abi.RUN, abi.FINISH, abi.TRIM)]
+        names = [abi.RUN, abi.FINISH, abi.TRIM]
+        names += [abi.RELEASE, abi.ABANDON] if "stream" in code.metadata else []
+        entries = [f"{prefix}{_TVM_PREFIX}{name}" for name in names]
         self._entries += entries
         checks = [check_row(it, self._interface.types, tables) for it in code.metadata["checks"]]
         members = [
             string(code.target),
             tables.array("char *const", [*map(string, code.features), "NULL"]),
-            *entries,
+            *[*entries, "NULL", "NULL"][:5],
             code.metadata["value_words"],
             len(constants),
             tables.array("Word", list(map(self._offset, constants))),
@@ -119,6 +127,8 @@ class Sources:
         interface, tables = self._interface, self._tables
         rows = [
             f"{{{string(key)}, {interface.arguments_of(it).table}, {it.result.table}, "
+            f"{it.stream.item.table if it.stream else 'NULL'}, "
+            f"{it.stream.sent.table if it.stream else 'NULL'}, "
             f"{it.named_sizes}, {len(builds[key])}, {tables.array('Build', builds[key])}}}"
             for key, it in interface.functions.items()
         ]
@@ -148,13 +158,20 @@ class Sources:
         names = [f"given{n}" for n in range(len(interface.parameter_names(function)))]
         # TVM looks a function up by its own name, where an assembler can spell that.
         plain = key if key.isidentifier() else function.symbol.removeprefix(f"{interface.name}_")
-        return _METHOD.format(
+        stream, result = function.stream, "result" if function.result.spelling else "NULL"
+        text = _METHOD.format(
             name=interface.name,
             prototype=interface.prototype(function, names),
             arguments=interface.arguments_of(function).spelling or "int",
             values=", ".join(names) or 0,
             method=method,
-            result="result" if function.result.spelling else "NULL",
+            call="open_stream" if stream else "call_from_c",
+            result="(Stream **)result" if stream else result,
             number=number,
             tvm_symbol=string(_TVM_PREFIX + plain),
         )
+        for action, prototype in interface.stream_prototypes(function).items() if stream else ():
+            item = "item" if stream and stream.item.spelling else "NULL"
+            call = _STREAM_CALLS[action].format(item=item)
+            text += f"\n{prototype} {{ return ({interface.name}_error *){call}; }}\n"
+        return text

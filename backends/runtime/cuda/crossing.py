@@ -25,16 +25,17 @@ _WIDEST_ITEM = 16
 
 
 @dataclass
-class _Mirror:
+class Mirror:
     """A span of the host's memory that some arguments lie in, and how far its copy is from it."""
 
     start: int
     end: int
     arrays: list[NDArray[Any]] = field(default_factory=list)
     shift: int = 0
+    block: int = 0  # which holds the copy, if it is the mirror's own
 
 
-def _is_aligned(array: NDArray[Any]) -> bool:
+def is_aligned(array: NDArray[Any]) -> bool:
     return not any(it % array.itemsize for it in (memory.address_of(array), *array.strides))
 
 
@@ -71,7 +72,7 @@ class DeviceCrossing(Crossing):
         self.stays_on_device = len(on_host) < len(arrays)
         # Pinned arguments are still being read when their uploads return.
         self._must_wait = False
-        self._mirrors = self._overlapping([it for it in on_host if it.size and _is_aligned(it)])
+        self._mirrors = self._overlapping([it for it in on_host if it.size and is_aligned(it)])
         self._starts = [mirror.start for mirror in self._mirrors]
         for mirror in self._mirrors:
             self._upload(mirror)
@@ -80,26 +81,30 @@ class DeviceCrossing(Crossing):
         self._results: dict[int, Storage | NDArray[np.uint8]] = {}
 
     @staticmethod
-    def _overlapping(arrays: Sequence[NDArray[Any]]) -> list[_Mirror]:
-        mirrors: list[_Mirror] = []
+    def _overlapping(arrays: Sequence[NDArray[Any]]) -> list[Mirror]:
+        mirrors: list[Mirror] = []
         for (start, end), array in sorted(
             ((byte_bounds(it), it) for it in arrays), key=lambda pair: pair[0]
         ):
             if not mirrors or start >= mirrors[-1].end:
-                mirrors.append(_Mirror(start, end))
+                mirrors.append(Mirror(start, end))
             mirrors[-1].end = max(mirrors[-1].end, end)
             mirrors[-1].arrays.append(array)
         return mirrors
 
-    def _upload(self, mirror: _Mirror) -> None:
+    def _upload(self, mirror: Mirror) -> None:
         size = mirror.end - mirror.start
         # Items of several sizes all stay aligned.
         offset = mirror.start % _WIDEST_ITEM if len(mirror.arrays) > 1 else 0
         if not (block := self._allocate(self._frame.address, offset + size)):
             raise self._gpu.error(self._frame.state.words[Device.ERROR] or OUT_OF_MEMORY)
         address = WORDS[block // WORD + STORAGE] + offset
-        mirror.shift, self._must_wait = address - mirror.start, True
-        self._gpu.call("cuMemcpyHtoDAsync_v2", address, mirror.start, size, self._stream)
+        mirror.shift, mirror.block = address - mirror.start, block
+        self._copy_over(mirror)
+
+    def _copy_over(self, mirror: Mirror) -> None:
+        start, size, self._must_wait = mirror.start, mirror.end - mirror.start, True
+        self._gpu.call("cuMemcpyHtoDAsync_v2", start + mirror.shift, start, size, self._stream)
 
     def encode(self, layout: Layout, value: Any) -> Sequence[int]:
         if layout[0] == "tensor" and value is None:
@@ -111,14 +116,14 @@ class DeviceCrossing(Crossing):
         if not value.size:
             shift = self._nowhere - memory.address_of(value)
         elif isinstance(value, DeviceArray):
-            if not _is_aligned(value):
+            if not is_aligned(value):
                 raise ArgumentError("a tensor on a GPU must be aligned to its item size")
-        elif _is_aligned(value):
+        elif is_aligned(value):
             shift = self._mirrors[bisect.bisect(self._starts, memory.address_of(value)) - 1].shift
         else:
             passed = value.copy()
             self._stand_ins.append((value, passed))
-            self._mirrors.append(mirror := _Mirror(*byte_bounds(passed), [passed]))
+            self._mirrors.append(mirror := Mirror(*byte_bounds(passed), [passed]))
             self._upload(mirror)
             shift = mirror.shift
         owner = abi.FIRST_FOREIGN_OWNER - 2 * len(self._arrays) - (not value.flags.writeable)

@@ -4,14 +4,15 @@ import ctypes
 import sys
 import weakref
 from array import array
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from tensorscript.backends.runtime import cuda, memory
 from tensorscript.backends.runtime.abi import Context, Status
 from tensorscript.backends.runtime.cuda import abi, plans
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray
+from tensorscript.backends.runtime.cuda.coroutines import DeviceCoroutine
 from tensorscript.backends.runtime.cuda.crossing import DeviceCrossing
 from tensorscript.backends.runtime.cuda.frames import DeviceContext, DeviceState
 from tensorscript.backends.runtime.cuda.gpus import Constant, Gpu, gpu_at
@@ -23,6 +24,8 @@ from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.objects.generator_loans import seeded_by_gpu
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place
+
+C = TypeVar("C", bound=DeviceCrossing)
 
 
 class CudaRunner(NativeRunner):
@@ -101,6 +104,11 @@ class CudaRunner(NativeRunner):
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         stream = self.gpu.callers_stream()
         frame = self.take_frame(stream)
+        if self.is_stream:
+            with self.gpu.current():
+                coroutine = DeviceCoroutine(self, frame, leaves)
+                coroutine.pass_arguments(leaves)
+            return [coroutine]
         try:
             with self.gpu.current():
                 return self._run(frame, leaves)
@@ -109,19 +117,25 @@ class CudaRunner(NativeRunner):
             self.idle_on[stream].append(frame)
 
     def _run(self, frame: DeviceContext, leaves: list[Any]) -> Sequence[Any]:
-        crossing = self._crossing(frame, leaves)
-        frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
+        crossing = self.crossing(frame, leaves, DeviceCrossing)
         arguments = self.encoded(crossing, leaves)
         BYTES[frame.values : frame.values + len(arguments)] = arguments
-        start = self.start if crossing.stays_on_device else self._start_for_host
-        if status := start(frame.address, sys.getrecursionlimit()):
-            raise self._failure(status, frame, crossing)
+        if status := self.starter(frame, crossing)(frame.address, sys.getrecursionlimit()):
+            raise self.exception_for(status, frame, crossing)
         if self._writes_arguments:
             crossing.write_back()
-        return crossing.decode_all(self._outputs, frame.values, self._places(leaves))
+        return crossing.decode_all(self._outputs, frame.values, self.places(leaves))
 
-    def _places(self, leaves: list[Any]) -> Sequence[int]:
-        """The results' places in this call. What is made only of the host's arrays is there."""
+    def starter(self, frame: DeviceContext, crossing: DeviceCrossing) -> Callable[..., int]:
+        """What starts a call whose tensors are where this crossing has found them."""
+        frame.state.words[Device.ALLOWS_TF32] = crossing.stays_on_device and plans.allows_tf32()
+        return self.start if crossing.stays_on_device else self._start_for_host
+
+    def places(self, leaves: list[Any]) -> Sequence[int]:
+        """The places of this call's results, and then of its items if it is a stream.
+
+        What is made only of the host's arrays is there.
+        """
         places = [*self.result_places] or [Place.WITH_ARGUMENTS] * len(self._result_sources)
         for at, sources in enumerate(self._result_sources):
             given = list(arrays_in([leaves[it] for it in sources if it < len(leaves)]))
@@ -129,9 +143,9 @@ class CudaRunner(NativeRunner):
                 places[at] = Place.HOST
         return places
 
-    def _crossing(self, frame: DeviceContext, leaves: Sequence[Any]) -> DeviceCrossing:
+    def crossing(self, frame: DeviceContext, leaves: Sequence[Any], cls: type[C]) -> C:
         writes, constants = self._writes_arguments, self._on_device
-        crossing = DeviceCrossing(frame, self._allocate, leaves, constants=constants, writes=writes)
+        crossing = cls(frame, self._allocate, leaves, constants=constants, writes=writes)
         crossing.host_lists = [it for at, it in enumerate(leaves) if at in self.host_lists]
         return crossing
 
@@ -139,9 +153,9 @@ class CudaRunner(NativeRunner):
         """For the fast path, whose tensors are all in place."""
         assert isinstance(frame, DeviceContext)
         with self.gpu.current():
-            return self._failure(status, frame, self._crossing(frame, []))
+            return self.exception_for(status, frame, self.crossing(frame, [], DeviceCrossing))
 
-    def _failure(
+    def exception_for(
         self, status: int, frame: DeviceContext, crossing: DeviceCrossing
     ) -> BaseException:
         """The exception for a status. The GPU's context must be current."""

@@ -55,6 +55,8 @@ static void write_tensor(Call *call, const Type *type, const void *value, Word *
     int rank = type->rank;
     const Word *given = rank ? *strides_of(tensor, rank) : NULL;
     const void *data = type->kind == KIND_ELEMENT ? value : tensor->data;
+    if (type->kind == KIND_ELEMENT && call->is_step)
+        data = memcpy(take(call, call->scratch.header, 1, type->size), value, type->size);
     Word *words = next_words(cursor, TENSOR_SIZES + 2 * rank), inside = 1;
     bool is_empty = false;
     for (int axis = rank - 1; axis >= 0; axis--) {

@@ -46,9 +46,11 @@ Word *new_block(Word *ring, size_t bytes) {
 void start_call(Call *call) {
     call->error = NULL;
     call->dict_depth = 0;
+    call->is_step = false;
     call->watched = NULL;
     start_ring(call->scratch.header);
     start_ring(call->result.header);
+    start_ring(call->dropped.header);
 }
 
 void *take(Call *call, Word *ring, size_t count, size_t size) {

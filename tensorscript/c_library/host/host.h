@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <pthread.h>
 #include <setjmp.h>
 
 #include "abi.h"
@@ -34,6 +35,8 @@ typedef struct {
     jmp_buf exit;
     Error *error;
     Anchor scratch, result;
+    Anchor dropped;  // by the state
+    bool is_step;    // of a stream, which goes on using its arguments and items
     Word *named_sizes;
     int dict_depth;
     Watched *watched;
@@ -48,6 +51,34 @@ __attribute__((noreturn)) void fail_with_status(Call *call, const Build *build, 
                                                 Word *details);
 __attribute__((format(printf, 2, 3))) Error *new_error(const char *type, const char *format, ...);
 extern Error NO_MEMORY;
+
+// Models.
+
+typedef struct {
+    const Build *build;
+    Word *context;
+} Runner;
+
+struct Model {
+    const Program *program;
+    pthread_mutex_t lock;
+    char *weights;
+    Word *state;
+    bool is_state_lost;
+    bool is_closed;  // it waits for its last stream
+    Stream *streams;
+    Anchor kept;
+    Runner runners[];
+};
+
+Word enter(Entry *entry, Word *context, Word argument);
+Error *start_runner(Runner *runner, const Method *method, const char *weights);
+void pass_arguments(Call *call, Model *model, const Method *method, Word *row,
+                    const void *arguments);
+Word run_and_keep_state(Call *call, Model *model, const Runner *runner);  // gives the status
+void end_call(Call *call, Model *model);
+void hand_over(const Type *type, void *value, void *place);
+void spare_for_streams(Model *model, Word *dropped);
 
 // The result is the first contents of a ring of its own.
 Error *invoke(Model *model, const Method *method, const void *arguments, void **result);

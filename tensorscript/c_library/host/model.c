@@ -1,7 +1,6 @@
 // A model: the weights, one state, and a context for each method.
 
 #define _GNU_SOURCE
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,24 +9,9 @@
 
 enum { RECURSION_LIMIT = 1000 };  // Python's default
 
-typedef struct {
-    const Build *build;
-    Word *context;
-} Runner;
-
-struct Model {
-    const Program *program;
-    pthread_mutex_t lock;
-    char *weights;
-    Word *state;
-    bool is_state_lost;
-    Anchor kept;
-    Runner runners[];
-};
-
 // An entry takes and gives tvm-ffi's values, of which only the second word matters.
-static Word enter(Entry *entry, Word *context) {
-    Word arguments[] = {0, (Word)context, 0, RECURSION_LIMIT}, result[2];
+Word enter(Entry *entry, Word *context, Word argument) {
+    Word arguments[] = {0, (Word)context, 0, argument}, result[2];
     entry(NULL, arguments, 2, result);
     return result[1];
 }
@@ -58,7 +42,7 @@ static const Build *best_build(const Method *method) {
     return NULL;
 }
 
-static Error *start_runner(Runner *runner, const Method *method, const char *weights) {
+Error *start_runner(Runner *runner, const Method *method, const char *weights) {
     const Build *build = runner->build = best_build(method);
     if (!build)
         return new_error("Error", "the library needs a processor with %s, which this one is not",
@@ -95,9 +79,14 @@ Error *open_model(const Program *program, const char *weights, bool is_mapped, M
 
 void close_model(Model *model) {
     if (!model) return;
+    pthread_mutex_lock(&model->lock);
+    bool is_in_use = model->streams;
+    model->is_closed = true;
+    pthread_mutex_unlock(&model->lock);
+    if (is_in_use) return;
     for (Runner *runner = model->runners; runner < model->runners + model->program->method_count;
          runner++) {
-        if (runner->context) enter(runner->build->trim, runner->context);
+        if (runner->context) enter(runner->build->trim, runner->context, 0);
         free(runner->context);
     }
     empty_ring(model->kept.header);
@@ -113,27 +102,49 @@ static int words_of(const Layout *const *leaves, int count) {
     return words;
 }
 
-static void *run(Call *call, Model *model, const Method *method, const Runner *runner,
-                 const void *arguments) {
+void pass_arguments(Call *call, Model *model, const Method *method, Word *row,
+                    const void *arguments) {
     const Program *program = model->program;
     const Type *parameters = method->parameters;
-    Word *row = runner->context + CONTEXT_VALUES;
-    if (model->is_state_lost)
-        fail(call, "Error", "the state was lost for lack of memory: open the model again");
     call->named_sizes = take(call, call->scratch.header, method->named_sizes, sizeof(Word));
     for (int i = 0; i < method->named_sizes; i++) call->named_sizes[i] = ANY_SIZE;
     write_value(call, parameters, arguments, cursors_in_row(call, parameters, row), NULL);
     memcpy(row + words_of(parameters->leaves, parameters->leaf_count), model->state,
            words_of(program->state_leaves, program->state_leaf_count) * sizeof(Word));
     note_dicts(call);
+}
 
-    Word status = enter(runner->build->run, runner->context);
-
-    model->is_state_lost = true;
-    keep_state(call, program, model->state, model->kept.header);
-    model->is_state_lost = false;
-    if (status != STATUS_DONE) fail_with_status(call, runner->build, status, row);
+Word run_and_keep_state(Call *call, Model *model, const Runner *runner) {
+    if (model->is_state_lost)
+        fail(call, "Error", "the state was lost for lack of memory: open the model again");
+    Word status = enter(runner->build->run, runner->context, RECURSION_LIMIT);
+    if (model->program->state_leaf_count) {
+        model->is_state_lost = true;
+        keep_state(call, model->program, model->state, model->kept.header);
+        model->is_state_lost = false;
+    }
+    if (status > STATUS_DONE)
+        fail_with_status(call, runner->build, status, runner->context + CONTEXT_VALUES);
     require_same_dicts(call);
+    return status;
+}
+
+// What is left of the result's ring is then the caller's.
+void end_call(Call *call, Model *model) {
+    Anchor elsewhere;
+    start_ring(elsewhere.header);
+    if (call->error) empty_ring(call->result.header);
+    else move_block(call->result.header, elsewhere.header);
+    if (model->program->state_leaf_count) spare_for_streams(model, call->dropped.header);
+    empty_ring(call->dropped.header);
+    empty_ring(call->scratch.header);
+}
+
+static void *run(Call *call, Model *model, const Method *method, const Runner *runner,
+                 const void *arguments) {
+    Word *row = runner->context + CONTEXT_VALUES;
+    pass_arguments(call, model, method, row, arguments);
+    run_and_keep_state(call, model, runner);
     void *result = take_zeroed(call, call->result.header, 1, method->result->size);
     read_value(call, method->result, result, cursors_in_row(call, method->result, row));
     return result;
@@ -141,29 +152,21 @@ static void *run(Call *call, Model *model, const Method *method, const Runner *r
 
 Error *invoke(Model *model, const Method *method, const void *arguments, void **result) {
     if (!model) return new_error("TypeError", "the model is NULL");
+    if (method->item) return new_error("TypeError", "%s gives a stream: call it from C", method->name);
     const Runner *runner = model->runners + (method - model->program->methods);
     Call call;
     start_call(&call);
     pthread_mutex_lock(&model->lock);
-    if (!setjmp(call.exit)) {
-        *result = run(&call, model, method, runner, arguments);
-        Anchor elsewhere;
-        start_ring(elsewhere.header);
-        move_block(call.result.header, elsewhere.header);
-    } else {
-        empty_ring(call.result.header);
-    }
-    enter(runner->build->finish, runner->context);
-    empty_ring(call.scratch.header);
+    if (!setjmp(call.exit)) *result = run(&call, model, method, runner, arguments);
+    enter(runner->build->finish, runner->context, 0);
+    end_call(&call, model);
     pthread_mutex_unlock(&model->lock);
     return call.error;
 }
 
 // A number is stored in `*result`. Anything else is handed over as a pointer, for `free_answer`.
-Error *call_from_c(Model *model, const Method *method, const void *arguments, void *result) {
-    const Type *type = method->result;
-    void *value = NULL, *handed = NULL;
-    Error *error = invoke(model, method, arguments, &value);
+void hand_over(const Type *type, void *value, void *result) {
+    void *handed = NULL;
     if (result && type->is_number) {
         if (value) memcpy(result, value, type->size);
     } else if (result) {
@@ -171,5 +174,11 @@ Error *call_from_c(Model *model, const Method *method, const void *arguments, vo
         *(void **)result = handed = value && is_pointer ? *(void **)value : value;
     }
     if (!handed) free_answer(value);
+}
+
+Error *call_from_c(Model *model, const Method *method, const void *arguments, void *result) {
+    void *value = NULL;
+    Error *error = invoke(model, method, arguments, &value);
+    hand_over(method->result, value, result);
     return error;
 }

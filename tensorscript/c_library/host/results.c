@@ -40,7 +40,7 @@ static void read_tensor(Call *call, const Type *type, Tensor *tensor, const Word
         count *= tensor->shape[axis] = words[TENSOR_SIZES + axis];
     bool is_in_order = is_dense(words, rank);
     if (count > COPIED_BYTES / type->item_bytes && is_in_order && (Word)block > 0 &&
-        !is_ours(block)) {
+        !is_ours(block) && !call->is_step) {
         move_block(block, call->result.header);
         tensor->data = data;
         return;

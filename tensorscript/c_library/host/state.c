@@ -62,7 +62,7 @@ static void keep(Call *call, const Layout *layout, Word *words, Word *ring) {
 }
 
 void keep_state(Call *call, const Program *program, Word *row, Word *ring) {
-    move_ring(ring, call->scratch.header);
+    move_ring(ring, call->dropped.header);
     for (int leaf = 0; leaf < program->state_leaf_count;
          row += program->state_leaves[leaf++]->words)
         keep(call, program->state_leaves[leaf], row, ring);

@@ -76,6 +76,7 @@ typedef struct {
     const char *target;
     const char *const *features;  // up to a NULL
     Entry *run, *finish, *trim;
+    Entry *release, *abandon;  // only a stream has these
     int value_words, constant_count;
     const Word *constant_offsets;
     const Check *checks;
@@ -84,6 +85,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const Type *parameters, *result;
+    const Type *item, *sent;  // NULL unless it gives a stream
     int named_sizes, build_count;
     const Build *builds;  // the best first
 } Method;
@@ -104,10 +106,15 @@ typedef struct {
 } Error;
 
 typedef struct Model Model;
+typedef struct Stream Stream;
 
 Error *open_model(const Program *program, const char *weights, bool is_mapped, Model **model);
 void close_model(Model *model);
 void free_answer(const void *answer);
 Error *call_from_c(Model *model, const Method *method, const void *arguments, void *result);
+Error *open_stream(Model *model, const Method *method, const void *arguments, Stream **stream);
+Error *next_item(Stream *stream, bool *has_item, void *item);
+Error *take_result(Stream *stream, void *result);
+Error *close_stream(Stream *stream);
 int call_from_tvm(const Program *program, const Method *method, const void *arguments, int count,
                   void *result);

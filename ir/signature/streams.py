@@ -1,6 +1,9 @@
 """The Python generator over a suspended call."""
 
+import copy
+import inspect
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,6 +23,7 @@ RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
 
 # In the place of a leaf that a step has not given.
 _ABSENT = np.empty(0)
+_MOST_ITEMS = 10_000
 _SETS_MODE = Point.GRADIENTS_ON | Point.GRADIENTS_OFF
 
 
@@ -36,6 +40,23 @@ def start_stream(
     generator: Any = steps.items()
     generator.__name__ = generator.__qualname__ = signature.name
     return generator
+
+
+def run_out(result: Any) -> Any:
+    """For tools that look at a whole call: a generator's items and its value, or any other result.
+
+    Each item is copied as it comes. An endless generator is left after some.
+    """
+    if not inspect.isgenerator(result):
+        return result
+    items = []
+    with closing(result):
+        try:
+            while len(items) < _MOST_ITEMS:
+                items.append(copy.deepcopy(next(result)))
+        except StopIteration as end:
+            return {"items": items, "value": end.value}
+    return {"items": items, "value": None}
 
 
 def _signature_of_a_step(signature: Signature, stream: specs.Stream) -> Signature:
@@ -84,7 +105,8 @@ class _Steps:
                 try:
                     sent = yield given.pop()
                 except BaseException as error:
-                    given.append(self._throw(error))
+                    if not (given := self._throw(error)):
+                        raise
                 else:
                     given.append(self._resume(sent))
             return given[0]
@@ -94,8 +116,11 @@ class _Steps:
             if self.point is None and self._signature.sets_grad_mode:
                 autograd.set_recording(self._signature.sets_grad_mode[0])
 
-    def _throw(self, error: BaseException) -> Any:
-        """The program knows only `GeneratorExit`, which a `finally` cannot tell from others."""
+    def _throw(self, error: BaseException) -> list[Any]:
+        """What the call gives next, or nothing if the error passes through it.
+
+        The program knows only `GeneratorExit`, which a `finally` cannot tell from others.
+        """
         assert self.point is not None
         if self.point & Point.SEES_ERRORS and not isinstance(error, GeneratorExit):
             raise UnsupportedLimitError(
@@ -103,11 +128,9 @@ class _Steps:
                 "while it is inside `except` or `with`. Use close(), or send() it a value."
             ) from error
         if self.point & Point.CLEANS_UP:
-            try:
-                return self._resume(None, is_closing=True)
-            except GeneratorExit:
-                pass
-        raise error
+            with suppress(GeneratorExit):
+                return [self._resume(None, is_closing=True)]
+        return []
 
     def _resume(self, sent: Any, *, is_closing: bool = False) -> Any:
         self._restore_mode()

@@ -17,6 +17,7 @@ from typing import Any
 from tensorscript.cli import programs
 from tensorscript.cli.failures import UsageError, users_code
 from tensorscript.ir.signature.examples import Example
+from tensorscript.ir.signature.streams import run_out
 
 SUMMARY = "time a compiled program beside plain Python, line by line"
 EPILOG = f"""\
@@ -78,7 +79,7 @@ def _call_seconds(example: Example, seconds: float, run: Callable[..., Any]) -> 
     while len(times) < _LEAST_CALLS or time.perf_counter() < deadline:
         arguments = copy.deepcopy(example)
         start = time.perf_counter()
-        run(*arguments.args, **arguments.kwargs)
+        run_out(run(*arguments.args, **arguments.kwargs))
         times.append(time.perf_counter() - start)
     return times
 

@@ -1,7 +1,9 @@
 """`tensorscript run`."""
 
 import argparse
+import copy
 import enum
+import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -32,7 +34,8 @@ examples:
   tensorscript run model.tsa --method encode -- x.npy -1e-3
 
 In a .npz file and in JSON, a single result is named `result`. The parts of a tuple, dict or
-object are named by their paths, such as `result.0` and `result.scores`.
+object are named by their paths, such as `result.0` and `result.scores`. A generator's items are
+printed as they come, and saved as a list.
 """
 
 
@@ -65,6 +68,12 @@ def execute(options: argparse.Namespace) -> int:
     args, kwargs = _arguments(method.schema, options.arguments)
     with users_code("the program"), output_aside(options.json):
         result = method(*args, **kwargs)
+        if inspect.isgenerator(result) and (options.output or options.json):
+            result = [copy.deepcopy(item) for item in result]
+        elif inspect.isgenerator(result):
+            for item in result:
+                print(item, flush=True)
+            return 0
     if options.output:
         named = _named_parts(result).items()
         _save({name: np.asarray(it) for name, it in named if it is not None}, options.output)

@@ -22,6 +22,7 @@ from tensorscript.frontend.entry.signatures import Dynamic, from_examples
 from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.placement import PLACEMENT, kept_for, placement_of
+from tensorscript.ir.signature.specs import Stream
 from tensorscript.runtime.compiled import Compiled
 from tensorscript.runtime.program import Examples, Methods, ProgramSource, Request
 from tensorscript.runtime.targets import backend_for
@@ -93,6 +94,8 @@ def _compile(
         if gradients and not on_cpu:
             raise ArgumentError("gradients=True needs a target for the CPU")
         for name, it in contents.methods.items():
+            if gradients and isinstance(it.signature.result, Stream):
+                raise ArgumentError(f"{name} returns a generator, which has no backward pass")
             reread = kept_for(partial(_graph_again, program, request, precision, name))
             contents.methods[name] = _differentiable(
                 it, reread, passes, on_cpu if gradients else ()

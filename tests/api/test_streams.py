@@ -82,7 +82,7 @@ def test_a_live_stream_follows_its_weights_and_stops_at_other_changes():
         stream = wrap(decoder)(torch.ones(3), 9)
         found = [next(stream)]
         decoder.layer.bias.data.add_(1)
-        decoder.reset()
+        decoder.last, decoder.steps = torch.ones(3), 7
         decoder.scale = float("2")
         return decoder, stream, [*found, next(stream), decoder.log]
 
@@ -202,3 +202,9 @@ def test_a_generator_that_would_be_closed_later_is_refused():
 
     with pytest.raises(ts.CompileError, match="cannot be kept in a variable"):
         ts.script(program)([""], 1)
+
+
+def test_verify_compares_the_items():
+    function, example, _ = CASES["reuses_a_buffer"]
+    report = ts.verify(function, [example], ["interpreter", "onnx"])
+    assert [row.status for row in report.rows] == ["ok", "refused"]

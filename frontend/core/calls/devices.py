@@ -170,17 +170,11 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
             "convert its weights and inputs with `.bfloat16()`.",
         )
     flows = _Flows()
-    # The leaves of a stream's item follow, each with its value at every yield.
-    inside = (op for made in stage().builder.block.ops for op in made.walk())
-    yields = [op.arguments[1:] for op in inside if isinstance(op, ops.SuspendOp)]
-    groups = [*((it,) for it in leaves), *zip(*filter(None, yields), strict=True)]
-    found = ({at for it in group for at in flows.inputs_behind(it)} for group in groups)
-    behind = (" ".join(map(str, sorted(it))) for it in found)
+    behind = (" ".join(map(str, flows.inputs_behind(it))) for it in leaves)
     outside.assumptions[RESULT_SOURCES] = StringAttr(",".join(behind))
     _note_draws(flows)
     is_moved = any(isinstance(it, Place) for it in outside.places.values())
-    result_places = [_common_place(flows, group) for group in groups]
-    if not is_moved and Place.HOST not in result_places:
+    if not is_moved and Place.HOST not in map(flows.place_of, leaves):
         return
     for value, told in outside.told_places.items():
         # Within a loop's body, what it carries had no place yet.
@@ -192,22 +186,12 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
     # What a list held before has no say in where its new items are.
     stored = (map(_Flows(it).place_of, _stored_in(it)) for it in stage().builder.block.args)
     places = {
-        RESULT_PLACES: result_places,
+        RESULT_PLACES: list(map(flows.place_of, leaves)),
         STORED_PLACES: [max(filter(None, it), default=None) for it in stored],
     }
-    for key, listed in places.items():
-        digits = (f"{place or Place.WITH_ARGUMENTS:d}" for place in listed)
+    for key, found in places.items():
+        digits = (f"{place or Place.WITH_ARGUMENTS:d}" for place in found)
         outside.assumptions[key] = StringAttr("".join(digits))
-
-
-def _common_place(flows: _Flows, values: Sequence[SSAValue]) -> Place | None:
-    places = [place for it in values if (place := flows.place_of(it)) is not None]
-    if len(set(map(is_on_gpu, places))) > 1:
-        raise CompileError(
-            "the generator yields a tensor on the GPU in the place where it yields one on the CPU",
-            "Move them all to one device.",
-        )
-    return max(places, default=None)
 
 
 def _note_draws(flows: _Flows) -> None:

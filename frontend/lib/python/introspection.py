@@ -62,6 +62,10 @@ def fields(class_or_instance: Any) -> Any:
 @implements(inspect.signature)
 @raw
 def signature(obj: Any) -> Any:
+    if isinstance(obj, Union):
+        return unions.split(obj, signature)
+    if isinstance(obj, BoundMethod) and isinstance(obj.function, Union):
+        return unions.split(obj.function, lambda it: signature(BoundMethod(it, obj.receiver)))
     if isinstance(obj, BoundMethod) and isinstance(obj.function, types.FunctionType):
         # The receiver only takes the first parameter away.
         obj = types.MethodType(obj.function, object())

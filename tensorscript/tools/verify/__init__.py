@@ -23,6 +23,7 @@ from tensorscript.ir.ops.random import gives_other_numbers
 from tensorscript.ir.signature.class_refs import find_imported
 from tensorscript.ir.signature.examples import Example, Examples, calls_of
 from tensorscript.ir.signature.marshal import Mismatch
+from tensorscript.ir.signature.streams import run_out
 from tensorscript.tools.verify.differences import Difference
 from tensorscript.tools.verify.draws import uses_other_engine, watching_strided_draws
 from tensorscript.tools.verify.probing import first_line_unlike_interpreter
@@ -98,7 +99,7 @@ def _reference_call(reference: Callable[..., Any], example: Example) -> _Call:
     arguments = copy.deepcopy(example)
     try:
         with _without_gradients():
-            result = arguments.passed_to(reference)
+            result = run_out(arguments.passed_to(reference))
     except Exception as error:
         return _Call(None, arguments, error)
     # Later calls may write what this one returned.

@@ -21,6 +21,7 @@ from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.signature import calling, specs
 from tensorscript.ir.signature.examples import Example
+from tensorscript.ir.signature.streams import run_out
 from tensorscript.ir.types import ListType, NumberType, TensorType, dtype_of
 from tensorscript.passes.legalize.inline import inline_transient_composites
 from tensorscript.tools.verify.differences import Difference, as_array
@@ -99,5 +100,6 @@ def first_line_unlike_interpreter(
 
     with rewinding():
         last = copy.deepcopy(calls[-1])
-        calling.call(graph.schema, Interpreter(graph, compare), last.args, last.kwargs, graph.state)
+        run = Interpreter(graph, compare)
+        run_out(calling.call(graph.schema, run, last.args, last.kwargs, graph.state))
     return next(iter(differing), None)

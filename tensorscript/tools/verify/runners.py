@@ -19,6 +19,7 @@ from tensorscript.ir.ops import c_math
 from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
+from tensorscript.ir.signature.streams import run_out
 from tensorscript.ir.types import FLOAT
 from tensorscript.tools.verify.onnx_runtime import Session
 
@@ -47,7 +48,7 @@ class _InPython:
         self._schema, self._function = graph.schema, function
 
     def call(self, arguments: Example) -> Outcome:
-        return self.expected(arguments.passed_to(self._function), arguments)
+        return self.expected(run_out(arguments.passed_to(self._function)), arguments)
 
     def expected(self, result: Any, arguments: Example) -> Outcome:
         names = (parameter.name for parameter in self._schema.parameters)

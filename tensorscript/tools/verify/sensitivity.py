@@ -20,6 +20,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.signature import calling
 from tensorscript.ir.signature.examples import Example
+from tensorscript.ir.signature.streams import run_out
 from tensorscript.tools.verify.runners import with_own_state
 
 # A result and the arguments as the call left them, or None if it failed.
@@ -71,6 +72,7 @@ class _Run:
                 result = calling.call(
                     graph.schema, interpreter, arguments.args, arguments.kwargs, graph.state
                 )
+                result = run_out(result)
         except Exception:
             return None
         return copy.deepcopy((result, arguments))

@@ -17,6 +17,7 @@ from tensorscript.ir.locations import source_place
 from tensorscript.ir.objects.generator_loans import rewinding
 from tensorscript.ir.signature import calling
 from tensorscript.ir.signature.examples import Example
+from tensorscript.ir.signature.streams import run_out
 from tensorscript.tools.verify.differences import Difference, as_array
 
 # A run with more values than this is not searched.
@@ -94,13 +95,14 @@ def first_line_unlike_python(
 ) -> SourcePlace | None:
     values = _InterpretedValues(tolerance)
     with suppress(Exception), rewinding():
-        calling.call(
+        result = calling.call(
             graph.schema,
             Interpreter(graph, values.observe),
             arguments.args,
             arguments.kwargs,
             graph.state,
         )
+        run_out(result)
     if values.room < 0:
         return None
     files = {place.file for op in graph.module.walk() if (place := source_place(op))}

@@ -41,7 +41,7 @@ def test_tensors_on_the_gpu_stay_there_and_are_freed():
     compiled = ts.compile(walk, [(torch.ones(3).cuda(), [0])])
     assert_close(seen(compiled), seen(walk))
     used = []
-    for _ in range(12):
+    for _ in range(8):
         next(compiled(torch.ones(3).cuda(), [0, 1]))
         used.append(used_bytes())
-    assert used[-1] == used[5]
+    assert used[-1] == used[2]

@@ -19,7 +19,10 @@ from tensorscript.frontend.core.state.gradients import (
 )
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
-from tensorscript.frontend.entry.returned_leaves import compute_leaf_flags, refuse_gradients_of_leaves
+from tensorscript.frontend.entry.returned_leaves import (
+    compute_leaf_flags,
+    refuse_gradients_of_leaves,
+)
 from tensorscript.frontend.entry.saved_tensors import mark_saved_tensors
 from tensorscript.frontend.entry.signatures import requires_grad_of
 from tensorscript.frontend.staging import stop_gradients
@@ -34,6 +37,7 @@ from tensorscript.ir.edit.weight_inputs import hand_down_weights
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter
@@ -86,9 +90,11 @@ def _keep_gradients(*, is_live: bool) -> None:
     and the settings, and would cost each training step a copy of all its gradients.
     """
     files = (Path(it.place.file).parts for it in session().frames)
-    is_updating = any(parts[-3:-1] == ("torch", "optim") or parts[-3:] == _CLIPPING for parts in files)
+    is_updating = any(
+        parts[-3:-1] == ("torch", "optim") or parts[-3:] == _CLIPPING for parts in files
+    )
     if gradients().before_raising is not None and not is_updating:
-        settle_deferred(is_live=is_live)
+        stage().once(("kept", gradients().unstored), partial(settle_deferred, is_live=is_live))
 
 
 def _entry_block() -> Block:
@@ -193,7 +199,7 @@ def _settle_leaves(graph: Graph, found: Sequence[Operation]) -> None:
                 "Make the leaf after the branch, or at the start of each trip of the loop, with "
                 "`x = x.detach().requires_grad_()`. Or use `torch.autograd.grad`.",
             )
-    for request in requests:
+    for request in (op for op in requests if AS_AUTOGRAD not in op.attributes):
         _drop_inputs(request, own - read)
 
 

@@ -18,11 +18,11 @@ from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import is_list
 from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import Companions
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.analysis.origins import traverse
-from tensorscript.ir.edit import structure
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature.schema import Signature
 
@@ -76,7 +76,7 @@ def _sources(value: SSAValue) -> list[SSAValue]:
 
 
 def _leaves_among(value: SSAValue) -> dict[SSAValue, bool]:
-    """The tensors that it may be or hold, and which are leaves, if any is. None may have a `grad`."""
+    """What it may be or hold, and which of those are leaves, if any is. They have no `grad`."""
     names = traverse([value], _sources) if holds_torch_tensors(value, floating=True) else ()
     starts = {it: bool(_own_leaf(it)) for it in names if not is_list(it) and not origins_of(it)}
     leaves = [it for it in starts if starts[it]]

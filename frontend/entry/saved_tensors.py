@@ -94,7 +94,9 @@ class _Search:
         found: dict[tuple[int, bool, object], tuple[Call, Saved]] = {}
         for end in [*requests, *[self._end] * is_followed]:
             freed = self._freed_before(end, requests)
-            marks = [(call, Saved((), _results(call), None, end is not self._end)) for call in freed]
+            marks = [
+                (call, Saved((), _results(call), None, end is not self._end)) for call in freed
+            ]
             marks += [(it, mark) for it in self._calls for mark in self._written(it, end, freed)]
             for call, mark in marks:
                 found[id(call), mark.is_inner, (mark.tensor, *mark.inputs)] = call, mark
@@ -162,12 +164,16 @@ class _Search:
             positions = _kept(call, operand).tensors if holds_floats(parts[0]) else frozenset()
             if positions.isdisjoint(changed) or not self._is_reached(results, end, freed):
                 continue
-            inputs = results if is_inner and not self._tracked.isdisjoint(parts) else parts
+            # A request that is not about this operand still needs all that the call has saved.
+            is_steady = is_inner and not any(map(self._aliases.has_writers, parts))
+            inputs = () if is_steady and not self._tracked.isdisjoint(parts) else parts
             for position in positions.intersection(changed):
                 for tensor in parts_at(call, position):
                     yield Saved(inputs, results, tensor, is_inner)
 
-    def _is_reached(self, results: Sequence[SSAValue], end: Operation, freed: Sequence[Call]) -> bool:
+    def _is_reached(
+        self, results: Sequence[SSAValue], end: Operation, freed: Sequence[Call]
+    ) -> bool:
         if self._passed(end).isdisjoint(results):
             return False
         # The caller's pass ends at the first call that is freed.

@@ -148,7 +148,10 @@ class _RunTimeWalk(Walk[Mask]):
         owners = self.setting.read_owners(value) if self.memory or self._in_registers else ()
         masks = [self.memory[it] for it in owners if it in self.memory]
         if not self._in_registers.isdisjoint(owners):
-            numbers, get = self._storages.of(value, Builder.before(at)), self._storages.registers.get
+            numbers, get = (
+                self._storages.of(value, Builder.before(at)),
+                self._storages.registers.get,
+            )
             masks.append(self._of_each(numbers, at, lambda it, build: get(build, it)))
         return self.union_of(masks, at)
 

@@ -19,7 +19,7 @@ class Saved:
     """The composite `saved`, which follows one call of PyTorch.
 
     Attributes:
-        inputs: the operands of the call, of which one must have a gradient.
+        inputs: the operands of the call, of which one must have a gradient, if there are any.
         outputs: its results, of which one must get a cotangent.
         tensor: what must not be written before then. With None, no earlier backward pass must have
             freed what the call keeps.
@@ -43,5 +43,10 @@ class Saved:
     def insert(self, build: Builder) -> None:
         tensors = [*self.inputs, *self.outputs, *filter(None, [self.tensor])]
         settings = map(build.operand, (len(self.inputs), len(self.outputs), self.is_inner))
+        self.restore([*tensors, *settings], build)
+
+    @staticmethod
+    def restore(operands: Sequence[SSAValue], build: Builder) -> None:
+        """Add the mark that has these operands."""
         body = Region(Block([ops.YieldOp.of([])]))
-        build.insert(ops.CompositeOp.of([*tensors, *settings], [], [body], function="saved"))
+        build.insert(ops.CompositeOp.of(operands, [], [body], function="saved"))

@@ -19,6 +19,8 @@ from tensorscript.ir.types import BOOL
 
 # The attribute of an operation whose result a backward pass computes again, and does not keep.
 RECOMPUTED = "recomputed"
+# That of the operation which does so, and which must not be merged with the first.
+AGAIN = "again"
 
 
 class DerivativeOp(EffectOp):

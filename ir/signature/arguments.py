@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,10 @@ def flatten_arguments(
 
 
 def _require_apart(signature: Signature, position: int, leaves: list[Any]) -> None:
-    for at, leaf in enumerate(leaves if leaves[position] is not None else ()):
-        others = arrays_in([leaf]) if at != position else ()
-        if any(np.shares_memory(leaves[position], it) for it in others):
+    written = list(arrays_in([leaves[position]]))
+    for at, leaf in enumerate(leaves):
+        pairs = combinations(written, 2) if at == position else product(written, arrays_in([leaf]))
+        if any(np.shares_memory(*pair) for pair in pairs):
             raise ArgumentError(
                 f"{_argument(signature, position)}: it overlaps {_argument(signature, at)}. "
                 "The program writes it, and its gradients cannot follow that write into the "

@@ -299,7 +299,11 @@ class Recording:
         if passes is not self._passes:
             with self._as_at_first(changed) as leaves:
                 found = passes.forward(leaves)
-            self._passes, self._results, self._tape = passes, found[: self._count], found[self._count :]
+            self._passes, self._results, self._tape = (
+                passes,
+                found[: self._count],
+                found[self._count :],
+            )
         if changed and self._is_needed(changed, passes):
             raise GradientError(f"{MODIFIED}.")
         return passes
@@ -331,7 +335,9 @@ class Recording:
             found = inner.run(run, count + len(inputs), leaves)
         flags = reached_inputs(found[:count], len(inputs), given)
         chosen = {at: it for at, it in enumerate(flags, count) if it}
-        wanted = {at: (found[at], _where(it, found[at], lambda _: True)) for at, it in chosen.items()}
+        wanted = {
+            at: (found[at], _where(it, found[at], lambda _: True)) for at, it in chosen.items()
+        }
         made = inner.attach(wanted)
         return {
             inputs[at - count]: _where(it, found[at], lambda array: made[id(array)])

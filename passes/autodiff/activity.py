@@ -275,7 +275,9 @@ class Activity:
         """Whether a root's memory may be used, other than by this handover of a view, after it."""
         names = traverse([root], lambda it: filter(self.is_view, self._targets.get(it, ())))
         users = (use.operation for it in names for use in it.uses if use.operation is not handover)
-        used = (op for op in users if not isinstance(op, ops.SizeOp | ops.ViewOp | ops.DerivativeOp))
+        used = (
+            op for op in users if not isinstance(op, ops.SizeOp | ops.ViewOp | ops.DerivativeOp)
+        )
         return any(op not in self.positions or self._may_follow(op, handover, root) for op in used)
 
     def _may_follow(self, write: Operation, op: Operation, root: SSAValue) -> bool:

@@ -10,12 +10,12 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import list_of
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import after
 from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.types import ListType
 from tensorscript.passes.autodiff.activity import Activity, is_list, source_of
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list, without_symbols
-from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.history import History
 
 

@@ -13,9 +13,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import after
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.autodiff.activity import is_list
-from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.marks import VARIABLES, SealedOp, variable
 from tensorscript.passes.autodiff.rules import holds_floats
 from tensorscript.passes.canonical.canonicalize import Canonicalize

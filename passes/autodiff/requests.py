@@ -7,6 +7,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
+from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.activity import Activity, is_list
@@ -24,8 +25,9 @@ def expand_derivatives(graph: Graph) -> None:
 
     The graph keeps its stops, its custom gradients and its weights, so it can be differentiated.
     """
-    if preparation.requests_in(graph):
-        with checked_marks(graph, is_inner=True), preparation.protected_weights(graph):
+    if requests := preparation.requests_in(graph):
+        inputs = [value for op in requests if AS_AUTOGRAD in op.attributes for value in op.inputs()]
+        with checked_marks(graph, inputs, is_inner=True), preparation.protected_weights(graph):
             _expand_all(graph)
         lay_out_operands(graph)
 

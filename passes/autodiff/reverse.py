@@ -10,6 +10,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import list_of
 from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import after
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of
 from tensorscript.passes.autodiff import rules
@@ -25,7 +26,6 @@ from tensorscript.passes.autodiff.doubts import (
     of_sum,
 )
 from tensorscript.passes.autodiff.expressions import Expr, Size, new_list, only_if, without_symbols
-from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.history import History, Overwrites
 from tensorscript.passes.autodiff.saved_tensors import SavedCheckOp, check_saved
 from tensorscript.passes.autodiff.shadows import (
@@ -202,8 +202,7 @@ class _Sweep:
             for value in self._last_writes.get(op, ()):
                 self._catch(value)
             if isinstance(op, SavedCheckOp):
-                is_varied, request = self._activity.varied.__contains__, self._pass.history.end
-                check_saved(op, request, is_varied, self._adjoints.is_reached, self._build)
+                check_saved(op, self._pass.history.end, self._adjoints.is_reached, self._build)
             elif self._activity.is_active(op) and op not in self._absorbed:
                 self._operation(op)
             self._unbox(op)

@@ -4,7 +4,7 @@ Only the calls that the front end has marked are followed. The version of each s
 call saves is in a register, and so is whether the call has been freed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import IntAttr
@@ -13,45 +13,41 @@ from xdsl.irdl import irdl_op_definition, prop_def
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.builder import Builder
+from tensorscript.ir.builder import Builder, Operand
+from tensorscript.ir.analysis.dependence import Setting, StaticWalk
+from tensorscript.ir.analysis.points_to import Flow
+from tensorscript.ir.edit.dependence_masks import computed_flags
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import StorageNumbers, add_check
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, Saved
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import FREED, MODIFIED
 
-# What a check's last operands are.
+# What a check is for.
 _ASIDE, _VERSION, _FREED, _CERTAINLY_FREED = range(4)
 
 
 @irdl_op_definition
 class SavedCheckOp(ops.DerivativeOp):
-    """A mark that no pass removes. Its operands are `count` outputs, `inputs`, and then others.
+    """A mark that no pass removes. Its first `count` operands are the mark's outputs.
 
-    Those are the registers, the number of one, and what that must hold in the backward pass. If
-    the mark is only set aside, they are its tensor or none.
+    The others are whether the call has saved anything, the registers, the number of one, and what
+    that must hold in the backward pass. If it is only set aside, they are those of the mark.
     """
 
     name = "autodiff.saved_check"
-    input_count = prop_def(IntAttr)
     purpose = prop_def(IntAttr)
-
-    def inputs(self) -> list[SSAValue]:
-        return list(self.operands[self.count.data :][: self.input_count.data])
-
-    def others(self) -> list[SSAValue]:
-        return list(self.operands[self.count.data + self.input_count.data :])
 
 
 @contextmanager
-def checked_marks(graph: Graph, *, is_inner: bool) -> Iterator[None]:
-    """A context for differentiating: for the program's own requests, or else for its caller.
+def checked_marks(graph: Graph, inputs: Sequence[SSAValue], *, is_inner: bool) -> Iterator[None]:
+    """A context for differentiating by the inputs: for the program's requests, or for its caller.
 
     Afterwards the graph has only the marks for the caller that were not used.
     """
-    marks = [(op, mark) for op in graph.module.walk() if (mark := Saved.of(op))]
+    marks = {op: mark for op in graph.module.walk() if (mark := Saved.of(op))}
     if marks:
-        _arm(graph, marks, is_inner)
+        _arm(graph, marks, inputs, is_inner)
     yield
     if marks:
         disarm(graph)
@@ -60,30 +56,43 @@ def checked_marks(graph: Graph, *, is_inner: bool) -> Iterator[None]:
 def disarm(graph: Graph) -> None:
     for op in [op for op in graph.module.walk() if isinstance(op, SavedCheckOp)]:
         if op.purpose.data == _ASIDE:
-            tensor = next(iter(op.others()), None)
-            Saved(op.inputs(), op.outputs(), tensor, is_inner=False).insert(Builder.before(op))
+            Saved.restore(op.inputs(), Builder.before(op))
         structure.erase(op)
 
 
-def _arm(graph: Graph, marks: list[tuple[Operation, Saved]], is_inner: bool) -> None:
+def _arm(
+    graph: Graph, marks: dict[Operation, Saved], inputs: Sequence[SSAValue], is_inner: bool
+) -> None:
+    chosen = {op: mark for op, mark in marks.items() if mark.is_inner == is_inner}
+    flags = _whether_varied(graph, {op: it.inputs for op, it in chosen.items() if it.inputs}, inputs)
     storages = StorageNumbers(graph)
     registers = storages.registers
-    _count_writes(graph, [it for _, it in marks if it.is_inner == is_inner], storages)
-    for op, mark in marks:
-        build = Builder.before(op)
-        if mark.is_inner != is_inner:
-            purpose, others = _ASIDE, [*filter(None, [mark.tensor])]
+    _count_writes(graph, list(chosen.values()), storages)
+    for op, mark in marks.items():
+        build, outputs, others = Builder.before(op), mark.outputs, list[Operand]()
+        if op not in chosen:
+            purpose, outputs, others = _ASIDE, [], [*op.operands]
         elif mark.tensor is not None:
-            number = storages.of(mark.tensor, build)
-            purpose, others = _VERSION, [registers.at(build), number, registers.get(build, number)]
+            purpose, number = _VERSION, storages.of(mark.tensor, build)
+            others = [flags.get(op, True), registers.at(build), number, registers.get(build, number)]
         elif is_inner:
-            purpose, others = _FREED, [registers.at(build), registers.new(build), build.operand(0)]
+            purpose, others = _FREED, [True, registers.at(build), registers.new(build), 0]
         else:
-            purpose, others = _CERTAINLY_FREED, []
-        counts = {"count": len(mark.outputs), "input_count": len(mark.inputs)}
-        build.add(SavedCheckOp, *mark.outputs, *mark.inputs, *others, purpose=purpose, **counts)
+            purpose = _CERTAINLY_FREED
+        build.add(SavedCheckOp, *outputs, *others, count=len(outputs), purpose=purpose)
         structure.erase(op)
     storages.finish()
+
+
+def _whether_varied(
+    graph: Graph, probes: dict[Operation, Sequence[SSAValue]], inputs: Sequence[SSAValue]
+) -> dict[Operation, SSAValue]:
+    """A bool before each probe: whether one of its values depends on the inputs at that time."""
+    if not probes:
+        return {}
+    setting = Setting(Flow(graph.functions), dict.fromkeys(inputs, 2), probes=probes)
+    flags = computed_flags(graph, StaticWalk(setting, graph), [(op, 2) for op in probes])
+    return dict(zip(probes, flags, strict=True))
 
 
 def _count_writes(graph: Graph, marks: list[Saved], storages: StorageNumbers) -> None:
@@ -99,24 +108,19 @@ def _count_writes(graph: Graph, marks: list[Saved], storages: StorageNumbers) ->
 
 
 def check_saved(
-    op: SavedCheckOp,
-    request: Operation,
-    is_varied: Callable[[SSAValue], bool],
-    is_reached: Callable[[SSAValue], bool],
-    build: Builder,
+    op: SavedCheckOp, request: Operation, is_reached: Callable[[SSAValue], bool], build: Builder
 ) -> None:
     """Add a mark's check to the backward pass of a request, which has come to it."""
     manner, purpose = request.attributes.get(AS_AUTOGRAD), op.purpose.data
-    if purpose == _ASIDE or (manner is None and isinstance(request, ops.RequestOp)):
-        return
-    is_needed = not op.inputs() or any(map(is_varied, op.inputs()))
-    if not is_needed or not any(map(is_reached, op.outputs())):
+    is_lenient = manner is None and isinstance(request, ops.RequestOp)
+    if is_lenient or not any(map(is_reached, op.outputs())):
         return
     if purpose == _CERTAINLY_FREED:
         add_check(build, False, RuntimeError, FREED)
         return
-    registers, number, expected = op.others()
+    has_saved, registers, number, expected = op.inputs()
     is_same = build.value(ops.EqOp, build.value(ops.GetOp, registers, number), expected)
-    add_check(build, is_same, RuntimeError, MODIFIED if purpose == _VERSION else FREED)
+    is_sound = build.value(ops.OrOp, is_same, build.value(ops.NotOp, has_saved))
+    add_check(build, is_sound, RuntimeError, MODIFIED if purpose == _VERSION else FREED)
     if purpose == _FREED and manner == FREES:
         build.add(ops.SetOp, registers, number, 1)

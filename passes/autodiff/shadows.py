@@ -12,13 +12,13 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder, loop_body
+from tensorscript.ir.edit.companions import after
 from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.types import FLOAT, INT, ListType, TensorType, tensor_type
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.collecting import is_collected
 from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
-from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.history import History, Overwrites
 from tensorscript.passes.autodiff.mirror import Mirror
 

@@ -1,6 +1,7 @@
 """Differentiates a whole graph, for a caller that asks for its gradients from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -22,7 +23,6 @@ from tensorscript.passes.autodiff.packing import cross_joined, has_channels_last
 from tensorscript.passes.autodiff.requests import expand_derivatives
 from tensorscript.passes.autodiff.reverse import BackwardPass
 from tensorscript.passes.autodiff.saved_tensors import checked_marks, disarm
-
 
 _OWN_RULES = ("standardise", "magnitude", "norm_power")
 
@@ -52,7 +52,7 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
     """
     graph = graph.copy()
     expand_derivatives(graph)
-    with checked_marks(graph, is_inner=False), preparation.protected_weights(graph):
+    with _differentiating(graph, inputs):
         backward = _backward_pass(graph, inputs, outputs, is_apart=True)
         block, kept = backward.block, _hand_over_tape(graph, backward)
         entry = FuncOp(ENTRY, ([], []), Region(block))
@@ -67,6 +67,13 @@ def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
     lay_out_operands(graph)
     lay_out_operands(reverse)
     return Split(graph, reverse, kept)
+
+
+@contextmanager
+def _differentiating(graph: Graph, inputs: Sequence[int]) -> Iterator[None]:
+    starts = [graph.inputs[at] for at in inputs]
+    with checked_marks(graph, starts, is_inner=False), preparation.protected_weights(graph):
+        yield
 
 
 def _hand_over_tape(graph: Graph, backward: BackwardPass) -> tuple[int, ...]:
@@ -121,7 +128,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
     """
     graph = graph.copy()
     expand_derivatives(graph)
-    with checked_marks(graph, is_inner=False), preparation.protected_weights(graph):
+    with _differentiating(graph, inputs):
         block = _backward_pass(graph, inputs, outputs, is_apart=False).block
         for seed in block.args:
             seed.replace_all_uses_with(graph.block.insert_arg(seed.type, len(graph.block.args)))

@@ -6,18 +6,20 @@ one forward pass serves any number of backward passes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import traverse, viewed
-from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.companions import after
+from tensorscript.ir.ops.derivatives import AGAIN, RECOMPUTED
 from tensorscript.ir.types import TensorType, dims_of
 from tensorscript.passes.autodiff.expressions import Expr, new_list, placeholder, without_symbols
-from tensorscript.ir.edit.companions import after
 from tensorscript.passes.autodiff.history import Overwrites
 from tensorscript.passes.autodiff.marks import VARIABLES
 
@@ -159,10 +161,9 @@ class Tape:
 
         def restored(value: SSAValue, build: Builder) -> SSAValue:
             op = value.owner
-            if value not in made and isinstance(op, Operation) and not backward.is_ancestor(op):
-                if self.is_dropped(viewed(value)[-1]):
-                    used = *op.operands, *structure.captured_by(op)
-                    made[value] = _again(op, {it: restored(it, build) for it in used}, build)
+            is_new = value not in made and not backward.is_ancestor(op)
+            if is_new and isinstance(op, Operation) and self.is_dropped(viewed(value)[-1]):
+                made[value] = _again(op, partial(restored, build=build), build)
             return made.get(value, value)
 
         for outer in list(backward.ops):
@@ -232,10 +233,11 @@ class _Restoring:
         if value not in self._restored and self._is_inside(value):
             op = value.owner
             if isinstance(op, Operation) and (
-                _is_renaming(op) or self._tape.is_dropped(value) or self._is_recomputed(value, _DEPTH)
+                _is_renaming(op)
+                or self._tape.is_dropped(value)
+                or self._is_recomputed(value, _DEPTH)
             ):
-                used = *op.operands, *structure.captured_by(op)
-                self._restored[value] = _again(op, {it: self._value(it, build) for it in used}, build)
+                self._restored[value] = _again(op, partial(self._value, build=build), build)
             else:
                 self._restored[value] = self._saved(value, build)
         return self._restored.get(value, value)
@@ -255,11 +257,12 @@ def _is_ordered(op: Operation) -> bool:
     return getattr(op, "ORDERED", False) and not isinstance(op, ops.CheckOp)
 
 
-def _again(op: Operation, operands: dict[SSAValue, SSAValue], build: Builder) -> SSAValue:
-    clone = build.insert(op.clone(operands))
+def _again(op: Operation, restored: Callable[[SSAValue], SSAValue], build: Builder) -> SSAValue:
+    used = *op.operands, *structure.captured_by(op)
+    clone = build.insert(op.clone({value: restored(value) for value in used}))
     for inner in clone.walk():
-        # That also keeps it from being merged with the original.
-        inner.attributes.pop(RECOMPUTED, None)
+        if inner.attributes.pop(RECOMPUTED, None) is not None:
+            inner.attributes[AGAIN] = UnitAttr()
     return clone.results[0]
 
 

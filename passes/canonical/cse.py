@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.base import references
+from tensorscript.ir.ops.derivatives import AGAIN
 from tensorscript.ir.types import ListType, TensorType
 from tensorscript.passes.base import GraphPass
 from tensorscript.passes.rewriter import Rewriter, is_contiguous, knows_as_much
@@ -54,7 +55,7 @@ def _key(op: Operation) -> Hashable | None:
     operands = frozenset(op.operands) if commutes else tuple(op.operands)
     declared = isinstance(op, ops.DeclaredOp) or not isinstance(found, TensorType)
     outline = (found.kind, found.dtype) if isinstance(found, TensorType) and not declared else found
-    return type(op), operands, outline, frozenset(op.properties.items())
+    return type(op), operands, outline, frozenset(op.properties.items()), AGAIN in op.attributes
 
 
 class _Merger:

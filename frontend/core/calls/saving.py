@@ -170,7 +170,9 @@ def _tried(
     made = made if isinstance(made, tuple | list) else [args[0] if made is None else made]
     results = list(filter(torch.is_tensor, made))
     held = {it.untyped_storage().data_ptr() for it in packed if it.numel()}
-    kept = {at for at, it in enumerate(tensors + results) if it.untyped_storage().data_ptr() in held}
+    kept = {
+        at for at, it in enumerate(tensors + results) if it.untyped_storage().data_ptr() in held
+    }
     # Running statistics change with no new version, and so without spoiling an earlier call.
     kept -= {
         at

@@ -42,7 +42,14 @@ class _Notes:
     @staticmethod
     def _tables() -> list[Sized]:
         found, here = notes(), stage()
-        return [found.made, found.reshapes, found.questions, here.spans, here.calls, here.assumptions]
+        return [
+            found.made,
+            found.reshapes,
+            found.questions,
+            here.spans,
+            here.calls,
+            here.assumptions,
+        ]
 
     @classmethod
     def counts(cls) -> list[int]:

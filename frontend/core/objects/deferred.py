@@ -68,7 +68,7 @@ class Deferred:
         if place is not None and place.key in session().speculation.state:
             unions.split(value, partial(_store, self.taken or place))
         elif place is not None:
-            gradients().unstored.add(place.key)
+            gradients().unstored += 1
 
 
 def _require_entry_function() -> None:

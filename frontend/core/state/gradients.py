@@ -83,7 +83,7 @@ class Backward:
 
 @dataclass(frozen=True)
 class IsLeaf:
-    """A note whose result is whether its operand, which a loop or a branch gave, is one of these."""
+    """A note that asks whether its operand, which a loop or a branch gave, is one of these."""
 
     leaves: frozenset[SSAValue]
 
@@ -140,7 +140,7 @@ class Gradients:
         self.before_raising: Callable[[], None] | None = None
         # Makes state of them, before an operation that may fail. It is needed if any is unstored.
         self.before_failing: Callable[[], None] = lambda: None
-        self.unstored: set[Hashable] = set()
+        self.unstored = 0
         self._was_on = False
         self._entry: Hashable = None
 

@@ -9,6 +9,7 @@ import torch.distributed.rpc
 from tensorscript.frontend.lib.torch.aten import fallback
 from tensorscript.frontend.lib.torch.autograd import (
     backward,
+    checkpoint,
     custom,
     leaves,
     modes,

@@ -10,7 +10,6 @@ from tensorscript.ir.errors import UnsupportedLimitError
 from tensorscript.passes.autodiff.expressions import Expr
 from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Step
 
-
 _ZEROS_OR_NONE = (
     "a `backward` method has got zeros, and compiled code cannot tell whether PyTorch would pass "
     "None for them. Leave out `set_materialize_grads(False)`"

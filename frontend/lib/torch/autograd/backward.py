@@ -186,7 +186,11 @@ def _batched(outputs: Any, inputs: Any, vectors: Any, keeps: Any, unused: Any, z
 
 
 def _grad_of_list(
-    outputs: list[Tensor], inputs: RunTimeList, seeds: list[Tensor], keeps_graph: bool, gives_zeros: bool
+    outputs: list[Tensor],
+    inputs: RunTimeList,
+    seeds: list[Tensor],
+    keeps_graph: bool,
+    gives_zeros: bool,
 ) -> Any:
     if not all(map(holds_torch_tensors, inputs.columns)) or not specs.as_one_tensor(inputs.item):
         raise unsupported("a list of tensors of several types as the inputs", "Pass a tuple.")

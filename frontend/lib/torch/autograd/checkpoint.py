@@ -92,7 +92,9 @@ def _has_assigned(start: Node, before: dict[Any, Any], since: int) -> bool:
     """Whether the path has changed an object that is older than `since`."""
     for node in stage().node.chain():
         old = before if node is start else {}
-        changed = (slot for slot, it in node.writes.items() if slot not in old or old[slot] is not it)
+        changed = (
+            slot for slot, it in node.writes.items() if slot not in old or old[slot] is not it
+        )
         if any(slot[0].born < since for slot in changed):
             return True
         if node is start:

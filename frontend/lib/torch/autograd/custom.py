@@ -30,11 +30,11 @@ from tensorscript.frontend.staging.stage import Node, stage
 from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.analysis.dependence import NO_GRADIENT
+from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.builder import Builder
-from tensorscript.ir.types import BOOL
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.types import BOOL
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -130,19 +130,25 @@ def _attached(
         saved = containers.get_field(context, "saved_tensors")
         saved = map_fixed(lambda it: renamed.get(id(it), it), saved)
         containers.set_field(context, "saved_tensors", saved)
-        are_given = dict(_renamed_flags(outputs, values))
+        are_given = {id(x): number_of(next(values)) for x in outputs for _ in x.parts()}
         needs = _assume_needs(context, site)
         seeds = [_cotangent(it, cotangents.get(id(it))) for it in returned]
         if (gives_zeros := containers.get_field(context, "gives_zeros")) is not True:
             # With one output, PyTorch calls `backward` only if that has a cotangent.
-            flags = [id(it) in are_given and (len(outputs) == 1 or are_given[id(it)]) for it in returned]
-            seeds = [invoke(_or_none, *pair, gives_zeros) for pair in zip(seeds, flags, strict=True)]
+            flags = [
+                id(it) in are_given and (len(outputs) == 1 or are_given[id(it)]) for it in returned
+            ]
+            seeds = [
+                invoke(_or_none, *pair, gives_zeros) for pair in zip(seeds, flags, strict=True)
+            ]
         found = _gradients_of(name, invoke(backward, context, *seeds), args)
         _settle_needs(needs, found, args, site)
         return found
 
     try:
-        body = _region(run, Block(arg_types=types * 2 + [BOOL] * len(ends)), context, values_of(inputs))
+        body = _region(
+            run, Block(arg_types=types * 2 + [BOOL] * len(ends)), context, values_of(inputs)
+        )
     except CompileError as error:
         # That matters only if a gradient gets here.
         reason = f"the `backward` of {name} does not compile: {error.reason}"
@@ -166,10 +172,6 @@ def _attached(
 
 def _renamed(tensors: Sequence[Tensor], values: Any) -> list[tuple[int, Tensor]]:
     return [(id(x), x.each(lambda it: Tensor(next(values), it.shape, it.kind))) for x in tensors]
-
-
-def _renamed_flags(tensors: Sequence[Tensor], values: Any) -> list[tuple[int, Value]]:
-    return [(id(x), [number_of(next(values)) for _ in x.parts()][0]) for x in tensors]
 
 
 @from_source

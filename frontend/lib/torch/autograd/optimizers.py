@@ -90,13 +90,13 @@ def _read(table: _Table, key: Value) -> Value:
 
     found = table.fields.read(_static(key))
     if (value := unions.split(found, present)) is not found:
-        table.fields.write(_static(key), value)
+        table.fields.assign(_static(key), value)
     return value
 
 
 @raw
 def _write(table: _Table, key: Value, value: Value) -> None:
-    table.fields.write(_static(key), value)
+    table.fields.assign(_static(key), value)
 
 
 class Entries:

@@ -33,11 +33,11 @@ from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors, w
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.edit.weight_inputs import hand_down_weights
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter

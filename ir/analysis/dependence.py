@@ -27,6 +27,7 @@ M = TypeVar("M")
 _LINEAR = (
     *(ops.AddOp, ops.SubOp, ops.NegOp, ops.CastOp, ops.CopyOp, ops.WhereOp, ops.ConcatOp),
     *(ops.GatherOp, ops.ViewOrCopyOp, ops.ListOp, ops.GetOp, ops.ConcatListOp),
+    ops.FourierOp,
 )
 BILINEAR = (ops.MulOp, ops.MatmulOp, ops.ConvOp)
 _BY_ITEM = (ops.GetOp, ops.SetOp, ops.TruncateOp, ops.CallOp, ops.ListOp)

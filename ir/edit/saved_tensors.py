@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
@@ -48,5 +48,8 @@ class Saved:
     @staticmethod
     def restore(operands: Sequence[SSAValue], build: Builder) -> None:
         """Add the mark that has these operands."""
-        body = Region(Block([ops.YieldOp.of([])]))
-        build.insert(ops.CompositeOp.of(operands, [], [body], function="saved"))
+        with build.inside(Block()) as body:
+            # With an effect, it is no dead code.
+            build.add(ops.CheckOp, True, error="RuntimeError", message="")
+            build.add(ops.YieldOp)
+        build.add(ops.CompositeOp, *operands, blocks=[body], function="saved")

@@ -18,6 +18,7 @@ from tensorscript.passes.autodiff.expressions import placeholder
 from tensorscript.passes.autodiff.history import History, function_of
 from tensorscript.passes.autodiff.preparation import is_received
 from tensorscript.passes.autodiff.stretched import refuse_handed_writes, separate_written_views
+from tensorscript.passes.legalize.routines import calls_lapack
 from tensorscript.passes.rewriter import Rewriter, is_undefined
 
 
@@ -56,6 +57,8 @@ def _open_up(graph: Graph, activity: Activity) -> bool:
                 rewriter.changed = True
         elif isinstance(op, ops.CompositeOp | ops.ForkOp) and _lacks_rule(op, activity):
             rewriter.inline(op, op.body.block)
+        elif calls_lapack(op) and activity.is_active(op):
+            rewriter.inline(op, op.regions[1].block)
     for source, receiver, op in () if rewriter.changed else activity.handovers:
         if is_undefined(source) and receiver in activity.active and source in op.operands:
             stored = isinstance(op, ops.ListOp | ops.ListWriteOp)

@@ -39,7 +39,8 @@ def of_operand(op: Operation, position: int, doubts: Doubts, *, is_elementwise: 
     """Those of an operand's contribution, given those of the result's cotangent."""
     if isinstance(op, ops.WhereOp):
         return doubts | {Doubt(op, position, 2)}
-    if is_elementwise or not isinstance(op, ops.MatmulOp | ops.SlidingOp | ops.CompositeOp):
+    mixing = ops.MatmulOp | ops.SlidingOp | ops.FourierOp | ops.CompositeOp
+    if is_elementwise or not isinstance(op, mixing):
         return doubts
     # It mixes the elements that were chosen with the others.
     return frozenset(doubt for doubt in doubts if not isinstance(doubt.choice, ops.WhereOp))

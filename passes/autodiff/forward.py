@@ -24,6 +24,7 @@ _LINEAR = (
     ops.ItemOp,
     ops.ConcatOp,
     ops.GatherOp,
+    ops.FourierOp,
     ops.ConcatListOp,
     ops.FromListOp,
     ops.ToListOp,

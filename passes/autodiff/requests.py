@@ -5,9 +5,9 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
+from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD
 from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.activity import Activity, is_list

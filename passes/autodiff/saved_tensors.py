@@ -13,12 +13,12 @@ from xdsl.irdl import irdl_op_definition, prop_def
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.builder import Builder, Operand
 from tensorscript.ir.analysis.dependence import Setting, StaticWalk
 from tensorscript.ir.analysis.points_to import Flow
-from tensorscript.ir.edit.dependence_masks import computed_flags
+from tensorscript.ir.builder import Builder, Operand
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import StorageNumbers, add_check
+from tensorscript.ir.edit.dependence_masks import computed_flags
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, Saved
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import FREED, MODIFIED
@@ -64,7 +64,9 @@ def _arm(
     graph: Graph, marks: dict[Operation, Saved], inputs: Sequence[SSAValue], is_inner: bool
 ) -> None:
     chosen = {op: mark for op, mark in marks.items() if mark.is_inner == is_inner}
-    flags = _whether_varied(graph, {op: it.inputs for op, it in chosen.items() if it.inputs}, inputs)
+    flags = _whether_varied(
+        graph, {op: it.inputs for op, it in chosen.items() if it.inputs}, inputs
+    )
     storages = StorageNumbers(graph)
     registers = storages.registers
     _count_writes(graph, list(chosen.values()), storages)
@@ -74,7 +76,12 @@ def _arm(
             purpose, outputs, others = _ASIDE, [], [*op.operands]
         elif mark.tensor is not None:
             purpose, number = _VERSION, storages.of(mark.tensor, build)
-            others = [flags.get(op, True), registers.at(build), number, registers.get(build, number)]
+            others = [
+                flags.get(op, True),
+                registers.at(build),
+                number,
+                registers.get(build, number),
+            ]
         elif is_inner:
             purpose, others = _FREED, [True, registers.at(build), registers.new(build), 0]
         else:

@@ -13,6 +13,7 @@ from tensorscript.ir.locations import error_at
 from tensorscript.passes.autodiff.rules import (  # noqa: F401
     assembling,
     custom,
+    fourier,
     layers,
     linalg,
     linear,

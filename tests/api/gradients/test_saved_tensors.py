@@ -1,0 +1,162 @@
+"""A backward pass raises where PyTorch's does: if what it needs has been written or freed."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import grad
+from torch.testing import assert_close
+
+import tensorscript as ts
+
+
+@pytest.fixture(autouse=True)
+def gradients_on():
+    with torch.enable_grad():
+        yield
+
+
+def leaf(x):
+    return x.detach().requires_grad_()
+
+
+def outcome(function, *args):
+    """The result, or which of autograd's errors there is."""
+    try:
+        return function(*args)
+    except RuntimeError as error:
+        (kind,) = [at for at, it in enumerate(["inplace", "second time"]) if it in str(error)]
+        return kind
+
+
+def result_written(x, n):
+    y = x.exp() if n == 1 else F.softmax(x, 0) if n == 2 else x.sin()
+    return y.add_(1)
+
+
+def operand_written(x, n):
+    y = x * 2
+    z = F.layer_norm(y, y.shape) if n == 1 else y.relu() if n == 2 else y.cumsum(0)
+    y[0] = 0
+    return z + y
+
+
+def index_written(x, n):
+    index = torch.zeros(2, dtype=torch.int64)
+    y = x[index]
+    if n > 1:
+        index += 1
+    return y
+
+
+def rows_of_one_tensor(x, n):
+    rows = x.new_zeros(4, len(x))
+    for at in range(n):
+        rows[at + 1] = rows[at].sin() + x
+    return rows
+
+
+def only_the_last_written(x, n):
+    for _ in range(n):
+        x = x.sin() * 2
+    return x.add_(1) if n else x * 1
+
+
+def item_written(x, n):
+    items = [x * 1]
+    for _ in range(len(x)):
+        items.append(items[-1].sin())
+    items[n + 1] += 1
+    return items[-1]
+
+
+def recursion(x, n):
+    return x.tanh() if n < 2 else recursion(x, n - 1).mul_(2) if n == 2 else x.cos()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(result_written, operand_written, index_written, rows_of_one_tensor),
+        *(only_the_last_written, item_written, recursion),
+    ],
+)
+def test_a_write_to_a_saved_tensor_raises_where_pytorch_does(function):
+    def slope(function, x, n):
+        return grad(function(x := leaf(x), n).sum() + x.sum(), x)
+
+    inside, across = ts.script(lambda x, n: slope(function, x, n)), ts.script(function)
+    for n in range(3):
+        wanted = outcome(slope, function, x := torch.randn(3), n)
+        assert_close([outcome(inside, x, n), outcome(slope, across, x, n)], [wanted] * 2)
+
+
+def twice(x, n):
+    y = x = leaf(x)
+    for _ in range(n):
+        y = y.sin()
+    return grad(y.sum(), x), grad(y.mean(), x)
+
+
+def twice_on_some_calls(x, n):
+    y = (x := leaf(x)) * 2
+    if n == 1:
+        y.sum().backward()
+    return grad(y.mean(), x)
+
+
+@pytest.mark.parametrize("function", [twice, twice_on_some_calls])
+def test_a_second_backward_raises_where_pytorch_does(function):
+    fast = ts.script(function)
+    for n in range(3):
+        assert_close(outcome(fast, x := torch.randn(3), n), outcome(function, x, n))
+
+
+def test_the_caller_cannot_go_through_what_the_program_has_freed():
+    def energy(x):
+        total = x.sin().sum()
+        return total, grad(total, x)[0]
+
+    x = leaf(torch.ones(2))
+    for function in energy, ts.script(energy):
+        with pytest.raises(RuntimeError, match="a second time"):
+            function(x)[0].backward()
+
+
+def test_native_code_follows_the_versions():
+    fast = ts.jit(lambda x, n: torch.func.grad(lambda y: item_written(y, n).sum())(x))
+    x = torch.zeros(3)
+    assert fast(x, 2).tolist() == [1, 1, 1]
+    with pytest.raises(RuntimeError, match=r"inplace operation.*test_saved_tensors"):
+        fast(x, 0)
+
+
+@pytest.mark.parametrize("function", [torch.tanh, torch.sin, lambda x: 1 / x.sum() * x / x.norm()])
+def test_the_callers_write_to_a_result_raises_where_pytorch_does(function):
+    def slope(function, x):
+        return grad(function(x).mul_(2).sum(), x)
+
+    fast, x = ts.script(lambda x: function(x)), leaf(torch.rand(2) + 1)
+    for _ in range(2):
+        assert_close(outcome(slope, fast, x), outcome(slope, function, x))
+
+
+@pytest.mark.parametrize("width", [2, 80])
+def test_the_callers_write_through_data_is_refused(width):
+    fast, x = ts.script(layer := nn.Linear(width, width)), leaf(torch.ones(width))
+    for _ in range(2):
+        result = fast(x).sum()
+        layer.weight.data[1, 1] += 1
+        with pytest.raises(RuntimeError, match=r"through `\.data`"):
+            result.backward()
+    result = fast(x).sum()
+    layer.bias.data += 1
+    assert_close(grad(result, x)[0], layer.weight.sum(0))
+
+
+def test_a_write_to_one_of_two_results_that_overlap_is_refused():
+    fast = ts.script(lambda x: ((y := x * 2)[:2], y[1:3], y[3:]))
+    first, _, apart = fast(leaf(torch.ones(4)))
+    apart.mul_(2)
+    with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+        first.mul_(2)

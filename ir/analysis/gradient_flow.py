@@ -12,7 +12,9 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.dependence import holds_floats
 from tensorscript.ir.analysis.origins import is_allocated, joins, traverse, viewed
+from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.types import BOOL, ListType, TensorType, innermost_type
@@ -113,6 +115,7 @@ def with_gradient_flow(
     is_custom = ops.CustomGradientOp in used or any(map(_refuses_gradients, operations))
     return replace(
         graph.schema,
+        result=_with_item_sources(graph, reached),
         written=tuple(at for value, at in positions.items() if value in written),
         recorded_writes=tuple(at for value, at in positions.items() if value in recorded),
         watched_writes=tuple(at for value, at in positions.items() if value in perhaps),
@@ -132,6 +135,17 @@ def with_gradient_flow(
         view_bases=tuple(_view_bases(graph, stops_at, uncertain)),
         gradient_sources=() if is_usual else (*results, *given),
     )
+
+
+def _with_item_sources(graph: Graph, reached: dict[SSAValue, int]) -> specs.Spec:
+    """The result's spec, which for a stream has the masks of its items."""
+    if not isinstance(stream := graph.schema.result, specs.Stream):
+        return stream
+    masks = [0] * len(stream.item.leaves)
+    for op in suspensions(graph):
+        for at, value in enumerate(op.arguments[1:]):
+            masks[at] |= reached[value] if _may_require_grad(value) else 0
+    return replace(stream, gradient_sources=tuple(masks))
 
 
 def _flow(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Every size or number above this is shrunk.
 _LARGEST_KEPT = 8
 _MOST_ELEMENTS = 1 << 18
+_SETTINGS = (int, float, bool, str, complex, type(None), type(...))
 
 
 class Kept(NamedTuple):
@@ -41,6 +42,12 @@ class _Outline:
 
     dtype: str
     sizes: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class _Setting:
+    cls: type
+    value: Value
 
 
 class _NoSample(Exception):
@@ -61,11 +68,9 @@ def _outlined(value: Value, tensors: list[Tensor]) -> Hashable:
     if isinstance(value, slice):
         return slice, *[_outlined(it, tensors) for it in (value.start, value.stop, value.step)]
     if isinstance(value, Int | Float | Bool):
-        return type(value)
-    if type(value) in (int, float, bool, str, complex, type(None), type(...)):
-        return type(value), value
-    if type(value).__module__ == "torch":
-        return type(value), value
+        value = 1 if isinstance(value, Int) else 0.5 if isinstance(value, Float) else True
+    if type(value) in _SETTINGS or type(value).__module__ == "torch":
+        return _Setting(type(value), value)
     raise _NoSample
 
 
@@ -125,7 +130,7 @@ def _small_sizes(outline: Hashable) -> Iterator[int]:
             yield from _small_sizes(item)
 
 
-def _sample(outline: Value, size: int, tensors: "list[torch.Tensor]") -> Value:
+def _sample(outline: Any, size: int, tensors: "list[torch.Tensor]") -> Any:
     torch = sys.modules["torch"]
     if isinstance(outline, _Outline):
         shape = [size if it is None or it > _LARGEST_KEPT else it for it in outline.sizes]
@@ -138,12 +143,12 @@ def _sample(outline: Value, size: int, tensors: "list[torch.Tensor]") -> Value:
             (made.diagonal(0, -2, -1) if len(shape) > 1 else made).add_(0.5)
         tensors.append(made)
         return made
-    if not isinstance(outline, tuple):
-        return {Int: 1, Float: 0.5, Bool: True}[outline]
+    if isinstance(value := getattr(outline, "value", None), int) and value > _LARGEST_KEPT:
+        return size
+    if isinstance(outline, _Setting):
+        return value
     if outline and outline[0] is slice:
         return slice(*(_sample(it, size, tensors) for it in outline[1:]))
-    if outline and isinstance(outline[0], type) and outline[0] not in (Int, Float, Bool):
-        return size if outline[0] is int and outline[1] > _LARGEST_KEPT else outline[1]
     return tuple(_sample(it, size, tensors) for it in outline)
 
 

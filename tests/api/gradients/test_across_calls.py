@@ -135,10 +135,10 @@ def test_only_a_backward_pass_compiles_one(monkeypatch):
 def test_changes_between_the_call_and_its_backward_pass(capsys):
     def noisy(x):
         print("called")
-        return x.tanh()
+        return x.tanh() + 1
 
     w = torch.ones(2, requires_grad=True)
-    for function in (noisy, lambda x: x.tanh()):
+    for function in (noisy, lambda x: x.tanh() + 1):
         fast = ts.script(function)
         for _ in range(2):
             result = fast(w * 1).mul_(2).sum()

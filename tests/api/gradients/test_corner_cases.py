@@ -81,7 +81,7 @@ def clipped_after_use(x):
 
 @pytest.mark.parametrize("function", [rounded_after_use, clipped_after_use])
 def test_a_write_through_data_to_a_saved_tensor_is_refused(function):
-    with pytest.raises(ts.CompileError, match=r"(?s)write through `\.data`.*test_corner_cases"):
+    with pytest.raises(RuntimeError, match=r"through `\.data`.*test_corner_cases"):
         ts.script(function)(torch.ones(2))
 
 

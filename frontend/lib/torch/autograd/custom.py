@@ -132,7 +132,7 @@ def _attached(
         containers.set_field(context, "saved_tensors", saved)
         are_given = {id(x): number_of(next(values)) for x in outputs for _ in x.parts()}
         needs = _assume_needs(context, site)
-        seeds = [_cotangent(it, cotangents.get(id(it))) for it in returned]
+        seeds: list[Value] = [_cotangent(it, cotangents.get(id(it))) for it in returned]
         if (gives_zeros := containers.get_field(context, "gives_zeros")) is not True:
             # With one output, PyTorch calls `backward` only if that has a cotangent.
             flags = [
@@ -197,7 +197,8 @@ def _settle_needs(
     """A flag that bears only on its own input's gradient may as well be true. Else start again."""
     places = [at for at, x in enumerate(args) if _is_inexact(x) for _ in expect(Tensor, x).parts()]
     for position, flag in flags.items():
-        affected = set(traverse([flag], _affected_by))
+        start: list[SSAValue | Operation] = [flag]
+        affected = set(traverse(start, _affected_by))
         others = (it for at, it in zip(places, found, strict=True) if at != position)
         prints = any(isinstance(it, ops.PrintOp) for it in affected)
         if prints or not affected.isdisjoint(others):

@@ -29,7 +29,7 @@ _FUNCTIONAL = torch.autograd.functional
 
 
 @raw
-def _as_autograd(function: Value) -> Value:
+def _as_autograd(function: Value) -> Any:
     """Call a transform whose backward pass, like PyTorch's, needs the saved tensors unchanged."""
     notes = gradients()
     count = len(notes.requests)

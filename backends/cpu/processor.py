@@ -1,6 +1,7 @@
 """The CPU, as the host program sees it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from xdsl.ir import SSAValue
 from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.layouts import choose_layouts
 from tensorscript.backends.cpu.nests import emit_nest
+from tensorscript.backends.cpu.parallel_loops.lowering import ParallelLoops
 from tensorscript.backends.cpu.rules import (
     attention,
     fourier,
@@ -52,6 +54,7 @@ class Cpu(Processor):
 
     def __init__(self, target: tir.Target) -> None:
         self.has_masks = target.has_masks
+        self._parallel_loops = ParallelLoops()
 
     def evaluate(self, frame: FunctionLowering, nodes: Sequence[Expr]) -> list[Any]:
         return list(map(host_scope(frame).value, nodes))
@@ -93,7 +96,9 @@ class Cpu(Processor):
         return choose_layouts(graph, boundaries)
 
     def quicker_version(self, frame: FunctionLowering, loop: ops.LoopOp) -> Version | None:
-        return versions.quicker_version(frame, loop)
+        if version := versions.quicker_version(frame, loop):
+            self._parallel_loops.left_out.add(loop)
+        return version
 
     def run_trips(
         self,
@@ -102,10 +107,9 @@ class Cpu(Processor):
         carried: Sequence[tir.Variable],
         as_written: Callable[[tir.Index, tir.Value], None],
     ) -> None:
-        if (plan := plan_lanes(frame, loop)) is None:
-            super().run_trips(frame, loop, carried, as_written)
-        else:
-            run_in_lanes(plan, carried, as_written)
+        plan = plan_lanes(frame, loop)
+        trips = partial(run_in_lanes, plan, carried, as_written) if plan else as_written
+        self._parallel_loops.run(frame, loop, trips, plan.lanes if plan else 1)
 
 
 def _export(name: str, action: Callable[[tir.Pointer], None]) -> None:

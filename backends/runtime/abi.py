@@ -102,7 +102,7 @@ class Context(enum.IntEnum):
     FUEL = 10  # runs down with the work done; at 0, the clock is read
     LAST_ASKED = 11
     CACHED_BYTES = 12
-    # Only code that forks uses these three.
+    # Only code that forks, or that shares out the trips of a loop, uses these three.
     TASKS = 13  # the newest forked call that has not been waited for, or 0
     CALL = 14  # the caller's context, which a worker's stands in for
     FAILURE = 15  # in the caller's context: the status with which any thread has ended the call

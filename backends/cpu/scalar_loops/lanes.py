@@ -34,16 +34,18 @@ def run_in_lanes(
     plan: LanePlan,
     carried: Sequence[tir.Variable],
     as_written: Callable[[tir.Value, tir.Value], None],
+    first: tir.Index,
+    count: tir.Value,
 ) -> None:
-    """Emit the loop in lanes. `as_written` emits so many trips from a first one on."""
-    frame, trips = plan.frame, plan.frame.register(plan.loop.trips)
+    """Emit so many trips from a first one on, in lanes. `as_written` does the same without."""
+    frame, trips = plan.frame, first + count
     progress = tir.stack("int64", 2)  # the next trip, and what is left of the budget
-    done, pause = tir.Variable(0), tir.Variable(plan.lanes)
+    done, pause = tir.Variable(first), tir.Variable(plan.lanes)
     with tir.forever():
         start = progress[0] = done.get()
         with tir.if_((trips >= plan.least_trips) & (start < trips), likely=True):
             progress[1], records = _BUDGET, [variable.get() for variable in carried]
-            body = partial(_chunks, plan, records, progress)
+            body = partial(_chunks, plan, records, progress, trips)
             chunks, captured = tir.closure("lanes", (), ["bool"], body)
             chunks(*captured)
             limits.burn_fuel(frame.context, (_BUDGET - progress[1]) // _TRIPS_FOR_FUEL + 1)
@@ -57,8 +59,10 @@ def run_in_lanes(
         done.set(reached + count)
 
 
-def _chunks(plan: LanePlan, records: list[tir.Value], progress: tir.Pointer) -> bool:
-    trips, budget = plan.frame.register(plan.loop.trips), tir.Variable(_BUDGET)
+def _chunks(
+    plan: LanePlan, records: list[tir.Value], progress: tir.Pointer, trips: tir.Value
+) -> bool:
+    budget = tir.Variable(_BUDGET)
     with tir.loop(progress[0], trips, plan.lanes) as first:
         count = tir.minimum(trips - first, plan.lanes)
         _Chunk(plan, first, count, budget, progress).run(records)

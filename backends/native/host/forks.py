@@ -9,6 +9,7 @@ from tensorscript.backends.native.host import words
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.program import layout_of
 from tensorscript.backends.native.plan.fork_footprints import Claim, Space
+from tensorscript.backends.native.plan.tensors import Stored
 from tensorscript.backends.native.support import blocks, limits, lists, tasks
 from tensorscript.backends.native.support.tasks import Task
 from tensorscript.backends.runtime import abi
@@ -49,7 +50,11 @@ def _addresses(frame: FunctionLowering, value: SSAValue) -> tuple[tir.Value, tir
     """The first byte, and one after the last. A list goes by its first byte alone."""
     if isinstance(value.type, ListType):
         return frame.register(value), frame.register(value) + 1
-    tensor = frame.stored(value)
+    return addresses_of(frame, frame.stored(value))
+
+
+def addresses_of(frame: FunctionLowering, tensor: Stored) -> tuple[tir.Value, tir.Value]:
+    """The first byte of a tensor, and one after the last."""
     size, low = tir.item_size(tensor.dtype), frame.evaluate(tensor.pointer).address
     high, is_empty = low + size, tir.as_value(False)
     for length, stride in zip(tensor.sizes, tensor.strides, strict=True):

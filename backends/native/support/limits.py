@@ -2,7 +2,7 @@
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import platform, stacks
-from tensorscript.backends.native.support.blocks import WORDS, are_shared, words_at
+from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
 # A slow loop gets little fuel, and so polls after each trip. A quick one seldom reads the clock.
@@ -14,7 +14,7 @@ _ASKING_MILLISECONDS = 100
 def start_call(context: tir.Pointer, depth_limit: tir.Value) -> None:
     context[Context.STATUS], context[Context.LAST_ASKED] = Status.DONE, 0
     context[Context.FUEL], context[Context.DEPTH_LIMIT] = _LOW_TANK, depth_limit
-    context[Context.LAST_LOOKED] = 0
+    context[Context.LAST_LOOKED] = context[Context.CALL] = 0
 
 
 def fail(context: tir.Pointer, status: int) -> None:
@@ -46,7 +46,7 @@ def poll(context: tir.Pointer) -> None:
 
 
 def follow_others(context: tir.Pointer) -> tir.Value:
-    """In code that forks: False if some thread has ended the call, whose status this then takes."""
+    """Where threads share a call: False if one has ended it, whose status this then takes."""
     failure = tir.atomic_load(words_at(context[Context.CALL]) + Context.FAILURE)
     with tir.if_(failure != Status.DONE, likely=False):
         context[Context.STATUS] = failure
@@ -56,7 +56,7 @@ def follow_others(context: tir.Pointer) -> tir.Value:
 @tir.routine([WORDS], ["bool"])
 def may_go_on(context: tir.Pointer) -> bool:
     context[Context.FUEL] = _FULL_TANK
-    if are_shared():
+    with tir.if_(context[Context.CALL] != 0):
         fail_unless(follow_others(context))
         with tir.if_(context[Context.INTERRUPT] == 0):
             tir.return_(True)  # only the caller's own thread may ask

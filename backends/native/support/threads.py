@@ -1,7 +1,8 @@
 """`parallel_for`, which divides a loop among the threads of the pool."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import pool
@@ -26,10 +27,7 @@ def parallel_for(
             whole()
         return
     ranged, captured = tir.closure("range", ["int64", "int64"], [], body, inline=True)
-    places, part = _capture_offsets(ranged), _part(ranged)
-    captures = tir.stack("uint8", places[-1])
-    for value, offset in zip(captured, places, strict=False):
-        tir.put(captures + offset, value, value.type)
+    part, captures = packed_call(ranged, captured)
     tir.expect_work(cycles)
     with tir.if_((tir.as_value(cycles) >= 2 * pool.MIN_SHARE) & (tir.as_value(count) > 1)):
         pool.run_loop(part.address, captures, count, cycles)
@@ -37,20 +35,24 @@ def parallel_for(
         part(captures, 0, count)
 
 
-def _capture_offsets(ranged: tir.Function) -> list[int]:
-    offsets = [0]
-    for kind in ranged.params[2:]:
-        offsets.append(offsets[-1] + 8 * tir.split_type(kind)[1])
-    return offsets
+def packed_call(
+    closure: tir.Function, captured: Sequence[Value | Pointer]
+) -> tuple[tir.Function, Pointer]:
+    """A function that calls an inline closure, and its first argument: the captured values."""
+    own = len(closure.params) - len(captured)
+    offsets = [0, *accumulate(8 * tir.split_type(kind)[1] for kind in closure.params[own:])]
 
-
-def _part(ranged: tir.Function) -> tir.Function:
-    def unpack(captures: Pointer, start: Value, stop: Value) -> None:
-        if ranged.is_cold:
+    def unpack(captures: Pointer, *arguments: Value) -> Value | None:
+        if closure.is_cold:
             tir.mark_cold()
-        places = zip(_capture_offsets(ranged), ranged.params[2:], strict=False)
-        ranged(start, stop, *(tir.take(captures + offset, kind) for offset, kind in places))
+        places = zip(offsets, closure.params[own:], strict=False)
+        taken = (tir.take(captures + offset, kind) for offset, kind in places)
+        succeeded: Value | None = closure(*arguments, *taken)
+        return succeeded
 
-    return tir.function(
-        ("part", ranged.symbol), ["uint8*", "int64", "int64"], [], unpack, is_part=True
-    )
+    params = ["uint8*", *closure.params[:own]]
+    part = tir.function(("part", closure.symbol), params, closure.results, unpack, is_part=True)
+    captures = tir.stack("uint8", offsets[-1])
+    for value, offset in zip(captured, offsets, strict=False):
+        tir.put(captures + offset, value, value.type)
+    return part, captures

@@ -1,0 +1,1 @@
+"""Runs the independent trips of a Python loop on all cores."""

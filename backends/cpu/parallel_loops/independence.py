@@ -1,0 +1,261 @@
+"""Decides whether the trips of a loop are independent, so that they may run in any order.
+
+The loop carries nothing, and has no effect but writes and failed checks. Of each tensor from
+before the loop that it writes, a trip may touch only its own *slab*: a few positions along one
+axis, which move evenly with the trip. It may also read positions that no trip writes. What the
+graph cannot show, such as that two arguments are apart, is tested before the loop.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.backends.native import tir
+from tensorscript.backends.native.host.forks import addresses_of
+from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering
+from tensorscript.backends.native.plan.expressions import ZERO, Axis, Index, Known
+from tensorscript.backends.native.plan.tensors import Stored, sliced
+from tensorscript.backends.native.rules.index_checks import counts_from_end
+from tensorscript.ir import ops
+from tensorscript.ir.ops.base import references
+from tensorscript.ir.types import ListType, NumberType, dims_of
+
+_DEEPEST, _MOST_TERMS = 8, 16  # of an index
+_WITHOUT_READS = (ops.ViewOp, ops.SizeOp, ops.MemoryQueryOp)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The positions from `low` to `high`, plus `step` for each trip.
+
+    They hold if each of `not_negative` is so in the first trip and the last.
+    """
+
+    step: Index
+    low: Index
+    high: Index
+    not_negative: tuple["Window", ...] = ()
+
+
+@dataclass(frozen=True)
+class _Access:
+    windows: dict[int, Window]  # by the axis of the tensor from before the loop
+    writes: bool
+    reads: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tensor from before the loop that it writes, and the axis along which its slabs lie."""
+
+    name: SSAValue
+    axis: int
+    slab: list[Window]
+    fixed: list[Window]  # which are only read
+    is_read: bool
+
+
+class Independence:
+    """The analysis of one loop. `outputs` is empty unless its trips may be independent."""
+
+    def __init__(self, frame: FunctionLowering, loop: ops.LoopOp) -> None:
+        self.frame, self.loop, self.aliases = frame, loop, frame.program.aliases
+        self.inside = list(loop.body.walk())
+        self.own: set[SSAValue] = {value for op in self.inside for value in op.results}
+        self.own.update(value for block in loop.walk_blocks() for value in block.args)
+        used = (value for op in self.inside for value in references(op.operands))
+        self.given = [value for value in dict.fromkeys(used) if value not in self.own]
+        self._trip = Axis(frame.index(loop.trips))
+        self._accesses: dict[SSAValue, list[_Access]] = defaultdict(list)
+        self.outputs: list[Output] = []
+        if all(map(self._note, self.inside)):
+            written = [
+                name for name, found in self._accesses.items() if any(a.writes for a in found)
+            ]
+            outputs = list(filter(None, map(self._output, written)))
+            self.outputs = outputs if len(outputs) == len(written) else []
+
+    def _note(self, op: Operation) -> bool:
+        """Note what it reads and writes of the given tensors. False if it ties trips together."""
+        if not isinstance(op, ops.Op) or isinstance(op, ops.CallOp | ops.ElementAddressOp):
+            return False
+        if op.ORDERED and not isinstance(op, ops.CheckOp):
+            return False
+        for position, value in enumerate(op.operands):
+            if isinstance(value.type, NumberType) or isinstance(op, _WITHOUT_READS):
+                continue
+            writes, (root, views) = op.WRITES and position == 0, self._views_of(value)
+            if root in self.own:
+                storages = self.aliases.storages(value) if writes else ()
+                if not all(storage in self.own for storage in storages):
+                    return False
+            elif isinstance(value.type, ListType):
+                # Threads may not count references to what they share.
+                if not isinstance(op, ops.GetOp | ops.LengthOp) or references(op.results):
+                    return False
+            elif writes or self.aliases.is_written_inside(root, self.loop):
+                reads = not (writes and isinstance(op, ops.WriteOp))
+                self._accesses[root].append(_Access(self._windows(root, views), writes, reads))
+        return True
+
+    def _views_of(self, value: SSAValue) -> tuple[SSAValue, list[ops.ViewOp]]:
+        views: list[ops.ViewOp] = []
+        while value in self.own and isinstance(value.owner, ops.ViewOp):
+            views.insert(0, value.owner)
+            value = value.owner.source
+        return value, views
+
+    def _windows(self, root: SSAValue, views: list[ops.ViewOp]) -> dict[int, Window]:
+        found = {}
+        axes: list[int | None] = list(range(len(dims_of(root))))
+        for view in views:
+            if isinstance(view, ops.TransposeOp):
+                axes = [axes[axis] for axis in view.order.data]
+            elif isinstance(view, ops.UnsqueezeOp):
+                axes.insert(view.axis.data, None)
+            elif isinstance(view, ops.SelectOp | ops.SliceOp):
+                axis = axes[view.axis.data]
+                axes[view.axis.data : view.axis.data + 1] = [None] * isinstance(view, ops.SliceOp)
+                if axis is not None and (window := self._window_of(view)):
+                    found[axis] = window
+            else:
+                break
+        return found
+
+    def _window_of(self, view: ops.SelectOp | ops.SliceOp) -> Window | None:
+        wrapped: list[Index] = []
+        if isinstance(view, ops.SelectOp):
+            position = self._polynomial(view.index, wrapped)
+        else:
+            start, length, step = (
+                self._polynomial(value, wrapped) for value in (view.start, view.length, view.step)
+            )
+            if start is None or length is None or step is None or length.axes:
+                return None
+            position = start + Index.of(Axis(length)) * step
+        windows = [None if it is None else self._bounds(it) for it in (position, *wrapped)]
+        if None in windows:
+            return None
+        first, *others = filter(None, windows)
+        return Window(first.step, first.low, first.high, tuple(others))
+
+    def _polynomial(
+        self, value: SSAValue, wrapped: list[Index], depth: int = _DEEPEST
+    ) -> Index | None:
+        """An int in terms of the trips of this loop and of those inside it.
+
+        An index that would count from the end if it were negative is added to `wrapped`.
+        """
+        op = value.owner
+        if value not in self.own:
+            return self.frame.index(value)
+        if value is self.loop.body.block.args[0]:
+            return Index.of(self._trip)
+        if not isinstance(op, Operation):
+            inner = op.parent_op()
+            if not isinstance(inner, ops.LoopOp) or value is not op.args[0]:
+                return None
+            trips = self._polynomial(inner.trips, wrapped)
+            return None if trips is None or trips.axes else Index.of(Axis(trips))
+        if isinstance(number := ops.constant_number(value), int):
+            return Index.of(number)
+        if counts_from_end(op):
+            index = self._polynomial(op.operands[2], wrapped, depth)
+            wrapped += [] if index is None else [index]
+            return index
+        if type(op) not in INDEX_ARITHMETIC or not depth:
+            return None
+        lhs, rhs = (self._polynomial(operand, wrapped, depth - 1) for operand in op.operands)
+        if lhs is None or rhs is None or len(lhs.terms) * len(rhs.terms) > _MOST_TERMS:
+            return None
+        return INDEX_ARITHMETIC[type(op)](lhs, rhs)
+
+    def _bounds(self, position: Index) -> Window | None:
+        step = position.step(self._trip)
+        if step is None or step.axes:
+            return None
+        low = high = position.without(position.axes)
+        for axis in position.axes - {self._trip}:
+            factor = position.step(axis)
+            if factor is None or factor.constant is None:
+                return None
+            reach = (axis.extent - 1) * factor
+            low, high = (low, high + reach) if factor.constant > 0 else (low + reach, high)
+        return Window(step, low, high)
+
+    def _output(self, name: SSAValue) -> Output | None:
+        accesses = self._accesses[name]
+        for axis in range(len(dims_of(name))):
+            if not all(axis in access.windows for access in accesses):
+                continue
+            fixed = [
+                a.windows[axis] for a in accesses if not a.writes and a.windows[axis].step == 0
+            ]
+            slab = [a.windows[axis] for a in accesses if a.writes or a.windows[axis].step != 0]
+            step = slab[0].step
+            if step == 0 or any(window.step != step for window in slab):
+                continue
+            widths = [(one.high - other.low).constant or 0 for one in slab for other in slab]
+            if step.constant is None or max(widths) < abs(step.constant):
+                return Output(name, axis, slab, fixed, any(access.reads for access in accesses))
+        return None
+
+    def holds(self) -> tir.Value:
+        """Emit the test of all that the graph does not show."""
+        found = tir.as_value(True)
+        for output in self.outputs:
+            tensor, (first, last) = self.frame.stored(output.name), self._covered(output.slab)
+            low, high = self._covered(output.slab, is_still=True)
+            found &= high - low < abs(self.frame.evaluate(output.slab[0].step))
+            found &= (tir.as_value(tensor.owner) & 1 == 0) & self._is_injective(tensor)
+            for window in output.fixed:
+                start, end = self._covered([window])
+                found &= (end < first) | (start > last)
+            for window in (*output.slab, *output.fixed):
+                for index in window.not_negative:
+                    found &= self._covered([index])[0] >= 0
+            begin, stop = addresses_of(self.frame, tensor)
+            for other in self._accesses:
+                if other is not output.name and self.aliases.may_alias(other, output.name):
+                    start, end = addresses_of(self.frame, self.frame.stored(other))
+                    found &= (end <= begin) | (stop <= start)
+        return found
+
+    def written_part(self, output: Output) -> Stored:
+        """The slabs of all the trips, as far as they are inside the tensor."""
+        tensor, (first, last) = self.frame.stored(output.name), self._covered(output.slab)
+        first = tir.maximum(first, 0)
+        stop = tir.minimum(last + 1, self.frame.evaluate(tensor.sizes[output.axis]))
+        start, length = (Index.of(Known(n)) for n in (first, tir.maximum(stop - first, 0)))
+        return sliced(tensor, output.axis, start, length)
+
+    def _covered(
+        self, windows: Iterable[Window], is_still: bool = False
+    ) -> tuple[tir.Value, tir.Value]:
+        """The least and the greatest position, over all trips or only in the first."""
+        lows, highs = [], []
+        for window in dict.fromkeys(windows):
+            moved = ZERO if is_still else window.step * (self._trip.extent - 1)
+            low, high, reach = map(self.frame.evaluate, (window.low, window.high, moved))
+            lows.append(low + tir.minimum(reach, 0))
+            highs.append(high + tir.maximum(reach, 0))
+        return reduce(tir.minimum, lows), reduce(tir.maximum, highs)
+
+    def _is_injective(self, tensor: Stored) -> tir.Value:
+        """Whether each position has an element of its own: each stride outreaches the lesser."""
+        found = tir.as_value(True)
+        if tensor.is_contiguous:
+            return found
+        sizes = list(map(self.frame.evaluate, tensor.sizes))
+        strides = [abs(self.frame.evaluate(stride)) for stride in tensor.strides]
+        for axis, stride in enumerate(strides):
+            reaches = [
+                tir.select(strides[other] <= stride, (size - 1) * strides[other], 0)
+                for other, size in enumerate(sizes)
+                if other != axis
+            ]
+            found &= (sizes[axis] <= 1) | (stride > sum(reaches))
+        return found

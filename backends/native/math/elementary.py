@@ -11,6 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math import compensated
 from tensorscript.backends.native.math.approximation import (
     TABLE_ITEMS,
     copysign,
@@ -21,13 +22,14 @@ from tensorscript.backends.native.math.approximation import (
     polynomial,
     sqrt,
 )
+from tensorscript.backends.native.math.compensated import LN2, LN10
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
 
-_LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 _BITS = {"float32": "int32", "float64": "int64"}
 _SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
 _MOST_DOUBLINGS = 160  # past so many, a float32 is 0 or infinite
+_EXP_TERMS = [1 / math.factorial(k + 2) for k in range(12)]  # from the square on
 _HUGE = 2.0**55  # past it, 1 is lost in a sum
 _ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
 _ERF_PIECES = 3.875  # to each unit
@@ -61,12 +63,15 @@ def _exp_tail(r: float) -> float:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """`n` and `p` for which `exp(x)` is `2**n * (1 + p)`."""
-    is_single = x.dtype == "float32"
-    n = nearest(x * float(1 / _LN2))
-    high, low = pieces(_LN2, 15 if is_single else 40, 2)
-    r = x - n * high - n * low
-    taylor = [1 / math.factorial(k + 2) for k in range(12)]
-    return n, r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4) if is_single else taylor) + r
+    n = nearest(x * float(1 / LN2))
+    high, low = pieces(LN2, 15 if x.dtype == "float32" else 40, 2)
+    return n, _small_expm1(x - n * high - n * low)
+
+
+def _small_expm1(r: Value) -> Value:
+    """For a size up to half the logarithm of 2."""
+    terms = fit(_exp_tail, -0.35, 0.35, 4) if r.dtype == "float32" else _EXP_TERMS
+    return r * r * polynomial(r, terms) + r
 
 
 def _exp_limit(dtype: str) -> float:
@@ -81,6 +86,14 @@ def exp_below_limit(x: Value) -> Value:
 
 def exp(x: Value) -> Value:
     return exp_below_limit(tir.minimum(x, _exp_limit(x.dtype)))
+
+
+def exp2(x: Value) -> Value:
+    """It is exact for a whole number."""
+    limit = _exp_limit(x.dtype) / float(LN2)
+    bounded = tir.maximum(tir.minimum(x, limit), -limit)
+    whole = nearest(bounded)
+    return _scaled(_small_expm1((bounded - whole) * float(LN2)) + 1, whole)
 
 
 def _bounded_expm1(x: Value) -> Value:
@@ -141,7 +154,7 @@ def _wide_log2(x: Value) -> Value:
     """Of a positive and finite float32, in float64, and with some bits to spare."""
     e, f = (part.cast("float64") for part in _log_parts(x))
     s = f / (f + 2)
-    terms = [term * float(2 / _LN2) for term in fit(_atanh_over_x, 0, 0.03, 4)]
+    terms = [term * float(2 / LN2) for term in fit(_atanh_over_x, 0, 0.03, 4)]
     return s * polynomial(s * s, terms) + e
 
 
@@ -151,7 +164,7 @@ def log(x: Value) -> Value:
     s = f / (f + 2)
     terms = 4 if x.dtype == "float32" else 10
     rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
-    high, low = pieces(_LN2, 15, 2)
+    high, low = pieces(LN2, 15, 2)
     result = e * high + (f - (s * (f - rest) - e * low))
     return tir.select(_is_positive_number(x), result, _unusual_log(x))
 
@@ -167,7 +180,7 @@ def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
     """`log1p(excess)`, or where that would overflow the logarithm of twice the size."""
     is_huge = size > _HUGE
     return log1p(tir.select(is_huge, size, excess)) + tir.select(
-        is_huge, tir.constant(float(_LN2), size.dtype), 0
+        is_huge, tir.constant(float(LN2), size.dtype), 0
     )
 
 
@@ -229,11 +242,12 @@ def erf(x: Value) -> Value:
     return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
 
 
-def _single_only(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
-    """float64 is left to the C library."""
+def _with_fma(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:
+    """Without a fused multiply-add, float64 is left to the C library."""
 
     def function(*operands: Value) -> Value:
-        return libm.call(name, *operands) if operands[0].dtype == "float64" else formula(*operands)
+        has_formula = operands[0].dtype == "float32" or tir.current_target().has_fma
+        return formula(*operands) if has_formula else libm.call(name, *operands)
 
     return function
 
@@ -246,19 +260,38 @@ def _unusual_log(x: Value) -> Value:
     return tir.select(x == 0, -math.inf, tir.select(x < 0, math.nan, x))
 
 
-def _logarithm(of_two: float, x: Value) -> Value:
-    usual = (_wide_log2(x) * of_two).cast(x.dtype)
+def _logarithm(log_of_base: Fraction, x: Value) -> Value:
+    if x.dtype == "float32":
+        usual = (_wide_log2(x) * float(LN2 / log_of_base)).cast(x.dtype)
+    else:
+        high, low = compensated.log(*_log_parts(x)).times(*compensated.parts_of(1 / log_of_base))
+        usual = high + low
     return tir.select(_is_positive_number(x), usual, _unusual_log(x))
+
+
+def _single_power(size: Value, exponent: Value) -> Value:
+    doublings = exponent.cast("float64") * _wide_log2(size)
+    doublings = tir.maximum(tir.minimum(doublings, _MOST_DOUBLINGS), -_MOST_DOUBLINGS)
+    whole = nearest(doublings)
+    r = ((doublings - whole) * float(LN2)).cast(size.dtype)
+    return _scaled(_small_expm1(r) + 1, whole.cast(size.dtype))
+
+
+def _double_power(size: Value, exponent: Value) -> Value:
+    growth, limit = compensated.log(*_log_parts(size)).times(exponent), _exp_limit(size.dtype)
+    bounded = tir.maximum(tir.minimum(growth.high, limit), -limit)
+    n, (high, low) = nearest(bounded * float(1 / LN2)), pieces(LN2, 40, 2)
+    r = compensated.total(
+        bounded - n * high, tir.select(bounded == growth.high, growth.low, 0) - n * low
+    )
+    linear = compensated.total(1.0, r.high)
+    rest = r.high * r.high * polynomial(r.high, _EXP_TERMS) + r.low * linear.high
+    return _scaled(linear.high + (linear.low + rest), n)
 
 
 def _power(base: Value, exponent: Value) -> Value:
     size = abs(base)
-    doublings = exponent.cast("float64") * _wide_log2(size)
-    doublings = tir.maximum(tir.minimum(doublings, _MOST_DOUBLINGS), -_MOST_DOUBLINGS)
-    whole = nearest(doublings)
-    r = ((doublings - whole) * float(_LN2)).cast(base.dtype)
-    grown = r * r * polynomial(r, fit(_exp_tail, -0.35, 0.35, 4)) + r
-    usual = _scaled(grown + 1, whole.cast(base.dtype))
+    usual = (_single_power if base.dtype == "float32" else _double_power)(size, exponent)
     at_end = tir.select((size == 0) == (exponent < 0), tir.constant(math.inf, base.dtype), 0)
     at_end = tir.select((size == size) & (exponent == exponent), at_end, math.nan)
     found = tir.select(_is_positive_number(size), usual, at_end)
@@ -269,6 +302,6 @@ def _power(base: Value, exponent: Value) -> Value:
     return tir.select(has_no_root, math.nan, tir.select(is_odd, copysign(found, base), found))
 
 
-log2 = _single_only("log2", functools.partial(_logarithm, 1.0))
-log10 = _single_only("log10", functools.partial(_logarithm, math.log10(2)))
-power = _single_only("pow", _power)
+log2 = _with_fma("log2", functools.partial(_logarithm, LN2))
+log10 = _with_fma("log10", functools.partial(_logarithm, LN10))
+power = _with_fma("pow", _power)

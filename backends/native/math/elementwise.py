@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.math import elementary, trigonometry
+from tensorscript.backends.native.math import division, elementary, trigonometry
 from tensorscript.backends.native.math.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
@@ -107,6 +107,8 @@ def _integer_power(base: Value, exponent: Value) -> Value:
 
 
 def _float_power(base: Value, exponent: Value) -> Value:
+    if tir.literal(base) == 2:
+        return elementary.exp2(exponent)
     fixed = tir.literal(exponent)
     if fixed is not None and fixed in range(_MAX_MULTIPLIED_POWER + 1):
         return _by_squaring(base, int(fixed), operator.mul)
@@ -159,8 +161,8 @@ _ON_INTEGERS: Functions = {
     ops.AddOp: functools.partial(tir.wrapping, "add"),
     ops.SubOp: functools.partial(tir.wrapping, "sub"),
     ops.MulOp: functools.partial(tir.wrapping, "mul"),
-    ops.FloorDivOp: operator.floordiv,
-    ops.ModOp: operator.mod,
+    ops.FloorDivOp: division.floor_div,
+    ops.ModOp: division.mod,
     ops.RemOp: tir.truncated_rem,
     ops.PowOp: _integer_power,
     ops.AndOp: operator.and_,

@@ -157,3 +157,39 @@ def test_exact_floats_are_pythons():
     for op, result in zip(chosen, found, strict=True):
         assert result.tolist() == list(map(getattr(math, names[op]), x)), op.name
     assert last.tolist() == [10.0**v * v - 1 for v in x.tolist()]
+
+
+@pytest.mark.parametrize("target", RUNNABLE[:2], ids=lambda target: target.name)
+def test_powers_and_logarithms_that_a_double_holds_are_exact(target):
+    pairs = [(b, e) for b in range(2, 300) for e in range(60) if float(b**e) == b**e]
+    bases, exponents = np.array([*pairs, *((2, e) for e in range(-1074, 1024))], float).T
+    powers = np.array([math.pow(*pair) for pair in zip(bases, exponents, strict=True)])
+    functions = [
+        rule(ops.PowOp),
+        lambda x: elementwise.apply(ops.PowOp, [tir.as_value(2.0), x[1]]),
+        *(lambda x, op=op: elementwise.apply(op, x[2:]) for op in (ops.Log2Op, ops.Log10Op)),
+    ]
+    found = mapped(functions, [bases, exponents, powers], ["float64"] * 4, 4, target)
+    np.testing.assert_array_equal(found[:2], [powers, 2**exponents])
+    for logs, base in zip(found[2:], (2, 10), strict=True):
+        np.testing.assert_array_equal(logs[bases == base], exponents[bases == base])
+
+
+def test_powers_near_overflow_are_within_an_ulp():
+    bases = np.random.default_rng(0).uniform(0.6, 1.5, 50_000)
+    exponents = np.random.default_rng(1).uniform(-700, 700, 50_000) / np.log(bases)
+    (found,) = mapped([rule(ops.PowOp)], [bases, exponents], ["float64"], HOST.lanes("float64"))
+    assert_close(found, bases.astype("longdouble") ** exponents, 1.5, "pow")
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int32", "uint32"])
+def test_vectors_of_integers_divide_exactly(dtype):
+    random = np.random.default_rng(0)
+    sizes = np.repeat(np.arange(2, 62), 64)
+    divisors = random.integers(-(2 ** (sizes // 2)), 2 ** (sizes // 2))
+    near = divisors * random.integers(2 ** (sizes - sizes // 2)) + random.integers(
+        -1, 2, len(sizes)
+    )
+    pairs = [(abs(x) if dtype[0] == "u" else x).astype(dtype) for x in (near, divisors)]
+    found = mapped([rule(ops.FloorDivOp), rule(ops.ModOp)], pairs, [dtype] * 2, 8)
+    np.testing.assert_array_equal(found, np.divmod(*pairs))

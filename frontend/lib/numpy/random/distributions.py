@@ -9,8 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms.basics import all_true, any_true, at, maximum, sqrt
-from tensorscript.frontend.lib.algorithms.control import repeat_while
+from tensorscript.frontend.lib.algorithms.basics import (
+    all_true,
+    any_true,
+    at,
+    known_as,
+    maximum,
+    minimum,
+    sqrt,
+)
+from tensorscript.frontend.lib.algorithms.control import either, repeat_while
 from tensorscript.frontend.lib.numpy.math.formulas import copysign, exp, floor, log, log1p, power
 from tensorscript.frontend.lib.numpy.random import bit_generators
 from tensorscript.frontend.staging import prims
@@ -25,6 +33,9 @@ Real = Annotated[Any, "any number", None]
 NotNegative = Annotated[Any, "at least 0", lambda x: x < 0]
 Positive = Annotated[Any, "above 0", lambda x: x <= 0]
 Probability = Annotated[Any, "from 0 to 1", lambda x: ~((x >= 0) & (x <= 1))]
+
+_SMALL_MEAN = 30  # up to it, a count is found by inversion
+_NEGLIGIBLE = 1e-22  # less than the chance of 0, for such a mean
 
 DISTRIBUTIONS: dict[str, Callable[..., Any]] = {}
 # These take NumPy's steps, and so give its numbers.
@@ -47,19 +58,56 @@ def _update(where: Tensor, target: Tensor, value: Any) -> None:
     prims.write(target, prims.where(where, value, target))
 
 
-def _first_accepted(sizes: Shape, propose: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
-    """Rejection sampling. `propose` gives candidates, and which of them are rejected."""
+def _first_accepted(
+    sizes: Shape, propose: Callable[..., tuple[Tensor, Tensor]], *parameters: Tensor
+) -> Tensor:
+    """Rejection sampling, in which only the rejected places draw again.
+
+    `propose` takes a shape and the parameters, and gives candidates and which are rejected.
+    """
     result = prims.full(sizes, 0, "float64", "array")
-    pending = prims.full(sizes, True, "bool", "array")
 
-    def try_once() -> Any:
-        candidates, rejected = propose()
-        _update(pending, result, candidates)
-        prims.write(pending, pending & rejected)
-        return any_true(pending)
+    def try_one() -> Any:
+        candidate, rejected = propose(sizes, *parameters)
+        prims.write(result, candidate)
+        return prims.item(rejected)
 
-    repeat_while(try_once)
-    return result
+    if not sizes:
+        repeat_while(try_one)
+        return result
+    result = prims.flatten(result)
+    pending = prims.full(result.shape, True, "bool", "array")
+    flat = [prims.flatten(prims.expand(x, sizes)) if x.ndim else x for x in parameters]
+
+    def try_pending() -> Any:
+        places = prims.nonzero(pending)
+        own = [prims.gather(x, [places], checked=False) if x.ndim else x for x in flat]
+        candidates, rejected = propose(places.shape, *own)
+        prims.scatter(result, [places], candidates, checked=False)
+        prims.scatter(pending, [places], rejected, checked=False)
+        return any_true(rejected)
+
+    repeat_while(try_pending)
+    return prims.regroup(result, sizes)
+
+
+def _by_inversion(
+    source: Any, sizes: Shape, first: Tensor, ratio: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """A small count, from the chance of 0 and the ratio of each count's chance to the last's."""
+    left, chance = prims.copy(bit_generators.uniform(source, sizes)), prims.copy(first)
+    count, step = prims.full(sizes, 0, "int64", "array"), scalar(0, "float64")
+
+    def pass_one() -> Any:
+        prims.write(left, left - chance)
+        prims.write(step, step + 1)
+        prims.write(chance, chance * ratio(step))
+        goes_on = (left >= 0) & (chance > _NEGLIGIBLE)
+        prims.write(count, count + prims.cast(goes_on, "int64"))
+        return any_true(goes_on)
+
+    repeat_while(pass_one)
+    return count
 
 
 @_distribution
@@ -135,16 +183,15 @@ def standard_cauchy(source: Any, sizes: Shape) -> Any:
 
 def _gamma_from_one(source: Any, sizes: Shape, shape: Tensor) -> Any:
     """Marsaglia and Tsang's rejection method, for a shape of at least 1."""
-    base = shape - 1 / 3
 
-    def propose() -> tuple[Tensor, Tensor]:
+    def propose(sizes: Shape, base: Tensor) -> tuple[Tensor, Tensor]:
         x = bit_generators.normal(source, sizes)
         root = x / sqrt(base * 9) + 1
         cube = root * root * root
         bound = x * x * 0.5 + base * (1 - cube + log(cube))
         return base * cube, (cube <= 0) | (-bit_generators.exponential(source, sizes) >= bound)
 
-    return _first_accepted(sizes, propose)
+    return _first_accepted(sizes, propose, shape - 1 / 3)
 
 
 @_distribution
@@ -205,10 +252,25 @@ def geometric(source: Any, sizes: Shape, p: Probability) -> Any:
 
 @_distribution
 def binomial(source: Any, sizes: Shape, n: NotNegative, p: Probability) -> Any:
-    """Draw from the binomial distribution.
+    trials, rarer = floor(n), minimum(p, 1 - p)
 
-    Each step draws the median of the `n` uniform numbers, which settles half of them.
-    """
+    def by_inversion() -> Any:
+        none, odds = exp(trials * log1p(-rarer)), rarer / (1 - rarer)
+        count = _by_inversion(source, sizes, none, lambda k: (trials + 1 - k) / k * odds)
+        return prims.where(p > 0.5, prims.cast(trials, "int64") - count, count)
+
+    is_small = all_true(trials * rarer <= _SMALL_MEAN)
+    return _one_of(sizes, is_small, by_inversion, lambda: _by_halving(source, sizes, n, p))
+
+
+def _one_of(
+    sizes: Shape, condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]
+) -> Any:
+    return known_as(either(condition, chosen, other), sizes)
+
+
+def _by_halving(source: Any, sizes: Shape, n: Tensor, p: Tensor) -> Any:
+    """A binomial draw. Each step draws the median of `n` uniform numbers, and so settles half."""
     left, chance = _state(floor(n), sizes), _state(p, sizes)
     count = prims.full(sizes, 0, "float64", "array")
 
@@ -229,11 +291,20 @@ def binomial(source: Any, sizes: Shape, n: NotNegative, p: Probability) -> Any:
 
 @_distribution
 def poisson(source: Any, sizes: Shape, lam: NotNegative = 1.0) -> Any:
-    """Draw from the Poisson distribution.
+    check(all_true(lam < 2.0**63), ValueError, "lam value too large")
+    return _one_of(
+        sizes,
+        all_true(lam <= _SMALL_MEAN),
+        lambda: _by_inversion(source, sizes, exp(-lam), lambda k: lam / k),
+        lambda: _by_jumps(source, sizes, lam),
+    )
+
+
+def _by_jumps(source: Any, sizes: Shape, lam: Tensor) -> Any:
+    """A Poisson draw.
 
     Each step jumps over many arrivals. Those of the jump that passes the end are binomial.
     """
-    check(all_true(lam < 2.0**63), ValueError, "lam value too large")
     left = _state(lam, sizes)
     count, unsettled, chance = (prims.full(sizes, 0, "float64", "array") for _ in range(3))
 
@@ -248,7 +319,7 @@ def poisson(source: Any, sizes: Shape, lam: NotNegative = 1.0) -> Any:
         return any_true(left > 0)
 
     repeat_while(jump)
-    return prims.cast(count, "int64") + binomial(source, sizes, unsettled, chance)
+    return prims.cast(count, "int64") + _by_halving(source, sizes, unsettled, chance)
 
 
 @_distribution
@@ -286,15 +357,15 @@ def logseries(source: Any, sizes: Shape, p: Probability) -> Any:
 def zipf(source: Any, sizes: Shape, a: Real) -> Any:
     """Draw from the Zipf distribution, by Devroye's rejection method."""
     check(all_true(a > 1), ValueError, "a must be above 1")
-    top = power(2, a - 1)
 
-    def propose() -> tuple[Tensor, Tensor]:
+    def propose(sizes: Shape, a: Tensor) -> tuple[Tensor, Tensor]:
+        top = power(2, a - 1)
         x = floor(exp(bit_generators.exponential(source, sizes) / (a - 1)))
         ratio = power(1 / x + 1, a - 1)
         rejected = bit_generators.uniform(source, sizes) * x * (ratio - 1) / (top - 1) > ratio / top
         return x, rejected | (x >= 2.0**63)
 
-    return prims.cast(_first_accepted(sizes, propose), "int64")
+    return prims.cast(_first_accepted(sizes, propose, a), "int64")
 
 
 @_distribution
@@ -303,13 +374,13 @@ def vonmises(source: Any, sizes: Shape, mu: Real, kappa: NotNegative) -> Any:
     kappa = maximum(kappa, 1e-100)
     centre = (sqrt(kappa * kappa * 4 + 1) + 1) / (kappa * 2)
 
-    def propose() -> tuple[Tensor, Tensor]:
+    def propose(sizes: Shape, kappa: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
         z = elementwise(ops.CosOp, bit_generators.uniform(source, sizes) * math.pi)
         cosine = (centre * z + 1) / (centre + z)
         gap = kappa * (centre - cosine)
         return cosine, log(gap / bit_generators.uniform(source, sizes)) + 1 < gap
 
-    angle = elementwise(ops.AcosOp, _first_accepted(sizes, propose))
+    angle = elementwise(ops.AcosOp, _first_accepted(sizes, propose, kappa, centre))
     turned = mu + copysign(angle, bit_generators.uniform(source, sizes) - 0.5)
     return (turned + math.pi) % (2 * math.pi) - math.pi
 

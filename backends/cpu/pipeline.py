@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tensorscript.backends.cpu.passes.complex_results import interleave_complex_results
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
 from tensorscript.backends.cpu.passes.narrow_products import narrow_products
@@ -34,6 +35,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-sorts": name_sorts,
     "cpu-inline-composites": inline_all_but_attention,
     "cpu-whole-writes": rename_whole_writes,
+    "cpu-complex-results": interleave_complex_results,
     "cpu-derived-weights": fold_derived_weights,
     "cpu-batch-matmuls": batch_products,
     "cpu-copy-before-reshape": copy_before_reshaping,

@@ -191,6 +191,17 @@ class Scope:
         else:
             pointer.scatter(self._offsets(step, count), value, mask)
 
+    def store_columns(self, place: Load, values: Sequence[tir.Value]) -> None:
+        """Store each value one element after the one before."""
+        (pointer, step), lanes = self._locate(place), self.lanes_of(place)
+        if lanes and isinstance(step, Index) and step == len(values):
+            columns = [tir.broadcast(value, lanes.count) for value in values]
+            masks = None if lanes.mask is None else strided.interleaved([lanes.mask] * len(values))
+            pointer.store(0, strided.interleaved(columns), masks)
+            return
+        for number, value in enumerate(values):
+            self.store(Load(place.pointer, place.offset + number), value)
+
     def run(
         self,
         axes: Sequence[Axis],

@@ -1,5 +1,7 @@
 """Vectors of elements that lie a few apart, as the x of points do. Shuffles beat gathers."""
 
+from collections.abc import Sequence
+
 from tensorscript.backends.native import tir
 
 MOST_APART = 4
@@ -12,6 +14,18 @@ def is_short(step: int | None) -> bool:
 
 def reversed_lanes(vector: tir.Value) -> tir.Value:
     return tir.shuffle(vector, range(vector.lanes)[::-1])
+
+
+def interleaved(vectors: Sequence[tir.Value]) -> tir.Value:
+    """The first lane of each of up to four vectors, then the second, and so on."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if lanes == 1:
+        return tir.pack(vectors)
+    low, high = (
+        tir.shuffle(a, range(2 * lanes), b)
+        for a, b in ((vectors[0], vectors[1]), (vectors[min(2, count - 1)], vectors[-1]))
+    )
+    return tir.shuffle(low, [n * lanes + lane for lane in range(lanes) for n in range(count)], high)
 
 
 def load_spaced(start: tir.Pointer, step: int, lanes: int) -> tir.Value:

@@ -57,12 +57,14 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
 def _receive_argument(frame: FunctionLowering, argument: SSAValue, given: list[tir.Value]) -> None:
     found = argument.type
     queries.answer_ahead(frame, argument, given)
-    if isinstance(found, TensorType) and frame.program.boundaries.dense_axes(argument):
+    boundaries = frame.program.boundaries
+    spacing = 2 if argument in boundaries.interleaved else 1
+    if isinstance(found, TensorType) and (spacing > 1 or boundaries.dense_axes(argument)):
         # Kernels are built for dense operands, so the rare strided one is copied.
         tensor = words.tensor_from(given, found, origin=argument)
         users = (use.operation for use in argument.uses)
         if not all(isinstance(user, ops.SizeOp | ops.MemoryQueryOp) for user in users):
-            tensor = reshapes.contiguous(frame, tensor, argument, may_be_undefined=True)
+            tensor = reshapes.contiguous(frame, tensor, argument, spacing, may_be_undefined=True)
         frame.values[argument] = tensor
     else:
         words.receive(frame, argument, given, owning=False)

@@ -4,11 +4,39 @@ Packing costs one pass over the argument, so it is left out where that may be fa
 the program reads.
 """
 
+from collections.abc import Iterable, Iterator
+
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.edit.structure import ancestors
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import dims_of
+
+_STREAMING = (
+    ops.ElementwiseOp,
+    ops.CopyOp,
+    ops.ReduceOp,
+    ops.SizeOp,
+    ops.MemoryQueryOp,
+    ops.UnsqueezeOp,
+)
+
+
+def real_parts(values: Iterable[specs.Spec], first: int = 0) -> Iterator[int]:
+    """The position among the leaves of each complex tensor's real part. The other part is next."""
+    for spec in values:
+        if isinstance(spec, specs.Tuple):
+            is_complex = spec.cls == specs.COMPLEX_TENSOR
+            yield from [first] if is_complex else real_parts(spec.items, first)
+        first += len(spec.leaves)
+
+
+def is_read_interleaved(part: SSAValue) -> bool:
+    """Whether to read a part of a complex argument between the other's elements, as it lies."""
+    users = [use.operation for use in part.uses]
+    in_loop = any(isinstance(outer, ops.LoopOp) for user in users for outer in ancestors(user))
+    return bool(dims_of(part)) and not in_loop and all(isinstance(op, _STREAMING) for op in users)
 
 
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:

@@ -6,7 +6,11 @@ crosses as a descriptor, which leaves out the strides that are known to be dense
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.native.plan.arguments import is_read_in_place
+from tensorscript.backends.native.plan.arguments import (
+    is_read_in_place,
+    is_read_interleaved,
+    real_parts,
+)
 from tensorscript.backends.native.plan.fork_footprints import is_fork
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
@@ -40,6 +44,11 @@ class Boundaries:
                 is_copied = has_one_caller and self.is_value(argument)
                 is_copied = is_copied and not is_read_in_place(argument)
                 self._dense[argument] = len(dims_of(argument)) if is_copied else 0
+        given = real_parts(it.spec for it in graph.schema.parameters) if shares_memory else ()
+        parts = (graph.inputs[at + number] for at in given for number in (0, 1))
+        # The arguments whose strides are twice those of C order.
+        self.interleaved = {v for v in parts if self._dense[v] and is_read_interleaved(v)}
+        self._dense.update(dict.fromkeys(self.interleaved, 0))
         while self._lower_densities(operations):
             pass
 

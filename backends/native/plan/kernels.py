@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.plan.columns import Columns
 from tensorscript.backends.native.plan.expressions import (
     Address,
     Apply,
@@ -120,6 +121,8 @@ def _definition(node: Expr, names: Mapping[Expr, str]) -> str:
             return f"reduce_{node.combine}({listed})"
         case ArgReduce():
             return f"arg_{node.combine}({listed})"
+        case Columns():
+            return f"columns({listed})"
         case Row():
             return f"row({listed})"
     return f"given({listed}): {node.dtype}"

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import lists, words
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
-from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.nests import fill, run_nest
 from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.plan.columns import Columns
 from tensorscript.backends.native.plan.expressions import (
     ONE,
     ZERO,
@@ -21,6 +22,7 @@ from tensorscript.backends.native.plan.expressions import (
     product,
     walk,
 )
+from tensorscript.backends.native.plan.nests import Nest
 from tensorscript.backends.native.plan.placement import Placement
 from tensorscript.backends.native.plan.tensors import (
     Formula,
@@ -28,6 +30,7 @@ from tensorscript.backends.native.plan.tensors import (
     Stored,
     Tensor,
     dense_strides,
+    new_axes,
     sliced,
 )
 from tensorscript.backends.native.rules.formulas import compute_into
@@ -37,6 +40,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
 _LEAST_SPARE = 2
+_MOST_COLUMNS = 4
 
 
 def _joined_at(parts: Sequence[Tensor], axis: int, index: Indices) -> Expr:
@@ -77,10 +81,30 @@ def _concat(frame: FunctionLowering, op: ops.ConcatOp) -> None:
         result, start = _grown(frame, op), parts.pop(0).sizes[axis]
     else:
         result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
+    if _interleave(frame, result, parts, axis):
+        parts = []
     for part in parts:
         compute_into(frame, sliced(result, axis, start, part.sizes[axis]), part)
         start += part.sizes[axis]
     frame.values[op.result] = result
+
+
+def _interleave(frame: FunctionLowering, result: Stored, parts: list[Tensor], axis: int) -> bool:
+    """Store a few columns in one nest, which writes whole vectors. False if they are not such."""
+    count = len(parts)
+    if not (frame.processor.shares_memory and 1 < count <= _MOST_COLUMNS):
+        return False
+    if result.sizes[axis] != count or result.strides[axis] != 1:
+        return False
+    first = sliced(result, axis, ZERO, ONE)
+    axes, index = new_axes(first.sizes)
+    if not axes or any(part.sizes[axis] != 1 for part in parts):
+        return False
+    columns = Columns([part.at(index) for part in parts])
+    if columns.has_loops or columns.axes != set(axes):
+        return False
+    run_nest(frame, Nest(axes, first.at(index), columns))
+    return True
 
 
 def _grown(frame: FunctionLowering, op: ops.ConcatOp) -> Stored:

@@ -19,30 +19,44 @@ def contiguous(
     frame: FunctionLowering,
     source: Stored,
     name: SSAValue | None = None,
+    spacing: int = 1,
     *,
     may_be_undefined: bool = False,
+    may_be_view: tir.Value | bool = True,
 ) -> Stored:
-    """The tensor in C order, for the value `name` or else as a temporary."""
-    strides = dense_strides(source.sizes)
-    if source.is_contiguous:
+    """The tensor in C order, for the value `name` or else as a temporary.
+
+    Its elements are `spacing` apart.
+    """
+    strides = _spaced_strides(source.sizes, spacing)
+    if may_be_view is True and source.has_strides(strides):
         return replace(source, strides=strides, is_relaid=False)
-    is_dense = tir.as_value(True)
+    is_dense = tir.as_value(may_be_view)
     for size, stride, wanted in zip(source.sizes, source.strides, strides, strict=True):
         if stride != wanted:
             is_dense &= (frame.evaluate(size) == 1) | (frame.evaluate(stride - wanted) == 0)
     if may_be_undefined:
         is_dense |= source.owner == abi.UNDEFINED_OWNER
-    return _view_or_copy(frame, source, is_dense, name)
+    return _view_or_copy(frame, source, is_dense, name, spacing)
+
+
+def _spaced_strides(sizes: Indices, spacing: int) -> Indices:
+    return dense_strides((*sizes, Index.of(spacing)))[:-1]
 
 
 def _view_or_copy(
-    frame: FunctionLowering, source: Stored, is_view: tir.Value, name: SSAValue | None
+    frame: FunctionLowering,
+    source: Stored,
+    is_view: tir.Value,
+    name: SSAValue | None,
+    spacing: int = 1,
 ) -> Stored:
     """It is given the strides of C order, which are right for the copy."""
-    if tir.known(is_view) is False:
+    if tir.known(is_view) is False and spacing == 1:
         copy = frame.allocate(source.dtype, source.sizes, name)
         fill(frame, copy, source)
         return copy
+    strides = _spaced_strides(source.sizes, spacing)
     owner, address = (
         tir.Variable(source.owner),
         tir.Variable(frame.evaluate(source.pointer).address),
@@ -50,13 +64,13 @@ def _view_or_copy(
     with tir.if_(is_view):
         blocks.retain(source.owner)
     with tir.else_():
-        copy = frame.allocate_counted(source.dtype, source.sizes)
-        fill(frame, copy, source)
-        owner.set(copy.owner)
-        address.set(frame.evaluate(copy.pointer).address)
+        room = frame.allocate_counted(source.dtype, (*source.sizes, Index.of(spacing)))
+        fill(frame, replace(room, sizes=source.sizes, strides=strides), source)
+        owner.set(room.owner)
+        address.set(frame.evaluate(room.pointer).address)
     held, base = owner.get(), Known(tir.pointer_at(address.get(), source.dtype))
     frame.own(name, held)
-    return Stored(source.dtype, source.sizes, dense_strides(source.sizes), base, held, origin=name)
+    return Stored(source.dtype, source.sizes, strides, base, held, origin=name)
 
 
 def _breaks(source: Stored) -> list[tuple[Index, Index]]:

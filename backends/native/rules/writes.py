@@ -11,16 +11,25 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.nests import copy_of, run_nest
 from tensorscript.backends.native.host.processor import Rule
-from tensorscript.backends.native.plan.expressions import Axis, Index, Load, product
+from tensorscript.backends.native.plan.costs import function_cost
+from tensorscript.backends.native.plan.expressions import Apply, Axis, Index, Load, product, walk
 from tensorscript.backends.native.plan.nests import Nest, nest_for
-from tensorscript.backends.native.plan.tensors import Indices, Tensor, broadcast_at, new_axes
+from tensorscript.backends.native.plan.tensors import (
+    Indices,
+    Stored,
+    Tensor,
+    broadcast_at,
+    new_axes,
+)
 from tensorscript.backends.native.rules import overlaps
 from tensorscript.backends.native.rules.formulas import indexed
+from tensorscript.backends.native.rules.reshapes import contiguous
 from tensorscript.backends.native.support import limits
 from tensorscript.ir import ops
 from tensorscript.ir.ops.indexing import indexed_shape
 
 _ALWAYS_COPIED = 256  # elements; a copy of so few costs less than looking for an overlap
+_MOST_SCALAR_COST = 8
 
 
 def _require_writable(frame: FunctionLowering, op: ops.WriteOp | ops.ScatterOp) -> None:
@@ -66,9 +75,21 @@ def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
 
 
 def _apart_from(frame: FunctionLowering, target: SSAValue, operand: SSAValue) -> Tensor:
+    """A scatter's operand, with memory of its own where it may read the target's."""
     tensor = frame.tensor(operand)
-    is_overlapping = overlaps.reads_of(frame, target, [tensor.at(new_axes(tensor.sizes)[1])])
-    return copy_of(frame, tensor) if is_overlapping else tensor
+    element = tensor.at(new_axes(tensor.sizes)[1])
+    reads = overlaps.reads_of(frame, target, [element])
+    count = product(tensor.sizes).constant
+    if frame.processor.shares_memory and (count is None or count > _ALWAYS_COPIED):
+        if reads and isinstance(tensor, Stored):
+            written = frame.stored(target)
+            are_apart = overlaps.are_apart(frame, written.at(new_axes(written.sizes)[1]), reads)
+            return contiguous(frame, tensor, may_be_view=are_apart)
+        # A scatter goes one element at a time, but a nest of its own has vectors and threads.
+        steps = [node for node in walk([element]) if isinstance(node, Apply) and node.axes]
+        if sum(function_cost(step.function) for step in steps) > _MOST_SCALAR_COST:
+            return copy_of(frame, tensor)
+    return copy_of(frame, tensor) if reads else tensor
 
 
 def scatter_nest(frame: FunctionLowering, op: ops.ScatterOp) -> tuple[Nest, list[Tensor], Indices]:

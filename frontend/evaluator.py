@@ -10,8 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from tensorscript.frontend import markers
-from tensorscript.frontend.calls import callbacks, classes, third_party
-from tensorscript.frontend.core.calls import installed, probing, stand_ins
+from tensorscript.frontend.calls import arrays, callbacks, classes, third_party
+from tensorscript.frontend.core.calls import folding, installed, stand_ins
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.control import exceptions, unions
 from tensorscript.frontend.core.memo.questions import RecordingOutside
@@ -36,6 +36,7 @@ from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import Bool
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.registry import SourceStandIn
+from tensorscript.frontend.staging.stage import MISSING
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.frontend.syntax import functions, generators, recursion
 from tensorscript.frontend.syntax.source.type_comments import commented_types
@@ -96,16 +97,20 @@ class Evaluator(Session):
             # A graph has no constants of some dtypes that a stand-in can still compute with.
             if not isinstance(result, np.ndarray | np.generic) or tensor_spec(result):
                 return stand_ins.from_library(result)
+        if id(callee) in registry.FOLDABLE:
+            folded = folding.fold(registry.FOLDABLE[id(callee)], args, kwargs)
+            if folded is not MISSING:
+                return folded
         if id(callee) in registry.FUNCTIONS:
             implementations = registry.FUNCTIONS[id(callee)][1]
             note_stand_in(implementations[0], args, kwargs)
-            made = probing.call_implementations(
-                callee, _name(callee), implementations, args, kwargs
-            )
+            made = arrays.call_stand_ins(callee, _name(callee), implementations, args, kwargs)
             # `reversed` gives whatever its argument's class chooses.
             if isinstance(callee, type) and callee is not reversed and unmodelled.is_iterator(made):
                 self.library.iterator_classes[made.origin] = callee
             return made
+        if id(callee) in registry.PURE and (union := unions.first_union(args)) is not None:
+            return unions.split(union, lambda _: self.invoke(callee, *args, **kwargs))
         return self._call_object(callee, args, kwargs)
 
     def _call_object(self, callee: Value, args: Arguments, kwargs: Keywords) -> Value:
@@ -226,7 +231,7 @@ class Evaluator(Session):
         name = f"{method.owner.__name__}.{method.name}"
         if method.implementations:
             note_stand_in(method.implementations[0], args, kwargs)
-            return probing.call_implementations(real, name, method.implementations, args, kwargs)
+            return arrays.call_stand_ins(real, name, method.implementations, args, kwargs)
         if isinstance(receiver, Tensor) and receiver.kind == "torch":
             return self._call_unregistered(real, args, kwargs, from_torch=True)
         raise CompileError(f"the method {name} is not supported", _ELSEWHERE)
@@ -236,7 +241,8 @@ class Evaluator(Session):
     ) -> Value:
         if from_torch or str(getattr(callee, "__module__", "")).startswith("torch"):
             return self.decompose(callee, args, kwargs)
-        raise CompileError(f"{_name(callee)} is not supported in compiled code", _ELSEWHERE)
+        refusal = CompileError(f"{_name(callee)} is not supported in compiled code", _ELSEWHERE)
+        return arrays.call_source(callee, args, kwargs, refusal)
 
 
 def _name(callee: Value) -> str:

@@ -172,6 +172,16 @@ def is_ordered(x: Tensor) -> Bool | bool:
     return x.ndim < 2 or _asked(Ask.IS_ORDERED, x.parts()[0].value)
 
 
+def is_view(source: Tensor, reshaped: Tensor) -> Bool | bool:
+    """Whether the strides allow a reshape without a copy."""
+    is_plain = source.ndim < 2 or reshaped.parts()[0].value is source.parts()[0].value
+    return is_plain or _asked(Ask.IS_VIEW, reshaped.parts()[0].value)
+
+
+def is_writable(x: Tensor) -> Bool:
+    return _asked(Ask.IS_WRITABLE, x.parts()[0].value)
+
+
 def _require(ask: Ask, values: tuple[SSAValue, ...], error: type[Exception], message: str) -> None:
     stage().once((ask, values), lambda: check(_asked(ask, *values), error, message))
 

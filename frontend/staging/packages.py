@@ -5,6 +5,7 @@ The evaluator runs our functions and compiles all others, so every stand-in stay
 
 _FRONT_END = "tensorscript.frontend."
 _FOR_PYTHON = "tensorscript.frontend.lib.python."
+_FOR_NUMPY = "tensorscript.frontend.lib.numpy.", "tensorscript.frontend.lib.algorithms."
 _FOR_TENSORS = "tensorscript.frontend.lib.numpy.", "tensorscript.frontend.lib.torch."
 
 
@@ -18,3 +19,7 @@ def stands_in_for_python(module: object) -> bool:
 
 def stands_in_for_tensors(module: object) -> bool:
     return str(module).startswith(_FOR_TENSORS)
+
+
+def stands_in_for_numpy(module: object) -> bool:
+    return str(module).startswith(_FOR_NUMPY)

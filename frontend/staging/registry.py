@@ -11,6 +11,7 @@ the evaluator compiles its source, as it does a user's. The two kinds call each 
 
 import functools
 from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from tensorscript.frontend.staging.stage import stage
@@ -31,6 +32,10 @@ SETTERS: dict[tuple[Hashable, str], Callable[[Any, Any], None]] = {}
 SPREAD: dict[int, Callable[..., Any]] = {}
 # Library functions without effects, which simply run when all their arguments are static.
 PURE: dict[int, Any] = {}
+# More of those, which run only on plain data, and also on constant arrays. See `calls.folding`.
+FOLDABLE: dict[int, Any] = {}
+# By the name of NumPy's function or method, bare or whole: its stand-ins for compound dtypes.
+FOR_COMPOUNDS: dict[str, list[Callable[..., Any]]] = {}
 
 
 class SourceStandIn:
@@ -109,6 +114,24 @@ def spread(target: Any) -> Callable[[F], F]:
 def pure(*targets: Any) -> None:
     """Let these run when compiling, if no argument is staged. Their results are constants."""
     PURE.update({id(target): target for target in targets})
+
+
+def foldable(*modules: ModuleType) -> None:
+    """Let each public function of these modules run when compiling, on constant data."""
+    for module in modules:
+        public = (getattr(module, name, None) for name in module.__all__ if name in vars(module))
+        FOLDABLE.update({id(it): it for it in public if callable(it) and not isinstance(it, type)})
+
+
+def for_compounds(*names: str) -> Callable[[F], F]:
+    """Stand in for NumPy's functions and methods on structured arrays, dates and durations."""
+
+    def register(function: F) -> F:
+        for name in names:
+            FOR_COMPOUNDS.setdefault(name, []).append(function)
+        return function
+
+    return register
 
 
 def raw(function: F) -> F:

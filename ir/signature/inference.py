@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.objects import futures, remote, wrapped_containers
+from tensorscript.ir.objects.compound_arrays import is_compound
 from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import generator_spec
 from tensorscript.ir.objects.quantized import is_quantized, quantized_spec
@@ -93,7 +94,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     if (family := family_of(value)) is not None:
         return generator_spec(family)
     ref = ClassRef.of(cls)
-    if id(value) in parents:
+    if id(value) in parents or cls.__module__.partition(".")[0] == "pandas":
         return specs.Opaque(ref)
 
     def each(items: Any) -> tuple[Spec, ...]:
@@ -103,7 +104,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
         return specs.Tuple((specs.Cell(*each([futures.outcome_of(value)])),), futures.FUTURE)
     if is_sparse(value):
         return specs.Tuple(each(tuple_items(value)), SPARSE)
-    if isinstance(value, tuple | slice | range):
+    if isinstance(value, tuple | slice | range) or is_compound(value):
         return specs.Tuple(each(tuple_items(value)), ref, tuple_fields(cls))
     if cls is list:
         return specs.List(specs.join_all(each(value)), ref)

@@ -1,5 +1,6 @@
 """Specs and constants as JSON data, for IR text and archives. Reading runs no user code."""
 
+import ast
 import dataclasses
 import enum
 import functools
@@ -9,6 +10,7 @@ import typing
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from tensorscript.ir.dtypes import CROSSING
 from tensorscript.ir.signature.class_refs import ClassRef, find_imported
@@ -58,7 +60,8 @@ def to_json(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, np.dtype):
-        return {"dtype": value.name}
+        is_structured = value.names is not None
+        return {"fields": repr(dtype_to_descr(value))} if is_structured else {"dtype": value.name}
     if ClassRef.of(type(value)).path == "torch:device":
         return {"device": str(value)}
     return {"object": "builtins:Ellipsis" if value is ... else _path_of(value)}
@@ -114,7 +117,15 @@ def from_json(data: Any) -> Any:
         "class": ClassRef,
         "bytes": bytes.fromhex,
         "dtype": np.dtype,
+        "fields": _structured_dtype,
     }
     if tag not in readers:
         raise ValueError(f"unknown kind of value {tag!r}")
     return readers[tag](body)
+
+
+def _structured_dtype(text: str) -> np.dtype[Any]:
+    try:
+        return descr_to_dtype(ast.literal_eval(text))
+    except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
+        raise ValueError(f"the fields of a dtype are malformed: {error}") from None

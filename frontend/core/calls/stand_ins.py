@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorscript.frontend.core.calls.devices import note_device_operands
 from tensorscript.frontend.core.control import paths, unions
-from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.objects import containers, foreign_arrays, set_order
+from tensorscript.frontend.core.objects.compounds import COMPOUNDS, Compound
 from tensorscript.frontend.core.state import heap, limits, reads
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
@@ -44,6 +45,7 @@ from tensorscript.frontend.staging.sizes import Size
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects.awaitables import Awaitable
+from tensorscript.ir.objects.compound_arrays import columns_of, is_compound
 from tensorscript.ir.signature.inference import tensor_spec
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.torch_arrays import array_of
@@ -106,6 +108,8 @@ def from_library(value: Value, origin: Hashable = None) -> Value:
         return session().invoke(list, made) if is_too_narrow else made
     if isinstance(value, np.generic | np.ndarray) or is_torch_tensor(value):
         spec = tensor_spec(value)
+        if isinstance(value, np.generic | np.ndarray) and is_compound(value):
+            return COMPOUNDS[cls](value.dtype, tuple(map(from_library, columns_of(value))))
         if spec is None:
             raise CompileError(f"values of dtype {value.dtype} are not supported")
         return prims.constant(
@@ -122,6 +126,8 @@ def _concrete(value: Value) -> Value:
     value = heap.resolve(value)
     if isinstance(value, Tensor) and value.known is not None:
         return value.known
+    if isinstance(value, Compound) and value.is_time and value.counts.known is not None:
+        return value.counts.known.view(value.dtype)
     if isinstance(value, Complex):
         value = complex(*expect(tuple, _concrete((value.real, value.imag))))
     if isinstance(value, tuple):
@@ -233,12 +239,9 @@ def call_directly(function: Callable[..., Value], args: Arguments, kwargs: Keywo
     if _has_awaitable([*plain, *named.values()]) and _is_for_tensors(function):
         named = {key: _awaited(value) for key, value in named.items()}
         return call_directly(function, [*map(_awaited, plain)], named)
-    if any(map(_is_foreign_array, (*plain, *named.values()))) and _is_for_tensors(function):
-        raise CompileError(
-            "this array is a subclass of `ndarray`, or has a dtype or a byte order that compiled "
-            "code lacks",
-            "Convert it first, as with `np.asarray(x, np.float64)`.",
-        )
+    foreign = next(filter(_is_foreign_array, (*plain, *named.values())), None)
+    if foreign is not None and _is_for_tensors(function):
+        raise foreign_arrays.refusal(python_type(foreign))
     flag = next((value for value in (*plain, *named.values()) if isinstance(value, Bool)), None)
     if flag is None:
         return from_library(function(*plain, **named))
@@ -256,7 +259,7 @@ def _is_for_tensors(function: Callable[..., Value]) -> bool:
 
 
 def _is_foreign_array(value: Value) -> bool:
-    return isinstance(value, Opaque) and issubclass(python_type(value), np.ndarray)
+    return isinstance(value, Opaque) and foreign_arrays.is_foreign(python_type(value))
 
 
 def _is_plain_sequence(value: Value) -> TypeGuard[list[Value] | tuple[Value, ...]]:

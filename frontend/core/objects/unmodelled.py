@@ -5,6 +5,9 @@ import types
 from collections.abc import Iterator
 from typing import TypeGuard
 
+import numpy as np
+
+from tensorscript.frontend.core.objects.compounds import CompoundArray
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     UNBOUND,
@@ -62,6 +65,8 @@ def is_iterator(value: Value) -> TypeGuard[Instance]:
 
 def visible_type(value: Value) -> type:
     """`type(value)`, as the program sees it."""
+    if isinstance(value, CompoundArray):
+        return np.ndarray
     if not is_iterator(value) or session().frames[-1].definition.is_ours:
         return python_type(value)
     if (known := session().library.iterator_classes.get(value.origin)) is not None:

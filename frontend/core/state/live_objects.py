@@ -9,13 +9,14 @@ import collections
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Attribute, Block, SSAValue
 
-from tensorscript.frontend.core.objects import containers, set_order
+from tensorscript.frontend.core.objects import containers, foreign_arrays, set_order
+from tensorscript.frontend.core.objects.compounds import COMPOUNDS
 from tensorscript.frontend.core.state import guards, reads
 from tensorscript.frontend.core.state.gradients import Gradients
 from tensorscript.frontend.core.state.places import Guard, Place, StateEntry, fingerprint
@@ -44,6 +45,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
+from tensorscript.ir.objects.compound_arrays import columns_of, is_compound
 from tensorscript.ir.objects.quantized import is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.signature import placement
@@ -315,6 +317,11 @@ class Outside:
             self.guard(id(value), lambda: fingerprint(value))
             return value
         spec = tensor_spec(value)
+        if spec is None and is_compound(value):
+            return self.bind(value, self._compound(value, name))
+        if spec is None and isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+            refusal = foreign_arrays.refusal(type(value))
+            return Unusable(refusal.reason, refusal.hint)
         if spec is None:
             return Unusable(
                 f"{name or 'this value'} is not a dense tensor of a supported dtype "
@@ -336,6 +343,13 @@ class Outside:
         tensor.born = 0
         self._lifted[id(value)] = value, tensor
         return tensor
+
+    def _compound(self, value: Any, name: str) -> Value:
+        """A column is a new view each time, so one that is state is found by its memory."""
+        fixed = (entry.fixed for entry in session().speculation.state.values())
+        state = {repr(it.__array_interface__): it for it in fixed if type(it) is np.ndarray}
+        columns = (state.get(repr(it.__array_interface__), it) for it in columns_of(value))
+        return COMPOUNDS[type(value)](value.dtype, self.lift(tuple(columns), name))
 
     def _weight(
         self, value: Value, kind: Kind, name: str, suffix: str, part: NDArray[np.generic]

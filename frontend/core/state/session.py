@@ -77,6 +77,8 @@ class Speculation:
     ignored_set_order: bool = False
     # Whether each caught exception needs its whole text, from the start.
     writes_messages: bool = False
+    # The sites of arrays that are made from constants, but then written.
+    written_constants: set[Hashable] = field(default_factory=set)
     # The libraries' warnings that an earlier try has given.
     warnings: set[Hashable] = field(default_factory=set)
     gradients: GradientGuesses = field(default_factory=GradientGuesses)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.core.control import tree
+from tensorscript.frontend.core.objects.compounds import CompoundDtype
 from tensorscript.frontend.lib.algorithms import building
 from tensorscript.frontend.lib.algorithms.basics import as_index, at
 from tensorscript.frontend.lib.algorithms.control import either
@@ -19,6 +20,7 @@ from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.ir.dtypes import COMPLEXES, DTYPES
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects.compound_arrays import is_compound_dtype
 from tensorscript.ir.signature.specs import options_of
 
 
@@ -33,7 +35,7 @@ def dtype_name(dtype: Any, default: str = "float64") -> str:
     except TypeError as error:
         raise Raises(TypeError, "{}", str(error)) from None
     if found.name not in (*DTYPES, *COMPLEXES) or not found.isnative:
-        raise CompileError(
+        raise (CompoundDtype if is_compound_dtype(found) else CompileError)(
             f"arrays of dtype {found} are not supported",
             "Use bool, an integer dtype, float16, float32, float64, complex64 or complex128.",
         )

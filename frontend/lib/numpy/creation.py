@@ -50,6 +50,9 @@ from tensorscript.ir.errors import UnsupportedLimitError
 
 FAMILY = StandInFamily(order=None)
 
+_COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}
+_NEEDS_COPY = "Unable to avoid copy while creating an array as requested."
+
 # Functions of dtypes and constants, which need no implementation.
 pure(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)
 pure(np.min_scalar_type, np.broadcast_shapes, np.binary_repr, np.base_repr)
@@ -97,6 +100,7 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
 ) -> Any:
     wanted = dtype_name(dtype) if dtype is not None else data_dtype(object)
+    copy = _COPY_MODES[copy] if isinstance(copy, np._CopyMode) else copy
     least_rank = static_int(ndmin, "`ndmin`")
 
     def finish(x: Tensor) -> Tensor:
@@ -104,7 +108,14 @@ def array(
 
     if isinstance(object, Tensor):
         x = writable(object)
+        if copy is False:
+            check(object.kind != "scalar" and x.dtype == wanted, ValueError, _NEEDS_COPY)
+            if order in ("C", "F"):
+                check(
+                    is_contiguous(x if order == "C" else reversed_axes(x)), ValueError, _NEEDS_COPY
+                )
         return finish(_copied(x, wanted, order) if copy else prims.coerce(x, wanted))
+    check(copy is not False, ValueError, _NEEDS_COPY)
     if is_number(object) or is_complex(object):
         return finish(as_array(object, wanted))
     if dtype is None:
@@ -223,8 +234,15 @@ _register_filled(False, np.empty, np.empty_like)
 _register_filled(True, np.ones, np.ones_like)
 
 
+@implements(np.ndarray)
+def _uninitialised(shape: Any, dtype: Any = None, *, order: Any = None) -> Any:
+    return call(np.empty, shape, dtype, order or "C")
+
+
 @arranges(np.arange)
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
+    if dtype is not None:
+        dtype_name(dtype)  # The bounds of a range of dates may be text.
     if stop is None:
         start, stop = None, start
     start, step = 0 if start is None else start, 1 if step is None else step

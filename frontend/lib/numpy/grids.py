@@ -153,21 +153,6 @@ def _ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
         yield position, array[position]
 
 
-@implements(np.nditer)
-def _nditer(op: Any, *, order: Any = "K") -> Any:
-    x = as_array(op)
-    if x.ndim > 1:
-        option(order, "order", ("C",))  # The default follows the strides.
-    check(x.numel() > 0, ValueError, "Iteration of zero-sized operands is not enabled")
-    return _each_cell(x)
-
-
-@from_source
-def _each_cell(x: Any) -> Iterator[Any]:
-    for position in _each_position(x.shape):
-        yield x[(*position, ...)]
-
-
 @dataclass(frozen=True, eq=False)
 class _Flat(Bundle):
     STANDS_FOR: ClassVar[type] = np.flatiter

@@ -11,7 +11,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorscript.ir.objects import futures, linked, owner_links, python_sets, wrapped_containers
+from tensorscript.ir.objects import (
+    compound_arrays,
+    futures,
+    linked,
+    owner_links,
+    python_sets,
+    wrapped_containers,
+)
 from tensorscript.ir.objects.generators import family_in
 from tensorscript.ir.objects.sparse import SPARSE, make_sparse
 from tensorscript.ir.signature import specs
@@ -237,6 +244,8 @@ def _make_container(spec: specs.Record | specs.List | specs.Dict, contents: Any)
 def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
     if spec.cls == SPARSE:
         return make_sparse(*items)
+    if spec.cls in compound_arrays.REFS:
+        return compound_arrays.make_compound(spec.cls, *items)
     cls: Any = spec.cls.resolve()
     # The name may come from a file, and must not make us call just any class.
     if cls is None or not issubclass(cls, tuple | slice | range):

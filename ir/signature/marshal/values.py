@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir.objects import owner_links
+from tensorscript.ir.objects.compound_arrays import columns_of, is_compound
 from tensorscript.ir.objects.sparse import is_sparse, sparse_parts
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ def arrays_in(leaves: Sequence[Any]) -> Iterator[NDArray[Any]]:
 def tuple_items(value: Any) -> tuple[Any, ...]:
     if is_sparse(value):
         return sparse_parts(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return (value.dtype, columns_of(value)) if is_compound(value) else ()
     is_span = isinstance(value, slice | range)
     return (value.start, value.stop, value.step) if is_span else tuple(value)
 

@@ -20,7 +20,6 @@ from tensorscript.ir.errors import CompileError
         ("np.lib.stride_tricks.as_strided(x, (2,), (8,))", "sliding_window_view"),
         ("w = x.view('int64'); x += 1; w", "shares memory"),
         ("np.errstate(all='raise')", "all='raise'"),
-        ("np.histogram(x, 'auto')", "bins='auto'"),
         ("np.unwrap(x * 1j)", "complex"),
     ],
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib import _histograms_impl
 
 from tensorscript.frontend.lib.algorithms import arranging, sorting
 from tensorscript.frontend.lib.algorithms.basics import (
@@ -49,9 +50,10 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_number, max_int
+from tensorscript.frontend.staging.registry import call
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, complex_refusal, is_complex, scalar
-from tensorscript.ir.errors import CompileError, UnsupportedLimitError
+from tensorscript.ir.errors import UnsupportedLimitError
 
 
 class _Ranked:
@@ -283,7 +285,9 @@ def _bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
     if is_complex(a):
         raise complex_refusal()
     if isinstance(bins, str):
-        raise CompileError(f"bins={bins!r} is not supported", "Give a number of bins, or edges.")
+        # Each version of NumPy has its own estimates.
+        chosen: Tensor = call(vars(_histograms_impl)["_get_bin_edges"], prims.flatten(a), bins, range, None)[0]
+        return chosen
     if is_sequence(bins):
         edges = as_array(bins)
         require_rank(edges, (1,), "`bins`")

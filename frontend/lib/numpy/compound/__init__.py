@@ -1,0 +1,1 @@
+"""Structured arrays, dates and durations, as arrays of numbers."""

@@ -49,7 +49,7 @@ def run_out(result: Any) -> Any:
     """
     if not inspect.isgenerator(result):
         return result
-    items = []
+    items: list[Any] = []
     with closing(result):
         try:
             while len(items) < _MOST_ITEMS:

@@ -115,7 +115,8 @@ class Interface:
         ]
         spec, stream = method.signature.result, None
         if isinstance(spec, specs.Stream):
-            spec, stream = spec.value, self._stream(symbol, site.name, spec)
+            stream = self._stream(symbol, site.name, spec)
+            spec = spec.value
         result = self.types.of(spec, Site(f"{site.name}_result"))
         return Function(symbol, method, parameters, result, len(site.named_sizes), stream)
 

@@ -30,10 +30,15 @@ def is_packaged(namespace: Mapping[str, object]) -> bool:
 
     Its author need not know of tensorscript, so its code gets second chances, such as tracing.
     """
-    name = package_of(namespace)
-    top = getattr(sys.modules.get(name), "__dict__", {})
-    is_package = "__path__" in top or "__version__" in top
-    return is_package and name != "__main__" and not is_built_in(namespace)
+    # A mere folder of modules, with no `__init__.py`, is no package.
+    parent = getattr(sys.modules.get(str(namespace.get("__package__"))), "__dict__", {})
+    is_package = "__path__" in parent and parent.get("__file__") is not None
+    is_own = package_of(namespace) == "__main__" or is_built_in(namespace)
+    return (is_package or _has_version(namespace)) and not is_own
+
+
+def _has_version(namespace: Mapping[str, object]) -> bool:
+    return "__version__" in getattr(sys.modules.get(package_of(namespace)), "__dict__", {})
 
 
 def is_released(namespace: Mapping[str, object]) -> bool:
@@ -41,8 +46,7 @@ def is_released(namespace: Mapping[str, object]) -> bool:
 
     Such code is taken to serve any caller alike: it asks for a device only to choose a kernel.
     """
-    top = getattr(sys.modules.get(package_of(namespace)), "__dict__", {})
-    return is_built_in(namespace) or ("__version__" in top and is_packaged(namespace))
+    return is_built_in(namespace) or (_has_version(namespace) and is_packaged(namespace))
 
 
 def globals_of(cls: type | None) -> dict[str, object]:

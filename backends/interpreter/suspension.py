@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from tensorscript.ir.signature.coroutines import Point, Stop
+from tensorscript.ir.signature.coroutines import Stop
 
 # From a suspension's results to the next one's operands and the values that are live there. At
 # the end it gives the call's results, and None.
@@ -27,7 +27,7 @@ class InterpretedCoroutine:
         if live is None:
             return Stop(None, leaves)
         self._live = list(live)
-        return Stop(Point(leaves[0]), leaves[1:])
+        return Stop(leaves[0], leaves[1:])
 
     def holds(self, leaf: Any) -> bool:
         if self._held is None:

@@ -188,7 +188,7 @@ class StreamCrossing(Crossing):
     def sweep(self) -> None:
         """Let go of what the call no longer holds."""
         lists, tensors = self._pinned_lists, self._pinned_tensors
-        if _FEW < len(lists) + len(tensors) < self._next_sweep:
+        if not (lists or tensors) or _FEW < len(lists) + len(tensors) < self._next_sweep:
             return
         for address in [it for it in lists if WORDS[it // WORD] == IMMORTAL]:
             pinned = lists.pop(address)
@@ -248,8 +248,8 @@ class NativeCoroutine:
         if status == Status.DONE:
             outputs = self._runner.code.metadata["outputs"]
             return Stop(None, self._decoded(outputs, frame.values, is_item=False))
-        point = Point(WORDS[frame.values // WORD])
-        layouts = () if Point.START in point else self._layouts["item"]
+        point = WORDS[frame.values // WORD]
+        layouts = () if point & Point.START else self._layouts["item"]
         leaves = self._decoded(layouts, frame.values + WORD, is_item=True)
         crossing.take(layouts, frame.values + WORD)
         crossing.sweep()

@@ -42,7 +42,7 @@ from tensorscript.ir.signature.schema import Parameter
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.types import BOOL
 
-_MODES = {Mode.ON: Point.GRADIENTS_ON, Mode.OFF: Point.GRADIENTS_OFF}
+_MODES: dict[Mode, int] = {Mode.ON: Point.GRADIENTS_ON, Mode.OFF: Point.GRADIENTS_OFF}
 
 
 class Streaming:
@@ -97,7 +97,7 @@ class Streaming:
         return specs.join(specs.NONE, signatures.annotation_spec(members[1], tensor) or specs.NONE)
 
     def _on_yield(self, item: Value) -> Value:
-        here, point = session(), _MODES.get(gradients().mode, Point(0))
+        here, point = session(), _MODES.get(gradients().mode, 0)
         if gradients().mode is Mode.UNKNOWN:
             raise CompileError(
                 "the gradient mode that this yield leaves in force is not known when compiling",
@@ -112,13 +112,13 @@ class Streaming:
         if (store_gradients := gradients().before_raising) is not None:
             store_gradients()
         is_closing, *sent = self._suspend(point, self._leaves_of(item))
-        if Point.CLEANS_UP in point:
+        if point & Point.CLEANS_UP:
             paths.leave_if(
                 number_of(is_closing), lambda: exceptions.throw(closing.generator_exit())
             )
         return rebuild(self._sent, iter(sent))
 
-    def _suspend(self, point: Point, leaves: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    def _suspend(self, point: int, leaves: Sequence[SSAValue]) -> Sequence[SSAValue]:
         session().loops.resized.append(iteration.ANY_SHARED_LIST)
         types = [BOOL, *leaf_types(self._sent)]
         operands = operand(int(point)), *leaves

@@ -9,6 +9,10 @@ from tensorscript.ir.signature.coroutines import Point
 from tensorscript.ir.types import BOOL, compatible
 
 
+def is_stream(graph: Graph) -> bool:
+    return isinstance(graph.schema.result, specs.Stream)
+
+
 def suspensions(graph: Graph) -> list[ops.SuspendOp]:
     return [op for op in graph.module.walk() if isinstance(op, ops.SuspendOp)]
 
@@ -37,6 +41,6 @@ def require_valid_suspensions(graph: Graph) -> None:
 
 
 def refuse_stream(graph: Graph, what: str, hint: str) -> None:
-    if isinstance(graph.schema.result, specs.Stream):
+    if is_stream(graph):
         place = [graph.entry, *suspensions(graph)][-1]
         raise error_at(place, f"{graph.schema.name} returns a generator, which {what}", hint)

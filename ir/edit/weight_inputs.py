@@ -5,6 +5,7 @@ from dataclasses import replace
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.suspensions import is_stream
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph, leaf_spec
@@ -27,7 +28,13 @@ def with_weights_as_inputs(graph: Graph) -> Graph:
         keys=(*state.keys, *(f"weight {key}" for key in keys)),
         fields=(*state.fields, *(leaf_spec(types[key]) for key in keys)),
     )
-    graph.schema, graph.weights = replace(graph.schema, state=state, gradient_sources=()), {}
+    contiguous = graph.schema.contiguous
+    if is_stream(graph):
+        # Its guards hold these strides, and it cannot pack what its caller may write meanwhile.
+        arrays = enumerate(graph.weights.values(), len(block.args) - len(keys))
+        contiguous += tuple(at for at, it in arrays if it.flags.c_contiguous)
+    graph.schema = replace(graph.schema, state=state, gradient_sources=(), contiguous=contiguous)
+    graph.weights = {}
     return graph
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 
-class Point(enum.IntFlag):
-    """What is known of one `ts.suspend`, as its first operand."""
+class Point(enum.IntEnum):
+    """The bits of a `ts.suspend`'s first operand, which say what is known of it."""
 
     # It gives no item. The call has returned its generator here.
     START = 1
@@ -24,7 +24,7 @@ class Point(enum.IntFlag):
 class Stop(NamedTuple):
     """Where a step has ended, and the leaves of the item. With no point, those of the result."""
 
-    point: Point | None
+    point: int | None
     leaves: Sequence[Any]
 
 

@@ -93,7 +93,7 @@ class _Steps:
         marshal.begin()
         self._run_flat: Callable[[Executor], Any] = lambda run: run_flat(step, marshal, run, leaves)
         self._nothing = marshal.flatten(self._stream.sent, None)
-        self.point: Point | None = None
+        self.point: int | None = None
         # The caller's gradient mode, while the program has left another one in force.
         self._callers_mode: bool | None = None
 
@@ -168,7 +168,7 @@ class _Steps:
         self._marshal.sweep(self._coroutine.holds)
         if self.point is not None and self.point & _SETS_MODE:
             self._callers_mode = autograd.is_recording()
-            autograd.set_recording(Point.GRADIENTS_ON in self.point)
+            autograd.set_recording(bool(self.point & Point.GRADIENTS_ON))
         return result
 
     def _step(
@@ -182,7 +182,7 @@ class _Steps:
         if self.point is None:
             marshal.taken = 0
             return [*leaves, *[_ABSENT] * len(stream.item.leaves)]
-        is_start = Point.START in self.point
+        is_start = self.point & Point.START
         marshal.taken = None if is_start else 1
         items = [_ABSENT] * len(stream.item.leaves) if is_start else leaves
         return [*[_ABSENT] * len(stream.leaves), *items]

@@ -20,6 +20,7 @@ import tensorscript as ts
 NATIVE = [
     *("mixes_types", "cleans_up", "accumulates", "reuses_a_buffer", "makes_new_tensors"),
     *("reads_arguments_late", "serves", "yields_its_own_containers", "draws", "recurses_and_forks"),
+    "multiplies_by_an_argument",
 ]
 
 
@@ -168,7 +169,7 @@ def test_what_cannot_be_followed_is_a_clear_error():
         stream.send(2)
     next(stream := ts.script(accumulates)(x := np.ones(2)))
     x.resize((1, 2), refcheck=False)
-    with pytest.raises(ts.LimitError, match="ndarray among its arguments"):
+    with pytest.raises(ts.LimitError, match="the shape or the memory of a tensor"):
         next(stream)
     next(stream := ts.script(cleans_up)(log := [""], 1))
     with pytest.raises(ts.LimitError, match="cannot have a KeyError thrown"):

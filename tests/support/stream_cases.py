@@ -269,6 +269,18 @@ def reads_arguments_late(x, queue, table):
         table[-key] = 0.0
 
 
+def _edits_a_strided_matrix(f):
+    matrix = np.arange(18.0).reshape(6, 3)[::2].T
+    return [(plain(it), matrix.__iadd__(1) is None) for it in f(matrix, 3)]
+
+
+@case(np.ones((3, 3)), 1, use=_edits_a_strided_matrix)
+def multiplies_by_an_argument(matrix, n):
+    row = matrix[1]
+    for _ in range(n):
+        yield matrix @ matrix + row
+
+
 @dataclasses.dataclass
 class Request:
     name: str

@@ -24,7 +24,7 @@ from tensorscript.backends.native.rules import (
     views,
     writes,
 )
-from tensorscript.backends.native.support import limits
+from tensorscript.backends.native.support import blocks, limits
 from tensorscript.backends.native.support.blocks import WORDS
 from tensorscript.ir import ops
 from tensorscript.ir.locations import error_at
@@ -64,7 +64,11 @@ def _receive_argument(frame: FunctionLowering, argument: SSAValue, given: list[t
         tensor = words.tensor_from(given, found, origin=argument)
         users = (use.operation for use in argument.uses)
         if not all(isinstance(user, ops.SizeOp | ops.MemoryQueryOp) for user in users):
+            original = tensor
             tensor = reshapes.contiguous(frame, tensor, argument, spacing, may_be_undefined=True)
+            if argument in boundaries.repacked and tir.known(tensor.owner) is None:
+                blocks.retain(tensor.owner)  # to the end of the call
+                frame.packed.append((original, tensor))
         frame.values[argument] = tensor
     else:
         words.receive(frame, argument, given, owning=False)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import generators, words
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import Index, Known, product
 from tensorscript.backends.native.random import splitmix
@@ -47,6 +48,9 @@ def _suspend(frame: FunctionLowering, op: ops.SuspendOp) -> None:
     coroutines.suspend(frame.context)
     for result, given in zip(op.results, words.load_words(row, op.result_types), strict=True):
         words.receive(frame, result, given, owning=True)
+    for original, copy in frame.packed:
+        with tir.if_(tir.as_value(copy.owner) != original.owner, likely=False), tir.rarely():
+            fill(frame, copy, original)
 
 
 def _random(frame: FunctionLowering, op: ops.RandomOp) -> None:

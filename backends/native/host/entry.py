@@ -10,17 +10,16 @@ from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.support import blocks, coroutines, limits, stacks, tasks
 from tensorscript.backends.runtime import abi
 from tensorscript.ir.analysis.python_calls import refuse_python_calls
-from tensorscript.ir.analysis.suspensions import require_valid_suspensions
+from tensorscript.ir.analysis.suspensions import is_stream, require_valid_suspensions
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.signature import specs
 from tensorscript.ir.types import OPAQUE, innermost_type
 
 
 def export_program(program: Program) -> None:
     """Lower the whole graph into the module that is being built."""
 
-    is_stream = isinstance(program.graph.schema.result, specs.Stream)
+    suspends = is_stream(program.graph)
 
     def call_entry(context: tir.Pointer) -> None:
         entry = native_function(program, program.graph.entry)
@@ -34,7 +33,7 @@ def export_program(program: Program) -> None:
         context = blocks.words_at(address)
         limits.start_call(context, depth_limit)
         with using_own_generators(program, context):
-            coroutines.enter(context, call_entry) if is_stream else call_entry(context)
+            coroutines.enter(context, call_entry) if suspends else call_entry(context)
         if program.sites:
             program.sites.leave()
         return context[abi.Context.STATUS]
@@ -42,7 +41,7 @@ def export_program(program: Program) -> None:
     if program.claims.forks:
         tasks.enable()
     program.processor.export(run)
-    if is_stream:
+    if suspends:
         coroutines.export_services()
     if program.sites:
         export_sampler()

@@ -57,6 +57,8 @@ class FunctionLowering:
         self.finished: set[Operation] = set()
         # The wrapped indices that a check has computed ahead of their operations.
         self.wrapped: dict[Operation, tir.Value] = {}
+        # In a stream: each argument that may have been packed, and that copy.
+        self.packed: list[tuple[Stored, Stored]] = []
         self._indices: dict[SSAValue, Index] = {}
         self._references: dict[SSAValue, tir.Value] = {}
         self._temporaries: list[tir.Value] = []

@@ -15,7 +15,9 @@ from tensorscript.backends.native.plan.fork_footprints import is_fork
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.origins import joins
+from tensorscript.ir.analysis.suspensions import is_stream, suspensions
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.signature import specs
 from tensorscript.ir.types import ListType, TensorType, dims_of
 
 
@@ -33,6 +35,7 @@ class Boundaries:
             [*graph.outputs, *aliases.shown, *filter(aliases.has_writers, lists)],
         )
         self._handed_back = frozenset().union(*handed)
+        steady = self._steady_arguments(graph, operations)
         self._dense: dict[SSAValue, int] = {}
         is_reentrant = any(
             isinstance(op, ops.CallOp) and op.callee == graph.entry.sym_name for op in operations
@@ -41,9 +44,14 @@ class Boundaries:
         for function in graph.functions.values():
             has_one_caller = function in forked or (function is graph.entry and not is_reentrant)
             for argument in function.body.block.args:
-                is_copied = has_one_caller and self.is_value(argument)
+                is_copied = has_one_caller and (self.is_value(argument) or argument in steady)
                 is_copied = is_copied and not is_read_in_place(argument)
                 self._dense[argument] = len(dims_of(argument)) if is_copied else 0
+        # A stream's caller may write these between two items, so they are then packed again.
+        self.repacked = {it for it in steady if self._dense[it]}
+        for argument in _contiguous_arguments(graph) if is_stream(graph) else ():
+            self.repacked.discard(argument)
+            self._dense[argument] = len(dims_of(argument))
         given = real_parts(it.spec for it in graph.schema.parameters) if shares_memory else ()
         parts = (graph.inputs[at + number] for at in given for number in (0, 1))
         # The arguments whose strides are twice those of C order.
@@ -51,6 +59,19 @@ class Boundaries:
         self._dense.update(dict.fromkeys(self.interleaved, 0))
         while self._lower_densities(operations):
             pass
+
+    def _steady_arguments(self, graph: Graph, operations: list[Operation]) -> set[SSAValue]:
+        """The tensor arguments of a stream that only its caller writes, and that stay inside."""
+        if not is_stream(graph):
+            return set()
+        aliases = self._aliases
+        written = (op.operands[0] for op in operations if isinstance(op, ops.Op) and op.WRITES)
+        items = (it for op in suspensions(graph) for it in op.arguments)
+        unsteady = self._handed_back.union(
+            *map(aliases.storages, written), *map(aliases.contained_storages, items)
+        )
+        tensors = (it for it in graph.inputs if isinstance(it.type, TensorType))
+        return {it for it in tensors if unsteady.isdisjoint(aliases.storages(it))}
 
     def is_value(self, value: SSAValue) -> bool:
         """Whether a copy in any layout would serve as well: nothing writes it or hands it out."""
@@ -123,3 +144,11 @@ class Boundaries:
             moved = [axis for axis, source in enumerate(op.order.data) if axis != source]
             return min(dense, rank - 1 - max(moved, default=-1))
         return 0
+
+
+def _contiguous_arguments(graph: Graph) -> list[SSAValue]:
+    """The plain tensors that the signature asks to be so. A complex one's parts still have gaps."""
+    schema = graph.schema
+    given = *(it.spec for it in schema.parameters), *schema.state.fields
+    is_plain = [isinstance(spec, specs.Tensor) for spec in given for _ in spec.leaves]
+    return [graph.inputs[at] for at in schema.contiguous if is_plain[at]]

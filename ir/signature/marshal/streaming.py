@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.objects import wrapped_containers
+from tensorscript.ir.objects.sparse import is_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.marshal.values import is_torch_tensor, object_fields
@@ -40,26 +41,24 @@ class _Shared:
     before: list[Any] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """What an array of the caller's may change about itself, apart from its elements."""
-
-    parts: tuple[Any, ...]
-
-
 def _is_same(old: Sequence[Any], new: Sequence[Any]) -> bool:
     def is_equal(a: Any, b: Any) -> bool:
-        return a is b or (
-            type(a) is type(b) and (type(a) in specs.SCALARS or _is_layout(a)) and a == b
-        )
+        return a is b or (type(a) is type(b) and type(a) in specs.SCALARS and a == b)
 
     return len(old) == len(new) and (
         all(map(operator.is_, old, new)) or all(map(is_equal, old, new))
     )
 
 
-def _is_layout(value: Any) -> bool:
-    return type(value) is _Layout
+def _layout_of(array: Any) -> tuple[Any, ...]:
+    """What an array or a tensor may change about itself, apart from its elements."""
+    if isinstance(array, np.ndarray):
+        return array.shape, array.strides, array.dtype
+    return array.shape, array.stride(), array.data_ptr()
+
+
+def _is_dense_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or (is_torch_tensor(value) and not is_sparse(value))
 
 
 def _is_plain_list(spec: Spec, value: Any) -> bool:
@@ -107,6 +106,7 @@ class StreamMarshal(Marshal):
         self._depth = 0
         # The arguments and the state, each with what it holds by value.
         self._roots: list[tuple[Any, list[Any]]] = []
+        self._layouts: list[tuple[Any, tuple[Any, ...]]] = []
         self._members: dict[int, list[Any]] = {}
         # The lengths of the tables when the call began. Those entries stay to the end.
         self._lasting: tuple[int, ...] = ()
@@ -123,7 +123,9 @@ class StreamMarshal(Marshal):
             assert isinstance(spec, _Mutable)
             self._note(spec, value, leaves)
         if not (self._depth or self._lasting):
-            self._roots.append((value, self._held_by_value(value, with_layouts=True)))
+            held = self._held_by_value(value)
+            self._roots += [(value, held)] if len(held) > 1 else ()
+            self._layouts += [(it, _layout_of(it)) for it in held if _is_dense_array(it)]
         return leaves
 
     def _scalar(self, spec: Spec, value: Any) -> list[Any]:
@@ -164,7 +166,7 @@ class StreamMarshal(Marshal):
         self._shared_ids.add(id(value))
         self._agree(shared)
 
-    def _held_by_value(self, value: Any, *, with_layouts: bool = False) -> list[Any]:
+    def _held_by_value(self, value: Any) -> list[Any]:
         """The value and all that it holds, up to the containers and objects that are shared."""
         found = [value]
         for it in found:
@@ -175,10 +177,6 @@ class StreamMarshal(Marshal):
             elif type(it) in self._record_classes:
                 fields = it if isinstance(it, dict) else object_fields(it)
                 found += (*fields, *fields.values())
-            elif with_layouts and isinstance(it, np.ndarray):
-                found.append(_Layout((it.shape, it.strides, it.dtype)))
-            elif with_layouts and is_torch_tensor(it) and not it.is_sparse:
-                found.append(_Layout((it.shape, it.stride(), it.data_ptr())))
         return found
 
     def _look_at(self, shared: _Shared) -> Any:
@@ -208,8 +206,11 @@ class StreamMarshal(Marshal):
         It raises `Mismatch` or `Changed` where it cannot, as for the `unread` entries of the state.
         """
         for value, seen in self._roots:
-            if len(seen) > 1 and not _is_same(seen, self._held_by_value(value, with_layouts=True)):
+            if not _is_same(seen, self._held_by_value(value)):
                 raise Changed(f"a {type(value).__name__} among its arguments or its state")
+        for array, layout in self._layouts:
+            if _layout_of(array) != layout:
+                raise Changed("the shape or the memory of a tensor that it was given")
         for whole, holder in self._wrapped:
             if not _is_same(self._members[id(whole)], members := _all_members(whole)):
                 self._members[id(whole)] = members
@@ -250,7 +251,7 @@ class StreamMarshal(Marshal):
 
     def _split_complexes(self) -> list[tuple[Any, ...]]:
         """The complex items that are copies, since the call holds their parts apart."""
-        later = self._later(self._complexes, self._lasting[1])
+        later = self._later(self._complexes, self._lasting[1]) if self._complexes else ()
         found = (self._complexes[key] for key in later)
         return [
             it for it in found if it[1].flags.writeable and not np.may_share_memory(it[0], it[1])

@@ -124,7 +124,7 @@ def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int | None) -> No
         part(None)
     else:
         scope.hoist(roots)
-        unit = sharing.VECTOR_UNIT if axes[0] is vector else 1
+        unit = plan.pieces[0].lanes if plan and axes[0] is vector else 1
         sharing.share_out(scope.value(axes[0].extent), unit, cycles, part)
 
 

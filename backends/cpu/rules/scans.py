@@ -3,34 +3,81 @@
 from dataclasses import replace
 
 from tensorscript.backends.cpu.launches import launch
-from tensorscript.backends.cpu.vectorize import schedule
-from tensorscript.backends.cpu.vectorize.scope import Scope
+from tensorscript.backends.cpu.vectorize import schedule, sharing
+from tensorscript.backends.cpu.vectorize.costs import total_cost
+from tensorscript.backends.cpu.vectorize.reductions import combiner
+from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering, typed_sizes
 from tensorscript.backends.native.host.nests import fill, run_nest
 from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.math.elementwise import convert
 from tensorscript.backends.native.plan.expressions import ONE, ZERO, Apply, Axis, Index, Known, cast
 from tensorscript.backends.native.plan.nests import Nest
-from tensorscript.backends.native.plan.reductions import COMBINING, accumulated
-from tensorscript.backends.native.plan.tensors import Formula, converted, new_axes, sliced
+from tensorscript.backends.native.plan.reductions import COMBINING, accumulated, identity
+from tensorscript.backends.native.plan.tensors import Stored, Tensor, converted, new_axes, sliced
 from tensorscript.ir import ops
+from tensorscript.ir.dtypes import FLOATS
+
+_MOST_SCALAR_COST = 3  # of an item, over that of storing it
 
 
 def _scan(frame: FunctionLowering, op: ops.ScanOp) -> None:
     source, axis, sizes = frame.tensor(op.source), op.axis.data, frame.sizes_of(op)
     result = frame.values[op.result] = frame.allocate(source.dtype, sizes, op.result)
-    dtype = accumulated(source.dtype)
+    scan = _along_rows if result.strides[axis] == 1 and sizes[axis] != 1 else _row_by_row
+    scan(frame, source, result, axis, op.combine.data)
+
+
+def _along_rows(
+    frame: FunctionLowering, source: Tensor, result: Stored, axis: int, combine: str
+) -> None:
+    """Each row keeps its total in a register, and threads share the rows."""
+    axes, index = new_axes(result.sizes)
+    (along,), place, item = index[axis].axes, result.at(index), source.at(index)
+    if item.has_loops or total_cost([item], [], 1) > _MOST_SCALAR_COST * total_cost([place], [], 1):
+        fill(frame, result, source)  # which has vectors
+        item = place
+    outer, dtype = [it for it in axes if it is not along], accumulated(result.dtype)
+    roots = [*place.children, item]
+    # Adding a zero would lose the sign of -0.0.
+    start = -0.0 if combine == "add" and dtype in FLOATS else identity(combine, dtype)
+
+    def scan_row(scope: Scope, _: int) -> None:
+        total = tir.Variable(start, dtype)
+
+        def add(inner: Scope, _: int) -> None:
+            total.set(combiner(combine)(total.get(), convert(inner.value(item), dtype)))
+            inner.store(place, convert(total.get(), result.dtype))
+
+        scope.run([along], roots, None, add)
+
+    def emit(scope: Scope) -> None:
+        def part(span: Span | None) -> None:
+            scope.inside({}).run(outer, roots, None, scan_row, span)
+
+        if outer and (cycles := sharing.estimate_cycles(scope, axes, cost)) is not None:
+            scope.hoist(roots)
+            sharing.share_out(scope.value(outer[0].extent), 1, cycles, part)
+        else:
+            part(None)
+
+    cost = total_cost([place, item], [], 1)
+    parts = {"over": [*outer, along], "store at": place.children, "value": [item]}
+    launch(frame, "scan", parts, emit, combine, cost)
+
+
+def _row_by_row(
+    frame: FunctionLowering, source: Tensor, result: Stored, axis: int, combine: str
+) -> None:
+    """Each slice along the axis is combined with the totals before it, in vectors."""
+    dtype, sizes = accumulated(source.dtype), result.sizes
     totals = result if dtype == source.dtype else frame.allocate(dtype, sizes)
     with tir.if_(frame.evaluate(sizes[axis]) > 0):
-        if isinstance(source, Formula) and totals.strides[axis] == 1:
-            # The totals along a row are scalars, but the formula can run in vectors.
-            fill(frame, totals, converted(source, dtype))
-            source = totals
-        else:
-            fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
+        fill(frame, sliced(totals, axis, ZERO, ONE), converted(source, dtype))
         axes, before = new_axes((*sizes[:axis], sizes[axis] - 1, *sizes[axis + 1 :]))
         here = (*before[:axis], before[axis] + 1, *before[axis + 1 :])
-        total = Apply(COMBINING[op.combine.data], [totals.at(before), cast(source.at(here), dtype)])
+        total = Apply(COMBINING[combine], [totals.at(before), cast(source.at(here), dtype)])
         run_nest(frame, Nest(axes, totals.at(here), total, before[axis].axes))
     if totals is not result:
         fill(frame, result, converted(totals, result.dtype))

@@ -64,8 +64,12 @@ def _exp_tail(r: float) -> float:
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """`n` and `p` for which `exp(x)` is `2**n * (1 + p)`."""
     n = nearest(x * float(1 / LN2))
+    return n, _small_expm1(_reduced(x, n))
+
+
+def _reduced(x: Value, n: Value) -> Value:
     high, low = pieces(LN2, 15 if x.dtype == "float32" else 40, 2)
-    return n, _small_expm1(x - n * high - n * low)
+    return x - n * high - n * low
 
 
 def _small_expm1(r: Value) -> Value:
@@ -80,8 +84,18 @@ def _exp_limit(dtype: str) -> float:
 
 
 def exp_below_limit(x: Value) -> Value:
-    n, p = _exp_parts(tir.maximum(x, -_exp_limit(x.dtype)))
-    return _scaled(p + 1, n)
+    bounded = tir.maximum(x, -_exp_limit(x.dtype))
+    if "avx512f" in tir.current_target().features:
+        n, p = _exp_parts(bounded)
+        return _scaled(p + 1, n)
+    # Rounding by a sum leaves in the lowest bits two biased exponents, which add up to n.
+    info = np.finfo(x.dtype)
+    shifter = 2.0**info.nmant + 2 * (info.maxexp - 1)
+    shifted = bounded * float(1 / LN2) + shifter
+    both = shifted.bitcast(f"u{_BITS[x.dtype]}")
+    halves = both >> 1, both - (both >> 1)
+    low, high = ((half << info.nmant).bitcast(x.dtype) for half in halves)
+    return (_small_expm1(_reduced(bounded, shifted - shifter)) + 1) * low * high
 
 
 def exp(x: Value) -> Value:

@@ -104,6 +104,10 @@ def scatter_nest(frame: FunctionLowering, op: ops.ScatterOp) -> tuple[Nest, list
     assert isinstance(place, Load)
     chosen = index[first : len(index) - (len(target.sizes) - first - len(indices))]
     sequential = frozenset[Axis]().union(*(position.axes for position in chosen))
+    if frame.processor.shares_memory and not _repeats_elements(op.target):
+        # An index that is just the position, as in `scatter` along another axis, never repeats.
+        plain = [broadcast_at(positions, chosen) for positions in indices]
+        sequential = frozenset(axis for axis in sequential if Index.of(axis) not in plain)
     combine = None if op.combine.data == "set" else op.combine.data
     return Nest(axes, place, broadcast_at(values, index), sequential, combine), indices, chosen
 

@@ -158,9 +158,21 @@ def pad(
         size = x.shape[axis]
         (length,) = prims.checked_sizes([size + before + after], x.shape_error)
         check((size > 0) | (length == 0), x.shape_error, "cannot extend an empty axis")
-        sources = _pad_sources(prims.iota(length) - before, size, mode)
-        padded = prims.gather(padded, [sources], axis, checked=False)
+        if all(isinstance(width, int) and width >= 0 for width in (before, after)):
+            first, last = (
+                _extended(padded, axis, *border, mode)
+                for border in ((-before, before), (size, after))
+            )
+            padded = prims.concat([first, padded, last], axis)
+        else:
+            padded = _extended(padded, axis, -before, length, mode)
     return prims.copy(x) if padded is x else padded
+
+
+def _extended(x: Tensor, axis: int, start: Any, length: Any, mode: str) -> Tensor:
+    """So many items from a position that may lie outside the axis."""
+    sources = _pad_sources(prims.iota(length) + start, x.shape[axis], mode)
+    return prims.gather(x, [sources], axis, checked=False)
 
 
 def diagonal(x: Tensor, offset: Any = 0, first: int = -2, second: int = -1) -> Tensor:

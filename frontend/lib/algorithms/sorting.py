@@ -1,5 +1,6 @@
 """Sorting, searching and counting. NaN sorts as the largest value."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +21,13 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import assume, max_int, min_int, size_product
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.frontend.staging.tensors import Tensor, elementwise, scalar
+from tensorscript.ir import ops
+from tensorscript.ir.dtypes import INTEGERS
 
 # Up to this many items, comparing with each is quicker than bisecting.
 _MOST_SCANNED = 16
+_TABLE_SHARE = 8  # places in a table for `is_in`, for each element of its operands
 
 
 def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
@@ -109,21 +113,28 @@ def search_sorted(items: Tensor, values: Tensor, *, right: bool = False) -> Tens
     return found
 
 
-def bins_of(edges: Tensor, values: Tensor) -> Tensor:
+def bins_of(
+    edges: Tensor, values: Tensor, edge_at: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
     """The bin of each value, among at least one between evenly spaced edges that rise.
 
-    Only the last bin holds its upper edge. A value outside them all gets one of them.
+    Only the last bin holds its upper edge. A value outside them all gets one of them. `edge_at`
+    computes any edge but the last from its number, as a float, which is quicker than reading it.
     """
-    last, low, high = edges.shape[0] - 2, at(edges, 0, 0), at(edges, 0, edges.shape[0] - 1)
-    wide = "float32" if edges.dtype == "float16" else edges.dtype
-    start, end, points = (prims.cast(x, wide) for x in (low, high, values))
+    last, wide = edges.shape[0] - 2, "float32" if edges.dtype == "float16" else edges.dtype
+
+    def read_edge(number: Tensor) -> Tensor:
+        return prims.gather(edges, [minimum(prims.cast(number, "int64"), last + 1)], checked=False)
+
+    start, end, points = (
+        prims.cast(x, wide) for x in (at(edges, 0, 0), at(edges, 0, last + 1), values)
+    )
     place = (points - start) / (end - start) * (last + 1)
-    guess = prims.cast(prims.where(place > 0, minimum(place, last), 0), "int64")
-    guess = minimum(guess, last)
+    guess = elementwise(ops.FloorOp, prims.where(place > 0, minimum(place, last), 0))
     # Rounding may have put it one off.
-    below, above = (prims.gather(edges, [guess + n], checked=False) for n in (0, 1))
-    moved = guess + prims.cast(values >= above, "int64") - prims.cast(values < below, "int64")
-    return maximum(minimum(moved, last), 0)
+    below, above = map(edge_at or read_edge, (guess, guess + 1))
+    moved = prims.where(values >= above, guess + 1, prims.where(values < below, guess - 1, guess))
+    return maximum(minimum(prims.cast(moved, "int64"), last), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +204,31 @@ def is_in(x: Tensor, others: Tensor) -> Tensor:
     size = others.shape[0]
     if isinstance(size, int) and size <= _MOST_SCANNED:
         return prims.reduce(spread(others, after=x.ndim) == x, "max", [0])
-    ordered = sorted_values(others, 0)
+    if x.dtype not in INTEGERS:
+        return _is_in_sorted(x, others)
+    x, others = prims.cast(x, "int64"), prims.cast(others, "int64")
+    low, high = over_all(others, "min"), over_all(others, "max")
+    span = prims.cast(high, "float64") - prims.cast(low, "float64")
+    is_dense = (span >= 0) & (span < _TABLE_SHARE * (size + x.numel()))
+    found = either(
+        prims.item(is_dense),
+        lambda: _is_in_table(x, others, low, high),
+        lambda: _is_in_sorted(x, others),
+    )
+    return known_as(found, x.shape)
+
+
+def _is_in_table(x: Tensor, others: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """The table has a place for each value from `low` to `high`, and one for all the rest."""
+    outside = assume(prims.item(high - low), 0, 2**62) + 1
+    table = prims.full([outside + 1], False, "bool", library_of(x))
+    prims.scatter(table, [others - low], True, checked=False)
+    places = prims.where((x >= low) & (x <= high), x - low, outside)
+    return prims.gather(table, [places], checked=False)
+
+
+def _is_in_sorted(x: Tensor, others: Tensor) -> Tensor:
+    size, ordered = others.shape[0], sorted_values(others, 0)
     places = search_sorted(ordered, x)
     # One more item gives a place past the end something to read.
     padded = prims.concat([ordered, prims.full([1], 0, x.dtype, ordered.kind)], 0)

@@ -181,10 +181,13 @@ def _reciprocal(x: Tensor) -> Tensor:
 
 
 def _bit_count(x: Tensor) -> Tensor:
-    bits = prims.unsqueeze(prims.cast(abs(x), "int64"), -1)
-    places = prims.iota(np.dtype(x.dtype).itemsize * 8)
-    ones = elementwise(ops.ShiftRightOp, bits, places) & 1
-    return prims.cast(prims.reduce(ones, "add", [-1]), "uint8")
+    """Each step adds neighbouring groups of bits."""
+    width = np.dtype(x.dtype).itemsize * 8
+    counts = prims.cast(abs(x), f"uint{width}")
+    for step in range(width.bit_length() - 1):
+        group, mask = 1 << step, (2**width - 1) // (2 ** (1 << step) + 1)
+        counts = (counts & mask) + (elementwise(ops.ShiftRightOp, counts, group) & mask)
+    return prims.cast(counts, "uint8")
 
 
 _SAME_MEANING: dict[np.ufunc, type[ops.ElementwiseOp]] = {

@@ -313,16 +313,22 @@ def _widths(edges: Tensor) -> Tensor:
     return prims.narrow(edges, 0, 1, count) - prims.narrow(edges, 0, 0, count)
 
 
-def _places(column: Tensor, edges: Tensor, *, is_even: bool) -> Tensor:
+def _places(column: Tensor, edges: Tensor) -> Tensor:
     """Each value's bin, where one more at each end is for what lies outside."""
     values, bounds = promoted(column, edges)
-    high = prims.select(bounds, 0, -1)
-    if not is_even:
-        return sorting.search_sorted(bounds, values, right=True) - prims.cast(
-            values == high, "int64"
-        )
-    is_inside = (values >= prims.select(bounds, 0, 0)) & (values <= high)
-    return prims.where(is_inside, sorting.bins_of(bounds, values) + 1, 0)
+    is_last = prims.cast(values == prims.select(bounds, 0, -1), "int64")
+    return sorting.search_sorted(bounds, values, right=True) - is_last
+
+
+def _even_places(column: Tensor, edges: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """The `_places` among edges that `linspace` gave for these ends."""
+    values, step = prims.cast(column, edges.dtype), (high - low) / (edges.shape[0] - 1)
+
+    def edge_at(number: Tensor) -> Tensor:
+        return prims.cast(prims.cast(number, step.dtype) * step + low, edges.dtype)
+
+    is_inside = (values >= prims.select(edges, 0, 0)) & (values <= prims.select(edges, 0, -1))
+    return prims.where(is_inside, sorting.bins_of(edges, values, edge_at) + 1, 0)
 
 
 def _counted(places: list[Tensor], edges: list[Tensor], weights: Tensor | None) -> Tensor:
@@ -352,8 +358,11 @@ def _histogram(
     a: Tensor, bins: Any = 10, range: Any = None, density: Any = None, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     edges = _distinct_edges(a, bins, range)
-    is_even = not is_sequence(bins)
-    counts = _counted([_places(prims.flatten(a), edges, is_even=is_even)], [edges], weights)
+    if is_sequence(bins):
+        places = _places(prims.flatten(a), edges)
+    else:
+        places = _even_places(prims.flatten(a), edges, *_outer_edges(a, range))
+    counts = _counted([places], [edges], weights)
     counts = counts if weights is None else prims.cast(counts, weights.dtype)
     return _density(counts, [edges]) if density else counts, edges
 
@@ -391,7 +400,7 @@ def _histogram2d(
     x, y = promoted(x, y)
     settings = zip((x, y), bins if is_pair else (bins, bins), limits, strict=True)
     edges = [_joint_edges(*setting) for setting in settings]
-    places = [_places(*pair, is_even=False) for pair in zip((x, y), edges, strict=True)]
+    places = list(map(_places, (x, y), edges))
     counts = prims.cast(_counted(places, edges, weights), "float64")
     return _density(counts, edges) if density else counts, *edges
 

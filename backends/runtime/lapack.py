@@ -19,11 +19,13 @@ USE_LAPACK = "use_lapack"
 # The table starts with the function that sets the number of threads. Then each of these has an
 # entry for each prefix. Stored code relies on the order, so add only at the end.
 NAMES = (
-    *("gemm", "trsm", "trsv", "swap", "laswp", "getrf", "potrf", "geqrt", "gemqrt", "larfb"),
+    *("gemm", "trsm", "trsv", "swap", "laswp", "getrf", "potrf", "geqrt", "larfb"),
     *("trtri", "lantr", "lacpy", "laset", "gelsd", "syevd", "gesdd", "geev"),
+    *("sytrd", "stedc", "ormtr", "gebrd", "bdsdc", "ormbr"),
 )
 PREFIXES = "sdcz"
-_FOR_COMPLEX = {"syevd": "heevd"}
+_FOR_COMPLEX = {"syevd": "heevd", "sytrd": "hetrd", "ormtr": "unmtr", "ormbr": "unmbr"}
+_ONLY_REAL = ("bdsdc",)
 # It starts no threads as it loads, and those that it starts later spin for about a millisecond.
 _SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "OPENBLAS_THREAD_TIMEOUT": "22"}
 
@@ -48,16 +50,19 @@ def _table() -> "ctypes.Array[ctypes.c_void_p] | None":
     path, *_ = Path(package.origin).parent.glob("lib/libscipy_openblas64_*")
     with _environment(_SETTINGS):
         library = ctypes.CDLL(str(path))
-    symbols = ["scipy_openblas_set_num_threads64_"] + [
-        f"scipy_{prefix}{_FOR_COMPLEX.get(name, name) if prefix in 'cz' else name}_64_"
-        for name in NAMES
-        for prefix in PREFIXES
-    ]
+    symbols = ["scipy_openblas_set_num_threads64_"]
+    symbols += [_symbol(name, prefix) for name in NAMES for prefix in PREFIXES]
     addresses = [ctypes.cast(library[symbol], ctypes.c_void_p) for symbol in symbols]
     table = (ctypes.c_void_p * len(addresses))(*addresses)
     # Another thread may be making a table too, and a call may outlast the interpreter.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
     return table
+
+
+def _symbol(name: str, prefix: str) -> str:
+    if prefix in "cz" and name in _ONLY_REAL:
+        prefix = "sd"[prefix == "z"]
+    return f"scipy_{prefix}{_FOR_COMPLEX.get(name, name) if prefix in 'cz' else name}_64_"
 
 
 @contextmanager

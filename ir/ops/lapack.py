@@ -117,9 +117,9 @@ ROUTINES: Mapping[str, Routine] = {
         lambda m, n, k, r: {"q": Section(m, m), **_reflections(m, n, k, r)}, 8, is_square=False
     ),
     "least_squares": Routine(_least_squares, 4, is_square=False, takes_sides=True),
-    # These read the lower triangle, and "eigh" leaves the vectors in its place.
+    # These two read the lower triangle.
     "eigvalsh": Routine(_spectrum, 4),
-    "eigh": Routine(_spectrum, 4),
+    "eigh": Routine(lambda m, n, k, r: {"vectors": Section(n, n), **_spectrum(m, n, k, r)}, 4),
     "svdvals": Routine(_spectrum, 4, is_square=False),
     "svd": Routine(
         lambda m, n, k, r: _singular(Section(m, k), Section(k, n), m, n, k, r), 4, is_square=False

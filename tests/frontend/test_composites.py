@@ -10,6 +10,7 @@ from tensorscript.frontend.translate import build_graph
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import passed_on
 from tensorscript.ir.analysis.verify import lint
+from tensorscript.ir.types import TensorType
 from tensorscript.passes.pipeline import optimize
 from tensorscript.passes.sizes.shapes import Shapes
 
@@ -45,7 +46,6 @@ PROGRAMS = {
     "lu": (lambda a: L.lu_factor(a)[0], 2),
     "qr": (lambda a: L.qr(a).R, 2),
     "eigh": (lambda a: L.eigvalsh(a), 2),
-    "fft": (lambda a: torch.fft.ifft(a), 2),
     "rms_norm": (lambda a: F.rms_norm(a, [len(a)], a[0]), 1),
     "attention": (lambda a: F.scaled_dot_product_attention(a, a, a, a > 0.5, scale=2), 1),
     "stop_gradient": (lambda a: a.detach() * a, 1),
@@ -57,7 +57,7 @@ def test_a_function_is_named_until_the_passes_run(name):
     program, result_count = PROGRAMS[name]
     graph, a = graph_of(program, 3, 4), matrix(3)
     (op,) = composites(graph, name)
-    assert len(op.results) == result_count
+    assert sum(isinstance(it.type, TensorType) for it in op.results) == result_count
     Shapes(strict=True).run(graph)
     torch.testing.assert_close(graph(a), program(a))
     optimize(graph)

@@ -6,18 +6,31 @@ mostly come in its order, and those of a real matrix are exactly real or exactly
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms import linalg
-from tensorscript.frontend.lib.algorithms.basics import all_true, conjugate, swap_axes
+from tensorscript.frontend.lib.algorithms.arranging import roll
+from tensorscript.frontend.lib.algorithms.basics import (
+    all_true,
+    at,
+    conjugate,
+    imaginary_part,
+    real_part,
+    spread,
+    swap_axes,
+)
+from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.reflections import householder, reflect
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import Tensor, is_complex
+from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
+from tensorscript.ir.dtypes import complex_dtype
 from tensorscript.ir.errors import ValueLimitError
 
 _EPSILON = 2.0**-52
@@ -80,10 +93,10 @@ def _balance(work: Any) -> None:
 
 def _reflect(work: Tensor, start: Any, column: Tensor) -> Tensor:
     """Apply to both sides the reflection that clears a column, and give what is left of that."""
-    vector, weight, peak = linalg.householder(column)
+    vector, weight, peak = householder(column)
     rows, columns = (prims.narrow(work, axis, start, column.shape[0]) for axis in (0, 1))
-    linalg.reflect(rows, vector, conjugate(weight))
-    linalg.reflect(swap_axes(columns), conjugate(vector), weight)
+    reflect(rows, vector, conjugate(weight))
+    reflect(swap_axes(columns), conjugate(vector), weight)
     return peak
 
 
@@ -233,15 +246,47 @@ def _decompose_each(batch: Any, values: Any, vectors: Any) -> None:
         _decompose(batch[index], values[index], None if vectors is None else vectors[index])
 
 
-@composite("eig")
-def eig(a: Tensor, error: linalg.Error, *, with_vectors: bool) -> tuple[Tensor, ...]:
-    """The eigenvalues and, if asked, the unit eigenvectors as columns. Both are complex128."""
+def eig(a: Tensor, error: linalg.Error, *, with_vectors: bool) -> Results:
+    """The eigenvalues and, if asked, the unit eigenvectors as columns. Both are complex."""
     a = linalg.square(a, error)
     check(all_true(abs(a) < math.inf), error, "Array must not contain infs or NaNs")
+    found = _eig(a, with_vectors)
+    check(all_true(found[0] == found[0]), error, "Eigenvalues did not converge")
+    return found
+
+
+@composite("eig")
+def _eig(a: Tensor, with_vectors: bool) -> Results:
+    shapes = [a.shape[-1:], a.shape[-2:]][: 1 + with_vectors]
+    ways = (partial(way, a, with_vectors) for way in (_by_lapack, _written_out))
+    return if_large("eig", a, shapes, *ways)
+
+
+def _written_out(a: Tensor, with_vectors: bool) -> Results:
     count, size = size_product(a.shape[:-2]), a.shape[-1]
     batch = prims.regroup(a.each(lambda part: prims.cast(part, "float64")), [count, size, size])
     values = prims.full([count, size], 0, "complex128", "array")
     vectors = prims.full(batch.shape, 0, "complex128", "array") if with_vectors else None
     _decompose_each(batch.as_kind("array"), values, vectors)
     found = [(values, a.shape[:-1])] + ([] if vectors is None else [(vectors, a.shape)])
-    return tuple(prims.regroup(x, shape).as_kind(a.kind) for x, shape in found)
+    dtype = complex_dtype(real_part(a).dtype)
+    return tuple(prims.cast(prims.regroup(x, shape), dtype).as_kind(a.kind) for x, shape in found)
+
+
+def _by_lapack(a: Tensor, with_vectors: bool) -> Results:
+    """The values are NaN where it has failed."""
+    call = Call("eig" if with_vectors else "eigvals", a)
+    values = call.vector("values")
+    if not is_complex(a):
+        values = ComplexTensor(values, at(call["values"], -1, 1))
+    values = prims.where(spread(call.has_failed(), after=1), math.nan, values)
+    if not with_vectors:
+        return (values,)
+    vectors = prims.copy(call["vectors"])
+    if is_complex(a):
+        return values, vectors
+    # Two neighbouring columns hold the real and the imaginary part of a conjugate pair.
+    turn = prims.unsqueeze(imaginary_part(values), -2)
+    before, after = (roll(vectors, shift, a.ndim - 1) for shift in (1, -1))
+    imag = prims.where(turn > 0, after, prims.where(turn < 0, -vectors, 0))
+    return values, ComplexTensor(prims.where(turn < 0, before, vectors), imag)

@@ -1,4 +1,4 @@
-"""Direct factorisations of real or complex matrices, and what is solved with them.
+"""LU and Cholesky factorisations of real or complex matrices, and what is solved with them.
 
 Leading axes are a batch. `error` is what the library raises where there is no factorisation.
 """
@@ -6,15 +6,15 @@ Leading axes are a batch. `error` is what the library raises where there is no f
 from dataclasses import dataclass
 from typing import Any
 
-from tensorscript.frontend.lib.algorithms.arranging import diagonal, eye, triangle
+from tensorscript.frontend.lib.algorithms.arranging import diagonal, eye, take_along_axis, triangle
 from tensorscript.frontend.lib.algorithms.basics import (
+    adjoint,
     all_true,
     at,
     conjugate,
     direction,
     divided,
     full_like,
-    imaginary_part,
     known_as,
     library_of,
     pivot_size,
@@ -22,10 +22,10 @@ from tensorscript.frontend.lib.algorithms.basics import (
     real_part,
     spread,
     sqrt,
-    squared_size,
     tail,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
+from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.exceptions import Raises
@@ -64,11 +64,11 @@ def identity(like: Tensor, rows: Any, columns: Any) -> Tensor:
     return prims.copy(prims.expand(one, [*like.shape[:-2], rows, columns]))
 
 
-def _outer(column: Tensor, row: Tensor) -> Tensor:
+def outer(column: Tensor, row: Tensor) -> Tensor:
     return prims.unsqueeze(column, -1) * prims.unsqueeze(row, -2)
 
 
-def _subtract(target: Tensor, amount: Tensor) -> None:
+def subtract(target: Tensor, amount: Tensor) -> None:
     prims.write(target, target - amount)
 
 
@@ -98,7 +98,7 @@ def _eliminate(rows: Tensor) -> _Elimination:
         prims.write(parity, prims.where(offset == 0, parity, -parity))
         pivot, below = spread(at(pivot_row, -1, k), after=1), tail(rows, -2, k + 1)
         factors = at(below, -1, k) / prims.where(pivot == 0, 1, pivot)
-        _subtract(tail(below, -1, k + 1), _outer(factors, tail(pivot_row, -1, k + 1)))
+        subtract(tail(below, -1, k + 1), outer(factors, tail(pivot_row, -1, k + 1)))
 
     for_range(rows.shape[-2] - 1, clear_column)
     return _Elimination(rows, parity)
@@ -114,7 +114,7 @@ def _substitute(a: Tensor, x: Tensor, *, upper: bool, unit: bool = False) -> Non
         if not unit:
             prims.write(row, row / spread(at(column, -1, k), after=1))
         rest = (0, k) if upper else (k + 1, size - 1 - k)
-        _subtract(prims.narrow(x, -2, *rest), _outer(prims.narrow(column, -1, *rest), row))
+        subtract(prims.narrow(x, -2, *rest), outer(prims.narrow(column, -1, *rest), row))
 
     for_range(size, solve_row)
 
@@ -129,120 +129,214 @@ def _as_system(a: Tensor, b: Tensor, error: Error) -> tuple[Tensor, Tensor]:
     return prims.expand(a, [*batch, size, size]), prims.expand(b, [*batch, *b.shape[-2:]])
 
 
-@composite("solve_triangular")
 def solve_triangular(a: Tensor, b: Tensor, error: Error, *, upper: bool, unit: bool) -> Tensor:
     """Solve `a @ x = b` for a triangular `a` and a matrix `b`. `unit` takes a diagonal of ones."""
-    a, b = _as_system(a, b, error)
-    x = prims.copy(b)
-    _substitute(a, x, upper=upper, unit=unit)
+    return _substituted(*_as_system(a, b, error), upper=upper, unit=unit)
+
+
+@composite("solve_triangular")
+def _substituted(a: Tensor, b: Tensor, *, upper: bool, unit: bool) -> Tensor:
+    routine = ops.triangular_routine(upper=upper, unit=unit)
+
+    def written_out() -> Results:
+        x = prims.copy(b)
+        _substitute(a, x, upper=upper, unit=unit)
+        return (x,)
+
+    def by_lapack() -> Results:
+        return (prims.copy(Call(routine, a, b)["b"]),)
+
+    return if_large(routine, a, [b.shape[-2:]], by_lapack, written_out)[0]
+
+
+def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
+    """Solve `a @ x = b` for a matrix `b`."""
+    x, is_regular = _solution(*_as_system(a, b, error))
+    check(is_regular, error, "Singular matrix")
     return x
 
 
 @composite("solve")
-def solve(a: Tensor, b: Tensor, error: Error) -> Tensor:
-    """Solve `a @ x = b` for a matrix `b`."""
-    a, b = _as_system(a, b, error)
-    size = a.shape[-1]
-    reduced = _eliminate(prims.concat([a, b], -1))
-    check(all_true(reduced.pivots() != 0), error, "Singular matrix")
-    x = prims.copy(prims.narrow(reduced.rows, -1, size, b.shape[-1]))
-    _substitute(reduced.rows, x, upper=True)
-    return x
+def _solution(a: Tensor, b: Tensor) -> tuple[Tensor, Any]:
+    """With whether all the matrices are regular."""
+
+    def written_out() -> Results:
+        reduced = _eliminate(prims.concat([a, b], -1))
+        x = prims.copy(prims.narrow(reduced.rows, -1, a.shape[-1], b.shape[-1]))
+        _substitute(reduced.rows, x, upper=True)
+        return x, prims.reduce(reduced.pivots() != 0, "min", [-1])
+
+    def by_lapack() -> Results:
+        call = Call("solve", a, b)
+        return prims.copy(call["b"]), prims.reduce(diagonal(call["a"]) != 0, "min", [-1])
+
+    x, is_regular = if_large("solve", a, [b.shape[-2:], ()], by_lapack, written_out)
+    return x, all_true(is_regular)
+
+
+def inverse(a: Tensor, error: Error) -> Tensor:
+    found, is_regular = _inverse(square(a, error))
+    check(is_regular, error, "Singular matrix")
+    return found
 
 
 @composite("inv")
-def inverse(a: Tensor, error: Error) -> Tensor:
-    a = square(a, error)
-    return solve(a, identity(a, *a.shape[-2:]), error)
+def _inverse(a: Tensor) -> tuple[Tensor, Any]:
+    return _solution(a, identity(a, *a.shape[-2:]))
+
+
+def swap_rows(rows: Tensor, k: Any, others: Tensor) -> None:
+    """Exchange row k of each matrix with the one that `others` names."""
+    chosen = [*(positions(others.shape, axis) for axis in range(others.ndim)), others]
+    moved = prims.gather(rows, chosen, checked=False)
+    prims.scatter(rows, chosen, at(rows, -2, k), checked=False)
+    prims.write(at(rows, -2, k), moved)
+
+
+@composite("lu")
+def lu(a: Tensor) -> Results:
+    """Both factors in one matrix, and the row, counted from 1, that each step exchanged."""
+    steps = min_int(*a.shape[-2:])
+
+    def written_out() -> Results:
+        work, pivots = prims.copy(a), prims.full([*a.shape[:-2], steps], 0, "int32", library_of(a))
+
+        def eliminate(k: Any) -> None:
+            largest = prims.arg_reduce(pivot_size(tail(at(work, -1, k), -1, k)), "max", -1) + k
+            prims.write(at(pivots, -1, k), largest + 1)
+            swap_rows(work, k, largest)
+            row, below = prims.narrow(work, -2, k, 1), tail(work, -2, k + 1)
+            head, column = prims.narrow(row, -1, k, 1), prims.narrow(below, -1, k, 1)
+            prims.write(column, column / prims.where(head == 0, 1, head))
+            subtract(tail(below, -1, k + 1), column * tail(row, -1, k + 1))
+
+        for_range(steps, eliminate)
+        return work, pivots
+
+    def by_lapack() -> Results:
+        call = Call("lu", a)
+        return prims.copy(call["a"]), prims.cast(call.vector("pivots"), "int32")
+
+    return if_large("lu", a, [a.shape[-2:], [steps]], by_lapack, written_out)
+
+
+def row_order(pivots: Tensor, rows: Any) -> Tensor:
+    """Where each row came from, as a column, given the pivots of `lu`. They must be in range."""
+    places = prims.cast(pivots, "int64") - 1
+    order = prims.iota(rows, library_of(pivots))
+    order = prims.copy(prims.expand(spread(order, after=1), [*pivots.shape[:-1], rows, 1]))
+    for_range(pivots.shape[-1], lambda k: swap_rows(order, k, at(places, -1, k)))
+    return order
+
+
+def lu_solve(
+    packed: Tensor, pivots: Tensor, b: Tensor, error: Error, *, transposed: bool = False
+) -> Tensor:
+    """Solve for a matrix `b` with the results of `lu`, or with their adjoint if `transposed`."""
+    order = row_order(pivots, packed.shape[-1])
+    packed, b = _as_system(packed, b, error)
+    order = prims.expand(order, [*b.shape[:-1], 1])
+    if transposed:
+        halfway = _substituted(adjoint(packed), b, upper=False, unit=False)
+        x = _substituted(adjoint(packed), halfway, upper=True, unit=True)
+        return take_along_axis(x, prims.arg_sort(order, -2), -2, checked=False)
+    b = known_as(take_along_axis(b, order, -2, checked=False), b.shape)
+    halfway = _substituted(packed, b, upper=False, unit=True)
+    return _substituted(packed, halfway, upper=True, unit=False)
+
+
+def _pivots_by_lapack(a: Tensor) -> tuple[Tensor, Tensor]:
+    """The diagonal of the upper factor, and 1 or -1 by the number of row swaps."""
+    call = Call("lu", a)
+    rows = prims.cast(call.vector("pivots"), "int64")
+    swaps = prims.reduce(prims.cast(rows != prims.iota(a.shape[-1]) + 1, "int64"), "add", [-1])
+    return diagonal(call["a"]), prims.cast(1 - swaps % 2 * 2, a.dtype)
+
+
+def _pivots_written_out(a: Tensor) -> tuple[Tensor, Tensor]:
+    reduced = _eliminate(prims.copy(a))
+    return reduced.pivots(), reduced.parity
+
+
+def _product(pivots: Tensor, parity: Tensor) -> Results:
+    return (prims.reduce(pivots, "mul", [-1]) * parity + 0.0,)
+
+
+def _sign_and_logarithm(pivots: Tensor, parity: Tensor) -> Results:
+    if is_complex(pivots):
+        signs = direction(pivots)
+    else:
+        signs = prims.cast(pivots > 0, pivots.dtype) - prims.cast(pivots < 0, pivots.dtype)
+    logarithm = prims.reduce(elementwise(ops.LogOp, abs(pivots)), "add", [-1])
+    return *_product(signs, parity), logarithm
+
+
+def determinant(a: Tensor, error: Error) -> Tensor:
+    return _determinant(square(a, error))
 
 
 @composite("det")
-def determinant(a: Tensor, error: Error) -> Tensor:
-    reduced = _eliminate(prims.copy(square(a, error)))
-    return prims.reduce(reduced.pivots(), "mul", [-1]) * reduced.parity + 0.0
+def _determinant(a: Tensor) -> Tensor:
+    def by_lapack() -> Results:
+        if a.kind == "torch":
+            return _product(*_pivots_by_lapack(a))
+        # As in NumPy, so that no part of a long product overflows.
+        sign, logarithm = _sign_and_logarithm(*_pivots_by_lapack(a))
+        return (sign.each(lambda part: part * elementwise(ops.ExpOp, logarithm)),)
+
+    return if_large("lu", a, [()], by_lapack, lambda: _product(*_pivots_written_out(a)))[0]
+
+
+def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
+    """The determinant's sign, and the logarithm of its magnitude."""
+    sign, logarithm = _log_determinant(square(a, error))
+    return sign, logarithm
 
 
 @composite("slogdet")
-def log_determinant(a: Tensor, error: Error) -> tuple[Tensor, Tensor]:
-    """The determinant's sign, and the logarithm of its magnitude."""
-    reduced = _eliminate(prims.copy(square(a, error)))
-    pivots = reduced.pivots()
-    if is_complex(a):
-        signs = direction(pivots)
-    else:
-        signs = prims.cast(pivots > 0, a.dtype) - prims.cast(pivots < 0, a.dtype)
-    logarithm = prims.reduce(elementwise(ops.LogOp, abs(pivots)), "add", [-1])
-    return prims.reduce(signs, "mul", [-1]) * reduced.parity + 0.0, logarithm
+def _log_determinant(a: Tensor) -> Results:
+    return if_large(
+        "lu",
+        a,
+        [(), ()],
+        lambda: _sign_and_logarithm(*_pivots_by_lapack(a)),
+        lambda: _sign_and_logarithm(*_pivots_written_out(a)),
+    )
 
 
-@composite("cholesky")
 def cholesky(a: Tensor, error: Error) -> Tensor:
     """The lower Cholesky factor. Only the lower triangle is read."""
-    lower = triangle(square(a, error), upper=False)
-
-    def finish_column(k: Any) -> None:
-        below = tail(lower, -2, k)
-        done, column = prims.narrow(below, -1, 0, k), at(below, -1, k)
-        row = conjugate(prims.narrow(done, -2, 0, 1))
-        remainder = column - prims.reduce(done * row, "add", [-1])
-        pivot = real_part(prims.narrow(remainder, -1, 0, 1))
-        check(all_true(~(pivot <= 0)), error, "Matrix is not positive definite")
-        prims.write(column, divided(remainder, sqrt(pivot)))
-        if isinstance(column, ComplexTensor):
-            prims.write(prims.narrow(column.imag, -1, 0, 1), 0)
-
-    for_range(lower.shape[-1], finish_column)
+    lower = unchecked_cholesky(square(a, error))
+    pivots = diagonal(real_part(lower))
+    is_positive = pivots > 0 if a.kind == "torch" else ~(pivots <= 0)
+    check(all_true(is_positive), error, "Matrix is not positive definite")
     return lower
 
 
-def householder(column: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """LAPACK's reflection that leaves only a column's first element, and makes that real.
+@composite("cholesky")
+def unchecked_cholesky(a: Tensor) -> Tensor:
+    """Where a square matrix has no factor, the first pivot to show that is left on the diagonal."""
 
-    Gives its vector, which starts with 1, its weight, and the new first element.
-    """
-    head = prims.narrow(column, -1, 0, 1)
-    below = prims.reduce(squared_size(tail(column, -1, 1)), "add", [-1], keep=True)
-    is_done = (below == 0) & (imaginary_part(head) == 0) if is_complex(head) else below == 0
-    size = elementwise(ops.CopysignOp, sqrt(squared_size(head) + below), real_part(head))
-    peak = prims.cast(-size, head.dtype)
-    vector = prims.where(is_done, 0, column / (head - peak))
-    prims.write(prims.narrow(vector, -1, 0, 1), 1)
-    return vector, prims.where(is_done, 0, (peak - head) / peak), prims.where(is_done, head, peak)
+    def written_out() -> Results:
+        lower = triangle(a, upper=False)
 
+        def finish_column(k: Any) -> None:
+            below = tail(lower, -2, k)
+            done, column = prims.narrow(below, -1, 0, k), at(below, -1, k)
+            row = conjugate(prims.narrow(done, -2, 0, 1))
+            remainder = column - prims.reduce(done * row, "add", [-1])
+            pivot = real_part(prims.narrow(remainder, -1, 0, 1))
+            prims.write(column, divided(remainder, sqrt(prims.where(pivot <= 0, 1, pivot))))
+            if isinstance(column, ComplexTensor):
+                prims.write(prims.narrow(column.imag, -1, 0, 1), 0)
 
-def reflect(target: Tensor, vector: Tensor, weight: Tensor) -> None:
-    """Multiply from the left by `I - weight * vector * vector.H`, in place."""
-    projected = prims.reduce(prims.unsqueeze(conjugate(vector), -1) * target, "add", [-2])
-    _subtract(target, _outer(vector * weight, projected))
+        for_range(lower.shape[-1], finish_column)
+        return (lower,)
 
+    def by_lapack() -> Results:
+        return (triangle(prims.copy(Call("cholesky", a)["a"]), upper=False),)
 
-@composite("qr")
-def qr(a: Tensor, error: Error, *, complete: bool = False) -> tuple[Tensor, Tensor]:
-    """The QR factorisation by Householder's reflections, with LAPACK's signs."""
-    require_matrix(a, error)
-    *batch, rows, columns = a.shape
-    steps, r = min_int(rows, columns), prims.copy(a)
-    directions, weights = full_like(a, 0, [*batch, steps, rows]), full_like(a, 0, [*batch, steps])
-
-    def reflection(k: Any) -> tuple[Tensor, Tensor]:
-        return tail(at(directions, -2, k), -1, k), prims.narrow(weights, -1, k, 1)
-
-    def clear_column(k: Any) -> None:
-        vector, weight, _ = householder(tail(at(r, -1, k), -1, k))
-        for kept, found in zip(reflection(k), (vector, weight), strict=True):
-            prims.write(kept, found)
-        reflect(tail(tail(r, -2, k), -1, k), vector, conjugate(weight))
-
-    for_range(steps, clear_column)
-    kept = rows if complete else steps
-    q = identity(a, rows, kept)
-
-    def accumulate(step: Any) -> None:
-        k = steps - 1 - step
-        reflect(tail(q, -2, k), *reflection(k))
-
-    for_range(steps, accumulate)
-    return q, triangle(prims.narrow(r, -2, 0, kept), upper=True)
+    return if_large("cholesky", a, [a.shape[-2:]], by_lapack, written_out)[0]
 
 
 def matrix_power(a: Tensor, exponent: Any, error: Error) -> Tensor:

@@ -1,9 +1,12 @@
-"""Eigenvalues of Hermitian matrices and singular values, by Jacobi's rotations.
+"""Eigenvalues of Hermitian matrices and singular values: by Jacobi's rotations, or LAPACK.
 
 The sign or phase of each vector is arbitrary, and need not be LAPACK's. Leading axes are a batch.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,16 @@ from tensorscript.frontend.lib.algorithms.arranging import diagonal, take_along_
 from tensorscript.frontend.lib.algorithms.basics import (
     adjoint,
     all_true,
+    any_true,
     at,
     conjugate,
     direction,
     divided,
+    is_nan,
     known_as,
     over_all,
+    pivot_size,
+    positions,
     real_part,
     spread,
     sqrt,
@@ -25,11 +32,13 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
-from tensorscript.frontend.lib.algorithms.linalg import Error, identity, qr, require_matrix, square
+from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.linalg import Error, identity, require_matrix, square
+from tensorscript.frontend.lib.algorithms.reflections import written_out_qr
 from tensorscript.frontend.lib.algorithms.sorting import sort
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.composites import composite
-from tensorscript.frontend.staging.numbers import min_int
+from tensorscript.frontend.staging.composites import composite, named
+from tensorscript.frontend.staging.numbers import logical_not, min_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import (
     ComplexTensor,
@@ -145,21 +154,46 @@ def hermitian(a: Tensor) -> Tensor:
     return whole
 
 
-@composite("eigh")
-def eigh(a: Tensor, error: Error, *, upper: bool = False) -> tuple[Tensor, Tensor]:
+def eigh(a: Tensor, error: Error, *, upper: bool = False, with_vectors: bool = True) -> Results:
     """The rising eigenvalues of Hermitian matrices, and the eigenvectors as columns.
 
-    Only one triangle is read.
+    Only one triangle is read. Unless `with_vectors`, only a derivative reads the vectors.
     """
-    a = square(adjoint(square(a, error)) if upper else a, error)
-    whole = hermitian(a)
+    a = square(a, error)
+    size, failures = a.shape[-1], []
+
+    def either_way() -> Results:
+        lower = adjoint(a) if upper else a
+
+        def by_lapack() -> Results:
+            call = Call("eigh", lower)
+            first = call if with_vectors else Call("eigvalsh", lower)
+            found = first.vector("values"), call["vectors"]
+            return *map(prims.copy, found), first.has_failed()
+
+        shapes = [size], [size, size], []
+        *found, failed = if_large("eigh", a, shapes, by_lapack, lambda: _eigh_by_rotations(lower))
+        failures.append(any_true(failed))
+        return tuple(found)
+
+    found = named("eigh", [a], [upper], either_way)
+    check(logical_not(failures[0]), error, "Eigenvalues did not converge")
+    return found
+
+
+def _eigh_by_rotations(a: Tensor) -> Results:
+    """With a flag for each matrix that LAPACK would fail on: it solves two rows in closed form."""
+    whole, size = hermitian(a), a.shape[-1]
     scaled = divided(whole, _scale_of(whole))
     # With no negative eigenvalue left, the singular vectors are the eigenvectors.
     shift = sqrt(prims.reduce(squared_size(scaled), "add", [-2, -1], keep=True))
-    rows = _orthogonal_rows(scaled + identity(a, *a.shape[-2:]) * prims.cast(shift, a.dtype))[2]
+    rows = _orthogonal_rows(scaled + identity(a, size, size) * prims.cast(shift, a.dtype))[2]
     values = prims.reduce(real_part(prims.matmul(rows, whole) * conjugate(rows)), "add", [-1])
     values, order = sort(values, -1)
-    return values, prims.copy(adjoint(_rows_in(order, rows)))
+    is_beside = positions(a.shape, -1) != positions(a.shape, -2)
+    is_bad = is_nan(whole) | ((abs(whole) == math.inf) & is_beside)
+    failed = prims.reduce(is_bad, "max", [-2, -1]) & (size > 2)
+    return values, prims.copy(adjoint(_rows_in(order, rows))), failed
 
 
 def _require_numbers(a: Tensor, error: Error) -> None:
@@ -167,31 +201,49 @@ def _require_numbers(a: Tensor, error: Error) -> None:
     check(all_true(a == a), error, "SVD did not converge")
 
 
-def _svd_of_tall(a: Tensor, error: Error, full: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _is_finite(*matrices: Tensor) -> Any:
+    """LAPACK's iterations may never end if an item is infinite."""
+    return reduce(and_, (all_true(pivot_size(it) < math.inf) for it in matrices))
+
+
+def _singular_values_of(call: Call) -> Tensor:
+    """NaN where LAPACK has failed."""
+    return prims.where(spread(call.has_failed(), after=1), math.nan, call.vector("values"))
+
+
+def _svd_of_tall(a: Tensor, full: bool) -> Results:
     values, columns, vh = _orthogonal_rows(adjoint(a))
     # The columns are orthogonal already. This normalises them, and fills in for those that are 0.
-    u, r = qr(adjoint(columns), error, complete=full)
+    u, r = written_out_qr(adjoint(columns), a.shape[-2] if full else min_int(*a.shape[-2:]))
     signs = known_as(diagonal(real_part(r)), values.shape)
     return u, values, prims.where(prims.unsqueeze(signs, -1) < 0, -vh, vh)
 
 
-@composite("svd")
-def svd(a: Tensor, error: Error, *, full: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+def svd(a: Tensor, error: Error, *, full: bool = False) -> Results:
     """U, the falling singular values, and the adjoint of V."""
     _require_numbers(a, error)
-    *batch, rows, columns = a.shape
+    return _svd(a, full)
 
-    def of_wide() -> tuple[Tensor, Tensor, Tensor]:
-        v, values, uh = _svd_of_tall(adjoint(a), error, full)
+
+@composite("svd")
+def _svd(a: Tensor, full: bool) -> Results:
+    *batch, rows, columns = a.shape
+    least, routine = min_int(rows, columns), "full_svd" if full else "svd"
+    shapes = [rows, rows if full else least], [least], [columns if full else least, columns]
+
+    def of_wide() -> Results:
+        v, values, uh = _svd_of_tall(adjoint(a), full)
         return prims.copy(adjoint(uh)), values, prims.copy(adjoint(v))
 
-    u, values, vh = either(rows >= columns, lambda: _svd_of_tall(a, error, full), of_wide)
-    least = min_int(rows, columns)
-    return (
-        known_as(u, [*batch, rows, rows if full else least]),
-        known_as(values, [*batch, least]),
-        known_as(vh, [*batch, columns if full else least, columns]),
-    )
+    def written_out() -> Results:
+        found = either(rows >= columns, lambda: _svd_of_tall(a, full), of_wide)
+        return tuple(known_as(x, [*batch, *shape]) for x, shape in zip(found, shapes, strict=True))
+
+    def by_lapack() -> Results:
+        call = Call(routine, a)
+        return prims.copy(call["u"]), _singular_values_of(call), prims.copy(call["vh"])
+
+    return if_large(routine, a, shapes, by_lapack, written_out, provided=lambda: _is_finite(a))
 
 
 def singular_values(a: Tensor, error: Error) -> Tensor:
@@ -200,8 +252,22 @@ def singular_values(a: Tensor, error: Error) -> Tensor:
 
 
 @composite("svdvals")
-def _values_and_vectors(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _values_and_vectors(a: Tensor) -> Results:
     """Only a derivative reads the vectors, so other programs do not compute them."""
+    rows, columns = a.shape[-2:]
+    least = min_int(rows, columns)
+
+    def by_lapack() -> Results:
+        call = Call("svd", a)
+        values = _singular_values_of(Call("svdvals", a))
+        return prims.copy(call["u"]), values, prims.copy(call["vh"])
+
+    shapes = [rows, least], [least], [least, columns]
+    written_out = partial(_values_by_rotations, a)
+    return if_large("svdvals", a, shapes, by_lapack, written_out, provided=lambda: _is_finite(a))
+
+
+def _values_by_rotations(a: Tensor) -> Results:
     *batch, rows, columns = a.shape
     wide = either(rows >= columns, lambda: prims.copy(swap_axes(a)), lambda: prims.copy(a))
     least = min_int(rows, columns)
@@ -223,12 +289,41 @@ def significant(values: Tensor, relative: Any, absolute: Any = 0.0) -> Tensor:
     return above
 
 
-@composite("pinv")
 def pseudo_inverse(
     a: Tensor, error: Error, relative: Any, absolute: Any = 0.0, *, is_hermitian: bool = False
-) -> tuple[Tensor, Tensor]:
-    """The pseudo-inverse, which leaves out what is not `significant`, and the singular values."""
-    u, values, vh = svd(hermitian(a) if is_hermitian else a, error)
-    inverted = prims.where(significant(values, relative, absolute), 1 / values, 0)
+) -> Tensor:
+    """The pseudo-inverse, which leaves out what is not `significant`."""
+    _require_numbers(hermitian(a) if is_hermitian else a, error)
+    return _pseudo_inverse(a, relative, absolute, is_hermitian)[0]
+
+
+@composite("pinv")
+def _pseudo_inverse(a: Tensor, relative: Any, absolute: Any, is_hermitian: bool) -> Results:
+    """With which singular values it has kept."""
+    u, values, vh = _svd(hermitian(a) if is_hermitian else a, False)
+    is_kept = significant(values, relative, absolute)
+    inverted = prims.where(is_kept, 1 / values, 0)
     scaled = adjoint(vh).each(lambda part: part * prims.unsqueeze(inverted, -2))
-    return prims.matmul(scaled, adjoint(u)), values
+    return prims.matmul(scaled, adjoint(u)), is_kept
+
+
+def least_squares(a: Tensor, b: Tensor, error: Error, relative: Any) -> Results:
+    """The shortest solution for a matrix `b` with the batch and rows of `a`, and the rank."""
+    _require_numbers(a, error)
+
+    def written_out() -> Results:
+        inverse, is_kept = _pseudo_inverse(a, relative, 0.0, False)
+        return prims.matmul(inverse, b), prims.reduce(prims.cast(is_kept, "int64"), "add", [-1])
+
+    def by_lapack() -> Results:
+        call = Call("least_squares", a, b, cutoff=relative)
+        x = prims.narrow(call["b"], -2, 0, a.shape[-1])
+        x = prims.where(spread(call.has_failed(), after=2), math.nan, x)
+        return x, prims.cast(call.number("rank"), "int64")
+
+    def is_usual() -> Any:
+        """LAPACK has a cutoff of its own for any other share."""
+        return (b.shape[-1] > 0) & (relative > 0.0) & (relative < 1.0) & _is_finite(a, b)
+
+    shapes = [a.shape[-1], b.shape[-1]], []
+    return if_large("least_squares", a, shapes, by_lapack, written_out, provided=is_usual)

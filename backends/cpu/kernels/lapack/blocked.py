@@ -19,7 +19,7 @@ _FEWEST_STRIPS = 8
 _MOST_VECTORS = 3  # right-hand sides that are solved one by one
 
 
-def _each_strip(
+def each_strip(
     count: Value, width: Index, cycles: Value, body: Callable[[Value, Value], None]
 ) -> None:
     """Emit `body(start, size)` for the strips of a range. Each thread takes the next in turn."""
@@ -52,7 +52,7 @@ def _factor(
 
     Whoever updates the next panel also factors it, while the others go on updating.
     """
-    steps = tir.minimum(*a.shape)
+    steps = a.steps
     factor_panel(tir.as_value(0), tir.minimum(steps, panel))
     with tir.loop(0, steps, panel) as start:
         width = tir.minimum(steps - start, panel)
@@ -64,12 +64,12 @@ def _factor(
                 factor_panel(rest, tir.minimum(steps - rest, panel))
 
         cycles = library.cycles((a.rows - start) * (a.columns - rest) * width)
-        _each_strip(a.columns - rest, max(panel, _STRIP * panel // PANEL), cycles, advance)
+        each_strip(a.columns - rest, max(panel, _STRIP * panel // PANEL), cycles, advance)
 
 
 def lu(library: Library, a: Matrix, pivots: Pointer) -> None:
     """As `getrf`."""
-    steps = tir.minimum(*a.shape)
+    steps = a.steps
 
     def factor_panel(start: Value, width: Value) -> None:
         panel = a.corner(start, start)
@@ -88,7 +88,7 @@ def lu(library: Library, a: Matrix, pivots: Pointer) -> None:
         library.call("laswp", count, a.corner(0, first), first + count + 1, steps, pivots, 1)
 
     _factor(library, a, PANEL, factor_panel, update)
-    _each_strip(steps, PANEL, steps * steps, swap_later_rows)
+    each_strip(steps, PANEL, steps * steps, swap_later_rows)
 
 
 def cholesky(library: Library, a: Matrix) -> None:
@@ -126,7 +126,7 @@ def _reflect(
     library: Library, form: str, a: Matrix, factors: Matrix, start: Value, b: Matrix, work: Pointer
 ) -> None:
     """Multiply `b` by the reflections of the panel that starts at a column."""
-    width, part = tir.minimum(tir.minimum(*a.shape) - start, REFLECTIONS), b.corner(start, 0)
+    width, part = tir.minimum(a.steps - start, REFLECTIONS), b.corner(start, 0)
     panel = a.corner(start, start), factors.corner(0, start)
     library.call("larfb", "L", form, *"FC", *part.shape, width, *panel, part, work, b.columns)
 
@@ -142,7 +142,7 @@ def apply_q(
     is_identity: bool = False,
 ) -> None:
     """Multiply `b` by the Q that `qr` has left in `a`. `work` is as there, for `b`'s columns."""
-    steps = tir.minimum(*a.shape)
+    steps = a.steps
 
     def multiply(offset: Value, count: Value) -> None:
         # The last columns of an identity take the longest, so they go first.
@@ -157,7 +157,7 @@ def apply_q(
             _reflect(library, library.adjoint if adjoint else "N", a, factors, start, strip, own)
 
     cycles = library.cycles(b.rows * b.columns * steps)
-    _each_strip(b.columns, _width_for(b.columns), cycles, multiply)
+    each_strip(b.columns, _width_for(b.columns), cycles, multiply)
 
 
 def substitute(library: Library, a: Matrix, x: Matrix, *forms: str) -> None:
@@ -177,4 +177,4 @@ def substitute(library: Library, a: Matrix, x: Matrix, *forms: str) -> None:
             library.call("trsv", *form, x.columns, a, x.corner(row, 0))
     with tir.if_(x.rows > _MOST_VECTORS):
         cycles = library.cycles(x.rows * x.columns * x.columns)
-        _each_strip(x.rows, _width_for(x.rows), cycles, solve_strip)
+        each_strip(x.rows, _width_for(x.rows), cycles, solve_strip)

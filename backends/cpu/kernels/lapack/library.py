@@ -12,6 +12,9 @@ from tensorscript.backends.native.support.blocks import words_at
 from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.backends.runtime.lapack import USE_LAPACK, entry_of
 
+# The length of each letter is a hidden last argument. Any too many do no harm.
+_MOST_LETTERS = 4
+
 
 def _table_address() -> Pointer:
     return tir.global_data("lapack", "int64", 1)
@@ -52,6 +55,10 @@ class Matrix:
     def shape(self) -> tuple[Value, Value]:
         return self.rows, self.columns
 
+    @property
+    def steps(self) -> Value:
+        return tir.minimum(self.rows, self.columns)
+
 
 Argument = Matrix | Pointer | Value | str | float
 
@@ -72,7 +79,7 @@ class Library:
         """Call in Fortran's way. A matrix is its address and its pitch, and a float is an item."""
         prefix = ("sd", "cz")[self.parts - 1][self.dtype == "float64"]
         addresses = [address for argument in arguments for address in self._addresses(argument)]
-        lengths = [1 for argument in arguments if isinstance(argument, str)]
+        lengths = [1] * _MOST_LETTERS
         function = words_at(_table_address()[0])[entry_of(name, prefix)]
         found: Value = tir.call_address(function, result, *addresses, *lengths)
         return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms import arranging, fourier
-from tensorscript.frontend.lib.algorithms.basics import as_index, known_as, minimum, real_part, sqrt
+from tensorscript.frontend.lib.algorithms.basics import as_index, real_part, sqrt
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
@@ -23,34 +23,23 @@ from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.stage import check
-from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex, scalar
+from tensorscript.frontend.staging.tensors import Tensor, is_complex, scalar
 
 
-class _Signal:
-    """The parts of an argument in float64, with the axis to transform last."""
+def _signal(a: Any, axis: Any) -> tuple[Tensor, int]:
+    """The argument in the precision of its transform, and the position of the axis."""
+    given = as_floats(as_array(a))
+    x = prims.cast(given, "float32") if given.dtype == "float16" else given
+    return x, axis_of(axis, x.ndim)
 
-    def __init__(self, a: Any, axis: Any) -> None:
-        given = as_floats(as_array(a))
-        self.dtype = "float64" if real_part(given).dtype == "float64" else "float32"
-        self.axis = axis_of(axis, given.ndim)
-        self.parts = prims.move_axis(prims.cast(given, "complex128"), self.axis, -1).parts()
-        self.size = self.parts[0].shape[-1]
 
-    def resized(self, size: Any) -> fourier.Pair:
-        """Cut short, or padded with zeros."""
-        real, imag = (
-            known_as(arranging.pad(x, [(0, size - self.size)]), [*x.shape[:-1], size])
-            for x in self.parts
-        )
-        return real, imag
-
-    def result(self, x: Tensor, size: Any, norm: Any, inverse: bool) -> Tensor:
-        option(norm, "norm", (None, "backward", "ortho", "forward"))
-        if norm == "ortho":
-            x = x / sqrt(scalar(size, "float64"))
-        elif inverse != (norm == "forward"):
-            x = x / size
-        return prims.copy(prims.cast(prims.move_axis(x, -1, self.axis), self.dtype))
+def _scaled(x: Tensor, size: Any, norm: Any, inverse: bool) -> Tensor:
+    option(norm, "norm", (None, "backward", "ortho", "forward"))
+    if norm != "ortho" and inverse == (norm == "forward"):
+        return x
+    count = scalar(size, real_part(x).dtype)
+    factor = 1 / (sqrt(count) if norm == "ortho" else count)
+    return x.each(lambda part: part * factor)
 
 
 def _points(n: Any, default: Any) -> Any:
@@ -59,35 +48,33 @@ def _points(n: Any, default: Any) -> Any:
     return assume(prims.checked_sizes([size], ValueError)[0], 1)
 
 
-def _transform(*, inverse: bool = False, half: bool = False) -> Callable[..., ComplexTensor]:
-    def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> ComplexTensor:
-        signal = _Signal(a, axis)
-        check(not (half and is_complex(a)), TypeError, "the signal must be real")
-        size = _points(n, signal.size)
-        spectrum = fourier.transform(signal.resized(size), inverse=inverse)
-        kept = [prims.narrow(x, -1, 0, size // 2 + 1 if half else size) for x in spectrum]
-        return ComplexTensor(*(signal.result(x, size, norm, inverse) for x in kept))
+def _transform(*, inverse: bool) -> Callable[..., Tensor]:
+    def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
+        x, axis = _signal(a, axis)
+        size = _points(n, x.shape[axis])
+        spectrum = fourier.transform(fourier.resized(x, axis, size), axis, inverse=inverse)
+        return _scaled(spectrum, size, norm, inverse)
 
     return transform
 
 
-_fft = implements(np.fft.fft)(_transform())
+_fft = implements(np.fft.fft)(_transform(inverse=False))
 _ifft = implements(np.fft.ifft)(_transform(inverse=True))
-_rfft = implements(np.fft.rfft)(_transform(half=True))
+
+
+@implements(np.fft.rfft)
+def _rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
+    x, axis = _signal(a, axis)
+    check(not is_complex(x), TypeError, "the signal must be real")
+    size = _points(n, x.shape[axis])
+    return _scaled(fourier.half_spectrum(fourier.resized(x, axis, size), axis), size, norm, False)
 
 
 @implements(np.fft.irfft)
 def _irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
-    signal = _Signal(a, axis)
-    size = _points(n, 2 * (signal.size - 1))
-    # The second half of a real signal's spectrum is the conjugate of the first, backwards.
-    places = prims.iota(size)
-    mirrored = minimum(places, size - places)
-    real, imag = (
-        prims.gather(x, [mirrored], -1, checked=False) for x in signal.resized(size // 2 + 1)
-    )
-    whole = real, prims.where(places == mirrored, imag, -imag)
-    return signal.result(fourier.transform(whole, inverse=True)[0], size, norm, True)
+    x, axis = _signal(a, axis)
+    size = _points(n, 2 * (x.shape[axis] - 1))
+    return _scaled(fourier.from_half_spectrum(x, axis, size), size, norm, True)
 
 
 def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> None:

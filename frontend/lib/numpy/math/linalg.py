@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tensorscript.frontend.lib.algorithms import eigen, linalg, spectral
+from tensorscript.frontend.lib.algorithms import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     as_index,
@@ -15,6 +15,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     imaginary_part,
     known_as,
     real_part,
+    spread,
     sqrt,
     squared_size,
     swap_axes,
@@ -91,7 +92,7 @@ def _cholesky(a: Tensor, /, *, upper: Any = False) -> Any:
 @computes(np.linalg.qr)
 def _qr(a: Tensor, mode: Any = "reduced") -> Any:
     option(mode, "mode", ("reduced", "complete", "r"))
-    q, r = _in_doubles(linalg.qr, a, complete=mode == "complete")
+    q, r = _in_doubles(reflections.qr, a, complete=mode == "complete", with_q=mode != "r")
     return r if mode == "r" else _QRResult(q, r)
 
 
@@ -103,7 +104,8 @@ def _eigh(a: Tensor, UPLO: Any = "L") -> Any:
 
 @computes(np.linalg.eigvalsh)
 def _hermitian_eigenvalues(a: Tensor, UPLO: Any = "L") -> Any:
-    return _eigh(a, UPLO)[0]
+    upper = option(UPLO, "UPLO", ("L", "U")) == "U"
+    return _in_doubles(spectral.eigh, a, upper=upper, with_vectors=False)[0]
 
 
 def _general_eigen(
@@ -157,7 +159,7 @@ def _pseudo_inverse(a: Tensor, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
     linalg.require_matrix(a, LinAlgError)
     given = rtol if rcond is None else rcond
     share = _rounding_share(a, float_dtype(a.dtype)) if given is None else as_number(given)
-    return _in_doubles(spectral.pseudo_inverse, a, relative=share)[0]
+    return _in_doubles(spectral.pseudo_inverse, a, relative=share)
 
 
 @computes(np.linalg.matrix_rank)
@@ -180,17 +182,17 @@ def least_squares(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]
     ranks = []
 
     def solved(a: Tensor, b: Tensor, error: linalg.Error) -> tuple[Tensor, ...]:
-        inverse, values = spectral.pseudo_inverse(a, error, share)
-        x = prims.matmul(inverse, b)
+        x, rank = spectral.least_squares(a, b if b.ndim == 2 else spread(b, after=1), error, share)
+        x = x if b.ndim == 2 else at(x, -1, 0)
         misfit = prims.matmul(a, x) - b
         residuals = prims.flatten(reductions.total(squared_size(misfit), 0))
-        ranks.append(reductions.count_nonzero(spectral.significant(values, share)))
+        ranks.append(rank)
         rows, columns = a.shape
         has_residuals = (prims.item(ranks[0]) == columns) & (rows > columns)
         return (
             x,
             prims.narrow(residuals, 0, 0, select(has_residuals, residuals.shape[0], 0)),
-            values,
+            spectral.singular_values(a, error),
         )
 
     x, residuals, values = _in_doubles(solved, a, known_as(b, [a.shape[0], *b.shape[1:]]))

@@ -4,48 +4,35 @@ from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import arranging, basics, linalg
+from tensorscript.frontend.lib.algorithms import arranging, basics, linalg, reflections
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
     conjugate,
-    divided,
-    pivot_size,
-    positions,
+    known_as,
     real_part,
     spread,
     swap_axes,
-    tail,
 )
 from tensorscript.frontend.lib.algorithms.control import for_range
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require, sizes_equal
 from tensorscript.frontend.lib.torch.binding.definitions import define
+from tensorscript.frontend.lib.torch.binding.dtypes import require_same_dtype
 from tensorscript.frontend.lib.torch.linalg.functions import (
     FAILURE,
     cholesky_by,
     for_either_shape,
     matrix,
-    solve_triangular,
     square,
 )
-from tensorscript.frontend.lib.torch.linalg.products import matmul
-from tensorscript.frontend.lib.torch.math import reductions, unary
+from tensorscript.frontend.lib.torch.math import reductions
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import min_int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.UNKNOWN)
-
-
-def _swap_rows(rows: Tensor, k: Any, others: Tensor) -> None:
-    """Exchange row k of each matrix with the one that `others` names."""
-    chosen = [*(positions(others.shape, axis) for axis in range(others.ndim)), others]
-    moved = prims.gather(rows, chosen, checked=False)
-    prims.scatter(rows, chosen, at(rows, -2, k), checked=False)
-    prims.write(at(rows, -2, k), moved)
 
 
 def _first_failure(failed: Tensor) -> Tensor:
@@ -69,27 +56,8 @@ def _reported(info: Tensor, is_checked: bool) -> Tensor:
 @define("linalg_lu_factor_ex", "_lu_with_info")
 def lu_factor_ex(A: Tensor, pivot: bool = True, check_errors: bool = False) -> Any:
     require(pivot, "LU without pivoting is not implemented on the CPU")
-    work, pivots = _packed_lu(matrix(A))
+    work, pivots = linalg.lu(matrix(A))
     return work, pivots, _reported(_first_failure(arranging.diagonal(work) == 0), check_errors)
-
-
-@composite("lu")
-def _packed_lu(a: Tensor) -> tuple[Tensor, Tensor]:
-    work, steps = prims.copy(a), min_int(*a.shape[-2:])
-    pivots = full([*a.shape[:-2], steps], 0, "int32")
-
-    def eliminate(k: Any) -> None:
-        largest = prims.arg_reduce(pivot_size(tail(at(work, -1, k), -1, k)), "max", -1) + k
-        prims.write(at(pivots, -1, k), largest + 1)
-        _swap_rows(work, k, largest)
-        row, below = prims.narrow(work, -2, k, 1), tail(work, -2, k + 1)
-        head, column = prims.narrow(row, -1, k, 1), prims.narrow(below, -1, k, 1)
-        prims.write(column, column / prims.where(head == 0, 1, head))
-        rest = tail(below, -1, k + 1)
-        prims.write(rest, rest - column * tail(row, -1, k + 1))
-
-    for_range(steps, eliminate)
-    return work, pivots
 
 
 @define("linalg_lu_factor")
@@ -97,14 +65,16 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> Any:
     return lu_factor_ex(A, pivot, True)[:2]
 
 
+def _checked_pivots(packed: Tensor, pivots: Tensor) -> Tensor:
+    prims.require_in_range(prims.cast(pivots, "int64"), 1, packed.shape[-2] + 1, RuntimeError)
+    shape = [*packed.shape[:-2], min_int(*packed.shape[-2:])]
+    require(sizes_equal(pivots.shape, shape), "the pivots do not belong to this factorisation")
+    return known_as(pivots, shape)
+
+
 def _permutation(packed: Tensor, pivots: Tensor) -> Tensor:
-    rows, places = packed.shape[-2], prims.cast(pivots, "int64")
-    prims.require_in_range(places, 1, rows + 1, RuntimeError)
-    same_batch = sizes_equal(pivots.shape, [*packed.shape[:-2], min_int(*packed.shape[-2:])])
-    require(same_batch, "the pivots do not belong to this factorisation")
-    swaps = linalg.identity(packed, rows, rows)
-    for_range(pivots.shape[-1], lambda k: _swap_rows(swaps, k, at(places, -1, k) - 1))
-    return swap_axes(swaps)
+    order = linalg.row_order(_checked_pivots(packed, pivots), packed.shape[-2])
+    return prims.cast(swap_axes(order) == spread(iota(packed.shape[-2]), after=1), packed.dtype)
 
 
 @define("lu_unpack")
@@ -134,14 +104,9 @@ def lu_solve(
         return prims.copy(
             basics.adjoint(lu_solve(LU, pivots, basics.adjoint(B), adjoint=not adjoint))
         )
-    order = _permutation(square(LU), pivots)
-    if adjoint:
-        halfway = solve_triangular(basics.adjoint(LU), B, upper=False)
-        return matmul(
-            order, solve_triangular(basics.adjoint(LU), halfway, upper=True, unitriangular=True)
-        )
-    halfway = solve_triangular(LU, matmul(swap_axes(order), B), upper=False, unitriangular=True)
-    return solve_triangular(LU, halfway, upper=True)
+    require_same_dtype(square(LU), matrix(B))
+    pivots = _checked_pivots(LU, pivots)
+    return linalg.lu_solve(square(LU), pivots, B, RuntimeError, transposed=adjoint)
 
 
 @define("lu_solve")
@@ -169,26 +134,9 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     return _solve_with_factors(A, B, left=left, check_errors=check_errors)[::3]
 
 
-@composite("cholesky")
-def _unchecked_cholesky(a: Tensor) -> Tensor:
-    lower = arranging.triangle(a, upper=False)
-
-    def finish_column(k: Any) -> None:
-        column, rest = (
-            prims.narrow(tail(lower, -2, k), -1, k, 1),
-            tail(tail(lower, -2, k + 1), -1, k + 1),
-        )
-        prims.write(column, divided(column, unary.sqrt(real_part(prims.narrow(column, -2, 0, 1)))))
-        below = tail(column, -2, 1)
-        prims.write(rest, rest - arranging.triangle(below * basics.adjoint(below), upper=False))
-
-    for_range(lower.shape[-1], finish_column)
-    return lower
-
-
 @define("linalg_cholesky_ex")
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    factor = cholesky_by(_unchecked_cholesky, square(input), upper)
+    factor = cholesky_by(linalg.unchecked_cholesky, square(input), upper)
     failure = _first_failure(~(arranging.diagonal(real_part(factor)) > 0))
     return factor, _reported(failure, check_errors)
 
@@ -205,19 +153,7 @@ def _reflect(target: Tensor, packed: Tensor, tau: Tensor, k: Any) -> None:
 
 @define("geqrf")
 def geqrf(input: Tensor) -> Any:
-    work, steps = prims.copy(matrix(input)), min_int(*input.shape[-2:])
-    tau = full([*input.shape[:-2], steps], 0, input.dtype)
-
-    def clear_column(k: Any) -> None:
-        column = tail(at(work, -1, k), -1, k)
-        vector, weight, peak = linalg.householder(column)
-        linalg.reflect(tail(tail(work, -2, k), -1, k + 1), vector, conjugate(weight))
-        prims.write(prims.narrow(tau, -1, k, 1), weight)
-        prims.write(column, vector)
-        prims.write(prims.narrow(column, -1, 0, 1), peak)
-
-    for_range(steps, clear_column)
-    return work, tau
+    return reflections.packed_qr(matrix(input))
 
 
 @define("ormqr")

@@ -9,12 +9,13 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import eigen, linalg, spectral
+from tensorscript.frontend.lib.algorithms import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.algorithms.basics import (
     adjoint,
     all_true,
     at,
     divided,
+    known_as,
     maximum,
     spread,
     squared_size,
@@ -24,7 +25,6 @@ from tensorscript.frontend.lib.algorithms.control import either, for_range
 from tensorscript.frontend.lib.torch.binding.axes import axes_of, choice, full, require, sizes_equal
 from tensorscript.frontend.lib.torch.binding.definitions import define, stands_for
 from tensorscript.frontend.lib.torch.binding.dtypes import (
-    complex_of,
     convert,
     in_float32,
     require_dtype,
@@ -45,7 +45,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite, named
 from tensorscript.frontend.staging.dtypes import NUMERIC, real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
-from tensorscript.frontend.staging.numbers import max_int
+from tensorscript.frontend.staging.numbers import max_int, to_float
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes, is_complex
 from tensorscript.ir.dtypes import COMPLEXES
@@ -170,7 +170,7 @@ def logdet(input: Tensor) -> Tensor:
 @define("linalg_qr")
 def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     complete = choice("mode", mode, {"reduced": False, "r": False, "complete": True})
-    q, r = linalg.qr(matrix(A), FAILURE, complete=complete)
+    q, r = reflections.qr(matrix(A), FAILURE, complete=complete, with_q=mode != "r")
     return full([0], 0, A.dtype) if mode == "r" else q, r
 
 
@@ -180,30 +180,31 @@ def _old_qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
 
 
 @define("linalg_eigh")
-def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
-    upper = choice("UPLO", UPLO.upper(), {"L": False, "U": True})
-    return spectral.eigh(square(input), FAILURE, upper=upper)
+def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, ...]:
+    return spectral.eigh(square(input), FAILURE, upper=_is_upper(UPLO))
+
+
+def _is_upper(letter: str) -> bool:
+    return choice("UPLO", letter.upper(), {"L": False, "U": True})
 
 
 @define("linalg_eig")
 def eig(input: Tensor) -> tuple[Tensor, ...]:
-    found = eigen.eig(matrix(input), RuntimeError, with_vectors=True)
-    return tuple(prims.cast(x, complex_of(input.dtype)) for x in found)
+    return eigen.eig(matrix(input), RuntimeError, with_vectors=True)
 
 
 @define("linalg_eigvals", "_linalg_eigvals")
 def eigvals(input: Tensor) -> Tensor:
-    (values,) = eigen.eig(matrix(input), RuntimeError, with_vectors=False)
-    return prims.cast(values, complex_of(input.dtype))
+    return eigen.eig(matrix(input), RuntimeError, with_vectors=False)[0]
 
 
 @define("linalg_eigvalsh")
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
-    return eigh(input, UPLO)[0]
+    return spectral.eigh(square(input), FAILURE, upper=_is_upper(UPLO), with_vectors=False)[0]
 
 
 @define("linalg_svd")
-def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, ...]:
     return spectral.svd(matrix(A), FAILURE, full=full_matrices)
 
 
@@ -220,13 +221,17 @@ def svdvals(A: Tensor) -> Tensor:
     return spectral.singular_values(matrix(A), FAILURE)
 
 
+def _rounding_share(a: Tensor) -> Any:
+    """The share of the largest singular value that rounding alone can explain."""
+    return max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
 def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
     """The relative and absolute bounds below which a singular value counts as zero."""
     dtype = real_dtype(a.dtype)
     absolute = convert(0.0 if atol is None else atol, dtype)
     if rtol is None:
-        usual = max_int(*a.shape[-2:]) * float(np.finfo(a.dtype).eps)
-        rtol = prims.where(absolute > 0, 0, convert(usual, dtype))
+        rtol = prims.where(absolute > 0, 0, convert(_rounding_share(a), dtype))
     return spread(convert(rtol, dtype), after=1), spread(absolute, after=1)
 
 
@@ -241,7 +246,7 @@ def pinv(
 ) -> Tensor:
     tolerances = _tolerances(matrix(input), atol, rtol if rcond is None else rcond)
     a = square(input) if hermitian else input
-    return spectral.pseudo_inverse(a, FAILURE, *tolerances, is_hermitian=hermitian)[0]
+    return spectral.pseudo_inverse(a, FAILURE, *tolerances, is_hermitian=hermitian)
 
 
 @define("pinverse")
@@ -265,19 +270,24 @@ def matrix_rank(
 
 @define("linalg_lstsq")
 def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | None = None) -> Any:
-    """Least squares. Every driver uses the pseudo-inverse: they differ in what they report."""
+    """Least squares. Every driver gives the shortest solution: they differ in what they report."""
     require_same_dtype(input, b)
     reports = {"gelsy": (True, False), "gelsd": (True, True), "gelss": (True, True)}
     has_rank, has_values = choice("driver", driver or "gelsy", reports | {"gels": (False, False)})
     rows, columns = matrix(input).shape[-2:]
     require(input.ndim - b.ndim in (0, 1), "b must have the dimensions of the input, or one fewer")
-    rank, fields = matrix_rank(input, rtol=rcond), vars(torch.return_types)["linalg_lstsq"]
+    fields = vars(torch.return_types)["linalg_lstsq"]
+    share = _rounding_share(input) if rcond is None else to_float(rcond)
 
     def solved(rhs: Tensor, is_vector: bool) -> Any:
         if rhs.ndim < input.ndim:
             # PyTorch broadcasts the batch against the leading sizes of `b`, its rows included.
             broadcast_shapes([input.shape[:-2], rhs.shape[:-1]], RuntimeError)
-        x = prims.matmul(pinv(input, rcond), rhs)
+        require(rhs.shape[-2] == rows, "the input and b must have the same number of rows")
+        batch = broadcast_shapes([input.shape[:-2], rhs.shape[:-2]], RuntimeError)
+        sides = known_as(rhs, [*rhs.shape[:-2], rows, rhs.shape[-1]])
+        a, sides = (prims.expand(it, [*batch, *it.shape[-2:]]) for it in (input, sides))
+        x, rank = spectral.least_squares(a, sides, FAILURE, share)
         misses = reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
         is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)
         return (

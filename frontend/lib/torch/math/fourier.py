@@ -1,6 +1,5 @@
 """`torch.fft`, and the short-time transform."""
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -14,7 +13,6 @@ from tensorscript.frontend.lib.torch.binding.axes import (
     choice,
     full,
     iota,
-    replaced,
     require,
     require_rank,
     with_sizes,
@@ -34,20 +32,16 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     Real,
     read_tensor,
 )
-from tensorscript.frontend.lib.torch.math import binary, unary
+from tensorscript.frontend.lib.torch.math import binary
 from tensorscript.frontend.lib.torch.tensor import joining
 from tensorscript.frontend.lib.torch.tensor.arranging import pad
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.numbers import select, to_float
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
 from tensorscript.ir.dtypes import COMPLEXES
 
 FAMILY = StandInFamily(order=Order.UNKNOWN)
-
-# Up to this length, one matrix product is quicker than the fast transform.
-_LONGEST_PRODUCT = 512
 
 
 def _read_signal(value: Any) -> Any:
@@ -56,53 +50,6 @@ def _read_signal(value: Any) -> Any:
 
 # A real or a complex tensor.
 Signal: TypeAlias = Annotated[Any, _read_signal]
-
-
-def _as_complex(x: Tensor) -> Any:
-    return x if is_complex(x) else ComplexTensor(x, full(x.shape, 0, x.dtype))
-
-
-def _by_product(x: Any, length: int, count: int, inverse: bool) -> Tensor:
-    dtype = real_dtype(x.dtype)
-    turns = prims.cast(spread(iota(length), after=1) * iota(count) % length, "float64")
-    angles = turns * ((math.tau if inverse else -math.tau) / length)
-    table = ComplexTensor(
-        prims.cast(unary.cos(angles), dtype), prims.cast(unary.sin(angles), dtype)
-    )
-    if is_complex(x):
-        return prims.matmul(x, table)
-    return table.each(lambda part: prims.matmul(x, part))
-
-
-def _spectrum(x: Any, axis: int, length: Any, count: Any, inverse: bool) -> Tensor:
-    """The first `count` terms of the unscaled transform of `length` points."""
-    x = prims.move_axis(_resized(x, axis, length), axis, -1)
-    if isinstance(length, int) and length <= _LONGEST_PRODUCT:
-        z = _by_product(x, length, count, inverse)
-    else:
-        narrow = _as_complex(x)
-        wide = narrow.each(lambda part: prims.cast(part, "float64"))
-        z = ComplexTensor(*fourier.transform((wide.real, wide.imag), inverse=inverse))
-        z = z.each(lambda part: prims.cast(prims.narrow(part, -1, 0, count), narrow.real.dtype))
-    return z.each(lambda part: prims.move_axis(part, -1, axis))
-
-
-def _resized(x: Tensor, axis: int, length: Any) -> Tensor:
-    if (length == x.shape[axis]) is True:
-        return x
-    padded = arranging.pad_constant(x, axis, 0, length - x.shape[axis], (0, 0))
-    return known_as(padded, replaced(x.shape, axis, length))
-
-
-def _mirrored(z: Tensor, axis: int, length: Any) -> Tensor:
-    """The whole spectrum of a real signal, from its first half."""
-    half, steps = z.each(lambda x: _resized(x, axis, length // 2 + 1)), iota(length)
-    is_mirrored = steps > length // 2
-    places = prims.where(is_mirrored, length - steps, steps)
-    real, imag = half.each(lambda x: prims.gather(x, [places], axis, checked=False)).parts()
-    return ComplexTensor(
-        real, prims.where(spread(is_mirrored, after=imag.ndim - axis - 1), -imag, imag)
-    )
 
 
 def _transformed(
@@ -130,14 +77,18 @@ def _transformed(
         require(length > 0, "Invalid number of data points ({}) specified", length)
         (length,) = prims.checked_sizes([length], RuntimeError)
         if half == "in" and axis == axes[-1]:
-            x = _mirrored(_as_complex(x), axis, length)
-        kept = length // 2 + 1 if half == "out" and axis == axes[-1] else length
-        x = _spectrum(x, axis, length, kept, inverse)
+            x = fourier.from_half_spectrum(x if inverse else conjugate(x), axis, length)
+        elif half == "out" and axis == axes[-1]:
+            x = fourier.half_spectrum(fourier.resized(x, axis, length), axis)
+            x = conjugate(x) if inverse else x
+        else:
+            x = fourier.transform(fourier.resized(x, axis, length), axis, inverse=inverse)
         count *= length
     powers = {None: inverse, "backward": inverse, "forward": not inverse, "ortho": 0.5}
     if power := choice("norm", norm, powers):
-        x = x.each(lambda part: part / to_float(count) ** float(power))
-    return prims.contiguous(x.real) if half == "in" else x.each(prims.contiguous)
+        factor = 1.0 / to_float(count) ** float(power)
+        x = x.each(lambda part: part * factor)
+    return x
 
 
 def _define_transforms(name: str, inverse: bool, half: str | None) -> None:
@@ -271,4 +222,4 @@ def istft(
     least = prims.item(prims.reduce(abs(envelope), "min", [0]))
     require(least >= 1e-11, "the overlapping windows add up to zero somewhere")
     result = signal / envelope
-    return result if length is None else _resized(result, result.ndim - 1, length)
+    return result if length is None else fourier.resized(result, result.ndim - 1, length)

@@ -39,6 +39,8 @@ class Grid:
     row_unit: int
     # The rows of the right operand. With none there are no bands, each of which would pack it.
     depth: Index | None = None
+    # The columns of a strip, in whole vectors, where that may be fewer than usual.
+    strip: Index | None = None
 
     def band_units(self, units: Value) -> Value:
         """How many of the `units` of rows go in one band."""
@@ -94,7 +96,8 @@ class Block:
 def for_each_block(grid: Grid, cycles: Index, body: Callable[[Block], None]) -> None:
     """Emit `body` once, in a function of its own, to run on every block."""
     width = strip_width(grid.dtype)
-    strips, units = ceil_div(grid.columns, width), ceil_div(grid.rows, grid.row_unit)
+    step = width if grid.strip is None else grid.strip
+    strips, units = ceil_div(grid.columns, step), ceil_div(grid.rows, grid.row_unit)
     fixed_rows = tir.known(grid.rows)
     max_rows = MAX_BLOCK_ROWS if fixed_rows is None else min(fixed_rows, MAX_BLOCK_ROWS)
     is_one_unit = tir.known(units) == 1
@@ -110,10 +113,10 @@ def for_each_block(grid: Grid, cycles: Index, body: Callable[[Block], None]) -> 
             batch, number, strip, unit = _unravel(cursor.get(), [grid.batches, bands, strips, band])
             left = tir.minimum(band - unit, stop - cursor.get())
             count = 1 if is_one_unit else tir.minimum(left, MAX_BLOCK_ROWS // grid.row_unit)
-            first_row, first_column = (number * band + unit) * grid.row_unit, strip * width
+            first_row, first_column = (number * band + unit) * grid.row_unit, strip * step
             rows = tir.minimum(count * grid.row_unit, grid.rows - first_row)
-            is_whole = tir.known(grid.columns % width) == 0
-            columns = tir.minimum(width, width if is_whole else grid.columns - first_column)
+            is_whole = tir.known(grid.columns % step) == 0
+            columns = tir.minimum(step, step if is_whole else grid.columns - first_column)
             with tir.if_(rows > 0, likely=True):
                 body(Block(grid, batch, first_row, rows, first_column, columns, results))
             cursor.set(cursor.get() + count)

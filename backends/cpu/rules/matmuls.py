@@ -26,12 +26,14 @@ from tensorscript.backends.native.plan.expressions import (
     Reduce,
     Weight,
     product,
+    replace,
 )
 from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, with_merged_axes
 from tensorscript.backends.native.plan.reductions import sum_of_products
 
 _MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
+_LEAST_HALVED = 96
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,24 @@ class _Product:
     @property
     def tiled(self) -> frozenset[Axis]:
         return frozenset(filter(None, (self.row, self.column, self.inner)))
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether it is a matrix times its own transpose, and may be large enough to gain."""
+        size, first, second = self.column.extent, self.lhs.pointer, self.rhs.pointer
+        if (
+            self.row is None
+            or self.row.extent != size
+            or 0 <= (size.constant or -1) < _LEAST_HALVED
+        ):
+            return False
+        if not (isinstance(first, Address) and isinstance(second, Address)):
+            return False
+        (turned,) = replace([self.lhs.offset], {self.row: Index.of(self.column)})
+        return first.base is second.base and (first.offset, turned) == (
+            second.offset,
+            self.rhs.offset,
+        )
 
 
 def _match(nest: Nest) -> _Product | None:
@@ -120,7 +140,8 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
         "factors": [found.lhs, rhs],
         **epilogue.parts,
     }
-    launch(frame, "matmul", parts, lambda scope: _emit(scope, found, packed, epilogue))
+    settings = "symmetric" * found.is_symmetric
+    launch(frame, "matmul", parts, lambda scope: _emit(scope, found, packed, epilogue), settings)
     return True
 
 
@@ -146,4 +167,9 @@ def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilog
     batches = size(product(axis.extent for axis in found.batch))
     rows = size(found.row.extent) if found.row else 1
     columns, inner = size(found.column.extent), size(found.inner.extent)
-    matmul(batches, rows, columns, inner, found.node.dtype, operands, is_packed=bool(packed))
+    matmul(
+        *(batches, rows, columns, inner, found.node.dtype, operands),
+        is_packed=bool(packed),
+        is_symmetric=found.is_symmetric,
+        has_dense_depth=_step(found.rhs, found.inner) == 1,
+    )

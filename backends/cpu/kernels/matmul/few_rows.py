@@ -6,8 +6,10 @@ those run at once and are summed across lanes together.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from tensorscript.backends.cpu.kernels.blocks import Block
+from tensorscript.backends.cpu.kernels.blocks import Block, Grid, strip_width
+from tensorscript.backends.cpu.kernels.indices import load_strided
 from tensorscript.backends.cpu.kernels.matmul.tiles import (
     add_outer_product,
     multiply_add,
@@ -15,21 +17,28 @@ from tensorscript.backends.cpu.kernels.matmul.tiles import (
 )
 from tensorscript.backends.cpu.kernels.operands import Matrix
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.tir import Index, Value
+from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS
 
 MAX_ROWS = 4
 _DOTS = 8  # enough independent sums to hide the latency of a multiply-add
+_FEW_STRIPS = 4
+_LONG = 4096
 
 Schedule = Callable[[Block, Matrix, Matrix, Index], None]
 
 
-def schedule_for(lhs: Matrix, rhs: Matrix, columns: Index) -> Schedule | None:
-    has_dense_depth = tir.known(rhs.row_stride) == 1 and tir.known(lhs.column_stride) == 1
-    has_dense_rows = tir.known(rhs.column_stride) == 1 and tir.known(columns) != 1
-    if has_dense_rows:
+def schedule_for(rhs: Matrix, columns: Index) -> Schedule | None:
+    if tir.known(rhs.column_stride) == 1 and tir.known(columns) != 1:
         return _add_scaled_rows
-    return _dot_products if has_dense_depth and lhs.data.dtype in FLOATS else None
+    return _dot_products if tir.known(rhs.row_stride) == 1 and rhs.data.dtype in FLOATS else None
+
+
+def with_narrow_strips(grid: Grid, depth: Index) -> Grid:
+    """For a few long dot products, which would otherwise all be one thread's."""
+    width, lanes = strip_width(grid.dtype), tir.current_target().lanes(grid.dtype)
+    is_few = (tir.as_value(grid.batches) * grid.columns < _FEW_STRIPS * width) & (depth >= _LONG)
+    return replace(grid, strip=tir.select(is_few, lanes, width))
 
 
 def _add_scaled_rows(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
@@ -70,7 +79,7 @@ def _dot_products(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
         sums = [tir.Variable(tir.constant(0, dtype, lanes)) for _ in rights]
 
         def step(k: Index, mask: Value | None) -> None:
-            vector = left.load(k, lanes, mask)
+            vector = _load_along(left + k * lhs.column_stride, lhs.column_stride, lanes, mask)
             for total, right in zip(sums, rights, strict=True):
                 total.set(multiply_add(vector, right.load(k, lanes, mask), total.get()))
 
@@ -80,6 +89,17 @@ def _dot_products(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
         with tir.if_(whole < depth):
             step(whole, tir.first_lanes(depth - whole, lanes))
         block.results.store(row * block.width + column, _sum_each([s.get() for s in sums]))
+
+
+def _load_along(start: Pointer, stride: Index, lanes: int, mask: Value | None) -> Value:
+    if tir.known(stride) is not None:
+        return load_strided(start, stride, lanes, mask)
+    vector = tir.Variable(tir.constant(0, start.dtype, lanes))
+    with tir.if_(stride == 1, likely=True):
+        vector.set(start.load(0, lanes, mask))
+    with tir.else_():
+        vector.set(load_strided(start, stride, lanes, mask))
+    return vector.get()
 
 
 def _sum_each(vectors: Sequence[Value]) -> Value:

@@ -3,13 +3,18 @@
 1. A constant right operand is already packed, and goes straight to the register tiles.
 2. A few rows read the right operand where it lies (`few_rows`).
 3. Otherwise each block packs a slice of its strip on the stack, and then runs the tiles.
+
+Where a stride is known only at run time, as an argument's is if the program writes it, the code
+looks then whether it is 1. Of a symmetric product, only the upper blocks are computed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
 from tensorscript.backends.cpu.kernels.indices import ceil_div
-from tensorscript.backends.cpu.kernels.matmul import few_rows, tiles
+from tensorscript.backends.cpu.kernels.matmul import few_rows, symmetric, tiles
 from tensorscript.backends.cpu.kernels.matmul.packing import pack_panel, panel_width
 from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore, Packed
 from tensorscript.backends.native import tir
@@ -29,10 +34,13 @@ def matmul(
     operands: Operands,
     *,
     is_packed: bool = False,
+    is_symmetric: bool = False,
+    has_dense_depth: bool = False,
 ) -> None:
     """Emit [m, k] times [k, n], with the operands and the epilogue of each batch.
 
     Vectors run along n, so a product with one column is faster when it is transposed.
+    `has_dense_depth` says that the right operand's columns are contiguous.
     """
     if 0 in map(tir.known, (batches, m, n)):
         return
@@ -41,11 +49,16 @@ def matmul(
         lhs, rhs, store = operands(block.batch)
         if isinstance(rhs, Packed):
             multiply_constant(block, lhs, tiles.constant_panels(block, rhs.data, k), k)
+        elif is_symmetric:
+            symmetric.compute(block, lambda upper: multiply_block(upper, lhs, rhs, k), store)
+            return
         else:
             multiply_block(block, lhs, rhs, k)
         block.drain(store)
 
     grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS, k if is_packed else None)
+    if has_dense_depth and not is_packed and tir.known(m) == 1:
+        grid = few_rows.with_narrow_strips(grid, k)
     for_each_block(grid, tiles.product_cycles(m, [batches, n, k], dtype), compute)
 
 
@@ -65,17 +78,41 @@ def multiply_constant(block: Block, lhs: Matrix, panels: tiles.Panels, depth: In
 
 def multiply_block(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
     """Fill the block's results, with a right operand that is not packed."""
-    in_place = few_rows.schedule_for(lhs, rhs, block.grid.columns)
     is_few = tir.as_value(block.grid.rows) <= few_rows.MAX_ROWS
-    if in_place is None or tir.known(is_few) is False:
-        _with_packing(block, lhs, rhs, depth)
-    elif tir.known(is_few):
-        in_place(block, lhs, rhs, depth)
+    versions = [
+        (is_few & fits, partial(in_place, block, lhs, dense, depth))
+        for fits, dense in _dense_forms(rhs)
+        if (in_place := few_rows.schedule_for(dense, block.grid.columns))
+    ]
+    _first_that_fits(versions, partial(_with_packing, block, lhs, rhs, depth))
+
+
+def _dense_forms(matrix: Matrix) -> list[tuple[Value, Matrix]]:
+    """The matrix with a stride that is known to be 1, and the condition on which it is so."""
+    if 1 in map(tir.known, (matrix.row_stride, matrix.column_stride)):
+        return [(tir.as_value(True), matrix)]
+    return [
+        (tir.as_value(matrix.column_stride) == 1, replace(matrix, column_stride=1)),
+        (tir.as_value(matrix.row_stride) == 1, replace(matrix, row_stride=1)),
+    ]
+
+
+def _first_that_fits(
+    versions: Sequence[tuple[Value, Callable[[], None]]], otherwise: Callable[[], None]
+) -> None:
+    if not versions:
+        otherwise()
+        return
+    (fits, emit), *others = versions
+    if tir.known(fits):
+        emit()
+    elif tir.known(fits) is not None:
+        _first_that_fits(others, otherwise)
     else:
-        with tir.if_(is_few):
-            in_place(block, lhs, rhs, depth)
+        with tir.if_(fits):
+            emit()
         with tir.else_():
-            _with_packing(block, lhs, rhs, depth)
+            _first_that_fits(others, otherwise)
 
 
 def _with_packing(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
@@ -87,7 +124,11 @@ def _with_packing(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
             corner = first * rhs.row_stride + (block.first_column + column) * rhs.column_stride
             part = Matrix(rhs.data + corner, rhs.row_stride, rhs.column_stride)
             with tir.if_(column < block.columns):
-                pack_panel(part, count, block.columns - column, packed + column * count)
+                arguments = count, block.columns - column, packed + column * count
+                versions = [
+                    (fits, partial(pack_panel, it, *arguments)) for fits, it in _dense_forms(part)
+                ]
+                _first_that_fits(versions, partial(pack_panel, part, *arguments))
             with tir.else_():
                 # Stale items could be subnormal, which is slow.
                 tir.zero_bytes(packed + column * count, count * tir.CACHE_LINE)

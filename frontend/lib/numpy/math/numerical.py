@@ -196,23 +196,33 @@ def _slid(a: Tensor, v: Tensor, mode: Any, *, reverse: bool) -> Tensor:
         start, length = (least - (1 if reverse else select(size >= width, 1, 0))) // 2, most
     elif mode == "valid":
         start, length = least - 1, most - least + 1
-    widths = assume(width - 1 - start, 0), assume(start + length - size, 0)
+    # The shorter slides along the longer, which gives the same with both reversed.
     taps = arranging.flip(v, [0]) if reverse else v
+    widths = assume(least - 1 - start, 0), assume(start + length - most, 0)
+    padded, taps = either(
+        size >= width,
+        lambda: (arranging.pad(a, [widths]), prims.copy(taps)),
+        lambda: (
+            arranging.pad(arranging.flip(taps, [0]), [widths]),
+            prims.copy(arranging.flip(a, [0])),
+        ),
+    )
+    taps = known_as(taps, [least])
 
     def windows(x: Tensor) -> Tensor:
-        return known_as(prims.window(arranging.pad(x, [widths]), 0, width, 1), [length, width])
+        return known_as(prims.window(x, 0, least, 1), [length, least])
 
     if v.dtype not in INEXACT or all(same_int(margin, 0) for margin in widths):
-        return dot_last(windows(a), taps)
+        return dot_last(windows(padded), taps)
 
     def without_padding() -> Tensor:
         """Its zeros would turn a tap that is not finite into NaN."""
-        is_inside = windows(prims.full([size], True, "bool", "array"))
-        return dot_last(windows(a), prims.where(is_inside, taps, 0))
+        is_inside = windows(arranging.pad(prims.full([most], True, "bool", "array"), [widths]))
+        return dot_last(windows(padded), prims.where(is_inside, taps, 0))
 
     is_finite = prims.item(prims.reduce(taps * 0, "add", [0]) == 0)
     return known_as(
-        either(is_finite, lambda: dot_last(windows(a), taps), without_padding), [length]
+        either(is_finite, lambda: dot_last(windows(padded), taps), without_padding), [length]
     )
 
 

@@ -26,6 +26,7 @@ CAPABILITIES = Capabilities(
     calls=True,
     memory=True,
     generators=True,
+    routines=True,
 )
 
 # They run in this order. One may give notes, which head the listing of the kernels.

@@ -22,6 +22,7 @@ from tensorscript.ir.errors import CompileError
     w = np.ndarray((n, 2), "int8"); w[:] = 3; w
     np.polyfit(np.arange(len(x) + 3), np.r_[x, v], 1, cov=True), np.asarray_chkfinite(x)
     np.histogram(z, "auto"), np.histogram_bin_edges(j, "sturges"), np.histogram(z, "fd", (-1, 1))
+    np.pad(z, 1, "reflect", reflect_type="odd")
     nodes, weights = np.polynomial.legendre.leggauss(5); np.exp(nodes * r) @ weights
     c = np.arange(3.0); d = np.polynomial.chebyshev.cheb2poly(c); c[0] = r; c, d
 """)

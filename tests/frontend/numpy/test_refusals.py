@@ -13,7 +13,6 @@ from tensorscript.ir.errors import CompileError
         ("np.array(['one'])", "cannot be made from"),
         ("t.sum(axis=(0, n))", "the axis must be known"),
         ("np.pad(x, 1, 'linear_ramp')", "mode='linear_ramp'"),
-        ("np.pad(x, 1, 'reflect', reflect_type='odd')", "reflect_type"),
         ("np.quantile(x, 0.5, method='hazen')", "method='hazen'"),
         ("np.sqrt(x, where=mask)", "`where` without `out`"),
         ("x.strides", "sliding_window_view"),

@@ -50,7 +50,7 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_number, max_int
-from tensorscript.frontend.staging.registry import call
+from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, complex_refusal, is_complex, scalar
 from tensorscript.ir.errors import UnsupportedLimitError
@@ -281,13 +281,20 @@ def _outer_edges(x: Tensor, limits: Any) -> tuple[Tensor, Tensor]:
     return low - margin, high + margin
 
 
+@from_source
+def _estimated_bins(a: Any, method: str, limits: Any) -> int:
+    """Each version of NumPy has its own estimates."""
+    return len(_ESTIMATED_EDGES(a, method, limits, None)[0]) - 1
+
+
+_ESTIMATED_EDGES = vars(_histograms_impl)["_get_bin_edges"]
+
+
 def _bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Tensor:
     if is_complex(a):
         raise complex_refusal()
     if isinstance(bins, str):
-        # Each version of NumPy has its own estimates.
-        chosen: Tensor = call(vars(_histograms_impl)["_get_bin_edges"], prims.flatten(a), bins, range, None)[0]
-        return chosen
+        bins = _estimated_bins(prims.flatten(a), bins, range)
     if is_sequence(bins):
         edges = as_array(bins)
         require_rank(edges, (1,), "`bins`")

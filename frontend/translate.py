@@ -20,7 +20,7 @@ from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.objects import containers, set_order
-from tensorscript.frontend.core.state import reads
+from tensorscript.frontend.core.state import autocast, reads
 from tensorscript.frontend.core.state.bookkeeping import Failure
 from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
 from tensorscript.frontend.core.state.places import StateEntry
@@ -323,7 +323,8 @@ class _Attempt:
 
         gradient_marks.enter_call(parameters, state, is_live=self.is_live)
         root, returned = stage().node, Label()
-        paths.arrive(returned, lambda: self._call(parameters, values))
+        with autocast.following_the_caller():
+            paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
             raise missing_operators(self.evaluator.diagnostics.missing_operators)
         returns, mode_left = paths.has_arrivals(returned), None

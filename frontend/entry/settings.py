@@ -32,8 +32,7 @@ def _may_trap(op: Operation, found: TensorType) -> bool:
 
 def require_settings(graph: Graph, outside: Outside) -> None:
     """Have the graph depend on each setting that bears on it, and refuse what it would ignore."""
-    computations = list(_computations(graph))
-    trapping = next((op for op, found in computations if _may_trap(op, found)), None)
+    trapping = next((op for op, found in _computations(graph) if _may_trap(op, found)), None)
     if trapping is not None and outside.ask(readings.numpy_traps):
         raise error_at(
             trapping,
@@ -42,19 +41,5 @@ def require_settings(graph: Graph, outside: Outside) -> None:
             'Compile and call the program under `np.errstate(all="ignore")`, and check its '
             "results with `np.isfinite`.",
         )
-    if "torch" not in sys.modules:
-        return
-    outside.ask(sys.modules["torch"].get_default_dtype)
-    floating = (op for op, it in computations if it.kind == "torch" and "float" in it.dtype)
-    if (cast := next(floating, None)) is None:
-        return
-    # The first question is much the quicker, and each call asks it again.
-    if outside.ask(sys.modules["torch"]._C._is_any_autocast_enabled) and outside.ask(
-        readings.autocasts_on_cpu
-    ):
-        raise error_at(
-            cast,
-            "autocast is enabled for the CPU, and compiled code does not follow it",
-            'Compile and call the program under `torch.autocast("cpu", enabled=False)`, or '
-            "convert its weights and inputs with `.bfloat16()`.",
-        )
+    if "torch" in sys.modules:
+        outside.ask(sys.modules["torch"].get_default_dtype)

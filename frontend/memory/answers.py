@@ -82,6 +82,9 @@ def _in_first_order(
     return build.add(ops.IfOp, test, types=[value.type], blocks=arms)[0]
 
 
+_NOT_C = Order.COLUMNS, Order.CHANNELS_LAST
+
+
 class _Settler:
     def __init__(self, joins: Joins, notes: Notes) -> None:
         self._joins, self._notes, shapes = joins, notes, Shapes()
@@ -270,7 +273,7 @@ class _Settler:
             seen.add(value)
             if made is not None and made.order in (Order.ELEMENTWISE, Order.LIKE):
                 pending += [(operand, is_behind_join) for operand in made.operands]
-            elif made is not None and made.order is Order.COLUMNS and is_behind_join:
+            elif made is not None and made.order in _NOT_C and is_behind_join:
                 return True
             elif maker is self._graph.block and is_behind_join and is_in_entry:
                 strided.append(negated(self._quick.is_contiguous(value)))

@@ -140,7 +140,7 @@ class Layouts:
             yield range(rank)[::-1]
         elif made is not None and made.order is Order.COLUMNS:
             yield _by_columns(rank)
-        elif made is not None and made.order is Order.CHANNELS:
+        elif made is not None and made.order in (Order.CHANNELS, Order.CHANNELS_LAST):
             yield _channels_last(rank)
         elif made is not None and made.order is Order.INDEXED:
             assert isinstance(op, ops.GatherOp)
@@ -169,6 +169,8 @@ class Layouts:
                 return is_c
             case Order.COLUMNS:
                 return axes == _only_long(value, _by_columns(len(dims_of(value))))
+            case Order.CHANNELS_LAST:
+                return axes == _only_long(value, _channels_last(len(dims_of(value))))
             case Order.CHANNELS if not is_c:
                 peers = (v for v in operands if isinstance(v.type, TensorType))
                 rank = len(dims_of(value))

@@ -31,6 +31,7 @@ class Order(enum.Enum):
     INDEXED = enum.auto()  # as advanced indexing does, for the result of a `ts.gather`
     COLUMNS = enum.auto()  # as LAPACK's matrices: as C, but with the last two axes swapped
     CHANNELS = enum.auto()  # as `PLAIN`, but channels-last if an operand of its rank is
+    CHANNELS_LAST = enum.auto()  # as C, but with axis 1 last
     JOINED = enum.auto()  # as `PLAIN`, or in any other order that all operands have
     PLAIN = enum.auto()  # as C if all operands are, and otherwise in a way that is not known
     UNKNOWN = enum.auto()

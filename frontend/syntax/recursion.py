@@ -18,7 +18,7 @@ from tensorscript.frontend.core.joins.leaves import (
 )
 from tensorscript.frontend.core.joins.value_specs import Describer, settled
 from tensorscript.frontend.core.objects import random_generators
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import autocast, heap
 from tensorscript.frontend.core.state.session import CallFrame, Label, require_shallow, session
 from tensorscript.frontend.core.state.values import Closure, Instance, Value, expect, is_static
 from tensorscript.frontend.staging.exceptions import PathEnded, Restart
@@ -132,7 +132,7 @@ def _crossing(key: Hashable, side: int, value: Value) -> list[SSAValue]:
 def _staged_call(site: Hashable, closure: Closure, arguments: tuple[Value, ...]) -> Value:
     """Inside `try`, the callee is a version that returns the exceptions that are caught."""
     here, caught = session(), _caught_classes()
-    key = (site, closure.definition, *caught)
+    key = (site, closure.definition, *caught, *(autocast.settings() if autocast.is_on() else ()))
     here.speculation.recursions.setdefault(key, (specs.NEVER, specs.NEVER))
     leaves = _crossing(key, 0, _passed(closure, arguments))
     if key not in here.recursion.functions:

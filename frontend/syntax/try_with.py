@@ -35,6 +35,8 @@ class Inert:
 
 
 INERT = Inert()
+# By the class of a library's context manager, what makes the `Inert` that a `with` uses for one.
+INERT_FORMS: dict[type, Callable[[Value], Inert]] = {}
 
 
 def throw(value: Value) -> NoReturn:
@@ -197,7 +199,10 @@ def run_with(items: Sequence[ast.withitem], body: Action) -> None:
 
 
 def _run_within(item: ast.withitem, inner: Action, manager: Value) -> None:
-    entered = None if isinstance(manager, Inert) else operators.call_special(manager, "enter")
+    if make_inert := INERT_FORMS.get(python_type(manager)):
+        entered, manager = manager, make_inert(manager)
+    else:
+        entered = None if isinstance(manager, Inert) else operators.call_special(manager, "enter")
 
     def enter_and_run() -> None:
         if item.optional_vars is not None:

@@ -267,10 +267,6 @@ class Recorder(TorchFunctionMode):
         is_named = function is getattr or function is _call_method
         name = str(args[1]) if is_named else getattr(function, "__name__", "")
         with self._evaluating():
-            if torch.is_autocast_enabled("cpu"):
-                raise Untraceable(
-                    "autocast is not supported", "Convert the tensors with `.to(dtype)`."
-                )
             mirror = Mirror(self)
             given = (
                 tuple(map(mirror.value, args)),

@@ -13,7 +13,7 @@ from tensorscript.ir.objects import futures, remote, wrapped_containers
 from tensorscript.ir.objects.compound_arrays import is_compound
 from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import generator_spec
-from tensorscript.ir.objects.quantized import is_quantized, quantized_spec
+from tensorscript.ir.objects.quantized import QUANTIZED, is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef, find_imported
@@ -82,7 +82,7 @@ def spec_of(value: Any, parents: tuple[int, ...] = ()) -> Spec:
     if (tensor := tensor_spec(value)) is not None:
         return specs.in_parts(tensor)
     if is_quantized(value):
-        return quantized_spec(value)
+        return specs.Tuple(tuple(map(spec_of, tuple_items(value))), QUANTIZED)
     if isinstance(value, enum.Enum):
         members = dict.fromkeys([*type(value), value])
         return specs.join_all(map(specs.Constant, members))

@@ -177,7 +177,6 @@ def test_the_default_dtype_is_followed():
 @pytest.mark.parametrize(
     ("setting", "affected", "unaffected", "message"),
     [
-        (lambda: torch.autocast("cpu"), torch.ones(2), np.ones(2), "autocast"),
         (lambda: np.errstate(all="raise"), np.ones(2), torch.ones(2), "floating-point errors"),
     ],
 )

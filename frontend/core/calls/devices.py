@@ -163,12 +163,6 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
     outside, torch = session().outside, sys.modules.get("torch")
     if placement().gpu is None or torch is None:
         return
-    if outside.ask(torch._C._is_any_autocast_enabled) and outside.ask(torch.is_autocast_enabled):
-        raise CompileError(
-            "autocast is enabled for the GPU, and compiled code does not follow it",
-            'Compile and call the program under `torch.autocast("cuda", enabled=False)`, or '
-            "convert its weights and inputs with `.bfloat16()`.",
-        )
     flows = _Flows()
     behind = (" ".join(map(str, flows.inputs_behind(it))) for it in leaves)
     outside.assumptions[RESULT_SOURCES] = StringAttr(",".join(behind))

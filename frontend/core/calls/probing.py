@@ -24,7 +24,7 @@ from tensorscript.frontend.core.calls import saving, stand_ins
 from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.control import tree
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import autocast, heap
 from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import Complex, ListObject, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
@@ -34,6 +34,7 @@ from tensorscript.frontend.staging.packages import stands_in_for_tensors
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import UnsupportedLimitError
+from tensorscript.ir.signature.placement import is_for_gpu
 
 # Every number above this is shrunk, as the sizes are.
 _LARGEST_KEPT = 8
@@ -225,6 +226,8 @@ def _may_probe(
         stands_in_for_tensors(definition.__module__)
         and family_of(definition).may_be_probed
         and kwargs.keys().isdisjoint(("device", "pin_memory"))
+        # A sample is on the CPU, where a GPU's autocast would not convert it.
+        and not (autocast.is_on() and is_for_gpu())
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
-from tensorscript.frontend.core.state import reads
+from tensorscript.frontend.core.state import autocast, reads
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import HeapObject
 from tensorscript.frontend.staging.memory_notes import notes
@@ -48,7 +48,7 @@ def settings() -> list[object]:
     found += [(type(handler), handler.catches) for handler in here.handlers]
     found += [it for _, it in _fields(here.outside.gradients) if not _is_table(it)]
     found += [len(it) if _is_table(it) else it for _, it in _fields(here.library)]
-    return [*found, id(stage().builder.log)]
+    return [*found, autocast.settings(), id(stage().builder.log)]
 
 
 @dataclass(frozen=True)

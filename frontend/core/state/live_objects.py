@@ -19,7 +19,7 @@ from tensorscript.frontend.core.objects import containers, foreign_arrays, set_o
 from tensorscript.frontend.core.objects.compounds import COMPOUNDS
 from tensorscript.frontend.core.state import guards, reads
 from tensorscript.frontend.core.state.gradients import Gradients
-from tensorscript.frontend.core.state.places import Guard, Place, StateEntry, fingerprint
+from tensorscript.frontend.core.state.places import Guard, Place, StateEntry
 from tensorscript.frontend.core.state.readings import as_array
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
@@ -46,7 +46,7 @@ from tensorscript.ir.dtypes import Kind
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.objects.compound_arrays import columns_of, is_compound
-from tensorscript.ir.objects.quantized import is_quantized
+from tensorscript.ir.objects.quantized import QUANTIZED, is_quantized, quantized_parts
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse, sparse_parts
 from tensorscript.ir.signature import placement
 from tensorscript.ir.signature.class_refs import find_imported
@@ -281,6 +281,11 @@ class Outside:
         if isinstance(value, tuple):
             names = (f"{name}.{position}" for position in range(len(value)))
             return map_tuple(lambda it: self.lift(it, next(names), is_watched=is_watched), value)
+        if is_quantized(value):
+            self.guard(id(value), lambda: [*map(_address, quantized_parts(value))])
+            return self.bind(
+                value, CROSSING_BUNDLES[QUANTIZED](*self.lift(quantized_parts(value), name))
+            )
         if is_sparse(value):
             self.guard(id(value), lambda: [*map(_address, sparse_parts(value))])
             return CROSSING_BUNDLES[SPARSE](*self.lift(sparse_parts(value), name))
@@ -313,9 +318,6 @@ class Outside:
             self._lifted = before
 
     def _tensor(self, value: "NDArray[np.generic] | np.generic | torch.Tensor", name: str) -> Value:
-        if is_quantized(value):
-            self.guard(id(value), lambda: fingerprint(value))
-            return value
         spec = tensor_spec(value)
         if spec is None and is_compound(value):
             return self.bind(value, self._compound(value, name))

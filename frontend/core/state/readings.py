@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 # It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
+AUTOCAST_DEVICES = "cpu", "cuda"
+# For each of those, whether autocast is on, and its dtype.
+AutocastSettings = tuple[tuple[bool, object], ...]
 
 
 def as_array(tensor: object) -> NDArray[np.generic]:
@@ -51,8 +54,18 @@ def numpy_traps() -> bool:
     return _traps_in(_ERROR_STATE.get())
 
 
-def autocasts_on_cpu() -> bool:
-    return bool(sys.modules["torch"].is_autocast_enabled("cpu"))
+@functools.cache
+def _interned(settings: AutocastSettings) -> AutocastSettings:
+    return settings
+
+
+def autocast_settings() -> AutocastSettings:
+    """The same object for the same settings."""
+    torch = sys.modules["torch"]
+    read = (
+        (torch.is_autocast_enabled(it), torch.get_autocast_dtype(it)) for it in AUTOCAST_DEVICES
+    )
+    return _interned(tuple(read))
 
 
 def environment_variable(key: str) -> list[object]:

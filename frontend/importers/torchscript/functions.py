@@ -25,6 +25,7 @@ from tensorscript.frontend.importers.torchscript.types import (
     exception_class,
     is_module_type,
     library_class,
+    path_of,
 )
 from tensorscript.ir.dtypes import INT_MAX
 
@@ -319,9 +320,9 @@ class _Writer:
             case "prim::Exit":
                 return self._method_call(node, "__exit__", "None", "None", "None")
             case "prim::CreateObject":
-                if (cls := library_class(node.output().type())) is not None:
+                if (cls := library_class(node.output().type())) is torch.no_grad:
                     return source.call(cls)
-                cls = known.class_of(node.output().type())
+                cls = cls or known.class_of(node.output().type())
                 return f"{source.refer(object)}.__new__({source.refer(cls)})"
             case "prim::ListConstruct":
                 return f"[{', '.join(self._texts(node))}]"
@@ -373,6 +374,11 @@ class _Writer:
 
     def _method_call(self, node: Any, name: str, *extra: str) -> str:
         kind, (owner, *args) = node.inputsAt(0).type(), [*self._texts(node), *extra]
+        if library_class(kind) is torch.autocast and name == "__init__":
+            # Each device's own subclass takes `enabled` and then `dtype`.
+            if (device := path_of(kind).split(".")[1]) != "amp":
+                args = [self._source.literal(device), args[1], args[0]]
+            return self._source.call(Builtins.start_autocast, owner, *args[:3])
         if library_class(kind) is not None:
             is_context = name in ("__enter__", "__exit__")
             return call_of(f"{owner}.{name}", args) if is_context else "None"

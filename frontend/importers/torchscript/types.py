@@ -29,7 +29,12 @@ _ANNOTATIONS: dict[str, object] = {
     "AnyTupleType": tuple,
 }
 _GENERICS: dict[str, Any] = {"ListType": list, "DictType": dict, "TupleType": tuple}
-_LIBRARY_CLASSES = {"torch.autograd.grad_mode.no_grad": torch.no_grad}
+_LIBRARY_CLASSES: dict[str, type] = {
+    "torch.autograd.grad_mode.no_grad": torch.no_grad,
+    "torch.amp.autocast_mode.autocast": torch.autocast,
+    "torch.cpu.amp.autocast_mode.autocast": torch.autocast,
+    "torch.cuda.amp.autocast_mode.autocast": torch.autocast,
+}
 
 
 class Member(NamedTuple):

@@ -95,13 +95,11 @@ def _aligned(term: _Term, labels: Sequence[str]) -> Tensor:
 
 
 def summed_sizes(equation: str, operands: Sequence[Tensor]) -> list[list[Any]]:
-    """For each label that is summed over, its size in each operand that has it."""
+    """For each label that is summed over, its size in each operand, or 1 where it is absent."""
     inputs, output = _parse(equation, operands)
-    found: dict[str, list[Any]] = {}
-    for labels, x in zip(inputs, operands, strict=True):
-        for label, size in dict(zip(labels, x.shape, strict=True)).items():
-            found.setdefault(label, []).append(size)
-    return [sizes for label, sizes in found.items() if label not in output]
+    sizes = [dict(zip(it, x.shape, strict=True)) for it, x in zip(inputs, operands, strict=True)]
+    summed = dict.fromkeys(label for labels in inputs for label in labels if label not in output)
+    return [[known.get(label, 1) for known in sizes] for label in summed]
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:

@@ -49,7 +49,13 @@ from tensorscript.frontend.lib.torch.nn import (
     recurrent,
     resampling,
 )
-from tensorscript.frontend.lib.torch.system import compiled_programs, control_flow, environment, jit
+from tensorscript.frontend.lib.torch.system import (
+    autocast,
+    compiled_programs,
+    control_flow,
+    environment,
+    jit,
+)
 from tensorscript.frontend.lib.torch.tensor import (
     arranging,
     conversion,
@@ -66,8 +72,8 @@ from tensorscript.frontend.lib.torch.tensor import (
 
 # isort: split
 # These build on, or wrap, what the others have registered.
-from tensorscript.frontend.lib.torch import older_forms, vision
-from tensorscript.frontend.lib.torch.aten import fused_layers, graph_operators, quantized
+from tensorscript.frontend.lib.torch import older_forms, quantization, vision
+from tensorscript.frontend.lib.torch.aten import fused_layers, graph_operators, script_objects
 from tensorscript.frontend.lib.torch.math import operators
 from tensorscript.frontend.lib.torch.system import cuda
 from tensorscript.frontend.lib.torch.tensor import sparse

@@ -11,6 +11,7 @@ from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.objects import futures, python_sets, wrapped_containers
 from tensorscript.ir.objects.generator_states import family_of
 from tensorscript.ir.objects.generators import family_in
+from tensorscript.ir.objects.quantized import QUANTIZED, is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal.identities import Identities
@@ -24,6 +25,9 @@ from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import array_of
 
 _ABSENT_NUMBERS: dict[Spec, Any] = {specs.BOOL: False, specs.INT: 0, specs.FLOAT: 0.0}
+
+# The tensors that cross as a tuple of their parts.
+_IN_PARTS = {SPARSE: is_sparse, QUANTIZED: is_quantized}
 
 
 class Mismatch(Exception):
@@ -77,9 +81,7 @@ class Flattener(Identities):
                     return [self.generators.words_of(family, value)]
             case specs.Tuple() if spec.cls == futures.FUTURE and futures.is_future(value):
                 return self._future(spec, value)
-            case specs.Tuple() if (
-                is_sparse(value) if spec.cls == SPARSE else spec.cls.matches(value)
-            ):
+            case specs.Tuple() if _IN_PARTS.get(spec.cls, spec.cls.matches)(value):
                 items = tuple_items(value)
                 if len(items) == len(spec.items):
                     pairs = enumerate(zip(spec.items, items, strict=True))

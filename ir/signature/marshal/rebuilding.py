@@ -20,6 +20,7 @@ from tensorscript.ir.objects import (
     wrapped_containers,
 )
 from tensorscript.ir.objects.generators import family_in
+from tensorscript.ir.objects.quantized import QUANTIZED, make_quantized
 from tensorscript.ir.objects.sparse import SPARSE, make_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import find_imported, stand_in
@@ -246,6 +247,8 @@ def _make_tuple(spec: specs.Tuple, items: list[Any]) -> Any:
         return make_sparse(*items)
     if spec.cls in compound_arrays.REFS:
         return compound_arrays.make_compound(spec.cls, *items)
+    if spec.cls == QUANTIZED:
+        return make_quantized(*items)
     cls: Any = spec.cls.resolve()
     # The name may come from a file, and must not make us call just any class.
     if cls is None or not issubclass(cls, tuple | slice | range):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.objects import owner_links
 from tensorscript.ir.objects.compound_arrays import columns_of, is_compound
+from tensorscript.ir.objects.quantized import is_quantized, quantized_parts
 from tensorscript.ir.objects.sparse import is_sparse, sparse_parts
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def tuple_items(value: Any) -> tuple[Any, ...]:
         return sparse_parts(value)
     if isinstance(value, np.ndarray | np.generic):
         return (value.dtype, columns_of(value)) if is_compound(value) else ()
+    if is_quantized(value):
+        return quantized_parts(value)
     is_span = isinstance(value, slice | range)
     return (value.start, value.stop, value.step) if is_span else tuple(value)
 

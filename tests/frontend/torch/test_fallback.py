@@ -40,7 +40,6 @@ def test_library_code_compiles_from_its_source(snippet):
     [
         ("torch.hash_tensor(x)", "hash_tensor"),
         ("x.to(torch.float8_e5m2)", "float8_e5m2"),
-        ("torch.autocast('cpu', torch.bfloat16).__enter__()", "autocast"),
         ("x.chalf()", "complex32"),
         ("torch.fft.fft(x).sort()", "complex"),
         ("m.to_sparse().exp()", "sparse"),

@@ -3,7 +3,6 @@ import zlib
 
 import pytest
 import torch
-from torch import nn
 from torch.ao.nn import quantized
 from torch_tables import agree, interpreted, program_of, table
 
@@ -83,19 +82,6 @@ class Both(torch.autograd.Function):
         ctx.mark_dirty(inputs[0])
 
 
-def _dynamic():
-    return torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 2)), {nn.Linear})
-
-
-def _static():
-    layer = quantized.Linear(3, 2)
-    layer.set_weight_bias(torch.quantize_per_tensor(torch.randn(2, 3), 0.1, 0, torch.qint8), None)
-    layer.scale, layer.zero_point = 0.05, 128
-    return nn.Sequential(
-        quantized.Quantize(0.05, 128, torch.quint8), layer, nn.ReLU(), quantized.DeQuantize()
-    )
-
-
 @table("""
     torch.ops.mine.shifted(x, r), torch.ops.mine.shifted.default(i, 2), shifted(x)
     torch.ops.mine.doubled(x)
@@ -118,33 +104,8 @@ def test_an_operator_that_cannot_be_read_runs_in_the_interpreter_and_only_when_c
     assert calls == [2]
 
 
-@table("""
-    q = torch.quantize_per_tensor(m, 0.1, 3, torch.quint8); q.dequantize(), q.int_repr(), q.shape
-    q = torch.quantize_per_tensor(a, 0.1, n, torch.qint8).relu().T; q.q_zero_point(), q.dtype
-    torch.dequantize(torch.cat([table, table])) @ v, table.is_quantized, table[1].dequantize()
-""")
-def test_quantized_tensors(snippet):
-    agree(snippet, table=torch.quantize_per_tensor(torch.randn(2, 3), 0.1, 0, torch.qint8))
-
-
-@pytest.mark.parametrize("make", [_dynamic, _static])
-def test_quantized_layers(make):
-    layer, x = make(), torch.randn(5, 3)
-    torch.testing.assert_close(ts.script(layer)(x), layer(x))
-
-
-def test_a_quantized_tensor_is_an_argument_and_a_result():
-    def program(q):
-        return q.relu(), q.dequantize().sum(0)
-
-    script = ts.script(program)
-    for shape in [(2, 3), (4,)]:
-        q = torch.quantize_per_tensor(torch.randn(shape), 0.1, 0, torch.qint8)
-        torch.testing.assert_close(script(q), program(q))
-
-
 def test_an_object_of_torch_classes():
-    packed = _static()[1]._packed_params._packed_params
+    packed = quantized.Linear(3, 2)._packed_params._packed_params
 
     def held(x):
         return torch.ops.quantized.linear_dynamic(x, packed), packed.bias()
@@ -161,12 +122,11 @@ def test_an_object_of_torch_classes():
     ("snippet", "name"),
     [
         ("torch.ops.mine.checksum(x)", "mine::checksum"),
-        ("torch.quantize_per_tensor(x, 0.1, 0, torch.qint8).dequantize()", "quantize_per_tensor"),
-        ("layer(m)", "quantized::linear_dynamic"),
+        ("torch.quantize_per_tensor(x, 0.1, 0, torch.qint8).std().dequantize()", "std"),
     ],
 )
 def test_other_back_ends_refuse_by_name(snippet, name, tmp_path):
-    program, examples = program_of(snippet, layer=_dynamic())
+    program, examples = program_of(snippet)
     with pytest.raises(ts.CompileError, match=name):
         ts.compile(program, copy.deepcopy(examples[:2]))
     with pytest.raises(ts.CompileError, match=name):

@@ -1,6 +1,7 @@
 """Compiles a PyTorch function with no stand-in, by tracing it down to operators that have one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,21 +10,25 @@ from torch.utils._pytree import tree_leaves
 
 from tensorscript.frontend.calls.exported_operators import is_opaque
 from tensorscript.frontend.core.objects.random_generators import own_algorithm
+from tensorscript.frontend.core.state.autocast import switched_off
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.aten import foreign
 from tensorscript.frontend.lib.torch.aten.user_operators import call_user_operator
-from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS
+from tensorscript.frontend.lib.torch.binding import autocast
+from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, call_quantized
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import implements, method
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import CompileError, UnsupportedLimitError
+from tensorscript.ir.signature.placement import is_for_gpu
 
 # Stands in for each dynamic size while tracing. It has many divisors, and few programs name it.
 _GENERIC_SIZE = 60
 _MOST_ATTEMPTS = 4
 _OWN_NAMESPACES = ("aten", "prims", "prim", "higher_order", "profiler")
+_QUANTIZED_NAMESPACES = ("quantized", "_quantized", "onednn", "sparse", "prepacked")
 _MOST_VERSIONS = 8
 _HINT = "Write it with other operators, or compute it outside the compiled function."
 
@@ -91,7 +96,8 @@ class _Call:
             from tensorscript.frontend.lib.torch.aten import replay
 
             # A decomposition need not draw as the kernel does.
-            with own_algorithm():
+            # The trace holds the conversions of the CPU's autocast.
+            with own_algorithm(), nullcontext() if is_for_gpu() else switched_off():
                 return replay.Replay(found, self._name)(entry_of)
         (size, value), *rest = cases
         self._versions_left -= 1
@@ -109,9 +115,17 @@ def _fixes_a_size(guard: Any) -> bool:
 
 def call_unregistered(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Emit a call of a PyTorch builtin, a tensor method or an operator of `torch.ops`."""
-    if foreign.any_quantized(args, kwargs):
-        return foreign.call_pure(getattr(function, "__name__", ""), function, args, kwargs)
-    return _Call(function, args, kwargs).version(())
+    name = getattr(getattr(function, "overloadpacket", function), "__name__", "")
+    if foreign.any_quantized(args, kwargs) or "quantized" in name or "qparams" in name:
+        return call_quantized(name, function, args, kwargs)
+
+    def traced(*given: Any, **named: Any) -> Any:
+        return _Call(function, given, named).version(())
+
+    if autocast.has_policy(name):
+        return autocast.applied(name, traced, args, kwargs)
+    autocast.note_reading()
+    return traced(*args, **kwargs)
 
 
 def _define_masked(function: Any) -> None:
@@ -134,6 +148,8 @@ for _name in (*torch.masked._ops.__all__, "logaddexp"):
 def _call_operator(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     packet = getattr(operator, "overloadpacket", operator)
     name, entry = packet._qualified_op_name, entry_of(operator)
+    if name.partition("::")[0] in _QUANTIZED_NAMESPACES:
+        return call_quantized(name, operator, args, kwargs)
     if name.partition("::")[0] not in _OWN_NAMESPACES and (
         entry is None or is_opaque(name) or foreign.any_quantized(args, kwargs)
     ):

@@ -12,14 +12,18 @@ from itertools import compress
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from tensorscript.frontend.calls.callbacks import call_outside
 from tensorscript.frontend.core.calls import stand_ins
-from tensorscript.frontend.core.state.values import Opaque, is_static
+from tensorscript.frontend.core.state.values import is_static
+from tensorscript.frontend.lib.algorithms.basics import all_true
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
+from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.ir.errors import CompileError
-from tensorscript.ir.objects.quantized import Quantized, is_quantized
+from tensorscript.frontend.staging.stage import check
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
+from tensorscript.ir.objects.quantized import QUANTIZED, make_quantized
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
 from tensorscript.ir.signature.inference import spec_of
@@ -44,12 +48,13 @@ _SCHEMA_TYPES: dict[str, specs.Spec] = {
 }
 
 
-def is_quantized_tensor(value: Any) -> bool:
-    return isinstance(value.cls, Quantized) if isinstance(value, Opaque) else is_quantized(value)
+def _holds_quantized(value: Any) -> bool:
+    is_sequence = isinstance(value, list | tuple)
+    return any(map(_holds_quantized, value)) if is_sequence else isinstance(value, Quantized)
 
 
 def any_quantized(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return any(map(is_quantized_tensor, tree_leaves((args, kwargs))))
+    return _holds_quantized((*args, *kwargs.values()))
 
 
 def call_pytorch(
@@ -77,9 +82,23 @@ def call_pytorch(
 def call_pure(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Emit a call of one of PyTorch's own functions, which does nothing but compute."""
     writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-    if writes and is_quantized(args[0]):
-        raise CompileError(f"{name} would change a quantized attribute", "Assign a new one.")
-    return call_pytorch(name, function, args, kwargs, partial(_tried_twice, name))
+    if _holds_quantized(kwargs.get("out")) or name.endswith("_out"):
+        raise CompileError(f"{name} would write a quantized tensor in out=", "Use its result.")
+    if not (writes and isinstance(target := args[0], Quantized)):
+        return call_pytorch(name, function, args, kwargs, partial(_tried_twice, name))
+
+    # PyTorch is given a copy of a quantized tensor.
+    def updated(copy: Any, *rest: Any, **named: Any) -> Any:
+        copy = copy.clone()
+        function(copy, *rest, **named)
+        return copy
+
+    result = call_pytorch(name, updated, args, kwargs, partial(_tried_twice, name))
+    same = (result.scale == target.scale) & (result.zero_point == target.zero_point)
+    message = f"{name} changes the scale of a quantized tensor in place. Assign a new tensor."
+    check(all_true(same) if target.is_per_channel else same, UnsupportedLimitError, message)
+    prims.write(target.integers, result.integers)
+    return None if name == "__setitem__" else target
 
 
 def example_of(spec: specs.Spec, size: int) -> Any:
@@ -94,6 +113,8 @@ def example_of(spec: specs.Spec, size: int) -> Any:
             return {"bool": True, "int": size, "float": 1.0}[spec.name]
         case specs.Tuple():
             parts = tuple(example_of(item, size) for item in spec.items)
+            if spec.cls == QUANTIZED:
+                return make_quantized(*parts)
             return slice(*parts) if spec.cls.resolve() is slice else parts
         case specs.Record():
             items = [example_of(field, size) for field in spec.fields]
@@ -102,12 +123,6 @@ def example_of(spec: specs.Spec, size: int) -> Any:
             return [] if spec.item == specs.NEVER else [example_of(spec.item, size)]
         case specs.Union():
             return example_of(spec.options[0], size)
-        case specs.Opaque(cls=Quantized() as found):
-            ones = torch.ones([size if dim is None else dim for dim in found.dims])
-            if not found.is_per_channel:
-                return torch.quantize_per_tensor(ones, 1.0, 0, found.dtype)
-            scales = torch.ones(len(ones))
-            return torch.quantize_per_channel(ones, scales, scales.long(), 0, found.dtype)
     return {specs.TEXT: "", specs.COMPLEX: 1j}.get(spec)
 
 
@@ -122,15 +137,9 @@ def _common(first: Any, second: Any) -> specs.Spec:
         found = spec_of(first)
         assert isinstance(found, specs.Tuple)
         return replace(found, items=tuple(map(_common, first, second)))
-    found = spec_of(first)
-    if isinstance(found, specs.Opaque) and isinstance(found.cls, Quantized):
-        dims = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
-        return specs.Opaque(replace(found.cls, dims=dims))
-    return (
-        specs.Constant(first)
-        if type(first) is torch.qscheme
-        else specs.join(found, spec_of(second))
-    )
+    if type(first) is torch.qscheme:
+        return specs.Constant(first)
+    return specs.join(spec_of(first), spec_of(second))
 
 
 def _tried_twice(name: str, function: Any, taken: specs.Spec) -> specs.Spec:

@@ -212,13 +212,3 @@ def _enter_inference_mode(mode: bool) -> bool:
     before = torch.is_grad_enabled()
     torch.set_grad_enabled(not mode)
     return before
-
-
-@implements(torch.amp.autocast_mode._enter_autocast)
-@from_source
-def _enter_autocast(*options: Any) -> None:
-    with torch.autocast(*options):  # It is refused wherever it would have an effect.
-        pass
-
-
-implements(torch.amp.autocast_mode._exit_autocast)(lambda _: None)

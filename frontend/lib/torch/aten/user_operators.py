@@ -25,7 +25,6 @@ from tensorscript.ir.errors import CompileError
 
 # In the order in which the dispatcher prefers them for a CPU tensor.
 _KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd", "")
-_QUANTIZED_NAMESPACES = ("quantized", "_quantized", "onednn", "sparse", "prepacked")
 
 
 class _Entered(BaseException):
@@ -116,8 +115,6 @@ def _has_own_gradient(overload: Any) -> bool:
 
 def call_user_operator(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(operator, "overloadpacket", operator)._qualified_op_name
-    if name.partition("::")[0] in _QUANTIZED_NAMESPACES:
-        return foreign.call_pure(name, operator, args, kwargs)
     taken = Describer(since=0).describe(stand_ins.from_library((tuple(args), kwargs)))
     examples = foreign.example_of(taken, 1)
     overload = _overload_for(operator, examples)

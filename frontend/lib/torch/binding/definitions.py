@@ -5,7 +5,8 @@ function, the method, the in-place form and the `out=` form, wherever PyTorch ha
 Python wrappers in `torch.nn.functional` need no entry: the evaluator compiles them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,9 +15,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorscript.frontend.core.objects.random_generators import drawing_from
 from tensorscript.frontend.core.objects.rebinding import rebind
+from tensorscript.frontend.core.state.autocast import switched_off
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.torch.aten import foreign
+from tensorscript.frontend.lib.torch.binding import autocast
 from tensorscript.frontend.lib.torch.binding.axes import require, sizes_equal, with_sizes
 from tensorscript.frontend.lib.torch.binding.devices import place_named, placed
 from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, require_castable, torch_dtype
@@ -28,6 +31,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     is_tensor,
     unsupported,
 )
+from tensorscript.frontend.lib.torch.tensor.quantized_type import QuantizedTensor
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.exceptions import Misfit
 from tensorscript.frontend.staging.numbers import Staged
@@ -66,12 +70,16 @@ class Operator:
         self.__name__ = name
         self.overloads: list[_Overload] = []
 
-    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return autocast.applied(self.__name__, self._emit, args, kwargs)
+
+    def _emit(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (generator := kwargs.pop("generator", None)) is not None:
             with drawing_from(generator):
                 return self(*args, out=out, **kwargs)
-        if any(map(foreign.is_quantized_tensor, _items_in((args, *kwargs.values())))):
-            return foreign.call_pure(self.__name__, self._in_pytorch(args), args, kwargs)
+        if foreign.any_quantized(args, kwargs):
+            given = kwargs if out is None else {**kwargs, "out": out}
+            return call_quantized(self.__name__, self._in_pytorch(args), args, given)
         reasons = []
         for overload in self.overloads:
             given = without_placement(kwargs) if overload.placed else kwargs
@@ -125,17 +133,20 @@ class Operator:
         return fields(result) if fields and type(result) is tuple else result
 
 
-def _items_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _items_in(item)
-    else:
-        yield value
-
-
 # By ATen's name. A method whose parameters differ from the function's is in `_METHODS`.
 OPERATORS: dict[str, Operator] = {}
 _METHODS: dict[str, Operator] = {}
+# The overloads that take quantized tensors or packed weights.
+QUANTIZED_OVERLOADS: dict[str, list[tuple[Callable[..., Any], Parameters]]] = {}
+
+
+def call_quantized(name: str, real: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Emit the first such overload that fits, or else a call of PyTorch's `real` function."""
+    for function, parameters in QUANTIZED_OVERLOADS.get(name, ()):
+        with suppress(Unfit), switched_off():
+            parameters.read(bound := parameters.bind(args, kwargs))
+            return noted(name, function, function(*bound.args, **bound.kwargs), args, kwargs)
+    return foreign.call_pure(name, real, args, kwargs)
 
 
 def without_placement(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -286,6 +297,20 @@ def define_method(*names: str, placed: bool = False) -> Callable[[F], F]:
             _METHODS[name].overloads.append(
                 _Overload(function, Parameters(function), _directly, placed)
             )
+        return function
+
+    return register
+
+
+def define_quantized(*names: str) -> Callable[[F], F]:
+    """Register an overload that takes quantized tensors or packed weights."""
+
+    def register(function: F) -> F:
+        for name in names:
+            is_new = name not in QUANTIZED_OVERLOADS and name not in OPERATORS
+            if is_new and callable(getattr(torch.Tensor, name, None)):
+                registry.method(QuantizedTensor, name)(Operator(name))
+            QUANTIZED_OVERLOADS.setdefault(name, []).append((function, Parameters(function)))
         return function
 
     return register

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tensorscript.frontend.core.calls.families import family_of
+from tensorscript.frontend.lib.torch.tensor.quantized_type import integers_in
 from tensorscript.frontend.staging.memory_notes import (
     Order,
     note_result,
@@ -21,7 +22,9 @@ _NAMES = {
         "tile repeat repeat_interleave triu tril diag_embed matmul linalg_matmul mm bmm addmm "
         "baddbmm linear gather take_along_dim index_select take one_hot layer_norm topk "
         "linalg_det det linalg_matrix_norm linalg_norm norm linalg_pinv pinverse linalg_lu "
-        "linalg_matrix_exp matrix_exp"
+        "linalg_matrix_exp matrix_exp quantized::linear quantized::linear_relu "
+        "quantized::linear_dynamic quantized::linear_relu_dynamic quantized::linear_dynamic_fp16 "
+        "quantized::linear_relu_dynamic_fp16 quantized::linear_leaky_relu quantized::linear_tanh"
     ),
     Order.COLUMNS: (
         "linalg_inv inverse linalg_inv_ex linalg_solve linalg_solve_ex linalg_cholesky "
@@ -96,7 +99,7 @@ def noted(
 ) -> Any:
     """An operator's result, with a note of its order."""
     order, operands = _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()]
-    note_result(result, order, operands)
+    note_result(integers_in(result), order, integers_in(operands))
     if order is Order.COLUMNS:
         note_result(_beside_matrices(result, args), Order.C, operands)
     return _as_new_objects(result, operands) if name in _NEW_OBJECTS else result

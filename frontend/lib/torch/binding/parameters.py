@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from tensorscript.frontend.lib.torch.binding.dtypes import dtype_name
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
 from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import NeedsStatic
@@ -110,7 +111,7 @@ def _static(read: Reader) -> Reader:
     return read_static
 
 
-def _sequence(read: Reader) -> Reader:
+def sequence_of(read: Reader) -> Reader:
     def read_each(value: Any) -> list[Any]:
         if isinstance(value, RunTimeList):
             raise NeedsStatic("the length of this list")
@@ -121,14 +122,14 @@ def _sequence(read: Reader) -> Reader:
 
 
 def _one_or_several(read: Reader) -> Reader:
-    several = _sequence(read)
+    several = sequence_of(read)
     return lambda value: several(
         value if isinstance(value, list | tuple | RunTimeList) else [value]
     )
 
 
 def _read_tensors(value: Any) -> Any:
-    return value if isinstance(value, RunTimeList) else _sequence(read_tensor)(value)
+    return value if isinstance(value, RunTimeList) else sequence_of(read_tensor)(value)
 
 
 def _read_per_axis(value: Any) -> Any:
@@ -157,6 +158,11 @@ def _read_text(value: Any) -> Any:
     return _expect(isinstance(value, str), "a str", value)
 
 
+def _read_per_tensor(value: Any) -> Any:
+    fits = isinstance(value, Quantized) and not value.is_per_channel
+    return _expect(fits, "a tensor with one scale", value)
+
+
 # A tensor or a number.
 Operand: TypeAlias = Annotated[Any, read_operand]
 Scalar: TypeAlias = Annotated[Any, read_scalar]
@@ -165,23 +171,27 @@ Integer: TypeAlias = Annotated[Any, read_integer]
 Reals: TypeAlias = Annotated[Sequence[Any], _one_or_several(_read_real)]
 Integers: TypeAlias = Annotated[Sequence[Any], _one_or_several(read_integer)]
 # Unlike `Integers`, it does not take a lone int.
-IntegerList: TypeAlias = Annotated[Sequence[Any], _sequence(read_integer)]
+IntegerList: TypeAlias = Annotated[Sequence[Any], sequence_of(read_integer)]
 # A setting for each axis of a picture, to be read with `per_axis`. It may be a `RunTimeList`.
 PerAxis: TypeAlias = Annotated[Any, _read_per_axis]
 Dims: TypeAlias = Annotated[Sequence[int], _one_or_several(_static(read_integer))]
-Tensors: TypeAlias = Annotated[Sequence[Tensor], _sequence(read_tensor)]
+Tensors: TypeAlias = Annotated[Sequence[Tensor], sequence_of(read_tensor)]
 # `Tensors`, or a `RunTimeList` of them.
 TensorList: TypeAlias = Annotated[Any, _read_tensors]
 # A number, or a name such as "fro".
 NormOrder: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
 # A tensor of any layout or dtype, of which only the shape is read.
 Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Sparse) else read_tensor(v)]
+# A quantized tensor that has one scale for all its channels.
+PerTensor: TypeAlias = Annotated[Quantized, _read_per_tensor]
+PerTensors: TypeAlias = Annotated[Sequence[Quantized], sequence_of(_read_per_tensor)]
 DType: TypeAlias = Annotated[str, read_dtype]
 
 _READERS: dict[Any, Reader] = {
     Any: lambda value: value,
     Tensor: read_tensor,
     Sparse: lambda value: _expect(isinstance(value, Sparse), "a sparse tensor", value),
+    Quantized: lambda value: _expect(isinstance(value, Quantized), "a quantized tensor", value),
     ComplexTensor: lambda value: _expect(is_complex(read_tensor(value)), "complex", value),
     int: _static(read_integer),
     bool: _static(_read_bool),

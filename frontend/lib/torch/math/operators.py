@@ -10,6 +10,7 @@ from tensorscript.frontend.core.state.values import Complex
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS
 from tensorscript.frontend.lib.torch.binding.parameters import is_tensor
 from tensorscript.frontend.lib.torch.math import binary
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
 from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse
 from tensorscript.frontend.staging.numbers import is_number
 from tensorscript.frontend.staging.registry import call, method
@@ -41,7 +42,9 @@ def _is_array(value: Any) -> bool:
 def _is_operand(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.kind != "array"
-    return is_number(value) or isinstance(value, complex | Complex | np.generic | Sparse)
+    return is_number(value) or isinstance(
+        value, complex | Complex | np.generic | Sparse | Quantized
+    )
 
 
 def _through_numpy(function: Any, x: Tensor, other: Any) -> Any:

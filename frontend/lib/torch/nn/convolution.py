@@ -1,7 +1,7 @@
 """Convolutions and their transposes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -70,7 +70,7 @@ def _correlated(
     )
 
 
-def _dilated(weight: Tensor, axis: int, gap: Any) -> Tensor:
+def dilated(weight: Tensor, axis: int, gap: Any) -> Tensor:
     """With `gap - 1` zeros between neighbours."""
     if same_int(gap, 1):
         return weight
@@ -106,15 +106,20 @@ def _interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
     return prims.regroup(prims.permute(parts, [0, 1, *order]), [batch, filters, *sizes])
 
 
-def _by_phases(
-    x: Tensor, weight: Tensor, groups: int, strides: list[int], ends: list[tuple[int, int]]
+def by_phases(
+    x: Tensor,
+    weight: Tensor,
+    groups: int,
+    strides: list[int],
+    ends: list[tuple[int, int]],
+    correlate: Callable[..., Tensor] = _correlated,
 ) -> Tensor:
     """One plain convolution for each phase of the stride, so that no zeros are multiplied."""
     filters, ones = _phase_filters(weight, groups, strides), [1] * len(strides)
     tails = [width - 1 - cut for width, (_, cut) in zip(weight.shape[2:], ends, strict=True)]
     settings = zip(filters.shape[2:], tails, strides, strict=True)
     margins = [(taps - 1, max(tail // step, 0)) for taps, tail, step in settings]
-    result = _interleaved(_correlated(x, filters, groups, ones, ones, margins), strides)
+    result = _interleaved(correlate(x, filters, groups, ones, ones, margins), strides)
     for axis, (step, (start, _), tail) in enumerate(zip(strides, ends, tails, strict=True), 2):
         length = (x.shape[axis] - 1) * step + tail + 1 - start
         require(length > 0, "the output size {} is too small", length)
@@ -128,9 +133,9 @@ def _transposed(
     """`ends` says how much is cut from each end of each axis."""
     require(weight.shape[0] % groups == 0, "the channels must be divisible by the groups")
     if are_static(weight.shape, [groups], strides, *ends):
-        return _by_phases(x, weight, groups, strides, ends)
+        return by_phases(x, weight, groups, strides, ends)
     for axis, step in enumerate(strides, 2):
-        x = _dilated(x, axis, step)
+        x = dilated(x, axis, step)
     swapped = swap_axes(unflatten(weight, 0, [groups, -1]), 1, 2)
     filters = arranging.flip(prims.flatten(swapped, 0, 1), range(2, weight.ndim))
     margins = [(w - 1 - a, w - 1 - b) for w, (a, b) in zip(weight.shape[2:], ends, strict=True)]
@@ -174,7 +179,7 @@ def convolution(
     for axis, (extra, step, gap) in enumerate(zip(extras, strides, dilations, strict=True), 2):
         require(extra < max_int(step, gap), "output padding must be below the stride or dilation")
         has_gaps = has_gaps | (gap != 1) | (weight.shape[axis] % step != 0)
-        weight = _dilated(weight, axis, gap)
+        weight = dilated(weight, axis, gap)
     if has_gaps is not False and input.dtype in INEXACT:
         # The filters are filled with zeros, which would spread an infinity or a NaN further.
         is_finite = prims.item(over_all(input * 0, "add") == 0)

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.torch.binding.autocast import lowered
 from tensorscript.frontend.lib.torch.linalg import products
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import prims
@@ -34,7 +35,8 @@ def _packed_sequence(
 def _project(q: Tensor, k: Tensor, v: Tensor, w: Tensor, b: Tensor | None = None) -> Any:
     """The original asks `q is k`, which only picks the quicker of two equal ways."""
     if q is k is v:
-        return views.chunk(products.linear(q, w, b), 3, -1)
+        return views.chunk(products.linear(*lowered(q, w, b)), 3, -1)
+    q, k, v, w, b = lowered(q, k, v, w, b)
     biases = [None] * 3 if b is None else views.chunk(b, 3)
     return tuple(map(products.linear, (q, k, v), views.chunk(w, 3), biases))
 
@@ -119,9 +121,11 @@ def _has_fast_path() -> bool:
 
 @from_source
 def _is_untracked(layer: Any, src: Any) -> Any:
-    """Whether PyTorch takes its fast path, as far as that depends on gradients."""
-    if not _has_fast_path() or not torch.is_grad_enabled():
-        return _has_fast_path()
+    """Whether PyTorch takes its fast path, as far as that depends on its settings."""
+    if not _has_fast_path() or torch.is_autocast_enabled():
+        return False
+    if not torch.is_grad_enabled():
+        return True
     return not (any(it.requires_grad for it in layer.parameters()) or src.requires_grad)
 
 

@@ -1,5 +1,6 @@
 """Layer, batch, group and RMS normalisation."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,6 +33,19 @@ def _if_constant(function: str, inputs: Sequence[Any], body: Callable[[], Tensor
     return prims.composite(function, inputs, body) if isinstance(inputs[-1], float) else body()
 
 
+def _with_wide_parameters(norm: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Let a 16-bit input have float32 parameters, as it does under autocast."""
+
+    @functools.wraps(norm)
+    def apply(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        given = (it.dtype for it in (*args, *kwargs.values()) if isinstance(it, Tensor))
+        if input.dtype not in HALVES or "float32" not in given:
+            return norm(input, *args, **kwargs)
+        return prims.cast(norm(prims.cast(input, "float32"), *args, **kwargs), input.dtype)
+
+    return apply
+
+
 def _centred_and_scale(x: Tensor, axes: Sequence[int], eps: Any) -> tuple[Tensor, Tensor]:
     centred = x - reductions.mean(x, axes, True)
     scale = unary.rsqrt(reductions.mean(centred * centred, axes, True) + eps)
@@ -56,6 +70,7 @@ def _with_last_sizes(x: Tensor, sizes: Sequence[Any]) -> tuple[Tensor, int]:
 
 
 @define("layer_norm")
+@_with_wide_parameters
 @in_float32
 def layer_norm(
     input: Tensor,
@@ -65,11 +80,6 @@ def layer_norm(
     eps: Real = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    if input.dtype in HALVES and any(
-        p is not None and p.dtype == "float32" for p in (weight, bias)
-    ):
-        wide = layer_norm(prims.cast(input, "float32"), normalized_shape, weight, bias, eps)
-        return prims.cast(wide, input.dtype)
     x, axis = _with_last_sizes(require_float(input), normalized_shape)
     scale, shift = _parameter(weight, x.shape[axis:], 1, x), _parameter(bias, x.shape[axis:], 0, x)
     return _if_constant(
@@ -116,6 +126,7 @@ def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tenso
 
 @stands_for(torch.nn.functional.group_norm)
 @define("group_norm")
+@_with_wide_parameters
 @in_float32
 def group_norm(
     input: Tensor,
@@ -173,6 +184,7 @@ def _track(running: Tensor | None, batch: Tensor, momentum: Any, is_skipped: Any
 
 def _define_channel_norm(name: str, *, over_batch: bool) -> None:
     @define(name)
+    @_with_wide_parameters
     def apply(
         input: Tensor,
         weight: Tensor | None,

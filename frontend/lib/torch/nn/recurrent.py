@@ -1,11 +1,13 @@
 """Recurrent cells, and the layers that run them over a sequence."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms import arranging, indexing
 from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, spread, swap_axes
+from tensorscript.frontend.lib.torch.binding.autocast import lowered
 from tensorscript.frontend.lib.torch.binding.axes import (
     full,
     iota,
@@ -14,6 +16,7 @@ from tensorscript.frontend.lib.torch.binding.axes import (
     with_sizes,
 )
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define
+from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, promote_types
 from tensorscript.frontend.lib.torch.binding.parameters import (
     Integer,
     Real,
@@ -36,6 +39,34 @@ FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False)
 State = tuple[Tensor, ...]
 # From the projected input, the projected hidden state and the state, to the next state.
 Cell = Callable[[Tensor, Tensor, State], State]
+Projection = Callable[[Tensor], Tensor]
+# The number of layers, the dropout, whether it trains, and whether it is bidirectional.
+Settings = tuple[int, Any, bool, bool]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The products of one direction of one layer."""
+
+    of_input: Projection
+    of_hidden: Projection
+    of_output: Projection | None = None
+    # Whether a row's result depends on the other rows, so that padding must hold zeros.
+    mixes_rows: bool = False
+
+
+def _dense(weight: Tensor, bias: Tensor | None = None) -> Projection:
+    return lambda x: linear(*lowered(x, weight, bias))
+
+
+def _dense_layers(params: Sequence[Tensor], has_biases: bool, count: int) -> list[Weights]:
+    each, found = len(params) // count, []
+    for start in range(0, each * count, each):
+        to_input, to_hidden, *rest = params[start : start + each]
+        biases, outputs = (rest[:2], rest[2:]) if has_biases else ([None, None], rest)
+        pair = _dense(to_input, biases[0]), _dense(to_hidden, biases[1])
+        found.append(Weights(*pair, _dense(outputs[0]) if outputs else None))
+    return found
 
 
 def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -51,12 +82,19 @@ def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     return ((state[0] - candidate) * keep + candidate,)
 
 
-_CELLS: dict[str, Cell] = {
+CELLS: dict[str, Cell] = {
     "lstm": _lstm,
     "gru": _gru,
     "rnn_tanh": lambda a, b, _: (unary.tanh(a + b),),
     "rnn_relu": lambda a, b, _: (activations.relu(a + b),),
 }
+
+
+def _advanced(cell: Cell, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    """The next state. Under autocast it may be wider than the products."""
+    dtype = promote_types([from_input.dtype, state[-1].dtype])
+    gates = prims.cast(from_input, dtype), prims.cast(from_hidden, dtype)
+    return in_float32(cell)(*gates, tuple(prims.cast(part, dtype) for part in state))
 
 
 def _as_state(hx: Any) -> State:
@@ -80,24 +118,28 @@ def _run(
     cell: Cell,
     x: Tensor,
     state: State,
-    weights: Sequence[Tensor | None],
+    weights: Weights,
     valid: Tensor | None,
     backwards: bool,
 ) -> tuple[Tensor, State]:
     """One direction of one layer. Where `valid` is false, a sequence's state stands still."""
-    to_input, to_hidden, input_bias, hidden_bias, *projection = weights
-    assert to_input is not None and to_hidden is not None
-    projected, length = linear(x, to_input, input_bias), x.shape[0]
+    is_masked = valid is not None and weights.mixes_rows
+    if valid is not None and is_masked:
+        x = prims.where(spread(valid, after=1), x, 0)
+    projected, length = weights.of_input(x), x.shape[0]
+    if weights.of_output is not None:
+        state = *lowered(state[0]), *state[1:]
 
     def step(trip: Any, carried: State) -> State:
         time = length - 1 - trip if backwards else trip
         old = tuple(known_as(part, first.shape) for part, first in zip(carried, state, strict=True))
-        new = cell(at(projected, 0, time), linear(old[0], to_hidden, hidden_bias), old)
-        if projection and projection[0] is not None:
-            new = linear(new[0], projection[0]), *new[1:]
-        if valid is None:
+        going = None if valid is None else spread(at(valid, 0, time), after=1)
+        hidden = prims.where(going, old[0], 0) if going is not None and is_masked else old[0]
+        new = _advanced(cell, at(projected, 0, time), weights.of_hidden(hidden), old)
+        if weights.of_output is not None:
+            new = weights.of_output(new[0]), *new[1:]
+        if going is None:
             return new
-        going = spread(at(valid, 0, time), after=1)
         return tuple(prims.where(going, a, b) for a, b in zip(new, old, strict=True))
 
     outputs, last = _scan(step, length, state)
@@ -113,23 +155,21 @@ def _layers(
     cell: Cell,
     x: Tensor,
     state: State,
-    params: Sequence[Tensor],
-    settings: tuple[bool, int, Any, bool, bool],
+    weights: Sequence[Weights],
+    settings: Settings,
     valid: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """[time, batch, features] through every layer. Gives the output, then the final states."""
-    has_biases, layers, dropout, train, bidirectional = settings
+    layers, dropout, train, bidirectional = settings
     require(x.shape[0] > 0, "Expected sequence length to be larger than 0 in RNN")
     directions, state = 1 + bidirectional, _with_batch(state, x.shape[1])
-    each, finals = len(params) // (layers * directions), []
+    finals = []
     for layer in range(layers):
         outputs = []
         for direction in range(directions):
             index = layer * directions + direction
-            weights: list[Tensor | None] = list(params[index * each : (index + 1) * each])
-            weights[2:2] = [] if has_biases else [None, None]
             initial = tuple(prims.select(part, 0, index) for part in state)
-            output, final = _run(cell, x, initial, weights, valid, bool(direction))
+            output, final = _run(cell, x, initial, weights[index], valid, bool(direction))
             outputs.append(output)
             finals.append(final)
         x = joining.cat(outputs, -1) if bidirectional else outputs[0]
@@ -173,9 +213,32 @@ def pad_packed_sequence(
     return swap_axes(padded, 0, 1) if batch_first else padded, reductions.total(valid, [0])
 
 
+def one_step(cell: Cell, x: Tensor, hx: Any, weights: Weights) -> Any:
+    require_rank(x, 2)
+    old = _with_batch(_as_state(hx), x.shape[0])
+    new = _advanced(cell, weights.of_input(x), weights.of_hidden(old[0]), old)
+    return new if len(new) > 1 else new[0]
+
+
+def over_sequence(
+    cell: Cell, x: Tensor, hx: Any, weights: Sequence[Weights], settings: Settings, swaps: bool
+) -> Any:
+    x = swap_axes(x, 0, 1) if swaps else x
+    output, *finals = _layers(cell, x, _as_state(hx), weights, settings)
+    return swap_axes(output, 0, 1) if swaps else output, *finals
+
+
+def over_packed_sequence(
+    cell: Cell, data: Tensor, sizes: Tensor, hx: Any, weights: Sequence[Weights], settings: Settings
+) -> Any:
+    x, valid = _unpacked(data, sizes)
+    output, *finals = _layers(cell, x, _as_state(hx), weights, settings, valid)
+    return indexing.get(output, valid), *finals
+
+
 def _define_network(name: str, cell: Cell) -> None:
     @define(f"{name}_cell")
-    def one_step(
+    def step(
         input: Tensor,
         hx: Any,
         w_ih: Tensor,
@@ -183,13 +246,10 @@ def _define_network(name: str, cell: Cell) -> None:
         b_ih: Tensor | None = None,
         b_hh: Tensor | None = None,
     ) -> Any:
-        require_rank(input, 2)
-        old = _with_batch(_as_state(hx), input.shape[0])
-        new = cell(linear(input, w_ih, b_ih), linear(old[0], w_hh, b_hh), old)
-        return new if len(new) > 1 else new[0]
+        return one_step(cell, input, hx, Weights(_dense(w_ih, b_ih), _dense(w_hh, b_hh)))
 
     @define(name)
-    def over_sequence(
+    def sequence(
         input: Tensor,
         hx: Any,
         params: Tensors,
@@ -200,13 +260,12 @@ def _define_network(name: str, cell: Cell) -> None:
         bidirectional: bool,
         batch_first: bool,
     ) -> Any:
-        x = swap_axes(input, 0, 1) if batch_first else input
-        settings = has_biases, num_layers, dropout, train, bidirectional
-        output, *finals = _layers(cell, x, _as_state(hx), params, settings)
-        return swap_axes(output, 0, 1) if batch_first else output, *finals
+        weights = _dense_layers(params, has_biases, num_layers * (1 + bidirectional))
+        settings = num_layers, dropout, train, bidirectional
+        return over_sequence(cell, input, hx, weights, settings, batch_first)
 
     @define(name)
-    def over_packed_sequence(
+    def packed_sequence(
         data: Tensor,
         batch_sizes: Tensor,
         hx: Any,
@@ -217,11 +276,10 @@ def _define_network(name: str, cell: Cell) -> None:
         train: bool,
         bidirectional: bool,
     ) -> Any:
-        x, valid = _unpacked(data, batch_sizes)
-        settings = has_biases, num_layers, dropout, train, bidirectional
-        output, *finals = _layers(cell, x, _as_state(hx), params, settings, valid)
-        return indexing.get(output, valid), *finals
+        weights = _dense_layers(params, has_biases, num_layers * (1 + bidirectional))
+        settings = num_layers, dropout, train, bidirectional
+        return over_packed_sequence(cell, data, batch_sizes, hx, weights, settings)
 
 
-for _name, _cell in _CELLS.items():
+for _name, _cell in CELLS.items():
     _define_network(_name, _cell)

@@ -35,6 +35,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     unsupported,
 )
 from tensorscript.frontend.lib.torch.math import binary
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
 from tensorscript.frontend.lib.torch.tensor.sparse_type import Sparse
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import FLOATS, INEXACT
@@ -91,7 +92,7 @@ attribute(torch.Tensor, "itemsize")(lambda x: torch_dtype(x.dtype).itemsize)
 attribute(torch.Tensor, "nbytes")(lambda x: torch_dtype(x.dtype).itemsize * x.numel())
 attribute(torch.Tensor, "data")(lambda x: another(detach(x, shares_version=False)))
 method((Size, torch.Size), "numel")(lambda sizes: size_product(sizes))
-implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Sparse))
+implements(torch.is_tensor)(lambda obj: is_tensor(obj) or isinstance(obj, Sparse | Quantized))
 pure(torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast)
 pure(torch.get_default_dtype, torch.get_default_device, torch.cuda.is_available)
 

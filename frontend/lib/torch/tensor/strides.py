@@ -151,7 +151,7 @@ def _order_sources(value: SSAValue) -> Sequence[SSAValue]:
     if value in stage().complex_parts:
         raise _unknown()
     if (made := made_notes().get(value)) is not None:
-        if made.order in (Order.UNKNOWN, Order.COLUMNS):
+        if made.order in (Order.UNKNOWN, Order.COLUMNS, Order.CHANNELS_LAST):
             raise _unknown()
         return () if made.order is Order.C else made.operands
     if isinstance(op, ops.CopyOp | ops.ContiguousOp):

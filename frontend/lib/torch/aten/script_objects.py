@@ -1,7 +1,5 @@
-"""Quantized tensors and the objects of `torch.classes`. A program only carries them."""
+"""The objects of `torch.classes`. A program only carries them."""
 
-import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,44 +9,9 @@ from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.values import Opaque
 from tensorscript.frontend.lib.torch.aten import foreign
 from tensorscript.frontend.lib.torch.binding.parameters import unsupported
-from tensorscript.frontend.staging import registry
-from tensorscript.frontend.staging.registry import implements, method
-from tensorscript.ir.signature import specs
+from tensorscript.frontend.staging.registry import method
 
 FAMILY = StandInFamily(may_be_probed=False)
-
-_METHODS = """
-    dequantize int_repr q_scale q_zero_point q_per_channel_axis q_per_channel_scales
-    q_per_channel_zero_points qscheme
-"""
-
-
-def _calling(function: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: foreign.call_pure(function.__name__, function, args, kwargs)
-
-
-for _name in _METHODS.split():
-    method(torch.Tensor, _name)(_calling(getattr(torch.Tensor, _name)))
-for _name in dir(torch._C._VariableFunctions):
-    if _name in _METHODS.split() or _name.startswith(("quantize", "_make_per_", "choose_qparams")):
-        implements(getattr(torch, _name))(_calling(getattr(torch, _name)))
-
-
-def _or_of_quantized(name: str, plain: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def read(x: Any) -> Any:
-        if not foreign.is_quantized_tensor(x):
-            return plain(x)
-        if name in ("dtype", "ndim", "is_quantized"):
-            sample = foreign.example_of(specs.Opaque(x.cls), 1) if isinstance(x, Opaque) else x
-            return getattr(sample, name)
-        return foreign.call_pure(name, operator.attrgetter(name), [x], {})
-
-    return read
-
-
-for _name in ("shape", "ndim", "dtype", "is_quantized", "itemsize", "nbytes", "T", "mT"):
-    _key = torch.Tensor, _name
-    registry.ATTRIBUTES[_key] = _or_of_quantized(_name, registry.ATTRIBUTES[_key])
 
 
 def _call_by_name(target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

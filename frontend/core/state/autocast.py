@@ -1,0 +1,79 @@
+"""PyTorch's autocast settings while a program is evaluated.
+
+The evaluator keeps them where PyTorch does, in the thread. So probing, tracing and whatever runs
+when compiling all see the settings that the program has at that point.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from tensorscript.frontend.core.state.readings import (
+    AUTOCAST_DEVICES,
+    AutocastSettings,
+    autocast_settings,
+)
+from tensorscript.frontend.core.state.session import session
+
+
+@dataclass
+class Use:
+    """What one evaluation has read of the caller's settings, and what it has changed by hand."""
+
+    reads_switches: bool = False
+    reads_dtypes: bool = False
+    # The settings from before each `__enter__` that no `with` has called, and that is still open.
+    entered: tuple[AutocastSettings, ...] = ()
+
+
+USE: ContextVar[Use] = ContextVar("autocast")
+
+
+def is_on() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch._C._is_any_autocast_enabled())
+
+
+def settings() -> AutocastSettings:
+    """For each device, whether autocast is on and its dtype. Empty without PyTorch."""
+    return autocast_settings() if "torch" in sys.modules else ()
+
+
+def switch(wanted: AutocastSettings) -> None:
+    for device, (is_enabled, dtype) in zip(AUTOCAST_DEVICES, wanted, strict=False):
+        sys.modules["torch"].set_autocast_enabled(device, is_enabled)
+        sys.modules["torch"].set_autocast_dtype(device, dtype)
+
+
+@contextmanager
+def switched(wanted: AutocastSettings) -> Iterator[None]:
+    before = settings()
+    switch(wanted)
+    try:
+        yield
+    finally:
+        switch(before)
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    with switched(tuple((False, dtype) for _, dtype in settings())):
+        yield
+
+
+@contextmanager
+def following_the_caller() -> Iterator[None]:
+    """The context of an evaluation, whose graph then depends on the settings that it has read."""
+    token = USE.set(use := Use())
+    try:
+        with switched(settings()):
+            yield
+    finally:
+        USE.reset(token)
+    if use.reads_switches:
+        # The first question is much the quicker, and each call asks it again.
+        ask = session().outside.ask
+        if use.reads_dtypes or ask(sys.modules["torch"]._C._is_any_autocast_enabled):
+            ask(autocast_settings)

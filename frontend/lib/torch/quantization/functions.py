@@ -1,0 +1,374 @@
+"""The functions of quantized tensors that have no packed weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.lib.algorithms.basics import maximum, minimum, positions, spread, sqrt
+from tensorscript.frontend.lib.torch.binding.axes import require, with_sizes
+from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
+from tensorscript.frontend.lib.torch.binding.dtypes import convert
+from tensorscript.frontend.lib.torch.binding.parameters import (
+    Integer,
+    PerTensor,
+    PerTensors,
+    Real,
+    Unfit,
+    read_integer,
+    read_scalar,
+)
+from tensorscript.frontend.lib.torch.quantization import affine
+from tensorscript.frontend.lib.torch.quantization.affine import (
+    centred,
+    dequantize,
+    in_steps,
+    quantize,
+    rectified,
+    single,
+)
+from tensorscript.frontend.lib.torch.quantization.tensors import on_integers
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order, made_notes
+from tensorscript.frontend.staging.numbers import max_int, min_int, select, to_float
+from tensorscript.frontend.staging.registry import call
+from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir.analysis.origins import traverse
+
+FAMILY = StandInFamily(order=Order.CHANNELS, may_be_probed=False)
+
+Finish = Callable[[Quantized], Quantized]
+_LANES = 8
+_LAST_PARAMETERS = "weight", "bias", "eps", "output_scale", "output_zero_point"
+# By the suffix of an operator's name, what it does last.
+FUSED: dict[str, Finish] = {"": lambda q: q, "_relu": rectified}
+
+
+def _as(q: Quantized, x: Tensor) -> Quantized:
+    """The values, with the parameters of `q`."""
+    return replace(q, integers=affine.to_integers(x, q.scale, q.zero_point, q.integers.dtype))
+
+
+def _level(q: Quantized, number: Any) -> Tensor:
+    return _as(q, single(number)).integers
+
+
+def _stored_in(q: Quantized, result: Quantized) -> Quantized:
+    prims.write(q.integers, result.integers)
+    return q
+
+
+def _define_with_update(name: str, compute: Callable[..., Quantized]) -> None:
+    define_quantized(name)(compute)
+
+    @define_quantized(f"{name}_")
+    def update(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
+        return _stored_in(input, OPERATORS[name](input, *args, **kwargs))
+
+
+def _relu(input: PerTensor) -> Quantized:
+    return rectified(input)
+
+
+@define_quantized("quantized::clamp")
+def _clamp(input: PerTensor, min: Real | None = None, max: Real | None = None) -> Quantized:
+    require(min is not None or max is not None, "at least one of min and max must be given")
+    found = input.integers if min is None else maximum(input.integers, _level(input, min))
+    return replace(input, integers=found if max is None else minimum(found, _level(input, max)))
+
+
+def _hardtanh(input: PerTensor, min_val: Real = -1.0, max_val: Real = 1.0) -> Quantized:
+    return _clamp(input, min_val, max_val)
+
+
+def _relu6(input: PerTensor) -> Quantized:
+    return _clamp(input, 0.0, 6.0)
+
+
+@define_quantized("quantized::relu6")
+def _relu6_maybe_in_place(input: PerTensor, inplace: bool = False) -> Quantized:
+    return _stored_in(input, _relu6(input)) if inplace else _relu6(input)
+
+
+@define_quantized("threshold", "quantized::threshold")
+def _threshold(input: PerTensor, threshold: Real, value: Real) -> Quantized:
+    is_kept = dequantize(input) > single(threshold)
+    return replace(input, integers=prims.where(is_kept, input.integers, _level(input, value)))
+
+
+def _keeping_parameters(name: str) -> Callable[..., Quantized]:
+    def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
+        return _as(input, OPERATORS[name](dequantize(input), *args, **kwargs))
+
+    return apply
+
+
+for _name, _compute in {
+    "relu": _relu,
+    "relu6": _relu6,
+    "hardtanh": _hardtanh,
+    "gelu": _keeping_parameters("gelu"),
+    "leaky_relu": _keeping_parameters("leaky_relu"),
+}.items():
+    _define_with_update(_name, _compute)
+define_quantized("clamp", "clip")(_clamp)
+
+
+def _define_bounded(name: str, least: int) -> None:
+    """Its values lie between `least` and 1, which the integers' whole range stands for."""
+
+    @define_quantized(name)
+    def apply(input: PerTensor) -> Quantized:
+        low, high = affine.limits(dtype := input.integers.dtype)
+        zero_point = (low + high + 1) // 2 if least or dtype == "int32" else low
+        scale = (1 - least) / (high - low + 1)
+        return quantize(OPERATORS[name](dequantize(input)), scale, zero_point, dtype)
+
+
+_define_bounded("sigmoid", 0)
+_define_bounded("hardsigmoid", 0)
+_define_bounded("tanh", -1)
+
+
+def _real(value: Any) -> Any:
+    return dequantize(value) if isinstance(value, Quantized) else value
+
+
+def _define_of_values(name: str) -> None:
+    @define_quantized(name)
+    def apply(*operands: Any) -> Any:
+        return OPERATORS[name](*map(_real, operands))
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "item", "__float__"):
+    _define_of_values(_name)
+
+
+def _through(name: str, scale: Any, zero_point: Any, q: Quantized, *args: Any) -> Quantized:
+    result = OPERATORS[name](dequantize(q), *map(_real, args))
+    return quantize(result, scale, zero_point, q.integers.dtype)
+
+
+def _define_through(name: str) -> None:
+    """It takes the float operator's arguments, and then the result's scale and zero point."""
+
+    @define_quantized(f"quantized::{name}")
+    def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
+        named = (kwargs[key] for key in _LAST_PARAMETERS if key in kwargs)
+        *given, scale, zero_point = *args, *named
+        if name == "instance_norm":
+            given = [*given[:2], None, None, True, 0.0, given[2], False]
+        return _through(name, to_float(read_scalar(scale)), read_integer(zero_point), input, *given)
+
+
+for _name in ("hardswish", "sigmoid", "softmax", "layer_norm", "group_norm", "instance_norm"):
+    _define_through(_name)
+
+
+@define_quantized("quantized::prelu")
+def _prelu(
+    input: PerTensor, weight: Quantized, output_scale: Real, output_zero_point: Integer
+) -> Quantized:
+    return _through("prelu", output_scale, output_zero_point, input, weight)
+
+
+@define_quantized("quantized::leaky_relu")
+def _leaky_relu(
+    input: PerTensor, slope: Real, inplace: bool, output_scale: Real, output_zero_point: Integer
+) -> Quantized:
+    return _through("leaky_relu", output_scale, output_zero_point, input, slope)
+
+
+def _define_exponential(name: str) -> None:
+    @define_quantized(f"quantized::{name}")
+    def apply(input: PerTensor, scale: Real, zero_point: Integer, *factors: Real) -> Quantized:
+        return _through(name, scale, zero_point, input, *factors)
+
+
+_define_exponential("elu")
+_define_exponential("celu")
+
+
+@define_quantized("dropout", "feature_dropout", "dropout_", "feature_dropout_")
+def _dropout(input: Quantized, p: Any, train: bool) -> Quantized:
+    if train:
+        raise Unfit("must not train")
+    return input
+
+
+def _define_batch_norm(names: Sequence[str], finish: Finish) -> None:
+    @define_quantized(*names)
+    def apply(
+        input: PerTensor,
+        weight: Tensor,
+        bias: Tensor,
+        mean: Tensor,
+        var: Tensor,
+        eps: Real,
+        output_scale: Real,
+        output_zero_point: Integer,
+    ) -> Quantized:
+        x = input.integers
+        require(x.ndim >= 2, "expected at least 2 dimensions")
+        inverse = 1 / sqrt(var + single(eps))
+        factor = inverse * weight * single(input.scale / output_scale)
+        shift = (bias - mean * inverse * weight) / single(output_scale)
+        factor, shift = (
+            spread(with_sizes(it, [x.shape[1]]), after=x.ndim - 2) for it in (factor, shift)
+        )
+        steps = factor * centred(input) + shift
+        return finish(in_steps(steps, output_scale, output_zero_point, x.dtype))
+
+
+def _common_dtype(operands: Sequence[Quantized]) -> str:
+    dtypes = {q.integers.dtype for q in operands}
+    require(len(dtypes) == 1, "the quantized operands must have one dtype")
+    return dtypes.pop()
+
+
+def _plus_number(q: Quantized, number: Any) -> Quantized:
+    """It moves the zero point, and widens the scale where that would leave the range."""
+    low, high = affine.limits(dtype := q.integers.dtype)
+    shift = call(round, number / q.scale)
+    moved = q.zero_point - shift
+    scale = to_float(max_int(moved, high) - min_int(moved, low)) / (high - low) * q.scale
+    steps = (centred(q) + single(shift)) * (single(q.scale) * (1 / single(scale)))
+    return in_steps(steps, scale, max_int(min_int(moved, high), low), dtype)
+
+
+def _times_number(q: Quantized, number: Any) -> Quantized:
+    """It changes the scale, and mirrors the integers for a negative number."""
+    total, sign = sum(affine.limits(dtype := q.integers.dtype)), select(number < 0, -1, 0)
+    sign, start = select(number > 0, 1, sign), select(number < 0, total, 0)
+    integers = prims.cast(q.integers, "int64") * convert(sign, "int64") + convert(start, "int64")
+    scale = select(number == 0, 1.0, abs(number) * q.scale)
+    return Quantized(prims.cast(integers, dtype), scale, q.zero_point * sign + start)
+
+
+def _joined(parts: Sequence[Quantized], dim: Any, scale: Any, zero_point: Any) -> Quantized:
+    dtype = _common_dtype(parts)
+
+    def converted(q: Quantized) -> Tensor:
+        if ((q.scale == scale) & (q.zero_point == zero_point)) is True:
+            return q.integers
+        return affine.to_integers(dequantize(q), scale, zero_point, dtype)
+
+    return Quantized(OPERATORS["cat"](list(map(converted, parts)), dim), scale, zero_point)
+
+
+def _define_with_number(name: str, suffix: str, compute: Callable[..., Quantized]) -> None:
+    @define_quantized(f"quantized::{name}{suffix}", f"quantized::{name}_scalar{suffix}")
+    def apply(qa: PerTensor, b: Real) -> Quantized:
+        return FUSED[suffix](compute(qa, b))
+
+    @define_quantized(f"quantized::{name}{suffix}")
+    def reflected(b: Real, qa: PerTensor) -> Quantized:
+        return apply(qa, b)
+
+
+def _define_fused(suffix: str, finish: Finish) -> None:
+    @define_quantized(f"quantized::add{suffix}")
+    def add(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+        total = dequantize(qa) + dequantize(qb)
+        return finish(quantize(total, scale, zero_point, _common_dtype([qa, qb])))
+
+    @define_quantized(f"quantized::mul{suffix}")
+    def multiply(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+        factor = single(qa.scale) * single(qb.scale) * (1 / single(scale))
+        steps = centred(qa) * centred(qb) * factor
+        return finish(in_steps(steps, scale, zero_point, _common_dtype([qa, qb])))
+
+    @define_quantized(f"quantized::cat{suffix}")
+    def cat(qx: PerTensors, dim: int, scale: Real | None, zero_point: Integer | None) -> Quantized:
+        scale = qx[0].scale if scale is None else scale
+        zero_point = qx[0].zero_point if zero_point is None else zero_point
+        return finish(_joined(qx, dim, scale, zero_point))
+
+    _define_with_number("add", suffix, _plus_number)
+    _define_with_number("mul", suffix, _times_number)
+    names = [f"quantized::batch_norm{rank}{suffix}" for rank in ("", "1d", "2d", "3d")]
+    _define_batch_norm(names + ["quantized_batch_norm"] * (not suffix), finish)
+
+
+for _suffix, _finish in FUSED.items():
+    _define_fused(_suffix, _finish)
+
+
+@define_quantized("cat", "concat", "concatenate")
+def _cat(tensors: PerTensors, dim: int = 0) -> Quantized:
+    return _joined(tensors, dim, tensors[0].scale, tensors[0].zero_point)
+
+
+@define_quantized("stack")
+def _stack(tensors: PerTensors, dim: int = 0) -> Quantized:
+    return _cat([on_integers("unsqueeze", q, [dim], {}) for q in tensors], dim)
+
+
+@define_quantized("quantized::matmul")
+def _matmul(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+    return _through("matmul", scale, zero_point, qa, qb)
+
+
+@define_quantized("pad")
+def _pad(input: PerTensor, pad: Any, mode: str = "constant", value: Real | None = None) -> Any:
+    fill = prims.item(_level(input, 0.0 if value is None else value))
+    return on_integers("pad", input, [pad, mode, fill if mode == "constant" else value], {})
+
+
+@define_quantized("constant_pad_nd")
+def _constant_pad(input: PerTensor, pad: Any, value: Real = 0.0) -> Any:
+    return _pad(input, pad, "constant", value)
+
+
+@define_quantized("masked_fill")
+def _masked_fill(input: PerTensor, mask: Tensor, value: Real) -> Any:
+    return on_integers("masked_fill", input, [mask, _level(input, value)], {})
+
+
+def _define_max_pool(count: int) -> None:
+    name = f"max_pool{count}d"
+
+    @define_quantized(f"quantized_{name}", f"quantized::{name}", name)
+    def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
+        # The float operator's form for one axis takes no integers.
+        x = prims.cast(input.integers, "float64") if count == 1 else input.integers
+        found = OPERATORS[name](x, *args, **kwargs)
+        require(isinstance(found, Tensor), "a quantized max pool gives no indices")
+        return replace(input, integers=prims.cast(found, input.integers.dtype))
+
+
+def _follows_convolution(x: Tensor) -> bool:
+    """Whether it has the channels-last order of a quantized convolution's result."""
+    made = made_notes()
+
+    def sources(value: SSAValue) -> Sequence[SSAValue]:
+        note = made.get(value)
+        return note.operands[:1] if note and note.order is not Order.CHANNELS_LAST else ()
+
+    notes = map(made.get, traverse([x.value], sources))
+    return any(note is not None and note.order is Order.CHANNELS_LAST for note in notes)
+
+
+def _define_average(name: str) -> None:
+    """Ties are common here. They round to an even integer, or in one vector kernel an even step."""
+
+    @define_quantized(name)
+    def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
+        steps, zero = OPERATORS[name](centred(input), *args, **kwargs), single(input.zero_point)
+        levels = steps + zero
+        if name.startswith("avg_pool") and input.ndim > 3 and _follows_convolution(input.integers):
+            channels = positions(steps.shape, 1, "torch")
+            is_in_vector = channels < steps.shape[1] // _LANES * _LANES
+            levels = prims.where(is_in_vector, affine.rounded(steps) + zero, levels)
+        return replace(input, integers=affine.to_integers(levels, 1.0, 0, input.integers.dtype))
+
+
+for _count in (1, 2, 3):
+    _define_max_pool(_count)
+    for _name in ("avg_pool", "adaptive_avg_pool"):
+        _define_average(f"{_name}{_count}d")
+for _name in ("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "upsample_bilinear2d", "mean"):
+    _define_average(_name)

@@ -1,0 +1,223 @@
+"""Quantized linear layers and convolutions.
+
+A product is taken of the stored integers, in int32. Zero points and scales are applied outside it,
+so that a back end can give it to its dot-product instructions.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.state.gradients import detach
+from tensorscript.frontend.lib.algorithms import arranging
+from tensorscript.frontend.lib.algorithms.basics import spread, swap_axes
+from tensorscript.frontend.lib.torch.binding.axes import batched, full, require, require_rank
+from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
+from tensorscript.frontend.lib.torch.binding.dtypes import convert
+from tensorscript.frontend.lib.torch.binding.parameters import Integer, PerTensor, Real
+from tensorscript.frontend.lib.torch.linalg.products import linear
+from tensorscript.frontend.lib.torch.nn import activations, convolution
+from tensorscript.frontend.lib.torch.quantization import affine
+from tensorscript.frontend.lib.torch.quantization.affine import single
+from tensorscript.frontend.lib.torch.quantization.functions import FUSED, Finish
+from tensorscript.frontend.lib.torch.quantization.packed import (
+    Filters,
+    PackedConv,
+    PackedLinear,
+    filters_of,
+)
+from tensorscript.frontend.lib.torch.quantization.tensors import quantize_dynamically
+from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.memory_notes import Order
+from tensorscript.frontend.staging.tensors import Tensor
+
+FAMILY = StandInFamily(order=Order.CHANNELS_LAST, may_be_probed=False)
+
+
+def _wide(x: Any) -> Tensor:
+    return convert(x, "int32")
+
+
+def _linear_sums(x: Tensor, zero_point: Any, filters: Filters) -> Tensor:
+    """The sums of products of both operands' steps."""
+    require(x.ndim >= 2, "The dimension of input tensor should be larger than or equal to 2")
+    sums = prims.matmul(_wide(x), swap_axes(_wide(filters.weight)))
+    sums = sums - _wide(zero_point) * filters.sums
+    if filters.zero_points is None:
+        return sums
+    totals = prims.reduce(_wide(x) - _wide(zero_point), "add", [-1], keep=True)
+    return sums - totals * filters.zero_points
+
+
+def _reals(sums: Tensor, scale: Any, filters: Filters, after: int = 0) -> Tensor:
+    """The layer's result. The channels' axis has this many `after` it."""
+    found = single(sums) * spread(single(scale) * filters.scales, after=after)
+    return found if filters.bias is None else found + spread(filters.bias, after=after)
+
+
+def dynamic_linear(x: Tensor, filters: Filters, reduce_range: bool) -> Tensor:
+    """A linear layer that quantizes its input for the range that it finds there."""
+    require(x.dtype == "float32", f"expected scalar type Float but found {x.dtype}")
+    x = detach(x)
+    if filters.scales is None:
+        return linear(x, single(filters.weight), filters.bias)
+    reduce_range &= torch.backends.quantized.engine != "qnnpack"
+    scale, zero_point = map(single, affine.dynamic_parameters(x, "uint8", reduce_range))
+    # This kernel adds the zero point before it rounds.
+    integers = affine.to_integers(x * (1 / scale) + zero_point, 1.0, 0, "uint8")
+    return _reals(_linear_sums(integers, zero_point, filters), scale, filters)
+
+
+def _define_dynamic_linear(suffix: str, finish: Callable[[Tensor], Tensor]) -> None:
+    @define_quantized(
+        f"quantized::linear{suffix}_dynamic", f"quantized::linear{suffix}_dynamic_fp16"
+    )
+    def apply(X: Tensor, W_prepack: PackedLinear, reduce_range: bool = False) -> Tensor:
+        return finish(dynamic_linear(X, filters_of(W_prepack), reduce_range))
+
+
+_define_dynamic_linear("", lambda x: x)
+_define_dynamic_linear("_relu", activations.relu)
+
+
+def _stored(x: Quantized) -> Tensor:
+    require(x.integers.dtype != "int32", "expected an input of 8 bits")
+    return x.integers
+
+
+def _define_linear(suffix: str, finish: Finish) -> None:
+    @define_quantized(f"quantized::linear{suffix}")
+    def apply(
+        X: PerTensor, W_prepack: PackedLinear, Y_scale_i: Real, Y_zero_point_i: Integer
+    ) -> Quantized:
+        filters = filters_of(W_prepack)
+        sums = single(_linear_sums(_stored(X), X.zero_point, filters))
+        unit = single(X.scale) * filters.scales
+        sums = sums if filters.bias is None else sums + filters.bias / unit
+        steps = sums * (unit / single(Y_scale_i))
+        return finish(affine.in_steps(steps, Y_scale_i, Y_zero_point_i, X.integers.dtype))
+
+
+def _define_activated_linear(name: str) -> None:
+    @define_quantized(f"quantized::linear_{name}")
+    def apply(
+        X: PerTensor, packed: PackedLinear, scale: Real, zero_point: Integer, *options: Real
+    ) -> Quantized:
+        filters = filters_of(packed)
+        found = _reals(_linear_sums(_stored(X), X.zero_point, filters), X.scale, filters)
+        return affine.quantize(
+            OPERATORS[name](found, *options), scale, zero_point, _stored(X).dtype
+        )
+
+
+def _correlated(
+    zero_point: Any,
+    sums: Tensor | None,
+    x: Tensor,
+    weight: Tensor,
+    groups: int,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    margins: Sequence[tuple[int, int]],
+) -> Tensor:
+    """The convolution of the input's steps with the weight's integers, whose `sums` are given."""
+    if any(map(any, margins)):
+        x = arranging.pad(x, margins, fill=convert(zero_point, x.dtype))
+    none = [0] * len(margins)
+    settings = {"strides": strides, "dilations": dilations, "before": none, "after": none}
+    found = prims.conv(_wide(x), _wide(weight), groups, **settings)
+    if sums is None:
+        sums = prims.reduce(_wide(weight), "add", range(1, weight.ndim))
+    return found - spread(_wide(zero_point) * sums, after=len(margins))
+
+
+def _conv_sums(x: Tensor, zero_point: Any, packed: Any, weight: Tensor, sums: Any) -> Tensor:
+    # A convolution along one axis is packed as one along two.
+    axes = slice(2 - x.ndim, None)
+    strides, dilations, margins = packed.stride()[axes], packed.dilation()[axes], packed.padding()
+    if not packed.transpose():
+        both = [(margin, margin) for margin in margins[axes]]
+        return _correlated(zero_point, sums, x, weight, packed.groups(), strides, dilations, both)
+    for axis, gap in enumerate(dilations, 2):
+        weight = convolution.dilated(weight, axis, gap)
+    pairs = zip(margins[axes], packed.output_padding()[axes], strict=True)
+    ends = [(margin, margin - extra) for margin, extra in pairs]
+    correlate = partial(_correlated, zero_point, None)
+    return convolution.by_phases(x, weight, packed.groups(), strides, ends, correlate)
+
+
+def _convolved(q: Quantized, packed: Any, count: int) -> Tensor:
+    """The real result of a convolution along `count` axes."""
+    filters, groups = filters_of(packed), packed.groups()
+    weight = prims.select(filters.weight, 2, 0) if count == 1 else filters.weight
+    require_rank(weight, count + 2)
+
+    def compute(x: Tensor) -> Tensor:
+        sums = _conv_sums(x, q.zero_point, packed, weight, filters.sums)
+        if filters.zero_points is not None:
+            channels = (weight.shape[0], 1) if packed.transpose() else (groups, weight.shape[1])
+            ones = full([*channels, *weight.shape[2:]], 1, "int8")
+            totals = _conv_sums(x, q.zero_point, packed, ones, None)
+            totals = OPERATORS["repeat_interleave"](totals, sums.shape[1] // groups, 1)
+            sums = sums - totals * spread(filters.zero_points, after=count)
+        return _reals(sums, q.scale, filters, count)
+
+    found: Tensor = batched(_stored(q), count + 2, compute)
+    return found
+
+
+def _define_convolution(name: str, count: int, finish: Finish) -> None:
+    @define_quantized(f"quantized::{name}")
+    def apply(
+        qx: PerTensor, packed_weight: PackedConv, output_scale: Real, output_zero_point: Integer
+    ) -> Quantized:
+        found = _convolved(qx, packed_weight, count)
+        return finish(affine.quantize(found, output_scale, output_zero_point, qx.integers.dtype))
+
+    @define_quantized(f"quantized::{name}")
+    def with_settings(
+        qx: PerTensor,
+        weight: PackedConv,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: Any,
+        output_scale: Real,
+        output_zero_point: Integer,
+    ) -> Quantized:
+        """An older form, which ignores its settings for the packed ones."""
+        return apply(qx, weight, output_scale, output_zero_point)
+
+
+def _define_dynamic_convolution(name: str, count: int) -> None:
+    @define_quantized(f"quantized::{name}_dynamic")
+    def apply(qx: Tensor, packed_weight: PackedConv, reduce_range: bool = False) -> Tensor:
+        """It rounds its result to the input's scale."""
+        q = quantize_dynamically(qx, torch.quint8, reduce_range)
+        found = _convolved(q, packed_weight, count)
+        return affine.dequantize(affine.quantize(found, q.scale, q.zero_point, "uint8"))
+
+
+def _define_residual_convolution(suffix: str, finish: Finish) -> None:
+    @define_quantized(f"quantized::conv2d_add{suffix}")
+    def apply(
+        qx: PerTensor, qaccum: PerTensor, packed: PackedConv, scale: Real, zero_point: Integer
+    ) -> Quantized:
+        found = _convolved(qx, packed, 2) + affine.dequantize(qaccum)
+        return finish(affine.quantize(found, scale, zero_point, qx.integers.dtype))
+
+
+_define_activated_linear("leaky_relu")
+_define_activated_linear("tanh")
+for _suffix, _finish in FUSED.items():
+    _define_linear(_suffix, _finish)
+    _define_residual_convolution(_suffix, _finish)
+for _count in (1, 2, 3):
+    for _name in (f"conv{_count}d", f"conv_transpose{_count}d"):
+        _define_convolution(_name, _count, FUSED[""])
+        _define_dynamic_convolution(_name, _count)
+    _define_convolution(f"conv{_count}d_relu", _count, FUSED["_relu"])

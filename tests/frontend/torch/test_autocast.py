@@ -1,0 +1,205 @@
+"""`torch.autocast`, inside a program and around its call."""
+
+from unittest import mock
+
+import pytest
+import torch
+from mock_gpu import pytorch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+from torch_tables import program_of, table
+
+import tensorscript as ts
+from tensorscript.frontend.lib.torch.binding.autocast import POLICIES
+
+
+def assert_near(found, wanted):
+    """The same dtypes, and values that are as close as bfloat16's."""
+    assert_close(tree_leaves(found), tree_leaves(wanted), rtol=0.03, atol=0.03)
+
+
+def product(x):
+    return x @ x.T
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_operator_that_pytorch_lists_has_a_policy(device):
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    names = filter(lambda it: it.startswith("aten::"), torch._C._dispatch_get_all_op_names())
+    listed = (it for it in names if has_kernel(it, f"Autocast{device.upper()}"))
+    assert {it.removeprefix("aten::").partition(".")[0] for it in listed} <= POLICIES[device].keys()
+
+
+LAYERS = {
+    "lstm": nn.LSTM(4, 5),
+    "projected": nn.LSTM(4, 5, proj_size=3),
+    "gru": nn.GRU(4, 5, 2),
+    "cells": (nn.LSTMCell(3, 2), nn.GRUCell(3, 2), nn.RNNCell(3, 2)),
+    "attention": nn.MultiheadAttention(4, 2),
+    "conv": nn.Sequential(nn.Conv2d(4, 2, 3, padding=1), nn.BatchNorm2d(2), nn.PReLU()).eval(),
+}
+
+
+@table("""
+    m @ a, m.bfloat16() @ a, F.linear(m, a, v) + v, m @ v, torch.mv(m, v), m.double() @ a.double()
+    torch.mm(m, a, out=torch.empty_like(m)), m.clone().addmm_(m, a), grid @ grid.T
+    h = m.bfloat16(); F.mse_loss(h, m), h.prod(), h.sum(), torch.cat([h, m]), torch.fft.fft(h)
+    h = image.bfloat16(); F.pad(h, (1, 1, 1, 1), "reflect"), F.pad(h, (1, 1)), conv(image)
+    torch.einsum("ij,ik->jk", m, m), torch.einsum("ij,j->ij", m, v), torch.inner(m, a)
+    torch.einsum("ij,jk,k->ik", m, a, v), torch.tensordot(a, a), torch.tensordot(m, a, 1)
+    torch.matrix_power(a, 2), torch.matrix_power(a, 1), torch.linalg.inv(a + 9 * torch.eye(3))
+    lstm(t), projected(t), gru(t), [cell(m) for cell in cells]
+    attention(t, t, t), F.scaled_dot_product_attention(t, t, t.bfloat16())
+    torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled()
+    v.to(torch.get_autocast_dtype("cpu"))
+""")
+def test_on_the_cpu(snippet):
+    program, calls = program_of(snippet, **LAYERS)
+    script = ts.script(program)
+    with torch.autocast("cpu"), torch.no_grad():
+        for args in calls[:3]:
+            assert_near(script(*args), program(*args))
+
+
+@table("""
+    m @ a, torch.mv(m, v), torch.einsum("ij,j->ij", m, v), m.cpu() @ a.cpu(), torch.dot(v, v.half())
+    h = m.half(); h.exp(), h.sum(), h**2, h.square(), 1 / h.exp().half(), h.norm()
+    h = m.half(); F.layer_norm(h, [3]), h.mean(), h.relu(), F.normalize(h)
+    h = image.half(); F.interpolate(h, scale_factor=2.0), F.group_norm(h, 2), F.avg_pool2d(h, 2)
+""")
+def test_on_a_gpu(snippet):
+    program, calls = program_of(snippet)
+    with pytorch.with_gpu(), mock.patch("torch.cuda.is_available", lambda: True), torch.no_grad():
+        args = [it.cuda() for it in calls[0]]
+        with torch.autocast("cuda"):
+            found, wanted = ts.jit(program)(*args), program(*args)
+        assert_near([it.cpu() for it in found], [it.cpu() for it in wanted])
+
+
+def test_a_live_program_follows_its_caller_and_a_snapshot_does_not():
+    x, script = torch.randn(2, 3), ts.script(product)
+    with torch.autocast("cpu"):
+        snapshot = ts.compile(product, [(x,)])
+    for dtype, enabled in [(torch.bfloat16, False), (torch.bfloat16, True), (torch.half, True)] * 2:
+        with torch.autocast("cpu", dtype, enabled):
+            assert_near(script(x), product(x))
+            assert snapshot(x).dtype == torch.bfloat16
+
+
+@torch.autocast("cpu", dtype=torch.float16)
+def decorated(x):
+    return product(x)
+
+
+MANAGER = torch.autocast("cpu")
+
+
+def nested(x, flag: bool):
+    with MANAGER:
+        first = product(x)
+        with torch.autocast("cpu", enabled=False):
+            second = product(x), decorated(x)
+        if flag:
+            return first, second, product(x)
+    return first, second, product(x)
+
+
+def by_flag(x, flag: bool):
+    with torch.amp.autocast(x.device.type, enabled=flag):
+        return product(x), torch.autocast("cpu", torch.float16)(product)(x)
+
+
+def by_hand(x, flag: bool):
+    inside = product(x)
+    for _ in range(len(x)):
+        MANAGER.__enter__()
+        inside = inside + product(x)
+        MANAGER.__exit__(None, None, None)
+    return inside, product(x)
+
+
+def recursive(x, flag: bool):
+    def descend(y, depth):
+        if depth == 0:
+            return product(y).float()
+        with torch.autocast("cpu", enabled=not torch.is_autocast_enabled("cpu")):
+            return descend(y, depth - 1)
+
+    return descend(x + 100.1, len(x) + flag) - product(x + 100.1)
+
+
+@pytest.mark.parametrize("program", [nested, by_flag, by_hand, recursive])
+def test_inside_a_program(program):
+    x, script = torch.randn(2, 3), ts.script(program)
+    for flag in (True, False):
+        assert_near(script(x, flag), program(x, flag))
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def test_settings_that_are_not_known_or_not_restored_are_refused():
+    def sometimes(x):
+        if x.sum() > 0:
+            MANAGER.__enter__()
+        return product(x)
+
+    def for_good(x):
+        torch.set_autocast_enabled("cpu", True)
+
+    for program in (sometimes, for_good, lambda x: MANAGER.__enter__() and x):
+        with pytest.raises(ts.CompileError, match="autocast"):
+            ts.script(program)(torch.ones(2, 2))
+        assert not torch.is_autocast_enabled("cpu")
+
+
+def test_equal_layers_in_and_out_of_a_block():
+    layers = [nn.Sequential(*(nn.Linear(3, 3) for _ in range(4))) for _ in range(4)]
+
+    def program(x):
+        outside = [layer(x) for layer in layers]
+        with torch.autocast("cpu"):
+            return outside, [layer(x) for layer in layers]
+
+    assert_near(ts.script(program)(x := torch.randn(2, 3)), program(x))
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
+    def forward(ctx, x):
+        return x @ (2 * torch.eye(3))
+
+    @staticmethod
+    @torch.amp.custom_bwd(device_type="cpu")
+    def backward(ctx, gradient):
+        return gradient @ (2 * torch.eye(3))
+
+
+def test_gradients_reach_the_float32_weights():
+    first, second, x = nn.Linear(4, 3), nn.Linear(3, 2), torch.randn(5, 4)
+
+    def loss(x):
+        with torch.autocast("cpu"):
+            return nn.functional.mse_loss(second(Doubled.apply(first(x).tanh())), x[:, :2])
+
+    weights = [*first.parameters(), *second.parameters()]
+    assert_near(*(torch.autograd.grad(it(x), weights) for it in (ts.script(loss), loss)))
+
+
+class Mixed(nn.Module):
+    def forward(self, x):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            inside = x @ x.T
+        return inside, x @ x.T
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("how", ["script", "export", "dynamo"])
+def test_in_pytorchs_own_programs(how):
+    x = torch.randn(2, 3)
+    if how == "dynamo":
+        fast = torch.compile(Mixed(), backend="tensorscript")
+    else:
+        made = torch.jit.script(Mixed()) if how == "script" else torch.export.export(Mixed(), (x,))
+        fast = ts.script(made)
+    assert_near(fast(x), Mixed()(x))

@@ -45,10 +45,10 @@ def loaders(name: str, sample: samples.Sample, options: argparse.Namespace) -> I
 
 def outcome(entry: samples.Entry, backend: str, options: argparse.Namespace) -> tuple[str, str]:
     """The worst verdict among the entry's samples. It is empty if none of them counts."""
-    started = time.process_time()
-    with torch.no_grad():
+    started, least_exact = time.process_time(), "bfloat16" if options.autocast else options.dtype
+    with torch.no_grad(), torch.autocast("cpu", enabled=options.autocast):
         found = [
-            judge(entry.name, sample, backend, options.dtype, options.dynamic, load)
+            judge(entry.name, sample, backend, least_exact, options.dynamic, load)
             for sample in entry.samples(options.samples)
             for load in loaders(entry.name, sample, options)
         ]
@@ -77,7 +77,7 @@ def measure(backend: str, group: str, options: argparse.Namespace) -> Counter[st
 def report(backend: str, group: str, options: argparse.Namespace) -> bool:
     count = measure(backend, group, options)
     share = count["right"] / max(count.total(), 1)
-    is_whole = options.dtype == "float32" and not options.k
+    is_whole = options.dtype == "float32" and not (options.k or options.autocast)
     bar = BARS.get((backend, group), 0) if is_whole else 0
     rest = [f"{count[verdict]} {verdict}" for verdict in VERDICTS[1:]]
     rest += [f"{'below' if share < bar else 'reaches'} the bar of {bar:.0%}"] if bar else []
@@ -93,6 +93,7 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=1, help="the most to try for each entry")
     parser.add_argument("--dtype", default="float32", choices=DTYPES)
     parser.add_argument("--dynamic", action="store_true", help="make every size dynamic")
+    parser.add_argument("--autocast", action="store_true", help="run under the CPU's autocast")
     parser.add_argument("--through", choices=FORMATS, help="compile from PyTorch's files")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one entry")
     options = parser.parse_args()

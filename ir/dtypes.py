@@ -35,8 +35,8 @@ def wrapped(number: int) -> int:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The NumPy dtype of this name. For "bfloat16" it imports a package that is slow to load."""
-    if name == "bfloat16":
+    """The NumPy dtype of this name. For those that NumPy lacks, it imports a slow package."""
+    if name in ("bfloat16", "int4"):
         importlib.import_module("ml_dtypes")
     return np.dtype(name)
 

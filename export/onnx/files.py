@@ -1,11 +1,12 @@
 """Writes a model, with its weights inside it or in a file beside it."""
 
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from onnx import external_data_helper, numpy_helper
 
 from tensorscript.export.onnx.model import Model
@@ -19,8 +20,19 @@ _BYTES_PER_ENTRY = 1024
 _PAGE, _LEAST_EXTERNAL = 4096, 1024
 
 
+def _stored(weight: NDArray[Any]) -> memoryview:
+    """Its bytes in a file, where 4-bit integers come in pairs."""
+    if weight.dtype.name == "int4":
+        return memoryview(numpy_helper.from_array(weight).raw_data)
+    return np.ascontiguousarray(weight).view("uint8").data
+
+
+def _size(weight: NDArray[Any]) -> int:
+    return -(-weight.size // 2) if weight.dtype.name == "int4" else weight.nbytes
+
+
 def fits_in_one_file(model: Model) -> bool:
-    weights = sum(weight.nbytes + _BYTES_PER_ENTRY for weight in model.initializers.values())
+    weights = sum(_size(weight) + _BYTES_PER_ENTRY for weight in model.initializers.values())
     return int(model.proto.ByteSize()) + weights <= MOST_BYTES
 
 
@@ -49,7 +61,8 @@ def serialized(model: Model, data_file: IO[bytes] | None = None, location: str =
             name=name, dims=weight.shape, data_type=element_type(weight.dtype.name), raw_data=b""
         )
         data_file.write(bytes(-data_file.tell() % _PAGE))
-        external_data_helper.set_external_data(tensor, location, data_file.tell(), weight.nbytes)
+        data = _stored(weight)
+        external_data_helper.set_external_data(tensor, location, data_file.tell(), data.nbytes)
         tensor.ClearField("raw_data")
-        data_file.write(np.ascontiguousarray(weight).view("uint8").data)
+        data_file.write(data)
     return bytes(proto.SerializeToString(deterministic=True))

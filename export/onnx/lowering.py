@@ -1,7 +1,9 @@
 """Walks a graph in functional form, and offers each rule what it needs to lower an operation."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from numpy.typing import NDArray
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.export.onnx.implied_checks import LocalSizes, RepeatedChecks
@@ -42,7 +44,7 @@ class Lowering:
     """Lowers one graph to ONNX, and holds the nodes so far and each SSA value's ONNX value."""
 
     def __init__(self, graph: Graph, options: Options, table: Rules) -> None:
-        self.options = options
+        self.graph, self.options = graph, options
         self.build = Nodes(options.opset)
         self.sizes = LocalSizes(graph)
         self.repeated = RepeatedChecks(graph, self.sizes)
@@ -82,6 +84,11 @@ class Lowering:
         lookup = self.build.node("Gather", [[0], position], [zero.type])
         lookup.label = label
         self.passed = lookup.outputs[0]
+
+    def derived(self, key: str, array: NDArray[Any]) -> Value:
+        """A weight that the file holds in another form than the graph does."""
+        self.graph.weights[key] = array
+        return self.weights.setdefault(key, Value(self.build, Type(array.dtype.name, array.shape)))
 
     def need_opset(self, least: int, what: str) -> None:
         if self.options.opset < least:

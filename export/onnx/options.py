@@ -8,6 +8,8 @@ from tensorscript.ir.errors import ArgumentError
 
 # The newest is the last that ONNX Runtime runs. The default is the first with `Gelu`.
 OLDEST_OPSET, DEFAULT_OPSET, NEWEST_OPSET = 17, 20, 28
+# The first in which `DequantizeLinear` has blocks and 4 bits. It is the default where those are.
+BLOCKED_OPSET = 21
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _LEAST_SHARE = 0.005  # of a line that is worth a row of the table
 
 def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=False)
+    programs.configure_precision(parser)
     parser.add_argument(
         "--seconds", type=float, default=1.0, help="how long to time each of the two (default: 1)"
     )
@@ -55,7 +56,8 @@ def execute(options: argparse.Namespace) -> int:
     from tensorscript.tools.profile import line_costs
 
     start = time.perf_counter()
-    compiled = compile_program(subject.program, subject.examples, subject.dynamic)
+    lower = programs.precision_of(options)
+    compiled = compile_program(subject.program, subject.examples, subject.dynamic, **lower)
     figures: dict[str, Any] = {"compile_seconds": time.perf_counter() - start}
     torch = sys.modules.get("torch")
     without_gradients = torch.no_grad() if torch else contextlib.nullcontext()

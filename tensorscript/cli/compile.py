@@ -17,6 +17,7 @@ examples:
   tensorscript compile model.py:net --examples calls --target x86-64-v3 --target aarch64 -o net.tsa
   tensorscript compile model.py:net --method encode=texts --method reset -o net.tsa
   tensorscript compile model.pt --input 'float32[batch,80]' -o model.tsa
+  tensorscript compile model.py:net --examples calls --precision int8 --keep-float32 head -o net.tsa
   tensorscript compile net.tsa --target x86-64-v2 -o older.tsa
   tensorscript compile net.tsa --target x86-64-v2 --target x86-64-v3 --library build/net
 
@@ -25,6 +26,7 @@ examples:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=True)
+    programs.configure_precision(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="the archive")
     parser.add_argument(
         "--library",
@@ -66,7 +68,11 @@ def execute(options: argparse.Namespace) -> int:
     extra_files = {path.name: path.read_bytes() for path in options.extra_file}
     if len(extra_files) < len(options.extra_file):
         raise UsageError("two extra files have the same name")
-    settings = {"backend": options.backend, "passes": options.passes}
+    settings = {
+        "backend": options.backend,
+        "passes": options.passes,
+        **programs.precision_of(options),
+    }
     compiled = ts.compile(**_program(options), target=options.target or "cpu", **settings)
     if options.library:
         compiled.save_library(options.library, options.name)

@@ -26,6 +26,7 @@ _SWITCHES = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     programs.configure(parser, archives=True)
+    programs.configure_precision(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ONNX file")
     parser.add_argument("--opset", type=int, help="the version of ONNX's operators to use")
     parser.add_argument("--method", metavar="NAME", help="which method to write")
@@ -53,6 +54,7 @@ def execute(options: argparse.Namespace) -> int:
         external_data=options.external_data or None,
         node_names=not options.no_node_names,
         source_lines=not options.no_source_lines,
+        **programs.precision_of(options),
     )
     return 0
 

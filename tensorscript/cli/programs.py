@@ -16,6 +16,7 @@ import tensorscript as ts
 from tensorscript.archive.container import is_pytorch_program
 from tensorscript.cli.failures import InputError, UsageError, users_code
 from tensorscript.cli.values import ArrayType, Input, as_tensor, split_library
+from tensorscript.driver.precision import PRECISIONS
 from tensorscript.frontend.importers.records import recorded_examples
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature.annotations import signature_of
@@ -57,6 +58,24 @@ def configure(parser: argparse.ArgumentParser, *, archives: bool) -> None:
     source.add_argument(
         "--input", action="append", default=[], help="one for each argument, in order"
     )
+
+
+def configure_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=PRECISIONS, help="round the weights to this")
+    parser.add_argument(
+        "--keep-float32",
+        action="append",
+        default=[],
+        metavar="LAYER",
+        help="do not round this layer or weight; * is a wildcard; may be repeated",
+    )
+
+
+def precision_of(options: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments for the options of `configure_precision`."""
+    if options.keep_float32 and not options.precision:
+        raise UsageError("--keep-float32 is for --precision")
+    return {"precision": options.precision, "keep_float32": options.keep_float32}
 
 
 def names_archive(options: argparse.Namespace) -> bool:

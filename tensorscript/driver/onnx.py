@@ -4,8 +4,9 @@ import copy
 import errno
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
@@ -13,11 +14,13 @@ from typing import IO, Any
 from tensorscript.archive.container import is_archive
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.driver.capture import graph_of
+from tensorscript.driver.precision import Precision
 from tensorscript.export.onnx.files import fits_in_one_file, keeps_weights_in, serialized
 from tensorscript.export.onnx.model import Model, build_model
-from tensorscript.export.onnx.options import DEFAULT_OPSET, OnnxOperator, Options
+from tensorscript.export.onnx.options import BLOCKED_OPSET, DEFAULT_OPSET, OnnxOperator, Options
 from tensorscript.files import replacing, replacing_all, require_replaceable
 from tensorscript.frontend.calls.exported_operators import opaque_operators
+from tensorscript.ir import ops
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.arguments import flatten_arguments
@@ -43,6 +46,8 @@ def export_onnx(
     operators: Mapping[str, OnnxOperator] | None = None,
     node_names: bool = True,
     source_lines: bool = True,
+    precision: str | None = None,
+    keep_float32: Iterable[str] = (),
 ) -> dict[str, Any]:
     """Write a program, script or graph as an ONNX model.
 
@@ -59,6 +64,8 @@ def export_onnx(
         operators: the node to write for each operator of the user's own, by name.
         node_names: name each node by its module's path.
         source_lines: record each node's file name and line.
+        precision: "bfloat16", "int8" or "int4", to round the weights as `ts.compile` does.
+        keep_float32: names of layers or weights that `precision` leaves alone.
 
     Returns:
         The values for the inputs that are not arguments: the state before the first call,
@@ -76,11 +83,20 @@ def export_onnx(
         node_names,
         source_lines,
     )
+    lower = Precision.of(precision, keep_float32)
     with opaque_operators(options.operators):
         graph = graph_of(program, examples, dynamic)
+    lower.apply([graph])
+    if opset is None:
+        options = replace(options, opset=default_opset(graph))
     model = model_of(graph, calls_of(examples) if examples else [], options)
     write_model(model, path, external_data)
     return model.extra_inputs
+
+
+def default_opset(graph: Graph) -> int:
+    rounded = (op for op in graph.module.walk() if isinstance(op, ops.DequantizeOp))
+    return BLOCKED_OPSET if any(op.scales for op in rounded) else DEFAULT_OPSET
 
 
 def model_of(graph: Graph, examples: Sequence[Example], options: Options) -> Model:

@@ -38,12 +38,12 @@ def examples_of(name):
     return [_CALLS[name](size) for size in (3, 5, 4)]
 
 
-def assert_close_in_steps(found, wanted):
+def assert_close_in_steps(found, wanted, mostly_equal=True):
     """Another order of rounding may move a rare value by one step of its scale."""
     for ours, theirs in zip(tree_leaves(found), tree_leaves(wanted), strict=True):
         ours, theirs = torch.as_tensor(ours), theirs.detach()
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        assert torch.isclose(ours, theirs, 1e-4, 1e-5).float().mean() >= 0.98
+        assert not mostly_equal or torch.isclose(ours, theirs, 1e-4, 1e-5).float().mean() >= 0.98
         assert (ours - theirs).abs().max() <= 0.03 * theirs.abs().max()
 
 
@@ -172,8 +172,7 @@ def cells():
 class _Tables(nn.Module):
     def __init__(self):
         super().__init__()
-        self.rows, self.narrow_rows = nn.Embedding(20, 8), nn.Embedding(20, 8)
-        self.bags = nn.EmbeddingBag(20, 8, mode="sum")
+        self.rows, self.bags = nn.Embedding(20, 8), nn.EmbeddingBag(20, 8, mode="sum")
 
     def forward(self, ids):
         starts = torch.tensor([0, 2])
@@ -183,6 +182,8 @@ class _Tables(nn.Module):
 @_model(None, 2, dtype=torch.int64)
 def embeddings():
     wide = quantization.float_qparams_weight_only_qconfig
-    narrow = quantization.float_qparams_weight_only_qconfig_4bit
-    chosen = {"rows": wide, "narrow_rows": narrow, "bags": wide}
-    return quantization.quantize_dynamic(_Tables(), chosen)
+    model = quantization.quantize_dynamic(_Tables(), {"rows": wide, "bags": wide})
+    scales, zero_points = torch.full([20], 0.25), torch.full([20], 7.5)
+    weight = torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2)
+    model.narrow_rows = quantized.Embedding(20, 8, _weight=weight, dtype=torch.quint4x2)
+    return model

@@ -9,6 +9,7 @@ from tensorscript.export.onnx.rules import (
     indexing,
     layers,
     lists,
+    quantized,
     reductions,
     selection,
     views,
@@ -18,4 +19,4 @@ _ON_ELEMENTS = (
     arithmetic.RULES | functions.RULES | reductions.RULES | layers.RULES | selection.RULES
 )
 _ON_STRUCTURE = creation.RULES | views.RULES | indexing.RULES | lists.RULES | control.RULES
-RULES = Rules(_ON_ELEMENTS | _ON_STRUCTURE)
+RULES = Rules(_ON_ELEMENTS | _ON_STRUCTURE | quantized.RULES)

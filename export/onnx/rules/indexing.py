@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Value
 from tensorscript.export.onnx.rules.arithmetic import is_nan
+from tensorscript.export.onnx.rules.quantized import rounded_rows
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 
@@ -77,7 +78,7 @@ def _along_one_axis(low: Lowering, op: ops.GatherOp) -> int | None:
 def _gather(low: Lowering, op: ops.GatherOp, x: Value, *indices: Value) -> Value:
     if (axis := _along_one_axis(low, op)) is not None:
         return x.apply("GatherElements", indices[axis], axis=axis)
-    return _gathered(x, op, indices)
+    return rounded_rows(low, op) or _gathered(x, op, indices)
 
 
 def _scatter_elements(x: Value, positions: Value, values: Value, axis: int, combine: str) -> Value:

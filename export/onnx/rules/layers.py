@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Type, Value
+from tensorscript.export.onnx.rules import quantized
 from tensorscript.export.onnx.rules.control import custom_node
 from tensorscript.export.onnx.rules.reductions import (
     accumulator,
@@ -27,6 +28,7 @@ from tensorscript.passes.legalize.summation import is_summed_in_blocks
 RULES = Rules()
 # The only dtypes for which ONNX Runtime has most of these operators.
 _SINGLE = ("float32", "float16")
+_BYTES = ("int8", "uint8")
 # Up to this length, ONNX Runtime's product with a vector is as accurate as the libraries'.
 _MOST_IN_BLOCK = 4096
 
@@ -40,7 +42,7 @@ def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
     """It reads a transposed matrix in place, as a linear layer's weight is."""
     if len(dims_of(op.result)) != 2 or not dtype_of(op.result).startswith("float"):
         return None
-    if _may_be_too_long(low, op):
+    if _may_be_too_long(low, op) or quantized.rounded_matrix(low, op):
         return None
     factors, flags = [], {}
     for operand, flag in zip(op.operands, ("transA", "transB"), strict=True):
@@ -54,7 +56,10 @@ def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
 @RULES.of(ops.MatmulOp)
 def _matmul(low: Lowering, op: ops.MatmulOp, a: Value, b: Value) -> Value:
     if not a.is_float:
-        return a.cast("int64").apply("MatMul", b.cast("int64")).cast(a.dtype)
+        narrow = quantized.integer_product(low, op)
+        return narrow or a.cast("int64").apply("MatMul", b.cast("int64")).cast(a.dtype)
+    if matrix := quantized.rounded_matrix(low, op):
+        return a.apply("MatMul", matrix)
     if not _may_be_too_long(low, op):
         return _gemm(low, op) or a.apply("MatMul", b)
 
@@ -156,6 +161,8 @@ def _conv(low: Lowering, op: ops.ConvOp, x: Value, weight: Value, *bias: Value) 
     if x.dtype in _SINGLE:
         shape = {"kernel_shape": window} if all(isinstance(dim, int) for dim in window) else {}
         return x.apply("Conv", weight, *bias, group=groups, **shape, **_settings(op))
+    if narrow := quantized.integer_product(low, op, group=groups, **_settings(op)):
+        return narrow
     build, count, dtype = low.build, len(window), x.dtype
     if not x.is_float:
         x, weight = x.cast("int64"), weight.cast("int64")
@@ -179,7 +186,7 @@ def _has_operator(low: Lowering, op: ops.PoolOp) -> bool:
     window = op.window.data
     pads = zip(op.before.data + op.after.data, window * 2, strict=True)
     return (
-        dtype_of(op.source) in _SINGLE
+        dtype_of(op.source) in (*_SINGLE, *(_BYTES if op.combine.data == "max" else ()))
         and len(window) <= 3
         and all(pad < width for pad, width in pads)
         and (max(op.dilations.data) == 1 or low.options.opset >= 19)
@@ -197,6 +204,8 @@ def _max_pool(op: ops.PoolOp, x: Value) -> Value:
         return values.apply("MaxPool", kernel_shape=op.window.data, **_settings(op))
 
     peaks = pooled(x)
+    if not x.is_float:
+        return peaks
     if ops.composite_name(op.source.owner) != "relu":
         peaks = (pooled((x > -math.inf).cast(x.dtype)) < 1).where(-math.inf, peaks)
         x = x.apply("Relu")
@@ -267,6 +276,8 @@ def _composite(low: Lowering, op: ops.CompositeOp, *inputs: Value) -> Sequence[V
         return custom_node(low, op, name, inputs)
     if name == "safe_softmax" and "softmax" in low.options.operators:
         return low.block(op.body.block)
+    if ops.composite_name(op) in quantized.LINEAR_OPERATORS:
+        return [quantized.linear_quantization(op, *inputs)]
     found = None
     if ops.composite_name(op) in _COMPOSITES and not _may_have_empty_rows(op):
         found = _COMPOSITES[name](*inputs[: len(op.tensors())], **op.settings())

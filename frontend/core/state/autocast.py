@@ -16,6 +16,12 @@ from tensorscript.frontend.core.state.readings import (
     autocast_settings,
 )
 from tensorscript.frontend.core.state.session import session
+from tensorscript.ir.errors import CompileError
+
+CHANGED_FOR_GOOD = (
+    "compiled code cannot change autocast's settings for good",
+    "Switch it for a block, with `with torch.autocast(device):`.",
+)
 
 
 @dataclass
@@ -68,8 +74,10 @@ def following_the_caller() -> Iterator[None]:
     """The context of an evaluation, whose graph then depends on the settings that it has read."""
     token = USE.set(use := Use())
     try:
-        with switched(settings()):
+        with switched(before := settings()):
             yield
+            if settings() != before and not use.entered:
+                raise CompileError(*CHANGED_FOR_GOOD)
     finally:
         USE.reset(token)
     if use.reads_switches:

@@ -4,7 +4,7 @@ import copy
 import importlib.util
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensorscript.driver.capture import graph_of
+from tensorscript.driver.precision import Precision
 from tensorscript.frontend.core.state.values import unwrap_script
 from tensorscript.graphs.graph import Graph as PublicGraph
 from tensorscript.ir import ops
@@ -28,11 +29,13 @@ from tensorscript.tools.verify.differences import Difference
 from tensorscript.tools.verify.draws import uses_other_engine, watching_strided_draws
 from tensorscript.tools.verify.probing import first_line_unlike_interpreter
 from tensorscript.tools.verify.report import Report, Row
+from tensorscript.tools.verify.rounding import costly_layers
 from tensorscript.tools.verify.runners import RUNNERS, Runner, with_own_state
 from tensorscript.tools.verify.sensitivity import Sensitivity
 from tensorscript.tools.verify.tracing import first_line_unlike_python
 
 _USUAL = ("interpreter", "native", "onnx")
+_TOLERANCES = {"float32": 1e-4, "bfloat16": 0.02, "int8": 0.05, "int4": 0.25}
 
 
 def verify(
@@ -40,7 +43,9 @@ def verify(
     examples: Examples,
     backends: Sequence[str] | None = None,
     *,
-    tolerance: float = 1e-4,
+    tolerance: float | None = None,
+    precision: str | None = None,
+    keep_float32: Iterable[str] = (),
 ) -> Report:
     """Run the examples on each back end, and compare with Python.
 
@@ -51,15 +56,22 @@ def verify(
     Args:
         backends: any of "interpreter", "native", "relax" and "onnx". By default, all but Relax.
         tolerance: a tensor's float may be off by this times its size, and by more only where
-            terms cancel. A float that no tensor made must be exact.
+            terms cancel. A float that no tensor made must be exact. The default is 1e-4. With a
+            `precision`, it bounds each result's overall error, and its default suits that.
+        precision: round the weights as `ts.compile` would. The report then has the error of each
+            result, and the layers that cause most of it.
+        keep_float32: names of layers or weights that `precision` leaves alone.
     """
     names = _USUAL if backends is None else [backends] if isinstance(backends, str) else backends
     if not names or not set(names) <= RUNNERS.keys():
         raise ArgumentError(f"backends must be among {', '.join(RUNNERS)}, not {backends!r}")
-    examples = calls_of(examples)
+    examples, lower = calls_of(examples), Precision.of(precision, keep_float32)
+    tolerance = _TOLERANCES[lower.name] if tolerance is None else tolerance
     graph = with_own_state(PublicGraph.of(graph_of(program, examples)))
+    rounded = graph if lower.name == "float32" else with_own_state(graph)
+    weights = lower.apply([rounded])
     with watching_strided_draws(graph) as strided:
-        trial = _Trial(program, graph, examples, tolerance)
+        trial = _Trial(program, graph, examples, tolerance, rounded)
     is_unlike = bool(strided) or uses_other_engine(graph, examples)
     by_shape = [name for name in names if is_unlike or _draws_other_numbers(graph, name)]
     rows = []
@@ -72,7 +84,11 @@ def verify(
         f"The program draws other random numbers than Python on {', '.join(by_shape)}, "
         "so only types and shapes are compared there."
     )
-    return Report(rows, note if by_shape else "")
+    notes = [note] if by_shape else []
+    if rounded is not graph and not weights:
+        notes.append(f"The program has no weight that {lower.name} would round.")
+    layers = costly_layers(graph, examples, lower.name, set(weights)) if weights else []
+    return Report(rows, " ".join(notes), layers)
 
 
 def _draws_other_numbers(graph: Graph, backend: str) -> bool:
@@ -108,9 +124,15 @@ def _reference_call(reference: Callable[..., Any], example: Example) -> _Call:
 
 class _Trial:
     def __init__(
-        self, program: Any, graph: Graph, examples: Sequence[Example], tolerance: float
+        self,
+        program: Any,
+        graph: Graph,
+        examples: Sequence[Example],
+        tolerance: float,
+        rounded: Graph,
     ) -> None:
-        self._program, self._graph = unwrap_script(program), graph
+        """The back ends run `rounded`, which is `graph` itself unless a precision was chosen."""
+        self._program, self._graph, self._rounded = unwrap_script(program), graph, rounded
         if isinstance(program, find_imported("torch.export:ExportedProgram") or ()):
             self._program = program.module()
         self._examples, self._tolerance = examples, tolerance
@@ -130,9 +152,11 @@ class _Trial:
 
     def rows(self, backend: str) -> list[Row]:
         try:
-            runner = RUNNERS[backend](self._graph, self._examples)
+            runner = RUNNERS[backend](self._rounded, self._examples)
         except Error as refusal:
             return [Row(backend, None, "refused", reason=str(refusal))]
+        if self._rounded is not self._graph:
+            return list(self._compared_overall(backend, runner))
         rows = list(self._compared(backend, runner))
         first = next((index for index, row in enumerate(rows) if row.status != "ok"), None)
         if first is not None:
@@ -145,6 +169,17 @@ class _Trial:
             found.problem = _compare(runner, copy.deepcopy(example), call, found)
             status: Any = "MISMATCH" if found.problem else "ok"
             yield Row(backend, index, status, found.absolute, found.relative, found.problem)
+
+    def _compared_overall(self, backend: str, runner: Runner) -> Iterator[Row]:
+        for index, (example, call) in enumerate(zip(self._examples, self._calls, strict=True)):
+            found = Difference(math.inf)
+            problem = _compare(runner, copy.deepcopy(example), call, found)
+            overall = found.overall.items()
+            errors = {name: it for name, it in overall if it or not name.startswith("the argument")}
+            for name in (name for name, error in overall if not error <= self._tolerance):
+                problem = problem or f"{name} is off by {errors[name]:.2g}, over {self._tolerance}"
+            status: Any = "MISMATCH" if problem else "ok"
+            yield Row(backend, index, status, found.absolute, found.relative, problem, None, errors)
 
     def _samples(self, runner: Runner, index: int, path: str) -> Iterator[NDArray[Any] | None]:
         """One part of an example's outcome, without noise and then with some."""

@@ -38,6 +38,14 @@ def _described(array: NDArray[Any]) -> str:
     return f"{array.dtype}{list(array.shape)}"
 
 
+def _overall(errors: NDArray[Any], wanted: NDArray[Any]) -> float:
+    if wanted.dtype.kind in "biu":
+        return errors.size / wanted.size
+    finite = wanted[np.isfinite(wanted)]
+    size = np.linalg.norm(finite.astype(complex if wanted.dtype.kind == "c" else float))
+    return float(np.linalg.norm(errors) / size)
+
+
 @dataclass
 class Difference:
     """Tracks the largest errors so far, and the first that is too large.
@@ -55,6 +63,8 @@ class Difference:
     samples: Callable[[str], Iterable[NDArray[Any] | None]] | None = None
     # The first of each pair that has been compared, by its path.
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # By path: the norm of the error over that of the value, or the share of integers that differ.
+    overall: dict[str, float] = field(default_factory=dict)
 
     def add(self, got: Any, wanted: Any, path: str) -> "Difference":
         arrays = as_array(got), as_array(wanted)
@@ -98,7 +108,7 @@ class Difference:
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             self._note(f"{path} is {_described(got)}, not {_described(wanted)}")
             return
-        self.arrays[path] = got
+        self.arrays[path], self.overall[path] = got, 0.0
         differs = np.asarray((got != wanted) & ((got == got) | (wanted == wanted)))
         if not differs.any():
             return
@@ -108,6 +118,7 @@ class Difference:
             sizes = np.nan_to_num(abs(second), posinf=0)
             self.absolute = max(self.absolute, float(errors.max()))
             self.relative = max(self.relative, float(np.fmax(errors / sizes, 0).max()))
+            self.overall[path] = _overall(errors, wanted)
         tolerance = self.tolerance * _SLACK.get(got.dtype.name, 1)
         is_exact = got.dtype.kind in "biu" and tolerance < np.inf
         is_wrong = (errors > tolerance * (1 + sizes)) | is_exact

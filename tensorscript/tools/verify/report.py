@@ -1,7 +1,7 @@
 """What `verify` found."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from textwrap import indent
 from typing import Literal
 
@@ -9,6 +9,7 @@ from tensorscript.ir.errors import SourcePlace
 
 Status = Literal["ok", "MISMATCH", "refused", "skipped"]
 _HEADINGS = ("back end", "example", "status", "absolute error", "relative error")
+_MOST_RESULTS, _MOST_LAYERS = 8, 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Row:
     reason: str = ""
     # For a back end's first mismatch, the first source line whose value differs.
     place: SourcePlace | None = None
+    # With a `precision`, the overall error of each result and changed argument, by its name.
+    errors: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """The overall error that rounding one layer alone causes, and its share of all layers'."""
+
+    name: str
+    error: float
+    share: float
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class Report:
 
     rows: Sequence[Row]
     note: str = ""
+    # With a `precision`, the layers that it rounds, from the most costly on.
+    layers: Sequence[LayerError] = ()
 
     @property
     def ok(self) -> bool:
@@ -44,10 +58,34 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        cells = [_HEADINGS, *map(_cells, self.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
-        return "\n\n".join(filter(None, [table, self.note, *map(_explanation, self.rows)]))
+        tables = _table([_HEADINGS, *map(_cells, self.rows)]), _results(self.rows)
+        notes = _layers(self.layers), self.note, *map(_explanation, self.rows)
+        return "\n\n".join(filter(None, [*tables, *notes]))
+
+
+def _table(cells: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def _results(rows: Sequence[Row]) -> str:
+    """Each back end's results with the largest errors, in any example."""
+    cells = []
+    for backend in dict.fromkeys(row.backend for row in rows):
+        errors = (pair for row in rows if row.backend == backend for pair in row.errors.items())
+        largest = dict(sorted(errors, key=lambda pair: pair[1]))
+        worst = sorted(largest, key=largest.__getitem__, reverse=True)[:_MOST_RESULTS]
+        cells += [(backend, name, f"{largest[name]:.2g}") for name in worst]
+    return _table([("back end", "value", "overall error"), *cells]) if cells else ""
+
+
+def _layers(layers: Sequence[LayerError]) -> str:
+    shown = [layer for layer in layers[:_MOST_LAYERS] if layer.error]
+    if not shown:
+        return ""
+    cells = [(it.name, f"{it.error:.2g}", f"{it.share:.0%}") for it in shown]
+    table = _table([("layer", "error alone", "share"), *cells])
+    return f"{table}\n\nTo leave the first as it is, pass keep_float32=[{shown[0].name!r}]."
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from xdsl.ir import Operation
 
 import tensorscript
-from tensorscript.driver.onnx import model_of, write_model
+from tensorscript.driver.onnx import default_opset, model_of, write_model
 from tensorscript.export.onnx.inputs import as_fed
 from tensorscript.export.onnx.options import Options
 from tensorscript.ir import ops
@@ -60,7 +60,7 @@ class _OnOnnxRuntime:
     keeps_exceptions = False
 
     def __init__(self, graph: Graph, examples: Sequence[Example]) -> None:
-        self._graph, self._model = graph, model_of(graph, examples, Options())
+        self._graph, self._model = graph, model_of(graph, examples, Options(default_opset(graph)))
         self._state = dict(self._model.extra_inputs)
         with TemporaryDirectory() as folder:
             write_model(self._model, Path(folder, "model.onnx"))

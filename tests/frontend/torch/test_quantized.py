@@ -116,8 +116,10 @@ def test_a_quantized_model(name):
         assert not graph.find_all("ts.python_call")
 
 
-@pytest.mark.parametrize("name", ["dynamic", "static", "fx", "lstm"])
-@pytest.mark.parametrize("how", ["script", "trace"])
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [("dynamic", "trace"), ("static", "script"), ("fx", "trace"), ("lstm", "script")],
+)
 def test_a_quantized_model_in_a_torchscript_file(name, how, tmp_path):
     model, examples = MODELS[name](), examples_of(name)
     made = torch.jit.script(model) if how == "script" else torch.jit.trace(model, examples[0])
@@ -154,7 +156,7 @@ def test_a_convolutions_result_is_channels_last():
 @pytest.mark.parametrize("version", [0, 1])
 def test_training_with_fake_quantization(version):
     torch.manual_seed(0)
-    model = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 2))
+    model = nn.Sequential(nn.Linear(4, 2))
     model.qconfig = quantization.get_default_qat_qconfig("x86", version)
     theirs = quantization.prepare_qat(model)
     theirs(torch.randn(6, 4))

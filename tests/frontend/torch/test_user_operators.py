@@ -3,7 +3,6 @@ import zlib
 
 import pytest
 import torch
-from torch.ao.nn import quantized
 from torch_tables import agree, interpreted, program_of, table
 
 import tensorscript as ts
@@ -105,7 +104,9 @@ def test_an_operator_that_cannot_be_read_runs_in_the_interpreter_and_only_when_c
 
 
 def test_an_object_of_torch_classes():
-    packed = quantized.Linear(3, 2)._packed_params._packed_params
+    packed = torch.ops.quantized.linear_prepack(
+        torch.quantize_per_tensor(torch.randn(2, 3), 0.1, 0, torch.qint8)
+    )
 
     def held(x):
         return torch.ops.quantized.linear_dynamic(x, packed), packed.bias()

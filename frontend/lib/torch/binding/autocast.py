@@ -124,7 +124,7 @@ def _lstm(call: Call) -> Any:
     """oneDNN takes the whole layer, unless it is packed or has a projection."""
     state = call.argument(1, "hx")
     is_plain = isinstance(state, list | tuple) and (state[0].shape[-1] == state[1].shape[-1])
-    if not (torch.backends.mkldnn.is_available() and is_plain is True):
+    if not (torch._C._has_mkldnn and is_plain is True):
         return _in_each_product(call)
     return lower(call)
 

@@ -158,6 +158,11 @@ def _read_text(value: Any) -> Any:
     return _expect(isinstance(value, str), "a str", value)
 
 
+def read_scale(value: Any) -> Any:
+    is_one = is_tensor(value) and (value.numel() == 1) is True
+    return _read_real(prims.item(value) if is_one else value)
+
+
 def _read_per_tensor(value: Any) -> Any:
     fits = isinstance(value, Quantized) and not value.is_per_channel
     return _expect(fits, "a tensor with one scale", value)
@@ -182,6 +187,8 @@ TensorList: TypeAlias = Annotated[Any, _read_tensors]
 NormOrder: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, str) else read_scalar(v)]
 # A tensor of any layout or dtype, of which only the shape is read.
 Shaped: TypeAlias = Annotated[Any, lambda v: v if isinstance(v, Sparse) else read_tensor(v)]
+# A `Real`, or a tensor of one element, which is how an observer gives a scale.
+Scale: TypeAlias = Annotated[Any, read_scale]
 # A quantized tensor that has one scale for all its channels.
 PerTensor: TypeAlias = Annotated[Quantized, _read_per_tensor]
 PerTensors: TypeAlias = Annotated[Sequence[Quantized], sequence_of(_read_per_tensor)]

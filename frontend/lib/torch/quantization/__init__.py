@@ -5,6 +5,7 @@ from tensorscript.frontend.lib.torch.quantization import (
     embeddings,
     fake,
     functions,
+    modules,
     products,
     recurrent,
     tensors,

@@ -81,7 +81,7 @@ def to_reals(integers: Tensor, scale: Any, zero_point: Any) -> Tensor:
     zero = _parameter(zero_point, integers, integers.dtype if is_standard else "float32")
 
     def body() -> Tensor:
-        return (single(integers) - single(zero)) * scale
+        return elementwise(ops.MulOp, single(integers) - single(zero), scale)
 
     operands = [integers, scale, zero]
     return prims.composite("dequantize_linear", operands, body) if is_standard else body()

@@ -16,9 +16,10 @@ from tensorscript.frontend.lib.torch.binding.parameters import (
     PerTensor,
     PerTensors,
     Real,
+    Scale,
     Unfit,
     read_integer,
-    read_scalar,
+    read_scale,
 )
 from tensorscript.frontend.lib.torch.quantization import affine
 from tensorscript.frontend.lib.torch.quantization.affine import (
@@ -161,7 +162,7 @@ def _define_through(name: str) -> None:
         *given, scale, zero_point = *args, *named
         if name == "instance_norm":
             given = [*given[:2], None, None, True, 0.0, given[2], False]
-        return _through(name, to_float(read_scalar(scale)), read_integer(zero_point), input, *given)
+        return _through(name, read_scale(scale), read_integer(zero_point), input, *given)
 
 
 for _name in ("hardswish", "sigmoid", "softmax", "layer_norm", "group_norm", "instance_norm"):
@@ -170,21 +171,21 @@ for _name in ("hardswish", "sigmoid", "softmax", "layer_norm", "group_norm", "in
 
 @define_quantized("quantized::prelu")
 def _prelu(
-    input: PerTensor, weight: Quantized, output_scale: Real, output_zero_point: Integer
+    input: PerTensor, weight: Quantized, output_scale: Scale, output_zero_point: Integer
 ) -> Quantized:
     return _through("prelu", output_scale, output_zero_point, input, weight)
 
 
 @define_quantized("quantized::leaky_relu")
 def _leaky_relu(
-    input: PerTensor, slope: Real, inplace: bool, output_scale: Real, output_zero_point: Integer
+    input: PerTensor, slope: Real, inplace: bool, output_scale: Scale, output_zero_point: Integer
 ) -> Quantized:
     return _through("leaky_relu", output_scale, output_zero_point, input, slope)
 
 
 def _define_exponential(name: str) -> None:
     @define_quantized(f"quantized::{name}")
-    def apply(input: PerTensor, scale: Real, zero_point: Integer, *factors: Real) -> Quantized:
+    def apply(input: PerTensor, scale: Scale, zero_point: Integer, *factors: Real) -> Quantized:
         return _through(name, scale, zero_point, input, *factors)
 
 
@@ -208,7 +209,7 @@ def _define_batch_norm(names: Sequence[str], finish: Finish) -> None:
         mean: Tensor,
         var: Tensor,
         eps: Real,
-        output_scale: Real,
+        output_scale: Scale,
         output_zero_point: Integer,
     ) -> Quantized:
         x = input.integers
@@ -271,18 +272,18 @@ def _define_with_number(name: str, suffix: str, compute: Callable[..., Quantized
 
 def _define_fused(suffix: str, finish: Finish) -> None:
     @define_quantized(f"quantized::add{suffix}")
-    def add(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+    def add(qa: PerTensor, qb: PerTensor, scale: Scale, zero_point: Integer) -> Quantized:
         total = dequantize(qa) + dequantize(qb)
         return finish(quantize(total, scale, zero_point, _common_dtype([qa, qb])))
 
     @define_quantized(f"quantized::mul{suffix}")
-    def multiply(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+    def multiply(qa: PerTensor, qb: PerTensor, scale: Scale, zero_point: Integer) -> Quantized:
         factor = single(qa.scale) * single(qb.scale) * (1 / single(scale))
         steps = centred(qa) * centred(qb) * factor
         return finish(in_steps(steps, scale, zero_point, _common_dtype([qa, qb])))
 
     @define_quantized(f"quantized::cat{suffix}")
-    def cat(qx: PerTensors, dim: int, scale: Real | None, zero_point: Integer | None) -> Quantized:
+    def cat(qx: PerTensors, dim: int, scale: Scale | None, zero_point: Integer | None) -> Quantized:
         scale = qx[0].scale if scale is None else scale
         zero_point = qx[0].zero_point if zero_point is None else zero_point
         return finish(_joined(qx, dim, scale, zero_point))
@@ -308,7 +309,7 @@ def _stack(tensors: PerTensors, dim: int = 0) -> Quantized:
 
 
 @define_quantized("quantized::matmul")
-def _matmul(qa: PerTensor, qb: PerTensor, scale: Real, zero_point: Integer) -> Quantized:
+def _matmul(qa: PerTensor, qb: PerTensor, scale: Scale, zero_point: Integer) -> Quantized:
     return _through("matmul", scale, zero_point, qa, qb)
 
 

@@ -49,8 +49,7 @@ class Table:
 
 def _reader(kind: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
-        is_known = isinstance(value, torch.ScriptObject) and kind in value._type().name()
-        if not is_known:
+        if not (isinstance(value, torch.ScriptObject) and kind in str(value._type())):
             raise Unfit(f"must be a packed object of the kind {kind}, known when compiling")
         return value
 

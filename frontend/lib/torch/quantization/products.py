@@ -17,7 +17,7 @@ from tensorscript.frontend.lib.algorithms.basics import spread, swap_axes
 from tensorscript.frontend.lib.torch.binding.axes import batched, full, require, require_rank
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
 from tensorscript.frontend.lib.torch.binding.dtypes import convert
-from tensorscript.frontend.lib.torch.binding.parameters import Integer, PerTensor, Real
+from tensorscript.frontend.lib.torch.binding.parameters import Integer, PerTensor, Real, Scale
 from tensorscript.frontend.lib.torch.linalg.products import linear
 from tensorscript.frontend.lib.torch.nn import activations, convolution
 from tensorscript.frontend.lib.torch.quantization import affine
@@ -45,12 +45,12 @@ def _wide(x: Any) -> Tensor:
 def _linear_sums(x: Tensor, zero_point: Any, filters: Filters) -> Tensor:
     """The sums of products of both operands' steps."""
     require(x.ndim >= 2, "The dimension of input tensor should be larger than or equal to 2")
-    sums = prims.matmul(_wide(x), swap_axes(_wide(filters.weight)))
-    sums = sums - _wide(zero_point) * filters.sums
+    sums: Tensor = prims.matmul(_wide(x), swap_axes(_wide(filters.weight)))
+    sums = sums - _wide(zero_point) * _wide(filters.sums)
     if filters.zero_points is None:
         return sums
     totals = prims.reduce(_wide(x) - _wide(zero_point), "add", [-1], keep=True)
-    return sums - totals * filters.zero_points
+    return sums - totals * _wide(filters.zero_points)
 
 
 def _reals(sums: Tensor, scale: Any, filters: Filters, after: int = 0) -> Tensor:
@@ -92,7 +92,7 @@ def _stored(x: Quantized) -> Tensor:
 def _define_linear(suffix: str, finish: Finish) -> None:
     @define_quantized(f"quantized::linear{suffix}")
     def apply(
-        X: PerTensor, W_prepack: PackedLinear, Y_scale_i: Real, Y_zero_point_i: Integer
+        X: PerTensor, W_prepack: PackedLinear, Y_scale_i: Scale, Y_zero_point_i: Integer
     ) -> Quantized:
         filters = filters_of(W_prepack)
         sums = single(_linear_sums(_stored(X), X.zero_point, filters))
@@ -105,7 +105,7 @@ def _define_linear(suffix: str, finish: Finish) -> None:
 def _define_activated_linear(name: str) -> None:
     @define_quantized(f"quantized::linear_{name}")
     def apply(
-        X: PerTensor, packed: PackedLinear, scale: Real, zero_point: Integer, *options: Real
+        X: PerTensor, packed: PackedLinear, scale: Scale, zero_point: Integer, *options: Real
     ) -> Quantized:
         filters = filters_of(packed)
         found = _reals(_linear_sums(_stored(X), X.zero_point, filters), X.scale, filters)
@@ -173,7 +173,7 @@ def _convolved(q: Quantized, packed: Any, count: int) -> Tensor:
 def _define_convolution(name: str, count: int, finish: Finish) -> None:
     @define_quantized(f"quantized::{name}")
     def apply(
-        qx: PerTensor, packed_weight: PackedConv, output_scale: Real, output_zero_point: Integer
+        qx: PerTensor, packed_weight: PackedConv, output_scale: Scale, output_zero_point: Integer
     ) -> Quantized:
         found = _convolved(qx, packed_weight, count)
         return finish(affine.quantize(found, output_scale, output_zero_point, qx.integers.dtype))
@@ -186,7 +186,7 @@ def _define_convolution(name: str, count: int, finish: Finish) -> None:
         padding: Any,
         dilation: Any,
         groups: Any,
-        output_scale: Real,
+        output_scale: Scale,
         output_zero_point: Integer,
     ) -> Quantized:
         """An older form, which ignores its settings for the packed ones."""
@@ -205,7 +205,7 @@ def _define_dynamic_convolution(name: str, count: int) -> None:
 def _define_residual_convolution(suffix: str, finish: Finish) -> None:
     @define_quantized(f"quantized::conv2d_add{suffix}")
     def apply(
-        qx: PerTensor, qaccum: PerTensor, packed: PackedConv, scale: Real, zero_point: Integer
+        qx: PerTensor, qaccum: PerTensor, packed: PackedConv, scale: Scale, zero_point: Integer
     ) -> Quantized:
         found = _convolved(qx, packed, 2) + affine.dequantize(qaccum)
         return finish(affine.quantize(found, scale, zero_point, qx.integers.dtype))

@@ -18,7 +18,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import (
     Integer,
     PerTensor,
-    Real,
+    Scale,
     Tensors,
     Unfit,
     unsupported,
@@ -82,7 +82,7 @@ def _per_channel(x: Tensor, scales: Tensor, zero_points: Tensor, axis: int) -> l
 
 
 @define_only("quantize_per_tensor")
-def quantize_per_tensor(input: Tensor, scale: Real, zero_point: Integer, dtype: Any) -> Quantized:
+def quantize_per_tensor(input: Tensor, scale: Scale, zero_point: Integer, dtype: Any) -> Quantized:
     return affine.quantize(_in_float32(input), scale, zero_point, _integer_dtype(dtype))
 
 
@@ -127,7 +127,7 @@ def _stored(x: Tensor) -> Tensor:
 
 
 @define_only("_make_per_tensor_quantized_tensor")
-def _of_integers(input: Tensor, scale: Real, zero_point: Integer) -> Quantized:
+def _of_integers(input: Tensor, scale: Scale, zero_point: Integer) -> Quantized:
     return Quantized(_stored(input), scale, zero_point)
 
 

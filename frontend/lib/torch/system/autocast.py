@@ -21,7 +21,11 @@ from tensorscript.ir.errors import CompileError
 
 FAMILY = StandInFamily(may_be_probed=False)
 
-_MANAGERS: list[Any] = [torch.autocast, torch.cpu.amp.autocast, torch.cuda.amp.autocast]
+_MANAGERS: list[Any] = [
+    torch.autocast,
+    torch.cpu.amp.autocast_mode.autocast,
+    torch.cuda.amp.autocast,
+]
 
 
 def _asking(question: Any, *, of_dtype: bool = False) -> None:
@@ -52,10 +56,7 @@ implements(torch.clear_autocast_cache)(lambda: None)
 @implements(torch.set_autocast_enabled, torch.set_autocast_cpu_enabled, torch.set_autocast_dtype)
 @implements(torch.set_autocast_cpu_dtype, torch.set_autocast_gpu_dtype)
 def _set_directly(*args: Any) -> NoReturn:
-    raise CompileError(
-        "compiled code cannot change autocast's settings for good",
-        "Switch it for a block, with `with torch.autocast(device):`.",
-    )
+    raise CompileError(*autocast.CHANGED_FOR_GOOD)
 
 
 def _inside(device: Any, dtype: Any, enabled: Any) -> AutocastSettings:

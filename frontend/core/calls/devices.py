@@ -164,11 +164,17 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
     if placement().gpu is None or torch is None:
         return
     flows = _Flows()
-    behind = (" ".join(map(str, flows.inputs_behind(it))) for it in leaves)
+    # The leaves of a stream's item follow, each with its value at every yield.
+    inside = (op for made in stage().builder.block.ops for op in made.walk())
+    yields = [op.arguments[1:] for op in inside if isinstance(op, ops.SuspendOp)]
+    groups = [*((it,) for it in leaves), *zip(*filter(None, yields), strict=True)]
+    found = ({at for it in group for at in flows.inputs_behind(it)} for group in groups)
+    behind = (" ".join(map(str, sorted(it))) for it in found)
     outside.assumptions[RESULT_SOURCES] = StringAttr(",".join(behind))
     _note_draws(flows)
     is_moved = any(isinstance(it, Place) for it in outside.places.values())
-    if not is_moved and Place.HOST not in map(flows.place_of, leaves):
+    result_places = [_common_place(flows, group) for group in groups]
+    if not is_moved and Place.HOST not in result_places:
         return
     for value, told in outside.told_places.items():
         # Within a loop's body, what it carries had no place yet.
@@ -180,12 +186,22 @@ def note_results(leaves: Sequence[SSAValue]) -> None:
     # What a list held before has no say in where its new items are.
     stored = (map(_Flows(it).place_of, _stored_in(it)) for it in stage().builder.block.args)
     places = {
-        RESULT_PLACES: list(map(flows.place_of, leaves)),
+        RESULT_PLACES: result_places,
         STORED_PLACES: [max(filter(None, it), default=None) for it in stored],
     }
-    for key, found in places.items():
-        digits = (f"{place or Place.WITH_ARGUMENTS:d}" for place in found)
+    for key, listed in places.items():
+        digits = (f"{place or Place.WITH_ARGUMENTS:d}" for place in listed)
         outside.assumptions[key] = StringAttr("".join(digits))
+
+
+def _common_place(flows: _Flows, values: Sequence[SSAValue]) -> Place | None:
+    places = [place for it in values if (place := flows.place_of(it)) is not None]
+    if len(set(map(is_on_gpu, places))) > 1:
+        raise CompileError(
+            "the generator yields a tensor on the GPU in the place where it yields one on the CPU",
+            "Move them all to one device.",
+        )
+    return max(places, default=None)
 
 
 def _note_draws(flows: _Flows) -> None:

@@ -153,7 +153,7 @@ def add_constant(
         return build.array(array, kind)
     # Named by its contents, since the graphs of one module's methods pool their weights.
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    digest.update(array.data)
+    digest.update(array.reshape(-1).view("uint8").data)
     key = f"{prefix}folded.{digest.hexdigest()[:16]}"
     graph.weights[key] = array
     found = tensor_type(kind, array.dtype.name, array.shape)

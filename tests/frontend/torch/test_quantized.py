@@ -53,7 +53,7 @@ SCOPE = {
     s = q(x); parts(s.sigmoid(), s.tanh(), F.hardsigmoid(s), F.gelu(s), F.leaky_relu(s, 0.13))
     s = q(x, 0.03, -5, torch.qint8); parts(s.sigmoid(), s.tanh(), F.hardsigmoid(s))
     s = q(x); parts(Q.hardswish(s, 0.013, 9), Q.elu(s, 0.017, 70, 0.9), Q.sigmoid(s, 0.0041, 2))
-    parts(Q.prelu(q(image), q(four, 0.011, 0), 0.0411, 99))
+    parts(Q.prelu(q(image[:, :, :2, :2].repeat(1, 1, 8, 8)), q(four, 0.0113, 0), 0.04117, 99))
     parts(Q.leaky_relu(q(x), 0.1, False, 0.0411, 9))
     s = q(x); s == q(y), s > r, s <= y, q(point).item(), F.dropout(s, 0.5, False).int_repr()
     parts(Q.add(q(x), q(y, 0.0213, 90), 0.0411, 99), Q.add_relu(q(x), q(y), 0.0411, 99))

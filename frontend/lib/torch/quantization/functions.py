@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -42,7 +43,8 @@ from tensorscript.ir.analysis.origins import traverse
 FAMILY = StandInFamily(order=Order.CHANNELS, may_be_probed=False)
 
 Finish = Callable[[Quantized], Quantized]
-_LANES = 8
+# The channels that PyTorch's average pools take at once.
+_LANES = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability())
 _LAST_PARAMETERS = "weight", "bias", "eps", "output_scale", "output_zero_point"
 # By the suffix of an operator's name, what it does last.
 FUSED: dict[str, Finish] = {"": lambda q: q, "_relu": rectified}
@@ -360,7 +362,8 @@ def _define_average(name: str) -> None:
     def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
         steps, zero = OPERATORS[name](centred(input), *args, **kwargs), single(input.zero_point)
         levels = steps + zero
-        if name.startswith("avg_pool") and input.ndim > 3 and _follows_convolution(input.integers):
+        is_pool = name.startswith("avg_pool") and input.ndim > 3
+        if _LANES and is_pool and _follows_convolution(input.integers):
             channels = positions(steps.shape, 1, "torch")
             is_in_vector = channels < steps.shape[1] // _LANES * _LANES
             levels = prims.where(is_in_vector, affine.rounded(steps) + zero, levels)

@@ -1,5 +1,6 @@
 """A method that returns a generator, called from C."""
 
+import platform
 import shutil
 from pathlib import Path
 
@@ -59,14 +60,30 @@ def expected_lines():
     return [*lines, f"{total} {total} {total}", show(source.follow(step, 2))]
 
 
-def test_streams_take_turns_with_the_state_and_leak_nothing(tmp_path):
+def _caller(folder, target, compiler="cc"):
     methods = {"follow": [(np.ones(n), 1) for n in (2, 3)], "reset": [()], "words": [("a", 1)]}
-    ts.compile(Source(), methods=methods, target="x86-64-v3").save_library(tmp_path / "source")
-    caller = build_caller(Path(__file__).with_name("streams.c"), tmp_path / "source")
+    ts.compile(Source(), methods=methods, target=target).save_library(folder / "source")
+    return build_caller(Path(__file__).with_name("streams.c"), folder / "source", compiler)
+
+
+def test_streams_take_turns_with_the_state_and_leak_nothing(tmp_path):
+    # Valgrind cannot run AVX-512.
+    caller = _caller(tmp_path, "x86-64-v2" if platform.machine() == "x86_64" else "cpu")
     # The search of a stream's stack reads words that were never written.
     checker = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full"]
     checker += ["--undef-value-errors=no"]
     done = run(*(checker if shutil.which("valgrind") else []), caller)
+    assert done.stdout.splitlines() == expected_lines()
+
+
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+def test_aarch64_switches_stacks_too(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    caller = _caller(tmp_path, "aarch64", "aarch64-linux-gnu-gcc")
+    done = run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", caller)
     assert done.stdout.splitlines() == expected_lines()
 
 

@@ -14,7 +14,8 @@
 #define __shared__ static
 #define __syncthreads() mock_barrier(__LINE__)
 #define INLINE static inline __attribute__((always_inline))
-extern char __bss_start[], _end[];
+// Hidden, since a statically linked Python exports its own.
+__attribute__((visibility("hidden"))) extern char __bss_start[], _end[];
 constexpr int warpSize = 32;
 
 #define MATH(name, ...) extern "C" double name(__VA_ARGS__(double)); extern "C" float name##f(__VA_ARGS__(float));

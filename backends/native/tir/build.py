@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 
 from tensorscript.backends.native.tir import elf, llvm, python_call, units
 from tensorscript.backends.native.tir.cache import Cache, key_of
@@ -14,6 +15,8 @@ from tensorscript.backends.native.tir.units import Unit
 
 # A unit costs LLVM as much as this many nodes do, so a smaller function shares its parts' unit.
 _SMALL_NODES = 150
+# The parts of any other share one, unless there are enough of them to keep the cores busy.
+_MOST_JOINED_PARTS = 4
 
 
 class _Jobs:
@@ -89,9 +92,10 @@ class Build:
 def _group_of(definition: Definition) -> list[Definition]:
     """The functions that are in one unit with this one."""
     whole = definition.whole or definition
-    if definition.is_cold or whole.is_cold or whole.own_nodes >= _SMALL_NODES:
-        return [definition]
-    return [whole, *(part for part in whole.parts if not part.is_cold)]
+    if not (definition.is_cold or whole.is_cold) and whole.own_nodes < _SMALL_NODES:
+        return [whole, *(part for part in whole.parts if not part.is_cold)]
+    alike = [part for part in whole.parts if part.is_cold == definition.is_cold]
+    return [definition] if definition is whole or len(alike) > _MOST_JOINED_PARTS else alike
 
 
 def _unit_of(group: list[Definition], module: Module) -> Unit:
@@ -104,7 +108,7 @@ def _unit_of(group: list[Definition], module: Module) -> Unit:
 def _needed(module: Module) -> list[Definition]:
     """The functions that the exported ones reach or share a unit with, but for inline ones."""
     found = module.reached_from(it for it in module.definitions if it.is_exported)
-    while len(grown := dict.fromkeys([*found, *(_group_of(it)[0] for it in found)])) > len(found):
+    while len(grown := dict.fromkeys(chain(found, *map(_group_of, found)))) > len(found):
         found = module.reached_from(grown)
     return [it for it in found if not it.is_inline]
 

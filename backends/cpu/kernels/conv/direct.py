@@ -5,6 +5,7 @@ its channels last, a window is a few runs of adjacent items, which the register 
 in place. A weight that is not constant is packed on each call.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ from tensorscript.backends.cpu.kernels.indices import (
 from tensorscript.backends.cpu.kernels.matmul import tiles
 from tensorscript.backends.cpu.kernels.matmul.packing import (
     Steps,
-    pack_matrix,
+    aligned_zeros,
     packed_offset,
     panel_width,
 )
@@ -56,9 +57,25 @@ class Direct:
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
         """Pack the weight as [groups, panels, window * channels, width]."""
+        packed = aligned_zeros(self.packed_shape(weight), np.dtype(self.dtype))
+        tir.in_background(lambda: self.fill(weight, packed))
+        return packed, self.unpacking_steps(weight)
+
+    def packed_shape(self, weight: NDArray[Any]) -> list[int]:
+        width, depth = panel_width(self.dtype), math.prod(weight.shape[1:])
+        return [self.groups, -(-len(weight) // (self.groups * width)), depth, width]
+
+    def fill(self, weight: NDArray[Any], packed: NDArray[Any]) -> None:
+        each, width = len(weight) // self.groups, packed.shape[-1]
+        filters = weight.reshape(self.groups, each, *weight.shape[1:])
+        columns = np.moveaxis(filters, (2, 1), (-2, -1))
+        for number, start in enumerate(range(0, each, width)):
+            panel = packed[:, number].reshape(*columns.shape[:-1], width)
+            panel[..., : each - start] = columns[..., start : start + width]
+
+    def unpacking_steps(self, weight: NDArray[Any]) -> Steps | None:
         filters, channels, *window = weight.shape
-        each, depth = filters // self.groups, channels * int(np.prod(window))
-        rows = np.moveaxis(weight, 1, -1).reshape(self.groups, each, depth)
+        each, depth = filters // self.groups, channels * math.prod(window)
         steps: Steps = [
             ["transpose", [0, 1, 3, 2]],
             ["reshape", [self.groups, -1, depth]],
@@ -66,8 +83,7 @@ class Direct:
             ["reshape", [filters, *window, channels]],
             ["transpose", [0, weight.ndim - 1, *range(1, weight.ndim - 1)]],
         ]
-        packed = pack_matrix(rows.swapaxes(1, 2).astype(self.dtype, copy=False))
-        return packed, steps if weight.dtype == self.dtype and weight.size else None
+        return steps if weight.dtype == self.dtype and weight.size else None
 
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:
         items = self._weight_room(weight)

@@ -91,13 +91,13 @@ class Winograd:
 
     def pack(self, weight: NDArray[Any]) -> tuple[NDArray[Any], Steps | None]:
         """Pack the direct schedule's filters, and then a matrix for each point of a square."""
-        plain, steps = self.direct.pack(weight)
+        shape, steps = self.direct.packed_shape(weight), self.direct.unpacking_steps(weight)
         side, (filters, channels) = _best_side(self.op) or 0, weight.shape[:2]
-        both = aligned_zeros([plain.size + (side + 2) ** 2 * filters * channels], plain.dtype)
-        both[: plain.size] = plain.ravel()
-        matrices = both[plain.size :].reshape(-1, filters // _LINE, channels, _LINE)
+        both = aligned_zeros([weight.size + (side + 2) ** 2 * filters * channels], weight.dtype)
+        matrices = both[weight.size :].reshape(-1, filters // _LINE, channels, _LINE)
+        tir.in_background(lambda: self.direct.fill(weight, both[: weight.size].reshape(shape)))
         tir.in_background(lambda: transform_filters(weight, side, matrices))
-        return both, steps and [["crop", [plain.size]], ["reshape", list(plain.shape)], *steps]
+        return both, steps and [["crop", [weight.size]], ["reshape", shape], *steps]
 
     def scratch_bytes(self, source: Strided, weight: Packed | Strided) -> Index:
         squares = _Squares(self.op, source)

@@ -1,15 +1,20 @@
-"""How much of the running thread's C stack is left. Python before 3.14 never looks."""
+"""The running thread's stacks: what is left of C's, and room on Python's for a deep recursion."""
 
 import ctypes
 import platform
 import sys
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 from tensorscript.ir.system import C_LIBRARY
+
+T = TypeVar("T")
 
 # Which word of a `ucontext_t` is the stack pointer.
 _POINTER_WORD = {"x86_64": 20, "aarch64": 54}.get(platform.machine())
 _CONTEXT_WORDS, _ATTRIBUTE_WORDS = 1024, 16
+_ROOMY_WORDS = 1 << 17
 
 
 class _Stack(threading.local):
@@ -36,3 +41,15 @@ def bytes_left() -> int | None:
     C_LIBRARY.getcontext(_STACK.context)
     left: int = _STACK.context[_POINTER_WORD] - _STACK.bottom.value
     return left if 0 <= left <= _STACK.size.value else None
+
+
+def with_room(function: Callable[[], T]) -> T:
+    """Call a function that recurses deeply and often.
+
+    Python maps 16 KB more for frames whenever calls fill a chunk, and unmaps it as they return.
+    This function's frame is so large that it gets a chunk of twice its size, which is not touched.
+    """
+    return function()
+
+
+with_room.__code__ = with_room.__code__.replace(co_stacksize=_ROOMY_WORDS)

@@ -1,10 +1,28 @@
+import gc
 import os
 import shutil
 import tempfile
 
+import pytest
+
 # Tests compile afresh, and leave the user's cache alone. ONNX Runtime reports home by default.
 os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+# The libraries have millions of objects, which each full collection would walk again.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freezing_survivors():
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_configure(config):

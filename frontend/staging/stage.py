@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Protocol
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -124,12 +125,13 @@ class Stage:
         self.calls: list[Call] = []
         self.recorders: list[Recorder] = []
 
-    @property
-    def node(self) -> Node:
-        return self._node
+    if TYPE_CHECKING:
+        node: Node
+    else:
+        # It is read too often for a getter in Python.
+        node = property(attrgetter("_node"), lambda self, node: self._move_to(node))
 
-    @node.setter
-    def node(self, node: Node) -> None:
+    def _move_to(self, node: Node) -> None:
         self._node = node
         self.builder.block = node.block
 

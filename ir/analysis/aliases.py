@@ -17,6 +17,7 @@ __all__ = ["AliasDb", "Storage", "Storages"]
 
 Storages = frozenset[Storage]
 _NOTHING: Storages = frozenset()
+_CALLS = ops.CallOp, ops.CallOutOp
 
 
 class AliasDb:
@@ -53,7 +54,7 @@ class AliasDb:
                 position = self._number(region.block.ops, position)
             self.spans[op] = start, position
             if isinstance(op, ops.Op):
-                if op.WRITES or isinstance(op, ops.CallOp | ops.CallOutOp):
+                if op.WRITES or isinstance(op, _CALLS):
                     self._writes.append(op)
                 elif isinstance(op, ops.CheckOp):
                     self.shown += op.details

@@ -107,14 +107,15 @@ class Flow:
 
     def _add_all(self, operations: Iterable[Operation]) -> None:
         for op in operations:
+            if isinstance(op, ops.ValueOp):
+                if isinstance(op.result.type, (TensorType, ListType)):
+                    self._add_value(op)
+                continue
             results = references(op.results)
             for result in results:
                 self.nodes[result] = result
             if op.regions:
                 self._add_regions(op)
-            elif isinstance(op, ops.ValueOp):
-                if results:
-                    self._add_value(op)
             elif isinstance(op, ops.SetOp | ops.AppendOp):
                 self._store(op.target, op.item)
             elif isinstance(op, ops.CallOp):
@@ -128,7 +129,7 @@ class Flow:
                 self._forward(zip(op.outputs(), op.results, strict=False))
 
     def _add_value(self, op: ops.ValueOp) -> None:
-        result = op.results[0]
+        result = self.nodes[op.result] = op.result
         if op.ALIASING is ops.Aliasing.VIEW:
             self.nodes[result] = self.nodes[op.operands[0]]
         elif op.ALIASING is ops.Aliasing.ITEM:
@@ -144,10 +145,6 @@ class Flow:
                     self._store(result, item)
             elif isinstance(op, ops.ChangedListOp):
                 self._loads[self.nodes[op.source]].append(Contents(result))
-                self._store(result, op.operands[-1])
-            elif isinstance(op, ops.ChangedListOp):
-                # Linking the lists themselves is cautious, and gives the new one the old items.
-                self._link(self.nodes[op.source], result)
                 self._store(result, op.operands[-1])
 
     def _add_regions(self, op: Operation) -> None:

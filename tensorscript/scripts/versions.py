@@ -264,7 +264,7 @@ class Specialisations:
     ) -> Specialisation:
         """A new version. If it `is_optional`, nobody reads why it is refused."""
         program, entry = self._program, None
-        with rare_collections() if self.mode.is_native else contextlib.nullcontext():
+        with rare_collections():
             if self.mode.is_native and not variables and not OBSERVERS and not is_for_gpu():
                 entry = Entry.of(lambda: ("jit", program, tuple(parameters)))
             if entry is not None and (found := cache.load(entry)) is not None:

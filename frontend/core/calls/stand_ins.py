@@ -4,7 +4,7 @@ import collections
 import inspect
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import TypeGuard, TypeVar, overload
 
 import numpy as np
@@ -21,6 +21,7 @@ from tensorscript.frontend.core.state.values import (
     Instance,
     ListObject,
     Opaque,
+    Union,
     Unusable,
     Value,
     expect,
@@ -53,17 +54,18 @@ from tensorscript.ir.signature.torch_arrays import array_of
 Arguments = Sequence[Value]
 Keywords = dict[str, Value]
 T = TypeVar("T")
+_AS_THEY_ARE = frozenset({type(None), bool, int, float, str, Tensor})
 
 
 def usable(value: Value) -> Value:
-    if isinstance(value, Unusable):
+    if type(value) is Unusable:
         stepped = session().speculation.stepped
         if value.iterator_origin is not None and value.iterator_origin not in stepped:
             stepped.add(value.iterator_origin)
             raise Restart(None)
         session().speculation.pool(value.ring_origins)
         raise CompileError(value.reason, value.hint)
-    return heap.resolve(value)
+    return heap.resolve(value) if type(value) is Union else value
 
 
 def to_library(value: Value) -> Value:
@@ -89,7 +91,8 @@ def to_library(value: Value) -> Value:
 
 def from_library(value: Value, origin: Hashable = None) -> Value:
     """The evaluator's value for what a stand-in has made."""
-    cls = type(value)
+    if (cls := type(value)) in _AS_THEY_ARE:
+        return value
     if isinstance(value, tuple):
         return map_tuple(lambda item: from_library(item, origin), value)
     if cls in (list, dict, set, frozenset):
@@ -182,16 +185,24 @@ def _signature(implementation: Callable[..., Value]) -> inspect.Signature:
     return inspect.signature(implementation)
 
 
+@lru_cache(maxsize=4096)
+def _misfit(implementation: Callable[..., Value], count: int, /, *names: str) -> str | None:
+    """Why it cannot take so many arguments and these keywords, if it cannot."""
+    try:
+        _signature(implementation).bind(*range(count), **dict.fromkeys(names))
+    except TypeError as error:
+        return str(error)
+    return None
+
+
 def call_implementations(
     name: str, implementations: Sequence[Callable[..., Value]], args: Arguments, kwargs: Keywords
 ) -> Value:
     """Call the first implementation that takes the arguments."""
     reasons = []
     for implementation in implementations:
-        try:
-            _signature(implementation).bind(*args, **kwargs)
-        except TypeError as error:
-            reasons.append((implementation, str(error)))
+        if (misfit := _misfit(implementation, len(args), *kwargs)) is not None:
+            reasons.append((implementation, misfit))
             continue
         try:
             if isinstance(implementation, SourceStandIn):

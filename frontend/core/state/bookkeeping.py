@@ -52,6 +52,8 @@ class Loops:
     # One for each loop that is being staged, and the trips to come of each that is being unrolled.
     lessons: list["Lesson"] = field(default_factory=list)
     trips_left: list[int] = field(default_factory=list)
+    # By origin, the most keys of each run-time dict that no loop has filled.
+    most_keys: dict[Hashable, int] = field(default_factory=dict)
 
 
 @dataclass

@@ -107,6 +107,8 @@ class Outside:
         self._weight_keys: dict[tuple[int, str], str] = {}
         self._lifted: dict[int, tuple[object, Value]] = {}
         self._containers: dict[Hashable, object] = {}
+        # By a class's id and a name, each class whose member has been watched.
+        self._members: dict[tuple[int, str], type] = {}
         self._root = Block()
 
     def enter_function(self, root: Block, *, is_entry: bool) -> Callable[[], None]:
@@ -158,13 +160,16 @@ class Outside:
         owner = place.owner
         if place.key in self.state or (isinstance(owner, dict) and _is_ours(owner)):
             return
-        if not isinstance(owner, dict | type | types.CellType | types.ModuleType):
+        if not issubclass(type(owner), (dict, type, types.CellType, types.ModuleType)):
             self.require(guards.SameClass, owner)
         self.require(guards.SameBinding, place)
 
     def watch_member(self, cls: type, name: str) -> None:
         """Make the graph depend on what this class itself defines under the name, if anything."""
-        if not cls.__flags__ & _IMMUTABLE_TYPE and not cls.__module__.startswith("tensorscript."):
+        if cls.__flags__ & _IMMUTABLE_TYPE or (id(cls), name) in self._members:
+            return
+        self._members[id(cls), name] = cls
+        if not cls.__module__.startswith("tensorscript."):
             self.watch(Place(cls, name))
 
     def watch_function(self, function: types.FunctionType) -> None:

@@ -38,7 +38,7 @@ class Place:
 
     @property
     def key(self) -> tuple[int, str]:
-        return id(self.owner), "" if isinstance(self.owner, types.CellType) else self.name
+        return id(self.owner), "" if type(self.owner) is types.CellType else self.name
 
     def is_in_own_dict(self) -> bool:
         slot = getattr(type(self.owner), self.name, None)
@@ -52,14 +52,15 @@ class Place:
     def _table(self) -> dict[str, object]:
         if isinstance(self.owner, dict):
             return self.owner
-        own = getattr(self.owner, "__dict__", {})
+        if self.name in (own := getattr(self.owner, "__dict__", {})):
+            return own
         tables = (own[table] for table in self.inner_tables())
-        return own if self.name in own else next((t for t in tables if self.name in t), own)
+        return next((table for table in tables if self.name in table), own)
 
     def get(self) -> object:
         slot = getattr(type(self.owner), self.name, None)
         try:
-            if isinstance(self.owner, types.CellType):
+            if type(self.owner) is types.CellType:
                 return self.owner.cell_contents
             if isinstance(slot, types.MemberDescriptorType):
                 return slot.__get__(self.owner)

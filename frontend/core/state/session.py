@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
+from xdsl.dialects.builtin import LocationAttr
+
 from tensorscript.frontend.core.state import bookkeeping
 from tensorscript.frontend.core.state.gradient_guesses import GradientGuesses
 from tensorscript.frontend.core.state.library_calls import library_call
@@ -191,6 +193,13 @@ class CallFrame:
     # The unread ints that its parameters hold, and those of the call that it is making.
     indices: dict[str, Place] = field(default_factory=dict)
     passing: PassedIndices | None = None
+    # All that a library's function emits comes from the user's line that called it.
+    fixed_location: LocationAttr | None = None
+
+    def __post_init__(self) -> None:
+        if self.definition.is_library and (place := self.user_place) is not None:
+            position = place.file, place.line, place.column
+            self.fixed_location = make_location(*position, self.module_path)
 
     @property
     def place(self) -> SourcePlace:
@@ -280,13 +289,12 @@ class Session:
         if not self.frames:
             return
         frame = self.frames[-1]
-        frame.node = node or frame.node
-        if frame.definition.is_library:
-            place = frame.user_place or frame.place
-            file, line, column = place.file, place.line, place.column
-        else:
-            file, line, column = frame.definition.file, frame.node.lineno, frame.node.col_offset
-        stage().builder.location = make_location(file, line, column, frame.module_path)
+        if node is not None:
+            frame.node = node
+        if (location := frame.fixed_location) is None:
+            file, here = frame.definition.file, frame.node
+            location = make_location(file, here.lineno, here.col_offset, frame.module_path)
+        stage().builder.location = location
 
     @contextmanager
     def switched(self, frames: Sequence[CallFrame], handlers: Sequence[Handler]) -> Iterator[None]:

@@ -334,3 +334,20 @@ def test_a_defaultdict_argument_shows_its_new_keys():
     groups = defaultdict(list, a=[2])
     assert ts.script(program)(groups, "b") is groups
     assert groups == {"a": [2], "b": [1]}
+
+
+def few_keys(x, n):
+    seen = {(int, 1): 0}
+    for number, leaf in enumerate((x, 1, n, -x, 2.0, x)):
+        seen.setdefault((type(leaf), leaf), number)
+    total = 0
+    for probe in range(n):
+        total += seen.get((int, probe), 10)
+    seen[float, 0.5] = total
+    return list(seen.values()), seen[int, n], (int, 2.0) in seen
+
+
+def test_a_few_keys_are_found_without_an_index():
+    same_as_python(few_keys, list(itertools.product([0.0, 0.5, 2.0], [0, 1, 2, 5])))
+    scanning = ts.script(lambda x: {x: 1, x + 1: 2}[2.0])
+    assert scanning(1.0) == 2 and len(scanning.graph.find_all("ts.loop")) <= 2

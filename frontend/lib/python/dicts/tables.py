@@ -10,6 +10,7 @@ from typing import Any
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.joins import identity
+from tensorscript.frontend.core.joins.value_specs import Describer
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.objects.containers import Unroll
 from tensorscript.frontend.core.objects.set_order import SetEntries
@@ -30,7 +31,7 @@ from tensorscript.frontend.lib.python.dicts import hash_index, set_layouts, tomb
 from tensorscript.frontend.lib.python.dicts.hash_index import FREE
 from tensorscript.frontend.lib.python.dicts.hashing import require_hashable
 from tensorscript.frontend.lib.python.iterators import same_or_equal
-from tensorscript.frontend.lib.python.primitives import FEW, choose, definite, is_constant
+from tensorscript.frontend.lib.python.primitives import FEW, at, choose, definite, is_constant
 from tensorscript.frontend.lib.python.text.basics import ingredients
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import Int, assume, is_int, same_int, select
@@ -38,9 +39,11 @@ from tensorscript.frontend.staging.registry import from_source, raw
 from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import set_layout, wrapped_containers
+from tensorscript.ir.signature import specs
 
 # A loop of no more trips is unrolled if that makes a key static.
 _MOST_UNROLLED_KEYS = 64
+_MOST_SCANNED_KEYS = 32
 
 
 def table_of(container: Any) -> DictObject:
@@ -119,9 +122,55 @@ def find(container: Any, key: Any) -> Any:
     if isinstance(found, dict):
         return _find_static_key(found, key)
     with _columns(found) as (index, keys, _, gaps):
-        position = invoke(hash_index.find, index, keys, gaps if _may_have_holes(found) else (), key)
+        if _can_scan(table_of(container), found, key):
+            position = invoke(_scan, keys, key)
+        else:
+            holes = gaps if _may_have_holes(found) else ()
+            position = invoke(hash_index.find, index, keys, holes, key)
     assert is_int(position)
     return assume(position, FREE, SIZE_MAX)
+
+
+def _is_repeated() -> bool:
+    return bool(session().loops.lessons or session().recursion.building)
+
+
+def _count_key(table: DictObject) -> None:
+    found, counts = containers.content(table), session().loops.most_keys
+    if isinstance(found, dict):
+        counts[table.origin] = len(found)
+    if _is_repeated():
+        counts.pop(table.origin, None)
+    elif table.origin in counts:
+        counts[table.origin] += 1
+
+
+def _can_scan(table: DictObject, found: RunTimeDict, key: Any) -> bool:
+    """Whether the keys are few, and none can tell that it is compared without being hashed."""
+    count = session().loops.most_keys.get(table.origin)
+    if count is None or count > _MOST_SCANNED_KEYS or _is_repeated():
+        return False
+    # A removal relies on the index that the look-up before it has brought up to date.
+    if set_layouts.is_set(table) or _may_have_holes(found):
+        return False
+    return all(map(_is_plain, specs.walk(specs.Tuple((found.spec.key, Describer().describe(key))))))
+
+
+def _is_plain(part: specs.Spec) -> bool:
+    if isinstance(part, specs.Constant):
+        return type(part.value) in (*specs.LITERALS, type)
+    if isinstance(part, specs.Tuple):
+        return part.cls == specs.TUPLE
+    return isinstance(part, specs.Number | specs.Text | specs.Union)
+
+
+@from_source
+def _scan(keys: Any, key: Any) -> Any:
+    """A look-up in a tenth of the operations that the index takes."""
+    for position in range(len(keys)):
+        if same_or_equal(at(keys, position), key):
+            return position
+    return FREE
 
 
 def _find_static_key(entries: dict[Any, Any], key: Any) -> Any:
@@ -198,6 +247,7 @@ def add_entry(container: Any, key: Any, value: Any) -> None:
         entries = {**found, key: value}
         _replace(container, _with_layout_of(found, entries))
         return
+    _count_key(table_of(container))
     with _columns(_changing(container, (key, value))) as (_, keys, values, _):
         containers.append(keys, key)
         containers.append(values, value)

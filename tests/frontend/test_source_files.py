@@ -175,3 +175,39 @@ def test_arrays_in_another_order_give_the_same_result(tmp_path):
         np.save(given, saved)
         assert main(["run", archive, given, "-o", result]) == 0
         assert np.load(result).tolist() == [0, 1, 3, 6, 10, 15]
+
+
+DECEIVING = '''\
+"""A docstring that starts a line with
+def looks_like_code(): pass
+"""
+import math
+def margin(x):
+    text = """
+on the margin"""
+    return x + len(text)
+class Outer:
+    __hidden = 2
+    class Inner:
+        @staticmethod
+        def method(x): return math.floor(x)
+    @staticmethod
+    def private(x):
+        def inner(): return Outer.__hidden
+        return inner
+import operator
+def imported_late(x): return operator.neg(x)
+def ends_early(x):
+    y = (x,
+1)
+    return y
+held = Outer.private(0)
+def program(x): return margin(x), Outer.Inner.method(x), held(), imported_late(x), ends_early(x)
+'''
+
+
+@pytest.mark.parametrize("start", [0, DECEIVING.index("import math")])
+def test_a_function_is_found_whatever_the_indentation_suggests(start, tmp_path):
+    (path := tmp_path / "deceiving.py").write_text(DECEIVING[start:])
+    program = runpy.run_path(str(path))["program"]
+    assert ts.script(program)(1.5) == program(1.5)

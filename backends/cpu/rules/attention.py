@@ -14,18 +14,15 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.attention import AttendOp
-from tensorscript.backends.native.plan.expressions import Axis, Expr, Index, Load, Reduce, product
+from tensorscript.backends.native.plan.expressions import Axis, Expr, Load, Reduce, product
 from tensorscript.backends.native.plan.kernels import Parts
-from tensorscript.backends.native.plan.nests import Nest, Produced
+from tensorscript.backends.native.plan.nests import Nest
 from tensorscript.backends.native.plan.reductions import sum_of_products
-from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
-from tensorscript.backends.native.rules.formulas import define
+from tensorscript.backends.native.rules.attention import Attention, define_attention
 
 
 def _attend(frame: FunctionLowering, op: AttendOp) -> None:
-    dtype, run = frame.stored(op.rhs).dtype, partial(_run, frame, op)
-    formula = Formula(dtype, frame.sizes_of(op), lambda index: Produced(dtype, index, run))
-    define(frame, op.result, formula)
+    define_attention(frame, op, partial(_run, frame))
 
 
 def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, Load] | None:
@@ -45,13 +42,9 @@ def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, L
     return (node, queries, keys) if all(s is not None and not s.axes for s in steps) else None
 
 
-def _run(frame: FunctionLowering, op: AttendOp, node: Produced, nest: Nest) -> None:
-    *leading, down, across = map(Index.of, node.children)
-    batch = [axis for position in leading for axis in position.axes]
-    row, (column,) = next(iter(down.axes), None), across.axes
-    key, outer_axes = Axis(frame.dims(op.lhs)[-1]), [*batch, *down.axes]
-    scores = broadcast_at(frame.tensor(op.lhs), (*leading, down, Index.of(key)))
-    values = broadcast_at(frame.stored(op.rhs), (*leading, Index.of(key), across))
+def _run(frame: FunctionLowering, work: Attention, nest: Nest) -> None:
+    node, batch, key, scores, values = work.node, work.batch, work.key, work.scores, work.values
+    row, (column,), outer_axes = next(iter(work.rows), None), work.columns, [*batch, *work.rows]
     factors = _factors(scores, row, key)
     given = factors[0] if factors else Expr(node.dtype)
     before = Epilogue.of(frame, Nest((), nest.place, scores), given, [*outer_axes, key])
@@ -81,24 +74,24 @@ def _run(frame: FunctionLowering, op: AttendOp, node: Produced, nest: Nest) -> N
     def emit(scope: Scope) -> None:
         extents = (
             product(axis.extent for axis in batch),
-            product(a.extent for a in down.axes),
+            product(a.extent for a in work.rows),
             key.extent,
         )
         batches, rows, keys = (matmuls.size_in(scope, extent) for extent in extents)
-        width, is_safe = column.extent.constant or 0, op.is_safe is not None
+        width, is_safe = column.extent.constant or 0, work.is_safe
         attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
 
     operands = [values, *(factors[0].children if factors else ())]
     parts: Parts = {
         "batch": batch,
-        "rows": [*down.axes],
+        "rows": work.rows,
         "keys": [key],
         "columns": [column],
         "operands": operands,
         "scores": [before.value],
         **after.parts,
     }
-    launch(frame, "attend", parts, emit, "safe" if op.is_safe is not None else "")
+    launch(frame, "attend", parts, emit, "safe" if work.is_safe else "")
 
 
 RULES: dict[type, Rule] = {AttendOp: _attend}

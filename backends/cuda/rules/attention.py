@@ -8,18 +8,14 @@ from tensorscript.backends.cuda.launches import Launcher, count_of
 from tensorscript.backends.cuda.printer import Printer
 from tensorscript.backends.cuda.schedules.products import TILE
 from tensorscript.backends.native.passes.attention import AttendOp
-from tensorscript.backends.native.plan.expressions import ZERO, Axis, Const, Expr, Index, Reduce
-from tensorscript.backends.native.plan.nests import Nest, Produced
+from tensorscript.backends.native.plan.expressions import ZERO, Axis, Const, Expr, Reduce
+from tensorscript.backends.native.plan.nests import Nest
 from tensorscript.backends.native.plan.reductions import factors_of
-from tensorscript.backends.native.plan.tensors import Formula, broadcast_at
-from tensorscript.backends.native.rules.formulas import define
+from tensorscript.backends.native.rules.attention import Attention, define_attention
 
 
 def attend(launcher: Launcher, op: AttendOp) -> None:
-    frame = launcher.frame
-    dtype, run = frame.stored(op.rhs).dtype, partial(_run, launcher, op)
-    formula = Formula(dtype, frame.sizes_of(op), lambda index: Produced(dtype, index, run))
-    define(frame, op.result, formula)
+    define_attention(launcher.frame, op, partial(_run, launcher))
 
 
 def _queries_and_keys(scores: Expr, rows: Sequence[Axis], key: Axis) -> tuple[Reduce, Expr, Expr]:
@@ -32,13 +28,10 @@ def _queries_and_keys(scores: Expr, rows: Sequence[Axis], key: Axis) -> tuple[Re
     return Reduce("add", [Axis(ZERO)], zero), zero, zero
 
 
-def _run(launcher: Launcher, op: AttendOp, node: Produced, nest: Nest) -> None:
-    frame, body = launcher.frame, Printer()
-    *leading, down, across = map(Index.of, node.children)
-    batch = [axis for position in leading for axis in position.axes]
-    rows, columns, key = [*down.axes], [*across.axes], Axis(frame.dims(op.lhs)[-1])
-    scores = broadcast_at(frame.tensor(op.lhs), (*leading, down, Index.of(key)))
-    values = broadcast_at(frame.stored(op.rhs), (*leading, Index.of(key), across))
+def _run(launcher: Launcher, work: Attention, nest: Nest) -> None:
+    frame, body, node = launcher.frame, Printer(), work.node
+    batch, rows, columns, key = work.batch, work.rows, work.columns, work.key
+    scores, values = work.scores, work.values
     dot, queries, keys = _queries_and_keys(scores, rows, key)
     arguments = [
         *map(body.count, (batch, rows, [key], dot.bound)),
@@ -48,7 +41,7 @@ def _run(launcher: Launcher, op: AttendOp, node: Produced, nest: Nest) -> None:
         body.function([batch, [key], columns], lambda: body.value(values)),
         body.function([batch, rows, columns], lambda: body.store(nest.place, nest.value), [node]),
     ]
-    settings = f"{node.dtype}, {count_of(columns).constant}, {str(op.is_safe is not None).lower()}"
+    settings = f"{node.dtype}, {count_of(columns).constant}, {str(work.is_safe).lower()}"
     body.line(f"attend<{settings}>({', '.join(arguments)});")
     launcher.source.include("products")
     batches, height = (frame.evaluate(count_of(axes)) for axes in (batch, rows))

@@ -153,17 +153,17 @@ def _erf_near_zero(x: Value) -> Value:
 def _erfc_of_size(x: Value) -> Value:
     """The trapezoid rule on its integral over exp(-t*t) / (t*t + x*x), with that pole's term."""
     step, size = 0.5, abs(x).minimum(30)
-    points = (np.arange(14) * step) ** 2
-    weights = np.exp(-points) * np.where(points == 0, 1, 2)
-    square = size * size
-    total = (1 / (square.unsqueeze(-1) + x.build.constant(points))).apply(
-        "MatMul", x.build.constant(weights)
-    )
+    # The smallest terms come first, and the sum has no factor left to round.
+    points = (np.arange(13, -1, -1) * step) ** 2
+    weights = np.exp(-points) * np.where(points == 0, 1, 2) * (step / math.pi)
+    column = size.unsqueeze(-1)
+    terms = 1 / (column + x.build.constant(points) / column)
+    total = terms.apply("MatMul", x.build.constant(weights))
     pole = (size < math.pi / step).where(2 / (_exp(size * (2 * math.pi / step)) - 1), 0)
-    # The square of a single is exact, where the rounding of `square` would grow in the power.
+    # The square of a single is exact, where the rounding of a double's would grow in the power.
     head = size.cast("float32").cast("float64")
-    bell = _exp(-head * head) * _exp((head - size) * (head + size))
-    return total * size * bell * (step / math.pi) - pole
+    most, rest = total * _exp(-head * head), (head - size) * (head + size)
+    return most + (most * rest * _polynomial(rest, [1, 1 / 2, 1 / 6]) - pole)
 
 
 def _erf(x: Value) -> Value:

@@ -73,6 +73,22 @@ def _is_unknown_extension(module: str) -> bool:
     return not installed.is_built_in(vars(sys.modules[package]))
 
 
+def _is_foreign(value: object) -> bool:
+    """Whether it is of ctypes, or a Cython function, class or object of an unknown package."""
+    cls = value if isinstance(value, type) else type(value)
+    if "cython_function" in cls.__name__:
+        return _is_unknown_extension(str(getattr(value, "__module__", "")))
+    if "__pyx_vtable__" in vars(cls) or "__reduce_cython__" in vars(cls):
+        return _is_unknown_extension(cls.__module__)
+    return isinstance(value, _FOREIGN)
+
+
+def _items_of(value: object) -> Iterable[object]:
+    if type(value) is dict:
+        return value.values()
+    return value if type(value) in (list, tuple) and isinstance(value, Iterable) else ()
+
+
 @contextmanager
 def watching(
     refuse: Callable[[str], NoReturn] | None, around: "Surroundings | None" = None
@@ -83,7 +99,7 @@ def watching(
         if event == "call" and around is not None:
             around.enter(frame.f_code, frame.f_globals)
             if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
-                refuse("calls a C function through ctypes")
+                refuse("calls a C function through ctypes or Cython")
         elif event == "c_call" and function is next and around and around.has_iterator:
             if refuse is not None and _is_followed(frame.f_globals):
                 refuse("may advance an iterator that outlives the call")
@@ -149,12 +165,14 @@ def _named_places(code: types.CodeType, home: dict[str, object]) -> Iterator[Pla
     for owner in owners:
         for name in code.co_names:
             value = (owner if isinstance(owner, dict) else vars(owner)).get(name, UNBOUND)
-            if isinstance(value, types.ModuleType | type):
+            if owner is home and name in code.co_varnames:
+                value = sys.modules.get(name, value)  # The code may import it.
+            if isinstance(value, types.ModuleType | type) and not _is_foreign(value):
                 where = installed.globals_of(value) if isinstance(value, type) else vars(value)
                 inner = value if isinstance(value, type) else where
                 if _is_followed(where) and not any(inner is other for other in owners):
                     owners.append(inner)
-            elif isinstance(value, _FOREIGN) or not (
+            elif _is_foreign(value) or not (
                 value is UNBOUND or name.startswith("__") or callable(value)
             ):
                 yield Place(owner, name)
@@ -229,14 +247,14 @@ class Surroundings:
             self._add_named(code, home)
 
     def may_call_c(self, code: types.CodeType, home: dict[str, object]) -> bool:
-        """Whether the code names a ctypes function or library. The profiler misses their calls."""
+        """Whether the code names something of ctypes or Cython, whose calls the profiler misses."""
         if not self._foreign_names or not _is_followed(home):
             return False
         return not self._foreign_names.isdisjoint((*code.co_names, *code.co_freevars))
 
     def _note(self, place: Place) -> None:
         self._before.setdefault(place.key, (place, place.get()))
-        if isinstance(place.get(), _FOREIGN):
+        if any(map(_is_foreign, (place.get(), *_items_of(place.get())))):
             self._foreign_names.add(place.name)
 
     def _add_named(self, code: types.CodeType, home: dict[str, object]) -> None:

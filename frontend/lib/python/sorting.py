@@ -5,6 +5,7 @@ dialect's stable sort. Other keys with a total order are merged, and the rest ta
 steps, on which their result may depend.
 """
 
+import contextlib
 import functools
 from typing import Any
 
@@ -65,12 +66,9 @@ def _gathered(items: list[Any], order: list[int]) -> list[Any]:
 def _order(keys: Any, reverse: bool) -> Any:
     """The position of each key in turn, in a stable sort."""
     if (known := fixed_items(keys)) is not None:
-        try:
+        with contextlib.suppress(NeedsStatic):
             return paths.tentatively(lambda: _static_order(known, reverse))
-        except NeedsStatic:
-            item = specs.join_all(settled(Describer().describe(k), stored=True) for k in known)
-    else:
-        item = containers.content(keys).item
+    item = _item_spec(keys)
     columns = _numeric_columns(item)
     if not columns:
         if any(part == specs.FLOAT or isinstance(part, specs.Tensor) for part in specs.walk(item)):
@@ -89,6 +87,18 @@ def _order(keys: Any, reverse: bool) -> Any:
     if known is not None and len(known) <= FEW:
         return containers.new_list(prims.item(prims.select(order, 0, i)) for i in range(len(known)))
     return stand_ins.from_library(prims.to_list(order))
+
+
+def _item_spec(keys: Any) -> specs.Spec:
+    if (known := fixed_items(keys)) is not None:
+        return specs.join_all(settled(Describer().describe(k), stored=True) for k in known)
+    item: specs.Spec = containers.content(keys).item
+    return item
+
+
+@raw
+def is_totally_ordered(keys: Any) -> bool:
+    return _is_total(_item_spec(keys))
 
 
 def _static_order(keys: tuple[Any, ...], reverse: bool) -> tuple[int, ...]:

@@ -168,6 +168,29 @@ def test_heaps_and_bisection(program):
     same_as_python(program, LISTS)
 
 
+class Subset:
+    """Its order is partial, and two that are the same subset are not equal."""
+
+    def __init__(self, bits):
+        self.bits = bits % 8
+
+    def __lt__(self, other):
+        return self.bits != other.bits and self.bits & other.bits == self.bits
+
+
+def test_heaps_of_a_partial_order():
+    def program(xs):
+        n, runs = xs[0] % 6, (xs[:3], xs[3:5], xs[5:])
+        return (
+            heapq.nsmallest(n, xs, key=Subset),
+            heapq.nlargest(n, iter(xs), key=Subset),
+            list(heapq.merge(*runs, key=Subset)),
+            list(heapq.merge(*runs, key=Subset, reverse=True)),
+        )
+
+    same_as_python(program, [[n * k * k % 61 + n for k in range(n % 9 + 1)] for n in range(30)])
+
+
 @each(
     lambda xs: (statistics.mean(xs), statistics.fmean(xs)),
     lambda xs: (statistics.median(xs), statistics.median_low(xs), statistics.mode(xs)),

@@ -2,15 +2,20 @@
 
 import bisect
 import heapq
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorscript.frontend.lib.python.aggregates import ABSENT
 from tensorscript.frontend.lib.python.primitives import at, put
+from tensorscript.frontend.lib.python.sorting import is_totally_ordered
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import from_source, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.ir.dtypes import SIZE_MAX
+
+# Whether one item belongs above another in a heap.
+Above = Callable[[Any, Any], Any]
 
 
 def _bounded(position: Any) -> Any:
@@ -18,12 +23,17 @@ def _bounded(position: Any) -> Any:
 
 
 @from_source
-def _rise(heap: list[Any], top: int, hole: int, item: Any) -> None:
+def _is_greater(first: Any, second: Any) -> Any:
+    return second < first
+
+
+@from_source
+def _rise(heap: list[Any], top: int, hole: int, item: Any, is_above: Above = operator.lt) -> None:
     """Move the hole towards `top` until the item belongs in it."""
     while hole > top:
         parent = (_bounded(hole) - 1) >> 1
         above = at(heap, parent)
-        if not item < above:
+        if not is_above(item, above):
             break
         put(heap, hole, above)
         hole = parent
@@ -31,16 +41,16 @@ def _rise(heap: list[Any], top: int, hole: int, item: Any) -> None:
 
 
 @from_source
-def _settle(heap: list[Any], top: int, item: Any) -> None:
+def _settle(heap: list[Any], top: int, item: Any, is_above: Above = operator.lt) -> None:
     """Fill the hole at `top`: it follows the smaller children to a leaf, and then rises."""
     hole = top
     while 2 * _bounded(hole) + 1 < len(heap):
         child = 2 * _bounded(hole) + 1
         if child + 1 < len(heap):
-            child += not at(heap, child) < at(heap, child + 1)
+            child += not is_above(at(heap, child), at(heap, child + 1))
         put(heap, hole, at(heap, child))
         hole = child
-    _rise(heap, top, hole, item)
+    _rise(heap, top, hole, item, is_above)
 
 
 @implements(heapq.heappush)
@@ -74,50 +84,77 @@ def push_and_pop(heap: list[Any], item: Any, /) -> Any:
 @implements(heapq.heapify)
 @from_source
 def heapify(heap: list[Any], /) -> None:
+    _arrange(heap, operator.lt)
+
+
+@from_source
+def _arrange(heap: list[Any], is_above: Above) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
-        _settle(heap, top, at(heap, top))
+        _settle(heap, top, at(heap, top), is_above)
+
+
+@from_source
+def _extremes(n: int, iterable: Any, key: Any, reverse: bool) -> list[Any]:
+    """Where keys have only a partial order, the result depends on Python's very comparisons."""
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    if is_totally_ordered(keys) or (hasattr(iterable, "__len__") and n >= len(items) and n != 1):
+        order = sorted(range(len(items)), key=lambda it: keys[it], reverse=reverse)[: max(n, 0)]
+    elif n == 1 and items:
+        order = [(max if reverse else min)(range(len(items)), key=lambda it: keys[it])]
+    else:
+        step, is_above = (-1, operator.lt) if reverse else (1, _is_greater)
+        heap = [(keys[it], it * step) for it in range(min(n, len(items)))]
+        _arrange(heap, is_above)
+        for position in range(n, len(items) if heap else 0):
+            if is_above(heap[0][0], keys[position]):
+                _settle(heap, 0, (keys[position], position * step), is_above)
+        order = [number * step for _, number in sorted(heap, reverse=reverse)]
+    return [items[position] for position in order]
 
 
 @implements(heapq.nsmallest)
 @from_source
 def smallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
-    return sorted(iterable, key=key)[: max(n, 0)]
+    return _extremes(n, iterable, key, False)
 
 
 @implements(heapq.nlargest)
 @from_source
 def largest(n: int, iterable: Any, key: Any = None) -> list[Any]:
-    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+    return _extremes(n, iterable, key, True)
 
 
 @implements(heapq.merge)
 @from_source
 def merge(*iterables: Any, key: Any = None, reverse: bool = False) -> Iterator[Any]:
     sources = tuple([iter(iterable) for iterable in iterables])
-    # The next item of each source with its key, and the source whose item was given last.
+    step, is_above = (-1, _is_greater) if reverse else (1, operator.lt)
+    # The next item of each source, and a heap of those items' keys with their sources' numbers.
     heads: list[Any] = [None for _ in sources]
-    taken, unfinished = -1, len(sources)
+    heap: list[tuple[Any, int]] = []
+    taken = -1
     while True:
         for number, source in enumerate(sources):
-            if taken in (-1, number):
-                item = next(source, ABSENT)
-                if item is ABSENT:
-                    heads[number] = None
-                    unfinished -= 1
-                elif taken >= 0 and unfinished == 1:
-                    # The last source's items need no key.
-                    heads[number] = item, heads[number][1]
-                else:
-                    heads[number] = item, key(item) if key else item
-        best = None
-        for number, head in enumerate(heads):
-            if head is None:
+            if taken not in (-1, number):
                 continue
-            if best is None or (best[1] < head[1] if reverse else head[1] < best[1]):
-                best, taken = head, number
-        if best is None:
+            item = next(source, ABSENT)
+            if item is not ABSENT:
+                heads[number] = (item,)
+                if taken < 0:
+                    heap.append((key(item) if key else item, number * step))
+                elif len(heap) > 1:  # The last source's items need no key.
+                    _settle(heap, 0, (key(item) if key else item, number * step), is_above)
+            elif taken >= 0:
+                last = heap.pop()
+                if heap:
+                    _settle(heap, 0, last, is_above)
+        if taken < 0:
+            _arrange(heap, is_above)
+        if not heap:
             return
-        yield best[0]
+        taken = heap[0][1] * step
+        yield heads[taken][0]
 
 
 def _register_bisection(search: Any, insert: Any, *, after_equals: bool) -> None:

@@ -18,7 +18,7 @@ _HEAD = """# Supported functions
 
 These names compile with arguments that come at run time. So does any function or `torch.nn` layer whose Python source uses only them. A PyTorch function that is not listed is [decomposed by PyTorch](pytorch.md#operators-that-are-not-listed), and most of those compile too.
 
-Some have conditions, which the pages on [Python](python.md), [NumPy](numpy.md) and [PyTorch](pytorch.md) give. For example, the functions of quantized tensors and of RRefs run only on the interpreter. CUDA's streams and events are listed in [the guide](../guide/gpu.md#streams-and-events).
+Some have conditions, which the pages on [Python](python.md), [NumPy](numpy.md) and [PyTorch](pytorch.md) give. For example, the functions of RRefs run only on the interpreter. CUDA's streams and events are listed in [the guide](../guide/gpu.md#streams-and-events).
 
 `python docs/list_functions.py` generates this page from the code.
 """  # noqa: E501

@@ -1,5 +1,6 @@
 """Turns a graph's weights into inputs, which no pass or back end can fold or pack."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from xdsl.ir import Operation, SSAValue
@@ -11,8 +12,11 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph, leaf_spec
 
 
-def with_weights_as_inputs(graph: Graph) -> Graph:
-    """A graph that takes its weights after its state, in the order of `graph.weights`."""
+def with_weights_as_inputs(graph: Graph, fixed: Collection[str] = ()) -> Graph:
+    """A graph that takes its weights after its state, in the order of `graph.weights`.
+
+    Those that are `fixed` stay weights too, and their inputs go unused.
+    """
     if not graph.weights:
         return graph
     graph = graph.copy()
@@ -20,7 +24,8 @@ def with_weights_as_inputs(graph: Graph) -> Graph:
     block, weights = graph.block, _weights_in(graph.entry)
     types = {op.key.data: op.result.type for op in weights}
     keys = list(graph.weights)
-    _replace(weights, {key: block.insert_arg(types[key], len(block.args)) for key in keys})
+    passed = [op for op in weights if op.key.data not in fixed]
+    _replace(passed, {key: block.insert_arg(types[key], len(block.args)) for key in keys})
     structure.update_function_type(graph.entry)
     state = graph.schema.state
     state = replace(
@@ -34,7 +39,7 @@ def with_weights_as_inputs(graph: Graph) -> Graph:
         arrays = enumerate(graph.weights.values(), len(block.args) - len(keys))
         contiguous += tuple(at for at, it in arrays if it.flags.c_contiguous)
     graph.schema = replace(graph.schema, state=state, gradient_sources=(), contiguous=contiguous)
-    graph.weights = {}
+    graph.weights = {key: graph.weights[key] for key in fixed}
     return graph
 
 

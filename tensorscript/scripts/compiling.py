@@ -14,6 +14,7 @@ from tensorscript.driver.capture import announced
 from tensorscript.driver.devices import current_target, runner_of
 from tensorscript.driver.gradients import GraphSource
 from tensorscript.frontend.core.state.places import Place, StateEntry
+from tensorscript.frontend.core.state.readings import UNCHANGING
 from tensorscript.frontend.core.state.session import Speculation
 from tensorscript.frontend.translate import translate
 from tensorscript.ir.edit.weight_inputs import with_weights_as_inputs
@@ -34,9 +35,12 @@ def translated(
     return graph, Bindings(graph.schema, made.guards, made.state, weights, made.changed)
 
 
-def executor_of(graph: Graph, *, is_native: bool) -> tuple[Executor, str | None]:
+def executor_of(
+    graph: Graph, bindings: Bindings, *, is_native: bool
+) -> tuple[Executor, str | None]:
     """What runs the graph, with its weights as the last inputs, and its code's key in the cache."""
-    graph = with_weights_as_inputs(graph)
+    fixed = [key for key, (found, _) in bindings.weights.items() if id(found.subject) in UNCHANGING]
+    graph = with_weights_as_inputs(graph, fixed)
     if not is_native:
         return Interpreter(graph), None
     with progress.shown("tensorscript is compiling"):

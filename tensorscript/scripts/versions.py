@@ -294,7 +294,7 @@ class Specialisations:
             if entry is not None and is_optional:
                 cache.store_refusal(entry)
             raise
-        executor, key = compiling.executor_of(graph, is_native=self.mode.is_native)
+        executor, key = compiling.executor_of(graph, bindings, is_native=self.mode.is_native)
         if entry is not None and key is not None:
             cache.store(entry, replace(bindings, text=graph.text(locations=True)), key)
         graph.weights, graph.state = {}, {}

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import warnings
+import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # It holds a new object whenever the error state changes, and is much quicker than `np.geterr`.
 _ERROR_STATE = vars(umath)["_extobj_contextvar"]
+# By id, the tensors that only the compiler holds. Even a live program may fold and pack them.
+UNCHANGING: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 AUTOCAST_DEVICES = "cpu", "cuda"
 # For each of those, whether autocast is on, and its dtype.
 AutocastSettings = tuple[tuple[bool, object], ...]

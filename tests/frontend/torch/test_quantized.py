@@ -139,11 +139,13 @@ def test_a_quantized_model_as_native_code(name, tmp_path):
 
 
 def test_a_live_program_follows_new_packed_weights():
-    layer, x = quantized.dynamic.Linear(3, 2), torch.randn(4, 3)
-    script = ts.script(layer)
+    layer, x, bias = quantized.dynamic.Linear(3, 2), torch.randn(4, 3), torch.randn(2)
+    live = ts.jit(layer)
     for scale in (0.02, 0.03):
-        layer.set_weight_bias(q(torch.randn(2, 3), scale, 3, torch.qint8), torch.randn(2))
-        assert_close(script(x), layer(x))
+        layer.set_weight_bias(q(torch.randn(2, 3), scale, 3, torch.qint8), bias)
+        assert_close(live(x), layer(x))
+    bias += 1
+    assert_close(live(x), layer(x))
 
 
 def test_a_convolutions_result_is_channels_last():

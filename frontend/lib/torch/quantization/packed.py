@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import torch
 
+from tensorscript.frontend.core.state.readings import UNCHANGING
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.torch.binding.parameters import Unfit, sequence_of
 from tensorscript.ir.objects.quantized import quantized_parts
@@ -77,6 +78,9 @@ def _staged(record: Any, packed: Any, part: str = "") -> Any:
     while layer.endswith(_HOLDERS):
         layer = layer.rpartition(".")[0]
     held = {field.name: getattr(record, field.name) for field in fields(record)}
+    # The bias is the layer's own tensor, and the rest are copies.
+    copies = (it for name, it in held.items() if name != "bias" and torch.is_tensor(it))
+    UNCHANGING.update({id(it): it for it in copies})
     names = {name: f"{layer}{part}.{name}".lstrip(".") for name in held}
     return replace(record, **{name: outside.lift(it, names[name]) for name, it in held.items()})
 

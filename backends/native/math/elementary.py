@@ -13,10 +13,8 @@ import numpy as np
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import compensated
 from tensorscript.backends.native.math.approximation import (
-    TABLE_ITEMS,
     copysign,
     fit,
-    look_up,
     nearest,
     pieces,
     polynomial,
@@ -31,9 +29,6 @@ _SATURATED = 20  # past it, exp(-x) is lost beside exp(x)
 _MOST_DOUBLINGS = 160  # past so many, a float32 is 0 or infinite
 _EXP_TERMS = [1 / math.factorial(k + 2) for k in range(12)]  # from the square on
 _HUGE = 2.0**55  # past it, 1 is lost in a sum
-_ERF_SPLIT, _ERF_END = 1.0, 4.0  # past the end, float32 cannot tell erf from 1
-_ERF_PIECES = 3.875  # to each unit
-_ROUNDER = 2.0**23  # added to a float32, it leaves the nearest whole number in the lowest bits
 
 
 def _power_of_two(exponent: Value, dtype: str) -> Value:
@@ -210,50 +205,6 @@ def acosh(x: Value) -> Value:
 def atanh(x: Value) -> Value:
     size = tir.select(abs(x) > 1, math.nan, abs(x))
     return copysign(0.5 * log1p(2 * size + 2 * size * size / (1 - size)), x)
-
-
-def _erf_over_x(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _erfc_root(from_end: float) -> float:
-    return math.sqrt(math.sqrt(math.erfc(_ERF_END + from_end)))
-
-
-@functools.cache
-def _erf_tables() -> list[list[float]]:
-    """For each power, its coefficient in each piece. The first piece is odd, and the last is 1."""
-
-    def piece(middle: int) -> list[float]:
-        return fit(lambda t: math.erf((middle + t) / _ERF_PIECES), -0.5, 0.5, 5)
-
-    odd = fit(lambda square: _erf_over_x(square / _ERF_PIECES**2) / _ERF_PIECES, 0, 0.25, 2)
-    first = [term for coefficient in odd for term in (0.0, coefficient)]
-    rows = [first, *map(piece, range(1, TABLE_ITEMS - 1)), [1.0, *[0.0] * 5]]
-    return [list(column) for column in zip(*rows, strict=True)]
-
-
-def _erf_by_pieces(x: Value) -> Value:
-    size = tir.minimum(abs(x), (TABLE_ITEMS - 1) / _ERF_PIECES)
-    rounded = size * _ERF_PIECES + _ROUNDER
-    t = tir.intrinsic("llvm.fma", x.type, *tir.unify(size, _ERF_PIECES, _ROUNDER - rounded))
-    *lower, total = (look_up(table, rounded.bitcast("int32")) for table in _erf_tables())
-    for coefficient in reversed(lower):
-        total = total * t + coefficient
-    return copysign(total, x)
-
-
-def erf(x: Value) -> Value:
-    if x.dtype == "float64":
-        return libm.call("erf", x)
-    if "avx512f" in tir.current_target().features:
-        return _erf_by_pieces(x)
-    near_zero = x * polynomial(x * x, fit(_erf_over_x, 0, _ERF_SPLIT**2, 6))
-    # The fourth root of erfc is much nearer to a polynomial than erfc is.
-    from_end = tir.minimum(abs(x), _ERF_END) - _ERF_END
-    root = polynomial(from_end, fit(_erfc_root, _ERF_SPLIT - _ERF_END, 0, 10))
-    square = root * root
-    return tir.select(abs(x) < _ERF_SPLIT, near_zero, copysign(1 - square * square, x))
 
 
 def _with_fma(name: str, formula: Callable[..., Value]) -> Callable[..., Value]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.math import division, elementary, trigonometry
+from tensorscript.backends.native.math import division, elementary, error_function, trigonometry
 from tensorscript.backends.native.math.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
@@ -212,5 +212,6 @@ _APPROXIMATED: Functions = {
     ops.AsinhOp: elementary.asinh,
     ops.AcoshOp: elementary.acosh,
     ops.AtanhOp: elementary.atanh,
-    ops.ErfOp: elementary.erf,
+    ops.ErfOp: error_function.erf,
+    ops.ErfcOp: error_function.erfc,
 }

@@ -27,6 +27,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 # From here on, the asymptotic series are exact to rounding.
 _LARGE = 12
 _MOST_TERMS = 10_000
+_WINITZKI = 0.147
 
 
 def special(*names: str, has_gradient: bool = True) -> Callable[[unary.Unary], unary.Unary]:
@@ -81,8 +82,11 @@ def erfcx(x: Tensor) -> Tensor:
 def _inverse_erfc(tail: Tensor, rest: Tensor) -> Tensor:
     """The y >= 0 with erfc(y) = tail and erf(y) = rest. Each is exact where it is small."""
     log_tail = prims.where(rest < 0.5, unary.log1p(-rest), unary.log(tail))
-    y = minimum(unary.sqrt(-log_tail), -log_tail * (math.sqrt(math.pi) / 2))
-    for _ in range(5):
+    # Winitzki's approximation is within half a percent.
+    log_both = minimum(log_tail + unary.log1p(rest), 0) / _WINITZKI
+    middle = (log_both * _WINITZKI + 4 / (math.pi * _WINITZKI)) / 2
+    y = unary.sqrt(-log_both / (unary.sqrt(middle * middle - log_both) + middle))
+    for _ in range(3):
         # Newton's method on log(erfc(y)), which is concave.
         scaled = erfcx(y)
         reached = prims.where(y < 0.5, unary.log1p(-unary.erf(y)), unary.log(scaled) - y * y)

@@ -107,14 +107,16 @@ def whole_range(dtype):
 
 def precise(op, x):
     formulas = {ops.SigmoidOp: lambda x: 1 / (1 + np.exp(-x))}
-    return formulas.get(op, ON_ARRAYS[op])(x.astype("float64" if op is ops.ErfOp else "longdouble"))
+    return formulas.get(op, ON_ARRAYS[op])(
+        x.astype("float64" if op in (ops.ErfOp, ops.ErfcOp) else "longdouble")
+    )
 
 
 @pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_functions_are_within_four_ulp(dtype, target):
     x = whole_range(dtype)
-    chosen = [op for op in FUNCTIONS if op not in (ops.ErfcOp, ops.LgammaOp)]
+    chosen = [op for op in FUNCTIONS if op is not ops.LgammaOp]
     found = mapped(list(map(rule, chosen)), [x], [dtype] * len(chosen), target.lanes(dtype), target)
     for op, result in zip(chosen, found, strict=True):
         assert_close(result, precise(op, x), 4, op.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tensorscript.backends.cpu.parallel_loops.splitting import split_off_totals
 from tensorscript.backends.cpu.passes.complex_results import interleave_complex_results
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
@@ -41,6 +42,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-batch-matmuls": batch_products,
     "cpu-copy-before-reshape": copy_before_reshaping,
     "cpu-if-conversion": flatten_cheap_branches,
+    "cpu-split-loops": split_off_totals,
     "cpu-outline-forks": outline_forks,
     "cpu-attention": fuse_attention,
 }

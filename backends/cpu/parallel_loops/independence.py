@@ -3,23 +3,20 @@
 The loop carries nothing, and has no effect but writes and failed checks. Of each tensor from
 before the loop that it writes, a trip may touch only its own *slab*: a few positions along one
 axis, which move evenly with the trip. It may also read positions that no trip writes. What the
-graph cannot show, such as that two arguments are apart, is tested before the loop.
+graph cannot show, such as that two arguments are apart, is left to `guards.py`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import reduce
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.backends.native import tir
-from tensorscript.backends.native.host.forks import addresses_of
-from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC, FunctionLowering
-from tensorscript.backends.native.plan.expressions import ZERO, Axis, Index, Known
-from tensorscript.backends.native.plan.tensors import Stored, sliced
+from tensorscript.backends.native.host.frame import INDEX_ARITHMETIC
+from tensorscript.backends.native.plan.expressions import Axis, Index
 from tensorscript.backends.native.rules.index_checks import counts_from_end
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, NumberType, dims_of
 
@@ -59,24 +56,31 @@ class Output:
 
 
 class Independence:
-    """The analysis of one loop. `outputs` is empty unless its trips may be independent."""
+    """The analysis of one loop, apart from the operations that are `left_out`.
 
-    def __init__(self, frame: FunctionLowering, loop: ops.LoopOp) -> None:
-        self.frame, self.loop, self.aliases = frame, loop, frame.program.aliases
-        self.inside = list(loop.body.walk())
-        self.own: set[SSAValue] = {value for op in self.inside for value in op.results}
+    `index` gives an int from before the loop as a polynomial. `outputs` is None if the trips
+    depend on each other.
+    """
+
+    def __init__(
+        self,
+        aliases: AliasDb,
+        loop: ops.LoopOp,
+        index: Callable[[SSAValue], Index],
+        left_out: Collection[Operation] = (),
+    ) -> None:
+        self.loop, self.aliases, self._index = loop, aliases, index
+        self.inside = [op for op in loop.body.walk() if op not in left_out]
+        self.own: set[SSAValue] = {value for op in loop.body.walk() for value in op.results}
         self.own.update(value for block in loop.walk_blocks() for value in block.args)
-        used = (value for op in self.inside for value in references(op.operands))
-        self.given = [value for value in dict.fromkeys(used) if value not in self.own]
-        self._trip = Axis(frame.index(loop.trips))
-        self._accesses: dict[SSAValue, list[_Access]] = defaultdict(list)
-        self.outputs: list[Output] = []
+        self._trip = Axis(index(loop.trips))
+        # Of the tensors from before the loop that it may write.
+        self.accesses: dict[SSAValue, list[_Access]] = defaultdict(list)
+        self.outputs: list[Output] | None = None
         if all(map(self._note, self.inside)):
-            written = [
-                name for name, found in self._accesses.items() if any(a.writes for a in found)
-            ]
-            outputs = list(filter(None, map(self._output, written)))
-            self.outputs = outputs if len(outputs) == len(written) else []
+            written = (name for name, its in self.accesses.items() if any(a.writes for a in its))
+            outputs = list(map(self._output, written))
+            self.outputs = None if None in outputs else list(filter(None, outputs))
 
     def _note(self, op: Operation) -> bool:
         """Note what it reads and writes of the given tensors. False if it ties trips together."""
@@ -98,7 +102,7 @@ class Independence:
                     return False
             elif writes or self.aliases.is_written_inside(root, self.loop):
                 reads = not (writes and isinstance(op, ops.WriteOp))
-                self._accesses[root].append(_Access(self._windows(root, views), writes, reads))
+                self.accesses[root].append(_Access(self._windows(root, views), writes, reads))
         return True
 
     def _views_of(self, value: SSAValue) -> tuple[SSAValue, list[ops.ViewOp]]:
@@ -151,7 +155,7 @@ class Independence:
         """
         op = value.owner
         if value not in self.own:
-            return self.frame.index(value)
+            return self._index(value)
         if value is self.loop.body.block.args[0]:
             return Index.of(self._trip)
         if not isinstance(op, Operation):
@@ -187,7 +191,7 @@ class Independence:
         return Window(step, low, high)
 
     def _output(self, name: SSAValue) -> Output | None:
-        accesses = self._accesses[name]
+        accesses = self.accesses[name]
         for axis in range(len(dims_of(name))):
             if not all(axis in access.windows for access in accesses):
                 continue
@@ -202,60 +206,3 @@ class Independence:
             if step.constant is None or max(widths) < abs(step.constant):
                 return Output(name, axis, slab, fixed, any(access.reads for access in accesses))
         return None
-
-    def holds(self) -> tir.Value:
-        """Emit the test of all that the graph does not show."""
-        found = tir.as_value(True)
-        for output in self.outputs:
-            tensor, (first, last) = self.frame.stored(output.name), self._covered(output.slab)
-            low, high = self._covered(output.slab, is_still=True)
-            found &= high - low < abs(self.frame.evaluate(output.slab[0].step))
-            found &= (tir.as_value(tensor.owner) & 1 == 0) & self._is_injective(tensor)
-            for window in output.fixed:
-                start, end = self._covered([window])
-                found &= (end < first) | (start > last)
-            for window in (*output.slab, *output.fixed):
-                for index in window.not_negative:
-                    found &= self._covered([index])[0] >= 0
-            begin, stop = addresses_of(self.frame, tensor)
-            for other in self._accesses:
-                if other is not output.name and self.aliases.may_alias(other, output.name):
-                    start, end = addresses_of(self.frame, self.frame.stored(other))
-                    found &= (end <= begin) | (stop <= start)
-        return found
-
-    def written_part(self, output: Output) -> Stored:
-        """The slabs of all the trips, as far as they are inside the tensor."""
-        tensor, (first, last) = self.frame.stored(output.name), self._covered(output.slab)
-        first = tir.maximum(first, 0)
-        stop = tir.minimum(last + 1, self.frame.evaluate(tensor.sizes[output.axis]))
-        start, length = (Index.of(Known(n)) for n in (first, tir.maximum(stop - first, 0)))
-        return sliced(tensor, output.axis, start, length)
-
-    def _covered(
-        self, windows: Iterable[Window], is_still: bool = False
-    ) -> tuple[tir.Value, tir.Value]:
-        """The least and the greatest position, over all trips or only in the first."""
-        lows, highs = [], []
-        for window in dict.fromkeys(windows):
-            moved = ZERO if is_still else window.step * (self._trip.extent - 1)
-            low, high, reach = map(self.frame.evaluate, (window.low, window.high, moved))
-            lows.append(low + tir.minimum(reach, 0))
-            highs.append(high + tir.maximum(reach, 0))
-        return reduce(tir.minimum, lows), reduce(tir.maximum, highs)
-
-    def _is_injective(self, tensor: Stored) -> tir.Value:
-        """Whether each position has an element of its own: each stride outreaches the lesser."""
-        found = tir.as_value(True)
-        if tensor.is_contiguous:
-            return found
-        sizes = list(map(self.frame.evaluate, tensor.sizes))
-        strides = [abs(self.frame.evaluate(stride)) for stride in tensor.strides]
-        for axis, stride in enumerate(strides):
-            reaches = [
-                tir.select(strides[other] <= stride, (size - 1) * strides[other], 0)
-                for other, size in enumerate(sizes)
-                if other != axis
-            ]
-            found &= (sizes[axis] <= 1) | (stride > sum(reaches))
-        return found

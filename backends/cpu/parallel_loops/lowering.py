@@ -8,6 +8,7 @@ from dataclasses import replace
 from xdsl.ir import Operation
 
 from tensorscript.backends.cpu.parallel_loops import runtime
+from tensorscript.backends.cpu.parallel_loops.guards import Guard
 from tensorscript.backends.cpu.parallel_loops.independence import Independence
 from tensorscript.backends.cpu.parallel_loops.runtime import Job
 from tensorscript.backends.native import tir
@@ -42,10 +43,11 @@ class ParallelLoops:
 
     def run(self, frame: FunctionLowering, loop: ops.LoopOp, trips: Trips, unit: int) -> None:
         """Emit all the trips of any loop. Threads take them in multiples of `unit`."""
-        found = Independence(frame, loop) if self._may_repay(frame, loop) else None
-        if found and found.outputs:
-            self._share(found, trips, unit)
-            return
+        if self._may_repay(frame, loop):
+            found = Independence(frame.program.aliases, loop, frame.index)
+            if found.outputs:
+                self._share(frame, found, trips, unit)
+                return
         if not self._is_inside and not frame.loop_depth:
             for inner in loop.body.walk():
                 if isinstance(inner, ops.LoopOp) and not inner.results:
@@ -64,16 +66,13 @@ class ParallelLoops:
             sum(map(words.word_count, op.details.types)) > runtime.MOST_DETAILS for op in checks
         ):
             return False
-        is_heavy = any(
-            isinstance(op, ops.LoopOp) or _is_kernel(op) or is_elementary(type(op)) for op in inside
-        )
-        return is_heavy and _cycles(loop) >= _LEAST_CYCLES
+        return is_long(loop)
 
-    def _share(self, found: Independence, trips: Trips, unit: int) -> None:
-        frame, loop = found.frame, found.loop
+    def _share(self, frame: FunctionLowering, found: Independence, trips: Trips, unit: int) -> None:
+        loop = found.loop
 
         def body(context: tir.Pointer, first: tir.Value, count: tir.Value) -> bool:
-            with self._on_any_thread(found, context):
+            with self._on_any_thread(frame, found, context):
                 trips(first, count)
             return True
 
@@ -82,7 +81,7 @@ class ParallelLoops:
         count, pause = frame.register(loop.trips), self._pauses.get(loop)
 
         def run_timed() -> tir.Value:
-            job = _job(found)
+            job = _job(frame, found)
             job[Job.PART], job[Job.CAPTURES] = part.address, captures.address
             job[Job.TRIPS], job[Job.UNIT] = count, unit
             job[Job.LAST_TIME] = tir.global_data(f"time_{part.symbol}", "float64", 1).address
@@ -99,10 +98,12 @@ class ParallelLoops:
             pause[0] = run_timed()
 
     @contextmanager
-    def _on_any_thread(self, found: Independence, context: tir.Pointer) -> Iterator[None]:
+    def _on_any_thread(
+        self, frame: FunctionLowering, found: Independence, context: tir.Pointer
+    ) -> Iterator[None]:
         """Lower for a context of its own, with no count of references to the given tensors."""
-        frame = found.frame
-        outer, given = frame.context, {name: frame.values[name] for name in found.given}
+        used = (name for op in found.inside for name in op.operands if name not in found.own)
+        outer, given = frame.context, {name: frame.values[name] for name in used}
         for name, tensor in given.items():
             if isinstance(tensor, Stored):
                 owner = tir.as_value(tensor.owner)
@@ -114,15 +115,16 @@ class ParallelLoops:
         frame.values.update(given)
 
 
-def _job(found: Independence) -> tir.Pointer:
+def _job(frame: FunctionLowering, found: Independence) -> tir.Pointer:
     """A job's test, and the bytes to put back if a check fails: those that a second run needs."""
-    frame, fits = found.frame, found.holds()
+    guard = Guard(frame, found)
+    fits = guard.holds()
     can_fail = any(isinstance(op, ops.CheckOp) for op in found.inside)
     is_seen = frame.program.aliases.is_from_outside
-    saved = [it for it in found.outputs if can_fail and (it.is_read or is_seen(it.name))]
+    saved = [it for it in found.outputs or () if can_fail and (it.is_read or is_seen(it.name))]
     job = tir.stack("int64", Job.SPANS + 2 * len(saved))
     for number, output in enumerate(saved):
-        part = found.written_part(output)
+        part = guard.written_part(output)
         start, end = addresses_of(frame, part)
         job[Job.SPANS + 2 * number], job[Job.SPANS + 2 * number + 1] = start, end - start
         if is_seen(output.name):
@@ -131,6 +133,15 @@ def _job(found: Independence) -> tir.Pointer:
     job[Job.FITS], job[Job.SPAN_COUNT] = fits.cast("int64"), len(saved)
     job[Job.HAS_KERNELS] = int(any(map(_is_kernel, found.inside)))
     return job
+
+
+def is_long(loop: ops.LoopOp) -> bool:
+    """Whether each trip does real work, and all of them may take long enough for threads."""
+    inside = loop.body.walk()
+    is_heavy = any(
+        isinstance(op, ops.LoopOp) or _is_kernel(op) or is_elementary(type(op)) for op in inside
+    )
+    return is_heavy and _cycles(loop) >= _LEAST_CYCLES
 
 
 def _is_kernel(op: Operation) -> bool:

@@ -19,6 +19,11 @@ def _without_overflow(condition: SSAValue) -> bool | None:
     return outcome != isinstance(op, ops.NotOp)
 
 
+def guards_overflow(check: ops.CheckOp) -> bool:
+    """Whether it can fail only if something overflows."""
+    return _without_overflow(check.condition) is True
+
+
 def usual_side(op: ops.IfOp) -> Region | None:
     """The side of a branch that is taken unless something overflows, if it tests only that."""
     outcome = _without_overflow(op.condition)

@@ -52,10 +52,13 @@ class Boundaries:
         for argument in _contiguous_arguments(graph) if is_stream(graph) else ():
             self.repacked.discard(argument)
             self._dense[argument] = len(dims_of(argument))
-        given = real_parts(it.spec for it in graph.schema.parameters) if shares_memory else ()
+        stays = shares_memory and not is_stream(graph)
+        given = real_parts(it.spec for it in graph.schema.parameters) if stays else ()
         parts = (graph.inputs[at + number] for at in given for number in (0, 1))
         # The arguments whose strides are twice those of C order.
-        self.interleaved = {v for v in parts if self._dense[v] and is_read_interleaved(v)}
+        self.interleaved: set[SSAValue] = {
+            v for v in parts if self._dense[v] and is_read_interleaved(v)
+        }
         self._dense.update(dict.fromkeys(self.interleaved, 0))
         while self._lower_densities(operations):
             pass

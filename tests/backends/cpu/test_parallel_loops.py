@@ -8,7 +8,7 @@ import pytest
 from native_kernels import fresh_routines
 
 import tensorscript as ts
-from tensorscript.backends.cpu.parallel_loops import lowering, runtime
+from tensorscript.backends.cpu.parallel_loops import lowering, runtime, splitting
 
 
 def rows(out, a, places, first):
@@ -49,6 +49,19 @@ def searches(out, steps):
         out[i] = place
 
 
+def totals(a, out):
+    total, count, best, where, kept = 0.0, 0, np.float64(0), -1, []
+    for i in range(len(a)):
+        score = 0.0
+        for j in range(a.shape[1]):
+            score += math.sin(a[i, j])
+        total, count, out[i] = total + score, count + (score > 1), score
+        if a[i, 0] * score > best:
+            best, where = a[i, 0] * score, i
+            kept.append(score)
+    return total, count, best, where, kept
+
+
 def recurrence(a):
     for i in range(1, len(a)):
         a[i] = np.sqrt(a[i - 1] + a[i])
@@ -70,6 +83,7 @@ EXAMPLES = {
     eliminate: lambda n: (values(n, n), 0, 1),
     temporaries: lambda n: (values(n, n),),
     searches: lambda n: (values(n), np.full(n, 900.5)),
+    totals: lambda n: (values(n, n), values(n)),
     recurrence: lambda n: (values(n, n),),
     scattered: lambda n: (values(n), PLACES[:n] % 2, values(n, n)),
 }
@@ -83,6 +97,7 @@ def compiled():
         patch.setenv("TENSORSCRIPT_CACHE_MB", "0")
         for name in "_LEAST_SHARED", "_LEAST_TIMED":
             patch.setattr(runtime, name, 0)
+        patch.setattr(splitting, "_BLOCK", 64)
         patch.setattr(runtime, "_BYTES_PER_NANOSECOND", 1 << 40)
         patch.setattr(lowering.ParallelLoops, "_share", lambda *a: shared.append(share(*a)))
         for program, example in EXAMPLES.items():

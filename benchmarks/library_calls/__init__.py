@@ -1,0 +1,1 @@
+"""The calls that `sweep.py` times."""

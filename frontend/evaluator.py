@@ -215,7 +215,9 @@ class Evaluator(Session):
             return evaluate() if follows_index else self._memo.call(closure, args, kwargs, evaluate)
         arguments, site = functions.bind_parameters(closure, args, kwargs), self.site()
         if site not in self.speculation.stepped:
-            return Instance(types.GeneratorType, site, {"call": (closure, arguments)})
+            # With a field of its own name, it joins the generator of another function as a union.
+            name = f"{closure.definition.name} {id(closure.definition)}"
+            return Instance(types.GeneratorType, site, {"call": (closure, arguments), name: None})
         generators.require_no_cleanup(closure.definition)
         return Instance(types.GeneratorType, site, {"step": generators.stepper(closure, arguments)})
 

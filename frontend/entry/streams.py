@@ -4,6 +4,7 @@ import ast
 import collections.abc
 import typing
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from xdsl.ir import SSAValue
@@ -19,8 +20,9 @@ from tensorscript.frontend.core.control import (
 from tensorscript.frontend.core.joins import identity, pools
 from tensorscript.frontend.core.joins.leaves import Flattener, defined, holds, leaf_types, rebuild
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import autocast, heap, inference_mode
 from tensorscript.frontend.core.state.gradients import Mode, gradients
+from tensorscript.frontend.core.state.readings import AUTOCAST_DEVICES
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Instance, Union, Value
 from tensorscript.frontend.entry import signatures
@@ -31,16 +33,18 @@ from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.syntax.source.scopes import own_nodes
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.suspensions import require_valid_suspensions, suspensions
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.coroutines import Point
+from tensorscript.ir.signature.coroutines import AUTOCAST_BITS, Point
 from tensorscript.ir.signature.schema import Parameter
 from tensorscript.ir.signature.specs import Spec
-from tensorscript.ir.types import BOOL
+from tensorscript.ir.types import BOOL, TensorType
 
 _MODES: dict[Mode, int] = {Mode.ON: Point.GRADIENTS_ON, Mode.OFF: Point.GRADIENTS_OFF}
 
@@ -52,6 +56,7 @@ class Streaming:
         self._program, self._parameters = program, parameters
         self._origin = "yield", signatures.program_name(program)
         self._sent: Spec = specs.NONE
+        self._autocast = autocast.settings()
         self.is_stream = self._is_optional = False
 
     def drained(self, result: Value) -> Value:
@@ -97,12 +102,7 @@ class Streaming:
         return specs.join(specs.NONE, signatures.annotation_spec(members[1], tensor) or specs.NONE)
 
     def _on_yield(self, item: Value) -> Value:
-        here, point = session(), _MODES.get(gradients().mode, 0)
-        if gradients().mode is Mode.UNKNOWN:
-            raise CompileError(
-                "the gradient mode that this yield leaves in force is not known when compiling",
-                "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
-            )
+        here, point = session(), self._changed_settings()
         if any(issubclass(GeneratorExit, it.catches) for it in here.handlers):
             point |= Point.CLEANS_UP
         if any(it.catches and not it.is_finally for it in here.handlers):
@@ -117,6 +117,23 @@ class Streaming:
                 number_of(is_closing), lambda: exceptions.throw(closing.generator_exit())
             )
         return rebuild(self._sent, iter(sent))
+
+    def _changed_settings(self) -> int:
+        """The bits of a point for the settings of PyTorch's that are not the caller's here."""
+        if gradients().mode is Mode.UNKNOWN:
+            raise CompileError(
+                "the gradient mode that this yield leaves in force is not known when compiling",
+                "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
+            )
+        bits = _MODES.get(gradients().mode, 0) | Point.INFERENCE_MODE * inference_mode.IS_ON.get()
+        for device, old, new in zip(
+            AUTOCAST_DEVICES, self._autocast, autocast.settings(), strict=False
+        ):
+            if new != old:
+                bits |= AUTOCAST_BITS[
+                    device, str(new[1]).removeprefix("torch.") if new[0] else None
+                ]
+        return bits
 
     def _suspend(self, point: int, leaves: Sequence[SSAValue]) -> Sequence[SSAValue]:
         session().loops.resized.append(iteration.ANY_SHARED_LIST)
@@ -161,10 +178,13 @@ class Streaming:
         return specs.Stream(item, self._sent, value, self._is_optional, unread)
 
     def finish(self, graph: Graph) -> None:
-        """Refuse what only the end of a call can hand to its caller."""
-        if not self.is_stream:
+        """Complete the signature, and refuse what only the end of a call can hand over."""
+        if not isinstance(stream := graph.schema.result, specs.Stream):
             return
         require_valid_suspensions(graph)
+        graph.schema = replace(
+            graph.schema, result=replace(stream, writes_items=_writes_items(graph))
+        )
         if gradients().argument_cells or graph.schema.leaf_results:
             raise error_at(
                 suspensions(graph)[-1],
@@ -172,6 +192,15 @@ class Streaming:
                 "return a leaf that requires gradients",
                 "Use `torch.autograd.grad`, and yield the gradients themselves.",
             )
+
+
+def _writes_items(graph: Graph) -> bool:
+    writes = (op for op in graph.module.walk() if isinstance(op, ops.WriteOp | ops.ScatterOp))
+    targets = [op.operands[0] for op in writes if holds_torch_tensors(op.operands[0])]
+    aliases = AliasDb(graph) if targets else None
+    # The versions of the arguments' own tensors move as in any call.
+    given = {it for it in graph.inputs if isinstance(it.type, TensorType)}
+    return any(aliases and aliases.escapes(it) and aliases.roots(it) - given for it in targets)
 
 
 def _is_iterator(value: Value) -> bool:

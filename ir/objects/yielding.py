@@ -11,6 +11,24 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def _settings_of_torch() -> Callable[[], None]:
+    """A function that gives another thread this one's gradient mode and autocast."""
+    if (torch := sys.modules.get("torch")) is None:
+        return lambda: None
+    records = torch.is_grad_enabled()
+    casts = [
+        (it, torch.is_autocast_enabled(it), torch.get_autocast_dtype(it)) for it in ("cpu", "cuda")
+    ]
+
+    def adopt() -> None:
+        torch.set_grad_enabled(records)
+        for device, is_enabled, dtype in casts:
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+
+    return adopt
+
+
 def yielding(function: Callable[[Callable[[T], None]], R]) -> Generator[T, None, R]:
     """A generator of the values that `function` passes to its one argument, a callback.
 
@@ -20,8 +38,7 @@ def yielding(function: Callable[[Callable[[T], None]], R]) -> Generator[T, None,
     """
     outcomes: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
     goes_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
-    torch = sys.modules.get("torch")
-    records = torch is not None and torch.is_grad_enabled()
+    adopt_settings = _settings_of_torch()
 
     def put(item: T) -> None:
         outcomes.put(("item", item))
@@ -30,8 +47,7 @@ def yielding(function: Callable[[Callable[[T], None]], R]) -> Generator[T, None,
 
     def run() -> None:
         try:
-            if torch is not None:
-                torch.set_grad_enabled(records)
+            adopt_settings()
             outcomes.put(("result", function(put)))
         except BaseException as error:
             outcomes.put(("error", error))

@@ -1,6 +1,7 @@
 """What an executor gives for the call of a stream: the call itself, to be run in steps."""
 
 import enum
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -16,9 +17,19 @@ class Point(enum.IntEnum):
     SEES_ERRORS = 4
     # The program may use the value that is sent.
     RECEIVES = 8
-    # It is in a block that has set PyTorch's gradient mode.
+    # It is in a block that has changed one of PyTorch's settings, which the caller then sees.
     GRADIENTS_ON = 16
     GRADIENTS_OFF = 32
+    INFERENCE_MODE = 64
+
+
+# By a device and the name of autocast's dtype there, or None if it is switched off: one more bit.
+AUTOCAST_BITS = {
+    setting: 128 << at
+    for at, setting in enumerate(
+        itertools.product(("cpu", "cuda"), (None, "bfloat16", "float16", "float32"))
+    )
+}
 
 
 class Stop(NamedTuple):

@@ -279,6 +279,8 @@ class Stream(Spec):
     # For the item's leaves, what a signature's fields of these names say of the result's.
     gradient_sources: tuple[int, ...] = ()
     read_only: tuple[int, ...] = ()
+    # Whether it may write a PyTorch tensor that it has yielded, stored or been sent.
+    writes_items: bool = False
 
     def _leaves(self) -> Iterable[Spec]:
         return self.value.leaves

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autograd, specs
-from tensorscript.ir.signature.coroutines import Coroutine, Point
+from tensorscript.ir.signature.coroutines import AUTOCAST_BITS, Coroutine, Point
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch
 from tensorscript.ir.signature.marshal.streaming import Changed, StreamMarshal
@@ -24,7 +25,6 @@ RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
 # In the place of a leaf that a step has not given.
 _ABSENT = np.empty(0)
 _MOST_ITEMS = 10_000
-_SETS_MODE = Point.GRADIENTS_ON | Point.GRADIENTS_OFF
 
 
 def start_stream(
@@ -94,8 +94,8 @@ class _Steps:
         self._run_flat: Callable[[Executor], Any] = lambda run: run_flat(step, marshal, run, leaves)
         self._nothing = marshal.flatten(self._stream.sent, None)
         self.point: int | None = None
-        # The caller's gradient mode, while the program has left another one in force.
-        self._callers_mode: bool | None = None
+        # Of PyTorch's settings, those that the program has left in force.
+        self._settings: ExitStack | None = None
 
     def items(self) -> Generator[Any, Any, Any]:
         try:
@@ -112,7 +112,7 @@ class _Steps:
             return given[0]
         finally:
             self._coroutine.abandon()
-            self._restore_mode()
+            self._restore_settings()
             if self.point is None and self._signature.sets_grad_mode:
                 autograd.set_recording(self._signature.sets_grad_mode[0])
 
@@ -133,7 +133,7 @@ class _Steps:
         return []
 
     def _resume(self, sent: Any, *, is_closing: bool = False) -> Any:
-        self._restore_mode()
+        self._restore_settings()
         marshal, name = self._marshal, self._signature.name
         with marshal.turn():
             try:
@@ -166,9 +166,8 @@ class _Steps:
         """Take one step, and give its item or the result."""
         result = self._run_flat(partial(self._step, given, edited))
         self._marshal.sweep(self._coroutine.holds)
-        if self.point is not None and self.point & _SETS_MODE:
-            self._callers_mode = autograd.is_recording()
-            autograd.set_recording(bool(self.point & Point.GRADIENTS_ON))
+        if self.point is not None and self.point >= Point.GRADIENTS_ON:
+            self._settings = _entered_settings(self.point)
         return result
 
     def _step(
@@ -179,6 +178,8 @@ class _Steps:
             self.point, leaves = self._coroutine.step(given, edited)
         finally:
             marshal.changed = self._coroutine.changed
+            if stream.writes_items:
+                autograd.bump_versions(marshal.later_tensors())
         if self.point is None:
             marshal.taken = 0
             return [*leaves, *[_ABSENT] * len(stream.item.leaves)]
@@ -187,7 +188,24 @@ class _Steps:
         items = [_ABSENT] * len(stream.item.leaves) if is_start else leaves
         return [*[_ABSENT] * len(stream.leaves), *items]
 
-    def _restore_mode(self) -> None:
-        if self._callers_mode is not None:
-            autograd.set_recording(self._callers_mode)
-            self._callers_mode = None
+    def _restore_settings(self) -> None:
+        if self._settings is not None:
+            self._settings.close()
+            self._settings = None
+
+
+def _entered_settings(point: int) -> ExitStack | None:
+    """In Python, a `with` around a yield stays in force for the generator's consumer too."""
+    if (torch := sys.modules.get("torch")) is None:
+        return None
+    stack = ExitStack()
+    if point & Point.INFERENCE_MODE:
+        stack.enter_context(torch.inference_mode())
+    if point & (Point.GRADIENTS_ON | Point.GRADIENTS_OFF):
+        stack.enter_context(torch.set_grad_enabled(bool(point & Point.GRADIENTS_ON)))
+    for (device, dtype), bit in AUTOCAST_BITS.items():
+        if point & bit:
+            stack.enter_context(
+                torch.autocast(device, dtype and getattr(torch, dtype), bool(dtype))
+            )
+    return stack

@@ -342,7 +342,12 @@ def draws(rng, n):
 
 def _modes(f):
     x = torch.ones(2, requires_grad=True)
-    return [(it.requires_grad, torch.is_grad_enabled()) for it in f(x)], torch.is_grad_enabled()
+
+    def settings():
+        found = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        return *found, torch.is_autocast_enabled("cpu")
+
+    return [(it.requires_grad, it.dtype, settings()) for it in f(x)], settings()
 
 
 @case(torch.ones(2), use=_modes)
@@ -350,6 +355,36 @@ def yields_without_gradients(x):
     yield x.detach() * 2
     with torch.no_grad():
         yield x * 2
+    with torch.inference_mode(), torch.autocast("cpu"):
+        yield x[None] @ x[:, None]
+
+
+def _needs_an_old_item(f):
+    generator = f(torch.ones(2))
+    loss = (next(generator) * torch.ones(2, requires_grad=True)).sum()
+    next(generator)
+    return outcome(loss.backward)[0]
+
+
+@case(torch.ones(2), use=_needs_an_old_item)
+def overwrites_an_item(x):
+    yield (buffer := x * 2)
+    yield buffer.add_(1) * 2
+
+
+@case(3, use=lambda f: [drained(f(n)) for n in (1, 3)])
+def chooses_a_generator(n):
+    def stops_wrongly():
+        yield n
+        raise StopIteration
+
+    def catches():
+        try:
+            yield from stops_wrongly()
+        except RuntimeError:
+            yield -1
+
+    return catches() if n > 2 else (str(i) for i in range(n))
 
 
 @case(torch.ones(2), use=_modes)

@@ -13,6 +13,7 @@ from tensorscript.frontend.core.state.session import CallFrame, Handler, Label, 
 from tensorscript.frontend.core.state.values import (
     UNBOUND,
     Bundle,
+    Closure,
     HeapObject,
     Instance,
     Union,
@@ -34,6 +35,26 @@ _RAISED = "raised"
 
 def generator_exit() -> Instance:
     return exceptions.new_exception(GeneratorExit, ())
+
+
+def run_body(closure: Closure, arguments: tuple[Value, ...], on_yield: OnYield) -> Value:
+    """Inline a generator. No handler may see a `StopIteration` of its own as such (PEP 479)."""
+    here = session()
+    classes = tuple(cls for it in here.handlers for cls in it.catches)
+    is_seen = issubclass(StopIteration, classes) != issubclass(RuntimeError, classes)
+    if closure.definition.is_ours or not is_seen:
+        return here.run_generator(closure, arguments, on_yield)
+    returned, stopped = Label(), Label()
+    handler = Handler(stopped, (StopIteration,), is_finally=True)
+    with here.switched(here.frames, [*here.handlers, handler]):
+        paths.arrive(returned, lambda: here.run_generator(closure, arguments, on_yield))
+
+    def replace() -> None:
+        paths.resume(stopped)
+        raise Raises(RuntimeError, "generator raised StopIteration")
+
+    paths.arrive(returned, replace)
+    return paths.resume(returned)
 
 
 def is_in_cleanup(frames: Sequence[CallFrame], handlers: Sequence[Handler]) -> bool:

@@ -190,7 +190,7 @@ def advance(iterator: Value, exhausted: Label) -> Value:
 def _inline(generator: Instance, on_yield: closing.OnYield) -> Value:
     call = stand_ins.usable(containers.get_field(generator, "call"))
     heap.write(generator, "call", _used_up(generator))
-    return unions.split_as(tuple, call, lambda it: session().run_generator(it[0], it[1], on_yield))
+    return unions.split_as(tuple, call, lambda it: closing.run_body(it[0], it[1], on_yield))
 
 
 def _run_generator(generator: Instance, visit: Visit) -> None:

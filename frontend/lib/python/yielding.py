@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from tensorscript.frontend.core.control.closing import OnYield
+from tensorscript.frontend.core.state import autocast, inference_mode
 from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Value
@@ -13,8 +14,9 @@ from tensorscript.ir.objects.yielding import yielding
 
 
 def _in_consumers_mode() -> OnYield:
-    """What the running generator does at a yield, in the gradient mode that is in force here."""
+    """What the running generator does at a yield, with the settings of PyTorch's that hold here."""
     on_yield, mode = session().frames[-1].on_yield, gradients().mode
+    precision, is_inference = autocast.settings(), inference_mode.IS_ON.get()
     if on_yield is None:
         raise CompileError(
             "compiled code cannot take the items of this generator one at a time",
@@ -22,7 +24,11 @@ def _in_consumers_mode() -> OnYield:
         )
 
     def switched(item: Value) -> Value:
-        with gradients().switched(mode):
+        with (
+            gradients().switched(mode),
+            autocast.switched(precision),
+            inference_mode.switched(is_inference),
+        ):
             return on_yield(item)
 
     return switched

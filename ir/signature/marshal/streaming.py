@@ -282,6 +282,11 @@ class StreamMarshal(Marshal):
             whole.real, whole.imag = real, imag
         self.generators.write_out()
 
+    def later_tensors(self) -> list[Any]:
+        """The PyTorch tensors that have crossed since the call began, and that it may hold."""
+        found = (self._originals[key][1] for key in self._later(self._originals, self._lasting[3]))
+        return list(filter(is_torch_tensor, found))
+
     @staticmethod
     def _later(table: dict[Any, Any], lasting: int) -> list[Any]:
         return list(itertools.islice(reversed(table), max(len(table) - lasting, 0)))

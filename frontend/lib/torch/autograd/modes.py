@@ -10,6 +10,7 @@ from torch.utils._contextlib import _wrap_generator
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state import inference_mode
 from tensorscript.frontend.core.state.gradients import LEFT, Mode, gradients
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
@@ -71,6 +72,17 @@ def _go_back(manager: GradientMode) -> None:
 _OFF, _ON = GradientMode(Mode.OFF), GradientMode(Mode.ON)
 
 
+class InferenceMode(GradientMode):
+    """The stand-in for `torch.inference_mode`."""
+
+    def around(self, body: Callable[[], None]) -> None:
+        with inference_mode.switched(self._mode is Mode.OFF):
+            super().around(body)
+
+
+_INFERENCE, _NO_INFERENCE = InferenceMode(Mode.OFF), InferenceMode(Mode.ON)
+
+
 def _manager_or_decorated(manager: GradientMode, argument: Any) -> Any:
     """Without parentheses, a mode decorates a function."""
     is_function = issubclass(python_type(argument), types.FunctionType)
@@ -93,8 +105,8 @@ def _enable_grad(orig_func: Any = None) -> Any:
 @raw
 def _inference_mode(mode: Any = True) -> Any:
     if mode is not True and python_type(mode) is bool:
-        return _ON if mode is False else GradientMode(Mode.UNKNOWN)
-    return _manager_or_decorated(_OFF, mode)
+        return _NO_INFERENCE if mode is False else GradientMode(Mode.UNKNOWN)
+    return _manager_or_decorated(_INFERENCE, mode)
 
 
 @implements(torch.set_grad_enabled)

@@ -226,7 +226,7 @@ def call_implementations(
 
 def _shown(value: Value) -> str:
     value = heap.resolve(value)
-    return "a union" if unions.first_union(value) is value else type_name(value)
+    return "a union" if isinstance(value, Union) else type_name(value)
 
 
 def _plain_signature(implementation: Callable[..., Value]) -> inspect.Signature:

@@ -101,6 +101,7 @@ def array(
 ) -> Any:
     wanted = dtype_name(dtype) if dtype is not None else data_dtype(object)
     copy = _COPY_MODES[copy] if isinstance(copy, np._CopyMode) else copy
+    order = order.upper() if isinstance(order, str) else order
     least_rank = static_int(ndmin, "`ndmin`")
 
     def finish(x: Tensor) -> Tensor:

@@ -7,21 +7,24 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorscript.frontend.core.objects.rebinding import rebind
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import Bundle
 from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
-from tensorscript.frontend.lib.numpy.arguments import option
+from tensorscript.frontend.lib.numpy.arguments import as_array, option
 from tensorscript.frontend.lib.numpy.registration import ARRAYS
 from tensorscript.frontend.staging.memory_notes import (
     is_contiguous,
+    is_fresh,
     is_view,
     is_writable,
     read_only,
 )
 from tensorscript.frontend.staging.numbers import logical_not
-from tensorscript.frontend.staging.registry import attribute, call, method, setter
-from tensorscript.frontend.staging.stage import check
+from tensorscript.frontend.staging.registry import attribute, call, implements, method, setter
+from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir.errors import UnsupportedLimitError
+from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 
 _FLAGS = type(np.empty(0).flags)
 
@@ -89,3 +92,17 @@ def _set_shape(x: Tensor, shape: Any) -> None:
     message = "Incompatible shape for in-place modification. Use `.reshape()` to make a copy."
     check(is_view(x, reshaped), AttributeError, message)
     rebind(x, reshaped, "change this array's shape in place")
+
+
+@implements(np.may_share_memory, np.shares_memory)
+def _may_share_memory(a: Tensor, b: Tensor, /) -> bool:
+    """A library asks this before it takes a copy, which is never wrong."""
+    stage().spoil_records()
+    roots = [viewed(as_array(x).parts()[0].value)[-1] for x in (a, b)]
+    if roots[0] is not roots[1] and all(map(is_fresh, roots)):
+        return False
+    if not session().frames[-1].definition.is_library:
+        raise CompileError(
+            "compiled code cannot tell whether these arrays share memory", "Copy one of them."
+        )
+    return True

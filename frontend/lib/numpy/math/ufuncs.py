@@ -14,7 +14,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
     operand_type,
     option,
 )
-from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS, constant_power
+from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS, Formula, constant_power
 from tensorscript.frontend.lib.numpy.registration import require_array
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
@@ -166,6 +166,11 @@ def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
     return call
 
 
-for _ufunc in FORMULAS:
-    implements(_ufunc)(_implementation(_ufunc))
-pure(*FORMULAS)
+def register_ufunc(ufunc: np.ufunc, formula: Formula) -> None:
+    FORMULAS[ufunc] = formula
+    implements(ufunc)(_implementation(ufunc))
+    pure(ufunc)
+
+
+for _entry in [*FORMULAS.items()]:
+    register_ufunc(*_entry)

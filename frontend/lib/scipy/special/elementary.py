@@ -1,0 +1,244 @@
+"""The error, normal, gamma and beta functions, and the small ones of statistics."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special as sc
+
+from tensorscript.frontend.lib.algorithms.basics import maximum, minimum, sqrt
+from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS
+from tensorscript.frontend.lib.scipy.arguments import own_source, twin
+from tensorscript.frontend.lib.scipy.special.fits import (
+    copysign,
+    cos,
+    erf,
+    erfc,
+    exp,
+    expm1,
+    fitted,
+    floor,
+    lgamma,
+    log,
+    log1p,
+    power,
+    rint,
+    sin,
+    special,
+)
+from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.prims import where
+from tensorscript.frontend.staging.tensors import Tensor
+
+_ROOT_HALF = math.sqrt(0.5)
+_STIRLING = (
+    1 / 12,
+    -1 / 360,
+    1 / 1260,
+    -1 / 1680,
+    1 / 1188,
+    -691 / 360360,
+    1 / 156,
+    -3617 / 122400,
+)
+# From here on, Stirling's series is exact to rounding.
+_LARGE = 8
+_LARGEST_FACTORIAL = 170
+_CENTRE = 0.425
+
+special("erf")(erf)
+special("erfc")(erfc)
+special("log1p")(log1p)
+special("expm1")(expm1)
+special("exp2")(FORMULAS[np.exp2])
+special("cbrt")(FORMULAS[np.cbrt])
+special("round")(rint)
+special("exp10")(lambda x: power(10.0, x))
+special("expit")(lambda x: 1 / (1 + exp(-x)))
+special("log_expit")(lambda x: minimum(x, 0) - log1p(exp(-abs(x))))
+special("ndtr")(lambda x: erfc(x * -_ROOT_HALF) * 0.5)
+special("xlogy")(lambda x, y: where((x == 0) & (y == y), 0, x * log(y)))
+special("xlog1py")(lambda x, y: where((x == 0) & (y == y), 0, x * log1p(y)))
+special("entr")(lambda x: where(x < 0, -math.inf, where(x == 0, 0, -x * log(x))))
+special("gammaln")(lambda x: where(x == -math.inf, x, lgamma(x)))
+special("loggamma")(lambda x: where(x < 0, math.nan, lgamma(x)))
+
+
+@special("logit")
+def _logit(p: Tensor) -> Tensor:
+    odds = (p * 2 - 1) / (1 - p)
+    return where(p < 0.25, log(p / (1 - p)), log1p(odds))
+
+
+@special("exprel")
+def _relative_exp(x: Tensor) -> Tensor:
+    return where(x == 0, 1, where(x == math.inf, x, expm1(x) / x))
+
+
+@special("boxcox")
+def _box_cox(x: Tensor, exponent: Tensor) -> Tensor:
+    return where(abs(exponent) < 1e-19, log(x), expm1(exponent * log(x)) / exponent)
+
+
+@special("huber")
+def _huber(delta: Tensor, r: Tensor) -> Tensor:
+    loss = where(abs(r) <= delta, r * r * 0.5, delta * (abs(r) - delta * 0.5))
+    return where(delta < 0, math.inf, loss)
+
+
+def _divergence(x: Tensor, y: Tensor, inside: Tensor, at_zero: Tensor | float) -> Tensor:
+    outside = where((x == 0) & (y >= 0), at_zero, prims.full((), math.inf, x.dtype, "array"))
+    return where((x != x) | (y != y), math.nan, where((x > 0) & (y > 0), inside, outside))
+
+
+@special("rel_entr")
+def _relative_entropy(x: Tensor, y: Tensor) -> Tensor:
+    ratio = x / y
+    is_normal = (ratio > 1e-300) & (ratio < math.inf)
+    far = where(is_normal, log(ratio), log(x) - log(y))
+    return _divergence(x, y, x * where((ratio > 0.5) & (ratio < 2), log1p((x - y) / y), far), 0.0)
+
+
+special("kl_div")(lambda x, y: _divergence(x, y, x * log(x / y) - x + y, y))
+
+_scaled_tail = fitted(lambda t: sc.erfcx(4 / t - 4) * (8 / t - 7), 0, 1)
+
+
+def _erfcx_of_positive(x: Tensor) -> Tensor:
+    return _scaled_tail(4 / (x + 4)) * 0.5 / (x + 0.5)
+
+
+@special("erfcx")
+def _erfcx(x: Tensor) -> Tensor:
+    scaled = _erfcx_of_positive(abs(x))
+    return where(x < 0, exp(x * x) * 2 - scaled, scaled)
+
+
+@special("log_ndtr")
+def _log_ndtr(x: Tensor) -> Tensor:
+    t = abs(x) * _ROOT_HALF
+    scaled = _erfcx_of_positive(t) * 0.5
+    return where(x < 0, log(scaled) - t * t, log1p(-scaled * exp(-t * t)))
+
+
+_near_centre = fitted(lambda s: sc.erfinv(2 * s**0.5) * (2 / s) ** 0.5, 0, _CENTRE**2)
+_in_tail = fitted(lambda u: -sc.ndtri(np.exp(-np.exp(u))) * np.exp(-u / 2), 0.95, 6.5)
+_in_far_tail = fitted(lambda u: -sc.ndtri_exp(-u), 660, 746)
+
+
+def _quantile(tail: Tensor, offset: Tensor) -> Tensor:
+    """The normal one, from the smaller tail and from p - 1/2. Each is exact if small."""
+    depth = -log(tail)
+    far = where(depth > 660, _in_far_tail(depth), _in_tail(log(depth)) * sqrt(depth))
+    far = copysign(where(tail == 0, math.inf, far), offset)
+    return where(abs(offset) <= _CENTRE, offset * _near_centre(offset * offset), far)
+
+
+special("ndtri")(lambda p: _quantile(minimum(p, 1 - p), p - 0.5))
+special("erfinv")(lambda x: _quantile((1 - abs(x)) * 0.5, x * 0.5) * _ROOT_HALF)
+special("erfcinv")(lambda y: _quantile(minimum(y, 2 - y) * 0.5, (1 - y) * 0.5) * _ROOT_HALF)
+
+
+def stirling_error(x: Tensor) -> Tensor:
+    """What Stirling's formula lacks of log(gamma(x)), for a large x."""
+    inverse_square = 1 / (x * x)
+    total = inverse_square * _STIRLING[-1]
+    for term in _STIRLING[-2:0:-1]:
+        total = (total + term) * inverse_square
+    return (total + _STIRLING[0]) / x
+
+
+def _is_pole(x: Tensor) -> Any:
+    return (x <= 0) & (x == floor(x))
+
+
+def _sign_of_gamma(x: Tensor) -> Tensor:
+    return where((x < 0) & (floor(x * 0.5) * 2 != floor(x)), -1, x * 0 + 1)
+
+
+@special("gammasgn")
+def _gamma_sign(x: Tensor) -> Tensor:
+    ordinary = where(x == math.inf, 1, where(_is_pole(x), math.nan, _sign_of_gamma(x)))
+    return where(x == 0, copysign(1.0, x), ordinary)
+
+
+@special("gamma")
+def gamma(x: Tensor) -> Tensor:
+    size = minimum(abs(x), 200)
+    rising = size
+    for step in range(1, _LARGE):
+        rising = rising * (size + step)
+    z = where(size < _LARGE, size + _LARGE, size)
+    # The power is taken in two halves, so that only the result can overflow.
+    half = power(z, z * 0.5 - 0.25)
+    rest = half * exp(-z) * exp(stirling_error(z)) * math.sqrt(math.tau)
+    rest = where(size < _LARGE, rest / rising, rest)
+    reflected = math.pi / (sin(abs(x - rint(x)) * math.pi) * (size * rest)) / half
+    factorials = prims.constant(sc.gamma(np.arange(_LARGEST_FACTORIAL + 2.0)))
+    is_listed = (x == floor(x)) & (x > 0) & (x <= _LARGEST_FACTORIAL + 1)
+    listed = prims.gather(factorials, [prims.cast(where(is_listed, x, 0), "int64")], checked=False)
+    negative = where(_is_pole(x), math.nan, reflected * _sign_of_gamma(x))
+    found = where(x < 0, negative, where(is_listed, listed, rest * half))
+    return where(size < 1e-17, 1 / x, found)
+
+
+special("rgamma")(lambda x: where(_is_pole(x), 0, 1 / gamma(x)))
+
+_ROOT_OF_DIGAMMA, _REST_OF_ROOT = 1.4616321449683622, 9.549995429965697e-17
+_digamma_far = fitted(lambda t: sc.psi(2 / t) - np.log(2 / t) + 1, 0, 1)
+_digamma_near = fitted(lambda x: sc.psi(x) / (x - _ROOT_OF_DIGAMMA - _REST_OF_ROOT), 1, 2)
+
+
+@special("psi")
+def _digamma(x: Tensor) -> Tensor:
+    size = where(x < 0, 1 - x, x)
+    z = where(size < 1, size + 1, size)
+    near = _digamma_near(z) * (z - _ROOT_OF_DIGAMMA - _REST_OF_ROOT) - where(size < 1, 1 / size, 0)
+    found = where(size < 2, near, log(size) + (_digamma_far(2 / size) - 1))
+    angle = (x - rint(x)) * math.pi
+    reflected = where(_is_pole(x), math.nan, found - cos(angle) / sin(angle) * math.pi)
+    return where(x < 0, reflected, found)
+
+
+@special("betaln")
+def log_beta(a: Tensor, b: Tensor) -> Tensor:
+    p, q = minimum(a, b), maximum(a, b)
+    total = p + q
+    # Where q is large, its own log-gamma would cancel.
+    far = stirling_error(q) - stirling_error(total) + p - p * log(total)
+    far = far + (q - 0.5) * log1p(-p / total)
+    is_far = (q >= _LARGE) & (total >= _LARGE)
+    found = lgamma(p) + where(is_far, far, lgamma(q) - lgamma(total))
+    # At two poles that cancel, the function has a limit.
+    limit = lgamma(1 - total) + lgamma(q) - lgamma(1 - p)
+    has_limit = _is_pole(p) & (q > 0) & _is_pole(total)
+    return where(has_limit, limit, where(_is_pole(p) | _is_pole(q), math.inf, found))
+
+
+@special("beta")
+def _beta(a: Tensor, b: Tensor) -> Tensor:
+    sign = _sign_of_gamma(a) * _sign_of_gamma(b) * _sign_of_gamma(a + b)
+    logarithm = log_beta(a, b)
+    return where(logarithm == math.inf, logarithm, exp(logarithm) * sign)
+
+
+@special("binom")
+def _binomial(n: Tensor, k: Tensor) -> Tensor:
+    found = 1 / ((n + 1) * _beta(n - k + 1, k + 1))
+    found = where((n == floor(n)) & (k == floor(k)), rint(found), found)
+    return where(_is_pole(n) & (n < 0), math.nan, found)
+
+
+@twin(sc.logsumexp)
+def _log_sum_exp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """The largest terms are counted apart, so that the others show however small they are."""
+    x = np.atleast_1d(a)
+    if b is not None or return_sign or x.dtype.kind != "f":
+        return own_source(sc.logsumexp)(a, axis, b, keepdims, return_sign)
+    top = x.max(axis, keepdims=True, initial=-np.inf)
+    count = (x == top).astype(x.dtype).sum(axis, keepdims=True)
+    rest = np.where(x == top, 0, np.exp(x - top)).sum(axis, keepdims=True)
+    found = np.where(np.isfinite(top), np.log1p(rest / count) + np.log(count) + top, top)
+    return found if keepdims else found.sum(axis)

@@ -6,7 +6,7 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.entry import export_program, refuse_python
 from tensorscript.backends.native.host.metadata import metadata_of
 from tensorscript.backends.native.host.program import Program
-from tensorscript.backends.native.passes.narrow_operations import NarrowOp
+from tensorscript.backends.native.passes.narrow_operations import NarrowConvOp, NarrowMatmulOp
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.ir.graph import Graph
 
@@ -40,7 +40,7 @@ def _prepared(graph: Graph, name: str) -> tuple[tir.Module, list[str]]:
     target = tir.target_named(name)
     refuse_python(graph)
     notes = prepare(graph, target)
-    is_narrow = any(isinstance(op, NarrowOp) for op in graph.module.walk())
+    is_narrow = any(isinstance(op, NarrowMatmulOp | NarrowConvOp) for op in graph.module.walk())
     return tir.Module(target.extended() if is_narrow else target), notes
 
 

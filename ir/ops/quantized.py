@@ -21,7 +21,7 @@ class DequantizeOp(TensorOp):
     its group's bfloat16 scale. All sizes are fixed.
 
     No pass folds it. A product or convolution with the result may round its other operand too:
-    to bfloat16 for 16 bits, and otherwise to 8 bits in such groups.
+    to 8 bits in such groups, or for 16 bits to bfloat16, like sums of neighbours in either.
     """
 
     name = "ts.dequantize"

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.backends.cpu.kernels.narrow.codings import Coding, coding_for
+from tensorscript.backends.cpu.kernels.narrow.winograd import TAPS
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.passes.narrow_operations import (
     NarrowConvOp,
@@ -43,6 +44,7 @@ class _Weights:
     values: list[SSAValue]
     order: tuple[int, ...]
     matrix: Operand = 0
+    is_rounded: bool = False  # by `precision=`, so that the product need not be exact
 
 
 def narrow_products(graph: Graph, target: tir.Target | None = None) -> None:
@@ -130,9 +132,11 @@ class _Narrower:
         if (found := self._weights(build, op.weight, last, op.source, is_matrix=False)) is None:
             return None
         coding, pads = coding_for(found.kind, self._target), (op.before.data, op.after.data)
-        words = self._narrow(build, op.source, coding, groups * channels, last, pads)
-        image = build.value(ops.TransposeOp, words, order=(0, rank - 1, *range(1, rank - 1)))
-        none = (0,) * len(window)
+        image = op.source
+        if not (found.is_rounded and found.kind == "bfloat16" and _suits_pairs(op)):
+            words = self._narrow(build, op.source, coding, groups * channels, last, pads)
+            image = build.value(ops.TransposeOp, words, order=(0, rank - 1, *range(1, rank - 1)))
+            pads = (0,) * len(window), (0,) * len(window)
         return build.value(
             NarrowConvOp,
             image,
@@ -143,8 +147,8 @@ class _Narrower:
             groups=groups,
             strides=op.strides.data,
             dilations=op.dilations.data,
-            before=none,
-            after=none,
+            before=pads[0],
+            after=pads[1],
         )
 
     def _narrow(
@@ -234,7 +238,15 @@ class _Narrower:
         if int(dims_of(op.result)[axes[0]] or 0) < _LEAST_COLUMNS:
             return None
         self.packed.update([_key(op.codes)] if rank == 2 else [])
-        return _Weights(_KINDS[op.bits.data], list(op.operands), tuple(range(rank)), matrix)
+        return _Weights(_KINDS[op.bits.data], list(op.operands), tuple(range(rank)), matrix, True)
+
+
+def _suits_pairs(op: ops.ConvOp) -> bool:
+    """Whether Winograd's schedule takes it."""
+    _, channels, *window = (int(dim or 0) for dim in dims_of(op.weight))
+    is_plain = op.groups.data == op.strides.data[-1] == op.dilations.data[-1] == 1
+    has_few_taps = window[-1] == TAPS and len(window) <= 2 and window[0] <= TAPS
+    return is_plain and has_few_taps and channels % ops.GROUP == 0
 
 
 def _is_narrow(rows: NDArray[Any], kind: str) -> bool:

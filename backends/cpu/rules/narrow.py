@@ -14,11 +14,13 @@ from tensorscript.backends.cpu.kernels.narrow import schedules
 from tensorscript.backends.cpu.kernels.narrow.codings import CODINGS, Coding
 from tensorscript.backends.cpu.kernels.narrow.rounding import store_run
 from tensorscript.backends.cpu.kernels.narrow.tiles import NarrowSteps
-from tensorscript.backends.cpu.launches import launch
+from tensorscript.backends.cpu.kernels.narrow.winograd import PairedWindows
+from tensorscript.backends.cpu.launches import host_scope, launch
 from tensorscript.backends.cpu.nests import Epilogue, save_repeated
 from tensorscript.backends.cpu.rules import windows
 from tensorscript.backends.cpu.rules.matmuls import size_in
 from tensorscript.backends.cpu.rules.narrow_weights import packed_weights
+from tensorscript.backends.cpu.rules.packed import is_streamed
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering, element
@@ -33,7 +35,9 @@ from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Axis,
     Const,
+    Expr,
     Index,
+    Known,
     Weight,
     product,
     walk,
@@ -131,10 +135,11 @@ def _round_rows(frame: FunctionLowering, nest: _RoundingNest) -> None:
     launch(frame, "narrow", nest.parts, emit, nest.coding.name)
 
 
-def _steps_in(scope: Scope, coding: Coding, weights: Sequence[Weight]) -> NarrowSteps:
-    return NarrowSteps(
-        coding, scope.value(weights[0]).cast("int32"), scope.value(weights[-1]).cast("bfloat16")
-    )
+def _steps_in(
+    frame: FunctionLowering, scope: Scope, coding: Coding, weights: Sequence[Weight]
+) -> NarrowSteps:
+    codes, scales = scope.value(weights[0]).cast("int32"), scope.value(weights[-1]).cast("bfloat16")
+    return NarrowSteps(coding, codes, scales, is_streamed(frame))
 
 
 def _matmul(frame: FunctionLowering, op: NarrowMatmulOp) -> None:
@@ -171,7 +176,10 @@ def _run_matmul(frame: FunctionLowering, op: NarrowMatmulOp, node: Produced, nes
                         epilogue.store(*arguments, block.mask(offset, lanes))
 
         rows = size_in(outer, product(axis.extent for axis in axes))
-        sizes, steps = (rows, column.extent.constant or 0, count), _steps_in(outer, coding, weights)
+        sizes, steps = (
+            (rows, column.extent.constant or 0, count),
+            _steps_in(frame, outer, coding, weights),
+        )
         schedules.matmul(outer.value(source.pointer), sizes, steps, size_in(outer, matrix), drain)
 
     parts: Parts = {
@@ -189,13 +197,33 @@ def _conv(frame: FunctionLowering, op: NarrowConvOp) -> None:
     weights = packed_weights(frame, op.weights, op.order.data, groups)
     filters, words = int(dims_of(op.result)[1] or 0), source.sizes[1].constant or 0
 
+    if source.dtype == "float32":
+        windows.define_sliding(frame, op, partial(_in_pairs, frame, op, *weights))
+        return
+
     def kernel(scope: Scope, store: windows.Store) -> None:
         image = windows.strided_in(scope, source)
         sizes = groups, filters // groups, words // groups // coding.step_words
-        steps = _steps_in(scope, coding, weights)
+        steps = _steps_in(frame, scope, coding, weights)
         schedules.convolve(image, axes_of(op, image, op.window), sizes, steps, store)
 
     windows.define_sliding(frame, op, lambda: ([*windows.parts_of(source), *weights], kernel))
+
+
+def _in_pairs(
+    frame: FunctionLowering, op: NarrowConvOp, codes: Weight
+) -> tuple[list[Expr], Callable[[Scope, windows.Store], None]]:
+    source, filters = frame.stored(op.source), int(dims_of(op.result)[1] or 0)
+
+    def schedule(scope: Scope) -> PairedWindows:
+        image = windows.strided_in(scope, source)
+        return PairedWindows(image, axes_of(op, image, op.window), filters, CODINGS[op.coding.data])
+
+    def kernel(scope: Scope, store: windows.Store) -> None:
+        schedule(scope).emit(scope.value(codes).cast("int32"), scope.value(scratch), store)
+
+    scratch = Known(frame.scratch(schedule(host_scope(frame)).scratch_bytes))
+    return [scratch, *windows.parts_of(source), codes], kernel
 
 
 RULES: dict[type, Rule] = {NarrowOp: _narrow, NarrowMatmulOp: _matmul, NarrowConvOp: _conv}

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from tensorscript.backends.cpu.kernels.matmul import packing
+from tensorscript.backends.cpu.kernels.matmul.one_row import STREAMED_BYTES
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
@@ -25,6 +26,11 @@ from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
 
 _LARGE_BYTES = 1 << 20  # a smaller weight may as well be kept in both layouts
+
+
+def is_streamed(frame: FunctionLowering) -> bool:
+    """Whether the program has more weights than the caches keep from one call to the next."""
+    return frame.program.weight_bytes > STREAMED_BYTES
 
 
 def packed_view(

@@ -50,6 +50,7 @@ class Program:
             for fork in self.claims.forks
             if not any(map(fork.function().is_ancestor, calls))
         }
+        self.weight_bytes = sum(weight.nbytes for weight in graph.weights.values())
         self.constants: dict[str, NDArray[Any]] = {}
         # For a packed constant, the weight that it holds and the steps that give that back.
         self.unpacking: dict[str, dict[str, Any]] = {}

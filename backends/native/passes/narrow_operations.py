@@ -62,7 +62,8 @@ class NarrowMatmulOp(TensorOp):
 class NarrowConvOp(SlidingOp):
     """The convolution of narrowed pixels, whose words are along axis 1, and which are padded.
 
-    Transposed by `order`, the first of the `weights` is [filters, *window, channels].
+    Transposed by `order`, the first of the `weights` is [filters, *window, channels]. A float32
+    source is a plain image, which Winograd's schedule narrows as it transforms it.
     """
 
     name = "native.narrow_conv"

@@ -6,6 +6,7 @@ so the one layout serves every target. float32 weights that came from 16 bits, a
 kept in 16 bits, and widened as they are loaded. That loses nothing.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,11 +31,27 @@ def panel_width(dtype: str) -> int:
     return tir.CACHE_LINE // tir.item_size(dtype)
 
 
+class _Arena:
+    """Memory for a module's packed weights, in slabs that grow.
+
+    NumPy asks for huge pages for a large one, and weights stream faster from those.
+    """
+
+    def __init__(self) -> None:
+        self._room, self._taken = np.empty(0, "uint8"), 0
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if len(self._room) < size + tir.CACHE_LINE:
+            self._room = np.zeros(max(size + tir.CACHE_LINE, self._taken), "uint8")
+        start = -self._room.ctypes.data % tir.CACHE_LINE
+        taken, self._room = self._room[start : start + size], self._room[start + size :]
+        self._taken += size
+        return taken
+
+
 def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    size = int(np.prod(shape)) * dtype.itemsize
-    room = np.zeros(size + tir.CACHE_LINE, "uint8")
-    start = -room.ctypes.data % tir.CACHE_LINE
-    return room[start : start + size].view(dtype).reshape(shape)
+    arena = tir.current_module().memo.setdefault(_Arena, _Arena())
+    return arena.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:

@@ -22,6 +22,7 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir.dtypes import FLOATS
 
 TILE_ROWS = 6
+_FEW_ROWS = 3  # a tile of so few waits for memory, and has time to prefetch every line
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,12 @@ class Steps:
     Attributes:
         key: tells apart those whose code differs.
         lines: how many lines of a panel a step reads.
+        is_streamed: whether the panels are likely to come from memory, and not from a cache.
     """
 
     key = "plain"
     lines = 1
+    is_streamed = False
 
     @property
     def arguments(self) -> Sequence[Pointer]:
@@ -55,7 +58,7 @@ class Steps:
     def with_arguments(self, *arguments: Pointer) -> "Steps":
         return self
 
-    def start(self, tile: "Tile") -> None:
+    def start(self, tile: "Tile", rights: Sequence[Pointer]) -> None:
         tile.keep_sums()
 
     def add(self, tile: "Tile", lefts: Sequence[Pointer], rights: Sequence[Pointer]) -> None:
@@ -111,7 +114,9 @@ def constant_panels(block: Block, packed: Pointer, depth: Index, steps: Steps = 
     """
     strip = packed + block.first_column * depth
     tiles = ceil_div(block.grid.rows, TILE_ROWS)
-    step = tir.minimum(ceil_div(block.width * tir.item_size(packed.dtype), tiles), tir.CACHE_LINE)
+    line_bytes = block.width * tir.item_size(packed.dtype)
+    most = tir.select(block.grid.rows <= tir.as_value(_FEW_ROWS), line_bytes, tir.CACHE_LINE)
+    step = tir.minimum(ceil_div(line_bytes, tiles), most if steps.is_streamed else tir.CACHE_LINE)
     done = tir.split_index(block.first_row, TILE_ROWS)[0] * step * depth
     ahead = (strip + block.width * depth).address + done
     return Panels(strip, depth * panel_width(block.grid.dtype), ahead, step, steps)
@@ -174,18 +179,31 @@ def _kernel(dtype: str, model: Panels, height: int, panel_count: int, step: Inde
         rows, panels = Rows(*operands[:6]), replace(Panels(*operands[6:10]), steps=steps)
         rows = rows if fixed is None else replace(rows, step=fixed)
         ahead, group = tir.Variable(panels.ahead), tile_vectors(height, vectors)
-        ahead_step = ceil_div(panels.ahead_step, vectors // group)
+        lines = max(
+            group * panel_count * tir.item_size(stored) // (vectors * tir.item_size(dtype)), 1
+        )
+        fetches = lines if steps.is_streamed and height <= _FEW_ROWS else 1
+        fetch = ahead, ceil_div(panels.ahead_step, vectors // group * fetches), fetches
         with tir.loop(0, tiles * height, height) as first:
             starts = [tir.pointer_at(rows.addresses[first + i], dtype) for i in range(height)]
             with tir.loop(0, vectors, group) as vector:
                 corner = results + first * strip_width(dtype)
-                tile = Tile(corner, (height, group), vector, accumulate, (ahead, ahead_step))
+                tile = Tile(corner, (height, group), vector, accumulate, fetch)
                 tile.run(starts, rows, panels)
 
     words, stored = ["int64"], model.data.dtype
     params = [f"{dtype}*", "int64", "bool", "int64*", *words * 5, f"{stored}*", *words * 3]
     params += [argument.type for argument in model.steps.arguments]
-    key = "tile", dtype, stored, model.steps.key, height, panel_count, fixed
+    key = (
+        "tile",
+        dtype,
+        stored,
+        model.steps.key,
+        model.steps.is_streamed,
+        height,
+        panel_count,
+        fixed,
+    )
     return tir.function(key, params, [], body)
 
 
@@ -193,6 +211,7 @@ class Tile:
     """The sums of some rows and vectors, from the strip's vector `first`.
 
     They start from the results that are there if it is to `resume`, and otherwise from zero.
+    `ahead` has the address to prefetch, its step, and how many steps to take for each line.
     """
 
     def __init__(
@@ -201,7 +220,7 @@ class Tile:
         shape: tuple[int, int],
         first: Value,
         resume: Value,
-        ahead: tuple[tir.Variable, Index],
+        ahead: tuple[tir.Variable, Index, int],
     ) -> None:
         self.dtype, self.resume, self._ahead = results.dtype, resume, ahead
         self.lanes = tir.current_target().lanes(self.dtype)
@@ -225,16 +244,22 @@ class Tile:
     def _kept(self) -> Iterator[tuple[tir.Variable, Pointer]]:
         return zip(chain(*self.sums), chain(*self.places), strict=False)
 
+    @property
+    def ahead(self) -> Value:
+        """The address that is to be prefetched next."""
+        return self._ahead[0].get()
+
     def prefetch(self) -> None:
-        ahead, step = self._ahead
-        tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
-        ahead.set(ahead.get() + step)
+        ahead, step, count = self._ahead
+        for _ in range(count):
+            tir.pointer_at(ahead.get(), "uint8").prefetch(level=2)
+            ahead.set(ahead.get() + step)
 
     def run(self, starts: Sequence[Pointer], rows: Rows, panels: Panels) -> None:
         width = panel_width(self.dtype)
         splits = [tir.split_index(column, width) for column in self.columns]
         columns = [panels.data + (panel * panels.stride + place) for panel, place in splits]
-        panels.steps.start(self)
+        panels.steps.start(self, columns)
         with tir.loop(0, rows.runs) as run:
             lefts = [start + (rows.offset + run * rows.run_stride) for start in starts]
             with tir.loop(0, rows.depth) as k:

@@ -81,7 +81,7 @@ def _high_bytes(words: Value) -> Value:
     return (words.bitcast("uint16") >> 8).bitcast("int32")
 
 
-_HALVES = (lambda words: words << 16, _masked(0, 0xFFFF0000))
+HALVES = (lambda words: words << 16, _masked(0, 0xFFFF0000))
 _NIBBLES = _masked(0, 0x0F0F0F0F), _masked(4, 0x0F0F0F0F)
 _FLIPPED = (lambda words: words ^ 0x80808080,)
 _INT8 = Coding(
@@ -97,7 +97,7 @@ _CHOICES: dict[str, dict[str, Coding]] = {
         "avx512bf16": Coding(
             "bfloat16 pairs", 16, "bfloat16", (_same,), instructions.bfloat16_pairs, "float32"
         ),
-        "": Coding("bfloat16 widened", 16, "float32", _HALVES, instructions.floats, "float32"),
+        "": Coding("bfloat16 widened", 16, "float32", HALVES, instructions.floats, "float32"),
     },
     "int8": {
         "avx512vnni": _INT8,

@@ -27,8 +27,13 @@ def store_run(coding: Coding, row: Pointer, first: Index, items: Value, length: 
 
 
 def _converted(items: Value, dtype: str) -> Value:
-    if (items.dtype, dtype) != ("float32", "bfloat16"):
-        return items.cast(dtype)
+    return rounded_to_bfloat16(items) if dtype == "bfloat16" else items.cast(dtype)
+
+
+def rounded_to_bfloat16(items: Value) -> Value:
+    """The instruction for it takes a subnormal as zero, as those for the products do."""
+    if items.lanes != GROUP or "avx512bf16" not in tir.current_target().features:
+        return items.cast("bfloat16")
     low, high = (tir.shuffle(items, range(start, start + GROUP // 2)) for start in (0, GROUP // 2))
     text = (
         f"%x = call <{GROUP} x bfloat> @llvm.x86.avx512bf16.cvtne2ps2bf16.512($0, $1)\n"

@@ -7,25 +7,37 @@ from tensorscript.backends.cpu.kernels.conv.direct import multiply_windows, wind
 from tensorscript.backends.cpu.kernels.conv.windows import Axis, drain_windows
 from tensorscript.backends.cpu.kernels.indices import ceil_div, offset_of, product, unravel
 from tensorscript.backends.cpu.kernels.matmul import tiles
+from tensorscript.backends.cpu.kernels.matmul.one_row import multiply_row
 from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
 from tensorscript.backends.cpu.kernels.matmul.schedules import multiply_constant
 from tensorscript.backends.cpu.kernels.narrow.tiles import NarrowSteps
 from tensorscript.backends.cpu.kernels.operands import Matrix, Strided, WindowStore
+from tensorscript.backends.native import tir
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _WIDTH = panel_width("int32")
+_ROWS_PER_FETCH = 16  # fetching a line takes as long as using it for so many rows
+
+
+def _matrix(grid: Grid, steps: NarrowSteps, number: Index) -> Pointer:
+    assert grid.depth is not None
+    return steps.codes + number * ceil_div(grid.columns, _WIDTH) * _WIDTH * grid.depth
 
 
 def _panels(block: Block, steps: NarrowSteps, matrix: Index) -> tiles.Panels:
     assert block.grid.depth is not None
-    words = ceil_div(block.grid.columns, _WIDTH) * _WIDTH * block.grid.depth
-    return tiles.constant_panels(block, steps.codes + matrix * words, block.grid.depth, steps)
+    return tiles.constant_panels(block, _matrix(block.grid, steps, matrix), block.grid.depth, steps)
+
+
+def _cycles(grid: Grid) -> Value:
+    """With few rows, reading the weights from memory decides."""
+    assert grid.depth is not None
+    rows = tir.maximum(grid.rows, _ROWS_PER_FETCH)
+    return tiles.product_cycles(rows, [grid.batches, grid.columns, grid.depth], grid.dtype)
 
 
 def _run(grid: Grid, compute: Callable[[Block], None]) -> None:
-    assert grid.depth is not None
-    work = [grid.batches, grid.columns, grid.depth]
-    for_each_block(grid, tiles.product_cycles(grid.rows, work, grid.dtype), compute)
+    for_each_block(grid, _cycles(grid), compute)
 
 
 def matmul(
@@ -37,13 +49,17 @@ def matmul(
 ) -> None:
     """Multiply dense rows by one matrix of a stack. `sizes` count rows, columns and steps."""
     (rows, columns, count), step_words = sizes, steps.coding.step_words
+    grid = Grid(1, rows, columns, steps.coding.dtype, tiles.TILE_ROWS, count * steps.lines)
+    lhs = Matrix(words, count * step_words, step_words)
+    if steps.is_streamed and tir.known(rows) == 1:
+        multiply_row(grid, lhs, _matrix(grid, steps, matrix), steps, drain)
+        return
 
     def compute(block: Block) -> None:
-        lhs = Matrix(words, count * step_words, step_words)
         multiply_constant(block, lhs, _panels(block, steps, matrix), count)
         drain(block)
 
-    _run(Grid(1, rows, columns, steps.coding.dtype, tiles.TILE_ROWS, count * steps.lines), compute)
+    _run(grid, compute)
 
 
 def convolve(

@@ -20,9 +20,14 @@ SIZES = [
 ]
 
 
+def packed_matrix(array):
+    with tir.Module(tir.host_target()):
+        return packing.pack_matrix(array)
+
+
 def laid_out(array, layout):
     if layout == "packed":
-        return guarded(packing.pack_matrix(array))
+        return guarded(packed_matrix(array))
     if layout == "spaced":
         return guarded(np.repeat(array, 2, -1))
     return guarded(array.swapaxes(1, 2) if layout == "columns" else array)
@@ -97,7 +102,7 @@ def test_other_dtypes(dtype, right):
 
 def test_a_packed_matrix_can_be_indexed_and_restored():
     original = np.arange(5 * 37, dtype="float32").reshape(5, 37)
-    packed, column = packing.pack_matrix(original), np.zeros(5, "float32")
+    packed, column = packed_matrix(original), np.zeros(5, "float32")
     np.testing.assert_array_equal(unpacked(packed, packing.unpacking_steps(5, 37)), original)
 
     def body(items, out, index):

@@ -16,6 +16,7 @@ from torch import nn
 import tensorscript as ts
 from tensorscript.archive.reader import read_archive
 from tensorscript.backends.cpu.compiler import kernel_text
+from tensorscript.backends.cpu.rules import packed
 from tensorscript.backends.interpreter.machine import Interpreter
 from tensorscript.driver.capture import graph_of
 from tensorscript.driver.precision import Precision
@@ -73,6 +74,15 @@ def test_each_coding_gives_the_product_with_the_rounded_weights(precision, targe
         for example in examples:
             wanted = reference([it.numpy() if torch.is_tensor(it) else it for it in example])
             assert_alike(compiled(*example), wanted)
+
+
+@pytest.mark.parametrize("precision", [None, *PRECISIONS])
+def test_one_row_streams_its_weights(precision, monkeypatch):
+    monkeypatch.setattr(packed, "STREAMED_BYTES", 0)
+    layer, x = Layers().linear, whole_numbers(1, 71)
+    wanted = Interpreter(rounded_graph(layer, [(x,)], precision))([x.numpy()])
+    with torch.no_grad():
+        assert_alike([ts.compile(layer, [(x,)], precision=precision)(x)], wanted)
 
 
 WEIGHTS = np.random.default_rng(0).integers(-128, 128, (70, 37)).astype(np.int8)
@@ -166,3 +176,27 @@ def test_arm_runs_them_with_and_without_its_dot_products(tmp_path, monkeypatch):
         command = ["qemu-aarch64", "-cpu", processor, "-L", "/usr/aarch64-linux-gnu", caller]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         assert float(printed) == pytest.approx(wanted, rel=2e-6)
+
+
+class ThreeWide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.plane = nn.Conv2d(96, 70, 3, (2, 1), (1, 2), dilation=(2, 1), bias=False)
+        self.line = nn.Conv1d(32, 20, 3, bias=False)
+        for weight in self.parameters():
+            weight.data = torch.randint(-8, 8, weight.shape).float()
+
+    def forward(self, image):
+        return self.plane(image), self.line(image[:, :32, 0])
+
+
+@pytest.mark.parametrize("target", ["cpu", TARGETS[-1]])
+def test_winograds_schedule_is_exact_for_small_whole_numbers(target):
+    model = ThreeWide()
+    examples = [
+        (torch.randint(-8, 8, shape).float(),) for shape in ((2, 96, 30, 13), (1, 96, 5, 4))
+    ]
+    compiled = ts.compile(model, examples, target=target, precision="bfloat16")
+    with torch.no_grad():
+        for example in examples:
+            torch.testing.assert_close(compiled(*example), model(*example), atol=0, rtol=0)

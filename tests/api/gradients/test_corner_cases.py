@@ -251,3 +251,183 @@ def test_forward_mode_refuses_a_write_to_a_primal():
     fast = ts.script(lambda x: torch.func.jvp(lambda y: y[1:].mul_(2), (x,), (x + 1,)))
     with pytest.raises(ts.CompileError, match="cannot write its argument"):
         fast(torch.ones(2))
+
+
+def first_items(items, count):
+    return sum(items[at].sum() for at in range(count + 1))
+
+
+def nested(x, other):
+    rows = [[x * at for _ in range(len(x))] for at in range(len(x))]
+    rows[2 % len(x)][0] = other
+    return rows[0][0].sum()
+
+
+def chosen(x, other):
+    first, second = [row for row in x], [row for row in other]
+    (first if len(x) > 3 else second).append(other.sum())
+    return first[-1] + x.sum()
+
+
+def filled(items, other, depth):
+    if depth:
+        filled(items, other, depth - 1)
+    elif len(items) > 3:
+        items[0].add_(other.sum())
+    else:
+        items[1] = other.sum()
+
+
+def by_recursion(x, other):
+    filled(items := [row * 1 for row in x], other, len(x))
+    return items[0] + items[-1]
+
+
+def under_another_name(x, other):
+    first, second = x * 1, x * 2
+    (first if len(x) > 2 else second).add_(other)
+    return first.sum()
+
+
+@pytest.mark.parametrize("function", [nested, chosen, by_recursion, under_another_name])
+def test_none_is_followed_through_any_list_and_write(function):
+    test_an_input_that_a_list_or_a_recursion_leaves_unused_has_no_gradient(function)
+
+
+@pytest.mark.parametrize("build", [ts.script, ts.jit])
+def test_each_item_of_an_argument_or_a_result_has_its_own_none(build):
+    def running(items, weight):
+        return [items[at] * (weight if at else 2) for at in range(len(items) - 1)]
+
+    def slopes(function, used):
+        *items, weight = inputs = [leaf(torch.ones(2)) for _ in range(13)]
+        return grad(function(items, weight)[used].sum(), inputs, allow_unused=True)
+
+    fast = build(running)
+    for used in 0, 3:
+        assert_close(slopes(fast, used), slopes(running, used))
+
+
+def test_a_list_of_inputs_with_an_item_that_may_be_unused_is_refused():
+    def slopes(x, count, zeros):
+        items = [leaf(row) for row in x]
+        return grad(first_items(items, count), items, materialize_grads=zeros)
+
+    x = torch.ones(2)
+    assert_close(ts.script(lambda x: slopes(x, 0, True))(x), slopes(x, 0, True))
+    assert_close((fast := ts.script(lambda x, n: slopes(x, n, False)))(x, 1), slopes(x, 1, False))
+    with pytest.raises(ts.UnsupportedLimitError, match="materialize_grads"):
+        fast(x, 0)
+
+
+class Sparing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        ctx.set_materialize_grads(False)
+        return x * 2, x * y
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first + 5 if second is None else first + second, None
+
+
+def test_a_backward_method_gets_and_gives_none():
+    def slopes(x):
+        inputs = leaf(x), leaf(x)
+        first, second = Sparing.apply(*inputs)
+        alone = grad(first.sum(), inputs, allow_unused=True, retain_graph=True)
+        return alone, grad((first + second).sum(), inputs, allow_unused=True)
+
+    assert_close(ts.script(slopes)(x := torch.ones(2)), slopes(x))
+
+
+class Gating(Counting):
+    @staticmethod
+    def backward(ctx, slope):
+        return (slope if ctx.needs_input_grad[0] else None), slope
+
+
+def test_a_snapshot_is_tied_to_its_examples_only_if_the_needs_matter():
+    x, y = leaf(torch.ones(1)), torch.ones(1)
+    assert grad(ts.compile(lambda x, y: Gating.apply(x, y), [(y, y)])(x, y), x)[0] == 1
+    fast = ts.compile(lambda x, y: Counting.apply(x, y), [(x, y)])
+    assert grad(fast(x, y), x)[0] == 1
+    with pytest.raises(ts.ArgumentError, match="does not require gradients"):
+        fast(x, x)
+
+
+class Failing(nn.Linear):
+    def forward(self, x, at):
+        super().forward(x).sum().backward()
+        found = x[at].item()
+        self.zero_grad()
+        return found
+
+
+def test_an_operation_that_fails_leaves_the_gradients():
+    fast, x = ts.script(model := Failing(2, 1)), leaf(torch.ones(2))
+    with pytest.raises(IndexError):
+        fast(x, 2)
+    assert_close([model.weight.grad, x.grad], [torch.ones(1, 2), model.weight[0]])
+    assert (fast(x, 0), model.weight.grad) == (1, None)
+
+
+def some_leaves(x, count):
+    items = [leaf(row) for row in x]
+    for _ in range(count):
+        x = leaf(x + 1)
+    return x, items
+
+
+def test_a_leaf_on_some_paths_or_in_a_list_is_returned_as_one():
+    fast = ts.script(some_leaves)
+    for count in 0, 2, 0:
+        x, items = fast(torch.ones(3), count)
+        assert [it.requires_grad for it in (x, *items)] == [count > 0, True, True, True]
+
+
+def test_a_gradient_from_another_result_to_a_returned_leaf_is_refused():
+    fast = ts.script(lambda x, w: ((y := leaf(x)), (y * w).sum()))
+    with pytest.raises(ts.CompileError, match="a leaf that the program has made"):
+        fast(torch.ones(2), leaf(torch.ones(2)))[1].backward()
+
+
+class Noting(nn.Module):
+    def __init__(self, effect):
+        super().__init__()
+        self.effect, self.count = effect, 0
+
+    def body(self, x, notes):
+        if self.effect == "print":
+            print("called")
+        elif self.effect == "attribute":
+            self.count += 1
+        else:
+            notes["seen"] = True
+        return x.sin()
+
+    def forward(self, x):
+        return checkpoint(self.body, x, {}, use_reentrant=False)
+
+
+@pytest.mark.parametrize("effect", ["print", "attribute", "dict"])
+def test_a_checkpoint_that_would_repeat_an_effect_has_no_gradient(effect):
+    with pytest.raises(ts.CompileError, match="a second time"):
+        ts.script(Noting(effect))(leaf(torch.ones(1))).backward()
+
+
+def test_a_checkpoint_keeps_only_its_inputs():
+    def layers(x):
+        return torch.dropout(x.sin().softmax(0).exp(), 0.0, True).tanh().cos()
+
+    def stacked(x):
+        return checkpoint(layers, checkpoint(layers, x, use_reentrant=False), use_reentrant=False)
+
+    fast, x = ts.script(stacked), leaf(torch.randn(3))
+    assert_close(grad(fast(x).sum(), x), wanted := grad(stacked(x).sum(), x))
+    result = fast(x)
+    assert sum(hasattr(it, "shape") for it in result.grad_fn.recording._tape) == 1
+    inside = ts.script(lambda x: grad(stacked(x := leaf(x)).sum(), x))
+    assert_close(inside(x.detach()), wanted)
+    graph = ts.compile(inside, [(x.detach(),)]).graph
+    assert len(graph.find_all("ts.tanh")) >= 3

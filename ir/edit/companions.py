@@ -210,12 +210,14 @@ class Companions:
         twin.operands[position] = Builder.before(twin).operand(found)
 
     def _beside(self, op: ops.GetOp | ops.ListWriteOp, build: Builder) -> Operation:
-        """The same operation on the list's companion."""
+        """The same operation on the list's companion, which as yet stores 0."""
         items, operands = op.operands[0], [self.made(op.operands[0]), *op.operands[1:]]
         if isinstance(op, ops.GetOp | ops.SetOp):
             lengths = (build.value(ops.LengthOp, it) for it in (items, operands[0]))
             message = "gradients cannot follow a list that is changed under two arguments' names"
             add_check(build, build.value(ops.EqOp, *lengths), UnsupportedLimitError, message)
+        if isinstance(op, ops.SetOp | ops.AppendOp):
+            operands[-1] = build.operand(0)
         types = [item_type(operands[0])] * len(op.results)
         return build.insert(type(op).of(operands, types))
 

@@ -7,7 +7,14 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.objects.deferred import make_state
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.gradients import GradRead, IsLeaf, Leaf, gradients, values_of
+from tensorscript.frontend.core.state.gradients import (
+    GradRead,
+    IsLeaf,
+    Leaf,
+    Requirement,
+    gradients,
+    values_of,
+)
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Value, expect
@@ -46,6 +53,14 @@ def _own_leaf(value: SSAValue) -> Leaf | None:
     return leaf if is_leaf and leaf.fields.read("requires_grad") is True else None
 
 
+def _is_own_leaf(value: SSAValue) -> bool:
+    """As `_own_leaf`, but also for one in a loop or a branch, whose fields are gone."""
+    if (leaf := gradients().leaves.get(value)) is None or leaf.fields.place("grad") is not None:
+        return False
+    notes = [it for op, it in gradients().notes.items() if value in op.operands]
+    return [False, *(it.is_required for it in notes if isinstance(it, Requirement))][-1]
+
+
 def _return_grad(leaf: Leaf, name: str) -> str:
     if (gradient := heap.resolve(leaf.fields.read("grad"))) is None:
         return ""
@@ -78,7 +93,7 @@ def _sources(value: SSAValue) -> list[SSAValue]:
 def _leaves_among(value: SSAValue) -> dict[SSAValue, bool]:
     """What it may be or hold, and which of those are leaves, if any is. They have no `grad`."""
     names = traverse([value], _sources) if holds_torch_tensors(value, floating=True) else ()
-    starts = {it: bool(_own_leaf(it)) for it in names if not is_list(it) and not origins_of(it)}
+    starts = {it: _is_own_leaf(it) for it in names if not is_list(it) and not origins_of(it)}
     leaves = [it for it in starts if starts[it]]
     is_item = any(map(is_list, traverse([value], _sources))) if leaves else False
     for request in gradients().accumulating if leaves else ():
@@ -131,7 +146,7 @@ def refuse_gradients_of_leaves(graph: Graph, paths: Paths) -> None:
     """The caller's backward pass cannot get to a returned leaf through another result."""
     end, positions = structure.terminator(graph.block), graph.schema.leaf_results
     names = traverse([graph.outputs[at] for at in positions], _sources)
-    after = paths.after(list(filter(_own_leaf, names)))
+    after = paths.after(list(filter(_is_own_leaf, names)))
     for at, value in enumerate(graph.outputs):
         is_tensor = not is_list(value) and holds_torch_tensors(value, floating=True)
         if at not in positions and value in after and is_tensor:

@@ -144,7 +144,7 @@ def _refusal() -> Any:
     def backward(context: Any, gradient: Any) -> None:
         raise GradientError(
             f"backward() has reached a result of {context.program}(), which is compiled and has "
-            "no backward pass here. Compile it for the CPU, with gradients=True if it is to be "
+            "no backward pass here. Compile it with gradients=True if it is to be "
             "saved, or detach() the result. A call has none if it runs Python, writes an argument "
             "that overlaps another, or is itself a training step."
         )

@@ -22,6 +22,10 @@ from tensorscript.passes.autodiff.doubts import (
     OF_A_PATH,
     Doubt,
     Doubts,
+    cleared,
+    flagged,
+    of_any_trip,
+    of_elements,
     of_operand,
     of_sum,
 )
@@ -285,13 +289,17 @@ class _Sweep:
             return
         doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))
         cotangents = [total.value if total else None for total in totals]
+        doubts, is_absent = flagged(doubts, [total.value for total in totals if total])
         read = functools.cache(lambda value: self._as_it_was(value, op))
         doubtful = {at for at, total in enumerate(totals) if total and total.doubts}
-        step = rules.Step(op, cotangents, wanted, read, not doubts, doubtful)
+        step = rules.Step(op, cotangents, wanted, read, not of_elements(doubts), doubtful)
         for position, part in enumerate(rules.pull_back(step)):
-            if part is not None:
-                own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))
-                self._adjoints.add(rules.operands_of(op)[position], part, own)
+            if part is None:
+                continue
+            if is_absent is not None and not rules.is_bounded(op, position):
+                part = cleared(part, is_absent)
+            own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))
+            self._adjoints.add(rules.operands_of(op)[position], part, own)
 
     def _as_it_was(self, value: SSAValue, op: Operation) -> Expr:
         """An operand or a result of the operation, or a copy if its memory is written later."""
@@ -357,7 +365,10 @@ class _Sweep:
         with self._adjoints.inside(body, block := loop_body(types)) as waiting:
             trip = trips - 1 - self._expr(block.args[0])
             seeds = [
-                (ops.yielded(op.body)[at + 1], Cotangent(self._expr(carried), total.doubts))
+                (
+                    ops.yielded(op.body)[at + 1],
+                    Cotangent(self._expr(carried), of_any_trip(total.doubts)),
+                )
                 for at, carried, total in zip(slots, block.args[1:], last, strict=True)
             ]
             self._block(body, seeds)
@@ -370,7 +381,7 @@ class _Sweep:
         results = build.add(ops.LoopOp, trips.value, True, *initial, types=types, blocks=[block])
         self._adjoints.finish(waiting)
         for at, result, total in zip(slots, results, first, strict=True):
-            self._adjoints.add(op.initial[at], self._expr(result), total.doubts)
+            self._adjoints.add(op.initial[at], self._expr(result), of_any_trip(total.doubts))
 
     def _call(self, op: ops.CallOp) -> None:
         function, activity = op.function(), self._activity

@@ -90,15 +90,12 @@ def _compile(
             contents, takes_arrays = _compile_afresh(
                 program, request, choices, passes, precision, entry
             )
-        on_cpu = [it for it in choices if not cuda.is_target(it[0])]
-        if gradients and not on_cpu:
-            raise ArgumentError("gradients=True needs a target for the CPU")
         for name, it in contents.methods.items():
             if gradients and isinstance(it.signature.result, Stream):
                 raise ArgumentError(f"{name} returns a generator, which has no backward pass")
             reread = kept_for(partial(_graph_again, program, request, precision, name))
             contents.methods[name] = _differentiable(
-                it, reread, passes, on_cpu if gradients else ()
+                it, reread, passes, choices if gradients else ()
             )
         compiled = Compiled(contents, device=current_device(), arrays_for_tensors=takes_arrays)
     for method in compiled.methods.values():

@@ -104,8 +104,7 @@ class Method(ProgramSource):
         if cuda.is_target(self.target or ""):
             from tensorscript.runtime.on_gpu import compiled_call
 
-            # The backward pass that an archive keeps is for the CPU.
-            differentiator = differentiator_of(replace(self._contents, backward=None))
+            differentiator = differentiator_of(self._contents, f"cuda:{self._gpu}")
             return compiled_call(
                 Executable(signature, runner, self._state, differentiator=differentiator)
             )

@@ -7,12 +7,12 @@ from tensorscript.archive.contents import MethodContents, StoredBackward
 from tensorscript.ir.signature.autograd import GradientError
 from tensorscript.ir.signature.recording import Differentiator, Passes, Run, Selection, Source
 from tensorscript.runtime import loader
-from tensorscript.runtime.targets import BACKENDS
+from tensorscript.runtime.targets import BACKENDS, split_device
 
 
-def differentiator_of(method: MethodContents) -> Differentiator | None:
+def differentiator_of(method: MethodContents, device: str = "cpu") -> Differentiator | None:
     if (stored := method.backward) is not None:
-        return Differentiator(lambda: _StoredSource(method, stored))
+        return Differentiator(lambda: _StoredSource(method, stored, device))
     return None if method.derivatives is None else Differentiator(method.derivatives)
 
 
@@ -20,11 +20,12 @@ def differentiator_of(method: MethodContents) -> Differentiator | None:
 class _StoredSource:
     method: MethodContents
     stored: StoredBackward
+    device: str
 
     @cached_property
     def _passes(self) -> Passes:
         stored = self.stored
-        runs = map(_runner, (stored.forward, stored.backward))
+        runs = (_runner(it, self.device) for it in (stored.forward, stored.backward))
         return Passes(Selection(stored.inputs, stored.outputs), next(runs), next(runs), stored.kept)
 
     def passes(self, selection: Selection) -> Passes:
@@ -39,6 +40,6 @@ class _StoredSource:
         return self.method.derivatives().gradients(selection)
 
 
-def _runner(method: MethodContents) -> Run:
-    build = loader.build_for_cpu(method)
-    return BACKENDS[build.backend].runner(build.code, 0)
+def _runner(method: MethodContents, device: str) -> Run:
+    build = loader.build_for(method, device)
+    return BACKENDS[build.backend].runner(build.code, split_device(device)[1])

@@ -60,9 +60,9 @@ def _without_code(method: MethodContents) -> MethodContents:
     return replace(method, builds=(), is_trusted=False, backward=stored)
 
 
-def build_for_cpu(method: MethodContents) -> Build:
-    """The method's code for this machine's processor, compiled from its IR if it has none."""
-    return best_build(method.builds, "cpu") or _rebuilt(method, "cpu").builds[-1]
+def build_for(method: MethodContents, device: str) -> Build:
+    """The method's code for this device of the machine, compiled from its IR if it has none."""
+    return best_build(method.builds, device) or _rebuilt(method, target_of(device)).builds[-1]
 
 
 def has_torch() -> bool:

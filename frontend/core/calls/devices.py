@@ -48,6 +48,11 @@ def place_of(value: SSAValue) -> Place:
     return _Flows().place_of(value) or Place.WITH_ARGUMENTS
 
 
+def has_unplaced(value: SSAValue) -> bool:
+    """Whether it may be computed from a tensor that was made with no `device`."""
+    return None in _Flows().sources_of(value) or bool(session().recursion.functions)
+
+
 # What decides a tensor's place: the program's choice, an input, or None for no device at all.
 _Source = Place | BlockArgument | None
 
@@ -206,13 +211,15 @@ def _common_place(flows: _Flows, values: Sequence[SSAValue]) -> Place | None:
 
 def _note_draws(flows: _Flows) -> None:
     """A program has one of PyTorch's global generators: the CPU's, or its GPU's."""
+    functions = session().recursion.functions.values()
+    blocks = [stage().builder.block, *(function.body.block for function in functions)]
     uses = {
         op: flows.place_of_draw(op.results[0]) if op.results else Place.HOST
-        for made in stage().builder.block.ops
+        for block in blocks
+        for made in block.ops
         if isinstance(made, ops.GlobalGeneratorOp) and family_of(made) == "torch"
         for op in (use.operation for use in made.result.uses)
-        if isinstance(op, ops.DrawingOp | ops.SeedGeneratorOp)
-        and stage().builder.block.is_ancestor(op)
+        if isinstance(op, ops.DrawingOp | ops.SeedGeneratorOp) and block.is_ancestor(op)
     }
     on_host = [op for op, place in uses.items() if not is_on_gpu(place)]
     if on_host and len(on_host) < len(uses):

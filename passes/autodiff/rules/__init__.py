@@ -20,7 +20,7 @@ from tensorscript.passes.autodiff.rules import (  # noqa: F401
     reductions,
     windows,
 )
-from tensorscript.passes.autodiff.rules.elementwise import is_elementwise, push_forward
+from tensorscript.passes.autodiff.rules.elementwise import is_bounded, is_elementwise, push_forward
 from tensorscript.passes.autodiff.rules.table import (
     CONDITIONS,
     RESULTS,
@@ -37,6 +37,7 @@ __all__ = [
     "extra_results",
     "has_rule",
     "holds_floats",
+    "is_bounded",
     "is_elementwise",
     "operands_of",
     "pull_back",

@@ -1,5 +1,7 @@
 """The rules of the operations that copy, join and pick elements."""
 
+import math
+
 from tensorscript.ir import ops
 from tensorscript.passes.autodiff.contributions import Piece
 from tensorscript.passes.autodiff.expressions import Expr, Size, where
@@ -67,7 +69,10 @@ def _scatter_extreme(step: Step) -> Contributions:
 @rule("scatter_max_anew", "scatter_min_anew")
 def _scatter_extreme_anew(step: Step) -> Contributions:
     """PyTorch sets a share aside for a tie with what the target held, and then drops it."""
-    return [_Scatter(step).combined(step.g, step.g.full(0), "set"), _scatter_extreme(step)[1]]
+    it = _Scatter(step)
+    # What the target keeps is a tie with itself, unless it is NaN.
+    kept = where(it.result.differs(it.result), it.result, step.g)
+    return [it.combined(kept, step.g.full(0), "set"), _scatter_extreme(step)[1]]
 
 
 @rule("scatter_mul")
@@ -76,9 +81,13 @@ def _scatter_product(step: Step) -> Contributions:
     is_zero, ones = it.values.equals(0), it.target.full(1, it.target.shape)
     factors = where(is_zero, 1, it.values)
     zeros = it.picked(it.combined(it.target.zeros(), is_zero.cast(ones.dtype), "add"))
-    alone = where(zeros.equals(1), it.picked(step.g * it.combined(it.target, factors, "mul")), 0)
+    others = it.picked(step.g * it.combined(it.target, factors, "mul"))
+    alone = where(zeros.equals(1), others, it.picked(step.g * it.result))
     by_values = where(is_zero, alone, it.picked(step.g * it.result) / factors)
-    return [step.g * it.combined(ones, it.values, "mul"), by_values.summed_to(it.given.dims)]
+    by_target = step.g * it.combined(ones, it.values, "mul")
+    # PyTorch divides the product by what the target held.
+    by_target = where(abs(it.target) < math.inf, by_target, math.nan)
+    return [by_target, by_values.summed_to(it.given.dims)]
 
 
 @rule("embedding")

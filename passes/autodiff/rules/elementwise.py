@@ -6,7 +6,7 @@ At kinks, ties and NaN they are PyTorch's.
 import math
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.passes.autodiff.expressions import Expr, where
@@ -83,7 +83,7 @@ def _norm_power(g: Expr, y: Expr, x: Expr, exponent: Expr) -> Expr:
     is_zero = x.equals(0)
     if ops.constant_number(exponent.value) == 0.5:
         return where(is_zero, 0, g / (y * 2))
-    return where(is_zero, 0, g * (y / x) * exponent)
+    return g * where(is_zero, 0, x.apply("pow", exponent - 1) * exponent)
 
 
 PARTIALS: dict[Key, Sequence[Partial | None]] = {
@@ -189,7 +189,8 @@ PARTIALS |= {"where": PARTIALS[ops.WhereOp], "hypot": PARTIALS[ops.HypotOp]}
 # They give 0 for a `g` of 0, whatever the operands are.
 _BOUNDED = {
     *(ops.NegOp, ops.AbsOp, ops.CastOp, ops.AddOp, ops.SubOp, ops.MaxOp, ops.MinOp, ops.WhereOp),
-    NumberVariableOp,
+    *(NumberVariableOp, ops.CopyOp, ops.FullOp, ops.ItemOp, ops.ConcatOp, ops.GatherOp),
+    *("stop_gradient", "embedding", "extreme_at"),
     *("relu", "clamp_min", "clamp_max", "clamp", "hardtanh", "where"),
 }
 
@@ -211,15 +212,22 @@ def _times_partial(step: Step, position: int, g: Expr) -> Expr | None:
         return g
     g, y, operands = g.widened(), step.results[0].widened(), [it.widened() for it in step.operands]
     found = partial(g, y, *operands)
-    is_scaling = key in (ops.MulOp, ops.DivOp) and _is_plain_factor(operands[1 - position])
-    if step.is_certain or key in _BOUNDED or (is_scaling and (key is ops.MulOp or not position)):
+    if step.is_certain or is_bounded(step.op, position):
         return found
     return where(g.equals(0) & found.differs(found), 0, found)
 
 
-def _is_plain_factor(x: Expr) -> bool:
-    op = x.value.owner
-    number = ops.constant_number(op.value if isinstance(op, ops.FullOp) else x.value)
+def is_bounded(op: Operation, position: int) -> bool:
+    """Whether an operand's contribution is 0 for a cotangent of 0, whatever the operands are."""
+    if isinstance(op, ops.MulOp) or (isinstance(op, ops.DivOp) and not position):
+        return _is_plain_factor(op.operands[1 - position])
+    is_sum = isinstance(op, ops.ReduceOp | ops.ScanOp | ops.PoolOp) and op.combine.data == "add"
+    return is_sum or key_of(op) in _BOUNDED
+
+
+def _is_plain_factor(x: SSAValue) -> bool:
+    op = x.owner
+    number = ops.constant_number(op.value if isinstance(op, ops.FullOp) else x)
     return number is not None and math.isfinite(number) and number != 0
 
 

@@ -1,4 +1,4 @@
-"""The rules of solvers, factorisations and the Fourier transform.
+"""The rules of solvers and factorisations.
 
 The formulas are PyTorch's. Each serves the real composite and the one that takes pairs of parts.
 """
@@ -6,10 +6,8 @@ The formulas are PyTorch's. Each serves the real composite and the one that take
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from xdsl.ir import Operation
 
 from tensorscript.ir import ops
-from tensorscript.ir.edit import structure
 from tensorscript.passes.autodiff.expressions import Expr, Size, each_trip, either, where
 from tensorscript.passes.autodiff.rules.custom import refusing
 from tensorscript.passes.autodiff.rules.matrices import (
@@ -26,7 +24,7 @@ from tensorscript.passes.autodiff.rules.matrices import (
     triangle,
     with_batch,
 )
-from tensorscript.passes.autodiff.rules.table import Contributions, Step, holds_floats, rule
+from tensorscript.passes.autodiff.rules.table import Contributions, Step, rule
 
 
 class _Call:
@@ -343,19 +341,3 @@ def _svd(call: _Call) -> list[Matrix]:
     if call.cotangents[2] is not None:
         found += u @ outside(v, by_v).adjoint()
     return [found]
-
-
-def _reads_only_its_parts(op: Operation) -> bool:
-    read = [value for value in structure.captured_by(op) if holds_floats(value.type)]
-    tensors = {value for value in read if ops.constant_number(value) is None}
-    return tensors == set(op.operands) and len(tensors) == 2
-
-
-@rule("fft", results=2, applies=_reads_only_its_parts)
-def _fft(step: Step) -> Contributions:
-    """The adjoint is the inverse transform, which is the transform with its parts swapped."""
-    g = _Call(step, "c", is_complex=True).g().parts()
-    pairs = zip(step.op.operands, g[::-1], strict=True)
-    clone = step.op.clone({value: part.typed(value.type).value for value, part in pairs})
-    build = g[0].build
-    return [Expr(build, result) for result in build.insert(clone).results[1::-1]]

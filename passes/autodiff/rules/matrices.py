@@ -9,7 +9,7 @@ from xdsl.ir import Block
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Operand
-from tensorscript.passes.autodiff.expressions import Expr, concat, each_trip, either, where
+from tensorscript.passes.autodiff.expressions import Expr, concat, each_trip, either, raw, where
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,23 @@ def eliminated(a: Expr, b: Expr, least: Expr | None = None) -> tuple[Expr, Expr]
     return x, determinant
 
 
+def _solved(routine: str, a: Expr, b: Expr, written_out: Callable[[], Expr]) -> Expr:
+    """The solution by one of LAPACK's routines, if the system is large and the back end has it."""
+    build, size, sides, least = a.build, a.size(-1), b.size(-1), ops.ROUTINES[routine].least
+    if isinstance(size, int) and size < least:
+        return written_out()
+
+    def by_lapack() -> Expr:
+        operands = raw(size), 0.0, with_batch(a, b).value, b.value
+        whole = Expr(build, build.value(ops.LapackOp, *operands, routine=routine))
+        found = ops.placed_sections(routine, ops.Extents(size, size, size, sides), 1)["b"]
+        rows = [*b.shape[:-1], found.section.pitch]
+        return whole.narrow(-1, found.start, found.size).reshape(rows).narrow(-1, 0, sides).copy()
+
+    is_present = Expr(build, build.value(ops.HasLapackOp))
+    return either(is_present & (size >= least), by_lapack, written_out).typed(b.value.type)
+
+
 def solve(a: Matrix, b: Matrix) -> Matrix:
     """Solve `a @ x = b`, where both have one batch."""
     if a.imag is None:
@@ -164,7 +181,7 @@ def solve(a: Matrix, b: Matrix) -> Matrix:
 
 def _solve(a: Expr, b: Expr) -> Expr:
     with _named("solve", a, b) as results:
-        results.append(eliminated(a, b)[0])
+        results.append(_solved("solve", a, b, lambda: eliminated(a, b)[0]))
     return results[0]
 
 
@@ -174,10 +191,14 @@ def solve_triangular(a: Matrix, b: Matrix, *, upper: bool, unit: bool = False) -
         kept = a.where(triangle(a, upper=upper, strict=unit))
         return solve(kept + identity(a.real) if unit else kept, b)
 
+    def substituted(part: Expr) -> Expr:
+        _substitute(a.real, x := part.copy(), upper=upper, unit=unit)
+        return x
+
     def solved(part: Expr) -> Expr:
+        routine = ops.triangular_routine(upper=upper, unit=unit)
         with _named("solve_triangular", a.real, part, upper, unit) as results:
-            results.append(part.copy())
-            _substitute(a.real, results[0], upper=upper, unit=unit)
+            results.append(_solved(routine, a.real, part, partial(substituted, part)))
         return results[0]
 
     return b.each(solved)

@@ -82,6 +82,17 @@ def _sums_from(g: Expr, axis: int) -> Expr:
     return g.flip(axis).scan("add", axis).flip(axis)
 
 
+def _by_division(x: Expr, y: Expr, g: Expr, axis: int) -> Expr:
+    """PyTorch's gradient of a running product with zeros, which decides where there is NaN."""
+    zeros = x.equals(0).cast("int64").scan("add", axis)
+    is_before, is_between = zeros.equals(0), zeros.equals(1)
+    is_first = is_between & x.equals(0)
+    before = _sums_from(where(is_before, g * y, 0), axis) / where(is_before, x, 1)
+    after = where(is_between & ~is_first, x, 1).scan("mul", axis) * where(is_between, g, 0)
+    at_first = after.sum(axis) * _products_before(x, axis)
+    return where(is_before, before, where(is_first, at_first, 0))
+
+
 @rule(ops.ScanOp)
 def _scan(step: Step) -> Contributions:
     assert isinstance(step.op, ops.ScanOp)
@@ -96,7 +107,9 @@ def _scan(step: Step) -> Contributions:
         with each_trip(g.build, last) as trip:
             row = later.select(axis, last - 1 - trip)
             row.write(row + x.select(axis, last - trip) * later.select(axis, last - trip))
-        return later * _products_before(x, axis)
+        exact = later * _products_before(x, axis)
+        is_finite = (abs(x) < math.inf).reduce("min", [axis], keep=True)
+        return where(is_finite, exact, _by_division(x, y, g, axis))
 
     has_zero = x.equals(0).reduce("max", range(x.rank)).item()
     return [either(has_zero, with_zeros, lambda: _sums_from(g * y, axis) / x)]

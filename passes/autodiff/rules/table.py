@@ -31,8 +31,8 @@ class Step:
         cotangents: one for each result, or None if no gradient has reached it.
         wanted: for each operand, whether it needs a contribution.
         read: gives a value as it was when the operation ran.
-        is_certain: whether the cotangents have no `Doubts`.
-        doubtful: the results whose own cotangents have some.
+        is_certain: whether no element of a cotangent is a zero that stands for none.
+        doubtful: the results whose cotangents have any `Doubts`.
     """
 
     op: Operation

@@ -3,7 +3,9 @@
 What they allocate has its channels last, as the kernels' own results do.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -40,6 +42,16 @@ class _Sliding:
         whole = self.new_padded(fill)
         self.inside(whole).write(self.source)
         return whole
+
+    def unpadded(self) -> Expr | None:
+        """[1, 1, *space]: whether each place of the padded source is real. None if all are."""
+        op, found = self.op, list[Expr]()
+        for axis, before, after in zip(self.axes, op.before.data, op.after.data, strict=True):
+            size = self.source.size(axis)
+            places = self.source.iota(size + (before + after)).spread(self.source.rank - 1 - axis)
+            found.append((places >= before) & (places < size + before))
+        is_padded = any((*op.before.data, *op.after.data))
+        return functools.reduce(operator.and_, found).unsqueeze(0, 0) if is_padded else None
 
     def windows(self, fill: float) -> Expr:
         """[batch, channels, *positions, *widths]"""
@@ -160,12 +172,13 @@ def _pool(step: Step) -> Contributions:
 
 
 def _first_maximum(it: _Sliding, largest: Expr, count: int) -> Expr:
-    """Its place in each flattened window, as a float."""
-    padded, best = it.padded(math.nan), largest.full(0)
-    is_nan = largest.differs(largest)
-    for place in reversed(range(count)):
+    """Its place in each flattened window, as a float. As in PyTorch, the last NaN wins."""
+    padded, real = it.padded(math.nan), it.unpadded()
+    best = largest.full(count)
+    for place in range(count):
         x = it.at(padded, place)
-        best = where(x.equals(largest) | (is_nan & x.differs(x)), largest.full(place), best)
+        is_nan = x.differs(x) if real is None else x.differs(x) & it.at(real, place)
+        best = where(is_nan | (x.equals(largest) & best.equals(count)), largest.full(place), best)
     return best
 
 

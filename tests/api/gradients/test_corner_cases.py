@@ -264,7 +264,7 @@ def nested(x, other):
 
 
 def chosen(x, other):
-    first, second = [row for row in x], [row for row in other]
+    first, second = list(x), list(other)
     (first if len(x) > 3 else second).append(other.sum())
     return first[-1] + x.sum()
 
@@ -310,13 +310,13 @@ def test_each_item_of_an_argument_or_a_result_has_its_own_none(build):
 
 def test_a_list_of_inputs_with_an_item_that_may_be_unused_is_refused():
     def slopes(x, count, zeros):
-        items = [leaf(row) for row in x]
+        items = [leaf(x) for _ in range(max(count, 1) + 1)]
         return grad(first_items(items, count), items, materialize_grads=zeros)
 
     x = torch.ones(2)
-    assert_close(ts.script(lambda x: slopes(x, 0, True))(x), slopes(x, 0, True))
+    assert_close(ts.script(lambda x, n: slopes(x, n, True))(x, 0), slopes(x, 0, True))
     assert_close((fast := ts.script(lambda x, n: slopes(x, n, False)))(x, 1), slopes(x, 1, False))
-    with pytest.raises(ts.UnsupportedLimitError, match="materialize_grads"):
+    with pytest.raises(ts.LimitError, match="materialize_grads"):
         fast(x, 0)
 
 

@@ -171,6 +171,31 @@ def test_backward_runs_on_the_gpu():
     for _ in range(2):
         assert_close(gradients(jitted), (of_x, of_weight.cuda()))
     assert_close(gradients(ts.compile(loss, [(x,)])), (of_x,))
+    ts.compile(loss, [(x,)], gradients=True).save(file := io.BytesIO())
+    assert_close(gradients(ts.load(io.BytesIO(file.getvalue()))), (of_x,))
+
+
+def test_a_result_that_is_on_the_cpu_on_only_some_paths_is_refused_there():
+    def total(x, n):
+        found = torch.zeros(())
+        for at in range(n):
+            found = found + x[at]
+        return found
+
+    jitted, x = ts.jit(total), torch.ones(3).cuda()
+    assert_close(jitted(x, 2), total(x, 2))
+    with pytest.raises(ts.LimitError, match=r"made on the CPU.*device=x\.device"):
+        jitted(x, 0)
+
+
+def noisy(x, depth):
+    return x if not depth else noisy(x + torch.rand_like(x), depth - 1)
+
+
+def test_a_draw_in_a_recursion_is_on_the_gpu_too():
+    before = torch.get_rng_state()
+    assert ts.jit(noisy)(torch.zeros(2).cuda(), 2).is_cuda
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_each_result_is_where_its_own_arguments_are():

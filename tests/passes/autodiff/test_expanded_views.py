@@ -55,5 +55,5 @@ def through_a_list(start, x, n):
 
 def test_such_a_write_under_another_name_is_refused():
     Case(through_a_list, (*doubles(4, (3, 4)), 1)).check_reverse()
-    with pytest.raises(ts.UnsupportedLimitError, match=r"expanded tensor.*test_expanded_views"):
+    with pytest.raises(ts.LimitError, match=r"expanded tensor.*test_expanded_views"):
         Case(through_a_list, (*doubles(4, (3, 4)), 0)).check_reverse()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from derivatives import doubles
+from derivatives import Case, doubles
 
 import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
@@ -140,3 +140,37 @@ def test_a_gradient_through_earlier_trips_is_refused():
     with pytest.raises(ts.CompileError, match="earlier trips") as raised:
         expand_derivatives(graph)
     assert "autograd.grad" in raised.value.source
+
+
+def zeros_in_a_branch(x, n):
+    root = x.sqrt()
+    return (root * x).sum() if n else x.sum()
+
+
+def zeros_in_a_loop(x, n):
+    roots = [x.sqrt()]
+    for _ in range(n):
+        roots.append(roots[-1] * x)
+    return roots[-1].sum() if n else x.sum()
+
+
+def skipped_product(x, n):
+    product = (x.detach().log()[:, None] @ x[None]).softmax(1)
+    return product[0, 0] + x.sum() if n else x.sum()
+
+
+@pytest.mark.parametrize("program", [zeros_in_a_branch, zeros_in_a_loop, skipped_product])
+def test_nan_comes_only_from_a_path_that_is_taken(program):
+    for n in 0, 1:
+        Case(program, (torch.tensor([0.0, 2.0], dtype=torch.float64), n)).check_reverse()
+
+
+def pooled(x):
+    return torch.nn.functional.max_pool2d(x.view(1, 2, 3), 2, 1, 1)
+
+
+def test_nan_and_infinities_get_pytorchs_gradients():
+    x = torch.tensor([torch.nan, torch.nan, torch.inf, 1, 0, 2], dtype=torch.float64)
+    for program in pooled, lambda x: torch.logaddexp(x, x):
+        Case(program, (x,)).check_reverse()
+    Case(lambda r: torch.polar(r, r + 1).real, (x[3:] - 1,)).check_reverse()

@@ -341,9 +341,13 @@ def _norm_of_last_two(a: Tensor, order: Any) -> Tensor:
         sizes = svdvals(a)
     else:
         sizes = reductions.total(abs(a), [-2 if abs(order) == 1 else -1])
-    if order > 0:
-        return maximum(prims.reduce(sizes, "max", [-1]), 0)
-    return reductions.extreme(sizes, "min", [-1])
+
+    def extreme() -> Tensor:
+        if order > 0:
+            return maximum(prims.reduce(sizes, "max", [-1]), 0)
+        return reductions.extreme(sizes, "min", [-1])
+
+    return named("extreme_over", [sizes], [1 << sizes.ndim - 1], extreme)
 
 
 @define("linalg_matrix_norm")

@@ -243,6 +243,16 @@ def _log_add_exp(a: Tensor, b: Tensor, log_base: float = 1.0) -> Tensor:
     return maximum(a, b) + unary.log1p(unary.exp(gap * log_base)) / log_base
 
 
+def _undefined_between_infinities(function: Binary) -> Binary:
+    def apply(a: Tensor, b: Tensor) -> Tensor:
+        result, gap = function(a, b), a - b
+        if "float" not in result.dtype:
+            return result
+        return kinks.with_slope(result, result, prims.where(gap == gap, 1.0, gap))
+
+    return apply
+
+
 def _times_log(name: str, log: unary.Unary) -> Binary:
     return partial(
         kinks.pointwise, name, lambda x, y: prims.where((x == 0) & (y == y), 0.0, x * log(y))
@@ -252,10 +262,12 @@ def _times_log(name: str, log: unary.Unary) -> Binary:
 atan2 = _on_floats(_primitive(ops.Atan2Op), "atan2", "arctan2")
 copysign = _on_floats(_primitive(ops.CopysignOp), "copysign")
 hypot = _on_floats(partial(kinks.pointwise, "hypot", _hypot), "hypot")
-logaddexp = _on_floats(partial(kinks.pointwise, "logaddexp", _log_add_exp), "logaddexp")
+# Its gradient is shared between two equal infinities, so that a sum of many stays defined.
+logaddexp = partial(kinks.pointwise, "logaddexp", _log_add_exp)
+_on_floats(_undefined_between_infinities(logaddexp), "logaddexp")
 xlogy = _on_floats(_times_log("xlogy", unary.log), "xlogy", "special_xlogy")
 _on_floats(_times_log("xlog1py", unary.log1p), "special_xlog1py")
-_on_floats(lambda a, b: _log_add_exp(a, b, math.log(2)), "logaddexp2")
+_on_floats(_undefined_between_infinities(partial(_log_add_exp, log_base=math.log(2))), "logaddexp2")
 _on_floats(lambda a, b: a * unary.exp2(b), "ldexp")
 
 

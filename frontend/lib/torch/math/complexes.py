@@ -15,7 +15,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 )
 from tensorscript.frontend.lib.torch.math import unary
 from tensorscript.frontend.lib.torch.tensor import joining, views
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.assumptions import as_view_of
 from tensorscript.frontend.staging.registry import attribute
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, is_complex
@@ -36,6 +36,10 @@ def from_parts(real: Tensor, imag: Tensor) -> Tensor:
 @define("polar")
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     require_same_dtype(_part(abs), angle)
+    # PyTorch's gradient by the magnitude is along the result, whatever its sign.
+    abs = kinks.with_slope(
+        abs, abs, prims.cast(abs > 0, abs.dtype) - prims.cast(abs < 0, abs.dtype)
+    )
     return ComplexTensor(abs * unary.cos(angle), abs * unary.sin(angle))
 
 

@@ -27,6 +27,7 @@ class LeafUse:
     writes_tensor: bool = False
     writes_list: bool = False
     must_be_dense: bool = False
+    must_be_apart: bool = False
 
 
 @dataclass(frozen=True)
@@ -235,6 +236,7 @@ class CTypes:
         dims = [_dim_code(dim, site.named_sizes) for dim in spec.dims]
         settings |= {"rank": rank, "dims": self._tables.array("Word", dims)}
         settings |= {"is_written": int(use.writes_tensor), "must_be_dense": int(use.must_be_dense)}
+        settings["must_be_apart"] = int(use.must_be_apart)
         return self._made(spec, "TENSOR", self._struct(label, members), label, **settings)
 
     def _record(

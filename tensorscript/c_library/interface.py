@@ -198,5 +198,5 @@ def _uses_of_arguments(method: MethodContents) -> Iterator[LeafUse]:
         for root in aliases.roots(op.operands[0])
     }
     for position, value in enumerate(graph.inputs):
-        is_dense = position in graph.schema.contiguous
-        yield LeafUse((value, False) in written, (value, True) in written, is_dense)
+        is_dense, is_apart = position in graph.schema.contiguous, position in graph.schema.apart
+        yield LeafUse((value, False) in written, (value, True) in written, is_dense, is_apart)

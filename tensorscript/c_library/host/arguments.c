@@ -49,6 +49,27 @@ static void check_size(Call *call, const Type *type, int axis, Word size, const 
              name, type->name, axis, wanted, size);
 }
 
+struct Given {
+    Span span;
+    const char *name;
+    Given *next, *next_apart;
+};
+
+// Gradients cannot follow a write from one argument into another.
+static void require_apart(Call *call, Given *tensor, bool must_be_apart) {
+    Given *other = must_be_apart ? call->given : call->apart;
+    for (; other; other = must_be_apart ? other->next : other->next_apart)
+        if (tensor->span.low < other->span.high && other->span.low < tensor->span.high)
+            fail(call, "TypeError",
+                 "argument '%s': it overlaps '%s'. The program writes one of them, and its "
+                 "gradients cannot follow that write into the other. Pass a copy.",
+                 tensor->name, other->name);
+    tensor->next = call->given;
+    tensor->next_apart = call->apart;
+    call->given = tensor;
+    if (must_be_apart) call->apart = tensor;
+}
+
 static void write_tensor(Call *call, const Type *type, const void *value, Word **cursor,
                          const char *name) {
     const Tensor *tensor = value;
@@ -72,9 +93,10 @@ static void write_tensor(Call *call, const Type *type, const void *value, Word *
         fail(call, "TypeError", "argument '%s': expected a tensor in C order", name);
     words[TENSOR_ADDRESS] = (Word)(is_empty ? SPARE : data);
     // The owner leads to the span, from which the state takes a copy if it keeps a view.
-    Span *span = take(call, call->scratch.header, 1, sizeof *span);
-    *span = span_of(words, rank, type->item_bytes);
-    words[TENSOR_OWNER] = FIRST_FOREIGN_OWNER - (Word)span - !type->is_written;
+    Given *noted = take(call, call->scratch.header, 1, sizeof *noted);
+    *noted = (Given){span_of(words, rank, type->item_bytes), name, NULL, NULL};
+    require_apart(call, noted, type->must_be_apart);
+    words[TENSOR_OWNER] = FIRST_FOREIGN_OWNER - (Word)&noted->span - !type->is_written;
 }
 
 static void watch(Call *call, Word *list, size_t bytes, const char *name) {

@@ -48,6 +48,7 @@ void start_call(Call *call) {
     call->dict_depth = 0;
     call->is_step = false;
     call->watched = NULL;
+    call->given = call->apart = NULL;
     start_ring(call->scratch.header);
     start_ring(call->result.header);
     start_ring(call->dropped.header);

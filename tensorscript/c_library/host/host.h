@@ -30,6 +30,7 @@ Word *new_block(Word *ring, size_t bytes);  // NULL if there is no memory
 // Calls. Whatever one allocates is on its rings, so a failure may jump straight out.
 
 typedef struct Watched Watched;
+typedef struct Given Given;
 
 typedef struct {
     jmp_buf exit;
@@ -40,6 +41,7 @@ typedef struct {
     Word *named_sizes;
     int dict_depth;
     Watched *watched;
+    Given *given, *apart;  // the tensors so far, and those that may overlap no other
 } Call;
 
 void start_call(Call *call);

@@ -51,7 +51,7 @@ typedef struct Type {
     const Layout *const *leaves;
     const Field *fields;
     uint8_t dtype_code, item_bytes;  // the code is DLPack's
-    bool is_number, is_tuple, is_written, must_be_dense;
+    bool is_number, is_tuple, is_written, must_be_dense, must_be_apart;
     int rank;
     const Word *dims;
 } Type;

@@ -86,3 +86,33 @@ def test_the_molecular_dynamics_example_ends_in_c(tmp_path, monkeypatch, capsys)
 def test_the_cell_example_learns_as_eager_pytorch_does(monkeypatch, capsys):
     rows = [it.split() for it in output_of("train_cell.py", ["--steps", 3], monkeypatch, capsys)]
     assert_allclose(*([float(row[column]) for row in rows[1:-1]] for column in (1, 2)), rtol=1e-3)
+
+
+OVERLAPPING = """
+#include <stdio.h>
+#include "slope.h"
+
+int main(void) {
+    slope_model *model;
+    float memory[4] = {0};
+    if (slope_open(NULL, &model)) return 1;
+    for (int start = 2; start > 0; start--) {
+        slope_float32_1d first = {.data = memory, .shape = {2}};
+        slope_float32_1d second = {.data = memory + start, .shape = {2}};
+        printf("%d\\n", slope_forward(model, first, second, NULL) != NULL);
+    }
+    return 0;
+}
+"""
+
+
+@needs_c
+def test_c_refuses_arguments_that_overlap_where_a_gradient_would_pass(tmp_path):
+    def slope(target, other):
+        w = torch.ones(2, requires_grad=True)
+        target.copy_(w * 2)
+        return torch.autograd.grad(other.sum() + w.sum(), w)[0]
+
+    ts.compile(slope, [(torch.ones(2), torch.ones(2))]).save_library(tmp_path / "slope")
+    (tmp_path / "main.c").write_text(OVERLAPPING)
+    assert run(build_caller(tmp_path / "main.c", tmp_path / "slope")).stdout.split() == ["0", "1"]

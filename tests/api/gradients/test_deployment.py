@@ -97,7 +97,7 @@ int main(void) {
     float memory[4] = {0};
     if (slope_open(NULL, &model)) return 1;
     for (int start = 2; start > 0; start--) {
-        slope_float32_1d first = {.data = memory, .shape = {2}};
+        slope_mutable_float32_1d first = {.data = memory, .shape = {2}};
         slope_float32_1d second = {.data = memory + start, .shape = {2}};
         printf("%d\\n", slope_forward(model, first, second, NULL) != NULL);
     }

@@ -43,7 +43,7 @@ from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import ops
+from tensorscript.ir import ops, thread_stack
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.limits import require_manageable
 from tensorscript.ir.errors import ArgumentError, CompileError, Error
@@ -167,7 +167,7 @@ def _agree(found: Sequence[Translation], same_layouts: bool) -> bool:
 
 def load_libraries() -> None:
     """Register the stand-ins. PyTorch's are left out until something else has imported it."""
-    from tensorscript.frontend.lib import numba, numpy, python  # noqa: F401
+    from tensorscript.frontend.lib import numba, numpy, python, scipy  # noqa: F401
     from tensorscript.frontend.tracing import traced_calls  # noqa: F401
 
     if "torch" in sys.modules:
@@ -211,7 +211,7 @@ def translate(
             evaluator.outside.gradients.caller_records = None if is_live else records
             token = CURRENT.set(Stage(attempt.block, evaluator))
             try:
-                return attempt.run()
+                return thread_stack.with_room(attempt.run)
             except Restart:
                 continue
             except CompileError as error:

@@ -13,7 +13,7 @@ from tensorscript.frontend.core.control import iteration, paths, unions
 from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.memo.questions import outside
 from tensorscript.frontend.core.objects import attributes, containers, operators, wide_arithmetic
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, limits
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import (
     BoundMethod,
@@ -280,7 +280,8 @@ def _list(node: ast.List | ast.Tuple) -> ListObject:
 def _tuple(node: ast.Tuple) -> Value:
     if any(isinstance(item, ast.Starred) for item in node.elts):
         return _at(node, invoke, tuple, _list(node))
-    return _items(node.elts)
+    limits.count_nested(items := _items(node.elts))
+    return items
 
 
 def _dict(node: ast.Dict) -> Value:

@@ -1,5 +1,7 @@
 """Large programs compile, and those past a limit are refused with the line."""
 
+import ast
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from captured import graph_of
 import tensorscript as ts
 from tensorscript.frontend.core.control import loops
 from tensorscript.frontend.core.state import limits
+from tensorscript.frontend.syntax.source.liveness import Liveness
 from tensorscript.ir.analysis import limits as graph_limits
 
 
@@ -142,6 +145,25 @@ def test_each_level_of_a_nest_does_not_double_the_rounds(start, step, monkeypatc
     script = ts.define(source).f
     assert [script(n, 0.5) for n in (1, 0)] == [plain["f"](n, 0.5) for n in (1, 0)]
     assert len(rounds) < 200
+
+
+def test_a_tuple_that_doubles_is_refused_after_few_trips(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_STEPS", 1000)
+
+    def doubling(x):
+        pair = (x,)
+        while len(pair) > 0:
+            pair = pair, pair
+            x = x + torch.ones((1,) * len(pair)).sum()
+        return x
+
+    assert "inlining and unrolling" in refusal(ts.script(doubling), torch.ones(1))
+
+
+def test_each_level_of_a_nest_does_not_double_the_search_for_live_variables():
+    levels = "".join(f"{' ' * n}while x:\n{' ' * n} a{n} = a{n - 1}\n" for n in range(1, 60))
+    (loop,) = body = ast.parse(f"if x:\n{levels}").body[0].body
+    assert Liveness(body, frozenset()).between_trips[loop] == {"x", "a0"}
 
 
 def test_a_graph_has_a_greatest_size(monkeypatch):

@@ -24,7 +24,7 @@ from tensorscript.frontend.core.calls import saving, stand_ins
 from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.control import tree
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.state import autocast, heap
+from tensorscript.frontend.core.state import autocast, heap, limits
 from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import Complex, ListObject, Value
 from tensorscript.frontend.staging.exceptions import PathEnded, Raises
@@ -263,6 +263,7 @@ def call_implementations(
     path = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
     if _MAY_DRAW.search(path):
         return noted()
+    limits.count_tensor_call()
     probe = _Probe(function, args, kwargs)
     try:
         if (error := probe.type_error()) is not None:

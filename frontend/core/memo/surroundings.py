@@ -5,7 +5,8 @@ This goes by the fields that are there, so that state which it has not heard of 
 
 import contextvars
 import enum
-from collections.abc import Collection, Hashable, Iterator
+import functools
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
@@ -20,15 +21,23 @@ from tensorscript.frontend.staging.stage import stage
 _COPIED = frozenset({"made", "reshapes", "questions", "spans", "calls", "assumptions"})
 
 
-def _fields(*owners: object) -> Iterator[tuple[str, object]]:
+@functools.cache
+def _is_holder(cls: type) -> bool:
+    is_plain = cls.__dictoffset__ != 0 and not issubclass(cls, (HeapObject, enum.Enum))
+    return is_plain and is_front_end(cls.__module__)
+
+
+def _fields(*owners: object) -> list[tuple[str, object]]:
     """The attributes of these objects, and of the front end's own objects in them."""
+    found = []
     for owner in owners:
         for name, value in vars(owner).items():
-            is_holder = is_front_end(type(value).__module__) and hasattr(value, "__dict__")
-            if is_holder and not isinstance(value, (HeapObject, enum.Enum)):
-                yield from ((f"{name}.{inner}", it) for inner, it in vars(value).items())
+            cls: type = type(value)
+            if _is_holder(cls):
+                found += [(f"{name}.{inner}", it) for inner, it in vars(value).items()]
             else:
-                yield name, value
+                found.append((name, value))
+    return found
 
 
 def _is_table(value: object) -> TypeGuard[Collection[object]]:

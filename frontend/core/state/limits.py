@@ -5,6 +5,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence, Sized
+from itertools import islice
 from typing import Self
 
 from tensorscript.frontend.core.state.session import CallFrame, session
@@ -18,6 +19,7 @@ MOST_STEPS = 2_000_000
 # A program takes more than this only in proportion to its size, or in loops whose end is in sight.
 FREE_STEPS = 200_000
 _STEPS_OF_A_STATEMENT, _STEPS_OF_A_WEIGHT = 30, 2000
+_STEPS_OF_A_TENSOR_CALL = 5
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
 # Calls of one function may differ in cost, so their forecast must be this many times too high.
@@ -50,13 +52,13 @@ def count_statement(statement: ast.stmt | None = None) -> None:
     budget.statements.add(id(statement))
     if steps > MOST_STEPS:
         raise _too_long()
-    if steps > FREE_STEPS:
+    if steps > FREE_STEPS + budget.granted:
         budget.weights = max(budget.weights, len(here.outside.weights))
         earned = (
             len(budget.statements) * _STEPS_OF_A_STATEMENT + budget.weights * _STEPS_OF_A_WEIGHT
         )
-        if steps > (most := FREE_STEPS + earned + budget.granted):
-            raise _too_long(most)
+        if steps > FREE_STEPS + earned + budget.granted:
+            raise _too_long(FREE_STEPS + earned + max(budget.granted, 0))
     if statement is None or "body" in statement._fields:
         _require_stack()
 
@@ -65,6 +67,19 @@ def count_copy(*, skipped: int, operations: int) -> None:
     """Count a copied call by its operations, and not by the ticks that it has `skipped`."""
     session().started += skipped - operations
     count_statement()
+
+
+def count_tensor_call() -> None:
+    """Count what a call of a tensor function costs beyond its ticks, against the free steps."""
+    session().speculation.budget.granted -= _STEPS_OF_A_TENSOR_CALL
+
+
+def count_nested(items: tuple[object, ...]) -> None:
+    """Count a step for each tuple inside a new one, since each use of that may visit them all."""
+    found = [item for item in items if type(item) is tuple]
+    for inner in islice(found, MOST_STEPS):
+        found += [item for item in inner if type(item) is tuple]
+    session().started -= len(found)
 
 
 def _require_stack() -> None:

@@ -40,6 +40,7 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         # Between two trips of a loop: before a `for` takes its item, or a `while` tests.
         self.between_trips: dict[ast.stmt, Names] = {}
+        self._heads: dict[ast.stmt, Names] = {}
         self._assigned: dict[ast.stmt, list[str]] = {}
         self._block(body, always, _Jumps(always=always))
 
@@ -88,11 +89,14 @@ class Liveness:
         header = _reads(node.target if isinstance(node, ast.For) else node.test)
         bound = _surely_bound([node.target]) if isinstance(node, ast.For) else set()
         head = self._block(node.orelse, live, jumps) | header | jumps.always
+        # The sets only grow. Starting afresh would double the passes at each level of a nest.
+        head |= self._heads.get(node, _NOTHING)
         while True:
             inside = self._block(node.body, head, replace(jumps, on_break=live, on_continue=head))
             if inside - bound <= head:
                 break
             head |= inside - bound
+        self._heads[node] = head
         # A `while` loop is staged with its test at the end, so the body's needs are carried too.
         self.between_trips[node] = head if is_for else head | inside
         return head | _reads(node.iter if isinstance(node, ast.For) else None)

@@ -40,6 +40,7 @@ from tensorscript.ir.dtypes import SIZE_MAX
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import set_layout, wrapped_containers
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.class_refs import TUPLE
 
 # A loop of no more trips is unrolled if that makes a key static.
 _MOST_UNROLLED_KEYS = 64
@@ -160,7 +161,7 @@ def _is_plain(part: specs.Spec) -> bool:
     if isinstance(part, specs.Constant):
         return type(part.value) in (*specs.LITERALS, type)
     if isinstance(part, specs.Tuple):
-        return part.cls == specs.TUPLE
+        return part.cls == TUPLE
     return isinstance(part, specs.Number | specs.Text | specs.Union)
 
 

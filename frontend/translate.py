@@ -29,6 +29,7 @@ from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
 from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
+from tensorscript.frontend.entry.result_devices import check_result_devices
 from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
 from tensorscript.frontend.entry.settings import require_settings
 from tensorscript.frontend.entry.streams import Streaming
@@ -362,6 +363,7 @@ class _Attempt:
         self._find_written_weights(graph, aliases)
         require_settings(graph, self.evaluator.outside)
         gradient_marks.describe_gradients(graph, aliases)
+        check_result_devices(graph)
         settle_assumptions(graph)
         enclose_spans(graph.module)
         gradient_marks.mark_gradients(graph)

@@ -21,7 +21,7 @@ USE_LAPACK = "use_lapack"
 NAMES = (
     *("gemm", "trsm", "trsv", "swap", "laswp", "getrf", "potrf", "geqrt", "larfb"),
     *("trtri", "lantr", "lacpy", "laset", "gelsd", "syevd", "gesdd", "geev"),
-    *("sytrd", "stedc", "ormtr", "gebrd", "bdsdc", "ormbr"),
+    *("sytrd", "stedc", "ormtr", "gebrd", "bdsdc", "ormbr", "geqr2", "larft"),
 )
 PREFIXES = "sdcz"
 _FOR_COMPLEX = {"syevd": "heevd", "sytrd": "hetrd", "ormtr": "unmtr", "ormbr": "unmbr"}

@@ -41,12 +41,15 @@ class Section(NamedTuple):
 
 
 class Extents(NamedTuple):
-    """The sizes of a call: `a` has rows and columns, the fewer of which are its steps."""
+    """The sizes of a call: `a` has m rows and n columns, the fewer of which are its k steps."""
 
     rows: Size
     columns: Size
     steps: Size
     sides: Size  # the columns of `b`
+
+
+Sections = dict[str, Section]
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Routine:
         least: the side of the smallest square that is worth a call.
     """
 
-    sections: Callable[[Size, Size, Size, Size], dict[str, Section]]
+    sections: Callable[[Extents], Sections]
     least: int
     is_square: bool = True
     takes_sides: bool = False
@@ -67,26 +70,51 @@ def _real(count: Size) -> Section:
     return Section(count, is_real=True)
 
 
-def _spectrum(m: Size, n: Size, k: Size, r: Size) -> dict[str, Section]:
+def _matrix(sizes: Extents) -> Sections:
+    return {"a": Section(sizes.rows, sizes.columns)}
+
+
+def _sides(sizes: Extents) -> Sections:
+    return {"b": Section(sizes.rows, sizes.sides, by_rows=True)}
+
+
+def _system(sizes: Extents) -> Sections:
+    return _matrix(sizes) | _sides(sizes)
+
+
+def _factors(sizes: Extents) -> Sections:
+    return _matrix(sizes) | {"pivots": _real(sizes.steps)}
+
+
+def _reflections(sizes: Extents) -> Sections:
+    return _matrix(sizes) | {"weights": Section(sizes.steps)}
+
+
+def _spectrum(sizes: Extents) -> Sections:
     """With LAPACK's `info`, which is 0 if all went well."""
-    return {"a": Section(m, n), "values": _real(k), "info": _real(1)}
+    return _matrix(sizes) | {"values": _real(sizes.steps), "info": _real(1)}
 
 
-def _singular(u: Section, vh: Section, *extents: Size) -> dict[str, Section]:
-    return {"u": u, "vh": vh, **_spectrum(*extents)}
-
-
-def _general(m: Size, n: Size, k: Size, r: Size) -> dict[str, Section]:
+def _general(sizes: Extents) -> Sections:
     """The values of a real matrix take two columns, for their real and imaginary parts."""
-    return {"a": Section(n, n), "values": Section(n, 2), "info": _real(1)}
+    return _matrix(sizes) | {"values": Section(sizes.steps, 2), "info": _real(1)}
 
 
-def _reflections(m: Size, n: Size, k: Size, r: Size) -> dict[str, Section]:
-    return {"a": Section(m, n), "weights": Section(k)}
+def _least_squares(sizes: Extents) -> Sections:
+    longer = sizes.rows + sizes.columns - sizes.steps
+    return _matrix(sizes) | {"b": Section(longer, sizes.sides), "rank": _real(1), "info": _real(1)}
 
 
-def _least_squares(m: Size, n: Size, k: Size, r: Size) -> dict[str, Section]:
-    return {"a": Section(m, n), "b": Section(m + n - k, r), "rank": _real(1), "info": _real(1)}
+def _with(others: Callable[[Extents], Sections], **shapes: str) -> Callable[[Extents], Sections]:
+    """More matrices, whose rows and columns are each m, n or k: see `Extents`."""
+
+    def sections(sizes: Extents) -> Sections:
+        named = dict(zip("mnk", sizes, strict=False))
+        return {name: Section(named[it[0]], named[it[1]]) for name, it in shapes.items()} | others(
+            sizes
+        )
+
+    return sections
 
 
 def triangular_routine(*, upper: bool, unit: bool) -> str:
@@ -94,41 +122,27 @@ def triangular_routine(*, upper: bool, unit: bool) -> str:
 
 
 ROUTINES: Mapping[str, Routine] = {
-    "lu": Routine(lambda m, n, k, r: {"a": Section(m, n), "pivots": _real(k)}, 8, is_square=False),
-    "solve": Routine(
-        lambda m, n, k, r: {"a": Section(n, n), "b": Section(n, r, by_rows=True)},
-        8,
-        takes_sides=True,
-    ),
+    "lu": Routine(_factors, 16, is_square=False),
+    "solve": Routine(_system, 12, takes_sides=True),
     **{
-        triangular_routine(upper=upper, unit=unit): Routine(
-            lambda m, n, k, r: {"b": Section(n, r, by_rows=True)}, 12, takes_sides=True
-        )
+        triangular_routine(upper=upper, unit=unit): Routine(_sides, 16, takes_sides=True)
         for upper in (False, True)
         for unit in (False, True)
     },
     # The lower factor. A pivot that is not positive stays on the diagonal.
-    "cholesky": Routine(lambda m, n, k, r: {"a": Section(n, n)}, 8),
-    "reflections": Routine(_reflections, 8, is_square=False),
-    "qr": Routine(
-        lambda m, n, k, r: {"q": Section(m, k), **_reflections(m, n, k, r)}, 8, is_square=False
-    ),
-    "complete_qr": Routine(
-        lambda m, n, k, r: {"q": Section(m, m), **_reflections(m, n, k, r)}, 8, is_square=False
-    ),
-    "least_squares": Routine(_least_squares, 4, is_square=False, takes_sides=True),
+    "cholesky": Routine(_matrix, 16),
+    "reflections": Routine(_reflections, 48, is_square=False),
+    "qr": Routine(_with(_reflections, q="mk"), 48, is_square=False),
+    "complete_qr": Routine(_with(_reflections, q="mm"), 48, is_square=False),
+    "least_squares": Routine(_least_squares, 6, is_square=False, takes_sides=True),
     # These two read the lower triangle.
     "eigvalsh": Routine(_spectrum, 4),
-    "eigh": Routine(lambda m, n, k, r: {"vectors": Section(n, n), **_spectrum(m, n, k, r)}, 4),
-    "svdvals": Routine(_spectrum, 4, is_square=False),
-    "svd": Routine(
-        lambda m, n, k, r: _singular(Section(m, k), Section(k, n), m, n, k, r), 4, is_square=False
-    ),
-    "full_svd": Routine(
-        lambda m, n, k, r: _singular(Section(m, m), Section(n, n), m, n, k, r), 4, is_square=False
-    ),
+    "eigh": Routine(_with(_spectrum, vectors="nn"), 4),
+    "svdvals": Routine(_spectrum, 5, is_square=False),
+    "svd": Routine(_with(_spectrum, u="mk", vh="kn"), 6, is_square=False),
+    "full_svd": Routine(_with(_spectrum, u="mm", vh="nn"), 6, is_square=False),
     "eigvals": Routine(_general, 1),
-    "eig": Routine(lambda m, n, k, r: {"vectors": Section(n, n), **_general(m, n, k, r)}, 1),
+    "eig": Routine(_with(_general, vectors="nn"), 1),
 }
 
 
@@ -154,7 +168,7 @@ class Placed(NamedTuple):
 def placed_sections(routine: str, extents: Extents, parts: int) -> dict[str, Placed]:
     """Where the sections are, if the operands' items have so many parts."""
     found, start = {}, 0
-    for name, section in ROUTINES[routine].sections(*extents).items():
+    for name, section in ROUTINES[routine].sections(extents).items():
         width = 1 if section.is_real else parts
         found[name] = Placed(section, start, width, section.lines * section.pitch * width)
         start = start + found[name].size

@@ -31,7 +31,7 @@ def _call(checker: "Checker", op: ops.LapackOp) -> None:
     checker.size(equal(steps, rows) | equal(steps, columns))
     if routine.is_square:
         checker.size(equal(rows, columns))
-    for section in routine.sections(*extents).values():
+    for section in routine.sections(extents).values():
         checker.volume([section.rows, section.columns])
 
 

@@ -20,6 +20,7 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 
 STRIP_PANELS = 4
 MAX_BLOCK_ROWS = 192
+MOST_STRIPS = 32
 LEAST_BANDED_ROWS = 96
 _BAND_ROWS = 48
 
@@ -39,7 +40,7 @@ class Grid:
     row_unit: int
     # The rows of the right operand. With none there are no bands, each of which would pack it.
     depth: Index | None = None
-    # The columns of a strip, in whole vectors, where that may be fewer than usual.
+    # The columns of a strip, in whole vectors, if there is one row. It may be `MOST_STRIPS` wide.
     strip: Index | None = None
 
     def band_units(self, units: Value) -> Value:
@@ -106,7 +107,9 @@ def for_each_block(grid: Grid, cycles: Index, body: Callable[[Block], None]) -> 
     bands = tir.as_value(1) if is_one_unit or grid.depth is None else ceil_div(units, band)
 
     def blocks(start: Value, stop: Value) -> None:
-        results = tir.stack(grid.dtype, max(max_rows, 2) * width)
+        results = tir.stack(
+            grid.dtype, max(max_rows, 2 if grid.strip is None else MOST_STRIPS) * width
+        )
         cursor = tir.Variable(start)
         with tir.forever():
             tir.break_if(cursor.get() >= stop)

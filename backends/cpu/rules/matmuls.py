@@ -171,5 +171,5 @@ def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilog
         *(batches, rows, columns, inner, found.node.dtype, operands),
         is_packed=bool(packed),
         is_symmetric=found.is_symmetric,
-        has_dense_depth=_step(found.rhs, found.inner) == 1,
+        strides=(size(_step(found.rhs, found.inner)), size(_step(found.rhs, found.column))),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorscript.frontend.lib.algorithms.arranging import diagonal
 from tensorscript.frontend.lib.algorithms.basics import known_as
+from tensorscript.frontend.lib.algorithms.contraction_orders import Order, in_best_order
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import size_product
@@ -102,8 +103,12 @@ def summed_sizes(equation: str, operands: Sequence[Tensor]) -> list[list[Any]]:
     return [[known.get(label, 1) for known in sizes] for label in summed]
 
 
-def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
-    """Contract from left to right. One operand that is only rearranged gives a view."""
+def einsum(equation: str, operands: Sequence[Tensor], *, optimize: bool | None = None) -> Tensor:
+    """Sum the products. One operand that is only rearranged gives a view.
+
+    With `optimize` None they are taken from left to right. Otherwise the sizes choose the order,
+    and if it is true, so do those that are known only at run time.
+    """
     inputs, output = _parse(equation, operands)
     terms = [_without_repeats(x, labels) for x, labels in zip(operands, inputs, strict=True)]
     sizes: dict[str, Any] = {}
@@ -111,14 +116,45 @@ def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
         for label, size in zip(term.labels, term.tensor.shape, strict=True):
             both = [[sizes.get(label, 1)], [size]]
             (sizes[label],) = broadcast_shapes(both, term.tensor.shape_error)
-    result, *rest = (
+    terms = [
         _Term(prims.expand(term.tensor, [sizes[label] for label in term.labels]), term.labels)
         for term in terms
-    )
+    ]
+    if optimize is not None and len(terms) > 2:
+        return _in_best_order(terms, output, sizes, at_run_time=optimize)
+    result, *rest = terms
     for done, term in enumerate(rest, 1):
         wanted = set(output).union(*(later.labels for later in rest[done:]))
         result = _contract(result, term, wanted, sizes)
     return result.summed_to(set(output)).arranged(output)
+
+
+def _in_best_order(
+    terms: Sequence[_Term], output: list[str], sizes: dict[str, Any], *, at_run_time: bool
+) -> Tensor:
+    def contract(order: Order) -> Tensor:
+        left = list(terms)
+        for first, second, _, kept in order:
+            left[first] = _contract(left[first], left.pop(second), set(kept), sizes)
+        found = left[0].arranged(output)
+        return found if left[0].labels == output else prims.copy(found)
+
+    labels = [frozenset(term.labels) for term in terms]
+    found = in_best_order(labels, frozenset(output), sizes, contract, at_run_time=at_run_time)
+    return known_as(found, [sizes[label] for label in output])
+
+
+def chain_product(factors: Sequence[Tensor]) -> Tensor:
+    """The product of three or more matrices, in the cheapest order. Each end may be a vector."""
+    ends = [[str(at), str(at + 1)] for at in range(len(factors))]
+    ends[0], ends[-1] = ends[0][2 - factors[0].ndim :], ends[-1][: factors[-1].ndim]
+    terms, sizes = [], dict[str, Any]()
+    for x, labels in zip(factors, ends, strict=True):
+        for label, size in zip(labels, x.shape, strict=True):
+            known = sizes.setdefault(label, size)
+            check(known == size, x.shape_error, "the inner sizes {} and {} differ", known, size)
+        terms.append(_Term(known_as(x, [sizes[label] for label in labels]), labels))
+    return _in_best_order(terms, [*ends[0][:-1], *ends[-1][1:]], sizes, at_run_time=True)
 
 
 def tensordot(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) -> Tensor:

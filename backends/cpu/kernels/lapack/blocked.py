@@ -16,6 +16,7 @@ REFLECTIONS = 32  # the same for QR
 _STRIP = 96  # columns that a thread updates together
 _LONGEST_STRIP = 256
 _FEWEST_STRIPS = 8
+_LEAST_RECURSIVE_ROWS = 400  # of a panel that repays the many calls of `geqrt`
 _MOST_VECTORS = 3  # right-hand sides that are solved one by one
 
 
@@ -112,7 +113,12 @@ def qr(library: Library, a: Matrix, factors: Matrix, work: Pointer) -> None:
 
     def factor_panel(start: Value, width: Value) -> None:
         panel, own = a.corner(start, start), work + start * REFLECTIONS * a.parts
-        library.info("geqrt", panel.rows, width, width, panel, factors.corner(0, start), own)
+        square, weights = factors.corner(0, start), tir.stack(library.dtype, 2 * REFLECTIONS)
+        with tir.if_(panel.rows >= _LEAST_RECURSIVE_ROWS):
+            library.info("geqrt", panel.rows, width, width, panel, square, own)
+        with tir.else_():
+            library.info("geqr2", panel.rows, width, panel, weights, own)
+            library.call("larft", *"FC", panel.rows, width, panel, weights, square)
 
     def update(start: Value, width: Value, first: Value, count: Value) -> None:
         strip = a.corner(0, first).first(columns=count)

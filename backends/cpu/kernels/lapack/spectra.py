@@ -82,7 +82,7 @@ def _hermitian_in_steps(p: Problem) -> None:
 def singular(p: Problem, job: str) -> None:
     """As `gesdd`. A tall matrix is first made a triangle, as it is there."""
     a, library, is_tall = p["a"], p.library, tir.Variable(False)
-    with tir.if_(a.rows >= 2 * a.columns):
+    with tir.if_((a.rows >= 2 * a.columns) & (a.rows * a.columns >= _FEWEST_STEPS**2)):
         is_tall.set(_needs_no_scaling(p, "L") & _needs_no_scaling(p, "U"))
     if job != "N":
         for name in ("u", "vh"):

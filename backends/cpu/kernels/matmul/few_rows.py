@@ -6,9 +6,8 @@ those run at once and are summed across lanes together.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from tensorscript.backends.cpu.kernels.blocks import Block, Grid, strip_width
+from tensorscript.backends.cpu.kernels.blocks import Block
 from tensorscript.backends.cpu.kernels.indices import load_strided
 from tensorscript.backends.cpu.kernels.matmul.tiles import (
     add_outer_product,
@@ -22,8 +21,6 @@ from tensorscript.ir.dtypes import FLOATS
 
 MAX_ROWS = 4
 _DOTS = 8  # enough independent sums to hide the latency of a multiply-add
-_FEW_STRIPS = 4
-_LONG = 4096
 
 Schedule = Callable[[Block, Matrix, Matrix, Index], None]
 
@@ -32,13 +29,6 @@ def schedule_for(rhs: Matrix, columns: Index) -> Schedule | None:
     if tir.known(rhs.column_stride) == 1 and tir.known(columns) != 1:
         return _add_scaled_rows
     return _dot_products if tir.known(rhs.row_stride) == 1 and rhs.data.dtype in FLOATS else None
-
-
-def with_narrow_strips(grid: Grid, depth: Index) -> Grid:
-    """For a few long dot products, which would otherwise all be one thread's."""
-    width, lanes = strip_width(grid.dtype), tir.current_target().lanes(grid.dtype)
-    is_few = (tir.as_value(grid.batches) * grid.columns < _FEW_STRIPS * width) & (depth >= _LONG)
-    return replace(grid, strip=tir.select(is_few, lanes, width))
 
 
 def _add_scaled_rows(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:

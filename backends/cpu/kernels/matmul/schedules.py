@@ -1,7 +1,7 @@
 """Matrix products of any sizes and strides. The first schedule that fits wins:
 
 1. A constant right operand is already packed, and goes straight to the register tiles.
-2. A few rows read the right operand where it lies (`few_rows`).
+2. A few rows read the right operand where it lies (`few_rows`, `matrix_vector`).
 3. Otherwise each block packs a slice of its strip on the stack, and then runs the tiles.
 
 Where a stride is known only at run time, as an argument's is if the program writes it, the code
@@ -14,7 +14,7 @@ from functools import partial
 
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
 from tensorscript.backends.cpu.kernels.indices import ceil_div
-from tensorscript.backends.cpu.kernels.matmul import few_rows, symmetric, tiles
+from tensorscript.backends.cpu.kernels.matmul import few_rows, matrix_vector, symmetric, tiles
 from tensorscript.backends.cpu.kernels.matmul.packing import pack_panel, panel_width
 from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore, Packed
 from tensorscript.backends.native import tir
@@ -35,12 +35,12 @@ def matmul(
     *,
     is_packed: bool = False,
     is_symmetric: bool = False,
-    has_dense_depth: bool = False,
+    strides: tuple[Index, Index] | None = None,
 ) -> None:
     """Emit [m, k] times [k, n], with the operands and the epilogue of each batch.
 
     Vectors run along n, so a product with one column is faster when it is transposed.
-    `has_dense_depth` says that the right operand's columns are contiguous.
+    `strides` are those of the right operand, if all batches have the same.
     """
     if 0 in map(tir.known, (batches, m, n)):
         return
@@ -53,12 +53,14 @@ def matmul(
             symmetric.compute(block, lambda upper: multiply_block(upper, lhs, rhs, k), store)
             return
         else:
-            multiply_block(block, lhs, rhs, k)
+            streamed = is_streamed, partial(matrix_vector.stream, block, lhs, rhs, k)
+            _first_that_fits([streamed], partial(multiply_block, block, lhs, rhs, k))
         block.drain(store)
 
     grid = Grid(batches, m, n, dtype, tiles.TILE_ROWS, k if is_packed else None)
-    if has_dense_depth and not is_packed and tir.known(m) == 1:
-        grid = few_rows.with_narrow_strips(grid, k)
+    is_streamed = tir.as_value(False)
+    if strides and not is_packed and tir.known(m) == 1:
+        grid, is_streamed = matrix_vector.with_own_strips(grid, k, *strides)
     for_each_block(grid, tiles.product_cycles(m, [batches, n, k], dtype), compute)
 
 

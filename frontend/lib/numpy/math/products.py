@@ -1,6 +1,7 @@
 """Matrix, tensor and vector products."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,7 +116,8 @@ def _einsum(
     """`optimize` changes only the order of the sums."""
     if not isinstance(subscripts, str):
         raise NeedsStatic("the string of subscripts")
-    return _product(lambda *arrays: einsum.einsum(subscripts, arrays), *operands, dtype=dtype)
+    contract = partial(einsum.einsum, subscripts, optimize=optimize is not False)
+    return _product(lambda *arrays: contract(arrays), *operands, dtype=dtype)
 
 
 @computes(np.linalg.multi_dot)
@@ -126,6 +128,8 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Tensor:
     if len(rest) > 1:
         fits = {result.ndim, rest[-1].ndim} <= {1, 2} and all(x.ndim == 2 for x in rest[:-1])
         check(fits, np.linalg.LinAlgError, "Array must be two-dimensional")
+        if len({x.dtype for x in factors}) == 1:
+            return _product(lambda *arrays: einsum.chain_product(arrays), *factors)
     for factor in rest:
         result = dot(result, factor)
     return result

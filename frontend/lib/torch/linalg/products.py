@@ -176,6 +176,11 @@ def vecdot(input: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 @define("linalg_multi_dot", "chain_matmul")
 def multi_dot(tensors: Tensors) -> Tensor:
     result, *rest = tensors
+    if len(rest) > 1:
+        fits = {result.ndim, rest[-1].ndim} <= {1, 2} and all(x.ndim == 2 for x in rest[:-1])
+        require(fits, "the ends must be matrices or vectors, and the others matrices")
+        require_same_dtype(require_dtype(result, NUMERIC), *rest)
+        return einsum.chain_product(tensors)
     for factor in rest:
         result = matmul(result, factor)
     return result if rest else prims.clone(result)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tensorscript.backends.cpu.parallel_loops.splitting import split_off_totals
+from tensorscript.backends.cpu.passes.complex_products import merge_complex_products
 from tensorscript.backends.cpu.passes.complex_results import interleave_complex_results
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
@@ -37,6 +38,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-sorts": name_sorts,
     "cpu-inline-composites": inline_all_but_attention,
     "cpu-whole-writes": rename_whole_writes,
+    "cpu-complex-products": merge_complex_products,
     "cpu-complex-results": interleave_complex_results,
     "cpu-derived-weights": fold_derived_weights,
     "cpu-batch-matmuls": batch_products,

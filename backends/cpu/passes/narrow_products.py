@@ -6,7 +6,6 @@ Those are the weights that `precision=` rounded, and those that a model's author
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
@@ -14,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.backends.cpu.kernels.narrow.codings import Coding, coding_for
 from tensorscript.backends.cpu.kernels.narrow.winograd import TAPS
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.passes.halves import is_bfloat16_exact, stored_dtype
 from tensorscript.backends.native.passes.narrow_operations import (
     NarrowConvOp,
     NarrowMatmulOp,
@@ -71,13 +71,6 @@ def _key(weight: SSAValue) -> str | None:
 
 def _widens(op: Operation) -> bool:
     return isinstance(op, ops.CastOp) and dtype_of(op.source) in ("bfloat16", "int8", "uint8")
-
-
-def _stored_dtype(value: SSAValue) -> str:
-    """The dtype that its items had before a cast widened them."""
-    while isinstance(op := value.owner, ops.ViewOp | ops.ViewOrCopyOp):
-        value = op.operands[0]
-    return dtype_of(op.source) if isinstance(op, ops.CastOp) else dtype_of(value)
 
 
 class _Narrower:
@@ -189,7 +182,7 @@ class _Narrower:
             return None
         if found := self._dequantized(weight, order, is_matrix):
             return found
-        stored = _stored_dtype(other)
+        stored = stored_dtype(other)
         if stored == dtype_of(other) or self._aliases.has_writers(other):
             return None
         if (stored, dtype_of(other)) == ("bfloat16", "float32"):
@@ -254,7 +247,7 @@ def _is_narrow(rows: NDArray[Any], kind: str) -> bool:
         return bool(rows.dtype == "int8")
     if rows.dtype != "float32":
         return bool(rows.dtype.name == "bfloat16")
-    return not np.bitwise_or.reduce(rows.view("uint32"), axis=None) & 0xFFFF
+    return is_bfloat16_exact(rows)
 
 
 def _permutation(whole: NDArray[Any], view: NDArray[Any]) -> tuple[int, ...] | None:

@@ -5,6 +5,7 @@ Their epilogue is then a stage of its own. Our kernels run wherever a library is
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace as changed
+from itertools import chain
 
 from tensorscript.backends.cuda import blas, dnn
 from tensorscript.backends.cuda.launches import count_of
@@ -25,14 +26,15 @@ from tensorscript.backends.native.plan.expressions import (
     replace,
 )
 from tensorscript.backends.native.plan.nests import Nest, Produced, with_merged_axes
-from tensorscript.backends.native.plan.reductions import accumulated, factors_of
+from tensorscript.backends.native.plan.reductions import factors_of
 from tensorscript.backends.native.plan.tensors import Stored
 from tensorscript.backends.native.rules.formulas import Elements
 from tensorscript.ir import ops
 
 # In multiplications. Only the libraries use tensor cores, which halves need to be fast.
-_LEAST_PRODUCT = {"float16": 1 << 20, "float32": 1 << 27, "float64": 1 << 24}
+_LEAST_PRODUCT = {"bfloat16": 1 << 20, "float16": 1 << 20, "float32": 1 << 27, "float64": 1 << 24}
 _LEAST_CONVOLUTION = 1 << 24
+_LEAST_DECODED_SIDE = 32
 
 
 def _try_library(
@@ -63,6 +65,17 @@ def _matrix(place: Expr, *axes: Sequence[Axis]) -> list[Expr] | None:
     return [Address(place.pointer, place.offset.without(place.axes)), *(it or ZERO for it in steps)]
 
 
+def _in_memory(frame: FunctionLowering, factor: Expr, axes: Sequence[Axis]) -> Load:
+    if isinstance(factor, Load):
+        return factor
+    own = [axis for axis in reversed(axes) if axis in factor.axes]
+    place = frame.allocate(factor.dtype, tuple(it.extent for it in own)).at(
+        tuple(map(Index.of, own))
+    )
+    run_nest(frame, Nest(own, place, factor))
+    return place
+
+
 def _bias(found: MatrixProduct) -> Expr | None:
     """The address of the row that is added to the product, if that is the whole epilogue."""
     value = found.nest.value
@@ -79,13 +92,21 @@ def run_product(frame: FunctionLowering, nest: Nest) -> bool:
         return False
     (batch, rows, columns, depth), nest = found.groups, found.nest
     lhs, rhs = _unconverted(found.lhs), _unconverted(found.rhs)
-    a, b = _matrix(lhs, batch, rows, depth), _matrix(rhs, batch, depth, columns)
-    if a is None or b is None or lhs.dtype != rhs.dtype or lhs.dtype not in _LEAST_PRODUCT:
+    factors = (lhs, (batch, rows, depth)), (rhs, (batch, depth, columns))
+    if lhs.dtype != rhs.dtype or lhs.dtype not in _LEAST_PRODUCT:
         return False
-    if accumulated(lhs.dtype) != found.node.dtype:
+    if found.node.dtype != ("float64" if lhs.dtype == "float64" else "float32"):
+        return False
+    # A rounded weight is decoded into memory first, which only many rows repay.
+    decoded = [axes for it, axes in factors if it.dtype == "bfloat16" and not isinstance(it, Load)]
+    if (
+        not all(_matrix(it, *axes) or axes in decoded for it, axes in factors)
+        or max(map(len, found.groups)) > 1
+    ):
         return False
 
     def attempt() -> tir.Value:
+        a, b = (_matrix(_in_memory(frame, it, [*chain(*axes)]), *axes) for it, axes in factors)
         bias, c = _bias(found), _matrix(nest.place, batch, rows, columns)
         is_whole = bias is not None or _unconverted(nest.value) is found.node
         place = nest.place
@@ -116,7 +137,10 @@ def run_product(frame: FunctionLowering, nest: Nest) -> bool:
         return is_done
 
     work = frame.evaluate(count_of([*nest.axes, *depth]))
-    _try_library(frame, work >= _LEAST_PRODUCT[lhs.dtype], attempt, nest)
+    is_large = work >= _LEAST_PRODUCT[lhs.dtype]
+    for side in (rows, columns) * bool(decoded):
+        is_large &= frame.evaluate(count_of(side)) >= _LEAST_DECODED_SIDE
+    _try_library(frame, is_large, attempt, nest)
     return True
 
 

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.passes.device_numbers import CheckEachOp
+from tensorscript.backends.native.passes.halves import DecodeOp
 from tensorscript.backends.native.passes.narrow_operations import NarrowMatmulOp, NarrowOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
@@ -126,6 +127,9 @@ class Placements:
             elif isinstance(op, (*POINTWISE, *REDUCING, *WITH_EPILOGUE)):
                 if _is_tensor(op.result):
                     self._place(op)
+            elif isinstance(op, DecodeOp):
+                self._placed[op.result] = Placement.FUSED
+                self._addressed.update([op.source] * (dtype_of(op.source) == "bfloat16"))
             elif isinstance(op, NarrowOp):
                 self._read(op.source, _Read(op, rows=len(dims_of(op.source)), is_whole=True))
             elif isinstance(op, ops.ConcatOp) and self._fuses_parts(op):

@@ -179,7 +179,7 @@ def _arg_reduce(frame: FunctionLowering, op: ops.ArgReduceOp) -> Elements:
 
 
 def _matmul(frame: FunctionLowering, op: ops.MatmulOp) -> Elements:
-    lhs, rhs = frame.stored(op.lhs), frame.stored(op.rhs)
+    lhs, rhs = frame.tensor(op.lhs), frame.tensor(op.rhs)
     dtype, depth = (
         accumulated(lhs.dtype),
         min(lhs.sizes[-1], rhs.sizes[-2], key=lambda n: len(n.children)),

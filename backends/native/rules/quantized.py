@@ -1,8 +1,10 @@
-"""Lowers `ts.dequantize` to a formula, so that a kernel decodes only the items that it reads."""
+"""Lowers narrow weights to formulas, so that a kernel decodes only the items that it reads."""
 
+from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.passes.halves import DecodeOp
 from tensorscript.backends.native.plan.expressions import Apply, Const, Expr, Index, cast
-from tensorscript.backends.native.plan.tensors import Indices, Tensor
+from tensorscript.backends.native.plan.tensors import Indices, Tensor, converted
 from tensorscript.backends.native.rules.formulas import Elements, formula_rule
 from tensorscript.ir import ops
 
@@ -31,8 +33,13 @@ def dequantized(bits: int, codes: Tensor, scales: Tensor | None = None) -> Eleme
     return at
 
 
+def _decoded(frame: FunctionLowering, op: DecodeOp) -> Elements:
+    return converted(converted(frame.tensor(op.source), "bfloat16"), "float32").at
+
+
 RULES: dict[type, Rule] = {
+    DecodeOp: formula_rule(_decoded),
     ops.DequantizeOp: formula_rule(
         lambda frame, op: dequantized(op.bits.data, *map(frame.tensor, op.operands))
-    )
+    ),
 }

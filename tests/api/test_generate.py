@@ -5,6 +5,7 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
+from re import RegexFlag as Flag
 
 import pytest
 import torch
@@ -100,3 +101,13 @@ def test_the_two_examples_hold_the_same_chat(archive, tmp_path, monkeypatch, cap
         return [it for it in text if it.isascii() and it.isalnum()]
 
     assert letters(capsys.readouterr().out) == letters(done.stdout) != []
+
+
+def test_a_name_that_a_flag_looks_up_stays_static():
+    names = {Flag.ASCII: "sum", Flag.DEBUG: "max", Flag.VERBOSE: "no such method"}
+
+    def program(x, flag):
+        return getattr(x, names[Flag.ASCII if flag else Flag.DEBUG])()
+
+    script = ts.script(program)
+    assert [script(torch.arange(4), flag) for flag in (True, False)] == [6, 3]

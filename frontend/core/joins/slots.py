@@ -25,7 +25,7 @@ from tensorscript.ir.signature.specs import Spec
 Slot = heap.Location
 Layout = dict[Slot, Spec]
 PAYLOAD: Slot = (HeapObject(object, None, born=0), "<payload>")
-_MOST_STRING_TAGS = 4
+MOST_STRING_TAGS = 4
 
 
 def written_slots(paths: Iterable[Node], top: Node, since: int, label: Label) -> list[Slot]:
@@ -80,7 +80,7 @@ def join_branches(slot: Slot, paths: Sequence[Node], since: int) -> Spec:
     for path in paths if slot[1] is not CONTENT else ():
         stage().node = path
         values.append(slot_value(slot))
-    if all(type(value) is str for value in values) and 1 < len(set(values)) <= _MOST_STRING_TAGS:
+    if all(type(value) is str for value in values) and 1 < len(set(values)) <= MOST_STRING_TAGS:
         return specs.Union(tuple(map(specs.Constant, dict.fromkeys(values))))
     return join_slot(slot, paths, since)
 

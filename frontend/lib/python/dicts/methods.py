@@ -5,9 +5,17 @@ from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
 from tensorscript.frontend.core.control import unions
+from tensorscript.frontend.core.joins.slots import MOST_STRING_TAGS
 from tensorscript.frontend.core.objects import attributes, containers
+from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import Instance, python_type
+from tensorscript.frontend.core.state.values import (
+    DictObject,
+    Instance,
+    Union,
+    is_static,
+    python_type,
+)
 from tensorscript.frontend.lib.python.aggregates import ABSENT
 from tensorscript.frontend.lib.python.dicts import tables
 from tensorscript.frontend.lib.python.dicts.tables import add_entry, find, key_at, value_at
@@ -67,9 +75,20 @@ def position_of(table: Any, key: Any) -> Any:
 @method(dict, "__getitem__")
 @raw
 def get_item(table: Any, key: Any, /) -> Any:
+    if _chooses_a_name(table, key):
+        return unions.split(key, lambda option: get_item(table, option))
     if attributes.class_member(python_type(table), "__missing__") is MISSING:
         return value_at(table, invoke(position_of, table, key))
     return invoke(_get_or_make, table, key)
+
+
+def _chooses_a_name(table: Any, key: Any) -> bool:
+    """Whether one of a few static keys selects a string, which a branch on the key keeps static."""
+    options = heap.live_options(key).values() if isinstance(key, Union) else ()
+    if not 0 < len(options) <= MOST_STRING_TAGS or not all(map(is_static, options)):
+        return False
+    entries = containers.content(table) if isinstance(table, DictObject) else None
+    return isinstance(entries, dict) and all(type(it) is str for it in dict.values(entries))
 
 
 @from_source

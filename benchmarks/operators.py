@@ -46,10 +46,13 @@ def loaders(name: str, sample: samples.Sample, options: argparse.Namespace) -> I
 def outcome(entry: samples.Entry, backend: str, options: argparse.Namespace) -> tuple[str, str]:
     """The worst verdict among the entry's samples. It is empty if none of them counts."""
     started, least_exact = time.process_time(), "bfloat16" if options.autocast else options.dtype
+    with torch.no_grad():
+        chosen = entry.samples(options.samples)
     with torch.no_grad(), torch.autocast("cpu", enabled=options.autocast):
         found = [
             judge(entry.name, sample, backend, least_exact, options.dynamic, load)
-            for sample in entry.samples(options.samples)
+            for sample in chosen
+            if not options.autocast or sample.runs()
             for load in loaders(entry.name, sample, options)
         ]
     verdict, why = max(found, key=lambda one: (VERDICTS.index(one[0]), one[1]), default=("", ""))

@@ -43,6 +43,52 @@ def lstm() -> tuple[nn.Module, Calls]:
     return nn.Sequential(nn.LSTM(256, 512, 2)).eval(), calls
 
 
+class Inverted(nn.Module):
+    """A block of MobileNetV2."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        wide = 6 * inputs
+        widening = nn.Conv2d(inputs, wide, 1), nn.ReLU6()
+        depthwise = nn.Conv2d(wide, wide, 3, stride, 1, groups=wide), nn.ReLU6()
+        self.body = nn.Sequential(*widening, *depthwise, nn.Conv2d(wide, outputs, 1))
+        self.is_residual = stride == 1
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return x + self.body(x) if self.is_residual else self.body(x)
+
+
+def mobile_net() -> tuple[nn.Module, Calls]:
+    stages = [(16, 24, 2), (24, 24, 1), (24, 32, 2), (32, 32, 1), (32, 64, 2), (64, 64, 1)]
+    blocks = nn.Conv2d(3, 16, 3, 2, 1), *(Inverted(*stage) for stage in stages)
+    return nn.Sequential(*blocks).eval(), [(torch.randn(1, 3, 224, 224),)]
+
+
+class Ragged(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bags = nn.EmbeddingBag(100_000, 64, mode="sum")
+
+    def forward(self, ids: torch.Tensor, starts: torch.Tensor) -> Any:
+        return self.bags(ids, starts)
+
+
+def bags() -> tuple[nn.Module, Calls]:
+    calls = [(torch.randint(100_000, (rows, 40)),) for rows in (512, 7)]
+    return nn.Sequential(nn.EmbeddingBag(100_000, 64, mode="sum")).eval(), calls
+
+
+def ragged_bags() -> tuple[nn.Module, Calls]:
+    starts = (torch.arange(rows) * 40 + torch.arange(rows) % 7 for rows in (512, 7))
+    calls = [(torch.randint(100_000, (40 * len(it),)), it) for it in starts]
+    return Ragged().eval(), calls
+
+
+def with_byte_rows(model: nn.Module, calls: Calls) -> tuple[nn.Module, Calls]:
+    chosen = {nn.EmbeddingBag: quantization.float_qparams_weight_only_qconfig}
+    return quantization.quantize_dynamic(model, chosen), calls
+
+
 class Autocast(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -69,11 +115,19 @@ FORMS: dict[str, Callable[[nn.Module, Calls], tuple[nn.Module, Calls]]] = {
     "float16": partial(converted, torch.float16),
     "autocast": lambda model, calls: (Autocast(model), calls),
     "dynamic": lambda model, calls: (quantization.quantize_dynamic(model), calls),
+    "dynamic16": lambda model, calls: (
+        quantization.quantize_dynamic(model, dtype=torch.half),
+        calls,
+    ),
     "static": static,
+    "bytes": with_byte_rows,
 }
 MODELS = {
-    perceptron: "bfloat16 float16 autocast dynamic static",
+    perceptron: "bfloat16 float16 autocast dynamic dynamic16 static",
     lstm: "bfloat16 dynamic",
+    mobile_net: "bfloat16 float16 static",
+    bags: "bytes",
+    ragged_bags: "bytes",
     models.minilm: "autocast dynamic",
     models.resnet18: "bfloat16 autocast static",
 }

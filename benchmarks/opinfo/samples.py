@@ -24,6 +24,14 @@ class Sample:
     args: Sequence[Any]
     kwargs: dict[str, Any]
 
+    def runs(self) -> bool:
+        function, args, kwargs = copy.deepcopy((self.function, self.args, self.kwargs))
+        try:
+            function(*args, **kwargs)
+        except RuntimeError:
+            return False
+        return True
+
     def is_random(self) -> bool:
         """Whether the call draws from PyTorch's generator."""
         before = torch.get_rng_state()

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 from torch import nn
 
@@ -53,4 +54,5 @@ def test_the_command_line(tmp_path, capsys):
     assert (tmp_path / "net.onnx").stat().st_size < 2 * 64 * 64 * 4
     found, wanted = (it(*calls()[0])[0] for it in (ts.load(tmp_path / "net.tsa"), Delicate()))
     assert 1e-4 < (found - wanted).norm() / wanted.norm() < 0.05
-    assert main(["export", *given, "-o", str(tmp_path / "other.onnx")]) == 2
+    with pytest.raises(SystemExit, match="2"):
+        main(["export", *given, "-o", str(tmp_path / "other.onnx")])

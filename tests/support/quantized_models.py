@@ -176,7 +176,12 @@ class _Tables(nn.Module):
 
     def forward(self, ids):
         starts = torch.tensor([0, 2])
-        return self.rows(ids), self.narrow_rows(ids[0]), self.bags(ids.flatten(), starts)
+        return (
+            self.rows(ids),
+            self.narrow_rows(ids[0]),
+            self.bags(ids.flatten(), starts),
+            self.bags(ids),
+        )
 
 
 @_model(None, 2, dtype=torch.int64)

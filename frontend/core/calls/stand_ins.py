@@ -16,6 +16,7 @@ from tensorscript.frontend.core.objects.compounds import COMPOUNDS, Compound
 from tensorscript.frontend.core.state import heap, limits, reads
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
+    Bundle,
     Complex,
     DictObject,
     Instance,
@@ -75,6 +76,8 @@ def to_library(value: Value) -> Value:
         return map_tuple(to_library, value)
     if isinstance(value, slice):
         return slice(*map(to_library, (value.start, value.stop, value.step)))
+    if isinstance(value, Bundle) and value.IS_TENSOR and Union in map(type, value.parts()):
+        return type(value)(*map(heap.resolve, value.parts()))
     if isinstance(value, Instance) and value.cls is collections.deque:
         value = session().invoke(list, value)
     if not isinstance(value, ListObject | DictObject):

@@ -8,6 +8,7 @@ from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import Label, session
 from tensorscript.frontend.core.state.values import (
     CONTENT,
+    Bundle,
     DictObject,
     ListObject,
     Union,
@@ -88,6 +89,8 @@ def first_union(value: Value) -> Union | None:
         value = heap.read(value, CONTENT)
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
+    if isinstance(value, Bundle) and value.IS_TENSOR:
+        value = value.parts()
     if isinstance(value, tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if (found := first_union(item)) is not None:

@@ -94,6 +94,8 @@ class Bundle:
     STANDS_FOR: ClassVar[type] = object
     # The name of its spec, if it can be an argument or a result.
     CROSSES_AS: ClassVar[ClassRef | None] = None
+    # Whether it is a tensor, so that a stand-in is called for each type that a part may have.
+    IS_TENSOR: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if cls.CROSSES_AS is not None:

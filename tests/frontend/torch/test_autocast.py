@@ -36,6 +36,7 @@ LAYERS = {
     "projected": nn.LSTM(4, 5, proj_size=3),
     "gru": nn.GRU(4, 5, 2),
     "cells": (nn.LSTMCell(3, 2), nn.GRUCell(3, 2), nn.RNNCell(3, 2)),
+    "encoder": nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(),
     "attention": nn.MultiheadAttention(4, 2),
     "conv": nn.Sequential(nn.Conv2d(4, 2, 3, padding=1), nn.BatchNorm2d(2), nn.PReLU()).eval(),
 }
@@ -50,7 +51,7 @@ LAYERS = {
     torch.einsum("ij,jk,k->ik", m, a, v), torch.tensordot(a, a), torch.tensordot(m, a, 1)
     torch.matrix_power(a, 2), torch.matrix_power(a, 1), torch.linalg.inv(a + 9 * torch.eye(3))
     lstm(t), projected(t), gru(t), [cell(m) for cell in cells]
-    attention(t, t, t), F.scaled_dot_product_attention(t, t, t.bfloat16())
+    attention(t, t, t), encoder(t), F.scaled_dot_product_attention(t, t, t.bfloat16())
     torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled()
     v.to(torch.get_autocast_dtype("cpu"))
 """)

@@ -30,6 +30,8 @@ SCOPE = {
     "held": q(torch.linspace(-2, 2, 6).view(2, 3)),
     "scales": torch.tensor([0.011, 0.023, 0.047]),
     "zeros": torch.tensor([3, 120, 77], dtype=torch.int32),
+    "wide": torch.ops.quantized.embedding_bag_byte_prepack(torch.linspace(-2, 3, 24).view(3, 8)),
+    "thin": torch.ops.quantized.embedding_bag_4bit_prepack(torch.linspace(-2, 3, 24).view(3, 8)),
     "four": torch.tensor([0.7, 1.3, 0.9, 1.1]),
 }
 
@@ -53,7 +55,11 @@ SCOPE = {
     s = q(x); parts(s.sigmoid(), s.tanh(), F.hardsigmoid(s), F.gelu(s), F.leaky_relu(s, 0.13))
     s = q(x, 0.03, -5, torch.qint8); parts(s.sigmoid(), s.tanh(), F.hardsigmoid(s))
     s = q(x); parts(Q.hardswish(s, 0.013, 9), Q.elu(s, 0.017, 70, 0.9), Q.sigmoid(s, 0.0041, 2))
-    parts(Q.prelu(q(image[:, :, :2, :2].repeat(1, 1, 8, 8)), q(four, 0.0113, 0), 0.04117, 99))
+    parts(Q.prelu(q(image), q(four, 0.0113, 0), 0.04117, 99))
+    parts(torch.cat([q(v * at, 0.02 + at) for at in range(n)]), q(x) if flag else q(m))
+    torch._int_mm(grid.char(), a.char()), torch._weight_int8pack_mm(m, a.char(), scales)
+    Q.embedding_bag_byte_rowwise_offsets(wide, j, j[:1] * 0, per_sample_weights=x)
+    Q.embedding_bag_4bit_rowwise_offsets(thin, j, torch.tensor([0, len(j) // 2]))
     parts(Q.leaky_relu(q(x), 0.1, False, 0.0411, 9))
     s = q(x); s == q(y), s > r, s <= y, q(point).item(), F.dropout(s, 0.5, False).int_repr()
     parts(Q.add(q(x), q(y, 0.0213, 90), 0.0411, 99), Q.add_relu(q(x), q(y), 0.0411, 99))

@@ -49,6 +49,8 @@ _SCHEMA_TYPES: dict[str, specs.Spec] = {
 
 
 def _holds_quantized(value: Any) -> bool:
+    if isinstance(value, RunTimeList):
+        return isinstance(value.item, specs.Tuple) and value.item.cls == QUANTIZED
     is_sequence = isinstance(value, list | tuple)
     return any(map(_holds_quantized, value)) if is_sequence else isinstance(value, Quantized)
 

@@ -24,7 +24,8 @@ _NAMES = {
         "linalg_det det linalg_matrix_norm linalg_norm norm linalg_pinv pinverse linalg_lu "
         "linalg_matrix_exp matrix_exp quantized::linear quantized::linear_relu "
         "quantized::linear_dynamic quantized::linear_relu_dynamic quantized::linear_dynamic_fp16 "
-        "quantized::linear_relu_dynamic_fp16 quantized::linear_leaky_relu quantized::linear_tanh"
+        "quantized::linear_relu_dynamic_fp16 quantized::linear_leaky_relu quantized::linear_tanh "
+        "_int_mm _weight_int8pack_mm"
     ),
     Order.COLUMNS: (
         "linalg_inv inverse linalg_inv_ex linalg_solve linalg_solve_ex linalg_cholesky "

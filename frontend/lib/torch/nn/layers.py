@@ -129,6 +129,34 @@ def _is_untracked(layer: Any, src: Any) -> Any:
     return not (any(it.requires_grad for it in layer.parameters()) or src.requires_grad)
 
 
+@from_source
+def _is_fused(layer: Any, src: Any) -> Any:
+    """Whether PyTorch gives an encoder layer to its one kernel."""
+    attention = layer.self_attn
+    if src.dim() != 3 or layer.training or not attention.batch_first or attention.num_heads % 2:
+        return False
+    if attention.in_proj_bias is None or not attention._qkv_same_embed_dim:
+        return False
+    if not layer.activation_relu_or_gelu or layer.norm1.eps != layer.norm2.eps:
+        return False
+    has_hooks = any(it._forward_hooks or it._forward_pre_hooks for it in layer.modules())
+    return not has_hooks and _is_untracked(layer, src)
+
+
+_encoder_layer_steps = from_source(nn.TransformerEncoderLayer.forward)
+
+
+@implements(nn.TransformerEncoderLayer.forward)
+@from_source
+def _encoder_layer(self: Any, src: Any, *args: Any, **kwargs: Any) -> Any:
+    """Under the CPU's autocast, the fused kernel adds into its 16-bit products."""
+    result = _encoder_layer_steps(self, src, *args, **kwargs)
+    is_narrowed = torch.is_autocast_enabled("cpu") and src.is_cpu and src.dtype != torch.float64
+    if is_narrowed and _is_fused(self, src):
+        return result.to(torch.get_autocast_dtype("cpu"))
+    return result
+
+
 @implements(nn.TransformerEncoder.forward)
 @from_source
 def _transformer_encoder(

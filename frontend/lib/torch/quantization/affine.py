@@ -75,6 +75,11 @@ def to_integers(x: Tensor, scale: Any, zero_point: Any, dtype: str) -> Tensor:
     return prims.composite("quantize_linear", [x, scale, zero], body)
 
 
+def shifted_first(x: Tensor, scale: Any, zero_point: Any, dtype: str) -> Tensor:
+    """`to_integers`, for the kernels that add the zero point before they round."""
+    return to_integers(x * (1 / single(scale)) + single(zero_point), 1.0, 0, dtype)
+
+
 def to_reals(integers: Tensor, scale: Any, zero_point: Any) -> Tensor:
     scale = _parameter(scale, integers, "float32")
     is_standard = _is_standard(zero_point, integers.dtype)

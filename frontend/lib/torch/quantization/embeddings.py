@@ -1,11 +1,19 @@
 """Embeddings whose rows have 8, 4 or 2 bits, and a scale and an offset each."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms.basics import spread
-from tensorscript.frontend.lib.torch.binding.axes import iota, require, require_rank
+from tensorscript.frontend.lib.algorithms.basics import at, spread
+from tensorscript.frontend.lib.algorithms.control import for_range
+from tensorscript.frontend.lib.torch.binding.axes import (
+    full,
+    iota,
+    require,
+    require_rank,
+    with_sizes,
+)
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
 from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import Unfit
@@ -15,8 +23,10 @@ from tensorscript.frontend.lib.torch.quantization.packed import PackedTable, Tab
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.memory_notes import Order
+from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.tensors import Tensor, elementwise
 from tensorscript.ir import ops
+from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(order=Order.C, may_be_probed=False)
 
@@ -58,6 +68,27 @@ def _embedding(weight: PackedTable, indices: Tensor, pruned_weights: bool = Fals
     return _rows_of(weight, indices)
 
 
+def _sums_by_offsets(
+    rows_in: Callable[[slice], Tensor], length: Any, offsets: Tensor, has_last: bool
+) -> Tensor:
+    if is_for_gpu():
+        options = None, 2, False, "sum", False, None, has_last
+        return embedding_bag(iota(length), rows_in(slice(None)), offsets, *options)
+    # One bag at a time, so that no decoded row is stored.
+    ends = prims.cast(offsets, "int64")
+    ends = ends if has_last else prims.concat([ends, full([1], length, "int64")], 0)
+    count, width = max_int(ends.shape[0] - 1, 0), rows_in(slice(0, 0)).shape[1]
+    result = full([count, width], 0, "float32")
+
+    def add_up(bag: Any) -> None:
+        start, stop = (prims.item(at(ends, 0, place)) for place in (bag, bag + 1))
+        require((start >= 0) & (start <= stop) & (stop <= length), "the offsets are out of order")
+        prims.write(at(result, 0, bag), prims.reduce(rows_in(slice(start, stop)), "add", [0]))
+
+    for_range(count, add_up)
+    return result
+
+
 def _define_bags(name: str, kind: Any, look_up: Any) -> None:
     @define_quantized(f"quantized::embedding_bag_{name}")
     def sums(
@@ -74,10 +105,19 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
         """These kernels sum, whatever the mode."""
         if pruned_weights:
             raise Unfit("must not be pruned")
-        rows = look_up(weight, prims.flatten(indices))
-        places = prims.regroup(iota(rows.shape[0]), indices.shape)
-        options = "sum", False, per_sample_weights, include_last_offset
-        return embedding_bag(places, rows, offsets, None, 2, False, *options)
+        require(indices.ndim == (2 if offsets is None else 1), "only a vector takes offsets")
+        if per_sample_weights is not None:
+            per_sample_weights = with_sizes(per_sample_weights, indices.shape)
+
+        def rows_in(span: slice = slice(None)) -> Tensor:
+            rows = look_up(weight, prims.slice_axis(indices, 0, span))
+            if per_sample_weights is None:
+                return rows
+            return rows * spread(prims.slice_axis(per_sample_weights, 0, span), after=1)
+
+        if offsets is None:
+            return prims.reduce(rows_in(), "add", [1])
+        return _sums_by_offsets(rows_in, indices.shape[0], offsets, include_last_offset)
 
 
 for _name in ("byte", "4bit"):

@@ -34,9 +34,10 @@ from tensorscript.frontend.lib.torch.quantization.affine import (
 from tensorscript.frontend.lib.torch.quantization.tensors import on_integers
 from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
 from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.memory_notes import Order, made_notes
 from tensorscript.frontend.staging.numbers import max_int, min_int, select, to_float
-from tensorscript.frontend.staging.registry import call
+from tensorscript.frontend.staging.registry import call, from_source
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.analysis.origins import traverse
 
@@ -173,9 +174,12 @@ for _name in ("hardswish", "sigmoid", "softmax", "layer_norm", "group_norm", "in
 
 @define_quantized("quantized::prelu")
 def _prelu(
-    input: PerTensor, weight: Quantized, output_scale: Scale, output_zero_point: Integer
+    input: PerTensor, weight: PerTensor, output_scale: Scale, output_zero_point: Integer
 ) -> Quantized:
-    return _through("prelu", output_scale, output_zero_point, input, weight)
+    """PyTorch rounds the slope 1 of the positive side as it does the weight."""
+    x, one = dequantize(input), dequantize(_as(weight, single(1.0)))
+    result = prims.where(x > 0, x * one, OPERATORS["prelu"](x, dequantize(weight)))
+    return quantize(result, output_scale, output_zero_point, input.integers.dtype)
 
 
 @define_quantized("quantized::leaky_relu")
@@ -260,6 +264,32 @@ def _joined(parts: Sequence[Quantized], dim: Any, scale: Any, zero_point: Any) -
         return affine.to_integers(dequantize(q), scale, zero_point, dtype)
 
     return Quantized(OPERATORS["cat"](list(map(converted, parts)), dim), scale, zero_point)
+
+
+@from_source
+def _join_list(join: Any, parts: Any, dim: int, scale: Any, zero_point: Any) -> Any:
+    if not parts:
+        return join([], dim)
+    scale = parts[0].q_scale() if scale is None else scale
+    zero_point = parts[0].q_zero_point() if zero_point is None else zero_point
+    alike = [torch.quantize_per_tensor(q.dequantize(), scale, zero_point, q.dtype) for q in parts]
+    whole = join([q.int_repr() for q in alike], dim)
+    return torch._make_per_tensor_quantized_tensor(whole, scale, zero_point)
+
+
+def _define_join_of_list(name: str, join: Any, finish: Finish = FUSED[""]) -> None:
+    @define_quantized(name)
+    def apply(tensors: Any, dim: int = 0, scale: Any = None, zero_point: Any = None) -> Quantized:
+        if not isinstance(tensors, RunTimeList):
+            raise Unfit("must be a list of run-time length")
+        return finish(_join_list(join, tensors, dim, scale, zero_point))
+
+
+# These come first, since the other forms ask for a fixed length.
+_define_join_of_list("stack", torch.stack)
+_define_join_of_list("quantized::cat_relu", torch.cat, rectified)
+for _name in ("cat", "concat", "concatenate", "quantized::cat"):
+    _define_join_of_list(_name, torch.cat)
 
 
 def _define_with_number(name: str, suffix: str, compute: Callable[..., Quantized]) -> None:

@@ -15,10 +15,14 @@ from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import spread, swap_axes
 from tensorscript.frontend.lib.torch.binding.axes import batched, full, require, require_rank
-from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
-from tensorscript.frontend.lib.torch.binding.dtypes import convert
+from tensorscript.frontend.lib.torch.binding.definitions import (
+    OPERATORS,
+    define_only,
+    define_quantized,
+)
+from tensorscript.frontend.lib.torch.binding.dtypes import convert, require_float
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, PerTensor, Real, Scale
-from tensorscript.frontend.lib.torch.linalg.products import linear
+from tensorscript.frontend.lib.torch.linalg.products import linear, mm
 from tensorscript.frontend.lib.torch.nn import activations, convolution
 from tensorscript.frontend.lib.torch.quantization import affine
 from tensorscript.frontend.lib.torch.quantization.affine import single
@@ -36,6 +40,8 @@ from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.CHANNELS_LAST, may_be_probed=False)
+
+_MOST_ONEDNN_GROUPS = 100
 
 
 def _wide(x: Any) -> Tensor:
@@ -67,9 +73,22 @@ def dynamic_linear(x: Tensor, filters: Filters, reduce_range: bool) -> Tensor:
         return linear(x, single(filters.weight), filters.bias)
     reduce_range &= torch.backends.quantized.engine != "qnnpack"
     scale, zero_point = map(single, affine.dynamic_parameters(x, "uint8", reduce_range))
-    # This kernel adds the zero point before it rounds.
-    integers = affine.to_integers(x * (1 / scale) + zero_point, 1.0, 0, "uint8")
+    integers = affine.shifted_first(x, scale, zero_point, "uint8")
     return _reals(_linear_sums(integers, zero_point, filters), scale, filters)
+
+
+@define_only("_int_mm")
+def _integer_product(input: Tensor, mat2: Tensor) -> Tensor:
+    are_bytes = input.dtype in ("int8", "uint8") and mat2.dtype == "int8"
+    require(are_bytes, "_int_mm takes two matrices of int8")
+    return mm(_wide(input), _wide(mat2))
+
+
+@define_only("_weight_int8pack_mm")
+def _weight_only_product(input: Tensor, mat2: Tensor, scales: Tensor) -> Tensor:
+    require(mat2.dtype == "int8", "_weight_int8pack_mm takes a weight of int8")
+    product = mm(single(require_float(input)), swap_axes(single(mat2)))
+    return prims.cast(product * affine.along(single(scales), product, 1), input.dtype)
 
 
 def _define_dynamic_linear(suffix: str, finish: Callable[[Tensor], Tensor]) -> None:
@@ -89,17 +108,24 @@ def _stored(x: Quantized) -> Tensor:
     return x.integers
 
 
+def _requantized(
+    sums: Tensor, x: Quantized, filters: Filters, scale: Any, zero_point: Any, after: int = 0
+) -> Quantized:
+    """The layer's quantized result, in the steps that FBGEMM takes."""
+    unit, found = single(x.scale) * filters.scales, single(sums)
+    found = found if filters.bias is None else found + spread(filters.bias / unit, after=after)
+    steps = found * spread(unit / single(scale), after=after)
+    return affine.in_steps(steps, scale, zero_point, x.integers.dtype)
+
+
 def _define_linear(suffix: str, finish: Finish) -> None:
     @define_quantized(f"quantized::linear{suffix}")
     def apply(
         X: PerTensor, W_prepack: PackedLinear, Y_scale_i: Scale, Y_zero_point_i: Integer
     ) -> Quantized:
         filters = filters_of(W_prepack)
-        sums = single(_linear_sums(_stored(X), X.zero_point, filters))
-        unit = single(X.scale) * filters.scales
-        sums = sums if filters.bias is None else sums + filters.bias / unit
-        steps = sums * (unit / single(Y_scale_i))
-        return finish(affine.in_steps(steps, Y_scale_i, Y_zero_point_i, X.integers.dtype))
+        sums = _linear_sums(_stored(X), X.zero_point, filters)
+        return finish(_requantized(sums, X, filters, Y_scale_i, Y_zero_point_i))
 
 
 def _define_activated_linear(name: str) -> None:
@@ -150,9 +176,9 @@ def _conv_sums(x: Tensor, zero_point: Any, packed: Any, weight: Tensor, sums: An
     return convolution.by_phases(x, weight, packed.groups(), strides, ends, correlate)
 
 
-def _convolved(q: Quantized, packed: Any, count: int) -> Tensor:
-    """The real result of a convolution along `count` axes."""
-    filters, groups = filters_of(packed), packed.groups()
+def _convolved(q: Quantized, packed: Any, filters: Filters, count: int) -> Tensor:
+    """The sums of products of both operands' steps, for a convolution along `count` axes."""
+    groups = packed.groups()
     weight = prims.select(filters.weight, 2, 0) if count == 1 else filters.weight
     require_rank(weight, count + 2)
 
@@ -164,10 +190,29 @@ def _convolved(q: Quantized, packed: Any, count: int) -> Tensor:
             totals = _conv_sums(x, q.zero_point, packed, ones, None)
             totals = OPERATORS["repeat_interleave"](totals, sums.shape[1] // groups, 1)
             sums = sums - totals * spread(filters.zero_points, after=count)
-        return _reals(sums, q.scale, filters, count)
+        return sums
 
     found: Tensor = batched(_stored(q), count + 2, compute)
     return found
+
+
+def _goes_to_fbgemm(packed: Any, filters: Filters) -> bool:
+    """The default engine gives most convolutions to oneDNN, which rounds in another order."""
+    engine = torch.backends.quantized.engine
+    suits_onednn = packed.groups() <= _MOST_ONEDNN_GROUPS and filters.zero_points is None
+    return engine == "fbgemm" or (engine == "x86" and not suits_onednn)
+
+
+def _convolution(q: Quantized, packed: Any, count: int, scale: Any, zero_point: Any) -> Quantized:
+    filters = filters_of(packed)
+    sums = _convolved(q, packed, filters, count)
+    if _goes_to_fbgemm(packed, filters):
+        return _requantized(sums, q, filters, scale, zero_point, count)
+    found = single(sums) * single(q.scale) * spread(filters.scales, after=count)
+    found = found if filters.bias is None else found + spread(filters.bias, after=count)
+    return Quantized(
+        affine.shifted_first(found, scale, zero_point, _stored(q).dtype), scale, zero_point
+    )
 
 
 def _define_convolution(name: str, count: int, finish: Finish) -> None:
@@ -175,8 +220,7 @@ def _define_convolution(name: str, count: int, finish: Finish) -> None:
     def apply(
         qx: PerTensor, packed_weight: PackedConv, output_scale: Scale, output_zero_point: Integer
     ) -> Quantized:
-        found = _convolved(qx, packed_weight, count)
-        return finish(affine.quantize(found, output_scale, output_zero_point, qx.integers.dtype))
+        return finish(_convolution(qx, packed_weight, count, output_scale, output_zero_point))
 
     @define_quantized(f"quantized::{name}")
     def with_settings(
@@ -198,8 +242,7 @@ def _define_dynamic_convolution(name: str, count: int) -> None:
     def apply(qx: Tensor, packed_weight: PackedConv, reduce_range: bool = False) -> Tensor:
         """It rounds its result to the input's scale."""
         q = quantize_dynamically(qx, torch.quint8, reduce_range)
-        found = _convolved(q, packed_weight, count)
-        return affine.dequantize(affine.quantize(found, q.scale, q.zero_point, "uint8"))
+        return affine.dequantize(_convolution(q, packed_weight, count, q.scale, q.zero_point))
 
 
 def _define_residual_convolution(suffix: str, finish: Finish) -> None:
@@ -207,7 +250,10 @@ def _define_residual_convolution(suffix: str, finish: Finish) -> None:
     def apply(
         qx: PerTensor, qaccum: PerTensor, packed: PackedConv, scale: Scale, zero_point: Integer
     ) -> Quantized:
-        found = _convolved(qx, packed, 2) + affine.dequantize(qaccum)
+        filters = filters_of(packed)
+        found = _reals(
+            _convolved(qx, packed, filters, 2), qx.scale, filters, 2
+        ) + affine.dequantize(qaccum)
         return finish(affine.quantize(found, scale, zero_point, qx.integers.dtype))
 
 

@@ -11,6 +11,7 @@ from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.objects import attributes, operators
 from tensorscript.frontend.core.state import autocast
 from tensorscript.frontend.core.state.readings import AUTOCAST_DEVICES, AutocastSettings
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Value, is_static
 from tensorscript.frontend.lib.python.stdlib import contexts
 from tensorscript.frontend.lib.torch.binding.autocast import ENTERED, entered, note_reading
@@ -48,9 +49,15 @@ _asking(torch._C._is_any_autocast_enabled)
 _asking(torch.get_autocast_dtype, of_dtype=True)
 _asking(torch.get_autocast_cpu_dtype, of_dtype=True)
 _asking(torch.get_autocast_gpu_dtype, of_dtype=True)
-# Compiled code converts a weight anew for each use, so it has no cache to ask about or to clear.
-implements(torch.is_autocast_cache_enabled)(lambda: True)
 implements(torch.clear_autocast_cache)(lambda: None)
+
+
+@implements(torch.is_autocast_cache_enabled)
+def _has_cache() -> bool:
+    """A library only hands the answer on to another manager."""
+    if not session().frames[-1].definition.is_library:
+        raise CompileError("compiled code has no cache of autocast's weights", "Leave this out.")
+    return True
 
 
 @implements(torch.set_autocast_enabled, torch.set_autocast_cpu_enabled, torch.set_autocast_dtype)

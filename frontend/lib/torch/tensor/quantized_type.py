@@ -24,6 +24,7 @@ class Quantized(Bundle):
 
     STANDS_FOR: ClassVar[type] = QuantizedTensor
     CROSSES_AS: ClassVar[ClassRef] = QUANTIZED
+    IS_TENSOR: ClassVar[bool] = True
     integers: Tensor
     scale: Any
     zero_point: Any

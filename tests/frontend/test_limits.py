@@ -190,5 +190,5 @@ def test_a_long_range_is_summed_at_run_time():
 
 @pytest.mark.parametrize("array", [np.ones(2, ">f8"), np.ma.ones(2), np.array(["a"])])
 def test_an_array_that_has_no_type_is_refused_by_name(array):
-    with pytest.raises(ts.CompileError, match="byte order|masked array"):
+    with pytest.raises(ts.CompileError, match=r"byte order|masked array"):
         ts.script(lambda x: x * 2)(array)

@@ -14,6 +14,7 @@ from tensorscript.frontend.staging.tensors import emit
 from tensorscript.frontend.staging.wide import narrowed
 from tensorscript.ir import ops
 
+_MOST_BITS = 64
 _BASES = {"": 10, "d": 10, "b": 2, "o": 8, "x": 16, "X": 16}
 # Any float is told apart by 17 digits, and no normal one has two forms of 15 or fewer.
 _MOST_DIGITS, _SAFE_DIGITS = 17, 15
@@ -82,12 +83,14 @@ def digits_of(number: int, base: int = 10, ten: str = "a") -> Any:
         upper, last = narrowed(abs(number) // base), digits_of(abs(number) % base, base, ten)
         return digits_of(upper, base, ten) + last if upper else last
     rest, codes = select(number > 0, 0 - max(number, 0), number), []
-    while True:
+    # With a bound, the loop is known to end, and goes where nothing reads the text.
+    for _ in range(_MOST_BITS):
         digit = _last_digit(rest, base)
         codes.append(digit + select(digit < 10, ord("0"), ord(ten) - 10))
         rest = (assume(rest, high=0) + digit) // base
         if rest == 0:
-            return from_codes(codes)[::-1]
+            break
+    return from_codes(codes)[::-1]
 
 
 @from_source

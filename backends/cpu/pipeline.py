@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tensorscript.backends.cpu.parallel_loops.splitting import split_off_totals
+from tensorscript.backends.cpu.passes.bit_tables import tabulate_bit_chains
 from tensorscript.backends.cpu.passes.complex_products import merge_complex_products
 from tensorscript.backends.cpu.passes.complex_results import interleave_complex_results
 from tensorscript.backends.cpu.passes.forks import outline_forks
@@ -44,6 +45,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-batch-matmuls": batch_products,
     "cpu-copy-before-reshape": copy_before_reshaping,
     "cpu-if-conversion": flatten_cheap_branches,
+    "cpu-bit-tables": tabulate_bit_chains,
     "cpu-split-loops": split_off_totals,
     "cpu-outline-forks": outline_forks,
     "cpu-attention": fuse_attention,

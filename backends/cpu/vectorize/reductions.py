@@ -76,10 +76,20 @@ def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index
     length = (tir.select(count == 1, extent, extent // _PARTS) // unit + 1) * unit
     totals = tir.stack(node.dtype, _PARTS)
 
+    # Once a part has settled an `any` or an `all`, the later ones have nothing to do.
+    is_settled = tir.stack("int64", 1) if node.dtype == "bool" else None
+    if is_settled:
+        is_settled[0] = 0
+
     def add_parts(start: tir.Value, stop: tir.Value) -> None:
         with tir.loop(start, stop) as part:
             begin, end = (tir.minimum(n * length, extent) for n in (part, part + 1))
-            totals[part] = _accumulate(scope.inside({}), node, vector, (begin, end))
+            if is_settled:
+                end = tir.select(tir.atomic_load(is_settled) == 0, end, begin)
+            found = totals[part] = _accumulate(scope.inside({}), node, vector, (begin, end))
+            if is_settled:
+                with tir.if_(found == (node.combine == "max")):
+                    tir.announce(is_settled, 1)
 
     parallel_for(count, add_parts, cycles)
     total = tir.Variable(totals[0])

@@ -49,9 +49,9 @@ class Boundaries:
                 self._dense[argument] = len(dims_of(argument)) if is_copied else 0
         # A stream's caller may write these between two items, so they are then packed again.
         self.repacked = {it for it in steady if self._dense[it]}
-        for argument in _contiguous_arguments(graph) if is_stream(graph) else ():
-            self.repacked.discard(argument)
-            self._dense[argument] = len(dims_of(argument))
+        for packed in _contiguous_arguments(graph) if is_stream(graph) else ():
+            self.repacked.discard(packed)
+            self._dense[packed] = len(dims_of(packed))
         stays = shares_memory and not is_stream(graph)
         given = real_parts(it.spec for it in graph.schema.parameters) if stays else ()
         parts = (graph.inputs[at + number] for at in given for number in (0, 1))

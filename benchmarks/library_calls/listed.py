@@ -18,7 +18,7 @@ _OF_MATRICES = ("s", "s, t", "s, 3")
 _OF_DISTRIBUTIONS = ("size=a.shape", "2, size=a.shape", "3, 0.5, size=a.shape")
 # These change a setting of the process, or only describe a value.
 _NOT_COMPUTING = re.compile(
-    r"^([A-Z]|is_|set_|sym_|q_|quantize)|seed|sparse|_grad$|_mode$|errstate|_$"
+    r"^([A-Z]|is_|set_|sym_|q_|(de)?quantize)|seed|sparse|_grad$|_mode$|errstate|_$"
 )
 
 
@@ -66,7 +66,10 @@ def calls(library: str) -> tuple[list[str], list[str]]:
     found, missing = written_out(library), []
     called = set(re.findall(r"([\w.]+)\(", " ".join(found)))
     for function in functions(library):
-        if function not in called:
-            call = usual_call(function, library)
-            (found if call else missing).append(call or function)
+        if function in called:
+            continue
+        if call := usual_call(function, library):
+            found.append(call)
+        elif not any(other.endswith(function[function.rindex(".") :]) for other in called):
+            missing.append(function)
     return found, missing

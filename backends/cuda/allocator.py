@@ -8,7 +8,7 @@ and a loop or a call uses the same addresses each time, as a CUDA graph needs.
 from tensorscript.backends.cuda import commands
 from tensorscript.backends.cuda.calls import call, current, device_of, succeeded
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import blocks, platform
+from tensorscript.backends.native.support import blocks, coroutines, platform
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.limits import fail_unless
 from tensorscript.backends.runtime.abi import SIZE_CLASSES, Block, Context, Status
@@ -104,7 +104,7 @@ def _new_block(context: tir.Pointer, capacity: tir.Value) -> tir.Value:
     number = tir.Variable(call(context, "cuMemAllocAsync", storage.address, capacity, stream))
     with tir.if_(number.get() == abi.OUT_OF_MEMORY):
         trim(context)
-        tir.call_address(device[Device.RECLAIM], "void")
+        coroutines.call_back(context, device[Device.RECLAIM])
         call(context, "cuStreamSynchronize", stream)
         number.set(call(context, "cuMemAllocAsync", storage.address, capacity, stream))
     with tir.if_(~succeeded(context, number.get())):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorscript.backends.cuda import allocator, calls, commands
 from tensorscript.backends.cuda.calls import device_of
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import blocks, platform
+from tensorscript.backends.native.support import blocks, coroutines, platform
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.limits import fail, fail_unless
 from tensorscript.backends.runtime.abi import WORD, Status
@@ -30,7 +30,7 @@ def _plan_for(context: tir.Pointer, key: tir.Pointer) -> tir.Value:
     with tir.if_(~commands.submit(context)):
         tir.return_(0)
     slot[0] = 0
-    tir.call_address(device[Device.PLANNER], "void", key, slot)
+    coroutines.call_back(context, device[Device.PLANNER], key.address, slot.address)
     return slot[0]
 
 

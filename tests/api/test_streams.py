@@ -3,6 +3,7 @@
 import inspect
 import io
 import itertools
+import signal
 import subprocess
 import sys
 import weakref
@@ -128,6 +129,27 @@ def test_an_archive_streams_without_the_compiler(archive, tmp_path):
 
 def test_an_archive_from_a_stranger_streams(archive):
     assert drained(ts.load(io.BytesIO(archive), native=False)(3)) == drained(counts(3))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+def test_a_step_prints_and_takes_signals(capsys):
+    def spins(n):
+        print("begun", n)
+        yield n
+        while n:
+            n = n * 5 % 1009
+        yield n
+
+    stream = ts.compile(spins, [(1,)])(3)
+    assert (capsys.readouterr().out, next(stream), capsys.readouterr().out) == ("", 3, "begun 3\n")
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            next(stream)
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
+    assert list(stream) == []
 
 
 def grows(x, n):

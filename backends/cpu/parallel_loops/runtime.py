@@ -132,7 +132,7 @@ def _piece(job: Pointer, start: Value, stop: Value) -> None:
     context[Block.PREVIOUS] = context[Block.NEXT] = context.address
     context[Context.CALL], context[Context.CONSTANTS] = call.address, call[Context.CONSTANTS]
     with tir.if_(is_caller):
-        for field in Context.INTERRUPT, Context.LAST_ASKED:
+        for field in Context.INTERRUPT, Context.LAST_ASKED, Context.COROUTINE:
             context[field] = call[field]
     tir.atomic_update("sub", job + Job.UNSTARTED, stop - start)
     first = job[Job.FIRST] + start * job[Job.UNIT]

@@ -33,7 +33,10 @@ def _text(
 
 
 def _print(frame: FunctionLowering, op: ops.PrintOp) -> None:
-    status = tir.call_address(frame.context[Context.PRINT], "int32", *_text(frame, op))
+    points, length = _text(frame, op)
+    status = coroutines.call_back(
+        frame.context, frame.context[Context.PRINT], points.address, length
+    )
     with tir.if_(status != 0, likely=False):
         limits.fail(frame.context, Status.STOPPED)
 

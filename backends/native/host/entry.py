@@ -32,6 +32,8 @@ def export_program(program: Program) -> None:
     def run(address: tir.Value, depth_limit: tir.Value) -> tir.Value:
         context = blocks.words_at(address)
         limits.start_call(context, depth_limit)
+        if suspends and program.claims.forks:
+            context[abi.Context.CALL] = address  # as its first step has set it
         with using_own_generators(program, context):
             coroutines.enter(context, call_entry) if suspends else call_entry(context)
         if program.sites:
@@ -40,6 +42,8 @@ def export_program(program: Program) -> None:
 
     if program.claims.forks:
         tasks.enable()
+    if suspends:
+        coroutines.enable()
     program.processor.export(run)
     if suspends:
         coroutines.export_services()

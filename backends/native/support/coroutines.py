@@ -15,8 +15,7 @@ from tensorscript.backends.native.tir.snippets import snippet
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import Context, Status
 
-# Twice what `stacks` lets a call use. The rest is for the caller's functions, such as `print`.
-_STACK_BYTES = 4 << 20
+_STACK_BYTES = 8 << 20  # as a thread's, which libraries such as LAPACK count on
 _RECORD_BYTES = 64
 
 
@@ -25,6 +24,10 @@ class Record(enum.IntEnum):
 
     OTHER_STACK = 0
     CONTEXT = 1
+    # A function that the call wants run on its caller's stack, or 0, and two arguments for it.
+    FUNCTION = 2
+    FIRST = 3  # and afterwards its result
+    SECOND = 4
 
 
 # Each side leaves its frame pointer and where to go on below the red zone. The record stays in the
@@ -58,6 +61,35 @@ def _switch(record: tir.Pointer) -> None:
     snippet(call, "int64", 1, [record.address.node], Effect.WRITES)
 
 
+def enable() -> None:
+    """Declare that this module's calls run on stacks of their own."""
+    tir.current_module().options[enable] = True
+
+
+def call_back(
+    context: tir.Pointer, function: tir.Value, first: tir.Index = 0, second: tir.Index = 0
+) -> tir.Value:
+    """Call one of the caller's C functions. Python checks that it runs on its thread's stack."""
+    if enable not in tir.current_module().options:
+        result: tir.Value = tir.call_address(function, "int32", first, second)
+    else:
+        result = _call_back(context, function, first, second)
+    return result
+
+
+@tir.routine([WORDS, "int64", "int64", "int64"], ["int32"])
+def _call_back(
+    context: tir.Pointer, function: tir.Value, first: tir.Value, second: tir.Value
+) -> tir.Value:
+    record = words_at(context[Context.COROUTINE])
+    depth = record.address - tir.stack("int64", 1).address
+    with tir.if_((depth < 0) | (depth > _STACK_BYTES)):
+        tir.return_(tir.call_address(function, "int32", first, second))
+    record[Record.FUNCTION], record[Record.FIRST], record[Record.SECOND] = function, first, second
+    _switch(record)
+    return record[Record.FIRST].cast("int32")
+
+
 def enter(context: tir.Pointer, run: Callable[[tir.Pointer], None]) -> None:
     """Go on with the context's call until it suspends or ends. The first time, `run` starts it."""
 
@@ -78,8 +110,12 @@ def enter(context: tir.Pointer, run: Callable[[tir.Pointer], None]) -> None:
             frame[1] = start.address
             record[Record.OTHER_STACK], record[Record.CONTEXT] = frame.address, context.address
             context[Context.COROUTINE] = record.address
-    with tir.if_(context[Context.COROUTINE] != 0):
-        _switch(words_at(context[Context.COROUTINE]))
+    with tir.if_(context[Context.COROUTINE] != 0), tir.forever():
+        _switch(record := words_at(context[Context.COROUTINE]))
+        tir.break_if((function := record[Record.FUNCTION]) == 0)
+        record[Record.FUNCTION] = 0
+        result = tir.call_address(function, "int32", record[Record.FIRST], record[Record.SECOND])
+        record[Record.FIRST] = result.cast("int64")
 
 
 def suspend(context: tir.Pointer) -> None:

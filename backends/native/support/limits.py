@@ -1,7 +1,7 @@
 """Stops a call that recurses too deeply, or that its caller interrupts."""
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support import platform, stacks
+from tensorscript.backends.native.support import coroutines, platform, stacks
 from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.runtime.abi import Context, Status
 
@@ -68,7 +68,7 @@ def may_go_on(context: tir.Pointer) -> bool:
         context[Context.LAST_ASKED] = now
         with (
             tir.if_(last != 0),
-            tir.if_(tir.call_address(context[Context.INTERRUPT], "int32") != 0),
+            tir.if_(coroutines.call_back(context, context[Context.INTERRUPT]) != 0),
         ):
             fail(context, Status.STOPPED)
     return True

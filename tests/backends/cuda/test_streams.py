@@ -16,7 +16,7 @@ def _gpu():
         yield
 
 
-@pytest.mark.parametrize("name", ["reuses_a_buffer", "accumulates", "reads_arguments_late"])
+@pytest.mark.parametrize("name", ["reuses_a_buffer", "accumulates", "multiplies_by_an_argument"])
 def test_tensors_on_the_host_stay_shared(name):
     function, example, use = CASES[name]
     assert use(ts.compile(function, [example], target="cuda")) == use(function)

@@ -11,6 +11,7 @@ import numpy as np
 import programs
 
 import tensorscript as ts
+from tensorscript.frontend.translate import build_graph
 
 
 def arguments(size):
@@ -27,10 +28,14 @@ def compare(found, wanted):
         np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-11, strict=True)
 
 
+def interpreted(program, examples):
+    return ts.Graph.of(build_graph(program, examples))
+
+
 def verdict(program, is_native):
     examples = [arguments(20), arguments(23)]
     try:
-        compiled = ts.compile(program, examples) if is_native else ts.script(program)
+        compiled = ts.compile(program, examples) if is_native else interpreted(program, examples)
         for size in (20, 31):
             compare(compiled(*arguments(size)), program(*arguments(size)))
     except (ts.CompileError, ts.LimitError) as error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
@@ -20,6 +21,7 @@ from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.objects.compound_arrays import is_compound
 from tensorscript.ir.signature.inference import tensor_spec
@@ -130,6 +132,9 @@ def fold(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -> V
     """The result of the call, or MISSING if that has to wait for run time."""
     if (recipe := _recipe(function, args, kwargs)) is None:
         return MISSING
+    if any(_is_written(part.value) for tensor, _ in recipe.sources for part in tensor.parts()):
+        return MISSING
+    _assume_unwritten(recipe)
     arrays: dict[int, Value] = {}
     _computed((recipe.args, recipe.kwargs), arrays)
     given = [it for it in arrays.values() if isinstance(it, np.ndarray)]
@@ -142,7 +147,6 @@ def fold(function: Callable[..., Value], args: Arguments, kwargs: Keywords) -> V
         isinstance(it, np.ndarray) and np.may_share_memory(it, x) for it in parts for x in given
     ):
         return MISSING
-    _assume_unwritten(recipe)
     return _as_constant(stand_ins.from_library(result), result)
 
 
@@ -153,6 +157,15 @@ def _as_constant(value: Value, known: Value) -> Value:
     elif isinstance(value, Tensor) and isinstance(known, np.ndarray):
         _remember(value, _Recipe(np.array, (known,), (), ()))
     return value
+
+
+def _is_written(value: SSAValue) -> bool:
+    """Whether a write is in plain sight already, which saves starting again."""
+    for op in (use.operation for use in value.uses if use.index == 0):
+        is_view = isinstance(op, ops.ViewOp | ops.ViewOrCopyOp)
+        if isinstance(op, ops.WriteOp | ops.ScatterOp) or (is_view and _is_written(op.results[0])):
+            return True
+    return False
 
 
 def _assume_unwritten(recipe: _Recipe) -> None:

@@ -10,7 +10,7 @@ from tensorscript.frontend.lib.algorithms.basics import known_as, over_all
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.arithmetic import range_length
-from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.exceptions import Misfit, Raises
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import is_bool, is_float, is_number, same_int, to_int
 from tensorscript.frontend.staging.registry import from_source
@@ -26,7 +26,7 @@ SEQUENCES = (list, tuple, range, Range, RunTimeList)
 
 
 def _not_numbers(found: object) -> CompileError:
-    return CompileError(
+    return Misfit(
         f"a tensor cannot be made from {found}",
         "Use bools, ints, floats, tensors, or lists and tuples of them.",
     )

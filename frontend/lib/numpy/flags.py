@@ -36,6 +36,11 @@ class _Flags(Bundle):
 
 
 def _is_c(x: Tensor) -> Any:
+    """An array from outside has a guard on its layout, so it answers at once."""
+    held = session().outside.weight_values.get(x.parts()[0].value)
+    if isinstance(held, np.ndarray) and held.dtype == x.dtype:
+        stage().spoil_records()
+        return held.flags.c_contiguous
     return not x.ndim or is_contiguous(x)
 
 

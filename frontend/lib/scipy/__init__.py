@@ -26,7 +26,7 @@ def _load_fft() -> None:
 
 @on_demand("scipy.signal")
 def _load_signal() -> None:
-    from tensorscript.frontend.lib.scipy import signal
+    from tensorscript.frontend.lib.scipy import peaks, signal
 
 
 @on_demand("scipy.ndimage")
@@ -46,9 +46,19 @@ def _load_distances() -> None:
 
 @on_demand("scipy.stats")
 def _load_stats() -> None:
-    from tensorscript.frontend.lib.scipy import stats
+    from tensorscript.frontend.lib.scipy import results, stats
 
 
 @on_demand("scipy.optimize")
 def _load_roots() -> None:
     from tensorscript.frontend.lib.scipy import roots
+
+
+@on_demand("scipy.integrate")
+def _load_quadrature() -> None:
+    from tensorscript.frontend.lib.scipy import quadrature
+
+
+@on_demand("scipy.interpolate")
+def _load_interpolate() -> None:
+    from tensorscript.frontend.lib.scipy import interpolate

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from scipy._lib import _array_api, array_api_extra
 
 from tensorscript.frontend.core.state.values import python_type
@@ -34,7 +35,7 @@ def _apply_where(
     return np.where(cond, f1(*arrays), fill_value if f2 is None else f2(*arrays))
 
 
-pure(inspect.getfullargspec)
+pure(inspect.getfullargspec, normalize_axis_index, normalize_axis_tuple)
 
 
 @twin(_array_api.xp_promote)

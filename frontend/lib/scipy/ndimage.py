@@ -3,15 +3,16 @@
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import scipy.ndimage
-from scipy.ndimage import _nd_image, _rank_filter_1d
+from scipy.ndimage import _morphology, _nd_image, _rank_filter_1d
 
 from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
+    any_true,
     as_index,
     at,
     full_like,
@@ -22,11 +23,12 @@ from tensorscript.frontend.lib.algorithms.basics import (
     with_size,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range
-from tensorscript.frontend.lib.numpy.arguments import as_number, static_int
+from tensorscript.frontend.lib.numpy.arguments import as_number, axis_of, for_each_axis, static_int
 from tensorscript.frontend.lib.scipy import windows
+from tensorscript.frontend.lib.scipy.arguments import own_source, twin, unsupported
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.numbers import assume, size_product
+from tensorscript.frontend.staging.numbers import Int, assume, size_product
 from tensorscript.frontend.staging.registry import foldable, implements
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
@@ -60,7 +62,7 @@ def _extended(
 
 
 def _along(x: Tensor, axis: Any, value: Any, others: int) -> list[Any]:
-    return with_size([others] * x.ndim, static_int(axis, "the axis"), as_index(value))
+    return with_size([others] * x.ndim, axis, as_index(value))
 
 
 def _store(output: Tensor, values: Tensor) -> None:
@@ -68,7 +70,21 @@ def _store(output: Tensor, values: Tensor) -> None:
     prims.write(output, prims.cast(values, "int64") if is_whole else values)
 
 
-@implements(_nd_image.correlate1d)
+def _along_any_axis(target: Any) -> Callable[[Callable[..., None]], None]:
+    """Register a filter whose third argument is an axis, which may come at run time."""
+
+    def register(apply: Callable[..., None]) -> None:
+        @implements(target)
+        def with_axis(x: Tensor, size: Any, axis: Any, *rest: Any) -> None:
+            def use(chosen: Any) -> None:
+                apply(x, size, axis_of(chosen, x.ndim), *rest)
+
+            for_each_axis(axis, use) if isinstance(axis, Int) else use(axis)
+
+    return register
+
+
+@_along_any_axis(_nd_image.correlate1d)
 def _correlate_1d(
     x: Tensor, weights: Tensor, axis: Any, output: Tensor, mode: Any, fill: Any, origin: Any
 ) -> None:
@@ -112,7 +128,7 @@ def _correlate(
     _store(output, windows.folded(padded, weights.shape, add, 0))
 
 
-@implements(_nd_image.uniform_filter1d)
+@_along_any_axis(_nd_image.uniform_filter1d)
 def _running_mean(
     x: Tensor, size: Any, axis: Any, output: Tensor, mode: Any, fill: Any, origin: Any
 ) -> None:
@@ -130,7 +146,7 @@ def _require_numbers(padded: Tensor) -> None:
     check(all_true(padded == padded), ValueLimitError, message)
 
 
-@implements(_nd_image.min_or_max_filter1d)
+@_along_any_axis(_nd_image.min_or_max_filter1d)
 def _extreme_1d(
     x: Tensor,
     size: Any,
@@ -221,3 +237,38 @@ def _rank_1d(
 ) -> None:
     whole = prims.full([as_index(size)], True, "bool", "array")
     _rank(x, rank, whole, output, mode, fill, [as_index(origin)])
+
+
+@implements(_nd_image.binary_erosion)
+def _erosion(
+    x: Tensor,
+    structure: Tensor,
+    mask: Tensor | None,
+    output: Tensor,
+    border: Any,
+    origins: Any,
+    is_inverted: Any,
+    has_centre: Any,
+    lists_changes: Any,
+) -> Any:
+    """One step of erosion, or of dilation if it `is_inverted`. It tells whether anything changed."""
+    if lists_changes:
+        unsupported("repeating this without `brute_force=True`")
+
+    def pick(total: Tensor, values: Tensor, place: Sequence[Any]) -> Tensor:
+        better = maximum(total, values) if is_inverted else minimum(total, values)
+        return prims.where(windows.element(structure, place), better, total)
+
+    before = x != 0
+    padded = _extended(before, structure.shape, origins, _MODES.index("constant"), border != 0)
+    after = windows.folded(padded, structure.shape, pick, not is_inverted) != 0
+    after = after if mask is None else prims.where(mask != 0, after, before)
+    has_changed = any_true(after != before)
+    prims.write(output, after)
+    return has_changed
+
+
+@twin(_morphology._binary_erosion)
+def _repeated_erosion(*args: Any) -> Any:
+    """SciPy's other algorithm only keeps a list of what has changed."""
+    return own_source(_morphology._binary_erosion)(*args[:8], True, *args[9:])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.signal as ss
+from scipy.ndimage import median_filter
 
 from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.numpy.arguments import option
@@ -238,3 +239,12 @@ def _correlate_2d(
     return _over_image(
         np.asarray(in1), np.flip(np.asarray(in2)).conj(), mode, boundary, fillvalue, 1
     )
+
+
+@twin(ss.medfilt)
+def _median_filter(volume: Any, kernel_size: Any = None) -> Any:
+    x, size = np.atleast_1d(volume), 3 if kernel_size is None else kernel_size
+    sizes = (size,) * x.ndim if np.ndim(size) == 0 else tuple(size)
+    if x.dtype.kind not in "iuf" or x.dtype == np.float16 or math.prod(sizes) % 2 == 0:
+        raise ValueError("the array must hold real numbers, and each size must be odd")
+    return median_filter(x, sizes, mode="constant")

@@ -7,9 +7,11 @@ import inspect
 from typing import Any
 
 import numpy as np
-from scipy.stats import rv_continuous, rv_discrete
+from numpy.lib.array_utils import normalize_axis_tuple
+from scipy.stats import _axis_nan_policy, rv_continuous, rv_discrete
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen, rv_generic
 
+from tensorscript.frontend.lib.scipy.arguments import twin
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.registry import attribute, from_source, method
 
@@ -142,3 +144,25 @@ _register_tail("logcdf", -np.inf, 0.0)
 _register_tail("logsf", 0.0, -np.inf)
 _register_quantile("ppf")
 _register_quantile("isf")
+
+
+@twin(_axis_nan_policy._broadcast_shapes)
+def _broadcast_shapes(shapes: Any, axis: Any = None) -> Any:
+    """The common shape, or with `axis`, each shape with all its other axes broadcast."""
+    if axis is None or not shapes:
+        return np.broadcast_shapes(*shapes) if shapes else shapes
+    rank = max([len(shape) for shape in shapes])
+    axes = normalize_axis_tuple(axis, rank)
+    padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
+    places = tuple(range(rank))
+    common = np.broadcast_shapes(*[[1 if k in axes else it[k] for k in places] for it in padded])
+    return [tuple([it[k] if k in axes else common[k] for k in places]) for it in padded]
+
+
+@twin(_axis_nan_policy._broadcast_shapes_remove_axis)
+def _shape_without(shapes: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _broadcast_shapes(shapes)
+    shape = _broadcast_shapes(shapes, axis)[0]
+    axes = normalize_axis_tuple(axis, len(shape))
+    return tuple([size for k, size in enumerate(shape) if k not in axes])

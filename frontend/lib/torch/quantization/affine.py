@@ -69,7 +69,8 @@ def to_integers(x: Tensor, scale: Any, zero_point: Any, dtype: str) -> Tensor:
     zero = _parameter(zero_point, x, dtype)
 
     def body() -> Tensor:
-        shifted = rounded(x * (1 / scale)) + single(zero)
+        levels = rounded(x * (1 / scale))
+        shifted = levels if isinstance(zero_point, int) and not zero_point else levels + single(zero)
         return prims.cast(saturated(shifted, *limits(dtype)), dtype)
 
     return prims.composite("quantize_linear", [x, scale, zero], body)

@@ -4,6 +4,7 @@ A product is taken of the stored integers, in int32. Zero points and scales are 
 so that a back end can give it to its dot-product instructions.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +43,8 @@ from tensorscript.frontend.staging.tensors import Tensor
 FAMILY = StandInFamily(order=Order.CHANNELS_LAST, may_be_probed=False)
 
 _MOST_ONEDNN_GROUPS = 100
+# A float32 holds the sum of so many products of bytes exactly.
+_MOST_EXACT_TERMS = 512
 
 
 def _wide(x: Any) -> Tensor:
@@ -150,7 +153,15 @@ def _correlated(
     dilations: Sequence[int],
     margins: Sequence[tuple[int, int]],
 ) -> Tensor:
-    """The convolution of the input's steps with the weight's integers, whose `sums` are given."""
+    """The convolution of the input's steps with the weight's integers, whose `sums` are given.
+
+    Its whole numbers may come as float32.
+    """
+    if weight.shape[1] == 1 and groups > 1 and math.prod(weight.shape[2:]) <= _MOST_EXACT_TERMS:
+        # One channel is too little for a dot-product instruction, and floats need no padded copy.
+        before, after = zip(*margins, strict=True)
+        settings = {"strides": strides, "dilations": dilations, "before": before, "after": after}
+        return prims.conv(single(x) - single(zero_point), single(weight), groups, **settings)
     if any(map(any, margins)):
         x = arranging.pad(x, margins, fill=convert(zero_point, x.dtype))
     none = [0] * len(margins)
@@ -189,7 +200,7 @@ def _convolved(q: Quantized, packed: Any, filters: Filters, count: int) -> Tenso
             ones = full([*channels, *weight.shape[2:]], 1, "int8")
             totals = _conv_sums(x, q.zero_point, packed, ones, None)
             totals = OPERATORS["repeat_interleave"](totals, sums.shape[1] // groups, 1)
-            sums = sums - totals * spread(filters.zero_points, after=count)
+            sums = _wide(sums) - _wide(totals) * spread(filters.zero_points, after=count)
         return sums
 
     found: Tensor = batched(_stored(q), count + 2, compute)

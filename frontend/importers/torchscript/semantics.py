@@ -1,6 +1,7 @@
 """TorchScript's built-in operators, where their meaning is not that of one Python function."""
 
 import copy
+import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -29,6 +30,19 @@ MEMORY_FORMATS = (
 )
 _HALF = 1 << 63
 _MASK = (1 << 64) - 1
+
+# What TorchScript takes from Python as it is.
+_SHARED = (
+    int,
+    float,
+    complex,
+    str,
+    enum.Enum,
+    torch.Tensor,
+    torch.nn.Module,
+    torch.device,
+    torch.dtype,
+)
 
 
 class Builtins:
@@ -134,6 +148,13 @@ class Builtins:
             return [Builtins.copied_any(item) for item in value]
         if isinstance(value, dict):
             return {key: Builtins.copied_any(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            items = [Builtins.copied_any(item) for item in value]
+            cls: Any = type(value)
+            return cls(*items) if hasattr(value, "_fields") else tuple(items)
+        if value is not None and not isinstance(value, _SHARED):
+            fields = [(name, Builtins.copied_any(it)) for name, it in vars(value).items()]
+            return Builtins.copied_object(value, *fields)
         return value
 
     @staticmethod

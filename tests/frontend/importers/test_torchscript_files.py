@@ -3,6 +3,7 @@
 import enum
 import io
 import math
+import pickle
 import subprocess
 import sys
 import warnings
@@ -316,6 +317,36 @@ def test_only_the_arguments_from_python_are_copied():
     items, table, box = given = [0], {"a": [2]}, Box([3])
     assert ours(*given) == theirs(*given)
     assert (items, table, box.items) == ([0], {"a": [2]}, [3])
+
+
+class AppendsToAny(nn.Module):
+    def forward(self, anything: Any, either: Box | int):
+        if isinstance(either, Box):
+            either.items.append(1)
+        if torch.jit.isinstance(anything, tuple[list[int], int]):
+            anything[0].append(2)
+        return anything
+
+
+def test_what_an_argument_of_any_type_or_of_a_union_holds_is_copied():
+    ours = ts.script(theirs := torch.jit.script(AppendsToAny()))
+    anything, box = ([0], 1), Box([3])
+    assert ours(anything, box) == theirs(anything, box) == ([0, 2], 1)
+    assert (anything, box.items) == (([0], 1), [3])
+
+
+@pytest.mark.parametrize("entry", ["data.pkl", "constants.pkl"])
+def test_a_pickle_in_a_file_calls_no_python(entry, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    def replaced(name, content):
+        return pickle.dumps(Touch(), protocol=2) if name.endswith(f"/{entry}") else content
+
+    with pytest.raises(ts.ArchiveError, match="damaged"):
+        ts.load(io.BytesIO(rewritten(function_file("x", "return x"), replaced)))
+    assert not list(tmp_path.iterdir())
 
 
 @torch.no_grad()

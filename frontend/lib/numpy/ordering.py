@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.core.state.values import Range
 from tensorscript.frontend.lib.algorithms import arranging, sorting
 from tensorscript.frontend.lib.algorithms.basics import known_as, maximum, minimum, over_all
 from tensorscript.frontend.lib.numpy.arguments import (
@@ -181,9 +182,9 @@ def _kept(x: Tensor, mask: Tensor) -> Tensor:
 @computes(np.union1d)
 def _union(ar1: Any, ar2: Any) -> Any:
     """A Python number is left as it is, since it takes the other operand's dtype."""
-    if isinstance(ar1, RunTimeList):
+    if isinstance(ar1, RunTimeList | Range):
         return with_array(ar1, lambda x: _union(x, ar2))
-    if isinstance(ar2, RunTimeList):
+    if isinstance(ar2, RunTimeList | Range):
         return with_array(ar2, lambda x: _union(ar1, x))
     return _unique(concatenate([ar1, ar2], None))
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorscript.frontend.core.state.values import Range
 from tensorscript.frontend.lib.numpy.arguments import as_array, for_each_axis, with_array
 from tensorscript.frontend.lib.numpy.orders import NEW_OBJECTS, order_of
 from tensorscript.frontend.staging import prims, registry
@@ -85,6 +86,7 @@ def _adapted(
 ) -> Callable[..., Any]:
     signature = inspect.signature(function)
     arrays = [p for p in signature.parameters.values() if p.annotation in (Tensor, Tensor | None)]
+    joins = name == "concatenate" or name.endswith("stack")
     flags = [p.name for p in signature.parameters.values() if isinstance(p.default, bool)]
 
     def run(arguments: dict[str, Any]) -> Any:
@@ -93,12 +95,17 @@ def _adapted(
                 raise CompileError(f"`{flag}` of NumPy's `{name}` is an array", "Pass a bool.")
         for parameter in arrays:
             value = arguments.get(parameter.name)
-            if isinstance(value, RunTimeList):
+            if isinstance(value, RunTimeList | Range):
                 return run_on_list(arguments, parameter.name)
             if parameter.kind is parameter.VAR_POSITIONAL:
                 arguments[parameter.name] = tuple(map(convert, value or ()))
             elif value is not None or parameter.default is not None:
                 arguments[parameter.name] = convert(value)
+        # The parts that are to be joined come first.
+        first, parts = next(iter(arguments.items()), ("", None))
+        for at, part in enumerate(parts if joins and isinstance(parts, list | tuple) else ()):
+            if isinstance(part, Range):
+                return run_on_part(arguments, first, at)
         bound = inspect.BoundArguments(signature, arguments)
         result, out = function(*bound.args, **bound.kwargs), arguments.get("out")
         if out is not None:
@@ -110,6 +117,12 @@ def _adapted(
 
     def run_on_list(arguments: dict[str, Any], key: str) -> Any:
         return with_array(arguments[key], lambda x: run({**arguments, key: x}))
+
+    def run_on_part(arguments: dict[str, Any], key: str, at: int) -> Any:
+        parts = arguments[key]
+        return with_array(
+            parts[at], lambda x: run({**arguments, key: [*parts[:at], x, *parts[at + 1 :]]})
+        )
 
     @functools.wraps(function)
     def implementation(*args: Any, **kwargs: Any) -> Any:

@@ -81,6 +81,15 @@ class FloatUses:
     def int_range(self, arguments: Sequence[SSAValue]) -> tuple[int, int] | None:
         """The least and the greatest int that these may be, for floats to compute as ints do."""
         derived = self._derived(arguments, self._maybe_int.__contains__)
+        # Python divides two ints exactly, even one that a float would round.
+        users = (use.operation for it in derived if it.type == FLOAT for use in it.uses)
+        derived |= {
+            other
+            for op in users
+            if isinstance(op, ops.DivOp)
+            for other in op.operands
+            if other in self._maybe_int and not isinstance(other.owner, ops.ConstantOp)
+        }
         return exact_range(arguments, derived, self._joins)
 
     def may_fail_on(self, argument: SSAValue) -> bool:

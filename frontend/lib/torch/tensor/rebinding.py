@@ -1,6 +1,6 @@
 """What changes a tensor object itself: `unsqueeze_` and its kin, and assigning `.data`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import Integers, is_tens
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.dtypes import INEXACT
-from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.exceptions import Raises, Restart
 from tensorscript.frontend.staging.numbers import size_product
 from tensorscript.frontend.staging.registry import call, from_source, method, setter
 from tensorscript.frontend.staging.stage import MISSING, check, stage
@@ -92,7 +92,7 @@ def assign_data(x: Tensor, value: Any) -> None:
     if not is_tensor(value):
         raise Raises(TypeError, "Variable data has to be a tensor")
     fits = x.dtype == value.dtype and sizes_equal(x.shape, value.shape)
-    if fits is True and _shows_all_of(value, x):
+    if fits is True and (_shows_all_of(value, x) or _are_tied(x, value)):
         return  # as after `x.data += y`
     is_held = session().outside.source_tensor(value_of(x)) is not None
     # A leaf must stay the tensor that has the `grad`.
@@ -111,6 +111,15 @@ def assign_data(x: Tensor, value: Any) -> None:
         )
     check(fits, UnsupportedLimitError, "compiled code cannot give a module's tensor another shape")
     _take_elements(x, value)
+
+
+def _are_tied(x: Tensor, value: Tensor) -> bool:
+    """Whether they are two live tensors that an earlier call has given the same memory."""
+    outside, root = session().outside, Tensor(viewed(value_of(value))[-1])
+    held, other = (outside.source_tensor(value_of(it)) for it in (x, root))
+    if held is None or other is None or not _shows_all_of(value, root):
+        return False
+    return held.is_set_to(other)
 
 
 def _take_memory(x: Tensor, value: Tensor) -> None:
@@ -133,6 +142,7 @@ class _OldElements(Place):
     The call writes its memory. Afterwards the tensor moves out, and leaves these for its old views.
     """
 
+    NAME = "old_data"
     owner: torch.Tensor
 
     def is_in_own_dict(self) -> bool:
@@ -151,14 +161,37 @@ class _OldElements(Place):
     put = set
 
 
-def _old_elements_of(x: Tensor) -> _OldElements | None:
+class _NewMemory(_OldElements):
+    """The tensor that a call last assigned to `.data`, whose memory the owner then takes."""
+
+    NAME = "new_data"
+
+    def set(self, value: Any) -> None:
+        # The next call may write the owner, so its elements must not share memory.
+        if value is not None and value.is_contiguous() and value.device == self.owner.device:
+            with torch.inference_mode(value.is_inference()):
+                if value.data_ptr() != self.owner.data_ptr():
+                    value.data.copy_(self.owner.data)  # The call may have gone on to write it.
+                self.owner.data = value.data
+
+    put = set
+
+
+def _place_of(x: Tensor, cls: type[_OldElements], *, is_needed: bool = True) -> Place | None:
     outside = session().outside
     if not outside.is_live or (held := outside.source_tensor(value_of(x))) is None:
         return None
     reads.note_unrepeatable("it assigns a tensor's `.data`")
-    if (place := _OldElements(held, "old_data")).key not in outside.state:
+    if (place := cls(held, cls.NAME)).key not in outside.state:
+        if not is_needed:
+            return None
         outside.assign(place, None)
     return place
+
+
+@from_source
+def _unless_none(flag: Any, x: Any) -> Any:
+    return None if flag is None else x
 
 
 @from_source
@@ -169,7 +202,9 @@ def _first(earlier: Any, x: Any) -> Any:
 def _take_elements(x: Tensor, value: Tensor) -> None:
     """Have `x` take the memory of `value`, by writing its own. Its old views get copies first."""
     target, outside = value_of(x), session().outside
-    place = _old_elements_of(x)
+    place, lesson = _place_of(x, _OldElements), ("shares data", session().site())
+    is_shared = lesson in session().speculation.by_reference
+    shared = _place_of(x, _NewMemory, is_needed=is_shared)
     earlier = place and outside.read(place)
 
     def unshared(it: Tensor) -> Tensor:
@@ -184,13 +219,23 @@ def _take_elements(x: Tensor, value: Tensor) -> None:
     source = unshared(value)
     if place is not None:
         restored = stage().recall((target, value_of(source)))
-        outside.assign(place, invoke(_first, earlier, x) if restored is MISSING else restored)
+        old = invoke(_first, earlier, x) if restored is MISSING else restored
+        outside.assign(place, old)
+        if shared is not None:
+            outside.assign(shared, invoke(_unless_none, old, _data(source)) if is_shared else None)
     replace_references(lambda it: source if it is value else unshared(it))
     elements = with_sizes(_data(source), x.shape)
     prims.write(view := _data(own_view(x)), elements)
     write = stage().builder.block.last_op
     assert write is not None
-    assignment = _Assignment(target, value_of(source), value_of(view), write, session().chain())
+    assignment = _Assignment(
+        target,
+        value_of(source),
+        value_of(view),
+        write,
+        session().chain(),
+        lesson if place else None,
+    )
     stage().assumptions += [assignment, AliasReview(assignment.review)]
 
 
@@ -203,6 +248,8 @@ class _Assignment:
     mark: SSAValue
     write: Operation
     chain: list[SourcePlace]
+    # For a live tensor: what is learned if the caller can see the source too.
+    lesson: Hashable
 
     def review(self, aliases: AliasDb) -> None:
         if not aliases.knows(self.mark):
@@ -214,6 +261,12 @@ class _Assignment:
                 "Keep a `.clone()` of them, or write the elements with `.data.copy_(...)`.",
                 self.chain,
             )
+        origins, learned = flow.origins(self.source), session().speculation.by_reference
+        is_returned = not flow.holders(origins).isdisjoint(aliases.graph.outputs)
+        is_seen = is_returned or any(map(flow.is_from_outside, origins))
+        if self.lesson and is_seen and self.lesson not in learned:
+            learned[self.lesson] = None
+            raise Restart(None)
 
     def _keeps_old_memory(self, flow: References, aliases: AliasDb) -> bool:
         outside = session().outside

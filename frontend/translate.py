@@ -31,6 +31,7 @@ from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
 from tensorscript.frontend.entry.result_devices import check_result_devices
 from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
+from tensorscript.frontend.entry.returned_objects import note_returned
 from tensorscript.frontend.entry.settings import require_settings
 from tensorscript.frontend.entry.streams import Streaming
 from tensorscript.frontend.evaluator import Evaluator
@@ -39,7 +40,6 @@ from tensorscript.frontend.lib.python.stdlib.contexts import require_reset
 from tensorscript.frontend.memory.assumptions import settle_assumptions
 from tensorscript.frontend.staging.composites import enclose_spans
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
-from tensorscript.frontend.staging.memory_notes import note_returned
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.packages import is_front_end
 from tensorscript.frontend.staging.stage import CURRENT, Stage, stage
@@ -55,7 +55,7 @@ from tensorscript.ir.signature.class_refs import DICT, find_imported
 from tensorscript.ir.signature.examples import Examples
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
-from tensorscript.ir.signature.schema import Parameter, Signature
+from tensorscript.ir.signature.schema import SHOWS_TENSORS, Parameter, Signature
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.text.info import identifier
 from tensorscript.ir.types import dims_of
@@ -96,15 +96,34 @@ def build_graphs(
     entries: Sequence[tuple[object, Examples | None]],
     dynamic: signatures.Dynamic | None = None,
     owner: object = None,
+    *,
+    is_for_python: bool = False,
 ) -> list[Graph]:
     """One graph for each callable and its examples. They all have the same state.
 
     With None for examples, the callable's annotations type it.
     """
+    typed = _typed(entries, dynamic, is_narrow=False)
+    try:
+        return [it.graph for it in translate_together(typed, owner, is_for_python)]
+    except CompileError:
+        narrow = _typed(entries, dynamic, is_narrow=True)
+        if [[p.spec for p in it] for _, it in narrow] != [[p.spec for p in it] for _, it in typed]:
+            with suppress(CompileError):
+                return [it.graph for it in translate_together(narrow, owner, is_for_python)]
+        raise
+
+
+def _typed(
+    entries: Sequence[tuple[object, Examples | None]],
+    dynamic: signatures.Dynamic | None,
+    *,
+    is_narrow: bool,
+) -> list[tuple[object, list[Parameter]]]:
     typed = [
         (it, signatures.from_annotations(it) or [])
         if examples is None
-        else (it, signatures.from_examples(it, examples))
+        else (it, signatures.from_examples(it, examples, is_narrow=is_narrow))
         for it, examples in entries
     ]
     known = {parameter.name for _, parameters in typed for parameter in parameters}
@@ -112,15 +131,16 @@ def build_graphs(
         raise ArgumentError(
             f"dynamic= names '{name}', but the parameters are {', '.join(sorted(known))}"
         )
-    typed = [(it, signatures.with_dynamic(parameters, dynamic or {})) for it, parameters in typed]
-    return [translation.graph for translation in translate_together(typed, owner)]
+    return [(it, signatures.with_dynamic(parameters, dynamic or {})) for it, parameters in typed]
 
 
 def translate_together(
-    typed: Sequence[tuple[object, Sequence[Parameter]]], owner: object = None
+    typed: Sequence[tuple[object, Sequence[Parameter]]],
+    owner: object = None,
+    is_for_python: bool = False,
 ) -> list[Translation]:
     """Translate each callable for its parameters, until they all have the same state."""
-    speculation = Speculation()
+    speculation = Speculation(is_for_python=is_for_python)
     found: list[Translation] = []
     assumed_holes = False
     while not found or not _agree(found, assumed_holes == speculation.makes_holes):
@@ -353,8 +373,8 @@ class _Attempt:
         graph.schema = replace(
             graph.schema, absent_attributes=(*self.evaluator.library.absent_attributes,)
         )
-        if self.is_live:
-            arguments.pin_identities(graph)
+        if self.is_live or self.speculation.is_for_python:
+            arguments.pin_identities(graph, with_dicts=self.is_live)
         require_manageable(graph.module)
         self.streaming.finish(graph)
         messages.require_written_out(specs.Tuple((state, *(p.spec for p in parameters))))
@@ -367,6 +387,8 @@ class _Attempt:
         settle_assumptions(graph)
         enclose_spans(graph.module)
         gradient_marks.mark_gradients(graph)
+        if self.evaluator.diagnostics.shows_tensors:
+            graph.schema = replace(graph.schema, traits=(*graph.schema.traits, SHOWS_TENSORS))
         if not self.is_live:
             graph.schema = arguments.with_leniency(graph, self.evaluator.outside.functions())
         return self._translation(graph, returns=returns or self.streaming.is_stream)

@@ -121,11 +121,18 @@ class Arguments:
                     raise Restart(None)
         return tuple(name for name, found in moved.items() if found)
 
-    def pin_identities(self, graph: Graph) -> None:
-        """Hold an argument's objects by reference, if they may come back from a list or a join."""
+    def pin_identities(self, graph: Graph, *, with_dicts: bool) -> None:
+        """Hold an argument's objects by reference, if they may come back from a list or a join.
+
+        A dict that is held so has run-time keys, which shows in a snapshot's signature.
+        """
         objects = (it for found in self._objects.values() for it in found)
         chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
-        wanted = [identity.reference_key(it.origin, it.keys[0]) for it in chosen if it.keys]
+        wanted = [
+            identity.reference_key(it.origin, it.keys[0] if it.container == "object" else CONTENT)
+            for it in chosen
+            if it.keys and (it.container == "object" or (with_dicts and len(set(it.fields)) == 1))
+        ]
         if not all(key in session().speculation.by_reference for key in wanted):
             session().speculation.by_reference.update(dict.fromkeys(wanted))
             raise Restart(None)

@@ -1,15 +1,40 @@
-"""Finds the returned objects that may be an argument's, by way of a list, a branch or a loop."""
+"""Finds the returned objects that may be an argument's, and the views that only seem to be."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
+from tensorscript.frontend.core.joins.value_specs import instance_fields
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Instance, Value
+from tensorscript.frontend.staging.memory_notes import notes
+from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.gradient_flow import passed_on
 from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
+
+
+def note_returned(value: Value, spec: specs.Spec, start: int = 0) -> None:
+    """Note the result's leaves that are views of a whole tensor, in containers of fixed form."""
+    value = heap.resolve(value)
+    if isinstance(value, Tensor) and isinstance(spec, specs.Tensor) and value.is_another:
+        notes().whole_views.append(start)
+    elif isinstance(spec, specs.Tuple | specs.Record):
+        for item, its_spec in zip(_items_of(value, spec), specs.members(spec), strict=False):
+            note_returned(item, its_spec, start)
+            start += len(its_spec.leaves)
+
+
+def _items_of(value: Value, spec: specs.Tuple | specs.Record) -> Collection[Value]:
+    if isinstance(value, Instance) and isinstance(spec, specs.Record):
+        return [instance_fields(value).get(key) for key in spec.keys]
+    content = heap.read(value, CONTENT) if isinstance(value, HeapObject) else value
+    if isinstance(content, dict):
+        return content.values()
+    return content if isinstance(content, tuple) else ()
 
 
 def chosen_arguments(graph: Graph, joined: Collection[Hashable]) -> list[specs.Record]:
@@ -52,7 +77,7 @@ def _plain_objects(
             parts = [spec.item]
         case specs.Record():
             parts = spec.fields
-            if spec.container == "object" and not any(isinstance(it, specs.Cell) for it in parts):
+            if spec.container != "list" and not any(isinstance(it, specs.Cell) for it in parts):
                 yield spec, leaves
     for part in parts:
         yield from _plain_objects(part, leaves[: len(part.leaves)])

@@ -129,7 +129,7 @@ class Access:
         if roots[0] is not roots[1]:
             if dtype_of(target) != dtype_of(source):
                 return False
-            if all(root.owner is self._joins.graph.block for root in roots):
+            if all(map(self._joins.is_given, roots)):
                 layouts = self._quick
             elif not self._may_be_parts_of_one(*roots):
                 return False
@@ -175,7 +175,7 @@ class Access:
         graph, op = self._joins.graph, value.owner
         if not isinstance(value.type, TensorType):
             return 0
-        if op is graph.block:
+        if self._joins.is_given(value):
             return quotient(formula(ops.AddressOp, value), numpy_dtype(value.type.dtype).itemsize)
         if self._is_view(value):
             found: Term = 0

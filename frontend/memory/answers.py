@@ -7,7 +7,7 @@ operands. That decides whether a later reshape gives a view or a copy.
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.exposure import Exposure
@@ -58,6 +58,16 @@ def settle_memory(joins: Joins, notes: Notes) -> None:
 
 def _is_caught(question: Question) -> bool:
     return not all(isinstance(use.operation, ops.CheckOp) for use in question.placeholder.uses)
+
+
+def _handed_on(value: SSAValue, end: Operation) -> Iterator[tuple[SSAValue, Operation]]:
+    """The value that a block ends with, or else each arm's if it only hands on a branch's."""
+    is_only_use = all(use.operation is end for use in value.uses)
+    if not (isinstance(value, OpResult) and isinstance(value.op, ops.IfOp) and is_only_use):
+        yield value, end
+        return
+    for arm in (structure.terminator(region.block) for region in value.op.regions):
+        yield from _handed_on(arm.operands[value.index], arm)
 
 
 def _in_order(value: SSAValue, axes: Axes, build: Builder) -> SSAValue:
@@ -114,9 +124,10 @@ class _Settler:
         questions = [q for q in self._notes.questions if self._is_kept(q.placeholder.op)]
         answers = [self._answer(question, written) for question in questions]
         returned = {
-            value: self._quick.orders(value)
-            for value in self._graph.outputs
-            if value not in exposed and self._follows_a_transpose(value)
+            (value, end): self._quick.orders(value)
+            for output in self._graph.outputs
+            for value, end in _handed_on(output, structure.terminator(self._graph.block))
+            if value not in exposed and self._follows_a_transpose(value, end)
         }
         mark_leaving(self._joins, self._notes, self._access)
         for question, answer in zip(questions, answers, strict=True):
@@ -124,8 +135,8 @@ class _Settler:
             question.placeholder.replace_all_uses_with(emitted(answer, build))
         for value, op in exposed.items():
             self._lay_out(value, orders[value], op)
-        for value, choices in returned.items():
-            self._return_in_order(value, choices)
+        for (value, end), choices in returned.items():
+            self._return_in_order(value, end, choices)
         for question in questions:
             _drop(question.placeholder.op)
         for function in self._graph.functions.values():
@@ -183,7 +194,7 @@ class _Settler:
         for use in later:
             use.operation.operands[use.index] = ordered
 
-    def _follows_a_transpose(self, result: SSAValue) -> bool:
+    def _follows_a_transpose(self, result: SSAValue, end: Operation) -> bool:
         """Whether it is a new tensor, kept nowhere else, that takes its order from a transpose."""
         if not isinstance(result.type, TensorType) or self._quick.made(result) is None:
             return False
@@ -203,7 +214,6 @@ class _Settler:
             elif made.order in (Order.ELEMENTWISE, Order.LIKE):
                 pending += [operand for operand in made.operands if operand not in seen]
                 seen.update(made.operands)
-        end = structure.terminator(self._graph.block)
         return is_found and all(
             use.operation is end
             or isinstance(use.operation, ops.WriteOp | ops.ScatterOp | ops.SizeOp)
@@ -211,9 +221,11 @@ class _Settler:
             for use in result.uses
         )
 
-    def _return_in_order(self, value: SSAValue, orders: Sequence[tuple[Axes, Term]]) -> None:
+    def _return_in_order(
+        self, value: SSAValue, end: Operation, orders: Sequence[tuple[Axes, Term]]
+    ) -> None:
         """In the order that it has for contiguous arguments where it does, or else in C's."""
-        usual, end = long_axes(value), structure.terminator(self._graph.block)
+        usual = long_axes(value)
         plain = Layouts(self._joins, self._notes, Shapes(), is_exact=False, has_plain_inputs=True)
         wanted = [axes for axes, holds in plain.orders(value) if holds is True and axes != usual]
         if choices := [(axes, holds) for axes, holds in orders if axes in wanted]:

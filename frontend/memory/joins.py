@@ -77,8 +77,20 @@ class Joins:
         """Whether it is, as it stands, a tensor from the caller or from a Python callback."""
         op = value.owner
         if isinstance(op, ops.GetOp):
-            return self.is_given(op.source) and not self._stored(op.source)
+            return self.is_given(op.source) and not self._may_follow_a_store(op)
         return op is self.graph.block or isinstance(op, ops.CallOutOp)
+
+    def _may_follow_a_store(self, read: ops.GetOp) -> bool:
+        loops = [it for it in structure.ancestors(read) if isinstance(it, ops.LoopOp)]
+        entry, spans = self.graph.entry, self.aliases.spans
+        return any(
+            not (entry.is_ancestor(store) and entry.is_ancestor(read))
+            or read not in spans
+            or spans[store] < spans[read]
+            or any(loop.is_ancestor(store) for loop in loops)
+            for store in self.changes(read.source)
+            if isinstance(store, ops.SetOp | ops.AppendOp)
+        )
 
     def is_join(self, value: SSAValue) -> bool:
         op = value.owner

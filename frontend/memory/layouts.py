@@ -140,6 +140,8 @@ class Layouts:
             yield range(rank)[::-1]
         elif made is not None and made.order is Order.COLUMNS:
             yield _by_columns(rank)
+        elif made is not None and made.order is Order.SAMPLED:
+            yield made.axes
         elif made is not None and made.order in (Order.CHANNELS, Order.CHANNELS_LAST):
             yield _channels_last(rank)
         elif made is not None and made.order is Order.INDEXED:
@@ -171,6 +173,9 @@ class Layouts:
                 return axes == _only_long(value, _by_columns(len(dims_of(value))))
             case Order.CHANNELS_LAST:
                 return axes == _only_long(value, _channels_last(len(dims_of(value))))
+            case Order.SAMPLED if axes == _only_long(value, made.axes):
+                sizes = (self._shapes.dims(it)[axis] for it in operands for axis in long_axes(it))
+                return all_of([*map(self._is_in_c_order, operands), *(less(1, it) for it in sizes)])
             case Order.CHANNELS if not is_c:
                 peers = (v for v in operands if isinstance(v.type, TensorType))
                 rank = len(dims_of(value))

@@ -10,7 +10,7 @@ from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.terms import Term, negated, require
 from tensorscript.frontend.staging.memory_notes import Notes
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
@@ -34,7 +34,7 @@ def mark_leaving(joins: Joins, notes: Notes, access: Access) -> None:
     views = tuple(
         position
         for position, value in enumerate(graph.outputs)
-        if position in notes.whole_views or _may_view_whole_input(value, joins)
+        if position in notes.whole_views or _is_view_if_input(value, joins, notes)
     )
     graph.schema = replace(graph.schema, views=views)
     if notes.read_only:
@@ -47,6 +47,26 @@ def mark_leaving(joins: Joins, notes: Notes, access: Access) -> None:
         graph.schema = replace(
             graph.schema, result=replace(stream, read_only=_read_only_items(joins, access))
         )
+
+
+def _is_view_if_input(result: SSAValue, joins: Joins, notes: Notes) -> bool:
+    """Whether it, or each item of it, is a view wherever it shows all of an input."""
+    is_list = isinstance(result.type, ListType)
+    if not isinstance(innermost_type(result.type), TensorType):
+        return False
+    if not (is_list or joins.is_join(result)):
+        return _may_view_whole_input(result, joins)
+
+    def sources(value: SSAValue) -> list[SSAValue]:
+        is_open = value is result or joins.is_join(value)
+        return [it for it in joins.sources(value) if it is not None] if is_open else []
+
+    if is_list and joins.aliases.is_from_outside(result):
+        return False
+    found = [*traverse([result], sources)]
+    given = [notes.passed_as_view.get(it) for it in found if joins.is_given(it)]
+    has_view = bool(given) or any(_may_view_whole_input(it, joins) for it in found)
+    return has_view and all(ways == {True} for ways in given)
 
 
 def _may_view_whole_input(value: SSAValue, joins: Joins) -> bool:

@@ -2,9 +2,9 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool, BoolLike
@@ -13,7 +13,6 @@ from tensorscript.frontend.staging.tensors import Tensor, emit, is_complex
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import is_allocated, viewed
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.signature import specs
 from tensorscript.ir.types import BOOL, TensorType
 
 ORDER_IS_ASKED = (
@@ -34,6 +33,7 @@ class Order(enum.Enum):
     CHANNELS_LAST = enum.auto()  # as C, but with axis 1 last
     JOINED = enum.auto()  # as `PLAIN`, or in any other order that all operands have
     PLAIN = enum.auto()  # as C if all operands are, and otherwise in a way that is not known
+    SAMPLED = enum.auto()  # as the note's `axes`, if all operands are in C's order and not short
     UNKNOWN = enum.auto()
 
 
@@ -44,6 +44,7 @@ class Made:
     order: Order
     operands: Sequence[SSAValue]
     last_op: Operation
+    axes: tuple[int, ...] = ()
 
 
 class Ask(enum.Enum):
@@ -78,6 +79,8 @@ class Notes:
     questions: list[Question] = field(default_factory=list)
     # The result's leaves that are views of a whole tensor, for which no operation stands.
     whole_views: list[int] = field(default_factory=list)
+    # For each block's argument that went into a list or a join: whether it did as such a view.
+    passed_as_view: dict[SSAValue, set[bool]] = field(default_factory=dict)
 
 
 def notes() -> Notes:
@@ -135,13 +138,20 @@ def _note(
         found.made[value] = Made(order, given, last or value.op)
 
 
-def note_returned(value: object, spec: specs.Spec, start: int = 0) -> None:
-    if isinstance(value, Tensor) and isinstance(spec, specs.Tensor) and value.is_another:
-        notes().whole_views.append(start)
-    elif isinstance(value, tuple) and isinstance(spec, specs.Tuple):
-        for item, its_spec in zip(value, spec.items, strict=False):
-            note_returned(item, its_spec, start)
-            start += len(its_spec.leaves)
+def note_sampled(result: Tensor, axes: tuple[int, ...]) -> None:
+    """Give a tensor whose order was noted as unknown the one that the library gave a sample."""
+    made = notes().made
+    for value in values_in(result):
+        if value in made:
+            made[value] = replace(made[value], order=Order.SAMPLED, axes=axes)
+
+
+def note_passed(x: Tensor) -> None:
+    """Note that a tensor goes into a list or a join, which forgets if it is a whole view."""
+    if isinstance(x.value, BlockArgument):
+        if x.is_another:
+            stage().spoil_records()
+        notes().passed_as_view.setdefault(x.value, set()).add(x.is_another)
 
 
 def _arms(value: OpResult) -> list[SSAValue]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autograd, specs
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
 from tensorscript.ir.signature.recording import Recording, each, items_of, overwrite
-from tensorscript.ir.signature.schema import Executor, Signature
+from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
 
 
@@ -89,8 +89,11 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
                 marshal.adopt_view(view, base)
         if recording is not None:
             results, sources = _attach(signature, recording, marshal, sources, leaves, results), {}
-    except (ZeroDivisionError, OverflowError) as error:
-        if marshal.float64_argument is None:
+    except Exception as error:
+        if SHOWS_TENSORS in signature.traits:
+            _require_shown_as_in_python(marshal, error)
+        is_arithmetic = isinstance(error, ZeroDivisionError | OverflowError)
+        if marshal.float64_argument is None or not is_arithmetic:
             raise
         raise ArgumentError(
             f"{signature.name}() argument '{marshal.float64_argument}': an np.float64 was taken "
@@ -114,8 +117,9 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
         autograd.set_recording(signature.sets_grad_mode[0])
     marshal.may_return_views = signature.may_return_views
     if signature.views:
+        given = set(map(id, arrays_in(leaves)))
         results = [
-            marshal.view_of(it) if at in signature.views and id(it) in map(id, leaves) else it
+            _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
     if signature.read_only:
@@ -123,6 +127,17 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _locked(it) if at in signature.read_only else it for at, it in enumerate(results)
         ]
     return marshal.rebuild(signature.result, iter(results))
+
+
+def _require_shown_as_in_python(marshal: Marshal, error: Exception) -> None:
+    """The graph does not know whether autograd records the call, so its text takes it not to."""
+    is_tracked = any(it.requires_grad for _, it in marshal.tensors.values())
+    is_shown = any(isinstance(it, str) and "tensor(" in it for it in error.args)
+    if is_shown and is_tracked and autograd.is_recording():
+        raise UnsupportedLimitError(
+            f"the program raised {error!r}, in which compiled code cannot show a tensor's "
+            "`grad_fn`. Show `x.detach()` in that message."
+        ) from error
 
 
 def _with_own_leaves(signature: Signature, marshal: Marshal, results: Sequence[Any]) -> list[Any]:
@@ -261,6 +276,13 @@ def _track(
         it if refusals[at] or at in signature.leaf_results else marshal.detached(it)
         for at, it in enumerate(results)
     ]
+
+
+def _as_view(marshal: Marshal, leaf: Any, given: set[int]) -> Any:
+    """The leaf, with a new view for each input that it is or holds."""
+    if isinstance(leaf, list):
+        leaf[:] = [_as_view(marshal, item, given) for item in leaf]
+    return marshal.view_of(leaf) if id(leaf) in given else leaf
 
 
 def _locked(leaf: Any) -> Any:

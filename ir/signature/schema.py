@@ -25,6 +25,8 @@ INPUT_POSITIONS = (
     *("read_only_stores", "watched_writes", "gradient_needed", "sets_requires_grad"),
     *("unversioned_writes", "uses_grad", "apart"),
 )
+# The trait of a program whose exceptions may show a tensor that requires gradients.
+SHOWS_TENSORS = "shows tensors"
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -119,7 +121,7 @@ class Signature:
     unversioned_writes: tuple[int, ...] = ()
     # Whether the graph says all that a derivative of it needs. Optimising may lose that.
     is_differentiable: bool = False
-    # Those of "draws", "prints" and "takes gradients" that it does.
+    # Those of "draws", "prints", "takes gradients" and `SHOWS_TENSORS` that it does.
     traits: tuple[str, ...] = ()
     # The result's leaves that may be the memory of another value, with a gradient of their own.
     custom_results: tuple[int, ...] = ()
@@ -174,6 +176,7 @@ class Signature:
         may_pass_back = self.may_return_views and any(
             at < len(self.result.leaves) for at in tensors
         )
+        has_gradients |= SHOWS_TENSORS in self.traits
         return has_gradients or may_pass_back or bool(self.recorded_writes or self.watched_writes)
 
     def differentiable_positions(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

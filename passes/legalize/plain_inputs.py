@@ -14,10 +14,15 @@ from tensorscript.ir.locations import error_at
 
 def _drop_addresses(graph: Graph) -> None:
     """Inputs and new tensors are all apart. Of any other tensor, that takes its address to tell."""
-    for op in [op for op in graph.module.walk() if isinstance(op, ops.IdentityOp)]:
+    found = [op for op in graph.module.walk() if isinstance(op, ops.IdentityOp)]
+    # Sharing among the results does not show in such a target, so only a write can tell.
+    writes = found and any(
+        isinstance(op, ops.WriteOp | ops.ScatterOp) for op in graph.module.walk()
+    )
+    for op in found:
         maker = op.source.owner
         is_new = isinstance(maker, ops.Op) and maker.ALIASING is ops.Aliasing.FRESH
-        if isinstance(op, ops.ElementAddressOp) and not (is_new or maker is graph.block):
+        if writes and isinstance(op, ops.ElementAddressOp) and not (is_new or maker is graph.block):
             raise error_at(
                 op,
                 "this target cannot tell whether the tensors that `deepcopy` copies share memory, "

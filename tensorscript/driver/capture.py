@@ -41,7 +41,8 @@ def _graphs(python: Any, request: Request) -> dict[str, Graph]:
 
     def with_methods(names: list[str]) -> dict[str, Graph]:
         chosen = [*entries.values(), *((getattr(python, name), None) for name in names)]
-        built = build_graphs(chosen, request.dynamic, python if request.methods or names else None)
+        owner = python if request.methods or names else None
+        built = build_graphs(chosen, request.dynamic, owner, is_for_python=not request.is_call_only)
         return dict(zip([*entries, *names], built, strict=True))
 
     exported = () if request.is_call_only else exported_methods(python)

@@ -8,6 +8,7 @@ from xdsl.ir import Block, SSAValue
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
+from tensorscript.backends.native.plan.expressions import Address
 from tensorscript.backends.native.plan.tensors import Stored
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of
@@ -37,6 +38,8 @@ def _query(frame: FunctionLowering, op: ops.MemoryQueryOp) -> None:
     tensor = frame.tensor(op.source)
     if isinstance(op, ops.AddressOp):
         answer = tir.as_value(0)
+        if isinstance(op.source.owner, ops.GetOp) and isinstance(tensor, Stored):
+            answer = frame.evaluate(Address(tensor.base, tensor.offset)).address
     elif not isinstance(op, ops.StrideOp):
         answer = _is_read_only(tensor.owner) if isinstance(tensor, Stored) else tir.as_value(False)
     elif isinstance(tensor, Stored) and tensor.sizes[op.axis.data] != 1:

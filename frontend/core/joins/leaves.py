@@ -40,6 +40,7 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
+from tensorscript.frontend.staging.memory_notes import note_passed
 from tensorscript.frontend.staging.numbers import (
     Bool,
     Int,
@@ -140,6 +141,8 @@ class Flattener(Describer):
             case specs.Number() if is_number(value):
                 return [operand(value)]
             case specs.Tensor() | specs.Opaque() if isinstance(value, Tensor | Opaque):
+                if isinstance(value, Tensor):
+                    note_passed(value)
                 return [value.value]
             case specs.Text() if isinstance(value, str | Text):
                 return [codes_of(value).value]

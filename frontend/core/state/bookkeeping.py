@@ -99,6 +99,8 @@ class Diagnostics:
     # Whether the program reads an exception's text, and whether one has a part left out.
     reads_messages: bool = False
     shortens_messages: bool = False
+    # Whether an uncaught exception's text has a tensor that autograd may track.
+    shows_tensors: bool = False
     # Whether a call was refused that `Speculation.is_lenient` might compile.
     may_need_leniency: bool = False
     # The functions for which `is_scripting()` was false, and those that the latest refusal was in.

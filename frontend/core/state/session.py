@@ -68,6 +68,8 @@ class Speculation:
     traced: dict[Hashable, dict[types.CodeType, dict[str, object]]] = field(default_factory=dict)
     budget: bookkeeping.Budget = field(default_factory=bookkeeping.Budget)
     unroll_everything: bool = False
+    # Whether Python calls the graph, and so can tell an argument's object from a copy of it.
+    is_for_python: bool = False
     # Whether any refused function is tried once for each type of an argument, as a package's is.
     is_lenient: bool = False
     # The functions of packages that compile only if `is_scripting()` is true.

@@ -179,12 +179,21 @@ def test_the_text_of_a_tensor_that_requires_gradients():
         ts.script(program)(x)
 
 
-def test_a_tensor_in_a_message_does_not_replace_the_exception():
-    def program(x):
-        raise ValueError(f"got {x * 2}")
+@pytest.mark.parametrize("build", [ts.script, lambda it: ts.compile(it, [(torch.ones(1), 0)])])
+def test_a_tensor_in_a_message_is_shown_as_in_python_or_refused(build):
+    def program(x, way):
+        if way:
+            raise ValueError(f"got {x * 2}" if way == 1 else "no good")
+        return x.detach() + 1
 
-    with pytest.raises(ValueError, match=r"got tensor\(\[2\.\]"):
-        ts.script(program)(torch.ones(1, requires_grad=True))
+    compiled, x = build(program), torch.ones(1, requires_grad=True)
+    assert compiled(x, 0) == 2
+    with pytest.raises(ValueError, match=r"^got tensor\(\[2\.\]\)"):
+        compiled(x.detach(), 1)
+    with pytest.raises(ValueError, match="no good"):
+        compiled(x, 2)
+    with pytest.raises(ts.LimitError, match=r"ValueError.*got tensor.*grad_fn"):
+        compiled(x, 1)
 
 
 def test_a_context_manager_that_is_chosen_at_run_time():

@@ -1,7 +1,7 @@
 """Checks that `deepcopy` may give each tensor memory of its own without changing the result.
 
 Python copies an array that comes twice only once, and PyTorch's copies overlap as the originals
-do. If the finished graph may write a copy whose original may share memory with another,
+do. If the finished graph may write or hand out a copy whose original may share memory with another,
 evaluation starts again, and then the originals' addresses are checked at run time.
 """
 
@@ -23,10 +23,11 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.errors import ValueLimitError
+from tensorscript.ir.ops.base import references
 
 _SHARED = (
-    "`deepcopy` got tensors that share memory, and the program writes a copy. In Python the copies "
-    "may share it too: copy each tensor with `.clone()` or `.copy()`"
+    "`deepcopy` got tensors that share memory, and the program writes or returns a copy. In "
+    "Python the copies may share it too: copy each tensor with `.clone()` or `.copy()`"
 )
 
 
@@ -59,10 +60,16 @@ class CopiedTensors:
     def _review(self, aliases: AliasDb) -> None:
         # A loop's earlier evaluations have left values that are not in the graph.
         copies = [(original, copy) for original, copy in self._copies if aliases.knows(copy)]
-        written = [original for original, copy in copies if aliases.has_writers(copy)]
+        written = [original for original, copy in copies if _may_be_written(copy, aliases)]
         if any(_may_share(a, b, aliases) for a in written for b, _ in copies):
             session().speculation.by_reference[self._lesson] = None
             raise Restart(None)
+
+
+def _may_be_written(copy: SSAValue, aliases: AliasDb) -> bool:
+    """By the program, or by a caller who gets it."""
+    outputs = references(aliases.graph.outputs)
+    return aliases.has_writers(copy) or any(aliases.may_contain_alias(it, copy) for it in outputs)
 
 
 def _may_share(first: Tensor, second: Tensor, aliases: AliasDb) -> bool:

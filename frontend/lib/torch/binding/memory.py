@@ -1,6 +1,8 @@
 """What PyTorch's operators do with memory: the order of a result, and the checks of a write."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from tensorscript.frontend.lib.torch.tensor.quantized_type import integers_in
 from tensorscript.frontend.staging.memory_notes import (
     Order,
     note_result,
+    note_sampled,
     require_apart,
     require_unexpanded,
 )
@@ -41,6 +44,8 @@ _NAMES = {
     Order.PLAIN: "max min glu prelu",
     Order.UNKNOWN: "einsum rot90 nonzero argwhere unique unique_dim cartesian_prod",
 }
+# The limits of a call that is run on samples: on its ranks, and on a length that it asks for.
+_MOST_AXES, _LONGEST = 8, 4096
 _ORDERS = {name: order for order, names in _NAMES.items() for name in names.split()}
 # The views that are a new object even where they change nothing.
 _NEW_OBJECTS = (
@@ -95,12 +100,63 @@ def _beside_matrices(result: Any, args: Any) -> list[Tensor]:
     return [it for it in results if isinstance(it, Tensor) and it.ndim < rank]
 
 
+@dataclass(frozen=True)
+class _Sample:
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def _sampled_order(name: str, result: Any, args: Any, kwargs: Any) -> tuple[int, ...] | None:
+    """The order of the result's axes, where the ranks and settings of the call decide it."""
+    is_sampled = name in ("einsum", "rot90") or name.startswith("fft_")
+    if not is_sampled or not isinstance(result, Tensor) or not 1 < result.ndim <= _MOST_AXES:
+        return None
+    tensors: list[Tensor] = []
+
+    def sample(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            dtype = "complex64" if value.dtype.startswith("complex") else "float32"
+            return _Sample(dtype, tuple(1 if (it == 1) is True else 2 for it in value.shape))
+        if isinstance(value, list | tuple):
+            return tuple(map(sample, value))
+        if not isinstance(value, int | str | None) or (type(value) is int and value > _LONGEST):
+            raise TypeError
+        return value
+
+    try:
+        given = sample(args), sample(tuple(kwargs.items()))
+    except TypeError:
+        return None
+    # With more operands, their sizes choose the order of the products.
+    is_small = len(tensors) <= 2 and all(it.ndim <= _MOST_AXES for it in tensors)
+    return _order_for_samples(name, *given) if is_small else None
+
+
+@lru_cache(maxsize=256)
+def _order_for_samples(name: str, args: Any, kwargs: Any) -> tuple[int, ...] | None:
+    def made(value: Any) -> Any:
+        if isinstance(value, _Sample):
+            return torch.ones(value.shape, dtype=getattr(torch, value.dtype), device="cpu")
+        return tuple(map(made, value)) if isinstance(value, tuple) else value
+
+    function = getattr(torch.fft if name.startswith("fft_") else torch, name.removeprefix("fft_"))
+    try:
+        result = function(*made(args), **dict(made(kwargs)))
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return None
+    axes = tuple(sorted(range(result.ndim), key=lambda axis: -result.stride(axis)))
+    return axes if result.permute(axes).is_contiguous() else None
+
+
 def noted(
     name: str, function: Callable[..., Any], result: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """An operator's result, with a note of its order."""
     order, operands = _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()]
     note_result(integers_in(result), order, integers_in(operands))
+    if order is Order.UNKNOWN and (axes := _sampled_order(name, result, args, kwargs)):
+        note_sampled(result, axes)
     if order is Order.COLUMNS:
         note_result(_beside_matrices(result, args), Order.C, operands)
     return _as_new_objects(result, operands) if name in _NEW_OBJECTS else result

@@ -136,8 +136,12 @@ def _is_tracked_leaf(x: Tensor) -> BoolLike:
     is_given = leaves.is_argument(value) and leaves.source_of(x) is None
     if is_recorded and not x.is_another and not is_given and leaves.is_made_as_leaf(x):
         return leaves.requires_grad(x)
-    if _is_for_exception():
-        return False  # Asking would tie every call to a gradient mode, and replace the exception.
+    is_caught = not all(it.is_finally for it in session().handlers)
+    has_own_leaves = any(gradients().is_own_leaf(it.tensor) for it in gradients().leaves.values())
+    if _is_for_exception() and not (is_caught or has_own_leaves):
+        # Asking would tie every call to a gradient mode, so only one that raises is checked.
+        session().diagnostics.shows_tensors |= leaves.may_require_grad(x)
+        return False
     message = (
         "compiled code cannot show the `grad_fn` of a tensor that requires gradients. "
         "Show `x.detach()`, or call the program under `torch.no_grad()`."

@@ -1,6 +1,7 @@
 """Refuses the side effects of a traced function, which would happen once and not on each call."""
 
 import _ctypes
+import array
 import ctypes
 import enum
 import inspect
@@ -39,9 +40,12 @@ _HARMLESS = {"fspath", "stat", "lstat", "getcwd", "getpid", "listdir"}
 _NUMERICAL = {"scipy", "ml_dtypes", "optree", "torchvision"}
 # What these do on the way changes no result.
 _BYSTANDERS = {"importlib", "_frozen_importlib", "logging", "warnings", "linecache"}
+# The objects of these standard modules hold the program's data.
+_HOLDERS = {"argparse", "collections", "queue"}
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _FOREIGN = (ctypes.CDLL, ctypes.LibraryLoader, _ctypes.CFuncPtr)
 _CONTAINERS = (list, dict, set, deque)
+_BUFFERS = (np.ndarray, bytearray, array.array)
 
 
 def _effect_of(function: types.BuiltinFunctionType) -> str | None:
@@ -83,6 +87,11 @@ def _is_foreign(value: object) -> bool:
     return isinstance(value, _FOREIGN)
 
 
+def _shows_its_state(iterator: object) -> bool:
+    """A file's methods are seen by the profiler, and an object of Python's has attributes."""
+    return hasattr(type(iterator), "write") or is_object(iterator)
+
+
 def _items_of(value: object) -> Iterable[object]:
     if type(value) is dict:
         return value.values()
@@ -98,11 +107,8 @@ def watching(
     def on_event(frame: types.FrameType, event: str, function: types.BuiltinFunctionType) -> None:
         if event == "call" and around is not None:
             around.enter(frame.f_code, frame.f_globals)
-            if refuse is not None and around.may_call_c(frame.f_code, frame.f_globals):
-                refuse("calls a C function through ctypes or Cython")
-        elif event == "c_call" and function is next and around and around.has_iterator:
-            if refuse is not None and _is_followed(frame.f_globals):
-                refuse("may advance an iterator that outlives the call")
+            if refuse and (unseen := around.unseen_effect(frame.f_code, frame.f_globals)):
+                refuse(unseen)
         elif event == "c_call" and (effect := _effect_of(function)) is not None:
             for caller, _ in traceback.walk_stack(frame):
                 if (package := installed.package_of(caller.f_globals)) == "tensorscript":
@@ -137,7 +143,8 @@ def _keeps_its_own_books(value: object) -> bool:
     if isinstance(value, find_imported("torch.jit:ScriptModule") or ()):
         return True
     home = installed.globals_of(type(value))
-    return installed.package_of(home) == "tensorscript" or installed.is_standard(home)
+    package = installed.package_of(home)
+    return package == "tensorscript" or (installed.is_standard(home) and package not in _HOLDERS)
 
 
 def _followed_globals(function: types.FunctionType) -> Iterable[str]:
@@ -221,7 +228,9 @@ def _contents(value: object) -> list[object]:
         return [repr(value.bit_generator.state)]
     if isinstance(value, np.random.RandomState):
         return [repr(value.get_state())]
-    return [value.tobytes()] if isinstance(value, np.ndarray) else fingerprint(value)
+    if isinstance(value, _BUFFERS):
+        return [bytes(value) if isinstance(value, bytearray) else value.tobytes()]
+    return fingerprint(value)
 
 
 class Surroundings:
@@ -233,8 +242,8 @@ class Surroundings:
         self._before: dict[tuple[int, str], tuple[Place, object]] = {}
         self._kept: list[tuple[object, Guard]] = []
         self._copies: dict[int, Iterable[object]] = {}
-        self._foreign_names: set[str] = set()
-        self.has_iterator = False
+        # By the name of a place: what a use of its value does, which the profiler misses.
+        self._unseen: dict[str, str] = {}
         self._entered = session().speculation.traced.setdefault(session().site(), {})
         self._add([*roots, np.random.mtrand._rand])
         for code, home in self._entered.items():
@@ -246,16 +255,18 @@ class Surroundings:
             self._entered[code] = home
             self._add_named(code, home)
 
-    def may_call_c(self, code: types.CodeType, home: dict[str, object]) -> bool:
-        """Whether the code names something of ctypes or Cython, whose calls the profiler misses."""
-        if not self._foreign_names or not _is_followed(home):
-            return False
-        return not self._foreign_names.isdisjoint((*code.co_names, *code.co_freevars))
+    def unseen_effect(self, code: types.CodeType, home: dict[str, object]) -> str | None:
+        """What the code may do through a name that it has, with no event for the profiler."""
+        names = (*code.co_names, *code.co_freevars) if self._unseen and _is_followed(home) else ()
+        return next(filter(None, map(self._unseen.get, names)), None)
 
     def _note(self, place: Place) -> None:
         self._before.setdefault(place.key, (place, place.get()))
-        if any(map(_is_foreign, (place.get(), *_items_of(place.get())))):
-            self._foreign_names.add(place.name)
+        for value in place.get(), *_items_of(place.get()):
+            if _is_foreign(value):
+                self._unseen[place.name] = "calls a C function through ctypes or Cython"
+            elif hasattr(type(value), "__next__") and not _shows_its_state(value):
+                self._unseen[place.name] = "may advance an iterator that outlives the call"
 
     def _add_named(self, code: types.CodeType, home: dict[str, object]) -> None:
         for place in _named_places(code, home):
@@ -272,7 +283,6 @@ class Surroundings:
             if is_torch_tensor(value) or _keeps_its_own_books(value):
                 continue
             self._owners.append(value)
-            self.has_iterator |= isinstance(value, Iterator) and not hasattr(value, "write")
             for place in _places_of(value):
                 self._note(place)
                 pending.append(place.get())
@@ -280,7 +290,7 @@ class Surroundings:
             if isinstance(value, _CONTAINERS) and type(value) in (*_CONTAINERS, OrderedDict):
                 self._copies[id(value)] = value.copy()
             if isinstance(
-                value, (*_CONTAINERS, np.ndarray, np.random.Generator, np.random.RandomState)
+                value, (*_CONTAINERS, *_BUFFERS, np.random.Generator, np.random.RandomState)
             ):
                 self._kept.append((value, Guard(partial(_contents, value), _contents(value))))
 
@@ -305,7 +315,7 @@ class Surroundings:
         for value, _ in self._kept:
             if isinstance(value, _CONTAINERS):
                 outside.require(SameItems, value)
-            elif isinstance(value, np.ndarray):
+            elif isinstance(value, _BUFFERS):
                 # A trace does not see what NumPy computes from it.
                 outside.guard(id(value), partial(_contents, value))
 

@@ -19,7 +19,7 @@ from tensorscript.frontend.core.state.session import CallFrame, invoke, session
 from tensorscript.frontend.core.state.values import Text, Value, expect, python_type
 from tensorscript.frontend.lib.python.primitives import definite
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Untraceable
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import Node, check, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -116,7 +116,8 @@ def filter_warnings(
     while scope and path is not scope[1] and path.parent and _is_only_way_on(path):
         path = path.parent
     if scope is None or path is not scope[1]:
-        raise CompileError(
+        # A trace would undo a lasting change, but follows one inside `catch_warnings`.
+        raise (CompileError if scope else Untraceable)(
             "compiled code cannot change the filters of warnings here",
             "Set them at the start of `with warnings.catch_warnings():`, or before the call.",
         )

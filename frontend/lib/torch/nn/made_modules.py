@@ -17,6 +17,7 @@ from tensorscript.frontend.core.state.places import MODULE_TABLES, Place
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import UNBOUND, Instance, Value, python_type
 from tensorscript.frontend.lib.python.objects import OWN_CLASS, with_static_name
+from tensorscript.frontend.staging.exceptions import Untraceable
 from tensorscript.frontend.staging.registry import attribute, from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import MISSING, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -98,9 +99,9 @@ def set_attribute(module: Value, name: Value, value: Value, /) -> None:
     def store(known: str) -> None:
         is_new = isinstance(module, nn.Module) and Place(module, known).get() is UNBOUND
         if is_new and unions.ask(value, is_parameter) is not False:
-            raise CompileError("compiled code cannot add a parameter to a module", _MAKE_IT_BEFORE)
+            raise Untraceable("compiled code cannot add a parameter to a module", _MAKE_IT_BEFORE)
         if isinstance(module, nn.Module) and unions.ask(value, is_made) is not False:
-            raise CompileError(
+            raise Untraceable(
                 "a layer that is made during the call cannot be kept in a module", _MAKE_IT_BEFORE
             )
         attributes.store_attribute(module, known, value)
@@ -112,7 +113,7 @@ def _define_registration(function: str, table: str) -> None:
     def register(module: Value, name: Value, value: Value) -> None:
         def store(known: str) -> None:
             if isinstance(module, nn.Module) and known not in vars(module)[table]:
-                raise CompileError(
+                raise Untraceable(
                     f"compiled code cannot register the new name {known!r}",
                     "Register it in `__init__`, with None or an empty tensor.",
                 )

@@ -102,6 +102,7 @@ class CallSource:
     def __init__(self, runner: NativeRunner, signature: Signature, *, shares_outputs: bool) -> None:
         self._signature, self._shares_outputs = signature, shares_outputs
         self._writes: bool = runner.code.metadata["writes_arguments"]
+        self._has_own_results: bool = runner.code.metadata["has_own_results"]
         self._arguments: list[str] = []
         self._wrong_types = ["kwargs"]
         self._tracked: list[str] = []
@@ -294,16 +295,24 @@ class CallSource:
         if spec.kind == "scalar":
             return f"{view}[()]"
         words = f"words[{start}:{start + 2 + 2 * rank}]"
-        if self._shares_outputs and spec.kind == "array":
-            return f"outputs.array({dtype}, {words})"
-        if self._shares_outputs:
-            torch_dtype = self._name(getattr(sys.modules["torch"], spec.dtype))
-            may_view = is_result and bool(self._signature.may_return_views)
-            return f"outputs.tensor({torch_dtype}, {dtype}, {words}, {may_view})"
         whole = f"adopted({dtype}, {words})"
         made = f"(view.copy() if (view := {view}).nbytes <= {COPIED_BYTES} else {whole})"
-        made = made if is_dense else f"({whole})"
-        return self._name(sys.modules["torch"].from_numpy) + made if spec.kind == "torch" else made
+        made, torch = made if is_dense else f"({whole})", sys.modules.get("torch")
+        shared = f"outputs.array({dtype}, {words})"
+        if torch is not None and spec.kind == "torch":
+            may_view = is_result and bool(self._signature.may_return_views)
+            torch_dtype = self._name(getattr(torch, spec.dtype))
+            shared = f"outputs.tensor({torch_dtype}, {dtype}, {words}, {may_view})"
+            made = self._name(torch.from_numpy) + made
+        if not self._shares_outputs:
+            return made
+        if not (is_result and self._has_own_results):
+            return shared
+        # Such a result shares nothing, unless the call has also stored it.
+        return f"({shared} if words[{start}] in ({self._listed_owners()}) else {made})"
+
+    def _listed_owners(self) -> str:
+        return listed([f"cells[{at}]" for at in self._owners])
 
     def _filling_of_cells(self) -> str:
         """Most words are the same on each call, and come from a template."""
@@ -327,7 +336,7 @@ class CallSource:
         stores = [f"words = {unpack}(cells)", *stores]
         if not (self.IS_ON_HOST and self._shares_outputs and self._owners):
             return stores
-        owners, rest = listed([f"cells[{at}]" for at in self._owners]), listed(self._rest)
+        owners, rest = self._listed_owners(), listed(self._rest)
         return [
             f"if parking and (blocks := outputs.blocks_to_park(({owners}))) is not None:",
             f"    parking[0] = new_tuple(ParkedState, (cells, blocks, ({rest}), unpark))",

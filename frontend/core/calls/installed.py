@@ -4,11 +4,14 @@ What compiles, and what it computes, never depends on the folder that a file lie
 `is_library` looks at that.
 """
 
+import contextlib
 import sys
 import sysconfig
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from pathlib import PurePath
+from types import ModuleType
 
 # Most of what these do has a stand-in.
 _MODELLED = ("tensorscript", "torch", "numpy")
@@ -38,7 +41,16 @@ def is_packaged(namespace: Mapping[str, object]) -> bool:
 
 
 def _has_version(namespace: Mapping[str, object]) -> bool:
-    return "__version__" in getattr(sys.modules.get(package_of(namespace)), "__dict__", {})
+    top = sys.modules.get(package_of(namespace))
+    return isinstance(top, ModuleType) and ("__version__" in vars(top) or _has_lazy_version(top))
+
+
+@cache
+def _has_lazy_version(package: ModuleType) -> bool:
+    """A package that imports its parts on first use may give even this through `__getattr__`."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        return isinstance(getattr(package, "__version__", None), str)
+    return False
 
 
 def is_released(namespace: Mapping[str, object]) -> bool:

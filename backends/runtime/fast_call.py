@@ -9,7 +9,7 @@ import functools
 import sys
 import threading
 from array import array
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, WORD, Context
 from tensorscript.backends.runtime.call_source import CLASSES, CODES, CallSource, listed, row_layout
+from tensorscript.backends.runtime.complex_source import ComplexCallSource, complex_tensor
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.backends.runtime.shared_outputs import OwnedWeight, ParkedState
 from tensorscript.backends.runtime.stub_call import stub_calls
@@ -64,12 +65,19 @@ def direct_calls(
     results = [] if result == specs.NONE else results
     # The position in `given` of each input. A constant is no input, and a cell may be several.
     inputs = [at for at, spec in enumerate(given) for _ in spec.leaves]
-    leaves = [given[at] for at in inputs]
-    if not _has_plain_calls(runner, signature, leaves, results, source_class.DTYPES):
+    leaves, result_leaves = _with_parts(given[at] for at in inputs), specs.leaves_of(results)
+    has_complex = any(map(complex_tensor, (*given, *results)))
+    if has_complex:
+        if source_class is not CallSource or _shares_outputs(runner, signature):
+            return None
+        source_class = ComplexCallSource
+    if not _has_plain_calls(runner, signature, leaves, _with_parts(results), source_class.DTYPES):
         return None
-    for spec, back in zip(results, metadata["passed_back"], strict=True):
+    for spec, back in zip(result_leaves, metadata["passed_back"], strict=True):
         if back is not None and (back >= len(leaves) or _kind(spec) != _kind(leaves[back])):
             return None  # a weight comes back, or an array as a tensor, or the reverse
+        if back is not None and has_complex:
+            return None
     written = [inputs[position] for position in signature.written]
     if any(isinstance(specs.content_of(given[at]), specs.Union | specs.Tuple) for at in written):
         return None
@@ -85,23 +93,30 @@ def direct_calls(
                 source.add_parked(spec, key)
             else:
                 source.add_input(spec, key, tag)
+        firsts = [len(specs.leaves_of(results[:n])) for n in range(len(results))]
         decoded = [
-            source.decoded(spec, row_layout(results[:n]).size // WORD, is_dense=n not in strided)
-            if back is None
+            source.decoded(
+                spec, row_layout(result_leaves[:n]).size // WORD, is_dense=n not in strided
+            )
+            if (back := metadata["passed_back"][n]) is None
             else f"x{inputs[back]:d}" + "[...]" * (n in signature.views)
-            for n, (spec, back) in enumerate(zip(results, metadata["passed_back"], strict=True))
+            for n, spec in zip(firsts, results, strict=True)
         ]
         returned = f"({listed(decoded)})" if is_tuple else [*decoded, "None"][0]
         has_weights = len(metadata["inputs"]) > len(leaves)
         return source.factory(
-            row_layout(leaves), row_layout(results), returned, written, has_weights=has_weights
+            row_layout(leaves),
+            row_layout(result_leaves),
+            returned,
+            written,
+            has_weights=has_weights,
         )
 
     if any(isinstance(specs.content_of(spec), specs.Union) for spec in given):
         make = _for_each_option(functools.cache(factory), given)
     else:
         make = factory((0,) * len(given))
-        if source_class.IS_ON_HOST:
+        if source_class.IS_ON_HOST and not has_complex:
             _rehearse(make, given, results)
     may_park = source_class.IS_ON_HOST and _stores_tensors(signature)
     may_park &= not signature.gradient_needed
@@ -110,6 +125,7 @@ def direct_calls(
     if (
         source_class.IS_ON_HOST
         and is_own
+        and not has_complex
         and not (signature.state.keys or "input_sizes" in metadata)
         and not (signature.needs_no_grad or signature.needs_recording)
     ):
@@ -137,6 +153,11 @@ def direct_calls(
         return _with_state(inner, on_parked, state, _with_keywords(signature, in_order, otherwise))
 
     return bind
+
+
+def _with_parts(given: Iterable[specs.Spec]) -> list[specs.Spec]:
+    """With the spec of its parts in the place of each complex tensor's."""
+    return [spec.leaves[0] if complex_tensor(spec) else spec for spec in given]
 
 
 def _for_each_option(factory: Callable[[Tags], Any], given: Sequence[specs.Spec]) -> Any:

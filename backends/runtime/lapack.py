@@ -22,10 +22,11 @@ NAMES = (
     *("gemm", "trsm", "trsv", "swap", "laswp", "getrf", "potrf", "geqrt", "larfb"),
     *("trtri", "lantr", "lacpy", "laset", "gelsd", "syevd", "gesdd", "geev"),
     *("sytrd", "stedc", "ormtr", "gebrd", "bdsdc", "ormbr", "geqr2", "larft"),
+    *("laed1", "lauum"),
 )
 PREFIXES = "sdcz"
 _FOR_COMPLEX = {"syevd": "heevd", "sytrd": "hetrd", "ormtr": "unmtr", "ormbr": "unmbr"}
-_ONLY_REAL = ("bdsdc",)
+_ONLY_REAL = ("bdsdc", "laed1")
 # It starts no threads as it loads, and those that it starts later spin for about a millisecond.
 _SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "OPENBLAS_THREAD_TIMEOUT": "22"}
 

@@ -88,8 +88,6 @@ _ALL = [
         ("mask",),
         is_transient=True,
     ),
-    # The discrete Fourier transform of the last axis, not scaled.
-    Composite("fft", ("real", "imag"), is_transient=True),
     *_for_matrices("solve", "a", "b"),
     *_for_matrices("solve_triangular", "a", "b", upper=BOOL, unit=BOOL),
     *_for_matrices("inv", "a"),

@@ -5,6 +5,7 @@ from dataclasses import astuple
 from typing import Any
 
 from tensorscript.backends.native.host.program import Program, layout_of
+from tensorscript.backends.native.plan.arguments import real_parts
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph, leaf_type
@@ -63,9 +64,17 @@ def _passed_back(graph: Graph) -> list[int | None]:
 
 
 def _has_own_results(program: Program) -> bool:
-    """Whether each result is an argument, or else shares memory with nothing."""
-    outputs = [v for v in references(program.graph.outputs) if v not in program.graph.inputs]
-    storages = [storage for value in outputs for storage in program.aliases.storages(value)]
+    """Whether each result is an argument, or else shares memory with nothing.
+
+    The two parts of a complex result count as one.
+    """
+    graph = program.graph
+    owned = {at: it for at, it in enumerate(graph.outputs) if it not in graph.inputs}
+    outputs = references(owned.values())
+    found = {at: program.aliases.storages(it) for at, it in owned.items() if it in outputs}
+    for at in real_parts([graph.schema.result]):
+        found[at] = found.get(at, frozenset()) | found.pop(at + 1, frozenset())
+    storages = [storage for each in found.values() for storage in each]
     is_apart = len(set(storages)) == len(storages)
     return is_apart and not any(map(program.aliases.is_from_outside, outputs))
 

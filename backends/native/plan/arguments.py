@@ -17,6 +17,7 @@ _STREAMING = (
     ops.ElementwiseOp,
     ops.CopyOp,
     ops.ReduceOp,
+    ops.FourierOp,
     ops.SizeOp,
     ops.MemoryQueryOp,
     ops.UnsqueezeOp,

@@ -206,9 +206,25 @@ def _is_finite(*matrices: Tensor) -> Any:
     return reduce(and_, (all_true(pivot_size(it) < math.inf) for it in matrices))
 
 
-def _singular_values_of(call: Call) -> Tensor:
-    """NaN where LAPACK has failed."""
-    return prims.where(spread(call.has_failed(), after=1), math.nan, call.vector("values"))
+def _svd_by_lapack(routine: str, a: Tensor, for_values: str | None = None) -> Results:
+    """The values are NaN where it has failed. A wide matrix is quicker as its transpose."""
+
+    def decomposed(x: Tensor) -> Results:
+        call = Call(routine, x)
+        first = Call(for_values, x) if for_values else call
+        values = prims.where(spread(first.has_failed(), after=1), math.nan, first.vector("values"))
+        return call["u"], values, call["vh"]
+
+    def directly() -> Results:
+        u, values, vh = decomposed(a)
+        return prims.copy(u), values, prims.copy(vh)
+
+    def transposed() -> Results:
+        v, values, ut = decomposed(swap_axes(a))
+        return prims.copy(swap_axes(ut)), values, prims.copy(swap_axes(v))
+
+    found: Results = either(a.shape[-1] // 2 >= a.shape[-2], transposed, directly)
+    return found
 
 
 def _svd_of_tall(a: Tensor, full: bool) -> Results:
@@ -240,8 +256,7 @@ def _svd(a: Tensor, full: bool) -> Results:
         return tuple(known_as(x, [*batch, *shape]) for x, shape in zip(found, shapes, strict=True))
 
     def by_lapack() -> Results:
-        call = Call(routine, a)
-        return prims.copy(call["u"]), _singular_values_of(call), prims.copy(call["vh"])
+        return _svd_by_lapack(routine, a)
 
     return if_large(routine, a, shapes, by_lapack, written_out, provided=lambda: _is_finite(a))
 
@@ -258,9 +273,7 @@ def _values_and_vectors(a: Tensor) -> Results:
     least = min_int(rows, columns)
 
     def by_lapack() -> Results:
-        call = Call("svd", a)
-        values = _singular_values_of(Call("svdvals", a))
-        return prims.copy(call["u"]), values, prims.copy(call["vh"])
+        return _svd_by_lapack("svd", a, for_values="svdvals")
 
     shapes = [rows, least], [least], [least, columns]
     written_out = partial(_values_by_rotations, a)

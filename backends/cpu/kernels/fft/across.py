@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from tensorscript.backends.cpu.kernels.fft import passes, steps
 from tensorscript.backends.cpu.kernels.fft.numbers import Complex, Parts, lanes_of
+from tensorscript.backends.cpu.kernels.fft.signals import Signals
 from tensorscript.backends.cpu.kernels.fft.steps import Plan, Workspace
 from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.kernels.matmul.packing import transposed
 from tensorscript.backends.cpu.kernels.routines import specialised
+from tensorscript.backends.cpu.vectorize.strided import interleaved
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.support import platform
 from tensorscript.backends.native.support.blocks import WORDS
@@ -21,54 +23,26 @@ _MARGIN = 21
 
 
 @dataclass(frozen=True)
-class Signals:
-    """Batches of signals in memory. The step between signals, or between their items, is 1."""
-
-    real: Pointer
-    imag: Pointer
-    batch_step: Value
-    signal_step: Value
-    item_step: Value
-
-    TYPES = ("T*", "T*", "int64", "int64", "int64")
-
-    def arguments(self) -> tuple[tir.Argument, ...]:
-        return self.real, self.imag, self.batch_step, self.signal_step, self.item_step
-
-    def start(self, part: Value, batch: Index, signal: Index) -> Pointer:
-        """The first item of part 0 or 1 of a signal."""
-        address = tir.select(part == 0, self.real.address, self.imag.address)
-        offset = batch * self.batch_step + signal * self.signal_step
-        return tir.pointer_at(address, self.real.dtype) + offset
-
-
-@dataclass(frozen=True)
 class _Lanes(Workspace):
     """The workspace of `count` neighbouring signals of a batch."""
 
-    source: Signals
-    target: Signals
-    batch: Value
-    first: Value
     count: Value
 
-    def read(self, part: Value, count: Value, target: Pointer, odd_target: Value) -> None:
-        self._move(self.source, part, count, target, odd_target, is_read=True)
-
-    def write(self, part: Value, count: Value, source: Pointer, odd_source: Value) -> None:
-        self._move(self.target, part, count, source, odd_source, is_read=False)
-
-    def _move(
-        self, far: Signals, part: Value, items: Value, even: Pointer, odd: Value, *, is_read: bool
-    ) -> None:
-        dtype, pitch, is_whole = even.dtype, self.data.pitch, odd == 0
-        second = tir.pointer_at(tir.select(is_whole, (even + pitch).address, odd), dtype)
-        vectors = even, second, tir.select(is_whole, 2 * pitch, pitch)
-        start = far.start(part, self.batch, self.first)
+    def move(self, far: Signals, start: Pointer, count: Value, even: Pointer, odd: Value) -> None:
+        version, pitch = (even.dtype, far is self.source), tir.as_value(self.data.pitch)
+        second = tir.pointer_at(tir.select(odd == 0, (even + pitch).address, odd), even.dtype)
+        vectors = even, second, tir.select(odd == 0, 2 * pitch, pitch)
         with tir.if_(far.signal_step == 1):
-            _move_rows(dtype, is_read)(start, far.item_step, self.count, items, *vectors)
+            _move_rows(*version)(start, far.item_step, self.count, count, *vectors)
         with tir.else_():
-            _move_columns(dtype, is_read)(start, far.signal_step, self.count, items, *vectors)
+            _move_columns(*version)(start, far.signal_step, self.count, count, *vectors)
+
+    def move_pairs(self, far: Signals, start: Pointer, count: Value, near: Parts) -> None:
+        version, vectors = (start.dtype, far is self.source), (near.real, near.imag, near.pitch)
+        with tir.if_(far.signal_step == 2):
+            _move_paired_rows(*version)(start, far.item_step, self.count, count, *vectors)
+        with tir.else_():
+            _move_columns(*version)(start, far.signal_step, self.count, 2 * count, *vectors)
 
     def each(self, count: Value, body: Callable[[Value], None]) -> None:
         with tir.loop(0, count) as index:
@@ -93,7 +67,7 @@ class _Lanes(Workspace):
         """The table has a vector for each item of each group of signals."""
         size, lanes = self.plan[Plan.SIZE], lanes_of(self.data.real.dtype)
         with tir.if_(self.plan[Plan.TWIDDLES] != 0):
-            twiddles = self.table(Plan.TWIDDLES) + self.first * size
+            twiddles = self.table(Plan.TWIDDLES) + self.signal * size
             with tir.loop(0, size) as index:
                 self.data[index] = self.data[index] * twiddles[index * lanes]
 
@@ -129,6 +103,45 @@ def _move_rows(
         move(None)
     with tir.else_():
         move(tir.first_lanes(signals, lanes))
+
+
+@specialised(_MOVE)
+def _move_paired_rows(
+    dtype: str,
+    is_read: bool,
+    start: Pointer,
+    step: Value,
+    signals: Value,
+    items: Value,
+    even: Pointer,
+    odd: Pointer,
+    pitch: Value,
+) -> None:
+    """The same for complex items there, and a vector for each part here."""
+    lanes = lanes_of(dtype)
+
+    def move(mask: Value | None) -> None:
+        with tir.loop(0, items) as item:
+            near = even + item * pitch, odd + item * pitch
+            move_vector_of_pairs(start + item * step, near, mask, is_read=is_read)
+
+    with tir.if_(signals == lanes):
+        move(None)
+    with tir.else_():
+        move(tir.first_lanes(2 * signals, 2 * lanes))
+
+
+def move_vector_of_pairs(
+    far: Pointer, near: tuple[Pointer, Pointer], mask: Value | None, *, is_read: bool
+) -> None:
+    """Between two vectors here, and their lanes in turn there."""
+    lanes = lanes_of(far.dtype)
+    if is_read:
+        both = far.load(0, 2 * lanes, mask)
+        for parity, place in enumerate(near):
+            place.store(0, tir.shuffle(both, range(parity, 2 * lanes, 2)))
+    else:
+        far.store(0, interleaved([place.load(0, lanes) for place in near]), mask)
 
 
 @specialised(_MOVE)
@@ -175,7 +188,7 @@ def transform(
     dtype: str, plan: Pointer, batches: Value, count: Value, *places: tir.Argument
 ) -> Value:
     """Transform `count` signals in each batch, and tell whether there was memory for that."""
-    source, target = Signals(*places[:5]), Signals(*places[5:])  # type: ignore[arg-type]
+    source, target = Signals.pair(places)
     lanes, size = lanes_of(dtype), plan[Plan.SMOOTH_SIZE]
     groups, room, failures = ceil_div(count, lanes), size + _MARGIN, tir.stack("int64", 1)
     failures[0] = 0

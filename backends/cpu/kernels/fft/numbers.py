@@ -44,7 +44,7 @@ class Parts:
 
     real: Pointer
     imag: Pointer
-    pitch: int = 1
+    pitch: Index = 1
 
     @classmethod
     def of_vectors(cls, start: Pointer) -> "Parts":
@@ -69,3 +69,11 @@ class Parts:
 
     def swapped(self) -> "Parts":
         return Parts(self.imag, self.real, self.pitch)
+
+    def unless(self, condition: Value, other: "Parts") -> "Parts":
+        """`other`, which has the same pitch, if the condition holds, and otherwise this array."""
+        real, imag = (
+            tir.pointer_at(tir.select(condition, theirs.address, ours.address), ours.dtype)
+            for ours, theirs in ((self.real, other.real), (self.imag, other.imag))
+        )
+        return Parts(real, imag, self.pitch)

@@ -1,9 +1,11 @@
 """Plans a transform when it runs, and picks its schedule: vectors across signals, or within one."""
 
+from typing import Any
+
 from tensorscript.backends.cpu.kernels.fft import across, tables, within
-from tensorscript.backends.cpu.kernels.fft.across import Signals
 from tensorscript.backends.cpu.kernels.fft.numbers import Complex, Parts, lanes_of
 from tensorscript.backends.cpu.kernels.fft.passes import LARGEST_RADIX
+from tensorscript.backends.cpu.kernels.fft.signals import Signals
 from tensorscript.backends.cpu.kernels.fft.steps import Kind, Plan
 from tensorscript.backends.cpu.kernels.fft.tables import Table
 from tensorscript.backends.cpu.kernels.routines import specialised
@@ -18,7 +20,7 @@ _SHORTEST_WITHIN = 128
 _PADDED_FACTORS = (1, 3, 5, 9, 15, 25)
 
 
-@specialised([WORDS, *["int64"] * 4, *["T*"] * 4], ["bool"])
+@specialised([WORDS, *["int64"] * 4, *["T*", "T*", "int64"] * 2], ["bool"])
 def transform(
     dtype: str,
     context: Pointer,
@@ -26,22 +28,22 @@ def transform(
     outer: Value,
     length: Value,
     inner: Value,
-    *parts: Pointer,
+    *arrays: Any,
 ) -> bool:
     """Transform the middle axis of [outer, length, inner], where `length` is the signal's.
 
-    `parts` are those of the operand and then of the result, all contiguous. It fails only if there
-    is no memory.
+    `arrays` are the two parts and the spacing (see `Signals`) of the operand, and then of the
+    result, which are contiguous. It fails only if there is no memory.
     """
     with tir.if_(outer * inner == 0):
         tir.return_(True)
     is_last, half = inner == 1, length // 2 + 1
     batches, count = tir.select(is_last, 1, outer), tir.select(is_last, outer, inner)
     places: list[tir.Argument] = []
-    for ends, halved in ((parts[:2], Kind.INVERSE_REAL), (parts[2:], Kind.REAL)):
+    for array, halved in ((arrays[:3], Kind.INVERSE_REAL), (arrays[3:], Kind.REAL)):
         items = tir.select(kind == halved, half, length)
         steps = items * inner, tir.select(is_last, items, 1), inner
-        places += Signals(ends[0], ends[1], *steps).arguments()
+        places += Signals.of(Parts(*array), *steps).arguments()
     plan, is_done = tir.stack("int64", 3 * Plan.WORDS), tir.Variable(False)
     kept.forget_old(context)
     with tir.if_(_plan(dtype)(context, plan, kind, length)):
@@ -72,8 +74,8 @@ def _plan(dtype: str, context: Pointer, plan: Pointer, kind: Value, length: Valu
     return True
 
 
-def _start(plan: Pointer, kind: Value | Kind, length: Value, size: Value) -> None:
-    plan[Plan.KIND], plan[Plan.LENGTH], plan[Plan.TWIDDLES] = tir.as_value(kind + 0), length, 0
+def _start(plan: Pointer, kind: Value | int, length: Value, size: Value) -> None:
+    plan[Plan.KIND], plan[Plan.LENGTH], plan[Plan.TWIDDLES] = kind + 0, length, 0
     plan[Plan.SIZE] = plan[Plan.SMOOTH_SIZE] = size
 
 

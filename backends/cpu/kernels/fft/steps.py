@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tensorscript.backends.cpu.kernels.fft import tables
 from tensorscript.backends.cpu.kernels.fft.numbers import Complex, Parts
+from tensorscript.backends.cpu.kernels.fft.signals import Signals
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
@@ -45,14 +46,21 @@ class Workspace(ABC):
     plan: Pointer
     data: Parts
     spare: Parts
+    source: Signals
+    target: Signals
+    batch: Value
+    signal: Value  # the first, if there are several
 
     @abstractmethod
-    def read(self, part: Value, count: Value, target: Pointer, odd_target: Value) -> None:
-        """Load part 0 or 1 of the operand. Unless `odd_target` is 0, its odd items go there."""
+    def move(self, far: Signals, start: Pointer, count: Value, even: Pointer, odd: Value) -> None:
+        """Load numbers of the source from `start` on, or store those of the target.
+
+        They are all at `even` here, unless `odd` is the address for every second one.
+        """
 
     @abstractmethod
-    def write(self, part: Value, count: Value, source: Pointer, odd_source: Value) -> None:
-        """Store a part of the result, in the same way."""
+    def move_pairs(self, far: Signals, start: Pointer, count: Value, near: Parts) -> None:
+        """The same for items whose parts are neighbours there."""
 
     @abstractmethod
     def each(self, count: Value, body: Callable[[Value], None]) -> None:
@@ -82,46 +90,44 @@ def run(space: Workspace, finish: Callable[[], None] = lambda: None) -> None:
     """Read, transform and write. `finish` may change a complex transform's result in `data`."""
     plan, data, spare = space.plan, space.data, space.spare
     kind, length, size = plan[Plan.KIND], plan[Plan.LENGTH], plan[Plan.SIZE]
-    half, is_halved = length // 2 + 1, size < length
+    half, is_halved, is_inverse = length // 2 + 1, size < length, kind == Kind.INVERSE_REAL
+
+    def move_real(far: Signals, near: Parts) -> None:
+        start = far.start(space.batch, space.signal).real
+        space.move(far, start, length, near.real, tir.select(is_halved, near.imag.address, 0))
+
     with tir.if_(kind == Kind.REAL):
-        space.read(tir.as_value(0), length, data.real, tir.select(is_halved, data.imag.address, 0))
+        move_real(space.source, data)
         with tir.if_(~is_halved):
             space.clear(data.imag, 0, size)
     with tir.else_():
-        is_inverse = kind == Kind.INVERSE_REAL
-        first = _chosen(is_inverse, spare, data)
-        with tir.loop(0, 2) as part:
-            count = tir.select(is_inverse, half, length)
-            space.read(part, count, _part(first, part), tir.as_value(0))
+        count = tir.select(is_inverse, half, length)
+        _move_complex(space, space.source, count, data.unless(is_inverse, spare))
         with tir.if_(is_inverse):
             _from_half_spectrum(space, is_halved)
     _complex_transform(space)
     finish()
-    with tir.if_(kind == Kind.INVERSE_REAL):
-        space.write(tir.as_value(0), length, data.imag, tir.select(is_halved, data.real.address, 0))
+    with tir.if_(is_inverse):
+        move_real(space.target, data.swapped())
     with tir.else_():
-        last = _chosen(is_halved, spare, data)
+        last = data.unless(is_halved, spare)
         with tir.if_(is_halved):
             data[size] = data[0]
             _untangle(space, data, spare, is_inverse=False)
         with tir.if_(kind == Kind.REAL):
             _make_ends_real(space, last, is_halved)
-        with tir.loop(0, 2) as part:
-            count = tir.select(kind == Kind.REAL, half, length)
-            space.write(part, count, _part(last, part), tir.as_value(0))
+        _move_complex(space, space.target, tir.select(kind == Kind.REAL, half, length), last)
 
 
-def _either(condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
-    return tir.pointer_at(tir.select(condition, chosen.address, otherwise.address), chosen.dtype)
-
-
-def _chosen(condition: Value, chosen: Parts, otherwise: Parts) -> Parts:
-    real = _either(condition, chosen.real, otherwise.real)
-    return Parts(real, _either(condition, chosen.imag, otherwise.imag), chosen.pitch)
-
-
-def _part(array: Parts, number: Value) -> Pointer:
-    return _either(number == 0, array.real, array.imag)
+def _move_complex(space: Workspace, far: Signals, count: Value, near: Parts) -> None:
+    start = far.start(space.batch, space.signal)
+    with tir.if_(far.spacing == 2):
+        is_swapped = start.imag.address < start.real.address
+        first, ordered = (it.unless(is_swapped, it.swapped()) for it in (start, near))
+        space.move_pairs(far, first.real, count, ordered)
+    with tir.else_(), tir.loop(0, 2) as part:
+        there, here = (it.unless(part == 1, it.swapped()).real for it in (start, near))
+        space.move(far, there, count, here, tir.as_value(0))
 
 
 def _make_ends_real(space: Workspace, spectrum: Parts, is_halved: Value) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu.kernels.fft import across, steps
-from tensorscript.backends.cpu.kernels.fft.across import Signals
 from tensorscript.backends.cpu.kernels.fft.numbers import Complex, Parts, lanes_of
+from tensorscript.backends.cpu.kernels.fft.signals import Signals
 from tensorscript.backends.cpu.kernels.fft.steps import Kind, Plan, Workspace
 from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.kernels.routines import specialised
@@ -31,13 +31,15 @@ _CYCLES_PER_ITEM = 6
 def four_steps(plan: Pointer, source: Parts, spare: Parts, target: Parts) -> Value:
     """The complex transform of the smooth size. Tells whether there was memory for it."""
     height, width = plan[COLUMNS + Plan.SIZE], plan[ROWS + Plan.SIZE]
-    one, transform = tir.as_value(1), across.transform(source.real.dtype)
-
-    def signals(array: Parts, signal_step: Value, item_step: Value) -> tuple[tir.Argument, ...]:
-        return Signals(array.real, array.imag, one, signal_step, item_step).arguments()
-
-    columns = *signals(source, one, width), *signals(spare, one, width)
-    rows = *signals(spare, width, one), *signals(target, one, height)
+    transform = across.transform(source.real.dtype)
+    columns = (
+        *Signals.of(source, 0, 1, width).arguments(),
+        *Signals.of(spare, 0, 1, width).arguments(),
+    )
+    rows = (
+        *Signals.of(spare, 0, width, 1).arguments(),
+        *Signals.of(target, 0, 1, height).arguments(),
+    )
     is_done: Value = transform(plan + COLUMNS, 1, width, *columns)
     return is_done & transform(plan + ROWS, 1, height, *rows)
 
@@ -46,19 +48,18 @@ def four_steps(plan: Pointer, source: Parts, spare: Parts, target: Parts) -> Val
 class _Line(Workspace):
     """The workspace of one signal."""
 
-    source: Signals
-    target: Signals
-    batch: Value
-    signal: Value
     failures: Pointer
 
-    def read(self, part: Value, count: Value, target: Pointer, odd_target: Value) -> None:
-        start = self.source.start(part, self.batch, self.signal)
-        _move(target.dtype, True)(start, self.source.item_step, count, target, odd_target)
+    def move(self, far: Signals, start: Pointer, count: Value, even: Pointer, odd: Value) -> None:
+        _move(even.dtype, far is self.source)(start, far.item_step, count, even, odd)
 
-    def write(self, part: Value, count: Value, source: Pointer, odd_source: Value) -> None:
-        start = self.target.start(part, self.batch, self.signal)
-        _move(source.dtype, False)(start, self.target.item_step, count, source, odd_source)
+    def move_pairs(self, far: Signals, start: Pointer, count: Value, near: Parts) -> None:
+        move = _move(start.dtype, far is self.source)
+        with tir.if_(far.item_step == 2):
+            move(start, 1, 2 * count, near.real, near.imag.address)
+        with tir.else_():
+            move(start, far.item_step, count, near.real, 0)
+            move(start + 1, far.item_step, count, near.imag, 0)
 
     def each(self, count: Value, body: Callable[[Value], None]) -> None:
         lanes = lanes_of(self.data.real.dtype)
@@ -90,11 +91,8 @@ class _Line(Workspace):
     def run(self) -> None:
         plan, ends = self.plan, (self.source, self.target)
         is_plain = (plan[Plan.KIND] == Kind.COMPLEX) & (plan[Plan.SMOOTH_SIZE] == plan[Plan.SIZE])
-        with tir.if_(is_plain & (self.source.item_step == 1)):
-            numbers = tir.as_value(0), tir.as_value(1)
-            self.transform_between(
-                *(Parts(*(end.start(n, self.batch, self.signal) for n in numbers)) for end in ends)
-            )
+        with tir.if_(is_plain & (self.source.item_step == self.source.spacing)):
+            self.transform_between(*(end.start(self.batch, self.signal) for end in ends))
         with tir.else_():
             steps.run(self)
 
@@ -105,16 +103,6 @@ def _move(
 ) -> None:
     """Copy a signal to or from an array. Unless `odd` is 0, that holds the odd items."""
     lanes, arrays = lanes_of(dtype), (even, tir.pointer_at(odd, dtype))
-
-    def move_pairs(index: Value) -> None:
-        if is_read:
-            both = far.load(2 * index, 2 * lanes)
-            for parity, array in enumerate(arrays):
-                array.store(index, tir.shuffle(both, range(parity, 2 * lanes, 2)))
-        else:
-            order = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
-            first, second = (array.load(index, lanes) for array in arrays)
-            far.store(2 * index, tir.shuffle(first, order, second))
 
     def move(near: Pointer, place: Pointer, items: Index) -> None:
         pair = (near, place) if is_read else (place, near)
@@ -129,11 +117,12 @@ def _move(
         with tir.if_((step == 1) & (odd != 0)):
             done.set(end & -2 * lanes)
             with tir.loop(first // 2, done.get() // 2, lanes) as index:
-                move_pairs(index)
+                near = arrays[0] + index, arrays[1] + index
+                across.move_vector_of_pairs(far + 2 * index, near, None, is_read=is_read)
         with tir.loop(done.get(), end) as item:
             paired = tir.select(item & 1 == 0, even.address, odd) + item // 2 * tir.item_size(dtype)
-            near = tir.pointer_at(tir.select(odd == 0, (even + item).address, paired), dtype)
-            move(near, far + item * step, 1)
+            place = tir.pointer_at(tir.select(odd == 0, (even + item).address, paired), dtype)
+            move(place, far + item * step, 1)
 
     parallel_for(ceil_div(count, 2 * lanes), part, count // 4)
 
@@ -143,7 +132,7 @@ def transform(
     dtype: str, context: Pointer, plan: Pointer, batches: Value, count: Value, *places: tir.Argument
 ) -> Value:
     """Transform `count` signals in each batch, and tell whether there was memory for that."""
-    source, target = Signals(*places[:5]), Signals(*places[5:])  # type: ignore[arg-type]
+    source, target = Signals.pair(places)
     size, total, failures = plan[Plan.SMOOTH_SIZE], batches * count, tir.stack("int64", 1)
     shares = tir.minimum(tir.minimum(total, _MOST_SHARES), ceil_div(_ITEMS_OF_ALL_SHARES, size))
     room, failures[0] = size + 2 * _MARGIN & -16, 0

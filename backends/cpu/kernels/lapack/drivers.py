@@ -1,5 +1,6 @@
 """What each routine of `ts.lapack` does with one matrix of the batch."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -8,11 +9,13 @@ from tensorscript.backends.cpu.kernels.lapack import blocked, spectra
 from tensorscript.backends.cpu.kernels.lapack.library import Matrix
 from tensorscript.backends.cpu.kernels.lapack.problems import Problem
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.math.approximation import sqrt
 from tensorscript.backends.native.tir import Index, Value
 from tensorscript.ir import ops
 
 # The items, real numbers and ints of a driver's workspaces.
 Room = tuple[Index, Index, Index]
+_MARGIN = 0.9  # for the rounding in a bound
 
 
 def _for_pivots(sizes: ops.Extents) -> Room:
@@ -74,7 +77,7 @@ def _least_squares(p: Problem) -> None:
         blocked.apply_q(library, a, factors, b.first(rows=a.rows), rest.work, adjoint=True)
         below = top.corner(1, 0)
         library.call("laset", "L", *below.shape, 0.0, 0.0, below)
-        is_regular.set(_condition_bound(p, top) * p.cutoff < 0.5)
+        is_regular.set(_is_clearly_regular(p, top))
     with tir.if_(is_regular.get()):
         library.call("trsm", *"LUNN", a.columns, b.columns, 1.0, a, b)
         p.report("info", 0)
@@ -87,16 +90,25 @@ def _least_squares(p: Problem) -> None:
     p.report("rank", rank[0])
 
 
-def _condition_bound(p: Problem, upper: Matrix) -> Value:
-    """No less than the ratio of a triangle's singular values: by Frobenius norms."""
-    library, (inverse, _) = p.library, p.take(*upper.shape)
-    library.call("lacpy", "U", *upper.shape, upper, inverse)
-    is_singular = library.info("trtri", *"UN", upper.rows, inverse) != 0
-    first, second = (
-        library.call("lantr", *"FUN", *it.shape, it, p.real_work, result=library.dtype)
-        for it in (upper, inverse)
-    )
-    return tir.select(is_singular, float("nan"), first * second)
+def _is_clearly_regular(p: Problem, upper: Matrix) -> Value:
+    """Whether bounds on a triangle's singular values, by Frobenius norms, leave none to cut off."""
+    library, (copy, _) = p.library, p.take(*upper.shape)
+
+    def norm_after(name: str, *letters: str) -> Value:
+        library.call("lacpy", "U", *upper.shape, upper, copy)
+        has_failed = library.info(name, *letters, upper.rows, copy) != 0
+        return tir.select(has_failed, float("nan"), norm(copy))
+
+    def norm(it: Matrix) -> Value:
+        return library.call("lantr", *"FUN", *it.shape, it, p.real_work, result=library.dtype)
+
+    whole, most = norm(upper), _MARGIN / (norm_after("trtri", *"UN") * p.cutoff)
+    is_regular = tir.Variable(whole < most)
+    with tir.if_(~is_regular.get()):
+        # The root of the norm of its square is nearer, unless that has underflowed.
+        nearer = sqrt(norm_after("lauum", "U") * math.sqrt(2))
+        is_regular.set((nearer < most) & (nearer * sqrt(upper.rows.cast(library.dtype)) >= whole))
+    return is_regular.get()
 
 
 class Driver(NamedTuple):

@@ -12,7 +12,7 @@ from tensorscript.backends.cpu.kernels.lapack import blocked
 from tensorscript.backends.cpu.kernels.lapack.library import Argument, Matrix, own_threads
 from tensorscript.backends.cpu.kernels.lapack.problems import Problem
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.tir import Value
+from tensorscript.backends.native.tir import Pointer, Value
 
 _FEWEST_STEPS = 96
 _THREADED_WORK = 400.0**3
@@ -68,8 +68,11 @@ def _hermitian_in_steps(p: Problem) -> None:
     (pair, p), size = p.take(a.rows, 2), a.rows
     tridiagonal, weights = (p["values"].data, pair.data), pair.corner(0, 1).data
     library.info("sytrd", "L", size, a, *tridiagonal, weights, p.work, p.work_items)
-    info = library.info("stedc", "I", size, *tridiagonal, vectors, *_hermitian_workspaces(p))
-    p.report("info", info)
+    if a.parts == 1:
+        _tridiagonal_by_halves(p, pair.data)
+    else:
+        arguments = "I", size, *tridiagonal, vectors, *_hermitian_workspaces(p)
+        p.report("info", library.info("stedc", *arguments))
     halves, _ = p.take(p.work_items // 2, 2)
 
     def transform(first: Value, count: Value) -> None:
@@ -77,6 +80,39 @@ def _hermitian_in_steps(p: Problem) -> None:
         library.info("ormtr", *"LLN", size, count, a, weights, vectors.corner(0, first), *work)
 
     blocked.each_strip(size, (size + 1) // 2, library.cycles(size * size * size), transform)
+
+
+def _tridiagonal_by_halves(p: Problem, beside: Pointer) -> None:
+    """As `stedc`, whose first division leaves two problems that can be solved at once."""
+    library, vectors, values = p.library, p["vectors"], p["values"].data
+    (merged, p), size = p.take(*vectors.shape), vectors.rows
+    (diagonal, p), cut = p.take(size), size // 2
+    largest = tir.Variable(abs(values[size - 1]))
+    with tir.loop(0, size - 1) as k:
+        largest.set(tir.maximum(largest.get(), tir.maximum(abs(values[k]), abs(beside[k]))))
+    scale, beside[size - 1] = largest.get(), 0
+    with tir.loop(0, size) as k:
+        diagonal.data[k], beside[k] = values[k] / scale, beside[k] / scale
+    link, order, ints = beside[cut - 1], p.ints, p.ints + size
+    for k in (cut - 1, cut):
+        diagonal.data[k] -= abs(link)
+    library.call("laset", "A", *merged.shape, 0.0, 0.0, merged)
+    (halves, _), infos = p.take(p.work_items // 2, 2), tir.stack("int64", 2)
+
+    def solve(half: Value, _: Value) -> None:
+        first, count = half * cut, cut + half * (size % 2)
+        problem = count, diagonal.data + first, beside + first, merged.corner(first, first)
+        work = halves.corner(0, half).data, halves.rows, ints + first * 8, count * 8
+        infos[half] = library.info("stedc", "I", *problem, *work)
+        with tir.loop(0, count) as k:
+            order[first + k] = k + 1
+
+    blocked.each_strip(tir.as_value(2), 1, library.cycles(size * size * size), solve)
+    info = library.info("laed1", size, diagonal.data, merged, order, link, cut, p.work, ints)
+    p.report("info", info | infos[0] | infos[1])
+    with tir.if_(info == 0), tir.loop(0, size) as k:
+        values[k], column = diagonal.data[order[k] - 1] * scale, merged.corner(0, order[k] - 1)
+        tir.copy_bytes(vectors.corner(0, k).data, column.data, size * tir.item_size(library.dtype))
 
 
 def singular(p: Problem, job: str) -> None:

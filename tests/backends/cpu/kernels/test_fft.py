@@ -4,9 +4,11 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 from native_graphs import graph_of, native
 from native_kernels import RUNNABLE, guarded, sample
 
+import tensorscript as ts
 from tensorscript.backends.interpreter import Interpreter
 from tensorscript.ir import ops
 from tensorscript.passes.legalize.routines import remove_routines
@@ -71,3 +73,32 @@ def test_the_decomposition(dynamic):
         assert remove_routines(decomposed)
         assert not any(isinstance(op, ops.FourierOp) for op in decomposed.module.walk())
         compare(Interpreter(decomposed), graph, parts)
+
+
+def spectra(z, x):
+    return np.fft.fft(z, axis=1), np.fft.ifft(z, axis=1, norm="forward"), np.fft.rfft(x, axis=1)
+
+
+def test_complex_arguments_and_results_stay_interleaved():
+    def arguments(*shape):
+        real, imag = signals("float32", *shape)
+        return real + 1j * imag, real
+
+    compiled = ts.compile(spectra, [arguments(2, 3, 4), arguments(5, 6, 7)])
+    for length in 1, 2, 9, 142, 360, 5000:
+        for outer, inner in BATCHES:
+            z, x = arguments(outer, length, inner)
+            for given in (z, x), (z[:, ::-1], x[:, ::-1]):
+                for got, wanted in zip(compiled(*given), spectra(*given), strict=True):
+                    assert got.dtype == wanted.dtype and got.flags.c_contiguous
+                    np.testing.assert_allclose(got, wanted, atol=1e-5 * length)
+
+
+def test_a_conjugated_tensor_is_read_as_one():
+    def program(z, count):
+        return z * count, z.abs().sum()
+
+    z = torch.randn(5, 3, dtype=torch.complex64)
+    compiled = ts.compile(program, [(z, 2)])
+    for given in z, z.conj(), z.T.contiguous().T:
+        torch.testing.assert_close(compiled(given, 3), program(given, 3))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import ClassVar, cast
+from typing import ClassVar, Self, cast
 
 from xdsl.ir import Attribute, Data, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -16,12 +16,24 @@ from tensorscript.ir.xdsl_shortcuts import Concrete
 # A constant is a promise that code may rely on. A string is a symbolic expression: on an
 # entry function's arguments equal names promise equal sizes, and elsewhere it only informs.
 Dim = int | str | None
+_NUMBERS: dict[type, Attribute] = {}
 
 
 class NumberType(ParametrizedAttribute, TypeAttribute, metaclass=Concrete):
-    """A Python number, which computes as a scalar of `DTYPE`."""
+    """A Python number, which computes as a scalar of `DTYPE`. Each class has one object."""
 
     DTYPE: ClassVar[str]
+
+    def __new__(cls) -> Self:
+        return cast(Self, _NUMBERS.setdefault(cls, super().__new__(cls)))
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def __init_subclass__(cls) -> None:
+        # Types are compared all the time, and a dataclass would do so in Python code.
+        for name in ("__eq__", "__hash__"):
+            setattr(cls, name, getattr(object, name))
 
 
 @irdl_attr_definition

@@ -64,16 +64,21 @@ ONLY_IN = {
 
 
 @functools.cache
-def _trees():
-    """Each module's syntax, by its path from the root, as in `ir.graph`."""
-    trees = {}
+def _sources():
+    """Each module's text, by its path from the root, as in `ir.graph`."""
+    sources = {}
     for folder in FOLDERS:
         links = [path for path in (ROOT / folder).iterdir() if path.is_symlink()]
         for path in (ROOT / folder).rglob("*.py"):
             if not any(path.is_relative_to(link) for link in links):
                 name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-                trees[name.removesuffix(".__init__")] = ast.parse(path.read_text("utf-8"))
-    return trees
+                sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
+    return sources
+
+
+@functools.cache
+def _imported():
+    return {module: [*_imports(ast.parse(text))] for module, text in _sources().items()}
 
 
 def _imports(node, function=None):
@@ -85,7 +90,7 @@ def _imports(node, function=None):
     elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
         for child in node.orelse:
             yield from _imports(child, function)
-    elif not isinstance(node, ast.expr):
+    elif isinstance(node, ast.Module | ast.stmt | ast.ExceptHandler | ast.match_case):
         inner = node.name if isinstance(node, ast.FunctionDef) else None
         for child in ast.iter_child_nodes(node):
             yield from _imports(child, function or inner)
@@ -97,7 +102,7 @@ def _our_module(name):
     if first != "tensorscript":
         return None
     parts = rest if rest and rest[0] in FOLDERS else [first, *rest]
-    while ".".join(parts) not in _trees():
+    while ".".join(parts) not in _sources():
         parts.pop()
     return ".".join(parts)
 
@@ -107,8 +112,8 @@ def _edges():
     """Each import of one of our modules by another, but for the upward calls."""
     return {
         (module, imported)
-        for module, tree in _trees().items()
-        for name, function in _imports(tree)
+        for module, imports in _imported().items()
+        for name, function in imports
         if (module, function) not in UPWARD_CALLS
         and (imported := _our_module(name)) not in (None, module)
     }
@@ -122,7 +127,7 @@ def test_a_folder_imports_only_what_it_may():
 @pytest.mark.parametrize("folder", LAYERS)
 def test_a_part_of_a_folder_imports_only_lower_parts(folder):
     rank = {part: n for n, line in enumerate(LAYERS[folder]) for part in line.split()}
-    parts = {name: name.split(".")[1] for name in _trees() if name.startswith(f"{folder}.")}
+    parts = {name: name.split(".")[1] for name in _sources() if name.startswith(f"{folder}.")}
     assert set(parts.values()) == set(rank)
     inside = ((a, b) for a, b in sorted(_edges()) if {a, b} <= parts.keys())
     across = [(a, b) for a, b in inside if parts[a] != parts[b]]
@@ -133,8 +138,8 @@ def test_only_the_tools_use_the_public_names():
     """Elsewhere, `tensorscript.load` would be an import that the tests of layers do not see."""
     users = {
         module
-        for module, tree in _trees().items()
-        for name, _ in _imports(tree)
+        for module, imports in _imported().items()
+        for name, _ in imports
         if _our_module(name) == "tensorscript" and name != "tensorscript.__version__"
     }
     assert [
@@ -154,9 +159,9 @@ def test_our_modules_are_not_imported_by_string():
     """Such an import hides from mypy and from these tests."""
     found = [
         f"{module}: {ast.unparse(node)}"
-        for module, tree in _trees().items()
-        if module not in TABLES_OF_NAMES
-        for node in ast.walk(tree)
+        for module, text in _sources().items()
+        if module not in TABLES_OF_NAMES and ("import_module" in text or "__import__" in text)
+        for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Call)
         and ast.unparse(node.func).endswith(("import_module", "__import__"))
         and any(word in ast.unparse(node) for word in ("tensorscript", "__name__", "__package__"))
@@ -168,8 +173,8 @@ def test_our_modules_are_not_imported_by_string():
 def test_a_heavy_package_is_imported_only_where_it_belongs(package):
     users = {
         module
-        for module, tree in _trees().items()
-        if any(name.split(".")[0] == package for name, _ in _imports(tree))
+        for module, imports in _imported().items()
+        if any(name.split(".")[0] == package for name, _ in imports)
     }
     allowed = ("tensorscript.", *ONLY_IN[package])
     assert [module for module in sorted(users) if not module.startswith(allowed)] == []

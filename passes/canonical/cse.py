@@ -55,7 +55,8 @@ def _key(op: Operation) -> Hashable | None:
     operands = frozenset(op.operands) if commutes else tuple(op.operands)
     declared = isinstance(op, ops.DeclaredOp) or not isinstance(found, TensorType)
     outline = (found.kind, found.dtype) if isinstance(found, TensorType) and not declared else found
-    return type(op), operands, outline, frozenset(op.properties.items()), AGAIN in op.attributes
+    properties = frozenset(op.properties.items()) if op.properties else None
+    return type(op), operands, outline, properties, AGAIN in op.attributes
 
 
 class _Merger:

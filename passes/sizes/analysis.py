@@ -163,10 +163,10 @@ class SizeAnalysis:
     def _define(self, value: SSAValue, entries: Sequence[Poly | int | None]) -> None:
         """None, or an expression that is too big, becomes a symbol. A type's constants win."""
         state, found = self.state, []
+        dims = dims_of(value) or (None,)
         for axis, entry in enumerate(entries):
-            dim = None if value.type == INT else dims_of(value)[axis]
-            if isinstance(dim, int):
-                if isinstance(entry, Poly):
+            if isinstance(dim := dims[axis], int):
+                if isinstance(entry, Poly) and entry.constant is None:
                     state.facts.assume_equal(entry, dim)
                 found.append(poly(dim))
             elif entry is None or not is_manageable(poly(entry)):

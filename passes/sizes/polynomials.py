@@ -5,7 +5,7 @@ These are mathematical integers, which never wrap.
 
 import itertools
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -82,7 +82,7 @@ class Poly(Polynomial[Atom, PolyLike]):
 
     @classmethod
     def of(cls, value: PolyLike) -> "Poly":
-        return value if isinstance(value, Poly) else Poly({(): int(value)} if value else {})
+        return value if isinstance(value, Poly) else _constant(int(value))
 
     @cached_property
     def atoms(self) -> list[Atom]:
@@ -179,6 +179,11 @@ class Poly(Polynomial[Atom, PolyLike]):
             sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
             text += sign + "*".join(map(str, [*scale, *monomial]))
         return text or "0"
+
+
+@lru_cache(maxsize=4096)
+def _constant(value: int) -> Poly:
+    return Poly({(): value} if value else {})
 
 
 poly = Poly.of

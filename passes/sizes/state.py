@@ -87,7 +87,8 @@ class State:
         )
 
     def dims(self, tensor: SSAValue) -> list[Poly]:
-        return [self.facts.resolve(entry) for entry in self.entries.get(tensor, ())]
+        resolve, entries = self.facts.resolve, self.entries.get(tensor, ())
+        return [resolve(it) if it.constant is None else it for it in entries]
 
     def number(self, value: SSAValue) -> Poly:
         return self.facts.resolve(self.entries[value][0])

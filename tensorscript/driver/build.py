@@ -1,6 +1,8 @@
 """Builds a program's graphs into what an archive holds: their IR, weights and code."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +29,7 @@ from tensorscript.runtime.program import Program
 
 # A target, and the name of the back end that builds for it.
 Choice = tuple[str, str]
+_LARGE_BYTES = 4 << 20
 
 
 def frozen(
@@ -117,16 +120,32 @@ def _method(
     """One method's IR, weights and code.
 
     A dense weight is copied only once the code is built, since that may pack a copy of its own.
+    Nothing packs a table, so a large one is copied meanwhile.
     """
     dense = {key: it for key, it in graph.weights.items() if it.flags.forc}
     values = {
         k: dense[k] if k in dense else copier.weight(x).values() for k, x in graph.weights.items()
     }
-    builds = _builds(replace(graph, weights=values), choices)
+    with ThreadPoolExecutor(1, "tensorscript-copy") as meanwhile:
+        for table in _large_tables(graph) & dense.keys():
+            with suppress(RuntimeError):  # the system has no more threads
+                meanwhile.submit(copier.weight, dense[table])
+        builds = _builds(replace(graph, weights=values), choices)
     builds = tuple(copier.build(it, list(dense.values())) for it in builds)
     within = {k: it for build in builds for k, it in _weights_within(build.code, values).items()}
     weights = {key: within.get(key) or copier.weight(it) for key, it in graph.weights.items()}
     return MethodContents(graph.schema, text, weights, builds, graph.is_trusted)
+
+
+def _large_tables(graph: Graph) -> set[str]:
+    """The large weights that only gathers read, as they do an embedding."""
+    found = {key for key, it in graph.weights.items() if it.nbytes >= _LARGE_BYTES}
+    for op in graph.module.walk() if found else ():
+        if isinstance(op, ops.WeightOp) and op.key.data in found:
+            users = (use.operation for use in op.result.uses)
+            if not all(isinstance(user, ops.GatherOp) for user in users):
+                found.remove(op.key.data)
+    return found
 
 
 def _builds(graph: Graph, choices: Sequence[Choice]) -> tuple[Build, ...]:

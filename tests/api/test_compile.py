@@ -178,3 +178,10 @@ def test_a_tvm_target_stands_for_the_best_instruction_set_that_it_runs(descripti
 def test_a_wrong_option_is_explained(options, message):
     with pytest.raises(ts.Error, match=message):
         ts.compile(add, [(1, 2)], **options)
+
+
+def test_a_large_table_is_copied():
+    table, rows = torch.nn.Embedding(1 << 12, 1 << 8).requires_grad_(False), torch.tensor([0, 77])
+    fast, expected = ts.compile(table, [(rows,)]), table(rows)
+    table.weight.zero_()
+    assert torch.equal(fast(rows), expected)

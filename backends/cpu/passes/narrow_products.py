@@ -13,7 +13,11 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.backends.cpu.kernels.narrow.codings import Coding, coding_for
 from tensorscript.backends.cpu.kernels.narrow.winograd import TAPS
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.passes.halves import is_bfloat16_exact, stored_dtype
+from tensorscript.backends.native.passes.halves import (
+    before_widening,
+    is_bfloat16_exact,
+    stored_dtype,
+)
 from tensorscript.backends.native.passes.narrow_operations import (
     NarrowConvOp,
     NarrowMatmulOp,
@@ -192,6 +196,8 @@ class _Narrower:
         else:
             return None
         name = self._views.name(weight)
+        if name is None and is_matrix and kind == "bfloat16":
+            return self._live(build, weight, order)
         items = None if name is None else self._views.items(weight)
         if name is None or items is None or items.size < _LEAST_ITEMS:
             return None
@@ -206,6 +212,21 @@ class _Narrower:
             )
         types = [tensor_type(typed, whole.dtype.name, whole.shape)]
         return _Weights(kind, [*build.add(ops.WeightOp, types=types, key=name)], axes)
+
+    def _live(self, build: Builder, weight: SSAValue, order: tuple[int, ...]) -> _Weights | None:
+        """A matrix that comes with the call, if it likely has a row for each column."""
+        sizes = [size for axis in order if isinstance(size := dims_of(weight)[axis], int)]
+        if len(sizes) != len(order) or len(order) != 2:
+            return None
+        columns, depth = sizes
+        if depth % 2 or columns < _LEAST_COLUMNS or columns * depth < _LEAST_ITEMS:
+            return None
+        if order != (0, 1):
+            if not (isinstance(op := weight.owner, ops.TransposeOp) and op.order.data == order):
+                return None
+            weight = op.source
+        halves = before_widening(build, self._aliases, weight)
+        return None if halves is None else _Weights("live bfloat16", [halves], (0, 1))
 
     def _dequantized(
         self, weight: SSAValue, order: tuple[int, ...], is_matrix: bool

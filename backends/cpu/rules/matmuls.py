@@ -4,33 +4,41 @@ The rest of the nest becomes the kernel's epilogue, and a constant operand is pa
 rule sees only sums of products of loads, so views and merged axes need no cases of their own.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tensorscript.backends.cpu.kernels.matmul.few_rows import MAX_ROWS
 from tensorscript.backends.cpu.kernels.matmul.schedules import matmul
+from tensorscript.backends.cpu.kernels.matmul.tiles import Steps
 from tensorscript.backends.cpu.kernels.operands import Matrix, Packed
 from tensorscript.backends.cpu.launches import launch
 from tensorscript.backends.cpu.nests import Epilogue
-from tensorscript.backends.cpu.rules.packed import packed_view
+from tensorscript.backends.cpu.rules.packed import is_streamed, packed_view
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import run_nest
+from tensorscript.backends.native.plan.costs import usual_size
 from tensorscript.backends.native.plan.expressions import (
     ZERO,
     Address,
+    Apply,
     Axis,
     Expr,
     Index,
     Load,
     Reduce,
     Weight,
+    cast,
     product,
     replace,
 )
 from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, with_merged_axes
-from tensorscript.backends.native.plan.reductions import sum_of_products
+from tensorscript.backends.native.plan.reductions import factors_of
+from tensorscript.ir import ops
 
 _MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
 _LEAST_HALVED = 96
@@ -72,10 +80,28 @@ class _Product:
         )
 
 
+def _as_stored(factor: Expr) -> Expr:
+    is_cast = isinstance(factor, Apply) and factor.function is ops.CastOp
+    is_half = is_cast and (factor.children[0].dtype, factor.dtype) == ("float16", "float32")
+    return factor.children[0] if is_half else factor
+
+
+def _widened(frame: FunctionLowering, load: Load, dtype: str) -> Load:
+    """The load, or one from a temporary that has its items in this dtype."""
+    if load.dtype == dtype:
+        return load
+    axes = sorted(load.axes, key=lambda it: (-usual_size(_step(load, it)), it.order))
+    place = frame.allocate(dtype, tuple(it.extent for it in axes)).at(tuple(map(Index.of, axes)))
+    run_nest(frame, Nest(axes, place, cast(load, dtype)))
+    return place
+
+
 def _match(nest: Nest) -> _Product | None:
-    if (found := sum_of_products(nest.value)) is None or found[0].axes != set(nest.axes):
+    if (found := factors_of(nest.value)) is None or found[0].axes != set(nest.axes):
         return None
-    node, lhs, rhs = found
+    node, lhs, rhs = found[0], *map(_as_stored, found[1:])
+    if not (len(node.bound) == 1 and isinstance(lhs, Load) and isinstance(rhs, Load)):
+        return None
     work = product(axis.extent for axis in (*nest.axes, *node.bound)).constant
     unshared = [axis for axis in nest.axes if axis not in lhs.axes & rhs.axes]
     if not unshared or (work is not None and work <= _MOST_UNROLLED):
@@ -128,7 +154,12 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
     nest = with_merged_axes(nest)
     if (found := _match(nest)) is None:
         return False
-    packed = _packed(frame, found)
+    packed, dtype = _packed(frame, found), found.node.dtype
+    rows = found.row.extent.constant if found.row else 1
+    if not packed and found.rhs.dtype != dtype and rows is not None and rows <= MAX_ROWS:
+        return False  # widening the matrix would take longer than plain loops do
+    rhs_read = found.rhs if packed else _widened(frame, found.rhs, dtype)
+    found = dataclasses.replace(found, lhs=_widened(frame, found.lhs, dtype), rhs=rhs_read)
     axes = [*found.batch, *filter(None, [found.row]), found.column]
     epilogue = Epilogue.of(frame, nest, found.node, axes)
     rhs: Expr = packed or found.rhs
@@ -141,11 +172,19 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
         **epilogue.parts,
     }
     settings = "symmetric" * found.is_symmetric
-    launch(frame, "matmul", parts, lambda scope: _emit(scope, found, packed, epilogue), settings)
+    launch(
+        frame,
+        "matmul",
+        parts,
+        partial(_emit, found, packed, epilogue, Steps(is_streamed(frame))),
+        settings,
+    )
     return True
 
 
-def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilogue) -> None:
+def _emit(
+    found: _Product, packed: Weight | None, epilogue: Epilogue, steps: Steps, outer: Scope
+) -> None:
     size = partial(size_in, outer)
 
     def operands(batch: tir.Value) -> tuple[Matrix, Any, Any]:
@@ -170,6 +209,7 @@ def _emit(outer: Scope, found: _Product, packed: Weight | None, epilogue: Epilog
     matmul(
         *(batches, rows, columns, inner, found.node.dtype, operands),
         is_packed=bool(packed),
+        steps=steps,
         is_symmetric=found.is_symmetric,
         strides=(size(_step(found.rhs, found.inner)), size(_step(found.rhs, found.column))),
     )

@@ -24,7 +24,7 @@ from tensorscript.backends.cpu.rules.packed import is_streamed
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering, element
-from tensorscript.backends.native.host.nests import fill
+from tensorscript.backends.native.host.nests import copy_of, fill
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.narrow_operations import (
     NarrowConvOp,
@@ -47,6 +47,7 @@ from tensorscript.backends.native.plan.nests import Nest, Produced
 from tensorscript.backends.native.plan.tensors import Formula, Stored, new_axes, sliced
 from tensorscript.backends.native.rules.formulas import define
 from tensorscript.backends.native.support.threads import parallel_for
+from tensorscript.ir import ops
 from tensorscript.ir.ops import GROUP
 from tensorscript.ir.types import dims_of
 
@@ -136,7 +137,7 @@ def _round_rows(frame: FunctionLowering, nest: _RoundingNest) -> None:
 
 
 def _steps_in(
-    frame: FunctionLowering, scope: Scope, coding: Coding, weights: Sequence[Weight]
+    frame: FunctionLowering, scope: Scope, coding: Coding, weights: Sequence[Expr]
 ) -> NarrowSteps:
     codes, scales = scope.value(weights[0]).cast("int32"), scope.value(weights[-1]).cast("bfloat16")
     return NarrowSteps(coding, codes, scales, is_streamed(frame))
@@ -151,7 +152,13 @@ def _matmul(frame: FunctionLowering, op: NarrowMatmulOp) -> None:
 def _run_matmul(frame: FunctionLowering, op: NarrowMatmulOp, node: Produced, nest: Nest) -> None:
     *axes, column = (axis for position in node.children for axis in position.axes)
     coding, source = CODINGS[op.coding.data], frame.stored(op.source)
-    weights, matrix = packed_weights(frame, op.weights, op.order.data, None), frame.index(op.matrix)
+    matrix, is_live = frame.index(op.matrix), not isinstance(op.weights[0].owner, ops.WeightOp)
+    weights: Sequence[Expr]
+    if is_live:
+        given = frame.stored(op.weights[0])
+        weights = [(given if given.is_contiguous else copy_of(frame, given)).pointer]
+    else:
+        weights = packed_weights(frame, op.weights, op.order.data, None)
     epilogue = Epilogue.of(frame, nest, node, [*axes, column])
     count = (source.sizes[-1].constant or 0) // coding.step_words
 
@@ -176,11 +183,12 @@ def _run_matmul(frame: FunctionLowering, op: NarrowMatmulOp, node: Produced, nes
                         epilogue.store(*arguments, block.mask(offset, lanes))
 
         rows = size_in(outer, product(axis.extent for axis in axes))
-        sizes, steps = (
-            (rows, column.extent.constant or 0, count),
-            _steps_in(frame, outer, coding, weights),
-        )
-        schedules.matmul(outer.value(source.pointer), sizes, steps, size_in(outer, matrix), drain)
+        sizes, words = (rows, column.extent.constant or 0, count), outer.value(source.pointer)
+        if is_live:
+            schedules.live_matmul(words, sizes, coding, outer.value(weights[0]), drain)
+        else:
+            steps = _steps_in(frame, outer, coding, weights)
+            schedules.matmul(words, sizes, steps, size_in(outer, matrix), drain)
 
     parts: Parts = {
         "rows": axes,
@@ -189,7 +197,13 @@ def _run_matmul(frame: FunctionLowering, op: NarrowMatmulOp, node: Produced, nes
         **epilogue.parts,
     }
     rounded = f", to {nest.coding.name}" if isinstance(nest, _RoundingNest) and nest.coding else ""
-    launch(frame, "narrow_matmul", parts, emit, f"{coding.name}, {count} steps{rounded}")
+    launch(
+        frame,
+        "narrow_matmul",
+        parts,
+        emit,
+        f"{coding.name}, {count} steps{', live' * is_live}{rounded}",
+    )
 
 
 def _conv(frame: FunctionLowering, op: NarrowConvOp) -> None:

@@ -20,6 +20,7 @@ from tensorscript.backends.native.plan.expressions import (
     Weight,
     cast,
 )
+from tensorscript.backends.native.plan.reductions import accumulated
 from tensorscript.backends.native.plan.tensors import Formula, Indices, Tensor
 from tensorscript.backends.native.rules.formulas import formula_rule, gathered
 from tensorscript.ir import ops
@@ -49,7 +50,9 @@ def packed_view(
         back = [*packing.unpacking_steps(depth, columns), *turn, ["reshape", list(array.shape)]]
         back += [] if items is matrix else [["widen", []]]
         frame.program.unpacking[name] = {"weight": weight.name, "steps": back}
-    return _as_weight(name, packing.pack_matrix(items, weight.dtype, tir.in_background))
+    return _as_weight(
+        name, packing.pack_matrix(items, accumulated(weight.dtype), tir.in_background)
+    )
 
 
 def _as_weight(name: str, packed: NDArray[Any]) -> Weight:

@@ -41,7 +41,7 @@ class NarrowMatmulOp(TensorOp):
     """The product of narrowed rows with one `matrix` of a stack.
 
     Transposed by `order`, the first of the `weights` has a row for each column of the result. Any
-    second one holds the scales.
+    second one holds the scales. A weight that is not a constant is a bfloat16 matrix.
     """
 
     name = "native.narrow_matmul"

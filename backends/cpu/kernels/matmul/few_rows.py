@@ -6,12 +6,14 @@ those run at once and are summed across lanes together.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tensorscript.backends.cpu.kernels.blocks import Block
 from tensorscript.backends.cpu.kernels.indices import load_strided
 from tensorscript.backends.cpu.kernels.matmul.tiles import (
+    PLAIN,
+    Steps,
     add_outer_product,
-    multiply_add,
     tile_vectors,
 )
 from tensorscript.backends.cpu.kernels.operands import Matrix
@@ -25,10 +27,11 @@ _DOTS = 8  # enough independent sums to hide the latency of a multiply-add
 Schedule = Callable[[Block, Matrix, Matrix, Index], None]
 
 
-def schedule_for(rhs: Matrix, columns: Index) -> Schedule | None:
-    if tir.known(rhs.column_stride) == 1 and tir.known(columns) != 1:
+def schedule_for(rhs: Matrix, columns: Index, steps: Steps) -> Schedule | None:
+    if steps is PLAIN and tir.known(rhs.column_stride) == 1 and tir.known(columns) != 1:
         return _add_scaled_rows
-    return _dot_products if tir.known(rhs.row_stride) == 1 and rhs.data.dtype in FLOATS else None
+    has_dense_depth = tir.known(rhs.row_stride) == 1 and rhs.data.dtype in FLOATS
+    return partial(_dot_products, steps) if has_dense_depth else None
 
 
 def _add_scaled_rows(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
@@ -58,7 +61,7 @@ def _add_scaled_rows(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> No
             tile(row, column, masked=True)
 
 
-def _dot_products(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
+def _dot_products(steps: Steps, block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
     dtype = block.grid.dtype
     lanes = tir.current_target().lanes(dtype)
     count = min(_DOTS, lanes, 1 << (block.max_columns - 1).bit_length())
@@ -71,7 +74,7 @@ def _dot_products(block: Block, lhs: Matrix, rhs: Matrix, depth: Index) -> None:
         def step(k: Index, mask: Value | None) -> None:
             vector = _load_along(left + k * lhs.column_stride, lhs.column_stride, lanes, mask)
             for total, right in zip(sums, rights, strict=True):
-                total.set(multiply_add(vector, right.load(k, lanes, mask), total.get()))
+                total.set(steps.multiply_add(vector, right.load(k, lanes, mask), total.get()))
 
         whole = depth & -lanes
         with tir.loop(0, whole, lanes) as k:

@@ -48,7 +48,9 @@ class Steps:
 
     key = "plain"
     lines = 1
-    is_streamed = False
+
+    def __init__(self, is_streamed: bool = False) -> None:
+        self.is_streamed = is_streamed
 
     @property
     def arguments(self) -> Sequence[Pointer]:
@@ -57,6 +59,10 @@ class Steps:
 
     def with_arguments(self, *arguments: Pointer) -> "Steps":
         return self
+
+    def multiply_add(self, lhs: Value, rhs: Value, total: Value) -> Value:
+        """A step on vectors of both operands' items, where a step is one item."""
+        return multiply_add(lhs, rhs, total)
 
     def start(self, tile: "Tile", rights: Sequence[Pointer]) -> None:
         tile.keep_sums()
@@ -172,7 +178,7 @@ def _multiply_panels(
 def _kernel(dtype: str, model: Panels, height: int, panel_count: int, step: Index) -> tir.Function:
     """The function for panels of the model's kind, and rows with this step."""
     vectors = panel_count * panel_width(dtype) // tir.current_target().lanes(dtype)
-    fixed = tir.known(step) if model.steps is not PLAIN or tir.known(step) == 1 else None
+    fixed = tir.known(step) if model.steps.key != PLAIN.key or tir.known(step) == 1 else None
 
     def body(results: Pointer, tiles: Value, accumulate: Value, *operands: Any) -> None:
         steps = model.steps.with_arguments(*operands[10:])

@@ -21,6 +21,11 @@ def bfloat16_pairs(total: Value, left: Value, right: Value) -> Value:
     return tir.instructions(text, total.type, total, left, right)
 
 
+def widened_pairs(total: Value, left: Value, right: Value) -> Value:
+    """`bfloat16_pairs`, for a target without it."""
+    return floats(floats(total, left << 16, right << 16), left & -0x10000, right & -0x10000)
+
+
 def unsigned_by_signed(total: Value, left: Value, right: Value) -> Value:
     """VNNI's product of bytes."""
     name = f"llvm.x86.avx512.vpdpbusd.{_bits(total)}"

@@ -1,6 +1,7 @@
 """The loops of narrow products and convolutions, whose operands are laid out already."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, for_each_block
 from tensorscript.backends.cpu.kernels.conv.direct import multiply_windows, window_loops
@@ -9,7 +10,8 @@ from tensorscript.backends.cpu.kernels.indices import ceil_div, offset_of, produ
 from tensorscript.backends.cpu.kernels.matmul import tiles
 from tensorscript.backends.cpu.kernels.matmul.one_row import multiply_row
 from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
-from tensorscript.backends.cpu.kernels.matmul.schedules import multiply_constant
+from tensorscript.backends.cpu.kernels.matmul.schedules import multiply_block, multiply_constant
+from tensorscript.backends.cpu.kernels.narrow.codings import Coding
 from tensorscript.backends.cpu.kernels.narrow.tiles import NarrowSteps
 from tensorscript.backends.cpu.kernels.operands import Matrix, Strided, WindowStore
 from tensorscript.backends.native import tir
@@ -91,3 +93,25 @@ def convolve(
 
     lines = product([count, steps.lines, *(axis.width for axis in axes)])
     _run(Grid(groups, product(positions), filters, coding.dtype, tiles.TILE_ROWS, lines), compute)
+
+
+def live_matmul(
+    words: Pointer,
+    sizes: tuple[Index, int, int],
+    coding: Coding,
+    weight: Pointer,
+    drain: Callable[[Block], None],
+) -> None:
+    """`matmul` with a weight that is not packed, and has a dense row for each column.
+
+    The float32 schedules move its words, and only the instruction differs.
+    """
+    (rows, columns, count), steps = sizes, NarrowSteps(coding, weight.cast("int32"), weight)
+    lhs, rhs = Matrix(words.cast("float32"), count, 1), Matrix(weight.cast("float32"), 1, count)
+
+    def compute(block: Block) -> None:
+        multiply_block(block, lhs, rhs, count, steps)
+        drain(block)
+
+    grid = Grid(1, rows, columns, coding.dtype, tiles.TILE_ROWS)
+    for_each_block(grid, _cycles(replace(grid, depth=count)), compute)

@@ -23,7 +23,8 @@ class NarrowSteps(tiles.Steps):
         self, coding: Coding, codes: Pointer, scales: Pointer, is_streamed: bool = False
     ) -> None:
         self.coding, self.codes, self.scales = coding, codes, scales
-        self.key, self.lines, self.is_streamed = coding.name, coding.step_lines, is_streamed
+        super().__init__(is_streamed)
+        self.key, self.lines = coding.name, coding.step_lines
         self._scales: list[tir.Variable] = []  # where each vector of the tile finds its next ones
 
     @property
@@ -32,6 +33,9 @@ class NarrowSteps(tiles.Steps):
 
     def with_arguments(self, *arguments: Pointer) -> "NarrowSteps":
         return NarrowSteps(self.coding, arguments[0], arguments[1], self.is_streamed)
+
+    def multiply_add(self, lhs: Value, rhs: Value, total: Value) -> Value:
+        return self.coding.add(total, lhs.bitcast("int32"), rhs.bitcast("int32"))
 
     def start(self, tile: tiles.Tile, rights: Sequence[Pointer]) -> None:
         if not self.coding.is_scaled:
@@ -43,7 +47,7 @@ class NarrowSteps(tiles.Steps):
                 place.store(0, tir.constant(0, tile.dtype, tile.lanes))
 
     def add(self, tile: tiles.Tile, lefts: Sequence[Pointer], rights: Sequence[Pointer]) -> None:
-        lefts = [left.cast("int32") for left in lefts]
+        lefts, rights = ([it.cast("int32") for it in side] for side in (lefts, rights))
         if not self.coding.is_scaled:
             self._add_line(tile, tile.sums, lefts, rights, 0)
             return

@@ -200,3 +200,30 @@ def test_winograds_schedule_is_exact_for_small_whole_numbers(target):
     with torch.no_grad():
         for example in examples:
             torch.testing.assert_close(compiled(*example), model(*example), atol=0, rtol=0)
+
+
+def live_product(x, weight):
+    return nn.functional.linear(x, weight).float()
+
+
+@pytest.mark.parametrize("target", ["cpu", TARGETS[-1]])
+def test_a_bfloat16_weight_that_comes_with_the_call_is_read_as_it_is(target):
+    weight = torch.randint(-2, 3, (70, 550)).bfloat16()
+    examples = [(torch.randint(-2, 3, (rows, 550)).bfloat16(), weight) for rows in (2, 9)]
+    optimize(graph := graph_of(live_product, examples))
+    assert ", live" in kernel_text(graph, target)
+    compiled = ts.compile(graph, target=target)
+    for example in [*examples, (examples[0][0], weight.T.contiguous().T)]:
+        assert torch.equal(compiled(*example), live_product(*example))
+
+
+@torch.no_grad()
+def test_float16_products_take_the_tiles():
+    layer, x = nn.Linear(70, 50).half(), torch.randn(9, 70).half()
+
+    def both(x, other):
+        return layer(x), x @ other.T
+
+    optimize(graph := graph_of(both, [(x, x.flip(0))]))
+    assert kernel_text(graph).count("kernel matmul") == 2
+    torch.testing.assert_close(ts.compile(graph)(x, x.flip(0)), both(x, x.flip(0)))

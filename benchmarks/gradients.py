@@ -11,7 +11,7 @@ values, or if too few are right. Those whose results PyTorch takes as constants 
 
 With --values, each sample also runs on values that have ties, zeros and kinks, or infinities and
 NaN. Those figures have no bar: at a tie in `topk` or at a singular matrix, PyTorch's own gradient
-is arbitrary.
+is arbitrary, and its vector and scalar kernels disagree about NaN.
 """
 
 import argparse

@@ -301,17 +301,18 @@ def _cells_of(graph: Graph) -> set[SSAValue]:
     return {it for it, is_cell in pairs if is_cell and not isinstance(item_type(it), ListType)}
 
 
-def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
     """Add the results that say which of these inputs each of these outputs depends on.
 
     `ir/signature/reached.py` reads them. The positions of the outputs go on among the inputs. The
-    signature is not changed.
+    signature is not changed. It tells whether the outputs' derivatives may depend on the inputs.
     """
     values, end = (*graph.outputs, *graph.inputs), structure.terminator(graph.block)
     ends, starts = [values[at] for at in outputs], [graph.inputs[at] for at in inputs]
     setting = Setting(Flow(graph.functions), itemised=set(ends))
     setting.sources = {value: 2 << at for at, value in enumerate(starts)}
     known, bits = StaticWalk(setting, graph), list(setting.sources.values())
+    is_curved = any(known.read(value, end).curved for value in ends)
     build, found = Builder.before(end), list[SSAValue]()
 
     def add_masks(walk: _RunTimeWalk) -> None:
@@ -335,3 +336,4 @@ def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequenc
     else:
         structure.add_operands(end, [build.operand(0) for _ in range(1 + len(ends))])
     structure.update_function_type(graph.entry)
+    return is_curved

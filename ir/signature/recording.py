@@ -29,6 +29,7 @@ Run = Callable[[list[Any]], Sequence[Any]]
 
 # After so many calls with no backward pass at all, a program is taken to be for inference.
 _PATIENCE = 16
+_NOTHING = Watch(())
 
 
 class Selection(NamedTuple):
@@ -62,7 +63,7 @@ class Source(Protocol):
     def gradients(self, selection: Selection) -> tuple[Run, "Source"]:
         """One function of the inputs and the cotangents, with the source of its own derivatives.
 
-        It gives the masks of `reached.py`, and then the gradients.
+        It gives the masks of `reached.py`, the gradients, and whether they depend on the inputs.
         """
 
 
@@ -126,7 +127,8 @@ def _is_tracked(tensor: Any) -> bool:
 
 def _beside(gradient: Any, tensor: Any) -> Any:
     """The gradient on its tensor's device, since a program for a GPU takes the host's too."""
-    return gradient if gradient is None or tensor is None else gradient.to(tensor.device)
+    is_there = gradient is None or tensor is None or gradient.is_cuda == tensor.is_cuda
+    return gradient if is_there else gradient.to(tensor.device)
 
 
 def _copy(leaf: Any) -> Any:
@@ -153,6 +155,8 @@ def _overlapping(arrays: Sequence[Any], lent: Sequence[Any]) -> set[int]:
 
 def _where(flags: Any, gradient: Any, convert: Callable[[Any], Any]) -> Any:
     """An input's gradient, with None where no cotangent has got to. See `reached_inputs`."""
+    if not isinstance(gradient, list):
+        return convert(gradient) if flags else None
     each_flag = iter(flags) if isinstance(flags, list) else itertools.repeat(flags)
     return each(lambda it: convert(it) if next(each_flag) else None, gradient)
 
@@ -180,7 +184,7 @@ class Recording:
         self._first_tensors: list[Any] = []
         # Each tensor that the caller may change, its array, its position, and if it was copied.
         self._given: list[tuple[Any, Any, int, bool]] = []
-        self._watch = Watch(())
+        self._watch = _NOTHING
         self._results: Sequence[Any] = ()
         self._tape: Sequence[Any] = ()
         self._generators: generator_loans.States = {}
@@ -266,13 +270,16 @@ class Recording:
         found = compute(Selection(self._inputs, used), seeds) if used else {}
         gradients: list[Any] = []
         for at in self._inputs:
-            tensors = self._first_tensors[at]
-            gradient = found[at] if at in found else each(lambda _: None, tensors)
-            gradients.append(each(_beside, gradient, tensors))
+            if not isinstance(tensors := self._first_tensors[at], list):
+                gradients.append(_beside(found.get(at), tensors))
+            elif at in found:
+                gradients += items_of(each(_beside, found[at], tensors))
+            else:
+                gradients += [None for _ in items_of(tensors)]
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._is_freed, self._watch = True, Watch(())
+            self._is_freed, self._watch = True, _NOTHING
             self._first = self._first_tensors = self._given = self._results = self._tape = []
-        return list(items_of(gradients))
+        return gradients
 
     def _seed_arrays(self, outputs: Sequence[int], seeds: dict[int, Any]) -> list[Any]:
         def array(slot: Any, tensor: Any) -> Any:
@@ -332,9 +339,12 @@ class Recording:
             leaves = [*first, *self._seed_arrays(outputs, seeds)]
             tensors = [*self._first_tensors, *given]
             inner = Recording(differentiator, self._effects, leaves, tensors, 0)
-            found = inner.run(run, count + len(inputs), leaves)
+            found = inner.run(run, count + len(inputs) + 1, leaves)
         flags = reached_inputs(found[:count], len(inputs), given)
         chosen = {at: it for at, it in enumerate(flags, count) if it}
+        if not found[-1] and not _is_tracked(given):
+            convert = functools.partial(tensor_of, sys.modules["torch"])
+            return {inputs[at - count]: _where(it, found[at], convert) for at, it in chosen.items()}
         wanted = {
             at: (found[at], _where(it, found[at], lambda _: True)) for at, it in chosen.items()
         }
@@ -380,7 +390,7 @@ def _node() -> Any:
     def backward(context: Any, *cotangents: Any) -> Any:
         found = context.recording.backward(cotangents)
         needed = context.needs_input_grad[2:]
-        return None, None, *(it if needed[at] else None for at, it in enumerate(found))
+        return None, None, *[it if needed[at] else None for at, it in enumerate(found)]
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return type("Compiled", (torch.autograd.Function,), methods)

@@ -1,5 +1,6 @@
 """The elements of PyTorch's tensors as NumPy arrays, and complex arrays as their two parts."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,7 +49,8 @@ def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
     """An array as a PyTorch tensor, which shares its memory if PyTorch can view it."""
     if isinstance(array, GpuArray):
         return array.to_tensor()
-    fits = all(stride >= 0 and not stride % array.itemsize for stride in array.strides)
+    strides, size = array.strides, array.itemsize
+    fits = not strides or (min(strides) >= 0 and not math.gcd(*strides) % size)
     array = array if fits and array.flags.writeable else array.copy()
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.types import ListType
 from tensorscript.passes.autodiff import rules
-from tensorscript.passes.autodiff.activity import is_list
+from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.contributions import dense
 from tensorscript.passes.autodiff.expressions import Expr
+from tensorscript.passes.autodiff.history import History
 from tensorscript.passes.autodiff.marks import variable
 from tensorscript.passes.autodiff.mirror import Mirror
 from tensorscript.passes.autodiff.shadows import mapped
@@ -44,6 +46,11 @@ def copied(value: Expr) -> Expr:
 class Tangents(Mirror):
     """The tangents of a history's active values."""
 
+    def __init__(self, history: History, activity: Activity) -> None:
+        super().__init__(history, activity)
+        # The tensors that have a tangent in PyTorch on every path, whose zeros may make NaN.
+        self._certain = {it for it in activity.inputs if holds_torch_tensors(it)}
+
     def seed(self, value: SSAValue, tangent: SSAValue, build: Builder) -> None:
         """Give an input its tangent. `build` is where both exist, before the input is used."""
         given = Expr(build, tangent)
@@ -62,6 +69,10 @@ class Tangents(Mirror):
         operands = rules.operands_of(op)
         if not any(self.activity.active_operands(op)):
             return
+        are_certain = [
+            self.activity.root(it) in self._certain for it in operands if self.has_twin(it)
+        ]
+        self._certain.update(op.results if any(are_certain) else ())
         assert op.next_op is not None
         build = Builder.before(op.next_op)
         build.location = op.location
@@ -79,7 +90,7 @@ class Tangents(Mirror):
             tangents = [
                 Expr(build, self.twin(it)) if self.has_twin(it) else None for it in operands
             ]
-            found = _by_rule(op, tangents, build)
+            found = _by_rule(op, tangents, build, all(are_certain))
         for result, tangent in zip(op.results, found, strict=False):
             if tangent is None or not self.has_twin(result):
                 continue
@@ -103,13 +114,13 @@ class Tangents(Mirror):
 
 
 def _by_rule(
-    op: Operation, tangents: Sequence[Expr | None], build: Builder
+    op: Operation, tangents: Sequence[Expr | None], build: Builder, is_certain: bool
 ) -> Sequence[Expr | None]:
     """New tensors that hold the tangents of the results."""
     wanted = [tangent is not None for tangent in tangents]
     results = [Expr(build, it) if rules.holds_floats(it.type) else None for it in op.results]
     if rules.is_elementwise(op):
-        step = rules.Step(op, results, wanted, lambda value: Expr(build, value), is_certain=False)
+        step = rules.Step(op, results, wanted, lambda value: Expr(build, value), is_certain)
         return [rules.push_forward(step, tangents)]
     # The gradient is linear in the cotangents, and its own gradient by them is the tangent.
     probes = [

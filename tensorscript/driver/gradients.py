@@ -9,6 +9,7 @@ from tensorscript.driver.build import Choice, frozen, parse_method
 from tensorscript.driver.devices import current_target, runner_of
 from tensorscript.driver.garbage_collection import rare_collections
 from tensorscript.ir import ops
+from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.dependence_masks import add_dependence_outputs
 from tensorscript.ir.graph import Graph, plain_signature
@@ -36,13 +37,15 @@ class GraphSource:
     build: Callable[[Graph], Run] = native
 
     def passes(self, selection: Selection) -> Passes:
-        parts = split(*_prepared(self.graph, selection))
+        parts = split(*_prepared(self.graph, selection)[:3])
         return Passes(selection, self.build(parts.forward), self.build(parts.backward), parts.kept)
 
     def gradients(self, selection: Selection) -> tuple[Run, "GraphSource"]:
-        graph = with_gradients(*_prepared(self.graph, selection))
+        graph, inputs, outputs, is_curved = _prepared(self.graph, selection)
+        graph = with_gradients(graph, inputs, outputs)
         end = structure.terminator(graph.block)
-        end.operands = end.operands[len(self.graph.outputs) :]
+        flag = Builder.before(end).operand(is_curved)
+        end.operands = [*end.operands[len(self.graph.outputs) :], flag]
         structure.update_function_type(graph.entry)
         graph.schema = replace(plain_signature(graph.entry), is_differentiable=True)
         return self.build(graph.copy()), replace(self, graph=graph)
@@ -50,13 +53,16 @@ class GraphSource:
     def stored(self, choices: Sequence[Choice]) -> StoredBackward:
         """The passes that an archive keeps: from all the results to the arguments and the state."""
         selection = Selection(*self.graph.schema.differentiable_positions())
-        parts = split(*_prepared(self.graph, selection))
+        parts = split(*_prepared(self.graph, selection)[:3])
         forward, backward = _built(parts.forward, choices), _built(parts.backward, choices)
         return StoredBackward(forward, backward, *selection, parts.kept)
 
 
-def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...], list[int]]:
-    """A copy that prints nothing and says which inputs reach the outputs, and its positions."""
+def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...], list[int], bool]:
+    """A copy that prints nothing and says which inputs reach the outputs, and its positions.
+
+    Last comes whether its derivatives may depend on those inputs.
+    """
     if not graph.schema.is_differentiable:
         raise GradientError(
             f"backward() has reached a result of {graph.schema.name}(), whose graph does not say "
@@ -65,10 +71,10 @@ def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...
     graph, count = graph.copy(), len(graph.outputs)
     for op in graph.find_all(ops.PrintOp.name):
         structure.erase(op)
-    add_dependence_outputs(graph, *selection)
+    is_curved = add_dependence_outputs(graph, *selection)
     added = len(graph.outputs) - count
     outputs = [at if at < count else at + added for at in selection.outputs]
-    return graph, selection.inputs, outputs
+    return graph, selection.inputs, outputs, is_curved
 
 
 def graph_to_differentiate(

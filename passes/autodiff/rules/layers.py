@@ -1,5 +1,6 @@
 """The rules of the softmaxes and of normalisation, whose decompositions would cost more."""
 
+import math
 from collections.abc import Sequence
 
 from tensorscript.passes.autodiff.expressions import Expr, product, where
@@ -49,6 +50,9 @@ def _layer_norm(step: Step) -> Contributions:
 @rule("ctc_loss")
 def _ctc_loss(step: Step) -> Contributions:
     """PyTorch's gradient has a term that the `log_softmax` before the loss cancels."""
-    (_, log_probs, lengths), g = step.operands, step.g
+    (likelihood, log_probs, lengths), g = step.operands, step.g
     is_counted = log_probs.positions(0) < lengths.spread(1)
-    return [-g, where(is_counted, g.spread(1) * log_probs.apply("exp"), 0)]
+    # It takes the difference of two infinities for what is impossible.
+    is_defined = (abs(likelihood) < math.inf).spread(1) & (log_probs > -math.inf)
+    term = where(is_defined | g.equals(0).spread(1), g.spread(1) * log_probs.apply("exp"), math.nan)
+    return [-g, where(is_counted, term, 0)]

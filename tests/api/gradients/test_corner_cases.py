@@ -431,3 +431,18 @@ def test_a_checkpoint_keeps_only_its_inputs():
     assert_close(inside(x.detach()), wanted)
     graph = ts.compile(inside, [(x.detach(),)]).graph
     assert len(graph.find_all("ts.tanh")) >= 3
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: x.relu()])
+def test_a_constant_gradient_requires_none_itself(function):
+    x = leaf(torch.ones(()))
+    got, want = (grad(it(x), x, create_graph=True)[0] for it in (ts.script(function), function))
+    assert (got, got.requires_grad) == (want, want.requires_grad)
+
+
+def test_a_tangent_of_zero_times_an_infinite_slope_is_nan():
+    def slope(x):
+        return torch.func.jvp(torch.sqrt, (x,), (x * 2,))
+
+    x = torch.tensor([0.0, 1])
+    assert_close(ts.script(slope)(x), slope(x), equal_nan=True)

@@ -42,6 +42,8 @@ class Step:
     args: Sequence[Any]
     kwargs: dict[str, Any]
     result: Any
+    # Whether it is part of an operator that has a derivative of its own in PyTorch.
+    is_hidden: bool = False
 
 
 @dataclass
@@ -112,7 +114,8 @@ class _Recorder(TorchDispatchMode):
             # A pointwise operator would ask for sizes of 0 and 1 only to lay its result out.
             with _FX_CONFIG.patch(backed_size_oblivious=torch.Tag.pointwise in func.tags):
                 result = func(*args, **kwargs)
-            self._steps.append(Step(func, args, kwargs, result))
+            is_hidden = not all(it._can_decompose() for it in self._open)
+            self._steps.append(Step(func, args, kwargs, result, is_hidden))
         return result
 
 

@@ -36,7 +36,7 @@ from tensorscript.frontend.lib.torch.binding.dtypes import (
 )
 from tensorscript.frontend.lib.torch.binding.parameters import Dims, DType, Integers, Real, Scalar
 from tensorscript.frontend.lib.torch.math import binary, unary
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.composites import named
 from tensorscript.frontend.staging.dtypes import INEXACT, real_dtype
 from tensorscript.frontend.staging.memory_notes import Order
@@ -232,8 +232,15 @@ cumprod = _running("cumprod", "mul")
 @define("logcumsumexp")
 @in_float32
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    result = prims.clone(_in_doubles(require_inexact(input)))
-    rows, axis = at_least_vector(result), axis_of(input, dim)
+    x, axis = _in_doubles(require_inexact(input)), axis_of(input, dim)
+    if "float" in x.dtype and x.ndim:
+        # There PyTorch's gradient takes the difference of two infinities.
+        is_undefined = (x == math.inf) | (prims.scan(x, "max", axis) == -math.inf)
+        x = kinks.with_slope(
+            x, x, prims.where(is_undefined, math.nan, prims.full((), 1, x.dtype, x.kind))
+        )
+    result = prims.clone(x)
+    rows = at_least_vector(result)
 
     def accumulate(index: Any) -> None:
         row = at(rows, axis, index + 1)

@@ -70,6 +70,23 @@ def item_written(x, n):
     return items[-1]
 
 
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, slope):
+        return slope * ctx.saved_tensors[0] * 2
+
+
+def saved_by_a_function(x, n):
+    square = Square.apply(y := x * 1)
+    (y if n == 1 else square).add_(1)
+    return square
+
+
 def recursion(x, n):
     return x.tanh() if n < 2 else recursion(x, n - 1).mul_(2) if n == 2 else x.cos()
 
@@ -78,7 +95,7 @@ def recursion(x, n):
     "function",
     [
         *(result_written, operand_written, index_written, rows_of_one_tensor),
-        *(only_the_last_written, item_written, recursion),
+        *(only_the_last_written, item_written, saved_by_a_function, recursion),
     ],
 )
 def test_a_write_to_a_saved_tensor_raises_where_pytorch_does(function):

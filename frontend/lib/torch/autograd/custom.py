@@ -10,10 +10,12 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.calls.saving import Kept
 from tensorscript.frontend.core.calls.stand_ins import usable
 from tensorscript.frontend.core.control import paths, tree, unions
 from tensorscript.frontend.core.joins import slots
 from tensorscript.frontend.core.objects import containers
+from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.autocast import switched_off
 from tensorscript.frontend.core.state.gradients import Mode, detach, gradients, values_of
 from tensorscript.frontend.core.state.session import Label, invoke, session
@@ -27,13 +29,15 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.numbers import number_of, same_int
 from tensorscript.frontend.staging.registry import from_source, implements, raw
-from tensorscript.frontend.staging.stage import Node, stage
+from tensorscript.frontend.staging.stage import Call, Node, stage
 from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import NO_GRADIENT
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.builder import Builder
+from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.types import BOOL
 
@@ -121,6 +125,8 @@ def _attached(
     inputs = [expect(Tensor, it) for it in args if _is_inexact(it)]
     is_dirty = partial(_among, context=context, field="dirty_tensors")
     ends = values_of(prims.clone(it) if is_dirty(it) else it for it in outputs)
+    kept = heap.resolve(containers.get_field(context, "saved_tensors"))
+    kept = list(map(heap.resolve, kept)) if isinstance(kept, tuple) else []
     types, site = [value.type for value in ends], session().site()
 
     def run(given: Sequence[SSAValue]) -> list[SSAValue]:
@@ -168,7 +174,28 @@ def _attached(
             return it
         return named[id(it)] if id(it) in named else detach(it) if isinstance(it, Tensor) else it
 
-    return map_tuple(finished, result) if isinstance(result, tuple) else finished(result)
+    result = map_tuple(finished, result) if isinstance(result, tuple) else finished(result)
+    if made:
+        captured = structure.captured_by(expect(Operation, made[0].owner))
+        given = [it if is_dirty(it) else named[id(it)] for it in outputs]
+        _note_call(inputs, [it for it in kept if isinstance(it, Tensor)], captured, given)
+    return result
+
+
+def _note_call(
+    inputs: Sequence[Tensor],
+    saved: Sequence[Tensor],
+    captured: Sequence[SSAValue],
+    outputs: Sequence[Tensor],
+) -> None:
+    """What `backward` reads without having saved it must not change either."""
+    read = [*values_of(saved), *(it for it in captured if holds_torch_tensors(it))]
+    operands = [*(values_of([it]) for it in inputs), *([it] for it in dict.fromkeys(read))]
+    kept = Kept(bool(saved), frozenset(range(len(inputs), len(operands))))
+    if (last := stage().builder.block.last_op) is not None:
+        by_operand = [kept] * len(inputs) + [Kept()] * (len(operands) - len(inputs))
+        results = [values_of([it]) for it in outputs]
+        stage().calls.append(Call(by_operand.__getitem__, operands, results, last))
 
 
 def _renamed(tensors: Sequence[Tensor], values: Any) -> list[tuple[int, Tensor]]:

@@ -137,6 +137,8 @@ class Independence:
             start, length, step = (
                 self._polynomial(value, wrapped) for value in (view.start, view.length, view.step)
             )
+            if length is None and step == 1:
+                start, length = self._unclamped(view, wrapped)
             if start is None or length is None or step is None or length.axes:
                 return None
             position = start + Index.of(Axis(length)) * step
@@ -145,6 +147,34 @@ class Independence:
             return None
         first, *others = filter(None, windows)
         return Window(first.step, first.low, first.high, tuple(others))
+
+    def _unclamped(
+        self, view: ops.SliceOp, wrapped: list[Index]
+    ) -> tuple[Index | None, Index | None]:
+        """The start and length of `x[start:stop]` as written, which hold all that it shows."""
+        span = view.length.owner
+        if isinstance(span, ops.MaxOp) and ops.constant_number(span.rhs) == 0:
+            span = span.lhs.owner
+        if not (isinstance(span, ops.SubOp) and span.rhs is view.start):
+            return None, None
+        (stop, size), (start, limit) = (self._below(end, wrapped) for end in span.operands)
+        # A start that is lowered to the stop's own limit leaves nothing to show.
+        if start is None or stop is None or limit not in (None, size):
+            return None, None
+        return start, stop - start
+
+    def _below(self, end: SSAValue, wrapped: list[Index]) -> tuple[Index | None, SSAValue | None]:
+        """An end of a slice, and the size that it is lowered to, if there is one."""
+        op = end.owner
+        if isinstance(op, ops.WhereOp) and isinstance(test := op.operands[0].owner, ops.LtOp):
+            tested = self._polynomial(test.lhs, wrapped)
+            if tested is not None and ops.constant_number(test.rhs) == 0:
+                wrapped.append(tested)
+                return self._below(op.operands[2], wrapped)
+        if isinstance(op, ops.MinOp) and end in self.own:
+            moving, size = sorted(op.operands, key=lambda value: value not in self.own)
+            return self._polynomial(moving, wrapped), size
+        return self._polynomial(end, wrapped), None
 
     def _polynomial(
         self, value: SSAValue, wrapped: list[Index], depth: int = _DEEPEST

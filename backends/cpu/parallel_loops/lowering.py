@@ -137,11 +137,13 @@ def _job(frame: FunctionLowering, found: Independence) -> tir.Pointer:
 
 def is_long(loop: ops.LoopOp) -> bool:
     """Whether each trip does real work, and all of them may take long enough for threads."""
-    inside = loop.body.walk()
-    is_heavy = any(
-        isinstance(op, ops.LoopOp) or _is_kernel(op) or is_elementary(type(op)) for op in inside
-    )
+    is_heavy = any(has_work_inside(op) or is_elementary(type(op)) for op in loop.body.walk())
     return is_heavy and _cycles(loop) >= _LEAST_CYCLES
+
+
+def has_work_inside(op: Operation) -> bool:
+    """Whether it is or holds a loop or a kernel."""
+    return any(isinstance(inner, ops.LoopOp) or _is_kernel(inner) for inner in op.walk())
 
 
 def _is_kernel(op: Operation) -> bool:

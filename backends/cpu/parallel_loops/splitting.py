@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.cpu.parallel_loops.independence import Independence
-from tensorscript.backends.cpu.parallel_loops.lowering import is_long
+from tensorscript.backends.cpu.parallel_loops.lowering import has_work_inside, is_long
 from tensorscript.backends.cpu.scalar_loops.overflows import guards_overflow
+from tensorscript.backends.native.passes.if_conversion import is_immutable
 from tensorscript.backends.native.plan.expressions import Expr, Index
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.origins import is_allocated
 from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
@@ -46,7 +48,7 @@ def _is_outermost(loop: ops.LoopOp) -> bool:
 def _tail_of(loop: ops.LoopOp) -> list[Operation]:
     """The body's operations on totals and its last, or none unless they are few and simple."""
     totals, tail = set[SSAValue](loop.body.block.args[1:]), []
-    if not structure.runs_every_trip(loop) or not all(map(_is_scalar, totals)):
+    if not structure.runs_every_trip(loop) or not all(map(is_immutable, totals)):
         return []
     for op in structure.body_of(loop.body.block):
         inside = list(op.walk())
@@ -58,12 +60,7 @@ def _tail_of(loop: ops.LoopOp) -> list[Operation]:
                 return []
             tail.append(op)
             totals.update(op.results)
-    has_work = any(op.regions and op not in tail for op in loop.body.block.ops) or any(
-        dims_of(value)
-        for op in loop.body.block.ops
-        for value in op.results
-        if not isinstance(op, ops.ViewOp)
-    )
+    has_work = any(has_work_inside(op) for op in loop.body.block.ops if op not in tail)
     return [*tail, structure.terminator(loop.body.block)] if tail and has_work else []
 
 
@@ -80,7 +77,7 @@ def _is_simple(op: Operation) -> bool:
     if isinstance(op, ops.CheckOp):
         return guards_overflow(op) and not op.details
     if isinstance(op, ops.AppendOp):
-        return isinstance(op.operands[1].type, NumberType)
+        return _is_scalar(op.operands[1])
     is_known = isinstance(op, (*_ON_TOTALS, ops.IfOp, ops.YieldOp))
     return is_known and all(map(_is_scalar, (*op.operands, *op.results)))
 
@@ -94,7 +91,12 @@ def _terms(loop: ops.LoopOp, tail: Sequence[Operation]) -> list[SSAValue]:
 
 def _can_split(aliases: AliasDb, loop: ops.LoopOp, tail: Sequence[Operation]) -> bool:
     inside = {inner for op in tail for inner in op.walk()}
-    lists = {op.operands[0] for op in inside if isinstance(op, ops.AppendOp)}
+    appends = [op.operands for op in inside if isinstance(op, ops.AppendOp)]
+    lists = {items for items, _ in appends}
+    for _, item in appends:
+        # The list gets a copy.
+        if not is_immutable(item) and (aliases.has_writers(item) or not is_allocated(item)):
+            return False
     # A term is stored at the end of its trip, and any other element is read trips later.
     for op in tail:
         for value in {value for inner in op.walk() for value in inner.operands} - lists:
@@ -102,9 +104,6 @@ def _can_split(aliases: AliasDb, loop: ops.LoopOp, tail: Sequence[Operation]) ->
                 return False
             if op is not tail[-1] and aliases.is_written_between(value, op, tail[-1]):
                 return False
-    # A total that is a view of a term would become a copy of it.
-    if any(isinstance(t, TensorType) and t.kind != "scalar" for t in loop.result_types):
-        return False
     others = {value for op in loop.body.walk() if op not in inside for value in op.operands}
     for items in lists:
         if aliases.is_from_outside(items) or any(

@@ -28,7 +28,8 @@ def _is_in_loop(op: ops.IfOp) -> bool:
     return any(isinstance(outer, ops.LoopOp) for outer in structure.ancestors(op))
 
 
-def _is_immutable(value: SSAValue) -> bool:
+def is_immutable(value: SSAValue) -> bool:
+    """Whether it is a number or a NumPy scalar, so that a copy cannot be told from it."""
     found = value.type
     return isinstance(found, NumberType) or (
         isinstance(found, TensorType) and found.kind == "scalar"
@@ -46,7 +47,7 @@ def _can_run_anyway(op: Operation) -> bool:
 def _can_flatten(op: ops.IfOp) -> bool:
     sides = [structure.body_of(region.block) for region in op.regions]
     work = sum(isinstance(inner, ops.ElementwiseOp) for side in sides for inner in side)
-    if work > _MOST_WORK or not all(map(_is_immutable, op.results)):
+    if work > _MOST_WORK or not all(map(is_immutable, op.results)):
         return False
     first, second = ([inner for inner in side if not _can_run_anyway(inner)] for side in sides)
     same: dict[SSAValue, SSAValue] = {}

@@ -51,6 +51,8 @@ def _repeats_elements(tensor: SSAValue) -> bool:
 
 def _write(frame: FunctionLowering, op: ops.WriteOp) -> None:
     _require_writable(frame, op)
+    if op.source is op.target:
+        return  # as after `x[a:b] *= 2`
     target, source = frame.stored(op.target), frame.tensor(op.source)
     nest = nest_for(target, source)
     reads = overlaps.reads_of(frame, op.target, [nest.value])

@@ -62,6 +62,12 @@ def totals(a, out):
     return total, count, best, where, kept
 
 
+def chunks(x, size, length, first):
+    for i in range(len(x) // size):
+        x[first + i * size : first + i * size + length] += np.sqrt(np.float64(i))
+    return np.array([np.max(x[i : i + 9]) for i in range(len(x))])
+
+
 def recurrence(a):
     for i in range(1, len(a)):
         a[i] = np.sqrt(a[i - 1] + a[i])
@@ -84,6 +90,7 @@ EXAMPLES = {
     temporaries: lambda n: (values(n, n),),
     searches: lambda n: (values(n), np.full(n, 900.5)),
     totals: lambda n: (values(n, n), values(n)),
+    chunks: lambda n: (values(n * 50), 7, 7, 0),
     recurrence: lambda n: (values(n, n),),
     scattered: lambda n: (values(n), PLACES[:n] % 2, values(n, n)),
 }
@@ -91,7 +98,7 @@ EXAMPLES = {
 
 @pytest.fixture(scope="module")
 def compiled():
-    """Each program and whether it has a shared loop. They share even the shortest."""
+    """Each program and the number of its shared loops. They share even the shortest."""
     found, shared, share = {}, [], lowering.ParallelLoops._share
     with pytest.MonkeyPatch.context() as patch, fresh_routines():
         patch.setenv("TENSORSCRIPT_CACHE_MB", "0")
@@ -101,7 +108,7 @@ def compiled():
         patch.setattr(runtime, "_BYTES_PER_NANOSECOND", 1 << 40)
         patch.setattr(lowering.ParallelLoops, "_share", lambda *a: shared.append(share(*a)))
         for program, example in EXAMPLES.items():
-            found[program] = ts.compile(program, [example(3), example(4)]), bool(shared)
+            found[program] = ts.compile(program, [example(3), example(4)]), len(shared)
             shared.clear()
     return found
 
@@ -122,7 +129,7 @@ def assert_agrees(compiled, program, make_arguments):
 
 @pytest.mark.parametrize("program", EXAMPLES)
 def test_only_independent_trips_are_shared(compiled, program):
-    assert compiled[program][1] == (program not in (recurrence, scattered))
+    assert compiled[program][1] == {recurrence: 0, scattered: 0, chunks: 2}.get(program, 1)
     assert_agrees(compiled, program, lambda: EXAMPLES[program](200))
 
 
@@ -134,6 +141,8 @@ def test_trips_that_turn_out_to_overlap_keep_their_order(compiled):
     assert_agrees(compiled, rows, lambda: (values(200, 200), values(200, 200), PLACES, -150))
     assert_agrees(compiled, rows, lambda: (one_row(), values(200, 200), PLACES, 0))
     assert_agrees(compiled, flat, lambda: (values(40_000), values(200, 200), 3))
+    assert_agrees(compiled, chunks, lambda: (values(9000), 7, 4000, 0))
+    assert_agrees(compiled, chunks, lambda: (values(9000), 7, 7, -4000))
     assert_agrees(compiled, eliminate, lambda: (values(200, 200), 90, 1))
 
 

@@ -62,9 +62,11 @@ def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
     if matrix.dtype != "float32" or matrix.nbytes < _LEAST_NARROWED_BYTES:
         return matrix
     bits, target = matrix.view("uint32"), tir.current_target()
-    if not (bits[0] & 0xFFFF).any() and not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
+    if not (bits[0, :64] & 0xFFFF).any() and not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
         return bits[..., None].view("uint16")[..., 1]  # every target is little-endian
-    if ("f16c" in target.features or not target.is_x86) and not (bits[0] & _LOST_IN_FLOAT16).any():
+    if ("f16c" in target.features or not target.is_x86) and not (
+        bits[0, :64] & _LOST_IN_FLOAT16
+    ).any():
         with np.errstate(over="ignore"):
             halves = matrix.astype("float16")
         if np.array_equal(halves, matrix):

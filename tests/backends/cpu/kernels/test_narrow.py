@@ -219,7 +219,7 @@ def test_a_bfloat16_weight_that_comes_with_the_call_is_read_as_it_is(target):
 
 @torch.no_grad()
 def test_float16_products_take_the_tiles():
-    layer, x = nn.Linear(70, 50).half(), torch.randn(9, 70).half()
+    layer, x = nn.Linear(70, 50, bias=False).half(), torch.randn(9, 70).half()
 
     def both(x, other):
         return layer(x), x @ other.T

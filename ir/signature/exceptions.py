@@ -20,6 +20,8 @@ from tensorscript.ir.signature.specs import Spec
 
 # A class that is defined inside a function cannot be found by its name.
 _SEEN: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+# Nor can any class while Python exits, when a stream may still be closed.
+_SEEN[ClassRef.of(GeneratorExit).path] = GeneratorExit
 
 
 def describe_raise(cls: type[BaseException], contents: Spec) -> tuple[str, str]:

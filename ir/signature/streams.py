@@ -24,6 +24,9 @@ RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
 
 # In the place of a leaf that a step has not given.
 _ABSENT = np.empty(0)
+# The calls whose generators have begun. When Python collects a cycle it finalises the objects in
+# any order, and a generator's `finally` clause needs its call to be whole.
+_UNDER_WAY: set[Coroutine] = set()
 _MOST_ITEMS = 10_000
 
 
@@ -99,6 +102,7 @@ class _Steps:
 
     def items(self) -> Generator[Any, Any, Any]:
         try:
+            _UNDER_WAY.add(self._coroutine)
             # The list keeps this frame from holding on to an item.
             given = [self._resume(None)]
             while self.point is not None:
@@ -111,6 +115,7 @@ class _Steps:
                     given.append(self._resume(sent))
             return given[0]
         finally:
+            _UNDER_WAY.discard(self._coroutine)
             self._coroutine.abandon()
             self._restore_settings()
             if self.point is None and self._signature.sets_grad_mode:

@@ -12,14 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from stream_cases import CASES, accumulates, cleans_up, counts, drained
+from stream_cases import CASES, accumulates, cleans_up, counts
 from torch.testing import assert_close
 
 import tensorscript as ts
+from tensorscript.cli import main
 
 # The others ask nothing more of native code than these do.
 NATIVE = [
-    *("mixes_types", "cleans_up", "accumulates", "reuses_a_buffer", "makes_new_tensors"),
+    *("mixes_types", "cleans_up", "reuses_a_buffer", "makes_new_tensors"),
     *("reads_arguments_late", "serves", "yields_its_own_containers", "draws", "recurses_and_forks"),
     "multiplies_by_an_argument",
 ]
@@ -127,8 +128,16 @@ def test_an_archive_streams_without_the_compiler(archive, tmp_path):
     assert (done.stdout, done.stderr) == ("0 1 set()\n", "")
 
 
-def test_an_archive_from_a_stranger_streams(archive):
-    assert drained(ts.load(io.BytesIO(archive), native=False)(3)) == drained(counts(3))
+def test_the_command_line_prints_each_item(archive, tmp_path, capsys):
+    (path := tmp_path / "counts.tsa").write_bytes(archive)
+    assert main(["run", str(path), "3"]) == 0
+    assert capsys.readouterr().out == "0\n1\n4\n"
+
+
+def test_an_archive_from_a_stranger_streams():
+    function, example, use = CASES["accumulates"]
+    ts.compile(function, [example]).save(file := io.BytesIO())
+    assert use(ts.load(io.BytesIO(file.getvalue()), native=False)) == use(function)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")

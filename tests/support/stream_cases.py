@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import gc
 import itertools
 from collections.abc import Generator
 
@@ -129,6 +130,12 @@ def _stops_in_each_way(f):
             log.append(str(outcome(generator.close)))
         del generator
         log.append("end")
+    logs.append(log := [""])
+    gc.collect(1)  # so that no collection comes too early, and makes the cycle old
+    cycle = [f(log, 3)]
+    cycle += next(cycle[0]), cycle
+    del cycle
+    gc.collect(1)
     return logs
 
 

@@ -168,10 +168,11 @@ class StreamMarshal(Marshal):
 
     def _held_by_value(self, value: Any) -> list[Any]:
         """The value and all that it holds, up to the containers and objects that are shared."""
-        found = [value]
+        found, seen = [value], set()
         for it in found:
-            if id(it) in self._shared_ids or type(it) in specs.SCALARS:
+            if type(it) in specs.SCALARS or id(it) in self._shared_ids or id(it) in seen:
                 continue
+            seen.add(id(it))
             if isinstance(it, tuple) or (isinstance(it, list) and type(it) in self._record_classes):
                 found += it
             elif type(it) in self._record_classes:

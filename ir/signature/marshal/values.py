@@ -1,5 +1,6 @@
 """Small tests and conversions of the values on either side of a boundary."""
 
+import codecs
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -26,7 +27,8 @@ def encode_text(text: str) -> NDArray[np.int32]:
 
 
 def decode_text(codes: NDArray[Any]) -> str:
-    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+    # A codec cannot be found by name while Python exits, when a stream may still be closed.
+    return codecs.utf_32_le_decode(codes.tobytes(), "surrogatepass", True)[0]
 
 
 def arrays_in(leaves: Sequence[Any]) -> Iterator[NDArray[Any]]:

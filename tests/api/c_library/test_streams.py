@@ -69,9 +69,10 @@ def _caller(folder, target, compiler="cc"):
 def test_streams_take_turns_with_the_state_and_leak_nothing(tmp_path):
     # Valgrind cannot run AVX-512.
     caller = _caller(tmp_path, "x86-64-v2" if platform.machine() == "x86_64" else "cpu")
-    # The search of a stream's stack reads words that were never written.
+    # The search of a stream's stack reads words that were never written. What the C library keeps
+    # for the pool's workers counts as possibly lost.
     checker = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full"]
-    checker += ["--undef-value-errors=no"]
+    checker += ["--undef-value-errors=no", "--errors-for-leak-kinds=definite,indirect"]
     done = run(*(checker if shutil.which("valgrind") else []), caller)
     assert done.stdout.splitlines() == expected_lines()
 

@@ -108,7 +108,7 @@ def test_an_undefined_tensor_has_memory():
 
 
 def test_every_operation_on_memory_has_a_rule():
-    handled = (*RULES, ops.RegionOp, ops.CallOp, ops.YieldOp)
+    handled = (*RULES, ops.RegionOp, ops.CallOp, ops.YieldOp, ops.SuspendOp)
     known = [cls for cls in make_context().loaded_ops if issubclass(cls, ops.Op)]
     of_numbers = {"ts.overflows", "ts.seed", "ts.stream", "ts.device"}
     never_native = {"ts.python_call", "ts.scattered", "ts.replaced", "ts.appended", "ts.truncated"}

@@ -12,7 +12,7 @@ import tensorscript as ts
 from tensorscript.backends.native.tir import host_target
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workloads"))
-for _file in ("loops", "arrays", "everyday", "models", "held_out"):
+for _file in ("loops", "arrays", "everyday", "routines", "models", "held_out"):
     importlib.import_module(_file)
 WORKLOADS = importlib.import_module("workload").WORKLOADS
 

@@ -12,12 +12,13 @@ from tensorscript.backends.cpu.kernels.indices import ceil_div
 from tensorscript.backends.cpu.kernels.matmul.tiles import multiply_add
 from tensorscript.backends.cpu.kernels.operands import Matrix
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.support import pool
 from tensorscript.backends.native.tir import Index, Value
 
-_FEWEST_STRIPS = 8
+_FEWEST_STRIPS = 4
 _LONG_DEPTH = 4096
 _LEAST_STREAMED_BYTES = 4 << 20
-_LEAST_WIDENING = 4  # usual strips in a wide one
+_LEAST_STREAMED_STRIPS = 16  # of the usual width
 _ROWS_AT_ONCE = 8
 
 
@@ -28,13 +29,18 @@ def with_own_strips(
     width, lanes = strip_width(grid.dtype), tir.current_target().lanes(grid.dtype)
     columns = tir.as_value(grid.columns)
     if tir.known(row_stride) == 1:
-        is_few = (grid.batches * columns * 2 < _FEWEST_STRIPS * width) & (depth >= _LONG_DEPTH)
+        is_few = (grid.batches * columns < _FEWEST_STRIPS * width) & (depth >= _LONG_DEPTH)
         is_streamed, strip = tir.as_value(False), tir.select(is_few, lanes, width)
     else:
-        widening = tir.minimum(ceil_div(columns, _FEWEST_STRIPS * width), MOST_STRIPS)
         is_large = columns * depth >= _LEAST_STREAMED_BYTES // tir.item_size(grid.dtype)
-        is_streamed = is_large & (widening >= _LEAST_WIDENING) & (column_stride == 1)
-        strip = tir.select(is_streamed, widening * width, width)
+        is_streamed = is_large & (columns >= _LEAST_STREAMED_STRIPS * width) & (column_stride == 1)
+        if tir.known(is_streamed) is False:
+            return grid, is_streamed
+        # Each result is summed in the same order, however wide its strip.
+        threads = pool.free_threads()
+        strips = ceil_div(columns, threads * (MOST_STRIPS * width)) * threads
+        wide = ceil_div(columns, tir.maximum(strips, 1) * width) * width
+        strip = tir.select(is_streamed, wide, width)
     return grid if tir.known(strip) == width else replace(grid, strip=strip), is_streamed
 
 

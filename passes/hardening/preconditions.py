@@ -249,8 +249,8 @@ _NEED_NO_MORE = (
     *(ops.DrawingOp, ops.GlobalGeneratorOp),
 )
 RULES: Rules[Callable[[Checker, Any], None]] = Rules()
+RULES |= routines.RULES
 RULES |= {
-    **routines.RULES,
     **dict.fromkeys(_NEED_NO_MORE, lambda checker, op: None),
     ops.SelectOp: _select,
     ops.SliceOp: _slice,

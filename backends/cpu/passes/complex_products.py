@@ -59,7 +59,8 @@ def _match(real: ops.SubOp) -> tuple[ops.AddOp, Pair, Pair] | None:
     if len(factors := _factors(real)) != 4:
         return None
     a, c, b, d = factors
-    op, seen = real.lhs.owner, set[object]()
+    op: object = real.lhs.owner
+    seen = set[object]()
     while isinstance(op, ops.ValueOp):
         seen.add(op)
         if isinstance(op, ops.AddOp) and _factors(op) == [a, d, b, c]:

@@ -175,9 +175,9 @@ def _move_columns(
             + (first + i) // 2 * pitch
             for i in range(2)
         ]
-        near = [pair[i % 2] + i // 2 * pitch for i in range(lanes)]
-        far = [row + first for row in rows]
-        sources, targets = (far, near) if is_read else (near, far)
+        here = [pair[i % 2] + i // 2 * pitch for i in range(lanes)]
+        there = [row + first for row in rows]
+        sources, targets = (there, here) if is_read else (here, there)
         square = transposed([place.load(0, lanes) for place in sources])
         for place, vector in zip(targets, square, strict=True):
             place.store(0, vector)

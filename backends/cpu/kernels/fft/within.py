@@ -41,7 +41,8 @@ def four_steps(plan: Pointer, source: Parts, spare: Parts, target: Parts) -> Val
         *Signals.of(target, 0, 1, height).arguments(),
     )
     is_done: Value = transform(plan + COLUMNS, 1, width, *columns)
-    return is_done & transform(plan + ROWS, 1, height, *rows)
+    is_done &= transform(plan + ROWS, 1, height, *rows)
+    return is_done
 
 
 @dataclass(frozen=True)

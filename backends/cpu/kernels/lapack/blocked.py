@@ -173,9 +173,9 @@ def substitute(library: Library, a: Matrix, x: Matrix, *forms: str) -> None:
     """
 
     def solve_strip(first: Value, count: Value) -> None:
-        for side, transposed, diagonal in forms:
+        for form in forms:
             # BLAS is quicker with the triangle on the right.
-            flipped = side, "N" if transposed == "T" else "T", diagonal
+            flipped = form[0], "N" if form[1] == "T" else "T", form[2]
             library.call("trsm", "R", *flipped, count, x.columns, 1.0, a, x.corner(first, 0))
 
     with tir.if_(x.rows <= _MOST_VECTORS), tir.loop(0, x.rows) as row:

@@ -279,6 +279,11 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Tensor:
         added = prims.move_axis(added, 0, position)
     (count,) = broadcast_shapes([places.shape, [added.shape[position]]], ValueError)
     added = prims.expand(added, with_size(x.shape, position, count))
+    if not places.ndim:
+        place = assume(prims.item(places), 0)
+        before = prims.narrow(x, position, 0, place)
+        after = prims.narrow(x, position, place, assume(size - place, 0))
+        return prims.concat([before, added, after], position)
     # A stable sort puts each new item before the old one whose place it names.
     order = prims.arg_sort(prims.concat([prims.expand(places, [count]), prims.iota(size)], 0), 0)
     return prims.gather(prims.concat([added, x], position), [order], position, checked=False)

@@ -17,6 +17,7 @@ from tensorscript.backends.native.plan.expressions import Axis, Index
 from tensorscript.backends.native.rules.index_checks import counts_from_end
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
+from tensorscript.ir.analysis.suspensions import is_stream
 from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, NumberType, dims_of
 
@@ -53,6 +54,12 @@ class Output:
     slab: list[Window]
     fixed: list[Window]  # which are only read
     is_read: bool
+
+
+def outlives_errors(aliases: AliasDb, value: SSAValue) -> bool:
+    """Whether the caller may see its memory after the program has raised."""
+    held = (aliases.may_contain_alias(given, value) for given in aliases.graph.inputs)
+    return is_stream(aliases.graph) or aliases.is_from_outside(value) or any(held)
 
 
 class Independence:

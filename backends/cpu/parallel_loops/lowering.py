@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from xdsl.ir import Operation
 
 from tensorscript.backends.cpu.parallel_loops import runtime
 from tensorscript.backends.cpu.parallel_loops.guards import Guard
-from tensorscript.backends.cpu.parallel_loops.independence import Independence
+from tensorscript.backends.cpu.parallel_loops.independence import Independence, outlives_errors
 from tensorscript.backends.cpu.parallel_loops.runtime import Job
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host import words
@@ -60,13 +61,9 @@ class ParallelLoops:
             return False
         if not (structure.runs_every_trip(loop) and frame.program.graph.entry.is_ancestor(loop)):
             return False
-        inside = list(loop.body.walk())
-        checks = (op for op in inside if isinstance(op, ops.CheckOp))
-        if any(
-            sum(map(words.word_count, op.details.types)) > runtime.MOST_DETAILS for op in checks
-        ):
-            return False
-        return is_long(loop)
+        checks = (op for op in loop.body.walk() if isinstance(op, ops.CheckOp))
+        details = (sum(map(words.word_count, op.details.types)) for op in checks)
+        return max(details, default=0) <= runtime.MOST_DETAILS and is_long(loop)
 
     def _share(self, frame: FunctionLowering, found: Independence, trips: Trips, unit: int) -> None:
         loop = found.loop
@@ -120,7 +117,7 @@ def _job(frame: FunctionLowering, found: Independence) -> tir.Pointer:
     guard = Guard(frame, found)
     fits = guard.holds()
     can_fail = any(isinstance(op, ops.CheckOp) for op in found.inside)
-    is_seen = frame.program.aliases.is_from_outside
+    is_seen = partial(outlives_errors, found.aliases)
     saved = [it for it in found.outputs or () if can_fail and (it.is_read or is_seen(it.name))]
     job = tir.stack("int64", Job.SPANS + 2 * len(saved))
     for number, output in enumerate(saved):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.backends.cpu.parallel_loops.independence import Independence
+from tensorscript.backends.cpu.parallel_loops.independence import Independence, outlives_errors
 from tensorscript.backends.cpu.parallel_loops.lowering import has_work_inside, is_long
 from tensorscript.backends.cpu.scalar_loops.overflows import guards_overflow
 from tensorscript.backends.native.passes.if_conversion import is_immutable
@@ -106,9 +106,8 @@ def _can_split(aliases: AliasDb, loop: ops.LoopOp, tail: Sequence[Operation]) ->
                 return False
     others = {value for op in loop.body.walk() if op not in inside for value in op.operands}
     for items in lists:
-        if aliases.is_from_outside(items) or any(
-            aliases.may_contain_alias(items, v) for v in others
-        ):
+        is_used = any(aliases.may_contain_alias(items, other) for other in others)
+        if is_used or outlives_errors(aliases, items):
             return False
 
     @functools.cache

@@ -68,6 +68,12 @@ def chunks(x, size, length, first):
     return np.array([np.max(x[i : i + 9]) for i in range(len(x))])
 
 
+def handed_out(results, a, places):
+    results.append(out := np.zeros(len(a)))
+    for i in range(len(a)):
+        out[i] = np.sin(a[places[i]]).sum()
+
+
 def recurrence(a):
     for i in range(1, len(a)):
         a[i] = np.sqrt(a[i - 1] + a[i])
@@ -91,6 +97,7 @@ EXAMPLES = {
     searches: lambda n: (values(n), np.full(n, 900.5)),
     totals: lambda n: (values(n, n), values(n)),
     chunks: lambda n: (values(n * 50), 7, 7, 0),
+    handed_out: lambda n: ([values(n)], values(n, n), PLACES[:n] % n),
     recurrence: lambda n: (values(n, n),),
     scattered: lambda n: (values(n), PLACES[:n] % 2, values(n, n)),
 }
@@ -120,7 +127,7 @@ def assert_agrees(compiled, program, make_arguments):
         try:
             outcomes.append((function(*arguments), arguments))
         except (IndexError, ValueError) as error:
-            outcomes.append((type(error) if program is rows else error.args, arguments))
+            outcomes.append((error.args if program is searches else type(error), arguments))
     (found, written), (wanted, plain) = outcomes
     np.testing.assert_equal(found, wanted)
     for pair in zip(written, plain, strict=True):
@@ -151,6 +158,7 @@ def test_an_error_leaves_only_the_writes_before_it(compiled, bad):
     places = PLACES.copy()
     places[bad] = 999
     assert_agrees(compiled, rows, lambda: (values(200, 200), values(200, 200), places, 0))
+    assert_agrees(compiled, handed_out, lambda: ([values(200)], values(200, 200), places))
 
 
 def test_an_error_ends_a_later_trip_that_would_never_end(compiled):

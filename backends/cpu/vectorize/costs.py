@@ -1,5 +1,6 @@
 """Rough counts of cycles, which choose between ways to compute one result."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from tensorscript.backends.cpu.vectorize import strided
@@ -23,10 +24,11 @@ def is_usually_one(step: Index | None) -> bool:
 
 
 def usual_step(step: Index) -> Index:
-    """The step as a constant, with 1 for strides that usually are, if that makes loads cheap."""
-    if not all(isinstance(atom, Known) and atom.is_usually_one for atom in step.children):
+    """The step as a constant, with the strides' usual values, if that makes loads cheap."""
+    values = {atom: atom.usual if isinstance(atom, Known) else 0 for atom in step.children}
+    if not all(values.values()):
         return step
-    usual = sum(step.terms.values())
+    usual = sum(n * math.prod(map(values.__getitem__, atoms)) for atoms, n in step.terms.items())
     return Index.of(usual) if strided.is_short(usual) else step
 
 

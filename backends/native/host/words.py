@@ -59,11 +59,16 @@ def owning_words(frame: FunctionLowering, value: SSAValue, op: Operation) -> lis
 
 
 def tensor_from(
-    words: Sequence[tir.Value], found: TensorType, dense: int = 0, origin: SSAValue | None = None
+    words: Sequence[tir.Value],
+    found: TensorType,
+    dense: int = 0,
+    origin: SSAValue | None = None,
+    spacing: int = 1,
 ) -> Stored:
     """The tensor that these words describe.
 
-    `dense` says how many of the last axes are known to have the strides of C order.
+    `dense` says how many of the last axes are known to have the strides of C order. Otherwise the
+    last stride is usually `spacing`.
     """
     owner, address, *shape = words
     pairs = zip(found.dims, shape, strict=False)
@@ -72,7 +77,7 @@ def tensor_from(
     moving = [axis for axis, size in enumerate(sizes) if size != 1]
     for axis in moving:
         if axis < found.rank - dense:
-            stride = Known(shape[found.rank + axis], is_usually_one=axis == moving[-1])
+            stride = Known(shape[found.rank + axis], usual=spacing * (axis == moving[-1]))
             strides[axis] = Index.of(stride)
     base = Known(tir.pointer_at(address, found.dtype))
     return Stored(found.dtype, sizes, tuple(strides), base, owner, origin=origin)
@@ -84,8 +89,9 @@ def receive(
     """Define a value by its words. With `owning`, it takes over their reference."""
     found = name.type
     if isinstance(found, TensorType):
-        dense = frame.program.boundaries.dense_axes(name)
-        frame.values[name] = tensor_from(words, found, dense, name)
+        boundaries = frame.program.boundaries
+        dense, spacing = boundaries.dense_axes(name), 2 if name in boundaries.complex_parts else 1
+        frame.values[name] = tensor_from(words, found, dense, name, spacing)
     elif found == FLOAT:
         frame.values[name] = words[0].bitcast("float64")
     else:

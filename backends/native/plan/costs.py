@@ -57,6 +57,6 @@ def usual_size(size: Index) -> int:
         return abs(size.constant)
 
     def guess(atom: Expr) -> int:
-        return 1 if isinstance(atom, Known) and atom.is_usually_one else USUAL_EXTENT
+        return (isinstance(atom, Known) and atom.usual) or USUAL_EXTENT
 
     return sum(abs(factor) * math.prod(map(guess, atoms)) for atoms, factor in size.terms.items())

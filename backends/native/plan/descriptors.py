@@ -54,10 +54,10 @@ class Boundaries:
             self._dense[packed] = len(dims_of(packed))
         stays = shares_memory and not is_stream(graph)
         given = real_parts(it.spec for it in graph.schema.parameters) if stays else ()
-        parts = (graph.inputs[at + number] for at in given for number in (0, 1))
-        # The arguments whose strides are twice those of C order.
-        self.interleaved: set[SSAValue] = {
-            v for v in parts if self._dense[v] and is_read_interleaved(v)
+        self.complex_parts: set[SSAValue] = {graph.inputs[at + n] for at in given for n in (0, 1)}
+        # Those whose strides are made to be twice those of C order.
+        self.interleaved = {
+            v for v in self.complex_parts if self._dense[v] and is_read_interleaved(v)
         }
         self._dense.update(dict.fromkeys(self.interleaved, 0))
         while self._lower_densities(operations):

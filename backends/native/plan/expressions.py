@@ -54,12 +54,12 @@ class Const(Expr):
 class Known(Expr):
     """A number or a pointer that the host function has in a register.
 
-    `is_usually_one` marks a factor of a stride that repays a version of the loop for 1.
+    For a factor of a stride, `usual` is a value that repays a version of the loop, or else 0.
     """
 
-    def __init__(self, value: Any, *, is_usually_one: bool = False) -> None:
+    def __init__(self, value: Any, *, usual: int = 0) -> None:
         super().__init__(value.dtype)
-        self.value, self.is_usually_one = value, is_usually_one
+        self.value, self.usual = value, usual
         self.is_fixed = False
 
 

@@ -94,7 +94,7 @@ def close(name: str, parts: Parts, settings: str = "") -> Kernel:
 
 
 def _hint(node: Expr) -> str:
-    return " usually 1" if isinstance(node, Known) and node.is_usually_one else ""
+    return f" usually {node.usual}" if isinstance(node, Known) and node.usual else ""
 
 
 def _polynomial(node: Index, names: Mapping[Expr, str]) -> str:

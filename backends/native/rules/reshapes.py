@@ -148,7 +148,7 @@ def _reshape_at_run_time(
     strides = []
     for viewed, dense in zip(if_view, dense_strides(sizes), strict=True):
         chosen = tir.select(is_view, viewed, frame.evaluate(dense))
-        strides.append(Index.of(Known(chosen, is_usually_one=dense == 1)))
+        strides.append(Index.of(Known(chosen, usual=int(dense == 1))))
     whole = _view_or_copy(frame, source, is_view, name)
     return replace(whole, sizes=sizes, strides=tuple(strides), offset=ZERO)
 

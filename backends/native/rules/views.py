@@ -48,7 +48,7 @@ def _expand(frame: FunctionLowering, op: ops.ExpandOp) -> IndexMap:
             return ZERO
         if old == new or old.constant is not None:
             return ONE
-        return Index.of(Known((frame.evaluate(old) != 1).cast("int64"), is_usually_one=True))
+        return Index.of(Known((frame.evaluate(old) != 1).cast("int64"), usual=1))
 
     factors = list(map(moves, frame.dims(op.source), frame.sizes_of(op)))
 

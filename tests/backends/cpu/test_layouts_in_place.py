@@ -37,6 +37,21 @@ def test_complex_arguments_and_results(target):
         assert found[0].flags.c_contiguous
 
 
+def rotate(z):
+    z *= 1j
+    for i in range(len(z)):
+        z[i, 0] += z[i, -1]
+
+
+def test_a_complex_argument_that_is_written():
+    fast = ts.compile(rotate, [(numbers(n, 2 * n).view(complex),) for n in (2, 3)])
+    for view in (lambda z: z), (lambda z: z.T), (lambda z: z[1:, ::-2]):
+        found, wanted = (numbers(37, 82).view(complex) for _ in range(2))
+        fast(view(found))
+        rotate(view(wanted))
+        np.testing.assert_array_equal(found, wanted)
+
+
 def permute(x, places, values):
     x[places] = values
 

@@ -5,16 +5,15 @@ rounding errors. The filters are transformed on the stack, a few channels at a t
 no more room than those of a direct convolution.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import add, sub
 
 from tensorscript.backends.cpu.kernels.blocks import (
-    MAX_BLOCK_ROWS,
     STRIP_PANELS,
     Block,
     Grid,
-    for_each_block,
+    strip_width,
 )
 from tensorscript.backends.cpu.kernels.conv.windows import Axis
 from tensorscript.backends.cpu.kernels.indices import (
@@ -38,6 +37,7 @@ from tensorscript.ir.ops import GROUP
 
 TAPS = 3
 _POINTS = 4
+_MOST_ROWS = 21 * tiles.TILE_ROWS
 _WIDTH = panel_width("int32")
 _CHUNK_LINES = 32  # of each tap, whose transforms stay in the first-level cache
 _TRANSFORM_CYCLES = 16  # for a group of channels
@@ -78,7 +78,7 @@ class PairedWindows:
                 batch, y, pair = unravel(row, positions)
                 return image + offset_of([batch, y * self.down.stride, pair], self.strides[:3])
 
-            sums = tir.stack("float32", _POINTS * MAX_BLOCK_ROWS * block.width)
+            sums = block.results
             self._multiply(block, tiles.row_addresses(block, start), codes, sums)
             with tir.loop(0, block.rows) as row:
                 self._transform_back(
@@ -87,7 +87,7 @@ class PairedWindows:
 
         grid = Grid(1, product(positions), self.filters, "float32", tiles.TILE_ROWS)
         work = [self.filters, _POINTS, self.height, self.lines]
-        for_each_block(grid, tiles.product_cycles(grid.rows, work, "float32"), compute)
+        _for_each_tall_block(grid, tiles.product_cycles(grid.rows, work, "float32"), compute)
 
     def _transform_image(self, image: Pointer) -> None:
         source, down, across = self.source, self.down, self.across
@@ -160,16 +160,16 @@ class PairedWindows:
                     ahead_step=tir.select(point < TAPS, strip.ahead_step, 0),
                     steps=NarrowSteps(self.coding, room, room.cast("bfloat16")),
                 )
-                results = sums + point * (MAX_BLOCK_ROWS * block.width)
+                results = sums + point * (_MOST_ROWS * block.width)
                 tiles.multiply(replace(block, results=results), rows, panels, first > 0)
 
     def _transform_back(
         self, block: Block, row: Value, place: Sequence[Value], sums: Pointer, store: WindowStore
     ) -> None:
         (batch, y, pair), lanes = place, tir.current_target().lanes("float32")
-        points = [sums + (point * MAX_BLOCK_ROWS + row) * block.width for point in range(_POINTS)]
+        points = [sums + (point * _MOST_ROWS + row) * block.width for point in range(_POINTS)]
         with tir.loop(0, tir.minimum(self.across.positions - 2 * pair, 2)) as second:
-            outer = points[0] + second * ((_POINTS - 1) * MAX_BLOCK_ROWS * block.width)
+            outer = points[0] + second * ((_POINTS - 1) * _MOST_ROWS * block.width)
             sign = tir.select(second == 0, tir.constant(1, "float32"), -1)
             with tir.loop(0, block.columns, lanes) as column:
                 end, low, high = (it.load(column, lanes) for it in (outer, *points[1:3]))
@@ -178,6 +178,29 @@ class PairedWindows:
                 store(
                     batch, position, block.first_column + column, vector, block.mask(column, lanes)
                 )
+
+
+def _for_each_tall_block(grid: Grid, cycles: Index, body: Callable[[Block], None]) -> None:
+    """Each block transforms its filters, so threads do not divide one. Their number is even."""
+    width, zero = strip_width(grid.dtype), tir.as_value(0)
+    strips, fewest = ceil_div(grid.columns, width), ceil_div(grid.rows, _MOST_ROWS)
+    count = fewest + (fewest & strips & 1)
+    units = ceil_div(grid.rows, grid.row_unit)
+
+    def part(start: Value, stop: Value) -> None:
+        with tir.loop(start, stop) as number:
+            strip, block = tir.split_index(number, count)
+            first, end = (
+                tir.split_index(it * units, count)[0] * grid.row_unit for it in (block, block + 1)
+            )
+            rows, columns = (
+                tir.minimum(end, grid.rows) - first,
+                tir.minimum(grid.columns - strip * width, width),
+            )
+            sums = tir.stack(grid.dtype, _POINTS * _MOST_ROWS * width)
+            body(Block(grid, zero, first, rows, strip * width, columns, sums))
+
+    parallel_for(strips * count, part, cycles, outlined=True)
 
 
 def _load_if(is_inside: Value, start: Pointer, stride: Index, zeros: Pointer) -> Value:

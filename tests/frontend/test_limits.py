@@ -160,6 +160,16 @@ def test_a_tuple_that_doubles_is_refused_after_few_trips(monkeypatch):
     assert "inlining and unrolling" in refusal(ts.script(doubling), torch.ones(1))
 
 
+def test_a_variable_that_nests_ever_deeper_is_refused():
+    def nesting(x):
+        pair = (x,)
+        while x > 0:
+            pair, x = (pair, pair[0]), x - 1
+        return pair
+
+    assert "new type or structure on every trip" in refusal(ts.script(nesting), 3)
+
+
 def test_each_level_of_a_nest_does_not_double_the_search_for_live_variables():
     levels = "".join(f"{' ' * n}while x:\n{' ' * n} a{n} = a{n - 1}\n" for n in range(1, 60))
     (loop,) = body = ast.parse(f"if x:\n{levels}").body[0].body

@@ -1,5 +1,6 @@
 """Stages a loop as a `ts.loop`, finding what it carries by iterating to a fixed point."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -36,6 +37,8 @@ from tensorscript.ir.types import BOOL, INT
 UNBOUNDED = INT_MAX
 _MOST_TRIPS = 2**62  # no loop runs this long, so counting its trips cannot overflow
 _MOST_ROUNDS = 16
+# A type that nests deeper in so many rounds does so for ever, and may double the cost of each.
+_MOST_DEEPENINGS = 5
 _MOST_PEELED_OPERATIONS, _MOST_PEELED_LEVELS = 400, 3
 _UNSTABLE = Unusable(
     "this variable has a new type or structure on every trip of a loop",
@@ -72,6 +75,10 @@ def _openings(spec: specs.Spec) -> int:
     return sum(isinstance(part, specs.Union | specs.List | specs.Dict) for part in specs.walk(spec))
 
 
+def _depth(spec: specs.Spec) -> int:
+    return 1 + max(map(_depth, specs.members(spec)), default=0)
+
+
 class StagedLoop:
     """Compiles one loop to a `ts.loop`, by evaluating its body until the carried types settle.
 
@@ -91,6 +98,7 @@ class StagedLoop:
         self._may_unroll = may_unroll
         self._body, self._seeds, self._review = body, seeds, review
         self._layout: Layout = {}
+        self._deepenings: Counter[Slot] = Counter()
         self._since = 0
         self._may_peel = True
         around = session().loops.lessons
@@ -116,6 +124,7 @@ class StagedLoop:
 
     def _fixed_point(self, trips: IntLike, go: BoolLike) -> None:
         self._since, entry, self._ended = tick(), stage().node, Label()
+        self._deepenings.clear()
         known = *self._seeds, *self._lesson.fields
         self._layout = {slot: self._seeded(slot, entry) for slot in known}
         for round_number in range(4 * _MOST_ROUNDS):
@@ -226,7 +235,11 @@ class StagedLoop:
             starts = [] if slot in self._layout else [entry]
             grown[slot] = slots.join_slot(slot, [*starts, *continuing], self._since, known)
             require_shallow(grown[slot])
-            if give_up and grown[slot] != known and slot[1] is not CONTENT:
+            self._deepenings[slot] += grown[slot] is not known and _depth(grown[slot]) > _depth(
+                known
+            )
+            is_endless = give_up or self._deepenings[slot] > _MOST_DEEPENINGS
+            if is_endless and grown[slot] != known and slot[1] is not CONTENT:
                 grown[slot] = specs.Constant(_UNSTABLE)
         # A slot that holds one constant throughout changes nothing that the body has seen.
         stable = all(

@@ -147,17 +147,9 @@ def test_each_level_of_a_nest_does_not_double_the_rounds(start, step, monkeypatc
     assert len(rounds) < 200
 
 
-def test_a_tuple_that_doubles_is_refused_after_few_trips(monkeypatch):
-    monkeypatch.setattr(limits, "FREE_STEPS", 1000)
-
-    def doubling(x):
-        pair = (x,)
-        while len(pair) > 0:
-            pair = pair, pair
-            x = x + torch.ones((1,) * len(pair)).sum()
-        return x
-
-    assert "inlining and unrolling" in refusal(ts.script(doubling), torch.ones(1))
+def test_a_tuple_that_doubles_at_each_call_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
+    assert "inlining and unrolling" in refusal(chain(60, "return {0}((x, x))"), 1.0)
 
 
 def test_a_variable_that_nests_ever_deeper_is_refused():

@@ -101,8 +101,10 @@ class _Steps:
         self._settings: ExitStack | None = None
 
     def items(self) -> Generator[Any, Any, Any]:
+        # As Python exits it empties the modules, and may close this generator afterwards.
+        under_way, is_finalizing = _UNDER_WAY, sys.is_finalizing
         try:
-            _UNDER_WAY.add(self._coroutine)
+            under_way.add(self._coroutine)
             # The list keeps this frame from holding on to an item.
             given = [self._resume(None)]
             while self.point is not None:
@@ -114,8 +116,11 @@ class _Steps:
                 else:
                     given.append(self._resume(sent))
             return given[0]
+        except Exception:
+            if not is_finalizing():
+                raise
         finally:
-            _UNDER_WAY.discard(self._coroutine)
+            under_way.discard(self._coroutine)
             self._coroutine.abandon()
             self._restore_settings()
             if self.point is None and self._signature.sets_grad_mode:

@@ -78,7 +78,9 @@ class _GraphRounding:
         for op in self._operations:
             if isinstance(op, ops.WeightOp) and op.key.data in self._whole:
                 values, build = self._graph.weights[op.key.data], Builder.before(op)
-                if rounded := self._dequantized(build, op.key.data, values, op.result):
+                if rounded := self._dequantized(
+                    build, op.key.data, values, self._whole[op.key.data], op.result
+                ):
                     op.result.replace_all_uses_with(_cast(build, rounded, dtype_of(op.result)))
 
     def _name_of(self, value: SSAValue) -> str | None:
@@ -128,14 +130,18 @@ class _GraphRounding:
         elif side == 1:
             order[-2:] = rank - 1, rank - 2
         rows = values.transpose(order)
-        if not _is_worth_it(rows.shape, 0 if isinstance(op, ops.ConvOp) else -2):
+        sizes, bits = rows.shape, self._whole.get(name, self._bits)
+        if isinstance(op, ops.ConvOp) and 1 < sizes[-1] < _LEAST_SIDE:
+            # So few channels, as an image has, would fill little of a group.
+            sizes, bits = (len(rows), rows[0].size), 16
+        if not _is_worth_it(sizes, 0 if isinstance(op, ops.ConvOp) else -2):
             return
         build = Builder.before(op)
-        if (rounded := self._dequantized(build, name, rows, op.operands[side])) is None:
+        if (rounded := self._dequantized(build, name, rows, bits, op.operands[side])) is None:
             return
         whole = self._graph.weights[name]
         if (rows.shape, rows.strides) == (whole.shape, whole.strides):
-            self._whole.setdefault(name, self._bits)
+            self._whole.setdefault(name, bits)
         operands = [
             _cast(build, it, "float32") if at != side else rounded
             for at, it in enumerate(op.operands)
@@ -156,9 +162,9 @@ class _GraphRounding:
         structure.erase(op)
 
     def _dequantized(
-        self, build: Builder, name: str, values: NDArray[Any], like: SSAValue
+        self, build: Builder, name: str, values: NDArray[Any], bits: int, like: SSAValue
     ) -> SSAValue | None:
-        bits, kind = self._whole.get(name, self._bits), type_of_tensor(like).kind
+        kind = type_of_tensor(like).kind
         if not (weights := self._rounding.operands(name, values, bits)):
             return None
         self._graph.weights.update(weights)

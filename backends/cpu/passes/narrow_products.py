@@ -129,6 +129,8 @@ class _Narrower:
         if (found := self._weights(build, op.weight, last, op.source, is_matrix=False)) is None:
             return None
         coding, pads = coding_for(found.kind, self._target), (op.before.data, op.after.data)
+        if coding.items == "float32" and channels < ops.GROUP // 2:
+            return None  # it would only add padding
         image = op.source
         if not (found.is_rounded and found.kind == "bfloat16" and _suits_pairs(op)):
             words = self._narrow(build, op.source, coding, groups * channels, last, pads)

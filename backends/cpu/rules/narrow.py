@@ -32,6 +32,7 @@ from tensorscript.backends.native.passes.narrow_operations import (
     NarrowOp,
 )
 from tensorscript.backends.native.plan.expressions import (
+    ONE,
     ZERO,
     Axis,
     Const,
@@ -44,7 +45,14 @@ from tensorscript.backends.native.plan.expressions import (
 )
 from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.nests import Nest, Produced
-from tensorscript.backends.native.plan.tensors import Formula, Stored, new_axes, sliced
+from tensorscript.backends.native.plan.tensors import (
+    Formula,
+    Stored,
+    Tensor,
+    converted,
+    new_axes,
+    sliced,
+)
 from tensorscript.backends.native.rules.formulas import define
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.ir import ops
@@ -84,6 +92,9 @@ class _RoundingNest(Nest):
 def _narrow(frame: FunctionLowering, op: NarrowOp) -> None:
     source, coding = frame.tensor(op.source), CODINGS[op.coding.data]
     result = frame.values[op.result] = frame.allocate("int32", frame.sizes_of(op), op.result)
+    if coding.items == "bfloat16" and op.length.data < GROUP // 2:
+        _narrow_short_rows(frame, op, source, result)
+        return
     (axes, index), item = new_axes(source.sizes[:-1]), Axis(Index.of(op.length.data))
     pads = [*[0] * (len(index) - len(op.before.data)), *op.before.data]
     place = result.at((*(at + pad for at, pad in zip(index, pads, strict=True)), ZERO))
@@ -98,6 +109,19 @@ def _narrow(frame: FunctionLowering, op: NarrowOp) -> None:
             return
     with frame.temporaries():
         _round_rows(frame, replace(nest, value=save_repeated(frame, nest.axes, item, nest.value)))
+
+
+def _narrow_short_rows(
+    frame: FunctionLowering, op: NarrowOp, source: Tensor, words: Stored
+) -> None:
+    """Plain loops can run in vectors along another axis."""
+    fill(frame, words, element(Const(0, "int32")))
+    base = Known(frame.evaluate(words.pointer).cast("bfloat16"))
+    strides = (*(stride * 2 for stride in words.strides[:-1]), ONE)
+    pads = zip(reversed(op.before.data), reversed(strides[:-1]), strict=False)
+    offset = sum((stride * pad for pad, stride in pads), ZERO)
+    items = Stored("bfloat16", source.sizes, strides, base, words.owner, offset)
+    fill(frame, items, converted(source, "bfloat16"))
 
 
 def _clear_borders(frame: FunctionLowering, words: Stored, op: NarrowOp) -> None:

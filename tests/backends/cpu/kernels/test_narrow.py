@@ -41,11 +41,12 @@ class Layers(nn.Module):
         torch.manual_seed(0)
         self.linear, self.experts = nn.Linear(71, 83), nn.Parameter(torch.randn(3, 20, 71))
         self.strided = nn.Conv2d(21, 40, 3, 2, (1, 2))
+        self.first = nn.Conv2d(3, 16, 5, 2, (2, 1))
         self.grouped = nn.Conv1d(64, 36, 3, dilation=2, groups=2)
 
     def forward(self, x, image, signal, expert):
         products = self.linear(x).relu(), self.experts[expert] @ x[0]
-        return *products, self.strided(image), self.grouped(signal)
+        return *products, self.strided(image), self.first(image[:, :3]), self.grouped(signal)
 
 
 def calls():

@@ -235,9 +235,8 @@ class StagedLoop:
             starts = [] if slot in self._layout else [entry]
             grown[slot] = slots.join_slot(slot, [*starts, *continuing], self._since, known)
             require_shallow(grown[slot])
-            self._deepenings[slot] += grown[slot] is not known and _depth(grown[slot]) > _depth(
-                known
-            )
+            if grown[slot] is not known and _depth(grown[slot]) > _depth(known):
+                self._deepenings[slot] += 1
             is_endless = give_up or self._deepenings[slot] > _MOST_DEEPENINGS
             if is_endless and grown[slot] != known and slot[1] is not CONTENT:
                 grown[slot] = specs.Constant(_UNSTABLE)

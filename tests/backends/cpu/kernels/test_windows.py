@@ -42,7 +42,8 @@ def storing(out, array):
 def convolve(op, x, weight, constant=True, dynamic=False, target=HOST):
     schedule, given = Convolution(op), weight
     if constant:
-        given, steps = schedule.pack(weight)
+        with tir.Module(target):
+            given, steps = schedule.pack(weight)
         if steps:
             np.testing.assert_array_equal(unpacked(given, steps), weight)
     result = channels_last(np.zeros(op.result.type.dims, x.dtype))
@@ -105,7 +106,8 @@ def test_winograd_keeps_accuracy_and_does_not_spread_infinities(size, spoilt):
     if spoilt:
         (x if spoilt == "image" else weight)[0, 3, 2, 1] = np.inf
     op = sliding(ops.ConvOp, [x, weight], groups=1)
-    assert Convolution(op).pack(weight)[0].size == 5 * weight.size
+    with tir.Module(HOST):
+        assert Convolution(op).pack(weight)[0].size == 5 * weight.size
     expected = PRIMITIVES[ops.ConvOp](op, x, weight)
     np.testing.assert_allclose(convolve(op, x, weight), expected, atol=1e-5, rtol=1e-5)
 

@@ -181,12 +181,17 @@ def stepper(closure: Closure, arguments: tuple[Value, ...]) -> Closure:
     return Closure(definition, (*closure.cells, *cells), (), ())
 
 
+def _runs_on_closing(node: ast.Try) -> bool:
+    named = (part for it in node.handlers if it.type for part in ast.walk(it.type))
+    return bool(node.finalbody) or any(getattr(it, "id", "") == "GeneratorExit" for it in named)
+
+
 def require_no_cleanup(definition: Definition) -> None:
-    """Refuse a generator that yields inside a `try` with a `finally`.
+    """Refuse a generator that yields inside a `try` with a `finally`, or that catches its closing.
 
     Python runs that clause when it drops an unfinished generator, which we do not notice.
     """
     for node in own_nodes(definition.body):
-        if isinstance(node, ast.Try) and node.finalbody and _has_yield(node):
+        if isinstance(node, ast.Try) and _runs_on_closing(node) and _has_yield(node):
             place = SourcePlace(definition.file, node.lineno, node.col_offset, definition.name)
             raise CompileError(*CLEANUP_REFUSAL, [*session().chain(), place])

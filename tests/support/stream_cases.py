@@ -167,6 +167,14 @@ def delegates(log, n):
     log.append(f"got {(yield from _inner(log, n))}")
 
 
+def _notes_any_error(log):
+    try:
+        yield 7
+    except BaseException as error:
+        log.append(type(error).__name__)
+        raise
+
+
 def _guarded(log, n):
     try:
         yield from range(n)
@@ -180,7 +188,7 @@ def wraps_a_generator_that_cleans_up(log, n):
         if i == n:
             break
         yield item * 2
-    log.append("after")
+    log.append(f"after {next(_notes_any_error(log))}")
     yield from (-item for item in _guarded(log, n))
 
 

@@ -61,7 +61,7 @@ def is_in_cleanup(frames: Sequence[CallFrame], handlers: Sequence[Handler]) -> b
     """Whether closing the generator that these frames and handlers have called runs its code."""
     here = session()
     return any("cleanup" in it.labels for it in here.frames[len(frames) :]) or any(
-        GeneratorExit in it.catches for it in here.handlers[len(handlers) :]
+        issubclass(GeneratorExit, it.catches) for it in here.handlers[len(handlers) :]
     )
 
 
@@ -114,8 +114,7 @@ class Closing:
         for key in list(self._labels):
             unions.split(heap.read(self._pending, key), _require_open)
         visited, raised = Label(), Label()
-        # If the consumer is a generator, then it too has something to clean up.
-        handler = Handler(raised, (BaseException, GeneratorExit), is_finally=True)
+        handler = Handler(raised, (BaseException,), is_finally=True)
         with session().switched(self._frames, [*self._handlers, handler]):
             paths.arrive(visited, partial(self._visit, item))
         leaving = paths.by_label(tree.live_paths(visited.node))

@@ -13,6 +13,7 @@ from tensorscript.backends.native.tir import Operand, Value
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603")
+_TERMS = [2 / (2 * k + 3) for k in range(12)]  # of 2 atanh(s), from the cube on
 
 
 class Pair(NamedTuple):
@@ -41,16 +42,22 @@ def total(larger: Operand, smaller: Value) -> Pair:
     return Pair(high, (larger - high) + smaller)
 
 
-def log(e: Value, f: Value) -> Pair:
-    """The logarithm of `2**e * (1 + f)`, where `log(1 + f)` is `2 atanh(s)` for a small `s`."""
+def log(e: Value, f: Value, *, is_for_power: bool = False) -> Pair:
+    """The logarithm of `2**e * (1 + f)`, where `log(1 + f)` is `2 atanh(s)` for a small `s`.
+
+    A power magnifies its error up to 700 times, and so needs the series in pairs too.
+    """
     divisor = total(2.0, f)
     inverse = 1 / divisor.high
     rough = tir.unfused(f * inverse)
     s = Pair(rough, (_fused(-rough, divisor.high, f) - rough * divisor.low) * inverse)
-    square, (third, rest) = s.times(*s), parts_of(Fraction(2, 3))
-    later = square.high * polynomial(square.high, [2 / (2 * k + 5) for k in range(11)])
-    series = total(third, tir.unfused(later))
-    cubic = square.times(*s).times(series.high, series.low + (square.low * 0.4 + rest))
+    if is_for_power:
+        square, (third, rest) = s.times(*s), parts_of(Fraction(2, 3))
+        series = total(third, tir.unfused(square.high * polynomial(square.high, _TERMS[1:])))
+        cubic = square.times(*s).times(series.high, series.low + (square.low * 0.4 + rest))
+    else:
+        plain = rough * rough
+        cubic = Pair(tir.unfused(rough * plain * polynomial(plain, _TERMS[:-2])), plain * s.low * 2)
     high, low = pieces(LN2, 40, 2)
     linear = total(e * high, s.high * 2)
     whole = total(linear.high, cubic.high)

@@ -243,7 +243,8 @@ def _single_power(size: Value, exponent: Value) -> Value:
 
 
 def _double_power(size: Value, exponent: Value) -> Value:
-    growth, limit = compensated.log(*_log_parts(size)).times(exponent), _exp_limit(size.dtype)
+    growth = compensated.log(*_log_parts(size), is_for_power=True).times(exponent)
+    limit = _exp_limit(size.dtype)
     bounded = tir.maximum(tir.minimum(growth.high, limit), -limit)
     n, (high, low) = nearest(bounded * float(1 / LN2)), pieces(LN2, 40, 2)
     r = compensated.total(

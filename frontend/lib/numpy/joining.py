@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms import arranging, building, indexing
-from tensorscript.frontend.lib.algorithms.basics import as_index, full_like, spread, with_size
+from tensorscript.frontend.lib.algorithms.basics import as_index, spread, with_size
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     along,
@@ -234,9 +234,10 @@ def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
 def _resize(a: Tensor, new_shape: Any) -> Tensor:
     shape, count = prims.checked_sizes(ints_of(new_shape), ValueError), a.numel()
     # An empty array is resized to zeros.
-    source = prims.concat([prims.flatten(a), full_like(a, 0, [1])], 0)
-    places = prims.iota(math.prod(shape)) % max_int(count, 1)
-    return prims.regroup(prims.gather(source, [places], checked=False), shape)
+    source = arranging.pad(prims.flatten(a), [(0, max_int(1 - count, 0))])
+    total, size = math.prod(shape), max_int(count, 1)
+    repeated = arranging.tile(source, [(total + size - 1) // size])
+    return prims.regroup(prims.copy(prims.narrow(repeated, 0, 0, total)), shape)
 
 
 @arranges(np.roll)

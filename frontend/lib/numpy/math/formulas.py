@@ -124,7 +124,7 @@ def _log_add_exp(a: Tensor, b: Tensor, unit: float = 1.0) -> Any:
 
 
 def _cube_root(x: Tensor) -> Tensor:
-    rough = copysign(power(abs(x), 1 / 3), x)
+    rough = copysign(exp(log(abs(x)) * (1 / 3)), x)
     refined = rough - (rough - x / (rough * rough)) / 3
     return prims.where(is_finite(refined), refined, rough)
 
@@ -142,12 +142,13 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     wide = prims.cast(x, "float64")
     is_ordinary = is_finite(x) & (x != 0)
-    rough = floor(elementwise(ops.Log2Op, abs(wide))) + 1
+    rough = floor(log(abs(wide)) * (1 / math.log(2))) + 1
     guess = prims.cast(prims.where(is_ordinary, rough, 0), "int32")
-    size = abs(_ldexp(wide, -guess))
-    fix = prims.cast(size >= 1, "int32") - prims.cast(size < 0.5, "int32")
-    exponent = prims.where(is_ordinary, guess + fix, 0)
-    return _ldexp(x, -exponent), exponent
+    scaled = _ldexp(wide, -guess)
+    is_high, is_low = (is_ordinary & test for test in (abs(scaled) >= 1, abs(scaled) < 0.5))
+    fraction = prims.where(is_high, scaled * 0.5, prims.where(is_low, scaled * 2, scaled))
+    fix = prims.cast(is_high, "int32") - prims.cast(is_low, "int32")
+    return prims.cast(fraction, x.dtype), guess + fix
 
 
 def _spacing(x: Tensor) -> Tensor:

@@ -242,3 +242,90 @@ def particles(x, y, m):
 def numpy_odds_and_ends(x, y, m):
     fit = np.polynomial.polynomial.polyfit(x, y, 2)
     return np.polynomial.polynomial.polyval(y, fit), np.poly(x[:3]), np.poly1d(fit)(y)
+
+
+def go_fast(x, y, m):
+    trace = 0.0
+    for i in range(3):
+        trace += np.tanh(m[i, i])
+    return m + trace
+
+
+def azimuthal_average(x, y, m):
+    radius = np.hypot(x, y)
+    return np.histogram(radius, 5, weights=m[:, 0])[0] / np.maximum(np.histogram(radius, 5)[0], 1)
+
+
+def mandelbrot(x, y, m):
+    rows, columns = np.mgrid[0 : len(x), 0:3]
+    c = x[rows] + m[rows, columns] * 1j
+    counts, z = np.zeros(c.shape, np.int64), np.zeros(c.shape, np.complex128)
+    rows.shape = columns.shape = c.shape = z.shape = c.size
+    for step in range(8):
+        np.multiply(z, z, z)
+        np.add(z, c, z)
+        gone = abs(z) > 2
+        counts[rows[gone], columns[gone]] = step + 1
+        np.logical_not(gone, gone)
+        z, c, rows, columns = z[gone], c[gone], rows[gone], columns[gone]
+    return counts
+
+
+def vertical_advection(x, y, m):
+    upper, right = np.ndarray(m.shape, dtype=m.dtype), np.ndarray(m.shape, dtype=m.dtype)
+    upper[:, 0], right[:, 0] = x / 4, y / 4
+    for k in range(1, 3):
+        divided = 1.0 / (9 - upper[:, k - 1] * m[:, k])
+        upper[:, k], right[:, k] = x * divided, (y - right[:, k - 1] * m[:, k]) * divided
+    return right
+
+
+def stockham(x, y, m):
+    i, j = np.mgrid[0:2, 0:2]
+    transform, found = np.exp(-1j * np.pi * i * j), x[:8] + 0j
+    for stage in range(3):
+        parts = np.transpose(np.reshape(found, (2**stage, 2, 2 ** (2 - stage))), (1, 0, 2))
+        ii, jj = np.mgrid[0:2, 0 : 2**stage]
+        turns = np.repeat(np.exp(-1j * np.pi * ii * jj / 2**stage)[..., None], 2 ** (2 - stage), 2)
+        found[:] = np.reshape(transform @ np.reshape(parts * turns, (2, 4)), (8,))
+    return found
+
+
+def monthly_means(x, y, m):
+    days = np.datetime64("2024-01-20") + np.arange(len(x)) * 3
+    months, which = np.unique(days.astype("datetime64[M]"), return_inverse=True)
+    return months.astype(int), np.bincount(which, x) / np.bincount(which)
+
+
+def goodness_of_fit(x, y, m):
+    counts = np.histogram(x, 4)[0]
+    return tuple(stats.chisquare(counts)), stats.describe(x).variance, stats.variation(abs(x))
+
+
+def missing_values(x, y, m):
+    return stats.skew(np.where(y > 1, np.nan, x), nan_policy="omit"), stats.mode(x.round()).mode
+
+
+def density_estimate(x, y, m):
+    return stats.gaussian_kde(x)(y)
+
+
+def gradient_descent(x, y, m):
+    return optimize.minimize(lambda p: ((m @ p - x) ** 2).sum(), np.zeros(3), jac=lambda p: 2 * (m @ p - x) @ m).x
+
+
+def grid_lookup(x, y, m):
+    table = interpolate.RegularGridInterpolator((np.arange(len(m)), np.arange(3.0)), m)
+    return table(np.stack([abs(x), abs(np.sin(y))], axis=1))
+
+
+def double_integral(x, y, m):
+    return integrate.dblquad(lambda s, t: np.cos(s * t * x[0]), 0, 1, 0, lambda t: t)[0]
+
+
+def prominent_peaks(x, y, m):
+    return signal.find_peaks(x, prominence=1, distance=3)[0]
+
+
+def regions(x, y, m):
+    return ndimage.binary_opening(m > -1, iterations=2), ndimage.center_of_mass(abs(m))

@@ -92,6 +92,28 @@ def _waves(x: Any, is_sine: bool, kind: int, n: Any, axis: int, norm: Any, is_in
 
 
 @from_source
+def _second_cosines(x: Any, scale: float) -> Any:
+    """Makhoul's method: one transform of the even terms, and then the odd ones backwards."""
+    size = x.shape[-1]
+    spectrum = np.fft.rfft(np.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], -1))
+    turned = spectrum * (np.exp(np.arange(size // 2 + 1) * (-0.5j * np.pi / size)) * scale)
+    return np.concatenate([turned.real, -turned.imag[..., 1 : (size + 1) // 2][..., ::-1]], -1)
+
+
+@from_source
+def _third_cosines(x: Any, scale: float) -> Any:
+    """The transpose of `_second_cosines`."""
+    size, kept = x.shape[-1], x.shape[-1] // 2 + 1
+    spectrum = x[..., :kept] + 0j
+    spectrum.real[..., 0] *= 2
+    spectrum.imag[..., 1:] = -x[..., ::-1][..., : kept - 1]
+    turns = np.exp(np.arange(kept) * (0.5j * np.pi / size)) * (scale * size / 2)
+    mixed, found = np.fft.irfft(spectrum * turns, size), np.empty(x.shape)
+    found[..., ::2], found[..., 1::2] = mixed[..., : (size + 1) // 2], mixed[..., ::-1][..., : size // 2]
+    return found
+
+
+@from_source
 def _waves_of_last(x: Any, is_sine: bool, kind: int, n: Any, norm: Any, is_inverse: bool) -> Any:
     a, b, excess = (_SINES if is_sine else _COSINES)[_INVERSES[kind] if is_inverse else kind]
     size = x.shape[-1] if n is None else n
@@ -101,16 +123,17 @@ def _waves_of_last(x: Any, is_sine: bool, kind: int, n: Any, norm: Any, is_inver
     end, scale = (0.5**0.5, (2 / half) ** 0.5) if norm == "ortho" else (0.5, 2.0)
     if norm != "ortho" and is_inverse != (norm == "forward"):
         scale = 1 / half
-    terms = x * _end_weights(size, a, excess, end)[: x.shape[-1]]
-    if b % 1:
-        terms = terms * np.exp(np.arange(x.shape[-1]) * (-1j * np.pi * b / half))
-        spectrum = np.fft.fft(terms, 2 * half)[..., :size]
+    terms = x if x.shape[-1] == size else np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])])
+    terms = terms if a == 0.5 else terms * _end_weights(size, a, excess, end)
+    if a + b == 0.5 and not is_sine:
+        found = _second_cosines(terms, scale) if a else _third_cosines(terms, scale)
     else:
-        spectrum = np.fft.rfft(terms, 2 * half)[..., int(b) : int(b) + size]
-    turns = np.exp((np.arange(size) + b) * (-1j * np.pi * a / half)) * scale
-    found = -(spectrum * turns).imag if is_sine else (spectrum * turns).real
+        terms = terms * np.exp(np.arange(size) * (-1j * np.pi * b / half)) if b % 1 else terms
+        spectrum = np.fft.fft(terms, 2 * half)[..., int(b) : int(b) + size]
+        turned = spectrum * np.exp((np.arange(size) + b) * (-1j * np.pi * a / half))
+        found = (-turned.imag if is_sine else turned.real) * scale
     found = found * _end_weights(size, b, excess, end) if norm == "ortho" else found
-    return found.astype(np.result_type(x.dtype, np.float32))
+    return found.astype(np.result_type(x.dtype, np.float32), copy=False)
 
 
 def _register_waves(name: str) -> None:

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from tensorscript.frontend.lib.algorithms import linalg
 from tensorscript.frontend.lib.scipy.arguments import inexact, twin, unsupported
 from tensorscript.frontend.staging.memory_notes import Order, note_result
-from tensorscript.frontend.staging.registry import foldable, from_source
+from tensorscript.frontend.staging.registry import call, foldable, from_source
 
 foldable(sl)
 
@@ -20,6 +20,7 @@ _PADE = (
     *(40840800.0, 960960.0, 16380.0, 182.0, 1.0),
 )
 _PADE_NORM = 5.371920351148152
+_MOST_UNROLLED = 6
 
 
 def _from_lapack(x: Any) -> Any:
@@ -205,29 +206,42 @@ def _solve_banded(
     size, top = ab.shape[1], below + above
     if size != len(b) or top + 1 != len(ab):
         raise ValueError("the shapes of ab and b do not fit the numbers of diagonals")
-    band, x = np.zeros((size, top + below + 1), ab.dtype).T, b.copy()
-    band[below:] = ab
+    # Zeros beyond the last row and column give every step the same shape.
+    band = np.zeros((size + top, top + below + 1), ab.dtype).T
+    x = np.zeros((size + top, *b.shape[1:]), b.dtype)
+    band[below:, :size], x[:size] = ab, b
+    rows, columns = _offsets(below), _offsets(top)
+    for i in rows:
+        band[top + i, max(size - i, 0) :] = 0
     for k in range(size):
-        rows, columns, best = min(below, size - 1 - k), min(top, size - 1 - k), 0
-        for i in range(1, rows + 1):
-            best = i if abs(band[top + i, k]) > abs(band[top + best, k]) else best
-        if band[top + best, k] == 0:
+        best, largest = 0, abs(band[top, k])
+        for i in rows:
+            if abs(band[top + i, k]) > largest:
+                best, largest = i, abs(band[top + i, k])
+        if largest == 0:
             raise LinAlgError("singular matrix")
         if best:
             x[k], x[k + best] = x[k + best].copy(), x[k].copy()
-            for j in range(columns + 1):
+            for j in range(top + 1):
                 here, there = (top - j, k + j), (top + best - j, k + j)
                 band[here], band[there] = band[there], band[here]
-        for i in range(1, rows + 1):
+        for i in rows:
             factor = band[top + i, k] / band[top, k]
             x[k + i] -= factor * x[k]
-            for j in range(1, columns + 1):
+            for j in columns:
                 band[top + i - j, k + j] -= factor * band[top - j, k + j]
     for k in range(size - 1, -1, -1):
-        for j in range(1, min(top, size - 1 - k) + 1):
-            x[k] -= band[top - j, k + j] * x[k + j]
-        x[k] /= band[top, k]
-    return _from_lapack(x)
+        rest = x[k]
+        for j in columns:
+            rest = rest - band[top - j, k + j] * x[k + j]
+        x[k] = rest * (1 / band[top, k])
+    return _from_lapack(x[:size].copy())
+
+
+def _offsets(count: Any) -> Any:
+    """From 1 to `count`. A loop over a few is unrolled."""
+    is_few = isinstance(count, int) and count <= _MOST_UNROLLED
+    return tuple(range(1, count + 1)) if is_few else call(range, 1, count + 1)
 
 
 @twin(sl.expm)

@@ -251,7 +251,7 @@ def _erosion(
     has_centre: Any,
     lists_changes: Any,
 ) -> Any:
-    """One step of erosion, or of dilation if it `is_inverted`. It tells whether anything changed."""
+    """One erosion, or a dilation if it `is_inverted`. It tells whether anything changed."""
     if lists_changes:
         unsupported("repeating this without `brute_force=True`")
 

@@ -27,11 +27,19 @@ def _kronrod_rule(count: int) -> Any:
 
 
 @from_source
-def _estimate(f: Any, rule: Any, a: float, b: float) -> tuple[float, float, float, float]:
-    """The integral, its error, and the integrals of |f| and of its distance from its mean."""
-    values, half = np.empty(rule.shape[1]), (b - a) * 0.5
+def _samples(f: Any, rule: Any, edges: Any) -> Any:
+    """A row of values for each piece, from one loop, so that `f` is compiled less often."""
+    centres, halves = (edges[1:] + edges[:-1]) * 0.5, (edges[1:] - edges[:-1]) * 0.5
+    values = (centres[:, None] + halves[:, None] * rule[0]).ravel()
     for k in range(len(values)):
-        values[k] = f(float((a + b) * 0.5 + half * rule[0, k]))
+        values[k] = f(float(values[k]))
+    return values.reshape(len(centres), -1)
+
+
+@from_source
+def _estimate(values: Any, rule: Any, a: float, b: float) -> tuple[float, float, float, float]:
+    """The integral, its error, and the integrals of |f| and of its distance from its mean."""
+    half = (b - a) * 0.5
     fine = float((rule[1] * values).sum())
     error = abs((fine - float((rule[2] * values).sum())) * half)
     size = float((rule[1] * np.abs(values)).sum()) * abs(half)
@@ -108,7 +116,7 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
     absolute, relative = float(tolerances[0]), float(tolerances[1])
     if most < 1 or (absolute <= 0 and relative < 50 * _EPSILON):
         return 0.0, 0.0, _INVALID
-    area, total_error, size, spread = _estimate(f, rule, a, b)
+    area, total_error, size, spread = _estimate(_samples(f, rule, np.array([a, b]))[0], rule, a, b)
     bound = max(absolute, relative * abs(area))
     status = _TOO_MANY if most == 1 else _ROUNDING * (bound < total_error <= 100 * _EPSILON * size)
     if status or (total_error <= bound and total_error != spread) or total_error == 0:
@@ -121,9 +129,10 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
     while not status:
         old_error, old_area, left, right = pieces.pop(chosen)
         middle, new_area, new_error, is_flat = (left + right) * 0.5, 0.0, 0.0, False
-        for side in range(2 * (most > 0)):
+        samples = _samples(f, rule, np.array([left, middle, right]))
+        for side in range(2):
             start, end = (middle, right) if side else (left, middle)
-            part, part_error, _, spread = _estimate(f, rule, start, end)
+            part, part_error, _, spread = _estimate(samples[side], rule, start, end)
             new_area, new_error = new_area + part, new_error + part_error
             is_flat |= spread == part_error
             chosen = min(chosen, _insert(pieces, (part_error, part, start, end)))

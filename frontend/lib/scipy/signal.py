@@ -243,7 +243,8 @@ def _correlate_2d(
 
 @twin(ss.medfilt)
 def _median_filter(volume: Any, kernel_size: Any = None) -> Any:
-    x, size = np.atleast_1d(volume), 3 if kernel_size is None else kernel_size
+    x = np.atleast_1d(volume)
+    size: Any = 3 if kernel_size is None else kernel_size
     sizes = (size,) * x.ndim if np.ndim(size) == 0 else tuple(size)
     if x.dtype.kind not in "iuf" or x.dtype == np.float16 or math.prod(sizes) % 2 == 0:
         raise ValueError("the array must hold real numbers, and each size must be odd")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy.stats import _axis_nan_policy, rv_continuous, rv_discrete
+from scipy.stats import _axis_nan_policy, _stats_py, rv_continuous, rv_discrete
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen, rv_generic
 
-from tensorscript.frontend.lib.scipy.arguments import twin
+from tensorscript.frontend.lib.scipy.arguments import own_source, twin
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.registry import attribute, from_source, method
 
@@ -166,3 +166,14 @@ def _shape_without(shapes: Any, axis: Any = None) -> Any:
     shape = _broadcast_shapes(shapes, axis)[0]
     axes = normalize_axis_tuple(axis, len(shape))
     return tuple([size for k, size in enumerate(shape) if k not in axes])
+
+
+@twin(_stats_py._xp_mean)
+def _mean(
+    x: Any, /, *, axis: Any = None, keepdims: bool = False, xp: Any = None, **options: Any
+) -> Any:
+    """SciPy's own calls itself on an empty array, with no end that the compiler can see."""
+    is_plain = options.get("nan_policy", "propagate") == "propagate"
+    if not is_plain or options.get("weights") is not None or options.get("dtype") is not None:
+        return own_source(_stats_py._xp_mean)(x, axis=axis, keepdims=keepdims, xp=xp, **options)
+    return np.mean(x, axis, keepdims=keepdims)

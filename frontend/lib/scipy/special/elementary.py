@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.special as sc
 
-from tensorscript.frontend.lib.algorithms.basics import maximum, minimum, sqrt
+from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum, sqrt
+from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS
 from tensorscript.frontend.lib.scipy.arguments import own_source, twin
 from tensorscript.frontend.lib.scipy.special.fits import (
@@ -148,6 +149,11 @@ def stirling_error(x: Tensor) -> Tensor:
     return (total + _STIRLING[0]) / x
 
 
+def _rising(x: Tensor) -> Tensor:
+    """The ratio of gamma(x + _LARGE) to gamma(x)."""
+    return math.prod((x + step for step in range(1, _LARGE)), start=x)
+
+
 def _is_pole(x: Tensor) -> Any:
     return (x <= 0) & (x == floor(x))
 
@@ -165,14 +171,11 @@ def _gamma_sign(x: Tensor) -> Tensor:
 @special("gamma")
 def gamma(x: Tensor) -> Tensor:
     size = minimum(abs(x), 200)
-    rising = size
-    for step in range(1, _LARGE):
-        rising = rising * (size + step)
     z = where(size < _LARGE, size + _LARGE, size)
     # The power is taken in two halves, so that only the result can overflow.
     half = power(z, z * 0.5 - 0.25)
     rest = half * exp(-z) * exp(stirling_error(z)) * math.sqrt(math.tau)
-    rest = where(size < _LARGE, rest / rising, rest)
+    rest = where(size < _LARGE, rest / _rising(size), rest)
     reflected = math.pi / (sin(abs(x - rint(x)) * math.pi) * (size * rest)) / half
     factorials = prims.constant(sc.gamma(np.arange(_LARGEST_FACTORIAL + 2.0)))
     is_listed = (x == floor(x)) & (x > 0) & (x <= _LARGEST_FACTORIAL + 1)
@@ -202,17 +205,23 @@ def _digamma(x: Tensor) -> Tensor:
 
 @special("betaln")
 def log_beta(a: Tensor, b: Tensor) -> Tensor:
-    p, q = minimum(a, b), maximum(a, b)
-    total = p + q
-    # Where q is large, its own log-gamma would cancel.
-    far = stirling_error(q) - stirling_error(total) + p - p * log(total)
-    far = far + (q - 0.5) * log1p(-p / total)
-    is_far = (q >= _LARGE) & (total >= _LARGE)
-    found = lgamma(p) + where(is_far, far, lgamma(q) - lgamma(total))
     # At two poles that cancel, the function has a limit.
-    limit = lgamma(1 - total) + lgamma(q) - lgamma(1 - p)
-    has_limit = _is_pole(p) & (q > 0) & _is_pole(total)
-    return where(has_limit, limit, where(_is_pole(p) | _is_pole(q), math.inf, found))
+    low, high = minimum(a, b), maximum(a, b)
+    low = where(_is_pole(low) & (high > 0) & _is_pole(a + b), 1 - a - b, low)
+    p, q = minimum(low, high), maximum(low, high)
+    total = p + q
+    # Where q is large, its own log-gamma would cancel. A small one is first made large.
+    is_near = q < _LARGE
+    z, end = where(is_near, q + _LARGE, q), where(is_near, total + _LARGE, total)
+    ratio = stirling_error(z) - stirling_error(end) + p - p * log(end) + (z - 0.5) * log1p(-p / end)
+    ratio = ratio + where(is_near, log(_rising(total) / _rising(q)), 0)
+    found = either(
+        all_true(~(p <= 0)),
+        lambda: lgamma(p) + ratio,
+        lambda: lgamma(p) + where(p > 0, ratio, lgamma(q) - lgamma(total)),
+    )
+    found = where(q == 1, -log(abs(p)), where(p == 1, -log(q), found))
+    return where(_is_pole(p) | _is_pole(q), math.inf, found)
 
 
 @special("beta")

@@ -22,9 +22,13 @@ nav:
       - guide/profiling.md
       - guide/gradients.md
       - guide/models.md
+      - guide/precision.md
+      - guide/streams.md
+      - guide/serving.md
       - guide/tracing.md
       - guide/torchscript.md
       - guide/torch-export.md
+      - guide/numba.md
       - guide/onnx.md
       - guide/c-library.md
       - guide/gpu.md
@@ -62,6 +66,9 @@ nav:
       - internals/native.md
       - internals/cpu.md
       - internals/kernels.md
+      - internals/routines.md
+      - internals/precision.md
+      - internals/streams.md
       - internals/cuda.md
       - internals/cache.md
       - internals/testing.md

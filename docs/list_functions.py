@@ -18,7 +18,7 @@ _HEAD = """# Supported functions
 
 These names compile with arguments that come at run time. So does any function or `torch.nn` layer whose Python source uses only them. A PyTorch function that is not listed is [decomposed by PyTorch](pytorch.md#operators-that-are-not-listed), and most of those compile too.
 
-Some have conditions, which the pages on [Python](python.md), [NumPy](numpy.md) and [PyTorch](pytorch.md) give. For example, the functions of RRefs run only on the interpreter. CUDA's streams and events are listed in [the guide](../guide/gpu.md#streams-and-events).
+Some have conditions, which the pages on [Python](python.md), [NumPy](numpy.md), [SciPy](scipy.md) and [PyTorch](pytorch.md) give. For example, the functions of RRefs run only on the interpreter. CUDA's streams and events are listed in [the guide](../guide/gpu.md#streams-and-events).
 
 `python docs/list_functions.py` generates this page from the code.
 """  # noqa: E501
@@ -26,9 +26,11 @@ _MODULES = {
     "Python": "builtins math cmath operator functools itertools collections heapq bisect "
     "statistics random copy dataclasses contextlib",
     "NumPy": "numpy numpy.linalg numpy.fft numpy.random numpy.lib.stride_tricks",
+    "SciPy": "scipy.special scipy.linalg scipy.fft scipy.signal scipy.optimize "
+    "scipy.spatial.distance",
     "PyTorch": "torch torch.nn.functional torch.linalg torch.fft torch.special torch.jit",
 }
-_LIBRARY_OF_CLASS = {"numpy": "NumPy", "torch": "PyTorch"}
+_LIBRARY_OF_CLASS = {"numpy": "NumPy", "scipy": "SciPy", "numba": "Numba", "torch": "PyTorch"}
 # These share the stand-in of the other conversions, which refuses their dtype.
 _UNSUPPORTED_CONVERSIONS = {"chalf"}
 
@@ -96,8 +98,8 @@ def _members(library: str) -> dict[str, set[str]]:
 
 
 def page() -> str:
-    importlib.import_module("torch")
-    importlib.import_module("numpy.random")
+    for name in (*" ".join(_MODULES.values()).split(), "scipy.stats"):
+        importlib.import_module(name)
     load_libraries()
     load_demanded()
     lines = [_HEAD]

@@ -310,8 +310,10 @@ def density_estimate(x, y, m):
     return stats.gaussian_kde(x)(y)
 
 
-def gradient_descent(x, y, m):
-    return optimize.minimize(lambda p: ((m @ p - x) ** 2).sum(), np.zeros(3), jac=lambda p: 2 * (m @ p - x) @ m).x
+def quasi_newton(x, y, m):
+    return optimize.minimize(
+        lambda p: ((m @ p - x) ** 2).sum(), np.zeros(3), jac=lambda p: 2 * (m @ p - x) @ m
+    ).x
 
 
 def grid_lookup(x, y, m):

@@ -14,6 +14,7 @@ from tensorscript.frontend.core.state.values import (
     UNBOUND,
     Boxed,
     Bundle,
+    Closure,
     Complex,
     HeapObject,
     Instance,
@@ -85,6 +86,9 @@ class Describer:
         if (parts := parts_of(value)) is not None:
             cls = python_type(value) if isinstance(value, tuple) else type(value)
             ref = getattr(value, "CROSSES_AS", None) or ClassRef.of(cls)
+            if isinstance(value, Closure):
+                # Closures join part by part only if they run the same code.
+                ref = ClassRef(f"{ref.path}[{id(value.definition)}]", cls)
             names = tuple_fields(cls) if isinstance(value, tuple) else ()
             return specs.Tuple(tuple(map(self.describe, parts)), ref, names)
         if isinstance(value, Boxed):

@@ -1,17 +1,20 @@
 """Calls of functions under `@njit` and `@jit`, and the small helpers that those use."""
 
 import ast
+import operator
 import types
 from collections.abc import Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.experimental.jitclass.base import JitClassType
 from numba.stencils.stencil import StencilFunc
 
 from tensorscript.frontend.core.control import unions
-from tensorscript.frontend.core.objects.attributes import get_attribute
+from tensorscript.frontend.core.objects import compounds
+from tensorscript.frontend.core.objects.attributes import get_attribute, missing_attribute
 from tensorscript.frontend.core.state import heap, readings, reads
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Closure, Union, Value, expect
@@ -149,3 +152,12 @@ def _refuse(decorated: Any, /, *args: Value, **kwargs: Value) -> None:
         "Numba's `@jitclass` and `@stencil` are not supported",
         "Use a plain class, or write the stencil with slices or loops.",
     )
+
+
+@method((np.void, compounds.ndarray), "__getattr__")
+@raw
+def _field_as_attribute(records: Any, name: str) -> Value:
+    """Only Numba lets a field be read so."""
+    if session().frames[-1].definition.dialect is None or name not in (records.dtype.names or ()):
+        raise missing_attribute(records, name)
+    return invoke(operator.getitem, records, name)

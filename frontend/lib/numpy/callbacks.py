@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.lib.numpy.arguments import option
+from tensorscript.frontend.lib.numpy.arguments import dtype_name, option
+from tensorscript.frontend.lib.numpy.mapping import mapped
 from tensorscript.frontend.staging.registry import from_source, implements, method
 from tensorscript.ir.errors import CompileError
 
@@ -41,10 +42,7 @@ def _call_vectorized(function: Any, dtype: Any, args: tuple[Any, ...]) -> Any:
 
 @from_source
 def _filled(function: Any, dtype: Any, arrays: tuple[Any, ...]) -> Any:
-    results = np.empty(arrays[0].shape, dtype)
-    for place in np.ndindex(results.shape):
-        results[place] = function(*[x[place].item() for x in arrays])
-    return results
+    return mapped(lambda *items: function(*[x.item() for x in items]), arrays, dtype_name(dtype))
 
 
 @implements(np.vectorize)

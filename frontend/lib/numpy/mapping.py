@@ -1,5 +1,6 @@
 """Applies a function of numbers to each element of arrays, in a nest of loops."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ def mapped(function: Any, arrays: Sequence[Tensor], dtype: str) -> Tensor:
 
     def fill(position: tuple[Any, ...]) -> None:
         found = call(function, *(indexing.get(x, position) for x in operands))
-        call(indexing.put, results, position, found)
+        call(operator.setitem, results, position, found)
 
     each_position(shape, fill)
     return results

@@ -101,12 +101,24 @@ def _are_close(a: float, b: float) -> bool:
 
 
 @from_source
-def _insert(pieces: list[Any], piece: Any) -> int:
-    """Keep the pieces in the order of their errors, the largest first."""
-    place = 0
-    while place < len(pieces) and pieces[place][0] > piece[0]:
-        place += 1
-    pieces.insert(place, piece)
+def _rank(order: Any, errors: Any, place: int, newest: int, kept: int) -> int:
+    """Sort in the piece at `place`, which has changed, and the newest, whose error is smaller.
+
+    Only the `kept` largest stay in order. It gives the place of the next piece to halve.
+    """
+    changed = order[place]
+    while place > 0 and errors[changed] > errors[order[place - 1]]:
+        order[place] = order[place - 1]
+        place -= 1
+    slot = min(place, kept - 2)
+    while slot < kept - 2 and errors[changed] < errors[order[slot + 1]]:
+        order[slot] = order[slot + 1]
+        slot += 1
+    order[slot], end = changed, kept - 1
+    while end > slot + 1 and errors[newest] >= errors[order[end - 1]]:
+        order[end] = order[end - 1]
+        end -= 1
+    order[end] = newest
     return place
 
 
@@ -121,13 +133,15 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
     status = _TOO_MANY if most == 1 else _ROUNDING * (bound < total_error <= 100 * _EPSILON * size)
     if status or (total_error <= bound and total_error != spread) or total_error == 0:
         return area, total_error, status
-    pieces, sequence = [(total_error, area, a, b)], _Extrapolation(area)
+    # A row for each piece: its error, its integral and its ends.
+    pieces, order, count = np.zeros((most, 4)), np.zeros(most, int), 1
+    pieces[0], sequence = (total_error, area, a, b), _Extrapolation(area)
     has_one_sign, found, error = abs(area) >= (1 - 50 * _EPSILON) * size, area, _HUGE
     chosen = stalls = late_stalls = setbacks = misses = 0
     is_extrapolating = has_given_up = False
     short = long_error = goal = correction = 0.0
     while not status:
-        old_error, old_area, left, right = pieces.pop(chosen)
+        old_error, old_area, left, right = map(float, pieces[order[chosen]])
         middle, new_area, new_error, is_flat = (left + right) * 0.5, 0.0, 0.0, False
         samples = _samples(f, rule, np.array([left, middle, right]))
         for side in range(2):
@@ -135,33 +149,40 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
             part, part_error, _, spread = _estimate(samples[side], rule, start, end)
             new_area, new_error = new_area + part, new_error + part_error
             is_flat |= spread == part_error
-            chosen = min(chosen, _insert(pieces, (part_error, part, start, end)))
+            pieces[count if side else order[chosen]] = part_error, part, start, end
+        if pieces[count, 0] > pieces[order[chosen], 0]:
+            pieces[order[chosen]], pieces[count] = (
+                pieces[count].copy(),
+                pieces[order[chosen]].copy(),
+            )
+        count += 1
+        kept = count if count <= 2 + most // 2 else most + 3 - count
+        chosen = _rank(order, pieces[:, 0], chosen, count - 1, kept)
         total_error, area = total_error + new_error - old_error, area + new_area - old_area
         if not is_flat:
             if abs(old_area - new_area) <= 1e-5 * abs(new_area) and new_error >= 0.99 * old_error:
                 stalls, late_stalls = stalls + 1, late_stalls + is_extrapolating
-            setbacks += len(pieces) > 10 and new_error > old_error
+            setbacks += count > 10 and new_error > old_error
         bound = max(absolute, relative * abs(area))
-        status = _TOO_MANY if len(pieces) == most else _ROUNDING * (stalls >= 10 or setbacks >= 20)
+        status = _TOO_MANY if count == most else _ROUNDING * (stalls >= 10 or setbacks >= 20)
         if max(abs(left), abs(right)) <= (1 + 100 * _EPSILON) * (abs(middle) + 1000 * _TINY):
             status = _BAD_POINT
         if total_error <= bound:
-            return sum([it[1] for it in pieces], 0.0), total_error, status
-        if len(pieces) == 2:
+            return float(pieces[:count, 1].sum()), total_error, status
+        if count == 2:
             short, long_error, goal = abs(b - a) * 0.375, total_error, bound
             sequence.append(area)
-        if status or has_given_up or len(pieces) == 2:
+        if status or has_given_up or count == 2:
             continue
         long_error += new_error * (abs(middle - left) > short) - old_error
         if not is_extrapolating:
-            if abs(pieces[chosen][3] - pieces[chosen][2]) > short:
+            if np.ptp(pieces[order[chosen], 2:]) > short:
                 continue
             is_extrapolating, chosen = True, 1
         if late_stalls < 5 and long_error > goal:
-            last = len(pieces) if len(pieces) <= 2 + most // 2 else most + 3 - len(pieces)
-            while chosen < last and abs(pieces[chosen][3] - pieces[chosen][2]) <= short:
+            while chosen < kept and np.ptp(pieces[order[chosen], 2:]) <= short:
                 chosen += 1
-            if chosen < last:
+            if chosen < kept:
                 continue
         sequence.append(area)
         limit, limit_error = sequence.limit()
@@ -184,7 +205,7 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
         if not is_worse and area == 0:
             return found, error, status
     if is_worse:
-        return sum([it[1] for it in pieces], 0.0), total_error, status
+        return float(pieces[:count, 1].sum()), total_error, status
     if has_one_sign or max(abs(found), abs(area)) > size * 0.01:
         ratio = np.float64(found) / area
         status = _DIVERGENT if ratio < 0.01 or ratio > 100 or total_error > abs(area) else status

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy.stats import _axis_nan_policy, _stats_py, rv_continuous, rv_discrete
+from scipy.stats import _axis_nan_policy, _stats_py, gaussian_kde, rv_continuous, rv_discrete
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen, rv_generic
 
 from tensorscript.frontend.lib.scipy.arguments import own_source, twin
@@ -177,3 +177,18 @@ def _mean(
     if not is_plain or options.get("weights") is not None or options.get("dtype") is not None:
         return own_source(_stats_py._xp_mean)(x, axis=axis, keepdims=keepdims, xp=xp, **options)
     return np.mean(x, axis, keepdims=keepdims)
+
+
+@method(gaussian_kde, "evaluate", "__call__")
+@from_source
+def _estimate_density(kde: Any, points: Any) -> Any:
+    given = np.atleast_2d(points)
+    if len(given) != kde.d:
+        if given.shape != (1, kde.d):
+            raise ValueError("the points and the data have different dimensions")
+        given = given.T
+    data, places = np.linalg.solve(kde.cho_cov, kde.dataset), np.linalg.solve(kde.cho_cov, given)
+    found = np.empty(places.shape[1], np.result_type(kde.covariance, given))
+    for k in range(len(found)):
+        found[k] = (kde.weights * np.exp(-0.5 * ((data - places[:, k, None]) ** 2).sum(0))).sum()
+    return found / (np.diagonal(kde.cho_cov) * (2 * np.pi) ** 0.5).prod()

@@ -159,3 +159,8 @@ def test_plain_functions_that_numba_calls():
     assert ts.script(njit(lambda b: added(b[0], b[1])))(BYTES) == 300
     with pytest.raises(ts.CompileError, match="overload"):
         ts.script(njit(lambda a: overloaded(a)))(1)
+
+
+def test_a_field_is_an_attribute():
+    bodies = np.array([(1.0, 2), (3.0, 4)], [("mass", "f8"), ("count", "i8")])
+    assert ts.script(njit(lambda b: b[1].mass * b.count[0]))(bodies) == 6.0

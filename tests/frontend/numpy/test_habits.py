@@ -131,3 +131,21 @@ def test_a_masked_array_or_a_table_says_how_to_convert_it(program, monkeypatch):
 
 
 PANDAS = sys.modules.get("pandas") or types.ModuleType("pandas")
+
+
+def test_functions_that_branches_define_stay_apart():
+    def program(x, n):
+        if n > 1:
+
+            def change(v):
+                return v + n
+
+        else:
+
+            def change(v):
+                return v * n
+
+        return np.apply_along_axis(change, 0, x)
+
+    compiled = ts.script(program)
+    assert [compiled(np.ones(1), n)[0] for n in (2, -3)] == [3, -3]

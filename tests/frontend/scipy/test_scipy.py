@@ -44,7 +44,7 @@ def test_linalg(snippet):
     sp.convolve2d(wide, wide[:1], "valid"), sp.convolve2d(a, wide, fillvalue=2)
     sp.filtfilt(*sp.butter(2, 0.3), np.tile(z, 12))
     sp.sosfiltfilt(sp.butter(2, 0.3, output="sos"), np.tile(z, 12))
-    sp.hilbert(z), sp.windows.hann(5) * r
+    sp.find_peaks(x, prominence=1, distance=2)[0], sp.hilbert(z), sp.windows.hann(5) * r
 """)
 def test_signal(snippet):
     agree_on("signal", snippet)
@@ -116,3 +116,36 @@ def test_sparse_products(kind):
         return matrix.dot(x), matrix.T @ y, y @ matrix, matrix @ np.outer(x, x), held.diagonal()
 
     assert_same(ts.script(program)(held * 2, np.arange(3)), program(held * 2, np.arange(3)))
+
+
+@table("""
+    sp.quad(lambda e: np.cos(e * r) / e**0.5, 0, 2)[0], sp.trapezoid(x)
+""")
+def test_quadrature(snippet):
+    agree_on("integrate", snippet)
+
+
+@table("""
+    sp.CubicSpline(np.arange(5.0), np.r_[v, r, 1])(x, 1)
+""")
+def test_splines(snippet):
+    agree_on("interpolate", snippet)
+
+
+def test_a_result_is_a_tuple_with_more_attributes():
+    x = np.array([1.0, 2.5, 2.0, 4.0])
+    found = ts.script(lambda y: scipy.stats.ttest_1samp(y, 1.0))(x)
+    wanted = scipy.stats.ttest_1samp(x, 1.0)
+    assert type(found) is type(wanted)
+    np.testing.assert_allclose([*found, found.df], [*wanted, wanted.df])
+
+
+def test_an_array_that_is_written_later_is_no_constant():
+    def program(count):
+        orders, total = np.zeros(2), 0.0
+        for _ in range(count):
+            total += scipy.special.gamma(orders + 1).sum()
+            orders += 1
+        return total
+
+    assert ts.script(program)(4) == program(4)

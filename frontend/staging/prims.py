@@ -127,7 +127,8 @@ def contiguous(x: Tensor) -> Tensor:
         return result if is_fresh(chain[-1]) else of_no_complex_part(result)
     # Parts that lie interleaved, as an argument's do, are not contiguous even if the whole is.
     real, imag = (viewed(part.value)[-1] for part in x.parts())
-    if is_fresh(real) and is_fresh(imag) and real is not imag:
+    are_apart = real is not imag or isinstance(real.owner, ops.FftOp | ops.RealFftOp)
+    if is_fresh(real) and is_fresh(imag) and are_apart:
         return emit(ops.ContiguousOp, x)
     return as_view_of(x, copy(x), "contiguous")
 

@@ -23,6 +23,8 @@ def test_arithmetic(snippet):
     c = np.fft.rfft(m, 8, axis=0, norm="ortho"); c.real, c.imag, np.fft.irfft(c, axis=0)
     np.fft.irfft(np.fft.rfft(single) * 1j, n), np.fft.ifft(v + 1j, norm="forward").imag
     c = np.fft.fftshift(np.fft.fft2(wide)); abs(c), np.fft.ifft2(c).real
+    np.fft.irfft(v.astype("float16"))
+    c = np.fft.fft(x); c[1:] = 0; c.reshape(-1)[0] += 1; np.fft.ifft(c).real
     np.fft.irfft2(np.fft.rfft2(wide) ** 2, wide.shape)
     np.fft.fftfreq(n, r), np.fft.rfftfreq(len(x)), np.fft.ifftshift(m, 0)
 """)

@@ -74,7 +74,8 @@ def _rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
 def _irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
     x, axis = _signal(a, axis)
     size = _points(n, 2 * (x.shape[axis] - 1))
-    return _scaled(fourier.from_half_spectrum(x, axis, size), size, norm, True)
+    signal = _scaled(fourier.from_half_spectrum(x, axis, size), size, norm, True)
+    return prims.cast(signal, real_part(as_floats(as_array(a))).dtype)
 
 
 def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> None:

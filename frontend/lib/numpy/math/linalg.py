@@ -91,7 +91,10 @@ def _cholesky(a: Tensor, /, *, upper: Any = False) -> Any:
 
 @computes(np.linalg.qr)
 def _qr(a: Tensor, mode: Any = "reduced") -> Any:
-    option(mode, "mode", ("reduced", "complete", "r"))
+    if option(mode, "mode", ("reduced", "complete", "r", "raw")) == "raw":
+        linalg.require_matrix(a, LinAlgError)
+        packed, weights = _in_doubles(lambda x, _: reflections.packed_qr(x), a)
+        return swap_axes(packed), weights
     q, r = _in_doubles(reflections.qr, a, complete=mode == "complete", with_q=mode != "r")
     return r if mode == "r" else _QRResult(q, r)
 
@@ -142,8 +145,16 @@ def _singular_values(x: Tensor, /) -> Any:
     return _in_doubles(spectral.singular_values, x)
 
 
+def _as_read(a: Tensor, hermitian: Any) -> Tensor:
+    """Of a matrix that is said to be Hermitian, only the lower triangle counts."""
+    return spectral.hermitian(linalg.square(as_floats(a), LinAlgError)) if hermitian else a
+
+
 @computes(np.linalg.svd)
-def _svd(a: Tensor, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def _svd(
+    a: Tensor, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False
+) -> Any:
+    a = _as_read(a, hermitian)
     if not compute_uv:
         return _singular_values(a)
     return _SVDResult(*_in_doubles(spectral.svd, a, full=bool(full_matrices)))
@@ -155,18 +166,20 @@ def _rounding_share(a: Tensor, dtype: str) -> Any:
 
 
 @computes(np.linalg.pinv)
-def _pseudo_inverse(a: Tensor, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
+def _pseudo_inverse(
+    a: Tensor, rcond: Any = None, hermitian: Any = False, *, rtol: Any = 1e-15
+) -> Any:
     linalg.require_matrix(a, LinAlgError)
     given = rtol if rcond is None else rcond
     share = _rounding_share(a, float_dtype(a.dtype)) if given is None else as_number(given)
-    return _in_doubles(spectral.pseudo_inverse, a, relative=share)
+    return _in_doubles(spectral.pseudo_inverse, _as_read(a, hermitian), relative=share)
 
 
 @computes(np.linalg.matrix_rank)
-def _matrix_rank(A: Tensor, tol: Any = None, *, rtol: Any = None) -> Any:
+def _matrix_rank(A: Tensor, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
     if A.ndim < 2:
         return prims.item(prims.cast(reductions.any_of(A), "int64"))
-    values = _singular_values(A)
+    values = _singular_values(_as_read(A, hermitian))
     share = _rounding_share(A, values.dtype) if rtol is None else as_number(rtol)
     limits = (share, 0.0) if tol is None else (0.0, as_number(tol))
     return reductions.count_nonzero(spectral.significant(values, *limits), -1)

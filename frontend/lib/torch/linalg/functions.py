@@ -17,6 +17,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     divided,
     known_as,
     maximum,
+    same_shape,
     spread,
     squared_size,
     swap_axes,
@@ -288,6 +289,8 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
         sides = known_as(rhs, [*rhs.shape[:-2], rows, rhs.shape[-1]])
         a, sides = (prims.expand(it, [*batch, *it.shape[-2:]]) for it in (input, sides))
         x, rank = spectral.least_squares(a, sides, FAILURE, share)
+        if not same_shape(batch, input.shape[:-2]):
+            rank = matrix_rank(input, rtol=rcond)
         misses = reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
         is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)
         return (

@@ -19,6 +19,7 @@ from tensorscript.frontend.core.state.gradients import (
 )
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.entry.gradient_questions import origins_of, settle_questions
+from tensorscript.frontend.entry.primals import refuse_writes_to_primals
 from tensorscript.frontend.entry.returned_leaves import (
     compute_leaf_flags,
     refuse_gradients_of_leaves,
@@ -124,6 +125,8 @@ def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
         graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
     )
     mark_saved_tensors(graph, aliases, paths, tracked)
+    if notes.primals:
+        refuse_writes_to_primals(graph, aliases())
     if graph.schema.leaf_results:
         refuse_gradients_of_leaves(graph, paths())
         compute_leaf_flags(graph)

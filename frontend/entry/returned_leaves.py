@@ -70,11 +70,11 @@ def _return_grad(leaf: Leaf, name: str) -> str:
     return name
 
 
-def _cell(name: str, example: Value) -> Place:
+def _cell(name: str, example: Value, first: bool | None = None) -> Place:
     speculation = session().speculation
     place = Place(speculation.gradients.cells, name)
     if place.key not in speculation.state:
-        speculation.gradients.cells[name] = None
+        speculation.gradients.cells[name] = first
         make_state(place, name, [example])
         raise Restart(None)
     return place
@@ -120,7 +120,7 @@ def _return_flag(value: SSAValue, starts: dict[SSAValue, bool], name: str) -> st
         return ""
     unknown = gradients().note(IsLeaf(frozenset(it for it in starts if starts[it])), [value])
     flag = number_of(unknown.results[0])
-    session().outside.assign(_cell(name, flag), flag)
+    session().outside.assign(_cell(name, flag, False), flag)
     return name
 
 

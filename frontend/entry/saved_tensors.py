@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.calls.saving import Kept, parts_at
-from tensorscript.frontend.core.state.gradients import Mode, Requirement, gradients
+from tensorscript.frontend.core.state.gradients import Mode, gradients
 from tensorscript.frontend.staging.stage import Call, stage
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
@@ -113,13 +113,11 @@ class _Search:
     def _passed(self) -> Callable[[Operation], set[SSAValue]]:
         return cache(lambda end: self._paths().between(*self._ends(end)))
 
-    @cached_property
-    def _tracked(self) -> set[SSAValue]:
-        """The values that may require gradients, whatever the arguments do."""
-        notes = gradients().notes
-        leaves = (it for op in notes if isinstance(notes[op], Requirement) for it in op.operands)
-        weights = (it for it in self._starts if it.owner is not self._graph.block)
-        return self._paths().after([*leaves, *weights])
+    def _is_trained(self, value: SSAValue) -> bool:
+        """Whether it is a weight that requires gradients, or a view of one."""
+        chain = viewed(value)
+        is_weight = chain[-1] in self._starts and chain[-1].owner is not self._graph.block
+        return is_weight and not any(map(gradients().stops_at, chain))
 
     def _freed_before(self, end: Operation, requests: Sequence[ops.GradientOp]) -> list[Call]:
         """The calls nearest to a pass's outputs among those that another pass may have freed."""
@@ -164,9 +162,8 @@ class _Search:
             positions = _kept(call, operand).tensors if holds_floats(parts[0]) else frozenset()
             if positions.isdisjoint(changed) or not self._is_reached(results, end, freed):
                 continue
-            # A request that is not about this operand still needs all that the call has saved.
-            is_steady = is_inner and not any(map(self._aliases.has_writers, parts))
-            inputs = () if is_steady and not self._tracked.isdisjoint(parts) else parts
+            # A request that is not about a weight still needs what the call has saved for that.
+            inputs = () if is_inner and self._is_trained(parts[0]) else parts
             for position in positions.intersection(changed):
                 for tensor in parts_at(call, position):
                     yield Saved(inputs, results, tensor, is_inner)

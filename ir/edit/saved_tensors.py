@@ -49,7 +49,5 @@ class Saved:
     def restore(operands: Sequence[SSAValue], build: Builder) -> None:
         """Add the mark that has these operands."""
         with build.inside(Block()) as body:
-            # With an effect, it is no dead code.
-            build.add(ops.CheckOp, True, error="RuntimeError", message="")
             build.add(ops.YieldOp)
         build.add(ops.CompositeOp, *operands, blocks=[body], function="saved")

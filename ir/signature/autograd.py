@@ -95,7 +95,8 @@ def lend_grad(tensor: Any, state: dict[str, Any], given: str, taken: str) -> Cal
 
 
 def take_grad(found: dict[str, Any], state: dict[str, Any], cell: str) -> None:
-    found[cell], state[cell] = state[cell], None
+    found[cell] = state[cell]
+    state[cell] = False if isinstance(found[cell], bool) else None
 
 
 def make_leaf(gradient: Any, tensor: Any) -> None:

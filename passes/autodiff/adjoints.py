@@ -7,6 +7,8 @@ branch or a loop adds to a value from outside it, or when a write to a part has 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -25,7 +27,7 @@ from tensorscript.passes.autodiff.contributions import (
     joined,
     replayed,
 )
-from tensorscript.passes.autodiff.doubts import OF_A_PATH, Doubts, of_sum
+from tensorscript.passes.autodiff.doubts import OF_A_PATH, Doubts, has_any, of_elements, of_sum
 from tensorscript.passes.autodiff.expressions import Expr, new_list, only_if
 from tensorscript.passes.autodiff.shadows import Shadows
 from tensorscript.passes.autodiff.views import Views
@@ -175,13 +177,23 @@ class Adjoints:
                 return Cotangent(found.term.typed(value.type), found.doubts)
         return Cotangent(self.accumulator(value), OF_A_PATH if found is None else found.doubts)
 
-    def is_reached(self, value: SSAValue) -> bool:
-        """Whether the backward pass may have brought the value a gradient so far."""
-        if value not in self.activity.active:
+    def is_reached(self, value: SSAValue) -> bool | Expr:
+        """Whether the backward pass has brought the value a gradient so far.
+
+        Where that is in doubt, it is a bool that holds unless the gradient is all zeros.
+        """
+        activity = self.activity
+        if value not in activity.active:
             return False
-        root = self.activity.root(value)
-        names = (*self.activity.views_of(value), root)
-        return not self.is_here(root) or any(it in self._sums for it in names)
+        root = activity.root(value)
+        names = [it for it in (*activity.views_of(value), root) if it in self._sums]
+        if self.is_here(root):
+            doubts = [self._sums[it].doubts for it in names]
+            if not names or any(it == of_elements(it) for it in doubts):
+                return bool(names)
+        totals = [self._flush(self._sums[it], self.expr(it)) for it in names if it is not root]
+        totals += [self.accumulator(root)] if root in names or not self.is_here(root) else []
+        return reduce(or_, map(has_any, totals)).item()
 
     def is_here(self, root: SSAValue) -> bool:
         """Whether only the present block knows its gradient, so that it can be taken."""

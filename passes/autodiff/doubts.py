@@ -64,6 +64,12 @@ def of_any_trip(doubts: Doubts) -> Doubts:
     return doubts if doubts == of_elements(doubts) else of_elements(doubts) | OF_A_PATH
 
 
+def has_any(x: Expr) -> Expr:
+    """A bool tensor of rank 0: whether a tensor or a number is other than zeros."""
+    x = x.full(x) if x.is_number else x
+    return x.differs(0).reduce("max", range(x.rank))
+
+
 def flagged(doubts: Doubts, cotangents: Sequence[Expr]) -> tuple[Doubts, Expr | None]:
     """The doubts with a flag for those about paths, and a bool tensor that is its negation."""
     about_paths, build = doubts - of_elements(doubts), cotangents[0].build
@@ -72,8 +78,7 @@ def flagged(doubts: Doubts, cotangents: Sequence[Expr]) -> tuple[Doubts, Expr | 
     flags = [Expr(build, it.choice) for it in about_paths if isinstance(it.choice, SSAValue)]
     if len(flags) == 1 == len(about_paths):
         return doubts, ~flags[0]
-    tensors = (it.full(it) if it.is_number else it for it in cotangents)
-    flag = reduce(or_, (it.differs(0).reduce("max", range(it.rank)) for it in tensors))
+    flag = reduce(or_, map(has_any, cotangents))
     return of_elements(doubts) | {Doubt(flag.value, 0, 2)}, ~flag
 
 

@@ -6,6 +6,8 @@ call saves is in a register, and so is whether the call has been freed.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 
 from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import Operation, SSAValue
@@ -22,6 +24,7 @@ from tensorscript.ir.edit.dependence_masks import computed_flags
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, Saved
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import FREED, MODIFIED
+from tensorscript.passes.autodiff.expressions import Expr, only_if
 
 # What a check is for.
 _ASIDE, _VERSION, _FREED, _CERTAINLY_FREED = range(4)
@@ -115,19 +118,30 @@ def _count_writes(graph: Graph, marks: list[Saved], storages: StorageNumbers) ->
 
 
 def check_saved(
-    op: SavedCheckOp, request: Operation, is_reached: Callable[[SSAValue], bool], build: Builder
+    op: SavedCheckOp,
+    request: Operation,
+    is_reached: Callable[[SSAValue], bool | Expr],
+    build: Builder,
 ) -> None:
     """Add a mark's check to the backward pass of a request, which has come to it."""
-    manner, purpose = request.attributes.get(AS_AUTOGRAD), op.purpose.data
-    is_lenient = manner is None and isinstance(request, ops.RequestOp)
-    if is_lenient or not any(map(is_reached, op.outputs())):
+    manner = request.attributes.get(AS_AUTOGRAD)
+    if manner is None and isinstance(request, ops.RequestOp):
         return
-    if purpose == _CERTAINLY_FREED:
+    found = list(map(is_reached, op.outputs()))
+    if any(it is True for it in found):
+        _check(op, build, frees=manner == FREES)
+    elif flags := [it for it in found if isinstance(it, Expr)]:
+        with only_if(reduce(or_, flags)):
+            _check(op, build, frees=manner == FREES)
+
+
+def _check(op: SavedCheckOp, build: Builder, *, frees: bool) -> None:
+    if (purpose := op.purpose.data) == _CERTAINLY_FREED:
         add_check(build, False, RuntimeError, FREED)
         return
     has_saved, registers, number, expected = op.inputs()
     is_same = build.value(ops.EqOp, build.value(ops.GetOp, registers, number), expected)
     is_sound = build.value(ops.OrOp, is_same, build.value(ops.NotOp, has_saved))
     add_check(build, is_sound, RuntimeError, MODIFIED if purpose == _VERSION else FREED)
-    if purpose == _FREED and manner == FREES:
+    if purpose == _FREED and frees:
         build.add(ops.SetOp, registers, number, 1)

@@ -89,6 +89,8 @@ class _Liveness:
                 writes.append(op)
             elif op.ORDERED or (isinstance(op, ops.LoopOp) and not op.is_counted()):
                 self._pending.append(op)
+            elif not op.results and ops.composite_name(op) == "saved":
+                self._pending.append(op)  # A backward pass may yet check it.
 
     def _mark_operation(self, op: Operation) -> None:
         self.operations.add(op)

@@ -128,6 +128,8 @@ class Gradients:
         self.argument_cells: dict[int, tuple[Place, Place]] = {}
         # The arguments of the `torch.func` transforms that are under way.
         self.transformed: list[SSAValue] = []
+        # The copies of their arguments that functions in forward mode have got.
+        self.primals: set[SSAValue] = set()
         self.deferred: dict[Hashable, Deferred] = {}
         self.requests: dict[Operation, None] = {}
         # The requests that `backward` has made.

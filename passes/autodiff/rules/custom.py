@@ -7,6 +7,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import add_check
 from tensorscript.ir.errors import UnsupportedLimitError
+from tensorscript.passes.autodiff.doubts import has_any
 from tensorscript.passes.autodiff.expressions import Expr
 from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Step
 
@@ -31,7 +32,7 @@ def _custom(step: Step) -> Contributions:
     for at, flag in enumerate(block.args[2 * len(seeds) :]):
         values[flag] = build.operand(step.cotangents[at] is not None)
         if flag.uses and at in step.doubtful:
-            is_given = seeds[at].differs(0).reduce("max", range(seeds[at].rank)).item()
+            is_given = has_any(seeds[at]).item()
             add_check(build, is_given.value, UnsupportedLimitError, _ZEROS_OR_NONE)
     for inner in structure.body_of(block):
         build.insert(inner.clone(values)).location = inner.location

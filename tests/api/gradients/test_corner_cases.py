@@ -251,6 +251,12 @@ def test_forward_mode_refuses_a_write_to_a_primal():
     fast = ts.script(lambda x: torch.func.jvp(lambda y: y[1:].mul_(2), (x,), (x + 1,)))
     with pytest.raises(ts.CompileError, match="cannot write its argument"):
         fast(torch.ones(2))
+    fast = ts.script(
+        lambda x, own: torch.func.jvp(lambda y: (y if own else y * 1).mul_(2), (x,), (x + 1,))
+    )
+    assert fast(torch.ones(1), False)[1] == 4
+    with pytest.raises(ts.LimitError, match="cannot write its argument"):
+        fast(torch.ones(1), True)
 
 
 def first_items(items, count):

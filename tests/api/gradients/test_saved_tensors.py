@@ -70,6 +70,11 @@ def item_written(x, n):
     return items[-1]
 
 
+def used_on_some_calls(x, n):
+    spoiled = x.exp().add_(1)
+    return spoiled if n == 1 else x * 2
+
+
 class Square(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -95,7 +100,7 @@ def recursion(x, n):
     "function",
     [
         *(result_written, operand_written, index_written, rows_of_one_tensor),
-        *(only_the_last_written, item_written, saved_by_a_function, recursion),
+        *(only_the_last_written, item_written, saved_by_a_function, recursion, used_on_some_calls),
     ],
 )
 def test_a_write_to_a_saved_tensor_raises_where_pytorch_does(function):

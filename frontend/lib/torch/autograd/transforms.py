@@ -1,11 +1,9 @@
 """`torch.func` and `torch.autograd.functional`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
-from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
@@ -19,9 +17,7 @@ from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.locations import error_at
 
 FAMILY = StandInFamily(may_be_probed=False)
 
@@ -82,29 +78,14 @@ def _call_in_forward_mode(func: Value, args: tuple[Value, ...]) -> Value:
     result = invoke(func, *args)
     unknown |= off - before
     off &= before
-    map_fixed(_require_unwritten, args)
+    map_fixed(_note_primal, args)
     return result
 
 
-def _require_unwritten(given: Value) -> Value:
-    """The function has a copy of each primal, where PyTorch would write the caller's."""
-
-    def names(value: SSAValue) -> Iterator[SSAValue]:
-        for use in value.uses:
-            if isinstance(op := use.operation, ops.WriteOp | ops.ScatterOp) and not use.index:
-                raise error_at(
-                    op,
-                    "a function that is differentiated in forward mode cannot write its argument",
-                    "Write to a `clone()` of it.",
-                )
-            if isinstance(op, ops.ViewOp):
-                yield op.result
-            elif isinstance(op, ops.LoopOp):
-                yield op.body.block.args[use.index - 1]
-
+def _note_primal(given: Value) -> Value:
     for value in values_of([given]) if isinstance(given, Tensor) else ():
         if isinstance(value.owner, ops.CastOp) and value.owner.source in gradients().transformed:
-            list(traverse([value], names))
+            gradients().primals.add(value)
     return given
 
 

@@ -1,7 +1,7 @@
 """ONNX nodes while a model is being built: unnamed, shared where equal, and cheap to drop."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -247,6 +247,9 @@ class Nodes:
         yield scope
         self.scope, self.origin = saved
 
+    def outermost(self) -> AbstractContextManager[Scope]:
+        return self.inside(self._main)
+
     def input(self, found: Type, name: str = "") -> Value:
         value = Value(self, found, self.scope, name=name, varies=True)
         self.scope.inputs.append(value)
@@ -343,7 +346,7 @@ class Nodes:
     def _true_at_run_time(self) -> Value:
         """The result of a loop, which is never folded."""
         one, true = self.constant(1, "int64"), self.constant(True)
-        with self.inside(self._main):
+        with self.outermost():
             return self.loop(one, true, [(true, BOOL_SCALAR)], lambda _, same: [true, same])[0]
 
     def loop(

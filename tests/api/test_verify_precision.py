@@ -44,6 +44,17 @@ def test_a_program_with_nothing_to_round_says_so():
     assert report.ok and not report.layers and "no weight" in report.note
 
 
+def test_a_program_under_autocast_is_judged_by_its_overall_error():
+    layer = nn.Linear(64, 64)
+
+    @torch.autocast("cpu")
+    def program(x):
+        return layer(x).float()
+
+    report = ts.verify(program, calls(), "interpreter")
+    assert report.ok and report.rows[0].errors["the result"] < 0.01 and "overall" in report.note
+
+
 def test_the_command_line(tmp_path, capsys):
     given = [f"{__file__}:Delicate", "--examples", "calls", "--keep-float32", "second"]
     rounded = [*given, "--precision", "int8"]

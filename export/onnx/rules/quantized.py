@@ -59,7 +59,8 @@ def _dequantize(low: Lowering, op: ops.DequantizeOp, codes: Value, *scales: Valu
     if not scales:
         return codes.cast("float32")
     whole, factors = _operands(low, op)
-    return _blocks(whole, factors, len(dims_of(op.result)) - 1)
+    with low.build.outermost():
+        return _blocks(whole, factors, len(dims_of(op.result)) - 1)
 
 
 def rounded_rows(low: Lowering, op: ops.GatherOp) -> Value | None:
@@ -90,11 +91,13 @@ def rounded_matrix(low: Lowering, op: ops.MatmulOp) -> Value | None:
         return None
     if axes != [1, 0] or len(dims_of(value)) != 2 or rank > len(dims_of(op.lhs)):
         return None
-    if value.has_one_use():
-        codes, scales = _operands(low, weight, swapped=True)
-    else:
-        codes, scales = (it.transpose([1, 0]) for it in _operands(low, weight))
-    return _blocks(codes, scales, 0)
+    # ONNX Runtime fails to load a loop or a branch that holds both nodes but not the weight.
+    with low.build.outermost():
+        if value.has_one_use():
+            codes, scales = _operands(low, weight, swapped=True)
+        else:
+            codes, scales = (it.transpose([1, 0]) for it in _operands(low, weight))
+        return _blocks(codes, scales, 0)
 
 
 def _unsigned(low: Lowering, value: SSAValue) -> tuple[Value, Value] | None:

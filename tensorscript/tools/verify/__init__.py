@@ -29,7 +29,7 @@ from tensorscript.tools.verify.differences import Difference
 from tensorscript.tools.verify.draws import uses_other_engine, watching_strided_draws
 from tensorscript.tools.verify.probing import first_line_unlike_interpreter
 from tensorscript.tools.verify.report import Report, Row
-from tensorscript.tools.verify.rounding import costly_layers
+from tensorscript.tools.verify.rounding import costly_layers, rounds_coarsely
 from tensorscript.tools.verify.runners import RUNNERS, Runner, with_own_state
 from tensorscript.tools.verify.sensitivity import Sensitivity
 from tensorscript.tools.verify.tracing import first_line_unlike_python
@@ -66,12 +66,16 @@ def verify(
     if not names or not set(names) <= RUNNERS.keys():
         raise ArgumentError(f"backends must be among {', '.join(RUNNERS)}, not {backends!r}")
     examples, lower = calls_of(examples), Precision.of(precision, keep_float32)
-    tolerance = _TOLERANCES[lower.name] if tolerance is None else tolerance
     graph = with_own_state(PublicGraph.of(graph_of(program, examples)))
     rounded = graph if lower.name == "float32" else with_own_state(graph)
     weights = lower.apply([rounded])
+    is_coarse = not weights and rounds_coarsely(graph)
+    if tolerance is None:
+        tolerance = _TOLERANCES[lower.name if weights else "bfloat16" if is_coarse else "float32"]
     with watching_strided_draws(graph) as strided:
-        trial = _Trial(program, graph, examples, tolerance, rounded)
+        trial = _Trial(
+            program, graph, examples, tolerance, rounded if weights or is_coarse else None
+        )
     is_unlike = bool(strided) or uses_other_engine(graph, examples)
     by_shape = [name for name in names if is_unlike or _draws_other_numbers(graph, name)]
     rows = []
@@ -85,9 +89,11 @@ def verify(
         "so only types and shapes are compared there."
     )
     notes = [note] if by_shape else []
+    if is_coarse:
+        notes.append("The program multiplies in 16 bits or fewer, so overall errors are compared.")
     if rounded is not graph and not weights:
         notes.append(f"The program has no weight that {lower.name} would round.")
-    layers = costly_layers(graph, examples, lower.name, set(weights)) if weights else []
+    layers = costly_layers(graph, rounded, examples) if weights else []
     return Report(rows, " ".join(notes), layers)
 
 
@@ -129,9 +135,9 @@ class _Trial:
         graph: Graph,
         examples: Sequence[Example],
         tolerance: float,
-        rounded: Graph,
+        rounded: Graph | None,
     ) -> None:
-        """The back ends run `rounded`, which is `graph` itself unless a precision was chosen."""
+        """With `rounded`, the back ends run that graph, and are judged by their overall errors."""
         self._program, self._graph, self._rounded = unwrap_script(program), graph, rounded
         if isinstance(program, find_imported("torch.export:ExportedProgram") or ()):
             self._program = program.module()
@@ -152,10 +158,10 @@ class _Trial:
 
     def rows(self, backend: str) -> list[Row]:
         try:
-            runner = RUNNERS[backend](self._rounded, self._examples)
+            runner = RUNNERS[backend](self._rounded or self._graph, self._examples)
         except Error as refusal:
             return [Row(backend, None, "refused", reason=str(refusal))]
-        if self._rounded is not self._graph:
+        if self._rounded is not None:
             return list(self._compared_overall(backend, runner))
         rows = list(self._compared(backend, runner))
         first = next((index for index, row in enumerate(rows) if row.status != "ok"), None)

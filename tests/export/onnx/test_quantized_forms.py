@@ -49,6 +49,22 @@ def test_rounded_weights_are_small(precision, dtype, share, error, external_data
         assert 0 < (torch.tensor(found) - wanted).norm() / wanted.norm() < error
 
 
+def test_rounded_weights_in_a_loop(tmp_path):
+    torch.manual_seed(0)
+    layer, stack = nn.Linear(64, 64), torch.randn(3, 64, 64) / 8
+
+    def program(x, steps):
+        x = layer(x)
+        for step in range(steps):
+            x = layer(x).tanh() @ stack[step % 3].T
+        return x
+
+    x = torch.randn(2, 64)
+    ts.export_onnx(program, [(x, 2)], tmp_path / "model.onnx", precision="int4")
+    (found,), wanted = Exported(tmp_path / "model.onnx")(x, 4), program(x, 4)
+    assert (torch.tensor(found) - wanted).norm() < 0.3 * wanted.norm()
+
+
 def test_rounded_weights_as_inputs_and_at_an_older_opset(tmp_path):
     model, path = Mixed(), tmp_path / "model.onnx"
     weights = ts.export_onnx(model, TOKENS, path, precision="int4", weights_as_inputs=True)

@@ -167,6 +167,8 @@ def test_training_with_fake_quantization(version):
     model = nn.Sequential(nn.Linear(4, 2))
     model.qconfig = quantization.get_default_qat_qconfig("x86", version)
     theirs = quantization.prepare_qat(model)
+    with pytest.raises(ts.CompileError, match="Call the model once"):
+        ts.script(theirs)(torch.randn(6, 4))
     theirs(torch.randn(6, 4))
     mine = copy.deepcopy(theirs)
     script = ts.script(mine)
@@ -210,6 +212,8 @@ def test_an_observer_calibrates_in_compiled_code(kind):
     torch.manual_seed(0)
     mine, theirs = kind(), kind()
     if "PerChannel" in kind.__name__:
+        with pytest.raises(ts.CompileError, match="Call the model once"):
+            ts.script(mine)(torch.ones(3, 2))
         mine(first := torch.randn(3, 2)), theirs(first)
     script = ts.script(mine)
     for spread in (1, 3, 0.5):

@@ -110,7 +110,7 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
             per_sample_weights = with_sizes(per_sample_weights, indices.shape)
 
         def rows_in(span: slice = slice(None)) -> Tensor:
-            rows = look_up(weight, prims.slice_axis(indices, 0, span))
+            rows: Tensor = look_up(weight, prims.slice_axis(indices, 0, span))
             if per_sample_weights is None:
                 return rows
             return rows * spread(prims.slice_axis(per_sample_weights, 0, span), after=1)

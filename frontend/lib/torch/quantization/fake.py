@@ -16,6 +16,7 @@ from tensorscript.frontend.lib.torch.quantization.affine import rounded, saturat
 from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.memory_notes import Order
+from tensorscript.frontend.staging.numbers import same_int
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.LIKE, may_be_probed=False)
@@ -170,6 +171,15 @@ def _learned_by_channel(
     return _learned(input, scale, zero_point, quant_min, quant_max, grad_factor)
 
 
+def require_called_before(channels: Any) -> None:
+    """Refuse a per-channel observer that has no channels yet."""
+    if same_int(channels, 0):
+        raise unsupported(
+            "the first call of a per-channel observer, which resizes its buffers,",
+            "Call the model once before compiling it.",
+        )
+
+
 def _observe(x: Tensor, bounds: tuple[Tensor, Tensor], rate: Any, axis: int | None) -> None:
     """Move the running least and largest values towards those of `x`."""
     x = single(detach(x))
@@ -197,11 +207,8 @@ def _observed_with_mask(
     symmetric_quant: bool = False,
 ) -> Any:
     axis, bounds = ch_axis if per_row_fake_quant else None, (running_min, running_max)
-    if per_row_fake_quant and (running_min.numel() == 0) is True:
-        raise unsupported(
-            "the first call of a per-channel observer, which resizes its buffers,",
-            "Call the model once before compiling it.",
-        )
+    if per_row_fake_quant:
+        require_called_before(running_min.numel())
 
     def faked() -> tuple[Tensor, Tensor]:
         options: Any = {"is_symmetric": symmetric_quant, "precision": "float32"}

@@ -1,18 +1,30 @@
-"""`FakeQuantize` layers in a snapshot, which have no state once their observers are off."""
+"""`FakeQuantize` layers and observers. In a snapshot, a disabled observer leaves no state."""
 
 import copy
 from typing import Any
 
 import torch
-from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
+from torch.ao.quantization import (
+    FakeQuantize,
+    FusedMovingAvgObsFakeQuantize,
+    MovingAveragePerChannelMinMaxObserver,
+    PerChannelMinMaxObserver,
+)
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects.attributes import get_attribute
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.lib.torch.quantization.fake import require_called_before
 from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(may_be_probed=False)
+
+
+def _require_sized(observer: Any) -> None:
+    """This comes before the buffers become weights, after which PyTorch could not resize them."""
+    if isinstance(observer, PerChannelMinMaxObserver):
+        require_called_before(observer.min_val.numel())
 
 
 def _are_constants(module: Any) -> bool:
@@ -26,8 +38,6 @@ def _keeps_its_parameters(module: Any) -> bool:
     """The fused layer derives them from the observed range on each call."""
     if not isinstance(module, FusedMovingAvgObsFakeQuantize):
         return True
-    if module.is_per_channel and not module.activation_post_process.min_val.numel():
-        return False
     tried = copy.deepcopy(module).cpu()
     tried.forward(
         torch.zeros([1] * (module.ch_axis * module.is_per_channel) + [len(tried.scale), 1])
@@ -39,7 +49,10 @@ def _keeps_its_parameters(module: Any) -> bool:
 @raw
 def _rounds(module: Any) -> bool | None:
     """Whether it rounds, or None unless that and its parameters are fixed."""
-    if session().outside.is_live or not isinstance(module, FakeQuantize):
+    if not isinstance(module, FakeQuantize):
+        return None
+    _require_sized(module.activation_post_process)
+    if session().outside.is_live:
         return None
     if module.observer_enabled[0] or not (_are_constants(module) and _keeps_its_parameters(module)):
         return None
@@ -67,3 +80,16 @@ def _define_forward(forward: Any) -> None:
 
 _define_forward(FakeQuantize.forward)
 _define_forward(FusedMovingAvgObsFakeQuantize.forward)
+
+
+def _define_per_channel_observer(forward: Any) -> None:
+    original = from_source(forward)
+
+    @implements(forward)
+    def observe(self: Any, x_orig: Tensor) -> Any:
+        _require_sized(self)
+        return original(self, x_orig)
+
+
+_define_per_channel_observer(PerChannelMinMaxObserver.forward)
+_define_per_channel_observer(MovingAveragePerChannelMinMaxObserver.forward)

@@ -35,7 +35,9 @@ def test_the_report_names_the_costly_layer_which_can_then_be_kept():
     assert report.rows[2].errors["the result[0]"] > 0.1 > report.rows[2].errors["the result[1]"]
     assert report.layers[0].name == "second" and report.layers[0].share > 0.9
     assert "keep_float32=['second']" in str(report)
-    better = ts.verify(Delicate(), calls(), "native", precision="int8", keep_float32=["second"])
+    better = ts.verify(
+        Delicate(), calls(), "interpreter", precision="int8", keep_float32=["second"]
+    )
     assert better.ok and {layer.name for layer in better.layers} == {"first", "third"}
 
 

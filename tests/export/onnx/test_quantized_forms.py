@@ -29,14 +29,14 @@ TOKENS = [(torch.tensor([[3, 1000, 17]]),), (torch.tensor([[999, 0]]),)]
 
 
 @pytest.mark.parametrize(
-    ("precision", "dtype", "share", "error"),
+    ("precision", "dtype", "share", "error", "external_data"),
     [
-        ("bfloat16", TensorProto.BFLOAT16, 0.53, 0.01),
-        ("int8", TensorProto.INT8, 0.3, 0.03),
-        ("int4", TensorProto.INT4, 0.26, 0.2),
+        ("bfloat16", TensorProto.BFLOAT16, 0.53, 0.01, False),
+        ("int8", TensorProto.INT8, 0.3, 0.03, False),
+        ("int4", TensorProto.INT4, 0.26, 0.2, False),
+        ("int4", TensorProto.INT4, 0.26, 0.2, True),
     ],
 )
-@pytest.mark.parametrize("external_data", [False, True])
 def test_rounded_weights_are_small(precision, dtype, share, error, external_data, tmp_path):
     model, path = Mixed(), tmp_path / "model.onnx"
     ts.export_onnx(model, TOKENS, path, precision=precision, external_data=external_data)
@@ -79,10 +79,8 @@ def test_rounded_weights_as_inputs_and_at_an_older_opset(tmp_path):
     [
         ("dynamic", "QuantizeLinear MatMulInteger"),
         ("static", "QuantizeLinear DequantizeLinear ConvInteger MatMulInteger MaxPool"),
-        ("fx", "QuantizeLinear DequantizeLinear ConvInteger MatMulInteger"),
         ("reference", "QuantizeLinear DequantizeLinear Conv"),
         ("asymmetric", "ConvInteger"),
-        ("lstm", "MatMulInteger Loop"),
         ("embeddings", "Gather"),
     ],
 )

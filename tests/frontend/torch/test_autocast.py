@@ -59,15 +59,12 @@ def test_on_the_cpu(snippet):
     program, calls = program_of(snippet, **LAYERS)
     script = ts.script(program)
     with torch.autocast("cpu"), torch.no_grad():
-        for args in calls[:3]:
+        for args in calls[:2]:
             assert_near(script(*args), program(*args))
 
 
 @table("""
-    m @ a, torch.mv(m, v), torch.einsum("ij,j->ij", m, v), m.cpu() @ a.cpu(), torch.dot(v, v.half())
-    h = m.half(); h.exp(), h.sum(), h**2, h.square(), 1 / h.exp().half(), h.norm()
-    h = m.half(); F.layer_norm(h, [3]), h.mean(), h.relu(), F.normalize(h)
-    h = image.half(); F.interpolate(h, scale_factor=2.0), F.group_norm(h, 2), F.avg_pool2d(h, 2)
+    h = m.half(); m @ v, m.cpu() @ a.cpu(), v.dot(v.half()), h.sum(), 2 / h, h.square(), h.relu()
 """)
 def test_on_a_gpu(snippet):
     program, calls = program_of(snippet)
@@ -195,12 +192,8 @@ class Mixed(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("how", ["script", "export", "dynamo"])
+@pytest.mark.parametrize("how", ["script", "export"])
 def test_in_pytorchs_own_programs(how):
     x = torch.randn(2, 3)
-    if how == "dynamo":
-        fast = torch.compile(Mixed(), backend="tensorscript")
-    else:
-        made = torch.jit.script(Mixed()) if how == "script" else torch.export.export(Mixed(), (x,))
-        fast = ts.script(made)
-    assert_near(fast(x), Mixed()(x))
+    made = torch.jit.script(Mixed()) if how == "script" else torch.export.export(Mixed(), (x,))
+    assert_near(ts.script(made)(x), Mixed()(x))

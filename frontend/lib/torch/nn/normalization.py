@@ -173,6 +173,13 @@ def _with_statistics(
     return _if_constant("batch_norm", [x, scale, shift, mean, variance, eps], body)
 
 
+@in_float32
+def _with_own_statistics(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Sequence[int], eps: Any
+) -> Tensor:
+    return _per_channel(_standardised(x, axes, eps), weight, bias)
+
+
 def _track(running: Tensor | None, batch: Tensor, momentum: Any, is_skipped: Any) -> None:
     if running is not None:
         observed = reductions.mean(batch, [0]) if batch.ndim == 2 else batch
@@ -209,7 +216,7 @@ def _define_channel_norm(name: str, *, over_batch: bool) -> None:
         is_skipped = over_batch and input.numel() == 0
         _track(running_mean, reductions.mean(input, axes), momentum, is_skipped)
         _track(running_var, reductions.variance(input, axes, 1, False), momentum, is_skipped)
-        return _per_channel(in_float32(_standardised)(input, axes, eps), weight, bias)
+        return _with_own_statistics(input, weight, bias, axes, eps)
 
 
 _define_channel_norm("batch_norm", over_batch=True)

@@ -248,8 +248,8 @@ def _plus_number(q: Quantized, number: Any) -> Quantized:
 
 def _times_number(q: Quantized, number: Any) -> Quantized:
     """It changes the scale, and mirrors the integers for a negative number."""
-    total, sign = sum(affine.limits(dtype := q.integers.dtype)), select(number < 0, -1, 0)
-    sign, start = select(number > 0, 1, sign), select(number < 0, total, 0)
+    dtype, sign = q.integers.dtype, select(number > 0, 1, select(number < 0, -1, 0))
+    start = select(number < 0, sum(affine.limits(dtype)), 0)
     integers = prims.cast(q.integers, "int64") * convert(sign, "int64") + convert(start, "int64")
     scale = select(number == 0, 1.0, abs(number) * q.scale)
     return Quantized(prims.cast(integers, dtype), scale, q.zero_point * sign + start)

@@ -20,14 +20,14 @@ from tensorscript.frontend.core.control import (
 from tensorscript.frontend.core.joins import identity, pools
 from tensorscript.frontend.core.joins.leaves import Flattener, defined, holds, leaf_types, rebuild
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
-from tensorscript.frontend.core.state import autocast, heap, inference_mode
+from tensorscript.frontend.core.state import autocast, heap, mode_blocks
 from tensorscript.frontend.core.state.gradients import Mode, gradients
 from tensorscript.frontend.core.state.readings import AUTOCAST_DEVICES
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject, Instance, Union, Value
 from tensorscript.frontend.entry import signatures
 from tensorscript.frontend.staging.exceptions import Restart
-from tensorscript.frontend.staging.numbers import number_of, operand
+from tensorscript.frontend.staging.numbers import Bool, number_of, operand
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.frontend.syntax.source.definitions import Definition
 from tensorscript.frontend.syntax.source.scopes import own_nodes
@@ -56,6 +56,7 @@ class Streaming:
         self._program, self._parameters = program, parameters
         self._origin = "yield", signatures.program_name(program)
         self._sent: Spec = specs.NONE
+        self._blocks: set[mode_blocks.ModeBlock] = set()
         self._autocast = autocast.settings()
         self.is_stream = self._is_optional = False
 
@@ -111,7 +112,20 @@ class Streaming:
             point |= Point.RECEIVES
         if (store_gradients := gradients().before_raising) is not None:
             store_gradients()
-        is_closing, *sent = self._suspend(point, self._leaves_of(item))
+        leaves, blocks = self._leaves_of(item), mode_blocks.OPEN.get()
+        self._blocks.update(blocks)
+        point |= Point.ONE_BLOCK * (len(blocks) == 1)
+        is_same = blocks and heap.read(blocks[-1].marker, mode_blocks.WAS_INNERMOST)
+        for block in blocks:
+            heap.write(block.marker, mode_blocks.WAS_INNERMOST, block is blocks[-1])
+        return paths.branch(
+            is_same if isinstance(is_same, Bool) else bool(is_same),
+            lambda: self._give(point | Point.SAME_BLOCK, leaves),
+            lambda: self._give(point, leaves),
+        )
+
+    def _give(self, point: int, leaves: Sequence[SSAValue]) -> Value:
+        is_closing, *sent = self._suspend(point, leaves)
         if point & Point.CLEANS_UP:
             paths.leave_if(
                 number_of(is_closing), lambda: exceptions.throw(closing.generator_exit())
@@ -125,7 +139,10 @@ class Streaming:
                 "the gradient mode that this yield leaves in force is not known when compiling",
                 "Set it with `with torch.no_grad():` or `with torch.enable_grad():`.",
             )
-        bits = _MODES.get(gradients().mode, 0) | Point.INFERENCE_MODE * inference_mode.IS_ON.get()
+        bits = (
+            _MODES.get(gradients().mode, 0)
+            | Point.INFERENCE_MODE * mode_blocks.is_in_inference_mode()
+        )
         for device, old, new in zip(
             AUTOCAST_DEVICES, self._autocast, autocast.settings(), strict=False
         ):
@@ -175,7 +192,9 @@ class Streaming:
         )
         deferred = {place.key for place in places if place is not None}
         unread = tuple(it.name for key, it in speculation.state.items() if key in deferred)
-        return specs.Stream(item, self._sent, value, self._is_optional, unread)
+        # A question about gradients leaves a note.
+        asks = any(it.was_asked for it in self._blocks) or bool(gradients().notes)
+        return specs.Stream(item, self._sent, value, self._is_optional, unread, asks_mode=asks)
 
     def finish(self, graph: Graph) -> None:
         """Complete the signature, and refuse what only the end of a call can hand over."""

@@ -182,8 +182,10 @@ def stepper(closure: Closure, arguments: tuple[Value, ...]) -> Closure:
 
 
 def _runs_on_closing(node: ast.Try) -> bool:
+    if node.finalbody or any(it.type is None for it in node.handlers):
+        return True
     named = (part for it in node.handlers if it.type for part in ast.walk(it.type))
-    return bool(node.finalbody) or any(getattr(it, "id", "") == "GeneratorExit" for it in named)
+    return any(getattr(it, "id", "") in ("GeneratorExit", "BaseException") for it in named)
 
 
 def require_no_cleanup(definition: Definition) -> None:

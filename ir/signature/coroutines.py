@@ -21,11 +21,14 @@ class Point(enum.IntEnum):
     GRADIENTS_ON = 16
     GRADIENTS_OFF = 32
     INFERENCE_MODE = 64
+    # Exactly one block sets the gradient mode here, and the last item came from inside it too.
+    ONE_BLOCK = 128
+    SAME_BLOCK = 256
 
 
 # By a device and the name of autocast's dtype there, or None if it is switched off: one more bit.
 AUTOCAST_BITS = {
-    setting: 128 << at
+    setting: 512 << at
     for at, setting in enumerate(
         itertools.product(("cpu", "cuda"), (None, "bfloat16", "float16", "float32"))
     )

@@ -281,6 +281,8 @@ class Stream(Spec):
     read_only: tuple[int, ...] = ()
     # Whether it may write a PyTorch tensor that it has yielded, stored or been sent.
     writes_items: bool = False
+    # Whether what it does depends on the gradient mode that it has set around a yield.
+    asks_mode: bool = False
 
     def _leaves(self) -> Iterable[Spec]:
         return self.value.leaves

@@ -1,10 +1,14 @@
 """The Python generator over a suspended call."""
 
+import atexit
 import copy
 import inspect
 import sys
+import threading
+import traceback
+import weakref
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,11 +17,12 @@ import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autograd, specs
-from tensorscript.ir.signature.coroutines import AUTOCAST_BITS, Coroutine, Point
+from tensorscript.ir.signature.coroutines import Coroutine, Point
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch
 from tensorscript.ir.signature.marshal.streaming import Changed, StreamMarshal
 from tensorscript.ir.signature.schema import Executor, Signature
+from tensorscript.ir.signature.stream_settings import ANY_SETTING, LeftSettings, Modes
 
 # The calling convention for one run of an executor.
 RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
@@ -26,7 +31,7 @@ RunFlat = Callable[[Signature, Marshal, Executor, list[Any]], Any]
 _ABSENT = np.empty(0)
 # The calls whose generators have begun. When Python collects a cycle it finalises the objects in
 # any order, and a generator's `finally` clause needs its call to be whole.
-_UNDER_WAY: set[Coroutine] = set()
+_UNDER_WAY: dict[Coroutine, "weakref.ref[Any] | None"] = {}
 _MOST_ITEMS = 10_000
 
 
@@ -41,6 +46,7 @@ def start_stream(
     if steps.point is None:
         return result
     generator: Any = steps.items()
+    steps.generator = weakref.ref(generator)
     generator.__name__ = generator.__qualname__ = signature.name
     return generator
 
@@ -98,13 +104,15 @@ class _Steps:
         self._nothing = marshal.flatten(self._stream.sent, None)
         self.point: int | None = None
         # Of PyTorch's settings, those that the program has left in force.
-        self._settings: ExitStack | None = None
+        self._settings: LeftSettings | None = None
+        self._other_modes: Modes | None = None
+        self.generator: weakref.ref[Any] | None = None
 
     def items(self) -> Generator[Any, Any, Any]:
-        # As Python exits it empties the modules, and may close this generator afterwards.
-        under_way, is_finalizing = _UNDER_WAY, sys.is_finalizing
         try:
-            under_way.add(self._coroutine)
+            # Python never closes what a daemon thread holds.
+            is_daemons = threading.current_thread().daemon
+            _UNDER_WAY[self._coroutine] = None if is_daemons else self.generator
             # The list keeps this frame from holding on to an item.
             given = [self._resume(None)]
             while self.point is not None:
@@ -116,11 +124,8 @@ class _Steps:
                 else:
                     given.append(self._resume(sent))
             return given[0]
-        except Exception:
-            if not is_finalizing():
-                raise
         finally:
-            under_way.discard(self._coroutine)
+            _UNDER_WAY.pop(self._coroutine, None)
             self._coroutine.abandon()
             self._restore_settings()
             if self.point is None and self._signature.sets_grad_mode:
@@ -143,7 +148,7 @@ class _Steps:
         return []
 
     def _resume(self, sent: Any, *, is_closing: bool = False) -> Any:
-        self._restore_settings()
+        self._take_settings_back()
         marshal, name = self._marshal, self._signature.name
         with marshal.turn():
             try:
@@ -176,8 +181,9 @@ class _Steps:
         """Take one step, and give its item or the result."""
         result = self._run_flat(partial(self._step, given, edited))
         self._marshal.sweep(self._coroutine.holds)
-        if self.point is not None and self.point >= Point.GRADIENTS_ON:
-            self._settings = _entered_settings(self.point)
+        if self.point is not None and self.point & ANY_SETTING and "torch" in sys.modules:
+            modes = self._other_modes if self.point & Point.SAME_BLOCK else None
+            self._settings = LeftSettings(self.point, modes)
         return result
 
     def _step(
@@ -200,22 +206,51 @@ class _Steps:
 
     def _restore_settings(self) -> None:
         if self._settings is not None:
-            self._settings.close()
+            self._settings.restore()
             self._settings = None
 
-
-def _entered_settings(point: int) -> ExitStack | None:
-    """In Python, a `with` around a yield stays in force for the generator's consumer too."""
-    if (torch := sys.modules.get("torch")) is None:
-        return None
-    stack = ExitStack()
-    if point & Point.INFERENCE_MODE:
-        stack.enter_context(torch.inference_mode())
-    if point & (Point.GRADIENTS_ON | Point.GRADIENTS_OFF):
-        stack.enter_context(torch.set_grad_enabled(bool(point & Point.GRADIENTS_ON)))
-    for (device, dtype), bit in AUTOCAST_BITS.items():
-        if point & bit:
-            stack.enter_context(
-                torch.autocast(device, dtype and getattr(torch, dtype), bool(dtype))
+    def _take_settings_back(self) -> None:
+        """Note how the caller has changed the settings, and refuse if the program would show it."""
+        if (settings := self._settings) is None:
+            return
+        self._other_modes = settings.other_modes()
+        if settings.has_other_autocast() or (self._other_modes and self._depends_on_modes()):
+            raise UnsupportedLimitError(
+                f"{self._signature.name}() cannot go on, since PyTorch's gradient mode or autocast "
+                "has changed while it was suspended inside a `with` that sets it. Yield outside "
+                "that `with`, or decorate the function with `@torch.no_grad()`."
             )
-    return stack
+        self._restore_settings()
+
+    def _depends_on_modes(self) -> bool:
+        """With gradients on again, only the tensors that it hands out would differ."""
+        signature, plain = self._signature, Point.ONE_BLOCK | Point.GRADIENTS_OFF
+        asks = self._stream.asks_mode or "takes gradients" in signature.traits
+        if asks or (self.point or 0) & plain != plain:
+            return True
+        handed = specs.walk(specs.Tuple((self._stream, signature.state)))
+        has_floats = any("float" in getattr(it, "dtype", "") for it in handed)
+        is_tracked = any(it.requires_grad for _, it in self._marshal.tensors.values())
+        return is_tracked and (has_floats or bool(signature.written))
+
+
+class _Closer:
+    """Closes the streams that are left when Python exits, while our modules are still whole.
+
+    It does so as it is dropped, which is after all of `atexit`'s functions have run.
+    """
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        for reference in list(_UNDER_WAY.values()):
+            if (generator := reference and reference()) and not generator.gi_running:
+                try:
+                    generator.close()
+                except Exception:
+                    print(f"Exception ignored in: {generator!r}", file=sys.stderr)
+                    traceback.print_exc()
+
+
+atexit.register(_Closer())

@@ -20,7 +20,7 @@ from tensorscript.cli import main
 
 # The others ask nothing more of native code than these do.
 NATIVE = [
-    *("mixes_types", "cleans_up", "reuses_a_buffer", "makes_new_tensors"),
+    *("cleans_up", "reuses_a_buffer", "makes_new_tensors"),
     *("reads_arguments_late", "serves", "yields_its_own_containers", "draws", "recurses_and_forks"),
     "multiplies_by_an_argument",
 ]
@@ -118,14 +118,22 @@ def test_streams_are_generators_that_may_change_threads(archive):
     assert [len(list(it)) for it in streams] == list(range(8))
 
 
-def test_an_archive_streams_without_the_compiler(archive, tmp_path):
-    (path := tmp_path / "counts.tsa").write_bytes(archive)
+def test_an_archive_streams_without_the_compiler_and_is_closed_at_the_exit(tmp_path):
+    def program(n):
+        try:
+            yield from range(n)
+        finally:
+            print("closed")
+            raise KeyError(n)
+
+    ts.compile(program, [(1,)]).save(path := tmp_path / "program.tsa")
     code = (
         "import sys, tensorscript as ts; stream = ts.load(sys.argv[1])(4); "
         "print(next(stream), next(stream), {'xdsl', 'torch'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("0 1 set()\n", "")
+    assert done.stdout == "0 1 set()\nclosed\n"
+    assert done.stderr.startswith("Exception ignored") and "KeyError: 4" in done.stderr
 
 
 def test_the_command_line_prints_each_item(archive, tmp_path, capsys):
@@ -202,6 +210,15 @@ def test_what_cannot_be_followed_is_a_clear_error():
     x.resize((1, 2), refcheck=False)
     with pytest.raises(ts.LimitError, match="the shape or the memory of a tensor"):
         next(stream)
+    next(stream := ts.script(CASES["reuses_a_buffer"][0])(torch.zeros(3))).unsqueeze_(0)
+    with pytest.raises(ts.LimitError, match="the shape or the memory of a tensor"):
+        next(stream)
+    stream = ts.script(CASES["yields_without_gradients"][0])(torch.ones(2, requires_grad=True))
+    next(stream), next(stream)
+    with pytest.raises(ts.LimitError, match="gradient mode or autocast has changed"):
+        torch.set_grad_enabled(True)
+        next(stream)
+    assert torch.is_grad_enabled()
     next(stream := ts.script(cleans_up)(log := [""], 1))
     with pytest.raises(ts.LimitError, match="cannot have a KeyError thrown"):
         stream.throw(KeyError())
@@ -222,6 +239,14 @@ def test_what_cannot_suspend_refuses_it(tmp_path):
         ts.to_relax(counts, [(1,)])
     with pytest.raises(ts.CompileError, match="must be the whole result"):
         ts.script(lambda n: (n, counts(n)))(1)
+
+
+def test_a_stray_stop_is_a_runtime_error_in_the_graph():
+    def stops(n):
+        yield next(iter(range(n)))
+
+    with pytest.raises(RuntimeError, match="generator raised StopIteration"):
+        ts.script(lambda n: list(stops(n)))(0)
 
 
 def test_a_generator_that_would_be_closed_later_is_refused():

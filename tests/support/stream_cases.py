@@ -374,6 +374,28 @@ def yields_without_gradients(x):
         yield x[None] @ x[:, None]
 
 
+def _interleaves(f):
+    seen = []
+    for is_whole in True, False:
+        with torch.enable_grad():
+            first, second = f(torch.ones(2), 1, is_whole), f(torch.ones(2), 3, is_whole)
+            for stream in first, second, first, second, second, second:
+                seen.append((next(stream, None), torch.is_grad_enabled()))
+    return seen
+
+
+@case(torch.ones(2), 1, True, use=_interleaves)
+def shares_the_gradient_mode(x, n, is_whole):
+    if is_whole:
+        with torch.no_grad():
+            for i in range(n):
+                yield int(x.sum()) + i
+        return
+    for i in range(n):
+        with torch.no_grad():
+            yield i
+
+
 def _needs_an_old_item(f):
     generator = f(torch.ones(2))
     loss = (next(generator) * torch.ones(2, requires_grad=True)).sum()

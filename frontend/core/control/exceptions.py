@@ -69,7 +69,15 @@ def fail(failure: Raises) -> NoReturn:
     _end_path()
 
 
+def _leaves_a_generator(cls: type) -> bool:
+    """Whether it is a `StopIteration` that Python would turn into a `RuntimeError` (PEP 479)."""
+    frames = session().frames if issubclass(cls, StopIteration) else ()
+    return any(it.on_yield is not None and not it.definition.is_ours for it in frames)
+
+
 def _needs_object(failure: Raises) -> bool:
+    if _leaves_a_generator(failure.error):
+        return True
     is_plain = _is_named_in_checks(failure.error) and failure.arguments is None
     return not is_plain or _handler_for(failure.error) is not None
 
@@ -93,6 +101,8 @@ def throw(exception: Instance) -> NoReturn:
     handler = _handler_for(python_type(exception))
     if handler is not None:
         paths.park(handler.label, exception)
+    if _leaves_a_generator(python_type(exception)):
+        fail(Raises(RuntimeError, "generator raised StopIteration"))
     outside = session().outside
     if outside.gradients.before_raising is not None and outside.in_entry_function:
         outside.gradients.before_raising()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from tensorscript.frontend.core.control.closing import OnYield
-from tensorscript.frontend.core.state import autocast, inference_mode
+from tensorscript.frontend.core.state import autocast, mode_blocks
 from tensorscript.frontend.core.state.gradients import gradients
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Value
@@ -16,7 +16,7 @@ from tensorscript.ir.objects.yielding import yielding
 def _in_consumers_mode() -> OnYield:
     """What the running generator does at a yield, with the settings of PyTorch's that hold here."""
     on_yield, mode = session().frames[-1].on_yield, gradients().mode
-    precision, is_inference = autocast.settings(), inference_mode.IS_ON.get()
+    precision, blocks = autocast.settings(), mode_blocks.OPEN.get()
     if on_yield is None:
         raise CompileError(
             "compiled code cannot take the items of this generator one at a time",
@@ -27,7 +27,7 @@ def _in_consumers_mode() -> OnYield:
         with (
             gradients().switched(mode),
             autocast.switched(precision),
-            inference_mode.switched(is_inference),
+            mode_blocks.switched(blocks),
         ):
             return on_yield(item)
 

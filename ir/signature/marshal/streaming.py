@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -9,9 +10,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorscript.ir.objects import wrapped_containers
-from tensorscript.ir.objects.sparse import is_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.marshal.values import is_torch_tensor, object_fields
@@ -55,10 +56,6 @@ def _layout_of(array: Any) -> tuple[Any, ...]:
     if isinstance(array, np.ndarray):
         return array.shape, array.strides, array.dtype
     return array.shape, array.stride(), array.data_ptr()
-
-
-def _is_dense_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or (is_torch_tensor(value) and not is_sparse(value))
 
 
 def _is_plain_list(spec: Spec, value: Any) -> bool:
@@ -106,7 +103,8 @@ class StreamMarshal(Marshal):
         self._depth = 0
         # The arguments and the state, each with what it holds by value.
         self._roots: list[tuple[Any, list[Any]]] = []
-        self._layouts: list[tuple[Any, tuple[Any, ...]]] = []
+        # By the id of a leaf: that leaf, the caller's array or tensor, and its layout.
+        self._layouts: dict[int, tuple[Any, Any, tuple[Any, ...]]] = {}
         self._members: dict[int, list[Any]] = {}
         # The lengths of the tables when the call began. Those entries stay to the end.
         self._lasting: tuple[int, ...] = ()
@@ -125,8 +123,33 @@ class StreamMarshal(Marshal):
         if not (self._depth or self._lasting):
             held = self._held_by_value(value)
             self._roots += [(value, held)] if len(held) > 1 else ()
-            self._layouts += [(it, _layout_of(it)) for it in held if _is_dense_array(it)]
         return leaves
+
+    def _array(self, spec: specs.Tensor, value: Any) -> NDArray[Any]:
+        self._note_layout(leaf := super()._array(spec, value), value)
+        return leaf
+
+    def _tensor(self, spec: specs.Tensor, array: NDArray[Any]) -> Any:
+        self._note_layout(array, value := super()._tensor(spec, array))
+        return value
+
+    def _note_layout(self, leaf: Any, value: Any) -> None:
+        if id(leaf) not in self._layouts and (type(value) is np.ndarray or is_torch_tensor(value)):
+            self._layouts[id(leaf)] = leaf, value, _layout_of(value)
+
+    def _require_same_layouts(self, holds: Callable[[Any], bool]) -> None:
+        for leaf, value, layout in self._layouts.values():
+            if _layout_of(value) != layout:
+                parts = (
+                    it for found in self._complexes.values() if found[0] is leaf for it in found
+                )
+                if holds(leaf) or any(map(holds, parts)):
+                    raise Changed("the shape or the memory of a tensor that it holds")
+        value = None
+        # A tensor that only this table and `_originals` hold cannot change, so a history is cheap.
+        for key in self._later(self._layouts, self._lasting[5]):
+            if key in self._originals and sys.getrefcount(self._layouts[key][1]) == 3:
+                del self._layouts[key]
 
     def _scalar(self, spec: Spec, value: Any) -> list[Any]:
         # Native code counts its references only to arrays that may be written.
@@ -199,7 +222,14 @@ class StreamMarshal(Marshal):
         self.may_pass_back, self.differentiator = False, None
 
     def _tables(self) -> tuple[dict[Any, Any], ...]:
-        return self._shared, self._complexes, self.tensors, self._originals, self._on_new
+        return (
+            self._shared,
+            self._complexes,
+            self.tensors,
+            self._originals,
+            self._on_new,
+            self._layouts,
+        )
 
     def read_again(self, holds: Callable[[Any], bool], unread: Collection[str]) -> list[list[Any]]:
         """Bring the leaves up to date, and give the lists among them that this has changed.
@@ -209,9 +239,7 @@ class StreamMarshal(Marshal):
         for value, seen in self._roots:
             if not _is_same(seen, self._held_by_value(value)):
                 raise Changed(f"a {type(value).__name__} among its arguments or its state")
-        for array, layout in self._layouts:
-            if _layout_of(array) != layout:
-                raise Changed("the shape or the memory of a tensor that it was given")
+        self._require_same_layouts(holds)
         for whole, holder in self._wrapped:
             if not _is_same(self._members[id(whole)], members := _all_members(whole)):
                 self._members[id(whole)] = members

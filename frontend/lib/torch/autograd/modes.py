@@ -10,7 +10,7 @@ from torch.utils._contextlib import _wrap_generator
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects import containers
-from tensorscript.frontend.core.state import inference_mode
+from tensorscript.frontend.core.state import mode_blocks
 from tensorscript.frontend.core.state.gradients import LEFT, Mode, gradients
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import invoke, session
@@ -50,8 +50,12 @@ class GradientMode(Inert):
 
     def around(self, body: Callable[[], None]) -> None:
         _go_back(self)
-        with gradients().switched(self._mode):
+        blocks = *mode_blocks.OPEN.get(), mode_blocks.ModeBlock(self._is_inference())
+        with gradients().switched(self._mode), mode_blocks.switched(blocks):
             body()
+
+    def _is_inference(self) -> bool | None:
+        return None
 
 
 @raw
@@ -75,9 +79,8 @@ _OFF, _ON = GradientMode(Mode.OFF), GradientMode(Mode.ON)
 class InferenceMode(GradientMode):
     """The stand-in for `torch.inference_mode`."""
 
-    def around(self, body: Callable[[], None]) -> None:
-        with inference_mode.switched(self._mode is Mode.OFF):
-            super().around(body)
+    def _is_inference(self) -> bool:
+        return self._mode is Mode.OFF
 
 
 _INFERENCE, _NO_INFERENCE = InferenceMode(Mode.OFF), InferenceMode(Mode.ON)
@@ -143,4 +146,8 @@ def _is_only_path() -> bool:
     return session().outside.in_entry_function and not has_forked
 
 
-implements(torch.is_grad_enabled)(lambda: gradients().is_enabled())
+@implements(torch.is_grad_enabled)
+def _is_grad_enabled() -> bool:
+    for block in mode_blocks.OPEN.get():
+        block.was_asked = True
+    return gradients().is_enabled()

@@ -23,6 +23,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.dtypes import SIZE_MAX
 
 Results = tuple[Tensor, ...]
+_TALL = 4
 
 
 class Call:
@@ -67,7 +68,11 @@ def if_large(
     provided: Callable[[], Any] = lambda: True,
 ) -> Results:
     """The results of either way, which have these shapes after that of `a`'s batch."""
-    is_large = size_product(a.shape[-2:]) >= ops.ROUTINES[routine].least ** 2
+    known, (rows, columns) = ops.ROUTINES[routine], a.shape[-2:]
+    is_large = size_product([rows, columns]) >= known.least**2
+    if not known.is_square:
+        # The loops would go down long columns an item at a time.
+        is_large |= (rows >= _TALL * known.least) & (columns > 0)
     if is_large is False:
         return written_out()
     is_present = number_of(stage().builder.value(ops.HasLapackOp))

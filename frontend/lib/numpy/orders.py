@@ -1,6 +1,6 @@
 """The order in memory that NumPy gives the results of its functions, and their identity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import family_of
@@ -16,7 +16,7 @@ _NAMES = {
     Order.JOINED: "concatenate concat hstack vstack",
     Order.UNKNOWN: (
         "einsum argwhere delete unique apply_along_axis nanquantile nanpercentile histogram2d "
-        "histogramdd eig svd"
+        "histogramdd eig"
     ),
 }
 _ORDERS = {name: order for order, names in _NAMES.items() for name in names.split()}
@@ -27,9 +27,15 @@ NEW_OBJECTS = (
 )
 
 
-def order_of(function: Callable[..., Any], name: str, result: Any) -> Order | None:
+def order_of(
+    function: Callable[..., Any], name: str, arguments: Mapping[str, Any], result: Any
+) -> Order | None:
     if family_of(function).order is None:
         return None
     if name == "matmul" and getattr(result, "ndim", None) == 2:
         return Order.C
+    if (name == "svd" and arguments.get("hermitian")) or (
+        name == "qr" and arguments.get("mode") == "raw"
+    ):
+        return Order.UNKNOWN  # one of the results is a transpose
     return _ORDERS.get(name, Order.PLAIN)

@@ -111,7 +111,7 @@ def _adapted(
         if out is not None:
             target = _delivered(result, out)
             return as_result(target) if name in ("dot", "multi_dot") else target
-        note_result(result, order_of(function, name, result), list(arguments.values()))
+        note_result(result, order_of(function, name, arguments, result), list(arguments.values()))
         is_operand = any(result is value for value in arguments.values())
         return finish(another(result) if name in NEW_OBJECTS and is_operand else result)
 

@@ -53,6 +53,12 @@ def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
     return low.build.op("Gemm", *factors, *bias, **settings) if flags or bias else None
 
 
+def _unfused(x: Value) -> Value:
+    """ONNX Runtime may crash as it fuses a transpose of the batch into a float16 product."""
+    order = x.node.attributes["perm"] if x.node and x.made_by("Transpose") else ()
+    return x.rounded() if len(order) > 2 and order[0] else x
+
+
 @RULES.of(ops.MatmulOp)
 def _matmul(low: Lowering, op: ops.MatmulOp, a: Value, b: Value) -> Value:
     if not a.is_float:
@@ -60,6 +66,7 @@ def _matmul(low: Lowering, op: ops.MatmulOp, a: Value, b: Value) -> Value:
         return narrow or a.cast("int64").apply("MatMul", b.cast("int64")).cast(a.dtype)
     if matrix := quantized.rounded_matrix(low, op):
         return a.apply("MatMul", matrix)
+    a, b = _unfused(a), _unfused(b)
     if not _may_be_too_long(low, op):
         return _gemm(low, op) or a.apply("MatMul", b)
 

@@ -105,3 +105,10 @@ def test_a_model_that_was_trained_for_rounding_has_no_state(version, tmp_path):
     exported = Exported(tmp_path / "model.onnx")
     assert exported.counts["QuantizeLinear"] == exported.counts["DequantizeLinear"] == 4
     assert_close_in_steps(exported(x * 2), model(x * 2))
+
+
+def test_a_float16_product_of_a_transposed_batch(tmp_path):
+    layer, x = nn.GRU(2, 2, batch_first=True).half(), torch.randn(1, 3, 2).half()
+    ts.export_onnx(layer, [(x,)], tmp_path / "model.onnx")
+    found = torch.tensor(Exported(tmp_path / "model.onnx")(x)[0])
+    torch.testing.assert_close(found, layer(x)[0], atol=0.01, rtol=0)

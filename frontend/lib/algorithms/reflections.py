@@ -1,13 +1,19 @@
 """Householder's reflections, and the QR factorisation by them. Leading axes are a batch."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from tensorscript.frontend.lib.algorithms.arranging import triangle
 from tensorscript.frontend.lib.algorithms.basics import (
     at,
     conjugate,
+    divided,
     full_like,
     imaginary_part,
+    pivot_size,
+    positions,
     real_part,
     sqrt,
     squared_size,
@@ -50,12 +56,23 @@ def reflect(target: Tensor, vector: Tensor, weight: Tensor) -> None:
     subtract(target, outer(vector * weight, projected))
 
 
+def _column_scales(a: Tensor) -> Tensor:
+    """What to divide each column by so that its squares stay in range. Only R changes with it."""
+    largest, bound = (
+        prims.reduce(pivot_size(a), "max", [-2], keep=True),
+        np.finfo(a.dtype).max ** 0.25,
+    )
+    is_extreme = (largest > float(bound)) | (largest < 1 / float(bound))
+    return prims.where(is_extreme & (largest > 0) & (largest < math.inf), largest, 1)
+
+
 def packed_qr(a: Tensor) -> Results:
     """R with the reflections' vectors below it, and their weights, as `geqrf` gives them."""
     steps = min_int(*a.shape[-2:])
 
     def written_out() -> Results:
-        work, weights = prims.copy(a), full_like(a, 0, [*a.shape[:-2], steps])
+        scales = _column_scales(a)
+        work, weights = prims.copy(divided(a, scales)), full_like(a, 0, [*a.shape[:-2], steps])
 
         def clear_column(k: Any) -> None:
             column = tail(at(work, -1, k), -1, k)
@@ -66,7 +83,8 @@ def packed_qr(a: Tensor) -> Results:
             prims.write(prims.narrow(column, -1, 0, 1), peak)
 
         for_range(steps, clear_column)
-        return work, weights
+        in_r = prims.where(positions(a.shape, -2) <= positions(a.shape, -1), scales, 1)
+        return work.each(lambda part: part * in_r), weights
 
     def by_lapack() -> Results:
         call = Call("reflections", a)
@@ -96,7 +114,8 @@ def qr(a: Tensor, error: Error, *, complete: bool = False, with_q: bool = True) 
 def written_out_qr(a: Tensor, kept: Any) -> Results:
     """With so many columns of Q."""
     *batch, rows, columns = a.shape
-    steps, r = min_int(rows, columns), prims.copy(a)
+    steps, scales = min_int(rows, columns), _column_scales(a)
+    r = prims.copy(divided(a, scales))
     directions, weights = full_like(a, 0, [*batch, steps, rows]), full_like(a, 0, [*batch, steps])
 
     def reflection(k: Any) -> tuple[Tensor, Tensor]:
@@ -116,4 +135,4 @@ def written_out_qr(a: Tensor, kept: Any) -> Results:
         reflect(tail(q, -2, k), *reflection(k))
 
     for_range(steps, accumulate)
-    return q, triangle(prims.narrow(r, -2, 0, kept), upper=True)
+    return q, triangle(prims.narrow(r, -2, 0, kept).each(lambda part: part * scales), upper=True)

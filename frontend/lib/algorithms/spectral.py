@@ -171,7 +171,7 @@ def eigh(a: Tensor, error: Error, *, upper: bool = False, with_vectors: bool = T
             found = first.vector("values"), call["vectors"]
             return *map(prims.copy, found), first.has_failed()
 
-        shapes = [size], [size, size], []
+        shapes = [[size], [size, size], []]
         *found, failed = if_large("eigh", a, shapes, by_lapack, lambda: _eigh_by_rotations(lower))
         failures.append(any_true(failed))
         return tuple(found)
@@ -338,5 +338,5 @@ def least_squares(a: Tensor, b: Tensor, error: Error, relative: Any) -> Results:
         """LAPACK has a cutoff of its own for any other share."""
         return (b.shape[-1] > 0) & (relative > 0.0) & (relative < 1.0) & _is_finite(a, b)
 
-    shapes = [a.shape[-1], b.shape[-1]], []
+    shapes = [[a.shape[-1], b.shape[-1]], []]
     return if_large("least_squares", a, shapes, by_lapack, written_out, provided=is_usual)

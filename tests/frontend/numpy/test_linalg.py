@@ -37,6 +37,7 @@ def test_products(snippet):
     np.linalg.qr(wide), np.linalg.qr(t, "complete"), np.linalg.qr(np.eye(3), "r")
     np.linalg.qr(wide, "raw"), np.linalg.pinv(sq, hermitian=True), np.linalg.svd(a, 1, 0, True)
     u, _, vh = np.linalg.svd(wide); u.reshape(-1)[:] = 1; vh.reshape(-1)[:] = 2; u, vh
+    np.linalg.qr(wide * 1e200).Q, np.linalg.qr(a * 1e-200, "raw")[0].T[0] * 1e200
     np.linalg.matrix_power(a, n), np.linalg.matrix_power(a, -2)
     np.linalg.matrix_power(grid.T @ grid, 3)
     np.linalg.lstsq(m, x), np.linalg.lstsq(wide, wide[:, :2] + 1, rcond=None)

@@ -40,9 +40,9 @@ def four_steps(plan: Pointer, source: Parts, spare: Parts, target: Parts) -> Val
         *Signals.of(spare, 0, width, 1).arguments(),
         *Signals.of(target, 0, 1, height).arguments(),
     )
-    is_done: Value = transform(plan + COLUMNS, 1, width, *columns)
-    is_done &= transform(plan + ROWS, 1, height, *rows)
-    return is_done
+    first: Value = transform(plan + COLUMNS, 1, width, *columns)
+    second: Value = transform(plan + ROWS, 1, height, *rows)
+    return first & second
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ def eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, ...]:
 
 
 def _is_upper(letter: str) -> bool:
-    return choice("UPLO", letter.upper(), {"L": False, "U": True})
+    return bool(choice("UPLO", letter.upper(), {"L": False, "U": True}))
 
 
 @define("linalg_eig")

@@ -22,6 +22,7 @@ class DequantizeOp(TensorOp):
 
     No pass folds it. A product or convolution with the result may round its other operand too:
     to 8 bits in such groups, or for 16 bits to bfloat16, like sums of neighbours in either.
+    Attention in the same graph may round its operands to bfloat16.
     """
 
     name = "ts.dequantize"

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from tensorscript.backends.cpu.kernels.blocks import Block, Grid, strip_width
 from tensorscript.backends.cpu.kernels.indices import ceil_div, tail_mask
 from tensorscript.backends.cpu.kernels.matmul import tiles
+from tensorscript.backends.cpu.kernels.matmul.few_rows import MAX_ROWS
 from tensorscript.backends.cpu.kernels.matmul.schedules import multiply_block
+from tensorscript.backends.cpu.kernels.narrow import attention as in_bfloat16
 from tensorscript.backends.cpu.kernels.operands import Matrix, MatrixStore
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementary
 from tensorscript.backends.native.support.threads import parallel_for
-from tensorscript.backends.native.tir import Index, Value
+from tensorscript.backends.native.tir import Index, Pointer, Value
 
 _MOST_ROWS = 96
 _CHUNK_STRIPS = 8
@@ -47,10 +49,12 @@ def attend(
     head: Callable[[Value], Head],
     *,
     is_safe: bool,
+    may_round: bool = False,
 ) -> None:
     """Emit the attention kernel.
 
     If `is_safe`, a row whose scores are all minus infinity has weights of 0, and not NaN.
+    If it `may_round`, the operands of its products may be rounded to bfloat16.
     """
     if 0 in map(tir.known, (batches, rows)):
         return
@@ -63,7 +67,9 @@ def attend(
             first = tir.as_value(0) if tir.known(count) == 1 else block * height
             with tir.if_(first < rows, likely=True):
                 size = tir.minimum(rows - first, height)
-                _Rows(head(batch), Grid(1, rows, keys, dtype, 1), first, size, width).run(is_safe)
+                _Rows(
+                    head(batch), Grid(1, rows, keys, dtype, 1), first, size, width, may_round
+                ).run(is_safe)
 
     cycles = tiles.product_cycles(rows, [batches, keys, 2 * width + _SOFTMAX_DEPTH], dtype)
     parallel_for(batches * count, part, cycles, outlined=True)
@@ -77,7 +83,9 @@ def _higher(new: Value, old: Value) -> Value:
 class _Rows:
     """`count` rows of the scores in `grid`, from `first` on."""
 
-    def __init__(self, head: Head, grid: Grid, first: Value, count: Value, width: int) -> None:
+    def __init__(
+        self, head: Head, grid: Grid, first: Value, count: Value, width: int, may_round: bool
+    ) -> None:
         self.head, self.grid, self.first, self.count, self.width = head, grid, first, count, width
         dtype, most = grid.dtype, min(tir.known(grid.rows) or _MOST_ROWS, _MOST_ROWS)
         self.lanes, self.strip = tir.current_target().lanes(dtype), strip_width(dtype)
@@ -89,6 +97,14 @@ class _Rows:
         # For each row, a vector of its highest scores and one of its sums.
         self.tops, self.sums = (tir.stack(dtype, most * self.lanes) for _ in range(2))
         self.shifts, self.scales = (tir.stack(dtype, most) for _ in range(2))
+        self.rounded_queries: Pointer | None = None
+        may_round = may_round and dtype == "float32" and most > MAX_ROWS
+        if may_round and head.factors and in_bfloat16.fits(*head.factors, head.values, width):
+            queries, _, depth = head.factors
+            start, length = queries.data + first * queries.row_stride, tir.known(depth) or 0
+            self.rounded_queries = in_bfloat16.rounded_rows(
+                start, queries.row_stride, count, most, length
+            )
 
     def run(self, is_safe: bool) -> None:
         keys, lanes = self.grid.columns, self.lanes
@@ -118,7 +134,10 @@ class _Rows:
         block = Block(
             self.grid, tir.as_value(0), self.first, self.count, key, columns, self.results
         )
-        if self.head.factors:
+        if self.head.factors and self.rounded_queries:
+            _, keys, depth = self.head.factors
+            in_bfloat16.score(block, self.rounded_queries, keys, tir.known(depth) or 0)
+        elif self.head.factors:
             multiply_block(block, *self.head.factors)
         with tir.loop(0, self.count) as row:
             top = tir.Variable(self.tops.load(row * lanes, lanes))
@@ -147,6 +166,8 @@ class _Rows:
             weights.store(column, weight)
             total.set(total.get() + weight)
         self.sums.store(row * lanes, total.get())
+        if self.rounded_queries:
+            in_bfloat16.round_in_place(weights, size)
 
     def _weigh(self, start: Value, size: Value) -> None:
         lanes, values, zero = self.lanes, self.head.values, tir.as_value(0)
@@ -157,7 +178,11 @@ class _Rows:
         with tir.loop(0, self.width, self.strip) as first:
             columns = tir.minimum(self.width - first, self.strip)
             block = Block(grid, zero, zero, self.count, first, columns, self.results)
-            multiply_block(block, Matrix(self.weights, self.stride, 1), rhs, size)
+            weights = Matrix(self.weights, self.stride, 1)
+            if self.rounded_queries:
+                in_bfloat16.weigh(block, weights, rhs, size, self.chunk)
+            else:
+                multiply_block(block, weights, rhs, size)
             with tir.loop(0, self.count) as row, tir.loop(0, columns, lanes) as column:
                 totals = self.totals + (row * self.room + first + column)
                 added = self.results.load(row * self.strip + column, lanes)

@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.backends.cpu.kernels.narrow.codings import Coding, coding_for
 from tensorscript.backends.cpu.kernels.narrow.winograd import TAPS
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.passes.halves import (
     before_widening,
     is_bfloat16_exact,
@@ -34,6 +35,8 @@ from tensorscript.passes.weights.views import WeightViews
 
 # Marks a `ts.dequantize` whose operands some product packs, so that they are kept only that way.
 PACKED = "cpu.packed"
+# Marks attention in a program that `precision=` has rounded.
+MAY_ROUND = "cpu.may_round"
 
 _KINDS = {16: "bfloat16", 8: "int8", 4: "int4"}
 _LEAST_ITEMS = 1024
@@ -57,6 +60,9 @@ def narrow_products(graph: Graph, target: tir.Target | None = None) -> None:
         isinstance(op, ops.DequantizeOp) or _widens(op) for op in graph.module.walk()
     ):
         return
+    if any(isinstance(op, ops.DequantizeOp) for op in graph.module.walk()):
+        for attention in (op for op in graph.module.walk() if isinstance(op, AttendOp)):
+            attention.attributes[MAY_ROUND] = UnitAttr()
     narrower = _Narrower(graph, target or tir.target_named("cpu"))
     for op in products:
         if (result := narrower.rewritten(op)) is not None:

@@ -8,6 +8,7 @@ from tensorscript.backends.cpu.kernels.attention import Head, attend
 from tensorscript.backends.cpu.kernels.indices import unravel
 from tensorscript.backends.cpu.launches import launch
 from tensorscript.backends.cpu.nests import Epilogue
+from tensorscript.backends.cpu.passes.narrow_products import MAY_ROUND
 from tensorscript.backends.cpu.rules import matmuls
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
@@ -22,7 +23,8 @@ from tensorscript.backends.native.rules.attention import Attention, define_atten
 
 
 def _attend(frame: FunctionLowering, op: AttendOp) -> None:
-    define_attention(frame, op, partial(_run, frame))
+    may_round = MAY_ROUND in op.attributes and "avx512bf16" in tir.current_target().features
+    define_attention(frame, op, partial(_run, frame, may_round))
 
 
 def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, Load] | None:
@@ -42,7 +44,7 @@ def _factors(scores: Expr, row: Axis | None, key: Axis) -> tuple[Reduce, Load, L
     return (node, queries, keys) if all(s is not None and not s.axes for s in steps) else None
 
 
-def _run(frame: FunctionLowering, work: Attention, nest: Nest) -> None:
+def _run(frame: FunctionLowering, may_round: bool, work: Attention, nest: Nest) -> None:
     node, batch, key, scores, values = work.node, work.batch, work.key, work.scores, work.values
     row, (column,), outer_axes = next(iter(work.rows), None), work.columns, [*batch, *work.rows]
     factors = _factors(scores, row, key)
@@ -79,7 +81,16 @@ def _run(frame: FunctionLowering, work: Attention, nest: Nest) -> None:
         )
         batches, rows, keys = (matmuls.size_in(scope, extent) for extent in extents)
         width, is_safe = column.extent.constant or 0, work.is_safe
-        attend(batches, rows, keys, width, node.dtype, partial(head, scope), is_safe=is_safe)
+        attend(
+            batches,
+            rows,
+            keys,
+            width,
+            node.dtype,
+            partial(head, scope),
+            is_safe=is_safe,
+            may_round=may_round,
+        )
 
     operands = [values, *(factors[0].children if factors else ())]
     parts: Parts = {
@@ -91,7 +102,9 @@ def _run(frame: FunctionLowering, work: Attention, nest: Nest) -> None:
         "scores": [before.value],
         **after.parts,
     }
-    launch(frame, "attend", parts, emit, "safe" if work.is_safe else "")
+    launch(
+        frame, "attend", parts, emit, " ".join(["safe"] * work.is_safe + ["bfloat16"] * may_round)
+    )
 
 
 RULES: dict[type, Rule] = {AttendOp: _attend}

@@ -50,7 +50,7 @@ class _Arena:
 
 
 def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    arena = tir.current_module().memo.setdefault(_Arena, _Arena())
+    arena: _Arena = tir.current_module().memo.setdefault(_Arena, _Arena())
     return arena.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 

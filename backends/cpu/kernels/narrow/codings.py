@@ -84,7 +84,7 @@ def _high_bytes(words: Value) -> Value:
 HALVES = (lambda words: words << 16, _masked(0, 0xFFFF0000))
 _NIBBLES = _masked(0, 0x0F0F0F0F), _masked(4, 0x0F0F0F0F)
 _FLIPPED = (lambda words: words ^ 0x80808080,)
-_PAIRS = Coding("bfloat16 pairs", 16, "bfloat16", (_same,), instructions.bfloat16_pairs, "float32")
+PAIRS = Coding("bfloat16 pairs", 16, "bfloat16", (_same,), instructions.bfloat16_pairs, "float32")
 _INT8 = Coding(
     "int8 vnni", 8, "int8", (_same,), instructions.signed_by_unsigned, "int32", True, 128
 )
@@ -96,7 +96,7 @@ _WIDENED = Coding("x86", 8, "int16", (_signed_bytes(8), _signed_bytes(0)), instr
 # weights.
 _CHOICES: dict[str, dict[str, Coding]] = {
     "bfloat16": {
-        "avx512bf16": _PAIRS,
+        "avx512bf16": PAIRS,
         "": Coding("bfloat16 widened", 16, "float32", HALVES, instructions.floats, "float32"),
     },
     "int8": {
@@ -123,8 +123,8 @@ _CHOICES: dict[str, dict[str, Coding]] = {
         "neon": replace(_INT4, name="int4 arm", add=instructions.signed_quads),
     },
     "live bfloat16": {
-        "avx512bf16": _PAIRS,
-        "": replace(_PAIRS, name="bfloat16 widened pairs", add=instructions.widened_pairs),
+        "avx512bf16": PAIRS,
+        "": replace(PAIRS, name="bfloat16 widened pairs", add=instructions.widened_pairs),
     },
     "exact uint8": {
         "avx512vnni": Coding("uint8 vnni", 8, "uint8", (_same,), instructions.unsigned_by_signed),

@@ -65,3 +65,10 @@ def _store_group(coding: Coding, place: Pointer, items: Value) -> None:
         "llvm.vector.reduce.add", "int32", (codes ^ -128).bitcast("uint8").cast("int32")
     )
     place[words.lanes + 1] = (128 * GROUP - total) * coding.excess
+
+
+def paired(low: Value, high: Value) -> Value:
+    """Words of two floats, each rounded to bfloat16."""
+    order = [lane + half * low.lanes for lane in range(low.lanes) for half in range(2)]
+    both = tir.shuffle(low, range(2 * low.lanes), high)
+    return tir.shuffle(rounded_to_bfloat16(both), order).bitcast("int32")

@@ -54,8 +54,8 @@ class NarrowSteps(tiles.Steps):
         coding, end = self.coding, self.coding.step_words - 2
         # The scales are fetched ahead as far as their codes are.
         ahead = (tile.ahead - self.codes.address) >> (2 * self.lines).bit_length() - 1
-        for line in range(0, len(rights) * tile.lanes * 2, tir.CACHE_LINE):
-            self.scales.cast("uint8").prefetch(ahead + line, level=2)
+        for offset in range(0, len(rights) * tile.lanes * 2, tir.CACHE_LINE):
+            self.scales.cast("uint8").prefetch(ahead + offset, level=2)
         starts = [tir.constant(0, "int32") if coding.finish else left[end + 1] for left in lefts]
         sums = [[tir.Variable(tir.broadcast(it, tile.lanes)) for _ in rights] for it in starts]
         with tir.loop(0, self.lines) as line:

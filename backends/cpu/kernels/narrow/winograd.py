@@ -27,7 +27,7 @@ from tensorscript.backends.cpu.kernels.indices import (
 from tensorscript.backends.cpu.kernels.matmul import tiles
 from tensorscript.backends.cpu.kernels.matmul.packing import panel_width
 from tensorscript.backends.cpu.kernels.narrow.codings import HALVES, Coding
-from tensorscript.backends.cpu.kernels.narrow.rounding import rounded_to_bfloat16, store_run
+from tensorscript.backends.cpu.kernels.narrow.rounding import paired, store_run
 from tensorscript.backends.cpu.kernels.narrow.tiles import NarrowSteps
 from tensorscript.backends.cpu.kernels.operands import Strided, WindowStore
 from tensorscript.backends.native import tir
@@ -220,13 +220,6 @@ def _transform_filters(
         for tap in range(TAPS):
             taps.prefetch((TAPS + tap) * tap_stride + at)  # the next row of the window
         halves = [[half(word).bitcast("float32") for word in words] for half in HALVES]
-        middles = [_paired(*(combine(a + c, b) for a, b, c in halves)) for combine in (add, sub)]
+        middles = [paired(*(combine(a + c, b) for a, b, c in halves)) for combine in (add, sub)]
         for point, vector in enumerate((words[0], *middles, words[2])):
             target.store(point * point_stride + at, vector)
-
-
-def _paired(low: Value, high: Value) -> Value:
-    """Words of two floats, each rounded to bfloat16."""
-    order = [lane + half * low.lanes for lane in range(low.lanes) for half in range(2)]
-    both = tir.shuffle(low, range(2 * low.lanes), high)
-    return tir.shuffle(rounded_to_bfloat16(both), order).bitcast("int32")

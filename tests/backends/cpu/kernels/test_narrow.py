@@ -228,3 +228,17 @@ def test_float16_products_take_the_tiles():
     optimize(graph := graph_of(both, [(x, x.flip(0))]))
     assert kernel_text(graph).count("kernel matmul") == 2
     torch.testing.assert_close(ts.compile(graph)(x, x.flip(0)), both(x, x.flip(0)))
+
+
+@torch.no_grad()
+def test_attention_beside_rounded_weights_is_close():
+    layer = nn.Linear(96, 96)
+
+    def attend(queries, keys):
+        return layer(nn.functional.scaled_dot_product_attention(queries, keys, keys.flip(1)))
+
+    sizes = (3, 17), (101, 531)
+    examples = [tuple(torch.randn(2, length, 96) for length in pair) for pair in sizes]
+    compiled = ts.compile(attend, examples, precision="bfloat16")
+    for example in examples:
+        torch.testing.assert_close(compiled(*example), attend(*example), atol=0.01, rtol=0)

@@ -8,6 +8,8 @@ from torch import nn
 
 import tensorscript as ts
 from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
+from tensorscript.driver.capture import graph_of
+from tensorscript.passes.pipeline import optimize
 
 
 def assert_agrees(program, examples):
@@ -95,3 +97,19 @@ def test_transposing_copies(dtype):
     fast = ts.compile(reorder, examples)
     for (x,) in examples:
         np.testing.assert_array_equal(fast(x), reorder(x))
+
+
+@pytest.mark.parametrize("heads", [None, 1, 6])
+def test_grouped_attention_is_one_kernel(heads):
+    def attend(queries, shared, mask):
+        options = {"attn_mask": mask} if heads else {"is_causal": True}
+        attention = torch.nn.functional.scaled_dot_product_attention
+        return attention(queries, shared, shared * 2, enable_gqa=True, **options)
+
+    examples = [
+        (torch.randn(2, 6, n, 8), torch.randn(2, 2, n, 8), torch.randn(2, heads or 1, n, n))
+        for n in (3, 20)
+    ]
+    optimize(graph := graph_of(attend, examples))
+    assert "kernel attend" in kernel_text(graph)
+    torch.testing.assert_close(ts.compile(graph)(*examples[1]), attend(*examples[1]))

@@ -55,7 +55,7 @@ def _gemm(low: Lowering, op: ops.MatmulOp, *bias: Value) -> Value | None:
 
 def _unfused(x: Value) -> Value:
     """ONNX Runtime may crash as it fuses a transpose of the batch into a float16 product."""
-    order = x.node.attributes["perm"] if x.node and x.made_by("Transpose") else ()
+    order = x.node.attributes["perm"] if x.node and x.made_by("Transpose") else []
     return x.rounded() if len(order) > 2 and order[0] else x
 
 

@@ -80,7 +80,8 @@ class _Rounder:
             _rounded(self._operands[it], bits if at == side else max(bits, 8), axes[at])
             for at, it in enumerate(op.operands)
         )
-        return PRIMITIVES[type(op)](op, *operands)
+        kind = ops.ConvOp if isinstance(op, ops.ConvOp) else ops.MatmulOp
+        return PRIMITIVES[kind](op, *operands)
 
 
 def _layer_of(weight: str) -> str:

@@ -3,6 +3,7 @@
 The stand-ins of a library that few programs use are loaded only once it is imported.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -38,6 +39,22 @@ def family_of(stand_in: Callable[..., object]) -> StandInFamily:
 def on_demand(library: str) -> Callable[[Callable[[], None]], None]:
     """Have a function that imports stand-ins wait until the library's module is imported."""
     return functools.partial(_UNLOADED.__setitem__, library)
+
+
+def for_known_versions(library: str) -> Callable[[Callable[[], None]], None]:
+    """`on_demand`, for stand-ins of private names, which another version of the library may lack.
+
+    Its functions are then refused, and a program that only imports it still compiles.
+    """
+
+    def register(load: Callable[[], None]) -> None:
+        def attempt() -> None:
+            with contextlib.suppress(ImportError, AttributeError):
+                load()
+
+        on_demand(library)(attempt)
+
+    return register
 
 
 def load_demanded() -> None:

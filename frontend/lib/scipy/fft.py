@@ -109,7 +109,10 @@ def _third_cosines(x: Any, scale: float) -> Any:
     spectrum.imag[..., 1:] = -x[..., ::-1][..., : kept - 1]
     turns = np.exp(np.arange(kept) * (0.5j * np.pi / size)) * (scale * size / 2)
     mixed, found = np.fft.irfft(spectrum * turns, size), np.empty(x.shape)
-    found[..., ::2], found[..., 1::2] = mixed[..., : (size + 1) // 2], mixed[..., ::-1][..., : size // 2]
+    found[..., ::2], found[..., 1::2] = (
+        mixed[..., : (size + 1) // 2],
+        mixed[..., ::-1][..., : size // 2],
+    )
     return found
 
 
@@ -123,7 +126,8 @@ def _waves_of_last(x: Any, is_sine: bool, kind: int, n: Any, norm: Any, is_inver
     end, scale = (0.5**0.5, (2 / half) ** 0.5) if norm == "ortho" else (0.5, 2.0)
     if norm != "ortho" and is_inverse != (norm == "forward"):
         scale = 1 / half
-    terms = x if x.shape[-1] == size else np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])])
+    margins = [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])]
+    terms = x if x.shape[-1] == size else np.pad(x, margins)
     terms = terms if a == 0.5 else terms * _end_weights(size, a, excess, end)
     if a + b == 0.5 and not is_sine:
         found = _second_cosines(terms, scale) if a else _third_cosines(terms, scale)

@@ -1,11 +1,12 @@
 """The adaptive quadrature under `integrate.quad`: QUADPACK's QAGS and QAGI, step for step."""
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
 import scipy.integrate
-from scipy.integrate import _quadpack, _rules
+from scipy.integrate import _quadpack_py, _rules
 
 from tensorscript.frontend.lib.scipy.arguments import twin, unsupported
 from tensorscript.frontend.staging.registry import foldable, from_source
@@ -212,28 +213,32 @@ def _adaptive(f: Any, rule: Any, a: float, b: float, tolerances: Any, most: int)
     return found, error, status
 
 
-@twin(_quadpack._qagse)
-def _finite(
-    f: Any, a: Any, b: Any, args: Any, full_output: Any, epsabs: Any, epsrel: Any, limit: int
+@twin(_quadpack_py._quad)
+def _integrate(
+    f: Any,
+    a: Any,
+    b: Any,
+    args: Any,
+    full_output: Any,
+    epsabs: Any,
+    epsrel: Any,
+    limit: int,
+    points: Any,
 ) -> Any:
-    if full_output:
-        unsupported("`full_output`")
-    rule = _kronrod_rule(21)
-    return _adaptive(
-        lambda x: float(f(x, *args)), rule, float(a), float(b), (epsabs, epsrel), limit
-    )
+    """An infinite range is mapped onto (0, 1], and the whole line is first folded at 0."""
+    if full_output or points is not None:
+        unsupported("`full_output` or `points`")
+    low, high = float(a), float(b)
+    is_open_below, is_open_above = low == -math.inf, high == math.inf
+    is_open = is_open_below | is_open_above
+    start = (0.0 if is_open_below else low) if is_open_above else high
 
+    def integrand(t: float) -> float:
+        x = start + (1 if is_open_above else -1) * (1 - t) / t if is_open else t
+        total = 0.0
+        for side in range(1 + (is_open_below & is_open_above)):
+            total += float(f(-x if side else x, *args))
+        return total / t / t if is_open else total
 
-@twin(_quadpack._qagie)
-def _infinite(
-    f: Any, end: Any, side: int, args: Any, full_output: Any, epsabs: Any, epsrel: Any, limit: int
-) -> Any:
-    """`side` is 1 or -1 for the half of the line beyond `end`, and 2 for all of it."""
-    if full_output:
-        unsupported("`full_output`")
-
-    def mapped(t: float) -> float:
-        x = float(end if side < 2 else 0) + min(side, 1) * (1 - t) / t
-        return (float(f(x, *args)) + (float(f(-x, *args)) if side == 2 else 0.0)) / t / t
-
-    return _adaptive(mapped, _kronrod_rule(15), 0.0, 1.0, (epsabs, epsrel), limit)
+    rule, *ends = (_kronrod_rule(15), 0.0, 1.0) if is_open else (_kronrod_rule(21), low, high)
+    return _adaptive(integrand, rule, ends[0], ends[1], (epsabs, epsrel), limit)

@@ -266,10 +266,11 @@ def _plain_named_tuple(name: str, fields: tuple[str, ...]) -> type:
 
 def _make_object(spec: specs.Record, fields: dict[str, Any]) -> Any:
     cls: Any = spec.cls.resolve() or stand_in(spec.cls.path, SimpleNamespace)
-    is_tuple = issubclass(cls, tuple)
-    made = (
-        tuple.__new__(cls, fields.pop(wrapped_containers.ITEMS)) if is_tuple else cls.__new__(cls)
-    )
+    if issubclass(cls, tuple):
+        result = tuple.__new__(cls, fields.pop(wrapped_containers.ITEMS, ()))
+        vars(result).update(fields)
+        return result
+    made = cls.__new__(cls)
     is_module = isinstance(made, module := find_imported("torch.nn:Module") or ())
     if is_module:
         module.__init__(made)  # type: ignore[misc]

@@ -5,6 +5,7 @@ To Numba an `int` is an int64 and a `float` a float64, so either may stand for t
 
 import functools
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -92,7 +93,8 @@ def signature_of(function: object, args: Sequence[Value], method_name: str = "")
             callee = context.resolve_getattr(given.pop(0), method_name)
         else:
             callee = context.resolve_value_type(function)
-        return callee and context.resolve_function_type(callee, tuple(given), {})
+        with warnings.catch_warnings(action="ignore"):
+            return callee and context.resolve_function_type(callee, tuple(given), {})
     except (numba.NumbaError, ValueError):
         return None
 

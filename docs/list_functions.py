@@ -89,7 +89,7 @@ def _members(library: str) -> dict[str, set[str]]:
         is_wanted = (
             package != "tensorscript" and _LIBRARY_OF_CLASS.get(package, "Python") == library
         )
-        if is_wanted and _compiles(stand_ins):
+        if is_wanted and not owner.__module__.startswith("scipy._lib") and _compiles(stand_ins):
             by_class.setdefault(owner.__name__, set()).add(name)
     classes: dict[frozenset[str], list[str]] = {}
     for title in sorted(by_class, key=str.lower):

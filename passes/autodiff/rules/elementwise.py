@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.types import type_of_tensor
 from tensorscript.passes.autodiff.expressions import Expr, where
 from tensorscript.passes.autodiff.marks import NumberVariableOp
 from tensorscript.passes.autodiff.rules.table import RULES, Contributions, Key, Step, key_of
@@ -247,7 +248,11 @@ def push_forward(step: Step, tangents: Sequence[Expr | None]) -> Expr | None:
     terms, result = [part for part in parts if part is not None], step.results[0]
     if not terms:
         return None
-    return sum(terms[1:], terms[0]).cast(result.dtype).stretched(result).copy()
+    total = sum(terms[1:], terms[0]).cast(result.dtype).stretched(result)
+    if result.is_number:
+        return total
+    kind = type_of_tensor(result.value).kind
+    return Expr(total.build, total.build.value(ops.CopyOp, total.value, kind=kind))
 
 
 RULES.update(dict.fromkeys(PARTIALS, _pull_back))

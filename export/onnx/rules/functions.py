@@ -175,17 +175,30 @@ def _erfc(x: Value) -> Value:
     return (abs(x) >= 0.5).where((x < 0).where(2 - tail, tail), 1 - _erf_near_zero(x))
 
 
+def _zeta_less_one(power: int) -> float:
+    """The sum's first terms, and Euler and Maclaurin's formula for the rest."""
+    end = 1000
+    rest = end / (power - 1) + 1 / 2 + power / (12 * end)
+    return math.fsum([*(n**-power for n in range(2, end)), rest * end**-power])
+
+
+def _lgamma_below_ten(x: Value) -> Value:
+    """The Taylor series at 2, after whole steps to there. It keeps its digits at the zeros."""
+    terms = [(-1) ** n * _zeta_less_one(n) / n for n in range(2, 38)]
+    whole = (x < 1.25).where(x.apply("Round"), x.apply("Round").maximum(2))
+    rest, skipped = x - whole, x.like(1)
+    for step in range(2, 10):
+        skipped = skipped * (whole > step).where(rest + step, 1)
+    steps = (whole < 2).where(-_log((whole < 1).where(x * (1 + x), x)), _log(skipped))
+    return rest * _polynomial(rest, [0.42278433509846713, *terms]) + steps
+
+
 def _lgamma_of_positive(x: Value) -> Value:
-    """Stirling's series, ten further on."""
-    small = x.minimum(10)
-    skipped = small
-    for step in range(1, 10):
-        skipped = skipped * (small + step)
-    far = (x < 10).where(x + 10, x)
+    """From 10 on, Stirling's series."""
     terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
-    series = _polynomial(1 / (far * far), terms) / far
-    stirling = (far - 0.5) * (_log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
-    return (x.equals(1) | x.equals(2)).where(0, stirling - (x < 10).where(_log(skipped), 0))
+    series = _polynomial(1 / (x * x), terms) / x
+    stirling = (x - 0.5) * (_log(x) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    return (x < 10).where(_lgamma_below_ten(x), stirling)
 
 
 def _lgamma(x: Value) -> Value:

@@ -128,3 +128,11 @@ def test_functions_of_doubles_are_within_four_ulps(name, limit):
     x = rng.uniform(-limit, limit, 60_000) * np.repeat([1, 0.1, 1e-4], 20_000)
     (got,), exact = export(lambda x: function(x), [(x,)])(x), function(x.astype(np.longdouble))
     assert (abs(got - exact) <= 4 * np.spacing(abs(got))).all()
+
+
+def test_lgamma_keeps_its_digits_near_one_and_two():
+    offsets = np.geomspace(1e-15, 0.9, 500)
+    x = np.concatenate([1 - offsets, 1 + offsets, 2 - offsets, 2 + offsets, offsets * 20])
+    (got,) = export(lambda x: torch.lgamma(x), [(torch.tensor(x),)])(x)
+    errors = abs(got - torch.lgamma(torch.tensor(x)).numpy())
+    assert (errors / np.spacing(abs(got))).max() <= 4

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from tensorscript.frontend.importers.source import FunctionSource, call_of, refuse
 from tensorscript.frontend.importers.torchscript import semantics
+from tensorscript.frontend.importers.torchscript.printing import Printing
 from tensorscript.frontend.importers.torchscript.semantics import Builtins
 
 _C: Any = torch._C
@@ -332,6 +333,18 @@ def _shown(source: FunctionSource, text: str, kind: Any) -> str:
     """An expression whose `str` is TorchScript's text for the value."""
     if kind.kind() == "FloatType":
         return source.call(Builtins.float_text, text)
+    if kind.kind() == "TensorType":
+        return source.call(Printing.tensor_text, text)
+    if kind.kind() == "OptionalType":
+        return f"('None' if {text} is None else {_shown(source, text, kind.getElementType())})"
+    if kind.kind() == "TupleType" and kind.annotation_str.startswith("Tuple["):
+        items = (_shown(source, f"{text}[{at}]", it) for at, it in enumerate(kind.elements()))
+        return source.call(Builtins.tuple_text, *items)
+    if kind.kind() == "DictType":
+        key, value = source.fresh("key"), source.fresh("value")
+        pair = _shown(source, key, kind.getKeyType()), _shown(source, value, kind.getValueType())
+        pairs = f"[({', '.join(pair)}) for {key}, {value} in {text}.items()]"
+        return source.call(Builtins.dict_text, pairs)
     if kind.kind() == "ListType" and (item := kind.getElementType()).kind() != "IntType":
         name = source.fresh("item")
         shown = source.call(str, _shown(source, name, item))

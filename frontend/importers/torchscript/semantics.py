@@ -120,6 +120,14 @@ class Builtins:
         return "[" + ", ".join(items) + "]"
 
     @staticmethod
+    def tuple_text(*items: object) -> str:
+        return "(" + ", ".join([str(it) for it in items]) + ("," if len(items) == 1 else "") + ")"
+
+    @staticmethod
+    def dict_text(pairs: Sequence[tuple[object, object]]) -> str:
+        return "{" + ", ".join([f"{key}: {value}" for key, value in pairs]) + "}"
+
+    @staticmethod
     def as_int(value: Any) -> Any:
         """An argument of type `int`, as which TorchScript also takes a dtype or a tensor."""
         if isinstance(value, torch.dtype):

@@ -127,3 +127,14 @@ def test_a_module_that_is_optimized_for_inference():
     model = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Hardswish(), nn.Conv2d(2, 2, 1), nn.ReLU6()).eval()
     optimized, x = torch.jit.optimize_for_inference(torch.jit.script(model)), X[None, None] * 9
     torch.testing.assert_close(ts.script(optimized)(x), model(x))
+
+
+def shown(x: Tensor, maybe: Tensor | None):
+    return str(x), "{} {} {}".format((x[0], 1.0), {"key": x.sum()}, maybe)
+
+
+def test_a_tensor_is_shown_as_torchscript_does():
+    scripted = torch.jit.script(shown)
+    script, x = ts.script(scripted), torch.arange(48.0).reshape(2, 2, 12)
+    for given in x, x / 4, x * 2**30, (x + 1) / 2**14:
+        assert script(given, None) == scripted(given, None)

@@ -23,9 +23,10 @@ from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises, Untrac
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import Node, check, stage
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.frontend.syntax.log_calls import REFUSED_FIELD
 from tensorscript.frontend.syntax.try_with import Inert, throw
 from tensorscript.ir import ops
-from tensorscript.ir.errors import CompileError
+from tensorscript.ir.errors import CompileError, UnsupportedLimitError
 from tensorscript.ir.objects import notices
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.exceptions import describe_raise
@@ -229,16 +230,23 @@ def _log(logger: logging.Logger | None, level: Value, *args: Value, **options: V
     heading = notices.log_heading(place, name, expect(int, level), is_once)
 
     def text() -> Value:
+        if (refusal := REFUSED_FIELD.get()) is not None:
+            raise refusal
         for name in (name for name, it in options.items() if it is not None and it is not False):
             raise CompileError(f"compiled code cannot log with {name}", "Leave it out.")
         return invoke(_log_text, args[0], args[1:])
 
     try:
         _give(heading, paths.tentatively(text))
-    except CompileError:
+    except CompileError as error:
         if not installed.is_packaged(caller):
             raise
-        _give(heading, args[0] if isinstance(args[0], str | Text) else "a message")
+        # Most of a package's records are on paths that a program never takes.
+        message = (
+            f"this log record cannot be compiled: {error.reason}. "
+            f"Raise the level of the logger {name or 'root'!r} above it before compiling."
+        )
+        raise Raises(UnsupportedLimitError, message.replace("{", "{{").replace("}", "}}")) from None
 
 
 def _define_log(name: str, *level: int, **fixed: Value) -> None:

@@ -4,11 +4,12 @@ A function cannot. A decorator around it can, and so can a module's hooks.
 """
 
 import ast
+import contextlib
 import inspect
 import operator
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.state.places import unwrap_script
@@ -17,6 +18,9 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.signature.inference import is_module
 
 _MANY_OPTIONS = 6
+_GROUPS = (tuple, list, set, frozenset, dict)
+# With these, a decorator finds the position of a parameter that it knows by name.
+_BINDING = ("co_varnames", "bind", "bind_partial")
 
 
 def shows_its_form(program: object) -> bool:
@@ -24,6 +28,12 @@ def shows_its_form(program: object) -> bool:
     wrappers = (it for it in _wrappers(program) if not _is_trusted(it, program))
     hooks = (it for it in _hooks(program) if not _is_trusted(it, program))
     return any(map(_looks_at_arguments, wrappers)) or any(map(_reads_arguments, hooks))
+
+
+def tells_positions(program: object, names: Collection[str]) -> bool:
+    """Whether even a library's decorator may treat these parameters otherwise as keywords."""
+    wrappers = (it for it in _wrappers(program) if not installed.is_built_in(_globals_of(it)))
+    return any(_looks_at_arguments(it) and not _reads_only_options(it, names) for it in wrappers)
 
 
 def has_library_decorator(program: object) -> bool:
@@ -131,3 +141,44 @@ def _looks_at_arguments(wrapper: object) -> bool:
         for it in ast.walk(node)
     )
     return uses != 2 * handed_on
+
+
+def _reads_only_options(wrapper: object, names: Collection[str]) -> bool:
+    """Whether it only looks up other keywords than these, and positions by their names."""
+    node, function = _syntax_of(wrapper), _function_of(wrapper)
+    assert node is not None and isinstance(function, types.FunctionType)
+    nodes, captured = [*ast.walk(node)], _captured_by(function)
+    keys = [it.value for it in nodes if isinstance(it, ast.Constant)] + captured
+    keys += [it for group in captured if isinstance(group, _GROUPS) for it in group]
+    keys += [it.arg for it in node.args.kwonlyargs]
+    binds = any(isinstance(it, ast.Attribute) and it.attr in _BINDING for it in nodes)
+    if not binds and any(isinstance(it, str) and it in names for it in keys):
+        return False
+    args, kwargs = (it.arg if it else "" for it in (node.args.vararg, node.args.kwarg))
+    watched = {kwargs} if binds else {args, kwargs}
+    harmless = {id(it) for parent in nodes for it in _harmless_uses(parent, args, kwargs)}
+    return all(id(it) in harmless for it in nodes if isinstance(it, ast.Name) and it.id in watched)
+
+
+def _captured_by(function: types.FunctionType) -> list[object]:
+    found = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # an empty cell
+            found.append(cell.cell_contents)
+    return found
+
+
+def _harmless_uses(parent: ast.AST, args: str, kwargs: str) -> list[ast.expr]:
+    match parent:
+        case ast.Call(args=[*_, ast.Starred(ast.Name(name) as given)]) if name == args:
+            keywords = [it.value for it in parent.keywords if it.arg is None]
+            return [given, *keywords] if keywords else []
+        case ast.Attribute(ast.Subscript(owner, ast.Constant(0)), "__class__" | "__name__"):
+            return [owner]
+        case (
+            ast.Attribute(ast.Name(name) as table, "get" | "pop" | "setdefault")
+            | ast.Subscript(ast.Name(name) as table)
+            | ast.Compare(_, [ast.In() | ast.NotIn()], [ast.Name(name) as table])
+        ) if name == kwargs:
+            return [table]
+    return []

@@ -17,6 +17,7 @@ from tensorscript.frontend.entry.call_forms import (
     has_many_options,
     home_of,
     shows_its_form,
+    tells_positions,
 )
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import ArgumentError, SourcePlace
@@ -142,7 +143,8 @@ def parameters_for(
     """
     is_narrow = _is_narrow(program, is_narrow)
     signature, name = python_signature(program, calls), program_name(program)
-    if shows_its_form(program):
+    by_position = [*signature.parameters][: max((len(args) for args, _ in calls), default=0)]
+    if shows_its_form(program) or tells_positions(program, by_position):
         signature = _as_called(name, signature, calls)
     elif _keeps_defaults(program) and hasattr(entry_function(program), "__wrapped__"):
         signature = _with_keywords_kept(signature, calls)

@@ -232,24 +232,26 @@ def _note_draws(flows: _Flows) -> None:
         session().outside.assumptions[DRAWS_PLACE] = StringAttr(f"{place:d}")
 
 
-def _as_asked(question: str) -> str | None:
-    """The question with its line. A library is excused: it asks only to choose among kernels."""
+def _as_asked(question: str, *, may_choose_kernel: bool = False) -> str | None:
+    """The question with its line, or None if it is one by which a library chooses a kernel."""
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
-    if frame is None or installed.is_released(frame.definition.globals):
+    is_excused = installed.is_released if may_choose_kernel else installed.is_built_in
+    if frame is None or is_excused(frame.definition.globals):
         return None
     return f"{question} ({frame.place.file}, line {frame.place.line})"
 
 
-def note_index_question(question: str) -> None:
+def note_index_question(question: str, *, may_choose_kernel: bool = False) -> None:
     """Note that the user's code is told the number of its GPU, which ties it to that one."""
-    if placement().gpu is not None and (asked := _as_asked(question)):
+    asked = _as_asked(question, may_choose_kernel=may_choose_kernel)
+    if placement().gpu is not None and asked:
         told = StringAttr(f"cuda:{placement().gpu} {asked}")
         session().outside.assumptions.setdefault(ASKS_INDEX, told)
 
 
-def note_device_question(question: str) -> None:
+def note_device_question(question: str, *, may_choose_kernel: bool = False) -> None:
     """Note that the user's code asks for a device, which ties it to where its examples are."""
-    if (asked := _as_asked(question)) is None:
+    if (asked := _as_asked(question, may_choose_kernel=may_choose_kernel)) is None:
         return
     if placement().is_mixed:
         raise CompileError(
@@ -293,9 +295,9 @@ def note_device_operands(function: object, operands: Sequence[object]) -> None:
     are_read = all(id(it) in read for it in operands) and not placement().is_mixed
     if len(operands) != 2 or not (are_read or operands[0] is operands[1]):
         question = "show a device, or compare one with another than a tensor's"
-        note_device_question(question)
+        note_device_question(question, may_choose_kernel=True)
         if any(getattr(it, "type", None) == "cuda" for it in operands):
-            note_index_question(question)
+            note_index_question(question, may_choose_kernel=True)
 
 
 def _holds_device(value: object) -> bool:

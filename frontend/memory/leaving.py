@@ -22,6 +22,11 @@ _SOMETIMES_READ_ONLY = (
     "the program returns a read-only view in the place where other calls return a writable array",
     "Return a `.copy()` of the view.",
 )
+_VIEW_BESIDE_INPUT = (
+    "the program returns a view of all of an argument, such as `x[:]`, in the place where it may "
+    "also return an argument itself",
+    "Return the argument itself in both places, or a view in both.",
+)
 _STORED_BESIDE_WRITABLE = (
     "this keeps a read-only view beyond the call, where the program also keeps writable arrays",
     "Store a `.copy()` of the view.",
@@ -64,9 +69,13 @@ def _is_view_if_input(result: SSAValue, joins: Joins, notes: Notes) -> bool:
     if is_list and joins.aliases.is_from_outside(result):
         return False
     found = [*traverse([result], sources)]
-    given = [notes.passed_as_view.get(it) for it in found if joins.is_given(it)]
-    has_view = bool(given) or any(_may_view_whole_input(it, joins) for it in found)
-    return has_view and all(ways == {True} for ways in given)
+    whole = [it.owner for it in found if it in notes.passed_views]
+    if not any(map(joins.is_given, found)):
+        return bool(whole) or any(_may_view_whole_input(it, joins) for it in found)
+    for op in whole:
+        assert isinstance(op, Operation)
+        require(False, Builder.before(op), _VIEW_BESIDE_INPUT)
+    return False
 
 
 def _may_view_whole_input(value: SSAValue, joins: Joins) -> bool:

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from tensorscript.frontend.staging.lists import RunTimeList
 from tensorscript.frontend.staging.numbers import Bool, BoolLike
@@ -79,8 +79,8 @@ class Notes:
     questions: list[Question] = field(default_factory=list)
     # The result's leaves that are views of a whole tensor, for which no operation stands.
     whole_views: list[int] = field(default_factory=list)
-    # For each block's argument that went into a list or a join: whether it did as such a view.
-    passed_as_view: dict[SSAValue, set[bool]] = field(default_factory=dict)
+    # The operations that stand for such views of inputs, where they go into a list or a join.
+    passed_views: set[SSAValue] = field(default_factory=set)
 
 
 def notes() -> Notes:
@@ -146,12 +146,14 @@ def note_sampled(result: Tensor, axes: tuple[int, ...]) -> None:
             made[value] = replace(made[value], order=Order.SAMPLED, axes=axes)
 
 
-def note_passed(x: Tensor) -> None:
-    """Note that a tensor goes into a list or a join, which forgets if it is a whole view."""
-    if isinstance(x.value, BlockArgument):
-        if x.is_another:
-            stage().spoil_records()
-        notes().passed_as_view.setdefault(x.value, set()).add(x.is_another)
+def passed_value(x: Tensor) -> SSAValue:
+    """A tensor's value for a list or a join, where a whole view must differ from its input."""
+    if not x.is_another or x.value.owner is not [*stage().node.chain()][-1].block:
+        return x.value
+    stage().spoil_records()
+    view = emit(ops.TransposeOp, x, order=tuple(range(x.ndim))).value
+    notes().passed_views.add(view)
+    return view
 
 
 def _arms(value: OpResult) -> list[SSAValue]:
@@ -191,6 +193,11 @@ def is_view(source: Tensor, reshaped: Tensor) -> Bool | bool:
 
 def is_writable(x: Tensor) -> Bool:
     return _asked(Ask.IS_WRITABLE, x.parts()[0].value)
+
+
+def is_apart(target: Tensor, source: Tensor) -> Bool:
+    """Whether they are the same elements, or else do not overlap as far as PyTorch can tell."""
+    return _asked(Ask.IS_APART, target.parts()[0].value, source.parts()[0].value)
 
 
 def _require(ask: Ask, values: tuple[SSAValue, ...], error: type[Exception], message: str) -> None:

@@ -71,6 +71,10 @@ def test_a_branch_returns_a_result_in_the_order_of_its_transpose():
     [
         lambda x: torch.einsum("bij,bkj->kbi", x, x),
         lambda x: torch.einsum("bij,bkj->bik", x, x),
+        lambda x: torch.einsum("bij,bkj,bkl->lbi", x, x, x),
+        lambda x: torch.einsum("bij,bkj,bkl->bil", x, x, x),
+        lambda x: torch.linalg.solve_triangular(x @ x.mT, x, upper=True),
+        lambda x: torch.geqrf(x)[0],
         lambda x: torch.fft.fft(x, dim=0),
         lambda x: torch.fft.rfft2(x).abs(),
     ],
@@ -146,3 +150,50 @@ def test_an_empty_range_is_an_array_of_floats():
 
     script = ts.script(program)
     assert [repr(script(n)) for n in (0, 2)] == [repr(program(n)) for n in (0, 2)]
+
+
+@pytest.mark.parametrize("wrap", [ts.script, ts.jit])
+@torch.no_grad()
+def test_assigning_strided_data_shares_it_too(wrap):
+    module, whole = Assigner(), torch.arange(4.0)
+    program = wrap(module)
+    for value in whole[::2], whole[1::2]:
+        assert program(value).tolist() == (value + 1).tolist()
+        whole += 1
+        assert module.own.is_set_to(value)
+    assert whole.tolist() == [2, 3, 4, 5]
+    with pytest.raises(ts.LimitError, match=r"share memory \(.*test_identities.py, line"):
+        program(torch.ones(1).expand(2))
+
+
+def test_a_whole_view_is_told_from_its_argument_in_another_list():
+    def lists(x, count):
+        return [x[:] for _ in range(count)], [x for _ in range(count)]
+
+    x = np.ones(3)
+    for program in ts.script(lists), ts.compile(lists, [(x, 2)]):
+        assert [items[0] is x for items in program(x, 1)] == [False, True]
+
+
+def test_a_whole_view_in_the_place_of_an_argument_is_refused():
+    x, program = np.ones(3), ts.script(lambda x, way: x[:] if way else x)
+    assert program(x, False) is x
+    with pytest.raises(ts.LimitError, match="view of all of an argument"):
+        program(x, True)
+
+
+class Replacer(Assigner):
+    def forward(self, value, other):
+        self.own.data = value
+        return other + value
+
+
+@torch.no_grad()
+def test_assigning_data_never_overwrites_an_argument():
+    program, whole, other = ts.script(Replacer()), torch.arange(3.0), torch.ones(2)
+    for _ in range(2):
+        assert program(whole[:2], other).tolist() == [1, 2]
+    for arguments in (other, whole[:2]), (whole[1:], other):
+        with pytest.raises(ts.LimitError, match="an argument shares its old memory"):
+            program(*arguments)
+    assert whole.tolist() == [0, 1, 2]

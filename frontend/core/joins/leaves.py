@@ -40,7 +40,7 @@ from tensorscript.frontend.core.state.values import (
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Restart
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.memory_notes import note_passed
+from tensorscript.frontend.staging.memory_notes import passed_value
 from tensorscript.frontend.staging.numbers import (
     Bool,
     Int,
@@ -141,9 +141,7 @@ class Flattener(Describer):
             case specs.Number() if is_number(value):
                 return [operand(value)]
             case specs.Tensor() | specs.Opaque() if isinstance(value, Tensor | Opaque):
-                if isinstance(value, Tensor):
-                    note_passed(value)
-                return [value.value]
+                return [passed_value(value) if isinstance(value, Tensor) else value.value]
             case specs.Text() if isinstance(value, str | Text):
                 return [codes_of(value).value]
             case specs.Complex() if isinstance(value, complex | Complex):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch.backends import opt_einsum
 
 from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.lib.torch.tensor.quantized_type import integers_in
@@ -33,7 +34,9 @@ _NAMES = {
     Order.COLUMNS: (
         "linalg_inv inverse linalg_inv_ex linalg_solve linalg_solve_ex linalg_cholesky "
         "linalg_cholesky_ex linalg_qr linalg_eigh linalg_eig linalg_svd linalg_lu_factor "
-        "cholesky_solve cholesky_inverse"
+        "cholesky_solve cholesky_inverse linalg_solve_triangular triangular_solve cholesky geqrf "
+        "linalg_lu_factor_ex linalg_lu_solve lu_solve linalg_householder_product orgqr ormqr qr "
+        "linalg_ldl_factor linalg_ldl_factor_ex linalg_ldl_solve"
     ),
     Order.CHANNELS: (
         "conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
@@ -79,6 +82,8 @@ def _order_of(
         return Order.C
     if family.order_of_low_ranks and getattr(result, "ndim", 4) < 4:
         return family.order_of_low_ranks
+    if name.endswith("matrix_power") and type(power := [*args, *kwargs.values()][-1]) is int:
+        return Order.COLUMNS if power == -1 else Order.C
     order = _ORDERS.get(name, family.order)
     if order is Order.COLUMNS and kwargs.get("left", True) is not True:
         return Order.UNKNOWN
@@ -128,9 +133,10 @@ def _sampled_order(name: str, result: Any, args: Any, kwargs: Any) -> tuple[int,
         given = sample(args), sample(tuple(kwargs.items()))
     except TypeError:
         return None
-    # With more operands, their sizes choose the order of the products.
-    is_small = len(tensors) <= 2 and all(it.ndim <= _MOST_AXES for it in tensors)
-    return _order_for_samples(name, *given) if is_small else None
+    # With more operands, `opt_einsum` has their sizes choose the order of the products.
+    is_planned = len(tensors) > 2 and opt_einsum.is_available() and opt_einsum.enabled
+    is_small = all(it.ndim <= _MOST_AXES for it in tensors)
+    return _order_for_samples(name, *given) if is_small and not is_planned else None
 
 
 @lru_cache(maxsize=256)

@@ -29,7 +29,8 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.assumptions import AliasReview
 from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.exceptions import Raises, Restart
-from tensorscript.frontend.staging.numbers import size_product
+from tensorscript.frontend.staging.memory_notes import is_apart
+from tensorscript.frontend.staging.numbers import number_of, size_product
 from tensorscript.frontend.staging.registry import call, from_source, method, setter
 from tensorscript.frontend.staging.stage import MISSING, check, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -43,6 +44,10 @@ FAMILY = StandInFamily(order=None, may_be_probed=False)
 
 _RESHAPE = "change this tensor's shape in place"
 _ASSIGN = "assign this tensor's `.data`"
+_ARGUMENT_IN_OLD_MEMORY = (
+    f"compiled code cannot {_ASSIGN}, since an argument shares its old memory. "
+    "Pass or assign a `.clone()`."
+)
 
 
 def _define_in_place(name: str) -> None:
@@ -144,6 +149,7 @@ class _OldElements(Place):
 
     NAME = "old_data"
     owner: torch.Tensor
+    line: str = ""
 
     def is_in_own_dict(self) -> bool:
         return False
@@ -167,8 +173,12 @@ class _NewMemory(_OldElements):
     NAME = "new_data"
 
     def set(self, value: Any) -> None:
-        # The next call may write the owner, so its elements must not share memory.
-        if value is not None and value.is_contiguous() and value.device == self.owner.device:
+        if value is not None and value.device == self.owner.device:
+            if _may_overlap_itself(value):  # The next call may write the owner.
+                raise UnsupportedLimitError(
+                    "compiled code cannot give a module's tensor the `.data` of one whose "
+                    f"elements share memory ({self.line}). Assign a `.clone()` of it."
+                )
             with torch.inference_mode(value.is_inference()):
                 if value.data_ptr() != self.owner.data_ptr():
                     value.data.copy_(self.owner.data)  # The call may have gone on to write it.
@@ -177,12 +187,22 @@ class _NewMemory(_OldElements):
     put = set
 
 
+def _may_overlap_itself(x: torch.Tensor) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)) if x.numel() else ():
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
 def _place_of(x: Tensor, cls: type[_OldElements], *, is_needed: bool = True) -> Place | None:
     outside = session().outside
     if not outside.is_live or (held := outside.source_tensor(value_of(x))) is None:
         return None
     reads.note_unrepeatable("it assigns a tensor's `.data`")
-    if (place := cls(held, cls.NAME)).key not in outside.state:
+    line = "".join(f"{it.file}, line {it.line}" for it in session().chain()[-1:])
+    if (place := cls(held, cls.NAME, line=line)).key not in outside.state:
         if not is_needed:
             return None
         outside.assign(place, None)
@@ -199,6 +219,22 @@ def _first(earlier: Any, x: Any) -> Any:
     return x.detach().clone() if earlier is None else earlier
 
 
+def _is_argument(x: Tensor) -> bool:
+    """Whether it is one, or a view of one."""
+    root = viewed(value_of(x))[-1]
+    is_input = root.owner is [*stage().node.chain()][-1].block
+    return is_input and session().outside.source_tensor(root) is None
+
+
+def _have_apart_spans(x: Tensor, y: Tensor) -> Any:
+    def address(it: Tensor, *, last: bool) -> Any:
+        return number_of(stage().builder.value(ops.ElementAddressOp, value_of(it), last=last))
+
+    is_before = address(x, last=True) < address(y, last=False)
+    is_after = address(y, last=True) < address(x, last=False)
+    return is_before | is_after | (x.numel() == 0) | (y.numel() == 0)
+
+
 def _take_elements(x: Tensor, value: Tensor) -> None:
     """Have `x` take the memory of `value`, by writing its own. Its old views get copies first."""
     target, outside = value_of(x), session().outside
@@ -206,9 +242,12 @@ def _take_elements(x: Tensor, value: Tensor) -> None:
     is_shared = lesson in session().speculation.by_reference
     shared = _place_of(x, _NewMemory, is_needed=is_shared)
     earlier = place and outside.read(place)
+    arguments: dict[SSAValue, Tensor] = {}
 
     def unshared(it: Tensor) -> Tensor:
         if it is x or target not in viewed(value_of(it)):
+            if place is not None and _is_argument(it):
+                arguments.setdefault(value_of(it), it)
             return it
         copy = prims.clone(it)
         if sizes_equal(it.shape, x.shape) is True and _shows_all_of(it, x):
@@ -217,13 +256,17 @@ def _take_elements(x: Tensor, value: Tensor) -> None:
         return copy
 
     source = unshared(value)
+    replace_references(lambda it: source if it is value else unshared(it))
+    for argument in arguments.values():
+        is_source = viewed(value_of(argument))[-1] is viewed(value_of(source))[-1]
+        apart = is_apart(x, argument) if is_source else _have_apart_spans(x, argument)
+        check(apart, UnsupportedLimitError, _ARGUMENT_IN_OLD_MEMORY)
     if place is not None:
         restored = stage().recall((target, value_of(source)))
         old = invoke(_first, earlier, x) if restored is MISSING else restored
         outside.assign(place, old)
         if shared is not None:
             outside.assign(shared, invoke(_unless_none, old, _data(source)) if is_shared else None)
-    replace_references(lambda it: source if it is value else unshared(it))
     elements = with_sizes(_data(source), x.shape)
     prims.write(view := _data(own_view(x)), elements)
     write = stage().builder.block.last_op

@@ -59,6 +59,8 @@ def assert_same(got, want, *, exact_floats=False):
             got,
             want,
         )
+    elif isinstance(want, np.random.Generator):
+        same(got.bit_generator.state, want.bit_generator.state)
     elif isinstance(want, dict):
         same(list(got.items()), list(want.items()))
     elif isinstance(want, tuple | list):

@@ -22,6 +22,7 @@ from tensorscript.ir.ops.base import references
 from tensorscript.ir.types import ListType, NumberType, dims_of
 
 _DEEPEST, _MOST_TERMS = 8, 16  # of an index
+_MOST_TRIPS = 1 << 40  # of an inner loop, so that no bound on an index overflows
 _WITHOUT_READS = (ops.ViewOp, ops.SizeOp, ops.MemoryQueryOp)
 
 
@@ -137,26 +138,27 @@ class Independence:
         return found
 
     def _window_of(self, view: ops.SelectOp | ops.SliceOp) -> Window | None:
-        wrapped: list[Index] = []
+        not_negative: list[Index] = []
         if isinstance(view, ops.SelectOp):
-            position = self._polynomial(view.index, wrapped)
+            position = self._polynomial(view.index, not_negative)
         else:
             start, length, step = (
-                self._polynomial(value, wrapped) for value in (view.start, view.length, view.step)
+                self._polynomial(value, not_negative)
+                for value in (view.start, view.length, view.step)
             )
             if length is None and step == 1:
-                start, length = self._unclamped(view, wrapped)
+                start, length = self._unclamped(view, not_negative)
             if start is None or length is None or step is None or length.axes:
                 return None
             position = start + Index.of(Axis(length)) * step
-        windows = [None if it is None else self._bounds(it) for it in (position, *wrapped)]
+        windows = [None if it is None else self._bounds(it) for it in (position, *not_negative)]
         if None in windows:
             return None
         first, *others = filter(None, windows)
         return Window(first.step, first.low, first.high, tuple(others))
 
     def _unclamped(
-        self, view: ops.SliceOp, wrapped: list[Index]
+        self, view: ops.SliceOp, not_negative: list[Index]
     ) -> tuple[Index | None, Index | None]:
         """The start and length of `x[start:stop]` as written, which hold all that it shows."""
         span = view.length.owner
@@ -164,31 +166,33 @@ class Independence:
             span = span.lhs.owner
         if not (isinstance(span, ops.SubOp) and span.rhs is view.start):
             return None, None
-        (stop, size), (start, limit) = (self._below(end, wrapped) for end in span.operands)
+        (stop, size), (start, limit) = (self._below(end, not_negative) for end in span.operands)
         # A start that is lowered to the stop's own limit leaves nothing to show.
         if start is None or stop is None or limit not in (None, size):
             return None, None
         return start, stop - start
 
-    def _below(self, end: SSAValue, wrapped: list[Index]) -> tuple[Index | None, SSAValue | None]:
+    def _below(
+        self, end: SSAValue, not_negative: list[Index]
+    ) -> tuple[Index | None, SSAValue | None]:
         """An end of a slice, and the size that it is lowered to, if there is one."""
         op = end.owner
         if isinstance(op, ops.WhereOp) and isinstance(test := op.operands[0].owner, ops.LtOp):
-            tested = self._polynomial(test.lhs, wrapped)
+            tested = self._polynomial(test.lhs, not_negative)
             if tested is not None and ops.constant_number(test.rhs) == 0:
-                wrapped.append(tested)
-                return self._below(op.operands[2], wrapped)
+                not_negative.append(tested)
+                return self._below(op.operands[2], not_negative)
         if isinstance(op, ops.MinOp) and end in self.own:
             moving, size = sorted(op.operands, key=lambda value: value not in self.own)
-            return self._polynomial(moving, wrapped), size
-        return self._polynomial(end, wrapped), None
+            return self._polynomial(moving, not_negative), size
+        return self._polynomial(end, not_negative), None
 
     def _polynomial(
-        self, value: SSAValue, wrapped: list[Index], depth: int = _DEEPEST
+        self, value: SSAValue, not_negative: list[Index], depth: int = _DEEPEST
     ) -> Index | None:
         """An int in terms of the trips of this loop and of those inside it.
 
-        An index that would count from the end if it were negative is added to `wrapped`.
+        It adds to `not_negative` what it assumes to be so, such as an index.
         """
         op = value.owner
         if value not in self.own:
@@ -199,17 +203,20 @@ class Independence:
             inner = op.parent_op()
             if not isinstance(inner, ops.LoopOp) or value is not op.args[0]:
                 return None
-            trips = self._polynomial(inner.trips, wrapped)
-            return None if trips is None or trips.axes else Index.of(Axis(trips))
+            trips = self._polynomial(inner.trips, not_negative)
+            if trips is None or trips.axes:
+                return None
+            not_negative.append(Index.of(_MOST_TRIPS) - trips)
+            return Index.of(Axis(trips))
         if isinstance(number := ops.constant_number(value), int):
             return Index.of(number)
         if counts_from_end(op):
-            index = self._polynomial(op.operands[2], wrapped, depth)
-            wrapped += [] if index is None else [index]
+            index = self._polynomial(op.operands[2], not_negative, depth)
+            not_negative += [] if index is None else [index]
             return index
         if type(op) not in INDEX_ARITHMETIC or not depth:
             return None
-        lhs, rhs = (self._polynomial(operand, wrapped, depth - 1) for operand in op.operands)
+        lhs, rhs = (self._polynomial(operand, not_negative, depth - 1) for operand in op.operands)
         if lhs is None or rhs is None or len(lhs.terms) * len(rhs.terms) > _MOST_TERMS:
             return None
         return INDEX_ARITHMETIC[type(op)](lhs, rhs)

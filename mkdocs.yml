@@ -40,6 +40,7 @@ nav:
       - reference/language.md
       - reference/python.md
       - reference/numpy.md
+      - reference/scipy.md
       - reference/pytorch.md
       - reference/idioms.md
       - reference/random.md

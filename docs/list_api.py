@@ -21,7 +21,7 @@ _GROUPS = {
     "Gradients": "grad value_and_grad jacobian jvp vjp",
     "Exporting and checking": "export_onnx OnnxOperator to_relax verify",
     "Errors": "Error CompileError LimitError ArgumentError ArchiveError GraphError",
-    "Inside programs": "ignore unused export interface annotate isinstance is_scripting",
+    "Inside programs": "ignore unused export interface annotate isinstance is_scripting yielding",
     "Concurrency": "fork wait Future awaitable awaitable_nowait Awaitable "
     "rpc_sync rpc_async remote",
     "Graphs and passes": "Graph run_passes GraphPass replace_pattern FileCheck",

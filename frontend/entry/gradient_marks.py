@@ -22,6 +22,7 @@ from tensorscript.frontend.entry.gradient_questions import origins_of, settle_qu
 from tensorscript.frontend.entry.primals import refuse_writes_to_primals
 from tensorscript.frontend.entry.returned_leaves import (
     compute_leaf_flags,
+    detached_on_some_paths,
     refuse_gradients_of_leaves,
 )
 from tensorscript.frontend.entry.saved_tensors import mark_saved_tensors
@@ -124,6 +125,9 @@ def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
     graph.schema = with_gradient_flow(
         graph, aliases, tracked, notes.stops_at, off, unknown, notes.unversioned
     )
+    if detached := detached_on_some_paths(graph):
+        own = tuple(sorted(detached.union(graph.schema.custom_results)))
+        graph.schema = replace(graph.schema, custom_results=own)
     mark_saved_tensors(graph, aliases, paths, tracked)
     if notes.primals:
         refuse_writes_to_primals(graph, aliases())

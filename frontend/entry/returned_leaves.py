@@ -20,12 +20,13 @@ from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Value, expect
 from tensorscript.frontend.entry.gradient_questions import origins_of
 from tensorscript.frontend.staging.exceptions import Restart
+from tensorscript.frontend.staging.memory_notes import is_fresh
 from tensorscript.frontend.staging.numbers import number_of
 from tensorscript.frontend.staging.stop_gradients import refusing
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import is_list
 from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors
-from tensorscript.ir.analysis.origins import traverse
+from tensorscript.ir.analysis.origins import traverse, viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import Companions
@@ -88,6 +89,16 @@ def _sources(value: SSAValue) -> list[SSAValue]:
         stores = (use.operation for use in value.uses if not use.index)
         found += [it.item for it in stores if isinstance(it, ops.SetOp | ops.AppendOp)]
     return found
+
+
+def detached_on_some_paths(graph: Graph) -> set[int]:
+    """The results that may be an outside tensor's memory, through which no gradient may pass."""
+    views = {it for it in gradients().detached if not is_fresh(viewed(it)[-1])}
+    return {
+        at
+        for at, value in enumerate(graph.outputs if views else ())
+        if value not in views and not views.isdisjoint(traverse([value], _sources))
+    }
 
 
 def _leaves_among(value: SSAValue) -> dict[SSAValue, bool]:

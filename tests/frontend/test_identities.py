@@ -197,3 +197,12 @@ def test_assigning_data_never_overwrites_an_argument():
         with pytest.raises(ts.LimitError, match="an argument shares its old memory"):
             program(*arguments)
     assert whole.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("other", [lambda x: x, lambda x: x + 1])
+def test_no_gradient_passes_an_argument_that_a_branch_has_detached(other):
+    x = torch.ones(2, requires_grad=True)
+    program = ts.script(lambda x, stops: x.detach() if stops else other(x))
+    for stops in True, False:
+        (gradient,) = torch.autograd.grad((program(x, stops) + x).sum(), x)
+        assert gradient.tolist() == [2 - stops] * 2

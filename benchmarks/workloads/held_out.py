@@ -1,4 +1,7 @@
-"""Programs of the same kinds as the others, written after the compiler was tuned on those."""
+"""Programs of the same kinds as the others, written after the compiler was tuned on those.
+
+One that it has been tuned on since is not marked as held out.
+"""
 
 import numpy as np
 import torch
@@ -37,7 +40,7 @@ def transport(cost: Tensor, blur: float, steps: int) -> Tensor:
     return torch.exp(scores + rows[:, None] + columns[None, :])
 
 
-@workload("loops", is_held_out=True)
+@workload("loops")
 def sinkhorn():
     return transport, [(torch.rand(200, 160), 0.05, 12), (torch.rand(9, 21), 0.1, 3)]
 
@@ -88,7 +91,7 @@ def equalise(signal, sections):
     return out / np.abs(out).max()
 
 
-@workload("numpy", is_held_out=True)
+@workload("numpy")
 def biquads():
     def recording(channels, length, count):
         return np.random.randn(channels, length), np.random.uniform(-0.45, 0.45, (count, 5))

@@ -82,6 +82,32 @@ def _asks_number_types(code: types.CodeType, *, is_library: bool) -> bool:
     return bool(names & _ASKING_TYPES or (tests_classes and names & _NUMBER_CLASSES))
 
 
+def _records_in(spec: specs.Spec) -> list[specs.Record]:
+    return [it for it in specs.walk(spec) if isinstance(it, specs.Record)]
+
+
+def _parameters_of_named_dicts(schema: Signature, chosen: Sequence[specs.Record]) -> list[str]:
+    """Those that hold the chosen dicts, if a string's leaf tells each of those from all others."""
+    lists = (it for it in specs.walk(schema.result) if isinstance(it, specs.List | specs.Dict))
+    # A call searches all that it was given for each record that it returns.
+    if not chosen or any(map(_records_in, lists)):
+        return []
+    given = {it.name: _records_in(it.spec) for it in schema.parameters}
+    origins = {it.origin for records in given.values() for it in records}
+    families, returned = session().identities.families, _records_in(schema.result)
+
+    def is_original(record: specs.Record) -> bool:
+        family = families.get(record.origin)
+        has_text = any(isinstance(it, specs.Text) for it in record.fields)
+        return has_text and origins.issuperset(family.origins if family else [record.origin])
+
+    def is_recognised(records: Sequence[specs.Record]) -> bool:
+        alike = [it for it in returned if any(it.keys == own.keys for own in records)]
+        return bool(alike) and all(it in chosen and is_original(it) for it in alike)
+
+    return [name for name, records in given.items() if is_recognised(records)]
+
+
 class Arguments:
     """The evaluator's values for the parameters, and for the state under the name ""."""
 
@@ -124,7 +150,8 @@ class Arguments:
     def pin_identities(self, graph: Graph, *, with_dicts: bool) -> None:
         """Hold an argument's objects by reference, if they may come back from a list or a join.
 
-        A dict that is held so has run-time keys, which shows in a snapshot's signature.
+        A dict that is held so has run-time keys, which shows in a snapshot's signature. Any other
+        is recognised by a string that it holds.
         """
         objects = (it for found in self._objects.values() for it in found)
         chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
@@ -136,6 +163,9 @@ class Arguments:
         if not all(key in session().speculation.by_reference for key in wanted):
             session().speculation.by_reference.update(dict.fromkeys(wanted))
             raise Restart(None)
+        if names := _parameters_of_named_dicts(graph.schema, chosen):
+            passed_back = tuple(dict.fromkeys([*graph.schema.passed_back, *names]))
+            graph.schema = replace(graph.schema, passed_back=passed_back)
 
     def _is_recognised(self, target: HeapObject) -> bool:
         """After a branch or a loop, equal numbers are no sign that it is the same object."""

@@ -206,3 +206,25 @@ def test_no_gradient_passes_an_argument_that_a_branch_has_detached(other):
     for stops in True, False:
         (gradient,) = torch.autograd.grad((program(x, stops) + x).sum(), x)
         assert gradient.tolist() == [2 - stops] * 2
+
+
+def rows(count):
+    return [{"name": "twin", "score": 1.0} for _ in range(count)]
+
+
+def test_a_dict_with_a_string_is_the_one_that_was_chosen():
+    def pick(table, at):
+        return table[at]
+
+    table = rows(3)
+    for program in ts.script(pick), ts.compile(pick, [(rows(2), 0), (rows(4), 1)]):
+        assert [id(program(table, at)) for at in (2, 0, 1)] == [id(table[at]) for at in (2, 0, 1)]
+
+
+def test_a_copy_of_a_chosen_dict_is_not_taken_for_it():
+    def either(table, at):
+        return dict(table[at]) if at else table[at]
+
+    table = rows(3)
+    assert ts.script(either)(table, 1) is not table[1]
+    assert ts.script(lambda table, at: (table[at], {**table[at]}))(table, 1)[1] is not table[1]

@@ -7,26 +7,35 @@ Each call is compiled for dynamic sizes. It is timed at a small and a large size
 arguments, strided ones, and ones that the program writes. A ratio is the library's time over ours.
 A call *loses* if a ratio at the large size is under 0.8, apart from the call's fixed cost.
 The calls are in `library_calls/`. The status is 1 if one crashes.
+
+A library's whole sweep, in its own dtype, is kept in `--results` and written to `--page`.
 """
 
 import argparse
+import json
 import math
 import os
+import re
 import statistics
 import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from library_calls import inputs, listed
 from opinfo.isolation import results_of
+from suite import page
 
 import tensorscript as ts
 
+ROOT = Path(__file__).parents[1]
+START = "<!-- results: written by benchmarks/sweep.py -->"
+TITLES = {"numpy": "NumPy", "torch": "PyTorch"}
 DTYPES = {"numpy": "float64", "torch": "float32"}
 LAYOUTS = ("contiguous", "strided", "written")
 SIDES = {"small": inputs.SMALL, "large": inputs.LARGE}
@@ -101,7 +110,7 @@ def sweep(library: str, options: argparse.Namespace) -> bool:
     ]
     for call, again in both_sides(doubtful, library, options).items():
         found[call] = tuple(map(least_of, found[call], again))
-    timed, losers, is_sound = [], 0, True
+    timed, losers, is_sound = [], {}, True
     for call, (theirs, ours) in found.items():
         if isinstance(theirs, str) or isinstance(ours, str):
             print(f"  not timed: {call}: {theirs if isinstance(theirs, str) else ours}", flush=True)
@@ -109,26 +118,66 @@ def sweep(library: str, options: argparse.Namespace) -> bool:
             continue
         timed.append((theirs, ours))
         large = [(theirs["large", layout], ours["large", layout]) for layout in LAYOUTS]
-        losers += (is_loser := loses(theirs, ours))
+        if is_loser := loses(theirs, ours):
+            losers[call] = min(peer / own for peer, own in large)
         if is_loser or options.all:
             ratios = " ".join(f"{peer / own:6.2f}" for peer, own in large)
             print(f"  {ratios} {large[0][1] * 1e3:8.3f} ms  {call}", flush=True)
-    print(f"{library}: {len(timed)} calls, of which {losers} lose")
-    summarise(timed)
+    print(f"{library}: {len(timed)} calls, of which {len(losers)} lose")
+    means = {size: summary(timed, size) for size in SIDES if timed}
+    for size, cells in means.items():
+        print(f"  {size}: {', '.join(map(' '.join, zip(LAYOUTS, cells, strict=True)))}", flush=True)
     if not options.k:
         print(f"  with no call: {', '.join(missing)}")
+    if not (options.k or options.without or options.dtype):
+        record({library: {"calls": len(timed), "means": means, "losers": losers}}, options)
     return is_sound
 
 
-def summarise(timed: Sequence[Any]) -> None:
-    """The geometric mean of the ratios, and the share that are at least 1."""
-    for size in SIDES if timed else ():
-        cells = []
-        for layout in LAYOUTS:
-            ratios = [theirs[size, layout] / ours[size, layout] for theirs, ours in timed]
-            mean = math.exp(statistics.fmean(map(math.log, ratios)))
-            cells.append(f"{layout} {mean:.2f} ({np.mean(np.array(ratios) >= 1):.0%} win)")
-        print(f"  {size}: {', '.join(cells)}", flush=True)
+def summary(timed: Sequence[Any], size: str) -> list[str]:
+    """For each layout, the geometric mean of the ratios and the share that are at least 1."""
+    cells = []
+    for layout in LAYOUTS:
+        ratios = [theirs[size, layout] / ours[size, layout] for theirs, ours in timed]
+        mean = math.exp(statistics.fmean(map(math.log, ratios)))
+        cells.append(f"{mean:.2f} ({np.mean(np.array(ratios) >= 1):.0%} win)")
+    return cells
+
+
+def record(found: dict[str, Any], options: argparse.Namespace) -> None:
+    """Add a library's results to those that are kept, and write them all to the page."""
+    results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
+    results |= found | page.describe_machine()
+    page.save_results(results, options.results)
+    page.write_between_markers(options.page, section(results), START)
+    print(f"wrote {options.page}")
+
+
+def section(results: dict[str, Any]) -> list[str]:
+    rows, lists = [], []
+    for library in filter(results.__contains__, DTYPES):
+        title, found = TITLES[library], results[library]
+        for size, cells in found["means"].items():
+            rows.append([f"{title} {DTYPES[library]}, {size}", *cells])
+        worst: dict[str, float] = {}
+        for call, ratio in sorted(found["losers"].items(), key=lambda item: item[1]):
+            worst.setdefault(short_name(call), ratio)
+        names = ", ".join(f"`{name}` {ratio:.2f}" for name, ratio in worst.items())
+        count = f"Of {found['calls']} {title} calls, {len(found['losers'])} lose"
+        lists.append(f"{count}: {names}." if names else f"{count}.")
+    return [
+        f"Measured on {results['machine']}.",
+        page.table(["Geometric mean of the ratios", *LAYOUTS], rows),
+        f"A call loses if it is under {LEAST_RATIO} at the large size in any layout, apart from "
+        "its fixed cost. Each function is named with its worst ratio.",
+        *lists,
+    ]
+
+
+def short_name(call: str) -> str:
+    """The function that a call starts with, without its library, or else the whole call."""
+    named = re.match(r"(?:np|torch|F)\.([\w.]+)\(", call)
+    return named[1] if named else call
 
 
 def main() -> int:
@@ -141,7 +190,11 @@ def main() -> int:
     parser.add_argument("--dtype", choices=DTYPES.values(), help="default: each library's own")
     parser.add_argument("--all", action="store_true", help="also print the calls that win")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for one call")
+    parser.add_argument("--results", type=Path, default=ROOT / "build/sweep.json")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/reference/performance.md")
     options = parser.parse_args()
+    if not (options.page.is_file() and page.has_markers(options.page, START)):
+        parser.error(f"{options.page} must hold {START} and then {page.END}")
     os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
     warnings.simplefilter("ignore")
     print(f"ratios at the large size: {', '.join(LAYOUTS)}")

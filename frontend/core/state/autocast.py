@@ -8,7 +8,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.state.readings import (
     AUTOCAST_DEVICES,
@@ -32,6 +34,11 @@ class Use:
     reads_dtypes: bool = False
     # The settings from before each `__enter__` that no `with` has called, and that is still open.
     entered: tuple[AutocastSettings, ...] = ()
+    # What PyTorch may have cached in the outermost block, with how often it was written by then.
+    cached: dict[SSAValue, int] = field(default_factory=dict)
+    # The devices whose autocast would change a custom `backward`, which is compiled without it.
+    backward_depends_on: set[str] = field(default_factory=set)
+    in_backward: bool = False
 
 
 USE: ContextVar[Use] = ContextVar("autocast")
@@ -67,6 +74,26 @@ def switched(wanted: AutocastSettings) -> Iterator[None]:
 def switched_off() -> Iterator[None]:
     with switched(tuple((False, dtype) for _, dtype in settings())):
         yield
+
+
+@contextmanager
+def custom_backward() -> Iterator[None]:
+    use = USE.get()
+    before, use.in_backward = use.in_backward, True
+    try:
+        with switched_off():
+            yield
+    finally:
+        use.in_backward = before
+
+
+def check_backward_pass() -> None:
+    """PyTorch runs a custom `backward` with the settings of whoever asks for the gradient."""
+    if any(sys.modules["torch"].is_autocast_enabled(it) for it in USE.get().backward_depends_on):
+        raise CompileError(
+            "autocast is on in this backward pass, and would change a custom `backward`",
+            "Ask for gradients after the block, or under `torch.autocast(device, enabled=False)`.",
+        )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from tensorscript.frontend.core.state.autocast import check_backward_pass
 from tensorscript.frontend.core.state.gradients import Mode, alias, gradients
 from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import Value, type_name
@@ -40,6 +41,8 @@ def request(
     seeds: Sequence[SSAValue],
 ) -> Sequence[SSAValue]:
     """Ask for the gradient of each input, or for the tangent of each output."""
+    if cls is ops.GradientOp:
+        check_backward_pass()
     types = [value.type for value in (inputs if cls is ops.GradientOp else outputs)]
     with gradients().unlogged():
         op = cls.of([*outputs, *inputs, *seeds], types, count=len(outputs))

@@ -184,6 +184,42 @@ def test_gradients_reach_the_float32_weights():
     assert_near(*(torch.autograd.grad(it(x), weights) for it in (ts.script(loss), loss)))
 
 
+def test_a_weight_that_pytorch_has_cached_cannot_be_updated_and_used_again():
+    layer, x = nn.Linear(3, 3), torch.ones(2, 3)
+
+    def step(x, clears):
+        with torch.autocast("cpu"), torch.no_grad():
+            layer(x)
+            layer.weight.mul_(2)
+            if clears:
+                torch.clear_autocast_cache()
+            return layer(x)
+
+    with pytest.raises(ts.CompileError, match="old value"):
+        ts.compile(lambda x: step(x, False), [(x,)])
+    assert_near(ts.script(lambda x: step(x, True))(x), layer(x).bfloat16())
+
+
+class Squared(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient @ gradient
+
+
+def test_a_custom_backward_that_autocast_would_change_is_refused_inside_the_block():
+    def program(x):
+        x = x.clone().requires_grad_()
+        with torch.autocast("cpu"):
+            return torch.autograd.grad(Squared.apply(x).sum(), x)
+
+    with pytest.raises(ts.CompileError, match="custom `backward`"):
+        ts.compile(program, [(torch.ones(2, 2),)])
+
+
 class Mixed(nn.Module):
     def forward(self, x):
         with torch.autocast("cpu", dtype=torch.bfloat16):

@@ -16,7 +16,7 @@ from tensorscript.frontend.core.control import paths, tree, unions
 from tensorscript.frontend.core.joins import slots
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.autocast import switched_off
+from tensorscript.frontend.core.state.autocast import custom_backward
 from tensorscript.frontend.core.state.gradients import Mode, detach, gradients, values_of
 from tensorscript.frontend.core.state.session import Label, invoke, session
 from tensorscript.frontend.core.state.values import Instance, Value, expect, map_tuple
@@ -331,7 +331,7 @@ def _evaluate(
     def evaluate() -> None:
         found[:] = run(node.block.args)
 
-    with here.switched(here.frames, ()), gradients().switched(Mode.ON), switched_off():
+    with here.switched(here.frames, ()), gradients().switched(Mode.ON), custom_backward():
         paths.arrive(done, evaluate)
     if paths.has_arrivals(done):
         paths.resume(done)

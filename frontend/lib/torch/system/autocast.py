@@ -49,7 +49,7 @@ _asking(torch._C._is_any_autocast_enabled)
 _asking(torch.get_autocast_dtype, of_dtype=True)
 _asking(torch.get_autocast_cpu_dtype, of_dtype=True)
 _asking(torch.get_autocast_gpu_dtype, of_dtype=True)
-implements(torch.clear_autocast_cache)(lambda: None)
+implements(torch.clear_autocast_cache)(lambda: autocast.USE.get().cached.clear())
 
 
 @implements(torch.is_autocast_cache_enabled)
@@ -71,6 +71,8 @@ def _inside(device: Any, dtype: Any, enabled: Any) -> AutocastSettings:
     if not is_static((device, dtype, enabled)):
         raise NeedsStatic("each argument of `torch.autocast`")
     note_reading()
+    if not autocast.is_on():
+        autocast.USE.get().cached.clear()
     try:
         with warnings.catch_warnings(record=True, action="always") as given:
             made = torch.autocast(device, dtype, bool(enabled))

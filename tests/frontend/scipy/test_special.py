@@ -66,6 +66,17 @@ def test_functions_of_several(names):
     compare(names, OF_MANY[names], interpreted, rtol=1e-11)
 
 
+def test_extreme_parameters():
+    tiny = np.array([[1e-200], [1e-12], [9e-4], [2e-3]])
+    compare("gammaincc gammainc", (tiny, FEW), interpreted, rtol=1e-11)
+    shares = 0.25 + np.array([-4e-4, -1e-5, 0, 2e-4])
+    compare("betainc betaincc", (np.array([1e7]), np.array([3e7]), shares), interpreted, rtol=1e-11)
+    compiled = ts.script(lambda a, b, x: special.betainc(a, b, x))
+    for arguments in (1e9, 1e9, 0.50002), (2.0, 1e-12, 0.9):
+        with pytest.raises(ts.LimitError, match="loses digits"):
+            compiled(*arguments)
+
+
 def test_oscillating_functions():
     compare("j0 j1 y0 y1", (REALS,), interpreted, atol=1e-14)
     compare("airy", (np.linspace(-30, 40, 141),), interpreted, atol=1e-13)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.lib.algorithms.basics import minimum, sqrt
+from tensorscript.frontend.lib.algorithms.basics import all_true, minimum, sqrt
 from tensorscript.frontend.lib.numpy.mapping import mapped
 from tensorscript.frontend.lib.scipy.special.elementary import log_beta, stirling_error
 from tensorscript.frontend.lib.scipy.special.fits import (
@@ -24,11 +24,25 @@ from tensorscript.frontend.lib.scipy.special.fits import (
 )
 from tensorscript.frontend.staging.prims import where
 from tensorscript.frontend.staging.registry import from_source
+from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, scalar
+from tensorscript.ir.errors import ValueLimitError
 
 _ZERO, _ONE = np.float64(0), np.float64(1)
 _EPSILON = 3e-16
 _MOST_TERMS, _MOST_STEPS = 10_000_000, 200
+# Below this parameter, one tail is too near 1 to give the other.
+_TINY = 1e-3
+# Where both parameters exceed this, rounding x alone costs the beta function its 11th digit.
+_HUGE = 1e8
+# The series of log(gamma(1 + a)) / a, from its highest power: zeta(k) / k, and Euler's constant.
+_LOG_FACTORIAL = (
+    -0.207385551028674,
+    0.27058080842778454,
+    -0.40068563438653143,
+    math.pi**2 / 12,
+    -np.euler_gamma,
+)
 
 
 def _each(kernel: Callable[..., Any], *operands: Tensor | float) -> Tensor:
@@ -39,6 +53,19 @@ def _each(kernel: Callable[..., Any], *operands: Tensor | float) -> Tensor:
 def _gamma_scale(a: Tensor) -> Tensor:
     """The logarithm of a**a * exp(-a) / gamma(a)."""
     return where(a < 8, a * log(a) - a - lgamma(a), log(a / math.tau) * 0.5 - stirling_error(a))
+
+
+@from_source
+def _upper_gamma_near_zero(a: Any, x: Any) -> Any:
+    """The series in x, whose first term is taken from 1 without cancelling."""
+    slope, total, term = _ZERO, _ZERO, _ONE
+    for coefficient in _LOG_FACTORIAL:
+        slope = slope * a + coefficient
+    for count in range(1, 20):
+        term *= -x / count
+        total += term / (a + count)
+    first = a * (np.log(x) - slope)
+    return -np.expm1(first) - np.exp(first) * a * total
 
 
 @from_source
@@ -58,6 +85,8 @@ def _gamma_tail(a: Any, scale: Any, x: Any, is_upper: bool) -> tuple[Any, Any]:
             change = upper * lower
             total *= change
     else:
+        if is_upper and a < _TINY:
+            return _upper_gamma_near_zero(a, x), weight
         total = term = 1 / a
         while term > total * 1e-17 and count < _MOST_TERMS:
             count += 1
@@ -78,11 +107,19 @@ def _of_gamma(is_upper: bool) -> Any:
     return lambda a, scale, x: _gamma_tail(a, scale, x, is_upper)[0]
 
 
+def _beta_scale(a: Tensor, b: Tensor) -> Tensor:
+    """The logarithm of x * (1 - x) times the density, at the mean."""
+    return _gamma_scale(a) + _gamma_scale(b) - _gamma_scale(a + b)
+
+
 @from_source
 def _beta_tail(a: Any, b: Any, log_scale: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """The lower tail at x = 1 - y, and x * y times the density."""
-    log_x, log_y = (np.log(x), np.log1p(-x)) if x < y else (np.log1p(-y), np.log(y))
-    weight = np.exp(a * log_x + b * log_y - log_scale)
+    # Both are taken relative to the mean, so that large parameters do not cancel.
+    gap = b * x - a * y
+    log_x = np.log1p(gap / a) if abs(gap) < a * 0.5 else np.log(x) + np.log1p(b / a)
+    log_y = np.log1p(-gap / b) if abs(gap) < b * 0.5 else np.log(y) + np.log1p(a / b)
+    weight = np.exp(a * log_x + b * log_y + log_scale)
     is_flipped = x * (a + b + 2) > a + 1
     if is_flipped:
         a, b, x, y = b, a, y, x
@@ -109,8 +146,16 @@ def _lower_beta(a: Any, b: Any, log_scale: Any, x: Any, y: Any) -> Any:
 
 def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:
     is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0)
-    found = _each(_lower_beta, a, b, log_beta(a, b), where(is_valid, x, math.nan), y)
+    found = _each(_lower_beta, a, b, _beta_scale(a, b), where(is_valid, x, math.nan), y)
     at_zero, at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
+    is_inside = (x > 0) & (y > 0) & ~(at_zero | at_one)
+    is_huge = (minimum(a, b) > _HUGE) & (found > 0) & (found < 1)
+    has_cancelled = (b < _TINY) & (x * (a + b + 2) > a + 1) & (found < 1e-4)
+    message = (
+        "the incomplete beta function loses digits where both parameters exceed 1e8, or in the "
+        "small tail of one below 1e-3. Call SciPy for these outside the compiled function."
+    )
+    check(all_true(~(is_inside & (is_huge | has_cancelled))), ValueLimitError, message)
     found = where(x == 0, 0, where((y == 0) | at_zero, 1, where(at_one, 0, found)))
     return where(is_valid & ~(at_zero & at_one), found, math.nan)
 
@@ -160,7 +205,7 @@ def _beta_log_odds(a: Tensor, b: Tensor, lower: Tensor, upper: Tensor) -> Tensor
     goal = minimum(lower, upper)
     first, second = where(is_low, a, b), where(is_low, b, a)
     found = _each(
-        _beta_root, first, second, log_beta(a, b), where(is_valid & (goal > 0), goal, math.nan)
+        _beta_root, first, second, _beta_scale(a, b), where(is_valid & (goal > 0), goal, math.nan)
     )
     found = where(goal == 0, -math.inf, found)
     return where(is_valid, where(is_low, found, -found), math.nan)
@@ -197,7 +242,11 @@ def _times_log(x: Tensor, logarithm: Tensor) -> Tensor:
 
 
 def _beta_density(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return exp(_times_log(a - 1, log(x)) + _times_log(b - 1, log1p(-x)) - log_beta(a, b))
+    plain = _times_log(a - 1, log(x)) + _times_log(b - 1, log1p(-x)) - log_beta(a, b)
+    # Near the mean, the terms of that cancel if the parameters are large.
+    gap = b * x - a * (1 - x)
+    near = a * log1p(gap / a) + b * log1p(-gap / b) + _beta_scale(a, b) - log(x) - log1p(-x)
+    return exp(where(abs(gap) < minimum(a, b) * 0.5, near, plain))
 
 
 special("gammainc")(lambda a, x: _incomplete_gamma(a, x, upper=False))

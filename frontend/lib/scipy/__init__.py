@@ -50,8 +50,8 @@ def _load_stats() -> None:
 
 
 @for_known_versions("scipy.optimize")
-def _load_roots() -> None:
-    from tensorscript.frontend.lib.scipy import roots
+def _load_optimize() -> None:
+    from tensorscript.frontend.lib.scipy import minimizers, roots
 
 
 @for_known_versions("scipy.integrate")

@@ -149,3 +149,10 @@ def test_an_array_that_is_written_later_is_no_constant():
         return total
 
     assert ts.script(program)(4) == program(4)
+
+
+def test_minimize_names_the_method_that_compiles():
+    from scipy import optimize
+
+    with pytest.raises(ts.CompileError, match="its default method"):
+        ts.script(lambda x: optimize.minimize(lambda p: (p * p).sum(), x).x)(np.ones(2))

@@ -147,6 +147,10 @@ class _Outliner(_Sampler):
         return x.kind, x.dtype, [self._extent(size) for size in x.shape]
 
 
+def _ones_for(sample: Value) -> Value:
+    return np.ones_like(sample) if isinstance(sample, np.ndarray) else sample
+
+
 def _is_setting(value: Value) -> bool:
     if type(value) in (type(None), type(...), bool, complex, str):
         return True
@@ -166,6 +170,9 @@ class _Probe:
         """What the library raises for this sample."""
         args = [sampler.of(value) for value in self.args]
         kwargs = {name: sampler.of(value) for name, value in self.kwargs.items()}
+        if self.function is np.polyfit:
+            # Of zeros it makes NaN, about which LAPACK prints a complaint.
+            args, kwargs = [*map(_ones_for, args)], {k: _ones_for(it) for k, it in kwargs.items()}
         if not sampler.tensors and not sampler.is_exact:
             raise _NoSample  # Numbers alone may ask for any amount of memory.
         try:

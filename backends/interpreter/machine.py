@@ -18,7 +18,7 @@ from tensorscript.ir.errors import MemoryLimitError, RecursionLimitError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at, source_place
 from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS, given_back, lending
-from tensorscript.ir.ops.random import global_families
+from tensorscript.ir.ops.random import global_generators
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.types import ListType, TensorType, dtype_of
@@ -48,7 +48,7 @@ class Interpreter:
         self._observer = observer
         self._random = np.random.default_rng()
         self._plans: dict[Block, list[_Step]] = {}
-        self._loans = [GLOBAL_LOANS[family] for family in global_families(graph.module)]
+        self._loans = [GLOBAL_LOANS[name] for name in global_generators(graph.module)]
 
     def __call__(self, leaves: list[Any]) -> Sequence[Any]:
         given, values = _ReadOnlyArguments(leaves), Values()

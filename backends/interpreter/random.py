@@ -165,7 +165,7 @@ def _sample(
 
 
 DRAWS: dict[type, Callable[..., Any]] = {
-    ops.GlobalGeneratorOp: lambda op: GLOBAL_LOANS[family_of(op)].words,
+    ops.GlobalGeneratorOp: lambda op: GLOBAL_LOANS[op.generator].words,
     ops.SeedGeneratorOp: _seed,
     ops.DrawOp: _draw,
     ops.DrawIntegersOp: _integers,

@@ -18,8 +18,15 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.ir.objects.generator_states import ACCESS, global_generator, with_key
-from tensorscript.ir.objects.generators import GLOBAL_FAMILIES, KEY_WORDS, Family, word_count
+from tensorscript.ir.objects.generator_states import (
+    ACCESS,
+    NUMBA_ACCESS,
+    NUMBA_GENERATORS,
+    NumbaGenerator,
+    global_generator,
+    with_key,
+)
+from tensorscript.ir.objects.generators import GLOBAL_GENERATORS, KEY_WORDS, Family, word_count
 from tensorscript.ir.system import at_fork
 
 P = ParamSpec("P")
@@ -46,7 +53,8 @@ class Loan:
     def __init__(self, family: Family, generator: Any = None) -> None:
         self.family = family
         self.words: NDArray[np.uint32] = np.zeros(word_count(family), np.uint32)
-        self._generator, self._access = generator, ACCESS[family]
+        self._generator = generator
+        self._access = NUMBA_ACCESS if isinstance(generator, NumbaGenerator) else ACCESS[family]
         self._memory = self.words.data.cast("B")
         self._lock: Any = threading.RLock()
         self._engine_lock: Any = None
@@ -59,12 +67,18 @@ class Loan:
     def generator(self) -> Any:
         return global_generator(self.family) if self._generator is None else self._generator
 
+    def read(self) -> bytes:
+        return self._access.read(self.generator)
+
+    def write(self, words: bytes) -> None:
+        self._access.write(self.generator, words)
+
     def refresh(self) -> None:
         """Bring the words up to date, unless a call has them."""
         if self._lock.acquire(blocking=False):
             try:
                 if not self._depth:
-                    self._memory[:] = self._access.read(self.generator)
+                    self._memory[:] = self.read()
             finally:
                 self._lock.release()
 
@@ -78,7 +92,8 @@ class Loan:
                 engine.lock.acquire()
                 self._engine_lock = engine.lock
             self._memory[:] = self._taken = self._access.read(generator)
-            if engine is None and threading.active_count() > 1:
+            is_shared = engine is None and self._access is not NUMBA_ACCESS
+            if is_shared and threading.active_count() > 1:
                 self._fresh_key = self._fresh_key or os.urandom(4 * KEY_WORDS)
                 self._left = with_key(self._taken, self._fresh_key)
                 self._access.write(generator, self._left)
@@ -111,7 +126,9 @@ class Loan:
 
 _BY_WORDS: weakref.WeakValueDictionary[int, Loan] = weakref.WeakValueDictionary()
 _BY_ENGINE: weakref.WeakValueDictionary[int, Loan] = weakref.WeakValueDictionary()
-GLOBAL_LOANS = {family: Loan(family) for family in GLOBAL_FAMILIES}
+GLOBAL_LOANS = {
+    name: Loan(it, NUMBA_GENERATORS.get(name)) for name, it in GLOBAL_GENERATORS.items()
+}
 
 
 def _after_fork() -> None:
@@ -190,12 +207,12 @@ def seeded_by_gpu(index: int, function: Callable[P, R]) -> Callable[P, R]:
     return lending([loan], run)
 
 
-# By its family, or by the number of its GPU.
-States = dict[Family | int, Any]
+# By its name, or by the number of its GPU.
+States = dict[str | int, Any]
 
 
 def global_states() -> States:
-    states: States = {it: ACCESS[it].read(global_generator(it)) for it in GLOBAL_FAMILIES}
+    states: States = {name: loan.read() for name, loan in GLOBAL_LOANS.items()}
     states.update((index, it.get_state()) for index, it in enumerate(_gpu_generators()))
     return states
 
@@ -205,7 +222,7 @@ def _set_global_states(states: States) -> None:
         if isinstance(key, int):
             _gpu_generators()[key].set_state(state)
         else:
-            ACCESS[key].write(global_generator(key), state)
+            GLOBAL_LOANS[key].write(state)
 
 
 @contextmanager

@@ -29,6 +29,7 @@ _KEY_AND_POSITION = struct.Struct(f"{_KEY_BYTES}si")
 _SPARE = struct.Struct("id")
 # The seed, the words left, whether it is seeded, the position, the key and the spare.
 _PYTORCH = struct.Struct(f"QiiQ{2 * _KEY_BYTES}s8xd8xi12x")
+_NUMBA = struct.Struct(f"i{_KEY_BYTES}sid")  # the position, the key and the spare
 _SEED_DRAWS = 4
 # Indexed by address. It is several times faster than a call through ctypes.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
@@ -185,6 +186,39 @@ ACCESS: dict[Family, Access] = {
     "generator": Access(_read_generator, _write_generator, lambda: np.random.default_rng()),
     "torch": Access(_read_torch, _write_torch, _new_torch),
 }
+
+
+class NumbaGenerator:
+    """One of Numba's generators in the current thread, or a substitute where it is not imported."""
+
+    def __init__(self, address_function: str) -> None:
+        self._address_function = address_function
+        self._substitute = cache(WithoutPyTorch)
+        at_fork(after_in_child=self._substitute.cache_clear)
+
+    def _address(self) -> int | None:
+        helpers = sys.modules.get("numba._helperlib")
+        return None if helpers is None else int(getattr(helpers, self._address_function)())
+
+    def read(self) -> bytes:
+        if (address := self._address()) is None:
+            return self._substitute().words
+        position, key, has_spare, spare = _NUMBA.unpack_from(_MEMORY, address)
+        return _WORDS.pack(key, position, has_spare, spare, 0)
+
+    def write(self, words: bytes) -> None:
+        if (address := self._address()) is None:
+            self._substitute().words = words
+            return
+        key, position, has_spare, spare, _ = _WORDS.unpack(words)
+        _NUMBA.pack_into(_MEMORY, address, min(position, KEY_WORDS), key, has_spare != 0, spare)
+
+
+NUMBA_GENERATORS = {
+    "numba_python": NumbaGenerator("rnd_get_py_state_ptr"),
+    "numba_numpy": NumbaGenerator("rnd_get_np_state_ptr"),
+}
+NUMBA_ACCESS = Access(NumbaGenerator.read, NumbaGenerator.write, WithoutPyTorch)
 _NAMES = {cls.name for cls in FAMILIES}
 
 

@@ -20,6 +20,12 @@ CLASSES: dict[Family, ClassRef] = {
 }
 # The families whose library has a global generator.
 GLOBAL_FAMILIES: tuple[Family, ...] = ("python", "numpy", "torch")
+# The family of each global generator, by its name. Numba has two of its own.
+GLOBAL_GENERATORS: dict[str, Family] = {
+    **{family: family for family in GLOBAL_FAMILIES},
+    "numba_python": "python",
+    "numba_numpy": "numpy",
+}
 FAMILIES: dict[ClassRef, Family] = {cls: family for family, cls in CLASSES.items()}
 KEY_WORDS = 624
 # PyTorch makes normal numbers in blocks of this many, and takes 64 bits for a range this wide.

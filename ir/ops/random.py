@@ -8,9 +8,9 @@ from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
-from tensorscript.ir.objects.generators import CLASSES, GLOBAL_FAMILIES, Family, word_count
+from tensorscript.ir.objects.generators import CLASSES, GLOBAL_GENERATORS, Family, word_count
 from tensorscript.ir.ops.base import EffectOp, Size, Sizes, TensorOp, require
 from tensorscript.ir.ops.effects import RandomOp
 from tensorscript.ir.types import BoolType, IntType, TensorType, dims_of, dtype_of
@@ -41,9 +41,9 @@ def gives_other_numbers(root: Operation) -> bool:
     )
 
 
-def global_families(root: Operation) -> list[Family]:
-    """The families whose global generator is used under `root`."""
-    return sorted({family_of(op) for op in root.walk() if isinstance(op, GlobalGeneratorOp)})
+def global_generators(root: Operation) -> list[str]:
+    """The names of the global generators that are used under `root`."""
+    return sorted({op.generator for op in root.walk() if isinstance(op, GlobalGeneratorOp)})
 
 
 def _require_state(state: SSAValue, family: Family) -> None:
@@ -57,11 +57,18 @@ class GlobalGeneratorOp(TensorOp):
     """The words of a library's global generator, which last from call to call.
 
     Its results share their memory, though they count as fresh. Only ordered operations touch them.
+    A `library` names another that has a generator of this family, such as "numba".
     """
 
     name = "ts.global_generator"
     ORDERED: ClassVar[bool] = True
     family = prop_def(StringAttr)
+    library = opt_prop_def(StringAttr)
+
+    @property
+    def generator(self) -> str:
+        """Its name among `GLOBAL_GENERATORS`."""
+        return f"{self.library.data}_{self.family.data}" if self.library else self.family.data
 
     def result_dtype(self) -> str:
         return "uint32"
@@ -70,7 +77,8 @@ class GlobalGeneratorOp(TensorOp):
         return [word_count(family_of(self))]
 
     def verify_operands(self) -> None:
-        require(self.family.data in GLOBAL_FAMILIES, "this family has no global generator")
+        is_known = GLOBAL_GENERATORS.get(self.generator) == self.family.data
+        require(is_known, "this family has no global generator")
 
 
 @irdl_op_definition

@@ -12,7 +12,7 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.errors import LIMIT_ERRORS
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import source_place
-from tensorscript.ir.ops.random import global_families
+from tensorscript.ir.ops.random import global_generators
 from tensorscript.ir.types import ListType, dims_of
 from tensorscript.passes.canonical.dce import remove_dead_code
 
@@ -123,7 +123,7 @@ def _may_be_global(aliases: AliasDb, words: SSAValue) -> bool:
     roots, graph = aliases.roots(words), aliases.graph
     if any(isinstance(root.owner, ops.GlobalGeneratorOp) for root in roots):
         return True
-    return not roots.isdisjoint(graph.inputs) and bool(global_families(graph.module))
+    return not roots.isdisjoint(graph.inputs) and bool(global_generators(graph.module))
 
 
 def _may_take_time(op: Operation) -> bool:

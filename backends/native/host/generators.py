@@ -22,18 +22,18 @@ from tensorscript.backends.native.support import blocks, limits, platform
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.generators import ADDRESS_CONSTANTS
 from tensorscript.ir import ops
-from tensorscript.ir.objects.generators import Family, word_count
-from tensorscript.ir.ops.random import family_of, global_families
+from tensorscript.ir.objects.generators import GLOBAL_GENERATORS, word_count
+from tensorscript.ir.ops.random import family_of, global_generators
 from tensorscript.ir.types import dims_of, dtype_of
 
 
-def _lent_address(program: Program, context: tir.Pointer, family: Family) -> tir.Value:
-    number = program.constant_number(ADDRESS_CONSTANTS[family], np.zeros(1, np.int64))
+def _lent_address(program: Program, context: tir.Pointer, name: str) -> tir.Value:
+    number = program.constant_number(ADDRESS_CONSTANTS[name], np.zeros(1, np.int64))
     return blocks.words_at(blocks.words_at(context[abi.Context.CONSTANTS])[number])[0]
 
 
-def _own_words(family: Family) -> tir.Pointer:
-    return tir.linked_data(f"{family}_generator", "uint32", word_count(family))
+def _own_words(name: str) -> tir.Pointer:
+    return tir.linked_data(f"{name}_generator", "uint32", word_count(GLOBAL_GENERATORS[name]))
 
 
 @contextmanager
@@ -42,11 +42,11 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
 
     They are seeded once in each process.
     """
-    families = global_families(program.graph.module)
-    if not families:
+    names = global_generators(program.graph.module)
+    if not names:
         yield
         return
-    is_own = _lent_address(program, context, families[0]) == 0
+    is_own = _lent_address(program, context, names[0]) == 0
     # The process whose call has its turn. After a fork, that may be the parent.
     turn = tir.linked_data("generators_turn", "int64", 1)
     with tir.if_(is_own):
@@ -54,18 +54,18 @@ def using_own_generators(program: Program, context: tir.Pointer) -> Iterator[Non
         with tir.forever():
             tir.break_if(tir.atomic_update("xchg", turn, process) != process)
             platform.sleep(50)
-        for family in families:
-            seeded_by = tir.linked_data(f"{family}_seeded_by", "int64", 1)
+        for name in names:
+            seeded_by = tir.linked_data(f"{name}_seeded_by", "int64", 1)
             with tir.if_(tir.atomic_update("xchg", seeded_by, process) != process):
-                generators.seed_from_entropy(family, _own_words(family))
+                generators.seed_from_entropy(GLOBAL_GENERATORS[name], _own_words(name))
     yield
     with tir.if_(is_own):
         tir.atomic_update("xchg", turn, 0)
 
 
 def _global(frame: FunctionLowering, op: ops.GlobalGeneratorOp) -> None:
-    lent = _lent_address(frame.program, frame.context, family_of(op))
-    address = tir.select(lent != 0, lent, _own_words(family_of(op)).address)
+    lent = _lent_address(frame.program, frame.context, op.generator)
+    address = tir.select(lent != 0, lent, _own_words(op.generator).address)
     sizes = frame.sizes_of(op)
     base = HostMemory(tir.pointer_at(address, "uint32"), sizes[0])
     frame.values[op.result] = Stored(

@@ -6,8 +6,9 @@ from typing import Any
 
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.objects.generator_states import global_generator, has_usual_engine
-from tensorscript.ir.ops.random import family_of, global_families
+from tensorscript.ir.objects.generator_loans import GLOBAL_LOANS
+from tensorscript.ir.objects.generator_states import has_usual_engine
+from tensorscript.ir.ops.random import family_of, global_generators
 from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.examples import Example
 from tensorscript.ir.signature.marshal import Marshal
@@ -20,7 +21,10 @@ def uses_other_engine(graph: Graph, examples: Sequence[Example]) -> bool:
     schema, marshal = graph.schema, Marshal()
     for example in examples:
         flatten_arguments(schema, marshal, schema.bind(example.args, example.kwargs), graph.state)
-    found = [*marshal.generators, *map(global_generator, global_families(graph.module))]
+    found = [
+        *marshal.generators,
+        *(GLOBAL_LOANS[it].generator for it in global_generators(graph.module)),
+    ]
     return not all(map(has_usual_engine, found))
 
 

@@ -163,6 +163,7 @@ def _step_definition(definition: Definition) -> Definition:
         definition.globals,
         free,
         definition.class_name,
+        definition.dialect,
     )
 
 

@@ -105,6 +105,10 @@ def is_plain_leaf(tensor: "torch.Tensor") -> list[object]:
     return [tensor.is_leaf and not (tensor._backward_hooks or tensor._post_accumulate_grad_hooks)]
 
 
+def array_bytes(array: NDArray[np.generic]) -> list[object]:
+    return [array.tobytes()]
+
+
 def numba_options(compiled: Any) -> str:
     """What the decorator of a Numba function was told, as far as that changes its results."""
     if hasattr(compiled, "py_func"):
@@ -113,4 +117,10 @@ def numba_options(compiled: Any) -> str:
         return repr((declared, *options, compiled.locals))
     builder = getattr(compiled, "gufunc_builder", None)
     declared = builder._sigs if builder else compiled.types
-    return repr((compiled._frozen and declared, builder and builder.signature))
+    return repr(
+        (
+            (compiled._frozen or not builder) and declared,
+            compiled._frozen,
+            builder and builder.signature,
+        )
+    )

@@ -22,6 +22,7 @@ from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.state import heap
 from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import BoundMethod, BuiltinMethod, Closure, Value
+from tensorscript.frontend.lib.numba import draws
 from tensorscript.frontend.lib.numba.scalar_types import (
     WIDE,
     as_numpy,
@@ -97,7 +98,7 @@ class NumbaDialect:
         return replace(made, definition=_in_dialect(made.definition, self))
 
     def binary(self, name: str, left: Value, right: Value, *, in_place: bool = False) -> Value:
-        left, right = stand_ins.usable(left), stand_ins.usable(right)
+        left, right = unified(stand_ins.usable(left)), unified(stand_ins.usable(right))
         is_narrow = _is_narrow(left) or _is_narrow(right)
         if is_narrow or name not in COMPARISONS:
             again = functools.partial(self.binary, name, left, right, in_place=in_place)
@@ -161,6 +162,8 @@ class NumbaDialect:
         return unions.split(operand, apply)
 
     def call(self, callee: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        if (drawing := draws.drawing_function(callee)) is not None:
+            return draws.draw(*drawing, args, kwargs)
         callee = stand_ins.usable(callee)
         if isinstance(callee, types.FunctionType) and _is_jitable(callee):
             return invoke(self.closure(callee), *args, **kwargs)

@@ -1,6 +1,6 @@
 """Calls of functions under `@njit` and `@jit`, and the small helpers that those use."""
 
-import ast
+import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -15,22 +15,25 @@ from numba.stencils.stencil import StencilFunc
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import compounds
 from tensorscript.frontend.core.objects.attributes import get_attribute, missing_attribute
-from tensorscript.frontend.core.state import heap, readings, reads
+from tensorscript.frontend.core.state import heap, numba_globals, readings, reads
 from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.core.state.values import Closure, Union, Value, expect
 from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
-from tensorscript.frontend.lib.numba import scalar_types
+from tensorscript.frontend.lib.numba import inferred_types, scalar_types
 from tensorscript.frontend.lib.numba.dialect import NumbaDialect
-from tensorscript.frontend.lib.numba.scalar_types import boxed, cast, type_of, unified
+from tensorscript.frontend.lib.numba.scalar_types import (
+    boxed,
+    converted,
+    type_of,
+    unified,
+)
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.memory_notes import is_contiguous
-from tensorscript.frontend.staging.numbers import is_int
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
 from tensorscript.frontend.syntax.functions import bind_parameters
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.objects.typed_containers import dtype_of
 
 _NO_MATCH = "No matching definition for the types of the arguments"
 
@@ -39,6 +42,16 @@ def source_of(compiled: Any, name: str, raises_on_zero: bool) -> Closure:
     """The Python function under this attribute, to be evaluated by Numba's rules."""
     reads.called(readings.numba_options, compiled)
     function = expect(types.FunctionType, get_attribute(compiled, name))
+    for place in numba_globals.frozen_places(function).values():
+        session().outside.watch(place)
+        if numba_globals.is_copied(array := place.get()):
+            read = functools.partial(readings.array_bytes, expect(np.ndarray, array))
+            session().outside.guard((id(array), "bytes"), read)
+    if changed := reads.called(numba_globals.changed_global, compiled):
+        raise CompileError(
+            f"`{changed}` has changed, but Numba keeps what {function.__name__} first saw",
+            "Pass it as an argument, or define the function again after the change.",
+        )
     return NumbaDialect(raises_on_zero).closure(function)
 
 
@@ -57,34 +70,15 @@ def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
     frames = session().frames
     is_from_python = not frames or frames[-1].definition.dialect is None
     args = tuple(map(unified, args))
+    given = bind_parameters(closure, args, kwargs)
     if dispatcher._can_compile:
+        inferred_types.require_no_hidden_widening(dispatcher, closure, given)
         result = invoke(closure, *args, **kwargs)
-        if is_from_python and _may_be_too_narrow(result, closure, (*args, *kwargs.values())):
-            result = _as_inferred(dispatcher, bind_parameters(closure, args, kwargs), result)
+        if is_from_python:
+            result = inferred_types.as_inferred(dispatcher, closure, given, unified(result))
     else:
-        given = bind_parameters(closure, args, kwargs)
         result = _call_declared(closure, dispatcher.nopython_signatures, given, is_from_python)
     return boxed(result) if is_from_python else unified(result)
-
-
-def _may_be_too_narrow(result: Value, closure: Closure, args: Sequence[Value]) -> bool:
-    """Whether a path that constants have ruled out may make Numba type an int as a float."""
-    if isinstance(result, tuple):
-        return any(_may_be_too_narrow(it, closure, args) for it in result)
-    returns = sum(isinstance(it, ast.Return) for it in ast.walk(closure.definition.node))
-    may_be_pruned = returns > 1 and any(isinstance(it, int | float) for it in args)
-    return isinstance(result, int) or (is_int(result) and may_be_pruned)
-
-
-def _as_inferred(dispatcher: Any, args: Sequence[Value], result: Value) -> Value:
-    given = tuple(type_of(it, "C") for it in args)
-    if None in given:
-        return result
-    try:
-        dispatcher.compile(given)
-    except numba.NumbaError:
-        return result
-    return _converted(result, dispatcher.overloads[given].signature.return_type)
 
 
 def _call_declared(
@@ -106,8 +100,8 @@ def _call_declared(
             if layout != "A" and len(signatures) == 1:
                 ordered = value if layout == "C" else reversed_axes(value)
                 check(is_contiguous(ordered), TypeError, _NO_MATCH)
-    result = invoke(closure, *map(_converted, args, chosen.args))
-    return _converted(result, chosen.return_type)
+    result = invoke(closure, *map(converted, args, chosen.args))
+    return converted(result, chosen.return_type)
 
 
 def _choose(signatures: Sequence[Any], args: Sequence[Value]) -> Any:
@@ -124,14 +118,6 @@ def _choose(signatures: Sequence[Any], args: Sequence[Value]) -> Any:
         if found is not None:
             return found
     raise Raises(TypeError, _NO_MATCH)
-
-
-def _converted(value: Value, wanted: Any) -> Value:
-    if type(value) is tuple and hasattr(wanted, "types"):
-        return tuple(map(_converted, value, wanted.types))
-    if isinstance(wanted, numba.types.Optional):
-        wanted = wanted.type
-    return cast(value, dtype_of(wanted))
 
 
 @implements(numba.prange)

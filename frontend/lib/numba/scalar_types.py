@@ -133,6 +133,15 @@ def cast(value: Value, dtype: np.dtype[Any] | str | None) -> Value:
 method((_types.Number, _types.Boolean), "__call__")(lambda to, value: cast(value, dtype_of(to)))
 
 
+def converted(value: Value, wanted: Any) -> Value:
+    """The value with its numbers cast to one of Numba's types."""
+    if type(value) is tuple and hasattr(wanted, "types"):
+        return tuple(map(converted, value, wanted.types))
+    if isinstance(wanted, _types.Optional):
+        wanted = wanted.type
+    return cast(value, dtype_of(wanted))
+
+
 @raw
 def unified(value: Value) -> Value:
     """A variable has one type, so where paths leave it different numbers, it has the widest."""

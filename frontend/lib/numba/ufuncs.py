@@ -1,14 +1,17 @@
 """Calls of functions under `@vectorize` and `@guvectorize`, as loops around their source."""
 
+import contextlib
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
 from tensorscript.frontend.core.control import tree
-from tensorscript.frontend.core.state.session import invoke
+from tensorscript.frontend.core.state.session import invoke, session
 from tensorscript.frontend.lib.algorithms import indexing
 from tensorscript.frontend.lib.numba.functions import source_of
 from tensorscript.frontend.lib.numba.scalar_types import (
@@ -29,6 +32,9 @@ from tensorscript.frontend.staging.registry import call, from_source, method, ra
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.ir.errors import CompileError
+
+# The input dtypes of the loops that Numba would have made, had it run the compiled calls.
+_SKIPPED_LOOPS: weakref.WeakKeyDictionary[Any, list[list[str]]] = weakref.WeakKeyDictionary()
 
 
 class _Found(Exception):
@@ -58,6 +64,25 @@ def _returning(kernel: Any, dtype: str) -> Any:
     return lambda *numbers: cast(kernel(*numbers), dtype)
 
 
+def _lazy_loop(ufunc: Any, inputs: Sequence[Any]) -> Sequence[str]:
+    """Called from Python, it makes a loop only if none fits. A new one's result dtype is empty."""
+    dtypes, frames = [*map(data_dtype, inputs)], session().frames
+    if frames and frames[-1].definition.dialect is not None:
+        return [*dtypes, ""]
+    skipped = _SKIPPED_LOOPS.setdefault(ufunc, [])
+    if dtypes not in skipped:
+        if ufunc.types:
+            with contextlib.suppress(Raises):
+                return loop_dtypes(ufunc.ufunc, inputs)
+        if any(all(map(np.can_cast, dtypes, earlier)) for earlier in skipped):
+            raise CompileError(
+                f"the dtype that {ufunc.__name__} computes in depends on which call comes first",
+                "List its signatures in `@vectorize`, or convert the arguments to one dtype.",
+            )
+        skipped.append(dtypes)
+    return [*dtypes, ""]
+
+
 @method(DUFunc, "__call__")
 def _call_vectorized(ufunc: Any, /, *args: Any, out: Any = None) -> Any:
     kernel, count = source_of(ufunc, "__wrapped__", False), ufunc.nin
@@ -65,7 +90,7 @@ def _call_vectorized(ufunc: Any, /, *args: Any, out: Any = None) -> Any:
     if ufunc._frozen:
         *dtypes, dtype = loop_dtypes(ufunc.ufunc, inputs)
     else:
-        dtypes, dtype = [*map(data_dtype, inputs)], ""
+        *dtypes, dtype = _lazy_loop(ufunc, inputs)
     arrays = [*map(as_array, inputs, dtypes)]
     dtype = dtype or _result_dtype(kernel, arrays)
     result = mapped(_returning(kernel, dtype), arrays, dtype)

@@ -4,6 +4,7 @@ Numba takes long to compile, so each function here tries many things at once.
 """
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -164,3 +165,90 @@ def test_plain_functions_that_numba_calls():
 def test_a_field_is_an_attribute():
     bodies = np.array([(1.0, 2), (3.0, 4)], [("mass", "f8"), ("count", "i8")])
     assert ts.script(njit(lambda b: b[1].mass * b.count[0]))(bodies) == 6.0
+
+
+@njit
+def seed(n):
+    np.random.seed(n)
+    random.seed(n + 1)
+
+
+@njit
+def drawn():
+    of_numpy = np.random.rand(), np.random.normal(1.0, 2.0), np.random.randint(0, 10)
+    return of_numpy, random.random(), random.gauss(0.0, 1.0), random.randint(1, 6)
+
+
+@pytest.mark.parametrize("build", [ts.script, pytest.param(ts.jit, marks=pytest.mark.slow)])
+def test_numba_has_generators_of_its_own(build):
+    def program(n):
+        before = drawn()
+        seed(n)
+        return before, drawn(), np.random.rand(), random.random()
+
+    def run(function):
+        seed(1)
+        np.random.seed(2)
+        random.seed(3)
+        return function(7), drawn(), np.random.rand(), random.random()
+
+    assert_same(run(build(program)), run(program))
+
+
+@pytest.mark.parametrize("first", [lambda it: it, ts.script])
+def test_a_changed_global_is_refused(first):
+    rate = 2.0
+    scaled = njit(lambda a: a * rate)
+    assert first(scaled)(1.0) == 2.0
+    rate = 3.0
+    with pytest.raises(ts.CompileError, match="`rate` has changed"):
+        ts.script(scaled)(1.0)
+
+
+def test_an_array_written_since_numba_copied_it_is_refused():
+    table = np.random.default_rng(0).random(300)
+    looked_up = njit(lambda i: table[i])
+    looked_up(1)
+    table[1] = 5.0
+    with pytest.raises(ts.CompileError, match="`table` has changed"):
+        ts.script(looked_up)(1)
+    again = njit(lambda i: table[i])
+    assert again(1) == ts.script(again)(1) == 5.0
+
+
+def test_a_live_program_notices_a_changed_global():
+    table, rate = np.ones(3), 2.0
+    looked_up, scaled = ts.script(njit(lambda i: table[i])), ts.script(njit(lambda a: a * rate))
+    assert scaled(looked_up(0)) == 2.0
+    table[0] = rate = 3.0
+    for compiled, argument in (looked_up, 0), (scaled, 1.0):
+        with pytest.raises(ts.CompileError, match="has changed"):
+            compiled(argument)
+
+
+def test_a_generator_keeps_numbas_rules():
+    @njit
+    def sums(b):
+        yield b[0] + b[1]
+
+    assert ts.script(lambda b: list(sums(b)))(BYTES) == [300]
+
+
+def test_a_lazy_ufunc_keeps_to_its_loops():
+    used, unused = numba.vectorize(lambda a: a + a), numba.vectorize(lambda a: a * a)
+    used(X)
+    agree(lambda b: used(b), (BYTES,))
+    with pytest.raises(ts.CompileError, match="which call comes first"):
+        ts.script(lambda x, b: (unused(x), unused(b)))(X, BYTES)
+
+
+@njit
+def either(s, is_single):
+    value = s[0] if is_single else 0.1
+    return value * s[1] + 1.0
+
+
+def test_a_variable_has_one_type_on_all_paths():
+    with pytest.raises(ts.CompileError, match="one type on all paths"):
+        ts.script(lambda s: either(s, True))(SINGLES)
+    agree(lambda s: either(s, bool(s[0] > 0)), (SINGLES,), (-SINGLES,))

@@ -19,6 +19,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     with_size,
 )
 from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.algorithms.slopes import slopes
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
@@ -98,22 +99,12 @@ def _ediff1d(ary: Tensor, to_end: Tensor | None = None, to_begin: Tensor | None 
 def _slope(f: Tensor, axis: int, spacing: Tensor, edge_order: int) -> Tensor:
     size = f.shape[axis]
     check(size > edge_order, ValueError, "the array is too small for a numerical gradient")
+    is_even = None
     if spacing.ndim:
         check(spacing.shape[0] == size, ValueError, "distances must match the length of the axis")
-        steps = spread(_difference(known_as(spacing, [size]), 0), after=f.ndim - 1 - axis)
-        slopes = _difference(f, axis) / steps
-        (behind, ahead), (left, right) = _neighbours(steps, 0), _neighbours(slopes, axis)
-        inner = (left * ahead + right * behind) / (behind + ahead)
-    else:
-        slopes = _difference(f, axis) / spacing
-        earlier, _, later = _neighbours(f, axis, 3)
-        inner = (later - earlier) / (spacing * 2)
-    first, last = (prims.narrow(slopes, axis, start, 1) for start in (0, size - 2))
-    if edge_order == 2:
-        # A parabola's slope is linear, and a chord has the slope of its middle.
-        first = first * 2 - prims.narrow(inner, axis, 0, 1)
-        last = last * 2 - prims.narrow(inner, axis, size - 3, 1)
-    return known_as(prims.concat([first, inner, last], axis), f.shape)
+        spacing = _difference(known_as(spacing, [size]), 0)
+        is_even = prims.reduce(spacing == at(spacing, 0, 0), "min", [0])
+    return known_as(slopes(f, axis, spacing, edge_order, is_even), f.shape)
 
 
 @computes(np.gradient)
@@ -126,10 +117,10 @@ def _gradient(f: Tensor, *varargs: Tensor, axis: Any = None, edge_order: Any = 1
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise Raises(TypeError, "invalid number of arguments")
-    slopes = tuple(
+    found = tuple(
         _slope(x, axis, step, edge_order) for axis, step in zip(axes, spacings, strict=True)
     )
-    return slopes[0] if len(slopes) == 1 else slopes
+    return found[0] if len(found) == 1 else found
 
 
 @computes(np.trapezoid)

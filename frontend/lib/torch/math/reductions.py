@@ -348,3 +348,20 @@ def vector_norm(
 
     found: Tensor = either(abs(ord) == math.inf, infinite, finite)
     return found
+
+
+@define("renorm")
+@in_float32
+def renorm(input: Tensor, p: Real, dim: int, maxnorm: Real) -> Tensor:
+    require(p > 0, "renorm: non-positive-norm not supported")
+    require(maxnorm >= 0, "renorm: expected maxnorm to be >= 0")
+    require(input.ndim > 1, "renorm: input needs at least 2 dimensions")
+    others = [axis for axis in range(input.ndim) if axis != axis_of(input, dim)]
+    is_over = vector_norm(detach(input), p, others, True) > maxnorm
+    x = prims.where(is_over, input, 1)
+    scale = convert(maxnorm, real_dtype(x.dtype)) / (vector_norm(x, p, others, True) + 1e-7)
+    result = prims.where(is_over, x * prims.cast(scale, x.dtype), input)
+    # In PyTorch an infinity makes all of its slice's gradient NaN, and a NaN leaves it as it is.
+    is_lost = is_over & reduce(unary.isinf(input), "max", others, True)
+    slope = prims.cast(prims.where(is_lost, math.nan, convert(0, scale.dtype)), x.dtype)
+    return prims.where(is_lost, kinks.with_slope(result, input, slope), result)

@@ -1,12 +1,14 @@
 """Reductions of consecutive runs along an axis."""
 
 import math
+from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms import arranging, sorting
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
+    is_nan,
     maximum,
     positions,
     spread,
@@ -16,7 +18,7 @@ from tensorscript.frontend.lib.torch.binding.axes import choice, full, replaced,
 from tensorscript.frontend.lib.torch.binding.definitions import define
 from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, require_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import Real
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.tensors import Tensor
 
@@ -31,6 +33,39 @@ _REDUCTIONS = {
 }
 
 
+def _with_slopes(
+    totals: Tensor, slots: list[Tensor], x: Tensor, combine: str, start: Any
+) -> Tensor:
+    """The products or the extremes, with PyTorch's gradients, which are not those of a scatter."""
+
+    def combined(values: Tensor, how: str, first: Any) -> Tensor:
+        found = full(totals.shape, first, values.dtype)
+        prims.scatter(found, slots, values, 0, how, checked=False)
+        return found
+
+    def spread_back(values: Tensor) -> Tensor:
+        return prims.gather(values, slots, checked=False)
+
+    def count(flags: Tensor) -> Tensor:
+        """How many of them are set in each element's segment."""
+        return spread_back(combined(prims.cast(flags, "int64"), "add", 0))
+
+    is_lost = is_nan(x)
+    if combine == "mul":
+        # It divides the product by each factor, but for a zero or a NaN it multiplies the others.
+        is_zero = x == 0
+        others = spread_back(combined(prims.where(is_zero | is_lost, 1, x), "mul", start))
+        others = prims.where(count(is_zero) > prims.cast(is_zero, "int64"), others * 0, others)
+        others = prims.where(count(is_lost) > prims.cast(is_lost, "int64"), math.nan, others)
+        slopes = prims.where(is_zero | is_lost, others, spread_back(totals) / x)
+    else:
+        wins = is_lost | (x == spread_back(totals))
+        slopes = prims.where(wins, 1 / prims.cast(count(wins), x.dtype), 0)
+    is_in_segment = (slots[-1] > 0) & (slots[-1] < totals.shape[len(slots) - 1] - 1)
+    slopes = prims.where(spread(is_in_segment, after=x.ndim - len(slots)), slopes, 0)
+    return kinks.with_slope(totals, combined(kinks.with_slope(x, x, slopes), "add", 0))
+
+
 @define("segment_reduce")
 @in_float32
 def segment_reduce(
@@ -43,6 +78,7 @@ def segment_reduce(
     unsafe: bool = False,
     initial: Real | None = None,
 ) -> Tensor:
+    start: Any
     combine, start = choice("reduce", reduce, _REDUCTIONS)
     axis, given = (
         prims.axis_in(axis, require_dtype(data, FLOATS).ndim),
@@ -63,10 +99,11 @@ def segment_reduce(
     # What lies before the first segment or after the last goes to a slot at each end.
     slots = [positions(outer, other) for other in range(axis)]
     slots.append(sorting.search_sorted(edges, places, right=True))
-    totals = full(
-        replaced(data.shape, axis, count + 2), start if initial is None else initial, data.dtype
-    )
+    start = start if initial is None else initial
+    totals = full(replaced(data.shape, axis, count + 2), start, data.dtype)
     prims.scatter(totals, slots, data, 0, combine, checked=False)
+    if combine != "add":
+        totals = _with_slopes(totals, slots, data, combine, start)
     result = prims.narrow(totals, axis, 1, count)
     if reduce != "mean":
         return prims.copy(result)

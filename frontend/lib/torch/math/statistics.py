@@ -14,13 +14,13 @@ from tensorscript.frontend.lib.algorithms.basics import (
     spread,
 )
 from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.algorithms.slopes import slopes
 from tensorscript.frontend.lib.algorithms.sorting import bins_of, search_sorted
 from tensorscript.frontend.lib.torch.binding.axes import (
     at_least_vector,
     axes_of,
     clip,
     full,
-    replaced,
     require,
     require_rank,
     with_sizes,
@@ -47,7 +47,6 @@ from tensorscript.frontend.lib.torch.tensor.arranging import diff
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.dtypes import real_dtype
 from tensorscript.frontend.staging.exceptions import NeedsStatic
-from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.tensors import Tensor
 
 
@@ -97,23 +96,10 @@ def _slopes(x: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     size = x.shape[axis]
     require(size > edge_order, "gradient needs at least edge_order + 1 points")
     if isinstance(spacing, Tensor) and spacing.ndim:
-        gaps = spread(diff(with_sizes(spacing, [size])), after=x.ndim - axis - 1)
-        gaps = spread(prims.cast(gaps, x.dtype), axis)
+        gaps = prims.cast(diff(with_sizes(spacing, [size])), x.dtype)
     else:
-        gaps = prims.expand(convert(spacing, x.dtype), replaced([1] * x.ndim, axis, size - 1))
-    rates = diff(x, 1, axis) / gaps
-
-    def part(y: Tensor, start: Any, length: Any = 1) -> Tensor:
-        return prims.narrow(y, axis, start, assume(length, 0))
-
-    # The slope of the parabola through three points, at each of them.
-    behind, ahead = part(gaps, 0, size - 2), part(gaps, 1, size - 2)
-    bends = (part(rates, 1, size - 2) - part(rates, 0, size - 2)) / (behind + ahead)
-    first, last = part(rates, 0), part(rates, size - 2)
-    if edge_order == 2:
-        first = first - part(bends, 0) * part(gaps, 0)
-        last = last + part(bends, size - 3) * part(gaps, size - 2)
-    return prims.concat([first, part(rates, 0, size - 2) + bends * behind, last], axis)
+        gaps = convert(spacing, x.dtype)
+    return slopes(x, axis, gaps, edge_order)
 
 
 @define("gradient")

@@ -188,8 +188,8 @@ def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: int = _MEAN
     matches = (spread(labels, after=1) == iota(classes)) & spread(is_listed, after=1)
     is_other = ~prims.reduce(matches, "max", [-2], keep=True)
     scores = arranging.take_along_axis(x, labels, -1, checked=False)
-    margins = activations.relu(1 - spread(scores, after=1) + prims.unsqueeze(x, -2))
-    counted = prims.where(spread(is_listed, after=1) & is_other, margins, 0)
+    margins = 1 - spread(scores, after=1) + prims.unsqueeze(x, -2)
+    counted = prims.where(spread(is_listed, after=1) & is_other & (margins > 0), margins, 0)
     return _reduced(reductions.total(counted, [-2, -1]) / classes, reduction)
 
 

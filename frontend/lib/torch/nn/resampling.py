@@ -130,7 +130,7 @@ def _linear_taps(sources: Tensor) -> Taps:
 def _cubic_kernel(distance: Tensor, a: float) -> Tensor:
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = ((distance - 5) * distance + 8) * distance * a - 4 * a
-    return prims.where(distance < 1, near, prims.where(distance < 2, far, 0))
+    return prims.where(distance < 1, near, prims.where(distance >= 2, 0, far))
 
 
 def _cubic_taps(sources: Tensor) -> Taps:
@@ -256,8 +256,21 @@ def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool
         low, span = (0.0, size - 1) if align_corners else (-0.5, size)
         phase = abs(place - low) % (2 * max_int(span, 1))
         place = minimum(phase, 2 * span - phase) + low
-    # A position on the border has no gradient.
-    return place if padding == _ZEROS else kinks.pointwise("hardtanh", clip, place, 0, size - 1)
+    if padding == _ZEROS:
+        return place
+    # A position on the border has a slope of zero, which an infinite pixel turns into NaN.
+    is_inside = (place > 0) & (place < size - 1)
+    return kinks.with_slope(clip(place, 0, size - 1), place, prims.cast(is_inside, place.dtype))
+
+
+def _sloped_cubic_taps(place: Tensor) -> Taps:
+    """Each weight has its slope as one factor, so an infinite pixel gives one infinite term."""
+    past, taps = _split(place)[1], []
+    for step, (pixel, weight) in enumerate(_cubic_taps(place), -1):
+        d = past - step if step < 1 else step - past
+        slope = (d * 3.75 - 4.5) * d if step in (0, 1) else (7.5 - d * 2.25) * d - 6
+        taps.append((pixel, kinks.with_slope(weight, d, slope)))
+    return taps
 
 
 def _grid_taps(
@@ -275,7 +288,7 @@ def _grid_taps(
         return found
 
     if mode == _CUBIC:
-        taps = _cubic_taps(place)
+        taps = _sloped_cubic_taps(place)
         return [(prims.cast(padded(prims.cast(p, grid.dtype)), "int64"), w) for p, w in taps]
     if mode == _NEAREST:
         return [(prims.cast(unary.nearest(padded(place)), "int64"), full((), 1, grid.dtype))]

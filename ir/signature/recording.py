@@ -21,7 +21,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tensorscript.ir.objects import generator_loans
 from tensorscript.ir.signature.autograd import FREED, MODIFIED, GradientError
-from tensorscript.ir.signature.fingerprints import Watch
+from tensorscript.ir.signature.fingerprints import Sums, Watch
 from tensorscript.ir.signature.reached import count_of_masks, reached_inputs
 from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
@@ -29,7 +29,7 @@ Run = Callable[[list[Any]], Sequence[Any]]
 
 # After so many calls with no backward pass at all, a program is taken to be for inference.
 _PATIENCE = 16
-_NOTHING = Watch(())
+_NOTHING = Watch((), {})
 
 
 class Selection(NamedTuple):
@@ -87,6 +87,7 @@ class Differentiator:
         # By the inputs that need gradients, the passes that the last `backward` used.
         self.likely: dict[tuple[int, ...], Passes] = {}
         self.calls = 0
+        self.sums: Sums = {}
 
     def through(self, wrap: Callable[[Source], Source]) -> "Differentiator":
         return Differentiator(lambda: wrap(self._source()), self.check)
@@ -250,8 +251,11 @@ class Recording:
         differentiator.calls += 1
         watched = [it[:2] for it in self._given]
         watched += [(it.detach(), array) for it, array in zip(made, own, strict=True)]
+        # To read all the weights on each call would slow inference.
         is_trained = bool(differentiator.likely) or differentiator.calls <= _PATIENCE
-        self._watch = Watch(watched, is_thorough=is_trained)
+        given = enumerate(() if is_trained else self._given)
+        lasting = {at for at, (_, _, position, _) in given if position >= self._fixed}
+        self._watch = Watch(watched, differentiator.sums, lasting)
         return dict(zip(arrays, made, strict=True))
 
     def backward(self, cotangents: Sequence[Any]) -> list[Any]:

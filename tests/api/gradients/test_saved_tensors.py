@@ -176,6 +176,26 @@ def test_the_callers_write_through_data_is_refused(width):
     assert_close(grad(result, x)[0], layer.weight.sum(0))
 
 
+@pytest.mark.parametrize("calls", [0, 20])
+@pytest.mark.parametrize("write", [lambda it: it.neg_(), lambda it: it.copy_(it.flip(0))])
+def test_a_small_write_through_data_is_noticed(calls, write):
+    fast, x = ts.script(layer := nn.Linear(64, 64)), leaf(torch.ones(64))
+    for _ in range(calls):
+        fast(x)
+    result = fast(x).sum()
+    write(layer.weight.data[0, 1:3])
+    with pytest.raises(RuntimeError, match=r"through `\.data`"):
+        result.backward()
+
+
+def test_a_write_through_data_between_calls_is_harmless():
+    fast, x = ts.script(layer := nn.Linear(64, 64)), leaf(torch.ones(64))
+    for _ in range(20):
+        fast(x)
+    layer.weight.data.mul_(2)
+    assert_close(grad(fast(x).sum(), x)[0], layer.weight.sum(0))
+
+
 def test_a_write_to_one_of_two_results_that_overlap_is_refused():
     fast = ts.script(lambda x: ((y := x * 2)[:2], y[1:3], y[3:]))
     first, _, apart = fast(leaf(torch.ones(4)))

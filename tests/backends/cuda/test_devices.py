@@ -175,6 +175,15 @@ def test_backward_runs_on_the_gpu():
     assert_close(gradients(ts.load(io.BytesIO(file.getvalue()))), (of_x,))
 
 
+def test_backward_notices_a_change_of_sign():
+    layer, x = nn.Linear(3, 2, bias=False).cuda(), torch.rand(4, 3, requires_grad=True)
+    with torch.enable_grad():
+        node = ts.jit(lambda x: layer(x.cuda()).sum())(x).grad_fn
+    layer.weight.data.neg_()
+    with pytest.raises(RuntimeError, match=r"through `\.data`"):
+        node.apply(torch.ones(()).cuda())
+
+
 def test_a_result_that_is_on_the_cpu_on_only_some_paths_is_refused_there():
     def total(x, n):
         found = torch.zeros(())

@@ -7,7 +7,11 @@ from pathlib import Path
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from tensorscript.frontend.core.objects.deferred import settle_deferred, store_deferred
+from tensorscript.frontend.core.objects.deferred import (
+    has_unstored_changes,
+    settle_deferred,
+    store_deferred,
+)
 from tensorscript.frontend.core.state.gradients import (
     GradRead,
     JoinedLeaf,
@@ -85,18 +89,23 @@ def _store_gradients(*, is_live: bool) -> None:
     store_deferred(is_live=is_live)
 
 
-def _keep_gradients(*, is_live: bool) -> None:
+def _keep_gradients(*, is_live: bool) -> bool:
     """If the next check fails, the caller is to find the gradients that there are so far.
 
     Those of PyTorch's optimisers and clipping do not count. They are about the parameters' shapes
-    and the settings, and would cost each training step a copy of all its gradients.
+    and the settings, and would cost each training step a copy of all its gradients. So this tells
+    whether the caller would miss any.
     """
     files = (Path(it.place.file).parts for it in session().frames)
     is_updating = any(
         parts[-3:-1] == ("torch", "optim") or parts[-3:] == _CLIPPING for parts in files
     )
-    if gradients().before_raising is not None and not is_updating:
-        stage().once(("kept", gradients().unstored), partial(settle_deferred, is_live=is_live))
+    if gradients().before_raising is None:
+        return False
+    if is_updating:
+        return is_live and stage().once(("lost", gradients().unstored), has_unstored_changes)
+    stage().once(("kept", gradients().unstored), partial(settle_deferred, is_live=is_live))
+    return False
 
 
 def _entry_block() -> Block:

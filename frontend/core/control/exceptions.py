@@ -20,9 +20,11 @@ from tensorscript.frontend.staging.exceptions import PathEnded, Raises
 from tensorscript.frontend.staging.numbers import Bool, BoolLike, logical_not, operand
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
-from tensorscript.ir.errors import LimitError
+from tensorscript.ir.errors import LimitError, UnsupportedLimitError
 from tensorscript.ir.locations import place_at
 from tensorscript.ir.signature.exceptions import describe_raise
+
+_GRADS_LOST = "The update has failed, and this call has not kept its `grad`s. Check the settings"
 
 
 def new_exception(cls: type, args: Value, **attributes: Value) -> Instance:
@@ -47,14 +49,15 @@ def _is_named_in_checks(cls: type) -> bool:
 def _emit_check(condition: BoolLike, failure: Raises) -> None:
     details = [number.value for number in messages.numbers_of(failure)]
     message = "{}".join(map(messages.escaped, messages.pieces_of(failure)))
-    if issubclass(failure.error, LimitError) and (place := place_at(stage().builder.location)):
+    error, notes = failure.error, session().outside.gradients
+    if notes.unstored and notes.before_failing() and not issubclass(error, LimitError):
+        error, message = UnsupportedLimitError, f"{error.__name__}: {message}. {_GRADS_LOST}"
+    if issubclass(error, LimitError) and (place := place_at(stage().builder.location)):
         message += messages.escaped(f" ({PurePath(place.file).name}, line {place.line})")
-    if issubclass(failure.error, LimitError) and session().handlers:
+    if issubclass(error, LimitError) and session().handlers:
         # This may be in a fork, from whose thread no details come back.
         message, details = messages.escaped(message.format(*["..."] * len(details))), []
-    if session().outside.gradients.unstored:
-        session().outside.gradients.before_failing()
-    name = failure.error.__name__
+    name = error.__name__
     stage().builder.add(ops.CheckOp, operand(condition), *details, error=name, message=message)
 
 

@@ -120,6 +120,18 @@ def settle_deferred(*, is_live: bool) -> list[tuple[Place, Value]]:
     return stores
 
 
+def has_unstored_changes() -> bool:
+    """Whether a call that ends here would leave a place as it was, though it has been assigned."""
+    state = session().speculation.state
+    return any(
+        not _is_unchanged(option, place)
+        for fields in gradients().deferred.values()
+        for name in list(fields.holder.initial)
+        if (place := fields.place(name)) is not None and place.key not in state
+        for option in _options(containers.get_field(fields.holder, name))
+    )
+
+
 def _store(place: Place, value: Value) -> None:
     if value is not UNBOUND:
         session().outside.assign(place, value)

@@ -141,7 +141,8 @@ class Gradients:
         # Stores the gradients so far, on a path that raises to the caller.
         self.before_raising: Callable[[], None] | None = None
         # Makes state of them, before an operation that may fail. It is needed if any is unstored.
-        self.before_failing: Callable[[], None] = lambda: None
+        # It tells whether some are lost all the same.
+        self.before_failing: Callable[[], bool] = bool
         self.unstored = 0
         self._was_on = False
         self._entry: Hashable = None

@@ -64,6 +64,13 @@ def is_leaf_memory(tensor: Any) -> bool:
     return bool(tensor.requires_grad and base.is_leaf and base.requires_grad)
 
 
+def without_recorded_writes(tensor: Any) -> Any:
+    """A view to which PyTorch refuses any write that brings a gradient, as for one of `split`."""
+    internals, view = sys.modules["torch"]._C._autograd, tensor.view_as(tensor)
+    internals._set_creation_meta(view, internals.CreationMeta.MULTI_OUTPUT_NODE)
+    return view
+
+
 def watch_leaves(tensors: Iterable[Any]) -> list[tuple[Any, Any]]:
     """Pair each tensor that may not be written while autograd records with a copy of it."""
     return [(it, it.detach().clone()) for it in tensors if is_leaf_memory(it)]

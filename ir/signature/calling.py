@@ -12,7 +12,7 @@ from tensorscript.ir.signature import autograd, specs
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
-from tensorscript.ir.signature.recording import Recording, each, items_of, overwrite
+from tensorscript.ir.signature.recording import Recording, each, items_of, overlapping, overwrite
 from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
 
@@ -122,6 +122,8 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
+    if len(results) > 1 and marshal.tensors and autograd.is_recording():
+        _relate_results(signature, marshal, results, leaves)
     if signature.read_only:
         results = [
             _locked(it) if at in signature.read_only else it for at, it in enumerate(results)
@@ -160,6 +162,30 @@ def _views(signature: Signature, marshal: Marshal, values: list[Any]) -> list[tu
     places = zip(signature.view_bases[::2], signature.view_bases[1::2], strict=True)
     pairs = [(values[at], values[base]) for at, base in places]
     return [pair for pair in pairs if marshal.is_view_of(*pair)]
+
+
+def _relate_results(
+    signature: Signature, marshal: Marshal, results: Sequence[Any], leaves: list[Any]
+) -> None:
+    """Have autograd follow a write to an untracked result into those that overlap, or refuse it."""
+    arrays = {
+        id(leaf): leaf
+        for leaf, spec in zip(results, signature.result.leaves, strict=True)
+        if isinstance(spec, specs.Tensor) and spec.kind == "torch" and "float" in spec.dtype
+    }
+    found = list(filter(marshal.is_unclaimed, arrays.values()))
+    shared = [found[at] for at in overlapping(found)]
+    tuples = (it for it in specs.walk(signature.result) if isinstance(it, specs.Tuple))
+    # The parts of a complex result do not become tensors.
+    if not shared or any(map(specs.as_one_tensor, tuples)):
+        return
+    for view, base in _views(signature, marshal, [*results, *leaves]):
+        if marshal.is_unclaimed(view):
+            if marshal.is_unclaimed(base):
+                marshal.adopt(base, marshal.new_tensor(base))
+            marshal.adopt_view(view, base)
+    for array in filter(marshal.is_unclaimed, shared):
+        marshal.adopt(array, autograd.without_recorded_writes(marshal.new_tensor(array)))
 
 
 def _tracked_inputs(

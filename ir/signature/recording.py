@@ -136,7 +136,7 @@ def _copy(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 
 
-def _overlapping(arrays: Sequence[Any], lent: Sequence[Any]) -> set[int]:
+def overlapping(arrays: Sequence[Any], lent: Sequence[Any] = ()) -> set[int]:
     """The positions of the arrays that share memory with another, or with one that is lent."""
     found = {
         at
@@ -245,7 +245,7 @@ class Recording:
 
         self._outputs = {at: each(numbered, *pair) for at, pair in outputs.items()}
         sources, own = items_of([self._tensors[at] for at in self._inputs]), list(arrays.values())
-        made = _node().apply(self, (own, _overlapping(own, lent)), *sources) if own else ()
+        made = _node().apply(self, (own, overlapping(own, lent)), *sources) if own else ()
         self._leaves = self._tensors = []
         differentiator = self._differentiator
         differentiator.calls += 1

@@ -105,6 +105,19 @@ class Identities:
         self.tensors[id(leaf)] = self._originals[id(leaf)] = leaf, tensor
         self._adopted.add(id(leaf))
 
+    def is_unclaimed(self, leaf: Any) -> bool:
+        """Whether it is an array on the host that is to become a new tensor, with no gradient."""
+        is_known = any(id(leaf) in it for it in (self.tensors, self._originals, self._on_new))
+        return type(leaf) is np.ndarray and not is_known
+
+    def new_tensor(self, leaf: Any) -> Any:
+        """A tensor of a result, with the version counter of the tensor whose memory it may show."""
+        tensor = tensor_of(sys.modules["torch"], leaf)
+        # To refuse `backward` moves the version counter, which must then be the result's own.
+        if self.may_return_views and id(leaf) not in self._on_new:
+            return as_view_among(tensor, (owner for _, owner in self.tensors.values()))
+        return tensor
+
     def is_view_of(self, leaf: Any, base: Any) -> bool:
         """Whether a result shows the memory of another real leaf, under a name of its own."""
         is_new = isinstance(leaf, np.ndarray) and id(leaf) not in self.tensors and leaf is not base

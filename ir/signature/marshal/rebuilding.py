@@ -27,7 +27,7 @@ from tensorscript.ir.signature.class_refs import find_imported, stand_in
 from tensorscript.ir.signature.marshal.identities import Identities
 from tensorscript.ir.signature.marshal.values import decode_text
 from tensorscript.ir.signature.specs import Spec
-from tensorscript.ir.signature.torch_arrays import as_view_among, joined, tensor_of
+from tensorscript.ir.signature.torch_arrays import joined
 
 _MISSING = object()
 
@@ -131,13 +131,9 @@ class Rebuilder(Identities):
             return array[()] if spec.kind == "scalar" else array
         if id(array) in self._originals:
             return self._originals[id(array)][1]
-        torch = _installed_torch()
-        if torch is None:
+        if _installed_torch() is None:
             return array
-        tensor = tensor_of(torch, array)
-        # To refuse `backward` moves the version counter, which must then be the result's own.
-        if self.may_return_views and id(array) not in self._on_new:
-            tensor = as_view_among(tensor, (owner for _, owner in self.tensors.values()))
+        tensor = self.new_tensor(array)
         self._originals[id(array)] = array, tensor
         return tensor
 

@@ -196,6 +196,34 @@ def test_a_write_through_data_between_calls_is_harmless():
     assert_close(grad(fast(x).sum(), x)[0], layer.weight.sum(0))
 
 
+def test_a_write_that_brings_a_gradient_to_results_that_overlap():
+    x, w = torch.ones(4), leaf(torch.ones(()))
+    first, second, apart = ts.script(lambda x: ((y := x * 2)[:2], y[1:3], y[3:]))(x)
+    first.add_(1), apart.mul_(w)
+    assert second.tolist() == [3, 2]
+    with pytest.raises(RuntimeError, match="replace the inplace operation"):
+        first.mul_(w)
+    whole, part = ts.script(lambda x: (y := x * 2, y[1:]))(x)
+    part.mul_(w)
+    assert grad(whole.sum(), w)[0] == 6
+
+
+def test_an_update_that_fails_says_that_the_gradients_are_lost():
+    layer = nn.Linear(2, 1)
+    optimiser = torch.optim.Adam(layer.parameters())
+
+    @ts.script
+    def step(x, beta):
+        layer(x).sum().backward()
+        optimiser.param_groups[0]["betas"] = beta, 0.9
+        optimiser.step()
+        optimiser.zero_grad()
+
+    step(torch.ones(2), 0.9)
+    with pytest.raises(ts.LimitError, match=r"ZeroDivisionError.*has not kept its `grad`s"):
+        step(torch.ones(2), 1.0)
+
+
 def test_a_write_to_one_of_two_results_that_overlap_is_refused():
     fast = ts.script(lambda x: ((y := x * 2)[:2], y[1:3], y[3:]))
     first, _, apart = fast(leaf(torch.ones(4)))

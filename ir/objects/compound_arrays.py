@@ -51,11 +51,15 @@ def make_compound(ref: ClassRef, dtype: np.dtype[Any], columns: Sequence[Any]) -
     return whole if ref == REFS[0] else whole[()]
 
 
+def owner_of(array: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def _viewed(dtype: np.dtype[Any], shape: Sequence[int], columns: Sequence[Any]) -> Any:
     """The structured array that these are the fields of, if the caller has one."""
-    owner: NDArray[Any] = columns[0]
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    owner = owner_of(columns[0])
     if owner.dtype != dtype or not owner.flags.forc:
         return None
     assert dtype.names and dtype.fields

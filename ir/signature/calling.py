@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
-from tensorscript.ir.signature import autograd, specs
+from tensorscript.ir.signature import autograd, specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
@@ -128,6 +128,8 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
         results = [
             _locked(it) if at in signature.read_only else it for at, it in enumerate(results)
         ]
+    if signature.returns_structured:
+        results = structured_results.with_shared_fields(signature.result, results, leaves)
     return marshal.rebuild(signature.result, iter(results))
 
 

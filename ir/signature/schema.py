@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from tensorscript.ir.errors import ArgumentError
-from tensorscript.ir.signature import specs
+from tensorscript.ir.signature import specs, structured_results
 from tensorscript.ir.signature.class_refs import DICT
 from tensorscript.ir.signature.recording import Effects
 from tensorscript.ir.signature.spec_json import checked, from_json, to_json
@@ -137,6 +137,10 @@ class Signature:
     # The result's leaves that require gradients, and the state that returns each one's `grad`.
     leaf_results: tuple[int, ...] = ()
     leaf_cells: tuple[str, ...] = ()
+
+    @cached_property
+    def returns_structured(self) -> bool:
+        return any(structured_results.dtype_of(it) is not None for it in specs.walk(self.result))
 
     @cached_property
     def input_leaves(self) -> list[Spec]:

@@ -97,7 +97,7 @@ def test_compound_arguments_are_written_in_place(route, tmp_path):
     for pair in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(*pair, strict=True)
     np.testing.assert_array_equal(given[0], wanted[0])
-    assert route == "archive" or found[0] is given[0]
+    assert found[0] is given[0] and np.shares_memory(found[1], given[0])
 
 
 LOG = np.zeros(2, [("count", "i8"), ("last", "f4")])
@@ -149,3 +149,35 @@ def test_functions_that_branches_define_stay_apart():
 
     compiled = ts.script(program)
     assert [compiled(np.ones(1), n)[0] for n in (2, -3)] == [3, -3]
+
+
+@pytest.mark.parametrize("build", [ts.script, pytest.param(ts.jit, marks=pytest.mark.slow)])
+def test_a_returned_structured_array_shares_memory_with_its_views(build):
+    dtype = np.dtype([("mass", "f8"), ("place", "f4", 3), ("wave", "c16"), ("day", "M8[D]")])
+
+    def program(x):
+        made = np.zeros(len(x), dtype)
+        made["mass"] = x
+        fields = made["mass"], made["mass"][::-2], made["place"][:, 1], made["wave"], made["day"]
+        return *fields, made[1:], made[2], made
+
+    found, wanted = build(program)(np.arange(4.0)), program(np.arange(4.0))
+    for results in found, wanted:
+        for name in dtype.names:
+            results[-1][name] += np.ones(results[-1][name].shape, int).cumsum(0)
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_a_part_of_a_structured_array_beside_a_longer_field_is_refused():
+    def program(n):
+        made = np.zeros(n, [("mass", "f8"), ("count", "i8")])
+        return made[:2], made["mass"]
+
+    with pytest.raises(ts.LimitError, match="Return the whole array"):
+        ts.script(program)(4)
+
+
+def test_polyfit_compiles_in_silence(capfd):
+    ts.script(lambda x: np.polyfit(x, x * x, 2, w=x))(np.arange(1.0, 6.0))
+    assert tuple(capfd.readouterr()) == ("", "")

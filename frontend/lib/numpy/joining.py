@@ -285,8 +285,14 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: Any = None) -> Tensor:
         before = prims.narrow(x, position, 0, place)
         after = prims.narrow(x, position, place, assume(size - place, 0))
         return prims.concat([before, added, after], position)
-    # A stable sort puts each new item before the old one whose place it names.
-    order = prims.arg_sort(prims.concat([prims.expand(places, [count]), prims.iota(size)], 0), 0)
+    # Each new item moves up by the number of new ones before it, and the old ones fill the gaps.
+    places = prims.expand(places, [count])
+    new = prims.arg_sort(places, 0)
+    targets = prims.gather(places, [new], checked=False) + prims.iota(count)
+    is_old = prims.full([count + size], True, "bool", "array")
+    prims.scatter(is_old, [targets], False, checked=False)
+    order = prims.scan(prims.cast(is_old, "int64"), "add", 0) + (count - 1)
+    prims.scatter(order, [targets], new, checked=False)
     return prims.gather(prims.concat([added, x], position), [order], position, checked=False)
 
 

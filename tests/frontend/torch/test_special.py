@@ -2,6 +2,8 @@ import pytest
 import torch
 from torch_tables import agree, interpreted, table
 
+import tensorscript as ts
+
 POINTS = torch.cat([torch.linspace(-40.3, 40, 97), torch.logspace(-8, 3, 30), torch.tensor([0.0])])
 
 
@@ -52,3 +54,13 @@ def test_accuracy_over_a_wide_range(name):
 """)
 def test_result(snippet):
     agree(snippet)
+
+
+def test_slopes_at_zero_and_far_from_it():
+    def program(x):
+        x = x.detach().requires_grad_()
+        results = torch.i0(x), torch.special.i1(x), torch.special.i1e(x), x.frexp().mantissa
+        return [torch.autograd.grad(it.sum(), x)[0] for it in results]
+
+    x = torch.tensor([0, 1e-3, -1.5, 2, -8, 9, 300], dtype=torch.float64)
+    torch.testing.assert_close(ts.script(program)(x), program(x), rtol=1e-11, atol=1e-13)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.lib.algorithms import floats
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     conjugate,
@@ -139,37 +140,11 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     )
 
 
-def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
-    wide = prims.cast(x, "float64")
-    is_ordinary = is_finite(x) & (x != 0)
-    rough = floor(log(abs(wide)) * (1 / math.log(2))) + 1
-    guess = prims.cast(prims.where(is_ordinary, rough, 0), "int32")
-    scaled = _ldexp(wide, -guess)
-    is_high, is_low = (is_ordinary & test for test in (abs(scaled) >= 1, abs(scaled) < 0.5))
-    fraction = prims.where(is_high, scaled * 0.5, prims.where(is_low, scaled * 2, scaled))
-    fix = prims.cast(is_high, "int32") - prims.cast(is_low, "int32")
-    return prims.cast(fraction, x.dtype), guess + fix
-
-
-def _spacing(x: Tensor) -> Tensor:
-    limits = np.finfo(x.dtype)
-    exponent = maximum(prims.where(x == 0, limits.minexp, _frexp(x)[1] - 1), limits.minexp)
-    gap = _ldexp(x * 0 + 1, exponent - limits.nmant)
-    return prims.where(x < 0, -gap, gap)
-
-
-def _next_after(x: Tensor, toward: Tensor) -> Tensor:
-    limits = np.finfo(x.dtype)
-    # Just inside a power of two, the floats lie twice as close.
-    inner = abs(_spacing(x - _spacing(x) * 0.75))
-    step = prims.where((toward > x) == (x > 0), abs(_spacing(x)), minimum(inner, abs(_spacing(x))))
-    moved = prims.where(is_inf(x), copysign(float(limits.max), x), x + copysign(step, toward - x))
-    return prims.where(is_nan(toward) | (x == toward), toward, moved)
-
-
 def _signed_spacing(x: Tensor) -> Tensor:
     """NumPy measures away from 0, but upwards in float16."""
-    return _next_after(x, full_like(x, math.inf)) - x if x.dtype == "float16" else _spacing(x)
+    if x.dtype == "float16":
+        return prims.where(is_inf(x), math.nan, floats.next_after(x, full_like(x, math.inf)) - x)
+    return floats.spacing(x)
 
 
 def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -277,8 +252,8 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.gcd: gcd,
     np.lcm: lcm,
     np.ldexp: _ldexp,
-    np.frexp: _frexp,
+    np.frexp: floats.split_exponent,
     np.spacing: _signed_spacing,
-    np.nextafter: _next_after,
+    np.nextafter: floats.next_after,
     np.bitwise_count: _bit_count,
 }

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.special as sc
 
-from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum, sqrt
+from tensorscript.frontend.lib.algorithms import normal_quantile
+from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum
+from tensorscript.frontend.lib.algorithms.chebyshev import fitted
 from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS
 from tensorscript.frontend.lib.scipy.arguments import own_source, twin
@@ -17,7 +19,6 @@ from tensorscript.frontend.lib.scipy.special.fits import (
     erfc,
     exp,
     expm1,
-    fitted,
     floor,
     lgamma,
     log,
@@ -45,7 +46,6 @@ _STIRLING = (
 # From here on, Stirling's series is exact to rounding.
 _LARGE = 8
 _LARGEST_FACTORIAL = 170
-_CENTRE = 0.425
 
 special("erf")(erf)
 special("erfc")(erfc)
@@ -122,22 +122,9 @@ def _log_ndtr(x: Tensor) -> Tensor:
     return where(x < 0, log(scaled) - t * t, log1p(-scaled * exp(-t * t)))
 
 
-_near_centre = fitted(lambda s: sc.erfinv(2 * s**0.5) * (2 / s) ** 0.5, 0, _CENTRE**2)
-_in_tail = fitted(lambda u: -sc.ndtri(np.exp(-np.exp(u))) * np.exp(-u / 2), 0.95, 6.5)
-_in_far_tail = fitted(lambda u: -sc.ndtri_exp(-u), 660, 746)
-
-
-def _quantile(tail: Tensor, offset: Tensor) -> Tensor:
-    """The normal one, from the smaller tail and from p - 1/2. Each is exact if small."""
-    depth = -log(tail)
-    far = where(depth > 660, _in_far_tail(depth), _in_tail(log(depth)) * sqrt(depth))
-    far = copysign(where(tail == 0, math.inf, far), offset)
-    return where(abs(offset) <= _CENTRE, offset * _near_centre(offset * offset), far)
-
-
-special("ndtri")(lambda p: _quantile(minimum(p, 1 - p), p - 0.5))
-special("erfinv")(lambda x: _quantile((1 - abs(x)) * 0.5, x * 0.5) * _ROOT_HALF)
-special("erfcinv")(lambda y: _quantile(minimum(y, 2 - y) * 0.5, (1 - y) * 0.5) * _ROOT_HALF)
+special("ndtri")(normal_quantile.ndtri)
+special("erfinv")(normal_quantile.erfinv)
+special("erfcinv")(normal_quantile.erfcinv)
 
 
 def stirling_error(x: Tensor) -> Tensor:

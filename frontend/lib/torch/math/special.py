@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
+from tensorscript.frontend.lib.algorithms import floats, normal_quantile
 from tensorscript.frontend.lib.algorithms.basics import any_true, maximum, minimum, over_all, spread
 from tensorscript.frontend.lib.algorithms.control import for_range, repeat_while
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
@@ -16,7 +17,6 @@ from tensorscript.frontend.lib.torch.binding.parameters import Operand
 from tensorscript.frontend.lib.torch.math import binary, unary
 from tensorscript.frontend.lib.torch.tensor import views
 from tensorscript.frontend.staging import kinks, prims
-from tensorscript.frontend.staging.dtypes import float_limits
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor
 
@@ -27,7 +27,6 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 # From here on, the asymptotic series are exact to rounding.
 _LARGE = 12
 _MOST_TERMS = 10_000
-_WINITZKI = 0.147
 
 
 def special(*names: str, has_gradient: bool = True) -> Callable[[unary.Unary], unary.Unary]:
@@ -79,32 +78,16 @@ def erfcx(x: Tensor) -> Tensor:
     return prims.where(x > _LARGE, far, unary.exp(x * x) * unary.erfc(x))
 
 
-def _inverse_erfc(tail: Tensor, rest: Tensor) -> Tensor:
-    """The y >= 0 with erfc(y) = tail and erf(y) = rest. Each is exact where it is small."""
-    log_tail = prims.where(rest < 0.5, unary.log1p(-rest), unary.log(tail))
-    # Winitzki's approximation is within half a percent.
-    log_both = minimum(log_tail + unary.log1p(rest), 0) / _WINITZKI
-    middle = (log_both * _WINITZKI + 4 / (math.pi * _WINITZKI)) / 2
-    y = unary.sqrt(-log_both / (unary.sqrt(middle * middle - log_both) + middle))
-    for _ in range(3):
-        # Newton's method on log(erfc(y)), which is concave.
-        scaled = erfcx(y)
-        reached = prims.where(y < 0.5, unary.log1p(-unary.erf(y)), unary.log(scaled) - y * y)
-        y = y + (reached - log_tail) * scaled * (math.sqrt(math.pi) / 2)
-    return prims.where(tail == 0, math.inf, y)
-
-
 @special("erfinv", "special_erfinv")
 def erfinv(x: Tensor) -> Tensor:
-    y = binary.copysign(_inverse_erfc(1 - abs(x), abs(x)), x)
+    y = normal_quantile.erfinv(x)
     return kinks.with_slope(y, x, unary.exp(y * y) * (math.sqrt(math.pi) / 2))
 
 
 @special("special_ndtri")
 def ndtri(p: Tensor) -> Tensor:
-    y = _inverse_erfc(minimum(p, 1 - p) * 2, abs(p * 2 - 1))
-    slope = unary.exp(y * y) * math.sqrt(math.tau)
-    return kinks.with_slope(binary.copysign(y * math.sqrt(2), p - 0.5), p, slope)
+    y = normal_quantile.ndtri(p)
+    return kinks.with_slope(y, p, unary.exp(y * y * 0.5) * math.sqrt(math.tau))
 
 
 @special("special_entr")
@@ -260,32 +243,13 @@ for _name, _first in _CHEBYSHEV_STARTS.items():
         )
 
 
-def _exponents(x: Tensor) -> Tensor:
-    """The e for which 2**(e - 1) <= |x| < 2**e, of a finite float64 that is not 0."""
-    rough = unary.floor(unary.log2(abs(x)))
-    return rough + prims.cast(abs(x) >= unary.exp2(rough), x.dtype)
-
-
 @define("frexp")
 def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
-    x = prims.cast(require_float(input), "float64")
-    exponents = prims.where(unary.isfinite(x) & (x != 0), _exponents(x), 0)
-    # In two steps, since 2**1024 is not a float.
-    half = unary.floor(exponents / 2)
-    mantissas = x / unary.exp2(half) / unary.exp2(exponents - half)
-    return prims.cast(mantissas, input.dtype), prims.cast(exponents, "int32")
+    return floats.split_exponent(require_float(input))
 
 
 @define_exact("nextafter")
 def nextafter(input: Tensor, other: Tensor) -> Tensor:
     start, goal = promote_to_float(input, other)
-    limits = float_limits(start.dtype)
-    x, direction = prims.cast(start, "float64"), unary.sign(prims.cast(goal - start, "float64"))
-    exponents = _exponents(x)
-    # The floats are twice as dense just below a power of two.
-    is_denser = (abs(x) == unary.exp2(exponents - 1)) & (x * direction < 0)
-    gap = unary.exp2(exponents - prims.cast(is_denser, x.dtype) - (limits.nmant + 1))
-    moved = x + direction * maximum(gap, float(limits.smallest_subnormal))
-    moved = prims.where(unary.isinf(x), unary.sign(x) * float(limits.max), moved)
-    found = prims.where((start == goal) | unary.isnan(goal), goal, prims.cast(moved, start.dtype))
+    found = floats.next_after(start, goal)
     return kinks.with_slope(found, prims.where(start == goal, 0, start))

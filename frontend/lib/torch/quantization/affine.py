@@ -70,7 +70,9 @@ def to_integers(x: Tensor, scale: Any, zero_point: Any, dtype: str) -> Tensor:
 
     def body() -> Tensor:
         levels = rounded(x * (1 / scale))
-        shifted = levels if isinstance(zero_point, int) and not zero_point else levels + single(zero)
+        shifted = (
+            levels if isinstance(zero_point, int) and not zero_point else levels + single(zero)
+        )
         return prims.cast(saturated(shifted, *limits(dtype)), dtype)
 
     return prims.composite("quantize_linear", [x, scale, zero], body)

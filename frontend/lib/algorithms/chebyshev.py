@@ -1,0 +1,41 @@
+"""Polynomials that are fitted to the smooth parts of special functions.
+
+The libraries branch for each element. A fit has no branch, so it runs on all lanes of a vector.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorscript.frontend.staging.tensors import Tensor
+
+_SAMPLES, _MOST_TERMS = 256, 48
+# Below this share of the largest coefficient, the rest are the noise of the samples.
+_NOISE = 8e-17
+
+
+def fitted(function: Callable[[Any], Any], low: float, high: float) -> Callable[[Tensor], Tensor]:
+    """The Chebyshev series of a smooth function on an interval. It is fitted when first used."""
+
+    @functools.cache
+    def coefficients() -> list[float]:
+        angles = (np.arange(_SAMPLES, dtype=np.longdouble) + 0.5) * np.arccos(np.longdouble(-1))
+        places = (np.cos(angles / _SAMPLES) + 1) * ((high - low) / 2) + low
+        samples = function(places.astype(np.float64)).astype(np.longdouble)
+        found = np.cos(np.outer(np.arange(_MOST_TERMS), angles) / _SAMPLES) @ samples / _SAMPLES * 2
+        is_small = abs(found) < _NOISE * abs(found).max()
+        ends = np.flatnonzero(is_small[1:] & is_small[:-1])
+        return [float(it) for it in found[: max(ends[0], 3) if len(ends) else None]]
+
+    def evaluate(x: Tensor) -> Tensor:
+        first, *middle, last = coefficients()
+        doubled = (x - (low + high) / 2) * (4 / (high - low))
+        later: Any = 0.0
+        latest: Any = last
+        for term in reversed(middle):
+            later, latest = latest, doubled * latest + (term - later)
+        return doubled * 0.5 * latest + (first / 2 - later)  # type: ignore[no-any-return]
+
+    return evaluate

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import combinations, starmap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from tensorscript.ir.signature.marshal.streaming import for_streams
 from tensorscript.ir.signature.recording import Recording, each, items_of, overlapping, overwrite
 from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
+
+_FEW = 12
 
 
 def call(
@@ -122,7 +125,7 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
-    if len(results) > 1 and marshal.tensors and autograd.is_recording():
+    if len(results) > 1 and autograd.is_recording() and _may_overlap(results):
         _relate_results(signature, marshal, results, leaves)
     if signature.read_only:
         results = [
@@ -164,6 +167,12 @@ def _views(signature: Signature, marshal: Marshal, values: list[Any]) -> list[tu
     places = zip(signature.view_bases[::2], signature.view_bases[1::2], strict=True)
     pairs = [(values[at], values[base]) for at, base in places]
     return [pair for pair in pairs if marshal.is_view_of(*pair)]
+
+
+def _may_overlap(results: Sequence[Any]) -> bool:
+    """A quick test for a few results. Many would have too many pairs."""
+    arrays = [it for it in results if type(it) is np.ndarray]
+    return len(arrays) > _FEW or any(starmap(np.may_share_memory, combinations(arrays, 2)))
 
 
 def _relate_results(

@@ -90,6 +90,8 @@ class Adjoints:
         self._build = build
         self._frames = [_Frame(None, build.block)]
         self._sums: dict[SSAValue, _Sum] = {}
+        # The memory that a write has taken a gradient from. PyTorch goes on with zeros for it.
+        self._overwritten: set[SSAValue] = set()
 
     @contextmanager
     def inside(self, forward: Block, backward: Block) -> Iterator[Waiting]:
@@ -177,6 +179,12 @@ class Adjoints:
                 return Cotangent(found.term.typed(value.type), found.doubts)
         return Cotangent(self.accumulator(value), OF_A_PATH if found is None else found.doubts)
 
+    def note_overwritten(self, target: SSAValue, total: Cotangent) -> None:
+        """Keep it reached, if this gradient of a write to it is certain."""
+        root = self.activity.root(target)
+        if self.is_here(root) and total.doubts == of_elements(total.doubts):
+            self._overwritten.add(root)
+
     def is_reached(self, value: SSAValue) -> bool | Expr:
         """Whether the backward pass has brought the value a gradient so far.
 
@@ -185,7 +193,8 @@ class Adjoints:
         activity = self.activity
         if value not in activity.active:
             return False
-        root = activity.root(value)
+        if (root := activity.root(value)) in self._overwritten:
+            return True
         names = [it for it in (*activity.views_of(value), root) if it in self._sums]
         if self.is_here(root):
             doubts = [self._sums[it].doubts for it in names]

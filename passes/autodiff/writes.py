@@ -27,6 +27,7 @@ def undo_write(op: ops.WriteOp, adjoints: Adjoints) -> list[Operation]:
     elif total := adjoints.current(target):
         total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.doubts)
     if total:
+        adjoints.note_overwritten(target, total)
         _add_broadcast(adjoints, source, total)
     return []
 

@@ -34,6 +34,14 @@ def result_written(x, n):
     return y.add_(1)
 
 
+def overwritten_whole(x, n):
+    unused, unsaved = x.tanh().copy_(x), x.sin()
+    unsaved[:] = x
+    if n == 1:
+        return x.exp().zero_() + x
+    return unused if n == 3 else unsaved
+
+
 def operand_written(x, n):
     y = x * 2
     z = F.layer_norm(y, y.shape) if n == 1 else y.relu() if n == 2 else y.cumsum(0)
@@ -99,7 +107,7 @@ def recursion(x, n):
 @pytest.mark.parametrize(
     "function",
     [
-        *(result_written, operand_written, index_written, rows_of_one_tensor),
+        *(result_written, overwritten_whole, operand_written, index_written, rows_of_one_tensor),
         *(only_the_last_written, item_written, saved_by_a_function, recursion, used_on_some_calls),
     ],
 )
@@ -203,6 +211,8 @@ def test_a_write_that_brings_a_gradient_to_results_that_overlap():
     assert second.tolist() == [3, 2]
     with pytest.raises(RuntimeError, match="replace the inplace operation"):
         first.mul_(w)
+    with pytest.raises(RuntimeError, match="replace the inplace operation"):
+        ts.script(lambda n: ((y := torch.ones(n))[:2], y[1:]))(3)[0].mul_(w)
     whole, part = ts.script(lambda x: (y := x * 2, y[1:]))(x)
     part.mul_(w)
     assert grad(whole.sum(), w)[0] == 6

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms import arranging, building, indexing
-from tensorscript.frontend.lib.algorithms.basics import as_index, spread, with_size
+from tensorscript.frontend.lib.algorithms.basics import (
+    as_index,
+    full_like,
+    known_as,
+    spread,
+    with_size,
+)
+from tensorscript.frontend.lib.algorithms.control import either
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     along,
@@ -233,11 +240,13 @@ def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
 @arranges(np.resize)
 def _resize(a: Tensor, new_shape: Any) -> Tensor:
     shape, count = prims.checked_sizes(ints_of(new_shape), ValueError), a.numel()
-    # An empty array is resized to zeros.
-    source = arranging.pad(prims.flatten(a), [(0, max_int(1 - count, 0))])
     total, size = math.prod(shape), max_int(count, 1)
+    # An empty array is resized to zeros.
+    source = either(
+        count > 0, lambda: known_as(prims.flatten(a), [size]), lambda: full_like(a, 0, [size])
+    )
     repeated = arranging.tile(source, [(total + size - 1) // size])
-    return prims.regroup(prims.copy(prims.narrow(repeated, 0, 0, total)), shape)
+    return prims.regroup(prims.narrow(repeated, 0, 0, total), shape)
 
 
 @arranges(np.roll)

@@ -172,14 +172,16 @@ class Groups:
 
 def runs(items: Tensor, *, equal_nan: bool = False, order: Tensor | None = None) -> Groups:
     """Group neighbours that are equal, as `unique_consecutive` does."""
-    places = prims.iota(items.shape[0], library_of(items))
-    previous = prims.gather(items, [maximum(places - 1, 0)], checked=False)
-    differs = items != previous
+    pairs = max_int(items.shape[0] - 1, 0)
+    first = assume(items.shape[0] - pairs, 0)
+    previous, later = prims.narrow(items, 0, 0, pairs), prims.narrow(items, 0, first, pairs)
+    differs = later != previous
     if equal_nan and items.dtype in INEXACT:
-        differs = differs & ~(is_nan(items) & is_nan(previous))
+        differs = differs & ~(is_nan(later) & is_nan(previous))
     if items.ndim > 1:
         differs = prims.reduce(differs, "max", range(1, items.ndim))
-    is_first = differs | (places == 0)
+    is_first = prims.full([items.shape[0]], True, "bool", library_of(items))
+    prims.write(prims.narrow(is_first, 0, first, pairs), differs)
     return Groups(items, order, is_first, prims.nonzero(is_first))
 
 

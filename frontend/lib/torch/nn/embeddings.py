@@ -89,6 +89,11 @@ def embedding_bag(
     if per_sample_weights is not None:
         check(mode == "sum", NotImplementedError, "per_sample_weights needs mode='sum'")
         rows = rows * spread(with_sizes(prims.flatten(per_sample_weights), indices.shape), after=1)
+    is_regular = offsets is None and padding_idx is None and weight.dtype in ("float32", "float64")
+    if is_regular and mode in ("sum", "mean"):
+        # Bags of one length are an axis.
+        totals = prims.reduce(prims.regroup(rows, [*input.shape, weight.shape[1]]), "add", [1])
+        return totals if mode == "sum" else totals / max_int(input.shape[1], 1)
     starts = (
         iota(input.shape[0]) * input.shape[1] if offsets is None else prims.cast(offsets, "int64")
     )

@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms import arranging, sorting
+from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
     is_nan,
     maximum,
+    minimum,
     positions,
     spread,
     tail,
@@ -95,10 +96,13 @@ def segment_reduce(
         require(is_whole, "the lengths must sum to the size of the axis")
     require(edges.shape[-1] > 0, "there must be an offset")
     outer, count = data.shape[: axis + 1], edges.shape[-1] - 1
-    places = prims.expand(positions(outer, axis, "torch"), outer)
     # What lies before the first segment or after the last goes to a slot at each end.
     slots = [positions(outer, other) for other in range(axis)]
-    slots.append(sorting.search_sorted(edges, places, right=True))
+    marks = full(replaced(outer, axis, outer[axis] + 1), 0, "int64")
+    prims.scatter(
+        marks, [*slots, minimum(maximum(edges, 0), outer[axis])], 1, 0, "add", checked=False
+    )
+    slots.append(prims.scan(prims.narrow(marks, axis, 0, outer[axis]), "add", axis))
     start = start if initial is None else initial
     totals = full(replaced(data.shape, axis, count + 2), start, data.dtype)
     prims.scatter(totals, slots, data, 0, combine, checked=False)

@@ -29,7 +29,20 @@ def fitted(function: Callable[[Any], Any], low: float, high: float) -> Callable[
         ends = np.flatnonzero(is_small[1:] & is_small[:-1])
         return [float(it) for it in found[: max(ends[0], 3) if len(ends) else None]]
 
+    @functools.cache
+    def in_powers() -> list[float] | None:
+        """The coefficients for Horner's rule, which is half the work, unless they would cancel."""
+        series = np.array([coefficients()[0] / 2, *coefficients()[1:]], np.longdouble)
+        found = np.polynomial.chebyshev.cheb2poly(series)
+        return [*map(float, found)] if abs(found).sum() < 1.5 * abs(series).sum() else None
+
     def evaluate(x: Tensor) -> Tensor:
+        if powers := in_powers():
+            unit = (x - (low + high) / 2) * (2 / (high - low))
+            total = unit * powers[-1]
+            for term in reversed(powers[1:-1]):
+                total = (total + term) * unit
+            return total + powers[0]
         first, *middle, last = coefficients()
         doubled = (x - (low + high) / 2) * (4 / (high - low))
         later: Any = 0.0

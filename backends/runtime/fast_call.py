@@ -68,7 +68,9 @@ def direct_calls(
     leaves, result_leaves = _with_parts(given[at] for at in inputs), specs.leaves_of(results)
     has_complex = any(map(complex_tensor, (*given, *results)))
     if has_complex:
-        if source_class is not CallSource or _shares_outputs(runner, signature):
+        # A stranger's signature may give the two parts different types.
+        is_trusted = "input_sizes" not in metadata
+        if source_class is not CallSource or not is_trusted or _shares_outputs(runner, signature):
             return None
         source_class = ComplexCallSource
     if not _has_plain_calls(runner, signature, leaves, _with_parts(results), source_class.DTYPES):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import INT_MAX, INT_MIN
-from tensorscript.ir.types import BOOL, INT
+from tensorscript.ir.types import BOOL, INT, dtype_of
 from tensorscript.passes.sizes import broadcasts, conditions
 from tensorscript.passes.sizes.facts import Facts
 from tensorscript.passes.sizes.polynomials import Poly, Symbol, poly
@@ -17,6 +17,7 @@ _RING: dict[type[ops.Op], Callable[..., Poly]] = {
     ops.MulOp: operator.mul,
     ops.NegOp: operator.neg,
 }
+_RANGES = {f"uint{bits}": (0, 2**bits - 1) for bits in (8, 16, 32)}
 
 
 def evaluate(op: ops.ValueOp, state: State) -> Poly:
@@ -121,12 +122,17 @@ def join(cases: Sequence[tuple[Facts, Poly]], unknown: Symbol, before: int, oute
 
 def _bounds(op: ops.ValueOp, state: State) -> tuple[Poly | int, Poly | int] | None:
     if isinstance(op, ops.ItemOp):
-        return state.elements(op.source)
+        return state.elements(op.source) or _RANGES.get(dtype_of(op.source))
     if isinstance(op, ops.CastOp) and op.source.type == BOOL:
         return 0, 1
     if isinstance(op, ops.AndOp):
         masks = [mask for mask in map(state.number, op.operands) if state.facts.proves(mask)]
         return (0, masks[-1]) if masks else None
+    if isinstance(op, ops.OrOp | ops.XorOp):
+        lows, highs = zip(
+            *(state.facts.interval(state.number(it)) for it in op.operands), strict=True
+        )
+        return (0, (1 << max(highs).bit_length()) - 1) if min(lows) >= 0 else None
     if isinstance(op, ops.ShiftRightOp) and state.facts.proves(state.number(op.lhs)):
         return 0, state.number(op.lhs)
     return None

@@ -115,8 +115,16 @@ class LoopSolver:
                 now,
                 now + 1,
                 now - 1,
+                *(poly(mask) - now for mask in self._masks(slot[0])),
             )
             yield from (((slot, kind), fact) for kind, fact in enumerate(proposed))
+
+    def _masks(self, position: int) -> list[int]:
+        """The constant with which a trip ends by masking this carried value, if it does."""
+        last = ops.yielded(self._op.body)[1 + position].owner
+        if not isinstance(last, ops.AndOp) or last.result.type != INT:
+            return []
+        return [int(it) for it in map(ops.constant_number, last.operands) if it and it > 0]
 
     def _holding_at_first(
         self, proposed: dict[Hashable, Poly], facts: Facts

@@ -30,8 +30,10 @@ def dtype_name(dtype: Any, default: str = "float64") -> str:
         return default
     if isinstance(dtype, Staged):
         raise NeedsStatic("the dtype")
+    # A ufunc also takes the class of a dtype.
+    is_class = isinstance(dtype, type) and issubclass(dtype, np.dtype) and dtype is not np.dtype
     try:
-        found = np.dtype(dtype)
+        found = np.dtype(dtype.type if is_class else dtype)
     except TypeError as error:
         raise Raises(TypeError, "{}", str(error)) from None
     if found.name not in (*DTYPES, *COMPLEXES) or not found.isnative:

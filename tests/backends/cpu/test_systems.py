@@ -34,7 +34,7 @@ ctypes.CDLL.__init__ = lambda self, *given: setattr(self, "free", library.free)
 ctypes.CDLL.__getitem__ = object.__getattribute__
 sys.platform, platform.machine = "win32", lambda: "AMD64"
 for name in "fork", "register_at_fork", "uname", "sched_getaffinity", "memfd_create":
-    delattr(os, name)
+    vars(os).pop(name, None)
 sys.modules["resource"] = sys.modules["fcntl"] = None
 
 import tensorscript as ts

@@ -13,6 +13,7 @@ def floats(total: Value, left: Value, right: Value) -> Value:
 
 
 def bfloat16_pairs(total: Value, left: Value, right: Value) -> Value:
+    """vdpbf16ps, which takes a subnormal as zero."""
     pairs = f"<{2 * total.lanes} x bfloat>"
     text = (
         f"%x = bitcast $1 to {pairs}\n%y = bitcast $2 to {pairs}\n"
@@ -46,13 +47,14 @@ def _settled(total: Value) -> Value:
 
 
 def short_pairs(total: Value, left: Value, right: Value) -> Value:
+    """pmaddwd, on int16."""
     name = _x86_name(("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"), total)
     products = tir.intrinsic(name, total.type, left.bitcast("int16"), right.bitcast("int16"))
     return _settled(total + products)
 
 
 def bytes_by_nibbles(total: Value, left: Value, right: Value) -> Value:
-    """It adds to each half of a lane. A group's products fit there, but not those of two bytes."""
+    """pmaddubsw. It adds to each half of a lane, where a whole group's products fit."""
     names = "ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"
     halves, factors = total.bitcast("int16"), (right.bitcast("int8"), left.bitcast("int8"))
     return _settled(

@@ -152,6 +152,14 @@ computes(np.nanmax)(extreme(np.maximum, skip_nan=True))
 computes(np.nanmin)(extreme(np.minimum, skip_nan=True))
 
 
+def _least_and_greatest(a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return smallest(a, axis, keepdims=keepdims), largest(a, axis, keepdims=keepdims)
+
+
+if "minmax" in vars(np):  # from NumPy 2.6 on
+    computes(vars(np)["minmax"])(_least_and_greatest)
+
+
 @computes(np.ptp)
 def _peak_to_peak(a: Tensor, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     ends = largest(a, axis, keepdims=keepdims), smallest(a, axis, keepdims=keepdims)

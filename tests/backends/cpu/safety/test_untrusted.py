@@ -110,7 +110,7 @@ def test_an_undefined_tensor_has_memory():
 def test_every_operation_on_memory_has_a_rule():
     handled = (*RULES, ops.RegionOp, ops.CallOp, ops.YieldOp, ops.SuspendOp)
     known = [cls for cls in make_context().loaded_ops if issubclass(cls, ops.Op)]
-    of_numbers = {"ts.overflows", "ts.seed", "ts.stream", "ts.device"}
+    of_numbers = {"ts.overflows", "ts.seed", "ts.stream", "ts.device", "ts.has_lapack"}
     never_native = {"ts.python_call", "ts.scattered", "ts.replaced", "ts.appended", "ts.truncated"}
     never_native |= {"ts.gradient", "ts.tangent", "ts.custom_gradient"}
     assert {cls.name for cls in known if not issubclass(cls, handled)} <= of_numbers | never_native

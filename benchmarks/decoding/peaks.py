@@ -1,6 +1,7 @@
 """What all of this machine's cores can do together, at best."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +12,9 @@ from tensorscript.backends.cpu.kernels.narrow.codings import coding_for
 from tensorscript.backends.native import tir
 from tensorscript.backends.runtime.loader import LoadedCode
 
-_CORES = len(os.sched_getaffinity(0))
-_TRIPS, _CHAINS = 1 << 21, 12
+_NUMBERS = sorted(os.sched_getaffinity(0))
+_CORES = len(_NUMBERS)
+_TRIPS, _CHAINS = 1 << 22, 12
 _BYTES = 128 << 20  # for each core
 
 
@@ -20,13 +22,21 @@ def _least_seconds(body, arrays):
     """The best time of `body(words)`, run on every core with an array of its own."""
     with tir.Module(tir.target_named("cpu").extended()) as module:
         tir.export("main", 1, lambda address: body(tir.pointer_at(address, "int32")) or 0)
-    main, times = LoadedCode(tir.object_code(module)).get_function("main"), []
-    with ThreadPoolExecutor(_CORES) as pool:
-        for _ in range(15):
+    main = LoadedCode(tir.object_code(module)).get_function("main")
+    together = threading.Barrier(_CORES)
+
+    def repeat(core, array):
+        os.sched_setaffinity(0, {core})  # of this thread
+        for _ in range(60):
+            together.wait()
             start = time.perf_counter()
-            list(pool.map(main, [it.ctypes.data for it in arrays]))
-            times.append(time.perf_counter() - start)
-    return min(times)
+            main(array.ctypes.data)
+            yield start, time.perf_counter()
+
+    with ThreadPoolExecutor(_CORES) as pool:
+        spans = list(pool.map(list, map(repeat, _NUMBERS, arrays)))
+    rounds = (zip(*it, strict=True) for it in zip(*spans, strict=True))
+    return min(max(ends) - min(starts) for starts, ends in rounds)
 
 
 def bytes_a_second():

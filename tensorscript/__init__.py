@@ -123,8 +123,9 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(_MODULE_OF[name]), _OWN_NAMES.get(name, name))
-        return globals().setdefault(name, value)
+        with importlib.import_module(f"{__name__}.driver.imports").importing_compiler():
+            module = importlib.import_module(_MODULE_OF[name])
+        return globals().setdefault(name, getattr(module, _OWN_NAMES.get(name, name)))
 
     def __dir__() -> list[str]:
         return [*_MODULE_OF, "cuda", "export", "__version__"]

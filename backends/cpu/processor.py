@@ -11,26 +11,14 @@ from tensorscript.backends.cpu.launches import host_scope
 from tensorscript.backends.cpu.layouts import choose_layouts
 from tensorscript.backends.cpu.nests import emit_nest
 from tensorscript.backends.cpu.parallel_loops.lowering import ParallelLoops
-from tensorscript.backends.cpu.rules import (
-    attention,
-    fourier,
-    lapack,
-    narrow,
-    narrow_weights,
-    packed,
-    scans,
-    sorting,
-    windows,
-    zeros,
-)
-from tensorscript.backends.cpu.rules.matmuls import run_as_matmul
+from tensorscript.backends.cpu.rules.table import RULES
 from tensorscript.backends.cpu.scalar_loops import versions
 from tensorscript.backends.cpu.scalar_loops.lane_plans import plan_lanes
 from tensorscript.backends.cpu.scalar_loops.lanes import run_in_lanes
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.nests import run_nest
-from tensorscript.backends.native.host.processor import Processor, Rule, Version
+from tensorscript.backends.native.host.processor import Processor, Version
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.expressions import Expr, Known
 from tensorscript.backends.native.plan.nests import Nest
@@ -38,19 +26,13 @@ from tensorscript.backends.native.support import blocks, limits
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 from tensorscript.ir.graph import Graph
-from tensorscript.passes.legalize.rules import Rules
-
-_RULES = Rules[Rule]()
-_RULES |= attention.RULES | packed.RULES | scans.RULES | sorting.RULES | windows.RULES
-_RULES |= fourier.RULES | lapack.RULES | zeros.RULES
-_RULES |= narrow.RULES | narrow_weights.RULES
 
 
 class Cpu(Processor):
     """The processor that also runs the host program, so that its kernels are plain functions."""
 
     shares_memory = True
-    rules = _RULES
+    rules = RULES
 
     def __init__(self, target: tir.Target) -> None:
         self.has_masks = target.has_masks
@@ -71,6 +53,8 @@ class Cpu(Processor):
         emit_nest(frame, nest)
 
     def run_product(self, frame: FunctionLowering, nest: Nest) -> bool:
+        from tensorscript.backends.cpu.rules.matmuls import run_as_matmul
+
         return run_as_matmul(frame, nest)
 
     def allocate(self, context: tir.Pointer, size: tir.Index) -> tir.Value:

@@ -1,6 +1,7 @@
 """The table in which a back end or a pass keeps its rule for each class of operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from xdsl.ir import Operation
@@ -18,6 +19,22 @@ class Rules(dict[type[Operation], Rule]):
         def register(rule: Any) -> Any:
             self.update(dict.fromkeys(classes, rule))
             return rule
+
+        return register
+
+    def imported_for(
+        self, *classes: type[Operation]
+    ) -> Callable[[Callable[[], Mapping[type[Operation], Rule]]], None]:
+        """A decorator for a function that imports these classes' rules, when one is first used."""
+
+        def register(load: Callable[[], Mapping[type[Operation], Rule]]) -> None:
+            def first_use(cls: type[Operation], *args: object) -> object:
+                self.update(rules := load())
+                assert rules.keys() == set(classes)
+                return rules[cls](*args)
+
+            for cls in classes:
+                self.of(cls)(partial(first_use, cls))
 
         return register
 

@@ -6,6 +6,7 @@ Each run makes the program anew from its text, so it shares no object with the r
 import copy
 import dataclasses
 import importlib
+import inspect
 import os
 import subprocess
 import sys
@@ -414,6 +415,35 @@ def test_a_new_process_imports_only_what_it_needs(tmp_path):
     assert outputs == [["xdsl"], []]
 
 
+SMALL_SCRIPT = """
+import sys
+import numpy as np
+import tensorscript as ts
+
+def norm(x):
+    return np.sqrt(sum(it * it for it in x))
+
+assert ts.compile(norm, [(np.ones(2),), (np.ones(3),)])(np.ones(4)) == 2
+print(*sys.modules)
+"""
+# A small function's compile is mostly imports, so each of these would add to it.
+UNNEEDED = [
+    *(f"backends.cpu.rules.{it}" for it in ("attention", "narrow", "sorting")),
+    *(f"backends.cpu.kernels.{it}" for it in ("fft", "lapack", "conv.schedules")),
+    *("backends.cuda", "backends.relax", "export", "passes.autodiff", "c_library", "graphs"),
+    *(f"frontend.lib.{it}" for it in ("torch", "numpy.random", "numba.", "scipy.")),
+]
+
+
+def test_a_small_function_imports_no_part_of_the_compiler_that_it_does_not_use(tmp_path):
+    (script := tmp_path / "script.py").write_text(SMALL_SCRIPT)
+    environment = os.environ | {"TENSORSCRIPT_CACHE_MB": "0"}
+    names = subprocess.check_output([sys.executable, script], env=environment, text=True).split()
+    assert "tensorscript.backends.cpu.compiler" in names
+    unneeded = tuple(f"tensorscript.{it}" for it in UNNEEDED)
+    assert [name for name in names if name.startswith(unneeded)] == []
+
+
 def test_the_compilers_dataclasses_are_whole_and_the_module_is_restored():
     before = dict(vars(dataclasses))
     with importing_compiler():
@@ -421,6 +451,8 @@ def test_the_compilers_dataclasses_are_whole_and_the_module_is_restored():
         point = dataclasses.dataclass(frozen=True)(type("Point", (), fields))(3)
     assert vars(dataclasses) == before
     assert (repr(point), point.__repr__.__name__) == ("Point(size=3)", "__repr__")
+    assert {point} == {dataclasses.replace(point)} != {type(point)(4)}
+    assert [*inspect.signature(type(point)).parameters] == ["size"]
     for change in lambda: setattr(point, "size", 4), lambda: delattr(point, "size"):
         with pytest.raises(dataclasses.FrozenInstanceError):
             change()

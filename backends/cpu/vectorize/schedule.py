@@ -29,6 +29,7 @@ from tensorscript.ir.dtypes import FLOATS
 
 _LIGHT_BODY = 12  # cycles; a heavier body is not worth a second copy, or wider vectors
 _MOST_LANES = 64
+_STRIDED_LANES = 8
 _REPEATS_WORTH_SAVING = 4
 _WORK_WORTH_SAVING = 4
 
@@ -109,6 +110,7 @@ class Piece:
 
     lanes: int
     is_masked: bool = False
+    is_strided: bool = False  # it takes any steps through memory, as a scalar piece does
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,9 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
             pieces = [Piece(lanes, is_masked=True)]
         else:
             pieces = [Piece(wide if accumulates else lanes), Piece(lanes, is_masked=True)]
-    if usual_steps and pieces[-1:] != [Piece(1)]:
-        pieces.append(Piece(1))
+    if usual_steps:
+        # In a scalar loop, each term of a sum would wait for the one before.
+        is_chain = accumulates and is_light and not has_loops and roots[-1].dtype in FLOATS
+        strided_pieces = [Piece(_STRIDED_LANES, is_strided=True)] * is_chain
+        pieces = [*(piece for piece in pieces if piece != Piece(1)), *strided_pieces, Piece(1)]
     return VectorPlan(tuple(pieces), usual_steps)

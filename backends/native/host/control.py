@@ -14,7 +14,7 @@ from tensorscript.backends.native.host.nests import compute_scalar
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import Program
 from tensorscript.backends.native.plan.costs import is_heavy
-from tensorscript.backends.native.plan.expressions import Known
+from tensorscript.backends.native.plan.expressions import Index, Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork
 from tensorscript.backends.native.rules import (
     assembling,
@@ -58,8 +58,12 @@ def _receive_argument(frame: FunctionLowering, argument: SSAValue, given: list[t
     found = argument.type
     queries.answer_ahead(frame, argument, given)
     boundaries = frame.program.boundaries
-    spacing = 2 if argument in boundaries.interleaved else 1
-    if isinstance(found, TensorType) and (spacing > 1 or boundaries.dense_axes(argument)):
+    spacing = Index.of(2 if argument in boundaries.interleaved else 1)
+    if isinstance(found, TensorType) and argument in boundaries.evenly_spaced:
+        tensor = words.tensor_from(given, found, origin=argument)
+        usual = 2 if argument in boundaries.complex_parts else 1
+        frame.values[argument] = reshapes.evenly_spaced(frame, tensor, argument, usual)
+    elif isinstance(found, TensorType) and (spacing != 1 or boundaries.dense_axes(argument)):
         # Kernels are built for dense operands, so the rare strided one is copied.
         tensor = words.tensor_from(given, found, origin=argument)
         users = (use.operation for use in argument.uses)

@@ -1,13 +1,16 @@
 """Whether a strided argument is read where it lies, or first packed for dense kernels.
 
 Packing costs one pass over the argument, so it is left out where that may be far more than
-the program reads.
+the program reads, or where the program itself makes only one cheap pass.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.ir import ops
 from tensorscript.ir.edit.structure import ancestors
 from tensorscript.ir.signature import specs
@@ -22,6 +25,11 @@ _STREAMING = (
     ops.MemoryQueryOp,
     ops.UnsqueezeOp,
 )
+_PICKING = (ops.SelectOp, ops.DiagonalOp, ops.SliceOp, ops.TransposeOp, ops.UnsqueezeOp)
+_FREE = (ops.SizeOp, ops.MemoryQueryOp, ops.SelectOp, ops.SliceOp, ops.UnsqueezeOp, ops.ReshapeOp)
+_MOST_COST = 10  # of an element, beyond which scalars take longer than packing and then vectors
+_LEAST_ELEMENTS = 4096
+_LEAST_CHOICES = 16  # of an axis, one position of which is a small part of the whole
 
 
 def real_parts(values: Iterable[specs.Spec], first: int = 0) -> Iterator[int]:
@@ -40,10 +48,43 @@ def is_read_interleaved(part: SSAValue) -> bool:
     return bool(dims_of(part)) and not in_loop and all(isinstance(op, _STREAMING) for op in users)
 
 
+def is_long(value: SSAValue) -> bool:
+    """Whether many of its elements may be read."""
+    sizes = (dim if isinstance(dim, int) else _LEAST_ELEMENTS for dim in dims_of(value))
+    is_read = any(not isinstance(use.operation, ops.SizeOp) for use in value.uses)
+    return is_read and math.prod(sizes) >= _LEAST_ELEMENTS
+
+
+def is_one_pass(function: FuncOp) -> bool:
+    """Whether all its work is a few cheap steps on each element, so that packing would show."""
+    total = 0.0
+    for op in function.body.walk():
+        total += _cost_of_element(op)
+        if total > _MOST_COST:
+            return False
+    return True
+
+
+def _cost_of_element(op: Operation) -> float:
+    if isinstance(op, ops.LoopOp | ops.CallOp):
+        return math.inf
+    if not isinstance(op, ops.Op) or op.regions or not any(map(dims_of, op.operands)):
+        return 0
+    if isinstance(op, ops.ElementwiseOp):
+        return function_cost(type(op))
+    if isinstance(op, ops.ReduceOp | ops.ArgReduceOp | ops.ScanOp):
+        axes = op.axes.data if isinstance(op, ops.ReduceOp) else [op.axis.data]
+        return 1 if len(dims_of(op.source)) - 1 in axes else math.inf
+    is_dot = isinstance(op, ops.MatmulOp) and tuple(dims_of(op.result)[-2:]) == (1, 1)
+    if is_dot or isinstance(op, ops.CopyOp | ops.ConcatOp):
+        return 1
+    return 0 if isinstance(op, (*_FREE, ops.YieldOp)) else math.inf
+
+
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:
     """Whether to leave an argument unpacked.
 
-    That is if only some rows or elements of it are read, or it is a vector that is reduced.
+    That is if only some elements of it are read, a line is copied, or a vector is reduced.
     """
     return all(_reads_little(use.operation, use.index, is_part) for use in value.uses)
 
@@ -55,12 +96,21 @@ def _reads_little(op: Operation, position: int, is_part: bool) -> bool:
     if any(loop.is_counted() for loop in loops):
         return False
     source = op.operands[position]
-    if isinstance(op, ops.SelectOp | ops.SliceOp | ops.TransposeOp | ops.UnsqueezeOp):
-        is_part |= isinstance(op, ops.SelectOp)
+    if isinstance(op, _PICKING):
+        is_part |= isinstance(op, ops.SelectOp | ops.DiagonalOp)
         return is_read_in_place(op.result, is_part=is_part)
     if is_part and not dims_of(source):
         return True
     if loops:
         return False
-    is_reduced_vector = isinstance(op, ops.ReduceOp) and len(dims_of(source)) == 1
-    return is_reduced_vector or (isinstance(op, ops.GatherOp) and position == 0)
+    if isinstance(op, ops.ReduceOp) or (isinstance(op, ops.CopyOp) and _is_line(source)):
+        return len(dims_of(source)) == 1
+    return isinstance(op, ops.GatherOp) and position == 0
+
+
+def _is_line(view: SSAValue) -> bool:
+    """Whether it is a diagonal, or one of many rows or columns."""
+    if not isinstance(op := view.owner, ops.SelectOp):
+        return isinstance(op, ops.DiagonalOp)
+    size = dims_of(op.source)[op.axis.data]
+    return not isinstance(size, int) or size >= _LEAST_CHOICES

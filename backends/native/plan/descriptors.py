@@ -7,6 +7,8 @@ crosses as a descriptor, which leaves out the strides that are known to be dense
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.backends.native.plan.arguments import (
+    is_long,
+    is_one_pass,
     is_read_in_place,
     is_read_interleaved,
     real_parts,
@@ -59,7 +61,10 @@ class Boundaries:
         self.interleaved = {
             v for v in self.complex_parts if self._dense[v] and is_read_interleaved(v)
         }
-        self._dense.update(dict.fromkeys(self.interleaved, 0))
+        # Those that are in C order, with their elements any one distance apart.
+        is_brief = stays and is_one_pass(graph.entry)
+        self.evenly_spaced = {v for v in graph.inputs if is_brief and self._dense[v] and is_long(v)}
+        self._dense.update(dict.fromkeys(self.interleaved | self.evenly_spaced, 0))
         while self._lower_densities(operations):
             pass
 

@@ -10,7 +10,7 @@ from tensorscript.backends.native.host.nests import fill
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.plan.expressions import ONE, ZERO, Index, Known
 from tensorscript.backends.native.plan.tensors import Indices, Stored, dense_strides
-from tensorscript.backends.native.support import blocks
+from tensorscript.backends.native.support import blocks, packing
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
 
@@ -19,7 +19,7 @@ def contiguous(
     frame: FunctionLowering,
     source: Stored,
     name: SSAValue | None = None,
-    spacing: int = 1,
+    spacing: Index = ONE,
     *,
     may_be_undefined: bool = False,
     may_be_view: tir.Value | bool = True,
@@ -40,8 +40,28 @@ def contiguous(
     return _view_or_copy(frame, source, is_dense, name, spacing)
 
 
-def _spaced_strides(sizes: Indices, spacing: int) -> Indices:
-    return dense_strides((*sizes, Index.of(spacing)))[:-1]
+def evenly_spaced(frame: FunctionLowering, source: Stored, name: SSAValue, usual: int) -> Stored:
+    """An argument in C order, with its elements any one distance apart, which is usually `usual`.
+
+    So its axes still merge, and yet a column or every other element is read where it lies.
+    """
+    step, is_even = tir.as_value(usual), tir.as_value(True)
+    axes = [
+        [frame.evaluate(it) for it in axis]
+        for axis in zip(source.sizes, source.strides, dense_strides(source.sizes), strict=True)
+    ]
+    for size, stride, _ in axes:
+        step = tir.select(size == 1, step, stride)
+    for size, stride, dense in axes:
+        is_even &= (size == 1) | (stride == dense * step)
+    is_even |= source.owner == abi.UNDEFINED_OWNER
+    spacing = Index.of(Known(tir.select(is_even, step, 1), usual=usual))
+    found = _view_or_copy(frame, source, is_even, name)
+    return replace(found, strides=_spaced_strides(source.sizes, spacing))
+
+
+def _spaced_strides(sizes: Indices, spacing: Index) -> Indices:
+    return dense_strides((*sizes, spacing))[:-1]
 
 
 def _view_or_copy(
@@ -49,7 +69,7 @@ def _view_or_copy(
     source: Stored,
     is_view: tir.Value,
     name: SSAValue | None,
-    spacing: int = 1,
+    spacing: Index = ONE,
 ) -> Stored:
     """It is given the strides of C order, which are right for the copy."""
     if tir.known(is_view) is False and spacing == 1:
@@ -64,13 +84,26 @@ def _view_or_copy(
     with tir.if_(is_view):
         blocks.retain(source.owner)
     with tir.else_():
-        room = frame.allocate_counted(source.dtype, (*source.sizes, Index.of(spacing)))
-        fill(frame, replace(room, sizes=source.sizes, strides=strides), source)
+        room = frame.allocate_counted(source.dtype, (*source.sizes, spacing))
+        _copy(frame, replace(room, sizes=source.sizes, strides=strides), source)
         owner.set(room.owner)
         address.set(frame.evaluate(room.pointer).address)
     held, base = owner.get(), Known(tir.pointer_at(address.get(), source.dtype))
     frame.own(name, held)
     return Stored(source.dtype, source.sizes, strides, base, held, origin=name)
+
+
+def _copy(frame: FunctionLowering, target: Stored, source: Stored) -> None:
+    """A nest suits strides of which something is known, and a hot loop."""
+    atoms = (atom for stride in source.strides for atom in stride.children)
+    is_unknown = any(isinstance(atom, Known) and atom.usual for atom in atoms)
+    is_once = frame.processor.shares_memory and not frame.loop_depth
+    if not (is_unknown and is_once and target.is_contiguous):
+        fill(frame, target, source)
+        return
+    to, start = frame.evaluate(target.pointer), frame.evaluate(source.pointer)
+    sizes, strides = (frame.processor.evaluate(frame, it) for it in (source.sizes, source.strides))
+    packing.pack(to, start, sizes, strides)
 
 
 def _breaks(source: Stored) -> list[tuple[Index, Index]]:

@@ -1,5 +1,7 @@
 """Kernels read and write interleaved and overlapping arguments where they lie."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +66,53 @@ def test_a_scatter_whose_values_may_be_its_target():
         fast(found, places, values(found))
         permute(wanted, places, values(wanted).copy())
         np.testing.assert_array_equal(found, wanted)
+
+
+def layouts_of(whole):
+    """Views of three axes: evenly spaced, with gaps, reversed, repeated, reordered and empty."""
+    evens = whole[..., ::2]
+    yield from (whole, evens, whole[::-1, ::-1, ::-1], whole[:1, :, 3:4], whole[..., 1::3])
+    yield from (whole[:, 1:, 2:], whole[::2, :, :5], evens[:, 1:, 1:], whole[:1, :1, :1])
+    yield from (
+        np.broadcast_to(whole[:, :1], whole.shape),
+        np.broadcast_to(whole[0, 0, 0], (2, 3, 9)),
+    )
+    yield from (whole.transpose(order) for order in itertools.permutations(range(3)))
+    yield from (whole.reshape(1, 2, -1)[..., 1:], whole.reshape(1, -1, 2).mT, whole[:, :0])
+
+
+def several_passes(*arrays):
+    return [np.flip(x, 1).mT.copy() for x in arrays]
+
+
+@pytest.mark.parametrize("target", ["cpu", "x86-64-v2"])
+def test_strided_arguments_are_packed(target):
+    dtypes = "uint8", "int16", "float32", "float64"
+    wholes = [(np.arange(3 * 37 * 300) % 251).astype(it).reshape(3, 37, 300) for it in dtypes]
+    examples = [tuple(x[:n, : n + 2, : n + 4].copy() for x in wholes) for n in (2, 3)]
+    fast = ts.compile(several_passes, examples, target=target)
+    for arguments in zip(*map(layouts_of, wholes), strict=True):
+        for pair in zip(fast(*arguments), several_passes(*arguments), strict=True):
+            np.testing.assert_array_equal(*pair, strict=True)
+
+
+def one_pass(x, y):
+    return x + y, np.concatenate([x, y], 1), x.sum(-1), x.reshape(-1) @ y.reshape(-1), y.argmax(-1)
+
+
+def lines(x):
+    return np.trace(x[0]), x[0, :, 0].copy(), np.diagonal(x[-1]).copy()
+
+
+@pytest.mark.parametrize("target", ["cpu", "x86-64-v2"])
+def test_strided_arguments_of_one_cheap_pass(target):
+    whole = np.round(numbers(3, 37, 300) * 9)
+    examples = [(numbers(n, n + 2, n + 4),) for n in (2, 3)]
+    fast = ts.compile(one_pass, [it * 2 for it in examples], target=target)
+    picking = ts.compile(lines, examples, target=target)
+    for x in layouts_of(whole):
+        for y in x, x + 1:
+            for pair in zip(fast(x, y), one_pass(x, y), strict=True):
+                np.testing.assert_array_equal(*pair, strict=True)
+        for pair in zip(picking(x), lines(x), strict=True):
+            np.testing.assert_array_equal(*pair, strict=True)

@@ -35,11 +35,15 @@ def _along_rows(
     """Each row keeps its total in a register, and threads share the rows."""
     axes, index = new_axes(result.sizes)
     (along,), place, item = index[axis].axes, result.at(index), source.at(index)
-    if item.has_loops or total_cost([item], [], 1) > _MOST_SCALAR_COST * total_cost([place], [], 1):
+    # An extreme is the same in any order.
+    has_vectors = combine in ("max", "min") and result.dtype != "bool"
+    is_costly = total_cost([item], [], 1) > _MOST_SCALAR_COST * total_cost([place], [], 1)
+    if item.has_loops or (is_costly and not has_vectors):
         fill(frame, result, source)  # which has vectors
         item = place
     outer, dtype = [it for it in axes if it is not along], accumulated(result.dtype)
     roots = [*place.children, item]
+    plan = schedule.plan_vectors(along, [place, item], accumulates=False) if has_vectors else None
     # Adding a zero would lose the sign of -0.0.
     start = -0.0 if combine == "add" and dtype in FLOATS else identity(combine, dtype)
 
@@ -47,10 +51,13 @@ def _along_rows(
         total = tir.Variable(start, dtype)
 
         def add(inner: Scope, _: int) -> None:
-            total.set(combiner(combine)(total.get(), convert(inner.value(item), dtype)))
-            inner.store(place, convert(total.get(), result.dtype))
+            items = convert(inner.value(item), dtype)
+            items = tir.broadcast(items, inner.lanes.count if inner.lanes else 1)
+            before, running = total.get(), _running_extremes(items, combine)
+            inner.store(place, convert(combiner(combine)(before, running), result.dtype))
+            total.set(combiner(combine)(before, tir.extract(running, running.lanes - 1)))
 
-        scope.run([along], roots, None, add)
+        scope.run([along], roots, plan, add)
 
     def emit(scope: Scope) -> None:
         def part(span: Span | None) -> None:
@@ -65,6 +72,13 @@ def _along_rows(
     cost = total_cost([place, item], [], 1)
     parts = {"over": [*outer, along], "store at": place.children, "value": [item]}
     launch(frame, "scan", parts, emit, combine, cost)
+
+
+def _running_extremes(items: tir.Value, combine: str) -> tir.Value:
+    for step in range((items.lanes - 1).bit_length()):
+        earlier = tir.shuffle(items, [max(lane - (1 << step), 0) for lane in range(items.lanes)])
+        items = combiner(combine)(earlier, items)
+    return items
 
 
 def _row_by_row(

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.cpu.kernels.indices import unravel
+from tensorscript.backends.cpu.kernels.operands import Matrix
 from tensorscript.backends.cpu.kernels.transposes import copy_transposed
+from tensorscript.backends.cpu.vectorize.costs import is_usually_one
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Index, Load, product
@@ -28,20 +30,21 @@ class Transposition:
             value: tir.Value = outer.inside({}).value(index or ZERO)
             return value
 
-        def places(batch: tir.Value) -> tuple[tir.Pointer, tir.Pointer]:
+        def matrices(batch: tir.Value) -> tuple[Matrix, Matrix]:
             position = unravel(batch, [number(axis.extent) for axis in self.batch])
             scope = outer.inside(dict(zip(self.batch, position, strict=True)))
-            square = frozenset((self.row, self.column))
+            square = self.row, self.column
             source, target = (
-                scope.value(load.pointer) + scope.value(load.offset.without(square))
+                Matrix(
+                    scope.value(load.pointer) + scope.value(load.offset.without(frozenset(square))),
+                    *(number(load.offset.step(axis)) for axis in square),
+                )
                 for load in (self.source, self.target)
             )
             return source, target
 
         batches = number(product(axis.extent for axis in self.batch))
-        sizes = batches, number(self.row.extent), number(self.column.extent)
-        steps = self.source.offset.step(self.column), self.target.offset.step(self.row)
-        copy_transposed(sizes, number(steps[0]), number(steps[1]), places)
+        copy_transposed((batches, number(self.row.extent), number(self.column.extent)), matrices)
 
 
 def _contiguous_axis(load: Load, axes: Sequence[Axis]) -> Axis | None:
@@ -49,7 +52,7 @@ def _contiguous_axis(load: Load, axes: Sequence[Axis]) -> Axis | None:
     steps = [load.offset.step(axis) for axis in axes]
     if load.has_loops or load.pointer.axes or any(s is None or s == 0 or s.axes for s in steps):
         return None
-    return next((axis for axis, step in zip(axes, steps, strict=True) if step == 1), None)
+    return next((axis for axis in axes if is_usually_one(load.offset.step(axis))), None)
 
 
 def _is_below(size: Index, least: int) -> bool:

@@ -1,5 +1,6 @@
 """Lowers convolution and pooling, whose kernels give vectors of results to an epilogue."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,24 @@ from tensorscript.backends.cpu.kernels.conv.schedules import Convolution
 from tensorscript.backends.cpu.kernels.operands import Packed, Strided
 from tensorscript.backends.cpu.launches import host_scope, launch
 from tensorscript.backends.cpu.nests import Epilogue
+from tensorscript.backends.cpu.rules.transposes import match_transposition
 from tensorscript.backends.cpu.vectorize.scope import Scope
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
+from tensorscript.backends.native.host.nests import run_nest
 from tensorscript.backends.native.host.processor import Rule
-from tensorscript.backends.native.plan.expressions import ZERO, Axis, Expr, Known, Weight
+from tensorscript.backends.native.plan.expressions import (
+    ZERO,
+    Axis,
+    Expr,
+    Index,
+    Known,
+    Load,
+    Weight,
+)
 from tensorscript.backends.native.plan.kernels import Parts
-from tensorscript.backends.native.plan.nests import Nest, Produced
-from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored
+from tensorscript.backends.native.plan.nests import Nest, Produced, with_merged_axes
+from tensorscript.backends.native.plan.tensors import Formula, Indices, Stored, dense_strides
 from tensorscript.backends.native.rules.formulas import define
 from tensorscript.ir import ops
 from tensorscript.ir.types import dims_of, dtype_of
@@ -36,6 +47,14 @@ def strided_in(scope: Scope, tensor: Stored) -> Strided:
     return Strided(scope.value(tensor.pointer), numbers(tensor.sizes), numbers(tensor.strides))
 
 
+def _is_transposing(nest: Nest, axes: Sequence[Axis]) -> bool:
+    """Whether the results had better be stored in the order of `axes` first, and then moved."""
+    strides = dense_strides(tuple(axis.extent for axis in axes))
+    dense = Load(nest.place.pointer, sum(map(operator.mul, strides, axes), ZERO))
+    copy = with_merged_axes(Nest(nest.axes, nest.place, dense))
+    return match_transposition(copy.axes, copy.place, copy.value) is not None
+
+
 def define_sliding(
     frame: FunctionLowering, op: ops.SlidingOp, prepare: Preparation, along_lines: bool = False
 ) -> None:
@@ -43,6 +62,13 @@ def define_sliding(
         batch, channel, *space = (next(iter(position.axes), None) for position in node.children)
         order = (batch, channel, *space) if along_lines else (batch, *space, channel)
         axes = [axis for axis in order if axis]
+        if not along_lines and _is_transposing(nest, axes):
+            with frame.temporaries():
+                room = frame.allocate(nest.place.dtype, tuple(axis.extent for axis in axes))
+                between = room.at(tuple(map(Index.of, axes)))
+                run(node, Nest(nest.axes, between, nest.value))
+                run_nest(frame, Nest(nest.axes, nest.place, between))
+            return
         epilogue, (roots, kernel) = Epilogue.of(frame, nest, node, axes), prepare()
 
         def emit(scope: Scope) -> None:

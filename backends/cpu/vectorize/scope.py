@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.backends.cpu.vectorize import strided
+from tensorscript.backends.cpu.vectorize.choices import CostlySide, costly_sides
 from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
 from tensorscript.backends.cpu.vectorize.schedule import SCALAR_PLAN, Piece, VectorPlan
 from tensorscript.backends.native import tir
@@ -56,6 +57,7 @@ class Scope:
         # The first lane's position, for a vector axis.
         self.positions: dict[Axis, tir.Value] = dict(parent.positions) if parent else {}
         self.lanes: Lanes | None = parent.lanes if parent else None
+        self._costly_sides: dict[Expr, list[CostlySide]] = parent._costly_sides if parent else {}
 
     def inside(
         self,
@@ -105,6 +107,8 @@ class Scope:
             case Axis():
                 lanes = self.lanes_of(node)
                 return tir.ramp(self.positions[node], 1, lanes.count if lanes else 1)
+            case Apply() if node in self._costly_sides:
+                return self._choose(node)
             case Apply():
                 operands = [self.value(child) for child in node.children]
                 # A product is rounded, or `y - y.max()` would miss 0 where `y` is computed twice.
@@ -118,6 +122,19 @@ class Scope:
                 return self._services.weight(node)
         assert isinstance(node, Loop)
         return self._services.loop(self, node)
+
+    def _choose(self, node: Apply) -> tir.Value:
+        condition, found = self.value(node.children[0]), {}
+        for side in self._costly_sides[node]:
+            for shared in side.inputs:
+                self.value(shared)
+            lanes = self.lanes_of(node)
+            kept = tir.Variable(tir.constant(0, node.dtype, lanes.count if lanes else 1))
+            with tir.if_(tir.any_lane(condition if side.operand == 1 else ~condition)):
+                kept.set(self.inside({}).value(node.children[side.operand]))
+            found[side.operand] = kept.get()
+        sides = (found[n] if n in found else self.value(node.children[n]) for n in (1, 2))
+        return tir.select(condition, *sides)
 
     def _polynomial(self, node: Index) -> tir.Value:
         terms = []
@@ -226,7 +243,7 @@ class Scope:
                 self.inside({axis: position}).run(inner, roots, plan, body)
             return
         assert plan is not None
-        is_usual = tir.as_value(True)
+        is_usual, sides = tir.as_value(True), costly_sides(roots, axis)
         for step in plan.usual_steps:
             is_usual &= self.value(step) == self.value(usual_step(step))
         for number, piece in enumerate(plan.pieces):
@@ -237,6 +254,7 @@ class Scope:
             with self._trips(
                 axis, piece, start, end, plan.usual_steps if is_vector else ()
             ) as scope:
+                scope._costly_sides = sides
                 body(scope, number)
             start = end
 

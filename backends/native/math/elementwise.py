@@ -8,7 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.math import division, elementary, error_function, trigonometry
+from tensorscript.backends.native.math import (
+    division,
+    elementary,
+    error_function,
+    gamma,
+    trigonometry,
+)
 from tensorscript.backends.native.math.approximation import copysign, nearest, sqrt, unless
 from tensorscript.backends.native.support import libm
 from tensorscript.backends.native.tir import Value
@@ -214,4 +220,5 @@ _APPROXIMATED: Functions = {
     ops.AtanhOp: elementary.atanh,
     ops.ErfOp: error_function.erf,
     ops.ErfcOp: error_function.erfc,
+    ops.LgammaOp: gamma.lgamma,
 }

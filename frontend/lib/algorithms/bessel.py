@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import bessel_samples as samples
 from tensorscript.frontend.lib.algorithms.basics import sqrt
 from tensorscript.frontend.lib.algorithms.chebyshev import fitted
@@ -17,7 +18,7 @@ from tensorscript.ir import ops
 _exp, _log, _sin, _cos = (
     partial(elementwise, cls) for cls in (ops.ExpOp, ops.LogOp, ops.SinOp, ops.CosOp)
 )
-_WAVES, _GROWTH, _DECAY, _AIRY = 4.0, 8.0, 2.0, 2.0
+_WAVES, _GROWTH, _DECAY, _AIRY = 4.0, 8.0, 1.25, 2.0
 
 
 def _in_squares(function: Callable[[Any], Any], end: float) -> Callable[[Tensor], Tensor]:
@@ -111,8 +112,31 @@ class Bessel:
 ORDERS = Bessel(0), Bessel(1)
 
 _PHASE = _AIRY**1.5 * 2 / 3
+_EXACT_PHASES = 1e9  # beyond, the rounding of a phase is too large to correct in one step
 _SIXTH = complex(math.sqrt(0.75), 0.5)
 _AIRY_WAVES = _hankel(1 / 3, _PHASE, _SIXTH), _hankel(2 / 3, _PHASE, 1 / _SIXTH)
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two floats of 26 bits whose sum is `x`, so that their products are exact."""
+    wide = x * (2.0**27 + 1)
+    high = wide - (wide - x)
+    return high, x - high
+
+
+def _rounding_of(a: Tensor, b: Tensor) -> Tensor:
+    """What the product of two floats has lost, by Dekker's method."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _airy_phase(size: Tensor) -> tuple[Tensor, Tensor]:
+    """`size**1.5 * 2 / 3`, and what rounding took from it, which the functions would magnify."""
+    root = sqrt(size)
+    power, phase = size * root, size * root * (2 / 3)
+    lost = _rounding_of(size, root) + (size - root * root - _rounding_of(root, root)) * root * 0.5
+    lost = (power - phase - phase * 0.5 + lost) * (2 / 3)
+    return phase, where(size < _EXACT_PHASES, detach(lost), 0)
 
 
 def _airy_part(place: int) -> Callable[[Tensor], Tensor]:
@@ -129,13 +153,14 @@ def _airy_part(place: int) -> Callable[[Tensor], Tensor]:
 
     def evaluate(x: Tensor) -> Tensor:
         size = abs(x)
-        phase, factor = (
-            size * sqrt(size) * (2 / 3),
-            (size if is_slope else sqrt(size)) / math.sqrt(3),
-        )
-        left = _AIRY_WAVES[is_slope](phase)[grows] * (-factor if grows else factor)
+        (phase, lost), factor = _airy_phase(size), (size if is_slope else sqrt(size)) / math.sqrt(3)
+        real, imag = _AIRY_WAVES[is_slope](phase)
+        left = (imag + real * lost) * -factor if grows else (real - imag * lost) * factor
         far = right(phase) * (-factor if is_slope and not grows else factor)
-        far = where(x < end, middle(x), far) * _exp(phase) if grows else far * _exp(-phase)
+        if grows:
+            far = where(x < end, middle(x), far) * (1 + lost) * _exp(phase)
+        else:
+            far = far * (1 - lost) * _exp(-phase)
         return where(size <= _AIRY, near(x), where(x < 0, left, far))
 
     return evaluate

@@ -10,14 +10,13 @@ def gcd(a: Tensor, b: Tensor) -> Tensor:
     shape = broadcast_shapes([a.shape, b.shape], a.shape_error)
     a, b = (prims.copy(prims.expand(abs(x), shape)) for x in (a, b))
 
-    def reduce_once() -> object:
-        larger, remainder = prims.where(b == 0, a, b), a % b
-        prims.write(a, larger)
-        prims.write(b, remainder)
-        return any_true(remainder != 0)
+    def reduce_both() -> object:
+        prims.write(a, prims.where(b == 0, a, a % b))
+        prims.write(b, prims.where(a == 0, b, b % a))
+        return any_true((a != 0) & (b != 0))
 
-    repeat_while(reduce_once)
-    return abs(a)
+    repeat_while(reduce_both)
+    return abs(a + b)
 
 
 def lcm(a: Tensor, b: Tensor) -> Tensor:

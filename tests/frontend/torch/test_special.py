@@ -43,6 +43,7 @@ def test_accuracy_over_a_wide_range(name):
     torch.erfinv(special), torch.digamma(special), x.polygamma(2), torch.special.zeta(x + 2, y)
     torch.igamma(x.abs() * 9, y * 9), torch.igammac(special, other), torch.kaiser_window(n)
     torch.special.legendre_polynomial_p(x, i), torch.special.chebyshev_polynomial_u(x, n)
+    torch.special.laguerre_polynomial_l(x, 5), torch.special.hermite_polynomial_he(x, y)
     special.frexp(), (torch.nextafter(x, y) - x) * 1e7, torch.nextafter(special, other) == special
     torch.gradient(wave, spacing=r + 2)
     torch.gradient(a, spacing=[v.exp().cumsum(0)] * 2, edge_order=2)
@@ -64,3 +65,21 @@ def test_slopes_at_zero_and_far_from_it():
 
     x = torch.tensor([0, 1e-3, -1.5, 2, -8, 9, 300], dtype=torch.float64)
     torch.testing.assert_close(ts.script(program)(x), program(x), rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "exact"),
+    [
+        ("bessel_j0", 1e300, -7.860673062724093e-151),
+        ("bessel_y1", 1e17, 2.408723548367383e-09),
+        ("modified_bessel_k0", 5e-324, 744.5560034370396),
+        ("airy_ai", 90.1, 2.2120035673456527e-249),
+        ("airy_ai", -713.3, 0.03049845641724741),
+        ("erfinv", 0.001, 0.0008862271574665521),
+        ("erfinv", 0.9995, 2.461266457171732),
+    ],
+)
+def test_against_values_computed_with_forty_digits(name, x, exact):
+    point = torch.tensor(x, dtype=torch.double)
+    found = interpreted(f"torch.special.{name}(point)", point=point)(point)
+    assert found.item() == pytest.approx(exact, rel=1e-15, abs=0)

@@ -1,5 +1,6 @@
 """Copies an image into scratch memory, with its padding around it."""
 
+import math
 from collections.abc import Sequence
 
 from tensorscript.backends.cpu.kernels.conv.windows import Axis
@@ -9,7 +10,8 @@ from tensorscript.backends.cpu.kernels.indices import (
     product,
     unravel,
 )
-from tensorscript.backends.cpu.kernels.operands import Strided
+from tensorscript.backends.cpu.kernels.operands import Matrix, Strided
+from tensorscript.backends.cpu.kernels.transposes import copy_block
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import Index, Pointer, Value
@@ -105,7 +107,13 @@ def _copy_run(start: Pointer, step: Index, target: Pointer, count: Index) -> Non
 def _copy_line(first: Pointer, source: Strided, target: Pointer) -> None:
     channels, length = source.sizes[1], source.sizes[-1]
     channel_stride, step = source.strides[1], source.strides[-1]
-    if tir.known(channel_stride) != 1 and tir.known(channels) != 1:
+    is_transposed = tir.known(channel_stride) != 1 and tir.known(channels) != 1
+    has_squares = (tir.known(channels) or math.inf) >= tir.current_target().lanes(target.dtype)
+    if is_transposed and has_squares and first.dtype == target.dtype:
+        copy_block(
+            Matrix(first, step, channel_stride), Matrix(target, channels, 1), length, channels
+        )
+    elif is_transposed:
         with tir.loop(0, channels) as channel, tir.loop(0, length) as x:
             item = first[channel * channel_stride + x * step]
             target[x * channels + channel] = item.cast(target.dtype)

@@ -239,15 +239,15 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
         x = kinks.with_slope(
             x, x, prims.where(is_undefined, math.nan, prims.full((), 1, x.dtype, x.kind))
         )
-    result = prims.clone(x)
-    rows = at_least_vector(result)
+    # With the axis first, each step reads whole vectors.
+    rows = prims.copy(prims.move_axis(at_least_vector(x), axis, 0))
 
     def accumulate(index: Any) -> None:
-        row = at(rows, axis, index + 1)
-        prims.write(row, binary.logaddexp(at(rows, axis, index), row))
+        row = at(rows, 0, index + 1)
+        prims.write(row, binary.logaddexp(at(rows, 0, index), row))
 
-    for_range(max_int(rows.shape[axis] - 1, 0), accumulate)
-    return prims.cast(result, input.dtype)
+    for_range(max_int(rows.shape[0] - 1, 0), accumulate)
+    return with_rank_of(prims.copy(prims.cast(prims.move_axis(rows, 0, axis), input.dtype)), input)
 
 
 @define("logsumexp", "special_logsumexp")

@@ -9,7 +9,7 @@ from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import floats, normal_quantile
 from tensorscript.frontend.lib.algorithms.basics import any_true, maximum, minimum, over_all, spread
-from tensorscript.frontend.lib.algorithms.control import for_range, repeat_while
+from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
 from tensorscript.frontend.lib.torch.binding.definitions import define, define_exact, define_method
 from tensorscript.frontend.lib.torch.binding.dtypes import floating, promote_to_float, require_float
@@ -27,6 +27,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 # From here on, the asymptotic series are exact to rounding.
 _LARGE = 12
 _MOST_TERMS = 10_000
+_MOST_UNROLLED_DEGREE = 8
 
 
 def special(*names: str, has_gradient: bool = True) -> Callable[[unary.Unary], unary.Unary]:
@@ -220,18 +221,35 @@ _FAMILIES: dict[str, tuple[unary.Unary, Recurrence]] = {
 
 
 def _define_polynomial(name: str, first: unary.Unary, following: Recurrence) -> None:
-    @_special_pair(f"special_{name}")
-    def evaluate(x: Tensor, n: Tensor) -> Tensor:
-        x, degrees = detach(x * 2 - 1 if name.startswith("shifted") else x), prims.cast(n, "int64")
-        earlier, latest = full(x.shape, 1, x.dtype), prims.copy(first(x))
+    def by_loop(x: Tensor, degrees: Tensor, highest: Any) -> Tensor:
+        even, odd = full(x.shape, 1, x.dtype), prims.copy(first(x))
 
-        def raise_degree(done: Any) -> None:
-            value = prims.where(degrees > done + 1, following(x, done + 1, latest, earlier), latest)
-            prims.write(earlier, latest)
-            prims.write(latest, value)
+        def raise_twice(trip: Any) -> None:
+            for k, new, old in (2 * trip + 1, even, odd), (2 * trip + 2, odd, even):
+                prims.write(new, prims.where(degrees > k, following(x, k, old, new), new))
 
-        for_range(prims.item(maximum(over_all(degrees, "max"), 1)) - 1, raise_degree)
-        return prims.where(degrees > 0, latest, prims.cast(degrees == 0, x.dtype))
+        for_range(highest // 2, raise_twice)
+        return prims.where(degrees < 0, 0, prims.where(degrees & 1 == 0, even, odd))
+
+    @define_exact(f"special_{name}")
+    def evaluate(input: Operand, other: Operand) -> Tensor:
+        given, n = views.broadcast_tensors(promote_to_float(input, other))
+        x, degrees = prims.cast(detach(given), "float64"), prims.cast(n, "int64")
+        x = x * 2 - 1 if name.startswith("shifted") else x
+        if isinstance(other, int) and 0 < other <= _MOST_UNROLLED_DEGREE:
+            earlier, latest = full((), 1, x.dtype), first(x)
+            for k in range(1, other):
+                earlier, latest = latest, following(x, k, latest, earlier)
+            return prims.cast(latest, given.dtype)
+        highest = prims.item(maximum(over_all(degrees, "max"), 0))
+        found: Tensor = either(
+            highest > 1,
+            lambda: prims.cast(by_loop(x, degrees, highest), given.dtype),
+            lambda: prims.cast(
+                prims.where(degrees > 0, first(x), prims.cast(degrees == 0, x.dtype)), given.dtype
+            ),
+        )
+        return found
 
 
 for _name, _rules in _FAMILIES.items():

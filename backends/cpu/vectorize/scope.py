@@ -178,7 +178,7 @@ class Scope:
             with tir.if_(self.value(step) == 1, likely=True):
                 found.set(pointer.load(0, count, mask))
             with tir.else_():
-                found.set(pointer.gather(self._offsets(step, count), mask))
+                found.set(self._load_apart(pointer, step, count, mask))
             return found.get()
         if known == -1 and mask is not None:
             return strided.reversed_lanes(
@@ -186,6 +186,11 @@ class Scope:
             )
         if known and mask is None and strided.is_short(known):
             return strided.load_spaced(pointer, known, count)
+        return self._load_apart(pointer, step, count, mask)
+
+    def _load_apart(
+        self, pointer: tir.Pointer, step: Index | tir.Value, count: int, mask: tir.Value | None
+    ) -> tir.Value:
         if isinstance(step, Index) and mask is None and count <= strided.MOST_SINGLES:
             return strided.load_singly(pointer, self.value(step), count)
         return pointer.gather(self._offsets(step, count), mask)
@@ -247,7 +252,7 @@ class Scope:
         for step in plan.usual_steps:
             is_usual &= self.value(step) == self.value(usual_step(step))
         for number, piece in enumerate(plan.pieces):
-            is_vector = piece.lanes > 1
+            is_vector = piece.lanes > 1 and not piece.is_strided
             end = tir.select(is_usual, stop, start) if is_vector else tir.as_value(stop)
             if not piece.is_masked:
                 end -= (end - start) % piece.lanes

@@ -29,6 +29,7 @@ from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
 from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
+from tensorscript.frontend.entry.device_ties import compare_devices
 from tensorscript.frontend.entry.result_devices import check_result_devices
 from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
 from tensorscript.frontend.entry.returned_objects import note_returned
@@ -155,18 +156,27 @@ def translate_together(
                 f"the program raises for all arguments like the examples: {reason}", "", chain
             )
     for (program, parameters), translation in zip(typed, found, strict=True):
+        again = functools.partial(_graph_again, program, parameters, speculation, owner)
         if translation.reads_gradient_mode:
-            recording = functools.partial(
-                translate, program, parameters, speculation, owner, records=True
-            )
-            _compare_gradient_modes(translation.graph, recording)
+            _compare_gradient_modes(translation.graph, functools.partial(again, records=True))
+        compare_devices(translation.graph, again)
     return found
 
 
-def _compare_gradient_modes(graph: Graph, recording: Callable[[], Translation]) -> None:
+def _graph_again(
+    program: object,
+    parameters: Sequence[Parameter],
+    speculation: Speculation,
+    owner: object,
+    records: bool = False,
+) -> Graph:
+    return translate(program, parameters, speculation, owner, records=records).graph
+
+
+def _compare_gradient_modes(graph: Graph, recording: Callable[[], Graph]) -> None:
     """Have the signature ask for `no_grad`, if the program does something else without it."""
     with suppress(CompileError):
-        other = recording().graph
+        other = recording()
         seen = [
             (str(it.module), it.schema.result, it.schema.sets_grad_mode) for it in (graph, other)
         ]

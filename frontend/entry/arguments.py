@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.core.joins import identity
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
@@ -28,7 +27,7 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.types import FLOAT
 
-_ASKING_TYPES = frozenset({"type", "__class__", "hasattr", "getattr", "singledispatch"})
+_ASKING_TYPES = frozenset({"type", "__class__", "singledispatch"})
 _NUMBER_CLASSES = frozenset(
     {"float", "int", "Integral", "Rational", "generic", "number", "floating", "float64"}
 )
@@ -74,9 +73,8 @@ def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes_in(inner)
 
 
-def _asks_number_types(code: types.CodeType, *, is_library: bool) -> bool:
-    # Nearly all of a library's code looks up attributes by name, on objects of its own.
-    names = set(code.co_names) - ({"hasattr", "getattr"} if is_library else set())
+def _asks_number_types(code: types.CodeType) -> bool:
+    names = set(code.co_names)
     # A class pattern leaves no name, but the empty tuple of its keywords.
     tests_classes = "isinstance" in names or () in code.co_consts
     return bool(names & _ASKING_TYPES or (tests_classes and names & _NUMBER_CLASSES))
@@ -183,12 +181,8 @@ class Arguments:
         schema, floats = replace(graph.schema, unordered=unordered), _float_arguments(graph)
         if not floats:
             return schema
-        codes = {
-            code: installed.is_released(function.__globals__)
-            for function in functions
-            for code in _codes_in(function.__code__)
-        }
-        if any(_asks_number_types(code, is_library=it) for code, it in codes.items()):
+        codes = {code for function in functions for code in _codes_in(function.__code__)}
+        if session().library.inspects_floats or any(map(_asks_number_types, codes)):
             return schema
         uses, may_catch = FloatUses(graph), any(code.co_exceptiontable for code in codes)
         ints = {name: value for name, value in floats if uses.takes_int(value)}

@@ -5,7 +5,7 @@ import inspect
 import numbers
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +13,10 @@ import numpy as np
 from tensorscript.frontend.core.calls import installed
 from tensorscript.frontend.entry.call_forms import (
     forward_of,
-    has_library_decorator,
     has_many_options,
     home_of,
+    names_looked_up,
     shows_its_form,
-    tells_positions,
 )
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import ArgumentError, SourcePlace
@@ -78,7 +77,8 @@ def python_signature(program: object, calls: Sequence[Call]) -> inspect.Signatur
 
 def _keeps_defaults(program: object) -> bool:
     """Whether it is compiled only as the examples use it, whatever its annotations admit."""
-    return has_many_options(program) or has_library_decorator(program)
+    is_packaged = installed.is_packaged(home_of(program))
+    return is_packaged and (has_many_options(program) or shows_its_form(program))
 
 
 def _is_narrow(program: object, is_asked: bool) -> bool:
@@ -108,18 +108,32 @@ def _as_called(name: str, signature: inspect.Signature, calls: Sequence[Call]) -
     return inspect.Signature(found)
 
 
-def _with_keywords_kept(signature: inspect.Signature, calls: Sequence[Call]) -> inspect.Signature:
-    """A library's decorator looks for options among the keywords, so those stay keywords."""
+def _with_forms_kept(
+    signature: inspect.Signature, calls: Sequence[Call], looked_up: Collection[str]
+) -> inspect.Signature | None:
+    """A signature that takes each of these parameters by keyword, or not at all, as the calls do.
+
+    There is none if they pass one by position, or only sometimes.
+    """
+    kinds, count = inspect.Parameter, max((len(args) for args, _ in calls), default=0)
     named = list(signature.parameters.values())
-    takes_any_number = any(it.kind is it.VAR_POSITIONAL for it in named)
-    if takes_any_number or not any(kwargs for _, kwargs in calls):
-        return signature
-    count = max(len(args) for args, _ in calls)
-    later = [
-        it.replace(kind=it.KEYWORD_ONLY) if it.kind is it.POSITIONAL_OR_KEYWORD else it
-        for it in named[count:]
-    ]
-    return signature.replace(parameters=[*named[:count], *later])
+    kept, has_keywords = named[:count], any(kwargs for _, kwargs in calls)
+    if any(it.name in looked_up for it in kept):
+        return None
+    for parameter in named[count:]:
+        has_keywords |= parameter.name in looked_up
+        if has_keywords and parameter.kind < kinds.KEYWORD_ONLY:
+            if parameter.kind is not kinds.POSITIONAL_OR_KEYWORD:
+                return None
+            parameter = parameter.replace(kind=kinds.KEYWORD_ONLY)
+        is_passed = {parameter.name in kwargs for _, kwargs in calls}
+        if parameter.name not in looked_up or parameter.kind is kinds.VAR_KEYWORD:
+            kept.append(parameter)
+        elif is_passed == {True}:
+            kept.append(parameter.replace(default=kinds.empty))
+        elif True in is_passed or parameter.default is kinds.empty:
+            return None
+    return signature.replace(parameters=kept)
 
 
 def omitted(parameters: Sequence[Parameter]) -> set[str]:
@@ -143,11 +157,10 @@ def parameters_for(
     """
     is_narrow = _is_narrow(program, is_narrow)
     signature, name = python_signature(program, calls), program_name(program)
-    by_position = [*signature.parameters][: max((len(args) for args, _ in calls), default=0)]
-    if shows_its_form(program) or tells_positions(program, by_position):
-        signature = _as_called(name, signature, calls)
-    elif _keeps_defaults(program) and hasattr(entry_function(program), "__wrapped__"):
-        signature = _with_keywords_kept(signature, calls)
+    if shows_its_form(program):
+        looked_up = names_looked_up(program, signature.parameters)
+        kept = None if looked_up is None else _with_forms_kept(signature, calls, looked_up)
+        signature = _as_called(name, signature, calls) if kept is None else kept
     rows = [bind_arguments(name, signature, *call) for call in calls]
     parameters, unused = [], set(signature.parameters)
     for args, kwargs in calls:
@@ -159,7 +172,7 @@ def parameters_for(
         if is_narrow and parameter.name in unused and type(parameter.default) in specs.LITERALS:
             spec = specs.Constant(parameter.default)
         is_options = parameter.name in unused and type(parameter.default) is dict
-        is_options &= is_narrow or installed.is_released(home_of(program))
+        is_options &= installed.is_packaged(home_of(program))
         if (parameter.kind is parameter.VAR_KEYWORD or is_options) and not any(values):
             spec = specs.Record(DICT, "dict", (), ())
         kind, tracked = parameter.kind.name, max(map(requires_grad_of, values))

@@ -148,11 +148,11 @@ def _keeps_its_own_books(value: object) -> bool:
 
 
 def _followed_globals(function: types.FunctionType) -> Iterable[str]:
-    """All that a user's function names. Of a library's, only what its own module may change."""
+    """All that a user's function names. Of a package's, the rest is added if it runs."""
     home, names = function.__globals__, function.__code__.co_names
     if installed.is_built_in(home):
         return ()
-    if not installed.is_released(home):
+    if not installed.is_packaged(home):
         return names
 
     def is_followed(value: object) -> bool:
@@ -180,9 +180,20 @@ def _named_places(code: types.CodeType, home: dict[str, object]) -> Iterator[Pla
                 if _is_followed(where) and not any(inner is other for other in owners):
                     owners.append(inner)
             elif _is_foreign(value) or not (
-                value is UNBOUND or name.startswith("__") or callable(value)
+                value is UNBOUND or name.startswith("__") or _is_code(value)
             ):
                 yield Place(owner, name)
+
+
+def _is_code(value: object) -> bool:
+    """Whether it is called, and has no attributes or variables that a call may change."""
+    return callable(value) and not (is_object(value) or _has_variables(value))
+
+
+def _has_variables(function: object) -> bool:
+    if not isinstance(function, types.FunctionType) or not _is_followed(function.__globals__):
+        return False
+    return not set(function.__code__.co_freevars) <= {"__class__"}
 
 
 def _now(place: Place) -> list[object]:
@@ -213,12 +224,14 @@ def _members(value: object) -> Iterable[object]:
     if isinstance(value, _CONTAINERS):
         return value
     if is_object(value):
-        own = [
-            cls
+        return [
+            function
             for cls in type(value).__mro__
-            if not installed.is_released(installed.globals_of(cls))
+            if _is_followed(home := installed.globals_of(cls))
+            for function in vars(cls).values()
+            if isinstance(function, types.FunctionType)
+            and (_has_variables(function) or not installed.is_packaged(home))
         ]
-        return [f for cls in own for f in vars(cls).values() if isinstance(f, types.FunctionType)]
     return ()
 
 

@@ -232,26 +232,24 @@ def _note_draws(flows: _Flows) -> None:
         session().outside.assumptions[DRAWS_PLACE] = StringAttr(f"{place:d}")
 
 
-def _as_asked(question: str, *, may_choose_kernel: bool = False) -> str | None:
-    """The question with its line, or None if it is one by which a library chooses a kernel."""
+def _as_asked(question: str) -> str | None:
+    """The question with its line, or None if PyTorch's own code asks it, to choose a kernel."""
     frame = next((it for it in reversed(session().frames) if not it.definition.is_ours), None)
-    is_excused = installed.is_released if may_choose_kernel else installed.is_built_in
-    if frame is None or is_excused(frame.definition.globals):
+    if frame is None or installed.is_built_in(frame.definition.globals):
         return None
     return f"{question} ({frame.place.file}, line {frame.place.line})"
 
 
-def note_index_question(question: str, *, may_choose_kernel: bool = False) -> None:
-    """Note that the user's code is told the number of its GPU, which ties it to that one."""
-    asked = _as_asked(question, may_choose_kernel=may_choose_kernel)
-    if placement().gpu is not None and asked:
+def note_index_question(question: str) -> None:
+    """Note that the program is told the number of its GPU, which ties it to that one."""
+    if placement().gpu is not None and (asked := _as_asked(question)):
         told = StringAttr(f"cuda:{placement().gpu} {asked}")
         session().outside.assumptions.setdefault(ASKS_INDEX, told)
 
 
-def note_device_question(question: str, *, may_choose_kernel: bool = False) -> None:
-    """Note that the user's code asks for a device, which ties it to where its examples are."""
-    if (asked := _as_asked(question, may_choose_kernel=may_choose_kernel)) is None:
+def note_device_question(question: str) -> None:
+    """Note that the program asks for a device, which ties it to where its examples are."""
+    if (asked := _as_asked(question)) is None:
         return
     if placement().is_mixed:
         raise CompileError(
@@ -295,9 +293,9 @@ def note_device_operands(function: object, operands: Sequence[object]) -> None:
     are_read = all(id(it) in read for it in operands) and not placement().is_mixed
     if len(operands) != 2 or not (are_read or operands[0] is operands[1]):
         question = "show a device, or compare one with another than a tensor's"
-        note_device_question(question, may_choose_kernel=True)
+        note_device_question(question)
         if any(getattr(it, "type", None) == "cuda" for it in operands):
-            note_index_question(question, may_choose_kernel=True)
+            note_index_question(question)
 
 
 def _holds_device(value: object) -> bool:

@@ -29,7 +29,7 @@ def _is_in_a_package_folder(file: str) -> bool:
 
 
 def is_packaged(namespace: Mapping[str, object]) -> bool:
-    """Whether these are the globals of a package with no stand-ins, or of a released module.
+    """Whether these are the globals of a package with no stand-ins, or of a module with a version.
 
     Its author need not know of tensorscript, so its code gets second chances, such as tracing.
     """
@@ -51,14 +51,6 @@ def _has_lazy_version(package: ModuleType) -> bool:
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
         return isinstance(getattr(package, "__version__", None), str)
     return False
-
-
-def is_released(namespace: Mapping[str, object]) -> bool:
-    """Whether they are built in, or those of a package that has a `__version__`.
-
-    Such code is taken to serve any caller alike: it asks for a device only to choose a kernel.
-    """
-    return is_built_in(namespace) or (_has_version(namespace) and is_packaged(namespace))
 
 
 def globals_of(cls: type | None) -> dict[str, object]:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from xdsl.ir import BlockArgument
 
-from tensorscript.frontend.core.calls import families, installed, stand_ins
+from tensorscript.frontend.core.calls import families, stand_ins
 from tensorscript.frontend.core.control import messages, paths, unions
 from tensorscript.frontend.core.objects import containers, unmodelled
 from tensorscript.frontend.core.state import heap, reads
@@ -223,6 +223,11 @@ def stored_attribute(value: Value, name: str) -> Value:
         return _class_attribute(value, name)
     if name == "__dict__":
         return invoke(vars, value)
+    if isinstance(value, Closure) and (value.definition.node, name) in session().library.relabelled:
+        raise CompileError(
+            f"a function's {name} cannot be read once the program has assigned it",
+            "Keep the text in a variable.",
+        )
     if isinstance(value, Closure) and name in ("__name__", "__qualname__"):
         return value.definition.name
     member = class_member(python_type(value), name)
@@ -368,12 +373,8 @@ def store_attribute(target: Value, name: str, value: Value) -> None:
         and (weight := session().outside.source_tensor(target.parts()[0].value)) is not None
     ):
         session().outside.assign(Place(weight, name), value)
-    elif (
-        isinstance(target, Closure)
-        and name in _LABELS
-        and installed.is_released(session().frames[-1].definition.globals)
-    ):
-        pass
+    elif isinstance(target, Closure) and name in _LABELS:
+        session().library.relabelled.add((target.definition.node, name))
     elif is_static(target) and (is_plain_class(cls) or isinstance(target, type | types.ModuleType)):
         session().outside.assign(Place(target, name), value)
     else:

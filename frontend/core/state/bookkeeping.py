@@ -118,6 +118,10 @@ class LibraryState:
 
     # The names that were not found on a PyTorch tensor that may be the caller's.
     absent_attributes: dict[str, None] = field(default_factory=dict)
+    # Whether the program looks for an attribute of a run-time float, which an int may lack.
+    inspects_floats: bool = False
+    # The syntax of each function whose name or docstring it has assigned, with that attribute.
+    relabelled: set[tuple[Hashable, str]] = field(default_factory=set)
     # Whether the program has made futures of PyTorch's, and whether of ours.
     makes_torch_futures: bool = False
     makes_own_futures: bool = False

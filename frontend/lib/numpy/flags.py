@@ -19,7 +19,7 @@ from tensorscript.frontend.staging.memory_notes import (
     is_writable,
     read_only,
 )
-from tensorscript.frontend.staging.numbers import logical_not
+from tensorscript.frontend.staging.numbers import BoolLike, logical_not
 from tensorscript.frontend.staging.registry import attribute, call, implements, method, setter
 from tensorscript.frontend.staging.stage import check, stage
 from tensorscript.frontend.staging.tensors import Tensor
@@ -100,14 +100,18 @@ def _set_shape(x: Tensor, shape: Any) -> None:
 
 
 @implements(np.may_share_memory, np.shares_memory)
-def _may_share_memory(a: Tensor, b: Tensor, /) -> bool:
-    """A library asks this before it takes a copy, which is never wrong."""
+def _may_share_memory(a: Tensor, b: Tensor, /) -> BoolLike:
+    """It is known for an array and itself, and for a new array and any other that is no join."""
     stage().spoil_records()
-    roots = [viewed(as_array(x).parts()[0].value)[-1] for x in (a, b)]
-    if roots[0] is not roots[1] and all(map(is_fresh, roots)):
+    values = [as_array(x).parts()[0].value for x in (a, b)]
+    if values[0] is values[1]:
+        has_elements: BoolLike = as_array(a).numel() > 0
+        return has_elements
+    roots = [viewed(it)[-1] for it in values]
+    entry = [*stage().node.chain()][-1].block
+    are_known = all(is_fresh(it) or it.owner is entry for it in roots)
+    if roots[0] is not roots[1] and are_known and any(map(is_fresh, roots)):
         return False
-    if not session().frames[-1].definition.is_library:
-        raise CompileError(
-            "compiled code cannot tell whether these arrays share memory", "Copy one of them."
-        )
-    return True
+    raise CompileError(
+        "compiled code cannot tell whether these arrays share memory", "Copy one of them."
+    )

@@ -9,7 +9,7 @@ from collections.abc import Iterator, MutableMapping
 from functools import partial
 from typing import Any
 
-from tensorscript.frontend.core.calls import installed, stand_ins
+from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.memo.questions import outside
 from tensorscript.frontend.core.objects import attributes, containers
@@ -89,10 +89,8 @@ def identity_of(value: Any, /) -> int:
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
-    # A library only tells objects apart by it, which is the same in every process.
-    if installed.is_released(session().frames[-1].definition.globals):
-        return outside().id_of(value)
-    return reads.called(id, value)
+    reads.called(id, value)
+    return outside().id_of(value)
 
 
 @method(object, "__delattr__")

@@ -21,10 +21,12 @@ from tensorscript.frontend.core.state.values import (
     Closure,
     Instance,
     Super,
+    Union,
     is_static,
     python_type,
 )
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
+from tensorscript.frontend.staging.numbers import Float
 from tensorscript.frontend.staging.registry import from_source, implements, method, pure, raw
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -115,9 +117,16 @@ def is_callable(value: Any) -> Any:
     return unions.ask(value, test)
 
 
+def _note_inspected(value: Any) -> None:
+    options = value.options if isinstance(value, Union) else [value]
+    session().library.inspects_floats |= any(isinstance(it, Float) for it in options)
+
+
 @implements(getattr)
 @raw
 def get_attribute(value: Any, name: Any, default: Any = UNBOUND, /) -> Any:
+    _note_inspected(value)
+
     def get(known: str) -> Any:
         if default is UNBOUND:
             return attributes.get_attribute(value, known)
@@ -131,6 +140,8 @@ def get_attribute(value: Any, name: Any, default: Any = UNBOUND, /) -> Any:
 @implements(hasattr)
 @raw
 def has_attribute(value: Any, name: Any, /) -> Any:
+    _note_inspected(value)
+
     def has(known: str) -> Any:
         return unions.ask(
             attributes.find_attribute(value, known), lambda option: option is not UNBOUND

@@ -105,6 +105,16 @@ def test_a_program_is_compiled_for_the_gpu_of_its_examples():
         compiled(x.to("cuda:0"))
 
 
+def test_an_answer_that_changes_nothing_ties_a_program_to_no_device():
+    def program(x):
+        with torch.autocast(x.device.type, enabled=False):
+            return x if x.device.type == "mps" else x * 2
+
+    x = torch.ones(2)
+    compiled = ts.compile(program, [(x,)], target="cuda")
+    assert_close([compiled(x), compiled(x.cuda())], [x * 2, x.cuda() * 2])
+
+
 def test_an_answer_ties_a_program_to_where_its_examples_were():
     def program(x, y):
         return x * 2 if x.is_cuda else x + 2

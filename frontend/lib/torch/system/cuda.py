@@ -61,11 +61,11 @@ def _made_outside(value: Any) -> NoReturn:
     )
 
 
-def _asked(value: Any, question: str, *, may_choose_kernel: bool = False) -> torch.device:
+def _asked(value: Any, question: str) -> torch.device:
     """The device that a question about a tensor or a device is about."""
     device = value if isinstance(value, torch.device) else told_device(value)
     if is_of_arguments(device):
-        note_device_question(question, may_choose_kernel=may_choose_kernel)
+        note_device_question(question)
     return device
 
 
@@ -89,9 +89,7 @@ def _type_name(tensor: Any) -> str:
 attribute(torch.Tensor, "device")(device_of)
 attribute(torch.Tensor, "is_cuda")(lambda x: _asked(x, "read .is_cuda").type == "cuda")
 attribute(torch.Tensor, "is_cpu")(lambda x: _asked(x, "read .is_cpu").type == "cpu")
-attribute(torch.device, "type")(
-    lambda device: _asked(device, "read .type", may_choose_kernel=True).type
-)
+attribute(torch.device, "type")(lambda device: _asked(device, "read .type").type)
 attribute(torch.device, "index")(lambda device: _index(device, "read .index"))
 METHODS[torch.Tensor, "get_device"].insert(0, _get_device)
 METHODS[torch.Tensor, "type"].insert(0, _type_name)

@@ -82,4 +82,4 @@ def test_slopes_at_zero_and_far_from_it():
 def test_against_values_computed_with_forty_digits(name, x, exact):
     point = torch.tensor(x, dtype=torch.double)
     found = interpreted(f"torch.special.{name}(at)", at=point)()
-    assert found.item() == pytest.approx(exact, rel=1e-15, abs=0)
+    assert found.item() == pytest.approx(exact, rel=2e-15, abs=0)

@@ -55,13 +55,13 @@ class _Weights:
 
 
 def narrow_products(graph: Graph, target: tir.Target | None = None) -> None:
-    products = [op for op in graph.module.walk() if isinstance(op, ops.MatmulOp | ops.ConvOp)]
-    if not products or not any(
-        isinstance(op, ops.DequantizeOp) or _widens(op) for op in graph.module.walk()
-    ):
+    every = list(graph.module.walk())
+    products = [op for op in every if isinstance(op, ops.MatmulOp | ops.ConvOp)]
+    rounded = [op for op in every if isinstance(op, ops.DequantizeOp)]
+    if not products or not (rounded or any(map(_widens, every))):
         return
-    if any(isinstance(op, ops.DequantizeOp) for op in graph.module.walk()):
-        for attention in (op for op in graph.module.walk() if isinstance(op, AttendOp)):
+    if rounded:
+        for attention in (op for op in every if isinstance(op, AttendOp)):
             attention.attributes[MAY_ROUND] = UnitAttr()
     narrower = _Narrower(graph, target or tir.target_named("cpu"))
     for op in products:
@@ -69,10 +69,10 @@ def narrow_products(graph: Graph, target: tir.Target | None = None) -> None:
             structure.set_type(result, op.result.type)
             op.result.replace_all_uses_with(result)
             structure.erase(op)
+    for weight in rounded:
+        if _key(weight.codes) in narrower.packed:
+            weight.attributes[PACKED] = UnitAttr()
     remove_dead_code(graph)
-    for left in graph.module.walk():
-        if isinstance(left, ops.DequantizeOp) and _key(left.codes) in narrower.packed:
-            left.attributes[PACKED] = UnitAttr()
 
 
 def _key(weight: SSAValue) -> str | None:

@@ -34,7 +34,9 @@ class DecodeOp(TensorOp):
 
 def is_bfloat16_exact(array: NDArray[Any]) -> bool:
     """Whether a float32 array loses nothing in bfloat16."""
-    return not np.bitwise_or.reduce(array.view("uint32"), axis=None) & 0xFFFF
+    bits = array.view("uint32")
+    # The first few items rule out most arrays.
+    return not any(np.bitwise_or.reduce(it, axis=None) & 0xFFFF for it in (bits.flat[:64], bits))
 
 
 def _behind_views(value: SSAValue) -> SSAValue:

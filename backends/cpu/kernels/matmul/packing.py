@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from tensorscript.backends.cpu.kernels.indices import load_strided
 from tensorscript.backends.cpu.kernels.operands import Matrix
 from tensorscript.backends.native import tir
+from tensorscript.backends.native.passes.halves import is_bfloat16_exact
 from tensorscript.backends.native.tir import Index, Pointer, Value
 
 Steps = list[list[Any]]  # for `backends.runtime.unpacking`
@@ -62,7 +63,7 @@ def narrowed(matrix: NDArray[Any]) -> NDArray[Any]:
     if matrix.dtype != "float32" or matrix.nbytes < _LEAST_NARROWED_BYTES:
         return matrix
     bits, target = matrix.view("uint32"), tir.current_target()
-    if not (bits[0, :64] & 0xFFFF).any() and not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
+    if is_bfloat16_exact(matrix):
         return bits[..., None].view("uint16")[..., 1]  # every target is little-endian
     if ("f16c" in target.features or not target.is_x86) and not (
         bits[0, :64] & _LOST_IN_FLOAT16

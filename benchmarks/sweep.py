@@ -6,21 +6,23 @@
 Each call is compiled for dynamic sizes. It is timed at a small and a large size, with contiguous
 arguments, strided ones, and ones that the program writes. A ratio is the library's time over ours.
 A call *loses* if a ratio at the large size is under 0.8, apart from the call's fixed cost.
-The calls are in `library_calls/`. The status is 1 if one crashes.
+The calls are in `library_calls/`. The status is 1 if one fails, and those are listed last.
 
 A library's whole sweep, in its own dtype, is kept in `--results` and written to `--page`.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
 import re
+import resource
 import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,86 +43,116 @@ LAYOUTS = ("contiguous", "strided", "written")
 SIDES = {"small": inputs.SMALL, "large": inputs.LARGE}
 LEAST_RATIO = 0.8
 NOISE_SECONDS = 5e-6
+ROUNDS = 4
 
-# The seconds for each size and layout, or else why there are none.
-Times = dict[tuple[str, str], float] | str
+# The seconds for each size and layout.
+Times = dict[tuple[str, str], float]
+
+
+class Skipped(str):
+    """Why a call is not timed, though nothing has failed."""
 
 
 def least_seconds(call: Callable[[], Any], budget: float) -> float:
+    """A call that faults pages in does not count, since the heap has not settled yet."""
     times: list[float] = []
-    while len(times) < (4 if sum(times) < 0.05 else 1) or sum(times) < budget:
-        start = time.perf_counter()
+    settled: list[float] = []
+    while sum(times) < 0.03 and (len(settled) < 4 or sum(settled) < budget):
+        faults, start = page_faults(), time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
+        settled += times[-1:] * (page_faults() == faults)
     return min(times)
 
 
-def measure(call: str, library: str, dtype: str, is_compiled: bool) -> Times:
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def await_sleeping_threads() -> None:
+    """A pool's idle threads spin for a while, and would take a core from the other side."""
+    deadline = time.monotonic() + 0.5
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):  # a thread has just ended
+            states = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
+            if sum(") R " in state for state in states) <= 1:
+                return
+        time.sleep(1e-3)
+
+
+def measure(call: str, library: str, dtype: str) -> tuple[Times, Times] | str:
+    """The library's times and ours, or else why there are none.
+
+    The two take turns on the same arguments. While ours seems to lose, both get more turns.
+    """
+
     def arguments(side: int, is_strided: bool = False) -> tuple[Any, ...]:
         names = inputs.names_in(call)
         return tuple(inputs.argument(name, side, library, dtype, is_strided) for name in names)
 
-    times = {}
+    def take_turn(programs: Sequence[Callable[..., Any]], times: Times, budget: float) -> None:
+        await_sleeping_threads()
+        for (size, layout), values in given.items():
+            run = partial(programs[layout == "written"], *values)
+            seconds = least_seconds(run, budget if size == "large" else 1e-4)
+            times[size, layout] = min(seconds, times.get((size, layout), math.inf))
+
+    given = {
+        (size, layout): arguments(side, layout == "strided")
+        for layout in LAYOUTS
+        for size, side in SIDES.items()
+    }
+    plain = [inputs.program(call, is_written) for is_written in (False, True)]
+    theirs: Times = {}
+    ours: Times = {}
     try:
-        plain, written = (inputs.program(call, is_written) for is_written in (False, True))
-        if is_compiled:
-            examples = [arguments(side) for side in SIDES.values()]
-            plain, written = (ts.compile(program, examples) for program in (plain, written))
-        for layout, function in zip(LAYOUTS, (plain, plain, written), strict=True):
-            for size, side in SIDES.items():
-                run = partial(function, *arguments(side, layout == "strided"))
-                times[size, layout] = least_seconds(run, 2e-3 if size == "large" else 1e-4)
+        take_turn(plain, theirs, 2e-3)
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.100}"
-    return times
+        return Skipped(f"the library raises {described(error)}")
+    try:
+        compiled = [ts.compile(it, [arguments(side) for side in SIDES.values()]) for it in plain]
+        take_turn(compiled, ours, 2e-3)
+        for _ in range(ROUNDS - 1):
+            if losses(theirs, ours):
+                take_turn(plain, theirs, 5e-3)
+                take_turn(compiled, ours, 5e-3)
+    except Exception as error:
+        return (Skipped if isinstance(error, ts.CompileError) else str)(described(error))
+    return theirs, ours
 
 
-def loses(theirs: Any, ours: Any) -> bool:
-    """Whether a layout is under the bar, leaving out what the call takes at the small size."""
-    work = [ours["large", layout] - ours["small", layout] - NOISE_SECONDS for layout in LAYOUTS]
-    return any(
-        theirs["large", one] < LEAST_RATIO * own for one, own in zip(LAYOUTS, work, strict=True)
-    )
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.100}"
 
 
-def least_of(first: Times, second: Times) -> Times:
-    if isinstance(first, str) or isinstance(second, str):
-        return first
-    return {key: min(seconds, second[key]) for key, seconds in first.items()}
+def losses(theirs: Times, ours: Times) -> list[tuple[float, str]]:
+    """The ratios and layouts that are under the bar, leaving out the time at the small size."""
+    return [
+        (theirs["large", layout] / ours["large", layout], layout)
+        for layout in LAYOUTS
+        if theirs["large", layout]
+        < LEAST_RATIO * (ours["large", layout] - ours["small", layout] - NOISE_SECONDS)
+    ]
 
 
-def both_sides(calls: list[str], library: str, options: argparse.Namespace) -> dict[str, Any]:
-    """The library's times and ours. Each side has its own process, since idle threads spin."""
-    dtype = options.dtype or DTYPES[library]
-    jobs = [[partial(measure, call, library, dtype, n) for call in calls] for n in (False, True)]
-    sides = [list(results_of(side, options.timeout)) for side in jobs]
-    return dict(zip(calls, zip(*sides, strict=True), strict=True))
-
-
-def sweep(library: str, options: argparse.Namespace) -> bool:
-    """Print the calls that lose or fail, and a summary. Tell whether none crashed."""
+def sweep(library: str, options: argparse.Namespace) -> list[str]:
+    """Print the calls that lose, and a summary. Give those that fail, each with its reason."""
     # Trying calls may start threads, which a forked process must not inherit.
     ((calls, missing),) = results_of([partial(listed.calls, library)], options.timeout)
     calls = [call for call in calls if any(word in call for word in options.k or [""])]
     calls = [call for call in calls if not any(word in call for word in options.without)]
-    found = both_sides(calls, library, options)
-    # A call that loses is timed again, in case something else had the processor.
-    doubtful = [
-        call for call, pair in found.items() if {*map(type, pair)} == {dict} and loses(*pair)
-    ]
-    for call, again in both_sides(doubtful, library, options).items():
-        found[call] = tuple(map(least_of, found[call], again))
-    timed, losers, is_sound = [], {}, True
-    for call, (theirs, ours) in found.items():
-        if isinstance(theirs, str) or isinstance(ours, str):
-            print(f"  not timed: {call}: {theirs if isinstance(theirs, str) else ours}", flush=True)
-            is_sound &= isinstance(theirs, str) or str(ours).startswith("CompileError")
+    jobs = [partial(measure, call, library, options.dtype or DTYPES[library]) for call in calls]
+    timed, losers, failures = [], {}, []
+    for call, found in zip(calls, results_of(jobs, options.timeout), strict=True):
+        if isinstance(found, str):
+            print(f"  not timed: {call}: {found}", flush=True)
+            failures += [] if isinstance(found, Skipped) else [f"{call}: {found}"]
             continue
-        timed.append((theirs, ours))
-        large = [(theirs["large", layout], ours["large", layout]) for layout in LAYOUTS]
-        if is_loser := loses(theirs, ours):
-            losers[call] = min(peer / own for peer, own in large)
-        if is_loser or options.all:
+        timed.append(found)
+        if lost := losses(*found):
+            losers[call] = min(lost)
+        if lost or options.all:
+            large = [[times["large", layout] for times in found] for layout in LAYOUTS]
             ratios = " ".join(f"{peer / own:6.2f}" for peer, own in large)
             print(f"  {ratios} {large[0][1] * 1e3:8.3f} ms  {call}", flush=True)
     print(f"{library}: {len(timed)} calls, of which {len(losers)} lose")
@@ -131,10 +163,10 @@ def sweep(library: str, options: argparse.Namespace) -> bool:
         print(f"  with no call: {', '.join(missing)}")
     if not (options.k or options.without or options.dtype):
         record({library: {"calls": len(timed), "means": means, "losers": losers}}, options)
-    return is_sound
+    return failures
 
 
-def summary(timed: Sequence[Any], size: str) -> list[str]:
+def summary(timed: Sequence[tuple[Times, Times]], size: str) -> list[str]:
     """For each layout, the geometric mean of the ratios and the share that are at least 1."""
     cells = []
     for layout in LAYOUTS:
@@ -159,19 +191,27 @@ def section(results: dict[str, Any]) -> list[str]:
         title, found = TITLES[library], results[library]
         for size, cells in found["means"].items():
             rows.append([f"{title} {DTYPES[library]}, {size}", *cells])
-        worst: dict[str, float] = {}
-        for call, ratio in sorted(found["losers"].items(), key=lambda item: item[1]):
-            worst.setdefault(short_name(call), ratio)
-        names = ", ".join(f"`{name}` {ratio:.2f}" for name, ratio in worst.items())
-        count = f"Of {found['calls']} {title} calls, {len(found['losers'])} lose"
-        lists.append(f"{count}: {names}." if names else f"{count}.")
+        count = f"Of {found['calls']} {title} calls, {len(found['losers'])} lose."
+        lists.append(" ".join([count, *named_losers(found["losers"])]))
     return [
         f"Measured on {results['machine']}.",
         page.table(["Geometric mean of the ratios", *LAYOUTS], rows),
         f"A call loses if it is under {LEAST_RATIO} at the large size in any layout, apart from "
-        "its fixed cost. Each function is named with its worst ratio.",
+        "its fixed cost. Each function is named with its worst ratio and layout.",
         *lists,
     ]
+
+
+def named_losers(losers: dict[str, tuple[float, str]]) -> Iterator[str]:
+    """For each layout, a sentence with the functions that are at their worst in it."""
+    worst: dict[str, tuple[float, str]] = {}
+    for call, loss in sorted(losers.items(), key=lambda item: item[1][0]):
+        worst.setdefault(short_name(call), loss)
+    for layout in LAYOUTS:
+        if names := [
+            f"`{name}` {ratio:.2f}" for name, (ratio, at) in worst.items() if at == layout
+        ]:
+            yield f"With {layout} arguments: {', '.join(names)}."
 
 
 def short_name(call: str) -> str:
@@ -199,8 +239,11 @@ def main() -> int:
     warnings.simplefilter("ignore")
     print(f"ratios at the large size: {', '.join(LAYOUTS)}")
     with torch.no_grad(), np.errstate(all="ignore"):
-        sound = [sweep(one, options) for one in DTYPES if options.library in (None, one)]
-    return int(not all(sound))
+        libraries = [one for one in DTYPES if options.library in (None, one)]
+        failures = [failure for one in libraries for failure in sweep(one, options)]
+    for failure in failures:
+        print(f"FAILED: {failure}")
+    return int(bool(failures))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class GuardedRunner:
 
     def __init__(self, code, gpu):
         def rename(name, is_defined):
-            return f"guarded_{name}" if name in ("aligned_alloc", "free") else name
+            return f"guarded_{name}" if name in ("aligned_alloc", "malloc", "free") else name
 
         allocator()
         constants = {name: beside_a_guard(it, True) for name, it in code.constants.items()}

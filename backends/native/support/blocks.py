@@ -16,6 +16,7 @@ from tensorscript.backends.runtime.abi import Block, Context, Status
 WORDS = "int64*"
 LARGEST_BYTES = 1 << 47
 _CACHE_BYTES = 64 << 20
+_LARGE_BYTES = 64 << 10
 _HUGE_BYTES = 4 << 20
 # The C library maps a block of this size afresh, and would reuse memory for a smaller one.
 MAPPED_BYTES = 32 << 20
@@ -65,7 +66,10 @@ def allocate(context: tir.Pointer, size: tir.Value) -> tir.Value:
         context[Context.CACHED_BYTES] -= bytes_of(size_class)
     with tir.else_():
         total = (bytes_of(size_class) + abi.HEADER_BYTES + tir.CACHE_LINE - 1) & -tir.CACHE_LINE
-        address.set(platform.allocate(total))
+        with tir.if_((total >= _LARGE_BYTES) & (total < MAPPED_BYTES)):
+            address.set(platform.allocate_large(total))
+        with tir.else_():
+            address.set(platform.allocate(total))
         with tir.if_(address.get() == 0, likely=False):
             context[Context.STATUS] = Status.OUT_OF_MEMORY
             tir.return_(0)

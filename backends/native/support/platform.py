@@ -78,6 +78,19 @@ def allocate(size: Index) -> Value:
     return found.address
 
 
+def allocate_large(size: Value) -> Value:
+    """As `allocate`, for a large block, which may well be one that was just freed.
+
+    glibc's `aligned_alloc` asks for more than the size. So it passes over such a block, and for
+    the first several times takes new pages.
+    """
+    found = tir.Variable(allocate_words(size // 8).address)
+    with tir.if_((found.get() == 0) | (found.get() % tir.CACHE_LINE != 0)):
+        free(tir.pointer_at(found.get(), "uint8"))
+        found.set(allocate(size))
+    return found.get()
+
+
 def allocate_words(count: Index) -> Pointer:
     """Its address is 0 if there is no memory."""
     found: Pointer = tir.extern("malloc", "int64*", count * 8)

@@ -19,8 +19,8 @@ from tensorscript.backends.native.tir import target
 # All of these are in macOS's libSystem.
 MACOS_SYMBOLS = """
 aligned_alloc atoll bzero clock_gettime dispatch_semaphore_create dispatch_semaphore_signal
-dispatch_semaphore_wait free freelocale getentropy getenv getpid memcpy memmove memset mmap munmap
-newlocale pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize pthread_create
+dispatch_semaphore_wait free freelocale getentropy getenv getpid malloc memcpy memmove memset mmap
+munmap newlocale pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize pthread_create
 pthread_get_stackaddr_np pthread_get_stacksize_np pthread_self pthread_threadid_np sched_yield
 strtod sysconf uselocale usleep vsnprintf __chkstk_darwin
 """

@@ -30,6 +30,8 @@ void *guarded_aligned_alloc(size_t alignment, size_t bytes) {
     return block;
 }
 
+void *guarded_malloc(size_t bytes) { return guarded_aligned_alloc(HEADER_BYTES, bytes); }
+
 void guarded_free(unsigned char *block) {
     size_t bytes = ((size_t *)block)[-1];
     for (size_t i = HEADER_BYTES + ((int64_t *)block)[BLOCK_BYTES]; i < bytes; i++)

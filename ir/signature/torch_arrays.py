@@ -85,6 +85,6 @@ def joined(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
     dtype, size = complex_dtype(real.dtype.name), real.itemsize
     if real.size and real.strides == imag.strides and imag.ctypes.data == real.ctypes.data + size:
         return as_strided(real, (*real.shape, 2), (*real.strides, size)).view(dtype)[..., 0]
-    whole = np.empty(real.shape, dtype)
+    whole = np.empty_like(real, dtype, subok=False)
     whole.real, whole.imag = real, imag
     return whole

@@ -1,0 +1,175 @@
+"""Gives a call's new results the order in memory that they have in their library."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorscript.ir.signature import order_rules
+from tensorscript.ir.signature.marshal.values import arrays_in
+from tensorscript.ir.signature.order_rules import (
+    INPUT,
+    POINTWISE,
+    RESULT,
+    Axes,
+    Layout,
+    Rule,
+    axes_of,
+    layout_of,
+)
+from tensorscript.ir.signature.torch_arrays import GpuArray, memory_of
+
+Run = Callable[[list[Any]], Sequence[Any]]
+# The positions of some inputs, each with the layouts of its tensors.
+_Given = tuple[tuple[int, tuple[Layout, ...]], ...]
+# By a result's position, the orders that it may have.
+_Wanted = dict[int, list[Axes]]
+_MOST_REMEMBERED = 256
+_OVERLAP_EFFORT = 1000
+
+
+class ResultOrders:
+    """A signature's table of order rules, ready for calls. A malformed one raises ValueError."""
+
+    def __init__(self, table: Sequence[str], input_count: int, result_count: int) -> None:
+        self._rules = rules = [*map(Rule.parse, table)]
+        limits = {INPUT: input_count, RESULT: result_count}
+        for kind, rows, numbers in rules:
+            is_known = kind in (*order_rules.KINDS, *limits, order_rules.EITHER, POINTWISE)
+            is_placed = kind not in limits or (numbers and 0 <= numbers[0] < limits[kind])
+            if not (is_known and is_placed and all(0 <= row < len(rules) for row in rows)):
+                raise ValueError("a rule for the order of a result is malformed")
+        # The positions of those whose order matters.
+        self.inputs = [it.numbers[0] for it in rules if it.kind == INPUT]
+        self._is_pointwise = Rule(POINTWISE) in rules
+        self._by_layouts: dict[_Given, _Wanted] = {}
+        self._by_strides: dict[tuple[Any, ...], bool] = {}
+        self._usual = self._wanted(())
+        self._is_usually_c = all(map(_is_sorted, (a for it in self._usual.values() for a in it)))
+
+    def _wanted(self, given: _Given) -> _Wanted:
+        if (wanted := self._by_layouts.get(given)) is None:
+            try:
+                found = order_rules.layouts_of(self._rules, dict(given))
+            except (IndexError, TypeError, ValueError):
+                return {}  # The table does not fit: it is a stranger's, or its graph was edited.
+            rows = (it for it in zip(self._rules, found, strict=True) if it[0].kind == RESULT)
+            wanted = {rule.numbers[0]: sorted(set(map(axes_of, it))) for rule, it in rows}
+            _remember(self._by_layouts, given, wanted)
+        return wanted
+
+    def are_usual(self, inputs: tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...]) -> bool:
+        """Whether inputs of these positions, shapes and strides do as contiguous ones would."""
+        if (found := self._by_strides.get(inputs)) is None:
+            given = tuple((at, (layout_of(shape, strides),)) for at, shape, strides in inputs)
+            _remember(self._by_strides, inputs, found := self._wanted(given) == self._usual)
+        return found
+
+    def around(self, run: Run, leaves: list[Any], weights: Sequence[Any]) -> Run:
+        """What runs the call of these inputs, and copies each result that has another order."""
+        held = [(at, [*arrays_in([leaves[at]])]) for at in self.inputs]
+        unusual = [(at, it) for at, it in held if not all(x.flags.c_contiguous for x in it)]
+        if not unusual and self._is_usually_c:
+            return run
+        given = tuple(
+            (at, (*dict.fromkeys(layout_of(x.shape, x.strides) for x in it),)) for at, it in unusual
+        )
+        return partial(_in_order, run, self._wanted(given), [*arrays_in(leaves), *weights])
+
+    def relabelling(self, run: Run) -> Run:
+        """A pointwise graph can take memory in any one order as if that were C's, with no copy."""
+        return partial(_relabelled, run) if self._is_pointwise else run
+
+
+def _remember(table: dict[Any, Any], key: object, value: object) -> None:
+    if len(table) >= _MOST_REMEMBERED:
+        table.clear()
+    table[key] = value
+
+
+def _is_sorted(axes: Sequence[int]) -> bool:
+    return [*axes] == sorted(axes)
+
+
+def _inverse(axes: Axes) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def _relabelled(run: Run, leaves: list[Any]) -> Sequence[Any]:
+    arrays = [it for it in leaves if getattr(it, "ndim", 0)]
+    if not arrays or (first := arrays[0]).flags.c_contiguous or min(shape := first.shape) < 2:
+        return run(leaves)
+    axes = axes_of(layout_of(shape, first.strides))
+    if not all(
+        type(it) is np.ndarray and it.shape == shape and it.transpose(axes).flags.c_contiguous
+        for it in arrays
+    ):
+        return run(leaves)
+    results = run(
+        [it.transpose(axes).reshape(shape) if getattr(it, "ndim", 0) else it for it in leaves]
+    )
+    stored, back = [shape[axis] for axis in axes], _inverse(axes)
+    found = {id(it): it.reshape(stored).transpose(back) for it in results if getattr(it, "ndim", 0)}
+    return [found.get(id(it), it) for it in results]
+
+
+def _in_order(
+    run: Run, wanted: _Wanted, given: Sequence[NDArray[Any]], leaves: list[Any]
+) -> Sequence[Any]:
+    results = run(leaves)
+    moved = {
+        id(array): (array, orders[0])
+        for at, orders in wanted.items()
+        for array in arrays_in([results[at]])
+        if orders and not any(_is_ordered(array, axes) for axes in orders)
+    }
+    if not moved:
+        return results
+    made = {id(it): it for it in arrays_in([*results, *leaves])}.values()
+    # A copy must not part what shares memory.
+    copies = {
+        key: _copy(array, axes)
+        for key, (array, axes) in moved.items()
+        if not any(it is not array and _may_overlap(array, it) for it in made)
+        and not any(it is array or _may_overlap(array, it) for it in given)
+    }
+    _replace(found := [*results], copies)
+    _replace([it for it in leaves if isinstance(it, list)], copies)
+    return found
+
+
+def _is_ordered(array: NDArray[Any], axes: Axes) -> bool:
+    """An array that repeats its elements counts as ordered, since a copy of it would not."""
+    if len(axes) != array.ndim:
+        return True
+    steps = [abs(array.strides[axis]) for axis in axes if array.shape[axis] > 1]
+    span = sum(
+        abs(step) * (size - 1) for step, size in zip(array.strides, array.shape, strict=True)
+    )
+    return not array.size or span < array.nbytes - array.itemsize or _is_sorted(steps[::-1])
+
+
+def _may_overlap(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _copy(array: NDArray[Any], axes: Axes) -> NDArray[Any]:
+    if not isinstance(array, GpuArray):
+        return array.transpose(axes).copy().transpose(_inverse(axes))
+    if (torch := sys.modules.get("torch")) is None or not torch.cuda.is_initialized():
+        return array
+    return memory_of(array.to_tensor().permute(axes).contiguous().permute(_inverse(axes)))
+
+
+def _replace(leaves: list[Any], copies: dict[int, NDArray[Any]]) -> None:
+    for at, leaf in enumerate(leaves):
+        if isinstance(leaf, list):
+            _replace(leaf, copies)
+        elif id(leaf) in copies:
+            leaves[at] = copies[id(leaf)]

@@ -94,7 +94,9 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
                 node_cost(n, along if along in n.axes else None, lanes)
                 for n in moved_by([node], loops[-1:])
             )
-            if work >= _WORK_WORTH_SAVING or isinstance(node, Loop):
+            # A few vectors are done at once, and beside them some scalar steps cost nothing.
+            is_one_trip = repeats <= _MOST_LANES and [vector] == [a for a in loops if a not in node.axes]
+            if work >= (_LIGHT_BODY if is_one_trip else _WORK_WORTH_SAVING) or isinstance(node, Loop):
                 found[node] = innermost([axis for axis in loops if axis in node.axes], along)
                 continue
         if isinstance(node, Loop):

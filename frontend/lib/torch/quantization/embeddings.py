@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms.basics import at, spread
+from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, spread
 from tensorscript.frontend.lib.algorithms.control import for_range
 from tensorscript.frontend.lib.torch.binding.axes import (
     full,
@@ -41,22 +41,24 @@ def _decoded(rows: Table) -> Tensor:
     return single(codes) * scales + offsets
 
 
-def _rows_of(packed: Any, indices: Tensor) -> Tensor:
+def _checked(table: Any, indices: Tensor) -> Tensor:
+    rows = table if isinstance(table, Tensor) else table_of(table).codes
+    require_rank(rows, 2)
+    return checked_index(indices, rows.shape[0], RuntimeError)
+
+
+def _rows_of(packed: Any, places: Tensor) -> Tensor:
     table = table_of(packed)
-    places = [checked_index(indices, table.codes.shape[0], RuntimeError)]
     parts = table.codes, table.scales, table.offsets
-    codes, scales, offsets = (prims.gather(it, places, checked=False) for it in parts)
+    codes, scales, offsets = (prims.gather(it, [places], checked=False) for it in parts)
     return _decoded(Table(codes, scales, offsets, table.bits))
 
 
-def _fused_rows(bits: int, table: Tensor, indices: Tensor) -> Tensor:
+def _fused_rows(bits: int, table: Tensor, places: Tensor) -> Tensor:
     """Each row of bytes ends with its scale and its offset."""
-    require_rank(table, 2)
     require(table.dtype == "uint8", "expected a table of bytes")
     dtype = torch_dtype("float32" if bits == 8 else "float16")
-    rows = prims.gather(
-        table, [checked_index(indices, table.shape[0], RuntimeError)], checked=False
-    )
+    rows = prims.gather(table, [places], checked=False)
     codes = prims.slice_axis(rows, -1, slice(None, -2 * dtype.itemsize))
     tail = prims.copy(prims.slice_axis(rows, -1, slice(-2 * dtype.itemsize, None)))
     pairs = OPERATORS["view"](tail, dtype)
@@ -65,7 +67,7 @@ def _fused_rows(bits: int, table: Tensor, indices: Tensor) -> Tensor:
 
 @define_quantized("quantized::embedding_byte", "quantized::embedding_4bit")
 def _embedding(weight: PackedTable, indices: Tensor, pruned_weights: bool = False) -> Tensor:
-    return _rows_of(weight, indices)
+    return _rows_of(weight, _checked(weight, indices))
 
 
 def _sums_by_offsets(
@@ -78,11 +80,13 @@ def _sums_by_offsets(
     ends = prims.cast(offsets, "int64")
     ends = ends if has_last else prims.concat([ends, full([1], length, "int64")], 0)
     count, width = max_int(ends.shape[0] - 1, 0), rows_in(slice(0, 0)).shape[1]
+    starts, stops = (prims.slice_axis(ends, 0, it) for it in (slice(-1), slice(1, None)))
+    stops = known_as(stops, starts.shape)
+    require(all_true((starts >= 0) & (starts <= stops) & (stops <= length)), "the offsets are out of order")
     result = full([count, width], 0, "float32")
 
     def add_up(bag: Any) -> None:
         start, stop = (prims.item(at(ends, 0, place)) for place in (bag, bag + 1))
-        require((start >= 0) & (start <= stop) & (stop <= length), "the offsets are out of order")
         prims.write(at(result, 0, bag), prims.reduce(rows_in(slice(start, stop)), "add", [0]))
 
     for_range(count, add_up)
@@ -108,6 +112,7 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
         require(indices.ndim == (2 if offsets is None else 1), "only a vector takes offsets")
         if per_sample_weights is not None:
             per_sample_weights = with_sizes(per_sample_weights, indices.shape)
+        indices = _checked(weight, indices)
 
         def rows_in(span: slice = slice(None)) -> Tensor:
             rows: Tensor = look_up(weight, prims.slice_axis(indices, 0, span))

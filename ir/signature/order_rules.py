@@ -13,7 +13,7 @@ Layout = tuple[int, ...]
 SHORT, EXPANDED = -1, 0
 # Axes, from the outermost in memory to the innermost.
 Axes = tuple[int, ...]
-# The first number of an input and of a result is its position. An input's layout in C order follows.
+# The first number of an input or a result is its position. An input's layout in C order follows.
 INPUT, RESULT = "input", "result"
 EITHER = "either"  # any one of the operands
 POINTWISE = "pointwise"  # no tensor: it says that the graph treats all elements alike

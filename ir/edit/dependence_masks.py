@@ -293,6 +293,21 @@ def computed_flags(
     return [found[pair] for pair in wanted]
 
 
+def whether_varied(
+    graph: Graph, probes: dict[Operation, Sequence[SSAValue]], inputs: Sequence[SSAValue]
+) -> dict[Operation, SSAValue]:
+    """A bool before each probe: whether one of its values depends on the inputs at that time.
+
+    A probe for which that always holds is left out.
+    """
+    if not probes:
+        return {}
+    setting = Setting(Flow(graph.functions), dict.fromkeys(inputs, 2), probes=probes)
+    known = StaticWalk(setting, graph)
+    wanted = [(op, 2) for op in probes if not known.probed[op].always & 2]
+    return dict(zip((op for op, _ in wanted), computed_flags(graph, known, wanted), strict=True))
+
+
 def _cells_of(graph: Graph) -> set[SSAValue]:
     """The inputs that are lists of one tensor, which is an entry of state."""
     fields = graph.schema.state.fields

@@ -291,7 +291,8 @@ class Recording:
                 return None if slot is None else np.zeros(slot[1], slot[2])
             return memory_of(tensor.resolve_neg().contiguous())
 
-        return [each(array, self._outputs[at], seeds[at]) for at in outputs]
+        arrays = [each(array, self._outputs[at], seeds[at]) for at in outputs]
+        return [*arrays, *(each(lambda it: it is not None, seeds[at]) for at in outputs)]
 
     def _plain(self, selection: Selection, seeds: dict[int, Any]) -> dict[int, Any]:
         passes = self._ready(selection)
@@ -341,7 +342,7 @@ class Recording:
         count, given = count_of_masks(len(inputs), len(outputs)), [seeds[at] for at in outputs]
         with self._as_at_first(changed) as first:
             leaves = [*first, *self._seed_arrays(outputs, seeds)]
-            tensors = [*self._first_tensors, *given]
+            tensors = [*self._first_tensors, *given, *each(lambda _: None, given)]
             inner = Recording(differentiator, self._effects, leaves, tensors, 0)
             found = inner.run(run, count + len(inputs) + 1, leaves)
         flags = reached_inputs(found[:count], len(inputs), given)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -16,7 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
-from tensorscript.ir.types import TensorType
+from tensorscript.ir.types import BOOL, ListType, TensorType
 from tensorscript.passes.autodiff.activity import source_of
 from tensorscript.passes.autodiff.contributions import (
     Contribution,
@@ -27,8 +26,9 @@ from tensorscript.passes.autodiff.contributions import (
     joined,
     replayed,
 )
-from tensorscript.passes.autodiff.doubts import OF_A_PATH, Doubts, has_any, of_elements, of_sum
+from tensorscript.passes.autodiff.doubts import Doubts, absent, of_sum, unless
 from tensorscript.passes.autodiff.expressions import Expr, new_list, only_if
+from tensorscript.passes.autodiff.presence import Presence
 from tensorscript.passes.autodiff.shadows import Shadows
 from tensorscript.passes.autodiff.views import Views
 
@@ -53,12 +53,10 @@ class _Sum:
     term: Expr | None = None
     pieces: list[Piece] = field(default_factory=list)
     buffer: Expr | None = None
-    # Those of what its own block has added. The inner blocks may all have added nothing.
-    own_doubts: Doubts | None = None
-
-    @property
-    def doubts(self) -> Doubts:
-        return OF_A_PATH if self.own_doubts is None else self.own_doubts
+    # Those of what its own block has added.
+    doubts: Doubts | None = None
+    # A list of one bool: whether an inner block has added a gradient.
+    cell: Expr | None = None
 
     def add(self, term: Expr) -> None:
         self.term = term if self.term is None else self.term + term
@@ -85,13 +83,11 @@ class _Frame:
 class Adjoints:
     """The gradients of one function's values, as far as the backward pass has come."""
 
-    def __init__(self, shadows: Shadows, views: Views, build: Builder) -> None:
+    def __init__(self, shadows: Shadows, presence: Presence, views: Views, build: Builder) -> None:
         self._shadows, self.activity, self._views = shadows, shadows.activity, views
-        self._build = build
+        self._presence, self._build = presence, build
         self._frames = [_Frame(None, build.block)]
         self._sums: dict[SSAValue, _Sum] = {}
-        # The memory that a write has taken a gradient from. PyTorch goes on with zeros for it.
-        self._overwritten: set[SSAValue] = set()
 
     @contextmanager
     def inside(self, forward: Block, backward: Block) -> Iterator[Waiting]:
@@ -118,17 +114,51 @@ class Adjoints:
             moves = activity.is_mutable(value) or isinstance(part, Product)
             if moves or not (is_here or activity.overlaps(value)):
                 return self.pass_on(value, part, doubts)
+        self.note(value, doubts)
         if isinstance(part, Product) and self._postpone(value, part, depth):
             return None
         if not is_here or value in activity.shared:
             return add_into(self.accumulator(value), part)
-        found = self._sums.setdefault(value, _Sum())
-        found.own_doubts = doubts if found.own_doubts is None else of_sum(found.own_doubts, doubts)
+        found = self._sums[value]
         if isinstance(part, Piece):
             found.pieces.append(part)
         else:
             found.add(dense(part, self.expr(value)))
         return None
+
+    def note(self, value: SSAValue, doubts: Doubts) -> None:
+        """Record that a contribution is added to the value's sum."""
+        build = self._build
+        if value in self.activity.shared:
+            return self._presence.note(value, doubts.is_present(build))
+        found = self._sums.setdefault(value, _Sum())
+        if self.is_here(value):
+            found.doubts = doubts if found.doubts is None else of_sum(found.doubts, doubts)
+        elif found.doubts is None or found.doubts.flags:
+            cell, flag = self._cell(value), doubts.is_present(build)
+            build.add(ops.SetOp, cell.value, 0, (cell.get(0) | flag).value)
+        return None
+
+    def _cell(self, value: SSAValue) -> Expr:
+        found = self._sums.setdefault(value, _Sum())
+        if found.cell is None:
+            with self._build.inside(self._frames[self._depth(value)].backward):
+                (made,) = self._build.add(ops.ListOp, False, types=[ListType(BOOL)])
+            found.cell = self.expr(made)
+        return found.cell
+
+    def _doubts(self, value: SSAValue) -> Doubts:
+        """Those of all that has been added so far."""
+        if value in self.activity.shared:
+            return self._presence.of(value, self.accumulator(value))
+        found = self._sums.get(value, _Sum())
+        if found.doubts is not None and not found.doubts.flags:
+            return found.doubts
+        # In a loop, what is yet to be reversed may have run on an earlier trip.
+        if found.cell is None and self.is_here(value):
+            return found.doubts or absent(self._build)
+        inner = unless(self._cell(value).get(0))
+        return inner if found.doubts is None else of_sum(found.doubts, inner)
 
     def pass_on(self, view: SSAValue, part: Contribution, doubts: Doubts) -> None:
         """Add a contribution to a view's gradient to that of its operand."""
@@ -144,15 +174,15 @@ class Adjoints:
         if found.buffer is None and self._is_plain_view(view):
             found.join(self.expr(view), with_gaps=False)
             while found.pieces:
-                self.pass_on(view, found.pieces.pop(), found.doubts)
+                self.pass_on(view, found.pieces.pop(), self._doubts(view))
         if total := self.take(view):
             self.pass_on(view, *total)
 
     def take(self, value: SSAValue) -> Cotangent | None:
         """The whole gradient of a value of the present block, which then starts again from none."""
-        found = self._sums.pop(value, None)
-        if found is None:
+        if value not in self._sums:
             return None
+        doubts, found = self._doubts(value), self._sums.pop(value)
         like = self.expr(value)
         found.join(like, with_gaps=True)
         if found.pieces:
@@ -161,7 +191,7 @@ class Adjoints:
         if found.buffer is not None:
             held = found.buffer.item() if like.is_number else found.buffer
             total = held if total is None else held + total
-        return None if total is None else Cotangent(total.typed(value.type), found.doubts)
+        return None if total is None else Cotangent(total.typed(value.type), doubts)
 
     def current(self, value: SSAValue) -> Cotangent | None:
         """The gradient so far of a tensor that is written. Later additions may change it."""
@@ -176,33 +206,17 @@ class Adjoints:
                 and not found.pieces
                 and found.buffer is None
             ):
-                return Cotangent(found.term.typed(value.type), found.doubts)
-        return Cotangent(self.accumulator(value), OF_A_PATH if found is None else found.doubts)
+                return Cotangent(found.term.typed(value.type), self._doubts(root))
+        return Cotangent(self.accumulator(value), self._doubts(root))
 
-    def note_overwritten(self, target: SSAValue, total: Cotangent) -> None:
-        """Keep it reached, if this gradient of a write to it is certain."""
-        root = self.activity.root(target)
-        if self.is_here(root) and total.doubts == of_elements(total.doubts):
-            self._overwritten.add(root)
-
-    def is_reached(self, value: SSAValue) -> bool | Expr:
-        """Whether the backward pass has brought the value a gradient so far.
-
-        Where that is in doubt, it is a bool that holds unless the gradient is all zeros.
-        """
+    def reached(self, value: SSAValue) -> Doubts | None:
+        """The doubts about the gradient that the value has got so far, if it may have any."""
         activity = self.activity
-        if value not in activity.active:
-            return False
-        if (root := activity.root(value)) in self._overwritten:
-            return True
-        names = [it for it in (*activity.views_of(value), root) if it in self._sums]
-        if self.is_here(root):
-            doubts = [self._sums[it].doubts for it in names]
-            if not names or any(it == of_elements(it) for it in doubts):
-                return bool(names)
-        totals = [self._flush(self._sums[it], self.expr(it)) for it in names if it is not root]
-        totals += [self.accumulator(root)] if root in names or not self.is_here(root) else []
-        return reduce(or_, map(has_any, totals)).item()
+        root = activity.root(value)
+        names = [it for it in activity.views_of(value) if it in self._sums]
+        names += [root] if root in self._sums or not self.is_here(root) else []
+        is_active = bool(names) and value in activity.active
+        return reduce(of_sum, map(self._doubts, names)) if is_active else None
 
     def is_here(self, root: SSAValue) -> bool:
         """Whether only the present block knows its gradient, so that it can be taken."""
@@ -219,12 +233,21 @@ class Adjoints:
         with self._build.inside(self._frames[self._depth(value)].backward):
             return self._flush(found, self.expr(value))
 
+    def note_accumulated(self, value: SSAValue, doubts: Doubts) -> None:
+        """Record a contribution that has gone straight to the value's `accumulator`."""
+        while self._is_plain_view(value):
+            value = source_of(value)
+        self.note(value, doubts)
+
     def lend(self, value: SSAValue, buffer: SSAValue) -> None:
         """Have the value's gradient added to this tensor, by `settle` at the latest."""
         self._sums[value] = _Sum(buffer=self.expr(buffer))
 
-    def settle(self, value: SSAValue) -> None:
+    def settle(self, value: SSAValue) -> Expr:
+        """Gives a bool: whether it has got any gradient."""
+        doubts = self._doubts(value)
         self._flush(self._sums.pop(value), self.expr(value))
+        return doubts.is_present(self._build)
 
     def expr(self, value: SSAValue) -> Expr:
         return Expr(self._build, value)

@@ -47,6 +47,10 @@ class Mirror(ABC):
     def twin_type(self, found: Attribute) -> Attribute:
         return without_symbols(found)
 
+    def viewed(self, op: Operation, twin: Expr) -> Expr:
+        """The twin of a view, given that of its operand."""
+        return replayed(op, twin)
+
     def blank(self, like: Expr) -> Expr:
         """A new twin that holds zeros."""
         if not is_list(like.value):
@@ -67,7 +71,7 @@ class Mirror(ABC):
                     self.earlier.append(value)
             else:
                 assert isinstance(value.owner, Operation)
-                self.twins[value] = replayed(value.owner, Expr(build, source)).value
+                self.twins[value] = self.viewed(value.owner, Expr(build, source)).value
         return self.twins[value]
 
     def run(self) -> None:

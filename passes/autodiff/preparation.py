@@ -6,6 +6,7 @@ through a tape. But they would also fold an input that is a constant, or merge t
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -18,6 +19,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.passes.autodiff.activity import is_list
 from tensorscript.passes.autodiff.marks import VARIABLES, SealedOp, variable
 from tensorscript.passes.autodiff.rules import holds_floats
+from tensorscript.passes.autodiff.writes import loses_history
 from tensorscript.passes.canonical.canonicalize import Canonicalize
 from tensorscript.passes.canonical.cse import merge_common_subexpressions
 from tensorscript.passes.canonical.dce import remove_dead_code
@@ -32,7 +34,7 @@ _PASSES = (
     Canonicalize().run,
     Shapes(symbols=False).run,
     LoopInvariants().run,
-    rename_whole_writes,
+    partial(rename_whole_writes, is_kept=loses_history),
     Canonicalize().run,
 )
 

@@ -63,7 +63,7 @@ def _expand(
         structure.move_before(list(backward.block.ops), request)
         values = [it.value for it in found]
     else:
-        values = _tangents(request, history, activity)
+        values = _tangents(graph, request, history, activity)
     build = Builder.before(request)
     build.log = set()
     for result, value in zip(request.results, values, strict=True):
@@ -73,8 +73,10 @@ def _expand(
     return list(build.log)
 
 
-def _tangents(request: ops.RequestOp, history: History, activity: Activity) -> list[SSAValue]:
-    tangents = Tangents(history, activity)
+def _tangents(
+    graph: Graph, request: ops.RequestOp, history: History, activity: Activity
+) -> list[SSAValue]:
+    tangents = Tangents(graph, history, activity)
     positions = activity.positions
     for value, seed in zip(request.inputs(), request.seeds(), strict=True):
         defined, given = (_position(it, positions) for it in (value, seed))

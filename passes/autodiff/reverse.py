@@ -12,25 +12,23 @@ from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import after
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import FLOAT, INT, ListType, dtype_of
+from tensorscript.ir.types import BOOL, FLOAT, INT, ListType, dtype_of
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
 from tensorscript.passes.autodiff.collecting import Parts
 from tensorscript.passes.autodiff.doubts import (
     CERTAIN,
-    OF_A_PATH,
-    Doubt,
     Doubts,
+    absent,
     cleared,
-    flagged,
-    of_any_trip,
-    of_elements,
     of_operand,
     of_sum,
+    unless,
 )
 from tensorscript.passes.autodiff.expressions import Expr, Size, new_list, only_if, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites
+from tensorscript.passes.autodiff.presence import Presence, unless_zeros
 from tensorscript.passes.autodiff.saved_tensors import SavedCheckOp, check_saved
 from tensorscript.passes.autodiff.shadows import (
     Shadows,
@@ -65,6 +63,7 @@ class BackwardPass:
         self.views = Views(graph, filter(activity.is_active, activity.positions), self.build)
         self.tape = Tape(self.overwrites, is_returned=is_apart)
         self.shadows = Shadows(history, activity, self.overwrites)
+        self.presence = Presence(self.shadows)
         # The reverse of each recursive function, and the calls of both that share their tape.
         self.functions: dict[FuncOp, FuncOp] = {}
         self.calls: list[Operation] = []
@@ -76,22 +75,29 @@ class BackwardPass:
         inputs: Sequence[SSAValue],
         *,
         at_entry: bool,
+        flags: Sequence[SSAValue] = (),
     ) -> list[Expr]:
-        """The inputs' gradients: of their first contents if `at_entry`, or else their last."""
+        """The inputs' gradients: of their first contents if `at_entry`, or else their last.
+
+        The `flags`, if any, say of each seed or of each of its items whether it is a real one.
+        """
         self.shadows.run()
+        self.presence.run()
         self._declare_functions()
         sweep = _Sweep(self, at_entry=at_entry)
         sweep.lend_items(self.history.operations)
         for at, (output, seed) in enumerate(zip(outputs, seeds, strict=True)):
-            # A caller gives zeros for the results that it has not used.
-            is_optional = at_entry and len(outputs) > 1
-            doubts = frozenset([Doubt("result", at, len(outputs))]) if is_optional else CERTAIN
+            # There is no backward pass without a real one.
+            is_optional = flags and (len(outputs) > 1 or is_list(output))
+            doubts = Doubts((flags[at],)) if is_optional else CERTAIN
             sweep.seed(output, Expr(self.build, seed), doubts)
         sweep.operations(self.history.operations)
         self.build.location = self.history.end.location
         found = [sweep.gradient_of(value) for value in inputs]
         for value in self.shadows.earlier if self.is_repeated else ():
             emptied(Expr(self.build, self.shadows.twin(value)), value.type)
+        if self.is_repeated:
+            self.presence.reset_earlier(self.build)
         for function, backward in self.functions.items():
             with self.build.inside(backward.body.block):
                 _Sweep(self, at_entry=at_entry).function(function, backward)
@@ -108,15 +114,20 @@ class BackwardPass:
         return sorted({it.index for call in calls for it in call.results if self.is_summed(it)})
 
     def _declare_functions(self) -> None:
-        """A function's reverse takes a place on the tape, cotangents, and tensors to add to."""
+        """A function's reverse takes a place on the tape, cotangents with flags, and tensors.
+
+        It adds to those tensors, and returns for each whether it has.
+        """
         for function in self.activity.functions():
             calls = self.activity.calls[function]
             seeds = [calls[0].results[at].type for at in self.seeded_results(function)]
             summed = filter(self.is_summed, function.body.block.args)
             totals = [self.shadows.twin_type(it.type) for it in summed]
-            types = [INT, *map(without_symbols, seeds), *totals]
+            types = [INT, *map(without_symbols, seeds), *[BOOL] * len(seeds), *totals]
             name = f"{function.sym_name.data}.backward"
-            self.functions[function] = FuncOp(name, (types, []), Region(Block(arg_types=types)))
+            self.functions[function] = FuncOp(
+                name, (types, [BOOL] * len(totals)), Region(Block(arg_types=types))
+            )
             self.graph.module.body.block.add_op(self.functions[function])
             for call in calls:
                 structure.add_result(call, INT)
@@ -129,7 +140,10 @@ class _Sweep:
     def __init__(self, backward: BackwardPass, *, at_entry: bool) -> None:
         self._pass, self._activity, self._shadows = backward, backward.activity, backward.shadows
         self._build, self._tape = backward.build, backward.tape
-        self._adjoints = Adjoints(backward.shadows, backward.views, backward.build)
+        self._presence = backward.presence
+        self._adjoints = Adjoints(
+            backward.shadows, backward.presence, backward.views, backward.build
+        )
         self._at_entry = at_entry
         self._found: dict[SSAValue, Expr | None] = {}
         # The outermost loop that is being reversed.
@@ -155,6 +169,7 @@ class _Sweep:
             self._adjoints.add(output, cotangent.typed(output.type), doubts)
         elif output in self._activity.active:
             add_to_shadow(self._expr(self._shadows.twin(output)), cotangent)
+            self._presence.note(output, doubts.is_present(self._build))
 
     def gradient_of(self, value: SSAValue) -> Expr:
         if value not in self._found:
@@ -206,7 +221,7 @@ class _Sweep:
             for value in self._last_writes.get(op, ()):
                 self._catch(value)
             if isinstance(op, SavedCheckOp):
-                check_saved(op, self._pass.history.end, self._adjoints.is_reached, self._build)
+                check_saved(op, self._pass.history.end, self._adjoints.reached, self._build)
             elif self._activity.is_active(op) and op not in self._absorbed:
                 self._operation(op)
             self._unbox(op)
@@ -221,8 +236,10 @@ class _Sweep:
         self.operations(body)
 
     def _unbox(self, op: Operation) -> None:
-        for value, box in self._shadows.boxes.get(op, ()):
-            self._adjoints.add(value, self._contents(box, value), OF_A_PATH)
+        for at, (value, box) in enumerate(self._shadows.boxes.get(op, ())):
+            held = self._contents(box, value)
+            doubts = self._presence.of_box(op, at, held, resets=self._pass.is_repeated)
+            self._adjoints.add(value, held, doubts)
 
     def _contents(self, shadow: SSAValue, value: SSAValue) -> Expr:
         """What a shadow holds when the backward pass has come to where it was made."""
@@ -235,8 +252,9 @@ class _Sweep:
         if value not in self._activity.active or is_list(value):
             return None
         if value in self._activity.shared:
-            total = Cotangent(self._contents(self._shadows.twin(value), value), OF_A_PATH)
-            return self._noted(value, total)
+            held = self._contents(self._shadows.twin(value), value)
+            doubts = self._presence.of(value, held, resets=self._pass.is_repeated)
+            return self._noted(value, Cotangent(held, doubts))
         return self._noted(value, self._adjoints.take(value))
 
     def _noted(self, value: SSAValue, total: Cotangent | None) -> Cotangent | None:
@@ -248,7 +266,7 @@ class _Sweep:
         return self._take(value) if self._pass.is_summed(value) else None
 
     def _summed_or_zeros(self, value: SSAValue) -> Cotangent:
-        return self._summed(value) or Cotangent(self._expr(value).zeros(), OF_A_PATH)
+        return self._summed(value) or Cotangent(self._expr(value).zeros(), absent(self._build))
 
     def _operation(self, op: Operation) -> None:
         if isinstance(op, ops.IfOp):
@@ -289,10 +307,11 @@ class _Sweep:
             return
         doubts = functools.reduce(of_sum, (total.doubts for total in totals if total))
         cotangents = [total.value if total else None for total in totals]
-        doubts, is_absent = flagged(doubts, [total.value for total in totals if total])
+        is_absent = ~doubts.is_present(self._build) if doubts.flags else None
         read = functools.cache(lambda value: self._as_it_was(value, op))
-        doubtful = {at for at, total in enumerate(totals) if total and total.doubts}
-        step = rules.Step(op, cotangents, wanted, read, not of_elements(doubts), doubtful)
+        doubtful = ((at, it.doubts) for at, it in enumerate(totals) if it and it.doubts.flags)
+        flags = {at: it.is_present(self._build) for at, it in doubtful}
+        step = rules.Step(op, cotangents, wanted, read, not doubts.sides, flags)
         for position, part in enumerate(rules.pull_back(step)):
             if part is None:
                 continue
@@ -315,15 +334,16 @@ class _Sweep:
         elif isinstance(op, ops.ViewOrCopyOp) and self._shadows.aliases_source(op):
             # If the shadow is a view, this takes out and puts back the same numbers.
             held = emptied(self._expr(self._shadows.twin(op.result)), op.result.type)
-            self._adjoints.pass_on(op.result, held, OF_A_PATH)
+            self._adjoints.pass_on(op.result, held, self._presence.of(op.result, held))
         elif (total := self._take(op.result)) and op.source in self._activity.active:
             self._adjoints.pass_on(op.result, *total)
 
     def _item(self, op: ops.GetOp) -> None:
         if self._is_lent(op):
-            self._adjoints.settle(op.result)
+            self._presence.note(op.result, self._adjoints.settle(op.result))
         elif (total := self._summed(op.result)) and op.source in self._activity.active:
             add_to_shadow(self._expr(self._shadows.twins[op.result]), total.value)
+            self._presence.note(op.result, total.doubts.is_present(self._build))
 
     def _whole_list(self, op: ops.ConcatListOp | ops.FromListOp | ops.ToListOp) -> None:
         if op.source not in self._activity.active:
@@ -335,10 +355,12 @@ class _Sweep:
         shadows = self._expr(self._shadows.snapshots[op])
         if isinstance(op, ops.ToListOp):
             g = emptied(shadows, ListType(FLOAT)).emit(ops.FromListOp, dtype="float64")
-            self._adjoints.add(op.source, g.cast(dtype_of(op.source)), OF_A_PATH)
-        elif (total := self._take(op.result)) is None:
+            self._adjoints.add(op.source, g.cast(dtype_of(op.source)), unless_zeros(g))
             return
-        elif isinstance(op, ops.FromListOp):
+        if (total := self._take(op.result)) is None:
+            return
+        self._presence.note_joined(op, total.doubts.is_present(self._build))
+        if isinstance(op, ops.FromListOp):
             add_to_shadow(shadows, total.value.widened().emit(ops.ToListOp))
         else:
             add_parts(shadows, total.value, op)
@@ -356,32 +378,40 @@ class _Sweep:
         self._build.add(ops.IfOp, op.condition, blocks=blocks)
 
     def _loop(self, op: ops.LoopOp) -> None:
+        """It carries the cotangents, and then a flag for each."""
         build, body, is_summed = self._build, op.body.block, self._pass.is_summed
         slots = [it.index - 1 for it in body.args[1:] if is_summed(it)]
-        last = [self._summed_or_zeros(op.results[at]) for at in slots]
-        types = [without_symbols(op.results[at].type) for at in slots]
+        last, count = [self._summed_or_zeros(op.results[at]) for at in slots], len(slots)
+        types = [*(without_symbols(op.results[at].type) for at in slots), *[BOOL] * count]
         trips, outer = self._expr(_trips_made(op)), self._outer
         self._outer = outer or op
         with self._adjoints.inside(body, block := loop_body(types)) as waiting:
-            trip = trips - 1 - self._expr(block.args[0])
-            seeds = [
-                (
-                    ops.yielded(op.body)[at + 1],
-                    Cotangent(self._expr(carried), of_any_trip(total.doubts)),
-                )
-                for at, carried, total in zip(slots, block.args[1:], last, strict=True)
+            trip, flags = trips - 1 - self._expr(block.args[0]), block.args[1 + count :]
+            carried = [
+                Cotangent(self._expr(value), Doubts((flag,), total.doubts.sides))
+                for value, flag, total in zip(block.args[1:], flags, last, strict=False)
             ]
-            self._block(body, seeds)
+            ends = [ops.yielded(op.body)[at + 1] for at in slots]
+            self._block(body, list(zip(ends, carried, strict=True)))
             build.location = op.location
             first = [self._summed_or_zeros(body.args[at + 1]) for at in slots]
-            build.add(ops.YieldOp, True, *(total.value.value for total in first))
+            build.add(ops.YieldOp, True, *self._with_flags(first))
         self._tape.restore_loop(op, block, trip.value, self._outer)
-        self._outer = outer
-        initial = (total.value.value for total in last)
+        self._outer, certain = outer, _certain_flags(flags, last, first)
+        for flag in certain:
+            flag.replace_all_uses_with(build.operand(True))
+        initial = self._with_flags(last)
         results = build.add(ops.LoopOp, trips.value, True, *initial, types=types, blocks=[block])
         self._adjoints.finish(waiting)
-        for at, result, total in zip(slots, results, first, strict=True):
-            self._adjoints.add(op.initial[at], self._expr(result), of_any_trip(total.doubts))
+        for at, (slot, total) in enumerate(zip(slots, first, strict=True)):
+            doubts = Doubts(
+                () if flags[at] in certain else (results[count + at],), total.doubts.sides
+            )
+            self._adjoints.add(op.initial[slot], self._expr(results[at]), doubts)
+
+    def _with_flags(self, totals: Sequence[Cotangent]) -> list[SSAValue]:
+        flags = [it.doubts.is_present(self._build).value for it in totals]
+        return [*(it.value.value for it in totals), *flags]
 
     def _call(self, op: ops.CallOp) -> None:
         function, activity = op.function(), self._activity
@@ -397,27 +427,44 @@ class _Sweep:
         apart = [it for it in summed if it not in activity.active or activity.is_mutable(it)]
         own = {value: self._shadows.blank(self._expr(value)) for value in apart}
         totals = [own[it] if it in own else self._adjoints.accumulator(it) for it in summed]
-        operands = [op.results[-1], *(it.value.value for it in seeds), *(it.value for it in totals)]
+        operands = [op.results[-1], *self._with_flags(seeds), *(it.value for it in totals)]
         callee = self._pass.functions[function].sym_name.data
-        self._pass.calls.append(self._build.insert(ops.CallOp.of(operands, callee=callee)))
-        for value, total in own.items():
-            self._adjoints.add(value, total.item() if value.type == FLOAT else total, OF_A_PATH)
+        call = self._build.insert(ops.CallOp.of(operands, [BOOL] * len(totals), callee=callee))
+        self._pass.calls.append(call)
+        found: dict[SSAValue, Doubts] = {}
+        for value, flag in zip(summed, map(self._expr, call.results), strict=True):
+            found[value] = of_sum(found.get(value, unless(flag)), unless(flag))
+        for value, doubts in found.items():
+            if (total := own.get(value)) is None:
+                self._adjoints.note_accumulated(value, doubts)
+            else:
+                self._adjoints.add(value, total.item() if value.type == FLOAT else total, doubts)
 
     def function(self, forward: FuncOp, backward: FuncOp) -> None:
         block, given = forward.body.block, iter(backward.body.block.args[1:])
         returned = structure.terminator(block).operands
-        seeds = [
-            (returned[at], Cotangent(self._expr(next(given)), OF_A_PATH))
-            for at in self._pass.seeded_results(forward)
-        ]
+        ends = [(returned[at], next(given)) for at in self._pass.seeded_results(forward)]
+        seeds = [(end, Cotangent(self._expr(it), Doubts((next(given),)))) for end, it in ends]
         summed = list(filter(self._pass.is_summed, block.args))
         for argument in summed:
             self._adjoints.lend(argument, next(given))
         self._block(block, seeds)
-        for argument in summed:
-            self._adjoints.settle(argument)
-        self._build.insert(ReturnOp())
+        self._build.insert(ReturnOp(*[self._adjoints.settle(it).value for it in summed]))
         self._tape.restore_function(forward, backward.body.block)
+
+
+def _certain_flags(
+    flags: Sequence[SSAValue], last: Sequence[Cotangent], first: Sequence[Cotangent]
+) -> list[SSAValue]:
+    """Those of a backward loop's flags that hold at the start, and that each trip keeps."""
+    kept = {
+        flag: end.doubts.flags
+        for flag, start, end in zip(flags, last, first, strict=True)
+        if not start.doubts.flags
+    }
+    while lost := [it for it, needs in kept.items() if needs and kept.keys().isdisjoint(needs)]:
+        del kept[lost[0]]
+    return list(kept)
 
 
 def _trips_made(op: ops.LoopOp) -> SSAValue:

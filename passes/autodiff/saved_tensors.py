@@ -5,9 +5,8 @@ call saves is in a register, and so is whether the call has been freed.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
-from operator import or_
 
 from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import Operation, SSAValue
@@ -15,16 +14,15 @@ from xdsl.irdl import irdl_op_definition, prop_def
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.dependence import Setting, StaticWalk
-from tensorscript.ir.analysis.points_to import Flow
 from tensorscript.ir.builder import Builder, Operand
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import StorageNumbers, add_check
-from tensorscript.ir.edit.dependence_masks import computed_flags
+from tensorscript.ir.edit.dependence_masks import whether_varied
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, Saved
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature.autograd import FREED, MODIFIED
-from tensorscript.passes.autodiff.expressions import Expr, only_if
+from tensorscript.passes.autodiff.doubts import Doubts, of_sum
+from tensorscript.passes.autodiff.expressions import only_if
 
 # What a check is for.
 _ASIDE, _VERSION, _FREED, _CERTAINLY_FREED = range(4)
@@ -67,9 +65,7 @@ def _arm(
     graph: Graph, marks: dict[Operation, Saved], inputs: Sequence[SSAValue], is_inner: bool
 ) -> None:
     chosen = {op: mark for op, mark in marks.items() if mark.is_inner == is_inner}
-    flags = _whether_varied(
-        graph, {op: it.inputs for op, it in chosen.items() if it.inputs}, inputs
-    )
+    flags = whether_varied(graph, {op: it.inputs for op, it in chosen.items() if it.inputs}, inputs)
     storages = StorageNumbers(graph)
     registers = storages.registers
     _count_writes(graph, list(chosen.values()), storages)
@@ -94,17 +90,6 @@ def _arm(
     storages.finish()
 
 
-def _whether_varied(
-    graph: Graph, probes: dict[Operation, Sequence[SSAValue]], inputs: Sequence[SSAValue]
-) -> dict[Operation, SSAValue]:
-    """A bool before each probe: whether one of its values depends on the inputs at that time."""
-    if not probes:
-        return {}
-    setting = Setting(Flow(graph.functions), dict.fromkeys(inputs, 2), probes=probes)
-    flags = computed_flags(graph, StaticWalk(setting, graph), [(op, 2) for op in probes])
-    return dict(zip(probes, flags, strict=True))
-
-
 def _count_writes(graph: Graph, marks: list[Saved], storages: StorageNumbers) -> None:
     tensors = [mark.tensor for mark in marks if mark.tensor is not None]
     if not tensors:
@@ -120,18 +105,16 @@ def _count_writes(graph: Graph, marks: list[Saved], storages: StorageNumbers) ->
 def check_saved(
     op: SavedCheckOp,
     request: Operation,
-    is_reached: Callable[[SSAValue], bool | Expr],
+    reached: Callable[[SSAValue], Doubts | None],
     build: Builder,
 ) -> None:
     """Add a mark's check to the backward pass of a request, which has come to it."""
     manner = request.attributes.get(AS_AUTOGRAD)
     if manner is None and isinstance(request, ops.RequestOp):
         return
-    found = list(map(is_reached, op.outputs()))
-    if any(it is True for it in found):
-        _check(op, build, frees=manner == FREES)
-    elif flags := [it for it in found if isinstance(it, Expr)]:
-        with only_if(reduce(or_, flags)):
+    if found := list(filter(None, map(reached, op.outputs()))):
+        doubts = reduce(of_sum, found)
+        with only_if(doubts.is_present(build)) if doubts.flags else nullcontext():
             _check(op, build, frees=manner == FREES)
 
 

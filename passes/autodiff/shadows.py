@@ -17,7 +17,6 @@ from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.types import FLOAT, INT, ListType, TensorType, tensor_type
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.collecting import is_collected
-from tensorscript.passes.autodiff.contributions import replayed
 from tensorscript.passes.autodiff.expressions import Expr, each_trip, new_list
 from tensorscript.passes.autodiff.history import History, Overwrites
 from tensorscript.passes.autodiff.mirror import Mirror
@@ -31,7 +30,7 @@ class Shadows(Mirror):
 
     def __init__(self, history: History, activity: Activity, overwrites: Overwrites) -> None:
         super().__init__(history, activity)
-        self._overwrites = overwrites
+        self.overwrites = overwrites
         # The values without a shadow that each operation passes on, with the one made for that.
         self.boxes: dict[Operation, list[tuple[SSAValue, SSAValue]]] = defaultdict(list)
         # The shadow list as it was when an operation read or made all of a list.
@@ -73,11 +72,11 @@ class Shadows(Mirror):
             items = op.result if isinstance(op, ops.ToListOp) else op.source
             build = after(op.result)
             twin = Expr(build, self.twin(items))
-            is_changed = self._overwrites.is_overwritten(items, op)
+            is_changed = self.overwrites.is_overwritten(items, op)
             self.snapshots[op] = (copied_list(twin) if is_changed else twin).value
         elif isinstance(op, ops.ViewOrCopyOp) and self.aliases_source(op):
             source = self.twin(op.source)
-            self.twins[op.result] = replayed(op, Expr(after(op.result), source)).value
+            self.twins[op.result] = self.viewed(op, Expr(after(op.result), source)).value
 
     def aliases_source(self, op: ops.ViewOrCopyOp) -> bool:
         """Whether the result's shadow is the same reshaping of the operand's: a view or a copy."""

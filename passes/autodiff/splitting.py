@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import BlockArgument, Region, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Region, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import ENTRY, Graph, plain_signature
+from tensorscript.ir.types import BOOL, ListType
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.analysis import analyse
 from tensorscript.passes.autodiff.expressions import Expr, without_symbols
@@ -42,18 +43,22 @@ class Split:
     kept: tuple[int, ...]
 
 
-def split(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Split:
+def split(
+    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, has_flags: bool = False
+) -> Split:
     """Split a graph that no pass has run on. The graph itself is not changed.
 
     Args:
         inputs: the positions of the inputs whose gradients are wanted, of their first contents.
         outputs: the positions that get a cotangent, among the outputs and then the inputs. An
             input there stands for its last contents.
+        has_flags: whether a bool for each cotangent, or a list of them, follows the cotangents.
+            One that is false says that its cotangent is zeros which stand for none.
     """
     graph = graph.copy()
     expand_derivatives(graph)
     with _differentiating(graph, inputs):
-        backward = _backward_pass(graph, inputs, outputs, is_apart=True)
+        backward = _backward_pass(graph, inputs, outputs, is_apart=True, has_flags=has_flags)
         block, kept = backward.block, _hand_over_tape(graph, backward)
         entry = FuncOp(ENTRY, ([], []), Region(block))
         others = [it.clone() for it in graph.functions.values() if it is not graph.entry]
@@ -121,7 +126,9 @@ def _is_kept_only_here(value: SSAValue) -> bool:
     return isinstance(value.owner, kinds) or ops.composite_name(value.owner) in _OWN_RULES
 
 
-def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
+def with_gradients(
+    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, has_flags: bool = False
+) -> Graph:
     """One graph from the inputs and the cotangents to the outputs and the gradients.
 
     The arguments are those of `split`. The result can be differentiated again.
@@ -129,7 +136,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
     graph = graph.copy()
     expand_derivatives(graph)
     with _differentiating(graph, inputs):
-        block = _backward_pass(graph, inputs, outputs, is_apart=False).block
+        block = _backward_pass(graph, inputs, outputs, is_apart=False, has_flags=has_flags).block
         for seed in block.args:
             seed.replace_all_uses_with(graph.block.insert_arg(seed.type, len(graph.block.args)))
         end = structure.terminator(graph.block)
@@ -142,7 +149,7 @@ def with_gradients(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) 
 
 
 def _backward_pass(
-    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, is_apart: bool
+    graph: Graph, inputs: Sequence[int], outputs: Sequence[int], *, is_apart: bool, has_flags: bool
 ) -> BackwardPass:
     """Its block takes the cotangents, and returns the gradients."""
     preparation.simplify(graph)
@@ -154,10 +161,15 @@ def _backward_pass(
     backward = BackwardPass(graph, history, activity, is_apart=is_apart)
     block = backward.block
     seeds = [block.insert_arg(without_symbols(it.type), len(block.args)) for it in end.outputs()]
-    found = backward.run(end.outputs(), seeds, end.inputs(), at_entry=True)
+    flags = [block.insert_arg(_flag_type(it.type), len(block.args)) for it in seeds if has_flags]
+    found = backward.run(end.outputs(), seeds, end.inputs(), at_entry=True, flags=flags)
     backward.build.insert(ReturnOp(*[copied(gradient).value for gradient in found]))
     structure.erase(end)
     return backward
+
+
+def _flag_type(found: Attribute) -> Attribute:
+    return ListType(_flag_type(found.item)) if isinstance(found, ListType) else BOOL
 
 
 def _retype(graph: Graph) -> None:

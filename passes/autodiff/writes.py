@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.dependence import holds_floats, is_stopped
+from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.types import type_of_tensor
 from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
 from tensorscript.passes.autodiff.expressions import Expr, where
@@ -24,12 +27,28 @@ def undo_write(op: ops.WriteOp, adjoints: Adjoints) -> list[Operation]:
         return [change]
     if activity.root(target) is target and adjoints.is_here(target):
         total = adjoints.take(target)
+        if total and loses_history(op):
+            adjoints.add(target, adjoints.expr(target).zeros(), total.doubts)
     elif total := adjoints.current(target):
         total = Cotangent(emptied(adjoints.accumulator(target), target.type), total.doubts)
     if total:
-        adjoints.note_overwritten(target, total)
         _add_broadcast(adjoints, source, total)
     return []
+
+
+def loses_history(op: ops.WriteOp) -> bool:
+    """Whether PyTorch sends zeros to what made the target, which nothing else here would reach."""
+    target = op.target
+    if not holds_torch_tensors(target, floating=True) or isinstance(target.owner, ops.FullOp):
+        return False
+
+    def operands(value: SSAValue) -> Sequence[SSAValue]:
+        maker = value.owner
+        if not isinstance(maker, ops.ValueOp | ops.CompositeOp) or is_stopped(value):
+            return ()
+        return list(filter(holds_floats, maker.operands)) if maker.parent is op.parent else ()
+
+    return target not in traverse([op.source], operands)
 
 
 def undo_scatter(op: ops.ScatterOp, indices: Sequence[Expr], adjoints: Adjoints) -> None:

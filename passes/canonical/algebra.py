@@ -248,6 +248,8 @@ class Algebra:
             return found
         if isinstance(op, ops.BinaryOp):
             return self._without_neutral(op)
+        if isinstance(op, ops.WhereOp) and not isinstance(op.result.type, NumberType):
+            return self._decided(op)
         if isinstance(op, ops.ItemOp):
             return self._item(op)
         if isinstance(op, ops.ReshapeOp):
@@ -266,6 +268,16 @@ class Algebra:
                 kind = type_of_tensor(op.result).kind
                 return Builder.before(op).value(ops.CopyOp, kept, kind=kind)
         return None
+
+    def _decided(self, op: ops.WhereOp) -> SSAValue | None:
+        """A choice by a constant of rank 0, of a side that the other does not stretch."""
+        condition, chosen, otherwise = op.operands
+        if dims_of(condition) or (picked := self._folder.uniform(condition)) is None:
+            return None
+        kept = chosen if picked else otherwise
+        if kept.type != op.result.type:
+            return None
+        return Builder.before(op).value(ops.CopyOp, kept)
 
     def _item(self, op: ops.ItemOp) -> SSAValue | None:
         source = op.source.owner

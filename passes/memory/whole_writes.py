@@ -3,6 +3,8 @@
 With no writer left, the first tensor can fuse into the second and take any layout.
 """
 
+from collections.abc import Callable
+
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
@@ -12,13 +14,15 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import dims_of
 
 
-def rename_whole_writes(graph: Graph) -> None:
+def rename_whole_writes(
+    graph: Graph, is_kept: Callable[[ops.WriteOp], bool] = lambda _: False
+) -> None:
     positions = {op: position for position, op in enumerate(graph.module.walk())}
     # What this adds has no position, and lies before every write that is still to come.
     for write in [op for op in positions if isinstance(op, ops.WriteOp)]:
         target, now = write.target, positions[write]
         is_new = isinstance(target.owner, ops.ValueOp) and _makes_new_tensor(target.owner)
-        if not is_new or target.owner.parent is not write.parent:
+        if not is_new or target.owner.parent is not write.parent or is_kept(write):
             continue
         earlier = [use.operation for use in target.uses if positions.get(use.operation, 0) <= now]
         if all(_is_over_by(user, now, positions) for user in earlier):

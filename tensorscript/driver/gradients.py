@@ -37,12 +37,12 @@ class GraphSource:
     build: Callable[[Graph], Run] = native
 
     def passes(self, selection: Selection) -> Passes:
-        parts = split(*_prepared(self.graph, selection)[:3])
+        parts = split(*_prepared(self.graph, selection)[:3], has_flags=True)
         return Passes(selection, self.build(parts.forward), self.build(parts.backward), parts.kept)
 
     def gradients(self, selection: Selection) -> tuple[Run, "GraphSource"]:
         graph, inputs, outputs, is_curved = _prepared(self.graph, selection)
-        graph = with_gradients(graph, inputs, outputs)
+        graph = with_gradients(graph, inputs, outputs, has_flags=True)
         end = structure.terminator(graph.block)
         flag = Builder.before(end).operand(is_curved)
         end.operands = [*end.operands[len(self.graph.outputs) :], flag]
@@ -53,7 +53,7 @@ class GraphSource:
     def stored(self, choices: Sequence[Choice]) -> StoredBackward:
         """The passes that an archive keeps: from all the results to the arguments and the state."""
         selection = Selection(*self.graph.schema.differentiable_positions())
-        parts = split(*_prepared(self.graph, selection)[:3])
+        parts = split(*_prepared(self.graph, selection)[:3], has_flags=True)
         forward, backward = _built(parts.forward, choices), _built(parts.backward, choices)
         return StoredBackward(forward, backward, *selection, parts.kept)
 

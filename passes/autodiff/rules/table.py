@@ -1,7 +1,7 @@
 """The table of rules, and what a rule is given."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -32,7 +32,7 @@ class Step:
         wanted: for each operand, whether it needs a contribution.
         read: gives a value as it was when the operation ran.
         is_certain: whether no element of a cotangent is a zero that stands for none.
-        doubtful: the results whose cotangents have any `Doubts`.
+        flags: for each result whose cotangent may stand for none, a bool that holds if it is real.
     """
 
     op: Operation
@@ -40,7 +40,7 @@ class Step:
     wanted: Sequence[bool]
     read: Callable[[SSAValue], Expr]
     is_certain: bool
-    doubtful: Collection[int] = ()
+    flags: Mapping[int, Expr] = field(default_factory=dict)
 
     @cached_property
     def operands(self) -> list[Expr]:

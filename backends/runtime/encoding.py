@@ -14,7 +14,7 @@ from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.errors import ArgumentError
 
 # A result up to this size is copied, which is quicker than taking over its block.
-COPIED_BYTES = 16384
+COPIED_BYTES = 64 << 10
 _SIZE = int(Block.BYTES)
 _SPARE = np.zeros(1)
 _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")

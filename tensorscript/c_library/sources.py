@@ -5,7 +5,6 @@ from typing import Any
 from tensorscript.archive.container import checksum
 from tensorscript.archive.safetensors import TensorWriter
 from tensorscript.backends.runtime import abi
-from tensorscript.backends.runtime.encoding import COPIED_BYTES
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.c_library.c_text import string
 from tensorscript.c_library.c_types import DLPACK_CODES
@@ -18,6 +17,7 @@ from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.coroutines import Point
 
 _TVM_PREFIX = "__tvm_ffi_"
+_COPIED_BYTES = 16 << 10  # a larger result takes over its block
 _FUNCTIONS = """
 #pragma GCC visibility push(default)
 
@@ -59,7 +59,7 @@ def abi_header() -> str:
         for name, member in group.__members__.items()
     }
     numbers |= {f"DTYPE_{family.upper()}": code for family, code in DLPACK_CODES.items()}
-    numbers |= {"COPIED_BYTES": COPIED_BYTES, "HOLE_FLAGS": specs.HOLE_FLAGS}
+    numbers |= {"COPIED_BYTES": _COPIED_BYTES, "HOLE_FLAGS": specs.HOLE_FLAGS}
     numbers["SIZE_LIMIT"] = SIZE_MAX
     for name in (
         "HEADER_BYTES",

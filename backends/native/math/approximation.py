@@ -14,6 +14,8 @@ import numpy as np
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.tir import Value
 
+_LEAST_PAIRED = 8
+
 
 def pieces(number: Fraction, bits: int, count: int) -> list[float]:
     """Floats that add up to a number. All but the last are short, so products are exact."""
@@ -33,7 +35,15 @@ def fit(function: Callable[[float], float], low: float, high: float, degree: int
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Evaluate a polynomial by Horner's rule. The coefficient of the lowest power comes first."""
+    """Evaluate a polynomial by Horner's rule. The coefficient of the lowest power comes first.
+
+    Each step waits for the one before, so a long float64 one takes its higher terms in pairs.
+    """
+    if len(coefficients) >= _LEAST_PAIRED and x.dtype == "float64":
+        pairs = [polynomial(x, coefficients[n : n + 2]) for n in range(1, len(coefficients), 2)]
+        square = x * x
+        higher = functools.reduce(lambda total, pair: total * square + pair, reversed(pairs))
+        return higher * x + coefficients[0]
     total = tir.constant(coefficients[-1], x.dtype, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient

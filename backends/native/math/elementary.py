@@ -167,14 +167,17 @@ def _wide_log2(x: Value) -> Value:
     return s * polynomial(s * s, terms) + e
 
 
+def _log_shortfall(f: Value) -> Value:
+    """`f - log(1 + f)`. The logarithm is `2 atanh(s)`, and `2s` is `f - fs`."""
+    s = f / (f + 2)
+    terms = 4 if f.dtype == "float32" else 10
+    return s * (f - s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)]))
+
+
 def log(x: Value) -> Value:
     e, f = _log_parts(x)
-    # log(1 + f) is 2 atanh(s), and 2s is f - fs.
-    s = f / (f + 2)
-    terms = 4 if x.dtype == "float32" else 10
-    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
     high, low = pieces(LN2, 15, 2)
-    result = e * high + (f - (s * (f - rest) - e * low))
+    result = e * high + (f - (_log_shortfall(f) - e * low))
     return tir.select(_is_positive_number(x), result, _unusual_log(x))
 
 
@@ -228,6 +231,9 @@ def _unusual_log(x: Value) -> Value:
 def _logarithm(log_of_base: Fraction, x: Value) -> Value:
     if x.dtype == "float32":
         usual = (_wide_log2(x) * float(LN2 / log_of_base)).cast(x.dtype)
+    elif log_of_base == LN2:  # a power of two is exact without pairs
+        (e, f), (scale, rest) = _log_parts(x), compensated.parts_of(1 / LN2)
+        usual = e + (f * scale + (f * rest - _log_shortfall(f) * scale))
     else:
         high, low = compensated.log(*_log_parts(x)).times(*compensated.parts_of(1 / log_of_base))
         usual = high + low

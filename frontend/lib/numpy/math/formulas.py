@@ -126,7 +126,7 @@ def _log_add_exp(a: Tensor, b: Tensor, unit: float = 1.0) -> Any:
 
 def _cube_root(x: Tensor) -> Tensor:
     rough = copysign(exp(log(abs(x)) * (1 / 3)), x)
-    refined = rough - (rough - x / (rough * rough)) / 3
+    refined = rough - (rough - x / (rough * rough)) * (1 / 3)
     return prims.where(is_finite(refined), refined, rough)
 
 

@@ -198,9 +198,12 @@ def _gamma_from_one(source: Any, sizes: Shape, shape: Tensor) -> Any:
 def standard_gamma(source: Any, sizes: Shape, shape: NotNegative) -> Any:
     """Draw from the gamma distribution. A shape below 1 is raised by 1, and the draw corrected."""
     result = _gamma_from_one(source, sizes, prims.where(shape < 1, shape + 1, shape))
-    return prims.where(
-        shape < 1, result * power(bit_generators.uniform(source, sizes), 1 / shape), result
-    )
+
+    def corrected() -> Any:
+        share = power(bit_generators.uniform(source, sizes), 1 / shape)
+        return prims.where(shape < 1, result * share, result)
+
+    return either(any_true(shape < 1), corrected, lambda: result)
 
 
 def log_of_gamma(source: Any, sizes: Shape, shape: Tensor) -> Any:

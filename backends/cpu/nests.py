@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tensorscript.backends.cpu.launches import host_scope, launch
 from tensorscript.backends.cpu.rules.transposes import match_transposition
-from tensorscript.backends.cpu.vectorize import schedule, sharing
+from tensorscript.backends.cpu.vectorize import schedule, sharing, strided
+from tensorscript.backends.cpu.vectorize.costs import node_cost
 from tensorscript.backends.cpu.vectorize.reductions import combiner
 from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope, Span
 from tensorscript.backends.native import tir
@@ -20,7 +21,9 @@ from tensorscript.backends.native.plan.expressions import (
     replace,
 )
 from tensorscript.backends.native.plan.kernels import Parts
-from tensorscript.backends.native.plan.nests import Nest, with_merged_axes
+from tensorscript.backends.native.plan.nests import Nest, moved_by, with_merged_axes
+
+_MOST_COLUMN_COST = 8  # cycles, of the code that each column repeats
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,31 @@ def emit_nest(frame: FunctionLowering, nest: Nest) -> None:
         return
     free = [axis for axis in nest.axes if axis not in nest.sequential]
     vector, cost = schedule.choose_vector_axis(free, [nest.place, nest.value])
+    if is_plain and vector and (columns := _as_columns(nest, vector)):
+        nest = columns
     axes = schedule.innermost(nest.axes, vector)
     with frame.temporaries():
         value = save_repeated(frame, axes, vector, nest.value)
         nest = Nest(axes, nest.place, value, nest.sequential, nest.combine)
         settings = f"{'vectors' if vector else 'scalars'} {nest.combine or ''}"
         launch(frame, "loops", nest.parts, lambda at: _emit(at, nest, vector, cost), settings, cost)
+
+
+def _as_columns(nest: Nest, vector: Axis) -> Nest | None:
+    """The nest without a short last axis, if the vectors run across that and the body is small.
+
+    It then stores whole vectors in one pass, and not every few elements in each of several.
+    """
+    *axes, last = nest.axes
+    count, place, value = last.extent.constant or 0, nest.place, nest.value
+    if not 1 < count <= strided.MOST_APART or value.has_loops or isinstance(value, Columns):
+        return None
+    if place.offset.step(last) != 1 or place.offset.step(vector) != count or last is vector:
+        return None
+    if sum(node_cost(node, None, 1) for node in moved_by([value], [last])) > _MOST_COLUMN_COST:
+        return None
+    columns = [replace([value], {last: Index.of(number)})[0] for number in range(count)]
+    return Nest(axes, Load(place.pointer, place.offset.without(last.axes)), Columns(columns))
 
 
 def run_inline(frame: FunctionLowering, nest: Nest) -> None:

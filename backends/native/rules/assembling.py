@@ -43,6 +43,14 @@ _LEAST_SPARE = 2
 _MOST_COLUMNS = 4
 
 
+class _Joined(Formula):
+    """A concatenation that has no memory of its own."""
+
+    def __init__(self, sizes: Indices, parts: Sequence[Tensor], axis: int) -> None:
+        super().__init__(parts[0].dtype, sizes, functools.partial(_joined_at, parts, axis))
+        self.parts, self.axis = parts, axis
+
+
 def _joined_at(parts: Sequence[Tensor], axis: int, index: Indices) -> Expr:
     """An element of the parts, each of which is read only where the position lies in it."""
     starts = list(itertools.accumulate((part.sizes[axis] for part in parts), initial=ZERO))
@@ -74,22 +82,33 @@ def _guarded_at(part: Tensor, axis: int, index: Indices, start: Index, tests: li
 def _concat(frame: FunctionLowering, op: ops.ConcatOp) -> None:
     parts, axis, start = [frame.tensor(part) for part in op.parts], op.axis.data, ZERO
     if frame.program.placements[op.result] is Placement.FUSED:
-        at = functools.partial(_joined_at, parts, axis)
-        frame.values[op.result] = Formula(dtype_of(op.result), frame.sizes_of(op), at)
+        frame.values[op.result] = _Joined(frame.sizes_of(op), parts, axis)
         return
     if frame.program.boundaries.grows(op) and frame.holds_last_reference(op.parts[0], op):
         result, start = _grown(frame, op), parts.pop(0).sizes[axis]
     else:
         result = frame.allocate(dtype_of(op.result), frame.sizes_of(op), op.result)
-    if _interleave(frame, result, parts, axis):
-        parts = []
-    for part in parts:
-        compute_into(frame, sliced(result, axis, start, part.sizes[axis]), part)
-        start += part.sizes[axis]
+    _store_parts(frame, result, parts, axis, start)
     frame.values[op.result] = result
 
 
-def _interleave(frame: FunctionLowering, result: Stored, parts: list[Tensor], axis: int) -> bool:
+def _store_parts(
+    frame: FunctionLowering, result: Stored, parts: Sequence[Tensor], axis: int, start: Index
+) -> None:
+    if _interleave(frame, result, parts, axis):
+        return
+    for part in parts:
+        target = sliced(result, axis, start, part.sizes[axis])
+        if isinstance(part, _Joined):
+            _store_parts(frame, target, part.parts, part.axis, ZERO)
+        else:
+            compute_into(frame, target, part)
+        start += part.sizes[axis]
+
+
+def _interleave(
+    frame: FunctionLowering, result: Stored, parts: Sequence[Tensor], axis: int
+) -> bool:
     """Store a few columns in one nest, which writes whole vectors. False if they are not such."""
     count = len(parts)
     if not (frame.processor.shares_memory and 1 < count <= _MOST_COLUMNS):
@@ -98,7 +117,7 @@ def _interleave(frame: FunctionLowering, result: Stored, parts: list[Tensor], ax
         return False
     first = sliced(result, axis, ZERO, ONE)
     axes, index = new_axes(first.sizes)
-    if not axes or any(part.sizes[axis] != 1 for part in parts):
+    if not axes or any(part.sizes[axis] != 1 or isinstance(part, _Joined) for part in parts):
         return False
     columns = Columns([part.at(index) for part in parts])
     if columns.has_loops or columns.axes != set(axes):

@@ -69,13 +69,25 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def roll(x: Tensor, shift: Any, axis: int) -> Tensor:
+    return known_as(prims.concat(_swapped_ends(x, shift, axis), axis), x.shape)
+
+
+def _swapped_ends(x: Tensor, shift: Any, axis: int) -> list[Tensor]:
     size = x.shape[prims.axis_in(axis, x.ndim)]
     moved = shift % max_int(size, 1)
     kept = assume(size - moved, 0)
-    rolled = prims.concat(
-        [prims.narrow(x, axis, kept, moved), prims.narrow(x, axis, 0, kept)], axis
-    )
-    return known_as(rolled, x.shape)
+    return [prims.narrow(x, axis, kept, moved), prims.narrow(x, axis, 0, kept)]
+
+
+def roll_axes(x: Tensor, steps: Sequence[tuple[Any, int]]) -> Tensor:
+    """Roll by each shift along its axis. Two axes make one join of joins, which is one pass."""
+    if len(steps) < 2:
+        return roll(x, *steps[0]) if steps else x
+    (shift, axis), second, *rest = steps
+    if prims.axis_in(axis, x.ndim) == prims.axis_in(second[1], x.ndim):
+        return roll_axes(roll(x, shift, axis), steps[1:])
+    ends = [roll(end, *second) for end in _swapped_ends(x, shift, axis)]
+    return roll_axes(known_as(prims.concat(ends, axis), x.shape), rest)
 
 
 def tile(x: Tensor, counts: Sequence[Any]) -> Tensor:
@@ -149,6 +161,15 @@ def pad(
     The modes are NumPy's: "constant", "edge", "reflect", "symmetric" and "wrap".
     """
     padded = x
+    done: list[tuple[int, Any, Any]] = []
+
+    def border(axis: int, start: Any, length: int) -> Tensor:
+        """It comes from `x`, so that what is padded so far needs no memory of its own."""
+        found = _extended(x, axis, start, length, mode)
+        for earlier in done:
+            found = _extended(found, *earlier, mode)
+        return found
+
     for axis, (before, after) in enumerate(widths, x.ndim - len(widths)):
         if same_int(before, 0) and same_int(after, 0):
             continue
@@ -159,13 +180,11 @@ def pad(
         (length,) = prims.checked_sizes([size + before + after], x.shape_error)
         check((size > 0) | (length == 0), x.shape_error, "cannot extend an empty axis")
         if all(isinstance(width, int) and width >= 0 for width in (before, after)):
-            first, last = (
-                _extended(padded, axis, *border, mode)
-                for border in ((-before, before), (size, after))
-            )
+            first, last = border(axis, -before, before), border(axis, size, after)
             padded = prims.concat([first, padded, last], axis)
         else:
             padded = _extended(padded, axis, -before, length, mode)
+        done.append((axis, -before, length))
     return prims.copy(x) if padded is x else padded
 
 

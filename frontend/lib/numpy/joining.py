@@ -258,9 +258,8 @@ def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
     count = max(len(shifts), len(axes))
     if {len(shifts), len(axes)} - {1, count}:
         raise Raises(ValueError, "`shift` and `axis` cannot be broadcast together")
-    for step in range(count):
-        a = arranging.roll(a, shifts[step % len(shifts)], axes[step % len(axes)])
-    return a
+    steps = [(shifts[step % len(shifts)], axes[step % len(axes)]) for step in range(count)]
+    return arranging.roll_axes(a, steps)
 
 
 @arranges(np.delete)

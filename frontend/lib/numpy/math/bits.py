@@ -17,10 +17,13 @@ from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.dtypes import FLOATS
 
 
+def _is_big(bitorder: Any) -> bool:
+    return bool(option(bitorder, "bitorder", ("big", "little")) == "big")
+
+
 def _bit_values(bitorder: Any) -> Tensor:
     values = 1 << np.arange(8, dtype="uint8")
-    is_big = option(bitorder, "bitorder", ("big", "little")) == "big"
-    return prims.constant(values[::-1] if is_big else values)
+    return prims.constant(values[::-1] if _is_big(bitorder) else values)
 
 
 @computes(np.packbits)
@@ -30,8 +33,12 @@ def _pack_bits(a: Tensor, /, axis: Any = None, bitorder: Any = "big") -> Tensor:
     x, position = along(a, axis)
     bits = prims.cast(truth(prims.move_axis(x, position, -1)), "uint8")
     *others, size = bits.shape
-    groups = prims.regroup(arranging.pad(bits, [(0, -size % 8)]), [*others, (size + 7) // 8, 8])
-    packed = prims.reduce(groups * _bit_values(bitorder), "add", [-1])
+    packed, is_big = arranging.pad(bits, [(0, -size % 8)]), _is_big(bitorder)
+    # Neighbours are joined three times, since vectors load every other byte cheaply.
+    for width in 1, 2, 4:
+        pairs = prims.regroup(packed, [*others, (size + 7) // 8 * (4 // width), 2])
+        high, low = (prims.select(pairs, -1, int(at)) for at in (not is_big, is_big))
+        packed = high * (1 << width) + low
     return prims.copy(prims.move_axis(packed, -1, position))
 
 

@@ -132,9 +132,7 @@ def _register_shift(target: Any, direction: int) -> None:
     def shift(x: Tensor, axes: Any = None) -> Tensor:
         axes = axes_of(axes, x.ndim)
         check(x.ndim > 0, ValueError, "there is no axis to shift")
-        for axis in axes:
-            x = arranging.roll(x, x.shape[axis] // 2 * direction, axis)
-        return x
+        return arranging.roll_axes(x, [(x.shape[axis] // 2 * direction, axis) for axis in axes])
 
 
 _register_shift(np.fft.fftshift, 1)

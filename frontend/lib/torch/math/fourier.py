@@ -126,9 +126,8 @@ def _define_shift(name: str, direction: int) -> None:
     @define_only(name)
     def apply(input: Tensor, dim: Dims | None = None) -> Tensor:
         require(input.ndim > 0, "`shifts` required")
-        for axis in axes_of(input, dim):
-            input = arranging.roll(input, direction * (input.shape[axis] // 2), axis)
-        return input
+        steps = [(direction * (input.shape[axis] // 2), axis) for axis in axes_of(input, dim)]
+        return arranging.roll_axes(input, steps)
 
 
 _define_shift("fft_fftshift", 1)

@@ -76,9 +76,7 @@ def roll(input: Tensor, shifts: Integers, dims: Dims = ()) -> Tensor:
     require(len(shifts) == max(len(dims), 1), "shifts and dimensions must align")
     if not dims:
         return prims.regroup(arranging.roll(prims.flatten(input), shifts[0], 0), input.shape)
-    for shift, dim in zip(shifts, dims, strict=True):
-        input = arranging.roll(input, shift, dim)
-    return input
+    return arranging.roll_axes(input, list(zip(shifts, dims, strict=True)))
 
 
 @define("tile")

@@ -40,9 +40,8 @@ def _merge_axes(axes: Pointer, rank: Value) -> tuple[Value, Value]:
 
     The innermost is first. Where too few are left, there are axes of size 1.
     """
-    for number in range(2):
-        for word in range(_AXIS_WORDS):
-            _axis(axes, number)[word] = 1
+    for word in range(2 * _AXIS_WORDS):
+        axes[word] = 1
     last, items = tir.Variable(-1), tir.Variable(1)
     with tir.loop(2, rank + 2) as number:
         size, step = _axis(axes, number)[_SIZE], _axis(axes, number)[_STEP]

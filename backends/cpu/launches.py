@@ -12,6 +12,8 @@ from tensorscript.backends.native.plan.kernels import Parts, close, parameter_ty
 # In cycles. A call costs more where it is repeated, and LLVM's time grows with what is inline.
 _INLINE_IN_LOOP = 400
 _INLINE_ELSEWHERE = 8
+# Beside products that take so many times as long, a kernel's last few percent do not show.
+_HIDING_FACTOR = 400
 
 
 def host_scope(frame: FunctionLowering) -> Scope:
@@ -41,12 +43,17 @@ def launch(
         return
     kernel = close(name, parts, settings)
     frame.program.kernels[kernel.text] = None
+    is_hidden = cost is not None and cost * _HIDING_FACTOR < frame.product_cycles
 
     def body(*parameters: tir.Value) -> None:
+        if is_hidden:
+            tir.mark_direct()
         given = dict(zip(kernel.arguments, parameters, strict=True))
         inner = host_scope(frame).inside({}, given=given)
         inner.hoist(roots, loops=False)
         emit(inner)
 
     types = list(map(parameter_type, kernel.arguments))
-    tir.function((name, kernel.text), types, [], body)(*map(scope.value, kernel.arguments))
+    tir.function((name, kernel.text, is_hidden), types, [], body)(
+        *map(scope.value, kernel.arguments)
+    )

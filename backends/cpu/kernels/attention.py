@@ -56,6 +56,7 @@ def attend(
     If `is_safe`, a row whose scores are all minus infinity has weights of 0, and not NaN.
     If it `may_round`, the operands of its products may be rounded to bfloat16.
     """
+    tir.mark_direct()
     if 0 in map(tir.known, (batches, rows)):
         return
     count = tir.maximum(ceil_div(rows, _MOST_ROWS), 1)

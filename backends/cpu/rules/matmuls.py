@@ -42,6 +42,7 @@ from tensorscript.ir import ops
 
 _MOST_UNROLLED = 1024  # multiplications; so few are quicker as plain loops of fixed length
 _LEAST_HALVED = 96
+_HIDING_DEPTH = 128  # sums of so many terms take far longer than the code around their tiles
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,8 @@ def _emit(
     found: _Product, packed: Weight | None, epilogue: Epilogue, steps: Steps, outer: Scope
 ) -> None:
     size = partial(size_in, outer)
+    if packed and (found.inner.extent.constant or 0) >= _HIDING_DEPTH:
+        tir.mark_direct()
 
     def operands(batch: tir.Value) -> tuple[Matrix, Any, Any]:
         positions: dict[Axis, tir.Index] = {}

@@ -13,7 +13,7 @@ from tensorscript.backends.native.host.frame import FunctionLowering, element
 from tensorscript.backends.native.host.nests import compute_scalar
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.host.program import Program
-from tensorscript.backends.native.plan.costs import is_heavy
+from tensorscript.backends.native.plan.costs import is_heavy, product_cycles
 from tensorscript.backends.native.plan.expressions import Index, Known
 from tensorscript.backends.native.plan.fork_footprints import is_fork
 from tensorscript.backends.native.rules import (
@@ -82,6 +82,7 @@ def _lower_block(frame: FunctionLowering, block: Block) -> Operation:
     """All but the last operation, which this returns."""
     frame.release_dying(block)
     *body, end = block.ops
+    outer, frame.product_cycles = frame.product_cycles, product_cycles(block)
     for op in body:
         rule = frame.processor.rules.find(op) or RULES.find(op)
         if rule is None:
@@ -93,6 +94,7 @@ def _lower_block(frame: FunctionLowering, block: Block) -> Operation:
             with frame.temporaries():
                 rule(frame, op)
         frame.release_dying(op)
+    frame.product_cycles = outer
     return end
 
 

@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.processor import Processor
 from tensorscript.backends.native.host.program import Program
+from tensorscript.backends.native.plan.costs import product_cycles
 from tensorscript.backends.native.plan.expressions import Const, Expr, Index, Known, Weight, product
 from tensorscript.backends.native.plan.lifetimes import Lifetimes
 from tensorscript.backends.native.plan.tensors import (
@@ -51,6 +52,7 @@ class FunctionLowering:
         self.processor = program.processor
         self.lifetimes = Lifetimes(function, program.placements)
         self.loop_depth = 0  # inside the innermost heavy loop
+        self.product_cycles = product_cycles(function.body.block)  # of the block being lowered
         # A register for a number or a list, and a `Tensor` for a tensor.
         self.values: dict[SSAValue, Any] = {}
         # Writes that a quicker version of their loop has done already.

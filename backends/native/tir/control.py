@@ -34,6 +34,7 @@ def forever(most_trips: int | None = None) -> Iterator[None]:
     """A loop that only `break_`, `break_if` or `return_` leaves."""
     definition = current_definition()
     definition.loop_depth += 1
+    definition.has_loops |= most_trips != 1
     with inside(emit("forever", detail=most_trips, effect=Effect.WRITES)):
         yield
     definition.loop_depth -= 1

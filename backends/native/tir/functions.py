@@ -133,6 +133,15 @@ def mark_cold() -> None:
     current_definition().is_cold = True
 
 
+def mark_direct() -> None:
+    """Declare that the loops of the function being built, and of its closures, need no optimiser.
+
+    That is so if they are unrolled by hand, or take a small part of the time. The function goes
+    straight to LLVM's code generator, in less than half of the time.
+    """
+    current_definition().is_direct = True
+
+
 @contextmanager
 def rarely() -> Iterator[None]:
     """A block that only unusual data reaches. The closures that are made in it are cold."""
@@ -267,6 +276,7 @@ def closure(
         tuple(results),
         inline,
         definition.is_cold,
+        definition.is_direct,
         definition.structure(),
     )
     found: Function | None = module.memo.get(key)

@@ -90,6 +90,8 @@ class Definition:
         self.symbol = symbol
         self.parent = parent
         self.is_inline = self.is_exported = self.is_cold = False
+        self.is_direct: bool = parent is not None and parent.is_direct
+        self.has_loops = False
         self.body = Block(self)
         self.current = self.body
         self.params: list[Node] = []

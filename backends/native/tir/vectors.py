@@ -38,6 +38,8 @@ def pack(items: Sequence[Operand]) -> Value:
     values = unify(*items)
     if len(values) == 1:
         return values[0]
+    if all(value.node.op == "constant" for value in values):
+        return Value(emit("constants", values[0].dtype, len(values), [v.node for v in values]))
     rows = [
         f"%v{i} = insertelement $r {f'%v{i - 1}' if i else 'poison'}, ${i}, i32 {i}"
         for i in range(len(values))

@@ -94,6 +94,7 @@ class Direct:
     def emit(
         self, source: Strided, weight: Packed | Strided, scratch: Pointer, store: WindowStore
     ) -> None:
+        tir.mark_direct()
         filters, channels, *window = weight_sizes(self.op, weight)
         if tir.known(filters) == 0:
             return

@@ -107,6 +107,7 @@ class Winograd:
     def emit(
         self, source: Strided, weight: Packed | Strided, scratch: Pointer, store: WindowStore
     ) -> None:
+        tir.mark_direct()
         squares = _Squares(self.op, source)
         failed, rest = scratch.cast("bool"), scratch + squares.flag_bytes
 

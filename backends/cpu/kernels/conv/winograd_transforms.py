@@ -51,7 +51,7 @@ def transform_filters(weight: NDArray[Any], side: int, packed: NDArray[Any]) -> 
             blocks = weight[start : start + width].reshape(width, -1, width, 9)
             taps = blocks.transpose(1, 3, 2, 0).astype("float64", order="C")
             points = square @ taps.reshape(-1, 9, width * width)
-            packed[:, panel] = points.swapaxes(0, 1).reshape(len(square), -1, width)
+            packed[:, panel].reshape(len(square), -1, width * width)[:] = points.swapaxes(0, 1)
 
 
 def _combined(factors: Sequence[float], vectors: Sequence[Value]) -> Value:

@@ -181,6 +181,7 @@ def _kernel(dtype: str, model: Panels, height: int, panel_count: int, step: Inde
     fixed = tir.known(step) if model.steps.key != PLAIN.key or tir.known(step) == 1 else None
 
     def body(results: Pointer, tiles: Value, accumulate: Value, *operands: Any) -> None:
+        tir.mark_direct()
         steps = model.steps.with_arguments(*operands[10:])
         rows, panels = Rows(*operands[:6]), replace(Panels(*operands[6:10]), steps=steps)
         rows = rows if fixed is None else replace(rows, step=fixed)

@@ -9,8 +9,11 @@ from tensorscript.ir.dtypes import INT_MAX, INT_MIN
 from tensorscript.ir.errors import CompileError
 
 
-def test_loops_branches_and_early_exits():
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_loops_branches_and_early_exits(is_direct):
     def collatz(start, limit):
+        if is_direct:
+            tir.mark_direct()
         n, steps = tir.Variable(start), tir.Variable(0)
         with tir.forever():
             tir.break_if(n.get() == 1)
@@ -27,6 +30,29 @@ def test_loops_branches_and_early_exits():
 
     native = build(collatz, 0, 0)
     assert (native(27, 1000), native(27, 5)) == (111, -1)
+
+
+def test_direct_code_swaps_variables_and_leaves_inline_functions_from_their_loops():
+    def is_prime(n):
+        tir.mark_direct()
+        with tir.loop(2, n) as divisor, tir.if_(n % divisor == 0):
+            tir.return_(False)
+        return True
+
+    def body(stop):
+        tir.mark_direct()
+        test = tir.function("is_prime", ["int64"], ["bool"], is_prime, inline=True)
+        low, high = tir.Variable(0), tir.Variable(1)
+        with tir.loop(2, stop) as n, tir.if_(test(n) | test(n + 100)):
+            before = low.get()
+            low.set(high.get())
+            high.set(before + n)
+        return low.get() * 1000 + high.get()
+
+    low, high = 0, 1
+    for n in 2, 3, 5, 7, 9, 11:
+        low, high = high, low + n
+    assert build(body, 0)(12) == low * 1000 + high
 
 
 def test_a_load_keeps_its_place_before_a_store():

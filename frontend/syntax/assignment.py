@@ -71,7 +71,7 @@ def augment(node: ast.AugAssign) -> None:
 
     target = node.target
     if isinstance(target, ast.Name):
-        variables.bind(target.id, updated(variables.load(target.id)))
+        variables.bind(target.id, updated(evaluate(target)))
         return
     owner = evaluate(target.value)
     if isinstance(target, ast.Attribute):

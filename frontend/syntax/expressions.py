@@ -83,6 +83,11 @@ def evaluate(node: ast.expr) -> Value:
     return rule(node)
 
 
+def in_dialect(node: ast.expr, value: Value) -> Value:
+    dialect = frame().definition.dialect
+    return value if dialect is None else dialect.read(node, value)
+
+
 def _at(node: ast.expr, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Do a node's own work, now that its operands have been evaluated."""
     session().locate(node)
@@ -411,15 +416,15 @@ def _slice(node: ast.Slice) -> slice:
 
 _RULES: dict[type[ast.expr], Callable[..., Value]] = {
     ast.Constant: operator.attrgetter("value"),
-    ast.Name: lambda node: variables.load(node.id),
+    ast.Name: lambda node: in_dialect(node, variables.load(node.id)),
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
-    ast.BoolOp: _boolean,
+    ast.BoolOp: lambda node: in_dialect(node, _boolean(node)),
     ast.Compare: _compare,
-    ast.IfExp: _conditional,
+    ast.IfExp: lambda node: in_dialect(node, _conditional(node)),
     ast.Call: _call,
     ast.Lambda: make_function,
     ast.NamedExpr: _named,

@@ -4,6 +4,7 @@ Numba computes with integers of 64 bits, treats Python's numbers as NumPy's, has
 dividing by zero, and never raises in `math`. Numba itself says what narrower types give.
 """
 
+import ast
 import functools
 import math
 import operator
@@ -20,9 +21,11 @@ from tensorscript.frontend.core.calls import installed, stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import invoke
-from tensorscript.frontend.core.state.values import BoundMethod, BuiltinMethod, Closure, Value
+from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.values import BoundMethod, BuiltinMethod, Value
 from tensorscript.frontend.lib.numba import draws
+from tensorscript.frontend.lib.numba.frozen_globals import require_same_globals
+from tensorscript.frontend.lib.numba.inferred_types import Inference
 from tensorscript.frontend.lib.numba.scalar_types import (
     WIDE,
     as_numpy,
@@ -89,13 +92,24 @@ def _means_to_wrap(name: str, left: Value, right: Value) -> bool:
 
 @dataclass(frozen=True)
 class NumbaDialect:
-    """The rules under one of Numba's error models."""
+    """The rules under one of Numba's error models, for a function with these arguments."""
 
     raises_on_zero: bool
+    inference: Inference | None = None
 
-    def closure(self, function: types.FunctionType) -> Closure:
-        made = functions.closure_of(function)
-        return replace(made, definition=_in_dialect(made.definition, self))
+    def run(self, function: types.FunctionType, /, *args: Value, **kwargs: Value) -> Value:
+        """Call a function by these rules."""
+        closure = functions.closure_of(function)
+        inference = Inference.of(function, functions.bind_parameters(closure, args, kwargs))
+        definition = _in_dialect(closure.definition, replace(self, inference=inference))
+        result = invoke(replace(closure, definition=definition), *args, **kwargs)
+        return inference.returned(definition, unified(result))
+
+    def read(self, node: ast.expr, value: Value) -> Value:
+        definition = session().frames[-1].definition
+        if self.inference is None or definition.name != self.inference.function.__code__.co_name:
+            return value
+        return self.inference.read(definition, node, value)
 
     def binary(self, name: str, left: Value, right: Value, *, in_place: bool = False) -> Value:
         left, right = unified(stand_ins.usable(left)), unified(stand_ins.usable(right))
@@ -165,8 +179,10 @@ class NumbaDialect:
         if (drawing := draws.drawing_function(callee)) is not None:
             return draws.draw(*drawing, args, kwargs)
         callee = stand_ins.usable(callee)
-        if isinstance(callee, types.FunctionType) and _is_jitable(callee):
-            return invoke(self.closure(callee), *args, **kwargs)
+        if isinstance(callee, types.FunctionType) and (template := _jitable(callee)):
+            compiled = [it for it, _ in template._impl_cache.values() if it is not None]
+            require_same_globals(callee, *compiled)
+            return self.run(callee, *args, **kwargs)
         if not _is_in_numba(callee):
             return star_args.call(callee, args, kwargs)
         args = [*map(_dtype_for_type, args)]
@@ -244,17 +260,17 @@ def _dtype_for_type(value: Value) -> Value:
     return value if found is None else found.type
 
 
-def _is_jitable(function: types.FunctionType) -> bool:
-    """Whether Numba compiles this plain function's own source. Another version of it is refused."""
+def _jitable(function: types.FunctionType) -> Any:
+    """Numba's template, if it compiles this plain function's source. Another version is refused."""
     if installed.is_library(function.__globals__):
-        return False
+        return None
     for known, numba_type in builtin_registry.globals:
         templates = getattr(numba_type, "templates", ()) if known is function else ()
-        for overload in filter(None, (getattr(it, "_overload_func", None) for it in templates)):
-            if not overload.__qualname__.startswith("register_jitable."):
+        for template in (it for it in templates if hasattr(it, "_overload_func")):
+            if not template._overload_func.__qualname__.startswith("register_jitable."):
                 raise CompileError(
                     f"Numba runs {function.__name__} through an unsupported `@overload`",
                     "Put the code in a function under `@njit` or `@register_jitable`.",
                 )
-            return True
-    return False
+            return template
+    return None

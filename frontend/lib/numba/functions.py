@@ -1,9 +1,8 @@
 """Calls of functions under `@njit` and `@jit`, and the small helpers that those use."""
 
-import functools
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -15,12 +14,13 @@ from numba.stencils.stencil import StencilFunc
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import compounds
 from tensorscript.frontend.core.objects.attributes import get_attribute, missing_attribute
-from tensorscript.frontend.core.state import heap, numba_globals, readings, reads
+from tensorscript.frontend.core.state import heap, readings, reads
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import Closure, Union, Value, expect
+from tensorscript.frontend.core.state.values import Union, Value, expect
 from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
-from tensorscript.frontend.lib.numba import inferred_types, scalar_types
+from tensorscript.frontend.lib.numba import scalar_types
 from tensorscript.frontend.lib.numba.dialect import NumbaDialect
+from tensorscript.frontend.lib.numba.frozen_globals import require_same_globals
 from tensorscript.frontend.lib.numba.scalar_types import (
     boxed,
     converted,
@@ -32,27 +32,19 @@ from tensorscript.frontend.staging.memory_notes import is_contiguous
 from tensorscript.frontend.staging.registry import from_source, implements, method, raw
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, is_complex
-from tensorscript.frontend.syntax.functions import bind_parameters
+from tensorscript.frontend.syntax.functions import bind_parameters, closure_of
 from tensorscript.ir.errors import CompileError
 
 _NO_MATCH = "No matching definition for the types of the arguments"
 
 
-def source_of(compiled: Any, name: str, raises_on_zero: bool) -> Closure:
-    """The Python function under this attribute, to be evaluated by Numba's rules."""
+def source_of(compiled: Any, name: str, raises_on_zero: bool) -> Callable[..., Value]:
+    """What calls the Python function under this attribute, by Numba's rules."""
     reads.called(readings.numba_options, compiled)
     function = expect(types.FunctionType, get_attribute(compiled, name))
-    for place in numba_globals.frozen_places(function).values():
-        session().outside.watch(place)
-        if numba_globals.is_copied(array := place.get()):
-            read = functools.partial(readings.array_bytes, expect(np.ndarray, array))
-            session().outside.guard((id(array), "bytes"), read)
-    if changed := reads.called(numba_globals.changed_global, compiled):
-        raise CompileError(
-            f"`{changed}` has changed, but Numba keeps what {function.__name__} first saw",
-            "Pass it as an argument, or define the function again after the change.",
-        )
-    return NumbaDialect(raises_on_zero).closure(function)
+    require_same_globals(function, compiled)
+    dialect = NumbaDialect(raises_on_zero)
+    return raw(lambda *args, **kwargs: dialect.run(function, *args, **kwargs))
 
 
 @method(Dispatcher, "__call__")
@@ -66,32 +58,30 @@ def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
             "Numba's option `locals` is not supported",
             "Cast each of those variables where it is assigned, as with `np.float32(x)`.",
         )
-    closure = source_of(dispatcher, "py_func", options.get("error_model") != "numpy")
+    run = source_of(dispatcher, "py_func", options.get("error_model") != "numpy")
     frames = session().frames
     is_from_python = not frames or frames[-1].definition.dialect is None
     args = tuple(map(unified, args))
-    given = bind_parameters(closure, args, kwargs)
     if dispatcher._can_compile:
-        inferred_types.require_no_hidden_widening(dispatcher, closure, given)
-        result = invoke(closure, *args, **kwargs)
-        if is_from_python:
-            result = inferred_types.as_inferred(dispatcher, closure, given, unified(result))
+        result = run(*args, **kwargs)
     else:
-        result = _call_declared(closure, dispatcher.nopython_signatures, given, is_from_python)
+        given = bind_parameters(closure_of(dispatcher.py_func), args, kwargs)
+        result = _call_declared(run, dispatcher.nopython_signatures, given, is_from_python)
     return boxed(result) if is_from_python else unified(result)
 
 
 def _call_declared(
-    closure: Closure, signatures: Sequence[Any], args: Sequence[Value], is_from_python: bool
+    run: Callable[..., Value],
+    signatures: Sequence[Any],
+    args: Sequence[Value],
+    is_from_python: bool,
 ) -> Value:
     """Cast the arguments and the result, as the signature that Numba would choose says."""
     union = next((it for it in args if isinstance(it, Union)), None)
     if union is not None:
         return unions.split(
             union,
-            lambda _: _call_declared(
-                closure, signatures, [*map(heap.resolve, args)], is_from_python
-            ),
+            lambda _: _call_declared(run, signatures, [*map(heap.resolve, args)], is_from_python),
         )
     chosen = _choose(signatures, args)
     for value, wanted in zip(args, chosen.args, strict=True):
@@ -100,7 +90,7 @@ def _call_declared(
             if layout != "A" and len(signatures) == 1:
                 ordered = value if layout == "C" else reversed_axes(value)
                 check(is_contiguous(ordered), TypeError, _NO_MATCH)
-    result = invoke(closure, *map(converted, args, chosen.args))
+    result = run(*map(converted, args, chosen.args))
     return converted(result, chosen.return_type)
 
 

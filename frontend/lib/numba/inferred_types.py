@@ -1,101 +1,274 @@
-"""Compares with the types that Numba infers, which count paths that constants rule out here.
+"""The types that Numba infers for a function's variables, which count paths that never run.
 
-To ask Numba is to have it compile, so it is asked only where there is cause.
+Numba gives a variable the widest type of all that reach it. The evaluator rules paths out and
+unrolls loops, so its value may be narrower, and is then cast where it is read. Inference is slow,
+so Numba is asked only about a number that could be wider, at a place where paths meet.
 """
 
 import ast
-import contextlib
-from collections.abc import Sequence
+import functools
+import types
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numba
+import numpy as np
+from numba.core import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonTypeInference
 
-from tensorscript.frontend.core.state.values import Closure, Value
+from tensorscript.frontend.core.joins.value_specs import Describer
+from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state.values import Value
 from tensorscript.frontend.lib.numba.scalar_types import (
-    converted,
+    cast,
     dtype_in_numba,
     element_dtype,
-    is_array,
     is_scalar,
+    options_of,
     type_of,
+    typing_context,
 )
+from tensorscript.frontend.staging.numbers import is_int
+from tensorscript.frontend.syntax.source.definitions import Definition
+from tensorscript.frontend.syntax.source.scopes import Function
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.objects.typed_containers import CONTENTS
+from tensorscript.ir.signature import specs, structured_results
 
-_SINGLE = ("float32", "complex64")
-
-
-def _overload(dispatcher: Any, args: Sequence[Value], *, may_compile: bool) -> Any:
-    """What Numba has compiled for these arguments, or None."""
-    given = tuple(type_of(it, "C") for it in args)
-    if may_compile and None not in given and given not in dispatcher.overloads:
-        with contextlib.suppress(numba.NumbaError):
-            dispatcher.compile(given)
-    return dispatcher.overloads.get(given)
+_types: Any = numba.types
+_core: Any = numba.core
+_typeof: Any = numba.typeof
+_SCOPES = ast.FunctionDef | ast.Lambda | ast.ListComp
+_OF_COUNTERS = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod
 
 
-def _has_constant_test(closure: Closure, args: Sequence[Value]) -> bool:
-    """Whether some condition reads only globals and arguments that are constants."""
-    definition = closure.definition
-    given = zip(definition.parameters, args, strict=True)
-    varying = set(definition.scope.local) - {
-        name for name, it in given if isinstance(it, int | float | str)
+def _joined(options: Sequence[Any]) -> Any:
+    """The one type of all these. An empty container is taken to hold floats."""
+    found = typing_context().unify_types(*options) if options else _types.float64
+    return found or _types.pyobject
+
+
+def _type_of_spec(spec: specs.Spec) -> Any:
+    """Numba's type, as far as the types of a function's numbers can depend on it."""
+    match spec:
+        case specs.Never():
+            return _types.float64
+        case specs.Constant(value):
+            return _typeof(value)
+        case specs.Number() | specs.Complex():
+            return numba.from_dtype(np.dtype(getattr(spec, "name", "complex")))
+        case specs.Text():
+            return _types.unicode_type
+        case specs.Tensor(kind, dtype, dims):
+            element = numba.from_dtype(np.dtype(dtype))
+            return _types.Array(element, len(dims), "C") if kind == "array" else element
+        case specs.Tuple(items) if (of_fields := structured_results.dtype_of(spec)) is not None:
+            first = next(it for it in spec.leaves if isinstance(it, specs.Tensor))
+            record, rank = numba.from_dtype(of_fields), len(first.dims) - of_fields[0].ndim
+            return _types.Array(record, rank, "C") if rank else record
+        case specs.Tuple(items):
+            cls = spec.cls.resolve() if spec.names else None
+            return _types.BaseTuple.from_types([*map(_type_of_spec, items)], cls)
+        case specs.Record(container="list") | specs.List():
+            return _types.List(_joined([*map(_type_of_spec, specs.members(spec))]))
+        case specs.Record(container="object", keys=keys) if CONTENTS in keys:
+            return _type_of_spec(spec.fields[keys.index(CONTENTS)])
+        case specs.Record(container="dict", keys=keys, fields=fields):
+            parts = map(_typeof, keys), map(_type_of_spec, fields)
+            return _types.DictType(*(_joined([*it]) for it in parts))
+        case specs.Dict():
+            return _types.DictType(_type_of_spec(spec.key), _type_of_spec(spec.value))
+        case specs.Union(options):
+            return _joined([*map(_type_of_spec, options)])
+    raise TypeError(f"Numba has no type for {spec}")
+
+
+def _argument_type(value: Value) -> Any:
+    if (found := type_of(value, "C")) is not None:
+        return found
+    try:
+        value = heap.resolve(value)
+        return _typeof(value) if callable(value) else _type_of_spec(Describer().describe(value))
+    except (ValueError, TypeError, AssertionError, CompileError, numba.NumbaError):
+        return None
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, _SCOPES):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _counts(node: ast.AST | None, name: str) -> bool:
+    """Whether it is plainly an int if this variable is."""
+    match node:
+        case ast.BinOp(left, op, right) if isinstance(op, _OF_COUNTERS):
+            return _counts(left, name) and _counts(right, name)
+        case ast.UnaryOp(ast.USub(), operand):
+            return _counts(operand, name)
+        case ast.Call(ast.Name("len" | "range" | "prange")) | ast.Constant(int()):
+            return True
+    return isinstance(node, ast.Name) and node.id == name
+
+
+@functools.lru_cache(maxsize=256)
+def _meeting_places(function: Function, parameters: tuple[str, ...]) -> dict[ast.AST, range]:
+    """The expressions that several paths may give a value, each with its statement's lines."""
+    nodes = [*_own_nodes(function)]
+    given: dict[ast.AST, ast.AST] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.For):
+            targets, value = (
+                (node.targets, node.value)
+                if isinstance(node, ast.Assign)
+                else ([node.target], node.iter)
+            )
+            given.update(dict.fromkeys(targets, value))
+        elif isinstance(node, ast.AugAssign):
+            given[node.target] = ast.BinOp(node.target, node.op, node.value)
+    sources: dict[str, list[ast.AST | None]] = defaultdict(list, {it: [None] for it in parameters})
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            sources[node.id].append(given.get(node))
+    varying = {
+        name
+        for name, its in sources.items()
+        if its[1:] and not all(_counts(it, name) for it in its)
     }
-    return any(
-        varying.isdisjoint(it.id for it in ast.walk(node.test) if isinstance(it, ast.Name))
-        for node in ast.walk(definition.node)
-        if isinstance(node, ast.If | ast.IfExp)
-    )
+    found: dict[ast.AST, range] = {}
+    # An inner statement comes later, and so replaces the lines of an outer one.
+    statements: list[Function | ast.stmt] = [function]
+    statements += (it for it in nodes if isinstance(it, ast.stmt))
+    for statement in statements:
+        heading: Any = getattr(statement, "test", None) or getattr(statement, "iter", statement)
+        for node in _own_nodes(statement):
+            if isinstance(node, ast.IfExp | ast.BoolOp) or getattr(node, "id", None) in varying:
+                found[node] = range(statement.lineno, heading.end_lineno + 1)
+    return found
 
 
-def _disagreement(subject: str, ours: str, theirs: str | None) -> CompileError:
-    return CompileError(
-        f"Numba gives {subject} the type {theirs}, but here it would be {ours}",
-        f"Give each variable one type on all paths, as with `np.{theirs}(x)`.",
-    )
+def _may_widen(value: Value) -> bool:
+    found = {dtype_in_numba(it) for it in options_of(value) if is_scalar(it)}
+    return bool(found) and found.isdisjoint(("float64", "complex128"))
 
 
-def require_no_hidden_widening(dispatcher: Any, closure: Closure, args: Sequence[Value]) -> None:
-    """Refuse a variable that Numba widens from single precision, if a path may be ruled out."""
-    if not any(dtype_in_numba(it) in _SINGLE for it in args) or not _has_constant_test(
-        closure, args
-    ):
-        return
-    typed: Any = getattr(_overload(dispatcher, args, may_compile=True), "type_annotation", None)
-    for block in getattr(typed, "blocks", {}).values():
-        for move in block.find_insts(numba.core.ir.Assign):
-            if isinstance(move.value, numba.core.ir.Var):
-                ours, theirs = (
-                    element_dtype(typed.typemap[it.name]) for it in (move.value, move.target)
-                )
-                if ours in _SINGLE and theirs not in (None, *_SINGLE):
-                    raise _disagreement(f"a value of line {move.value.loc.line}", ours, theirs)
+def _widened(value: Value, wanted: Any) -> Value:
+    if type(value) is tuple and len(value) == len(getattr(wanted, "types", ())):
+        return tuple(map(_widened, value, wanted.types))
+    wanted = _types.unliteral(wanted.type if isinstance(wanted, _types.Optional) else wanted)
+    if not (_may_widen(value) and isinstance(wanted, _types.Number)):
+        return value
+    ours = [type_of(it) for it in options_of(value) if is_scalar(it)]
+    return cast(value, element_dtype(wanted)) if _joined([*ours, wanted]) == wanted else value
 
 
-def as_inferred(dispatcher: Any, closure: Closure, args: Sequence[Value], result: Value) -> Value:
-    """The result with the type that Numba infers."""
-    found = _overload(dispatcher, args, may_compile=_may_be_too_narrow(result, closure, args))
-    if found is None:
-        return result
-    _require_agreement(result, found.signature.return_type, closure.definition.name)
-    return converted(result, found.signature.return_type)
+def _has_narrow_part(value: Value) -> bool:
+    return any(map(_has_narrow_part, value)) if type(value) is tuple else _may_widen(value)
 
 
-def _may_be_too_narrow(result: Value, closure: Closure, args: Sequence[Value]) -> bool:
-    if isinstance(result, tuple):
-        return any(_may_be_too_narrow(it, closure, args) for it in result)
-    if not is_scalar(result) or dtype_in_numba(result) in ("float64", "complex128"):
-        return False
-    returns = sum(isinstance(it, ast.Return) for it in ast.walk(closure.definition.node))
-    may_be_pruned = returns > 1 and any(isinstance(it, int | float) for it in args)
-    return isinstance(result, int) or may_be_pruned or _has_constant_test(closure, args)
+@dataclass(frozen=True)
+class Inference:
+    """A function with the types of its arguments, of which None is one that Numba has not."""
+
+    function: types.FunctionType
+    arguments: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, function: types.FunctionType, args: Sequence[Value]) -> "Inference":
+        return cls(function, tuple(map(_argument_type, args)))
+
+    def read(self, definition: Definition, node: ast.expr, value: Value) -> Value:
+        """The value of an expression, with the type that it has there in Numba."""
+        lines = _meeting_places(definition.node, tuple(definition.parameters)).get(node)
+        # To update an int gives what to update it as a float would.
+        is_updated = isinstance(getattr(node, "ctx", None), ast.Store) and is_int(value)
+        if (
+            is_updated
+            or lines is None
+            or not _has_narrow_part(value)
+            or (typed := _inferred(self)) is None
+        ):
+            return value
+        statements = [it for line in lines for it in typed.by_line.get(line, ())]
+        if isinstance(node, ast.Name):
+            read = (var for it in statements if not _is_phi(it) for var in _operands(it))
+            found = {typed.types.get(it.name) for it in read if it.unversioned_name == node.id}
+        else:
+            found = {it for phi in typed.choices(lines) if (it := typed.result_of(phi, value))}
+        options = {_types.unliteral(it) for it in found if it is not None}
+        if len(options) > 1 and any(_widened(value, it) is not value for it in options):
+            raise CompileError(
+                "Numba gives the values of this statement several types, on paths that meet here",
+                "Give each choice a statement of its own, or one type on all paths.",
+            )
+        return _widened(value, options.pop()) if options else value
+
+    def returned(self, definition: Definition, value: Value) -> Value:
+        """The result, with the one type that Numba gives all of the function's `return`s."""
+        count = sum(isinstance(it, ast.Return | ast.IfExp) for it in _own_nodes(definition.node))
+        if count < 2 or not _has_narrow_part(value) or (typed := _inferred(self)) is None:
+            return value
+        return _widened(value, typed.result)
 
 
-def _require_agreement(value: Value, wanted: Any, name: str) -> None:
-    """An integer can be widened afterwards, but a float has been rounded by then."""
-    if isinstance(value, tuple):
-        for item, its_type in zip(value, getattr(wanted, "types", ()), strict=False):
-            _require_agreement(item, its_type, name)
-        return
-    ours, theirs = dtype_in_numba(value), element_dtype(wanted)
-    if ours and theirs not in (None, ours) and (is_array(value) or ours in _SINGLE):
-        raise _disagreement(f"a result of {name}", ours, theirs)
+def _is_phi(statement: Any) -> bool:
+    return getattr(getattr(statement, "value", None), "op", None) == "phi"
+
+
+def _operands(statement: Any) -> list[Any]:
+    source = statement.value if isinstance(statement, ir.Assign) else statement
+    return [source] if isinstance(source, ir.Var) else getattr(source, "list_vars", list)()
+
+
+class _Typed:
+    """Numba's statements by their line, and the types of their variables."""
+
+    def __init__(self, state: Any) -> None:
+        self.types, self.result = state.typemap, state.return_type
+        self.by_line: dict[int, list[Any]] = defaultdict(list)
+        for block in state.func_ir.blocks.values():
+            for statement in block.body:
+                self.by_line[statement.loc.line].append(statement)
+
+    def choices(self, lines: range) -> Iterator[Any]:
+        """The joins of the conditional expressions of these lines."""
+        for statement in (it for found in self.by_line.values() for it in found if _is_phi(it)):
+            given = [it for it in statement.value.incoming_values if isinstance(it, ir.Var)]
+            if statement.target.name.startswith("$") and any(it.loc.line in lines for it in given):
+                yield statement
+
+    def result_of(self, phi: Any, value: Value) -> Any:
+        """Its type, if the value may be what one of its paths gives."""
+        given = (self.types.get(getattr(it, "name", None)) for it in phi.value.incoming_values)
+        fits = type_of(value) in [_types.unliteral(it) for it in given if it is not None]
+        return self.types[phi.target.name] if fits else None
+
+
+@functools.lru_cache(maxsize=256)
+def _inferred(inference: Inference) -> _Typed | None:
+    """Run Numba's passes as far as its type inference. None if it would refuse the function."""
+    if None in inference.arguments:
+        return None
+    compiler, bytecode = _core.compiler, _core.bytecode
+    flags = compiler.Flags()
+    flags.nrt = True
+    contexts = typing_context(), cpu_target.target_context
+    state = compiler.CompilerBase(*contexts, None, inference.arguments, None, flags, {}).state
+    state.func_id = bytecode.FunctionIdentity.from_function(inference.function)
+    state.lifted, state.lifted_from = (), None
+    passes = compiler.DefaultPassBuilder.define_untyped_pipeline(state)
+    passes.add_pass(NopythonTypeInference, "infer types")
+    passes.finalize()
+    state.bc = bytecode.ByteCode(state.func_id)
+    try:
+        with global_compiler_lock, warnings.catch_warnings(action="ignore"):
+            passes.run(state)
+    except numba.NumbaError:
+        return None
+    return _Typed(state)

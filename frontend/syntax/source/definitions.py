@@ -38,6 +38,9 @@ class Dialect(Protocol):
 
     def unary(self, name: str, operand: object) -> object: ...
 
+    def read(self, node: ast.expr, value: object) -> object:
+        """The value of a variable or of a choice, with the type that it has at this node."""
+
     def call(self, callee: object, args: Sequence[object], kwargs: dict[str, object]) -> object: ...
 
 
@@ -65,6 +68,11 @@ class Definition:
     @cached_property
     def parameters(self) -> list[str]:
         return parameter_names(self.node)
+
+    @property
+    def stands_for_an_iterator(self) -> bool:
+        """Whether it is a generator of ours that Python has a class for, which PEP 479 spares."""
+        return self.is_ours and not self.globals.get("MIRRORS_GENERATORS")
 
     @cached_property
     def body(self) -> list[ast.stmt]:

@@ -3,8 +3,10 @@
 Numba takes long to compile, so each function here tries many things at once.
 """
 
+import importlib
 import math
 import random
+from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
@@ -248,7 +250,57 @@ def either(s, is_single):
     return value * s[1] + 1.0
 
 
+@njit
+def pruned(s, n):
+    value, count = s[0], 1
+    square = value * value
+    if len(s) > 5:
+        value, count = 0.1, 0.5
+    for _ in range(2):
+        value = value * s[1]
+        square *= s[2]
+    return value, square, np.full(2, count), halved(2)
+
+
+@njit
+def halved(n):
+    if n % 2:
+        return n / 2
+    return n // 2
+
+
 def test_a_variable_has_one_type_on_all_paths():
-    with pytest.raises(ts.CompileError, match="one type on all paths"):
-        ts.script(lambda s: either(s, True))(SINGLES)
-    agree(lambda s: either(s, bool(s[0] > 0)), (SINGLES,), (-SINGLES,))
+    agree(lambda s: (either(s, True), either(s, bool(s[0] > 0))), (SINGLES,), (-SINGLES,))
+    agree(lambda s: pruned(s[:3].reshape(3), ["name"][0]), (SINGLES,))
+
+
+@pytest.mark.parametrize("change", ["attribute", "folded", "function"])
+def test_a_change_before_the_first_compiled_call_is_refused(change):
+    settings, table, helper = ModuleType("settings"), np.array([2.0, 3.0]), halved
+    settings.COUNT = 2
+    scope = {"settings": settings, "table": table, "helper": helper}
+    function = FunctionType(_of_globals.__code__, scope)
+    kept, changed = njit(function), njit(function)
+    assert kept(1.0) == ts.script(kept)(1.0)
+    changed(1.0)
+    settings.COUNT += change == "attribute"
+    table[1] += change == "folded"
+    scope["helper"] = total if change == "function" else helper
+    with pytest.raises(ts.CompileError, match="has changed"):
+        ts.script(changed)(1.0)
+
+
+def _of_globals(a):
+    return a * settings.COUNT + table[1] + helper(3)  # noqa: F821
+
+
+def test_a_stale_disk_cache_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "scaling.py"
+    path.write_text("RATE = 2.0\ndef scaled(a):\n    return a * RATE\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("scaling")
+    assert njit(cache=True)(module.scaled)(1.0) == 2.0
+    assert ts.script(njit(cache=True)(module.scaled))(1.0) == 2.0
+    module.RATE = 3.0
+    with pytest.raises(ts.CompileError, match="`RATE` has changed"):
+        ts.script(njit(cache=True)(module.scaled))(1.0)

@@ -42,7 +42,7 @@ def run_body(closure: Closure, arguments: tuple[Value, ...], on_yield: OnYield) 
     here = session()
     classes = tuple(cls for it in here.handlers for cls in it.catches)
     is_seen = issubclass(StopIteration, classes) != issubclass(RuntimeError, classes)
-    if closure.definition.is_ours or not is_seen:
+    if closure.definition.stands_for_an_iterator or not is_seen:
         return here.run_generator(closure, arguments, on_yield)
     returned, stopped = Label(), Label()
     handler = Handler(stopped, (StopIteration,), is_finally=True)

@@ -75,7 +75,9 @@ def fail(failure: Raises) -> NoReturn:
 def _leaves_a_generator(cls: type) -> bool:
     """Whether it is a `StopIteration` that Python would turn into a `RuntimeError` (PEP 479)."""
     frames = session().frames if issubclass(cls, StopIteration) else ()
-    return any(it.on_yield is not None and not it.definition.is_ours for it in frames)
+    return any(
+        it.on_yield is not None and not it.definition.stands_for_an_iterator for it in frames
+    )
 
 
 def _needs_object(failure: Raises) -> bool:

@@ -12,6 +12,9 @@ from tensorscript.frontend.staging.registry import from_source, implements, raw
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects.yielding import yielding
 
+# Those of this module stand for generators, so a `StopIteration` in one becomes a `RuntimeError`.
+MIRRORS_GENERATORS = True
+
 
 def _in_consumers_mode() -> OnYield:
     """What the running generator does at a yield, with the settings of PyTorch's that hold here."""

@@ -13,6 +13,7 @@ from tensorscript.backends.cpu.passes.sorts import name_sorts
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
 from tensorscript.backends.native.passes.derived_weights import fold_derived_weights
+from tensorscript.backends.native.passes.half_biases import widen_biased_matmuls
 from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
 from tensorscript.backends.native.passes.reshaping import copy_before_reshaping
 from tensorscript.ir import ops
@@ -20,6 +21,7 @@ from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.base import named_passes
 from tensorscript.passes.legalize.capabilities import Capabilities, legalize
+from tensorscript.passes.legalize.half_biases import widen_biased
 from tensorscript.passes.loops.batch_matmuls import batch_products
 from tensorscript.passes.memory.whole_writes import rename_whole_writes
 
@@ -41,6 +43,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-whole-writes": rename_whole_writes,
     "cpu-complex-products": merge_complex_products,
     "cpu-complex-results": interleave_complex_results,
+    "cpu-conv-biases": lambda graph: widen_biased(graph, ops.ConvOp),
     "cpu-derived-weights": fold_derived_weights,
     "cpu-batch-matmuls": batch_products,
     "cpu-copy-before-reshape": copy_before_reshaping,
@@ -49,6 +52,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-split-loops": split_off_totals,
     "cpu-outline-forks": outline_forks,
     "cpu-attention": fuse_attention,
+    "cpu-matmul-biases": widen_biased_matmuls,
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
 from tensorscript.backends.native.passes.derived_weights import fold_derived_weights
 from tensorscript.backends.native.passes.device_numbers import keep_numbers_on_device
+from tensorscript.backends.native.passes.half_biases import widen_biased_matmuls
 from tensorscript.backends.native.passes.halves import decode_in_products
 from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
 from tensorscript.backends.native.passes.reshaping import copy_before_reshaping
@@ -31,6 +32,7 @@ _REWRITES: dict[str, Callable[[Graph], None]] = {
     "cuda-if-conversion": flatten_cheap_branches,
     "cuda-device-numbers": keep_numbers_on_device,
     "cuda-attention": lambda graph: fuse_attention(graph, _FEWEST_QUERIES),
+    "cuda-matmul-biases": widen_biased_matmuls,
 }
 
 

@@ -22,6 +22,7 @@ from tensorscript.ir.ops.random import global_generators
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.types import ListType, TensorType, dtype_of
+from tensorscript.passes.legalize.half_biases import biased_products, widen_biased
 
 Values = dict[SSAValue, Any]
 # Called with each tensor, number or list that an operation or a block argument defines.
@@ -44,6 +45,8 @@ class Interpreter:
     """An `Executor` for one graph, which must not change while the interpreter is in use."""
 
     def __init__(self, graph: Graph, observer: Observer | None = None) -> None:
+        if biased_products(graph, ops.MatmulOp, ops.ConvOp):
+            widen_biased(graph := graph.copy(), ops.MatmulOp, ops.ConvOp)
         self._graph = graph
         self._observer = observer
         self._random = np.random.default_rng()

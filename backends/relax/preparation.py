@@ -16,6 +16,7 @@ from tensorscript.ir.graph import ENTRY, Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.types import OPAQUE, dims_of, innermost_type
 from tensorscript.passes.legalize.capabilities import Capabilities, legalize
+from tensorscript.passes.legalize.half_biases import widen_biased
 from tensorscript.passes.memory.functionalize.families import Families, is_write, level_of, top
 from tensorscript.passes.memory.functionalize.sharing import Sharing
 
@@ -43,6 +44,7 @@ def legalize_for_relax(graph: Graph) -> None:
             raise refusal(op, "a Python object")
     inlined = dict.fromkeys((ops.FloorDivOp, ops.ModOp, ops.SigmoidOp), FLOATS)
     legalize(graph, Capabilities(inlined))
+    widen_biased(graph, ops.MatmulOp, ops.ConvOp)
 
 
 def inputs_taken_as_contiguous(graph: Graph) -> list[int]:

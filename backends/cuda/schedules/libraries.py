@@ -78,11 +78,13 @@ def _in_memory(frame: FunctionLowering, factor: Expr, axes: Sequence[Axis]) -> L
 
 def _bias(found: MatrixProduct) -> Expr | None:
     """The address of the row that is added to the product, if that is the whole epilogue."""
-    value = found.nest.value
+    value = _unconverted(found.nest.value)
     if not (isinstance(value, Apply) and value.function is ops.AddOp):
         return None
     total, other = sorted(value.children, key=lambda term: not term.has_loops)
-    row = _matrix(other, found.columns) if other.axes == set(found.columns) else None
+    other = _unconverted(other)
+    fits = other.axes == set(found.columns) and other.dtype == found.nest.place.dtype
+    row = _matrix(other, found.columns) if fits else None
     return row[0] if row and row[1] == ONE and _unconverted(total) is found.node else None
 
 

@@ -129,7 +129,7 @@ class Placements:
                     self._place(op)
             elif isinstance(op, DecodeOp):
                 self._placed[op.result] = Placement.FUSED
-                self._addressed.update([op.source] * (dtype_of(op.source) == "bfloat16"))
+                self._addressed.update([op.source] * (dtype_of(op.source) != "float32"))
             elif isinstance(op, NarrowOp):
                 self._read(op.source, _Read(op, rows=len(dims_of(op.source)), is_whole=True))
             elif isinstance(op, ops.ConcatOp) and self._fuses_parts(op):

@@ -34,7 +34,9 @@ def dequantized(bits: int, codes: Tensor, scales: Tensor | None = None) -> Eleme
 
 
 def _decoded(frame: FunctionLowering, op: DecodeOp) -> Elements:
-    return converted(converted(frame.tensor(op.source), "bfloat16"), "float32").at
+    source = frame.tensor(op.source)
+    halves = source if source.dtype == "float16" else converted(source, "bfloat16")
+    return converted(halves, "float32").at
 
 
 RULES: dict[type, Rule] = {

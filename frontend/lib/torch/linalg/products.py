@@ -1,6 +1,8 @@
 """Matrix products, contractions and distances."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -109,14 +111,25 @@ def _accumulated(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor
     return binary.add(product, _unless_zero(beta, binary.scaled(base, beta)))
 
 
+def _rounded_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A back end adds a float16 product to its bias unrounded, but only if neither is scaled."""
+
+    @functools.wraps(function)
+    def compute(*args: Any, **factors: Any) -> Tensor:
+        is_plain = all(binary.is_exactly(it, 1) for it in factors.values())
+        return (bfloat16_in_float32 if is_plain else in_float32)(function)(*args, **factors)
+
+    return compute
+
+
 @define("addmm")
-@bfloat16_in_float32
+@_rounded_once
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
     return _accumulated(input, _unless_zero(alpha, mm(mat1, mat2)), beta, alpha)
 
 
 @define("addmv")
-@bfloat16_in_float32
+@_rounded_once
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
     return _accumulated(input, _unless_zero(alpha, mv(mat, vec)), beta, alpha)
 
@@ -127,7 +140,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: 
 
 
 @define("baddbmm")
-@bfloat16_in_float32
+@_rounded_once
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:

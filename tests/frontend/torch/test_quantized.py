@@ -26,6 +26,29 @@ def parts(*tensors):
     return [(it.int_repr(), it.q_scale(), it.q_zero_point(), it.dtype) for it in tensors]
 
 
+@pytest.mark.parametrize("engine", ["x86", "qnnpack"])
+def test_each_engine_and_memory_order_rounds_as_in_pytorch(engine, monkeypatch):
+    if engine not in torch.backends.quantized.supported_engines:
+        pytest.skip(f"PyTorch has no {engine} here")
+    monkeypatch.setattr(torch.backends.quantized, "engine", engine)
+    torch.manual_seed(0)
+    weight = torch.quantize_per_tensor(torch.randn(24, 4), 0.03, 0, torch.qint8)
+    packed, ones = torch.ops.quantized.linear_prepack(weight, torch.randn(24)), torch.ones(32)
+
+    def program(x):
+        return parts(
+            nn.functional.avg_pool2d(x.relu(), 2),
+            torch.ops.quantized.linear(x, packed, 0.05, 120),
+            torch.ops.quantized.batch_norm2d(x[:0], ones, ones, ones, ones, 1e-5, 0.3, 4),
+        )
+
+    x, script = q(torch.randn(2, 32, 4, 4), zero_point=101), ts.script(program)
+    for given in (x, x.contiguous(memory_format=torch.channels_last)):
+        for found, wanted in zip(script(given), program(given), strict=True):
+            assert torch.equal(found[0], wanted[0])
+            assert found[1:] == wanted[1:]
+
+
 SCOPE = {
     "q": q,
     "parts": parts,

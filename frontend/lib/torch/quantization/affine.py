@@ -6,8 +6,10 @@ Each formula takes its steps in the order of PyTorch's kernels, so that ties rou
 from typing import Any
 
 import numpy as np
+import torch
 
 from tensorscript.frontend.core.state.gradients import detach
+from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     maximum,
@@ -25,6 +27,12 @@ from tensorscript.ir import ops
 
 # FBGEMM's least scale, which is the least normal float16.
 _LEAST_SCALE = float(np.float32(6.1e-5))
+
+
+def engine() -> str:
+    """The library that PyTorch gives quantized operators to. Each rounds in its own order."""
+    session().outside.ask(torch._C._get_qengine)
+    return str(torch.backends.quantized.engine)
 
 
 def single(number: Any) -> Tensor:

@@ -35,11 +35,12 @@ from tensorscript.frontend.lib.torch.quantization.tensors import on_integers
 from tensorscript.frontend.lib.torch.tensor.quantized_type import Quantized
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.memory_notes import Order, made_notes
-from tensorscript.frontend.staging.numbers import max_int, min_int, select, to_float
+from tensorscript.frontend.staging.memory_notes import Order, is_contiguous, made_notes
+from tensorscript.frontend.staging.numbers import BoolLike, max_int, min_int, select, to_float
 from tensorscript.frontend.staging.registry import call, from_source
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.analysis.origins import traverse
+from tensorscript.ir.types import dims_of
 
 FAMILY = StandInFamily(order=Order.CHANNELS, may_be_probed=False)
 
@@ -227,7 +228,12 @@ def _define_batch_norm(names: Sequence[str], finish: Finish) -> None:
             spread(with_sizes(it, [x.shape[1]]), after=x.ndim - 2) for it in (factor, shift)
         )
         steps = factor * centred(input) + shift
-        return finish(in_steps(steps, output_scale, output_zero_point, x.dtype))
+        # An empty input is handed back as it is.
+        is_empty = x.numel() == 0
+        scale = select(is_empty, input.scale, output_scale)
+        zero_point = select(is_empty, input.zero_point, output_zero_point)
+        made = finish(in_steps(steps, output_scale, output_zero_point, x.dtype))
+        return Quantized(made.integers, scale, zero_point)
 
 
 def _common_dtype(operands: Sequence[Quantized]) -> str:
@@ -373,31 +379,41 @@ def _define_max_pool(count: int) -> None:
         return replace(input, integers=prims.cast(found, input.integers.dtype))
 
 
-def _follows_convolution(x: Tensor) -> bool:
-    """Whether it has the channels-last order of a quantized convolution's result."""
+def _has_channels_last(x: Tensor) -> BoolLike:
+    """Whether Python's tensor has that order, from a quantized convolution or from the caller."""
     made = made_notes()
 
     def sources(value: SSAValue) -> Sequence[SSAValue]:
         note = made.get(value)
         return note.operands[:1] if note and note.order is not Order.CHANNELS_LAST else ()
 
-    notes = map(made.get, traverse([x.value], sources))
-    return any(note is not None and note.order is Order.CHANNELS_LAST for note in notes)
+    *_, first = chain = [*traverse([x.value], sources)]
+    if any(it in made and made[it].order is Order.CHANNELS_LAST for it in chain):
+        return True
+    is_given = first not in made and len(dims_of(first)) == x.ndim
+    return is_given and is_contiguous(prims.move_axis(Tensor(first), 1, -1))
 
 
 def _define_average(name: str) -> None:
-    """Ties are common here. They round to an even integer, or in one vector kernel an even step."""
+    """Ties are common here. They go to an even integer, or in vector kernels to an even step."""
 
     @define_quantized(name)
     def apply(input: PerTensor, *args: Any, **kwargs: Any) -> Quantized:
         steps, zero = OPERATORS[name](centred(input), *args, **kwargs), single(input.zero_point)
-        levels = steps + zero
-        is_pool = name.startswith("avg_pool") and input.ndim > 3
-        if _LANES and is_pool and _follows_convolution(input.integers):
-            channels = positions(steps.shape, 1, "torch")
-            is_in_vector = channels < steps.shape[1] // _LANES * _LANES
-            levels = prims.where(is_in_vector, affine.rounded(steps) + zero, levels)
+        to_even_step: Any = _goes_to_qnnpack(name, input, kwargs.get("ceil_mode") or any(args[3:4]))
+        is_pool = name.startswith("avg_pool") and input.ndim > 3 and not to_even_step
+        if _LANES and is_pool and (is_last := _has_channels_last(input.integers)) is not False:
+            in_vectors = steps.shape[1] // _LANES * select(is_last, _LANES, 0)
+            to_even_step = positions(steps.shape, 1, "torch") < in_vectors
+        if isinstance(to_even_step, Tensor):
+            steps = prims.where(to_even_step, affine.rounded(steps), steps)
+        levels = (affine.rounded(steps) if to_even_step is True else steps) + zero
         return replace(input, integers=affine.to_integers(levels, 1.0, 0, input.integers.dtype))
+
+
+def _goes_to_qnnpack(name: str, q: Quantized, rounds_up: Any) -> bool:
+    is_listed = name.endswith("avg_pool2d") and q.ndim == 4 and q.integers.dtype == "uint8"
+    return is_listed and not rounds_up and affine.engine() == "qnnpack"
 
 
 for _count in (1, 2, 3):

@@ -74,7 +74,7 @@ def dynamic_linear(x: Tensor, filters: Filters, reduce_range: bool) -> Tensor:
     x = detach(x)
     if filters.scales is None:
         return linear(x, single(filters.weight), filters.bias)
-    reduce_range &= torch.backends.quantized.engine != "qnnpack"
+    reduce_range &= affine.engine() != "qnnpack"
     scale, zero_point = map(single, affine.dynamic_parameters(x, "uint8", reduce_range))
     integers = affine.shifted_first(x, scale, zero_point, "uint8")
     return _reals(_linear_sums(integers, zero_point, filters), scale, filters)
@@ -114,10 +114,17 @@ def _stored(x: Quantized) -> Tensor:
 def _requantized(
     sums: Tensor, x: Quantized, filters: Filters, scale: Any, zero_point: Any, after: int = 0
 ) -> Quantized:
-    """The layer's quantized result, in the steps that FBGEMM takes."""
-    unit, found = single(x.scale) * filters.scales, single(sums)
-    found = found if filters.bias is None else found + spread(filters.bias / unit, after=after)
-    steps = found * spread(unit / single(scale), after=after)
+    """The layer's quantized result, in the steps that FBGEMM or QNNPACK takes."""
+    unit = single(x.scale) * filters.scales
+    if affine.engine() == "qnnpack":
+        if filters.bias is not None:
+            whole = prims.cast(affine.rounded(filters.bias * (1 / unit)), "int32")
+            sums = _wide(sums) + spread(whole, after=after)
+        steps = single(sums) * spread(unit * (1 / single(scale)), after=after)
+    else:
+        bias = None if filters.bias is None else spread(filters.bias / unit, after=after)
+        found = single(sums) if bias is None else single(sums) + bias
+        steps = found * spread(unit / single(scale), after=after)
     return affine.in_steps(steps, scale, zero_point, x.integers.dtype)
 
 
@@ -207,17 +214,17 @@ def _convolved(q: Quantized, packed: Any, filters: Filters, count: int) -> Tenso
     return found
 
 
-def _goes_to_fbgemm(packed: Any, filters: Filters) -> bool:
+def _avoids_onednn(packed: Any, filters: Filters) -> bool:
     """The default engine gives most convolutions to oneDNN, which rounds in another order."""
-    engine = torch.backends.quantized.engine
+    engine = affine.engine()
     suits_onednn = packed.groups() <= _MOST_ONEDNN_GROUPS and filters.zero_points is None
-    return engine == "fbgemm" or (engine == "x86" and not suits_onednn)
+    return engine in ("fbgemm", "qnnpack") or (engine == "x86" and not suits_onednn)
 
 
 def _convolution(q: Quantized, packed: Any, count: int, scale: Any, zero_point: Any) -> Quantized:
     filters = filters_of(packed)
     sums = _convolved(q, packed, filters, count)
-    if _goes_to_fbgemm(packed, filters):
+    if _avoids_onednn(packed, filters):
         return _requantized(sums, q, filters, scale, zero_point, count)
     found = single(sums) * single(q.scale) * spread(filters.scales, after=count)
     found = found if filters.bias is None else found + spread(filters.bias, after=count)

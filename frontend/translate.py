@@ -29,6 +29,7 @@ from tensorscript.frontend.core.state.session import Label, Speculation
 from tensorscript.frontend.core.state.values import UNBOUND, Bundle, DictObject, Value, expect
 from tensorscript.frontend.entry import gradient_marks, signatures
 from tensorscript.frontend.entry.arguments import Arguments
+from tensorscript.frontend.entry.cached_casts import settle_autocast
 from tensorscript.frontend.entry.device_ties import compare_devices
 from tensorscript.frontend.entry.result_devices import check_result_devices
 from tensorscript.frontend.entry.returned_leaves import with_returned_leaves
@@ -354,7 +355,7 @@ class _Attempt:
 
         gradient_marks.enter_call(parameters, state, is_live=self.is_live)
         root, returned = stage().node, Label()
-        with autocast.following_the_caller():
+        with autocast.following_the_caller() as autocast_use:
             paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
             raise missing_operators(self.evaluator.diagnostics.missing_operators)
@@ -392,6 +393,7 @@ class _Attempt:
         aliases = functools.cache(lambda: AliasDb(graph))
         self._find_written_weights(graph, aliases)
         require_settings(graph, self.evaluator.outside)
+        settle_autocast(graph, aliases, autocast_use)
         gradient_marks.describe_gradients(graph, aliases)
         check_result_devices(graph)
         settle_assumptions(graph)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
-from tensorscript.ir.signature import autograd, specs, structured_results
+from tensorscript.ir.signature import autocast, autograd, specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
@@ -273,6 +273,9 @@ def _attach(
     }
     lent = [it for it, _ in marshal.tensors.values()] if signature.may_return_views else []
     made = recording.attach(wanted, lent)
+    if signature.autocast_backward and made:
+        check = partial(autocast.require_off, signature.autocast_backward)
+        next(iter(made.values())).grad_fn.register_prehook(check)
     for array in items_of([values[at] for at in signature.gradient_outputs]):
         if id(array) in overwritten:
             overwrite(overwritten.pop(id(array)), made.pop(id(array)))

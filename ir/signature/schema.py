@@ -137,6 +137,12 @@ class Signature:
     # The result's leaves that require gradients, and the state that returns each one's `grad`.
     leaf_results: tuple[int, ...] = ()
     leaf_cells: tuple[str, ...] = ()
+    # The devices whose autocast would change a custom `backward`, which is compiled without it.
+    autocast_backward: tuple[str, ...] = ()
+    # Of a live program: the parameters, state and weights that autocast may convert and cache, and
+    # whether the program empties that cache.
+    cached_casts: tuple[str, ...] = ()
+    clears_casts: bool = False
 
     @cached_property
     def returns_structured(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -27,7 +28,7 @@ from tensorscript.frontend.core.state.readings import part_of
 from tensorscript.frontend.entry import signatures
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.objects import futures
-from tensorscript.ir.signature import specs
+from tensorscript.ir.signature import autocast, specs
 from tensorscript.ir.signature.autograd import GradientError, backward_hooks
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.marshal import is_torch_tensor
@@ -107,6 +108,7 @@ class Specialisation:
             is_direct = not self.placement.has_host_tensors
             self.executable, self._fast_calls = on_gpu.on_gpu(self.executable, is_direct=is_direct)
         self.has_shortcut, self.has_state = self._fast_calls is not None, bool(state)
+        self.uses_autocast_cache = bool(self.schema.cached_casts or self.schema.clears_casts)
         self._bind()
 
     def _bind(self) -> None:
@@ -116,8 +118,33 @@ class Specialisation:
         self.executable = replace(self.executable, weights=weights)
         # It gives NotImplemented for arguments that it does not take.
         self.shortcut: Call = self.executable.fast_call(self._fast_calls, decline)
+        if self.uses_autocast_cache:
+            self.shortcut = partial(self._checked, self.shortcut)
         # This comes last, so that no other thread finds the new guards with the old weights.
         self.guards.arm()
+
+    def _checked(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with contextlib.suppress(ArgumentError):
+            self.check_autocast_cache(args, kwargs)
+        return call(args, kwargs)
+
+    def check_autocast_cache(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Refuse a call in which PyTorch would use a weight's old value from the caller's block."""
+        if not autocast.is_in_block():
+            return
+        schema, weights, torch = self.schema, self._bindings.weights, sys.modules["torch"]
+        if schema.clears_casts:
+            torch.clear_autocast_cache()
+            return
+        given = zip(schema.parameters, schema.bind(args, kwargs), strict=True)
+        named = {it.name: value for it, value in given} | _read_state(self._bindings)
+        found = [
+            (name, weights[name][0].subject) for name in schema.cached_casts if name in weights
+        ]
+        for name in filter(named.__contains__, schema.cached_casts):
+            leaves = torch.utils._pytree.tree_leaves(named[name])
+            found += [(name, it) for it in leaves if is_torch_tensor(it)]
+        autocast.require_fresh(found)
 
     def is_current(self) -> bool:
         """Whether the version's guards hold, if need be once it is bound to new values."""
@@ -200,6 +227,8 @@ class Specialisations:
         with self._lock:
             found, ready = self._choose(args, kwargs)
             ready = ready or found.executable.prepare(args, kwargs)
+            if found.uses_autocast_cache:
+                found.check_autocast_cache(args, kwargs)
             if found.has_state:
                 return ready()
         return ready()

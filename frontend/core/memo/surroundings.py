@@ -57,7 +57,7 @@ def settings() -> list[object]:
     found += [(type(handler), handler.catches) for handler in here.handlers]
     found += [it for _, it in _fields(here.outside.gradients) if not _is_table(it)]
     found += [len(it) if _is_table(it) else it for _, it in _fields(here.library)]
-    return [*found, autocast.settings(), id(stage().builder.log)]
+    return [*found, autocast.settings(), autocast.USE.get().caches, id(stage().builder.log)]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.state.readings import (
     AUTOCAST_DEVICES,
@@ -18,12 +19,18 @@ from tensorscript.frontend.core.state.readings import (
     autocast_settings,
 )
 from tensorscript.frontend.core.state.session import session
+from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir.errors import CompileError
+from tensorscript.ir.signature.autocast import BACKWARD_HINT, CHANGES_BACKWARD
+from tensorscript.ir.types import BOOL
 
 CHANGED_FOR_GOOD = (
     "compiled code cannot change autocast's settings for good",
     "Switch it for a block, with `with torch.autocast(device):`.",
 )
+# The marks that `frontend/entry/cached_casts.py` follows: on a conversion that PyTorch may cache,
+# where the program empties that cache, and where one of its outermost blocks starts.
+CACHED, CLEARS, STARTS_BLOCK = "autocast.cached", "autocast.clears", "autocast.block"
 
 
 @dataclass
@@ -32,10 +39,11 @@ class Use:
 
     reads_switches: bool = False
     reads_dtypes: bool = False
-    # The settings from before each `__enter__` that no `with` has called, and that is still open.
-    entered: tuple[AutocastSettings, ...] = ()
-    # What PyTorch may have cached in the outermost block, with how often it was written by then.
-    cached: dict[SSAValue, int] = field(default_factory=dict)
+    # The `cache_enabled` of the program's innermost block, or None outside all of them.
+    caches: bool | None = None
+    # That and the settings from before each `__enter__` that no `with` has called, and is open.
+    entered: tuple[tuple[bool | None, AutocastSettings], ...] = ()
+    has_marks: bool = False
     # The devices whose autocast would change a custom `backward`, which is compiled without it.
     backward_depends_on: set[str] = field(default_factory=set)
     in_backward: bool = False
@@ -77,11 +85,34 @@ def switched_off() -> Iterator[None]:
 
 
 @contextmanager
+def caching(caches: bool | None) -> Iterator[None]:
+    use = USE.get()
+    before, use.caches = use.caches, caches
+    try:
+        yield
+    finally:
+        use.caches = before
+
+
+def has_cache() -> bool:
+    if (own := USE.get().caches) is not None:
+        return own
+    return bool(session().outside.ask(sys.modules["torch"].is_autocast_cache_enabled))
+
+
+def mark(name: str, value: SSAValue | None = None) -> None:
+    """Mark the operation that gives the value, or else this point of the program."""
+    op = (value or stage().builder.undefined(BOOL)).owner
+    assert isinstance(op, Operation)
+    op.attributes[name], USE.get().has_marks = UnitAttr(), True
+
+
+@contextmanager
 def custom_backward() -> Iterator[None]:
     use = USE.get()
     before, use.in_backward = use.in_backward, True
     try:
-        with switched_off():
+        with switched_off(), caching(None):
             yield
     finally:
         use.in_backward = before
@@ -90,19 +121,16 @@ def custom_backward() -> Iterator[None]:
 def check_backward_pass() -> None:
     """PyTorch runs a custom `backward` with the settings of whoever asks for the gradient."""
     if any(sys.modules["torch"].is_autocast_enabled(it) for it in USE.get().backward_depends_on):
-        raise CompileError(
-            "autocast is on in this backward pass, and would change a custom `backward`",
-            "Ask for gradients after the block, or under `torch.autocast(device, enabled=False)`.",
-        )
+        raise CompileError(CHANGES_BACKWARD, BACKWARD_HINT)
 
 
 @contextmanager
-def following_the_caller() -> Iterator[None]:
+def following_the_caller() -> Iterator[Use]:
     """The context of an evaluation, whose graph then depends on the settings that it has read."""
     token = USE.set(use := Use())
     try:
         with switched(before := settings()):
-            yield
+            yield use
             if settings() != before and not use.entered:
                 raise CompileError(*CHANGED_FOR_GOOD)
     finally:

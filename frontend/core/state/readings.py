@@ -71,6 +71,13 @@ def autocast_settings() -> AutocastSettings:
     return _interned(tuple(read))
 
 
+def has_script_autocast() -> bool:
+    """Whether TorchScript's own autocast pass is on. Only setting that tells."""
+    switch = sys.modules["torch"]._C._jit_set_autocast_mode
+    switch(is_on := switch(True))
+    return bool(is_on)
+
+
 def environment_variable(key: str) -> list[object]:
     return [os.getenv(key)]
 

@@ -17,7 +17,7 @@ from tensorscript.frontend.importers.source import (
     places_in,
     tuple_of,
 )
-from tensorscript.frontend.importers.torchscript import analysis, copies, operators
+from tensorscript.frontend.importers.torchscript import analysis, autocast, copies, operators
 from tensorscript.frontend.importers.torchscript.operators import Operand
 from tensorscript.frontend.importers.torchscript.semantics import DTYPES, Builtins
 from tensorscript.frontend.importers.torchscript.types import (
@@ -355,7 +355,18 @@ class _Writer:
                 return is_same if node.kind() == "aten::__is__" else f"not {is_same}"
             case "aten::Int" | "aten::ScalarImplicit" if node.input().unique() in self._sizes:
                 return self._sizes[node.input().unique()]
-        return operators.spelled(source, node, [self._operand(value) for value in node.inputs()])
+        operands = [self._operand(value) for value in node.inputs()]
+        if (convert := autocast.conversion_for(node)) is not None:
+            operands = [self._converted(it, convert) for it in operands]
+        return operators.spelled(source, node, operands)
+
+    def _converted(self, operand: Operand, convert: Callable[..., object]) -> Operand:
+        if operand.kind != "TensorType":
+            return operand
+        call, text = self._source.call, operand.text
+        return replace(
+            operand, text=f"({call(convert, text)} if {call(autocast.may_convert)} else {text})"
+        )
 
     def _operand(self, value: Any) -> Operand:
         """A list of constants is a constant too, which may be the parameter's default."""
@@ -374,11 +385,11 @@ class _Writer:
 
     def _method_call(self, node: Any, name: str, *extra: str) -> str:
         kind, (owner, *args) = node.inputsAt(0).type(), [*self._texts(node), *extra]
-        if library_class(kind) is torch.autocast and name == "__init__":
+        if library_class(kind) is autocast.Block and name == "__init__":
             # Each device's own subclass takes `enabled` and then `dtype`.
             if (device := path_of(kind).split(".")[1]) != "amp":
                 args = [self._source.literal(device), args[1], args[0]]
-            return self._source.call(Builtins.start_autocast, owner, *args[:3])
+            return self._source.call(autocast.Block.__init__, owner, *args[:3])
         if library_class(kind) is not None:
             is_context = name in ("__enter__", "__exit__")
             return call_of(f"{owner}.{name}", args) if is_context else "None"

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from tensorscript.frontend.importers.source import FunctionSource, call_of, refuse
-from tensorscript.frontend.importers.torchscript import semantics
+from tensorscript.frontend.importers.torchscript import autocast, semantics
 from tensorscript.frontend.importers.torchscript.printing import Printing
 from tensorscript.frontend.importers.torchscript.semantics import Builtins
 
@@ -72,8 +72,8 @@ _ANY: dict[str, _Spelling] = {
     "aten::is_scripting": "True",
     "aten::is_grad_enabled": torch.is_grad_enabled,
     "aten::set_grad_enabled": torch.set_grad_enabled,
-    "aten::is_autocast_enabled": torch.is_autocast_enabled,
-    "aten::is_autocast_cpu_enabled": torch.is_autocast_cpu_enabled,
+    "aten::is_autocast_enabled": autocast.Pass.is_enabled,
+    "aten::is_autocast_cpu_enabled": autocast.Pass.is_enabled_on_cpu,
     "aten::manual_seed": torch.manual_seed,
     "aten::device": torch.device,
     "aten::numpy_T": "{}.T",

@@ -222,10 +222,6 @@ class Builtins:
         return None if code is None else table[code]
 
     @staticmethod
-    def start_autocast(manager: Any, device: str, dtype: int | None, enabled: bool) -> None:
-        torch.autocast.__init__(manager, device, None if dtype is None else DTYPES[dtype], enabled)
-
-    @staticmethod
     def dtype_of(x: torch.Tensor) -> int:
         return DTYPES.index(x.dtype)
 

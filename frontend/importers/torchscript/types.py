@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tensorscript.frontend.importers.torchscript import autocast
 from tensorscript.ir.signature.class_refs import find_imported
 
 _C: Any = torch._C
@@ -31,9 +32,9 @@ _ANNOTATIONS: dict[str, object] = {
 _GENERICS: dict[str, Any] = {"ListType": list, "DictType": dict, "TupleType": tuple}
 _LIBRARY_CLASSES: dict[str, type] = {
     "torch.autograd.grad_mode.no_grad": torch.no_grad,
-    "torch.amp.autocast_mode.autocast": torch.autocast,
-    "torch.cpu.amp.autocast_mode.autocast": torch.autocast,
-    "torch.cuda.amp.autocast_mode.autocast": torch.autocast,
+    "torch.amp.autocast_mode.autocast": autocast.Block,
+    "torch.cpu.amp.autocast_mode.autocast": autocast.Block,
+    "torch.cuda.amp.autocast_mode.autocast": autocast.Block,
 }
 
 

@@ -1,5 +1,7 @@
 """`torch.autocast`, inside a program and around its call."""
 
+import copy
+import io
 from unittest import mock
 
 import pytest
@@ -200,6 +202,63 @@ def test_a_weight_that_pytorch_has_cached_cannot_be_updated_and_used_again():
     assert_near(ts.script(lambda x: step(x, True))(x), layer(x).bfloat16())
 
 
+def training_step(layer, x):
+    found = layer(x)
+    with torch.no_grad():
+        layer.weight.mul_(2)
+    return found
+
+
+def in_a_loop(layer, x, caches):
+    with torch.autocast("cpu", cache_enabled=caches):
+        for _ in range(len(x)):
+            x = training_step(layer, x).float()
+    return x
+
+
+def block_for_each_trip(layer, x, caches):
+    for _ in range(len(x)):
+        with torch.autocast("cpu"):
+            x = training_step(layer, x).float()
+    return x
+
+
+def test_a_cached_weight_in_a_later_trip():
+    layer, x = nn.Linear(3, 3), torch.ones(5, 3)
+    with pytest.raises(ts.CompileError, match="old value"):
+        ts.script(lambda x: in_a_loop(layer, x, True))(x)
+    with torch.autocast("cpu", enabled=False), pytest.raises(ts.CompileError, match="old value"):
+        ts.script(lambda x: block_for_each_trip(layer, x, True))(x)
+    for program in (in_a_loop, block_for_each_trip):
+        wanted = program(copy.deepcopy(layer), x, False)
+        assert_near(ts.script(lambda x, f=program: f(layer, x, False))(x), wanted)
+
+
+@pytest.mark.parametrize("write", ["program", "caller", "data", "argument"])
+def test_a_cached_weight_in_a_later_call(write):
+    layer, x = nn.Linear(3, 3), torch.ones(2, 3, requires_grad=True)
+    script = ts.script(lambda x: training_step(layer, x) if write == "program" else layer(x))
+
+    def step():
+        wanted = nn.functional.linear(x.detach(), layer.weight.detach(), layer.bias.detach())
+        assert_near(script(x), wanted)
+        with torch.no_grad():
+            {"caller": layer.bias, "data": layer.weight.data, "argument": x}.get(write, x + 0).mul_(
+                2
+            )
+
+    for caches, count in [(True, 1), (True, 1), (False, 2)]:
+        with torch.autocast("cpu", cache_enabled=caches):
+            for _ in range(count):
+                step()
+    with torch.autocast("cpu"):
+        step()
+        torch.clear_autocast_cache()
+        step()
+        with pytest.raises(ts.LimitError, match="old value"):
+            step()
+
+
 class Squared(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -218,6 +277,61 @@ def test_a_custom_backward_that_autocast_would_change_is_refused_inside_the_bloc
 
     with pytest.raises(ts.CompileError, match="custom `backward`"):
         ts.compile(program, [(torch.ones(2, 2),)])
+
+
+def test_or_in_the_callers_block():
+    x = torch.ones(2, 2, requires_grad=True)
+    script = ts.script(lambda x: Squared.apply(x).sum())
+    with torch.autocast("cpu"), pytest.raises(RuntimeError, match="custom `backward`"):
+        script(x).backward()
+    assert_close(*(torch.autograd.grad(it, x) for it in (script(x), Squared.apply(x).sum())))
+    y = torch.ones(2, 3, requires_grad=True)
+    with torch.autocast("cpu"):
+        ts.script(lambda y: Doubled.apply(y).sum())(y).backward()
+    assert_close(y.grad, 2 * torch.ones(2, 3))
+
+
+def scripted_lists(x):
+    h = x @ x.T
+    return h, h.sum(), h + h, h.softmax(0), torch.mv(x, x[0]), torch.einsum("ij,kj->ik", x, x)
+
+
+def scripted_block(x):
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        inside = scripted_lists(x)
+    with torch.autocast("cpu", dtype=torch.bfloat16, enabled=False):
+        return inside, (x @ x.T).exp()
+
+
+@pytest.mark.filterwarnings("ignore:.*(torch.jit|deprecated)")
+@pytest.mark.parametrize("program", [scripted_lists, scripted_block])
+def test_torchscript_has_lists_of_its_own(program):
+    x, stream = torch.randn(2, 3), io.BytesIO()
+    torch.jit.save(torch.jit.script(program), stream)
+    ours, *theirs = (torch.jit.load(io.BytesIO(stream.getvalue())) for _ in range(3))
+    script = ts.script(ours)
+    for enabled, loaded in zip((True, False), theirs, strict=True):
+        with torch.autocast("cpu", enabled=enabled):
+            assert_near(script(x), loaded(x))
+
+
+def test_a_float16_layer_rounds_once():
+    functional = nn.functional
+
+    def layers(x, w, b):
+        image, filters = x.T[None], w[..., None]
+        return (
+            *(functional.linear(it, w, b) for it in (x, x[0], x[None])),
+            *(torch.addmm(b, x, w.T), torch.addmm(b, x, w.T, alpha=3)),
+            functional.conv1d(image, filters, b),
+            functional.conv_transpose1d(image, filters, b, 2),
+        )
+
+    # In float32 these sums are exact.
+    args = [torch.randint(-60, 60, it).half() for it in [(5, 16), (16, 16), (16,)]]
+    wanted = [it.half() for it in layers(*(it.float() for it in args))]
+    for program in (ts.script(layers), ts.jit(layers)):
+        assert_close(program(*args), wanted, rtol=0, atol=0)
 
 
 class Mixed(nn.Module):

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from xdsl.ir import SSAValue
 
 from tensorscript.frontend.core.calls.devices import is_on_gpu, place_of, placement
 from tensorscript.frontend.core.state import autocast
@@ -23,11 +22,7 @@ from tensorscript.frontend.lib.torch.binding.parameters import is_tensor
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.numbers import size_product
-from tensorscript.frontend.staging.registry import call as evaluate
-from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor
-from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.errors import CompileError
 
 Compute = Callable[..., Any]
@@ -67,36 +62,15 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
         yield value
 
 
-def _views_of(value: SSAValue) -> Iterator[SSAValue]:
-    for use in value.uses:
-        if isinstance(use.operation, ops.ViewOp | ops.ViewOrCopyOp):
-            yield from use.operation.results
-
-
-@from_source
-def _is_weight(x: Any) -> Any:
-    return x.requires_grad and x.is_leaf
-
-
-def _check_not_stale(x: Tensor) -> None:
-    """PyTorch converts a weight once for a whole block, and misses later writes."""
-    use = autocast.USE.get()
-    users = (it for view in traverse([x.value], _views_of) for it in view.uses)
-    writes = sum(it.index == 0 and getattr(it.operation, "WRITES", False) for it in users)
-    if use.cached.setdefault(x.value, writes) < writes and evaluate(_is_weight, x) is not False:
-        raise CompileError(
-            "a weight is used again after a write in one autocast block, where PyTorch would use "
-            "its old value",
-            "Update it outside the block, or call `torch.clear_autocast_cache()` after the write.",
-        )
-
-
 def _converted(value: Any, dtype: str) -> Any:
-    if is_tensor(value) and value.dtype == "float32" != dtype:
-        _check_not_stale(value)
     if isinstance(value, list | tuple) and any(map(is_tensor, value)):
         return type(value)([_converted(item, dtype) for item in value])
-    return prims.cast(value, dtype) if is_tensor(value) and value.dtype in _CONVERTIBLE else value
+    if not (is_tensor(value) and value.dtype in _CONVERTIBLE):
+        return value
+    found = prims.cast(value, dtype)
+    if value.dtype == "float32" != dtype and autocast.has_cache():
+        autocast.mark(autocast.CACHED, found.value)
+    return found
 
 
 class Call:
@@ -317,7 +291,7 @@ def applied(name: str, compute: Compute, args: Sequence[Any], kwargs: dict[str, 
     if has_policy(name):
         note_reading()
     if not autocast.is_on():
-        if has_policy(name) and (use := autocast.USE.get()).in_backward:
+        if has_policy(name) and (use := autocast.USE.get()).in_backward and use.caches is None:
             use.backward_depends_on.update(it for it in POLICIES if name in POLICIES[it])
         return compute(*args, **kwargs)
     is_listed = has_policy(name) and kwargs.get("out") is None

@@ -11,7 +11,6 @@ from tensorscript.frontend.core.control import paths, unions
 from tensorscript.frontend.core.objects import attributes, operators
 from tensorscript.frontend.core.state import autocast
 from tensorscript.frontend.core.state.readings import AUTOCAST_DEVICES, AutocastSettings
-from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Value, is_static
 from tensorscript.frontend.lib.python.stdlib import contexts
 from tensorscript.frontend.lib.torch.binding.autocast import ENTERED, entered, note_reading
@@ -49,15 +48,8 @@ _asking(torch._C._is_any_autocast_enabled)
 _asking(torch.get_autocast_dtype, of_dtype=True)
 _asking(torch.get_autocast_cpu_dtype, of_dtype=True)
 _asking(torch.get_autocast_gpu_dtype, of_dtype=True)
-implements(torch.clear_autocast_cache)(lambda: autocast.USE.get().cached.clear())
-
-
-@implements(torch.is_autocast_cache_enabled)
-def _has_cache() -> bool:
-    """A library only hands the answer on to another manager."""
-    if not session().frames[-1].definition.is_library:
-        raise CompileError("compiled code has no cache of autocast's weights", "Leave this out.")
-    return True
+implements(torch.clear_autocast_cache)(lambda: autocast.mark(autocast.CLEARS))
+implements(torch.is_autocast_cache_enabled)(lambda: autocast.has_cache())
 
 
 @implements(torch.set_autocast_enabled, torch.set_autocast_cpu_enabled, torch.set_autocast_dtype)
@@ -71,8 +63,8 @@ def _inside(device: Any, dtype: Any, enabled: Any) -> AutocastSettings:
     if not is_static((device, dtype, enabled)):
         raise NeedsStatic("each argument of `torch.autocast`")
     note_reading()
-    if not autocast.is_on():
-        autocast.USE.get().cached.clear()
+    if autocast.USE.get().caches is None and not autocast.USE.get().in_backward:
+        autocast.mark(autocast.STARTS_BLOCK)
     try:
         with warnings.catch_warnings(record=True, action="always") as given:
             made = torch.autocast(device, dtype, bool(enabled))
@@ -88,17 +80,40 @@ def _options(manager: Value) -> list[Value]:
     return [attributes.get_attribute(manager, it) for it in ("device", "fast_dtype", "_enabled")]
 
 
+@from_source
+def _start(
+    self: Any, device_type: Any, dtype: Any = None, enabled: Any = True, cache_enabled: Any = None
+) -> None:
+    """PyTorch's own drops `cache_enabled` in compiled code. Entering checks the arguments."""
+    self.device, self._enabled = device_type, enabled
+    self.fast_dtype = torch.get_autocast_dtype(device_type) if dtype is None else dtype
+    self._cache_enabled = (
+        torch.is_autocast_cache_enabled() if cache_enabled is None else cache_enabled
+    )
+
+
+implements(torch.autocast.__init__)(_start)
+
+
+def _caches(manager: Value) -> bool:
+    """If that is not known when compiling it is taken to, which gives the same or is refused."""
+    return call(getattr, manager, "_cache_enabled", True) is not False
+
+
 class _Block(Inert):
     """A `with` block of a manager. It is evaluated for each value that its options may have."""
 
     def __init__(self, manager: Value) -> None:
-        self._options = _options(manager)
+        self._options, self._caches = _options(manager), _caches(manager)
 
     def around(self, body: Action) -> None:
         device, dtypes, enabled = self._options
 
         def evaluate(dtype: Value, is_enabled: bool) -> None:
-            with autocast.switched(_inside(device, dtype, is_enabled)):
+            with (
+                autocast.switched(_inside(device, dtype, is_enabled)),
+                autocast.caching(self._caches),
+            ):
                 body()
 
         def for_dtype(dtype: Value) -> None:
@@ -108,7 +123,7 @@ class _Block(Inert):
         unions.split(dtypes, for_dtype)
 
 
-def _remember(outer: tuple[AutocastSettings, ...]) -> None:
+def _remember(outer: tuple[tuple[bool | None, AutocastSettings], ...]) -> None:
     autocast.USE.get().entered = outer
     contexts.set_value(ENTERED, outer or UNBOUND)
 
@@ -116,7 +131,9 @@ def _remember(outer: tuple[AutocastSettings, ...]) -> None:
 @raw
 def _enter(manager: Value) -> Value:
     wanted = _inside(*_options(manager))
-    _remember((*autocast.USE.get().entered, autocast.settings()))
+    use = autocast.USE.get()
+    _remember((*use.entered, (use.caches, autocast.settings())))
+    use.caches = _caches(manager)
     autocast.switch(wanted)
     return manager
 
@@ -129,7 +146,8 @@ def _exit(manager: Value, *exception: Value) -> bool:
             "Use the manager in a `with` statement.",
         )
     _remember(outer[:-1])
-    autocast.switch(outer[-1])
+    autocast.USE.get().caches, before = outer[-1]
+    autocast.switch(before)
     return False
 
 

@@ -19,6 +19,7 @@ from tensorscript.backends.native.plan.expressions import (
     Expr,
     Index,
     Load,
+    LongSum,
     Loop,
     Row,
     walk,
@@ -95,8 +96,12 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
                 for n in moved_by([node], loops[-1:])
             )
             # A few vectors are done at once, and beside them some scalar steps cost nothing.
-            is_one_trip = repeats <= _MOST_LANES and [vector] == [a for a in loops if a not in node.axes]
-            if work >= (_LIGHT_BODY if is_one_trip else _WORK_WORTH_SAVING) or isinstance(node, Loop):
+            is_one_trip = repeats <= _MOST_LANES and [vector] == [
+                a for a in loops if a not in node.axes
+            ]
+            if work >= (_LIGHT_BODY if is_one_trip else _WORK_WORTH_SAVING) or isinstance(
+                node, Loop
+            ):
                 found[node] = innermost([axis for axis in loops if axis in node.axes], along)
                 continue
         if isinstance(node, Loop):
@@ -158,7 +163,9 @@ def plan_vectors(axis: Axis, roots: Sequence[Expr], *, accumulates: bool) -> Vec
     is_light = sum(node_cost(node, axis, lanes) for node in nodes) <= _LIGHT_BODY
     has_loops = any(isinstance(node, Loop) for node in nodes)
     accumulates = accumulates or has_loops
-    widest = max((tir.item_size(n.dtype) for n in nodes if isinstance(n, Load | Apply)), default=8)
+    seldom = {node.body for node in nodes if isinstance(node, LongSum)}
+    computed = (node for node in nodes if isinstance(node, Load | Apply) and node not in seldom)
+    widest = max((tir.item_size(node.dtype) for node in computed), default=8)
     wide = max(lanes, min(4 * target.vector_bytes // widest, _MOST_LANES)) if is_light else lanes
     if _repays_pairs(axis, nodes, lanes * widest):
         lanes = wide = 2 * lanes

@@ -145,7 +145,7 @@ class Scope:
             terms.append(term)
         return sum(sorted(terms, key=lambda term: term.lanes), tir.constant(0, "int64"))
 
-    def _locate(self, place: Load) -> tuple[tir.Pointer, Index | tir.Value]:
+    def locate(self, place: Load) -> tuple[tir.Pointer, Index | tir.Value]:
         """Where the lanes start, and the step between them or else each one's offset."""
         pointer, lanes = self.value(place.pointer), self.lanes_of(place)
         if lanes is None:
@@ -163,7 +163,7 @@ class Scope:
 
     def load(self, node: Load) -> tir.Value:
         """Emit a load now, even if the same element was read before."""
-        (pointer, step), lanes = self._locate(node), self.lanes_of(node)
+        (pointer, step), lanes = self.locate(node), self.lanes_of(node)
         count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
         known = step.constant if isinstance(step, Index) else None
         if node.guard is not None:
@@ -196,7 +196,7 @@ class Scope:
         return pointer.gather(self._offsets(step, count), mask)
 
     def store(self, place: Load, value: tir.Value) -> None:
-        (pointer, step), lanes = self._locate(place), self.lanes_of(place)
+        (pointer, step), lanes = self.locate(place), self.lanes_of(place)
         count, mask = (lanes.count, lanes.mask) if lanes else (1, None)
         known, value = (
             step.constant if isinstance(step, Index) else None,
@@ -215,7 +215,7 @@ class Scope:
 
     def store_columns(self, place: Load, values: Sequence[tir.Value]) -> None:
         """Store each value one element after the one before."""
-        (pointer, step), lanes = self._locate(place), self.lanes_of(place)
+        (pointer, step), lanes = self.locate(place), self.lanes_of(place)
         if lanes and isinstance(step, Index) and step == len(values):
             columns = [tir.broadcast(value, lanes.count) for value in values]
             masks = None if lanes.mask is None else strided.interleaved([lanes.mask] * len(values))

@@ -234,7 +234,16 @@ class Reduce(Loop):
         self.combine = combine
 
     def rebuilt(self, children: Sequence[Expr]) -> Expr:
-        return Reduce(self.combine, self.bound, children[-1])
+        return type(self)(self.combine, self.bound, children[-1])
+
+
+class LongSum(Reduce):
+    """A sum of float32 terms in float64. Short runs of them may be added up as they are."""
+
+    @property
+    def term(self) -> Expr:
+        is_widened = isinstance(self.body, Apply) and self.body.function is ops.CastOp
+        return self.body.children[0] if is_widened else self.body
 
 
 class ArgReduce(Loop):

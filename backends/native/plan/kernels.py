@@ -19,6 +19,7 @@ from tensorscript.backends.native.plan.expressions import (
     Index,
     Known,
     Load,
+    LongSum,
     Reduce,
     Row,
     Weight,
@@ -117,6 +118,8 @@ def _definition(node: Expr, names: Mapping[Expr, str]) -> str:
             return f"{node.function.name.removeprefix('ts.')}({listed}): {node.dtype}"
         case Address():
             return f"&{children[0]}[{children[1]}]"
+        case LongSum():
+            return f"long_sum({listed})"
         case Reduce():
             return f"reduce_{node.combine}({listed})"
         case ArgReduce():

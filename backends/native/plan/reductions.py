@@ -13,6 +13,7 @@ from tensorscript.backends.native.plan.expressions import (
     Expr,
     Index,
     Load,
+    LongSum,
     Loop,
     Reduce,
     cast,
@@ -61,12 +62,12 @@ def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = 
         return body
     dtype, count = accumulated(body.dtype), product(axis.extent for axis in axes).constant
     is_long = count is None or count > _LONGEST_SINGLE_SUM
-    if dtype == "float32" and combine == "add" and is_long and not is_dot:
-        dtype = "float64"
     is_short = count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops)
     if is_short and sum(isinstance(node, Apply) for node in walk([body])) <= _LARGEST_UNROLLED:
         return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
     merged, (term,) = merge_axes(axes, [cast(body, dtype)])
+    if dtype == "float32" and combine == "add" and is_long and not is_dot:
+        return cast(LongSum(combine, merged, cast(term, "float64")), body.dtype)
     return cast(Reduce(combine, merged, term), body.dtype)
 
 

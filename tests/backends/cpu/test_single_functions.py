@@ -54,3 +54,33 @@ def test_lgamma_of_singles_is_within_an_ulp():
     x = torch.cat([torch.from_numpy(patterns), torch.linspace(-6, 4, 20_001)])
     found, wanted = ts.compile(lambda x: x.lgamma(), [(x,)])(x), x.double().lgamma()
     torch.testing.assert_close(found, wanted.float(), rtol=2**-23, atol=0, equal_nan=True)
+
+
+def test_long_sums_keep_their_accuracy():
+    def program(x):
+        return x.sum(), x.sum(0), x.T.contiguous().sum(1), (x * x).sum(0), x.sum(dtype=torch.double)
+
+    calls = [(torch.full(shape, 0.1),) for shape in [(100_003, 5), (17, 70), (0, 3)]]
+    compiled = ts.compile(program, calls[:2])
+    for (x,) in calls:
+        *found, in_doubles = compiled(x)
+        *wanted, total = program(x.double())
+        torch.testing.assert_close(found, [it.float() for it in wanted], rtol=3e-7, atol=0)
+        torch.testing.assert_close(in_doubles, total, rtol=1e-12, atol=0)
+
+
+def test_ragged_bags():
+    def program(table, ids, offsets):
+        return F.embedding_bag(ids, table, offsets, mode="mean")
+
+    torch.manual_seed(0)
+    table = torch.randn(50, 24).index_fill(0, torch.tensor([49]), math.inf)
+    ids = torch.cat([torch.randint(49, (90,)), torch.tensor([49])])
+    starts = [0, 30, 30, 65], [0, 1, 2, 3, 4, 5, 91], [0], []
+    calls = [(table, ids, torch.tensor(it, dtype=torch.long)) for it in starts]
+    compiled = ts.compile(program, calls[:2])
+    for call in calls:
+        torch.testing.assert_close(compiled(*call), program(*call))
+    for bad in [1, 2], [0, 9, 5], [0, 92]:
+        with pytest.raises(RuntimeError, match="offsets"):
+            compiled(table, ids, torch.tensor(bad))

@@ -1,16 +1,19 @@
 """Looking up rows of a table, one by one or in bags."""
 
+from typing import Any
+
 import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging
-from tensorscript.frontend.lib.algorithms.basics import spread
-from tensorscript.frontend.lib.algorithms.sorting import search_sorted
+from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, maximum, spread
+from tensorscript.frontend.lib.algorithms.segments import lengths_of, sums_between
 from tensorscript.frontend.lib.torch.binding.axes import (
     choice,
     full,
     iota,
+    require,
     require_rank,
     with_sizes,
 )
@@ -27,6 +30,13 @@ from tensorscript.frontend.staging.tensors import Tensor
 
 FAMILY = StandInFamily(order=Order.C)
 
+_WIDE_FLOATS = ("float32", "float64")
+
+
+def taken(x: Tensor, places: Tensor) -> Tensor:
+    """The rows at places that are certainly in range."""
+    return prims.gather(x, [places], checked=False)
+
 
 @define("embedding")
 def embedding(
@@ -38,13 +48,11 @@ def embedding(
 ) -> Tensor:
     require_rank(weight, 2)
     rows = checked_index(indices, weight.shape[0], IndexError)
-
-    def gathered() -> Tensor:
-        return prims.gather(weight, [rows], checked=False)
-
     if same_int(padding_idx, -1) and not scale_grad_by_freq:
-        return gathered()
-    return named("embedding", [weight, rows], [padding_idx, scale_grad_by_freq], gathered)
+        return taken(weight, rows)
+    return named(
+        "embedding", [weight, rows], [padding_idx, scale_grad_by_freq], lambda: taken(weight, rows)
+    )
 
 
 @stands_for(torch.nn.functional.embedding)
@@ -84,30 +92,66 @@ def embedding_bag(
     padding_idx: Integer | None = None,
 ) -> Tensor:
     check(input.ndim == (2 if offsets is None else 1), ValueError, "only a vector takes offsets")
-    indices = prims.cast(prims.flatten(input), "int64")
-    rows = look_up(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
-    if per_sample_weights is not None:
+    indices, factors = prims.cast(input, "int64"), per_sample_weights
+    if factors is not None:
         check(mode == "sum", NotImplementedError, "per_sample_weights needs mode='sum'")
-        rows = rows * spread(with_sizes(prims.flatten(per_sample_weights), indices.shape), after=1)
-    is_regular = offsets is None and padding_idx is None and weight.dtype in ("float32", "float64")
-    if is_regular and mode in ("sum", "mean"):
+        factors = with_sizes(factors, input.shape)
+
+    def all_rows() -> Tensor:
+        rows = look_up(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
+        return rows if factors is None else rows * spread(factors, after=1)
+
+    def rows_at(places: Tensor) -> Tensor:
+        rows = taken(weight, taken(indices, places))
+        return rows if factors is None else rows * spread(taken(factors, places), after=1)
+
+    is_plain = padding_idx is None and mode in ("sum", "mean") and weight.dtype in _WIDE_FLOATS
+    if offsets is None and is_plain:
         # Bags of one length are an axis.
-        totals = prims.reduce(prims.regroup(rows, [*input.shape, weight.shape[1]]), "add", [1])
+        totals = prims.reduce(all_rows(), "add", [1])
         return totals if mode == "sum" else totals / max_int(input.shape[1], 1)
-    starts = (
-        iota(input.shape[0]) * input.shape[1] if offsets is None else prims.cast(offsets, "int64")
-    )
-    count = max_int(starts.shape[0] - (offsets is not None and include_last_offset), 0)
-    # What belongs to no bag goes to a spare one at the end.
-    bags = search_sorted(starts, iota(indices.shape[0]), right=True) - 1
-    if padding_idx is not None:
-        bags = prims.where(indices == padding_idx % weight.shape[0], count, bags)
+    if offsets is None:
+        edges = iota(input.shape[0] + 1) * input.shape[1]
+    else:
+        edges = edges_of_bags(offsets, input.shape[0], include_last_offset)
+        require((edges.shape[0] == 1) | (prims.item(at(edges, 0, 0)) == 0), "offsets[0] must be 0")
+    if not is_plain or max_norm is not None or scale_grad_by_freq:
+        is_skipped = None if padding_idx is None else indices == padding_idx % weight.shape[0]
+        return scattered_bags(prims.flatten(all_rows(), 0, -2), edges, mode, is_skipped)
+    require_rank(weight, 2)
+    checked_index(indices, weight.shape[0], IndexError)
+    totals = sums_between(edges, input.shape[0], rows_at, lambda: scattered_bags(all_rows(), edges))
+    totals = known_as(totals, [totals.shape[0], weight.shape[1]])
+    counts = prims.cast(maximum(lengths_of(edges), 1), totals.dtype)
+    return totals if mode == "sum" else totals / spread(counts, after=1)
+
+
+def edges_of_bags(offsets: Tensor, length: Any, has_last: bool) -> Tensor:
+    """Where each bag starts, and where the last one ends."""
+    require_rank(offsets, 1)
+    edges = prims.cast(offsets, "int64")
+    edges = edges if has_last else prims.concat([edges, full([1], length, "int64")], 0)
+    require(edges.shape[0] > 0, "include_last_offset needs an offset")
+    is_inside = all_true((edges >= 0) & (edges <= length))
+    require(is_inside & all_true(lengths_of(edges) >= 0), "the offsets are out of order")
+    return edges
+
+
+def scattered_bags(
+    rows: Tensor, edges: Tensor, mode: str = "sum", is_skipped: Tensor | None = None
+) -> Tensor:
+    # What belongs to no bag goes to a spare one at each end.
+    count, marks = edges.shape[0] - 1, full([rows.shape[0] + 1], 0, "int64")
+    prims.scatter(marks, [edges], 1, 0, "add", checked=False)
+    bags = prims.scan(prims.narrow(marks, 0, 0, rows.shape[0]), "add", 0)
+    if is_skipped is not None:
+        bags = prims.where(known_as(prims.flatten(is_skipped), bags.shape), 0, bags)
     how = choice("mode", mode, {"sum": "sum", "mean": "mean", "max": "amax"})
-    result = full([count + 1, weight.shape[1]], 0, weight.dtype)
-    index_reduce_(result, 0, bags, rows, how, include_self=False)
+    result = full([count + 2, rows.shape[1]], 0, rows.dtype)
+    index_reduce_(result, 0, bags, rows, how, include_self=mode == "sum")
     if mode == "max":
         result = kinks.with_slope(result, _first_maxima(rows, bags, result))
-    return prims.narrow(result, 0, 0, count)
+    return prims.copy(prims.narrow(result, 0, 1, count))
 
 
 def _first_maxima(rows: Tensor, bags: Tensor, maxima: Tensor) -> Tensor:

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, spread
+from tensorscript.frontend.lib.algorithms.basics import at, known_as, spread
 from tensorscript.frontend.lib.algorithms.control import for_range
+from tensorscript.frontend.lib.algorithms.segments import sums_between
 from tensorscript.frontend.lib.torch.binding.axes import (
     full,
     iota,
@@ -17,18 +18,20 @@ from tensorscript.frontend.lib.torch.binding.axes import (
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
 from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import Unfit
-from tensorscript.frontend.lib.torch.nn.embeddings import embedding_bag
+from tensorscript.frontend.lib.torch.nn.embeddings import edges_of_bags, scattered_bags, taken
 from tensorscript.frontend.lib.torch.quantization.affine import single
 from tensorscript.frontend.lib.torch.quantization.packed import PackedTable, Table, table_of
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.memory_notes import Order
-from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.tensors import Tensor, elementwise
 from tensorscript.ir import ops
 from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(order=Order.C, may_be_probed=False)
+
+# Picks some items of a tensor that has one for each index.
+Choice = Callable[[Tensor], Tensor]
 
 
 def _decoded(rows: Table) -> Tensor:
@@ -37,7 +40,7 @@ def _decoded(rows: Table) -> Tensor:
         shifts = iota(8 // rows.bits, "uint8") * rows.bits
         shifted = elementwise(ops.ShiftRightOp, spread(codes, after=1), shifts)
         codes = prims.flatten(shifted & 2**rows.bits - 1, -2)
-    scales, offsets = (spread(single(it), after=1) for it in (rows.scales, rows.offsets))
+    scales, offsets = (spread(single(at(rows.scaling, -1, n)), after=1) for n in (0, 1))
     return single(codes) * scales + offsets
 
 
@@ -49,20 +52,17 @@ def _checked(table: Any, indices: Tensor) -> Tensor:
 
 def _rows_of(packed: Any, places: Tensor) -> Tensor:
     table = table_of(packed)
-    parts = table.codes, table.scales, table.offsets
-    codes, scales, offsets = (prims.gather(it, [places], checked=False) for it in parts)
-    return _decoded(Table(codes, scales, offsets, table.bits))
+    return _decoded(Table(taken(table.codes, places), taken(table.scaling, places), table.bits))
 
 
 def _fused_rows(bits: int, table: Tensor, places: Tensor) -> Tensor:
     """Each row of bytes ends with its scale and its offset."""
     require(table.dtype == "uint8", "expected a table of bytes")
     dtype = torch_dtype("float32" if bits == 8 else "float16")
-    rows = prims.gather(table, [places], checked=False)
+    rows = taken(table, places)
     codes = prims.slice_axis(rows, -1, slice(None, -2 * dtype.itemsize))
     tail = prims.copy(prims.slice_axis(rows, -1, slice(-2 * dtype.itemsize, None)))
-    pairs = OPERATORS["view"](tail, dtype)
-    return _decoded(Table(codes, prims.select(pairs, -1, 0), prims.select(pairs, -1, 1), bits))
+    return _decoded(Table(codes, OPERATORS["view"](tail, dtype), bits))
 
 
 @define_quantized("quantized::embedding_byte", "quantized::embedding_4bit")
@@ -70,26 +70,18 @@ def _embedding(weight: PackedTable, indices: Tensor, pruned_weights: bool = Fals
     return _rows_of(weight, _checked(weight, indices))
 
 
-def _sums_by_offsets(
-    rows_in: Callable[[slice], Tensor], length: Any, offsets: Tensor, has_last: bool
-) -> Tensor:
+def _uneven_sums(rows_in: Callable[[Choice], Tensor], edges: Tensor, width: Any) -> Tensor:
     if is_for_gpu():
-        options = None, 2, False, "sum", False, None, has_last
-        return embedding_bag(iota(length), rows_in(slice(None)), offsets, *options)
+        return scattered_bags(rows_in(lambda it: it), edges)
     # One bag at a time, so that no decoded row is stored.
-    ends = prims.cast(offsets, "int64")
-    ends = ends if has_last else prims.concat([ends, full([1], length, "int64")], 0)
-    count, width = max_int(ends.shape[0] - 1, 0), rows_in(slice(0, 0)).shape[1]
-    starts, stops = (prims.slice_axis(ends, 0, it) for it in (slice(-1), slice(1, None)))
-    stops = known_as(stops, starts.shape)
-    require(all_true((starts >= 0) & (starts <= stops) & (stops <= length)), "the offsets are out of order")
-    result = full([count, width], 0, "float32")
+    result = full([edges.shape[0] - 1, width], 0, "float32")
 
     def add_up(bag: Any) -> None:
-        start, stop = (prims.item(at(ends, 0, place)) for place in (bag, bag + 1))
-        prims.write(at(result, 0, bag), prims.reduce(rows_in(slice(start, stop)), "add", [0]))
+        span = slice(*(prims.item(at(edges, 0, place)) for place in (bag, bag + 1)))
+        rows = rows_in(lambda it: prims.slice_axis(it, 0, span))
+        prims.write(at(result, 0, bag), prims.reduce(rows, "add", [0]))
 
-    for_range(count, add_up)
+    for_range(result.shape[0], add_up)
     return result
 
 
@@ -114,15 +106,24 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
             per_sample_weights = with_sizes(per_sample_weights, indices.shape)
         indices = _checked(weight, indices)
 
-        def rows_in(span: slice = slice(None)) -> Tensor:
-            rows: Tensor = look_up(weight, prims.slice_axis(indices, 0, span))
+        def rows_in(chosen: Choice) -> Tensor:
+            rows: Tensor = look_up(weight, chosen(indices))
             if per_sample_weights is None:
                 return rows
-            return rows * spread(prims.slice_axis(per_sample_weights, 0, span), after=1)
+            return rows * spread(chosen(per_sample_weights), after=1)
 
+        every_row = rows_in(lambda it: it)
         if offsets is None:
-            return prims.reduce(rows_in(), "add", [1])
-        return _sums_by_offsets(rows_in, indices.shape[0], offsets, include_last_offset)
+            return prims.reduce(every_row, "add", [1])
+        length, width = every_row.shape
+        edges = edges_of_bags(offsets, length, include_last_offset)
+        totals = sums_between(
+            edges,
+            length,
+            lambda places: rows_in(lambda it: taken(it, places)),
+            lambda: _uneven_sums(rows_in, edges, width),
+        )
+        return known_as(totals, [totals.shape[0], width])
 
 
 for _name in ("byte", "4bit"):

@@ -43,8 +43,7 @@ class Table:
     """The rows of an embedding, each `codes * scale + offset`. Codes of 4 bits come in pairs."""
 
     codes: Any
-    scales: Any
-    offsets: Any
+    scaling: Any  # each row's scale and offset, which one cache line then brings
     bits: int
 
 
@@ -121,7 +120,7 @@ def _table(packed: Any) -> Table:
     weight = packed.unpack()
     scales, zero_points = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
     codes = weight.int_repr().reshape(len(weight), -1)
-    return Table(codes, scales.float(), (-zero_points * scales).float(), packed.bit_rate())
+    return Table(codes, torch.stack([scales, -zero_points * scales], 1).float(), packed.bit_rate())
 
 
 def table_of(packed: Any) -> Table:

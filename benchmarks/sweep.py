@@ -117,7 +117,8 @@ def measure(call: str, library: str, dtype: str) -> tuple[Times, Times] | str:
                 take_turn(plain, theirs, 5e-3)
                 take_turn(compiled, ours, 5e-3)
     except Exception as error:
-        return (Skipped if isinstance(error, ts.CompileError) else str)(described(error))
+        is_refusal = isinstance(error, ts.CompileError | ts.ArgumentError)
+        return Skipped(described(error)) if is_refusal else described(error)
     return theirs, ours
 
 

@@ -47,6 +47,7 @@ MAKERS: dict[str, Callable[[int], np.ndarray]] = {
     "heads": lambda n: _reals(2, 4, n // 2, 64),
     "filters": lambda n: _reals(16, 16, 3, 3),
     "channels": lambda n: _reals(16),
+    "phases": lambda n: np.exp(1j * _reals(n)),
 }
 
 

@@ -132,7 +132,7 @@ class Placements:
                 self._addressed.update([op.source] * (dtype_of(op.source) != "float32"))
             elif isinstance(op, NarrowOp):
                 self._read(op.source, _Read(op, rows=len(dims_of(op.source)), is_whole=True))
-            elif isinstance(op, ops.ConcatOp) and self._fuses_parts(op):
+            elif isinstance(op, ops.ConcatOp) and (self._fuses_parts(op) or self._is_nested(op)):
                 self._place_parts(op)
             elif isinstance(op, ops.ConstantOp | ops.WeightOp | ops.UndefinedOp):
                 self._place_element(op.result)
@@ -169,10 +169,22 @@ class Placements:
         is_plain = isinstance(kernel, (ops.ElementwiseOp, ops.WriteOp, *REDUCING))
         return is_wide and is_plain and len(op.parts) <= _MOST_PARTS
 
+    def _is_nested(self, op: ops.ConcatOp) -> bool:
+        """Whether it is only a part of another join, into which its own parts can go."""
+        reads = list(self._reads[op.result].values())
+        users = [it.operation for it in op.result.uses if not isinstance(it.operation, ops.SizeOp)]
+        if len(reads) != 1 or self._needs_memory(op.result) or self._boundaries.grows(op):
+            return False
+        is_part = all(isinstance(user, ops.ConcatOp) for user in (*users, reads[0].kernel))
+        return is_part and self._can_wait(op, reads)
+
     def _place_parts(self, op: ops.ConcatOp) -> None:
         self._placed[op.result] = Placement.FUSED
         (read,) = self._reads.pop(op.result).values()
         for number, part in enumerate(op.parts):
+            if isinstance(read.kernel, ops.ConcatOp):  # each part has a nest of its own
+                self._read(part, replace(read, path=((*read.path, number),), depth=read.depth + 1))
+                continue
             # Each part is computed at every position.
             through = read.through(op, op.axis.data, len(op.parts))
             self._read(part, replace(through, path=(*through.path, number)))

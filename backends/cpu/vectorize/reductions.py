@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorscript.backends.cpu.vectorize import schedule, sharing
 from tensorscript.backends.cpu.vectorize.costs import costly_nodes, total_cost
+from tensorscript.backends.cpu.vectorize.prefetching import start_prefetching
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementwise
@@ -20,9 +21,11 @@ from tensorscript.backends.native.plan.expressions import (
     Apply,
     ArgReduce,
     Axis,
+    Expr,
     Index,
     Known,
     Load,
+    LongSum,
     Loop,
     Reduce,
     Row,
@@ -33,6 +36,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 
 _PARTS = 32
+_RUN = 16  # terms, as in the sums of PyTorch and NumPy
 
 
 def emit_loop(scope: Scope, node: Loop) -> Any:
@@ -53,17 +57,23 @@ def _accumulate(
     scope: Scope, node: Reduce | ArgReduce, vector: Axis | None, span: Span | None = None
 ) -> tir.Value:
     outer = scope.lanes_of(node)
-    plan = schedule.plan_vectors(vector, [node.body], accumulates=True) if vector else None
+    term = node.term if isinstance(node, LongSum) else node.body
+    plan = schedule.plan_vectors(vector, [term], accumulates=True) if vector else None
     widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
     is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
     kind = _Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total
-    parts: list[Any] = [kind(node, lanes) for lanes in widths or [1]]
+    parts: list[Any] = [
+        kind(node, lanes) if term is node.body else _Runs(node, term, lanes, outer is None)
+        for lanes in widths or [1]
+    ]
+    prefetch = start_prefetching(scope, node)
 
     def add(inner: Scope, piece: int) -> None:
+        prefetch(inner)
         lanes = inner.lanes_of(vector) if vector else None
         parts[piece].add(inner, lanes.mask if lanes else None)
 
-    scope.run(schedule.innermost(node.bound, vector), [node.body], plan, add, span)
+    scope.run(schedule.innermost(node.bound, vector), [term], plan, add, span)
     return kind.finish(parts, across_lanes=outer is None)
 
 
@@ -140,12 +150,40 @@ class _Total:
         for part in parts[1:]:
             rest = part.result()
             while total.lanes > rest.lanes and total.lanes % 2 == 0:
-                half = total.lanes // 2
-                total = combine(*(tir.shuffle(total, range(n, n + half)) for n in (0, half)))
+                total = _folded(total, combine)
             if total.lanes != rest.lanes:
                 total, rest = tir.reduce_lanes(total, combine), tir.reduce_lanes(rest, combine)
             total = combine(total, rest)
         return tir.reduce_lanes(total, combine)
+
+
+class _Runs(_Total):
+    """Of a `LongSum`. Each lane adds a run of terms in float32, and then that to its total."""
+
+    def __init__(self, node: Reduce | ArgReduce, term: Expr, lanes: int, may_fold: bool) -> None:
+        can_fold = may_fold and lanes & lanes - 1 == 0
+        most = tir.current_target().lanes(term.dtype) if can_fold else lanes
+        super().__init__(node, min(lanes, most))
+        self.run, self.left = _Total(Reduce("add", node.bound, term), lanes), tir.Variable(_RUN)
+
+    def add(self, scope: Scope, mask: tir.Value | None) -> None:
+        self.run.add(scope, mask)
+        self.left.set(self.left.get() - 1)
+        with tir.if_(self.left.get() == 0):
+            self.total.set(self.result())
+            self.run.total.set(0)
+            self.left.set(_RUN)
+
+    def result(self) -> tir.Value:
+        run = self.run.result()
+        while run.lanes > self.total.lanes:
+            run = _folded(run, operator.add)
+        return self.total.get() + run.cast(self.total.dtype)
+
+
+def _folded(vector: tir.Value, combine: Callable[[tir.Value, tir.Value], tir.Value]) -> tir.Value:
+    half = vector.lanes // 2
+    return combine(*(tir.shuffle(vector, range(n, n + half)) for n in (0, half)))
 
 
 def _beats(combine: str, new: tir.Value, old: tir.Value) -> tir.Value:

@@ -113,8 +113,10 @@ def _as_columns(nest: Nest, vector: Axis) -> Nest | None:
     count, place, value = last.extent.constant or 0, nest.place, nest.value
     if not 1 < count <= strided.MOST_APART or value.has_loops or isinstance(value, Columns):
         return None
-    if place.offset.step(last) != 1 or place.offset.step(vector) != count or last is vector:
+    if place.offset.step(last) != 1 or place.offset.step(vector) != count:
         return None
+    if not value.axes.issuperset(axes):
+        return None  # the columns would be taken out of a loop
     if sum(node_cost(node, None, 1) for node in moved_by([value], [last])) > _MOST_COLUMN_COST:
         return None
     columns = [replace([value], {last: Index.of(number)})[0] for number in range(count)]

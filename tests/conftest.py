@@ -8,7 +8,9 @@ import pytest
 # Tests compile afresh, and leave the user's cache alone. ONNX Runtime reports home by default.
 os.environ["TENSORSCRIPT_CACHE_MB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
+# A library's idle threads would spin on the cores of the other workers.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "10"
 
 # The libraries have millions of objects, which each full collection would walk again.
 gc.set_threshold(100_000)

@@ -1,11 +1,10 @@
 """The worked example of CONTRIBUTING.md, with each block added to the file that it names."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forked import run_script
 
 ROOT = Path(__file__).parent.parent
 
@@ -41,7 +40,4 @@ def test_the_new_operation_runs_on_every_back_end(tmp_path):
     additions = dict(zip(modules, parts, strict=True))
     script = f"ADDITIONS = {additions!r}\n{LOAD_WITH_ADDITIONS}\n{trial}\n{THROUGH_TEXT}"
     (tmp_path / "example.py").write_text(script, "utf-8")
-    done = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    run_script(tmp_path / "example.py")

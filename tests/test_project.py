@@ -1,12 +1,11 @@
 """The manual is true: its code runs, what it names exists, and its generated parts are current."""
 
 import re
-import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
+from forked import run_script
 
 import tensorscript as ts
 from tensorscript.ir.dialect import make_dialect
@@ -53,8 +52,7 @@ def _source_words():
 @pytest.mark.parametrize("page", [p for p in MANUAL if _python_blocks(p)], ids=_title)
 def test_the_code_in_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n\n".join(_python_blocks(page)), "utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_script(tmp_path / "page.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=_title)
@@ -85,12 +83,12 @@ def test_the_names_in_a_page_exist(page):
 
 
 @pytest.mark.parametrize("script", ["list_functions.py", "list_api.py"])
-def test_a_generated_page_is_current(script):
+def test_a_generated_page_is_current(script, tmp_path):
     """In a process of its own, since other tests register functions."""
     code = f"import runpy; it = runpy.run_path('docs/{script}')\n"
-    code += "assert it['page']() == it['PAGE'].read_text('utf-8')"
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, f"run docs/{script}\n{done.stderr}"
+    code += f"assert it['page']() == it['PAGE'].read_text('utf-8'), 'run docs/{script}'"
+    (tmp_path / "check.py").write_text(code)
+    run_script(tmp_path / "check.py", ROOT)
 
 
 def _listed(where):

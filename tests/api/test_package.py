@@ -1,14 +1,13 @@
 import ast
 import importlib.metadata
 import shutil
-import subprocess
-import sys
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 from api_programs import run_python
+from forked import run_script
 
 import tensorscript as ts
 
@@ -92,5 +91,4 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works_elsewhere(tmp_path):
     [("demo.py", "the same result as Python"), ("streaming.py", "has seen 14 frames")],
 )
 def test_the_examples_run(example, expected, tmp_path):
-    command = [sys.executable, ROOT / "examples" / example]
-    assert expected in subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300)
+    assert expected in run_script(ROOT / "examples" / example, tmp_path)

@@ -32,7 +32,7 @@ def cases_reaching(reach: str, folder: str = "programs") -> list[Case]:
 
 
 def seeded(make: Callable[[], Any]) -> Any:
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # `torch.manual_seed` formats a traceback
     np.random.seed(0)
     return make()
 

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorscript.frontend.lib.python.primitives import at
 from tensorscript.frontend.staging.numbers import assume
@@ -23,7 +24,7 @@ UNCASED, LOWER, UPPER, TITLE = range(4)
 _CAPITAL_SIGMA = 0x3A3
 # A mapping's value is the distance to the new code point, or this plus the number of a string.
 _EXPANDS = 2**22
-_BLOCK = 4096
+_BLOCK, _PLANE = 4096, 65536
 
 
 @cache
@@ -31,8 +32,18 @@ def _letters() -> str:
     return decode_text(np.arange(sys.maxunicode + 1, dtype=np.int32))
 
 
-def _values(test: Callable[[str], int]) -> Any:
-    return np.fromiter(map(test, _letters()), np.int32, len(_letters()))
+@cache
+def _notable() -> NDArray[np.intp]:
+    """Past the first plane, what is not printable has the properties of an unassigned code."""
+    is_notable = np.fromiter(map(str.isprintable, _letters()), bool, len(_letters()))
+    is_notable[:_PLANE] = True
+    return np.flatnonzero(is_notable)
+
+
+def _values(test: Callable[[str], int]) -> NDArray[np.int32]:
+    values = np.full(len(_letters()), test(_letters()[-1]), np.int32)
+    values[_notable()] = np.fromiter(map(test, decode_text(_notable().astype(np.int32))), np.int32)
+    return values
 
 
 @cache

@@ -112,6 +112,8 @@ class CallSource:
         self._wrong_sizes: list[str] = []
         self._words: list[str] = []
         self._named_sizes: dict[str, str] = {}
+        # For each tensor that results take their order from: its position, sizes and strides.
+        self._ordering: list[tuple[int, list[str], list[str]]] = []
         # By its variable, the key of each tensor or array in `SharedOutputs`.
         self._keys: dict[str, str] = {}
         # The layout of `cells`, its words, and the lines that take the new values out of it.
@@ -150,15 +152,30 @@ class CallSource:
         self._arguments.append(x)
         options = specs.options_of(item)
         leaves = self._leaf_words(x, options[tag], is_state=state_key is not None)
+        first = self._position
         self._require_tracking(x, options[tag], len(spec.leaves))
         if isinstance(item, specs.Union):
             before, after = (specs.leaves_of(it) for it in (options[:tag], options[tag + 1 :]))
             leaves = [[f"{tag}"], *map(self._absent, before), *leaves, *map(self._absent, after)]
+        self._note_ordering(first, leaves, has_parts="complex" in getattr(spec, "dtype", ""))
         if isinstance(spec, specs.Cell):
             self._words += self._cell(x, item, leaves, state_key)
         else:
             self._words += [word for words in leaves for word in words]
             self._rest += [x] * (state_key is not None)
+
+    def _note_ordering(self, first: int, leaves: Sequence[list[str]], *, has_parts: bool) -> None:
+        for at, words in enumerate([*leaves] * (1 + has_parts), first):
+            if at in self._signature.result_orders.inputs and not words[-1].isdigit():
+                names, rank = [it.partition(" ")[0] for it in words[2:]], len(words) // 2 - 1
+                self._ordering.append((at, names[:rank], names[rank:]))
+
+    def _has_other_orders(self) -> str:
+        """An expression for whether a result needs another order than the code gives it."""
+        are_falling = " and ".join(" >= ".join([*it, "0"]) for _, _, it in self._ordering)
+        inputs = [f"({at}, ({listed(a)}), ({listed(b)}))" for at, a, b in self._ordering]
+        are_usual = self._name(self._signature.result_orders.are_usual)
+        return f"not ({are_falling} or {are_usual}(({listed(inputs)})))"
 
     def add_parked(self, spec: specs.Cell, state_key: str) -> None:
         """Take one more cell, from a parked state."""
@@ -384,6 +401,7 @@ class CallSource:
                 self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
             blocks = ", parked.blocks" if self._parked else ""
             share_outputs = f"outputs = SharedOutputs(inputs, weights, weights_by_key{blocks})"
+        self._wrong_sizes += [self._has_other_orders()] if self._ordering else []
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         needs_autograd = f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False"
         if torch is not None and self._signature.needs_recording:

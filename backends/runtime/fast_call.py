@@ -123,15 +123,16 @@ def direct_calls(
     may_park = source_class.IS_ON_HOST and _stores_tensors(signature)
     may_park &= not signature.gradient_needed
     stubs = None
-    is_own = not strided and all(back is None for back in metadata["passed_back"])
+    is_own = all(back is None for back in metadata["passed_back"])
     if (
         source_class.IS_ON_HOST
         and is_own
-        and not has_complex
+        and not (strided or has_complex)
         and not (signature.state.keys or "input_sizes" in metadata)
         and not (signature.needs_no_grad or signature.needs_recording)
     ):
-        stubs = stub_calls(runner, given, results, is_tuple=is_tuple)
+        ordering = signature.result_orders.inputs
+        stubs = stub_calls(runner, given, results, ordering, is_tuple=is_tuple)
 
     def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
         if any(stride % it.itemsize for it, _ in weights for stride in it.strides):

@@ -8,7 +8,7 @@ import ctypes
 import math
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _TYPE, _CONTENT, _LIST_ITEMS, _BYTES, _TUPLE_ITEMS = 8, 16, 24, 32, tuple.__basi
 # Offsets in an array, and places in NumPy's table of functions. Its C interface fixes both.
 _DATA, _RANK, _SIZES, _STRIDES, _DTYPE, _FLAGS = 16, 24, 32, 40, 56, 64
 _NEW_SCALAR, _NEW_ARRAY = 60, 94
-_WRITEABLE_BIT = 10
+_WRITEABLE_BIT, _C_CONTIGUOUS = 10, 1
 _C_INT = 0xFFFFFFFF
 # A build of Python without the interpreter's lock has longer headers.
 _HAS_USUAL_OBJECTS = object.__basicsize__ == _CONTENT
@@ -44,19 +44,21 @@ def stub_calls(
     runner: NativeRunner,
     parameters: Sequence[specs.Spec],
     results: Sequence[specs.Spec],
+    ordering: Collection[int],
     *,
     is_tuple: bool,
 ) -> Callable[[bytes, Call], Call] | None:
     """What makes a stub, from the weights' words and the call for whatever it does not take.
 
-    The program must have no state, and give only new and dense results.
+    The program must have no state, and give only new and dense results. Those take their order
+    from the inputs at the positions `ordering`, so these must be contiguous.
     """
     has_torch = any(getattr(it, "kind", None) == "torch" for it in (*parameters, *results))
     # The runner wraps its entry point if the program draws random numbers.
     if has_torch or not _HAS_USUAL_OBJECTS or type(runner.start) is not types.BuiltinFunctionType:
         return None
     writer = _Writer(runner)
-    writer.take_arguments(parameters)
+    writer.take_arguments(parameters, ordering)
     writer.run()
     writer.make_results(results, is_tuple=is_tuple)
     writer.add_other_ends(_completion(runner, results, is_tuple))
@@ -110,7 +112,7 @@ class _Writer:
         for reference in references:
             self.stub.call("Py_DecRef", reference, into=self._scratch)
 
-    def take_arguments(self, parameters: Sequence[specs.Spec]) -> None:
+    def take_arguments(self, parameters: Sequence[specs.Spec], ordering: Collection[int]) -> None:
         stub = self.stub
         args, kwargs = stub.load(stub.ARGUMENTS, 0), stub.load(stub.ARGUMENTS, WORD)
         for given, cls, length in (args, tuple, len(parameters)), (kwargs, dict, 0):
@@ -125,6 +127,9 @@ class _Writer:
                 self._words.append(self._number(x, spec))
             elif spec.kind == "array":
                 self._words += self._array(x, spec)
+                if len(specs.leaves_of(parameters[:position])) in ordering:
+                    flags = stub.load(x, _FLAGS, self._scratch)
+                    stub.jump_if_zero(self._masked(flags, _C_CONTIGUOUS), "decline")
             else:
                 self._require_field(x, _TYPE, stub.pointer_to(np.dtype(spec.dtype).type))
                 content = stub.compute(Step.ADD, x, stub.constant(_CONTENT), x)

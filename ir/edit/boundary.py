@@ -52,7 +52,7 @@ def set_inputs(graph: Graph, inputs: Sequence[BlockArgument]) -> None:
         field: tuple(value.index for value in inputs if value in values)
         for field, values in named.items()
     }
-    graph.schema = replace(graph.schema, gradient_sources=(), **moved)
+    graph.schema = replace(graph.schema, gradient_sources=(), orders=(), **moved)
 
 
 def add_input(graph: Graph, name: str, found: Attribute) -> SSAValue:
@@ -92,7 +92,7 @@ def _set_outputs(graph: Graph, values: Sequence[SSAValue], results: Sequence[spe
     _require_no_calls(graph)
     structure.terminator(graph.block).operands = values
     result = results[0] if len(results) == 1 else specs.Tuple(tuple(results))
-    graph.schema = replace(graph.schema, result=result, gradient_sources=(), views=())
+    graph.schema = replace(graph.schema, result=result, gradient_sources=(), views=(), orders=())
     structure.update_function_type(graph.entry)
 
 

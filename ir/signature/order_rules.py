@@ -163,7 +163,7 @@ KINDS: dict[str, Callable[..., Layout]] = {
     "strides": _by_strides,
     "nested": _nested,
     "channels": _in_order_if(channels_last, any),
-    "all channels": _in_order_if(channels_last, all),
+    "all_channels": _in_order_if(channels_last, all),
     "fortran": _in_order_if(lambda rank: tuple(reversed(range(rank))), all),
 }
 

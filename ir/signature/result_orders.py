@@ -20,6 +20,7 @@ from tensorscript.ir.signature.order_rules import (
     axes_of,
     layout_of,
 )
+from tensorscript.ir.signature.recording import overlapping
 from tensorscript.ir.signature.torch_arrays import GpuArray, memory_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
@@ -28,7 +29,6 @@ _Given = tuple[tuple[int, tuple[Layout, ...]], ...]
 # By a result's position, the orders that it may have.
 _Wanted = dict[int, list[Axes]]
 _MOST_REMEMBERED = 256
-_OVERLAP_EFFORT = 1000
 
 
 class ResultOrders:
@@ -128,14 +128,10 @@ def _in_order(
     }
     if not moved:
         return results
-    made = {id(it): it for it in arrays_in([*results, *leaves])}.values()
     # A copy must not part what shares memory.
-    copies = {
-        key: _copy(array, axes)
-        for key, (array, axes) in moved.items()
-        if not any(it is not array and _may_overlap(array, it) for it in made)
-        and not any(it is array or _may_overlap(array, it) for it in given)
-    }
+    arrays = [*{id(it): it for it in arrays_in([*results, *leaves])}.values()]
+    shared = {id(arrays[at]) for at in overlapping(arrays, given)}.union(map(id, given))
+    copies = {key: _copy(*it) for key, it in moved.items() if key not in shared}
     _replace(found := [*results], copies)
     _replace([it for it in leaves if isinstance(it, list)], copies)
     return found
@@ -150,13 +146,6 @@ def _is_ordered(array: NDArray[Any], axes: Axes) -> bool:
         abs(step) * (size - 1) for step, size in zip(array.strides, array.shape, strict=True)
     )
     return not array.size or span < array.nbytes - array.itemsize or _is_sorted(steps[::-1])
-
-
-def _may_overlap(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    try:
-        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def _copy(array: NDArray[Any], axes: Axes) -> NDArray[Any]:

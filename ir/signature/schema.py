@@ -10,6 +10,7 @@ from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature import specs, structured_results
 from tensorscript.ir.signature.class_refs import DICT
 from tensorscript.ir.signature.recording import Effects
+from tensorscript.ir.signature.result_orders import ResultOrders
 from tensorscript.ir.signature.spec_json import checked, from_json, to_json
 from tensorscript.ir.signature.specs import Spec
 
@@ -143,6 +144,12 @@ class Signature:
     # whether the program empties that cache.
     cached_casts: tuple[str, ...] = ()
     clears_casts: bool = False
+    # The table of `order_rules` by which new results take their order in memory.
+    orders: tuple[str, ...] = ()
+
+    @cached_property
+    def result_orders(self) -> ResultOrders:
+        return ResultOrders(self.orders, len(self.input_leaves), len(self.result.leaves))
 
     @cached_property
     def returns_structured(self) -> bool:
@@ -228,6 +235,7 @@ class Signature:
         limits = (made.leaf_results, count), (made.view_bases, count + len(made.input_leaves))
         if not all(0 <= at < limit for positions, limit in limits for at in positions):
             raise ValueError("a view or a leaf is not among the results")
+        _ = made.result_orders  # It checks the table.
         return made
 
 

@@ -19,13 +19,20 @@ def _stepped(size: Tensor, is_outward: Tensor | None = None) -> Tensor:
 
     It moves by 5/8 to 5/4 of the gap, so that rounding lands on the neighbour.
     """
+
+    def signed(step: Tensor) -> Tensor:
+        return step if is_outward is None else where(is_outward, step, -step)
+
     limits, wide = float_limits(size.dtype), prims.cast(size, "float64")
     share, least = 0.625 * 2.0**-limits.nmant, float(limits.smallest_subnormal)
+    if size.dtype != "float64":
+        step = maximum(detach(wide) * share, least)
+        return prims.cast(wide + signed(step), size.dtype)
     is_small = wide < 1
     scaled = where(is_small, wide * 2.0**_SHIFT, wide)
     step = detach(scaled) * share
     step = where(is_small, maximum(step, least * 2.0**_SHIFT), step)
-    moved = scaled + (step if is_outward is None else where(is_outward, step, -step))
+    moved = scaled + signed(step)
     return prims.cast(where(is_small, moved * 2.0**-_SHIFT, moved), size.dtype)
 
 

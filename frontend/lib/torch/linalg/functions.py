@@ -291,13 +291,17 @@ def lstsq(input: Tensor, b: Tensor, rcond: Real | None = None, *, driver: str | 
         x, rank = spectral.least_squares(a, sides, FAILURE, share)
         if not same_shape(batch, input.shape[:-2]):
             rank = matrix_rank(input, rtol=rcond)
-        misses = reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
+        nothing = full([0], 0, x.parts()[0].dtype)
+
+        def misses() -> Tensor:
+            return reductions.total(squared_size(prims.matmul(input, x) - rhs), [-2])
+
         is_determined = (rows > columns) & (has_values or not has_rank) & all_true(rank == columns)
         return (
             at(x, -1, 0) if is_vector else x,
-            either(is_determined, lambda: misses, lambda: full([0], 0, misses.dtype)),
+            either(is_determined, misses, lambda: nothing),
             rank if has_rank else full([0], 0, "int64"),
-            svdvals(detach(input)) if has_values else full([0], 0, misses.dtype),
+            svdvals(detach(input)) if has_values else full([0], 0, nothing.dtype),
         )
 
     return either(

@@ -75,15 +75,20 @@ def _factor(a: Any, pivots: Any, hermitian: bool) -> int:
     while k < len(a):
         rest = a[k:, k:]
         row, width = _choose_pivot(rest)
-        _exchange_rows(rest, width - 1, row)
-        _exchange_rows(rest.T, width - 1, row)
+        if row != width - 1:
+            _exchange_rows(rest, width - 1, row)
+            _exchange_rows(rest.T, width - 1, row)
         pivots[k : k + width] = (k + row + 1) * (1 if width == 1 else -1)
         if width == 1 and rest[0, 0] == 0:
             info = info or k + 1
+        elif width == 1:
+            column = rest[1:, 0].clone()
+            rest[1:, 0] = scaled = column * (1 / rest[0, 0])
+            rest[1:, 1:] -= scaled[:, None] * _mirrored(column, hermitian)
         else:
-            below = rest[width:, :width]
-            factors = below @ _block_inverse(rest[:width, :width], hermitian)
-            rest[width:, width:] -= factors @ _mirrored(below.T, hermitian)
+            below = rest[2:, :2]
+            factors = below @ _block_inverse(rest[:2, :2], hermitian)
+            rest[2:, 2:] -= factors @ _mirrored(below.T, hermitian)
             below.copy_(factors)
         k += width
     return info

@@ -6,6 +6,7 @@ moves a sample by a whole pixel.
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import (
     at,
     is_nan,
+    known_as,
     maximum,
     minimum,
     positions,
@@ -49,7 +51,14 @@ from tensorscript.frontend.lib.torch.math.binary import is_exactly
 from tensorscript.frontend.lib.torch.tensor import creation, joining
 from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.memory_notes import is_contiguous
-from tensorscript.frontend.staging.numbers import max_int, same_int, select, to_float, to_int
+from tensorscript.frontend.staging.numbers import (
+    max_int,
+    same_int,
+    select,
+    size_product,
+    to_float,
+    to_int,
+)
 from tensorscript.frontend.staging.tensors import Tensor
 
 # Each place that is read, with its weight.
@@ -249,6 +258,7 @@ _define_smooth(
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
+_VECTOR_OF_CHANNELS = 16
 
 
 def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool) -> Tensor:
@@ -303,7 +313,7 @@ def grid_sampler(
     require_rank(require_float(input), 4, 5)
     require_same_dtype(input, grid)
     require(interpolation_mode != _CUBIC or input.ndim == 4, "bicubic only supports 4D input")
-    batch, _, *space = input.shape
+    batch, channels, *space = input.shape
     require_rank(grid, input.ndim)
     grid = with_sizes(grid, [batch, *grid.shape[1:-1], len(space)])
     along_axes = []
@@ -314,14 +324,39 @@ def grid_sampler(
             coordinate, size, interpolation_mode, padding_mode, align_corners, len(space) == 3
         )
         along_axes.append([(clip(p, 0, size - 1), w, (p >= 0) & (p < size)) for p, w in taps])
-    images, terms = prims.move_axis(input, 1, -1), []
-    for corner in itertools.product(*along_axes):
-        places, weights, masks = zip(*corner, strict=True)
-        values = prims.gather(images, [positions(grid.shape[:-1], 0), *places], checked=False)
-        inside = spread(functools.reduce(operator.and_, masks), after=1)
-        weight = spread(functools.reduce(operator.mul, weights), after=1)
-        terms.append(prims.where(inside, values, 0) * weight)
-    return prims.copy(prims.move_axis(functools.reduce(operator.add, terms), -1, 1))
+    images, samples = prims.move_axis(input, 1, -1), grid.shape[1:-1]
+
+    def blended(pixels_at: Callable[[list[Tensor]], Tensor]) -> Tensor:
+        terms = []
+        for corner in itertools.product(*along_axes):
+            places, weights, masks = zip(*corner, strict=True)
+            values = pixels_at([positions(grid.shape[:-1], 0), *places])
+            inside = spread(functools.reduce(operator.and_, masks), after=1)
+            weight = spread(functools.reduce(operator.mul, weights), after=1)
+            terms.append(prims.where(inside, values, 0) * weight)
+        return sum(terms[1:], terms[0])
+
+    def in_place() -> Tensor:
+        total = blended(lambda places: prims.gather(images, places, checked=False))
+        return prims.copy(prims.move_axis(total, -1, 1))
+
+    def by_channels() -> Tensor:
+        """From a copy in which the channels of a pixel are one vector."""
+        pixels = prims.flatten(images, 0, -2)
+
+        def pixels_at(places: list[Tensor]) -> Tensor:
+            flat, *rest = places
+            for place, size in zip(rest, space, strict=True):
+                flat = flat * size + place
+            return prims.gather(pixels, [flat], checked=False)
+
+        planes = prims.copy(prims.move_axis(prims.flatten(blended(pixels_at), 1, -2), -1, 1))
+        return prims.regroup(planes, [batch, channels, *samples])
+
+    if not (isinstance(channels, int) and channels >= _VECTOR_OF_CHANNELS):
+        return in_place()
+    is_dense = size_product(samples) * math.prod(map(len, along_axes)) >= size_product(space)
+    return known_as(either(is_dense, by_channels, in_place), [batch, channels, *samples])
 
 
 @define("affine_grid_generator")

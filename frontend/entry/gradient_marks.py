@@ -31,6 +31,7 @@ from tensorscript.frontend.entry.returned_leaves import (
 )
 from tensorscript.frontend.entry.saved_tensors import mark_saved_tensors
 from tensorscript.frontend.entry.signatures import requires_grad_of
+from tensorscript.frontend.entry.tracked_results import describe_tracking, find_spent_results
 from tensorscript.frontend.staging import stop_gradients
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir import ops
@@ -138,6 +139,7 @@ def describe_gradients(graph: Graph, aliases: Callable[[], AliasDb]) -> None:
         own = tuple(sorted(detached.union(graph.schema.custom_results)))
         graph.schema = replace(graph.schema, custom_results=own)
     mark_saved_tensors(graph, aliases, paths, tracked)
+    graph.schema = replace(graph.schema, spent_results=find_spent_results(graph, paths))
     if notes.primals:
         refuse_writes_to_primals(graph, aliases())
     if graph.schema.leaf_results:
@@ -164,6 +166,7 @@ def mark_gradients(graph: Graph) -> None:
         _require_no_hooks()
     elif notes.caller_records is not None and any(map(backward_hooks, session().outside.modules())):
         graph.schema = replace(graph.schema, is_differentiable=False)
+    describe_tracking(graph, found)
     for op in found:
         structure.erase(op)
     asked, tracked = notes.asked_inputs, notes.tracked_inputs

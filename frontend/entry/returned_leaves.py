@@ -19,6 +19,7 @@ from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import UNBOUND, Value, expect
 from tensorscript.frontend.entry.gradient_questions import origins_of
+from tensorscript.frontend.entry.tracked_results import store_tracked_flags
 from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.memory_notes import is_fresh
 from tensorscript.frontend.staging.numbers import number_of
@@ -43,6 +44,7 @@ def with_returned_leaves(schema: Signature, results: Sequence[SSAValue]) -> Sign
             cells[position] = _return_grad(leaf, f"{schema.name}()[{position}].grad")
         elif starts := _leaves_among(value):
             cells[position] = _return_flag(value, starts, f"{schema.name}()[{position}].is_leaf")
+    store_tracked_flags(schema, results)
     return replace(schema, leaf_results=tuple(cells), leaf_cells=tuple(cells.values()))
 
 

@@ -5,22 +5,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.calls.saving import Kept, parts_at
-from tensorscript.frontend.core.state.gradients import Mode, gradients
+from tensorscript.frontend.core.state.gradients import Mode, Requirement, gradients
 from tensorscript.frontend.staging.stage import Call, stage
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
-from tensorscript.ir.analysis.dependence import holds_floats
+from tensorscript.ir.analysis.dependence import holds_floats, is_list
 from tensorscript.ir.analysis.gradient_flow import Paths, holds_torch_tensors
 from tensorscript.ir.analysis.origins import is_allocated, viewed
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, KEEPS, Saved
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
+from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 
 
 def mark_saved_tensors(
@@ -40,12 +43,27 @@ def mark_saved_tensors(
         return
     search = _Search(graph, aliases(), paths, writes, [*given, *tracked_weights])
     marks = list(search.marks(requests, is_followed=is_followed))
+    if is_followed and schema.written:
+        graph.schema = replace(schema, saved_writes=tuple(search.saved_inputs()))
     for call, mark in marks:
         build = Builder.before(call.last)
         build.anchor = call.last.next_op
         mark.insert(build)
     for request in requests if any(mark.is_inner for _, mark in marks) else ():
         request.attributes[AS_AUTOGRAD] = KEEPS if notes.keeps_graph[request] else FREES
+
+
+def _seen_from(request: Operation, value: SSAValue) -> SSAValue:
+    """The value, or else the memory that it is a view of, as the request can name it."""
+    blocks = {op.parent for op in (request, *structure.ancestors(request))}
+    if (found := next((it for it in viewed(value) if structure.home(it) in blocks), None)) is None:
+        raise error_at(
+            request,
+            "a tensor that this gradient needs is made in a loop or a branch, and is written "
+            "before the gradient is differentiated again",
+            "Write to a `clone()` of it, or after the last backward pass.",
+        )
+    return found
 
 
 def _loops_around(op: Operation) -> set[Operation]:
@@ -92,6 +110,9 @@ class _Search:
         self, requests: Sequence[ops.GradientOp], *, is_followed: bool
     ) -> Iterator[tuple[Call, Saved]]:
         found: dict[tuple[int, bool, object], tuple[Call, Saved]] = {}
+        self._calls += [
+            self._as_call(it, requests) for it in requests if it in gradients().creating
+        ]
         for end in [*requests, *[self._end] * is_followed]:
             freed = self._freed_before(end, requests)
             marks = [
@@ -101,6 +122,44 @@ class _Search:
             for call, mark in marks:
                 found[id(call), mark.is_inner, (mark.tensor, *mark.inputs)] = call, mark
         yield from found.values()
+
+    def saved_inputs(self) -> Iterator[int]:
+        """In turn: a written input that some call saves, and the sources for which it does."""
+        graph, masks = self._graph, defaultdict[int, int](int)
+        written = {graph.inputs[at]: at for at in graph.schema.written}
+        bits = {it: input_bit(at) for at, it in enumerate(graph.inputs)}
+        for call in self._calls:
+            for position, parts in enumerate((*call.operands, *call.results)):
+                roots = written.keys() & self._roots(parts[0])
+                if not roots or self._passed(self._end).isdisjoint(_results(call)):
+                    continue
+                for at, operand in enumerate(call.operands):
+                    if holds_floats(operand[0]) and position in _kept(call, at).tensors:
+                        for start in self._paths().before(operand).intersection(self._starts):
+                            for root in roots:
+                                masks[written[root]] |= bits.get(start, WEIGHTS)
+        yield from (it for pair in sorted(masks.items()) for it in pair)
+
+    def _as_call(self, request: ops.GradientOp, requests: Sequence[ops.GradientOp]) -> Call:
+        """A backward pass with `create_graph` saves its seeds, and again what it has unpacked."""
+        saved = dict.fromkeys(it for it in request.seeds() if not is_list(it))
+        later = [it for it in (*requests, self._end) if it is not request]
+        for call in self._calls:
+            for position, parts in enumerate((*call.operands, *call.results)):
+                is_changed = any(self._is_written(parts, request, end) for end in later)
+                if is_changed and self._has_unpacked(request, call, position):
+                    saved |= dict.fromkeys(_seen_from(request, it) for it in parts)
+        inputs = [it for it in request.inputs() if not is_list(it)]
+        kept = Kept(False, frozenset(range(len(inputs), len(inputs) + len(saved))))
+        by_operand = [kept] * len(inputs) + [Kept()] * len(saved)
+        operands = [[it] for it in (*inputs, *saved)]
+        return Call(by_operand.__getitem__, operands, [[it] for it in request.results], request)
+
+    def _has_unpacked(self, request: ops.GradientOp, call: Call, position: int) -> bool:
+        varied = self._paths().after(request.inputs())
+        operands = (at for at, it in enumerate(call.operands) if not varied.isdisjoint(it))
+        is_passed = bool(self._freed_results(call, request))
+        return is_passed and any(position in _kept(call, at).tensors for at in operands)
 
     def _ends(self, end: Operation) -> tuple[Sequence[SSAValue], Sequence[SSAValue]]:
         """The inputs and the outputs of a backward pass."""
@@ -113,11 +172,14 @@ class _Search:
     def _passed(self) -> Callable[[Operation], set[SSAValue]]:
         return cache(lambda end: self._paths().between(*self._ends(end)))
 
-    def _is_trained(self, value: SSAValue) -> bool:
-        """Whether it is a weight that requires gradients, or a view of one."""
-        chain = viewed(value)
-        is_weight = chain[-1] in self._starts and chain[-1].owner is not self._graph.block
-        return is_weight and not any(map(gradients().stops_at, chain))
+    def _is_tracked_apart(self, value: SSAValue, end: Operation) -> bool:
+        """Whether it requires gradients through something that is no input of the request."""
+        notes = gradients()
+        marked = (op for op, it in notes.notes.items() if it == Requirement(True, False))
+        weights = (it for it in self._starts if it.owner is not self._graph.block)
+        tracked = {*(it for op in marked for it in op.operands), *weights, *notes.tracked_inputs}
+        behind = self._paths().before([value]).difference(self._ends(end)[0])
+        return not behind.isdisjoint(tracked)
 
     def _freed_before(self, end: Operation, requests: Sequence[ops.GradientOp]) -> list[Call]:
         """The calls nearest to a pass's outputs among those that another pass may have freed."""
@@ -162,8 +224,8 @@ class _Search:
             positions = _kept(call, operand).tensors if holds_floats(parts[0]) else frozenset()
             if positions.isdisjoint(changed) or not self._is_reached(results, end, freed):
                 continue
-            # A request that is not about a weight still needs what the call has saved for that.
-            inputs = () if is_inner and self._is_trained(parts[0]) else parts
+            # PyTorch also unpacks what is saved for a gradient that the request is not about.
+            inputs = () if is_inner and self._is_tracked_apart(parts[0], end) else parts
             for position in positions.intersection(changed):
                 for tensor in parts_at(call, position):
                     yield Saved(inputs, results, tensor, is_inner)

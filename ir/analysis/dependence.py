@@ -380,10 +380,14 @@ class StaticWalk(Walk[Reach]):
         found = list(filter(None, map(self._items_of, self.setting.owners(op.source))))
         return reduce(Reach.either, found) if found else self.nothing
 
-    def all_items(self, items: SSAValue, at: Operation) -> Reach:
+    def any_item(self, items: SSAValue) -> Reach:
+        """What may be said of each item of an itemised list, at any depth."""
         owners = filter(is_list, self.setting.read_owners(items))
         found = list(filter(None, map(self._items_of, owners)))
-        mask = reduce(Reach.either, found) if found else self.nothing
+        return reduce(Reach.either, found) if found else self.nothing
+
+    def all_items(self, items: SSAValue, at: Operation) -> Reach:
+        mask = self.any_item(items)
         # Only a list that has items can be joined.
         return mask if isinstance(at, ops.ConcatListOp) else mask._replace(always=0)
 
@@ -457,7 +461,8 @@ class StaticWalk(Walk[Reach]):
         if trips and trips > 0 and go:
             return yielded
         self.memory = dict(memory)
-        return carried
+        rows = zip(op.initial, yielded, carried, strict=True)
+        return [last if _is_undefined(first) else any_one for first, last, any_one in rows]
 
     def _either(
         self, first: dict[SSAValue, Reach], second: dict[SSAValue, Reach]

@@ -16,7 +16,7 @@ from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
-from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.signature.schema import OVERLAPS, Signature
 from tensorscript.ir.types import BOOL, ListType, TensorType, innermost_type
 
 Edges = dict[SSAValue, list[SSAValue]]
@@ -125,8 +125,9 @@ def with_gradient_flow(
         custom_results=tuple(
             at for at, it in enumerate(graph.outputs) if is_custom and it not in positions
         ),
-        traits=tuple(
-            name for name, kinds in _TRAITS.items() if any(issubclass(it, kinds) for it in used)
+        traits=(
+            *(name for name, kinds in _TRAITS.items() if any(issubclass(it, kinds) for it in used)),
+            *[OVERLAPS] * (bool(graph.schema.state.keys) and _results_may_overlap(graph, aliases)),
         ),
         may_return_views=any(
             holds_torch_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
@@ -243,6 +244,14 @@ class Paths:
         is_given = not set(inputs).isdisjoint(given)
         written = {root for it, roots in stores if is_given or it in after for root in roots}
         return tuple(self._inputs.index(it) for it in given if it in written)
+
+
+def _results_may_overlap(graph: Graph, aliases: Callable[[], AliasDb]) -> bool:
+    results = set(filter(_may_require_grad, graph.outputs))
+    if len(results) < 2 or all(map(_is_new, results)):
+        return False
+    roots = [root for it in results for root in aliases().roots(it)]
+    return len(set(roots)) < len(roots)
 
 
 def _view_bases(

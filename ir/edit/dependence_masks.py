@@ -293,6 +293,26 @@ def computed_flags(
     return [found[pair] for pair in wanted]
 
 
+def add_item_flags(graph: Graph, known: StaticWalk, probes: Sequence[Operation], bits: int) -> None:
+    """Say of each item of a list whether one of these sources has reached it.
+
+    A probe stands at the graph's end. Its operands are that list, and the list that gets the bools.
+    """
+
+    def append(masks: SSAValue, flags: SSAValue, build: Builder) -> None:
+        if not is_list(masks):
+            build.add(ops.AppendOp, flags, build.value(ops.NeOp, masks, 0))
+            return
+        with build.each_item(masks) as (_, item):
+            append(item, flags, build)
+
+    walk = _RunTimeWalk(graph, known, [bits])
+    walk.run()
+    for op in probes:
+        append(walk.each_item(op.operands[0], op), op.operands[1], Builder.before(op))
+    walk.finish()
+
+
 def whether_varied(
     graph: Graph, probes: dict[Operation, Sequence[SSAValue]], inputs: Sequence[SSAValue]
 ) -> dict[Operation, SSAValue]:
@@ -308,7 +328,7 @@ def whether_varied(
     return dict(zip((op for op, _ in wanted), computed_flags(graph, known, wanted), strict=True))
 
 
-def _cells_of(graph: Graph) -> set[SSAValue]:
+def cells_of(graph: Graph) -> set[SSAValue]:
     """The inputs that are lists of one tensor, which is an entry of state."""
     fields = graph.schema.state.fields
     are_cells = [isinstance(field, specs.Cell) for field in fields for _ in field.leaves]
@@ -342,7 +362,7 @@ def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequenc
 
     for start in range(0, len(bits), BITS):
         add_masks(_RunTimeWalk(graph, known, bits[start : start + BITS]))
-    cells = _cells_of(graph)
+    cells = cells_of(graph)
     lists = {it: at for at, it in enumerate(starts) if setting.is_itemised(it) and it not in cells}
     if lists:
         walk = _NodeWalk(graph, known, lists)

@@ -130,6 +130,8 @@ _ALL = [
             "median": "x",
             # A copy of `value`, whose derivative is `slope` times that of `x`.
             "with_slope": "value x slope",
+            # A copy of `x`, whose gradient is divided by `count` where it is positive.
+            "segment_tie": "x count",
             # `x` less its mean, times the inverse deviation, which has size 1 on the mean's axes.
             "standardise": "x scale",
             # The negation of the first.

@@ -38,7 +38,7 @@ def flatten_arguments(
         for tensor in marshal.tensors_in(leaves[position]):
             cells = signature.grad_cells[2 * at : 2 * at + 2]
             marshal.afterwards.append(autograd.lend_grad(tensor, state, *cells))
-    for cell in filter(None, signature.leaf_cells):
+    for cell in filter(None, signature.leaf_cells + signature.own_cells):
         marshal.afterwards.append(partial(autograd.take_grad, marshal.new_grads, state, cell))
     if signature.state.keys:
         marshal.may_pass_back = "" in signature.passed_back

@@ -66,6 +66,8 @@ def is_leaf_memory(tensor: Any) -> bool:
 
 def without_recorded_writes(tensor: Any) -> Any:
     """A view to which PyTorch refuses any write that brings a gradient, as for one of `split`."""
+    if not hasattr(tensor, "view_as"):
+        return tensor
     internals, view = sys.modules["torch"]._C._autograd, tensor.view_as(tensor)
     internals._set_creation_meta(view, internals.CreationMeta.MULTI_OUTPUT_NODE)
     return view
@@ -103,7 +105,7 @@ def lend_grad(tensor: Any, state: dict[str, Any], given: str, taken: str) -> Cal
 
 def take_grad(found: dict[str, Any], state: dict[str, Any], cell: str) -> None:
     found[cell] = state[cell]
-    state[cell] = False if isinstance(found[cell], bool) else None
+    state[cell] = type(found[cell])() if isinstance(found[cell], bool | list) else None
 
 
 def make_leaf(gradient: Any, tensor: Any) -> None:

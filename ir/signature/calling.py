@@ -16,6 +16,7 @@ from tensorscript.ir.signature.marshal.streaming import for_streams
 from tensorscript.ir.signature.recording import Recording, each, items_of, overlapping, overwrite
 from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
+from tensorscript.ir.signature.tracked_results import track_own_results
 
 _FEW = 12
 
@@ -80,7 +81,7 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
         watched += autograd.watch_leaves(sources.get(autograd.input_bit(position), ()))
     if signature.calls_python and autograd.is_recording():
         run = partial(autograd.collecting, run, sources.setdefault(autograd.WEIGHTS, []))
-    recording = _recording(signature, marshal, leaves) if sources else None
+    recording = _recording(signature, marshal, leaves, sources) if sources else None
     if signature.orders:
         run = signature.result_orders.relabelling(run)
     if recording is not None:
@@ -129,7 +130,9 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
-    if len(results) > 1 and autograd.is_recording() and _may_overlap(results):
+    if signature.own_results:
+        track_own_results(signature, marshal, results)
+    if autograd.is_recording() and _may_overlap(signature, results):
         _relate_results(signature, marshal, results, leaves)
     if signature.read_only:
         results = [
@@ -173,34 +176,35 @@ def _views(signature: Signature, marshal: Marshal, values: list[Any]) -> list[tu
     return [pair for pair in pairs if marshal.is_view_of(*pair)]
 
 
-def _may_overlap(results: Sequence[Any]) -> bool:
+def _may_overlap(signature: Signature, results: Sequence[Any]) -> bool:
     """A quick test for a few results. Many would have too many pairs."""
-    arrays = [it for it in results if type(it) is np.ndarray]
+    arrays = _float_tensors(signature, results)
     return len(arrays) > _FEW or any(starmap(np.may_share_memory, combinations(arrays, 2)))
+
+
+def _float_tensors(signature: Signature, results: Sequence[Any]) -> list[Any]:
+    found = items_of([results[at] for at in signature.float_results])
+    return [it for it in found if isinstance(it, np.ndarray)]
 
 
 def _relate_results(
     signature: Signature, marshal: Marshal, results: Sequence[Any], leaves: list[Any]
 ) -> None:
     """Have autograd follow a write to an untracked result into those that overlap, or refuse it."""
-    arrays = {
-        id(leaf): leaf
-        for leaf, spec in zip(results, signature.result.leaves, strict=True)
-        if isinstance(spec, specs.Tensor) and spec.kind == "torch" and "float" in spec.dtype
-    }
+    arrays = {id(it): it for it in _float_tensors(signature, results)}
     found = list(filter(marshal.is_unclaimed, arrays.values()))
     shared = [found[at] for at in overlapping(found)]
     tuples = (it for it in specs.walk(signature.result) if isinstance(it, specs.Tuple))
-    # The parts of a complex result do not become tensors.
-    if not shared or any(map(specs.as_one_tensor, tuples)):
-        return
-    for view, base in _views(signature, marshal, [*results, *leaves]):
-        if marshal.is_unclaimed(view):
-            if marshal.is_unclaimed(base):
-                marshal.adopt(base, marshal.new_tensor(base))
-            marshal.adopt_view(view, base)
-    for array in filter(marshal.is_unclaimed, shared):
-        marshal.adopt(array, autograd.without_recorded_writes(marshal.new_tensor(array)))
+    # The parts of a complex result do not become tensors, and a GPU's arrays may not.
+    if all(type(it) is np.ndarray for it in shared) and not any(map(specs.as_one_tensor, tuples)):
+        for view, base in _views(signature, marshal, [*results, *leaves]) if shared else ():
+            if marshal.is_unclaimed(view):
+                if marshal.is_unclaimed(base):
+                    marshal.adopt(base, marshal.new_tensor(base))
+                marshal.adopt_view(view, base)
+        for array in filter(marshal.is_unclaimed, shared):
+            marshal.adopt(array, autograd.without_recorded_writes(marshal.new_tensor(array)))
+    marshal.on_new_tensors(shared, autograd.without_recorded_writes)
 
 
 def _tracked_inputs(
@@ -225,7 +229,9 @@ def _tracked_inputs(
     return {bit: tensors for bit, tensors in tracked.items() if tensors}
 
 
-def _recording(signature: Signature, marshal: Marshal, leaves: list[Any]) -> Recording | None:
+def _recording(
+    signature: Signature, marshal: Marshal, leaves: list[Any], sources: dict[int, list[Any]]
+) -> Recording | None:
     """The call as autograd is to record it, or None if its results must refuse `backward`."""
     if marshal.differentiator is None or signature.calls_python or not signature.gradient_outputs:
         return None
@@ -236,7 +242,21 @@ def _recording(signature: Signature, marshal: Marshal, leaves: list[Any]) -> Rec
         return None
     inputs = [*leaves, *marshal.weight_leaves]
     tensors = [each(marshal.tensor_at, leaf) for leaf in inputs]
-    return Recording(marshal.differentiator, signature.effects, inputs, tensors, len(leaves))
+    unsure = _unsure_outputs(signature, marshal, leaves, sources)
+    effects = signature.effects
+    return Recording(marshal.differentiator, effects, inputs, tensors, len(leaves), unsure)
+
+
+def _unsure_outputs(
+    signature: Signature, marshal: Marshal, leaves: list[Any], sources: dict[int, list[Any]]
+) -> tuple[int, ...]:
+    """Those that require gradients on only some paths, or through only some items of a list."""
+    masks, bits = signature.gradient_masks, sum(sources)
+    lists = ((autograd.input_bit(at), it) for at, it in enumerate(leaves) if type(it) is list)
+    mixed = sum(bit for bit, it in lists if len(sources.get(bit, ())) < len(marshal.tensors_in(it)))
+    certain = signature.certain_sources if len(signature.certain_sources) == len(masks) else masks
+    outputs = signature.gradient_outputs
+    return tuple([at for at in outputs if masks[at] & bits and not certain[at] & bits & ~mixed])
 
 
 def _writes_shared_memory(signature: Signature, leaves: list[Any]) -> bool:
@@ -257,22 +277,27 @@ def _attach(
 ) -> list[Any]:
     """Put the call into autograd's graph. It gives the results to rebuild."""
     count, bits, values = len(results), sum(sources), [*results, *leaves]
-    is_tracked = [bool(mask & bits) for mask in signature.gradient_masks]
+    is_tracked: list[Any] = [bool(mask & bits) for mask in signature.gradient_masks]
+    for at, flags in recording.tracked().items():
+        is_tracked[at] = flags
+    for at, mask in zip(signature.saved_writes[::2], signature.saved_writes[1::2], strict=False):
+        saved = marshal.tensors_in(leaves[at]) if mask & bits else []
+        marshal.afterwards += [partial(recording.watch_written, it) for it in saved]
     for at in signature.custom_results:
         if at in signature.gradient_outputs and is_tracked[at]:
             values[at] = each(lambda it: it if it is None else it[...], values[at])
     overwritten, views = {}, _views(signature, marshal, values) if signature.view_bases else []
 
-    def is_wanted(position: int, array: Any) -> bool:
+    def is_wanted(position: int, array: Any, flag: bool) -> bool:
         if (tensor := marshal.tensor_at(array)) is None:
-            return is_tracked[position] and all(array is not it for it, _ in views)
+            return flag and all(array is not it for it, _ in views)
         is_changed = position - count in signature.written and not autograd.is_leaf_memory(tensor)
-        if is_changed and (is_tracked[position] or tensor.requires_grad):
+        if is_changed and (flag or tensor.requires_grad):
             overwritten[id(array)] = tensor
         return id(array) in overwritten and position >= count
 
     wanted = {
-        at: (values[at], each(partial(is_wanted, at), values[at]))
+        at: (values[at], each(partial(is_wanted, at), values[at], is_tracked[at]))
         for at in signature.gradient_outputs
     }
     lent = [it for it, _ in marshal.tensors.values()] if signature.may_return_views else []

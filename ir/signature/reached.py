@@ -40,6 +40,31 @@ def reached_inputs(found: Sequence[Any], inputs: int, seeds: Sequence[Any]) -> l
     return flags
 
 
+def tracked_outputs(found: Sequence[Any], count: int, inputs: Sequence[list[bool]]) -> list[Any]:
+    """For each of `count` outputs, or each of its items, whether it depends on a tracked input.
+
+    `inputs` says of each item of each input whether it is tracked.
+    """
+    pairs, items = found[-count - 1] or (), dict[int, Iterator[bool]]()
+    is_live = [False] * len(pairs)
+    for place in range(1, len(pairs), 2):
+        if (at := -1 - pairs[place]) >= 0:
+            is_live[place] = next(items.setdefault(at, iter(inputs[at])))
+        else:
+            is_live[place] = is_live[pairs[place]] or is_live[pairs[place + 1]]
+    bits = sum(any(flags) << at for at, flags in enumerate(inputs) if at not in items)
+
+    def is_tracked(*masks: Any) -> Any:
+        if isinstance(masks[0], list):
+            return list(map(is_tracked, *masks))
+        words = masks[:-1] if pairs else masks
+        is_reached = any(mask and mask << word * BITS & bits for word, mask in enumerate(words))
+        return is_reached or bool(pairs and masks[-1] and is_live[masks[-1]])
+
+    rows = [found[start : start + count] for start in range(0, len(found) - count - 1, count)]
+    return list(map(is_tracked, *rows, *[found[-count:]] * bool(pairs)))
+
+
 def _of_given(masks: Sequence[Any], seeds: Sequence[Any]) -> Iterator[int]:
     for mask, seed in zip(masks, seeds, strict=True):
         if isinstance(seed, list):

@@ -12,7 +12,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -21,22 +21,32 @@ from numpy.lib.array_utils import byte_bounds
 
 from tensorscript.ir.objects import generator_loans
 from tensorscript.ir.signature.autograd import FREED, MODIFIED, GradientError
-from tensorscript.ir.signature.fingerprints import Sums, Watch
-from tensorscript.ir.signature.reached import count_of_masks, reached_inputs
+from tensorscript.ir.signature.fingerprints import Hashes, Watch, digest
+from tensorscript.ir.signature.reached import count_of_masks, reached_inputs, tracked_outputs
 from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
 
 # After so many calls with no backward pass at all, a program is taken to be for inference.
 _PATIENCE = 16
+_CHEAPLY_HASHED = 1 << 18  # bytes
 _NOTHING = Watch((), {})
 
 
 class Selection(NamedTuple):
-    """The inputs that need a gradient, and the outputs that have a cotangent."""
+    """The inputs that need a gradient, and the outputs that have a cotangent.
+
+    The `unsure` outputs depend on those inputs on only some calls.
+    """
 
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    unsure: tuple[int, ...] = ()
+
+    @property
+    def masked(self) -> tuple[int, ...]:
+        """The outputs for which the forward pass gives masks."""
+        return tuple(sorted({*self.outputs, *self.unsure})) if self.unsure else self.outputs
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,8 @@ class Passes:
 
     Attributes:
         forward: gives the results, the masks of `reached.py`, and the tape.
-        backward: takes the inputs at `kept`, the tape and the cotangents, and gives the gradients.
+        backward: takes the inputs at `kept`, the tape, the cotangents and whether each is real.
+            It gives the gradients.
     """
 
     selection: Selection
@@ -58,7 +69,7 @@ class Source(Protocol):
     """What supplies the code of a program's derivatives."""
 
     def passes(self, selection: Selection) -> Passes:
-        """The passes for at least this selection."""
+        """The passes for at least this selection. With no outputs, only `forward` may be run."""
 
     def gradients(self, selection: Selection) -> tuple[Run, "Source"]:
         """One function of the inputs and the cotangents, with the source of its own derivatives.
@@ -84,10 +95,10 @@ class Differentiator:
         self._source, self.check = functools.cache(source), check
         self._passes: dict[Selection, Passes] = {}
         self._higher: dict[Selection, tuple[Run, Differentiator]] = {}
-        # By the inputs that need gradients, the passes that the last `backward` used.
-        self.likely: dict[tuple[int, ...], Passes] = {}
-        self.calls = 0
-        self.sums: Sums = {}
+        # By a selection's inputs and unsure outputs, the passes that the last `backward` used.
+        self.likely: dict[tuple[tuple[int, ...], tuple[int, ...]], Passes] = {}
+        self.calls, self.is_trained = 0, False
+        self.hashes: Hashes = {}
 
     def through(self, wrap: Callable[[Source], Source]) -> "Differentiator":
         return Differentiator(lambda: wrap(self._source()), self.check)
@@ -95,8 +106,8 @@ class Differentiator:
     def passes(self, selection: Selection) -> Passes:
         if selection not in self._passes:
             self._passes[selection] = self._source().passes(selection)
-        self.likely[selection.inputs] = self._passes[selection]
-        return self._passes[selection]
+        found = self.likely[selection.inputs, selection.unsure] = self._passes[selection]
+        return found
 
     def higher(self, selection: Selection) -> "tuple[Run, Differentiator]":
         if selection not in self._higher:
@@ -106,10 +117,14 @@ class Differentiator:
 
 
 def each(function: Callable[..., Any], leaf: Any, *others: Any) -> Any:
-    """Apply a function to a flat value, or to each item of a list of them, beside the others."""
-    if isinstance(leaf, list):
-        return [each(function, *items) for items in zip(leaf, *others, strict=True)]
-    return function(leaf, *others)
+    """Apply a function to a flat value, or to each item of a list of them, beside the others.
+
+    One of those that is no list goes with every item.
+    """
+    if not isinstance(leaf, list):
+        return function(leaf, *others)
+    columns = [it if isinstance(it, list) else itertools.repeat(it) for it in others]
+    return [each(function, *items) for items in zip(leaf, *columns, strict=False)]
 
 
 def items_of(leaves: Sequence[Any]) -> Iterator[Any]:
@@ -134,6 +149,10 @@ def _beside(gradient: Any, tensor: Any) -> Any:
 
 def _copy(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
+
+
+def _digests(results: Sequence[Any]) -> list[int]:
+    return [digest(it) for it in items_of(results) if type(it) is np.ndarray]
 
 
 def overlapping(arrays: Sequence[Any], lent: Sequence[Any] = ()) -> set[int]:
@@ -175,17 +194,26 @@ class Recording:
         leaves: Sequence[Any],
         tensors: Sequence[Any],
         fixed: int,
+        unsure: tuple[int, ...] = (),
     ) -> None:
         self._differentiator, self._effects = differentiator, effects
         self._leaves, self._tensors, self._fixed = list(leaves), list(tensors), fixed
         self._inputs = tuple([at for at, it in enumerate(tensors) if _is_tracked(it)])
-        self._passes = None if effects.prints else differentiator.likely.get(self._inputs)
+        self._unsure, self._masked = unsure, differentiator.likely.get((self._inputs, unsure))
+        if unsure and self._masked is None:
+            # Without derivatives, it takes them to be tracked, and any `backward` raises.
+            with suppress(GradientError):
+                self._masked = differentiator.passes(Selection(self._inputs, (), unsure))
+        # Those that have made the tape.
+        self._passes = None if effects.prints else self._masked
         # The inputs as they were.
         self._first: list[Any] = []
         self._first_tensors: list[Any] = []
         # Each tensor that the caller may change, its array, its position, and if it was copied.
         self._given: list[tuple[Any, Any, int, bool]] = []
-        self._watch = _NOTHING
+        self._watch, self._written = _NOTHING, list[Watch]()
+        # If the weights' hashes are old: the plain code, and the hashes of what it gave.
+        self._witness: tuple[Run, int, list[int]] | None = None
         self._results: Sequence[Any] = ()
         self._tape: Sequence[Any] = ()
         self._generators: generator_loans.States = {}
@@ -203,11 +231,50 @@ class Recording:
             self._first_tensors.append(kept)
         if self._effects.draws:
             self._generators = generator_loans.global_states()
+        self._differentiator.calls += 1
         if self._passes is None:
-            return plain(given)
+            found = plain(given)
+            if self._may_skip_weights():
+                self._witness = plain, len(given), _digests(found)
+            return found
         found = self._passes.forward(self._leaves)
         self._results, self._tape = found[:count], found[count:]
         return self._results
+
+    def _may_skip_weights(self) -> bool:
+        """To read all the weights on each call would slow a program that only infers.
+
+        That takes code which, run again, must give the same bits.
+        """
+        differentiator = self._differentiator
+        if differentiator.is_trained or differentiator.calls <= _PATIENCE or self._effects.prints:
+            return False
+        weights = self._leaves[self._fixed :]
+        pairs = zip(items_of(self._first), items_of(self._leaves), strict=False)
+        return sum(it.nbytes for it in weights) > _CHEAPLY_HASHED and all(
+            type(old) is type(now) is np.ndarray and old.strides == now.strides
+            for old, now in pairs
+            if isinstance(now, np.ndarray)
+        )
+
+    def tracked(self) -> dict[int, Any]:
+        """Whether each unsure output, or each of its items, requires gradients on this call."""
+        if not self._unsure or (passes := self._masked) is None:
+            return {}
+        tape, selection = self._tape, passes.selection
+        if self._passes is None:
+            with self._as_at_first(()) as leaves:
+                tape = passes.forward(leaves)[self._count :]
+        masks = tape[: count_of_masks(len(selection.inputs), len(selection.masked))]
+        inputs = [list(map(_is_tracked, items_of([self._tensors[at]]))) for at in selection.inputs]
+        found = zip(
+            selection.masked, tracked_outputs(masks, len(selection.masked), inputs), strict=True
+        )
+        return {at: flags for at, flags in found if at in self._unsure}
+
+    def watch_written(self, tensor: Any) -> None:
+        """The call has written it, and PyTorch would have saved what it has left there."""
+        self._written.append(Watch([(tensor.detach(), memory_of(tensor))], {}))
 
     def _kept(self, position: int, leaf: Any, tensor: Any) -> tuple[Any, Any]:
         """An input and its tensor, as a backward pass can have them."""
@@ -218,7 +285,7 @@ class Recording:
         if tensor is None:
             return _copy(leaf) if position < self._fixed or is_written else leaf, None
         # With no tape, this needs more of the arguments than PyTorch would have kept.
-        is_needed = self._passes is None and position < self._fixed
+        is_needed = not (self._passes and self._passes.selection.outputs) and position < self._fixed
         is_copied = is_needed and not (tensor.requires_grad and tensor.is_leaf)
         if not is_written:
             self._given.append((tensor, leaf, position, is_copied))
@@ -247,15 +314,11 @@ class Recording:
         sources, own = items_of([self._tensors[at] for at in self._inputs]), list(arrays.values())
         made = _node().apply(self, (own, overlapping(own, lent)), *sources) if own else ()
         self._leaves = self._tensors = []
-        differentiator = self._differentiator
-        differentiator.calls += 1
         watched = [it[:2] for it in self._given]
         watched += [(it.detach(), array) for it, array in zip(made, own, strict=True)]
-        # To read all the weights on each call would slow inference.
-        is_trained = bool(differentiator.likely) or differentiator.calls <= _PATIENCE
-        given = enumerate(() if is_trained else self._given)
+        given = enumerate(self._given if self._witness else ())
         lasting = {at for at, (_, _, position, _) in given if position >= self._fixed}
-        self._watch = Watch(watched, differentiator.sums, lasting)
+        self._watch = Watch(watched, self._differentiator.hashes, lasting)
         return dict(zip(arrays, made, strict=True))
 
     def backward(self, cotangents: Sequence[Any]) -> list[Any]:
@@ -264,6 +327,11 @@ class Recording:
         if self._is_freed:
             raise RuntimeError(f"{FREED}.")
         self._differentiator.check()
+        self._differentiator.is_trained = True
+        if self._written and any(it.changed() for it in self._written):
+            raise GradientError(f"{MODIFIED}.")
+        if self._witness is not None:
+            self._require_same_results(*self._witness)
 
         def given(slot: Any) -> Any:
             return None if slot is None or slot[0] is None else cotangents[slot[0]]
@@ -271,7 +339,7 @@ class Recording:
         seeds = {at: each(given, slots) for at, slots in self._outputs.items()}
         used = tuple(at for at, it in seeds.items() if any(x is not None for x in items_of([it])))
         compute = self._differentiable if torch.is_grad_enabled() else self._plain
-        found = compute(Selection(self._inputs, used), seeds) if used else {}
+        found = compute(Selection(self._inputs, used, self._unsure), seeds) if used else {}
         gradients: list[Any] = []
         for at in self._inputs:
             if not isinstance(tensors := self._first_tensors[at], list):
@@ -281,9 +349,16 @@ class Recording:
             else:
                 gradients += [None for _ in items_of(tensors)]
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._is_freed, self._watch = True, _NOTHING
+            self._is_freed, self._watch, self._written = True, _NOTHING, []
             self._first = self._first_tensors = self._given = self._results = self._tape = []
         return gradients
+
+    def _require_same_results(self, plain: Run, count: int, hashes: list[int]) -> None:
+        """The old hashes miss a write before the call that has been undone since."""
+        with self._as_at_first(self._watch.changed()) as leaves:
+            if _digests(plain(leaves[:count])) != hashes:
+                raise GradientError(f"{MODIFIED}.")
+        self._witness = None
 
     def _seed_arrays(self, outputs: Sequence[int], seeds: dict[int, Any]) -> list[Any]:
         def array(slot: Any, tensor: Any) -> Any:
@@ -296,9 +371,9 @@ class Recording:
 
     def _plain(self, selection: Selection, seeds: dict[int, Any]) -> dict[int, Any]:
         passes = self._ready(selection)
-        inputs, outputs = passes.selection
-        count = count_of_masks(len(inputs), len(outputs))
-        reached = reached_inputs(self._tape[:count], len(inputs), [seeds[at] for at in outputs])
+        (inputs, outputs, _), masked = passes.selection, passes.selection.masked
+        count = count_of_masks(len(inputs), len(masked))
+        reached = reached_inputs(self._tape[:count], len(inputs), [seeds[at] for at in masked])
         kept = [self._first[at] for at in passes.kept]
         found = passes.backward([*kept, *self._tape[count:], *self._seed_arrays(outputs, seeds)])
         convert = functools.partial(tensor_of, sys.modules["torch"])
@@ -337,8 +412,8 @@ class Recording:
         """The gradients as the results of another recorded call, for `create_graph=True`."""
         if changed := self._watch.changed():
             self._ready(selection)
-        run, differentiator = self._differentiator.higher(selection)
-        inputs, outputs = selection
+        inputs, outputs, _ = selection
+        run, differentiator = self._differentiator.higher(Selection(inputs, outputs))
         count, given = count_of_masks(len(inputs), len(outputs)), [seeds[at] for at in outputs]
         with self._as_at_first(changed) as first:
             leaves = [*first, *self._seed_arrays(outputs, seeds)]

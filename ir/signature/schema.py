@@ -28,6 +28,8 @@ INPUT_POSITIONS = (
 )
 # The trait of a program whose exceptions may show a tensor that requires gradients.
 SHOWS_TENSORS = "shows tensors"
+# That of a program with state, two of whose results may share memory.
+OVERLAPS = "overlaps"
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -122,7 +124,7 @@ class Signature:
     unversioned_writes: tuple[int, ...] = ()
     # Whether the graph says all that a derivative of it needs. Optimising may lose that.
     is_differentiable: bool = False
-    # Those of "draws", "prints", "takes gradients" and `SHOWS_TENSORS` that it does.
+    # Those of "draws", "prints", "takes gradients", `SHOWS_TENSORS` and `OVERLAPS` that it does.
     traits: tuple[str, ...] = ()
     # The result's leaves that may be the memory of another value, with a gradient of their own.
     custom_results: tuple[int, ...] = ()
@@ -138,6 +140,17 @@ class Signature:
     # The result's leaves that require gradients, and the state that returns each one's `grad`.
     leaf_results: tuple[int, ...] = ()
     leaf_cells: tuple[str, ...] = ()
+    # As `gradient_sources`, but those that count on every call. If there are none, all do.
+    certain_sources: tuple[int, ...] = ()
+    # The result's leaves that require gradients through leaves that the program makes, and the
+    # state that says so of each if that differs from call to call.
+    own_results: tuple[int, ...] = ()
+    own_cells: tuple[str, ...] = ()
+    # Those of them that do under the caller's `no_grad` too, and those that refuse `backward`.
+    enabled_results: tuple[int, ...] = ()
+    spent_results: tuple[int, ...] = ()
+    # In turn: a written input leaf that PyTorch saves, and the mask of sources for which it does.
+    saved_writes: tuple[int, ...] = ()
     # The devices whose autocast would change a custom `backward`, which is compiled without it.
     autocast_backward: tuple[str, ...] = ()
     # Of a live program: the parameters, state and weights that autocast may convert and cache, and
@@ -204,6 +217,11 @@ class Signature:
         return tuple(at - count for at in found if at >= count), tuple(outputs)
 
     @cached_property
+    def float_results(self) -> tuple[int, ...]:
+        """The result's leaves that hold tensors which may require gradients."""
+        return tuple(at for at, leaf in enumerate(self.result.leaves) if _may_require_grad(leaf))
+
+    @cached_property
     def effects(self) -> Effects:
         written = {*self.written, *self.unversioned_writes}
         written |= {at for at, it in enumerate(self.input_leaves) if not _is_of_torch(it)}
@@ -232,7 +250,11 @@ class Signature:
             if not all(0 <= position < len(made.input_leaves) for position in getattr(made, field)):
                 raise ValueError(f"a {field} input is not among the inputs")
         count = len(made.result.leaves)
-        limits = (made.leaf_results, count), (made.view_bases, count + len(made.input_leaves))
+        limits = (
+            (made.leaf_results + made.own_results, count),
+            (made.view_bases, count + len(made.input_leaves)),
+            (made.saved_writes[::2], len(made.input_leaves)),
+        )
         if not all(0 <= at < limit for positions, limit in limits for at in positions):
             raise ValueError("a view or a leaf is not among the results")
         _ = made.result_orders  # It checks the table.

@@ -62,11 +62,12 @@ def as_view_among(tensor: Any, owners: Iterable[Any], *, is_detached: bool = Tru
 
     If it `is_detached`, they share only their version counter.
     """
-    address = tensor.data_ptr()
+    address, steps = tensor.data_ptr(), zip(tensor.shape, tensor.stride(), strict=True)
+    reach = sum(max(size - 1, 0) * step for size, step in steps) * tensor.itemsize
     for owner in owners:
         if owner.dtype is tensor.dtype and not owner.is_conj():
             storage = owner.untyped_storage()
-            if 0 <= (start := address - storage.data_ptr()) < storage.nbytes():
+            if 0 <= (start := address - storage.data_ptr()) < storage.nbytes() - reach:
                 offset = start // tensor.itemsize
                 base = owner.detach() if is_detached else owner
                 return base.as_strided(tensor.shape, tensor.stride(), offset)

@@ -37,7 +37,11 @@ class GraphSource:
     build: Callable[[Graph], Run] = native
 
     def passes(self, selection: Selection) -> Passes:
-        parts = split(*_prepared(self.graph, selection)[:3], has_flags=True)
+        graph, inputs, outputs, _ = _prepared(self.graph, selection)
+        if not outputs:
+            graph.schema, graph.state = plain_signature(graph.entry), {}
+            return Passes(selection, self.build(graph), list, ())
+        parts = split(graph, inputs, outputs, has_flags=True)
         return Passes(selection, self.build(parts.forward), self.build(parts.backward), parts.kept)
 
     def gradients(self, selection: Selection) -> tuple[Run, "GraphSource"]:
@@ -55,7 +59,7 @@ class GraphSource:
         selection = Selection(*self.graph.schema.differentiable_positions())
         parts = split(*_prepared(self.graph, selection)[:3], has_flags=True)
         forward, backward = _built(parts.forward, choices), _built(parts.backward, choices)
-        return StoredBackward(forward, backward, *selection, parts.kept)
+        return StoredBackward(forward, backward, selection.inputs, selection.outputs, parts.kept)
 
 
 def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...], list[int], bool]:
@@ -71,7 +75,7 @@ def _prepared(graph: Graph, selection: Selection) -> tuple[Graph, tuple[int, ...
     graph, count = graph.copy(), len(graph.outputs)
     for op in graph.find_all(ops.PrintOp.name):
         structure.erase(op)
-    is_curved = add_dependence_outputs(graph, *selection)
+    is_curved = add_dependence_outputs(graph, selection.inputs, selection.masked)
     added = len(graph.outputs) - count
     outputs = [at if at < count else at + added for at in selection.outputs]
     return graph, selection.inputs, outputs, is_curved

@@ -27,6 +27,8 @@ class StandInFamily:
     # False if the real functions have effects, start threads, or trust their indices, so that
     # they must not be tried on samples.
     may_be_probed: bool = True
+    # True if PyTorch saves the operands of those that it must not be asked about.
+    saves_operands: bool = False
     # True if they leave a guard on all that they read of a module, so that equal layers can share.
     guards_modules: bool = False
 

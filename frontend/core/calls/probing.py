@@ -223,12 +223,16 @@ class _Probe:
         return has_empty
 
 
+def _definition(implementation: Callable[..., Value]) -> Callable[..., Value]:
+    overloads = getattr(implementation, "overloads", None)
+    return overloads[0].function if overloads else implementation
+
+
 def _may_probe(
     function: object, implementation: Callable[..., Value], kwargs: dict[str, Value]
 ) -> bool:
     """Whether it is a tensor library's function, which changes only arguments and generators."""
-    overloads = getattr(implementation, "overloads", None)
-    definition = overloads[0].function if overloads else implementation
+    definition = _definition(implementation)
     return (
         stands_in_for_tensors(definition.__module__)
         and family_of(definition).may_be_probed
@@ -265,7 +269,8 @@ def call_implementations(
     """As `stand_ins.call_implementations`, but first try the library's `function` on samples."""
     stand_in = partial(stand_ins.call_implementations, name, implementations, args, kwargs)
     if not callable(function) or not _may_probe(function, implementations[0], kwargs):
-        return stand_in()
+        is_noted = family_of(_definition(implementations[0])).saves_operands
+        return saving.noting(None, args, kwargs, stand_in) if is_noted else stand_in()
     noted = partial(saving.noting, function, args, kwargs, stand_in)
     path = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
     if _MAY_DRAW.search(path):

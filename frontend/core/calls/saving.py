@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.objects import containers
 from tensorscript.frontend.core.state import heap
@@ -18,6 +18,8 @@ from tensorscript.frontend.staging.dtypes import INEXACT
 from tensorscript.frontend.staging.numbers import Bool, Float, Int
 from tensorscript.frontend.staging.stage import Call, stage
 from tensorscript.frontend.staging.tensors import Tensor
+from tensorscript.ir import ops
+from tensorscript.ir.analysis.dependence import BILINEAR, holds_floats
 from tensorscript.ir.types import dims_of
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _LARGEST_KEPT = 8
 _MOST_ELEMENTS = 1 << 18
 _SETTINGS = (int, float, bool, str, complex, type(None), type(...))
+_NONLINEAR = (*BILINEAR, ops.DivOp, ops.FloatUnaryOp, ops.PoolOp)
 
 
 class Kept(NamedTuple):
@@ -75,12 +78,15 @@ def _outlined(value: Value, tensors: list[Tensor]) -> Hashable:
 
 
 def noting(
-    function: Callable[..., Value],
+    function: Callable[..., Value] | None,
     args: Sequence[Value],
     kwargs: dict[str, Value],
     stand_in: Callable[[], Value],
 ) -> Value:
-    """`stand_in()`. If it is one of PyTorch's, the call is noted in place of those inside it."""
+    """`stand_in()`. If it is one of PyTorch's, the call is noted in place of those inside it.
+
+    Without a `function`, PyTorch is not asked.
+    """
     if "torch" not in sys.modules or gradients().mode is Mode.OFF:
         return stand_in()
     calls, operands, results = stage().calls, list[Tensor](), list[Tensor]()
@@ -99,7 +105,8 @@ def noting(
         if isinstance(it := heap.resolve(it), Tensor):
             results.append(it)
     parts = [tuple([part.value for part in it.parts()]) for it in (*operands, *results)]
-    probe = partial(_kept_by, function, tuple(kwargs), outline)
+    guess = partial(_guessed, before, last, len(operands))
+    probe = partial(_kept_by, function, tuple(kwargs), outline, guess)
     calls.append(Call(probe, tuple(parts[: len(operands)]), tuple(parts[len(operands) :]), last))
     return result
 
@@ -108,18 +115,34 @@ def parts_at(call: Call, position: int) -> Sequence[SSAValue]:
     return next(iter((*call.operands, *call.results)[position:]), ())
 
 
-_KNOWN: dict[Hashable, Kept] = {}
+_KNOWN: dict[Hashable, Kept | None] = {}
 
 
 def _kept_by(
-    function: Callable[..., Value], names: tuple[str, ...], outline: Hashable, operand: int
+    function: Callable[..., Value] | None,
+    names: tuple[str, ...],
+    outline: Hashable,
+    guess: Callable[[], Kept],
+    operand: int,
 ) -> Kept:
-    """Nothing, if PyTorch takes no sample."""
+    if function is None:
+        return guess()
     if (key := (function, names, outline, operand)) not in _KNOWN:
         sizes = dict.fromkeys([2, 3, *_small_sizes(outline), _LARGEST_KEPT])
         tries = (_tried(function, names, outline, operand, size) for size in sizes if size > 1)
-        _KNOWN[key] = next(filter(None, tries), Kept())
-    return _KNOWN[key]
+        _KNOWN[key] = next(filter(None, tries), None)
+    return _KNOWN[key] or guess()
+
+
+def _guessed(before: Operation | None, last: Operation, count: int) -> Kept:
+    """With no sample: a call that is not linear keeps its operands, and a last activation."""
+    op: Operation | None = last
+    while op is not None and op is not before:
+        if any(isinstance(it, _NONLINEAR) and holds_floats(it.results[0]) for it in op.walk()):
+            is_activated = isinstance(last, ops.TanhOp) or ops.composite_name(last) == "relu"
+            return Kept(True, frozenset(range(count + is_activated)))
+        op = op.prev_op
+    return Kept()
 
 
 def _small_sizes(outline: Hashable) -> Iterator[int]:

@@ -15,5 +15,5 @@ class GradientGuesses:
     # The deferred places whose value on entry the program reads, and those that it changes.
     read: set[Hashable] = field(default_factory=set)
     changed: set[Hashable] = field(default_factory=set)
-    # The state through which the `grad` of an argument passes, or a flag. It holds no tensor.
-    cells: dict[str, bool | None] = field(default_factory=dict)
+    # The state through which the `grad` of an argument passes, or flags. It holds no tensor.
+    cells: dict[str, list[bool] | bool | None] = field(default_factory=dict)

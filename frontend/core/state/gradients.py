@@ -88,7 +88,17 @@ class IsLeaf:
     leaves: frozenset[SSAValue]
 
 
-Note = IsLeaf | Question | Requirement | JoinedLeaf | GradRead | Backward
+@dataclass(frozen=True)
+class IsTracked:
+    """A note that asks whether its first operand depends on a leaf that the program has made.
+
+    The answer, or one for each item, is to be added to its second operand if that is a list.
+    """
+
+    position: int
+
+
+Note = IsLeaf | IsTracked | Question | Requirement | JoinedLeaf | GradRead | Backward
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +146,8 @@ class Gradients:
         self.accumulating: set[Operation] = set()
         # The requests of `torch.autograd`, and whether each retains what PyTorch has saved.
         self.keeps_graph: dict[Operation, bool] = {}
+        # Those of them with `create_graph`.
+        self.creating: set[Operation] = set()
         # Whether it is a snapshot that has taken it that its caller records.
         self.needs_recording = False
         # Stores the gradients so far, on a path that raises to the caller.

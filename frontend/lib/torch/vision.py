@@ -13,7 +13,7 @@ from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor
 
-FAMILY = StandInFamily(order=Order.C, may_be_probed=False)
+FAMILY = StandInFamily(order=Order.C, may_be_probed=False, saves_operands=True)
 
 
 @from_source

@@ -46,7 +46,7 @@ class Identities:
         self.may_pass_back = False
         self._passed: list[tuple[specs.Record, list[Any], Any]] = []
         # By the id of a leaf: that leaf, and what to do with the tensor that is made of it.
-        self._on_new: dict[int, tuple[Any, Callable[[Any], None]]] = {}
+        self._on_new: dict[int, tuple[Any, Callable[[Any], Any]]] = {}
         self._named_sizes: dict[str, int] = {}
         self._nodes: linked.Nodes = {}
         self._flattened: dict[tuple[int, Spec], list[Any]] = {}
@@ -106,9 +106,9 @@ class Identities:
         self._adopted.add(id(leaf))
 
     def is_unclaimed(self, leaf: Any) -> bool:
-        """Whether it is an array on the host that is to become a new tensor, with no gradient."""
+        """Whether it is an array that is to become a new tensor, with no gradient."""
         is_known = any(id(leaf) in it for it in (self.tensors, self._originals, self._on_new))
-        return type(leaf) is np.ndarray and not is_known
+        return isinstance(leaf, np.ndarray) and not is_known
 
     def new_tensor(self, leaf: Any) -> Any:
         """A tensor of a result, with the version counter of the tensor whose memory it may show."""
@@ -130,8 +130,11 @@ class Identities:
             tensor = tensor_of(sys.modules["torch"], leaf)
             self.adopt(leaf, as_view_among(tensor, [owner], is_detached=False))
 
-    def on_new_tensors(self, leaf: Any, action: Callable[[Any], None]) -> None:
-        """Call `action` with each tensor that is made of this leaf, or of its items."""
+    def on_new_tensors(self, leaf: Any, action: Callable[[Any], Any]) -> None:
+        """Call `action` with each tensor that is made of this leaf, or of its items.
+
+        It may give another tensor to take that one's place.
+        """
         if isinstance(leaf, list):
             for item in leaf:
                 self.on_new_tensors(item, action)

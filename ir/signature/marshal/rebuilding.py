@@ -115,7 +115,9 @@ class Rebuilder(Identities):
 
     def _made(self, spec: specs.Tensor, leaf: Any, tensor: Any) -> Any:
         if spec.kind == "torch" and id(leaf) in self._on_new:
-            self._on_new.pop(id(leaf))[1](tensor)
+            other = self._on_new[id(leaf)][1](tensor)
+            tensor = tensor if other is None else other
+            self._on_new[id(leaf)] = leaf, lambda _: tensor
         return tensor
 
     def _complex(self, real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:

@@ -52,7 +52,8 @@ def _digamma(x: Expr) -> Expr:
     turn = where(is_low, wide - wide.apply("trunc"), 0.5)
     reflected = found - math.pi / (turn * math.pi).apply("tan")
     is_pole = (wide < 0) & turn.equals(0)
-    return where(is_low, where(is_pole, math.nan, reflected), found).cast(x.dtype)
+    # As a sum, it keeps its infinite slope at a pole.
+    return where(is_low, reflected + where(is_pole, wide.full(math.nan), 0), found).cast(x.dtype)
 
 
 def _gelu(g: Expr, y: Expr, x: Expr) -> Expr:
@@ -184,6 +185,7 @@ PARTIALS: dict[Key, Sequence[Partial | None]] = {
         lambda g, y, x, target: -g * (x / (1 - x)).apply("log"),
     ],
     "norm_power": [_norm_power],
+    "segment_tie": [lambda g, y, x, count: where(g > 0, g / count, g)],
     "with_slope": [None, lambda g, y, value, x, slope: g * slope],
 }
 PARTIALS |= {"where": PARTIALS[ops.WhereOp], "hypot": PARTIALS[ops.HypotOp]}

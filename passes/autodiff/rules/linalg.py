@@ -175,7 +175,11 @@ def _determinant(call: _Call) -> list[Matrix]:
         return inverse * determinant.spread(2)
 
     if a.imag is not None:
-        return [_scalars(call.g()) * cofactors()]
+        # As in PyTorch's first derivative, a singular matrix of more than one element gets zeros.
+        is_regular = sum(map(abs, y.parts()), y.real.full(0)).differs(0).spread(2)
+        one = where(a.real.full(a.real.size(-1), dtype="int64").equals(1), a.real.full(1), 0)
+        found = cofactors().where(is_regular)
+        return [_scalars(call.g()) * Matrix(where(is_regular, found.real, one), found.imag)]
     is_singular = y.real.equals(0).reduce("max", range(y.real.rank)).item()
     return [_scalars(call.g()) * Matrix(either(is_singular, of_singular, lambda: cofactors().real))]
 

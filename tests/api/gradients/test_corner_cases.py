@@ -452,3 +452,20 @@ def test_a_tangent_of_zero_times_an_infinite_slope_is_nan():
 
     x = torch.tensor([0.0, 1])
     assert_close(ts.script(slope)(x), slope(x), equal_nan=True)
+
+
+def test_gradients_at_ties_and_singular_points():
+    def slopes(x):
+        x, matrix = leaf(x), leaf(x[:4].view(2, 2) * 0j)
+        tied = torch.segment_reduce(x, "max", lengths=torch.tensor([3, 2]))
+        first = grad(x.sinc().sum(), x, create_graph=True)[0]
+        return (
+            grad(tied[0] - tied[1], x),
+            (first.detach(), *grad(first.sum(), x)),
+            grad(matrix.det().real + matrix[:1, :1].det().imag, matrix),
+        )
+
+    x = torch.tensor([0.0, 2, 2, 0.5, 0.5])
+    assert_close(ts.script(slopes)(x), slopes(x), equal_nan=True)
+    pole = ts.script(lambda x: torch.func.grad(torch.digamma)(x))(torch.tensor(-1.0))
+    assert pole > 1e15

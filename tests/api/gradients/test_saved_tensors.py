@@ -240,3 +240,71 @@ def test_a_write_to_one_of_two_results_that_overlap_is_refused():
     apart.mul_(2)
     with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
         first.mul_(2)
+
+
+def upstream_of_an_overwritten_tensor(x, n):
+    y = (inner := x.exp()) * 2
+    if n:
+        y.copy_(x)
+    inner.add_(1)
+    return y if n < 2 else x * 1
+
+
+def convolved(x, n):
+    z = F.conv1d(y := x[None] * 1, x[None, None, :2])
+    return z.add_(1) if n else z + y.mul_(2).sum()
+
+
+def saved_for_another_leaf(x, n):
+    z = (y := x * 1) * (leaf(x).sin() if n else 2)
+    return z + y.add_(1)
+
+
+def saved_by_a_backward_pass(x, n):
+    seed, y = x.detach() * 1, x * 1
+    slope = grad((x * y).sin(), x, seed, create_graph=True)[0]
+    (seed if n == 1 else y if n == 2 else x * 1).add_(1)
+    return slope
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        upstream_of_an_overwritten_tensor,
+        convolved,
+        saved_for_another_leaf,
+        saved_by_a_backward_pass,
+    ],
+)
+def test_a_program_raises_for_all_that_pytorch_unpacks(function):
+    def slope(x, n):
+        return grad(function(x := leaf(x), n).sum(), x)
+
+    fast = ts.script(slope)
+    for n in range(3):
+        assert_close(outcome(fast, x := torch.randn(3), n), outcome(slope, x, n))
+
+
+@pytest.mark.parametrize("function", [lambda x: x.mul_(2).sin(), lambda x: x.mul_(2) + 1])
+def test_the_callers_write_to_an_argument_that_the_call_has_written(function):
+    def slope(function, writes):
+        result = function(y := (x := leaf(torch.ones(2))) * 1)
+        if writes:
+            y.mul_(1)
+        return grad(result.sum(), x)
+
+    fast = ts.script(function)
+    for writes in False, True:
+        assert_close(outcome(slope, fast, writes), outcome(slope, function, writes))
+
+
+def test_a_write_from_before_a_call_that_is_undone_after_it_is_noticed():
+    fast, x = ts.script(layer := nn.Linear(300, 300)), leaf(torch.ones(300))
+    for _ in range(20):
+        kept = fast(x).sum()
+    layer.weight.data[0, 1].neg_()
+    spoiled = fast(x).sum()
+    layer.weight.data[0, 1].neg_()
+    assert_close(grad(kept, x)[0], layer.weight.sum(0))
+    with pytest.raises(RuntimeError, match=r"through `\.data`"):
+        spoiled.backward()

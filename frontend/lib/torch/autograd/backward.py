@@ -114,7 +114,9 @@ def _gradients(
         return []
     results = request(ops.GradientOp, values_of(outputs), values_of(inputs), values_of(seeds))
     is_retained = keeps_graph if retains is None else retains is not False
-    gradients().keeps_graph[expect(ops.GradientOp, results[0].owner)] = is_retained
+    gradients().keeps_graph[op := expect(ops.GradientOp, results[0].owner)] = is_retained
+    if keeps_graph:
+        gradients().creating.add(op)
     found = iter(results)
     made = [x.each(lambda part: Tensor(next(found), part.shape, part.kind)) for x in inputs]
     return made if keeps_graph else list(map(detach, made))

@@ -12,7 +12,7 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.numbers import max_int, select
 from tensorscript.frontend.staging.tensors import Tensor
 
-FAMILY = StandInFamily(may_be_probed=False)
+FAMILY = StandInFamily(may_be_probed=False, saves_operands=True)
 
 
 @define("_grouped_mm")

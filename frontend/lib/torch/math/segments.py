@@ -23,7 +23,7 @@ from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import FLOATS
 from tensorscript.frontend.staging.tensors import Tensor
 
-FAMILY = StandInFamily(may_be_probed=False)
+FAMILY = StandInFamily(may_be_probed=False, saves_operands=True)
 
 # How each reduction combines, and what it starts from.
 _REDUCTIONS = {
@@ -61,7 +61,8 @@ def _with_slopes(
         slopes = prims.where(is_zero | is_lost, others, spread_back(totals) / x)
     else:
         wins = is_lost | (x == spread_back(totals))
-        slopes = prims.where(wins, 1 / prims.cast(count(wins), x.dtype), 0)
+        slopes, ties = prims.cast(wins, x.dtype), prims.cast(maximum(count(wins), 1), x.dtype)
+        x = kinks.pointwise("segment_tie", lambda it, _: prims.clone(it), x, ties)
     is_in_segment = (slots[-1] > 0) & (slots[-1] < totals.shape[len(slots) - 1] - 1)
     slopes = prims.where(spread(is_in_segment, after=x.ndim - len(slots)), slopes, 0)
     return kinks.with_slope(totals, combined(kinks.with_slope(x, x, slopes), "add", 0))

@@ -110,7 +110,9 @@ def digamma(x: Tensor) -> Tensor:
     result = unary.log(far) - 0.5 / far - series - skipped
     reflected = result - math.pi / unary.tan((x - unary.trunc(x)) * math.pi)
     result = prims.where(x == 0, -1 / x, result)
-    return prims.where(x < 0, prims.where(_is_pole(x), math.nan, reflected), result)
+    # As a sum, it keeps its infinite slope at a pole.
+    reflected = reflected + prims.where(_is_pole(x), full((), math.nan, x.dtype), 0)
+    return prims.where(x < 0, reflected, result)
 
 
 @_special_pair("special_zeta")

@@ -15,7 +15,7 @@ from tensorscript.frontend.lib.torch.binding.definitions import (
 )
 from tensorscript.frontend.lib.torch.binding.dtypes import floating, require_dtype, require_float
 from tensorscript.frontend.lib.torch.binding.parameters import Integer, Real
-from tensorscript.frontend.staging import prims
+from tensorscript.frontend.staging import kinks, prims
 from tensorscript.frontend.staging.dtypes import FLOATS, NUMERIC, REALS, float_limits
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import ComplexTensor, Tensor, elementwise, is_complex
@@ -163,8 +163,13 @@ def rad2deg(input: Tensor) -> Tensor:
 
 @define_pointwise("sinc", "special_sinc")
 def sinc(input: Tensor) -> Tensor:
-    angle = floating(input) * math.pi
-    return prims.where(angle == 0, 1.0, sin(angle) / angle)
+    x = floating(input)
+    angle = x * math.pi
+    value = prims.where(angle == 0, 1.0, sin(angle) / angle)
+    if is_complex(x):
+        return value
+    slope = (angle * cos(angle) - sin(angle)) / (angle * x)
+    return kinks.with_slope(value, x, kinks.chosen(angle * x == 0, 0.0, slope))
 
 
 @define_pointwise("logit", "special_logit")

@@ -34,7 +34,7 @@ from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.errors import UnsupportedLimitError
 
-FAMILY = StandInFamily(may_be_probed=False)
+FAMILY = StandInFamily(may_be_probed=False, saves_operands=True)
 
 
 def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:

@@ -34,7 +34,7 @@ from tensorscript.frontend.staging.numbers import max_int
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.tensors import Tensor
 
-FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False)
+FAMILY = StandInFamily(order=Order.UNKNOWN, may_be_probed=False, saves_operands=True)
 
 State = tuple[Tensor, ...]
 # From the projected input, the projected hidden state and the state, to the next state.

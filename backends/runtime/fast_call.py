@@ -24,7 +24,8 @@ from tensorscript.backends.runtime.shared_outputs import OwnedWeight, ParkedStat
 from tensorscript.backends.runtime.stub_call import stub_calls
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
-from tensorscript.ir.signature.schema import Call, Signature
+from tensorscript.ir.signature.schema import OVERLAPS, Call, Signature
+from tensorscript.ir.signature.tracked_results import for_autograd
 
 
 class HeldState(Protocol):
@@ -155,7 +156,12 @@ def direct_calls(
         in_order = _with_state(inner, on_parked, state, decline)
         return _with_state(inner, on_parked, state, _with_keywords(signature, in_order, otherwise))
 
-    return bind
+    if not (signature.own_results or OVERLAPS in signature.traits):
+        return bind
+    is_flat = all(len(it.leaves) == 1 for it in results) and not any(signature.own_cells)
+    if signature.own_results and not (is_flat and is_own and metadata["has_own_results"]):
+        return None
+    return lambda weights, state, rest: for_autograd(signature, bind(weights, state, decline), rest)
 
 
 def _with_parts(given: Iterable[specs.Spec]) -> list[specs.Spec]:

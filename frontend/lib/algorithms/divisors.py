@@ -6,13 +6,18 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 
 
+def _reduced(a: Tensor, b: Tensor) -> Tensor:
+    # One divisor of 0 would send a whole vector down the slow path.
+    return prims.where(b == 0, a, a % prims.where(b == 0, 1, b))
+
+
 def gcd(a: Tensor, b: Tensor) -> Tensor:
     shape = broadcast_shapes([a.shape, b.shape], a.shape_error)
     a, b = (prims.copy(prims.expand(abs(x), shape)) for x in (a, b))
 
     def reduce_both() -> object:
-        prims.write(a, prims.where(b == 0, a, a % b))
-        prims.write(b, prims.where(a == 0, b, b % a))
+        prims.write(a, _reduced(a, b))
+        prims.write(b, _reduced(b, a))
         return any_true((a != 0) & (b != 0))
 
     repeat_while(reduce_both)

@@ -173,13 +173,9 @@ def run_as_matmul(frame: FunctionLowering, nest: Nest) -> bool:
         **epilogue.parts,
     }
     settings = "symmetric" * found.is_symmetric
-    launch(
-        frame,
-        "matmul",
-        parts,
-        partial(_emit, found, packed, epilogue, Steps(is_streamed(frame))),
-        settings,
-    )
+    # Items of full width come sooner from a whole strip's panels at once than from one at a time.
+    steps = Steps(packed is not None and packed.dtype != dtype and is_streamed(frame))
+    launch(frame, "matmul", parts, partial(_emit, found, packed, epilogue, steps), settings)
     return True
 
 

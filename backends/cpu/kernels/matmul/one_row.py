@@ -1,4 +1,4 @@
-"""The product of one row with packed weights that come from memory, as in a step of decoding.
+"""The product of one row with narrow weights that come from memory, as in a step of decoding.
 
 Memory is quickest when it is read in order, so a thread takes one panel at a time, and prefetches
 just ahead. Pairs of panels are shared among threads more evenly than whole strips would be.

@@ -16,6 +16,7 @@ from torch import nn
 import tensorscript as ts
 from tensorscript.archive.reader import read_archive
 from tensorscript.backends.cpu.compiler import kernel_text
+from tensorscript.backends.cpu.kernels.matmul import packing
 from tensorscript.backends.cpu.rules import packed
 from tensorscript.backends.interpreter.machine import Interpreter
 from tensorscript.driver.capture import graph_of
@@ -80,7 +81,8 @@ def test_each_coding_gives_the_product_with_the_rounded_weights(precision, targe
 @pytest.mark.parametrize("precision", [None, *PRECISIONS])
 def test_one_row_streams_its_weights(precision, monkeypatch):
     monkeypatch.setattr(packed, "STREAMED_BYTES", 0)
-    layer, x = Layers().linear, whole_numbers(1, 71)
+    monkeypatch.setattr(packing, "_LEAST_NARROWED_BYTES", 0)
+    layer, x = Layers().linear.bfloat16().float(), whole_numbers(1, 71)
     wanted = Interpreter(rounded_graph(layer, [(x,)], precision))([x.numpy()])
     with torch.no_grad():
         assert_alike([ts.compile(layer, [(x,)], precision=precision)(x)], wanted)

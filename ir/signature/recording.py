@@ -187,6 +187,15 @@ class Recording:
     The inputs from `fixed` on are weights, which are never copied.
     """
 
+    _unsure: tuple[int, ...] = ()
+    _watch = _NOTHING
+    # One for each tensor that the call has written and PyTorch would have saved.
+    _written: tuple[Watch, ...] = ()
+    # If the weights' hashes are old: the plain code, its input count and its results' hashes.
+    _witness: tuple[Run, int, list[int]] | None = None
+    _generators: generator_loans.States | None = None
+    _is_freed = False
+
     def __init__(
         self,
         differentiator: Differentiator,
@@ -211,16 +220,11 @@ class Recording:
         self._first_tensors: list[Any] = []
         # Each tensor that the caller may change, its array, its position, and if it was copied.
         self._given: list[tuple[Any, Any, int, bool]] = []
-        self._watch, self._written = _NOTHING, list[Watch]()
-        # If the weights' hashes are old: the plain code, and the hashes of what it gave.
-        self._witness: tuple[Run, int, list[int]] | None = None
         self._results: Sequence[Any] = ()
         self._tape: Sequence[Any] = ()
-        self._generators: generator_loans.States = {}
         self._count = 0
         # By output position: the index of each item's tensor among the node's, and its zeros.
         self._outputs: dict[int, Any] = {}
-        self._is_freed = False
 
     def run(self, plain: Run, count: int, given: list[Any]) -> Sequence[Any]:
         """Make the call, which has `count` results. `plain` takes the `given` inputs."""
@@ -274,7 +278,7 @@ class Recording:
 
     def watch_written(self, tensor: Any) -> None:
         """The call has written it, and PyTorch would have saved what it has left there."""
-        self._written.append(Watch([(tensor.detach(), memory_of(tensor))], {}))
+        self._written += (Watch([(tensor.detach(), memory_of(tensor))], {}),)
 
     def _kept(self, position: int, leaf: Any, tensor: Any) -> tuple[Any, Any]:
         """An input and its tensor, as a backward pass can have them."""
@@ -312,7 +316,7 @@ class Recording:
 
         self._outputs = {at: each(numbered, *pair) for at, pair in outputs.items()}
         sources, own = items_of([self._tensors[at] for at in self._inputs]), list(arrays.values())
-        made = _node().apply(self, (own, overlapping(own, lent)), *sources) if own else ()
+        made = node().apply(self, (own, overlapping(own, lent)), *sources) if own else ()
         self._leaves = self._tensors = []
         watched = [it[:2] for it in self._given]
         watched += [(it.detach(), array) for it, array in zip(made, own, strict=True)]
@@ -348,10 +352,13 @@ class Recording:
                 gradients += items_of(each(_beside, found[at], tensors))
             else:
                 gradients += [None for _ in items_of(tensors)]
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._is_freed, self._watch, self._written = True, _NOTHING, []
-            self._first = self._first_tensors = self._given = self._results = self._tape = []
+        self._free_unless_retained()
         return gradients
+
+    def _free_unless_retained(self) -> None:
+        if not sys.modules["torch"]._C._autograd._get_current_graph_task_keep_graph():
+            self._is_freed, self._watch, self._written = True, _NOTHING, ()
+            self._first = self._first_tensors = self._given = self._results = self._tape = []
 
     def _require_same_results(self, plain: Run, count: int, hashes: list[int]) -> None:
         """The old hashes miss a write before the call that has been undone since."""
@@ -455,7 +462,8 @@ def overwrite(tensor: Any, contents: Any) -> None:
 
 
 @functools.cache
-def _node() -> Any:
+def node() -> Any:
+    """The `autograd.Function` of a recording, its results' arrays and its tracked inputs."""
     torch = sys.modules["torch"]
 
     def forward(context: Any, recording: Recording, arrays: Any, *sources: Any) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tensorscript.archive.contents import CALL, MethodContents, StoredBackward
+from tensorscript.backends.runtime.flat_calls import flat_calls
+from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.driver import progress
 from tensorscript.driver.build import Choice, frozen, parse_method
 from tensorscript.driver.devices import current_target, runner_of
@@ -13,6 +15,7 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.dependence_masks import add_dependence_outputs
 from tensorscript.ir.graph import Graph, plain_signature
+from tensorscript.ir.ops.base import references
 from tensorscript.ir.signature.autograd import GradientError
 from tensorscript.ir.signature.recording import Passes, Run, Selection
 from tensorscript.passes.autodiff import split, with_gradients
@@ -21,8 +24,10 @@ from tensorscript.runtime.program import Program
 
 
 def native(graph: Graph) -> Run:
+    is_defined = not any(references(op.results) for op in graph.find_all(ops.UndefinedOp.name))
     with progress.shown("tensorscript is compiling a backward pass"), rare_collections():
-        return runner_of(_built(graph, [(current_target(), "tir")]).builds[0].code)
+        runner = runner_of(_built(graph, [(current_target(), "tir")]).builds[0].code)
+    return flat_calls(runner) if is_defined and type(runner) is NativeRunner else runner
 
 
 def _built(graph: Graph, choices: Sequence[Choice]) -> MethodContents:

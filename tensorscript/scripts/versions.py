@@ -42,6 +42,7 @@ from tensorscript.ir.signature.placement import (
 from tensorscript.ir.signature.recording import Differentiator, Source
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.ir.signature.torch_arrays import readable
+from tensorscript.ir.signature.training_calls import training_calls
 from tensorscript.locks import new_lock
 from tensorscript.runtime.executable import Executable, fast_calls
 from tensorscript.runtime.state import State
@@ -90,7 +91,9 @@ class Specialisation:
         source = partial(
             _derivatives, graph, bindings, is_native=isinstance(executor, NativeRunner)
         )
-        differentiator = Differentiator(source, partial(_require_no_hooks, bindings))
+        self._modules: list[Any] = []
+        check = partial(_require_no_hooks, self.schema.name, self._modules)
+        differentiator = Differentiator(source, check)
         self.executable = Executable(
             self.schema,
             executor,
@@ -117,7 +120,14 @@ class Specialisation:
         weights = [(part_of(it.subject, suffix), it.subject) for it, suffix in sources]
         self.executable = replace(self.executable, weights=weights)
         # It gives NotImplemented for arguments that it does not take.
-        self.shortcut: Call = self.executable.fast_call(self._fast_calls, decline)
+        is_free = not self.has_state and self.placement.gpu is None
+        rest: Call = partial(_general_call, self.executable) if is_free else decline
+        executor, differentiator = self.executable.executor, self.executable.differentiator
+        if is_free and differentiator and _gives_new_tensors(executor):
+            rest = training_calls(self.schema, differentiator, weights, rest)
+        self.shortcut: Call = self.executable.fast_call(self._fast_calls, rest)
+        conditions = (it for it in self.guards.conditions if type(it) is SameClass)
+        self._modules[:] = [it.subject for it in conditions if is_module(it.subject)]
         if self.uses_autocast_cache:
             self.shortcut = partial(self._checked, self.shortcut)
         # This comes last, so that no other thread finds the new guards with the old weights.
@@ -172,13 +182,27 @@ def _derivatives(graph: "Callable[[], ir.Graph]", bindings: Bindings, *, is_nati
     return compiling.derivatives_of(graph(), bindings.weights, is_native=is_native)
 
 
-def _require_no_hooks(bindings: Bindings) -> None:
-    for found in bindings.guards.conditions:
-        if type(found) is SameClass and is_module(found.subject) and backward_hooks(found.subject):
-            raise GradientError(
-                f"a {type(found.subject).__name__} in {bindings.schema.name}() has a backward "
-                "hook, which compiled code cannot run. Remove it, or make it an autograd.Function."
-            )
+def _gives_new_tensors(executor: Executor) -> bool:
+    found = executor.code.metadata if isinstance(executor, NativeRunner) else {}
+    return bool(found.get("has_own_results")) and set(found["passed_back"]) == {None}
+
+
+def _general_call(executable: Executable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a call that only the fast path declines, such as one that autograd records."""
+    try:
+        ready = executable.prepare(args, kwargs)
+    except ArgumentError:
+        return NotImplemented
+    return ready()
+
+
+def _require_no_hooks(name: str, modules: Sequence[Any]) -> None:
+    hooked = [it for it in modules if it._backward_hooks or it._backward_pre_hooks] or modules[:1]
+    if hooked and backward_hooks(hooked[0]):
+        raise GradientError(
+            f"a {type(hooked[0]).__name__} in {name}() has a backward hook, which compiled code "
+            "cannot run. Remove it, or make it an autograd.Function."
+        )
 
 
 def _read_state(bindings: Bindings) -> dict[str, Any]:

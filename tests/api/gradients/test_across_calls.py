@@ -222,3 +222,27 @@ def test_a_saved_script_trains(tmp_path):
     for it in (loaded, model):
         it(x).square().sum().backward()
     assert_close(loaded.weight.grad, model.weight.grad)
+
+
+def test_the_calls_of_a_training_loop_may_still_be_unusual():
+    def two(x, scale):
+        return (y := layer(x).tanh()) * scale, y.sum() + x.sum()
+
+    def steps(function):
+        x, found = torch.ones(2, 3, requires_grad=True), []
+        for used, options in [(0, {})] * 3 + [(1, {})] * 3 + [(1, {"create_graph": True})]:
+            inputs = x, *layer.parameters()
+            found.append(torch.autograd.grad(function(x, 2.0)[used].sum(), inputs, **options))
+        found.append(torch.autograd.grad(found[-1][0].sum(), x))
+        total = function(x, 3.0)[1]
+        torch.autograd.grad(total, x)
+        with pytest.raises(RuntimeError, match="a second time"):
+            total.backward()
+        return found
+
+    layer = nn.Linear(3, 3)
+    torch.testing.assert_close(steps(fast := ts.jit(two)), steps(two))
+    total = fast(torch.ones(2, 3, requires_grad=True), 1.0)[1]
+    layer.weight.data.neg_()
+    with pytest.raises(RuntimeError, match=r"through `\.data`"):
+        total.backward()

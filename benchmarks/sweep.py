@@ -57,7 +57,9 @@ def least_seconds(call: Callable[[], Any], budget: float) -> float:
     """A call that faults pages in does not count, since the heap has not settled yet."""
     times: list[float] = []
     settled: list[float] = []
-    while sum(times) < 0.03 and (len(settled) < 4 or sum(settled) < budget):
+    while sum(times) < (0.2 if len(times) < 2 else 0.03) and (
+        len(settled) < 4 or sum(settled) < budget
+    ):
         faults, start = page_faults(), time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

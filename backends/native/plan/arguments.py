@@ -14,7 +14,7 @@ from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.ir import ops
 from tensorscript.ir.edit.structure import ancestors
 from tensorscript.ir.signature import specs
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.types import dims_of, dtype_of
 
 _STREAMING = (
     ops.ElementwiseOp,
@@ -26,8 +26,17 @@ _STREAMING = (
     ops.UnsqueezeOp,
 )
 _PICKING = (ops.SelectOp, ops.DiagonalOp, ops.SliceOp, ops.TransposeOp, ops.UnsqueezeOp)
-_FREE = (ops.SizeOp, ops.MemoryQueryOp, ops.SelectOp, ops.SliceOp, ops.UnsqueezeOp, ops.ReshapeOp)
-_MOST_COST = 10  # of an element, beyond which scalars take longer than packing and then vectors
+_FREE = (
+    ops.SizeOp,
+    ops.MemoryQueryOp,
+    ops.SelectOp,
+    ops.SliceOp,
+    ops.UnsqueezeOp,
+    ops.ReshapeOp,
+    ops.YieldOp,
+)
+_WIDE = ("float64", "int64", "uint64")
+_MOST_STEPS = 8  # for an element, beyond which scalars take longer than packing and then vectors
 _LEAST_ELEMENTS = 4096
 _LEAST_CHOICES = 16  # of an axis, one position of which is a small part of the whole
 
@@ -51,34 +60,40 @@ def is_read_interleaved(part: SSAValue) -> bool:
 def is_long(value: SSAValue) -> bool:
     """Whether many of its elements may be read."""
     sizes = (dim if isinstance(dim, int) else _LEAST_ELEMENTS for dim in dims_of(value))
-    is_read = any(not isinstance(use.operation, ops.SizeOp) for use in value.uses)
-    return is_read and math.prod(sizes) >= _LEAST_ELEMENTS
+    return math.prod(sizes) >= _LEAST_ELEMENTS and not _is_only_measured(value)
 
 
-def is_one_pass(function: FuncOp) -> bool:
+def _is_only_measured(value: SSAValue) -> bool:
+    return all(isinstance(use.operation, ops.SizeOp) for use in value.uses)
+
+
+def is_one_pass(function: FuncOp, *, is_complex: bool) -> bool:
     """Whether all its work is a few cheap steps on each element, so that packing would show."""
-    total = 0.0
+    left: float = _MOST_STEPS * (1 + is_complex)
     for op in function.body.walk():
-        total += _cost_of_element(op)
-        if total > _MOST_COST:
-            return False
+        if steps := _steps_for_element(op):
+            # Vectors gain twice as much on narrower items.
+            is_narrow = any(dims_of(it) and dtype_of(it) not in _WIDE for it in op.operands)
+            if (left := left - steps * (1 + is_narrow)) < 0:
+                return False
     return True
 
 
-def _cost_of_element(op: Operation) -> float:
+def _steps_for_element(op: Operation) -> float:
     if isinstance(op, ops.LoopOp | ops.CallOp):
         return math.inf
-    if not isinstance(op, ops.Op) or op.regions or not any(map(dims_of, op.operands)):
+    if isinstance(op, _FREE) or not (isinstance(op, ops.Op) and any(map(dims_of, op.operands))):
         return 0
     if isinstance(op, ops.ElementwiseOp):
-        return function_cost(type(op))
-    if isinstance(op, ops.ReduceOp | ops.ArgReduceOp | ops.ScanOp):
+        is_cheap = function_cost(type(op)) == 1
+    elif isinstance(op, ops.ReduceOp | ops.ArgReduceOp | ops.ScanOp):
         axes = op.axes.data if isinstance(op, ops.ReduceOp) else [op.axis.data]
-        return 1 if len(dims_of(op.source)) - 1 in axes else math.inf
-    is_dot = isinstance(op, ops.MatmulOp) and tuple(dims_of(op.result)[-2:]) == (1, 1)
-    if is_dot or isinstance(op, ops.CopyOp | ops.ConcatOp):
-        return 1
-    return 0 if isinstance(op, (*_FREE, ops.YieldOp)) else math.inf
+        is_cheap = len(dims_of(op.source)) - 1 in axes
+    elif isinstance(op, ops.MatmulOp):
+        is_cheap = tuple(dims_of(op.result)[-2:]) == (1, 1)
+    else:
+        is_cheap = isinstance(op, ops.CopyOp | ops.ConcatOp)
+    return 1 if is_cheap else math.inf
 
 
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:
@@ -91,6 +106,8 @@ def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:
 
 def _reads_little(op: Operation, position: int, is_part: bool) -> bool:
     if isinstance(op, ops.SizeOp | ops.MemoryQueryOp):
+        return True
+    if isinstance(op, ops.ElementwiseOp) and _is_only_measured(op.result):
         return True
     loops = [outer for outer in ancestors(op) if isinstance(outer, ops.LoopOp)]
     if any(loop.is_counted() for loop in loops):

@@ -62,7 +62,7 @@ class Boundaries:
             v for v in self.complex_parts if self._dense[v] and is_read_interleaved(v)
         }
         # Those that are in C order, with their elements any one distance apart.
-        is_brief = stays and is_one_pass(graph.entry)
+        is_brief = stays and is_one_pass(graph.entry, is_complex=bool(self.complex_parts))
         self.evenly_spaced = {v for v in graph.inputs if is_brief and self._dense[v] and is_long(v)}
         self._dense.update(dict.fromkeys(self.interleaved | self.evenly_spaced, 0))
         while self._lower_densities(operations):

@@ -20,6 +20,7 @@ import re
 import resource
 import statistics
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -71,15 +72,38 @@ def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def threads() -> dict[int, tuple[str, int]]:
+    """The state and the core of each of this process's threads, on Linux."""
+    found = {}
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # it has just ended
+            fields = path.read_text().rpartition(")")[2].split()
+            found[int(path.parent.name)] = fields[0], int(fields[36])
+    return found
+
+
 def await_sleeping_threads() -> None:
     """A pool's idle threads spin for a while, and would take a core from the other side."""
     deadline = time.monotonic() + 0.5
-    while time.monotonic() < deadline:
-        with contextlib.suppress(OSError):  # a thread has just ended
-            states = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
-            if sum(") R " in state for state in states) <= 1:
-                return
+    while sum(state == "R" for state, _ in threads().values()) > 1 and time.monotonic() < deadline:
         time.sleep(1e-3)
+
+
+@contextlib.contextmanager
+def threads_apart() -> Iterator[None]:
+    """Keep the other threads off this one's core, where Linux may wake them only to wait."""
+    others, before = threads(), {}
+    _, core = others.pop(threading.get_native_id(), ("", -1))
+    for thread in others:
+        with contextlib.suppress(OSError):
+            before[thread] = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, os.sched_getaffinity(0) - {core})
+    try:
+        yield
+    finally:
+        for thread, cores in before.items():
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(thread, cores)
 
 
 def measure(call: str, library: str, dtype: str) -> tuple[Times, Times] | str:
@@ -96,7 +120,9 @@ def measure(call: str, library: str, dtype: str) -> tuple[Times, Times] | str:
         await_sleeping_threads()
         for (size, layout), values in given.items():
             run = partial(programs[layout == "written"], *values)
-            seconds = least_seconds(run, budget if size == "large" else 1e-4)
+            # Our pool keeps its own threads apart.
+            with threads_apart() if programs is plain else contextlib.nullcontext():
+                seconds = least_seconds(run, budget if size == "large" else 1e-4)
             times[size, layout] = min(seconds, times.get((size, layout), math.inf))
 
     given = {

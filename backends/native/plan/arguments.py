@@ -84,6 +84,10 @@ def _steps_for_element(op: Operation) -> float:
         return math.inf
     if isinstance(op, _FREE) or not (isinstance(op, ops.Op) and any(map(dims_of, op.operands))):
         return 0
+    if isinstance(op, ops.ElementwiseOp | ops.ExpandOp) and _repeats_operand(op):
+        return math.inf
+    if isinstance(op, ops.ExpandOp):
+        return 0
     if isinstance(op, ops.ElementwiseOp):
         is_cheap = function_cost(type(op)) == 1
     elif isinstance(op, ops.ReduceOp | ops.ArgReduceOp | ops.ScanOp):
@@ -94,6 +98,12 @@ def _steps_for_element(op: Operation) -> float:
     else:
         is_cheap = isinstance(op, ops.CopyOp | ops.ConcatOp)
     return 1 if is_cheap else math.inf
+
+
+def _repeats_operand(op: ops.ValueOp) -> bool:
+    """Whether it broadcasts a row or a column, whose strides would then slow the whole result."""
+    whole, *operands = (sum(dim != 1 for dim in dims_of(it)) for it in (op.result, *op.operands))
+    return any(0 < axes < whole for axes in operands)
 
 
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:

@@ -1,6 +1,7 @@
 """Reductions of consecutive runs along an axis."""
 
 import math
+from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -9,12 +10,14 @@ from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
     is_nan,
+    known_as,
     maximum,
     minimum,
     positions,
     spread,
     tail,
 )
+from tensorscript.frontend.lib.algorithms.segments import sums_between
 from tensorscript.frontend.lib.torch.binding.axes import choice, full, replaced, require, with_sizes
 from tensorscript.frontend.lib.torch.binding.definitions import define
 from tensorscript.frontend.lib.torch.binding.dtypes import in_float32, require_dtype
@@ -68,6 +71,23 @@ def _with_slopes(
     return kinks.with_slope(totals, combined(kinks.with_slope(x, x, slopes), "add", 0))
 
 
+def _scattered(data: Tensor, edges: Tensor, combine: str, start: Any) -> Tensor:
+    axis = edges.ndim - 1
+    outer, count = data.shape[: axis + 1], edges.shape[-1] - 1
+    # What lies before the first segment or after the last goes to a slot at each end.
+    slots = [positions(outer, other) for other in range(axis)]
+    marks = full(replaced(outer, axis, outer[axis] + 1), 0, "int64")
+    prims.scatter(
+        marks, [*slots, minimum(maximum(edges, 0), outer[axis])], 1, 0, "add", checked=False
+    )
+    slots.append(prims.scan(prims.narrow(marks, axis, 0, outer[axis]), "add", axis))
+    totals = full(replaced(data.shape, axis, count + 2), start, data.dtype)
+    prims.scatter(totals, slots, data, 0, combine, checked=False)
+    if combine != "add":
+        totals = _with_slopes(totals, slots, data, combine, start)
+    return prims.copy(prims.narrow(totals, axis, 1, count))
+
+
 @define("segment_reduce")
 @in_float32
 def segment_reduce(
@@ -96,22 +116,15 @@ def segment_reduce(
         is_whole = unsafe or all_true(at(edges, -1, edges.shape[-1] - 1) == data.shape[axis])
         require(is_whole, "the lengths must sum to the size of the axis")
     require(edges.shape[-1] > 0, "there must be an offset")
-    outer, count = data.shape[: axis + 1], edges.shape[-1] - 1
-    # What lies before the first segment or after the last goes to a slot at each end.
-    slots = [positions(outer, other) for other in range(axis)]
-    marks = full(replaced(outer, axis, outer[axis] + 1), 0, "int64")
-    prims.scatter(
-        marks, [*slots, minimum(maximum(edges, 0), outer[axis])], 1, 0, "add", checked=False
-    )
-    slots.append(prims.scan(prims.narrow(marks, axis, 0, outer[axis]), "add", axis))
-    start = start if initial is None else initial
-    totals = full(replaced(data.shape, axis, count + 2), start, data.dtype)
-    prims.scatter(totals, slots, data, 0, combine, checked=False)
-    if combine != "add":
-        totals = _with_slopes(totals, slots, data, combine, start)
-    result = prims.narrow(totals, axis, 1, count)
+    count = edges.shape[-1] - 1
+    scattered = partial(_scattered, data, edges, combine, start if initial is None else initial)
+    if combine == "add" and axis == 0 and offsets is None and initial is None and not unsafe:
+        sums = sums_between(edges, data.shape[0], lambda chosen: chosen(data), scattered)
+        result = known_as(sums, replaced(data.shape, 0, count))
+    else:
+        result = scattered()
     if reduce != "mean":
-        return prims.copy(result)
+        return result
     sizes = prims.cast(tail(edges, -1, 1) - prims.narrow(edges, -1, 0, count), data.dtype)
     sizes = spread(sizes, after=data.ndim - axis - 1)
     return result / (sizes if initial is None else maximum(sizes, 1))

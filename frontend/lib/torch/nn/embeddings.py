@@ -8,7 +8,7 @@ from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, maximum, spread
-from tensorscript.frontend.lib.algorithms.segments import lengths_of, sums_between
+from tensorscript.frontend.lib.algorithms.segments import Choice, lengths_of, sums_between, taken
 from tensorscript.frontend.lib.torch.binding.axes import (
     choice,
     full,
@@ -31,11 +31,6 @@ from tensorscript.frontend.staging.tensors import Tensor
 FAMILY = StandInFamily(order=Order.C)
 
 _WIDE_FLOATS = ("float32", "float64")
-
-
-def taken(x: Tensor, places: Tensor) -> Tensor:
-    """The rows at places that are certainly in range."""
-    return prims.gather(x, [places], checked=False)
 
 
 @define("embedding")
@@ -101,9 +96,9 @@ def embedding_bag(
         rows = look_up(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
         return rows if factors is None else rows * spread(factors, after=1)
 
-    def rows_at(places: Tensor) -> Tensor:
-        rows = taken(weight, taken(indices, places))
-        return rows if factors is None else rows * spread(taken(factors, places), after=1)
+    def rows_in(chosen: Choice) -> Tensor:
+        rows = taken(weight, chosen(indices))
+        return rows if factors is None else rows * spread(chosen(factors), after=1)
 
     is_plain = padding_idx is None and mode in ("sum", "mean") and weight.dtype in _WIDE_FLOATS
     if offsets is None and is_plain:
@@ -120,7 +115,7 @@ def embedding_bag(
         return scattered_bags(prims.flatten(all_rows(), 0, -2), edges, mode, is_skipped)
     require_rank(weight, 2)
     checked_index(indices, weight.shape[0], IndexError)
-    totals = sums_between(edges, input.shape[0], rows_at, lambda: scattered_bags(all_rows(), edges))
+    totals = sums_between(edges, input.shape[0], rows_in, lambda: scattered_bags(all_rows(), edges))
     totals = known_as(totals, [totals.shape[0], weight.shape[1]])
     counts = prims.cast(maximum(lengths_of(edges), 1), totals.dtype)
     return totals if mode == "sum" else totals / spread(counts, after=1)

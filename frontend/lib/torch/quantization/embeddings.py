@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.lib.algorithms.basics import at, known_as, spread
 from tensorscript.frontend.lib.algorithms.control import for_range
-from tensorscript.frontend.lib.algorithms.segments import sums_between
+from tensorscript.frontend.lib.algorithms.segments import Choice, sums_between, taken
 from tensorscript.frontend.lib.torch.binding.axes import (
     full,
     iota,
@@ -18,7 +18,7 @@ from tensorscript.frontend.lib.torch.binding.axes import (
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
 from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import Unfit
-from tensorscript.frontend.lib.torch.nn.embeddings import edges_of_bags, scattered_bags, taken
+from tensorscript.frontend.lib.torch.nn.embeddings import edges_of_bags, scattered_bags
 from tensorscript.frontend.lib.torch.quantization.affine import single
 from tensorscript.frontend.lib.torch.quantization.packed import PackedTable, Table, table_of
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index
@@ -29,9 +29,6 @@ from tensorscript.ir import ops
 from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(order=Order.C, may_be_probed=False)
-
-# Picks some items of a tensor that has one for each index.
-Choice = Callable[[Tensor], Tensor]
 
 
 def _decoded(rows: Table) -> Tensor:
@@ -117,12 +114,7 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
             return prims.reduce(every_row, "add", [1])
         length, width = every_row.shape
         edges = edges_of_bags(offsets, length, include_last_offset)
-        totals = sums_between(
-            edges,
-            length,
-            lambda places: rows_in(lambda it: taken(it, places)),
-            lambda: _uneven_sums(rows_in, edges, width),
-        )
+        totals = sums_between(edges, length, rows_in, lambda: _uneven_sums(rows_in, edges, width))
         return known_as(totals, [totals.shape[0], width])
 
 

@@ -53,7 +53,7 @@ def test_a_call_runs_no_python_but_the_programs_own_method(compiled):
 
 @pytest.mark.parametrize(
     "args",
-    [arguments(), arguments(0, 0), arguments(2000), arguments(1, 9000)],
+    [arguments(), arguments(0, 0), arguments(8000), arguments(1, 36_000)],
     ids=["small", "empty", "large first", "large last"],
 )
 def test_results_are_pythons(fast, args):

@@ -9,7 +9,8 @@ from tensorscript.backends.native.plan.expressions import Apply, Axis, Expr
 from tensorscript.backends.native.plan.nests import moved_by
 from tensorscript.ir import ops
 
-_LEAST_COST = 12  # cycles, which is about what a wrongly predicted branch costs
+_LEAST_COST = 11  # cycles, which is about what a wrongly predicted branch costs
+_OVERLAP = 0.6  # of a cycle, since several simple steps run at once
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,12 @@ def costly_sides(roots: Sequence[Expr], axis: Axis) -> dict[Expr, list[CostlySid
     uses = Counter([*roots, *(child for node in nodes for child in node.children)])
 
     def side(choice: Expr, operand: int) -> CostlySide | None:
-        reached, pending, cost = Counter[Expr](), [choice.children[operand]], 0
+        reached, pending, cost = Counter[Expr](), [choice.children[operand]], 0.0
         while pending:
             reached[node := pending.pop()] += 1
             if isinstance(node, Apply) and axis in node.axes and reached[node] == uses[node]:
                 del reached[node]
-                cost += function_cost(node.function)
+                cost += function_cost(node.function) - _OVERLAP
                 pending += [child for child in node.children if axis in child.axes]
         return CostlySide(operand, tuple(reached)) if cost >= _LEAST_COST else None
 

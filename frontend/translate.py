@@ -20,7 +20,7 @@ from tensorscript.frontend.core.joins import pools
 from tensorscript.frontend.core.joins.leaves import rebuild, stored_leaves
 from tensorscript.frontend.core.joins.value_specs import settled, with_origins
 from tensorscript.frontend.core.objects import containers, set_order
-from tensorscript.frontend.core.state import autocast, reads
+from tensorscript.frontend.core.state import autocast, limits, reads, restarts
 from tensorscript.frontend.core.state.bookkeeping import Failure
 from tensorscript.frontend.core.state.guards import Condition, Guards, Passed
 from tensorscript.frontend.core.state.places import StateEntry
@@ -62,7 +62,6 @@ from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.text.info import identifier
 from tensorscript.ir.types import dims_of
 
-_MOST_RESTARTS = 300
 # The evaluator nests a few dozen Python frames for each call and branch of the program.
 _RECURSION_LIMIT = 20_000
 # The stand-ins share caches, so threads translate in turn.
@@ -235,9 +234,10 @@ def translate(
     callers that have gradients off, or on if it `records`.
     """
     speculation = speculation or Speculation()
+    speculation.budget.restarts = speculation.budget.wasted = 0
     refusal: CompileError | None = None
     with _compiling():
-        for _ in range(_MOST_RESTARTS):
+        while True:
             attempt = _Attempt(program, parameters, speculation, owner, is_live)
             evaluator = attempt.evaluator
             evaluator.outside.gradients.caller_records = None if is_live else records
@@ -245,7 +245,7 @@ def translate(
             try:
                 return thread_stack.with_room(attempt.run)
             except Restart:
-                continue
+                limits.count_restart(signatures.definition_place(program))
             except CompileError as error:
                 # What an operator's placeholder led to says less than the missing operator.
                 missing = evaluator.diagnostics.missing_operators
@@ -265,10 +265,6 @@ def translate(
                 raise _unexpected(error, attempt) from error
             finally:
                 CURRENT.reset(token)
-    raise CompileError(
-        "the types of the program's lists and objects do not settle",
-        "Avoid structures that nest ever deeper, such as a list that holds itself.",
-    )
 
 
 def _unexpected(error: Exception, attempt: "_Attempt") -> CompileError:
@@ -355,7 +351,7 @@ class _Attempt:
 
         gradient_marks.enter_call(parameters, state, is_live=self.is_live)
         root, returned = stage().node, Label()
-        with autocast.following_the_caller() as autocast_use:
+        with restarts.scouting(), autocast.following_the_caller() as autocast_use:
             paths.arrive(returned, lambda: self._call(parameters, values))
         if self.evaluator.diagnostics.missing_operators:
             raise missing_operators(self.evaluator.diagnostics.missing_operators)

@@ -144,7 +144,59 @@ def test_each_level_of_a_nest_does_not_double_the_rounds(start, step, monkeypatc
     )
     script = ts.define(source).f
     assert [script(n, 0.5) for n in (1, 0)] == [plain["f"](n, 0.5) for n in (1, 0)]
-    assert len(rounds) < 200
+    assert len(rounds) < 60
+
+
+def test_a_nest_whose_levels_have_totals_of_their_own_takes_few_rounds(monkeypatch):
+    level = "def g{}(n):\n s, last = 0, None\n for i in range(n): s += (last := g{}(n))\n"
+    levels = [level.format(i + 1, i) + " return s if last else -1" for i in range(12)]
+    exec(source := "\n".join(["def g0(n): return n / 4", *levels]), plain := {})
+    rounds, attempt = [], loops.StagedLoop._attempt
+    monkeypatch.setattr(
+        loops.StagedLoop, "_attempt", lambda *a, **k: (rounds.append(1), attempt(*a, **k))[1]
+    )
+    script = ts.define(source).g12
+    assert [script(n) for n in (1, 0)] == [plain["g12"](n) for n in (1, 0)]
+    assert len(rounds) < 60
+
+
+class Tally:
+    def __init__(self):
+        self.calls, self.last, self.log, self.groups = 0, None, [], {"old": [0]}
+
+    def add(self, x):
+        self.calls += 1
+        self.last = x / 2
+        self.log.append(self.last + self.calls)
+        self.groups["new"] = [self.calls]
+        self.groups["old"].append(self.calls)
+        return self.log[-1] + len(self.log) + sum(self.groups["old"])
+
+
+class Tallies:
+    def __init__(self, count):
+        self.parts = tuple(Tally() for _ in range(count))
+
+    def __call__(self, x):
+        for part in self.parts:
+            x = part.add(x)
+        return x
+
+
+def test_many_changing_attributes_take_few_restarts(monkeypatch):
+    restarts, count = [], limits.count_restart
+    monkeypatch.setattr(limits, "count_restart", lambda it: restarts.append(count(it)))
+    ours, plain = Tallies(12), Tallies(12)
+    script = ts.script(ours.__call__)
+    assert [script(x) for x in (1.0, 2.5)] == [plain(x) for x in (1.0, 2.5)]
+    assert [*map(vars, ours.parts)] == [*map(vars, plain.parts)]
+    assert len(restarts) < 15
+
+
+def test_restarts_share_one_limit(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_STEPS", 100)
+    monkeypatch.setattr(limits, "_USUAL_RESTARTS", 0)
+    assert "has started again" in refusal(ts.script(Tallies(3).__call__), 1.0)
 
 
 def test_a_tuple_that_doubles_at_each_call_is_refused(monkeypatch):

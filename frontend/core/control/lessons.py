@@ -22,6 +22,9 @@ class Lesson:
     height: int = 0
     # When the loop began, in the round that is under way.
     since: int = 0
+    # Whether the loop has been evaluated before, and whether this round has left an inner one out.
+    is_known: bool = False
+    has_gap: bool = False
     _inner: dict[Hashable, "Lesson"] = field(default_factory=dict)
     _visits: Counter[Hashable] = field(default_factory=Counter)
 
@@ -31,7 +34,7 @@ class Lesson:
         return self._inner.setdefault((site, self._visits[site]), Lesson())
 
     def start_round(self, since: int) -> None:
-        self.since = since
+        self.since, self.has_gap = since, False
         self._visits.clear()
 
     def learn(self, layout: Layout, seeds: Sequence[Slot]) -> None:

@@ -101,6 +101,7 @@ class StagedLoop:
         self._deepenings: Counter[Slot] = Counter()
         self._since = 0
         self._may_peel = True
+        self._is_new = self._only_ends = False
         around = session().loops.lessons
         self._lesson = around[-1].inner(session().site()) if around else Lesson()
 
@@ -125,6 +126,7 @@ class StagedLoop:
     def _fixed_point(self, trips: IntLike, go: BoolLike) -> None:
         self._since, entry, self._ended = tick(), stage().node, Label()
         self._deepenings.clear()
+        self._is_new, self._lesson.is_known = not self._lesson.is_known, True
         known = *self._seeds, *self._lesson.fields
         self._layout = {slot: self._seeded(slot, entry) for slot in known}
         for round_number in range(4 * _MOST_ROUNDS):
@@ -133,7 +135,9 @@ class StagedLoop:
                     self._attempt(trips, go, give_up=round_number >= _MOST_ROUNDS)
                 break
             except _Again:
-                continue
+                if self._may_wait():
+                    self._leave_gap()
+                    return
             except Restart as lesson:
                 # A list that this loop made on entry can be remade here, without starting over.
                 if not any(self._makes(slot, lesson.origin) for slot in self._layout):
@@ -143,6 +147,23 @@ class StagedLoop:
             raise CompileError(_UNSTABLE.reason, _UNSTABLE.hint)
         self._lesson.learn(self._layout, self._seeds)
         paths.resume(self._ended)
+
+    def _may_wait(self) -> bool:
+        """Whether the next round can wait for the next round of the loop around this one.
+
+        In a deep nest whose types all grow, each level would else evaluate all below it again.
+        """
+        is_inner = bool(session().loops.lessons) and session().outside.in_entry_function
+        is_deep = self._lesson.height > _MOST_PEELED_LEVELS
+        return self._is_new and self._only_ends and is_inner and is_deep
+
+    def _leave_gap(self) -> None:
+        """Give the slots their types so far and no values. The outer round is thrown away."""
+        self._lesson.learn(self._layout, self._seeds)
+        session().loops.lessons[-1].has_gap = True
+        stage().spoil_records()
+        types = leaf_types(slots.layout_spec(self._layout))
+        slots.restore_slots(self._layout, iter(defined([None] * len(types), types)))
 
     @contextmanager
     def _round(self) -> Iterator[None]:
@@ -194,7 +215,10 @@ class StagedLoop:
             paths.arrive(again, lambda: self._body(trip))
             groups = paths.by_label(tree.live_paths(head))
             continuing = groups.pop(again, [])
+            self._only_ends = not groups
             self._grow(entry, continuing, again, give_up=give_up)
+            if self._lesson.has_gap:
+                raise _Again
             body = [op for node in tree.nodes_below(head) for op in node.block.walk()]
             self._review(size := len(body))
             if self._may_unroll and self._needs_no_data(initial, head, body):

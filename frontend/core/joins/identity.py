@@ -8,10 +8,10 @@ containers and the written fields are then run-time lists, which are real refere
 
 from collections.abc import Callable, Hashable, Iterable
 
+from tensorscript.frontend.core.state import restarts
 from tensorscript.frontend.core.state.bookkeeping import Family
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import CONTENT, HeapObject
-from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.stage import MISSING, stage
 
 
@@ -32,7 +32,7 @@ def _review(family: Family) -> None:
         known = session().speculation.by_reference
         if not all(key in known for key in wanted):
             known.update(dict.fromkeys(wanted))
-            raise Restart(None)
+            restarts.restart_or_scout(("by reference", family.origins[0]))
 
 
 def unite(first: Hashable, second: Hashable) -> None:

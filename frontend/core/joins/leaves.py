@@ -15,7 +15,7 @@ from tensorscript.frontend.core.joins.value_specs import (
     settled,
 )
 from tensorscript.frontend.core.objects import set_order
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, restarts
 from tensorscript.frontend.core.state.session import require_shallow, session
 from tensorscript.frontend.core.state.values import (
     CONTENT,
@@ -239,7 +239,13 @@ class Flattener(Describer):
 
     def row(self, items: RunTimeList, value: Value) -> list[SSAValue]:
         """What each column of the list stores for the value."""
-        _, leaves = stored_leaves(value, partial(self._item_spec, items), self.converted)
+        try:
+            _, leaves = stored_leaves(value, partial(self._item_spec, items), self.converted)
+        except Restart as lesson:
+            if session().scout is None or lesson.origin != items.spec.origin:
+                raise
+            restarts.restart_or_scout(lesson.origin)
+            leaves = defined([None] * len(items.item.leaves), leaf_types(items.item))
         return leaves or [operand(False)]
 
     def _item_spec(self, items: RunTimeList, own: Spec) -> Spec:

@@ -120,6 +120,10 @@ def _unreachable() -> NoReturn:
 
 
 def load(items: RunTimeList, position: IntLike) -> Value:
+    if (scout := session().scout) and items.spec.origin in scout.found:
+        wider = session().speculation.items[items.spec.origin]
+        stage().spoil_records()
+        return rebuild(wider, iter(defined([None] * len(wider.leaves), leaf_types(wider))))
     if items.item == specs.NEVER:
         _unreachable()
     builder, index = stage().builder, operand(position)

@@ -1,5 +1,6 @@
 """The parts of a `Session`: what one evaluation keeps track of, with one class for each concern."""
 
+import math
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects.func import FuncOp
 
-from tensorscript.frontend.core.state.values import HeapObject, Instance, ListObject
+from tensorscript.frontend.core.state.values import HeapObject, Instance, ListObject, Value
 from tensorscript.frontend.staging.numbers import Atom
 from tensorscript.ir.errors import CompileError, SourcePlace
 
@@ -65,6 +66,20 @@ class Budget:
     # The ids of the statements that have been evaluated.
     statements: set[int] = field(default_factory=set)
     weights: int = 0
+    # How often evaluation has started again, and the steps that those attempts had not deserved.
+    restarts: int = 0
+    wasted: int = 0
+
+
+@dataclass
+class Scout:
+    """What an attempt has found, while it looks for more state. See `restarts`."""
+
+    # The paths of new state, the origins of lists that must hold more, and any other lessons.
+    found: set[Hashable] = field(default_factory=set)
+    # By its key, what each new place of state was last assigned.
+    values: dict[Hashable, Value] = field(default_factory=dict)
+    last_step: float = math.inf
 
 
 @dataclass

@@ -8,8 +8,9 @@ from collections.abc import Sequence, Sized
 from itertools import islice
 from typing import Self
 
+from tensorscript.frontend.core.state.bookkeeping import Scout
 from tensorscript.frontend.core.state.session import CallFrame, session
-from tensorscript.frontend.staging.exceptions import Untraceable
+from tensorscript.frontend.staging.exceptions import Restart, Untraceable
 from tensorscript.frontend.staging.stage import tick
 from tensorscript.ir import thread_stack
 from tensorscript.ir.errors import CompileError, SourcePlace
@@ -20,6 +21,9 @@ MOST_STEPS = 2_000_000
 FREE_STEPS = 200_000
 _STEPS_OF_A_STATEMENT, _STEPS_OF_A_WEIGHT = 30, 2000
 _STEPS_OF_A_TENSOR_CALL = 5
+# What a program's size earns, it earns again in each of its usual restarts.
+_USUAL_RESTARTS, _MOST_RESTARTS = 16, 300
+_STEPS_TO_SCOUT = 5000
 # A loop may end early, so it is judged by its pace only once it has used this share of them.
 _SHARE_TO_JUDGE = 0.02
 # Calls of one function may differ in cost, so their forecast must be this many times too high.
@@ -53,14 +57,40 @@ def count_statement(statement: ast.stmt | None = None) -> None:
     if steps > MOST_STEPS:
         raise _too_long()
     if steps > FREE_STEPS + budget.granted:
-        budget.weights = max(budget.weights, len(here.outside.weights))
-        earned = (
-            len(budget.statements) * _STEPS_OF_A_STATEMENT + budget.weights * _STEPS_OF_A_WEIGHT
-        )
+        earned = _earned_steps()
         if steps > FREE_STEPS + earned + budget.granted:
             raise _too_long(FREE_STEPS + earned + max(budget.granted, 0))
+    if here.scout and steps > here.scout.last_step:
+        raise Restart(None)
     if statement is None or "body" in statement._fields:
         _require_stack()
+
+
+def _earned_steps() -> int:
+    budget = session().speculation.budget
+    budget.weights = max(budget.weights, len(session().outside.weights))
+    return len(budget.statements) * _STEPS_OF_A_STATEMENT + budget.weights * _STEPS_OF_A_WEIGHT
+
+
+def extend_scouting(scout: Scout) -> None:
+    """Let a scout that has just found something go on for a while."""
+    scout.last_step = _steps() + _STEPS_TO_SCOUT
+
+
+def count_restart(program: Sequence[SourcePlace]) -> None:
+    """Count the attempt that has just ended. All that are thrown away share one limit."""
+    budget, steps = session().speculation.budget, _steps()
+    budget.restarts += 1
+    deserved = budget.granted + (_earned_steps() if budget.restarts <= _USUAL_RESTARTS else 0)
+    budget.wasted += max(steps - deserved, 0)
+    if budget.wasted > FREE_STEPS or budget.restarts >= _MOST_RESTARTS:
+        raise CompileError(
+            f"compiling has started again {budget.restarts} times, each time because a list or an "
+            "attribute must hold more than was thought, and the types still do not settle",
+            "Keep similar values in one list or tensor, give each list items of one type, and "
+            "avoid structures that nest ever deeper.",
+            session().diagnostics.last_error[1][-_SHOWN_CALLS:] or program,
+        )
 
 
 def count_copy(*, skipped: int, operations: int) -> None:

@@ -9,7 +9,7 @@ import collections
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from tensorscript.frontend.core.objects import containers, foreign_arrays, set_order
 from tensorscript.frontend.core.objects.compounds import COMPOUNDS
-from tensorscript.frontend.core.state import guards, reads
+from tensorscript.frontend.core.state import guards, reads, restarts
 from tensorscript.frontend.core.state.gradients import Gradients
 from tensorscript.frontend.core.state.places import Guard, Place, StateEntry
 from tensorscript.frontend.core.state.readings import as_array
@@ -211,6 +211,9 @@ class Outside:
         return any(is_torch_tensor(it) and it.requires_grad for it in subjects)
 
     def read(self, place: Place) -> Value:
+        if (scout := session().scout) and place.key in scout.values:
+            stage().spoil_records()
+            return scout.values[place.key]
         if place.key in self.state:
             return containers.load(expect(Boxed, self._state_value(place.key)).box, 0)
         self.watch(place)
@@ -228,7 +231,11 @@ class Outside:
             return
         if place.key not in self.state:
             session().speculation.state.pop(id(place.get()), None)
-            self._make_state(place.key, StateEntry(self._path(place), place))
+            session().speculation.state[place.key] = StateEntry(self._path(place), place)
+            if type(place) is not Place:
+                raise Restart(None)
+            restarts.restart_or_scout(self._path(place)).values[place.key] = value
+            return
         containers.store(expect(Boxed, self._state_value(place.key)).box, 0, value)
 
     def _state_value(self, key: Hashable) -> Value:
@@ -240,10 +247,6 @@ class Outside:
             )
         return self.state[key]
 
-    def _make_state(self, key: Hashable, entry: StateEntry) -> NoReturn:
-        session().speculation.state[key] = entry
-        raise Restart(None)
-
     def make_state(self, value: object) -> None:
         """Make a tensor or container state, since the program changes it in place."""
         name = self.name(value, "state")
@@ -254,8 +257,10 @@ class Outside:
 
     def note_change(self, origin: Hashable) -> None:
         if origin in self._containers:
-            self.make_state(self._containers[origin])
-            raise Restart(None)
+            name = self.name(changed := self._containers[origin], "state")
+            if not restarts.is_inside_found(name):
+                self.make_state(changed)
+                restarts.restart_or_scout(name)
 
     @overload
     def lift(

@@ -234,6 +234,7 @@ class Session:
         self.identities = bookkeeping.Identities()
         self.diagnostics = bookkeeping.Diagnostics()
         self.library = bookkeeping.LibraryState()
+        self.scout: bookkeeping.Scout | None = None
 
     def invoke(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         """Evaluate a call on the evaluator's own values."""

@@ -140,6 +140,7 @@ def _release(context: tir.Pointer, owner: tir.Value) -> None:
 @tir.routine([WORDS, WORDS, "int64"])
 def release_items(context: tir.Pointer, block: tir.Pointer, start: tir.Value) -> None:
     """Release a list's items from `start` on. The first word of a counted item is its owner."""
+    tir.mark_direct()
     step = block[Block.ITEM_WORDS]
     with tir.if_(step > 0), tir.loop(start, block[Block.LENGTH]) as position:
         release(context, words_at(block[Block.ITEMS])[position * step])
@@ -200,6 +201,7 @@ def move_ring(source: tir.Pointer, target: tir.Pointer) -> None:
 
 def finish(context: tir.Pointer) -> None:
     """Free every block of a call that the caller has not adopted."""
+    tir.mark_direct()
     with tir.forever():
         block = words_at(context[Block.NEXT])
         tir.break_if(block.address == context.address)

@@ -76,6 +76,7 @@ def _pack(target: Pointer, source: Pointer, axes: Pointer, rank: Value) -> None:
     wide, high = (columns + width - 1) // width, (rows + height - 1) // height
 
     def copy_tiles(start: Value, stop: Value) -> None:
+        tir.mark_direct()
         with tir.loop(start, stop) as tile:
             band, column = tir.split_index(tile, wide)
             outer, row = tir.split_index(band, high)

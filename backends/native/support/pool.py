@@ -167,6 +167,7 @@ def _notice_fork(pool: Pointer) -> None:
 @tir.routine(["int64", "uint8*", "int64", "int64"])
 def run_loop(part: Value, captures: Pointer, count: Value, cycles: Value) -> None:
     """Call `part(captures, start, stop)` for ranges that cover `range(count)`."""
+    tir.mark_direct()
     pool = _settled_pool()
     with tir.if_(~tir.compare_and_swap(pool + Pool.IS_TAKEN, 0, 1), likely=False):
         tir.call_address(part, "int32", captures, 0, count)
@@ -215,6 +216,7 @@ def _spun_out(spins: tir.Variable) -> Value:
 
 @tir.routine(["int64*", "int64"])
 def _work(pool: Pointer, own: Value) -> None:
+    tir.mark_direct()
     threads, pieces = pool[Pool.THREADS], pool[Pool.PIECES]
     size, extra = tir.split_index(pool[Pool.COUNT], threads * pieces)
     with tir.loop(own, own + threads) as turn:
@@ -308,6 +310,7 @@ def take_offer(tag: Index, slot_count: Value) -> Value:
 
 
 def _serve(thread: Value) -> None:
+    tir.mark_direct()
     pool, spins = _pool(), tir.Variable(0)
     seat = _seat(pool, thread)
     with tir.forever():

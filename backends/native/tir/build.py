@@ -13,7 +13,7 @@ from tensorscript.backends.native.tir.printer import module_text
 from tensorscript.backends.native.tir.target import Target
 from tensorscript.backends.native.tir.units import Unit
 
-# A unit costs LLVM as much as this many nodes do, so a smaller function shares its parts' unit.
+# A unit costs LLVM as much as this many nodes do, so a smaller or cold function joins its parts.
 _SMALL_NODES = 150
 # The parts of any other share one, unless there are enough of them to keep the cores busy.
 _MOST_JOINED_PARTS = 4
@@ -92,9 +92,9 @@ class Build:
 def _group_of(definition: Definition) -> list[Definition]:
     """The functions that are in one unit with this one."""
     whole = definition.whole or definition
-    if not (definition.is_cold or whole.is_cold) and whole.own_nodes < _SMALL_NODES:
-        return [whole, *(part for part in whole.parts if not part.is_cold)]
     alike = [part for part in whole.parts if part.is_cold == definition.is_cold]
+    if definition.is_cold == whole.is_cold and (whole.is_cold or whole.own_nodes < _SMALL_NODES):
+        return [whole, *alike]
     return [definition] if definition is whole or len(alike) > _MOST_JOINED_PARTS else alike
 
 

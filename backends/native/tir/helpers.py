@@ -1,6 +1,7 @@
 """Threads that do a build's slow jobs, such as LLVM's and NumPy's, while lowering goes on."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,10 +14,12 @@ Job = Callable[[], object]
 
 _MOST_HELPERS = 16
 _HELPER_STACK_BYTES = 8 << 20
+_SWITCH_SECONDS = 1e-4
+_first_build = threading.Lock()
 
 
 def _helper_count() -> int:
-    """As many as there are cores, since each often waits for the interpreter's lock."""
+    """One for each core but the builder's, which joins them when it has finished."""
     setting = os.environ.get(THREADS_VARIABLE, "")
     if setting.isdecimal() and int(setting):
         cores = int(setting)
@@ -24,7 +27,7 @@ def _helper_count() -> int:
         cores = len(os.sched_getaffinity(0))
     else:
         cores = os.cpu_count() or 1
-    return min(cores, _MOST_HELPERS) if cores > 1 else 0
+    return min(cores - 1, _MOST_HELPERS)
 
 
 class Helpers:
@@ -81,11 +84,30 @@ def helping() -> Iterator[Helpers]:
     """A block whose background jobs are all done at its end, unless it raises."""
     token = _CURRENT.set(helpers := Helpers())
     try:
-        yield helpers
-        helpers.finish()
+        with _quick_switches():
+            yield helpers
+            helpers.finish()
     finally:
         _CURRENT.reset(token)
         helpers.abandon()
+
+
+@contextmanager
+def _quick_switches() -> Iterator[None]:
+    """Hand the interpreter's lock to a helper soon, since it asks a dozen times for each job.
+
+    The setting is the whole process's, so only one of several builds changes it.
+    """
+    if not _first_build.acquire(blocking=False):
+        yield
+        return
+    usual = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+        yield
+    finally:
+        sys.setswitchinterval(usual + 1e-9)  # it is rounded down to microseconds
+        _first_build.release()
 
 
 def in_background(job: Job) -> None:

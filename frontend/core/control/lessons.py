@@ -22,8 +22,8 @@ class Lesson:
     height: int = 0
     # When the loop began, in the round that is under way.
     since: int = 0
-    # Whether the loop has been evaluated before, and whether this round has left an inner one out.
-    is_known: bool = False
+    # The rounds that have begun, and whether the latest has left an inner loop out.
+    rounds: int = 0
     has_gap: bool = False
     _inner: dict[Hashable, "Lesson"] = field(default_factory=dict)
     _visits: Counter[Hashable] = field(default_factory=Counter)
@@ -35,6 +35,7 @@ class Lesson:
 
     def start_round(self, since: int) -> None:
         self.since, self.has_gap = since, False
+        self.rounds += 1
         self._visits.clear()
 
     def learn(self, layout: Layout, seeds: Sequence[Slot]) -> None:

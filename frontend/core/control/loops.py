@@ -101,7 +101,7 @@ class StagedLoop:
         self._deepenings: Counter[Slot] = Counter()
         self._since = 0
         self._may_peel = True
-        self._is_new = self._only_ends = False
+        self._only_ends = False
         around = session().loops.lessons
         self._lesson = around[-1].inner(session().site()) if around else Lesson()
 
@@ -126,7 +126,6 @@ class StagedLoop:
     def _fixed_point(self, trips: IntLike, go: BoolLike) -> None:
         self._since, entry, self._ended = tick(), stage().node, Label()
         self._deepenings.clear()
-        self._is_new, self._lesson.is_known = not self._lesson.is_known, True
         known = *self._seeds, *self._lesson.fields
         self._layout = {slot: self._seeded(slot, entry) for slot in known}
         for round_number in range(4 * _MOST_ROUNDS):
@@ -153,9 +152,10 @@ class StagedLoop:
 
         In a deep nest whose types all grow, each level would else evaluate all below it again.
         """
-        is_inner = bool(session().loops.lessons) and session().outside.in_entry_function
+        around = session().loops.lessons
+        is_first = bool(around) and around[-1].rounds == self._lesson.rounds == 1
         is_deep = self._lesson.height > _MOST_PEELED_LEVELS
-        return self._is_new and self._only_ends and is_inner and is_deep
+        return is_first and is_deep and self._only_ends and session().outside.in_entry_function
 
     def _leave_gap(self) -> None:
         """Give the slots their types so far and no values. The outer round is thrown away."""

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Value
 from tensorscript.export.onnx.rules.arithmetic import copysign, plain, sign_bit
+from tensorscript.export.onnx.rules.gamma_zeros import hurwitz_zeta, zero_columns
 from tensorscript.ir import ops
 from tensorscript.ir.ops import c_math
 from tensorscript.ir.types import dims_of
@@ -32,7 +33,7 @@ def _sqrt(x: Value) -> Value:
     return x.apply("Sqrt")
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Value, coefficients: Sequence[float | Value]) -> Value:
     """The constant term is first."""
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
@@ -175,16 +176,9 @@ def _erfc(x: Value) -> Value:
     return (abs(x) >= 0.5).where((x < 0).where(2 - tail, tail), 1 - _erf_near_zero(x))
 
 
-def _zeta_less_one(power: int) -> float:
-    """The sum's first terms, and Euler and Maclaurin's formula for the rest."""
-    end = 1000
-    rest = end / (power - 1) + 1 / 2 + power / (12 * end)
-    return math.fsum([*(n**-power for n in range(2, end)), rest * end**-power])
-
-
 def _lgamma_below_ten(x: Value) -> Value:
     """The Taylor series at 2, after whole steps to there. It keeps its digits at the zeros."""
-    terms = [(-1) ** n * _zeta_less_one(n) / n for n in range(2, 38)]
+    terms = [(-1) ** n * hurwitz_zeta(n, 2) / n for n in range(2, 38)]
     whole = (x < 1.25).where(x.apply("Round"), x.apply("Round").maximum(2))
     rest, skipped = x - whole, x.like(1)
     for step in range(2, 10):
@@ -206,6 +200,26 @@ def _lgamma(x: Value) -> Value:
     sine = abs(((x - x.apply("Round")) * math.pi).apply("Sin"))
     reflected = math.log(math.pi) - _log(sine) - _log(abs(x)) - of_size
     return abs(x).equals(math.inf).where(math.inf, (x < 0).where(reflected, of_size))
+
+
+def _lgamma_of_double(x: Value) -> Value:
+    """Near a negative zero, the reflection formula is taken as a difference from that zero."""
+    columns, nearest = zero_columns(), x.apply("Round")
+    is_near = (x < -2) & (x > columns[0, -1] - 0.5)
+    place = -2 * nearest - (x > nearest).where(x.like(5), 4)
+    row = (is_near & (x < -2.6)).where(place, 0).cast("int64")
+    pole, high, low, sine, cotangent, *series = (
+        x.build.constant(it, x.dtype).apply("Gather", row) for it in columns
+    )
+    step = x - pole - high - low
+
+    def sine_of(half_turns: Value) -> Value:
+        return (half_turns * math.pi).apply("Sin")
+
+    half = sine_of(step / 2)
+    growth = sine_of(step) * cotangent - 2 * half * half
+    of_sines = (abs(growth) < 0.5).where(_log1p(growth), _log(abs(sine_of(x - nearest) / sine)))
+    return is_near.where(-of_sines - step * _polynomial(step, series), _lgamma(x))
 
 
 def _in_double(function: Function) -> Function:
@@ -255,6 +269,7 @@ _FOR_DOUBLES: dict[type[ops.Op], Function] = {
     ops.AcoshOp: _acosh,
     ops.AtanhOp: lambda x: (_log1p(x) - _log1p(-x)) / 2,
     ops.ErfOp: _erf,
+    ops.LgammaOp: _lgamma_of_double,
 }
 
 

@@ -1,5 +1,6 @@
 """Where ONNX Runtime's kernels or its optimiser would change a result."""
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -135,4 +136,14 @@ def test_lgamma_keeps_its_digits_near_one_and_two():
     x = np.concatenate([1 - offsets, 1 + offsets, 2 - offsets, 2 + offsets, offsets * 20])
     (got,) = export(lambda x: torch.lgamma(x), [(torch.tensor(x),)])(x)
     errors = abs(got - torch.lgamma(torch.tensor(x)).numpy())
+    assert (errors / np.spacing(abs(got))).max() <= 4
+
+
+def test_lgamma_keeps_its_digits_near_its_negative_zeros():
+    zeros = np.array([[-2.4570247382208006], [-2.7476826467274127], [-4.039361839740537]])
+    offsets = np.geomspace(1e-16, 0.03, 40)
+    x = np.concatenate([*(zeros - offsets), *(zeros + offsets), np.linspace(-20.4, -2.01, 197)])
+    (got,) = export(lambda x: torch.lgamma(x), [(torch.tensor(x),)])(x)
+    with mpmath.workdps(40):
+        errors = abs(got - [float(mpmath.loggamma(it).real) for it in x])
     assert (errors / np.spacing(abs(got))).max() <= 4

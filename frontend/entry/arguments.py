@@ -24,6 +24,7 @@ from tensorscript.frontend.staging.exceptions import Restart
 from tensorscript.frontend.staging.tensors import Tensor
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.marshal.identities import CHOOSES_RECORDS
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.types import FLOAT
 
@@ -84,26 +85,22 @@ def _records_in(spec: specs.Spec) -> list[specs.Record]:
     return [it for it in specs.walk(spec) if isinstance(it, specs.Record)]
 
 
-def _parameters_of_named_dicts(schema: Signature, chosen: Sequence[specs.Record]) -> list[str]:
-    """Those that hold the chosen dicts, if a string's leaf tells each of those from all others."""
-    lists = (it for it in specs.walk(schema.result) if isinstance(it, specs.List | specs.Dict))
-    # A call searches all that it was given for each record that it returns.
-    if not chosen or any(map(_records_in, lists)):
-        return []
+def _parameters_of_chosen_dicts(schema: Signature) -> list[str]:
+    """Those whose dicts the result holds, and never copies of, so that their leaves tell which."""
     given = {it.name: _records_in(it.spec) for it in schema.parameters}
     origins = {it.origin for records in given.values() for it in records}
     families, returned = session().identities.families, _records_in(schema.result)
 
     def is_original(record: specs.Record) -> bool:
         family = families.get(record.origin)
-        has_text = any(isinstance(it, specs.Text) for it in record.fields)
-        return has_text and origins.issuperset(family.origins if family else [record.origin])
+        is_given = origins.issuperset(family.origins if family else [record.origin])
+        return is_given and record.container == "dict"
 
     def is_recognised(records: Sequence[specs.Record]) -> bool:
         alike = [it for it in returned if any(it.keys == own.keys for own in records)]
-        return bool(alike) and all(it in chosen and is_original(it) for it in alike)
+        return bool(alike) and all(map(is_original, alike))
 
-    return [name for name, records in given.items() if is_recognised(records)]
+    return [it for it in given if it not in schema.passed_back and is_recognised(given[it])]
 
 
 class Arguments:
@@ -149,7 +146,7 @@ class Arguments:
         """Hold an argument's objects by reference, if they may come back from a list or a join.
 
         A dict that is held so has run-time keys, which shows in a snapshot's signature. Any other
-        is recognised by a string that it holds.
+        is recognised by its values.
         """
         objects = (it for found in self._objects.values() for it in found)
         chosen = chosen_arguments(graph, {it.origin for it in objects if id(it) in self._joined})
@@ -161,9 +158,9 @@ class Arguments:
         if not all(key in session().speculation.by_reference for key in wanted):
             session().speculation.by_reference.update(dict.fromkeys(wanted))
             raise Restart(None)
-        if names := _parameters_of_named_dicts(graph.schema, chosen):
-            passed_back = tuple(dict.fromkeys([*graph.schema.passed_back, *names]))
-            graph.schema = replace(graph.schema, passed_back=passed_back)
+        if names := _parameters_of_chosen_dicts(schema := graph.schema):
+            passed_back, traits = (*schema.passed_back, *names), (*schema.traits, CHOOSES_RECORDS)
+            graph.schema = replace(schema, passed_back=passed_back, traits=traits)
 
     def _is_recognised(self, target: HeapObject) -> bool:
         """After a branch or a loop, equal numbers are no sign that it is the same object."""

@@ -126,6 +126,7 @@ def with_gradient_flow(
             at for at, it in enumerate(graph.outputs) if is_custom and it not in positions
         ),
         traits=(
+            *graph.schema.traits,
             *(name for name, kinds in _TRAITS.items() if any(issubclass(it, kinds) for it in used)),
             *[OVERLAPS] * (bool(graph.schema.state.keys) and _results_may_overlap(graph, aliases)),
         ),

@@ -12,6 +12,7 @@ from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import autograd, specs
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch, arrays_in, is_torch_tensor
+from tensorscript.ir.signature.marshal.identities import CHOOSES_RECORDS
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import storage_offset
@@ -21,6 +22,7 @@ def flatten_arguments(
     signature: Signature, marshal: Marshal, values: Sequence[Any], state: dict[str, Any]
 ) -> list[Any]:
     leaves: list[Any] = []
+    marshal.chooses_records = CHOOSES_RECORDS in signature.traits
     for parameter, value in zip(signature.parameters, values, strict=True):
         name = parameter.name
         marshal.may_pass_back = name in signature.passed_back

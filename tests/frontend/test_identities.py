@@ -228,3 +228,20 @@ def test_a_copy_of_a_chosen_dict_is_not_taken_for_it():
     table = rows(3)
     assert ts.script(either)(table, 1) is not table[1]
     assert ts.script(lambda table, at: (table[at], {**table[at]}))(table, 1)[1] is not table[1]
+
+
+def ranked(table, numbers):
+    order = sorted(table, key=lambda it: -len(it["name"]))
+    return order, [it for it in numbers if it["id"] % 2], max(numbers, key=lambda it: it["score"])
+
+
+def test_the_dicts_that_a_program_selects_are_the_callers():
+    def arguments(count):
+        return rows(count), [{"id": at, "score": at % 3 / 2} for at in range(count)]
+
+    def identities(result):
+        return [*map(id, [*result[0], *result[1], result[2]])]
+
+    given = arguments(5)
+    for program in ts.script(ranked), ts.compile(ranked, [arguments(2), arguments(3)]):
+        assert identities(program(*given)) == identities(ranked(*given))

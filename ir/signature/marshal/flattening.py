@@ -14,7 +14,7 @@ from tensorscript.ir.objects.generators import family_in
 from tensorscript.ir.objects.quantized import QUANTIZED, is_quantized
 from tensorscript.ir.objects.sparse import SPARSE, is_sparse
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.marshal.identities import Identities
+from tensorscript.ir.signature.marshal.identities import Identities, record_key
 from tensorscript.ir.signature.marshal.values import (
     encode_text,
     is_torch_tensor,
@@ -211,5 +211,5 @@ class Flattener(Identities):
                 self._cells.append((spec, holder, key, field.item, found, _snapshot(found)))
             leaves += found
         if self.may_pass_back:
-            self._passed.append((spec, leaves, value))
+            self._passed.setdefault(record_key(spec, leaves), []).append((value, leaves))
         return leaves

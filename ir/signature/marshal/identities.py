@@ -1,7 +1,7 @@
 """Which of the caller's objects each leaf of a call stands for."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,15 @@ from tensorscript.ir.signature.torch_arrays import as_view_among, joined, tensor
 if TYPE_CHECKING:
     from tensorscript.ir.signature.recording import Differentiator
 
+# The trait of a program in which the data decides which of the arguments' records come back.
+CHOOSES_RECORDS = "chooses records"
+
+
+def record_key(spec: specs.Record, leaves: Sequence[Any]) -> Hashable:
+    """Equal for records with the same leaves. Numbers, NumPy's among them, come back as copies."""
+    keys = (id(it) if type(it) is list or getattr(it, "ndim", 0) else repr(it) for it in leaves)
+    return spec.cls, spec.keys, *keys
+
 
 class Identities:
     """What a call remembers between flattening its arguments and rebuilding its results."""
@@ -24,6 +33,7 @@ class Identities:
     # The name of a float parameter that was given an `np.float64`.
     float64_argument: str | None = None
     may_return_views = False
+    chooses_records = False
     # What gives the call's gradients, if anything does.
     differentiator: "Differentiator | None" = None
 
@@ -44,7 +54,8 @@ class Identities:
         # whether the result may hold its records.
         self.unordered: object = None
         self.may_pass_back = False
-        self._passed: list[tuple[specs.Record, list[Any], Any]] = []
+        # By `record_key`, those records, each with the leaves that keep its key valid.
+        self._passed: dict[Hashable, list[tuple[Any, list[Any]]]] = {}
         # By the id of a leaf: that leaf, and what to do with the tensor that is made of it.
         self._on_new: dict[int, tuple[Any, Callable[[Any], Any]]] = {}
         self._named_sizes: dict[str, int] = {}

@@ -24,7 +24,7 @@ from tensorscript.ir.objects.quantized import QUANTIZED, make_quantized
 from tensorscript.ir.objects.sparse import SPARSE, make_sparse
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import find_imported, stand_in
-from tensorscript.ir.signature.marshal.identities import Identities
+from tensorscript.ir.signature.marshal.identities import Identities, record_key
 from tensorscript.ir.signature.marshal.values import decode_text
 from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import joined
@@ -164,16 +164,11 @@ class Rebuilder(Identities):
         identity = leaves[len(specs.leaves_of(spec.fields[: cells[0]]))] if cells else _MISSING
         if id(identity) in self._originals:
             return self._originals[id(identity)][1]
-        for position, (its_spec, its_leaves, value) in enumerate(() if cells else self._passed):
-            is_alike = (its_spec.cls, its_spec.keys, len(its_leaves)) == (
-                spec.cls,
-                spec.keys,
-                len(leaves),
-            )
-            if is_alike and all(map(_is_same_leaf, its_leaves, leaves)):
-                # Of two with equal fields, the next record is the other one.
-                self._passed.append(self._passed.pop(position))
-                return value
+        alike = self._passed.get(record_key(spec, leaves)) if self._passed and not cells else None
+        if alike and not (self.chooses_records and any(it is not alike[0][0] for it, _ in alike)):
+            # Of two with equal fields, the next record is the other one.
+            alike.append(alike.pop(0))
+            return alike[-1][0]
         remaining = iter(leaves)
         values = [self.rebuild(field, remaining) for field in spec.fields]
         fields = dict(zip(spec.keys, values, strict=True))
@@ -204,14 +199,6 @@ def _assign(spec: specs.Record, target: Any, key: Any, value: Any) -> None:
         setattr(target, key, value)
     else:
         object.__setattr__(target, key, value)
-
-
-def _is_same_leaf(given: Any, returned: Any) -> bool:
-    """Numbers, NumPy's among them, come back as copies."""
-    if given is returned:
-        return True
-    is_number = not isinstance(given, list) and not getattr(given, "ndim", 0)
-    return is_number and repr(given) == repr(returned)
 
 
 def _unchanged(before: list[list[Any]], leaves: Sequence[Any]) -> bool:

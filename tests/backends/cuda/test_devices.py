@@ -282,3 +282,17 @@ def test_a_recorded_result_waits_for_its_stream_when_its_last_view_goes():
 
 def test_the_text_of_a_tensor_names_its_gpu():
     assert ts.jit(lambda x: str(x))(torch.ones(1).cuda()) == "tensor([1.], device='cuda:0')"
+
+
+@torch.no_grad()
+def test_assigning_data_takes_the_memory_on_the_other_device():
+    weight, value = torch.nn.Parameter(torch.zeros(2)), torch.ones(2).cuda()
+
+    def program(value):
+        weight.data = value
+        return weight + value
+
+    jitted = ts.jit(program)
+    for _ in range(2):
+        assert_close(jitted(value), value * 2)
+        assert weight.is_cuda and weight.data_ptr() == value.data_ptr()

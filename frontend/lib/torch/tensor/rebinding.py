@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.frontend.core.calls.devices import placement
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects.rebinding import (
     References,
@@ -173,7 +174,7 @@ class _NewMemory(_OldElements):
     NAME = "new_data"
 
     def set(self, value: Any) -> None:
-        if value is not None and value.device == self.owner.device:
+        if value is not None:
             if _may_overlap_itself(value):  # The next call may write the owner.
                 raise UnsupportedLimitError(
                     "compiled code cannot give a module's tensor the `.data` of one whose "
@@ -307,6 +308,7 @@ class _Assignment:
         origins, learned = flow.origins(self.source), session().speculation.by_reference
         is_returned = not flow.holders(origins).isdisjoint(aliases.graph.outputs)
         is_seen = is_returned or any(map(flow.is_from_outside, origins))
+        is_seen |= placement().gpu is not None  # The tensor may go to another device.
         if self.lesson and is_seen and self.lesson not in learned:
             learned[self.lesson] = None
             raise Restart(None)

@@ -4,16 +4,19 @@ A graph's new tensors are in C order, while those of PyTorch and NumPy often fol
 operands. That decides whether a later reshape gives a view or a copy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.frontend.memory.access import Access
 from tensorscript.frontend.memory.exposure import Exposure
 from tensorscript.frontend.memory.joins import Joins
-from tensorscript.frontend.memory.layouts import Axes, Layouts, long_axes
+from tensorscript.frontend.memory.layouts import Layouts, long_axes
 from tensorscript.frontend.memory.leaving import mark_leaving
+from tensorscript.frontend.memory.order_table import OrderTable, has_order
+from tensorscript.frontend.memory.pointwise import is_pointwise
 from tensorscript.frontend.memory.strides import keeps_contiguity
 from tensorscript.frontend.memory.terms import (
     Shapes,
@@ -35,12 +38,15 @@ from tensorscript.frontend.staging.memory_notes import (
     is_fresh,
 )
 from tensorscript.ir import ops
-from tensorscript.ir.analysis.origins import viewed
+from tensorscript.ir.analysis.origins import traverse, viewed
+from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.types import TensorType, dims_of
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.order_rules import POINTWISE, Axes, Rule, axes_of, is_in_c_order
+from tensorscript.ir.types import ListType, dims_of
 
 _ORDER_SHOWS = (
     "whether this gives a view or a copy depends on a memory order that compiled code does not "
@@ -48,8 +54,6 @@ _ORDER_SHOWS = (
     "Make the tensor contiguous where it is computed, with `.clone(memory_format="
     "torch.contiguous_format)` or NumPy's `.copy()`.",
 )
-# How many tensors before a result are searched for a transpose.
-_MOST_FOLLOWED = 64
 
 
 def settle_memory(joins: Joins, notes: Notes) -> None:
@@ -60,14 +64,11 @@ def _is_caught(question: Question) -> bool:
     return not all(isinstance(use.operation, ops.CheckOp) for use in question.placeholder.uses)
 
 
-def _handed_on(value: SSAValue, end: Operation) -> Iterator[tuple[SSAValue, Operation]]:
-    """The value that a block ends with, or else each arm's if it only hands on a branch's."""
-    is_only_use = all(use.operation is end for use in value.uses)
-    if not (isinstance(value, OpResult) and isinstance(value.op, ops.IfOp) and is_only_use):
-        yield value, end
-        return
-    for arm in (structure.terminator(region.block) for region in value.op.regions):
-        yield from _handed_on(arm.operands[value.index], arm)
+def _is_in_c_order(value: SSAValue) -> bool:
+    """Whether the graph certainly has it in C order."""
+    *views, root = (it.owner for it in viewed(value))
+    keep_order = (not isinstance(op, ops.TransposeOp | ops.WindowOp) for op in views)
+    return all(keep_order) and (is_fresh(viewed(value)[-1]) or isinstance(root, ops.RegionOp))
 
 
 def _in_order(value: SSAValue, axes: Axes, build: Builder) -> SSAValue:
@@ -102,6 +103,7 @@ class _Settler:
         self._shapes = shapes
         self._quick = Layouts(joins, notes, shapes, is_exact=False)
         self._exact = Layouts(joins, notes, shapes, is_exact=True)
+        self._plain = Layouts(joins, notes, shapes, is_exact=True, has_plain_inputs=True)
         self._access = Access(joins, notes, shapes, self._quick, self._exact)
 
     @cached_property
@@ -123,20 +125,15 @@ class _Settler:
         orders = {value: self._exact.orders(value) for value in exposed}
         questions = [q for q in self._notes.questions if self._is_kept(q.placeholder.op)]
         answers = [self._answer(question, written) for question in questions]
-        returned = {
-            (value, end): self._quick.orders(value)
-            for output in self._graph.outputs
-            for value, end in _handed_on(output, structure.terminator(self._graph.block))
-            if value not in exposed and self._follows_a_transpose(value, end)
-        }
+        leaving = self._leaving_orders()
         mark_leaving(self._joins, self._notes, self._access)
         for question, answer in zip(questions, answers, strict=True):
             build = Builder.before(question.placeholder.op)
             question.placeholder.replace_all_uses_with(emitted(answer, build))
         for value, op in exposed.items():
-            self._lay_out(value, orders[value], op)
-        for (value, end), choices in returned.items():
-            self._return_in_order(value, end, choices)
+            self._require_known(value, orders[value], op)
+        for value, choices in (leaving | orders).items():
+            self._lay_out(value, choices)
         for question in questions:
             _drop(question.placeholder.op)
         for function in self._graph.functions.values():
@@ -149,19 +146,23 @@ class _Settler:
             op.result
         )
 
-    def _new_tensors_behind(self, value: SSAValue) -> Iterator[SSAValue]:
-        pending, seen = [value], {value}
-        while pending:
-            op = (value := pending.pop()).owner
-            sources: Sequence[SSAValue | None] = ()
-            if self._exact.made(value) is not None:
-                yield value
+    def _new_tensors_behind(
+        self, values: Iterable[SSAValue], is_followed: Callable[[SSAValue], bool] = bool
+    ) -> list[SSAValue]:
+        def sources(value: SSAValue) -> Iterable[SSAValue]:
+            op, found = value.owner, list[SSAValue | None]()
+            if isinstance(value.type, ListType):
+                found = self._joins.sources(value)
+            elif self._exact.made(value) is not None:
+                pass
             elif isinstance(op, ops.ViewOp | ops.ReshapeOp):
-                sources = [op.source]
+                found = [op.source]
             elif self._joins.is_join(value):
-                sources = self._joins.sources(value)
-            pending += [v for v in sources if v is not None and v not in seen]
-            seen.update(pending)
+                found = self._joins.sources(value)
+            return (it for it in found if it is not None and is_followed(it))
+
+        behind = traverse(filter(is_followed, values), sources)
+        return [it for it in behind if not isinstance(it.type, ListType) and self._exact.made(it)]
 
     def _exposed(self, op: ops.ViewOrCopyOp) -> list[SSAValue]:
         """The new tensors that must have their library's order, for this to do what it does."""
@@ -169,69 +170,69 @@ class _Settler:
             return []
         return [
             value
-            for value in self._new_tensors_behind(op.source)
+            for value in self._new_tensors_behind([op.source])
             if len(axes := long_axes(value)) > 1
             and not (is_fresh(value) and self._quick.orders(value) == [(axes, True)])
             and self._exposure.shows(op, [value])
         ]
 
-    def _lay_out(
+    def _last_op(self, value: SSAValue) -> Operation:
+        """The call's own steps rely on C order, so another one starts after them."""
+        made = self._exact.made(value)
+        assert made is not None and isinstance(value.owner, Operation)
+        return made.last_op if made.last_op.parent is value.owner.parent else value.owner
+
+    def _require_known(
         self, value: SSAValue, orders: Sequence[tuple[Axes, Term]], reshape: Operation
     ) -> None:
-        made, spans = self._exact.made(value), self._joins.aliases.spans
-        assert made is not None and isinstance(value.owner, Operation)
         if not orders:
             raise error_at(reshape, *_ORDER_SHOWS)
-        # The call's own steps rely on C order, so the new one starts after them.
-        last = made.last_op if made.last_op.parent is value.owner.parent else value.owner
-        assert last.next_op is not None
-        later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > spans[last][1]]
-        build = Builder.before(last.next_op)
+        following = self._last_op(value).next_op
+        assert following is not None
+        build = Builder.before(following)
         build.location = reshape.location
         is_empty = equal(product(*self._shapes.dims(value)), 0)
         require(any_of([*(condition for _, condition in orders), is_empty]), build, _ORDER_SHOWS)
+
+    def _lay_out(self, value: SSAValue, orders: Sequence[tuple[Axes, Term]]) -> None:
+        last, spans = self._last_op(value), self._joins.aliases.spans
+        assert last.next_op is not None
+        later = [use for use in value.uses if spans.get(use.operation, (0, 0))[0] > spans[last][1]]
+        build = Builder.before(last.next_op)
+        build.location = last.location
         ordered = _in_first_order(value, orders, build)
         for use in later:
             use.operation.operands[use.index] = ordered
 
-    def _follows_a_transpose(self, result: SSAValue, end: Operation) -> bool:
-        """Whether it is a new tensor, kept nowhere else, that takes its order from a transpose."""
-        if not isinstance(result.type, TensorType) or self._quick.made(result) is None:
-            return False
-        pending, seen, is_found = [result], {result}, False
-        while pending and not is_found and len(seen) < _MOST_FOLLOWED:
-            value = pending.pop()
-            if not isinstance(value.type, TensorType) or len(axes := long_axes(value)) < 2:
-                continue
-            if (made := self._quick.made(value)) is None:
-                op = value.owner
-                old = (
-                    [op.order.data[axis] for axis in axes]
-                    if isinstance(op, ops.TransposeOp)
-                    else []
-                )
-                is_found = old != sorted(old) and long_axes(result) == axes
-            elif made.order in (Order.ELEMENTWISE, Order.LIKE):
-                pending += [operand for operand in made.operands if operand not in seen]
-                seen.update(made.operands)
-        return is_found and all(
-            use.operation is end
-            or isinstance(use.operation, ops.WriteOp | ops.ScatterOp | ops.SizeOp)
-            or (bool(use.operation.results) and all(map(is_fresh, use.operation.results)))
-            for use in result.uses
-        )
+    def _leaving_orders(self) -> dict[SSAValue, list[tuple[Axes, Term]]]:
+        """The new tensors that the caller gets, where contiguous arguments give another order.
 
-    def _return_in_order(
-        self, value: SSAValue, end: Operation, orders: Sequence[tuple[Axes, Term]]
-    ) -> None:
-        """In the order that it has for contiguous arguments where it does, or else in C's."""
-        usual = long_axes(value)
-        plain = Layouts(self._joins, self._notes, Shapes(), is_exact=False, has_plain_inputs=True)
-        wanted = [axes for axes, holds in plain.orders(value) if holds is True and axes != usual]
-        if choices := [(axes, holds) for axes, holds in orders if axes in wanted]:
-            choices += [(usual, True)] * (choices[0][1] is not True)
-            ordered = _in_first_order(value, choices, Builder.before(end))
-            end.operands = [ordered if operand is value else operand for operand in end.operands]
+        For other arguments the signature has the table, and the call copies what it must.
+        """
+        graph, table = self._graph, OrderTable(self._joins, self._quick, self._shapes)
+        rules = table.for_results(graph.outputs)
+        rules += [Rule(POINTWISE)] * (bool(rules) and is_pointwise(graph))
+        graph.schema = replace(graph.schema, orders=tuple(map(str, rules)))
+        leaving = [it for at, it in enumerate(graph.outputs) if at not in graph.schema.leaf_results]
+        if isinstance(graph.schema.result, specs.Stream):
+            leaving += [it for op in suspensions(graph) for it in op.operands]
+
+        def is_followed(value: SSAValue) -> bool:
+            if not isinstance(value.owner, ops.ReshapeOp):
+                return has_order(value)
+            return not all(map(is_in_c_order, table.usual_layouts(value)))
+
+        found: dict[SSAValue, list[tuple[Axes, Term]]] = {}
+        for value in self._new_tensors_behind(leaving, is_followed):
+            usual = long_axes(value)
+            layouts = table.usual_layouts(value)
+            orders = {tuple(it for it in axes_of(layout) if it in usual) for layout in layouts}
+            if len(orders) > 1:
+                choices = [it for it in self._plain.orders(value) if it[0] in orders - {usual}]
+                found[value] = [*choices, (usual, True)]
+            elif orders and not (usual in orders and _is_in_c_order(value)):
+                found[value] = [(orders.pop(), True)]
+        return found
 
     def _answer(self, question: Question, written: Sequence[ops.ViewOrCopyOp]) -> Term:
         value, access = question.values[0], self._access

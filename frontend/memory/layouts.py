@@ -33,12 +33,12 @@ from tensorscript.frontend.memory.terms import (
 from tensorscript.frontend.staging.memory_notes import Made, Notes, Order
 from tensorscript.ir import ops
 from tensorscript.ir.ops.base import references
+from tensorscript.ir.signature.order_rules import Axes, channels_last
 from tensorscript.ir.types import ListType, TensorType, dims_of, type_of_tensor
 
-# Axes, from the outermost in memory to the innermost.
-Axes = tuple[int, ...]
 # From 256 KiB on, NumPy may store an operator's result in a temporary operand, in any order.
 _FEWEST_REUSED = 256 * 1024 // 16
+_C_FROM_C = Order.PLAIN, Order.CHANNELS, Order.JOINED, Order.FORTRAN, Order.SIMILAR, Order.MAPPED
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,6 @@ def _only_long(value: SSAValue, axes: Sequence[int]) -> Axes:
 
 def _by_columns(rank: int) -> Axes:
     return (*range(rank - 2), rank - 1, rank - 2)
-
-
-def _channels_last(rank: int) -> Axes:
-    return (0, *range(2, rank), 1)
 
 
 def _distinct(value: SSAValue, orders: Sequence[Sequence[int]]) -> list[Axes]:
@@ -140,13 +136,13 @@ class Layouts:
             yield range(rank)[::-1]
         elif made is not None and made.order is Order.COLUMNS:
             yield _by_columns(rank)
-        elif made is not None and made.order is Order.SAMPLED:
+        elif made is not None and made.order in (Order.SAMPLED, Order.FIXED):
             yield made.axes
         elif made is not None and made.order in (Order.CHANNELS, Order.CHANNELS_LAST):
-            yield _channels_last(rank)
+            yield channels_last(rank)
         elif made is not None and made.order is Order.INDEXED:
             assert isinstance(op, ops.GatherOp)
-            new, kept = _indexed_axes(op)
+            new, kept = indexed_axes(op)
             for axes in self._likely_orders(op.source):
                 yield [*new, *(kept[axis] for axis in axes if axis in kept)]
         elif made is not None or isinstance(op, ops.ViewOrCopyOp | ops.ConstantOp):
@@ -159,7 +155,7 @@ class Layouts:
         elif isinstance(op, ops.WeightOp):
             yield np.argsort([-abs(s) for s in self._weight_strides(op)], kind="stable").tolist()
         else:
-            yield from (range(rank)[::-1], _channels_last(rank))
+            yield from (range(rank)[::-1], channels_last(rank))
             if self._is_exact and rank == 3:
                 yield from itertools.permutations(range(rank))
 
@@ -172,17 +168,18 @@ class Layouts:
             case Order.COLUMNS:
                 return axes == _only_long(value, _by_columns(len(dims_of(value))))
             case Order.CHANNELS_LAST:
-                return axes == _only_long(value, _channels_last(len(dims_of(value))))
-            case Order.SAMPLED if axes == _only_long(value, made.axes):
+                return axes == _only_long(value, channels_last(len(dims_of(value))))
+            case Order.SAMPLED | Order.FIXED if axes == _only_long(value, made.axes):
                 sizes = (self._shapes.dims(it)[axis] for it in operands for axis in long_axes(it))
-                return all_of([*map(self._is_in_c_order, operands), *(less(1, it) for it in sizes)])
+                needed = operands if made.order is Order.SAMPLED else ()
+                return all_of([*map(self._is_in_c_order, needed), *(less(1, it) for it in sizes)])
             case Order.CHANNELS if not is_c:
                 peers = (v for v in operands if isinstance(v.type, TensorType))
                 rank = len(dims_of(value))
                 return any_of(self._is_channels_last(v) for v in peers if len(dims_of(v)) == rank)
-            case Order.JOINED if not is_c:
+            case Order.JOINED if not (is_c or is_torch):
                 return self._is_joined_in(value, operands, axes)
-            case Order.PLAIN | Order.CHANNELS | Order.JOINED:
+            case order if order in _C_FROM_C:
                 return is_c and all_of(map(self._is_in_c_order, operands))
             case Order.LIKE if operands and len(dims_of(operands[0])) == len(dims_of(value)):
                 return self.is_ordered(operands[0], axes, loosely=is_torch and is_c)
@@ -192,7 +189,7 @@ class Layouts:
                 return self._is_broadcast_in(value, operands, axes)
             case Order.INDEXED:
                 assert isinstance(value.owner, ops.GatherOp)
-                new, kept = _indexed_axes(value.owner)
+                new, kept = indexed_axes(value.owner)
                 first = _only_long(value, new)
                 if not (is_c if is_torch else axes[: len(first)] == first):
                     return False
@@ -214,7 +211,7 @@ class Layouts:
     def _is_channels_last(self, value: SSAValue) -> Term:
         """With gaps or an axis of size 1, PyTorch goes by strides that are not followed."""
         shape = self._shapes.dims(value)
-        axes = _channels_last(len(shape))
+        axes = channels_last(len(shape))
         found = all_of(less(1, size) for size in shape)
         if found is False or (is_ordered := self.is_ordered(value, axes)) is False:
             return False
@@ -424,7 +421,7 @@ class Layouts:
         )
 
 
-def _indexed_axes(op: ops.GatherOp) -> tuple[range, dict[int, int]]:
+def indexed_axes(op: ops.GatherOp) -> tuple[range, dict[int, int]]:
     """The result's axes that come from the indices, and where each other one of the source is."""
     first, count, old_rank = op.axis.data, len(op.indices), len(dims_of(op.source))
     growth = len(dims_of(op.result)) - old_rank

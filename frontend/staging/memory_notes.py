@@ -31,9 +31,13 @@ class Order(enum.Enum):
     COLUMNS = enum.auto()  # as LAPACK's matrices: as C, but with the last two axes swapped
     CHANNELS = enum.auto()  # as `PLAIN`, but channels-last if an operand of its rank is
     CHANNELS_LAST = enum.auto()  # as C, but with axis 1 last
-    JOINED = enum.auto()  # as `PLAIN`, or in any other order that all operands have
+    JOINED = enum.auto()  # as `PLAIN`, or in another order that all operands have
+    FORTRAN = enum.auto()  # as `PLAIN`, but in Fortran's order if the first operand is
+    SIMILAR = enum.auto()  # as `PLAIN`, and otherwise mostly as the operands of its rank
+    MAPPED = enum.auto()  # the same, where its axes are their `axes`, or new where one is -1
     PLAIN = enum.auto()  # as C if all operands are, and otherwise in a way that is not known
     SAMPLED = enum.auto()  # as the note's `axes`, if all operands are in C's order and not short
+    FIXED = enum.auto()  # as `SAMPLED`, whatever order the operands have
     UNKNOWN = enum.auto()
 
 
@@ -138,12 +142,12 @@ def _note(
         found.made[value] = Made(order, given, last or value.op)
 
 
-def note_sampled(result: Tensor, axes: tuple[int, ...]) -> None:
-    """Give a tensor whose order was noted as unknown the one that the library gave a sample."""
+def note_axes(result: object, order: Order, axes: tuple[int, ...]) -> None:
+    """Replace the order that was just noted for a call's new tensors by one that needs `axes`."""
     made = notes().made
     for value in values_in(result):
         if value in made:
-            made[value] = replace(made[value], order=Order.SAMPLED, axes=axes)
+            made[value] = replace(made[value], order=order, axes=axes)
 
 
 def passed_value(x: Tensor) -> SSAValue:

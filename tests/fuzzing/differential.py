@@ -21,9 +21,11 @@ from pathlib import Path
 import mock_gpu
 import numpy as np
 import torch
+from captured import graph_of
 from conformance import assert_same_call
 from fuzzing import array_programs, control_programs, gradient_programs
-from fuzzing.programs import seed_libraries, shrink
+from fuzzing.programs import Program, seed_libraries, shrink
+from memory_orders import memory_orders
 
 import tensorscript as ts
 
@@ -39,13 +41,14 @@ class _LimitReached(BaseException):
     """Carries a `ts.LimitError` past the comparison, which could take it for Python's error."""
 
 
-def _seeded(function, seed, later_draws):
+def _seeded(function, seed, later_draws, orders):
     """The function, called just after seeding. The libraries' next numbers show their state."""
 
     def call(*args):
         seed_libraries(seed)
         try:
-            return function(*args)
+            orders.append(memory_orders(result := function(*args)))
+            return result
         except ts.LimitError as error:
             raise _LimitReached(error) from error
         finally:
@@ -54,18 +57,30 @@ def _seeded(function, seed, later_draws):
     return call
 
 
+def _may_choose_order(function, program, args):
+    """Whether the order of a result is one of those that `differences.md` leaves open."""
+    if program.around is not Program.around:
+        return True  # It takes gradients.
+    rules = graph_of(function, copy.deepcopy(program.calls[:2])).schema.orders
+    is_plain = all(it is None or it == sorted(it) for it in memory_orders(args))
+    return "either :" in rules or (not is_plain and any("either" in it for it in rules))
+
+
 def _compare_calls(build, function, program):
     """A limit that one call reaches is raised once the other calls have proved right."""
     compiled, limit = build(function, copy.deepcopy(program.calls[:2])), None
     for seed, args in enumerate(program.calls):
-        later_draws = []
-        both = (_seeded(program.around(it), seed, later_draws) for it in (function, compiled))
+        later_draws, orders = [], []
+        functions = map(program.around, (function, compiled))
+        both = (_seeded(it, seed, later_draws, orders) for it in functions)
         try:
             assert_same_call(*both, copy.deepcopy(args), copy.deepcopy(args))
         except _LimitReached as reached:
             limit = reached.__cause__
         else:
             assert later_draws[0] == later_draws[1], "the generators are left in another state"
+            is_same = orders[:1] == orders[1:] or _may_choose_order(function, program, args)
+            assert is_same, f"another order in memory: {orders}"
     if limit is not None:
         raise limit
 

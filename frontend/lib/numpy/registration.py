@@ -13,11 +13,10 @@ import numpy as np
 
 from tensorscript.frontend.core.state.values import Range
 from tensorscript.frontend.lib.numpy.arguments import as_array, for_each_axis, with_array
-from tensorscript.frontend.lib.numpy.orders import NEW_OBJECTS, order_of
+from tensorscript.frontend.lib.numpy.orders import NEW_OBJECTS, note_order
 from tensorscript.frontend.staging import prims, registry
 from tensorscript.frontend.staging.exceptions import Raises
 from tensorscript.frontend.staging.lists import RunTimeList
-from tensorscript.frontend.staging.memory_notes import note_result
 from tensorscript.frontend.staging.numbers import Int
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, another, emit
@@ -111,7 +110,7 @@ def _adapted(
         if out is not None:
             target = _delivered(result, out)
             return as_result(target) if name in ("dot", "multi_dot") else target
-        note_result(result, order_of(function, name, arguments, result), list(arguments.values()))
+        note_order(function, name, arguments, result)
         is_operand = any(result is value for value in arguments.values())
         return finish(another(result) if name in NEW_OBJECTS and is_operand else result)
 

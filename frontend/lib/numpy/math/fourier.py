@@ -20,6 +20,7 @@ from tensorscript.frontend.lib.numpy.arguments import (
 from tensorscript.frontend.lib.numpy.registration import computes
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
+from tensorscript.frontend.staging.memory_notes import Order, note_result
 from tensorscript.frontend.staging.numbers import assume
 from tensorscript.frontend.staging.registry import implements
 from tensorscript.frontend.staging.stage import check
@@ -42,6 +43,11 @@ def _scaled(x: Tensor, size: Any, norm: Any, inverse: bool) -> Tensor:
     return x.each(lambda part: part * factor)
 
 
+def _like(x: Tensor, result: Tensor) -> Tensor:
+    note_result(result, Order.SIMILAR, x)
+    return result
+
+
 def _points(n: Any, default: Any) -> Any:
     size = default if n is None else as_index(n)
     check(size >= 1, ValueError, "Invalid number of FFT data points ({}) specified.", size)
@@ -53,7 +59,7 @@ def _transform(*, inverse: bool) -> Callable[..., Tensor]:
         x, axis = _signal(a, axis)
         size = _points(n, x.shape[axis])
         spectrum = fourier.transform(fourier.resized(x, axis, size), axis, inverse=inverse)
-        return _scaled(spectrum, size, norm, inverse)
+        return _like(x, _scaled(spectrum, size, norm, inverse))
 
     return transform
 
@@ -67,7 +73,8 @@ def _rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
     x, axis = _signal(a, axis)
     check(not is_complex(x), TypeError, "the signal must be real")
     size = _points(n, x.shape[axis])
-    return _scaled(fourier.half_spectrum(fourier.resized(x, axis, size), axis), size, norm, False)
+    spectrum = fourier.half_spectrum(fourier.resized(x, axis, size), axis)
+    return _like(x, _scaled(spectrum, size, norm, False))
 
 
 @implements(np.fft.irfft)
@@ -75,7 +82,7 @@ def _irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tensor:
     x, axis = _signal(a, axis)
     size = _points(n, 2 * (x.shape[axis] - 1))
     signal = _scaled(fourier.from_half_spectrum(x, axis, size), size, norm, True)
-    return prims.cast(signal, real_part(as_floats(as_array(a))).dtype)
+    return _like(x, prims.cast(signal, real_part(as_floats(as_array(a))).dtype))
 
 
 def _register_many(targets: tuple[Any, Any], on_last: Any, on_others: Any) -> None:

@@ -13,6 +13,7 @@ from tensorscript.frontend.lib.numpy.math import reductions
 from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS
 from tensorscript.frontend.lib.numpy.math.reductions import COMBINES, combine_for
 from tensorscript.frontend.lib.numpy.math.ufuncs import apply, apply_into, loop_dtypes
+from tensorscript.frontend.lib.numpy.orders import note_order
 from tensorscript.frontend.lib.numpy.registration import as_result, require_array
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.exceptions import Raises
@@ -82,7 +83,10 @@ def _reduce(
     keepdims: Any = False,
     initial: Any = None,
 ) -> Any:
-    return as_result(_reduced(*_prepared(ufunc, array, dtype), axis, keepdims, initial))
+    ufunc, x = _prepared(ufunc, array, dtype)
+    result = _reduced(ufunc, x, axis, keepdims, initial)
+    note_order(_reduce, "reduce", {"array": x, "axis": axis}, result)
+    return as_result(result)
 
 
 @method(np.ufunc, "accumulate")
@@ -102,6 +106,7 @@ def _accumulate(
 
         for_range(x.shape[position] - 1, take_in)
     if out is None:
+        note_order(_accumulate, "accumulate", {"array": x}, result)
         return result
     prims.write(target := require_array(out), result)
     return target

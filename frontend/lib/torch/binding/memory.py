@@ -12,12 +12,13 @@ from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.lib.torch.tensor.quantized_type import integers_in
 from tensorscript.frontend.staging.memory_notes import (
     Order,
+    note_axes,
     note_result,
-    note_sampled,
     require_apart,
     require_unexpanded,
 )
 from tensorscript.frontend.staging.tensors import Tensor, another
+from tensorscript.ir.signature.order_rules import Axes
 
 _NAMES = {
     None: "__getitem__ view_as_complex conj _conj adjoint",
@@ -36,7 +37,8 @@ _NAMES = {
         "linalg_cholesky_ex linalg_qr linalg_eigh linalg_eig linalg_svd linalg_lu_factor "
         "cholesky_solve cholesky_inverse linalg_solve_triangular triangular_solve cholesky geqrf "
         "linalg_lu_factor_ex linalg_lu_solve lu_solve linalg_householder_product orgqr ormqr qr "
-        "linalg_ldl_factor linalg_ldl_factor_ex linalg_ldl_solve"
+        "linalg_ldl_factor linalg_ldl_factor_ex linalg_ldl_solve _lu_with_info svd linalg_lstsq "
+        "nonzero argwhere"
     ),
     Order.CHANNELS: (
         "conv2d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
@@ -44,12 +46,23 @@ _NAMES = {
     ),
     Order.LIKE: "tensor as_tensor asarray new_tensor sort argsort flip fliplr flipud",
     Order.ELEMENTWISE: "complex polar",
-    Order.PLAIN: "max min glu prelu",
-    Order.UNKNOWN: "einsum rot90 nonzero argwhere unique unique_dim cartesian_prod",
+    Order.SIMILAR: (
+        "max min glu prelu diff addr kron msort huber_loss kl_div index_fill index_put put "
+        "select_scatter slice_scatter diagonal_scatter"
+    ),
+    Order.JOINED: "avg_pool1d adaptive_avg_pool1d adaptive_max_pool1d",
+    Order.UNKNOWN: "einsum rot90 unique unique_dim cartesian_prod",
 }
+# With `left=False`, these solve the transposed system.
+_SOLVING_TRANSPOSED = "linalg_solve", "linalg_solve_ex", "linalg_lu_solve"
 # The limits of a call that is run on samples: on its ranks, and on a length that it asks for.
 _MOST_AXES, _LONGEST = 8, 4096
 _ORDERS = {name: order for order, names in _NAMES.items() for name in names.split()}
+# Those that keep a batch of images channels-last, as do all of `upsample`'s kin.
+_KEEPING_CHANNELS = (
+    *("cat", "concat", "concatenate", "pad", "constant_pad_nd", "interpolate", "channel_shuffle"),
+    *("max_pool3d", "avg_pool3d", "max_unpool2d", "native_batch_norm", "_native_batch_norm_legit"),
+)
 # The views that are a new object even where they change nothing.
 _NEW_OBJECTS = (
     *("alias", "detach", "view", "view_as", "reshape", "reshape_as", "expand", "expand_as"),
@@ -84,11 +97,21 @@ def _order_of(
         return family.order_of_low_ranks
     if name.endswith("matrix_power") and type(power := [*args, *kwargs.values()][-1]) is int:
         return Order.COLUMNS if power == -1 else Order.C
+    if (name in _KEEPING_CHANNELS or "upsample" in name) and _rank_of(result) > 3:
+        return Order.JOINED
+    if name in ("max", "min") and not isinstance([*args, None, None][1], Tensor):
+        return Order.PLAIN
     order = _ORDERS.get(name, family.order)
-    if order is Order.COLUMNS and kwargs.get("left", True) is not True:
+    if name in _SOLVING_TRANSPOSED and (left := kwargs.get("left", True)) is not True:
+        return Order.C if left is False else Order.UNKNOWN
+    if name == "svd" and [*args[2:], kwargs.get("compute_uv", True)][0] is not True:
         return Order.UNKNOWN
     is_batched = bool(args) and getattr(args[0], "ndim", None) == 4
     return Order.PLAIN if order is Order.CHANNELS and not is_batched else order
+
+
+def _rank_of(result: Any) -> int:
+    return getattr(result[0] if isinstance(result, tuple) and result else result, "ndim", 0)
 
 
 def _adds_elements(padded: Tensor, args: Sequence[Any]) -> bool:
@@ -98,11 +121,14 @@ def _adds_elements(padded: Tensor, args: Sequence[Any]) -> bool:
     )
 
 
-def _beside_matrices(result: Any, args: Any) -> list[Tensor]:
-    """A factorisation's values, pivots and codes, and a solution that is a batch of vectors."""
+def _by_rows(name: str, result: Any, args: Any) -> list[Tensor]:
+    """A factorisation's values, pivots and codes, and the factor that `svd` transposes."""
     rank = max((it.ndim for it in args if isinstance(it, Tensor)), default=0)
-    results = result if isinstance(result, tuple) else [result]
-    return [it for it in results if isinstance(it, Tensor) and it.ndim < rank]
+    results = [*result] if isinstance(result, tuple) else [result]
+    if name in ("linalg_solve", "linalg_solve_ex", "nonzero", "argwhere"):
+        results = [it for at, it in enumerate(results) if at or it.ndim < 2]
+    found = [it for it in results if isinstance(it, Tensor) and it.ndim < max(rank, 2)]
+    return [*found, results[2]] if name == "svd" else found
 
 
 @dataclass(frozen=True)
@@ -111,7 +137,7 @@ class _Sample:
     shape: tuple[int, ...]
 
 
-def _sampled_order(name: str, result: Any, args: Any, kwargs: Any) -> tuple[int, ...] | None:
+def _sampled_order(name: str, result: Any, args: Any, kwargs: Any) -> tuple[Order, Axes] | None:
     """The order of the result's axes, where the ranks and settings of the call decide it."""
     is_sampled = name in ("einsum", "rot90") or name.startswith("fft_")
     if not is_sampled or not isinstance(result, Tensor) or not 1 < result.ndim <= _MOST_AXES:
@@ -136,14 +162,28 @@ def _sampled_order(name: str, result: Any, args: Any, kwargs: Any) -> tuple[int,
     # With more operands, `opt_einsum` has their sizes choose the order of the products.
     is_planned = len(tensors) > 2 and opt_einsum.is_available() and opt_einsum.enabled
     is_small = all(it.ndim <= _MOST_AXES for it in tensors)
-    return _order_for_samples(name, *given) if is_small and not is_planned else None
+    if is_planned or not is_small or (axes := _order_for_samples(name, *given, False)) is None:
+        return None
+    # A contraction ends in a matrix product, whose result does not follow its operands.
+    is_product = name == "einsum" and len(tensors) > 1 and _contracts(args[0])
+    is_fixed = is_product and axes == _order_for_samples(name, *given, True)
+    return Order.FIXED if is_fixed else Order.SAMPLED, axes
+
+
+def _contracts(equation: object) -> bool:
+    """Whether the last operand has a label that an earlier one has too, and the result lacks."""
+    given, _, kept = str(equation).partition("->")
+    earlier, _, last = given.rpartition(",")
+    return any(it.isalpha() and it in earlier and it not in kept for it in last)
 
 
 @lru_cache(maxsize=256)
-def _order_for_samples(name: str, args: Any, kwargs: Any) -> tuple[int, ...] | None:
+def _order_for_samples(name: str, args: Any, kwargs: Any, is_reversed: bool) -> Axes | None:
     def made(value: Any) -> Any:
         if isinstance(value, _Sample):
-            return torch.ones(value.shape, dtype=getattr(torch, value.dtype), device="cpu")
+            step, dtype = -1 if is_reversed else 1, getattr(torch, value.dtype)
+            ones = torch.ones(value.shape[::step], dtype=dtype, device="cpu")
+            return ones.permute([*range(ones.ndim)][::step])
         return tuple(map(made, value)) if isinstance(value, tuple) else value
 
     function = getattr(torch.fft if name.startswith("fft_") else torch, name.removeprefix("fft_"))
@@ -161,10 +201,10 @@ def noted(
     """An operator's result, with a note of its order."""
     order, operands = _order_of(name, function, result, args, kwargs), [*args, *kwargs.values()]
     note_result(integers_in(result), order, integers_in(operands))
-    if order is Order.UNKNOWN and (axes := _sampled_order(name, result, args, kwargs)):
-        note_sampled(result, axes)
+    if order is Order.UNKNOWN and (sampled := _sampled_order(name, result, args, kwargs)):
+        note_axes(result, *sampled)
     if order is Order.COLUMNS:
-        note_result(_beside_matrices(result, args), Order.C, operands)
+        note_result(_by_rows(name, result, args), Order.C, operands)
     return _as_new_objects(result, operands) if name in _NEW_OBJECTS else result
 
 

@@ -205,7 +205,7 @@ def _lgamma(x: Value) -> Value:
 def _lgamma_of_double(x: Value) -> Value:
     """Near a negative zero, the reflection formula is taken as a difference from that zero."""
     columns, nearest = zero_columns(), x.apply("Round")
-    is_near = (x < -2) & (x > columns[0, -1] - 0.5)
+    is_near = (x < -2) & (x > float(columns[0, -1]) - 0.5)
     place = -2 * nearest - (x > nearest).where(x.like(5), 4)
     row = (is_near & (x < -2.6)).where(place, 0).cast("int64")
     pole, high, low, sine, cotangent, *series = (

@@ -23,7 +23,7 @@ CHOOSES_RECORDS = "chooses records"
 
 def record_key(spec: specs.Record, leaves: Sequence[Any]) -> Hashable:
     """Equal for records with the same leaves. Numbers, NumPy's among them, come back as copies."""
-    keys = (id(it) if type(it) is list or getattr(it, "ndim", 0) else repr(it) for it in leaves)
+    keys = (id(it) if type(it) is list or getattr(it, "ndim", 0) > 0 else repr(it) for it in leaves)
     return spec.cls, spec.keys, *keys
 
 

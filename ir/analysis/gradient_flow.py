@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
@@ -25,6 +25,7 @@ _TRAITS = {
     "prints": ops.PrintOp,
     "takes gradients": ops.GradientOp,
 }
+_HANDING = (Block, ops.IfOp, ops.LoopOp, ops.ForkOp, ops.CallOp, ops.GetOp)
 _COUNTING = (ops.SizeOp, ops.LengthOp, ops.ArgReduceOp, ops.ArgSortOp, ops.NonzeroOp)
 
 
@@ -111,7 +112,7 @@ def with_gradient_flow(
         for mask, it in zip(results, graph.outputs, strict=True)
     )
     operations = list(graph.module.walk())
-    used = set(map(type, operations))
+    used, view_bases = set(map(type, operations)), tuple(_view_bases(graph, stops_at, uncertain))
     is_custom = ops.CustomGradientOp in used or any(map(_refuses_gradients, operations))
     return replace(
         graph.schema,
@@ -134,7 +135,8 @@ def with_gradient_flow(
             holds_torch_tensors(it) and it not in positions and not _is_new(viewed(it)[-1])
             for it in graph.outputs
         ),
-        view_bases=tuple(_view_bases(graph, stops_at, uncertain)),
+        view_bases=view_bases,
+        inner_results=tuple(_inner_results(graph, edges, view_bases[::2])),
         gradient_sources=() if is_usual else (*results, *given),
     )
 
@@ -253,6 +255,28 @@ def _results_may_overlap(graph: Graph, aliases: Callable[[], AliasDb]) -> bool:
         return False
     roots = [root for it in results for root in aliases().roots(it)]
     return len(set(roots)) < len(roots)
+
+
+def _inner_results(graph: Graph, edges: Edges, views: Container[int]) -> Iterator[int]:
+    """The results from which another result, or another item of their own list, may be computed."""
+    ends = {it for at, it in enumerate(graph.outputs) if _may_require_grad(it) and at not in views}
+    if len(ends) < 2 and not any(isinstance(it.type, ListType) for it in ends):
+        return
+    sources: Edges = defaultdict(list)
+    for source, targets in edges.items():
+        for target in targets:
+            sources[target].append(source)
+
+    def earlier_names(value: SSAValue) -> list[SSAValue]:
+        is_handed = isinstance(value.owner, _HANDING) or isinstance(value.type, ListType)
+        return list(filter(_may_require_grad, sources[value])) if is_handed else []
+
+    for position, value in enumerate(graph.outputs):
+        names = set(traverse([value], earlier_names)) if value in ends else set()
+        uses = [it for name in names for it in edges.get(name, ()) if it not in names]
+        others = ends if isinstance(value.type, ListType) else ends - {value}
+        if not others.isdisjoint(traverse(uses, lambda it: edges.get(it, ()))):
+            yield position
 
 
 def _view_bases(

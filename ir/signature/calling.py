@@ -11,6 +11,7 @@ import numpy as np
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autocast, autograd, specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
+from tensorscript.ir.signature.inner_results import guard_inner_results
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
 from tensorscript.ir.signature.recording import Recording, each, items_of, overlapping, overwrite
@@ -302,6 +303,8 @@ def _attach(
     }
     lent = [it for it, _ in marshal.tensors.values()] if signature.may_return_views else []
     made = recording.attach(wanted, lent)
+    inner = map(id, items_of([values[at] for at in signature.inner_results]))
+    guard_inner_results(signature.name, [made[it] for it in dict.fromkeys(inner) if it in made])
     if signature.autocast_backward and made:
         check = partial(autocast.require_off, signature.autocast_backward)
         next(iter(made.values())).grad_fn.register_prehook(check)

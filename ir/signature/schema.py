@@ -159,6 +159,8 @@ class Signature:
     clears_casts: bool = False
     # The table of `order_rules` by which new results take their order in memory.
     orders: tuple[str, ...] = ()
+    # The result's leaves from which the program may compute others that require gradients.
+    inner_results: tuple[int, ...] = ()
 
     @cached_property
     def result_orders(self) -> ResultOrders:
@@ -251,7 +253,7 @@ class Signature:
                 raise ValueError(f"a {field} input is not among the inputs")
         count = len(made.result.leaves)
         limits = (
-            (made.leaf_results + made.own_results, count),
+            (made.leaf_results + made.own_results + made.inner_results, count),
             (made.view_bases, count + len(made.input_leaves)),
             (made.saved_writes[::2], len(made.input_leaves)),
         )

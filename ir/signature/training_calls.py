@@ -15,6 +15,7 @@ from tensorscript.ir.signature.arguments import flatten_arguments
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.class_refs import TUPLE
 from tensorscript.ir.signature.fingerprints import Watch
+from tensorscript.ir.signature.inner_results import guard_inner_results
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.reached import count_of_masks, reached_inputs
 from tensorscript.ir.signature.recording import Differentiator, Effects, Passes, Recording, node
@@ -23,7 +24,7 @@ from tensorscript.ir.signature.schema import Call, Signature
 # The fields of a signature that may differ from their defaults. The others ask more of a call.
 _HARMLESS = (
     *("gradient_sources", "certain_sources", "is_differentiable", "orders"),
-    *("gradient_free", "gradient_needed"),
+    *("gradient_free", "gradient_needed", "inner_results"),
 )
 _MOST_KEYS = 256
 _NO_EFFECTS = Effects()
@@ -149,6 +150,8 @@ def training_calls(
             if tensors[at] is not None:
                 leaves[at] = value.numpy(force=True)
         made = _Repetition(differentiator, passes, leaves + arrays, tensors).start(count, apply)
+        if signature.inner_results:
+            guard_inner_results(signature.name, [made[at] for at in signature.inner_results])
         return made if is_tuple else made[0]
 
     return call

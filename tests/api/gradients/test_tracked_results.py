@@ -115,3 +115,26 @@ def test_a_write_cannot_bring_a_gradient_to_results_that_overlap(program):
         first.mul_(2)
         with pytest.raises(RuntimeError, match="replace the inplace operation"):
             first.mul_(leaf(torch.ones(())))
+
+
+def stages(x):
+    states = [features := x.sin()]
+    for _ in range(int(x.sum())):
+        states.append(states[-1].cos())
+    return features, states, features.exp().sum()
+
+
+@pytest.mark.parametrize("look", ["retain", "hook", "alone", "beside"])
+def test_the_gradient_of_a_result_that_feeds_another_is_refused(look):
+    fast, x = ts.script(stages), leaf(torch.ones(2))
+    for pick in (lambda it: it[0], lambda it: it[1][1]):
+        inner = pick(found := fast(x))
+        total = inner.sum() + found[1][-1].sum() + found[2]
+        if look in ("retain", "hook"):
+            inner.retain_grad() if look == "retain" else inner.register_hook(print)
+        inputs = {"alone": [inner], "beside": [x, inner]}.get(look, [x])
+        with pytest.raises(RuntimeError, match="computes another result"):
+            grad(total, inputs)
+    (score := fast(x)[2]).retain_grad()
+    (score * 2).backward()
+    assert score.grad == 2
